@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.22)
+project(huddle VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "Collective communication as a node service")
+
+option(BUILD_TESTING "Build the tests" ON)
+option(HUDDLE_WERROR "Treat compiler warnings as errors" OFF)
+set(HUDDLE_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries are installed, under the prefix")
+include(GNUInstallDirs)
+include(cmake/compiler.cmake)
+find_package(Threads REQUIRED)
+
+add_subdirectory(kernels)
+
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

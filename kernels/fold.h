@@ -1,0 +1,70 @@
+// Element-wise reduction of any number of buffers into any number of buffers, in one pass.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include <huddle/types.h>
+
+namespace huddle::kernels {
+
+/// What a whole collective computes. `op` is defined for `dtype`.
+struct Reduction {
+  huddle_dtype dtype = HUDDLE_FLOAT32;
+  huddle_op op = HUDDLE_SUM;
+  /// What AVG divides by: 1 to 65,536.
+  std::uint32_t ranks = 1;
+  /// Keep the partial sums and products of 16-bit floats as float32.
+  bool wide_partials = false;
+};
+
+/// What a buffer holds.
+enum class Form : std::uint8_t {
+  /// Values of the dtype: a rank's input as a source, the finished result as a destination.
+  kElements,
+  /// A reduction over some of the ranks: already scaled, not yet divided. Partials have the
+  /// dtype's own format, unless `wide_partials` applies or AVG needs room for the sum: float32 for
+  /// float16, 32 bits for 8- and 16-bit integers, and twice the width for wider ones.
+  kPartials,
+};
+
+std::size_t partial_bytes(const Reduction& reduction);
+
+/// Whether a rank's input may be read as partials as it is: same format, and nothing to scale.
+bool inputs_are_partials(const Reduction& reduction);
+
+/// destinations[d][i] = (sources[0][i] op sources[1][i]) op sources[2][i] ..., for every d.
+///
+/// 16-bit floats accumulate in float32 and round once, to nearest even. No multiply is fused with
+/// an add, and every NaN that is written is the dtype's one quiet NaN, so the bits depend on
+/// neither the variant nor how the range is split.
+///
+/// Pointers need no alignment. A destination may equal a source of the same element width, but no
+/// two buffers overlap otherwise.
+struct Fold {
+  Reduction reduction;
+  Form from = Form::kElements;
+  Form to = Form::kElements;
+  /// At least one.
+  std::span<const std::byte* const> sources;
+  /// One for each source when PREMUL_SUM reads elements. Otherwise unused.
+  std::span<const double> scales;
+  std::span<std::byte* const> destinations;
+};
+
+/// One build of the kernels, for one instruction set.
+struct Variant {
+  std::string_view name;
+  /// Folds elements [begin, end). Threads may fold disjoint ranges of one Fold at once.
+  void (*run)(const Fold& fold, std::size_t begin, std::size_t end);
+};
+
+/// The variants that this CPU can run, fastest first. The last is "portable".
+std::span<const Variant> variants();
+
+/// Runs the fastest variant.
+void run(const Fold& fold, std::size_t begin, std::size_t end);
+
+}  // namespace huddle::kernels

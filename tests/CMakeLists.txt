@@ -1,0 +1,17 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# huddle_test(NAME SOURCES file... LIBRARIES target...): one googletest program, labelled NAME.
+function(huddle_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
+  add_executable(${name}_test ${test_SOURCES})
+  target_link_libraries(${name}_test PRIVATE ${test_LIBRARIES} GTest::gmock GTest::gtest_main)
+  # Tests spend their time compiling, not running.
+  target_compile_options(${name}_test PRIVATE -O1)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+                       NO_PRETTY_VALUES PROPERTIES LABELS ${name} TIMEOUT 300)
+endfunction()
+
+add_subdirectory(kernels)
