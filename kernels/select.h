@@ -1,0 +1,132 @@
+// Chooses the formats and the operation that carry out a pass. variant.h explains the unnamed
+// namespace.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <type_traits>
+
+#include "kernels/element.h"
+#include "kernels/variant.h"
+
+namespace huddle::kernels {
+namespace {
+
+/// Runs `Loop<In, Operation, Out>::run(pass)`, where In and Out are the formats of the sources and
+/// the destinations. Cases that give the same bits share a loop, which keeps the code small.
+template <template <class In, class Operation, class Out> class Loop>
+class Select {
+ public:
+  static void run(const Pass& pass) {
+    switch (pass.dtype) {
+      case HUDDLE_FLOAT16:
+        return floats<Float16>(pass);
+      case HUDDLE_BFLOAT16:
+        return floats<BFloat16>(pass);
+      case HUDDLE_FLOAT32:
+        return floats<Native<float>>(pass);
+      case HUDDLE_FLOAT64:
+        return floats<Native<double>>(pass);
+      case HUDDLE_INT8:
+        return integers<std::int8_t, std::int32_t>(pass);
+      case HUDDLE_INT16:
+        return integers<std::int16_t, std::int32_t>(pass);
+      case HUDDLE_INT32:
+        return integers<std::int32_t, std::int64_t>(pass);
+      case HUDDLE_INT64:
+        return integers<std::int64_t, __int128_t>(pass);
+      case HUDDLE_UINT8:
+        return integers<std::uint8_t, std::uint32_t>(pass);
+      case HUDDLE_UINT16:
+        return integers<std::uint16_t, std::uint32_t>(pass);
+      case HUDDLE_UINT32:
+        return integers<std::uint32_t, std::uint64_t>(pass);
+      case HUDDLE_UINT64:
+        return integers<std::uint64_t, __uint128_t>(pass);
+      case HUDDLE_BOOL:
+        return bools(pass);
+    }
+    undefined();
+  }
+
+ private:
+  /// The caller skipped is_defined. Returning would pass the destinations off as a result.
+  [[noreturn]] static void undefined() { std::abort(); }
+
+  template <class Format, class Operation>
+  static void same_width(const Pass& pass) {
+    Loop<Format, Operation, Format>::run(pass);
+  }
+
+  template <class Format, class Operation>
+  static void either_width(const Pass& pass) {
+    using Wide = Native<typename Format::Value>;
+    if (pass.wide_sources && pass.wide_destinations) return same_width<Wide, Operation>(pass);
+    if (pass.wide_sources) return Loop<Wide, Operation, Format>::run(pass);
+    if (pass.wide_destinations) return Loop<Format, Operation, Wide>::run(pass);
+    same_width<Format, Operation>(pass);
+  }
+
+  template <class Format>
+  static void floats(const Pass& pass) {
+    switch (pass.op) {
+      case HUDDLE_SUM:
+      case HUDDLE_AVG:
+      case HUDDLE_PREMUL_SUM:
+        return either_width<Format, Add>(pass);
+      case HUDDLE_PRODUCT:
+        return either_width<Format, Multiply>(pass);
+      case HUDDLE_MIN:
+        return same_width<Format, Minimum>(pass);
+      case HUDDLE_MAX:
+        return same_width<Format, Maximum>(pass);
+      default:
+        undefined();
+    }
+  }
+
+  template <class T, class Sum>
+  static void integers(const Pass& pass) {
+    using Wrapping = Native<std::make_unsigned_t<T>>;
+    switch (pass.op) {
+      case HUDDLE_SUM:
+      case HUDDLE_PREMUL_SUM:
+        return same_width<Wrapping, Add>(pass);
+      case HUDDLE_AVG:
+        return either_width<Native<T, Sum>, AddExactly>(pass);
+      case HUDDLE_PRODUCT:
+        return same_width<Wrapping, Multiply>(pass);
+      case HUDDLE_MIN:
+        return same_width<Native<T>, Minimum>(pass);
+      case HUDDLE_MAX:
+        return same_width<Native<T>, Maximum>(pass);
+      case HUDDLE_BAND:
+        return same_width<Wrapping, And>(pass);
+      case HUDDLE_BOR:
+        return same_width<Wrapping, Or>(pass);
+      case HUDDLE_BXOR:
+        return same_width<Wrapping, Xor>(pass);
+    }
+    undefined();
+  }
+
+  static void bools(const Pass& pass) {
+    switch (pass.op) {
+      case HUDDLE_SUM:
+      case HUDDLE_MAX:
+      case HUDDLE_BOR:
+        return same_width<Bool, Or>(pass);
+      case HUDDLE_PRODUCT:
+      case HUDDLE_MIN:
+      case HUDDLE_BAND:
+        return same_width<Bool, And>(pass);
+      case HUDDLE_BXOR:
+        return same_width<Bool, Xor>(pass);
+      default:
+        undefined();
+    }
+  }
+};
+
+}  // namespace
+}  // namespace huddle::kernels

@@ -1,0 +1,45 @@
+// The boundary between ordinary code and code that is compiled for one instruction set.
+//
+// The linker keeps one copy of each inline function and template, so a copy compiled for AVX-512
+// could end up serving a CPU without it. A variant therefore exports its entry point and nothing
+// else: its headers use unnamed namespaces, and it calls nothing inline from the standard library.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <huddle/types.h>
+
+namespace huddle::kernels {
+
+struct Fold;
+
+/// A range of a Fold, with its forms resolved and without standard-library types.
+struct Pass {
+  huddle_dtype dtype;
+  huddle_op op;
+  /// Whether the buffers hold partials that are wider than the dtype.
+  bool wide_sources;
+  bool wide_destinations;
+  /// 1 unless this pass finishes an AVG.
+  std::uint32_t divisor;
+  /// Null unless this pass starts a PREMUL_SUM.
+  const double* scales;
+  const std::byte* const* sources;
+  std::size_t source_count;
+  std::byte* const* destinations;
+  std::size_t destination_count;
+  std::size_t begin;
+  std::size_t end;
+};
+
+using VariantEntry = void(const Pass& pass);
+
+VariantEntry fold_portable;
+VariantEntry fold_avx2;
+VariantEntry fold_avx512;
+
+/// Folds elements [begin, end) with one variant.
+void run_variant(VariantEntry& entry, const Fold& fold, std::size_t begin, std::size_t end);
+
+}  // namespace huddle::kernels

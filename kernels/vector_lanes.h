@@ -1,0 +1,73 @@
+// Lets the operations of element.h work on a vector register of elements at once. Everything that
+// is particular to an instruction set is here. variant.h explains the unnamed namespace.
+#pragma once
+
+#include <cstdint>
+
+#if defined(__F16C__) || defined(__AVX512F__)
+#include <immintrin.h>
+#endif
+
+#include "kernels/element.h"
+
+namespace huddle::kernels {
+namespace {
+
+template <class T, int kLanes>
+struct Vector {
+  // GCC ignores the attribute on an alias template.
+  typedef T Type __attribute__((vector_size(sizeof(T) * kLanes)));
+};
+
+template <int kLanes>
+struct Float16Instructions {
+  static constexpr bool kHasFloat16Instructions = false;
+};
+
+#if defined(__F16C__)
+template <>
+struct Float16Instructions<8> {
+  static constexpr bool kHasFloat16Instructions = true;
+  using Halves = Vector<std::uint16_t, 8>::Type;
+
+  HUDDLE_ELEMENT_FUNCTION static __m256 from_float16(Halves halves) {
+    return _mm256_cvtph_ps(same_bits<__m128i>(halves));
+  }
+  HUDDLE_ELEMENT_FUNCTION static Halves to_float16(__m256 floats) {
+    return same_bits<Halves>(_mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
+  }
+};
+#endif
+
+#if defined(__AVX512F__)
+template <>
+struct Float16Instructions<16> {
+  static constexpr bool kHasFloat16Instructions = true;
+  using Halves = Vector<std::uint16_t, 16>::Type;
+  /// The intrinsics without a mask draw a false -Wmaybe-uninitialized from GCC 12.
+  static constexpr __mmask16 kAllLanes = 0xffff;
+
+  HUDDLE_ELEMENT_FUNCTION static __m512 from_float16(Halves halves) {
+    return _mm512_maskz_cvtph_ps(kAllLanes, same_bits<__m256i>(halves));
+  }
+  HUDDLE_ELEMENT_FUNCTION static Halves to_float16(__m512 floats) {
+    return same_bits<Halves>(_mm512_maskz_cvtps_ph(kAllLanes, floats, _MM_FROUND_TO_NEAREST_INT));
+  }
+};
+#endif
+
+template <int kLanes>
+struct VectorLanes : Float16Instructions<kLanes> {
+  static constexpr int kCount = kLanes;
+
+  template <class T>
+  using Of = typename Vector<T, kLanes>::Type;
+
+  template <class T, class From>
+  HUDDLE_ELEMENT_FUNCTION static Of<T> convert(From value) {
+    return __builtin_convertvector(value, Of<T>);
+  }
+};
+
+}  // namespace
+}  // namespace huddle::kernels
