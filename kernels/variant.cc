@@ -13,6 +13,12 @@
 namespace huddle::kernels {
 namespace {
 
+/// Registers in a block of a sum. The pragmas below repeat the number, since GCC wants a literal.
+constexpr int kUnroll = 4;
+constexpr std::size_t kCacheLine = 64;
+/// The CPU's own prefetcher stops at the end of each 4 KiB page.
+constexpr std::size_t kPrefetchDistance = 1024;
+
 template <class In, class Operation, class Out>
 class Loop {
  public:
@@ -23,7 +29,12 @@ class Loop {
     // Integer AVG is bound by its division, for which there is no vector instruction.
     if constexpr (!kIsIntegerAverage) {
       using Lanes = VectorLanes<HUDDLE_VECTOR_BYTES / sizeof(Value)>;
-      if constexpr (kIsSum) at = fold_blocks<Lanes, 4>(pass, at);
+      if constexpr (kIsSum) {
+        const bool pair = pass.source_count == 2 && pass.scales == nullptr;
+        if (pair && pass.destination_count == 1) at = fold_pair<Lanes, 1>(pass);
+        if (pair && pass.destination_count == 2) at = fold_pair<Lanes, 2>(pass);
+        at = fold_blocks<Lanes, kUnroll>(pass, at);
+      }
       at = fold_blocks<Lanes, 1>(pass, at);
     }
     fold_blocks<OneLane, 1>(pass, at);
@@ -36,6 +47,21 @@ class Loop {
   static constexpr bool kIsIntegerAverage = std::is_same_v<Operation, AddExactly>;
   static constexpr bool kMayDivide =
       kIsIntegerAverage || (kIsSum && std::is_floating_point_v<Value>);
+
+  /// The commonest shapes. With the counts constant, the loops over buffers vanish and the pointers
+  /// stay in registers.
+  template <class Lanes, std::size_t kDestinations>
+  [[gnu::always_inline]] static std::size_t fold_pair(const Pass& pass) {
+    const std::byte* const sources[] = {pass.sources[0], pass.sources[1]};
+    std::byte* const destinations[] = {pass.destinations[0], pass.destinations[kDestinations - 1]};
+    Pass pair = pass;
+    pair.scales = nullptr;
+    pair.sources = sources;
+    pair.source_count = 2;
+    pair.destinations = destinations;
+    pair.destination_count = kDestinations;
+    return fold_blocks<Lanes, kUnroll>(pair, pass.begin);
+  }
 
   /// Folds as many whole blocks of kRegisters registers as fit, and returns where it stopped. A
   /// block is read from every source before it is written anywhere, which makes in-place folds
@@ -63,6 +89,7 @@ class Loop {
   [[gnu::always_inline]] static void load(const Pass& pass, std::size_t source, std::size_t at,
                                           Each<Value, Lanes> (&values)[kRegisters]) {
     const std::byte* from = pass.sources[source] + at * sizeof(typename In::Stored);
+    if constexpr (Lanes::kCount > 1) prefetch<kRegisters * Lanes::kCount>(from);
 #pragma GCC unroll 4
     for (int i = 0; i < kRegisters; ++i) {
       Each<typename In::Stored, Lanes> stored;
@@ -73,6 +100,15 @@ class Loop {
       if (pass.scales == nullptr) return;
 #pragma GCC unroll 4
       for (auto& value : values) value = scaled<Value, Lanes>(value, pass.scales[source]);
+    }
+  }
+
+  /// A prefetch never faults, so it may pass the end of the buffer.
+  template <std::size_t kElements>
+  [[gnu::always_inline]] static void prefetch(const std::byte* block) {
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < kElements * sizeof(typename In::Stored); i += kCacheLine) {
+      __builtin_prefetch(block + kPrefetchDistance + i);
     }
   }
 

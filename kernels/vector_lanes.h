@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #if defined(__F16C__) || defined(__AVX512F__)
 #include <immintrin.h>
@@ -65,7 +66,18 @@ struct VectorLanes : Float16Instructions<kLanes> {
 
   template <class T, class From>
   HUDDLE_ELEMENT_FUNCTION static Of<T> convert(From value) {
-    return __builtin_convertvector(value, Of<T>);
+    if constexpr (sizeof(Of<T>) > sizeof(From) && sizeof(Of<T>) > 16) {
+      return widen<T>(value, std::make_integer_sequence<int, kLanes>{});
+    } else {
+      return __builtin_convertvector(value, Of<T>);
+    }
+  }
+
+ private:
+  /// GCC 12 makes one instruction of this on AVX, and four of __builtin_convertvector.
+  template <class T, class From, int... kLane>
+  HUDDLE_ELEMENT_FUNCTION static Of<T> widen(From value, std::integer_sequence<int, kLane...>) {
+    return Of<T>{static_cast<T>(value[kLane])...};
   }
 };
 
