@@ -15,7 +15,11 @@ include(GNUInstallDirs)
 include(cmake/compiler.cmake)
 find_package(Threads REQUIRED)
 
+add_compile_definitions(HUDDLE_RELEASE="${PROJECT_VERSION}")
+
+add_subdirectory(shm)
 add_subdirectory(kernels)
+add_subdirectory(libclient)
 
 if(BUILD_TESTING)
   enable_testing()

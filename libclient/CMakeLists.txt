@@ -1,0 +1,35 @@
+add_library(huddle_client SHARED
+  api.cc
+  call.cc
+  connection.cc
+  discovery.cc
+  environment.cc
+  forks.cc
+  group.cc
+  heap.cc
+  join.cc
+  pipeline.cc
+  rendezvous.cc
+  stores/file_store.cc
+  stores/store.cc)
+add_library(huddle::client ALIAS huddle_client)
+
+target_include_directories(huddle_client PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(huddle_client PRIVATE huddle_shm huddle_kernels ${CMAKE_DL_LIBS})
+
+file(RELATIVE_PATH lib_to_bin ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
+set_source_files_properties(discovery.cc PROPERTIES
+  COMPILE_DEFINITIONS HUDDLE_LIB_TO_BIN="${lib_to_bin}")
+
+# nodelete: progress threads and fork handlers must outlive a dlclose.
+target_link_options(huddle_client PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+set_target_properties(huddle_client PROPERTIES
+  OUTPUT_NAME huddle
+  EXPORT_NAME client
+  VERSION ${PROJECT_VERSION}
+  SOVERSION 0
+  INSTALL_RPATH ""
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,121 @@
+#include "libclient/connection.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "libclient/heap.h"
+#include "shm/codec.h"
+
+namespace huddle::client {
+
+using shm::Clock;
+using shm::Error;
+
+std::shared_ptr<Connection> Connection::open(const std::string& path, shm::Time deadline) {
+  const sockaddr_un address = shm::unix_address(path);
+  auto connection = std::make_shared<Connection>(path);
+  shm::Backoff backoff;
+  while (::connect(connection->channel_.fd(), reinterpret_cast<const sockaddr*>(&address),
+                   sizeof address) != 0) {
+    if (errno == ENOENT || errno == ECONNREFUSED) return nullptr;
+    // EAGAIN: the daemon's backlog is full.
+    if (const int code = errno; code != EAGAIN || !backoff.pause(deadline)) {
+      throw Error(HUDDLE_ERROR_DAEMON_LOST,
+                  shm::system_error("cannot connect to " + connection->describe(), code).message);
+    }
+  }
+  return connection;
+}
+
+Connection::Connection(std::string path) : path_(std::move(path)) {
+  const std::lock_guard lock(fork_mutex());
+  channel_ = shm::Channel(shm::Descriptor(
+      ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "cannot open a socket"));
+  watch_forks();
+}
+
+Connection::~Connection() {
+  const std::lock_guard lock(fork_mutex());
+  stop_watching_forks();
+  in_child();
+}
+
+void Connection::in_child() {
+  channel_.close();
+  doorbell_.reset();
+}
+
+uid_t Connection::daemon_uid() const {
+  ucred daemon{};
+  socklen_t size = sizeof daemon;
+  if (getsockopt(channel_.fd(), SOL_SOCKET, SO_PEERCRED, &daemon, &size) != 0) {
+    throw shm::system_error("cannot identify " + describe());
+  }
+  return daemon.uid;
+}
+
+void Connection::introduce(const shm::Request& request, shm::Time deadline) {
+  send(request);
+  node_ = expect<shm::Welcome>(deadline).node;
+}
+
+void Connection::send(const shm::Request& request) {
+  const std::lock_guard lock(send_mutex_);
+  send_locked(request);
+}
+
+void Connection::send_locked(const shm::Request& request, std::span<const int> descriptors) {
+  if (!channel_.send(shm::encode(request), descriptors, Clock::now() + std::chrono::seconds(10))) {
+    // The daemon takes this for our death, and fails the group, if it is there to see it.
+    ::shutdown(channel_.fd(), SHUT_WR);
+  }
+}
+
+shm::Reply Connection::receive(shm::Time deadline) {
+  for (;;) {
+    if (const auto message = channel_.receive()) {
+      auto reply = shm::decode<shm::Reply>(*message);
+      if (const auto* refusal = std::get_if<Error>(&reply)) throw Error(*refusal);
+      return reply;
+    }
+    if (channel_.ended()) throw Error(HUDDLE_ERROR_DAEMON_LOST, describe() + " stopped");
+    if (!shm::await(channel_.fd(), POLLIN, deadline)) {
+      throw Error(HUDDLE_ERROR_DAEMON_LOST, describe() + " does not answer");
+    }
+  }
+}
+
+shm::Descriptor Connection::take_board() {
+  const std::lock_guard lock(fork_mutex());
+  shm::Descriptor board = channel_.take_descriptor();
+  doorbell_ = channel_.take_descriptor();
+  if (!doorbell_) throw shm::system_error("cannot receive the group's board", EMFILE);
+  return board;
+}
+
+void Connection::share(Segment& segment) {
+  {
+    const std::lock_guard lock(send_mutex_);
+    if (!shared_.insert(segment.id()).second) return;
+    const int fd = segment.fd();
+    send_locked(shm::AddSegment{segment.id()}, {&fd, 1});
+  }
+  segment.drop_from(shared_from_this());
+}
+
+void Connection::offer_again(std::uint64_t segment) {
+  const std::lock_guard lock(send_mutex_);
+  shared_.erase(segment);
+}
+
+void Connection::drop(std::uint64_t segment) {
+  const std::lock_guard lock(send_mutex_);
+  shared_.erase(segment);
+  send_locked(shm::DropSegment{segment});
+}
+
+bool Connection::closed() const { return shm::await(channel_.fd(), POLLRDHUP, shm::Time()); }
+
+std::string Connection::describe() const { return "the daemon at " + path_; }
+
+}  // namespace huddle::client

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_set>
+
+#include "libclient/forks.h"
+#include "shm/channel.h"
+#include "shm/messages.h"
+
+namespace huddle::client {
+
+class Segment;
+
+/// One rank's socket to its daemon. Only the joining thread waits for replies; after the join, any
+/// thread may send.
+class Connection final : public ForkWatcher, public std::enable_shared_from_this<Connection> {
+ public:
+  /// Connects without a word to the daemon. Null if nothing listens at `path`.
+  static std::shared_ptr<Connection> open(const std::string& path, shm::Time deadline);
+
+  explicit Connection(std::string path);
+  ~Connection();
+
+  const std::string& path() const { return path_; }
+  /// The user that the daemon runs as.
+  uid_t daemon_uid() const;
+  /// The daemon's latest description of itself.
+  const shm::NodeCard& node() const { return node_; }
+
+  /// Sends Hello or Listen, and waits for the Welcome.
+  void introduce(const shm::Request& request, shm::Time deadline);
+  /// A daemon that takes no message for seconds is treated as gone: see `closed`.
+  void send(const shm::Request& request);
+  /// Throws the daemon's refusal, or an error if it is gone or silent.
+  template <class Reply>
+  Reply expect(shm::Time deadline) {
+    shm::Reply reply = receive(deadline);
+    if (auto* wanted = std::get_if<Reply>(&reply)) return std::move(*wanted);
+    throw shm::Error(HUDDLE_ERROR_SYSTEM, describe() + " sent an unexpected reply");
+  }
+  /// The descriptors that came with Joined: returns the board, and keeps the doorbell.
+  shm::Descriptor take_board();
+  int doorbell() const { return doorbell_.get(); }
+
+  /// Makes sure that the daemon has the segment before it reads the next call.
+  void share(Segment& segment);
+  /// Makes the next `share` of the segment send it anew.
+  void offer_again(std::uint64_t segment);
+  void drop(std::uint64_t segment);
+
+  /// Whether the daemon has closed its end, which it does only after letting go of all buffers.
+  bool closed() const;
+  /// "the daemon at PATH".
+  std::string describe() const;
+
+  void in_child() override;
+
+ private:
+  void send_locked(const shm::Request& request, std::span<const int> descriptors = {});
+  shm::Reply receive(shm::Time deadline);
+
+  const std::string path_;
+  shm::Channel channel_{shm::Descriptor()};
+  shm::Descriptor doorbell_;
+  shm::NodeCard node_;
+
+  std::mutex send_mutex_;
+  std::unordered_set<std::uint64_t> shared_;
+};
+
+}  // namespace huddle::client

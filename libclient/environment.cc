@@ -1,0 +1,91 @@
+#include "libclient/environment.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+
+#include "shm/error.h"
+#include "shm/text.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::concat;
+using shm::Error;
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+template <class Number>
+Number number(const char* name, const char* expected) {
+  const std::string text = variable(name);
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) {
+    const std::string found = text.empty() ? "not set" : shm::quote(text);
+    throw Error(HUDDLE_ERROR_ARGUMENT, concat(name, " is ", found, ", but must be ", expected));
+  }
+  return value;
+}
+
+}  // namespace
+
+Membership membership_from_launcher() {
+  // Inner launchers come first: torchrun or mpirun may itself run under Slurm.
+  constexpr std::array<std::array<const char*, 2>, 4> kLaunchers{{
+      {"RANK", "WORLD_SIZE"},
+      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+      {"PMI_RANK", "PMI_SIZE"},
+      {"SLURM_PROCID", "SLURM_NTASKS"},
+  }};
+  for (const auto& [rank, size] : kLaunchers) {
+    if (variable(rank).empty()) continue;
+    return {number<int>(rank, "a whole number"), number<int>(size, "a whole number")};
+  }
+  throw Error(HUDDLE_ERROR_ARGUMENT,
+              "RANK and WORLD_SIZE are not set. Set them, or start the program with `huddle run`, "
+              "torchrun, mpirun or srun");
+}
+
+std::string default_store_url() {
+  std::string url = variable("HUDDLE_STORE");
+  if (url.empty()) {
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                "HUDDLE_STORE is not set, so the ranks have nowhere to meet. Set it to "
+                "file:///DIR, with a directory that all of them can reach");
+  }
+  return url;
+}
+
+std::int64_t default_timeout_ms() {
+  if (variable("HUDDLE_TIMEOUT").empty()) return 30 * 60 * 1000;
+  const auto seconds = number<double>("HUDDLE_TIMEOUT", "a number of seconds");
+  if (seconds == 0) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "HUDDLE_TIMEOUT is 0. Give it seconds, or -1 for no limit");
+  }
+  return seconds < 0 ? -1 : static_cast<std::int64_t>(std::ceil(std::min(seconds, 1e12) * 1000));
+}
+
+std::string named_socket() { return variable("HUDDLE_SOCKET"); }
+
+std::string named_interfaces() {
+  const std::string own = variable("HUDDLE_IFNAME");
+  return own.empty() ? variable("GLOO_SOCKET_IFNAME") : own;
+}
+
+std::string scheduler_job() {
+  std::string job;
+  // Slurm ends each step's processes with the step.
+  for (const char* name : {"SLURM_JOB_ID", "SLURM_STEP_ID", "PBS_JOBID", "LSB_JOBID"}) {
+    if (const std::string value = variable(name); !value.empty()) job += concat(name, "=", value);
+  }
+  return job;
+}
+
+std::string temporary_directory() { return variable("TMPDIR"); }
+
+}  // namespace huddle::client

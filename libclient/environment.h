@@ -1,0 +1,28 @@
+// Every environment variable that libhuddle reads. An empty one counts as unset.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace huddle::client {
+
+struct Membership {
+  int rank = 0;
+  int size = 0;
+};
+
+/// From RANK and WORLD_SIZE, or else from Open MPI's, MPICH's or Slurm's variables.
+Membership membership_from_launcher();
+/// HUDDLE_STORE.
+std::string default_store_url();
+/// HUDDLE_TIMEOUT, or 30 minutes. Negative for no limit.
+std::int64_t default_timeout_ms();
+
+/// These are empty when nothing is set.
+std::string named_socket();
+std::string named_interfaces();
+/// Tells apart the jobs of a scheduler, which ends a job's processes, daemons too, with the job.
+std::string scheduler_job();
+std::string temporary_directory();
+
+}  // namespace huddle::client

@@ -1,0 +1,41 @@
+#include "libclient/forks.h"
+
+#include <pthread.h>
+
+#include <unordered_set>
+
+namespace huddle::client {
+namespace {
+
+unsigned depth = 0;
+
+struct Watchers {
+  std::mutex mutex;
+  std::unordered_set<ForkWatcher*> all;
+};
+
+// Never destroyed: other threads may still be using Huddle while the process exits.
+Watchers& watchers() {
+  static Watchers* const instance = [] {
+    pthread_atfork([] { watchers().mutex.lock(); }, [] { watchers().mutex.unlock(); },
+                   [] {
+                     ++depth;
+                     for (ForkWatcher* watcher : watchers().all) watcher->in_child();
+                     watchers().mutex.unlock();
+                   });
+    return new Watchers;
+  }();
+  return *instance;
+}
+
+}  // namespace
+
+unsigned fork_depth() { return depth; }
+
+std::mutex& fork_mutex() { return watchers().mutex; }
+
+void ForkWatcher::watch_forks() { watchers().all.insert(this); }
+
+void ForkWatcher::stop_watching_forks() { watchers().all.erase(this); }
+
+}  // namespace huddle::client

@@ -1,0 +1,32 @@
+// Keeps a forked child from harming its parent, or from keeping the parent's sockets open.
+#pragma once
+
+#include <mutex>
+
+namespace huddle::client {
+
+/// Grows by one in each forked child, so a handle can tell whether this process made it.
+unsigned fork_depth();
+
+/// Held across fork(). Whoever holds it may change what `ForkWatcher::in_child` touches.
+std::mutex& fork_mutex();
+
+/// Something that a forked child must let go of. A watcher starts and stops watching with
+/// fork_mutex() held.
+class ForkWatcher {
+ public:
+  ForkWatcher(const ForkWatcher&) = delete;
+  ForkWatcher& operator=(const ForkWatcher&) = delete;
+
+  /// Runs in the child before fork() returns, so it makes only async-signal-safe calls.
+  virtual void in_child() = 0;
+
+ protected:
+  ForkWatcher() = default;
+  ~ForkWatcher() = default;
+
+  void watch_forks();
+  void stop_watching_forks();
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,73 @@
+// huddle_alloc's memory. Allocations share segments, whose sizes grow with the heap, so a process
+// needs few descriptors however many buffers it has.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "libclient/forks.h"
+#include "shm/segment.h"
+
+namespace huddle::client {
+
+class Connection;
+
+/// Guarded by fork_mutex(), apart from what never changes.
+class Segment final : public ForkWatcher {
+ public:
+  /// With fork_mutex() held. It is destroyed without.
+  Segment(std::uint64_t id, std::size_t bytes);
+  ~Segment();
+
+  std::uint64_t id() const { return id_; }
+  int fd() const { return memfd_.get(); }
+  std::byte* data() const { return mapping_.data(); }
+  std::size_t size() const { return mapping_.size(); }
+  /// In a forked child the segment is ordinary private memory.
+  bool inherited() const { return !memfd_; }
+
+  /// Has `connection` tell its daemon when the segment goes. Takes fork_mutex().
+  void drop_from(const std::shared_ptr<Connection>& connection);
+
+  std::optional<std::size_t> take(std::size_t bytes, std::size_t alignment);
+  /// Whole pages go back to the system.
+  void give_back(std::size_t offset, std::size_t bytes);
+
+  void in_child() override;
+
+ private:
+  const std::uint64_t id_;
+  shm::Descriptor memfd_;
+  shm::Mapping mapping_;
+  std::map<std::size_t, std::size_t> free_;  // Offset to length.
+  std::vector<std::weak_ptr<Connection>> connections_;
+};
+
+/// Owned by the heap until huddle_free, and by each call that uses it until that call ends.
+struct Allocation {
+  Allocation(std::shared_ptr<Segment> its_segment, std::size_t its_offset, std::size_t its_bytes)
+      : segment(std::move(its_segment)), offset(its_offset), bytes(its_bytes) {}
+  Allocation(const Allocation&) = delete;
+  ~Allocation();
+
+  const std::shared_ptr<Segment> segment;
+  const std::size_t offset;
+  const std::size_t bytes;
+};
+
+void* allocate(std::size_t bytes);
+void deallocate(void* memory);
+
+/// The allocation that holds a buffer, or null for memory that a daemon cannot map. Throws if the
+/// buffer overruns its allocation, or lies in freed memory. `role` names it in that error.
+std::shared_ptr<Allocation> find_allocation(const void* buffer, std::size_t bytes,
+                                            const char* role);
+
+/// Keeps an allocation from ever being reused, because a daemon may yet write to it.
+void quarantine(std::shared_ptr<Allocation> allocation);
+
+}  // namespace huddle::client

@@ -1,0 +1,60 @@
+#include "libclient/join.h"
+
+#include "libclient/discovery.h"
+#include "libclient/environment.h"
+#include "libclient/options.h"
+#include "libclient/rendezvous.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::concat;
+using shm::Error;
+
+void complete(Applicant& applicant, const huddle_join_options& options) {
+  if (applicant.group.size() > shm::kMaxNameBytes) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, concat("the name has ", applicant.group.size(),
+                                              " bytes, but the limit is ", shm::kMaxNameBytes));
+  }
+  const auto [rank, size] =
+      options.size == 0 ? membership_from_launcher() : Membership{options.rank, options.size};
+  if (size < 1 || size > shm::kMaxRanks) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, concat("the group size (WORLD_SIZE) is ", size,
+                                              ", but must be 1 to ", shm::kMaxRanks));
+  }
+  if (rank < 0 || rank >= size) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, concat("the rank (RANK) is ", rank, ", but a group of ",
+                                              size, " has ranks 0 to ", size - 1));
+  }
+  applicant.rank = rank;
+  applicant.size = size;
+  applicant.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : default_timeout_ms();
+  applicant.deadline = shm::deadline_after(shm::Clock::now(), applicant.timeout_ms);
+}
+
+}  // namespace
+
+std::shared_ptr<Group> join(const huddle_join_options* given) {
+  huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+  try {
+    options = read_options(given, options, "huddle_join_options");
+  } catch (const Error& error) {
+    throw Error(error.status, "huddle_join was passed " + error.message);
+  }
+
+  Applicant applicant{.group = options.name != nullptr ? options.name : "world"};
+  try {
+    complete(applicant, options);
+    const auto store =
+        open_store(options.store_url != nullptr ? options.store_url : default_store_url());
+    auto daemon = connect_to_daemon(applicant.deadline);
+    const shm::Joined joined = rendezvous(applicant, *store, *daemon);
+    return std::make_shared<Group>(
+        Identity{applicant.group, applicant.rank, applicant.size, applicant.timeout_ms},
+        std::move(daemon), joined);
+  } catch (const Error& error) {
+    throw error.about("joining group " + shm::quote(applicant.group.substr(0, shm::kMaxNameBytes)));
+  }
+}
+
+}  // namespace huddle::client

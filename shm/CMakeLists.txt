@@ -1,0 +1,13 @@
+find_path(HUDDLE_BOOST_INCLUDE_DIR boost/interprocess/mapped_region.hpp REQUIRED)
+
+add_library(huddle_shm STATIC
+  board.cc
+  channel.cc
+  error.cc
+  machine.cc
+  segment.cc
+  slicing.cc
+  token.cc
+  wakeup.cc)
+target_include_directories(huddle_shm SYSTEM PRIVATE ${HUDDLE_BOOST_INCLUDE_DIR})
+target_link_libraries(huddle_shm PUBLIC Threads::Threads)

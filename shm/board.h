@@ -1,0 +1,128 @@
+// The board: the shared memory where a group's ranks on one node post calls, and where their daemon
+// answers. It holds no locks and no pointers. A rank may die or scribble anywhere on it at any
+// moment, so the daemon copies out what it reads, checks the copy, and never reads its own writes.
+//
+// A group's collectives are numbered from 0. Counters only grow.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "shm/error.h"
+#include "shm/segment.h"
+#include "shm/signature.h"
+#include "shm/slicing.h"
+#include "shm/wakeup.h"
+
+namespace huddle::shm {
+
+inline constexpr std::size_t kCacheLine = 64;
+/// The calls that a rank may have on the board. Later ones wait in its own process.
+inline constexpr std::uint64_t kBoardDepth = 64;
+
+/// An Error, or success, in a fixed size.
+struct Verdict {
+  huddle_status status;
+  std::int32_t culprit;
+  std::array<char, 760> message;
+
+  void set(const Error& error);
+  Error get() const;
+};
+
+struct BufferRef {
+  /// In place of a segment's id: the buffer passes through the rank's staging slots.
+  static constexpr std::uint64_t kStaged = 0;
+
+  std::uint64_t segment;
+  std::uint64_t offset;
+};
+
+/// One rank's description of one call.
+struct alignas(kCacheLine) BoardEntry {
+  Signature signature;
+  BufferRef in;
+  BufferRef out;
+  double scale;
+  std::int64_t timeout_ms;
+  /// Slice k of a staged call uses the rank's slot number first_slot + k.
+  std::uint64_t first_slot;
+  /// Nonzero if the rank refused its own arguments. The call still takes its number.
+  std::uint32_t rejected;
+};
+
+/// Written by one rank. Call n uses place n % kBoardDepth of each array.
+struct Seat {
+  alignas(kCacheLine) std::atomic<std::uint64_t> posted;
+  /// Slots with lower numbers hold their input, and belong to the daemon until their slice ends.
+  std::atomic<std::uint64_t> slots_filled;
+  /// Nonzero once the rank wants the group to fail: HUDDLE_ERROR_ABORTED, or HUDDLE_ERROR_TIMEOUT
+  /// if it has stopped waiting for the daemon.
+  std::atomic<std::int32_t> quit;
+  std::array<BoardEntry, kBoardDepth> entries;
+  std::array<Verdict, kBoardDepth> rejections;
+};
+
+/// Written by the daemon, for all the seats.
+struct Bulletin {
+  alignas(kCacheLine) EventCount events;
+  /// Calls with lower numbers have a verdict, and the daemon has let go of their buffers.
+  std::atomic<std::uint64_t> completed;
+  /// The finished slices of the oldest call, packed by `progress_of`.
+  std::atomic<std::uint64_t> progress;
+  /// Nonzero once `failure` applies to every call from `completed` on, which then stays as it is.
+  /// The daemon has let go of all buffers.
+  std::atomic<std::uint32_t> failed;
+  alignas(kCacheLine) Doorbell doorbell;
+  alignas(kCacheLine) Verdict failure;
+  /// A place is reused only after every seat has posted the call that reuses it.
+  std::array<Verdict, kBoardDepth> verdicts;
+
+  static constexpr std::uint64_t progress_of(std::uint64_t call, std::uint32_t slices) {
+    return call << 32 | slices;
+  }
+};
+
+static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
+static_assert(std::is_trivially_copyable_v<BoardEntry>);
+// A change to any of these needs a new kClientProtocol.
+static_assert(sizeof(Verdict) == 768);
+static_assert(sizeof(BoardEntry) == 128);
+static_assert(sizeof(Seat) == 57'408);
+static_assert(sizeof(Bulletin) == 50'048);
+
+/// Copies memory that another process may be writing. The compiler cannot go back to the original.
+template <class T>
+T snapshot(const T& shared) {
+  T copy = shared;
+  asm volatile("" : : "r"(&copy) : "memory");
+  return copy;
+}
+
+/// A mapped board: the bulletin, the seats in rank order, then each seat's staging slots.
+class Board {
+ public:
+  static std::size_t bytes(std::size_t seats, std::size_t slot_bytes);
+
+  Board(const Descriptor& segment, std::size_t seats, std::size_t slot_bytes);
+
+  std::size_t slot_bytes() const { return slot_bytes_; }
+  Bulletin& bulletin() const { return *reinterpret_cast<Bulletin*>(mapping_.data()); }
+  Seat& seat(std::size_t seat) const {
+    return reinterpret_cast<Seat*>(mapping_.data() + sizeof(Bulletin))[seat];
+  }
+  /// Slot numbers wrap round the seat's kWindow slots.
+  std::byte* slot(std::size_t seat, std::uint64_t number) const {
+    return slots_ + (seat * kWindow + number % kWindow) * slot_bytes_;
+  }
+
+ private:
+  Mapping mapping_;
+  std::size_t slot_bytes_;
+  std::byte* slots_;
+};
+
+}  // namespace huddle::shm

@@ -1,0 +1,122 @@
+#include "shm/channel.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+
+#include "shm/text.h"
+
+namespace huddle::shm {
+namespace {
+
+constexpr std::size_t kMaxDescriptors = 4;
+
+struct alignas(cmsghdr) ControlBuffer {
+  std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes{};
+};
+
+}  // namespace
+
+sockaddr_un unix_address(const std::string& path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.empty() || path.size() >= sizeof address.sun_path) {
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                concat("the socket path ", quote(path), " has ", path.size(),
+                       " bytes, but must have 1 to ", sizeof address.sun_path - 1));
+  }
+  path.copy(address.sun_path, path.size());
+  return address;
+}
+
+bool await(int fd, short events, Time deadline) {
+  pollfd watched{.fd = fd, .events = events};
+  do {
+    if (::poll(&watched, 1, milliseconds_until(deadline)) > 0) return true;
+  } while (Clock::now() < deadline);
+  return false;
+}
+
+bool Channel::send(std::string_view message, std::span<const int> descriptors, Time deadline) {
+  const auto length = static_cast<std::uint32_t>(message.size());
+  std::string framed(reinterpret_cast<const char*>(&length), sizeof length);
+  framed += message;
+
+  for (std::size_t sent = 0; sent < framed.size();) {
+    iovec rest{framed.data() + sent, framed.size() - sent};
+    msghdr header{.msg_iov = &rest, .msg_iovlen = 1};
+    ControlBuffer control;
+    if (sent == 0 && !descriptors.empty()) {
+      header.msg_control = control.bytes.data();
+      header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+      cmsghdr* rights = CMSG_FIRSTHDR(&header);
+      rights->cmsg_len = CMSG_LEN(descriptors.size_bytes());
+      rights->cmsg_level = SOL_SOCKET;
+      rights->cmsg_type = SCM_RIGHTS;
+      std::memcpy(CMSG_DATA(rights), descriptors.data(), descriptors.size_bytes());
+    }
+    const ssize_t bytes = ::sendmsg(fd(), &header, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (bytes >= 0) {
+      sent += static_cast<std::size_t>(bytes);
+    } else if (errno != EINTR && (errno != EAGAIN || !await(fd(), POLLOUT, deadline))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+std::optional<std::string> Channel::receive() {
+  do {
+    std::uint32_t length = 0;
+    if (unread_.size() < sizeof length) continue;
+    std::memcpy(&length, unread_.data(), sizeof length);
+    if (length > kMaxMessageBytes) {
+      throw Error(HUDDLE_ERROR_SYSTEM, concat("a message of ", length,
+                                              " bytes is beyond the limit of ", kMaxMessageBytes));
+    }
+    if (unread_.size() - sizeof length < length) continue;
+    std::string message = unread_.substr(sizeof length, length);
+    unread_.erase(0, sizeof length + length);
+    return message;
+  } while (read_more());
+  return std::nullopt;
+}
+
+bool Channel::read_more() {
+  std::array<char, 16 << 10> buffer;
+  iovec space{buffer.data(), buffer.size()};
+  ControlBuffer control;
+  msghdr header{.msg_iov = &space,
+                .msg_iovlen = 1,
+                .msg_control = control.bytes.data(),
+                .msg_controllen = control.bytes.size()};
+  const ssize_t bytes = ::recvmsg(fd(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  if (bytes <= 0) {
+    ended_ = bytes == 0 || (errno != EAGAIN && errno != EINTR);
+    return false;
+  }
+  unread_.append(buffer.data(), static_cast<std::size_t>(bytes));
+
+  for (cmsghdr* part = CMSG_FIRSTHDR(&header); part != nullptr; part = CMSG_NXTHDR(&header, part)) {
+    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
+    for (std::size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
+      Descriptor received(fd);
+      // A read stops at a message that has descriptors, so an honest sender never has more waiting.
+      if (descriptors_.size() < kMaxDescriptors) descriptors_.push_back(std::move(received));
+    }
+  }
+  return true;
+}
+
+Descriptor Channel::take_descriptor() {
+  if (descriptors_.empty()) return {};
+  Descriptor next = std::move(descriptors_.front());
+  descriptors_.pop_front();
+  return next;
+}
+
+}  // namespace huddle::shm

@@ -1,0 +1,88 @@
+// What passes over the Unix socket. A connection belongs to one rank of one group, and carries only
+// set-up and tear-down: calls go on the board.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "shm/error.h"
+#include "shm/roster.h"
+
+namespace huddle::shm {
+
+/// Covers these messages, the board, and the records in the store. Both ends must have the same.
+inline constexpr std::uint32_t kClientProtocol = 1;
+inline constexpr std::string_view kRelease = HUDDLE_RELEASE;
+inline constexpr std::string_view kServiceSocket = "/run/huddle/huddled.sock";
+
+/// Answered by Welcome. Hello and Error keep their layout and index in every protocol, so that any
+/// two versions can tell each other apart.
+struct Hello {
+  std::uint32_t protocol = kClientProtocol;
+  std::string release{kRelease};
+
+  void fields(auto& codec) { codec(protocol, release); }
+};
+
+/// The group spans nodes, so the daemon must be reachable. Answered by Welcome, with addresses.
+struct Listen {
+  /// The interfaces to announce, separated by commas. Empty for all.
+  std::string interfaces;
+
+  void fields(auto& codec) { codec(interfaces); }
+};
+
+/// Answered by Attached at once, and by Joined when every rank has attached.
+struct Attach {
+  Roster roster;
+  Rank rank{};
+  std::int64_t timeout_ms = 0;
+
+  void fields(auto& codec) { codec(roster, rank, timeout_ms); }
+};
+
+/// Comes with a sealed memfd, before any call that uses it. Ids are never reused. Not answered: if
+/// the daemon cannot map it, those calls are rejected.
+struct AddSegment {
+  std::uint64_t id = 0;
+
+  void fields(auto& codec) { codec(id); }
+};
+
+struct DropSegment {
+  std::uint64_t id = 0;
+
+  void fields(auto& codec) { codec(id); }
+};
+
+/// Tells a rank that left from one that died.
+struct Leave {
+  void fields(auto& /*codec*/) {}
+};
+
+using Request = std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave>;
+
+struct Welcome {
+  NodeCard node;
+
+  void fields(auto& codec) { codec(node); }
+};
+
+struct Attached {
+  void fields(auto& /*codec*/) {}
+};
+
+/// Comes with the board's memfd, then the doorbell's eventfd.
+struct Joined {
+  std::uint32_t seat = 0;
+  std::uint32_t seats = 0;
+  std::uint64_t slot_bytes = 0;
+
+  void fields(auto& codec) { codec(seat, seats, slot_bytes); }
+};
+
+using Reply = std::variant<Error, Welcome, Attached, Joined>;
+
+}  // namespace huddle::shm

@@ -1,0 +1,67 @@
+// Who is in a group, and where. Rank 0 writes the roster, and every rank hands it to its daemon.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "shm/text.h"
+#include "shm/token.h"
+
+namespace huddle::shm {
+
+inline constexpr int kMaxRanks = 32'768;
+inline constexpr std::size_t kMaxNameBytes = 200;
+
+/// A member of a group.
+enum class Rank : std::int32_t {};
+/// One of a group's nodes. They are numbered in the order of their lowest ranks.
+enum class Node : std::int32_t {};
+
+constexpr std::size_t index(Rank rank) { return static_cast<std::size_t>(rank); }
+constexpr std::size_t index(Node node) { return static_cast<std::size_t>(node); }
+
+/// How a daemon introduces itself.
+struct NodeCard {
+  /// New at each start, so a restarted daemon is a new node.
+  Token id;
+  std::uint32_t peer_protocol = 0;
+  std::string release;
+  /// For people. Nothing is ever resolved or compared by it.
+  std::string host;
+  /// Equal for daemons that share a loopback interface.
+  std::string network;
+  /// Numeric, and empty until the daemon listens.
+  std::vector<std::string> addresses;
+  /// For control. Tensor bytes use the next one.
+  std::uint16_t port = 0;
+
+  void fields(auto& codec) { codec(id, peer_protocol, release, host, network, addresses, port); }
+};
+
+struct RankCard {
+  Node node{};
+  /// As the rank itself sees it.
+  std::int32_t pid = 0;
+
+  void fields(auto& codec) { codec(node, pid); }
+};
+
+struct Roster {
+  /// Also the group's identity. It never passes between daemons.
+  Token secret;
+  std::string name;
+  std::vector<NodeCard> nodes;
+  std::vector<RankCard> ranks;
+
+  /// "rank 2 (pid 8141 on node-b)".
+  std::string describe(Rank rank) const {
+    const RankCard& card = ranks[index(rank)];
+    return concat("rank ", rank, " (pid ", card.pid, " on ", nodes[index(card.node)].host, ")");
+  }
+
+  void fields(auto& codec) { codec(secret, name, nodes, ranks); }
+};
+
+}  // namespace huddle::shm
