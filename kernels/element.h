@@ -137,14 +137,14 @@ struct Float16 {
     if constexpr (Lanes::kHasFloat16Instructions) {
       return Lanes::to_float16(with_one_nan<float>(value));
     } else {
-      using Bits = Each<std::int32_t, Lanes>;
+      using Bits = Each<std::uint32_t, Lanes>;
       const Bits bits = same_bits<Bits>(value);
       const Bits magnitude = bits & INT32_MAX;
       const auto absolute = same_bits<Each<float, Lanes>>(magnitude);
       const Bits normal =
           (magnitude - kBiasDifference + 0xfff + (magnitude >> kDroppedBits & 1)) >> kDroppedBits;
       // From 0.5 to 1, float32 has the spacing of float16's subnormals, so the addition rounds.
-      const Bits subnormal = same_bits<Bits>(absolute + 0.5F) - same_bits<std::int32_t>(0.5F);
+      const Bits subnormal = same_bits<Bits>(absolute + 0.5F) - same_bits<std::uint32_t>(0.5F);
       const Bits finite = absolute < 0x1p-14F ? subnormal : normal;
       const Bits number = (absolute < 0x1p16F ? finite : kInfinity) | (bits >> 16 & kSign);
       return Lanes::template convert<Stored>(absolute <= INFINITY ? number : kQuietNan);
