@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include <huddle/huddle.hpp>
+
+namespace huddle::cli {
+
+/// A group, as measure() sees it.
+struct GroupRanks {
+  Group& group;
+
+  void barrier() { group.barrier(); }
+  void max(std::vector<double>& values) { group.allreduce(values, HUDDLE_MAX); }
+  void sum(std::vector<double>& values) { group.allreduce(values, HUDDLE_SUM); }
+};
+
+}  // namespace huddle::cli

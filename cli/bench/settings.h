@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <huddle/types.h>
+
+namespace huddle::cli {
+
+struct Collective;
+
+/// The flags of `huddle bench`, as they were typed.
+struct BenchFlags {
+  std::string collective;
+  /// Empty for the default, which gives way to the other bound.
+  std::string min_bytes;
+  std::string max_bytes;
+  int factor = 2;
+  std::string dtype = "float32";
+  std::string op = "sum";
+  std::string algorithm = "auto";
+  std::string memory = "shared";
+  int warmup = 5;
+  int iterations = 20;
+  bool json = false;
+};
+
+enum class Memory { kShared, kPrivate };
+
+/// The flags, checked and looked up.
+struct BenchSettings {
+  /// Throws a UsageError that says what would do instead. `local_ranks` will share this machine.
+  BenchSettings(const BenchFlags& typed, int local_ranks);
+
+  BenchFlags flags;
+  const Collective* collective;
+  huddle_dtype dtype;
+  huddle_op op;
+  huddle_algorithm algorithm;
+  Memory memory;
+  /// The elements in each row of the table.
+  std::vector<std::size_t> counts;
+};
+
+/// What each flag takes, as "a, b, c".
+std::string collective_names();
+std::string dtype_names();
+std::string op_names();
+std::string algorithm_names();
+
+}  // namespace huddle::cli

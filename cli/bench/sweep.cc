@@ -1,0 +1,45 @@
+#include "cli/bench/sweep.h"
+
+#include <optional>
+
+#include "cli/bench/collectives.h"
+#include "cli/bench/group_ranks.h"
+#include "cli/bench/report.h"
+#include "cli/complaint.h"
+
+namespace huddle::cli {
+namespace {
+
+Group join_launched_job() {
+  try {
+    return Group::join({.name = "bench"});
+  } catch (const Error& error) {
+    if (error.status() != HUDDLE_ERROR_ARGUMENT) throw;
+    throw UsageError(fmt::format("{}\nTo have this command start its own ranks, give it -n RANKS",
+                                 error.what()));
+  }
+}
+
+}  // namespace
+
+int sweep(const BenchSettings& settings) {
+  Group group = join_launched_job();
+  GroupRanks ranks{group};
+  std::optional<Report> report;
+  if (group.rank() == 0) report.emplace(settings, group.size());
+
+  std::uint64_t wrong = 0;
+  for (const std::size_t count : settings.counts) {
+    const auto trial = settings.collective->make_trial(group, settings, count);
+    const Timing timing = measure(*trial, ranks, settings.flags.warmup, settings.flags.iterations);
+    wrong += timing.wrong;
+    if (report) report->add(count, timing);
+  }
+  if (report) {
+    report->finish();
+    if (wrong != 0) complain(fmt::format("{} elements were wrong", wrong));
+  }
+  return wrong == 0 ? 0 : 1;
+}
+
+}  // namespace huddle::cli

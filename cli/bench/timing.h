@@ -1,0 +1,57 @@
+// The one timing loop, for `huddle bench` and for the comparisons in bench/.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <vector>
+
+namespace huddle::cli {
+
+/// One rank's part in a call that is made again and again.
+class Trial {
+ public:
+  virtual ~Trial() = default;
+  /// Writes the input. Not timed.
+  virtual void prepare(std::uint64_t iteration) = 0;
+  virtual void call() = 0;
+  /// How many elements of the result are wrong. Not timed.
+  virtual std::uint64_t check(std::uint64_t iteration) = 0;
+};
+
+struct Timing {
+  /// The median, over the timed calls, of the time that the slowest rank took.
+  double microseconds = 0;
+  /// Wrong elements, over all ranks and calls, warm-up included.
+  std::uint64_t wrong = 0;
+};
+
+/// `ranks` gives barrier(), and max() and sum(), which reduce a vector of doubles in place.
+template <class Ranks>
+Timing measure(Trial& trial, Ranks& ranks, int warmup, int iterations) {
+  using std::chrono::steady_clock;
+  std::vector<double> times;
+  std::uint64_t wrong = 0;
+  for (int iteration = 0; iteration < warmup + iterations; ++iteration) {
+    trial.prepare(iteration);
+    ranks.barrier();
+    const auto start = steady_clock::now();
+    trial.call();
+    const std::chrono::duration<double, std::micro> took = steady_clock::now() - start;
+    // A rank that is checking must not take a core or the memory bus from one still in the call.
+    ranks.barrier();
+    wrong += trial.check(iteration);
+    if (iteration >= warmup) times.push_back(took.count());
+  }
+  ranks.max(times);
+  std::sort(times.begin(), times.end());
+  std::vector<double> all_wrong{static_cast<double>(wrong)};
+  ranks.sum(all_wrong);
+  return {
+      .microseconds = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2,
+      // The library under test added these up, so it must not be able to hide this rank's own.
+      .wrong = std::max(wrong, static_cast<std::uint64_t>(all_wrong[0])),
+  };
+}
+
+}  // namespace huddle::cli

@@ -1,0 +1,160 @@
+#include "cli/run/children.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include <fmt/core.h>
+
+#include "shm/descriptor.h"
+
+namespace huddle::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+bool redirect(int target, const char* path, int flags) {
+  const int opened = open(path, flags, 0600);
+  if (opened < 0 || opened == target) return opened == target;
+  return dup2(opened, target) >= 0 && close(opened) == 0;
+}
+
+/// Runs in the child. Returns only on failure, with errno set.
+void become(const Command& command, pid_t parent) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) return;
+  if (command.process_group != 0) setpgid(0, command.process_group);
+  if (!command.keeps_input && !redirect(STDIN_FILENO, "/dev/null", O_RDONLY)) return;
+  if (!command.output_path.empty() &&
+      (!redirect(STDERR_FILENO, command.output_path.c_str(), O_WRONLY | O_CREAT | O_APPEND) ||
+       dup2(STDERR_FILENO, STDOUT_FILENO) < 0)) {
+    return;
+  }
+  for (const auto& [name, value] : command.environment) {
+    if ((value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str())) != 0) return;
+  }
+  std::vector<char*> arguments(command.arguments.size() + 1);
+  std::ranges::transform(command.arguments, arguments.begin(),
+                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  execvp(arguments[0], arguments.data());
+}
+
+/// 0 if the process is gone.
+pid_t parent_of(const std::filesystem::path& process) {
+  // "pid (name) state parent ...", where the name may hold any character.
+  std::string stat;
+  std::getline(std::ifstream(process / "stat"), stat, '\0');
+  std::istringstream fields(stat.substr(stat.rfind(')') + 1));
+  char state = 0;
+  pid_t parent = 0;
+  fields >> state >> parent;
+  return parent;
+}
+
+}  // namespace
+
+int Exit::code() const {
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+std::string Exit::describe() const {
+  if (!WIFSIGNALED(status)) return fmt::format("exited with status {}", code());
+  const char* name = sigabbrev_np(WTERMSIG(status));
+  return name != nullptr ? fmt::format("was killed by SIG{}", name)
+                         : fmt::format("was killed by signal {}", WTERMSIG(status));
+}
+
+void adopt_orphans() {
+  if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw shm::system_error("cannot become a subreaper");
+}
+
+pid_t spawn(const Command& command) {
+  const std::string action = "cannot run " + command.arguments.front();
+  // A successful exec closes the pipe. A failed one sends its errno.
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw shm::system_error(action);
+  const shm::Descriptor verdict(ends[0]);
+  shm::Descriptor child_end(ends[1]);
+
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) throw shm::system_error(action);
+  if (child == 0) {
+    become(command, parent);
+    const int code = errno;
+    [[maybe_unused]] const ssize_t sent = write(child_end.get(), &code, sizeof code);
+    _exit(127);
+  }
+  child_end.reset();
+  int code = 0;
+  if (read(verdict.get(), &code, sizeof code) > 0) throw shm::system_error(action, code);
+  return child;
+}
+
+std::vector<Exit> reap() {
+  std::vector<Exit> exits;
+  for (Exit exit; (exit.pid = waitpid(-1, &exit.status, WNOHANG)) > 0;) exits.push_back(exit);
+  std::ranges::stable_sort(exits, {}, [](const Exit& exit) { return !WIFSIGNALED(exit.status); });
+  return exits;
+}
+
+std::set<pid_t> list_children() {
+  // Not /proc/self/task/*/children, which some kernels lack.
+  std::set<pid_t> children;
+  const pid_t self = getpid();
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    const pid_t pid = std::atoi(entry.path().filename().c_str());
+    if (pid > 0 && parent_of(entry.path()) == self) children.insert(pid);
+  }
+  return children;
+}
+
+std::vector<Exit> end_descendants(const std::set<pid_t>& spared, Clock::duration patience) {
+  // Only children are signalled, because their ids cannot be reused until they are reaped. Deeper
+  // descendants become children as their parents die.
+  const Clock::time_point deadline = Clock::now() + patience;
+  sigset_t child_ended;
+  sigemptyset(&child_ended);
+  sigaddset(&child_ended, SIGCHLD);
+  std::vector<Exit> exits;
+  std::set<pid_t> asked;
+  for (;;) {
+    for (const Exit& exit : reap()) exits.push_back(exit);
+    bool remaining = false;
+    for (const pid_t child : list_children()) {
+      // One that has become another user is beyond reach, and must not be waited for.
+      if (spared.contains(child) || kill(child, 0) != 0) continue;
+      remaining = true;
+      if (Clock::now() >= deadline) {
+        kill(child, SIGKILL);
+      } else if (asked.insert(child).second) {
+        kill(child, SIGTERM);
+        kill(child, SIGCONT);
+      }
+    }
+    if (!remaining) return exits;
+    await_signal(child_ended, 50ms);
+  }
+}
+
+std::optional<siginfo_t> await_signal(const sigset_t& signals, Clock::duration limit) {
+  const std::chrono::nanoseconds wait = std::max(limit, Clock::duration::zero());
+  const timespec timeout{.tv_sec = wait / 1s, .tv_nsec = (wait % 1s).count()};
+  siginfo_t signal{};
+  if (sigtimedwait(&signals, &signal, &timeout) < 0) return std::nullopt;
+  return signal;
+}
+
+}  // namespace huddle::cli

@@ -1,0 +1,192 @@
+#include "cli/run/job.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "cli/complaint.h"
+
+namespace huddle::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kDaemonStartLimit = 30s;
+// From SIGTERM to SIGKILL.
+constexpr auto kRankPatience = 2s;
+constexpr auto kDaemonPatience = 10s;
+
+constexpr int kCannotRun = 127;
+
+std::string daemon_program() {
+  const std::filesystem::path beside = own_program().replace_filename("huddled");
+  return access(beside.c_str(), X_OK) == 0 ? beside.string() : "huddled";
+}
+
+std::string read_file(const std::string& path) {
+  std::string text;
+  std::getline(std::ifstream(path), text, '\0');
+  return text;
+}
+
+/// Finds "ready: socket=PATH listen=ADDR:PORT metrics=ADDR:PORT" in a daemon's log.
+std::optional<std::string> announced_metrics(const std::string& log) {
+  constexpr std::string_view kKey = " metrics=";
+  const std::size_t line_end = log.find('\n', log.find("ready: socket="));
+  if (line_end == std::string::npos) return std::nullopt;
+  const std::size_t start = log.rfind(kKey, line_end) + kKey.size();
+  return log.substr(start, log.find_first_of(" \n", start) - start);
+}
+
+/// The first `ranks % nodes` nodes have one rank more than the rest.
+int first_rank(int node, const LaunchSettings& settings) {
+  return node * (settings.ranks / settings.nodes) + std::min(node, settings.ranks % settings.nodes);
+}
+
+}  // namespace
+
+int Job::run() {
+  std::vector<std::string> metrics_addresses;
+  try {
+    for (int node = 0; node < settings_.nodes; ++node) start_daemon(node);
+    for (int node = 0; node < settings_.nodes; ++node) {
+      if (const auto address = await_daemon(node)) metrics_addresses.push_back(*address);
+    }
+    if (exit_code_ == 0) {
+      for (int node = 0; node < settings_.nodes; ++node) start_ranks(node, metrics_addresses[node]);
+      await_ranks();
+    }
+  } catch (const std::exception& error) {
+    complain(error.what());
+    fail(kCannotRun);
+  }
+  stop();
+  return exit_code_;
+}
+
+void Job::start_daemon(int node) {
+  const int port = settings_.metrics_port == 0 ? 0 : settings_.metrics_port + node;
+  const std::string metrics =
+      settings_.metrics_host.empty() ? "off" : fmt::format("{}:{}", settings_.metrics_host, port);
+  const Command command{
+      .arguments = {daemon_program(), "--socket", workspace_.socket(node), "--listen",
+                    "127.0.0.1:0", "--metrics", metrics, "--log-level", "info"},
+      .output_path = workspace_.log(node)};
+  node_of_daemon_[spawn(command)] = node;
+}
+
+std::optional<std::string> Job::await_daemon(int node) {
+  const Clock::time_point deadline = Clock::now() + kDaemonStartLimit;
+  while (exit_code_ == 0) {
+    const std::string log = read_file(workspace_.log(node));
+    if (auto address = announced_metrics(log)) return address;
+    if (Clock::now() >= deadline) {
+      complain(fmt::format("the daemon of node {} was not ready after {} s. Its log:\n{}", node,
+                           kDaemonStartLimit.count(), log));
+      fail(1);
+    }
+    handle_event(2ms);
+  }
+  return std::nullopt;
+}
+
+void Job::start_ranks(int node, const std::string& metrics_address) {
+  const int first = first_rank(node, settings_);
+  const int end = first_rank(node + 1, settings_);
+  Command command{.arguments = settings_.program, .process_group = launcher_.process_group};
+  command.environment = {{"WORLD_SIZE", std::to_string(settings_.ranks)},
+                         {"LOCAL_WORLD_SIZE", std::to_string(end - first)},
+                         {"HUDDLE_SOCKET", workspace_.socket(node)},
+                         {"HUDDLE_STORE", workspace_.store_url()},
+                         {"HUDDLE_METRICS_URL", std::nullopt}};
+  if (!settings_.metrics_host.empty()) {
+    command.environment["HUDDLE_METRICS_URL"] = fmt::format("http://{}/metrics", metrics_address);
+  }
+  for (int rank = first; rank < end; ++rank) {
+    command.environment["RANK"] = std::to_string(rank);
+    command.environment["LOCAL_RANK"] = std::to_string(rank - first);
+    command.keeps_input = rank == 0;
+    rank_of_process_[spawn(command)] = rank;
+  }
+}
+
+void Job::await_ranks() {
+  while (!rank_of_process_.empty() && !abandoned()) {
+    if (grace_ends_ && Clock::now() >= *grace_ends_) {
+      std::set<int> ranks;
+      for (const auto& [pid, rank] : rank_of_process_) ranks.insert(rank);
+      complain(fmt::format("ending rank{} {}, still running after {:g} s",
+                           ranks.size() > 1 ? "s" : "", fmt::join(ranks, ", "),
+                           settings_.grace.count()));
+      fail(1);
+      return;
+    }
+    handle_event(grace_ends_ ? *grace_ends_ - Clock::now() : 1h);
+  }
+}
+
+void Job::stop() {
+  if (abandoned()) {
+    end_descendants({}, 0s);
+    return;
+  }
+  // The daemons go last, because a rank may still use its group as it handles SIGTERM.
+  rank_of_process_.clear();
+  std::set<pid_t> daemons;
+  for (const auto& [pid, node] : node_of_daemon_) daemons.insert(pid);
+  for (const Exit& exit : end_descendants(daemons, kRankPatience)) note(exit);
+  daemons_told_to_stop_ = true;
+  for (const Exit& exit : end_descendants({}, kDaemonPatience)) note(exit);
+}
+
+void Job::handle_event(Clock::duration limit) {
+  const auto signal = await_signal(launcher_.signals, limit);
+  if (signal && signal->si_signo != SIGCHLD) forward(*signal);
+  for (const Exit& exit : reap()) note(exit);
+  if (abandoned()) fail(1);
+}
+
+void Job::forward(const siginfo_t& signal) {
+  const int number = signal.si_signo;
+  if (signal.si_code != SI_QUEUE || signal.si_value.sival_int != Launcher::kRanksHaveIt) {
+    for (const auto& [pid, rank] : rank_of_process_) kill(pid, number);
+  }
+  if (number == SIGUSR1 || number == SIGUSR2) return;
+  start_grace();
+  const bool still_starting = rank_of_process_.empty();
+  if (still_starting) fail(128 + number);
+}
+
+void Job::note(const Exit& exit) {
+  if (const auto rank = rank_of_process_.extract(exit.pid)) {
+    if (exit.code() == 0) return;
+    complain(fmt::format("rank {} (pid {}) {}", rank.mapped(), exit.pid, exit.describe()));
+    fail(exit.code());
+  } else if (const auto node = node_of_daemon_.extract(exit.pid)) {
+    // SIGTERM kills a daemon that has not yet set up its handler.
+    if (daemons_told_to_stop_ && (exit.code() == 0 || exit.code() == 128 + SIGTERM)) return;
+    std::string log = read_file(workspace_.log(node.mapped()));
+    if (log.ends_with('\n')) log.pop_back();
+    complain(fmt::format("the daemon of node {} (pid {}) {}. Its log:\n{}", node.mapped(), exit.pid,
+                         exit.describe(), log));
+    fail(1);
+  }
+}
+
+void Job::fail(int code) {
+  if (exit_code_ == 0) exit_code_ = code;
+  start_grace();
+}
+
+void Job::start_grace() {
+  if (grace_ends_) return;
+  grace_ends_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(settings_.grace);
+}
+
+bool Job::abandoned() const { return getppid() != launcher_.pid; }
+
+}  // namespace huddle::cli

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/run/children.h"
+#include "cli/run/launch.h"
+#include "cli/run/workspace.h"
+
+namespace huddle::cli {
+
+/// What the supervisor knows of the process that the user started.
+struct Launcher {
+  /// Sent with a signal that was typed at the terminal, which signals the whole process group.
+  static constexpr int kRanksHaveIt = 1;
+
+  pid_t pid = 0;
+  /// The ranks join it, so that they can use the terminal.
+  pid_t process_group = 0;
+  /// Blocked in both processes, and taken by waiting.
+  sigset_t signals{};
+};
+
+/// The daemons and ranks of one launch, as children of the supervisor.
+class Job {
+ public:
+  Job(const LaunchSettings& settings, const Workspace& workspace, const Launcher& launcher)
+      : settings_(settings), workspace_(workspace), launcher_(launcher) {}
+
+  /// Returns the exit code, which the first failure decides, once no descendant is left.
+  int run();
+
+ private:
+  void start_daemon(int node);
+  /// Where the node's daemon serves metrics, or nothing if the job failed before it was ready.
+  std::optional<std::string> await_daemon(int node);
+  void start_ranks(int node, const std::string& metrics_address);
+  void await_ranks();
+  void stop();
+
+  /// Waits for one signal or exit, and acts on it.
+  void handle_event(Clock::duration limit);
+  void forward(const siginfo_t& signal);
+  void note(const Exit& exit);
+  void fail(int code);
+  void start_grace();
+  bool abandoned() const;
+
+  const LaunchSettings& settings_;
+  const Workspace& workspace_;
+  const Launcher& launcher_;
+
+  // The living, by process id.
+  std::map<pid_t, int> node_of_daemon_;
+  std::map<pid_t, int> rank_of_process_;
+
+  bool daemons_told_to_stop_ = false;
+  std::optional<Clock::time_point> grace_ends_;
+  int exit_code_ = 0;
+};
+
+}  // namespace huddle::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+namespace huddle::cli {
+
+/// A job's temporary directory, which only its user can enter. It goes with this object.
+class Workspace {
+ public:
+  Workspace();
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+  ~Workspace() { remove(); }
+
+  std::string socket(int node) const;
+  std::string log(int node) const;
+  std::string store_url() const;
+
+  void remove() const noexcept;
+
+ private:
+  std::string path_;
+};
+
+}  // namespace huddle::cli
