@@ -20,6 +20,8 @@ add_compile_definitions(HUDDLE_RELEASE="${PROJECT_VERSION}")
 add_subdirectory(shm)
 add_subdirectory(kernels)
 add_subdirectory(libclient)
+add_subdirectory(metrics)
+add_subdirectory(daemon)
 add_subdirectory(cli)
 add_subdirectory(bench)
 

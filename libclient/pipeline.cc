@@ -36,11 +36,10 @@ bool Pipeline::step(std::unique_lock<std::mutex>& lock) {
     return false;
   }
   const bool collected = collect(lock);
-  if (failure_) return collected || fail_pending();
-
   // The daemon is told of the call before the copy, so that it wakes up meanwhile.
   const bool posted = post();
   if (posted) bulletin_.doorbell.ring(daemon_.doorbell());
+  if (failure_) return collected || fail_pending();
   const bool filled = fill(lock);
   if (filled) bulletin_.doorbell.ring(daemon_.doorbell());
   return collected || posted || filled;
@@ -48,7 +47,8 @@ bool Pipeline::step(std::unique_lock<std::mutex>& lock) {
 
 bool Pipeline::post() {
   const std::size_t before = posted_;
-  while (!failure_ && posted_ < pending_.size() && may_post(*pending_[posted_])) {
+  // Even in a failed group, for the daemon to count, but never where it might yet be run.
+  while (released_ && posted_ < pending_.size() && may_post(*pending_[posted_])) {
     Call& call = *pending_[posted_];
     const std::size_t place = call.number % shm::kBoardDepth;
     if (call.rejection) seat_.rejections[place].set(*call.rejection);

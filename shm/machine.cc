@@ -9,14 +9,16 @@
 
 namespace huddle::shm {
 
+std::string host_name() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return host.data();
+}
+
 std::string network_identity() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  if (boot.empty()) {
-    std::array<char, 256> host{};
-    gethostname(host.data(), host.size() - 1);
-    boot = host.data();
-  }
+  if (boot.empty()) boot = host_name();
   struct stat name_space {};
   stat("/proc/thread-self/ns/net", &name_space);
   return concat(boot, "/", name_space.st_ino);

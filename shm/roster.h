@@ -55,10 +55,23 @@ struct Roster {
   std::vector<NodeCard> nodes;
   std::vector<RankCard> ranks;
 
+  /// In rank order.
+  std::vector<Rank> ranks_on(Node node) const {
+    std::vector<Rank> found;
+    for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+      if (ranks[rank].node == node) found.push_back(static_cast<Rank>(rank));
+    }
+    return found;
+  }
+
   /// "rank 2 (pid 8141 on node-b)".
   std::string describe(Rank rank) const {
     const RankCard& card = ranks[index(rank)];
     return concat("rank ", rank, " (pid ", card.pid, " on ", nodes[index(card.node)].host, ")");
+  }
+
+  std::string describe(const std::vector<Rank>& some) const {
+    return list_ranks(some.size(), [&](std::size_t i) { return describe(some[i]); });
   }
 
   void fields(auto& codec) { codec(secret, name, nodes, ranks); }

@@ -9,7 +9,7 @@ namespace huddle::shm {
 
 enum class Collective : std::int32_t { kBarrier, kAllreduce };
 
-/// Empty for a value that is no collective.
+/// Empty for a value that is no collective. They are numbered from 0, without gaps.
 constexpr std::string_view name(Collective collective) {
   switch (collective) {
     case Collective::kBarrier:

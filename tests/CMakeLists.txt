@@ -14,4 +14,5 @@ function(huddle_test name)
                        NO_PRETTY_VALUES PROPERTIES LABELS ${name} TIMEOUT 300)
 endfunction()
 
+add_subdirectory(harness)
 add_subdirectory(kernels)

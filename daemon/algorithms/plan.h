@@ -1,0 +1,101 @@
+// A plan is what one node does for one slice of one collective. It names buffers and offsets, and
+// knows nothing of pointers, dtypes, sockets or time.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "shm/roster.h"
+
+namespace huddle::daemon {
+
+using shm::Node;
+using shm::Rank;
+
+/// Inputs and outputs belong to the node's ranks, and hold elements. Scratch belongs to the daemon,
+/// and in a reduction holds partials.
+enum class Buffer : std::uint8_t { kInput, kOutput, kScratch };
+
+/// In elements, from the start of the slice.
+struct Range {
+  std::uint64_t offset = 0;
+  std::uint64_t count = 0;
+};
+
+struct Span {
+  Buffer buffer = Buffer::kScratch;
+  /// Which of the node's ranks, in rank order.
+  std::uint32_t seat = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t count = 0;
+
+  Span part(Range range) const { return {buffer, seat, offset + range.offset, range.count}; }
+};
+
+/// One frame. Each direction between two nodes numbers its frames from 0, so tags pair a send with
+/// its receive.
+struct Transfer {
+  Node peer{};
+  std::uint32_t tag = 0;
+  Span span;
+};
+
+/// Work within the node, on spans of one length.
+struct LocalStep {
+  enum class Kind : std::uint8_t {
+    /// Gives every destination the one source.
+    kCopy,
+    /// Gives every destination the reduction of the sources, in their order. What goes to an output
+    /// is finished: divided and rounded.
+    kFold,
+  };
+
+  Kind kind = Kind::kCopy;
+  std::vector<Span> sources;
+  std::vector<Span> destinations;
+};
+
+/// Steps that may run at once, in any order. A round starts when the one before it has ended.
+struct Round {
+  std::vector<Transfer> receives;
+  std::vector<Transfer> sends;
+  std::vector<LocalStep> local_steps;
+  bool writes_output = false;
+};
+
+struct Plan {
+  std::vector<Round> rounds;
+  std::uint64_t scratch_count = 0;
+};
+
+/// Adds steps to the current round. It leaves out empty steps and rounds, so algorithms need no
+/// special case for fewer elements than nodes.
+class PlanBuilder {
+ public:
+  /// Transfers of more than `frame_count` elements are split.
+  explicit PlanBuilder(std::uint64_t frame_count) : frame_count_(frame_count) {}
+
+  Span scratch(std::uint64_t count);
+
+  void send(Node peer, const Span& span);
+  void receive(Node peer, const Span& span);
+  void fold(std::vector<Span> sources, std::vector<Span> destinations);
+  void copy(const Span& source, std::vector<Span> destinations);
+  void end_round();
+
+  Plan build() &&;
+
+ private:
+  void add_frames(std::vector<Transfer>& frames, std::uint32_t& tag, Node peer,
+                  const Span& span) const;
+  void add_local(LocalStep step);
+
+  std::uint64_t frame_count_;
+  Plan plan_;
+  Round round_;
+  std::map<Node, std::uint32_t> sent_;
+  std::map<Node, std::uint32_t> received_;
+};
+
+}  // namespace huddle::daemon

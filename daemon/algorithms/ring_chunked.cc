@@ -1,0 +1,40 @@
+#include <array>
+
+#include "daemon/algorithms/allreduce.h"
+
+namespace huddle::daemon {
+
+// Each chunk goes round the ring twice: gathering contributions, then as the finished result. Only
+// one node finishes a chunk, so all get the same bits.
+void ring_chunked(PlanBuilder& plan, Position position, const Seats& seats, std::uint64_t count) {
+  const Ring ring(position);
+  const Chunks chunks(count, ring.size());
+  const int steps = ring.size() - 1;
+  const Span own = seats.contribution(plan, {0, count});
+
+  // One carrier is sent while the other is received into.
+  const std::array carriers{plan.scratch(chunks.longest()),
+                            plan.scratch(steps > 1 ? chunks.longest() : 0)};
+  Span outgoing = own.part(chunks[ring.behind(1)]);
+  for (int step = 0; step < steps; ++step) {
+    const Range chunk = chunks[ring.behind(step + 2)];
+    const Span incoming = carriers[static_cast<std::size_t>(step % 2)].part({0, chunk.count});
+    plan.send(ring.next(), outgoing);
+    plan.receive(ring.previous(), incoming);
+    plan.end_round();
+    plan.fold({incoming, own.part(chunk)},
+              step == steps - 1 ? seats.outputs(chunk) : std::vector{incoming});
+    plan.end_round();
+    outgoing = incoming;
+  }
+
+  for (int step = 0; step < steps; ++step) {
+    const Range arriving = chunks[ring.behind(step + 1)];
+    plan.send(ring.next(), Seats::result(chunks[ring.behind(step)]));
+    plan.receive(ring.previous(), Seats::result(arriving));
+    plan.end_round();
+    seats.spread(plan, arriving);
+  }
+}
+
+}  // namespace huddle::daemon

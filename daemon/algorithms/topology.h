@@ -1,0 +1,70 @@
+// The arithmetic of who talks to whom, shared by the algorithms.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <vector>
+
+#include "daemon/algorithms/plan.h"
+
+namespace huddle::daemon {
+
+/// This node, among `size` nodes.
+struct Position {
+  int node = 0;
+  int size = 1;
+};
+
+class Ring {
+ public:
+  explicit Ring(Position position) : me_(position.node), size_(position.size) {}
+
+  int size() const { return size_; }
+  /// The number of the node `steps` places back, for -size <= steps <= size.
+  int behind(int steps) const { return (me_ - steps + size_) % size_; }
+  Node next() const { return Node{behind(-1)}; }
+  Node previous() const { return Node{behind(1)}; }
+
+ private:
+  int me_;
+  int size_;
+};
+
+/// A hypercube over the largest power of two of the nodes. Each node beyond it is the guest of one
+/// inside: it hands its part to that host first, and is handed the result last.
+struct Butterfly {
+  explicit Butterfly(Position position) {
+    const int inside = static_cast<int>(std::bit_floor(static_cast<unsigned>(position.size)));
+    if (position.node >= inside) {
+      host = Node{position.node - inside};
+      return;
+    }
+    if (position.node + inside < position.size) guest = Node{position.node + inside};
+    for (int bit = 1; bit < inside; bit *= 2) partners.push_back(Node{position.node ^ bit});
+  }
+
+  std::optional<Node> host;
+  std::optional<Node> guest;
+  std::vector<Node> partners;
+};
+
+/// `count` elements cut into `parts` ranges whose lengths differ by at most one.
+class Chunks {
+ public:
+  Chunks(std::uint64_t count, int parts)
+      : least_(count / static_cast<unsigned>(parts)),
+        longer_(count % static_cast<unsigned>(parts)) {}
+
+  Range operator[](int part) const {
+    const auto i = static_cast<std::uint64_t>(part);
+    return {i * least_ + std::min(i, longer_), least_ + (i < longer_ ? 1 : 0)};
+  }
+  std::uint64_t longest() const { return (*this)[0].count; }
+
+ private:
+  std::uint64_t least_;
+  std::uint64_t longer_;
+};
+
+}  // namespace huddle::daemon

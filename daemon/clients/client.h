@@ -1,0 +1,62 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <functional>
+#include <optional>
+#include <unordered_map>
+#include <variant>
+
+#include "daemon/control/cluster.h"
+#include "daemon/groups/groups.h"
+#include "shm/channel.h"
+
+namespace huddle::daemon {
+
+/// One connection to the Unix socket: a rank of one group, and the segments that it has shared.
+class Client final : private Member {
+ public:
+  /// `on_gone` is called once, from the loop, and should destroy the client.
+  Client(EventLoop& loop, Cluster& cluster, Groups& groups, shm::Descriptor socket,
+         std::function<void()> on_gone);
+  Client(const Client&) = delete;
+  ~Client();
+
+ private:
+  using Segment = std::variant<std::shared_ptr<const shm::Mapping>, shm::Error>;
+
+  void attached() override { reply(shm::Attached{}); }
+  void joined(const shm::Joined& joined, int board, int doorbell) override;
+  void refused(const shm::Error& reason) override { reply(reason); }
+  std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) override;
+
+  void watch_process(EventLoop& loop);
+  void read_requests();
+  void on(const shm::Hello& hello);
+  void on(const shm::Listen& listen);
+  void on(const shm::Attach& attach);
+  void on(const shm::AddSegment& add);
+  void on(const shm::DropSegment& drop) { segments_.erase(drop.id); }
+  void on(const shm::Leave& leave);
+
+  void reply(const shm::Reply& message, std::span<const int> descriptors = {});
+  void close();
+
+  Cluster& cluster_;
+  Groups& groups_;
+  shm::Channel channel_;
+  ucred credentials_{};
+  Watch socket_watch_;
+  shm::Descriptor process_;
+  std::optional<Watch> process_watch_;
+  Timer resume_;
+  Timer gone_;
+
+  bool greeted_ = false;
+  bool left_ = false;
+  bool closing_ = false;
+  Group* group_ = nullptr;
+  std::unordered_map<std::uint64_t, Segment> segments_;
+};
+
+}  // namespace huddle::daemon

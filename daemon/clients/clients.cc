@@ -1,0 +1,80 @@
+#include "daemon/clients/clients.h"
+
+#include <sys/stat.h>
+
+#include "daemon/log.h"
+#include "shm/codec.h"
+
+namespace huddle::daemon {
+namespace {
+
+using shm::Descriptor;
+using shm::Error;
+
+Descriptor unix_socket() {
+  return {::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "cannot open a socket"};
+}
+
+Descriptor listen_at(const std::string& path) {
+  const sockaddr_un unix_address = shm::unix_address(path);
+  const auto* address = reinterpret_cast<const sockaddr*>(&unix_address);
+
+  if (struct stat old{}; lstat(path.c_str(), &old) == 0) {
+    if (!S_ISSOCK(old.st_mode)) {
+      throw Error(HUDDLE_ERROR_ARGUMENT, path + " exists, and is not a socket");
+    }
+    if (::connect(unix_socket().get(), address, sizeof unix_address) == 0 || errno == EAGAIN) {
+      throw Error(HUDDLE_ERROR_ARGUMENT, "another daemon listens at " + path);
+    }
+    unlink(path.c_str());
+  } else if (path == shm::kServiceSocket) {
+    mkdir(path.substr(0, path.rfind('/')).c_str(), 0755);
+  }
+
+  Descriptor socket = unix_socket();
+  // Anyone who can reach the directory may connect. Credentials tell them apart.
+  if (::bind(socket.get(), address, sizeof unix_address) != 0 || chmod(path.c_str(), 0666) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0) {
+    const int code = errno;
+    throw shm::system_error("cannot listen at " + path + " (--socket)", code);
+  }
+  return socket;
+}
+
+void turn_away(Descriptor socket) {
+  const Error reason = shm::system_error("the daemon cannot take another client", EMFILE);
+  log::warn(reason.message);
+  shm::Channel(std::move(socket)).send(shm::encode(shm::Reply(reason)), {}, Time());
+}
+
+}  // namespace
+
+Clients::Clients(EventLoop& loop, Cluster& cluster, Groups& groups, std::string path,
+                 std::function<void()> on_change)
+    : loop_(loop),
+      cluster_(cluster),
+      groups_(groups),
+      path_(std::move(path)),
+      on_change_(std::move(on_change)),
+      acceptor_(
+          loop, listen_at(path_), [this](Descriptor socket) { accept(std::move(socket)); },
+          turn_away) {}
+
+// While the listener is still open, so that this cannot remove a successor's socket.
+Clients::~Clients() { unlink(path_.c_str()); }
+
+void Clients::accept(Descriptor socket) {
+  const auto place = clients_.emplace(clients_.end());
+  try {
+    place->emplace(loop_, cluster_, groups_, std::move(socket), [this, place] {
+      clients_.erase(place);
+      on_change_();
+    });
+  } catch (const Error& error) {
+    log::warn(error.message);
+    clients_.erase(place);
+  }
+  on_change_();
+}
+
+}  // namespace huddle::daemon

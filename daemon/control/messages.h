@@ -1,0 +1,92 @@
+// What daemons say to each other over ZeroMQ.
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "daemon/transport/frame.h"
+#include "shm/error.h"
+#include "shm/roster.h"
+
+namespace huddle::daemon {
+
+/// To node 0: all of the sender's ranks have attached.
+struct Ready {
+  void fields(auto& /*codec*/) {}
+};
+
+/// From node 0: every node is ready, so every node knows the group.
+struct Start {
+  void fields(auto& /*codec*/) {}
+};
+
+/// The group is over on the sender, which says so once, to every node. Its first `completed` calls
+/// need nothing more from it, and may still succeed elsewhere. The later ones fail.
+struct Ended {
+  std::uint64_t completed = 0;
+  shm::Error cause;
+  /// Whether the join had succeeded. This can overtake node 0's Start.
+  bool started = false;
+  /// A rank left between calls, which is a failure only for those that call again.
+  bool by_leaving = false;
+
+  void fields(auto& codec) { codec(completed, cause, started, by_leaving); }
+};
+
+/// A call has timed out: who is holding it up?
+struct Query {
+  std::uint64_t call = 0;
+
+  void fields(auto& codec) { codec(call); }
+};
+
+struct Report {
+  struct Absentee {
+    shm::Rank rank{};
+    /// How many calls it has made.
+    std::uint64_t posted = 0;
+
+    void fields(auto& codec) { codec(rank, posted); }
+  };
+
+  std::uint64_t call = 0;
+  /// Ranks that have not made the call.
+  std::vector<Absentee> absent;
+  /// Ranks that have stopped copying their private buffers.
+  std::vector<shm::Rank> stalled;
+
+  void fields(auto& codec) { codec(call, absent, stalled); }
+};
+
+using GroupMessage = std::variant<Ready, Start, Ended, Query, Report>;
+
+struct Heartbeat {
+  void fields(auto& /*codec*/) {}
+};
+
+/// The sender wants a link, and it is the receiver's part to dial.
+struct DialMe {
+  void fields(auto& /*codec*/) {}
+};
+
+struct ForGroup {
+  Ticket ticket;
+  GroupMessage message;
+
+  void fields(auto& codec) { codec(ticket, message); }
+};
+
+using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup>;
+
+/// The protocol comes first in every version.
+struct Envelope {
+  std::uint32_t protocol = kPeerProtocol;
+  shm::Token from;
+  shm::Token to;
+  ControlMessage message;
+
+  void fields(auto& codec) { codec(protocol, from, to, message); }
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,51 @@
+// A group's view of the other nodes, and theirs of it.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "daemon/control/messages.h"
+#include "daemon/transport/link.h"
+
+namespace huddle::daemon {
+
+using shm::Node;
+
+/// What the network tells a group. Any of these may destroy the group's enrolment.
+class Correspondent {
+ public:
+  /// As in FrameSink.
+  virtual std::byte* landing(Node from, const FrameHeader& header) = 0;
+  virtual void landed(Node from, const FrameHeader& header) = 0;
+
+  virtual void hear(Node from, const GroupMessage& message) = 0;
+  /// Whether silence from the node would mean that it is lost.
+  virtual bool depends_on(Node node) const = 0;
+  /// Nothing more will come from the node. If `frames_lost`, some that it sent may not have either.
+  virtual void node_lost(Node node, const std::string& reason, bool frames_lost) = 0;
+
+ protected:
+  ~Correspondent() = default;
+};
+
+/// While this lasts, a group's frames and messages reach it, and its nodes are watched.
+class Enrolment {
+ public:
+  virtual ~Enrolment() = default;
+
+  /// What this node puts on its frames for another.
+  virtual const Ticket& ticket_for(Node node) const = 0;
+  virtual void tell(Node node, const GroupMessage& message) = 0;
+};
+
+class Network {
+ public:
+  /// Throws if the roster's nodes cannot work together.
+  virtual std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, Correspondent& group) = 0;
+  virtual Transport& transport() = 0;
+
+ protected:
+  ~Network() = default;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,141 @@
+#include "daemon/daemon.h"
+
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "daemon/log.h"
+
+namespace huddle::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kIdleExit = 2s;
+constexpr auto kWindDownLimit = 1s;
+/// Reductions are bound by memory, which this many threads fill.
+constexpr int kMaxThreads = 8;
+
+shm::Descriptor catch_stop_signals() {
+  std::signal(SIGPIPE, SIG_IGN);
+  sigset_t stop;
+  sigemptyset(&stop);
+  for (const int signal : {SIGTERM, SIGINT}) sigaddset(&stop, signal);
+  pthread_sigmask(SIG_SETMASK, &stop, nullptr);
+  return {signalfd(-1, &stop, SFD_CLOEXEC | SFD_NONBLOCK), "cannot watch for signals"};
+}
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+unsigned thread_count() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return kMaxThreads;
+  return static_cast<unsigned>(std::clamp(CPU_COUNT(&allowed), 1, kMaxThreads));
+}
+
+metrics::Metrics make_metrics() {
+  std::vector<std::string_view> ops;
+  for (int i = 0; !name(shm::Collective{i}).empty(); ++i) ops.push_back(name(shm::Collective{i}));
+  std::vector<std::string_view> causes;
+  for (const huddle_status status :
+       {HUDDLE_ERROR_ARGUMENT, HUDDLE_ERROR_MISMATCH, HUDDLE_ERROR_TIMEOUT, HUDDLE_ERROR_RANK_LOST,
+        HUDDLE_ERROR_DAEMON_LOST, HUDDLE_ERROR_ABORTED, HUDDLE_ERROR_QUOTA}) {
+    causes.emplace_back(shm::status_name(status));
+  }
+  return {shm::kRelease, ops, causes};
+}
+
+}  // namespace
+
+Daemon::Daemon(const Settings& settings)
+    : signals_(catch_stop_signals()),
+      signal_watch_(loop_, signals_.get(), EPOLLIN | EPOLLET,
+                    [this](std::uint32_t) { stopping_ = true; }),
+      idle_(loop_, [this] { stopping_ = true; }),
+      metrics_(make_metrics()),
+      workers_(thread_count()),
+      cluster_(loop_, metrics_),
+      services_{cluster_.card().id, loop_, cluster_, workers_, scratch_, metrics_},
+      groups_(std::in_place, services_) {
+  raise_descriptor_limit();
+  const std::string peers = listen(settings.listen);
+  const std::string scrapes = serve_metrics(settings.metrics);
+
+  const auto watch_for_idleness = [this, is_private = settings.is_private] {
+    if (is_private) idle_.set(clients_->empty() ? Clock::now() + kIdleExit : shm::kNever);
+  };
+  clients_.emplace(loop_, cluster_, *groups_, settings.socket, watch_for_idleness);
+  watch_for_idleness();
+  log::info("version ", shm::kRelease, " ready: socket=", settings.socket, " listen=", peers,
+            " metrics=", scrapes);
+}
+
+std::string Daemon::listen(const std::optional<Settings::Port>& port) {
+  if (!port) return "off";
+  try {
+    return cluster_.listen(port->endpoint).text();
+  } catch (const shm::Error& error) {
+    if (!port->is_default) throw shm::Error(error.status, "--listen: " + error.message);
+    // Peers learn the port from the store, so any will do.
+    log::warn(error.message, "; using a free port instead");
+    return cluster_.listen({port->endpoint.address, 0}).text();
+  }
+}
+
+std::string Daemon::serve_metrics(const std::optional<Settings::Port>& port) {
+  if (!port) return "off";
+  Endpoint endpoint = port->endpoint;
+  try {
+    // The exporter does not say why it cannot listen, so try first.
+    if (endpoint.port != 0) listen_on(endpoint);
+    endpoint.port = metrics_.serve(endpoint.address == "::" ? shm::concat("+", endpoint.port)
+                                                            : endpoint.text());
+    return endpoint.text();
+  } catch (const std::exception& error) {
+    if (!port->is_default) {
+      throw shm::Error(HUDDLE_ERROR_SYSTEM, shm::concat("--metrics: ", error.what()));
+    }
+    log::warn(error.what(), "; metrics are off. Choose a port with --metrics");
+    return "off";
+  }
+}
+
+void Daemon::run() {
+  while (!stopping_) {
+    bool worked = groups_->poll();
+    worked |= cluster_.links().flush();
+    worked |= workers_.help();
+    worked |= loop_.dispatch(/*may_sleep=*/!worked && !groups_->any_awake());
+    // What this thread is spinning for may be waiting for its CPU.
+    if (!worked) sched_yield();
+  }
+  stop();
+}
+
+void Daemon::stop() {
+  log::info("stopping");
+  groups_->stop();
+  clients_.reset();
+  loop_.dispatch(/*may_sleep=*/false);
+  groups_.reset();
+  cluster_.hang_up();
+
+  // Calls that have succeeded here may still have data on its way to other nodes.
+  Links& links = cluster_.links();
+  links.wind_down();
+  bool out_of_time = false;
+  Timer limit(loop_, [&] { out_of_time = true; });
+  limit.set_after(kWindDownLimit);
+  while (!links.empty() && !out_of_time) loop_.dispatch(/*may_sleep=*/!links.flush());
+}
+
+}  // namespace huddle::daemon

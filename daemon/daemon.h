@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "daemon/clients/clients.h"
+#include "daemon/settings.h"
+
+namespace huddle::daemon {
+
+/// Puts the parts together, and runs the loop.
+class Daemon {
+ public:
+  /// When this returns, clients can connect. The process must have no other thread yet.
+  explicit Daemon(const Settings& settings);
+
+  /// Until SIGTERM or SIGINT, or until a private daemon has been idle for a while.
+  void run();
+
+ private:
+  std::string listen(const std::optional<Settings::Port>& port);
+  std::string serve_metrics(const std::optional<Settings::Port>& port);
+  void stop();
+
+  EventLoop loop_;
+  shm::Descriptor signals_;
+  Watch signal_watch_;
+  Timer idle_;
+  bool stopping_ = false;
+
+  metrics::Metrics metrics_;
+  ScratchPool scratch_;
+  Workers workers_;
+  Cluster cluster_;
+  const Services services_;
+  std::optional<Groups> groups_;
+  std::optional<Clients> clients_;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "daemon/engine/tally.h"
+#include "shm/clock.h"
+#include "shm/slicing.h"
+
+namespace huddle::daemon {
+
+/// One rank's buffers for one call, already checked against their mappings.
+struct Party {
+  /// Null for a buffer that passes through the staging slots.
+  std::byte* in = nullptr;
+  std::byte* out = nullptr;
+  /// Keep those mapped, whatever the rank does meanwhile.
+  std::shared_ptr<const void> in_owner;
+  std::shared_ptr<const void> out_owner;
+
+  /// The rank's kWindow slots. Slice k uses the one numbered first_slot + k.
+  std::byte* slots = nullptr;
+  std::uint64_t first_slot = 0;
+  const std::atomic<std::uint64_t>* slots_filled = nullptr;
+
+  bool is_staged() const { return in == nullptr || out == nullptr; }
+  bool is_ready_for(std::uint32_t slice) const {
+    return !is_staged() || slots_filled->load() > first_slot + slice;
+  }
+};
+
+/// One collective, as this node's ranks have posted it.
+struct Call {
+  std::uint64_t number = 0;
+  /// Of this node's ranks at first, and of all ranks once the engine has finished the call.
+  Tally tally;
+  /// Apart from the collective, these mean nothing unless the tally is unanimous.
+  shm::Signature signature;
+  std::vector<Party> parties;
+  std::vector<double> scales;
+
+  /// When the first of the node's ranks posted it.
+  shm::Time posted;
+  /// The engine's choice. Stays auto if no data crosses the network.
+  huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO;
+};
+
+}  // namespace huddle::daemon

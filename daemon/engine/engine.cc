@@ -1,0 +1,152 @@
+#include "daemon/engine/engine.h"
+
+#include <algorithm>
+
+namespace huddle::daemon {
+
+using shm::kWindow;
+
+static_assert(Exchange::kInitialCredit >= 2 * kWindow, "credit should not narrow the window");
+
+Engine::Engine(const Placement& placement, Exchange& exchange, Workers& workers,
+               ScratchPool& scratch)
+    : exchange_(exchange), butterfly_(placement.position), planner_(placement) {
+  for (std::uint32_t i = 0; i < kWindow; ++i) executors_.emplace_back(exchange, workers, scratch);
+}
+
+Engine::~Engine() { exchange_.drop_below(UINT64_MAX); }
+
+void Engine::submit(std::unique_ptr<Call> call) {
+  Operation& operation = operations_.emplace_back();
+  operation.layout = planner_.lay_out(*call);
+  operation.call = std::move(call);
+}
+
+bool Engine::advance() {
+  bool worked = start_slices();
+  worked |= run_slices();
+  // At once, so that the new slice's receives are there before its frames are read.
+  if (worked && start_slices()) run_slices();
+  return worked;
+}
+
+bool Engine::start_slices() {
+  bool worked = false;
+  // A call holds a place in the window even with no slice under way. Other nodes cannot finish a
+  // call that has not entered it, and that limits how far ahead of this node they can get.
+  std::uint32_t places = 0;
+  for (Operation& operation : operations_) {
+    if (places == kWindow) break;
+    Call& call = *operation.call;
+    if (!operation.agreement) {
+      operation.agreement.emplace(butterfly_, exchange_, call.number, call.tally);
+      worked = true;
+    }
+    worked |= operation.agreement->advance();
+
+    const auto is_ready = [&](const Party& party) { return party.is_ready_for(operation.started); };
+    while (operation.started < operation.layout.slicing.slices()) {
+      if (running_ == kWindow || !call.tally.is_unanimous() ||
+          !std::all_of(call.parties.begin(), call.parties.end(), is_ready)) {
+        return worked;
+      }
+      start_slice(operation);
+      worked = true;
+    }
+    places = std::min(kWindow, places + std::max(1U, operation.started - operation.finished));
+  }
+  return worked;
+}
+
+void Engine::start_slice(Operation& operation) {
+  const std::uint32_t slice = operation.started++;
+  auto plan = planner_.plan(*operation.call, operation.layout, slice);
+  if (slice == 0 && operation.layout.slicing.slices() > Exchange::kInitialCredit) {
+    std::vector<Node>& senders = operation.senders;
+    for (const Round& round : plan->rounds) {
+      for (const Transfer& receive : round.receives) senders.push_back(receive.peer);
+    }
+    std::sort(senders.begin(), senders.end());
+    senders.erase(std::unique(senders.begin(), senders.end()), senders.end());
+  }
+  executors_[(oldest_ + running_++) % kWindow].start(std::move(plan), *operation.call,
+                                                     operation.layout, slice);
+}
+
+bool Engine::run_slices() {
+  bool worked = false;
+  // How many older slices are still under way. Slices finish in order.
+  std::size_t place = 0;
+  for (Operation& operation : operations_) {
+    if (place == running_) break;
+    for (std::uint32_t slice = operation.finished; slice < operation.started; ++slice) {
+      Executor& executor = executors_[(oldest_ + place) % kWindow];
+      worked |= executor.advance(operation.agreed());
+      if (place == 0 && executor.done() && operation.agreed()) {
+        finish_slice(operation);
+        worked = true;
+      } else {
+        ++place;
+      }
+    }
+  }
+  return worked;
+}
+
+void Engine::finish_slice(Operation& operation) {
+  executors_[oldest_].stop();
+  oldest_ = (oldest_ + 1) % kWindow;
+  --running_;
+
+  // A sender may always send this node's oldest slice, so credit cannot cause a deadlock.
+  constexpr std::uint32_t kGrantEvery = kWindow / 2;
+  const std::uint32_t credit = ++operation.finished + Exchange::kInitialCredit;
+  if (operation.finished % kGrantEvery == 0 &&
+      credit - kGrantEvery < operation.layout.slicing.slices()) {
+    for (const Node sender : operation.senders) {
+      exchange_.grant(sender, operation.call->number, credit);
+    }
+  }
+}
+
+std::unique_ptr<Call> Engine::take_finished() {
+  if (operations_.empty()) return nullptr;
+  Operation& operation = operations_.front();
+  if (!operation.agreement || !operation.agreement->done()) return nullptr;
+
+  if (operation.agreed()) {
+    if (operation.finished < operation.layout.slicing.slices()) return nullptr;
+    exchange_.retire_below(operation.call->number + 1);
+  } else {
+    exchange_.drop_below(operation.call->number + 1);
+    for (; operation.finished < operation.started; ++operation.finished, --running_) {
+      executors_[oldest_].stop();
+      oldest_ = (oldest_ + 1) % kWindow;
+    }
+  }
+  std::unique_ptr<Call> call = std::move(operation.call);
+  operations_.pop_front();
+  return call;
+}
+
+std::uint32_t Engine::finished_slices() const {
+  return operations_.empty() ? 0 : operations_.front().finished;
+}
+
+bool Engine::is_computing() const {
+  return std::any_of(executors_.begin(), executors_.end(), std::mem_fn(&Executor::is_computing));
+}
+
+std::vector<std::uint32_t> Engine::seats_awaited() const {
+  std::vector<std::uint32_t> seats;
+  // A rank cannot fill a slot while the daemon has them all.
+  if (running_ != 0 || operations_.empty()) return seats;
+  const Operation& operation = operations_.front();
+  if (operation.started == operation.layout.slicing.slices()) return seats;
+  for (std::uint32_t seat = 0; seat < operation.call->parties.size(); ++seat) {
+    if (!operation.call->parties[seat].is_ready_for(operation.started)) seats.push_back(seat);
+  }
+  return seats;
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "daemon/engine/agreement.h"
+#include "daemon/engine/planner.h"
+
+namespace huddle::daemon {
+
+/// Runs one group's collectives on one node. Calls start and finish in order, with up to kWindow
+/// slices under way, which is what overlaps copying, reducing and sending. It knows no clock, board
+/// or socket.
+class Engine {
+ public:
+  Engine(const Placement& placement, Exchange& exchange, Workers& workers, ScratchPool& scratch);
+  Engine(const Engine&) = delete;
+  ~Engine();
+
+  /// In the order of their numbers.
+  void submit(std::unique_ptr<Call> call);
+  /// Does what can be done now, and reports whether there was anything.
+  bool advance();
+  /// The oldest call, if it has succeeded or its tally shows a fault. Nothing touches its buffers.
+  std::unique_ptr<Call> take_finished();
+
+  /// How many slices of the oldest call have their result.
+  std::uint32_t finished_slices() const;
+  /// Whether the workers have any of its tasks, whose end nothing announces.
+  bool is_computing() const;
+  /// The seats whose staging holds up the next slice.
+  std::vector<std::uint32_t> seats_awaited() const;
+
+ private:
+  struct Operation {
+    std::unique_ptr<Call> call;
+    Layout layout;
+    /// Made when the call enters the window.
+    std::optional<Agreement> agreement;
+    std::uint32_t started = 0;
+    std::uint32_t finished = 0;
+    /// The nodes that send to this one, and so need its credit.
+    std::vector<Node> senders;
+
+    bool agreed() const { return agreement && agreement->done() && call->tally.is_unanimous(); }
+  };
+
+  bool start_slices();
+  void start_slice(Operation& operation);
+  bool run_slices();
+  void finish_slice(Operation& operation);
+
+  Exchange& exchange_;
+  const Butterfly butterfly_;
+  Planner planner_;
+  std::deque<Operation> operations_;
+  /// A ring. The slices under way start at `oldest_`, in the order of calls and slices.
+  std::deque<Executor> executors_;
+  std::size_t oldest_ = 0;
+  std::size_t running_ = 0;
+};
+
+}  // namespace huddle::daemon

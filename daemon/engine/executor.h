@@ -1,0 +1,66 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "daemon/algorithms/plan.h"
+#include "daemon/engine/call.h"
+#include "daemon/engine/exchange.h"
+#include "daemon/engine/workers.h"
+
+namespace huddle::daemon {
+
+/// How the elements of a call's plans lie in memory.
+struct Layout {
+  shm::Slicing slicing;
+  std::size_t slot_bytes = 0;
+  kernels::Reduction reduction;
+  std::size_t element_bytes = 1;
+  std::size_t scratch_bytes = 1;
+};
+
+/// Runs any plan on one slice of one call, round by round, and never blocks.
+class Executor {
+ public:
+  Executor(Exchange& exchange, Workers& workers, ScratchPool& scratch)
+      : exchange_(exchange), workers_(workers), pool_(scratch), transfers_(exchange) {}
+  Executor(const Executor&) = delete;
+  ~Executor() { stop(); }
+
+  /// `call` and `layout` must last until `stop`.
+  void start(std::shared_ptr<const Plan> plan, const Call& call, const Layout& layout,
+             std::uint32_t slice);
+  /// Starts every round that can start, and reports whether any did or ended. Rounds that write a
+  /// rank's output wait for `agreed`, so a call that is refused leaves every buffer as it was.
+  bool advance(bool agreed);
+  bool done() const { return next_round_ == plan_->rounds.size() && !in_round_; }
+  bool is_computing() const;
+  /// Lets go of all buffers. If not done, the exchange must have dropped the call.
+  void stop();
+
+ private:
+  bool may_start(const Round& round, bool agreed) const;
+  void start_round(const Round& round);
+  void start_task(const LocalStep& step);
+  std::size_t width(const Span& span) const;
+  std::span<std::byte> locate(const Span& span) const;
+
+  Exchange& exchange_;
+  Workers& workers_;
+  ScratchPool& pool_;
+
+  std::shared_ptr<const Plan> plan_;
+  const Call* call_ = nullptr;
+  const Layout* layout_ = nullptr;
+  std::uint32_t slice_ = 0;
+  ScratchPool::Loan scratch_;
+
+  std::size_t next_round_ = 0;
+  bool in_round_ = false;
+  Transfers transfers_;
+  /// The first `tasks_used_` are with the workers. The rest are kept for their memory.
+  std::deque<Task> tasks_;
+  std::size_t tasks_used_ = 0;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,113 @@
+#include "daemon/engine/workers.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstring>
+#include <system_error>
+#include <utility>
+
+#include "shm/clock.h"
+
+namespace huddle::daemon {
+namespace {
+
+// Both count the bytes read and written, over all buffers.
+constexpr std::size_t kLargestInline = 1 << 20;
+constexpr std::size_t kPiece = 512 << 10;
+/// Pieces start on a cache line of every buffer that does.
+constexpr std::size_t kGrain = 4096;
+constexpr auto kSpin = std::chrono::microseconds(50);
+
+std::size_t bytes_per_element(const Task& task) {
+  return task.width * (task.sources.size() + task.destinations.size());
+}
+
+}  // namespace
+
+void Task::run(std::size_t begin, std::size_t end) const {
+  if (fold) {
+    kernels::run(*fold, begin, end);
+    return;
+  }
+  const std::byte* source = sources.front();
+  for (std::byte* destination : destinations) {
+    if (destination == source) continue;
+    std::memmove(destination + begin * width, source + begin * width, (end - begin) * width);
+  }
+}
+
+Workers::~Workers() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void Workers::start(Task& task) {
+  if (task.count * bytes_per_element(task) <= kLargestInline) {
+    task.run(0, task.count);
+    return;
+  }
+  try {
+    while (threads_.size() < wanted_) threads_.emplace_back(&Workers::work, this);
+  } catch (const std::system_error&) {
+    wanted_ = static_cast<unsigned>(threads_.size());
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    task.next_ = 0;
+    task.unfinished_ = task.count;
+    queue_.push_back(&task);
+    busy_ = true;
+  }
+  wake_.notify_all();
+}
+
+void Workers::cancel(Task& task) {
+  if (task.done()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase(queue_, &task);
+    busy_ = !queue_.empty();
+    task.unfinished_ -= task.count - std::exchange(task.next_, task.count);
+  }
+  while (!task.done()) std::this_thread::yield();
+}
+
+bool Workers::help() {
+  if (!busy_.load(std::memory_order_relaxed)) return false;
+  std::unique_lock lock(mutex_);
+  if (queue_.empty()) return false;
+  Task& task = *queue_.front();
+  const std::size_t piece = std::max(kGrain, kPiece / bytes_per_element(task) / kGrain * kGrain);
+  const std::size_t begin = task.next_;
+  const std::size_t end = task.next_ = std::min(task.count, begin + piece);
+  if (end == task.count) {
+    queue_.pop_front();
+    busy_ = !queue_.empty();
+  }
+  lock.unlock();
+
+  task.run(begin, end);
+  // The loop may reuse the task as soon as this reaches 0.
+  task.unfinished_.fetch_sub(end - begin, std::memory_order_release);
+  return true;
+}
+
+void Workers::work() {
+  pthread_setname_np(pthread_self(), "huddled-worker");
+  for (;;) {
+    while (help()) {
+    }
+    const shm::Time until = shm::Clock::now() + kSpin;
+    while (!busy_ && shm::Clock::now() < until) std::this_thread::yield();
+    std::unique_lock lock(mutex_);
+    wake_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
+    if (stopping_) return;
+  }
+}
+
+}  // namespace huddle::daemon

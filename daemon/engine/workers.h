@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "kernels/fold.h"
+
+namespace huddle::daemon {
+
+/// A plan's local step, with real pointers.
+class Task {
+ public:
+  std::vector<const std::byte*> sources;
+  std::vector<std::byte*> destinations;
+  std::size_t count = 0;
+  /// The bytes in an element, of the wider of the two sides.
+  std::size_t width = 1;
+  /// Nothing for a copy.
+  std::optional<kernels::Fold> fold;
+
+  bool done() const { return unfinished_.load(std::memory_order_acquire) == 0; }
+
+ private:
+  friend class Workers;
+
+  void run(std::size_t begin, std::size_t end) const;
+
+  /// The first element that no thread has taken. The workers' mutex guards it.
+  std::size_t next_ = 0;
+  std::atomic<std::size_t> unfinished_ = 0;
+};
+
+/// Threads that share large tasks, piece by piece. The event loop is one of them: it calls `help`
+/// between its other duties, so it needs no waking when a task ends.
+class Workers {
+ public:
+  /// `threads` counts the loop's. The others start when there is first work for them.
+  explicit Workers(unsigned threads) : wanted_(threads - 1) {}
+  Workers(const Workers&) = delete;
+  ~Workers();
+
+  /// Runs a small task at once, and queues a large one.
+  void start(Task& task);
+  /// Returns when no thread touches the task or its buffers, which takes at most one piece.
+  void cancel(Task& task);
+  /// Runs one piece, if there is one.
+  bool help();
+
+ private:
+  void work();
+
+  unsigned wanted_;
+  std::vector<std::thread> threads_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::deque<Task*> queue_;
+  /// Whether the queue has anything, for those that spin.
+  std::atomic<bool> busy_ = false;
+  bool stopping_ = false;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "daemon/control/network.h"
+#include "daemon/engine/scratch.h"
+#include "daemon/engine/workers.h"
+#include "daemon/loop/event_loop.h"
+#include "metrics/metrics.h"
+
+namespace huddle::daemon {
+
+/// What all of a daemon's groups share.
+struct Services {
+  shm::Token node;
+  EventLoop& loop;
+  Network& network;
+  Workers& workers;
+  ScratchPool& scratch;
+  metrics::Metrics& metrics;
+};
+
+}  // namespace huddle::daemon

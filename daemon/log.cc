@@ -1,0 +1,33 @@
+#include "daemon/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include <array>
+
+namespace huddle::daemon::log {
+namespace {
+
+spdlog::logger& logger() {
+  static spdlog::logger instance("huddled", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  return instance;
+}
+
+spdlog::level::level_enum translate(Level level) {
+  constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
+                               spdlog::level::err};
+  return kLevels.at(static_cast<std::size_t>(level));
+}
+
+}  // namespace
+
+void start(Level threshold) {
+  logger().set_pattern("%Y-%m-%dT%H:%M:%S.%e huddled %l: %v");
+  logger().set_level(translate(threshold));
+}
+
+void write(Level level, std::string_view line) {
+  logger().log(translate(level), spdlog::string_view_t(line.data(), line.size()));
+}
+
+}  // namespace huddle::daemon::log

@@ -1,0 +1,147 @@
+#include "daemon/transport/link.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "shm/error.h"
+#include "shm/text.h"
+
+namespace huddle::daemon {
+namespace {
+
+constexpr std::size_t kHeaderBytes = sizeof(FrameHeader);
+constexpr std::size_t kMaxBatchFrames = 128;
+constexpr std::size_t kOverflowBytes = 8 << 10;
+/// Keeps one busy link from holding up the loop.
+constexpr int kMaxReadsPerTurn = 4;
+
+std::size_t wire_bytes(const OutgoingFrame& frame) { return kHeaderBytes + frame.header.bytes; }
+
+}  // namespace
+
+void Link::queue(OutgoingFrame frame) {
+  auto own = std::find_if(queues_.begin(), queues_.end(), [&](const auto& frames) {
+    return frames.front().header.ticket == frame.header.ticket;
+  });
+  if (own == queues_.end()) own = queues_.emplace(own);
+  own->push_back(std::move(frame));
+}
+
+void Link::withdraw(const Ticket& ticket, std::uint64_t call) {
+  const auto unwanted = [&](const OutgoingFrame& frame) {
+    return frame.waiter != nullptr && frame.header.ticket == ticket && frame.header.call < call;
+  };
+  if (written_ != 0 && unwanted(batch_.front())) {
+    // The stream has part of this frame, so it must get the rest.
+    OutgoingFrame& begun = batch_.front();
+    begun.owned.assign(reinterpret_cast<const char*>(begun.borrowed), begun.header.bytes);
+    begun.waiter = nullptr;
+  }
+  std::erase_if(batch_, unwanted);
+  for (auto& frames : queues_) std::erase_if(frames, unwanted);
+  queues_.remove_if([](const auto& frames) { return frames.empty(); });
+}
+
+void Link::fill_batch() {
+  std::size_t bytes = 0;
+  for (const OutgoingFrame& frame : batch_) bytes += wire_bytes(frame);
+  while (!queues_.empty() && batch_.size() < kMaxBatchFrames && bytes < written_ + kMaxFrameBytes) {
+    auto& frames = queues_.front();
+    bytes += wire_bytes(frames.front());
+    batch_.push_back(std::move(frames.front()));
+    frames.pop_front();
+    if (frames.empty()) {
+      queues_.pop_front();
+    } else {
+      queues_.splice(queues_.end(), queues_, queues_.begin());
+    }
+  }
+}
+
+bool Link::write(Stream& stream) {
+  fill_batch();
+  std::array<iovec, 2 * kMaxBatchFrames> parts;
+  std::size_t count = 0;
+  std::size_t total = 0;
+  std::size_t skip = written_;
+  const auto add = [&](const void* data, std::size_t bytes) {
+    const std::size_t skipped = std::min(skip, bytes);
+    skip -= skipped;
+    if (skipped == bytes) return;
+    parts[count++] = {static_cast<char*>(const_cast<void*>(data)) + skipped, bytes - skipped};
+    total += bytes - skipped;
+  };
+  for (const OutgoingFrame& frame : batch_) {
+    add(&frame.header, kHeaderBytes);
+    add(frame.waiter != nullptr ? static_cast<const void*>(frame.borrowed) : frame.owned.data(),
+        frame.header.bytes);
+  }
+  if (count == 0) return true;
+  const std::size_t written = stream.write({parts.data(), count});
+  retire(written);
+  return written == total;
+}
+
+void Link::retire(std::size_t written) {
+  written_ += written;
+  while (!batch_.empty() && written_ >= wire_bytes(batch_.front())) {
+    written_ -= wire_bytes(batch_.front());
+    if (batch_.front().waiter != nullptr) batch_.front().waiter->sent();
+    batch_.pop_front();
+  }
+}
+
+bool Link::read(Stream& stream) {
+  overflow_.resize(kOverflowBytes);
+  for (int i = 0; i < kMaxReadsPerTurn; ++i) {
+    std::array<iovec, 2> parts{iovec{}, iovec{overflow_.data(), overflow_.size()}};
+    if (header_read_ == kHeaderBytes) {
+      if (std::byte* payload = sink_.landing(incoming_)) {
+        parts[0] = {payload + payload_read_, incoming_.bytes - payload_read_};
+      }
+    }
+    const auto bytes = stream.read(parts);
+    if (!bytes && header_read_ == 0) return false;
+    if (!bytes) throw shm::Error(HUDDLE_ERROR_DAEMON_LOST, "it closed in the middle of a frame");
+
+    const std::size_t direct = std::min(*bytes, parts[0].iov_len);
+    if (direct != 0) advance_payload(direct);
+    parse({overflow_.data(), *bytes - direct});
+    if (*bytes < parts[0].iov_len + parts[1].iov_len) break;
+  }
+  return true;
+}
+
+void Link::parse(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    std::size_t used = 0;
+    if (header_read_ < kHeaderBytes) {
+      used = std::min(bytes.size(), kHeaderBytes - header_read_);
+      std::memcpy(reinterpret_cast<std::byte*>(&incoming_) + header_read_, bytes.data(), used);
+      header_read_ += used;
+      if (header_read_ < kHeaderBytes) return;
+      if (incoming_.bytes > kMaxFrameBytes) {
+        throw shm::Error(HUDDLE_ERROR_DAEMON_LOST,
+                         shm::concat("it sent a frame of ", incoming_.bytes, " bytes"));
+      }
+      if (incoming_.bytes == 0) advance_payload(0);
+    } else {
+      used = std::min<std::size_t>(bytes.size(), incoming_.bytes - payload_read_);
+      if (std::byte* payload = sink_.landing(incoming_)) {
+        std::memcpy(payload + payload_read_, bytes.data(), used);
+      }
+      advance_payload(used);
+    }
+    bytes = bytes.subspan(used);
+  }
+}
+
+void Link::advance_payload(std::size_t bytes) {
+  payload_read_ += bytes;
+  if (payload_read_ < incoming_.bytes) return;
+  header_read_ = payload_read_ = 0;
+  sink_.landed(incoming_);
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <deque>
+#include <list>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "daemon/transport/frame.h"
+#include "daemon/transport/stream.h"
+
+namespace huddle::daemon {
+
+/// Told when a link no longer needs a payload that it borrowed. It must not call the link.
+class SendWaiter {
+ public:
+  virtual void sent() = 0;
+
+ protected:
+  ~SendWaiter() = default;
+};
+
+struct OutgoingFrame {
+  FrameHeader header;
+  /// With a waiter, the payload is `borrowed`, and must stay put until the waiter is told or the
+  /// frame is withdrawn. Without, it is `owned`.
+  SendWaiter* waiter = nullptr;
+  const std::byte* borrowed = nullptr;
+  std::string owned;
+};
+
+/// Frames to and from one other node. Payloads move straight between the stream and their buffers.
+/// Groups take turns frame by frame, and the link always reads, so no group can block another.
+class Link {
+ public:
+  explicit Link(FrameSink& sink) : sink_(sink) {}
+
+  void queue(OutgoingFrame frame);
+  /// Gives back the borrowed payloads of a group's calls below `call`, without telling waiters.
+  void withdraw(const Ticket& ticket, std::uint64_t call);
+  bool has_output() const { return !batch_.empty() || !queues_.empty(); }
+
+  /// Writes a bounded amount. False if the stream is full.
+  bool write(Stream& stream);
+  /// Reads a bounded amount. False if the stream has ended, between two frames.
+  bool read(Stream& stream);
+
+ private:
+  void fill_batch();
+  void retire(std::size_t written);
+  void parse(std::span<const std::byte> bytes);
+  void advance_payload(std::size_t bytes);
+
+  FrameSink& sink_;
+
+  /// One for each group with frames waiting, in the order of their turns.
+  std::list<std::deque<OutgoingFrame>> queues_;
+  /// Frames whose order on the stream is settled. `written_` bytes of the first have gone.
+  std::deque<OutgoingFrame> batch_;
+  std::size_t written_ = 0;
+
+  FrameHeader incoming_;
+  std::size_t header_read_ = 0;
+  std::size_t payload_read_ = 0;
+  /// Lets one read bring in a header with its payload, or many small frames.
+  std::vector<std::byte> overflow_;
+};
+
+/// The links to all other nodes.
+class Transport {
+ public:
+  /// Opens the link if this is its first use.
+  virtual void send(const shm::Token& node, OutgoingFrame frame) = 0;
+  virtual void withdraw(const shm::Token& node, const Ticket& ticket, std::uint64_t call) = 0;
+
+ protected:
+  ~Transport() = default;
+};
+
+}  // namespace huddle::daemon

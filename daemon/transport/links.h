@@ -1,0 +1,88 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "daemon/loop/acceptor.h"
+#include "daemon/transport/handshake.h"
+#include "daemon/transport/link.h"
+
+namespace huddle::daemon {
+
+/// One TCP link to each node that this one exchanges data with, opened at first use and kept for
+/// as long as both daemons run. Only the node with the lower id ever dials, so there is exactly one
+/// however many calls want it at once; the other node asks it to.
+class Links final : public Transport {
+ public:
+  class Owner : public FrameSink {
+   public:
+    /// Nothing for a node that no group has introduced.
+    virtual std::optional<Endpoint> data_endpoint(const shm::Token& node) = 0;
+    virtual void ask_to_dial(const shm::Token& node) = 0;
+    /// The link is gone, with all that was queued on it. If `orderly`, all that the other end sent
+    /// has been read.
+    virtual void link_ended(const shm::Token& node, const shm::Error& reason, bool orderly) = 0;
+    virtual void link_opened(const shm::Token& node) = 0;
+    virtual void stranger_dropped(const shm::Error& reason) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Links(EventLoop& loop, const shm::Token& self, Owner& owner);
+
+  void listen(shm::Descriptor listener);
+  void open(const shm::Token& node);
+  void close(const shm::Token& node) { entries_.erase(node); }
+  bool is_open(const shm::Token& node) const;
+
+  void send(const shm::Token& node, OutgoingFrame frame) override;
+  void withdraw(const shm::Token& node, const Ticket& ticket, std::uint64_t call) override;
+  /// Writes what was queued since the last time, so that frames share system calls. Reports whether
+  /// there was anything.
+  bool flush();
+
+  /// For stopping: ends each link once its output is written. Closing a socket with unread input
+  /// would discard its unsent output, so a link stays until the other end has closed it too.
+  void wind_down();
+  bool empty() const { return entries_.empty(); }
+
+ private:
+  struct Entry {
+    Entry(const shm::Token& peer, FrameSink& sink) : node(peer), link(sink) {}
+
+    const shm::Token node;
+    Link link;
+    /// Until there is a stream: this node's dial, or the limit on the other's.
+    std::optional<Handshake> dialling;
+    std::optional<Timer> awaiting;
+    std::unique_ptr<TcpStream> stream;
+    std::optional<Watch> watch;
+    bool scheduled = false;
+    /// The stream is full, and will say when it has room.
+    bool blocked = false;
+  };
+
+  Entry& entry(const shm::Token& node);
+  void start_dialling(Entry& link);
+  void accept(shm::Descriptor socket);
+  void adopt(Entry& link, std::unique_ptr<TcpStream> stream);
+  void on_ready(Entry& link, std::uint32_t events);
+  void schedule(Entry& link);
+  void write(Entry& link);
+  void end(shm::Token node, const shm::Error& reason, bool orderly);
+
+  EventLoop& loop_;
+  const shm::Token self_;
+  Owner& owner_;
+  std::optional<Acceptor> acceptor_;
+  std::list<std::optional<Handshake>> arrivals_;
+  std::unordered_map<shm::Token, Entry, shm::Token::Hash> entries_;
+  std::vector<shm::Token> scheduled_;
+  std::vector<shm::Token> flushing_;
+  bool winding_down_ = false;
+};
+
+}  // namespace huddle::daemon

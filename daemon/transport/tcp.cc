@@ -1,0 +1,98 @@
+#include "daemon/transport/tcp.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <system_error>
+
+namespace huddle::daemon {
+namespace {
+
+using shm::Descriptor;
+using shm::Error;
+
+void set_option(const Descriptor& socket, int level, int option, int value) {
+  setsockopt(socket.get(), level, option, &value, sizeof value);
+}
+
+Descriptor open_socket(const SocketAddress& address) {
+  return {::socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
+          "cannot open a socket"};
+}
+
+msghdr message_of(std::span<const iovec> parts) {
+  return {.msg_iov = const_cast<iovec*>(parts.data()), .msg_iovlen = parts.size()};
+}
+
+std::size_t bytes_moved(ssize_t result) {
+  if (result >= 0) return static_cast<std::size_t>(result);
+  if (errno == EAGAIN || errno == EINTR) return 0;
+  throw Error(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(errno));
+}
+
+}  // namespace
+
+Descriptor listen_on(Endpoint& endpoint) {
+  SocketAddress address(endpoint);
+  Descriptor socket = open_socket(address);
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (endpoint.is_ipv6()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (::bind(socket.get(), address.get(), address.size) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0 ||
+      getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address.storage), &address.size) !=
+          0) {
+    const int code = errno;
+    throw shm::system_error("cannot listen on " + endpoint.text(), code);
+  }
+  // The port is at the same offset in both families.
+  endpoint.port = ntohs(reinterpret_cast<const sockaddr_in*>(&address.storage)->sin_port);
+  return socket;
+}
+
+PeerPorts listen_for_peers(const Endpoint& endpoint) {
+  for (int attempts_left = endpoint.port == 0 ? 100 : 0;; --attempts_left) {
+    PeerPorts ports{.control_endpoint = endpoint};
+    ports.control = listen_on(ports.control_endpoint);
+    try {
+      Endpoint data = ports.control_endpoint.next_port();
+      if (data.port == 0) throw Error(HUDDLE_ERROR_ARGUMENT, "port 65535 leaves no port for data");
+      ports.data = listen_on(data);
+      return ports;
+    } catch (const Error&) {
+      if (attempts_left == 0) throw;
+    }
+  }
+}
+
+Descriptor dial(const Endpoint& endpoint) {
+  const SocketAddress address(endpoint);
+  Descriptor socket = open_socket(address);
+  if (::connect(socket.get(), address.get(), address.size) != 0 && errno != EINPROGRESS) {
+    throw Error(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(errno));
+  }
+  return socket;
+}
+
+TcpStream::TcpStream(Descriptor socket) : socket_(std::move(socket)) {
+  set_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
+  // Heartbeats watch a peer while it shares a group with this node. This watches it in between.
+  set_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+}
+
+void TcpStream::finish_writing() { ::shutdown(fd(), SHUT_WR); }
+
+std::size_t TcpStream::write(std::span<const iovec> parts) {
+  const msghdr message = message_of(parts);
+  return bytes_moved(::sendmsg(fd(), &message, MSG_NOSIGNAL));
+}
+
+std::optional<std::size_t> TcpStream::read(std::span<const iovec> parts) {
+  msghdr message = message_of(parts);
+  const ssize_t result = ::recvmsg(fd(), &message, 0);
+  if (result == 0) return std::nullopt;
+  return bytes_moved(result);
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "daemon/transport/endpoint.h"
+#include "daemon/transport/stream.h"
+#include "shm/descriptor.h"
+
+namespace huddle::daemon {
+
+/// Listening sockets on two ports in a row.
+struct PeerPorts {
+  Endpoint control_endpoint;
+  shm::Descriptor control;
+  shm::Descriptor data;
+};
+
+/// Port 0 finds a free pair.
+PeerPorts listen_for_peers(const Endpoint& endpoint);
+
+/// A non-blocking listener. Port 0 is replaced with the port that it got.
+shm::Descriptor listen_on(Endpoint& endpoint);
+
+/// Starts to connect. Success or failure shows at the first write.
+shm::Descriptor dial(const Endpoint& endpoint);
+
+class TcpStream final : public Stream {
+ public:
+  explicit TcpStream(shm::Descriptor socket);
+
+  int fd() const { return socket_.get(); }
+  /// The other end reads to the last byte written, then sees the end.
+  void finish_writing();
+
+  std::size_t write(std::span<const iovec> parts) override;
+  std::optional<std::size_t> read(std::span<const iovec> parts) override;
+
+ private:
+  shm::Descriptor socket_;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tests/harness/process.h"
+#include "tests/harness/temp_dir.h"
+
+namespace huddle::harness {
+
+std::string huddled_path();
+
+/// A blocking TCP connection to a port on 127.0.0.1.
+shm::Descriptor connect_to_loopback(std::uint16_t port);
+
+/// A real huddled on free loopback ports. Unless the test has waited for its end, the destructor
+/// stops it with SIGTERM and expects a clean exit.
+class Daemon {
+ public:
+  explicit Daemon(const std::vector<std::string>& more_arguments = {});
+  ~Daemon();
+
+  Process& process() { return process_; }
+  pid_t pid() const { return process_.pid(); }
+  std::string socket() const { return directory_ / "huddled.sock"; }
+  std::uint16_t control_port() const { return control_port_; }
+  std::uint16_t metrics_port() const { return metrics_port_; }
+
+  /// Sends a signal, and returns the exit code.
+  int end_with(int signal);
+
+  /// The body of /metrics.
+  std::string scrape() const;
+  /// The sum of a metric's series that have all of `labels`, each written as `op="barrier"`.
+  double metric(const std::string& name, const std::vector<std::string>& labels = {}) const;
+
+ private:
+  std::vector<std::string> command(const std::vector<std::string>& more_arguments) const;
+
+  TempDir directory_;
+  Process process_;
+  std::uint16_t control_port_ = 0;
+  std::uint16_t metrics_port_ = 0;
+  bool ended_ = false;
+};
+
+}  // namespace huddle::harness

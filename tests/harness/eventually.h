@@ -1,0 +1,19 @@
+#pragma once
+
+#include "shm/clock.h"
+
+namespace huddle::harness {
+
+/// How long a test waits for something that should happen at once, on a slow and busy machine.
+inline constexpr std::chrono::seconds kPatience{60};
+
+template <class Condition>
+[[nodiscard]] bool eventually(const Condition& holds, shm::Duration patience = kPatience) {
+  const shm::Time deadline = shm::Clock::now() + patience;
+  for (shm::Backoff backoff; !holds();) {
+    if (!backoff.pause(deadline)) return false;
+  }
+  return true;
+}
+
+}  // namespace huddle::harness

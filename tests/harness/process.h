@@ -1,0 +1,54 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shm/descriptor.h"
+#include "tests/harness/eventually.h"
+
+namespace huddle::harness {
+
+/// Added to the test's own. An empty value unsets the variable.
+using Environment = std::map<std::string, std::string>;
+
+/// A child process, which is killed if it outlives this object or the test.
+class Process {
+ public:
+  /// Runs a program, and keeps what it prints.
+  explicit Process(const std::vector<std::string>& command, const Environment& environment = {});
+  /// Runs `body` in a fork of the test. It exits with 1 if an expectation failed, which it prints.
+  explicit Process(const std::function<void()>& body, const Environment& environment = {});
+  Process(const Process&) = delete;
+  ~Process();
+
+  pid_t pid() const { return pid_; }
+  void signal(int number) const;
+  /// Sends SIGSTOP, and waits until it has taken effect.
+  void freeze() const;
+  bool running();
+  /// The exit code, or 128 plus the signal that ended it. -1 if it is still running in the end.
+  int wait(shm::Duration patience = kPatience);
+  /// Standard output and standard error so far.
+  std::string output() const;
+
+ private:
+  /// True in the child.
+  bool start(const Environment& environment);
+
+  pid_t pid_ = 0;
+  shm::Descriptor output_;
+  std::optional<int> exit_code_;
+};
+
+/// A number from /proc/PID/status, such as "RssAnon" (in KiB) or "Threads".
+long process_status(pid_t pid, const std::string& field);
+std::size_t open_descriptors(pid_t pid);
+/// CPU time used by all of its threads.
+shm::Duration cpu_time(pid_t pid);
+
+}  // namespace huddle::harness
