@@ -91,14 +91,19 @@ template <class Range>
 inline constexpr huddle_dtype dtype_in = dtype_of<std::ranges::range_value_t<Range>>;
 
 template <class Range>
+inline constexpr bool has_dtype = dtype_in<Range> != huddle_dtype();
+
+template <class Range, class Source>
+inline constexpr bool can_hold =
+    dtype_in<Range> == dtype_in<Source> &&
+    !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<Range>>>;
+
+template <class Range>
 concept Input =
-    std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> && dtype_in<Range>
-!= huddle_dtype();
+    std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> && has_dtype<Range>;
 
 template <class Range, class Source = Range>
-concept Output = Input<Range> && dtype_in<Range>
-== dtype_in<Source> &&
-    !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<Range>>>;
+concept Output = Input<Range> && can_hold<Range, Source>;
 
 /// Not a temporary container, which would be gone before an asynchronous call ends.
 template <class... Ranges>
@@ -325,7 +330,10 @@ class Group {
     const std::size_t outputs = std::ranges::size(out);
     if (inputs == outputs) return inputs;
     // The call must fail on every rank, or their call would pair with this rank's next one.
-    allreduce_async(nullptr, nullptr, std::max(inputs, outputs), detail::dtype_in<In>, op).detach();
+    huddle_request* rejected = nullptr;
+    huddle_allreduce(handle(), nullptr, nullptr, std::max(inputs, outputs), detail::dtype_in<In>,
+                     op, nullptr, &rejected);
+    huddle_request_free(rejected);
     throw Error(HUDDLE_ERROR_ARGUMENT,
                 "allreduce failed: rank " + std::to_string(rank()) + " passed an input of " +
                     std::to_string(inputs) + " elements and an output of " +
