@@ -25,6 +25,8 @@ add_subdirectory(daemon)
 add_subdirectory(cli)
 add_subdirectory(bench)
 
+include(cmake/install.cmake)
+
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)
