@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: installs what is missing, and builds.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
+die() { say "$@"; exit 1; }
+
+# A need is PACKAGE, or PACKAGE:PROOF if a command or a file shows that it is there some other way.
+build_needs=(
+  g++:g++ cmake:cmake ninja-build:ninja pkg-config:pkg-config
+  libzmq3-dev cppzmq-dev:/usr/include/zmq.hpp libboost-dev prometheus-cpp-dev libssl-dev
+  libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev
+)
+test_needs=("${build_needs[@]}" libgtest-dev libgmock-dev curl:curl)
+if [[ $(uname -m) == x86_64 ]]; then
+  test_needs+=(g++-aarch64-linux-gnu:aarch64-linux-gnu-g++ qemu-user:qemu-aarch64)
+fi
+
+is_met() {
+  local package=${1%%:*} proof=${1#*:}
+  if [[ $1 == *:/* ]]; then
+    [[ -e $proof ]]
+  elif [[ $1 == *:* ]]; then
+    command -v "$proof" >/dev/null
+  else
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null) == \
+      installed* ]]
+  fi
+}
+
+# install_missing NEED...
+install_missing() {
+  local need missing=()
+  for need in "$@"; do
+    is_met "$need" || missing+=("${need%%:*}")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  if ! command -v apt-get >/dev/null; then
+    say "this is not Debian or Ubuntu, so nothing is installed for you."
+    say "if a step fails, install your system's equivalents of: ${missing[*]}"
+    return 0
+  fi
+
+  local advice="as root, run: apt-get update && apt-get install ${missing[*]}"
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "packages are missing, and there is no sudo; $advice"
+    apt=(sudo "${apt[@]}")
+  fi
+
+  say "installing ${missing[*]}"
+  # One unreachable source fails the update, though the others may hold all that is needed.
+  "${apt[@]}" update >&2 || say "apt-get update failed; trying with the lists that are here"
+  # Older releases keep zmq.hpp in libzmq3-dev.
+  if ! apt-cache show cppzmq-dev >/dev/null 2>&1; then
+    missing=("${missing[@]/#cppzmq-dev/libzmq3-dev}")
+  fi
+  "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >&2 ||
+    die "could not install the missing packages; $advice"
+}
+
+# configure PRESET [CMAKE ARGUMENT...]
+configure() {
+  cmake -S "$root" --preset "$@" --log-level=WARNING >/dev/null ||
+    die "cmake could not configure the build"
+}
+
+# build PRESET [TARGET...]
+build() {
+  local preset=$1
+  shift
+  say "building in build/$preset"
+  cmake --build "$root/build/$preset" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
+    --target "${@:-all}" >&2
+}
