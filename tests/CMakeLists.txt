@@ -16,3 +16,7 @@ endfunction()
 
 add_subdirectory(harness)
 add_subdirectory(kernels)
+add_subdirectory(api)
+add_subdirectory(wrapper)
+add_subdirectory(cli)
+add_subdirectory(package)
