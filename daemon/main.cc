@@ -1,6 +1,10 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 #include "daemon/daemon.h"
 #include "daemon/detach.h"
 #include "daemon/log.h"
@@ -74,10 +78,16 @@ int run(int argc, char** argv) {
 }  // namespace huddle::daemon
 
 int main(int argc, char** argv) {
+  int code = 1;
   try {
-    return huddle::daemon::run(argc, argv);
+    code = huddle::daemon::run(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "huddled: %s\n", error.what());
-    return 1;
   }
+#ifdef __SANITIZE_ADDRESS__
+  __lsan_do_leak_check();
+#endif
+  // The metrics exporter's threads are still running.
+  std::fflush(nullptr);
+  _exit(code);
 }

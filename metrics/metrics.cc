@@ -8,7 +8,6 @@
 
 #include <array>
 #include <map>
-#include <optional>
 #include <tuple>
 
 namespace huddle::metrics {
@@ -80,8 +79,6 @@ struct Metrics::Catalogue {
   };
   std::map<std::tuple<const char*, const char*, const char*>, Success> successes;
 
-  std::optional<prometheus::Exposer> exposer;
-
   Counter& operations_of(std::string_view op, std::string_view status) {
     return operations.Add({{"op", std::string(op)}, {"status", std::string(status)}});
   }
@@ -104,10 +101,10 @@ Metrics::~Metrics() = default;
 
 std::uint16_t Metrics::serve(const std::string& endpoint) {
   // Each connection holds a thread, so a silent one must not hold it for long.
-  auto& exposer = catalogue_->exposer.emplace(std::vector<std::string>{
+  static auto* const exposer = new prometheus::Exposer(std::vector<std::string>{
       "listening_ports", endpoint, "num_threads", "16", "request_timeout_ms", "1000"});
-  exposer.RegisterCollectable(catalogue_->registry);
-  return static_cast<std::uint16_t>(exposer.GetListeningPorts().at(0));
+  exposer->RegisterCollectable(catalogue_->registry);
+  return static_cast<std::uint16_t>(exposer->GetListeningPorts().at(0));
 }
 
 void Metrics::record(const Operation& operation) {

@@ -29,6 +29,8 @@ class Metrics {
   ~Metrics();
 
   /// Serves /metrics at "ADDR:PORT", and returns the port. Throws std::exception if it cannot.
+  /// A process serves once, and until it ends, because stopping the exporter takes seconds. It must
+  /// then end without running static destructors under the exporter's threads.
   std::uint16_t serve(const std::string& endpoint);
 
   void record(const Operation& operation);

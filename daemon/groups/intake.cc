@@ -20,7 +20,8 @@ bool is_well_formed(const BoardEntry& entry) {
       return signature == shm::Signature{};
     case shm::Collective::kAllreduce:
       return kernels::is_defined(signature.op, signature.dtype) &&
-             kernels::is_valid_scale(entry.scale, signature.dtype) &&
+             (signature.op != HUDDLE_PREMUL_SUM ||
+              kernels::is_valid_scale(entry.scale, signature.dtype)) &&
              !shm::name(signature.algorithm).empty() &&
              signature.count <= shm::kMaxBufferBytes / kernels::element_bytes(signature.dtype);
   }

@@ -1,0 +1,110 @@
+#include <sched.h>
+#include <sys/stat.h>
+
+#include "shm/messages.h"
+#include "tests/api/tensor.h"
+
+namespace huddle::harness {
+namespace {
+
+using shm::concat;
+
+class PrivateDaemon : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (access(std::string(shm::kServiceSocket).c_str(), F_OK) == 0) {
+      GTEST_SKIP() << "this machine runs the Huddle service, which clients prefer";
+    }
+  }
+
+  /// Ranks with different scheduler jobs get different daemons.
+  void run_ranks(const std::vector<std::string>& scheduler_jobs, const Job::Body& body) {
+    const TempDir store;
+    const int size = static_cast<int>(scheduler_jobs.size());
+    std::deque<Process> ranks;
+    for (const std::string& scheduler_job : scheduler_jobs) {
+      Self self{static_cast<int>(ranks.size()), size};
+      ranks.emplace_back([&] { body(self); },
+                         Environment{{"RANK", concat(self.rank)},
+                                     {"WORLD_SIZE", concat(size)},
+                                     {"HUDDLE_STORE", "file://" + store.path()},
+                                     {"HUDDLE_SOCKET", ""},
+                                     {"HUDDLE_IFNAME", "lo"},
+                                     {"SLURM_JOB_ID", scheduler_job},
+                                     {"TMPDIR", temp_.path()}});
+    }
+    for (Process& rank : ranks) EXPECT_EQ(rank.wait(), 0);
+  }
+
+  std::vector<pid_t> daemons() const {
+    std::vector<pid_t> found;
+    for (const std::string& name : list_directory("/proc")) {
+      if (read_file("/proc/" + name + "/cmdline").find(temp_.path()) != std::string::npos) {
+        found.push_back(std::stoi(name));
+      }
+    }
+    return found;
+  }
+
+  void expect_nothing_left() const {
+    EXPECT_TRUE(eventually([&] { return daemons().empty(); }));
+    EXPECT_THAT(list_directory(temp_.path()), testing::IsEmpty());
+  }
+
+  TempDir temp_;
+};
+
+TEST_F(PrivateDaemon, OneStartsForRanksThatComeAtOnceAndLeavesNothing) {
+  cpu_set_t all;
+  ASSERT_EQ(sched_getaffinity(0, sizeof all, &all), 0);
+  run_ranks({"", "", "", ""}, [&](Self& self) {
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    CPU_SET(sched_getcpu(), &cpus);
+    ASSERT_EQ(sched_setaffinity(0, sizeof cpus, &cpus), 0);
+    const shm::Descriptor inheritable(dup(STDERR_FILENO));
+    const shm::Descriptor marker(dup2(inheritable.get(), 321));
+    ASSERT_OK(huddle_join(nullptr, &self.group));
+
+    const std::vector<pid_t> started = daemons();
+    ASSERT_EQ(started.size(), 1U);
+    EXPECT_NE(getsid(started[0]), getsid(0));
+    EXPECT_THAT(list_directory(concat("/proc/", started[0], "/fd")),
+                testing::Not(testing::Contains("321")));
+    ASSERT_EQ(sched_getaffinity(started[0], sizeof cpus, &cpus), 0);
+    EXPECT_GE(CPU_COUNT(&cpus), CPU_COUNT(&all));
+    expect_working_sum(self, 1 << 20, alternating(self.rank));
+  });
+  expect_nothing_left();
+}
+
+TEST_F(PrivateDaemon, TwoFindEachOtherWhenAGroupSpansThem) {
+  run_ranks({"1", "2", "1", "2"}, [&](Self& self) {
+    ASSERT_OK(huddle_join(nullptr, &self.group));
+    EXPECT_EQ(daemons().size(), 2U);
+    expect_working_sum(self, 1 << 20, alternating(self.rank));
+  });
+  expect_nothing_left();
+}
+
+TEST_F(PrivateDaemon, AnUnknownInterfaceFailsEveryRanksJoin) {
+  run_ranks({"1", "2"}, [](Self& self) {
+    if (self.rank == 1) setenv("HUDDLE_IFNAME", "nosuch0", 1);
+    expect_failure(huddle_join(nullptr, &self.group), HUDDLE_ERROR_ARGUMENT, 1,
+                   "rank 1: HUDDLE_IFNAME .* \"nosuch0\", but .* lo \\(127.0.0.1\\)");
+  });
+  expect_nothing_left();
+}
+
+TEST_F(PrivateDaemon, ADirectoryThatOthersCanUseIsRefused) {
+  const std::string directory = temp_ / concat("huddle-", geteuid());
+  ASSERT_EQ(mkdir(directory.c_str(), 0700), 0);
+  ASSERT_EQ(chmod(directory.c_str(), 0777), 0);
+  run_ranks({""}, [](Self& self) {
+    expect_failure(huddle_join(nullptr, &self.group), HUDDLE_ERROR_SYSTEM, -1,
+                   "is not a directory that only you can use");
+  });
+}
+
+}  // namespace
+}  // namespace huddle::harness

@@ -1,0 +1,120 @@
+// Buffers of either kind of memory, with contents whose sum is known.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+
+#include "tests/harness/job.h"
+
+namespace huddle::harness {
+
+enum class Memory { kShared, kPrivate };
+
+inline constexpr Memory kBothMemories[] = {Memory::kShared, Memory::kPrivate};
+
+/// Shared on even numbers, private on odd.
+inline Memory alternating(int number) { return kBothMemories[number % 2]; }
+
+template <class T>
+class Tensor {
+ public:
+  Tensor(Memory memory, std::size_t count, T value = {})
+      : count_(count), data_(allocate(memory, count * sizeof(T))) {
+    for (T& element : *this) element = value;
+  }
+
+  T* data() const { return static_cast<T*>(data_.get()); }
+  std::size_t size() const { return count_; }
+  T* begin() const { return data(); }
+  T* end() const { return data() + count_; }
+  T& operator[](std::size_t i) const { return data()[i]; }
+
+  void fill(const auto& value_at) {
+    for (std::size_t i = 0; i < count_; ++i) data()[i] = static_cast<T>(value_at(i));
+  }
+
+  testing::AssertionResult holds(const auto& value_at) const {
+    for (std::size_t i = 0; i < count_; ++i) {
+      if (const auto expected = static_cast<T>(value_at(i)); data()[i] != expected) {
+        return testing::AssertionFailure()
+               << shm::concat("element ", i, " of ", count_, " is ", data()[i], ", not ", expected);
+      }
+    }
+    return testing::AssertionSuccess();
+  }
+
+ private:
+  using Owner = std::unique_ptr<void, void (*)(void*)>;
+
+  static Owner allocate(Memory memory, std::size_t bytes) {
+    if (memory == Memory::kPrivate) return {std::malloc(bytes + 1), std::free};
+    void* shared = nullptr;
+    EXPECT_OK(huddle_alloc(bytes, &shared));
+    return {shared, [](void* pointer) { EXPECT_OK(huddle_free(pointer)); }};
+  }
+
+  std::size_t count_;
+  Owner data_;
+};
+
+/// Differs with every rank, index and salt, so that a part that is stale, shifted, missing or
+/// counted twice changes the sum.
+inline auto input_of(int rank, std::uint32_t salt = 0) {
+  return [=](std::size_t i) {
+    const std::uint32_t base = static_cast<std::uint32_t>(i) * 2654435761U + salt * 40503U + 1;
+    return base * (1U << (rank % 16)) + static_cast<std::uint32_t>(rank);
+  };
+}
+
+/// Of `input_of` over all ranks, modulo 2^32.
+inline auto sum_of(int size, std::uint32_t salt = 0) {
+  std::uint32_t weight = 0;
+  for (int rank = 0; rank < size; ++rank) weight += 1U << (rank % 16);
+  return [=](std::size_t i) {
+    return input_of(0, salt)(i) * weight + static_cast<std::uint32_t>(size * (size - 1) / 2);
+  };
+}
+
+inline huddle_status sum_in_place(huddle_group* group, const Tensor<std::uint32_t>& tensor,
+                                  const huddle_call_options* options = nullptr,
+                                  huddle_request** request = nullptr) {
+  return huddle_allreduce(group, tensor.data(), tensor.data(), tensor.size(), HUDDLE_UINT32,
+                          HUDDLE_SUM, options, request);
+}
+
+inline void expect_working_sum(const Self& self, std::size_t count = 1000,
+                               Memory memory = Memory::kPrivate, std::uint32_t salt = 0) {
+  Tensor<std::uint32_t> tensor(memory, count);
+  tensor.fill(input_of(self.rank, salt));
+  ASSERT_OK(sum_in_place(self.group, tensor));
+  EXPECT_TRUE(tensor.holds(sum_of(self.size, salt)));
+}
+
+inline huddle_call_options with_timeout(std::int64_t milliseconds) {
+  huddle_call_options options = HUDDLE_CALL_OPTIONS_INIT;
+  options.timeout_ms = milliseconds;
+  return options;
+}
+
+/// Joins another group with the same ranks.
+inline Self join_named(const Self& self, const char* name) {
+  huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+  options.name = name;
+  Self other{self.rank, self.size};
+  EXPECT_OK(huddle_join(&options, &other.group));
+  return other;
+}
+
+/// One node, and the smallest spreads in which nodes have neighbours and in which one is a guest.
+inline const auto kTypicalPlacements =
+    testing::Values(Placement{0, 0, 0, 0}, Placement{0, 0, 1, 1}, Placement{0, 1, 2, 0});
+
+/// For test names: "0_0_1_1".
+inline std::string spell(const testing::TestParamInfo<Placement>& info) {
+  std::string name;
+  for (const int node : info.param) name += shm::concat(name.empty() ? "" : "_", node);
+  return name;
+}
+
+}  // namespace huddle::harness
