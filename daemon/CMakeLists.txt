@@ -41,6 +41,7 @@ add_executable(huddled
   loop/acceptor.cc
   loop/event_loop.cc
   main.cc
+  sanitizers.cc
   transport/endpoint.cc
   transport/handshake.cc
   transport/links.cc

@@ -68,6 +68,7 @@ using Allreduce = testing::TestWithParam<Placement>;
 INSTANTIATE_TEST_SUITE_P(Nodes, Allreduce, kTypicalPlacements, spell);
 
 TEST_P(Allreduce, SumsOf256MiBAreRight) {
+  if (kSanitized) GTEST_SKIP() << "under a sanitizer this takes minutes and 10 GiB";
   run(GetParam(), [](Self& self) { expect_mixed_sum(self, 64 << 20, HUDDLE_ALGORITHM_AUTO, 0); });
 }
 

@@ -9,6 +9,12 @@
 
 namespace huddle::harness {
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool kSanitized = true;
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
 enum class Memory { kShared, kPrivate };
 
 inline constexpr Memory kBothMemories[] = {Memory::kShared, Memory::kPrivate};
