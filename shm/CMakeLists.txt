@@ -6,6 +6,7 @@ add_library(huddle_shm STATIC
   error.cc
   machine.cc
   segment.cc
+  signature.cc
   slicing.cc
   token.cc
   wakeup.cc)

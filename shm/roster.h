@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "shm/signature.h"
 #include "shm/text.h"
 #include "shm/token.h"
 
@@ -22,6 +23,17 @@ enum class Node : std::int32_t {};
 constexpr std::size_t index(Rank rank) { return static_cast<std::size_t>(rank); }
 constexpr std::size_t index(Node node) { return static_cast<std::size_t>(node); }
 
+/// One row of the table that says what auto means. The first row that fits a call applies.
+struct Rule {
+  Collective collective = Collective::kAllreduce;
+  /// One rank's larger buffer. Both limits are inclusive.
+  std::uint64_t max_bytes = UINT64_MAX;
+  std::uint32_t max_nodes = UINT32_MAX;
+  Method method;
+
+  void fields(auto& codec) { codec(collective, max_bytes, max_nodes, method); }
+};
+
 /// How a daemon introduces itself.
 struct NodeCard {
   /// New at each start, so a restarted daemon is a new node.
@@ -36,8 +48,12 @@ struct NodeCard {
   std::vector<std::string> addresses;
   /// For control. Tensor bytes use the next one.
   std::uint16_t port = 0;
+  /// From its configuration. They come before the built-in ones.
+  std::vector<Rule> rules;
 
-  void fields(auto& codec) { codec(id, peer_protocol, release, host, network, addresses, port); }
+  void fields(auto& codec) {
+    codec(id, peer_protocol, release, host, network, addresses, port, rules);
+  }
 };
 
 struct RankCard {
@@ -54,6 +70,10 @@ struct Roster {
   std::string name;
   std::vector<NodeCard> nodes;
   std::vector<RankCard> ranks;
+  /// HUDDLE_JOIN_ flags.
+  std::uint64_t flags = 0;
+  /// Those of rank 0's node, so that all nodes choose alike however they are configured.
+  std::vector<Rule> rules;
 
   /// In rank order.
   std::vector<Rank> ranks_on(Node node) const {
@@ -74,7 +94,7 @@ struct Roster {
     return list_ranks(some.size(), [&](std::size_t i) { return describe(some[i]); });
   }
 
-  void fields(auto& codec) { codec(secret, name, nodes, ranks); }
+  void fields(auto& codec) { codec(secret, name, nodes, ranks, flags, rules); }
 };
 
 }  // namespace huddle::shm

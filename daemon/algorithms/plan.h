@@ -17,7 +17,7 @@ using shm::Rank;
 /// and in a reduction holds partials.
 enum class Buffer : std::uint8_t { kInput, kOutput, kScratch };
 
-/// In elements, from the start of the slice.
+/// In elements, from the start of the slice of a block.
 struct Range {
   std::uint64_t offset = 0;
   std::uint64_t count = 0;
@@ -27,10 +27,12 @@ struct Span {
   Buffer buffer = Buffer::kScratch;
   /// Which of the node's ranks, in rank order.
   std::uint32_t seat = 0;
+  /// In a collective on blocks, the rank that the block is from or for. Otherwise 0.
+  std::uint32_t block = 0;
   std::uint64_t offset = 0;
   std::uint64_t count = 0;
 
-  Span part(Range range) const { return {buffer, seat, offset + range.offset, range.count}; }
+  Span part(Range range) const { return {buffer, seat, block, offset + range.offset, range.count}; }
 };
 
 /// One frame. Each direction between two nodes numbers its frames from 0, so tags pair a send with

@@ -27,7 +27,7 @@ struct Seats {
   }
 
   /// Where finished elements are sent from and received into: the first rank's output.
-  static Span result(Range range) { return {Buffer::kOutput, 0, range.offset, range.count}; }
+  static Span result(Range range) { return {Buffer::kOutput, 0, 0, range.offset, range.count}; }
 
   /// Copies a range of `result` to the other ranks.
   void spread(PlanBuilder& plan, Range range) const {
@@ -38,7 +38,7 @@ struct Seats {
   std::vector<Span> spans(Buffer buffer, Range range, std::uint32_t first) const {
     std::vector<Span> all;
     for (std::uint32_t seat = first; seat < count; ++seat) {
-      all.push_back({buffer, seat, range.offset, range.count});
+      all.push_back({buffer, seat, 0, range.offset, range.count});
     }
     return all;
   }

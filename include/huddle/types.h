@@ -71,11 +71,19 @@ typedef enum huddle_op HUDDLE_INT_ENUM {
   HUDDLE_BXOR = 9,
 } huddle_op;
 
-/* How an allreduce crosses the network. */
+/* How a collective crosses the network. Each collective takes only some of these. */
 typedef enum huddle_algorithm HUDDLE_INT_ENUM {
   HUDDLE_ALGORITHM_AUTO = 0,
-  HUDDLE_ALGORITHM_RING_CHUNKED = 1,
-  HUDDLE_ALGORITHM_RECURSIVE_DOUBLING = 2,
+  HUDDLE_ALGORITHM_RING_CHUNKED = 1,       /* allreduce */
+  HUDDLE_ALGORITHM_RECURSIVE_DOUBLING = 2, /* allreduce */
+  HUDDLE_ALGORITHM_RING = 3,               /* allreduce, allgather, reduce_scatter */
+  HUDDLE_ALGORITHM_HALVING_DOUBLING = 4,   /* allreduce */
+  HUDDLE_ALGORITHM_BCUBE = 5,              /* allreduce */
+  HUDDLE_ALGORITHM_TREE = 6,               /* broadcast, reduce */
+  HUDDLE_ALGORITHM_CHAIN = 7,              /* broadcast, reduce */
+  HUDDLE_ALGORITHM_BRUCK = 8,              /* allgather */
+  HUDDLE_ALGORITHM_DIRECT = 9,             /* gather, scatter, reduce_scatter, alltoall */
+  HUDDLE_ALGORITHM_DISSEMINATION = 10,     /* barrier */
 } huddle_algorithm;
 
 #undef HUDDLE_INT_ENUM
