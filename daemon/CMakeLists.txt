@@ -6,10 +6,21 @@ find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
 
 add_library(huddle_algorithms STATIC
-  algorithms/allreduce.cc
+  algorithms/allgather.cc
+  algorithms/alltoall.cc
+  algorithms/barrier.cc
+  algorithms/bcube.cc
+  algorithms/broadcast.cc
+  algorithms/gather_scatter.cc
+  algorithms/make_plan.cc
   algorithms/plan.cc
   algorithms/recursive_doubling.cc
-  algorithms/ring_chunked.cc)
+  algorithms/reduce.cc
+  algorithms/reduce_scatter.cc
+  algorithms/ring.cc
+  algorithms/ring_chunked.cc
+  algorithms/selection.cc)
+target_link_libraries(huddle_algorithms PUBLIC huddle_shm)
 
 # Everything that runs a collective, short of sockets and clocks.
 add_library(huddle_engine STATIC

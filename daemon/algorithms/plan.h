@@ -36,7 +36,7 @@ struct Span {
 };
 
 /// One frame. Each direction between two nodes numbers its frames from 0, so tags pair a send with
-/// its receive.
+/// its receive. A signal is a frame whose span is empty.
 struct Transfer {
   Node peer{};
   std::uint32_t tag = 0;
@@ -82,6 +82,9 @@ class PlanBuilder {
 
   void send(Node peer, const Span& span);
   void receive(Node peer, const Span& span);
+  /// Empty frames, which are kept.
+  void send_signal(Node peer);
+  void receive_signal(Node peer);
   void fold(std::vector<Span> sources, std::vector<Span> destinations);
   void copy(const Span& source, std::vector<Span> destinations);
   void end_round();

@@ -1,23 +1,21 @@
-#include "daemon/algorithms/allreduce.h"
+#include <utility>
+
+#include "daemon/algorithms/algorithms.h"
 
 namespace huddle::daemon {
 
-// Partners swap all that they have, and both put the lower node's part first, so they get the same
-// bits.
-void recursive_doubling(PlanBuilder& plan, Position position, const Seats& seats,
-                        std::uint64_t count) {
+/// Partners swap all that they have, and both put the lower node's part first, so they get the same
+/// bits.
+/// log2 P steps, rounded down, and 2 more unless P is a power of two; a node sends at most S in
+/// each.
+void recursive_doubling_allreduce(PlanBuilder& plan, const Problem& problem) {
+  const Seats seats(problem);
+  const Position position = position_of(problem);
+  const std::uint64_t count = problem.count;
   const Butterfly butterfly(position);
   const Range all{0, count};
   Span own = seats.contribution(plan, all);
-
-  if (butterfly.host) {
-    plan.send(*butterfly.host, own);
-    plan.end_round();
-    plan.receive(*butterfly.host, Seats::result(all));
-    plan.end_round();
-    seats.spread(plan, all);
-    return;
-  }
+  if (butterfly.host) return seats.visit(plan, *butterfly.host, own);
 
   const Span incoming = plan.scratch(count);
   const auto absorb = [&](Node peer) {

@@ -1,16 +1,18 @@
 #include <array>
 
-#include "daemon/algorithms/allreduce.h"
+#include "daemon/algorithms/algorithms.h"
 
 namespace huddle::daemon {
 
-// Each chunk goes round the ring twice: gathering contributions, then as the finished result. Only
-// one node finishes a chunk, so all get the same bits.
-void ring_chunked(PlanBuilder& plan, Position position, const Seats& seats, std::uint64_t count) {
-  const Ring ring(position);
-  const Chunks chunks(count, ring.size());
+/// Each chunk goes round the ring twice: gathering contributions, then as the finished result. Only
+/// one node finishes a chunk, so all get the same bits.
+/// 2(P-1) steps; each node sends 2S(P-1)/P.
+void ring_chunked_allreduce(PlanBuilder& plan, const Problem& problem) {
+  const Seats seats(problem);
+  const Ring ring(position_of(problem));
+  const Chunks chunks(problem.count, ring.size());
   const int steps = ring.size() - 1;
-  const Span own = seats.contribution(plan, {0, count});
+  const Span own = seats.contribution(plan, {0, problem.count});
 
   // One carrier is sent while the other is received into.
   const std::array carriers{plan.scratch(chunks.longest()),

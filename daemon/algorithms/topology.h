@@ -23,7 +23,8 @@ class Ring {
   int size() const { return size_; }
   /// The number of the node `steps` places back, for -size <= steps <= size.
   int behind(int steps) const { return (me_ - steps + size_) % size_; }
-  Node next() const { return Node{behind(-1)}; }
+  int ahead(int steps) const { return behind(-steps); }
+  Node next() const { return Node{ahead(1)}; }
   Node previous() const { return Node{behind(1)}; }
 
  private:
@@ -49,7 +50,37 @@ struct Butterfly {
   std::vector<Node> partners;
 };
 
-/// `count` elements cut into `parts` ranges whose lengths differ by at most one.
+/// This node's neighbours in a tree over all nodes.
+struct Tree {
+  /// Counting places from the root, a node's parent is at its place less the lowest set bit.
+  static Tree binomial(Position position, Node root) {
+    const Ring from_root({static_cast<int>(root), position.size});
+    const int place = Ring(position).behind(static_cast<int>(root));
+    Tree tree;
+    int bit = 1;
+    for (; bit < position.size && (place & bit) == 0; bit *= 2) {
+      if (place + bit < position.size) tree.children.push_back(Node{from_root.ahead(place + bit)});
+    }
+    if (place != 0) tree.parent = Node{from_root.ahead(place - bit)};
+    return tree;
+  }
+
+  /// The ring, cut just before the root.
+  static Tree chain(Position position, Node root) {
+    const Ring ring(position);
+    Tree tree;
+    if (Node{position.node} != root) tree.parent = ring.previous();
+    if (ring.next() != root) tree.children.push_back(ring.next());
+    return tree;
+  }
+
+  std::optional<Node> parent;
+  /// Smallest subtree first.
+  std::vector<Node> children;
+};
+
+/// `count` elements cut into `parts` ranges whose lengths differ by at most one. No range is
+/// longer for a smaller count, so a call's last slice needs no peer that its first did not.
 class Chunks {
  public:
   Chunks(std::uint64_t count, int parts)

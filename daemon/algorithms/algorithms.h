@@ -1,0 +1,41 @@
+// Every algorithm. Each adds one node's steps to a plan, and states its cost where it is defined:
+// for P nodes, and S bytes in one rank's larger buffer. Steps are counted along the longest path
+// through all the nodes' rounds that use the network.
+#pragma once
+
+#include "daemon/algorithms/blocks.h"
+#include "daemon/algorithms/problem.h"
+#include "daemon/algorithms/seats.h"
+#include "daemon/algorithms/topology.h"
+
+namespace huddle::daemon {
+
+inline Position position_of(const Problem& problem) {
+  return {static_cast<int>(problem.node), problem.placement.nodes()};
+}
+
+// For two nodes or more.
+void ring_allreduce(PlanBuilder& plan, const Problem& problem);
+void ring_chunked_allreduce(PlanBuilder& plan, const Problem& problem);
+void recursive_doubling_allreduce(PlanBuilder& plan, const Problem& problem);
+void bcube_allreduce(PlanBuilder& plan, const Problem& problem, int base);
+void tree_reduce(PlanBuilder& plan, const Problem& problem);
+void chain_reduce(PlanBuilder& plan, const Problem& problem);
+void bruck_allgather(PlanBuilder& plan, const Problem& problem);
+void ring_reduce_scatter(PlanBuilder& plan, const Problem& problem);
+void direct_reduce_scatter(PlanBuilder& plan, const Problem& problem);
+
+// For any number. On one node they are a single pass over the ranks' buffers.
+void tree_broadcast(PlanBuilder& plan, const Problem& problem);
+void chain_broadcast(PlanBuilder& plan, const Problem& problem);
+void ring_allgather(PlanBuilder& plan, const Problem& problem);
+void direct_gather(PlanBuilder& plan, const Problem& problem);
+void direct_scatter(PlanBuilder& plan, const Problem& problem);
+void direct_alltoall(PlanBuilder& plan, const Problem& problem);
+void dissemination_barrier(PlanBuilder& plan, const Problem& problem);
+
+// That pass, for the reductions.
+void local_reduce(PlanBuilder& plan, const Problem& problem);
+void local_reduce_scatter(PlanBuilder& plan, const Problem& problem);
+
+}  // namespace huddle::daemon

@@ -1,0 +1,72 @@
+#include <algorithm>
+#include <vector>
+
+#include "daemon/algorithms/algorithms.h"
+
+namespace huddle::daemon {
+
+/// Each node passes on the share that it received last, straight from output to output.
+/// P-1 steps; each node sends S(P-1)/P.
+void ring_allgather(PlanBuilder& plan, const Problem& problem) {
+  const Seats seats(problem);
+  const Blocks blocks(problem);
+  const Ring ring(position_of(problem));
+  for (int step = 0; step < ring.size() - 1; ++step) {
+    for (const Rank block : blocks.of(ring.behind(step))) {
+      plan.send(ring.next(), step == 0 ? blocks.own_input(block) : blocks.output(block, 0));
+    }
+    const std::vector<Rank>& arriving = blocks.of(ring.behind(step + 1));
+    for (const Rank block : arriving) plan.receive(ring.previous(), blocks.output(block, 0));
+    plan.end_round();
+    for (const Rank block : arriving) {
+      plan.copy(blocks.output(block, 0), seats.from(1, blocks.output(block, 0)));
+    }
+  }
+  // Last, because in place this writes what the first step sends.
+  for (const Rank block : blocks.of(ring.behind(0))) {
+    plan.copy(blocks.own_input(block), seats.from(0, blocks.output(block, 0)));
+  }
+}
+
+/// A node that has the shares of the next d nodes, its own first, gets d more from the node d
+/// ahead. Shares lie in scratch in that order, so each step is one transfer.
+/// log2 P steps, rounded up; each node sends S(P-1)/P.
+void bruck_allgather(PlanBuilder& plan, const Problem& problem) {
+  const Seats seats(problem);
+  const Blocks blocks(problem);
+  const Ring ring(position_of(problem));
+
+  std::vector<std::uint64_t> starts{0};
+  for (int place = 0; place < ring.size(); ++place) {
+    starts.push_back(starts.back() + blocks.share(ring.ahead(place)));
+  }
+  const Span gathered = plan.scratch(starts.back());
+  const auto shares = [&](int first, int count) {
+    const auto begin = starts.begin() + first;
+    return gathered.part({begin[0], begin[count] - begin[0]});
+  };
+  const auto for_each_block = [&](int place, const auto& action) {
+    const int node = ring.ahead(place);
+    const std::vector<Span> places = blocks.pack(node, shares(place, 1));
+    for (std::size_t seat = 0; seat < places.size(); ++seat) {
+      action(blocks.of(node)[seat], places[seat]);
+    }
+  };
+
+  for_each_block(
+      0, [&](Rank block, const Span& packed) { plan.copy(blocks.own_input(block), {packed}); });
+  plan.end_round();
+  for (int held = 1; held < ring.size(); held *= 2) {
+    const int more = std::min(held, ring.size() - held);
+    plan.send(Node{ring.behind(held)}, shares(0, more));
+    plan.receive(Node{ring.ahead(held)}, shares(held, more));
+    plan.end_round();
+  }
+  for (int place = 0; place < ring.size(); ++place) {
+    for_each_block(place, [&](Rank block, const Span& packed) {
+      plan.copy(packed, seats.from(0, blocks.output(block, 0)));
+    });
+  }
+}
+
+}  // namespace huddle::daemon

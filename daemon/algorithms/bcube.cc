@@ -1,0 +1,126 @@
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "daemon/algorithms/algorithms.h"
+
+namespace huddle::daemon {
+namespace {
+
+/// The nodes whose numbers differ from this node's in one digit, and the range that they share.
+struct Team {
+  int size = 0;
+  /// This node's digit.
+  int me = 0;
+  /// The node with digit 0, and the digit's weight.
+  int first = 0;
+  int stride = 1;
+  Range range;
+
+  Node node(int member) const { return Node{first + member * stride}; }
+  /// The range that a member reduces.
+  Range part(int member) const {
+    const Range chunk = Chunks(range.count, size)[member];
+    return {range.offset + chunk.offset, chunk.count};
+  }
+  /// Counting from this node, so that a team does not all send to one member first.
+  int ahead(int steps) const { return (me + steps) % size; }
+};
+
+/// The cube is the most nodes that can be numbered in `base` if the top digit may have a smaller
+/// one. That is over half of them, so each of the rest can be the guest of one inside.
+struct Cube {
+  Cube(Position position, int base, Range range) {
+    int top_weight = 1;
+    while (top_weight <= position.size / base) top_weight *= base;
+    const int inside = position.size - position.size % top_weight;
+    if (position.node >= inside) {
+      host = Node{position.node - inside};
+      return;
+    }
+    if (position.node + inside < position.size) guest = Node{position.node + inside};
+    for (int stride = 1; stride < inside; stride *= base) {
+      const int size = std::min(base, inside / stride);
+      const int me = position.node / stride % size;
+      teams.push_back({size, me, position.node - me * stride, stride, range});
+      range = teams.back().part(me);
+    }
+  }
+
+  std::optional<Node> host;
+  std::optional<Node> guest;
+  /// Lowest digit first. Each shares this node's part of the one before.
+  std::vector<Team> teams;
+};
+
+/// Sends each member its part of `own`, which covers the team's range. Returns all the members'
+/// partials of this node's part, in node order.
+std::vector<Span> swap_partials(PlanBuilder& plan, const Team& team, const Span& own) {
+  const auto own_part = [&](int member) {
+    const Range part = team.part(member);
+    return own.part({part.offset - team.range.offset, part.count});
+  };
+  std::vector partials(static_cast<std::size_t>(team.size), own_part(team.me));
+  for (int step = 1; step < team.size; ++step) {
+    const int member = team.ahead(step);
+    Span& incoming = partials[static_cast<std::size_t>(member)];
+    incoming = plan.scratch(incoming.count);
+    plan.send(team.node(member), own_part(member));
+    plan.receive(team.node(member), incoming);
+  }
+  plan.end_round();
+  return partials;
+}
+
+/// Swaps finished parts, and leaves their copies to the other seats for the next round.
+void swap_results(PlanBuilder& plan, const Team& team, const Seats& seats) {
+  for (int step = 1; step < team.size; ++step) {
+    const int member = team.ahead(step);
+    plan.send(team.node(member), Seats::result(team.part(team.me)));
+    plan.receive(team.node(member), Seats::result(team.part(member)));
+  }
+  plan.end_round();
+  const Range mine = team.part(team.me);
+  const std::uint64_t after = mine.offset + mine.count;
+  seats.spread(plan, {team.range.offset, mine.offset - team.range.offset});
+  seats.spread(plan, {after, team.range.offset + team.range.count - after});
+}
+
+}  // namespace
+
+/// Digit by digit, teams of `base` nodes split their range, and each member reduces one part. Then
+/// the same teams, in reverse, swap the finished parts. Base 2 is halving-doubling.
+/// With Q nodes in the cube: 2 log Q steps, the logarithm in `base` and rounded up; each node sends
+/// 2S(Q-1)/Q. Guests add 2 steps, and S for their hosts.
+void bcube_allreduce(PlanBuilder& plan, const Problem& problem, int base) {
+  const Seats seats(problem);
+  const Range all{0, problem.count};
+  const Cube cube(position_of(problem), base, all);
+  Span own = seats.contribution(plan, all);
+  if (cube.host) return seats.visit(plan, *cube.host, own);
+
+  if (cube.guest) {
+    const Span incoming = plan.scratch(all.count);
+    plan.receive(*cube.guest, incoming);
+    plan.end_round();
+    plan.fold({own, incoming}, {incoming});
+    plan.end_round();
+    own = incoming;
+  }
+
+  for (const Team& team : cube.teams) {
+    std::vector<Span> partials = swap_partials(plan, team, own);
+    own = partials[static_cast<std::size_t>(team.ahead(1))];
+    const bool finishes = &team == &cube.teams.back();
+    plan.fold(std::move(partials), finishes ? seats.outputs(team.part(team.me)) : std::vector{own});
+    plan.end_round();
+  }
+
+  for (auto team = cube.teams.rbegin(); team != cube.teams.rend(); ++team) {
+    swap_results(plan, *team, seats);
+  }
+  if (cube.guest) plan.send(*cube.guest, Seats::result(all));
+}
+
+}  // namespace huddle::daemon

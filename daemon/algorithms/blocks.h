@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+#include "daemon/algorithms/problem.h"
+
+namespace huddle::daemon {
+
+/// The blocks of a collective that has one for each rank. A node's share is its ranks' blocks.
+class Blocks {
+ public:
+  explicit Blocks(const Problem& problem)
+      : placement_(problem.placement), counts_(problem.blocks) {}
+
+  const std::vector<Rank>& of(int node) const { return placement_.ranks_on(Node{node}); }
+  std::uint64_t count(Rank block) const { return counts_[index(block)]; }
+  std::uint64_t total() const { return std::reduce(counts_.begin(), counts_.end()); }
+
+  std::uint64_t share(int node) const {
+    std::uint64_t sum = 0;
+    for (const Rank block : of(node)) sum += count(block);
+    return sum;
+  }
+
+  std::uint64_t largest_share() const {
+    std::uint64_t largest = 0;
+    for (int node = 0; node < placement_.nodes(); ++node) largest = std::max(largest, share(node));
+    return largest;
+  }
+
+  Span input(Rank block, std::uint32_t seat) const { return span(Buffer::kInput, block, seat); }
+  Span output(Rank block, std::uint32_t seat) const { return span(Buffer::kOutput, block, seat); }
+  /// For a rank of this node, its block in its own buffer.
+  Span own_input(Rank rank) const { return input(rank, placement_.seat_of(rank)); }
+  Span own_output(Rank rank) const { return output(rank, placement_.seat_of(rank)); }
+
+  /// Lays a node's blocks end to end from the start of `scratch`, and gives their places by seat.
+  std::vector<Span> pack(int node, const Span& scratch) const {
+    std::vector<Span> places;
+    places.reserve(of(node).size());
+    std::uint64_t offset = 0;
+    for (const Rank block : of(node)) {
+      places.push_back(scratch.part({offset, count(block)}));
+      offset += count(block);
+    }
+    return places;
+  }
+
+ private:
+  Span span(Buffer buffer, Rank block, std::uint32_t seat) const {
+    return {buffer, seat, static_cast<std::uint32_t>(block), 0, count(block)};
+  }
+
+  const Placement& placement_;
+  const std::vector<std::uint64_t>& counts_;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,46 @@
+#include "daemon/algorithms/algorithms.h"
+
+namespace huddle::daemon {
+namespace {
+
+Span root_input(const Problem& problem) {
+  return {Buffer::kInput, problem.placement.seat_of(problem.root), 0, 0, problem.count};
+}
+
+}  // namespace
+
+/// Every node that has the vector sends it to one that has not, so their number doubles each step.
+/// It passes through scratch, so that no hop waits for the comparison of signatures.
+/// log2 P steps, rounded up; the root's node sends S in each.
+void tree_broadcast(PlanBuilder& plan, const Problem& problem) {
+  const Tree tree = Tree::binomial(position_of(problem), problem.placement.node_of(problem.root));
+  const Span vector = tree.parent ? plan.scratch(problem.count) : root_input(problem);
+  if (tree.parent) plan.receive(*tree.parent, vector);
+  plan.end_round();
+  for (auto child = tree.children.rbegin(); child != tree.children.rend(); ++child) {
+    plan.send(*child, vector);
+    plan.end_round();
+  }
+  plan.copy(vector, Seats(problem).outputs({0, problem.count}));
+}
+
+/// Each node passes the vector to the next, straight from output to output. A call's slices follow
+/// one another down the chain, so a long call keeps every link busy.
+/// P-1 steps; each node but the last sends S.
+void chain_broadcast(PlanBuilder& plan, const Problem& problem) {
+  const Seats seats(problem);
+  const Tree chain = Tree::chain(position_of(problem), problem.placement.node_of(problem.root));
+  const Range all{0, problem.count};
+  if (chain.parent) {
+    plan.receive(*chain.parent, Seats::result(all));
+    plan.end_round();
+    for (const Node next : chain.children) plan.send(next, Seats::result(all));
+    seats.spread(plan, all);
+  } else {
+    for (const Node next : chain.children) plan.send(next, root_input(problem));
+    plan.end_round();
+    plan.copy(root_input(problem), seats.outputs(all));
+  }
+}
+
+}  // namespace huddle::daemon

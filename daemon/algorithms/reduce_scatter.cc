@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "daemon/algorithms/algorithms.h"
+
+namespace huddle::daemon {
+namespace {
+
+/// This node's contribution to every block, by the block's node and then its seat. It may take a
+/// round.
+std::vector<std::vector<Span>> contributions(PlanBuilder& plan, const Problem& problem) {
+  const Seats seats(problem);
+  const Blocks blocks(problem);
+  std::vector<std::vector<Span>> shares;
+  for (int node = 0; node < problem.placement.nodes(); ++node) {
+    std::vector<Span>& share = shares.emplace_back();
+    for (const Rank block : blocks.of(node)) {
+      share.push_back(seats.combine(plan, blocks.input(block, 0)));
+    }
+  }
+  plan.end_round();
+  return shares;
+}
+
+}  // namespace
+
+/// Each node's share goes round the ring once, gathering contributions, and ends at its owner.
+/// P-1 steps; each node sends S(P-1)/P.
+void ring_reduce_scatter(PlanBuilder& plan, const Problem& problem) {
+  const Blocks blocks(problem);
+  const Ring ring(position_of(problem));
+  const int steps = ring.size() - 1;
+  const std::vector<std::vector<Span>> own = contributions(plan, problem);
+
+  // One carrier is sent while the other is received into.
+  const std::uint64_t largest = blocks.largest_share();
+  const std::array carriers{plan.scratch(largest), plan.scratch(steps > 1 ? largest : 0)};
+  std::vector<Span> outgoing = own[index(ring.previous())];
+  for (int step = 0; step < steps; ++step) {
+    const int owner = ring.behind(step + 2);
+    std::vector<Span> incoming = blocks.pack(owner, carriers[static_cast<std::size_t>(step % 2)]);
+    for (const Span& block : outgoing) plan.send(ring.next(), block);
+    for (const Span& block : incoming) plan.receive(ring.previous(), block);
+    plan.end_round();
+    for (std::size_t seat = 0; seat < incoming.size(); ++seat) {
+      plan.fold({incoming[seat], own[index(Node{owner})][seat]},
+                {step == steps - 1 ? blocks.own_output(blocks.of(owner)[seat]) : incoming[seat]});
+    }
+    plan.end_round();
+    outgoing = std::move(incoming);
+  }
+}
+
+/// Each node sends every share to its owner, which folds them in node order.
+/// 1 step; each node sends S(P-1)/P. If a share is over twice the mean, the nodes send in waves, a
+/// step each, so that no owner has more than 2S waiting.
+void direct_reduce_scatter(PlanBuilder& plan, const Problem& problem) {
+  const Blocks blocks(problem);
+  const Position position = position_of(problem);
+  const Ring ring(position);
+  const std::uint64_t largest = blocks.largest_share();
+  if (largest == 0) return;
+  const int wave = static_cast<int>(
+      std::min(2 * blocks.total() / largest, static_cast<std::uint64_t>(position.size)));
+  const std::vector<std::vector<Span>> own = contributions(plan, problem);
+
+  const std::vector<Rank>& mine = blocks.of(position.node);
+  const std::uint64_t share = blocks.share(position.node);
+  const auto room_for_share = [&] { return blocks.pack(position.node, plan.scratch(share)); };
+  const std::vector<Span> sums = wave < position.size ? room_for_share() : std::vector<Span>();
+  std::vector<std::vector<Span>> inboxes;
+
+  for (int first = 0; first < position.size; first += wave) {
+    const int end = std::min(first + wave, position.size);
+    std::vector<std::vector<Span>> sources(mine.size());
+    const auto add_sources = [&](const std::vector<Span>& partials) {
+      for (std::size_t seat = 0; seat < mine.size(); ++seat)
+        sources[seat].push_back(partials[seat]);
+    };
+    if (first != 0) add_sources(sums);
+
+    std::size_t inboxes_used = 0;
+    for (int sender = first; sender < end; ++sender) {
+      if (sender == position.node) {
+        for (int step = 1; step < position.size; ++step) {
+          const Node owner{ring.ahead(step)};
+          for (const Span& block : own[index(owner)]) plan.send(owner, block);
+        }
+        add_sources(own[index(problem.node)]);
+      } else {
+        if (inboxes_used == inboxes.size()) inboxes.push_back(room_for_share());
+        const std::vector<Span>& inbox = inboxes[inboxes_used++];
+        for (const Span& block : inbox) plan.receive(Node{sender}, block);
+        add_sources(inbox);
+      }
+    }
+    plan.end_round();
+
+    for (std::size_t seat = 0; seat < mine.size(); ++seat) {
+      plan.fold(std::move(sources[seat]),
+                {end == position.size ? blocks.own_output(mine[seat]) : sums[seat]});
+    }
+    plan.end_round();
+  }
+}
+
+void local_reduce_scatter(PlanBuilder& plan, const Problem& problem) {
+  const Seats seats(problem);
+  const Blocks blocks(problem);
+  for (const Rank block : blocks.of(0)) {
+    plan.fold(seats.from(0, blocks.input(block, 0)), {blocks.own_output(block)});
+  }
+}
+
+}  // namespace huddle::daemon

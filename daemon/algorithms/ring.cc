@@ -1,0 +1,41 @@
+#include <array>
+
+#include "daemon/algorithms/algorithms.h"
+
+namespace huddle::daemon {
+
+/// Each node's whole contribution goes round the ring, and every node folds them all. A node sends
+/// its own only after those of the nodes before it. So they arrive everywhere in node order, and
+/// can be folded as they come: all nodes get the same bits, and none holds more than four vectors.
+/// 3(P-1) steps, or 2 on two nodes; each node sends S(P-1).
+void ring_allreduce(PlanBuilder& plan, const Problem& problem) {
+  const Seats seats(problem);
+  const Ring ring(position_of(problem));
+  const Range all{0, problem.count};
+  const Span own = seats.contribution(plan, all);
+
+  // One carrier is passed on and folded while the other is received into.
+  const Span sum = plan.scratch(all.count);
+  const std::array carriers{plan.scratch(ring.size() > 2 ? all.count : 0), plan.scratch(all.count)};
+  const auto part_of = [&](int origin) {
+    if (Node{origin} == problem.node) return own;
+    return origin == 0 ? sum : carriers[static_cast<std::size_t>(origin % 2)];
+  };
+
+  const int last = ring.size() - 1;
+  Span so_far = part_of(0);
+  for (int origin = 0; origin <= last; ++origin) {
+    if (Node{origin} != problem.node) plan.receive(ring.previous(), part_of(origin));
+    plan.end_round();
+    if (Node{origin} != ring.next()) plan.send(ring.next(), part_of(origin));
+    if (origin != 0 && origin != last) {
+      plan.fold({so_far, part_of(origin)}, {sum});
+      so_far = sum;
+    }
+  }
+  // In place, the outputs are what the last node is still sending.
+  plan.end_round();
+  plan.fold({so_far, part_of(last)}, seats.outputs(all));
+}
+
+}  // namespace huddle::daemon
