@@ -1,5 +1,3 @@
-#include "daemon/algorithms/selection.h"
-
 #include <algorithm>
 #include <array>
 
@@ -36,7 +34,8 @@ constexpr std::array kRules{
     Rule{Collective::kReduce, kAnySize, 16, {HUDDLE_ALGORITHM_CHAIN}},
     Rule{Collective::kReduce, 128 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
     Rule{Collective::kReduce, kAnySize, 256, {HUDDLE_ALGORITHM_CHAIN}},
-    Rule{Collective::kReduce, kAnySize, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
+    Rule{Collective::kReduce, 512 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
+    Rule{Collective::kReduce, kAnySize, kAnyNodes, {HUDDLE_ALGORITHM_CHAIN}},
 
     // On two nodes the tree is a chain with one more copy.
     Rule{Collective::kBroadcast, 256 * kKiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
@@ -47,7 +46,8 @@ constexpr std::array kRules{
     Rule{Collective::kBroadcast, kAnySize, 16, {HUDDLE_ALGORITHM_CHAIN}},
     Rule{Collective::kBroadcast, 128 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
     Rule{Collective::kBroadcast, kAnySize, 256, {HUDDLE_ALGORITHM_CHAIN}},
-    Rule{Collective::kBroadcast, kAnySize, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
+    Rule{Collective::kBroadcast, 512 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
+    Rule{Collective::kBroadcast, kAnySize, kAnyNodes, {HUDDLE_ALGORITHM_CHAIN}},
 
     // Both send the same bytes. Bruck saves steps, and the ring a copy.
     Rule{Collective::kAllgather, 256 * kKiB, kAnyNodes, {HUDDLE_ALGORITHM_BRUCK}},
@@ -71,8 +71,6 @@ constexpr std::array kRules{
 };
 
 }  // namespace
-
-std::span<const Rule> built_in_rules() { return kRules; }
 
 shm::Method choose_method(std::span<const Rule> rules, Collective collective, std::uint64_t bytes,
                           int nodes) {
