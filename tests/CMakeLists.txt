@@ -16,6 +16,7 @@ endfunction()
 
 add_subdirectory(harness)
 add_subdirectory(kernels)
+add_subdirectory(algorithms)
 add_subdirectory(api)
 add_subdirectory(wrapper)
 add_subdirectory(cli)
