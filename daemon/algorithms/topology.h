@@ -22,7 +22,11 @@ class Ring {
 
   int size() const { return size_; }
   /// The number of the node `steps` places back, for -size <= steps <= size.
-  int behind(int steps) const { return (me_ - steps + size_) % size_; }
+  int behind(int steps) const {
+    const int node = me_ - steps;
+    if (node < 0) return node + size_;
+    return node < size_ ? node : node - size_;
+  }
   int ahead(int steps) const { return behind(-steps); }
   Node next() const { return Node{ahead(1)}; }
   Node previous() const { return Node{behind(1)}; }
