@@ -212,7 +212,7 @@ TEST(Request, ThrowsItsErrorEachTimeThatItIsAsked) {
 TEST(Request, WaitsWhenItIsDestroyedOrAssignedTo) {
   on_two_ranks([](Group& group) {
     std::vector<int> values(1 << 20, 1);
-    { const Request request = group.allreduce_async(values); }
+    (void)group.allreduce_async(values);
     EXPECT_EQ(values.back(), 2);
     Request request = group.allreduce_async(values);
     request = Request();
@@ -242,7 +242,7 @@ TEST(Request, DoesNotWaitOnceDetached) {
 /// Throws past a pending call.
 void unwind(Group& group) {
   std::vector<int> values(1000);
-  const Request request = group.allreduce_async(values);
+  [[maybe_unused]] const Request request = group.allreduce_async(values);
   throw std::logic_error("the caller's own");
 }
 
