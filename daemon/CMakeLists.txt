@@ -25,11 +25,14 @@ target_link_libraries(huddle_algorithms PUBLIC huddle_shm)
 # Everything that runs a collective, short of sockets and clocks.
 add_library(huddle_engine STATIC
   engine/agreement.cc
+  engine/dispute.cc
   engine/engine.cc
+  engine/entries.cc
   engine/exchange.cc
   engine/executor.cc
   engine/planner.cc
   engine/scratch.cc
+  engine/sparse.cc
   engine/tally.cc
   engine/workers.cc
   transport/link.cc)
@@ -44,13 +47,17 @@ add_executable(huddled
   daemon.cc
   detach.cc
   groups/group.cc
+  groups/group_ending.cc
   groups/groups.cc
   groups/inquiry.cc
   groups/intake.cc
+  groups/seating.cc
   groups/session.cc
   log.cc
   loop/acceptor.cc
   loop/event_loop.cc
+  mail/desk.cc
+  mail/post_office.cc
   main.cc
   sanitizers.cc
   transport/endpoint.cc

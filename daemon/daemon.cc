@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
@@ -43,8 +44,8 @@ unsigned thread_count() {
 }
 
 metrics::Metrics make_metrics() {
-  std::vector<std::string_view> ops;
-  for (int i = 0; !name(shm::Collective{i}).empty(); ++i) ops.push_back(name(shm::Collective{i}));
+  std::vector<std::string_view> ops{"send", "recv"};
+  for (const shm::Traits& collective : shm::all_collectives()) ops.push_back(collective.name);
   std::vector<std::string_view> causes;
   for (const huddle_status status :
        {HUDDLE_ERROR_ARGUMENT, HUDDLE_ERROR_MISMATCH, HUDDLE_ERROR_TIMEOUT, HUDDLE_ERROR_RANK_LOST,
@@ -61,9 +62,14 @@ Daemon::Daemon(const Settings& settings)
       signal_watch_(loop_, signals_.get(), EPOLLIN | EPOLLET,
                     [this](std::uint32_t) { stopping_ = true; }),
       idle_(loop_, [this] { stopping_ = true; }),
+      job_done_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"),
+      job_watch_(loop_, job_done_.get(), EPOLLIN | EPOLLET,
+                 [this](std::uint32_t) {
+                   if (groups_) groups_->wake_all();
+                 }),
       metrics_(make_metrics()),
-      workers_(thread_count()),
-      cluster_(loop_, metrics_),
+      workers_(thread_count(), [this] { eventfd_write(job_done_.get(), 1); }),
+      cluster_(loop_, metrics_, settings.rules),
       services_{cluster_.card().id, loop_, cluster_, workers_, scratch_, metrics_},
       groups_(std::in_place, services_) {
   raise_descriptor_limit();

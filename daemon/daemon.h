@@ -27,6 +27,10 @@ class Daemon {
   Timer idle_;
   bool stopping_ = false;
 
+  /// Rung by the workers' thread for long jobs.
+  shm::Descriptor job_done_;
+  Watch job_watch_;
+
   metrics::Metrics metrics_;
   ScratchPool scratch_;
   Workers workers_;

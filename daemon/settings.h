@@ -19,6 +19,8 @@ struct Settings {
   /// Nothing: listen only once a group spans nodes.
   std::optional<Port> listen = Port{{"127.0.0.1", 29600}, true};
   std::optional<Port> metrics = Port{{"127.0.0.1", 29602}, true};
+  /// They come before the built-in table.
+  std::vector<shm::Rule> rules;
   /// Started by libhuddle for one user, and exits when it has no clients.
   bool is_private = false;
 };

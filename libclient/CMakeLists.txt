@@ -1,6 +1,8 @@
 add_library(huddle_client SHARED
+  admission.cc
   api.cc
-  call.cc
+  arguments.cc
+  calls_api.cc
   connection.cc
   discovery.cc
   environment.cc
@@ -8,8 +10,12 @@ add_library(huddle_client SHARED
   group.cc
   heap.cc
   join.cc
+  mailbox.cc
   pipeline.cc
   rendezvous.cc
+  sparse.cc
+  split.cc
+  station.cc
   stores/file_store.cc
   stores/store.cc)
 add_library(huddle::client ALIAS huddle_client)

@@ -1,79 +1,26 @@
-// The C API: checks handles, and turns exceptions into statuses.
+// The C API's groups, memory, requests and errors.
 #include <huddle/huddle.h>
 
-#include <memory>
-
-#include "libclient/boundary.h"
+#include "libclient/handles.h"
 #include "libclient/join.h"
+#include "libclient/split.h"
 
 namespace client = huddle::client;
+using client::group_of;
 using client::guarded;
 using client::last_error;
 using client::required;
+using client::usable;
 using huddle::shm::concat;
 using huddle::shm::Error;
 
-struct huddle_group {
-  std::shared_ptr<client::Group> group;
-  unsigned fork_depth = client::fork_depth();
-};
-
-struct huddle_request {
-  std::shared_ptr<client::Call> call;
-  /// Expires when the group is left, by which time the call has ended.
-  std::weak_ptr<client::Group> group;
-  unsigned fork_depth = client::fork_depth();
-};
-
 namespace {
-
-template <class Handle>
-Handle& usable(Handle* pointer, const char* function, const char* parameter) {
-  Handle& handle = required(pointer, function, parameter);
-  if (handle.fork_depth != client::fork_depth()) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat(function, " was passed a ", parameter,
-                       " that belongs to the process that this one was forked from"));
-  }
-  return handle;
-}
-
-/// A copy, so that the group outlives this function if another thread leaves it meanwhile.
-std::shared_ptr<client::Group> group_of(huddle_group* handle, const char* function) {
-  return usable(handle, function, "group").group;
-}
-
-template <class Describe>
-huddle_status collective(const char* function, huddle::shm::Collective kind, huddle_group* handle,
-                         huddle_request** request, const Describe& describe) {
-  return guarded([&] {
-    if (request != nullptr) *request = nullptr;
-    const auto group = group_of(handle, function);
-    const auto call = std::make_shared<client::Call>();
-    call->signature.collective = kind;
-    try {
-      describe(*call);
-    } catch (const Error& error) {
-      const int rank = group->identity().rank;
-      call->rejection = Error(error.status, concat("rank ", rank, " passed ", error.message), rank);
-      call->in = call->out = {};
-    }
-    std::unique_ptr<huddle_request> ticket(request != nullptr ? new huddle_request{call, group}
-                                                              : nullptr);
-    group->submit(call, /*block=*/request == nullptr);
-    if (request != nullptr) {
-      *request = ticket.release();
-    } else if (call->error) {
-      throw Error(*call->error);
-    }
-  });
-}
 
 /// Whether the call has ended by the deadline.
 bool ended(const huddle_request& request, huddle::shm::Time deadline) {
-  if (request.call->done) return true;
+  if (request.operation->done) return true;
   const auto group = request.group.lock();
-  return group ? group->wait(*request.call, deadline) : request.call->done.load();
+  return group ? group->wait(*request.operation, deadline) : request.operation->done.load();
 }
 
 }  // namespace
@@ -82,6 +29,16 @@ huddle_status huddle_join(const huddle_join_options* options, huddle_group** gro
   return guarded([&] {
     required(group, "huddle_join", "group") = nullptr;
     *group = new huddle_group{client::join(options)};
+  });
+}
+
+huddle_status huddle_split(huddle_group* parent, int color, int key, const char* name,
+                           huddle_group** group) {
+  return guarded([&] {
+    if (group != nullptr) *group = nullptr;
+    auto part =
+        client::split(*group_of(parent, "huddle_split"), {color, key, name, group != nullptr});
+    if (part && group != nullptr) *group = new huddle_group{std::move(part)};
   });
 }
 
@@ -96,13 +53,9 @@ huddle_status huddle_abort(huddle_group* group) {
   return guarded([&] { group_of(group, "huddle_abort")->abort(); });
 }
 
-int huddle_rank(const huddle_group* group) {
-  return group != nullptr ? group->group->identity().rank : -1;
-}
+int huddle_rank(const huddle_group* group) { return group != nullptr ? group->group->rank() : -1; }
 
-int huddle_size(const huddle_group* group) {
-  return group != nullptr ? group->group->identity().size : -1;
-}
+int huddle_size(const huddle_group* group) { return group != nullptr ? group->group->size() : -1; }
 
 huddle_status huddle_alloc(size_t bytes, void** memory) {
   return guarded([&] {
@@ -119,26 +72,11 @@ huddle_status huddle_free(void* memory) {
   return guarded([&] { client::deallocate(memory); });
 }
 
-huddle_status huddle_allreduce(huddle_group* group, const void* in, void* out, size_t count,
-                               huddle_dtype dtype, huddle_op op, const huddle_call_options* options,
-                               huddle_request** request) {
-  return collective(__func__, huddle::shm::Collective::kAllreduce, group, request,
-                    [&](client::Call& call) {
-                      client::describe_allreduce(call, in, out, count, dtype, op, options);
-                    });
-}
-
-huddle_status huddle_barrier(huddle_group* group, const huddle_call_options* options,
-                             huddle_request** request) {
-  return collective(__func__, huddle::shm::Collective::kBarrier, group, request,
-                    [&](client::Call& call) { client::describe_barrier(call, options); });
-}
-
 huddle_status huddle_test(huddle_request* request, int* done) {
   return guarded([&] {
     required(done, "huddle_test", "result") = 0;
     *done = ended(usable(request, "huddle_test", "request"), huddle::shm::Time()) ? 1 : 0;
-    if (*done != 0 && request->call->error) throw Error(*request->call->error);
+    if (*done != 0 && request->operation->error) throw Error(*request->operation->error);
   });
 }
 
@@ -146,11 +84,10 @@ huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms) {
   return guarded([&] {
     const auto deadline = huddle::shm::deadline_after(huddle::shm::Clock::now(), timeout_ms);
     if (!ended(usable(request, "huddle_wait", "request"), deadline)) {
-      throw Error(HUDDLE_PENDING,
-                  concat(name(request->call->signature.collective), " #", request->call->number + 1,
-                         " is still pending after ", huddle::shm::in_seconds(timeout_ms)));
+      throw Error(HUDDLE_PENDING, concat(request->operation->title(), " is still pending after ",
+                                         huddle::shm::in_seconds(timeout_ms)));
     }
-    if (request->call->error) throw Error(*request->call->error);
+    if (request->operation->error) throw Error(*request->operation->error);
   });
 }
 
@@ -159,12 +96,12 @@ void huddle_request_free(huddle_request* request) {
   if (request == nullptr || request->fork_depth != client::fork_depth()) return;
   guarded([&] {
     const std::unique_ptr<huddle_request> handle(request);
-    if (handle->call->done) return;
-    if (const auto group = handle->group.lock()) group->adopt(*handle->call);
+    if (handle->operation->done) return;
+    if (const auto group = handle->group.lock()) group->adopt(*handle->operation);
   });
 }
 
-const char* huddle_last_error(void) { return last_error.what(); }
+const char* huddle_last_error(void) { return last_error.message.data(); }
 
 int huddle_last_culprit(void) { return last_error.culprit; }
 

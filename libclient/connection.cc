@@ -45,6 +45,12 @@ void Connection::in_child() {
   doorbell_.reset();
 }
 
+void Connection::at_exit() {
+  const std::unique_lock lock(send_mutex_, std::try_to_lock);
+  if (lock)
+    channel_.send(shm::encode(shm::Request(shm::Leave{.by_exiting = true})), {}, shm::Time());
+}
+
 uid_t Connection::daemon_uid() const {
   ucred daemon{};
   socklen_t size = sizeof daemon;
@@ -87,10 +93,15 @@ shm::Reply Connection::receive(shm::Time deadline) {
 
 shm::Descriptor Connection::take_board() {
   const std::lock_guard lock(fork_mutex());
-  shm::Descriptor board = channel_.take_descriptor();
-  doorbell_ = channel_.take_descriptor();
-  if (!doorbell_) throw shm::system_error("cannot receive the group's board", EMFILE);
+  shm::Descriptor board = take_descriptor();
+  doorbell_ = take_descriptor();
   return board;
+}
+
+shm::Descriptor Connection::take_descriptor() {
+  shm::Descriptor next = channel_.take_descriptor();
+  if (!next) throw shm::system_error("cannot receive shared memory from the daemon", EMFILE);
+  return next;
 }
 
 void Connection::share(Segment& segment) {

@@ -14,8 +14,7 @@ namespace huddle::client {
 
 class Segment;
 
-/// One rank's socket to its daemon. Only the joining thread waits for replies; after the join, any
-/// thread may send.
+/// One rank's socket to its daemon. Any thread may send, and one at a time may receive.
 class Connection final : public ForkWatcher, public std::enable_shared_from_this<Connection> {
  public:
   /// Connects without a word to the daemon. Null if nothing listens at `path`.
@@ -43,6 +42,8 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   }
   /// The descriptors that came with Joined: returns the board, and keeps the doorbell.
   shm::Descriptor take_board();
+  /// Throws if this process had no room for it.
+  shm::Descriptor take_descriptor();
   int doorbell() const { return doorbell_.get(); }
 
   /// Makes sure that the daemon has the segment before it reads the next call.
@@ -57,6 +58,7 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   std::string describe() const;
 
   void in_child() override;
+  void at_exit() override;
 
  private:
   void send_locked(const shm::Request& request, std::span<const int> descriptors = {});

@@ -28,6 +28,13 @@ Watchers& watchers() {
   return *instance;
 }
 
+__attribute__((destructor)) void tell_of_exit() {
+  // exit() may have been called from a signal handler, on a thread that holds the lock.
+  const std::unique_lock lock(watchers().mutex, std::try_to_lock);
+  if (!lock) return;
+  for (ForkWatcher* watcher : watchers().all) watcher->at_exit();
+}
+
 }  // namespace
 
 unsigned fork_depth() { return depth; }

@@ -20,6 +20,8 @@ class ForkWatcher {
 
   /// Runs in the child before fork() returns, so it makes only async-signal-safe calls.
   virtual void in_child() = 0;
+  /// Runs when the process exits, after the program's own handlers and destructors.
+  virtual void at_exit() {}
 
  protected:
   ForkWatcher() = default;

@@ -23,25 +23,38 @@ constexpr auto kAbortGrace = 700ms;
 /// How long leaving waits for the other ranks to hear of a rejected call.
 constexpr auto kRejectionGrace = 1s;
 
-bool worth_spinning(const Pipeline& pipeline) {
-  return pipeline.pending().empty() || pipeline.needs_steps() ||
-         pipeline.pending().front()->out.bytes <= kLargestWorthSpinning;
-}
-
 }  // namespace
 
-Group::Group(Identity identity, std::shared_ptr<Connection> daemon, const shm::Joined& joined)
-    : identity_(std::move(identity)),
+Group::Group(Admission admission, std::shared_ptr<Connection> daemon, std::int64_t timeout_ms)
+    : roster_(std::move(admission.roster)),
+      timeout_ms_(timeout_ms),
       daemon_(std::move(daemon)),
-      pipeline_(identity_.name, *daemon_, joined) {}
+      station_(roster_, admission.rank, *daemon_, admission.joined) {}
 
 Group::~Group() { stop_progress(); }
+
+bool Group::step(Lock& lock) {
+  if (station_.is_busy()) {
+    pipeline_.post();
+    mailbox_.post();
+    return false;
+  }
+  station_.look();
+  const bool worked = pipeline_.step(lock);
+  return mailbox_.step(lock) || worked;
+}
+
+bool Group::is_worth_spinning() const {
+  if (pipeline_.pending().empty() || pipeline_.needs_steps()) return true;
+  const Call& oldest = *pipeline_.pending().front();
+  return std::max(oldest.in.bytes, oldest.out.bytes) <= kLargestWorthSpinning;
+}
 
 template <class Condition>
 bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
   for (bool last_look = false; !reached();) {
-    const std::uint32_t seen = pipeline_.events().current();
-    const bool worked = pipeline_.step(lock);
+    const std::uint32_t seen = station_.bulletin.events.current();
+    const bool worked = step(lock);
     if (reached()) break;
     if (last_look) return false;
     const Time now = Clock::now();
@@ -50,9 +63,10 @@ bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
     if (worked || last_look) continue;
 
     const Time wake = std::min(deadline, next_check_);
-    const Time spin_until = worth_spinning(pipeline_) ? std::min(wake, now + kSpin) : now;
+    const Time spin_until = is_worth_spinning() ? std::min(wake, now + kSpin) : now;
     lock.unlock();
-    if (!pipeline_.events().spin(seen, spin_until)) pipeline_.events().sleep(seen, wake);
+    if (!station_.bulletin.events.spin(seen, spin_until))
+      station_.bulletin.events.sleep(seen, wake);
     lock.lock();
   }
   return true;
@@ -70,59 +84,74 @@ bool Group::drive_in_foreground(Lock& lock, Time deadline, const Condition& reac
 void Group::check_daemon(Time now) {
   next_check_ = now + kCheckInterval;
   if (daemon_->closed()) {
-    pipeline_.give_up(Error(HUDDLE_ERROR_DAEMON_LOST, daemon_->describe() + " died"),
-                      /*released=*/true);
+    station_.give_up(Error(HUDDLE_ERROR_DAEMON_LOST, daemon_->describe() + " died"),
+                     /*released=*/true);
     return;
   }
   // The grace runs from now, not from the deadline: this process may have been stopped too.
-  const Call* urgent = pipeline_.most_urgent();
+  const Operation* urgent = pipeline_.most_urgent();
+  const Operation* parcel = mailbox_.most_urgent();
+  if (urgent == nullptr || (parcel != nullptr && parcel->deadline < urgent->deadline))
+    urgent = parcel;
   overdue_since_ =
       urgent != nullptr && urgent->deadline <= now ? std::min(overdue_since_, now) : shm::kNever;
   if (urgent != nullptr && overdue_since_ <= now - kTimeoutGrace) {
-    pipeline_.quit(HUDDLE_ERROR_TIMEOUT);
-    pipeline_.give_up(shm::timeout_error(urgent->timeout_ms,
-                                         daemon_->describe() + " does not answer", shm::kNobody),
-                      /*released=*/false);
+    station_.quit(HUDDLE_ERROR_TIMEOUT);
+    station_.give_up(shm::timeout_error(urgent->timeout_ms,
+                                        daemon_->describe() + " does not answer", shm::kNobody),
+                     /*released=*/false);
   }
 }
 
 void Group::submit(const std::shared_ptr<Call>& call, bool block) {
-  if (call->timeout_ms == 0) call->timeout_ms = identity_.timeout_ms;
+  if (call->timeout_ms == 0) call->timeout_ms = timeout_ms_;
   Lock lock(mutex_);
   pipeline_.add(call);
-  if (block && !call->rejection) {
-    drive_in_foreground(lock, shm::kNever, [&] { return call->done.load(); });
-    return;
-  }
-  pipeline_.step(lock);
-  hand_over();
-  if (call->rejection) throw pipeline_.explain(*call, *call->rejection);
+  follow(lock, *call, block);
 }
 
-bool Group::wait(const Call& call, Time deadline) {
+void Group::submit(const std::shared_ptr<Parcel>& parcel, bool block) {
+  // Unlike a collective, it takes no number, so no other rank need hear of a mistake.
+  if (parcel->rejection) throw station_.explain(*parcel, *parcel->rejection);
+  if (parcel->timeout_ms == 0) parcel->timeout_ms = timeout_ms_;
   Lock lock(mutex_);
-  return drive_in_foreground(lock, deadline, [&] { return call.done.load(); });
+  mailbox_.add(parcel);
+  follow(lock, *parcel, block);
 }
 
-void Group::adopt(const Call& call) {
+void Group::follow(Lock& lock, const Operation& operation, bool block) {
+  step(lock);
+  drive_in_foreground(lock, shm::kNever,
+                      [&] { return !block || operation.rejection || operation.done; });
+  if (operation.rejection) throw station_.explain(operation, *operation.rejection);
+}
+
+bool Group::wait(const Operation& operation, Time deadline) {
+  Lock lock(mutex_);
+  return drive_in_foreground(lock, deadline, [&] { return operation.done.load(); });
+}
+
+void Group::adopt(Operation& operation) {
   const Lock lock(mutex_);
-  adopted_until_ = std::max(adopted_until_, call.number + 1);
+  if (operation.done) return;
+  operation.adopted = true;
+  ++station_.adopted;
   hand_over();
 }
 
 void Group::abort() {
-  const auto idle = [this] { return pipeline_.pending().empty(); };
+  const auto idle = [this] { return is_idle(); };
   Lock lock(mutex_);
-  pipeline_.quit(HUDDLE_ERROR_ABORTED);
+  station_.quit(HUDDLE_ERROR_ABORTED);
   drive_in_foreground(lock, Clock::now() + kAbortGrace, idle);
-  pipeline_.give_up(Error(HUDDLE_ERROR_ABORTED,
-                          concat("rank ", identity_.rank, " aborted the group"), identity_.rank),
-                    /*released=*/false);
+  station_.give_up(
+      Error(HUDDLE_ERROR_ABORTED, concat("rank ", rank(), " aborted the group"), rank()),
+      /*released=*/false);
   drive_in_foreground(lock, shm::kNever, idle);
-  if (pipeline_.left_unconfirmed()) {
+  if (station_.left_unconfirmed()) {
     throw Error(HUDDLE_ERROR_UNCONFIRMED,
-                concat("group ", shm::quote(identity_.name), " is aborted, but ",
-                       daemon_->describe(), " does not answer, and may still use its buffers"));
+                concat("group ", shm::quote(roster_.name), " is aborted, but ", daemon_->describe(),
+                       " does not answer, and may still use its buffers"));
   }
 }
 
@@ -130,8 +159,9 @@ void Group::leave() {
   Lock lock(mutex_);
   const auto& pending = pipeline_.pending();
   drive_in_foreground(lock, shm::kNever, [&] {
-    return std::all_of(pending.begin(), pending.end(),
-                       [](const auto& call) { return call->rejection.has_value(); });
+    return mailbox_.empty() && std::all_of(pending.begin(), pending.end(), [](const auto& call) {
+             return call->rejection.has_value();
+           });
   });
   drive_in_foreground(lock, Clock::now() + kRejectionGrace, [&] { return pending.empty(); });
   lock.unlock();
@@ -140,9 +170,8 @@ void Group::leave() {
 }
 
 bool Group::needs_progress() const {
-  const auto& pending = pipeline_.pending();
-  return waiters_ == 0 && !stopping_ && !pending.empty() &&
-         (pipeline_.needs_steps() || pending.front()->number < adopted_until_);
+  return waiters_ == 0 && !stopping_ &&
+         (pipeline_.needs_steps() || mailbox_.needs_steps() || station_.adopted != 0);
 }
 
 void Group::hand_over() {
@@ -185,7 +214,7 @@ void Group::stop_progress() {
     if (!progress_.joinable()) return;
   }
   work_.notify_one();
-  pipeline_.events().signal();
+  station_.bulletin.events.signal();
   progress_.join();
 }
 

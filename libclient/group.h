@@ -6,42 +6,45 @@
 #include <string>
 #include <thread>
 
+#include "libclient/admission.h"
+#include "libclient/mailbox.h"
 #include "libclient/pipeline.h"
 
 namespace huddle::client {
 
-struct Identity {
-  std::string name;
-  int rank = 0;
-  int size = 0;
-  std::int64_t timeout_ms = 0;
-};
-
-/// One rank's side of a group. A thread that waits for a call drives the pipeline itself. When
-/// none does and there is copying to do, a progress thread takes over; a program that makes only
-/// blocking calls never starts one.
+/// One rank's side of a group. A thread that waits for a call drives the pipeline and the mailbox
+/// itself. When none does and there is copying to do, a progress thread takes over; a program that
+/// makes only blocking calls never starts one.
 class Group {
  public:
-  Group(Identity identity, std::shared_ptr<Connection> daemon, const shm::Joined& joined);
+  Group(Admission admission, std::shared_ptr<Connection> daemon, std::int64_t timeout_ms);
   Group(const Group&) = delete;
   ~Group();
 
-  const Identity& identity() const { return identity_; }
+  int rank() const { return station_.rank; }
+  int size() const { return static_cast<int>(roster_.ranks.size()); }
+  const shm::Roster& roster() const { return roster_; }
+  std::int64_t timeout_ms() const { return timeout_ms_; }
+  const Connection& daemon() const { return *daemon_; }
 
-  /// Queues a call, and waits for it if `block`. Throws if the call was rejected.
+  /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
   void submit(const std::shared_ptr<Call>& call, bool block);
-  /// Whether the call has ended by the deadline.
-  bool wait(const Call& call, shm::Time deadline);
-  /// Nobody will wait for the call, yet its buffers must be let go when it ends.
-  void adopt(const Call& call);
+  void submit(const std::shared_ptr<Parcel>& parcel, bool block);
+  /// Whether the operation has ended by the deadline.
+  bool wait(const Operation& operation, shm::Time deadline);
+  /// Nobody will wait for the operation, yet its buffers must be let go when it ends.
+  void adopt(Operation& operation);
 
   void abort();
   void leave();
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  void follow(Lock& lock, const Operation& operation, bool block);
+  bool step(Lock& lock);
+  bool is_idle() const { return pipeline_.pending().empty() && mailbox_.empty(); }
+  bool is_worth_spinning() const;
 
-  /// Steps the pipeline, and sleeps when it is stuck, until `reached()` or the deadline.
+  /// Steps, and sleeps when that does nothing, until `reached()` or the deadline.
   template <class Condition>
   bool drive(Lock& lock, shm::Time deadline, const Condition& reached);
   /// The same, for a caller's thread, which relieves the progress thread meanwhile.
@@ -54,18 +57,19 @@ class Group {
   void make_progress();
   void stop_progress();
 
-  const Identity identity_;
+  const shm::Roster roster_;
+  const std::int64_t timeout_ms_;
   const std::shared_ptr<Connection> daemon_;
 
   std::mutex mutex_;
-  Pipeline pipeline_;
+  Station station_;
+  Pipeline pipeline_{station_};
+  Mailbox mailbox_{station_};
   shm::Time next_check_;
   /// When this process first saw that a call was past its deadline.
   shm::Time overdue_since_ = shm::kNever;
 
   int waiters_ = 0;
-  /// Some call with a lower number has no handle.
-  std::uint64_t adopted_until_ = 0;
   bool stopping_ = false;
   std::condition_variable work_;
   std::thread progress_;

@@ -148,13 +148,12 @@ Allocation::~Allocation() {
   segment->give_back(offset, footprint(bytes));
 }
 
-void* allocate(std::size_t bytes) {
+std::shared_ptr<Allocation> reserve(std::size_t bytes) {
   check_against_machine(bytes);
   const std::size_t needed = footprint(bytes);
 
   std::shared_ptr<Segment> segment;
-  std::shared_ptr<Allocation> allocation;
-  // Declared last, because both of those take the lock when they are destroyed.
+  // Declared last, because a segment takes the lock when it is destroyed.
   const std::lock_guard lock(fork_mutex());
   std::optional<std::size_t> offset;
   std::size_t heap_bytes = 0;
@@ -172,8 +171,13 @@ void* allocate(std::size_t bytes) {
     heap().segments.emplace(segment->data(), Heap::Entry{segment.get(), segment});
     offset = segment->take(needed, alignment_for(bytes));
   }
-  allocation = std::make_shared<Allocation>(segment, offset.value(), bytes);
-  std::byte* memory = segment->data() + allocation->offset;
+  return std::make_shared<Allocation>(segment, offset.value(), bytes);
+}
+
+void* allocate(std::size_t bytes) {
+  const std::shared_ptr<Allocation> allocation = reserve(bytes);
+  const std::lock_guard lock(fork_mutex());
+  std::byte* memory = allocation->segment->data() + allocation->offset;
   heap().allocations.emplace(memory, allocation);
   return memory;
 }
@@ -211,6 +215,7 @@ std::shared_ptr<Allocation> find_allocation(const void* buffer, std::size_t byte
 }
 
 void quarantine(std::shared_ptr<Allocation> allocation) {
+  if (!allocation) return;
   const std::lock_guard lock(fork_mutex());
   heap().quarantined.push_back(std::move(allocation));
 }

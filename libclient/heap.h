@@ -59,6 +59,9 @@ struct Allocation {
   const std::size_t bytes;
 };
 
+/// For the library's own use. It is freed with its last owner.
+std::shared_ptr<Allocation> reserve(std::size_t bytes);
+
 void* allocate(std::size_t bytes);
 void deallocate(void* memory);
 

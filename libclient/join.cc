@@ -26,6 +26,12 @@ void complete(Applicant& applicant, const huddle_join_options& options) {
     throw Error(HUDDLE_ERROR_ARGUMENT, concat("the rank (RANK) is ", rank, ", but a group of ",
                                               size, " has ranks 0 to ", size - 1));
   }
+  constexpr std::uint64_t kKnownFlags = HUDDLE_JOIN_EAGER_LINKS | HUDDLE_JOIN_WIDE_PARTIALS;
+  if ((options.flags & ~kKnownFlags) != 0) {
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                concat("the flags ", options.flags & ~kKnownFlags, " are unknown"));
+  }
+  applicant.flags = options.flags;
   applicant.rank = rank;
   applicant.size = size;
   applicant.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : default_timeout_ms();
@@ -48,10 +54,8 @@ std::shared_ptr<Group> join(const huddle_join_options* given) {
     const auto store =
         open_store(options.store_url != nullptr ? options.store_url : default_store_url());
     auto daemon = connect_to_daemon(applicant.deadline);
-    const shm::Joined joined = rendezvous(applicant, *store, *daemon);
-    return std::make_shared<Group>(
-        Identity{applicant.group, applicant.rank, applicant.size, applicant.timeout_ms},
-        std::move(daemon), joined);
+    Admission admission = rendezvous(applicant, *store, *daemon);
+    return std::make_shared<Group>(std::move(admission), std::move(daemon), applicant.timeout_ms);
   } catch (const Error& error) {
     throw error.about("joining group " + shm::quote(applicant.group.substr(0, shm::kMaxNameBytes)));
   }

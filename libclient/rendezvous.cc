@@ -1,6 +1,5 @@
 #include "libclient/rendezvous.h"
 
-#include <map>
 #include <optional>
 #include <vector>
 
@@ -17,15 +16,14 @@ using shm::Token;
 
 /// How long a daemon may take over something that waits for no other rank.
 constexpr std::chrono::seconds kDaemonPatience{30};
-/// Once the roster is out, every rank is known to have been there a moment ago.
-constexpr std::int64_t kAttachTimeoutMs = 60'000;
 
 struct Details {
   std::int32_t size = 0;
   std::int32_t pid = 0;
   shm::NodeCard node;
+  std::uint64_t flags = 0;
 
-  void fields(auto& codec) { codec(size, pid, node); }
+  void fields(auto& codec) { codec(size, pid, node, flags); }
 };
 
 // Greeting and Answer keep their layout in every protocol, so that a difference can be reported.
@@ -73,21 +71,17 @@ class Meeting {
     return std::nullopt;
   }
 
-  Details details() const { return {me_.size, getpid(), daemon_.node()}; }
+  Details details() const { return {me_.size, getpid(), daemon_.node(), me_.flags}; }
 
   void make_daemon_listen() {
     daemon_.introduce(shm::Listen{named_interfaces()}, Clock::now() + kDaemonPatience);
   }
 
-  void attach(const shm::Roster& roster) {
-    const std::int64_t timeout_ms =
-        me_.timeout_ms < 0 ? kAttachTimeoutMs : std::min(me_.timeout_ms, kAttachTimeoutMs);
-    attach_deadline_ = shm::deadline_after(Clock::now(), timeout_ms) + std::chrono::seconds(3);
-    daemon_.send(shm::Attach{roster, shm::Rank{me_.rank}, timeout_ms});
-    daemon_.expect<shm::Attached>(attach_deadline_);
+  void attach(shm::Roster roster) {
+    attachment_.emplace(daemon_, std::move(roster), me_.rank, me_.timeout_ms);
   }
 
-  shm::Joined await_everyone() { return daemon_.expect<shm::Joined>(attach_deadline_); }
+  Admission await_everyone() { return std::move(*attachment_).await_everyone(); }
 
   Error absence(const std::vector<int>& ranks) const {
     const std::string who =
@@ -101,7 +95,7 @@ class Meeting {
   Connection& daemon_;
 
  private:
-  shm::Time attach_deadline_;
+  std::optional<Attachment> attachment_;
 };
 
 /// Rank 0.
@@ -110,7 +104,7 @@ class Host : Meeting {
   Host(const Applicant& applicant, Store& store, Connection& daemon)
       : Meeting(applicant, store, daemon), guests_(static_cast<std::size_t>(applicant.size)) {}
 
-  shm::Joined run() {
+  Admission run() {
     try {
       gather();
       const shm::Roster roster = make_roster();
@@ -122,9 +116,9 @@ class Host : Meeting {
       throw;
     }
     dismiss(RosterIsOut{});
-    const shm::Joined joined = await_everyone();
+    Admission admission = await_everyone();
     if (me_.size > 1) store_.remove(key("roster"));
-    return joined;
+    return admission;
   }
 
  private:
@@ -189,7 +183,14 @@ class Host : Meeting {
                    rank);
     }
     if (greeting.withdrawal) return greeting.withdrawal;
-    if (const int size = shm::decode<Details>(greeting.details).size; size != me_.size) {
+    const auto theirs = shm::decode<Details>(greeting.details);
+    if (theirs.flags != me_.flags) {
+      return Error(
+          HUDDLE_ERROR_MISMATCH,
+          concat("rank ", rank, " passed flags ", theirs.flags, ", but rank 0 passed ", me_.flags),
+          rank);
+    }
+    if (const int size = theirs.size; size != me_.size) {
       return Error(HUDDLE_ERROR_MISMATCH,
                    concat("rank ", rank, " has group size ", size, ", but rank 0 has ", me_.size),
                    rank);
@@ -198,15 +199,15 @@ class Host : Meeting {
   }
 
   shm::Roster make_roster() {
-    shm::Roster roster{.secret = Token::random(), .name = me_.group};
-    std::map<Token, shm::Node> numbers;
+    shm::Roster roster{.secret = Token::random(),
+                       .name = me_.group,
+                       .flags = me_.flags,
+                       .rules = daemon_.node().rules};
+
     for (int rank = 0; rank < me_.size; ++rank) {
       const Details about =
           rank == 0 ? details() : shm::decode<Details>(guest(rank).present->details);
-      const auto [number, is_new] =
-          numbers.emplace(about.node.id, static_cast<shm::Node>(roster.nodes.size()));
-      if (is_new) roster.nodes.push_back(about.node);
-      roster.ranks.push_back({number->second, about.pid});
+      roster.add(about.node, about.pid);
     }
     if (roster.nodes.size() > 1) {
       make_daemon_listen();
@@ -242,7 +243,7 @@ class Visitor : Meeting {
   Visitor(const Applicant& applicant, Store& store, Connection& daemon)
       : Meeting(applicant, store, daemon) {}
 
-  shm::Joined run() {
+  Admission run() {
     // An earlier process of this rank may have died with an answer waiting.
     if (const auto old = read_greeting(me_.rank)) store_.remove(answer_key(old->nonce));
 
@@ -308,7 +309,7 @@ class Visitor : Meeting {
 
 }  // namespace
 
-shm::Joined rendezvous(const Applicant& applicant, Store& store, Connection& daemon) {
+Admission rendezvous(const Applicant& applicant, Store& store, Connection& daemon) {
   if (applicant.rank == 0) return Host(applicant, store, daemon).run();
   return Visitor(applicant, store, daemon).run();
 }

@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <string>
 
-#include "libclient/connection.h"
+#include "libclient/admission.h"
 #include "libclient/stores/store.h"
 
 namespace huddle::client {
@@ -20,9 +20,10 @@ struct Applicant {
   int size = 0;
   std::int64_t timeout_ms = 0;
   shm::Time deadline;
+  std::uint64_t flags = 0;
 };
 
 /// Returns once all ranks have attached to their daemons, and removes what it put in the store.
-shm::Joined rendezvous(const Applicant& applicant, Store& store, Connection& daemon);
+Admission rendezvous(const Applicant& applicant, Store& store, Connection& daemon);
 
 }  // namespace huddle::client

@@ -6,8 +6,8 @@ add_library(huddle_shm STATIC
   error.cc
   machine.cc
   segment.cc
+  shape.cc
   signature.cc
-  slicing.cc
   token.cc
   wakeup.cc)
 target_include_directories(huddle_shm SYSTEM PRIVATE ${HUDDLE_BOOST_INCLUDE_DIR})

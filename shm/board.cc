@@ -7,17 +7,28 @@
 namespace huddle::shm {
 namespace {
 
-std::size_t slots_offset(std::size_t seats) {
+std::size_t list_capacity(const BoardSize& size) {
+  const auto ranks = static_cast<int>(size.ranks);
+  return std::max(list_size(Collective::kAlltoall, Form::kUneven, ranks),
+                  list_size(Collective::kSparseAllreduce, Form::kPlain, ranks));
+}
+
+std::size_t lists_offset(const BoardSize& size) {
+  return sizeof(Bulletin) + size.seats * sizeof(Seat);
+}
+
+std::size_t slots_offset(const BoardSize& size) {
   constexpr std::size_t kPage = 4096;
-  return (sizeof(Bulletin) + seats * sizeof(Seat) + kPage - 1) / kPage * kPage;
+  const std::size_t lists = size.seats * kBoardDepth * list_capacity(size) * sizeof(std::uint64_t);
+  return (lists_offset(size) + lists + kPage - 1) / kPage * kPage;
 }
 
 }  // namespace
 
-void Verdict::set(const Error& error) {
-  status = error.status;
-  culprit = error.culprit;
-  message[error.message.copy(message.data(), message.size() - 1)] = '\0';
+void Verdict::set(huddle_status its_status, std::string_view text, std::int32_t rank) {
+  status = its_status;
+  culprit = rank;
+  message[text.copy(message.data(), message.size() - 1)] = '\0';
 }
 
 Error Verdict::get() const {
@@ -26,13 +37,17 @@ Error Verdict::get() const {
   return {copy.status, std::string(text, strnlen(text, copy.message.size())), copy.culprit};
 }
 
-std::size_t Board::bytes(std::size_t seats, std::size_t slot_bytes) {
-  return slots_offset(seats) + seats * kWindow * slot_bytes;
+std::size_t Board::bytes(const BoardSize& size) {
+  return slots_offset(size) + size.slot_bytes * kWindow * size.seats;
 }
 
-Board::Board(const Descriptor& segment, std::size_t seats, std::size_t slot_bytes)
-    : mapping_(segment), slot_bytes_(slot_bytes), slots_(mapping_.data() + slots_offset(seats)) {
-  if (mapping_.size() < bytes(seats, slot_bytes)) {
+Board::Board(const Descriptor& segment, const BoardSize& size)
+    : mapping_(segment),
+      slot_bytes_(size.slot_bytes),
+      list_capacity_(list_capacity(size)),
+      lists_(reinterpret_cast<std::uint64_t*>(mapping_.data() + lists_offset(size))),
+      slots_(mapping_.data() + slots_offset(size)) {
+  if (mapping_.size() < bytes(size)) {
     throw Error(HUDDLE_ERROR_SYSTEM, "the board is too small for its seats");
   }
   // A forked child has no business here, and must not keep the memory alive.

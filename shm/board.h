@@ -12,14 +12,13 @@
 #include <type_traits>
 
 #include "shm/error.h"
+#include "shm/mail.h"
 #include "shm/segment.h"
-#include "shm/signature.h"
-#include "shm/slicing.h"
+#include "shm/shape.h"
 #include "shm/wakeup.h"
 
 namespace huddle::shm {
 
-inline constexpr std::size_t kCacheLine = 64;
 /// The calls that a rank may have on the board. Later ones wait in its own process.
 inline constexpr std::uint64_t kBoardDepth = 64;
 
@@ -29,23 +28,18 @@ struct Verdict {
   std::int32_t culprit;
   std::array<char, 760> message;
 
-  void set(const Error& error);
+  void set(huddle_status its_status, std::string_view text, std::int32_t rank);
+  void set(const Error& error) { set(error.status, error.message, error.culprit); }
   Error get() const;
-};
-
-struct BufferRef {
-  /// In place of a segment's id: the buffer passes through the rank's staging slots.
-  static constexpr std::uint64_t kStaged = 0;
-
-  std::uint64_t segment;
-  std::uint64_t offset;
 };
 
 /// One rank's description of one call.
 struct alignas(kCacheLine) BoardEntry {
   Signature signature;
+  /// For a sparse tensor: its entries' positions in row-major order, and their rows.
   BufferRef in;
   BufferRef out;
+  std::uint64_t sparse_entries;
   double scale;
   std::int64_t timeout_ms;
   /// Slice k of a staged call uses the rank's slot number first_slot + k.
@@ -54,7 +48,8 @@ struct alignas(kCacheLine) BoardEntry {
   std::uint32_t rejected;
 };
 
-/// Written by one rank. Call n uses place n % kBoardDepth of each array.
+/// Written by one rank, but for the daemon's ends of the queues. Call n uses place n % kBoardDepth
+/// of each array.
 struct Seat {
   alignas(kCacheLine) std::atomic<std::uint64_t> posted;
   /// Slots with lower numbers hold their input, and belong to the daemon until their slice ends.
@@ -64,6 +59,8 @@ struct Seat {
   std::atomic<std::int32_t> quit;
   std::array<BoardEntry, kBoardDepth> entries;
   std::array<Verdict, kBoardDepth> rejections;
+  Queue<Command> commands;
+  Queue<Notice> notices;
 };
 
 /// Written by the daemon, for all the seats.
@@ -73,11 +70,14 @@ struct Bulletin {
   std::atomic<std::uint64_t> completed;
   /// The finished slices of the oldest call, packed by `progress_of`.
   std::atomic<std::uint64_t> progress;
-  /// Nonzero once `failure` applies to every call from `completed` on, which then stays as it is.
-  /// The daemon has let go of all buffers.
+  /// Nonzero once `closure` applies to every collective from `completed` on, which then stays as it
+  /// is. The daemon has let go of their buffers. A rank's leaving does this much.
+  std::atomic<std::uint32_t> closed;
+  /// Nonzero once `failure` applies to every send and receive too. It is set after `closed`.
   std::atomic<std::uint32_t> failed;
   alignas(kCacheLine) Doorbell doorbell;
-  alignas(kCacheLine) Verdict failure;
+  alignas(kCacheLine) Verdict closure;
+  Verdict failure;
   /// A place is reused only after every seat has posted the call that reuses it.
   std::array<Verdict, kBoardDepth> verdicts;
 
@@ -91,28 +91,32 @@ static_assert(std::is_trivially_copyable_v<BoardEntry>);
 // A change to any of these needs a new kClientProtocol.
 static_assert(sizeof(Verdict) == 768);
 static_assert(sizeof(BoardEntry) == 128);
-static_assert(sizeof(Seat) == 57'408);
-static_assert(sizeof(Bulletin) == 50'048);
+static_assert(sizeof(Seat) == 68'928);
+static_assert(sizeof(Bulletin) == 50'816);
 
-/// Copies memory that another process may be writing. The compiler cannot go back to the original.
-template <class T>
-T snapshot(const T& shared) {
-  T copy = shared;
-  asm volatile("" : : "r"(&copy) : "memory");
-  return copy;
-}
+struct BoardSize {
+  std::uint32_t seats = 0;
+  std::uint32_t ranks = 0;
+  std::uint64_t slot_bytes = 0;
 
-/// A mapped board: the bulletin, the seats in rank order, then each seat's staging slots.
+  void fields(auto& codec) { codec(seats, ranks, slot_bytes); }
+};
+
+/// A mapped board: the bulletin, the seats in rank order, their lists, then their staging slots.
 class Board {
  public:
-  static std::size_t bytes(std::size_t seats, std::size_t slot_bytes);
+  static std::size_t bytes(const BoardSize& size);
 
-  Board(const Descriptor& segment, std::size_t seats, std::size_t slot_bytes);
+  Board(const Descriptor& segment, const BoardSize& size);
 
   std::size_t slot_bytes() const { return slot_bytes_; }
   Bulletin& bulletin() const { return *reinterpret_cast<Bulletin*>(mapping_.data()); }
   Seat& seat(std::size_t seat) const {
     return reinterpret_cast<Seat*>(mapping_.data() + sizeof(Bulletin))[seat];
+  }
+  /// The numbers that come with a call. There is room for any collective's.
+  std::uint64_t* list(std::size_t seat, std::uint64_t call) const {
+    return lists_ + (seat * kBoardDepth + call % kBoardDepth) * list_capacity_;
   }
   /// Slot numbers wrap round the seat's kWindow slots.
   std::byte* slot(std::size_t seat, std::uint64_t number) const {
@@ -122,6 +126,8 @@ class Board {
  private:
   Mapping mapping_;
   std::size_t slot_bytes_;
+  std::size_t list_capacity_;
+  std::uint64_t* lists_;
   std::byte* slots_;
 };
 

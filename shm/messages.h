@@ -1,5 +1,5 @@
 // What passes over the Unix socket. A connection belongs to one rank of one group, and carries only
-// set-up and tear-down: calls go on the board.
+// set-up, tear-down and descriptors: calls go on the board.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <string_view>
 #include <variant>
 
+#include "shm/board.h"
 #include "shm/error.h"
 #include "shm/roster.h"
 
@@ -59,7 +60,10 @@ struct DropSegment {
 
 /// Tells a rank that left from one that died.
 struct Leave {
-  void fields(auto& /*codec*/) {}
+  /// The process is exiting, and did not call huddle_leave.
+  bool by_exiting = false;
+
+  void fields(auto& codec) { codec(by_exiting); }
 };
 
 using Request = std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave>;
@@ -77,12 +81,19 @@ struct Attached {
 /// Comes with the board's memfd, then the doorbell's eventfd.
 struct Joined {
   std::uint32_t seat = 0;
-  std::uint32_t seats = 0;
-  std::uint64_t slot_bytes = 0;
+  BoardSize size;
 
-  void fields(auto& codec) { codec(seat, seats, slot_bytes); }
+  void fields(auto& codec) { codec(seat, size); }
 };
 
-using Reply = std::variant<Error, Welcome, Attached, Joined>;
+/// Sent before the verdict of each sparse allreduce that succeeds, with a memfd that holds the
+/// entries' positions and then their rows.
+struct SparseResult {
+  std::uint64_t entries = 0;
+
+  void fields(auto& codec) { codec(entries); }
+};
+
+using Reply = std::variant<Error, Welcome, Attached, Joined, SparseResult>;
 
 }  // namespace huddle::shm

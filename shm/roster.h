@@ -1,11 +1,13 @@
 // Who is in a group, and where. Rank 0 writes the roster, and every rank hands it to its daemon.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "shm/error.h"
 #include "shm/signature.h"
 #include "shm/text.h"
 #include "shm/token.h"
@@ -75,6 +77,16 @@ struct Roster {
   /// Those of rank 0's node, so that all nodes choose alike however they are configured.
   std::vector<Rule> rules;
 
+  /// Adds the next rank, and its node if that is new.
+  void add(const NodeCard& node, std::int32_t pid) {
+    // From the end, because a launcher's neighbouring ranks share a node.
+    const auto known = std::find_if(nodes.rbegin(), nodes.rend(),
+                                    [&](const NodeCard& other) { return other.id == node.id; });
+    const bool is_new = known == nodes.rend();
+    ranks.push_back({static_cast<Node>(is_new ? nodes.size() : nodes.rend() - known - 1), pid});
+    if (is_new) nodes.push_back(node);
+  }
+
   /// In rank order.
   std::vector<Rank> ranks_on(Node node) const {
     std::vector<Rank> found;
@@ -92,6 +104,11 @@ struct Roster {
 
   std::string describe(const std::vector<Rank>& some) const {
     return list_ranks(some.size(), [&](std::size_t i) { return describe(some[i]); });
+  }
+
+  /// The ranks, then their fate. The first is the culprit.
+  Error blame(const std::vector<Rank>& some, huddle_status status, std::string_view fate) const {
+    return {status, concat(describe(some), " ", fate), static_cast<std::int32_t>(some.front())};
   }
 
   void fields(auto& codec) { codec(secret, name, nodes, ranks, flags, rules); }

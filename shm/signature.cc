@@ -68,6 +68,15 @@ std::string_view name(huddle_algorithm algorithm) {
   return number < kAlgorithmNames.size() ? kAlgorithmNames[number] : std::string_view();
 }
 
+std::string algorithms_of(Collective collective) {
+  const auto known = traits(collective).algorithms;
+  std::string text = "auto";
+  for (const huddle_algorithm algorithm : known) {
+    text.append(algorithm == known.back() ? " or " : ", ").append(name(algorithm));
+  }
+  return text;
+}
+
 bool Method::suits(Collective collective) const {
   if (!is_valid(collective)) return false;
   const auto known = traits(collective).algorithms;

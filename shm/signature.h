@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include <huddle/types.h>
@@ -54,6 +55,9 @@ const Traits& traits(Collective collective);
 std::string_view name(Collective collective);
 /// Empty for a value that is no algorithm.
 std::string_view name(huddle_algorithm algorithm);
+
+/// "auto, tree or chain".
+std::string algorithms_of(Collective collective);
 
 inline constexpr std::int32_t kDefaultBase = 4;
 inline constexpr std::int32_t kMaxBase = 1024;

@@ -113,8 +113,8 @@ void Client::on(const shm::AddSegment& add) {
   }
 }
 
-void Client::on(const shm::Leave& /*leave*/) {
-  left_ = true;
+void Client::on(const shm::Leave& leave) {
+  left_ = leave;
   close();
 }
 
@@ -128,10 +128,6 @@ std::shared_ptr<const shm::Mapping> Client::segment(std::uint64_t id) {
   if (found == segments_.end()) throw Error(HUDDLE_ERROR_ARGUMENT, "its segment is not shared");
   if (const auto* error = std::get_if<Error>(&found->second)) throw Error(*error);
   return std::get<0>(found->second);
-}
-
-void Client::joined(const shm::Joined& joined, int board, int doorbell) {
-  reply(joined, std::array{board, doorbell});
 }
 
 void Client::reply(const shm::Reply& message, std::span<const int> descriptors) {

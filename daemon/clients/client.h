@@ -25,9 +25,7 @@ class Client final : private Member {
  private:
   using Segment = std::variant<std::shared_ptr<const shm::Mapping>, shm::Error>;
 
-  void attached() override { reply(shm::Attached{}); }
-  void joined(const shm::Joined& joined, int board, int doorbell) override;
-  void refused(const shm::Error& reason) override { reply(reason); }
+  void reply(const shm::Reply& message, std::span<const int> descriptors) override;
   std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) override;
 
   void watch_process(EventLoop& loop);
@@ -39,7 +37,7 @@ class Client final : private Member {
   void on(const shm::DropSegment& drop) { segments_.erase(drop.id); }
   void on(const shm::Leave& leave);
 
-  void reply(const shm::Reply& message, std::span<const int> descriptors = {});
+  void reply(const shm::Reply& message) { reply(message, {}); }
   void close();
 
   Cluster& cluster_;
@@ -53,7 +51,7 @@ class Client final : private Member {
   Timer gone_;
 
   bool greeted_ = false;
-  bool left_ = false;
+  std::optional<shm::Leave> left_;
   bool closing_ = false;
   Group* group_ = nullptr;
   std::unordered_map<std::uint64_t, Segment> segments_;

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "daemon/log.h"
+#include "daemon/loop/headroom.h"
 #include "shm/codec.h"
 
 namespace huddle::daemon {
@@ -41,8 +42,7 @@ Descriptor listen_at(const std::string& path) {
   return socket;
 }
 
-void turn_away(Descriptor socket) {
-  const Error reason = shm::system_error("the daemon cannot take another client", EMFILE);
+void turn_away(Descriptor socket, const Error& reason) {
   log::warn(reason.message);
   shm::Channel(std::move(socket)).send(shm::encode(shm::Reply(reason)), {}, Time());
 }
@@ -58,12 +58,20 @@ Clients::Clients(EventLoop& loop, Cluster& cluster, Groups& groups, std::string 
       on_change_(std::move(on_change)),
       acceptor_(
           loop, listen_at(path_), [this](Descriptor socket) { accept(std::move(socket)); },
-          turn_away) {}
+          [](Descriptor socket) {
+            turn_away(std::move(socket),
+                      shm::system_error("the daemon cannot take a client", EMFILE));
+          }) {}
 
 // While the listener is still open, so that this cannot remove a successor's socket.
 Clients::~Clients() { unlink(path_.c_str()); }
 
 void Clients::accept(Descriptor socket) {
+  try {
+    require_descriptors(cluster_.headroom(), "to take a client");
+  } catch (const Error& error) {
+    return turn_away(std::move(socket), error);
+  }
   const auto place = clients_.emplace(clients_.end());
   try {
     place->emplace(loop_, cluster_, groups_, std::move(socket), [this, place] {

@@ -4,6 +4,7 @@
 
 #include "daemon/control/ticket.h"
 #include "daemon/log.h"
+#include "daemon/loop/headroom.h"
 #include "shm/codec.h"
 #include "shm/machine.h"
 #include "shm/messages.h"
@@ -23,17 +24,17 @@ constexpr std::chrono::milliseconds kLossGrace{250};
 constexpr std::string_view kAddressAdvice =
     "Choose the interface with HUDDLE_IFNAME, or with --listen for a service";
 
-shm::NodeCard own_card() {
+shm::NodeCard own_card(std::vector<shm::Rule> rules) {
   return {.id = Token::random(),
           .peer_protocol = kPeerProtocol,
           .release = std::string(shm::kRelease),
           .host = shm::host_name(),
-          .network = shm::network_identity()};
+          .network = shm::network_identity(),
+          .rules = std::move(rules)};
 }
 
 Error blame(const shm::Roster& roster, Node node, huddle_status status, std::string_view fault) {
-  const shm::Rank rank = roster.ranks_on(node).front();
-  return {status, concat(roster.describe(rank), " ", fault), static_cast<std::int32_t>(rank)};
+  return roster.blame({roster.ranks_on(node).front()}, status, fault);
 }
 
 }  // namespace
@@ -66,6 +67,13 @@ class Cluster::Membership final : public Enrolment {
     cluster_.send(ends_[index(node)]->node, ForGroup{ticket_for(node), message});
   }
 
+  bool open_link(Node node) override {
+    const Token& id = ends_[index(node)]->node;
+    if (cluster_.links_.is_open(id)) return true;
+    cluster_.links_.open(id);
+    return false;
+  }
+
  private:
   struct End {
     Token node;
@@ -77,10 +85,10 @@ class Cluster::Membership final : public Enrolment {
   std::vector<std::optional<End>> ends_;
 };
 
-Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics)
+Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, std::vector<shm::Rule> rules)
     : loop_(loop),
       metrics_(metrics),
-      card_(own_card()),
+      card_(own_card(std::move(rules))),
       links_(loop, card_.id, *this),
       tick_(loop, [this] { on_tick(); }),
       loss_due_(loop, [this] { deliver_losses(); }) {}
@@ -88,6 +96,7 @@ Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics)
 Cluster::~Cluster() = default;
 
 Endpoint Cluster::listen(const Endpoint& endpoint) {
+  require_descriptors(headroom(), "to listen for peers");
   PeerPorts ports = listen_for_peers(endpoint);
   switchboard_.emplace(loop_, std::move(ports.control), ports.control_endpoint,
                        [this](std::string_view bytes) { on_message(bytes); });
@@ -130,6 +139,14 @@ void Cluster::check(const shm::Roster& roster) const {
 
 std::unique_ptr<Enrolment> Cluster::enrol(const shm::Roster& roster, Correspondent& group) {
   check(roster);
+  // A peer takes three ZeroMQ sockets, a control connection each way, and a link.
+  const auto is_new = [this](const shm::NodeCard& node) {
+    return node.id != card_.id && !peers_.contains(node.id);
+  };
+  if (const auto strangers = std::count_if(roster.nodes.begin(), roster.nodes.end(), is_new)) {
+    require_descriptors(headroom() + 6 * static_cast<std::size_t>(strangers),
+                        "for this group's nodes");
+  }
   auto membership = std::make_unique<Membership>(*this, roster.nodes.size());
   for (std::size_t i = 0; i < roster.nodes.size(); ++i) {
     if (roster.nodes[i].id != card_.id) membership->add(roster, static_cast<Node>(i), group);
@@ -250,6 +267,12 @@ void Cluster::deliver_losses() {
   }
 }
 
+std::size_t Cluster::headroom() const {
+  return 16 + static_cast<std::size_t>(
+                  std::count_if(peers_.begin(), peers_.end(),
+                                [this](const auto& peer) { return !links_.is_open(peer.first); }));
+}
+
 void Cluster::hang_up() {
   tick_.set(shm::kNever);
   peers_.clear();
@@ -286,6 +309,12 @@ void Cluster::link_ended(const Token& node, const Error& reason, bool orderly) {
 void Cluster::link_opened(const Token& node) {
   log::debug("opened a link to node ", node.hex());
   metrics_.count_link();
+  const auto& tickets = peers_.at(node).tickets;
+  for (const Ticket& ticket : std::vector(tickets.begin(), tickets.end())) {
+    if (const auto route = routes_.find(ticket); route != routes_.end()) {
+      route->second.group->link_opened();
+    }
+  }
 }
 
 void Cluster::stranger_dropped(const Error& reason) {

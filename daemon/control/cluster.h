@@ -16,7 +16,7 @@ namespace huddle::daemon {
 /// when a peer is lost.
 class Cluster final : public Network, private Links::Owner {
  public:
-  Cluster(EventLoop& loop, metrics::Metrics& metrics);
+  Cluster(EventLoop& loop, metrics::Metrics& metrics, std::vector<shm::Rule> rules);
   ~Cluster();
 
   /// Returns the endpoint, with the port that it got.
@@ -30,6 +30,8 @@ class Cluster final : public Network, private Links::Owner {
   Transport& transport() override { return links_; }
   Links& links() { return links_; }
 
+  /// How many descriptors to keep free, for links that have yet to open and for ZeroMQ.
+  std::size_t headroom() const;
   /// For stopping, when no group is enrolled: sends the last control messages.
   void hang_up();
 

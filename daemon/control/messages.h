@@ -21,17 +21,28 @@ struct Start {
   void fields(auto& /*codec*/) {}
 };
 
-/// The group is over on the sender, which says so once, to every node. Its first `completed` calls
-/// need nothing more from it, and may still succeed elsewhere. The later ones fail.
+/// The group has failed on the sender, which says so once, to every node. Its first `completed`
+/// calls need nothing more from it, and may still succeed elsewhere. The later ones fail.
 struct Ended {
   std::uint64_t completed = 0;
   shm::Error cause;
   /// Whether the join had succeeded. This can overtake node 0's Start.
   bool started = false;
-  /// A rank left between calls, which is a failure only for those that call again.
-  bool by_leaving = false;
 
-  void fields(auto& codec) { codec(completed, cause, started, by_leaving); }
+  void fields(auto& codec) { codec(completed, cause, started); }
+};
+
+/// One of the sender's ranks has left. Collectives from `completed` on fail, as under Ended, but
+/// the other ranks may go on sending to each other.
+struct Left {
+  shm::Rank rank{};
+  std::uint64_t completed = 0;
+  /// "exited", or "has left the group", and after what.
+  std::string manner;
+  /// A letter says the same, and the rank's parcels must not be failed before that has come.
+  bool also_by_letter = false;
+
+  void fields(auto& codec) { codec(rank, completed, manner, also_by_letter); }
 };
 
 /// A call has timed out: who is holding it up?
@@ -59,7 +70,7 @@ struct Report {
   void fields(auto& codec) { codec(call, absent, stalled); }
 };
 
-using GroupMessage = std::variant<Ready, Start, Ended, Query, Report>;
+using GroupMessage = std::variant<Ready, Start, Ended, Left, Query, Report>;
 
 struct Heartbeat {
   void fields(auto& /*codec*/) {}

@@ -19,6 +19,7 @@ class Correspondent {
   virtual void landed(Node from, const FrameHeader& header) = 0;
 
   virtual void hear(Node from, const GroupMessage& message) = 0;
+  virtual void link_opened() = 0;
   /// Whether silence from the node would mean that it is lost.
   virtual bool depends_on(Node node) const = 0;
   /// Nothing more will come from the node. If `frames_lost`, some that it sent may not have either.
@@ -36,6 +37,8 @@ class Enrolment {
   /// What this node puts on its frames for another.
   virtual const Ticket& ticket_for(Node node) const = 0;
   virtual void tell(Node node, const GroupMessage& message) = 0;
+  /// Whether the link to the node is open. If not, it starts to open.
+  virtual bool open_link(Node node) = 0;
 };
 
 class Network {

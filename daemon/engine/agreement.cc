@@ -39,7 +39,7 @@ bool Agreement::advance() {
   return done_ = true;
 }
 
-void Agreement::tell(Node node) { exchange_.post(node, id_, shm::encode(tally_)); }
+void Agreement::tell(Node node) { exchange_.routes().post(node, id_, shm::encode(tally_)); }
 
 std::optional<Tally> Agreement::hear(Node node) {
   const auto bytes = exchange_.take(node, id_);

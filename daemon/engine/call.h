@@ -7,12 +7,18 @@
 
 #include "daemon/engine/tally.h"
 #include "shm/clock.h"
-#include "shm/slicing.h"
+#include "shm/descriptor.h"
+#include "shm/shape.h"
 
 namespace huddle::daemon {
 
 /// One rank's buffers for one call, already checked against their mappings.
 struct Party {
+  shm::Shape shape;
+  /// The numbers that came with the call.
+  std::vector<std::uint64_t> list;
+  std::uint64_t sparse_entries = 0;
+
   /// Null for a buffer that passes through the staging slots.
   std::byte* in = nullptr;
   std::byte* out = nullptr;
@@ -25,9 +31,11 @@ struct Party {
   std::uint64_t first_slot = 0;
   const std::atomic<std::uint64_t>* slots_filled = nullptr;
 
-  bool is_staged() const { return in == nullptr || out == nullptr; }
+  /// How many slices use the slots.
+  std::uint32_t staged_slices = 0;
+
   bool is_ready_for(std::uint32_t slice) const {
-    return !is_staged() || slots_filled->load() > first_slot + slice;
+    return slice >= staged_slices || slots_filled->load() > first_slot + slice;
   }
 };
 
@@ -43,8 +51,15 @@ struct Call {
 
   /// When the first of the node's ranks posted it.
   shm::Time posted;
-  /// The engine's choice. Stays auto if no data crosses the network.
-  huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO;
+
+  // From the engine.
+
+  shm::Method method;
+  /// One rank's larger buffer.
+  std::uint64_t bytes = 0;
+  /// As in shm::SparseResult.
+  shm::Descriptor sparse_result;
+  std::uint64_t sparse_entries = 0;
 };
 
 }  // namespace huddle::daemon

@@ -8,13 +8,16 @@ using shm::kWindow;
 
 static_assert(Exchange::kInitialCredit >= 2 * kWindow, "credit should not narrow the window");
 
-Engine::Engine(const Placement& placement, Exchange& exchange, Workers& workers,
-               ScratchPool& scratch)
-    : exchange_(exchange), butterfly_(placement.position), planner_(placement) {
+Engine::Engine(const Terms& terms, Exchange& exchange, Workers& workers, ScratchPool& scratch)
+    : terms_(terms),
+      exchange_(exchange),
+      workers_(workers),
+      butterfly_(Position{static_cast<int>(terms.node), terms.placement.nodes()}),
+      planner_(terms) {
   for (std::uint32_t i = 0; i < kWindow; ++i) executors_.emplace_back(exchange, workers, scratch);
 }
 
-Engine::~Engine() { exchange_.drop_below(UINT64_MAX); }
+Engine::~Engine() { exchange_.retire_below(UINT64_MAX); }
 
 void Engine::submit(std::unique_ptr<Call> call) {
   Operation& operation = operations_.emplace_back();
@@ -39,10 +42,11 @@ bool Engine::start_slices() {
     if (places == kWindow) break;
     Call& call = *operation.call;
     if (!operation.agreement) {
-      operation.agreement.emplace(butterfly_, exchange_, call.number, call.tally);
+      open(operation);
       worked = true;
     }
     worked |= operation.agreement->advance();
+    if (operation.sparse) worked |= operation.sparse->advance(operation.agreed());
 
     const auto is_ready = [&](const Party& party) { return party.is_ready_for(operation.started); };
     while (operation.started < operation.layout.slicing.slices()) {
@@ -56,6 +60,15 @@ bool Engine::start_slices() {
     places = std::min(kWindow, places + std::max(1U, operation.started - operation.finished));
   }
   return worked;
+}
+
+void Engine::open(Operation& operation) {
+  Call& call = *operation.call;
+  if (call.tally.is_unanimous() && call.signature.collective == shm::Collective::kSparseAllreduce) {
+    operation.sparse = std::make_unique<SparseAllreduce>(
+        call, operation.layout.reduction, terms_.node, butterfly_, exchange_, workers_);
+  }
+  operation.agreement.emplace(butterfly_, exchange_, call.number, call.tally);
 }
 
 void Engine::start_slice(Operation& operation) {
@@ -116,17 +129,25 @@ std::unique_ptr<Call> Engine::take_finished() {
 
   if (operation.agreed()) {
     if (operation.finished < operation.layout.slicing.slices()) return nullptr;
-    exchange_.retire_below(operation.call->number + 1);
-  } else {
-    exchange_.drop_below(operation.call->number + 1);
-    for (; operation.finished < operation.started; ++operation.finished, --running_) {
-      executors_[oldest_].stop();
-      oldest_ = (oldest_ + 1) % kWindow;
-    }
+    if (operation.sparse && !operation.sparse->done()) return nullptr;
+  } else if (!operation.call->tally.is_rejected()) {
+    settle_mismatch(*operation.call);
+    return nullptr;
+  }
+  exchange_.retire_below(operation.call->number + 1);
+  for (; operation.finished < operation.started; ++operation.finished, --running_) {
+    executors_[oldest_].stop();
+    oldest_ = (oldest_ + 1) % kWindow;
   }
   std::unique_ptr<Call> call = std::move(operation.call);
   operations_.pop_front();
   return call;
+}
+
+void Engine::settle_mismatch(const Call& call) {
+  if (!Dispute::is_needed(call.tally)) throw call.tally.fault().value();
+  if (!dispute_) dispute_.emplace(terms_, exchange_, call);
+  dispute_->advance();
 }
 
 std::uint32_t Engine::finished_slices() const {

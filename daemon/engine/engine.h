@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "daemon/engine/agreement.h"
+#include "daemon/engine/dispute.h"
 #include "daemon/engine/planner.h"
+#include "daemon/engine/sparse.h"
 
 namespace huddle::daemon {
 
@@ -15,15 +17,17 @@ namespace huddle::daemon {
 /// or socket.
 class Engine {
  public:
-  Engine(const Placement& placement, Exchange& exchange, Workers& workers, ScratchPool& scratch);
+  Engine(const Terms& terms, Exchange& exchange, Workers& workers, ScratchPool& scratch);
   Engine(const Engine&) = delete;
   ~Engine();
 
   /// In the order of their numbers.
   void submit(std::unique_ptr<Call> call);
-  /// Does what can be done now, and reports whether there was anything.
+  /// Does what can be done now, and reports whether there was anything. The caller checks that no
+  /// rank has quit before this, and again before the transport writes or a result is reported.
   bool advance();
-  /// The oldest call, if it has succeeded or its tally shows a fault. Nothing touches its buffers.
+  /// The oldest call, if it has succeeded or was rejected. Nothing touches its buffers. Throws if
+  /// the ranks' calls do not match.
   std::unique_ptr<Call> take_finished();
 
   /// How many slices of the oldest call have their result.
@@ -44,18 +48,29 @@ class Engine {
     /// The nodes that send to this one, and so need its credit.
     std::vector<Node> senders;
 
-    bool agreed() const { return agreement && agreement->done() && call->tally.is_unanimous(); }
+    /// Runs in place of slices.
+    std::unique_ptr<SparseAllreduce> sparse;
+
+    bool agreed() const {
+      return agreement && agreement->done() && call->tally.is_unanimous() &&
+             !call->tally.is_unbalanced();
+    }
   };
 
+  void open(Operation& operation);
+  void settle_mismatch(const Call& call);
   bool start_slices();
   void start_slice(Operation& operation);
   bool run_slices();
   void finish_slice(Operation& operation);
 
+  const Terms& terms_;
   Exchange& exchange_;
+  Workers& workers_;
   const Butterfly butterfly_;
   Planner planner_;
   std::deque<Operation> operations_;
+  std::optional<Dispute> dispute_;
   /// A ring. The slices under way start at `oldest_`, in the order of calls and slices.
   std::deque<Executor> executors_;
   std::size_t oldest_ = 0;

@@ -2,45 +2,64 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace huddle::daemon {
 
+void Transfers::send(Node to, const FrameId& id, std::span<const std::byte> payload) {
+  add_send(to);
+  routes_.lend(to, id, payload, *this);
+}
+
+void Transfers::send_from_rank(Node to, const FrameId& id, std::span<const std::byte> payload) {
+  // Up to here, a copy costs less than a seal's system call.
+  constexpr std::size_t kLargestCopied = 64 << 10;
+  if (payload.size() <= kLargestCopied) {
+    add_send(to);
+    routes_.post(to, id, {reinterpret_cast<const char*>(payload.data()), payload.size()}, this);
+    return;
+  }
+  send(to, {id.call, FrameKind::kUnsealedData, id.slice, id.tag}, payload);
+  unsealed_.emplace_back(to, FrameId{id.call, FrameKind::kSeal, id.slice, id.tag});
+}
+
+bool Transfers::seal() {
+  if (sending_ != 0 || unsealed_.empty()) return false;
+  for (const auto& [node, id] : unsealed_) routes_.post(node, id, {});
+  unsealed_.clear();
+  return true;
+}
+
+void Transfers::add() {
+  if (pending_++ == 0) receivers_.clear();
+}
+
+void Transfers::add_send(Node to) {
+  add();
+  ++sending_;
+  if (receivers_.empty() || receivers_.back() != to) receivers_.push_back(to);
+}
+
 void Transfers::sent() {
   --pending_;
-  exchange_.on_sent_();
+  --sending_;
+  routes_.on_sent();
 }
 
-Exchange::Exchange(Transport& transport, ScratchPool& scratch, std::vector<Route> routes,
-                   std::function<void()> on_sent)
-    : transport_(transport),
-      scratch_(scratch),
-      routes_(std::move(routes)),
-      on_sent_(std::move(on_sent)) {}
-
-FrameHeader Exchange::header_for(Node to, const FrameId& id, std::size_t bytes) const {
-  return {routes_[index(to)].outgoing,      id.call, id.kind, id.slice, id.tag,
-          static_cast<std::uint32_t>(bytes)};
-}
-
-void Exchange::send(Node to, const FrameId& id, std::span<const std::byte> payload,
-                    Transfers& transfers) {
-  ++transfers.pending_;
-  transport_.send(routes_[index(to)].node,
-                  {header_for(to, id, payload.size()), &transfers, payload.data()});
+void Transfers::abandon() {
+  pending_ = 0;
+  unsealed_.clear();
+  if (std::exchange(sending_, 0) == 0) return;
+  for (const Node node : receivers_) routes_.withdraw(node, *this);
 }
 
 void Exchange::receive(Node from, const FrameId& id, std::span<std::byte> buffer,
                        Transfers& transfers) {
-  ++transfers.pending_;
+  transfers.add();
   const auto place = meetings_.try_emplace(key_of(from, id)).first;
   place->second.receiver = &transfers;
   place->second.buffer = buffer;
   settle(place);
-}
-
-void Exchange::post(Node to, const FrameId& id, std::string payload) {
-  const FrameHeader header = header_for(to, id, payload.size());
-  transport_.send(routes_[index(to)].node, {.header = header, .owned = std::move(payload)});
 }
 
 std::optional<std::string> Exchange::take(Node from, const FrameId& id) {
@@ -53,7 +72,7 @@ std::optional<std::string> Exchange::take(Node from, const FrameId& id) {
 }
 
 void Exchange::grant(Node to, std::uint64_t call, std::uint32_t slices) {
-  post(to, {.call = call, .kind = FrameKind::kCredit, .slice = slices}, {});
+  routes_.post(to, {.call = call, .kind = FrameKind::kCredit, .slice = slices}, {});
 }
 
 bool Exchange::has_credit(Node to, std::uint64_t call, std::uint32_t slice) const {
@@ -70,13 +89,11 @@ void Exchange::retire_below(std::uint64_t call) {
   credits_.erase(credits_.begin(), credits_.lower_bound({floor_, Node{0}}));
 }
 
-void Exchange::drop_below(std::uint64_t call) {
-  retire_below(call);
-  for (const Route& route : routes_) transport_.withdraw(route.node, route.outgoing, call);
-}
-
 std::byte* Exchange::landing(Node from, const FrameHeader& header) {
-  if (header.call < floor_ || header.kind == FrameKind::kCredit) return nullptr;
+  if (header.call < floor_ || header.kind == FrameKind::kCredit ||
+      header.kind == FrameKind::kSeal) {
+    return nullptr;
+  }
   Meeting& meeting = meetings_[key_of(from, header)];
   if (!meeting.early) {
     if (meeting.receiver != nullptr && meeting.buffer.size() == header.bytes) {
@@ -89,13 +106,13 @@ std::byte* Exchange::landing(Node from, const FrameHeader& header) {
 }
 
 void Exchange::landed(Node from, const FrameHeader& header) {
-  if (header.call < floor_) return;
+  if (header.call < floor_ || header.kind == FrameKind::kUnsealedData) return;
   if (header.kind == FrameKind::kCredit) {
     credits_[{header.call, from}] = header.slice;
     return;
   }
   // A link does not ask where an empty payload goes.
-  if (header.bytes == 0 && landing(from, header) == nullptr) return;
+  if (header.bytes == 0) landing(from, header);
   const auto place = meetings_.find(key_of(from, header));
   if (place == meetings_.end()) return;
   place->second.arrived = true;
@@ -105,7 +122,7 @@ void Exchange::landed(Node from, const FrameHeader& header) {
 void Exchange::settle(Meetings::iterator place) {
   const Meeting& meeting = place->second;
   if (!meeting.arrived || meeting.receiver == nullptr) return;
-  if (meeting.early) {
+  if (meeting.early && meeting.early_bytes + meeting.buffer.size() != 0) {
     // A frame of the wrong size is from a call that does not match, which the tally will show.
     if (meeting.early_bytes != meeting.buffer.size()) return;
     std::memcpy(meeting.buffer.data(), meeting.early.get(), meeting.early_bytes);

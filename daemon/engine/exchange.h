@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -8,31 +7,44 @@
 #include <tuple>
 #include <vector>
 
+#include "daemon/engine/routes.h"
 #include "daemon/engine/scratch.h"
-#include "daemon/transport/link.h"
-#include "shm/roster.h"
 
 namespace huddle::daemon {
 
-using shm::Node;
-
-class Exchange;
-
-/// Counts a round's unfinished transfers.
+/// Counts the unfinished transfers of one owner, such as a round.
 class Transfers final : public SendWaiter {
  public:
-  explicit Transfers(Exchange& exchange) : exchange_(exchange) {}
+  explicit Transfers(Routes& routes) : routes_(routes) {}
+  Transfers(const Transfers&) = delete;
+  ~Transfers() { abandon(); }
 
-  bool done() const { return pending_ == 0; }
-  /// For after the exchange has dropped them.
-  void forget() { pending_ = 0; }
-  void sent() override;
+  bool done() const { return pending_ == 0 && unsealed_.empty(); }
+  /// Takes back the sends. Receives must be retired from the exchange before it is next used.
+  void abandon();
+  /// Lends the payload until the transport has taken it.
+  void send(Node to, const FrameId& id, std::span<const std::byte> payload);
+  /// For a payload in a rank's own buffer. A rank that has given up on a frozen daemon may refill
+  /// that while the frame is leaving, and no other node may build a result from it. So a small
+  /// payload is copied now, and a large one counts only once it is sealed.
+  void send_from_rank(Node to, const FrameId& id, std::span<const std::byte> payload);
+  /// Seals the frames, if they have all left, and reports whether it did. The caller has checked,
+  /// since the transport last wrote, that no rank has quit.
+  bool seal();
+  std::size_t pending() const { return pending_; }
 
  private:
   friend class Exchange;
 
-  Exchange& exchange_;
+  void add();
+  void add_send(Node to);
+  void sent() override;
+
+  Routes& routes_;
   std::size_t pending_ = 0;
+  std::size_t sending_ = 0;
+  std::vector<Node> receivers_;
+  std::vector<std::pair<Node, FrameId>> unsealed_;
 };
 
 /// One group's traffic with its other nodes. It pairs arriving frames with receives. A frame goes
@@ -40,27 +52,18 @@ class Transfers final : public SendWaiter {
 /// window bound how many do.
 class Exchange {
  public:
-  /// How to reach a node. This node's own route is unused.
-  struct Route {
-    shm::Token node;
-    Ticket outgoing;
-  };
-
   /// The slices of a call that may be sent before the receiver has granted any.
   static constexpr std::uint32_t kInitialCredit = 8;
 
-  /// `on_sent` is called when a send ends. It must not call back.
-  Exchange(Transport& transport, ScratchPool& scratch, std::vector<Route> routes,
-           std::function<void()> on_sent);
+  Exchange(Routes& routes, ScratchPool& scratch) : routes_(routes), scratch_(scratch) {}
   Exchange(const Exchange&) = delete;
-  ~Exchange() { drop_below(UINT64_MAX); }
 
-  /// The buffers must stay put until `transfers` is done, or their call is dropped.
-  void send(Node to, const FrameId& id, std::span<const std::byte> payload, Transfers& transfers);
+  Routes& routes() const { return routes_; }
+
+  /// The buffer must stay put until `transfers` is done, or the call is retired.
   void receive(Node from, const FrameId& id, std::span<std::byte> buffer, Transfers& transfers);
 
-  /// For small messages whose size the receiver does not know.
-  void post(Node to, const FrameId& id, std::string payload);
+  /// For a message that was posted, whose size the receiver does not know.
   std::optional<std::string> take(Node from, const FrameId& id);
 
   void grant(Node to, std::uint64_t call, std::uint32_t slices);
@@ -68,15 +71,12 @@ class Exchange {
 
   /// Forgets the calls below `call`, and ignores their frames from now on.
   void retire_below(std::uint64_t call);
-  /// The same for calls that did not run to their end, whose sends must be taken back too.
-  void drop_below(std::uint64_t call);
 
   /// As in FrameSink.
   std::byte* landing(Node from, const FrameHeader& header);
   void landed(Node from, const FrameHeader& header);
 
  private:
-  friend class Transfers;
   using Key = std::tuple<std::uint64_t, Node, FrameKind, std::uint32_t, std::uint32_t>;
 
   /// A frame, its receive, or both.
@@ -91,15 +91,14 @@ class Exchange {
   using Meetings = std::map<Key, Meeting>;
 
   static Key key_of(Node node, const auto& frame) {
-    return {frame.call, node, frame.kind, frame.slice, frame.tag};
+    const bool is_data = frame.kind == FrameKind::kUnsealedData || frame.kind == FrameKind::kSeal;
+    return {frame.call, node, is_data ? FrameKind::kData : frame.kind, frame.slice, frame.tag};
   }
-  FrameHeader header_for(Node to, const FrameId& id, std::size_t bytes) const;
+
   void settle(Meetings::iterator place);
 
-  Transport& transport_;
+  Routes& routes_;
   ScratchPool& scratch_;
-  const std::vector<Route> routes_;
-  std::function<void()> on_sent_;
   std::uint64_t floor_ = 0;
   Meetings meetings_;
   std::map<std::pair<std::uint64_t, Node>, std::uint32_t> credits_;

@@ -20,6 +20,7 @@ bool Executor::advance(bool agreed) {
   bool worked = false;
   for (;;) {
     if (in_round_) {
+      worked |= transfers_.seal();
       if (!transfers_.done() || is_computing()) return worked;
       in_round_ = false;
       tasks_used_ = 0;
@@ -42,7 +43,7 @@ void Executor::stop() {
   for (std::size_t i = 0; i < tasks_used_; ++i) workers_.cancel(tasks_[i]);
   tasks_used_ = 0;
   in_round_ = false;
-  transfers_.forget();
+  transfers_.abandon();
   scratch_.reset();
   plan_.reset();
 }
@@ -63,7 +64,11 @@ void Executor::start_round(const Round& round) {
     exchange_.receive(receive.peer, id(receive), locate(receive.span), transfers_);
   }
   for (const Transfer& send : round.sends) {
-    exchange_.send(send.peer, id(send), locate(send.span), transfers_);
+    if (buffer_of(send.span) != nullptr) {
+      transfers_.send_from_rank(send.peer, id(send), locate(send.span));
+    } else {
+      transfers_.send(send.peer, id(send), locate(send.span));
+    }
   }
   for (const LocalStep& step : round.local_steps) start_task(step);
 }
@@ -96,16 +101,27 @@ std::size_t Executor::width(const Span& span) const {
   return span.buffer == Buffer::kScratch ? layout_->scratch_bytes : layout_->element_bytes;
 }
 
+std::byte* Executor::buffer_of(const Span& span) const {
+  if (span.buffer == Buffer::kScratch) return nullptr;
+  const Party& party = call_->parties[span.seat];
+  return span.buffer == Buffer::kInput ? party.in : party.out;
+}
+
 std::span<std::byte> Executor::locate(const Span& span) const {
-  std::byte* slice = scratch_.get();
-  if (span.buffer != Buffer::kScratch) {
-    const Party& party = call_->parties[span.seat];
-    std::byte* whole = span.buffer == Buffer::kInput ? party.in : party.out;
-    slice = whole != nullptr
-                ? whole + layout_->slicing.begin(slice_) * layout_->element_bytes
-                : party.slots + (party.first_slot + slice_) % shm::kWindow * layout_->slot_bytes;
+  const auto at = [&](std::byte* base, std::uint64_t start) {
+    return std::span(base + (start + span.offset) * width(span), span.count * width(span));
+  };
+  if (span.buffer == Buffer::kScratch) return at(scratch_.get(), 0);
+
+  const Party& party = call_->parties[span.seat];
+  const bool is_input = span.buffer == Buffer::kInput;
+  if (std::byte* whole = buffer_of(span)) {
+    const shm::Blocks& blocks = is_input ? party.shape.in : party.shape.out;
+    return at(whole, blocks.start(span.block) + layout_->slicing.begin(slice_));
   }
-  return {slice + span.offset * width(span), span.count * width(span)};
+  const std::uint64_t lane = span.block + (is_input ? 0 : party.shape.first_out_lane);
+  return at(party.slots + (party.first_slot + slice_) % shm::kWindow * layout_->slot_bytes,
+            lane * layout_->slicing.step());
 }
 
 }  // namespace huddle::daemon

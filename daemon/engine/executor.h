@@ -23,7 +23,7 @@ struct Layout {
 class Executor {
  public:
   Executor(Exchange& exchange, Workers& workers, ScratchPool& scratch)
-      : exchange_(exchange), workers_(workers), pool_(scratch), transfers_(exchange) {}
+      : exchange_(exchange), workers_(workers), pool_(scratch), transfers_(exchange.routes()) {}
   Executor(const Executor&) = delete;
   ~Executor() { stop(); }
 
@@ -35,7 +35,7 @@ class Executor {
   bool advance(bool agreed);
   bool done() const { return next_round_ == plan_->rounds.size() && !in_round_; }
   bool is_computing() const;
-  /// Lets go of all buffers. If not done, the exchange must have dropped the call.
+  /// Lets go of all buffers. If not done, the call must be retired from the exchange too.
   void stop();
 
  private:
@@ -43,6 +43,8 @@ class Executor {
   void start_round(const Round& round);
   void start_task(const LocalStep& step);
   std::size_t width(const Span& span) const;
+  /// The rank's own memory, or null for a span in scratch or in a staging slot.
+  std::byte* buffer_of(const Span& span) const;
   std::span<std::byte> locate(const Span& span) const;
 
   Exchange& exchange_;

@@ -2,58 +2,105 @@
 
 #include <algorithm>
 
-#include "daemon/algorithms/allreduce.h"
-#include "kernels/types.h"
-
 namespace huddle::daemon {
 namespace {
 
-constexpr std::size_t kLargestSlot = 4 << 20;
+using shm::Collective;
+
 constexpr std::size_t kUnstagedSlice = 16 << 20;
-constexpr std::size_t kMaxKeptPlans = 64;
+constexpr std::size_t kMaxKeptPlans = 32;
+
+std::vector<std::uint64_t> counts_in_slice(const shm::Blocks& blocks, const shm::Slicing& slicing,
+                                           std::uint32_t slice) {
+  std::vector<std::uint64_t> counts(blocks.end());
+  for (std::uint32_t block = 0; block < blocks.end(); ++block) {
+    counts[block] = slicing.part_of(blocks.count(block), slice);
+  }
+  return counts;
+}
 
 }  // namespace
 
-std::size_t Placement::slot_bytes() const {
-  // A ring cuts a slice into a chunk for each node, and each chunk should fill a frame.
-  return std::min(static_cast<std::size_t>(position.size) * kMaxFrameBytes, kLargestSlot);
-}
-
 Layout Planner::lay_out(Call& call) const {
+  if (!call.tally.is_unanimous()) return {};
   const shm::Signature& signature = call.signature;
-  if (!call.tally.is_unanimous() || signature.count == 0) return {};
+  const shm::Shape& shape = call.parties.front().shape;
+  const int nodes = terms_.placement.nodes();
 
-  Layout layout{.slot_bytes = placement_.slot_bytes(),
-                .reduction = {signature.dtype, signature.op, placement_.ranks},
-                .element_bytes = kernels::element_bytes(signature.dtype)};
-  layout.scratch_bytes = kernels::partial_bytes(layout.reduction);
-
-  std::size_t slice_bytes = layout.slot_bytes;
-  if (placement_.position.size > 1) {
-    call.algorithm =
-        signature.algorithm != HUDDLE_ALGORITHM_AUTO
-            ? signature.algorithm
-            : choose_allreduce(signature.count * layout.scratch_bytes, placement_.position.size);
-  } else if (std::none_of(call.parties.begin(), call.parties.end(),
-                          std::mem_fn(&Party::is_staged))) {
-    // Nobody else needs to know these slices, and larger ones keep more workers busy.
-    slice_bytes = kUnstagedSlice;
+  Layout layout{
+      .slot_bytes = terms_.slot_bytes(),
+      .reduction = {signature.dtype, signature.op,
+                    static_cast<std::uint32_t>(terms_.placement.ranks()), terms_.wide_partials},
+      .element_bytes = shape.width,
+      .scratch_bytes = shape.width};
+  if (traits(signature.collective).reduces) {
+    layout.scratch_bytes = kernels::partial_bytes(layout.reduction);
   }
-  layout.slicing = shm::Slicing(signature.count, slice_bytes / layout.element_bytes);
+  call.bytes = shape.all.total() * shape.width;
+  call.method = signature.method.algorithm != HUDDLE_ALGORITHM_AUTO
+                    ? signature.method
+                    : choose_method(terms_.rules, signature.collective, call.bytes, nodes);
+
+  if (signature.collective == Collective::kBarrier) {
+    layout.slicing = shm::Slicing(nodes > 1 ? 1 : 0, 1);
+    return layout;
+  }
+  std::uint64_t longest = 0;
+  bool staged = false;
+  for (const Party& party : call.parties) {
+    longest = std::max({longest, party.shape.all.longest(), party.shape.out.longest()});
+    staged |= party.staged_slices != 0;
+  }
+  // Where nobody else needs to know the slices, larger ones keep more workers busy.
+  const std::size_t bytes = nodes == 1 && !staged ? kUnstagedSlice : layout.slot_bytes;
+  layout.slicing = shm::Slicing(longest, shape.step(bytes));
   return layout;
 }
 
 std::shared_ptr<const Plan> Planner::plan(const Call& call, const Layout& layout,
                                           std::uint32_t slice) {
-  const std::uint64_t count = layout.slicing.count(slice);
-  const Key key{call.algorithm, call.signature.dtype, call.signature.op, count};
-  if (const auto kept = plans_.find(key); kept != plans_.end()) return kept->second;
+  const auto make = [&] {
+    return std::make_shared<const Plan>(make_plan(pose(call, layout, slice)));
+  };
+  if (call.signature.form == shm::Form::kUneven) return make();
 
-  PlanBuilder builder(kMaxFrameBytes / layout.scratch_bytes);
-  const Seats seats{placement_.seats, kernels::inputs_are_partials(layout.reduction)};
-  allreduce(builder, call.algorithm, placement_.position, seats, count);
-  if (plans_.size() == kMaxKeptPlans) plans_.clear();
-  return plans_[key] = std::make_shared<const Plan>(std::move(builder).build());
+  shm::Signature signature = call.signature;
+  signature.method = call.method;
+  signature.count = layout.slicing.part_of(signature.count, slice);
+  signature.digest = 0;
+  auto found = std::find_if(kept_.begin(), kept_.end(),
+                            [&](const Kept& kept) { return kept.signature == signature; });
+  if (found == kept_.end()) {
+    if (kept_.size() == kMaxKeptPlans) kept_.pop_back();
+    found = kept_.insert(kept_.end(), {signature, make()});
+  }
+  std::rotate(kept_.begin(), found, found + 1);
+  return kept_.front().plan;
+}
+
+Problem Planner::pose(const Call& call, const Layout& layout, std::uint32_t slice) const {
+  const shm::Signature& signature = call.signature;
+  const shm::Traits& kind = traits(signature.collective);
+  Problem problem{
+      .placement = terms_.placement,
+      .node = terms_.node,
+      .collective = signature.collective,
+      .method = call.method,
+      .root = Rank{signature.root},
+      .inputs_are_partials = !kind.reduces || kernels::inputs_are_partials(layout.reduction),
+      .frame_count = kMaxFrameBytes / layout.scratch_bytes};
+
+  if (signature.collective == Collective::kAlltoall) {
+    for (const Party& party : call.parties) {
+      problem.sent.push_back(counts_in_slice(party.shape.in, layout.slicing, slice));
+      problem.expected.push_back(counts_in_slice(party.shape.out, layout.slicing, slice));
+    }
+  } else if (kind.has_blocks()) {
+    problem.blocks = counts_in_slice(call.parties.front().shape.all, layout.slicing, slice);
+  } else {
+    problem.count = layout.slicing.part_of(signature.count, slice);
+  }
+  return problem;
 }
 
 }  // namespace huddle::daemon

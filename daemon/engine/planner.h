@@ -1,38 +1,34 @@
 #pragma once
 
-#include <map>
 #include <memory>
-#include <tuple>
+#include <vector>
 
-#include "daemon/algorithms/topology.h"
 #include "daemon/engine/executor.h"
+#include "daemon/engine/terms.h"
 
 namespace huddle::daemon {
-
-/// Where one node stands in one group.
-struct Placement {
-  Position position;
-  std::uint32_t seats = 1;
-  std::uint32_t ranks = 1;
-
-  /// The size of a slice, and so of a staging slot. It is the same on all of the group's nodes.
-  std::size_t slot_bytes() const;
-};
 
 /// Turns a group's calls into slices and plans. Programs repeat their calls, so it keeps plans.
 class Planner {
  public:
-  explicit Planner(const Placement& placement) : placement_(placement) {}
+  explicit Planner(const Terms& terms) : terms_(terms) {}
 
-  /// Also settles the call's algorithm.
+  /// Also settles the call's method and size.
   Layout lay_out(Call& call) const;
   std::shared_ptr<const Plan> plan(const Call& call, const Layout& layout, std::uint32_t slice);
 
  private:
-  using Key = std::tuple<huddle_algorithm, huddle_dtype, huddle_op, std::uint64_t>;
+  struct Kept {
+    /// Of the slice, with the method that was chosen.
+    shm::Signature signature;
+    std::shared_ptr<const Plan> plan;
+  };
 
-  const Placement placement_;
-  std::map<Key, std::shared_ptr<const Plan>> plans_;
+  Problem pose(const Call& call, const Layout& layout, std::uint32_t slice) const;
+
+  const Terms& terms_;
+  /// The last one used comes first.
+  std::vector<Kept> kept_;
 };
 
 }  // namespace huddle::daemon

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "shm/error.h"
@@ -16,14 +18,23 @@ class Tally {
   void add(shm::Rank rank, const shm::Signature& signature);
   /// A rank's bad argument. The lowest such rank's is kept.
   void add(const shm::Error& rejection);
+  /// An uneven all-to-all's counts, which differ from rank to rank but must fit together.
+  void add_pairs(shm::Rank rank, std::span<const std::uint64_t> list);
   /// `other` covers other ranks. Both orders give the same tally.
   void merge(const Tally& other);
 
   bool is_unanimous() const { return camps_.size() == 1 && !rejection_; }
+  /// Whether a bad argument is all that is wrong, which leaves the group usable.
+  bool is_rejected() const { return camps_.size() < 2 && rejection_; }
+  /// Of a whole group's tally: whether some rank sends another what that one does not expect.
+  bool is_unbalanced() const { return is_unanimous() && balance_ != 0; }
+  /// If the calls differ only in their lists, which a tally does not hold: a rank of the largest
+  /// camp, and an odd one.
+  std::optional<std::pair<shm::Rank, shm::Rank>> ranks_whose_lists_differ() const;
   /// Why the call fails. For a mismatch it blames a rank outside the largest camp.
   std::optional<shm::Error> fault() const;
 
-  void fields(auto& codec) { codec(camps_, rejection_); }
+  void fields(auto& codec) { codec(camps_, rejection_, balance_); }
 
  private:
   /// The ranks that passed one signature.
@@ -41,6 +52,8 @@ class Tally {
   /// Largest first.
   std::vector<Camp> camps_;
   std::optional<shm::Error> rejection_;
+  /// Hashes of (sender, receiver, count), added by senders and subtracted by receivers.
+  std::uint64_t balance_ = 0;
 };
 
 }  // namespace huddle::daemon

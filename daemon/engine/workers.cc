@@ -43,7 +43,9 @@ Workers::~Workers() {
     stopping_ = true;
   }
   wake_.notify_all();
+  job_queued_.notify_all();
   for (std::thread& thread : threads_) thread.join();
+  if (job_thread_.joinable()) job_thread_.join();
 }
 
 void Workers::start(Task& task) {
@@ -95,6 +97,33 @@ bool Workers::help() {
   // The loop may reuse the task as soon as this reaches 0.
   task.unfinished_.fetch_sub(end - begin, std::memory_order_release);
   return true;
+}
+
+void Workers::start_job(std::function<void()> job) {
+  try {
+    if (!job_thread_.joinable()) job_thread_ = std::thread(&Workers::run_jobs, this);
+  } catch (const std::system_error&) {
+    job();
+    return;
+  }
+  const std::lock_guard lock(mutex_);
+  jobs_.push_back(std::move(job));
+  job_queued_.notify_one();
+}
+
+void Workers::run_jobs() {
+  pthread_setname_np(pthread_self(), "huddled-jobs");
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    job_queued_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
+    if (stopping_) return;
+    std::function<void()> job = std::move(jobs_.front());
+    jobs_.pop_front();
+    lock.unlock();
+    std::exchange(job, nullptr)();
+    on_job_done_();
+    lock.lock();
+  }
 }
 
 void Workers::work() {

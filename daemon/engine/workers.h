@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -41,7 +42,9 @@ class Task {
 class Workers {
  public:
   /// `threads` counts the loop's. The others start when there is first work for them.
-  explicit Workers(unsigned threads) : wanted_(threads - 1) {}
+  /// `on_job_done` is called on another thread, after each job.
+  Workers(unsigned threads, std::function<void()> on_job_done)
+      : wanted_(threads - 1), on_job_done_(std::move(on_job_done)) {}
   Workers(const Workers&) = delete;
   ~Workers();
 
@@ -52,8 +55,13 @@ class Workers {
   /// Runs one piece, if there is one.
   bool help();
 
+  /// For long work that cannot be cut into pieces, which the loop must never take up. A job cannot
+  /// be cancelled, so it owns all that it touches.
+  void start_job(std::function<void()> job);
+
  private:
   void work();
+  void run_jobs();
 
   unsigned wanted_;
   std::vector<std::thread> threads_;
@@ -63,6 +71,11 @@ class Workers {
   /// Whether the queue has anything, for those that spin.
   std::atomic<bool> busy_ = false;
   bool stopping_ = false;
+
+  std::function<void()> on_job_done_;
+  std::thread job_thread_;
+  std::condition_variable job_queued_;
+  std::deque<std::function<void()>> jobs_;
 };
 
 }  // namespace huddle::daemon

@@ -1,7 +1,10 @@
+// How a group joins and runs. group_ending.cc has how it ends.
 #include "daemon/groups/group.h"
 
 #include <algorithm>
 #include <set>
+
+#include <huddle/huddle.h>
 
 #include "daemon/log.h"
 
@@ -23,19 +26,18 @@ Node find_self(const shm::Roster& roster, const shm::Token& self) {
   for (const shm::NodeCard& node : roster.nodes) ids.insert(node.id);
   std::set<Node> used;
   for (const shm::RankCard& rank : roster.ranks) used.insert(rank.node);
-  if (roster.ranks.size() > shm::kMaxRanks || roster.name.size() > shm::kMaxNameBytes ||
-      !ids.contains(self) || ids.size() != roster.nodes.size() || used.size() != ids.size() ||
-      *used.begin() != kLead || index(*used.rbegin()) != used.size() - 1) {
+  const bool rules_suit =
+      std::all_of(roster.rules.begin(), roster.rules.end(),
+                  [](const shm::Rule& rule) { return rule.method.suits(rule.collective); });
+  if (!rules_suit || roster.ranks.size() > shm::kMaxRanks ||
+      roster.name.size() > shm::kMaxNameBytes || !ids.contains(self) ||
+      ids.size() != roster.nodes.size() || used.size() != ids.size() || *used.begin() != kLead ||
+      index(*used.rbegin()) != used.size() - 1) {
     throw Error(HUDDLE_ERROR_ARGUMENT, "the roster is malformed, or does not list this daemon");
   }
   const auto own = std::find_if(roster.nodes.begin(), roster.nodes.end(),
                                 [&](const shm::NodeCard& node) { return node.id == self; });
   return static_cast<Node>(own - roster.nodes.begin());
-}
-
-Error blame(const shm::Roster& roster, const std::vector<Rank>& ranks, huddle_status status,
-            std::string_view fate) {
-  return {status, concat(roster.describe(ranks), " ", fate), static_cast<std::int32_t>(ranks[0])};
 }
 
 }  // namespace
@@ -48,20 +50,21 @@ Group::Group(const Services& services, Owner& owner, const shm::Attach& first, u
       user_(user),
       join_timeout_ms_(std::clamp<std::int64_t>(first.timeout_ms, 0, kLongestJoinMs)),
       ready_(roster_.nodes.size()),
-      ended_(roster_.nodes.size()),
+      remaining_(roster_.nodes.size()),
       enrolment_(services.network.enrol(roster_, *this)),
       join_overdue_(services.loop, [this] { on_join_overdue(); }),
       call_overdue_(services.loop, [this] { on_call_overdue(); }),
-      inquiry_overdue_(services.loop, [this] { conclude_inquiry(); }) {
+      inquiry_overdue_(services.loop, [this] { conclude_inquiry(); }),
+      receipts_overdue_(services.loop, [this] { meet_fate(); }) {
+  for (const shm::RankCard& rank : roster_.ranks) ++remaining_[index(rank.node)];
   for (const Rank rank : roster_.ranks_on(self_)) occupants_.push_back({rank});
 
-  std::vector<Exchange::Route> routes(roster_.nodes.size());
+  std::vector<Routes::Route> routes(roster_.nodes.size());
   for (std::size_t i = 0; i < routes.size(); ++i) {
     const auto node = static_cast<Node>(i);
     if (node != self_) routes[i] = {roster_.nodes[i].id, enrolment_->ticket_for(node)};
   }
-  exchange_.emplace(services.network.transport(), services.scratch, std::move(routes),
-                    [this] { owner_.wake(*this); });
+  routes_.emplace(services.network.transport(), std::move(routes), [this] { owner_.wake(*this); });
   join_overdue_.set_after(std::chrono::milliseconds(join_timeout_ms_));
 }
 
@@ -76,23 +79,23 @@ void Group::attach(Member& member, Rank rank, uid_t user) {
                        roster_.nodes[index(self_)].host),
                 static_cast<std::int32_t>(rank));
   }
-  if (fate_) throw Error(fate_->cause);
+  if (failure_) throw Error(failure_->cause);
   const auto place = std::find_if(occupants_.begin(), occupants_.end(), [&](const Occupant& it) {
-    return it.rank == rank && it.member == nullptr;
+    return it.rank == rank && it.member == nullptr && !session_;
   });
   if (place == occupants_.end()) {
     throw Error(HUDDLE_ERROR_ARGUMENT, concat("rank ", rank, " has no free place on this node"));
   }
   place->member = &member;
-  member.attached();
+  member.reply(shm::Attached{}, {});
   if (std::any_of(occupants_.begin(), occupants_.end(), [](auto& it) { return !it.member; }))
     return;
 
   try {
-    session_.emplace(services_, roster_, self_, occupants_, *exchange_,
+    session_.emplace(services_, roster_, self_, occupants_, *routes_,
                      [this] { owner_.wake(*this); });
   } catch (const Error& error) {
-    fail(blame(roster_, roster_.ranks_on(self_), error.status, "got no board: " + error.message));
+    fail(roster_.blame(roster_.ranks_on(self_), error.status, "got no board: " + error.message));
     return;
   }
   if (self_ == kLead) {
@@ -104,7 +107,7 @@ void Group::attach(Member& member, Rank rank, uid_t user) {
 
 void Group::on(Node from, const Ready& /*ready*/) {
   // The node attached too late to hear this when it was first said.
-  if (stage_ == Stage::kEnded) enrolment_->tell(from, *fate_);
+  if (stage_ == Stage::kEnded) enrolment_->tell(from, Ended{0, failure_->cause, had_started_});
   if (stage_ != Stage::kJoining || self_ != kLead) return;
   ready_[index(from)] = true;
   if (std::find(ready_.begin(), ready_.end(), false) != ready_.end()) return;
@@ -116,15 +119,34 @@ void Group::on(Node /*from*/, const Start& /*start*/) { start(); }
 
 void Group::start() {
   if (stage_ != Stage::kJoining || !session_) return;
+  stage_ = Stage::kLinking;
+  had_started_ = true;
+  link_opened();
+}
+
+void Group::link_opened() {
+  if (stage_ != Stage::kLinking) return;
+  bool all_open = true;
+  for (std::size_t i = 0; (roster_.flags & HUDDLE_JOIN_EAGER_LINKS) != 0 && i < ready_.size();
+       ++i) {
+    if (static_cast<Node>(i) != self_) all_open &= enrolment_->open_link(static_cast<Node>(i));
+  }
+  if (!all_open) return;
+
   stage_ = Stage::kRunning;
   join_overdue_.set(shm::kNever);
+  owner_.wake(*this);
   session_->open();
   log::info("group ", shm::quote(roster_.name), " started: ", roster_.ranks.size(), " ranks on ",
             roster_.nodes.size(), " nodes, ", occupants_.size(), " here");
 }
 
 void Group::on_join_overdue() {
-  if (stage_ != Stage::kJoining) return retire_if_unused();
+  if (stage_ == Stage::kEnded) return retire_if_unused();
+  if (stage_ == Stage::kLinking) {
+    return fail(shm::timeout_error(join_timeout_ms_, "the links to the other nodes have not opened",
+                                   shm::kNobody));
+  }
 
   std::vector<Rank> absent;
   for (const Occupant& occupant : occupants_) {
@@ -145,21 +167,23 @@ void Group::on_join_overdue() {
 // Running.
 
 bool Group::poll(Time now) {
-  if (!session_ || stage_ == Stage::kJoining) return false;
+  if (!session_ || stage_ < Stage::kRunning) return false;
+  std::uint64_t limit = UINT64_MAX;
+  for (const auto* fate : {&closure_, &failure_}) {
+    if (*fate) limit = std::min(limit, (*fate)->completed);
+  }
   bool worked = true;
   try {
-    worked = session_->advance(now, fate_ ? fate_->completed : UINT64_MAX);
+    worked = session_->advance(now, limit);
   } catch (const Error& error) {
     fail(error);
   } catch (const std::bad_alloc&) {
-    fail(blame(roster_, roster_.ranks_on(self_), HUDDLE_ERROR_QUOTA,
-               "ran the daemon out of memory"));
+    fail(
+        roster_.blame(roster_.ranks_on(self_), HUDDLE_ERROR_QUOTA, "ran the daemon out of memory"));
   }
+  meet_fate();
   if (stage_ != Stage::kRunning) return worked;
-
-  if (fate_ && completed() == fate_->completed) {
-    end();
-  } else if (const Time deadline = session_->take_new_deadline(); deadline < call_overdue_.when()) {
+  if (const Time deadline = session_->take_new_deadline(); deadline < call_overdue_.when()) {
     // The timer is not moved when a call completes. It finds the next deadline when it fires.
     call_overdue_.set(deadline);
   }
@@ -176,16 +200,16 @@ bool Group::try_to_sleep(Time now) {
 }
 
 void Group::on_wake() {
-  if (session_ && stage_ != Stage::kJoining) session_->doorbell().disarm();
+  if (session_ && stage_ >= Stage::kRunning) session_->doorbell().disarm();
 }
 
 std::byte* Group::landing(Node from, const FrameHeader& header) {
-  return exchange_ ? exchange_->landing(from, header) : nullptr;
+  return session_ ? session_->landing(from, header) : nullptr;
 }
 
 void Group::landed(Node from, const FrameHeader& header) {
-  if (!exchange_) return;
-  exchange_->landed(from, header);
+  if (!session_) return;
+  session_->landed(from, header);
   owner_.wake(*this);
   // Now, so that the receive for the link's next frame is there before that frame is read.
   poll(Clock::now());
@@ -202,15 +226,18 @@ void Group::on_call_overdue() {
   owner_.wake(*this);
   poll(now);
   if (stage_ != Stage::kRunning || inquiry_) return;
+  if (auto overdue = session_->post_office().find_overdue(now)) return fail(std::move(*overdue));
   const Intake::Deadline deadline = session_->earliest_deadline();
-  call_overdue_.set(deadline.when > now ? deadline.when : shm::kNever);
-  if (deadline.when > now) return;
+  if (deadline.when > now) {
+    return call_overdue_.set(std::min(deadline.when, session_->post_office().earliest_deadline()));
+  }
 
   inquiry_.emplace(roster_, deadline);
   inquiry_overdue_.set(now + kInquiryLimit);
   tell_all(Query{deadline.call});
-  for (std::size_t node = 0; node < ended_.size(); ++node) {
-    if (ended_[node]) inquiry_->add(static_cast<Node>(node), Report{.call = deadline.call});
+  for (std::size_t node = 0; node < remaining_.size(); ++node) {
+    if (remaining_[node] == 0)
+      inquiry_->add(static_cast<Node>(node), Report{.call = deadline.call});
   }
   on(self_, session_->report_on(deadline.call, now));
 }
@@ -229,7 +256,7 @@ void Group::on(Node from, const Report& report) {
 }
 
 void Group::conclude_inquiry() {
-  const bool still_pending = inquiry_->call() >= completed();
+  const bool still_pending = inquiry_->call() >= completed() && !session_->is_closed();
   const Error verdict = inquiry_->conclude();
   inquiry_.reset();
   inquiry_overdue_.set(shm::kNever);
@@ -240,93 +267,9 @@ void Group::conclude_inquiry() {
   }
 }
 
-// Ending.
-
-void Group::depart(const Member& member, bool left) {
-  // What the rank posted last may be a better cause, such as an abort.
-  poll(Clock::now());
-  const auto place = std::find_if(occupants_.begin(), occupants_.end(),
-                                  [&](const Occupant& it) { return it.member == &member; });
-  place->member = nullptr;
-  fail(blame(roster_, {place->rank}, HUDDLE_ERROR_RANK_LOST, left ? "has left the group" : "died"),
-       left);
-  retire_if_unused();
-}
-
-void Group::stop() {
-  fail(blame(roster_, roster_.ranks_on(self_), HUDDLE_ERROR_DAEMON_LOST,
-             "cannot go on: the daemon was stopped"));
-}
-
-bool Group::depends_on(Node node) const {
-  return stage_ == Stage::kRunning && !ended_[index(node)];
-}
-
-void Group::node_lost(Node node, const std::string& reason, bool frames_lost) {
-  if (ended_[index(node)] && !frames_lost) return;
-  fail(blame(roster_, roster_.ranks_on(node), HUDDLE_ERROR_DAEMON_LOST,
-             "cannot be reached: " + reason));
-}
-
-void Group::on(Node from, const Ended& ended) {
-  ended_[index(from)] = true;
-  if (ended.started) start();
-  doom(ended);
-}
-
-void Group::fail(Error cause, bool by_leaving) {
-  doom({.completed = completed(), .cause = std::move(cause), .by_leaving = by_leaving});
-}
-
-void Group::doom(const Ended& fate) {
-  // Of two causes for the same call, the first is the root: ranks leave because of it.
-  if (stage_ == Stage::kEnded || (fate_ && fate_->completed <= fate.completed)) return;
-  fate_ = fate;
-  if (fate_->cause.status == HUDDLE_OK) fate_->cause.status = HUDDLE_ERROR_SYSTEM;
-  if (completed() >= fate.completed || stage_ == Stage::kJoining) end();
-}
-
-void Group::end() {
-  fate_->completed = completed();
-  fate_->started = std::exchange(stage_, Stage::kEnded) == Stage::kRunning;
-  inquiry_.reset();
-  inquiry_overdue_.set(shm::kNever);
-  call_overdue_.set(shm::kNever);
-  tell_all(*fate_);
-
-  const std::string group = "group " + shm::quote(roster_.name);
-  if (fate_->by_leaving) {
-    log::info(group, " ended after ", completed(), " calls");
-  } else {
-    log::warn(fate_->cause.about(group).message);
-    services_.metrics.count_error(shm::status_name(fate_->cause.status));
-  }
-
-  if (fate_->started) {
-    session_->fail(fate_->cause);
-    enrolment_.reset();
-  } else {
-    // The group stays until the join's time is up, to give the cause to those still arriving.
-    session_.reset();
-    for (const Occupant& occupant : occupants_) {
-      if (occupant.member != nullptr) occupant.member->refused(fate_->cause);
-    }
-  }
-  exchange_.reset();
-  retire_if_unused();
-}
-
 void Group::tell_all(const GroupMessage& message) {
   for (std::size_t node = 0; node < roster_.nodes.size(); ++node) {
     if (static_cast<Node>(node) != self_) enrolment_->tell(static_cast<Node>(node), message);
-  }
-}
-
-void Group::retire_if_unused() {
-  const auto is_gone = [](const Occupant& occupant) { return occupant.member == nullptr; };
-  if (stage_ == Stage::kEnded && join_overdue_.when() == shm::kNever &&
-      std::all_of(occupants_.begin(), occupants_.end(), is_gone)) {
-    owner_.retire(*this);
   }
 }
 

@@ -34,7 +34,8 @@ class Group final : private Correspondent {
 
   /// Throws if the rank may not take the place.
   void attach(Member& member, Rank rank, uid_t user);
-  void depart(const Member& member, bool left);
+  /// Without `leave`, the rank has died.
+  void depart(const Member& member, const std::optional<shm::Leave>& leave);
   /// Ends the group, because the daemon is stopping.
   void stop();
 
@@ -45,17 +46,31 @@ class Group final : private Correspondent {
   void on_wake();
 
  private:
-  enum class Stage { kJoining, kRunning, kEnded };
+  enum class Stage {
+    kJoining,
+    /// Every node has joined, and this one is opening its links before it tells its ranks.
+    kLinking,
+    kRunning,
+    kEnded,
+  };
+
+  /// Why the collectives from `completed` on fail. It takes effect when those before are complete.
+  struct Fate {
+    std::uint64_t completed = 0;
+    shm::Error cause;
+  };
 
   std::byte* landing(Node from, const FrameHeader& header) override;
   void landed(Node from, const FrameHeader& header) override;
   void hear(Node from, const GroupMessage& message) override;
+  void link_opened() override;
   bool depends_on(Node node) const override;
   void node_lost(Node node, const std::string& reason, bool frames_lost) override;
 
   void on(Node from, const Ready&);
   void on(Node from, const Start&);
   void on(Node from, const Ended& ended);
+  void on(Node from, const Left& left);
   void on(Node from, const Query& query);
   void on(Node from, const Report& report);
 
@@ -65,8 +80,10 @@ class Group final : private Correspondent {
   void conclude_inquiry();
 
   std::uint64_t completed() const { return session_ ? session_->completed() : 0; }
-  void fail(shm::Error cause, bool by_leaving = false);
-  void doom(const Ended& fate);
+  void fail(shm::Error cause);
+  void doom(std::optional<Fate>& known, Fate fate);
+  void meet_fate();
+  void end_in_failure();
   void end();
   void tell_all(const GroupMessage& message);
   void retire_if_unused();
@@ -82,12 +99,15 @@ class Group final : private Correspondent {
   Stage stage_ = Stage::kJoining;
   /// By node. Only node 0 learns who is ready.
   std::vector<bool> ready_;
-  std::vector<bool> ended_;
-  /// Why the calls from `completed` on fail. The group ends when it has finished those before.
-  std::optional<Ended> fate_;
+  /// By node: how many of its ranks have not left. 0 too if the group has failed there.
+  std::vector<std::size_t> remaining_;
+  /// A rank has left, which ends collectives only.
+  std::optional<Fate> closure_;
+  std::optional<Fate> failure_;
+  bool had_started_ = false;
 
   std::unique_ptr<Enrolment> enrolment_;
-  std::optional<Exchange> exchange_;
+  std::optional<Routes> routes_;
   /// From when all of this node's ranks have attached.
   std::optional<Session> session_;
   std::optional<Inquiry> inquiry_;
@@ -95,6 +115,8 @@ class Group final : private Correspondent {
   bool join_extended_ = false;
   Timer call_overdue_;
   Timer inquiry_overdue_;
+  /// While this is set, a failure waits for receipts that it may have overtaken.
+  Timer receipts_overdue_;
 };
 
 }  // namespace huddle::daemon

@@ -50,6 +50,10 @@ bool Groups::poll() {
   return worked;
 }
 
+void Groups::wake_all() {
+  for (const auto& [secret, group] : groups_) wake(*group);
+}
+
 void Groups::stop() {
   for (const auto& [secret, group] : groups_) group->stop();
 }

@@ -20,6 +20,8 @@ class Groups final : private Group::Owner {
   /// Reports whether any group had anything to do.
   bool poll();
   bool any_awake() const { return !awake_.empty(); }
+  /// For when something has happened that no group was told of.
+  void wake_all();
   /// Ends every group, because the daemon is stopping.
   void stop();
 

@@ -8,50 +8,40 @@ namespace huddle::daemon {
 namespace {
 
 using shm::BoardEntry;
-using shm::concat;
+using shm::Collective;
 using shm::Error;
 using shm::kBoardDepth;
 
 /// libhuddle has checked all this already, with better words.
-bool is_well_formed(const BoardEntry& entry) {
+bool is_well_formed(const BoardEntry& entry, int ranks) {
   const shm::Signature& signature = entry.signature;
-  switch (signature.collective) {
-    case shm::Collective::kBarrier:
-      return signature == shm::Signature{};
-    case shm::Collective::kAllreduce:
-      return kernels::is_defined(signature.op, signature.dtype) &&
-             (signature.op != HUDDLE_PREMUL_SUM ||
-              kernels::is_valid_scale(entry.scale, signature.dtype)) &&
-             !shm::name(signature.algorithm).empty() &&
-             signature.count <= shm::kMaxBufferBytes / kernels::element_bytes(signature.dtype);
+  if (!signature.method.suits(signature.collective)) return false;
+  if (signature.collective == Collective::kBarrier) {
+    return signature == shm::Signature{.method = signature.method};
   }
-  return false;
-}
-
-std::byte* resolve(Member& member, const shm::BufferRef& buffer, std::uint64_t bytes,
-                   std::shared_ptr<const void>& owner) {
-  if (buffer.segment == shm::BufferRef::kStaged) return nullptr;
-  auto mapping = member.segment(buffer.segment);
-  if (buffer.offset > mapping->size() || bytes > mapping->size() - buffer.offset) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "it lies outside its segment");
-  }
-  std::byte* data = mapping->data() + buffer.offset;
-  owner = std::move(mapping);
-  return data;
+  const shm::Traits& kind = traits(signature.collective);
+  const bool is_sparse = signature.collective == Collective::kSparseAllreduce;
+  const std::size_t list_size = shm::list_size(signature.collective, signature.form, ranks);
+  const std::size_t width = kernels::element_bytes(signature.dtype);
+  const bool scales = signature.op == HUDDLE_PREMUL_SUM;
+  return width != 0 && signature.count <= shm::kMaxBufferBytes / width && signature.root >= 0 &&
+         signature.root < ranks &&
+         (signature.form != shm::Form::kUneven || (kind.has_blocks() && signature.count == 0)) &&
+         (is_sparse ? signature.list_size <= list_size && !scales
+                    : signature.list_size == list_size) &&
+         (!kind.reduces || kernels::is_defined(signature.op, signature.dtype)) &&
+         (!scales || kernels::is_valid_scale(entry.scale, signature.dtype)) &&
+         entry.sparse_entries <= shm::kMaxBufferBytes / (8 + signature.count * width);
 }
 
 }  // namespace
 
-Intake::Intake(const shm::Board& board, const shm::Roster& roster,
-               const std::vector<Occupant>& occupants)
-    : board_(board), roster_(roster), occupants_(occupants), read_(occupants.size()) {}
-
 std::optional<shm::Time> Intake::read(std::uint64_t completed, shm::Time now) {
   std::optional<shm::Time> earliest;
   for (std::size_t seat = 0; seat < read_.size(); ++seat) {
-    const std::uint64_t posted = board_.seat(seat).posted.load();
+    const std::uint64_t posted = seating_.board.seat(seat).posted.load();
     if (posted < read_[seat] || posted > completed + kBoardDepth) {
-      throw blame(seat, HUDDLE_ERROR_RANK_LOST, "has corrupted its shared memory");
+      throw seating_.blame(seat, HUDDLE_ERROR_RANK_LOST, "has corrupted its shared memory");
     }
     while (read_[seat] < posted) {
       earliest = std::min(earliest.value_or(shm::kNever), read_entry(seat, read_[seat]++, now));
@@ -62,7 +52,7 @@ std::optional<shm::Time> Intake::read(std::uint64_t completed, shm::Time now) {
 
 shm::Time Intake::read_entry(std::size_t seat, std::uint64_t number, shm::Time now) {
   const std::size_t place = number % kBoardDepth;
-  const BoardEntry entry = shm::snapshot(board_.seat(seat).entries[place]);
+  const BoardEntry entry = shm::snapshot(seating_.board.seat(seat).entries[place]);
   Arrival& arrival = arrivals_[place];
   if (number == seen_) {
     ++seen_;
@@ -78,35 +68,69 @@ shm::Time Intake::read_entry(std::size_t seat, std::uint64_t number, shm::Time n
   if (deadline < arrival.deadline.when) arrival.deadline = {deadline, number, entry.timeout_ms};
 
   Call& call = *arrival.call;
-  if (entry.rejected != 0) {
-    Error rejection = board_.seat(seat).rejections[place].get();
-    if (rejection.status != HUDDLE_ERROR_VERSION) rejection.status = HUDDLE_ERROR_ARGUMENT;
-    rejection.culprit = static_cast<std::int32_t>(occupants_[seat].rank);
-    call.tally.add(rejection);
-  } else if (!is_well_formed(entry)) {
-    call.tally.add(blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call"));
-  } else {
-    try {
-      describe(call, seat, entry);
-      call.tally.add(occupants_[seat].rank, entry.signature);
-    } catch (const Error& error) {
-      call.tally.add(blame(seat, error.status,
-                           "passed a buffer that its daemon cannot use: " + error.message));
+  const shm::Rank rank = seating_.occupants[seat].rank;
+  try {
+    if (entry.rejected != 0) throw seating_.board.seat(seat).rejections[place].get();
+    describe(call, seat, entry);
+    call.tally.add(rank, entry.signature);
+  } catch (Error& rejection) {
+    if (rejection.status == HUDDLE_OK || rejection.status >= HUDDLE_PENDING) {
+      rejection.status = HUDDLE_ERROR_ARGUMENT;
     }
+    rejection.culprit = static_cast<std::int32_t>(rank);
+    call.tally.add(rejection);
   }
   return deadline;
 }
 
 void Intake::describe(Call& call, std::size_t seat, const BoardEntry& entry) const {
-  const std::uint64_t bytes = entry.signature.count * kernels::element_bytes(entry.signature.dtype);
-  Member& member = *occupants_[seat].member;
+  const auto ranks = static_cast<int>(seating_.roster.ranks.size());
+  if (!is_well_formed(entry, ranks)) {
+    throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+  }
+  const shm::Signature& signature = entry.signature;
+  const std::size_t width = kernels::element_bytes(signature.dtype);
   Party& party = call.parties[seat];
-  party.in = resolve(member, entry.in, bytes, party.in_owner);
-  party.out = resolve(member, entry.out, bytes, party.out_owner);
-  party.slots = board_.slot(seat, 0);
-  party.first_slot = entry.first_slot;
-  party.slots_filled = &board_.seat(seat).slots_filled;
+  if (signature.list_size != 0) read_list(call, seat, signature);
+  party.shape = shm::Shape(signature, party.list, seating_.occupants[seat].rank, ranks, width);
+
+  std::uint64_t in_bytes = party.shape.in.total() * width;
+  std::uint64_t out_bytes = party.shape.out.total() * width;
+  const bool is_sparse = signature.collective == Collective::kSparseAllreduce;
+  if (is_sparse) {
+    party.sparse_entries = entry.sparse_entries;
+    in_bytes = entry.sparse_entries * sizeof(std::uint64_t);
+    out_bytes = entry.sparse_entries * signature.count * width;
+  }
+  party.in = seating_.resolve(seat, entry.in, in_bytes, party.in_owner);
+  party.out = seating_.resolve(seat, entry.out, out_bytes, party.out_owner);
   call.scales[seat] = entry.scale;
+
+  if ((party.in != nullptr || in_bytes == 0) && (party.out != nullptr || out_bytes == 0)) return;
+  if (is_sparse) throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+  party.slots = seating_.board.slot(seat, 0);
+  party.first_slot = entry.first_slot;
+  party.slots_filled = &seating_.board.seat(seat).slots_filled;
+  party.staged_slices = party.shape.slicing(seating_.board.slot_bytes()).slices();
+}
+
+void Intake::read_list(Call& call, std::size_t seat, const shm::Signature& signature) const {
+  std::vector<std::uint64_t>& list = call.parties[seat].list;
+  const std::uint64_t* posted = seating_.board.list(seat, call.number);
+  list.assign(posted, posted + signature.list_size);
+  if (signature.collective == Collective::kSparseAllreduce) return;
+  if (signature.collective == Collective::kAlltoall) {
+    call.tally.add_pairs(seating_.occupants[seat].rank, list);
+    return;
+  }
+  // One seat's counts are used on all seats' buffers, so equal hashes are not enough.
+  for (const Party& other : call.parties) {
+    if (other.list.empty() || &other.list == &list) continue;
+    if (signature == call.signature && call.tally.is_unanimous() && other.list != list) {
+      throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+    }
+    break;
+  }
 }
 
 std::unique_ptr<Call> Intake::take() {
@@ -114,17 +138,6 @@ std::unique_ptr<Call> Intake::take() {
   if (taken_ == seen_ || arrival.entries < read_.size()) return nullptr;
   ++taken_;
   return std::move(arrival.call);
-}
-
-std::optional<Error> Intake::find_quitter() const {
-  for (std::size_t seat = 0; seat < read_.size(); ++seat) {
-    const std::int32_t why = board_.seat(seat).quit.load();
-    if (why == HUDDLE_ERROR_TIMEOUT) {
-      return blame(seat, HUDDLE_ERROR_TIMEOUT, "gave up on its daemon, which did not answer");
-    }
-    if (why != 0) return blame(seat, HUDDLE_ERROR_ABORTED, "aborted the group");
-  }
-  return std::nullopt;
 }
 
 Intake::Deadline Intake::earliest_deadline(std::uint64_t completed) const {
@@ -139,14 +152,9 @@ Intake::Deadline Intake::earliest_deadline(std::uint64_t completed) const {
 std::vector<Report::Absentee> Intake::absent_from(std::uint64_t call) const {
   std::vector<Report::Absentee> absent;
   for (std::size_t seat = 0; seat < read_.size(); ++seat) {
-    if (read_[seat] <= call) absent.push_back({occupants_[seat].rank, read_[seat]});
+    if (read_[seat] <= call) absent.push_back({seating_.occupants[seat].rank, read_[seat]});
   }
   return absent;
-}
-
-Error Intake::blame(std::size_t seat, huddle_status status, std::string_view deed) const {
-  const shm::Rank rank = occupants_[seat].rank;
-  return {status, concat(roster_.describe(rank), " ", deed), static_cast<std::int32_t>(rank)};
 }
 
 }  // namespace huddle::daemon

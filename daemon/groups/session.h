@@ -6,56 +6,75 @@
 #include "daemon/engine/engine.h"
 #include "daemon/groups/intake.h"
 #include "daemon/groups/services.h"
+#include "daemon/mail/post_office.h"
 
 namespace huddle::daemon {
 
-/// A group's board on this node, with the engine behind it: takes calls from the one to the other,
-/// and verdicts back.
+/// A group's board on this node, with the engine and the post office behind it: takes calls from
+/// the one to the others, and verdicts back.
 class Session {
  public:
   /// `on_doorbell` is called when a rank has posted to a board that is not being polled.
   Session(const Services& services, const shm::Roster& roster, Node self,
-          const std::vector<Occupant>& occupants, Exchange& exchange,
+          const std::vector<Occupant>& occupants, Routes& routes,
           std::function<void()> on_doorbell);
 
   /// Hands the board to the ranks.
   void open();
   shm::Doorbell& doorbell() { return board_.bulletin().doorbell; }
 
-  /// Does what can be done now, completing no call from `limit` on, and reports whether there was
-  /// anything. Throws what should fail the group.
+  /// Does what can be done now, completing no collective from `limit` on, and reports whether there
+  /// was anything. Throws what should fail the group.
   bool advance(Time now, std::uint64_t limit);
-  /// Lets go of all buffers and of the exchange, then fails every call that is not complete.
+  /// Lets go of the buffers of collectives that are not complete, then fails those and later ones.
+  void close(const shm::Error& cause);
+  /// The same for all calls. The post office is gone afterwards.
   void fail(const shm::Error& cause);
 
+  /// As in FrameSink.
+  std::byte* landing(Node from, const FrameHeader& header);
+  void landed(Node from, const FrameHeader& header);
+
   std::uint64_t completed() const { return completed_; }
+  bool is_closed() const { return !engine_; }
   bool is_computing() const { return engine_ && engine_->is_computing(); }
+  PostOffice& post_office() { return *post_office_; }
+
   /// The earliest deadline among the calls that `advance` has read since this was last called.
   Time take_new_deadline() { return std::exchange(new_deadline_, shm::kNever); }
-  Intake::Deadline earliest_deadline() const { return intake_->earliest_deadline(completed_); }
+  /// Among collectives.
+  Intake::Deadline earliest_deadline() const;
+  /// What was wrong with a seat's part in the oldest collective, which others may not have made
+  /// yet.
+  std::optional<shm::Error> pending_rejection(std::size_t seat) const;
   Report report_on(std::uint64_t call, Time now) const;
 
  private:
-  bool publish(std::uint64_t limit);
+  bool advance_collectives(Time now);
+  bool publish_collectives(std::uint64_t limit);
   void complete(const Call& call);
   bool count_failed_calls();
 
   metrics::Metrics& metrics_;
-  const std::vector<Occupant>& occupants_;
-  const Placement placement_;
+  const Terms terms_;
+  const shm::BoardSize size_;
   shm::Descriptor segment_;
   shm::Board board_;
+  const Seating seating_;
   shm::Descriptor doorbell_;
   Watch doorbell_watch_;
-  /// Both until the group fails.
+
+  Exchange exchange_;
+  /// Both until collectives are closed.
   std::optional<Intake> intake_;
   std::optional<Engine> engine_;
+  std::optional<PostOffice> post_office_;
 
   std::uint64_t completed_ = 0;
   std::uint64_t progress_ = 0;
   Time new_deadline_ = shm::kNever;
   Time last_advance_;
-  huddle_status failure_ = HUDDLE_OK;
+  huddle_status closure_ = HUDDLE_OK;
   std::uint64_t failures_counted_ = 0;
 };
 

@@ -20,10 +20,20 @@ using Ticket = shm::Token;
 enum class FrameKind : std::uint32_t {
   /// A transfer of a plan.
   kData,
+  /// The same, straight from a rank's buffer, and not to be used until its seal has come.
+  kUnsealedData,
+  /// No payload: the rank had not quit when the frame of this slice and tag had left its buffer.
+  kSeal,
   /// A step of the comparison of signatures.
   kTally,
   /// No payload: the receiver may send this call's slices below `slice`.
   kCredit,
+  /// A rank's list of counts, sent to find where lists differ.
+  kList,
+  /// A message about a send and its receive. Letters are not part of any call.
+  kLetter,
+  /// Piece `slice` of the send that rank `tag` numbered `call`.
+  kPiece,
 };
 
 struct FrameId {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "shm/error.h"
 #include "shm/text.h"
@@ -28,14 +29,14 @@ void Link::queue(OutgoingFrame frame) {
   own->push_back(std::move(frame));
 }
 
-void Link::withdraw(const Ticket& ticket, std::uint64_t call) {
-  const auto unwanted = [&](const OutgoingFrame& frame) {
-    return frame.waiter != nullptr && frame.header.ticket == ticket && frame.header.call < call;
-  };
+void Link::withdraw(const SendWaiter& waiter) {
+  const auto unwanted = [&](const OutgoingFrame& frame) { return frame.waiter == &waiter; };
   if (written_ != 0 && unwanted(batch_.front())) {
     // The stream has part of this frame, so it must get the rest.
     OutgoingFrame& begun = batch_.front();
-    begun.owned.assign(reinterpret_cast<const char*>(begun.borrowed), begun.header.bytes);
+    if (const std::byte* payload = std::exchange(begun.borrowed, nullptr)) {
+      begun.owned.assign(reinterpret_cast<const char*>(payload), begun.header.bytes);
+    }
     begun.waiter = nullptr;
   }
   std::erase_if(batch_, unwanted);
@@ -74,7 +75,7 @@ bool Link::write(Stream& stream) {
   };
   for (const OutgoingFrame& frame : batch_) {
     add(&frame.header, kHeaderBytes);
-    add(frame.waiter != nullptr ? static_cast<const void*>(frame.borrowed) : frame.owned.data(),
+    add(frame.borrowed != nullptr ? static_cast<const void*>(frame.borrowed) : frame.owned.data(),
         frame.header.bytes);
   }
   if (count == 0) return true;

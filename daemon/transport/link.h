@@ -11,7 +11,7 @@
 
 namespace huddle::daemon {
 
-/// Told when a link no longer needs a payload that it borrowed. It must not call the link.
+/// Told when a link has written a frame. It must not call the link.
 class SendWaiter {
  public:
   virtual void sent() = 0;
@@ -22,9 +22,10 @@ class SendWaiter {
 
 struct OutgoingFrame {
   FrameHeader header;
-  /// With a waiter, the payload is `borrowed`, and must stay put until the waiter is told or the
-  /// frame is withdrawn. Without, it is `owned`.
+  /// Only a frame that has one can be withdrawn.
   SendWaiter* waiter = nullptr;
+  /// The payload, which must stay put until the waiter is told or the frame is withdrawn. If it is
+  /// null, the payload is `owned`.
   const std::byte* borrowed = nullptr;
   std::string owned;
 };
@@ -36,8 +37,8 @@ class Link {
   explicit Link(FrameSink& sink) : sink_(sink) {}
 
   void queue(OutgoingFrame frame);
-  /// Gives back the borrowed payloads of a group's calls below `call`, without telling waiters.
-  void withdraw(const Ticket& ticket, std::uint64_t call);
+  /// Drops a waiter's frames and lets go of their payloads, without telling it.
+  void withdraw(const SendWaiter& waiter);
   bool has_output() const { return !batch_.empty() || !queues_.empty(); }
 
   /// Writes a bounded amount. False if the stream is full.
@@ -71,7 +72,7 @@ class Transport {
  public:
   /// Opens the link if this is its first use.
   virtual void send(const shm::Token& node, OutgoingFrame frame) = 0;
-  virtual void withdraw(const shm::Token& node, const Ticket& ticket, std::uint64_t call) = 0;
+  virtual void withdraw(const shm::Token& node, const SendWaiter& waiter) = 0;
 
  protected:
   ~Transport() = default;

@@ -35,9 +35,9 @@ void Links::send(const Token& node, OutgoingFrame frame) {
   schedule(link);
 }
 
-void Links::withdraw(const Token& node, const Ticket& ticket, std::uint64_t call) {
+void Links::withdraw(const Token& node, const SendWaiter& waiter) {
   if (const auto found = entries_.find(node); found != entries_.end()) {
-    found->second.link.withdraw(ticket, call);
+    found->second.link.withdraw(waiter);
   }
 }
 

@@ -39,7 +39,7 @@ class Links final : public Transport {
   bool is_open(const shm::Token& node) const;
 
   void send(const shm::Token& node, OutgoingFrame frame) override;
-  void withdraw(const shm::Token& node, const Ticket& ticket, std::uint64_t call) override;
+  void withdraw(const shm::Token& node, const SendWaiter& waiter) override;
   /// Writes what was queued since the last time, so that frames share system calls. Reports whether
   /// there was anything.
   bool flush();

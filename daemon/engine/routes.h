@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "daemon/transport/link.h"
+#include "shm/roster.h"
+
+namespace huddle::daemon {
+
+using shm::Node;
+
+/// Sends one group's frames to its other nodes.
+class Routes {
+ public:
+  struct Route {
+    shm::Token node;
+    Ticket outgoing;
+  };
+
+  /// By node; this node's own route is unused. `on_sent` must not call back.
+  Routes(Transport& transport, std::vector<Route> routes, std::function<void()> on_sent)
+      : transport_(transport), routes_(std::move(routes)), on_sent_(std::move(on_sent)) {}
+
+  /// Without a waiter to withdraw it, the frame goes out even if the group ends meanwhile.
+  void post(Node to, const FrameId& id, std::string payload, SendWaiter* waiter = nullptr) {
+    const FrameHeader header = header_for(to, id, payload.size());
+    transport_.send(routes_[index(to)].node,
+                    {.header = header, .waiter = waiter, .owned = std::move(payload)});
+  }
+  void lend(Node to, const FrameId& id, std::span<const std::byte> payload, SendWaiter& waiter) {
+    transport_.send(routes_[index(to)].node,
+                    {header_for(to, id, payload.size()), &waiter, payload.data()});
+  }
+  void withdraw(Node to, const SendWaiter& waiter) {
+    transport_.withdraw(routes_[index(to)].node, waiter);
+  }
+  /// For waiters: the group has something new to look at.
+  void on_sent() const { on_sent_(); }
+
+ private:
+  FrameHeader header_for(Node to, const FrameId& id, std::size_t bytes) const {
+    return {routes_[index(to)].outgoing,      id.call, id.kind, id.slice, id.tag,
+            static_cast<std::uint32_t>(bytes)};
+  }
+
+  Transport& transport_;
+  const std::vector<Route> routes_;
+  std::function<void()> on_sent_;
+};
+
+}  // namespace huddle::daemon

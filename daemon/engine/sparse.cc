@@ -1,0 +1,121 @@
+#include "daemon/engine/sparse.h"
+
+#include <algorithm>
+
+#include "shm/codec.h"
+
+namespace huddle::daemon {
+namespace {
+
+using kernels::Form;
+
+/// A merge below both limits takes about as long as handing it to another thread.
+constexpr std::uint64_t kMostEntriesInline = 2048;
+constexpr std::uint64_t kMostBytesInline = 1 << 20;
+
+/// Calls `visit(tag, frame)` for each frame. Tag 0 is the message that gives the size.
+void for_each_frame(std::span<std::byte> bytes, const auto& visit) {
+  for (std::uint32_t tag = 1; !bytes.empty(); ++tag) {
+    const auto frame = bytes.first(std::min<std::size_t>(bytes.size(), kMaxFrameBytes));
+    visit(tag, frame);
+    bytes = bytes.subspan(frame.size());
+  }
+}
+
+}  // namespace
+
+SparseAllreduce::SparseAllreduce(Call& call, const kernels::Reduction& reduction, Node self,
+                                 const Butterfly& butterfly, Exchange& exchange, Workers& workers)
+    : call_(call),
+      self_(self),
+      exchange_(exchange),
+      workers_(workers),
+      pattern_{reduction, call.signature.count},
+      transfers_(exchange.routes()) {
+  if (butterfly.host) swaps_.push_back({*butterfly.host, true, true, /*replaces=*/true});
+  if (butterfly.guest) swaps_.push_back({.peer = *butterfly.guest, .receives = true});
+  for (const Node partner : butterfly.partners) swaps_.push_back({partner, true, true});
+  if (butterfly.guest) swaps_.push_back({.peer = *butterfly.guest, .sends = true});
+
+  std::vector<EntriesView> parts;
+  for (const Party& party : call.parties) {
+    parts.push_back({party.sparse_entries, party.in, party.out, party.in_owner, party.out_owner});
+  }
+  start_merge(std::move(parts), Form::kElements);
+}
+
+bool SparseAllreduce::advance(bool agreed) {
+  bool worked = false;
+  while (!done_ && step(agreed)) worked = true;
+  return worked;
+}
+
+bool SparseAllreduce::step(bool agreed) {
+  if (merging_.valid()) {
+    if (merging_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+    own_ = merging_.get();
+    return true;
+  }
+  if (!agreed) return false;
+  if (next_ == swaps_.size()) {
+    call_.sparse_entries = own_.count();
+    call_.sparse_result = own_.take_segment();
+    call_.bytes = own_.bytes().size();
+    return done_ = true;
+  }
+
+  const Swap swap = swaps_[next_];
+  if (swap.sends && !std::exchange(sending_, true)) {
+    exchange_.routes().post(swap.peer, id(0), shm::encode(own_.count()));
+    for_each_frame(own_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
+      transfers_.send(swap.peer, id(tag), frame);
+    });
+    return true;
+  }
+  if (swap.receives && !receiving_) return receiving_ = start_receiving(swap);
+  if (!transfers_.done()) return false;
+
+  ++next_;
+  sending_ = receiving_ = false;
+  if (swap.replaces) {
+    own_ = std::exchange(incoming_, {});
+  } else if (swap.receives) {
+    std::vector parts{std::exchange(own_, {}).view(), std::exchange(incoming_, {}).view()};
+    // Both ends put the lower node's entries first, so they get the same bits.
+    if (swap.peer < self_) std::swap(parts[0], parts[1]);
+    start_merge(std::move(parts), Form::kPartials);
+  }
+  return true;
+}
+
+bool SparseAllreduce::start_receiving(const Swap& swap) {
+  const auto size = exchange_.take(swap.peer, id(0));
+  if (!size) return false;
+  const Form form = swap.replaces ? Form::kElements : Form::kPartials;
+  incoming_ = Entries(shm::decode<std::uint64_t>(*size), pattern_.row_bytes(form), form);
+  for_each_frame(incoming_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
+    exchange_.receive(swap.peer, id(tag), frame, transfers_);
+  });
+  return true;
+}
+
+void SparseAllreduce::start_merge(std::vector<EntriesView> parts, Form from) {
+  const bool is_last = next_ == swaps_.size() || !swaps_[next_].receives;
+  Merge merge{pattern_.reduction, pattern_.row, from, is_last ? Form::kElements : Form::kPartials,
+              std::move(parts)};
+  std::uint64_t entries = 0;
+  for (const EntriesView& part : merge.parts) entries += part.count;
+  const bool is_small =
+      entries <= kMostEntriesInline && entries * merge.row_bytes(from) <= kMostBytesInline;
+
+  const auto task = std::make_shared<std::packaged_task<Entries()>>(
+      [merge = std::move(merge)]() mutable { return std::exchange(merge, {}).run(); });
+  merging_ = task->get_future();
+  if (is_small) {
+    (*task)();
+  } else {
+    workers_.start_job([task] { (*task)(); });
+  }
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "daemon/algorithms/problem.h"
+#include "daemon/transport/frame.h"
+
+namespace huddle::daemon {
+
+/// What a group settled when it joined, and where this node stands in it.
+struct Terms {
+  Placement placement;
+  Node node{};
+  std::vector<shm::Rule> rules;
+  bool wide_partials = false;
+
+  const std::vector<Rank>& own_ranks() const { return placement.ranks_on(node); }
+
+  /// The size of a slice, and so of a staging slot. It is the same on all of the group's nodes.
+  std::size_t slot_bytes() const {
+    // A ring cuts a slice into a chunk for each node, which should fill a frame. A collective on
+    // blocks cuts it into a lane for each rank.
+    const auto for_nodes = static_cast<std::size_t>(placement.nodes()) * kMaxFrameBytes;
+    const auto for_ranks = static_cast<std::size_t>(placement.ranks()) * (64 << 10);
+    return std::min<std::size_t>(std::max(for_nodes, for_ranks), 4 << 20);
+  }
+};
+
+}  // namespace huddle::daemon

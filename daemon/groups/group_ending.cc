@@ -1,0 +1,150 @@
+// How a group ends: by its ranks leaving, which closes its collectives, or by a failure.
+#include <algorithm>
+
+#include "daemon/groups/group.h"
+#include "daemon/log.h"
+
+namespace huddle::daemon {
+namespace {
+
+using shm::Error;
+
+/// A rank may die just after its last receive. The sender's receipt is then on the link, and the
+/// news of the death on another connection.
+constexpr std::chrono::milliseconds kReceiptGrace{100};
+
+}  // namespace
+
+void Group::depart(const Member& member, const std::optional<shm::Leave>& leave) {
+  // What the rank posted last may be a better cause, such as an abort.
+  poll(Clock::now());
+  const auto place = std::find_if(occupants_.begin(), occupants_.end(),
+                                  [&](const Occupant& it) { return it.member == &member; });
+  place->member = nullptr;
+  std::string manner = !leave ? "died" : leave->by_exiting ? "exited" : "has left the group";
+  if (stage_ == Stage::kRunning) {
+    const auto rejection =
+        session_->pending_rejection(static_cast<std::size_t>(place - occupants_.begin()));
+    if (rejection) manner += ", after " + rejection->message;
+  }
+
+  if (leave && stage_ == Stage::kRunning && !failure_) {
+    Left left{place->rank, completed(), manner};
+    for (std::size_t i = 0; i < roster_.nodes.size(); ++i) {
+      const auto node = static_cast<Node>(i);
+      if (node == self_) continue;
+      left.also_by_letter = session_->post_office().bid_farewell(node, left.rank);
+      enrolment_->tell(node, left);
+    }
+    left.also_by_letter = false;
+    on(self_, left);
+  } else {
+    fail(roster_.blame({place->rank}, HUDDLE_ERROR_RANK_LOST, manner));
+  }
+  retire_if_unused();
+}
+
+void Group::on(Node from, const Left& left) {
+  // The rank could not have left unless the join had succeeded.
+  start();
+  if (stage_ == Stage::kEnded || !session_ || index(left.rank) >= roster_.ranks.size() ||
+      roster_.ranks[index(left.rank)].node != from || remaining_[index(from)] == 0) {
+    return;
+  }
+  --remaining_[index(from)];
+  if (!left.also_by_letter) session_->post_office().forget(left.rank);
+  owner_.wake(*this);
+  doom(closure_, {left.completed, roster_.blame({left.rank}, HUDDLE_ERROR_RANK_LOST, left.manner)});
+  if (stage_ == Stage::kRunning && remaining_[index(self_)] == 0) {
+    log::info("group ", shm::quote(roster_.name), " ended after ", completed(), " collectives");
+    session_->fail(closure_->cause);
+    end();
+  }
+}
+
+void Group::on(Node from, const Ended& ended) {
+  remaining_[index(from)] = 0;
+  if (ended.started) start();
+  if (stage_ == Stage::kRunning && !failure_ && session_->post_office().awaits_receipts()) {
+    receipts_overdue_.set_after(kReceiptGrace);
+  }
+  doom(failure_, {ended.completed, ended.cause});
+}
+
+void Group::stop() {
+  fail(roster_.blame(roster_.ranks_on(self_), HUDDLE_ERROR_DAEMON_LOST,
+                     "cannot go on: the daemon was stopped"));
+}
+
+bool Group::depends_on(Node node) const {
+  return stage_ == Stage::kRunning && remaining_[index(node)] != 0;
+}
+
+void Group::node_lost(Node node, const std::string& reason, bool frames_lost) {
+  if (remaining_[index(node)] == 0 && !frames_lost) return;
+  fail(roster_.blame(roster_.ranks_on(node), HUDDLE_ERROR_DAEMON_LOST,
+                     "cannot be reached: " + reason));
+}
+
+void Group::fail(Error cause) {
+  receipts_overdue_.set(shm::kNever);
+  doom(failure_, {completed(), std::move(cause)});
+}
+
+void Group::doom(std::optional<Fate>& known, Fate fate) {
+  if (stage_ == Stage::kEnded) return;
+  if (fate.cause.status == HUDDLE_OK) fate.cause.status = HUDDLE_ERROR_SYSTEM;
+  // Of two causes for the same call, the first is the root: ranks leave because of it.
+  if (!known || fate.completed < known->completed) known = std::move(fate);
+  meet_fate();
+}
+
+void Group::meet_fate() {
+  if (stage_ == Stage::kEnded) return;
+  if (stage_ != Stage::kRunning) {
+    if (failure_) end_in_failure();
+    return;
+  }
+  const auto is_due = [this](const std::optional<Fate>& fate) {
+    return fate && (completed() >= fate->completed || session_->is_closed());
+  };
+  if (is_due(closure_)) session_->close(closure_->cause);
+  if (is_due(failure_) && receipts_overdue_.when() == shm::kNever) end_in_failure();
+}
+
+void Group::end_in_failure() {
+  const Error& cause = failure_->cause;
+  tell_all(Ended{completed(), cause, had_started_});
+  log::warn(cause.about("group " + shm::quote(roster_.name)).message);
+  services_.metrics.count_error(shm::status_name(cause.status));
+
+  if (stage_ == Stage::kRunning) {
+    session_->fail(cause);
+  } else {
+    session_.reset();
+    for (const Occupant& occupant : occupants_) {
+      if (occupant.member != nullptr) occupant.member->reply(cause, {});
+    }
+  }
+  end();
+}
+
+void Group::end() {
+  // One that never ran stays until the join's time is up, to give the cause to those still
+  // arriving.
+  if (std::exchange(stage_, Stage::kEnded) == Stage::kRunning) enrolment_.reset();
+  inquiry_.reset();
+  for (Timer* timer : {&inquiry_overdue_, &call_overdue_, &receipts_overdue_})
+    timer->set(shm::kNever);
+  retire_if_unused();
+}
+
+void Group::retire_if_unused() {
+  const auto is_gone = [](const Occupant& occupant) { return occupant.member == nullptr; };
+  if (stage_ == Stage::kEnded && join_overdue_.when() == shm::kNever &&
+      std::all_of(occupants_.begin(), occupants_.end(), is_gone)) {
+    owner_.retire(*this);
+  }
+}
+
+}  // namespace huddle::daemon

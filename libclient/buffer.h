@@ -1,0 +1,88 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "libclient/heap.h"
+#include "shm/shape.h"
+
+namespace huddle::client {
+
+/// A caller's input or output.
+struct Buffer {
+  /// One tensor of a coalesced call. Each block of the call is the tensors' blocks, end to end.
+  struct Part {
+    std::byte* data = nullptr;
+    /// Of one block, and where in the call's block that starts.
+    std::uint64_t count = 0;
+    std::uint64_t start = 0;
+  };
+
+  /// With parts, the least range that holds them all.
+  std::byte* data = nullptr;
+  std::size_t bytes = 0;
+  /// Set if the daemon uses the buffer in place.
+  std::shared_ptr<Allocation> allocation;
+  std::vector<Part> parts;
+  /// huddle_alloc memory that is staged all the same, and must not be freed meanwhile.
+  std::vector<std::shared_ptr<Allocation>> kept;
+
+  /// Checks a caller's pointer. `role` names it in the error, as in "an input".
+  static Buffer of(const void* data, std::size_t bytes, const char* role);
+  /// New memory that the daemon can use in place.
+  static Buffer shared(std::size_t bytes);
+
+  bool staged() const { return bytes != 0 && !allocation; }
+  bool overlaps(const Buffer& other) const {
+    return bytes != 0 && other.bytes != 0 && data < other.data + other.bytes &&
+           other.data < data + bytes;
+  }
+  void force_staging() {
+    if (allocation) kept.push_back(std::move(allocation));
+  }
+
+  /// Calls `visit(memory, offset, bytes)` for each stretch of this buffer that lies in a slice,
+  /// with its offset in the staging slot.
+  void for_each_stretch(const shm::Blocks& blocks, std::uint32_t first_lane, std::size_t width,
+                        const shm::Slicing& slicing, std::uint32_t slice, const auto& visit) const {
+    const std::uint64_t begin = slicing.begin(slice);
+    for (std::uint32_t block = blocks.first(); block < blocks.end(); ++block) {
+      const std::uint64_t count = slicing.part_of(blocks.count(block), slice);
+      const std::uint64_t lane = (first_lane + block) * slicing.step();
+      if (count == 0) continue;
+      if (parts.empty()) {
+        visit(data + (blocks.start(block) + begin) * width, lane * width, count * width);
+        continue;
+      }
+      auto part = std::partition_point(
+          parts.begin(), parts.end(), [&](const Part& it) { return it.start + it.count <= begin; });
+      for (std::uint64_t done = 0; done < count; ++part) {
+        const std::uint64_t within = begin + done - part->start;
+        const std::uint64_t length = std::min(part->count - within, count - done);
+        visit(part->data + ((block - blocks.first()) * part->count + within) * width,
+              (lane + done) * width, length * width);
+        done += length;
+      }
+    }
+  }
+};
+
+inline Buffer Buffer::of(const void* data, std::size_t bytes, const char* role) {
+  if (bytes == 0) return {};
+  if (data == nullptr) {
+    throw shm::Error(HUDDLE_ERROR_ARGUMENT, shm::concat("NULL as ", role, " of ", bytes, " bytes"));
+  }
+  return {static_cast<std::byte*>(const_cast<void*>(data)), bytes,
+          find_allocation(data, bytes, role)};
+}
+
+inline Buffer Buffer::shared(std::size_t bytes) {
+  if (bytes == 0) return {};
+  std::shared_ptr<Allocation> allocation = reserve(bytes);
+  std::byte* memory = allocation->segment->data() + allocation->offset;
+  return {memory, bytes, std::move(allocation)};
+}
+
+}  // namespace huddle::client

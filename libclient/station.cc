@@ -1,0 +1,82 @@
+#include "libclient/station.h"
+
+namespace huddle::client {
+
+using shm::Error;
+
+Station::Station(const shm::Roster& its_roster, int its_rank, Connection& its_daemon,
+                 const shm::Joined& joined)
+    : roster(its_roster),
+      rank(its_rank),
+      daemon(its_daemon),
+      board(daemon.take_board(), joined.size),
+      seat_number(joined.seat),
+      seat(board.seat(joined.seat)),
+      bulletin(board.bulletin()) {}
+
+Station::Away::Away(Station& station, Lock& lock) : station_(station), lock_(lock) {
+  station_.busy_ = true;
+  lock_.unlock();
+}
+
+Station::Away::~Away() {
+  lock_.lock();
+  station_.busy_ = false;
+  if (std::exchange(station_.turned_away_, false)) station_.bulletin.events.signal();
+}
+
+shm::BufferRef Station::refer_to(const Buffer& buffer) {
+  if (!buffer.allocation) return {shm::BufferRef::kStaged, 0};
+  Segment& segment = *buffer.allocation->segment;
+  daemon.share(segment);
+  return {segment.id(), static_cast<std::uint64_t>(buffer.data - segment.data())};
+}
+
+void Station::look() {
+  if (failure_ && released_) return;
+  const bool failed = bulletin.failed.load(std::memory_order_acquire) != 0;
+  if ((!closure_ || failed) && bulletin.closed.load(std::memory_order_acquire) != 0) {
+    closure_ = bulletin.closure.get();
+  }
+  if (failed) {
+    failure_ = bulletin.failure.get();
+    released_ = true;
+  }
+}
+
+void Station::quit(huddle_status why) {
+  seat.quit.store(why);
+  ring();
+}
+
+void Station::give_up(const Error& reason, bool released) {
+  // The daemon's own account is better, if it gave one. The next step finds it.
+  if (!failure_ && bulletin.failed.load(std::memory_order_acquire) == 0) {
+    if (!closure_) closure_ = reason;
+    failure_ = reason;
+    released_ = released;
+  }
+  bulletin.events.signal();
+}
+
+Error Station::unless_unconfirmed(Error error, std::initializer_list<const Buffer*> buffers) {
+  const auto is_mapped = [](const Buffer* buffer) { return buffer->allocation != nullptr; };
+  if (released_ || std::none_of(buffers.begin(), buffers.end(), is_mapped)) return error;
+  for (const Buffer* buffer : buffers) quarantine(buffer->allocation);
+  left_unconfirmed_ = true;
+  error.status = HUDDLE_ERROR_UNCONFIRMED;
+  error.message += ". The daemon may still read or write the call's buffers";
+  return error;
+}
+
+Error Station::explain(const Operation& operation, const Error& error) const {
+  return error.about(operation.title() + " in group " + shm::quote(roster.name));
+}
+
+void Station::finish(Operation& operation, const std::optional<Error>& error) {
+  if (error) operation.error = explain(operation, *error);
+  if (operation.adopted) --adopted;
+  operation.done.store(true, std::memory_order_release);
+}
+
+}  // namespace huddle::client

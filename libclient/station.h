@@ -1,0 +1,90 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "libclient/buffer.h"
+#include "libclient/connection.h"
+#include "libclient/operation.h"
+#include "shm/board.h"
+
+namespace huddle::client {
+
+using Lock = std::unique_lock<std::mutex>;
+
+/// A rank's seat on the board, and what its collectives and its sends have in common: the way to
+/// the daemon, and the group's failure. The group's mutex guards it.
+class Station {
+ public:
+  Station(const shm::Roster& its_roster, int its_rank, Connection& its_daemon,
+          const shm::Joined& joined);
+
+  const shm::Roster& roster;
+  const int rank;
+  Connection& daemon;
+  const shm::Board board;
+  const std::size_t seat_number;
+  shm::Seat& seat;
+  shm::Bulletin& bulletin;
+
+  /// After writing to the seat.
+  void ring() { bulletin.doorbell.ring(daemon.doorbell()); }
+  /// Shares the buffer's segment with the daemon, if it has one.
+  shm::BufferRef refer_to(const Buffer& buffer);
+
+  /// Runs long work with `lock` released. Meanwhile other threads must leave pending operations
+  /// alone; one that finds `is_busy` is signalled afterwards.
+  void unlocked(Lock& lock, const auto& work) {
+    const Away away(*this, lock);
+    work();
+  }
+  bool is_busy() {
+    turned_away_ |= busy_;
+    return busy_;
+  }
+
+  /// Notes what the daemon has said of the group. Results must be read after this, because they are
+  /// final only once it has said so.
+  void look();
+  /// Why collectives fail, and why sends and receives do.
+  const std::optional<shm::Error>& closure() const { return closure_; }
+  const std::optional<shm::Error>& failure() const { return failure_; }
+  /// False while the daemon may be using buffers although the group has failed.
+  bool is_released() const { return released_; }
+
+  /// Asks the daemon to fail the group.
+  void quit(huddle_status why);
+  /// Fails the group without the daemon's word.
+  void give_up(const shm::Error& reason, bool released);
+  /// `error`, or if the daemon may still use any of the buffers, an error that says so.
+  shm::Error unless_unconfirmed(shm::Error error, std::initializer_list<const Buffer*> buffers);
+  bool left_unconfirmed() const { return left_unconfirmed_; }
+
+  /// "allreduce #7 in group "train" failed: ...".
+  shm::Error explain(const Operation& operation, const shm::Error& error) const;
+  void finish(Operation& operation, const std::optional<shm::Error>& error);
+
+  /// The pending operations that are marked as adopted.
+  std::size_t adopted = 0;
+
+ private:
+  class Away {
+   public:
+    Away(Station& station, Lock& lock);
+    Away(const Away&) = delete;
+    ~Away();
+
+   private:
+    Station& station_;
+    Lock& lock_;
+  };
+
+  bool busy_ = false;
+  bool turned_away_ = false;
+  std::optional<shm::Error> closure_;
+  std::optional<shm::Error> failure_;
+  bool released_ = true;
+  bool left_unconfirmed_ = false;
+};
+
+}  // namespace huddle::client
