@@ -2,11 +2,14 @@
 #include <huddle/huddle.h>
 
 #include <memory>
-#include <new>
 
+#include "libclient/boundary.h"
 #include "libclient/join.h"
 
 namespace client = huddle::client;
+using client::guarded;
+using client::last_error;
+using client::required;
 using huddle::shm::concat;
 using huddle::shm::Error;
 
@@ -23,36 +26,6 @@ struct huddle_request {
 };
 
 namespace {
-
-thread_local Error last_error{HUDDLE_OK, ""};
-
-template <class Body>
-huddle_status guarded(const Body& body) noexcept {
-  try {
-    try {
-      body();
-      return HUDDLE_OK;
-    } catch (const Error& error) {
-      last_error = error;
-    } catch (const std::bad_alloc&) {
-      throw;
-    } catch (const std::exception& error) {
-      last_error = Error(HUDDLE_ERROR_SYSTEM, error.what());
-    }
-  } catch (const std::bad_alloc&) {
-    // Short enough to need no allocation.
-    last_error = Error(HUDDLE_ERROR_QUOTA, "out of memory");
-  }
-  return last_error.status;
-}
-
-template <class T>
-T& required(T* pointer, const char* function, const char* parameter) {
-  if (pointer == nullptr) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, concat(function, " was passed NULL as its ", parameter));
-  }
-  return *pointer;
-}
 
 template <class Handle>
 Handle& usable(Handle* pointer, const char* function, const char* parameter) {

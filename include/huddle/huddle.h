@@ -25,6 +25,8 @@ extern "C" {
 typedef struct huddle_group huddle_group;
 /* An asynchronous call. */
 typedef struct huddle_request huddle_request;
+/* Where ranks meet. See <huddle/store.h>. */
+typedef struct huddle_store huddle_store;
 
 /* Option structs only ever grow at the end. Start from the _INIT value, or zero the struct and set
  * struct_size. */
@@ -41,10 +43,19 @@ typedef struct huddle_join_options {
   /* The limit for the join, and for calls that give none. 0: HUDDLE_TIMEOUT, in seconds, or else
    * 30 minutes. Negative: no limit. */
   int64_t timeout_ms;
+  /* Used in place of store_url. The join holds a reference of its own for as long as it needs. */
+  huddle_store* store;
+  /* HUDDLE_JOIN_ flags, which must be the same on every rank. */
+  uint64_t flags;
 } huddle_join_options;
 
 #define HUDDLE_JOIN_OPTIONS_INIT \
-  { sizeof(huddle_join_options), 0, 0, NULL, NULL, 0 }
+  { sizeof(huddle_join_options), 0, 0, NULL, NULL, 0, NULL, 0 }
+
+/* Open the links between all of the group's nodes before the join returns, not at first use. */
+#define HUDDLE_JOIN_EAGER_LINKS 1
+/* Partial sums and products of 16-bit floats cross the network as float32, and are rounded once. */
+#define HUDDLE_JOIN_WIDE_PARTIALS 2
 
 typedef struct huddle_call_options {
   size_t struct_size;
@@ -53,7 +64,8 @@ typedef struct huddle_call_options {
   /* This rank's factor under HUDDLE_PREMUL_SUM. Other ops ignore it. */
   double scale;
   huddle_algorithm algorithm;
-  int reserved; /* Leave it 0. */
+  /* The base of HUDDLE_ALGORITHM_BCUBE, from 2 to 1,024. 0: 4. Other algorithms ignore it. */
+  int base;
 } huddle_call_options;
 
 #define HUDDLE_CALL_OPTIONS_INIT \
@@ -64,11 +76,18 @@ typedef struct huddle_call_options {
 /* Returns once every rank has joined. It starts a daemon if it finds none. */
 HUDDLE_API huddle_status huddle_join(const huddle_join_options* options, huddle_group** group);
 /* Waits for this rank's pending calls, then frees the handle. A failed group can be left too.
- * Ranks that are still finishing the same calls are not disturbed. */
+ * Ranks that are still finishing the same calls, or that only send to each other, are not
+ * disturbed. A process that exits leaves its groups without waiting. */
 HUDDLE_API huddle_status huddle_leave(huddle_group* group);
 /* Fails the group on every rank, and returns once this rank's pending calls have ended, which
  * takes under a second. The group must still be left. */
 HUDDLE_API huddle_status huddle_abort(huddle_group* group);
+/* A collective of `parent` that needs no store. Ranks that pass the same color form a new group,
+ * ranked by key and then by their rank in the parent. A negative color gives NULL. The new group
+ * has the parent's timeout and flags, and lives on if the parent is left. NULL name: one is made
+ * up. */
+HUDDLE_API huddle_status huddle_split(huddle_group* parent, int color, int key, const char* name,
+                                      huddle_group** group);
 /* Both return -1 for a NULL group. */
 HUDDLE_API int huddle_rank(const huddle_group* group);
 HUDDLE_API int huddle_size(const huddle_group* group);
@@ -81,17 +100,156 @@ HUDDLE_API huddle_status huddle_alloc(size_t bytes, void** memory);
 /* Freeing memory that a call is using takes effect when the call ends. NULL is ignored. */
 HUDDLE_API huddle_status huddle_free(void* memory);
 
-/* Collectives */
+/* Collectives on whole vectors of `count` elements. `in` and `out` are equal, or do not overlap. A
+ * buffer that only the root has is ignored on the other ranks, and may be NULL there. No call
+ * writes an input, unless it is also the output. Calls that only move data copy its bytes as they
+ * are, so HUDDLE_UINT8 carries any type. */
 
-/* Gives every rank the same element-wise reduction of all ranks' inputs. `in` and `out` are equal,
- * or do not overlap. */
+/* Gives every rank the same element-wise reduction of all ranks' inputs. */
 HUDDLE_API huddle_status huddle_allreduce(huddle_group* group, const void* in, void* out,
                                           size_t count, huddle_dtype dtype, huddle_op op,
+                                          const huddle_call_options* options,
+                                          huddle_request** request);
+/* The same, for the root's output alone. */
+HUDDLE_API huddle_status huddle_reduce(huddle_group* group, const void* in, void* out, size_t count,
+                                       huddle_dtype dtype, huddle_op op, int root,
+                                       const huddle_call_options* options,
+                                       huddle_request** request);
+/* Gives every rank the root's input. */
+HUDDLE_API huddle_status huddle_broadcast(huddle_group* group, const void* in, void* out,
+                                          size_t count, huddle_dtype dtype, int root,
                                           const huddle_call_options* options,
                                           huddle_request** request);
 /* Ends once every rank has called it, and after this rank's earlier collectives. */
 HUDDLE_API huddle_status huddle_barrier(huddle_group* group, const huddle_call_options* options,
                                         huddle_request** request);
+
+/* Collectives on blocks. A buffer with a block for each rank has them in rank order, without gaps.
+ * Each block has `count` elements, or counts[rank] in the v forms, where every rank passes the same
+ * counts and may free them when the function returns.
+ *
+ * Buffers may overlap in any way. That costs a copy of the input, unless the one block lies at this
+ * rank's own place among the many. */
+
+/* `out` gets every rank's one input block. */
+HUDDLE_API huddle_status huddle_allgather(huddle_group* group, const void* in, void* out,
+                                          size_t count, huddle_dtype dtype,
+                                          const huddle_call_options* options,
+                                          huddle_request** request);
+HUDDLE_API huddle_status huddle_allgatherv(huddle_group* group, const void* in, void* out,
+                                           const size_t* counts, huddle_dtype dtype,
+                                           const huddle_call_options* options,
+                                           huddle_request** request);
+/* The same, for the root's output alone. */
+HUDDLE_API huddle_status huddle_gather(huddle_group* group, const void* in, void* out, size_t count,
+                                       huddle_dtype dtype, int root,
+                                       const huddle_call_options* options,
+                                       huddle_request** request);
+HUDDLE_API huddle_status huddle_gatherv(huddle_group* group, const void* in, void* out,
+                                        const size_t* counts, huddle_dtype dtype, int root,
+                                        const huddle_call_options* options,
+                                        huddle_request** request);
+/* Each rank gets its own block of the root's input. */
+HUDDLE_API huddle_status huddle_scatter(huddle_group* group, const void* in, void* out,
+                                        size_t count, huddle_dtype dtype, int root,
+                                        const huddle_call_options* options,
+                                        huddle_request** request);
+HUDDLE_API huddle_status huddle_scatterv(huddle_group* group, const void* in, void* out,
+                                         const size_t* counts, huddle_dtype dtype, int root,
+                                         const huddle_call_options* options,
+                                         huddle_request** request);
+/* Each rank gets the reduction of its own block of every rank's input. */
+HUDDLE_API huddle_status huddle_reduce_scatter(huddle_group* group, const void* in, void* out,
+                                               size_t count, huddle_dtype dtype, huddle_op op,
+                                               const huddle_call_options* options,
+                                               huddle_request** request);
+HUDDLE_API huddle_status huddle_reduce_scatterv(huddle_group* group, const void* in, void* out,
+                                                const size_t* counts, huddle_dtype dtype,
+                                                huddle_op op, const huddle_call_options* options,
+                                                huddle_request** request);
+/* Block j of rank i's input becomes block i of rank j's output. In the v form each rank has its own
+ * counts, and rank i's in_counts[j] must equal rank j's out_counts[i]. */
+HUDDLE_API huddle_status huddle_alltoall(huddle_group* group, const void* in, void* out,
+                                         size_t count, huddle_dtype dtype,
+                                         const huddle_call_options* options,
+                                         huddle_request** request);
+HUDDLE_API huddle_status huddle_alltoallv(huddle_group* group, const void* in, void* out,
+                                          const size_t* in_counts, const size_t* out_counts,
+                                          huddle_dtype dtype, const huddle_call_options* options,
+                                          huddle_request** request);
+
+/* Coalesced collectives: the result of one call for each tensor, as one operation. No tensor's
+ * output may overlap another tensor. The array may be freed when the function returns. */
+
+/* The arguments that one call would have. */
+typedef struct huddle_tensor {
+  const void* in;
+  void* out;
+  size_t count;
+} huddle_tensor;
+
+HUDDLE_API huddle_status huddle_allreduce_coalesced(
+    huddle_group* group, const huddle_tensor* tensors, size_t tensor_count, huddle_dtype dtype,
+    huddle_op op, const huddle_call_options* options, huddle_request** request);
+HUDDLE_API huddle_status huddle_reduce_coalesced(huddle_group* group, const huddle_tensor* tensors,
+                                                 size_t tensor_count, huddle_dtype dtype,
+                                                 huddle_op op, int root,
+                                                 const huddle_call_options* options,
+                                                 huddle_request** request);
+HUDDLE_API huddle_status huddle_broadcast_coalesced(huddle_group* group,
+                                                    const huddle_tensor* tensors,
+                                                    size_t tensor_count, huddle_dtype dtype,
+                                                    int root, const huddle_call_options* options,
+                                                    huddle_request** request);
+HUDDLE_API huddle_status huddle_allgather_coalesced(huddle_group* group,
+                                                    const huddle_tensor* tensors,
+                                                    size_t tensor_count, huddle_dtype dtype,
+                                                    const huddle_call_options* options,
+                                                    huddle_request** request);
+HUDDLE_API huddle_status huddle_reduce_scatter_coalesced(
+    huddle_group* group, const huddle_tensor* tensors, size_t tensor_count, huddle_dtype dtype,
+    huddle_op op, const huddle_call_options* options, huddle_request** request);
+
+/* Sparse tensors, in coordinate (COO) form */
+
+/* The first sparse_dims dimensions are indexed. Each entry holds a dense row of the others. */
+typedef struct huddle_sparse_tensor {
+  size_t struct_size;
+  size_t sparse_dims;
+  size_t dense_dims;
+  /* sparse_dims + dense_dims of them, 64 at most. */
+  const int64_t* sizes;
+  size_t entries;
+  /* indices[d * entries + e] is entry e's place in dimension d, as in PyTorch. */
+  const int64_t* indices;
+  /* The entries' rows, one after another. */
+  const void* values;
+} huddle_sparse_tensor;
+
+/* Gives every rank the same sum (or HUDDLE_AVG) of tensors that have the same sizes and any number
+ * of entries, in any order, with repeats. When the call succeeds, *out is set to a new tensor whose
+ * entries are distinct and in row-major order; until then it is NULL, and `out` must stay valid. */
+HUDDLE_API huddle_status huddle_sparse_allreduce(huddle_group* group,
+                                                 const huddle_sparse_tensor* in,
+                                                 huddle_sparse_tensor** out, huddle_dtype dtype,
+                                                 huddle_op op, const huddle_call_options* options,
+                                                 huddle_request** request);
+/* Frees a result. NULL is ignored. */
+HUDDLE_API void huddle_sparse_free(huddle_sparse_tensor* tensor);
+
+/* Sending and receiving. A receive takes the oldest send from its source with its tag, and their
+ * counts and dtypes must be equal. A send ends when it has been received. These calls are not
+ * ordered with collectives or with each other, and a pending one holds up nothing else. */
+
+#define HUDDLE_ANY_SOURCE (-1)
+
+HUDDLE_API huddle_status huddle_send(huddle_group* group, const void* in, size_t count,
+                                     huddle_dtype dtype, int destination, int64_t tag,
+                                     const huddle_call_options* options, huddle_request** request);
+/* Unless `sender` is NULL, it is set to the sending rank when the call succeeds. */
+HUDDLE_API huddle_status huddle_recv(huddle_group* group, void* out, size_t count,
+                                     huddle_dtype dtype, int source, int64_t tag, int* sender,
+                                     const huddle_call_options* options, huddle_request** request);
 
 /* Requests. A call that returns an error at once sets *request to NULL. */
 
