@@ -30,7 +30,11 @@ Watchers& watchers() {
 
 }  // namespace
 
-unsigned fork_depth() { return depth; }
+unsigned fork_depth() {
+  // Forks are counted only once the handlers are installed.
+  watchers();
+  return depth;
+}
 
 std::mutex& fork_mutex() { return watchers().mutex; }
 
