@@ -73,6 +73,16 @@ class Meeting {
     return std::nullopt;
   }
 
+  /// Old keys do no harm, so a store that cannot remove one does not change the join's outcome.
+  void discard(const std::string& name) {
+    try {
+      if (store_removes_) store_.remove(name);
+    } catch (const Error&) {
+      // Each try at a silent server would take long.
+      store_removes_ = false;
+    }
+  }
+
   Details details() const { return {me_.size, getpid(), daemon_.node()}; }
 
   void make_daemon_listen() {
@@ -102,6 +112,7 @@ class Meeting {
 
  private:
   shm::Time attach_deadline_;
+  bool store_removes_ = true;
 };
 
 /// Rank 0.
@@ -118,12 +129,16 @@ class Host : Meeting {
       attach(roster);
       if (me_.size > 1) store_.set(key("roster"), shm::encode(roster));
     } catch (const Error& error) {
-      dismiss(error);
+      try {
+        dismiss(error);
+      } catch (const Error&) {
+        // The first fault is the one to report.
+      }
       throw;
     }
     dismiss(RosterIsOut{});
     const shm::Joined joined = await_everyone();
-    if (me_.size > 1) store_.remove(key("roster"));
+    if (me_.size > 1) discard(key("roster"));
     return joined;
   }
 
@@ -172,7 +187,10 @@ class Host : Meeting {
       if (!fault_) fault_ = find_fault(rank, *greeting);
       known.present = std::move(greeting);
     } else if (known.invited != greeting->nonce) {
-      if (known.invited) store_.remove(answer_key(*known.invited));
+      // The verdict of the join before, which a slow rank has yet to read. If it were replaced,
+      // that rank's old attempt would take part in this round.
+      if (store_.get(answer_key(greeting->nonce))) return;
+      if (known.invited) discard(answer_key(*known.invited));
       known.invited = greeting->nonce;
       store_.set(answer_key(greeting->nonce),
                  shm::encode(Answer(Invitation{round_, daemon_.node().id})));
@@ -220,12 +238,12 @@ class Host : Meeting {
     for (int rank = 1; rank < me_.size; ++rank) {
       const Guest& known = guest(rank);
       if (!known.present) {
-        if (known.invited) store_.remove(answer_key(*known.invited));
+        if (known.invited) discard(answer_key(*known.invited));
         continue;
       }
       // Before the answer, after which the rank may greet for its next join. After a failure the
       // greetings stay, because ranks that time out too read them to see who is absent.
-      if (std::holds_alternative<RosterIsOut>(answer)) store_.remove(greeting_key(rank));
+      if (std::holds_alternative<RosterIsOut>(answer)) discard(greeting_key(rank));
       if (!known.present->withdrawal) store_.set(answer_key(known.present->nonce), bytes);
     }
   }
@@ -244,7 +262,7 @@ class Visitor : Meeting {
 
   shm::Joined run() {
     // An earlier process of this rank may have died with an answer waiting.
-    if (const auto old = read_greeting(me_.rank)) store_.remove(answer_key(old->nonce));
+    if (const auto old = read_greeting(me_.rank)) discard(answer_key(old->nonce));
 
     Answer answer = greet();
     // More than once only if rank 0 restarts.
@@ -270,7 +288,7 @@ class Visitor : Meeting {
     const std::string mailbox = answer_key(post_greeting(std::nullopt));
     const auto answer = store_.wait_get(mailbox, me_.deadline);
     if (!answer) withdraw(absence(find_absent()));
-    store_.remove(mailbox);
+    discard(mailbox);
     return shm::decode<Answer>(*answer);
   }
 
@@ -295,11 +313,12 @@ class Visitor : Meeting {
   }
 
   [[noreturn]] void withdraw(const Error& reason) {
-    if (round_) {
-      post_greeting(reason);
-    } else {
-      store_.remove(greeting_key(me_.rank));
+    try {
+      if (round_) post_greeting(reason);
+    } catch (const Error&) {
+      // The first fault is the one to report.
     }
+    if (!round_) discard(greeting_key(me_.rank));
     throw Error(reason);
   }
 
