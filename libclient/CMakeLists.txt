@@ -10,8 +10,18 @@ add_library(huddle_client SHARED
   join.cc
   pipeline.cc
   rendezvous.cc
+  store_api.cc
+  stores/address.cc
+  stores/callback_store.cc
   stores/file_store.cc
-  stores/store.cc)
+  stores/hosting.cc
+  stores/line.cc
+  stores/redis_store.cc
+  stores/remote_store.cc
+  stores/store.cc
+  stores/tcp_server.cc
+  stores/tcp_store.cc
+  stores/url.cc)
 add_library(huddle::client ALIAS huddle_client)
 
 target_include_directories(huddle_client PUBLIC

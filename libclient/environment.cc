@@ -52,13 +52,22 @@ Membership membership_from_launcher() {
 }
 
 std::string default_store_url() {
-  std::string url = variable("HUDDLE_STORE");
-  if (url.empty()) {
+  if (std::string url = variable("HUDDLE_STORE"); !url.empty()) return url;
+  const std::string host = variable("MASTER_ADDR");
+  if (host.empty() || variable("MASTER_PORT").empty()) {
     throw Error(HUDDLE_ERROR_ARGUMENT,
                 "HUDDLE_STORE is not set, so the ranks have nowhere to meet. Set it to "
-                "file:///DIR, with a directory that all of them can reach");
+                "tcp://HOST:PORT with rank 0's host, file:///DIR or redis://HOST:PORT, or set both "
+                "MASTER_ADDR and MASTER_PORT");
   }
-  return url;
+  // MASTER_PORT itself belongs to PyTorch's store.
+  const char* expected = "1 to 65534, because the default HUDDLE_STORE is on the next port";
+  const int port = number<int>("MASTER_PORT", expected);
+  if (port < 1 || port > 65534) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, concat("MASTER_PORT is ", port, ", but must be ", expected));
+  }
+  const bool bare_ipv6 = host.find(':') != std::string::npos && !host.starts_with('[');
+  return concat("tcp://", bare_ipv6 ? concat("[", host, "]") : host, ":", port + 1);
 }
 
 std::int64_t default_timeout_ms() {

@@ -13,7 +13,7 @@ struct Membership {
 
 /// From RANK and WORLD_SIZE, or else from Open MPI's, MPICH's or Slurm's variables.
 Membership membership_from_launcher();
-/// HUDDLE_STORE.
+/// HUDDLE_STORE, or else a TCP store at MASTER_ADDR, on the port after MASTER_PORT.
 std::string default_store_url();
 /// HUDDLE_TIMEOUT, or 30 minutes. Negative for no limit.
 std::int64_t default_timeout_ms();

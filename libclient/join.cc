@@ -4,6 +4,8 @@
 #include "libclient/environment.h"
 #include "libclient/options.h"
 #include "libclient/rendezvous.h"
+#include "libclient/store_api.h"
+#include "libclient/stores/hosting.h"
 
 namespace huddle::client {
 namespace {
@@ -32,6 +34,46 @@ void complete(Applicant& applicant, const huddle_join_options& options) {
   applicant.deadline = shm::deadline_after(shm::Clock::now(), applicant.timeout_ms);
 }
 
+std::shared_ptr<Group> meet(const Applicant& applicant, Store& store) {
+  auto daemon = connect_to_daemon(applicant.deadline);
+  const shm::Joined joined = rendezvous(applicant, store, *daemon);
+  return std::make_shared<Group>(
+      Identity{applicant.group, applicant.rank, applicant.size, applicant.timeout_ms},
+      std::move(daemon), joined);
+}
+
+/// After a success every rank has attached, so none needs the store any more.
+std::shared_ptr<Group> meet_as_host(const Applicant& applicant, const StoreUrl& url) {
+  const auto server = host_store(url);
+  try {
+    return meet(applicant, *server);
+  } catch (const Error&) {
+    // The others are still reading why.
+    server->linger();
+    throw;
+  }
+}
+
+std::shared_ptr<Group> meet_at_rank_0(const Applicant& applicant, const StoreUrl& url) {
+  for (;;) {
+    std::shared_ptr<Store> store;
+    try {
+      store = open_store(url, applicant.deadline, applicant.timeout_ms);
+    } catch (const Error& error) {
+      if (error.status != HUDDLE_ERROR_TIMEOUT) throw;
+      throw Error(error.status, error.message + ", which rank 0 should host", 0);
+    }
+    try {
+      return meet(applicant, *store);
+    } catch (const StoreLost& loss) {
+      // That was the server of an earlier join, or rank 0 has died and may be started again. A rank
+      // is done with the store before it attaches, so it can start over.
+      if (shm::Clock::now() < applicant.deadline) continue;
+      throw shm::timeout_error(applicant.timeout_ms, "rank 0 has not joined: " + loss.message, 0);
+    }
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Group> join(const huddle_join_options* given) {
@@ -45,13 +87,14 @@ std::shared_ptr<Group> join(const huddle_join_options* given) {
   Applicant applicant{.group = options.name != nullptr ? options.name : "world"};
   try {
     complete(applicant, options);
-    const auto store =
-        open_store(options.store_url != nullptr ? options.store_url : default_store_url());
-    auto daemon = connect_to_daemon(applicant.deadline);
-    const shm::Joined joined = rendezvous(applicant, *store, *daemon);
-    return std::make_shared<Group>(
-        Identity{applicant.group, applicant.rank, applicant.size, applicant.timeout_ms},
-        std::move(daemon), joined);
+    if (options.store != nullptr) return meet(applicant, *store_of(options.store, "huddle_join"));
+    const auto url =
+        StoreUrl::parse(options.store_url != nullptr ? options.store_url : default_store_url());
+    // open_store refuses port 0, which no other rank could find.
+    if (url.scheme != StoreUrl::Scheme::kTcp || url.port == 0) {
+      return meet(applicant, *open_store(url, applicant.deadline, applicant.timeout_ms));
+    }
+    return applicant.rank == 0 ? meet_as_host(applicant, url) : meet_at_rank_0(applicant, url);
   } catch (const Error& error) {
     throw error.about("joining group " + shm::quote(applicant.group.substr(0, shm::kMaxNameBytes)));
   }

@@ -8,6 +8,6 @@
 
 namespace huddle::client {
 
-std::shared_ptr<Group> join(const huddle_join_options* options);
+std::shared_ptr<Group> join(const huddle_join_options* given);
 
 }  // namespace huddle::client

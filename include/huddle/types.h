@@ -2,6 +2,8 @@
 #ifndef HUDDLE_TYPES_H_
 #define HUDDLE_TYPES_H_
 
+#define HUDDLE_API __attribute__((visibility("default")))
+
 /* C++ needs a fixed underlying type to hold a value that it has no name for. */
 #ifdef __cplusplus
 #define HUDDLE_INT_ENUM : int

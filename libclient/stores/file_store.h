@@ -14,6 +14,7 @@ class FileStore final : public Store {
   void set(const std::string& key, const std::string& value) override;
   std::optional<std::string> wait_get(const std::string& key, shm::Time deadline) override;
   void remove(const std::string& key) override;
+  std::string url() const override { return "file://" + directory_; }
 
  private:
   std::optional<std::string> read(const std::string& key) const;

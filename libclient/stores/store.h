@@ -5,11 +5,12 @@
 #include <string>
 
 #include "shm/clock.h"
+#include "shm/error.h"
 
 namespace huddle::client {
 
-/// Keys and values that all ranks can reach, used only to meet. Faults are thrown as
-/// HUDDLE_ERROR_STORE.
+/// Keys and values that all ranks can reach, used only to meet. Any thread may call, and one that
+/// waits holds up no other. Faults are thrown as HUDDLE_ERROR_STORE.
 class Store {
  public:
   virtual ~Store() = default;
@@ -18,12 +19,30 @@ class Store {
   virtual void set(const std::string& key, const std::string& value) = 0;
   /// The value, once there is one. Nothing if the deadline passes first.
   virtual std::optional<std::string> wait_get(const std::string& key, shm::Time deadline) = 0;
-  /// A key that is absent is no error.
+  /// A key that is absent is no error. A caller's own store may keep the key.
   virtual void remove(const std::string& key) = 0;
+  /// Where others can open it, if anywhere. It holds no password.
+  virtual std::string url() const { return ""; }
 
   std::optional<std::string> get(const std::string& key) { return wait_get(key, shm::Time()); }
 };
 
-std::shared_ptr<Store> open_store(const std::string& url);
+/// The server cannot be reached, or has gone, and its keys perhaps with it.
+struct StoreLost : shm::Error {
+  explicit StoreLost(std::string text) : Error(HUDDLE_ERROR_STORE, std::move(text)) {}
+};
+
+/// The milliseconds that are left, rounded up, or -1 for no limit.
+inline std::int64_t timeout_until(shm::Time deadline) {
+  if (deadline == shm::kNever) return -1;
+  const shm::Time now = shm::Clock::now();
+  return std::chrono::ceil<std::chrono::milliseconds>(std::max(deadline, now) - now).count();
+}
+
+struct StoreUrl;
+
+/// Waits until the deadline for a server to come up. `timeout_ms` is the caller's whole allowance,
+/// which also decides how long the server may be silent later.
+std::shared_ptr<Store> open_store(const StoreUrl& url, shm::Time deadline, std::int64_t timeout_ms);
 
 }  // namespace huddle::client

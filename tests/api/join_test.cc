@@ -17,6 +17,8 @@ void expect_refusal(Environment environment, huddle_status status, const char* w
   environment.insert({{"RANK", "0"},
                       {"WORLD_SIZE", "1"},
                       {"HUDDLE_STORE", "file://" + store.path()},
+                      {"MASTER_ADDR", ""},
+                      {"MASTER_PORT", ""},
                       {"HUDDLE_SOCKET", store / "absent.sock"}});
   const auto body = [&] {
     huddle_group* group = nullptr;
@@ -35,6 +37,11 @@ TEST(Join, ABadEnvironmentIsRefusedByName) {
   expect_refusal({{"WORLD_SIZE", "40000"}}, HUDDLE_ERROR_ARGUMENT, "must be 1 to 32768");
   expect_refusal({{"HUDDLE_TIMEOUT", "soon"}}, HUDDLE_ERROR_ARGUMENT, "HUDDLE_TIMEOUT is \"soon\"");
   expect_refusal({{"HUDDLE_STORE", ""}}, HUDDLE_ERROR_ARGUMENT, "HUDDLE_STORE is not set");
+  expect_refusal({{"HUDDLE_STORE", ""}, {"MASTER_ADDR", "localhost"}}, HUDDLE_ERROR_ARGUMENT,
+                 "HUDDLE_STORE is not set.*both MASTER_ADDR and MASTER_PORT");
+  expect_refusal({{"HUDDLE_STORE", ""}, {"MASTER_ADDR", "localhost"}, {"MASTER_PORT", "65535"}},
+                 HUDDLE_ERROR_ARGUMENT, "MASTER_PORT is 65535, but must be 1 to 65534");
+  expect_refusal({{"HUDDLE_STORE", "tcp://localhost:0"}}, HUDDLE_ERROR_ARGUMENT, "other than 0");
   expect_refusal({{"HUDDLE_STORE", "/tmp"}}, HUDDLE_ERROR_ARGUMENT, "file:///DIR");
   expect_refusal({{"HUDDLE_STORE", "file:///dev/null/x"}}, HUDDLE_ERROR_STORE, "Not a directory");
   expect_refusal({}, HUDDLE_ERROR_DAEMON_LOST, "no daemon listens at .*absent.sock.*HUDDLE_SOCKET");

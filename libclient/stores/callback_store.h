@@ -1,0 +1,26 @@
+#pragma once
+
+#include <huddle/store.h>
+
+#include "libclient/stores/store.h"
+
+namespace huddle::client {
+
+/// A store of the caller's. It owns the callbacks' context.
+class CallbackStore final : public Store {
+ public:
+  explicit CallbackStore(const huddle_store_callbacks& callbacks) : callbacks_(callbacks) {}
+  CallbackStore(const CallbackStore&) = delete;
+  ~CallbackStore() override;
+
+  void set(const std::string& key, const std::string& value) override;
+  std::optional<std::string> wait_get(const std::string& key, shm::Time deadline) override;
+  void remove(const std::string& key) override;
+
+ private:
+  void check(huddle_status status, const char* callback, const std::string& key) const;
+
+  const huddle_store_callbacks callbacks_;
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,108 @@
+#include "libclient/stores/hosting.h"
+
+#include "libclient/stores/address.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::concat;
+
+/// How long a port may stay busy. The server of the join before may be just about to close.
+constexpr std::chrono::seconds kPortPatience{3};
+
+/// By fork depth and URL, since a child has none of its parent's threads. Guarded by fork_mutex().
+auto& servers() {
+  static auto* const all = new std::map<std::pair<unsigned, std::string>, std::weak_ptr<TcpServer>>;
+  return *all;
+}
+
+std::shared_ptr<TcpServer> find_server(const std::string& url) {
+  const std::lock_guard lock(fork_mutex());
+  std::erase_if(servers(), [](const auto& entry) { return entry.second.expired(); });
+  const auto found = servers().find({fork_depth(), url});
+  return found == servers().end() ? nullptr : found->second.lock();
+}
+
+/// Returns an errno, or 0.
+int listen_at(const UnsharedDescriptor& socket, const Address& address, bool v6_only) {
+  if (socket.error() != 0) return socket.error();
+  // The last server's connections may be in TIME_WAIT.
+  socket.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.is_v6()) socket.set_option(IPPROTO_IPV6, IPV6_V6ONLY, v6_only ? 1 : 0);
+  const bool listening = ::bind(socket.get(), address.get(), address.size()) == 0 &&
+                         ::listen(socket.get(), 65535) == 0;
+  return listening ? 0 : errno;
+}
+
+/// Listens on those of the addresses that this machine has, all on one port. Returns an errno, or
+/// 0.
+int listen_at(const std::vector<Address>& addresses, std::uint16_t& port, Listeners& listeners) {
+  for (Address address : addresses) {
+    address.set_port(port);
+    const auto& socket = listeners.emplace_back([&] {
+      return ::socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    });
+    const int code = listen_at(socket, address, addresses.size() > 1);
+    if (code == EADDRNOTAVAIL || code == EAFNOSUPPORT) {
+      listeners.pop_back();
+    } else if (code != 0) {
+      return code;
+    } else {
+      port = Address::of(socket.get(), getsockname).port();
+    }
+  }
+  return listeners.empty() ? EADDRNOTAVAIL : 0;
+}
+
+shm::Error failure(const StoreUrl& url, int code) {
+  shm::Error error = shm::system_error("cannot host the store " + url.text(), code);
+  if (error.status == HUDDLE_ERROR_QUOTA) return error;
+  const char* advice =
+      code == EADDRNOTAVAIL
+          ? ". HUDDLE_STORE, or else MASTER_ADDR, must name the machine that hosts, which is rank "
+            "0's"
+          : ". Name another port in HUDDLE_STORE; without it, the port is MASTER_PORT + 1";
+  return {HUDDLE_ERROR_STORE, error.message + advice};
+}
+
+std::string machine_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace
+
+std::shared_ptr<TcpServer> host_store(const StoreUrl& url) {
+  if (url.scheme != StoreUrl::Scheme::kTcp) {
+    throw shm::Error(HUDDLE_ERROR_ARGUMENT,
+                     concat("only tcp://HOST:PORT can be hosted, not ", url.text()));
+  }
+  std::vector<Address> resolved;
+  try {
+    resolved = resolve(url.host, url.port);
+  } catch (const StoreLost& loss) {
+    throw shm::Error(HUDDLE_ERROR_STORE, concat("cannot host the store ", url.text(),
+                                                " (HUDDLE_STORE or MASTER_ADDR): ", loss.message));
+  }
+  const std::vector<Address> addresses = listening_addresses(url.host, resolved);
+  const shm::Time deadline = shm::Clock::now() + kPortPatience;
+  for (shm::Backoff backoff;;) {
+    StoreUrl actual = url;
+    // Nobody else could dial a wildcard.
+    if (resolved.front().is_wildcard()) actual.host = machine_name();
+    if (auto running = find_server(actual.text())) return running;
+    Listeners listeners;
+    const int code = listen_at(addresses, actual.port, listeners);
+    if (code == 0) {
+      auto server = std::make_shared<TcpServer>(std::move(listeners), actual.text());
+      const std::lock_guard lock(fork_mutex());
+      servers()[{fork_depth(), actual.text()}] = server;
+      return server;
+    }
+    listeners.clear();
+    if (code != EADDRINUSE || !backoff.pause(deadline)) throw failure(url, code);
+  }
+}
+
+}  // namespace huddle::client

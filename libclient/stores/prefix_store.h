@@ -1,0 +1,26 @@
+#pragma once
+
+#include "libclient/stores/store.h"
+
+namespace huddle::client {
+
+/// The keys of another store that start with a prefix and a slash.
+class PrefixStore final : public Store {
+ public:
+  PrefixStore(std::shared_ptr<Store> base, const std::string& prefix)
+      : base_(std::move(base)), prefix_(prefix + "/") {}
+
+  void set(const std::string& key, const std::string& value) override {
+    base_->set(prefix_ + key, value);
+  }
+  std::optional<std::string> wait_get(const std::string& key, shm::Time deadline) override {
+    return base_->wait_get(prefix_ + key, deadline);
+  }
+  void remove(const std::string& key) override { base_->remove(prefix_ + key); }
+
+ private:
+  const std::shared_ptr<Store> base_;
+  const std::string prefix_;
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,92 @@
+#include "libclient/stores/redis_store.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::concat;
+using shm::Error;
+
+/// Redis's own limit on a string.
+constexpr std::int64_t kMaxValueBytes = std::int64_t{512} << 20;
+
+std::string command(std::initializer_list<std::string_view> words) {
+  std::string bytes = concat("*", words.size(), "\r\n");
+  for (const std::string_view word : words) bytes += concat("$", word.size(), "\r\n", word, "\r\n");
+  return bytes;
+}
+
+[[noreturn]] void reject_server() {
+  throw Error(HUDDLE_ERROR_STORE, "what listens there is not Redis");
+}
+
+/// Reads one RESP 2 reply, and returns its text if it is a bulk string. An array's elements are
+/// read only for their errors.
+std::optional<std::string> read_reply(Line& line, bool nested = false) {
+  const std::string head = line.read_line();
+  if (head.starts_with('+') || head.starts_with(':')) return std::nullopt;
+  // The server is up, but still reading its data.
+  if (head.starts_with("-LOADING")) throw StoreLost("Redis is still loading");
+  if (head.starts_with('-')) {
+    throw Error(HUDDLE_ERROR_STORE, "Redis said " + shm::quote(head.substr(1)));
+  }
+
+  const bool is_array = head.starts_with('*') && !nested;
+  if (!is_array && !head.starts_with('$')) reject_server();
+  std::int64_t size = 0;
+  const auto parsed = std::from_chars(head.data() + 1, head.data() + head.size(), size);
+  if (parsed.ec != std::errc() || size > kMaxValueBytes) reject_server();
+  if (size < 0) return std::nullopt;
+  if (is_array) {
+    while (size-- > 0) read_reply(line, /*nested=*/true);
+    return std::nullopt;
+  }
+  std::string value = line.read(static_cast<std::size_t>(size));
+  line.read(2);
+  return value;
+}
+
+std::optional<std::string> ask(Line& line, std::initializer_list<std::string_view> words) {
+  line.write(command(words));
+  return read_reply(line);
+}
+
+}  // namespace
+
+void RedisStore::set(const std::string& key, const std::string& value) {
+  exchange({}, [&](Line& line) {
+    line.write(command({"MULTI"}) + command({"DEL", key}) + command({"RPUSH", key, value}) +
+               command({"EXEC"}));
+    for (int reply = 0; reply < 4; ++reply) read_reply(line);
+  });
+}
+
+std::optional<std::string> RedisStore::wait_get(const std::string& key, shm::Time deadline) {
+  std::optional<std::string> value;
+  exchange(deadline, [&](Line& line) {
+    const std::int64_t timeout_ms = timeout_until(deadline);
+    // Redis rounds down to milliseconds, and takes 0 for no limit.
+    const double seconds = timeout_ms < 0 ? 0 : (static_cast<double>(timeout_ms) + 1.5) / 1000;
+    value = timeout_ms == 0 ? ask(line, {"LINDEX", key, "0"})
+                            : ask(line, {"BRPOPLPUSH", key, key, concat(seconds)});
+  });
+  return value;
+}
+
+void RedisStore::remove(const std::string& key) {
+  exchange({}, [&](Line& line) { ask(line, {"DEL", key}); });
+}
+
+void RedisStore::introduce(Line& line) const {
+  if (!url_.user.empty() || !url_.password.empty()) {
+    line.write(url_.user.empty() ? command({"AUTH", url_.password})
+                                 : command({"AUTH", url_.user, url_.password}));
+    // Not in the server's words, which may repeat the command.
+    if (line.read_line() != "+OK") {
+      throw Error(HUDDLE_ERROR_STORE, "Redis refused the user or the password");
+    }
+  }
+  if (url_.database != 0) ask(line, {"SELECT", concat(url_.database)});
+  ask(line, {"PING"});
+}
+
+}  // namespace huddle::client

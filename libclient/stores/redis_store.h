@@ -1,0 +1,22 @@
+#pragma once
+
+#include "libclient/stores/remote_store.h"
+
+namespace huddle::client {
+
+/// Redis 6 or later. It can block only on collections, so a value is a list of one element, and a
+/// reader waits by moving that element from the list to the same list.
+class RedisStore final : public RemoteStore {
+ public:
+  RedisStore(const StoreUrl& url, std::int64_t timeout_ms)
+      : RemoteStore(url, timeout_ms, Hangup::kHarmless) {}
+
+  void set(const std::string& key, const std::string& value) override;
+  std::optional<std::string> wait_get(const std::string& key, shm::Time deadline) override;
+  void remove(const std::string& key) override;
+
+ private:
+  void introduce(Line& line) const override;
+};
+
+}  // namespace huddle::client

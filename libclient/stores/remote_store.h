@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "libclient/stores/line.h"
+#include "libclient/stores/store.h"
+#include "libclient/stores/url.h"
+
+namespace huddle::client {
+
+/// A store behind a server. Each call has a line to itself, so a wait holds up no other call.
+class RemoteStore : public Store {
+ public:
+  /// Tries until the server answers. Throws HUDDLE_ERROR_TIMEOUT if the deadline passes first.
+  void connect(shm::Time deadline);
+
+  std::string url() const override { return url_.text(); }
+
+ protected:
+  /// What it means that the server has closed a line between calls.
+  enum class Hangup { kLosesKeys, kHarmless };
+
+  RemoteStore(StoreUrl url, std::int64_t timeout_ms, Hangup hangup);
+
+  /// Runs one request and its answer, which the server may hold back until `deadline`.
+  void exchange(shm::Time deadline, const std::function<void(Line&)>& talk);
+
+  const StoreUrl url_;
+
+ private:
+  /// The first words on a new line.
+  virtual void introduce(Line& line) const = 0;
+
+  std::unique_ptr<Line> dial(const std::vector<Address>& addresses, shm::Duration limit) const;
+  std::unique_ptr<Line> take_line();
+  void keep(std::unique_ptr<Line> line);
+  shm::Error explain(const shm::Error& error) const;
+
+  const std::int64_t timeout_ms_;
+  const shm::Duration patience_;
+  const Hangup hangup_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Line>> idle_;
+};
+
+}  // namespace huddle::client

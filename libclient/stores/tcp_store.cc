@@ -1,0 +1,49 @@
+#include "libclient/stores/tcp_store.h"
+
+#include "libclient/stores/tcp_protocol.h"
+
+namespace huddle::client {
+namespace {
+
+[[noreturn]] void reject_server() {
+  throw shm::Error(HUDDLE_ERROR_STORE,
+                   "what listens there is not a Huddle store. Name a free port in HUDDLE_STORE");
+}
+
+std::optional<std::string> read_reply(Line& line) {
+  const auto length = shm::decode<tcp::FrameLength>(line.read(sizeof(tcp::FrameLength)));
+  if (length > tcp::kMaxFrameBytes) reject_server();
+  auto reply = shm::decode<tcp::Reply>(line.read(length));
+  if (const auto* refusal = std::get_if<shm::Error>(&reply)) throw shm::Error(*refusal);
+  return std::get<1>(std::move(reply));
+}
+
+}  // namespace
+
+void TcpStore::set(const std::string& key, const std::string& value) {
+  ask({tcp::Verb::kSet, key, value});
+}
+
+std::optional<std::string> TcpStore::wait_get(const std::string& key, shm::Time deadline) {
+  return ask({tcp::Verb::kWaitGet, key, "", timeout_until(deadline)}, deadline);
+}
+
+void TcpStore::remove(const std::string& key) { ask({tcp::Verb::kRemove, key}); }
+
+void TcpStore::introduce(Line& line) const {
+  line.write(std::string(tcp::kMagic) + tcp::kProtocol);
+  if (line.read(tcp::kMagic.size()) != tcp::kMagic) reject_server();
+  read_reply(line);
+}
+
+std::optional<std::string> TcpStore::ask(const tcp::Request& request, shm::Time deadline) {
+  tcp::check_sizes(request.key, request.value);
+  std::optional<std::string> value;
+  exchange(deadline, [&](Line& line) {
+    line.write(tcp::frame(request));
+    value = read_reply(line);
+  });
+  return value;
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include "libclient/forks.h"
+#include "shm/descriptor.h"
+
+namespace huddle::client {
+
+/// A descriptor that a forked child closes, so that the child holds no port and no connection.
+class UnsharedDescriptor final : ForkWatcher {
+ public:
+  /// `open` is a system call that gives a descriptor, or -1. No fork can come in between.
+  template <class Open>
+  explicit UnsharedDescriptor(const Open& open) {
+    const std::lock_guard lock(fork_mutex());
+    descriptor_.reset(open());
+    if (!descriptor_) error_ = errno;
+    watch_forks();
+  }
+  ~UnsharedDescriptor() {
+    const std::lock_guard lock(fork_mutex());
+    stop_watching_forks();
+    descriptor_.reset();
+  }
+
+  int get() const { return descriptor_.get(); }
+  /// Why it could not be opened, or 0.
+  int error() const { return error_; }
+
+  void set_option(int level, int name, int value) const {
+    setsockopt(get(), level, name, &value, sizeof value);
+  }
+
+ private:
+  void in_child() override { descriptor_.reset(); }
+
+  shm::Descriptor descriptor_;
+  int error_ = 0;
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,105 @@
+#include "libclient/stores/url.h"
+
+#include <algorithm>
+
+#include "shm/error.h"
+#include "shm/text.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::concat;
+
+constexpr std::size_t kNowhere = std::string_view::npos;
+
+template <class Number>
+bool read_number(std::string_view text, Number& number, int base = 10) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
+  return error == std::errc() && end == text.data() + text.size();
+}
+
+bool skip(std::string_view& text, std::string_view start) {
+  if (!text.starts_with(start)) return false;
+  text.remove_prefix(start.size());
+  return true;
+}
+
+/// Replaces each %XX with its byte.
+std::string unescape(std::string_view text) {
+  std::string plain;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    std::uint8_t byte = 0;
+    const bool escape =
+        text[i] == '%' && i + 2 < text.size() && read_number(text.substr(i + 1, 2), byte, 16);
+    plain += escape ? static_cast<char>(byte) : text[i];
+    if (escape) i += 2;
+  }
+  return plain;
+}
+
+/// HOST:PORT or [IPV6]:PORT. Only Redis has a usual port.
+bool read_endpoint(std::string_view text, StoreUrl& url) {
+  const bool bracketed = skip(text, "[");
+  const std::size_t end = text.find(bracketed ? ']' : ':');
+  if (bracketed && end == kNowhere) return false;
+  url.host = text.substr(0, end);
+  text.remove_prefix(url.host.size() + (bracketed ? 1 : 0));
+  const auto is_odd = [](unsigned char c) {
+    return c <= ' ' || c == 0x7f ||
+           std::string_view("/@?#[]").find(static_cast<char>(c)) != kNowhere;
+  };
+  if (url.host.empty() || std::any_of(url.host.begin(), url.host.end(), is_odd)) return false;
+  if (text.empty() && url.scheme == StoreUrl::Scheme::kRedis) text = ":6379";
+  return skip(text, ":") && read_number(text, url.port);
+}
+
+bool read_redis(std::string_view text, StoreUrl& url) {
+  if (const std::size_t at = text.rfind('@'); at != kNowhere) {
+    const std::string_view login = text.substr(0, at);
+    const std::size_t colon = login.find(':');
+    if (colon != kNowhere) url.user = unescape(login.substr(0, colon));
+    url.password = unescape(colon == kNowhere ? login : login.substr(colon + 1));
+    text.remove_prefix(at + 1);
+  }
+  const std::size_t slash = text.find('/');
+  const std::string_view database = slash == kNowhere ? "" : text.substr(slash + 1);
+  return read_endpoint(text.substr(0, slash), url) &&
+         (database.empty() || read_number(database, url.database));
+}
+
+}  // namespace
+
+StoreUrl StoreUrl::parse(std::string_view text) {
+  StoreUrl url;
+  std::string_view rest = text;
+  const char* expected = "file:///DIR, tcp://HOST:PORT or redis://HOST:PORT";
+  if (skip(rest, "file://") && rest.starts_with('/')) {
+    url.directory = rest;
+    return url;
+  }
+  rest = text;
+  if (skip(rest, "tcp://")) {
+    url.scheme = Scheme::kTcp;
+    if (rest.ends_with('/')) rest.remove_suffix(1);
+    if (read_endpoint(rest, url)) return url;
+    expected = "tcp://HOST:PORT or tcp://[IPV6]:PORT, with a port up to 65535";
+  } else if (skip(rest, "redis://")) {
+    url.scheme = Scheme::kRedis;
+    if (read_redis(rest, url)) return url;
+    expected = "redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]";
+  }
+  // In a URL that makes no sense, a password could be anywhere.
+  const bool secret = text.find_first_of("@?") != kNowhere || text.starts_with("redis");
+  throw shm::Error(HUDDLE_ERROR_ARGUMENT,
+                   concat("the store", secret ? "'s URL" : " " + shm::quote(text),
+                          " (HUDDLE_STORE) is not ", expected));
+}
+
+std::string StoreUrl::text() const {
+  if (scheme == Scheme::kFile) return "file://" + directory;
+  return concat(scheme == Scheme::kTcp ? "tcp://" : "redis://",
+                host.find(':') == kNowhere ? host : concat("[", host, "]"), ":", port,
+                database == 0 ? "" : concat("/", database));
+}
+
+}  // namespace huddle::client
