@@ -12,7 +12,8 @@ build_needs=(
   libzmq3-dev cppzmq-dev:/usr/include/zmq.hpp libboost-dev prometheus-cpp-dev libssl-dev
   libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev
 )
-test_needs=("${build_needs[@]}" libgtest-dev libgmock-dev curl:curl)
+test_needs=("${build_needs[@]}" libgtest-dev libgmock-dev curl:curl
+  redis-server:redis-server mpich:mpirun.mpich)
 if [[ $(uname -m) == x86_64 ]]; then
   test_needs+=(g++-aarch64-linux-gnu:aarch64-linux-gnu-g++ qemu-user:qemu-aarch64)
 fi

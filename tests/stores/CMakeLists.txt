@@ -1,0 +1,14 @@
+add_executable(launched_sum ${PROJECT_SOURCE_DIR}/examples/sum.c)
+target_link_libraries(launched_sum PRIVATE huddle::client)
+
+huddle_test(stores
+  SOURCES
+    join_test.cc
+    server_test.cc
+    store_test.cc
+    venue.cc
+    # libhuddle hides it, and no name that a test may look up shows all that it does.
+    ${PROJECT_SOURCE_DIR}/libclient/stores/address.cc
+  LIBRARIES huddle_harness)
+target_compile_definitions(stores_test PRIVATE SUM_PATH="$<TARGET_FILE:launched_sum>")
+add_dependencies(stores_test launched_sum)
