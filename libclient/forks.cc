@@ -37,7 +37,11 @@ __attribute__((destructor)) void tell_of_exit() {
 
 }  // namespace
 
-unsigned fork_depth() { return depth; }
+unsigned fork_depth() {
+  // Forks are counted only once the handlers are installed.
+  watchers();
+  return depth;
+}
 
 std::mutex& fork_mutex() { return watchers().mutex; }
 
