@@ -1,6 +1,7 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(zeromq REQUIRED IMPORTED_TARGET libzmq)
 find_path(HUDDLE_CPPZMQ_INCLUDE_DIR zmq.hpp REQUIRED)
+find_path(HUDDLE_TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
@@ -41,6 +42,7 @@ target_link_libraries(huddle_engine PUBLIC huddle_algorithms huddle_kernels hudd
 add_executable(huddled
   clients/client.cc
   clients/clients.cc
+  config.cc
   control/cluster.cc
   control/switchboard.cc
   control/ticket.cc
@@ -64,6 +66,7 @@ add_executable(huddled
   transport/handshake.cc
   transport/links.cc
   transport/tcp.cc)
-target_include_directories(huddled SYSTEM PRIVATE ${HUDDLE_CPPZMQ_INCLUDE_DIR})
+target_include_directories(huddled SYSTEM PRIVATE
+  ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DIR})
 target_link_libraries(huddled PRIVATE
   huddle_engine huddle_metrics PkgConfig::zeromq OpenSSL::Crypto spdlog::spdlog CLI11::CLI11)

@@ -5,6 +5,7 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
+#include "daemon/config.h"
 #include "daemon/daemon.h"
 #include "daemon/detach.h"
 #include "daemon/log.h"
@@ -12,13 +13,23 @@
 namespace huddle::daemon {
 namespace {
 
-Settings::Port parse_port(const char* flag, const std::string& text) {
-  try {
-    return {Endpoint::parse(text)};
-  } catch (const shm::Error& error) {
-    throw CLI::ValidationError(flag, error.message);
-  }
-}
+struct Flag {
+  const char* name;
+  const char* type;
+  const char* help;
+  void (*apply)(Settings&, const std::string&);
+};
+
+const std::array kFlags{
+    Flag{"--socket", "PATH", "Where local processes connect (/run/huddle/huddled.sock)",
+         [](Settings& settings, const std::string& path) { settings.socket = path; }},
+    Flag{"--listen", "ADDR:PORT",
+         "Where other daemons connect: control on PORT, data on PORT+1 (127.0.0.1:29600)",
+         set_listen},
+    Flag{"--metrics", "ADDR:PORT",
+         "Where Prometheus scrapes /metrics, or \"off\" (127.0.0.1:29602)", set_metrics},
+    Flag{"--log-level", "LEVEL", "debug, info, warn or error (info)", set_log_level},
+};
 
 void serve(const Settings& settings) {
   if (settings.is_private) detach();
@@ -31,45 +42,39 @@ void serve(const Settings& settings) {
 
 int run(int argc, char** argv) {
   Settings settings;
-  std::string level = "info";
-  const std::map<std::string, log::Level> levels{{"debug", log::Level::kDebug},
-                                                 {"info", log::Level::kInfo},
-                                                 {"warn", log::Level::kWarn},
-                                                 {"error", log::Level::kError}};
+  std::string config;
+  bool only_check = false;
 
   CLI::App app("Huddle's daemon: runs the collectives of this node's processes.", "huddled");
   app.set_version_flag("--version", shm::concat("huddled ", shm::kRelease));
-  app.add_option("--socket", settings.socket, "Where local processes connect")
-      ->type_name("PATH")
-      ->capture_default_str();
-  app.add_option_function<std::string>(
-         "--listen",
-         [&](const std::string& text) { settings.listen = parse_port("--listen", text); },
-         "Where other daemons connect: control on PORT, data on PORT+1. Port 0 finds a free pair")
-      ->type_name("ADDR:PORT")
-      ->default_str(settings.listen->endpoint.text());
-  app.add_option_function<std::string>(
-         "--metrics",
-         [&](const std::string& text) {
-           settings.metrics.reset();
-           if (text != "off") settings.metrics = parse_port("--metrics", text);
-         },
-         "Where Prometheus scrapes /metrics, or \"off\"")
-      ->type_name("ADDR:PORT")
-      ->default_str(settings.metrics->endpoint.text());
-  app.add_option("--log-level", level, "The least that is logged, on standard error")
-      ->check(CLI::IsMember(levels))
-      ->capture_default_str();
+  app.add_option("--config", config, "A TOML file of settings, which flags override")
+      ->type_name("FILE");
+  for (const Flag& flag : kFlags)
+    app.add_option(flag.name, flag.help)->type_name(flag.type)->expected(1);
+  app.add_flag("--check-config", only_check, "Check the settings, and exit");
   // For libhuddle alone.
   app.add_flag("--private", settings.is_private)->group("");
   CLI11_PARSE(app, argc, argv);
 
+  if (app.count("--config") != 0) read_config(config, settings);
+  for (const Flag& flag : kFlags) {
+    try {
+      if (app.count(flag.name) != 0) flag.apply(settings, app[flag.name]->as<std::string>());
+    } catch (const shm::Error& error) {
+      throw shm::Error(error.status, shm::concat(flag.name, ": ", error.message));
+    }
+  }
+  if (only_check) {
+    std::fputs(describe(settings).c_str(), stdout);
+    return 0;
+  }
+
   if (settings.is_private) {
     settings.listen.reset();
     settings.metrics.reset();
-    level = "error";
+    settings.log_level = log::Level::kError;
   }
-  log::start(levels.at(level));
+  log::start(settings.log_level);
   serve(settings);
   return 0;
 }

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "daemon/log.h"
 #include "daemon/transport/endpoint.h"
 #include "shm/messages.h"
 
@@ -19,6 +20,7 @@ struct Settings {
   /// Nothing: listen only once a group spans nodes.
   std::optional<Port> listen = Port{{"127.0.0.1", 29600}, true};
   std::optional<Port> metrics = Port{{"127.0.0.1", 29602}, true};
+  log::Level log_level = log::Level::kInfo;
   /// They come before the built-in table.
   std::vector<shm::Rule> rules;
   /// Started by libhuddle for one user, and exits when it has no clients.

@@ -10,7 +10,7 @@ die() { say "$@"; exit 1; }
 build_needs=(
   g++:g++ cmake:cmake ninja-build:ninja pkg-config:pkg-config
   libzmq3-dev cppzmq-dev:/usr/include/zmq.hpp libboost-dev prometheus-cpp-dev libssl-dev
-  libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev
+  libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev
 )
 test_needs=("${build_needs[@]}" libgtest-dev libgmock-dev curl:curl
   redis-server:redis-server mpich:mpirun.mpich)

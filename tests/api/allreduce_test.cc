@@ -8,12 +8,14 @@
 namespace huddle::harness {
 namespace {
 
-constexpr huddle_algorithm kAlgorithms[] = {HUDDLE_ALGORITHM_AUTO, HUDDLE_ALGORITHM_RING_CHUNKED,
-                                            HUDDLE_ALGORITHM_RECURSIVE_DOUBLING};
+constexpr huddle_algorithm kAlgorithms[] = {
+    HUDDLE_ALGORITHM_AUTO, HUDDLE_ALGORITHM_RING_CHUNKED,     HUDDLE_ALGORITHM_RECURSIVE_DOUBLING,
+    HUDDLE_ALGORITHM_RING, HUDDLE_ALGORITHM_HALVING_DOUBLING, HUDDLE_ALGORITHM_BCUBE};
 
 huddle_call_options using_algorithm(huddle_algorithm algorithm) {
   huddle_call_options options = HUDDLE_CALL_OPTIONS_INIT;
   options.algorithm = algorithm;
+  options.base = 3;
   return options;
 }
 
@@ -206,6 +208,44 @@ TEST(OneNode, Bfloat16IsRoundedOnce) {
     };
     EXPECT_EQ(reduce_one(self, bits(self.rank == 0 ? 256 : 1), HUDDLE_BFLOAT16, HUDDLE_SUM),
               bits(264));
+  });
+}
+
+TEST(SeveralNodes, WidePartialsMakeBfloat16RoundOnceWithEveryAlgorithm) {
+  const auto body = [](Self& self) {
+    huddle_join_options join = HUDDLE_JOIN_OPTIONS_INIT;
+    join.flags = HUDDLE_JOIN_WIDE_PARTIALS;
+    ASSERT_OK(huddle_join(&join, &self.group));
+    for (const huddle_algorithm algorithm : kAlgorithms) {
+      // 256 and four 1s: 260 is exact, but each 257 on the way would round back to 256.
+      const Tensor<std::uint16_t> tensor(alternating(self.rank), 900'001,
+                                         self.rank == 0 ? 0x4380 : 0x3f80);
+      const huddle_call_options options = using_algorithm(algorithm);
+      ASSERT_OK(huddle_allreduce(self.group, tensor.data(), tensor.data(), tensor.size(),
+                                 HUDDLE_BFLOAT16, HUDDLE_SUM, &options, nullptr));
+      EXPECT_TRUE(tensor.holds([](std::size_t) { return 0x4382; })) << "algorithm " << algorithm;
+    }
+  };
+  run({0, 1, 2, 3, 4}, body, Job::Start::kUnjoined);
+}
+
+TEST(TwoNodes, MoreThanTwoToThe32ElementsAreRightAtEveryOffset) {
+  if (kSanitized)
+    GTEST_SKIP() << "under a sanitizer this takes more memory than most machines have";
+  const std::string memory = read_file("/proc/meminfo");
+  if (std::stol(memory.substr(memory.find("MemAvailable:") + 13)) < 12 << 20) {
+    GTEST_SKIP() << "this needs 12 GiB of free memory";
+  }
+  run({0, 1}, [](Self& self) {
+    constexpr std::size_t kWords = (std::size_t{1} << 29) + 1000;
+    // No byte of one rank's word shares a bit with the other's, so bytes add up as words do.
+    const std::uint64_t mask = self.rank == 0 ? 0x5555555555555555 : 0xaaaaaaaaaaaaaaaa;
+    const auto word = [](std::size_t i) { return i * 0x9e3779b97f4a7c15; };
+    Tensor<std::uint64_t> tensor(alternating(self.rank), kWords);
+    tensor.fill([&](std::size_t i) { return word(i) & mask; });
+    ASSERT_OK(huddle_allreduce(self.group, tensor.data(), tensor.data(), kWords * 8, HUDDLE_UINT8,
+                               HUDDLE_SUM, nullptr, nullptr));
+    EXPECT_TRUE(tensor.holds(word));
   });
 }
 

@@ -30,8 +30,16 @@ const Mistake kMistakes[] = {
     {[](Arguments& it) { it.op = huddle_op{-1}; }, "the unknown op -1"},
     {[](Arguments& it) { it.options.algorithm = huddle_algorithm{77}; },
      "the unknown algorithm 77"},
+    {[](Arguments& it) { it.options.algorithm = HUDDLE_ALGORITHM_TREE; },
+     "the algorithm tree, but allreduce takes auto, ring, .* or bcube"},
+    {[](Arguments& it) {
+       it.options.algorithm = HUDDLE_ALGORITHM_BCUBE;
+       it.options.base = 1;
+     },
+     "the base 1, but bcube takes 2 to 1024"},
     {[](Arguments& it) { it.options.struct_size = 0; }, "options whose struct_size is 0"},
-    {[](Arguments& it) { it.count = SIZE_MAX / 2; }, "a count of [0-9]+, which is more uint32"},
+    {[](Arguments& it) { it.count = SIZE_MAX / 2; },
+     "a count of [0-9]+, which makes a buffer larger"},
     {[](Arguments& it) { ++it.count; }, "an input of [0-9]+ bytes where its allocation has"},
     {[](Arguments& it) {
        it.dtype = HUDDLE_FLOAT32;
@@ -88,6 +96,22 @@ TEST_P(BadArgument, IsReportedToItsRankBeforeTheOthersCall) {
                      "rank 1 passed NULL");
     }
     expect_working_sum(self);
+  });
+}
+
+TEST_P(BadArgument, IsStillToldToRanksThatCallAfterItsRankHasLeft) {
+  Milestone left;
+  run(GetParam(), [&](Self& self) {
+    std::uint32_t value = 0;
+    if (self.rank == 1) {
+      EXPECT_EQ((Arguments{nullptr, &value, 1}.call(self.group)), HUDDLE_ERROR_ARGUMENT);
+      EXPECT_OK(huddle_leave(std::exchange(self.group, nullptr)));
+      left.reach();
+      return;
+    }
+    left.await();
+    EXPECT_NE((Arguments{&value, &value, 1}.call(self.group)), HUDDLE_OK);
+    EXPECT_THAT(huddle_last_error(), testing::HasSubstr("rank 1 passed NULL"));
   });
 }
 

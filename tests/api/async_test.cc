@@ -5,17 +5,10 @@
 namespace huddle::harness {
 namespace {
 
-using Words = Tensor<std::uint32_t>;
-
 huddle_request* start_sum(const Self& self, const Words& tensor) {
   huddle_request* request = nullptr;
   EXPECT_OK(sum_in_place(self.group, tensor, nullptr, &request));
   return request;
-}
-
-void finish(huddle_request* request) {
-  EXPECT_OK(huddle_wait(request, -1));
-  huddle_request_free(request);
 }
 
 using Async = testing::TestWithParam<Placement>;

@@ -1,4 +1,5 @@
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <csignal>
@@ -70,6 +71,82 @@ TEST(Daemon, OpensNoLinkUntilACallNeedsOne) {
   Nodes nodes(2);
   Job(nodes, {0, 1}, [](Self&) {}).finish();
   EXPECT_EQ(nodes[0].metric("huddle_links_opened_total"), 0);
+}
+
+TEST(Daemon, OpensEveryLinkAtJoinWhenAskedTo) {
+  Nodes nodes(4);
+  const auto body = [&](Self& self) {
+    huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+    options.flags = HUDDLE_JOIN_EAGER_LINKS;
+    ASSERT_OK(huddle_join(&options, &self.group));
+    EXPECT_EQ(nodes[self.rank].metric("huddle_links_opened_total"), 3);
+    expect_working_sum(self);
+  };
+  Job(nodes, {0, 1, 2, 3}, body, Job::Start::kUnjoined).finish();
+}
+
+TEST(Daemon, ManyFirstCallsFromBothEndsAtOnceMakeExactlyOneLink) {
+  constexpr int kThreads = 6;
+  for (int round = 0; round < 5; ++round) {
+    Nodes nodes(2);
+    Milestone joined;
+    const auto first_calls = [&](const Self& self, int thread) {
+      const Self own = join_named(self, shm::concat("group ", thread).c_str());
+      Tensor<std::uint32_t> a(alternating(thread), 10);
+      Tensor<std::uint32_t> b(Memory::kShared, 100'000);
+      a.fill(input_of(self.rank, 1));
+      b.fill(input_of(self.rank, 2));
+      const huddle_tensor tensors[] = {{a.data(), a.data(), a.size()},
+                                       {b.data(), b.data(), b.size()}};
+      joined.reach();
+      joined.await(2 * kThreads);
+
+      int theirs = -1;
+      huddle_request* send = nullptr;
+      EXPECT_OK(
+          huddle_send(own.group, &self.rank, 1, HUDDLE_INT32, 1 - self.rank, 0, nullptr, &send));
+      EXPECT_OK(huddle_allreduce_coalesced(own.group, tensors, 2, HUDDLE_UINT32, HUDDLE_SUM,
+                                           nullptr, nullptr));
+      EXPECT_OK(huddle_recv(own.group, &theirs, 1, HUDDLE_INT32, 1 - self.rank, 0, nullptr, nullptr,
+                            nullptr));
+      finish(send);
+      EXPECT_EQ(theirs, 1 - self.rank);
+      EXPECT_TRUE(a.holds(sum_of(2, 1)));
+      EXPECT_TRUE(b.holds(sum_of(2, 2)));
+      EXPECT_OK(huddle_leave(own.group));
+    };
+    Job(nodes, {0, 1}, [&](Self& self) {
+      std::vector<std::jthread> threads(kThreads);
+      for (int i = 0; i < kThreads; ++i) threads[i] = std::jthread(first_calls, self, i);
+    }).finish();
+    for (const int node : {0, 1}) {
+      EXPECT_EQ(nodes[node].metric("huddle_links_opened_total"), 1);
+      EXPECT_EQ(nodes[node].metric("huddle_strangers_dropped_total"), 0);
+    }
+  }
+}
+
+TEST(Daemon, ShortOfDescriptorsRefusesNewcomersAndServesItsGroups) {
+  Nodes nodes(2);
+  const rlimit limit{80, 80};
+  ASSERT_EQ(prlimit(nodes[0].pid(), RLIMIT_NOFILE, &limit, nullptr), 0);
+  Milestone joined;
+  Milestone crowded;
+  Job job(nodes, {0, 1}, [&](Self& self) {
+    joined.reach();
+    crowded.await();
+    if (self.rank == 0) {
+      huddle_group* other = nullptr;
+      expect_failure(huddle_join(nullptr, &other), HUDDLE_ERROR_QUOTA, -1,
+                     "needs [0-9]+ free descriptors to take a client, but has [0-9]+");
+    }
+    expect_working_sum(self, 1000, Memory::kShared);
+  });
+  joined.await(2);
+  std::vector<shm::Channel> crowd;
+  while (crowd.size() < 80) crowd.push_back(connect_to(nodes[0]));
+  crowded.reach();
+  job.finish();
 }
 
 TEST(Daemon, AndItsWaitingRanksUseUnderOnePercentOfACore) {

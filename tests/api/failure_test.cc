@@ -7,7 +7,6 @@ namespace huddle::harness {
 namespace {
 
 using shm::concat;
-using Words = Tensor<std::uint32_t>;
 
 constexpr const char* kPlace = R"(\(pid [0-9]+ on [^)]+\))";
 

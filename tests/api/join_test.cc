@@ -85,6 +85,16 @@ TEST(Join, RanksThatDisagreeOnTheSizeAreToldBoth) {
   run({0, 0}, body, Job::Start::kUnjoined);
 }
 
+TEST(Join, RanksThatDisagreeOnTheFlagsAreToldBoth) {
+  const auto body = [](Self& self) {
+    huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+    options.flags = self.rank == 1 ? HUDDLE_JOIN_WIDE_PARTIALS : 0;
+    expect_failure(huddle_join(&options, &self.group), HUDDLE_ERROR_MISMATCH, 1,
+                   "rank 1 passed flags 2, but rank 0 passed 0");
+  };
+  run({0, 0}, body, Job::Start::kUnjoined);
+}
+
 TEST(Join, TwoHundredRoundsUnderOneNameSeeNothingOfEachOtherAndLeaveNothing) {
   Nodes nodes(2);
   const auto body = [](Self& self) {

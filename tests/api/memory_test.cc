@@ -5,8 +5,6 @@
 namespace huddle::harness {
 namespace {
 
-using Words = Tensor<std::uint32_t>;
-
 bool maps_a_heap(pid_t pid) {
   return read_file(shm::concat("/proc/", pid, "/maps")).find("huddle-heap") != std::string::npos;
 }

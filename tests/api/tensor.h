@@ -64,6 +64,8 @@ class Tensor {
   Owner data_;
 };
 
+using Words = Tensor<std::uint32_t>;
+
 /// Differs with every rank, index and salt, so that a part that is stale, shifted, missing or
 /// counted twice changes the sum.
 inline auto input_of(int rank, std::uint32_t salt = 0) {
@@ -95,6 +97,11 @@ inline void expect_working_sum(const Self& self, std::size_t count = 1000,
   tensor.fill(input_of(self.rank, salt));
   ASSERT_OK(sum_in_place(self.group, tensor));
   EXPECT_TRUE(tensor.holds(sum_of(self.size, salt)));
+}
+
+inline void finish(huddle_request* request) {
+  EXPECT_OK(huddle_wait(request, -1));
+  huddle_request_free(request);
 }
 
 inline huddle_call_options with_timeout(std::int64_t milliseconds) {

@@ -59,6 +59,8 @@ class Nodes {
   Nodes(const Nodes&) = delete;
   ~Nodes();
 
+  /// One more, with the default settings.
+  void add() { daemons_.emplace_back(); }
   Daemon& operator[](int node) { return daemons_.at(static_cast<std::size_t>(node)); }
 
  private:

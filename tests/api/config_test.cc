@@ -1,0 +1,86 @@
+#include <fstream>
+
+#include "tests/api/tensor.h"
+
+namespace huddle::harness {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+constexpr const char* kSample = API_TEST_DIR "/format-1.toml";
+
+std::string check(const std::string& text, int code) {
+  const TempDir directory;
+  std::ofstream(directory / "huddle.toml") << text;
+  Process daemon({huddled_path(), "--check-config", "--config", directory / "huddle.toml"});
+  EXPECT_EQ(daemon.wait(), code) << text;
+  return daemon.output();
+}
+
+TEST(Config, FormatOneIsReadWholeHoweverItWasSaved) {
+  const std::string sample = read_file(kSample);
+  const std::string understood = check(sample, 0);
+  for (const char* line : {"metrics = 'off'", "max_bytes = 65536", "max_nodes = 8", "base = 3",
+                           "algorithm = 'ring'"}) {
+    EXPECT_THAT(understood, HasSubstr(line));
+  }
+  EXPECT_EQ(check(understood, 0), understood);
+
+  std::string from_windows = "\xef\xbb\xbf";
+  for (const char c : sample) from_windows += c == '\n' ? std::string("\r\n") : std::string(1, c);
+  EXPECT_EQ(check(from_windows, 0), understood);
+  for (const char* size : {"65536", "\"64K\"", "\"64 kb\"", "\"65536 B\""}) {
+    EXPECT_EQ(check(std::string(sample).replace(sample.find("\"64 KiB\""), 8, size), 0),
+              understood);
+  }
+}
+
+TEST(Config, AMistakeGetsItsLineAndWhatWouldBeRight) {
+  const std::string rule = "[[rules]]\ncollective = 'broadcast'\n";
+  const std::pair<std::string, const char*> mistakes[] = {
+      {"\nlisten = ", "huddle.toml:2: "},
+      {"lisen = ':1'", ":1: \"lisen\": there is no such key here; the keys are .*listen"},
+      {"listen = 29600", ":1: listen: this must be text in quotes"},
+      {"format = 2", ":1: format: this huddled reads only format 1"},
+      {"[rules]", ":1: rules: start each rule with"},
+      {rule, ":1: rules: a rule needs both"},
+      {rule + "algorithm = 'ring'",
+       ":3: algorithm: broadcast takes auto, tree or chain, not \"ring\""},
+      {rule + "algorithm = 'tree'\nbase = 2", ":4: base: only bcube"},
+      {rule + "algorithm = 'tree'\nmax_bytes = '1.5M'", ":4: max_bytes: \"1.5M\" is not a size"},
+  };
+  for (const auto& [text, words] : mistakes) EXPECT_THAT(check(text, 1), ContainsRegex(words));
+
+  Process missing({huddled_path(), "--config", "/dev/null/none"});
+  EXPECT_EQ(missing.wait(), 1);
+  EXPECT_THAT(missing.output(), HasSubstr("cannot read /dev/null/none"));
+}
+
+TEST(Config, AGroupFollowsTheRulesOfRankZerosNodeUnlessACallOverridesThem) {
+  Nodes nodes(1, {"--config", kSample});
+  nodes.add();
+  const auto body = [](Self& self) {
+    expect_working_sum(self, 16'384);
+    expect_working_sum(self, 16'385);
+    huddle_call_options options = HUDDLE_CALL_OPTIONS_INIT;
+    options.algorithm = HUDDLE_ALGORITHM_HALVING_DOUBLING;
+    EXPECT_OK(sum_in_place(self.group, Words(Memory::kPrivate, 10), &options));
+  };
+  Job(nodes, {0, 1}, body).finish();
+  Job(nodes, {1, 0}, body).finish();
+
+  for (const int node : {0, 1}) {
+    const auto calls_by = [&](const std::string& algorithm) {
+      return nodes[node].metric("huddle_operation_duration_seconds_count",
+                                {"algorithm=\"" + algorithm + "\""});
+    };
+    EXPECT_EQ(calls_by("bcube"), 1);
+    EXPECT_EQ(calls_by("ring"), 1);
+    EXPECT_EQ(calls_by("recursive_doubling"), 2);
+    EXPECT_EQ(calls_by("halving_doubling"), 2);
+  }
+}
+
+}  // namespace
+}  // namespace huddle::harness

@@ -1,0 +1,73 @@
+// The real engine and links of several nodes in one thread, joined by streams in memory. A seed
+// decides who runs next, how short each read and write is, and how long bytes are delayed.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <random>
+#include <vector>
+
+#include "daemon/engine/engine.h"
+
+namespace huddle::daemon {
+
+using Random = std::mt19937_64;
+
+/// One end of a connection.
+class MemoryStream final : public Stream {
+ public:
+  struct Pipe {
+    std::string bytes;
+    /// How many have been read, and how many have arrived. The rest are delayed.
+    std::size_t read = 0;
+    std::size_t arrived = 0;
+  };
+
+  MemoryStream(Random& random, Pipe& out, Pipe& in) : random_(random), out_(out), in_(in) {}
+
+  std::size_t write(std::span<const iovec> parts) override;
+  std::optional<std::size_t> read(std::span<const iovec> parts) override;
+
+ private:
+  Random& random_;
+  Pipe& out_;
+  Pipe& in_;
+};
+
+class SimulatedNode final : private Transport, private FrameSink {
+ public:
+  using Pipes = std::map<std::pair<Node, Node>, MemoryStream::Pipe>;
+
+  SimulatedNode(const Placement& placement, Node node, Random& random, Pipes& pipes);
+
+  const Terms& terms() const { return terms_; }
+  Engine& engine() { return engine_; }
+  void compute() { workers_.help(); }
+  /// One write or one read, on every link.
+  void write();
+  void read();
+
+ private:
+  struct Peer {
+    Peer(FrameSink& sink, MemoryStream its_stream) : link(sink), stream(std::move(its_stream)) {}
+    Link link;
+    MemoryStream stream;
+  };
+
+  void send(const shm::Token& node, OutgoingFrame frame) override;
+  void withdraw(const shm::Token& node, const SendWaiter& waiter) override;
+  std::byte* landing(const FrameHeader& header) override;
+  void landed(const FrameHeader& header) override;
+  std::vector<Routes::Route> make_routes() const;
+
+  const Terms terms_;
+  std::map<Node, Peer> peers_;
+  ScratchPool scratch_;
+  /// With no thread but the caller's, so that a seed always gives the same run.
+  Workers workers_{1, [] {}};
+  Routes routes_;
+  Exchange exchange_;
+  Engine engine_;
+};
+
+}  // namespace huddle::daemon
