@@ -14,7 +14,7 @@ int main() {
     huddle::Buffer<float> gradients(1'000'000);
     std::ranges::fill(gradients, static_cast<float>(group.rank()));
 
-    const huddle::Request request = group.allreduce_async(gradients, HUDDLE_AVG);
+    const huddle::Request request = group.async().allreduce(gradients, HUDDLE_AVG);
     // Other work can go here, as long as it leaves the gradients alone.
     request.wait();
 

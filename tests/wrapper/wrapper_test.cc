@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "tests/harness/job.h"
+#include "tests/wrapper/ranks.h"
 
 namespace {
 struct OwnHalf {
@@ -23,7 +23,6 @@ using namespace std::chrono_literals;
 using harness::Milestone;
 using testing::Each;
 using testing::ElementsAre;
-using testing::HasSubstr;
 
 template <class... Ranges>
 constexpr bool kReduces = requires(Group group) {
@@ -31,7 +30,7 @@ constexpr bool kReduces = requires(Group group) {
 };
 template <class... Ranges>
 constexpr bool kReducesAsync = requires(Group group) {
-  group.allreduce_async(std::declval<Ranges>()...);
+  group.async().allreduce(std::declval<Ranges>()...);
 };
 
 static_assert(kReduces<const std::vector<int>&, std::span<int>> && kReduces<Buffer<bool>&>);
@@ -43,34 +42,7 @@ static_assert(kReducesAsync<std::span<int>> && kReducesAsync<std::vector<int>&>)
 static_assert(!kReducesAsync<std::vector<int>> && !kReducesAsync<std::vector<int>, std::span<int>>,
               "a temporary would dangle");
 
-/// Runs `body` on one rank on each of two nodes.
-void on_two_ranks(const std::function<void(Group&)>& body) {
-  harness::run(
-      {0, 1},
-      [&](harness::Self&) {
-        Group group = Group::join();
-        body(group);
-      },
-      harness::Job::Start::kUnjoined);
-}
-
-void expect_error(const std::function<void()>& action, huddle_status status, int culprit,
-                  const std::string& words) {
-  try {
-    action();
-    ADD_FAILURE() << "nothing was thrown";
-  } catch (const Error& error) {
-    EXPECT_EQ(error.status(), status) << error.what();
-    EXPECT_EQ(error.culprit(), culprit) << error.what();
-    EXPECT_THAT(error.what(), HasSubstr(words));
-  }
-}
-
-void expect_usable(Group& group) {
-  std::array ones{1, 1, 1};
-  group.allreduce(ones);
-  EXPECT_THAT(ones, Each(group.size()));
-}
+void on_two_ranks(const std::function<void(Group&)>& body) { on_ranks({0, 1}, body); }
 
 /// The maximum of -1 and 1 tells signed from unsigned, and the second element tells the width.
 template <class T>
@@ -122,6 +94,9 @@ TEST(Wrapper, PassesCallOptionsOn) {
     EXPECT_EQ(value[0], 1.5);
     expect_error([&] { group.allreduce(value, HUDDLE_SUM, {.algorithm = huddle_algorithm{99}}); },
                  HUDDLE_ERROR_ARGUMENT, group.rank(), "algorithm 99");
+    const CallOptions bcube{.algorithm = HUDDLE_ALGORITHM_BCUBE, .base = 1};
+    expect_error([&] { group.allreduce(value, HUDDLE_SUM, bcube); }, HUDDLE_ERROR_ARGUMENT,
+                 group.rank(), "base");
     if (group.rank() == 1) return timed_out.await();
     expect_error([&] { group.barrier({.timeout = 50ms}); }, HUDDLE_ERROR_TIMEOUT, 1, "timed out");
     timed_out.reach();
@@ -145,12 +120,51 @@ TEST(Wrapper, PassesJoinOptionsOn) {
       harness::Job::Start::kUnjoined);
 }
 
+TEST(Wrapper, WidePartialsRoundASumOnlyOnce) {
+  harness::run(
+      {0, 1, 2},
+      [](harness::Self& self) {
+        Group group = Group::join({.wide_partials = true});
+        // 1 + 256 + 1. In bfloat16, 257 rounds back to 256.
+        std::array value{BFloat16{static_cast<std::uint16_t>(self.rank == 1 ? 0x4380 : 0x3f80)}};
+        group.allreduce(value, HUDDLE_SUM, {.algorithm = HUDDLE_ALGORITHM_RECURSIVE_DOUBLING});
+        EXPECT_EQ(value[0].bits, 0x4381);
+      },
+      harness::Job::Start::kUnjoined);
+}
+
+TEST(Wrapper, RanksThatDifferOnEagerLinksCannotJoin) {
+  harness::run(
+      {0, 1},
+      [](harness::Self& self) {
+        EXPECT_THROW((void)Group::join({.name = "mixed", .eager_links = self.rank == 0}), Error);
+        Group group = Group::join({.eager_links = true});
+        expect_usable(group);
+      },
+      harness::Job::Start::kUnjoined);
+}
+
+TEST(Wrapper, SplitsByColorAndRanksByKey) {
+  on_ranks({0, 0, 1, 1}, [](Group& group) {
+    const int rank = group.rank();
+    Group part = group.split(rank == 1 ? -1 : 7, -rank, "part");
+    group.leave();
+    ASSERT_EQ(static_cast<bool>(part), rank != 1);
+    if (!part) return;
+    std::array<int, 3> members{};
+    part.allgather(std::array{rank}, members);
+    EXPECT_THAT(members, ElementsAre(3, 2, 0));
+    expect_error([&] { part.broadcast(members, 3); }, HUDDLE_ERROR_ARGUMENT, part.rank(),
+                 "\"part\"");
+  });
+}
+
 TEST(Wrapper, RangesOfUnequalLengthFailEveryRankAndLeaveTheGroupUsable) {
   on_two_ranks([](Group& group) {
     const std::vector<int> in(3);
     std::vector<int> out(group.rank() == 1 ? 2 : 3);
     expect_error([&] { group.allreduce(in, out); }, HUDDLE_ERROR_ARGUMENT, 1,
-                 group.rank() == 1 ? "an input of 3 elements and an output of 2" : "rank 1");
+                 group.rank() == 1 ? "an output of length 2, but the call needs 3" : "rank 1");
     expect_usable(group);
   });
 }
@@ -169,11 +183,17 @@ TEST(Wrapper, AGroupThatGoesOutOfScopeIsLeft) {
 
 TEST(Wrapper, CallsThrowOnceTheGroupIsLeftButRequestsStayValid) {
   on_two_ranks([](Group& group) {
-    const Request request = group.barrier_async();
+    AsyncCalls async = group.async();
+    const Request request = async.barrier();
     group.leave();
     EXPECT_TRUE(request.test());
     EXPECT_EQ(group.rank(), -1);
     expect_error([&] { group.barrier(); }, HUDDLE_ERROR_ARGUMENT, -1, "group");
+    std::array values{1, 2};
+    const std::array<std::size_t, 2> counts{1, 1};
+    expect_error([&] { (void)async.alltoall(values, values); }, HUDDLE_ERROR_ARGUMENT, -1, "group");
+    expect_error([&] { group.allgatherv(values, values, counts); }, HUDDLE_ERROR_ARGUMENT, -1,
+                 "group");
   });
 }
 
@@ -182,7 +202,7 @@ TEST(Request, IsPendingUntilThePeerCalls) {
   on_two_ranks([&](Group& group) {
     std::vector<int> values(5, 1);
     if (group.rank() == 1) looked.await();
-    const Request request = group.allreduce_async(values);
+    const Request request = group.async().allreduce(values);
     if (group.rank() == 0) {
       EXPECT_FALSE(request.test());
       EXPECT_FALSE(request.wait_for(1ms));
@@ -201,7 +221,7 @@ TEST(Request, ThrowsItsErrorEachTimeThatItIsAsked) {
       posted.await();
       return group.abort();
     }
-    const Request request = group.barrier_async();
+    const Request request = group.async().barrier();
     posted.reach();
     expect_error([&] { request.wait(); }, HUDDLE_ERROR_ABORTED, 1, "rank 1");
     expect_error([&] { (void)request.test(); }, HUDDLE_ERROR_ABORTED, 1, "rank 1");
@@ -212,9 +232,9 @@ TEST(Request, ThrowsItsErrorEachTimeThatItIsAsked) {
 TEST(Request, WaitsWhenItIsDestroyedOrAssignedTo) {
   on_two_ranks([](Group& group) {
     std::vector<int> values(1 << 20, 1);
-    { const Request request = group.allreduce_async(values); }
+    { const Request request = group.async().allreduce(values); }
     EXPECT_EQ(values.back(), 2);
-    Request request = group.allreduce_async(values);
+    Request request = group.async().allreduce(values);
     request = Request();
     EXPECT_EQ(values.back(), 4);
     EXPECT_TRUE(request.test());
@@ -227,7 +247,7 @@ TEST(Request, DoesNotWaitOnceDetached) {
     Buffer<int> values(1000);
     std::ranges::fill(values, 1);
     if (group.rank() == 0) {
-      group.allreduce_async(values).detach();
+      group.async().allreduce(values).detach();
       values = {};
       detached.reach();
     } else {
@@ -242,7 +262,7 @@ TEST(Request, DoesNotWaitOnceDetached) {
 /// Throws past a pending call.
 void unwind(Group& group) {
   std::vector<int> values(1000);
-  const Request request = group.allreduce_async(values);
+  const Request request = group.async().allreduce(values);
   throw std::logic_error("the caller's own");
 }
 
@@ -263,6 +283,36 @@ TEST(Request, SparesTheGroupIfItsCallEndsDuringAnException) {
     expect_usable(group);
     EXPECT_THROW(unwind(group), std::logic_error);
     expect_usable(group);
+  });
+}
+
+TEST(Future, IsPendingUntilThePeerSendsAndGivesItsResultOnce) {
+  Milestone looked;
+  on_two_ranks([&](Group& group) {
+    std::array value{group.rank()};
+    if (group.rank() == 1) {
+      looked.await();
+      return group.send(value, 0);
+    }
+    Future<int> sender;
+    sender = group.async().recv(value, HUDDLE_ANY_SOURCE);
+    EXPECT_FALSE(sender.test());
+    EXPECT_FALSE(sender.wait_for(1ms));
+    looked.reach();
+    sender.wait();
+    EXPECT_EQ(value[0], 1);
+    EXPECT_EQ(sender.get(), 1);
+    expect_error([&] { sender.get(); }, HUDDLE_ERROR_ARGUMENT, -1, "no result");
+  });
+}
+
+TEST(Future, WaitsWhenItIsAssignedTo) {
+  on_two_ranks([](Group& group) {
+    std::vector<int> values(1 << 20, group.rank());
+    if (group.rank() == 1) return group.send(values, 0);
+    Future<int> sender = group.async().recv(values, 1);
+    sender = {};
+    EXPECT_EQ(values.back(), 1);
   });
 }
 
