@@ -9,6 +9,7 @@ target_link_libraries(huddle_patterns PUBLIC huddle_kernels)
 # Objects, so that a test can link the command against a faulty library.
 add_library(huddle_commands OBJECT
   main.cc
+  bench/checked_call.cc
   bench/collectives.cc
   bench/report.cc
   bench/settings.cc

@@ -1,6 +1,7 @@
 // The `huddle` command line. Only this file includes CLI11, which is slow to compile.
 #include <algorithm>
 #include <charconv>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "cli/bench/sweep.h"
 #include "cli/complaint.h"
 #include "cli/run/launch.h"
+#include "shm/signature.h"
 
 namespace huddle::cli {
 namespace {
@@ -86,7 +88,8 @@ class BenchCommand {
  public:
   explicit BenchCommand(CLI::App& parent)
       : app_(*parent.add_subcommand("bench", "Time a collective, and check every result")) {
-    app_.footer("Without -n, this is one rank of a job that a launcher started.");
+    app_.footer("Without -n, this is one rank of a job that a launcher started.\n\nAlgorithms:" +
+                algorithm_names());
     add_placement(app_, placement_);
     add_text("collective", flags_.collective, "NAME", collective_names())->required();
     add_text("-b,--minbytes", flags_.min_bytes, "SIZE", "The first size, with K, M or G (8)");
@@ -94,7 +97,11 @@ class BenchCommand {
     add_number(app_, "-f,--stepfactor", flags_.factor, 1, 1 << 30, "From one size to the next");
     add_text("--dtype", flags_.dtype, "T", dtype_names());
     add_text("--op", flags_.op, "OP", op_names());
-    add_text("--algorithm", flags_.algorithm, "NAME", algorithm_names());
+    add_text("--algorithm", flags_.algorithm, "NAME", "How data crosses the network; see below");
+    add_number(app_, "--base", flags_.base, 2, shm::kMaxBase,
+               fmt::format("The base of bcube ({})", shm::kDefaultBase));
+    add_number(app_, "--root", flags_.root, 0, std::numeric_limits<int>::max(),
+               "The root of a collective that has one (0)");
     add_text("--memory", flags_.memory, "KIND", "shared (from huddle_alloc) or private");
     add_number(app_, "--warmup", flags_.warmup, 0, kMostCalls, "Untimed calls at each size");
     add_number(app_, "--iterations", flags_.iterations, 1, kMostCalls, "Timed calls at each size");
@@ -107,6 +114,7 @@ class BenchCommand {
     // Checked here even with -n, so that a mistake is reported once and before anything starts.
     const BenchSettings settings(flags_, std::max(placement_.ranks, 1));
     if (placement_.ranks == 0) return sweep(settings);
+    settings.require_root_among(placement_.ranks);
     placement_.program = command_of_one_rank();
     return launch(placement_);
   }

@@ -1,103 +1,60 @@
 #include "cli/bench/collectives.h"
 
 #include <array>
-#include <vector>
 
 #include <huddle/huddle.hpp>
-
-#include "cli/bench/reduction.h"
-#include "cli/bench/settings.h"
-#include "kernels/types.h"
 
 namespace huddle::cli {
 namespace {
 
-/// A buffer in the kind of memory that --memory asks for.
-class Tensor {
- public:
-  Tensor(const BenchSettings& settings, std::size_t count) {
-    const std::size_t bytes = count * kernels::element_bytes(settings.dtype);
-    if (settings.memory == Memory::kShared) {
-      shared_ = Buffer<std::byte>(bytes);
-    } else {
-      private_.resize(bytes);
-    }
-  }
+using Kind = shm::Collective;
 
-  std::span<std::byte> bytes() {
-    if (shared_.empty()) return private_;
-    return shared_;
-  }
+constexpr shm::Traits kSendrecv{
+    .name = "sendrecv", .in = shm::Side::kWhole, .out = shm::Side::kWhole};
 
- private:
-  Buffer<std::byte> shared_;
-  std::vector<std::byte> private_;
-};
+double once(int /*ranks*/) { return 1; }
+double all_but_own(int ranks) { return (ranks - 1.0) / ranks; }
+double twice_all_but_own(int ranks) { return 2 * all_but_own(ranks); }
 
-/// In place, as training frameworks call it.
-class Allreduce : public Trial {
- public:
-  Allreduce(Group& group, const BenchSettings& settings, std::size_t count)
-      : group_(group),
-        count_(count),
-        reduction_{settings.dtype, settings.op, group.size()},
-        options_{.scale = static_cast<double>(Reduction::scale(group.rank())),
-                 .algorithm = settings.algorithm},
-        input_(reduction_.input(group.rank())),
-        result_(reduction_.result()),
-        tensor_(settings, count) {}
-
-  void prepare(std::uint64_t iteration) override { input_.write(tensor_.bytes(), iteration); }
-  void call() override {
-    std::byte* data = tensor_.bytes().data();
-    group_.allreduce(data, data, count_, reduction_.dtype, reduction_.op, options_);
-  }
-  std::uint64_t check(std::uint64_t iteration) override {
-    return result_.count_wrong(tensor_.bytes(), iteration);
-  }
-
- private:
-  Group& group_;
-  std::size_t count_;
-  Reduction reduction_;
-  CallOptions options_;
-  Pattern input_;
-  Pattern result_;
-  Tensor tensor_;
-};
-
-class Barrier : public Trial {
- public:
-  Barrier(Group& group, const BenchSettings& /*settings*/, std::size_t /*count*/) : group_(group) {}
-
-  void prepare(std::uint64_t /*iteration*/) override {}
-  void call() override { group_.barrier(); }
-  std::uint64_t check(std::uint64_t /*iteration*/) override { return 0; }
-
- private:
-  Group& group_;
-};
-
-template <class Kind>
-std::unique_ptr<Trial> make(Group& group, const BenchSettings& settings, std::size_t count) {
-  return std::make_unique<Kind>(group, settings, count);
+/// Through the C API, since the dtype is known only at run time. `kRest` names the arguments that
+/// `kFunction` takes after that.
+template <auto kFunction, auto... kRest>
+void call(const Arguments& with) {
+  detail::check(kFunction(with.group.handle(), with.in.data(), with.out.data(), with.count,
+                          with.dtype, with.*kRest..., &with.options, nullptr));
 }
 
-constexpr std::array kCollectives{
-    Collective{.name = "allreduce",
-               .moves_data = true,
-               .reduces = true,
-               .bus_factor = [](int ranks) { return 2.0 * (ranks - 1) / ranks; },
-               .make_trial = make<Allreduce>},
-    Collective{.name = "barrier",
-               .moves_data = false,
-               .reduces = false,
-               .bus_factor = [](int /*ranks*/) { return 0.0; },
-               .make_trial = make<Barrier>},
-};
+void barrier(const Arguments& with) {
+  detail::check(huddle_barrier(with.group.handle(), &with.options, nullptr));
+}
+
+void sendrecv(const Arguments& with) {
+  Group& group = with.group;
+  const Request sending = group.async().send(with.in, (group.rank() + 1) % group.size());
+  group.recv(with.out, (group.rank() + group.size() - 1) % group.size());
+  sending.wait();
+}
 
 }  // namespace
 
-std::span<const Collective> collectives() { return kCollectives; }
+std::span<const Collective> collectives() {
+  constexpr auto kOp = &Arguments::op;
+  constexpr auto kRoot = &Arguments::root;
+  // As training frameworks call them.
+  constexpr bool kInPlace = true;
+  static const auto table = std::to_array<Collective>({
+      {traits(Kind::kAllreduce), twice_all_but_own, call<huddle_allreduce, kOp>, kInPlace},
+      {traits(Kind::kReduce), once, call<huddle_reduce, kOp, kRoot>},
+      {traits(Kind::kBroadcast), once, call<huddle_broadcast, kRoot>, kInPlace},
+      {traits(Kind::kAllgather), all_but_own, call<huddle_allgather>},
+      {traits(Kind::kGather), all_but_own, call<huddle_gather, kRoot>},
+      {traits(Kind::kScatter), all_but_own, call<huddle_scatter, kRoot>},
+      {traits(Kind::kReduceScatter), all_but_own, call<huddle_reduce_scatter, kOp>},
+      {traits(Kind::kAlltoall), all_but_own, call<huddle_alltoall>},
+      {traits(Kind::kBarrier), once, barrier},
+      {kSendrecv, once, sendrecv},
+  });
+  return table;
+}
 
 }  // namespace huddle::cli

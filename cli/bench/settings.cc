@@ -38,10 +38,10 @@ Choices<const Collective*> collective_choices() {
   return choices;
 }
 
-Choices<huddle_algorithm> algorithm_choices() {
-  return {{"auto", HUDDLE_ALGORITHM_AUTO},
-          {"ring_chunked", HUDDLE_ALGORITHM_RING_CHUNKED},
-          {"recursive_doubling", HUDDLE_ALGORITHM_RECURSIVE_DOUBLING}};
+Choices<huddle_algorithm> algorithm_choices(const Collective& collective) {
+  Choices<huddle_algorithm> choices{{shm::name(HUDDLE_ALGORITHM_AUTO), HUDDLE_ALGORITHM_AUTO}};
+  for (const auto each : collective.algorithms) choices.emplace_back(shm::name(each), each);
+  return choices;
 }
 
 Choices<Memory> memory_choices() {
@@ -96,23 +96,36 @@ std::pair<std::size_t, std::size_t> byte_range(const BenchFlags& flags) {
   return {min, max};
 }
 
-/// Sizes are rounded down to whole elements, and each count comes once.
-std::vector<std::size_t> sweep_counts(const BenchFlags& flags, std::size_t element_bytes) {
+std::vector<std::size_t> sweep_sizes(const BenchFlags& flags) {
   const auto [min, max] = byte_range(flags);
-  std::vector<std::size_t> counts;
+  std::vector<std::size_t> sizes;
   for (std::size_t bytes = min;; bytes = bytes == 0 ? 1 : bytes * flags.factor) {
-    const std::size_t count = bytes / element_bytes;
-    if (counts.empty() || counts.back() != count) counts.push_back(count);
-    if (bytes == max || bytes > max / flags.factor) return counts;
+    sizes.push_back(bytes);
+    if (bytes == max || bytes > max / flags.factor) return sizes;
   }
 }
 
+int bcube_base(int typed, huddle_algorithm algorithm) {
+  if (algorithm == HUDDLE_ALGORITHM_BCUBE) return typed < 0 ? shm::kDefaultBase : typed;
+  if (typed >= 0) throw UsageError("--base is only for --algorithm bcube");
+  return 0;
+}
+
+/// How many buffers of the full size so many ranks have between them, at most.
+int full_buffers(const Collective& collective, int ranks) {
+  const auto on = [ranks](shm::Side side, bool root_only) {
+    return root_only || side == shm::Side::kOwnBlock ? 1 : ranks;
+  };
+  const int outputs = on(collective.out, collective.root_out);
+  return collective.in_place ? outputs : outputs + on(collective.in, collective.root_in);
+}
+
 /// Memory that runs out while it is being written ends in an OOM kill, not in an error.
-void require_memory(std::size_t bytes, int local_ranks) {
+void require_memory(std::size_t bytes, int buffers) {
   const auto machine = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  if (bytes <= machine / local_ranks) return;
+  if (bytes <= machine / buffers) return;
   throw UsageError(fmt::format("{} x {} MiB is more than this machine's {} MiB of memory. Lower -e",
-                               local_ranks, bytes >> 20, machine >> 20));
+                               buffers, bytes >> 20, machine >> 20));
 }
 
 }  // namespace
@@ -122,19 +135,46 @@ BenchSettings::BenchSettings(const BenchFlags& typed, int local_ranks)
       collective(choose("the collective", typed.collective, collective_choices())),
       dtype(choose("--dtype", typed.dtype, numbered_choices<huddle_dtype>())),
       op(choose("--op", typed.op, numbered_choices<huddle_op>())),
-      algorithm(choose("--algorithm", typed.algorithm, algorithm_choices())),
+      algorithm(choose(fmt::format("--algorithm for {}", typed.collective), typed.algorithm,
+                       algorithm_choices(*collective))),
+      base(bcube_base(typed.base, algorithm)),
+      root(std::max(typed.root, 0)),
       memory(choose("--memory", typed.memory, memory_choices())),
-      counts(sweep_counts(typed, kernels::element_bytes(dtype))) {
+      sizes(sweep_sizes(typed)) {
   if (collective->reduces && !kernels::is_defined(op, dtype)) {
     throw UsageError(fmt::format("--op {} is not defined for --dtype {}", typed.op, typed.dtype));
   }
-  if (!collective->moves_data) counts = {0};
-  require_memory(counts.back() * kernels::element_bytes(dtype), local_ranks);
+  if (typed.root >= 0 && !collective->has_root()) {
+    throw UsageError(fmt::format("{} has no root, so it takes no --root", typed.collective));
+  }
+  if (!collective->moves_data()) sizes = {0};
+  require_memory(sizes.back(), full_buffers(*collective, local_ranks));
+}
+
+void BenchSettings::require_root_among(int ranks) const {
+  if (root < ranks) return;
+  throw UsageError(fmt::format("--root is {}, but the last rank is {}", root, ranks - 1));
+}
+
+std::vector<std::size_t> BenchSettings::counts(int ranks) const {
+  std::vector<std::size_t> rows;
+  for (const std::size_t bytes : sizes) {
+    const std::size_t count = bytes / kernels::element_bytes(dtype) / collective->blocks(ranks);
+    if (rows.empty() || rows.back() != count) rows.push_back(count);
+  }
+  return rows;
 }
 
 std::string collective_names() { return names(collective_choices()); }
 std::string dtype_names() { return names(numbered_choices<huddle_dtype>()); }
 std::string op_names() { return names(numbered_choices<huddle_op>()); }
-std::string algorithm_names() { return names(algorithm_choices()); }
+
+std::string algorithm_names() {
+  std::string lines;
+  for (const Collective& each : collectives()) {
+    lines += fmt::format("\n  {:<16}{}", each.name, names(algorithm_choices(each)));
+  }
+  return lines;
+}
 
 }  // namespace huddle::cli

@@ -21,6 +21,9 @@ struct BenchFlags {
   std::string dtype = "float32";
   std::string op = "sum";
   std::string algorithm = "auto";
+  /// These two are -1 unless they are given.
+  int base = -1;
+  int root = -1;
   std::string memory = "shared";
   int warmup = 5;
   int iterations = 20;
@@ -34,20 +37,30 @@ struct BenchSettings {
   /// Throws a UsageError that says what would do instead. `local_ranks` will share this machine.
   BenchSettings(const BenchFlags& typed, int local_ranks);
 
+  /// Throws a UsageError unless the root is one of so many ranks.
+  void require_root_among(int ranks) const;
+  /// The count in each row of the table. Sizes are rounded down to whole elements in every block,
+  /// and each count comes once.
+  std::vector<std::size_t> counts(int ranks) const;
+
   BenchFlags flags;
   const Collective* collective;
   huddle_dtype dtype;
   huddle_op op;
   huddle_algorithm algorithm;
+  /// 0 unless the algorithm is bcube.
+  int base;
+  int root;
   Memory memory;
-  /// The elements in each row of the table.
-  std::vector<std::size_t> counts;
+  /// In bytes, as they were asked for.
+  std::vector<std::size_t> sizes;
 };
 
 /// What each flag takes, as "a, b, c".
 std::string collective_names();
 std::string dtype_names();
 std::string op_names();
+/// A line for each collective.
 std::string algorithm_names();
 
 }  // namespace huddle::cli

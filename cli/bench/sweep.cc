@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cli/bench/collectives.h"
+#include "cli/bench/checked_call.h"
 #include "cli/bench/group_ranks.h"
 #include "cli/bench/report.h"
 #include "cli/complaint.h"
@@ -24,14 +24,15 @@ Group join_launched_job() {
 
 int sweep(const BenchSettings& settings) {
   Group group = join_launched_job();
+  settings.require_root_among(group.size());
   GroupRanks ranks{group};
   std::optional<Report> report;
   if (group.rank() == 0) report.emplace(settings, group.size());
 
   std::uint64_t wrong = 0;
-  for (const std::size_t count : settings.counts) {
-    const auto trial = settings.collective->make_trial(group, settings, count);
-    const Timing timing = measure(*trial, ranks, settings.flags.warmup, settings.flags.iterations);
+  for (const std::size_t count : settings.counts(group.size())) {
+    CheckedCall trial(group, settings, count);
+    const Timing timing = measure(trial, ranks, settings.flags.warmup, settings.flags.iterations);
     wrong += timing.wrong;
     if (report) report->add(count, timing);
   }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "kernels/types.h"
+#include "shm/signature.h"
 #include "tests/cli/command_test.h"
 
 namespace huddle::cli {
@@ -13,6 +14,10 @@ using testing::ContainsRegex;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
+/// With the last of three ranks as the root wherever only the root has an output.
+const Words kDataCollectives{"allreduce",       "reduce --root 2", "broadcast",      "allgather",
+                             "gather --root 2", "scatter",         "reduce_scatter", "alltoall"};
+
 class HuddleBench : public CommandTest {
  protected:
   /// The report of a run that must succeed.
@@ -20,6 +25,24 @@ class HuddleBench : public CommandTest {
     const Outcome outcome = run_huddle("bench " + flags + " --json --warmup 1 --iterations 2");
     EXPECT_EQ(outcome.code, 0) << flags << "\n" << outcome.errors;
     return json::parse(outcome.output);
+  }
+
+  /// Four calls on three ranks of a launched job. See faulty_library.cc for the faults.
+  Outcome bench_with_fault(const std::string& fault, const std::string& flags) {
+    Words command{HUDDLE_COMMAND,        "run",  "-n", "3", "--", "env", "FAULT=" + fault,
+                  FAULTY_HUDDLE_COMMAND, "bench"};
+    const Words rest = split(flags + " -b 1200 -e 1200 --warmup 1 --iterations 3 --json", ' ');
+    command.insert(command.end(), rest.begin(), rest.end());
+    return run(command);
+  }
+
+  /// The wrong elements that a run finds, which must then fail and say so.
+  std::int64_t wrong_with_fault(const std::string& fault, const std::string& flags) {
+    const Outcome outcome = bench_with_fault(fault, flags);
+    const std::int64_t wrong = column(json::parse(outcome.output), "wrong").at(0);
+    EXPECT_EQ(outcome.code, 1) << flags;
+    EXPECT_THAT(outcome.errors, HasSubstr(std::to_string(wrong) + " elements were wrong"));
+    return wrong;
   }
 
   static std::vector<std::int64_t> column(const json& report, const char* name) {
@@ -38,13 +61,31 @@ TEST_F(HuddleBench, PrintsTheColumnsOfNcclTests) {
                                             " +1048576 +262144 +float32( +[0-9.]+){3} +0\n$"));
 }
 
-TEST_F(HuddleBench, DerivesBandwidthsFromTheTime) {
-  const json report = bench("allreduce -n 4 --nodes 2 -b 1M -e 1M");
-  EXPECT_EQ(report.at("ranks"), 4);
-  const json& row = report.at("results").at(0);
-  const double algbw = (1 << 20) / (row.at("time").get<double>() * 1e-6) / 1e9;
-  EXPECT_NEAR(row.at("algbw"), algbw, algbw * 1e-9);
-  EXPECT_NEAR(row.at("busbw"), algbw * 1.5, algbw * 1e-9);
+TEST_F(HuddleBench, MeansBySizeCountAndBandwidthsWhatNcclTestsDoes) {
+  struct Case {
+    std::string collective;
+    int count;
+    double bus_factor;
+  };
+  for (const Case& each : std::vector<Case>{{"allreduce", 1024, 1.5},
+                                            {"reduce", 1024, 1},
+                                            {"broadcast", 1024, 1},
+                                            {"allgather", 256, 0.75},
+                                            {"gather", 256, 0.75},
+                                            {"scatter", 256, 0.75},
+                                            {"reduce_scatter", 256, 0.75},
+                                            {"alltoall", 256, 0.75},
+                                            {"sendrecv", 1024, 1}}) {
+    SCOPED_TRACE(each.collective);
+    const json report = bench(each.collective + " -n 4 --nodes 2 -b 4K -e 4K");
+    EXPECT_EQ(report.at("ranks"), 4);
+    const json& row = report.at("results").at(0);
+    EXPECT_EQ(row.at("size"), 4096);
+    EXPECT_EQ(row.at("count"), each.count);
+    const double algbw = 4096 / (row.at("time").get<double>() * 1e-6) / 1e9;
+    EXPECT_NEAR(row.at("algbw"), algbw, algbw * 1e-9);
+    EXPECT_NEAR(row.at("busbw"), algbw * each.bus_factor, algbw * 1e-9);
+  }
 }
 
 TEST_F(HuddleBench, RoundsSizesDownToWholeElementsAndRunsEachOnce) {
@@ -53,17 +94,48 @@ TEST_F(HuddleBench, RoundsSizesDownToWholeElementsAndRunsEachOnce) {
   EXPECT_THAT(column(report, "count"), ElementsAre(0, 1, 3, 10));
 }
 
-TEST_F(HuddleBench, RunsEachAlgorithmOnEachKindOfMemory) {
-  for (const std::string algorithm : {"auto", "ring_chunked", "recursive_doubling"}) {
-    for (const std::string memory : {"shared", "private"}) {
-      std::string flags = "allreduce -n 4 --nodes 3 -b 12 -e 3M -f 512";
-      flags.append(" --algorithm ").append(algorithm).append(" --memory ").append(memory);
+TEST_F(HuddleBench, RoundsSizesDownToEqualBlocks) {
+  const json report = bench("allgather -n 3 -b 4 -e 64");
+  EXPECT_THAT(column(report, "size"), ElementsAre(0, 12, 24, 60));
+  EXPECT_THAT(column(report, "count"), ElementsAre(0, 1, 2, 5));
+}
+
+TEST_F(HuddleBench, RunsEachAlgorithmOfEachCollectiveAcrossNodes) {
+  for (const shm::Traits& collective : shm::all_collectives()) {
+    if (collective.out == shm::Side::kNone) continue;
+    for (const huddle_algorithm algorithm : collective.algorithms) {
+      std::string flags(collective.name);
+      flags.append(" -n 5 --nodes 3 -b 20 -e 2M -f 256 --algorithm ").append(shm::name(algorithm));
+      if (collective.has_root()) flags.append(" --root 3");
       const json report = bench(flags);
-      EXPECT_EQ(report.at("algorithm"), algorithm);
-      EXPECT_EQ(report.at("memory"), memory);
-      EXPECT_THAT(column(report, "wrong"), ElementsAre(0, 0, 0));
+      EXPECT_EQ(report.at("algorithm"), shm::name(algorithm));
+      EXPECT_THAT(column(report, "wrong"), ElementsAre(0, 0, 0)) << flags;
     }
   }
+}
+
+TEST_F(HuddleBench, RunsEachCollectiveOnPrivateMemory) {
+  for (const std::string& collective : kDataCollectives) {
+    const json report = bench(collective + " -n 4 --nodes 3 -b 48 -e 3M -f 256 --memory private");
+    EXPECT_EQ(report.at("memory"), "private");
+    EXPECT_THAT(column(report, "wrong"), ElementsAre(0, 0, 0)) << collective;
+  }
+}
+
+TEST_F(HuddleBench, SendsRoundARingOfAnySize) {
+  for (const std::string ring : {"-n 1", "-n 2 --nodes 2", "-n 5 --nodes 3 --memory private"}) {
+    const json report = bench("sendrecv -b 48 -e 3M -f 256 " + ring);
+    EXPECT_THAT(column(report, "wrong"), ElementsAre(0, 0, 0)) << ring;
+  }
+}
+
+TEST_F(HuddleBench, GivesTheLibraryItsAlgorithmBaseAndRoot) {
+  const Outcome bcube = bench_with_fault("tell", "allreduce --algorithm bcube --base 3");
+  EXPECT_THAT(bcube.errors, HasSubstr("algorithm 5, base 3\n"));
+  EXPECT_EQ(json::parse(bcube.output).at("base"), 3);
+  const Outcome chain = bench_with_fault("tell", "broadcast --algorithm chain --root 1");
+  EXPECT_THAT(chain.errors, HasSubstr("root 1, algorithm 7, base 0\n"));
+  EXPECT_EQ(json::parse(chain.output).at("root"), 1);
 }
 
 TEST_F(HuddleBench, AgreesWithHuddleOnEveryDtypeAndOp) {
@@ -81,19 +153,36 @@ TEST_F(HuddleBench, AgreesWithHuddleOnEveryDtypeAndOp) {
   }
 }
 
-TEST_F(HuddleBench, TimesABarrierInOneRow) {
-  const json report = bench("barrier -n 3 --nodes 2");
+TEST_F(HuddleBench, TimesABarrierInOneRowAndClaimsNoCheck) {
+  const json report = bench("barrier -n 3 --nodes 3 --algorithm dissemination");
   EXPECT_THAT(column(report, "size"), ElementsAre(0));
   EXPECT_GT(report.at("results").at(0).at("time"), 0);
+  EXPECT_TRUE(report.at("results").at(0).at("wrong").is_null());
+  EXPECT_THAT(run_huddle("bench barrier -n 2").output, ContainsRegex("none( +[0-9.]+){3} +-\n$"));
 }
 
-TEST_F(HuddleBench, AsOneRankOfAJobCountsAnotherRanksWrongElementsAndFails) {
-  const Outcome outcome =
-      run({HUDDLE_COMMAND, "run", "-n", "2", "--", FAULTY_HUDDLE_COMMAND, "bench", "allreduce",
-           "-b", "512", "-e", "2K", "--warmup", "2", "--iterations", "3", "--json"});
-  EXPECT_EQ(outcome.code, 1);
-  EXPECT_THAT(column(json::parse(outcome.output), "wrong"), ElementsAre(0, 5, 0));
-  EXPECT_THAT(outcome.errors, HasSubstr("5 elements were wrong"));
+TEST_F(HuddleBench, CountsOneWrongBitOfAnotherRankInEveryCallOfEachCollective) {
+  for (const std::string& collective : kDataCollectives) {
+    EXPECT_EQ(wrong_with_fault("flip", collective), 4) << collective;
+  }
+  EXPECT_EQ(wrong_with_fault("flip", "sendrecv"), 4);
+}
+
+TEST_F(HuddleBench, CatchesACallThatLeavesTheResultOfTheOneBefore) {
+  for (const std::string& collective : kDataCollectives) {
+    // Two calls are skipped, and each has at least 300 elements of output.
+    EXPECT_GE(wrong_with_fault("stale", collective), 600) << collective;
+  }
+}
+
+TEST_F(HuddleBench, CatchesBlocksInTheWrongOrder) {
+  for (const std::string collective : {"allgather", "gather --root 2", "alltoall"}) {
+    EXPECT_EQ(wrong_with_fault("swap", collective), 4 * 2 * 100) << collective;
+  }
+}
+
+TEST_F(HuddleBench, CatchesAnInputThatWasWrittenTo) {
+  EXPECT_EQ(wrong_with_fault("scribble", "reduce"), 4);
 }
 
 TEST_F(HuddleBench, ExplainsMistakesOnItsCommandLine) {
@@ -108,6 +197,12 @@ TEST_F(HuddleBench, ExplainsMistakesOnItsCommandLine) {
   expect_refusal("bench allreduce -n 2 --dtype float", "float32");
   expect_refusal("bench allreduce -n 2 --op band", "not defined for --dtype float32");
   expect_refusal("bench allreduce -n 2 --algorithm fastest", "ring_chunked");
+  expect_refusal("bench allgather -n 2 --algorithm tree", "must be one of: auto, ring, bruck");
+  expect_refusal("bench sendrecv -n 2 --algorithm ring", "must be one of: auto");
+  expect_refusal("bench allreduce -n 2 --algorithm bcube --base 1", "from 2 to 1024");
+  expect_refusal("bench allreduce -n 2 --base 2", "only for --algorithm bcube");
+  expect_refusal("bench allreduce -n 2 --root 0", "allreduce has no root");
+  expect_refusal("bench gather -n 2 --root 2", "the last rank is 1");
   expect_refusal("bench allreduce -n 2 --memory heap", "shared, private");
   expect_refusal("bench allreduce --nodes 2", "--nodes requires --ranks");
 }
