@@ -1,6 +1,8 @@
 add_library(huddle_client SHARED
+  admission.cc
   api.cc
-  call.cc
+  arguments.cc
+  calls_api.cc
   connection.cc
   discovery.cc
   environment.cc
@@ -8,10 +10,24 @@ add_library(huddle_client SHARED
   group.cc
   heap.cc
   join.cc
+  mailbox.cc
   pipeline.cc
   rendezvous.cc
+  sparse.cc
+  split.cc
+  station.cc
+  store_api.cc
+  stores/address.cc
+  stores/callback_store.cc
   stores/file_store.cc
-  stores/store.cc)
+  stores/hosting.cc
+  stores/line.cc
+  stores/redis_store.cc
+  stores/remote_store.cc
+  stores/store.cc
+  stores/tcp_server.cc
+  stores/tcp_store.cc
+  stores/url.cc)
 add_library(huddle::client ALIAS huddle_client)
 
 target_include_directories(huddle_client PUBLIC

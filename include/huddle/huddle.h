@@ -13,9 +13,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include <huddle/store.h>
 #include <huddle/types.h>
-
-#define HUDDLE_API __attribute__((visibility("default")))
 
 #ifdef __cplusplus
 extern "C" {

@@ -232,7 +232,7 @@ TEST(Request, ThrowsItsErrorEachTimeThatItIsAsked) {
 TEST(Request, WaitsWhenItIsDestroyedOrAssignedTo) {
   on_two_ranks([](Group& group) {
     std::vector<int> values(1 << 20, 1);
-    { const Request request = group.async().allreduce(values); }
+    (void)group.async().allreduce(values);
     EXPECT_EQ(values.back(), 2);
     Request request = group.async().allreduce(values);
     request = Request();
@@ -262,7 +262,7 @@ TEST(Request, DoesNotWaitOnceDetached) {
 /// Throws past a pending call.
 void unwind(Group& group) {
   std::vector<int> values(1000);
-  const Request request = group.async().allreduce(values);
+  [[maybe_unused]] const Request request = group.async().allreduce(values);
   throw std::logic_error("the caller's own");
 }
 
