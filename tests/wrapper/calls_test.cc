@@ -245,7 +245,7 @@ TEST(Calls, AWrongLengthFailsEveryRankAndLeavesTheGroupUsable) {
     Ints all(3);
     using Extra = std::size_t;
     expect("reduce", one_out, [&](Extra n) { group.reduce(one, Ints(1 + n), HUDDLE_SUM, 1); });
-    expect("broadcast", one_in, [&](Extra n) { group.broadcast(Ints(1 + n), one, 1); });
+    expect("broadcast", one_out, [&](Extra n) { group.broadcast(one, Ints(1 + n), 1); });
     expect("allgather", all_out, [&](Extra n) { group.allgather(one, Ints(3 + n)); });
     expect("gather", all_out, [&](Extra n) { group.gather(one, Ints(3 + n), 1); });
     expect("scatter", all_in, [&](Extra n) { group.scatter(Ints(3 + n), one, 1); });
