@@ -180,6 +180,9 @@ bool Group::poll(Time now) {
   } catch (const std::bad_alloc&) {
     fail(
         roster_.blame(roster_.ranks_on(self_), HUDDLE_ERROR_QUOTA, "ran the daemon out of memory"));
+  } catch (const std::exception& error) {
+    // One group's fault must not end the others.
+    fail(Error(HUDDLE_ERROR_SYSTEM, concat("the daemon found a fault in itself: ", error.what())));
   }
   meet_fate();
   if (stage_ != Stage::kRunning) return worked;

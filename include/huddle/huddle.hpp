@@ -18,3 +18,4 @@
 #include <huddle/options.hpp>
 #include <huddle/request.hpp>
 #include <huddle/sparse.hpp>
+#include <huddle/store.hpp>

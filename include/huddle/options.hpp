@@ -5,6 +5,7 @@
 #include <string>
 
 #include <huddle/huddle.h>
+#include <huddle/store.hpp>
 
 namespace huddle {
 
@@ -18,6 +19,8 @@ struct JoinOptions {
   std::string name{};
   std::string store_url{};
   std::chrono::milliseconds timeout{0};
+  /// Used in place of store_url.
+  Store store{};
   /// HUDDLE_JOIN_EAGER_LINKS.
   bool eager_links = false;
   /// HUDDLE_JOIN_WIDE_PARTIALS.
@@ -41,6 +44,7 @@ inline const char* null_if_empty(const std::string& text) {
 /// The result points into `options`.
 inline huddle_join_options to_c(const JoinOptions& options) {
   huddle_join_options plain = HUDDLE_JOIN_OPTIONS_INIT;
+  plain.store = options.store.handle();
   plain.rank = options.rank;
   plain.size = options.size;
   plain.name = null_if_empty(options.name);

@@ -120,6 +120,16 @@ TEST(Wrapper, PassesJoinOptionsOn) {
       harness::Job::Start::kUnjoined);
 }
 
+TEST(Wrapper, JoinsThroughAStoreThatItIsGiven) {
+  const harness::TempDir directory;
+  const auto body = [&](harness::Self& /*self*/) {
+    setenv("HUDDLE_STORE", "file:///dev/null/none", 1);
+    const Store store = Store::open("file://" + directory.path(), kForever);
+    EXPECT_EQ(Group::join({.store = store.with_prefix("mine/")}).size(), 2);
+  };
+  harness::run({0, 0}, body, harness::Job::Start::kUnjoined);
+}
+
 TEST(Wrapper, WidePartialsRoundASumOnlyOnce) {
   harness::run(
       {0, 1, 2},
