@@ -4,10 +4,11 @@
 // has room for them, so a send that nobody receives holds only its offer.
 #pragma once
 
-#include <compare>
+
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 
 #include "shm/roster.h"
@@ -19,7 +20,9 @@ struct SendId {
   shm::Rank sender{};
   std::uint64_t number = 0;
 
-  auto operator<=>(const SendId&) const = default;
+  bool operator<(const SendId& other) const {
+    return std::pair(sender, number) < std::pair(other.sender, other.number);
+  }
   void fields(auto& codec) { codec(sender, number); }
 };
 
