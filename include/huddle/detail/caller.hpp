@@ -135,6 +135,7 @@ class Caller {
   template <class T>
   static std::vector<std::span<T>> spans(auto& tensors) {
     std::vector<std::span<T>> all;
+    all.reserve(static_cast<std::size_t>(std::ranges::distance(tensors)));
     for (auto&& each : tensors) all.emplace_back(std::ranges::data(each), std::ranges::size(each));
     return all;
   }
