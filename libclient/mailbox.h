@@ -48,7 +48,7 @@ class Mailbox {
   const Operation* most_urgent() const;
 
   /// Throws if too many are pending.
-  void add(const std::shared_ptr<Parcel>& parcel);
+  void add(const std::shared_ptr<Parcel>& added);
   /// Does a bounded piece of work, and reports whether there was any.
   bool step(Lock& lock);
   /// The part of a step that may run while the station is busy.

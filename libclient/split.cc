@@ -118,8 +118,10 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
     };
     if (daemon && rank == 0) fault = fault_of(attach);
     meet(parent, fault, shm::Collective::kBarrier);
+    if (daemon && rank != 0) fault = fault_of(attach);
+    // The new group cannot see the death of a rank that has not attached, but the parent can.
+    meet(parent, fault, shm::Collective::kBarrier);
     if (!daemon) return nullptr;
-    if (rank != 0) attach();
     Admission admission = std::move(*attachment).await_everyone();
     return std::make_shared<Group>(std::move(admission), std::move(daemon), parent.timeout_ms());
   } catch (const Error& error) {

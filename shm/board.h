@@ -54,8 +54,8 @@ struct Seat {
   alignas(kCacheLine) std::atomic<std::uint64_t> posted;
   /// Slots with lower numbers hold their input, and belong to the daemon until their slice ends.
   std::atomic<std::uint64_t> slots_filled;
-  /// Nonzero once the rank wants the group to fail: HUDDLE_ERROR_ABORTED, or HUDDLE_ERROR_TIMEOUT
-  /// if it has stopped waiting for the daemon.
+  /// Nonzero once the rank wants the group to fail: HUDDLE_ERROR_ABORTED, HUDDLE_ERROR_QUOTA if it
+  /// has no memory to go on, or HUDDLE_ERROR_TIMEOUT if it has stopped waiting for the daemon.
   std::atomic<std::int32_t> quit;
   std::array<BoardEntry, kBoardDepth> entries;
   std::array<Verdict, kBoardDepth> rejections;

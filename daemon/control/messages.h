@@ -37,12 +37,12 @@ struct Ended {
 struct Left {
   shm::Rank rank{};
   std::uint64_t completed = 0;
-  /// "exited", or "has left the group", and after what.
-  std::string manner;
+  /// This rank's leaving, or the earlier one that it followed from, whose news this may overtake.
+  shm::Error cause;
   /// A letter says the same, and the rank's parcels must not be failed before that has come.
   bool also_by_letter = false;
 
-  void fields(auto& codec) { codec(rank, completed, manner, also_by_letter); }
+  void fields(auto& codec) { codec(rank, completed, cause, also_by_letter); }
 };
 
 /// A call has timed out: who is holding it up?

@@ -27,9 +27,10 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
         session_->pending_rejection(static_cast<std::size_t>(place - occupants_.begin()));
     if (rejection) manner += ", after " + rejection->message;
   }
+  const Error cause = roster_.blame({place->rank}, HUDDLE_ERROR_RANK_LOST, manner);
 
   if (leave && stage_ == Stage::kRunning && !failure_) {
-    Left left{place->rank, completed(), manner};
+    Left left{place->rank, completed(), session_->is_closed() ? closure_->cause : cause};
     for (std::size_t i = 0; i < roster_.nodes.size(); ++i) {
       const auto node = static_cast<Node>(i);
       if (node == self_) continue;
@@ -39,7 +40,7 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
     left.also_by_letter = false;
     on(self_, left);
   } else {
-    fail(roster_.blame({place->rank}, HUDDLE_ERROR_RANK_LOST, manner));
+    fail(cause);
   }
   retire_if_unused();
 }
@@ -54,7 +55,7 @@ void Group::on(Node from, const Left& left) {
   --remaining_[index(from)];
   if (!left.also_by_letter) session_->post_office().forget(left.rank);
   owner_.wake(*this);
-  doom(closure_, {left.completed, roster_.blame({left.rank}, HUDDLE_ERROR_RANK_LOST, left.manner)});
+  doom(closure_, {left.completed, left.cause});
   if (stage_ == Stage::kRunning && remaining_[index(self_)] == 0) {
     log::info("group ", shm::quote(roster_.name), " ended after ", completed(), " collectives");
     session_->fail(closure_->cause);
@@ -81,7 +82,13 @@ bool Group::depends_on(Node node) const {
 }
 
 void Group::node_lost(Node node, const std::string& reason, bool frames_lost) {
-  if (remaining_[index(node)] == 0 && !frames_lost) return;
+  if (remaining_[index(node)] == 0 && !frames_lost) {
+    // Farewells that have not come by now never will.
+    poll(Clock::now());
+    if (stage_ != Stage::kRunning || failure_) return;
+    for (const Rank rank : roster_.ranks_on(node)) session_->post_office().forget(rank);
+    return owner_.wake(*this);
+  }
   fail(roster_.blame(roster_.ranks_on(node), HUDDLE_ERROR_DAEMON_LOST,
                      "cannot be reached: " + reason));
 }

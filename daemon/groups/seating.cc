@@ -14,6 +14,7 @@ std::optional<Error> Seating::find_quitter() const {
     if (why == HUDDLE_ERROR_TIMEOUT) {
       return blame(seat, HUDDLE_ERROR_TIMEOUT, "gave up on its daemon, which did not answer");
     }
+    if (why == HUDDLE_ERROR_QUOTA) return blame(seat, HUDDLE_ERROR_QUOTA, "ran out of memory");
     if (why != 0) return blame(seat, HUDDLE_ERROR_ABORTED, "aborted the group");
   }
   return std::nullopt;

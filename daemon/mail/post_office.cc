@@ -89,14 +89,16 @@ Parcel* PostOffice::find_send(const SendId& send) {
 
 void PostOffice::start(Desk& desk, Parcel& parcel) {
   const shm::Command& command = parcel.command;
-  if (can_never_match(command.peer)) return desk.finish(parcel, Ending::kPeerLeft);
   if (!parcel.is_send()) {
+    // Even when all others have left, the rank may have sent to itself.
     Matcher& matcher = matchers_[terms_.placement.seat_of(desk.rank())];
     if (auto offer = matcher.add(command.tag, {command.id, command.peer})) {
-      pair_up(command.id, std::move(*offer));
+      return pair_up(command.id, std::move(*offer));
     }
-    return;
+    if (!can_never_match(command.peer)) return;
+    matcher.forget(command.peer);
   }
+  if (can_never_match(command.peer)) return desk.finish(parcel, Ending::kPeerLeft);
 
   const Rank receiver{command.peer};
   Offer offer{{desk.rank(), command.id}, receiver, command.tag, command.dtype, command.count};
@@ -323,8 +325,12 @@ std::optional<Error> PostOffice::find_overdue(shm::Time now) const {
       const std::string deed = parcel.begun       ? " not finished the transfer"
                                : parcel.is_send() ? concat(" not received from rank ", desk.rank())
                                                   : concat(negation, " sent to rank ", desk.rank());
-      return shm::timeout_error(command.timeout_ms, concat(who, deed, " with tag ", command.tag),
-                                culprit);
+      const std::string departed =
+          culprit == shm::kAnySource && !gone_.empty()
+              ? ", and " + seating_.roster.describe({gone_.begin(), gone_.end()}) + " left earlier"
+              : "";
+      return shm::timeout_error(command.timeout_ms,
+                                concat(who, deed, " with tag ", command.tag, departed), culprit);
     }
   }
   return std::nullopt;

@@ -58,7 +58,8 @@ typedef struct huddle_join_options {
 
 typedef struct huddle_call_options {
   size_t struct_size;
-  /* When it runs out, the group fails. 0: the group's. Negative: no limit. */
+  /* When it runs out, the group fails. 0: the group's. Negative: no limit. For a collective that
+   * is queued behind others, it starts when its turn comes. */
   int64_t timeout_ms;
   /* This rank's factor under HUDDLE_PREMUL_SUM. Other ops ignore it. */
   double scale;

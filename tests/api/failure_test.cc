@@ -74,6 +74,18 @@ TEST_P(Failure, ARankThatLeavesBeforeTheFirstCallIsNamed) {
   }).finish();
 }
 
+TEST(Leaving, RanksThatLeaveBecauseAnotherDidAreNeverBlamed) {
+  Nodes nodes(5);
+  for (int round = 0; round < 60; ++round) {
+    Job(nodes, interleaved(5, 5), [](Self& self) {
+      ASSERT_OK(huddle_barrier(self.group, nullptr, nullptr));
+      if (self.rank == 4) return;
+      expect_failure(huddle_barrier(self.group, nullptr, nullptr), HUDDLE_ERROR_RANK_LOST, 4,
+                     "has left");
+    }).finish();
+  }
+}
+
 TEST_P(Failure, ARankThatExitsAfterItsLastCallDisturbsNobody) {
   for (int round = 0; round < 10; ++round) {
     Job(nodes_, GetParam(), [&](Self& self) {

@@ -194,6 +194,10 @@ TEST_P(Send, RanksGoOnAfterAnotherHasLeftButCannotReachIt) {
     expect_failure(receive(self, data, HUDDLE_ANY_SOURCE, 0), HUDDLE_ERROR_RANK_LOST, -1,
                    "every other rank has left");
     expect_failure(send(self, data, 2, 0), HUDDLE_ERROR_RANK_LOST, 2, "has left");
+    huddle_request* to_itself = nullptr;
+    ASSERT_OK(send(self, data, 3, 0, &to_itself));
+    EXPECT_OK(receive(self, Words(Memory::kPrivate, data.size()), HUDDLE_ANY_SOURCE, 0));
+    finish(to_itself);
   });
 }
 

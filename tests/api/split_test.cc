@@ -53,6 +53,24 @@ TEST(Split, AFailureOfOnePartSparesTheOthersAndTheParent) {
   });
 }
 
+TEST(Split, ARankThatDiesInTheMiddleOfOneIsNamedAsDead) {
+  Nodes nodes(2);
+  for (int round = 1; round <= 20; ++round) {
+    Milestone splits;
+    Job job(nodes, {0, 1, 0}, [&](Self& self) {
+      huddle_group* part = nullptr;
+      huddle_status status = HUDDLE_OK;
+      while ((status = huddle_split(self.group, 0, 0, nullptr, &part)) == HUDDLE_OK) {
+        splits.reach();
+        EXPECT_OK(huddle_leave(part));
+      }
+      expect_failure(status, HUDDLE_ERROR_RANK_LOST, 1, "rank 1 .* died");
+    });
+    splits.await(round);
+    job.kill(1);
+  }
+}
+
 TEST(Split, ABadArgumentFailsOnEveryRank) {
   run({0, 1, 1}, [](Self& self) {
     huddle_group* part = nullptr;
