@@ -1,6 +1,6 @@
 #include "libclient/mailbox.h"
 
-#include <cstring>
+#include "kernels/copy.h"
 
 namespace huddle::client {
 namespace {
@@ -62,7 +62,7 @@ void Mailbox::take_cell(Parcel& parcel) {
   parcel.bounce = std::move(free_cells_.back());
   free_cells_.pop_back();
   parcel.has_cell = true;
-  if (parcel.is_send) std::memcpy(parcel.bounce.data, parcel.buffer.data, parcel.buffer.bytes);
+  if (parcel.is_send) kernels::copy(parcel.bounce.data, parcel.buffer.data, parcel.buffer.bytes);
 }
 
 bool Mailbox::step(Lock& lock) {
@@ -139,8 +139,8 @@ void Mailbox::copy_some(Parcel& parcel, Lock& lock) {
     std::byte* own = parcel.buffer.data + offset;
     std::byte* shared = parcel.bounce.data + parcel.copied % kWindow * kPieceBytes;
     station_.unlocked(lock, [&] {
-      std::memcpy(parcel.is_send ? shared : own, parcel.is_send ? own : shared,
-                  std::min(kPieceBytes, bytes - offset));
+      kernels::copy(parcel.is_send ? shared : own, parcel.is_send ? own : shared,
+                    std::min(kPieceBytes, bytes - offset));
     });
     ++parcel.copied;
   }

@@ -1,7 +1,8 @@
 #include "libclient/pipeline.h"
 
 #include <algorithm>
-#include <cstring>
+
+#include "kernels/copy.h"
 
 namespace huddle::client {
 
@@ -113,7 +114,7 @@ bool Pipeline::fill(Lock& lock) {
         call.in.for_each_stretch(
             call.shape.in, 0, call.shape.width, call.slicing, call.filled,
             [&](const std::byte* memory, std::size_t offset, std::size_t bytes) {
-              std::memcpy(slot + offset, memory, bytes);
+              kernels::copy(slot + offset, memory, bytes);
             });
       });
     }
@@ -133,7 +134,7 @@ void Pipeline::drain(Call& call, Lock& lock) {
       call.out.for_each_stretch(call.shape.out, call.shape.first_out_lane, call.shape.width,
                                 call.slicing, call.drained,
                                 [&](std::byte* memory, std::size_t offset, std::size_t bytes) {
-                                  std::memcpy(memory, slot + offset, bytes);
+                                  kernels::copy(memory, slot + offset, bytes);
                                 });
     });
   }

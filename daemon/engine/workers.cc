@@ -1,6 +1,7 @@
 #include "daemon/engine/workers.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <cstring>
@@ -65,7 +66,22 @@ void Workers::start(Task& task) {
     queue_.push_back(&task);
     busy_ = true;
   }
+  keep_off_this_cpu();
   wake_.notify_all();
+}
+
+// A worker is woken just as the ranks are about to sleep, when no CPU looks idle. The kernel would
+// often queue it behind the loop, and take milliseconds to move it to a CPU that had come free.
+void Workers::keep_off_this_cpu() {
+  const int cpu = sched_getcpu();
+  cpu_set_t others;
+  if (threads_.empty() || std::exchange(avoided_cpu_, cpu) == cpu || cpu < 0 ||
+      sched_getaffinity(0, sizeof others, &others) != 0) {
+    return;
+  }
+  CPU_CLR(cpu, &others);
+  for (std::thread& thread : threads_)
+    pthread_setaffinity_np(thread.native_handle(), sizeof others, &others);
 }
 
 void Workers::cancel(Task& task) {

@@ -60,11 +60,14 @@ class Workers {
   void start_job(std::function<void()> job);
 
  private:
+  void keep_off_this_cpu();
   void work();
   void run_jobs();
 
   unsigned wanted_;
   std::vector<std::thread> threads_;
+  /// The loop's, when it last looked.
+  int avoided_cpu_ = -1;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::deque<Task*> queue_;
