@@ -100,11 +100,17 @@ Metrics::Metrics(std::string_view release, std::span<const std::string_view> ops
 Metrics::~Metrics() = default;
 
 std::uint16_t Metrics::serve(const std::string& endpoint) {
+  struct Server {
+    std::shared_ptr<prometheus::Registry> registry;
+    prometheus::Exposer exposer;
+  };
   // Each connection holds a thread, so a silent one must not hold it for long.
-  static auto* const exposer = new prometheus::Exposer(std::vector<std::string>{
-      "listening_ports", endpoint, "num_threads", "16", "request_timeout_ms", "1000"});
-  exposer->RegisterCollectable(catalogue_->registry);
-  return static_cast<std::uint16_t>(exposer->GetListeningPorts().at(0));
+  static auto* const server = new Server{
+      catalogue_->registry,
+      prometheus::Exposer(std::vector<std::string>{"listening_ports", endpoint, "num_threads", "16",
+                                                   "request_timeout_ms", "1000"})};
+  server->exposer.RegisterCollectable(server->registry);
+  return static_cast<std::uint16_t>(server->exposer.GetListeningPorts().at(0));
 }
 
 void Metrics::record(const Operation& operation) {
