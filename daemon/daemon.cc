@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "daemon/log.h"
+#include "shm/spinner.h"
 
 namespace huddle::daemon {
 namespace {
@@ -116,13 +117,14 @@ std::string Daemon::serve_metrics(const std::optional<Settings::Port>& port) {
 }
 
 void Daemon::run() {
+  shm::Spinner spinner;
   while (!stopping_) {
-    bool worked = groups_->poll();
+    const Time now = Clock::now();
+    bool worked = groups_->poll(now, spinner.should_spin(now));
     worked |= cluster_.links().flush();
     worked |= workers_.help();
     worked |= loop_.dispatch(/*may_sleep=*/!worked && !groups_->any_awake());
-    // What this thread is spinning for may be waiting for its CPU.
-    if (!worked) sched_yield();
+    if (!worked && groups_->any_awake()) spinner.yield(Clock::now());
   }
   stop();
 }

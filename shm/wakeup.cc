@@ -1,13 +1,15 @@
 #include "shm/wakeup.h"
 
 #include <linux/futex.h>
-#include <sched.h>
+
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <climits>
 #include <ctime>
+
+#include "shm/spinner.h"
 
 namespace huddle::shm {
 
@@ -17,9 +19,9 @@ void EventCount::signal() {
 }
 
 bool EventCount::spin(std::uint32_t seen, Time until) const {
-  while (current() == seen) {
-    if (Clock::now() >= until) return false;
-    sched_yield();
+  thread_local Spinner spinner;
+  for (Time now = Clock::now(); current() == seen; now = spinner.yield(now)) {
+    if (now >= until || !spinner.should_spin(now)) return false;
   }
   return true;
 }

@@ -15,7 +15,8 @@ class EventCount {
   /// Read this before looking at the state that is waited for.
   std::uint32_t current() const { return count_.load(std::memory_order_acquire); }
   void signal();
-  /// Yields the CPU until the count has moved on from `seen`, which it reports, or until `until`.
+  /// Yields the CPU until the count has moved on from `seen`, which it reports, or until `until`
+  /// at the latest.
   bool spin(std::uint32_t seen, Time until) const;
   /// Sleeps until the count has moved on from `seen`, or until `deadline`. It may return early.
   void sleep(std::uint32_t seen, Time deadline);

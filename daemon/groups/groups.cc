@@ -30,9 +30,8 @@ Group& Groups::attach(Member& member, const shm::Attach& request, uid_t user) {
   return *found->second;
 }
 
-bool Groups::poll() {
+bool Groups::poll(Time now, bool linger) {
   if (awake_.empty()) return false;
-  const Time now = Clock::now();
   bool worked = false;
   // By index, because polling a group may wake another.
   for (std::size_t i = 0; i < awake_.size();) {
@@ -40,7 +39,8 @@ bool Groups::poll() {
     const bool busy = group.poll(now);
     worked |= busy;
     if (busy || awake_[i].idle_since == shm::kNever) awake_[i].idle_since = now;
-    if (now - awake_[i].idle_since > kStayAwake && group.try_to_sleep(now)) {
+    const bool is_idle = linger ? now - awake_[i].idle_since > kStayAwake : !busy;
+    if (is_idle && group.try_to_sleep(now)) {
       awake_.erase(awake_.begin() + static_cast<std::ptrdiff_t>(i));
     } else {
       ++i;

@@ -17,8 +17,9 @@ class Groups final : private Group::Owner {
   /// The group lasts at least until the member departs from it.
   Group& attach(Member& member, const shm::Attach& request, uid_t user);
 
-  /// Reports whether any group had anything to do.
-  bool poll();
+  /// Reports whether any group had anything to do. Unless they may `linger`, those that had nothing
+  /// go to sleep at once.
+  bool poll(Time now, bool linger);
   bool any_awake() const { return !awake_.empty(); }
   /// For when something has happened that no group was told of.
   void wake_all();

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <sched.h>
+
+#include "shm/clock.h"
+
+namespace huddle::shm {
+
+/// One thread's policy for waiting without sleeping.
+///
+/// It yields, because what it waits for may need its CPU. But a process that only computes keeps a
+/// CPU that is yielded to it for a whole time slice, whereas a sleeper that is woken gets it back
+/// at once. So after a long yield, this thread sleeps instead for a while.
+class Spinner {
+ public:
+  bool should_spin(Time now) const { return now >= sleep_until_; }
+
+  /// Returns the time afterwards.
+  Time yield(Time now) {
+    sched_yield();
+    const Time after = Clock::now();
+    if (after - now > kLongYield) sleep_until_ = after + kRespite;
+    return after;
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds kLongYield{1};
+  static constexpr std::chrono::milliseconds kRespite{50};
+
+  Time sleep_until_;
+};
+
+}  // namespace huddle::shm
