@@ -24,8 +24,6 @@ extern "C" {
 typedef struct huddle_group huddle_group;
 /* An asynchronous call. */
 typedef struct huddle_request huddle_request;
-/* Where ranks meet. See <huddle/store.h>. */
-typedef struct huddle_store huddle_store;
 
 /* Option structs only ever grow at the end. Start from the _INIT value, or zero the struct and set
  * struct_size. */
