@@ -192,7 +192,8 @@ TEST_P(Failure, AnAbortFromAnotherThreadEndsEveryRanksWait) {
   Milestone waiting;
   Milestone aborted;
   Job(nodes_, GetParam(), [&](Self& self) {
-    if (self.rank == 3) aborted.await();
+    // Only once its own node has heard: before that, the call could still complete there.
+    if (self.rank == 3) aborted.await(3);
     const Words tensor(Memory::kShared, 1000, 1);
     huddle_request* request = nullptr;
     ASSERT_OK(sum_in_place(self.group, tensor, nullptr, &request));
@@ -201,9 +202,9 @@ TEST_P(Failure, AnAbortFromAnotherThreadEndsEveryRanksWait) {
       if (self.rank != 1) return;
       waiting.await(3);
       EXPECT_OK(huddle_abort(self.group));
-      aborted.reach();
     });
     expect_failure(huddle_wait(request, -1), HUDDLE_ERROR_ABORTED, 1, "rank 1 .*aborted the group");
+    aborted.reach();
     huddle_request_free(request);
     EXPECT_TRUE(tensor.holds([](std::size_t) { return 1; }));
   }).finish();
