@@ -90,10 +90,14 @@ Venue::Venue(Kind kind, std::vector<std::string> redis_arguments)
 
 void Venue::start() {
   if (kind_ == Kind::kTcp) {
-    server_.emplace([this] {
+    Milestone hosting;
+    server_.emplace([&] {
       const Store store = Store::host(url());
-      pause();
+      hosting.reach();
+      for (;;) pause();
     });
+    // That something listens on the port would not show that it is this server.
+    hosting.await();
   } else {
     std::vector<std::string> command{
         "redis-server", "--bind",          "127.0.0.1", "--port", shm::concat(port()),
