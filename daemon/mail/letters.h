@@ -4,7 +4,6 @@
 // has room for them, so a send that nobody receives holds only its offer.
 #pragma once
 
-
 #include <cstdint>
 #include <optional>
 #include <string>
