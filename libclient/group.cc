@@ -139,6 +139,12 @@ void Group::adopt(Operation& operation) {
   hand_over();
 }
 
+std::optional<Error> Group::await_failure(Time deadline) {
+  Lock lock(mutex_);
+  drive_in_foreground(lock, deadline, [this] { return station_.failure().has_value(); });
+  return station_.failure();
+}
+
 void Group::abort() {
   const auto idle = [this] { return is_idle(); };
   Lock lock(mutex_);

@@ -35,6 +35,9 @@ class Group {
   /// Nobody will wait for the operation, yet its buffers must be let go when it ends.
   void adopt(Operation& operation);
 
+  /// Why the group has failed, if it has by the deadline.
+  std::optional<shm::Error> await_failure(shm::Time deadline);
+
   void abort();
   void leave();
 

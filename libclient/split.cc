@@ -125,7 +125,11 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
     Admission admission = std::move(*attachment).await_everyone();
     return std::make_shared<Group>(std::move(admission), std::move(daemon), parent.timeout_ms());
   } catch (const Error& error) {
-    throw error.about("splitting group " + shm::quote(parent.roster().name));
+    // To the new group, a rank that gives up because the parent has failed looks dead too.
+    const auto root = error.status == HUDDLE_ERROR_RANK_LOST
+                          ? parent.await_failure(shm::Clock::now() + std::chrono::milliseconds(500))
+                          : std::nullopt;
+    throw root.value_or(error).about("splitting group " + shm::quote(parent.roster().name));
   }
 }
 
