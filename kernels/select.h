@@ -45,8 +45,9 @@ class Select {
         return integers<std::uint64_t, __uint128_t>(pass);
       case HUDDLE_BOOL:
         return bools(pass);
+      default:
+        undefined();
     }
-    undefined();
   }
 
  private:

@@ -5,7 +5,7 @@
 namespace huddle::kernels {
 namespace {
 
-enum class Kind { kUnknown, kFloating, kInteger, kBool };
+enum class Kind { kUnknown, kFloating, kInteger, kBool, kOnlyMoved };
 
 struct Facts {
   std::string_view name;
@@ -41,6 +41,16 @@ Facts facts(huddle_dtype dtype) {
       return {"uint64", 8, Kind::kInteger};
     case HUDDLE_BOOL:
       return {"bool", 1, Kind::kBool};
+    case HUDDLE_FLOAT8_E4M3FN:
+      return {"float8_e4m3fn", 1, Kind::kOnlyMoved};
+    case HUDDLE_FLOAT8_E4M3FNUZ:
+      return {"float8_e4m3fnuz", 1, Kind::kOnlyMoved};
+    case HUDDLE_FLOAT8_E5M2:
+      return {"float8_e5m2", 1, Kind::kOnlyMoved};
+    case HUDDLE_FLOAT8_E5M2FNUZ:
+      return {"float8_e5m2fnuz", 1, Kind::kOnlyMoved};
+    case HUDDLE_FLOAT8_E8M0FNU:
+      return {"float8_e8m0fnu", 1, Kind::kOnlyMoved};
   }
   return {};
 }
@@ -84,7 +94,7 @@ bool is_defined(huddle_op op, huddle_dtype dtype) {
     case HUDDLE_PRODUCT:
     case HUDDLE_MIN:
     case HUDDLE_MAX:
-      return kind != Kind::kUnknown;
+      return kind != Kind::kUnknown && kind != Kind::kOnlyMoved;
     case HUDDLE_AVG:
     case HUDDLE_PREMUL_SUM:
       return kind == Kind::kFloating || kind == Kind::kInteger;

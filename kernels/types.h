@@ -10,6 +10,7 @@ namespace huddle::kernels {
 
 /// 0 for a value that is no dtype.
 std::size_t element_bytes(huddle_dtype dtype);
+/// Of the dtypes that can be reduced.
 bool is_floating(huddle_dtype dtype);
 
 /// "float32", "bool". Empty for a value that is no dtype.
@@ -17,7 +18,8 @@ std::string_view name(huddle_dtype dtype);
 /// "sum", "premul_sum", "band". Empty for a value that is no op.
 std::string_view name(huddle_op op);
 
-/// False for unknown values, for bitwise ops on floats, and for AVG and PREMUL_SUM on bool.
+/// False for unknown values, for float8, for bitwise ops on floats, and for AVG and PREMUL_SUM on
+/// bool.
 bool is_defined(huddle_op op, huddle_dtype dtype);
 
 /// Whether PREMUL_SUM takes `scale`: any value for floats, and for integers a whole number that

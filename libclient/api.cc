@@ -91,6 +91,14 @@ huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms) {
   });
 }
 
+huddle_status huddle_notify(huddle_request* request, void (*callback)(void*), void* context) {
+  return guarded([&] {
+    const auto group = usable(request, "huddle_notify", "request").group.lock();
+    required(callback, "huddle_notify", "callback");
+    if (!group || !group->adopt(*request->operation, {callback, context})) callback(context);
+  });
+}
+
 void huddle_request_free(huddle_request* request) {
   // A forked child leaves its parent's objects alone: their locks may be held for good.
   if (request == nullptr || request->fork_depth != client::fork_depth()) return;

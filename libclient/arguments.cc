@@ -60,6 +60,8 @@ void take_buffers(Call& call, Caller caller, const void* in, void* out) {
   call.in = Buffer::of(in, shape.in.total() * shape.width, "an input");
   call.out =
       in == out && call.in.bytes == out_bytes ? call.in : Buffer::of(out, out_bytes, "an output");
+  call.keeps_output =
+      call.signature.collective == Collective::kBroadcast && call.in.data == call.out.data;
   if (!call.in.overlaps(call.out) || is_in_place(call.in, call.out, shape)) return;
 
   if (!traits(call.signature.collective).has_blocks()) {
@@ -116,6 +118,7 @@ huddle_call_options take_options(Operation& operation, const huddle_call_options
   const auto options =
       read_options<huddle_call_options>(given, HUDDLE_CALL_OPTIONS_INIT, "huddle_call_options");
   operation.timeout_ms = options.timeout_ms;
+  if (options.mistake != nullptr) reject(options.mistake);
   return options;
 }
 

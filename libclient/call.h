@@ -17,6 +17,8 @@ struct Call final : Operation {
   Buffer in;
   Buffer out;
   double scale = 1;
+  /// The output holds the result already, as that of a root that broadcasts in place does.
+  bool keeps_output = false;
 
   /// Runs just before the call is posted, when the calls that it depends on have ended. It may
   /// replace the buffers, or throw to reject the call.

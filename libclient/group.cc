@@ -131,12 +131,18 @@ bool Group::wait(const Operation& operation, Time deadline) {
   return drive_in_foreground(lock, deadline, [&] { return operation.done.load(); });
 }
 
-void Group::adopt(Operation& operation) {
+bool Group::adopt(Operation& operation, Notification notification) {
   const Lock lock(mutex_);
-  if (operation.done) return;
-  operation.adopted = true;
-  ++station_.adopted;
+  if (operation.done) return false;
+  if (notification.callback != nullptr) {
+    if (operation.notification.callback != nullptr) {
+      throw Error(HUDDLE_ERROR_ARGUMENT, operation.title() + " has a callback already");
+    }
+    operation.notification = notification;
+  }
+  if (!std::exchange(operation.adopted, true)) ++station_.adopted;
   hand_over();
+  return true;
 }
 
 std::optional<Error> Group::await_failure(Time deadline) {
@@ -177,7 +183,7 @@ void Group::leave() {
 
 bool Group::needs_progress() const {
   return waiters_ == 0 && !stopping_ &&
-         (pipeline_.needs_steps() || mailbox_.needs_steps() || station_.adopted != 0);
+         (pipeline_.has_background_work() || mailbox_.needs_steps() || station_.adopted != 0);
 }
 
 void Group::hand_over() {

@@ -32,8 +32,9 @@ class Group {
   void submit(const std::shared_ptr<Parcel>& parcel, bool block);
   /// Whether the operation has ended by the deadline.
   bool wait(const Operation& operation, shm::Time deadline);
-  /// Nobody will wait for the operation, yet its buffers must be let go when it ends.
-  void adopt(Operation& operation);
+  /// Sees the operation to its end, though nobody may wait for it. False if it has ended already,
+  /// in which case the notification is the caller's to send.
+  bool adopt(Operation& operation, Notification notification = {});
 
   /// Why the group has failed, if it has by the deadline.
   std::optional<shm::Error> await_failure(shm::Time deadline);

@@ -10,6 +10,15 @@
 
 namespace huddle::client {
 
+struct Notification {
+  void (*callback)(void*) = nullptr;
+  void* context = nullptr;
+
+  void send() const {
+    if (callback != nullptr) callback(context);
+  }
+};
+
 /// Anything that a request stands for: a collective, a send or a receive.
 struct Operation {
   virtual ~Operation() = default;
@@ -32,6 +41,7 @@ struct Operation {
   shm::Time deadline = shm::kNever;
   /// Nobody will wait for it.
   bool adopted = false;
+  Notification notification;
 
   /// `error` is written before this is set, and never after.
   std::atomic<bool> done = false;

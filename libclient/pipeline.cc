@@ -129,7 +129,7 @@ bool Pipeline::fill(Lock& lock) {
 void Pipeline::drain(Call& call, Lock& lock) {
   const std::uint64_t number = call.first_slot + call.drained;
   const std::byte* slot = station_.board.slot(station_.seat_number, number);
-  if (call.out.staged()) {
+  if (call.out.staged() && !call.keeps_output) {
     station_.unlocked(lock, [&] {
       call.out.for_each_stretch(call.shape.out, call.shape.first_out_lane, call.shape.width,
                                 call.slicing, call.drained,

@@ -18,6 +18,12 @@ class Pipeline {
   const std::deque<std::shared_ptr<Call>>& pending() const { return pending_; }
   /// Whether some pending call cannot end unless `step` is called.
   bool needs_steps() const { return posted_ < pending_.size() || staged_calls_ != 0; }
+  /// Whether that is worth waking a thread for. To copy out one slice takes less time than that,
+  /// and no other rank waits for it.
+  bool has_background_work() const {
+    return posted_ < pending_.size() || next_slot_ > slots_freed_ + 1 ||
+           (staged_calls_ != 0 && next_slot_ != station_.seat.slots_filled.load());
+  }
   /// The earliest deadline on the board.
   const Operation* most_urgent() const;
 

@@ -77,6 +77,7 @@ void Station::finish(Operation& operation, const std::optional<Error>& error) {
   if (error) operation.error = explain(operation, *error);
   if (operation.adopted) --adopted;
   operation.done.store(true, std::memory_order_release);
+  operation.notification.send();
 }
 
 }  // namespace huddle::client

@@ -64,10 +64,14 @@ typedef struct huddle_call_options {
   huddle_algorithm algorithm;
   /* The base of HUDDLE_ALGORITHM_BCUBE, from 2 to 1,024. 0: 4. Other algorithms ignore it. */
   int base;
+  /* For a binding that has found fault with its own caller's arguments: what they were, as in "a
+   * list of 3 tensors". Unless it is NULL, the call fails as one with a bad argument does, on every
+   * rank, so that the next one pairs up rightly. Its other arguments are ignored. */
+  const char* mistake;
 } huddle_call_options;
 
 #define HUDDLE_CALL_OPTIONS_INIT \
-  { sizeof(huddle_call_options), 0, 1.0, HUDDLE_ALGORITHM_AUTO, 0 }
+  { sizeof(huddle_call_options), 0, 1.0, HUDDLE_ALGORITHM_AUTO, 0, NULL }
 
 /* Groups */
 
@@ -255,6 +259,12 @@ HUDDLE_API huddle_status huddle_recv(huddle_group* group, void* out, size_t coun
 HUDDLE_API huddle_status huddle_test(huddle_request* request, int* done);
 /* Returns the call's status, or HUDDLE_PENDING if timeout_ms runs out first. Negative: no limit. */
 HUDDLE_API huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms);
+/* Has callback(context) called once, when the call has ended, even if the request is freed first.
+ * It runs here if the call has ended already, and otherwise on any thread that is inside Huddle. It
+ * must return promptly and call no Huddle function: use it to wake a thread or an event loop. A
+ * pending call takes one callback. */
+HUDDLE_API huddle_status huddle_notify(huddle_request* request, void (*callback)(void* context),
+                                       void* context);
 /* Frees the handle, which every request needs. A pending call still completes. */
 HUDDLE_API void huddle_request_free(huddle_request* request);
 

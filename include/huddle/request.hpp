@@ -4,7 +4,9 @@
 #include <chrono>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
+#include <tuple>
 #include <utility>
 
 #include <huddle/huddle.h>
@@ -70,6 +72,18 @@ class [[nodiscard]] Request {
     return true;
   }
 
+  /// As huddle_notify: `callback` must return promptly, throw nothing and call nothing of Huddle's.
+  void notify(std::function<void()> callback) const {
+    if (handle_ == nullptr) return callback();
+    using Callback = std::function<void()>;
+    auto owner = std::make_unique<Callback>(std::move(callback));
+    const auto run = [](void* context) noexcept {
+      (*std::unique_ptr<Callback>(static_cast<Callback*>(context)))();
+    };
+    detail::check(huddle_notify(handle_, run, owner.get()));
+    std::ignore = owner.release();
+  }
+
   /// Lets the call finish unwatched. Memory other than a Buffer must last until it has.
   void detach() noexcept { huddle_request_free(std::exchange(handle_, nullptr)); }
 
@@ -101,6 +115,7 @@ class [[nodiscard]] Future {
   [[nodiscard]] bool wait_for(std::chrono::milliseconds timeout) const {
     return request_.wait_for(timeout);
   }
+  void notify(std::function<void()> callback) const { request_.notify(std::move(callback)); }
 
   /// Waits, and hands the result over, once.
   T get() {

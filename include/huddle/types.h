@@ -54,6 +54,12 @@ typedef enum huddle_dtype HUDDLE_INT_ENUM {
   HUDDLE_UINT32 = 11,
   HUDDLE_UINT64 = 12,
   HUDDLE_BOOL = 13, /* One byte. Any value but 0 is true, and results are 0 or 1. */
+  /* These can be moved, but not reduced. */
+  HUDDLE_FLOAT8_E4M3FN = 64,
+  HUDDLE_FLOAT8_E4M3FNUZ = 65,
+  HUDDLE_FLOAT8_E5M2 = 66,
+  HUDDLE_FLOAT8_E5M2FNUZ = 67,
+  HUDDLE_FLOAT8_E8M0FNU = 68,
 } huddle_dtype;
 
 typedef enum huddle_op HUDDLE_INT_ENUM {

@@ -37,6 +37,9 @@ const Mistake kMistakes[] = {
        it.options.base = 1;
      },
      "the base 1, but bcube takes 2 to 1024"},
+    {[](Arguments& it) { it.options.mistake = "a list of 3 tensors"; }, "a list of 3 tensors$"},
+    {[](Arguments& it) { it.dtype = HUDDLE_FLOAT8_E5M2; },
+     "op sum, which is not defined for float8_e5m2"},
     {[](Arguments& it) { it.options.struct_size = 0; }, "options whose struct_size is 0"},
     {[](Arguments& it) { it.count = SIZE_MAX / 2; },
      "a count of [0-9]+, which makes a buffer larger"},

@@ -43,6 +43,34 @@ TEST_P(Async, ACallThatIsOnlyPolledCompletes) {
   });
 }
 
+TEST_P(Async, ACallbackRunsOnceThoughNobodyWaits) {
+  Milestone registered;
+  run(GetParam(), [&](Self& self) {
+    const auto count = [](void* calls) { ++*static_cast<std::atomic<int>*>(calls); };
+    std::atomic<int> calls = 0;
+    Words tensor(alternating(self.rank), 100);
+    tensor.fill(input_of(self.rank));
+    if (self.rank == 0) registered.await(self.size - 1);
+    huddle_request* request = start_sum(self, tensor);
+    if (self.rank == 0) {
+      EXPECT_OK(huddle_wait(request, -1));
+      EXPECT_OK(huddle_notify(request, count, &calls));
+      EXPECT_EQ(calls, 1);
+    } else {
+      EXPECT_OK(huddle_notify(request, count, &calls));
+      expect_failure(huddle_notify(request, count, &calls), HUDDLE_ERROR_ARGUMENT, -1,
+                     "has a callback already");
+      EXPECT_EQ(calls, 0);
+      registered.reach();
+    }
+    huddle_request_free(request);
+    EXPECT_TRUE(eventually([&] { return calls != 0; }));
+    EXPECT_TRUE(tensor.holds(sum_of(self.size)));
+    expect_working_sum(self);
+    EXPECT_EQ(calls, 1);
+  });
+}
+
 TEST_P(Async, AWaitThatRunsOutLeavesTheCallPending) {
   Milestone waited;
   run(GetParam(), [&](Self& self) {

@@ -35,6 +35,15 @@ TEST(Types, FloatsHaveNoBitwiseOpsAndBoolsNoScaledOnes) {
   EXPECT_EQ(ops_defined_for(HUDDLE_BOOL), "sum product min max band bor bxor");
 }
 
+TEST(Types, Float8HasAWidthButNoOps) {
+  for (int number = HUDDLE_FLOAT8_E4M3FN; number <= HUDDLE_FLOAT8_E8M0FNU; ++number) {
+    const auto dtype = static_cast<huddle_dtype>(number);
+    EXPECT_TRUE(name(dtype).starts_with("float8_e"));
+    EXPECT_EQ(element_bytes(dtype), 1U);
+    EXPECT_EQ(ops_defined_for(dtype), "");
+  }
+}
+
 TEST(Types, UnknownNumbersAreNeitherDtypesNorOps) {
   for (const int number : {-1, 0, 14, 1 << 30}) {
     const auto dtype = static_cast<huddle_dtype>(number);

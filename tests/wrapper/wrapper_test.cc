@@ -1,10 +1,12 @@
 #include <huddle/huddle.hpp>
 
 #include <array>
+#include <atomic>
 #include <list>
 #include <span>
 #include <vector>
 
+#include "tests/harness/eventually.h"
 #include "tests/wrapper/ranks.h"
 
 namespace {
@@ -221,6 +223,20 @@ TEST(Request, IsPendingUntilThePeerCalls) {
     }
     EXPECT_TRUE(request.wait_for(harness::kPatience));
     EXPECT_THAT(values, Each(2));
+  });
+}
+
+TEST(Request, NotifiesThoughItIsDetached) {
+  on_two_ranks([&](Group& group) {
+    std::vector<int> values(5, 1);
+    std::atomic<int> calls = 0;
+    Request request = group.async().allreduce(values);
+    request.notify([&] { ++calls; });
+    request.detach();
+    EXPECT_TRUE(harness::eventually([&] { return calls == 1; }));
+    EXPECT_THAT(values, Each(2));
+    Request().notify([&] { ++calls; });
+    EXPECT_EQ(calls, 2);
   });
 }
 
