@@ -3,6 +3,7 @@ project(huddle VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Collective communication as a node service")
 
 option(BUILD_TESTING "Build the tests" ON)
+option(HUDDLE_PYTHON "Build the PyTorch backend, and install as a Python package" OFF)
 option(HUDDLE_WERROR "Treat compiler warnings as errors" OFF)
 set(HUDDLE_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsanitize=")
 
@@ -25,7 +26,11 @@ add_subdirectory(daemon)
 add_subdirectory(cli)
 add_subdirectory(bench)
 
-include(cmake/install.cmake)
+if(HUDDLE_PYTHON)
+  add_subdirectory(python)
+else()
+  include(cmake/install.cmake)
+endif()
 
 if(BUILD_TESTING)
   enable_testing()

@@ -1,0 +1,37 @@
+"""Huddle as a backend for ``torch.distributed``.
+
+``init_process_group("huddle")`` needs no import. This module adds only tensors that collectives
+use with no copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from huddle._build import VERSION
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["__version__", "empty"]
+
+__version__: str = VERSION
+
+
+def empty(
+    *size: int | Sequence[int],
+    dtype: torch.dtype | None = None,
+    requires_grad: bool = False,
+) -> torch.Tensor:
+    """Like ``torch.empty``, but in CPU memory that the daemon reads and writes in place.
+
+    Any group may use the tensor and its views, and it needs no group to exist.
+    """
+    import torch
+
+    from huddle._loader import load_native
+
+    # PyTorch reads the arguments, so that they mean the same and give the same errors.
+    model: torch.Tensor = torch.empty(*size, dtype=dtype, device="meta")  # type: ignore[call-overload]
+    return load_native().empty(model.shape, model.dtype).requires_grad_(requires_grad)

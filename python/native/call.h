@@ -1,0 +1,114 @@
+#pragma once
+
+#include <ATen/ThreadLocalState.h>
+#include <huddle/huddle.h>
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <list>
+#include <optional>
+
+#include "python/native/errors.h"
+#include "python/native/operand.h"
+
+namespace huddle::pytorch {
+
+/// The C API's families of calls.
+enum class Family {
+  kAllreduce,
+  kReduce,
+  kBroadcast,
+  kAllgather,
+  kGather,
+  kScatter,
+  kReduceScatter,
+  kAlltoall,
+  kBarrier,
+  kSend,
+  kReceive,
+};
+
+/// What every function of the C API takes, besides its buffers.
+struct Handles {
+  huddle_group* group;
+  const huddle_call_options* options;
+  huddle_request** request;
+};
+
+/// One call of the C API, with the copies before and after it. It is described on the submitter's
+/// thread, whose state it takes along, and may be started and finished on any other. From its
+/// submission on, its channel's mutex guards it.
+class Call {
+ public:
+  Call(Family family, std::int64_t timeout_ms);
+  Call(const Call&) = delete;
+  ~Call();
+
+  // Describing it.
+
+  const Operand* reads(at::TensorList parts, at::ScalarType dtype);
+  const Operand* writes(at::TensorList parts, at::ScalarType dtype);
+  const Operand* updates(at::TensorList parts, at::ScalarType dtype);
+  /// For a tensor whose memory the call replaces. `store` runs after a success.
+  void replaces(const at::Tensor& tensor, std::function<void()> store);
+  /// For the coalesced forms, whose buffers must not overlap.
+  void keep_operands_apart();
+  void set_scale(double scale) { options_.scale = scale; }
+  void set_device(at::Device device) { device_ = device; }
+  void runs(std::function<huddle_status(Handles)> issue) { issue_ = std::move(issue); }
+  /// The call is made all the same, to fail on every rank.
+  void refuse(std::string mistake);
+
+  // Running it.
+
+  Family family() const { return family_; }
+  bool is_collective() const { return family_ != Family::kSend && family_ != Family::kReceive; }
+  /// Whether it may not start before `earlier` has finished. The library orders calls that it
+  /// sees the same memory in, but it cannot see through a copy.
+  bool must_follow(Call& earlier);
+  void start(huddle_group* group);
+  /// Null if the call ended as it started.
+  huddle_request* request() const { return request_; }
+  /// Whether the C call has ended in time. Needs no lock, once the call has started.
+  bool await(std::chrono::milliseconds timeout) const;
+  /// Stores the results if the C call has ended.
+  bool try_finish();
+
+  bool is_done() const { return done_.load(std::memory_order_acquire); }
+  const std::optional<Failure>& failure() const { return failure_; }
+  const at::ThreadLocalState& submitter() const { return submitter_; }
+
+  /// Of a receive.
+  int sender = -1;
+  /// Somebody other than a waiter must see it to its end.
+  bool is_watched = false;
+  /// A waiter has run out of time.
+  bool is_given_up = false;
+  /// Runs once the call is done, with no lock held.
+  std::function<void()> sequel;
+
+ private:
+  const Operand* add(at::TensorList parts, at::ScalarType dtype, Operand::Use use);
+  const std::vector<Range>& ranges();
+  /// Runs tensor operations as the submitter would, but unseen by autograd and by Python modes.
+  void as_submitter(const auto& work) const;
+
+  const Family family_;
+  const at::ThreadLocalState submitter_;
+  std::optional<at::Device> device_;
+  huddle_call_options options_ = HUDDLE_CALL_OPTIONS_INIT;
+  std::list<Operand> operands_;
+  bool copies_ = false;
+  std::vector<Range> ranges_;
+  std::function<huddle_status(Handles)> issue_;
+  std::function<void()> store_;
+  std::optional<std::string> mistake_;
+
+  huddle_request* request_ = nullptr;
+  /// Written before `done_`, and never after.
+  std::optional<Failure> failure_;
+  std::atomic<bool> done_ = false;
+};
+
+}  // namespace huddle::pytorch

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <deque>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <unordered_set>
+
+#include "python/native/call.h"
+
+namespace huddle::pytorch {
+
+/// A Huddle group, and the calls on their way through it. Collectives start and finish in the order
+/// of their submission. A thread that waits does that work itself, and the relay does it for calls
+/// that are watched.
+///
+/// Every pending call has a Work or a watch that owns the channel, so it is idle when it goes.
+/// Methods are called without the GIL, and those that block answer signals by aborting the group.
+class Channel : public std::enable_shared_from_this<Channel> {
+ public:
+  using Clock = std::chrono::steady_clock;
+  using CallPtr = std::shared_ptr<Call>;
+
+  /// Owns `group`. `global_ranks` is empty for the default group.
+  static std::shared_ptr<Channel> open(huddle_group* group, std::string name,
+                                       std::vector<std::uint64_t> global_ranks);
+
+  /// A forked child must leave the channel alone: its mutex may be held for good.
+  bool is_inherited() const;
+  const std::string& name() const { return name_; }
+  /// The error, with the culprit's global rank if that differs.
+  std::exception_ptr explain(const Failure& failure) const;
+  /// Why the group has failed, as far as finished calls have shown, or HUDDLE_OK.
+  huddle_status health() const { return health_; }
+
+  /// Returns the call's failure if it is refused at once. It is pending all the same.
+  std::optional<Failure> submit(const CallPtr& call);
+  /// Whether the call is done by the deadline.
+  bool await(const CallPtr& call, Clock::time_point deadline);
+  void give_up(Call& call);
+  /// Sees the call to its end with no waiter, and then runs `sequel`, if there is one. False if it
+  /// is done already.
+  bool watch(const CallPtr& call, std::function<void()> sequel = nullptr);
+  /// This thread's next submission waits for `event`.
+  void hold_next_submission(std::shared_future<void> event);
+
+  /// Returns once every call is done.
+  void abort();
+  /// Lets pending calls finish, and leaves the group.
+  void close();
+
+  /// Of all the channels of this process, aborts those for which a future is pending.
+  static void abort_awaited();
+
+ private:
+  struct Registry;
+  struct Hold {
+    std::thread::id thread;
+    std::shared_future<void> event;
+  };
+
+  Channel(huddle_group* group, std::string name, std::vector<std::uint64_t> global_ranks);
+
+  void check_not_inherited() const;
+  void answer_signals();
+  void pass_holds();
+  std::vector<CallPtr> pending();
+  /// Finishes and starts what can be: `call` if it is a send or a receive, or else collectives.
+  void advance(const CallPtr& call);
+
+  // With the mutex held.
+  bool finish(Call& call);
+  void start(const CallPtr& call);
+  void start_collectives();
+  void mark_watched(const CallPtr& call, bool has_started);
+  void notify_relay(const CallPtr& call);
+
+  const std::string name_;
+  const std::vector<std::uint64_t> global_ranks_;
+  const Registry* const home_;
+  std::atomic<huddle_status> health_ = HUDDLE_OK;
+
+  std::mutex mutex_;
+  /// Null once closed. The last owner leaves the group.
+  std::shared_ptr<huddle_group> group_;
+  std::deque<CallPtr> collectives_;
+  /// How many of them have started.
+  std::size_t started_ = 0;
+  /// Sends and receives, which all have.
+  std::unordered_set<CallPtr> parcels_;
+  std::vector<Hold> holds_;
+};
+
+}  // namespace huddle::pytorch

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <c10/util/Exception.h>
+#include <c10/util/StringUtil.h>
+#include <huddle/huddle.h>
+
+#include <stdexcept>
+#include <string>
+
+namespace huddle::pytorch {
+
+/// How a function of the C API failed.
+struct Failure {
+  /// Of the function that has just returned `status` on this thread.
+  static Failure last(huddle_status status) {
+    return {status, huddle_last_error(), huddle_last_culprit()};
+  }
+
+  huddle_status status;
+  std::string words;
+  int culprit = -1;
+};
+
+inline std::string words_of(const std::exception& error) {
+  const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
+  return from_torch != nullptr ? from_torch->what_without_backtrace() : error.what();
+}
+
+/// torch.distributed.DistBackendError, which is a RuntimeError.
+inline std::exception_ptr backend_error(const std::string& words) {
+  return std::make_exception_ptr(c10::DistBackendError(words));
+}
+
+[[noreturn]] inline void fail(const std::string& words) {
+  std::rethrow_exception(backend_error(words));
+}
+
+/// A bad argument. Its words complete "rank 3 passed ...", and every rank is told.
+struct Mistake : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+[[noreturn]] void reject(const auto&... words) { throw Mistake(c10::str(words...)); }
+
+}  // namespace huddle::pytorch

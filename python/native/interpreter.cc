@@ -1,0 +1,139 @@
+#include "python/native/interpreter.h"
+
+#include <pybind11/pybind11.h>
+#include <semaphore.h>
+#include <torch/csrc/autograd/graph_task.h>
+#include <unistd.h>
+
+#include <mutex>
+
+#include "python/native/process.h"
+
+namespace huddle::pytorch {
+
+namespace py = pybind11;
+
+void check_signals() {
+  if (gettid() != getpid() || Py_IsInitialized() == 0) return;
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+bool in_python_comm_hook() {
+  if (!holds_gil()) return false;
+  if (torch::autograd::get_current_graph_task_id() >= 0) return true;
+  // A rank that has run out of inputs under `join` calls the hooks with no backward pass.
+  constexpr int kDeepestHook = 8;
+  auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  for (int depth = 0; depth < kDeepestHook && frame && !frame.is_none(); ++depth) {
+    const py::object name = frame.attr("f_code").attr("co_name");
+    if (PyUnicode_CompareWithASCIIString(name.ptr(), "_match_all_reduce_for_bwd_pass") == 0) {
+      return true;
+    }
+    frame = frame.attr("f_back");
+  }
+  return false;
+}
+
+namespace ctrl_c {
+namespace {
+
+constexpr std::chrono::milliseconds kTimeToAnswer{150};
+
+void (*unblock_waiters)() = nullptr;
+/// The C function behind all of Python's handlers.
+void (*pythons_handler)(int) = nullptr;
+
+struct Watch {
+  Watch() { sem_init(&signalled, 0, 0); }
+
+  sem_t signalled{};
+  std::once_flag started;
+  std::atomic<bool> unanswered = false;
+  /// Held while the thread uses Python.
+  std::mutex mutex;
+  bool stopped = false;
+};
+
+/// A signal handler cannot use per_process, which allocates. A child may post its parent's copy.
+std::atomic<sem_t*> signalled = nullptr;
+
+void on_sigint(int number) {
+  pythons_handler(number);
+  const int saved = errno;
+  sem_post(signalled);
+  errno = saved;
+}
+
+/// A program with a handler of its own may well mean to go on.
+bool raises_keyboard_interrupt() {
+  const py::gil_scoped_acquire gil;
+  try {
+    const py::module_ signal = py::module_::import("signal");
+    return signal.attr("getsignal")(SIGINT).is(signal.attr("default_int_handler"));
+  } catch (const py::error_already_set&) {
+    return false;
+  }
+}
+
+void follow_signal(Watch& state) {
+  // Python runs a pending call where it runs signal handlers.
+  const auto answer = [](void* /*unused*/) {
+    per_process<Watch>().unanswered = false;
+    return 0;
+  };
+  std::unique_lock lock(state.mutex);
+  if (state.stopped) return;
+  state.unanswered = true;
+  if (Py_AddPendingCall(answer, nullptr) != 0) state.unanswered = false;
+  while (state.unanswered) {
+    lock.unlock();
+    std::this_thread::sleep_for(kTimeToAnswer);
+    lock.lock();
+    if (state.stopped) return;
+    if (state.unanswered && raises_keyboard_interrupt()) unblock_waiters();
+  }
+}
+
+}  // namespace
+
+void configure(void (*unblock)()) {
+  unblock_waiters = unblock;
+  const py::object handler = py::module_::import("signal").attr("getsignal")(SIGINT);
+  struct sigaction current {};
+  sigaction(SIGINT, nullptr, &current);
+  if (PyCallable_Check(handler.ptr()) != 0 && (current.sa_flags & SA_SIGINFO) == 0 &&
+      current.sa_handler != SIG_DFL && current.sa_handler != SIG_IGN) {
+    pythons_handler = current.sa_handler;
+  }
+}
+
+void watch() {
+  if (pythons_handler == nullptr) return;
+  Watch& state = per_process<Watch>();
+  std::call_once(state.started, [&] {
+    signalled = &state.signalled;
+    start_thread("huddle-ctrl-c", [&state] {
+      for (;;) {
+        if (sem_wait(&state.signalled) == 0) follow_signal(state);
+      }
+    });
+  });
+  struct sigaction action {};
+  sigaction(SIGINT, nullptr, &action);
+  if (action.sa_handler != pythons_handler) return;
+  action.sa_handler = on_sigint;
+  sigaction(SIGINT, &action, nullptr);
+}
+
+bool is_unanswered() { return per_process<Watch>().unanswered; }
+
+void stop_watching() {
+  const WithoutGil released;
+  Watch& state = per_process<Watch>();
+  const std::lock_guard lock(state.mutex);
+  state.stopped = true;
+}
+
+}  // namespace ctrl_c
+}  // namespace huddle::pytorch

@@ -1,0 +1,129 @@
+#include "python/native/join.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <optional>
+
+#include "python/native/errors.h"
+#include "python/native/interpreter.h"
+
+namespace huddle::pytorch {
+namespace {
+
+using Bytes = std::vector<std::uint8_t>;
+
+/// Huddle's store callbacks, over a c10d::Store. Only the joining thread uses it.
+class StoreAdapter {
+ public:
+  explicit StoreAdapter(c10d::Store& store) : store_(store) {}
+
+  huddle_store_callbacks callbacks() {
+    return {.struct_size = sizeof(huddle_store_callbacks),
+            .context = this,
+            .set = set,
+            .wait_get = wait_get,
+            .remove = remove,
+            .last_error = [](void* self) { return of(self).last_error_.c_str(); }};
+  }
+
+  /// What a signal handler raised, if that is why the join failed.
+  const std::exception_ptr& interruption() const { return interruption_; }
+
+ private:
+  static StoreAdapter& of(void* context) { return *static_cast<StoreAdapter*>(context); }
+
+  static huddle_status set(void* self, const char* key, const void* value, std::size_t size) {
+    const auto* bytes = static_cast<const std::uint8_t*>(value);
+    return of(self).guarded([&] {
+      of(self).store_.set(key, Bytes(bytes, bytes + size));
+      return HUDDLE_OK;
+    });
+  }
+
+  /// Looks once, and Huddle asks again. A c10d wait could not be interrupted, and it logs a warning
+  /// when it runs out.
+  static huddle_status wait_get(void* self, const char* key, std::int64_t /*timeout_ms*/,
+                                void** value, std::size_t* size) {
+    return of(self).guarded([&] {
+      of(self).answer_signals();
+      const std::optional<Bytes> found = of(self).look_up(key);
+      if (!found) return HUDDLE_ERROR_TIMEOUT;
+      *size = found->size();
+      *value = std::malloc(found->size() + 1);
+      if (*value == nullptr) throw std::bad_alloc();
+      std::memcpy(*value, found->data(), found->size());
+      return HUDDLE_OK;
+    });
+  }
+
+  static huddle_status remove(void* self, const char* key) {
+    return of(self).guarded([&] {
+      of(self).store_.deleteKey(key);
+      return HUDDLE_OK;
+    });
+  }
+
+  std::optional<Bytes> look_up(const std::string& key) {
+    // `get` blocks if the key is removed after `check`. A swap that cannot happen has no such gap:
+    // it gives the value, or for an absent key what was expected.
+    const Bytes impossible{0xff};
+    if (swaps_) {
+      try {
+        Bytes value = store_.compareSet(key, impossible, impossible);
+        return value == impossible ? std::nullopt : std::optional(std::move(value));
+      } catch (const std::exception&) {
+        // A store written in Python need not have it.
+        swaps_ = false;
+      }
+    }
+    return store_.check({key}) ? std::optional(store_.get(key)) : std::nullopt;
+  }
+
+  void answer_signals() {
+    try {
+      check_signals();
+    } catch (const std::exception&) {
+      interruption_ = std::current_exception();
+      throw std::runtime_error("the process was interrupted");
+    }
+  }
+
+  huddle_status guarded(const std::function<huddle_status()>& action) {
+    try {
+      return action();
+    } catch (const std::exception& error) {
+      last_error_ = words_of(error);
+      return HUDDLE_ERROR_STORE;
+    }
+  }
+
+  c10d::Store& store_;
+  bool swaps_ = true;
+  std::string last_error_;
+  std::exception_ptr interruption_;
+};
+
+}  // namespace
+
+huddle_group* join(const c10::intrusive_ptr<c10d::Store>& store, const std::string& name, int rank,
+                   int size, std::int64_t timeout_ms) {
+  const WithoutGil released;
+  StoreAdapter adapter(*store);
+  const huddle_store_callbacks callbacks = adapter.callbacks();
+  huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+  options.rank = rank;
+  options.size = size;
+  options.name = name.c_str();
+  options.timeout_ms = timeout_ms;
+  if (huddle_store_from_callbacks(&callbacks, &options.store) != HUDDLE_OK) {
+    fail(huddle_last_error());
+  }
+  const std::unique_ptr<huddle_store, void (*)(huddle_store*)> owner(options.store,
+                                                                     huddle_store_release);
+  huddle_group* group = nullptr;
+  if (huddle_join(&options, &group) == HUDDLE_OK) return group;
+  if (adapter.interruption()) std::rethrow_exception(adapter.interruption());
+  fail(huddle_last_error());
+}
+
+}  // namespace huddle::pytorch

@@ -1,0 +1,111 @@
+#include "python/native/memory.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include <algorithm>
+#include <bit>
+#include <deque>
+#include <mutex>
+
+#include "python/native/errors.h"
+#include "python/native/process.h"
+
+namespace huddle::pytorch {
+namespace {
+
+constexpr std::size_t kMostCachedBytes = std::size_t{512} << 20;
+constexpr std::size_t kMostCachedBlocks = 256;
+
+class BlockCache;
+
+struct Block {
+  void* memory = nullptr;
+  std::size_t bytes = 0;
+  const BlockCache* home = nullptr;
+  unsigned era = 0;
+};
+
+/// Freed pages go back to the system, and faulting them in again costs more than a collective on
+/// them. A training step asks for the same sizes as the one before, so freed blocks are kept.
+class BlockCache {
+ public:
+  Block take(std::size_t bytes) {
+    // Eight sizes for each power of two. Pages that are never touched cost nothing.
+    const std::size_t unit = std::max<std::size_t>(std::bit_floor(bytes) / 8, 64);
+    Block block{.bytes = bytes > kMostCachedBytes ? bytes : (bytes + unit - 1) / unit * unit,
+                .home = this};
+    const std::lock_guard lock(mutex_);
+    block.era = era_;
+    const auto found = std::find_if(blocks_.begin(), blocks_.end(),
+                                    [&](const Block& it) { return it.bytes == block.bytes; });
+    if (found != blocks_.end()) {
+      block = *found;
+      blocks_.erase(found);
+      bytes_ -= block.bytes;
+    } else if (huddle_alloc(block.bytes, &block.memory) != HUDDLE_OK) {
+      throw c10::OutOfMemoryError(std::string(huddle_last_error()));
+    }
+    return block;
+  }
+
+  void give_back(const Block& block) {
+    const std::lock_guard lock(mutex_);
+    if (block.home != this || block.era != era_ || block.bytes > kMostCachedBytes) {
+      huddle_free(block.memory);
+      return;
+    }
+    blocks_.push_front(block);
+    bytes_ += block.bytes;
+    while (bytes_ > kMostCachedBytes || blocks_.size() > kMostCachedBlocks) evict();
+  }
+
+  void retire() {
+    const std::lock_guard lock(mutex_);
+    ++era_;
+    while (!blocks_.empty()) evict();
+  }
+
+ private:
+  void evict() {
+    huddle_free(blocks_.back().memory);
+    bytes_ -= blocks_.back().bytes;
+    blocks_.pop_back();
+  }
+
+  std::mutex mutex_;
+  /// The most recently freed first.
+  std::deque<Block> blocks_;
+  std::size_t bytes_ = 0;
+  unsigned era_ = 0;
+};
+
+class SharedAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(std::size_t bytes) override {
+    if (bytes == 0) return {nullptr, c10::Device(c10::kCPU)};
+    auto* block = new Block(per_process<BlockCache>().take(bytes));
+    return {block->memory, block, release, c10::Device(c10::kCPU)};
+  }
+
+  void copy_data(void* to, const void* from, std::size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+ private:
+  static void release(void* context) {
+    const std::unique_ptr<Block> block(static_cast<Block*>(context));
+    per_process<BlockCache>().give_back(*block);
+  }
+};
+
+}  // namespace
+
+at::Tensor shared_empty(at::IntArrayRef sizes, at::ScalarType dtype) {
+  static auto* const allocator = new SharedAllocator;
+  return at::detail::empty_generic(sizes, allocator, c10::DispatchKeySet(c10::DispatchKey::CPU),
+                                   dtype, std::nullopt);
+}
+
+void retire_shared_memory() { per_process<BlockCache>().retire(); }
+
+}  // namespace huddle::pytorch

@@ -1,0 +1,63 @@
+// huddle._native, whose types python/huddle/_loader.py repeats.
+#include <pybind11/chrono.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "python/native/backend.h"
+#include "python/native/interpreter.h"
+#include "python/native/memory.h"
+#include "python/native/relay.h"
+
+namespace huddle::pytorch {
+namespace {
+
+namespace py = pybind11;
+using namespace std::chrono_literals;
+
+c10::intrusive_ptr<Backend> create(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
+                                   std::chrono::milliseconds timeout, std::string name,
+                                   std::vector<std::uint64_t> global_ranks) {
+  Backend::Options options("huddle", timeout);
+  options.group_name = std::move(name);
+  options.global_ranks_in_group = std::move(global_ranks);
+  return c10::make_intrusive<Backend>(std::move(store), rank, size, options);
+}
+
+/// A thread that asks for the GIL while Python shuts down is killed, and takes the process along.
+void stop_threads() {
+  ctrl_c::stop_watching();
+  const WithoutGil released;
+  Relay& relay = Relay::instance();
+  if (!relay.drain(500ms)) {
+    Channel::abort_awaited();
+    relay.drain(1s);
+  }
+  relay.close();
+}
+
+/// The error of a future that Ctrl-C has ended becomes the KeyboardInterrupt that it stands for.
+void translate(std::exception_ptr error) {  // NOLINT(performance-unnecessary-value-param)
+  if (!ctrl_c::is_unanswered() || PyErr_CheckSignals() == 0) std::rethrow_exception(error);
+}
+
+void define(py::module_& module) {
+  ctrl_c::configure(Channel::abort_awaited);
+  py::register_exception_translator(translate);
+  py::module_::import("atexit").attr("register")(py::cpp_function(stop_threads));
+
+  py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+      .def_property_readonly("options", &Backend::getBackendOptions)
+      // PyTorch calls this on the ranks that a new group leaves out. They have nothing to do.
+      .def("perform_nocolor_split", [](Backend& /*self*/, const py::object& /*device*/) {});
+  module.def("create", torch::wrap_pybind_function(create));
+  module.def("empty", torch::wrap_pybind_function(
+                          [](const std::vector<std::int64_t>& sizes, at::ScalarType dtype) {
+                            return shared_empty(sizes, dtype);
+                          }));
+}
+
+}  // namespace
+}  // namespace huddle::pytorch
+
+PYBIND11_MODULE(_native, module) { huddle::pytorch::define(module); }

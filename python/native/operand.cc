@@ -1,0 +1,168 @@
+#include "python/native/operand.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "python/native/elements.h"
+#include "python/native/errors.h"
+#include "python/native/memory.h"
+
+namespace huddle::pytorch {
+namespace {
+
+/// Whether the tensor's memory is its values, in order.
+bool is_plain(const at::Tensor& tensor) {
+  return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+}
+
+/// From its first element to the end of its last.
+std::size_t span_of(const at::Tensor& tensor) {
+  if (tensor.is_contiguous()) return tensor.nbytes();
+  return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
+}
+
+std::uintptr_t address_of(const at::Tensor& tensor) {
+  return reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
+}
+
+void check_dense(const at::Tensor& tensor, at::ScalarType dtype) {
+  if (tensor.is_nested()) reject("a nested tensor");
+  if (tensor.layout() != at::kStrided) {
+    reject("a tensor of layout ", tensor.layout(), ", but only all_reduce takes sparse COO ones");
+  }
+  if (!tensor.is_cpu()) reject("a tensor on ", tensor.device(), " among CPU tensors");
+  if (tensor.scalar_type() != dtype) {
+    reject("tensors of both ", dtype_name(dtype), " and ", dtype_name(tensor.scalar_type()));
+  }
+  if (tensor.numel() == 0) return;
+  const std::size_t start = static_cast<std::size_t>(tensor.storage_offset()) * tensor.itemsize();
+  if (!tensor.has_storage() || tensor.storage().data() == nullptr ||
+      start + span_of(tensor) > tensor.storage().nbytes()) {
+    reject("a tensor of shape ", tensor.sizes(), " whose storage has been freed or is too small");
+  }
+}
+
+/// Whether some elements may share memory, as those of an expanded or unfolded tensor do.
+bool may_overlap_itself(const at::Tensor& tensor) {
+  std::vector<std::pair<std::int64_t, std::int64_t>> dims;
+  for (std::int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.size(dim) > 1) dims.emplace_back(tensor.stride(dim), tensor.size(dim));
+  }
+  std::sort(dims.begin(), dims.end());
+  std::int64_t reach = 1;
+  for (const auto& [stride, size] : dims) {
+    if (stride < reach) return true;
+    reach += stride * (size - 1);
+  }
+  return false;
+}
+
+/// PyTorch has no copy for some dtypes, and changes the bits of others: a bool that is 2, or a NaN.
+at::Tensor as_bits(const at::Tensor& tensor) {
+  if (tensor.itemsize() > 2 || tensor.is_neg()) return tensor;
+  return tensor.view(tensor.itemsize() == 1 ? at::kByte : at::kShort);
+}
+
+void copy_values(const at::Tensor& to, const at::Tensor& from) {
+  if (to.is_neg() || from.is_neg()) {
+    to.copy_(from);
+  } else {
+    as_bits(to).copy_(as_bits(from));
+  }
+}
+
+/// `values` is plain. Elements that share memory can hold it only if it is equal in all of them.
+void write_overlapping(const at::Tensor& tensor, const at::Tensor& values) {
+  at::Tensor to = tensor;
+  at::Tensor from = values;
+  for (std::int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.stride(dim) != 0) continue;
+    to = to.narrow(dim, 0, 1);
+    from = from.narrow(dim, 0, 1);
+  }
+  copy_values(to, from);
+  const at::Tensor held = values.new_empty(values.sizes());
+  copy_values(held, tensor);
+  if (std::memcmp(held.const_data_ptr(), values.const_data_ptr(), values.nbytes()) != 0) {
+    throw std::runtime_error(c10::str(
+        "an output of shape ", tensor.sizes(), " and strides ", tensor.strides(),
+        " has elements that share memory, but their", " results differ. Pass a clone() of it"));
+  }
+}
+
+}  // namespace
+
+Operand::Operand(at::TensorList parts, at::ScalarType dtype, Use use) : use_(use) {
+  for (const at::Tensor& part : parts) {
+    check_dense(part, dtype);
+    if (part.numel() != 0) parts_.push_back(part);
+  }
+  direct_ = lies_flat();
+}
+
+bool Operand::lies_flat() const {
+  const at::Tensor* previous = nullptr;
+  for (const at::Tensor& part : parts_) {
+    if (!is_plain(part)) return false;
+    if (previous != nullptr && (!part.is_alias_of(*previous) ||
+                                address_of(part) != address_of(*previous) + previous->nbytes())) {
+      return false;
+    }
+    previous = &part;
+  }
+  return true;
+}
+
+void Operand::add_ranges(std::vector<Range>& ranges) const {
+  for (const at::Tensor& part : parts_) {
+    ranges.push_back({address_of(part), address_of(part) + span_of(part), use_ != Use::kRead});
+  }
+}
+
+at::Tensor Operand::place_of(const at::Tensor& part, std::size_t offset) const {
+  return at::from_blob(static_cast<std::byte*>(data_) + offset, part.sizes(), part.options());
+}
+
+void Operand::load() {
+  if (parts_.empty()) return;
+  if (direct_) {
+    data_ = use_ == Use::kRead ? const_cast<void*>(parts_.front().const_data_ptr())
+                               : parts_.front().mutable_data_ptr();
+    return;
+  }
+  std::size_t bytes = 0;
+  for (const at::Tensor& part : parts_) bytes += part.nbytes();
+  copy_ = shared_empty({static_cast<std::int64_t>(bytes)}, at::kByte);
+  data_ = copy_.mutable_data_ptr();
+  if (use_ == Use::kWritten) return;
+
+  std::size_t offset = 0;
+  for (const at::Tensor& part : parts_) {
+    if (is_plain(part)) {
+      std::memcpy(static_cast<std::byte*>(data_) + offset, part.const_data_ptr(), part.nbytes());
+    } else {
+      copy_values(place_of(part, offset), part);
+    }
+    offset += part.nbytes();
+  }
+}
+
+void Operand::store() const {
+  if (direct_ || use_ == Use::kRead) return;
+  std::size_t offset = 0;
+  for (const at::Tensor& part : parts_) {
+    if (is_plain(part)) {
+      std::memcpy(part.mutable_data_ptr(), static_cast<std::byte*>(data_) + offset, part.nbytes());
+    } else if (may_overlap_itself(part)) {
+      write_overlapping(part, place_of(part, offset));
+    } else {
+      copy_values(part, place_of(part, offset));
+    }
+    offset += part.nbytes();
+  }
+}
+
+}  // namespace huddle::pytorch

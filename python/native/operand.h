@@ -1,0 +1,50 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace huddle::pytorch {
+
+/// Memory that a call reads or writes.
+struct Range {
+  std::uintptr_t begin;
+  std::uintptr_t end;
+  bool is_written;
+};
+
+/// One buffer of the C API: the elements of some tensors, in their logical order and end to end.
+/// Tensors that lie so already are used directly. Others go through a copy in shared memory, which
+/// takes the place of the copy that the library would have made.
+class Operand {
+ public:
+  enum class Use { kRead, kWritten, kUpdated };
+
+  /// Rejects tensors that are not dense CPU tensors of `dtype`.
+  Operand(at::TensorList parts, at::ScalarType dtype, Use use);
+
+  bool is_direct() const { return direct_; }
+  void force_copy() { direct_ = false; }
+  void add_ranges(std::vector<Range>& ranges) const;
+
+  /// Before the C call. `data` is valid from then on.
+  void load();
+  void* data() const { return data_; }
+  /// After the C call, if it succeeded.
+  void store() const;
+  void release() { copy_.reset(); }
+
+ private:
+  bool lies_flat() const;
+  /// The stretch of the copy that holds `part`, in its shape.
+  at::Tensor place_of(const at::Tensor& part, std::size_t offset) const;
+
+  std::vector<at::Tensor> parts_;
+  Use use_;
+  bool direct_ = false;
+  at::Tensor copy_;
+  void* data_ = nullptr;
+};
+
+}  // namespace huddle::pytorch

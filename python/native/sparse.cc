@@ -1,0 +1,67 @@
+#include <ATen/native/SparseTensorUtils.h>
+#include <ATen/ops/from_blob.h>
+
+#include "python/native/descriptions.h"
+#include "python/native/elements.h"
+
+namespace huddle::pytorch {
+namespace {
+
+/// Sums a COO tensor in place, which gives it new indices and values.
+class SparseSum {
+ public:
+  SparseSum(at::Tensor tensor, const c10d::ReduceOp& op)
+      : tensor_(std::move(tensor)), elements_(tensor_.scalar_type()), op_(elements_.op(op)) {}
+  SparseSum(const SparseSum&) = delete;
+  ~SparseSum() { huddle_sparse_free(result_); }
+
+  huddle_status issue(Handles to) {
+    indices_ = tensor_._indices().contiguous();
+    values_ = tensor_._values().resolve_conj().resolve_neg().contiguous();
+    sizes_ = tensor_.sizes().vec();
+    if (tensor_.is_complex()) sizes_.push_back(2);
+    const auto sparse_dims = static_cast<std::size_t>(tensor_.sparse_dim());
+    const huddle_sparse_tensor in{.struct_size = sizeof(huddle_sparse_tensor),
+                                  .sparse_dims = sparse_dims,
+                                  .dense_dims = sizes_.size() - sparse_dims,
+                                  .sizes = sizes_.data(),
+                                  .entries = static_cast<std::size_t>(tensor_._nnz()),
+                                  .indices = indices_.const_data_ptr<std::int64_t>(),
+                                  .values = values_.const_data_ptr()};
+    return huddle_sparse_allreduce(to.group, &in, &result_, elements_.dtype(), op_, to.options,
+                                   to.request);
+  }
+
+  void store() {
+    const auto entries = static_cast<std::int64_t>(result_->entries);
+    std::vector<std::int64_t> shape = values_.sizes().vec();
+    shape.front() = entries;
+    const auto copy_of = [](const void* data, at::IntArrayRef sizes, const at::Tensor& like) {
+      return at::from_blob(const_cast<void*>(data), sizes, like.options()).clone();
+    };
+    at::sparse::alias_into_sparse(
+        tensor_, copy_of(result_->indices, {tensor_.sparse_dim(), entries}, indices_),
+        copy_of(result_->values, shape, values_));
+    tensor_._coalesced_(true);
+    huddle_sparse_free(std::exchange(result_, nullptr));
+  }
+
+ private:
+  at::Tensor tensor_;
+  const Elements elements_;
+  const huddle_op op_;
+  at::Tensor indices_;
+  at::Tensor values_;
+  std::vector<std::int64_t> sizes_;
+  huddle_sparse_tensor* result_ = nullptr;
+};
+
+}  // namespace
+
+void describe_sparse_allreduce(Call& call, const at::Tensor& tensor, const c10d::ReduceOp& op) {
+  const auto sum = std::make_shared<SparseSum>(tensor, op);
+  call.replaces(tensor, [sum] { sum->store(); });
+  call.runs([sum](Handles to) { return sum->issue(to); });
+}
+
+}  // namespace huddle::pytorch

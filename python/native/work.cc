@@ -1,0 +1,158 @@
+#include "python/native/work.h"
+
+#include "python/native/interpreter.h"
+#include "python/native/relay.h"
+
+namespace huddle::pytorch {
+namespace {
+
+using c10::ivalue::Future;
+
+/// Copying the inputs is worth it only for a profiler.
+std::optional<std::vector<at::Tensor>> if_profiled(const std::vector<at::Tensor>& inputs) {
+  return at::hasCallbacks() ? std::optional(inputs) : std::nullopt;
+}
+
+}  // namespace
+
+Work::Work(std::shared_ptr<Channel> channel, int rank, const Kind& kind, std::uint64_t number,
+           const std::vector<at::Tensor>& inputs, TensorLists results)
+    : c10d::Work(rank, kind.type, kind.title, if_profiled(inputs)),
+      channel_(std::move(channel)),
+      title_(kind.title),
+      number_(number),
+      results_(std::move(results)) {}
+
+Work::~Work() {
+  if (channel_->is_inherited()) return;
+  for (const Channel::CallPtr& call : calls_) {
+    if (call->is_done()) continue;
+    const WithoutGil released;
+    channel_->watch(call);
+  }
+}
+
+void Work::submit(std::vector<Channel::CallPtr> calls) {
+  const WithoutGil released;
+  std::optional<Failure> first_refusal;
+  for (Channel::CallPtr& call : calls) {
+    std::optional<Failure> refusal = channel_->submit(call);
+    if (!first_refusal) first_refusal = std::move(refusal);
+    calls_.push_back(std::move(call));
+  }
+  if (first_refusal) std::rethrow_exception(channel_->explain(*first_refusal));
+  // A profile should show when the call ended, not when somebody came to wait for it.
+  if (recordFunctionEndCallback_) conclude_in_background();
+}
+
+void Work::conclude() {
+  std::call_once(concluded_, [this] {
+    for (const Channel::CallPtr& call : calls_) {
+      if (call->failure()) return finish(channel_->explain(*call->failure()));
+    }
+    finish();
+  });
+}
+
+bool Work::conclude_in_background() {
+  return channel_->watch(calls_.back(), [self = c10::intrusive_ptr<Work>::reclaim_copy(this)] {
+    self->conclude();
+    self->complete_future();
+  });
+}
+
+c10::intrusive_ptr<Future> Work::future() const {
+  const std::lock_guard lock(mutex_);
+  return future_;
+}
+
+bool Work::isCompleted() {
+  const WithoutGil released;
+  if (!channel_->await(calls_.back(), Channel::Clock::time_point())) return false;
+  conclude();
+  const auto promised = future();
+  return !promised || promised->completed();
+}
+
+bool Work::wait(std::chrono::milliseconds timeout) {
+  const WithoutGil released;
+  constexpr std::chrono::hours kCentury{24 * 365 * 100};
+  const auto deadline = timeout <= kNoTimeout || timeout > kCentury
+                            ? Channel::Clock::time_point::max()
+                            : Channel::Clock::now() + timeout;
+  if (!channel_->await(calls_.back(), deadline)) {
+    channel_->give_up(*calls_.back());
+    fail(c10::str("the wait for ", title_, " in group \"", channel_->name(), "\" timed out after ",
+                  std::chrono::duration<double>(timeout).count(), " s. The call is still pending"));
+  }
+  conclude();
+  if (const auto promised = future(); promised && !promised->completed()) {
+    Relay::step_aside();
+    promised->wait();
+  }
+  if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
+  synchronize();
+  return true;
+}
+
+c10::intrusive_ptr<Future> Work::getFuture() {
+  const bool in_hook = in_python_comm_hook();
+  const WithoutGil released;
+  ctrl_c::watch();
+  // A callback that takes a future is likely to wait for it.
+  Relay::step_aside();
+
+  std::unique_lock lock(mutex_);
+  if (future_) return future_;
+  c10::TypePtr type = c10::ListType::ofTensors();
+  if (results_.size() > 1) type = c10::ListType::create(type);
+  auto made = future_ = c10::make_intrusive<Future>(std::move(type));
+  // Hooks such as PowerSGD issue collectives from callbacks, while the backward pass issues the
+  // next bucket's. All ranks must issue them in one order, so the callbacks go first.
+  if (in_hook) channel_->hold_next_submission(callbacks_ran_.emplace().get_future().share());
+  lock.unlock();
+
+  if (!conclude_in_background()) {
+    conclude();
+    complete_future();
+  }
+  return made;
+}
+
+void Work::complete_future() {
+  std::unique_lock lock(mutex_);
+  if (!future_ || std::exchange(future_is_taken_care_of_, true)) return;
+  lock.unlock();
+
+  const at::ThreadLocalStateGuard state(calls_.back()->submitter());
+  if (const std::exception_ptr error = exception()) {
+    future_->setError(error);
+  } else if (results_.size() > 1) {
+    future_->markCompleted(c10::IValue(results_));
+  } else {
+    future_->markCompleted(c10::IValue(result()));
+  }
+  if (callbacks_ran_) callbacks_ran_->set_value();
+}
+
+std::vector<at::Tensor> Work::result() {
+  if (!calls_.back()->is_done()) fail(c10::str(title_, " has no result yet: wait for it first"));
+  std::vector<at::Tensor> all;
+  for (const auto& list : results_) all.insert(all.end(), list.begin(), list.end());
+  return all;
+}
+
+int Work::sourceRank() const {
+  const Call& call = *calls_.back();
+  if (call.family() != Family::kReceive || !call.is_done() || call.failure()) {
+    fail("only a receive that has succeeded has a source rank");
+  }
+  return call.sender;
+}
+
+void Work::abort() {
+  const WithoutGil released;
+  channel_->abort();
+}
+
+}  // namespace huddle::pytorch

@@ -1,0 +1,44 @@
+import contextlib
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Daemon, Job  # noqa: E402
+
+
+@contextlib.contextmanager
+def two_daemons():
+    with contextlib.ExitStack() as stack:
+        daemons = []
+        for _ in range(2):
+            # pytest's own folders are too deep for a socket's path.
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            daemons.append(Daemon(Path(folder)))
+            stack.callback(daemons[-1].stop)
+        yield daemons
+
+
+@pytest.fixture(scope="session")
+def daemons():
+    with two_daemons() as started:
+        yield started
+
+
+@pytest.fixture(params=[1, 2], ids=["one_daemon", "two_daemons"])
+def run(request, daemons, tmp_path):
+    return Job(daemons[: request.param], tmp_path)
+
+
+@pytest.fixture
+def run_on_one_daemon(daemons, tmp_path):
+    return Job(daemons[:1], tmp_path)
+
+
+@pytest.fixture
+def run_on_own_daemons(tmp_path):
+    """For a test that harms a daemon."""
+    with two_daemons() as started:
+        yield Job(started, tmp_path)

@@ -1,0 +1,184 @@
+"""Real daemons, and ranks that are real processes."""
+
+import contextlib
+import itertools
+import multiprocessing
+import multiprocessing.connection
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+import traceback
+import urllib.request
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.tensor  # Or every rank would import it, in its first comparison.
+
+# How long a test waits for something that should happen at once, on a slow and busy machine.
+PATIENCE = 60
+SCRIPTS = Path(sys.executable).parent
+EXAMPLE = Path(__file__).parents[2] / "examples" / "train_ddp.py"
+
+# Forked, because a fresh interpreter spends seconds importing PyTorch.
+processes = multiprocessing.get_context("fork")
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "a condition never came to hold"
+        time.sleep(0.005)
+    return result
+
+
+def fails(pattern):
+    return pytest.raises(dist.DistBackendError, match=pattern)
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def is_shared(tensor):
+    """Whether the tensor lies in memory that a daemon can map."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        begin, end = (int(bound, 16) for bound in line.split()[0].split("-"))
+        if begin <= tensor.data_ptr() < end:
+            return "huddle-heap" in line
+    return False
+
+
+class Milestone:
+    """A point that some ranks reach and others wait for. Make it before the ranks start."""
+
+    def __init__(self):
+        self._reached = processes.RawValue("b", 0)
+
+    def reach(self):
+        self._reached.value = 1
+
+    def wait(self):
+        eventually(lambda: self._reached.value)
+
+
+class Daemon:
+    def __init__(self, folder):
+        self.socket = folder / "socket"
+        self._log = folder / "log"
+        anywhere = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [SCRIPTS / "huddled", "--socket", self.socket, *anywhere], stderr=log
+            )
+        eventually(lambda: " ready: " in self._log.read_text() or self.process.poll() is not None)
+        assert self.process.poll() is None, self._log.read_text()
+        self._metrics = re.search(r"metrics=(\S+)", self._log.read_text())[1]
+
+    def metric(self, name, *labels):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{self._metrics}/metrics", timeout=PATIENCE) as response:
+            lines = response.read().decode().splitlines()
+        return sum(
+            float(line.split()[-1])
+            for line in lines
+            if re.match(rf"{name}[{{ ]", line) and all(label in line for label in labels)
+        )
+
+    def stop(self):
+        if self.process.poll() is None:
+            self.process.send_signal(signal.SIGCONT)
+            self.process.terminate()
+            assert self.process.wait(PATIENCE) == 0, self._log.read_text()
+
+
+class Job:
+    """Runs a function on each rank of a job that is spread over some daemons, in blocks."""
+
+    def __init__(self, daemons, folder):
+        self.daemons = daemons
+        self.folder = folder
+        self._runs = itertools.count()
+
+    def __call__(self, body, size=4, *, timeout=PATIENCE, join=True, killed=(), **options):
+        """`body(rank, size)` runs in the default group, or with `join=False` in none."""
+        self.url = f"file://{self.folder}/store-{next(self._runs)}"
+
+        def main(rank, report):
+            try:
+                torch.set_num_threads(1)
+                daemon = self.daemons[rank * len(self.daemons) // size]
+                os.environ["HUDDLE_SOCKET"] = str(daemon.socket)
+                if join:
+                    self.join(rank, size, **options)
+                    # Ranks start slowly on a busy machine, so a short timeout is not for the join.
+                    dist.set_timeout(timedelta(seconds=timeout))
+                body(rank, size)
+                if dist.is_initialized():
+                    dist.destroy_process_group()
+            except BaseException:
+                report.send(f"rank {rank}: {traceback.format_exc()}")
+
+        pipes = [processes.Pipe(duplex=False) for _ in range(size)]
+        ranks = [processes.Process(target=main, args=(i, pipes[i][1])) for i in range(size)]
+        for rank in ranks:
+            rank.start()
+        complaints = self._gather(ranks, [reader for reader, _ in pipes])
+        if complaints:
+            pytest.fail("\n".join(complaints), pytrace=False)
+        expected = [-signal.SIGKILL if i in killed else 0 for i in range(size)]
+        assert [rank.exitcode for rank in ranks] == expected
+
+    def join(self, rank, size, backend="huddle", timeout=PATIENCE, **options):
+        if "store" not in options:
+            options["init_method"] = self.url
+        dist.init_process_group(
+            backend, rank=rank, world_size=size, timeout=timedelta(seconds=timeout), **options
+        )
+
+    @staticmethod
+    def _gather(ranks, readers):
+        complaints = []
+        deadline = time.monotonic() + 2 * PATIENCE
+        try:
+            while any(rank.is_alive() for rank in ranks):
+                for reader in multiprocessing.connection.wait(readers, timeout=0.01):
+                    complaints.append(reader.recv())
+                    # The others may be waiting for the rank that failed.
+                    deadline = min(deadline, time.monotonic() + 3)
+                if time.monotonic() > deadline:
+                    stuck = [i for i, rank in enumerate(ranks) if rank.is_alive()]
+                    return [*complaints, f"ranks {stuck} did not end"]
+            return complaints + [reader.recv() for reader in readers if reader.poll()]
+        finally:
+            for rank in ranks:
+                rank.kill()
+                rank.join()
+
+
+@contextlib.contextmanager
+def running(command, **options):
+    """A process whose output is collected, and that does not outlast the test."""
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def output_of(process):
+    output = process.communicate(timeout=3 * PATIENCE)[0]
+    assert process.returncode == 0, output
+    return output
+
+
+def run_program(*command, **options):
+    with running(command, **options) as process:
+        return output_of(process)

@@ -1,0 +1,307 @@
+"""Mistakes, timeouts, deaths and Ctrl-C."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.distributed_c10d import _abort_process_group
+from torch.nn.parallel import DistributedDataParallel
+
+from harness import PATIENCE, Milestone, assert_same, fails
+
+# Far longer than a test may take, so that no timeout can stand in for the error under test.
+LONG = 1800
+
+
+def expect_working(size):
+    dist.all_reduce(tensor := torch.ones(3))
+    assert (tensor == size).all()
+
+
+def freed():
+    tensor = torch.ones(4)
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
+def gather_into(count):
+    return lambda: dist.all_gather([torch.empty(2) for _ in range(count)], torch.ones(2))
+
+
+def exchange(splits):
+    return lambda: dist.all_to_all_single(torch.empty(4), torch.ones(4), None, splits)
+
+
+def reduce(tensor, op=dist.ReduceOp.SUM):
+    return lambda: dist.reduce(tensor(), 0, op)
+
+
+def scatter_sum(count):
+    return lambda: dist.reduce_scatter_single(torch.empty(2), torch.ones(count))
+
+
+def test_one_ranks_bad_argument_fails_the_call_everywhere_and_spares_the_group(run):
+    fine = reduce(lambda: torch.ones(4))
+    cases = [
+        (gather_into(4), gather_into(3), "an output list of 3 tensors, but the group has 4 ranks"),
+        (scatter_sum(8), scatter_sum(9), "an input of 9 elements, but 4 ranks with 2 each need 8"),
+        (exchange(None), exchange([1, 1, 1, 2]), r"an input of 4 rows, with the split sizes \[1,"),
+        (exchange(None), exchange([2, 2]), "an input with 2 split sizes"),
+        (fine, reduce(lambda: torch.ones(4), dist.ReduceOp.BOR), "op bor, which is not defined"),
+        (fine, reduce(lambda: torch.ones(4).to(torch.float8_e5m2)), "op sum, .* float8_e5m2"),
+        (fine, reduce(lambda: torch.ones(4) * 1j, dist.ReduceOp.MAX), "a tensor of complex64"),
+        (fine, reduce(freed), r"a tensor of shape \[4\] whose storage has been freed"),
+    ]
+
+    def body(rank, size):
+        for right, wrong, words in cases:
+            with fails(f'in group "world" failed: rank 2 passed {words}'):
+                (wrong if rank == 2 else right)()
+            expect_working(size)
+
+    run(body, timeout=LONG)
+
+
+@pytest.mark.parametrize(
+    ("odd", "words"),
+    [
+        (
+            lambda: dist.broadcast(torch.ones(5), 0),
+            "5 x float32, but the others passed 4 x float32",
+        ),
+        (lambda: dist.broadcast(torch.ones(4).int(), 0), "4 x int32, but .* 4 x float32"),
+        (lambda: dist.broadcast(torch.ones(4), 1), "root 1, but the others passed root 0"),
+        (lambda: dist.all_reduce(torch.ones(4)), "allreduce, but .* broadcast"),
+    ],
+    ids=["count", "dtype", "root", "collective"],
+)
+def test_a_mismatch_gives_every_rank_both_values(run, odd, words):
+    def body(rank, size):
+        with fails(f"rank 3 .*{words}"):
+            odd() if rank == 3 else dist.broadcast(torch.ones(4), 0)
+
+    run(body, timeout=LONG)
+
+
+def test_a_receive_of_the_wrong_size_writes_nothing(run):
+    def body(rank, size):
+        inbox = torch.zeros(10)
+        with fails("8 x float32.*5 x float32|5 x float32.*8 x float32"):
+            dist.send(torch.ones(8), 1) if rank == 0 else dist.recv(inbox[:5], 0)
+        assert_same(inbox, torch.zeros(10))
+
+    run(body, 2, timeout=LONG)
+
+
+def test_a_dead_rank_is_named_by_waits_and_futures_with_its_global_rank(run):
+    def body(rank, size):
+        group = dist.new_group([0, 1, 3])
+        if rank == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if rank == 2:
+            return
+        work = dist.all_reduce(torch.ones(3), group=group, async_op=True)
+        words = r"rank 2 \(pid \d+ on .*\) died \(rank 2 of this group is global rank 3\)"
+        with fails(words):
+            work.get_future().wait()
+        with fails(words):
+            work.wait()
+        assert work.is_completed()
+
+    run(body, timeout=LONG, killed=[3])
+
+
+def test_a_dead_daemon_is_named_and_a_new_group_can_be_made(run_on_own_daemons):
+    run = run_on_own_daemons
+
+    def body(rank, size):
+        if rank == 1:
+            os.kill(run.daemons[1].process.pid, signal.SIGKILL)
+        with fails("daemon"):
+            dist.all_reduce(torch.ones(3))
+        dist.destroy_process_group()
+        os.environ["HUDDLE_SOCKET"] = str(run.daemons[0].socket)
+        run.url += "-again"
+        run.join(rank, size)
+        expect_working(size)
+
+    run(body, 2, timeout=LONG)
+
+
+def barrier_in_new_group(timeout):
+    group = dist.new_group(timeout=timedelta(seconds=2))
+    return lambda: dist.barrier(group)
+
+
+def barrier_after_change(timeout):
+    group = dist.new_group()
+    dist.set_timeout(timeout, group)
+    return lambda: dist.barrier(group)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        barrier_in_new_group,
+        barrier_after_change,
+        lambda timeout: lambda: dist.barrier(timeout=timeout),
+        lambda timeout: lambda: dist.monitored_barrier(timeout=timeout, wait_all_ranks=True),
+    ],
+    ids=["of_group", "changed_later", "of_call", "monitored"],
+)
+def test_a_timeout_names_the_ranks_that_never_called(run, prepare):
+    told = [Milestone(), Milestone()]
+
+    def body(rank, size):
+        dist.barrier()
+        call = prepare(timedelta(seconds=1))
+        if rank in (0, 2):
+            with fails(r"timed out after [12] s: rank 1 .* and rank 3 .* have not called it"):
+                call()
+            told[rank // 2].reach()
+        for each in told:
+            each.wait()
+
+    run(body, timeout=LONG)
+
+
+def test_a_join_names_the_rank_that_never_came(run):
+    def body(rank, size):
+        if rank == 0:
+            with fails("timed out after 0.2 s: rank 1 has not joined"):
+                run.join(rank, size, timeout=0.2)
+
+    run(body, 2, join=False)
+
+
+def test_a_group_is_destroyed_after_a_wait_has_given_up(run):
+    destroyed = Milestone()
+
+    def body(rank, size):
+        if rank == 0:
+            with fails("still pending"):
+                dist.barrier(async_op=True).wait(timedelta(milliseconds=1))
+            dist.destroy_process_group()
+            destroyed.reach()
+        destroyed.wait()
+
+    run(body, 2, timeout=LONG)
+
+
+def test_an_abort_from_another_thread_ends_every_wait_and_a_new_group_works(run):
+    aborted = Milestone()
+
+    def body(rank, size):
+        if rank == 0:
+            tensor = torch.ones(3, 2)[:, 0]
+            works = [dist.all_reduce(tensor, async_op=True) for _ in range(3)]
+            works.append(dist.irecv(torch.empty(3), 1))
+            aborter = threading.Thread(target=_abort_process_group)
+            aborter.start()
+            for work in works:
+                with fails("rank 0 .*aborted"):
+                    work.wait()
+            aborter.join()
+            aborted.reach()
+        else:
+            aborted.wait()
+            with fails("rank 0 .*aborted"):
+                dist.all_reduce(torch.ones(3))
+            dist.destroy_process_group()
+        run.url += "-again"
+        run.join(rank, size)
+        expect_working(size)
+
+    run(body, 2, timeout=LONG)
+
+
+def interrupt_when_blocked():
+    """Sends SIGINT once the main thread has stayed on one instruction for a while."""
+
+    def place():
+        frame = sys._current_frames()[threading.main_thread().ident]
+        return frame.f_code, frame.f_lasti
+
+    def interrupt():
+        seen = []
+        while len(seen) < 30 or len(set(seen[-30:])) > 1:
+            seen.append(place())
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+
+
+@pytest.mark.parametrize("wait", ["blocking", "receive", "future", "chain", "backward", "destroy"])
+def test_ctrl_c_ends_a_wait_and_the_tensor_is_not_written_afterwards(run, wait):
+    interrupted = Milestone()
+    called = Milestone()
+
+    def body(rank, size):
+        model = DistributedDataParallel(torch.nn.Linear(2, 2))
+        tensor = torch.ones(5)
+        if rank == 1:
+            interrupted.wait()
+            with fails("rank 0 .*aborted"):
+                dist.send(tensor, 0) if wait == "receive" else dist.all_reduce(tensor)
+            called.reach()
+            return
+
+        def start():
+            return dist.all_reduce(tensor, async_op=True)
+
+        block = {
+            "blocking": lambda: dist.all_reduce(tensor),
+            "receive": lambda: dist.recv(tensor, 1),
+            "future": lambda: start().get_future().wait(),
+            "chain": lambda: start().get_future().then(lambda it: it.value()).wait(),
+            "backward": lambda: model(torch.ones(2)).sum().backward(),
+            "destroy": lambda: (start(), dist.destroy_process_group()),
+        }[wait]
+        interrupt_when_blocked()
+        with pytest.raises(KeyboardInterrupt):
+            block()
+        tensor.fill_(7)
+        interrupted.reach()
+        called.wait()
+        assert (tensor == 7).all()
+
+    run(body, 2, timeout=LONG)
+
+
+def test_ctrl_c_ends_a_join(run_on_one_daemon):
+    def body(rank, size):
+        interrupt_when_blocked()
+        with pytest.raises(KeyboardInterrupt):
+            run_on_one_daemon.join(0, 2, timeout=LONG)
+
+    run_on_one_daemon(body, 1, join=False)
+
+
+@pytest.mark.parametrize("through_future", [False, True], ids=["blocking", "future"])
+def test_a_handler_that_raises_nothing_leaves_the_call_alone(run, through_future):
+    signalled = Milestone()
+
+    def body(rank, size):
+        handled = []
+        if rank == 0:
+            signal.signal(signal.SIGINT, lambda *_: handled.append(True))
+        else:
+            signalled.wait()
+        work = dist.all_reduce(tensor := torch.ones(3), async_op=True)
+        awaited = work.get_future() if through_future else work
+        if rank == 0:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            # Several times as long as the backend takes to abort after an unanswered Ctrl-C.
+            threading.Timer(1, signalled.reach).start()
+        awaited.wait()
+        assert (tensor == size).all()
+        assert handled == [True] * (rank == 0)
+
+    run(body, 2, timeout=PATIENCE)

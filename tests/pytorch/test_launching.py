@@ -1,0 +1,137 @@
+"""The installed package, from fresh interpreters outside the checkout, with no daemon running."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+
+import huddle
+from harness import EXAMPLE, SCRIPTS, eventually, output_of, run_program, running
+
+PACKAGE = Path(huddle.__file__).parent
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+
+
+@pytest.fixture
+def outside():
+    """How to run a program as a user would, with private daemons of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        keep = {name: os.environ[name] for name in ["PATH", "HOME"] if name in os.environ}
+        yield {"cwd": folder, "env": {**keep, "TMPDIR": folder}}
+        # A private daemon ends by itself, and takes its folder along.
+        eventually(lambda: not sockets_in(folder))
+
+
+def sockets_in(folder):
+    return list(Path(folder).glob("huddle-*/*.sock"))
+
+
+def python(script, outside):
+    return run_program(sys.executable, "-c", textwrap.dedent(script), **outside)
+
+
+def assert_learned(output):
+    assert float(re.search(r"epoch 5: test accuracy ([\d.]+)%", output)[1]) > 95, output
+
+
+def test_the_example_trains_under_torchrun(outside):
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    assert_learned(run_program(*TORCHRUN, *rendezvous, "--nproc-per-node=2", EXAMPLE, **outside))
+
+
+@contextlib.contextmanager
+def joined_namespaces(addresses):
+    names = [f"huddle-torch-{os.getpid()}-{i}" for i in range(2)]
+    if shutil.which("ip") is None or subprocess.run(["ip", "netns", "add", names[0]]).returncode:
+        pytest.skip("making network namespaces takes root and the ip command")
+    with contextlib.ExitStack() as stack:
+        stack.callback(run_program, "ip", "netns", "delete", names[0])
+        run_program("ip", "netns", "add", names[1])
+        stack.callback(run_program, "ip", "netns", "delete", names[1])
+        peer = ["peer", "name", "eth0", "netns", names[1]]
+        run_program("ip", "-n", names[0], "link", "add", "eth0", "type", "veth", *peer)
+        for name, address in zip(names, addresses, strict=True):
+            run_program("ip", "-n", name, "address", "add", f"{address}/24", "dev", "eth0")
+            for link in ["lo", "eth0"]:
+                run_program("ip", "-n", name, "link", "set", link, "up")
+        yield names
+
+
+def test_two_agents_in_two_namespaces_train_together_on_private_daemons(outside):
+    addresses = ["10.77.0.1", "10.77.0.2"]
+    with joined_namespaces(addresses) as names, contextlib.ExitStack() as stack:
+        agents = []
+        for node, name in enumerate(names):
+            cluster = ["--nnodes=2", f"--node-rank={node}", f"--master-addr={addresses[0]}"]
+            command = ["ip", "netns", "exec", name, *TORCHRUN, *cluster, "--nproc-per-node=2"]
+            agents.append(stack.enter_context(running([*command, EXAMPLE], **outside)))
+        eventually(lambda: len(sockets_in(outside["cwd"])) == 2 or agents[0].poll() is not None)
+        daemons = len(sockets_in(outside["cwd"]))
+        outputs = [output_of(agent) for agent in agents]
+    assert daemons == 2
+    assert_learned(outputs[0])
+
+
+def test_importing_loads_no_pytorch_and_registering_starts_no_thread(outside):
+    script = """
+        import os, sys
+        import huddle
+        assert "torch" not in sys.modules and len(os.listdir("/proc/self/task")) == 1
+        import torch.distributed as dist
+        before = os.listdir("/proc/self/task")
+        assert dist.is_backend_available("huddle")
+        huddle.empty(3)
+        assert os.listdir("/proc/self/task") == before
+        print(huddle.__version__)
+        """
+    assert python(script, outside).split()[-1] in run_program(SCRIPTS / "huddle", "--version")
+
+
+def test_a_build_for_another_pytorch_says_so(outside):
+    copy = Path(outside["cwd"]) / "huddle"
+    shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__", "bundled"))
+    release = torch.__version__.partition("+")[0]
+    (copy / "_build.py").write_text((copy / "_build.py").read_text().replace(release, "2.9.1"))
+    script = """
+        import torch.distributed as dist
+        try:
+            dist.init_process_group("huddle", store=dist.HashStore(), rank=0, world_size=1)
+        except ImportError as error:
+            print(error)
+        """
+    assert f"built for PyTorch 2.9.1, but this is PyTorch {release}" in python(script, outside)
+
+
+def test_a_script_may_end_with_calls_pending_and_no_destroy(outside):
+    script = """
+        import torch, torch.distributed as dist
+        dist.init_process_group("huddle", store=dist.HashStore(), rank=0, world_size=1)
+        kept = dist.irecv(torch.empty(3), 0)
+        dist.irecv(torch.empty(3), 0, tag=1).get_future().then(lambda _: None)
+        blocked = lambda _: dist.irecv(torch.empty(3), 0, tag=2).get_future().wait()
+        dist.all_reduce(torch.ones(1 << 22), async_op=True).get_future().then(blocked)
+        print("the end")
+        """
+    assert python(script, outside) == "the end\n"
+
+
+def test_the_programs_need_only_the_c_and_cpp_runtimes_of_the_system():
+    runtimes = re.compile(r"lib(c|m|dl|rt|pthread|resolv|util|gcc_s|stdc\+\+)\.so")
+    for program in ["huddled", "huddle"]:
+        found = re.findall(r"(\S+) => (\S+)", run_program("ldd", PACKAGE / "bin" / program))
+        others = [Path(path).resolve() for name, path in found if not runtimes.match(name)]
+        assert others
+        assert all(path.is_relative_to(PACKAGE.resolve()) for path in others), found
+
+
+def test_the_command_comes_with_the_package(outside):
+    bench = ["bench", "allreduce", "-n", "2", "--nodes", "2", "-b", "1K", "-e", "1K"]
+    assert "busbw" in run_program(SCRIPTS / "huddle", *bench, **outside)
