@@ -12,7 +12,7 @@ build_needs=(
   libzmq3-dev cppzmq-dev:/usr/include/zmq.hpp libboost-dev prometheus-cpp-dev libssl-dev
   libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev
 )
-test_needs=("${build_needs[@]}" libgtest-dev libgmock-dev curl:curl
+test_needs=("${build_needs[@]}" libgtest-dev libgmock-dev curl:curl ccache:ccache
   redis-server:redis-server mpich:mpirun.mpich)
 if [[ $(uname -m) == x86_64 ]]; then
   test_needs+=(g++-aarch64-linux-gnu:aarch64-linux-gnu-g++ qemu-user:qemu-aarch64)
@@ -60,6 +60,13 @@ install_missing() {
   fi
   "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >&2 ||
     die "could not install the missing packages; $advice"
+}
+
+# The tests build the same sources several times.
+use_ccache() {
+  command -v ccache >/dev/null || return 0
+  export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$root
+  export CXX=${CXX:-c++}
 }
 
 # configure PRESET [CMAKE ARGUMENT...]

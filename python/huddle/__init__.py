@@ -33,5 +33,5 @@ def empty(
     from huddle._loader import load_native
 
     # PyTorch reads the arguments, so that they mean the same and give the same errors.
-    model: torch.Tensor = torch.empty(*size, dtype=dtype, device="meta")  # type: ignore[call-overload]
+    model = torch.empty(*size, dtype=dtype, device="meta")  # type: ignore[arg-type]
     return load_native().empty(model.shape, model.dtype).requires_grad_(requires_grad)

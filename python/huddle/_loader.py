@@ -18,7 +18,7 @@ class Native(Protocol):
 
     def create(
         self,
-        store: torch.distributed.Store,
+        store: object,
         rank: int,
         size: int,
         timeout: timedelta,

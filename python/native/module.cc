@@ -37,8 +37,9 @@ void stop_threads() {
 }
 
 /// The error of a future that Ctrl-C has ended becomes the KeyboardInterrupt that it stands for.
-void translate(std::exception_ptr error) {  // NOLINT(performance-unnecessary-value-param)
-  if (!ctrl_c::is_unanswered() || PyErr_CheckSignals() == 0) std::rethrow_exception(error);
+void translate(std::exception_ptr error) {
+  if (ctrl_c::is_unanswered() && PyErr_CheckSignals() != 0) return;
+  std::rethrow_exception(std::move(error));
 }
 
 void define(py::module_& module) {

@@ -1,0 +1,26 @@
+# shellcheck shell=bash
+# Sourced after prepare.bash: virtual environments with PyTorch, outside the checkout.
+
+# shellcheck disable=SC2034 # The scripts that source this use both.
+current_torch=2.16.0 previous_torch=2.15.0
+
+environments=${XDG_CACHE_HOME:-$HOME/.cache}/huddle
+
+# prepare_environment RELEASE: prints the folder of an environment that has that PyTorch and the
+# project's Python tools. Each takes 6 GB, and is kept for the next run.
+prepare_environment() {
+  local folder=$environments/torch-$1
+  local wanted="torch==$1 numpy scikit-learn pytest ruff==0.17.* mypy==2.5.*"
+  if [[ $(cat "$folder/installed" 2>/dev/null) != "$wanted" ]]; then
+    local has_headers='import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
+    python3 -c "$has_headers" 2>/dev/null || install_missing python3-venv python3-dev
+    say "installing PyTorch $1 in $folder"
+    python3 -m venv "$folder" >&2 || die "could not make a virtual environment"
+    local packages
+    read -ra packages <<<"$wanted"
+    "$folder/bin/pip" install --quiet --disable-pip-version-check --no-compile "${packages[@]}" >&2 ||
+      die "could not install $wanted, which needs Python 3.11 or later"
+    echo "$wanted" >"$folder/installed"
+  fi
+  echo "$folder"
+}
