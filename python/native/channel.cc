@@ -61,7 +61,7 @@ std::exception_ptr Channel::explain(const Failure& failure) const {
 
 std::optional<Failure> Channel::submit(const CallPtr& call) {
   check_not_inherited();
-  pass_holds();
+  if (call->is_collective()) pass_holds();
   const std::lock_guard lock(mutex_);
   if (!group_) fail(c10::str("group \"", name_, "\" has been destroyed"));
   if (call->is_collective()) {
@@ -185,7 +185,7 @@ void Channel::notify_relay(const CallPtr& call) {
   }
 }
 
-void Channel::hold_next_submission(std::shared_future<void> event) {
+void Channel::hold_next_collective(std::shared_future<void> event) {
   const std::lock_guard lock(mutex_);
   holds_.push_back({std::this_thread::get_id(), std::move(event)});
 }

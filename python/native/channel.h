@@ -42,8 +42,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   /// Sees the call to its end with no waiter, and then runs `sequel`, if there is one. False if it
   /// is done already.
   bool watch(const CallPtr& call, std::function<void()> sequel = nullptr);
-  /// This thread's next submission waits for `event`.
-  void hold_next_submission(std::shared_future<void> event);
+  /// This thread's next collective waits for `event`.
+  void hold_next_collective(std::shared_future<void> event);
 
   /// Returns once every call is done.
   void abort();

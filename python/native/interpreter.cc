@@ -21,15 +21,19 @@ void check_signals() {
 
 bool in_python_comm_hook() {
   if (!holds_gil()) return false;
-  if (torch::autograd::get_current_graph_task_id() >= 0) return true;
-  // A rank that has run out of inputs under `join` calls the hooks with no backward pass.
-  constexpr int kDeepestHook = 8;
+  bool in_reducer = torch::autograd::get_current_graph_task_id() >= 0;
+  bool has_bucket = false;
   auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-  for (int depth = 0; depth < kDeepestHook && frame && !frame.is_none(); ++depth) {
-    const py::object name = frame.attr("f_code").attr("co_name");
-    if (PyUnicode_CompareWithASCIIString(name.ptr(), "_match_all_reduce_for_bwd_pass") == 0) {
-      return true;
-    }
+  constexpr int kDeepestHook = 8;
+  for (int depth = 0; frame && !frame.is_none() && (in_reducer || depth < kDeepestHook); ++depth) {
+    const py::object code = frame.attr("f_code");
+    // DDP insists on this name for a hook's parameter. Autograd's own hooks must not be held up.
+    has_bucket = has_bucket || code.attr("co_varnames").contains("bucket");
+    // A rank that has run out of inputs under `join` calls the hooks with no backward pass.
+    const py::object name = code.attr("co_name");
+    in_reducer |=
+        PyUnicode_CompareWithASCIIString(name.ptr(), "_match_all_reduce_for_bwd_pass") == 0;
+    if (in_reducer && has_bucket) return true;
     frame = frame.attr("f_back");
   }
   return false;

@@ -96,7 +96,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
 }
 
 c10::intrusive_ptr<Future> Work::getFuture() {
-  const bool in_hook = in_python_comm_hook();
+  const bool in_hook = calls_.back()->is_collective() && in_python_comm_hook();
   const WithoutGil released;
   ctrl_c::watch();
   // A callback that takes a future is likely to wait for it.
@@ -109,7 +109,7 @@ c10::intrusive_ptr<Future> Work::getFuture() {
   auto made = future_ = c10::make_intrusive<Future>(std::move(type));
   // Hooks such as PowerSGD issue collectives from callbacks, while the backward pass issues the
   // next bucket's. All ranks must issue them in one order, so the callbacks go first.
-  if (in_hook) channel_->hold_next_submission(callbacks_ran_.emplace().get_future().share());
+  if (in_hook) channel_->hold_next_collective(callbacks_ran_.emplace().get_future().share());
   lock.unlock();
 
   if (!conclude_in_background()) {

@@ -279,3 +279,24 @@ def test_a_pending_receive_and_another_groups_call_hold_up_nothing(run):
         assert [tensors[0][-1], tensors[1][-1], letter[-1]] == [2, 4, 9]
 
     run(body, 2)
+
+
+def test_a_future_taken_in_a_backward_pass_holds_up_nothing(run):
+    def body(rank, size):
+        other = dist.new_group()
+        tensors = [torch.ones(3), torch.ones(3)]
+
+        def hook(_gradient):
+            if rank == 1:
+                dist.barrier(other)
+            futures = [dist.all_reduce(each, async_op=True).get_future() for each in tensors]
+            if rank == 0:
+                dist.barrier(other)
+            torch.futures.wait_all(futures)
+
+        leaf = torch.ones(1, requires_grad=True)
+        leaf.register_hook(hook)
+        leaf.sum().backward()
+        assert_same(tensors, [torch.full((3,), 2.0)] * 2)
+
+    run(body, 2)

@@ -106,6 +106,23 @@ def test_power_sgd_under_join(run):
     run(body, 2)
 
 
+def test_a_hook_may_exchange_buckets_through_futures_of_receives(run):
+    def body(rank, size):
+        def average(_state, bucket):
+            own = bucket.buffer()
+            received = dist.irecv(theirs := torch.empty_like(own), 1 - rank).get_future()
+            dist.barrier()
+            dist.send(own, 1 - rank)
+            return received.then(lambda _: (own + theirs) / 2)
+
+        model = DistributedDataParallel(torch.nn.Linear(1, 1))
+        model.register_comm_hook(None, average)
+        model(torch.tensor([float(rank)])).backward()
+        assert model.module.weight.grad == 0.5
+
+    run(body, 2)
+
+
 def test_join_with_uneven_inputs(run):
     def body(rank, size):
         model = DistributedDataParallel(make_model(), **SMALL_BUCKETS)
