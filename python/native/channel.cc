@@ -249,6 +249,14 @@ void Channel::close() {
 }
 
 void Channel::abort_awaited() {
+  abort_where_pending([](const CallPtr& call) { return bool(call->sequel); });
+}
+
+void Channel::abort_busy() {
+  abort_where_pending([](const CallPtr& /*call*/) { return true; });
+}
+
+void Channel::abort_where_pending(bool (*matches)(const CallPtr&)) {
   Registry& registry = per_process<Registry>();
   std::unique_lock lock(registry.mutex);
   const std::vector<std::weak_ptr<Channel>> channels = registry.channels;
@@ -258,10 +266,9 @@ void Channel::abort_awaited() {
     if (!channel) continue;
     const std::vector<CallPtr> calls = channel->pending();
     std::unique_lock its_lock(channel->mutex_);
-    const bool is_awaited =
-        std::any_of(calls.begin(), calls.end(), [](const CallPtr& it) { return bool(it->sequel); });
+    const bool has_match = std::any_of(calls.begin(), calls.end(), matches);
     its_lock.unlock();
-    if (is_awaited) channel->abort();
+    if (has_match) channel->abort();
   }
 }
 

@@ -52,6 +52,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   /// Of all the channels of this process, aborts those for which a future is pending.
   static void abort_awaited();
+  /// The same, for those with any call pending.
+  static void abort_busy();
 
  private:
   struct Registry;
@@ -61,6 +63,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
   };
 
   Channel(huddle_group* group, std::string name, std::vector<std::uint64_t> global_ranks);
+
+  static void abort_where_pending(bool (*matches)(const CallPtr&));
 
   void check_not_inherited() const;
   void answer_signals();

@@ -25,15 +25,30 @@ c10::intrusive_ptr<Backend> create(c10::intrusive_ptr<c10d::Store> store, int ra
 }
 
 /// A thread that asks for the GIL while Python shuts down is killed, and takes the process along.
+/// So this waits for callbacks, as Python does for threads, but not for calls that they wait for.
 void stop_threads() {
   ctrl_c::stop_watching();
   const WithoutGil released;
-  Relay& relay = Relay::instance();
-  if (!relay.drain(500ms)) {
-    Channel::abort_awaited();
-    relay.drain(1s);
+  try {
+    while (!Relay::instance().close_when_idle(500ms)) {
+      Channel::abort_busy();
+      check_signals();
+    }
+  } catch (const py::error_already_set&) {
+    // Ctrl-C: a callback is stuck, and the user will not wait.
   }
-  relay.close();
+}
+
+/// Exit handlers may still use futures, and those that were registered earlier run later. Python
+/// lets go of the handlers' arguments after the last has run, and before it shuts down.
+void stop_threads_after_exit_handlers() {
+  // multiprocessing drops a forked child's handlers without running them.
+  static bool is_exiting = false;
+  const py::capsule argument(+[] {
+    if (is_exiting) stop_threads();
+  });
+  const py::cpp_function handler([](const py::object& /*argument*/) { is_exiting = true; });
+  py::module_::import("atexit").attr("register")(handler, argument);
 }
 
 /// The error of a future that Ctrl-C has ended becomes the KeyboardInterrupt that it stands for.
@@ -45,7 +60,7 @@ void translate(std::exception_ptr error) {
 void define(py::module_& module) {
   ctrl_c::configure(Channel::abort_awaited);
   py::register_exception_translator(translate);
-  py::module_::import("atexit").attr("register")(py::cpp_function(stop_threads));
+  stop_threads_after_exit_handlers();
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::getBackendOptions)

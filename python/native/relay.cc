@@ -35,14 +35,12 @@ void Relay::step_aside() {
   relay.summon();
 }
 
-bool Relay::drain(std::chrono::milliseconds patience) {
+bool Relay::close_when_idle(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  return drained_.wait_for(lock, patience, [this] { return tasks_.empty() && running_ == 0; });
-}
-
-void Relay::close() {
-  const std::lock_guard lock(mutex_);
-  closed_ = true;
+  if (drained_.wait_for(lock, patience, [this] { return tasks_.empty() && running_ == 0; })) {
+    closed_ = true;
+  }
+  return closed_;
 }
 
 void Relay::summon() {

@@ -23,10 +23,8 @@ class Relay {
   /// For a task that is about to block. On other threads it does nothing.
   static void step_aside();
 
-  /// Whether all tasks have ended in time.
-  bool drain(std::chrono::milliseconds patience);
-  /// No task starts after this.
-  void close();
+  /// Whether all tasks have ended in time. If so, no other starts.
+  bool close_when_idle(std::chrono::milliseconds patience);
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -123,6 +123,29 @@ def test_a_script_may_end_with_calls_pending_and_no_destroy(outside):
     assert python(script, outside) == "the end\n"
 
 
+def test_exit_handlers_may_use_futures_and_the_exit_waits_for_callbacks(outside):
+    script = """
+        import atexit, time, torch, torch.distributed as dist
+
+        def slowly(_):
+            time.sleep(2)
+            try:
+                dist.recv(torch.empty(3))
+            except dist.DistBackendError:
+                print("the end")
+
+        @atexit.register
+        def registered_before_the_backends():
+            received = dist.irecv(torch.empty(3), 0).get_future()
+            received.then(slowly)
+            dist.isend(torch.ones(3), 0)
+            received.wait()
+
+        dist.init_process_group("huddle", store=dist.HashStore(), rank=0, world_size=1)
+        """
+    assert python(script, outside) == "the end\n"
+
+
 def test_the_programs_need_only_the_c_and_cpp_runtimes_of_the_system():
     runtimes = re.compile(r"lib(c|m|dl|rt|pthread|resolv|util|gcc_s|stdc\+\+)\.so")
     for program in ["huddled", "huddle"]:
