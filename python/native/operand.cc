@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ops/from_blob.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <algorithm>
 #include <cstring>
@@ -96,9 +97,11 @@ void write_overlapping(const at::Tensor& tensor, const at::Tensor& values) {
 }  // namespace
 
 Operand::Operand(at::TensorList parts, at::ScalarType dtype, Use use) : use_(use) {
+  const c10::impl::ExcludeDispatchKeyGuard below_python(c10::python_ks);
   for (const at::Tensor& part : parts) {
     check_dense(part, dtype);
-    if (part.numel() != 0) parts_.push_back(part);
+    // An alias keeps the memory and the shape, even if the caller assigns to `data` meanwhile.
+    if (part.numel() != 0) parts_.push_back(part.tensor_data());
   }
   direct_ = lies_flat();
 }

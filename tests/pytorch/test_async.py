@@ -124,6 +124,23 @@ def test_a_call_whose_handle_is_dropped_completes_and_lets_go_of_its_tensor(run)
     run(body, 2)
 
 
+def test_a_pending_call_keeps_the_memory_that_its_tensors_had(run):
+    replaced = Milestone()
+
+    def body(rank, size):
+        own = torch.full((1 << 20,), rank + 1.0)
+        blocks = [torch.zeros_like(own) for _ in range(size)]
+        if rank == 1:
+            replaced.wait()
+        work = dist.all_gather(blocks, own, async_op=True)
+        own.data = blocks[0].data = torch.empty(0)
+        replaced.reach()
+        work.wait()
+        assert (blocks[1] == 2).all()
+
+    run(body, 2)
+
+
 def test_pending_calls_take_effect_in_order_whatever_their_layouts(run):
     def body(rank, size):
         matrix = torch.ones(300, 300, dtype=torch.float64)
