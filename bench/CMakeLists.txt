@@ -10,6 +10,10 @@ add_library(huddle_time_allreduce OBJECT time_allreduce.cc)
 add_executable(time_huddle huddle.cc)
 target_link_libraries(time_huddle PRIVATE huddle_time_allreduce huddle_patterns huddle::client)
 
+# The job that bench/share-link and bench/time-faults run.
+add_executable(tenant tenant.cc)
+target_link_libraries(tenant PRIVATE huddle::client)
+
 function(huddle_time_mpi name prefix)
   if(NOT prefix OR NOT EXISTS "${prefix}/include/mpi.h")
     return()

@@ -2,7 +2,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(zeromq REQUIRED IMPORTED_TARGET libzmq)
 find_path(HUDDLE_CPPZMQ_INCLUDE_DIR zmq.hpp REQUIRED)
 find_path(HUDDLE_TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
 find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
 
@@ -36,37 +36,55 @@ add_library(huddle_engine STATIC
   engine/sparse.cc
   engine/tally.cc
   engine/workers.cc
+  sharing/account.cc
   transport/link.cc)
-target_link_libraries(huddle_engine PUBLIC huddle_algorithms huddle_kernels huddle_shm)
+target_link_libraries(huddle_engine PUBLIC huddle_algorithms huddle_kernels huddle_shm Threads::Threads)
 
-add_executable(huddled
+# The whole of a node but its ports, so that tests can run several over a simulated network.
+add_library(huddle_node STATIC
   clients/client.cc
-  clients/clients.cc
-  config.cc
   control/cluster.cc
-  control/switchboard.cc
-  control/ticket.cc
-  daemon.cc
-  detach.cc
+  control/cluster_watch.cc
+  control/peer.cc
+  groups/census.cc
   groups/group.cc
   groups/group_ending.cc
+  groups/group_shrinking.cc
   groups/groups.cc
   groups/inquiry.cc
   groups/intake.cc
+  groups/roster_check.cc
   groups/seating.cc
   groups/session.cc
+  keys/identity.cc
+  keys/ticket.cc
   log.cc
-  loop/acceptor.cc
   loop/event_loop.cc
   mail/desk.cc
   mail/post_office.cc
+  transport/endpoint.cc)
+target_link_libraries(huddle_node
+  PUBLIC huddle_engine huddle_metrics
+  PRIVATE OpenSSL::Crypto spdlog::spdlog)
+
+add_executable(huddled
+  clients/clients.cc
+  config/config.cc
+  control/doorman.cc
+  control/switchboard.cc
+  daemon.cc
+  detach.cc
+  keys/cluster_key.cc
+  loop/acceptor.cc
   main.cc
   sanitizers.cc
-  transport/endpoint.cc
+  settings.cc
   transport/handshake.cc
   transport/links.cc
-  transport/tcp.cc)
+  transport/tcp.cc
+  transport/tls.cc)
 target_include_directories(huddled SYSTEM PRIVATE
   ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DIR})
-target_link_libraries(huddled PRIVATE
-  huddle_engine huddle_metrics PkgConfig::zeromq OpenSSL::Crypto spdlog::spdlog CLI11::CLI11)
+target_link_libraries(huddled PRIVATE huddle_node PkgConfig::zeromq OpenSSL::SSL CLI11::CLI11)
+# Optimising CLI11 and toml++ takes long and gains nothing.
+set_source_files_properties(main.cc config/config.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -3,7 +3,6 @@
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 
 #include <algorithm>
@@ -31,13 +30,6 @@ shm::Descriptor catch_stop_signals() {
   return {signalfd(-1, &stop, SFD_CLOEXEC | SFD_NONBLOCK), "cannot watch for signals"};
 }
 
-void raise_descriptor_limit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 unsigned thread_count() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return kMaxThreads;
@@ -58,7 +50,7 @@ metrics::Metrics make_metrics() {
 
 }  // namespace
 
-Daemon::Daemon(const Settings& settings)
+Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, Accounts& accounts)
     : signals_(catch_stop_signals()),
       signal_watch_(loop_, signals_.get(), EPOLLIN | EPOLLET,
                     [this](std::uint32_t) { stopping_ = true; }),
@@ -70,20 +62,23 @@ Daemon::Daemon(const Settings& settings)
                  }),
       metrics_(make_metrics()),
       workers_(thread_count(), [this] { eventfd_write(job_done_.get(), 1); }),
-      cluster_(loop_, metrics_, settings.rules),
-      services_{cluster_.card().id, loop_, cluster_, workers_, scratch_, metrics_},
+      planes_(loop_, identity_.id(), settings.patience, key),
+      cluster_(loop_, metrics_, planes_, identity_,
+               {settings.rules, settings.patience, key ? key->fingerprint : shm::Token()}),
+      services_{cluster_.card().id, loop_,    cluster_,         workers_,
+                scratch_,           metrics_, settings.patience},
       groups_(std::in_place, services_) {
-  raise_descriptor_limit();
   const std::string peers = listen(settings.listen);
   const std::string scrapes = serve_metrics(settings.metrics);
 
   const auto watch_for_idleness = [this, is_private = settings.is_private] {
     if (is_private) idle_.set(clients_->empty() ? Clock::now() + kIdleExit : shm::kNever);
   };
-  clients_.emplace(loop_, cluster_, *groups_, settings.socket, watch_for_idleness);
+  clients_.emplace(loop_, cluster_, *groups_, accounts, settings.socket, watch_for_idleness);
   watch_for_idleness();
   log::info("version ", shm::kRelease, " ready: socket=", settings.socket, " listen=", peers,
-            " metrics=", scrapes);
+            " metrics=", scrapes,
+            " cluster_key=", key ? key->fingerprint.hex().substr(0, 8) : "none");
 }
 
 std::string Daemon::listen(const std::optional<Settings::Port>& port) {
@@ -121,7 +116,7 @@ void Daemon::run() {
   while (!stopping_) {
     const Time now = Clock::now();
     bool worked = groups_->poll(now, spinner.should_spin(now));
-    worked |= cluster_.links().flush();
+    worked |= planes_.flush();
     worked |= workers_.help();
     worked |= loop_.dispatch(/*may_sleep=*/!worked && !groups_->any_awake());
     if (!worked && groups_->any_awake()) spinner.yield(Clock::now());
@@ -138,12 +133,11 @@ void Daemon::stop() {
   cluster_.hang_up();
 
   // Calls that have succeeded here may still have data on its way to other nodes.
-  Links& links = cluster_.links();
-  links.wind_down();
+  planes_.wind_down();
   bool out_of_time = false;
   Timer limit(loop_, [&] { out_of_time = true; });
   limit.set_after(kWindDownLimit);
-  while (!links.empty() && !out_of_time) loop_.dispatch(/*may_sleep=*/!links.flush());
+  while (planes_.has_links() && !out_of_time) loop_.dispatch(/*may_sleep=*/!planes_.flush());
 }
 
 }  // namespace huddle::daemon

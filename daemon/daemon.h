@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "daemon/clients/clients.h"
+#include "daemon/control/socket_planes.h"
 #include "daemon/settings.h"
 
 namespace huddle::daemon {
@@ -11,7 +12,7 @@ namespace huddle::daemon {
 class Daemon {
  public:
   /// When this returns, clients can connect. The process must have no other thread yet.
-  explicit Daemon(const Settings& settings);
+  Daemon(const Settings& settings, const std::optional<ClusterKey>& key, Accounts& accounts);
 
   /// Until SIGTERM or SIGINT, or until a private daemon has been idle for a while.
   void run();
@@ -34,6 +35,8 @@ class Daemon {
   metrics::Metrics metrics_;
   ScratchPool scratch_;
   Workers workers_;
+  const Identity identity_;
+  SocketPlanes planes_;
   Cluster cluster_;
   const Services services_;
   std::optional<Groups> groups_;

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
@@ -5,7 +7,7 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "daemon/daemon.h"
 #include "daemon/detach.h"
 #include "daemon/log.h"
@@ -28,12 +30,26 @@ const std::array kFlags{
          set_listen},
     Flag{"--metrics", "ADDR:PORT",
          "Where Prometheus scrapes /metrics, or \"off\" (127.0.0.1:29602)", set_metrics},
+    Flag{"--cluster-key", "FILE", "The key that peers must hold, and that encrypts their traffic",
+         set_cluster_key},
+    Flag{"--peer-timeout", "SECONDS", "How soon a frozen or unreachable daemon is reported (10)",
+         set_peer_timeout},
     Flag{"--log-level", "LEVEL", "debug, info, warn or error (info)", set_log_level},
 };
 
-void serve(const Settings& settings) {
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void serve(const Settings& settings, const std::optional<ClusterKey>& key) {
   if (settings.is_private) detach();
-  Daemon daemon(settings);
+  raise_descriptor_limit();
+  // Never destroyed: threads that close descriptors may hold charges until the process ends.
+  static auto* const accounts = new Accounts(allowances_of(settings));
+  Daemon daemon(settings, key, *accounts);
   if (settings.is_private) release_starter();
   daemon.run();
   // This fails, as it should, while another private daemon has its socket there.
@@ -64,6 +80,8 @@ int run(int argc, char** argv) {
       throw shm::Error(error.status, shm::concat(flag.name, ": ", error.message));
     }
   }
+  std::optional<ClusterKey> key;
+  if (!settings.cluster_key.empty()) key = ClusterKey::read(settings.cluster_key);
   if (only_check) {
     std::fputs(describe(settings).c_str(), stdout);
     return 0;
@@ -75,7 +93,7 @@ int run(int argc, char** argv) {
     settings.log_level = log::Level::kError;
   }
   log::start(settings.log_level);
-  serve(settings);
+  serve(settings, key);
   return 0;
 }
 

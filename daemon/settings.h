@@ -1,9 +1,12 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
 #include "daemon/log.h"
+#include "daemon/patience.h"
+#include "daemon/sharing/account.h"
 #include "daemon/transport/endpoint.h"
 #include "shm/messages.h"
 
@@ -16,6 +19,17 @@ struct Settings {
     bool is_default = false;
   };
 
+  /// What a table of the configuration gives, of an Allowance.
+  struct Grant {
+    std::array<std::optional<std::uint64_t>, kResourceNames.size()> quotas;
+    std::optional<std::uint32_t> weight;
+  };
+  struct User {
+    /// As the configuration spells it.
+    std::string name;
+    Grant grant;
+  };
+
   std::string socket{shm::kServiceSocket};
   /// Nothing: listen only once a group spans nodes.
   std::optional<Port> listen = Port{{"127.0.0.1", 29600}, true};
@@ -23,8 +37,16 @@ struct Settings {
   log::Level log_level = log::Level::kInfo;
   /// They come before the built-in table.
   std::vector<shm::Rule> rules;
+  Patience patience;
+  /// A path, or empty.
+  std::string cluster_key;
+  Grant everyone;
+  std::map<uid_t, User> users;
   /// Started by libhuddle for one user, and exits when it has no clients.
   bool is_private = false;
 };
+
+/// With the defaults, some of which depend on the machine.
+Allowances allowances_of(const Settings& settings);
 
 }  // namespace huddle::daemon

@@ -13,6 +13,7 @@ add_library(huddle_client SHARED
   mailbox.cc
   pipeline.cc
   rendezvous.cc
+  shrink.cc
   sparse.cc
   split.cc
   station.cc

@@ -3,6 +3,7 @@
 
 #include "libclient/handles.h"
 #include "libclient/join.h"
+#include "libclient/shrink.h"
 #include "libclient/split.h"
 
 namespace client = huddle::client;
@@ -39,6 +40,13 @@ huddle_status huddle_split(huddle_group* parent, int color, int key, const char*
     auto part =
         client::split(*group_of(parent, "huddle_split"), {color, key, name, group != nullptr});
     if (part && group != nullptr) *group = new huddle_group{std::move(part)};
+  });
+}
+
+huddle_status huddle_shrink(huddle_group* group, huddle_group** survivors) {
+  return guarded([&] {
+    required(survivors, "huddle_shrink", "result") = nullptr;
+    *survivors = new huddle_group{client::shrink(*group_of(group, "huddle_shrink"))};
   });
 }
 

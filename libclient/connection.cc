@@ -11,6 +11,9 @@ namespace huddle::client {
 using shm::Clock;
 using shm::Error;
 
+/// For what a daemon does at once.
+constexpr std::chrono::seconds kPatience{10};
+
 std::shared_ptr<Connection> Connection::open(const std::string& path, shm::Time deadline) {
   const sockaddr_un address = shm::unix_address(path);
   auto connection = std::make_shared<Connection>(path);
@@ -25,6 +28,18 @@ std::shared_ptr<Connection> Connection::open(const std::string& path, shm::Time 
     }
   }
   return connection;
+}
+
+std::shared_ptr<Connection> Connection::open_another(const std::function<void()>& check) const {
+  auto another = open(path_, Clock::now() + kPatience);
+  if (another) {
+    another->send(shm::Hello{});
+    another->welcome_ = another->expect<shm::Welcome>(check);
+  }
+  if (!another || another->node().id != node().id) {
+    throw Error(HUDDLE_ERROR_DAEMON_LOST, describe() + " has gone");
+  }
+  return another;
 }
 
 Connection::Connection(std::string path) : path_(std::move(path)) {
@@ -62,7 +77,7 @@ uid_t Connection::daemon_uid() const {
 
 void Connection::introduce(const shm::Request& request, shm::Time deadline) {
   send(request);
-  node_ = expect<shm::Welcome>(deadline).node;
+  welcome_ = expect<shm::Welcome>(deadline);
 }
 
 void Connection::send(const shm::Request& request) {
@@ -71,13 +86,13 @@ void Connection::send(const shm::Request& request) {
 }
 
 void Connection::send_locked(const shm::Request& request, std::span<const int> descriptors) {
-  if (!channel_.send(shm::encode(request), descriptors, Clock::now() + std::chrono::seconds(10))) {
+  if (!channel_.send(shm::encode(request), descriptors, Clock::now() + kPatience)) {
     // The daemon takes this for our death, and fails the group, if it is there to see it.
     ::shutdown(channel_.fd(), SHUT_WR);
   }
 }
 
-shm::Reply Connection::receive(shm::Time deadline) {
+std::optional<shm::Reply> Connection::try_receive(shm::Time deadline) {
   for (;;) {
     if (const auto message = channel_.receive()) {
       auto reply = shm::decode<shm::Reply>(*message);
@@ -85,8 +100,19 @@ shm::Reply Connection::receive(shm::Time deadline) {
       return reply;
     }
     if (channel_.ended()) throw Error(HUDDLE_ERROR_DAEMON_LOST, describe() + " stopped");
-    if (!shm::await(channel_.fd(), POLLIN, deadline)) {
-      throw Error(HUDDLE_ERROR_DAEMON_LOST, describe() + " does not answer");
+    if (!shm::await(channel_.fd(), POLLIN, deadline)) return std::nullopt;
+  }
+}
+
+shm::Reply Connection::receive(shm::Time deadline) {
+  if (auto reply = try_receive(deadline)) return std::move(*reply);
+  throw Error(HUDDLE_ERROR_DAEMON_LOST, describe() + " does not answer");
+}
+
+shm::Reply Connection::receive(const std::function<void()>& check) {
+  for (;; check()) {
+    if (auto reply = try_receive(Clock::now() + std::chrono::milliseconds(100))) {
+      return std::move(*reply);
     }
   }
 }

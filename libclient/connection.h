@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -20,6 +21,10 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   /// Connects without a word to the daemon. Null if nothing listens at `path`.
   static std::shared_ptr<Connection> open(const std::string& path, shm::Time deadline);
 
+  /// Another connection to the same daemon, for another group. Throws if that daemon has gone.
+  /// `check` is called ten times a second while the daemon does not answer, and may throw.
+  std::shared_ptr<Connection> open_another(const std::function<void()>& check) const;
+
   explicit Connection(std::string path);
   ~Connection();
 
@@ -27,16 +32,19 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   /// The user that the daemon runs as.
   uid_t daemon_uid() const;
   /// The daemon's latest description of itself.
-  const shm::NodeCard& node() const { return node_; }
+  const shm::NodeCard& node() const { return welcome_.node; }
+  /// Who the daemon takes this process for.
+  std::uint32_t user() const { return welcome_.user; }
 
   /// Sends Hello or Listen, and waits for the Welcome.
   void introduce(const shm::Request& request, shm::Time deadline);
   /// A daemon that takes no message for seconds is treated as gone: see `closed`.
   void send(const shm::Request& request);
   /// Throws the daemon's refusal, or an error if it is gone or silent.
+  /// In place of a deadline it takes a check, as `open_another` does.
   template <class Reply>
-  Reply expect(shm::Time deadline) {
-    shm::Reply reply = receive(deadline);
+  Reply expect(const auto& limit) {
+    shm::Reply reply = receive(limit);
     if (auto* wanted = std::get_if<Reply>(&reply)) return std::move(*wanted);
     throw shm::Error(HUDDLE_ERROR_SYSTEM, describe() + " sent an unexpected reply");
   }
@@ -63,11 +71,13 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
  private:
   void send_locked(const shm::Request& request, std::span<const int> descriptors = {});
   shm::Reply receive(shm::Time deadline);
+  shm::Reply receive(const std::function<void()>& check);
+  std::optional<shm::Reply> try_receive(shm::Time deadline);
 
   const std::string path_;
   shm::Channel channel_{shm::Descriptor()};
   shm::Descriptor doorbell_;
-  shm::NodeCard node_;
+  shm::Welcome welcome_;
 
   std::mutex send_mutex_;
   std::unordered_set<std::uint64_t> shared_;

@@ -68,6 +68,18 @@ std::string private_directory() {
   return concat(base, "/huddle-", geteuid());
 }
 
+/// As an absolute path, so that ranks in different directories share a daemon.
+std::string private_configuration() {
+  const std::string named = named_configuration();
+  std::array<char, PATH_MAX> real{};
+  if (!named.empty() && realpath(named.c_str(), real.data()) == nullptr) {
+    const int code = errno;
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                shm::system_error("HUDDLE_CONFIG names " + shm::quote(named), code).message);
+  }
+  return real.data();
+}
+
 /// Holds the lock under which private daemons are started.
 class StartLock {
  public:
@@ -105,7 +117,7 @@ class StartLock {
 
 /// Runs `huddled --private`, which returns once its detached copy listens. Returns what it printed,
 /// which is nothing if all went well.
-std::string start_daemon(std::string socket, Time deadline) {
+std::string start_daemon(std::string socket, std::string configuration, Time deadline) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw shm::system_error("cannot start huddled");
   const Descriptor output(ends[0]);
@@ -115,7 +127,13 @@ std::string start_daemon(std::string socket, Time deadline) {
   std::string program = beside ? kDaemonBesideLibrary : "huddled";
   std::string mode = "--private";
   std::string flag = "--socket";
-  const std::array<char*, 5> arguments{program.data(), mode.data(), flag.data(), socket.data()};
+  std::string configured = "--config";
+  const std::array<char*, 7> arguments{program.data(),
+                                       mode.data(),
+                                       flag.data(),
+                                       socket.data(),
+                                       configuration.empty() ? nullptr : configured.data(),
+                                       configuration.data()};
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, child_end.get(), STDERR_FILENO);
@@ -147,9 +165,10 @@ std::string start_daemon(std::string socket, Time deadline) {
 
 std::shared_ptr<Connection> connect_to_private_daemon(Time deadline) {
   const std::string directory = private_directory();
+  const std::string configuration = private_configuration();
   const std::string socket =
       concat(directory, "/", shm::kClientProtocol, "-",
-             shm::fingerprint(shm::network_identity() + scheduler_job()), ".sock");
+             shm::fingerprint(shm::network_identity() + scheduler_job() + configuration), ".sock");
   // An idle daemon may exit at any moment, even with our connection in its backlog.
   constexpr int kAttempts = 3;
   for (int attempt = 1;; ++attempt) {
@@ -157,7 +176,7 @@ std::shared_ptr<Connection> connect_to_private_daemon(Time deadline) {
       const StartLock lock(directory, deadline);
       auto connection = Connection::open(socket, deadline);
       if (!connection) {
-        const std::string printed = start_daemon(socket, deadline);
+        const std::string printed = start_daemon(socket, configuration, deadline);
         connection = Connection::open(socket, deadline);
         if (!connection) throw Error(HUDDLE_ERROR_DAEMON_LOST, "huddled did not start: " + printed);
       }

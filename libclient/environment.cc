@@ -79,6 +79,13 @@ std::int64_t default_timeout_ms() {
   return seconds < 0 ? -1 : static_cast<std::int64_t>(std::ceil(std::min(seconds, 1e12) * 1000));
 }
 
+std::int64_t default_weight() {
+  if (variable("HUDDLE_WEIGHT").empty()) return 1;
+  return number<std::int64_t>("HUDDLE_WEIGHT", "a whole number");
+}
+
+std::string named_configuration() { return variable("HUDDLE_CONFIG"); }
+
 std::string named_socket() { return variable("HUDDLE_SOCKET"); }
 
 std::string named_interfaces() {

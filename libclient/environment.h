@@ -17,6 +17,9 @@ Membership membership_from_launcher();
 std::string default_store_url();
 /// HUDDLE_TIMEOUT, or 30 minutes. Negative for no limit.
 std::int64_t default_timeout_ms();
+std::int64_t default_weight();
+/// The file that a private daemon reads, or empty.
+std::string named_configuration();
 
 /// These are empty when nothing is set.
 std::string named_socket();

@@ -83,9 +83,9 @@ bool Group::drive_in_foreground(Lock& lock, Time deadline, const Condition& reac
 
 void Group::check_daemon(Time now) {
   next_check_ = now + kCheckInterval;
-  if (daemon_->closed()) {
-    station_.give_up(Error(HUDDLE_ERROR_DAEMON_LOST, daemon_->describe() + " died"),
-                     /*released=*/true);
+  if (const std::optional<Error> loss = station_.check_pulse(now)) {
+    station_.quit(shm::Quit::kDaemonSilent);
+    station_.give_up(*loss, /*released=*/daemon_->closed());
     return;
   }
   // The grace runs from now, not from the deadline: this process may have been stopped too.
@@ -96,7 +96,7 @@ void Group::check_daemon(Time now) {
   overdue_since_ =
       urgent != nullptr && urgent->deadline <= now ? std::min(overdue_since_, now) : shm::kNever;
   if (urgent != nullptr && overdue_since_ <= now - kTimeoutGrace) {
-    station_.quit(HUDDLE_ERROR_TIMEOUT);
+    station_.quit(shm::Quit::kCallOverdue);
     station_.give_up(shm::timeout_error(urgent->timeout_ms,
                                         daemon_->describe() + " does not answer", shm::kNobody),
                      /*released=*/false);
@@ -151,10 +151,24 @@ std::optional<Error> Group::await_failure(Time deadline) {
   return station_.failure();
 }
 
+void Group::require_daemon() {
+  const Lock lock(mutex_);
+  if (const std::optional<Error> loss = station_.check_pulse(Clock::now())) throw Error(*loss);
+}
+
+void Group::fail_for_shrinking() {
+  Lock lock(mutex_);
+  station_.quit(shm::Quit::kShrinking);
+  drive_in_foreground(lock, shm::kNever, [this] {
+    station_.look();
+    return station_.failure() && is_idle();
+  });
+}
+
 void Group::abort() {
   const auto idle = [this] { return is_idle(); };
   Lock lock(mutex_);
-  station_.quit(HUDDLE_ERROR_ABORTED);
+  station_.quit(shm::Quit::kAborted);
   drive_in_foreground(lock, Clock::now() + kAbortGrace, idle);
   station_.give_up(
       Error(HUDDLE_ERROR_ABORTED, concat("rank ", rank(), " aborted the group"), rank()),

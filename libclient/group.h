@@ -25,6 +25,7 @@ class Group {
   int size() const { return static_cast<int>(roster_.ranks.size()); }
   const shm::Roster& roster() const { return roster_; }
   std::int64_t timeout_ms() const { return timeout_ms_; }
+  const shm::Token& id() const { return station_.group_id; }
   const Connection& daemon() const { return *daemon_; }
 
   /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
@@ -39,6 +40,11 @@ class Group {
   /// Why the group has failed, if it has by the deadline.
   std::optional<shm::Error> await_failure(shm::Time deadline);
 
+  /// Throws if the daemon has died or is frozen. It finds the latter only if it is called often.
+  void require_daemon();
+
+  /// Returns once the group has failed, and this rank's calls have ended.
+  void fail_for_shrinking();
   void abort();
   void leave();
 

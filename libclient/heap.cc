@@ -2,11 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 
 #include <algorithm>
 
 #include "libclient/connection.h"
+#include "shm/machine.h"
 #include "shm/text.h"
 
 namespace huddle::client {
@@ -56,10 +56,7 @@ const typename Map::value_type* at_or_below(const Map& map, const std::byte* add
 
 // Shared memory is not counted until it is touched, so too much of it would end in the OOM killer.
 void check_against_machine(std::size_t bytes) {
-  struct sysinfo machine {};
-  if (sysinfo(&machine) != 0) return;
-  const std::size_t total = (machine.totalram + machine.totalswap) * machine.mem_unit;
-  if (bytes > total) {
+  if (const std::uint64_t total = shm::total_memory(); bytes > total) {
     throw Error(HUDDLE_ERROR_QUOTA,
                 concat(bytes, " bytes are needed, but this machine has only ", total));
   }

@@ -33,6 +33,12 @@ void complete(Applicant& applicant, const huddle_join_options& options) {
     throw Error(HUDDLE_ERROR_ARGUMENT,
                 concat("the flags ", options.flags & ~kKnownFlags, " are unknown"));
   }
+  const std::int64_t weight = options.weight != 0 ? options.weight : default_weight();
+  if (weight < 1 || weight > shm::kMaxWeight) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, concat("the weight (HUDDLE_WEIGHT) is ", weight,
+                                              ", but must be 1 to ", shm::kMaxWeight));
+  }
+  applicant.weight = static_cast<std::uint32_t>(weight);
   applicant.flags = options.flags;
   applicant.rank = rank;
   applicant.size = size;

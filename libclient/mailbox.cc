@@ -126,7 +126,7 @@ void Mailbox::copy_some(Parcel& parcel, Lock& lock) {
       parcel.bounce = Buffer::shared(kWindow * kPieceBytes);
     } catch (const Error& error) {
       // The other rank has begun too, and only a failure of the group can release it.
-      station_.quit(HUDDLE_ERROR_QUOTA);
+      station_.quit(shm::Quit::kOutOfMemory);
       return finish(parcel, error);
     }
   }

@@ -22,8 +22,9 @@ struct Details {
   std::int32_t pid = 0;
   shm::NodeCard node;
   std::uint64_t flags = 0;
+  std::uint32_t user = 0;
 
-  void fields(auto& codec) { codec(size, pid, node, flags); }
+  void fields(auto& codec) { codec(size, pid, node, flags, user); }
 };
 
 // Greeting and Answer keep their layout in every protocol, so that a difference can be reported.
@@ -81,7 +82,9 @@ class Meeting {
     }
   }
 
-  Details details() const { return {me_.size, getpid(), daemon_.node(), me_.flags}; }
+  Details details() const {
+    return {me_.size, getpid(), daemon_.node(), me_.flags, daemon_.user()};
+  }
 
   void make_daemon_listen() {
     daemon_.introduce(shm::Listen{named_interfaces()}, Clock::now() + kDaemonPatience);
@@ -221,12 +224,13 @@ class Host : Meeting {
     shm::Roster roster{.secret = Token::random(),
                        .name = me_.group,
                        .flags = me_.flags,
-                       .rules = daemon_.node().rules};
+                       .rules = daemon_.node().rules,
+                       .weight = me_.weight};
 
     for (int rank = 0; rank < me_.size; ++rank) {
       const Details about =
           rank == 0 ? details() : shm::decode<Details>(guest(rank).present->details);
-      roster.add(about.node, about.pid);
+      roster.add(about.node, about.pid, about.user);
     }
     if (roster.nodes.size() > 1) {
       make_daemon_listen();

@@ -21,6 +21,7 @@ struct Applicant {
   std::int64_t timeout_ms = 0;
   shm::Time deadline;
   std::uint64_t flags = 0;
+  std::uint32_t weight = 1;
 };
 
 /// Returns once all ranks have attached to their daemons, and removes what it put in the store.

@@ -60,38 +60,16 @@ Wish make_wish(const Group& parent, const SplitArguments& arguments) {
   return wish;
 }
 
-std::shared_ptr<Connection> connect_again(const Connection& first) {
-  const shm::Time deadline = shm::Clock::now() + std::chrono::seconds(30);
-  auto second = Connection::open(first.path(), deadline);
-  if (second) second->introduce(shm::Hello{}, deadline);
-  if (!second || second->node().id != first.node().id) {
-    throw Error(HUDDLE_ERROR_DAEMON_LOST, first.describe() + " has gone");
-  }
-  return second;
-}
-
 /// The parent's ranks that have the color, in their new order.
-std::vector<std::size_t> members_of(const std::vector<Wish>& wishes, int color) {
-  std::vector<std::size_t> members;
+std::vector<shm::Rank> members_of(const std::vector<Wish>& wishes, int color) {
+  std::vector<shm::Rank> members;
   for (std::size_t rank = 0; rank < wishes.size(); ++rank) {
-    if (wishes[rank].color == color) members.push_back(rank);
+    if (wishes[rank].color == color) members.push_back(static_cast<shm::Rank>(rank));
   }
-  std::stable_sort(members.begin(), members.end(),
-                   [&](std::size_t a, std::size_t b) { return wishes[a].key < wishes[b].key; });
+  std::stable_sort(members.begin(), members.end(), [&](shm::Rank a, shm::Rank b) {
+    return wishes[index(a)].key < wishes[index(b)].key;
+  });
   return members;
-}
-
-shm::Roster roster_of(const shm::Roster& parent, const std::vector<std::size_t>& members,
-                      const Wish& first) {
-  shm::Roster roster{.secret = first.secret,
-                     .name = {first.name.data(), strnlen(first.name.data(), shm::kMaxNameBytes)},
-                     .flags = parent.flags,
-                     .rules = parent.rules};
-  for (const std::size_t member : members) {
-    const shm::RankCard& card = parent.ranks[member];
-    roster.add(parent.nodes[index(card.node)], card.pid);
-  }
-  return roster;
 }
 
 }  // namespace
@@ -102,19 +80,20 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
     std::shared_ptr<Connection> daemon;
     auto fault = fault_of([&] {
       own = make_wish(parent, arguments);
-      if (own.color >= 0) daemon = connect_again(parent.daemon());
+      if (own.color >= 0) daemon = parent.daemon().open_another([&] { parent.require_daemon(); });
     });
     std::vector<Wish> wishes(parent.roster().ranks.size());
     meet(parent, fault, shm::Collective::kAllgather, &own, wishes.data(), sizeof own);
 
-    const std::vector<std::size_t> members = members_of(wishes, own.color);
+    const std::vector<shm::Rank> members = members_of(wishes, own.color);
     const auto rank = static_cast<int>(
-        std::find(members.begin(), members.end(), static_cast<std::size_t>(parent.rank())) -
-        members.begin());
+        std::find(members.begin(), members.end(), shm::Rank{parent.rank()}) - members.begin());
     std::optional<Attachment> attachment;
     const auto attach = [&] {
-      attachment.emplace(*daemon, roster_of(parent.roster(), members, wishes[members.front()]),
-                         rank, parent.timeout_ms());
+      const Wish& first = wishes[index(members.front())];
+      const std::string name(first.name.data(), strnlen(first.name.data(), shm::kMaxNameBytes));
+      attachment.emplace(*daemon, parent.roster().subset(members, first.secret, name), rank,
+                         parent.timeout_ms());
     };
     if (daemon && rank == 0) fault = fault_of(attach);
     meet(parent, fault, shm::Collective::kBarrier);

@@ -12,7 +12,10 @@ Station::Station(const shm::Roster& its_roster, int its_rank, Connection& its_da
       board(daemon.take_board(), joined.size),
       seat_number(joined.seat),
       seat(board.seat(joined.seat)),
-      bulletin(board.bulletin()) {}
+      bulletin(board.bulletin()),
+      group_id(joined.group),
+      longest_silence_(joined.longest_silence_ms),
+      last_check_(shm::Clock::now()) {}
 
 Station::Away::Away(Station& station, Lock& lock) : station_(station), lock_(lock) {
   station_.busy_ = true;
@@ -44,8 +47,20 @@ void Station::look() {
   }
 }
 
-void Station::quit(huddle_status why) {
-  seat.quit.store(why);
+std::optional<Error> Station::check_pulse(shm::Time now) {
+  if (daemon.closed()) return Error(HUDDLE_ERROR_DAEMON_LOST, daemon.describe() + " died");
+  const std::uint32_t pulse = bulletin.pulse.load(std::memory_order_relaxed);
+  // A long gap counts for little: the whole machine, or the whole job, may have been paused.
+  const auto gap =
+      std::min<shm::Duration>(now - std::exchange(last_check_, now), longest_silence_ / 4);
+  silence_ = std::exchange(last_pulse_, pulse) == pulse ? silence_ + gap : shm::Duration();
+  if (silence_ < longest_silence_) return std::nullopt;
+  return Error(HUDDLE_ERROR_DAEMON_LOST, shm::concat(daemon.describe(), " has been frozen for ",
+                                                     shm::in_seconds(longest_silence_.count())));
+}
+
+void Station::quit(shm::Quit why) {
+  if (seat.quit.load() == shm::Quit::kNo) seat.quit.store(why);
   ring();
 }
 

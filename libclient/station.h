@@ -26,6 +26,8 @@ class Station {
   const std::size_t seat_number;
   shm::Seat& seat;
   shm::Bulletin& bulletin;
+  /// What the daemon knows the group by.
+  const shm::Token group_id;
 
   /// After writing to the seat.
   void ring() { bulletin.doorbell.ring(daemon.doorbell()); }
@@ -52,8 +54,11 @@ class Station {
   /// False while the daemon may be using buffers although the group has failed.
   bool is_released() const { return released_; }
 
-  /// Asks the daemon to fail the group.
-  void quit(huddle_status why);
+  /// Whether the daemon has died, or has shown no life over the calls to this for too long.
+  std::optional<shm::Error> check_pulse(shm::Time now);
+
+  /// Asks the daemon to fail the group, unless this rank has asked already.
+  void quit(shm::Quit why);
   /// Fails the group without the daemon's word.
   void give_up(const shm::Error& reason, bool released);
   /// `error`, or if the daemon may still use any of the buffers, an error that says so.
@@ -78,6 +83,11 @@ class Station {
     Station& station_;
     Lock& lock_;
   };
+
+  const std::chrono::milliseconds longest_silence_;
+  std::uint32_t last_pulse_ = 0;
+  shm::Time last_check_;
+  shm::Duration silence_{};
 
   bool busy_ = false;
   bool turned_away_ = false;

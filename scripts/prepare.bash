@@ -13,10 +13,13 @@ build_needs=(
   libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev
 )
 test_needs=("${build_needs[@]}" libgtest-dev libgmock-dev curl:curl ccache:ccache
-  redis-server:redis-server mpich:mpirun.mpich)
+  redis-server:redis-server mpich:mpirun.mpich iproute2:ip nftables:nft openssl:openssl)
 if [[ $(uname -m) == x86_64 ]]; then
   test_needs+=(g++-aarch64-linux-gnu:aarch64-linux-gnu-g++ qemu-user:qemu-aarch64)
 fi
+
+# shellcheck disable=SC2034 # For libFuzzer, which the fuzz and lint scripts need.
+clang_needs=(clang:clang++ libclang-rt-dev)
 
 is_met() {
   local package=${1%%:*} proof=${1#*:}

@@ -48,15 +48,24 @@ struct alignas(kCacheLine) BoardEntry {
   std::uint32_t rejected;
 };
 
+/// Why a rank wants its group to fail.
+enum class Quit : std::int32_t {
+  kNo,
+  kAborted,
+  kOutOfMemory,
+  /// It has stopped waiting for the daemon.
+  kCallOverdue,
+  kDaemonSilent,
+  kShrinking,
+};
+
 /// Written by one rank, but for the daemon's ends of the queues. Call n uses place n % kBoardDepth
 /// of each array.
 struct Seat {
   alignas(kCacheLine) std::atomic<std::uint64_t> posted;
   /// Slots with lower numbers hold their input, and belong to the daemon until their slice ends.
   std::atomic<std::uint64_t> slots_filled;
-  /// Nonzero once the rank wants the group to fail: HUDDLE_ERROR_ABORTED, HUDDLE_ERROR_QUOTA if it
-  /// has no memory to go on, or HUDDLE_ERROR_TIMEOUT if it has stopped waiting for the daemon.
-  std::atomic<std::int32_t> quit;
+  std::atomic<Quit> quit;
   std::array<BoardEntry, kBoardDepth> entries;
   std::array<Verdict, kBoardDepth> rejections;
   Queue<Command> commands;
@@ -76,6 +85,8 @@ struct Bulletin {
   /// Nonzero once `failure` applies to every send and receive too. It is set after `closed`.
   std::atomic<std::uint32_t> failed;
   alignas(kCacheLine) Doorbell doorbell;
+  /// Changes several times within Joined's `longest_silence_ms`.
+  std::atomic<std::uint32_t> pulse;
   alignas(kCacheLine) Verdict closure;
   Verdict failure;
   /// A place is reused only after every seat has posted the call that reuses it.

@@ -13,9 +13,12 @@ namespace huddle::shm {
 namespace {
 
 constexpr std::size_t kMaxDescriptors = 4;
+/// The kernel's limit for one message. It would close any that did not fit, on this thread.
+constexpr std::size_t kMostInAMessage = 253;
+constexpr std::size_t kReadBytes = 16 << 10;
 
 struct alignas(cmsghdr) ControlBuffer {
-  std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes{};
+  std::array<char, CMSG_SPACE(kMostInAMessage * sizeof(int))> bytes{};
 };
 
 }  // namespace
@@ -67,25 +70,26 @@ bool Channel::send(std::string_view message, std::span<const int> descriptors, T
   return true;
 }
 
-std::optional<std::string> Channel::receive() {
+std::optional<std::string> Channel::receive(std::size_t limit) {
   do {
     std::uint32_t length = 0;
     if (unread_.size() < sizeof length) continue;
     std::memcpy(&length, unread_.data(), sizeof length);
-    if (length > kMaxMessageBytes) {
-      throw Error(HUDDLE_ERROR_SYSTEM, concat("a message of ", length,
-                                              " bytes is beyond the limit of ", kMaxMessageBytes));
+    if (length > limit) {
+      throw Error(HUDDLE_ERROR_SYSTEM,
+                  concat("a message of ", length, " bytes is beyond the limit of ", limit));
     }
     if (unread_.size() - sizeof length < length) continue;
     std::string message = unread_.substr(sizeof length, length);
     unread_.erase(0, sizeof length + length);
+    if (length > kReadBytes) unread_.shrink_to_fit();
     return message;
   } while (read_more());
   return std::nullopt;
 }
 
 bool Channel::read_more() {
-  std::array<char, 16 << 10> buffer;
+  std::array<char, kReadBytes> buffer;
   iovec space{buffer.data(), buffer.size()};
   ControlBuffer control;
   msghdr header{.msg_iov = &space,
@@ -106,7 +110,11 @@ bool Channel::read_more() {
       std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
       Descriptor received(fd);
       // A read stops at a message that has descriptors, so an honest sender never has more waiting.
-      if (descriptors_.size() < kMaxDescriptors) descriptors_.push_back(std::move(received));
+      if (descriptors_.size() < kMaxDescriptors) {
+        descriptors_.push_back(std::move(received));
+      } else if (discard_) {
+        discard_(std::move(received));
+      }
     }
   }
   return true;

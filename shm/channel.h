@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -26,17 +27,22 @@ class Channel {
  public:
   static constexpr std::size_t kMaxMessageBytes = 16 << 20;
 
-  explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
+  /// `discard` is given the descriptors that arrive unwanted. Without it they are closed.
+  explicit Channel(Descriptor socket, std::function<void(Descriptor)> discard = nullptr)
+      : socket_(std::move(socket)), discard_(std::move(discard)) {}
 
   int fd() const { return socket_.get(); }
   void close() { socket_.reset(); }
+  Descriptor release() { return std::move(socket_); }
 
   /// False if the other end has gone, or has not made room by the deadline. Part of the message
   /// may have been sent, so the channel is then of no more use.
   bool send(std::string_view message, std::span<const int> descriptors, Time deadline);
 
   /// The next whole message, without waiting. Throws if its length is beyond the limit.
-  std::optional<std::string> receive();
+  std::optional<std::string> receive(std::size_t limit = kMaxMessageBytes);
+  /// The memory that holds a message which has not all arrived.
+  std::size_t buffered() const { return unread_.capacity(); }
   /// Whether `receive` has found the end of the stream.
   bool ended() const { return ended_; }
 
@@ -48,6 +54,7 @@ class Channel {
   bool read_more();
 
   Descriptor socket_;
+  std::function<void(Descriptor)> discard_;
   std::string unread_;
   std::deque<Descriptor> descriptors_;
   bool ended_ = false;

@@ -1,6 +1,7 @@
 #include "shm/machine.h"
 
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -13,6 +14,12 @@ std::string host_name() {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   return host.data();
+}
+
+std::uint64_t total_memory() {
+  struct sysinfo machine {};
+  if (sysinfo(&machine) != 0) return INT64_MAX;
+  return (machine.totalram + machine.totalswap) * machine.mem_unit;
 }
 
 std::string network_identity() {

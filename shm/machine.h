@@ -1,10 +1,14 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace huddle::shm {
 
 std::string host_name();
+
+/// The bytes of memory and swap.
+std::uint64_t total_memory();
 
 /// Names this boot of this machine and this network namespace. Processes for which it is equal
 /// share a loopback interface.

@@ -66,24 +66,50 @@ struct Leave {
   void fields(auto& codec) { codec(by_exiting); }
 };
 
-using Request = std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave>;
+/// In place of Attach: the rank wants a place among the survivors of a group that has failed.
+/// Answered by Shrunk once they are known, and then by Joined.
+struct Shrink {
+  /// From that group's Joined.
+  Token group;
+  Rank rank{};
+  /// How long other ranks that are alive may take to ask the same.
+  std::int64_t timeout_ms = 0;
+
+  void fields(auto& codec) { codec(group, rank, timeout_ms); }
+};
+
+using Request = std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink>;
 
 struct Welcome {
   NodeCard node;
+  /// The client's uid, as the daemon sees it.
+  std::uint32_t user = 0;
 
-  void fields(auto& codec) { codec(node); }
+  void fields(auto& codec) { codec(node, user); }
 };
 
 struct Attached {
   void fields(auto& /*codec*/) {}
 };
 
+struct Shrunk {
+  /// By their old ranks, in order.
+  std::vector<Rank> survivors;
+  Token secret;
+
+  void fields(auto& codec) { codec(survivors, secret); }
+};
+
 /// Comes with the board's memfd, then the doorbell's eventfd.
 struct Joined {
   std::uint32_t seat = 0;
   BoardSize size;
+  /// Names the group to this daemon.
+  Token group;
+  /// A daemon whose pulse has stopped for this long is frozen.
+  std::uint32_t longest_silence_ms = 0;
 
-  void fields(auto& codec) { codec(seat, size); }
+  void fields(auto& codec) { codec(seat, size, group, longest_silence_ms); }
 };
 
 /// Sent before the verdict of each sparse allreduce that succeeds, with a memfd that holds the
@@ -94,6 +120,6 @@ struct SparseResult {
   void fields(auto& codec) { codec(entries); }
 };
 
-using Reply = std::variant<Error, Welcome, Attached, Joined, SparseResult>;
+using Reply = std::variant<Error, Welcome, Attached, Joined, SparseResult, Shrunk>;
 
 }  // namespace huddle::shm

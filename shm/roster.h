@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -16,6 +17,7 @@ namespace huddle::shm {
 
 inline constexpr int kMaxRanks = 32'768;
 inline constexpr std::size_t kMaxNameBytes = 200;
+inline constexpr std::uint32_t kMaxWeight = 1000;
 
 /// A member of a group.
 enum class Rank : std::int32_t {};
@@ -36,9 +38,13 @@ struct Rule {
   void fields(auto& codec) { codec(collective, max_bytes, max_nodes, method); }
 };
 
+/// Of Ed25519.
+using PublicKey = std::array<std::uint8_t, 32>;
+using Autograph = std::array<std::uint8_t, 64>;
+
 /// How a daemon introduces itself.
 struct NodeCard {
-  /// New at each start, so a restarted daemon is a new node.
+  /// A hash of `key`, which is new at each start, so a restarted daemon is a new node.
   Token id;
   std::uint32_t peer_protocol = 0;
   std::string release;
@@ -52,9 +58,18 @@ struct NodeCard {
   std::uint16_t port = 0;
   /// From its configuration. They come before the built-in ones.
   std::vector<Rule> rules;
+  /// How often it wants to hear from its peers.
+  std::uint32_t heartbeat_ms = 0;
+  /// Equal for daemons with the same cluster key, and zero for those with none.
+  Token cluster;
+  PublicKey key{};
+  /// Over all the rest, once there are addresses. Cards pass through clients, and one user must not
+  /// be able to divert the connections that all users share.
+  Autograph autograph{};
 
   void fields(auto& codec) {
-    codec(id, peer_protocol, release, host, network, addresses, port, rules);
+    codec(id, peer_protocol, release, host, network, addresses, port, rules, heartbeat_ms, cluster,
+          key, autograph);
   }
 };
 
@@ -62,12 +77,14 @@ struct RankCard {
   Node node{};
   /// As the rank itself sees it.
   std::int32_t pid = 0;
+  /// As its daemon sees it.
+  std::uint32_t user = 0;
 
-  void fields(auto& codec) { codec(node, pid); }
+  void fields(auto& codec) { codec(node, pid, user); }
 };
 
 struct Roster {
-  /// Also the group's identity. It never passes between daemons.
+  /// It never passes between daemons.
   Token secret;
   std::string name;
   std::vector<NodeCard> nodes;
@@ -76,15 +93,35 @@ struct Roster {
   std::uint64_t flags = 0;
   /// Those of rank 0's node, so that all nodes choose alike however they are configured.
   std::vector<Rule> rules;
+  /// Against the other groups of the same user.
+  std::uint32_t weight = 1;
 
   /// Adds the next rank, and its node if that is new.
-  void add(const NodeCard& node, std::int32_t pid) {
+  void add(const NodeCard& node, std::int32_t pid, std::uint32_t user) {
     // From the end, because a launcher's neighbouring ranks share a node.
     const auto known = std::find_if(nodes.rbegin(), nodes.rend(),
                                     [&](const NodeCard& other) { return other.id == node.id; });
     const bool is_new = known == nodes.rend();
-    ranks.push_back({static_cast<Node>(is_new ? nodes.size() : nodes.rend() - known - 1), pid});
+    ranks.push_back(
+        {static_cast<Node>(is_new ? nodes.size() : nodes.rend() - known - 1), pid, user});
     if (is_new) nodes.push_back(node);
+  }
+
+  /// A group of some of these ranks, in the order given, with the same settings.
+  Roster subset(const std::vector<Rank>& members, const Token& its_secret,
+                std::string its_name) const {
+    Roster part{its_secret, std::move(its_name), {}, {}, flags, rules, weight};
+    std::vector<std::size_t> places(nodes.size(), SIZE_MAX);
+    for (const Rank member : members) {
+      RankCard& card = part.ranks.emplace_back(ranks[index(member)]);
+      std::size_t& place = places[index(card.node)];
+      if (place == SIZE_MAX) {
+        place = part.nodes.size();
+        part.nodes.push_back(nodes[index(card.node)]);
+      }
+      card.node = static_cast<Node>(place);
+    }
+    return part;
   }
 
   /// In rank order.
@@ -111,7 +148,7 @@ struct Roster {
     return {status, concat(describe(some), " ", fate), static_cast<std::int32_t>(some.front())};
   }
 
-  void fields(auto& codec) { codec(secret, name, nodes, ranks, flags, rules); }
+  void fields(auto& codec) { codec(secret, name, nodes, ranks, flags, rules, weight); }
 };
 
 }  // namespace huddle::shm

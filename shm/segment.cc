@@ -40,7 +40,7 @@ Descriptor create_segment(const char* name, std::size_t bytes) {
   return segment;
 }
 
-Mapping::Mapping(const Descriptor& segment) {
+SegmentFile SegmentFile::of(const Descriptor& segment) {
   // Touching a page that the file has lost raises SIGBUS, and so does running out of hugetlb pages.
   const int seals = fcntl(segment.get(), F_GET_SEALS);
   struct statfs filesystem {};
@@ -49,7 +49,10 @@ Mapping::Mapping(const Descriptor& segment) {
       filesystem.f_type != TMPFS_MAGIC || fstat(segment.get(), &file) != 0 || file.st_size <= 0) {
     throw Error(HUDDLE_ERROR_ARGUMENT, "a segment must be a memfd sealed against shrinking");
   }
-  size_ = static_cast<std::size_t>(file.st_size);
+  return {file.st_dev, file.st_ino, static_cast<std::size_t>(file.st_size)};
+}
+
+Mapping::Mapping(const Descriptor& segment) : size_(SegmentFile::of(segment).bytes) {
   try {
     region_ = std::make_unique<interprocess::mapped_region>(Mappable{segment.get()},
                                                             interprocess::read_write, 0, size_);

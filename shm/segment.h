@@ -2,7 +2,9 @@
 // shrink it under another.
 #pragma once
 
+#include <compare>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include "shm/descriptor.h"
@@ -15,6 +17,18 @@ namespace huddle::shm {
 
 /// A sealed memfd of zeros. Pages take memory when they are first touched.
 Descriptor create_segment(const char* name, std::size_t bytes);
+
+/// Tells segments apart, however many descriptors lead to them.
+struct SegmentFile {
+  /// Throws unless `segment` is a memfd that cannot shrink.
+  static SegmentFile of(const Descriptor& segment);
+
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+  std::size_t bytes = 0;
+
+  auto operator<=>(const SegmentFile&) const = default;
+};
 
 /// The whole of a segment, mapped for reading and writing. It does not need the descriptor to stay
 /// open.

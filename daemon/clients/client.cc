@@ -16,29 +16,44 @@ using shm::Error;
 constexpr std::size_t kMaxSegments = 1024;
 /// More than a socket's buffer holds, so one turn reaches all that was sent before it began.
 constexpr int kMaxRequestsPerTurn = 2048;
+/// Any request but Attach, which comes once.
+constexpr std::size_t kMaxSmallRequest = 4096;
+constexpr int kMaxIntroductions = 16;
 /// SO_PEERPIDFD, since Linux 6.5. Unlike a pid, it works across PID namespaces.
 constexpr int kPeerPidfd = 77;
 
 }  // namespace
 
-Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, shm::Descriptor socket,
-               std::function<void()> on_gone)
+Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Account& account, pid_t pid,
+               Charge as_connection, shm::Descriptor socket, std::function<void()> on_gone)
     : cluster_(cluster),
       groups_(groups),
-      channel_(std::move(socket)),
-      socket_watch_(loop, channel_.fd(), EPOLLIN, [this](std::uint32_t) { read_requests(); }),
-      resume_(loop, [this] { read_requests(); }),
+      account_(account),
+      pid_(pid),
+      as_connection_(std::move(as_connection)),
+      channel_(std::move(socket),
+               [this](shm::Descriptor unwanted) {
+                 account_.discard(std::move(unwanted));
+                 close();
+               }),
+      socket_watch_(std::in_place, loop, channel_.fd(), EPOLLIN,
+                    [this](std::uint32_t) { read_requests(); }),
+      resume_(loop,
+              [this] {
+                if (std::exchange(requests_read_, 0) == kMaxRequestsPerTurn) read_requests();
+              }),
       gone_(loop, std::move(on_gone)) {
-  socklen_t size = sizeof credentials_;
-  if (getsockopt(channel_.fd(), SOL_SOCKET, SO_PEERCRED, &credentials_, &size) != 0) {
-    throw shm::system_error("cannot identify a client");
-  }
   watch_process(loop);
 }
 
-// The group lets go of the rank's buffers before the socket closes, which the rank relies on.
 Client::~Client() {
+  // The group lets go of the rank's buffers before the socket ends, which the rank relies on.
   if (group_ != nullptr) group_->depart(*this, left_);
+  socket_watch_.reset();
+  while (shm::Descriptor unused = channel_.take_descriptor()) account_.discard(std::move(unused));
+  // Closing the socket closes the descriptors that are still in it.
+  ::shutdown(channel_.fd(), SHUT_RDWR);
+  account_.discard(channel_.release());
 }
 
 // The socket outlives the process if a child has inherited it.
@@ -46,7 +61,7 @@ void Client::watch_process(EventLoop& loop) {
   int fd = -1;
   socklen_t size = sizeof fd;
   if (getsockopt(channel_.fd(), SOL_SOCKET, kPeerPidfd, &fd, &size) != 0) {
-    fd = static_cast<int>(syscall(SYS_pidfd_open, credentials_.pid, 0));
+    fd = static_cast<int>(syscall(SYS_pidfd_open, pid_, 0));
   }
   process_.reset(fd);
   if (!process_) return;
@@ -58,24 +73,49 @@ void Client::watch_process(EventLoop& loop) {
 
 void Client::read_requests() {
   try {
-    for (int i = 0; i < kMaxRequestsPerTurn; ++i) {
-      if (closing_) return;
-      const auto message = channel_.receive();
+    while (!closing_ && requests_read_ < kMaxRequestsPerTurn) {
+      const auto message = receive();
       if (!message) {
         if (channel_.ended()) close();
         return;
       }
+      if (requests_read_++ == 0) resume_.set_after({});
       const auto request = shm::decode<shm::Request>(*message);
       if (!greeted_ && !std::holds_alternative<shm::Hello>(request)) {
         throw Error(HUDDLE_ERROR_VERSION, "a client must first say hello");
       }
+      if (message->size() > kMaxSmallRequest && !std::holds_alternative<shm::Attach>(request)) {
+        throw Error(HUDDLE_ERROR_ARGUMENT, "a request is too long");
+      }
       std::visit([this](const auto& content) { on(content); }, request);
     }
-    resume_.set_after({});
   } catch (const Error& error) {
-    log::warn("refused pid ", credentials_.pid, ": ", error.message);
+    log::warn("refused pid ", pid_, ": ", error.message);
     reply(error);
     close();
+  } catch (const std::bad_alloc&) {
+    close();
+  }
+}
+
+std::optional<std::string> Client::receive() {
+  auto message = channel_.receive(claimed_ ? kMaxSmallRequest : shm::Channel::kMaxMessageBytes);
+  if (channel_.buffered() != for_buffer_.amount()) {
+    for_buffer_ = {};
+    for_buffer_ = account_.charge(Resource::kMemory, claimed_ ? 0 : channel_.buffered());
+  }
+  return message;
+}
+
+void Client::count_introduction() {
+  if (++introductions_ > kMaxIntroductions) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "a client has introduced itself too often");
+  }
+}
+
+void Client::claim_for_a_group() {
+  if (std::exchange(claimed_, true)) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "a connection serves only one group");
   }
 }
 
@@ -86,30 +126,40 @@ void Client::on(const shm::Hello& hello) {
                        hello.protocol, "), but huddled is ", shm::quote(shm::kRelease),
                        " (protocol ", shm::kClientProtocol, ")"));
   }
+  count_introduction();
   greeted_ = true;
-  reply(shm::Welcome{cluster_.card()});
+  reply(shm::Welcome{cluster_.card(), account_.user()});
 }
 
 void Client::on(const shm::Listen& listen) {
-  reply(shm::Welcome{cluster_.announce(listen.interfaces)});
+  count_introduction();
+  reply(shm::Welcome{cluster_.announce(listen.interfaces), account_.user()});
 }
 
 void Client::on(const shm::Attach& attach) {
-  if (group_ != nullptr) throw Error(HUDDLE_ERROR_ARGUMENT, "a connection serves only one group");
-  group_ = &groups_.attach(*this, attach, credentials_.uid);
+  claim_for_a_group();
+  groups_.attach(*this, attach, account_);
+}
+
+void Client::on(const shm::Shrink& shrink) {
+  claim_for_a_group();
+  groups_.shrink(*this, shrink, account_);
 }
 
 void Client::on(const shm::AddSegment& add) {
-  const shm::Descriptor memfd = channel_.take_descriptor();
-  if (segments_.size() == kMaxSegments) {
-    throw Error(HUDDLE_ERROR_QUOTA, concat("a rank may share only ", kMaxSegments, " segments"));
-  }
+  shm::Descriptor memfd = channel_.take_descriptor();
   try {
     // The kernel drops a descriptor that the receiver has no room for.
     if (!memfd) throw shm::system_error("cannot receive its segment", EMFILE);
-    segments_[add.id] = std::make_shared<const shm::Mapping>(memfd);
+    segments_[add.id] = account_.map(memfd);
   } catch (const Error& error) {
     segments_[add.id] = error;
+    account_.discard(std::move(memfd));
+    // Otherwise a user whose descriptors take long to close could fill the daemon with them.
+    account_.charge(Resource::kConnections, 1);
+  }
+  if (segments_.size() > kMaxSegments) {
+    throw Error(HUDDLE_ERROR_QUOTA, concat("a rank may share only ", kMaxSegments, " segments"));
   }
 }
 

@@ -17,8 +17,8 @@ namespace huddle::daemon {
 class Client final : private Member {
  public:
   /// `on_gone` is called once, from the loop, and should destroy the client.
-  Client(EventLoop& loop, Cluster& cluster, Groups& groups, shm::Descriptor socket,
-         std::function<void()> on_gone);
+  Client(EventLoop& loop, Cluster& cluster, Groups& groups, Account& account, pid_t pid,
+         Charge as_connection, shm::Descriptor socket, std::function<void()> on_gone);
   Client(const Client&) = delete;
   ~Client();
 
@@ -27,30 +27,43 @@ class Client final : private Member {
 
   void reply(const shm::Reply& message, std::span<const int> descriptors) override;
   std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) override;
+  void belongs_to(Group* group) override { group_ = group; }
 
   void watch_process(EventLoop& loop);
   void read_requests();
+  std::optional<std::string> receive();
+  /// Counts a request that a rank makes only a few times.
+  void count_introduction();
+  void claim_for_a_group();
   void on(const shm::Hello& hello);
   void on(const shm::Listen& listen);
   void on(const shm::Attach& attach);
   void on(const shm::AddSegment& add);
   void on(const shm::DropSegment& drop) { segments_.erase(drop.id); }
   void on(const shm::Leave& leave);
+  void on(const shm::Shrink& shrink);
 
   void reply(const shm::Reply& message) { reply(message, {}); }
   void close();
 
   Cluster& cluster_;
   Groups& groups_;
+  Account& account_;
+  const pid_t pid_;
+  const Charge as_connection_;
+  Charge for_buffer_;
   shm::Channel channel_;
-  ucred credentials_{};
-  Watch socket_watch_;
+  std::optional<Watch> socket_watch_;
   shm::Descriptor process_;
   std::optional<Watch> process_watch_;
   Timer resume_;
   Timer gone_;
 
   bool greeted_ = false;
+  int introductions_ = 0;
+  bool claimed_ = false;
+  /// In this turn of the loop.
+  int requests_read_ = 0;
   std::optional<shm::Leave> left_;
   bool closing_ = false;
   Group* group_ = nullptr;

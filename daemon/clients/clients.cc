@@ -12,6 +12,8 @@ namespace {
 using shm::Descriptor;
 using shm::Error;
 
+constexpr ssize_t kLongestHello = 256;
+
 Descriptor unix_socket() {
   return {::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "cannot open a socket"};
 }
@@ -42,42 +44,66 @@ Descriptor listen_at(const std::string& path) {
   return socket;
 }
 
-void turn_away(Descriptor socket, const Error& reason) {
+/// Another process's word for who it is would be worth nothing. This is the kernel's.
+ucred credentials_of(const Descriptor& socket) {
+  ucred credentials{.uid = static_cast<uid_t>(-1)};
+  socklen_t size = sizeof credentials;
+  getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size);
+  return credentials;
+}
+
+void turn_away(Descriptor socket, const Error& reason, Account& account) {
   log::warn(reason.message);
-  shm::Channel(std::move(socket)).send(shm::encode(shm::Reply(reason)), {}, Time());
+  shm::Channel channel(std::move(socket));
+  channel.send(shm::encode(shm::Reply(reason)), {}, Time());
+  ::shutdown(channel.fd(), SHUT_RDWR);
+  // Only a socket with descriptors in it can be slow to close.
+  std::array<char, kLongestHello> unread{};
+  iovec space{unread.data(), unread.size()};
+  msghdr header{.msg_iov = &space, .msg_iovlen = 1};
+  const ssize_t bytes = ::recvmsg(channel.fd(), &header, MSG_PEEK | MSG_DONTWAIT);
+  if (bytes == kLongestHello || (header.msg_flags & MSG_CTRUNC) != 0)
+    account.discard(channel.release());
 }
 
 }  // namespace
 
-Clients::Clients(EventLoop& loop, Cluster& cluster, Groups& groups, std::string path,
-                 std::function<void()> on_change)
+Clients::Clients(EventLoop& loop, Cluster& cluster, Groups& groups, Accounts& accounts,
+                 std::string path, std::function<void()> on_change)
     : loop_(loop),
       cluster_(cluster),
       groups_(groups),
+      accounts_(accounts),
       path_(std::move(path)),
       on_change_(std::move(on_change)),
       acceptor_(
           loop, listen_at(path_), [this](Descriptor socket) { accept(std::move(socket)); },
-          [](Descriptor socket) {
+          [this](Descriptor socket) {
+            Account& account = accounts_.of(credentials_of(socket).uid);
             turn_away(std::move(socket),
-                      shm::system_error("the daemon cannot take a client", EMFILE));
+                      shm::system_error("the daemon cannot take a client", EMFILE), account);
           }) {}
 
 // While the listener is still open, so that this cannot remove a successor's socket.
 Clients::~Clients() { unlink(path_.c_str()); }
 
 void Clients::accept(Descriptor socket) {
+  const ucred credentials = credentials_of(socket);
+  Account& account = accounts_.of(credentials.uid);
+  Charge charge;
   try {
+    charge = account.charge(Resource::kConnections, 1);
     require_descriptors(cluster_.headroom(), "to take a client");
   } catch (const Error& error) {
-    return turn_away(std::move(socket), error);
+    return turn_away(std::move(socket), error, account);
   }
   const auto place = clients_.emplace(clients_.end());
   try {
-    place->emplace(loop_, cluster_, groups_, std::move(socket), [this, place] {
-      clients_.erase(place);
-      on_change_();
-    });
+    place->emplace(loop_, cluster_, groups_, account, credentials.pid, std::move(charge),
+                   std::move(socket), [this, place] {
+                     clients_.erase(place);
+                     on_change_();
+                   });
   } catch (const Error& error) {
     log::warn(error.message);
     clients_.erase(place);

@@ -14,7 +14,7 @@ namespace huddle::daemon {
 class Clients {
  public:
   /// Replaces a socket that a dead daemon left. `on_change` follows each arrival and departure.
-  Clients(EventLoop& loop, Cluster& cluster, Groups& groups, std::string path,
+  Clients(EventLoop& loop, Cluster& cluster, Groups& groups, Accounts& accounts, std::string path,
           std::function<void()> on_change);
   Clients(const Clients&) = delete;
   ~Clients();
@@ -27,6 +27,7 @@ class Clients {
   EventLoop& loop_;
   Cluster& cluster_;
   Groups& groups_;
+  Accounts& accounts_;
   const std::string path_;
   std::function<void()> on_change_;
   Acceptor acceptor_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "daemon/control/ticket.h"
+#include "daemon/keys/ticket.h"
 #include "daemon/log.h"
 #include "daemon/loop/headroom.h"
 #include "shm/codec.h"
@@ -16,21 +16,21 @@ using shm::concat;
 using shm::Error;
 using shm::Token;
 
-constexpr std::chrono::milliseconds kTick{500};
-constexpr int kMaxSilentTicks = 18;
-/// A daemon that stops in good order ends its groups first, but that news takes another connection.
-constexpr std::chrono::milliseconds kLossGrace{250};
+/// Three ZeroMQ sockets, a control connection each way, and a link.
+constexpr std::size_t kDescriptorsPerPeer = 6;
+/// A client takes two descriptors.
+constexpr std::size_t kConnectionsPerPeer = kDescriptorsPerPeer / 2;
 
-constexpr std::string_view kAddressAdvice =
-    "Choose the interface with HUDDLE_IFNAME, or with --listen for a service";
-
-shm::NodeCard own_card(std::vector<shm::Rule> rules) {
-  return {.id = Token::random(),
+shm::NodeCard own_card(const Identity& identity, const Cluster::Options& options) {
+  return {.id = identity.id(),
           .peer_protocol = kPeerProtocol,
           .release = std::string(shm::kRelease),
           .host = shm::host_name(),
           .network = shm::network_identity(),
-          .rules = std::move(rules)};
+          .rules = options.rules,
+          .heartbeat_ms = static_cast<std::uint32_t>(options.patience.beat().count()),
+          .cluster = options.fingerprint,
+          .key = identity.key()};
 }
 
 Error blame(const shm::Roster& roster, Node node, huddle_status status, std::string_view fault) {
@@ -51,26 +51,25 @@ class Cluster::Membership final : public Enrolment {
     }
   }
 
-  void add(const shm::Roster& roster, Node node, Correspondent& group) {
+  void add(Peer& peer, const Token& other, const Token& id, const Route& route) {
     const Token& self = cluster_.card_.id;
-    const Token& other = roster.nodes[index(node)].id;
-    const End end{other, make_ticket(roster.secret, self, other),
-                  make_ticket(roster.secret, other, self)};
-    cluster_.meet(roster, node).tickets.insert(end.incoming);
-    cluster_.routes_[end.incoming] = {&group, node};
-    ends_[index(node)] = end;
+    const End end{other, make_ticket(id, self, other), make_ticket(id, other, self)};
+    peer.tickets.insert(end.incoming);
+    cluster_.routes_[end.incoming] = route;
+    ends_[index(route.from)] = end;
   }
 
   const Ticket& ticket_for(Node node) const override { return ends_[index(node)]->outgoing; }
 
   void tell(Node node, const GroupMessage& message) override {
-    cluster_.send(ends_[index(node)]->node, ForGroup{ticket_for(node), message});
+    const End& end = *ends_[index(node)];
+    cluster_.send(end.node, ForGroup{end.outgoing, end.incoming, message});
   }
 
   bool open_link(Node node) override {
     const Token& id = ends_[index(node)]->node;
-    if (cluster_.links_.is_open(id)) return true;
-    cluster_.links_.open(id);
+    if (cluster_.planes_.has_link(id)) return true;
+    cluster_.planes_.open_link(id);
     return false;
   }
 
@@ -85,38 +84,41 @@ class Cluster::Membership final : public Enrolment {
   std::vector<std::optional<End>> ends_;
 };
 
-Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, std::vector<shm::Rule> rules)
+Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Planes& planes,
+                 const Identity& identity, const Options& options)
     : loop_(loop),
       metrics_(metrics),
-      card_(own_card(std::move(rules))),
-      links_(loop, card_.id, *this),
+      planes_(planes),
+      identity_(identity),
+      patience_(options.patience),
+      card_(own_card(identity, options)),
+      introductions_(loop, [this] { get_to_know_some(); }),
       tick_(loop, [this] { on_tick(); }),
+      beat_(patience_.beat()),
       loss_due_(loop, [this] { deliver_losses(); }) {}
 
 Cluster::~Cluster() = default;
 
 Endpoint Cluster::listen(const Endpoint& endpoint) {
   require_descriptors(headroom(), "to listen for peers");
-  PeerPorts ports = listen_for_peers(endpoint);
-  switchboard_.emplace(loop_, std::move(ports.control), ports.control_endpoint,
-                       [this](std::string_view bytes) { on_message(bytes); });
-  links_.listen(std::move(ports.data));
-  return endpoint_.emplace(ports.control_endpoint);
+  return endpoint_.emplace(planes_.listen(endpoint, *this));
 }
 
 shm::NodeCard Cluster::announce(const std::string& interfaces) {
+  listens_on_demand_ |= !endpoint_;
   shm::NodeCard card = card_;
   const Endpoint wanted = endpoint_.value_or(Endpoint::all_interfaces());
-  card.addresses = addresses_to_announce(wanted, interfaces);
+  card.addresses = addresses_to_announce(wanted, listens_on_demand_ ? interfaces : "");
   card.port = endpoint_ ? wanted.port : listen(wanted).port;
+  identity_.sign(card);
   return card;
 }
 
 void Cluster::check(const shm::Roster& roster) const {
   const auto& nodes = roster.nodes;
-  const bool spans_networks = std::any_of(nodes.begin(), nodes.end(), [&](const auto& node) {
-    return node.network != nodes.front().network;
-  });
+  const shm::NodeCard& first = nodes.front();
+  const bool spans_networks = std::any_of(
+      nodes.begin(), nodes.end(), [&](const auto& node) { return node.network != first.network; });
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     const shm::NodeCard& node = nodes[i];
     if (node.peer_protocol != kPeerProtocol) {
@@ -125,6 +127,15 @@ void Cluster::check(const shm::Roster& roster) const {
           concat("has huddled ", node.release, " (peer protocol ", node.peer_protocol, "), but ",
                  card_.host, " has ", card_.release, " (peer protocol ", kPeerProtocol, ")"));
     }
+    if (node.cluster != first.cluster) {
+      const auto key_of = [](const shm::NodeCard& it) {
+        return it.cluster == Token() ? "no cluster key"
+                                     : "the cluster key " + it.cluster.hex().substr(0, 8);
+      };
+      throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_MISMATCH,
+                  concat("has a daemon with ", key_of(node), ", but rank 0's has ", key_of(first),
+                         ". Give all of them the same cluster_key"));
+    }
     if (spans_networks && listens_only_on_loopback(node)) {
       throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_DAEMON_LOST,
                   concat("has a daemon that listens only on loopback, and the group spans "
@@ -132,62 +143,86 @@ void Cluster::check(const shm::Roster& roster) const {
                          kAddressAdvice));
     }
   }
-  if (nodes.size() > 1 && !switchboard_) {
+  if (nodes.size() > 1 && !endpoint_) {
     throw Error(HUDDLE_ERROR_ARGUMENT, "the daemon was not asked to listen for peers");
   }
 }
 
-std::unique_ptr<Enrolment> Cluster::enrol(const shm::Roster& roster, Correspondent& group) {
+std::unique_ptr<Enrolment> Cluster::enrol(const shm::Roster& roster, const Token& id,
+                                          Account& account, Correspondent& group) {
   check(roster);
-  // A peer takes three ZeroMQ sockets, a control connection each way, and a link.
   const auto is_new = [this](const shm::NodeCard& node) {
     return node.id != card_.id && !peers_.contains(node.id);
   };
-  if (const auto strangers = std::count_if(roster.nodes.begin(), roster.nodes.end(), is_new)) {
-    require_descriptors(headroom() + 6 * static_cast<std::size_t>(strangers),
-                        "for this group's nodes");
+  if (const auto strangers = static_cast<std::size_t>(
+          std::count_if(roster.nodes.begin(), roster.nodes.end(), is_new))) {
+    // For all of them first, so that a refusal states the whole need.
+    account.charge(Resource::kConnections, kConnectionsPerPeer * strangers);
+    require_descriptors(headroom() + kDescriptorsPerPeer * strangers, "for this group's nodes");
   }
   auto membership = std::make_unique<Membership>(*this, roster.nodes.size());
   for (std::size_t i = 0; i < roster.nodes.size(); ++i) {
-    if (roster.nodes[i].id != card_.id) membership->add(roster, static_cast<Node>(i), group);
+    const shm::NodeCard& node = roster.nodes[i];
+    if (node.id == card_.id) continue;
+    membership->add(meet(node, account), node.id, id, {&group, static_cast<Node>(i)});
   }
   return membership;
 }
 
-Cluster::Peer& Cluster::meet(const shm::Roster& roster, Node node) {
-  const shm::NodeCard& card = roster.nodes[index(node)];
-  if (const auto known = peers_.find(card.id); known != peers_.end() && !known->second.lost) {
-    return known->second;
+Peer& Cluster::meet(const shm::NodeCard& card, Account& account) {
+  auto found = peers_.find(card.id);
+  if (found == peers_.end()) {
+    Charge descriptors = account.charge(Resource::kConnections, kConnectionsPerPeer);
+    found = peers_.try_emplace(card.id, identity_, std::move(descriptors)).first;
   }
-  const auto address = choose_address(card_, card);
-  if (!address) {
-    std::string offered;
-    for (const std::string& each : card.addresses) offered += (offered.empty() ? "" : ", ") + each;
-    throw blame(roster, node, HUDDLE_ERROR_DAEMON_LOST,
-                concat("has no address that leads away from ", card_.host, ", among ", offered,
-                       ". ", kAddressAdvice));
+  Peer& peer = found->second;
+  if (peer.lost) peer.forget();
+  if (!peer.is_known()) {
+    peer.add_card(card);
+    newcomers_.push_back(card.id);
+    introductions_.set(Time());
   }
-  const Endpoint endpoint{*address, card.port};
-  auto line = switchboard_->connect(endpoint, [this, id = card.id] {
-    Peer& peer = peers_.at(id);
-    peer.lost = true;
-    report_loss(peer, concat("the daemon at ", peer.endpoint.text(), " died"), false);
-  });
-
-  Peer& peer = peers_[card.id];
-  peer = {endpoint, std::move(line), std::move(peer.tickets)};
-  if (tick_.when() == shm::kNever) tick_.set_after(kTick);
+  if (tick_.when() == shm::kNever) tick_.set_after(beat_);
   return peer;
 }
 
-void Cluster::send(const Token& node, ControlMessage message) {
-  const auto peer = peers_.find(node);
-  if (peer == peers_.end()) return;
-  const Envelope envelope{.from = card_.id, .to = node, .message = std::move(message)};
-  peer->second.line->send(shm::encode(envelope));
+Peer* Cluster::known(const Token& node) {
+  const auto found = peers_.find(node);
+  if (found == peers_.end()) return nullptr;
+  Peer& peer = found->second;
+  if (!peer.has_cards()) return peer.is_known() ? &peer : nullptr;
+  try {
+    peer.get_to_know(card_, planes_, [this, &peer] {
+      peer.lost = true;
+      const char* fate = peer.reached() ? " died" : " refused this one";
+      report_loss(peer, concat("the daemon at ", peer.endpoint().text(), fate), false);
+    });
+  } catch (const Error& error) {
+    peer.lost = true;
+    report_loss(peer, error.message, /*frames_lost=*/true);
+    return nullptr;
+  }
+  if (peer.wanted_beat() < beat_) {
+    beat_ = peer.wanted_beat();
+    tick_.set(std::min(tick_.when(), Clock::now() + beat_));
+  }
+  return &peer;
 }
 
-void Cluster::on_message(std::string_view bytes) {
+void Cluster::get_to_know_some() {
+  for (int i = 0; i < 8 && !newcomers_.empty(); ++i, newcomers_.pop_front()) {
+    known(newcomers_.front());
+  }
+  if (!newcomers_.empty()) introductions_.set_after(std::chrono::microseconds(1));
+}
+
+void Cluster::send(const Token& node, ControlMessage message) {
+  if (const auto peer = peers_.find(node); peer != peers_.end()) {
+    peer->second.send(std::move(message));
+  }
+}
+
+bool Cluster::on_message(std::string_view bytes) {
   Envelope envelope;
   try {
     if (const auto protocol = shm::decode<std::uint32_t>(bytes); protocol != kPeerProtocol) {
@@ -196,87 +231,42 @@ void Cluster::on_message(std::string_view bytes) {
     }
     envelope = shm::decode<Envelope>(bytes);
     if (envelope.to != card_.id) throw Error(HUDDLE_ERROR_ARGUMENT, "it wants another node");
+    // A peer may learn of a group, and so of this node, before this node does.
+    if (known(envelope.from) == nullptr) return true;
+    if (!admits(envelope.from, envelope.pass)) {
+      throw Error(HUDDLE_ERROR_ARGUMENT, "it is not the node that it claims to be");
+    }
   } catch (const Error& error) {
     stranger_dropped(error);
-    return;
+    return false;
   }
 
-  // A peer may learn of a group, and so of this node, before this node does.
-  const auto peer = peers_.find(envelope.from);
-  if (peer == peers_.end()) return;
-  peer->second.silent_ticks = 0;
+  link_heard(envelope.from);
   if (std::holds_alternative<DialMe>(envelope.message) && card_.id < envelope.from) {
-    links_.open(envelope.from);
+    planes_.open_link(envelope.from);
   } else if (const auto* mail = std::get_if<ForGroup>(&envelope.message)) {
-    if (const auto route = routes_.find(mail->ticket); route != routes_.end()) {
-      route->second.group->hear(route->second.from, mail->message);
-    }
+    route(envelope.from, *mail);
   }
+  return true;
 }
 
-bool Cluster::is_awaited(const Peer& peer) const {
-  return std::any_of(peer.tickets.begin(), peer.tickets.end(), [&](const Ticket& ticket) {
-    const Route& route = routes_.at(ticket);
-    return !peer.line->reached() || route.group->depends_on(route.from);
-  });
-}
-
-void Cluster::on_tick() {
-  for (auto it = peers_.begin(); it != peers_.end();) {
-    auto& [id, peer] = *it;
-    if (peer.tickets.empty() && (peer.lost || !peer.line->reached())) {
-      if (!links_.is_open(id)) links_.close(id);
-      it = peers_.erase(it);
-      continue;
-    }
-    if (!peer.lost && !peer.tickets.empty()) send(id, Heartbeat{});
-    peer.silent_ticks = !peer.lost && is_awaited(peer) ? peer.silent_ticks + 1 : 0;
-    if (peer.silent_ticks > kMaxSilentTicks) {
-      peer.lost = true;
-      links_.close(id);
-      const std::string wait = shm::in_seconds((kMaxSilentTicks * kTick).count());
-      report_loss(peer,
-                  peer.line->reached() ? concat("the daemon at ", peer.endpoint.text(),
-                                                " has been silent for ", wait)
-                                       : concat("nothing has answered at ", peer.endpoint.text(),
-                                                " for ", wait, ". ", kAddressAdvice),
-                  /*frames_lost=*/true);
-    }
-    ++it;
-  }
-  if (!peers_.empty()) tick_.set_after(kTick);
-}
-
-void Cluster::report_loss(const Peer& peer, std::string reason, bool frames_lost) {
-  if (peer.tickets.empty()) return;
-  losses_.push_back({Clock::now() + kLossGrace,
-                     {peer.tickets.begin(), peer.tickets.end()},
-                     std::move(reason),
-                     frames_lost});
-  loss_due_.set(losses_.front().due);
-}
-
-void Cluster::deliver_losses() {
-  const Loss loss = std::move(losses_.front());
-  losses_.pop_front();
-  if (!losses_.empty()) loss_due_.set(losses_.front().due);
-  for (const Ticket& ticket : loss.tickets) {
-    if (const auto route = routes_.find(ticket); route != routes_.end()) {
-      route->second.group->node_lost(route->second.from, loss.reason, loss.frames_lost);
-    }
+void Cluster::route(const Token& from, const ForGroup& mail) {
+  if (const auto found = routes_.find(mail.ticket); found != routes_.end()) {
+    found->second.group->hear(found->second.from, mail.message);
+  } else if (!std::holds_alternative<Unknown>(mail.message)) {
+    send(from, ForGroup{mail.return_ticket, mail.ticket, Unknown{}});
   }
 }
 
 std::size_t Cluster::headroom() const {
-  return 16 + static_cast<std::size_t>(
-                  std::count_if(peers_.begin(), peers_.end(),
-                                [this](const auto& peer) { return !links_.is_open(peer.first); }));
+  return 16 + static_cast<std::size_t>(std::count_if(
+                  peers_.begin(), peers_.end(),
+                  [this](const auto& peer) { return !planes_.has_link(peer.first); }));
 }
 
 void Cluster::hang_up() {
   tick_.set(shm::kNever);
   peers_.clear();
-  switchboard_.reset();
 }
 
 std::byte* Cluster::landing(const FrameHeader& header) {
@@ -290,26 +280,23 @@ void Cluster::landed(const FrameHeader& header) {
   if (route != routes_.end()) route->second.group->landed(route->second.from, header);
 }
 
-std::optional<Endpoint> Cluster::data_endpoint(const Token& node) {
-  const auto peer = peers_.find(node);
-  if (peer == peers_.end()) return std::nullopt;
-  return peer->second.endpoint.next_port();
+std::optional<LinkOwner::Directions> Cluster::directions_to(const Token& node) {
+  const Peer* peer = known(node);
+  if (peer == nullptr) return std::nullopt;
+  return Directions{peer->endpoint().next_port(), peer->pass()};
 }
 
-void Cluster::link_ended(const Token& node, const Error& reason, bool orderly) {
-  const auto peer = peers_.find(node);
-  if (peer == peers_.end()) return;
-  const std::string text =
-      concat("the link to the daemon at ", peer->second.endpoint.next_port().text(),
-             " broke: ", reason.message);
-  log::debug(text);
-  report_loss(peer->second, text, !orderly);
+bool Cluster::admits(const Token& node, const Pass& pass) {
+  Peer* peer = known(node);
+  return peer != nullptr && peer->vouches_for(pass);
 }
 
 void Cluster::link_opened(const Token& node) {
   log::debug("opened a link to node ", node.hex());
   metrics_.count_link();
-  const auto& tickets = peers_.at(node).tickets;
+  const auto peer = peers_.find(node);
+  if (peer == peers_.end()) return;
+  const auto& tickets = peer->second.tickets;
   for (const Ticket& ticket : std::vector(tickets.begin(), tickets.end())) {
     if (const auto route = routes_.find(ticket); route != routes_.end()) {
       route->second.group->link_opened();

@@ -3,52 +3,51 @@
 #include <deque>
 #include <optional>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "daemon/control/network.h"
-#include "daemon/control/switchboard.h"
-#include "daemon/transport/links.h"
+#include "daemon/control/peer.h"
+#include "daemon/loop/event_loop.h"
+#include "daemon/patience.h"
 #include "metrics/metrics.h"
 
 namespace huddle::daemon {
 
 /// This node among its peers. It routes frames and messages to groups by their tickets, and decides
-/// when a peer is lost.
-class Cluster final : public Network, private Links::Owner {
+/// when a peer is lost. cluster.cc has the first, and cluster_watch.cc the second.
+class Cluster final : public Network, private Planes::Owner {
  public:
-  Cluster(EventLoop& loop, metrics::Metrics& metrics, std::vector<shm::Rule> rules);
+  struct Options {
+    std::vector<shm::Rule> rules;
+    Patience patience;
+    /// Of the cluster key, or zero.
+    shm::Token fingerprint;
+  };
+
+  Cluster(EventLoop& loop, metrics::Metrics& metrics, Planes& planes, const Identity& identity,
+          const Options& options);
   ~Cluster();
 
   /// Returns the endpoint, with the port that it got.
   Endpoint listen(const Endpoint& endpoint);
   /// Without addresses.
   const shm::NodeCard& card() const { return card_; }
-  /// With addresses. If this node does not listen yet, it starts to, on all interfaces.
+  /// With addresses, and signed. If this node does not listen yet, it starts to, on all interfaces.
+  /// Only then does a client get to choose among them: a service's are the same for all users.
   shm::NodeCard announce(const std::string& interfaces);
 
-  std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, Correspondent& group) override;
-  Transport& transport() override { return links_; }
-  Links& links() { return links_; }
+  std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, const shm::Token& id,
+                                   Account& account, Correspondent& group) override;
+  Transport& transport() override { return planes_; }
 
   /// How many descriptors to keep free, for links that have yet to open and for ZeroMQ.
   std::size_t headroom() const;
-  /// For stopping, when no group is enrolled: sends the last control messages.
+  /// For stopping, when no group is enrolled: lets go of the lines.
   void hang_up();
 
  private:
   class Membership;
   template <class Value>
   using ByToken = std::unordered_map<shm::Token, Value, shm::Token::Hash>;
-
-  struct Peer {
-    Endpoint endpoint;
-    std::unique_ptr<Switchboard::Line> line;
-    /// What it puts on its frames, for each group that it shares with this node.
-    std::unordered_set<Ticket, shm::Token::Hash> tickets;
-    /// Counted in ticks, not time, so that a pause of this daemon is not taken for its peers'.
-    int silent_ticks = 0;
-    bool lost = false;
-  };
 
   struct Route {
     Correspondent* group;
@@ -64,31 +63,47 @@ class Cluster final : public Network, private Links::Owner {
   };
 
   void check(const shm::Roster& roster) const;
-  Peer& meet(const shm::Roster& roster, Node node);
+  Peer& meet(const shm::NodeCard& card, Account& account);
+  /// Null unless a group has brought a genuine card.
+  Peer* known(const shm::Token& node);
+  void get_to_know_some();
   void send(const shm::Token& node, ControlMessage message);
-  void on_message(std::string_view bytes);
+  void route(const shm::Token& from, const ForGroup& mail);
+
   void on_tick();
   bool is_awaited(const Peer& peer) const;
+  void give_up_on(const shm::Token& node, Peer& peer);
+  void sever(const Peer& peer);
   void report_loss(const Peer& peer, std::string reason, bool frames_lost);
   void deliver_losses();
 
+  bool on_message(std::string_view bytes) override;
   std::byte* landing(const FrameHeader& header) override;
   void landed(const FrameHeader& header) override;
-  std::optional<Endpoint> data_endpoint(const shm::Token& node) override;
+  std::optional<Directions> directions_to(const shm::Token& node) override;
+  bool admits(const shm::Token& node, const Pass& pass) override;
   void ask_to_dial(const shm::Token& node) override { send(node, DialMe{}); }
-  void link_ended(const shm::Token& node, const shm::Error& reason, bool orderly) override;
   void link_opened(const shm::Token& node) override;
+  void link_heard(const shm::Token& node) override;
+  void link_ended(const shm::Token& node, const shm::Error& reason, bool orderly) override;
   void stranger_dropped(const shm::Error& reason) override;
 
   EventLoop& loop_;
   metrics::Metrics& metrics_;
+  Planes& planes_;
+  const Identity& identity_;
+  const Patience patience_;
   const shm::NodeCard card_;
   std::optional<Endpoint> endpoint_;
-  Links links_;
-  std::optional<Switchboard> switchboard_;
+  bool listens_on_demand_ = false;
   ByToken<Peer> peers_;
   ByToken<Route> routes_;
+
+  /// Getting to know a peer takes a third of a millisecond, so thousands must not be done at once.
+  std::deque<shm::Token> newcomers_;
+  Timer introductions_;
   Timer tick_;
+  std::chrono::milliseconds beat_;
   std::deque<Loss> losses_;
   Timer loss_due_;
 };

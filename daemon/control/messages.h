@@ -2,16 +2,18 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <variant>
 #include <vector>
 
+#include "daemon/keys/identity.h"
 #include "daemon/transport/frame.h"
 #include "shm/error.h"
 #include "shm/roster.h"
 
 namespace huddle::daemon {
 
-/// To node 0: all of the sender's ranks have attached.
+/// All of the sender's ranks have attached. It goes to node 0, or after a shrink to every node.
 struct Ready {
   void fields(auto& /*codec*/) {}
 };
@@ -28,8 +30,10 @@ struct Ended {
   shm::Error cause;
   /// Whether the join had succeeded. This can overtake node 0's Start.
   bool started = false;
+  /// The leaving that had closed its collectives before, if any. This can overtake that news too.
+  std::optional<shm::Error> closure;
 
-  void fields(auto& codec) { codec(completed, cause, started); }
+  void fields(auto& codec) { codec(completed, cause, started, closure); }
 };
 
 /// One of the sender's ranks has left. Collectives from `completed` on fail, as under Ended, but
@@ -70,7 +74,23 @@ struct Report {
   void fields(auto& codec) { codec(call, absent, stalled); }
 };
 
-using GroupMessage = std::variant<Ready, Start, Ended, Left, Query, Report>;
+/// The sender's view of who does not survive a shrink. See Census.
+struct Headcount {
+  std::vector<shm::Rank> out;
+  bool is_settled = false;
+  bool is_final = false;
+  /// As in shm::Shrink.
+  std::int64_t timeout_ms = 0;
+
+  void fields(auto& codec) { codec(out, is_settled, is_final, timeout_ms); }
+};
+
+/// The answer to any other message, from a node that does not have the group.
+struct Unknown {
+  void fields(auto& /*codec*/) {}
+};
+
+using GroupMessage = std::variant<Ready, Start, Ended, Left, Query, Report, Headcount, Unknown>;
 
 struct Heartbeat {
   void fields(auto& /*codec*/) {}
@@ -83,9 +103,11 @@ struct DialMe {
 
 struct ForGroup {
   Ticket ticket;
+  /// For Unknown, whose sender cannot work it out.
+  Ticket return_ticket;
   GroupMessage message;
 
-  void fields(auto& codec) { codec(ticket, message); }
+  void fields(auto& codec) { codec(ticket, return_ticket, message); }
 };
 
 using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup>;
@@ -95,9 +117,10 @@ struct Envelope {
   std::uint32_t protocol = kPeerProtocol;
   shm::Token from;
   shm::Token to;
+  Pass pass{};
   ControlMessage message;
 
-  void fields(auto& codec) { codec(protocol, from, to, message); }
+  void fields(auto& codec) { codec(protocol, from, to, pass, message); }
 };
 
 }  // namespace huddle::daemon

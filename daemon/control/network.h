@@ -5,13 +5,14 @@
 #include <string>
 
 #include "daemon/control/messages.h"
+#include "daemon/sharing/account.h"
 #include "daemon/transport/link.h"
 
 namespace huddle::daemon {
 
 using shm::Node;
 
-/// What the network tells a group. Any of these may destroy the group's enrolment.
+/// What the network tells a group.
 class Correspondent {
  public:
   /// As in FrameSink.
@@ -20,6 +21,8 @@ class Correspondent {
 
   virtual void hear(Node from, const GroupMessage& message) = 0;
   virtual void link_opened() = 0;
+  /// At once. `node_lost` follows, when a better cause has had time to arrive.
+  virtual void link_severed(Node node) = 0;
   /// Whether silence from the node would mean that it is lost.
   virtual bool depends_on(Node node) const = 0;
   /// Nothing more will come from the node. If `frames_lost`, some that it sent may not have either.
@@ -44,7 +47,8 @@ class Enrolment {
 class Network {
  public:
   /// Throws if the roster's nodes cannot work together.
-  virtual std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, Correspondent& group) = 0;
+  virtual std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, const shm::Token& id,
+                                           Account& account, Correspondent& group) = 0;
   virtual Transport& transport() = 0;
 
  protected:

@@ -1,15 +1,16 @@
 #include "daemon/control/switchboard.h"
 
-#include <sys/epoll.h>
-
 #include <cstring>
-#include <optional>
-#include <zmq.hpp>
+#include <vector>
+
+#include "daemon/control/doorman.h"
 
 namespace huddle::daemon {
 namespace {
 
 constexpr std::int64_t kMaxMessageBytes = 1 << 20;
+/// A DEALER is sent nothing but the handshake.
+constexpr std::int64_t kMaxHandshakeBytes = 1 << 10;
 constexpr int kLingerMs = 500;
 
 template <class Action>
@@ -21,74 +22,104 @@ auto translating_errors(const Action& action) {
   }
 }
 
-/// Hands the frames of a socket to a handler, from the event loop.
-class Reader {
+/// The cluster's one key pair. A peer shows that it is of the cluster by holding the secret half.
+class Curve {
  public:
-  Reader(EventLoop& loop, zmq::socket_t& socket, std::function<void(const zmq::message_t&)> handler)
-      : socket_(socket),
-        handler_(std::move(handler)),
-        watch_(loop, socket.get(zmq::sockopt::fd), EPOLLIN, [this](std::uint32_t) { drain(); }),
-        resume_(loop, [this] { drain(); }) {
-    resume_.set_after({});
+  explicit Curve(const ClusterKey& key) {
+    if (zmq_has("curve") == 0) {
+      throw shm::Error(HUDDLE_ERROR_SYSTEM, "a cluster key needs a ZeroMQ that has CURVE");
+    }
+    zmq_z85_encode(secret_.data(), key.curve.data(), key.curve.size());
+    if (zmq_curve_public(public_.data(), secret_.data()) != 0) throw zmq::error_t();
+    zmq_z85_decode(public_bytes_.data(), public_.data());
+  }
+
+  void serve(zmq::socket_t& socket) const {
+    socket.set(zmq::sockopt::curve_server, true);
+    socket.set(zmq::sockopt::curve_secretkey, secret_.data());
+    socket.set(zmq::sockopt::zap_domain, "huddle");
+  }
+  void call(zmq::socket_t& socket) const {
+    socket.set(zmq::sockopt::curve_serverkey, public_.data());
+    socket.set(zmq::sockopt::curve_publickey, public_.data());
+    socket.set(zmq::sockopt::curve_secretkey, secret_.data());
+  }
+  bool is_ours(std::string_view key) const {
+    return key.size() == public_bytes_.size() &&
+           std::memcmp(key.data(), public_bytes_.data(), key.size()) == 0;
   }
 
  private:
-  // The descriptor signals only the change from empty, so reading may stop only at an empty socket.
-  void drain() {
-    zmq::message_t frame;
-    try {
-      for (int i = 0; i < 256; ++i) {
-        if (!socket_.recv(frame, zmq::recv_flags::dontwait)) return;
-        handler_(frame);
-      }
-    } catch (const zmq::error_t& error) {
-      if (error.num() != EINTR) throw;
-    }
-    resume_.set_after({});
-  }
-
-  zmq::socket_t& socket_;
-  std::function<void(const zmq::message_t&)> handler_;
-  Watch watch_;
-  Timer resume_;
+  std::array<char, 41> secret_{};
+  std::array<char, 41> public_{};
+  ClusterKey::Bytes public_bytes_{};
 };
 
-class Dealer final : public Switchboard::Line {
+/// Answers ZeroMQ's authentication requests (ZAP). Without it, CURVE admits a client with any key.
+class Authenticator {
+ public:
+  Authenticator(EventLoop& loop, zmq::context_t& context, const Curve& curve)
+      : curve_(curve),
+        // Not REP, which loses its place if a client goes between request and reply.
+        socket_(context, zmq::socket_type::router),
+        reader_(loop, socket_, [this](const zmq::message_t& frame) { on_frame(frame); }) {
+    socket_.set(zmq::sockopt::linger, 0);
+    socket_.bind("inproc://zeromq.zap.01");
+  }
+
+ private:
+  enum Part { kRoute, kGap, kVersion, kId, kDomain, kAddress, kName, kMechanism, kKey, kParts };
+
+  void on_frame(const zmq::message_t& frame) {
+    request_.push_back(frame.to_string());
+    if (frame.more()) return;
+    const std::vector<std::string> request = std::exchange(request_, {});
+    if (request.size() <= kMechanism) return;
+    const bool admitted =
+        request.size() == kParts && request[kMechanism] == "CURVE" && curve_.is_ours(request[kKey]);
+    const std::array<std::string_view, 8> reply{request[kRoute],          "", "1.0", request[kId],
+                                                admitted ? "200" : "400", "", "",    ""};
+    for (const std::string_view& part : reply) {
+      const int flags = ZMQ_DONTWAIT | (&part != &reply.back() ? ZMQ_SNDMORE : 0);
+      zmq_send(socket_.handle(), part.data(), part.size(), flags);
+    }
+  }
+
+  const Curve& curve_;
+  zmq::socket_t socket_;
+  std::vector<std::string> request_;
+  ZmqReader reader_;
+};
+
+class Dealer final : public Line {
  public:
   Dealer(EventLoop& loop, zmq::context_t& context, const Endpoint& endpoint,
-         std::function<void()> on_hang_up)
-      : on_hang_up_(std::move(on_hang_up)),
+         const std::optional<Curve>& curve, std::function<void()> on_hang_up)
+      : address_("tcp://" + endpoint.text()),
+        on_hang_up_(std::move(on_hang_up)),
         socket_(context, zmq::socket_type::dealer),
-        monitor_(context, zmq::socket_type::pair) {
+        doorman_(loop, context, socket_,
+                 {[this] { reached_ = true; }, [this](bool /*vouched*/) { hang_up(); }}) {
     socket_.set(zmq::sockopt::linger, 0);
     // Nothing may be dropped, and a peer that reads nothing is given up within seconds.
     socket_.set(zmq::sockopt::sndhwm, 0);
-    socket_.set(zmq::sockopt::maxmsgsize, kMaxMessageBytes);
+    socket_.set(zmq::sockopt::maxmsgsize, kMaxHandshakeBytes);
     socket_.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
     socket_.set(zmq::sockopt::tcp_keepalive, 1);
     socket_.set(zmq::sockopt::tcp_keepalive_idle, 60);
     socket_.set(zmq::sockopt::tcp_keepalive_intvl, 10);
-
-    const std::string events = "inproc://" + shm::Token::random().hex();
-    if (zmq_socket_monitor(socket_.handle(), events.c_str(),
-                           ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED) != 0) {
-      throw zmq::error_t();
-    }
-    monitor_.set(zmq::sockopt::linger, 0);
-    monitor_.connect(events);
-    reader_.emplace(loop, monitor_, [this](const zmq::message_t& frame) { on_event(frame); });
-    socket_.connect("tcp://" + endpoint.text());
+    if (curve) curve->call(socket_);
+    socket_.connect(address_);
   }
 
   ~Dealer() override {
-    // ZeroMQ's thread would block for good on an event that has no reader.
-    zmq_socket_monitor(socket_.handle(), nullptr, 0);
     const int linger = hung_up_ || !reached_ ? 0 : kLingerMs;
     zmq_setsockopt(socket_.handle(), ZMQ_LINGER, &linger, sizeof linger);
   }
 
   void send(std::string_view message) override {
-    while (zmq_send(socket_.handle(), message.data(), message.size(), ZMQ_DONTWAIT) < 0 &&
+    while (!hung_up_ &&
+           zmq_send(socket_.handle(), message.data(), message.size(), ZMQ_DONTWAIT) < 0 &&
            errno == EINTR) {
     }
   }
@@ -96,22 +127,17 @@ class Dealer final : public Switchboard::Line {
   bool reached() const override { return reached_; }
 
  private:
-  void on_event(const zmq::message_t& frame) {
-    // An event is two frames: its number and value, then the address.
-    if (!frame.more()) return;
-    std::uint16_t event = 0;
-    std::memcpy(&event, frame.data(), sizeof event);
-    if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
-      reached_ = true;
-    } else if (!std::exchange(hung_up_, true)) {
-      on_hang_up_();
-    }
+  void hang_up() {
+    if (std::exchange(hung_up_, true)) return;
+    // Or ZeroMQ would take what is left to whatever listens there next.
+    zmq_disconnect(socket_.handle(), address_.c_str());
+    on_hang_up_();
   }
 
+  const std::string address_;
   std::function<void()> on_hang_up_;
   zmq::socket_t socket_;
-  zmq::socket_t monitor_;
-  std::optional<Reader> reader_;
+  Doorman doorman_;
   bool reached_ = false;
   bool hung_up_ = false;
 };
@@ -122,37 +148,51 @@ struct Switchboard::Sockets {
   static constexpr int kMaxSockets = 65'535;
 
   zmq::context_t context{/*io_threads_=*/1, kMaxSockets};
+  std::optional<Curve> curve;
+  std::optional<Authenticator> authenticator;
   zmq::socket_t router{context, zmq::socket_type::router};
-  std::optional<Reader> reader;
+  std::optional<Doorman> doorman;
+  std::optional<ZmqReader> reader;
 };
 
 Switchboard::Switchboard(EventLoop& loop, shm::Descriptor listener, const Endpoint& endpoint,
-                         std::function<void(std::string_view)> on_message)
+                         const std::optional<ClusterKey>& key, Planes::Owner& owner)
     : loop_(loop) {
+  const auto on_end = [&owner](bool was_vouched_for) {
+    if (was_vouched_for) return;
+    owner.stranger_dropped(
+        shm::Error(HUDDLE_ERROR_ARGUMENT, "a control connection carried no message for this node"));
+  };
   translating_errors([&] {
     sockets_ = std::make_unique<Sockets>();
     zmq::socket_t& router = sockets_->router;
     router.set(zmq::sockopt::linger, 0);
     router.set(zmq::sockopt::maxmsgsize, kMaxMessageBytes);
-    router.set(zmq::sockopt::handshake_ivl, 10'000);
     router.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
     router.set(zmq::sockopt::tcp_keepalive, 1);
     router.set(zmq::sockopt::use_fd, listener.get());
+    if (key) {
+      sockets_->curve.emplace(*key).serve(router);
+      sockets_->authenticator.emplace(loop, sockets_->context, *sockets_->curve);
+    }
+    Doorman& doorman = sockets_->doorman.emplace(loop, sockets_->context, router,
+                                                 Doorman::Events{.on_end = on_end});
     router.bind("tcp://" + endpoint.text());
     listener.release();
     // The ROUTER puts the sender's name before each message, and envelopes have no use for it.
-    sockets_->reader.emplace(loop, router, [on_message](const zmq::message_t& frame) {
-      if (!frame.more()) on_message(frame.to_string_view());
+    sockets_->reader.emplace(loop, router, [&owner, &doorman](zmq::message_t& frame) {
+      if (!frame.more() && owner.on_message(frame.to_string_view())) doorman.vouch_for(frame);
     });
   });
 }
 
 Switchboard::~Switchboard() = default;
 
-std::unique_ptr<Switchboard::Line> Switchboard::connect(const Endpoint& endpoint,
-                                                        std::function<void()> on_hang_up) {
+std::unique_ptr<Line> Switchboard::connect(const Endpoint& endpoint,
+                                           std::function<void()> on_hang_up) {
   return translating_errors([&] {
-    return std::make_unique<Dealer>(loop_, sockets_->context, endpoint, std::move(on_hang_up));
+    return std::make_unique<Dealer>(loop_, sockets_->context, endpoint, sockets_->curve,
+                                    std::move(on_hang_up));
   });
 }
 

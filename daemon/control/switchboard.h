@@ -1,11 +1,10 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <string_view>
+#include <optional>
 
+#include "daemon/control/planes.h"
+#include "daemon/keys/cluster_key.h"
 #include "daemon/loop/event_loop.h"
-#include "daemon/transport/endpoint.h"
 
 namespace huddle::daemon {
 
@@ -13,24 +12,13 @@ namespace huddle::daemon {
 /// speaking to each.
 class Switchboard {
  public:
-  /// Speaks to one peer. Messages wait until it has connected. It must not outlive its switchboard.
-  class Line {
-   public:
-    virtual ~Line() = default;
-
-    virtual void send(std::string_view message) = 0;
-    /// Whether something that speaks ZeroMQ has ever answered.
-    virtual bool reached() const = 0;
-  };
-
   /// `listener` is bound to `endpoint`.
   Switchboard(EventLoop& loop, shm::Descriptor listener, const Endpoint& endpoint,
-              std::function<void(std::string_view)> on_message);
+              const std::optional<ClusterKey>& key, Planes::Owner& owner);
   /// Waits a moment for messages that are still on their way out.
   ~Switchboard();
 
-  /// `on_hang_up` is called if the connection drops, which may lose messages. It must not destroy
-  /// the line.
+  /// As in Planes. The line must not outlive the switchboard.
   std::unique_ptr<Line> connect(const Endpoint& endpoint, std::function<void()> on_hang_up);
 
  private:

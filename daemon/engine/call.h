@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "daemon/engine/tally.h"
+#include "daemon/sharing/account.h"
 #include "shm/clock.h"
 #include "shm/descriptor.h"
 #include "shm/shape.h"
@@ -18,6 +19,8 @@ struct Party {
   /// The numbers that came with the call.
   std::vector<std::uint64_t> list;
   std::uint64_t sparse_entries = 0;
+  /// For one call in flight.
+  Charge charge;
 
   /// Null for a buffer that passes through the staging slots.
   std::byte* in = nullptr;

@@ -14,7 +14,8 @@ Engine::Engine(const Terms& terms, Exchange& exchange, Workers& workers, Scratch
       workers_(workers),
       butterfly_(Position{static_cast<int>(terms.node), terms.placement.nodes()}),
       planner_(terms) {
-  for (std::uint32_t i = 0; i < kWindow; ++i) executors_.emplace_back(exchange, workers, scratch);
+  for (std::uint32_t i = 0; i < kWindow; ++i)
+    executors_.emplace_back(exchange, workers, terms.share, scratch);
 }
 
 Engine::~Engine() { exchange_.retire_below(UINT64_MAX); }
@@ -65,8 +66,8 @@ bool Engine::start_slices() {
 void Engine::open(Operation& operation) {
   Call& call = *operation.call;
   if (call.tally.is_unanimous() && call.signature.collective == shm::Collective::kSparseAllreduce) {
-    operation.sparse = std::make_unique<SparseAllreduce>(
-        call, operation.layout.reduction, terms_.node, butterfly_, exchange_, workers_);
+    operation.sparse = std::make_unique<SparseAllreduce>(call, operation.layout.reduction, terms_,
+                                                         butterfly_, exchange_, workers_);
   }
   operation.agreement.emplace(butterfly_, exchange_, call.number, call.tally);
 }

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "shm/board.h"
+
 namespace huddle::daemon {
 
 void Transfers::send(Node to, const FrameId& id, std::span<const std::byte> payload) {
@@ -99,6 +101,7 @@ std::byte* Exchange::landing(Node from, const FrameHeader& header) {
     if (meeting.receiver != nullptr && meeting.buffer.size() == header.bytes) {
       return meeting.buffer.data();
     }
+    meeting.charge = account_.charge(Resource::kMemory, header.bytes + 2 * sizeof meeting);
     meeting.early = scratch_.borrow(header.bytes);
     meeting.early_bytes = header.bytes;
   }
@@ -108,7 +111,7 @@ std::byte* Exchange::landing(Node from, const FrameHeader& header) {
 void Exchange::landed(Node from, const FrameHeader& header) {
   if (header.call < floor_ || header.kind == FrameKind::kUnsealedData) return;
   if (header.kind == FrameKind::kCredit) {
-    credits_[{header.call, from}] = header.slice;
+    if (header.call - floor_ < shm::kBoardDepth) credits_[{header.call, from}] = header.slice;
     return;
   }
   // A link does not ask where an empty payload goes.

@@ -9,6 +9,7 @@
 
 #include "daemon/engine/routes.h"
 #include "daemon/engine/scratch.h"
+#include "daemon/sharing/account.h"
 
 namespace huddle::daemon {
 
@@ -48,17 +49,19 @@ class Transfers final : public SendWaiter {
 };
 
 /// One group's traffic with its other nodes. It pairs arriving frames with receives. A frame goes
-/// straight into its buffer if the receive came first, and otherwise waits here; credits and the
-/// window bound how many do.
+/// straight into its buffer if the receive came first, and otherwise waits here. Credits and the
+/// window bound how many do, and if a peer ignores those, the user's quota does.
 class Exchange {
  public:
   /// The slices of a call that may be sent before the receiver has granted any.
   static constexpr std::uint32_t kInitialCredit = 8;
 
-  Exchange(Routes& routes, ScratchPool& scratch) : routes_(routes), scratch_(scratch) {}
+  Exchange(Routes& routes, ScratchPool& scratch, Account& account)
+      : routes_(routes), scratch_(scratch), account_(account) {}
   Exchange(const Exchange&) = delete;
 
   Routes& routes() const { return routes_; }
+  Account& account() const { return account_; }
 
   /// The buffer must stay put until `transfers` is done, or the call is retired.
   void receive(Node from, const FrameId& id, std::span<std::byte> buffer, Transfers& transfers);
@@ -72,7 +75,7 @@ class Exchange {
   /// Forgets the calls below `call`, and ignores their frames from now on.
   void retire_below(std::uint64_t call);
 
-  /// As in FrameSink.
+  /// As in FrameSink. They throw what should fail the group.
   std::byte* landing(Node from, const FrameHeader& header);
   void landed(Node from, const FrameHeader& header);
 
@@ -86,6 +89,7 @@ class Exchange {
     /// Holds a frame that began to arrive before its receive, or that does not fit it.
     ScratchPool::Loan early;
     std::size_t early_bytes = 0;
+    Charge charge;
     bool arrived = false;
   };
   using Meetings = std::map<Key, Meeting>;
@@ -99,6 +103,7 @@ class Exchange {
 
   Routes& routes_;
   ScratchPool& scratch_;
+  Account& account_;
   std::uint64_t floor_ = 0;
   Meetings meetings_;
   std::map<std::pair<std::uint64_t, Node>, std::uint32_t> credits_;

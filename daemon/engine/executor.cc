@@ -93,7 +93,7 @@ void Executor::start_task(const LocalStep& step) {
     task.fold = kernels::Fold{layout_->reduction, form_of(step.sources), form_of(step.destinations),
                               task.sources,       call_->scales,         task.destinations};
   }
-  workers_.start(task);
+  workers_.start(task, share_);
   if (!task.done()) ++tasks_used_;
 }
 

@@ -22,8 +22,12 @@ struct Layout {
 /// Runs any plan on one slice of one call, round by round, and never blocks.
 class Executor {
  public:
-  Executor(Exchange& exchange, Workers& workers, ScratchPool& scratch)
-      : exchange_(exchange), workers_(workers), pool_(scratch), transfers_(exchange.routes()) {}
+  Executor(Exchange& exchange, Workers& workers, const Share& share, ScratchPool& scratch)
+      : exchange_(exchange),
+        workers_(workers),
+        share_(share),
+        pool_(scratch),
+        transfers_(exchange.routes()) {}
   Executor(const Executor&) = delete;
   ~Executor() { stop(); }
 
@@ -49,6 +53,7 @@ class Executor {
 
   Exchange& exchange_;
   Workers& workers_;
+  const Share share_;
   ScratchPool& pool_;
 
   std::shared_ptr<const Plan> plan_;

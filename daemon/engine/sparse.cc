@@ -24,10 +24,11 @@ void for_each_frame(std::span<std::byte> bytes, const auto& visit) {
 
 }  // namespace
 
-SparseAllreduce::SparseAllreduce(Call& call, const kernels::Reduction& reduction, Node self,
-                                 const Butterfly& butterfly, Exchange& exchange, Workers& workers)
+SparseAllreduce::SparseAllreduce(Call& call, const kernels::Reduction& reduction,
+                                 const Terms& terms, const Butterfly& butterfly, Exchange& exchange,
+                                 Workers& workers)
     : call_(call),
-      self_(self),
+      terms_(terms),
       exchange_(exchange),
       workers_(workers),
       pattern_{reduction, call.signature.count},
@@ -39,9 +40,17 @@ SparseAllreduce::SparseAllreduce(Call& call, const kernels::Reduction& reduction
 
   std::vector<EntriesView> parts;
   for (const Party& party : call.parties) {
+    charge_for(party.sparse_entries);
     parts.push_back({party.sparse_entries, party.in, party.out, party.in_owner, party.out_owner});
   }
   start_merge(std::move(parts), Form::kElements);
+}
+
+void SparseAllreduce::charge_for(std::uint64_t entries) {
+  // Sorting takes 24 bytes for each, and a merge's parts and its result exist together.
+  const __uint128_t each = 24 + 2 * (8 + __uint128_t{pattern_.row_bytes(Form::kPartials)});
+  const auto bytes = static_cast<std::uint64_t>(std::min<__uint128_t>(each * entries, UINT64_MAX));
+  charges_.push_back(exchange_.account().charge(Resource::kMemory, bytes));
 }
 
 bool SparseAllreduce::advance(bool agreed) {
@@ -82,7 +91,7 @@ bool SparseAllreduce::step(bool agreed) {
   } else if (swap.receives) {
     std::vector parts{std::exchange(own_, {}).view(), std::exchange(incoming_, {}).view()};
     // Both ends put the lower node's entries first, so they get the same bits.
-    if (swap.peer < self_) std::swap(parts[0], parts[1]);
+    if (swap.peer < terms_.node) std::swap(parts[0], parts[1]);
     start_merge(std::move(parts), Form::kPartials);
   }
   return true;
@@ -92,7 +101,9 @@ bool SparseAllreduce::start_receiving(const Swap& swap) {
   const auto size = exchange_.take(swap.peer, id(0));
   if (!size) return false;
   const Form form = swap.replaces ? Form::kElements : Form::kPartials;
-  incoming_ = Entries(shm::decode<std::uint64_t>(*size), pattern_.row_bytes(form), form);
+  const auto entries = shm::decode<std::uint64_t>(*size);
+  charge_for(entries);
+  incoming_ = Entries(entries, pattern_.row_bytes(form), form);
   for_each_frame(incoming_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
     exchange_.receive(swap.peer, id(tag), frame, transfers_);
   });
@@ -105,8 +116,8 @@ void SparseAllreduce::start_merge(std::vector<EntriesView> parts, Form from) {
               std::move(parts)};
   std::uint64_t entries = 0;
   for (const EntriesView& part : merge.parts) entries += part.count;
-  const bool is_small =
-      entries <= kMostEntriesInline && entries * merge.row_bytes(from) <= kMostBytesInline;
+  const std::uint64_t bytes = entries * merge.row_bytes(from);
+  const bool is_small = entries <= kMostEntriesInline && bytes <= kMostBytesInline;
 
   const auto task = std::make_shared<std::packaged_task<Entries()>>(
       [merge = std::move(merge)]() mutable { return std::exchange(merge, {}).run(); });
@@ -114,7 +125,7 @@ void SparseAllreduce::start_merge(std::vector<EntriesView> parts, Form from) {
   if (is_small) {
     (*task)();
   } else {
-    workers_.start_job([task] { (*task)(); });
+    workers_.start_job([task] { (*task)(); }, terms_.share, bytes);
   }
 }
 

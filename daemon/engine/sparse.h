@@ -7,6 +7,7 @@
 #include "daemon/engine/call.h"
 #include "daemon/engine/entries.h"
 #include "daemon/engine/exchange.h"
+#include "daemon/engine/terms.h"
 #include "daemon/engine/workers.h"
 
 namespace huddle::daemon {
@@ -15,7 +16,7 @@ namespace huddle::daemon {
 /// Its sizes depend on the data, so it cannot be a plan, and it is not sliced.
 class SparseAllreduce {
  public:
-  SparseAllreduce(Call& call, const kernels::Reduction& reduction, Node self,
+  SparseAllreduce(Call& call, const kernels::Reduction& reduction, const Terms& terms,
                   const Butterfly& butterfly, Exchange& exchange, Workers& workers);
 
   /// Reports whether anything happened. Nothing is sent until `agreed`.
@@ -35,11 +36,12 @@ class SparseAllreduce {
 
   bool step(bool agreed);
   void start_merge(std::vector<EntriesView> parts, kernels::Form from);
+  void charge_for(std::uint64_t entries);
   bool start_receiving(const Swap& swap);
   FrameId id(std::uint32_t tag) const { return {call_.number, FrameKind::kData, 0, tag}; }
 
   Call& call_;
-  const Node self_;
+  const Terms& terms_;
   Exchange& exchange_;
   Workers& workers_;
   const Merge pattern_;
@@ -50,6 +52,8 @@ class SparseAllreduce {
   bool receiving_ = false;
   bool done_ = false;
 
+  /// For the most that the merges of all the entries so far can take.
+  std::vector<Charge> charges_;
   std::future<Entries> merging_;
   Entries own_;
   Entries incoming_;

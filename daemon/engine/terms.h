@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "daemon/algorithms/problem.h"
+#include "daemon/sharing/fair_queue.h"
 #include "daemon/transport/frame.h"
 
 namespace huddle::daemon {
@@ -14,6 +15,7 @@ struct Terms {
   Node node{};
   std::vector<shm::Rule> rules;
   bool wide_partials = false;
+  Share share;
 
   const std::vector<Rank>& own_ranks() const { return placement.ranks_on(node); }
 

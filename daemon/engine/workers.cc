@@ -49,7 +49,7 @@ Workers::~Workers() {
   if (job_thread_.joinable()) job_thread_.join();
 }
 
-void Workers::start(Task& task) {
+void Workers::start(Task& task, const Share& share) {
   if (task.count * bytes_per_element(task) <= kLargestInline) {
     task.run(0, task.count);
     return;
@@ -63,7 +63,7 @@ void Workers::start(Task& task) {
     const std::lock_guard lock(mutex_);
     task.next_ = 0;
     task.unfinished_ = task.count;
-    queue_.push_back(&task);
+    queue_.push(share, &task);
     busy_ = true;
   }
   keep_off_this_cpu();
@@ -88,7 +88,7 @@ void Workers::cancel(Task& task) {
   if (task.done()) return;
   {
     const std::lock_guard lock(mutex_);
-    std::erase(queue_, &task);
+    queue_.erase_if([&](const Task* it) { return it == &task; });
     busy_ = !queue_.empty();
     task.unfinished_ -= task.count - std::exchange(task.next_, task.count);
   }
@@ -99,23 +99,28 @@ bool Workers::help() {
   if (!busy_.load(std::memory_order_relaxed)) return false;
   std::unique_lock lock(mutex_);
   if (queue_.empty()) return false;
-  Task& task = *queue_.front();
-  const std::size_t piece = std::max(kGrain, kPiece / bytes_per_element(task) / kGrain * kGrain);
-  const std::size_t begin = task.next_;
-  const std::size_t end = task.next_ = std::min(task.count, begin + piece);
-  if (end == task.count) {
-    queue_.pop_front();
-    busy_ = !queue_.empty();
-  }
+  Task* task = nullptr;
+  std::size_t begin = 0;
+  std::size_t end = 0;
+  queue_.serve_next([&](Task* next, std::size_t& bytes) {
+    task = next;
+    const std::size_t width = bytes_per_element(*task);
+    begin = task->next_;
+    end = task->next_ =
+        std::min(task->count, begin + std::max(kGrain, kPiece / width / kGrain * kGrain));
+    bytes = (end - begin) * width;
+    return end == task->count;
+  });
+  busy_ = !queue_.empty();
   lock.unlock();
 
-  task.run(begin, end);
+  task->run(begin, end);
   // The loop may reuse the task as soon as this reaches 0.
-  task.unfinished_.fetch_sub(end - begin, std::memory_order_release);
+  task->unfinished_.fetch_sub(end - begin, std::memory_order_release);
   return true;
 }
 
-void Workers::start_job(std::function<void()> job) {
+void Workers::start_job(std::function<void()> job, const Share& share, std::size_t bytes) {
   try {
     if (!job_thread_.joinable()) job_thread_ = std::thread(&Workers::run_jobs, this);
   } catch (const std::system_error&) {
@@ -123,7 +128,7 @@ void Workers::start_job(std::function<void()> job) {
     return;
   }
   const std::lock_guard lock(mutex_);
-  jobs_.push_back(std::move(job));
+  jobs_.push(share, {std::move(job), bytes});
   job_queued_.notify_one();
 }
 
@@ -133,8 +138,11 @@ void Workers::run_jobs() {
   for (;;) {
     job_queued_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
     if (stopping_) return;
-    std::function<void()> job = std::move(jobs_.front());
-    jobs_.pop_front();
+    std::function<void()> job;
+    jobs_.serve_next([&](auto& next, std::size_t& bytes) {
+      std::tie(job, bytes) = std::move(next);
+      return true;
+    });
     lock.unlock();
     std::exchange(job, nullptr)();
     on_job_done_();

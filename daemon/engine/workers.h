@@ -3,13 +3,13 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstddef>
-#include <deque>
 #include <functional>
 #include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
+#include "daemon/sharing/fair_queue.h"
 #include "kernels/fold.h"
 
 namespace huddle::daemon {
@@ -37,8 +37,8 @@ class Task {
   std::atomic<std::size_t> unfinished_ = 0;
 };
 
-/// Threads that share large tasks, piece by piece. The event loop is one of them: it calls `help`
-/// between its other duties, so it needs no waking when a task ends.
+/// Threads that share large tasks, piece by piece and fairly among groups. The event loop is one of
+/// them: it calls `help` between its other duties, so it needs no waking when a task ends.
 class Workers {
  public:
   /// `threads` counts the loop's. The others start when there is first work for them.
@@ -49,7 +49,7 @@ class Workers {
   ~Workers();
 
   /// Runs a small task at once, and queues a large one.
-  void start(Task& task);
+  void start(Task& task, const Share& share);
   /// Returns when no thread touches the task or its buffers, which takes at most one piece.
   void cancel(Task& task);
   /// Runs one piece, if there is one.
@@ -57,7 +57,7 @@ class Workers {
 
   /// For long work that cannot be cut into pieces, which the loop must never take up. A job cannot
   /// be cancelled, so it owns all that it touches.
-  void start_job(std::function<void()> job);
+  void start_job(std::function<void()> job, const Share& share, std::size_t bytes);
 
  private:
   void keep_off_this_cpu();
@@ -70,7 +70,7 @@ class Workers {
   int avoided_cpu_ = -1;
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::deque<Task*> queue_;
+  FairQueue<Task*> queue_;
   /// Whether the queue has anything, for those that spin.
   std::atomic<bool> busy_ = false;
   bool stopping_ = false;
@@ -78,7 +78,7 @@ class Workers {
   std::function<void()> on_job_done_;
   std::thread job_thread_;
   std::condition_variable job_queued_;
-  std::deque<std::function<void()>> jobs_;
+  FairQueue<std::pair<std::function<void()>, std::size_t>> jobs_;
 };
 
 }  // namespace huddle::daemon

@@ -1,11 +1,11 @@
-// How a group joins and runs. group_ending.cc has how it ends.
+// How a group joins and runs. group_ending.cc has how it ends, and group_shrinking.cc what follows.
 #include "daemon/groups/group.h"
 
 #include <algorithm>
-#include <set>
 
 #include <huddle/huddle.h>
 
+#include "daemon/groups/roster_check.h"
 #include "daemon/log.h"
 
 namespace huddle::daemon {
@@ -20,42 +20,37 @@ constexpr std::int64_t kLongestJoinMs = 600'000;
 /// Shorter than the grace that clients give the daemon.
 constexpr auto kInquiryLimit = 1s;
 
-/// Checks the roster, which a client wrote, and returns this node's place in it.
-Node find_self(const shm::Roster& roster, const shm::Token& self) {
-  std::set<shm::Token> ids;
-  for (const shm::NodeCard& node : roster.nodes) ids.insert(node.id);
-  std::set<Node> used;
-  for (const shm::RankCard& rank : roster.ranks) used.insert(rank.node);
-  const bool rules_suit =
-      std::all_of(roster.rules.begin(), roster.rules.end(),
-                  [](const shm::Rule& rule) { return rule.method.suits(rule.collective); });
-  if (!rules_suit || roster.ranks.size() > shm::kMaxRanks ||
-      roster.name.size() > shm::kMaxNameBytes || !ids.contains(self) ||
-      ids.size() != roster.nodes.size() || used.size() != ids.size() || *used.begin() != kLead ||
-      index(*used.rbegin()) != used.size() - 1) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "the roster is malformed, or does not list this daemon");
+/// What the daemon keeps for a group, apart from its board.
+std::uint64_t footprint(const shm::Roster& roster) {
+  std::uint64_t bytes = (64 << 10) + 64 * roster.ranks.size();
+  for (const shm::NodeCard& node : roster.nodes) {
+    bytes += 1024 + node.network.size() + 64 * (node.addresses.size() + node.rules.size());
   }
-  const auto own = std::find_if(roster.nodes.begin(), roster.nodes.end(),
-                                [&](const shm::NodeCard& node) { return node.id == self; });
-  return static_cast<Node>(own - roster.nodes.begin());
+  return bytes;
 }
 
 }  // namespace
 
-Group::Group(const Services& services, Owner& owner, const shm::Attach& first, uid_t user)
+Group::Group(const Services& services, Owner& owner, shm::Roster roster, const shm::Token& id,
+             Account& account, std::int64_t join_timeout_ms)
     : services_(services),
       owner_(owner),
-      roster_(first.roster),
-      self_(find_self(roster_, services.node)),
-      user_(user),
-      join_timeout_ms_(std::clamp<std::int64_t>(first.timeout_ms, 0, kLongestJoinMs)),
+      roster_(std::move(roster)),
+      id_(id),
+      self_(check_roster(roster_, services.node, account.user())),
+      account_(account),
+      as_group_(account.charge(Resource::kGroups, 1)),
+      for_roster_(account.charge(Resource::kMemory, footprint(roster_))),
+      join_timeout_ms_(std::clamp<std::int64_t>(join_timeout_ms, 0, kLongestJoinMs)),
       ready_(roster_.nodes.size()),
       remaining_(roster_.nodes.size()),
-      enrolment_(services.network.enrol(roster_, *this)),
+      enrolment_(services.network.enrol(roster_, id_, account, *this)),
       join_overdue_(services.loop, [this] { on_join_overdue(); }),
       call_overdue_(services.loop, [this] { on_call_overdue(); }),
       inquiry_overdue_(services.loop, [this] { conclude_inquiry(); }),
-      receipts_overdue_(services.loop, [this] { meet_fate(); }) {
+      receipts_overdue_(services.loop, [this] { meet_fate(); }),
+      struck_off_(roster_.nodes.size()),
+      census_overdue_(services.loop, [this] { take_stock(); }) {
   for (const shm::RankCard& rank : roster_.ranks) ++remaining_[index(rank.node)];
   for (const Rank rank : roster_.ranks_on(self_)) occupants_.push_back({rank});
 
@@ -64,20 +59,40 @@ Group::Group(const Services& services, Owner& owner, const shm::Attach& first, u
     const auto node = static_cast<Node>(i);
     if (node != self_) routes[i] = {roster_.nodes[i].id, enrolment_->ticket_for(node)};
   }
-  routes_.emplace(services.network.transport(), std::move(routes), [this] { owner_.wake(*this); });
+  routes_.emplace(services.network.transport(), share(), std::move(routes),
+                  [this] { owner_.wake(*this); });
   join_overdue_.set_after(std::chrono::milliseconds(join_timeout_ms_));
 }
 
 Group::~Group() = default;
 
+Share Group::share() const {
+  return {account_.user(), account_.weight(), id_.words[0], roster_.weight};
+}
+
+void Group::guarded(const auto& work) {
+  const auto blame_this_node = [this](huddle_status status, const std::string& fate) {
+    fail(roster_.blame(roster_.ranks_on(self_), status, fate));
+  };
+  try {
+    work();
+  } catch (const Error& error) {
+    if (error.status == HUDDLE_ERROR_QUOTA && error.culprit == shm::kNobody) {
+      return blame_this_node(error.status, "cannot go on: " + error.message);
+    }
+    fail(error);
+  } catch (const std::bad_alloc&) {
+    blame_this_node(HUDDLE_ERROR_QUOTA, "ran the daemon out of memory");
+  } catch (const std::exception& error) {
+    fail(Error(HUDDLE_ERROR_SYSTEM, concat("the daemon found a fault in itself: ", error.what())));
+  }
+}
+
 // Joining.
 
 void Group::attach(Member& member, Rank rank, uid_t user) {
-  if (user != user_) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat("rank ", rank, " runs as another user than the group's other ranks on ",
-                       roster_.nodes[index(self_)].host),
-                static_cast<std::int32_t>(rank));
+  if (user != account_.user()) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "the group belongs to another user");
   }
   if (failure_) throw Error(failure_->cause);
   const auto place = std::find_if(occupants_.begin(), occupants_.end(), [&](const Occupant& it) {
@@ -87,17 +102,10 @@ void Group::attach(Member& member, Rank rank, uid_t user) {
     throw Error(HUDDLE_ERROR_ARGUMENT, concat("rank ", rank, " has no free place on this node"));
   }
   place->member = &member;
+  member.belongs_to(this);
   member.reply(shm::Attached{}, {});
-  if (std::any_of(occupants_.begin(), occupants_.end(), [](auto& it) { return !it.member; }))
-    return;
-
-  try {
-    session_.emplace(services_, roster_, self_, occupants_, *routes_,
-                     [this] { owner_.wake(*this); });
-  } catch (const Error& error) {
-    fail(roster_.blame(roster_.ranks_on(self_), error.status, "got no board: " + error.message));
-    return;
-  }
+  const auto is_absent = [](const Occupant& it) { return it.member == nullptr; };
+  if (std::any_of(occupants_.begin(), occupants_.end(), is_absent) || !open_session()) return;
   if (self_ == kLead) {
     on(self_, Ready{});
   } else {
@@ -105,13 +113,23 @@ void Group::attach(Member& member, Rank rank, uid_t user) {
   }
 }
 
+bool Group::open_session() {
+  guarded([this] {
+    session_.emplace(services_, roster_, self_, occupants_, account_, share(), *routes_,
+                     [this] { owner_.wake(*this); });
+  });
+  return session_.has_value();
+}
+
 void Group::on(Node from, const Ready& /*ready*/) {
   // The node attached too late to hear this when it was first said.
-  if (stage_ == Stage::kEnded) enrolment_->tell(from, Ended{0, failure_->cause, had_started_});
-  if (stage_ != Stage::kJoining || self_ != kLead) return;
+  if (stage_ == Stage::kEnded && failure_) {
+    enrolment_->tell(from, Ended{0, failure_->cause, had_started_});
+  }
+  if (stage_ != Stage::kJoining || (self_ != kLead && !is_heir_)) return;
   ready_[index(from)] = true;
   if (std::find(ready_.begin(), ready_.end(), false) != ready_.end()) return;
-  tell_all(Start{});
+  if (!is_heir_) tell_all(Start{});
   start();
 }
 
@@ -127,8 +145,8 @@ void Group::start() {
 void Group::link_opened() {
   if (stage_ != Stage::kLinking) return;
   bool all_open = true;
-  for (std::size_t i = 0; (roster_.flags & HUDDLE_JOIN_EAGER_LINKS) != 0 && i < ready_.size();
-       ++i) {
+  const bool is_eager = (roster_.flags & HUDDLE_JOIN_EAGER_LINKS) != 0 && !is_heir_;
+  for (std::size_t i = 0; is_eager && i < ready_.size(); ++i) {
     if (static_cast<Node>(i) != self_) all_open &= enrolment_->open_link(static_cast<Node>(i));
   }
   if (!all_open) return;
@@ -136,7 +154,7 @@ void Group::link_opened() {
   stage_ = Stage::kRunning;
   join_overdue_.set(shm::kNever);
   owner_.wake(*this);
-  session_->open();
+  session_->open(id_, services_.patience);
   log::info("group ", shm::quote(roster_.name), " started: ", roster_.ranks.size(), " ranks on ",
             roster_.nodes.size(), " nodes, ", occupants_.size(), " here");
 }
@@ -148,6 +166,10 @@ void Group::on_join_overdue() {
                                    shm::kNobody));
   }
 
+  // Or the next shrink would bring the same nodes together again.
+  for (std::size_t node = 0; is_heir_ && node < ready_.size(); ++node) {
+    if (!ready_[node]) strike_off(static_cast<Node>(node));
+  }
   std::vector<Rank> absent;
   for (const Occupant& occupant : occupants_) {
     if (occupant.member == nullptr) absent.push_back(occupant.rank);
@@ -173,17 +195,7 @@ bool Group::poll(Time now) {
     if (*fate) limit = std::min(limit, (*fate)->completed);
   }
   bool worked = true;
-  try {
-    worked = session_->advance(now, limit);
-  } catch (const Error& error) {
-    fail(error);
-  } catch (const std::bad_alloc&) {
-    fail(
-        roster_.blame(roster_.ranks_on(self_), HUDDLE_ERROR_QUOTA, "ran the daemon out of memory"));
-  } catch (const std::exception& error) {
-    // One group's fault must not end the others.
-    fail(Error(HUDDLE_ERROR_SYSTEM, concat("the daemon found a fault in itself: ", error.what())));
-  }
+  guarded([&] { worked = session_->advance(now, limit); });
   meet_fate();
   if (stage_ != Stage::kRunning) return worked;
   if (const Time deadline = session_->take_new_deadline(); deadline < call_overdue_.when()) {
@@ -207,19 +219,22 @@ void Group::on_wake() {
 }
 
 std::byte* Group::landing(Node from, const FrameHeader& header) {
-  return session_ ? session_->landing(from, header) : nullptr;
+  if (!session_ || routes_->is_severed(from)) return nullptr;
+  std::byte* place = nullptr;
+  guarded([&] { place = session_->landing(from, header); });
+  return place;
 }
 
 void Group::landed(Node from, const FrameHeader& header) {
-  if (!session_) return;
-  session_->landed(from, header);
+  if (!session_ || routes_->is_severed(from)) return;
+  guarded([&] { session_->landed(from, header); });
   owner_.wake(*this);
   // Now, so that the receive for the link's next frame is there before that frame is read.
   poll(Clock::now());
 }
 
 void Group::hear(Node from, const GroupMessage& message) {
-  std::visit([&](const auto& content) { on(from, content); }, message);
+  guarded([&] { std::visit([&](const auto& content) { on(from, content); }, message); });
 }
 
 // Timeouts.
@@ -242,14 +257,25 @@ void Group::on_call_overdue() {
     if (remaining_[node] == 0)
       inquiry_->add(static_cast<Node>(node), Report{.call = deadline.call});
   }
-  on(self_, session_->report_on(deadline.call, now));
+  on(self_, report_on(deadline.call, now));
+}
+
+Report Group::report_on(std::uint64_t call, Time now) {
+  Report report = session_->report_on(call, now);
+  for (Occupant& occupant : occupants_) {
+    occupant.is_suspect =
+        std::count(report.stalled.begin(), report.stalled.end(), occupant.rank) != 0 ||
+        std::any_of(report.absent.begin(), report.absent.end(),
+                    [&](const Report::Absentee& it) { return it.rank == occupant.rank; });
+  }
+  return report;
 }
 
 void Group::on(Node from, const Query& query) {
   const Time now = Clock::now();
   owner_.wake(*this);
   poll(now);
-  if (stage_ == Stage::kRunning) enrolment_->tell(from, session_->report_on(query.call, now));
+  if (stage_ == Stage::kRunning) enrolment_->tell(from, report_on(query.call, now));
 }
 
 void Group::on(Node from, const Report& report) {

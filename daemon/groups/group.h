@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "daemon/groups/census.h"
 #include "daemon/groups/inquiry.h"
 #include "daemon/groups/session.h"
 
@@ -20,20 +21,26 @@ class Group final : private Correspondent {
     virtual void wake(Group& group) = 0;
     /// Destroy the group, once it is off the stack.
     virtual void retire(Group& group) = 0;
+    /// A new group, with nobody attached. Throws as the constructor does, or if it exists.
+    virtual Group& found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) = 0;
 
    protected:
     ~Owner() = default;
   };
 
-  /// Throws if the roster is not valid, or its nodes cannot work together.
-  Group(const Services& services, Owner& owner, const shm::Attach& first, uid_t user);
+  /// Throws if the roster is not valid, its nodes cannot work together, or the user is at a quota.
+  /// `id` is the roster's `group_id`.
+  Group(const Services& services, Owner& owner, shm::Roster roster, const shm::Token& id,
+        Account& account, std::int64_t join_timeout_ms);
   Group(const Group&) = delete;
   ~Group();
 
-  const shm::Token& secret() const { return roster_.secret; }
+  const shm::Token& id() const { return id_; }
 
   /// Throws if the rank may not take the place.
   void attach(Member& member, Rank rank, uid_t user);
+  /// Throws if the rank may not ask. Otherwise it is answered, now or later.
+  void shrink(Member& member, const shm::Shrink& request, uid_t user);
   /// Without `leave`, the rank has died.
   void depart(const Member& member, const std::optional<shm::Leave>& leave);
   /// Ends the group, because the daemon is stopping.
@@ -44,6 +51,10 @@ class Group final : private Correspondent {
   /// Asks the ranks to ring from now on. False if there is more to do after all.
   bool try_to_sleep(Time now);
   void on_wake();
+  /// Shows the ranks that the daemon is alive.
+  void pulse() {
+    if (session_) session_->pulse();
+  }
 
  private:
   enum class Stage {
@@ -64,6 +75,7 @@ class Group final : private Correspondent {
   void landed(Node from, const FrameHeader& header) override;
   void hear(Node from, const GroupMessage& message) override;
   void link_opened() override;
+  void link_severed(Node node) override { routes_->sever(node); }
   bool depends_on(Node node) const override;
   void node_lost(Node node, const std::string& reason, bool frames_lost) override;
 
@@ -73,10 +85,17 @@ class Group final : private Correspondent {
   void on(Node from, const Left& left);
   void on(Node from, const Query& query);
   void on(Node from, const Report& report);
+  void on(Node from, const Headcount& headcount);
+  void on(Node from, const Unknown&);
 
+  /// Runs what may throw, and fails the group if it does. One group's fault must not end others.
+  void guarded(const auto& work);
+  Share share() const;
+  bool open_session();
   void start();
   void on_join_overdue();
   void on_call_overdue();
+  Report report_on(std::uint64_t call, Time now);
   void conclude_inquiry();
 
   std::uint64_t completed() const { return session_ ? session_->completed() : 0; }
@@ -88,16 +107,28 @@ class Group final : private Correspondent {
   void tell_all(const GroupMessage& message);
   void retire_if_unused();
 
+  shm::Error left_out(Rank rank) const;
+  /// The node will have no part in a shrink.
+  void strike_off(Node node);
+  void begin_census(std::int64_t timeout_ms);
+  void take_stock();
+  void bequeath();
+  /// In place of attaching. `heirs` are all of this node's ranks, though some may have died.
+  void inherit(std::vector<Occupant> heirs);
+
   const Services& services_;
   Owner& owner_;
   const shm::Roster roster_;
+  const shm::Token id_;
   const Node self_;
-  const uid_t user_;
+  Account& account_;
+  const Charge as_group_;
+  const Charge for_roster_;
   const std::int64_t join_timeout_ms_;
   std::vector<Occupant> occupants_;
 
   Stage stage_ = Stage::kJoining;
-  /// By node. Only node 0 learns who is ready.
+  /// By node. Only node 0 learns who is ready, unless the group is an heir.
   std::vector<bool> ready_;
   /// By node: how many of its ranks have not left. 0 too if the group has failed there.
   std::vector<std::size_t> remaining_;
@@ -105,8 +136,11 @@ class Group final : private Correspondent {
   std::optional<Fate> closure_;
   std::optional<Fate> failure_;
   bool had_started_ = false;
+  /// It was made by a shrink.
+  bool is_heir_ = false;
 
-  std::unique_ptr<Enrolment> enrolment_;
+  /// Even after a failure, since the survivors may yet shrink the group.
+  const std::unique_ptr<Enrolment> enrolment_;
   std::optional<Routes> routes_;
   /// From when all of this node's ranks have attached.
   std::optional<Session> session_;
@@ -117,6 +151,13 @@ class Group final : private Correspondent {
   Timer inquiry_overdue_;
   /// While this is set, a failure waits for receipts that it may have overtaken.
   Timer receipts_overdue_;
+
+  /// By node.
+  std::vector<bool> struck_off_;
+  std::optional<Census> census_;
+  Time census_began_;
+  std::int64_t census_timeout_ms_ = 0;
+  Timer census_overdue_;
 };
 
 }  // namespace huddle::daemon

@@ -12,10 +12,20 @@ using shm::Error;
 /// A rank may die just after its last receive. The sender's receipt is then on the link, and the
 /// news of the death on another connection.
 constexpr std::chrono::milliseconds kReceiptGrace{100};
+/// How long a group that never ran stays, to give the cause to ranks that are still arriving.
+constexpr std::chrono::seconds kLateArrivals{5};
+constexpr std::size_t kLongestCause = 4096;
 
 }  // namespace
 
 void Group::depart(const Member& member, const std::optional<shm::Leave>& leave) {
+  for (Occupant& occupant : occupants_) {
+    if (occupant.candidate != &member) continue;
+    occupant.candidate = nullptr;
+    census_->exclude(occupant.rank);
+    take_stock();
+    return retire_if_unused();
+  }
   // What the rank posted last may be a better cause, such as an abort.
   poll(Clock::now());
   const auto place = std::find_if(occupants_.begin(), occupants_.end(),
@@ -42,6 +52,7 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
   } else {
     fail(cause);
   }
+  take_stock();
   retire_if_unused();
 }
 
@@ -65,7 +76,14 @@ void Group::on(Node from, const Left& left) {
 
 void Group::on(Node from, const Ended& ended) {
   remaining_[index(from)] = 0;
+  // The others have given this node up, and go on without it.
+  const std::size_t culprit = index(Rank{ended.cause.culprit});
+  if (ended.cause.status == HUDDLE_ERROR_DAEMON_LOST && culprit < roster_.ranks.size() &&
+      roster_.ranks[culprit].node == self_ && !struck_off_[index(from)]) {
+    strike_off(self_);
+  }
   if (ended.started) start();
+  if (ended.closure) doom(closure_, {ended.completed, *ended.closure});
   if (stage_ == Stage::kRunning && !failure_ && session_->post_office().awaits_receipts()) {
     receipts_overdue_.set_after(kReceiptGrace);
   }
@@ -78,10 +96,13 @@ void Group::stop() {
 }
 
 bool Group::depends_on(Node node) const {
+  if (census_) return !census_->is_over() && !census_->is_out(node);
+  if (stage_ == Stage::kJoining) return is_heir_;
   return stage_ == Stage::kRunning && remaining_[index(node)] != 0;
 }
 
 void Group::node_lost(Node node, const std::string& reason, bool frames_lost) {
+  strike_off(node);
   if (remaining_[index(node)] == 0 && !frames_lost) {
     // Farewells that have not come by now never will.
     poll(Clock::now());
@@ -100,7 +121,12 @@ void Group::fail(Error cause) {
 
 void Group::doom(std::optional<Fate>& known, Fate fate) {
   if (stage_ == Stage::kEnded) return;
-  if (fate.cause.status == HUDDLE_OK) fate.cause.status = HUDDLE_ERROR_SYSTEM;
+  if (is_heir_) start();
+  if (fate.cause.status <= HUDDLE_OK || fate.cause.status >= HUDDLE_PENDING) {
+    fate.cause.status = HUDDLE_ERROR_SYSTEM;
+  }
+  // It may be another node's, and goes on to the rest, which take only so much.
+  fate.cause.message.resize(std::min(fate.cause.message.size(), kLongestCause));
   // Of two causes for the same call, the first is the root: ranks leave because of it.
   if (!known || fate.completed < known->completed) known = std::move(fate);
   meet_fate();
@@ -121,7 +147,9 @@ void Group::meet_fate() {
 
 void Group::end_in_failure() {
   const Error& cause = failure_->cause;
-  tell_all(Ended{completed(), cause, had_started_});
+  const bool was_closed = closure_ && session_ && session_->is_closed();
+  tell_all(Ended{completed(), cause, had_started_,
+                 was_closed ? std::optional(closure_->cause) : std::nullopt});
   log::warn(cause.about("group " + shm::quote(roster_.name)).message);
   services_.metrics.count_error(shm::status_name(cause.status));
 
@@ -137,9 +165,8 @@ void Group::end_in_failure() {
 }
 
 void Group::end() {
-  // One that never ran stays until the join's time is up, to give the cause to those still
-  // arriving.
-  if (std::exchange(stage_, Stage::kEnded) == Stage::kRunning) enrolment_.reset();
+  if (std::exchange(stage_, Stage::kEnded) != Stage::kRunning)
+    join_overdue_.set_after(kLateArrivals);
   inquiry_.reset();
   for (Timer* timer : {&inquiry_overdue_, &call_overdue_, &receipts_overdue_})
     timer->set(shm::kNever);
@@ -147,7 +174,9 @@ void Group::end() {
 }
 
 void Group::retire_if_unused() {
-  const auto is_gone = [](const Occupant& occupant) { return occupant.member == nullptr; };
+  const auto is_gone = [](const Occupant& occupant) {
+    return occupant.member == nullptr && occupant.candidate == nullptr;
+  };
   if (stage_ == Stage::kEnded && join_overdue_.when() == shm::kNever &&
       std::all_of(occupants_.begin(), occupants_.end(), is_gone)) {
     owner_.retire(*this);

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "daemon/keys/ticket.h"
+
 namespace huddle::daemon {
 namespace {
 
@@ -14,20 +16,43 @@ constexpr std::chrono::seconds kTrimAfter{1};
 }  // namespace
 
 Groups::Groups(const Services& services)
-    : services_(services), trim_(services.loop, [this] {
-        services_.scratch.trim();
-        malloc_trim(0);
-      }) {}
+    : services_(services),
+      trim_(services.loop,
+            [this] {
+              services_.scratch.trim();
+              malloc_trim(0);
+            }),
+      pulse_(services.loop, [this] { pulse(); }) {}
 
-Group& Groups::attach(Member& member, const shm::Attach& request, uid_t user) {
-  auto found = groups_.find(request.roster.secret);
-  if (found == groups_.end()) {
-    auto group = std::make_unique<Group>(services_, static_cast<Owner&>(*this), request, user);
-    found = groups_.emplace(request.roster.secret, std::move(group)).first;
-    services_.metrics.set_groups(groups_.size());
+void Groups::attach(Member& member, const shm::Attach& request, Account& account) {
+  const auto known = groups_.find(group_id(request.roster));
+  Group& group =
+      known != groups_.end() ? *known->second : found(request.roster, account, request.timeout_ms);
+  group.attach(member, request.rank, account.user());
+}
+
+void Groups::shrink(Member& member, const shm::Shrink& request, const Account& account) {
+  const auto known = groups_.find(request.group);
+  if (known == groups_.end()) {
+    throw shm::Error(HUDDLE_ERROR_ARGUMENT, "the daemon has no such group");
   }
-  found->second->attach(member, request.rank, user);
-  return *found->second;
+  known->second->shrink(member, request, account.user());
+}
+
+Group& Groups::found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) {
+  const shm::Token id = group_id(roster);
+  if (groups_.contains(id)) throw shm::Error(HUDDLE_ERROR_ARGUMENT, "the group exists already");
+  auto group = std::make_unique<Group>(services_, static_cast<Owner&>(*this), std::move(roster), id,
+                                       account, join_timeout_ms);
+  Group& made = *groups_.emplace(id, std::move(group)).first->second;
+  services_.metrics.set_groups(groups_.size());
+  if (pulse_.when() == shm::kNever) pulse();
+  return made;
+}
+
+void Groups::pulse() {
+  for (const auto& [id, group] : groups_) group->pulse();
+  if (!groups_.empty()) pulse_.set_after(services_.patience.beat());
 }
 
 bool Groups::poll(Time now, bool linger) {
@@ -51,11 +76,11 @@ bool Groups::poll(Time now, bool linger) {
 }
 
 void Groups::wake_all() {
-  for (const auto& [secret, group] : groups_) wake(*group);
+  for (const auto& [id, group] : groups_) wake(*group);
 }
 
 void Groups::stop() {
-  for (const auto& [secret, group] : groups_) group->stop();
+  for (const auto& [id, group] : groups_) group->stop();
 }
 
 void Groups::wake(Group& group) {
@@ -71,11 +96,11 @@ void Groups::wake(Group& group) {
 }
 
 void Groups::retire(Group& group) {
-  services_.loop.defer([this, secret = group.secret()] {
-    const auto found = groups_.find(secret);
-    if (found == groups_.end()) return;
-    std::erase_if(awake_, [&](const Awake& it) { return it.group == found->second.get(); });
-    groups_.erase(found);
+  services_.loop.defer([this, id = group.id()] {
+    const auto known = groups_.find(id);
+    if (known == groups_.end()) return;
+    std::erase_if(awake_, [&](const Awake& it) { return it.group == known->second.get(); });
+    groups_.erase(known);
     services_.metrics.set_groups(groups_.size());
     trim_.set_after(kTrimAfter);
   });

@@ -14,8 +14,10 @@ class Groups final : private Group::Owner {
  public:
   explicit Groups(const Services& services);
 
-  /// The group lasts at least until the member departs from it.
-  Group& attach(Member& member, const shm::Attach& request, uid_t user);
+  /// A group lasts at least until its members have departed from it.
+  void attach(Member& member, const shm::Attach& request, Account& account);
+  void shrink(Member& member, const shm::Shrink& request, const Account& account);
+  bool empty() const { return groups_.empty(); }
 
   /// Reports whether any group had anything to do. Unless they may `linger`, those that had nothing
   /// go to sleep at once.
@@ -35,11 +37,14 @@ class Groups final : private Group::Owner {
 
   void wake(Group& group) override;
   void retire(Group& group) override;
+  Group& found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) override;
+  void pulse();
 
   const Services& services_;
   std::unordered_map<shm::Token, std::unique_ptr<Group>, shm::Token::Hash> groups_;
   std::vector<Awake> awake_;
   Timer trim_;
+  Timer pulse_;
 };
 
 }  // namespace huddle::daemon

@@ -71,6 +71,7 @@ shm::Time Intake::read_entry(std::size_t seat, std::uint64_t number, shm::Time n
   const shm::Rank rank = seating_.occupants[seat].rank;
   try {
     if (entry.rejected != 0) throw seating_.board.seat(seat).rejections[place].get();
+    call.parties[seat].charge = seating_.charge_call(seat);
     describe(call, seat, entry);
     call.tally.add(rank, entry.signature);
   } catch (Error& rejection) {

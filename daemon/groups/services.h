@@ -4,6 +4,7 @@
 #include "daemon/engine/scratch.h"
 #include "daemon/engine/workers.h"
 #include "daemon/loop/event_loop.h"
+#include "daemon/patience.h"
 #include "metrics/metrics.h"
 
 namespace huddle::daemon {
@@ -16,6 +17,7 @@ struct Services {
   Workers& workers;
   ScratchPool& scratch;
   metrics::Metrics& metrics;
+  Patience patience;
 };
 
 }  // namespace huddle::daemon

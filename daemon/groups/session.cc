@@ -11,12 +11,12 @@ namespace {
 using shm::Error;
 using shm::kBoardDepth;
 
-Terms terms_of(const shm::Roster& roster, Node self) {
+Terms terms_of(const shm::Roster& roster, Node self, const Share& share) {
   std::vector<Node> nodes;
   nodes.reserve(roster.ranks.size());
   for (const shm::RankCard& rank : roster.ranks) nodes.push_back(rank.node);
   return {Placement(std::move(nodes)), self, roster.rules,
-          (roster.flags & HUDDLE_JOIN_WIDE_PARTIALS) != 0};
+          (roster.flags & HUDDLE_JOIN_WIDE_PARTIALS) != 0, share};
 }
 
 bool is_mail(const FrameHeader& header) {
@@ -26,30 +26,34 @@ bool is_mail(const FrameHeader& header) {
 }  // namespace
 
 Session::Session(const Services& services, const shm::Roster& roster, Node self,
-                 const std::vector<Occupant>& occupants, Routes& routes,
-                 std::function<void()> on_doorbell)
+                 const std::vector<Occupant>& occupants, Account& account, const Share& share,
+                 Routes& routes, std::function<void()> on_doorbell)
     : metrics_(services.metrics),
-      terms_(terms_of(roster, self)),
+      terms_(terms_of(roster, self, share)),
       size_{static_cast<std::uint32_t>(occupants.size()),
             static_cast<std::uint32_t>(roster.ranks.size()), terms_.slot_bytes()},
+      board_charge_(account.charge(Resource::kMemory, shm::Board::bytes(size_))),
       segment_(shm::create_segment("huddle-board", shm::Board::bytes(size_))),
       board_(segment_, size_),
-      seating_{board_, roster, occupants},
+      seating_{board_, roster, occupants, account},
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create a doorbell"),
       // Edge-triggered and never read: ranks share the descriptor, and could make a read block.
       doorbell_watch_(services.loop, doorbell_.get(), EPOLLIN | EPOLLET,
                       [ring = std::move(on_doorbell)](std::uint32_t) { ring(); }),
-      exchange_(routes, services.scratch) {
+      exchange_(routes, services.scratch, account) {
   intake_.emplace(seating_);
   engine_.emplace(terms_, exchange_, services.workers, services.scratch);
   post_office_.emplace(terms_, seating_, routes, metrics_);
   doorbell().arm();
 }
 
-void Session::open() {
+void Session::open(const shm::Token& group, const Patience& patience) {
+  const auto silence = static_cast<std::uint32_t>(patience.silence().count());
   for (std::uint32_t seat = 0; seat < size_.seats; ++seat) {
-    seating_.occupants[seat].member->reply(shm::Joined{seat, size_},
-                                           std::array{segment_.get(), doorbell_.get()});
+    Member* member = seating_.occupants[seat].member;
+    if (member == nullptr) continue;
+    member->reply(shm::Joined{seat, size_, group, silence},
+                  std::array{segment_.get(), doorbell_.get()});
   }
   segment_.reset();
 }
@@ -125,6 +129,7 @@ void Session::complete(const Call& call) {
   }
   if (call.sparse_result) {
     for (const Occupant& occupant : seating_.occupants) {
+      if (occupant.member == nullptr) continue;
       occupant.member->reply(shm::SparseResult{call.sparse_entries},
                              std::array{call.sparse_result.get()});
     }

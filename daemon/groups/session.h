@@ -16,11 +16,12 @@ class Session {
  public:
   /// `on_doorbell` is called when a rank has posted to a board that is not being polled.
   Session(const Services& services, const shm::Roster& roster, Node self,
-          const std::vector<Occupant>& occupants, Routes& routes,
-          std::function<void()> on_doorbell);
+          const std::vector<Occupant>& occupants, Account& account, const Share& share,
+          Routes& routes, std::function<void()> on_doorbell);
 
   /// Hands the board to the ranks.
-  void open();
+  void open(const shm::Token& group, const Patience& patience);
+  void pulse() { board_.bulletin().pulse.store(++pulses_, std::memory_order_relaxed); }
   shm::Doorbell& doorbell() { return board_.bulletin().doorbell; }
 
   /// Does what can be done now, completing no collective from `limit` on, and reports whether there
@@ -58,6 +59,7 @@ class Session {
   metrics::Metrics& metrics_;
   const Terms terms_;
   const shm::BoardSize size_;
+  const Charge board_charge_;
   shm::Descriptor segment_;
   shm::Board board_;
   const Seating seating_;
@@ -72,6 +74,7 @@ class Session {
 
   std::uint64_t completed_ = 0;
   std::uint64_t progress_ = 0;
+  std::uint32_t pulses_ = 0;
   Time new_deadline_ = shm::kNever;
   Time last_advance_;
   huddle_status closure_ = HUDDLE_OK;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
+#include <algorithm>
 #include <string_view>
 #include <vector>
 
@@ -9,6 +11,15 @@
 #include "shm/text.h"
 
 namespace huddle::daemon {
+
+inline std::size_t descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::min<rlim_t>(limit.rlim_cur, 1 << 20);
+}
+
+/// How many connections each port keeps that have not shown themselves to be a peer's.
+inline std::size_t most_strangers() { return std::min<std::size_t>(descriptor_limit() / 8, 1024); }
 
 /// Throws unless so many more descriptors could be opened. Newcomers are refused while some are
 /// left, because running groups still need them for links, and ZeroMQ spins or aborts without.

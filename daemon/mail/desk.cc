@@ -46,7 +46,10 @@ Parcel& Desk::add(const Command& command, shm::Time now) {
     throw seating_.blame(seat_, HUDDLE_ERROR_RANK_LOST, "has corrupted its shared memory");
   }
 
+  // A refusal fails the group. Otherwise the next send would be taken for this one.
+  Charge charge = seating_.charge_call(seat_);
   Parcel& parcel = parcels_[command.id];
+  parcel.charge = std::move(charge);
   parcel.command = command;
   parcel.bytes = command.count * width;
   parcel.pieces = static_cast<std::uint32_t>((parcel.bytes + kPieceBytes - 1) / kPieceBytes);

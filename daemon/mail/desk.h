@@ -24,6 +24,7 @@ struct Parcel {
   std::byte* memory = nullptr;
   std::shared_ptr<const void> owner;
   bool staged = false;
+  Charge charge;
 
   // Counts of pieces.
   std::uint32_t ready = 0;

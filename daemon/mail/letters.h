@@ -10,6 +10,7 @@
 #include <utility>
 #include <variant>
 
+#include "daemon/sharing/account.h"
 #include "shm/roster.h"
 
 namespace huddle::daemon {
@@ -33,6 +34,8 @@ struct Offer {
   std::uint64_t count = 0;
   /// A small send brings its data along, which saves a round trip.
   std::optional<std::string> payload;
+  /// For one that has come from another node, while it is kept.
+  Charge charge;
 
   void fields(auto& codec) { codec(send, receiver, tag, dtype, count, payload); }
 };

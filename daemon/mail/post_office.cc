@@ -32,8 +32,10 @@ PostOffice::PostOffice(const Terms& terms, const Seating& seating, Routes& route
 bool PostOffice::advance(shm::Time now, shm::Time& deadline) {
   bool worked = !inbox_.empty();
   for (; !inbox_.empty(); inbox_.pop_front()) {
-    auto letter = shm::decode<Letter>(inbox_.front().second);
-    std::visit([this](auto& content) { this->on(inbox_.front().first, content); }, letter);
+    Arrival& arrival = inbox_.front();
+    auto letter = shm::decode<Letter>(arrival.letter);
+    if (auto* offer = std::get_if<Offer>(&letter)) offer->charge = std::move(arrival.charge);
+    std::visit([&](auto& content) { this->on(arrival.from, content); }, letter);
   }
 
   for (Desk& desk : desks_) {
@@ -220,7 +222,8 @@ std::byte* PostOffice::landing(Node from, const FrameHeader& header) {
 
 void PostOffice::landed(Node from, const FrameHeader& header) {
   if (header.kind == FrameKind::kLetter) {
-    inbox_.emplace_back(from, std::exchange(arriving_[from], {}));
+    Charge charge = seating_.account.charge(Resource::kMemory, header.bytes + 2 * sizeof(Offer));
+    inbox_.push_back({from, std::exchange(arriving_[from], {}), std::move(charge)});
   } else if (Parcel* receive = find_receive(from, header)) {
     ++receive->moved;
     desk_of(pulling_.at({static_cast<Rank>(header.tag), header.call})).report(*receive);

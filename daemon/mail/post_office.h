@@ -46,6 +46,11 @@ class PostOffice {
     std::uint64_t receive = 0;
     Offer offer;
   };
+  struct Arrival {
+    Node from;
+    std::string letter;
+    Charge charge;
+  };
   /// The sender, and the receiver.
   using Pair = std::pair<Rank, Rank>;
 
@@ -84,7 +89,7 @@ class PostOffice {
   std::set<SendId> lending_;
 
   std::map<Node, std::string> arriving_;
-  std::deque<std::pair<Node, std::string>> inbox_;
+  std::deque<Arrival> inbox_;
   std::vector<std::pair<Node, std::string>> outbox_;
   std::set<Node> written_to_;
   /// The payload bytes in offers that have no receipt yet.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "daemon/keys/identity.h"
 #include "daemon/loop/event_loop.h"
 #include "daemon/transport/frame.h"
 #include "daemon/transport/tcp.h"
@@ -18,6 +19,8 @@ struct LinkHello {
   std::uint32_t protocol = kPeerProtocol;
   shm::Token from;
   shm::Token to;
+  /// From the end that dialled. The other is known by its address.
+  Pass pass{};
 };
 
 /// Exchanges hellos on a new connection, within a time limit. The end that dialled speaks first.
@@ -25,22 +28,22 @@ class Handshake {
  public:
   /// Exactly one is called, from the loop, and may destroy the handshake.
   struct Outcome {
-    std::function<void(const shm::Token& peer, std::unique_ptr<TcpStream>)> succeeded;
+    std::function<void(const LinkHello& theirs, std::unique_ptr<TcpStream>)> succeeded;
     std::function<void(const shm::Error&)> failed;
   };
 
-  /// `dialled` is the node that should answer, or nothing for an accepted connection.
-  Handshake(EventLoop& loop, shm::Descriptor socket, const shm::Token& self,
-            std::optional<shm::Token> dialled, Outcome outcome);
+  /// For an accepted connection, `own` is addressed to nobody.
+  Handshake(EventLoop& loop, std::unique_ptr<TcpStream> stream, const LinkHello& own,
+            std::chrono::milliseconds limit, Outcome outcome);
 
  private:
   void on_ready();
   bool advance();
-  void say_hello(const shm::Token& to);
+  void say(LinkHello hello);
   void check_theirs() const;
 
-  const shm::Token self_;
-  const std::optional<shm::Token> dialled_;
+  const LinkHello own_;
+  const bool dialled_;
   Outcome outcome_;
   std::unique_ptr<TcpStream> stream_;
   std::optional<Watch> watch_;

@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::size_t kHeaderBytes = sizeof(FrameHeader);
 constexpr std::size_t kMaxBatchFrames = 128;
+/// No frame joins a batch that has this much left, because later ones could not overtake it.
+constexpr std::size_t kBatchBytes = 64 << 10;
 constexpr std::size_t kOverflowBytes = 8 << 10;
 /// Keeps one busy link from holding up the loop.
 constexpr int kMaxReadsPerTurn = 4;
@@ -22,11 +24,8 @@ std::size_t wire_bytes(const OutgoingFrame& frame) { return kHeaderBytes + frame
 }  // namespace
 
 void Link::queue(OutgoingFrame frame) {
-  auto own = std::find_if(queues_.begin(), queues_.end(), [&](const auto& frames) {
-    return frames.front().header.ticket == frame.header.ticket;
-  });
-  if (own == queues_.end()) own = queues_.emplace(own);
-  own->push_back(std::move(frame));
+  const Share share = frame.share;
+  queue_.push(share, std::move(frame));
 }
 
 void Link::withdraw(const SendWaiter& waiter) {
@@ -40,23 +39,18 @@ void Link::withdraw(const SendWaiter& waiter) {
     begun.waiter = nullptr;
   }
   std::erase_if(batch_, unwanted);
-  for (auto& frames : queues_) std::erase_if(frames, unwanted);
-  queues_.remove_if([](const auto& frames) { return frames.empty(); });
+  queue_.erase_if(unwanted);
 }
 
 void Link::fill_batch() {
   std::size_t bytes = 0;
   for (const OutgoingFrame& frame : batch_) bytes += wire_bytes(frame);
-  while (!queues_.empty() && batch_.size() < kMaxBatchFrames && bytes < written_ + kMaxFrameBytes) {
-    auto& frames = queues_.front();
-    bytes += wire_bytes(frames.front());
-    batch_.push_back(std::move(frames.front()));
-    frames.pop_front();
-    if (frames.empty()) {
-      queues_.pop_front();
-    } else {
-      queues_.splice(queues_.end(), queues_, queues_.begin());
-    }
+  while (!queue_.empty() && batch_.size() < kMaxBatchFrames && bytes < written_ + kBatchBytes) {
+    queue_.serve_next([&](OutgoingFrame& frame, std::size_t& taken) {
+      bytes += taken = wire_bytes(frame);
+      batch_.push_back(std::move(frame));
+      return true;
+    });
   }
 }
 

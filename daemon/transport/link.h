@@ -1,11 +1,11 @@
 #pragma once
 
 #include <deque>
-#include <list>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "daemon/sharing/fair_queue.h"
 #include "daemon/transport/frame.h"
 #include "daemon/transport/stream.h"
 
@@ -28,10 +28,12 @@ struct OutgoingFrame {
   /// null, the payload is `owned`.
   const std::byte* borrowed = nullptr;
   std::string owned;
+  Share share;
 };
 
 /// Frames to and from one other node. Payloads move straight between the stream and their buffers.
-/// Groups take turns frame by frame, and the link always reads, so no group can block another.
+/// Groups share it fairly, frame by frame, and the link always reads, so no group can block
+/// another.
 class Link {
  public:
   explicit Link(FrameSink& sink) : sink_(sink) {}
@@ -39,7 +41,7 @@ class Link {
   void queue(OutgoingFrame frame);
   /// Drops a waiter's frames and lets go of their payloads, without telling it.
   void withdraw(const SendWaiter& waiter);
-  bool has_output() const { return !batch_.empty() || !queues_.empty(); }
+  bool has_output() const { return !batch_.empty() || !queue_.empty(); }
 
   /// Writes a bounded amount. False if the stream is full.
   bool write(Stream& stream);
@@ -54,8 +56,7 @@ class Link {
 
   FrameSink& sink_;
 
-  /// One for each group with frames waiting, in the order of their turns.
-  std::list<std::deque<OutgoingFrame>> queues_;
+  FairQueue<OutgoingFrame> queue_;
   /// Frames whose order on the stream is settled. `written_` bytes of the first have gone.
   std::deque<OutgoingFrame> batch_;
   std::size_t written_ = 0;

@@ -2,15 +2,17 @@
 
 #include <sys/epoll.h>
 
+#include "daemon/loop/headroom.h"
+
 namespace huddle::daemon {
 
 using shm::Error;
 using shm::Token;
 
-Links::Links(EventLoop& loop, const Token& self, Owner& owner)
-    : loop_(loop), self_(self), owner_(owner) {}
-
-void Links::listen(shm::Descriptor listener) {
+Links::Links(EventLoop& loop, shm::Descriptor listener, const Token& self, const Patience& patience,
+             const std::optional<ClusterKey>& key, LinkOwner& owner)
+    : loop_(loop), self_(self), patience_(patience), owner_(owner) {
+  if (key) tls_.emplace(*key);
   acceptor_.emplace(
       loop_, std::move(listener), [this](shm::Descriptor socket) { accept(std::move(socket)); },
       [this](shm::Descriptor) {
@@ -68,61 +70,81 @@ bool Links::flush() {
 }
 
 void Links::write(Entry& link) {
-  link.blocked = !link.link.write(*link.stream);
+  link.blocked = !link.link.write(*link.stream) || !link.stream->flush();
   link.watch->set_events(link.blocked ? EPOLLIN | EPOLLOUT : EPOLLIN);
   if (link.link.has_output()) {
     schedule(link);
-  } else if (winding_down_) {
+  } else if (winding_down_ && !link.blocked) {
     link.stream->finish_writing();
   }
 }
 
+std::unique_ptr<TcpStream> Links::make_stream(shm::Descriptor socket, bool dialled) const {
+  if (tls_) return std::make_unique<TlsStream>(std::move(socket), *tls_, dialled);
+  return std::make_unique<TcpStream>(std::move(socket));
+}
+
 void Links::start_dialling(Entry& link) {
   const auto failed = [this, node = link.node](const Error& error) { end(node, error, false); };
-  const auto endpoint = owner_.data_endpoint(link.node);
-  if (!endpoint)
+  const auto directions = owner_.directions_to(link.node);
+  if (!directions) {
     throw Error(HUDDLE_ERROR_DAEMON_LOST, "it has never shared a group with this node");
+  }
 
   if (self_ < link.node) {
-    const auto succeeded = [this, &link](const Token&, std::unique_ptr<TcpStream> stream) {
+    const auto succeeded = [this, &link](const LinkHello&, std::unique_ptr<TcpStream> stream) {
       adopt(link, std::move(stream));
     };
-    link.dialling.emplace(loop_, dial(*endpoint), self_, link.node,
-                          Handshake::Outcome{succeeded, failed});
+    link.dialling.emplace(loop_, make_stream(dial(directions->endpoint), /*dialled=*/true),
+                          LinkHello{.from = self_, .to = link.node, .pass = directions->pass},
+                          patience_.link(), Handshake::Outcome{succeeded, failed});
   } else {
     owner_.ask_to_dial(link.node);
     // Longer than a handshake's limit, because the end that dials has the better explanation.
-    link.awaiting.emplace(loop_, [failed] {
-      failed(Error(HUDDLE_ERROR_DAEMON_LOST, "it has not connected in 15 s"));
-    });
-    link.awaiting->set_after(std::chrono::seconds(15));
+    link.awaiting.emplace(
+        loop_, [failed] { failed(Error(HUDDLE_ERROR_DAEMON_LOST, "it has not connected")); });
+    link.awaiting->set_after(patience_.link() + patience_.beat());
   }
 }
 
 void Links::accept(shm::Descriptor socket) {
+  if (arrivals_.size() >= most_strangers() && !arrivals_.empty()) {
+    arrivals_.pop_front();
+    owner_.stranger_dropped(Error(HUDDLE_ERROR_QUOTA, "too many have connected and said nothing"));
+  }
   const auto place = arrivals_.emplace(arrivals_.end());
   const auto failed = [this, place](const Error& error) {
     arrivals_.erase(place);
     owner_.stranger_dropped(error);
   };
-  const auto succeeded = [this, place, failed](const Token& node,
+  const auto succeeded = [this, place, failed](const LinkHello& hello,
                                                std::unique_ptr<TcpStream> stream) {
-    if (!(node < self_) || !owner_.data_endpoint(node)) {
-      failed(Error(HUDDLE_ERROR_DAEMON_LOST, "it has never shared a group with this node"));
+    const Token& node = hello.from;
+    if (!(node < self_) || !owner_.admits(node, hello.pass)) {
+      failed(
+          Error(HUDDLE_ERROR_DAEMON_LOST, "it is no node that has shared a group with this one"));
       return;
     }
     arrivals_.erase(place);
     if (is_open(node)) end(node, Error(HUDDLE_ERROR_DAEMON_LOST, "it was replaced"), false);
     adopt(entry(node), std::move(stream));
   };
-  place->emplace(loop_, std::move(socket), self_, std::nullopt,
-                 Handshake::Outcome{succeeded, failed});
+  try {
+    place->emplace(loop_, make_stream(std::move(socket), /*dialled=*/false),
+                   LinkHello{.from = self_}, patience_.link(),
+                   Handshake::Outcome{succeeded, failed});
+  } catch (const Error& error) {
+    failed(error);
+  }
 }
 
 void Links::adopt(Entry& link, std::unique_ptr<TcpStream> stream) {
   link.dialling.reset();
   link.awaiting.reset();
   link.stream = std::move(stream);
+  link.stream->set_patience(patience_.link());
+  link.more_input.emplace(loop_, [this, &link] { on_ready(link, EPOLLIN); });
+  if (link.stream->has_input()) link.more_input->set_after({});
   link.watch.emplace(loop_, link.stream->fd(), EPOLLIN,
                      [this, &link](std::uint32_t events) { on_ready(link, events); });
   schedule(link);
@@ -136,7 +158,10 @@ void Links::on_ready(Entry& link, std::uint32_t events) {
   }
   if (events == EPOLLOUT) return;
   try {
-    if (link.link.read(*link.stream)) return;
+    if (link.link.read(*link.stream)) {
+      if (link.stream->has_input()) link.more_input->set_after({});
+      return owner_.link_heard(link.node);
+    }
   } catch (const Error& error) {
     end(link.node, error, /*orderly=*/false);
     return;

@@ -6,40 +6,28 @@
 #include <vector>
 
 #include "daemon/loop/acceptor.h"
+#include "daemon/patience.h"
 #include "daemon/transport/handshake.h"
 #include "daemon/transport/link.h"
+#include "daemon/transport/link_owner.h"
+#include "daemon/transport/tls.h"
 
 namespace huddle::daemon {
 
 /// One TCP link to each node that this one exchanges data with, opened at first use and kept for
 /// as long as both daemons run. Only the node with the lower id ever dials, so there is exactly one
 /// however many calls want it at once; the other node asks it to.
-class Links final : public Transport {
+class Links {
  public:
-  class Owner : public FrameSink {
-   public:
-    /// Nothing for a node that no group has introduced.
-    virtual std::optional<Endpoint> data_endpoint(const shm::Token& node) = 0;
-    virtual void ask_to_dial(const shm::Token& node) = 0;
-    /// The link is gone, with all that was queued on it. If `orderly`, all that the other end sent
-    /// has been read.
-    virtual void link_ended(const shm::Token& node, const shm::Error& reason, bool orderly) = 0;
-    virtual void link_opened(const shm::Token& node) = 0;
-    virtual void stranger_dropped(const shm::Error& reason) = 0;
+  Links(EventLoop& loop, shm::Descriptor listener, const shm::Token& self, const Patience& patience,
+        const std::optional<ClusterKey>& key, LinkOwner& owner);
 
-   protected:
-    ~Owner() = default;
-  };
-
-  Links(EventLoop& loop, const shm::Token& self, Owner& owner);
-
-  void listen(shm::Descriptor listener);
   void open(const shm::Token& node);
   void close(const shm::Token& node) { entries_.erase(node); }
   bool is_open(const shm::Token& node) const;
 
-  void send(const shm::Token& node, OutgoingFrame frame) override;
-  void withdraw(const shm::Token& node, const SendWaiter& waiter) override;
+  void send(const shm::Token& node, OutgoingFrame frame);
+  void withdraw(const shm::Token& node, const SendWaiter& waiter);
   /// Writes what was queued since the last time, so that frames share system calls. Reports whether
   /// there was anything.
   bool flush();
@@ -60,12 +48,15 @@ class Links final : public Transport {
     std::optional<Timer> awaiting;
     std::unique_ptr<TcpStream> stream;
     std::optional<Watch> watch;
+    /// Set while the stream holds input that its socket no longer shows.
+    std::optional<Timer> more_input;
     bool scheduled = false;
     /// The stream is full, and will say when it has room.
     bool blocked = false;
   };
 
   Entry& entry(const shm::Token& node);
+  std::unique_ptr<TcpStream> make_stream(shm::Descriptor socket, bool dialled) const;
   void start_dialling(Entry& link);
   void accept(shm::Descriptor socket);
   void adopt(Entry& link, std::unique_ptr<TcpStream> stream);
@@ -76,7 +67,9 @@ class Links final : public Transport {
 
   EventLoop& loop_;
   const shm::Token self_;
-  Owner& owner_;
+  const Patience patience_;
+  std::optional<TlsContext> tls_;
+  LinkOwner& owner_;
   std::optional<Acceptor> acceptor_;
   std::list<std::optional<Handshake>> arrivals_;
   std::unordered_map<shm::Token, Entry, shm::Token::Hash> entries_;

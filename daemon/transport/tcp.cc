@@ -75,10 +75,16 @@ Descriptor dial(const Endpoint& endpoint) {
 
 TcpStream::TcpStream(Descriptor socket) : socket_(std::move(socket)) {
   set_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
+  // Frames wait in the link, where groups take turns, and not in the kernel, where they cannot.
+  set_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 64 << 10);
   // Heartbeats watch a peer while it shares a group with this node. This watches it in between.
   set_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, 60);
   set_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+}
+
+void TcpStream::set_patience(std::chrono::milliseconds limit) {
+  set_option(socket_, IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(limit.count()));
 }
 
 void TcpStream::finish_writing() { ::shutdown(fd(), SHUT_WR); }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "daemon/transport/endpoint.h"
 #include "daemon/transport/stream.h"
 #include "shm/descriptor.h"
@@ -22,13 +24,24 @@ shm::Descriptor listen_on(Endpoint& endpoint);
 /// Starts to connect. Success or failure shows at the first write.
 shm::Descriptor dial(const Endpoint& endpoint);
 
-class TcpStream final : public Stream {
+class TcpStream : public Stream {
  public:
   explicit TcpStream(shm::Descriptor socket);
 
   int fd() const { return socket_.get(); }
   /// The other end reads to the last byte written, then sees the end.
   void finish_writing();
+  /// Breaks the connection if written bytes go unacknowledged for so long.
+  void set_patience(std::chrono::milliseconds limit);
+
+  // For a stream that has a layer of its own above the socket.
+
+  /// Whether it is ready for bytes. If not, call again when the socket is readable.
+  virtual bool establish() { return true; }
+  /// Whether the socket has all that `write` took. If not, call again when it is writable.
+  virtual bool flush() { return true; }
+  /// Whether `read` has more, although the socket may not be readable.
+  virtual bool has_input() const { return false; }
 
   std::size_t write(std::span<const iovec> parts) override;
   std::optional<std::size_t> read(std::span<const iovec> parts) override;

@@ -1,4 +1,4 @@
-// Joining, splitting and leaving groups.
+// Joining, splitting, shrinking and leaving groups.
 #pragma once
 
 #include <memory>
@@ -27,7 +27,7 @@ class Group : public Calls<detail::Mode::kBlocking> {
 
   /// No group. Calls on it throw, as on one that was left or moved from.
   Group() : Calls(nullptr) {}
-  /// Takes over a handle from huddle_join or huddle_split.
+  /// Takes over a handle from huddle_join, huddle_split or huddle_shrink.
   explicit Group(huddle_group* handle) : Group() {
     if (handle != nullptr) handle_.reset(handle, huddle_leave);
     group_ = handle_;
@@ -50,6 +50,13 @@ class Group : public Calls<detail::Mode::kBlocking> {
     huddle_group* part = nullptr;
     detail::check(huddle_split(handle(), color, key, detail::null_if_empty(name), &part));
     return Group(part);
+  }
+
+  /// After a failure: a group of the ranks that are left and call this too. See huddle_shrink.
+  [[nodiscard]] Group shrink() {
+    huddle_group* survivors = nullptr;
+    detail::check(huddle_shrink(handle(), &survivors));
+    return Group(survivors);
   }
 
   /// Waits for this rank's pending calls. Their requests stay valid.

@@ -44,10 +44,13 @@ typedef struct huddle_join_options {
   huddle_store* store;
   /* HUDDLE_JOIN_ flags, which must be the same on every rank. */
   uint64_t flags;
+  /* The group's share of links and workers against the same user's other groups, from 1 to 1,000.
+   * Rank 0's counts. 0: HUDDLE_WEIGHT, or else 1. */
+  int64_t weight;
 } huddle_join_options;
 
 #define HUDDLE_JOIN_OPTIONS_INIT \
-  { sizeof(huddle_join_options), 0, 0, NULL, NULL, 0, NULL, 0 }
+  { sizeof(huddle_join_options), 0, 0, NULL, NULL, 0, NULL, 0, 0 }
 
 /* Open the links between all of the group's nodes before the join returns, not at first use. */
 #define HUDDLE_JOIN_EAGER_LINKS 1
@@ -90,6 +93,14 @@ HUDDLE_API huddle_status huddle_abort(huddle_group* group);
  * up. */
 HUDDLE_API huddle_status huddle_split(huddle_group* parent, int color, int key, const char* name,
                                       huddle_group** group);
+/* Makes a new group of the ranks that are left, in their old order, and needs no store. It fails
+ * `group` if that has not failed yet, and `group` must still be left.
+ *
+ * The survivors are the ranks that call this. It waits for those that are alive, up to the group's
+ * timeout, but only 3 s for those that a timeout was blamed on. A rank that comes too late gets
+ * HUDDLE_ERROR_RANK_LOST. One that dies meanwhile may be in the new group, which then fails and can
+ * be shrunk in its turn. Each side of a network partition forms a group of its own. */
+HUDDLE_API huddle_status huddle_shrink(huddle_group* group, huddle_group** survivors);
 /* Both return -1 for a NULL group. */
 HUDDLE_API int huddle_rank(const huddle_group* group);
 HUDDLE_API int huddle_size(const huddle_group* group);

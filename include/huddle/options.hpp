@@ -25,6 +25,7 @@ struct JoinOptions {
   bool eager_links = false;
   /// HUDDLE_JOIN_WIDE_PARTIALS.
   bool wide_partials = false;
+  int weight = 0;
 };
 
 /// As huddle_call_options.
@@ -50,6 +51,7 @@ inline huddle_join_options to_c(const JoinOptions& options) {
   plain.name = null_if_empty(options.name);
   plain.store_url = null_if_empty(options.store_url);
   plain.timeout_ms = options.timeout.count();
+  plain.weight = options.weight;
   if (options.eager_links) plain.flags |= HUDDLE_JOIN_EAGER_LINKS;
   if (options.wide_partials) plain.flags |= HUDDLE_JOIN_WIDE_PARTIALS;
   return plain;

@@ -1,6 +1,7 @@
 #include "libclient/stores/hosting.h"
 
 #include "libclient/stores/address.h"
+#include "shm/machine.h"
 
 namespace huddle::client {
 namespace {
@@ -65,12 +66,6 @@ shm::Error failure(const StoreUrl& url, int code) {
   return {HUDDLE_ERROR_STORE, error.message + advice};
 }
 
-std::string machine_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 }  // namespace
 
 std::shared_ptr<TcpServer> host_store(const StoreUrl& url) {
@@ -90,7 +85,7 @@ std::shared_ptr<TcpServer> host_store(const StoreUrl& url) {
   for (shm::Backoff backoff;;) {
     StoreUrl actual = url;
     // Nobody else could dial a wildcard.
-    if (resolved.front().is_wildcard()) actual.host = machine_name();
+    if (resolved.front().is_wildcard()) actual.host = shm::host_name();
     if (auto running = find_server(actual.text())) return running;
     Listeners listeners;
     const int code = listen_at(addresses, actual.port, listeners);

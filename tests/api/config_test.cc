@@ -21,8 +21,10 @@ std::string check(const std::string& text, int code) {
 TEST(Config, FormatOneIsReadWholeHoweverItWasSaved) {
   const std::string sample = read_file(kSample);
   const std::string understood = check(sample, 0);
-  for (const char* line : {"metrics = 'off'", "max_bytes = 65536", "max_nodes = 8", "base = 3",
-                           "algorithm = 'ring'"}) {
+  for (const char* line :
+       {"metrics = 'off'", "max_bytes = 65536", "max_nodes = 8", "base = 3", "algorithm = 'ring'",
+        "peer_timeout = '2.5 s'", "memory = 536870912", "groups = 100", "calls = 5000",
+        "connections = 200", "[users.root]", "weight = 6"}) {
     EXPECT_THAT(understood, HasSubstr(line));
   }
   EXPECT_EQ(check(understood, 0), understood);
@@ -43,6 +45,15 @@ TEST(Config, AMistakeGetsItsLineAndWhatWouldBeRight) {
       {"lisen = ':1'", ":1: \"lisen\": there is no such key here; the keys are .*listen"},
       {"listen = 29600", ":1: listen: this must be text in quotes"},
       {"format = 2", ":1: format: this huddled reads only format 1"},
+      {"peer_timeout = 0.2", ":1: peer_timeout: .* is not from 1 to 86400 seconds"},
+      {"peer_timeout = 'soon'", ":1: peer_timeout: \"soon\" is not a time such as"},
+      {"cluster_key = ''", ":1: cluster_key: this must be a file's path"},
+      {"cluster_key = 'absent.key'", "cannot read /tmp/huddle-test-.*/absent.key"},
+      {"quotas = 5", ":1: quotas: this must be a table"},
+      {"[quotas]\ngroups = -1", ":2: groups: this must be a whole number from 0"},
+      {"[users.no-such-user]", ":1: users.\"no-such-user\": this machine has no such user"},
+      {"[users.0]\n[users.root]", "this is the same user as"},
+      {"[users.root]\nweight = 0", ":2: weight: this must be a whole number from 1 to 1000"},
       {"[rules]", ":1: rules: start each rule with"},
       {rule, ":1: rules: a rule needs both"},
       {rule + "algorithm = 'ring'",

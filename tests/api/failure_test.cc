@@ -241,11 +241,12 @@ TEST(LostDaemon, OneThatIsFrozenIsNamedByItsPeers) {
     const huddle_status status = sum_until_failure(self, under_way);
     EXPECT_EQ(status, HUDDLE_ERROR_DAEMON_LOST) << huddle_last_error();
     if (self.rank == 0) expect_failure(status, status, 1, "rank 1 .* has been silent for");
+    if (self.rank == 1) expect_failure(status, status, -1, "has been frozen for");
     named.reach();
   });
   under_way.await(2);
   nodes[1].process().freeze();
-  named.await();
+  named.await(2);
   nodes[1].process().signal(SIGCONT);
 }
 

@@ -44,8 +44,8 @@ std::optional<std::size_t> MemoryStream::read(std::span<const iovec> parts) {
 
 SimulatedNode::SimulatedNode(const Placement& placement, Node node, Random& random, Pipes& pipes)
     : terms_{placement, node},
-      routes_(*this, make_routes(), [] {}),
-      exchange_(routes_, scratch_),
+      routes_(*this, {}, make_routes(), [] {}),
+      exchange_(routes_, scratch_, account_),
       engine_(terms_, exchange_, workers_, scratch_) {
   for (int i = 0; i < placement.nodes(); ++i) {
     const Node other{i};

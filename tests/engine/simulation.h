@@ -62,6 +62,7 @@ class SimulatedNode final : private Transport, private FrameSink {
 
   const Terms terms_;
   std::map<Node, Peer> peers_;
+  Account account_{0, {}};
   ScratchPool scratch_;
   /// With no thread but the caller's, so that a seed always gives the same run.
   Workers workers_{1, [] {}};

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <csignal>
@@ -30,7 +31,9 @@ shm::Descriptor connect_to_loopback(std::uint16_t port) {
   return socket;
 }
 
-Daemon::Daemon(const std::vector<std::string>& more_arguments) : process_(command(more_arguments)) {
+Daemon::Daemon(const std::vector<std::string>& more_arguments,
+               const std::vector<std::string>& launcher)
+    : process_(command(more_arguments, launcher)) {
   const auto is_ready = [this] { return process_.output().find(" ready: ") != std::string::npos; };
   if (!eventually([&] { return is_ready() || !process_.running(); }) || !is_ready()) {
     throw std::runtime_error("huddled did not start: " + process_.output());
@@ -39,8 +42,9 @@ Daemon::Daemon(const std::vector<std::string>& more_arguments) : process_(comman
   metrics_port_ = port_after(process_.output(), "metrics=");
 }
 
-std::vector<std::string> Daemon::command(const std::vector<std::string>& more_arguments) const {
-  std::vector<std::string> words{huddled_path(), "--socket", socket(), "--metrics", "127.0.0.1:0"};
+std::vector<std::string> Daemon::command(const std::vector<std::string>& more_arguments,
+                                         std::vector<std::string> words) const {
+  words.insert(words.end(), {huddled_path(), "--socket", socket(), "--metrics", "127.0.0.1:0"});
   words.insert(words.end(), more_arguments.begin(), more_arguments.end());
   if (std::find(words.begin(), words.end(), "--listen") == words.end()) {
     words.insert(words.end(), {"--listen", "127.0.0.1:0"});
@@ -55,6 +59,8 @@ Daemon::~Daemon() {
   }
   if (testing::Test::HasFailure()) std::printf("huddled said:\n%s", process_.output().c_str());
 }
+
+void Daemon::open_to_all() const { chmod(directory_.path().c_str(), 0755); }
 
 int Daemon::end_with(int signal) {
   ended_ = true;

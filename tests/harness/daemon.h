@@ -18,12 +18,16 @@ shm::Descriptor connect_to_loopback(std::uint16_t port);
 /// stops it with SIGTERM and expects a clean exit.
 class Daemon {
  public:
-  explicit Daemon(const std::vector<std::string>& more_arguments = {});
+  /// `launcher` is a command that becomes the daemon, such as `ip netns exec NAME`.
+  explicit Daemon(const std::vector<std::string>& more_arguments = {},
+                  const std::vector<std::string>& launcher = {});
   ~Daemon();
 
   Process& process() { return process_; }
   pid_t pid() const { return process_.pid(); }
   std::string socket() const { return directory_ / "huddled.sock"; }
+  /// Lets every user reach the socket.
+  void open_to_all() const;
   std::uint16_t control_port() const { return control_port_; }
   std::uint16_t metrics_port() const { return metrics_port_; }
 
@@ -36,7 +40,8 @@ class Daemon {
   double metric(const std::string& name, const std::vector<std::string>& labels = {}) const;
 
  private:
-  std::vector<std::string> command(const std::vector<std::string>& more_arguments) const;
+  std::vector<std::string> command(const std::vector<std::string>& more_arguments,
+                                   std::vector<std::string> words) const;
 
   TempDir directory_;
   Process process_;

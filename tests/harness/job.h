@@ -59,8 +59,11 @@ class Nodes {
   Nodes(const Nodes&) = delete;
   ~Nodes();
 
-  /// One more, with the default settings.
-  void add() { daemons_.emplace_back(); }
+  /// One more, with the arguments of Daemon's constructor.
+  Daemon& add(const std::vector<std::string>& arguments = {},
+              const std::vector<std::string>& launcher = {}) {
+    return daemons_.emplace_back(arguments, launcher);
+  }
   Daemon& operator[](int node) { return daemons_.at(static_cast<std::size_t>(node)); }
 
  private:

@@ -209,6 +209,16 @@ TEST(Wrapper, CallsThrowOnceTheGroupIsLeftButRequestsStayValid) {
   });
 }
 
+TEST(Group, ShrinksToTheRanksThatAreLeft) {
+  on_two_ranks([](Group& group) {
+    if (group.rank() == 0) return group.leave();
+    expect_error([&] { group.barrier(); }, HUDDLE_ERROR_RANK_LOST, 0, "rank 0");
+    group = group.shrink();
+    EXPECT_EQ(group.size(), 1);
+    group.barrier();
+  });
+}
+
 TEST(Request, IsPendingUntilThePeerCalls) {
   Milestone looked;
   on_two_ranks([&](Group& group) {

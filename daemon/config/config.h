@@ -16,6 +16,8 @@ std::string describe(const Settings& settings);
 
 void set_listen(Settings& settings, const std::string& text);
 void set_metrics(Settings& settings, const std::string& text);
+void set_cluster_key(Settings& settings, const std::string& path);
+void set_peer_timeout(Settings& settings, const std::string& text);
 void set_log_level(Settings& settings, const std::string& text);
 
 }  // namespace huddle::daemon

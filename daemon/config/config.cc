@@ -1,78 +1,24 @@
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
-#include <toml++/toml.h>
+#include <pwd.h>
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 
+#include "daemon/config/values.h"
 #include "shm/channel.h"
 
 namespace huddle::daemon {
 namespace {
 
-using shm::concat;
-using shm::quote;
+using namespace config;
 
 constexpr std::int64_t kFormat = 1;
 constexpr std::array<std::string_view, 4> kLevels{"debug", "info", "warn", "error"};
-
-template <class... Parts>
-[[noreturn]] void refuse(const Parts&... parts) {
-  throw shm::Error(HUDDLE_ERROR_ARGUMENT, concat(parts...));
-}
-
-/// An error that already says where it is.
-struct Located : shm::Error {
-  using shm::Error::Error;
-};
-
-void at(const toml::source_region& place, std::string_view subject, const auto& read) {
-  try {
-    read();
-  } catch (const Located&) {
-    throw;
-  } catch (const shm::Error& error) {
-    throw Located(error.status,
-                  concat(*place.path, ":", place.begin.line, ": ", subject, ": ", error.message));
-  }
-}
-
-std::string text_of(const toml::node& node) {
-  if (!node.is_string()) refuse("this must be text in quotes");
-  return node.as_string()->get();
-}
-
-std::int64_t number_of(const toml::node& node, std::int64_t least, std::int64_t most) {
-  const auto* number = node.as_integer();
-  if (number == nullptr || number->get() < least || number->get() > most) {
-    refuse("this must be a whole number from ", least, " to ", most, ", without quotes");
-  }
-  return number->get();
-}
-
-/// 65536, "64K", "64 KiB" and "64 kB" are all the same.
-std::uint64_t bytes_of(const toml::node& node) {
-  if (!node.is_string()) return static_cast<std::uint64_t>(number_of(node, 0, INT64_MAX));
-  const std::string given = text_of(node);
-  const std::string_view text =
-      std::string_view(given).substr(std::min(given.find_first_not_of(' '), given.size()));
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  std::string unit;
-  for (const char c : std::string_view(end, text.end())) {
-    if (c != ' ') unit += static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  }
-  int shift = 0;
-  for (const std::string prefix : {"", "K", "M", "G", "T"}) {
-    const bool fits =
-        unit == prefix || unit == prefix + "B" || (shift != 0 && unit == prefix + "IB");
-    if (fits && error == std::errc() && number <= UINT64_MAX >> shift) return number << shift;
-    shift += 10;
-  }
-  refuse(quote(given), " is not a size such as \"64K\" or \"512 MiB\"");
-}
 
 shm::Collective collective_named(const std::string& text) {
   std::string known;
@@ -91,33 +37,6 @@ huddle_algorithm algorithm_named(const std::string& text, shm::Collective collec
     refuse(name(collective), " takes ", algorithms_of(collective), ", not ", quote(text));
   return HUDDLE_ALGORITHM_AUTO;
 }
-
-/// Hands out a table's values, and then refuses any that nobody asked for.
-class Keys {
- public:
-  explicit Keys(const toml::table& table) : table_(table) {}
-
-  bool read(std::string_view key, const auto& take) {
-    known_.push_back(key);
-    const toml::node* node = table_.get(key);
-    if (node != nullptr) at(node->source(), key, [&] { take(*node); });
-    return node != nullptr;
-  }
-
-  void refuse_others() const {
-    for (const auto& [key, node] : table_) {
-      if (std::find(known_.begin(), known_.end(), key.str()) != known_.end()) continue;
-      std::string list;
-      for (const std::string_view each : known_) list += concat(list.empty() ? "" : ", ", each);
-      at(key.source(), quote(key.str()),
-         [&] { refuse("there is no such key here; the keys are ", list); });
-    }
-  }
-
- private:
-  const toml::table& table_;
-  std::vector<std::string_view> known_;
-};
 
 shm::Rule read_rule(const toml::table& table) {
   shm::Rule rule;
@@ -141,6 +60,58 @@ shm::Rule read_rule(const toml::table& table) {
   keys.refuse_others();
   if (!has_collective || !has_algorithm) refuse("a rule needs both a collective and an algorithm");
   return rule;
+}
+
+const toml::table& table_of(const toml::node& node, std::string_view heading) {
+  if (!node.is_table()) refuse("this must be a table, which starts with ", heading);
+  return *node.as_table();
+}
+
+Settings::Grant read_grant(const toml::table& table) {
+  Settings::Grant grant;
+  Keys keys(table);
+  for (std::size_t i = 0; i < kResourceNames.size(); ++i) {
+    keys.read(kResourceNames[i], [&](const toml::node& node) {
+      grant.quotas[i] = Resource{i} == Resource::kMemory
+                            ? std::min(bytes_of(node), Allowance::kUnlimited)
+                            : static_cast<std::uint64_t>(number_of(node, 0, INT64_MAX));
+    });
+  }
+  keys.read("weight", [&](const toml::node& node) {
+    grant.weight = static_cast<std::uint32_t>(number_of(node, 1, shm::kMaxWeight));
+  });
+  keys.refuse_others();
+  return grant;
+}
+
+uid_t user_named(const std::string& text) {
+  uid_t uid = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), uid);
+  if (error == std::errc() && end == text.data() + text.size()) return uid;
+  const passwd* user = getpwnam(text.c_str());
+  if (user == nullptr) refuse("this machine has no such user; give a user's name or number");
+  return user->pw_uid;
+}
+
+void read_users(const toml::table& users, Settings& settings) {
+  for (const auto& entry : users) {
+    const std::string name(entry.first.str());
+    at(entry.first.source(), "users." + quote(name), [&] {
+      const Settings::User user{name, read_grant(table_of(entry.second, "[users.NAME]"))};
+      const auto [known, is_new] = settings.users.emplace(user_named(name), user);
+      if (!is_new) refuse("this is the same user as ", quote(known->second.name));
+    });
+  }
+}
+
+toml::table describe(const Settings::Grant& grant) {
+  toml::table table;
+  for (std::size_t i = 0; i < kResourceNames.size(); ++i) {
+    if (grant.quotas[i])
+      table.insert(kResourceNames[i], static_cast<std::int64_t>(*grant.quotas[i]));
+  }
+  if (grant.weight) table.insert("weight", std::int64_t{*grant.weight});
+  return table;
 }
 
 toml::table parse(const std::string& path) {
@@ -176,6 +147,18 @@ void read_config(const std::string& path, Settings& settings) {
   keys.read("listen", [&](const toml::node& node) { set_listen(settings, text_of(node)); });
   keys.read("metrics", [&](const toml::node& node) { set_metrics(settings, text_of(node)); });
   keys.read("log_level", [&](const toml::node& node) { set_log_level(settings, text_of(node)); });
+  keys.read("cluster_key", [&](const toml::node& node) {
+    set_cluster_key(settings, text_of(node));
+    settings.cluster_key = std::filesystem::absolute(path).parent_path() / settings.cluster_key;
+  });
+  keys.read("peer_timeout", [&](const toml::node& node) {
+    set_peer_timeout(settings, node.is_number() ? concat(node.value_or(0.0)) : text_of(node));
+  });
+  keys.read("quotas", [&](const toml::node& node) {
+    settings.everyone = read_grant(table_of(node, "[quotas]"));
+  });
+  keys.read("users",
+            [&](const toml::node& node) { read_users(table_of(node, "[users.NAME]"), settings); });
   keys.read("rules", [&](const toml::node& node) {
     const toml::array* rules = node.as_array();
     if (rules == nullptr || !(rules->empty() || rules->is_array_of_tables())) {
@@ -199,14 +182,20 @@ std::string describe(const Settings& settings) {
     if (rule.max_nodes != UINT32_MAX) table.insert("max_nodes", std::int64_t{rule.max_nodes});
     rules.push_back(std::move(table));
   }
+  toml::table users;
+  for (const auto& [uid, user] : settings.users) users.insert(user.name, describe(user.grant));
+  toml::table all{{"format", kFormat},
+                  {"socket", settings.socket},
+                  {"listen", settings.listen->endpoint.text()},
+                  {"metrics", settings.metrics ? settings.metrics->endpoint.text() : "off"},
+                  {"log_level", kLevels.at(static_cast<std::size_t>(settings.log_level))},
+                  {"peer_timeout", shm::in_seconds(settings.patience.timeout.count())},
+                  {"quotas", describe(settings.everyone)},
+                  {"users", std::move(users)},
+                  {"rules", std::move(rules)}};
+  if (!settings.cluster_key.empty()) all.insert("cluster_key", settings.cluster_key);
   std::ostringstream text;
-  text << toml::table{{"format", kFormat},
-                      {"socket", settings.socket},
-                      {"listen", settings.listen->endpoint.text()},
-                      {"metrics", settings.metrics ? settings.metrics->endpoint.text() : "off"},
-                      {"log_level", kLevels.at(static_cast<std::size_t>(settings.log_level))},
-                      {"rules", std::move(rules)}}
-       << '\n';
+  text << all << '\n';
   return text.str();
 }
 
@@ -217,6 +206,18 @@ void set_listen(Settings& settings, const std::string& text) {
 void set_metrics(Settings& settings, const std::string& text) {
   settings.metrics.reset();
   if (text != "off") settings.metrics = Settings::Port{Endpoint::parse(text)};
+}
+
+void set_cluster_key(Settings& settings, const std::string& path) {
+  // An unset variable in a script must not turn encryption off.
+  if (path.empty()) refuse("this must be a file's path. For no key, leave it out");
+  settings.cluster_key = path;
+}
+
+void set_peer_timeout(Settings& settings, const std::string& text) {
+  const double seconds = seconds_in(text);
+  if (!(seconds >= 1 && seconds <= 86'400)) refuse(quote(text), " is not from 1 to 86400 seconds");
+  settings.patience.timeout = std::chrono::milliseconds(std::llround(seconds * 1000));
 }
 
 void set_log_level(Settings& settings, const std::string& text) {

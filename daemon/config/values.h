@@ -1,0 +1,115 @@
+// Reading TOML values, with errors that say where the mistake is and what would be right.
+#pragma once
+
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <charconv>
+#include <vector>
+
+#include "shm/error.h"
+#include "shm/text.h"
+
+namespace huddle::daemon::config {
+
+using shm::concat;
+using shm::quote;
+
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  throw shm::Error(HUDDLE_ERROR_ARGUMENT, concat(parts...));
+}
+
+/// An error that already says where it is.
+struct Located : shm::Error {
+  using shm::Error::Error;
+};
+
+void at(const toml::source_region& place, std::string_view subject, const auto& read) {
+  try {
+    read();
+  } catch (const Located&) {
+    throw;
+  } catch (const shm::Error& error) {
+    throw Located(error.status,
+                  concat(*place.path, ":", place.begin.line, ": ", subject, ": ", error.message));
+  }
+}
+
+inline std::string text_of(const toml::node& node) {
+  if (!node.is_string()) refuse("this must be text in quotes");
+  return node.as_string()->get();
+}
+
+inline std::int64_t number_of(const toml::node& node, std::int64_t least, std::int64_t most) {
+  const auto* number = node.as_integer();
+  if (number == nullptr || number->get() < least || number->get() > most) {
+    refuse("this must be a whole number from ", least, " to ", most, ", without quotes");
+  }
+  return number->get();
+}
+
+/// 65536, "64K", "64 KiB" and "64 kB" are all the same.
+inline std::uint64_t bytes_of(const toml::node& node) {
+  if (!node.is_string()) return static_cast<std::uint64_t>(number_of(node, 0, INT64_MAX));
+  const std::string given = text_of(node);
+  const std::string_view text =
+      std::string_view(given).substr(std::min(given.find_first_not_of(' '), given.size()));
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  std::string unit;
+  for (const char c : std::string_view(end, text.end())) {
+    if (c != ' ') unit += static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  }
+  int shift = 0;
+  for (const std::string prefix : {"", "K", "M", "G", "T"}) {
+    const bool fits =
+        unit == prefix || unit == prefix + "B" || (shift != 0 && unit == prefix + "IB");
+    if (fits && error == std::errc() && number <= UINT64_MAX >> shift) return number << shift;
+    shift += 10;
+  }
+  refuse(quote(given), " is not a size such as \"64K\" or \"512 MiB\"");
+}
+
+/// 10, 2.5, "10", "10 s" and "500ms".
+inline double seconds_in(std::string_view text) {
+  double number = 0;
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  std::string unit(end, text.end());
+  std::erase(unit, ' ');
+  for (const auto& [name, seconds] :
+       {std::pair{"", 1.0}, {"s", 1.0}, {"ms", 0.001}, {"m", 60.0}, {"min", 60.0}}) {
+    if (error == std::errc() && unit == name) return number * seconds;
+  }
+  refuse(quote(text), " is not a time such as 10, \"10 s\" or \"1500 ms\"");
+}
+
+/// Hands out a table's values, and then refuses any that nobody asked for.
+class Keys {
+ public:
+  explicit Keys(const toml::table& table) : table_(table) {}
+
+  bool read(std::string_view key, const auto& take) {
+    known_.push_back(key);
+    const toml::node* node = table_.get(key);
+    if (node != nullptr) at(node->source(), key, [&] { take(*node); });
+    return node != nullptr;
+  }
+
+  void refuse_others() const {
+    for (const auto& [key, node] : table_) {
+      if (std::find(known_.begin(), known_.end(), key.str()) != known_.end()) continue;
+      std::string list;
+      for (const std::string_view each : known_) list += concat(list.empty() ? "" : ", ", each);
+      at(key.source(), quote(key.str()),
+         [&] { refuse("there is no such key here; the keys are ", list); });
+    }
+  }
+
+ private:
+  const toml::table& table_;
+  std::vector<std::string_view> known_;
+};
+
+}  // namespace huddle::daemon::config

@@ -1,0 +1,94 @@
+// How the cluster finds that a peer is lost, and tells the groups.
+#include <algorithm>
+
+#include "daemon/control/cluster.h"
+#include "daemon/log.h"
+
+namespace huddle::daemon {
+
+using shm::concat;
+using shm::Token;
+
+// Frames count too: on a link that is full, heartbeats may be the ones to get lost.
+void Cluster::link_heard(const Token& node) {
+  if (const auto peer = peers_.find(node); peer != peers_.end()) peer->second.silence = {};
+}
+
+bool Cluster::is_awaited(const Peer& peer) const {
+  return std::any_of(peer.tickets.begin(), peer.tickets.end(), [&](const Ticket& ticket) {
+    const Route& route = routes_.at(ticket);
+    return !peer.reached() || route.group->depends_on(route.from);
+  });
+}
+
+void Cluster::on_tick() {
+  const std::chrono::milliseconds elapsed = std::exchange(beat_, patience_.beat());
+  for (auto it = peers_.begin(); it != peers_.end();) {
+    auto& [id, peer] = *it;
+    if (peer.tickets.empty() && (peer.lost || !peer.reached())) {
+      if (!planes_.has_link(id)) planes_.close_link(id);
+      it = peers_.erase(it);
+      continue;
+    }
+    ++it;
+    if (peer.lost || !peer.is_known()) continue;
+    beat_ = std::min(beat_, peer.wanted_beat());
+    if (!peer.tickets.empty()) peer.send(Heartbeat{});
+    peer.silence = is_awaited(peer) ? peer.silence + elapsed : std::chrono::milliseconds();
+    if (peer.silence >= patience_.silence()) give_up_on(id, peer);
+  }
+  if (!peers_.empty()) tick_.set_after(beat_);
+}
+
+void Cluster::give_up_on(const Token& node, Peer& peer) {
+  peer.lost = true;
+  planes_.close_link(node);
+  sever(peer);
+  const std::string place = peer.endpoint().text();
+  const std::string wait = shm::in_seconds(peer.silence.count());
+  report_loss(peer,
+              peer.reached()
+                  ? concat("the daemon at ", place, " has been silent for ", wait)
+                  : concat("nothing has answered at ", place, " for ", wait, ". ", kAddressAdvice),
+              /*frames_lost=*/true);
+}
+
+void Cluster::link_ended(const Token& node, const shm::Error& reason, bool orderly) {
+  const auto peer = peers_.find(node);
+  if (peer == peers_.end() || !peer->second.is_known()) return;
+  const std::string text =
+      concat("the link to the daemon at ", peer->second.endpoint().next_port().text(),
+             " broke: ", reason.message);
+  log::debug(text);
+  sever(peer->second);
+  report_loss(peer->second, text, !orderly);
+}
+
+void Cluster::sever(const Peer& peer) {
+  for (const Ticket& ticket : peer.tickets) {
+    const Route& route = routes_.at(ticket);
+    route.group->link_severed(route.from);
+  }
+}
+
+void Cluster::report_loss(const Peer& peer, std::string reason, bool frames_lost) {
+  if (peer.tickets.empty()) return;
+  losses_.push_back({Clock::now() + Patience::kLossGrace,
+                     {peer.tickets.begin(), peer.tickets.end()},
+                     std::move(reason),
+                     frames_lost});
+  loss_due_.set(losses_.front().due);
+}
+
+void Cluster::deliver_losses() {
+  const Loss loss = std::move(losses_.front());
+  losses_.pop_front();
+  if (!losses_.empty()) loss_due_.set(losses_.front().due);
+  for (const Ticket& ticket : loss.tickets) {
+    if (const auto route = routes_.find(ticket); route != routes_.end()) {
+      route->second.group->node_lost(route->second.from, loss.reason, loss.frames_lost);
+    }
+  }
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+
+#include "daemon/control/zmq_reader.h"
+
+namespace huddle::daemon {
+
+/// Watches the TCP connections under one ZeroMQ socket, and cuts those that ZeroMQ would put up
+/// with. It bounds a frame, but it holds any number of the frames of a message that never ends. And
+/// it keeps a connection for good once that has shaken hands.
+class Doorman {
+ public:
+  struct Events {
+    std::function<void()> on_handshake = [] {};
+    /// `was_vouched_for` is true for every connection that this end made.
+    std::function<void(bool was_vouched_for)> on_end;
+  };
+
+  /// Before the socket binds or connects. It must not outlive the socket.
+  Doorman(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket, Events events);
+  Doorman(const Doorman&) = delete;
+  ~Doorman();
+
+  /// The last frame of a message has been read, and it was a peer's.
+  void vouch_for(zmq::message_t& frame);
+
+ private:
+  struct Connection {
+    Time since;
+    /// The bytes that have turned out to be peers' messages.
+    std::uint64_t explained = 0;
+    bool vouched_for = false;
+  };
+
+  void on_event(const zmq::message_t& frame);
+  void inspect();
+  void cut(int fd);
+
+  zmq::socket_t& socket_;
+  zmq::socket_t monitor_;
+  const Events events_;
+  std::map<int, Connection> connections_;
+  std::size_t unknown_ = 0;
+  ZmqReader reader_;
+  Timer round_;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,64 @@
+#include "daemon/control/peer.h"
+
+#include <openssl/crypto.h>
+
+#include <algorithm>
+
+#include "daemon/patience.h"
+#include "shm/codec.h"
+
+namespace huddle::daemon {
+
+using shm::concat;
+using shm::Error;
+
+void Peer::get_to_know(const shm::NodeCard& own, Planes& planes, std::function<void()> on_hang_up) {
+  const std::vector<shm::NodeCard> cards = std::exchange(cards_, {});
+  const auto card = std::find_if(cards.begin(), cards.end(),
+                                 [](const shm::NodeCard& it) { return is_genuine(it); });
+  if (card == cards.end()) {
+    throw Error(HUDDLE_ERROR_DAEMON_LOST, "the roster's addresses for it are not its daemon's own");
+  }
+  const auto address = choose_address(own, *card);
+  if (!address) {
+    std::string offered;
+    for (const std::string& each : card->addresses) offered += (offered.empty() ? "" : ", ") + each;
+    throw Error(HUDDLE_ERROR_DAEMON_LOST,
+                concat("it has no address that leads away from ", own.host, ", among ", offered,
+                       ". ", kAddressAdvice));
+  }
+  id_ = card->id;
+  key_ = card->key;
+  endpoint_ = {*address, card->port};
+  wanted_beat_ = std::max(std::chrono::milliseconds(card->heartbeat_ms), Patience::kShortestBeat);
+  own_pass_ = self_.pass_for(id_);
+  line_ = planes.connect(endpoint_, std::move(on_hang_up));
+  send(Heartbeat{});
+  for (ControlMessage& message : std::exchange(unsent_, {})) send(std::move(message));
+}
+
+void Peer::forget() {
+  line_.reset();
+  unsent_.clear();
+  silence = {};
+  lost = false;
+}
+
+void Peer::send(ControlMessage message) {
+  if (line_) {
+    line_->send(shm::encode(
+        Envelope{.from = self_.id(), .to = id_, .pass = own_pass_, .message = std::move(message)}));
+  } else if (has_cards()) {
+    unsent_.push_back(std::move(message));
+  }
+}
+
+bool Peer::vouches_for(const Pass& pass) {
+  if (!is_known()) return false;
+  // Ed25519 signs alike every time, so there is only one right pass.
+  if (its_pass_) return CRYPTO_memcmp(its_pass_->data(), pass.data(), pass.size()) == 0;
+  if (is_genuine(pass, key_, self_.id())) its_pass_ = pass;
+  return its_pass_.has_value();
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "daemon/control/messages.h"
+#include "daemon/control/planes.h"
+#include "daemon/sharing/account.h"
+
+namespace huddle::daemon {
+
+inline constexpr std::string_view kAddressAdvice =
+    "Choose the interface with HUDDLE_IFNAME, or with --listen for a service";
+
+/// Another node. Clients bring its cards, so it is known only once one of them has proved genuine.
+class Peer {
+ public:
+  Peer(const Identity& self, Charge descriptors)
+      : self_(self), descriptors_(std::move(descriptors)) {}
+
+  bool is_known() const { return line_ != nullptr; }
+  bool has_cards() const { return !cards_.empty(); }
+  void add_card(const shm::NodeCard& card) { cards_.push_back(card); }
+  /// Connects by the first genuine card, and uses the cards up. Throws if none will do.
+  void get_to_know(const shm::NodeCard& own, Planes& planes, std::function<void()> on_hang_up);
+  /// Back to before it was known, for a new group.
+  void forget();
+
+  /// Until the peer is known, messages wait.
+  void send(ControlMessage message);
+  bool vouches_for(const Pass& pass);
+
+  bool reached() const { return line_ && line_->reached(); }
+  // These need it to be known.
+  const Endpoint& endpoint() const { return endpoint_; }
+  const Pass& pass() const { return own_pass_; }
+  std::chrono::milliseconds wanted_beat() const { return wanted_beat_; }
+
+  /// What it puts on its frames, for each group that it shares with this node.
+  std::unordered_set<Ticket, shm::Token::Hash> tickets;
+  /// Added up in ticks, so that a pause of this daemon is not taken for its peers'.
+  std::chrono::milliseconds silence{};
+  bool lost = false;
+
+ private:
+  const Identity& self_;
+  /// To the user whose group first brought it.
+  Charge descriptors_;
+  std::vector<shm::NodeCard> cards_;
+  std::vector<ControlMessage> unsent_;
+
+  shm::Token id_;
+  shm::PublicKey key_{};
+  Endpoint endpoint_;
+  std::chrono::milliseconds wanted_beat_{};
+  Pass own_pass_{};
+  /// Once it has been verified.
+  std::optional<Pass> its_pass_;
+  std::unique_ptr<Line> line_;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,74 @@
+#include "daemon/groups/roster_check.h"
+
+#include <algorithm>
+#include <set>
+
+namespace huddle::daemon {
+namespace {
+
+using shm::Error;
+using shm::Node;
+
+constexpr std::size_t kLongestText = 255;
+constexpr std::size_t kMostInAList = 1024;
+
+/// These words go into logs, and into errors that other nodes must accept.
+bool is_plain_text(const std::string& text) {
+  return text.size() <= kLongestText && shm::quote(text) == '"' + text + '"';
+}
+
+bool is_well_formed(const shm::NodeCard& node) {
+  return is_plain_text(node.host) && is_plain_text(node.release) &&
+         node.addresses.size() <= kMostInAList &&
+         std::all_of(node.addresses.begin(), node.addresses.end(), is_plain_text);
+}
+
+bool is_well_formed(const shm::Roster& roster) {
+  if (roster.ranks.empty() || roster.ranks.size() > shm::kMaxRanks ||
+      roster.nodes.size() > roster.ranks.size() || roster.name.size() > shm::kMaxNameBytes ||
+      roster.rules.size() > kMostInAList || roster.weight < 1 || roster.weight > shm::kMaxWeight) {
+    return false;
+  }
+  std::set<shm::Token> ids;
+  for (const shm::NodeCard& node : roster.nodes) {
+    if (!is_well_formed(node) || !ids.insert(node.id).second) return false;
+  }
+  // Nodes are numbered in the order of their lowest ranks.
+  std::size_t seen = 0;
+  for (const shm::RankCard& rank : roster.ranks) {
+    if (index(rank.node) > seen) return false;
+    if (index(rank.node) == seen) ++seen;
+  }
+  return seen == roster.nodes.size() &&
+         std::all_of(roster.rules.begin(), roster.rules.end(),
+                     [](const shm::Rule& rule) { return rule.method.suits(rule.collective); });
+}
+
+}  // namespace
+
+Node check_roster(const shm::Roster& roster, const shm::Token& self, uid_t user) {
+  const auto own = std::find_if(roster.nodes.begin(), roster.nodes.end(),
+                                [&](const shm::NodeCard& node) { return node.id == self; });
+  if (own == roster.nodes.end() || !is_well_formed(roster)) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "the roster is malformed, or does not list this daemon");
+  }
+
+  // On every node, so that all of the group's ranks hear of it at once.
+  std::vector<std::size_t> lowest;
+  for (std::size_t rank = 0; rank < roster.ranks.size(); ++rank) {
+    const shm::RankCard& card = roster.ranks[rank];
+    if (index(card.node) == lowest.size()) lowest.push_back(rank);
+    const std::size_t first = lowest[index(card.node)];
+    if (card.user == roster.ranks[first].user) continue;
+    throw roster.blame({static_cast<shm::Rank>(rank)}, HUDDLE_ERROR_ARGUMENT,
+                       shm::concat("runs as user ", card.user, ", but rank ", first,
+                                   " on the same node runs as user ", roster.ranks[first].user));
+  }
+  const auto place = static_cast<Node>(own - roster.nodes.begin());
+  if (roster.ranks[lowest[index(place)]].user != user) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "the group belongs to another user");
+  }
+  return place;
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,80 @@
+#include "daemon/keys/identity.h"
+
+#include <openssl/err.h>
+#include <openssl/evp.h>
+
+#include "daemon/keys/ticket.h"
+#include "shm/codec.h"
+
+namespace huddle::daemon {
+namespace {
+
+using shm::Token;
+using Context = std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)>;
+
+const unsigned char* bytes_of(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
+
+Token id_of(const shm::PublicKey& key) { return derive(Token(), "node", shm::encode(key)); }
+
+std::string text_of(shm::NodeCard card) {
+  card.autograph = {};
+  return "card:" + shm::encode(card);
+}
+
+std::string text_of_pass(const Token& to) { return "pass:" + shm::encode(to); }
+
+bool verify(const shm::PublicKey& key, std::string_view message, const shm::Autograph& autograph) {
+  const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> theirs(
+      EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, nullptr, key.data(), key.size()),
+      EVP_PKEY_free);
+  const Context context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  const bool holds =
+      theirs && context &&
+      EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, theirs.get()) == 1 &&
+      EVP_DigestVerify(context.get(), autograph.data(), autograph.size(), bytes_of(message),
+                       message.size()) == 1;
+  // TLS takes what is left in this thread's queue for its own failure.
+  ERR_clear_error();
+  return holds;
+}
+
+[[noreturn]] void fail() { throw shm::Error(HUDDLE_ERROR_SYSTEM, "OpenSSL cannot use Ed25519"); }
+
+}  // namespace
+
+Identity::Identity() {
+  const std::string seed = shm::encode(std::array{Token::random(), Token::random()});
+  pair_.reset(EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, bytes_of(seed), seed.size()),
+              EVP_PKEY_free);
+  std::size_t size = key_.size();
+  if (!pair_ || EVP_PKEY_get_raw_public_key(pair_.get(), key_.data(), &size) != 1) fail();
+  id_ = id_of(key_);
+}
+
+shm::Autograph Identity::sign(std::string_view message) const {
+  const Context context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  shm::Autograph autograph{};
+  std::size_t size = autograph.size();
+  if (!context || EVP_DigestSignInit(context.get(), nullptr, nullptr, nullptr, pair_.get()) != 1 ||
+      EVP_DigestSign(context.get(), autograph.data(), &size, bytes_of(message), message.size()) !=
+          1) {
+    fail();
+  }
+  return autograph;
+}
+
+void Identity::sign(shm::NodeCard& card) const { card.autograph = sign(text_of(card)); }
+
+Pass Identity::pass_for(const Token& node) const { return sign(text_of_pass(node)); }
+
+bool is_genuine(const shm::NodeCard& card) {
+  return card.id == id_of(card.key) && verify(card.key, text_of(card), card.autograph);
+}
+
+bool is_genuine(const Pass& pass, const shm::PublicKey& from, const Token& to) {
+  return verify(from, text_of_pass(to), pass);
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "shm/roster.h"
+
+struct evp_pkey_st;
+
+namespace huddle::daemon {
+
+/// Shows one node that a link or a control message comes from another. Node ids are no secret: any
+/// user who has had a rank on a node knows its id.
+using Pass = shm::Autograph;
+
+/// A node's Ed25519 key pair, which is made at its start and never leaves it.
+class Identity {
+ public:
+  Identity();
+
+  const shm::Token& id() const { return id_; }
+  const shm::PublicKey& key() const { return key_; }
+
+  void sign(shm::NodeCard& card) const;
+  /// To be shown only at the addresses on that node's own card.
+  Pass pass_for(const shm::Token& node) const;
+
+ private:
+  shm::Autograph sign(std::string_view message) const;
+
+  std::shared_ptr<evp_pkey_st> pair_;
+  shm::PublicKey key_{};
+  shm::Token id_;
+};
+
+/// Whether the card is as the node that it names wrote it.
+bool is_genuine(const shm::NodeCard& card);
+bool is_genuine(const Pass& pass, const shm::PublicKey& from, const shm::Token& to);
+
+}  // namespace huddle::daemon

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+
+namespace huddle::daemon {
+
+/// The intervals that follow from `peer_timeout`, the time within which ranks hear of a daemon that
+/// is frozen or cut off.
+struct Patience {
+  using Milliseconds = std::chrono::milliseconds;
+
+  static constexpr Milliseconds kShortestBeat{50};
+  /// A daemon that stops in good order ends its groups first, but that news takes another
+  /// connection than the news of its end.
+  static constexpr Milliseconds kLossGrace{250};
+
+  /// Between heartbeats, and between the pulses that ranks see.
+  Milliseconds beat() const { return std::clamp(timeout / 20, kShortestBeat, Milliseconds(500)); }
+  /// A silence this long is a loss. The rest of the timeout is for noticing and reporting it.
+  Milliseconds silence() const { return timeout - 2 * beat() - kLossGrace; }
+  /// For a link alone. If heartbeats have stopped too, they give the better explanation first.
+  Milliseconds link() const { return silence() + beat(); }
+
+  Milliseconds timeout{10'000};
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,34 @@
+#include "daemon/settings.h"
+
+#include "daemon/loop/headroom.h"
+#include "shm/machine.h"
+
+namespace huddle::daemon {
+namespace {
+
+Allowance with(Allowance allowance, const Settings::Grant& grant) {
+  for (std::size_t i = 0; i < grant.quotas.size(); ++i) {
+    allowance.quotas[i] = grant.quotas[i].value_or(allowance.quotas[i]);
+  }
+  allowance.weight = grant.weight.value_or(allowance.weight);
+  return allowance;
+}
+
+}  // namespace
+
+Allowances allowances_of(const Settings& settings) {
+  Allowance standard;
+  // A private daemon's user has nobody to be kept from.
+  if (!settings.is_private) {
+    standard[Resource::kMemory] = shm::total_memory();
+    standard[Resource::kGroups] = 8192;
+    standard[Resource::kCalls] = 1 << 22;
+    // Each takes two descriptors, so one user leaves half of them to the rest.
+    standard[Resource::kConnections] = descriptor_limit() / 4;
+  }
+  Allowances all{with(standard, settings.everyone)};
+  for (const auto& [uid, user] : settings.users) all.users[uid] = with(all.everyone, user.grant);
+  return all;
+}
+
+}  // namespace huddle::daemon

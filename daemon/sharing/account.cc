@@ -1,0 +1,83 @@
+#include "daemon/sharing/account.h"
+
+#include <bit>
+
+#include "daemon/sharing/undertaker.h"
+#include "shm/text.h"
+
+namespace huddle::daemon {
+namespace {
+
+constexpr std::array<std::string_view, kResourceNames.size()> kUnits{
+    "bytes of memory", "groups", "calls in flight", "connections"};
+
+/// Below this, a segment is unmapped sooner than a thread is started.
+constexpr std::size_t kLargestUnmappedInline = 8 << 20;
+/// The kernel allows a process 65,530 mappings, however small they are.
+constexpr std::size_t kMostSegments = 8192;
+
+}  // namespace
+
+Account::Account(uid_t user, const Allowance& allowance)
+    : user_(user), allowance_(allowance), undertaker_(std::make_shared<Undertaker>()) {}
+
+Account::~Account() = default;
+
+Charge Account::charge(Resource resource, std::uint64_t amount) {
+  const auto which = static_cast<std::size_t>(resource);
+  const std::uint64_t quota = allowance_.quotas[which];
+  const std::uint64_t available = quota - std::min(quota, used(resource));
+  if (amount > available) {
+    throw shm::Error(
+        HUDDLE_ERROR_QUOTA,
+        shm::concat("user ", user_, " is at the quota for ", kUnits[which], ": ", amount,
+                    " needed, ", available, " of ", quota, " available. Raise quotas.",
+                    kResourceNames[which], " in the daemon's configuration"));
+  }
+  return overdraw(resource, amount);
+}
+
+Charge Account::overdraw(Resource resource, std::uint64_t amount) {
+  Charge charge;
+  charge.used_ = &used_[static_cast<std::size_t>(resource)];
+  charge.amount_ = amount;
+  charge.used_->fetch_add(amount, std::memory_order_relaxed);
+  return charge;
+}
+
+std::shared_ptr<const shm::Mapping> Account::map(const shm::Descriptor& segment) {
+  const auto file = shm::SegmentFile::of(segment);
+  if (const auto known = mappings_.find(file); known != mappings_.end()) {
+    if (auto mapping = known->second.lock()) return mapping;
+  }
+  if (std::has_single_bit(mappings_.size())) {
+    std::erase_if(mappings_, [](const auto& it) { return it.second.expired(); });
+  }
+  if (mappings_.size() == kMostSegments) {
+    throw shm::Error(HUDDLE_ERROR_QUOTA, shm::concat("user ", user_, " has shared ", kMostSegments,
+                                                     " segments, which is the limit"));
+  }
+  auto held = std::make_shared<Charge>(charge(Resource::kMemory, file.bytes));
+  const auto unmap = [held, undertaker = undertaker_](const shm::Mapping* it) {
+    *held = {};
+    std::shared_ptr<const shm::Mapping> last(it);
+    if (last->size() > kLargestUnmappedInline) undertaker->bury(std::move(last));
+  };
+  std::shared_ptr<const shm::Mapping> mapping(new shm::Mapping(segment), unmap);
+  mappings_[file] = mapping;
+  return mapping;
+}
+
+void Account::discard(shm::Descriptor descriptor) {
+  if (!descriptor) return;
+  undertaker_->bury(std::make_shared<std::pair<Charge, shm::Descriptor>>(
+      overdraw(Resource::kConnections, 1), std::move(descriptor)));
+}
+
+Account& Accounts::of(uid_t user) {
+  const auto own = allowances_.users.find(user);
+  const Allowance& allowance = own != allowances_.users.end() ? own->second : allowances_.everyone;
+  return accounts_.try_emplace(user, user, allowance).first->second;
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,107 @@
+// What each user of the node holds in the daemon, against that user's quotas.
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string_view>
+
+#include "shm/segment.h"
+
+namespace huddle::daemon {
+
+enum class Resource : std::size_t { kMemory, kGroups, kCalls, kConnections };
+
+/// As the configuration spells them, in the order of Resource.
+inline constexpr std::array<std::string_view, 4> kResourceNames{"memory", "groups", "calls",
+                                                                "connections"};
+
+struct Allowance {
+  static constexpr std::uint64_t kUnlimited = INT64_MAX;
+
+  std::uint64_t& operator[](Resource resource) {
+    return quotas[static_cast<std::size_t>(resource)];
+  }
+
+  std::array<std::uint64_t, kResourceNames.size()> quotas{kUnlimited, kUnlimited, kUnlimited,
+                                                          kUnlimited};
+  /// Against other users, on links and workers.
+  std::uint32_t weight = 1;
+};
+
+/// Some of a resource, given back when this goes. That may be on any thread.
+class Charge {
+ public:
+  Charge() = default;
+  Charge(Charge&& other) noexcept { *this = std::move(other); }
+  Charge& operator=(Charge&& other) noexcept {
+    std::swap(used_, other.used_);
+    std::swap(amount_, other.amount_);
+    return *this;
+  }
+  ~Charge() {
+    if (used_ != nullptr) used_->fetch_sub(amount_, std::memory_order_relaxed);
+  }
+
+  std::uint64_t amount() const { return amount_; }
+
+ private:
+  friend class Account;
+
+  std::atomic<std::uint64_t>* used_ = nullptr;
+  std::uint64_t amount_ = 0;
+};
+
+class Undertaker;
+
+/// One user's. Only the loop's thread calls it, and it outlives its charges.
+class Account {
+ public:
+  Account(uid_t user, const Allowance& allowance);
+  Account(const Account&) = delete;
+  ~Account();
+
+  uid_t user() const { return user_; }
+  std::uint32_t weight() const { return allowance_.weight; }
+  std::uint64_t used(Resource resource) const { return used_[static_cast<std::size_t>(resource)]; }
+
+  /// Throws, with what is needed and what is available, if it would pass the quota.
+  Charge charge(Resource resource, std::uint64_t amount);
+
+  /// A segment is mapped and charged once, however many of the user's groups use it.
+  std::shared_ptr<const shm::Mapping> map(const shm::Descriptor& segment);
+
+  /// Closes a descriptor that came from the user. Until that is done it counts as a connection.
+  void discard(shm::Descriptor descriptor);
+
+ private:
+  Charge overdraw(Resource resource, std::uint64_t amount);
+
+  const uid_t user_;
+  const Allowance allowance_;
+  std::array<std::atomic<std::uint64_t>, kResourceNames.size()> used_{};
+  std::map<shm::SegmentFile, std::weak_ptr<const shm::Mapping>> mappings_;
+  const std::shared_ptr<Undertaker> undertaker_;
+};
+
+struct Allowances {
+  Allowance everyone;
+  std::map<uid_t, Allowance> users;
+};
+
+class Accounts {
+ public:
+  explicit Accounts(Allowances allowances) : allowances_(std::move(allowances)) {}
+
+  Account& of(uid_t user);
+
+ private:
+  const Allowances allowances_;
+  std::map<uid_t, Account> accounts_;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <list>
+
+namespace huddle::daemon {
+
+/// Whose work something is.
+struct Share {
+  std::uint32_t user = 0;
+  std::uint32_t user_weight = 1;
+  std::uint64_t group = 0;
+  std::uint32_t group_weight = 1;
+};
+
+/// Weighted fair queueing, among users and then among each user's groups, so that no user gains by
+/// having more groups. A group's items keep their order.
+///
+/// Each party has a virtual time: the bytes that it has been served, over its weight. The one that
+/// is furthest behind goes next. One that had nothing waiting comes back a little behind the rest,
+/// so a small call goes first, and a group that waits a moment for its peer keeps its share.
+template <class Item>
+class FairQueue {
+ public:
+  bool empty() const { return waiting_ == 0; }
+
+  void push(const Share& share, Item item) {
+    User& user = users_.enter(share.user, share.user_weight);
+    user.groups.enter(share.group, share.group_weight).items.push_back(std::move(item));
+    ++waiting_;
+  }
+
+  /// Calls `serve(item, bytes)` on the item whose turn it is. It sets the bytes that it took, and
+  /// returns whether the item is finished.
+  void serve_next(const auto& serve) {
+    User& user = users_.next();
+    Group& group = user.groups.next();
+    std::size_t bytes = 0;
+    const bool finished = serve(group.items.front(), bytes);
+    users_.charge(user, bytes);
+    user.groups.charge(group, bytes);
+    if (!finished) return;
+    group.items.pop_front();
+    forget(user, group, 1);
+  }
+
+  void erase_if(const auto& is_unwanted) {
+    for (User& user : users_.parties) {
+      for (Group& group : user.groups.parties) {
+        forget(user, group, std::erase_if(group.items, is_unwanted));
+      }
+    }
+  }
+
+ private:
+  static constexpr double kHeadStart = 512 << 10;
+  static constexpr std::size_t kMostRemembered = 16;
+
+  struct Party {
+    std::uint64_t key = 0;
+    double weight = 1;
+    double time = -kHeadStart;
+    std::size_t waiting = 0;
+  };
+
+  template <class Kind>
+  struct Rota {
+    Kind& enter(std::uint64_t key, double weight) {
+      auto party = std::find_if(parties.begin(), parties.end(),
+                                [&](const Kind& it) { return it.key == key; });
+      if (party == parties.end()) {
+        if (parties.size() >= kMostRemembered) {
+          parties.remove_if([](const Kind& it) { return it.waiting == 0; });
+        }
+        party = parties.emplace(parties.end());
+        party->key = key;
+      }
+      party->weight = weight;
+      if (party->waiting++ == 0) party->time = std::max(party->time, now - kHeadStart);
+      return *party;
+    }
+
+    Kind& next() {
+      return *std::min_element(parties.begin(), parties.end(), [](const Kind& a, const Kind& b) {
+        return a.waiting != 0 && (b.waiting == 0 || a.time < b.time);
+      });
+    }
+
+    void charge(Kind& party, std::size_t bytes) {
+      now = std::max(now, party.time);
+      party.time += static_cast<double>(bytes) / party.weight;
+    }
+
+    std::list<Kind> parties;
+    double now = 0;
+  };
+
+  struct Group : Party {
+    std::deque<Item> items;
+  };
+  struct User : Party {
+    Rota<Group> groups;
+  };
+
+  void forget(User& user, Group& group, std::size_t items) {
+    group.waiting -= items;
+    user.waiting -= items;
+    waiting_ -= items;
+  }
+
+  Rota<User> users_;
+  std::size_t waiting_ = 0;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+namespace huddle::daemon {
+
+/// Destroys things on a thread that lasts only while there are some. The loop must not: a client
+/// can pass a socket whose close lingers, and freeing a terabyte's pages takes a minute.
+class Undertaker : public std::enable_shared_from_this<Undertaker> {
+ public:
+  void bury(std::shared_ptr<const void> thing) {
+    const std::lock_guard lock(mutex_);
+    queue_.push_back(std::move(thing));
+    if (working_) return;
+    try {
+      std::thread([self = shared_from_this()] { self->work(); }).detach();
+      working_ = true;
+    } catch (const std::system_error&) {
+      // The next burial tries again.
+    }
+  }
+
+ private:
+  void work() {
+    std::unique_lock lock(mutex_);
+    while (!queue_.empty()) {
+      std::shared_ptr<const void> thing = std::move(queue_.front());
+      queue_.pop_front();
+      lock.unlock();
+      thing.reset();
+      lock.lock();
+    }
+    working_ = false;
+  }
+
+  std::mutex mutex_;
+  std::deque<std::shared_ptr<const void>> queue_;
+  bool working_ = false;
+};
+
+}  // namespace huddle::daemon

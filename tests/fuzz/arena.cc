@@ -1,0 +1,90 @@
+#include "tests/fuzz/arena.h"
+
+#include <cstdio>
+
+#include "tests/simulation/virtual_time.h"
+
+namespace huddle::fuzz {
+namespace {
+
+using simulation::Seat;
+
+constexpr std::size_t kBystandersMemory = 3;
+
+/// Never destroyed, as in the daemon.
+daemon::Account& account_of(uid_t user) {
+  static auto* const accounts = [] {
+    daemon::Allowance allowance;
+    allowance[daemon::Resource::kMemory] = 256 << 20;
+    return new daemon::Accounts({allowance});
+  }();
+  return accounts->of(user);
+}
+
+const std::shared_ptr<const shm::Mapping>& memory(std::size_t which) {
+  static std::array<std::shared_ptr<const shm::Mapping>, kBystandersMemory + 2> all;
+  if (!all[which]) {
+    all[which] = std::make_shared<shm::Mapping>(shm::create_segment("fuzz", Arena::kMemoryBytes));
+  }
+  return all[which];
+}
+
+void require(bool holds, const char* violation) {
+  if (holds) return;
+  std::fprintf(stderr, "%s\n", violation);
+  std::abort();
+}
+
+}  // namespace
+
+daemon::Account& Arena::account() { return account_of(1); }
+
+Arena::Arena() {
+  simulation::start_over(0);
+  for (const int number : {0, 1}) nodes.emplace_back(network_, number);
+  join(bystanders_, account_of(2), {0, 1}, kBystandersMemory);
+  check_bystanders();
+  join(seats, account(), {0, 0, 1}, 0);
+}
+
+void Arena::join(std::deque<Seat>& joining, daemon::Account& payer,
+                 const std::vector<std::size_t>& places, std::size_t first_memory) {
+  shm::Roster roster{.secret = shm::Token::random()};
+  for (const std::size_t place : places) roster.add(nodes[place].card, 0, payer.user());
+  for (std::size_t rank = 0; rank < places.size(); ++rank) {
+    joining.emplace_back(memory(first_memory + rank))
+        .attach(nodes[places[rank]], payer, {roster, static_cast<shm::Rank>(rank), kTimeoutMs});
+  }
+  for (int turns = 0; !joining.back().board; ++turns) {
+    require(turns < 1000, "a join hangs");
+    turn(1);
+  }
+}
+
+void Arena::turn(int times) {
+  for (int i = 0; i < times; ++i) {
+    for (simulation::Node& node : nodes) {
+      for (int phase = 0; phase < 5; ++phase) node.step();
+    }
+    simulation::pass(std::chrono::milliseconds(10));
+  }
+}
+
+void Arena::check_bystanders() {
+  const auto word = [](std::size_t rank) -> std::uint32_t& {
+    return *reinterpret_cast<std::uint32_t*>(memory(kBystandersMemory + rank)->data());
+  };
+  for (std::size_t rank = 0; rank < 2; ++rank) {
+    word(rank) = 20 + static_cast<std::uint32_t>(rank);
+    bystanders_[rank].post_sum(0, 1, kTimeoutMs);
+  }
+  for (const Seat& seat : bystanders_) {
+    for (int turns = 0; seat.bulletin().completed.load() < seat.posted; ++turns) {
+      require(turns < 1000 && seat.bulletin().closed.load() == 0, "another user's group is harmed");
+      turn(1);
+    }
+  }
+  require(word(0) == 41 && word(1) == 41, "another user's sum is wrong");
+}
+
+}  // namespace huddle::fuzz

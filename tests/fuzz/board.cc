@@ -1,0 +1,111 @@
+// What ranks write on their board: entries, lists, commands, and anything anywhere.
+#include <cstring>
+
+#include "tests/fuzz/arena.h"
+
+namespace huddle::fuzz {
+namespace {
+
+using simulation::Seat;
+
+std::uint64_t some_count(FuzzedDataProvider& input) {
+  return likely<std::uint64_t>(input, 5) << 7 * input.ConsumeIntegralInRange(0, 2);
+}
+
+shm::BufferRef some_buffer(FuzzedDataProvider& input) {
+  return {likely<std::uint64_t>(input, 2), some_count(input)};
+}
+
+shm::BoardEntry some_entry(FuzzedDataProvider& input, std::vector<std::uint64_t>& list) {
+  shm::BoardEntry entry{};
+  shm::Signature& signature = entry.signature;
+  signature.collective = likely<shm::Collective>(input, 10);
+  signature.form = likely<shm::Form>(input, 3);
+  signature.dtype = static_cast<huddle_dtype>(likely<std::uint8_t>(input, 13) + 1);
+  signature.op = static_cast<huddle_op>(likely<std::uint8_t>(input, 9) + 1);
+  signature.root = likely<std::int32_t>(input, 3);
+  signature.count = signature.form == shm::Form::kUneven ? 0 : some_count(input);
+  if (input.ConsumeBool()) {
+    signature.method = {likely<huddle_algorithm>(input, 11), likely<std::int32_t>(input, 4)};
+  }
+  list.resize(signature.form == shm::Form::kUneven ? input.PickValueInArray({3, 6}) : 0);
+  for (std::uint64_t& count : list) count = some_count(input);
+  signature.list_size = static_cast<std::uint32_t>(list.size());
+  entry.in = some_buffer(input);
+  entry.out = some_buffer(input);
+  entry.sparse_entries = likely<std::uint64_t>(input, 4);
+  entry.scale = static_cast<double>(likely<std::int64_t>(input, 3)) / 2;
+  entry.timeout_ms = likely<std::int64_t>(input, 240);
+  entry.first_slot = likely<std::uint64_t>(input, 4);
+  return entry;
+}
+
+shm::Command some_command(FuzzedDataProvider& input) {
+  return {likely<shm::Command::Kind>(input, 3),
+          likely<std::uint32_t>(input, 8),
+          likely<std::uint64_t>(input, 8),
+          some_buffer(input),
+          likely<std::int32_t>(input, 3),
+          static_cast<huddle_dtype>(likely<std::uint8_t>(input, 2) + 3),
+          some_count(input),
+          likely<std::int64_t>(input, 2),
+          likely<std::int64_t>(input, 240)};
+}
+
+void scribble(FuzzedDataProvider& input, void* memory, std::size_t size) {
+  const auto offset = input.ConsumeIntegralInRange<std::size_t>(0, size - 1);
+  input.ConsumeData(static_cast<char*>(memory) + offset, std::min<std::size_t>(8, size - offset));
+}
+
+void act(FuzzedDataProvider& input, Arena& arena, shm::BoardEntry& entry,
+         std::vector<std::uint64_t>& list) {
+  const auto post = [&](Seat& seat) {
+    std::copy(list.begin(), list.end(), seat.board->list(seat.joined.seat, seat.posted));
+    seat.post(entry);
+  };
+  Seat& seat = arena.seats[input.ConsumeIntegralInRange(0, 2)];
+  switch (input.ConsumeIntegralInRange(0, 9)) {
+    case 0:
+      entry = some_entry(input, list);
+      [[fallthrough]];
+    case 1:
+      for (Seat& each : arena.seats) post(each);
+      return;
+    case 2:
+      entry.in = some_buffer(input);
+      if (!list.empty())
+        list[input.ConsumeIntegralInRange<std::size_t>(0, list.size() - 1)] = some_count(input);
+      return post(seat);
+    case 3:
+      return scribble(input, &entry, sizeof entry);
+    case 4:
+      return seat.post(some_command(input));
+    case 5:
+      for (Seat& each : arena.seats) each.place().slots_filled = likely<std::uint64_t>(input, 16);
+      return seat.ring();
+    case 6:
+      scribble(input, &seat.place(), sizeof(shm::Seat));
+      return seat.ring();
+    case 7:
+      scribble(input, &seat.bulletin(), offsetof(shm::Bulletin, closure));
+      return seat.ring();
+    default:
+      return arena.turn(3);
+  }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  FuzzedDataProvider input(data, size);
+  Arena arena;
+  shm::BoardEntry entry{};
+  std::vector<std::uint64_t> list;
+  for (int acts = 0; acts < 100 && input.remaining_bytes() != 0; ++acts)
+    act(input, arena, entry, list);
+  arena.turn(20);
+  arena.check_bystanders();
+  return 0;
+}
+
+}  // namespace huddle::fuzz

@@ -1,0 +1,69 @@
+// Control messages: from anyone, from a peer, and from a peer that holds a group's secret.
+#include "shm/codec.h"
+#include "tests/fuzz/arena.h"
+
+namespace huddle::fuzz {
+namespace {
+
+daemon::GroupMessage some_message(FuzzedDataProvider& input) {
+  const auto rank = likely<shm::Rank>(input, 3);
+  const auto call = likely<std::uint64_t>(input, 3);
+  const shm::Error cause(likely<huddle_status>(input, 13), "words", likely<std::int32_t>(input, 3));
+  switch (input.ConsumeIntegralInRange(0, 7)) {
+    case 0:
+      return daemon::Ready{};
+    case 1:
+      return daemon::Start{};
+    case 2:
+      return daemon::Ended{call, cause, input.ConsumeBool()};
+    case 3:
+      return daemon::Left{rank, call, cause, input.ConsumeBool()};
+    case 4:
+      return daemon::Query{call};
+    case 5:
+      return daemon::Report{call, {{rank, call}}, {rank}};
+    case 6:
+      return daemon::Headcount{std::vector(input.ConsumeIntegralInRange(0U, 2U), rank),
+                               input.ConsumeBool(), input.ConsumeBool(),
+                               likely<std::int64_t>(input, 100)};
+    default:
+      return daemon::Unknown{};
+  }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  FuzzedDataProvider input(data, size);
+  Arena arena;
+  simulation::Node& node = arena.nodes[0];
+  // The last that the peer said was Ready, for the abused group.
+  auto envelope = shm::decode<daemon::Envelope>(arena.nodes[1].port.last_mail());
+  arena.seats[0].post_sum(0, 4, likely<std::int64_t>(input, 100));
+  arena.seats[1].post_sum(0, 4, Arena::kTimeoutMs);
+  simulation::Seat candidate(nullptr);
+  bool has_asked = false;
+
+  for (int acts = 0; acts < 50 && input.remaining_bytes() != 0; ++acts) {
+    const int act = input.ConsumeIntegralInRange(0, 7);
+    std::get<daemon::ForGroup>(envelope.message).message = some_message(input);
+    std::string bytes = shm::encode(envelope);
+    if (act == 0) {
+      bytes.resize(input.ConsumeIntegralInRange<std::size_t>(0, bytes.size()));
+      bytes += input.ConsumeRandomLengthString(200);
+    } else if (act == 1 && !std::exchange(has_asked, true)) {
+      candidate.shrink(node, Arena::account(), {arena.seats[0].joined.group, shm::Rank{0}, 50});
+    } else if (act == 2) {
+      arena.seats[input.ConsumeIntegralInRange(0, 1)].depart(
+          input.ConsumeBool() ? std::optional(shm::Leave{}) : std::nullopt);
+    }
+    node.port.owner().on_message(bytes);
+    arena.turn(input.ConsumeIntegralInRange(0, 5));
+  }
+  arena.turn(20);
+  arena.check_bystanders();
+  candidate.depart(std::nullopt);
+  return 0;
+}
+
+}  // namespace huddle::fuzz

@@ -1,0 +1,106 @@
+// What a peer that holds a group's secret puts on a link: frames, with their tallies and letters.
+#include <algorithm>
+
+#include "daemon/keys/ticket.h"
+#include "daemon/mail/letters.h"
+#include "shm/codec.h"
+#include "tests/fuzz/arena.h"
+
+namespace huddle::fuzz {
+namespace {
+
+using daemon::FrameKind;
+using simulation::Seat;
+
+/// Node 0 is left waiting for a sum, a sparse sum, a receive and a send.
+void start_calls(Arena& arena, shm::Signature& sum) {
+  for (std::size_t rank = 0; rank < 2; ++rank) {
+    Seat& seat = arena.seats[rank];
+    seat.post_sum(0, 4, Arena::kTimeoutMs);
+    shm::BoardEntry sparse = seat.place().entries[0];
+    sum = sparse.signature;
+    sparse.signature.collective = shm::Collective::kSparseAllreduce;
+    sparse.sparse_entries = 2;
+    seat.post(sparse);
+    seat.post(
+        shm::Command{.kind = rank == 0 ? shm::Command::Kind::kReceive : shm::Command::Kind::kSend,
+                     .id = 1,
+                     .buffer = {Seat::kSegment, 4096},
+                     .peer = 2,
+                     .dtype = HUDDLE_UINT8,
+                     .count = 4,
+                     .timeout_ms = Arena::kTimeoutMs});
+  }
+}
+
+std::string some_letter(FuzzedDataProvider& input) {
+  const daemon::SendId send{likely<shm::Rank>(input, 3), likely<std::uint64_t>(input, 2)};
+  switch (input.ConsumeIntegralInRange(0, 4)) {
+    case 0: {
+      daemon::Offer offer{send, likely<shm::Rank>(input, 2), 0, HUDDLE_UINT8,
+                          likely<std::uint64_t>(input, 5)};
+      if (input.ConsumeBool()) offer.payload = input.ConsumeRandomLengthString(8);
+      return shm::encode(daemon::Letter(std::move(offer)));
+    }
+    case 1:
+      return shm::encode(daemon::Letter(daemon::Pull{send, likely<std::uint32_t>(input, 3)}));
+    case 2:
+      return shm::encode(daemon::Letter(daemon::Seal{send}));
+    case 3:
+      return shm::encode(daemon::Letter(daemon::Receipt{send}));
+    default:
+      return shm::encode(daemon::Letter(daemon::Farewell{send.sender}));
+  }
+}
+
+std::string some_payload(FuzzedDataProvider& input, const daemon::FrameHeader& header,
+                         shm::Signature signature) {
+  std::string payload;
+  if (header.kind == FrameKind::kLetter) {
+    payload = some_letter(input);
+  } else if (header.kind == FrameKind::kTally) {
+    if (header.call == 1) signature.collective = shm::Collective::kSparseAllreduce;
+    daemon::Tally tally;
+    tally.add(shm::Rank{2}, signature);
+    payload = shm::encode(tally);
+  } else {
+    payload.resize(input.PickValueInArray({0, 4, 8, 16, 24}));
+  }
+  while (!payload.empty() && input.ConsumeBool()) {
+    payload[input.ConsumeIntegralInRange<std::size_t>(0, payload.size() - 1)] =
+        input.ConsumeIntegral<char>();
+  }
+  return payload;
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  FuzzedDataProvider input(data, size);
+  Arena arena;
+  shm::Signature sum;
+  start_calls(arena, sum);
+  simulation::Node& peer = arena.nodes[1];
+  const daemon::Ticket ticket =
+      daemon::make_ticket(arena.seats[0].joined.group, peer.card.id, arena.nodes[0].card.id);
+
+  for (int frames = 0; frames < 50 && input.remaining_bytes() != 0; ++frames) {
+    if (input.ConsumeIntegral<std::uint8_t>() == 0xff) {
+      // Bytes that are not even frames may cost the link, as the peer's death would.
+      peer.port.inject(input.ConsumeRemainingBytesAsString());
+      arena.turn(20);
+      return 0;
+    }
+    daemon::FrameHeader header{ticket, likely<std::uint64_t>(input, 2), likely<FrameKind>(input, 8),
+                               likely<std::uint32_t>(input, 2), likely<std::uint32_t>(input, 3)};
+    std::string payload = some_payload(input, header, sum);
+    header.bytes = static_cast<std::uint32_t>(payload.size());
+    peer.port.send(arena.nodes[0].card.id, {.header = header, .owned = std::move(payload)});
+    arena.turn(input.ConsumeIntegralInRange(0, 3));
+  }
+  arena.turn(20);
+  arena.check_bystanders();
+  return 0;
+}
+
+}  // namespace huddle::fuzz

@@ -1,0 +1,82 @@
+// What a client writes to the Unix socket.
+#include <sys/socket.h>
+
+#include "daemon/clients/client.h"
+#include "shm/codec.h"
+#include "tests/fuzz/arena.h"
+
+namespace huddle::fuzz {
+namespace {
+
+shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
+  switch (input.ConsumeIntegralInRange(0, 6)) {
+    case 0:
+      return shm::Hello{};
+    case 1:
+      return shm::Listen{input.ConsumeRandomLengthString(8)};
+    case 2: {
+      shm::Roster roster{.name = "fuzz", .rules = {{}}};
+      for (int ranks = input.ConsumeIntegralInRange(1, 3); ranks != 0; --ranks) {
+        roster.add(arena.nodes[input.ConsumeBool() ? 1 : 0].card, 0, Arena::account().user());
+      }
+      return shm::Attach{roster, likely<shm::Rank>(input, 2), likely<std::int64_t>(input, 200)};
+    }
+    case 3:
+      return shm::AddSegment{likely<std::uint64_t>(input, 3)};
+    case 4:
+      return shm::DropSegment{likely<std::uint64_t>(input, 3)};
+    case 5:
+      return shm::Shrink{arena.seats[0].joined.group, likely<shm::Rank>(input, 3),
+                         likely<std::int64_t>(input, 200)};
+    default:
+      return shm::Leave{input.ConsumeBool()};
+  }
+}
+
+struct Connection {
+  explicit Connection(simulation::Node& node) {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) != 0) std::abort();
+    channel.emplace(shm::Descriptor(ends[0]));
+    client.emplace(node.loop, node.cluster, node.groups, Arena::account(), getpid(),
+                   daemon::Charge(), shm::Descriptor(ends[1]), [this] { client.reset(); });
+    channel->send(shm::encode(shm::Request(shm::Hello{})), {}, shm::Time());
+  }
+
+  std::optional<shm::Channel> channel;
+  std::optional<daemon::Client> client;
+};
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  static const shm::Descriptor kSegment = shm::create_segment("fuzz", 4096);
+  FuzzedDataProvider input(data, size);
+  Arena arena;
+  std::array<std::optional<Connection>, 2> connections;
+
+  for (int acts = 0; acts < 50 && input.remaining_bytes() != 0; ++acts) {
+    std::optional<Connection>& connection = connections[input.ConsumeBool() ? 1 : 0];
+    if (!connection || !connection->client) connection.emplace(arena.nodes[0]);
+    std::string bytes = shm::encode(some_request(input, arena));
+    while (input.ConsumeIntegralInRange(0, 2) == 2) {
+      bytes[input.ConsumeIntegralInRange<std::size_t>(0, bytes.size() - 1)] =
+          input.ConsumeIntegral<char>();
+    }
+    const int form = input.ConsumeIntegralInRange(0, 15);
+    if (form == 15) {
+      bytes = input.ConsumeRandomLengthString(100);
+      ::send(connection->channel->fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    } else {
+      const std::vector descriptors(form / 3,
+                                    form % 3 == 2 ? connection->channel->fd() : kSegment.get());
+      connection->channel->send(bytes, descriptors, shm::Time());
+    }
+    arena.turn(input.ConsumeIntegralInRange(0, 3));
+  }
+  arena.turn(20);
+  arena.check_bystanders();
+  return 0;
+}
+
+}  // namespace huddle::fuzz

@@ -1,0 +1,8 @@
+# Several nodes in one thread. The fuzz targets use it too.
+add_library(huddle_simulated STATIC
+  network.cc node.cc seat.cc virtual_time.cc ${PROJECT_SOURCE_DIR}/tests/engine/simulation.cc)
+target_link_libraries(huddle_simulated PUBLIC huddle_node)
+target_link_options(huddle_simulated INTERFACE
+  LINKER:--wrap=_ZNSt6chrono3_V212steady_clock3nowEv,--wrap=getrandom,--undefined=__wrap_getrandom)
+
+huddle_test(simulation SOURCES rank.cc schedule.cc simulation_test.cc LIBRARIES huddle_simulated)

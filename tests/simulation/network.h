@@ -1,0 +1,117 @@
+// Both planes in memory, with delays, short reads and writes, partitions and broken connections.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "daemon/control/planes.h"
+#include "tests/engine/simulation.h"
+
+namespace huddle::simulation {
+
+class Port;
+
+/// Node k listens on port 2k + 2.
+class Network {
+ public:
+  /// Nothing passes between the two, in either direction, until it is undone.
+  void set_cut(int a, int b, bool cut);
+  bool is_cut(int a, int b) const { return cuts_.contains(std::minmax(a, b)); }
+
+ private:
+  friend class Port;
+
+  std::map<int, Port*> ports_;
+  std::set<std::pair<int, int>> cuts_;
+};
+
+/// One node's end of the network. Destroying it is what the kernel does for a daemon that dies.
+class Port final : public daemon::Planes {
+ public:
+  Port(Network& network, int number, const shm::Token& self);
+  Port(const Port&) = delete;
+  ~Port();
+
+  /// Both do a random part of what they could, and report whether more is on its way.
+  bool write();
+  bool read();
+
+  /// Resets a data link, as a firewall might.
+  void break_a_link();
+
+  /// For a peer that misbehaves: the last message for a group that this node has sent, and a way to
+  /// put any bytes on its links.
+  const std::string& last_mail() const { return last_mail_; }
+  void inject(std::string_view bytes);
+  Owner& owner() { return *owner_; }
+
+  daemon::Endpoint listen(const daemon::Endpoint& endpoint, Owner& owner) override;
+  std::unique_ptr<daemon::Line> connect(const daemon::Endpoint& endpoint,
+                                        std::function<void()> on_hang_up) override;
+  void open_link(const shm::Token& node) override { end_for(node); }
+  void close_link(const shm::Token& node) override { ends_.erase(node); }
+  bool has_link(const shm::Token& node) const override;
+  void send(const shm::Token& node, daemon::OutgoingFrame frame) override;
+  void withdraw(const shm::Token& node, const daemon::SendWaiter& waiter) override;
+
+ private:
+  class Caller;
+
+  /// A control connection.
+  struct Wire {
+    int from = 0;
+    int to = 0;
+    std::deque<std::pair<shm::Time, std::string>> messages;
+    bool reached = false;
+    std::function<void()> on_hang_up;
+  };
+
+  /// A data connection. The end that dialled is side 0.
+  struct Cable {
+    std::array<int, 2> ports{};
+    shm::Token dialler;
+    daemon::Pass pass{};
+    std::array<daemon::MemoryStream::Pipe, 2> written_by;
+    std::array<bool, 2> closed_by{};
+    bool accepted = false;
+    bool is_reset = false;
+  };
+
+  struct End {
+    explicit End(daemon::FrameSink& sink) : link(sink) {}
+    End(const End&) = delete;
+    ~End() {
+      if (cable) cable->closed_by[side] = true;
+    }
+
+    daemon::Link link;
+    std::shared_ptr<Cable> cable;
+    std::size_t side = 0;
+    bool has_asked = false;
+    bool is_open = false;
+    shm::Time since = shm::Clock::now();
+  };
+
+  End& end_for(const shm::Token& node);
+  bool reaches(int port) const { return !network_.is_cut(number_, port); }
+  void dial(const shm::Token& node, End& end);
+  void accept(const std::shared_ptr<Cable>& cable);
+  bool read_link(const shm::Token& node);
+  bool read_lines();
+  void end_link(const shm::Token& node, const char* reason, bool orderly);
+  std::vector<shm::Token> linked_nodes() const;
+
+  Network& network_;
+  const int number_;
+  const shm::Token self_;
+  Owner* owner_ = nullptr;
+  std::vector<std::shared_ptr<Wire>> outgoing_;
+  std::vector<std::shared_ptr<Wire>> incoming_;
+  std::vector<std::shared_ptr<Cable>> arrivals_;
+  std::map<shm::Token, End> ends_;
+  std::string last_mail_;
+};
+
+}  // namespace huddle::simulation

@@ -1,0 +1,47 @@
+#include "tests/simulation/node.h"
+
+#include "daemon/log.h"
+#include "tests/simulation/virtual_time.h"
+
+namespace huddle::simulation {
+namespace {
+
+metrics::Metrics& shared_metrics() {
+  static auto* const metrics = [] {
+    if (std::getenv("HUDDLE_SEED") == nullptr) daemon::log::start(daemon::log::Level::kError);
+    return new metrics::Metrics("simulated", {}, {});
+  }();
+  return *metrics;
+}
+
+}  // namespace
+
+Node::Node(Network& network, int number)
+    : port(network, number, identity.id()),
+      workers_(1, [] {}),
+      cluster(loop, shared_metrics(), port, identity, {.patience = kPatience}),
+      services_{identity.id(), loop, cluster, workers_, scratch_, shared_metrics(), kPatience},
+      groups(services_) {
+  cluster.listen({"127.0.0.1", 0});
+  card = cluster.announce("");
+}
+
+bool Node::step() {
+  switch (phase_++ % 5) {
+    case 0:
+      return groups.poll(shm::Clock::now(), /*linger=*/pick(2) == 0);
+    case 1:
+      return port.write();
+    case 2:
+      return workers_.help();
+    case 3:
+      return port.read();
+    default:
+      break;
+  }
+  const auto requests = std::exchange(requests_, {});
+  for (const auto& work : requests) work();
+  return loop.dispatch(/*may_sleep=*/false) || !requests.empty();
+}
+
+}  // namespace huddle::simulation

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "tests/simulation/seat.h"
+
+namespace huddle::simulation {
+
+/// What every rank of a job does in each group: these sums, a few at a time.
+struct Script {
+  struct Sum {
+    std::uint64_t count;
+    huddle_algorithm algorithm;
+  };
+
+  static constexpr std::uint64_t kMostWords = 150'000;
+  static constexpr std::uint64_t kMostPending = 2;
+  static constexpr std::int64_t kTimeoutMs = 6000;
+
+  std::vector<Sum> sums;
+};
+
+/// A program that joins, runs the script, and after each failure shrinks the group and starts over.
+/// It throws std::logic_error if it sees what no fault can excuse.
+class Rank {
+ public:
+  /// One group that the rank was in.
+  struct Life {
+    /// By their ranks in the first group.
+    std::vector<int> members;
+    std::optional<shm::Error> failure;
+  };
+
+  /// `node` is null once the daemon has died.
+  Rank(std::unique_ptr<Node>& node, daemon::Account& account, const Script& script, int rank,
+       std::shared_ptr<const shm::Mapping> memory);
+
+  void join(const shm::Roster& roster);
+  /// Reports whether it did anything.
+  bool step();
+  void end(const std::optional<shm::Leave>& leave);
+  void abort();
+
+  bool has_attached() const { return !seats_.empty() && (seats_[0].attached || seats_[0].refusal); }
+  bool has_ended() const { return ended_; }
+  bool has_succeeded() const { return succeeded_; }
+  const std::vector<Life>& lives() const { return lives_; }
+  /// Why it could not join, or could not shrink.
+  const std::optional<shm::Error>& refusal() const { return refusal_; }
+  /// Checks that nothing has written to its buffers since it was told that they are its own.
+  void check_buffers() const;
+
+ private:
+  enum class Stage { kIdle, kEntering, kWorking, kFailing };
+
+  bool enter();
+  bool work();
+  void post_next();
+  void check_result(std::uint64_t call) const;
+  void take_back_buffers();
+  bool finds_daemon_frozen();
+  std::span<std::uint32_t> words_of(std::uint64_t call) const;
+  std::uint32_t input(int rank, std::uint64_t call, std::size_t i) const;
+
+  std::unique_ptr<Node>& node_;
+  daemon::Account& account_;
+  const Script& script_;
+  const int first_rank_;
+  const std::shared_ptr<const shm::Mapping> memory_;
+
+  Stage stage_ = Stage::kIdle;
+  std::deque<Seat> seats_;
+  std::vector<int> members_;
+  std::vector<Life> lives_;
+  std::uint64_t checked_ = 0;
+  std::uint32_t last_pulse_ = 0;
+  shm::Time last_pulse_at_;
+  /// The buffers that it has refilled, which must stay so.
+  std::vector<std::span<std::uint32_t>> refilled_;
+  std::optional<shm::Error> refusal_;
+  bool ended_ = false;
+  bool succeeded_ = false;
+};
+
+}  // namespace huddle::simulation

@@ -1,0 +1,70 @@
+#include "tests/simulation/seat.h"
+
+namespace huddle::simulation {
+
+void Seat::attach(Node& node, daemon::Account& account, const shm::Attach& request) {
+  try {
+    node.groups.attach(*this, request, account);
+  } catch (const shm::Error& error) {
+    refusal = error;
+  }
+}
+
+void Seat::shrink(Node& node, daemon::Account& account, const shm::Shrink& request) {
+  try {
+    node.groups.shrink(*this, request, account);
+  } catch (const shm::Error& error) {
+    refusal = error;
+  }
+}
+
+void Seat::depart(const std::optional<shm::Leave>& leave) {
+  if (daemon::Group* group = std::exchange(group_, nullptr)) group->depart(*this, leave);
+}
+
+void Seat::post_sum(std::uint64_t offset, std::uint64_t count, std::int64_t timeout_ms,
+                    huddle_algorithm algorithm) {
+  shm::Signature signature;
+  signature.collective = shm::Collective::kAllreduce;
+  signature.dtype = HUDDLE_UINT32;
+  signature.op = HUDDLE_SUM;
+  signature.count = count;
+  signature.method.algorithm = algorithm;
+  const shm::BufferRef buffer{kSegment, offset};
+  post(shm::BoardEntry{
+      .signature = signature, .in = buffer, .out = buffer, .timeout_ms = timeout_ms});
+}
+
+void Seat::post(const shm::BoardEntry& entry) {
+  place().entries[posted % shm::kBoardDepth] = entry;
+  place().posted.store(++posted);
+  ring();
+}
+
+void Seat::post(const shm::Command& command) {
+  place().commands.push(commands_, command);
+  ring();
+}
+
+void Seat::quit(shm::Quit why) {
+  if (place().quit.load() == shm::Quit::kNo) place().quit.store(why);
+  ring();
+}
+
+void Seat::reply(const shm::Reply& message, std::span<const int> descriptors) {
+  if (const auto* error = std::get_if<shm::Error>(&message)) refusal = *error;
+  if (const auto* outcome = std::get_if<shm::Shrunk>(&message)) shrunk = *outcome;
+  attached |= std::holds_alternative<shm::Attached>(message);
+  if (const auto* admission = std::get_if<shm::Joined>(&message)) {
+    joined = *admission;
+    board.emplace(shm::Descriptor(dup(descriptors[0])), joined.size);
+    doorbell_.reset(dup(descriptors[1]));
+  }
+}
+
+std::shared_ptr<const shm::Mapping> Seat::segment(std::uint64_t id) {
+  if (id != kSegment) throw shm::Error(HUDDLE_ERROR_ARGUMENT, "its segment is not shared");
+  return memory_;
+}
+
+}  // namespace huddle::simulation

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+
+#include "tests/simulation/node.h"
+
+namespace huddle::simulation {
+
+/// One rank's connection, and its place on the board. It stands in for libhuddle, whose calls
+/// block.
+class Seat final : public daemon::Member {
+ public:
+  static constexpr std::uint64_t kSegment = 1;
+
+  /// `memory` is the one segment that it shares.
+  explicit Seat(std::shared_ptr<const shm::Mapping> memory) : memory_(std::move(memory)) {}
+
+  /// On the daemon's side. A refusal lands in `refusal`.
+  void attach(Node& node, daemon::Account& account, const shm::Attach& request);
+  void shrink(Node& node, daemon::Account& account, const shm::Shrink& request);
+  void depart(const std::optional<shm::Leave>& leave);
+
+  /// A sum of 32-bit words, in place.
+  void post_sum(std::uint64_t offset, std::uint64_t count, std::int64_t timeout_ms,
+                huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO);
+  void post(const shm::BoardEntry& entry);
+  void post(const shm::Command& command);
+  void quit(shm::Quit why);
+  void ring() { bulletin().doorbell.ring(doorbell_.get()); }
+
+  shm::Seat& place() const { return board->seat(joined.seat); }
+  shm::Bulletin& bulletin() const { return board->bulletin(); }
+
+  bool attached = false;
+  std::optional<shm::Error> refusal;
+  std::optional<shm::Shrunk> shrunk;
+  shm::Joined joined;
+  std::optional<shm::Board> board;
+  std::uint64_t posted = 0;
+
+ private:
+  void reply(const shm::Reply& message, std::span<const int> descriptors) override;
+  std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) override;
+  void belongs_to(daemon::Group* group) override { group_ = group; }
+
+  const std::shared_ptr<const shm::Mapping> memory_;
+  daemon::Group* group_ = nullptr;
+  shm::Descriptor doorbell_;
+  std::uint64_t commands_ = 0;
+};
+
+}  // namespace huddle::simulation

@@ -1,0 +1,22 @@
+// The linker sends the program's clock and its random bytes here, so a seed gives one run.
+#pragma once
+
+#include <cstdint>
+#include <random>
+
+#include "shm/clock.h"
+
+namespace huddle::simulation {
+
+using Random = std::mt19937_64;
+
+/// Sets the clock back, and seeds both `random` and the system's random bytes.
+void start_over(std::uint64_t seed);
+void pass(shm::Duration time);
+void return_to_real_time();
+
+Random& random();
+/// Below `limit`.
+inline std::size_t pick(std::size_t limit) { return random()() % limit; }
+
+}  // namespace huddle::simulation

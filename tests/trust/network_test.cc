@@ -1,0 +1,144 @@
+// Nodes in network namespaces of their own, as on separate machines.
+#include "tests/trust/namespaces.h"
+#include "tests/trust/trust.h"
+
+namespace huddle::harness {
+namespace {
+
+using shm::concat;
+
+class Network : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!Namespaces::are_possible()) GTEST_SKIP() << "making a partition takes root, ip and nft";
+  }
+
+  void make_machines(int count, bool with_addresses = true) {
+    machines_.emplace(count);
+    for (int i = 0; i < count && with_addresses; ++i) {
+      machines_->run(i, concat("ip address add ", Namespaces::address(i), "/24 dev eth0"));
+    }
+  }
+  void start_daemons(int count, const std::string& listen = ":29600") {
+    for (int i = 0; i < count; ++i) {
+      nodes_.add({"--listen", listen, "--peer-timeout", "3"}, machines_->inside(i));
+    }
+  }
+  void expect_working_job(const Placement& placement) {
+    Job(nodes_, placement, [](Self& self) { expect_working_sum(self, 300'000); }).finish();
+  }
+  void expect_refused_join(int culprit, const std::string& words) {
+    const auto body = [&](Self& self) {
+      const huddle_status status = huddle_join(nullptr, &self.group);
+      expect_failure(status, HUDDLE_ERROR_DAEMON_LOST, culprit < 0 ? 1 - self.rank : culprit,
+                     words);
+    };
+    Job(nodes_, {0, 1}, body, Job::Start::kUnjoined).finish();
+  }
+
+  std::optional<Namespaces> machines_;
+  Nodes nodes_{0};
+};
+
+TEST_F(Network, EachSideOfAPartitionNamesTheOtherShrinksAndCanJoinItAgainLater) {
+  make_machines(3);
+  start_daemons(3);
+  Milestone under_way;
+  Job job(nodes_, {0, 1, 2, 2}, [&](Self& self) {
+    const huddle_status status = sum_until_it_fails(self, under_way);
+    EXPECT_EQ(status, HUDDLE_ERROR_DAEMON_LOST);
+    EXPECT_EQ(huddle_last_culprit() >= 2, self.rank < 2) << huddle_last_error();
+    EXPECT_THAT(huddle_last_error(),
+                testing::ContainsRegex("cannot be reached: .* at 10.77.0.[123]:2960"));
+    expect_shrink_to(self, self.rank < 2 ? std::vector{0, 1} : std::vector{2, 3});
+  });
+  under_way.await(4);
+  machines_->drop(2, "");
+  job.finish();
+  machines_->heal();
+  expect_working_job({0, 1, 2});
+}
+
+TEST_F(Network, ALinkThatIsCutIsFoundThoughHeartbeatsPass) {
+  make_machines(2);
+  start_daemons(2);
+  for (const bool is_open : {true, false}) {
+    Milestone under_way;
+    Job job(nodes_, {0, 1}, [&](Self& self) {
+      EXPECT_EQ(sum_until_it_fails(self, under_way), HUDDLE_ERROR_DAEMON_LOST);
+      EXPECT_THAT(huddle_last_error(),
+                  testing::ContainsRegex("the link to the daemon at .*:29601 broke"));
+    });
+    if (!is_open) continue;
+    under_way.await(2);
+    for (const char* match : {"tcp dport 29601", "tcp sport 29601"}) machines_->drop(1, match);
+  }
+}
+
+TEST_F(Network, TheRealLinkIsUsedThoughBothNodesHaveABridgeWithOneAddress) {
+  make_machines(2, /*with_addresses=*/false);
+  for (const int i : {0, 1}) {
+    // So that it is listed ahead of the real one.
+    machines_->run(i,
+                   concat("ip address add 172.17.0.1/16 dev lo label lo:docker && ip address add ",
+                          Namespaces::address(i), "/24 dev eth0"));
+  }
+  start_daemons(2);
+  expect_working_job({0, 1});
+}
+
+TEST_F(Network, WorksWithIpv6AloneAndBesideIpv4) {
+  if (read_file("/proc/net/if_inet6").empty()) GTEST_SKIP() << "this kernel has no IPv6";
+  make_machines(3, /*with_addresses=*/false);
+  for (const int i : {0, 1, 2}) {
+    if (i != 0)
+      machines_->run(i, concat("ip address add ", Namespaces::address(i), "/24 dev eth0"));
+    machines_->run(i, concat("ip address add fd77::", i + 1, "/64 dev eth0 nodad"));
+  }
+  start_daemons(3);
+  expect_working_job({0, 1, 2});
+}
+
+TEST_F(Network, AServiceOnLoopbackFailsTheJoinAndNamesTheSetting) {
+  make_machines(2);
+  start_daemons(2, "127.0.0.1:29600");
+  expect_refused_join(0, "listens only on loopback, and the group spans machines.*--listen");
+}
+
+TEST_F(Network, AFirewallFailsTheJoinWithTheAddressThatWasTriedAndTheSetting) {
+  make_machines(2);
+  start_daemons(2);
+  machines_->drop(1, "");
+  expect_refused_join(-1, "nothing has answered at 10.77.0.[12]:29600 .*HUDDLE_IFNAME");
+}
+
+TEST(Scale, ConnectionsGrowWithNodesAndNotWithRanksOrGroups) {
+  constexpr int kNodes = 8;
+  const int ranks = kSanitized ? kNodes * 2 : kNodes * 8;
+  Nodes nodes(kNodes, {"--peer-timeout", "60"});
+  Milestone summed;
+  Milestone counted;
+  Job job(nodes, interleaved(ranks, kNodes), [&](Self& self) {
+    std::vector<huddle_group*> groups(19);
+    for (std::size_t i = 0; i < groups.size(); ++i) {
+      const int key = (self.rank + static_cast<int>(i)) % self.size;
+      ASSERT_OK(huddle_split(self.group, 0, key, nullptr, &groups[i]));
+      expect_working_sum({key, self.size, groups[i]});
+    }
+    summed.reach();
+    counted.await();
+    for (huddle_group* group : groups) EXPECT_OK(huddle_leave(group));
+  });
+  summed.await(ranks);
+  for (int node = 0; node < kNodes; ++node) {
+    EXPECT_EQ(nodes[node].metric("huddle_groups"), 20);
+    EXPECT_LE(nodes[node].metric("huddle_links_opened_total"), kNodes - 1);
+    // A socket and a pidfd for each client, a doorbell for each group, and six for each peer.
+    EXPECT_LE(open_descriptors(nodes[node].pid()),
+              20 * (2U * ranks / kNodes + 1) + 6 * (kNodes - 1) + 30);
+  }
+  counted.reach();
+}
+
+}  // namespace
+}  // namespace huddle::harness
