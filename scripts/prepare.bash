@@ -18,8 +18,10 @@ if [[ $(uname -m) == x86_64 ]]; then
   test_needs+=(g++-aarch64-linux-gnu:aarch64-linux-gnu-g++ qemu-user:qemu-aarch64)
 fi
 
-# shellcheck disable=SC2034 # For libFuzzer, which the fuzz and lint scripts need.
-clang_needs=(clang:clang++ libclang-rt-dev)
+fuzz_needs=(clang:clang++ libclang-rt-dev)
+# shellcheck disable=SC2034 # The scripts that source this use it.
+lint_needs=("${fuzz_needs[@]}" git:git clang-format:clang-format clang-tidy:clang-tidy
+  shellcheck:shellcheck)
 
 is_met() {
   local package=${1%%:*} proof=${1#*:}

@@ -8,7 +8,9 @@ environments=${XDG_CACHE_HOME:-$HOME/.cache}/huddle
 
 # prepare_environment RELEASE: prints the folder of an environment that has that PyTorch and the
 # project's Python tools. Each takes 6 GB, and is kept for the next run.
-prepare_environment() {
+prepare_environment() (
+  mkdir -p "$environments"
+  exec 9>"$environments/lock-$1" && flock 9
   local folder=$environments/torch-$1
   local wanted="torch==$1 numpy scikit-learn pytest ruff==0.17.* mypy==2.5.*"
   if [[ $(cat "$folder/installed" 2>/dev/null) != "$wanted" ]]; then
@@ -23,4 +25,4 @@ prepare_environment() {
     echo "$wanted" >"$folder/installed"
   fi
   echo "$folder"
-}
+)

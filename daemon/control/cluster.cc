@@ -241,7 +241,7 @@ bool Cluster::on_message(std::string_view bytes) {
     return false;
   }
 
-  link_heard(envelope.from);
+  peers_.at(envelope.from).silence = {};
   if (std::holds_alternative<DialMe>(envelope.message) && card_.id < envelope.from) {
     planes_.open_link(envelope.from);
   } else if (const auto* mail = std::get_if<ForGroup>(&envelope.message)) {

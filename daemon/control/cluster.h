@@ -72,6 +72,7 @@ class Cluster final : public Network, private Planes::Owner {
 
   void on_tick();
   bool is_awaited(const Peer& peer) const;
+  void watch(const shm::Token& node, Peer& peer, std::chrono::milliseconds elapsed);
   void give_up_on(const shm::Token& node, Peer& peer);
   void sever(const Peer& peer);
   void report_loss(const Peer& peer, std::string reason, bool frames_lost);

@@ -11,7 +11,8 @@ using shm::Token;
 
 // Frames count too: on a link that is full, heartbeats may be the ones to get lost.
 void Cluster::link_heard(const Token& node) {
-  if (const auto peer = peers_.find(node); peer != peers_.end()) peer->second.silence = {};
+  if (const auto peer = peers_.find(node); peer != peers_.end())
+    peer->second.silence = peer->second.link_silence = {};
 }
 
 bool Cluster::is_awaited(const Peer& peer) const {
@@ -33,11 +34,30 @@ void Cluster::on_tick() {
     ++it;
     if (peer.lost || !peer.is_known()) continue;
     beat_ = std::min(beat_, peer.wanted_beat());
-    if (!peer.tickets.empty()) peer.send(Heartbeat{});
-    peer.silence = is_awaited(peer) ? peer.silence + elapsed : std::chrono::milliseconds();
-    if (peer.silence >= patience_.silence()) give_up_on(id, peer);
+    watch(id, peer, elapsed);
   }
   if (!peers_.empty()) tick_.set_after(beat_);
+}
+
+void Cluster::watch(const Token& node, Peer& peer, std::chrono::milliseconds elapsed) {
+  const bool is_linked = planes_.has_link(node);
+  if (!peer.tickets.empty()) {
+    peer.send(Heartbeat{});
+    // An empty frame, for no group.
+    if (is_linked) planes_.send(node, {});
+  }
+  const bool awaited = is_awaited(peer);
+  peer.silence = awaited ? peer.silence + elapsed : std::chrono::milliseconds();
+  peer.link_silence =
+      awaited && is_linked ? peer.link_silence + elapsed : std::chrono::milliseconds();
+
+  if (peer.silence >= patience_.silence()) {
+    give_up_on(node, peer);
+  } else if (peer.link_silence >= patience_.link()) {
+    planes_.close_link(node);
+    const std::string wait = shm::in_seconds(std::exchange(peer.link_silence, {}).count());
+    link_ended(node, shm::Error(HUDDLE_ERROR_DAEMON_LOST, "it has been silent for " + wait), false);
+  }
 }
 
 void Cluster::give_up_on(const Token& node, Peer& peer) {

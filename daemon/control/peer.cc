@@ -40,7 +40,7 @@ void Peer::get_to_know(const shm::NodeCard& own, Planes& planes, std::function<v
 void Peer::forget() {
   line_.reset();
   unsent_.clear();
-  silence = {};
+  silence = link_silence = {};
   lost = false;
 }
 

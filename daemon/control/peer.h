@@ -43,6 +43,8 @@ class Peer {
   std::unordered_set<Ticket, shm::Token::Hash> tickets;
   /// Added up in ticks, so that a pause of this daemon is not taken for its peers'.
   std::chrono::milliseconds silence{};
+  /// The same for its link alone, which a firewall may cut while control messages pass.
+  std::chrono::milliseconds link_silence{};
   bool lost = false;
 
  private:

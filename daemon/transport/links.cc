@@ -142,7 +142,6 @@ void Links::adopt(Entry& link, std::unique_ptr<TcpStream> stream) {
   link.dialling.reset();
   link.awaiting.reset();
   link.stream = std::move(stream);
-  link.stream->set_patience(patience_.link());
   link.more_input.emplace(loop_, [this, &link] { on_ready(link, EPOLLIN); });
   if (link.stream->has_input()) link.more_input->set_after({});
   link.watch.emplace(loop_, link.stream->fd(), EPOLLIN,

@@ -83,10 +83,6 @@ TcpStream::TcpStream(Descriptor socket) : socket_(std::move(socket)) {
   set_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, 10);
 }
 
-void TcpStream::set_patience(std::chrono::milliseconds limit) {
-  set_option(socket_, IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(limit.count()));
-}
-
 void TcpStream::finish_writing() { ::shutdown(fd(), SHUT_WR); }
 
 std::size_t TcpStream::write(std::span<const iovec> parts) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <chrono>
-
 #include "daemon/transport/endpoint.h"
 #include "daemon/transport/stream.h"
 #include "shm/descriptor.h"
@@ -31,8 +29,6 @@ class TcpStream : public Stream {
   int fd() const { return socket_.get(); }
   /// The other end reads to the last byte written, then sees the end.
   void finish_writing();
-  /// Breaks the connection if written bytes go unacknowledged for so long.
-  void set_patience(std::chrono::milliseconds limit);
 
   // For a stream that has a layer of its own above the socket.
 

@@ -82,6 +82,21 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
                                       static_cast<int>(ranks.size()), of_part);
 }
 
+// Not huddle_shrink, which finds the survivors itself. Here the caller says who they are.
+c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t>& excluded,
+                                                  int /*flags*/,
+                                                  const c10::intrusive_ptr<Options>& options) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < getSize(); ++rank) {
+    if (std::find(excluded.begin(), excluded.end(), rank) == excluded.end()) ranks.push_back(rank);
+  }
+  const auto of_survivors = getBackendOptions();
+  if (options) of_survivors->timeout = options->timeout;
+  const std::string& name = channel_->name();
+  of_survivors->group_name = c10::str(name.substr(0, name.find('/')), "/", ranks.size());
+  return split(store_, ranks, of_survivors);
+}
+
 at::Tensor Backend::allocateTensor(long size, at::TensorOptions options) {
   if (!options.device().is_cpu()) return at::empty({size}, options);
   return shared_empty({size}, options.dtype().toScalarType());

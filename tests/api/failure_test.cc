@@ -12,13 +12,7 @@ constexpr const char* kPlace = R"(\(pid [0-9]+ on [^)]+\))";
 
 /// Sums until a call fails, checking each that does not.
 huddle_status sum_until_failure(const Self& self, Milestone& under_way) {
-  Words tensor(alternating(self.rank), 3 << 20);
-  for (std::uint32_t salt = 0;; ++salt) {
-    tensor.fill(input_of(self.rank, salt));
-    if (const huddle_status status = sum_in_place(self.group, tensor)) return status;
-    EXPECT_TRUE(tensor.holds(sum_of(self.size, salt)));
-    if (salt == 0) under_way.reach();
-  }
+  return sum_until_it_fails(self, under_way, alternating(self.rank), 3 << 20);
 }
 
 class Failure : public testing::TestWithParam<Placement> {

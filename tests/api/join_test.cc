@@ -36,6 +36,8 @@ TEST(Join, ABadEnvironmentIsRefusedByName) {
   expect_refusal({{"RANK", "1"}}, HUDDLE_ERROR_ARGUMENT, "has ranks 0 to 0");
   expect_refusal({{"WORLD_SIZE", "40000"}}, HUDDLE_ERROR_ARGUMENT, "must be 1 to 32768");
   expect_refusal({{"HUDDLE_TIMEOUT", "soon"}}, HUDDLE_ERROR_ARGUMENT, "HUDDLE_TIMEOUT is \"soon\"");
+  expect_refusal({{"HUDDLE_WEIGHT", "0"}}, HUDDLE_ERROR_ARGUMENT,
+                 "HUDDLE_WEIGHT.* must be 1 to 1000");
   expect_refusal({{"HUDDLE_STORE", ""}}, HUDDLE_ERROR_ARGUMENT, "HUDDLE_STORE is not set");
   expect_refusal({{"HUDDLE_STORE", ""}, {"MASTER_ADDR", "localhost"}}, HUDDLE_ERROR_ARGUMENT,
                  "HUDDLE_STORE is not set.*both MASTER_ADDR and MASTER_PORT");

@@ -1,6 +1,8 @@
 #include <sched.h>
 #include <sys/stat.h>
 
+#include <fstream>
+
 #include "shm/messages.h"
 #include "tests/api/tensor.h"
 
@@ -85,6 +87,39 @@ TEST_F(PrivateDaemon, TwoFindEachOtherWhenAGroupSpansThem) {
     expect_working_sum(self, 1 << 20, alternating(self.rank));
   });
   expect_nothing_left();
+}
+
+TEST_F(PrivateDaemon, OpensNoPortForAGroupOnOneNode) {
+  run_ranks({"", ""}, [&](Self& self) {
+    ASSERT_OK(huddle_join(nullptr, &self.group));
+    const std::string folder = concat("/proc/", daemons().at(0), "/fd/");
+    const std::string ports = read_file("/proc/net/tcp") + read_file("/proc/net/tcp6");
+    for (const std::string& fd : list_directory(folder)) {
+      struct stat about {};
+      if (stat((folder + fd).c_str(), &about) != 0 || !S_ISSOCK(about.st_mode)) continue;
+      EXPECT_THAT(ports, testing::Not(testing::HasSubstr(concat(" ", about.st_ino, " "))));
+    }
+    expect_working_sum(self);
+  });
+  expect_nothing_left();
+}
+
+TEST_F(PrivateDaemon, ReadsTheConfigurationThatItsRanksName) {
+  const TempDir directory;
+  std::ofstream(directory / "strict.toml") << "[quotas]\ngroups = 0";
+  std::ofstream(directory / "wrong.toml") << "peer_timeout = 0";
+  run_ranks({""}, [&](Self& self) {
+    const auto join_with = [&](const char* file) {
+      setenv("HUDDLE_CONFIG", (directory / file).c_str(), 1);
+      return huddle_join(nullptr, &self.group);
+    };
+    expect_failure(join_with("strict.toml"), HUDDLE_ERROR_QUOTA, -1, "quota for groups");
+    expect_failure(join_with("wrong.toml"), HUDDLE_ERROR_DAEMON_LOST, -1,
+                   "wrong.toml:1: peer_timeout");
+    expect_failure(join_with("absent.toml"), HUDDLE_ERROR_ARGUMENT, -1,
+                   "HUDDLE_CONFIG names .*absent");
+  });
+  EXPECT_TRUE(eventually([&] { return daemons().empty(); }));
 }
 
 TEST_F(PrivateDaemon, AnUnknownInterfaceFailsEveryRanksJoin) {

@@ -99,6 +99,19 @@ inline void expect_working_sum(const Self& self, std::size_t count = 1000,
   EXPECT_TRUE(tensor.holds(sum_of(self.size, salt)));
 }
 
+/// Reaches `under_way` after the first success.
+inline huddle_status sum_until_it_fails(const Self& self, Milestone& under_way,
+                                        Memory memory = Memory::kPrivate,
+                                        std::size_t count = 200'000) {
+  Words tensor(memory, count);
+  for (std::uint32_t salt = 0;; ++salt) {
+    tensor.fill(input_of(self.rank, salt));
+    if (const huddle_status status = sum_in_place(self.group, tensor)) return status;
+    EXPECT_TRUE(tensor.holds(sum_of(self.size, salt)));
+    if (salt == 0) under_way.reach();
+  }
+}
+
 inline void finish(huddle_request* request) {
   EXPECT_OK(huddle_wait(request, -1));
   huddle_request_free(request);

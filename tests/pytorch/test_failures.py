@@ -134,6 +134,62 @@ def test_a_dead_daemon_is_named_and_a_new_group_can_be_made(run_on_own_daemons):
     run(body, 2, timeout=LONG)
 
 
+def test_survivors_shrink_the_group_and_go_on(run):
+    def body(rank, size):
+        if rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        with fails(r"rank 1 .* died"):
+            dist.barrier()
+        survivors = dist.shrink_group([1])
+        ranks = [None] * 3
+        dist.all_gather_object(ranks, rank, group=survivors)
+        assert ranks == [0, 2, 3]
+        expect_working(3)
+
+    run(body, timeout=LONG, killed=[1])
+
+
+def test_a_frozen_daemon_is_named_on_both_nodes(run_on_own_daemons):
+    run = run_on_own_daemons
+    frozen = Milestone()
+
+    def body(rank, size):
+        if rank == 1:
+            os.kill(run.daemons[1].process.pid, signal.SIGSTOP)
+            frozen.reach()
+        frozen.wait()
+        with fails("has been frozen" if rank == 1 else "rank 1 .* cannot be reached"):
+            dist.all_reduce(torch.ones(3), async_op=True).get_future().wait()
+
+    run(body, 2, timeout=LONG)
+
+
+def test_a_rank_that_leaves_before_a_subgroups_first_call_is_named(run):
+    def body(rank, size):
+        group = dist.new_group([1, 2, 3])
+        if rank in (1, 2):
+            with fails("rank 2 .* has left the group .*global rank 3"):
+                dist.all_reduce(torch.ones(3), group=group)
+
+    run(body, timeout=LONG)
+
+
+def test_a_rank_is_named_though_its_forked_child_lives_on(run):
+    told = Milestone()
+
+    def body(rank, size):
+        if rank == 1:
+            if os.fork() == 0:
+                told.wait()
+                os._exit(0)
+            os.kill(os.getpid(), signal.SIGKILL)
+        with fails("rank 1 .* died"):
+            dist.all_reduce(torch.ones(300_000))
+        told.reach()
+
+    run(body, 2, timeout=LONG, killed=[1])
+
+
 def barrier_in_new_group(timeout):
     group = dist.new_group(timeout=timedelta(seconds=2))
     return lambda: dist.barrier(group)

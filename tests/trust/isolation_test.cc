@@ -13,10 +13,21 @@ namespace {
 
 using testing::HasSubstr;
 
+/// Gives this process a mount namespace of its own, with an empty tmpfs at `path`.
+void mount_own(const char* path, const char* options) {
+  if (unshare(CLONE_NEWNS) != 0 ||
+      mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+      mount("own", path, "tmpfs", 0, options) != 0) {
+    throw shm::system_error("cannot mount");
+  }
+}
+
 class TwoUsers : public testing::Test {
  protected:
   void SetUp() override {
     if (geteuid() != 0) GTEST_SKIP() << "only root can act as two users";
+    if (Process({"unshare", "--mount", "true"}).wait() != 0)
+      GTEST_SKIP() << "this root may not mount";
     nodes_.add().open_to_all();
   }
 
@@ -60,7 +71,6 @@ TEST_F(TwoUsers, KnowingAGroupsSecretDoesNotLetAnotherUserJoinOrShrinkIt) {
 }
 
 TEST_F(TwoUsers, RanksOfTwoUsersOnOneNodeAreBothToldAtOnce) {
-  // Redis and TCP stores, unlike files, are the same for all users.
   huddle_store* store = nullptr;
   Process server([&] {
     ASSERT_OK(huddle_store_host("tcp://127.0.0.1:0", &store));
@@ -79,9 +89,8 @@ TEST_F(TwoUsers, RanksOfTwoUsersOnOneNodeAreBothToldAtOnce) {
 
 TEST_F(TwoUsers, ClientsWorkInTheirOwnPidAndMountNamespacesAsAnotherUser) {
   run_unjoined({0, 0}, [](Self& self) {
-    ASSERT_EQ(unshare(CLONE_NEWPID | CLONE_NEWNS), 0);
-    ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
-    ASSERT_EQ(mount("tiny", "/dev/shm", "tmpfs", 0, "size=1m"), 0);
+    mount_own("/dev/shm", "size=1m");
+    ASSERT_EQ(unshare(CLONE_NEWPID), 0);
     Process contained([&] {
       become(kStranger);
       ASSERT_OK(huddle_join(nullptr, &self.group));
@@ -94,11 +103,31 @@ TEST_F(TwoUsers, ClientsWorkInTheirOwnPidAndMountNamespacesAsAnotherUser) {
   });
 }
 
+TEST_F(TwoUsers, AnOrdinaryOneSumsGibibytesWithNoServiceAndASmallDevShmAndLeavesNothing) {
+  if (Process([] {
+        become(kStranger);
+        _exit(access(huddled_path().c_str(), X_OK));
+      }).wait() != 0) {
+    GTEST_SKIP() << "other users cannot reach this build";
+  }
+  const TempDir temporary;
+  chmod(temporary.path().c_str(), 0777);
+  run_unjoined({0, 0, 0, 0}, [&](Self& self) {
+    mount_own("/run", "");
+    mount_own("/dev/shm", "size=64m");
+    become(kStranger);
+    unsetenv("HUDDLE_SOCKET");
+    setenv("TMPDIR", temporary.path().c_str(), 1);
+    ASSERT_OK(huddle_join(nullptr, &self.group));
+    EXPECT_EQ(list_directory(temporary / "huddle-65534").size(), 1U);
+    expect_working_sum(self, kSanitized ? 16 << 20 : 256 << 20, alternating(self.rank));
+  });
+  EXPECT_TRUE(eventually([&] { return list_directory(temporary.path()).empty(); }));
+}
+
 TEST_F(TwoUsers, AnotherUserCannotPoseAsTheService) {
   run_unjoined({0}, [](Self& self) {
-    ASSERT_EQ(unshare(CLONE_NEWNS), 0);
-    ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
-    ASSERT_EQ(mount("own", "/run", "tmpfs", 0, "mode=777"), 0);
+    mount_own("/run", "mode=777");
     Milestone listening;
     Milestone refused;
     Process impostor([&] {

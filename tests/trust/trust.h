@@ -35,19 +35,6 @@ class Secret {
   TempDir directory_;
 };
 
-/// Sums until that fails, and reaches `under_way` after the first success.
-inline huddle_status sum_until_it_fails(const Self& self, Milestone& under_way,
-                                        Memory memory = Memory::kPrivate) {
-  Words tensor(memory, 200'000);
-  for (std::uint32_t round = 0;; ++round) {
-    tensor.fill(input_of(self.rank, round));
-    if (const huddle_status status = sum_in_place(self.group, tensor); status != HUDDLE_OK)
-      return status;
-    EXPECT_TRUE(tensor.holds(sum_of(self.size, round)));
-    if (round == 0) under_way.reach();
-  }
-}
-
 /// Replaces the rank's group with its survivors, which must be these of its old ranks.
 inline void expect_shrink_to(Self& self, const std::vector<int>& survivors) {
   huddle_group* smaller = nullptr;
