@@ -17,7 +17,7 @@ daemons=() ranks=()
 stop_all() {
   local pid
   for pid in "${ranks[@]}" "${daemons[@]}"; do
-    kill -KILL "$pid" 2>/dev/null && wait "$pid" 2>/dev/null || true
+    { kill -KILL "$pid"; wait "$pid"; } 2>/dev/null || true
   done
   daemons=() ranks=()
 }

@@ -166,6 +166,7 @@ void Group::fail_for_shrinking() {
 }
 
 void Group::abort() {
+  ++aborts_;
   const auto idle = [this] { return is_idle(); };
   Lock lock(mutex_);
   station_.quit(shm::Quit::kAborted);

@@ -43,6 +43,9 @@ class Group {
   /// Throws if the daemon has died or is frozen. It finds the latter only if it is called often.
   void require_daemon();
 
+  /// How often this rank has called `abort`.
+  unsigned aborts() const { return aborts_; }
+
   /// Returns once the group has failed, and this rank's calls have ended.
   void fail_for_shrinking();
   void abort();
@@ -79,6 +82,7 @@ class Group {
   /// When this process first saw that a call was past its deadline.
   shm::Time overdue_since_ = shm::kNever;
 
+  std::atomic<unsigned> aborts_ = 0;
   int waiters_ = 0;
   bool stopping_ = false;
   std::condition_variable work_;

@@ -6,9 +6,16 @@ namespace huddle::client {
 
 std::shared_ptr<Group> shrink(Group& old) {
   try {
+    const unsigned aborts = old.aborts();
     old.fail_for_shrinking();
     // The daemon keeps the time, so it is the daemon that needs watching.
-    const auto check = [&] { old.require_daemon(); };
+    const auto check = [&] {
+      if (old.aborts() != aborts) {
+        throw shm::Error(HUDDLE_ERROR_ABORTED, shm::concat("rank ", old.rank(), " aborted it"),
+                         old.rank());
+      }
+      old.require_daemon();
+    };
     check();
     auto daemon = old.daemon().open_another(check);
     const shm::Rank rank{old.rank()};

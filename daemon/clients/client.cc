@@ -155,8 +155,8 @@ void Client::on(const shm::AddSegment& add) {
   } catch (const Error& error) {
     segments_[add.id] = error;
     account_.discard(std::move(memfd));
-    // Otherwise a user whose descriptors take long to close could fill the daemon with them.
-    account_.charge(Resource::kConnections, 1);
+    // Or it could fill the daemon with descriptors.
+    if (account_.is_clogged()) throw;
   }
   if (segments_.size() > kMaxSegments) {
     throw Error(HUDDLE_ERROR_QUOTA, concat("a rank may share only ", kMaxSegments, " segments"));

@@ -194,8 +194,12 @@ Peer* Cluster::known(const Token& node) {
   try {
     peer.get_to_know(card_, planes_, [this, &peer] {
       peer.lost = true;
-      const char* fate = peer.reached() ? " died" : " refused this one";
-      report_loss(peer, concat("the daemon at ", peer.endpoint().text(), fate), false);
+      const std::string place = peer.endpoint().text();
+      report_loss(peer,
+                  peer.reached()
+                      ? concat("the daemon at ", place, " died")
+                      : concat("nothing at ", place, " takes a connection. ", kAddressAdvice),
+                  /*frames_lost=*/false);
     });
   } catch (const Error& error) {
     peer.lost = true;

@@ -60,6 +60,7 @@ class Cluster final : public Network, private Planes::Owner {
     std::vector<Ticket> tickets;
     std::string reason;
     bool frames_lost;
+    bool is_of_this_node = false;
   };
 
   void check(const shm::Roster& roster) const;
@@ -74,6 +75,7 @@ class Cluster final : public Network, private Planes::Owner {
   bool is_awaited(const Peer& peer) const;
   void watch(const shm::Token& node, Peer& peer, std::chrono::milliseconds elapsed);
   void give_up_on(const shm::Token& node, Peer& peer);
+  void give_up_on_link(const shm::Token& node, Peer& peer);
   void sever(const Peer& peer);
   void report_loss(const Peer& peer, std::string reason, bool frames_lost);
   void deliver_losses();

@@ -54,9 +54,7 @@ void Cluster::watch(const Token& node, Peer& peer, std::chrono::milliseconds ela
   if (peer.silence >= patience_.silence()) {
     give_up_on(node, peer);
   } else if (peer.link_silence >= patience_.link()) {
-    planes_.close_link(node);
-    const std::string wait = shm::in_seconds(std::exchange(peer.link_silence, {}).count());
-    link_ended(node, shm::Error(HUDDLE_ERROR_DAEMON_LOST, "it has been silent for " + wait), false);
+    give_up_on_link(node, peer);
   }
 }
 
@@ -71,6 +69,39 @@ void Cluster::give_up_on(const Token& node, Peer& peer) {
                   ? concat("the daemon at ", place, " has been silent for ", wait)
                   : concat("nothing has answered at ", place, " for ", wait, ". ", kAddressAdvice),
               /*frames_lost=*/true);
+}
+
+// Both ends of a silent link would blame the other. But a node whose links are all silent, while
+// it still hears its peers, knows that the fault is its own, and must not have them put out.
+void Cluster::give_up_on_link(const Token& node, Peer& peer) {
+  const std::string wait = shm::in_seconds(peer.link_silence.count());
+  const auto long_enough = patience_.link() / 2;
+  std::vector<Token> silent;
+  bool any_other = false;
+  for (const auto& [id, other] : peers_) {
+    if (!planes_.has_link(id) || !is_awaited(other)) continue;
+    if (other.link_silence >= long_enough && other.silence < long_enough) {
+      silent.push_back(id);
+    } else {
+      any_other = true;
+    }
+  }
+  if (any_other || silent.size() < 2) {
+    peer.link_silence = {};
+    planes_.close_link(node);
+    return link_ended(node, shm::Error(HUDDLE_ERROR_DAEMON_LOST, "it has been silent for " + wait),
+                      false);
+  }
+  for (const Token& id : silent) {
+    Peer& other = peers_.at(id);
+    other.link_silence = {};
+    planes_.close_link(id);
+    sever(other);
+    report_loss(other,
+                concat("all ", silent.size(), " links of the daemon have been silent for ", wait),
+                true);
+    losses_.back().is_of_this_node = true;
+  }
 }
 
 void Cluster::link_ended(const Token& node, const shm::Error& reason, bool orderly) {
@@ -105,7 +136,11 @@ void Cluster::deliver_losses() {
   losses_.pop_front();
   if (!losses_.empty()) loss_due_.set(losses_.front().due);
   for (const Ticket& ticket : loss.tickets) {
-    if (const auto route = routes_.find(ticket); route != routes_.end()) {
+    const auto route = routes_.find(ticket);
+    if (route == routes_.end()) continue;
+    if (loss.is_of_this_node) {
+      route->second.group->cut_off(loss.reason);
+    } else {
       route->second.group->node_lost(route->second.from, loss.reason, loss.frames_lost);
     }
   }

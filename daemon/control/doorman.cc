@@ -18,6 +18,7 @@ using namespace std::chrono_literals;
 
 /// A peer sends a heartbeat as soon as it has connected.
 constexpr auto kTimeToSpeak = 10s;
+constexpr int kMostAttempts = 3;
 constexpr std::uint64_t kMostUnexplained = 4 << 20;
 /// More than ZeroMQ and CURVE add to a message.
 constexpr std::uint64_t kFraming = 64;
@@ -38,8 +39,8 @@ Doorman::Doorman(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket
       round_(loop, [this] { inspect(); }) {
   const std::string address = "inproc://" + shm::Token::random().hex();
   if (zmq_socket_monitor(socket_.handle(), address.c_str(),
-                         ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED |
-                             ZMQ_EVENT_DISCONNECTED) != 0) {
+                         ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_CONNECTED |
+                             ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED) != 0) {
     throw zmq::error_t();
   }
   monitor_.set(zmq::sockopt::linger, 0);
@@ -60,6 +61,11 @@ void Doorman::on_event(const zmq::message_t& frame) {
   std::memcpy(&fd, frame.data<char>() + sizeof event, sizeof fd);
 
   if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) return events_.on_handshake();
+  if (event == ZMQ_EVENT_CONNECT_RETRIED) {
+    // A daemon listens before anyone learns its address, so one that refuses has gone.
+    if (++failed_attempts_ == kMostAttempts) events_.on_end(true);
+    return;
+  }
   if (event == ZMQ_EVENT_DISCONNECTED) {
     const auto ended = connections_.extract(fd);
     const bool is_unknown = ended && !ended.mapped().vouched_for;

@@ -13,7 +13,7 @@ class Doorman {
  public:
   struct Events {
     std::function<void()> on_handshake = [] {};
-    /// `was_vouched_for` is true for every connection that this end made.
+    /// `was_vouched_for` is true for every connection that this end made, or failed to make.
     std::function<void(bool was_vouched_for)> on_end;
   };
 
@@ -42,6 +42,7 @@ class Doorman {
   const Events events_;
   std::map<int, Connection> connections_;
   std::size_t unknown_ = 0;
+  int failed_attempts_ = 0;
   ZmqReader reader_;
   Timer round_;
 };

@@ -32,8 +32,10 @@ struct Ended {
   bool started = false;
   /// The leaving that had closed its collectives before, if any. This can overtake that news too.
   std::optional<shm::Error> closure;
+  /// The nodes that the sender has given up, and will go on without.
+  std::vector<shm::Node> given_up;
 
-  void fields(auto& codec) { codec(completed, cause, started, closure); }
+  void fields(auto& codec) { codec(completed, cause, started, closure, given_up); }
 };
 
 /// One of the sender's ranks has left. Collectives from `completed` on fail, as under Ended, but

@@ -78,6 +78,7 @@ class Group final : private Correspondent {
   void link_severed(Node node) override { routes_->sever(node); }
   bool depends_on(Node node) const override;
   void node_lost(Node node, const std::string& reason, bool frames_lost) override;
+  void cut_off(const std::string& reason) override;
 
   void on(Node from, const Ready&);
   void on(Node from, const Start&);

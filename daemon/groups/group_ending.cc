@@ -76,10 +76,8 @@ void Group::on(Node from, const Left& left) {
 
 void Group::on(Node from, const Ended& ended) {
   remaining_[index(from)] = 0;
-  // The others have given this node up, and go on without it.
-  const std::size_t culprit = index(Rank{ended.cause.culprit});
-  if (ended.cause.status == HUDDLE_ERROR_DAEMON_LOST && culprit < roster_.ranks.size() &&
-      roster_.ranks[culprit].node == self_ && !struck_off_[index(from)]) {
+  if (!struck_off_[index(from)] &&
+      std::count(ended.given_up.begin(), ended.given_up.end(), self_) != 0) {
     strike_off(self_);
   }
   if (ended.started) start();
@@ -114,6 +112,8 @@ void Group::node_lost(Node node, const std::string& reason, bool frames_lost) {
                      "cannot be reached: " + reason));
 }
 
+void Group::cut_off(const std::string& reason) { node_lost(self_, reason, /*frames_lost=*/true); }
+
 void Group::fail(Error cause) {
   receipts_overdue_.set(shm::kNever);
   doom(failure_, {completed(), std::move(cause)});
@@ -147,9 +147,12 @@ void Group::meet_fate() {
 
 void Group::end_in_failure() {
   const Error& cause = failure_->cause;
-  const bool was_closed = closure_ && session_ && session_->is_closed();
-  tell_all(Ended{completed(), cause, had_started_,
-                 was_closed ? std::optional(closure_->cause) : std::nullopt});
+  Ended ended{completed(), cause, had_started_};
+  if (closure_ && session_ && session_->is_closed()) ended.closure = closure_->cause;
+  for (std::size_t node = 0; node < struck_off_.size(); ++node) {
+    if (struck_off_[node]) ended.given_up.push_back(static_cast<Node>(node));
+  }
+  tell_all(ended);
   log::warn(cause.about("group " + shm::quote(roster_.name)).message);
   services_.metrics.count_error(shm::status_name(cause.status));
 

@@ -21,8 +21,8 @@ constexpr std::chrono::seconds kSuspectsGrace{3};
 void Group::shrink(Member& member, const shm::Shrink& request, uid_t user) {
   const auto place = std::find_if(occupants_.begin(), occupants_.end(),
                                   [&](const Occupant& it) { return it.rank == request.rank; });
-  if (user != account_.user() || place == occupants_.end() || place->candidate != nullptr ||
-      !session_) {
+  if (user != account_.user() || place == occupants_.end() || place->member == nullptr ||
+      place->candidate != nullptr || !session_) {
     throw Error(HUDDLE_ERROR_ARGUMENT, "the group has no such rank here, or it has asked already");
   }
   if (census_ && census_->is_over()) throw left_out(request.rank);

@@ -11,6 +11,9 @@ namespace {
 using shm::Error;
 using shm::kBoardDepth;
 
+/// More than credits let other nodes send ahead.
+constexpr std::size_t kSlicesInReserve = 32;
+
 Terms terms_of(const shm::Roster& roster, Node self, const Share& share) {
   std::vector<Node> nodes;
   nodes.reserve(roster.ranks.size());
@@ -33,14 +36,15 @@ Session::Session(const Services& services, const shm::Roster& roster, Node self,
       size_{static_cast<std::uint32_t>(occupants.size()),
             static_cast<std::uint32_t>(roster.ranks.size()), terms_.slot_bytes()},
       board_charge_(account.charge(Resource::kMemory, shm::Board::bytes(size_))),
+      reserve_(account, kSlicesInReserve * size_.slot_bytes),
       segment_(shm::create_segment("huddle-board", shm::Board::bytes(size_))),
       board_(segment_, size_),
-      seating_{board_, roster, occupants, account},
+      seating_{board_, roster, occupants, reserve_},
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create a doorbell"),
       // Edge-triggered and never read: ranks share the descriptor, and could make a read block.
       doorbell_watch_(services.loop, doorbell_.get(), EPOLLIN | EPOLLET,
                       [ring = std::move(on_doorbell)](std::uint32_t) { ring(); }),
-      exchange_(routes, services.scratch, account) {
+      exchange_(routes, services.scratch, reserve_) {
   intake_.emplace(seating_);
   engine_.emplace(terms_, exchange_, services.workers, services.scratch);
   post_office_.emplace(terms_, seating_, routes, metrics_);

@@ -60,6 +60,7 @@ class Session {
   const Terms terms_;
   const shm::BoardSize size_;
   const Charge board_charge_;
+  Account reserve_;
   shm::Descriptor segment_;
   shm::Board board_;
   const Seating seating_;

@@ -21,12 +21,19 @@ constexpr std::size_t kMostSegments = 8192;
 Account::Account(uid_t user, const Allowance& allowance)
     : user_(user), allowance_(allowance), undertaker_(std::make_shared<Undertaker>()) {}
 
+Account::Account(Account& user, std::uint64_t reserve_bytes)
+    : behind_(&user),
+      user_(user.user_),
+      allowance_{{reserve_bytes}},
+      undertaker_(user.undertaker_) {}
+
 Account::~Account() = default;
 
 Charge Account::charge(Resource resource, std::uint64_t amount) {
   const auto which = static_cast<std::size_t>(resource);
   const std::uint64_t quota = allowance_.quotas[which];
   const std::uint64_t available = quota - std::min(quota, used(resource));
+  if (amount > available && behind_ != nullptr) return behind_->charge(resource, amount);
   if (amount > available) {
     throw shm::Error(
         HUDDLE_ERROR_QUOTA,
@@ -73,6 +80,8 @@ void Account::discard(shm::Descriptor descriptor) {
   undertaker_->bury(std::make_shared<std::pair<Charge, shm::Descriptor>>(
       overdraw(Resource::kConnections, 1), std::move(descriptor)));
 }
+
+bool Account::is_clogged() const { return undertaker_->backlog() > 256; }
 
 Account& Accounts::of(uid_t user) {
   const auto own = allowances_.users.find(user);

@@ -62,6 +62,9 @@ class Undertaker;
 class Account {
  public:
   Account(uid_t user, const Allowance& allowance);
+  /// For one group: some memory of its own, before `user`'s is charged. So a group that keeps to
+  /// the protocol runs on when another has used up the quota.
+  Account(Account& user, std::uint64_t reserve_bytes);
   Account(const Account&) = delete;
   ~Account();
 
@@ -77,10 +80,13 @@ class Account {
 
   /// Closes a descriptor that came from the user. Until that is done it counts as a connection.
   void discard(shm::Descriptor descriptor);
+  /// Whether many are waiting behind one that is slow to close.
+  bool is_clogged() const;
 
  private:
   Charge overdraw(Resource resource, std::uint64_t amount);
 
+  Account* const behind_ = nullptr;
   const uid_t user_;
   const Allowance allowance_;
   std::array<std::atomic<std::uint64_t>, kResourceNames.size()> used_{};

@@ -24,6 +24,11 @@ class Undertaker : public std::enable_shared_from_this<Undertaker> {
     }
   }
 
+  std::size_t backlog() {
+    const std::lock_guard lock(mutex_);
+    return queue_.size();
+  }
+
  private:
   void work() {
     std::unique_lock lock(mutex_);

@@ -99,7 +99,8 @@ HUDDLE_API huddle_status huddle_split(huddle_group* parent, int color, int key, 
  * The survivors are the ranks that call this. It waits for those that are alive, up to the group's
  * timeout, but only 3 s for those that a timeout was blamed on. A rank that comes too late gets
  * HUDDLE_ERROR_RANK_LOST. One that dies meanwhile may be in the new group, which then fails and can
- * be shrunk in its turn. Each side of a network partition forms a group of its own. */
+ * be shrunk in its turn. Each side of a network partition forms a group of its own. A
+ * huddle_abort of `group` ends the wait, and gives up this rank's place. */
 HUDDLE_API huddle_status huddle_shrink(huddle_group* group, huddle_group** survivors);
 /* Both return -1 for a NULL group. */
 HUDDLE_API int huddle_rank(const huddle_group* group);

@@ -57,6 +57,25 @@ TEST(FrozenDaemon, DoesNotHoldUpAnAbortOrAShrink) {
   frozen.reach();
 }
 
+TEST(FrozenDaemon, ThatOnlyItsOwnRanksGaveUpKeepsThemInTheShrink) {
+  Nodes nodes(1, {"--peer-timeout", "1000"});
+  nodes.add(kImpatient);
+  Milestone under_way;
+  Milestone told;
+  Job job(nodes, {0, 1}, [&](Self& self) {
+    EXPECT_EQ(sum_until_it_fails(self, under_way), HUDDLE_ERROR_DAEMON_LOST);
+    told.reach();
+    told.await(2);
+    // Until then, the rank takes its daemon for frozen still.
+    if (self.rank == 1) RawClient(nodes[1]).card();
+    expect_shrink_to(self, {0, 1});
+  });
+  under_way.await(2);
+  nodes[1].process().freeze();
+  told.await();
+  nodes[1].process().signal(SIGCONT);
+}
+
 TEST(LiveDaemon, IsNotGivenUpWhileItIsBusyOrItsRankIsLate) {
   Nodes nodes(1, kImpatient);
   // It beats as often as its peer wants, not as it would itself.

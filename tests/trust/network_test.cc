@@ -75,6 +75,22 @@ TEST_F(Network, ALinkThatIsCutIsFoundThoughHeartbeatsPass) {
   }
 }
 
+TEST_F(Network, ANodeWhoseLinksAreAllCutIsTheOneThatIsBlamedAndLeftOut) {
+  make_machines(4);
+  start_daemons(4);
+  Milestone under_way;
+  Job job(nodes_, {0, 1, 2, 3}, [&](Self& self) {
+    expect_failure(sum_until_it_fails(self, under_way), HUDDLE_ERROR_DAEMON_LOST, 3,
+                   "rank 3 .* cannot be reached");
+    if (self.rank != 3) return expect_shrink_to(self, {0, 1, 2});
+    huddle_group* smaller = nullptr;
+    expect_failure(huddle_shrink(self.group, &smaller), HUDDLE_ERROR_RANK_LOST, 3,
+                   "not among the survivors");
+  });
+  under_way.await(4);
+  for (const char* match : {"tcp dport 29601", "tcp sport 29601"}) machines_->drop(3, match);
+}
+
 TEST_F(Network, TheRealLinkIsUsedThoughBothNodesHaveABridgeWithOneAddress) {
   make_machines(2, /*with_addresses=*/false);
   for (const int i : {0, 1}) {

@@ -28,6 +28,35 @@ TEST(Quota, OnMemoryRefusesTheCallOnEveryRankAndSparesTheGroup) {
   });
 }
 
+TEST(Quota, ThatOneGroupHasUsedUpDoesNotFailAnotherWhoseFramesComeEarly) {
+  run_with_quota("memory = '64M'\nconnections = 5", {0, 1}, [&](Self& self) {
+    const Self greedy = join_named(self, "greedy");
+    // The largest buffer that fits.
+    std::optional<Words> hoard;
+    for (std::size_t bytes = 64 << 20;; bytes -= 500 << 10) {
+      hoard.reset();
+      hoard.emplace(Memory::kShared, self.rank == 0 ? bytes / 4 : 1);
+      const huddle_status status = huddle_broadcast(greedy.group, hoard->data(), hoard->data(), 1,
+                                                    HUDDLE_UINT32, 0, nullptr, nullptr);
+      if (status == HUDDLE_OK) break;
+      ASSERT_EQ(status, HUDDLE_ERROR_QUOTA) << huddle_last_error();
+    }
+    const Words tensor(Memory::kPrivate, 1 << 20, 1);
+    huddle_request* request = nullptr;
+    if (self.rank == 1) {
+      ASSERT_OK(sum_in_place(self.group, tensor, nullptr, &request));
+    }
+    // Behind rank 1's first frames, on the same link.
+    for (int i = 0; i < 20; ++i) ASSERT_OK(huddle_barrier(greedy.group, nullptr, nullptr));
+    if (self.rank == 0) {
+      ASSERT_OK(sum_in_place(self.group, tensor, nullptr, &request));
+    }
+    finish(request);
+    EXPECT_TRUE(tensor.holds([](std::size_t) { return 2; }));
+    EXPECT_OK(huddle_leave(greedy.group));
+  });
+}
+
 TEST(Quota, CountsASegmentOnceHoweverManyGroupsUseIt) {
   run_with_quota("memory = '64M'", {0}, [](Self& self) {
     const Words tensor(Memory::kShared, 10 << 20);

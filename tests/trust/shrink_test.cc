@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "tests/trust/trust.h"
 
 namespace huddle::harness {
@@ -69,6 +71,29 @@ TEST_P(Shrink, EndsPendingCallsAndKeepsEveryRankThatAsks) {
     expect_shrink_to(self, {0, 1, 2, 3});
     EXPECT_EQ(huddle_wait(request, 0), HUDDLE_ERROR_ABORTED);
     huddle_request_free(request);
+  }).finish();
+}
+
+TEST_P(Shrink, IsEndedByAnAbortFromAnotherThreadAndTheRestGoOn) {
+  Milestone asked;
+  Milestone interrupted;
+  Job(nodes_, GetParam(), [&](Self& self) {
+    if (self.rank != 0) {
+      EXPECT_EQ(huddle_barrier(self.group, nullptr, nullptr), HUDDLE_ERROR_ABORTED);
+      asked.reach();
+      interrupted.await();
+      return expect_shrink_to(self, {1, 2, 3});
+    }
+    const std::jthread aborter([&] {
+      asked.await(3);
+      EXPECT_OK(huddle_abort(self.group));
+    });
+    huddle_group* smaller = nullptr;
+    expect_failure(huddle_shrink(self.group, &smaller), HUDDLE_ERROR_ABORTED, 0,
+                   "rank 0 aborted it");
+    // Once its daemon has answered something else, it has seen the rank give up its place.
+    RawClient(nodes_[0]).card();
+    interrupted.reach();
   }).finish();
 }
 
