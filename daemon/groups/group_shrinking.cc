@@ -48,7 +48,9 @@ void Group::on(Node from, const Headcount& headcount) {
 
 void Group::on(Node from, const Unknown& /*unknown*/) {
   if (stage_ == Stage::kJoining && (is_heir_ || from == Node{0})) {
-    fail(roster_.blame(roster_.ranks_on(from), HUDDLE_ERROR_RANK_LOST, "did not finish joining"));
+    // A node makes no heir if its ranks have all gone since it gave its last headcount.
+    const char* fate = is_heir_ ? "died or gave up during the shrink" : "did not finish joining";
+    fail(roster_.blame(roster_.ranks_on(from), HUDDLE_ERROR_RANK_LOST, fate));
   }
   if (had_started_) strike_off(from);
 }
