@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "shm/descriptor.h"
@@ -28,9 +29,11 @@ inline void require_descriptors(std::size_t needed, std::string_view purpose) {
   while (probes.size() < needed) {
     shm::Descriptor probe(::open("/", O_PATH | O_CLOEXEC));
     if (!probe) {
+      // Throwing may itself need a descriptor, as it does under a sanitizer.
+      const std::size_t free = std::exchange(probes, {}).size();
       throw shm::Error(HUDDLE_ERROR_QUOTA,
                        shm::concat("the daemon needs ", needed, " free descriptors ", purpose,
-                                   ", but has ", probes.size(), ". Raise its `ulimit -n`"));
+                                   ", but has ", free, ". Raise its `ulimit -n`"));
     }
     probes.push_back(std::move(probe));
   }
