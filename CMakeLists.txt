@@ -4,6 +4,8 @@ project(huddle VERSION 0.1.0 LANGUAGES C CXX
 
 option(BUILD_TESTING "Build the tests" ON)
 option(HUDDLE_PYTHON "Build the PyTorch backend, and install as a Python package" OFF)
+option(HUDDLE_CUDA_KERNEL "Build the GPU's reduction kernel, if there is an nvcc" ON)
+set(HUDDLE_CUDA_ARCHITECTURES "" CACHE STRING "To build it for, oldest first, as in 80;90")
 option(HUDDLE_WERROR "Treat compiler warnings as errors" OFF)
 set(HUDDLE_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsanitize=")
 
@@ -14,12 +16,14 @@ endif()
 set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries are installed, under the prefix")
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)
+include(cmake/cuda.cmake)
 find_package(Threads REQUIRED)
 
 add_compile_definitions(HUDDLE_RELEASE="${PROJECT_VERSION}")
 
 add_subdirectory(shm)
 add_subdirectory(kernels)
+add_subdirectory(gpu)
 add_subdirectory(libclient)
 add_subdirectory(metrics)
 add_subdirectory(daemon)

@@ -11,6 +11,7 @@ add_library(huddle_algorithms STATIC
   algorithms/alltoall.cc
   algorithms/barrier.cc
   algorithms/bcube.cc
+  algorithms/bounce.cc
   algorithms/broadcast.cc
   algorithms/gather_scatter.cc
   algorithms/make_plan.cc
@@ -46,6 +47,10 @@ add_library(huddle_node STATIC
   control/cluster.cc
   control/cluster_watch.cc
   control/peer.cc
+  cuda/agent.cc
+  cuda/group_gpu.cc
+  cuda/helper_process.cc
+  cuda/imports.cc
   groups/census.cc
   groups/group.cc
   groups/group_ending.cc
@@ -61,6 +66,7 @@ add_library(huddle_node STATIC
   log.cc
   loop/event_loop.cc
   mail/desk.cc
+  mail/ferry.cc
   mail/post_office.cc
   transport/endpoint.cc)
 target_link_libraries(huddle_node
@@ -72,6 +78,10 @@ add_executable(huddled
   config/config.cc
   control/doorman.cc
   control/switchboard.cc
+  cuda/card.cc
+  cuda/helper.cc
+  cuda/holdings.cc
+  cuda/steps.cc
   daemon.cc
   detach.cc
   keys/cluster_key.cc
@@ -85,6 +95,7 @@ add_executable(huddled
   transport/tls.cc)
 target_include_directories(huddled SYSTEM PRIVATE
   ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DIR})
-target_link_libraries(huddled PRIVATE huddle_node PkgConfig::zeromq OpenSSL::SSL CLI11::CLI11)
+target_link_libraries(huddled PRIVATE
+  huddle_node huddle_gpu huddle_device_image PkgConfig::zeromq OpenSSL::SSL CLI11::CLI11)
 # Optimising CLI11 and toml++ takes long and gains nothing.
 set_source_files_properties(main.cc config/config.cc PROPERTIES COMPILE_OPTIONS -O0)

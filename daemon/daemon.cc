@@ -42,10 +42,18 @@ metrics::Metrics make_metrics() {
   std::vector<std::string_view> causes;
   for (const huddle_status status :
        {HUDDLE_ERROR_ARGUMENT, HUDDLE_ERROR_MISMATCH, HUDDLE_ERROR_TIMEOUT, HUDDLE_ERROR_RANK_LOST,
-        HUDDLE_ERROR_DAEMON_LOST, HUDDLE_ERROR_ABORTED, HUDDLE_ERROR_QUOTA}) {
+        HUDDLE_ERROR_DAEMON_LOST, HUDDLE_ERROR_ABORTED, HUDDLE_ERROR_QUOTA, HUDDLE_ERROR_DEVICE}) {
     causes.emplace_back(shm::status_name(status));
   }
   return {shm::kRelease, ops, causes};
+}
+
+cuda::HelperProcess::Launch helper_launch(const Settings& settings) {
+  return {.program = "/proc/self/exe",
+          .arguments = {"huddled", cuda::kHelperFlag},
+          // A private daemon has the environment of one rank, which may see only its own GPU.
+          .sees_all_gpus = settings.is_private,
+          .patience = settings.patience.silence()};
 }
 
 }  // namespace
@@ -65,8 +73,9 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       planes_(loop_, identity_.id(), settings.patience, key),
       cluster_(loop_, metrics_, planes_, identity_,
                {settings.rules, settings.patience, key ? key->fingerprint : shm::Token()}),
-      services_{cluster_.card().id, loop_,    cluster_,         workers_,
-                scratch_,           metrics_, settings.patience},
+      gpus_(loop_, metrics_, helper_launch(settings)),
+      services_{cluster_.card().id, loop_,    cluster_, workers_,
+                scratch_,           metrics_, gpus_,    settings.patience},
       groups_(std::in_place, services_) {
   const std::string peers = listen(settings.listen);
   const std::string scrapes = serve_metrics(settings.metrics);
@@ -127,6 +136,9 @@ void Daemon::run() {
 void Daemon::stop() {
   log::info("stopping");
   groups_->stop();
+  // The ranks hear of it only when the GPUs have let go of their buffers.
+  wind_down([this] { return !gpus_.is_working(); });
+  groups_->poll(Clock::now(), /*linger=*/false);
   clients_.reset();
   loop_.dispatch(/*may_sleep=*/false);
   groups_.reset();
@@ -134,10 +146,15 @@ void Daemon::stop() {
 
   // Calls that have succeeded here may still have data on its way to other nodes.
   planes_.wind_down();
+  gpus_.dismiss_helpers();
+  wind_down([this] { return !planes_.has_links() && !gpus_.has_helpers(); });
+}
+
+void Daemon::wind_down(const std::function<bool()>& is_over) {
   bool out_of_time = false;
   Timer limit(loop_, [&] { out_of_time = true; });
   limit.set_after(kWindDownLimit);
-  while (planes_.has_links() && !out_of_time) loop_.dispatch(/*may_sleep=*/!planes_.flush());
+  while (!is_over() && !out_of_time) loop_.dispatch(/*may_sleep=*/!planes_.flush());
 }
 
 }  // namespace huddle::daemon

@@ -21,6 +21,8 @@ class Daemon {
   std::string listen(const std::optional<Settings::Port>& port);
   std::string serve_metrics(const std::optional<Settings::Port>& port);
   void stop();
+  /// Turns the loop until the condition holds, for a second at most.
+  void wind_down(const std::function<bool()>& is_over);
 
   EventLoop loop_;
   shm::Descriptor signals_;
@@ -38,6 +40,7 @@ class Daemon {
   const Identity identity_;
   SocketPlanes planes_;
   Cluster cluster_;
+  cuda::Agents gpus_;
   const Services services_;
   std::optional<Groups> groups_;
   std::optional<Clients> clients_;

@@ -8,6 +8,7 @@
 #endif
 
 #include "daemon/config/config.h"
+#include "daemon/cuda/helper.h"
 #include "daemon/daemon.h"
 #include "daemon/detach.h"
 #include "daemon/log.h"
@@ -57,6 +58,11 @@ void serve(const Settings& settings, const std::optional<ClusterKey>& key) {
 }
 
 int run(int argc, char** argv) {
+  if (argc == 2 && std::string_view(argv[1]) == cuda::kHelperFlag) {
+    log::start(log::Level::kWarn);
+    // Unlike the daemon, it lets the driver's exit handlers run.
+    std::exit(cuda::run_helper());
+  }
   Settings settings;
   std::string config;
   bool only_check = false;

@@ -229,6 +229,11 @@ struct Xor {
   }
 };
 
+/// Whether a pass of this operation may be the finish of an AVG.
+template <class Operation, class Value>
+constexpr bool kMayDivide = std::is_same_v<Operation, AddExactly> ||
+                            (std::is_same_v<Operation, Add> && std::is_floating_point_v<Value>);
+
 /// The start of PREMUL_SUM. An integer's scale fits in an int64, and wraps to T.
 template <class T, class Lanes>
 HUDDLE_ELEMENT_FUNCTION Each<T, Lanes> scaled(Each<T, Lanes> value, double scale) {

@@ -73,24 +73,28 @@ bool inputs_are_partials(const Reduction& reduction) {
   return !partials_are_wide(reduction) && reduction.op != HUDDLE_PREMUL_SUM;
 }
 
-void run_variant(VariantEntry& entry, const Fold& fold, std::size_t begin, std::size_t end) {
+Pass pass_of(const Fold& fold, std::size_t begin, std::size_t end) {
   const Reduction& reduction = fold.reduction;
   const bool wide = partials_are_wide(reduction);
   const bool starts = fold.from == Form::kElements;
   const bool finishes = fold.to == Form::kElements;
+  return {.dtype = reduction.dtype,
+          .op = reduction.op,
+          .wide_sources = wide && !starts,
+          .wide_destinations = wide && !finishes,
+          .divisor = reduction.op == HUDDLE_AVG && finishes ? reduction.ranks : 1,
+          .scales = reduction.op == HUDDLE_PREMUL_SUM && starts ? fold.scales.data() : nullptr,
+          .sources = fold.sources.data(),
+          .source_count = fold.sources.size(),
+          .destinations = fold.destinations.data(),
+          .destination_count = fold.destinations.size(),
+          .begin = begin,
+          .end = end};
+}
+
+void run_variant(VariantEntry& entry, const Fold& fold, std::size_t begin, std::size_t end) {
   const DefaultFloatMode mode;
-  entry({.dtype = reduction.dtype,
-         .op = reduction.op,
-         .wide_sources = wide && !starts,
-         .wide_destinations = wide && !finishes,
-         .divisor = reduction.op == HUDDLE_AVG && finishes ? reduction.ranks : 1,
-         .scales = reduction.op == HUDDLE_PREMUL_SUM && starts ? fold.scales.data() : nullptr,
-         .sources = fold.sources.data(),
-         .source_count = fold.sources.size(),
-         .destinations = fold.destinations.data(),
-         .destination_count = fold.destinations.size(),
-         .begin = begin,
-         .end = end});
+  entry(pass_of(fold, begin, end));
 }
 
 std::span<const Variant> variants() {

@@ -9,6 +9,12 @@
 #include "kernels/element.h"
 #include "kernels/variant.h"
 
+#if defined(__CUDACC__)
+#define HUDDLE_SELECT_FUNCTION __device__
+#else
+#define HUDDLE_SELECT_FUNCTION
+#endif
+
 namespace huddle::kernels {
 namespace {
 
@@ -17,7 +23,7 @@ namespace {
 template <template <class In, class Operation, class Out> class Loop>
 class Select {
  public:
-  static void run(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void run(const Pass& pass) {
     switch (pass.dtype) {
       case HUDDLE_FLOAT16:
         return floats<Float16>(pass);
@@ -52,15 +58,21 @@ class Select {
 
  private:
   /// The caller skipped is_defined. Returning would pass the destinations off as a result.
-  [[noreturn]] static void undefined() { std::abort(); }
+  HUDDLE_SELECT_FUNCTION static void undefined() {
+#if defined(__CUDACC__)
+    __trap();
+#else
+    std::abort();
+#endif
+  }
 
   template <class Format, class Operation>
-  static void same_width(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void same_width(const Pass& pass) {
     Loop<Format, Operation, Format>::run(pass);
   }
 
   template <class Format, class Operation>
-  static void either_width(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void either_width(const Pass& pass) {
     using Wide = Native<typename Format::Value>;
     if (pass.wide_sources && pass.wide_destinations) return same_width<Wide, Operation>(pass);
     if (pass.wide_sources) return Loop<Wide, Operation, Format>::run(pass);
@@ -69,7 +81,7 @@ class Select {
   }
 
   template <class Format>
-  static void floats(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void floats(const Pass& pass) {
     switch (pass.op) {
       case HUDDLE_SUM:
       case HUDDLE_AVG:
@@ -87,7 +99,7 @@ class Select {
   }
 
   template <class T, class Sum>
-  static void integers(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void integers(const Pass& pass) {
     using Wrapping = Native<std::make_unsigned_t<T>>;
     switch (pass.op) {
       case HUDDLE_SUM:
@@ -111,7 +123,7 @@ class Select {
     undefined();
   }
 
-  static void bools(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void bools(const Pass& pass) {
     switch (pass.op) {
       case HUDDLE_SUM:
       case HUDDLE_MAX:

@@ -45,8 +45,6 @@ class Loop {
 
   static constexpr bool kIsSum = std::is_same_v<Operation, Add>;
   static constexpr bool kIsIntegerAverage = std::is_same_v<Operation, AddExactly>;
-  static constexpr bool kMayDivide =
-      kIsIntegerAverage || (kIsSum && std::is_floating_point_v<Value>);
 
   /// The commonest shapes. With the counts constant, the loops over buffers vanish and the pointers
   /// stay in registers.
@@ -115,7 +113,7 @@ class Loop {
   template <class Lanes, int kRegisters>
   [[gnu::always_inline]] static void store(const Pass& pass, std::size_t at,
                                            Each<Value, Lanes> (&totals)[kRegisters]) {
-    if constexpr (kMayDivide) {
+    if constexpr (kMayDivide<Operation, Value>) {
       if (pass.divisor > 1) {
 #pragma GCC unroll 4
         for (auto& total : totals) total = divided<Value, Lanes>(total, pass.divisor);

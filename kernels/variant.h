@@ -39,6 +39,8 @@ VariantEntry fold_portable;
 VariantEntry fold_avx2;
 VariantEntry fold_avx512;
 
+Pass pass_of(const Fold& fold, std::size_t begin, std::size_t end);
+
 /// Folds elements [begin, end) with one variant.
 void run_variant(VariantEntry& entry, const Fold& fold, std::size_t begin, std::size_t end);
 

@@ -4,6 +4,9 @@ add_library(huddle_client SHARED
   arguments.cc
   calls_api.cc
   connection.cc
+  cuda/exporter.cc
+  cuda/gpus.cc
+  cuda/memory.cc
   discovery.cc
   environment.cc
   forks.cc
@@ -34,7 +37,7 @@ add_library(huddle::client ALIAS huddle_client)
 target_include_directories(huddle_client PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(huddle_client PRIVATE huddle_shm huddle_kernels ${CMAKE_DL_LIBS})
+target_link_libraries(huddle_client PRIVATE huddle_shm huddle_kernels huddle_gpu ${CMAKE_DL_LIBS})
 
 file(RELATIVE_PATH lib_to_bin ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 set_source_files_properties(discovery.cc PROPERTIES

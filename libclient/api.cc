@@ -80,6 +80,10 @@ huddle_status huddle_free(void* memory) {
   return guarded([&] { client::deallocate(memory); });
 }
 
+huddle_status huddle_device_forget(const void* memory) {
+  return guarded([&] { client::forget_device_memory(memory); });
+}
+
 huddle_status huddle_test(huddle_request* request, int* done) {
   return guarded([&] {
     required(done, "huddle_test", "result") = 0;

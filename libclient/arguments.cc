@@ -1,8 +1,7 @@
 #include "libclient/arguments.h"
 
-#include <cstring>
-
 #include "kernels/types.h"
+#include "libclient/cuda/gpus.h"
 #include "libclient/options.h"
 
 namespace huddle::client {
@@ -67,16 +66,10 @@ void take_buffers(Call& call, Caller caller, const void* in, void* out) {
   if (!traits(call.signature.collective).has_blocks()) {
     reject("an input and an output that overlap but are not the same");
   }
-  if (in == out && call.signature.collective == Collective::kAlltoall && call.list.empty()) {
-    // A slice's input is staged before its output is written, and they cover the same memory.
-    call.in.force_staging();
-    return;
-  }
-  call.prepare = [](Call& ready) {
-    Buffer copy = Buffer::shared(ready.in.bytes);
-    std::memcpy(copy.data, ready.in.data, copy.bytes);
-    ready.in = std::move(copy);
-  };
+  call.in.force_staging();
+  // A slice's input is staged before its output is written, and here they cover the same memory.
+  if (in == out && call.signature.collective == Collective::kAlltoall && call.list.empty()) return;
+  call.prepare = [](Call& ready) { ready.in = shared_copy(ready, ready.in); };
 }
 
 void add_part(Buffer& whole, Buffer part, std::uint64_t count, std::uint64_t start) {
@@ -87,6 +80,8 @@ void add_part(Buffer& whole, Buffer part, std::uint64_t count, std::uint64_t sta
   whole.bytes = static_cast<std::size_t>(end - whole.data);
   whole.parts.push_back({part.data, count, start});
   if (part.allocation) whole.kept.push_back(std::move(part.allocation));
+  whole.device = on_one_gpu(whole.device, part.device);
+  whole.force_staging();
 }
 
 struct Extent {
@@ -118,6 +113,7 @@ huddle_call_options take_options(Operation& operation, const huddle_call_options
   const auto options =
       read_options<huddle_call_options>(given, HUDDLE_CALL_OPTIONS_INIT, "huddle_call_options");
   operation.timeout_ms = options.timeout_ms;
+  operation.stream = options.stream;
   if (options.mistake != nullptr) reject(options.mistake);
   return options;
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "libclient/cuda/memory.h"
 #include "libclient/heap.h"
 #include "shm/shape.h"
 
@@ -28,19 +29,25 @@ struct Buffer {
   std::vector<Part> parts;
   /// huddle_alloc memory that is staged all the same, and must not be freed meanwhile.
   std::vector<std::shared_ptr<Allocation>> kept;
+  /// Set if it is on a GPU, or if any of its parts is.
+  std::shared_ptr<const DeviceMemory> device;
+  shm::Fallback fallback = shm::Fallback::kNone;
 
   /// Checks a caller's pointer. `role` names it in the error, as in "an input".
   static Buffer of(const void* data, std::size_t bytes, const char* role);
   /// New memory that the daemon can use in place.
   static Buffer shared(std::size_t bytes);
 
-  bool staged() const { return bytes != 0 && !allocation; }
+  /// Whether the daemon uses it in place, on a GPU.
+  bool is_exported() const { return device && fallback == shm::Fallback::kNone; }
+  bool staged() const { return bytes != 0 && !allocation && !is_exported(); }
   bool overlaps(const Buffer& other) const {
     return bytes != 0 && other.bytes != 0 && data < other.data + other.bytes &&
            other.data < data + bytes;
   }
   void force_staging() {
     if (allocation) kept.push_back(std::move(allocation));
+    if (is_exported()) fallback = shm::Fallback::kLayout;
   }
 
   /// Calls `visit(memory, offset, bytes)` for each stretch of this buffer that lies in a slice,
@@ -74,8 +81,11 @@ inline Buffer Buffer::of(const void* data, std::size_t bytes, const char* role) 
   if (data == nullptr) {
     throw shm::Error(HUDDLE_ERROR_ARGUMENT, shm::concat("NULL as ", role, " of ", bytes, " bytes"));
   }
-  return {static_cast<std::byte*>(const_cast<void*>(data)), bytes,
-          find_allocation(data, bytes, role)};
+  Buffer buffer{static_cast<std::byte*>(const_cast<void*>(data)), bytes,
+                find_allocation(data, bytes, role)};
+  if (!buffer.allocation) buffer.device = find_device_memory(data, bytes, role);
+  if (buffer.device && buffer.device->export_id == 0) buffer.fallback = shm::Fallback::kNoHandle;
+  return buffer;
 }
 
 inline Buffer Buffer::shared(std::size_t bytes) {

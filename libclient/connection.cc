@@ -92,14 +92,39 @@ void Connection::send_locked(const shm::Request& request, std::span<const int> d
   }
 }
 
+bool Connection::read_for(const auto& queue) {
+  while (queue.empty()) {
+    const auto message = channel_.receive();
+    if (!message) return false;
+    auto reply = shm::decode<shm::Reply>(*message);
+    if (const auto* answer = std::get_if<shm::ExportAnswer>(&reply)) {
+      export_answers_.push_back(*answer);
+    } else {
+      replies_.push_back(std::move(reply));
+    }
+  }
+  return true;
+}
+
+std::optional<shm::ExportAnswer> Connection::take_export_answer() {
+  const std::lock_guard lock(receive_mutex_);
+  if (!read_for(export_answers_)) return std::nullopt;
+  const shm::ExportAnswer answer = export_answers_.front();
+  export_answers_.erase(export_answers_.begin());
+  return answer;
+}
+
 std::optional<shm::Reply> Connection::try_receive(shm::Time deadline) {
   for (;;) {
-    if (const auto message = channel_.receive()) {
-      auto reply = shm::decode<shm::Reply>(*message);
+    std::unique_lock lock(receive_mutex_);
+    if (read_for(replies_)) {
+      shm::Reply reply = std::move(replies_.front());
+      replies_.erase(replies_.begin());
       if (const auto* refusal = std::get_if<Error>(&reply)) throw Error(*refusal);
       return reply;
     }
     if (channel_.ended()) throw Error(HUDDLE_ERROR_DAEMON_LOST, describe() + " stopped");
+    lock.unlock();
     if (!shm::await(channel_.fd(), POLLIN, deadline)) return std::nullopt;
   }
 }
@@ -125,6 +150,7 @@ shm::Descriptor Connection::take_board() {
 }
 
 shm::Descriptor Connection::take_descriptor() {
+  const std::lock_guard lock(receive_mutex_);
   shm::Descriptor next = channel_.take_descriptor();
   if (!next) throw shm::system_error("cannot receive shared memory from the daemon", EMFILE);
   return next;

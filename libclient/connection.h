@@ -6,6 +6,7 @@
 #include <mutex>
 #include <string>
 #include <unordered_set>
+#include <vector>
 
 #include "libclient/forks.h"
 #include "shm/channel.h"
@@ -15,7 +16,7 @@ namespace huddle::client {
 
 class Segment;
 
-/// One rank's socket to its daemon. Any thread may send, and one at a time may receive.
+/// One rank's socket to its daemon. Any thread may send, and one at a time may expect a reply.
 class Connection final : public ForkWatcher, public std::enable_shared_from_this<Connection> {
  public:
   /// Connects without a word to the daemon. Null if nothing listens at `path`.
@@ -60,7 +61,10 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   void offer_again(std::uint64_t segment);
   void drop(std::uint64_t segment);
 
-  /// Whether the daemon has closed its end, which it does only after letting go of all buffers.
+  /// Any thread may call this at any time. It never waits.
+  std::optional<shm::ExportAnswer> take_export_answer();
+
+  /// Whether the daemon has closed its end, which it does only after letting go of all segments.
   bool closed() const;
   /// "the daemon at PATH".
   std::string describe() const;
@@ -73,11 +77,17 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   shm::Reply receive(shm::Time deadline);
   shm::Reply receive(const std::function<void()>& check);
   std::optional<shm::Reply> try_receive(shm::Time deadline);
+  /// With `receive_mutex_` held: reads until `queue` has something, and reports whether it does.
+  bool read_for(const auto& queue);
 
   const std::string path_;
   shm::Channel channel_{shm::Descriptor()};
   shm::Descriptor doorbell_;
   shm::Welcome welcome_;
+
+  std::mutex receive_mutex_;
+  std::vector<shm::Reply> replies_;
+  std::vector<shm::ExportAnswer> export_answers_;
 
   std::mutex send_mutex_;
   std::unordered_set<std::uint64_t> shared_;

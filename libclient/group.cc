@@ -1,7 +1,8 @@
 #include "libclient/group.h"
 
 #include <algorithm>
-#include <csignal>
+
+#include "libclient/blocked_signals.h"
 
 namespace huddle::client {
 namespace {
@@ -29,7 +30,7 @@ Group::Group(Admission admission, std::shared_ptr<Connection> daemon, std::int64
     : roster_(std::move(admission.roster)),
       timeout_ms_(timeout_ms),
       daemon_(std::move(daemon)),
-      station_(roster_, admission.rank, *daemon_, admission.joined) {}
+      station_(roster_, admission.rank, daemon_, admission.joined) {}
 
 Group::~Group() { stop_progress(); }
 
@@ -62,7 +63,7 @@ bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
     last_look = now >= deadline;
     if (worked || last_look) continue;
 
-    const Time wake = std::min(deadline, next_check_);
+    const Time wake = std::min({deadline, next_check_, station_.next_poll(now)});
     const Time spin_until = is_worth_spinning() ? std::min(wake, now + kSpin) : now;
     lock.unlock();
     if (!station_.bulletin.events.spin(seen, spin_until))
@@ -193,6 +194,7 @@ void Group::leave() {
   drive_in_foreground(lock, Clock::now() + kRejectionGrace, [&] { return pending.empty(); });
   lock.unlock();
   stop_progress();
+  station_.gpus.withdraw();
   daemon_->send(shm::Leave{});
 }
 
@@ -207,18 +209,12 @@ void Group::hand_over() {
     work_.notify_one();
     return;
   }
-  // The program's signal handlers should run on the program's threads.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  for (const int fault : {SIGSEGV, SIGBUS}) sigdelset(&all, fault);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
   try {
+    const BlockedSignals blocked;
     progress_ = std::thread(&Group::make_progress, this);
   } catch (const std::system_error&) {
     // With no thread to be had, calls still progress whenever they are tested or awaited.
   }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 void Group::make_progress() {

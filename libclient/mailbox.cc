@@ -1,5 +1,7 @@
 #include "libclient/mailbox.h"
 
+#include <set>
+
 #include "kernels/copy.h"
 
 namespace huddle::client {
@@ -35,10 +37,45 @@ void Mailbox::add(const std::shared_ptr<Parcel>& added) {
   }
   if (station_.failure()) return station_.finish(parcel, station_.failure());
 
-  if (parcel.buffer.staged() && parcel.buffer.bytes <= kCellBytes) take_cell(parcel);
+  try {
+    station_.gpus.mark(parcel, parcel.buffer, {});
+  } catch (const Error& mistake) {
+    parcel.reject(mistake, station_.rank);
+    throw station_.explain(parcel, *parcel.rejection);
+  }
+  if (parcel.buffer.staged() && !parcel.buffer.device && parcel.buffer.bytes <= kCellBytes) {
+    take_cell(parcel);
+  }
   parcel.id = ++last_id_;
-  parcel.deadline = shm::deadline_after(shm::Clock::now(), parcel.timeout_ms);
   pending_.emplace(parcel.id, added);
+  if (parcel.mark == nullptr && held_.empty()) return enqueue(parcel);
+  held_.push_back(&parcel);
+}
+
+void Mailbox::admit_held() {
+  // Only the order of those with one direction and one tag decides what matches what.
+  std::set<std::pair<bool, std::int64_t>> blocked;
+  for (auto it = held_.begin(); it != held_.end();) {
+    Parcel& parcel = **it;
+    try {
+      if (blocked.contains({parcel.is_send, parcel.tag}) ||
+          !station_.admit(parcel, {&parcel.buffer})) {
+        blocked.emplace(parcel.is_send, parcel.tag);
+        ++it;
+        continue;
+      }
+    } catch (const Error&) {
+      // Otherwise the next send would be taken for this one.
+      return station_.quit(shm::Quit::kGpuFailed);
+    }
+    it = held_.erase(it);
+    enqueue(parcel);
+  }
+}
+
+void Mailbox::enqueue(Parcel& parcel) {
+  parcel.is_admitted = true;
+  parcel.deadline = shm::deadline_after(shm::Clock::now(), parcel.timeout_ms);
   private_parcels_ += parcel.buffer.staged() ? 1 : 0;
   commands_.push_back({.kind = parcel.is_send ? Command::Kind::kSend : Command::Kind::kReceive,
                        .id = parcel.id,
@@ -47,7 +84,9 @@ void Mailbox::add(const std::shared_ptr<Parcel>& added) {
                        .dtype = parcel.dtype,
                        .count = parcel.count,
                        .tag = parcel.tag,
-                       .timeout_ms = parcel.timeout_ms});
+                       .timeout_ms = parcel.timeout_ms,
+                       .event = parcel.event,
+                       .fallback = parcel.fallback});
 }
 
 void Mailbox::take_cell(Parcel& parcel) {
@@ -81,6 +120,7 @@ bool Mailbox::step(Lock& lock) {
 }
 
 bool Mailbox::post() {
+  if (!held_.empty() && !station_.failure()) admit_held();
   const std::size_t before = commands_.size();
   while (!commands_.empty() && !station_.failure() &&
          station_.seat.commands.push(commands_written_, commands_.front())) {
@@ -94,7 +134,7 @@ bool Mailbox::read_notices() {
   const std::uint64_t before = notices_read_;
   while (const auto notice = station_.seat.notices.pop(notices_read_)) {
     const auto found = pending_.find(notice->id);
-    if (found == pending_.end()) continue;
+    if (found == pending_.end() || !found->second->is_admitted) continue;
     Parcel& parcel = *found->second;
     if (notice->kind == Notice::Kind::kPeerLeft) {
       finish(parcel, notice->peer == shm::kAnySource
@@ -138,10 +178,12 @@ void Mailbox::copy_some(Parcel& parcel, Lock& lock) {
     const std::size_t offset = parcel.copied * kPieceBytes;
     std::byte* own = parcel.buffer.data + offset;
     std::byte* shared = parcel.bounce.data + parcel.copied % kWindow * kPieceBytes;
-    station_.unlocked(lock, [&] {
-      kernels::copy(parcel.is_send ? shared : own, parcel.is_send ? own : shared,
-                    std::min(kPieceBytes, bytes - offset));
+    const auto error = station_.copy_unlocked(lock, [&] {
+      copy_for(parcel, parcel.buffer, parcel.is_send ? shared : own, parcel.is_send ? own : shared,
+               std::min(kPieceBytes, bytes - offset));
     });
+    // It ends with the group, which this has failed.
+    if (error) return;
     ++parcel.copied;
   }
   if (parcel.delivered && parcel.copied == pieces) return finish(parcel, std::nullopt);
@@ -159,7 +201,7 @@ void Mailbox::copy_some(Parcel& parcel, Lock& lock) {
 
 void Mailbox::finish(Parcel& parcel, const std::optional<Error>& error) {
   const auto owner = pending_.extract(parcel.id);
-  private_parcels_ -= parcel.buffer.staged() ? 1 : 0;
+  private_parcels_ -= parcel.is_admitted && parcel.buffer.staged() ? 1 : 0;
   if (!station_.is_released()) {
     quarantine(parcel.bounce.allocation);
   } else if (parcel.has_cell) {
@@ -174,10 +216,13 @@ void Mailbox::finish(Parcel& parcel, const std::optional<Error>& error) {
 
 bool Mailbox::fail_pending() {
   commands_.clear();
+  held_.clear();
   const bool any = !pending_.empty();
   while (!pending_.empty()) {
     Parcel& parcel = *pending_.begin()->second;
-    finish(parcel, station_.unless_unconfirmed(*station_.failure(), {&parcel.buffer}));
+    finish(parcel, parcel.is_admitted
+                       ? station_.unless_unconfirmed(*station_.failure(), {&parcel.buffer})
+                       : *station_.failure());
   }
   return any;
 }

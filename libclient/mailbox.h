@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <list>
 #include <map>
 #include <memory>
 #include <vector>
@@ -25,6 +26,8 @@ struct Parcel final : Operation {
   /// For a private buffer: a cell that holds it whole, or a window once its turn has come.
   Buffer bounce;
   bool has_cell = false;
+  /// Its command has been queued.
+  bool is_admitted = false;
   /// Pieces that the daemon has moved, that this rank has copied, and that it has called ready.
   std::uint32_t moved = 0;
   std::uint32_t copied = 0;
@@ -44,7 +47,7 @@ class Mailbox {
 
   bool empty() const { return pending_.empty(); }
   /// Whether some parcel cannot end unless `step` is called.
-  bool needs_steps() const { return !commands_.empty() || private_parcels_ != 0; }
+  bool needs_steps() const { return !commands_.empty() || !held_.empty() || private_parcels_ != 0; }
   const Operation* most_urgent() const;
 
   /// Throws if too many are pending.
@@ -55,6 +58,8 @@ class Mailbox {
   bool post();
 
  private:
+  void admit_held();
+  void enqueue(Parcel& parcel);
   void take_cell(Parcel& parcel);
   bool read_notices();
   void copy_some(Parcel& parcel, Lock& lock);
@@ -66,6 +71,8 @@ class Mailbox {
   std::size_t private_parcels_ = 0;
   std::uint64_t last_id_ = 0;
 
+  /// Parcels that wait for a GPU, or for an earlier one that they must not overtake.
+  std::list<Parcel*> held_;
   /// Those that have not fitted in the queue yet.
   std::deque<shm::Command> commands_;
   std::uint64_t commands_written_ = 0;

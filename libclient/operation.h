@@ -7,8 +7,11 @@
 
 #include "shm/clock.h"
 #include "shm/error.h"
+#include "shm/gpu.h"
 
 namespace huddle::client {
+
+struct StreamMark;
 
 struct Notification {
   void (*callback)(void*) = nullptr;
@@ -34,6 +37,7 @@ struct Operation {
 
   /// 0 for the group's.
   std::int64_t timeout_ms = 0;
+  void* stream = nullptr;
   /// What is wrong with its arguments.
   std::optional<shm::Error> rejection;
 
@@ -42,6 +46,10 @@ struct Operation {
   /// Nobody will wait for it.
   bool adopted = false;
   Notification notification;
+  /// Null unless it has a buffer on a GPU. The other two are as in shm::BoardEntry.
+  StreamMark* mark = nullptr;
+  std::uint64_t event = 0;
+  shm::Fallback fallback = shm::Fallback::kNone;
 
   /// `error` is written before this is set, and never after.
   std::atomic<bool> done = false;

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 
-#include "kernels/copy.h"
-
 namespace huddle::client {
 
 using shm::Error;
 
 void Pipeline::add(const std::shared_ptr<Call>& call) {
+  try {
+    station_.gpus.mark(*call, call->in, call->out);
+  } catch (const Error& mistake) {
+    call->reject(mistake, station_.rank);
+  }
   pending_.push_back(call);
   call->number = next_number_++;
 }
@@ -29,7 +32,7 @@ bool Pipeline::post() {
   // Even to a closed board, for the daemon to count, but never where a failed call might yet run.
   while (station_.is_released() && posted_ < pending_.size() && may_post(*pending_[posted_])) {
     Call& call = *pending_[posted_];
-    prepare(call);
+    if (!prepare(call)) break;
     const std::size_t place = call.number % shm::kBoardDepth;
     if (call.rejection) station_.seat.rejections[place].set(*call.rejection);
     std::copy(call.list.begin(), call.list.end(),
@@ -41,7 +44,9 @@ bool Pipeline::post() {
                                     .scale = call.scale,
                                     .timeout_ms = call.timeout_ms,
                                     .first_slot = call.first_slot,
-                                    .rejected = call.rejection.has_value()};
+                                    .rejected = call.rejection.has_value(),
+                                    .fallback = call.fallback,
+                                    .event = call.event};
     station_.seat.posted.store(call.number + 1);
     call.deadline = shm::deadline_after(shm::Clock::now(), call.timeout_ms);
     ++posted_;
@@ -58,18 +63,20 @@ bool Pipeline::may_post(const Call& call) const {
                       [&](const auto& earlier) { return call.conflicts_with(*earlier); });
 }
 
-void Pipeline::prepare(Call& call) {
+bool Pipeline::prepare(Call& call) {
   try {
+    if (!station_.admit(call, {&call.in, &call.out})) return false;
     if (call.prepare) std::exchange(call.prepare, nullptr)(call);
   } catch (const Error& mistake) {
     const char* subject =
-        mistake.status == HUDDLE_ERROR_ARGUMENT ? "" : "a buffer that cannot be copied: ";
+        mistake.status == HUDDLE_ERROR_ARGUMENT ? "" : "a buffer that cannot be used: ";
     call.reject(Error(mistake.status, subject + mistake.message), station_.rank);
   }
-  if (!call.in.staged() && !call.out.staged()) return;
+  if (!call.in.staged() && !call.out.staged()) return true;
   call.slicing = call.shape.slicing(station_.board.slot_bytes());
   call.first_slot = std::exchange(next_slot_, next_slot_ + call.slicing.slices());
   ++staged_calls_;
+  return true;
 }
 
 bool Pipeline::collect(Lock& lock) {
@@ -83,9 +90,10 @@ bool Pipeline::collect(Lock& lock) {
     if (verdict.status != HUDDLE_OK) {
       finish_oldest(verdict.get());
     } else {
-      if (call.drained < call.slicing.slices()) drain(call, lock);
-      if (call.drained < call.slicing.slices()) return true;
-      finish_oldest(call.deliver ? deliver(call, lock) : std::nullopt);
+      std::optional<Error> error;
+      if (call.drained < call.slicing.slices()) error = drain(call, lock);
+      if (!error && call.drained < call.slicing.slices()) return true;
+      finish_oldest(call.deliver ? deliver(call, lock) : error);
     }
     worked = true;
   }
@@ -98,8 +106,7 @@ bool Pipeline::collect(Lock& lock) {
   if (finished > UINT32_MAX || call.drained >= std::min<std::uint64_t>(finished, call.filled)) {
     return worked;
   }
-  drain(call, lock);
-  return true;
+  return !drain(call, lock) || worked;
 }
 
 bool Pipeline::fill(Lock& lock) {
@@ -109,15 +116,13 @@ bool Pipeline::fill(Lock& lock) {
     const std::uint64_t number = call.first_slot + call.filled;
     if (number >= slots_freed_ + shm::kWindow) return false;
     std::byte* slot = station_.board.slot(station_.seat_number, number);
-    if (call.in.staged()) {
-      station_.unlocked(lock, [&] {
-        call.in.for_each_stretch(
-            call.shape.in, 0, call.shape.width, call.slicing, call.filled,
-            [&](const std::byte* memory, std::size_t offset, std::size_t bytes) {
-              kernels::copy(slot + offset, memory, bytes);
-            });
-      });
-    }
+    const auto copy = [&] {
+      call.in.for_each_stretch(call.shape.in, 0, call.shape.width, call.slicing, call.filled,
+                               [&](const std::byte* memory, std::size_t offset, std::size_t bytes) {
+                                 copy_for(call, call.in, slot + offset, memory, bytes);
+                               });
+    };
+    if (call.in.staged() && station_.copy_unlocked(lock, copy)) return false;
     ++call.filled;
     station_.seat.slots_filled.store(number + 1);
     station_.ring();
@@ -126,20 +131,22 @@ bool Pipeline::fill(Lock& lock) {
   return false;
 }
 
-void Pipeline::drain(Call& call, Lock& lock) {
+std::optional<Error> Pipeline::drain(Call& call, Lock& lock) {
   const std::uint64_t number = call.first_slot + call.drained;
   const std::byte* slot = station_.board.slot(station_.seat_number, number);
   if (call.out.staged() && !call.keeps_output) {
-    station_.unlocked(lock, [&] {
+    auto error = station_.copy_unlocked(lock, [&] {
       call.out.for_each_stretch(call.shape.out, call.shape.first_out_lane, call.shape.width,
                                 call.slicing, call.drained,
                                 [&](std::byte* memory, std::size_t offset, std::size_t bytes) {
-                                  kernels::copy(memory, slot + offset, bytes);
+                                  copy_for(call, call.out, memory, slot + offset, bytes);
                                 });
     });
+    if (error) return error;
   }
   ++call.drained;
   slots_freed_ = number + 1;
+  return std::nullopt;
 }
 
 std::optional<Error> Pipeline::deliver(Call& call, Lock& lock) {

@@ -36,10 +36,11 @@ class Pipeline {
 
  private:
   bool may_post(const Call& call) const;
-  void prepare(Call& call);
+  /// False if the call has to wait for a GPU.
+  bool prepare(Call& call);
   bool collect(Lock& lock);
   bool fill(Lock& lock);
-  void drain(Call& call, Lock& lock);
+  std::optional<shm::Error> drain(Call& call, Lock& lock);
   std::optional<shm::Error> deliver(Call& call, Lock& lock);
   void finish_oldest(const std::optional<shm::Error>& error);
   bool fail_pending();

@@ -4,6 +4,7 @@
 
 #include "kernels/types.h"
 #include "libclient/arguments.h"
+#include "libclient/cuda/gpus.h"
 #include "libclient/options.h"
 
 namespace huddle::client {
@@ -114,11 +115,14 @@ void describe_sparse(Call& call, const huddle_sparse_tensor* given, huddle_spars
   // earlier one that uses them.
   call.in = Buffer::of(in.indices, in.entries * in.sparse_dims * sizeof(std::int64_t), "indices");
   call.out = Buffer::of(in.values, in.entries * row_bytes, "values");
+  for (Buffer* buffer : {&call.in, &call.out}) {
+    if (buffer->device) buffer->force_staging();
+  }
   call.prepare = [sizes, in](Call& ready) {
-    ready.in = keys_of(in.indices, in.entries, std::span(sizes).first(in.sparse_dims));
-    if (!ready.out.staged()) return;
-    ready.out = Buffer::shared(ready.out.bytes);
-    std::memcpy(ready.out.data, in.values, ready.out.bytes);
+    if (ready.in.device) ready.in = shared_copy(ready, ready.in);
+    ready.in = keys_of(reinterpret_cast<const std::int64_t*>(ready.in.data), in.entries,
+                       std::span(sizes).first(in.sparse_dims));
+    if (ready.out.staged()) ready.out = shared_copy(ready, ready.out);
   };
   call.deliver = [sizes, sparse_dims = in.sparse_dims, row_bytes, out](const shm::Mapping& segment,
                                                                        std::uint64_t entries) {

@@ -4,16 +4,17 @@ namespace huddle::client {
 
 using shm::Error;
 
-Station::Station(const shm::Roster& its_roster, int its_rank, Connection& its_daemon,
-                 const shm::Joined& joined)
+Station::Station(const shm::Roster& its_roster, int its_rank,
+                 const std::shared_ptr<Connection>& its_daemon, const shm::Joined& joined)
     : roster(its_roster),
       rank(its_rank),
-      daemon(its_daemon),
+      daemon(*its_daemon),
       board(daemon.take_board(), joined.size),
       seat_number(joined.seat),
       seat(board.seat(joined.seat)),
       bulletin(board.bulletin()),
       group_id(joined.group),
+      gpus(its_daemon, {board.slot(joined.seat, 0), shm::kWindow * board.slot_bytes()}),
       longest_silence_(joined.longest_silence_ms),
       last_check_(shm::Clock::now()) {}
 
@@ -29,14 +30,40 @@ Station::Away::~Away() {
 }
 
 shm::BufferRef Station::refer_to(const Buffer& buffer) {
+  if (buffer.is_exported()) {
+    return {buffer.device->export_id, gpu::address_of(buffer.data) - buffer.device->base};
+  }
   if (!buffer.allocation) return {shm::BufferRef::kStaged, 0};
   Segment& segment = *buffer.allocation->segment;
   daemon.share(segment);
   return {segment.id(), static_cast<std::uint64_t>(buffer.data - segment.data())};
 }
 
+bool Station::admit(Operation& operation, std::initializer_list<Buffer*> buffers) {
+  if (operation.mark == nullptr) return true;
+  if (gpus.admit(operation, buffers)) {
+    held_.erase(&operation);
+    return true;
+  }
+  const shm::Time now = shm::Clock::now();
+  if (held_.insert(&operation).second) {
+    holding_since_ = now;
+    operation.deadline = shm::deadline_after(now, operation.timeout_ms);
+    // A thread that is asleep has to start polling.
+    bulletin.events.signal();
+  }
+  if (now >= operation.deadline) quit(shm::Quit::kGpuOverdue);
+  return false;
+}
+
+shm::Time Station::next_poll(shm::Time now) const {
+  using namespace std::chrono_literals;
+  if (held_.empty()) return shm::kNever;
+  return now + std::clamp<shm::Duration>((now - holding_since_) / 16, 20us, 5ms);
+}
+
 void Station::look() {
-  if (failure_ && released_) return;
+  if (failure_ && !gave_up_) return;
   const bool failed = bulletin.failed.load(std::memory_order_acquire) != 0;
   if ((!closure_ || failed) && bulletin.closed.load(std::memory_order_acquire) != 0) {
     closure_ = bulletin.closure.get();
@@ -44,6 +71,7 @@ void Station::look() {
   if (failed) {
     failure_ = bulletin.failure.get();
     released_ = true;
+    gave_up_ = false;
   }
 }
 
@@ -70,13 +98,17 @@ void Station::give_up(const Error& reason, bool released) {
     if (!closure_) closure_ = reason;
     failure_ = reason;
     released_ = released;
+    gave_up_ = true;
   }
   bulletin.events.signal();
 }
 
 Error Station::unless_unconfirmed(Error error, std::initializer_list<const Buffer*> buffers) {
-  const auto is_mapped = [](const Buffer* buffer) { return buffer->allocation != nullptr; };
-  if (released_ || std::none_of(buffers.begin(), buffers.end(), is_mapped)) return error;
+  // Work on a GPU may outlast even the daemon's death.
+  const auto may_be_in_use = [this](const Buffer* buffer) {
+    return (buffer->allocation && !released_) || (buffer->is_exported() && gave_up_);
+  };
+  if (std::none_of(buffers.begin(), buffers.end(), may_be_in_use)) return error;
   for (const Buffer* buffer : buffers) quarantine(buffer->allocation);
   left_unconfirmed_ = true;
   error.status = HUDDLE_ERROR_UNCONFIRMED;
@@ -91,6 +123,8 @@ Error Station::explain(const Operation& operation, const Error& error) const {
 void Station::finish(Operation& operation, const std::optional<Error>& error) {
   if (error) operation.error = explain(operation, *error);
   if (operation.adopted) --adopted;
+  if (operation.mark != nullptr) held_.erase(&operation);
+  gpus.release(operation);
   operation.done.store(true, std::memory_order_release);
   operation.notification.send();
 }

@@ -2,9 +2,11 @@
 
 #include <mutex>
 #include <optional>
+#include <unordered_set>
 
 #include "libclient/buffer.h"
 #include "libclient/connection.h"
+#include "libclient/cuda/gpus.h"
 #include "libclient/operation.h"
 #include "shm/board.h"
 
@@ -16,8 +18,8 @@ using Lock = std::unique_lock<std::mutex>;
 /// the daemon, and the group's failure. The group's mutex guards it.
 class Station {
  public:
-  Station(const shm::Roster& its_roster, int its_rank, Connection& its_daemon,
-          const shm::Joined& joined);
+  Station(const shm::Roster& its_roster, int its_rank,
+          const std::shared_ptr<Connection>& its_daemon, const shm::Joined& joined);
 
   const shm::Roster& roster;
   const int rank;
@@ -28,11 +30,29 @@ class Station {
   shm::Bulletin& bulletin;
   /// What the daemon knows the group by.
   const shm::Token group_id;
+  Gpus gpus;
 
   /// After writing to the seat.
   void ring() { bulletin.doorbell.ring(daemon.doorbell()); }
   /// Shares the buffer's segment with the daemon, if it has one.
   shm::BufferRef refer_to(const Buffer& buffer);
+
+  /// As Gpus::admit. It fails the group if the operation is held back beyond its timeout.
+  bool admit(Operation& operation, std::initializer_list<Buffer*> buffers);
+  /// When to step again at the latest, since a GPU signals no event.
+  shm::Time next_poll(shm::Time now) const;
+  /// Copies to or from a staged buffer with `lock` released. If a GPU fails, so does the group,
+  /// because other ranks have begun too.
+  std::optional<shm::Error> copy_unlocked(Lock& lock, const auto& copy) {
+    try {
+      unlocked(lock, copy);
+      return std::nullopt;
+    } catch (const shm::Error& error) {
+      quit(shm::Quit::kGpuFailed);
+      return shm::Error(error.status, shm::concat("rank ", rank, " lost its GPU: ", error.message),
+                        rank);
+    }
+  }
 
   /// Runs long work with `lock` released. Meanwhile other threads must leave pending operations
   /// alone; one that finds `is_busy` is signalled afterwards.
@@ -89,11 +109,17 @@ class Station {
   shm::Time last_check_;
   shm::Duration silence_{};
 
+  /// The operations that `admit` has held back, and since when there have been any.
+  std::unordered_set<const Operation*> held_;
+  shm::Time holding_since_;
+
   bool busy_ = false;
   bool turned_away_ = false;
   std::optional<shm::Error> closure_;
   std::optional<shm::Error> failure_;
   bool released_ = true;
+  /// The failure is this rank's own word, not the daemon's.
+  bool gave_up_ = false;
   bool left_unconfirmed_ = false;
 };
 

@@ -69,6 +69,15 @@ struct Metrics::Catalogue {
   Counter& strangers = add(prometheus::BuildCounter(), "huddle_strangers_dropped_total",
                            "Connections and control messages dropped for not being a peer's.")
                            .Add({});
+  Family<Counter>& gpu_calls =
+      add(prometheus::BuildCounter(), "huddle_cuda_calls_total",
+          "Ranks' calls on GPU memory, by path: ipc, or why the rank staged the buffers itself.");
+  Gauge& gpu_allocations = add(prometheus::BuildGauge(), "huddle_cuda_allocations",
+                               "GPU allocations that ranks have exported to this daemon.")
+                               .Add({});
+  Counter& helper_failures = add(prometheus::BuildCounter(), "huddle_cuda_helper_failures_total",
+                                 "CUDA helpers that have met a GPU error, died or been frozen.")
+                                 .Add({});
   Family<Gauge>& build = add(prometheus::BuildGauge(), "huddle_build_info", "Always 1.");
 
   /// Finding a series by its labels takes longer than a small collective does.
@@ -142,6 +151,14 @@ void Metrics::count_error(std::string_view cause) { catalogue_->errors_of(cause)
 void Metrics::count_link() { catalogue_->links.Increment(); }
 
 void Metrics::count_stranger() { catalogue_->strangers.Increment(); }
+
+void Metrics::count_gpu_call(std::string_view path) {
+  catalogue_->gpu_calls.Add({{"path", std::string(path)}}).Increment();
+}
+
+void Metrics::add_gpu_allocations(int change) { catalogue_->gpu_allocations.Increment(change); }
+
+void Metrics::count_helper_failure() { catalogue_->helper_failures.Increment(); }
 
 void Metrics::set_groups(std::size_t groups) {
   catalogue_->groups.Set(static_cast<double>(groups));

@@ -37,6 +37,10 @@ class Metrics {
   void count_error(std::string_view cause);
   void count_link();
   void count_stranger();
+  /// One rank's call on GPU memory, that the daemon handles or that the rank stages for a reason.
+  void count_gpu_call(std::string_view path);
+  void add_gpu_allocations(int change);
+  void count_helper_failure();
   void set_groups(std::size_t groups);
 
  private:

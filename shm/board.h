@@ -46,6 +46,9 @@ struct alignas(kCacheLine) BoardEntry {
   std::uint64_t first_slot;
   /// Nonzero if the rank refused its own arguments. The call still takes its number.
   std::uint32_t rejected;
+  Fallback fallback;
+  /// An export that must have happened before a buffer on a GPU is touched, or 0.
+  std::uint64_t event;
 };
 
 /// Why a rank wants its group to fail.
@@ -57,6 +60,9 @@ enum class Quit : std::int32_t {
   kCallOverdue,
   kDaemonSilent,
   kShrinking,
+  kGpuFailed,
+  /// A call's time ran out before it could be posted.
+  kGpuOverdue,
 };
 
 /// Written by one rank, but for the daemon's ends of the queues. Call n uses place n % kBoardDepth
@@ -102,7 +108,7 @@ static_assert(std::is_trivially_copyable_v<BoardEntry>);
 // A change to any of these needs a new kClientProtocol.
 static_assert(sizeof(Verdict) == 768);
 static_assert(sizeof(BoardEntry) == 128);
-static_assert(sizeof(Seat) == 68'928);
+static_assert(sizeof(Seat) == 70'976);
 static_assert(sizeof(Bulletin) == 50'816);
 
 struct BoardSize {

@@ -61,6 +61,8 @@ const char* status_name(huddle_status status) {
       return "system";
     case HUDDLE_PENDING:
       return "pending";
+    case HUDDLE_ERROR_DEVICE:
+      return "device";
   }
   return "unknown";
 }

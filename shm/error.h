@@ -38,6 +38,11 @@ Error timeout_error(std::int64_t timeout_ms, std::string_view reason, std::int32
 /// "`action`: " and the words for `code`. Exhausted resources count as a quota.
 Error system_error(std::string_view action, int code = errno);
 
+/// False for success, for HUDDLE_PENDING, and for a value that is no status.
+inline bool is_failure(huddle_status status) {
+  return status > HUDDLE_OK && status <= HUDDLE_ERROR_DEVICE && status != HUDDLE_PENDING;
+}
+
 /// "ok", "timeout", "rank_lost". Metrics use these as label values, so they never change.
 const char* status_name(huddle_status status);
 

@@ -14,6 +14,7 @@
 
 #include <huddle/types.h>
 
+#include "shm/gpu.h"
 #include "shm/slicing.h"
 #include "shm/snapshot.h"
 
@@ -28,8 +29,11 @@ struct BufferRef {
   /// In place of a segment's id: the buffer passes through staging slots, or through a window.
   static constexpr std::uint64_t kStaged = 0;
 
+  /// Or from kFirstExport on, a GPU allocation.
   std::uint64_t segment;
   std::uint64_t offset;
+
+  bool is_on_gpu() const { return segment >= kFirstExport; }
 };
 
 struct Command {
@@ -50,6 +54,9 @@ struct Command {
   std::uint64_t count;
   std::int64_t tag;
   std::int64_t timeout_ms;
+  /// As in BoardEntry.
+  std::uint64_t event;
+  Fallback fallback;
 };
 
 struct Notice {

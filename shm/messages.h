@@ -78,7 +78,23 @@ struct Shrink {
   void fields(auto& codec) { codec(group, rank, timeout_ms); }
 };
 
-using Request = std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink>;
+/// Answered by ExportAnswer. No call may name the export unless that says it is open.
+struct AddExport {
+  std::uint64_t id = 0;
+  Export what;
+
+  void fields(auto& codec) { codec(id, what); }
+};
+
+/// Answered by ExportAnswer once it is closed, unless a call or another connection still has it.
+struct DropExport {
+  std::uint64_t id = 0;
+
+  void fields(auto& codec) { codec(id); }
+};
+
+using Request = std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink,
+                             AddExport, DropExport>;
 
 struct Welcome {
   NodeCard node;
@@ -120,6 +136,13 @@ struct SparseResult {
   void fields(auto& codec) { codec(entries); }
 };
 
-using Reply = std::variant<Error, Welcome, Attached, Joined, SparseResult, Shrunk>;
+struct ExportAnswer {
+  std::uint64_t id = 0;
+  bool is_open = false;
+
+  void fields(auto& codec) { codec(id, is_open); }
+};
+
+using Reply = std::variant<Error, Welcome, Attached, Joined, SparseResult, Shrunk, ExportAnswer>;
 
 }  // namespace huddle::shm

@@ -14,8 +14,9 @@ using shm::Node;
 using shm::Rank;
 
 /// Inputs and outputs belong to the node's ranks, and hold elements. Scratch belongs to the daemon,
-/// and in a reduction holds partials.
-enum class Buffer : std::uint8_t { kInput, kOutput, kScratch };
+/// and in a reduction holds partials. The bounce buffer is the daemon's too, and holds elements on
+/// their way to or from a GPU. No algorithm uses it.
+enum class Buffer : std::uint8_t { kInput, kOutput, kScratch, kBounce };
 
 /// In elements, from the start of the slice of a block.
 struct Range {
@@ -32,6 +33,7 @@ struct Span {
   std::uint64_t offset = 0;
   std::uint64_t count = 0;
 
+  bool is_a_ranks() const { return buffer == Buffer::kInput || buffer == Buffer::kOutput; }
   Span part(Range range) const { return {buffer, seat, block, offset + range.offset, range.count}; }
 };
 
@@ -69,6 +71,7 @@ struct Round {
 struct Plan {
   std::vector<Round> rounds;
   std::uint64_t scratch_count = 0;
+  std::uint64_t bounce_count = 0;
 };
 
 /// Adds steps to the current round. It leaves out empty steps and rounds, so algorithms need no

@@ -42,7 +42,9 @@ Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Account& accou
               [this] {
                 if (std::exchange(requests_read_, 0) == kMaxRequestsPerTurn) read_requests();
               }),
-      gone_(loop, std::move(on_gone)) {
+      gone_(loop, std::move(on_gone)),
+      imports_(groups.services().gpus.of(account), pid,
+               [this](const shm::Reply& answer) { reply(answer); }) {
   watch_process(loop);
 }
 

@@ -8,12 +8,13 @@
 #include <variant>
 
 #include "daemon/control/cluster.h"
+#include "daemon/cuda/imports.h"
 #include "daemon/groups/groups.h"
 #include "shm/channel.h"
 
 namespace huddle::daemon {
 
-/// One connection to the Unix socket: a rank of one group, and the segments that it has shared.
+/// One connection to the Unix socket: a rank of one group, and the memory that it has shared.
 class Client final : private Member {
  public:
   /// `on_gone` is called once, from the loop, and should destroy the client.
@@ -27,6 +28,7 @@ class Client final : private Member {
 
   void reply(const shm::Reply& message, std::span<const int> descriptors) override;
   std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) override;
+  std::shared_ptr<const GpuObject> exported(std::uint64_t id) override { return imports_.find(id); }
   void belongs_to(Group* group) override { group_ = group; }
 
   void watch_process(EventLoop& loop);
@@ -42,6 +44,8 @@ class Client final : private Member {
   void on(const shm::DropSegment& drop) { segments_.erase(drop.id); }
   void on(const shm::Leave& leave);
   void on(const shm::Shrink& shrink);
+  void on(const shm::AddExport& add) { imports_.add(add); }
+  void on(const shm::DropExport& drop) { imports_.drop(drop); }
 
   void reply(const shm::Reply& message) { reply(message, {}); }
   void close();
@@ -68,6 +72,7 @@ class Client final : private Member {
   bool closing_ = false;
   Group* group_ = nullptr;
   std::unordered_map<std::uint64_t, Segment> segments_;
+  cuda::Imports imports_;
 };
 
 }  // namespace huddle::daemon

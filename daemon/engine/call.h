@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "daemon/engine/gpu.h"
 #include "daemon/engine/tally.h"
 #include "daemon/sharing/account.h"
 #include "shm/clock.h"
@@ -22,12 +23,10 @@ struct Party {
   /// For one call in flight.
   Charge charge;
 
-  /// Null for a buffer that passes through the staging slots.
-  std::byte* in = nullptr;
-  std::byte* out = nullptr;
-  /// Keep those mapped, whatever the rank does meanwhile.
-  std::shared_ptr<const void> in_owner;
-  std::shared_ptr<const void> out_owner;
+  RankMemory in;
+  RankMemory out;
+  /// For the rank's earlier work on its GPU, unless that had ended when it posted.
+  GpuTicket stream;
 
   /// The rank's kWindow slots. Slice k uses the one numbered first_slot + k.
   std::byte* slots = nullptr;
@@ -38,6 +37,7 @@ struct Party {
   std::uint32_t staged_slices = 0;
 
   bool is_ready_for(std::uint32_t slice) const {
+    if (stream && !*stream) return false;
     return slice >= staged_slices || slots_filled->load() > first_slot + slice;
   }
 };
@@ -51,6 +51,8 @@ struct Call {
   shm::Signature signature;
   std::vector<Party> parties;
   std::vector<double> scales;
+  /// Null unless some buffer is on a GPU.
+  Gpu* gpu = nullptr;
 
   /// When the first of the node's ranks posted it.
   shm::Time posted;

@@ -135,6 +135,10 @@ std::unique_ptr<Call> Engine::take_finished() {
     settle_mismatch(*operation.call);
     return nullptr;
   }
+  // A GPU's step cannot be cancelled, as the workers' tasks can.
+  for (std::uint32_t place = 0; place < operation.started - operation.finished; ++place) {
+    if (executors_[(oldest_ + place) % kWindow].is_on_gpu()) return nullptr;
+  }
   exchange_.retire_below(operation.call->number + 1);
   for (; operation.finished < operation.started; ++operation.finished, --running_) {
     executors_[oldest_].stop();

@@ -3,6 +3,15 @@
 #include <algorithm>
 
 namespace huddle::daemon {
+namespace {
+
+kernels::Form form_of(const std::vector<Span>& spans) {
+  const auto is_scratch = [](const Span& span) { return span.buffer == Buffer::kScratch; };
+  return std::any_of(spans.begin(), spans.end(), is_scratch) ? kernels::Form::kPartials
+                                                             : kernels::Form::kElements;
+}
+
+}  // namespace
 
 void Executor::start(std::shared_ptr<const Plan> plan, const Call& call, const Layout& layout,
                      std::uint32_t slice) {
@@ -11,8 +20,12 @@ void Executor::start(std::shared_ptr<const Plan> plan, const Call& call, const L
   layout_ = &layout;
   slice_ = slice;
   next_round_ = 0;
-  if (plan_->scratch_count != 0) {
-    scratch_ = pool_.borrow(plan_->scratch_count * layout.scratch_bytes);
+  const std::size_t bytes =
+      plan_->scratch_count * layout.scratch_bytes + plan_->bounce_count * layout.element_bytes;
+  if (bytes != 0 && call.gpu != nullptr) {
+    pinned_ = call.gpu->pin(bytes);
+  } else if (bytes != 0) {
+    scratch_ = pool_.borrow(bytes);
   }
 }
 
@@ -21,8 +34,9 @@ bool Executor::advance(bool agreed) {
   for (;;) {
     if (in_round_) {
       worked |= transfers_.seal();
-      if (!transfers_.done() || is_computing()) return worked;
+      if (!transfers_.done() || is_computing() || is_on_gpu()) return worked;
       in_round_ = false;
+      gpu_steps_.clear();
       tasks_used_ = 0;
       worked = true;
     }
@@ -39,12 +53,18 @@ bool Executor::is_computing() const {
   return false;
 }
 
+bool Executor::is_on_gpu() const {
+  return std::any_of(gpu_steps_.begin(), gpu_steps_.end(), [](const auto& done) { return !*done; });
+}
+
 void Executor::stop() {
   for (std::size_t i = 0; i < tasks_used_; ++i) workers_.cancel(tasks_[i]);
   tasks_used_ = 0;
   in_round_ = false;
   transfers_.abandon();
+  gpu_steps_.clear();
   scratch_.reset();
+  pinned_ = {};
   plan_.reset();
 }
 
@@ -70,7 +90,38 @@ void Executor::start_round(const Round& round) {
       transfers_.send(send.peer, id(send), locate(send.span));
     }
   }
-  for (const LocalStep& step : round.local_steps) start_task(step);
+  const auto touches_gpu = [this](const std::vector<Span>& spans) {
+    return std::any_of(spans.begin(), spans.end(), [this](const Span& span) {
+      const RankMemory* memory = buffer_of(span);
+      return memory != nullptr && memory->gpu;
+    });
+  };
+  for (const LocalStep& step : round.local_steps) {
+    if (call_->gpu != nullptr && (touches_gpu(step.sources) || touches_gpu(step.destinations))) {
+      start_on_gpu(step);
+    } else {
+      start_task(step);
+    }
+  }
+}
+
+void Executor::start_on_gpu(const LocalStep& step) {
+  const auto places = [this](const std::vector<Span>& spans) {
+    std::vector<GpuPlace> all;
+    all.reserve(spans.size());
+    for (const Span& span : spans) {
+      all.push_back((span.is_a_ranks() ? buffer_of(span)->gpu : pinned_) + offset_of(span));
+    }
+    return all;
+  };
+  GpuStep work{places(step.sources), places(step.destinations), step.sources.front().count};
+  if (step.kind == LocalStep::Kind::kFold) {
+    work.fold = {layout_->reduction, form_of(step.sources), form_of(step.destinations),
+                 call_->scales};
+  } else {
+    work.count *= width(step.sources.front());
+  }
+  gpu_steps_.push_back(call_->gpu->run(work));
 }
 
 void Executor::start_task(const LocalStep& step) {
@@ -85,11 +136,6 @@ void Executor::start_task(const LocalStep& step) {
 
   task.fold.reset();
   if (step.kind == LocalStep::Kind::kFold) {
-    const auto form_of = [](const std::vector<Span>& spans) {
-      const auto is_scratch = [](const Span& span) { return span.buffer == Buffer::kScratch; };
-      return std::any_of(spans.begin(), spans.end(), is_scratch) ? kernels::Form::kPartials
-                                                                 : kernels::Form::kElements;
-    };
     task.fold = kernels::Fold{layout_->reduction, form_of(step.sources), form_of(step.destinations),
                               task.sources,       call_->scales,         task.destinations};
   }
@@ -101,27 +147,36 @@ std::size_t Executor::width(const Span& span) const {
   return span.buffer == Buffer::kScratch ? layout_->scratch_bytes : layout_->element_bytes;
 }
 
-std::byte* Executor::buffer_of(const Span& span) const {
-  if (span.buffer == Buffer::kScratch) return nullptr;
+const RankMemory* Executor::buffer_of(const Span& span) const {
+  if (!span.is_a_ranks()) return nullptr;
   const Party& party = call_->parties[span.seat];
-  return span.buffer == Buffer::kInput ? party.in : party.out;
+  const RankMemory& memory = span.buffer == Buffer::kInput ? party.in : party.out;
+  return memory.is_staged() ? nullptr : &memory;
 }
 
-std::span<std::byte> Executor::locate(const Span& span) const {
-  const auto at = [&](std::byte* base, std::uint64_t start) {
-    return std::span(base + (start + span.offset) * width(span), span.count * width(span));
-  };
-  if (span.buffer == Buffer::kScratch) return at(scratch_.get(), 0);
+std::uint64_t Executor::offset_of(const Span& span) const {
+  const auto from = [&](std::uint64_t start) { return (start + span.offset) * width(span); };
+  if (span.buffer == Buffer::kScratch) return from(0);
+  if (!span.is_a_ranks()) return plan_->scratch_count * layout_->scratch_bytes + from(0);
 
   const Party& party = call_->parties[span.seat];
   const bool is_input = span.buffer == Buffer::kInput;
-  if (std::byte* whole = buffer_of(span)) {
+  if (buffer_of(span) != nullptr) {
     const shm::Blocks& blocks = is_input ? party.shape.in : party.shape.out;
-    return at(whole, blocks.start(span.block) + layout_->slicing.begin(slice_));
+    return from(blocks.start(span.block) + layout_->slicing.begin(slice_));
   }
   const std::uint64_t lane = span.block + (is_input ? 0 : party.shape.first_out_lane);
-  return at(party.slots + (party.first_slot + slice_) % shm::kWindow * layout_->slot_bytes,
-            lane * layout_->slicing.step());
+  return (party.first_slot + slice_) % shm::kWindow * layout_->slot_bytes +
+         from(lane * layout_->slicing.step());
+}
+
+std::span<std::byte> Executor::locate(const Span& span) const {
+  std::byte* base = pinned_ ? pinned_.memory->host : scratch_.get();
+  if (span.is_a_ranks()) {
+    const RankMemory* memory = buffer_of(span);
+    base = memory != nullptr ? memory->host : call_->parties[span.seat].slots;
+  }
+  return {base + offset_of(span), span.count * width(span)};
 }
 
 }  // namespace huddle::daemon

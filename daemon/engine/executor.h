@@ -17,6 +17,8 @@ struct Layout {
   kernels::Reduction reduction;
   std::size_t element_bytes = 1;
   std::size_t scratch_bytes = 1;
+  /// Empty unless some buffer is on a GPU.
+  std::vector<SeatResidence> residences;
 };
 
 /// Runs any plan on one slice of one call, round by round, and never blocks.
@@ -39,6 +41,7 @@ class Executor {
   bool advance(bool agreed);
   bool done() const { return next_round_ == plan_->rounds.size() && !in_round_; }
   bool is_computing() const;
+  bool is_on_gpu() const;
   /// Lets go of all buffers. If not done, the call must be retired from the exchange too.
   void stop();
 
@@ -46,9 +49,12 @@ class Executor {
   bool may_start(const Round& round, bool agreed) const;
   void start_round(const Round& round);
   void start_task(const LocalStep& step);
+  void start_on_gpu(const LocalStep& step);
   std::size_t width(const Span& span) const;
-  /// The rank's own memory, or null for a span in scratch or in a staging slot.
-  std::byte* buffer_of(const Span& span) const;
+  /// The rank's own memory, or null for a span in the daemon's or in a staging slot.
+  const RankMemory* buffer_of(const Span& span) const;
+  /// In bytes, from the start of that memory, or else of the daemon's or of the rank's slots.
+  std::uint64_t offset_of(const Span& span) const;
   std::span<std::byte> locate(const Span& span) const;
 
   Exchange& exchange_;
@@ -60,7 +66,9 @@ class Executor {
   const Call* call_ = nullptr;
   const Layout* layout_ = nullptr;
   std::uint32_t slice_ = 0;
+  /// The daemon's memory holds scratch and then the bounce buffer. It is pinned for a GPU's call.
   ScratchPool::Loan scratch_;
+  GpuPlace pinned_;
 
   std::size_t next_round_ = 0;
   bool in_round_ = false;
@@ -68,6 +76,7 @@ class Executor {
   /// The first `tasks_used_` are with the workers. The rest are kept for their memory.
   std::deque<Task> tasks_;
   std::size_t tasks_used_ = 0;
+  std::vector<GpuTicket> gpu_steps_;
 };
 
 }  // namespace huddle::daemon

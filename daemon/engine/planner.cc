@@ -2,13 +2,35 @@
 
 #include <algorithm>
 
+#include "kernels/device_fold.h"
+
 namespace huddle::daemon {
 namespace {
 
 using shm::Collective;
 
 constexpr std::size_t kUnstagedSlice = 16 << 20;
+/// Each slice costs a round trip to the helper, in which a GPU could reduce tens of MiB.
+constexpr std::size_t kSliceOnGpus = 128 << 20;
 constexpr std::size_t kMaxKeptPlans = 32;
+
+Residence residence_of(const RankMemory& memory, std::size_t width) {
+  if (!memory.gpu) return {};
+  Residence residence = memory.gpu.memory->residence;
+  residence.folds &= memory.gpu.offset % width == 0;
+  return residence;
+}
+
+/// Whether no byte of a call on one node has to pass through host memory.
+bool stays_on_gpus(const Call& call, const Layout& layout) {
+  Residence all;
+  for (const SeatResidence& seat : layout.residences) all = all + seat.in + seat.out;
+  const bool can_fold = all.folds && call.parties.size() <= kernels::kMaxDeviceBuffers;
+  return all.is_connected() && (can_fold || !traits(call.signature.collective).reduces) &&
+         std::none_of(call.parties.begin(), call.parties.end(), [](const Party& party) {
+           return party.in.host != nullptr || party.out.host != nullptr;
+         });
+}
 
 std::vector<std::uint64_t> counts_in_slice(const shm::Blocks& blocks, const shm::Slicing& slicing,
                                            std::uint32_t slice) {
@@ -50,9 +72,17 @@ Layout Planner::lay_out(Call& call) const {
   for (const Party& party : call.parties) {
     longest = std::max({longest, party.shape.all.longest(), party.shape.out.longest()});
     staged |= party.staged_slices != 0;
+    if (call.gpu == nullptr) continue;
+    layout.residences.push_back(
+        {residence_of(party.in, shape.width), residence_of(party.out, shape.width)});
   }
   // Where nobody else needs to know the slices, larger ones keep more workers busy.
-  const std::size_t bytes = nodes == 1 && !staged ? kUnstagedSlice : layout.slot_bytes;
+  std::size_t bytes = layout.slot_bytes;
+  if (nodes == 1 && !staged && call.gpu == nullptr) {
+    bytes = kUnstagedSlice;
+  } else if (nodes == 1 && !staged && stays_on_gpus(call, layout)) {
+    bytes = kSliceOnGpus;
+  }
   layout.slicing = shm::Slicing(longest, shape.step(bytes));
   return layout;
 }
@@ -60,7 +90,11 @@ Layout Planner::lay_out(Call& call) const {
 std::shared_ptr<const Plan> Planner::plan(const Call& call, const Layout& layout,
                                           std::uint32_t slice) {
   const auto make = [&] {
-    return std::make_shared<const Plan>(make_plan(pose(call, layout, slice)));
+    Plan plan = make_plan(pose(call, layout, slice));
+    if (call.gpu != nullptr) {
+      plan = bounce_through_host(plan, layout.residences, kernels::kMaxDeviceBuffers);
+    }
+    return std::make_shared<const Plan>(std::move(plan));
   };
   if (call.signature.form == shm::Form::kUneven) return make();
 
@@ -68,11 +102,12 @@ std::shared_ptr<const Plan> Planner::plan(const Call& call, const Layout& layout
   signature.method = call.method;
   signature.count = layout.slicing.part_of(signature.count, slice);
   signature.digest = 0;
-  auto found = std::find_if(kept_.begin(), kept_.end(),
-                            [&](const Kept& kept) { return kept.signature == signature; });
+  auto found = std::find_if(kept_.begin(), kept_.end(), [&](const Kept& kept) {
+    return kept.signature == signature && kept.residences == layout.residences;
+  });
   if (found == kept_.end()) {
     if (kept_.size() == kMaxKeptPlans) kept_.pop_back();
-    found = kept_.insert(kept_.end(), {signature, make()});
+    found = kept_.insert(kept_.end(), {signature, layout.residences, make()});
   }
   std::rotate(kept_.begin(), found, found + 1);
   return kept_.front().plan;

@@ -21,6 +21,7 @@ class Planner {
   struct Kept {
     /// Of the slice, with the method that was chosen.
     shm::Signature signature;
+    std::vector<SeatResidence> residences;
     std::shared_ptr<const Plan> plan;
   };
 

@@ -41,7 +41,8 @@ SparseAllreduce::SparseAllreduce(Call& call, const kernels::Reduction& reduction
   std::vector<EntriesView> parts;
   for (const Party& party : call.parties) {
     charge_for(party.sparse_entries);
-    parts.push_back({party.sparse_entries, party.in, party.out, party.in_owner, party.out_owner});
+    parts.push_back(
+        {party.sparse_entries, party.in.host, party.out.host, party.in.owner, party.out.owner});
   }
   start_merge(std::move(parts), Form::kElements);
 }

@@ -122,9 +122,7 @@ void Group::fail(Error cause) {
 void Group::doom(std::optional<Fate>& known, Fate fate) {
   if (stage_ == Stage::kEnded) return;
   if (is_heir_) start();
-  if (fate.cause.status <= HUDDLE_OK || fate.cause.status >= HUDDLE_PENDING) {
-    fate.cause.status = HUDDLE_ERROR_SYSTEM;
-  }
+  if (!shm::is_failure(fate.cause.status)) fate.cause.status = HUDDLE_ERROR_SYSTEM;
   // It may be another node's, and goes on to the rest, which take only so much.
   fate.cause.message.resize(std::min(fate.cause.message.size(), kLongestCause));
   // Of two causes for the same call, the first is the root: ranks leave because of it.

@@ -14,6 +14,8 @@ class Groups final : private Group::Owner {
  public:
   explicit Groups(const Services& services);
 
+  const Services& services() const { return services_; }
+
   /// A group lasts at least until its members have departed from it.
   void attach(Member& member, const shm::Attach& request, Account& account);
   void shrink(Member& member, const shm::Shrink& request, const Account& account);

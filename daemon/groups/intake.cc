@@ -75,9 +75,7 @@ shm::Time Intake::read_entry(std::size_t seat, std::uint64_t number, shm::Time n
     describe(call, seat, entry);
     call.tally.add(rank, entry.signature);
   } catch (Error& rejection) {
-    if (rejection.status == HUDDLE_OK || rejection.status >= HUDDLE_PENDING) {
-      rejection.status = HUDDLE_ERROR_ARGUMENT;
-    }
+    if (!shm::is_failure(rejection.status)) rejection.status = HUDDLE_ERROR_ARGUMENT;
     rejection.culprit = static_cast<std::int32_t>(rank);
     call.tally.add(rejection);
   }
@@ -103,12 +101,22 @@ void Intake::describe(Call& call, std::size_t seat, const BoardEntry& entry) con
     in_bytes = entry.sparse_entries * sizeof(std::uint64_t);
     out_bytes = entry.sparse_entries * signature.count * width;
   }
-  party.in = seating_.resolve(seat, entry.in, in_bytes, party.in_owner);
-  party.out = seating_.resolve(seat, entry.out, out_bytes, party.out_owner);
+  party.in = seating_.resolve(seat, entry.in, in_bytes);
+  party.out = seating_.resolve(seat, entry.out, out_bytes);
   call.scales[seat] = entry.scale;
 
-  if ((party.in != nullptr || in_bytes == 0) && (party.out != nullptr || out_bytes == 0)) return;
-  if (is_sparse) throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+  const bool is_on_gpu = party.in.gpu || party.out.gpu;
+  const bool is_staged =
+      (party.in.is_staged() && in_bytes != 0) || (party.out.is_staged() && out_bytes != 0);
+  if (is_sparse && (is_on_gpu || is_staged)) {
+    throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+  }
+  seating_.count_path(is_on_gpu, entry.fallback);
+  if (is_on_gpu) {
+    call.gpu = &seating_.gpu;
+    party.stream = seating_.await_stream(seat, entry.event);
+  }
+  if (!is_staged) return;
   party.slots = seating_.board.slot(seat, 0);
   party.first_slot = entry.first_slot;
   party.slots_filled = &seating_.board.seat(seat).slots_filled;

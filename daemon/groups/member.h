@@ -10,6 +10,7 @@
 namespace huddle::daemon {
 
 class Group;
+struct GpuObject;
 
 /// One of this node's ranks, as its group sees it. No function calls back into the group.
 class Member {
@@ -17,6 +18,8 @@ class Member {
   virtual void reply(const shm::Reply& message, std::span<const int> descriptors) = 0;
   /// Throws if the rank has shared no such segment, or if it could not be mapped.
   virtual std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) = 0;
+  /// Throws unless the rank has exported it, and it is open.
+  virtual std::shared_ptr<const GpuObject> exported(std::uint64_t id) = 0;
   /// The group that it must depart from before it is destroyed, if any.
   virtual void belongs_to(Group* group) = 0;
 

@@ -21,6 +21,10 @@ std::optional<Error> Seating::find_quitter() const {
         return blame(seat, HUDDLE_ERROR_QUOTA, "ran out of memory");
       case shm::Quit::kShrinking:
         return blame(seat, HUDDLE_ERROR_ABORTED, "is shrinking the group");
+      case shm::Quit::kGpuFailed:
+        return blame(seat, HUDDLE_ERROR_DEVICE, "could not copy a buffer to or from its GPU");
+      case shm::Quit::kGpuOverdue:
+        return blame(seat, HUDDLE_ERROR_TIMEOUT, "was still waiting for its GPU at its timeout");
       default:
         return blame(seat, HUDDLE_ERROR_ABORTED, "aborted the group");
     }
@@ -36,20 +40,50 @@ Charge Seating::charge_call(std::size_t seat) const {
   }
 }
 
-std::byte* Seating::resolve(std::size_t seat, const shm::BufferRef& buffer, std::uint64_t bytes,
-                            std::shared_ptr<const void>& owner) const {
-  if (buffer.segment == shm::BufferRef::kStaged) return nullptr;
+auto Seating::on_behalf_of(std::size_t seat, const auto& use) const {
   try {
     if (occupants[seat].member == nullptr) throw Error(HUDDLE_ERROR_RANK_LOST, "it has gone");
-    auto mapping = occupants[seat].member->segment(buffer.segment);
-    if (buffer.offset > mapping->size() || bytes > mapping->size() - buffer.offset) {
-      throw Error(HUDDLE_ERROR_ARGUMENT, "it lies outside its segment");
-    }
-    std::byte* data = mapping->data() + buffer.offset;
-    owner = std::move(mapping);
-    return data;
+    return use(*occupants[seat].member);
   } catch (const Error& error) {
     throw blame(seat, error.status, "passed a buffer that its daemon cannot use: " + error.message);
+  }
+}
+
+RankMemory Seating::resolve(std::size_t seat, const shm::BufferRef& buffer,
+                            std::uint64_t bytes) const {
+  if (buffer.segment == shm::BufferRef::kStaged) return {};
+  const auto require_within = [&](std::uint64_t size) {
+    if (buffer.offset > size || bytes > size - buffer.offset) {
+      throw Error(HUDDLE_ERROR_ARGUMENT, "it lies outside its segment");
+    }
+  };
+  return on_behalf_of(seat, [&](Member& member) {
+    if (buffer.is_on_gpu()) {
+      auto allocation = member.exported(buffer.segment);
+      require_within(allocation->bytes);
+      return bytes != 0 ? RankMemory{.gpu = {std::move(allocation), buffer.offset}} : RankMemory{};
+    }
+    auto mapping = member.segment(buffer.segment);
+    require_within(mapping->size());
+    return RankMemory{mapping->data() + buffer.offset, std::move(mapping)};
+  });
+}
+
+GpuTicket Seating::await_stream(std::size_t seat, std::uint64_t event) const {
+  if (event == 0) return nullptr;
+  return on_behalf_of(seat, [&](Member& member) { return gpu.await(member.exported(event)); });
+}
+
+void Seating::count_path(bool is_exported, shm::Fallback fallback) const {
+  switch (fallback) {
+    case shm::Fallback::kNoHandle:
+      return metrics.count_gpu_call("staged_no_handle");
+    case shm::Fallback::kRefused:
+      return metrics.count_gpu_call("staged_refused");
+    case shm::Fallback::kLayout:
+      return metrics.count_gpu_call("staged_layout");
+    default:
+      if (is_exported) metrics.count_gpu_call("ipc");
   }
 }
 

@@ -3,8 +3,10 @@
 #include <optional>
 #include <vector>
 
+#include "daemon/engine/gpu.h"
 #include "daemon/groups/member.h"
 #include "daemon/sharing/account.h"
+#include "metrics/metrics.h"
 #include "shm/board.h"
 
 namespace huddle::daemon {
@@ -15,6 +17,8 @@ struct Seating {
   const shm::Roster& roster;
   const std::vector<Occupant>& occupants;
   Account& account;
+  Gpu& gpu;
+  metrics::Metrics& metrics;
 
   std::size_t size() const { return occupants.size(); }
 
@@ -24,10 +28,17 @@ struct Seating {
   std::optional<shm::Error> find_quitter() const;
   /// For one call in flight. Throws, blaming the rank, at the quota.
   Charge charge_call(std::size_t seat) const;
-  /// Null for a staged buffer. `owner` keeps the memory mapped. Throws, blaming the rank, unless
-  /// all of the bytes lie in one of its segments.
-  std::byte* resolve(std::size_t seat, const shm::BufferRef& buffer, std::uint64_t bytes,
-                     std::shared_ptr<const void>& owner) const;
+  /// Throws, blaming the rank, unless the buffer is staged or all of its bytes lie in one of the
+  /// rank's segments or exports.
+  RankMemory resolve(std::size_t seat, const shm::BufferRef& buffer, std::uint64_t bytes) const;
+  /// Waits for an entry's or a command's event. Null if it has none. Throws as `resolve` does.
+  GpuTicket await_stream(std::size_t seat, std::uint64_t event) const;
+  /// Counts a call in the metrics, if the rank passed any GPU memory.
+  void count_path(bool is_exported, shm::Fallback fallback) const;
+
+ private:
+  /// Gives `use` the seat's member.
+  auto on_behalf_of(std::size_t seat, const auto& use) const;
 };
 
 }  // namespace huddle::daemon

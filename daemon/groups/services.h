@@ -1,6 +1,7 @@
 #pragma once
 
 #include "daemon/control/network.h"
+#include "daemon/cuda/agent.h"
 #include "daemon/engine/scratch.h"
 #include "daemon/engine/workers.h"
 #include "daemon/loop/event_loop.h"
@@ -17,6 +18,7 @@ struct Services {
   Workers& workers;
   ScratchPool& scratch;
   metrics::Metrics& metrics;
+  cuda::Agents& gpus;
   Patience patience;
 };
 

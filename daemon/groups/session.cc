@@ -30,7 +30,7 @@ bool is_mail(const FrameHeader& header) {
 
 Session::Session(const Services& services, const shm::Roster& roster, Node self,
                  const std::vector<Occupant>& occupants, Account& account, const Share& share,
-                 Routes& routes, std::function<void()> on_doorbell)
+                 Routes& routes, const std::function<void()>& wake)
     : metrics_(services.metrics),
       terms_(terms_of(roster, self, share)),
       size_{static_cast<std::uint32_t>(occupants.size()),
@@ -39,15 +39,16 @@ Session::Session(const Services& services, const shm::Roster& roster, Node self,
       reserve_(account, kSlicesInReserve * size_.slot_bytes),
       segment_(shm::create_segment("huddle-board", shm::Board::bytes(size_))),
       board_(segment_, size_),
-      seating_{board_, roster, occupants, reserve_},
+      gpu_(services.gpus.of(account), wake),
+      seating_{board_, roster, occupants, reserve_, gpu_, metrics_},
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create a doorbell"),
       // Edge-triggered and never read: ranks share the descriptor, and could make a read block.
       doorbell_watch_(services.loop, doorbell_.get(), EPOLLIN | EPOLLET,
-                      [ring = std::move(on_doorbell)](std::uint32_t) { ring(); }),
+                      [wake](std::uint32_t) { wake(); }),
       exchange_(routes, services.scratch, reserve_) {
   intake_.emplace(seating_);
   engine_.emplace(terms_, exchange_, services.workers, services.scratch);
-  post_office_.emplace(terms_, seating_, routes, metrics_);
+  post_office_.emplace(terms_, seating_, routes);
   doorbell().arm();
 }
 
@@ -73,24 +74,29 @@ void Session::landed(Node from, const FrameHeader& header) {
 }
 
 bool Session::advance(Time now, std::uint64_t limit) {
-  if (!post_office_) return count_failed_calls();
+  const bool announced = announce_ends();
+  if (!post_office_) return count_failed_calls() || announced;
   // A rank that has quit may be refilling its buffers. Looking first spares them, and looking again
   // after the last read keeps a result that was built from them from being reported.
   const auto check_for_quitter = [this] {
     if (const auto reason = seating_.find_quitter()) throw Error(*reason);
   };
   check_for_quitter();
+  if (gpu_.failure()) {
+    throw seating_.roster.blame(terms_.own_ranks(), HUDDLE_ERROR_DEVICE,
+                                "cannot go on: " + *gpu_.failure());
+  }
   bool worked = engine_ ? advance_collectives(now) : count_failed_calls();
   worked |= post_office_->advance(now, new_deadline_);
   if (worked) check_for_quitter();
 
-  bool news = post_office_->publish();
+  bool news = post_office_->publish(/*to_ranks=*/!gpu_.is_draining());
   if (engine_ && publish_collectives(limit)) {
     last_advance_ = now;
     news = true;
   }
   if (news) board_.bulletin().events.signal();
-  return worked || news;
+  return worked || news || announced;
 }
 
 bool Session::advance_collectives(Time now) {
@@ -148,22 +154,32 @@ void Session::close(const Error& cause) {
   closure_ = cause.status;
   failures_counted_ = completed_;
   count_failed_calls();
-
-  shm::Bulletin& bulletin = board_.bulletin();
-  bulletin.closure.set(cause);
-  bulletin.closed.store(1, std::memory_order_release);
-  bulletin.events.signal();
+  untold_closure_ = cause;
+  announce_ends();
 }
 
 void Session::fail(const Error& cause) {
   close(cause);
   post_office_->abandon(cause.status);
   post_office_.reset();
+  gpu_.trim();
+  untold_failure_ = cause;
+  announce_ends();
+}
 
+bool Session::announce_ends() {
+  if ((!untold_closure_ && !untold_failure_) || gpu_.is_draining()) return false;
   shm::Bulletin& bulletin = board_.bulletin();
-  bulletin.failure.set(cause);
-  bulletin.failed.store(1, std::memory_order_release);
+  if (const auto cause = std::exchange(untold_closure_, std::nullopt)) {
+    bulletin.closure.set(*cause);
+    bulletin.closed.store(1, std::memory_order_release);
+  }
+  if (const auto cause = std::exchange(untold_failure_, std::nullopt)) {
+    bulletin.failure.set(*cause);
+    bulletin.failed.store(1, std::memory_order_release);
+  }
   bulletin.events.signal();
+  return true;
 }
 
 // Ranks post their collectives even to a closed board, so that these show in the metrics.

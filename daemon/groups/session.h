@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 
+#include "daemon/cuda/group_gpu.h"
 #include "daemon/engine/engine.h"
 #include "daemon/groups/intake.h"
 #include "daemon/groups/services.h"
@@ -14,10 +15,11 @@ namespace huddle::daemon {
 /// the one to the others, and verdicts back.
 class Session {
  public:
-  /// `on_doorbell` is called when a rank has posted to a board that is not being polled.
+  /// `wake` is called when a rank has posted to a board that is not being polled, and when work on
+  /// a GPU has ended.
   Session(const Services& services, const shm::Roster& roster, Node self,
           const std::vector<Occupant>& occupants, Account& account, const Share& share,
-          Routes& routes, std::function<void()> on_doorbell);
+          Routes& routes, const std::function<void()>& wake);
 
   /// Hands the board to the ranks.
   void open(const shm::Token& group, const Patience& patience);
@@ -28,6 +30,7 @@ class Session {
   /// was anything. Throws what should fail the group.
   bool advance(Time now, std::uint64_t limit);
   /// Lets go of the buffers of collectives that are not complete, then fails those and later ones.
+  /// If a GPU is still at work on them, the ranks are told by a later `advance`.
   void close(const shm::Error& cause);
   /// The same for all calls. The post office is gone afterwards.
   void fail(const shm::Error& cause);
@@ -55,6 +58,7 @@ class Session {
   bool publish_collectives(std::uint64_t limit);
   void complete(const Call& call);
   bool count_failed_calls();
+  bool announce_ends();
 
   metrics::Metrics& metrics_;
   const Terms terms_;
@@ -63,6 +67,7 @@ class Session {
   Account reserve_;
   shm::Descriptor segment_;
   shm::Board board_;
+  cuda::GroupGpu gpu_;
   const Seating seating_;
   shm::Descriptor doorbell_;
   Watch doorbell_watch_;
@@ -79,6 +84,9 @@ class Session {
   Time new_deadline_ = shm::kNever;
   Time last_advance_;
   huddle_status closure_ = HUDDLE_OK;
+  /// Until they are on the board.
+  std::optional<shm::Error> untold_closure_;
+  std::optional<shm::Error> untold_failure_;
   std::uint64_t failures_counted_ = 0;
 };
 

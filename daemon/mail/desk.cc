@@ -16,7 +16,7 @@ std::string_view op_of(const Parcel& parcel) { return parcel.is_send() ? "send" 
 }  // namespace
 
 std::span<std::byte> Parcel::piece(std::uint32_t number) const {
-  const std::uint64_t place = staged ? number % shm::kWindow : number;
+  const std::uint64_t place = has_window() ? number % shm::kWindow : number;
   return {memory + place * kPieceBytes, std::min(kPieceBytes, bytes - number * kPieceBytes)};
 }
 
@@ -56,9 +56,15 @@ Parcel& Desk::add(const Command& command, shm::Time now) {
   parcel.posted = now;
   parcel.deadline = shm::deadline_after(now, command.timeout_ms);
   parcel.peer = command.peer;
-  parcel.memory = seating_.resolve(seat_, command.buffer, parcel.bytes, parcel.owner);
-  parcel.staged = parcel.memory == nullptr && parcel.bytes != 0;
-  parcel.ready = parcel.staged ? 0 : parcel.pieces;
+  RankMemory buffer = seating_.resolve(seat_, command.buffer, parcel.bytes);
+  parcel.staged = buffer.is_staged() && parcel.bytes != 0;
+  parcel.memory = buffer.host;
+  parcel.owner = std::move(buffer.owner);
+  if (buffer.gpu) {
+    parcel.ferry.emplace(seating_.gpu, buffer.gpu, seating_.await_stream(seat_, command.event));
+  }
+  seating_.count_path(parcel.ferry.has_value(), command.fallback);
+  parcel.ready = parcel.has_window() ? 0 : parcel.pieces;
   return parcel;
 }
 
@@ -68,7 +74,9 @@ void Desk::extend(const Command& command) {
   if (parcel == nullptr || !parcel->staged) return;
   if (parcel->memory == nullptr) {
     const std::uint64_t window = std::min<std::uint64_t>(parcel->bytes, shm::kWindow * kPieceBytes);
-    parcel->memory = seating_.resolve(seat_, command.buffer, window, parcel->owner);
+    RankMemory given = seating_.resolve(seat_, command.buffer, window);
+    parcel->memory = given.host;
+    parcel->owner = std::move(given.owner);
   }
   if (parcel->memory != nullptr) {
     parcel->ready = std::clamp(command.pieces, parcel->ready, parcel->pieces);
@@ -90,8 +98,8 @@ void Desk::report(Parcel& parcel) {
 
 void Desk::finish(Parcel& parcel, Notice::Kind how) {
   const huddle_status status = how == Notice::Kind::kDone ? HUDDLE_OK : HUDDLE_ERROR_RANK_LOST;
-  metrics_.record({op_of(parcel), shm::status_name(status), "none", parcel.bytes,
-                   shm::Clock::now() - parcel.posted});
+  seating_.metrics.record({op_of(parcel), shm::status_name(status), "none", parcel.bytes,
+                           shm::Clock::now() - parcel.posted});
   notices_.push_back({how, parcel.moved, parcel.command.id, parcel.peer});
   parcels_.erase(notices_.back().id);
 }
@@ -105,7 +113,7 @@ bool Desk::flush() {
 
 void Desk::abandon(huddle_status status) {
   for (const auto& [id, parcel] : parcels_) {
-    metrics_.record({.op = op_of(parcel), .status = shm::status_name(status)});
+    seating_.metrics.record({.op = op_of(parcel), .status = shm::status_name(status)});
   }
   parcels_.clear();
 }

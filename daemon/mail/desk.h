@@ -6,7 +6,7 @@
 
 #include "daemon/engine/exchange.h"
 #include "daemon/groups/seating.h"
-#include "metrics/metrics.h"
+#include "daemon/mail/ferry.h"
 
 namespace huddle::daemon {
 
@@ -20,10 +20,12 @@ struct Parcel {
   /// Once a receive is matched, the sender.
   std::int32_t peer = 0;
 
-  /// The whole buffer, or a staged parcel's window once the rank has given it.
+  /// The whole buffer, or a window once the rank or the ferry has given it.
   std::byte* memory = nullptr;
   std::shared_ptr<const void> owner;
   bool staged = false;
+  /// For a buffer on a GPU.
+  std::optional<Ferry> ferry;
   Charge charge;
 
   // Counts of pieces.
@@ -41,14 +43,14 @@ struct Parcel {
   std::size_t inlined = 0;
 
   bool is_send() const { return command.kind == shm::Command::Kind::kSend; }
+  bool has_window() const { return staged || ferry; }
   std::span<std::byte> piece(std::uint32_t number) const;
 };
 
 /// One seat's parcels, and its end of the queues. It believes nothing that it reads.
 class Desk {
  public:
-  Desk(const Seating& seating, std::size_t seat, metrics::Metrics& metrics)
-      : seating_(seating), seat_(seat), metrics_(metrics) {}
+  Desk(const Seating& seating, std::size_t seat) : seating_(seating), seat_(seat) {}
 
   shm::Rank rank() const { return seating_.occupants[seat_].rank; }
 
@@ -74,7 +76,6 @@ class Desk {
 
   const Seating& seating_;
   const std::size_t seat_;
-  metrics::Metrics& metrics_;
   std::unordered_map<std::uint64_t, Parcel> parcels_;
   std::uint64_t commands_read_ = 0;
   std::uint64_t notices_written_ = 0;

@@ -22,11 +22,9 @@ constexpr std::uint32_t kPiecesInFlight = 16;
 
 }  // namespace
 
-PostOffice::PostOffice(const Terms& terms, const Seating& seating, Routes& routes,
-                       metrics::Metrics& metrics)
+PostOffice::PostOffice(const Terms& terms, const Seating& seating, Routes& routes)
     : terms_(terms), seating_(seating), routes_(routes), matchers_(seating.size()) {
-  for (std::size_t seat = 0; seat < seating.size(); ++seat)
-    desks_.emplace_back(seating, seat, metrics);
+  for (std::size_t seat = 0; seat < seating.size(); ++seat) desks_.emplace_back(seating, seat);
 }
 
 bool PostOffice::advance(shm::Time now, shm::Time& deadline) {
@@ -57,12 +55,13 @@ bool PostOffice::advance(shm::Time now, shm::Time& deadline) {
   return worked;
 }
 
-bool PostOffice::publish() {
+bool PostOffice::publish(bool to_ranks) {
   for (auto& [node, letter] : outbox_) {
     written_to_.insert(node);
     routes_.post(node, {.kind = FrameKind::kLetter}, std::move(letter));
   }
   outbox_.clear();
+  if (!to_ranks) return false;
   bool news = std::exchange(commands_taken_, false);
   for (Desk& desk : desks_) news |= desk.flush();
   return news;
@@ -104,7 +103,7 @@ void PostOffice::start(Desk& desk, Parcel& parcel) {
 
   const Rank receiver{command.peer};
   Offer offer{{desk.rank(), command.id}, receiver, command.tag, command.dtype, command.count};
-  if (!is_on(receiver, terms_.node) && !parcel.staged && parcel.pieces == 1 &&
+  if (!is_on(receiver, terms_.node) && !parcel.has_window() && parcel.pieces == 1 &&
       parcel.bytes <= kLargestInlined && inlined_ + parcel.bytes <= kMostInlined) {
     offer.payload.emplace(reinterpret_cast<const char*>(parcel.memory), parcel.bytes);
     inlined_ += parcel.inlined = parcel.bytes;
@@ -158,6 +157,7 @@ bool PostOffice::move_oldest(Desk& desk, std::deque<Match>& matches) {
     Parcel& receive = *desk.find(matches.front().receive);
     worked |= move_pieces(desk, receive, matches.front().offer);
     if (receive.moved < receive.pieces || receive.awaits_seal) break;
+    if (receive.ferry && !receive.ferry->is_unloaded(receive)) break;
     bytes += receive.bytes;
     pulling_.erase(send);
     desk.finish(receive, Ending::kDone);
@@ -172,19 +172,26 @@ bool PostOffice::move_pieces(Desk& desk, Parcel& receive, const Offer& offer) {
   const bool begins = !receive.begun;
   if (begins) desk.report(receive);
   if (begins && local != nullptr) desk_of(offer.send.sender).report(*local);
-  if (receive.moved >= receive.ready) return begins;
+  if (local != nullptr && receive.ferry && local->ferry && receive.ferry->reaches(*local->ferry)) {
+    return receive.ferry->take_directly(receive, *local) || begins;
+  }
+  bool worked = begins;
+  for (Parcel* parcel : {&receive, local}) {
+    if (parcel != nullptr && parcel->ferry) worked |= parcel->ferry->advance(*parcel);
+  }
+  if (receive.moved >= receive.ready) return worked;
 
   if (offer.payload) {
     std::memcpy(receive.piece(receive.moved++).data(), offer.payload->data(), receive.bytes);
   } else if (local != nullptr) {
-    if (local->moved >= local->ready) return begins;
+    if (local->moved >= local->ready) return worked;
     const std::span<std::byte> to = receive.piece(receive.moved++);
     std::memmove(to.data(), local->piece(local->moved++).data(), to.size());
     desk.report(receive);
     desk_of(offer.send.sender).report(*local);
   } else {
     const std::uint32_t room = std::min(receive.ready, receive.moved + kPiecesInFlight);
-    if (room <= receive.pulled) return begins;
+    if (room <= receive.pulled) return worked;
     pulling_[offer.send] = offer.receiver;
     receive.awaits_seal = true;
     write(offer.send.sender, Pull{offer.send, receive.pulled = room});
@@ -243,6 +250,7 @@ void PostOffice::on(Node from, const Pull& pull) {
 
 bool PostOffice::lend_pieces(const SendId& send) {
   Parcel& parcel = *find_send(send);
+  const bool ferried = parcel.ferry && parcel.ferry->advance(parcel);
   const std::uint32_t before = parcel.lent;
   for (; parcel.lent < std::min(parcel.pulled, parcel.ready); ++parcel.lent) {
     parcel.frames->send(
@@ -251,7 +259,7 @@ bool PostOffice::lend_pieces(const SendId& send) {
         parcel.piece(parcel.lent));
   }
   const auto written = parcel.lent - static_cast<std::uint32_t>(parcel.frames->pending());
-  if (std::exchange(parcel.moved, written) == written) return parcel.lent != before;
+  if (std::exchange(parcel.moved, written) == written) return parcel.lent != before || ferried;
   desk_of(send.sender).report(parcel);
   if (written == parcel.pieces) write(Rank{parcel.peer}, Seal{send});
   return true;

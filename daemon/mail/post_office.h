@@ -17,14 +17,14 @@ namespace huddle::daemon {
 /// holds up only its own.
 class PostOffice {
  public:
-  PostOffice(const Terms& terms, const Seating& seating, Routes& routes, metrics::Metrics& metrics);
+  PostOffice(const Terms& terms, const Seating& seating, Routes& routes);
 
   /// Does a bounded amount, and reports whether there was anything. Lowers `deadline` to that of
   /// any new parcel. Throws what should fail the group.
   bool advance(shm::Time now, shm::Time& deadline);
   /// Tells the ranks and the other nodes what `advance` did, once the caller has checked that no
   /// rank has quit meanwhile. Reports whether the ranks have anything new to see.
-  bool publish();
+  bool publish(bool to_ranks);
   void abandon(huddle_status status);
 
   /// As in FrameSink, for letters and pieces.

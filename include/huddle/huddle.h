@@ -71,10 +71,13 @@ typedef struct huddle_call_options {
    * list of 3 tensors". Unless it is NULL, the call fails as one with a bad argument does, on every
    * rank, so that the next one pairs up rightly. Its other arguments are ignored. */
   const char* mistake;
+  /* For buffers in GPU memory: a cudaStream_t or CUstream of their GPU. The call touches them only
+   * after the work that this stream holds now. NULL: the legacy default stream. */
+  void* stream;
 } huddle_call_options;
 
 #define HUDDLE_CALL_OPTIONS_INIT \
-  { sizeof(huddle_call_options), 0, 1.0, HUDDLE_ALGORITHM_AUTO, 0, NULL }
+  { sizeof(huddle_call_options), 0, 1.0, HUDDLE_ALGORITHM_AUTO, 0, NULL, NULL }
 
 /* Groups */
 
@@ -113,6 +116,12 @@ HUDDLE_API int huddle_size(const huddle_group* group);
 HUDDLE_API huddle_status huddle_alloc(size_t bytes, void** memory);
 /* Freeing memory that a call is using takes effect when the call ends. NULL is ignored. */
 HUDDLE_API huddle_status huddle_free(void* memory);
+
+/* Calls also take pointers into CUDA device memory, all of one GPU. Once a call has ended, work on
+ * any stream sees its result. Daemons keep each allocation open until just after it is freed, or
+ * its groups are left. This makes them close the one that holds `memory` before it returns, so that
+ * cudaFree gives the memory back at once. Other pointers are ignored. */
+HUDDLE_API huddle_status huddle_device_forget(const void* memory);
 
 /* Collectives on whole vectors of `count` elements. `in` and `out` are equal, or do not overlap. A
  * buffer that only the root has is ignored on the other ranks, and may be NULL there. No call

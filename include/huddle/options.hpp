@@ -34,6 +34,7 @@ struct CallOptions {
   double scale = 1;
   huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO;
   int base = 0;
+  void* stream = nullptr;
 };
 
 namespace detail {
@@ -63,6 +64,7 @@ inline huddle_call_options to_c(const CallOptions& options) {
   plain.scale = options.scale;
   plain.algorithm = options.algorithm;
   plain.base = options.base;
+  plain.stream = options.stream;
   return plain;
 }
 

@@ -30,7 +30,7 @@ typedef enum huddle_status HUDDLE_INT_ENUM {
   /* Two parts of Huddle are of versions that cannot work together. */
   HUDDLE_ERROR_VERSION = 8,
   /* The call failed, and the daemon did not confirm that it has let go of the call's
-   * huddle_alloc buffers. It may still read or write them. */
+   * buffers in huddle_alloc or GPU memory. It may still read or write them. */
   HUDDLE_ERROR_UNCONFIRMED = 9,
   /* The store where ranks meet cannot be used. */
   HUDDLE_ERROR_STORE = 10,
@@ -38,6 +38,8 @@ typedef enum huddle_status HUDDLE_INT_ENUM {
   HUDDLE_ERROR_SYSTEM = 11,
   /* Not a failure: huddle_wait ran out of time, and the call goes on. */
   HUDDLE_PENDING = 12,
+  /* A GPU or its driver failed. */
+  HUDDLE_ERROR_DEVICE = 13,
 } huddle_status;
 
 typedef enum huddle_dtype HUDDLE_INT_ENUM {

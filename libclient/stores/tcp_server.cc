@@ -6,8 +6,7 @@
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
-#include <csignal>
-
+#include "libclient/blocked_signals.h"
 #include "libclient/stores/tcp_protocol.h"
 
 namespace huddle::client {
@@ -33,22 +32,6 @@ std::string welcome(const tcp::Reply& reply) { return concat(tcp::kMagic, tcp::f
 std::size_t cost(const std::string& key, const std::string& frame) {
   return key.size() + frame.size() + 200;
 }
-
-/// Keeps the program's signal handlers on the program's threads: a new thread inherits the mask.
-class BlockedSignals {
- public:
-  BlockedSignals() {
-    sigset_t all;
-    sigfillset(&all);
-    for (const int fault : {SIGSEGV, SIGBUS}) sigdelset(&all, fault);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  BlockedSignals(const BlockedSignals&) = delete;
-  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
 
 }  // namespace
 

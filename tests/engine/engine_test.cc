@@ -49,8 +49,8 @@ struct Trial {
     call->signature = signature;
     for (const Rank rank : terms.own_ranks()) {
       call->parties.push_back({.shape = shapes[index(rank)],
-                               .in = reinterpret_cast<std::byte*>(inputs[index(rank)].data()),
-                               .out = reinterpret_cast<std::byte*>(outputs[index(rank)].data())});
+                               .in = {reinterpret_cast<std::byte*>(inputs[index(rank)].data())},
+                               .out = {reinterpret_cast<std::byte*>(outputs[index(rank)].data())}});
       if (rank == rejecter) {
         call->tally.add(shm::Error(HUDDLE_ERROR_ARGUMENT, "refused", static_cast<int>(rank)));
       } else {

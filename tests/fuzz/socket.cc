@@ -9,7 +9,7 @@ namespace huddle::fuzz {
 namespace {
 
 shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
-  switch (input.ConsumeIntegralInRange(0, 6)) {
+  switch (input.ConsumeIntegralInRange(0, 8)) {
     case 0:
       return shm::Hello{};
     case 1:
@@ -28,6 +28,11 @@ shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
     case 5:
       return shm::Shrink{arena.seats[0].joined.group, likely<shm::Rank>(input, 3),
                          likely<std::int64_t>(input, 200)};
+    case 6:
+      return shm::AddExport{shm::kFirstExport + likely<std::uint64_t>(input, 3),
+                            {.bytes = likely<std::uint64_t>(input, 3)}};
+    case 7:
+      return shm::DropExport{shm::kFirstExport + likely<std::uint64_t>(input, 3)};
     default:
       return shm::Leave{input.ConsumeBool()};
   }

@@ -19,7 +19,11 @@ std::uint16_t port_after(const std::string& log, const std::string& key) {
 
 }  // namespace
 
-std::string huddled_path() { return HUDDLED_PATH; }
+std::string huddled_path() {
+  // For tests that have been moved to another machine.
+  const char* moved = std::getenv("HUDDLE_TEST_DAEMON");
+  return moved != nullptr ? moved : HUDDLED_PATH;
+}
 
 shm::Descriptor connect_to_loopback(std::uint16_t port) {
   shm::Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket");

@@ -20,7 +20,9 @@ Node::Node(Network& network, int number)
     : port(network, number, identity.id()),
       workers_(1, [] {}),
       cluster(loop, shared_metrics(), port, identity, {.patience = kPatience}),
-      services_{identity.id(), loop, cluster, workers_, scratch_, shared_metrics(), kPatience},
+      gpus_(loop, shared_metrics(), {}),
+      services_{identity.id(),    loop,  cluster,  workers_, scratch_,
+                shared_metrics(), gpus_, kPatience},
       groups(services_) {
   cluster.listen({"127.0.0.1", 0});
   card = cluster.announce("");

@@ -35,6 +35,8 @@ class Node {
   shm::NodeCard card;
 
  private:
+  /// With no program to start, it refuses every export.
+  daemon::cuda::Agents gpus_;
   const daemon::Services services_;
   std::vector<std::function<void()>> requests_;
   int phase_ = 0;

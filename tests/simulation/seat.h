@@ -41,6 +41,9 @@ class Seat final : public daemon::Member {
  private:
   void reply(const shm::Reply& message, std::span<const int> descriptors) override;
   std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) override;
+  std::shared_ptr<const daemon::GpuObject> exported(std::uint64_t /*id*/) override {
+    throw shm::Error(HUDDLE_ERROR_ARGUMENT, "it has no GPU");
+  }
   void belongs_to(daemon::Group* group) override { group_ = group; }
 
   const std::shared_ptr<const shm::Mapping> memory_;

@@ -1,0 +1,101 @@
+#include "daemon/algorithms/bounce.h"
+
+#include <algorithm>
+
+namespace huddle::daemon {
+namespace {
+
+/// One round, as it becomes three.
+class Rewrite {
+ public:
+  Rewrite(const Round& round, const std::vector<SeatResidence>& seats, std::size_t most_buffers)
+      : seats_(seats), most_buffers_(most_buffers), middle_(round) {
+    for (Transfer& send : middle_.sends) fetch(send.span);
+    for (Transfer& receive : middle_.receives) {
+      if (is_on_gpu(receive.span)) receive.span = store({receive.span});
+    }
+    for (LocalStep& step : middle_.local_steps) {
+      if (!runs_as_it_is(step)) move_to_host(step);
+    }
+  }
+
+  void append_to(Plan& plan) && {
+    if (!fetches_.empty()) plan.rounds.push_back({.local_steps = std::move(fetches_)});
+    plan.rounds.push_back(std::move(middle_));
+    if (!stores_.empty()) {
+      plan.rounds.push_back({.local_steps = std::move(stores_), .writes_output = true});
+    }
+    plan.bounce_count = std::max(plan.bounce_count, bounced_);
+  }
+
+ private:
+  Residence residence(const Span& span) const {
+    if (!span.is_a_ranks()) return {};
+    return span.buffer == Buffer::kInput ? seats_[span.seat].in : seats_[span.seat].out;
+  }
+  bool is_on_gpu(const Span& span) const { return residence(span).is_on_gpu(); }
+
+  bool runs_as_it_is(const LocalStep& step) const {
+    Residence all;
+    bool has_host_rank = false;
+    for (const auto* side : {&step.sources, &step.destinations}) {
+      for (const Span& span : *side) {
+        all = all + residence(span);
+        has_host_rank |= span.is_a_ranks() && !is_on_gpu(span);
+      }
+    }
+    if (!all.is_on_gpu()) return true;
+    const bool fits = std::max(step.sources.size(), step.destinations.size()) <= most_buffers_;
+    return !has_host_rank && all.is_connected() &&
+           (step.kind == LocalStep::Kind::kCopy || (all.folds && fits));
+  }
+
+  void move_to_host(LocalStep& step) {
+    for (Span& source : step.sources) fetch(source);
+    std::vector<Span>& all = step.destinations;
+    const auto on_gpus =
+        std::stable_partition(all.begin(), all.end(), [&](auto& it) { return !is_on_gpu(it); });
+    if (on_gpus == all.end()) return;
+    *on_gpus = store({on_gpus, all.end()});
+    all.erase(on_gpus + 1, all.end());
+  }
+
+  Span reserve(std::uint64_t count) {
+    bounced_ += count;
+    return {.buffer = Buffer::kBounce, .offset = bounced_ - count, .count = count};
+  }
+
+  void fetch(Span& span) {
+    if (!is_on_gpu(span)) return;
+    const Span copy = reserve(span.count);
+    fetches_.push_back({LocalStep::Kind::kCopy, {span}, {copy}});
+    span = copy;
+  }
+
+  /// Returns where to leave what all of the destinations are to get.
+  Span store(const std::vector<Span>& destinations) {
+    const Span copy = reserve(destinations.front().count);
+    for (const Span& span : destinations) {
+      stores_.push_back({LocalStep::Kind::kCopy, {copy}, {span}});
+    }
+    return copy;
+  }
+
+  const std::vector<SeatResidence>& seats_;
+  const std::size_t most_buffers_;
+  std::vector<LocalStep> fetches_;
+  Round middle_;
+  std::vector<LocalStep> stores_;
+  std::uint64_t bounced_ = 0;
+};
+
+}  // namespace
+
+Plan bounce_through_host(const Plan& plan, const std::vector<SeatResidence>& seats,
+                         std::size_t most_buffers) {
+  Plan fitted{.scratch_count = plan.scratch_count};
+  for (const Round& round : plan.rounds) Rewrite(round, seats, most_buffers).append_to(fitted);
+  return fitted;
+}
+
+}  // namespace huddle::daemon

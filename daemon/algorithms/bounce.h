@@ -1,0 +1,44 @@
+// Fits any plan to buffers that lie on GPUs, so that no algorithm knows of them.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "daemon/algorithms/plan.h"
+
+namespace huddle::daemon {
+
+/// Where some memory lies. Sets of GPUs have a bit for each.
+struct Residence {
+  /// Empty for host memory.
+  std::uint64_t gpus = 0;
+  /// The GPUs that can reach all of it, and that it can reach.
+  std::uint64_t peers = UINT64_MAX;
+  /// Whether the kernel can fold it.
+  bool folds = true;
+
+  bool is_on_gpu() const { return gpus != 0; }
+  /// Whether any of its GPUs can work on all of it.
+  bool is_connected() const { return (gpus & ~peers) == 0; }
+  Residence operator+(const Residence& other) const {
+    return {gpus | other.gpus, peers & other.peers, folds && other.folds};
+  }
+  bool operator==(const Residence&) const = default;
+};
+
+struct SeatResidence {
+  Residence in;
+  Residence out;
+
+  bool operator==(const SeatResidence&) const = default;
+};
+
+/// The same plan, with GPU memory copied through the bounce buffer wherever it could not be used as
+/// it is. Afterwards no transfer touches GPU memory. A local step that does touches only that and
+/// the daemon's own buffers, its GPUs are connected, and a fold has up to `most_buffers` a side.
+///
+/// A round that needs it gains one before it, which fetches, and one after it, which stores.
+Plan bounce_through_host(const Plan& plan, const std::vector<SeatResidence>& seats,
+                         std::size_t most_buffers);
+
+}  // namespace huddle::daemon

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "daemon/algorithms/bounce.h"
+#include "gpu/device.h"
+#include "kernels/device_fold.h"
+
+namespace huddle::daemon::cuda {
+
+/// One GPU, as a helper uses it.
+class Card {
+ public:
+  /// Each has a stream of its own, since a GPU can do all three at once.
+  enum class Lane { kToHost, kFromHost, kOnDevice };
+
+  Card(const gpu::Driver& driver, gpu::Ordinal ordinal);
+
+  const gpu::Device device;
+  const Residence& residence() const { return residence_; }
+
+  void copy(Lane lane, gpu::Address to, gpu::Address from, std::size_t bytes);
+  /// In the lane kOnDevice.
+  void fold(kernels::DeviceFold& fold);
+
+  /// An event that follows all that is in the lane. Give it back for use again.
+  gpu::Owned<gpu::Event> mark(Lane lane);
+  void give_back(gpu::Owned<gpu::Event> event) { spare_events_.push_back(std::move(event)); }
+  /// Waits for all lanes. Throws if the context has met an error, which lasts as long as the
+  /// process.
+  void finish();
+
+ private:
+  gpu::Stream stream(Lane lane) const { return streams_[static_cast<std::size_t>(lane)].get(); }
+  void load_kernel();
+
+  Residence residence_;
+  std::array<gpu::Owned<gpu::Stream>, 3> streams_;
+  std::vector<gpu::Owned<gpu::Event>> spare_events_;
+  gpu::Owned<gpu::Module> module_;
+  gpu::Kernel kernel_ = nullptr;
+};
+
+}  // namespace huddle::daemon::cuda

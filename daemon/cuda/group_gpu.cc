@@ -1,0 +1,57 @@
+#include "daemon/cuda/group_gpu.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace huddle::daemon::cuda {
+
+void GroupGpu::State::settle(const std::weak_ptr<bool>& ticket,
+                             const std::optional<std::string>& outcome) {
+  if (const auto done = ticket.lock()) {
+    *done = !outcome;
+    if (!failure) failure = outcome;
+  }
+  on_news();
+}
+
+GpuTicket GroupGpu::run(const GpuStep& step) {
+  auto ticket = std::make_shared<bool>(false);
+  const auto place = state_->steps.emplace(state_->steps.end(), ticket);
+  try {
+    agent_.run(step, [weak = std::weak_ptr(state_), place](const auto& outcome) {
+      const auto state = weak.lock();
+      if (!state) return;
+      const std::weak_ptr<bool> ended = *place;
+      state->steps.erase(place);
+      state->settle(ended, outcome);
+    });
+  } catch (...) {
+    state_->steps.erase(place);
+    throw;
+  }
+  return ticket;
+}
+
+GpuTicket GroupGpu::await(std::shared_ptr<const GpuObject> event) {
+  auto ticket = std::make_shared<bool>(false);
+  agent_.await(event, [weak = std::weak_ptr(state_), ended = std::weak_ptr(ticket)](auto& outcome) {
+    if (const auto state = weak.lock()) state->settle(ended, outcome);
+  });
+  return ticket;
+}
+
+// Pinning takes milliseconds, so the memory is kept for as long as the group runs.
+GpuPlace GroupGpu::pin(std::size_t bytes) {
+  const std::size_t size = std::bit_ceil(std::max<std::size_t>(bytes, 1 << 20));
+  const auto free = std::find_if(pinned_.begin(), pinned_.end(), [&](const Agent::Object& it) {
+    return it.use_count() == 1 && it->bytes >= size;
+  });
+  return {free != pinned_.end() ? *free : pinned_.emplace_back(agent_.pin(size))};
+}
+
+bool GroupGpu::is_draining() const {
+  return std::any_of(state_->steps.begin(), state_->steps.end(),
+                     [](const auto& ticket) { return ticket.expired(); });
+}
+
+}  // namespace huddle::daemon::cuda

@@ -1,0 +1,163 @@
+#include "daemon/cuda/helper_process.h"
+
+#include <poll.h>
+#include <spawn.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "shm/codec.h"
+
+namespace huddle::daemon::cuda {
+namespace {
+
+using Content = decltype(Order::content);
+
+/// To start the driver and make a context can take a minute on a machine with many GPUs.
+constexpr std::chrono::milliseconds kPatienceWithOpening{120'000};
+constexpr std::chrono::milliseconds kCheckInterval{250};
+
+pid_t spawn(const HelperProcess::Launch& launch, const shm::Descriptor& socket) {
+  std::vector<char*> arguments;
+  arguments.reserve(launch.arguments.size() + 1);
+  for (const std::string& word : launch.arguments) {
+    arguments.push_back(const_cast<char*>(word.c_str()));
+  }
+  arguments.push_back(nullptr);
+  std::vector<char*> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const bool hides_gpus = std::string_view(*entry).starts_with("CUDA_VISIBLE_DEVICES=");
+    if (!hides_gpus || !launch.sees_all_gpus) environment.push_back(*entry);
+  }
+  environment.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, socket.get(), kHelperSocket);
+  pid_t pid = 0;
+  const int code = posix_spawn(&pid, launch.program.c_str(), &actions, nullptr, arguments.data(),
+                               environment.data());
+  posix_spawn_file_actions_destroy(&actions);
+  if (code != 0) throw shm::system_error("cannot start a CUDA helper", code);
+  return pid;
+}
+
+}  // namespace
+
+HelperProcess::HelperProcess(EventLoop& loop, const Launch& launch, OnExit on_exit)
+    : patience_(launch.patience),
+      on_exit_(std::move(on_exit)),
+      watchdog_(loop, [this] { check_patience(); }) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    throw shm::system_error("cannot start a CUDA helper");
+  }
+  channel_ = shm::Channel(shm::Descriptor(ends[0]));
+  pid_ = spawn(launch, shm::Descriptor(ends[1]));
+  // The descriptor that has just been closed leaves room for this one.
+  process_.reset(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));
+  if (process_) process_watch_.emplace(loop, process_.get(), EPOLLIN, [this](auto) { reap(); });
+  socket_watch_.emplace(loop, channel_.fd(), EPOLLIN, [this](std::uint32_t) {
+    read();
+    write();
+  });
+}
+
+HelperProcess::~HelperProcess() {
+  if (pid_ != 0) ::kill(pid_, SIGKILL);
+}
+
+void HelperProcess::order(Content content, OnAnswer on_answer, int descriptor) {
+  if (watchdog_.when() == shm::kNever) {
+    heard_ = Clock::now();
+    watchdog_.set(heard_ + kCheckInterval);
+  }
+  pending_.emplace(++last_number_, Pending{std::move(on_answer), content.index()});
+  outbox_.emplace_back(shm::encode(Order{last_number_, std::move(content)}), descriptor);
+  write();
+}
+
+void HelperProcess::dismiss() {
+  dismissed_ = true;
+  heard_ = Clock::now();
+  watchdog_.set(heard_ + kCheckInterval);
+  write();
+}
+
+void HelperProcess::write() {
+  if (!socket_watch_) return;
+  // A Unix socket is writable only while most of its buffer is free, so an order goes whole.
+  for (; !outbox_.empty() && shm::await(channel_.fd(), POLLOUT, Time()); outbox_.pop_front()) {
+    const auto& [message, descriptor] = outbox_.front();
+    if (!channel_.send(message, {&descriptor, descriptor >= 0 ? 1U : 0U}, Time())) {
+      ::shutdown(channel_.fd(), SHUT_WR);
+    }
+  }
+  socket_watch_->set_events(outbox_.empty() ? EPOLLIN : EPOLLIN | EPOLLOUT);
+  if (dismissed_ && outbox_.empty()) ::shutdown(channel_.fd(), SHUT_WR);
+}
+
+void HelperProcess::read() {
+  while (const auto message = channel_.receive()) {
+    heard_ = Clock::now();
+    const auto answer = shm::decode<Answer>(*message);
+    if (answer.number == Answer::kLastWords) {
+      kill("met an error on a GPU: " + answer.failure.value_or(""));
+    } else if (const auto order = pending_.extract(answer.number)) {
+      order.mapped().on_answer(answer);
+    }
+  }
+  if (!channel_.ended()) return;
+  socket_watch_.reset();
+  if (!dismissed_) kill("died");
+  watchdog_.set_after(kCheckInterval);
+}
+
+void HelperProcess::check_patience() {
+  // Without a pidfd, this is how the end is found.
+  siginfo_t status{};
+  waitid(P_PID, static_cast<id_t>(pid_), &status, WEXITED | WNOHANG | WNOWAIT);
+  if (status.si_pid != 0) return reap();
+  // It may be the daemon that was frozen.
+  read();
+
+  const auto owes = [this](const auto& test) {
+    return std::any_of(pending_.begin(), pending_.end(),
+                       [&](const auto& it) { return test(it.second.kind); });
+  };
+  if (pending_.empty() && is_serving()) return;
+  watchdog_.set_after(kCheckInterval);
+  if (is_serving() && !owes([](std::size_t kind) { return kind != Content(Await{}).index(); })) {
+    // A rank's stream may take any time, so only this tells a frozen helper from a waiting one.
+    heard_ = Clock::now();
+    return order(Ping{}, [](const Answer&) {});
+  }
+  const bool is_opening = owes([](std::size_t kind) { return kind == Content(Open{}).index(); });
+  const auto limit = is_opening ? std::max(patience_, kPatienceWithOpening) : patience_;
+  if (Clock::now() - heard_ > limit) kill("has not answered for " + shm::in_seconds(limit.count()));
+}
+
+void HelperProcess::kill(std::string why) {
+  if (!fault_) fault_ = "the daemon's CUDA helper " + std::move(why);
+  if (pid_ != 0) ::kill(pid_, SIGKILL);
+}
+
+void HelperProcess::reap() {
+  int status = 0;
+  waitpid(std::exchange(pid_, 0), &status, 0);
+  process_watch_.reset();
+  read();
+  socket_watch_.reset();
+  watchdog_.set(shm::kNever);
+  if (!dismissed_ || status != 0) kill("died");
+  for (const auto& [number, order] : std::exchange(pending_, {})) {
+    order.on_answer({number, fault_.value_or("the daemon's CUDA helper has exited")});
+  }
+  std::exchange(on_exit_, nullptr)(std::optional(fault_));
+}
+
+}  // namespace huddle::daemon::cuda

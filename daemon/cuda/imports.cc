@@ -1,0 +1,60 @@
+#include "daemon/cuda/imports.h"
+
+#include "daemon/log.h"
+
+namespace huddle::daemon::cuda {
+
+using shm::Error;
+
+void Imports::count_question() {
+  if (++state_->unanswered > shm::kMostUnansweredExports) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "a client has too many requests about GPUs at once");
+  }
+}
+
+void Imports::add(const shm::AddExport& request) {
+  count_question();
+  if (request.id < shm::kFirstExport || state_->entries.contains(request.id)) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "an export has a number that is not free");
+  }
+  const auto on_done = [weak = std::weak_ptr(state_), id = request.id](const auto& failure) {
+    if (const auto state = weak.lock()) state->settle(id, failure);
+  };
+  try {
+    // Even one that is refused stays, and keeps the helper from being started for each.
+    Agent::Object object = agent_.open(request.what, on_done);
+    state_->entries[request.id] = {std::move(object)};
+  } catch (const Error& error) {
+    on_done(std::optional(error.message));
+  }
+}
+
+void Imports::State::settle(std::uint64_t id, const std::optional<std::string>& failure) {
+  --unanswered;
+  if (const auto found = entries.find(id); found != entries.end()) found->second.is_open = !failure;
+  if (failure && !std::exchange(has_warned, true)) {
+    log::warn("cannot open a CUDA handle of pid ", pid, ", which takes a slower path: ", *failure);
+  }
+  reply(shm::ExportAnswer{id, !failure});
+}
+
+void Imports::drop(const shm::DropExport& request) {
+  count_question();
+  state_->entries.erase(request.id);
+  agent_.after_closing([weak = std::weak_ptr(state_), id = request.id] {
+    if (const auto state = weak.lock()) {
+      --state->unanswered;
+      state->reply(shm::ExportAnswer{id});
+    }
+  });
+}
+
+Agent::Object Imports::find(std::uint64_t id) const {
+  const auto found = state_->entries.find(id);
+  if (found == state_->entries.end() || !found->second.is_open) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "its GPU memory or event is not open");
+  }
+  return found->second.object;
+}
+
+}  // namespace huddle::daemon::cuda

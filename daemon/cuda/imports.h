@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <unordered_map>
+
+#include "daemon/cuda/agent.h"
+#include "shm/messages.h"
+
+namespace huddle::daemon::cuda {
+
+/// The GPU memory and the events that one client has exported.
+class Imports {
+ public:
+  using Reply = std::function<void(const shm::Reply&)>;
+
+  Imports(Agent& agent, pid_t pid, Reply reply)
+      : agent_(agent), state_(std::make_shared<State>(State{pid, std::move(reply)})) {}
+
+  /// Both are answered, now or later. They throw if the client breaks the protocol.
+  void add(const shm::AddExport& request);
+  void drop(const shm::DropExport& request);
+  /// Throws unless it is open.
+  Agent::Object find(std::uint64_t id) const;
+
+ private:
+  struct Entry {
+    Agent::Object object;
+    bool is_open = false;
+  };
+  /// The helper's answers may come after the client has gone.
+  struct State {
+    pid_t pid;
+    Reply reply;
+    std::unordered_map<std::uint64_t, Entry> entries;
+    std::size_t unanswered = 0;
+    bool has_warned = false;
+
+    void settle(std::uint64_t id, const std::optional<std::string>& failure);
+  };
+
+  void count_question();
+
+  Agent& agent_;
+  const std::shared_ptr<State> state_;
+};
+
+}  // namespace huddle::daemon::cuda

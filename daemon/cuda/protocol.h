@@ -1,0 +1,93 @@
+// What passes between the daemon and a CUDA helper. Both are the same program, so it has no
+// version. The helper takes orders in turn, but may answer them in any order.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "daemon/engine/gpu.h"
+#include "shm/gpu.h"
+
+namespace huddle::daemon::cuda {
+
+/// The helper's end of the socket.
+inline constexpr int kHelperSocket = 3;
+inline constexpr const char* kHelperFlag = "--cuda-helper";
+
+struct Open {
+  std::uint64_t id = 0;
+  shm::Export what;
+
+  void fields(auto& codec) { codec(id, what); }
+};
+
+/// Comes with a memfd.
+struct Pin {
+  std::uint64_t id = 0;
+
+  void fields(auto& codec) { codec(id); }
+};
+
+/// No step that uses the object is under way. Waits for it are answered with a failure.
+struct Close {
+  std::uint64_t id = 0;
+
+  void fields(auto& codec) { codec(id); }
+};
+
+/// Answered when the event has happened.
+struct Await {
+  std::uint64_t id = 0;
+
+  void fields(auto& codec) { codec(id); }
+};
+
+/// A GpuStep. It is answered when nothing touches its memory any more, even if it has failed.
+struct Run {
+  struct Place {
+    std::uint64_t id = 0;
+    std::uint64_t offset = 0;
+
+    bool operator==(const Place&) const = default;
+    void fields(auto& codec) { codec(id, offset); }
+  };
+
+  std::vector<Place> sources;
+  std::vector<Place> destinations;
+  std::uint64_t count = 0;
+  std::optional<GpuStep::Fold> fold;
+
+  void fields(auto& codec) { codec(sources, destinations, count, fold); }
+};
+
+/// Its answer shows that the orders before it have been taken.
+struct Ping {
+  void fields(auto& /*codec*/) {}
+};
+
+struct Order {
+  /// Its answer has the same.
+  std::uint64_t number = 0;
+  std::variant<Open, Pin, Close, Await, Run, Ping> content;
+
+  void fields(auto& codec) { codec(number, content); }
+};
+
+struct Answer {
+  /// In place of a number: the helper is exiting, because of `failure`.
+  static constexpr std::uint64_t kLastWords = 0;
+
+  std::uint64_t number = kLastWords;
+  std::optional<std::string> failure;
+  /// Of what was opened.
+  Residence residence;
+
+  void fields(auto& codec) {
+    codec(number, failure, residence.gpus, residence.peers, residence.folds);
+  }
+};
+
+}  // namespace huddle::daemon::cuda

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <type_traits>
+
+#include "gpu/driver.h"
+
+namespace huddle::gpu {
+
+/// A stream, an event or the like, which is destroyed under its own device. It must not outlive
+/// that.
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(Handle)>>;
+
+/// One context on one GPU.
+class Device {
+ public:
+  /// Makes the device this thread's current one while it lives. It is the only way to the driver
+  /// that a Device gives, so no call can be made under another.
+  class Guard {
+   public:
+    explicit Guard(const Device& device) : driver_(device.driver_) {
+      driver_.push_context(device.context_);
+    }
+    Guard(const Guard&) = delete;
+    ~Guard() {
+      Context popped = nullptr;
+      driver_.pop_context.attempt(&popped);
+    }
+
+    const Driver* operator->() const { return &driver_; }
+
+   private:
+    const Driver& driver_;
+  };
+
+  /// Without a context, it holds the device's primary one, which the CUDA runtime uses too.
+  Device(const Driver& driver, Ordinal ordinal, Context context = nullptr)
+      : driver_(driver), ordinal_(ordinal), context_(context), retains_(context == nullptr) {
+    driver.device_uuid(&uuid_, ordinal);
+    if (retains_) driver.retain_context(&context_, ordinal);
+  }
+  Device(const Device&) = delete;
+  ~Device() {
+    if (retains_) driver_.release_context.attempt(ordinal_);
+  }
+
+  /// Ordinals differ between processes, and UUIDs do not.
+  Ordinal ordinal() const { return ordinal_; }
+  const Uuid& uuid() const { return uuid_; }
+  Context context() const { return context_; }
+
+  /// `device->copy(...)` makes one call under a guard.
+  Guard operator->() const { return Guard(*this); }
+
+  template <class Handle>
+  Owned<Handle> own(Handle handle, std::function<void(const Guard&, Handle)> destroy) const {
+    return {handle, [this, destroy = std::move(destroy)](Handle it) {
+              try {
+                destroy(Guard(*this), it);
+              } catch (const std::exception&) {
+                // The context is broken or gone, and has taken the handle with it.
+              }
+            }};
+  }
+
+  /// It neither waits for the default stream, nor holds that up.
+  Owned<Stream> make_stream() const {
+    Stream stream = nullptr;
+    (*this)->create_stream(&stream, kNonBlockingStream);
+    return own<Stream>(stream, [](const Guard& on, Stream it) { on->destroy_stream(it); });
+  }
+
+  Owned<Event> make_event(unsigned flags = 0) const {
+    Event event = nullptr;
+    (*this)->create_event(&event, kUntimedEvent | flags);
+    return own_event(event);
+  }
+
+  Owned<Event> own_event(Event event) const {
+    return own<Event>(event, [](const Guard& on, Event it) { on->destroy_event(it); });
+  }
+
+  /// Page-locks host memory, for every device of the process.
+  Owned<std::byte*> pin(std::byte* memory, std::size_t bytes) const {
+    (*this)->pin(memory, bytes, kPortableHostMemory | kMappedHostMemory);
+    return own<std::byte*>(memory, [](const Guard& on, std::byte* it) { on->unpin(it); });
+  }
+
+ private:
+  const Driver& driver_;
+  const Ordinal ordinal_;
+  Context context_;
+  const bool retains_;
+  Uuid uuid_{};
+};
+
+}  // namespace huddle::gpu

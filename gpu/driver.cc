@@ -1,0 +1,43 @@
+#include "gpu/driver.h"
+
+#include <dlfcn.h>
+
+#include "shm/error.h"
+#include "shm/text.h"
+
+namespace huddle::gpu {
+namespace {
+
+constexpr const char* kLibrary = "libcuda.so.1";
+
+}  // namespace
+
+const Driver& Driver::load() {
+  if (dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL) == nullptr) {
+    throw shm::Error(HUDDLE_ERROR_DEVICE, shm::concat("there is no CUDA driver: ", dlerror()));
+  }
+  const Driver& driver = *adopt();
+  driver.init(0);
+  return driver;
+}
+
+const Driver* Driver::adopt() {
+  void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+  if (library == nullptr) return nullptr;
+  static const Driver driver(library);
+  return &driver;
+}
+
+void* Driver::find(const char* symbol) const { return dlsym(library_, symbol); }
+
+void Driver::fail(const char* symbol, Result result) const {
+  const char* name = nullptr;
+  const char* words = nullptr;
+  error_name.attempt(result, &name);
+  error_string.attempt(result, &words);
+  throw shm::Error(HUDDLE_ERROR_DEVICE, name != nullptr && words != nullptr
+                                            ? shm::concat(symbol, " gave ", name, " (", words, ")")
+                                            : shm::concat(symbol, " gave CUDA error ", result));
+}
+
+}  // namespace huddle::gpu
