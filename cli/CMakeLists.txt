@@ -11,6 +11,7 @@ add_library(huddle_commands OBJECT
   main.cc
   bench/checked_call.cc
   bench/collectives.cc
+  bench/gpu_mirror.cc
   bench/report.cc
   bench/settings.cc
   bench/sweep.cc
@@ -20,7 +21,7 @@ add_library(huddle_commands OBJECT
   run/workspace.cc)
 target_include_directories(huddle_commands SYSTEM PRIVATE ${HUDDLE_CLI11_INCLUDE_DIR})
 target_link_libraries(huddle_commands
-  PUBLIC huddle::client huddle_patterns huddle_shm fmt::fmt
+  PUBLIC huddle::client huddle_gpu huddle_patterns huddle_shm fmt::fmt
   PRIVATE nlohmann_json::nlohmann_json)
 # Optimising CLI11 and nlohmann-json takes long and gains nothing.
 set_source_files_properties(main.cc bench/report.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -103,6 +103,7 @@ class BenchCommand {
     add_number(app_, "--root", flags_.root, 0, std::numeric_limits<int>::max(),
                "The root of a collective that has one (0)");
     add_text("--memory", flags_.memory, "KIND", "shared (from huddle_alloc) or private");
+    add_text("--device", flags_.device, "KIND", "Where the buffers are: cpu or cuda");
     add_number(app_, "--warmup", flags_.warmup, 0, kMostCalls, "Untimed calls at each size");
     add_number(app_, "--iterations", flags_.iterations, 1, kMostCalls, "Timed calls at each size");
     app_.add_flag("--json", flags_.json, "Print JSON instead of a table");

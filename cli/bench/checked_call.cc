@@ -40,7 +40,8 @@ Arguments arguments_for(Group& group, const BenchSettings& settings, std::size_t
 
 }  // namespace
 
-CheckedCall::CheckedCall(Group& group, const BenchSettings& settings, std::size_t count)
+CheckedCall::CheckedCall(Group& group, const BenchSettings& settings, std::size_t count,
+                         const RankGpu* gpu)
     : collective_(*settings.collective),
       arguments_(arguments_for(group, settings, count)),
       rank_(group.rank()),
@@ -58,15 +59,23 @@ CheckedCall::CheckedCall(Group& group, const BenchSettings& settings, std::size_
   std::ranges::fill(out_, std::byte{0xa5});
   arguments_.in = in_;
   arguments_.out = out_;
+  if (gpu == nullptr) return;
+  mirrors_.emplace_back(*gpu, out_).upload();
+  if (!collective_.in_place) mirrors_.emplace_back(*gpu, in_);
+  arguments_.in = mirrors_.back().on_gpu();
+  arguments_.out = mirrors_.front().on_gpu();
+  arguments_.options.stream = gpu->stream.get();
 }
 
 void CheckedCall::prepare(std::uint64_t iteration) {
   for (int index = 0; index < in_blocks_; ++index) {
     input_.write(block(in_, index), turn(iteration, rank_, index));
   }
+  if (!mirrors_.empty()) mirrors_.back().upload();
 }
 
 std::uint64_t CheckedCall::check(std::uint64_t iteration) {
+  for (const GpuMirror& mirror : mirrors_) mirror.download();
   std::uint64_t wrong = 0;
   const int in_block = collective_.in == Side::kAllBlocks ? rank_ : 0;
   for (int index = 0; index < out_blocks_; ++index) {

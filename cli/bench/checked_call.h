@@ -8,6 +8,7 @@
 #include <huddle/buffer.hpp>
 
 #include "cli/bench/collectives.h"
+#include "cli/bench/gpu_mirror.h"
 #include "cli/bench/pattern.h"
 #include "cli/bench/settings.h"
 #include "cli/bench/timing.h"
@@ -17,7 +18,8 @@ namespace huddle::cli {
 /// Any collective at one size. What each block must hold follows from the collective's traits.
 class CheckedCall : public Trial {
  public:
-  CheckedCall(Group& group, const BenchSettings& settings, std::size_t count);
+  /// `gpu` is null for buffers in host memory.
+  CheckedCall(Group& group, const BenchSettings& settings, std::size_t count, const RankGpu* gpu);
 
   void prepare(std::uint64_t iteration) override;
   void call() override { collective_.call(arguments_); }
@@ -47,6 +49,8 @@ class CheckedCall : public Trial {
   std::vector<std::vector<std::byte>> private_;
   std::span<std::byte> out_;
   std::span<std::byte> in_;
+  /// Of the output, and then of the input unless that is the same.
+  std::vector<GpuMirror> mirrors_;
 };
 
 }  // namespace huddle::cli

@@ -30,8 +30,10 @@ void barrier(const Arguments& with) {
 
 void sendrecv(const Arguments& with) {
   Group& group = with.group;
-  const Request sending = group.async().send(with.in, (group.rank() + 1) % group.size());
-  group.recv(with.out, (group.rank() + group.size() - 1) % group.size());
+  const CallOptions options{.stream = with.options.stream};
+  const Request sending =
+      group.async().send(with.in, (group.rank() + 1) % group.size(), 0, options);
+  group.recv(with.out, (group.rank() + group.size() - 1) % group.size(), 0, options);
   sending.wait();
 }
 

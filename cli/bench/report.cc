@@ -20,6 +20,10 @@ void flush() {
   if (std::fflush(stdout) != 0) throw shm::system_error("cannot write the results");
 }
 
+std::string memory_of(const BenchSettings& settings) {
+  return settings.device == Device::kCuda ? "cuda" : settings.flags.memory;
+}
+
 }  // namespace
 
 Report::Report(const BenchSettings& settings, int ranks) : settings_(settings), ranks_(ranks) {
@@ -51,7 +55,7 @@ void Report::print_heading() const {
   if (settings_.collective->has_root()) fmt::print(", root {}", settings_.root);
   fmt::print(", algorithm {}", flags.algorithm);
   if (settings_.base != 0) fmt::print(", base {}", settings_.base);
-  if (settings_.collective->moves_data()) fmt::print(", {} memory", flags.memory);
+  if (settings_.collective->moves_data()) fmt::print(", {} memory", memory_of(settings_));
   fmt::print("\n# time: the slowest rank's, median of {} calls\n#\n", flags.iterations);
   constexpr std::string_view kColumns = "#{:>11} {:>12} {:>9} {:>11} {:>8} {:>8} {:>7}\n";
   fmt::print(kColumns, "size", "count", "type", "time", "algbw", "busbw", "wrong");
@@ -66,7 +70,7 @@ void Report::print_json() const {
   if (settings_.collective->has_root()) report["root"] = settings_.root;
   report["algorithm"] = flags.algorithm;
   if (settings_.base != 0) report["base"] = settings_.base;
-  if (settings_.collective->moves_data()) report["memory"] = flags.memory;
+  if (settings_.collective->moves_data()) report["memory"] = memory_of(settings_);
   report["iterations"] = flags.iterations;
   report["units"] = {{"size", "B"}, {"time", "us"}, {"algbw", "GB/s"}, {"busbw", "GB/s"}};
   for (const Row& row : rows_) {

@@ -140,12 +140,17 @@ BenchSettings::BenchSettings(const BenchFlags& typed, int local_ranks)
       base(bcube_base(typed.base, algorithm)),
       root(std::max(typed.root, 0)),
       memory(choose("--memory", typed.memory, memory_choices())),
+      device(choose("--device", typed.device,
+                    Choices<Device>{{"cpu", Device::kCpu}, {"cuda", Device::kCuda}})),
       sizes(sweep_sizes(typed)) {
   if (collective->reduces && !kernels::is_defined(op, dtype)) {
     throw UsageError(fmt::format("--op {} is not defined for --dtype {}", typed.op, typed.dtype));
   }
   if (typed.root >= 0 && !collective->has_root()) {
     throw UsageError(fmt::format("{} has no root, so it takes no --root", typed.collective));
+  }
+  if (device == Device::kCuda && memory == Memory::kPrivate) {
+    throw UsageError("--memory private is host memory, so it does not go with --device cuda");
   }
   if (!collective->moves_data()) sizes = {0};
   require_memory(sizes.back(), full_buffers(*collective, local_ranks));

@@ -25,12 +25,14 @@ struct BenchFlags {
   int base = -1;
   int root = -1;
   std::string memory = "shared";
+  std::string device = "cpu";
   int warmup = 5;
   int iterations = 20;
   bool json = false;
 };
 
 enum class Memory { kShared, kPrivate };
+enum class Device { kCpu, kCuda };
 
 /// The flags, checked and looked up.
 struct BenchSettings {
@@ -52,6 +54,7 @@ struct BenchSettings {
   int base;
   int root;
   Memory memory;
+  Device device;
   /// In bytes, as they were asked for.
   std::vector<std::size_t> sizes;
 };

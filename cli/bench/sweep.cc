@@ -23,7 +23,10 @@ Group join_launched_job() {
 }  // namespace
 
 int sweep(const BenchSettings& settings) {
+  // Before the group, which keeps events in its context.
+  std::optional<RankGpu> gpu;
   Group group = join_launched_job();
+  if (settings.device == Device::kCuda) gpu.emplace(group.rank());
   settings.require_root_among(group.size());
   GroupRanks ranks{group};
   std::optional<Report> report;
@@ -31,7 +34,7 @@ int sweep(const BenchSettings& settings) {
 
   std::uint64_t wrong = 0;
   for (const std::size_t count : settings.counts(group.size())) {
-    CheckedCall trial(group, settings, count);
+    CheckedCall trial(group, settings, count, gpu ? &*gpu : nullptr);
     const Timing timing = measure(trial, ranks, settings.flags.warmup, settings.flags.iterations);
     wrong += timing.wrong;
     if (report) report->add(count, timing);
