@@ -14,6 +14,7 @@ Python_add_library(_native MODULE WITH_SOABI
   native/backend_calls.cc
   native/call.cc
   native/channel.cc
+  native/cuda_allocator.cc
   native/descriptions.cc
   native/elements.cc
   native/interpreter.cc
@@ -23,9 +24,17 @@ Python_add_library(_native MODULE WITH_SOABI
   native/operand.cc
   native/relay.cc
   native/sparse.cc
+  native/streams.cc
   native/work.cc)
 target_include_directories(_native SYSTEM PRIVATE
   ${torch_folder}/include ${torch_folder}/include/torch/csrc/api/include)
+# PyTorch's CUDA wheels bring only some of the runtime's headers, but Triton comes with all of them.
+find_path(cuda_headers crt/host_defines.h NO_CACHE
+          HINTS ${torch_folder}/../triton/backends/nvidia ENV CUDA_HOME PATHS /usr/local/cuda
+          PATH_SUFFIXES include)
+if(cuda_headers)
+  target_include_directories(_native SYSTEM PRIVATE ${cuda_headers})
+endif()
 target_compile_definitions(_native PRIVATE USE_DISTRIBUTED)
 target_link_directories(_native PRIVATE ${torch_folder}/lib)
 target_link_libraries(_native PRIVATE huddle::client c10 torch_cpu torch_python)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
 from huddle._loader import load_native
@@ -11,7 +12,9 @@ from huddle._loader import load_native
 
 def register() -> None:
     load_native()
-    dist.Backend.register_backend("huddle", _create, extended_api=True, devices=["cpu"])
+    # PyTorch for ROCm calls its devices "cuda" too, but the library would not know their memory.
+    devices = ["cpu"] if torch.version.hip else ["cpu", "cuda"]
+    dist.Backend.register_backend("huddle", _create, extended_api=True, devices=devices)
 
 
 def _create(group: Any, options: object) -> Any:

@@ -98,7 +98,7 @@ class Backend final : public c10d::Backend {
   WorkPtr submit(Order order, const auto& describe);
   /// Makes a call for each dtype of the inputs, and gives `describe` the places of its tensors.
   WorkPtr submit_by_dtype(Order order, const auto& describe);
-  Channel::CallPtr make_call(const Order& order, const auto& describe) const;
+  Channel::CallPtr make_call(const Order& order, const auto& describe);
   WorkPtr make_work(Order order, std::vector<Channel::CallPtr> calls);
 
   /// Rank 0's store may be the server that the other ranks, and later groups, need.
@@ -106,6 +106,7 @@ class Backend final : public c10d::Backend {
   const Options options_;
   std::atomic<std::chrono::milliseconds> timeout_;
   std::atomic<std::uint64_t> collectives_ = 0;
+  GroupStreams streams_;
   const std::shared_ptr<Channel> channel_;
 };
 

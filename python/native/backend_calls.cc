@@ -35,10 +35,10 @@ void check_same_length(std::size_t outputs, std::size_t inputs) {
 
 }  // namespace
 
-Channel::CallPtr Backend::make_call(const Order& order, const auto& describe) const {
+Channel::CallPtr Backend::make_call(const Order& order, const auto& describe) {
   auto call = std::make_shared<Call>(order.kind.family, timeout_ms(order.timeout));
-  if (!order.inputs.empty()) call->set_device(order.inputs.front().device());
   try {
+    if (!order.inputs.empty()) call->set_device(order.inputs.front().device(), streams_);
     describe(*call);
   } catch (const Mistake& mistake) {
     call->refuse(mistake.what());

@@ -1,7 +1,7 @@
 #include "python/native/call.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
-#include <c10/core/DeviceGuard.h>
+#include <c10/core/StreamGuard.h>
 
 #include <algorithm>
 
@@ -64,8 +64,19 @@ Call::Call(Family family, std::int64_t timeout_ms) : family_(family) {
 
 Call::~Call() { huddle_request_free(request_); }
 
+void Call::set_device(at::Device device, GroupStreams& streams) {
+  if (device.is_cpu()) return;
+  if (!device.is_cuda()) reject("a tensor on ", device);
+  device_ = device;
+  point_.emplace(streams.on(device));
+}
+
+std::optional<c10::Stream> Call::result_stream() const {
+  return point_ ? std::optional(point_->outbound()) : std::nullopt;
+}
+
 const Operand* Call::add(at::TensorList parts, at::ScalarType dtype, Operand::Use use) {
-  const Operand& operand = operands_.emplace_back(parts, dtype, use);
+  const Operand& operand = operands_.emplace_back(parts, dtype, device_, use);
   copies_ |= !operand.is_direct();
   return &operand;
 }
@@ -86,7 +97,11 @@ void Call::replaces(const at::Tensor& tensor, std::function<void()> store) {
   // Its memory will move, so the tensor itself stands for it.
   const auto identity = reinterpret_cast<std::uintptr_t>(tensor.unsafeGetTensorImpl());
   ranges_ = {{identity, identity + 1, true}};
-  store_ = std::move(store);
+  store_ = [this, tensor, store = std::move(store)] {
+    store();
+    if (!point_) return;
+    for (const at::Tensor& part : {tensor._indices(), tensor._values()}) point_->hand_over(part);
+  };
   copies_ = true;
 }
 
@@ -133,10 +148,11 @@ bool Call::must_follow(Call& earlier) {
   return false;
 }
 
-void Call::as_submitter(const auto& work) const {
+void Call::as_submitter(std::optional<c10::Stream> stream, const auto& work) const {
   if (!copies_) return work();
   const at::ThreadLocalStateGuard state(submitter_);
-  const c10::OptionalDeviceGuard device(device_);
+  // It sets the device too.
+  const c10::OptionalStreamGuard on_stream(stream);
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const c10::impl::ExcludeDispatchKeyGuard below_python(c10::python_ks);
   work();
@@ -147,7 +163,9 @@ void Call::start(huddle_group* group) {
   huddle_status status = HUDDLE_OK;
   try {
     if (!mistake_) {
-      as_submitter([&] {
+      const auto stream = point_ ? std::optional(point_->enter()) : std::nullopt;
+      if (stream) options_.stream = stream->native_handle();
+      as_submitter(stream, [&] {
         for (Operand& operand : operands_) operand.load();
         status = issue_(handles);
       });
@@ -169,24 +187,36 @@ bool Call::await(std::chrono::milliseconds timeout) const {
   return huddle_test(request_, &ended) != HUDDLE_OK || ended != 0;
 }
 
+void Call::store_results() {
+  const auto attempt = [&](const auto& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      failure_ = {HUDDLE_ERROR_ARGUMENT, "a result could not be stored: " + words_of(error)};
+    }
+  };
+  attempt([&] {
+    as_submitter(result_stream(), [&] {
+      for (const Operand& operand : operands_) operand.store();
+      if (store_) store_();
+    });
+  });
+  // After a failure too, since some copies may be under way.
+  if (point_) attempt([&] { point_->finish(); });
+}
+
 bool Call::try_finish() {
   if (request_ != nullptr) {
     int ended = 0;
     const huddle_status status = huddle_test(request_, &ended);
     if (ended == 0) return false;
     if (status != HUDDLE_OK) failure_ = Failure::last(status);
-    if (status == HUDDLE_ERROR_UNCONFIRMED) retire_shared_memory();
-  }
-  try {
-    if (copies_ && !failure_) {
-      as_submitter([&] {
-        for (const Operand& operand : operands_) operand.store();
-        if (store_) store_();
-      });
+    if (status == HUDDLE_ERROR_UNCONFIRMED) {
+      retire_shared_memory();
+      for (const Operand& operand : operands_) operand.retire_gpu_memory();
     }
-  } catch (const std::exception& error) {
-    failure_ = {HUDDLE_ERROR_ARGUMENT, "a result could not be stored: " + words_of(error)};
   }
+  if (copies_ && !failure_) store_results();
   for (Operand& operand : operands_) operand.release();
   done_.store(true, std::memory_order_release);
   return true;

@@ -11,6 +11,7 @@
 
 #include "python/native/errors.h"
 #include "python/native/operand.h"
+#include "python/native/streams.h"
 
 namespace huddle::pytorch {
 
@@ -47,15 +48,16 @@ class Call {
 
   // Describing it.
 
+  /// Comes first, for tensors that are not on the CPU.
+  void set_device(at::Device device, GroupStreams& streams);
   const Operand* reads(at::TensorList parts, at::ScalarType dtype);
   const Operand* writes(at::TensorList parts, at::ScalarType dtype);
   const Operand* updates(at::TensorList parts, at::ScalarType dtype);
-  /// For a tensor whose memory the call replaces. `store` runs after a success.
+  /// For a sparse tensor, whose memory the call replaces. `store` runs after a success.
   void replaces(const at::Tensor& tensor, std::function<void()> store);
   /// For the coalesced forms, whose buffers must not overlap.
   void keep_operands_apart();
   void set_scale(double scale) { options_.scale = scale; }
-  void set_device(at::Device device) { device_ = device; }
   void runs(std::function<huddle_status(Handles)> issue) { issue_ = std::move(issue); }
   /// The call is made all the same, to fail on every rank.
   void refuse(std::string mistake);
@@ -78,6 +80,8 @@ class Call {
   bool is_done() const { return done_.load(std::memory_order_acquire); }
   const std::optional<Failure>& failure() const { return failure_; }
   const at::ThreadLocalState& submitter() const { return submitter_; }
+  /// For CUDA tensors, a stream that is idle once the call is done.
+  std::optional<c10::Stream> result_stream() const;
 
   /// Of a receive.
   int sender = -1;
@@ -92,11 +96,13 @@ class Call {
   const Operand* add(at::TensorList parts, at::ScalarType dtype, Operand::Use use);
   const std::vector<Range>& ranges();
   /// Runs tensor operations as the submitter would, but unseen by autograd and by Python modes.
-  void as_submitter(const auto& work) const;
+  void as_submitter(std::optional<c10::Stream> stream, const auto& work) const;
+  void store_results();
 
   const Family family_;
   const at::ThreadLocalState submitter_;
-  std::optional<at::Device> device_;
+  at::Device device_ = at::kCPU;
+  std::optional<StreamPoint> point_;
   huddle_call_options options_ = HUDDLE_CALL_OPTIONS_INIT;
   std::list<Operand> operands_;
   bool copies_ = false;

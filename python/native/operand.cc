@@ -1,15 +1,18 @@
 #include "python/native/operand.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 
 #include "python/native/elements.h"
 #include "python/native/errors.h"
 #include "python/native/memory.h"
+#include "python/native/process.h"
 
 namespace huddle::pytorch {
 namespace {
@@ -29,12 +32,12 @@ std::uintptr_t address_of(const at::Tensor& tensor) {
   return reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
 }
 
-void check_dense(const at::Tensor& tensor, at::ScalarType dtype) {
+void check_dense(const at::Tensor& tensor, at::ScalarType dtype, at::Device device) {
   if (tensor.is_nested()) reject("a nested tensor");
   if (tensor.layout() != at::kStrided) {
     reject("a tensor of layout ", tensor.layout(), ", but only all_reduce takes sparse COO ones");
   }
-  if (!tensor.is_cpu()) reject("a tensor on ", tensor.device(), " among CPU tensors");
+  if (tensor.device() != device) reject("tensors on both ", device, " and ", tensor.device());
   if (tensor.scalar_type() != dtype) {
     reject("tensors of both ", dtype_name(dtype), " and ", dtype_name(tensor.scalar_type()));
   }
@@ -87,7 +90,8 @@ void write_overlapping(const at::Tensor& tensor, const at::Tensor& values) {
   copy_values(to, from);
   const at::Tensor held = values.new_empty(values.sizes());
   copy_values(held, tensor);
-  if (std::memcmp(held.const_data_ptr(), values.const_data_ptr(), values.nbytes()) != 0) {
+  if (std::memcmp(held.cpu().const_data_ptr(), values.cpu().const_data_ptr(), values.nbytes()) !=
+      0) {
     throw std::runtime_error(c10::str(
         "an output of shape ", tensor.sizes(), " and strides ", tensor.strides(),
         " has elements that share memory, but their", " results differ. Pass a clone() of it"));
@@ -96,10 +100,11 @@ void write_overlapping(const at::Tensor& tensor, const at::Tensor& values) {
 
 }  // namespace
 
-Operand::Operand(at::TensorList parts, at::ScalarType dtype, Use use) : use_(use) {
+Operand::Operand(at::TensorList parts, at::ScalarType dtype, at::Device device, Use use)
+    : use_(use) {
   const c10::impl::ExcludeDispatchKeyGuard below_python(c10::python_ks);
   for (const at::Tensor& part : parts) {
-    check_dense(part, dtype);
+    check_dense(part, dtype, device);
     // An alias keeps the memory and the shape, even if the caller assigns to `data` meanwhile.
     if (part.numel() != 0) parts_.push_back(part.tensor_data());
   }
@@ -136,15 +141,17 @@ void Operand::load() {
                                : parts_.front().mutable_data_ptr();
     return;
   }
-  std::size_t bytes = 0;
-  for (const at::Tensor& part : parts_) bytes += part.nbytes();
-  copy_ = shared_empty({static_cast<std::int64_t>(bytes)}, at::kByte);
+  std::int64_t bytes = 0;
+  for (const at::Tensor& part : parts_) bytes += static_cast<std::int64_t>(part.nbytes());
+  const at::Device device = parts_.front().device();
+  copy_ = device.is_cpu() ? shared_empty({bytes}, at::kByte)
+                          : at::empty({bytes}, at::device(device).dtype(at::kByte));
   data_ = copy_.mutable_data_ptr();
   if (use_ == Use::kWritten) return;
 
   std::size_t offset = 0;
   for (const at::Tensor& part : parts_) {
-    if (is_plain(part)) {
+    if (is_plain(part) && part.is_cpu()) {
       std::memcpy(static_cast<std::byte*>(data_) + offset, part.const_data_ptr(), part.nbytes());
     } else {
       copy_values(place_of(part, offset), part);
@@ -157,7 +164,7 @@ void Operand::store() const {
   if (direct_ || use_ == Use::kRead) return;
   std::size_t offset = 0;
   for (const at::Tensor& part : parts_) {
-    if (is_plain(part)) {
+    if (is_plain(part) && part.is_cpu()) {
       std::memcpy(part.mutable_data_ptr(), static_cast<std::byte*>(data_) + offset, part.nbytes());
     } else if (may_overlap_itself(part)) {
       write_overlapping(part, place_of(part, offset));
@@ -166,6 +173,17 @@ void Operand::store() const {
     }
     offset += part.nbytes();
   }
+}
+
+void Operand::retire_gpu_memory() const {
+  if (parts_.empty() || parts_.front().is_cpu()) return;
+  struct Retired {
+    std::mutex mutex;
+    std::vector<at::Tensor> tensors;
+  };
+  Retired& retired = per_process<Retired>();
+  const std::lock_guard lock(retired.mutex);
+  retired.tensors.push_back(direct_ ? parts_.front() : copy_);
 }
 
 }  // namespace huddle::pytorch

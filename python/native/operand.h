@@ -15,14 +15,14 @@ struct Range {
 };
 
 /// One buffer of the C API: the elements of some tensors, in their logical order and end to end.
-/// Tensors that lie so already are used directly. Others go through a copy in shared memory, which
-/// takes the place of the copy that the library would have made.
+/// Tensors that lie so already are used directly. Others go through a copy: on their GPU, or in
+/// shared memory, where it takes the place of the copy that the library would have made.
 class Operand {
  public:
   enum class Use { kRead, kWritten, kUpdated };
 
-  /// Rejects tensors that are not dense CPU tensors of `dtype`.
-  Operand(at::TensorList parts, at::ScalarType dtype, Use use);
+  /// Rejects tensors that are not dense, of `dtype` and on `device`.
+  Operand(at::TensorList parts, at::ScalarType dtype, at::Device device, Use use);
 
   bool is_direct() const { return direct_; }
   void force_copy() { direct_ = false; }
@@ -34,6 +34,8 @@ class Operand {
   /// After the C call, if it succeeded.
   void store() const;
   void release() { copy_.reset(); }
+  /// The daemon may still write to it, so no other tensor may ever get it.
+  void retire_gpu_memory() const;
 
  private:
   bool lies_flat() const;

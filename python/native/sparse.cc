@@ -37,7 +37,8 @@ class SparseSum {
     std::vector<std::int64_t> shape = values_.sizes().vec();
     shape.front() = entries;
     const auto copy_of = [](const void* data, at::IntArrayRef sizes, const at::Tensor& like) {
-      return at::from_blob(const_cast<void*>(data), sizes, like.options()).clone();
+      return at::from_blob(const_cast<void*>(data), sizes, like.scalar_type())
+          .to(like.options(), /*non_blocking=*/false, /*copy=*/true);
     };
     at::sparse::alias_into_sparse(
         tensor_, copy_of(result_->indices, {tensor_.sparse_dim(), entries}, indices_),

@@ -1,5 +1,7 @@
 #include "python/native/work.h"
 
+#include <c10/core/StreamGuard.h>
+
 #include "python/native/interpreter.h"
 #include "python/native/relay.h"
 
@@ -106,7 +108,10 @@ c10::intrusive_ptr<Future> Work::getFuture() {
   if (future_) return future_;
   c10::TypePtr type = c10::ListType::ofTensors();
   if (results_.size() > 1) type = c10::ListType::create(type);
-  auto made = future_ = c10::make_intrusive<Future>(std::move(type));
+  // With its device, a future orders the streams of its waiters and callbacks.
+  std::vector<c10::Device> devices;
+  if (const auto stream = calls_.back()->result_stream()) devices.push_back(stream->device());
+  auto made = future_ = c10::make_intrusive<Future>(std::move(type), std::move(devices));
   // Hooks such as PowerSGD issue collectives from callbacks, while the backward pass issues the
   // next bucket's. All ranks must issue them in one order, so the callbacks go first.
   if (in_hook) channel_->hold_next_collective(callbacks_ran_.emplace().get_future().share());
@@ -125,6 +130,7 @@ void Work::complete_future() {
   lock.unlock();
 
   const at::ThreadLocalStateGuard state(calls_.back()->submitter());
+  const c10::OptionalStreamGuard on_stream(calls_.back()->result_stream());
   if (const std::exception_ptr error = exception()) {
     future_->setError(error);
   } else if (results_.size() > 1) {

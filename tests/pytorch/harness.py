@@ -23,6 +23,7 @@ import torch.distributed.tensor  # Or every rank would import it, in its first c
 # How long a test waits for something that should happen at once, on a slow and busy machine.
 PATIENCE = 60
 SCRIPTS = Path(sys.executable).parent
+DAEMON = os.environ.get("HUDDLE_TEST_DAEMON", SCRIPTS / "huddled")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_ddp.py"
 
 # Forked, because a fresh interpreter spends seconds importing PyTorch.
@@ -74,7 +75,7 @@ class Daemon:
         anywhere = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [SCRIPTS / "huddled", "--socket", self.socket, *anywhere], stderr=log
+                [DAEMON, "--socket", self.socket, *anywhere], stderr=log
             )
         eventually(lambda: " ready: " in self._log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self._log.read_text()
