@@ -1,11 +1,11 @@
 # Copies the shared libraries that `programs` need to `destination`, so that they run on a machine
-# that has only the C and C++ runtimes.
+# that has only the C and C++ runtimes. `left_out` may hold more patterns to exclude.
 
 file(GET_RUNTIME_DEPENDENCIES
   EXECUTABLES ${programs}
   RESOLVED_DEPENDENCIES_VAR libraries
   PRE_EXCLUDE_REGEXES
-    "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|util|gcc_s|stdc\\+\\+|huddle)\\.so")
+    "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv|util|gcc_s|stdc\\+\\+|huddle)\\.so" ${left_out})
 
 foreach(library IN LISTS libraries)
   cmake_path(GET library FILENAME soname)

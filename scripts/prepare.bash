@@ -67,6 +67,21 @@ install_missing() {
     die "could not install the missing packages; $advice"
 }
 
+# The GPU kernel and its tests need nvcc, but no GPU. NVIDIA publishes it on PyPI too.
+provide_nvcc() {
+  if command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]]; then return; fi
+  local folder=${XDG_CACHE_HOME:-$HOME/.cache}/huddle/cuda
+  if [[ ! -e $folder/installed ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_missing python3-venv
+    say "installing nvcc in $folder"
+    { python3 -m venv "$folder" && "$folder/bin/pip" install --quiet --disable-pip-version-check \
+      --target "$folder/packages" --upgrade 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*'; } >&2 ||
+      die "could not install nvcc. Install the CUDA toolkit, and set CUDA_HOME to its folder"
+    touch "$folder/installed"
+  fi
+  export CUDA_HOME=$folder/packages/nvidia/cu13
+}
+
 # The tests build the same sources several times.
 use_ccache() {
   command -v ccache >/dev/null || return 0
