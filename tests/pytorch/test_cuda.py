@@ -1,4 +1,4 @@
-"""CUDA tensors. Each test runs on the CPU too, which keeps the tests sound where there is no GPU."""
+"""CUDA tensors. Each test runs on the CPU too, which keeps it sound where there is no GPU."""
 
 import pytest
 import torch
