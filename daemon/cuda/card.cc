@@ -4,6 +4,7 @@
 
 #include "daemon/log.h"
 #include "shm/error.h"
+#include "shm/segment.h"
 
 namespace huddle::daemon::cuda {
 namespace {
@@ -34,6 +35,9 @@ Card::Card(const gpu::Driver& driver, gpu::Ordinal ordinal) : device(driver, ord
     throw shm::Error(HUDDLE_ERROR_DEVICE, shm::concat("it uses only ", kMostGpus, " GPUs"));
   }
   for (auto& each : streams_) each = device.make_stream();
+  // If this cannot be done, ranks had better stage their buffers than fail in mid-call.
+  const shm::Mapping page(shm::create_segment("huddle-pinned", 1 << 16));
+  device.pin(page.data(), page.size());
   try {
     load_kernel();
   } catch (const shm::Error& error) {

@@ -19,6 +19,9 @@ class Card {
 
   const gpu::Device device;
   const Residence& residence() const { return residence_; }
+  bool reaches(const Card& other) const { return (residence_ + other.residence_).is_connected(); }
+  /// For memory that is opened from now on.
+  void part_from(const Card& other) { residence_.peers &= ~other.residence_.gpus; }
 
   void copy(Lane lane, gpu::Address to, gpu::Address from, std::size_t bytes);
   /// In the lane kOnDevice.

@@ -1,5 +1,6 @@
 #include "daemon/cuda/holdings.h"
 
+#include "daemon/log.h"
 #include "shm/text.h"
 
 namespace huddle::daemon::cuda {
@@ -14,7 +15,10 @@ Card& Holdings::card(const gpu::Uuid& uuid) {
   for (gpu::Ordinal ordinal = 0; ordinal < count; ++ordinal) {
     gpu::Uuid candidate{};
     driver.device_uuid(&candidate, ordinal);
-    if (candidate == uuid) return cards_.try_emplace(uuid, driver, ordinal).first->second;
+    if (candidate != uuid) continue;
+    Card& made = cards_.try_emplace(uuid, driver, ordinal).first->second;
+    for (auto& [id, object] : objects_) open_for_peer(object, made);
+    return made;
   }
   throw Error(HUDDLE_ERROR_DEVICE,
               shm::concat("its GPU is not among the ", count, " that the daemon can see"));
@@ -31,6 +35,7 @@ Card& Holdings::open(const Open& order) {
   Object object{.home = &home, .what = order.what};
   if (order.what.bytes != 0) {
     view(object, home);
+    for (auto& [uuid, peer] : cards_) open_for_peer(object, peer);
   } else {
     gpu::Event event = nullptr;
     home.device->open_event(&event, order.what.handle);
@@ -38,6 +43,19 @@ Card& Holdings::open(const Open& order) {
   }
   objects_.emplace(order.id, std::move(object));
   return home;
+}
+
+// Before any plan counts on it, since the driver may refuse what it has said that it can do.
+void Holdings::open_for_peer(Object& object, Card& peer) {
+  if (object.views.empty() || !peer.reaches(*object.home)) return;
+  try {
+    view(object, peer);
+  } catch (const Error& error) {
+    log::warn("data between GPUs ", object.home->device.ordinal(), " and ", peer.device.ordinal(),
+              " will go through the host: ", error.message);
+    peer.part_from(*object.home);
+    object.home->part_from(peer);
+  }
 }
 
 gpu::Address Holdings::view(Object& object, Card& user) {

@@ -21,7 +21,7 @@ class Holdings {
 
   /// Null for pinned memory.
   Card* home_of(std::uint64_t id) { return find(id).home; }
-  /// The address of a place, for work on one GPU. That GPU opens or pins it if it has not yet.
+  /// The address of a place, for work on one GPU. Host memory is pinned at its first use.
   gpu::Address address(const Run::Place& place, Card& user, bool for_kernel);
   bool has_happened(std::uint64_t event);
   /// As Card's, on each.
@@ -39,6 +39,7 @@ class Holdings {
   };
 
   Card& card(const gpu::Uuid& uuid);
+  void open_for_peer(Object& object, Card& peer);
   Object& find(std::uint64_t id);
   static gpu::Address view(Object& object, Card& user);
 

@@ -118,9 +118,9 @@ HUDDLE_API huddle_status huddle_alloc(size_t bytes, void** memory);
 HUDDLE_API huddle_status huddle_free(void* memory);
 
 /* Calls also take pointers into CUDA device memory, all of one GPU. Once a call has ended, work on
- * any stream sees its result. Daemons keep each allocation open until just after it is freed, or
- * its groups are left. This makes them close the one that holds `memory` before it returns, so that
- * cudaFree gives the memory back at once. Other pointers are ignored. */
+ * any stream sees its result. Daemons keep each allocation open until its groups are left, and
+ * CUDA leaves it undefined to free it meanwhile. So call this before cudaFree: it returns when they
+ * have closed the allocation that holds `memory`. Other pointers are ignored. */
 HUDDLE_API huddle_status huddle_device_forget(const void* memory);
 
 /* Collectives on whole vectors of `count` elements. `in` and `out` are equal, or do not overlap. A

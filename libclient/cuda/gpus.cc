@@ -82,6 +82,7 @@ bool Gpus::admit(Operation& operation, std::initializer_list<Buffer*> buffers) {
   if (operation.mark == nullptr) return true;
   StreamMark& mark = *operation.mark;
   bool is_opening = false;
+  bool is_staged = false;
   for (Buffer* buffer : buffers) {
     if (buffer->is_exported()) {
       const Standing standing =
@@ -90,13 +91,14 @@ bool Gpus::admit(Operation& operation, std::initializer_list<Buffer*> buffers) {
       if (standing == Standing::kRefused) buffer->fallback = shm::Fallback::kRefused;
     }
     if (buffer->device) operation.fallback = std::max(operation.fallback, buffer->fallback);
+    is_staged |= buffer->staged();
   }
   mark.is_reached = mark.is_reached || mark.site.device->query_event.is_ready(mark.event.get());
 
-  if (operation.fallback != shm::Fallback::kNone) {
-    pin_slots(mark.site);
-  } else if (!mark.is_reached && mark.export_id != 0 &&
-             exporter_->standing(mark.export_id, mark.what) == Standing::kOpen) {
+  if (operation.fallback != shm::Fallback::kNone) pin_slots(mark.site);
+  // A staged buffer on the host counts too: the stream may still be copying into it.
+  if (!is_staged && !mark.is_reached && mark.export_id != 0 &&
+      exporter_->standing(mark.export_id, mark.what) == Standing::kOpen) {
     operation.event = mark.export_id;
     return !is_opening;
   }

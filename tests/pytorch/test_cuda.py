@@ -107,13 +107,15 @@ def test_a_rank_on_the_cpu_shares_a_call_with_the_others(run, device_of):
 def test_a_call_follows_its_stream_and_any_stream_sees_the_result(run, device_of, step):
     def body(rank, size):
         device = device_of(rank)
-        with new_stream(device):
-            tensor = torch.zeros(1 << 20, device=device)[::step]
-            delay(device)
-            work = dist.all_reduce(tensor.fill_(rank + 1), async_op=True)
-        with new_stream(device):
-            work.wait()
-            assert (tensor == 3).all()
+        tensor = torch.empty(1 << 20, device=device)[::step]
+        # The first turns also wait for the daemon to open things, which outlasts the delay.
+        for turn in range(1, 4):
+            with new_stream(device):
+                delay(device)
+                work = dist.all_reduce(tensor.fill_(rank + turn), async_op=True)
+            with new_stream(device):
+                work.wait()
+                assert (tensor == 2 * turn + 1).all()
 
     run(body, 2)
 
