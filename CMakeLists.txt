@@ -34,6 +34,7 @@ if(HUDDLE_PYTHON)
   add_subdirectory(python)
 else()
   include(cmake/install.cmake)
+  add_subdirectory(packaging)
 endif()
 
 if(BUILD_TESTING)

@@ -15,6 +15,15 @@ add_library(huddle_commands OBJECT
   bench/report.cc
   bench/settings.cc
   bench/sweep.cc
+  inspect/check_cuda.cc
+  inspect/check_ports.cc
+  inspect/daemons.cc
+  inspect/diagnosis.cc
+  inspect/doctor.cc
+  inspect/status_json.cc
+  inspect/status_text.cc
+  inspect/top.cc
+  inspect/trace.cc
   run/children.cc
   run/job.cc
   run/launch.cc
@@ -24,7 +33,8 @@ target_link_libraries(huddle_commands
   PUBLIC huddle::client huddle_gpu huddle_patterns huddle_shm fmt::fmt
   PRIVATE nlohmann_json::nlohmann_json)
 # Optimising CLI11 and nlohmann-json takes long and gains nothing.
-set_source_files_properties(main.cc bench/report.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(main.cc bench/report.cc inspect/status_json.cc
+                            PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(huddle)
 target_link_libraries(huddle PRIVATE huddle_commands)

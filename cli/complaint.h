@@ -1,4 +1,4 @@
-// How the command tells its user that something is wrong.
+// How the command tells its user what it has found, or that something is wrong.
 #pragma once
 
 #include <cstdio>
@@ -6,6 +6,8 @@
 #include <string_view>
 
 #include <fmt/core.h>
+
+#include "shm/error.h"
 
 namespace huddle::cli {
 
@@ -18,6 +20,13 @@ struct UsageError : std::runtime_error {
 /// One write, so that lines from several processes stay whole. A closed stderr is no error.
 inline void complain(std::string_view message) {
   std::fputs(fmt::format("huddle: {}\n", message).c_str(), stderr);
+}
+
+/// To standard output, at once. Throws if it cannot be written.
+inline void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw shm::system_error("cannot write the output");
+  }
 }
 
 }  // namespace huddle::cli

@@ -1,7 +1,9 @@
 // The `huddle` command line. Only this file includes CLI11, which is slow to compile.
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +14,9 @@
 #include "cli/bench/settings.h"
 #include "cli/bench/sweep.h"
 #include "cli/complaint.h"
+#include "cli/inspect/doctor.h"
+#include "cli/inspect/status.h"
+#include "cli/inspect/trace.h"
 #include "cli/run/launch.h"
 #include "shm/signature.h"
 
@@ -142,12 +147,72 @@ class BenchCommand {
   BenchFlags flags_;
 };
 
+/// The commands that look at daemons.
+class InspectCommands {
+ public:
+  explicit InspectCommands(CLI::App& parent)
+      : status_(add(parent, "status", "Show groups, ranks and links, and whom calls wait for")),
+        top_(add(parent, "top", "The same, live")),
+        trace_(add(parent, "trace", "Write recent calls to a file that Perfetto opens")),
+        doctor_(add(parent, "doctor", "Check this node, and say what to change")) {
+    status_.add_flag("--json", json_, "Print all of it as JSON");
+    top_.add_option("-d,--interval", interval_, "Seconds between frames, from 0.1 to 3600 (1)")
+        ->type_name("SECONDS");
+    add_number(top_, "-n,--frames", frames_, 1, kMostCalls, "Exit after so many frames");
+    trace_
+        .add_option("-o,--output", tracing_.output,
+                    "Where to write it (standard output, or for a terminal a new file)")
+        ->type_name("FILE");
+    trace_.add_option("--group", tracing_.group, "Only groups with this name or id")
+        ->type_name("NAME");
+    doctor_.add_option("--peer", peers_, "Try the ports of another daemon too")
+        ->type_name("ADDR:PORT");
+  }
+
+  /// The exit code, if one of them was chosen.
+  std::optional<int> run() {
+    if (doctor_.parsed()) return doctor(socket_, peers_);
+    if (trace_.parsed()) return trace(socket_, tracing_);
+    if (top_.parsed()) {
+      if (!(interval_ >= 0.1 && interval_ <= 3600)) {
+        throw UsageError(fmt::format("--interval is {}, but must be from 0.1 to 3600", interval_));
+      }
+      top(socket_, std::chrono::milliseconds(std::llround(interval_ * 1000)), frames_);
+      return 0;
+    }
+    if (!status_.parsed()) return std::nullopt;
+    const std::vector<Sighting> sightings = look(socket_, /*for_trace=*/false);
+    print(json_ ? status_as_json(sightings) : status_as_text(sightings));
+    return report_faults(sightings);
+  }
+
+ private:
+  CLI::App& add(CLI::App& parent, const std::string& name, const std::string& help) {
+    CLI::App& app = *parent.add_subcommand(name, help);
+    app.add_option("--socket", socket_, "The daemon, in place of HUDDLE_SOCKET or the usual ones")
+        ->type_name("PATH");
+    return app;
+  }
+
+  std::string socket_;
+  bool json_ = false;
+  double interval_ = 1;
+  int frames_ = 0;
+  TraceSettings tracing_;
+  Words peers_;
+  CLI::App& status_;
+  CLI::App& top_;
+  CLI::App& trace_;
+  CLI::App& doctor_;
+};
+
 int dispatch(const Words& words) {
   CLI::App app("Huddle: collective communication as a node service", "huddle");
   app.set_version_flag("--version", fmt::format("huddle {}", huddle_version()));
   app.require_subcommand(0, 1);
   RunCommand run(app);
   BenchCommand bench(app);
+  InspectCommands inspect(app);
 
   // A program's arguments never pass through CLI11, which would reinterpret some of them.
   const auto dashes = std::ranges::find(words, "--");
@@ -160,6 +225,7 @@ int dispatch(const Words& words) {
   if (run.chosen()) return run.run({dashes, words.end()});
   if (dashes != words.end()) throw UsageError("only huddle run takes a program after --");
   if (bench.chosen()) return bench.run();
+  if (const auto code = inspect.run()) return *code;
   std::fputs(app.help().c_str(), stderr);
   return UsageError::kExitCode;
 }

@@ -1,5 +1,6 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(zeromq REQUIRED IMPORTED_TARGET libzmq)
+pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 find_path(HUDDLE_CPPZMQ_INCLUDE_DIR zmq.hpp REQUIRED)
 find_path(HUDDLE_TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
@@ -55,6 +56,7 @@ add_library(huddle_node STATIC
   groups/group.cc
   groups/group_ending.cc
   groups/group_shrinking.cc
+  groups/group_status.cc
   groups/groups.cc
   groups/inquiry.cc
   groups/intake.cc
@@ -68,6 +70,8 @@ add_library(huddle_node STATIC
   mail/desk.cc
   mail/ferry.cc
   mail/post_office.cc
+  status/inspector.cc
+  status/logbook.cc
   transport/endpoint.cc)
 target_link_libraries(huddle_node
   PUBLIC huddle_engine huddle_metrics
@@ -89,6 +93,8 @@ add_executable(huddled
   main.cc
   sanitizers.cc
   settings.cc
+  status/scrapes.cc
+  supervisor.cc
   transport/handshake.cc
   transport/links.cc
   transport/tcp.cc
@@ -96,6 +102,6 @@ add_executable(huddled
 target_include_directories(huddled SYSTEM PRIVATE
   ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DIR})
 target_link_libraries(huddled PRIVATE
-  huddle_node huddle_gpu huddle_device_image PkgConfig::zeromq OpenSSL::SSL CLI11::CLI11)
+  huddle_node huddle_gpu huddle_device_image PkgConfig::systemd PkgConfig::zeromq OpenSSL::SSL CLI11::CLI11)
 # Optimising CLI11 and toml++ takes long and gains nothing.
 set_source_files_properties(main.cc config/config.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -21,31 +21,19 @@ constexpr auto kWindDownLimit = 1s;
 /// Reductions are bound by memory, which this many threads fill.
 constexpr int kMaxThreads = 8;
 
-shm::Descriptor catch_stop_signals() {
+shm::Descriptor catch_signals() {
   std::signal(SIGPIPE, SIG_IGN);
-  sigset_t stop;
-  sigemptyset(&stop);
-  for (const int signal : {SIGTERM, SIGINT}) sigaddset(&stop, signal);
-  pthread_sigmask(SIG_SETMASK, &stop, nullptr);
-  return {signalfd(-1, &stop, SFD_CLOEXEC | SFD_NONBLOCK), "cannot watch for signals"};
+  sigset_t caught;
+  sigemptyset(&caught);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&caught, signal);
+  pthread_sigmask(SIG_SETMASK, &caught, nullptr);
+  return {signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK), "cannot watch for signals"};
 }
 
 unsigned thread_count() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return kMaxThreads;
   return static_cast<unsigned>(std::clamp(CPU_COUNT(&allowed), 1, kMaxThreads));
-}
-
-metrics::Metrics make_metrics() {
-  std::vector<std::string_view> ops{"send", "recv"};
-  for (const shm::Traits& collective : shm::all_collectives()) ops.push_back(collective.name);
-  std::vector<std::string_view> causes;
-  for (const huddle_status status :
-       {HUDDLE_ERROR_ARGUMENT, HUDDLE_ERROR_MISMATCH, HUDDLE_ERROR_TIMEOUT, HUDDLE_ERROR_RANK_LOST,
-        HUDDLE_ERROR_DAEMON_LOST, HUDDLE_ERROR_ABORTED, HUDDLE_ERROR_QUOTA, HUDDLE_ERROR_DEVICE}) {
-    causes.emplace_back(shm::status_name(status));
-  }
-  return {shm::kRelease, ops, causes};
 }
 
 cuda::HelperProcess::Launch helper_launch(const Settings& settings) {
@@ -58,17 +46,21 @@ cuda::HelperProcess::Launch helper_launch(const Settings& settings) {
 
 }  // namespace
 
-Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, Accounts& accounts)
-    : signals_(catch_stop_signals()),
-      signal_watch_(loop_, signals_.get(), EPOLLIN | EPOLLET,
-                    [this](std::uint32_t) { stopping_ = true; }),
+Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, Accounts& accounts,
+               std::function<Settings()> reread)
+    : settings_(settings),
+      reread_(std::move(reread)),
+      accounts_(accounts),
+      stop_timeout_(settings.stop_timeout),
+      supervisor_(loop_, /*heeded=*/!settings.is_private),
+      signals_(catch_signals()),
+      signal_watch_(loop_, signals_.get(), EPOLLIN, [this](std::uint32_t) { on_signals(); }),
       idle_(loop_, [this] { stopping_ = true; }),
       job_done_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"),
       job_watch_(loop_, job_done_.get(), EPOLLIN | EPOLLET,
                  [this](std::uint32_t) {
                    if (groups_) groups_->wake_all();
                  }),
-      metrics_(make_metrics()),
       workers_(thread_count(), [this] { eventfd_write(job_done_.get(), 1); }),
       planes_(loop_, identity_.id(), settings.patience, key),
       cluster_(loop_, metrics_, planes_, identity_,
@@ -77,17 +69,25 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       services_{cluster_.card().id, loop_,    cluster_, workers_,
                 scratch_,           metrics_, gpus_,    settings.patience},
       groups_(std::in_place, services_) {
+  // It changes the environment, so it comes before any thread.
+  shm::Descriptor listener = settings.is_private ? shm::Descriptor() : Supervisor::take_socket();
+  shm::DaemonStatus& facts = inspector_.emplace(*groups_, cluster_, accounts).facts;
+  scrapes_.emplace(loop_, *inspector_, metrics_);
   const std::string peers = listen(settings.listen);
-  const std::string scrapes = serve_metrics(settings.metrics);
+  facts.is_private = settings.is_private;
+  facts.metrics = serve_metrics(settings.metrics);
 
-  const auto watch_for_idleness = [this, is_private = settings.is_private] {
-    if (is_private) idle_.set(clients_->empty() ? Clock::now() + kIdleExit : shm::kNever);
+  const auto watch_for_idleness = [this] {
+    const Time since = settings_.is_private ? clients_->idle_since() : shm::kNever;
+    idle_.set(since != shm::kNever ? since + kIdleExit : since);
   };
-  clients_.emplace(loop_, cluster_, *groups_, accounts, settings.socket, watch_for_idleness);
+  clients_.emplace(loop_, cluster_, *groups_, *inspector_, accounts, std::move(listener),
+                   settings.socket, watch_for_idleness);
   watch_for_idleness();
-  log::info("version ", shm::kRelease, " ready: socket=", settings.socket, " listen=", peers,
-            " metrics=", scrapes,
+  log::info("version ", shm::kRelease, " ready: socket=", clients_->path(), " listen=", peers,
+            " metrics=", facts.metrics,
             " cluster_key=", key ? key->fingerprint.hex().substr(0, 8) : "none");
+  supervisor_.tell_ready();
 }
 
 std::string Daemon::listen(const std::optional<Settings::Port>& port) {
@@ -120,26 +120,74 @@ std::string Daemon::serve_metrics(const std::optional<Settings::Port>& port) {
   }
 }
 
-void Daemon::run() {
+void Daemon::on_signals() {
+  signalfd_siginfo caught{};
+  if (::read(signals_.get(), &caught, sizeof caught) != sizeof caught) return;
+  if (caught.ssi_signo != SIGHUP) {
+    stopping_ = true;
+  } else if (!is_draining_) {
+    reload();
+  }
+}
+
+void Daemon::reload() {
+  supervisor_.tell_reloading();
+  try {
+    const Settings wanted = reread_();
+    accounts_.allow(allowances_of(wanted));
+    cluster_.set_rules(wanted.rules);
+    stop_timeout_ = wanted.stop_timeout;
+    log::start(wanted.log_level);
+    for (const std::string_view key : needing_restart(settings_, wanted)) {
+      log::warn("the new ", key, " takes effect only at a restart");
+    }
+    metrics_.count_reload(/*is_taken=*/true);
+    log::info("reloaded the configuration");
+  } catch (const std::exception& error) {
+    metrics_.count_reload(/*is_taken=*/false);
+    log::error("kept the running settings: ", error.what());
+  }
+  supervisor_.tell_ready();
+}
+
+void Daemon::serve(const auto& is_over) {
   shm::Spinner spinner;
-  while (!stopping_) {
+  while (!is_over()) {
     const Time now = Clock::now();
     bool worked = groups_->poll(now, spinner.should_spin(now));
     worked |= planes_.flush();
     worked |= workers_.help();
-    worked |= loop_.dispatch(/*may_sleep=*/!worked && !groups_->any_awake());
+    worked |= loop_.dispatch(/*may_sleep=*/!worked && !groups_->any_awake() && !is_over());
     if (!worked && groups_->any_awake()) spinner.yield(Clock::now());
   }
+}
+
+void Daemon::run() {
+  serve([this] { return stopping_; });
+  log::info("stopping");
+  supervisor_.tell_stopping();
+  drain();
   stop();
 }
 
+void Daemon::drain() {
+  is_draining_ = true;
+  clients_->stop_listening();
+  groups_->drain();
+  // The time running out ends this, and so does a second signal.
+  stopping_ = false;
+  Timer limit(loop_, [this] { stopping_ = true; });
+  limit.set_after(stop_timeout_);
+  serve([this] { return stopping_ || groups_->have_all_ended(); });
+}
+
 void Daemon::stop() {
-  log::info("stopping");
   groups_->stop();
   // The ranks hear of it only when the GPUs have let go of their buffers.
   wind_down([this] { return !gpus_.is_working(); });
   groups_->poll(Clock::now(), /*linger=*/false);
   clients_.reset();
+  scrapes_.reset();
   loop_.dispatch(/*may_sleep=*/false);
   groups_.reset();
   cluster_.hang_up();

@@ -35,8 +35,20 @@ const std::array kFlags{
          set_cluster_key},
     Flag{"--peer-timeout", "SECONDS", "How soon a frozen or unreachable daemon is reported (10)",
          set_peer_timeout},
+    Flag{"--stop-timeout", "SECONDS", "How long a stop waits for calls in flight (5)",
+         set_stop_timeout},
     Flag{"--log-level", "LEVEL", "debug, info, warn or error (info)", set_log_level},
 };
+
+void apply_flags(const CLI::App& app, Settings& settings) {
+  for (const Flag& flag : kFlags) {
+    try {
+      if (app.count(flag.name) != 0) flag.apply(settings, app[flag.name]->as<std::string>());
+    } catch (const shm::Error& error) {
+      throw shm::Error(error.status, shm::concat(flag.name, ": ", error.message));
+    }
+  }
+}
 
 void raise_descriptor_limit() {
   rlimit limit{};
@@ -45,12 +57,13 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-void serve(const Settings& settings, const std::optional<ClusterKey>& key) {
+void serve(const Settings& settings, const std::optional<ClusterKey>& key,
+           std::function<Settings()> reread) {
   if (settings.is_private) detach();
   raise_descriptor_limit();
   // Never destroyed: threads that close descriptors may hold charges until the process ends.
   static auto* const accounts = new Accounts(allowances_of(settings));
-  Daemon daemon(settings, key, *accounts);
+  Daemon daemon(settings, key, *accounts, std::move(reread));
   if (settings.is_private) release_starter();
   daemon.run();
   // This fails, as it should, while another private daemon has its socket there.
@@ -63,8 +76,8 @@ int run(int argc, char** argv) {
     // Unlike the daemon, it lets the driver's exit handlers run.
     std::exit(cuda::run_helper());
   }
-  Settings settings;
   std::string config;
+  bool is_private = false;
   bool only_check = false;
 
   CLI::App app("Huddle's daemon: runs the collectives of this node's processes.", "huddled");
@@ -75,31 +88,29 @@ int run(int argc, char** argv) {
     app.add_option(flag.name, flag.help)->type_name(flag.type)->expected(1);
   app.add_flag("--check-config", only_check, "Check the settings, and exit");
   // For libhuddle alone.
-  app.add_flag("--private", settings.is_private)->group("");
+  app.add_flag("--private", is_private)->group("")->excludes("--check-config");
   CLI11_PARSE(app, argc, argv);
 
-  if (app.count("--config") != 0) read_config(config, settings);
-  for (const Flag& flag : kFlags) {
-    try {
-      if (app.count(flag.name) != 0) flag.apply(settings, app[flag.name]->as<std::string>());
-    } catch (const shm::Error& error) {
-      throw shm::Error(error.status, shm::concat(flag.name, ": ", error.message));
+  const auto read_settings = [&] {
+    Settings settings{.is_private = is_private};
+    if (app.count("--config") != 0) read_config(config, settings);
+    apply_flags(app, settings);
+    if (is_private) {
+      settings.listen.reset();
+      settings.metrics.reset();
+      settings.log_level = log::Level::kError;
     }
-  }
+    return settings;
+  };
+  const Settings settings = read_settings();
   std::optional<ClusterKey> key;
   if (!settings.cluster_key.empty()) key = ClusterKey::read(settings.cluster_key);
   if (only_check) {
     std::fputs(describe(settings).c_str(), stdout);
     return 0;
   }
-
-  if (settings.is_private) {
-    settings.listen.reset();
-    settings.metrics.reset();
-    settings.log_level = log::Level::kError;
-  }
   log::start(settings.log_level);
-  serve(settings, key);
+  serve(settings, key, read_settings);
   return 0;
 }
 
@@ -111,7 +122,7 @@ int main(int argc, char** argv) {
   try {
     code = huddle::daemon::run(argc, argv);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "huddled: %s\n", error.what());
+    huddle::daemon::log::last_words(error.what());
   }
 #ifdef __SANITIZE_ADDRESS__
   __lsan_do_leak_check();

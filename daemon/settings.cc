@@ -31,4 +31,15 @@ Allowances allowances_of(const Settings& settings) {
   return all;
 }
 
+std::vector<std::string_view> needing_restart(const Settings& running, const Settings& wanted) {
+  const auto text = [](const auto& port) { return port ? port->endpoint.text() : ""; };
+  std::vector<std::string_view> keys;
+  if (running.socket != wanted.socket) keys.emplace_back("socket");
+  if (text(running.listen) != text(wanted.listen)) keys.emplace_back("listen");
+  if (text(running.metrics) != text(wanted.metrics)) keys.emplace_back("metrics");
+  if (running.cluster_key != wanted.cluster_key) keys.emplace_back("cluster_key");
+  if (running.patience.timeout != wanted.patience.timeout) keys.emplace_back("peer_timeout");
+  return keys;
+}
+
 }  // namespace huddle::daemon

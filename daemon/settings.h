@@ -38,6 +38,8 @@ struct Settings {
   /// They come before the built-in table.
   std::vector<shm::Rule> rules;
   Patience patience;
+  /// How long a stop waits for calls in flight.
+  std::chrono::milliseconds stop_timeout{5000};
   /// A path, or empty.
   std::string cluster_key;
   Grant everyone;
@@ -48,5 +50,8 @@ struct Settings {
 
 /// With the defaults, some of which depend on the machine.
 Allowances allowances_of(const Settings& settings);
+
+/// The keys that differ, among those that a running daemon cannot change.
+std::vector<std::string_view> needing_restart(const Settings& running, const Settings& wanted);
 
 }  // namespace huddle::daemon

@@ -45,11 +45,11 @@ set_source_files_properties(discovery.cc PROPERTIES
 
 # nodelete: progress threads and fork handlers must outlive a dlclose.
 target_link_options(huddle_client PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.lds LINKER:-z,nodelete)
 set_target_properties(huddle_client PROPERTIES
   OUTPUT_NAME huddle
   EXPORT_NAME client
   VERSION ${PROJECT_VERSION}
   SOVERSION 0
   INSTALL_RPATH ""
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.lds)

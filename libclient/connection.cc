@@ -109,7 +109,7 @@ bool Connection::read_for(const auto& queue) {
 std::optional<shm::ExportAnswer> Connection::take_export_answer() {
   const std::lock_guard lock(receive_mutex_);
   if (!read_for(export_answers_)) return std::nullopt;
-  const shm::ExportAnswer answer = export_answers_.front();
+  shm::ExportAnswer answer = std::move(export_answers_.front());
   export_answers_.erase(export_answers_.begin());
   return answer;
 }

@@ -42,18 +42,25 @@ shm::BufferRef Station::refer_to(const Buffer& buffer) {
 bool Station::admit(Operation& operation, std::initializer_list<Buffer*> buffers) {
   if (operation.mark == nullptr) return true;
   if (gpus.admit(operation, buffers)) {
-    held_.erase(&operation);
+    let_go(operation);
     return true;
   }
   const shm::Time now = shm::Clock::now();
   if (held_.insert(&operation).second) {
     holding_since_ = now;
+    seat.awaits_gpu.store(1, std::memory_order_relaxed);
     operation.deadline = shm::deadline_after(now, operation.timeout_ms);
     // A thread that is asleep has to start polling.
     bulletin.events.signal();
   }
   if (now >= operation.deadline) quit(shm::Quit::kGpuOverdue);
   return false;
+}
+
+void Station::let_go(const Operation& operation) {
+  if (held_.erase(&operation) != 0 && held_.empty()) {
+    seat.awaits_gpu.store(0, std::memory_order_relaxed);
+  }
 }
 
 shm::Time Station::next_poll(shm::Time now) const {
@@ -123,7 +130,7 @@ Error Station::explain(const Operation& operation, const Error& error) const {
 void Station::finish(Operation& operation, const std::optional<Error>& error) {
   if (error) operation.error = explain(operation, *error);
   if (operation.adopted) --adopted;
-  if (operation.mark != nullptr) held_.erase(&operation);
+  if (operation.mark != nullptr) let_go(operation);
   gpus.release(operation);
   operation.done.store(true, std::memory_order_release);
   operation.notification.send();

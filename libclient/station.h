@@ -104,6 +104,8 @@ class Station {
     Lock& lock_;
   };
 
+  void let_go(const Operation& operation);
+
   const std::chrono::milliseconds longest_silence_;
   std::uint32_t last_pulse_ = 0;
   shm::Time last_check_;

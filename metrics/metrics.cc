@@ -10,6 +10,8 @@
 #include <map>
 #include <tuple>
 
+#include "metrics/live.h"
+
 namespace huddle::metrics {
 namespace {
 
@@ -40,6 +42,12 @@ Histogram::BucketBoundaries duration_buckets() {
   return bounds;
 }
 
+struct Live final : prometheus::Collectable {
+  std::vector<prometheus::MetricFamily> Collect() const override { return live_series(*source()); }
+
+  Metrics::Source source;
+};
+
 }  // namespace
 
 struct Metrics::Catalogue {
@@ -50,6 +58,7 @@ struct Metrics::Catalogue {
   }
 
   std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
+  std::shared_ptr<Live> live = std::make_shared<Live>();
 
   Family<Counter>& operations =
       add(prometheus::BuildCounter(), "huddle_operations_total",
@@ -59,6 +68,10 @@ struct Metrics::Catalogue {
   Family<Histogram>& durations =
       add(prometheus::BuildHistogram(), "huddle_operation_duration_seconds",
           "From when this node's first rank called a collective until it succeeded.");
+  Family<Counter>& phases = add(prometheus::BuildCounter(), "huddle_operation_phase_seconds_total",
+                                "The time of successful calls, by what it went on.");
+  Family<Counter>& reloads = add(prometheus::BuildCounter(), "huddle_config_reloads_total",
+                                 "Reloads of the configuration, taken or refused.");
   Family<Counter>& errors = add(prometheus::BuildCounter(), "huddle_errors_total",
                                 "Groups that have failed, and calls that were rejected.");
   Gauge& groups =
@@ -85,8 +98,25 @@ struct Metrics::Catalogue {
     Counter& operations;
     Counter& bytes;
     Histogram& durations;
+    std::array<Counter*, shm::kPhaseNames.size()> phases{};
   };
-  std::map<std::tuple<const char*, const char*, const char*>, Success> successes;
+  std::map<std::tuple<shm::Op, huddle_algorithm, const char*>, Success> successes;
+
+  Success& success_of(const shm::TraceEntry& call) {
+    const std::string_view size = size_class(call.bytes);
+    const std::tuple key{call.op, call.algorithm, size.data()};
+    if (const auto known = successes.find(key); known != successes.end()) return known->second;
+    const std::string op(name(call.op));
+    const std::string algorithm(
+        call.algorithm == HUDDLE_ALGORITHM_AUTO ? "none" : shm::name(call.algorithm));
+    prometheus::Labels labels{{"op", op}, {"size", std::string(size)}, {"algorithm", algorithm}};
+    Success made{operations_of(op, "ok"), bytes_of(op), durations.Add(labels, duration_buckets())};
+    for (std::size_t i = 0; i < made.phases.size(); ++i) {
+      labels["phase"] = shm::kPhaseNames[i];
+      made.phases[i] = &phases.Add(labels);
+    }
+    return successes.emplace(key, made).first->second;
+  }
 
   Counter& operations_of(std::string_view op, std::string_view status) {
     return operations.Add({{"op", std::string(op)}, {"status", std::string(status)}});
@@ -95,15 +125,22 @@ struct Metrics::Catalogue {
   Counter& errors_of(std::string_view cause) { return errors.Add({{"cause", std::string(cause)}}); }
 };
 
-Metrics::Metrics(std::string_view release, std::span<const std::string_view> ops,
-                 std::span<const std::string_view> causes)
-    : catalogue_(std::make_unique<Catalogue>()) {
-  catalogue_->build.Add({{"version", std::string(release)}}).Set(1);
+// Series start at 0, so that the first event shows as an increase.
+Metrics::Metrics() : catalogue_(std::make_unique<Catalogue>()) {
+  Catalogue& all = *catalogue_;
+  all.build.Add({{"version", HUDDLE_RELEASE}}).Set(1);
+  std::vector<std::string_view> ops{name(shm::Op::kSend), name(shm::Op::kReceive)};
+  for (const shm::Traits& collective : shm::all_collectives()) ops.push_back(collective.name);
   for (const std::string_view op : ops) {
-    catalogue_->operations_of(op, "ok");
-    catalogue_->bytes_of(op);
+    all.operations_of(op, "ok");
+    all.bytes_of(op);
   }
-  for (const std::string_view cause : causes) catalogue_->errors_of(cause);
+  for (const huddle_status status :
+       {HUDDLE_ERROR_ARGUMENT, HUDDLE_ERROR_MISMATCH, HUDDLE_ERROR_TIMEOUT, HUDDLE_ERROR_RANK_LOST,
+        HUDDLE_ERROR_DAEMON_LOST, HUDDLE_ERROR_ABORTED, HUDDLE_ERROR_QUOTA, HUDDLE_ERROR_DEVICE}) {
+    all.errors_of(shm::status_name(status));
+  }
+  for (const char* status : {"ok", "refused"}) all.reloads.Add({{"status", status}});
 }
 
 Metrics::~Metrics() = default;
@@ -111,39 +148,38 @@ Metrics::~Metrics() = default;
 std::uint16_t Metrics::serve(const std::string& endpoint) {
   struct Server {
     std::shared_ptr<prometheus::Registry> registry;
+    std::shared_ptr<Live> live;
     prometheus::Exposer exposer;
   };
   // Each connection holds a thread, so a silent one must not hold it for long.
   static auto* const server = new Server{
-      catalogue_->registry,
+      catalogue_->registry, catalogue_->live,
       prometheus::Exposer(std::vector<std::string>{"listening_ports", endpoint, "num_threads", "16",
                                                    "request_timeout_ms", "1000"})};
   server->exposer.RegisterCollectable(server->registry);
+  server->exposer.RegisterCollectable(server->live);
   return static_cast<std::uint16_t>(server->exposer.GetListeningPorts().at(0));
 }
 
-void Metrics::record(const Operation& operation) {
-  Catalogue& all = *catalogue_;
-  if (operation.status != "ok") {
-    all.operations_of(operation.op, operation.status).Increment();
-    return;
+void Metrics::follow(Source source) { catalogue_->live->source = std::move(source); }
+
+void Metrics::record(const shm::TraceEntry& call) {
+  if (call.status != HUDDLE_OK) return count_failure(call.op, call.status);
+  Catalogue::Success& series = catalogue_->success_of(call);
+  series.operations.Increment();
+  series.bytes.Increment(static_cast<double>(call.bytes));
+  series.durations.Observe(static_cast<double>(call.duration) / 1e9);
+  for (std::size_t i = 0; i < call.phases.size(); ++i) {
+    if (call.phases[i] != 0) series.phases[i]->Increment(static_cast<double>(call.phases[i]) / 1e9);
   }
-  const std::string_view size = size_class(operation.bytes);
-  const std::tuple key{operation.op.data(), operation.algorithm.data(), size.data()};
-  auto series = all.successes.find(key);
-  if (series == all.successes.end()) {
-    Histogram& durations = all.durations.Add({{"op", std::string(operation.op)},
-                                              {"size", std::string(size)},
-                                              {"algorithm", std::string(operation.algorithm)}},
-                                             duration_buckets());
-    series = all.successes
-                 .emplace(key, Catalogue::Success{all.operations_of(operation.op, "ok"),
-                                                  all.bytes_of(operation.op), durations})
-                 .first;
-  }
-  series->second.operations.Increment();
-  series->second.bytes.Increment(static_cast<double>(operation.bytes));
-  series->second.durations.Observe(std::chrono::duration<double>(operation.duration).count());
+}
+
+void Metrics::count_failure(shm::Op op, huddle_status status) {
+  catalogue_->operations_of(name(op), shm::status_name(status)).Increment();
+}
+
+void Metrics::count_reload(bool is_taken) {
+  catalogue_->reloads.Add({{"status", is_taken ? "ok" : "refused"}}).Increment();
 }
 
 void Metrics::count_error(std::string_view cause) { catalogue_->errors_of(cause).Increment(); }

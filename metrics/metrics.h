@@ -1,31 +1,22 @@
 // The metric catalogue and its exporter. Names and labels are part of the public interface.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 
-namespace huddle::metrics {
+#include "shm/status.h"
 
-/// One collective that has ended on this node. The strings must be static.
-struct Operation {
-  std::string_view op;
-  std::string_view status;
-  /// The rest counts only when the status is "ok".
-  std::string_view algorithm;
-  std::uint64_t bytes = 0;
-  std::chrono::nanoseconds duration{};
-};
+namespace huddle::metrics {
 
 /// One thread records, and others serve scrapes.
 class Metrics {
  public:
-  /// Series for `ops` and `causes` start at 0, so that the first event shows as an increase.
-  Metrics(std::string_view release, std::span<const std::string_view> ops,
-          std::span<const std::string_view> causes);
+  using Source = std::function<std::shared_ptr<const shm::DaemonStatus>()>;
+
+  Metrics();
   ~Metrics();
 
   /// Serves /metrics at "ADDR:PORT", and returns the port. Throws std::exception if it cannot.
@@ -33,7 +24,13 @@ class Metrics {
   /// then end without running static destructors under the exporter's threads.
   std::uint16_t serve(const std::string& endpoint);
 
-  void record(const Operation& operation);
+  /// Comes before `serve`. The exporter's threads call `source` for each scrape.
+  void follow(Source source);
+
+  /// A call has ended on this node.
+  void record(const shm::TraceEntry& call);
+  void count_failure(shm::Op op, huddle_status status);
+  void count_reload(bool is_taken);
   void count_error(std::string_view cause);
   void count_link();
   void count_stranger();

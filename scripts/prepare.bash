@@ -10,10 +10,12 @@ die() { say "$@"; exit 1; }
 build_needs=(
   g++:g++ cmake:cmake ninja-build:ninja pkg-config:pkg-config
   libzmq3-dev cppzmq-dev:/usr/include/zmq.hpp libboost-dev prometheus-cpp-dev libssl-dev
-  libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev
+  libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libsystemd-dev
 )
-test_needs=("${build_needs[@]}" libgtest-dev libgmock-dev curl:curl ccache:ccache
-  redis-server:redis-server mpich:mpirun.mpich iproute2:ip nftables:nft openssl:openssl)
+package_needs=(dpkg-dev:dpkg-shlibdeps file:file)
+test_needs=("${build_needs[@]}" "${package_needs[@]}" libgtest-dev libgmock-dev curl:curl ccache:ccache
+  redis-server:redis-server mpich:mpirun.mpich iproute2:ip nftables:nft openssl:openssl
+  prometheus:promtool systemd-container:systemd-nspawn systemd:systemd-analyze groff-base:groff)
 if [[ $(uname -m) == x86_64 ]]; then
   test_needs+=(g++-aarch64-linux-gnu:aarch64-linux-gnu-g++ qemu-user:qemu-aarch64)
 fi

@@ -72,6 +72,8 @@ struct Seat {
   /// Slots with lower numbers hold their input, and belong to the daemon until their slice ends.
   std::atomic<std::uint64_t> slots_filled;
   std::atomic<Quit> quit;
+  /// Nonzero while the rank holds a call back for its GPU. Only for naming the cause of a delay.
+  std::atomic<std::uint32_t> awaits_gpu;
   std::array<BoardEntry, kBoardDepth> entries;
   std::array<Verdict, kBoardDepth> rejections;
   Queue<Command> commands;

@@ -93,8 +93,18 @@ struct DropExport {
   void fields(auto& codec) { codec(id); }
 };
 
+/// In place of Attach, for the `huddle` command. Answered by Findings, within about a second.
+struct Inspect {
+  /// With each group's trace, in place of the views of its other nodes.
+  bool for_trace = false;
+  /// As in Listen.
+  std::string interfaces;
+
+  void fields(auto& codec) { codec(for_trace, interfaces); }
+};
+
 using Request = std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink,
-                             AddExport, DropExport>;
+                             AddExport, DropExport, Inspect>;
 
 struct Welcome {
   NodeCard node;
@@ -139,10 +149,18 @@ struct SparseResult {
 struct ExportAnswer {
   std::uint64_t id = 0;
   bool is_open = false;
+  /// Why it could not be opened, in a line at most.
+  std::string refusal;
 
-  void fields(auto& codec) { codec(id, is_open); }
+  void fields(auto& codec) { codec(id, is_open, refusal); }
 };
 
-using Reply = std::variant<Error, Welcome, Attached, Joined, SparseResult, Shrunk, ExportAnswer>;
+/// Comes with a memfd that holds a DaemonStatus, which a socket's buffer might not.
+struct Findings {
+  void fields(auto& /*codec*/) {}
+};
+
+using Reply =
+    std::variant<Error, Welcome, Attached, Joined, SparseResult, Shrunk, ExportAnswer, Findings>;
 
 }  // namespace huddle::shm

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "shm/plain_text.h"
+
 namespace huddle::shm {
 
 template <class Part>
@@ -30,12 +32,8 @@ std::string concat(const Parts&... parts) {
   return text;
 }
 
-/// In double quotes, with control characters replaced so that a terminal or a log shows one line.
-inline std::string quote(std::string_view name) {
-  std::string text = "\"";
-  for (const char c : name) text += (static_cast<unsigned char>(c) < 0x20 || c == 0x7f) ? '?' : c;
-  return text + '"';
-}
+/// As plain text, in double quotes.
+inline std::string quote(std::string_view name) { return concat("\"", plain(name), "\""); }
 
 /// "A", "A and B", or "A, B, C and 5 more ranks", where `describe(i)` gives each of `count` ranks.
 template <class Describe>

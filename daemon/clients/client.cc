@@ -24,10 +24,12 @@ constexpr int kPeerPidfd = 77;
 
 }  // namespace
 
-Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Account& account, pid_t pid,
-               Charge as_connection, shm::Descriptor socket, std::function<void()> on_gone)
+Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector,
+               Account& account, pid_t pid, Charge as_connection, shm::Descriptor socket,
+               std::function<void()> on_gone)
     : cluster_(cluster),
       groups_(groups),
+      inspector_(inspector),
       account_(account),
       pid_(pid),
       as_connection_(std::move(as_connection)),
@@ -146,6 +148,20 @@ void Client::on(const shm::Attach& attach) {
 void Client::on(const shm::Shrink& shrink) {
   claim_for_a_group();
   groups_.shrink(*this, shrink, account_);
+}
+
+void Client::on(const shm::Inspect& inspect) {
+  claim_for_a_group();
+  survey_ = inspector_.survey(inspect, account_.user(), [this](const shm::DaemonStatus& status) {
+    try {
+      const std::string bytes = shm::encode(status);
+      const shm::Descriptor segment = shm::create_segment("huddle-status", bytes.size());
+      std::memcpy(shm::Mapping(segment).data(), bytes.data(), bytes.size());
+      reply(shm::Findings{}, std::array{segment.get()});
+    } catch (const Error& error) {
+      reply(error);
+    }
+  });
 }
 
 void Client::on(const shm::AddSegment& add) {

@@ -10,6 +10,7 @@
 #include "daemon/control/cluster.h"
 #include "daemon/cuda/imports.h"
 #include "daemon/groups/groups.h"
+#include "daemon/status/inspector.h"
 #include "shm/channel.h"
 
 namespace huddle::daemon {
@@ -18,10 +19,12 @@ namespace huddle::daemon {
 class Client final : private Member {
  public:
   /// `on_gone` is called once, from the loop, and should destroy the client.
-  Client(EventLoop& loop, Cluster& cluster, Groups& groups, Account& account, pid_t pid,
-         Charge as_connection, shm::Descriptor socket, std::function<void()> on_gone);
+  Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector, Account& account,
+         pid_t pid, Charge as_connection, shm::Descriptor socket, std::function<void()> on_gone);
   Client(const Client&) = delete;
   ~Client();
+
+  bool is_onlooker() const { return survey_ != nullptr; }
 
  private:
   using Segment = std::variant<std::shared_ptr<const shm::Mapping>, shm::Error>;
@@ -46,12 +49,14 @@ class Client final : private Member {
   void on(const shm::Shrink& shrink);
   void on(const shm::AddExport& add) { imports_.add(add); }
   void on(const shm::DropExport& drop) { imports_.drop(drop); }
+  void on(const shm::Inspect& inspect);
 
   void reply(const shm::Reply& message) { reply(message, {}); }
   void close();
 
   Cluster& cluster_;
   Groups& groups_;
+  Inspector& inspector_;
   Account& account_;
   const pid_t pid_;
   const Charge as_connection_;
@@ -73,6 +78,7 @@ class Client final : private Member {
   Group* group_ = nullptr;
   std::unordered_map<std::uint64_t, Segment> segments_;
   cuda::Imports imports_;
+  std::unique_ptr<Inspector::Survey> survey_;
 };
 
 }  // namespace huddle::daemon

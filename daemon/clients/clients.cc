@@ -44,6 +44,13 @@ Descriptor listen_at(const std::string& path) {
   return socket;
 }
 
+std::string path_of(const Descriptor& listener) {
+  sockaddr_un address{};
+  socklen_t size = sizeof address - 1;
+  getsockname(listener.get(), reinterpret_cast<sockaddr*>(&address), &size);
+  return address.sun_path;
+}
+
 /// Another process's word for who it is would be worth nothing. This is the kernel's.
 ucred credentials_of(const Descriptor& socket) {
   ucred credentials{.uid = static_cast<uid_t>(-1)};
@@ -68,24 +75,31 @@ void turn_away(Descriptor socket, const Error& reason, Account& account) {
 
 }  // namespace
 
-Clients::Clients(EventLoop& loop, Cluster& cluster, Groups& groups, Accounts& accounts,
-                 std::string path, std::function<void()> on_change)
+Clients::Clients(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector,
+                 Accounts& accounts, Descriptor listener, std::string path,
+                 std::function<void()> on_change)
     : loop_(loop),
       cluster_(cluster),
       groups_(groups),
+      inspector_(inspector),
       accounts_(accounts),
-      path_(std::move(path)),
+      owns_path_(!listener),
+      path_(listener ? path_of(listener) : std::move(path)),
       on_change_(std::move(on_change)),
       acceptor_(
-          loop, listen_at(path_), [this](Descriptor socket) { accept(std::move(socket)); },
+          std::in_place, loop, listener ? std::move(listener) : listen_at(path_),
+          [this](Descriptor socket) { accept(std::move(socket)); },
           [this](Descriptor socket) {
             Account& account = accounts_.of(credentials_of(socket).uid);
             turn_away(std::move(socket),
                       shm::system_error("the daemon cannot take a client", EMFILE), account);
           }) {}
 
-// While the listener is still open, so that this cannot remove a successor's socket.
-Clients::~Clients() { unlink(path_.c_str()); }
+void Clients::stop_listening() {
+  // While the listener is still open, so that this cannot remove a successor's socket.
+  if (acceptor_ && owns_path_) unlink(path_.c_str());
+  acceptor_.reset();
+}
 
 void Clients::accept(Descriptor socket) {
   const ucred credentials = credentials_of(socket);
@@ -99,8 +113,9 @@ void Clients::accept(Descriptor socket) {
   }
   const auto place = clients_.emplace(clients_.end());
   try {
-    place->emplace(loop_, cluster_, groups_, account, credentials.pid, std::move(charge),
-                   std::move(socket), [this, place] {
+    place->emplace(loop_, cluster_, groups_, inspector_, account, credentials.pid,
+                   std::move(charge), std::move(socket), [this, place] {
+                     if (!(*place)->is_onlooker()) last_used_ = Clock::now();
                      clients_.erase(place);
                      on_change_();
                    });

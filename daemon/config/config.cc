@@ -20,6 +20,14 @@ using namespace config;
 constexpr std::int64_t kFormat = 1;
 constexpr std::array<std::string_view, 4> kLevels{"debug", "info", "warn", "error"};
 
+std::chrono::milliseconds time_in(const std::string& text, int least, int most) {
+  const double seconds = seconds_in(text);
+  if (!(seconds >= least && seconds <= most)) {
+    refuse(quote(text), " is not from ", least, " to ", most, " seconds");
+  }
+  return std::chrono::milliseconds(std::llround(seconds * 1000));
+}
+
 shm::Collective collective_named(const std::string& text) {
   std::string known;
   for (int i = 0; is_valid(shm::Collective{i}); ++i) {
@@ -129,7 +137,15 @@ toml::table parse(const std::string& path) {
   try {
     return toml::parse(text, path);
   } catch (const toml::parse_error& error) {
-    refuse(path, ":", error.source().begin.line, ": ", error.description());
+    std::istringstream lines(text);
+    std::string line;
+    for (std::size_t i = 0; i < error.source().begin.line; ++i) std::getline(lines, line);
+    const std::string repair = repair_of(line);
+    const bool is_repeated = error.description().find("redefine") != std::string_view::npos;
+    refuse(path, ":", error.source().begin.line, ": ", error.description(),
+           is_repeated      ? "; give it only once"
+           : repair.empty() ? ""
+                            : "; try: " + repair);
   }
 }
 
@@ -151,9 +167,11 @@ void read_config(const std::string& path, Settings& settings) {
     set_cluster_key(settings, text_of(node));
     settings.cluster_key = std::filesystem::absolute(path).parent_path() / settings.cluster_key;
   });
-  keys.read("peer_timeout", [&](const toml::node& node) {
-    set_peer_timeout(settings, node.is_number() ? concat(node.value_or(0.0)) : text_of(node));
-  });
+  const auto time_of = [](const toml::node& node) {
+    return node.is_number() ? concat(node.value_or(0.0)) : text_of(node);
+  };
+  keys.read("peer_timeout", [&](const auto& node) { set_peer_timeout(settings, time_of(node)); });
+  keys.read("stop_timeout", [&](const auto& node) { set_stop_timeout(settings, time_of(node)); });
   keys.read("quotas", [&](const toml::node& node) {
     settings.everyone = read_grant(table_of(node, "[quotas]"));
   });
@@ -190,6 +208,7 @@ std::string describe(const Settings& settings) {
                   {"metrics", settings.metrics ? settings.metrics->endpoint.text() : "off"},
                   {"log_level", kLevels.at(static_cast<std::size_t>(settings.log_level))},
                   {"peer_timeout", shm::in_seconds(settings.patience.timeout.count())},
+                  {"stop_timeout", shm::in_seconds(settings.stop_timeout.count())},
                   {"quotas", describe(settings.everyone)},
                   {"users", std::move(users)},
                   {"rules", std::move(rules)}};
@@ -215,14 +234,17 @@ void set_cluster_key(Settings& settings, const std::string& path) {
 }
 
 void set_peer_timeout(Settings& settings, const std::string& text) {
-  const double seconds = seconds_in(text);
-  if (!(seconds >= 1 && seconds <= 86'400)) refuse(quote(text), " is not from 1 to 86400 seconds");
-  settings.patience.timeout = std::chrono::milliseconds(std::llround(seconds * 1000));
+  settings.patience.timeout = time_in(text, 1, 86'400);
+}
+
+void set_stop_timeout(Settings& settings, const std::string& text) {
+  settings.stop_timeout = time_in(text, 0, 3600);
 }
 
 void set_log_level(Settings& settings, const std::string& text) {
   const auto* level = std::find(kLevels.begin(), kLevels.end(), text);
-  if (level == kLevels.end()) refuse(quote(text), " is not debug, info, warn or error");
+  if (level == kLevels.end())
+    refuse(quote(text), " is not debug, info, warn or error", did_you_mean(text, kLevels));
   settings.log_level = static_cast<log::Level>(level - kLevels.begin());
 }
 

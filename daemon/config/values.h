@@ -5,8 +5,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <vector>
 
+#include "daemon/config/hints.h"
+#include "daemon/sharing/account.h"
 #include "shm/error.h"
 #include "shm/text.h"
 
@@ -49,14 +52,18 @@ inline std::int64_t number_of(const toml::node& node, std::int64_t least, std::i
   return number->get();
 }
 
-/// 65536, "64K", "64 KiB" and "64 kB" are all the same.
+/// 65536, "64K", "64 KiB" and "64 kB" are all the same. "1.5G" is a size too.
 inline std::uint64_t bytes_of(const toml::node& node) {
   if (!node.is_string()) return static_cast<std::uint64_t>(number_of(node, 0, INT64_MAX));
   const std::string given = text_of(node);
   const std::string_view text =
       std::string_view(given).substr(std::min(given.find_first_not_of(' '), given.size()));
   std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  double fraction = 0;
+  if (end != text.end() && *end == '.') {
+    end = std::from_chars(end, text.end(), fraction, std::chars_format::fixed).ptr;
+  }
   std::string unit;
   for (const char c : std::string_view(end, text.end())) {
     if (c != ' ') unit += static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
@@ -65,7 +72,10 @@ inline std::uint64_t bytes_of(const toml::node& node) {
   for (const std::string prefix : {"", "K", "M", "G", "T"}) {
     const bool fits =
         unit == prefix || unit == prefix + "B" || (shift != 0 && unit == prefix + "IB");
-    if (fits && error == std::errc() && number <= UINT64_MAX >> shift) return number << shift;
+    if (fits && error == std::errc() && number <= UINT64_MAX >> shift) {
+      if (shift == 0 && fraction != 0) break;
+      return (number << shift) + static_cast<std::uint64_t>(std::ldexp(fraction, shift));
+    }
     shift += 10;
   }
   refuse(quote(given), " is not a size such as \"64K\" or \"512 MiB\"");
@@ -102,12 +112,25 @@ class Keys {
       if (std::find(known_.begin(), known_.end(), key.str()) != known_.end()) continue;
       std::string list;
       for (const std::string_view each : known_) list += concat(list.empty() ? "" : ", ", each);
-      at(key.source(), quote(key.str()),
-         [&] { refuse("there is no such key here; the keys are ", list); });
+      at(key.source(), quote(key.str()), [&, name = key.str()] {
+        refuse("there is no such key here; the keys are ", list, hint_for(name));
+      });
     }
   }
 
  private:
+  std::string hint_for(std::string_view key) const {
+    // A key belongs to the last heading above it, which surprises those who append one.
+    for (const std::string_view outer : {"format", "socket", "listen", "metrics", "log_level",
+                                         "cluster_key", "peer_timeout", "stop_timeout"}) {
+      if (key == outer) return "; move it above the first [heading]";
+    }
+    if (key == "weight" || std::ranges::count(kResourceNames, key) != 0) {
+      return "; put it under [quotas]";
+    }
+    return did_you_mean(key, known_);
+  }
+
   const toml::table& table_;
   std::vector<std::string_view> known_;
 };

@@ -73,6 +73,14 @@ class Cluster::Membership final : public Enrolment {
     return false;
   }
 
+  const std::optional<shm::Duration>& clock_ahead(Node node) const override {
+    return cluster_.peers_.at(ends_[index(node)]->node).clock().ahead();
+  }
+
+  shm::LinkStatus link_to(Node node) const override {
+    return cluster_.link_to(ends_[index(node)]->node);
+  }
+
  private:
   struct End {
     Token node;
@@ -107,11 +115,15 @@ Endpoint Cluster::listen(const Endpoint& endpoint) {
 shm::NodeCard Cluster::announce(const std::string& interfaces) {
   listens_on_demand_ |= !endpoint_;
   shm::NodeCard card = card_;
-  const Endpoint wanted = endpoint_.value_or(Endpoint::all_interfaces());
-  card.addresses = addresses_to_announce(wanted, listens_on_demand_ ? interfaces : "");
-  card.port = endpoint_ ? wanted.port : listen(wanted).port;
+  card.addresses = addresses(interfaces);
+  card.port = endpoint_ ? endpoint_->port : listen(Endpoint::all_interfaces()).port;
   identity_.sign(card);
   return card;
+}
+
+std::vector<std::string> Cluster::addresses(const std::string& interfaces) const {
+  return addresses_to_announce(endpoint_.value_or(Endpoint::all_interfaces()),
+                               listens_on_demand_ || !endpoint_ ? interfaces : "");
 }
 
 void Cluster::check(const shm::Roster& roster) const {
@@ -245,11 +257,16 @@ bool Cluster::on_message(std::string_view bytes) {
     return false;
   }
 
-  peers_.at(envelope.from).silence = {};
+  Peer& peer = peers_.at(envelope.from);
+  peer.silence = {};
   if (std::holds_alternative<DialMe>(envelope.message) && card_.id < envelope.from) {
     planes_.open_link(envelope.from);
   } else if (const auto* mail = std::get_if<ForGroup>(&envelope.message)) {
     route(envelope.from, *mail);
+  } else if (const auto* heartbeat = std::get_if<Heartbeat>(&envelope.message)) {
+    peer.on(*heartbeat);
+  } else if (const auto* echo = std::get_if<Echo>(&envelope.message)) {
+    peer.on(*echo);
   }
   return true;
 }
@@ -257,7 +274,7 @@ bool Cluster::on_message(std::string_view bytes) {
 void Cluster::route(const Token& from, const ForGroup& mail) {
   if (const auto found = routes_.find(mail.ticket); found != routes_.end()) {
     found->second.group->hear(found->second.from, mail.message);
-  } else if (!std::holds_alternative<Unknown>(mail.message)) {
+  } else if (mail.message.index() < GroupMessage(Unknown{}).index()) {
     send(from, ForGroup{mail.return_ticket, mail.ticket, Unknown{}});
   }
 }

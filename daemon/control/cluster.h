@@ -34,6 +34,12 @@ class Cluster final : public Network, private Planes::Owner {
   /// With addresses, and signed. If this node does not listen yet, it starts to, on all interfaces.
   /// Only then does a client get to choose among them: a service's are the same for all users.
   shm::NodeCard announce(const std::string& interfaces);
+  /// Those that `announce` would give.
+  std::vector<std::string> addresses(const std::string& interfaces) const;
+  /// For groups that join from now on.
+  void set_rules(std::vector<shm::Rule> rules) { card_.rules = std::move(rules); }
+  /// Fills in who this node is, and its peers.
+  void describe(shm::DaemonStatus& status) const;
 
   std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, const shm::Token& id,
                                    Account& account, Correspondent& group) override;
@@ -71,6 +77,7 @@ class Cluster final : public Network, private Planes::Owner {
   void send(const shm::Token& node, ControlMessage message);
   void route(const shm::Token& from, const ForGroup& mail);
 
+  shm::LinkStatus link_to(const shm::Token& node) const;
   void on_tick();
   bool is_awaited(const Peer& peer) const;
   void watch(const shm::Token& node, Peer& peer, std::chrono::milliseconds elapsed);
@@ -96,7 +103,7 @@ class Cluster final : public Network, private Planes::Owner {
   Planes& planes_;
   const Identity& identity_;
   const Patience patience_;
-  const shm::NodeCard card_;
+  shm::NodeCard card_;
   std::optional<Endpoint> endpoint_;
   bool listens_on_demand_ = false;
   ByToken<Peer> peers_;

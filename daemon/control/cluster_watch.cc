@@ -15,6 +15,33 @@ void Cluster::link_heard(const Token& node) {
     peer->second.silence = peer->second.link_silence = {};
 }
 
+shm::LinkStatus Cluster::link_to(const Token& node) const {
+  const Peer& peer = peers_.at(node);
+  const Traffic traffic = planes_.traffic_with(node);
+  // A sound peer's silence is a beat long just after each tick.
+  const auto silence = std::max(peer.silence, peer.link_silence);
+  return {peer.reached(),
+          peer.lost,
+          planes_.has_link(node),
+          peer.clock().round_trip().count(),
+          silence > 2 * patience_.beat() ? shm::Duration(silence).count() : 0,
+          traffic.sent,
+          traffic.received};
+}
+
+void Cluster::describe(shm::DaemonStatus& status) const {
+  status.id = card_.id;
+  status.host = card_.host;
+  status.release = card_.release;
+  status.has_cluster_key = card_.cluster != Token();
+  status.listen = endpoint_ ? endpoint_->text() : "off";
+  for (const auto& [id, peer] : peers_) {
+    if (peer.is_known())
+      status.peers.push_back({id, peer.host(), peer.endpoint().text(), link_to(id)});
+  }
+  std::ranges::sort(status.peers, {}, &shm::PeerStatus::address);
+}
+
 bool Cluster::is_awaited(const Peer& peer) const {
   return std::any_of(peer.tickets.begin(), peer.tickets.end(), [&](const Ticket& ticket) {
     const Route& route = routes_.at(ticket);

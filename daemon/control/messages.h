@@ -8,8 +8,8 @@
 
 #include "daemon/keys/identity.h"
 #include "daemon/transport/frame.h"
-#include "shm/error.h"
-#include "shm/roster.h"
+#include "shm/clock.h"
+#include "shm/status.h"
 
 namespace huddle::daemon {
 
@@ -72,8 +72,10 @@ struct Report {
   std::vector<Absentee> absent;
   /// Ranks that have stopped copying their private buffers.
   std::vector<shm::Rank> stalled;
+  /// Whether they are all held up by earlier work on their GPUs.
+  bool await_gpus = false;
 
-  void fields(auto& codec) { codec(call, absent, stalled); }
+  void fields(auto& codec) { codec(call, absent, stalled, await_gpus); }
 };
 
 /// The sender's view of who does not survive a shrink. See Census.
@@ -87,15 +89,31 @@ struct Headcount {
   void fields(auto& codec) { codec(out, is_settled, is_final, timeout_ms); }
 };
 
-/// The answer to any other message, from a node that does not have the group.
+/// The answer to any of the messages above, from a node that does not have the group.
 struct Unknown {
   void fields(auto& /*codec*/) {}
 };
 
-using GroupMessage = std::variant<Ready, Start, Ended, Left, Query, Report, Headcount, Unknown>;
-
-struct Heartbeat {
+/// Answered by the receiver's view of the group, if it has the group.
+struct Probe {
   void fields(auto& /*codec*/) {}
+};
+
+using GroupMessage = std::variant<Ready, Start, Ended, Left, Query, Report, Headcount, Unknown,
+                                  Probe, shm::NodeView>;
+
+/// Answered by an Echo. Times are the nanoseconds of a steady clock.
+struct Heartbeat {
+  std::int64_t sent = shm::Clock::now().time_since_epoch().count();
+
+  void fields(auto& codec) { codec(sent); }
+};
+
+struct Echo {
+  std::int64_t sent = 0;
+  std::int64_t echoed = shm::Clock::now().time_since_epoch().count();
+
+  void fields(auto& codec) { codec(sent, echoed); }
 };
 
 /// The sender wants a link, and it is the receiver's part to dial.
@@ -112,7 +130,7 @@ struct ForGroup {
   void fields(auto& codec) { codec(ticket, return_ticket, message); }
 };
 
-using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup>;
+using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup, Echo>;
 
 /// The protocol comes first in every version.
 struct Envelope {

@@ -44,6 +44,9 @@ class Enrolment {
   virtual void tell(Node node, const GroupMessage& message) = 0;
   /// Whether the link to the node is open. If not, it starts to open.
   virtual bool open_link(Node node) = 0;
+  /// How far the node's clock is ahead of this one's. The value is kept up to date.
+  virtual const std::optional<shm::Duration>& clock_ahead(Node node) const = 0;
+  virtual shm::LinkStatus link_to(Node node) const = 0;
 };
 
 class Network {

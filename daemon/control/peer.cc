@@ -29,6 +29,7 @@ void Peer::get_to_know(const shm::NodeCard& own, Planes& planes, std::function<v
   }
   id_ = card->id;
   key_ = card->key;
+  host_ = card->host;
   endpoint_ = {*address, card->port};
   wanted_beat_ = std::max(std::chrono::milliseconds(card->heartbeat_ms), Patience::kShortestBeat);
   own_pass_ = self_.pass_for(id_);
@@ -51,6 +52,19 @@ void Peer::send(ControlMessage message) {
   } else if (has_cards()) {
     unsent_.push_back(std::move(message));
   }
+}
+
+void Peer::on(const Heartbeat& heartbeat) {
+  send(Echo{heartbeat.sent});
+  // This node's first may have come before the peer knew of it.
+  if (clock_.samples() == 0) send(Heartbeat{});
+}
+
+void Peer::on(const Echo& echo) {
+  const std::size_t before = clock_.samples();
+  clock_.add(echo.sent, echo.echoed, shm::Clock::now());
+  // The first calls are timed too, so the first samples are taken at once.
+  if (clock_.samples() > before && clock_.samples() < PeerClock::kSamples) send(Heartbeat{});
 }
 
 bool Peer::vouches_for(const Pass& pass) {

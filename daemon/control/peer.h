@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "daemon/control/messages.h"
+#include "daemon/control/peer_clock.h"
 #include "daemon/control/planes.h"
 #include "daemon/sharing/account.h"
 
@@ -32,10 +33,14 @@ class Peer {
   /// Until the peer is known, messages wait.
   void send(ControlMessage message);
   bool vouches_for(const Pass& pass);
+  void on(const Heartbeat& heartbeat);
+  void on(const Echo& echo);
+  const PeerClock& clock() const { return clock_; }
 
   bool reached() const { return line_ && line_->reached(); }
   // These need it to be known.
   const Endpoint& endpoint() const { return endpoint_; }
+  const std::string& host() const { return host_; }
   const Pass& pass() const { return own_pass_; }
   std::chrono::milliseconds wanted_beat() const { return wanted_beat_; }
 
@@ -57,6 +62,8 @@ class Peer {
   shm::Token id_;
   shm::PublicKey key_{};
   Endpoint endpoint_;
+  std::string host_;
+  PeerClock clock_;
   std::chrono::milliseconds wanted_beat_{};
   Pass own_pass_{};
   /// Once it has been verified.

@@ -42,6 +42,8 @@ class Planes : public Transport {
   virtual void open_link(const shm::Token& node) = 0;
   virtual void close_link(const shm::Token& node) = 0;
   virtual bool has_link(const shm::Token& node) const = 0;
+  /// Over the present link.
+  virtual Traffic traffic_with(const shm::Token& node) const = 0;
 
  protected:
   ~Planes() = default;

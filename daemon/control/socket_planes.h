@@ -29,6 +29,7 @@ class SocketPlanes final : public Planes {
   void open_link(const shm::Token& node) override { links_->open(node); }
   void close_link(const shm::Token& node) override { links_->close(node); }
   bool has_link(const shm::Token& node) const override { return links_->is_open(node); }
+  Traffic traffic_with(const shm::Token& node) const override { return links_->traffic_with(node); }
   void send(const shm::Token& node, OutgoingFrame frame) override {
     links_->send(node, std::move(frame));
   }

@@ -35,7 +35,7 @@ void Imports::State::settle(std::uint64_t id, const std::optional<std::string>& 
   if (failure && !std::exchange(has_warned, true)) {
     log::warn("cannot open a CUDA handle of pid ", pid, ", which takes a slower path: ", *failure);
   }
-  reply(shm::ExportAnswer{id, !failure});
+  reply(shm::ExportAnswer{id, !failure, failure.value_or("").substr(0, 200)});
 }
 
 void Imports::drop(const shm::DropExport& request) {

@@ -18,7 +18,10 @@ bool Agreement::advance() {
   if (done_) return false;
   if (butterfly_.host) {
     auto whole = hear(*butterfly_.host);
-    if (whole) tally_ = std::move(*whole);
+    if (whole) {
+      whole->arrivals.merge(tally_.arrivals);
+      tally_ = std::move(*whole);
+    }
     return done_ = whole.has_value();
   }
 
@@ -43,7 +46,10 @@ void Agreement::tell(Node node) { exchange_.routes().post(node, id_, shm::encode
 
 std::optional<Tally> Agreement::hear(Node node) {
   const auto bytes = exchange_.take(node, id_);
-  return bytes ? std::optional(shm::decode<Tally>(*bytes)) : std::nullopt;
+  if (!bytes) return std::nullopt;
+  auto tally = shm::decode<Tally>(*bytes);
+  tally.arrivals.translate(exchange_.routes().clock_ahead(node));
+  return tally;
 }
 
 }  // namespace huddle::daemon

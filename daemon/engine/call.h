@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "daemon/engine/gpu.h"
+#include "daemon/engine/stopwatch.h"
 #include "daemon/engine/tally.h"
 #include "daemon/sharing/account.h"
 #include "shm/clock.h"
@@ -22,6 +23,7 @@ struct Party {
   std::uint64_t sparse_entries = 0;
   /// For one call in flight.
   Charge charge;
+  shm::Time posted;
 
   RankMemory in;
   RankMemory out;
@@ -36,8 +38,9 @@ struct Party {
   /// How many slices use the slots.
   std::uint32_t staged_slices = 0;
 
+  bool awaits_stream() const { return stream && !*stream; }
   bool is_ready_for(std::uint32_t slice) const {
-    if (stream && !*stream) return false;
+    if (awaits_stream()) return false;
     return slice >= staged_slices || slots_filled->load() > first_slot + slice;
   }
 };
@@ -54,8 +57,8 @@ struct Call {
   /// Null unless some buffer is on a GPU.
   Gpu* gpu = nullptr;
 
-  /// When the first of the node's ranks posted it.
-  shm::Time posted;
+  /// From when the first of the node's ranks posted it.
+  Stopwatch stopwatch;
 
   // From the engine.
 

@@ -31,7 +31,42 @@ bool Engine::advance() {
   worked |= run_slices();
   // At once, so that the new slice's receives are there before its frames are read.
   if (worked && start_slices()) run_slices();
+  keep_time();
   return worked;
+}
+
+void Engine::keep_time() {
+  std::size_t place = 0;
+  for (Operation& operation : operations_) {
+    if (!operation.agreement) break;
+    if (const auto phase = phase_of(operation, place)) {
+      operation.call->stopwatch.enter(*phase);
+    } else if (&operation != &operations_.front()) {
+      operation.call->stopwatch.enter(Phase::kQueueing);
+    }
+    place += operation.started - operation.finished;
+  }
+}
+
+// Slices overlap, so several things go on at once. Work on this node counts before the network.
+std::optional<Phase> Engine::phase_of(const Operation& operation, std::size_t place) const {
+  if (operation.sparse && operation.sparse->is_merging()) return Phase::kReducing;
+  std::optional<Phase> local;
+  bool awaits_peers =
+      !operation.agreement->done() || (operation.sparse && !operation.sparse->done());
+  for (std::size_t i = 0; i < operation.started - operation.finished; ++i) {
+    const Executor& executor = executors_[(oldest_ + place + i) % kWindow];
+    local = std::max(local, executor.local_phase());
+    awaits_peers |= !executor.done() && terms_.placement.nodes() > 1;
+  }
+  if (local) return local;
+  if (awaits_peers) return Phase::kNetwork;
+  if (operation.started == operation.layout.slicing.slices()) return std::nullopt;
+  if (&operation != &operations_.front()) return Phase::kQueueing;
+  const std::vector<Party>& parties = operation.call->parties;
+  return std::any_of(parties.begin(), parties.end(), std::mem_fn(&Party::awaits_stream))
+             ? Phase::kWaiting
+             : Phase::kCopying;
 }
 
 bool Engine::start_slices() {
@@ -46,7 +81,12 @@ bool Engine::start_slices() {
       open(operation);
       worked = true;
     }
-    worked |= operation.agreement->advance();
+    if (operation.agreement->advance()) {
+      worked = true;
+      if (operation.agreement->done() && terms_.placement.nodes() > 1) {
+        call.stopwatch.recount_until(call.tally.arrivals.last());
+      }
+    }
     if (operation.sparse) worked |= operation.sparse->advance(operation.agreed());
 
     const auto is_ready = [&](const Party& party) { return party.is_ready_for(operation.started); };
@@ -163,14 +203,15 @@ bool Engine::is_computing() const {
   return std::any_of(executors_.begin(), executors_.end(), std::mem_fn(&Executor::is_computing));
 }
 
-std::vector<std::uint32_t> Engine::seats_awaited() const {
-  std::vector<std::uint32_t> seats;
+std::vector<std::pair<std::uint32_t, bool>> Engine::seats_awaited() const {
+  std::vector<std::pair<std::uint32_t, bool>> seats;
   // A rank cannot fill a slot while the daemon has them all.
   if (running_ != 0 || operations_.empty()) return seats;
   const Operation& operation = operations_.front();
   if (operation.started == operation.layout.slicing.slices()) return seats;
   for (std::uint32_t seat = 0; seat < operation.call->parties.size(); ++seat) {
-    if (!operation.call->parties[seat].is_ready_for(operation.started)) seats.push_back(seat);
+    const Party& party = operation.call->parties[seat];
+    if (!party.is_ready_for(operation.started)) seats.emplace_back(seat, party.awaits_stream());
   }
   return seats;
 }

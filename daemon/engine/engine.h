@@ -13,8 +13,8 @@
 namespace huddle::daemon {
 
 /// Runs one group's collectives on one node. Calls start and finish in order, with up to kWindow
-/// slices under way, which is what overlaps copying, reducing and sending. It knows no clock, board
-/// or socket.
+/// slices under way, which is what overlaps copying, reducing and sending. It knows no board or
+/// socket, and reads the clock only to time its calls.
 class Engine {
  public:
   Engine(const Terms& terms, Exchange& exchange, Workers& workers, ScratchPool& scratch);
@@ -34,8 +34,8 @@ class Engine {
   std::uint32_t finished_slices() const;
   /// Whether the workers have any of its tasks, whose end nothing announces.
   bool is_computing() const;
-  /// The seats whose staging holds up the next slice.
-  std::vector<std::uint32_t> seats_awaited() const;
+  /// The seats whose staging or stream holds up the next slice, and whether it is the stream.
+  std::vector<std::pair<std::uint32_t, bool>> seats_awaited() const;
 
  private:
   struct Operation {
@@ -63,6 +63,9 @@ class Engine {
   void start_slice(Operation& operation);
   bool run_slices();
   void finish_slice(Operation& operation);
+  void keep_time();
+  /// Its slices under way start at `place` in the window. Nothing if it has nothing left to do.
+  std::optional<Phase> phase_of(const Operation& operation, std::size_t place) const;
 
   const Terms& terms_;
   Exchange& exchange_;

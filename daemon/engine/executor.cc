@@ -13,7 +13,7 @@ kernels::Form form_of(const std::vector<Span>& spans) {
 
 }  // namespace
 
-void Executor::start(std::shared_ptr<const Plan> plan, const Call& call, const Layout& layout,
+void Executor::start(std::shared_ptr<const Plan> plan, Call& call, const Layout& layout,
                      std::uint32_t slice) {
   plan_ = std::move(plan);
   call_ = &call;
@@ -57,6 +57,18 @@ bool Executor::is_on_gpu() const {
   return std::any_of(gpu_steps_.begin(), gpu_steps_.end(), [](const auto& done) { return !*done; });
 }
 
+std::optional<Phase> Executor::local_phase() const {
+  std::optional<Phase> phase;
+  if (is_on_gpu()) phase = folds_on_gpu_ ? Phase::kReducing : Phase::kCopying;
+  for (std::size_t i = 0; i < tasks_used_; ++i) {
+    const Task& task = tasks_[i];
+    if (task.done()) continue;
+    const Phase own = task.fold ? Phase::kReducing : Phase::kCopying;
+    phase = std::max<std::optional<Phase>>(phase, task.is_queued() ? Phase::kQueueing : own);
+  }
+  return phase;
+}
+
 void Executor::stop() {
   for (std::size_t i = 0; i < tasks_used_; ++i) workers_.cancel(tasks_[i]);
   tasks_used_ = 0;
@@ -77,6 +89,7 @@ bool Executor::may_start(const Round& round, bool agreed) const {
 
 void Executor::start_round(const Round& round) {
   in_round_ = true;
+  folds_on_gpu_ = false;
   const auto id = [this](const Transfer& transfer) {
     return FrameId{call_->number, FrameKind::kData, slice_, transfer.tag};
   };
@@ -116,6 +129,7 @@ void Executor::start_on_gpu(const LocalStep& step) {
   };
   GpuStep work{places(step.sources), places(step.destinations), step.sources.front().count};
   if (step.kind == LocalStep::Kind::kFold) {
+    folds_on_gpu_ = true;
     work.fold = {layout_->reduction, form_of(step.sources), form_of(step.destinations),
                  call_->scales};
   } else {
@@ -139,6 +153,8 @@ void Executor::start_task(const LocalStep& step) {
     task.fold = kernels::Fold{layout_->reduction, form_of(step.sources), form_of(step.destinations),
                               task.sources,       call_->scales,         task.destinations};
   }
+  // A small task runs at once.
+  call_->stopwatch.enter(task.fold ? Phase::kReducing : Phase::kCopying);
   workers_.start(task, share_);
   if (!task.done()) ++tasks_used_;
 }

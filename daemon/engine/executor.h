@@ -34,7 +34,7 @@ class Executor {
   ~Executor() { stop(); }
 
   /// `call` and `layout` must last until `stop`.
-  void start(std::shared_ptr<const Plan> plan, const Call& call, const Layout& layout,
+  void start(std::shared_ptr<const Plan> plan, Call& call, const Layout& layout,
              std::uint32_t slice);
   /// Starts every round that can start, and reports whether any did or ended. Rounds that write a
   /// rank's output wait for `agreed`, so a call that is refused leaves every buffer as it was.
@@ -42,6 +42,8 @@ class Executor {
   bool done() const { return next_round_ == plan_->rounds.size() && !in_round_; }
   bool is_computing() const;
   bool is_on_gpu() const;
+  /// What its local steps are doing, if any are under way.
+  std::optional<Phase> local_phase() const;
   /// Lets go of all buffers. If not done, the call must be retired from the exchange too.
   void stop();
 
@@ -63,7 +65,7 @@ class Executor {
   ScratchPool& pool_;
 
   std::shared_ptr<const Plan> plan_;
-  const Call* call_ = nullptr;
+  Call* call_ = nullptr;
   const Layout* layout_ = nullptr;
   std::uint32_t slice_ = 0;
   /// The daemon's memory holds scratch and then the bounce buffer. It is pinned for a GPU's call.
@@ -77,6 +79,7 @@ class Executor {
   std::deque<Task> tasks_;
   std::size_t tasks_used_ = 0;
   std::vector<GpuTicket> gpu_steps_;
+  bool folds_on_gpu_ = false;
 };
 
 }  // namespace huddle::daemon

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "daemon/transport/link.h"
+#include "shm/clock.h"
 #include "shm/roster.h"
 
 namespace huddle::daemon {
@@ -19,6 +21,8 @@ class Routes {
   struct Route {
     shm::Token node;
     Ticket outgoing;
+    /// How far its clock is ahead of this node's, once that is known.
+    const std::optional<shm::Duration>* ahead = nullptr;
     bool severed = false;
   };
 
@@ -50,6 +54,10 @@ class Routes {
   /// this one must not use it: a seal or a receipt would then count for a frame that was lost.
   void sever(Node node) { routes_[index(node)].severed = true; }
   bool is_severed(Node node) const { return routes_[index(node)].severed; }
+  std::optional<shm::Duration> clock_ahead(Node node) const {
+    const auto* ahead = routes_[index(node)].ahead;
+    return ahead != nullptr ? *ahead : std::nullopt;
+  }
   /// For waiters: the group has something new to look at.
   void on_sent() const { on_sent_(); }
 

@@ -123,6 +123,7 @@ void SparseAllreduce::start_merge(std::vector<EntriesView> parts, Form from) {
   const auto task = std::make_shared<std::packaged_task<Entries()>>(
       [merge = std::move(merge)]() mutable { return std::exchange(merge, {}).run(); });
   merging_ = task->get_future();
+  call_.stopwatch.enter(Phase::kReducing);
   if (is_small) {
     (*task)();
   } else {

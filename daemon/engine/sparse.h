@@ -23,6 +23,7 @@ class SparseAllreduce {
   bool advance(bool agreed);
   /// The call has its result then.
   bool done() const { return done_; }
+  bool is_merging() const { return merging_.valid(); }
 
  private:
   /// What passes between this node and one other.

@@ -74,6 +74,7 @@ void Tally::add_pairs(shm::Rank rank, std::span<const std::uint64_t> list) {
 
 void Tally::merge(const Tally& other) {
   balance_ += other.balance_;
+  arrivals.merge(other.arrivals);
   for (const Camp& camp : other.camps_) add(camp);
   keep_largest();
   if (other.rejection_) add(*other.rejection_);

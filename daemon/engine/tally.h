@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "daemon/engine/arrivals.h"
 #include "shm/error.h"
 #include "shm/roster.h"
 #include "shm/signature.h"
@@ -34,7 +35,9 @@ class Tally {
   /// Why the call fails. For a mismatch it blames a rank outside the largest camp.
   std::optional<shm::Error> fault() const;
 
-  void fields(auto& codec) { codec(camps_, rejection_, balance_); }
+  void fields(auto& codec) { codec(camps_, rejection_, balance_, arrivals); }
+
+  Arrivals arrivals;
 
  private:
   /// The ranks that passed one signature.

@@ -62,6 +62,7 @@ void Workers::start(Task& task, const Share& share) {
   {
     const std::lock_guard lock(mutex_);
     task.next_ = 0;
+    task.is_begun_.store(false, std::memory_order_relaxed);
     task.unfinished_ = task.count;
     queue_.push(share, &task);
     busy_ = true;
@@ -104,6 +105,7 @@ bool Workers::help() {
   std::size_t end = 0;
   queue_.serve_next([&](Task* next, std::size_t& bytes) {
     task = next;
+    task->is_begun_.store(true, std::memory_order_relaxed);
     const std::size_t width = bytes_per_element(*task);
     begin = task->next_;
     end = task->next_ =

@@ -26,6 +26,8 @@ class Task {
   std::optional<kernels::Fold> fold;
 
   bool done() const { return unfinished_.load(std::memory_order_acquire) == 0; }
+  /// Whether no thread has taken any of it yet.
+  bool is_queued() const { return !is_begun_.load(std::memory_order_relaxed); }
 
  private:
   friend class Workers;
@@ -35,6 +37,7 @@ class Task {
   /// The first element that no thread has taken. The workers' mutex guards it.
   std::size_t next_ = 0;
   std::atomic<std::size_t> unfinished_ = 0;
+  std::atomic<bool> is_begun_ = false;
 };
 
 /// Threads that share large tasks, piece by piece and fairly among groups. The event loop is one of

@@ -22,7 +22,8 @@ constexpr auto kInquiryLimit = 1s;
 
 /// What the daemon keeps for a group, apart from its board.
 std::uint64_t footprint(const shm::Roster& roster) {
-  std::uint64_t bytes = (64 << 10) + 64 * roster.ranks.size();
+  std::uint64_t bytes =
+      (64 << 10) + 192 * roster.ranks.size() + Logbook::kMostEntries * sizeof(shm::TraceEntry);
   for (const shm::NodeCard& node : roster.nodes) {
     bytes += 1024 + node.network.size() + 64 * (node.addresses.size() + node.rules.size());
   }
@@ -42,6 +43,7 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const s
       as_group_(account.charge(Resource::kGroups, 1)),
       for_roster_(account.charge(Resource::kMemory, footprint(roster_))),
       join_timeout_ms_(std::clamp<std::int64_t>(join_timeout_ms, 0, kLongestJoinMs)),
+      logbook_(std::make_shared<Logbook>(roster_, id_, self_, account.user())),
       ready_(roster_.nodes.size()),
       remaining_(roster_.nodes.size()),
       enrolment_(services.network.enrol(roster_, id_, account, *this)),
@@ -57,7 +59,8 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const s
   std::vector<Routes::Route> routes(roster_.nodes.size());
   for (std::size_t i = 0; i < routes.size(); ++i) {
     const auto node = static_cast<Node>(i);
-    if (node != self_) routes[i] = {roster_.nodes[i].id, enrolment_->ticket_for(node)};
+    if (node == self_) continue;
+    routes[i] = {roster_.nodes[i].id, enrolment_->ticket_for(node), &enrolment_->clock_ahead(node)};
   }
   routes_.emplace(services.network.transport(), share(), std::move(routes),
                   [this] { owner_.wake(*this); });
@@ -115,7 +118,7 @@ void Group::attach(Member& member, Rank rank, uid_t user) {
 
 bool Group::open_session() {
   guarded([this] {
-    session_.emplace(services_, roster_, self_, occupants_, account_, share(), *routes_,
+    session_.emplace(services_, roster_, self_, occupants_, account_, share(), *routes_, *logbook_,
                      [this] { owner_.wake(*this); });
   });
   return session_.has_value();
@@ -197,6 +200,10 @@ bool Group::poll(Time now) {
   bool worked = true;
   guarded([&] { worked = session_->advance(now, limit); });
   meet_fate();
+  if (draining_since_ != shm::kNever && stage_ == Stage::kRunning &&
+      !session_->has_calls_from(draining_since_)) {
+    stop();
+  }
   if (stage_ != Stage::kRunning) return worked;
   if (const Time deadline = session_->take_new_deadline(); deadline < call_overdue_.when()) {
     // The timer is not moved when a call completes. It finds the next deadline when it fires.

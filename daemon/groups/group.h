@@ -35,7 +35,15 @@ class Group final : private Correspondent {
   Group(const Group&) = delete;
   ~Group();
 
+  using ViewListener = std::function<void(const shm::NodeView&)>;
+
   const shm::Token& id() const { return id_; }
+  const std::shared_ptr<Logbook>& logbook() const { return logbook_; }
+
+  /// With this node's view. `in_full` adds the roster and the links.
+  shm::GroupStatus status(Time now, bool in_full) const;
+  /// Asks the other nodes for their views, and returns how many it has asked.
+  std::size_t probe(const std::shared_ptr<ViewListener>& listener);
 
   /// Throws if the rank may not take the place.
   void attach(Member& member, Rank rank, uid_t user);
@@ -45,6 +53,9 @@ class Group final : private Correspondent {
   void depart(const Member& member, const std::optional<shm::Leave>& leave);
   /// Ends the group, because the daemon is stopping.
   void stop();
+  /// The same, once the calls that are pending now have ended.
+  void drain();
+  bool has_ended() const { return stage_ == Stage::kEnded; }
 
   /// Does what can be done now, and reports whether there was anything.
   bool poll(Time now);
@@ -88,6 +99,8 @@ class Group final : private Correspondent {
   void on(Node from, const Report& report);
   void on(Node from, const Headcount& headcount);
   void on(Node from, const Unknown&);
+  void on(Node from, const Probe&);
+  void on(Node from, shm::NodeView view);
 
   /// Runs what may throw, and fails the group if it does. One group's fault must not end others.
   void guarded(const auto& work);
@@ -98,6 +111,7 @@ class Group final : private Correspondent {
   void on_call_overdue();
   Report report_on(std::uint64_t call, Time now);
   void conclude_inquiry();
+  shm::NodeView view(Time now, bool with_links) const;
 
   std::uint64_t completed() const { return session_ ? session_->completed() : 0; }
   void fail(shm::Error cause);
@@ -127,6 +141,8 @@ class Group final : private Correspondent {
   const Charge for_roster_;
   const std::int64_t join_timeout_ms_;
   std::vector<Occupant> occupants_;
+  const std::shared_ptr<Logbook> logbook_;
+  std::vector<std::weak_ptr<ViewListener>> listeners_;
 
   Stage stage_ = Stage::kJoining;
   /// By node. Only node 0 learns who is ready, unless the group is an heir.
@@ -137,6 +153,7 @@ class Group final : private Correspondent {
   std::optional<Fate> closure_;
   std::optional<Fate> failure_;
   bool had_started_ = false;
+  Time draining_since_ = shm::kNever;
   /// It was made by a shrink.
   bool is_heir_ = false;
 

@@ -70,6 +70,7 @@ void Group::on(Node from, const Left& left) {
   if (stage_ == Stage::kRunning && remaining_[index(self_)] == 0) {
     log::info("group ", shm::quote(roster_.name), " ended after ", completed(), " collectives");
     session_->fail(closure_->cause);
+    logbook_->close(nullptr);
     end();
   }
 }
@@ -91,6 +92,13 @@ void Group::on(Node from, const Ended& ended) {
 void Group::stop() {
   fail(roster_.blame(roster_.ranks_on(self_), HUDDLE_ERROR_DAEMON_LOST,
                      "cannot go on: the daemon was stopped"));
+}
+
+void Group::drain() {
+  if (stage_ != Stage::kRunning) return stop();
+  draining_since_ = Clock::now();
+  owner_.wake(*this);
+  poll(draining_since_);
 }
 
 bool Group::depends_on(Node node) const {
@@ -153,6 +161,7 @@ void Group::end_in_failure() {
   tell_all(ended);
   log::warn(cause.about("group " + shm::quote(roster_.name)).message);
   services_.metrics.count_error(shm::status_name(cause.status));
+  logbook_->close(&cause);
 
   if (stage_ == Stage::kRunning) {
     session_->fail(cause);

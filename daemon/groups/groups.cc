@@ -40,6 +40,7 @@ void Groups::shrink(Member& member, const shm::Shrink& request, const Account& a
 }
 
 Group& Groups::found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) {
+  if (is_draining_) throw shm::Error(HUDDLE_ERROR_DAEMON_LOST, "the daemon is stopping");
   const shm::Token id = group_id(roster);
   if (groups_.contains(id)) throw shm::Error(HUDDLE_ERROR_ARGUMENT, "the group exists already");
   auto group = std::make_unique<Group>(services_, static_cast<Owner&>(*this), std::move(roster), id,
@@ -83,6 +84,22 @@ void Groups::stop() {
   for (const auto& [id, group] : groups_) group->stop();
 }
 
+void Groups::drain() {
+  is_draining_ = true;
+  for (Group* group : all()) group->drain();
+}
+
+bool Groups::have_all_ended() const {
+  return std::ranges::all_of(groups_, [](const auto& it) { return it.second->has_ended(); });
+}
+
+std::vector<Group*> Groups::all() const {
+  std::vector<Group*> groups;
+  groups.reserve(groups_.size());
+  for (const auto& [id, group] : groups_) groups.push_back(group.get());
+  return groups;
+}
+
 void Groups::wake(Group& group) {
   const auto known = std::find_if(awake_.begin(), awake_.end(),
                                   [&](const Awake& it) { return it.group == &group; });
@@ -100,6 +117,7 @@ void Groups::retire(Group& group) {
     const auto known = groups_.find(id);
     if (known == groups_.end()) return;
     std::erase_if(awake_, [&](const Awake& it) { return it.group == known->second.get(); });
+    archive_.keep(known->second->logbook());
     groups_.erase(known);
     services_.metrics.set_groups(groups_.size());
     trim_.set_after(kTrimAfter);

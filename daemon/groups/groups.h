@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "daemon/groups/group.h"
+#include "daemon/status/archive.h"
 
 namespace huddle::daemon {
 
@@ -29,6 +30,12 @@ class Groups final : private Group::Owner {
   void wake_all();
   /// Ends every group, because the daemon is stopping.
   void stop();
+  /// Takes no more groups, and ends each once the calls that are pending now have ended.
+  void drain();
+  bool have_all_ended() const;
+
+  std::vector<Group*> all() const;
+  const Archive& archive() const { return archive_; }
 
  private:
   struct Awake {
@@ -45,6 +52,8 @@ class Groups final : private Group::Owner {
   const Services& services_;
   std::unordered_map<shm::Token, std::unique_ptr<Group>, shm::Token::Hash> groups_;
   std::vector<Awake> awake_;
+  Archive archive_;
+  bool is_draining_ = false;
   Timer trim_;
   Timer pulse_;
 };

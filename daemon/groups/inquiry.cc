@@ -15,6 +15,9 @@ void Inquiry::add(shm::Node from, const Report& report) {
   for (const Report::Absentee& absentee : report.absent) {
     if (is_its_own(absentee.rank)) all_.absent.push_back(absentee);
   }
+  if (!report.stalled.empty()) {
+    all_.await_gpus = report.await_gpus && (all_.stalled.empty() || all_.await_gpus);
+  }
   for (const Rank rank : report.stalled) {
     if (is_its_own(rank)) all_.stalled.push_back(rank);
   }
@@ -45,6 +48,10 @@ shm::Error Inquiry::conclude() const {
   };
   if (!silent.empty()) {
     return blame(silent, " has a daemon that does not answer", " have no daemon that answers");
+  }
+  if (!all_.stalled.empty() && all_.await_gpus) {
+    return blame(all_.stalled, " was still waiting for its GPU",
+                 " were still waiting for their GPUs");
   }
   if (!all_.stalled.empty()) {
     return blame(all_.stalled, " has stopped in mid-call", " have stopped in mid-call");

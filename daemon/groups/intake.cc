@@ -58,7 +58,7 @@ shm::Time Intake::read_entry(std::size_t seat, std::uint64_t number, shm::Time n
     ++seen_;
     arrival = {.call = std::make_unique<Call>()};
     arrival.call->number = number;
-    arrival.call->posted = now;
+    arrival.call->stopwatch = Stopwatch(now);
     arrival.call->signature = entry.signature;
     arrival.call->parties.resize(read_.size());
     arrival.call->scales.resize(read_.size());
@@ -79,6 +79,15 @@ shm::Time Intake::read_entry(std::size_t seat, std::uint64_t number, shm::Time n
     rejection.culprit = static_cast<std::int32_t>(rank);
     call.tally.add(rejection);
   }
+  Party& party = call.parties[seat];
+  party.posted = now;
+  call.tally.arrivals.add(rank, now);
+  if (arrival.entries == read_.size()) call.stopwatch.enter(Phase::kQueueing, now);
+  seating_.logbook.note(seat,
+                        {.op = op_of(entry.signature.collective),
+                         .number = number,
+                         .bytes = party.shape.all.total() * party.shape.width},
+                        now);
   return deadline;
 }
 

@@ -14,7 +14,7 @@ constexpr std::size_t kMostInAList = 1024;
 
 /// These words go into logs, and into errors that other nodes must accept.
 bool is_plain_text(const std::string& text) {
-  return text.size() <= kLongestText && shm::quote(text) == '"' + text + '"';
+  return text.size() <= kLongestText && shm::plain(text) == text;
 }
 
 bool is_well_formed(const shm::NodeCard& node) {

@@ -6,6 +6,7 @@
 #include "daemon/engine/gpu.h"
 #include "daemon/groups/member.h"
 #include "daemon/sharing/account.h"
+#include "daemon/status/logbook.h"
 #include "metrics/metrics.h"
 #include "shm/board.h"
 
@@ -19,6 +20,7 @@ struct Seating {
   Account& account;
   Gpu& gpu;
   metrics::Metrics& metrics;
+  Logbook& logbook;
 
   std::size_t size() const { return occupants.size(); }
 

@@ -30,7 +30,7 @@ bool is_mail(const FrameHeader& header) {
 
 Session::Session(const Services& services, const shm::Roster& roster, Node self,
                  const std::vector<Occupant>& occupants, Account& account, const Share& share,
-                 Routes& routes, const std::function<void()>& wake)
+                 Routes& routes, Logbook& logbook, const std::function<void()>& wake)
     : metrics_(services.metrics),
       terms_(terms_of(roster, self, share)),
       size_{static_cast<std::uint32_t>(occupants.size()),
@@ -40,7 +40,7 @@ Session::Session(const Services& services, const shm::Roster& roster, Node self,
       segment_(shm::create_segment("huddle-board", shm::Board::bytes(size_))),
       board_(segment_, size_),
       gpu_(services.gpus.of(account), wake),
-      seating_{board_, roster, occupants, reserve_, gpu_, metrics_},
+      seating_{board_, roster, occupants, reserve_, gpu_, metrics_, logbook},
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create a doorbell"),
       // Edge-triggered and never read: ranks share the descriptor, and could make a read block.
       doorbell_watch_(services.loop, doorbell_.get(), EPOLLIN | EPOLLET,
@@ -122,15 +122,32 @@ bool Session::publish_collectives(std::uint64_t limit) {
   return true;
 }
 
-void Session::complete(const Call& call) {
+void Session::record(Call& call, huddle_status status) {
+  shm::TraceEntry entry{
+      {.op = op_of(call.signature.collective), .number = call.number, .bytes = call.bytes}};
+  call.stopwatch.stop(entry);
+  entry.status = status;
+  if (terms_.placement.nodes() > 1) entry.algorithm = call.method.algorithm;
+
+  Logbook& logbook = seating_.logbook;
+  const Arrivals& arrivals = call.tally.arrivals;
+  const Time start = call.stopwatch.start();
+  const Time first = std::min(std::max(arrivals.first(), logbook.founded()), start);
+  const Time last = std::clamp(arrivals.last(), start, start + shm::Duration(entry.duration));
+  entry.rank = static_cast<std::int32_t>(arrivals.last_rank());
+  entry.lateness = (last - first).count();
+  for (std::size_t seat = 0; seat < call.parties.size(); ++seat) {
+    logbook.add_lateness(seat, call.parties[seat].posted - first);
+  }
+  logbook.complete(entry);
+  if (is_valid(call.signature.collective)) metrics_.record(entry);
+}
+
+void Session::complete(Call& call) {
   const auto rejection = call.tally.fault();
   const huddle_status status = rejection ? rejection->status : HUDDLE_OK;
   // Before the verdict, so that a scrape made after a call has returned counts it.
-  if (is_valid(call.signature.collective)) {
-    metrics_.record({name(call.signature.collective), shm::status_name(status),
-                     terms_.placement.nodes() == 1 ? "none" : shm::name(call.method.algorithm),
-                     call.bytes, Clock::now() - call.posted});
-  }
+  record(call, status);
   shm::Verdict& verdict = board_.bulletin().verdicts[call.number % kBoardDepth];
   if (rejection) {
     metrics_.count_error(shm::status_name(status));
@@ -152,6 +169,7 @@ void Session::close(const Error& cause) {
   engine_.reset();
   intake_.reset();
   closure_ = cause.status;
+  seating_.logbook.abandon(cause.status);
   failures_counted_ = completed_;
   count_failed_calls();
   untold_closure_ = cause;
@@ -190,8 +208,8 @@ bool Session::count_failed_calls() {
     const std::uint64_t posted = std::min(place.posted.load(), completed_ + kBoardDepth);
     for (; failures_counted_ < posted; ++failures_counted_) {
       const auto entry = shm::snapshot(place.entries[failures_counted_ % kBoardDepth]);
-      const std::string_view op = name(entry.signature.collective);
-      if (!op.empty()) metrics_.record({.op = op, .status = shm::status_name(closure_)});
+      const shm::Collective collective = entry.signature.collective;
+      if (is_valid(collective)) metrics_.count_failure(op_of(collective), closure_);
     }
   }
   return failures_counted_ != before;
@@ -211,13 +229,42 @@ std::optional<Error> Session::pending_rejection(std::size_t seat) const {
 Report Session::report_on(std::uint64_t call, Time now) const {
   if (is_closed()) return {.call = call};
   Report report{.call = call, .absent = intake_->absent_from(call)};
+  const auto add_stalled = [&](Rank rank, bool awaits_gpu) {
+    report.await_gpus = awaits_gpu && (report.stalled.empty() || report.await_gpus);
+    report.stalled.push_back(rank);
+  };
+  for (const Report::Absentee& absentee : report.absent) {
+    const shm::Seat& seat = board_.seat(terms_.placement.seat_of(absentee.rank));
+    if (seat.awaits_gpu.load(std::memory_order_relaxed) != 0) add_stalled(absentee.rank, true);
+  }
   // The engine waits for some rank much of the time. One that keeps it this long has stopped.
   if (now - last_advance_ > std::chrono::milliseconds(50)) {
-    for (const std::uint32_t seat : engine_->seats_awaited()) {
-      report.stalled.push_back(seating_.occupants[seat].rank);
+    for (const auto& [seat, awaits_gpu] : engine_->seats_awaited()) {
+      add_stalled(seating_.occupants[seat].rank, awaits_gpu);
     }
   }
   return report;
+}
+
+void Session::describe(std::vector<shm::RankStatus>& ranks, Time now) const {
+  for (const Rank rank : report_on(completed_, now).stalled) {
+    ranks[terms_.placement.seat_of(rank)].is_stalled = true;
+  }
+  for (std::size_t seat = 0; seat < ranks.size(); ++seat) {
+    const Desk& desk = post_office_->desks()[seat];
+    ranks[seat].parcels = static_cast<std::uint32_t>(desk.parcels().size());
+    if (const Parcel* oldest = desk.oldest()) {
+      ranks[seat].oldest_parcel = {oldest->deed(), (now - oldest->stopwatch.start()).count()};
+    }
+  }
+}
+
+bool Session::has_calls_from(Time then) const {
+  return seating_.logbook.oldest_pending() <= then ||
+         std::ranges::any_of(post_office_->desks(), [&](const Desk& desk) {
+           const Parcel* oldest = desk.oldest();
+           return oldest != nullptr && oldest->stopwatch.start() <= then;
+         });
 }
 
 }  // namespace huddle::daemon

@@ -19,7 +19,7 @@ class Session {
   /// a GPU has ended.
   Session(const Services& services, const shm::Roster& roster, Node self,
           const std::vector<Occupant>& occupants, Account& account, const Share& share,
-          Routes& routes, const std::function<void()>& wake);
+          Routes& routes, Logbook& logbook, const std::function<void()>& wake);
 
   /// Hands the board to the ranks.
   void open(const shm::Token& group, const Patience& patience);
@@ -52,11 +52,16 @@ class Session {
   /// yet.
   std::optional<shm::Error> pending_rejection(std::size_t seat) const;
   Report report_on(std::uint64_t call, Time now) const;
+  /// Adds what the logbook does not know to the statuses of the seats.
+  void describe(std::vector<shm::RankStatus>& ranks, Time now) const;
+  /// Whether any call that was made by then is pending.
+  bool has_calls_from(Time then) const;
 
  private:
   bool advance_collectives(Time now);
   bool publish_collectives(std::uint64_t limit);
-  void complete(const Call& call);
+  void complete(Call& call);
+  void record(Call& call, huddle_status status);
   bool count_failed_calls();
   bool announce_ends();
 

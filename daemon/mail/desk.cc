@@ -11,8 +11,6 @@ using shm::Command;
 using shm::kPieceBytes;
 using shm::Notice;
 
-std::string_view op_of(const Parcel& parcel) { return parcel.is_send() ? "send" : "recv"; }
-
 }  // namespace
 
 std::span<std::byte> Parcel::piece(std::uint32_t number) const {
@@ -53,9 +51,10 @@ Parcel& Desk::add(const Command& command, shm::Time now) {
   parcel.command = command;
   parcel.bytes = command.count * width;
   parcel.pieces = static_cast<std::uint32_t>((parcel.bytes + kPieceBytes - 1) / kPieceBytes);
-  parcel.posted = now;
+  parcel.stopwatch = Stopwatch(now);
   parcel.deadline = shm::deadline_after(now, command.timeout_ms);
   parcel.peer = command.peer;
+  seating_.logbook.note(seat_, parcel.deed(), now);
   RankMemory buffer = seating_.resolve(seat_, command.buffer, parcel.bytes);
   parcel.staged = buffer.is_staged() && parcel.bytes != 0;
   parcel.memory = buffer.host;
@@ -88,8 +87,27 @@ Parcel* Desk::find(std::uint64_t id) {
   return found == parcels_.end() ? nullptr : &found->second;
 }
 
+const Parcel* Desk::oldest() const {
+  const auto found = std::ranges::min_element(
+      parcels_, {}, [](const auto& it) { return it.second.stopwatch.start(); });
+  return found == parcels_.end() ? nullptr : &found->second;
+}
+
+void Desk::record(Parcel& parcel, huddle_status status) {
+  shm::TraceEntry entry{parcel.deed()};
+  parcel.stopwatch.stop(entry);
+  entry.status = status;
+  entry.rank = static_cast<std::int32_t>(rank());
+  seating_.logbook.add(entry);
+  seating_.metrics.record(entry);
+}
+
 void Desk::report(Parcel& parcel) {
-  parcel.begun = true;
+  if (!std::exchange(parcel.begun, true)) {
+    const auto& ranks = seating_.roster.ranks;
+    const bool is_near = ranks[index(shm::Rank{parcel.peer})].node == ranks[index(rank())].node;
+    parcel.stopwatch.enter(is_near ? Phase::kCopying : Phase::kNetwork);
+  }
   // One notice stands for all before it, so a rank that is not listening costs nothing.
   if (!parcel.staged || parcel.moved == parcel.pieces) return;
   if (!notices_.empty() && notices_.back().id == parcel.command.id) notices_.pop_back();
@@ -97,9 +115,7 @@ void Desk::report(Parcel& parcel) {
 }
 
 void Desk::finish(Parcel& parcel, Notice::Kind how) {
-  const huddle_status status = how == Notice::Kind::kDone ? HUDDLE_OK : HUDDLE_ERROR_RANK_LOST;
-  seating_.metrics.record({op_of(parcel), shm::status_name(status), "none", parcel.bytes,
-                           shm::Clock::now() - parcel.posted});
+  record(parcel, how == Notice::Kind::kDone ? HUDDLE_OK : HUDDLE_ERROR_RANK_LOST);
   notices_.push_back({how, parcel.moved, parcel.command.id, parcel.peer});
   parcels_.erase(notices_.back().id);
 }
@@ -112,9 +128,7 @@ bool Desk::flush() {
 }
 
 void Desk::abandon(huddle_status status) {
-  for (const auto& [id, parcel] : parcels_) {
-    seating_.metrics.record({.op = op_of(parcel), .status = shm::status_name(status)});
-  }
+  for (auto& [id, parcel] : parcels_) record(parcel, status);
   parcels_.clear();
 }
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "daemon/engine/exchange.h"
+#include "daemon/engine/stopwatch.h"
 #include "daemon/groups/seating.h"
 #include "daemon/mail/ferry.h"
 
@@ -15,7 +16,7 @@ struct Parcel {
   shm::Command command{};
   std::uint64_t bytes = 0;
   std::uint32_t pieces = 0;
-  shm::Time posted;
+  Stopwatch stopwatch;
   shm::Time deadline;
   /// Once a receive is matched, the sender.
   std::int32_t peer = 0;
@@ -44,6 +45,9 @@ struct Parcel {
 
   bool is_send() const { return command.kind == shm::Command::Kind::kSend; }
   bool has_window() const { return staged || ferry; }
+  shm::Deed deed() const {
+    return {is_send() ? shm::Op::kSend : shm::Op::kReceive, 0, peer, command.tag, bytes};
+  }
   std::span<std::byte> piece(std::uint32_t number) const;
 };
 
@@ -60,6 +64,8 @@ class Desk {
   Parcel* find(std::uint64_t id);
   std::unordered_map<std::uint64_t, Parcel>& parcels() { return parcels_; }
   const std::unordered_map<std::uint64_t, Parcel>& parcels() const { return parcels_; }
+  /// Null if none is pending.
+  const Parcel* oldest() const;
 
   /// Tells the rank how far a staged parcel has come. The first time, that it has begun.
   void report(Parcel& parcel);
@@ -73,6 +79,7 @@ class Desk {
  private:
   Parcel& add(const shm::Command& command, shm::Time now);
   void extend(const shm::Command& command);
+  void record(Parcel& parcel, huddle_status status);
 
   const Seating& seating_;
   const std::size_t seat_;

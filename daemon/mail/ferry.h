@@ -29,9 +29,10 @@ class Ferry {
   /// In place of `advance` on both: copies a send to this receive, whole and with no window.
   bool take_directly(Parcel& receive, Parcel& send);
 
- private:
+  /// Whether the rank's earlier work has ended.
   bool may_touch_buffer() const { return !stream_ || *stream_; }
 
+ private:
   Gpu& gpu_;
   const GpuPlace buffer_;
   const GpuTicket stream_;

@@ -326,6 +326,12 @@ std::optional<Error> PostOffice::find_overdue(shm::Time now) const {
     for (const auto& [id, parcel] : desk.parcels()) {
       if (parcel.deadline > now) continue;
       const shm::Command& command = parcel.command;
+      if (parcel.ferry && !parcel.ferry->may_touch_buffer()) {
+        return shm::timeout_error(
+            command.timeout_ms,
+            seating_.roster.describe(desk.rank()) + " was still waiting for its GPU",
+            static_cast<std::int32_t>(desk.rank()));
+      }
       const bool is_own_fault =
           parcel.begun && parcel.moved >= parcel.ready && parcel.moved < parcel.pieces;
       const auto culprit = is_own_fault ? static_cast<std::int32_t>(desk.rank()) : parcel.peer;

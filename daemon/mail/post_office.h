@@ -37,6 +37,7 @@ class PostOffice {
   /// letter has gone there that other news could overtake.
   bool bid_farewell(Node to, Rank rank);
 
+  const std::deque<Desk>& desks() const { return desks_; }
   bool awaits_receipts() const;
   shm::Time earliest_deadline() const;
   std::optional<shm::Error> find_overdue(shm::Time now) const;

@@ -1,5 +1,6 @@
 #include "daemon/sharing/account.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "daemon/sharing/undertaker.h"
@@ -83,10 +84,32 @@ void Account::discard(shm::Descriptor descriptor) {
 
 bool Account::is_clogged() const { return undertaker_->backlog() > 256; }
 
-Account& Accounts::of(uid_t user) {
+bool Account::is_idle() const {
+  return std::ranges::all_of(used_, [](const auto& it) { return it == 0; });
+}
+
+shm::UserStatus Account::status() const {
+  shm::UserStatus status{user_};
+  for (std::size_t i = 0; i < kResourceNames.size(); ++i) {
+    status.uses.push_back({std::string(kResourceNames[i]), used_[i]});
+    const std::uint64_t quota = allowance_.quotas[i];
+    if (quota != Allowance::kUnlimited) status.uses.back().quota = quota;
+  }
+  return status;
+}
+
+const Allowance& Accounts::allowance_of(uid_t user) const {
   const auto own = allowances_.users.find(user);
-  const Allowance& allowance = own != allowances_.users.end() ? own->second : allowances_.everyone;
-  return accounts_.try_emplace(user, user, allowance).first->second;
+  return own != allowances_.users.end() ? own->second : allowances_.everyone;
+}
+
+Account& Accounts::of(uid_t user) {
+  return accounts_.try_emplace(user, user, allowance_of(user)).first->second;
+}
+
+void Accounts::allow(Allowances allowances) {
+  allowances_ = std::move(allowances);
+  for (auto& [user, account] : accounts_) account.allow(allowance_of(user));
 }
 
 }  // namespace huddle::daemon

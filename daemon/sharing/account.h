@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "shm/segment.h"
+#include "shm/status.h"
 
 namespace huddle::daemon {
 
@@ -71,6 +72,10 @@ class Account {
   uid_t user() const { return user_; }
   std::uint32_t weight() const { return allowance_.weight; }
   std::uint64_t used(Resource resource) const { return used_[static_cast<std::size_t>(resource)]; }
+  bool is_idle() const;
+  shm::UserStatus status() const;
+  /// What is held already stays, even beyond the new quotas.
+  void allow(const Allowance& allowance) { allowance_ = allowance; }
 
   /// Throws, with what is needed and what is available, if it would pass the quota.
   Charge charge(Resource resource, std::uint64_t amount);
@@ -88,7 +93,7 @@ class Account {
 
   Account* const behind_ = nullptr;
   const uid_t user_;
-  const Allowance allowance_;
+  Allowance allowance_;
   std::array<std::atomic<std::uint64_t>, kResourceNames.size()> used_{};
   std::map<shm::SegmentFile, std::weak_ptr<const shm::Mapping>> mappings_;
   const std::shared_ptr<Undertaker> undertaker_;
@@ -104,9 +109,13 @@ class Accounts {
   explicit Accounts(Allowances allowances) : allowances_(std::move(allowances)) {}
 
   Account& of(uid_t user);
+  const std::map<uid_t, Account>& all() const { return accounts_; }
+  void allow(Allowances allowances);
 
  private:
-  const Allowances allowances_;
+  const Allowance& allowance_of(uid_t user) const;
+
+  Allowances allowances_;
   std::map<uid_t, Account> accounts_;
 };
 

@@ -74,6 +74,7 @@ bool Link::write(Stream& stream) {
   }
   if (count == 0) return true;
   const std::size_t written = stream.write({parts.data(), count});
+  traffic_.sent += written;
   retire(written);
   return written == total;
 }
@@ -100,6 +101,7 @@ bool Link::read(Stream& stream) {
     if (!bytes && header_read_ == 0) return false;
     if (!bytes) throw shm::Error(HUDDLE_ERROR_DAEMON_LOST, "it closed in the middle of a frame");
 
+    traffic_.received += *bytes;
     const std::size_t direct = std::min(*bytes, parts[0].iov_len);
     if (direct != 0) advance_payload(direct);
     parse({overflow_.data(), *bytes - direct});

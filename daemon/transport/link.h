@@ -31,6 +31,12 @@ struct OutgoingFrame {
   Share share;
 };
 
+/// In bytes, with the frames' headers.
+struct Traffic {
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+};
+
 /// Frames to and from one other node. Payloads move straight between the stream and their buffers.
 /// Groups share it fairly, frame by frame, and the link always reads, so no group can block
 /// another.
@@ -42,6 +48,7 @@ class Link {
   /// Drops a waiter's frames and lets go of their payloads, without telling it.
   void withdraw(const SendWaiter& waiter);
   bool has_output() const { return !batch_.empty() || !queue_.empty(); }
+  const Traffic& traffic() const { return traffic_; }
 
   /// Writes a bounded amount. False if the stream is full.
   bool write(Stream& stream);
@@ -55,6 +62,7 @@ class Link {
   void advance_payload(std::size_t bytes);
 
   FrameSink& sink_;
+  Traffic traffic_;
 
   FairQueue<OutgoingFrame> queue_;
   /// Frames whose order on the stream is settled. `written_` bytes of the first have gone.

@@ -25,6 +25,10 @@ class Links {
   void open(const shm::Token& node);
   void close(const shm::Token& node) { entries_.erase(node); }
   bool is_open(const shm::Token& node) const;
+  Traffic traffic_with(const shm::Token& node) const {
+    const auto found = entries_.find(node);
+    return found != entries_.end() ? found->second.link.traffic() : Traffic();
+  }
 
   void send(const shm::Token& node, OutgoingFrame frame);
   void withdraw(const shm::Token& node, const SendWaiter& waiter);

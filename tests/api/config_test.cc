@@ -1,4 +1,5 @@
 #include <fstream>
+#include <regex>
 
 #include "tests/api/tensor.h"
 
@@ -23,8 +24,8 @@ TEST(Config, FormatOneIsReadWholeHoweverItWasSaved) {
   const std::string understood = check(sample, 0);
   for (const char* line :
        {"metrics = 'off'", "max_bytes = 65536", "max_nodes = 8", "base = 3", "algorithm = 'ring'",
-        "peer_timeout = '2.5 s'", "memory = 536870912", "groups = 100", "calls = 5000",
-        "connections = 200", "[users.root]", "weight = 6"}) {
+        "peer_timeout = '2.5 s'", "stop_timeout = '7 s'", "memory = 536870912", "groups = 100",
+        "calls = 5000", "connections = 200", "[users.root]", "weight = 6"}) {
     EXPECT_THAT(understood, HasSubstr(line));
   }
   EXPECT_EQ(check(understood, 0), understood);
@@ -32,10 +33,19 @@ TEST(Config, FormatOneIsReadWholeHoweverItWasSaved) {
   std::string from_windows = "\xef\xbb\xbf";
   for (const char c : sample) from_windows += c == '\n' ? std::string("\r\n") : std::string(1, c);
   EXPECT_EQ(check(from_windows, 0), understood);
-  for (const char* size : {"65536", "\"64K\"", "\"64 kb\"", "\"65536 B\""}) {
+  for (const char* size : {"65536", "\"64K\"", "\"64 kb\"", "\"65536 B\"", "\"0.0625M\""}) {
     EXPECT_EQ(check(std::string(sample).replace(sample.find("\"64 KiB\""), 8, size), 0),
               understood);
   }
+}
+
+TEST(Config, TheDefaultFileShowsTheDefaultsAndEachOfItsExamplesIsValid) {
+  std::string file = read_file(API_TEST_DIR "/../../systemd/huddled.toml");
+  const std::string defaults = check("", 0);
+  EXPECT_EQ(check(file, 0), defaults);
+  file = std::regex_replace(file, std::regex("\n#(?!cluster_key)([a-z[])"), "\n$1");
+  EXPECT_THAT(check(file, 0), HasSubstr("recursive_doubling"));
+  EXPECT_EQ(check(file.substr(0, file.find("[quotas]")), 0), defaults);
 }
 
 TEST(Config, AMistakeGetsItsLineAndWhatWouldBeRight) {
@@ -43,6 +53,14 @@ TEST(Config, AMistakeGetsItsLineAndWhatWouldBeRight) {
   const std::pair<std::string, const char*> mistakes[] = {
       {"\nlisten = ", "huddle.toml:2: "},
       {"lisen = ':1'", ":1: \"lisen\": there is no such key here; the keys are .*listen"},
+      {"Log-Level = 'info'", ":1: .*did you mean log_level\\?"},
+      {"log_level = 'warning'", ":1: log_level: .* is not debug, info, warn or error"},
+      {"\r\nlisten = :29600\r\n", ":2: .*; try: listen = \":29600\""},
+      {"[quotas]\nmemory = 512M # ample", ":2: .*; try: memory = \"512M\""},
+      {"stop_timeout: 5", ":1: .*; try: stop_timeout = 5"},
+      {"format = 1\nformat = 1", ":2: .*; give it only once"},
+      {"[quotas]\nlisten = ':1'", ":2: .*; move it above the first"},
+      {"memory = '1G'", ":1: .*; put it under \\[quotas\\]"},
       {"listen = 29600", ":1: listen: this must be text in quotes"},
       {"format = 2", ":1: format: this huddled reads only format 1"},
       {"peer_timeout = 0.2", ":1: peer_timeout: .* is not from 1 to 86400 seconds"},
@@ -59,7 +77,7 @@ TEST(Config, AMistakeGetsItsLineAndWhatWouldBeRight) {
       {rule + "algorithm = 'ring'",
        ":3: algorithm: broadcast takes auto, tree or chain, not \"ring\""},
       {rule + "algorithm = 'tree'\nbase = 2", ":4: base: only bcube"},
-      {rule + "algorithm = 'tree'\nmax_bytes = '1.5M'", ":4: max_bytes: \"1.5M\" is not a size"},
+      {rule + "algorithm = 'tree'\nmax_bytes = '1,5M'", ":4: max_bytes: \"1,5M\" is not a size"},
   };
   for (const auto& [text, words] : mistakes) EXPECT_THAT(check(text, 1), ContainsRegex(words));
 

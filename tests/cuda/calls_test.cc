@@ -295,6 +295,19 @@ TEST_F(Cuda, StagesWhatTheDaemonCannotOpenAndCountsIt) {
   EXPECT_THAT(nodes[0].process().output(), testing::HasSubstr("CUDA_ERROR_NO_DEVICE"));
 }
 
+TEST_F(Cuda, TheDoctorSaysWhichGpusTheDaemonCanUse) {
+  const std::string command = std::filesystem::path(huddled_path()).replace_filename("huddle");
+  for (const bool sees_gpus : {true, false}) {
+    const Daemon daemon({}, {"env", sees_gpus ? "--" : "CUDA_VISIBLE_DEVICES=-1"});
+    Process doctor({command, "doctor", "--socket", daemon.socket()});
+    EXPECT_EQ(doctor.wait(), 0);
+    EXPECT_THAT(doctor.output(),
+                testing::ContainsRegex(
+                    sees_gpus ? "ok    cuda +the daemon can use memory of GPU 0"
+                              : "warn  cuda .*GPU 0 will take a slower path: .*NO_DEVICE"));
+  }
+}
+
 TEST_F(Cuda, TheBenchmarkChecksItsResults) {
   const std::string command = std::filesystem::path(huddled_path()).replace_filename("huddle");
   for (const char* collective : {"allreduce", "gather", "sendrecv"}) {

@@ -99,6 +99,69 @@ TEST_F(CudaFault, AnErrorWaitsForAKernelThatIsUnderWay) {
   });
 }
 
+TEST_F(CudaFault, ARejectionFromAnotherNodeWaitsForAKernelThatIsUnderWay) {
+  SKIP_WITHOUT_DOUBLE();
+  Nodes nodes(2);
+  world->stalls_kernels = true;
+  Milestone looked;
+  run_on_gpus(nodes, {{0, 0}, {0, 1}, {1, 0, Kind::kHost}}, [&](GpuSelf& self) {
+    const Array array(self.gpu, self.kind, 1000);
+    if (self.rank == 2) {
+      EXPECT_TRUE(eventually([&] { return world->kernels[0] + world->kernels[1] > 0; }));
+      expect_failure(
+          huddle_allreduce(self.group, nullptr, nullptr, 1000, HUDDLE_UINT32, HUDDLE_SUM, {}, {}),
+          HUDDLE_ERROR_ARGUMENT, 2, "NULL");
+      looked.reach();
+      looked.await(3);
+      world->stalls_kernels = false;
+    } else {
+      huddle_request* request = nullptr;
+      ASSERT_OK(self.sum(array, &request));
+      looked.await();
+      EXPECT_EQ(huddle_wait(request, 200), HUDDLE_PENDING);
+      looked.reach();
+      expect_failure(huddle_wait(request, -1), HUDDLE_ERROR_ARGUMENT, 2, "NULL");
+      huddle_request_free(request);
+    }
+    self.expect_working_sum();
+  });
+}
+
+TEST_F(CudaFault, ASendWhoseReceiverExitsWaitsForACopyThatIsUnderWay) {
+  SKIP_WITHOUT_DOUBLE();
+  Nodes nodes(1);
+  world->stalls_copies = true;
+  const Job::Body send = on_gpus({{0, 0}}, [&](GpuSelf& self) {
+    const Array array(self.gpu, self.kind, 1000);
+    huddle_request* request = nullptr;
+    ASSERT_OK(huddle_send(self.group, array.data(), 1000, HUDDLE_UINT32, 1, 0, {}, &request));
+    EXPECT_TRUE(eventually(
+        [&] { return nodes[0].metric("huddle_operations_total", {"op=\"send\""}) > 0; }));
+    EXPECT_EQ(huddle_wait(request, 200), HUDDLE_PENDING);
+    world->stalls_copies = false;
+    expect_failure(huddle_wait(request, -1), HUDDLE_ERROR_RANK_LOST, 1, "rank 1 .* has left");
+    huddle_request_free(request);
+  });
+  Job job(nodes, {0, 0}, [&](Self& self) {
+    if (self.rank == 0) return send(self);
+    Words words(Memory::kShared, 1000);
+    huddle_request* request = nullptr;
+    ASSERT_OK(huddle_recv(self.group, words.data(), 1000, HUDDLE_UINT32, 0, 0, {}, {}, &request));
+    std::exit(eventually([&] { return world->bytes_through_host > 0; }) ? 0 : 1);
+  });
+}
+
+TEST_F(CudaFault, ADriverThatRefusesPeersOrPinningMakesCallsSlowerButNotWrong) {
+  SKIP_WITHOUT_DOUBLE();
+  for (const bool pinning : {false, true}) {
+    (pinning ? world->refuses_pinning : world->refuses_peers) = true;
+    Nodes nodes(1);
+    run_on_gpus(nodes, {{0, 0}, {0, 1}}, [](GpuSelf& self) { self.expect_working_sum(); });
+    EXPECT_EQ(calls_by_path(nodes[0], pinning ? "staged_refused" : "ipc"), 2);
+    EXPECT_EQ(world->kernels[0] + world->kernels[1], 0);
+  }
+}
+
 TEST_F(CudaFault, AStickyErrorFailsOnlyItsUsersGroupsOnGpusAndLaterJobsWork) {
   SKIP_WITHOUT_DOUBLE();
   if (geteuid() != 0) GTEST_SKIP() << "it needs root, to act as another user";

@@ -113,6 +113,7 @@ Array::~Array() {
   } else if (kind_ == Kind::kShared) {
     huddle_free(block_);
   } else {
+    if (!is_freed_unannounced) huddle_device_forget(block_);
     cuMemFree(address(block_));
   }
 }

@@ -1,5 +1,5 @@
 // These tests run against whichever libcuda.so.1 they find: the double in the build tree, and the
-// real driver in the bundle that scripts/bundle-gpu-tests makes.
+// real driver in the bundle that scripts/gpu-tests makes.
 #pragma once
 
 #include <cuda.h>
@@ -78,6 +78,9 @@ class Array {
   void fill_later(const Array& source) const;
   std::vector<std::uint32_t> read() const;
   testing::AssertionResult holds(const Values& value_at) const;
+
+  /// Whether it is freed with no huddle_device_forget.
+  bool is_freed_unannounced = false;
 
  private:
   void transfer(void* to, const void* from, std::size_t bytes) const;

@@ -41,7 +41,8 @@ TEST_F(Lifetime, AReusedAddressGetsANewMappingAndAKilledRankLeavesNothing) {
   Job job(nodes, {0, 0}, on_gpus(sites, [&](GpuSelf& self) {
             std::set<void*> addresses;
             for (std::uint32_t salt = 0; salt < 100; ++salt) {
-              const Array array(self.gpu, self.kind, 1000);
+              Array array(self.gpu, self.kind, 1000);
+              array.is_freed_unannounced = true;
               addresses.insert(array.data());
               array.fill(input_of(self.rank, salt));
               ASSERT_OK(self.sum(array));
@@ -70,6 +71,7 @@ TEST_F(Lifetime, FreedMemoryIsLetGoOfWithNoFurtherCall) {
       for (int i = 0; i < 100; ++i)
         ASSERT_OK(self.sum(arrays.emplace_back(self.gpu, self.kind, 9)));
       EXPECT_EQ(allocations(), 100);
+      for (Array& array : arrays) array.is_freed_unannounced = true;
     }
     EXPECT_TRUE(eventually([&] { return holds_nothing(); }));
   });

@@ -112,6 +112,27 @@ TEST_P(LateStream, HoldsUpItsSendButNotOneWithAnotherTagToAnotherRank) {
   }
 }
 
+TEST_P(LateStream, HoldsUpItsReceiveWhoseDataEarlierWorkWouldOverwrite) {
+  Nodes nodes(1);
+  run_on_gpus(nodes, sites(0), [&](GpuSelf& self) {
+    const Array array(self.gpu, self.kind, kCount);
+    const Array source(self.gpu, self.kind, kCount);
+    fill_behind_gate(self, array, source);
+    if (self.rank == 1) {
+      EXPECT_OK(huddle_send(self.group, array.data(), kCount, HUDDLE_UINT32, 0, 0,
+                            &self.gpu.options, {}));
+      return;
+    }
+    huddle_request* request = nullptr;
+    ASSERT_OK(huddle_recv(self.group, array.data(), kCount, HUDDLE_UINT32, 1, 0, nullptr,
+                          &self.gpu.options, &request));
+    expect_pending(request);
+    gate.reach();
+    finish(request);
+    EXPECT_TRUE(array.holds(input_of(1)));
+  });
+}
+
 TEST_P(LateStream, IsNamedAtTheTimeoutAndItsBufferIsNotWrittenAfterwards) {
   Nodes nodes(1);
   run_on_gpus(nodes, sites(0), [&](GpuSelf& self) {
@@ -122,7 +143,7 @@ TEST_P(LateStream, IsNamedAtTheTimeoutAndItsBufferIsNotWrittenAfterwards) {
     options.timeout_ms = 500;
     expect_failure(huddle_allreduce(self.group, array.data(), array.data(), kCount, HUDDLE_UINT32,
                                     HUDDLE_SUM, &options, nullptr),
-                   HUDDLE_ERROR_TIMEOUT, 0, "rank 0 ");
+                   HUDDLE_ERROR_TIMEOUT, 0, "rank 0 .* was still waiting for its GPU");
     gate.reach();
     self.gpu.finish();
     EXPECT_OK(huddle_leave(std::exchange(self.group, nullptr)));
@@ -153,6 +174,30 @@ TEST_F(Cuda, ManyPendingCallsFollowTheirStreamAndEachOther) {
     for (huddle_request* request : requests) finish(request);
     EXPECT_TRUE(array.holds([](std::size_t i) { return 2 * sum_of(2)(i); }));
   });
+}
+
+TEST_F(Cuda, AnInputOnTheHostIsReadOnlyAfterTheStreamHasFilledIt) {
+  for (const Kind kind : {Kind::kHost, Kind::kShared}) {
+    Nodes nodes(1);
+    run_on_gpus(nodes, {{0, 0}, {0, 0}}, [&](GpuSelf& self) {
+      const Array in(self.gpu, kind, 1000);
+      const Array out(self.gpu, Kind::kDevice, 1000);
+      const Array source(self.gpu, Kind::kDevice, 1000);
+      // The first round also waits for the daemon to open things.
+      for (std::uint32_t salt = 0; salt < 3; ++salt) {
+        source.fill(input_of(self.rank, salt));
+        {
+          const Gpu::Current current(self.gpu);
+          EXPECT_CUDA(cuLaunchHostFunc(
+              self.gpu.stream, [](void*) { usleep(100'000); }, nullptr));
+        }
+        in.fill_later(source);
+        ASSERT_OK(huddle_allreduce(self.group, in.data(), out.data(), 1000, HUDDLE_UINT32,
+                                   HUDDLE_SUM, &self.gpu.options, nullptr));
+        EXPECT_TRUE(out.holds(sum_of(2, salt)));
+      }
+    });
+  }
 }
 
 TEST_F(Cuda, WithNoStreamACallFollowsTheDefaultOne) {

@@ -9,7 +9,7 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
   const auto rank = likely<shm::Rank>(input, 3);
   const auto call = likely<std::uint64_t>(input, 3);
   const shm::Error cause(likely<huddle_status>(input, 13), "words", likely<std::int32_t>(input, 3));
-  switch (input.ConsumeIntegralInRange(0, 7)) {
+  switch (input.ConsumeIntegralInRange(0, 9)) {
     case 0:
       return daemon::Ready{};
     case 1:
@@ -26,6 +26,11 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
       return daemon::Headcount{std::vector(input.ConsumeIntegralInRange(0U, 2U), rank),
                                input.ConsumeBool(), input.ConsumeBool(),
                                likely<std::int64_t>(input, 100)};
+    case 7:
+      return daemon::Probe{};
+    case 8:
+      return shm::NodeView{
+          .completed = call, .ranks = {{rank}}, .links = {{likely<shm::Node>(input, 3)}}};
     default:
       return daemon::Unknown{};
   }
@@ -39,6 +44,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   simulation::Node& node = arena.nodes[0];
   // The last that the peer said was Ready, for the abused group.
   auto envelope = shm::decode<daemon::Envelope>(arena.nodes[1].port.last_mail());
+  auto mail = std::get<daemon::ForGroup>(envelope.message);
+  const auto survey = node.inspector.survey({}, 0, [](const shm::DaemonStatus&) {});
   arena.seats[0].post_sum(0, 4, likely<std::int64_t>(input, 100));
   arena.seats[1].post_sum(0, 4, Arena::kTimeoutMs);
   simulation::Seat candidate(nullptr);
@@ -46,7 +53,12 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
   for (int acts = 0; acts < 50 && input.remaining_bytes() != 0; ++acts) {
     const int act = input.ConsumeIntegralInRange(0, 7);
-    std::get<daemon::ForGroup>(envelope.message).message = some_message(input);
+    mail.message = some_message(input);
+    envelope.message = mail;
+    if (act == 3) {
+      envelope.message =
+          daemon::Echo{likely<std::int64_t>(input, 3), likely<std::int64_t>(input, 3)};
+    }
     std::string bytes = shm::encode(envelope);
     if (act == 0) {
       bytes.resize(input.ConsumeIntegralInRange<std::size_t>(0, bytes.size()));

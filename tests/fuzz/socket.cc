@@ -9,7 +9,7 @@ namespace huddle::fuzz {
 namespace {
 
 shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
-  switch (input.ConsumeIntegralInRange(0, 8)) {
+  switch (input.ConsumeIntegralInRange(0, 9)) {
     case 0:
       return shm::Hello{};
     case 1:
@@ -33,6 +33,8 @@ shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
                             {.bytes = likely<std::uint64_t>(input, 3)}};
     case 7:
       return shm::DropExport{shm::kFirstExport + likely<std::uint64_t>(input, 3)};
+    case 8:
+      return shm::Inspect{input.ConsumeBool(), input.ConsumeRandomLengthString(8)};
     default:
       return shm::Leave{input.ConsumeBool()};
   }
@@ -43,7 +45,7 @@ struct Connection {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) != 0) std::abort();
     channel.emplace(shm::Descriptor(ends[0]));
-    client.emplace(node.loop, node.cluster, node.groups, Arena::account(), getpid(),
+    client.emplace(node.loop, node.cluster, node.groups, node.inspector, Arena::account(), getpid(),
                    daemon::Charge(), shm::Descriptor(ends[1]), [this] { client.reset(); });
     channel->send(shm::encode(shm::Request(shm::Hello{})), {}, shm::Time());
   }

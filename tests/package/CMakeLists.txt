@@ -25,3 +25,9 @@ foreach(name
     TheLibraryNeedsOnlyTheCAndCppRuntimes)
   package_test(${name} FIXTURES_REQUIRED package)
 endforeach()
+
+add_test(NAME Package.TheDebianPackagesRunJobsUnderSystemdAndRemoveCleanly
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/machine)
+set_tests_properties(Package.TheDebianPackagesRunJobsUnderSystemdAndRemoveCleanly PROPERTIES
+  ENVIRONMENT "${environment};CPACK=${CMAKE_CPACK_COMMAND}"
+  LABELS package TIMEOUT 300 SKIP_RETURN_CODE 77)

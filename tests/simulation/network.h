@@ -53,6 +53,9 @@ class Port final : public daemon::Planes {
   void open_link(const shm::Token& node) override { end_for(node); }
   void close_link(const shm::Token& node) override { ends_.erase(node); }
   bool has_link(const shm::Token& node) const override;
+  daemon::Traffic traffic_with(const shm::Token& node) const override {
+    return ends_.contains(node) ? ends_.at(node).link.traffic() : daemon::Traffic();
+  }
   void send(const shm::Token& node, daemon::OutgoingFrame frame) override;
   void withdraw(const shm::Token& node, const daemon::SendWaiter& waiter) override;
 

@@ -9,7 +9,7 @@ namespace {
 metrics::Metrics& shared_metrics() {
   static auto* const metrics = [] {
     if (std::getenv("HUDDLE_SEED") == nullptr) daemon::log::start(daemon::log::Level::kError);
-    return new metrics::Metrics("simulated", {}, {});
+    return new metrics::Metrics;
   }();
   return *metrics;
 }

@@ -5,6 +5,7 @@
 
 #include "daemon/control/cluster.h"
 #include "daemon/groups/groups.h"
+#include "daemon/status/inspector.h"
 #include "tests/simulation/network.h"
 
 namespace huddle::simulation {
@@ -43,6 +44,8 @@ class Node {
 
  public:
   daemon::Groups groups;
+  daemon::Accounts accounts{{}};
+  daemon::Inspector inspector{groups, cluster, accounts};
 };
 
 }  // namespace huddle::simulation

@@ -193,6 +193,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* pdptr, CUipcMemHandle handle, unsigned 
     require(is_alive(allocation.owner), CUDA_ERROR_INVALID_VALUE);
     require(can_reach(it.current(), allocation.gpu) && Flags == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS,
             CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, "the wrong device is current");
+    require(it.current() == allocation.gpu || !it.world.refuses_peers, CUDA_ERROR_TOO_MANY_PEERS);
     Region& region = map_allocation(it, Kind::kOpened, given->allocation);
     region.handle = it.world.handles.add(it.pid);
     ++it.world.handles_opened;
@@ -216,6 +217,7 @@ CUresult cuMemHostRegister(void* p, size_t bytesize, unsigned Flags) {
             CUDA_ERROR_INVALID_VALUE, "the double lacks other flags");
     require(pinned_at(it, p) == nullptr, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
             "the memory is pinned already");
+    require(!it.world.refuses_pinning, CUDA_ERROR_NOT_SUPPORTED);
     add_region(it, Kind::kPinned, bytesize).backing = static_cast<std::byte*>(p);
   });
 }

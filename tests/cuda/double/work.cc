@@ -87,7 +87,11 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstr
               "the host memory is not pinned");
       it.world.bytes_through_host += ByteCount;
     }
-    stream.add([=, kept = operands.regions] { std::memcpy(to, from, ByteCount); });
+    stream.add([=, &world = it.world, kept = operands.regions] {
+      while (is_helper && world.stalls_copies)
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      std::memcpy(to, from, ByteCount);
+    });
   });
 }
 

@@ -3,7 +3,8 @@
 //
 // It has four GPUs, of which 0 and 1 can reach each other. The host cannot touch their memory.
 // Streams run late, on threads of their own. What the real driver leaves undefined, or lets pass by
-// luck, is a violation here: the call fails, and the test is told.
+// luck, is a violation here: the call fails, and the test is told. The exception is to free memory
+// that another process has open but is not using, which Huddle cannot keep programs from doing.
 //
 // This is the state that all processes share, through the folder that CUDA_DOUBLE_WORLD names.
 #pragma once
@@ -61,6 +62,10 @@ struct World {
   std::atomic<bool> breaks_next_kernel;
   /// Kernels do not start until this is cleared.
   std::atomic<bool> stalls_kernels;
+  /// The same for the helpers' copies to and from the host.
+  std::atomic<bool> stalls_copies;
+  std::atomic<bool> refuses_peers;
+  std::atomic<bool> refuses_pinning;
   std::atomic<bool> refuses_events;
   std::atomic<bool> refuses_modules;
 

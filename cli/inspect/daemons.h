@@ -1,0 +1,44 @@
+// Finds the daemons of this machine, and asks them about themselves.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "shm/channel.h"
+#include "shm/messages.h"
+#include "shm/status.h"
+
+namespace huddle::cli {
+
+/// A connection that has said hello. Its functions throw shm::Error.
+class DaemonLine {
+ public:
+  explicit DaemonLine(const std::string& socket);
+
+  shm::Reply ask(const shm::Request& request, shm::Duration patience);
+  /// Once for each line.
+  shm::DaemonStatus inspect(bool for_trace);
+
+ private:
+  const std::string name_;
+  shm::Channel channel_;
+};
+
+struct Sighting {
+  std::string socket;
+  shm::DaemonStatus status;
+  /// Why there is no status, or empty.
+  std::string fault;
+};
+
+/// An empty one counts as unset.
+std::string variable(const char* name);
+
+/// Asks the daemon at `named`, or else at HUDDLE_SOCKET. With neither, it asks the service, this
+/// user's private daemons and those of this user's `huddle run`.
+std::vector<Sighting> look(const std::string& named, bool for_trace);
+
+/// Complains of the daemons that gave no status, or that there are none. Returns the exit code.
+int report_faults(const std::vector<Sighting>& sightings);
+
+}  // namespace huddle::cli

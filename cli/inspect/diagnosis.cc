@@ -1,0 +1,54 @@
+#include "cli/inspect/diagnosis.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+namespace huddle::cli {
+namespace {
+
+/// Less than this is the scheduler's doing.
+constexpr std::int64_t kLeastLateness = 1'000'000;
+
+bool matters(const shm::Lateness& straggler, const shm::Totals& recent) {
+  const auto time = std::accumulate(recent.phases.begin(), recent.phases.end(), std::int64_t{0});
+  // One long wait, such as for a checkpoint, makes no straggler.
+  return straggler.calls >= std::max<std::uint64_t>(recent.calls / 4, 3) &&
+         straggler.total / static_cast<std::int64_t>(straggler.calls) >= kLeastLateness &&
+         straggler.total >= time / 10;
+}
+
+}  // namespace
+
+Diagnosis::Diagnosis(const shm::GroupStatus& group) {
+  if (group.straggler && matters(*group.straggler, group.recent)) straggler = group.straggler;
+  std::set<shm::Node> heard;
+  for (const shm::NodeView& view : group.views) {
+    heard.insert(view.node);
+    for (const shm::RankStatus& rank : view.ranks) ranks[rank.rank] = &rank;
+    if (!view.oldest) continue;
+    const shm::PastDeed& call = *view.oldest;
+    if (!wait || call.number < wait->call.number ||
+        (call.number == wait->call.number && call.age > wait->call.age)) {
+      wait = {call};
+    }
+  }
+  const bool were_asked = group.state <= shm::GroupStatus::State::kRunning;
+  for (std::size_t node = 0; were_asked && node < group.hosts.size(); ++node) {
+    if (!heard.contains(static_cast<shm::Node>(node))) {
+      silent_nodes.push_back(static_cast<shm::Node>(node));
+    }
+  }
+  if (!wait) return;
+  for (const auto& [rank, status] : ranks) {
+    if (status->is_stalled) {
+      wait->stalled.push_back(rank);
+    } else if (status->collectives <= wait->call.number) {
+      wait->missing.push_back(rank);
+    }
+  }
+  std::ranges::stable_sort(wait->missing, {},
+                           [&](shm::Rank it) { return ranks.at(it)->collectives; });
+}
+
+}  // namespace huddle::cli

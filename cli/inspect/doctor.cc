@@ -1,0 +1,177 @@
+#include "cli/inspect/doctor.h"
+
+#include <algorithm>
+#include <memory>
+
+#include <fmt/ranges.h>
+
+#include <huddle/huddle.h>
+
+#include "cli/inspect/checkup.h"
+#include "cli/inspect/daemons.h"
+#include "cli/inspect/words.h"
+#include "cli/run/workspace.h"
+
+namespace huddle::cli {
+namespace {
+
+using Group = std::unique_ptr<huddle_group, huddle_status (*)(huddle_group*)>;
+using shm::DaemonStatus;
+
+/// A rank takes two of the daemon's for each group, and a peer six.
+constexpr std::uint64_t kFewestDescriptors = 4096;
+constexpr std::int64_t kSlowRoundTrip = 5'000'000;
+
+/// The library finds or starts the daemon, just as it will for a job. Null if that fails.
+Group try_a_job(Checkup& checkup, const std::string& name) {
+  const Workspace workspace;
+  const std::string store = workspace.store_url();
+  huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+  options.size = 1;
+  options.name = name.c_str();
+  options.store_url = store.c_str();
+  options.timeout_ms = 5000;
+  huddle_group* joined = nullptr;
+  huddle_status status = huddle_join(&options, &joined);
+  Group group(joined, huddle_leave);
+  const float in = 1;
+  float out = 0;
+  if (status == HUDDLE_OK) {
+    status = huddle_allreduce(joined, &in, &out, 1, HUDDLE_FLOAT32, HUDDLE_SUM, nullptr, nullptr);
+  }
+  if (status == HUDDLE_OK) return group;
+  if (status == HUDDLE_ERROR_VERSION) {
+    checkup.fail("versions", huddle_last_error(),
+                 "Install one release of both, and restart the daemon");
+  } else if (status == HUDDLE_ERROR_QUOTA) {
+    checkup.fail("limits", huddle_last_error(), "Raise that limit, or end some jobs");
+  } else {
+    checkup.fail("socket", huddle_last_error(),
+                 variable("HUDDLE_SOCKET").empty()
+                     ? "If there is a service, see `systemctl status huddled`"
+                     : "Start that daemon, or name none to get a private one");
+  }
+  return {nullptr, huddle_leave};
+}
+
+void check_socket(Checkup& checkup, const Sighting& found) {
+  const bool is_private = found.status.is_private && variable("HUDDLE_SOCKET").empty();
+  if (is_private && access(std::string(shm::kServiceSocket).c_str(), F_OK) == 0) {
+    return checkup.warn(
+        "socket",
+        fmt::format("nothing listens at {}, so jobs start private daemons", shm::kServiceSocket),
+        "Run `systemctl restart huddled.socket`");
+  }
+  checkup.pass("socket", is_private ? "there is no service, and a job ran on a private daemon"
+                                    : "a job ran on the daemon at " + found.socket);
+}
+
+void check_versions(Checkup& checkup, const DaemonStatus& daemon) {
+  const std::string versions = fmt::format("huddle {}, libhuddle {}, huddled {}", shm::kRelease,
+                                           huddle_version(), daemon.release);
+  if (daemon.release == shm::kRelease && daemon.release == huddle_version()) {
+    return checkup.pass("versions", versions);
+  }
+  checkup.warn("versions", versions, "These work together. After an upgrade, restart the daemon");
+}
+
+void check_limits(Checkup& checkup, const DaemonStatus& daemon) {
+  bool is_ample = daemon.descriptor_limit >= kFewestDescriptors;
+  const std::string descriptors =
+      fmt::format("the daemon may open {} descriptors", daemon.descriptor_limit);
+  if (!is_ample) {
+    checkup.warn("limits",
+                 descriptors + ", and takes 2 for each rank of each group and 6 for each peer",
+                 "Raise LimitNOFILE in its unit, or `ulimit -Hn` where it starts");
+  }
+  for (const shm::UserStatus& user : daemon.users) {
+    for (const auto& use : user.uses) {
+      if (!use.quota || use.used < *use.quota - *use.quota / 5) continue;
+      is_ample = false;
+      checkup.warn("limits",
+                   fmt::format("user {} has taken {} of its quota of {} for {}", user.user,
+                               use.used, *use.quota, use.resource),
+                   fmt::format("Raise quotas.{} in the daemon's configuration, and reload it",
+                               use.resource));
+    }
+  }
+  if (is_ample) checkup.pass("limits", descriptors + ", and no quota is near");
+}
+
+void check_address(Checkup& checkup, const DaemonStatus& daemon) {
+  if (!daemon.address_fault.empty()) {
+    return checkup.fail("address", daemon.address_fault,
+                        "Name one of those, or unset the variable");
+  }
+  std::vector<std::string> outer = daemon.addresses;
+  std::erase_if(outer, [](const std::string& it) { return it.starts_with("127.") || it == "::1"; });
+  if (outer.empty()) {
+    return checkup.warn(
+        "address", "the daemon announces only loopback, so its groups cannot span machines",
+        daemon.is_private
+            ? "For several machines, bring up an interface, and name it in HUDDLE_IFNAME"
+            : "For several machines, set listen = \":29600\" and restart the daemon");
+  }
+  checkup.pass("address",
+               fmt::format("the daemon announces {}{}", fmt::join(outer, ", "),
+                           outer.size() > 1 ? ", and peers prefer one on their own subnet" : ""));
+  if (!daemon.is_private && !daemon.has_cluster_key) {
+    checkup.warn("address", "traffic between nodes is not encrypted",
+                 "Unless the network is trusted, give every daemon the same cluster_key");
+  }
+}
+
+void check_peers(Checkup& checkup, const DaemonStatus& daemon) {
+  bool are_sound = true;
+  for (const shm::PeerStatus& peer : daemon.peers) {
+    const std::string who = fmt::format("the daemon at {} ({})", peer.address, peer.host);
+    const shm::LinkStatus& link = peer.link;
+    if (link.is_lost || link.silence != 0) {
+      checkup.fail("peers",
+                   link.is_lost
+                       ? who + " is lost"
+                       : fmt::format("{} has been silent for {}", who, time_in_words(link.silence)),
+                   "See that it runs, and that the firewall passes that port and the next");
+    } else if (link.round_trip > kSlowRoundTrip) {
+      checkup.warn(
+          "peers", fmt::format("a round trip to {} takes {}", who, time_in_words(link.round_trip)),
+          "Unless the link or the node is just busy, have it listen on a faster interface");
+    } else {
+      continue;
+    }
+    are_sound = false;
+  }
+  if (!are_sound) return;
+  checkup.pass("peers", daemon.peers.empty() ? "it has none yet. To try one, give --peer ADDR:PORT"
+                                             : fmt::format("it has {}, and none is slow or silent",
+                                                           daemon.peers.size()));
+}
+
+}  // namespace
+
+int doctor(const std::string& socket, const std::vector<std::string>& peers) {
+  if (!socket.empty()) setenv("HUDDLE_SOCKET", socket.c_str(), 1);
+  Checkup checkup;
+  const std::string name = "doctor-" + shm::Token::random().hex().substr(0, 8);
+  if (const Group group = try_a_job(checkup, name)) {
+    const std::vector<Sighting> sightings = look(socket, /*for_trace=*/false);
+    const auto found = std::ranges::find_if(sightings, [&](const Sighting& it) {
+      return std::ranges::count(it.status.groups, name, &shm::GroupStatus::name) != 0;
+    });
+    if (found == sightings.end()) {
+      report_faults(sightings);
+      checkup.fail("socket", "a job ran, but its daemon gives no status", "See the daemon's log");
+    } else {
+      check_socket(checkup, *found);
+      check_versions(checkup, found->status);
+      check_limits(checkup, found->status);
+      check_address(checkup, found->status);
+      if (peers.empty() || !found->status.peers.empty()) check_peers(checkup, found->status);
+      check_cuda(checkup, found->socket);
+    }
+  }
+  for (const std::string& peer : peers) check_ports(checkup, peer);
+  return checkup.has_failed() ? 1 : 0;
+}
+
+}  // namespace huddle::cli

@@ -1,0 +1,149 @@
+// The keys are part of the public interface. Times are in seconds.
+#include <nlohmann/json.hpp>
+
+#include "cli/inspect/diagnosis.h"
+#include "cli/inspect/status.h"
+#include "cli/inspect/words.h"
+
+namespace huddle::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json json_of(const std::optional<shm::PastDeed>& deed) {
+  if (!deed) return nullptr;
+  Json json{{"op", name(deed->op)}};
+  if (is_parcel(deed->op)) {
+    json["peer"] = deed->peer < 0 ? Json() : Json(deed->peer);
+    json["tag"] = deed->tag;
+  } else {
+    json["number"] = deed->number + 1;
+  }
+  json["bytes"] = deed->bytes;
+  json["age"] = seconds(deed->age);
+  return json;
+}
+
+Json json_of(const shm::Totals& totals) {
+  Json json{{"calls", totals.calls}, {"bytes", totals.bytes}};
+  for (std::size_t i = 0; i < totals.phases.size(); ++i) {
+    json[std::string(shm::kPhaseNames[i])] = seconds(totals.phases[i]);
+  }
+  return json;
+}
+
+Json with_link(Json json, const shm::LinkStatus& link) {
+  json.update({{"state", link.is_lost      ? "lost"
+                         : link.is_reached ? "up"
+                                           : "connecting"},
+               {"round_trip", link.round_trip != 0 ? Json(seconds(link.round_trip)) : Json()},
+               {"silence", seconds(link.silence)},
+               {"bytes_sent", link.bytes_sent},
+               {"bytes_received", link.bytes_received}});
+  return json;
+}
+
+Json ranks_of(const shm::GroupStatus& group, const Diagnosis& seen) {
+  Json ranks = Json::array();
+  for (std::size_t i = 0; i < group.ranks.size(); ++i) {
+    Json rank{{"rank", i}, {"node", group.ranks[i].node}, {"pid", group.ranks[i].pid}};
+    if (const auto found = seen.ranks.find(static_cast<shm::Rank>(i)); found != seen.ranks.end()) {
+      const shm::RankStatus& status = *found->second;
+      rank.update({{"gone", status.is_gone},
+                   {"collectives", status.collectives},
+                   {"lateness", seconds(status.lateness)},
+                   {"last_call", json_of(status.last)},
+                   {"pending_transfers", status.parcels},
+                   {"oldest_transfer", json_of(status.oldest_parcel)}});
+    }
+    ranks.push_back(std::move(rank));
+  }
+  return ranks;
+}
+
+Json nodes_of(const shm::GroupStatus& group) {
+  Json nodes = Json::array();
+  for (const std::string& host : group.hosts) {
+    nodes.push_back({{"node", nodes.size()}, {"host", shm::plain(host)}, {"answered", false}});
+  }
+  for (const shm::NodeView& view : group.views) {
+    Json links = Json::array();
+    for (const auto& link : view.links) links.push_back(with_link({{"to", link.to}}, link.status));
+    nodes.at(index(view.node))
+        .update({{"answered", true},
+                 {"completed", view.completed},
+                 {"pending", view.pending},
+                 {"links", std::move(links)}});
+  }
+  return nodes;
+}
+
+Json json_of(const shm::GroupStatus& group) {
+  const Diagnosis seen(group);
+  Json waiting;
+  if (seen.wait) {
+    waiting = json_of(seen.wait->call);
+    waiting["missing"] = seen.wait->missing;
+    waiting["stalled"] = seen.wait->stalled;
+  }
+  Json straggler;
+  if (const auto& late = seen.straggler) {
+    straggler = {{"rank", late->rank},
+                 {"times_last", late->calls},
+                 {"mean_lateness", seconds(late->total) / static_cast<double>(late->calls)}};
+  }
+  return {{"name", shm::plain(group.name)},
+          {"id", group.id},
+          {"uid", group.user},
+          {"size", group.size},
+          {"state", name(group.state)},
+          {"age", seconds(group.age)},
+          {"cause", group.cause.empty() ? Json() : Json(shm::plain(group.cause))},
+          {"waiting", std::move(waiting)},
+          {"straggler", std::move(straggler)},
+          {"total", json_of(group.totals)},
+          {"recent", json_of(group.recent)},
+          {"nodes", nodes_of(group)},
+          {"ranks", ranks_of(group, seen)}};
+}
+
+Json json_of(const Sighting& sighting) {
+  Json json{{"socket", shm::plain(sighting.socket)}};
+  if (!sighting.fault.empty()) {
+    json["error"] = shm::plain(sighting.fault);
+    return json;
+  }
+  const shm::DaemonStatus& daemon = sighting.status;
+  json.update({{"host", shm::plain(daemon.host)},
+               {"version", daemon.release},
+               {"private", daemon.is_private},
+               {"uptime", seconds(daemon.uptime)},
+               {"listen", daemon.listen},
+               {"metrics", daemon.metrics},
+               {"groups", Json::array()},
+               {"peers", Json::array()},
+               {"users", Json::array()}});
+  for (const shm::GroupStatus& group : daemon.groups) json["groups"].push_back(json_of(group));
+  for (const shm::PeerStatus& peer : daemon.peers) {
+    json["peers"].push_back(
+        with_link({{"address", peer.address}, {"host", shm::plain(peer.host)}}, peer.link));
+  }
+  for (const shm::UserStatus& user : daemon.users) {
+    Json uses{{"uid", user.user}};
+    for (const auto& use : user.uses) {
+      uses[use.resource] = {{"used", use.used}, {"quota", use.quota ? Json(*use.quota) : Json()}};
+    }
+    json["users"].push_back(std::move(uses));
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string status_as_json(std::span<const Sighting> sightings) {
+  Json json{{"format", 1}, {"daemons", Json::array()}};
+  for (const Sighting& sighting : sightings) json["daemons"].push_back(json_of(sighting));
+  return json.dump(2) + '\n';
+}
+
+}  // namespace huddle::cli

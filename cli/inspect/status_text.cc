@@ -1,0 +1,222 @@
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "cli/inspect/diagnosis.h"
+#include "cli/inspect/status.h"
+#include "cli/inspect/words.h"
+
+namespace huddle::cli {
+namespace {
+
+using shm::GroupStatus;
+using shm::Rank;
+using State = GroupStatus::State;
+
+// The JSON has all of them.
+constexpr std::size_t kMostRanks = 16;
+constexpr std::size_t kMostInAList = 4;
+constexpr std::size_t kMostPastGroups = 5;
+
+class Page {
+ public:
+  template <class... Values>
+  void line(fmt::format_string<Values...> format, Values&&... values) {
+    text += shm::plain(fmt::format(format, std::forward<Values>(values)...)) + '\n';
+  }
+
+  /// Calls `show` on the first few, and says how many more there are.
+  void some(const auto& all, std::size_t most, std::string_view noun, const auto& show) {
+    for (std::size_t i = 0; i < std::min(all.size(), most); ++i) show(all[i]);
+    if (all.size() > most)
+      line("  and {}", counted(all.size() - most, fmt::format("more {}", noun)));
+  }
+
+  std::string text;
+};
+
+std::string link_in_words(const shm::LinkStatus& link) {
+  if (link.is_lost) return "lost";
+  if (!link.is_reached) return "not reached";
+  if (link.silence != 0) return "silent for " + time_in_words(link.silence);
+  return fmt::format("round trip {}, {} sent, {} received", time_in_words(link.round_trip),
+                     size_in_words(link.bytes_sent), size_in_words(link.bytes_received));
+}
+
+class GroupPage {
+ public:
+  GroupPage(Page& page, const GroupStatus& group) : page_(page), group_(group), seen_(group) {}
+
+  /// `since` is the group as it was `elapsed` ago.
+  void write(const GroupStatus* since, std::int64_t elapsed) {
+    const bool is_over = group_.state > State::kRunning;
+    page_.line("group {} (id {}, uid {}): {}{}, {} {}{}{}", shm::quote(group_.name), group_.id,
+               group_.user, counted(group_.size, "rank"),
+               group_.hosts.empty() ? "" : " on " + counted(group_.hosts.size(), "node"),
+               name(group_.state), is_over ? "" : "for ", time_in_words(group_.age),
+               is_over ? " ago" : "");
+    if (!group_.cause.empty()) page_.line("  cause: {}", group_.cause);
+    write_wait();
+    write_parcels();
+    if (const auto& late = seen_.straggler) {
+      page_.line("  straggler: {} was the last in {} of the last {}, by {} on average",
+                 who(late->rank), late->calls, counted(group_.recent.calls, "call"),
+                 time_in_words(late->total / static_cast<std::int64_t>(late->calls)));
+    }
+    write_time();
+    if (since != nullptr && !is_over && elapsed > 0) {
+      const auto rate = [&](auto more) { return static_cast<double>(more) / seconds(elapsed); };
+      page_.line("  now: {} calls/s, {}/s",
+                 rounded(rate(group_.totals.calls - since->totals.calls)),
+                 size_in_words(
+                     static_cast<std::uint64_t>(rate(group_.totals.bytes - since->totals.bytes))));
+    }
+    if (group_.state != State::kRunning) return;
+    write_ranks();
+    write_links();
+  }
+
+ private:
+  std::string host_of(shm::Node node) const { return group_.hosts.at(index(node)); }
+
+  std::string who(Rank rank) const {
+    if (index(rank) >= group_.ranks.size()) return fmt::format("rank {}", index(rank));
+    const shm::RankCard& card = group_.ranks[index(rank)];
+    return fmt::format("rank {} (pid {} on {})", index(rank), card.pid, host_of(card.node));
+  }
+
+  std::string last_of(const shm::RankStatus& rank) const {
+    const std::string call =
+        rank.last ? fmt::format("{}, {} ago", title_of(*rank.last), time_in_words(rank.last->age))
+                  : "none";
+    return rank.is_gone ? call + "; it has gone" : call;
+  }
+
+  void write_wait() {
+    if (const auto& wait = seen_.wait) {
+      const bool is_moving =
+          wait->missing.empty() && wait->stalled.empty() && seen_.silent_nodes.empty();
+      page_.line("  {} has been {} for {}", title_of(wait->call),
+                 is_moving ? "under way, with every rank in it," : "waiting",
+                 time_in_words(wait->call.age));
+      page_.some(wait->missing, kMostInAList, "missing rank", [&](Rank rank) {
+        page_.line("  missing: {}, whose last call was {}", who(rank),
+                   last_of(*seen_.ranks.at(rank)));
+      });
+      page_.some(wait->stalled, kMostInAList, "stalled rank", [&](Rank rank) {
+        page_.line("  stalled: {} has called it, but its buffer is not ready", who(rank));
+      });
+    }
+    page_.some(seen_.silent_nodes, kMostInAList, "silent node", [&](shm::Node node) {
+      const auto first = std::ranges::find(group_.ranks, node, &shm::RankCard::node);
+      page_.line("  silent: the daemon of {} does not answer",
+                 who(static_cast<Rank>(first - group_.ranks.begin())));
+    });
+  }
+
+  void write_parcels() {
+    std::vector<const shm::RankStatus*> waiting;
+    for (const auto& [rank, status] : seen_.ranks) {
+      if (status->oldest_parcel) waiting.push_back(status);
+    }
+    std::ranges::stable_sort(waiting, std::greater(),
+                             [](auto* it) { return it->oldest_parcel->age; });
+    page_.some(waiting, kMostInAList, "waiting rank", [&](const shm::RankStatus* rank) {
+      const shm::PastDeed& call = *rank->oldest_parcel;
+      const auto peer = seen_.ranks.find(Rank{call.peer});
+      page_.line("  rank {}'s {} has been waiting for {}{}", index(rank->rank), title_of(call),
+                 time_in_words(call.age),
+                 peer == seen_.ranks.end() ? ""
+                                           : fmt::format("; the last call of {} was {}",
+                                                         who(peer->first), last_of(*peer->second)));
+    });
+  }
+
+  void write_time() {
+    const shm::Totals& recent = group_.recent;
+    const auto time = std::accumulate(recent.phases.begin(), recent.phases.end(), std::int64_t{0});
+    if (time <= 0) return;
+    std::string shares;
+    for (std::size_t i = 0; i < recent.phases.size(); ++i) {
+      shares += fmt::format("{}{:.0f}% {}", i == 0 ? "" : ", ",
+                            100 * seconds(recent.phases[i]) / seconds(time), shm::kPhaseNames[i]);
+    }
+    page_.line("  time: the last {} took {} on average here: {}", counted(recent.calls, "call"),
+               time_in_words(time / static_cast<std::int64_t>(recent.calls)), shares);
+  }
+
+  void write_ranks() {
+    std::vector<const shm::RankStatus*> rows;
+    rows.reserve(seen_.ranks.size());
+    for (const auto& [rank, status] : seen_.ranks) rows.push_back(status);
+    if (rows.size() > kMostRanks) {
+      std::ranges::stable_sort(rows, std::greater(), &shm::RankStatus::lateness);
+    }
+    std::size_t width = 4;
+    for (const std::string& host : group_.hosts) width = std::max(width, host.size());
+    constexpr std::string_view kRow = "  {:>5}  {:<{}}  {:>7}  {:>11}  {:>8}  {}";
+    page_.line(kRow, "RANK", "HOST", width, "PID", "COLLECTIVES", "LATE", "LAST CALL");
+    page_.some(rows, kMostRanks, "rank", [&](const shm::RankStatus* rank) {
+      const shm::RankCard& card = group_.ranks.at(index(rank->rank));
+      page_.line(kRow, index(rank->rank), host_of(card.node), width, card.pid, rank->collectives,
+                 time_in_words(rank->lateness), last_of(*rank));
+    });
+  }
+
+  void write_links() {
+    std::vector<std::pair<shm::Node, shm::NodeView::Link>> links;
+    for (const shm::NodeView& view : group_.views) {
+      for (const shm::NodeView::Link& link : view.links) links.emplace_back(view.node, link);
+    }
+    std::ranges::stable_sort(links, std::greater(),
+                             [](const auto& it) { return it.second.status.badness(); });
+    page_.some(links, kMostInAList, "link", [&](const auto& it) {
+      page_.line("  link from node {} ({}) to node {} ({}): {}", index(it.first), host_of(it.first),
+                 index(it.second.to), host_of(it.second.to), link_in_words(it.second.status));
+    });
+  }
+
+  Page& page_;
+  const GroupStatus& group_;
+  const Diagnosis seen_;
+};
+
+}  // namespace
+
+std::string status_as_text(std::span<const Sighting> sightings, std::span<const Sighting> earlier) {
+  Page page;
+  for (const Sighting& sighting : sightings) {
+    if (!sighting.fault.empty()) continue;
+    const shm::DaemonStatus& daemon = sighting.status;
+    page.line("{} at {}: huddled {} on {}, up {}, {}",
+              daemon.is_private ? "private daemon" : "daemon", sighting.socket, daemon.release,
+              daemon.host, time_in_words(daemon.uptime), counted(daemon.peers.size(), "peer"));
+  }
+  if (page.text.empty()) return {};
+
+  // Daemons of one machine may share a group.
+  std::set<std::string> shown;
+  std::size_t past = 0;
+  for (const bool is_present : {true, false}) {
+    for (const Sighting& sighting : sightings) {
+      const auto before =
+          std::ranges::find(earlier, sighting.status.id, [](auto& it) { return it.status.id; });
+      for (const GroupStatus& group : sighting.status.groups) {
+        if (group.views.empty() == is_present || !shown.insert(group.id).second) continue;
+        if (!is_present && ++past > kMostPastGroups) continue;
+        const GroupStatus* since = nullptr;
+        if (before != earlier.end()) {
+          const auto found = std::ranges::find(before->status.groups, group.id, &GroupStatus::id);
+          if (found != before->status.groups.end()) since = &*found;
+        }
+        page.line("");
+        GroupPage(page, group)
+            .write(since, since != nullptr ? sighting.status.uptime - before->status.uptime : 0);
+      }
+    }
+    if (is_present && shown.empty()) page.text += "\nno group is running\n";
+  }
+  return page.text;
+}
+
+}  // namespace huddle::cli

@@ -1,0 +1,181 @@
+#include "cli/inspect/trace.h"
+
+#include <algorithm>
+#include <ctime>
+#include <fstream>
+#include <map>
+
+#include <fmt/chrono.h>
+
+#include "cli/complaint.h"
+#include "cli/inspect/daemons.h"
+#include "cli/inspect/words.h"
+
+namespace huddle::cli {
+namespace {
+
+using shm::TraceEntry;
+
+/// Plain text has no control characters, so these two are all that JSON needs escaped.
+std::string quoted(std::string_view text) {
+  std::string json = "\"";
+  for (const char c : shm::plain(text)) {
+    if (c == '"' || c == '\\') json += '\\';
+    json += c;
+  }
+  return json + '"';
+}
+
+std::string microseconds(std::int64_t nanoseconds) {
+  return fmt::format("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
+}
+
+/// Each group on each node is a process, and its calls are slices on that process's tracks.
+class Timeline {
+ public:
+  /// In Unix time. Times count from there, since a double could not hold them to the nanosecond.
+  explicit Timeline(std::int64_t origin) : origin_(origin) {}
+
+  void add(const shm::DaemonStatus& daemon, const shm::GroupStatus& group) {
+    ++process_;
+    tracks_.clear();
+    label("process_name", 0,
+          fmt::format("{} ({}) on {} ({})", group.name, group.id, daemon.host,
+                      daemon.id.hex().substr(0, 12)));
+    std::vector<TraceEntry> entries = group.trace;
+    std::ranges::stable_sort(entries, {}, &TraceEntry::start);
+    for (TraceEntry& entry : entries) {
+      entry.start += daemon.epoch - origin_;
+      add(entry, group.cause);
+    }
+  }
+
+  std::string finish() const {
+    return fmt::format(
+        R"({{"displayTimeUnit":"ns","metadata":{{"huddle_trace_format":1,"unix_time_ns":"{}"}},"traceEvents":[{}
+]}}
+)",
+        origin_, events_);
+  }
+
+ private:
+  struct Track {
+    int id;
+    std::int64_t free_from;
+  };
+
+  void event(const std::string& fields, int track) {
+    events_ += fmt::format(R"({}{{{},"pid":{},"tid":{}}})", events_.empty() ? "\n" : ",\n", fields,
+                           process_, track);
+  }
+
+  void label(const char* kind, int track, const std::string& text) {
+    event(fmt::format(R"("ph":"M","name":"{}","args":{{"name":{}}})", kind, quoted(text)), track);
+  }
+
+  void slice(int track, std::string_view name, std::string_view category, std::int64_t start,
+             std::int64_t duration, const std::string& arguments) {
+    event(fmt::format(R"("ph":"X","name":"{}","cat":"{}","ts":{},"dur":{},"args":{{{}}})", name,
+                      category, microseconds(start), microseconds(duration), arguments),
+          track);
+  }
+
+  /// The slices of a track must nest, so calls that overlap get one each.
+  int track_for(const TraceEntry& entry) {
+    const std::int32_t owner = is_parcel(entry.op) ? entry.rank : shm::kNobody;
+    std::vector<Track>& tracks = tracks_[owner];
+    auto track = std::ranges::find_if(tracks, [&](auto& it) { return it.free_from < entry.start; });
+    if (track == tracks.end()) {
+      track = tracks.insert(track, {++last_track_});
+      label("thread_name", track->id, owner < 0 ? "collectives" : fmt::format("rank {}", owner));
+    }
+    track->free_from = entry.start + entry.duration;
+    return track->id;
+  }
+
+  void add(const TraceEntry& entry, const std::string& cause) {
+    std::string arguments =
+        fmt::format(R"("status":"{}","bytes":{})", shm::status_name(entry.status), entry.bytes);
+    if (is_parcel(entry.op)) {
+      arguments += fmt::format(R"(,"peer":{},"tag":{})", entry.peer, entry.tag);
+    } else {
+      arguments += fmt::format(R"(,"number":{})", entry.number + 1);
+    }
+    if (!is_parcel(entry.op) && entry.rank != shm::kNobody) {
+      arguments += fmt::format(R"(,"last_rank":{},"lateness_us":{})", entry.rank,
+                               microseconds(entry.lateness));
+    }
+    if (entry.algorithm != HUDDLE_ALGORITHM_AUTO) {
+      arguments += fmt::format(R"(,"algorithm":"{}")", shm::name(entry.algorithm));
+    }
+    const bool was_rejected = entry.status == HUDDLE_ERROR_ARGUMENT;
+    if (entry.status != HUDDLE_OK && !was_rejected && !cause.empty()) {
+      arguments += R"(,"cause":)" + quoted(cause);
+    }
+    const int track = track_for(entry);
+    slice(track, name(entry.op), entry.status == HUDDLE_OK ? "call" : "failed", entry.start,
+          entry.duration, arguments);
+    std::int64_t start = entry.start;
+    for (std::size_t i = 0; i < entry.phases.size(); start += entry.phases[i++]) {
+      if (entry.phases[i] != 0)
+        slice(track, shm::kPhaseNames[i], "phase", start, entry.phases[i], "");
+    }
+  }
+
+  const std::int64_t origin_;
+  std::string events_;
+  int process_ = 0;
+  /// Above the numbers of processes, since a thread with its process's number would name it.
+  int last_track_ = 1'000'000;
+  /// By rank, and for collectives.
+  std::map<std::int32_t, std::vector<Track>> tracks_;
+};
+
+}  // namespace
+
+int trace(const std::string& socket, const TraceSettings& settings) {
+  std::vector<Sighting> sightings = look(socket, /*for_trace=*/true);
+  const int code = report_faults(sightings);
+  if (std::ranges::none_of(sightings, [](auto& it) { return it.fault.empty(); })) return code;
+
+  std::int64_t origin = std::chrono::system_clock::now().time_since_epoch().count();
+  std::size_t calls = 0;
+  std::size_t groups = 0;
+  for (Sighting& sighting : sightings) {
+    std::erase_if(sighting.status.groups, [&](const shm::GroupStatus& it) {
+      return !settings.group.empty() && it.name != shm::plain(settings.group) &&
+             it.id != settings.group;
+    });
+    for (const shm::GroupStatus& group : sighting.status.groups) {
+      ++groups;
+      calls += group.trace.size();
+      for (const TraceEntry& entry : group.trace) {
+        origin = std::min(origin, entry.start + sighting.status.epoch);
+      }
+    }
+  }
+  if (groups == 0 && !settings.group.empty()) {
+    throw std::runtime_error(
+        fmt::format("there is no group {}. huddle status lists them", shm::quote(settings.group)));
+  }
+  Timeline timeline(origin);
+  for (const Sighting& sighting : sightings) {
+    for (const auto& group : sighting.status.groups) timeline.add(sighting.status, group);
+  }
+
+  if (settings.output == "-" || (settings.output.empty() && isatty(STDOUT_FILENO) == 0)) {
+    print(timeline.finish());
+    return code;
+  }
+  const std::string path =
+      !settings.output.empty()
+          ? settings.output
+          : fmt::format("huddle-trace-{:%Y%m%d-%H%M%S}.json", fmt::localtime(std::time(nullptr)));
+  std::ofstream file(path);
+  if (!(file << timeline.finish() << std::flush)) throw shm::system_error("cannot write " + path);
+  print(fmt::format("wrote {} of {} to {}, which Perfetto opens\n", counted(calls, "call"),
+                    counted(groups, "group"), path));
+  return code;
+}
+
+}  // namespace huddle::cli

@@ -1,0 +1,57 @@
+// Times, sizes and calls, as people read them.
+#pragma once
+
+#include <array>
+#include <string>
+
+#include <fmt/core.h>
+
+#include "shm/status.h"
+
+namespace huddle::cli {
+
+inline double seconds(std::int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
+
+/// With three digits at most, and no exponent.
+inline std::string rounded(double value) {
+  return fmt::format("{:.{}f}", value, value < 9.995 ? 2 : value < 99.95 ? 1 : 0);
+}
+
+/// "51.2 ms".
+inline std::string time_in_words(std::int64_t nanoseconds) {
+  const double time = seconds(nanoseconds);
+  if (time < 1e-3) return fmt::format("{:.0f} us", time * 1e6);
+  if (time < 1) return rounded(time * 1e3) + " ms";
+  if (time < 120) return rounded(time) + " s";
+  return time < 7200 ? rounded(time / 60) + " min" : rounded(time / 3600) + " h";
+}
+
+/// "4.00 MiB".
+inline std::string size_in_words(std::uint64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  auto value = static_cast<double>(bytes);
+  for (const char* unit : {"KiB", "MiB", "GiB"}) {
+    if ((value /= 1024) < 1024) return fmt::format("{} {}", rounded(value), unit);
+  }
+  return rounded(value / 1024) + " TiB";
+}
+
+/// "1 rank", "4 ranks".
+inline std::string counted(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+/// "allreduce #7", numbered as in errors, or "send to rank 2 with tag 0".
+inline std::string title_of(const shm::Deed& deed) {
+  if (!is_parcel(deed.op)) return fmt::format("{} #{}", name(deed.op), deed.number + 1);
+  return fmt::format("{} {} {} with tag {}", name(deed.op),
+                     deed.op == shm::Op::kSend ? "to" : "from",
+                     deed.peer < 0 ? "any rank" : fmt::format("rank {}", deed.peer), deed.tag);
+}
+
+inline std::string_view name(shm::GroupStatus::State state) {
+  constexpr std::array<std::string_view, 4> kNames{"joining", "running", "failed", "ended"};
+  return kNames.at(static_cast<std::size_t>(state));
+}
+
+}  // namespace huddle::cli

@@ -1,0 +1,82 @@
+// How a group describes itself, and asks its other nodes to.
+#include <algorithm>
+
+#include "daemon/groups/group.h"
+
+namespace huddle::daemon {
+namespace {
+
+/// So many fit in a control message.
+constexpr std::size_t kMostRanksInView = 4096;
+
+}  // namespace
+
+shm::GroupStatus Group::status(Time now, bool in_full) const {
+  shm::GroupStatus status = logbook_->status(now);
+  if (stage_ < Stage::kRunning) status.state = shm::GroupStatus::State::kJoining;
+  status.views.push_back(view(now, in_full));
+  if (!in_full) return status;
+  status.ranks = roster_.ranks;
+  for (const shm::NodeCard& node : roster_.nodes) status.hosts.push_back(node.host);
+  for (std::size_t i = 0; stage_ == Stage::kRunning && i < remaining_.size(); ++i) {
+    if (remaining_[i] != 0 || static_cast<Node>(i) == self_) continue;
+    // Its ranks have all left, so it no longer has the group to tell of.
+    shm::NodeView& gone = status.views.emplace_back(shm::NodeView{static_cast<Node>(i)});
+    for (const Rank rank : roster_.ranks_on(gone.node)) {
+      gone.ranks.push_back({.rank = rank, .is_gone = true, .collectives = completed()});
+    }
+  }
+  return status;
+}
+
+shm::NodeView Group::view(Time now, bool with_links) const {
+  shm::NodeView view = logbook_->view(now);
+  for (std::size_t seat = 0; seat < occupants_.size(); ++seat) {
+    view.ranks[seat].is_gone = occupants_[seat].member == nullptr;
+  }
+  if (stage_ == Stage::kRunning) session_->describe(view.ranks, now);
+
+  for (std::size_t i = 0; with_links && i < roster_.nodes.size(); ++i) {
+    const auto node = static_cast<Node>(i);
+    if (node != self_) view.links.push_back({node, enrolment_->link_to(node)});
+  }
+  std::ranges::stable_sort(view.links, std::greater(),
+                           [](const shm::NodeView::Link& it) { return it.status.badness(); });
+  view.links.resize(std::min(view.links.size(), shm::NodeView::kMostLinks));
+  return view;
+}
+
+std::size_t Group::probe(const std::shared_ptr<ViewListener>& listener) {
+  if (stage_ == Stage::kEnded) return 0;
+  std::erase_if(listeners_, [](const auto& it) { return it.expired(); });
+  listeners_.push_back(listener);
+  std::size_t asked = 0;
+  for (std::size_t i = 0; i < roster_.nodes.size(); ++i) {
+    if (static_cast<Node>(i) == self_ || remaining_[i] == 0) continue;
+    enrolment_->tell(static_cast<Node>(i), Probe{});
+    ++asked;
+  }
+  return asked;
+}
+
+void Group::on(Node from, const Probe& /*probe*/) {
+  shm::NodeView own = view(Clock::now(), /*with_links=*/true);
+  if (own.ranks.size() > kMostRanksInView) {
+    std::ranges::stable_sort(own.ranks, {}, &shm::RankStatus::collectives);
+    own.ranks.resize(kMostRanksInView);
+  }
+  enrolment_->tell(from, own);
+}
+
+void Group::on(Node from, shm::NodeView view) {
+  view.node = from;
+  std::erase_if(view.ranks, [&](const shm::RankStatus& it) {
+    return index(it.rank) >= roster_.ranks.size() || roster_.ranks[index(it.rank)].node != from;
+  });
+  std::erase_if(view.links, [&](const auto& it) { return index(it.to) >= roster_.nodes.size(); });
+  for (const auto& weak : listeners_) {
+    if (const auto listener = weak.lock()) (*listener)(view);
+  }
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,44 @@
+groups:
+  - name: huddle
+    rules:
+      - alert: HuddleCollectiveStuck
+        expr: max by (group, group_id, uid) (huddle_group_oldest_collective_age_seconds) > 300
+        labels:
+          severity: critical
+        annotations:
+          summary: 'A collective of group "{{ $labels.group }}" has been pending for {{ $value | humanizeDuration }}.'
+          description: Run `huddle status` on one of its nodes to see which ranks are missing.
+
+      # A rank's own node knows its lateness in full, and other nodes only in part.
+      - record: rank:huddle_rank_lateness_seconds:rate5m
+        expr: max by (group, group_id, uid, rank) (rate(huddle_rank_lateness_seconds_total[5m]))
+
+      # When all ranks are late but one, that one is early, and nobody is a straggler.
+      - alert: HuddleStraggler
+        expr: >-
+          rank:huddle_rank_lateness_seconds:rate5m > 0.1
+          and rank:huddle_rank_lateness_seconds:rate5m > on (group_id) group_left ()
+          1.6 * avg by (group_id) (rank:huddle_rank_lateness_seconds:rate5m)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Rank {{ $labels.rank }} keeps group "{{ $labels.group }}" waiting for {{ $value | humanizePercentage }} of the time.'
+          description: '`huddle status` gives its host and pid. Look at its input, and at what else runs there.'
+
+      - alert: HuddlePeerLost
+        expr: increase(huddle_errors_total{cause="daemon_lost"}[10m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: Groups on {{ $labels.instance }} have failed, because a daemon was lost or stopped.
+          description: '`huddle status` and `journalctl -u huddled` there name the peer.'
+
+      - alert: HuddleQuotaNear
+        expr: huddle_user_quota_ratio > 0.9
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: User {{ $labels.uid }} has taken {{ $value | humanizePercentage }} of its quota for {{ $labels.resource }} on {{ $labels.instance }}.
+          description: Raise quotas.{{ $labels.resource }} in the configuration, and reload the daemon.

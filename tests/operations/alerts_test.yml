@@ -1,0 +1,85 @@
+rule_files: [../../metrics/alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a collective that stays pending is stuck, and slow ones that end are not
+    interval: 1m
+    input_series:
+      - series: huddle_group_oldest_collective_age_seconds{instance="a",group="stuck",group_id="1",uid="5"}
+        values: 0+60x10
+      - series: huddle_group_oldest_collective_age_seconds{instance="b",group="stuck",group_id="1",uid="5"}
+        values: 0x10
+      - series: huddle_group_oldest_collective_age_seconds{instance="a",group="slow",group_id="2",uid="5"}
+        values: 0+60x4 0+60x4
+    alert_rule_test:
+      - {eval_time: 4m, alertname: HuddleCollectiveStuck, exp_alerts: []}
+      - eval_time: 6m
+        alertname: HuddleCollectiveStuck
+        exp_alerts:
+          - exp_labels: {severity: critical, group: stuck, group_id: "1", uid: "5"}
+            exp_annotations:
+              summary: A collective of group "stuck" has been pending for 6m 0s.
+              description: Run `huddle status` on one of its nodes to see which ranks are missing.
+
+  - name: one late rank is a straggler, but ranks behind an early one are not
+    interval: 1m
+    input_series:
+      - series: huddle_rank_lateness_seconds_total{instance="a",group="late",group_id="1",uid="5",rank="0"}
+        values: 0x20
+      - series: huddle_rank_lateness_seconds_total{instance="a",group="late",group_id="1",uid="5",rank="1"}
+        values: 0+12x20
+      - series: huddle_rank_lateness_seconds_total{instance="b",group="late",group_id="1",uid="5",rank="1"}
+        values: 0+15x20
+      - series: huddle_rank_lateness_seconds_total{instance="a",group="early",group_id="2",uid="5",rank="0"}
+        values: 0x20
+      - series: huddle_rank_lateness_seconds_total{instance="a",group="early",group_id="2",uid="5",rank="1"}
+        values: 0+15x20
+      - series: huddle_rank_lateness_seconds_total{instance="a",group="early",group_id="2",uid="5",rank="2"}
+        values: 0+15x20
+      - series: huddle_rank_lateness_seconds_total{instance="a",group="even",group_id="3",uid="5",rank="0"}
+        values: 0x20
+      - series: huddle_rank_lateness_seconds_total{instance="a",group="even",group_id="3",uid="5",rank="1"}
+        values: 0+1x20
+    alert_rule_test:
+      - {eval_time: 8m, alertname: HuddleStraggler, exp_alerts: []}
+      - eval_time: 18m
+        alertname: HuddleStraggler
+        exp_alerts:
+          - exp_labels: {severity: warning, group: late, group_id: "1", uid: "5", rank: "1"}
+            exp_annotations:
+              summary: Rank 1 keeps group "late" waiting for 25% of the time.
+              description: '`huddle status` gives its host and pid. Look at its input, and at what else runs there.'
+
+  - name: a lost daemon fires for ten minutes, and a lost rank does not
+    interval: 1m
+    input_series:
+      - series: huddle_errors_total{instance="a",cause="daemon_lost"}
+        values: 0 0 1x20
+      - series: huddle_errors_total{instance="b",cause="rank_lost"}
+        values: 0+1x20
+    alert_rule_test:
+      - {eval_time: 1m, alertname: HuddlePeerLost, exp_alerts: []}
+      - eval_time: 3m
+        alertname: HuddlePeerLost
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, cause: daemon_lost}
+            exp_annotations:
+              summary: Groups on a have failed, because a daemon was lost or stopped.
+              description: '`huddle status` and `journalctl -u huddled` there name the peer.'
+      - {eval_time: 15m, alertname: HuddlePeerLost, exp_alerts: []}
+
+  - name: a quota that stays nearly full fires, and a moment's peak does not
+    interval: 1m
+    input_series:
+      - series: huddle_user_quota_ratio{instance="a",uid="5",resource="memory"}
+        values: 0.5 0.95x5
+      - series: huddle_user_quota_ratio{instance="a",uid="5",resource="calls"}
+        values: 0 0 0 1 0
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: HuddleQuotaNear
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, uid: "5", resource: memory}
+            exp_annotations:
+              summary: User 5 has taken 95% of its quota for memory on a.
+              description: Raise quotas.memory in the configuration, and reload the daemon.
