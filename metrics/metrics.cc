@@ -42,13 +42,13 @@ Histogram::BucketBoundaries duration_buckets() {
   return bounds;
 }
 
+}  // namespace
+
 struct Live final : prometheus::Collectable {
   std::vector<prometheus::MetricFamily> Collect() const override { return live_series(*source()); }
 
   Metrics::Source source;
 };
-
-}  // namespace
 
 struct Metrics::Catalogue {
   template <class Metric>

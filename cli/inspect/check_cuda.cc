@@ -8,7 +8,7 @@ namespace huddle::cli {
 namespace {
 
 /// As long as the daemon gives its helper to open a GPU.
-constexpr std::chrono::seconds kPatience{125};
+constexpr std::chrono::seconds kPatienceWithGpu{125};
 
 /// Why the daemon cannot open the GPU's memory, or nothing.
 std::string refusal_of(const gpu::Device& device, const std::string& socket) {
@@ -19,8 +19,8 @@ std::string refusal_of(const gpu::Device& device, const std::string& socket) {
       gpu::pointer_to(address), [](auto& on, std::byte* it) { on->free(gpu::address_of(it)); });
   device->export_memory(&what.handle, address);
   DaemonLine line(socket);
-  const auto answer = line.ask(shm::AddExport{shm::kFirstExport, what}, kPatience);
-  line.ask(shm::DropExport{shm::kFirstExport}, kPatience);
+  const auto answer = line.ask(shm::AddExport{shm::kFirstExport, what}, kPatienceWithGpu);
+  line.ask(shm::DropExport{shm::kFirstExport}, kPatienceWithGpu);
   return std::get<shm::ExportAnswer>(answer).refusal;
 }
 

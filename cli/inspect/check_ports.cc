@@ -12,7 +12,7 @@
 namespace huddle::cli {
 namespace {
 
-constexpr std::chrono::seconds kPatience{3};
+constexpr std::chrono::seconds kPatienceWithPort{3};
 
 /// Why no connection could be made, or nothing.
 std::string knock(const std::string& host, int port) {
@@ -29,7 +29,7 @@ std::string knock(const std::string& host, int port) {
     if (code == EINPROGRESS) {
       socklen_t size = sizeof code;
       code = ETIMEDOUT;
-      if (shm::await(socket.get(), POLLOUT, shm::Clock::now() + kPatience)) {
+      if (shm::await(socket.get(), POLLOUT, shm::Clock::now() + kPatienceWithPort)) {
         getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &code, &size);
       }
     }

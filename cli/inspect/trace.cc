@@ -17,7 +17,7 @@ namespace {
 using shm::TraceEntry;
 
 /// Plain text has no control characters, so these two are all that JSON needs escaped.
-std::string quoted(std::string_view text) {
+std::string json_string(std::string_view text) {
   std::string json = "\"";
   for (const char c : shm::plain(text)) {
     if (c == '"' || c == '\\') json += '\\';
@@ -70,7 +70,8 @@ class Timeline {
   }
 
   void label(const char* kind, int track, const std::string& text) {
-    event(fmt::format(R"("ph":"M","name":"{}","args":{{"name":{}}})", kind, quoted(text)), track);
+    event(fmt::format(R"("ph":"M","name":"{}","args":{{"name":{}}})", kind, json_string(text)),
+          track);
   }
 
   void slice(int track, std::string_view name, std::string_view category, std::int64_t start,
@@ -110,7 +111,7 @@ class Timeline {
     }
     const bool was_rejected = entry.status == HUDDLE_ERROR_ARGUMENT;
     if (entry.status != HUDDLE_OK && !was_rejected && !cause.empty()) {
-      arguments += R"(,"cause":)" + quoted(cause);
+      arguments += R"(,"cause":)" + json_string(cause);
     }
     const int track = track_for(entry);
     slice(track, name(entry.op), entry.status == HUDDLE_OK ? "call" : "failed", entry.start,

@@ -22,6 +22,8 @@ auto translating_errors(const Action& action) {
   }
 }
 
+}  // namespace
+
 /// The cluster's one key pair. A peer shows that it is of the cluster by holding the secret half.
 class Curve {
  public:
@@ -141,8 +143,6 @@ class Dealer final : public Line {
   bool reached_ = false;
   bool hung_up_ = false;
 };
-
-}  // namespace
 
 struct Switchboard::Sockets {
   static constexpr int kMaxSockets = 65'535;

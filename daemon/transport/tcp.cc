@@ -1,7 +1,7 @@
 #include "daemon/transport/tcp.h"
 
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 
 #include <system_error>
 

@@ -5,14 +5,14 @@
 namespace huddle::client {
 namespace {
 
-[[noreturn]] void reject_server() {
+[[noreturn]] void reject_stranger() {
   throw shm::Error(HUDDLE_ERROR_STORE,
                    "what listens there is not a Huddle store. Name a free port in HUDDLE_STORE");
 }
 
-std::optional<std::string> read_reply(Line& line) {
+std::optional<std::string> read_answer(Line& line) {
   const auto length = shm::decode<tcp::FrameLength>(line.read(sizeof(tcp::FrameLength)));
-  if (length > tcp::kMaxFrameBytes) reject_server();
+  if (length > tcp::kMaxFrameBytes) reject_stranger();
   auto reply = shm::decode<tcp::Reply>(line.read(length));
   if (const auto* refusal = std::get_if<shm::Error>(&reply)) throw shm::Error(*refusal);
   return std::get<1>(std::move(reply));
@@ -32,8 +32,8 @@ void TcpStore::remove(const std::string& key) { ask({tcp::Verb::kRemove, key}); 
 
 void TcpStore::introduce(Line& line) const {
   line.write(std::string(tcp::kMagic) + tcp::kProtocol);
-  if (line.read(tcp::kMagic.size()) != tcp::kMagic) reject_server();
-  read_reply(line);
+  if (line.read(tcp::kMagic.size()) != tcp::kMagic) reject_stranger();
+  read_answer(line);
 }
 
 std::optional<std::string> TcpStore::ask(const tcp::Request& request, shm::Time deadline) {
@@ -41,7 +41,7 @@ std::optional<std::string> TcpStore::ask(const tcp::Request& request, shm::Time 
   std::optional<std::string> value;
   exchange(deadline, [&](Line& line) {
     line.write(tcp::frame(request));
-    value = read_reply(line);
+    value = read_answer(line);
   });
   return value;
 }

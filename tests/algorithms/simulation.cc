@@ -20,7 +20,7 @@ void expect(bool holds, Fault fault, Node node, const char* otherwise) {
 
 /// What an element of memory holds: an expression over one place of the ranks' inputs.
 struct Value {
-  enum class Stage : std::uint8_t { kUnwritten, kInput, kPartial, kFinished };
+  enum class Stage : std::uint8_t { kUnwritten, kOriginal, kPartial, kFinished };
 
   Expression expression{};
   std::uint32_t block = 0;
@@ -106,7 +106,7 @@ struct Machine {
       Value* values = at(block);
       for (std::uint32_t i = 0; i < block.count; ++i) {
         values[i] = {static_cast<Expression>(ranks[block.seat]), block.block, i,
-                     Value::Stage::kInput};
+                     Value::Stage::kOriginal};
       }
     });
     if (scenario.collective == Collective::kBarrier) {
@@ -122,10 +122,11 @@ struct Machine {
     for (std::size_t i = 0; i < span.count; ++i) {
       expect(values[i].stage != Value::Stage::kUnwritten, Fault::kUnwritten, node,
              "reads what nothing has written");
-      expect(span.buffer != Buffer::kInput ||
-                 values[i].key() == std::tuple(static_cast<Expression>(ranks[span.seat]),
-                                               span.block, span.offset + i, Value::Stage::kInput),
-             Fault::kOverwrittenInput, node, "reads an input that it has overwritten in place");
+      expect(
+          span.buffer != Buffer::kInput ||
+              values[i].key() == std::tuple(static_cast<Expression>(ranks[span.seat]), span.block,
+                                            span.offset + i, Value::Stage::kOriginal),
+          Fault::kOverwrittenInput, node, "reads an input that it has overwritten in place");
     }
     return values;
   }
@@ -298,7 +299,7 @@ class Simulation {
               [](const Value& a, const Value& b) { return a.key() < b.key(); });
     for (std::size_t i = 0; i < values.size(); ++i) {
       const bool is_own =
-          values[i].stage == Value::Stage::kInput &&
+          values[i].stage == Value::Stage::kOriginal &&
           scenario_.placement.node_of(static_cast<Rank>(values[i].expression)) == machine.node;
       expect(!is_own && (i == 0 || values[i].key() != values[i - 1].key()), Fault::kCrossesTwice,
              machine.node, "receives an element that it already has");
