@@ -1,0 +1,16 @@
+"""The rules that are built into Bazel, under the names that its own files load."""
+
+def java_binary(**arguments):
+    native.java_binary(**arguments)
+
+def java_import(**arguments):
+    native.java_import(**arguments)
+
+def java_library(**arguments):
+    native.java_library(**arguments)
+
+def java_runtime(**arguments):
+    native.java_runtime(**arguments)
+
+def java_toolchain(**arguments):
+    native.java_toolchain(**arguments)
