@@ -1,5 +1,4 @@
 #include <fstream>
-#include <regex>
 
 #include "tests/api/tensor.h"
 
@@ -43,7 +42,9 @@ TEST(Config, TheDefaultFileShowsTheDefaultsAndEachOfItsExamplesIsValid) {
   std::string file = read_file(API_TEST_DIR "/../../systemd/huddled.toml");
   const std::string defaults = check("", 0);
   EXPECT_EQ(check(file, 0), defaults);
-  file = std::regex_replace(file, std::regex("\n#(?!cluster_key)([a-z[])"), "\n$1");
+  for (std::size_t at = 0; (at = file.find("\n#", at)) != std::string::npos; ++at) {
+    if (file[at + 2] > ' ' && file.compare(at + 2, 11, "cluster_key") != 0) file.erase(at + 1, 1);
+  }
   EXPECT_THAT(check(file, 0), HasSubstr("recursive_doubling"));
   EXPECT_EQ(check(file.substr(0, file.find("[quotas]")), 0), defaults);
 }
