@@ -140,8 +140,12 @@ std::vector<Exit> end_descendants(const std::set<pid_t>& spared, Clock::duration
       if (Clock::now() >= deadline) {
         kill(child, SIGKILL);
       } else if (asked.insert(child).second) {
+        // SIGCONT is only for one that needs it. It would cancel the SIGSTOP of a debugger, or of
+        // a sanitizer that looks for leaks as the child exits.
+        siginfo_t stop{};
+        waitid(P_PID, static_cast<id_t>(child), &stop, WSTOPPED | WNOHANG | WNOWAIT);
         kill(child, SIGTERM);
-        kill(child, SIGCONT);
+        if (stop.si_pid != 0) kill(child, SIGCONT);
       }
     }
     if (!remaining) return exits;

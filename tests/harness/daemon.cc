@@ -58,10 +58,18 @@ std::vector<std::string> Daemon::command(const std::vector<std::string>& more_ar
 
 Daemon::~Daemon() {
   if (!ended_) {
-    process_.signal(SIGCONT);
-    EXPECT_EQ(end_with(SIGTERM), 0);
+    ask_to_stop();
+    EXPECT_EQ(process_.wait(), 0);
   }
   if (testing::Test::HasFailure()) std::printf("huddled said:\n%s", process_.output().c_str());
+}
+
+void Daemon::ask_to_stop() {
+  if (std::exchange(was_asked_, true)) return;
+  // Never afterwards: it could cancel the SIGSTOP with which LeakSanitizer halts a process that is
+  // exiting, which then waits for good.
+  process_.signal(SIGCONT);
+  process_.signal(SIGTERM);
 }
 
 void Daemon::open_to_all() const { chmod(directory_.path().c_str(), 0755); }

@@ -31,6 +31,8 @@ class Daemon {
   std::uint16_t control_port() const { return control_port_; }
   std::uint16_t metrics_port() const { return metrics_port_; }
 
+  /// Does not wait.
+  void ask_to_stop();
   /// Sends a signal, and returns the exit code.
   int end_with(int signal);
 
@@ -47,6 +49,7 @@ class Daemon {
   Process process_;
   std::uint16_t control_port_ = 0;
   std::uint16_t metrics_port_ = 0;
+  bool was_asked_ = false;
   bool ended_ = false;
 };
 

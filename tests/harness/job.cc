@@ -45,7 +45,7 @@ Nodes::Nodes(int count, const std::vector<std::string>& arguments) {
 
 // All at once, because each takes a moment to stop.
 Nodes::~Nodes() {
-  for (Daemon& daemon : daemons_) daemon.process().signal(SIGTERM);
+  for (Daemon& daemon : daemons_) daemon.ask_to_stop();
 }
 
 Job::Job(Nodes& nodes, const Placement& placement, const Body& body, Start start)
