@@ -50,6 +50,12 @@ void apply_flags(const CLI::App& app, Settings& settings) {
   }
 }
 
+void require_known_users(const Settings& settings) {
+  if (!settings.unknown_users.empty()) {
+    throw shm::Error(HUDDLE_ERROR_ARGUMENT, settings.unknown_users.front());
+  }
+}
+
 void raise_descriptor_limit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
@@ -106,11 +112,17 @@ int run(int argc, char** argv) {
   std::optional<ClusterKey> key;
   if (!settings.cluster_key.empty()) key = ClusterKey::read(settings.cluster_key);
   if (only_check) {
+    require_known_users(settings);
     std::fputs(describe(settings).c_str(), stdout);
     return 0;
   }
   log::start(settings.log_level);
-  serve(settings, key, read_settings);
+  for (const std::string& words : settings.unknown_users) log::warn(words);
+  serve(settings, key, [&] {
+    Settings wanted = read_settings();
+    require_known_users(wanted);
+    return wanted;
+  });
   return 0;
 }
 

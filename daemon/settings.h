@@ -44,6 +44,9 @@ struct Settings {
   std::string cluster_key;
   Grant everyone;
   std::map<uid_t, User> users;
+  /// What was said of each user that the machine does not know. An account that has been deleted
+  /// must not keep the daemon from starting.
+  std::vector<std::string> unknown_users;
   /// Started by libhuddle for one user, and exits when it has no clients.
   bool is_private = false;
 };

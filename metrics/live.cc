@@ -88,6 +88,7 @@ class Sheet {
     }
     put(group_calls_, labels, backlog.calls);
     put(group_oldest_, labels, seconds(backlog.oldest_collective));
+    put(group_oldest_call_, labels, seconds(backlog.oldest));
 
     std::vector<shm::Lateness> ranks = group.remote_lateness;
     for (const shm::RankStatus& rank : group.views.front().ranks) {
@@ -143,9 +144,11 @@ class Sheet {
       gauge("huddle_group_calls_in_flight", "A group's calls that are pending here.");
   MetricFamily& group_oldest_ = gauge("huddle_group_oldest_collective_age_seconds",
                                       "The age of a group's oldest pending collective, or 0.");
+  MetricFamily& group_oldest_call_ = gauge("huddle_group_oldest_call_age_seconds",
+                                           "The same, with sends and receives counted too.");
   MetricFamily& lateness_ =
       counter("huddle_rank_lateness_seconds_total",
-              "How long after the group's first rank a rank has called its collectives.");
+              "The time in which a rank had not made a collective that another had.");
   MetricFamily& peer_sent_ =
       counter("huddle_peer_sent_bytes_total", "Bytes sent over the data link to a peer.");
   MetricFamily& peer_received_ =

@@ -63,7 +63,7 @@ struct TraceEntry : Deed {
   huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO;
   /// Whose send or receive it was, or who was the last to call the collective.
   std::int32_t rank = kNobody;
-  /// Of that last rank, behind the first.
+  /// Of that last rank behind the first, less what has counted for earlier calls already.
   std::int64_t lateness = 0;
 
   void fields(auto& codec) {
@@ -85,13 +85,26 @@ struct Totals {
   void fields(auto& codec) { codec(calls, bytes, phases); }
 };
 
-/// How far a rank was behind the first to call, summed over some collectives.
+/// How far a rank was behind the first to call, summed over some collectives. A moment counts once,
+/// however many calls were pending.
 struct Lateness {
   Rank rank{};
   std::int64_t total = 0;
   std::uint64_t calls = 0;
 
   void fields(auto& codec) { codec(rank, total, calls); }
+};
+
+/// The rank that has been the last by the most, among some recent collectives.
+struct Straggler : Lateness {
+  /// To be last by less than this is the scheduler's doing, and does not count.
+  static constexpr std::int64_t kLeast = 1'000'000;
+
+  std::uint64_t among = 0;
+  /// From the start of the first of those to the end of the last.
+  std::int64_t span = 0;
+
+  void fields(auto& codec) { codec(static_cast<Lateness&>(*this), among, span); }
 };
 
 struct RankStatus {
@@ -149,12 +162,13 @@ struct NodeView {
   std::vector<RankStatus> ranks;
   /// The worst ones first.
   std::vector<Link> links;
+  Totals recent;
 
-  void fields(auto& codec) { codec(node, completed, pending, oldest, ranks, links); }
+  void fields(auto& codec) { codec(node, completed, pending, oldest, ranks, links, recent); }
 };
 
 struct GroupStatus {
-  /// How many collectives count as recent.
+  /// How many calls count as recent.
   static constexpr std::size_t kRecent = 100;
 
   enum class State : std::int32_t { kJoining, kRunning, kFailed, kEnded };
@@ -173,8 +187,8 @@ struct GroupStatus {
   // On this node.
   Totals totals;
   Totals recent;
-  /// The rank that was last, by the most in all, in the recent collectives.
-  std::optional<Lateness> straggler;
+  /// Not for the metrics.
+  std::optional<Straggler> straggler;
   /// Ranks of other nodes, over the collectives that they were the last to call.
   std::vector<Lateness> remote_lateness;
 
@@ -219,6 +233,16 @@ struct UserStatus {
   void fields(auto& codec) { codec(user, uses); }
 };
 
+/// A process that has greeted the daemon, and is still meeting its group's other ranks in the
+/// store.
+struct Joiner {
+  std::int32_t pid = 0;
+  std::uint32_t user = 0;
+  std::int64_t age = 0;
+
+  void fields(auto& codec) { codec(pid, user, age); }
+};
+
 struct DaemonStatus {
   Token id;
   std::string host;
@@ -238,12 +262,13 @@ struct DaemonStatus {
 
   std::vector<PeerStatus> peers;
   std::vector<UserStatus> users;
+  std::vector<Joiner> joiners;
   /// The youngest first, and those that are over last.
   std::vector<GroupStatus> groups;
 
   void fields(auto& codec) {
     codec(id, host, release, is_private, has_cluster_key, uptime, epoch, listen, metrics,
-          descriptor_limit, addresses, address_fault, peers, users, groups);
+          descriptor_limit, addresses, address_fault, peers, users, joiners, groups);
   }
 };
 

@@ -1,27 +1,21 @@
 #include "cli/inspect/diagnosis.h"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 namespace huddle::cli {
 namespace {
 
-/// Less than this is the scheduler's doing.
-constexpr std::int64_t kLeastLateness = 1'000'000;
-
-bool matters(const shm::Lateness& straggler, const shm::Totals& recent) {
-  const auto time = std::accumulate(recent.phases.begin(), recent.phases.end(), std::int64_t{0});
+bool matters(const shm::Straggler& straggler) {
   // One long wait, such as for a checkpoint, makes no straggler.
-  return straggler.calls >= std::max<std::uint64_t>(recent.calls / 4, 3) &&
-         straggler.total / static_cast<std::int64_t>(straggler.calls) >= kLeastLateness &&
-         straggler.total >= time / 10;
+  return straggler.calls >= 3 &&
+         (straggler.total >= straggler.span / 20 || straggler.calls >= straggler.among / 2);
 }
 
 }  // namespace
 
 Diagnosis::Diagnosis(const shm::GroupStatus& group) {
-  if (group.straggler && matters(*group.straggler, group.recent)) straggler = group.straggler;
+  if (group.straggler && matters(*group.straggler)) straggler = group.straggler;
   std::set<shm::Node> heard;
   for (const shm::NodeView& view : group.views) {
     heard.insert(view.node);

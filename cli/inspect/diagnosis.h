@@ -26,7 +26,7 @@ struct Diagnosis {
   std::vector<shm::Node> silent_nodes;
   std::optional<Wait> wait;
   /// Only one that is last often enough, and by enough, to matter.
-  std::optional<shm::Lateness> straggler;
+  std::optional<shm::Straggler> straggler;
 };
 
 }  // namespace huddle::cli

@@ -152,6 +152,7 @@ void check_peers(Checkup& checkup, const DaemonStatus& daemon) {
 int doctor(const std::string& socket, const std::vector<std::string>& peers) {
   if (!socket.empty()) setenv("HUDDLE_SOCKET", socket.c_str(), 1);
   Checkup checkup;
+  for (const std::string& peer : peers) check_ports(checkup, peer);
   const std::string name = "doctor-" + shm::Token::random().hex().substr(0, 8);
   if (const Group group = try_a_job(checkup, name)) {
     const std::vector<Sighting> sightings = look(socket, /*for_trace=*/false);
@@ -170,7 +171,6 @@ int doctor(const std::string& socket, const std::vector<std::string>& peers) {
       check_cuda(checkup, found->socket);
     }
   }
-  for (const std::string& peer : peers) check_ports(checkup, peer);
   return checkup.has_failed() ? 1 : 0;
 }
 

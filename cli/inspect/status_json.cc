@@ -27,7 +27,7 @@ Json json_of(const std::optional<shm::PastDeed>& deed) {
 Json json_of(const shm::Totals& totals) {
   Json json{{"calls", totals.calls}, {"bytes", totals.bytes}};
   for (std::size_t i = 0; i < totals.phases.size(); ++i) {
-    json[std::string(shm::kPhaseNames[i])] = seconds(totals.phases[i]);
+    json["phases"][std::string(shm::kPhaseNames[i])] = seconds(totals.phases[i]);
   }
   return json;
 }
@@ -53,8 +53,8 @@ Json ranks_of(const shm::GroupStatus& group, const Diagnosis& seen) {
                    {"collectives", status.collectives},
                    {"lateness", seconds(status.lateness)},
                    {"last_call", json_of(status.last)},
-                   {"pending_transfers", status.parcels},
-                   {"oldest_transfer", json_of(status.oldest_parcel)}});
+                   {"sends_and_receives_in_flight", status.parcels},
+                   {"oldest_send_or_receive", json_of(status.oldest_parcel)}});
     }
     ranks.push_back(std::move(rank));
   }
@@ -72,7 +72,8 @@ Json nodes_of(const shm::GroupStatus& group) {
     nodes.at(index(view.node))
         .update({{"answered", true},
                  {"completed", view.completed},
-                 {"pending", view.pending},
+                 {"collectives_in_flight", view.pending},
+                 {"recent", json_of(view.recent)},
                  {"links", std::move(links)}});
   }
   return nodes;
@@ -89,7 +90,8 @@ Json json_of(const shm::GroupStatus& group) {
   Json straggler;
   if (const auto& late = seen.straggler) {
     straggler = {{"rank", late->rank},
-                 {"times_last", late->calls},
+                 {"held_up", late->calls},
+                 {"among", late->among},
                  {"mean_lateness", seconds(late->total) / static_cast<double>(late->calls)}};
   }
   return {{"name", shm::plain(group.name)},
@@ -99,7 +101,7 @@ Json json_of(const shm::GroupStatus& group) {
           {"state", name(group.state)},
           {"age", seconds(group.age)},
           {"cause", group.cause.empty() ? Json() : Json(shm::plain(group.cause))},
-          {"waiting", std::move(waiting)},
+          {"oldest_collective", std::move(waiting)},
           {"straggler", std::move(straggler)},
           {"total", json_of(group.totals)},
           {"recent", json_of(group.recent)},
@@ -121,9 +123,13 @@ Json json_of(const Sighting& sighting) {
                {"listen", daemon.listen},
                {"metrics", daemon.metrics},
                {"groups", Json::array()},
+               {"joining", Json::array()},
                {"peers", Json::array()},
                {"users", Json::array()}});
   for (const shm::GroupStatus& group : daemon.groups) json["groups"].push_back(json_of(group));
+  for (const shm::Joiner& it : daemon.joiners) {
+    json["joining"].push_back({{"pid", it.pid}, {"uid", it.user}, {"age", seconds(it.age)}});
+  }
   for (const shm::PeerStatus& peer : daemon.peers) {
     json["peers"].push_back(
         with_link({{"address", peer.address}, {"host", shm::plain(peer.host)}}, peer.link));

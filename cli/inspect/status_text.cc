@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 #include <set>
 
 #include "cli/inspect/diagnosis.h"
@@ -10,6 +10,7 @@ namespace huddle::cli {
 namespace {
 
 using shm::GroupStatus;
+using shm::Phase;
 using shm::Rank;
 using State = GroupStatus::State;
 
@@ -39,8 +40,9 @@ std::string link_in_words(const shm::LinkStatus& link) {
   if (link.is_lost) return "lost";
   if (!link.is_reached) return "not reached";
   if (link.silence != 0) return "silent for " + time_in_words(link.silence);
-  return fmt::format("round trip {}, {} sent, {} received", time_in_words(link.round_trip),
-                     size_in_words(link.bytes_sent), size_in_words(link.bytes_received));
+  return fmt::format("round trip {}, {} sent, {} received for all groups",
+                     time_in_words(link.round_trip), size_in_words(link.bytes_sent),
+                     size_in_words(link.bytes_received));
 }
 
 class GroupPage {
@@ -59,8 +61,8 @@ class GroupPage {
     write_wait();
     write_parcels();
     if (const auto& late = seen_.straggler) {
-      page_.line("  straggler: {} was the last in {} of the last {}, by {} on average",
-                 who(late->rank), late->calls, counted(group_.recent.calls, "call"),
+      page_.line("  straggler: {} held up {} of the last {}, by {} on average", who(late->rank),
+                 late->calls, counted(late->among, "collective"),
                  time_in_words(late->total / static_cast<std::int64_t>(late->calls)));
     }
     write_time();
@@ -133,16 +135,37 @@ class GroupPage {
   }
 
   void write_time() {
-    const shm::Totals& recent = group_.recent;
-    const auto time = std::accumulate(recent.phases.begin(), recent.phases.end(), std::int64_t{0});
-    if (time <= 0) return;
+    if (group_.views.size() < 2) return write_time("", group_.recent);
+    // The node that works longest on its own is the one that the others see as the network.
+    const auto own_work = [](const shm::NodeView* it) {
+      double sum = 0;
+      for (const Phase phase : {Phase::kQueueing, Phase::kCopying, Phase::kReducing}) {
+        sum += seconds(it->recent.phases[static_cast<std::size_t>(phase)]);
+      }
+      return sum;
+    };
+    std::vector<const shm::NodeView*> views;
+    views.reserve(group_.views.size());
+    for (const shm::NodeView& view : group_.views) views.push_back(&view);
+    std::ranges::sort(views, {}, &shm::NodeView::node);
+    if (views.size() > kMostInAList) std::ranges::stable_sort(views, std::greater(), own_work);
+    page_.some(views, kMostInAList, "node", [&](const shm::NodeView* view) {
+      write_time(fmt::format(" on node {} ({})", index(view->node), host_of(view->node)),
+                 view->recent);
+    });
+  }
+
+  void write_time(const std::string& where, const shm::Totals& recent) {
+    double time = 0;
+    for (const std::int64_t phase : recent.phases) time += seconds(phase);
+    if (time <= 0 || recent.calls == 0) return;
     std::string shares;
     for (std::size_t i = 0; i < recent.phases.size(); ++i) {
-      shares += fmt::format("{}{:.0f}% {}", i == 0 ? "" : ", ",
-                            100 * seconds(recent.phases[i]) / seconds(time), shm::kPhaseNames[i]);
+      const double percent = 100 * seconds(recent.phases[i]) / time;
+      if (percent >= 0.5) shares += fmt::format(", {:.0f}% {}", percent, shm::kPhaseNames[i]);
     }
-    page_.line("  time: the last {} took {} on average here: {}", counted(recent.calls, "call"),
-               time_in_words(time / static_cast<std::int64_t>(recent.calls)), shares);
+    const double mean = std::min(time / static_cast<double>(recent.calls), 1e9);
+    page_.line("  time{}: {} a call{}", where, time_in_words(std::llround(mean * 1e9)), shares);
   }
 
   void write_ranks() {
@@ -154,12 +177,12 @@ class GroupPage {
     }
     std::size_t width = 4;
     for (const std::string& host : group_.hosts) width = std::max(width, host.size());
-    constexpr std::string_view kRow = "  {:>5}  {:<{}}  {:>7}  {:>11}  {:>8}  {}";
-    page_.line(kRow, "RANK", "HOST", width, "PID", "COLLECTIVES", "LATE", "LAST CALL");
+    constexpr std::string_view kRow = "  {:>5}  {:<{}}  {:>7}  {:>11}  {:>11}  {}";
+    page_.line(kRow, "RANK", "HOST", width, "PID", "COLLECTIVES", "LATE IN ALL", "LAST CALL");
     page_.some(rows, kMostRanks, "rank", [&](const shm::RankStatus* rank) {
       const shm::RankCard& card = group_.ranks.at(index(rank->rank));
       page_.line(kRow, index(rank->rank), host_of(card.node), width, card.pid, rank->collectives,
-                 time_in_words(rank->lateness), last_of(*rank));
+                 rank->collectives != 0 ? time_in_words(rank->lateness) : "-", last_of(*rank));
     });
   }
 
@@ -181,6 +204,40 @@ class GroupPage {
   const Diagnosis seen_;
 };
 
+void write_joiners(Page& page, std::span<const Sighting> sightings) {
+  std::vector<shm::Joiner> all;
+  for (const Sighting& it : sightings) {
+    all.insert(all.end(), it.status.joiners.begin(), it.status.joiners.end());
+  }
+  if (all.empty()) return;
+  page.line("");
+  page.line("joining, and waiting for other ranks in their store:");
+  page.some(all, kMostRanks, "rank", [&](const shm::Joiner& it) {
+    page.line("  pid {} (uid {}), for {}", it.pid, it.user, time_in_words(it.age));
+  });
+}
+
+struct Listed {
+  const shm::DaemonStatus* daemon;
+  const GroupStatus* group;
+};
+
+/// Those that have ranks here, then those that have failed, then the rest. Daemons of one machine
+/// may share a group, which is listed once.
+std::vector<Listed> list_groups(std::span<const Sighting> sightings) {
+  std::vector<Listed> all;
+  for (const Sighting& it : sightings) {
+    for (const GroupStatus& group : it.status.groups) all.push_back({&it.status, &group});
+  }
+  std::ranges::stable_sort(all, {}, [](const Listed& it) {
+    return std::tuple(it.group->views.empty(), it.group->state,
+                      it.group->views.empty() ? it.group->age : 0);
+  });
+  std::set<std::string> seen;
+  std::erase_if(all, [&](const Listed& it) { return !seen.insert(it.group->id).second; });
+  return all;
+}
+
 }  // namespace
 
 std::string status_as_text(std::span<const Sighting> sightings, std::span<const Sighting> earlier) {
@@ -194,28 +251,27 @@ std::string status_as_text(std::span<const Sighting> sightings, std::span<const 
   }
   if (page.text.empty()) return {};
 
-  // Daemons of one machine may share a group.
-  std::set<std::string> shown;
-  std::size_t past = 0;
-  for (const bool is_present : {true, false}) {
-    for (const Sighting& sighting : sightings) {
-      const auto before =
-          std::ranges::find(earlier, sighting.status.id, [](auto& it) { return it.status.id; });
-      for (const GroupStatus& group : sighting.status.groups) {
-        if (group.views.empty() == is_present || !shown.insert(group.id).second) continue;
-        if (!is_present && ++past > kMostPastGroups) continue;
-        const GroupStatus* since = nullptr;
-        if (before != earlier.end()) {
-          const auto found = std::ranges::find(before->status.groups, group.id, &GroupStatus::id);
-          if (found != before->status.groups.end()) since = &*found;
-        }
-        page.line("");
-        GroupPage(page, group)
-            .write(since, since != nullptr ? sighting.status.uptime - before->status.uptime : 0);
-      }
-    }
-    if (is_present && shown.empty()) page.text += "\nno group is running\n";
-  }
+  write_joiners(page, sightings);
+
+  const std::vector<Listed> groups = list_groups(sightings);
+  const auto past =
+      std::ranges::find_if(groups, [](const Listed& it) { return it.group->views.empty(); });
+  if (past == groups.begin()) page.text += "\nno group is running\n";
+  page.some(groups, static_cast<std::size_t>(past - groups.begin()) + kMostPastGroups, "past group",
+            [&](const Listed& it) {
+              const GroupStatus* since = nullptr;
+              std::int64_t elapsed = 0;
+              for (const Sighting& before : earlier) {
+                const auto found =
+                    std::ranges::find(before.status.groups, it.group->id, &GroupStatus::id);
+                if (before.status.id != it.daemon->id || found == before.status.groups.end())
+                  continue;
+                since = &*found;
+                elapsed = it.daemon->uptime - before.status.uptime;
+              }
+              page.line("");
+              GroupPage(page, *it.group).write(since, elapsed);
+            });
   return page.text;
 }
 

@@ -95,8 +95,10 @@ class Timeline {
   }
 
   void add(const TraceEntry& entry, const std::string& cause) {
+    const bool is_pending = entry.status == HUDDLE_PENDING;
     std::string arguments =
-        fmt::format(R"("status":"{}","bytes":{})", shm::status_name(entry.status), entry.bytes);
+        fmt::format(R"("status":"{}","bytes":{})",
+                    is_pending ? "pending" : shm::status_name(entry.status), entry.bytes);
     if (is_parcel(entry.op)) {
       arguments += fmt::format(R"(,"peer":{},"tag":{})", entry.peer, entry.tag);
     } else {
@@ -114,7 +116,7 @@ class Timeline {
       arguments += R"(,"cause":)" + json_string(cause);
     }
     const int track = track_for(entry);
-    slice(track, name(entry.op), entry.status == HUDDLE_OK ? "call" : "failed", entry.start,
+    slice(track, name(entry.op), shm::is_failure(entry.status) ? "failed" : "call", entry.start,
           entry.duration, arguments);
     std::int64_t start = entry.start;
     for (std::size_t i = 0; i < entry.phases.size(); start += entry.phases[i++]) {

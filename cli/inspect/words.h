@@ -20,8 +20,8 @@ inline std::string rounded(double value) {
 /// "51.2 ms".
 inline std::string time_in_words(std::int64_t nanoseconds) {
   const double time = seconds(nanoseconds);
-  if (time < 1e-3) return fmt::format("{:.0f} us", time * 1e6);
-  if (time < 1) return rounded(time * 1e3) + " ms";
+  if (time < 0.9995e-3) return fmt::format("{:.0f} us", time * 1e6);
+  if (time < 0.9995) return rounded(time * 1e3) + " ms";
   if (time < 120) return rounded(time) + " s";
   return time < 7200 ? rounded(time / 60) + " min" : rounded(time / 3600) + " h";
 }

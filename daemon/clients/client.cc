@@ -118,6 +118,7 @@ void Client::count_introduction() {
 }
 
 void Client::claim_for_a_group() {
+  as_joiner_.reset();
   if (std::exchange(claimed_, true)) {
     throw Error(HUDDLE_ERROR_ARGUMENT, "a connection serves only one group");
   }
@@ -131,7 +132,7 @@ void Client::on(const shm::Hello& hello) {
                        " (protocol ", shm::kClientProtocol, ")"));
   }
   count_introduction();
-  greeted_ = true;
+  if (!std::exchange(greeted_, true)) as_joiner_ = inspector_.admit(pid_, account_.user());
   reply(shm::Welcome{cluster_.card(), account_.user()});
 }
 
@@ -152,7 +153,7 @@ void Client::on(const shm::Shrink& shrink) {
 
 void Client::on(const shm::Inspect& inspect) {
   claim_for_a_group();
-  survey_ = inspector_.survey(inspect, account_.user(), [this](const shm::DaemonStatus& status) {
+  survey_.emplace(inspector_, inspect, account_.user(), [this](const shm::DaemonStatus& status) {
     try {
       const std::string bytes = shm::encode(status);
       const shm::Descriptor segment = shm::create_segment("huddle-status", bytes.size());

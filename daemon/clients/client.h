@@ -24,7 +24,7 @@ class Client final : private Member {
   Client(const Client&) = delete;
   ~Client();
 
-  bool is_onlooker() const { return survey_ != nullptr; }
+  bool is_onlooker() const { return survey_.has_value(); }
 
  private:
   using Segment = std::variant<std::shared_ptr<const shm::Mapping>, shm::Error>;
@@ -78,7 +78,8 @@ class Client final : private Member {
   Group* group_ = nullptr;
   std::unordered_map<std::uint64_t, Segment> segments_;
   cuda::Imports imports_;
-  std::unique_ptr<Inspector::Survey> survey_;
+  Inspector::Listing as_joiner_;
+  std::optional<Inspector::Survey> survey_;
 };
 
 }  // namespace huddle::daemon

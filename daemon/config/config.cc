@@ -1,6 +1,7 @@
 #include "daemon/config/config.h"
 
 #include <pwd.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
@@ -21,7 +22,7 @@ constexpr std::int64_t kFormat = 1;
 constexpr std::array<std::string_view, 4> kLevels{"debug", "info", "warn", "error"};
 
 std::chrono::milliseconds time_in(const std::string& text, int least, int most) {
-  const double seconds = seconds_in(text);
+  const double seconds = seconds_in(with_plain_spaces(text));
   if (!(seconds >= least && seconds <= most)) {
     refuse(quote(text), " is not from ", least, " to ", most, " seconds");
   }
@@ -83,6 +84,10 @@ Settings::Grant read_grant(const toml::table& table) {
       grant.quotas[i] = Resource{i} == Resource::kMemory
                             ? std::min(bytes_of(node), Allowance::kUnlimited)
                             : static_cast<std::uint64_t>(number_of(node, 0, INT64_MAX));
+      if (const auto given = *grant.quotas[i];
+          Resource{i} == Resource::kMemory && given != 0 && given < 65'536) {
+        refuse(given, " bytes are too few for any group; give a unit, as in \"", given, " MiB\"");
+      }
     });
   }
   keys.read("weight", [&](const toml::node& node) {
@@ -92,21 +97,33 @@ Settings::Grant read_grant(const toml::table& table) {
   return grant;
 }
 
-uid_t user_named(const std::string& text) {
+std::optional<uid_t> user_named(const std::string& text) {
   uid_t uid = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), uid);
   if (error == std::errc() && end == text.data() + text.size()) return uid;
   const passwd* user = getpwnam(text.c_str());
-  if (user == nullptr) refuse("this machine has no such user; give a user's name or number");
-  return user->pw_uid;
+  return user != nullptr ? std::optional(user->pw_uid) : std::nullopt;
 }
 
 void read_users(const toml::table& users, Settings& settings) {
   for (const auto& entry : users) {
     const std::string name(entry.first.str());
     at(entry.first.source(), "users." + quote(name), [&] {
-      const Settings::User user{name, read_grant(table_of(entry.second, "[users.NAME]"))};
-      const auto [known, is_new] = settings.users.emplace(user_named(name), user);
+      const toml::table& table = table_of(entry.second, "[users.NAME]");
+      if (!table.empty() && table.cbegin()->second.is_table()) {
+        refuse("a name with a dot needs quotes: [users.",
+               quote(concat(name, ".", table.cbegin()->first.str())), "]");
+      }
+      const Settings::User user{name, read_grant(table)};
+      const std::optional<uid_t> uid = user_named(name);
+      if (!uid) {
+        const toml::source_region& place = entry.first.source();
+        settings.unknown_users.push_back(
+            concat(*place.path, ":", place.begin.line, ": users.", quote(name),
+                   ": this machine has no such user; give a user's name or number"));
+        return;
+      }
+      const auto [known, is_new] = settings.users.emplace(*uid, user);
       if (!is_new) refuse("this is the same user as ", quote(known->second.name));
     });
   }
@@ -160,12 +177,29 @@ void read_config(const std::string& path, Settings& settings) {
   });
   keys.read("socket",
             [&](const toml::node& node) { shm::unix_address(settings.socket = text_of(node)); });
-  keys.read("listen", [&](const toml::node& node) { set_listen(settings, text_of(node)); });
-  keys.read("metrics", [&](const toml::node& node) { set_metrics(settings, text_of(node)); });
+  keys.read("listen", [&](const toml::node& node) {
+    set_listen(settings, text_of(node, "\"127.0.0.1:29600\" or \":29600\""));
+  });
+  keys.read("metrics", [&](const toml::node& node) {
+    set_metrics(settings, text_of(node, "\"127.0.0.1:29602\" or \"off\""));
+    if (!settings.metrics || settings.metrics->endpoint.port == 0) return;
+    const Endpoint& own = settings.metrics->endpoint;
+    const Endpoint& peers = settings.listen->endpoint;
+    const bool shares_address =
+        own.address == peers.address || own.is_wildcard() || peers.is_wildcard();
+    if (!settings.listen->is_default && shares_address &&
+        (own.port == peers.port || own.port == peers.port + 1)) {
+      refuse("listen takes both port ", peers.port, " and the next; choose another");
+    }
+  });
   keys.read("log_level", [&](const toml::node& node) { set_log_level(settings, text_of(node)); });
   keys.read("cluster_key", [&](const toml::node& node) {
     set_cluster_key(settings, text_of(node));
     settings.cluster_key = std::filesystem::absolute(path).parent_path() / settings.cluster_key;
+    if (access(settings.cluster_key.c_str(), R_OK) != 0) {
+      const int code = errno;
+      throw shm::system_error("cannot read " + settings.cluster_key, code);
+    }
   });
   const auto time_of = [](const toml::node& node) {
     return node.is_number() ? concat(node.value_or(0.0)) : text_of(node);
@@ -242,7 +276,9 @@ void set_stop_timeout(Settings& settings, const std::string& text) {
 }
 
 void set_log_level(Settings& settings, const std::string& text) {
-  const auto* level = std::find(kLevels.begin(), kLevels.end(), text);
+  std::string word = text;
+  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const auto* level = std::find(kLevels.begin(), kLevels.end(), word == "warning" ? "warn" : word);
   if (level == kLevels.end())
     refuse(quote(text), " is not debug, info, warn or error", did_you_mean(text, kLevels));
   settings.log_level = static_cast<log::Level>(level - kLevels.begin());

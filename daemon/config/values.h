@@ -39,9 +39,21 @@ void at(const toml::source_region& place, std::string_view subject, const auto& 
   }
 }
 
-inline std::string text_of(const toml::node& node) {
-  if (!node.is_string()) refuse("this must be text in quotes");
+inline std::string text_of(const toml::node& node, std::string_view examples = "") {
+  if (!node.is_string()) {
+    refuse("this must be text in quotes", examples.empty() ? "" : ", such as ", examples);
+  }
   return node.as_string()->get();
+}
+
+/// Text that is copied from a document may have spaces that do not break.
+inline std::string with_plain_spaces(std::string text) {
+  for (const std::string_view space : {"\u00a0", "\u202f"}) {
+    for (std::size_t at = 0; (at = text.find(space, at)) != std::string::npos;) {
+      text.replace(at, space.size(), " ");
+    }
+  }
+  return text;
 }
 
 inline std::int64_t number_of(const toml::node& node, std::int64_t least, std::int64_t most) {
@@ -55,7 +67,7 @@ inline std::int64_t number_of(const toml::node& node, std::int64_t least, std::i
 /// 65536, "64K", "64 KiB" and "64 kB" are all the same. "1.5G" is a size too.
 inline std::uint64_t bytes_of(const toml::node& node) {
   if (!node.is_string()) return static_cast<std::uint64_t>(number_of(node, 0, INT64_MAX));
-  const std::string given = text_of(node);
+  const std::string given = with_plain_spaces(text_of(node));
   const std::string_view text =
       std::string_view(given).substr(std::min(given.find_first_not_of(' '), given.size()));
   std::uint64_t number = 0;

@@ -16,6 +16,7 @@ shm::GroupStatus Group::status(Time now, bool in_full) const {
   if (stage_ < Stage::kRunning) status.state = shm::GroupStatus::State::kJoining;
   status.views.push_back(view(now, in_full));
   if (!in_full) return status;
+  status.straggler = logbook_->straggler();
   status.ranks = roster_.ranks;
   for (const shm::NodeCard& node : roster_.nodes) status.hosts.push_back(node.host);
   for (std::size_t i = 0; stage_ == Stage::kRunning && i < remaining_.size(); ++i) {

@@ -135,11 +135,10 @@ void Session::record(Call& call, huddle_status status) {
   const Time first = std::min(std::max(arrivals.first(), logbook.founded()), start);
   const Time last = std::clamp(arrivals.last(), start, start + shm::Duration(entry.duration));
   entry.rank = static_cast<std::int32_t>(arrivals.last_rank());
-  entry.lateness = (last - first).count();
   for (std::size_t seat = 0; seat < call.parties.size(); ++seat) {
-    logbook.add_lateness(seat, call.parties[seat].posted - first);
+    logbook.add_lateness(seat, first, call.parties[seat].posted);
   }
-  logbook.complete(entry);
+  logbook.complete(entry, first, last);
   if (is_valid(call.signature.collective)) metrics_.record(entry);
 }
 

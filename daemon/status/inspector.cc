@@ -10,6 +10,8 @@ namespace huddle::daemon {
 namespace {
 
 constexpr std::chrono::seconds kPatienceWithNodes{1};
+/// However often a user asks, that gets only about one part in so many of the loop's time.
+constexpr int kRest = 20;
 /// Among all the groups of one answer, which takes the loop some milliseconds to write.
 constexpr std::size_t kMostTraceEntries = 1 << 17;
 
@@ -27,14 +29,47 @@ std::size_t longest_trace(const std::vector<const Logbook*>& logbooks) {
   }
 }
 
+void add_pending_parcels(shm::GroupStatus& group, Time now) {
+  if (group.views.empty()) return;
+  for (const shm::RankStatus& rank : group.views.front().ranks) {
+    if (!rank.oldest_parcel) continue;
+    shm::TraceEntry& entry = group.trace.emplace_back();
+    static_cast<shm::Deed&>(entry) = *rank.oldest_parcel;
+    entry.duration = rank.oldest_parcel->age;
+    entry.start = now.time_since_epoch().count() - entry.duration;
+    entry.status = HUDDLE_PENDING;
+    entry.rank = static_cast<std::int32_t>(rank.rank);
+  }
+}
+
 }  // namespace
 
-Inspector::Survey::Survey(EventLoop& loop, shm::DaemonStatus status, OnDone on_done)
-    : status_(std::move(status)), end_(loop, [this, on_done = std::move(on_done)] {
+Inspector::Survey::Survey(Inspector& inspector, shm::Inspect request, uid_t user, OnDone on_done)
+    : inspector_(inspector),
+      request_(std::move(request)),
+      user_(user),
+      turn_(inspector.groups_.services().loop, [this] { begin(); }),
+      end_(inspector.groups_.services().loop, [this, on_done = std::move(on_done)] {
         listeners_.clear();
         on_done(std::exchange(status_, {}));
       }) {
+  turn_.set(Time());
+}
+
+void Inspector::Survey::begin() {
+  const Time began = Clock::now();
+  Time& rested = inspector_.rested_[user_];
+  if (began < rested) return turn_.set(rested);
+  std::vector<Group*> groups;
+  status_ = inspector_.describe(request_, user_, groups);
   end_.set(Time());
+  for (std::size_t i = 0; !request_.for_trace && i < groups.size(); ++i) ask(*groups[i], i);
+  rested = began + std::min<shm::Duration>(kRest * (Clock::now() - began), kPatienceWithNodes);
+}
+
+Inspector::Listing Inspector::admit(pid_t pid, uid_t user) {
+  const auto place = joiners_.insert(joiners_.end(), {pid, user, Clock::now()});
+  return {&*place, [this, place](void*) { joiners_.erase(place); }};
 }
 
 void Inspector::Survey::ask(Group& group, std::size_t place) {
@@ -71,8 +106,8 @@ shm::DaemonStatus Inspector::for_metrics() const {
   return status;
 }
 
-std::unique_ptr<Inspector::Survey> Inspector::survey(const shm::Inspect& request, uid_t user,
-                                                     Survey::OnDone on_done) {
+shm::DaemonStatus Inspector::describe(const shm::Inspect& request, uid_t user,
+                                      std::vector<Group*>& groups) const {
   const auto is_visible = [&](uid_t owner) {
     return user == owner || user == 0 || user == geteuid();
   };
@@ -84,7 +119,10 @@ std::unique_ptr<Inspector::Survey> Inspector::survey(const shm::Inspect& request
   }
 
   const Time now = Clock::now();
-  std::vector<Group*> groups = youngest_first(groups_.all());
+  for (const Joiner& it : joiners_) {
+    if (is_visible(it.user)) status.joiners.push_back({it.pid, it.user, (now - it.since).count()});
+  }
+  groups = youngest_first(groups_.all());
   std::erase_if(groups, [&](Group* it) { return !is_visible(it->logbook()->user()); });
   std::vector<const Logbook*> logbooks;
   for (const Group* group : groups) {
@@ -93,7 +131,7 @@ std::unique_ptr<Inspector::Survey> Inspector::survey(const shm::Inspect& request
   }
   for (const auto& [owner, shelf] : groups_.archive().shelves()) {
     for (auto it = shelf.rbegin(); is_visible(owner) && it != shelf.rend(); ++it) {
-      status.groups.push_back((*it)->status(now));
+      status.groups.emplace_back((*it)->status(now)).straggler = (*it)->straggler();
       logbooks.push_back(it->get());
     }
   }
@@ -101,13 +139,10 @@ std::unique_ptr<Inspector::Survey> Inspector::survey(const shm::Inspect& request
     const std::size_t longest = longest_trace(logbooks);
     for (std::size_t i = 0; i < logbooks.size(); ++i) {
       status.groups[i].trace = logbooks[i]->trace(longest);
+      add_pending_parcels(status.groups[i], now);
     }
   }
-
-  auto survey =
-      std::make_unique<Survey>(groups_.services().loop, std::move(status), std::move(on_done));
-  for (std::size_t i = 0; !request.for_trace && i < groups.size(); ++i) survey->ask(*groups[i], i);
-  return survey;
+  return status;
 }
 
 }  // namespace huddle::daemon

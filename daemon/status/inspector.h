@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <list>
+#include <map>
 #include <memory>
 
 #include "daemon/control/cluster.h"
@@ -11,23 +13,30 @@ namespace huddle::daemon {
 /// Describes this daemon, for the metrics and for clients.
 class Inspector {
  public:
-  /// A description that other nodes are still adding to. Destroying it calls it off.
+  /// Gathers what `user` may see, from other nodes too, and calls `on_done` once, from the loop.
+  /// Destroying it calls it off.
   class Survey {
    public:
     using OnDone = std::function<void(const shm::DaemonStatus&)>;
 
-    Survey(EventLoop& loop, shm::DaemonStatus status, OnDone on_done);
+    Survey(Inspector& inspector, shm::Inspect request, uid_t user, OnDone on_done);
 
    private:
-    friend class Inspector;
-
+    void begin();
     void ask(Group& group, std::size_t place);
 
+    Inspector& inspector_;
+    const shm::Inspect request_;
+    const uid_t user_;
     shm::DaemonStatus status_;
     std::vector<std::shared_ptr<Group::ViewListener>> listeners_;
     std::size_t awaited_ = 0;
+    Timer turn_;
     Timer end_;
   };
+
+  /// While this lasts, a client shows as joining.
+  using Listing = std::shared_ptr<void>;
 
   Inspector(Groups& groups, const Cluster& cluster, const Accounts& accounts)
       : groups_(groups), cluster_(cluster), accounts_(accounts) {}
@@ -37,16 +46,27 @@ class Inspector {
 
   /// Every user's groups that have a rank here, as this node sees them.
   shm::DaemonStatus for_metrics() const;
-  /// What `user` may see. `on_done` is called once, from the loop.
-  std::unique_ptr<Survey> survey(const shm::Inspect& request, uid_t user, Survey::OnDone on_done);
+  Listing admit(pid_t pid, uid_t user);
 
  private:
+  struct Joiner {
+    pid_t pid;
+    uid_t user;
+    Time since;
+  };
+
   shm::DaemonStatus describe_node(const auto& is_visible) const;
+  /// `groups` gets those that it describes first, in the same order.
+  shm::DaemonStatus describe(const shm::Inspect& request, uid_t user,
+                             std::vector<Group*>& groups) const;
 
   Groups& groups_;
   const Cluster& cluster_;
   const Accounts& accounts_;
   const Time started_ = Clock::now();
+  std::list<Joiner> joiners_;
+  /// When each user may next be answered.
+  std::map<uid_t, Time> rested_;
 };
 
 }  // namespace huddle::daemon

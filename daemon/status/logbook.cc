@@ -45,15 +45,16 @@ void Logbook::add(const TraceEntry& entry) {
   ++added_;
 }
 
-void Logbook::complete(TraceEntry entry) {
+void Logbook::complete(TraceEntry entry, shm::Time first, shm::Time last) {
+  entry.lateness = lateness_of(first, last, counted_until_);
   pending_.pop_front();
   ++completed_;
   if (static_cast<std::uint32_t>(entry.rank) >= heading_.size) entry.rank = shm::kNobody;
   add(entry);
-  const shm::Rank last{entry.rank};
+  const shm::Rank rank{entry.rank};
   if (seats_.size() != heading_.size && entry.rank != shm::kNobody &&
-      !std::ranges::binary_search(seats_, last, {}, &Seat::rank)) {
-    blame_remote(last, entry.lateness);
+      !std::ranges::binary_search(seats_, rank, {}, &Seat::rank)) {
+    blame_remote(rank, entry.lateness);
   }
 }
 
@@ -73,34 +74,50 @@ void Logbook::blame_remote(shm::Rank rank, std::int64_t lateness) {
 
 void Logbook::abandon(huddle_status status) {
   const shm::Time now = shm::Clock::now();
-  for (const Stamped& call : std::exchange(pending_, {})) {
-    TraceEntry entry{call.deed, call.when.time_since_epoch().count(), (now - call.when).count()};
-    entry.status = status;
-    add(entry);
+  for (const Stamped& call : std::exchange(pending_, {})) add(call.until(now, status));
+}
+
+shm::Totals Logbook::recent() const {
+  shm::Totals totals;
+  for (std::size_t i = 0; i < ring_.size() && totals.calls < GroupStatus::kRecent; ++i) {
+    if (back(i).status == HUDDLE_OK) totals.add(back(i));
   }
+  return totals;
 }
 
 GroupStatus Logbook::status(shm::Time now) const {
   GroupStatus status = heading_;
   status.age = (now - changed_).count();
+  status.recent = recent();
+  return status;
+}
+
+std::optional<shm::Straggler> Logbook::straggler() const {
+  // A step of a job may have more collectives than count as recent.
+  constexpr std::int64_t kLeastSpan = 10'000'000'000;
+  shm::Straggler found;
   std::map<std::int32_t, Lateness> lasts;
-  for (std::size_t i = 0; i < ring_.size() && status.recent.calls < GroupStatus::kRecent; ++i) {
+  for (std::size_t i = 0; i < ring_.size(); ++i) {
     const TraceEntry& entry = back(i);
-    if (entry.status != HUDDLE_OK) continue;
-    status.recent.add(entry);
-    if (is_parcel(entry.op) || entry.rank == shm::kNobody) continue;
+    if (entry.status != HUDDLE_OK || is_parcel(entry.op) || entry.rank == shm::kNobody) continue;
+    const std::int64_t span = back(0).start + back(0).duration - entry.start;
+    if (found.among >= GroupStatus::kRecent && span > kLeastSpan) break;
+    ++found.among;
+    found.span = span;
+    if (entry.lateness < shm::Straggler::kLeast) continue;
     Lateness& last = lasts[entry.rank];
     last = {shm::Rank{entry.rank}, last.total + entry.lateness, last.calls + 1};
   }
-  for (const auto& [rank, last] : lasts) {
-    if (!status.straggler || last.total > status.straggler->total) status.straggler = last;
-  }
-  return status;
+  if (lasts.empty()) return std::nullopt;
+  static_cast<Lateness&>(found) =
+      std::ranges::max_element(lasts, {}, [](const auto& it) { return it.second.total; })->second;
+  return found;
 }
 
 shm::NodeView Logbook::view(shm::Time now) const {
   shm::NodeView view{self_, completed_, static_cast<std::uint32_t>(pending_.size())};
   if (!pending_.empty()) view.oldest = pending_.front().at(now);
+  view.recent = recent();
   for (const Seat& seat : seats_) {
     view.ranks.push_back({.rank = seat.rank,
                           .collectives = seat.collectives,
@@ -113,6 +130,8 @@ shm::NodeView Logbook::view(shm::Time now) const {
 std::vector<TraceEntry> Logbook::trace(std::size_t most) const {
   std::vector<TraceEntry> entries;
   for (std::size_t i = std::min(most, ring_.size()); i-- > 0;) entries.push_back(back(i));
+  const shm::Time now = shm::Clock::now();
+  for (const Stamped& call : pending_) entries.push_back(call.until(now, HUDDLE_PENDING));
   return entries;
 }
 

@@ -24,9 +24,13 @@ class Logbook {
 
   /// A send or a receive has ended.
   void add(const shm::TraceEntry& entry);
-  /// The oldest pending collective has ended. Its rank and lateness may come from another node.
-  void complete(shm::TraceEntry entry);
-  void add_lateness(std::size_t seat, shm::Duration late) { seats_[seat].lateness += late.count(); }
+  /// The oldest pending collective has ended. The group's ranks called it from `first` to `last`,
+  /// and the entry names the last as some node has told it.
+  void complete(shm::TraceEntry entry, shm::Time first, shm::Time last);
+  /// A seat called that collective at `own`.
+  void add_lateness(std::size_t seat, shm::Time first, shm::Time own) {
+    seats_[seat].lateness += lateness_of(first, own, seats_[seat].counted_until);
+  }
   /// Ends all pending collectives.
   void abandon(huddle_status status);
 
@@ -41,9 +45,10 @@ class Logbook {
 
   /// With no views. A group that has not ended is called running.
   shm::GroupStatus status(shm::Time now) const;
+  std::optional<shm::Straggler> straggler() const;
   /// With what the logbook knows of this node's ranks.
   shm::NodeView view(shm::Time now) const;
-  /// The latest entries, oldest first.
+  /// The newest entries, and then the collectives that are pending.
   std::vector<shm::TraceEntry> trace(std::size_t most) const;
 
  private:
@@ -52,13 +57,25 @@ class Logbook {
     shm::Time when;
 
     shm::PastDeed at(shm::Time now) const { return {deed, (now - when).count()}; }
+    shm::TraceEntry until(shm::Time now, huddle_status status) const {
+      return {deed, when.time_since_epoch().count(), (now - when).count(), {}, status};
+    }
   };
   struct Seat {
     shm::Rank rank{};
     std::uint64_t collectives = 0;
     std::int64_t lateness = 0;
+    shm::Time counted_until;
     std::optional<Stamped> last;
   };
+
+  /// A rank that is late for many pending calls is late only once.
+  static std::int64_t lateness_of(shm::Time first, shm::Time own, shm::Time& counted_until) {
+    const shm::Time from = std::max(first, counted_until);
+    counted_until = std::max(own, from);
+    return (counted_until - from).count();
+  }
+  shm::Totals recent() const;
 
   const shm::TraceEntry& back(std::size_t steps) const {
     return ring_[(added_ - 1 - steps) % kMostEntries];
@@ -73,6 +90,7 @@ class Logbook {
   /// In rank order.
   std::vector<Seat> seats_;
   std::uint64_t completed_ = 0;
+  shm::Time counted_until_;
   std::deque<Stamped> pending_;
   std::vector<shm::TraceEntry> ring_;
   std::uint64_t added_ = 0;

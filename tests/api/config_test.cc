@@ -32,7 +32,8 @@ TEST(Config, FormatOneIsReadWholeHoweverItWasSaved) {
   std::string from_windows = "\xef\xbb\xbf";
   for (const char c : sample) from_windows += c == '\n' ? std::string("\r\n") : std::string(1, c);
   EXPECT_EQ(check(from_windows, 0), understood);
-  for (const char* size : {"65536", "\"64K\"", "\"64 kb\"", "\"65536 B\"", "\"0.0625M\""}) {
+  for (const char* size :
+       {"65536", "\"64K\"", "\"64 kb\"", "\"65536 B\"", "\"0.0625M\"", "\"64\u00a0KiB\""}) {
     EXPECT_EQ(check(std::string(sample).replace(sample.find("\"64 KiB\""), 8, size), 0),
               understood);
   }
@@ -55,7 +56,12 @@ TEST(Config, AMistakeGetsItsLineAndWhatWouldBeRight) {
       {"\nlisten = ", "huddle.toml:2: "},
       {"lisen = ':1'", ":1: \"lisen\": there is no such key here; the keys are .*listen"},
       {"Log-Level = 'info'", ":1: .*did you mean log_level\\?"},
-      {"log_level = 'warning'", ":1: log_level: .* is not debug, info, warn or error"},
+      {"log_level = 'dbug'",
+       ":1: log_level: .* is not debug, info, warn or error; did you mean debug"},
+      {"metrics = false", ":1: metrics: .* such as .* or \"off\""},
+      {"listen = ':29601'\nmetrics = ':29602'", ":2: metrics: listen takes both port 29601 and"},
+      {"[quotas]\nmemory = 512", ":2: memory: .* as in \"512 MiB\""},
+      {"[users.john.doe]", ":1: .*needs quotes: .users.\"john.doe\""},
       {"\r\nlisten = :29600\r\n", ":2: .*; try: listen = \":29600\""},
       {"[quotas]\nmemory = 512M # ample", ":2: .*; try: memory = \"512M\""},
       {"stop_timeout: 5", ":1: .*; try: stop_timeout = 5"},
@@ -67,7 +73,7 @@ TEST(Config, AMistakeGetsItsLineAndWhatWouldBeRight) {
       {"peer_timeout = 0.2", ":1: peer_timeout: .* is not from 1 to 86400 seconds"},
       {"peer_timeout = 'soon'", ":1: peer_timeout: \"soon\" is not a time such as"},
       {"cluster_key = ''", ":1: cluster_key: this must be a file's path"},
-      {"cluster_key = 'absent.key'", "cannot read /tmp/huddle-test-.*/absent.key"},
+      {"cluster_key = 'absent.key'", ":1: cluster_key: cannot read /tmp/huddle-test-.*/absent.key"},
       {"quotas = 5", ":1: quotas: this must be a table"},
       {"[quotas]\ngroups = -1", ":2: groups: this must be a whole number from 0"},
       {"[users.no-such-user]", ":1: users.\"no-such-user\": this machine has no such user"},

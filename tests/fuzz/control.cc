@@ -45,7 +45,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   // The last that the peer said was Ready, for the abused group.
   auto envelope = shm::decode<daemon::Envelope>(arena.nodes[1].port.last_mail());
   auto mail = std::get<daemon::ForGroup>(envelope.message);
-  const auto survey = node.inspector.survey({}, 0, [](const shm::DaemonStatus&) {});
+  const daemon::Inspector::Survey survey(node.inspector, {}, 0, [](const shm::DaemonStatus&) {});
   arena.seats[0].post_sum(0, 4, likely<std::int64_t>(input, 100));
   arena.seats[1].post_sum(0, 4, Arena::kTimeoutMs);
   simulation::Seat candidate(nullptr);

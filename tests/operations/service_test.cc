@@ -50,6 +50,12 @@ TEST(Reload, AppliesQuotasAndRulesWhileGroupsRunAndABadOneChangesNothing) {
   }
 }
 
+TEST(Start, OnlyWarnsOfAUserWhoHasGone) {
+  const Secret config("[users.no-such-user]\nweight = 2");
+  Daemon daemon({"--config", config.path()});
+  EXPECT_THAT(daemon.process().output(), ContainsRegex("warning: .*:1: .* has no such user"));
+}
+
 TEST(Stop, LetsCallsInFlightFinishAndThenFailsTheRest) {
   Nodes nodes(2, {"--stop-timeout", "3600"});
   Pause pause;

@@ -22,8 +22,9 @@ TEST(Status, NamesTheRanksThatACallWaitsForOnAnyNodeAndWhatTheyLastDid) {
   Json group;
   EXPECT_TRUE(eventually([&] {
     group = group_on(nodes[0]);
-    return group["waiting"]["missing"] == Json{2, 3} && group["waiting"]["age"] > 0.3 &&
-           group["ranks"][3]["pending_transfers"] == 1;
+    return group["oldest_collective"]["missing"] == Json{2, 3} &&
+           group["oldest_collective"]["age"] > 0.3 &&
+           group["ranks"][3]["sends_and_receives_in_flight"] == 1;
   })) << group;
   EXPECT_EQ(group["ranks"][2]["pid"], job[2].pid());
   EXPECT_GT(group["nodes"][1]["links"][0]["bytes_sent"], 4000);
@@ -73,9 +74,30 @@ TEST(Status, GivesTheCauseAfterAFailedGroupHasGone) {
   pause.await(1);
   job.kill(1);
   job.finish();
+  for (int i = 0; i < 6; ++i) command(nodes[0], {"doctor"});
   EXPECT_TRUE(eventually([&] { return nodes[0].metric("huddle_groups") == 0; }));
   EXPECT_THAT(command(nodes[0], {"status"}),
-              ContainsRegex("no group is running.*failed [^\n]* ago\n  cause: rank 1 .* died"));
+              ContainsRegex("no group is running.*failed [^\n]* ago\n  cause: rank 1 .* died.*and "
+                            "2 more past groups"));
+}
+
+TEST(Status, ShowsARankThatIsStillJoining) {
+  Nodes nodes(1);
+  Pause pause;
+  Job job(
+      nodes, {0, 0},
+      [&](Self& self) {
+        if (self.rank == 1) pause.hold();
+        EXPECT_OK(huddle_join(nullptr, &self.group));
+        EXPECT_OK(huddle_barrier(self.group, nullptr, nullptr));
+      },
+      Job::Start::kUnjoined);
+  EXPECT_TRUE(eventually([&] { return status_of(nodes[0])["joining"].size() == 1; }));
+  EXPECT_THAT(command(nodes[0], {"status"}),
+              HasSubstr(shm::concat("in their store:\n  pid ", job[0].pid())));
+  pause.release();
+  job.finish();
+  EXPECT_EQ(status_of(nodes[0])["joining"], Json::array());
 }
 
 TEST(Status, ShowsAnotherUserNothingOfAGroup) {

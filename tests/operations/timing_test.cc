@@ -60,6 +60,30 @@ TEST_P(Straggler, IsNamedByEveryNodesScrapeAndStatusAndTheTimeIsWaiting) {
   pause.release();
 }
 
+TEST(Timing, ARankThatIsLateForManyPendingCallsIsLateOnceAndStillNamed) {
+  Nodes nodes(2);
+  Pause pause;
+  const shm::Time began = shm::Clock::now();
+  Job job(nodes, {0, 1}, [&](Self& self) {
+    for (int step = 0; step < 5; ++step) {
+      if (self.rank == 1) usleep(100'000);
+      std::array<huddle_request*, 48> requests{};
+      for (auto& request : requests) ASSERT_OK(huddle_barrier(self.group, nullptr, &request));
+      for (auto* request : requests) finish(request);
+    }
+    pause.hold();
+  });
+  pause.await(2);
+  const std::chrono::duration<double> elapsed = shm::Clock::now() - began;
+  for (const int node : {0, 1}) {
+    const double late = nodes[node].metric("huddle_rank_lateness_seconds_total", {"rank=\"1\""});
+    EXPECT_GT(late, 0.3);
+    EXPECT_LT(late, elapsed.count());
+    EXPECT_EQ(group_on(nodes[node])["straggler"]["rank"], 1);
+  }
+  pause.release();
+}
+
 TEST(Timing, APeerThatIsSlowOnceAllRanksHaveCalledIsNetworkTime) {
   Nodes nodes(2);
   Milestone joined;

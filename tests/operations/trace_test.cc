@@ -40,8 +40,9 @@ TEST(Trace, HoldsTheCallsOfAFailedGroupUpToItsCauseWhateverRunsAfterwards) {
     EXPECT_EQ(huddle_barrier(self.group, nullptr, nullptr), HUDDLE_ERROR_RANK_LOST);
   });
   pause.await(1);
-  EXPECT_TRUE(eventually([&] { return group_on(nodes[0])["waiting"]["number"] == 5; }));
+  EXPECT_TRUE(eventually([&] { return group_on(nodes[0])["oldest_collective"]["number"] == 5; }));
   const std::string id = group_on(nodes[0])["id"];
+  EXPECT_EQ(calls_in(command(nodes[0], {"trace"})).at(4)["args"]["status"], "pending");
   job.kill(1);
   job.finish();
 
