@@ -24,6 +24,7 @@ struct Export {
   /// Random, so that no two allocations are taken for one, even if their handles are equal.
   std::uint64_t nonce = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 mistakes the comparison with 0.
   auto operator<=>(const Export&) const = default;
   void fields(auto& codec) { codec(gpu, handle, bytes, nonce); }
 };

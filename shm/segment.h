@@ -27,6 +27,7 @@ struct SegmentFile {
   std::uint64_t inode = 0;
   std::size_t bytes = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 mistakes the comparison with 0.
   auto operator<=>(const SegmentFile&) const = default;
 };
 

@@ -50,6 +50,7 @@ Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& ins
   watch_process(loop);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a farewell is never too large for a frame.
 Client::~Client() {
   // The group lets go of the rank's buffers before the socket ends, which the rank relies on.
   if (group_ != nullptr) group_->depart(*this, left_);

@@ -22,7 +22,7 @@ class Client final : private Member {
   Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector, Account& account,
          pid_t pid, Charge as_connection, shm::Descriptor socket, std::function<void()> on_gone);
   Client(const Client&) = delete;
-  ~Client();
+  ~Client();  // NOLINT(bugprone-exception-escape)
 
   bool is_onlooker() const { return survey_.has_value(); }
 

@@ -34,7 +34,7 @@ void add_pending_parcels(shm::GroupStatus& group, Time now) {
   for (const shm::RankStatus& rank : group.views.front().ranks) {
     if (!rank.oldest_parcel) continue;
     shm::TraceEntry& entry = group.trace.emplace_back();
-    static_cast<shm::Deed&>(entry) = *rank.oldest_parcel;
+    static_cast<shm::Deed&>(entry) = static_cast<const shm::Deed&>(*rank.oldest_parcel);
     entry.duration = rank.oldest_parcel->age;
     entry.start = now.time_since_epoch().count() - entry.duration;
     entry.status = HUDDLE_PENDING;

@@ -105,7 +105,7 @@ class Registry {
     if (device->export_memory.attempt(&memory.what.handle, facts.base) == gpu::Result::kSuccess) {
       memory.export_id = number_export(memory.what);
     }
-    const auto made = entries_[facts.buffer_id] = std::make_shared<DeviceMemory>(memory);
+    auto made = entries_[facts.buffer_id] = std::make_shared<DeviceMemory>(memory);
     start_sweeping();
     return made;
   }

@@ -37,8 +37,8 @@ template <class T>
 constexpr std::ptrdiff_t measure() {
   using Target = std::remove_pointer_t<T>;
   if constexpr (!std::is_pointer_v<T>) {
-    return sizeof(T);  // NOLINT(bugprone-sizeof-expression)
-  } else if constexpr (requires { sizeof(Target); }) {
+    return sizeof(T);                                     // NOLINT(bugprone-sizeof-expression)
+  } else if constexpr (requires { sizeof(Target); }) {    // NOLINT(bugprone-sizeof-expression)
     return -static_cast<std::ptrdiff_t>(sizeof(Target));  // NOLINT(bugprone-sizeof-expression)
   } else {
     return 0;

@@ -161,6 +161,7 @@ TEST(Series, AreBoundedForEachUserAndLeaveWithTheirGroups) {
   Nodes nodes(1);
   Job(nodes, {0}, [&](Self& self) {
     std::vector<Self> more;
+    more.reserve(260);
     for (int i = 0; i < 260; ++i)
       more.push_back(join_named(self, shm::concat("group-", i).c_str()));
     EXPECT_EQ(nodes[0].metric("huddle_group_ranks"), 256);

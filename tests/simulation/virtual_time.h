@@ -17,6 +17,6 @@ void return_to_real_time();
 
 Random& random();
 /// Below `limit`.
-inline std::size_t pick(std::size_t limit) { return random()() % limit; }
+inline std::size_t pick(std::size_t limit) { return limit == 0 ? 0 : random()() % limit; }
 
 }  // namespace huddle::simulation

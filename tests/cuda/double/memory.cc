@@ -57,11 +57,17 @@ Region& whole(Process& process, CUdeviceptr address, bool is_opened) {
   return *region;
 }
 
-Region* pinned_at(Process& process, const void* host) {
+Region* find_pinned(Process& process, const void* host) {
   for (const auto& [address, region] : process.regions) {
     if (region->kind == Kind::kPinned && region->backing == host) return region.get();
   }
   return nullptr;
+}
+
+const Region& pinned_at(Process& process, const void* host, CUresult otherwise) {
+  const Region* region = find_pinned(process, host);
+  if (region == nullptr) throw Refusal{otherwise, "the memory is not pinned"};
+  return *region;
 }
 
 /// `by_this_process` leaves out other processes' work.
@@ -215,7 +221,7 @@ CUresult cuMemHostRegister(void* p, size_t bytesize, unsigned Flags) {
   return call(__func__, [&](Process& it) {
     require(Flags == (CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP),
             CUDA_ERROR_INVALID_VALUE, "the double lacks other flags");
-    require(pinned_at(it, p) == nullptr, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
+    require(find_pinned(it, p) == nullptr, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
             "the memory is pinned already");
     require(!it.world.refuses_pinning, CUDA_ERROR_NOT_SUPPORTED);
     add_region(it, Kind::kPinned, bytesize).backing = static_cast<std::byte*>(p);
@@ -225,17 +231,14 @@ CUresult cuMemHostRegister(void* p, size_t bytesize, unsigned Flags) {
 CUresult cuMemHostGetDevicePointer(CUdeviceptr* pdptr, void* p, unsigned /*Flags*/) {
   return call(__func__, [&](Process& it) {
     it.current();
-    const Region* region = pinned_at(it, p);
-    require(region != nullptr, CUDA_ERROR_INVALID_VALUE, "the memory is not pinned");
-    *pdptr = region->base;
+    *pdptr = pinned_at(it, p, CUDA_ERROR_INVALID_VALUE).base;
   });
 }
 
 CUresult cuMemHostUnregister(void* p) {
   return call(__func__, [&](Process& it) {
-    const Region* region = pinned_at(it, p);
-    require(region != nullptr, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "the memory is not pinned");
-    it.require_current(region->gpu);
-    it.regions.erase(CUdeviceptr{region->base});
+    const Region& region = pinned_at(it, p, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+    it.require_current(region.gpu);
+    it.regions.erase(CUdeviceptr{region.base});
   });
 }
