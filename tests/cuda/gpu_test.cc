@@ -25,7 +25,9 @@ GpuTest::GpuTest() {
   Dl_info library{};
   if (kCheckLeaks == nullptr || dladdr(reinterpret_cast<void*>(kCheckLeaks), &library) == 0) return;
   // For the daemons' helpers, and for other users.
-  setenv("LD_LIBRARY_PATH", std::filesystem::path(library.dli_fname).parent_path().c_str(), 1);
+  std::string path = std::filesystem::path(library.dli_fname).parent_path();
+  if (const char* before = std::getenv("LD_LIBRARY_PATH")) path += shm::concat(":", before);
+  setenv("LD_LIBRARY_PATH", path.c_str(), 1);
   setenv(cuda_double::kWorldVariable, folder_.path().c_str(), 1);
   unsetenv("CUDA_VISIBLE_DEVICES");
   chmod(folder_.path().c_str(), 0777);
