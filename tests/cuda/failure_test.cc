@@ -170,7 +170,9 @@ TEST_F(CudaFault, AStickyErrorFailsOnlyItsUsersGroupsOnGpusAndLaterJobsWork) {
   Milestone ready;
   Milestone broken;
   const auto bystander = [&](GpuSelf& self) {
-    self.expect_working_sum();
+    // With nothing open, a helper would exit by itself.
+    const Array kept(self.gpu, self.kind, 1000);
+    EXPECT_OK(self.sum(kept));
     ready.reach();
     broken.await();
     self.expect_working_sum();
