@@ -22,9 +22,12 @@ inline constexpr std::array<std::string_view, 5> kPhaseNames{"waiting", "queuein
 using PhaseTimes = std::array<std::int64_t, kPhaseNames.size()>;
 
 /// A Collective, or one of these.
-enum class Op : std::int32_t { kSend = -1, kReceive = -2 };
+enum class Op : std::int32_t { kSend = -1, kReceive = -2, kUnknown = -3 };
 
-constexpr Op op_of(Collective collective) { return static_cast<Op>(collective); }
+/// A rank may post any number as its collective, and that must not pass for a send.
+inline Op op_of(Collective collective) {
+  return is_valid(collective) ? static_cast<Op>(collective) : Op::kUnknown;
+}
 constexpr bool is_parcel(Op op) { return op == Op::kSend || op == Op::kReceive; }
 
 inline std::string_view name(Op op) {

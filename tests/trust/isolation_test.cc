@@ -171,16 +171,39 @@ void beside_a_job(const std::function<void(Daemon&)>& abuse) {
   abused.reach();
 }
 
+/// The board of a new group, of which the client is the one rank. Its doorbell comes next.
+shm::Board join_alone(RawClient& client) {
+  shm::Roster roster{.secret = shm::Token::random()};
+  roster.add(client.card(), 0, geteuid());
+  client.ask(shm::Attach{roster, {}, 1000});
+  const auto joined = std::get<shm::Joined>(client.receive());
+  return {client.channel.take_descriptor(), joined.size};
+}
+
+TEST(RogueClient, ThatPostsANumberWhichIsNoCollectiveHasItsCallRefused) {
+  beside_a_job([](Daemon& daemon) {
+    RawClient client(daemon);
+    const shm::Board board = join_alone(client);
+    const shm::Descriptor doorbell = client.channel.take_descriptor();
+    // Logbooks give sends and receives the first two numbers.
+    for (std::uint64_t call = 0; call < 200; ++call) {
+      const std::size_t place = call % shm::kBoardDepth;
+      board.seat(0).entries[place] = {
+          .signature = {shm::Collective{-1 - static_cast<int>(call % 3)}}, .timeout_ms = -1};
+      board.seat(0).posted = call + 1;
+      board.bulletin().doorbell.ring(doorbell.get());
+      ASSERT_TRUE(eventually([&] { return board.bulletin().completed > call; }));
+      EXPECT_THAT(board.bulletin().verdicts[place].get().message, HasSubstr("a malformed call"));
+    }
+  });
+}
+
 TEST(RogueClient, ThatScribblesOnItsBoardFailsOnlyItsOwnGroup) {
   beside_a_job([](Daemon& daemon) {
     std::mt19937_64 random(1);
     for (int round = 0; round < 100; ++round) {
       RawClient client(daemon);
-      shm::Roster roster{.secret = shm::Token::random()};
-      roster.add(client.card(), 0, geteuid());
-      client.ask(shm::Attach{roster, {}, 1000});
-      const auto joined = std::get<shm::Joined>(client.receive());
-      const shm::Board board(client.channel.take_descriptor(), joined.size);
+      const shm::Board board = join_alone(client);
       const shm::Descriptor doorbell = client.channel.take_descriptor();
       auto* words = reinterpret_cast<std::uint32_t*>(&board.seat(0).entries);
       for (std::uint64_t call = 1; call <= 64; ++call) {
