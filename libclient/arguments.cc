@@ -47,7 +47,7 @@ shm::Shape shape_of(const shm::Signature& signature, std::span<const std::uint64
 
 /// Whether buffers that overlap do so in the way that plans allow for.
 bool is_in_place(const Buffer& in, const Buffer& out, const shm::Shape& shape) {
-  if (shape.first_out_lane != 0) return false;
+  if (shape.first_out_bay != 0) return false;
   const std::uint32_t block = std::max(shape.in.first(), shape.out.first());
   return in.data + shape.in.start(block) * shape.width ==
          out.data + shape.out.start(block) * shape.width;

@@ -52,15 +52,15 @@ struct Buffer {
 
   /// Calls `visit(memory, offset, bytes)` for each stretch of this buffer that lies in a slice,
   /// with its offset in the staging slot.
-  void for_each_stretch(const shm::Blocks& blocks, std::uint32_t first_lane, std::size_t width,
+  void for_each_stretch(const shm::Blocks& blocks, std::uint32_t first_bay, std::size_t width,
                         const shm::Slicing& slicing, std::uint32_t slice, const auto& visit) const {
     const std::uint64_t begin = slicing.begin(slice);
     for (std::uint32_t block = blocks.first(); block < blocks.end(); ++block) {
       const std::uint64_t count = slicing.part_of(blocks.count(block), slice);
-      const std::uint64_t lane = (first_lane + block) * slicing.step();
+      const std::uint64_t bay = (first_bay + block) * slicing.step();
       if (count == 0) continue;
       if (parts.empty()) {
-        visit(data + (blocks.start(block) + begin) * width, lane * width, count * width);
+        visit(data + (blocks.start(block) + begin) * width, bay * width, count * width);
         continue;
       }
       auto part = std::partition_point(
@@ -69,7 +69,7 @@ struct Buffer {
         const std::uint64_t within = begin + done - part->start;
         const std::uint64_t length = std::min(part->count - within, count - done);
         visit(part->data + ((block - blocks.first()) * part->count + within) * width,
-              (lane + done) * width, length * width);
+              (bay + done) * width, length * width);
         done += length;
       }
     }

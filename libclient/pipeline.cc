@@ -136,7 +136,7 @@ std::optional<Error> Pipeline::drain(Call& call, Lock& lock) {
   const std::byte* slot = station_.board.slot(station_.seat_number, number);
   if (call.out.staged() && !call.keeps_output) {
     auto error = station_.copy_unlocked(lock, [&] {
-      call.out.for_each_stretch(call.shape.out, call.shape.first_out_lane, call.shape.width,
+      call.out.for_each_stretch(call.shape.out, call.shape.first_out_bay, call.shape.width,
                                 call.slicing, call.drained,
                                 [&](std::byte* memory, std::size_t offset, std::size_t bytes) {
                                   copy_for(call, call.out, memory, slot + offset, bytes);

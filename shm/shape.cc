@@ -47,12 +47,12 @@ Shape::Shape(const Signature& signature, std::span<const std::uint64_t> list, Ra
   };
 
   all = blocks(kind.has_blocks() ? Side::kAllBlocks : Side::kWhole, list);
-  lanes = all.end();
+  bays = all.end();
   const bool is_root = rank == Rank{signature.root};
   if (is_root || !kind.root_in) in = blocks(kind.in, list);
   if (signature.collective == Collective::kAlltoall) {
-    first_out_lane = size;
-    lanes = 2 * size;
+    first_out_bay = size;
+    bays = 2 * size;
     list = list.subspan(list.size() / 2);
   }
   if (is_root || !kind.root_out) out = blocks(kind.out, list);

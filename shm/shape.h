@@ -45,8 +45,8 @@ class Blocks {
   std::vector<std::uint64_t> starts_;
 };
 
-/// A staging slot is cut into equal lanes, one for each block. A rank's input and output share
-/// lanes, just as in a call that is in place, except in all-to-all.
+/// A staging slot is cut into equal bays, one for each block. A rank's input and output share
+/// bays, just as in a call that is in place, except in all-to-all.
 struct Shape {
   Shape() = default;
   /// The collective and its root must be valid, and `list` of the right size. Throws if a buffer
@@ -55,7 +55,7 @@ struct Shape {
         std::size_t element_bytes);
 
   /// The elements of each block that a slice of `bytes` holds.
-  std::uint64_t step(std::size_t bytes) const { return bytes / lanes / width; }
+  std::uint64_t step(std::size_t bytes) const { return bytes / bays / width; }
   /// Of this rank's own blocks, which may run out before other ranks' do.
   Slicing slicing(std::size_t slot_bytes) const {
     return {std::max(in.longest(), out.longest()), step(slot_bytes)};
@@ -66,9 +66,9 @@ struct Shape {
   /// All of the call's blocks, whichever of them this rank has.
   Blocks all;
   std::size_t width = 1;
-  std::uint32_t lanes = 1;
-  /// Input block b has lane b, and output block b has this plus b.
-  std::uint32_t first_out_lane = 0;
+  std::uint32_t bays = 1;
+  /// Input block b has bay b, and output block b has this plus b.
+  std::uint32_t first_out_bay = 0;
 };
 
 }  // namespace huddle::shm

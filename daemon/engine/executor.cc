@@ -181,9 +181,9 @@ std::uint64_t Executor::offset_of(const Span& span) const {
     const shm::Blocks& blocks = is_input ? party.shape.in : party.shape.out;
     return from(blocks.start(span.block) + layout_->slicing.begin(slice_));
   }
-  const std::uint64_t lane = span.block + (is_input ? 0 : party.shape.first_out_lane);
+  const std::uint64_t bay = span.block + (is_input ? 0 : party.shape.first_out_bay);
   return (party.first_slot + slice_) % shm::kWindow * layout_->slot_bytes +
-         from(lane * layout_->slicing.step());
+         from(bay * layout_->slicing.step());
 }
 
 std::span<std::byte> Executor::locate(const Span& span) const {

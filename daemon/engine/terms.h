@@ -22,7 +22,7 @@ struct Terms {
   /// The size of a slice, and so of a staging slot. It is the same on all of the group's nodes.
   std::size_t slot_bytes() const {
     // A ring cuts a slice into a chunk for each node, which should fill a frame. A collective on
-    // blocks cuts it into a lane for each rank.
+    // blocks cuts it into a bay for each rank.
     const auto for_nodes = static_cast<std::size_t>(placement.nodes()) * kMaxFrameBytes;
     const auto for_ranks = static_cast<std::size_t>(placement.ranks()) * (64 << 10);
     return std::min<std::size_t>(std::max(for_nodes, for_ranks), 4 << 20);
