@@ -60,6 +60,7 @@ add_library(huddle_node STATIC
   groups/groups.cc
   groups/inquiry.cc
   groups/intake.cc
+  groups/lane_clerk.cc
   groups/roster_check.cc
   groups/seating.cc
   groups/session.cc

@@ -178,6 +178,12 @@ void Daemon::drain() {
   stopping_ = false;
   Timer limit(loop_, [this] { stopping_ = true; });
   limit.set_after(stop_timeout_);
+  // A call that ends in a lane wakes nobody.
+  Timer look(loop_, [&] {
+    groups_->catch_up();
+    look.set_after(10ms);
+  });
+  look.set_after(10ms);
   serve([this] { return stopping_ || groups_->have_all_ended(); });
 }
 

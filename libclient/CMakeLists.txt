@@ -4,6 +4,7 @@ add_library(huddle_client SHARED
   arguments.cc
   calls_api.cc
   connection.cc
+  crossing.cc
   cuda/exporter.cc
   cuda/gpus.cc
   cuda/memory.cc
@@ -13,6 +14,7 @@ add_library(huddle_client SHARED
   group.cc
   heap.cc
   join.cc
+  lane.cc
   mailbox.cc
   pipeline.cc
   rendezvous.cc

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "libclient/cuda/memory.h"
@@ -50,28 +51,36 @@ struct Buffer {
     if (is_exported()) fallback = shm::Fallback::kLayout;
   }
 
-  /// Calls `visit(memory, offset, bytes)` for each stretch of this buffer that lies in a slice,
-  /// with its offset in the staging slot.
-  void for_each_stretch(const shm::Blocks& blocks, std::uint32_t first_bay, std::size_t width,
-                        const shm::Slicing& slicing, std::uint32_t slice, const auto& visit) const {
+  /// As many of a block's elements from `begin` to before `end` as lie side by side.
+  std::span<std::byte> stretch(const shm::Blocks& blocks, std::uint32_t block, std::size_t width,
+                               std::uint64_t begin, std::uint64_t end) const {
+    if (parts.empty()) return {data + (blocks.start(block) + begin) * width, (end - begin) * width};
+    const Part& part = *std::partition_point(
+        parts.begin(), parts.end(), [&](const Part& it) { return it.start + it.count <= begin; });
+    return {part.data + ((block - blocks.first()) * part.count + begin - part.start) * width,
+            (std::min(end, part.start + part.count) - begin) * width};
+  }
+
+  /// Calls `visit(memory, offset)` for each stretch of those elements, with the bytes before it.
+  void for_each_stretch(const shm::Blocks& blocks, std::uint32_t block, std::size_t width,
+                        std::uint64_t begin, std::uint64_t end, const auto& visit) const {
+    for (std::uint64_t at = begin; at < end;) {
+      const std::span<std::byte> memory = stretch(blocks, block, width, at, end);
+      visit(memory, (at - begin) * width);
+      at = parts.empty() ? end : at + memory.size() / width;
+    }
+  }
+
+  /// The same for all that lies in a slice, with its offset in the staging slot.
+  void for_each_in_slice(const shm::Blocks& blocks, std::uint32_t first_bay, std::size_t width,
+                         const shm::Slicing& slicing, std::uint32_t slice,
+                         const auto& visit) const {
     const std::uint64_t begin = slicing.begin(slice);
     for (std::uint32_t block = blocks.first(); block < blocks.end(); ++block) {
-      const std::uint64_t count = slicing.part_of(blocks.count(block), slice);
-      const std::uint64_t bay = (first_bay + block) * slicing.step();
-      if (count == 0) continue;
-      if (parts.empty()) {
-        visit(data + (blocks.start(block) + begin) * width, bay * width, count * width);
-        continue;
-      }
-      auto part = std::partition_point(
-          parts.begin(), parts.end(), [&](const Part& it) { return it.start + it.count <= begin; });
-      for (std::uint64_t done = 0; done < count; ++part) {
-        const std::uint64_t within = begin + done - part->start;
-        const std::uint64_t length = std::min(part->count - within, count - done);
-        visit(part->data + ((block - blocks.first()) * part->count + within) * width,
-              (bay + done) * width, length * width);
-        done += length;
-      }
+      const std::size_t bay = (first_bay + block) * slicing.step() * width;
+      for_each_stretch(
+          blocks, block, width, begin, begin + slicing.part_of(blocks.count(block), slice),
+          [&](std::span<std::byte> memory, std::size_t offset) { visit(memory, bay + offset); });
     }
   }
 };

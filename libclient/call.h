@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "libclient/buffer.h"
+#include "libclient/crossing.h"
 #include "libclient/operation.h"
 #include "shm/segment.h"
 
@@ -30,6 +31,10 @@ struct Call final : Operation {
 
   // The group's mutex guards these.
   std::uint64_t number = 0;
+  /// Its caller blocks.
+  bool is_awaited = false;
+  /// From when it is offered to the lane, unless it turns out to be the daemon's.
+  std::optional<Crossing> crossing;
   /// No slices unless a buffer is staged.
   shm::Slicing slicing;
   std::uint64_t first_slot = 0;

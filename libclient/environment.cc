@@ -1,5 +1,7 @@
 #include "libclient/environment.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -82,6 +84,15 @@ std::int64_t default_timeout_ms() {
 std::int64_t default_weight() {
   if (variable("HUDDLE_WEIGHT").empty()) return 1;
   return number<std::int64_t>("HUDDLE_WEIGHT", "a whole number");
+}
+
+bool lane_is_on() {
+  const std::string text = variable("HUDDLE_LANE");
+  const auto is = [&](const char* word) { return strcasecmp(text.c_str(), word) == 0; };
+  if (text.empty() || is("on") || is("1")) return true;
+  if (is("off") || is("0")) return false;
+  throw Error(HUDDLE_ERROR_ARGUMENT,
+              concat("HUDDLE_LANE is ", shm::quote(text), ", but must be on or off"));
 }
 
 std::string named_configuration() { return variable("HUDDLE_CONFIG"); }

@@ -18,6 +18,8 @@ std::string default_store_url();
 /// HUDDLE_TIMEOUT, or 30 minutes. Negative for no limit.
 std::int64_t default_timeout_ms();
 std::int64_t default_weight();
+/// HUDDLE_LANE.
+bool lane_is_on();
 /// The file that a private daemon reads, or empty.
 std::string named_configuration();
 

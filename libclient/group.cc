@@ -18,6 +18,7 @@ constexpr auto kSpin = 100us;
 /// Beyond this, a call on shared buffers outlasts the spin, and the daemon can use the CPU.
 constexpr std::size_t kLargestWorthSpinning = 2 << 20;
 constexpr auto kCheckInterval = 100ms;
+constexpr auto kLaneCheckInterval = 1ms;
 /// The daemon reports timeouts, and may take a second to find out whom to blame.
 constexpr auto kTimeoutGrace = 2s;
 constexpr auto kAbortGrace = 700ms;
@@ -26,9 +27,9 @@ constexpr auto kRejectionGrace = 1s;
 
 }  // namespace
 
-Group::Group(Admission admission, std::shared_ptr<Connection> daemon, std::int64_t timeout_ms)
+Group::Group(Admission admission, std::shared_ptr<Connection> daemon, const Habits& habits)
     : roster_(std::move(admission.roster)),
-      timeout_ms_(timeout_ms),
+      habits_(habits),
       daemon_(std::move(daemon)),
       station_(roster_, admission.rank, daemon_, admission.joined) {}
 
@@ -51,11 +52,27 @@ bool Group::is_worth_spinning() const {
   return std::max(oldest.in.bytes, oldest.out.bytes) <= kLargestWorthSpinning;
 }
 
+void Group::idle(Lock& lock, std::uint32_t seen, const shm::Vigil& vigil, Time now, Time wake) {
+  shm::EventCount& events = station_.bulletin.events;
+  const Time spin_until = is_worth_spinning() ? std::min(wake, now + kSpin) : now;
+  ++idlers_;
+  lock.unlock();
+  if (!events.spin(seen, vigil, now, spin_until)) {
+    lock.lock();
+    pipeline_.announce();
+    lock.unlock();
+    events.sleep(seen, vigil, wake);
+  }
+  lock.lock();
+  --idlers_;
+}
+
 template <class Condition>
 bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
   for (bool last_look = false; !reached();) {
     const std::uint32_t seen = station_.bulletin.events.current();
     const bool worked = step(lock);
+    const shm::Vigil vigil = pipeline_.take_vigil();
     if (reached()) break;
     if (last_look) return false;
     const Time now = Clock::now();
@@ -63,12 +80,7 @@ bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
     last_look = now >= deadline;
     if (worked || last_look) continue;
 
-    const Time wake = std::min({deadline, next_check_, station_.next_poll(now)});
-    const Time spin_until = is_worth_spinning() ? std::min(wake, now + kSpin) : now;
-    lock.unlock();
-    if (!station_.bulletin.events.spin(seen, spin_until))
-      station_.bulletin.events.sleep(seen, wake);
-    lock.lock();
+    idle(lock, seen, vigil, now, std::min({deadline, next_check_, station_.next_poll(now)}));
   }
   return true;
 }
@@ -105,23 +117,31 @@ void Group::check_daemon(Time now) {
 }
 
 void Group::submit(const std::shared_ptr<Call>& call, bool block) {
-  if (call->timeout_ms == 0) call->timeout_ms = timeout_ms_;
+  if (call->timeout_ms == 0) call->timeout_ms = timeout_ms();
+  call->is_awaited = block;
   Lock lock(mutex_);
   pipeline_.add(call);
+  step(lock);
+  // Calls in the lane would not notice by themselves that the daemon has gone.
+  if (const Time now = pipeline_.last_post();
+      pipeline_.is_crossing() && now >= next_check_ - kCheckInterval + kLaneCheckInterval) {
+    check_daemon(now);
+  }
+  if (!block) pipeline_.leave_alone(lock);
   follow(lock, *call, block);
 }
 
 void Group::submit(const std::shared_ptr<Parcel>& parcel, bool block) {
   // Unlike a collective, it takes no number, so no other rank need hear of a mistake.
   if (parcel->rejection) throw station_.explain(*parcel, *parcel->rejection);
-  if (parcel->timeout_ms == 0) parcel->timeout_ms = timeout_ms_;
+  if (parcel->timeout_ms == 0) parcel->timeout_ms = timeout_ms();
   Lock lock(mutex_);
   mailbox_.add(parcel);
+  step(lock);
   follow(lock, *parcel, block);
 }
 
 void Group::follow(Lock& lock, const Operation& operation, bool block) {
-  step(lock);
   drive_in_foreground(lock, shm::kNever,
                       [&] { return !block || operation.rejection || operation.done; });
   if (operation.rejection) throw station_.explain(operation, *operation.rejection);
@@ -168,14 +188,14 @@ void Group::fail_for_shrinking() {
 
 void Group::abort() {
   ++aborts_;
-  const auto idle = [this] { return is_idle(); };
+  const auto has_ended = [this] { return is_idle(); };
   Lock lock(mutex_);
   station_.quit(shm::Quit::kAborted);
-  drive_in_foreground(lock, Clock::now() + kAbortGrace, idle);
+  drive_in_foreground(lock, Clock::now() + kAbortGrace, has_ended);
   station_.give_up(
       Error(HUDDLE_ERROR_ABORTED, concat("rank ", rank(), " aborted the group"), rank()),
       /*released=*/false);
-  drive_in_foreground(lock, shm::kNever, idle);
+  drive_in_foreground(lock, shm::kNever, has_ended);
   if (station_.left_unconfirmed()) {
     throw Error(HUDDLE_ERROR_UNCONFIRMED,
                 concat("group ", shm::quote(roster_.name), " is aborted, but ", daemon_->describe(),
@@ -204,6 +224,11 @@ bool Group::needs_progress() const {
 }
 
 void Group::hand_over() {
+  if (pipeline_.is_crossing()) {
+    pipeline_.announce();
+    // They may have begun to wait before there was anything to watch in the lane.
+    if (idlers_ != 0) station_.bulletin.events.signal();
+  }
   if (!needs_progress()) return;
   if (progress_.joinable()) {
     work_.notify_one();

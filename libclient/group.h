@@ -12,19 +12,26 @@
 
 namespace huddle::client {
 
+/// What a rank chose when it joined, and keeps in the groups that it splits or shrinks from that.
+struct Habits {
+  std::int64_t timeout_ms = 0;
+  bool uses_lane = true;
+};
+
 /// One rank's side of a group. A thread that waits for a call drives the pipeline and the mailbox
 /// itself. When none does and there is copying to do, a progress thread takes over; a program that
 /// makes only blocking calls never starts one.
 class Group {
  public:
-  Group(Admission admission, std::shared_ptr<Connection> daemon, std::int64_t timeout_ms);
+  Group(Admission admission, std::shared_ptr<Connection> daemon, const Habits& habits);
   Group(const Group&) = delete;
   ~Group();
 
   int rank() const { return station_.rank; }
   int size() const { return static_cast<int>(roster_.ranks.size()); }
   const shm::Roster& roster() const { return roster_; }
-  std::int64_t timeout_ms() const { return timeout_ms_; }
+  const Habits& habits() const { return habits_; }
+  std::int64_t timeout_ms() const { return habits_.timeout_ms; }
   const shm::Token& id() const { return station_.group_id; }
   const Connection& daemon() const { return *daemon_; }
 
@@ -56,6 +63,8 @@ class Group {
   bool step(Lock& lock);
   bool is_idle() const { return pipeline_.pending().empty() && mailbox_.empty(); }
   bool is_worth_spinning() const;
+  /// Waits with `lock` released, for an event after `seen` or the end of the vigil.
+  void idle(Lock& lock, std::uint32_t seen, const shm::Vigil& vigil, shm::Time now, shm::Time wake);
 
   /// Steps, and sleeps when that does nothing, until `reached()` or the deadline.
   template <class Condition>
@@ -71,12 +80,12 @@ class Group {
   void stop_progress();
 
   const shm::Roster roster_;
-  const std::int64_t timeout_ms_;
+  const Habits habits_;
   const std::shared_ptr<Connection> daemon_;
 
   std::mutex mutex_;
   Station station_;
-  Pipeline pipeline_{station_};
+  Pipeline pipeline_{station_, habits_.uses_lane};
   Mailbox mailbox_{station_};
   shm::Time next_check_;
   /// When this process first saw that a call was past its deadline.
@@ -84,6 +93,8 @@ class Group {
 
   std::atomic<unsigned> aborts_ = 0;
   int waiters_ = 0;
+  /// The threads that are in `idle`.
+  int idlers_ = 0;
   bool stopping_ = false;
   std::condition_variable work_;
   std::thread progress_;

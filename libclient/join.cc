@@ -40,6 +40,7 @@ void complete(Applicant& applicant, const huddle_join_options& options) {
   }
   applicant.weight = static_cast<std::uint32_t>(weight);
   applicant.flags = options.flags;
+  applicant.uses_lane = lane_is_on();
   applicant.rank = rank;
   applicant.size = size;
   applicant.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : default_timeout_ms();
@@ -49,7 +50,8 @@ void complete(Applicant& applicant, const huddle_join_options& options) {
 std::shared_ptr<Group> meet(const Applicant& applicant, Store& store) {
   auto daemon = connect_to_daemon(applicant.deadline);
   Admission admission = rendezvous(applicant, store, *daemon);
-  return std::make_shared<Group>(std::move(admission), std::move(daemon), applicant.timeout_ms);
+  return std::make_shared<Group>(std::move(admission), std::move(daemon),
+                                 Habits{applicant.timeout_ms, applicant.uses_lane});
 }
 
 /// After a success every rank has attached, so none needs the store any more.

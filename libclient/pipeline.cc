@@ -20,19 +20,21 @@ bool Pipeline::step(Lock& lock) {
   if (pending_.empty()) return false;
   // As it was before the results were read, which another thread may change during a copy.
   const bool closed = station_.closure().has_value();
-  const bool collected = collect(lock);
+  const bool collected = posted_ != 0 && (pending_.front()->crossing ? cross(lock) : collect(lock));
   // The daemon is told of a call before its copy, so that it wakes up meanwhile.
   const bool posted = post();
   if (closed) return collected || fail_pending();
-  return fill(lock) || collected || posted;
+  return fill(lock, /*in_case=*/false) || collected || posted;
 }
 
 bool Pipeline::post() {
   const std::size_t before = posted_;
+  bool needs_daemon = false;
   // Even to a closed board, for the daemon to count, but never where a failed call might yet run.
   while (station_.is_released() && posted_ < pending_.size() && may_post(*pending_[posted_])) {
     Call& call = *pending_[posted_];
-    if (!prepare(call)) break;
+    if (!lane_.has_room_for(call) || !prepare(call)) break;
+    last_post_ = lane_.bid(call, /*is_oldest=*/posted_ == 0);
     const std::size_t place = call.number % shm::kBoardDepth;
     if (call.rejection) station_.seat.rejections[place].set(*call.rejection);
     std::copy(call.list.begin(), call.list.end(),
@@ -45,14 +47,64 @@ bool Pipeline::post() {
                                     .timeout_ms = call.timeout_ms,
                                     .first_slot = call.first_slot,
                                     .rejected = call.rejection.has_value(),
+                                    .offer = call.crossing ? call.crossing->offer : shm::Offer{},
                                     .fallback = call.fallback,
                                     .event = call.event};
     station_.seat.posted.store(call.number + 1);
-    call.deadline = shm::deadline_after(shm::Clock::now(), call.timeout_ms);
+    station_.bulletin.events.end_vigils();
+    call.deadline = shm::deadline_after(last_post_, call.timeout_ms);
     ++posted_;
+    crossings_ += call.crossing ? 1 : 0;
+    needs_daemon |= !call.crossing;
+    is_urgent_ |= call.crossing && call.deadline < last_post_ + station_.longest_silence;
   }
-  if (posted_ != before) station_.ring();
+  if (needs_daemon) station_.ring();
   return posted_ != before;
+}
+
+bool Pipeline::has_background_work() const {
+  if (crossings_ != 0 &&
+      (pending_.size() > 1 || pending_.front()->crossing->offer != shm::Offer::kGiven)) {
+    return true;
+  }
+  return posted_ < pending_.size() || next_slot_ > slots_freed_ + 1 ||
+         (staged_calls_ != 0 && next_slot_ != station_.seat.slots_filled.load());
+}
+
+void Pipeline::leave_alone(Lock& lock) {
+  if (crossings_ != 1 || pending_.size() != 1 || station_.is_busy()) return;
+  if (pending_.front()->crossing->offer != shm::Offer::kGiven || cross(lock)) return;
+  // Should another rank decline, the daemon needs the input, and no thread may be here to copy it.
+  if (!station_.closure()) fill(lock, /*in_case=*/true);
+}
+
+bool Pipeline::cross(Lock& lock) {
+  Call& call = *pending_.front();
+  const auto has_failed = [&] {
+    return station_.closure() && call.number >= station_.bulletin.completed.load();
+  };
+  if (has_failed()) return false;
+  switch (lane_.advance(call, lock)) {
+    case Lane::Outcome::kWaiting:
+      return false;
+    case Lane::Outcome::kMoved:
+      return true;
+    case Lane::Outcome::kRefused:
+      call.crossing.reset();
+      --crossings_;
+      station_.ring();
+      return true;
+    case Lane::Outcome::kCrossed:
+      break;
+  }
+  // This rank may have been stopped in mid-call, and been blamed for it.
+  station_.look();
+  if (has_failed()) return true;
+  lane_.finish(call);
+  finish_oldest(std::nullopt);
+  // The daemon holds its own calls back until those before them have crossed.
+  if (posted_ != 0 && !pending_.front()->crossing) station_.ring();
+  return true;
 }
 
 bool Pipeline::may_post(const Call& call) const {
@@ -84,7 +136,7 @@ bool Pipeline::collect(Lock& lock) {
   const std::uint64_t completed = bulletin.completed.load(std::memory_order_acquire);
 
   bool worked = false;
-  while (posted_ != 0 && pending_.front()->number < completed) {
+  while (posted_ != 0 && pending_.front()->number < completed && !pending_.front()->crossing) {
     Call& call = *pending_.front();
     const shm::Verdict& verdict = bulletin.verdicts[call.number % shm::kBoardDepth];
     if (verdict.status != HUDDLE_OK) {
@@ -97,7 +149,7 @@ bool Pipeline::collect(Lock& lock) {
     }
     worked = true;
   }
-  if (station_.closure() || posted_ == 0) return worked;
+  if (station_.closure() || posted_ == 0 || pending_.front()->crossing) return worked;
 
   Call& call = *pending_.front();
   const std::uint64_t finished = bulletin.progress.load(std::memory_order_acquire) -
@@ -109,18 +161,20 @@ bool Pipeline::collect(Lock& lock) {
   return !drain(call, lock) || worked;
 }
 
-bool Pipeline::fill(Lock& lock) {
+bool Pipeline::fill(Lock& lock, bool in_case) {
   for (std::size_t i = 0; staged_calls_ != 0 && i < posted_; ++i) {
     Call& call = *pending_[i];
     if (call.filled == call.slicing.slices()) continue;
+    if (call.crossing && !in_case) return false;
     const std::uint64_t number = call.first_slot + call.filled;
     if (number >= slots_freed_ + shm::kWindow) return false;
     std::byte* slot = station_.board.slot(station_.seat_number, number);
     const auto copy = [&] {
-      call.in.for_each_stretch(call.shape.in, 0, call.shape.width, call.slicing, call.filled,
-                               [&](const std::byte* memory, std::size_t offset, std::size_t bytes) {
-                                 copy_for(call, call.in, slot + offset, memory, bytes);
-                               });
+      call.in.for_each_in_slice(call.shape.in, 0, call.shape.width, call.slicing, call.filled,
+                                [&](std::span<std::byte> memory, std::size_t offset) {
+                                  copy_for(call, call.in, slot + offset, memory.data(),
+                                           memory.size());
+                                });
     };
     if (call.in.staged() && station_.copy_unlocked(lock, copy)) return false;
     ++call.filled;
@@ -136,11 +190,11 @@ std::optional<Error> Pipeline::drain(Call& call, Lock& lock) {
   const std::byte* slot = station_.board.slot(station_.seat_number, number);
   if (call.out.staged() && !call.keeps_output) {
     auto error = station_.copy_unlocked(lock, [&] {
-      call.out.for_each_stretch(call.shape.out, call.shape.first_out_bay, call.shape.width,
-                                call.slicing, call.drained,
-                                [&](std::byte* memory, std::size_t offset, std::size_t bytes) {
-                                  copy_for(call, call.out, memory, slot + offset, bytes);
-                                });
+      call.out.for_each_in_slice(
+          call.shape.out, call.shape.first_out_bay, call.shape.width, call.slicing, call.drained,
+          [&](std::span<std::byte> memory, std::size_t offset) {
+            copy_for(call, call.out, memory.data(), slot + offset, memory.size());
+          });
     });
     if (error) return error;
   }
@@ -168,6 +222,8 @@ void Pipeline::finish_oldest(const std::optional<Error>& error) {
   const std::shared_ptr<Call> call = std::move(pending_.front());
   pending_.pop_front();
   if (posted_ != 0) --posted_;
+  if (call->crossing) --crossings_;
+  is_urgent_ &= crossings_ != 0;
   if (call->slicing.slices() != 0) {
     slots_freed_ = call->first_slot + call->slicing.slices();
     --staged_calls_;

@@ -4,26 +4,29 @@
 #include <memory>
 
 #include "libclient/call.h"
+#include "libclient/lane.h"
 #include "libclient/station.h"
 
 namespace huddle::client {
 
-/// Moves one rank's collectives over the board, in order: posts them, copies private buffers
-/// through the staging slots, and collects the verdicts. It never waits. The group's mutex guards
-/// it.
+/// Moves one rank's collectives over the board, in order. It posts each, and then either takes it
+/// across the lane, or copies its private buffers through the staging slots and collects the
+/// daemon's verdict. It never waits. The group's mutex guards it.
 class Pipeline {
  public:
-  explicit Pipeline(Station& station) : station_(station) {}
+  Pipeline(Station& station, bool uses_lane) : station_(station), lane_(station, uses_lane) {}
 
   const std::deque<std::shared_ptr<Call>>& pending() const { return pending_; }
   /// Whether some pending call cannot end unless `step` is called.
-  bool needs_steps() const { return posted_ < pending_.size() || staged_calls_ != 0; }
+  bool needs_steps() const {
+    return posted_ < pending_.size() || staged_calls_ != 0 || is_crossing();
+  }
   /// Whether that is worth waking a thread for. To copy out one slice takes less time than that,
   /// and no other rank waits for it.
-  bool has_background_work() const {
-    return posted_ < pending_.size() || next_slot_ > slots_freed_ + 1 ||
-           (staged_calls_ != 0 && next_slot_ != station_.seat.slots_filled.load());
-  }
+  bool has_background_work() const;
+  /// Whether some call that is on the board may be the lane's.
+  bool is_crossing() const { return crossings_ != 0; }
+  shm::Time last_post() const { return last_post_; }
   /// The earliest deadline on the board.
   const Operation* most_urgent() const;
 
@@ -33,23 +36,39 @@ class Pipeline {
   bool step(Lock& lock);
   /// The part of a step that may run while the station is busy.
   bool post();
+  /// What else than an event would give the last step more to do.
+  shm::Vigil take_vigil() { return lane_.take_vigil(); }
+  /// Does what spares an asynchronous call a progress thread.
+  void leave_alone(Lock& lock);
+  /// For when the rank stops watching its calls. The daemon finds the lane's at its next pulse,
+  /// which is too late to keep a short timeout.
+  void announce() {
+    if (std::exchange(is_urgent_, false)) station_.ring();
+  }
 
  private:
   bool may_post(const Call& call) const;
   /// False if the call has to wait for a GPU.
   bool prepare(Call& call);
+  bool cross(Lock& lock);
   bool collect(Lock& lock);
-  bool fill(Lock& lock);
+  /// Calls that may be the lane's are staged only `in_case`.
+  bool fill(Lock& lock, bool in_case);
   std::optional<shm::Error> drain(Call& call, Lock& lock);
   std::optional<shm::Error> deliver(Call& call, Lock& lock);
   void finish_oldest(const std::optional<shm::Error>& error);
   bool fail_pending();
 
   Station& station_;
+  Lane lane_;
   std::deque<std::shared_ptr<Call>> pending_;
   /// How many of `pending_` are on the board.
   std::size_t posted_ = 0;
   std::size_t staged_calls_ = 0;
+  std::size_t crossings_ = 0;
+  /// One of those has a short timeout, of which the daemon may not know.
+  bool is_urgent_ = false;
+  shm::Time last_post_;
   std::uint64_t next_number_ = 0;
   std::uint64_t next_slot_ = 0;
   /// Slots with lower numbers may be reused.

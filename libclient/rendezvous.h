@@ -22,6 +22,7 @@ struct Applicant {
   shm::Time deadline;
   std::uint64_t flags = 0;
   std::uint32_t weight = 1;
+  bool uses_lane = true;
 };
 
 /// Returns once all ranks have attached to their daemons, and removes what it put in the store.

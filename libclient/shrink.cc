@@ -26,7 +26,7 @@ std::shared_ptr<Group> shrink(Group& old) {
         old.roster().subset(survivors, secret, old.roster().name),
         static_cast<int>(std::find(survivors.begin(), survivors.end(), rank) - survivors.begin()),
         daemon->expect<shm::Joined>(check)};
-    return std::make_shared<Group>(std::move(admission), std::move(daemon), old.timeout_ms());
+    return std::make_shared<Group>(std::move(admission), std::move(daemon), old.habits());
   } catch (const shm::Error& error) {
     throw error.about("shrinking group " + shm::quote(old.roster().name));
   }

@@ -102,7 +102,7 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
     meet(parent, fault, shm::Collective::kBarrier);
     if (!daemon) return nullptr;
     Admission admission = std::move(*attachment).await_everyone();
-    return std::make_shared<Group>(std::move(admission), std::move(daemon), parent.timeout_ms());
+    return std::make_shared<Group>(std::move(admission), std::move(daemon), parent.habits());
   } catch (const Error& error) {
     // To the new group, a rank that gives up because the parent has failed looks dead too.
     const auto root = error.status == HUDDLE_ERROR_RANK_LOST

@@ -15,7 +15,7 @@ Station::Station(const shm::Roster& its_roster, int its_rank,
       bulletin(board.bulletin()),
       group_id(joined.group),
       gpus(its_daemon, {board.slot(joined.seat, 0), shm::kWindow * board.slot_bytes()}),
-      longest_silence_(joined.longest_silence_ms),
+      longest_silence(joined.longest_silence_ms),
       last_check_(shm::Clock::now()) {}
 
 Station::Away::Away(Station& station, Lock& lock) : station_(station), lock_(lock) {
@@ -87,11 +87,11 @@ std::optional<Error> Station::check_pulse(shm::Time now) {
   const std::uint32_t pulse = bulletin.pulse.load(std::memory_order_relaxed);
   // A long gap counts for little: the whole machine, or the whole job, may have been paused.
   const auto gap =
-      std::min<shm::Duration>(now - std::exchange(last_check_, now), longest_silence_ / 4);
+      std::min<shm::Duration>(now - std::exchange(last_check_, now), longest_silence / 4);
   silence_ = std::exchange(last_pulse_, pulse) == pulse ? silence_ + gap : shm::Duration();
-  if (silence_ < longest_silence_) return std::nullopt;
+  if (silence_ < longest_silence) return std::nullopt;
   return Error(HUDDLE_ERROR_DAEMON_LOST, shm::concat(daemon.describe(), " has been frozen for ",
-                                                     shm::in_seconds(longest_silence_.count())));
+                                                     shm::in_seconds(longest_silence.count())));
 }
 
 void Station::quit(shm::Quit why) {

@@ -31,6 +31,8 @@ class Station {
   /// What the daemon knows the group by.
   const shm::Token group_id;
   Gpus gpus;
+  /// The daemon has several pulses within this time, unless it is frozen.
+  const std::chrono::milliseconds longest_silence;
 
   /// After writing to the seat.
   void ring() { bulletin.doorbell.ring(daemon.doorbell()); }
@@ -106,7 +108,6 @@ class Station {
 
   void let_go(const Operation& operation);
 
-  const std::chrono::milliseconds longest_silence_;
   std::uint32_t last_pulse_ = 0;
   shm::Time last_check_;
   shm::Duration silence_{};

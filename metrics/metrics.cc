@@ -70,6 +70,9 @@ struct Metrics::Catalogue {
           "From when this node's first rank called a collective until it succeeded.");
   Family<Counter>& phases = add(prometheus::BuildCounter(), "huddle_operation_phase_seconds_total",
                                 "The time of successful calls, by what it went on.");
+  Counter& lane_calls = add(prometheus::BuildCounter(), "huddle_lane_operations_total",
+                            "Successful collectives that the ranks did among themselves.")
+                            .Add({});
   Family<Counter>& reloads = add(prometheus::BuildCounter(), "huddle_config_reloads_total",
                                  "Reloads of the configuration, taken or refused.");
   Family<Counter>& errors = add(prometheus::BuildCounter(), "huddle_errors_total",
@@ -156,8 +159,9 @@ std::uint16_t Metrics::serve(const std::string& endpoint) {
       catalogue_->registry, catalogue_->live,
       prometheus::Exposer(std::vector<std::string>{"listening_ports", endpoint, "num_threads", "16",
                                                    "request_timeout_ms", "1000"})};
-  server->exposer.RegisterCollectable(server->registry);
+  // In this order, because asking the source brings the counters up to date.
   server->exposer.RegisterCollectable(server->live);
+  server->exposer.RegisterCollectable(server->registry);
   return static_cast<std::uint16_t>(server->exposer.GetListeningPorts().at(0));
 }
 
@@ -172,6 +176,10 @@ void Metrics::record(const shm::TraceEntry& call) {
   for (std::size_t i = 0; i < call.phases.size(); ++i) {
     if (call.phases[i] != 0) series.phases[i]->Increment(static_cast<double>(call.phases[i]) / 1e9);
   }
+}
+
+void Metrics::count_lane_calls(std::uint64_t calls) {
+  catalogue_->lane_calls.Increment(static_cast<double>(calls));
 }
 
 void Metrics::count_failure(shm::Op op, huddle_status status) {

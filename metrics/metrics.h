@@ -29,6 +29,8 @@ class Metrics {
 
   /// A call has ended on this node.
   void record(const shm::TraceEntry& call);
+  /// Some of those were done by the ranks themselves.
+  void count_lane_calls(std::uint64_t calls);
   void count_failure(shm::Op op, huddle_status status);
   void count_reload(bool is_taken);
   void count_error(std::string_view cause);

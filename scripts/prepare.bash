@@ -23,7 +23,7 @@ fi
 fuzz_needs=(clang:clang++ libclang-rt-dev)
 # shellcheck disable=SC2034 # The scripts that source this use it.
 lint_needs=("${fuzz_needs[@]}" git:git clang-format:clang-format clang-tidy:clang-tidy
-  shellcheck:shellcheck)
+  shellcheck:shellcheck libgloo-dev)
 
 is_met() {
   local package=${1%%:*} proof=${1#*:}

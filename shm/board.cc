@@ -38,11 +38,13 @@ Error Verdict::get() const {
 }
 
 std::size_t Board::bytes(const BoardSize& size) {
-  return slots_offset(size) + size.slot_bytes * kWindow * size.seats;
+  const std::size_t slots = size.slot_bytes * kWindow;
+  return slots_offset(size) + (size.has_lane() ? 2 * slots + sizeof(LaneSeat) : slots) * size.seats;
 }
 
 Board::Board(const Descriptor& segment, const BoardSize& size)
     : mapping_(segment),
+      seats_(size.seats),
       slot_bytes_(size.slot_bytes),
       list_capacity_(list_capacity(size)),
       lists_(reinterpret_cast<std::uint64_t*>(mapping_.data() + lists_offset(size))),
@@ -50,6 +52,7 @@ Board::Board(const Descriptor& segment, const BoardSize& size)
   if (mapping_.size() < bytes(size)) {
     throw Error(HUDDLE_ERROR_SYSTEM, "the board is too small for its seats");
   }
+  if (size.has_lane()) lane_seats_ = reinterpret_cast<LaneSeat*>(lane_slot(seats_, 0));
   // A forked child has no business here, and must not keep the memory alive.
   madvise(mapping_.data(), mapping_.size(), MADV_DONTFORK);
 }

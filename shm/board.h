@@ -12,15 +12,13 @@
 #include <type_traits>
 
 #include "shm/error.h"
+#include "shm/lane.h"
 #include "shm/mail.h"
 #include "shm/segment.h"
 #include "shm/shape.h"
 #include "shm/wakeup.h"
 
 namespace huddle::shm {
-
-/// The calls that a rank may have on the board. Later ones wait in its own process.
-inline constexpr std::uint64_t kBoardDepth = 64;
 
 /// An Error, or success, in a fixed size.
 struct Verdict {
@@ -45,7 +43,9 @@ struct alignas(kCacheLine) BoardEntry {
   /// Slice k of a staged call uses the rank's slot number first_slot + k.
   std::uint64_t first_slot;
   /// Nonzero if the rank refused its own arguments. The call still takes its number.
-  std::uint32_t rejected;
+  std::uint16_t rejected;
+  /// As in its bid. A rank that offers the call does not ring for it.
+  Offer offer;
   Fallback fallback;
   /// An export that must have happened before a buffer on a GPU is touched, or 0.
   std::uint64_t event;
@@ -83,7 +83,8 @@ struct Seat {
 /// Written by the daemon, for all the seats.
 struct Bulletin {
   alignas(kCacheLine) EventCount events;
-  /// Calls with lower numbers have a verdict, and the daemon has let go of their buffers.
+  /// Calls with lower numbers have a verdict, and the daemon has let go of their buffers. Or they
+  /// are the lane's, and every rank can finish them.
   std::atomic<std::uint64_t> completed;
   /// The finished slices of the oldest call, packed by `progress_of`.
   std::atomic<std::uint64_t> progress;
@@ -112,16 +113,20 @@ static_assert(sizeof(Verdict) == 768);
 static_assert(sizeof(BoardEntry) == 128);
 static_assert(sizeof(Seat) == 70'976);
 static_assert(sizeof(Bulletin) == 50'816);
+static_assert(sizeof(Bid) == kCacheLine);
+static_assert(sizeof(LaneSeat) == 57'600);
 
 struct BoardSize {
   std::uint32_t seats = 0;
   std::uint32_t ranks = 0;
   std::uint64_t slot_bytes = 0;
 
+  bool has_lane() const { return seats == ranks && seats > 1; }
   void fields(auto& codec) { codec(seats, ranks, slot_bytes); }
 };
 
-/// A mapped board: the bulletin, the seats in rank order, their lists, then their staging slots.
+/// A mapped board: the bulletin, the seats in rank order, their lists and their staging slots.
+/// With a lane, the seats' lane slots and their LaneSeats follow.
 class Board {
  public:
   static std::size_t bytes(const BoardSize& size);
@@ -142,12 +147,20 @@ class Board {
     return slots_ + (seat * kWindow + number % kWindow) * slot_bytes_;
   }
 
+  bool has_lane() const { return lane_seats_ != nullptr; }
+  LaneSeat& lane_seat(std::size_t seat) const { return lane_seats_[seat]; }
+  std::byte* lane_slot(std::size_t seat, std::uint64_t piece) const {
+    return slot(seats_ + seat, piece);
+  }
+
  private:
   Mapping mapping_;
+  std::size_t seats_;
   std::size_t slot_bytes_;
   std::size_t list_capacity_;
   std::uint64_t* lists_;
   std::byte* slots_;
+  LaneSeat* lane_seats_ = nullptr;
 };
 
 }  // namespace huddle::shm

@@ -22,6 +22,15 @@ std::uint64_t total_memory() {
   return (machine.totalram + machine.totalswap) * machine.mem_unit;
 }
 
+std::chrono::nanoseconds clock_offset() {
+  std::ifstream offsets("/proc/self/timens_offsets");
+  std::string clock;
+  std::int64_t seconds = 0;
+  std::int64_t nanoseconds = 0;
+  if (!(offsets >> clock >> seconds >> nanoseconds) || clock != "monotonic") return {};
+  return std::chrono::seconds(seconds) + std::chrono::nanoseconds(nanoseconds);
+}
+
 std::string network_identity() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;

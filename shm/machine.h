@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 
@@ -13,5 +14,8 @@ std::uint64_t total_memory();
 /// Names this boot of this machine and this network namespace. Processes for which it is equal
 /// share a loopback interface.
 std::string network_identity();
+
+/// How far a time namespace has put this process's monotonic clock ahead of the machine's.
+std::chrono::nanoseconds clock_offset();
 
 }  // namespace huddle::shm

@@ -61,6 +61,9 @@ struct Shape {
     return {std::max(in.longest(), out.longest()), step(slot_bytes)};
   }
 
+  /// The size of the call, as rules and metrics count it.
+  std::uint64_t bytes() const { return all.total() * width; }
+
   Blocks in;
   Blocks out;
   /// All of the call's blocks, whichever of them this rank has.

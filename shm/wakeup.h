@@ -8,6 +8,17 @@
 
 namespace huddle::shm {
 
+/// A word of another rank's that a waiter watches, besides the events.
+struct Vigil {
+  /// Null if there is none.
+  const std::atomic<std::uint64_t>* word = nullptr;
+  std::uint64_t seen = 0;
+  /// What is waited for may be unable to run until the waiter yields.
+  bool needs_this_cpu = false;
+
+  bool is_over() const { return word != nullptr && word->load() != seen; }
+};
+
 /// Counts events in shared memory, for any number of waiting threads and processes. A waiter that
 /// is killed costs later signals a system call, and nothing worse.
 class EventCount {
@@ -15,15 +26,22 @@ class EventCount {
   /// Read this before looking at the state that is waited for.
   std::uint32_t current() const { return count_.load(std::memory_order_acquire); }
   void signal();
-  /// Yields the CPU until the count has moved on from `seen`, which it reports, or until `until`
-  /// at the latest.
-  bool spin(std::uint32_t seen, Time until) const;
-  /// Sleeps until the count has moved on from `seen`, or until `deadline`. It may return early.
-  void sleep(std::uint32_t seen, Time deadline);
+  /// For a rank that has written a word that others may watch. That store, or a later one, must
+  /// have been sequentially consistent.
+  void end_vigils() {
+    if (vigils_.load() != 0) signal();
+  }
+  /// Stays awake until the count has moved on from `seen` or the vigil is over, which it reports,
+  /// or until `until` at the latest.
+  bool spin(std::uint32_t seen, const Vigil& vigil, Time now, Time until) const;
+  /// Sleeps until the same, or until `deadline`. It may return early.
+  void sleep(std::uint32_t seen, const Vigil& vigil, Time deadline);
 
  private:
   std::atomic<std::uint32_t> count_;
   std::atomic<std::uint32_t> sleepers_;
+  /// The sleepers that watch a word.
+  std::atomic<std::uint32_t> vigils_;
 };
 
 /// Says whether the daemon is polling a board. If not, a rank that has written to the board must

@@ -26,12 +26,17 @@ struct Timing {
   std::uint64_t wrong = 0;
 };
 
-/// `ranks` gives barrier(), and max() and sum(), which reduce a vector of doubles in place.
-template <class Ranks>
-Timing measure(Trial& trial, Ranks& ranks, int warmup, int iterations) {
-  using std::chrono::steady_clock;
-  std::vector<double> times;
+/// What one rank has seen.
+struct Samples {
+  std::vector<double> microseconds;
   std::uint64_t wrong = 0;
+};
+
+/// `ranks` gives barrier().
+template <class Ranks>
+Samples sample(Trial& trial, Ranks& ranks, int warmup, int iterations) {
+  using std::chrono::steady_clock;
+  Samples samples;
   for (int iteration = 0; iteration < warmup + iterations; ++iteration) {
     trial.prepare(iteration);
     ranks.barrier();
@@ -40,9 +45,16 @@ Timing measure(Trial& trial, Ranks& ranks, int warmup, int iterations) {
     const std::chrono::duration<double, std::micro> took = steady_clock::now() - start;
     // A rank that is checking must not take a core or the memory bus from one still in the call.
     ranks.barrier();
-    wrong += trial.check(iteration);
-    if (iteration >= warmup) times.push_back(took.count());
+    samples.wrong += trial.check(iteration);
+    if (iteration >= warmup) samples.microseconds.push_back(took.count());
   }
+  return samples;
+}
+
+/// `ranks` also gives max() and sum(), which reduce a vector of doubles in place.
+template <class Ranks>
+Timing measure(Trial& trial, Ranks& ranks, int warmup, int iterations) {
+  auto [times, wrong] = sample(trial, ranks, warmup, iterations);
   ranks.max(times);
   std::sort(times.begin(), times.end());
   std::vector<double> all_wrong{static_cast<double>(wrong)};

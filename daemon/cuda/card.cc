@@ -55,8 +55,8 @@ void Card::load_kernel() {
   device->find_kernel(&kernel_, module, kernels::kDeviceFoldName);
 }
 
-void Card::copy(Lane lane, gpu::Address to, gpu::Address from, std::size_t bytes) {
-  device->copy(to, from, bytes, stream(lane));
+void Card::copy(Track track, gpu::Address to, gpu::Address from, std::size_t bytes) {
+  device->copy(to, from, bytes, stream(track));
 }
 
 void Card::fold(kernels::DeviceFold& fold) {
@@ -64,15 +64,15 @@ void Card::fold(kernels::DeviceFold& fold) {
   const auto blocks =
       static_cast<unsigned>(std::min((count + kBlockThreads - 1) / kBlockThreads, kMostBlocks));
   void* parameter = &fold;
-  device->launch(kernel_, blocks, 1, 1, kBlockThreads, 1, 1, 0, stream(Lane::kOnDevice), &parameter,
-                 nullptr);
+  device->launch(kernel_, blocks, 1, 1, kBlockThreads, 1, 1, 0, stream(Track::kOnDevice),
+                 &parameter, nullptr);
 }
 
-gpu::Owned<gpu::Event> Card::mark(Lane lane) {
+gpu::Owned<gpu::Event> Card::mark(Track track) {
   if (spare_events_.empty()) spare_events_.push_back(device.make_event());
   gpu::Owned<gpu::Event> event = std::move(spare_events_.back());
   spare_events_.pop_back();
-  device->record_event(event.get(), stream(lane));
+  device->record_event(event.get(), stream(track));
   return event;
 }
 

@@ -13,7 +13,7 @@ namespace huddle::daemon::cuda {
 class Card {
  public:
   /// Each has a stream of its own, since a GPU can do all three at once.
-  enum class Lane { kToHost, kFromHost, kOnDevice };
+  enum class Track { kToHost, kFromHost, kOnDevice };
 
   Card(const gpu::Driver& driver, gpu::Ordinal ordinal);
 
@@ -23,19 +23,19 @@ class Card {
   /// For memory that is opened from now on.
   void part_from(const Card& other) { residence_.peers &= ~other.residence_.gpus; }
 
-  void copy(Lane lane, gpu::Address to, gpu::Address from, std::size_t bytes);
-  /// In the lane kOnDevice.
+  void copy(Track track, gpu::Address to, gpu::Address from, std::size_t bytes);
+  /// In the track kOnDevice.
   void fold(kernels::DeviceFold& fold);
 
-  /// An event that follows all that is in the lane. Give it back for use again.
-  gpu::Owned<gpu::Event> mark(Lane lane);
+  /// An event that follows all that is in the track. Give it back for use again.
+  gpu::Owned<gpu::Event> mark(Track track);
   void give_back(gpu::Owned<gpu::Event> event) { spare_events_.push_back(std::move(event)); }
-  /// Waits for all lanes. Throws if the context has met an error, which lasts as long as the
+  /// Waits for all tracks. Throws if the context has met an error, which lasts as long as the
   /// process.
   void finish();
 
  private:
-  gpu::Stream stream(Lane lane) const { return streams_[static_cast<std::size_t>(lane)].get(); }
+  gpu::Stream stream(Track track) const { return streams_[static_cast<std::size_t>(track)].get(); }
   void load_kernel();
 
   Residence residence_;

@@ -6,7 +6,7 @@
 namespace huddle::daemon::cuda {
 namespace {
 
-using Lane = Card::Lane;
+using Track = Card::Track;
 
 /// A GPU takes a share of a fold only if it has at least this many elements.
 constexpr std::uint64_t kSmallestShare = 64 << 10;
@@ -14,22 +14,22 @@ constexpr std::uint64_t kSmallestShare = 64 << 10;
 std::vector<Mark> start_copy(Holdings& holdings, const Run& step) {
   const Run::Place& source = step.sources.at(0);
   Card* from = holdings.home_of(source.id);
-  std::set<std::pair<Card*, Lane>> used;
+  std::set<std::pair<Card*, Track>> used;
   for (const Run::Place& destination : step.destinations) {
     if (destination == source) continue;
     Card* to = holdings.home_of(destination.id);
     Card* card = to != nullptr ? to : from;
     if (card == nullptr) throw shm::Error(HUDDLE_ERROR_SYSTEM, "a copy involves no GPU");
-    const Lane lane = to == nullptr     ? Lane::kToHost
-                      : from == nullptr ? Lane::kFromHost
-                                        : Lane::kOnDevice;
-    card->copy(lane, holdings.address(destination, *card, /*for_kernel=*/false),
+    const Track track = to == nullptr     ? Track::kToHost
+                        : from == nullptr ? Track::kFromHost
+                                          : Track::kOnDevice;
+    card->copy(track, holdings.address(destination, *card, /*for_kernel=*/false),
                holdings.address(source, *card, /*for_kernel=*/false), step.count);
-    used.emplace(card, lane);
+    used.emplace(card, track);
   }
   std::vector<Mark> marks;
   marks.reserve(used.size());
-  for (const auto& [card, lane] : used) marks.push_back({card, card->mark(lane)});
+  for (const auto& [card, track] : used) marks.push_back({card, card->mark(track)});
   return marks;
 }
 
@@ -70,7 +70,7 @@ std::vector<Mark> start_fold(Holdings& holdings, const Run& step, const GpuStep:
                           launch.scales, fill(launch.destinations, step.destinations)},
                          edge(share), edge(share + 1));
     card.fold(launch);
-    marks.push_back({&card, card.mark(Lane::kOnDevice)});
+    marks.push_back({&card, card.mark(Track::kOnDevice)});
   }
   return marks;
 }

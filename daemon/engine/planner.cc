@@ -58,7 +58,7 @@ Layout Planner::lay_out(Call& call) const {
   if (traits(signature.collective).reduces) {
     layout.scratch_bytes = kernels::partial_bytes(layout.reduction);
   }
-  call.bytes = shape.all.total() * shape.width;
+  call.bytes = shape.bytes();
   call.method = signature.method.algorithm != HUDDLE_ALGORITHM_AUTO
                     ? signature.method
                     : choose_method(terms_.rules, signature.collective, call.bytes, nodes);

@@ -59,6 +59,8 @@ class Group final : private Correspondent {
 
   /// Does what can be done now, and reports whether there was anything.
   bool poll(Time now);
+  /// Whether its ranks may make calls without ringing.
+  bool has_lane() const { return stage_ == Stage::kRunning && session_->has_lane(); }
   /// Asks the ranks to ring from now on. False if there is more to do after all.
   bool try_to_sleep(Time now);
   void on_wake();

@@ -22,7 +22,10 @@ Groups::Groups(const Services& services)
               services_.scratch.trim();
               malloc_trim(0);
             }),
-      pulse_(services.loop, [this] { pulse(); }) {}
+      pulse_(services.loop, [this] {
+        catch_up();
+        pulse();
+      }) {}
 
 void Groups::attach(Member& member, const shm::Attach& request, Account& account) {
   const auto known = groups_.find(group_id(request.roster));
@@ -51,6 +54,13 @@ Group& Groups::found(shm::Roster roster, Account& account, std::int64_t join_tim
   return made;
 }
 
+void Groups::catch_up() {
+  const Time now = Clock::now();
+  for (Group* group : all()) {
+    if (group->has_lane() && group->poll(now)) wake(*group);
+  }
+}
+
 void Groups::pulse() {
   for (const auto& [id, group] : groups_) group->pulse();
   if (!groups_.empty()) pulse_.set_after(services_.patience.beat());
@@ -64,8 +74,11 @@ bool Groups::poll(Time now, bool linger) {
     Group& group = *awake_[i].group;
     const bool busy = group.poll(now);
     worked |= busy;
-    if (busy || awake_[i].idle_since == shm::kNever) awake_[i].idle_since = now;
-    const bool is_idle = linger ? now - awake_[i].idle_since > kStayAwake : !busy;
+    Time& idle_since = awake_[i].idle_since;
+    // One with a lane may have been woken only to count, and its ranks need the CPU.
+    if (!busy && idle_since == shm::kNever) idle_since = group.has_lane() ? Time() : now;
+    if (busy) idle_since = now;
+    const bool is_idle = linger ? now - idle_since > kStayAwake : !busy;
     if (is_idle && group.try_to_sleep(now)) {
       awake_.erase(awake_.begin() + static_cast<std::ptrdiff_t>(i));
     } else {

@@ -26,6 +26,8 @@ class Groups final : private Group::Owner {
   /// go to sleep at once.
   bool poll(Time now, bool linger);
   bool any_awake() const { return !awake_.empty(); }
+  /// Looks at what ranks have done in their lanes, for which they do not ring.
+  void catch_up();
   /// For when something has happened that no group was told of.
   void wake_all();
   /// Ends every group, because the daemon is stopping.

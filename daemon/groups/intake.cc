@@ -36,35 +36,46 @@ bool is_well_formed(const BoardEntry& entry, int ranks) {
 
 }  // namespace
 
-std::optional<shm::Time> Intake::read(std::uint64_t completed, shm::Time now) {
-  std::optional<shm::Time> earliest;
+bool Intake::read(std::uint64_t completed, shm::Time now, shm::Time& deadline) {
+  bool is_for_daemon = false;
   for (std::size_t seat = 0; seat < read_.size(); ++seat) {
-    const std::uint64_t posted = seating_.board.seat(seat).posted.load();
-    if (posted < read_[seat] || posted > completed + kBoardDepth) {
+    const shm::Seat& place = seating_.board.seat(seat);
+    const std::uint64_t posted = place.posted.load();
+    if (lane_.finished(seat) > completed) continue;
+    // The others may have finished a call that this rank has bid for, but not yet posted.
+    if (posted > completed + kBoardDepth || posted + (read_[seat] == completed) < read_[seat]) {
       throw seating_.blame(seat, HUDDLE_ERROR_RANK_LOST, "has corrupted its shared memory");
     }
     while (read_[seat] < posted) {
-      earliest = std::min(earliest.value_or(shm::kNever), read_entry(seat, read_[seat]++, now));
+      BoardEntry entry = shm::snapshot(place.entries[read_[seat] % kBoardDepth]);
+      // A rank that has run ahead in the lane may have been writing over that entry.
+      if (lane_.finished(seat) > completed) break;
+      if (!seating_.board.has_lane()) entry.offer = shm::Offer::kDeclined;
+      is_for_daemon |= entry.offer == shm::Offer::kDeclined;
+      deadline = std::min(deadline, add(seat, read_[seat]++, entry, now));
     }
   }
-  return earliest;
+  return is_for_daemon;
 }
 
-shm::Time Intake::read_entry(std::size_t seat, std::uint64_t number, shm::Time now) {
+shm::Time Intake::add(std::size_t seat, std::uint64_t number, const BoardEntry& entry,
+                      shm::Time now) {
   const std::size_t place = number % kBoardDepth;
-  const BoardEntry entry = shm::snapshot(seating_.board.seat(seat).entries[place]);
+  const shm::Time posted =
+      entry.offer != shm::Offer::kDeclined ? lane_.posted_at(seat, number, now) : now;
   Arrival& arrival = arrivals_[place];
   if (number == seen_) {
     ++seen_;
     arrival = {.call = std::make_unique<Call>()};
     arrival.call->number = number;
-    arrival.call->stopwatch = Stopwatch(now);
+    arrival.call->stopwatch = Stopwatch(posted);
     arrival.call->signature = entry.signature;
     arrival.call->parties.resize(read_.size());
     arrival.call->scales.resize(read_.size());
   }
   ++arrival.entries;
-  const shm::Time deadline = shm::deadline_after(now, entry.timeout_ms);
+  arrival.ballot.add(entry.offer, entry.signature == arrival.call->signature);
+  const shm::Time deadline = shm::deadline_after(posted, entry.timeout_ms);
   if (deadline < arrival.deadline.when) arrival.deadline = {deadline, number, entry.timeout_ms};
 
   Call& call = *arrival.call;
@@ -80,14 +91,13 @@ shm::Time Intake::read_entry(std::size_t seat, std::uint64_t number, shm::Time n
     call.tally.add(rejection);
   }
   Party& party = call.parties[seat];
-  party.posted = now;
-  call.tally.arrivals.add(rank, now);
+  party.posted = posted;
+  call.tally.arrivals.add(rank, posted);
   if (arrival.entries == read_.size()) call.stopwatch.enter(Phase::kQueueing, now);
-  seating_.logbook.note(seat,
-                        {.op = op_of(entry.signature.collective),
-                         .number = number,
-                         .bytes = party.shape.all.total() * party.shape.width},
-                        now);
+  seating_.logbook.note(
+      seat,
+      {.op = op_of(entry.signature.collective), .number = number, .bytes = party.shape.bytes()},
+      posted);
   return deadline;
 }
 
@@ -153,9 +163,35 @@ void Intake::read_list(Call& call, std::size_t seat, const shm::Signature& signa
 
 std::unique_ptr<Call> Intake::take() {
   Arrival& arrival = arrivals_[taken_ % kBoardDepth];
-  if (taken_ == seen_ || arrival.entries < read_.size()) return nullptr;
+  const shm::Ballot* ballot = next_ballot();
+  if (ballot == nullptr || ballot->is_for_lane) return nullptr;
   ++taken_;
   return std::move(arrival.call);
+}
+
+const shm::Ballot* Intake::next_ballot() const {
+  const Arrival& arrival = arrivals_[taken_ % kBoardDepth];
+  return taken_ != seen_ && arrival.entries == read_.size() ? &arrival.ballot : nullptr;
+}
+
+std::uint64_t Intake::follow_lane(std::uint64_t completed) {
+  if (taken_ != completed) return 0;
+  const std::uint64_t finished = std::min(lane_.finished(), completed + shm::kJournalDepth);
+  shm::Time now;
+  while (taken_ < finished || (next_ballot() != nullptr && next_ballot()->is_given)) {
+    if (taken_ == completed) now = shm::Clock::now();
+    lane_.record(taken_, read_, now);
+    arrivals_[taken_ % kBoardDepth].call.reset();
+    seen_ = std::max(seen_, ++taken_);
+    for (std::uint64_t& read : read_) read = std::max(read, taken_);
+  }
+  return taken_ - completed;
+}
+
+std::vector<std::size_t> Intake::stalled_in_lane(std::uint64_t completed, shm::Time since) const {
+  const shm::Ballot* ballot = next_ballot();
+  if (taken_ != completed || ballot == nullptr || !ballot->is_for_lane) return {};
+  return lane_.stalled(since);
 }
 
 Intake::Deadline Intake::earliest_deadline(std::uint64_t completed) const {

@@ -100,12 +100,26 @@ bool Session::advance(Time now, std::uint64_t limit) {
 }
 
 bool Session::advance_collectives(Time now) {
-  const auto deadline = intake_->read(completed_, now);
-  if (deadline) new_deadline_ = std::min(new_deadline_, *deadline);
+  follow_lane();
+  const bool has_new_calls = intake_->read(completed_, now, new_deadline_);
+  follow_lane();
   while (auto call = intake_->take()) engine_->submit(std::move(call));
   const bool worked = engine_->advance();
   if (worked) last_advance_ = now;
-  return worked || deadline;
+  return worked || has_new_calls;
+}
+
+// This does not count as work, or the daemon would stay awake and take a CPU from the ranks.
+void Session::follow_lane() {
+  if (!has_lane()) return;
+  const std::uint64_t calls = intake_->follow_lane(completed_);
+  if (calls == 0) return;
+  metrics_.count_lane_calls(calls);
+  shm::Bulletin& bulletin = board_.bulletin();
+  bulletin.completed.store(completed_ += calls, std::memory_order_release);
+  progress_ = shm::Bulletin::progress_of(completed_, 0);
+  bulletin.progress.store(progress_, std::memory_order_release);
+  bulletin.events.signal();
 }
 
 bool Session::publish_collectives(std::uint64_t limit) {
@@ -165,6 +179,7 @@ void Session::complete(Call& call) {
 
 void Session::close(const Error& cause) {
   if (is_closed()) return;
+  follow_lane();
   engine_.reset();
   intake_.reset();
   closure_ = cause.status;
@@ -237,10 +252,14 @@ Report Session::report_on(std::uint64_t call, Time now) const {
     if (seat.awaits_gpu.load(std::memory_order_relaxed) != 0) add_stalled(absentee.rank, true);
   }
   // The engine waits for some rank much of the time. One that keeps it this long has stopped.
-  if (now - last_advance_ > std::chrono::milliseconds(50)) {
+  const Time lately = now - std::chrono::milliseconds(50);
+  if (last_advance_ < lately) {
     for (const auto& [seat, awaits_gpu] : engine_->seats_awaited()) {
       add_stalled(seating_.occupants[seat].rank, awaits_gpu);
     }
+  }
+  for (const std::size_t seat : intake_->stalled_in_lane(completed_, lately)) {
+    add_stalled(seating_.occupants[seat].rank, false);
   }
   return report;
 }

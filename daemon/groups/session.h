@@ -40,6 +40,7 @@ class Session {
   void landed(Node from, const FrameHeader& header);
 
   std::uint64_t completed() const { return completed_; }
+  bool has_lane() const { return board_.has_lane(); }
   bool is_closed() const { return !engine_; }
   bool is_computing() const { return engine_ && engine_->is_computing(); }
   PostOffice& post_office() { return *post_office_; }
@@ -59,6 +60,7 @@ class Session {
 
  private:
   bool advance_collectives(Time now);
+  void follow_lane();
   bool publish_collectives(std::uint64_t limit);
   void complete(Call& call);
   void record(Call& call, huddle_status status);

@@ -98,6 +98,7 @@ shm::DaemonStatus Inspector::describe_node(const auto& is_visible) const {
 }
 
 shm::DaemonStatus Inspector::for_metrics() const {
+  groups_.catch_up();
   shm::DaemonStatus status = describe_node([](uid_t) { return true; });
   const Time now = Clock::now();
   for (const Group* group : youngest_first(groups_.all())) {
@@ -111,6 +112,7 @@ shm::DaemonStatus Inspector::describe(const shm::Inspect& request, uid_t user,
   const auto is_visible = [&](uid_t owner) {
     return user == owner || user == 0 || user == geteuid();
   };
+  groups_.catch_up();
   shm::DaemonStatus status = describe_node(is_visible);
   try {
     status.addresses = cluster_.addresses(request.interfaces);

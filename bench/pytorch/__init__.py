@@ -1,0 +1,1 @@
+"""The PyTorch ranks that bench/compare runs."""

@@ -1,0 +1,130 @@
+"""Times Huddle beside Gloo, Open MPI, MPICH and two floors, and checks every result."""
+
+import argparse
+import json
+import os
+import random
+import re
+import signal
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from bench.suite.cases import CASES, Case, Trial
+from bench.suite.launch import ROOT, Launch, RunError, machines_for
+from bench.suite.results import Json, describe_machine, row_of
+from bench.suite.table import tables
+
+
+def say(text: str) -> None:
+    print(f"compare: {text}", file=sys.stderr)
+
+
+def sizes_in(text: str) -> set[int]:
+    found = [re.fullmatch(r"(\d+)([KM]?)", word) for word in text.upper().split(",")]
+    if not all(found):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a list such as 8,64K,16M')
+    return {int(it[1]) << {"": 0, "K": 10, "M": 20}[it[2]] for it in found if it}
+
+
+def parse() -> tuple[argparse.Namespace, list[Case]]:
+    parser = argparse.ArgumentParser(
+        "bench/compare",
+        description=__doc__,
+        epilog="cases:\n" + "\n".join(f"  {case.name:10}{case.title}" for case in CASES),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="all of them by default")
+    parser.add_argument("--rounds", type=int, default=21, help="the turns of each entrant (21)")
+    parser.add_argument("--sizes", type=sizes_in, help="only these of the sizes, as in 8,64K,16M")
+    parser.add_argument("--only", default="", metavar="REGEX", help="only entrants of such names")
+    parser.add_argument("--out", type=Path, default=ROOT / "build/bench", help="(build/bench)")
+    parser.add_argument("--needs", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+
+    known = [case.name for case in CASES]
+    for name in options.cases:
+        if name not in known:
+            parser.error(f"there is no case called {name}; there are {', '.join(known)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    try:
+        wanted = re.compile(options.only, re.IGNORECASE)
+    except re.error as error:
+        parser.error(f"--only: {error}")
+
+    cases = []
+    for case in CASES:
+        trials = tuple(it for it in case.trials if not options.sizes or it.size in options.sizes)
+        entrants = tuple(it for it in case.entrants if wanted.search(it.name))
+        if case.name not in (options.cases or known) or not trials or not entrants:
+            continue
+        if case.link_rate and os.geteuid() != 0:
+            if not options.needs:
+                say(f"skipping the case {case.name}, because network namespaces take root")
+            continue
+        cases.append(replace(case, trials=trials, entrants=entrants))
+    if not cases:
+        parser.error("that leaves nothing to run. The case link takes root")
+    return options, cases
+
+
+def needs_of(cases: list[Case]) -> set[str]:
+    needs = {entrant.program for case in cases for entrant in case.entrants}
+    needs |= {"namespaces" for case in cases if case.link_rate}
+    return needs | {"transformers" for case in cases if case.name == "models"}
+
+
+def run_trial(case: Case, trial: Trial, launches: list[Launch], rounds: int) -> Json:
+    turns: dict[Launch, list[list[float]]] = {
+        launch: [] for launch in launches if trial.size <= launch.entrant.largest
+    }
+    order = list(turns)
+    # This one is not counted: it allocates the buffers, and first touches them.
+    for launch in order:
+        launch.take_turn(trial)
+    shuffler = random.Random(0)
+    for _ in range(rounds):
+        shuffler.shuffle(order)
+        for launch in order:
+            turns[launch].append(launch.take_turn(trial))
+    return row_of(case, trial, [(launch.entrant, times) for launch, times in turns.items()])
+
+
+def run_case(case: Case, rounds: int) -> Json:
+    say(case.title)
+    with ExitStack() as stack:
+        machines = stack.enter_context(machines_for(case))
+        launches = [Launch(case, entrant, machines, stack) for entrant in case.entrants]
+        rows = [run_trial(case, trial, launches, rounds) for trial in case.trials]
+    versions = sorted({launch.version for launch in launches})
+    return {"name": case.name, "title": case.title, "versions": versions, "rows": rows}
+
+
+def main() -> None:
+    options, cases = parse()
+    if options.needs:
+        print("needs:", *sorted(needs_of(cases)))
+        return
+    # Only now, because bench/compare installs matplotlib after it has asked for the needs.
+    from bench.suite.plot import plot
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    options.out.mkdir(parents=True, exist_ok=True)
+    results: Json = {"machine": describe_machine(), "rounds": options.rounds, "cases": []}
+    for case in cases:
+        results["cases"].append(run_case(case, options.rounds))
+        (options.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+        (options.out / "results.md").write_text(tables(results))
+        plot(results, options.out / "results.svg")
+    print(tables(results))
+    say(f"wrote results.json, results.md and results.svg in {options.out}")
+
+
+try:
+    main()
+except (RunError, OSError) as error:
+    sys.exit(f"compare: {error}")
+except KeyboardInterrupt:
+    sys.exit(130)

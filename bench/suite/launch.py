@@ -1,0 +1,175 @@
+"""Starts entrants, with the daemons and the network that they need, and gives them their turns."""
+
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.suite.cases import Case, Entrant, Trial
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILT = ROOT / "build/release"
+LONGEST_TURN_SECONDS = 300
+
+
+class RunError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Machine:
+    address: str = "127.0.0.1"
+    # What runs a command there.
+    entry: tuple[str, ...] = ()
+
+
+@contextmanager
+def machines_for(case: Case) -> Iterator[list[Machine]]:
+    if not case.link_rate:
+        yield [Machine()] * case.nodes
+        return
+    names = [f"huddle-bench-{os.getpid()}-{node}" for node in range(2)]
+    machines = [Machine(f"10.77.0.{i + 1}", ("ip", "netns", "exec", names[i])) for i in range(2)]
+
+    def run(command: str) -> None:
+        subprocess.run(command.split(), check=True)
+
+    with ExitStack() as stack:
+        for name in names:
+            run(f"ip netns add {name}")
+            stack.callback(run, f"ip netns delete {name}")
+        run(f"ip -n {names[0]} link add eth0 type veth peer name eth0 netns {names[1]}")
+        for name, machine in zip(names, machines, strict=True):
+            run(f"ip -n {name} address add {machine.address}/24 dev eth0")
+            run(f"ip -n {name} link set eth0 up")
+            run(f"ip -n {name} link set lo up")
+            shape = f"tbf rate {case.link_rate} burst 256kb latency 50ms"
+            run(f"tc -n {name} qdisc add dev eth0 root {shape}")
+        yield machines
+
+
+class Launch:
+    """The processes of one entrant, which sleep between their turns. They end with the stack."""
+
+    def __init__(self, case: Case, entrant: Entrant, machines: list[Machine], stack: ExitStack) -> None:
+        self.case = case
+        self.entrant = entrant
+        self.stack = stack
+        # In memory, because the shared-memory floor maps a file here.
+        self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
+        self.log = self.directory / "log"
+        self.cpus = sorted(os.sched_getaffinity(0))
+        self.orders = [self.pipe(f"{rank}.orders") for rank in range(case.ranks)]
+        self.answers = [self.pipe(f"{rank}.times") for rank in range(case.ranks)]
+        self.ranks = self.start_ranks(machines)
+        versions = [self.line_from(pipe) for pipe in self.answers]
+        self.version = " ".join(versions[0].split())
+
+    def take_turn(self, trial: Trial) -> list[float]:
+        """For each call, the microseconds of the slowest rank."""
+        for pipe in self.orders:
+            os.write(pipe, f"{trial.kind} {trial.size} {trial.calls // 4} {trial.calls}\n".encode())
+        lines = [self.line_from(pipe).split() for pipe in self.answers]
+        return [max(map(float, call)) for call in zip(*lines, strict=True)]
+
+    def pipe(self, name: str) -> int:
+        os.mkfifo(self.directory / name)
+        # For both directions, so that neither side's opening waits for the other.
+        pipe = os.open(self.directory / name, os.O_RDWR)
+        self.stack.callback(os.close, pipe)
+        return pipe
+
+    def line_from(self, pipe: int) -> str:
+        deadline = time.monotonic() + LONGEST_TURN_SECONDS
+        line = b""
+        while not line.endswith(b"\n"):
+            if select.select([pipe], [], [], 1)[0]:
+                line += os.read(pipe, 1 << 16)
+            elif time.monotonic() > deadline or any(it.poll() is not None for it in self.ranks):
+                raise self.failure()
+        return line.decode()
+
+    def start(self, command: list[str], variables: dict[str, str]) -> subprocess.Popen[bytes]:
+        inherited = {key: value for key, value in os.environ.items() if key != "HUDDLE_LANE"}
+        with self.log.open("ab") as log:
+            process = subprocess.Popen(
+                command,
+                env=inherited | self.entrant.variables | variables,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self.stack.callback(process.wait)
+        self.stack.callback(process.terminate)
+        return process
+
+    def binding(self, place: int, is_bound: bool) -> list[str]:
+        return ["taskset", "-c", str(self.cpus[place % len(self.cpus)])] if is_bound else []
+
+    def program(self, machine: Machine) -> list[str]:
+        arguments = [str(self.directory), machine.address, self.entrant.setting]
+        if self.entrant.program == "torch":
+            return [sys.executable, "-m", "bench.pytorch", *arguments]
+        return [str(BUILT / f"bench/time_{self.entrant.program}"), *arguments]
+
+    def start_daemons(self, machines: list[Machine]) -> None:
+        for node, machine in enumerate(machines):
+            # Nodes that have one rank each have one CPU each.
+            binding = self.binding(node, self.entrant.is_bound and len(machines) == self.case.ranks)
+            daemon = self.start(
+                [
+                    *machine.entry,
+                    *binding,
+                    str(BUILT / "bin/huddled"),
+                    *("--socket", str(self.directory / f"{node}.sock")),
+                    *("--listen", f"{machine.address}:0", "--metrics", "127.0.0.1:0"),
+                ],
+                {},
+            )
+            while self.log.read_text().count(" ready: ") <= node:
+                if daemon.poll() is not None:
+                    raise self.failure()
+                time.sleep(0.01)
+
+    def start_mpi(self) -> list[subprocess.Popen[bytes]]:
+        program = self.entrant.program
+        command = [str(ROOT / f"build/mpi/{program}/bin/mpiexec")]
+        if program == "openmpi":
+            command += ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        else:
+            command += ["-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1"]
+        for rank in range(self.case.ranks):
+            command += [":"] if rank else []
+            command += ["-n", "1", *self.binding(rank, True), *self.program(Machine())]
+        return [self.start(command, {})]
+
+    def start_ranks(self, machines: list[Machine]) -> list[subprocess.Popen[bytes]]:
+        if self.entrant.program in ("openmpi", "mpich"):
+            return self.start_mpi()
+        if self.entrant.has_daemon:
+            self.start_daemons(machines)
+        ranks = []
+        for rank in range(self.case.ranks):
+            node = rank * len(machines) // self.case.ranks
+            command = [*machines[node].entry, *self.binding(rank, self.entrant.is_bound)]
+            variables = {
+                "RANK": str(rank),
+                "WORLD_SIZE": str(self.case.ranks),
+                "HUDDLE_STORE": f"file://{self.directory}",
+                "HUDDLE_SOCKET": str(self.directory / f"{node}.sock"),
+                "GLOO_SOCKET_IFNAME": "lo",
+                # As torchrun sets it.
+                "OMP_NUM_THREADS": "1",
+            }
+            ranks.append(self.start(command + self.program(machines[node]), variables))
+        return ranks
+
+    def failure(self) -> RunError:
+        who = f"{self.entrant.name} ({self.entrant.describe()})"
+        return RunError(f"{who} failed in the case {self.case.name}:\n{self.log.read_text()}")
