@@ -18,6 +18,7 @@ add_library(huddle_client SHARED
   mailbox.cc
   pipeline.cc
   rendezvous.cc
+  repeats.cc
   shrink.cc
   sparse.cc
   split.cc

@@ -35,6 +35,8 @@ struct Call final : Operation {
   bool is_awaited = false;
   /// From when it is offered to the lane, unless it turns out to be the daemon's.
   std::optional<Crossing> crossing;
+  /// When the rank bid for it, if that was before it joined the pipeline.
+  std::optional<shm::Time> early_bid;
   /// No slices unless a buffer is staged.
   shm::Slicing slicing;
   std::uint64_t first_slot = 0;
@@ -48,6 +50,21 @@ struct Call final : Operation {
   /// Whether the two give another result when they run at once than when they run in turn.
   bool conflicts_with(const Call& other) const {
     return out.overlaps(other.out) || out.overlaps(other.in) || in.overlaps(other.out);
+  }
+
+  /// For a call that is kept for a repeat: its buffers may be freed.
+  void let_go() {
+    in.allocation.reset();
+    out.allocation.reset();
+  }
+
+  /// Makes a call that has crossed the lane ready for new buffers.
+  void rewind() {
+    done = false;
+    deadline = shm::kNever;
+    early_bid.reset();
+    slicing = {};
+    first_slot = filled = drained = 0;
   }
 
   /// The call is posted all the same, to fail on every rank.

@@ -16,19 +16,40 @@ namespace client = huddle::client;
 using huddle::shm::Error;
 
 template <class Describe, class... Rest>
+std::shared_ptr<Call> make_call(const client::Arguments& arguments, Caller caller,
+                                const Describe& describe_buffers, Rest... rest) {
+  auto call = std::make_shared<Call>();
+  try {
+    describe(*call, arguments, caller);
+    describe_buffers(*call, caller, rest...);
+  } catch (const Error& mistake) {
+    call->reject(mistake, caller.rank);
+  }
+  return call;
+}
+
+template <class... Rest>
 huddle_status collective(const char* function, huddle_group* handle, huddle_request** request,
-                         const client::Arguments& arguments, const Describe& describe_buffers,
-                         Rest... rest) {
+                         const client::Arguments& arguments, const Rest&... rest) {
   return client::start(function, handle, request, [&](const client::Group& group) {
-    auto call = std::make_shared<Call>();
-    const Caller caller{group.rank(), group.size()};
-    try {
-      describe(*call, arguments, caller);
-      describe_buffers(*call, caller, rest...);
-    } catch (const Error& mistake) {
-      call->reject(mistake, caller.rank);
-    }
-    return call;
+    return make_call(arguments, {group.rank(), group.size()}, rest...);
+  });
+}
+
+std::shared_ptr<Call> make_plain(const client::Order& order, Caller caller) {
+  if (order.arguments.collective == Collective::kBarrier) {
+    return make_call(order.arguments, caller, [](Call&, Caller) {});
+  }
+  return make_call(order.arguments, caller, describe_plain, order.in, order.out, order.count);
+}
+
+huddle_status plain(const char* function, huddle_group* handle, huddle_request** request,
+                    const client::Order& order) {
+  if (request == nullptr) {
+    return client::guarded([&] { client::group_of(handle, function)->run(order, make_plain); });
+  }
+  return client::start(function, handle, request, [&](const client::Group& group) {
+    return make_plain(order, {group.rank(), group.size()});
   });
 }
 
@@ -78,29 +99,29 @@ huddle_status parcel(const char* function, huddle_group* handle, huddle_request*
 huddle_status huddle_allreduce(huddle_group* group, const void* in, void* out, size_t count,
                                huddle_dtype dtype, huddle_op op, const huddle_call_options* options,
                                huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kAllreduce, options, dtype, op},
-                    describe_plain, in, out, count);
+  return plain(__func__, group, request,
+               {{Collective::kAllreduce, options, dtype, op}, in, out, count});
 }
 
 huddle_status huddle_reduce(huddle_group* group, const void* in, void* out, size_t count,
                             huddle_dtype dtype, huddle_op op, int root,
                             const huddle_call_options* options, huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kReduce, options, dtype, op, root},
-                    describe_plain, in, out, count);
+  return plain(__func__, group, request,
+               {{Collective::kReduce, options, dtype, op, root}, in, out, count});
 }
 
 huddle_status huddle_broadcast(huddle_group* group, const void* in, void* out, size_t count,
                                huddle_dtype dtype, int root, const huddle_call_options* options,
                                huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kBroadcast, options, dtype, {}, root},
-                    describe_plain, in, out, count);
+  return plain(__func__, group, request,
+               {{Collective::kBroadcast, options, dtype, {}, root}, in, out, count});
 }
 
 huddle_status huddle_allgather(huddle_group* group, const void* in, void* out, size_t count,
                                huddle_dtype dtype, const huddle_call_options* options,
                                huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kAllgather, options, dtype},
-                    describe_plain, in, out, count);
+  return plain(__func__, group, request,
+               {{Collective::kAllgather, options, dtype}, in, out, count});
 }
 
 huddle_status huddle_allgatherv(huddle_group* group, const void* in, void* out,
@@ -113,8 +134,8 @@ huddle_status huddle_allgatherv(huddle_group* group, const void* in, void* out,
 huddle_status huddle_gather(huddle_group* group, const void* in, void* out, size_t count,
                             huddle_dtype dtype, int root, const huddle_call_options* options,
                             huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kGather, options, dtype, {}, root},
-                    describe_plain, in, out, count);
+  return plain(__func__, group, request,
+               {{Collective::kGather, options, dtype, {}, root}, in, out, count});
 }
 
 huddle_status huddle_gatherv(huddle_group* group, const void* in, void* out, const size_t* counts,
@@ -127,8 +148,8 @@ huddle_status huddle_gatherv(huddle_group* group, const void* in, void* out, con
 huddle_status huddle_scatter(huddle_group* group, const void* in, void* out, size_t count,
                              huddle_dtype dtype, int root, const huddle_call_options* options,
                              huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kScatter, options, dtype, {}, root},
-                    describe_plain, in, out, count);
+  return plain(__func__, group, request,
+               {{Collective::kScatter, options, dtype, {}, root}, in, out, count});
 }
 
 huddle_status huddle_scatterv(huddle_group* group, const void* in, void* out, const size_t* counts,
@@ -141,8 +162,8 @@ huddle_status huddle_scatterv(huddle_group* group, const void* in, void* out, co
 huddle_status huddle_reduce_scatter(huddle_group* group, const void* in, void* out, size_t count,
                                     huddle_dtype dtype, huddle_op op,
                                     const huddle_call_options* options, huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kReduceScatter, options, dtype, op},
-                    describe_plain, in, out, count);
+  return plain(__func__, group, request,
+               {{Collective::kReduceScatter, options, dtype, op}, in, out, count});
 }
 
 huddle_status huddle_reduce_scatterv(huddle_group* group, const void* in, void* out,
@@ -155,8 +176,7 @@ huddle_status huddle_reduce_scatterv(huddle_group* group, const void* in, void* 
 huddle_status huddle_alltoall(huddle_group* group, const void* in, void* out, size_t count,
                               huddle_dtype dtype, const huddle_call_options* options,
                               huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kAlltoall, options, dtype},
-                    describe_plain, in, out, count);
+  return plain(__func__, group, request, {{Collective::kAlltoall, options, dtype}, in, out, count});
 }
 
 huddle_status huddle_alltoallv(huddle_group* group, const void* in, void* out,
@@ -209,8 +229,7 @@ huddle_status huddle_reduce_scatter_coalesced(huddle_group* group, const huddle_
 
 huddle_status huddle_barrier(huddle_group* group, const huddle_call_options* options,
                              huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kBarrier, options},
-                    [](Call&, Caller) {});
+  return plain(__func__, group, request, {{Collective::kBarrier, options}});
 }
 
 huddle_status huddle_sparse_allreduce(huddle_group* group, const huddle_sparse_tensor* in,

@@ -84,6 +84,8 @@ Crossing::Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes
     bay_bytes_ = std::min(step_bytes, block_bytes);
   }
   slicing_ = shm::Slicing(signature.count, step_bytes / call.shape.width);
+  fits_one_piece_ =
+      pieces() <= 1 && !is_shared_out_ && call.shape.bytes() <= kLargestOnSharedBuffers;
 }
 
 Crossing::Range Crossing::whole_of(const Call& call, std::uint32_t piece) const {

@@ -35,6 +35,8 @@ class Crossing {
   bool is_shared_out() const { return is_shared_out_; }
   /// That take a slot.
   std::uint32_t pieces() const { return is_in_bid_ ? 0 : slicing_.slices(); }
+  /// Whether it can be given whole, and suits the lane on any host memory.
+  bool fits_one_piece() const { return fits_one_piece_; }
   /// Whether the stage is the one in which it folds.
   bool folds_in(shm::Stage stage) const {
     return reduces_ && stage == (is_shared_out_ ? shm::kShareOut : shm::kTake);
@@ -69,6 +71,7 @@ class Crossing {
   bool reduces_;
   bool is_in_bid_;
   bool is_shared_out_;
+  bool fits_one_piece_;
 };
 
 }  // namespace huddle::client

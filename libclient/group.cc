@@ -18,7 +18,6 @@ constexpr auto kSpin = 100us;
 /// Beyond this, a call on shared buffers outlasts the spin, and the daemon can use the CPU.
 constexpr std::size_t kLargestWorthSpinning = 2 << 20;
 constexpr auto kCheckInterval = 100ms;
-constexpr auto kLaneCheckInterval = 1ms;
 /// The daemon reports timeouts, and may take a second to find out whom to blame.
 constexpr auto kTimeoutGrace = 2s;
 constexpr auto kAbortGrace = 700ms;
@@ -120,15 +119,40 @@ void Group::submit(const std::shared_ptr<Call>& call, bool block) {
   if (call->timeout_ms == 0) call->timeout_ms = timeout_ms();
   call->is_awaited = block;
   Lock lock(mutex_);
+  queue(lock, call);
+}
+
+void Group::queue(Lock& lock, const std::shared_ptr<Call>& call) {
   pipeline_.add(call);
   step(lock);
-  // Calls in the lane would not notice by themselves that the daemon has gone.
-  if (const Time now = pipeline_.last_post();
-      pipeline_.is_crossing() && now >= next_check_ - kCheckInterval + kLaneCheckInterval) {
-    check_daemon(now);
+  if (pipeline_.is_crossing() && pipeline_.last_post() >= next_check_in_lane()) {
+    check_daemon(pipeline_.last_post());
   }
-  if (!block) pipeline_.leave_alone(lock);
-  follow(lock, *call, block);
+  if (!call->is_awaited) pipeline_.leave_alone(lock);
+  follow(lock, *call, call->is_awaited);
+}
+
+// Calls in the lane would not notice by themselves that the daemon has gone.
+Time Group::next_check_in_lane() const { return next_check_ - kCheckInterval + 1ms; }
+
+void Group::run(const Order& order, std::shared_ptr<Call> (*make)(const Order&, Caller)) {
+  Lock lock(mutex_);
+  std::shared_ptr<Call> call;
+  if (auto* kept = is_idle() ? repeats_.find(order) : nullptr) {
+    station_.look();
+    if (pipeline_.dash(**kept, next_check_in_lane(), kSpin)) return;
+    call = std::move(*kept);
+  } else {
+    // Checking a GPU's buffers calls the driver, which may take long.
+    lock.unlock();
+    call = make(order, {rank(), size()});
+    if (call->timeout_ms == 0) call->timeout_ms = timeout_ms();
+    call->is_awaited = true;
+    lock.lock();
+  }
+  queue(lock, call);
+  if (call->error) throw Error(*call->error);
+  repeats_.keep(order, std::move(call));
 }
 
 void Group::submit(const std::shared_ptr<Parcel>& parcel, bool block) {

@@ -9,6 +9,7 @@
 #include "libclient/admission.h"
 #include "libclient/mailbox.h"
 #include "libclient/pipeline.h"
+#include "libclient/repeats.h"
 
 namespace huddle::client {
 
@@ -38,6 +39,8 @@ class Group {
   /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
   void submit(const std::shared_ptr<Call>& call, bool block);
   void submit(const std::shared_ptr<Parcel>& parcel, bool block);
+  /// A blocking call, which `make` describes unless it repeats an earlier one. Throws if it fails.
+  void run(const Order& order, std::shared_ptr<Call> (*make)(const Order&, Caller));
   /// Whether the operation has ended by the deadline.
   bool wait(const Operation& operation, shm::Time deadline);
   /// Sees the operation to its end, though nobody may wait for it. False if it has ended already,
@@ -59,6 +62,7 @@ class Group {
   void leave();
 
  private:
+  void queue(Lock& lock, const std::shared_ptr<Call>& call);
   void follow(Lock& lock, const Operation& operation, bool block);
   bool step(Lock& lock);
   bool is_idle() const { return pipeline_.pending().empty() && mailbox_.empty(); }
@@ -73,6 +77,7 @@ class Group {
   template <class Condition>
   bool drive_in_foreground(Lock& lock, shm::Time deadline, const Condition& reached);
   void check_daemon(shm::Time now);
+  shm::Time next_check_in_lane() const;
 
   bool needs_progress() const;
   void hand_over();
@@ -87,6 +92,7 @@ class Group {
   Station station_;
   Pipeline pipeline_{station_, habits_.uses_lane};
   Mailbox mailbox_{station_};
+  Repeats repeats_;
   shm::Time next_check_;
   /// When this process first saw that a call was past its deadline.
   shm::Time overdue_since_ = shm::kNever;

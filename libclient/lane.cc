@@ -34,15 +34,21 @@ bool Lane::has_room_for(const Call& call) {
 
 shm::Time Lane::bid(Call& call, bool is_oldest) {
   if (own_ == nullptr || station_.closure()) return shm::Clock::now();
-  cpu_ = static_cast<std::uint16_t>(sched_getcpu());
-  Bid& bid = own_->bid(call.number);
-  if (!is_on_ || !Crossing::suits(call)) {
-    bid.stamp.store(Bid::stamp_of(call.number, cpu_, Offer::kDeclined), std::memory_order_release);
-    return shm::Clock::now();
+  if (is_on_ && Crossing::suits(call)) {
+    call.crossing.emplace(call, station_.rank, static_cast<int>(peers_.size()),
+                          station_.board.slot_bytes());
+    return offer(call, is_oldest);
   }
+  cpu_ = static_cast<std::uint16_t>(sched_getcpu());
+  own_->bid(call.number)
+      .stamp.store(Bid::stamp_of(call.number, cpu_, Offer::kDeclined), std::memory_order_release);
+  return shm::Clock::now();
+}
 
-  Crossing& crossing = call.crossing.emplace(call, station_.rank, static_cast<int>(peers_.size()),
-                                             station_.board.slot_bytes());
+shm::Time Lane::offer(Call& call, bool is_oldest) {
+  cpu_ = static_cast<std::uint16_t>(sched_getcpu());
+  Crossing& crossing = *call.crossing;
+  crossing.offer = Offer::kWilling;
   auto word = std::bit_cast<decltype(Bid::word)>(call.scale);
   if (crossing.pieces() == 0) {
     crossing.give(call, 0, word.data());
@@ -54,6 +60,7 @@ shm::Time Lane::bid(Call& call, bool is_oldest) {
     crossing.offer = is_all ? Offer::kGiven : Offer::kBegun;
   }
   // All at once, because other ranks are polling this line and take it away each time.
+  Bid& bid = own_->bid(call.number);
   bid.signature = call.signature;
   bid.word = word;
   bid.stamp.store(Bid::stamp_of(call.number, cpu_, crossing.offer), std::memory_order_release);
@@ -115,18 +122,44 @@ Lane::Outcome Lane::advance(Call& call, Lock& lock) {
     if (!ballot->is_for_lane) return Outcome::kRefused;
     begin(call, *ballot);
   }
-  if (crossing.is_in_bid()) {
-    for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
-      slots_[rank] = peers_[rank].seat.bid(call.number).word.data();
-    }
-    crossing.receive(call, shm::kTake, 0, {.all = slots_}, {});
+  if (is_given_) {
+    take_given(call);
   } else if (passed_[shm::kTake] < crossing.pieces()) {
     const std::optional<shm::Stage> stage = next_stage(crossing);
     if (!stage) return Outcome::kWaiting;
     run_stage(call, *stage, lock);
+    vigil_ = {};
   }
-  vigil_ = {};
-  return passed_[shm::kTake] == crossing.pieces() ? Outcome::kCrossed : Outcome::kMoved;
+  return passed_[shm::kTake] >= crossing.pieces() ? Outcome::kCrossed : Outcome::kMoved;
+}
+
+bool Lane::dash(const Call& call, shm::Time now, shm::Time until) {
+  const shm::EventCount& events = station_.bulletin.events;
+  for (const std::uint32_t seen = events.current();;) {
+    vigil_ = {};
+    if (const std::optional<shm::Ballot> ballot = count_bids(call)) {
+      if (!ballot->is_given) return false;
+      begin(call, *ballot);
+      take_given(call);
+      return true;
+    }
+    const shm::Vigil vigil = take_vigil();
+    if (!events.spin(seen, vigil, now, until) || !vigil.is_over()) return false;
+  }
+}
+
+void Lane::take_given(const Call& call) {
+  const Crossing& crossing = *call.crossing;
+  if (std::exchange(passed_[shm::kTake], 1) != 0) return;
+  if (crossing.pieces() != 0) {
+    move(call, shm::kTake, 0);
+    publish(shm::kTake, 0);
+    return;
+  }
+  for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
+    slots_[rank] = peers_[rank].seat.bid(call.number).word.data();
+  }
+  crossing.receive(call, shm::kTake, 0, {.all = slots_}, {});
 }
 
 // The oldest piece comes first, while it is still in the cache.
@@ -163,28 +196,27 @@ bool Lane::have_passed(shm::Stage stage, std::uint64_t end) {
 }
 
 void Lane::run_stage(const Call& call, shm::Stage stage, Lock& lock) {
-  const Crossing& crossing = *call.crossing;
   const std::uint32_t piece = passed_[stage]++;
-  const auto work = [&] {
-    const shm::Board& board = station_.board;
-    std::byte* own = board.lane_slot(station_.seat_number, first_piece_ + piece);
-    if (stage == shm::kGive) return crossing.give(call, piece, own);
-    for (std::size_t rank = 0; rank < slots_.size(); ++rank) {
-      slots_[rank] = board.lane_slot(rank, first_piece_ + piece);
-    }
-    crossing.receive(call, stage, piece, {own, slots_}, scales_);
-  };
-  if (is_given_) {
-    work();
-  } else {
-    const shm::Time start = shm::Clock::now();
-    station_.unlocked(lock, work);
-    own_->moved.store(on_board(start), std::memory_order_relaxed);
-    if (crossing.folds_in(stage)) {
-      own_->journal[call.number % shm::kJournalDepth].reducing +=
-          (shm::Clock::now() - start).count();
-    }
+  const shm::Time start = shm::Clock::now();
+  station_.unlocked(lock, [&] { move(call, stage, piece); });
+  own_->moved.store(on_board(start), std::memory_order_relaxed);
+  publish(stage, piece);
+  if (call.crossing->folds_in(stage)) {
+    own_->journal[call.number % shm::kJournalDepth].reducing += (shm::Clock::now() - start).count();
   }
+}
+
+void Lane::move(const Call& call, shm::Stage stage, std::uint32_t piece) {
+  const shm::Board& board = station_.board;
+  std::byte* own = board.lane_slot(station_.seat_number, first_piece_ + piece);
+  if (stage == shm::kGive) return call.crossing->give(call, piece, own);
+  for (std::size_t rank = 0; rank < slots_.size(); ++rank) {
+    slots_[rank] = board.lane_slot(rank, first_piece_ + piece);
+  }
+  call.crossing->receive(call, stage, piece, {own, slots_}, scales_);
+}
+
+void Lane::publish(shm::Stage stage, std::uint32_t piece) {
   own_->pieces[stage].store(first_piece_ + piece + 1);
   station_.bulletin.events.end_vigils();
 }
@@ -192,7 +224,9 @@ void Lane::run_stage(const Call& call, shm::Stage stage, Lock& lock) {
 void Lane::finish(const Call& call) {
   first_piece_ += call.crossing->pieces();
   has_begun_ = false;
-  own_->journal[call.number % shm::kJournalDepth].ended = on_board(shm::Clock::now());
+  shm::JournalEntry& entry = own_->journal[call.number % shm::kJournalDepth];
+  // To take a result from the bids is hardly more work than to read the clock.
+  entry.ended = call.crossing->is_in_bid() ? entry.began : on_board(shm::Clock::now());
   own_->finished.store(call.number + 1, std::memory_order_release);
   // The daemon counts calls in batches, and sleeps in between.
   constexpr std::uint64_t kBatch = shm::kJournalDepth / 2;

@@ -9,8 +9,7 @@
 namespace huddle::client {
 
 /// One rank's side of the lane: it bids, learns from the others' bids whose call it is, and takes
-/// the oldest call through its stages in step with them. It never waits. The group's mutex guards
-/// it.
+/// the oldest call through its stages in step with them. The group's mutex guards it.
 class Lane {
  public:
   enum class Outcome {
@@ -30,6 +29,11 @@ class Lane {
   /// Comes just before the call's entry is posted. Gives the call a crossing unless it declines,
   /// and returns the time.
   shm::Time bid(Call& call, bool is_oldest);
+  /// The same for a call that has a crossing already.
+  shm::Time offer(Call& call, bool is_oldest);
+  /// In place of `advance`, for a call that this rank has given whole: waits awake until `until` at
+  /// the latest, and writes the output if all others have given it whole too.
+  bool dash(const Call& call, shm::Time now, shm::Time until);
   /// Does at most one stage of one piece of the oldest call, which has a crossing.
   Outcome advance(Call& call, Lock& lock);
   /// Tells the daemon that the call has crossed.
@@ -50,7 +54,10 @@ class Lane {
   std::optional<shm::Ballot> count_bids(const Call& call);
   void begin(const Call& call, const shm::Ballot& ballot);
   std::optional<shm::Stage> next_stage(const Crossing& crossing);
+  void take_given(const Call& call);
   void run_stage(const Call& call, shm::Stage stage, Lock& lock);
+  void move(const Call& call, shm::Stage stage, std::uint32_t piece);
+  void publish(shm::Stage stage, std::uint32_t piece);
   /// Whether the other ranks have put all pieces below `end` through the stage.
   bool have_passed(shm::Stage stage, std::uint64_t end);
   bool is_free(std::uint64_t piece) {

@@ -14,6 +14,26 @@ void Pipeline::add(const std::shared_ptr<Call>& call) {
   }
   pending_.push_back(call);
   call->number = next_number_++;
+  if (call->early_bid) ++crossings_;
+}
+
+bool Pipeline::dash(Call& call, shm::Time latest_start, shm::Duration patience) {
+  call.number = next_number_;
+  if (station_.closure() || !lane_.has_room_for(call)) {
+    call.crossing.reset();
+    return false;
+  }
+  const shm::Time now = *(call.early_bid = lane_.offer(call, /*is_oldest=*/true));
+  if (now >= latest_start || !lane_.dash(call, now, now + patience)) return false;
+  station_.look();
+  if (has_failed(call)) return false;
+  lane_.finish(call);
+  // The daemon reads no entry of a call that the rank has finished.
+  station_.seat.posted.store(++next_number_);
+  station_.bulletin.events.end_vigils();
+  call.early_bid.reset();
+  call.let_go();
+  return true;
 }
 
 bool Pipeline::step(Lock& lock) {
@@ -34,7 +54,7 @@ bool Pipeline::post() {
   while (station_.is_released() && posted_ < pending_.size() && may_post(*pending_[posted_])) {
     Call& call = *pending_[posted_];
     if (!lane_.has_room_for(call) || !prepare(call)) break;
-    last_post_ = lane_.bid(call, /*is_oldest=*/posted_ == 0);
+    last_post_ = call.early_bid ? *call.early_bid : lane_.bid(call, /*is_oldest=*/posted_ == 0);
     const std::size_t place = call.number % shm::kBoardDepth;
     if (call.rejection) station_.seat.rejections[place].set(*call.rejection);
     std::copy(call.list.begin(), call.list.end(),
@@ -54,7 +74,7 @@ bool Pipeline::post() {
     station_.bulletin.events.end_vigils();
     call.deadline = shm::deadline_after(last_post_, call.timeout_ms);
     ++posted_;
-    crossings_ += call.crossing ? 1 : 0;
+    if (call.crossing && !call.early_bid) ++crossings_;
     needs_daemon |= !call.crossing;
     is_urgent_ |= call.crossing && call.deadline < last_post_ + station_.longest_silence;
   }
@@ -78,12 +98,13 @@ void Pipeline::leave_alone(Lock& lock) {
   if (!station_.closure()) fill(lock, /*in_case=*/true);
 }
 
+bool Pipeline::has_failed(const Call& call) const {
+  return station_.closure() && call.number >= station_.bulletin.completed.load();
+}
+
 bool Pipeline::cross(Lock& lock) {
   Call& call = *pending_.front();
-  const auto has_failed = [&] {
-    return station_.closure() && call.number >= station_.bulletin.completed.load();
-  };
-  if (has_failed()) return false;
+  if (has_failed(call)) return false;
   switch (lane_.advance(call, lock)) {
     case Lane::Outcome::kWaiting:
       return false;
@@ -99,7 +120,7 @@ bool Pipeline::cross(Lock& lock) {
   }
   // This rank may have been stopped in mid-call, and been blamed for it.
   station_.look();
-  if (has_failed()) return true;
+  if (has_failed(call)) return true;
   lane_.finish(call);
   finish_oldest(std::nullopt);
   // The daemon holds its own calls back until those before them have crossed.

@@ -11,7 +11,7 @@ namespace huddle::client {
 
 /// Moves one rank's collectives over the board, in order. It posts each, and then either takes it
 /// across the lane, or copies its private buffers through the staging slots and collects the
-/// daemon's verdict. It never waits. The group's mutex guards it.
+/// daemon's verdict. Only `dash` waits. The group's mutex guards it.
 class Pipeline {
  public:
   Pipeline(Station& station, bool uses_lane) : station_(station), lane_(station, uses_lane) {}
@@ -32,6 +32,9 @@ class Pipeline {
 
   /// Numbers the call and queues it.
   void add(const std::shared_ptr<Call>& call);
+  /// For a repeated call while none is pending: bids for it, and ends it there and then if it can,
+  /// which it reports. Otherwise the call must be added before the mutex is released.
+  bool dash(Call& call, shm::Time latest_start, shm::Duration patience);
   /// Does a bounded piece of work, and reports whether there was any.
   bool step(Lock& lock);
   /// The part of a step that may run while the station is busy.
@@ -50,6 +53,7 @@ class Pipeline {
   bool may_post(const Call& call) const;
   /// False if the call has to wait for a GPU.
   bool prepare(Call& call);
+  bool has_failed(const Call& call) const;
   bool cross(Lock& lock);
   bool collect(Lock& lock);
   /// Calls that may be the lane's are staged only `in_case`.
