@@ -13,12 +13,15 @@ std::size_t knob(const char* name, std::size_t value) {
   const char* text = getenv(name);
   return text ? strtoul(text, nullptr, 10) << 10 : value;
 }
+const std::size_t kRot = knob("K_ROT", 1);
 
 /// Beyond this the daemon is quicker on shared buffers, since it copies nothing.
 const std::size_t kLargestOnSharedBuffers = knob("K_SHARED", 128 << 10);
 /// A rank's slots stay in its core's cache.
-const std::size_t kPieceBytes = knob("K_PIECE", 128 << 10);
+const std::size_t kPieceBytes = knob("K_PIECE", 256 << 10);
 constexpr std::size_t kLeastBayBytes = 16 << 10;
+/// Processors fetch cache lines in pairs.
+constexpr std::size_t kStrideUnit = 2 * shm::kCacheLine;
 /// Sharing out costs one more wait. It pays once each rank would have to read this much otherwise.
 const std::size_t kLeastSharedOut = knob("K_SPLIT", 128 << 10);
 
@@ -77,13 +80,16 @@ Crossing::Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes
   is_shared_out_ = signature.collective == shm::Collective::kAllreduce &&
                    block_bytes * (ranks_ - 1) > kLeastSharedOut;
 
-  std::size_t step_bytes = kPieceBytes;
+  std::size_t step_bytes = std::min(kPieceBytes, slot_bytes);
   if (bays != 1) {
     step_bytes = std::min(std::max(kPieceBytes / bays, kLeastBayBytes), slot_bytes / bays);
     step_bytes -= step_bytes % shm::kCacheLine;
     bay_bytes_ = std::min(step_bytes, block_bytes);
   }
   slicing_ = shm::Slicing(signature.count, step_bytes / call.shape.width);
+  const std::size_t used = bays * std::min(step_bytes, block_bytes);
+  stride_ = (used / kStrideUnit + (used % kStrideUnit != 0 || used == 0 ? 1 : 0)) * kStrideUnit;
+  places_ = kRot ? slot_bytes / stride_ : 1;
   fits_one_piece_ =
       pieces() <= 1 && !is_shared_out_ && call.shape.bytes() <= kLargestOnSharedBuffers;
 }

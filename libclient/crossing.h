@@ -41,6 +41,11 @@ class Crossing {
   bool folds_in(shm::Stage stage) const {
     return reduces_ && stage == (is_shared_out_ ? shm::kShareOut : shm::kTake);
   }
+  /// Where in its slot the piece with this number lies. Small pieces wander through the slot, since
+  /// a line is slow to write while it is still in the cache of the core that last read it.
+  std::size_t offset_of(std::uint64_t number) const {
+    return number / shm::kWindow % places_ * stride_;
+  }
 
   void give(const Call& call, std::uint32_t piece, std::byte* slot) const;
   /// The other two stages. `scales` are by rank.
@@ -68,6 +73,8 @@ class Crossing {
   shm::Slicing slicing_;
   /// Between the blocks in a slot, or 0 if a rank gives all of the others the same.
   std::size_t bay_bytes_ = 0;
+  std::size_t stride_;
+  std::size_t places_;
   bool reduces_;
   bool is_in_bid_;
   bool is_shared_out_;

@@ -55,7 +55,9 @@ shm::Time Lane::offer(Call& call, bool is_oldest) {
     crossing.offer = Offer::kGiven;
   } else if (is_oldest && is_free(first_piece_)) {
     // If the call turns out to be the daemon's, nobody reads the slot, and the next one reuses it.
-    crossing.give(call, 0, station_.board.lane_slot(station_.seat_number, first_piece_));
+    crossing.give(call, 0,
+                  station_.board.lane_slot(station_.seat_number, first_piece_) +
+                      crossing.offset_of(first_piece_));
     const bool is_all = crossing.pieces() == 1 && !crossing.is_shared_out();
     crossing.offer = is_all ? Offer::kGiven : Offer::kBegun;
   }
@@ -208,10 +210,12 @@ void Lane::run_stage(const Call& call, shm::Stage stage, Lock& lock) {
 
 void Lane::move(const Call& call, shm::Stage stage, std::uint32_t piece) {
   const shm::Board& board = station_.board;
-  std::byte* own = board.lane_slot(station_.seat_number, first_piece_ + piece);
+  const std::uint64_t number = first_piece_ + piece;
+  const std::size_t offset = call.crossing->offset_of(number);
+  std::byte* own = board.lane_slot(station_.seat_number, number) + offset;
   if (stage == shm::kGive) return call.crossing->give(call, piece, own);
   for (std::size_t rank = 0; rank < slots_.size(); ++rank) {
-    slots_[rank] = board.lane_slot(rank, first_piece_ + piece);
+    slots_[rank] = board.lane_slot(rank, number) + offset;
   }
   call.crossing->receive(call, stage, piece, {own, slots_}, scales_);
 }

@@ -32,7 +32,8 @@ bool take_place(Call& call, const Order& order, bool is_recent) {
   if (!rebind(call.in, order.in, shape.in.total() * shape.width, is_recent)) return false;
   const bool is_in_place = order.in == order.out && shape.bays == 1 && call.in.bytes == out_bytes;
   call.keeps_output = is_in_place && call.signature.collective == shm::Collective::kBroadcast;
-  if (!is_in_place) return rebind(call.out, order.out, out_bytes, is_recent) && !call.in.overlaps(call.out);
+  if (!is_in_place)
+    return rebind(call.out, order.out, out_bytes, is_recent) && !call.in.overlaps(call.out);
   call.out.data = call.in.data;
   call.out.bytes = out_bytes;
   call.out.allocation = call.in.allocation;

@@ -33,7 +33,10 @@ def main() -> None:
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     dist.init_process_group(backend, f"file://{directory}/store", rank=rank, world_size=size)
     iterations = itertools.count()
-    with open(f"{directory}/{rank}.orders") as orders, open(f"{directory}/{rank}.times", "w") as out:
+    with (
+        open(f"{directory}/{rank}.orders") as orders,
+        open(f"{directory}/{rank}.times", "w") as out,
+    ):
         print("PyTorch", torch.__version__, file=out, flush=True)
         for (kind, count), turns in itertools.groupby(map(str.split, orders), lambda it: it[:2]):
             model = {"ddp_step": DdpStep, "token": Token}.get(kind)

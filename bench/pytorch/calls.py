@@ -88,7 +88,9 @@ def trial_of(kind: str, size: int) -> Trial:
     if kind == "allgather":
         return Dense(own, torch.cat(inputs), dist.all_gather_single)
     if kind == "alltoall":
-        return Dense(own, torch.cat([it.chunk(ranks)[rank] for it in inputs]), dist.all_to_all_single)
+        return Dense(
+            own, torch.cat([it.chunk(ranks)[rank] for it in inputs]), dist.all_to_all_single
+        )
     if kind == "broadcast":
         return Dense(own, inputs[0], lambda tensor, _: dist.broadcast(tensor, 0), in_place=True)
     total = sum(inputs[1:], inputs[0])

@@ -57,7 +57,9 @@ def machines_for(case: Case) -> Iterator[list[Machine]]:
 class Launch:
     """The processes of one entrant, which sleep between their turns. They end with the stack."""
 
-    def __init__(self, case: Case, entrant: Entrant, machines: list[Machine], stack: ExitStack) -> None:
+    def __init__(
+        self, case: Case, entrant: Entrant, machines: list[Machine], stack: ExitStack
+    ) -> None:
         self.case = case
         self.entrant = entrant
         self.stack = stack

@@ -27,7 +27,9 @@ def draw(axes: Axes, case: Json) -> None:
     peers = {rival for row in rows for it in row["speedups"] for rival in it["rivals"]}
     names = list(rows[0]["best"])
     times = [{name: it["median_us"] for name, it in row["best"].items()} for row in rows]
-    fastest = [min((row[name] for name in peers or row if name in row), default=math.nan) for row in times]
+    fastest = [
+        min((row[name] for name in peers or row if name in row), default=math.nan) for row in times
+    ]
     is_sweep = len(rows) > 1 and len({row["call"] for row in rows}) == 1
     for name in names:
         speeds = [base / row.get(name, math.nan) for base, row in zip(fastest, times, strict=True)]

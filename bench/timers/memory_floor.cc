@@ -16,11 +16,14 @@
 namespace huddle::bench {
 namespace {
 
-constexpr std::size_t kPiece = 32 << 10;
-/// In floats, as kPiece is. Up to here, each rank sums everything.
+/// In floats.
+constexpr std::size_t kPiece = 64 << 10;
+/// Each rank uses so many by turns, so that a post has left its readers' caches when it is
+/// rewritten.
+constexpr std::size_t kPosts = 8;
+/// In floats. Up to here, each rank sums everything.
 constexpr std::size_t kLargestWhole = 4 << 10;
 
-/// Ranks use their two by turns.
 struct alignas(4096) Post {
   std::array<float, kPiece> values;
   std::atomic<std::uint64_t> round;
@@ -37,7 +40,7 @@ class MemoryFloor : public Library {
         size_(static_cast<std::size_t>(assignment.size)),
         yields_(assignment.setting == "yielding"),
         sources_(size_) {
-    const std::size_t bytes = 2 * size_ * sizeof(Post);
+    const std::size_t bytes = kPosts * size_ * sizeof(Post);
     const shm::Descriptor file(
         open((assignment.directory + "/posts").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600),
         "cannot open the posts");
@@ -92,7 +95,9 @@ class MemoryFloor : public Library {
                   (range.end - range.begin) * sizeof(float));
   }
 
-  Post& post(std::size_t rank, std::uint64_t round) const { return posts_[2 * rank + round % 2]; }
+  Post& post(std::size_t rank, std::uint64_t round) const {
+    return posts_[kPosts * rank + round % kPosts];
+  }
 
   void exchange(std::span<float> piece, Range kept) {
     float* own = post(rank_, round_ + 1).room_for(piece.size());
