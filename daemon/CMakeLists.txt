@@ -83,6 +83,7 @@ add_executable(huddled
   config/config.cc
   control/doorman.cc
   control/switchboard.cc
+  cpus.cc
   cuda/card.cc
   cuda/helper.cc
   cuda/holdings.cc

@@ -1,6 +1,5 @@
 #include "daemon/daemon.h"
 
-#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
@@ -8,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "daemon/cpus.h"
 #include "daemon/log.h"
 #include "shm/spinner.h"
 
@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 constexpr auto kIdleExit = 2s;
 constexpr auto kWindDownLimit = 1s;
 /// Reductions are bound by memory, which this many threads fill.
-constexpr int kMaxThreads = 8;
+constexpr unsigned kMaxThreads = 8;
 
 shm::Descriptor catch_signals() {
   std::signal(SIGPIPE, SIG_IGN);
@@ -28,12 +28,6 @@ shm::Descriptor catch_signals() {
   for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&caught, signal);
   pthread_sigmask(SIG_SETMASK, &caught, nullptr);
   return {signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK), "cannot watch for signals"};
-}
-
-unsigned thread_count() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return kMaxThreads;
-  return static_cast<unsigned>(std::clamp(CPU_COUNT(&allowed), 1, kMaxThreads));
 }
 
 cuda::HelperProcess::Launch helper_launch(const Settings& settings) {
@@ -61,7 +55,7 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
                  [this](std::uint32_t) {
                    if (groups_) groups_->wake_all();
                  }),
-      workers_(thread_count(), [this] { eventfd_write(job_done_.get(), 1); }),
+      workers_(std::min(usable_cpus(), kMaxThreads), [this] { eventfd_write(job_done_.get(), 1); }),
       planes_(loop_, identity_.id(), settings.patience, key),
       cluster_(loop_, metrics_, planes_, identity_,
                {settings.rules, settings.patience, key ? key->fingerprint : shm::Token()}),

@@ -1,8 +1,10 @@
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <thread>
 
@@ -183,6 +185,41 @@ TEST(Daemon, OwnMemoryDoesNotGrowWithTensorsAndIsSmallWhenIdle) {
   job.finish();
   EXPECT_LT(most_kib, 16'000) << "for tensors of 512 MiB";
   EXPECT_TRUE(eventually([&] { return process_status(daemon, "VmRSS") * 1024 < 30'000'000; }));
+}
+
+/// Of a daemon that the launcher has started, after a large call.
+int workers_under(const std::vector<std::string>& launcher) {
+  Nodes nodes(0);
+  const Daemon& daemon = nodes.add({}, launcher);
+  Job(nodes, {0, 0}, [](Self& self) {
+    expect_working_sum(self, 4 << 20, Memory::kShared);
+  }).finish();
+  int workers = 0;
+  const std::string tasks = shm::concat("/proc/", daemon.pid(), "/task");
+  for (const auto& task : std::filesystem::directory_iterator(tasks)) {
+    std::string name;
+    std::ifstream(task.path() / "comm") >> name;
+    workers += name == "huddled-worker" ? 1 : 0;
+  }
+  return workers;
+}
+
+TEST(Daemon, StartsNoWorkerUnderAnAffinityOrAQuotaOfOneCpu) {
+  if (workers_under({}) == 0) GTEST_SKIP() << "it has only one CPU here anyway";
+  EXPECT_EQ(workers_under({"taskset", "-c", std::to_string(sched_getcpu())}), 0);
+
+  const bool is_version_1 = std::filesystem::exists("/sys/fs/cgroup/cpu/cpu.cfs_quota_us");
+  const auto cgroup = shm::concat("/sys/fs/cgroup/", is_version_1 ? "cpu/" : "", "test", getpid());
+  if (mkdir(cgroup.c_str(), 0755) != 0) GTEST_SKIP() << "this user may not make a cgroup";
+  const bool is_limited =
+      static_cast<bool>(std::ofstream(cgroup + (is_version_1 ? "/cpu.cfs_quota_us" : "/cpu.max"))
+                        << 150'000 << std::flush);
+  const std::string enter = "echo $$ >" + cgroup + "/cgroup.procs && exec \"$@\"";
+  if (is_limited) {
+    EXPECT_EQ(workers_under({"sh", "-c", enter, "sh"}), 0);
+  }
+  EXPECT_EQ(rmdir(cgroup.c_str()), 0);
+  if (!is_limited) GTEST_SKIP() << "cgroups here have no CPU controller";
 }
 
 TEST(Daemon, RemovesItsSocketWhenStoppedAndReplacesADeadOnes) {
