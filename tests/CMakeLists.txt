@@ -3,15 +3,22 @@ include(GoogleTest)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-# huddle_test(NAME SOURCES file... LIBRARIES target...): one googletest program, labelled NAME.
+# huddle_test(NAME [ALSO_WITHOUT_LANE] SOURCES file... LIBRARIES target...): one googletest program,
+# labelled NAME. With the option it runs again with HUDDLE_LANE=off, labelled NAME_no_lane.
 function(huddle_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 test "ALSO_WITHOUT_LANE" "" "SOURCES;LIBRARIES")
   add_executable(${name}_test ${test_SOURCES})
   target_link_libraries(${name}_test PRIVATE ${test_LIBRARIES} GTest::gmock GTest::gtest_main)
   # Tests spend their time compiling, not running.
   target_compile_options(${name}_test PRIVATE -O1)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        NO_PRETTY_VALUES PROPERTIES LABELS ${name} TIMEOUT 300)
+  if(test_ALSO_WITHOUT_LANE)
+    # Not those that choose for themselves, nor those whose names show that they span nodes.
+    gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+      TEST_PREFIX NoLane. TEST_FILTER "-Lane*:Network.*:*/0_1*:*/0_0_1*"
+      NO_PRETTY_VALUES PROPERTIES LABELS ${name}_no_lane TIMEOUT 300 ENVIRONMENT HUDDLE_LANE=off)
+  endif()
 endfunction()
 
 add_subdirectory(harness)

@@ -1,4 +1,4 @@
-huddle_test(api
+huddle_test(api ALSO_WITHOUT_LANE
   SOURCES
     allreduce_test.cc
     argument_test.cc
@@ -8,6 +8,7 @@ huddle_test(api
     daemon_test.cc
     failure_test.cc
     join_test.cc
+    lane_test.cc
     memory_test.cc
     private_daemon_test.cc
     send_test.cc

@@ -250,7 +250,7 @@ TEST(LostDaemon, AFrozenOneCannotConfirmAndNeverReportsSuccessFromRefilledBuffer
   Milestone frozen;
   Milestone refilled;
   Job job(nodes, {0, 0, 0}, [&](Self& self) {
-    const Words tensor(self.rank == 1 ? Memory::kPrivate : Memory::kShared, 1000, 1);
+    const Words tensor(self.rank == 1 ? Memory::kPrivate : Memory::kShared, kTooManyForLane, 1);
     joined.reach();
     frozen.await();
     const huddle_call_options options = with_timeout(self.rank == 2 ? -1 : 100);

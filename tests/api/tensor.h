@@ -66,6 +66,9 @@ class Tensor {
 
 using Words = Tensor<std::uint32_t>;
 
+/// A call on so many words is the daemon's, if some rank has them in shared memory.
+inline constexpr std::size_t kTooManyForLane = 50'000;
+
 /// Differs with every rank, index and salt, so that a part that is stale, shifted, missing or
 /// counted twice changes the sum.
 inline auto input_of(int rank, std::uint32_t salt = 0) {

@@ -39,12 +39,12 @@ void require(bool holds, const char* violation) {
 
 daemon::Account& Arena::account() { return account_of(1); }
 
-Arena::Arena() {
+Arena::Arena(std::size_t node_of_third) {
   simulation::start_over(0);
   for (const int number : {0, 1}) nodes.emplace_back(network_, number);
   join(bystanders_, account_of(2), {0, 1}, kBystandersMemory);
   check_bystanders();
-  join(seats, account(), {0, 0, 1}, 0);
+  join(seats, account(), {0, 0, node_of_third}, 0);
 }
 
 void Arena::join(std::deque<Seat>& joining, daemon::Account& payer,

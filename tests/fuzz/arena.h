@@ -8,14 +8,15 @@
 
 namespace huddle::fuzz {
 
-/// Two simulated nodes with two running groups: one for the input to abuse, with ranks on nodes 0,
-/// 0 and 1, and another user's, which must not notice.
+/// Two simulated nodes with two running groups: one for the input to abuse, with three ranks, and
+/// another user's, which must not notice.
 class Arena {
  public:
   static constexpr std::size_t kMemoryBytes = 1 << 20;
   static constexpr std::int64_t kTimeoutMs = 5000;
 
-  Arena();
+  /// The abused group's first two ranks are on node 0.
+  explicit Arena(std::size_t node_of_third = 1);
 
   /// Each node's loop turns so many times.
   void turn(int times);

@@ -1,4 +1,4 @@
-// What ranks write on their board: entries, lists, commands, and anything anywhere.
+// What ranks write on their board: entries, lists, commands, the lane, and anything anywhere.
 #include <cstring>
 
 #include "tests/fuzz/arena.h"
@@ -37,6 +37,7 @@ shm::BoardEntry some_entry(FuzzedDataProvider& input, std::vector<std::uint64_t>
   entry.scale = static_cast<double>(likely<std::int64_t>(input, 3)) / 2;
   entry.timeout_ms = likely<std::int64_t>(input, 240);
   entry.first_slot = likely<std::uint64_t>(input, 4);
+  if (input.ConsumeBool()) entry.offer = likely<shm::Offer>(input, 4);
   return entry;
 }
 
@@ -57,6 +58,26 @@ void scribble(FuzzedDataProvider& input, void* memory, std::size_t size) {
   input.ConsumeData(static_cast<char*>(memory) + offset, std::min<std::size_t>(8, size - offset));
 }
 
+void misuse_lane(FuzzedDataProvider& input, Seat& seat) {
+  if (!seat.board->has_lane()) return;
+  shm::LaneSeat& place = seat.board->lane_seat(seat.joined.seat);
+  switch (input.ConsumeIntegralInRange(0, 3)) {
+    case 0:
+      place.finished = seat.posted - 1 + likely<std::uint64_t>(input, 4);
+      break;
+    case 1:
+      place.pieces[input.ConsumeIntegralInRange(0, 2)] = likely<std::uint64_t>(input, 4);
+      place.moved = likely<std::int64_t>(input, 2);
+      break;
+    case 2:
+      scribble(input, &place.journal[input.ConsumeIntegralInRange(0, 3)], sizeof place.journal[0]);
+      break;
+    default:
+      scribble(input, &place, sizeof place);
+  }
+  seat.ring();
+}
+
 void act(FuzzedDataProvider& input, Arena& arena, shm::BoardEntry& entry,
          std::vector<std::uint64_t>& list) {
   const auto post = [&](Seat& seat) {
@@ -64,7 +85,7 @@ void act(FuzzedDataProvider& input, Arena& arena, shm::BoardEntry& entry,
     seat.post(entry);
   };
   Seat& seat = arena.seats[input.ConsumeIntegralInRange(0, 2)];
-  switch (input.ConsumeIntegralInRange(0, 9)) {
+  switch (input.ConsumeIntegralInRange(0, 11)) {
     case 0:
       entry = some_entry(input, list);
       [[fallthrough]];
@@ -89,6 +110,9 @@ void act(FuzzedDataProvider& input, Arena& arena, shm::BoardEntry& entry,
     case 7:
       scribble(input, &seat.bulletin(), offsetof(shm::Bulletin, closure));
       return seat.ring();
+    case 8:
+    case 9:
+      return misuse_lane(input, seat);
     default:
       return arena.turn(3);
   }
@@ -98,7 +122,7 @@ void act(FuzzedDataProvider& input, Arena& arena, shm::BoardEntry& entry,
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   FuzzedDataProvider input(data, size);
-  Arena arena;
+  Arena arena(input.ConsumeBool() ? 1 : 0);
   shm::BoardEntry entry{};
   std::vector<std::uint64_t> list;
   for (int acts = 0; acts < 100 && input.remaining_bytes() != 0; ++acts)

@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
-huddle_test(operations
+huddle_test(operations ALSO_WITHOUT_LANE
   SOURCES
     doctor_test.cc
     operations.cc

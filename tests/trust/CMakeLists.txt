@@ -1,7 +1,7 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(zeromq REQUIRED IMPORTED_TARGET libzmq)
 
-huddle_test(trust
+huddle_test(trust ALSO_WITHOUT_LANE
   SOURCES
     isolation_test.cc
     lost_node_test.cc

@@ -40,7 +40,7 @@ TEST(FrozenDaemon, DoesNotHoldUpAnAbortOrAShrink) {
   Job job(nodes, {0, 0}, [&](Self& self) {
     joined.reach();
     frozen.await();
-    const Words tensor(Memory::kShared, 1000, 1);
+    const Words tensor(Memory::kShared, kTooManyForLane, 1);
     huddle_request* request = nullptr;
     ASSERT_OK(sum_in_place(self.group, tensor, nullptr, &request));
     huddle_group* smaller = nullptr;
