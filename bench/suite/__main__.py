@@ -72,7 +72,7 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
 
 def needs_of(cases: list[Case]) -> set[str]:
     needs = {entrant.program for case in cases for entrant in case.entrants}
-    needs |= {"namespaces" for case in cases if case.link_rate}
+    needs |= {"namespaces" for case in cases if case.uses_sockets and os.geteuid() == 0}
     return needs | {"transformers" for case in cases if case.name == "models"}
 
 
@@ -94,8 +94,10 @@ def run_trial(case: Case, trial: Trial, launches: list[Launch], rounds: int) -> 
 
 def run_case(case: Case, rounds: int) -> Json:
     say(case.title)
+    if case.uses_sockets and os.geteuid() != 0:
+        say("without root the peers keep this machine's congestion control, and BBR slows them")
     with ExitStack() as stack:
-        machines = stack.enter_context(machines_for(case))
+        machines = machines_for(case, stack)
         launches = [Launch(case, entrant, machines, stack) for entrant in case.entrants]
         rows = [run_trial(case, trial, launches, rounds) for trial in case.trials]
     versions = sorted({launch.version for launch in launches})

@@ -60,6 +60,10 @@ class Case:
     # In bits a second. The nodes are then network namespaces, which takes root.
     link_rate: int = 0
 
+    @property
+    def uses_sockets(self) -> bool:
+        return self.nodes > 1 or any(it.setting == "gloo" for it in self.entrants)
+
 
 def sweep(most_calls: int, sizes: tuple[int, ...] = SIZES, kind: str = "allreduce") -> list[Trial]:
     return [Trial(size, max(1, min(most_calls, 64 * MIB // size)), kind) for size in sizes]

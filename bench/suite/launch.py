@@ -6,8 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,29 +28,36 @@ class Machine:
     entry: tuple[str, ...] = ()
 
 
-@contextmanager
-def machines_for(case: Case) -> Iterator[list[Machine]]:
-    if not case.link_rate:
-        yield [Machine()] * case.nodes
-        return
-    names = [f"huddle-bench-{os.getpid()}-{node}" for node in range(2)]
-    machines = [Machine(f"10.77.0.{i + 1}", ("ip", "netns", "exec", names[i])) for i in range(2)]
+def run(command: str) -> None:
+    subprocess.run(command.split(), check=True, stdout=subprocess.DEVNULL)
 
-    def run(command: str) -> None:
-        subprocess.run(command.split(), check=True)
 
-    with ExitStack() as stack:
-        for name in names:
-            run(f"ip netns add {name}")
-            stack.callback(run, f"ip netns delete {name}")
+def add_namespace(node: int, stack: ExitStack) -> str:
+    name = f"huddle-bench-{os.getpid()}-{node}"
+    run(f"ip netns add {name}")
+    stack.callback(run, f"ip netns delete {name}")
+    run(f"ip -n {name} link set lo up")
+    return name
+
+
+def machines_for(case: Case, stack: ExitStack) -> list[Machine]:
+    if case.link_rate:
+        names = [add_namespace(node, stack) for node in range(2)]
         run(f"ip -n {names[0]} link add eth0 type veth peer name eth0 netns {names[1]}")
-        for name, machine in zip(names, machines, strict=True):
-            run(f"ip -n {name} address add {machine.address}/24 dev eth0")
+        machines = []
+        for node, name in enumerate(names):
+            machines.append(Machine(f"10.77.0.{node + 1}", ("ip", "netns", "exec", name)))
+            run(f"ip -n {name} address add {machines[node].address}/24 dev eth0")
             run(f"ip -n {name} link set eth0 up")
-            run(f"ip -n {name} link set lo up")
             shape = f"tbf rate {case.link_rate} burst 256kb latency 50ms"
             run(f"tc -n {name} qdisc add dev eth0 root {shape}")
-        yield machines
+        return machines
+    if not case.uses_sockets or os.geteuid() != 0:
+        return [Machine()] * case.nodes
+    # Huddle chooses Reno on loopback, where BBR's pacing only slows it. This gives all the same.
+    entry = ("ip", "netns", "exec", add_namespace(0, stack))
+    run(f"{' '.join(entry)} sysctl net.ipv4.tcp_congestion_control=reno")
+    return [Machine(entry=entry)] * case.nodes
 
 
 class Launch:
@@ -139,21 +145,21 @@ class Launch:
                     raise self.failure()
                 time.sleep(0.01)
 
-    def start_mpi(self) -> list[subprocess.Popen[bytes]]:
+    def start_mpi(self, machine: Machine) -> list[subprocess.Popen[bytes]]:
         program = self.entrant.program
-        command = [str(ROOT / f"build/mpi/{program}/bin/mpiexec")]
+        command = [*machine.entry, str(ROOT / f"build/mpi/{program}/bin/mpiexec")]
         if program == "openmpi":
             command += ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
         else:
             command += ["-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1"]
         for rank in range(self.case.ranks):
             command += [":"] if rank else []
-            command += ["-n", "1", *self.binding(rank, True), *self.program(Machine())]
+            command += ["-n", "1", *self.binding(rank, True), *self.program(machine)]
         return [self.start(command, {})]
 
     def start_ranks(self, machines: list[Machine]) -> list[subprocess.Popen[bytes]]:
         if self.entrant.program in ("openmpi", "mpich"):
-            return self.start_mpi()
+            return self.start_mpi(machines[0])
         if self.entrant.has_daemon:
             self.start_daemons(machines)
         ranks = []

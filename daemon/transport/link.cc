@@ -17,7 +17,7 @@ constexpr std::size_t kMaxBatchFrames = 128;
 constexpr std::size_t kBatchBytes = 64 << 10;
 constexpr std::size_t kOverflowBytes = 8 << 10;
 /// Keeps one busy link from holding up the loop.
-constexpr int kMaxReadsPerTurn = 4;
+constexpr int kMaxCallsPerTurn = 4;
 
 std::size_t wire_bytes(const OutgoingFrame& frame) { return kHeaderBytes + frame.header.bytes; }
 
@@ -55,6 +55,13 @@ void Link::fill_batch() {
 }
 
 bool Link::write(Stream& stream) {
+  for (int i = 0; i < kMaxCallsPerTurn && has_output(); ++i) {
+    if (!write_batch(stream)) return false;
+  }
+  return true;
+}
+
+bool Link::write_batch(Stream& stream) {
   fill_batch();
   std::array<iovec, 2 * kMaxBatchFrames> parts;
   std::size_t count = 0;
@@ -72,7 +79,6 @@ bool Link::write(Stream& stream) {
     add(frame.borrowed != nullptr ? static_cast<const void*>(frame.borrowed) : frame.owned.data(),
         frame.header.bytes);
   }
-  if (count == 0) return true;
   const std::size_t written = stream.write({parts.data(), count});
   traffic_.sent += written;
   retire(written);
@@ -90,7 +96,7 @@ void Link::retire(std::size_t written) {
 
 bool Link::read(Stream& stream) {
   overflow_.resize(kOverflowBytes);
-  for (int i = 0; i < kMaxReadsPerTurn; ++i) {
+  for (int i = 0; i < kMaxCallsPerTurn; ++i) {
     std::array<iovec, 2> parts{iovec{}, iovec{overflow_.data(), overflow_.size()}};
     if (header_read_ == kHeaderBytes) {
       if (std::byte* payload = sink_.landing(incoming_)) {

@@ -57,6 +57,7 @@ class Link {
 
  private:
   void fill_batch();
+  bool write_batch(Stream& stream);
   void retire(std::size_t written);
   void parse(std::span<const std::byte> bytes);
   void advance_payload(std::size_t bytes);

@@ -24,6 +24,19 @@ msghdr message_of(std::span<const iovec> parts) {
   return {.msg_iov = const_cast<iovec*>(parts.data()), .msg_iovlen = parts.size()};
 }
 
+/// The kernel gives both ends the same address if it connects two processes of one machine.
+bool stays_on_machine(const Descriptor& socket) {
+  const auto host_of = [&](const auto& get_name) {
+    sockaddr_storage address{};
+    socklen_t size = sizeof address;
+    get_name(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
+    // The port is at the same offset in both families.
+    reinterpret_cast<sockaddr_in*>(&address)->sin_port = 0;
+    return std::string(reinterpret_cast<const char*>(&address), size);
+  };
+  return host_of(getsockname) == host_of(getpeername);
+}
+
 std::size_t bytes_moved(ssize_t result) {
   if (result >= 0) return static_cast<std::size_t>(result);
   if (errno == EAGAIN || errno == EINTR) return 0;
@@ -77,6 +90,9 @@ TcpStream::TcpStream(Descriptor socket) : socket_(std::move(socket)) {
   set_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
   // Frames wait in the link, where groups take turns, and not in the kernel, where they cannot.
   set_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 64 << 10);
+  // There is no congestion to control then, and BBR's pacing would halve the speed. Any user may
+  // choose Reno.
+  if (stays_on_machine(socket_)) setsockopt(fd(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
   // Heartbeats watch a peer while it shares a group with this node. This watches it in between.
   set_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, 60);
