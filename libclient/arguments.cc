@@ -1,7 +1,7 @@
 #include "libclient/arguments.h"
 
 #include "kernels/types.h"
-#include "libclient/cuda/gpus.h"
+#include "libclient/copier.h"
 #include "libclient/options.h"
 
 namespace huddle::client {
@@ -69,7 +69,9 @@ void take_buffers(Call& call, Caller caller, const void* in, void* out) {
   call.in.force_staging();
   // A slice's input is staged before its output is written, and here they cover the same memory.
   if (in == out && call.signature.collective == Collective::kAlltoall && call.list.empty()) return;
-  call.prepare = [](Call& ready) { ready.in = shared_copy(ready, ready.in); };
+  call.prepare = [](Call& ready, Copier& copier) {
+    ready.in = copier.shared_copy(ready, ready.in);
+  };
 }
 
 void add_part(Buffer& whole, Buffer part, std::uint64_t count, std::uint64_t start) {
@@ -115,6 +117,9 @@ huddle_call_options take_options(Operation& operation, const huddle_call_options
   operation.timeout_ms = options.timeout_ms;
   operation.stream = options.stream;
   if (options.mistake != nullptr) reject(options.mistake);
+  if (const std::uint64_t unknown = options.flags & ~std::uint64_t{HUDDLE_CALL_WAIT_FOLLOWS}) {
+    reject("the unknown flags ", unknown);
+  }
   return options;
 }
 
@@ -127,6 +132,7 @@ std::size_t width_of(huddle_dtype dtype) {
 void describe(Call& call, const Arguments& arguments, Caller caller) {
   call.signature.collective = arguments.collective;
   const huddle_call_options options = take_options(call, arguments.options);
+  call.is_awaited = (options.flags & HUDDLE_CALL_WAIT_FOLLOWS) != 0;
   take_method(call, options);
   if (arguments.collective == Collective::kBarrier) return;
 

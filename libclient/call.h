@@ -10,6 +10,8 @@
 
 namespace huddle::client {
 
+class Copier;
+
 /// One rank's part in one collective.
 struct Call final : Operation {
   shm::Signature signature;
@@ -23,7 +25,7 @@ struct Call final : Operation {
 
   /// Runs just before the call is posted, when the calls that it depends on have ended. It may
   /// replace the buffers, or throw to reject the call.
-  std::function<void(Call&)> prepare;
+  std::function<void(Call&, Copier&)> prepare;
 
   std::uint64_t sparse_entries = 0;
   /// For a sparse call: takes the daemon's result, of so many entries.
@@ -31,7 +33,7 @@ struct Call final : Operation {
 
   // The group's mutex guards these.
   std::uint64_t number = 0;
-  /// Its caller blocks.
+  /// Its caller blocks, or is about to.
   bool is_awaited = false;
   /// From when it is offered to the lane, unless it turns out to be the daemon's.
   std::optional<Crossing> crossing;
@@ -45,6 +47,14 @@ struct Call final : Operation {
 
   std::string title() const override {
     return shm::concat(name(signature.collective), " #", number + 1);
+  }
+
+  /// The count of its vector, or of each of its blocks if they are all equal.
+  std::optional<std::uint64_t> even_count() const {
+    if (list.empty()) return signature.count;
+    const bool is_even = signature.form == shm::Form::kUneven &&
+                         std::equal(list.begin() + 1, list.end(), list.begin());
+    return is_even ? std::optional(list.front()) : std::nullopt;
   }
 
   /// Whether the two give another result when they run at once than when they run in turn.

@@ -9,21 +9,15 @@
 namespace huddle::client {
 namespace {
 
-std::size_t knob(const char* name, std::size_t value) {
-  const char* text = getenv(name);
-  return text ? strtoul(text, nullptr, 10) << 10 : value;
-}
-const std::size_t kRot = knob("K_ROT", 1);
-
 /// Beyond this the daemon is quicker on shared buffers, since it copies nothing.
-const std::size_t kLargestOnSharedBuffers = knob("K_SHARED", 128 << 10);
+constexpr std::size_t kLargestOnSharedBuffers = 128 << 10;
 /// A rank's slots stay in its core's cache.
-const std::size_t kPieceBytes = knob("K_PIECE", 256 << 10);
+constexpr std::size_t kPieceBytes = 256 << 10;
 constexpr std::size_t kLeastBayBytes = 16 << 10;
 /// Processors fetch cache lines in pairs.
 constexpr std::size_t kStrideUnit = 2 * shm::kCacheLine;
 /// Sharing out costs one more wait. It pays once each rank would have to read this much otherwise.
-const std::size_t kLeastSharedOut = knob("K_SPLIT", 128 << 10);
+constexpr std::size_t kLeastSharedOut = 128 << 10;
 
 /// Calls `visit(memory, offset)` for each stretch of some elements of a block.
 void for_each_span(const Buffer& buffer, const shm::Blocks& blocks, std::uint32_t block,
@@ -63,15 +57,18 @@ void for_each_own(const Call& call, std::uint32_t rank, const auto& range, const
 }  // namespace
 
 bool Crossing::suits(const Call& call) {
-  if (call.rejection || call.signature.list_size != 0 || call.in.device || call.out.device) {
+  if (call.rejection || !call.even_count() || call.in.device || call.out.device) {
     return false;
   }
   return call.shape.bytes() <= kLargestOnSharedBuffers || call.in.staged() || call.out.staged();
 }
 
 Crossing::Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes)
-    : rank_(static_cast<std::uint32_t>(rank)), ranks_(static_cast<std::uint32_t>(ranks)) {
-  const shm::Signature& signature = call.signature;
+    : rank_(static_cast<std::uint32_t>(rank)),
+      ranks_(static_cast<std::uint32_t>(ranks)),
+      signature_(call.signature) {
+  signature_.count = call.even_count().value();
+  const shm::Signature& signature = signature_;
   const shm::Traits& kind = traits(signature.collective);
   const std::size_t block_bytes = signature.count * call.shape.width;
   const std::size_t bays = kind.in == shm::Side::kAllBlocks ? ranks_ : 1;
@@ -89,19 +86,19 @@ Crossing::Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes
   slicing_ = shm::Slicing(signature.count, step_bytes / call.shape.width);
   const std::size_t used = bays * std::min(step_bytes, block_bytes);
   stride_ = (used / kStrideUnit + (used % kStrideUnit != 0 || used == 0 ? 1 : 0)) * kStrideUnit;
-  places_ = kRot ? slot_bytes / stride_ : 1;
+  places_ = slot_bytes / stride_;
   fits_one_piece_ =
       pieces() <= 1 && !is_shared_out_ && call.shape.bytes() <= kLargestOnSharedBuffers;
 }
 
-Crossing::Range Crossing::whole_of(const Call& call, std::uint32_t piece) const {
+Crossing::Range Crossing::whole_of(std::uint32_t piece) const {
   const std::uint64_t begin = slicing_.begin(piece);
-  return {begin, begin + slicing_.part_of(call.signature.count, piece), 0};
+  return {begin, begin + slicing_.part_of(signature_.count, piece), 0};
 }
 
 Crossing::Range Crossing::share_of(const Call& call, std::uint32_t piece,
                                    std::uint32_t rank) const {
-  const Range whole = whole_of(call, piece);
+  const Range whole = whole_of(piece);
   // No two ranks' shares have a cache line in common.
   const std::uint64_t lines = (whole.end - whole.begin + shm::kCacheLine - 1) / shm::kCacheLine;
   const auto start = [&](std::uint64_t of) {
@@ -112,7 +109,7 @@ Crossing::Range Crossing::share_of(const Call& call, std::uint32_t piece,
 
 void Crossing::give(const Call& call, std::uint32_t piece, std::byte* slot) const {
   if (call.in.bytes == 0) return;
-  const Range whole = whole_of(call, piece);
+  const Range whole = whole_of(piece);
   if (is_shared_out_) {
     const Range own = share_of(call, piece, rank_);
     copy_in(call, 0, Range{whole.begin, own.begin, 0}, slot);
@@ -132,14 +129,13 @@ void Crossing::receive(const Call& call, shm::Stage stage, std::uint32_t piece, 
                        std::span<const double> scales) const {
   if (call.out.bytes == 0) return;
   if (folds_in(stage)) {
-    fold(call, is_shared_out_ ? share_of(call, piece, rank_) : whole_of(call, piece), slots,
-         scales);
+    fold(call, is_shared_out_ ? share_of(call, piece, rank_) : whole_of(piece), slots, scales);
   } else if (is_shared_out_) {
     for (std::uint32_t from = 0; from < ranks_; ++from) {
       if (from != rank_) copy_out(call, 0, share_of(call, piece, from), slots.all[from]);
     }
   } else {
-    move(call, whole_of(call, piece), slots);
+    move(call, whole_of(piece), slots);
   }
 }
 

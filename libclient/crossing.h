@@ -30,6 +30,8 @@ class Crossing {
 
   Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes);
 
+  /// The call's, but that of a v form has the count that all of its blocks have.
+  const shm::Signature& signature() const { return signature_; }
   /// Its one piece lies in the bids' words, and takes no slot and no number.
   bool is_in_bid() const { return is_in_bid_; }
   bool is_shared_out() const { return is_shared_out_; }
@@ -62,7 +64,7 @@ class Crossing {
     std::size_t offset;
   };
 
-  Range whole_of(const Call& call, std::uint32_t piece) const;
+  Range whole_of(std::uint32_t piece) const;
   Range share_of(const Call& call, std::uint32_t piece, std::uint32_t rank) const;
   void fold(const Call& call, Range range, const Slots& slots,
             std::span<const double> scales) const;
@@ -70,6 +72,7 @@ class Crossing {
 
   std::uint32_t rank_;
   std::uint32_t ranks_;
+  shm::Signature signature_;
   shm::Slicing slicing_;
   /// Between the blocks in a slot, or 0 if a rank gives all of the others the same.
   std::size_t bay_bytes_ = 0;

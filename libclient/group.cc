@@ -117,19 +117,23 @@ void Group::check_daemon(Time now) {
 
 void Group::submit(const std::shared_ptr<Call>& call, bool block) {
   if (call->timeout_ms == 0) call->timeout_ms = timeout_ms();
-  call->is_awaited = block;
+  call->is_awaited |= block;
   Lock lock(mutex_);
-  queue(lock, call);
+  queue(lock, call, block);
 }
 
-void Group::queue(Lock& lock, const std::shared_ptr<Call>& call) {
+void Group::queue(Lock& lock, const std::shared_ptr<Call>& call, bool block) {
   pipeline_.add(call);
   step(lock);
   if (pipeline_.is_crossing() && pipeline_.last_post() >= next_check_in_lane()) {
     check_daemon(pipeline_.last_post());
   }
-  if (!call->is_awaited) pipeline_.leave_alone(lock);
-  follow(lock, *call, call->is_awaited);
+  if (!call->is_awaited) {
+    pipeline_.leave_alone(lock);
+  } else if (!block && !call->rejection && idlers_ == 0) {
+    return;
+  }
+  follow(lock, *call, block);
 }
 
 // Calls in the lane would not notice by themselves that the daemon has gone.
@@ -150,7 +154,7 @@ void Group::run(const Order& order, std::shared_ptr<Call> (*make)(const Order&, 
     call->is_awaited = true;
     lock.lock();
   }
-  queue(lock, call);
+  queue(lock, call, /*block=*/true);
   if (call->error) throw Error(*call->error);
   repeats_.keep(order, std::move(call));
 }

@@ -62,7 +62,7 @@ class Group {
   void leave();
 
  private:
-  void queue(Lock& lock, const std::shared_ptr<Call>& call);
+  void queue(Lock& lock, const std::shared_ptr<Call>& call, bool block);
   void follow(Lock& lock, const Operation& operation, bool block);
   bool step(Lock& lock);
   bool is_idle() const { return pipeline_.pending().empty() && mailbox_.empty(); }

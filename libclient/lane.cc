@@ -63,7 +63,7 @@ shm::Time Lane::offer(Call& call, bool is_oldest) {
   }
   // All at once, because other ranks are polling this line and take it away each time.
   Bid& bid = own_->bid(call.number);
-  bid.signature = call.signature;
+  bid.signature = crossing.signature();
   bid.word = word;
   bid.stamp.store(Bid::stamp_of(call.number, cpu_, crossing.offer), std::memory_order_release);
 
@@ -84,7 +84,7 @@ std::optional<shm::Ballot> Lane::count_bids(const Call& call) {
     const std::uint64_t stamp = bid.stamp.load(std::memory_order_acquire);
     if (Bid::is_for(stamp, call.number)) {
       peer.cpu = Bid::cpu_in(stamp);
-      ballot.add(Bid::offer_in(stamp), bid.signature == call.signature);
+      ballot.add(Bid::offer_in(stamp), bid.signature == call.crossing->signature());
     } else if (!vigil_.needs_this_cpu) {
       vigil_ = {&bid.stamp, stamp, peer.cpu == cpu_ || peer.cpu == UINT16_MAX};
     }

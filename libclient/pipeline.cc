@@ -59,17 +59,18 @@ bool Pipeline::post() {
     if (call.rejection) station_.seat.rejections[place].set(*call.rejection);
     std::copy(call.list.begin(), call.list.end(),
               station_.board.list(station_.seat_number, call.number));
-    station_.seat.entries[place] = {.signature = call.signature,
-                                    .in = station_.refer_to(call.in),
-                                    .out = station_.refer_to(call.out),
-                                    .sparse_entries = call.sparse_entries,
-                                    .scale = call.scale,
-                                    .timeout_ms = call.timeout_ms,
-                                    .first_slot = call.first_slot,
-                                    .rejected = call.rejection.has_value(),
-                                    .offer = call.crossing ? call.crossing->offer : shm::Offer{},
-                                    .fallback = call.fallback,
-                                    .event = call.event};
+    station_.seat.entries[place] = {
+        .signature = call.signature,
+        .in = station_.refer_to(call.in),
+        .out = station_.refer_to(call.out),
+        .amount = call.crossing ? call.crossing->signature().count : call.sparse_entries,
+        .scale = call.scale,
+        .timeout_ms = call.timeout_ms,
+        .first_slot = call.first_slot,
+        .rejected = call.rejection.has_value(),
+        .offer = call.crossing ? call.crossing->offer : shm::Offer{},
+        .fallback = call.fallback,
+        .event = call.event};
     station_.seat.posted.store(call.number + 1);
     station_.bulletin.events.end_vigils();
     call.deadline = shm::deadline_after(last_post_, call.timeout_ms);
@@ -95,7 +96,8 @@ void Pipeline::leave_alone(Lock& lock) {
   if (crossings_ != 1 || pending_.size() != 1 || station_.is_busy()) return;
   if (pending_.front()->crossing->offer != shm::Offer::kGiven || cross(lock)) return;
   // Should another rank decline, the daemon needs the input, and no thread may be here to copy it.
-  if (!station_.closure()) fill(lock, /*in_case=*/true);
+  // That rank rings. If it has done so during the copy, this one sees its bid, and rings again.
+  if (!station_.closure() && fill(lock, /*in_case=*/true)) cross(lock);
 }
 
 bool Pipeline::has_failed(const Call& call) const {
@@ -139,7 +141,7 @@ bool Pipeline::may_post(const Call& call) const {
 bool Pipeline::prepare(Call& call) {
   try {
     if (!station_.admit(call, {&call.in, &call.out})) return false;
-    if (call.prepare) std::exchange(call.prepare, nullptr)(call);
+    if (call.prepare) std::exchange(call.prepare, nullptr)(call, copier_);
   } catch (const Error& mistake) {
     const char* subject =
         mistake.status == HUDDLE_ERROR_ARGUMENT ? "" : "a buffer that cannot be used: ";
@@ -200,7 +202,7 @@ bool Pipeline::fill(Lock& lock, bool in_case) {
     if (call.in.staged() && station_.copy_unlocked(lock, copy)) return false;
     ++call.filled;
     station_.seat.slots_filled.store(number + 1);
-    station_.ring();
+    if (!in_case) station_.ring();
     return true;
   }
   return false;

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "libclient/call.h"
+#include "libclient/copier.h"
 #include "libclient/lane.h"
 #include "libclient/station.h"
 
@@ -64,6 +65,7 @@ class Pipeline {
   bool fail_pending();
 
   Station& station_;
+  Copier copier_;
   Lane lane_;
   std::deque<std::shared_ptr<Call>> pending_;
   /// How many of `pending_` are on the board.

@@ -46,7 +46,10 @@ std::optional<Repeats::Key> Repeats::key_of(const Order& order) {
   static constexpr huddle_call_options kDefaults = HUDDLE_CALL_OPTIONS_INIT;
   const Arguments& given = order.arguments;
   const huddle_call_options* options = given.options != nullptr ? given.options : &kDefaults;
-  if (options->struct_size != sizeof *options || options->mistake != nullptr) return std::nullopt;
+  if (options->struct_size != sizeof *options || options->mistake != nullptr ||
+      options->flags != 0) {
+    return std::nullopt;
+  }
   return Key{given.collective,
              given.dtype,
              given.op,

@@ -1,20 +1,36 @@
 #include "libclient/sparse.h"
 
+#include <sys/mman.h>
+
+#include <cstdlib>
 #include <cstring>
 
 #include "kernels/types.h"
 #include "libclient/arguments.h"
-#include "libclient/cuda/gpus.h"
+#include "libclient/copier.h"
 #include "libclient/options.h"
 
 namespace huddle::client {
 namespace {
 
+using Block = std::unique_ptr<void, decltype([](void* memory) { std::free(memory); })>;
+
+/// A large one is in huge pages if it can be, or faults would take longer than filling it does.
+Block allocate_block(std::size_t bytes) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  const std::size_t alignment = bytes < 2 * kHugePage ? shm::kCacheLine : kHugePage;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, alignment, std::max<std::size_t>(bytes, 1)) != 0)
+    throw std::bad_alloc();
+  if (alignment == kHugePage) madvise(memory, bytes - bytes % kHugePage, MADV_HUGEPAGE);
+  return Block(memory);
+}
+
 /// The C struct, and the memory that it points to.
 struct Result final : huddle_sparse_tensor {
   std::vector<std::int64_t> own_sizes;
   std::unique_ptr<std::int64_t[]> own_indices;
-  std::unique_ptr<std::byte[]> own_values;
+  Block own_values;
 };
 
 std::uint64_t product(std::span<const std::int64_t> sizes, std::uint64_t limit, const char* what) {
@@ -56,7 +72,7 @@ std::unique_ptr<Result> unpack(const shm::Mapping& segment, std::uint64_t entrie
   auto result = std::make_unique<Result>();
   result->own_sizes = sizes;
   result->own_indices.reset(new std::int64_t[sparse_dims * entries]);
-  result->own_values.reset(new std::byte[row_bytes * entries]);
+  result->own_values = allocate_block(row_bytes * entries);
 
   const auto* keys = reinterpret_cast<const std::uint64_t*>(segment.data());
   for (std::size_t entry = 0; entry < entries && sparse_dims != 0; ++entry) {
@@ -118,11 +134,11 @@ void describe_sparse(Call& call, const huddle_sparse_tensor* given, huddle_spars
   for (Buffer* buffer : {&call.in, &call.out}) {
     if (buffer->device) buffer->force_staging();
   }
-  call.prepare = [sizes, in](Call& ready) {
-    if (ready.in.device) ready.in = shared_copy(ready, ready.in);
+  call.prepare = [sizes, in](Call& ready, Copier& copier) {
+    if (ready.in.device) ready.in = copier.shared_copy(ready, ready.in);
     ready.in = keys_of(reinterpret_cast<const std::int64_t*>(ready.in.data), in.entries,
                        std::span(sizes).first(in.sparse_dims));
-    if (ready.out.staged()) ready.out = shared_copy(ready, ready.out);
+    if (ready.out.staged()) ready.out = copier.shared_copy(ready, ready.out);
   };
   call.deliver = [sizes, sparse_dims = in.sparse_dims, row_bytes, out](const shm::Mapping& segment,
                                                                        std::uint64_t entries) {

@@ -37,7 +37,8 @@ struct alignas(kCacheLine) BoardEntry {
   /// For a sparse tensor: its entries' positions in row-major order, and their rows.
   BufferRef in;
   BufferRef out;
-  std::uint64_t sparse_entries;
+  /// How many those entries are. For a call that is offered to the lane, the count in its bid.
+  std::uint64_t amount;
   double scale;
   std::int64_t timeout_ms;
   /// Slice k of a staged call uses the rank's slot number first_slot + k.

@@ -1,5 +1,7 @@
 #include "daemon/engine/entries.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -69,6 +71,10 @@ Entries Merge::run() const {
 
   const std::uint64_t stride = row_bytes(to);
   Entries merged(distinct, stride, to);
+  // At once, this takes half as long as page by page. Before Linux 5.14 it does nothing.
+  if (to == kernels::Form::kElements) {
+    madvise(merged.bytes().data(), merged.bytes().size(), MADV_POPULATE_WRITE);
+  }
   std::byte* key = merged.bytes().data();
   std::byte* destination = merged.rows();
   std::vector<const std::byte*> sources;

@@ -31,7 +31,7 @@ bool is_well_formed(const BoardEntry& entry, int ranks) {
                     : signature.list_size == list_size) &&
          (!kind.reduces || kernels::is_defined(signature.op, signature.dtype)) &&
          (!scales || kernels::is_valid_scale(entry.scale, signature.dtype)) &&
-         entry.sparse_entries <= shm::kMaxBufferBytes / (8 + signature.count * width);
+         (!is_sparse || entry.amount <= shm::kMaxBufferBytes / (8 + signature.count * width));
 }
 
 }  // namespace
@@ -66,7 +66,7 @@ shm::Time Intake::add(std::size_t seat, std::uint64_t number, const BoardEntry& 
   Arrival& arrival = arrivals_[place];
   if (number == seen_) {
     ++seen_;
-    arrival = {.call = std::make_unique<Call>()};
+    arrival = {.call = std::make_unique<Call>(), .amount = entry.amount};
     arrival.call->number = number;
     arrival.call->stopwatch = Stopwatch(posted);
     arrival.call->signature = entry.signature;
@@ -74,7 +74,8 @@ shm::Time Intake::add(std::size_t seat, std::uint64_t number, const BoardEntry& 
     arrival.call->scales.resize(read_.size());
   }
   ++arrival.entries;
-  arrival.ballot.add(entry.offer, entry.signature == arrival.call->signature);
+  arrival.ballot.add(entry.offer,
+                     entry.signature == arrival.call->signature && entry.amount == arrival.amount);
   const shm::Time deadline = shm::deadline_after(posted, entry.timeout_ms);
   if (deadline < arrival.deadline.when) arrival.deadline = {deadline, number, entry.timeout_ms};
 
@@ -116,9 +117,9 @@ void Intake::describe(Call& call, std::size_t seat, const BoardEntry& entry) con
   std::uint64_t out_bytes = party.shape.out.total() * width;
   const bool is_sparse = signature.collective == Collective::kSparseAllreduce;
   if (is_sparse) {
-    party.sparse_entries = entry.sparse_entries;
-    in_bytes = entry.sparse_entries * sizeof(std::uint64_t);
-    out_bytes = entry.sparse_entries * signature.count * width;
+    party.sparse_entries = entry.amount;
+    in_bytes = entry.amount * sizeof(std::uint64_t);
+    out_bytes = entry.amount * signature.count * width;
   }
   party.in = seating_.resolve(seat, entry.in, in_bytes);
   party.out = seating_.resolve(seat, entry.out, out_bytes);

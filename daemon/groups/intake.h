@@ -41,6 +41,8 @@ class Intake {
   struct Arrival {
     /// Until it is taken.
     std::unique_ptr<Call> call;
+    /// That of the first entry.
+    std::uint64_t amount = 0;
     std::size_t entries = 0;
     Deadline deadline;
     shm::Ballot ballot;

@@ -74,10 +74,17 @@ typedef struct huddle_call_options {
   /* For buffers in GPU memory: a cudaStream_t or CUstream of their GPU. The call touches them only
    * after the work that this stream holds now. NULL: the legacy default stream. */
   void* stream;
+  /* HUDDLE_CALL_ flags, which may differ between ranks. */
+  uint64_t flags;
 } huddle_call_options;
 
 #define HUDDLE_CALL_OPTIONS_INIT \
-  { sizeof(huddle_call_options), 0, 1.0, HUDDLE_ALGORITHM_AUTO, 0, NULL, NULL }
+  { sizeof(huddle_call_options), 0, 1.0, HUDDLE_ALGORITHM_AUTO, 0, NULL, NULL, 0 }
+
+/* For a binding that blocks through huddle_wait, so that it can answer signals: the request will be
+ * awaited next. A collective then wakes no thread, and may stand still until its request is first
+ * awaited, tested, given a callback or freed. */
+#define HUDDLE_CALL_WAIT_FOLLOWS 1
 
 /* Groups */
 
@@ -251,7 +258,8 @@ typedef struct huddle_sparse_tensor {
 
 /* Gives every rank the same sum (or HUDDLE_AVG) of tensors that have the same sizes and any number
  * of entries, in any order, with repeats. When the call succeeds, *out is set to a new tensor whose
- * entries are distinct and in row-major order; until then it is NULL, and `out` must stay valid. */
+ * entries are distinct and in row-major order; until then it is NULL, and `out` must stay valid.
+ * Its indices and values are the caller's to change. */
 HUDDLE_API huddle_status huddle_sparse_allreduce(huddle_group* group,
                                                  const huddle_sparse_tensor* in,
                                                  huddle_sparse_tensor** out, huddle_dtype dtype,

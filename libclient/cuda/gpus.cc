@@ -23,12 +23,6 @@ void copy_for(const Operation& operation, const Buffer& own, std::byte* to, cons
   on->finish_stream(site.copies.get());
 }
 
-Buffer shared_copy(const Operation& operation, const Buffer& own) {
-  Buffer copy = Buffer::shared(own.bytes);
-  copy_for(operation, own, copy.data, own.data, own.bytes);
-  return copy;
-}
-
 void Gpus::mark(Operation& operation, const Buffer& in, const Buffer& out) {
   if (!in.device && !out.device) return;
   const DeviceMemory& memory = *on_one_gpu(in.device, out.device);

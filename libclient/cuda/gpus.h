@@ -38,8 +38,6 @@ struct StreamMark {
 /// fails.
 void copy_for(const Operation& operation, const Buffer& own, std::byte* to, const std::byte* from,
               std::size_t bytes);
-/// A copy of the buffer in memory that the daemon can use in place.
-Buffer shared_copy(const Operation& operation, const Buffer& own);
 
 /// Gets one rank's operations on GPU memory ready for the board. It does nothing for others. The
 /// group's mutex guards it.

@@ -82,10 +82,20 @@ class Backend final : public c10d::Backend {
   WorkPtr recvAnysource(Tensors& tensors, int tag) override;
 
  private:
+  /// What the options of all collectives have.
+  struct Manner {
+    Manner() = default;
+    // NOLINTNEXTLINE(google-explicit-constructor)
+    Manner(const auto& options) : timeout(options.timeout), is_blocking(!options.asyncOp) {}
+
+    std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
+    /// PyTorch then waits for the work at once.
+    bool is_blocking = false;
+  };
   /// What a Work needs, besides its calls.
   struct Order {
     Kind kind;
-    std::chrono::milliseconds timeout;
+    Manner manner;
     const Tensors& inputs;
     TensorLists results;
   };

@@ -36,7 +36,8 @@ void check_same_length(std::size_t outputs, std::size_t inputs) {
 }  // namespace
 
 Channel::CallPtr Backend::make_call(const Order& order, const auto& describe) {
-  auto call = std::make_shared<Call>(order.kind.family, timeout_ms(order.timeout));
+  auto call = std::make_shared<Call>(order.kind.family, timeout_ms(order.manner.timeout));
+  if (order.manner.is_blocking) call->expect_wait();
   try {
     if (!order.inputs.empty()) call->set_device(order.inputs.front().device(), streams_);
     describe(*call);
@@ -79,7 +80,7 @@ WorkPtr Backend::submit_by_dtype(Order order, const auto& describe) {
 }
 
 WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
-  return submit({kAllreduce, options.timeout, tensors, {tensors}}, [&](Call& call) {
+  return submit({kAllreduce, options, tensors, {tensors}}, [&](Call& call) {
     if (only(tensors).is_sparse()) {
       describe_sparse_allreduce(call, tensors.front(), options.reduceOp);
     } else {
@@ -99,24 +100,24 @@ WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
     for (const std::size_t i : set) chosen.push_back(tensors[i]);
     describe_allreduce(call, chosen, options.reduceOp);
   };
-  return submit_by_dtype({kAllreduce, options.timeout, tensors, {tensors}}, describe);
+  return submit_by_dtype({kAllreduce, options, tensors, {tensors}}, describe);
 }
 
 WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
-  return submit({kReduce, options.timeout, tensors, {tensors}}, [&](Call& call) {
+  return submit({kReduce, options, tensors, {tensors}}, [&](Call& call) {
     describe_reduce(call, place(), only(tensors), options.reduceOp, root_of(options));
   });
 }
 
 WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
-  return submit({kBroadcast, options.timeout, tensors, {tensors}}, [&](Call& call) {
+  return submit({kBroadcast, options, tensors, {tensors}}, [&](Call& call) {
     describe_broadcast(call, place(), only(tensors), root_of(options));
   });
 }
 
 WorkPtr Backend::allgather(TensorLists& outputs, Tensors& inputs,
                            const c10d::AllgatherOptions& options) {
-  return submit({kAllgather, options.timeout, inputs, outputs}, [&](Call& call) {
+  return submit({kAllgather, options, inputs, outputs}, [&](Call& call) {
     describe_allgather(call, place(),
                        {{only(inputs), Blocks::listed(only(outputs), place(), "an output")}});
   });
@@ -143,7 +144,7 @@ WorkPtr Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
     }
     describe_allgather(call, place(), tensors);
   };
-  return submit_by_dtype({kAllgather, options.timeout, inputs, outputs}, describe);
+  return submit_by_dtype({kAllgather, options, inputs, outputs}, describe);
 }
 
 WorkPtr Backend::all_gather_single_coalesced(Tensors& outputs, Tensors& inputs,
@@ -157,11 +158,11 @@ WorkPtr Backend::all_gather_single_coalesced(Tensors& outputs, Tensors& inputs,
     }
     describe_allgather(call, place(), tensors);
   };
-  return submit_by_dtype({kAllgather, options.timeout, inputs, {outputs}}, describe);
+  return submit_by_dtype({kAllgather, options, inputs, {outputs}}, describe);
 }
 
 WorkPtr Backend::gather(TensorLists& outputs, Tensors& inputs, const c10d::GatherOptions& options) {
-  return submit({kGather, options.timeout, inputs, outputs}, [&](Call& call) {
+  return submit({kGather, options, inputs, outputs}, [&](Call& call) {
     Pairing tensors{only(inputs), {}};
     if (options.rootRank == getRank()) {
       tensors.all = Blocks::listed(only(outputs), place(), "an output");
@@ -174,7 +175,7 @@ WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
                                const c10d::GatherOptions& options) {
   const bool is_root = options.rootRank == getRank();
   const TensorLists results = is_root ? TensorLists{{output}} : TensorLists{};
-  return submit({kGather, options.timeout, {input}, results}, [&](Call& call) {
+  return submit({kGather, options, {input}, results}, [&](Call& call) {
     Pairing tensors{input, {}};
     if (is_root) tensors.all = Blocks::equal(output, input.numel(), place(), "an output");
     describe_gather(call, tensors, root_of(options));
@@ -183,7 +184,7 @@ WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
 
 WorkPtr Backend::scatter(Tensors& outputs, TensorLists& inputs,
                          const c10d::ScatterOptions& options) {
-  return submit({kScatter, options.timeout, outputs, {outputs}}, [&](Call& call) {
+  return submit({kScatter, options, outputs, {outputs}}, [&](Call& call) {
     Pairing tensors{only(outputs), {}};
     if (options.rootRank == getRank()) {
       tensors.all = Blocks::listed(only(inputs), place(), "an input");
@@ -194,7 +195,7 @@ WorkPtr Backend::scatter(Tensors& outputs, TensorLists& inputs,
 
 WorkPtr Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
                                 const c10d::ReduceScatterOptions& options) {
-  return submit({kReduceScatter, options.timeout, outputs, {outputs}}, [&](Call& call) {
+  return submit({kReduceScatter, options, outputs, {outputs}}, [&](Call& call) {
     describe_reduce_scatter(call, place(),
                             {{only(outputs), Blocks::listed(only(inputs), place(), "an input")}},
                             options.reduceOp);
@@ -219,11 +220,11 @@ WorkPtr Backend::reduce_scatter_single_coalesced(Tensors& outputs, Tensors& inpu
     }
     describe_reduce_scatter(call, place(), tensors, options.reduceOp);
   };
-  return submit_by_dtype({kReduceScatter, options.timeout, inputs, {outputs}}, describe);
+  return submit_by_dtype({kReduceScatter, options, inputs, {outputs}}, describe);
 }
 
 WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
-  return submit({kAlltoall, options.timeout, inputs, {outputs}}, [&](Call& call) {
+  return submit({kAlltoall, options, inputs, {outputs}}, [&](Call& call) {
     describe_alltoall(call, Blocks::listed(inputs, place(), "an input"),
                       Blocks::listed(outputs, place(), "an output"));
   });
@@ -233,14 +234,14 @@ WorkPtr Backend::all_to_all_single(at::Tensor& output, at::Tensor& input,
                                    std::vector<std::int64_t>& output_splits,
                                    std::vector<std::int64_t>& input_splits,
                                    const c10d::AllToAllOptions& options) {
-  return submit({kAlltoall, options.timeout, {input}, {{output}}}, [&](Call& call) {
+  return submit({kAlltoall, options, {input}, {{output}}}, [&](Call& call) {
     describe_alltoall(call, Blocks::split(input, input_splits, place(), "an input"),
                       Blocks::split(output, output_splits, place(), "an output"));
   });
 }
 
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
-  return submit({kBarrier, options.timeout, {}, {}}, [](Call& call) {
+  return submit({kBarrier, options, {}, {}}, [](Call& call) {
     call.runs([](Handles to) { return huddle_barrier(to.group, to.options, to.request); });
   });
 }
@@ -251,19 +252,19 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_
 }
 
 WorkPtr Backend::send(Tensors& tensors, int destination, int tag) {
-  return submit({kSend, c10d::kUnsetTimeout, tensors, {tensors}},
+  return submit({kSend, {}, tensors, {tensors}},
                 [&](Call& call) { describe_send(call, only(tensors), destination, tag); });
 }
 
 WorkPtr Backend::recv(Tensors& tensors, int source, int tag) {
-  return submit({kReceive, c10d::kUnsetTimeout, tensors, {tensors}}, [&](Call& call) {
+  return submit({kReceive, {}, tensors, {tensors}}, [&](Call& call) {
     if (source == HUDDLE_ANY_SOURCE) reject("rank ", source, " as the source");
     describe_receive(call, only(tensors), source, tag);
   });
 }
 
 WorkPtr Backend::recvAnysource(Tensors& tensors, int tag) {
-  return submit({kReceiveAny, c10d::kUnsetTimeout, tensors, {tensors}},
+  return submit({kReceiveAny, {}, tensors, {tensors}},
                 [&](Call& call) { describe_receive(call, only(tensors), HUDDLE_ANY_SOURCE, tag); });
 }
 

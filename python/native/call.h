@@ -57,6 +57,7 @@ class Call {
   void replaces(const at::Tensor& tensor, std::function<void()> store);
   /// For the coalesced forms, whose buffers must not overlap.
   void keep_operands_apart();
+  void expect_wait() { options_.flags |= HUDDLE_CALL_WAIT_FOLLOWS; }
   void set_scale(double scale) { options_.scale = scale; }
   void runs(std::function<huddle_status(Handles)> issue) { issue_ = std::move(issue); }
   /// The call is made all the same, to fail on every rank.

@@ -1,5 +1,6 @@
 #include <ATen/native/SparseTensorUtils.h>
 #include <ATen/ops/from_blob.h>
+#include <c10/core/CPUAllocator.h>
 
 #include "python/native/descriptions.h"
 #include "python/native/elements.h"
@@ -36,15 +37,22 @@ class SparseSum {
     const auto entries = static_cast<std::int64_t>(result_->entries);
     std::vector<std::int64_t> shape = values_.sizes().vec();
     shape.front() = entries;
-    const auto copy_of = [](const void* data, at::IntArrayRef sizes, const at::Tensor& like) {
-      return at::from_blob(const_cast<void*>(data), sizes, like.scalar_type())
-          .to(like.options(), /*non_blocking=*/false, /*copy=*/true);
+    const std::shared_ptr<huddle_sparse_tensor> result(std::exchange(result_, nullptr),
+                                                       huddle_sparse_free);
+    // On the CPU it is not copied: fresh pages cost more than the sum does.
+    const auto adopt = [&](const void* data, at::IntArrayRef sizes, const at::Tensor& like) {
+      return at::for_blob(const_cast<void*>(data), sizes)
+          .deleter([result](void* /*data*/) {})
+          .options(like.scalar_type())
+          .allocator(c10::GetCPUAllocator())
+          .resizeable_storage()
+          .make_tensor()
+          .to(like.options());
     };
-    at::sparse::alias_into_sparse(
-        tensor_, copy_of(result_->indices, {tensor_.sparse_dim(), entries}, indices_),
-        copy_of(result_->values, shape, values_));
+    at::sparse::alias_into_sparse(tensor_,
+                                  adopt(result->indices, {tensor_.sparse_dim(), entries}, indices_),
+                                  adopt(result->values, shape, values_));
     tensor_._coalesced_(true);
-    huddle_sparse_free(std::exchange(result_, nullptr));
   }
 
  private:

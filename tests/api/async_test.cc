@@ -28,6 +28,33 @@ TEST_P(Async, ACallProgressesWhileItsCallerIsElsewhere) {
   });
 }
 
+TEST_P(Async, ACallWhoseWaitFollowsStartsNoThreadUnlessTheWaitEndsFirst) {
+  Milestone finished;
+  run(GetParam(), [&](Self& self) {
+    huddle_call_options options = HUDDLE_CALL_OPTIONS_INIT;
+    options.flags = HUDDLE_CALL_WAIT_FOLLOWS;
+    Words tensor(Memory::kPrivate, 8 << 20);
+    const long threads = process_status(getpid(), "Threads");
+    for (const bool leaves_it_alone : {false, self.rank == 1}) {
+      EXPECT_EQ(process_status(getpid(), "Threads"), threads);
+      tensor.fill(input_of(self.rank));
+      huddle_request* request = nullptr;
+      ASSERT_OK(sum_in_place(self.group, tensor, &options, &request));
+      if (leaves_it_alone) {
+        huddle_wait(request, 0);
+        finished.await(2 * self.size - 1);
+      }
+      finish(request);
+      finished.reach();
+      EXPECT_TRUE(tensor.holds(sum_of(self.size)));
+    }
+
+    options.flags = self.rank == 1 ? 6 : 0;
+    expect_failure(huddle_barrier(self.group, &options, nullptr), HUDDLE_ERROR_ARGUMENT, 1,
+                   "passed the unknown flags 6");
+  });
+}
+
 TEST_P(Async, ACallThatIsOnlyPolledCompletes) {
   run(GetParam(), [](Self& self) {
     Words tensor(alternating(self.rank), 3 << 20);

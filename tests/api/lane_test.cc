@@ -135,6 +135,24 @@ TEST_P(LaneOfRanks, GivesTheDaemonsBitsForEveryCollectiveOnBothSidesOfEachBounda
       both.expect_same_bits(all, all, [&](huddle_group* group, void* in, void* out) {
         return huddle_alltoall(group, in, out, count, kType, nullptr, nullptr);
       });
+
+      const std::vector counts(static_cast<std::size_t>(self.size), count);
+      const std::size_t* even = counts.data();
+      both.expect_same_bits(all, all, [&](huddle_group* group, void* in, void* out) {
+        return huddle_alltoallv(group, in, out, even, even, kType, nullptr, nullptr);
+      });
+      both.expect_same_bits(one, all, [&](huddle_group* group, void* in, void* out) {
+        return huddle_allgatherv(group, in, out, even, kType, nullptr, nullptr);
+      });
+      both.expect_same_bits(one, all, [&](huddle_group* group, void* in, void* out) {
+        return huddle_gatherv(group, in, out, even, kType, root, nullptr, nullptr);
+      });
+      both.expect_same_bits(all, one, [&](huddle_group* group, void* in, void* out) {
+        return huddle_scatterv(group, in, out, even, kType, root, nullptr, nullptr);
+      });
+      both.expect_same_bits(all, one, [&](huddle_group* group, void* in, void* out) {
+        return huddle_reduce_scatterv(group, in, out, even, kType, HUDDLE_MAX, nullptr, nullptr);
+      });
     }
   });
 }
@@ -329,6 +347,29 @@ TEST_F(Lane, AMismatchAmongRepeatedCallsNamesTheOddRankAndWritesNothing) {
                    "^allreduce #4 .*max");
     EXPECT_TRUE(tensor.holds(input_of(self.rank)));
   }).finish();
+}
+
+TEST_F(Lane, AnAlltoallIsTheDaemonsUnlessAllBlocksOfAllRanksAreEqual) {
+  start([](Self& self) {
+    const Words in(Memory::kPrivate, 30, static_cast<std::uint32_t>(self.rank));
+    const Words out(Memory::kPrivate, 30);
+    const auto exchange = [&](const std::array<std::size_t, 3>& counts) {
+      return huddle_alltoallv(self.group, in.data(), out.data(), counts.data(), counts.data(),
+                              HUDDLE_UINT32, nullptr, nullptr);
+    };
+    // Only rank 0's blocks are equal.
+    const std::size_t others = self.rank == 0 ? 5 : 7;
+    ASSERT_OK(exchange({5, others, others}));
+    const auto sender_of = [&](std::size_t i) {
+      return i < 5 || i >= 5 + 2 * others ? 0 : 1 + (i - 5) / others;
+    };
+    EXPECT_TRUE(out.holds(sender_of));
+
+    const std::size_t own = self.rank == 2 ? 6 : 5;
+    EXPECT_EQ(exchange({own, own, own}), HUDDLE_ERROR_MISMATCH) << huddle_last_error();
+    EXPECT_TRUE(out.holds(sender_of));
+  }).finish();
+  EXPECT_EQ(nodes_[0].metric(kLaneCalls), 0);
 }
 
 TEST_F(Lane, ARankThatLeftAfterItsLastCallHoldsUpNobodyWhoLooksLate) {

@@ -33,7 +33,7 @@ shm::BoardEntry some_entry(FuzzedDataProvider& input, std::vector<std::uint64_t>
   signature.list_size = static_cast<std::uint32_t>(list.size());
   entry.in = some_buffer(input);
   entry.out = some_buffer(input);
-  entry.sparse_entries = likely<std::uint64_t>(input, 4);
+  entry.amount = likely<std::uint64_t>(input, 4);
   entry.scale = static_cast<double>(likely<std::int64_t>(input, 3)) / 2;
   entry.timeout_ms = likely<std::int64_t>(input, 240);
   entry.first_slot = likely<std::uint64_t>(input, 4);

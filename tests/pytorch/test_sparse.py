@@ -60,3 +60,25 @@ def test_what_sparse_tensors_cannot_do_is_named(run):
             dist.all_reduce(sparse(0, 3).to_dense() if rank == 3 else sparse(0, 3))
 
     run(body)
+
+
+def test_a_large_result_can_be_changed_and_resized_like_any_tensor(run):
+    def body(rank, size):
+        rows = torch.arange(20_000)
+        tensor = torch.sparse_coo_tensor(
+            rows[None] * size + rank,
+            torch.ones(20_000, 64),
+            (20_000 * size, 64),
+            check_invariants=True,
+        )
+        dist.all_reduce(tensor)
+        tensor.mul_(rank + 2)
+        dist.barrier()
+        assert_same(tensor.to_dense(), torch.full((20_000 * size, 64), rank + 2.0))
+
+        values = tensor._values()
+        values.untyped_storage().resize_(2 * values.nbytes)
+        del tensor
+        assert_same(values, torch.full((20_000 * size, 64), rank + 2.0))
+
+    run(body)
