@@ -12,7 +12,7 @@ namespace {
 /// Beyond this the daemon is quicker on shared buffers, since it copies nothing.
 constexpr std::size_t kLargestOnSharedBuffers = 128 << 10;
 /// A rank's slots stay in its core's cache.
-constexpr std::size_t kPieceBytes = 256 << 10;
+constexpr std::size_t kLanePieceBytes = 256 << 10;
 constexpr std::size_t kLeastBayBytes = 16 << 10;
 /// Processors fetch cache lines in pairs.
 constexpr std::size_t kStrideUnit = 2 * shm::kCacheLine;
@@ -77,9 +77,9 @@ Crossing::Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes
   is_shared_out_ = signature.collective == shm::Collective::kAllreduce &&
                    block_bytes * (ranks_ - 1) > kLeastSharedOut;
 
-  std::size_t step_bytes = std::min(kPieceBytes, slot_bytes);
+  std::size_t step_bytes = std::min(kLanePieceBytes, slot_bytes);
   if (bays != 1) {
-    step_bytes = std::min(std::max(kPieceBytes / bays, kLeastBayBytes), slot_bytes / bays);
+    step_bytes = std::min(std::max(kLanePieceBytes / bays, kLeastBayBytes), slot_bytes / bays);
     step_bytes -= step_bytes % shm::kCacheLine;
     bay_bytes_ = std::min(step_bytes, block_bytes);
   }

@@ -54,6 +54,7 @@ class MemoryFloor : public Library {
   std::string version() const override { return "a bare shared-memory loop"; }
 
   void allreduce(std::span<float> values) override {
+    const std::size_t ranks = std::max<std::size_t>(size_, 1);
     for (std::size_t at = 0; at < values.size(); at += kPiece) {
       const std::span<float> piece = values.subspan(at, std::min(kPiece, values.size() - at));
       if (piece.size() <= kLargestWhole) {
@@ -62,7 +63,7 @@ class MemoryFloor : public Library {
         continue;
       }
       const auto share = [&](std::size_t rank) {
-        return Range{piece.size() * rank / size_, piece.size() * (rank + 1) / size_};
+        return Range{piece.size() * rank / ranks, piece.size() * (rank + 1) / ranks};
       };
       exchange(piece, share(rank_));
       sum(piece, share(rank_), post(rank_, round_ + 1).values.data());

@@ -52,7 +52,7 @@ class SocketFloor : public Library {
     const std::span<std::byte> bytes = std::as_writable_bytes(values);
     for (std::size_t at = 0; at < bytes.size(); at += theirs_.size()) {
       const auto segment = bytes.subspan(at, std::min(theirs_.size(), bytes.size() - at));
-      swap(segment);
+      trade(segment);
       const std::array<const std::byte*, 2> sources{segment.data(), theirs_.data()};
       const std::array results{segment.data()};
       kernels::run({.sources = sources, .destinations = results}, 0,
@@ -60,7 +60,7 @@ class SocketFloor : public Library {
     }
   }
 
-  void barrier() override { swap(std::array{std::byte{}}); }
+  void barrier() override { trade(std::array{std::byte{}}); }
 
  private:
   static std::size_t moved(ssize_t result) {
@@ -69,7 +69,7 @@ class SocketFloor : public Library {
     throw std::runtime_error("the other rank has gone");
   }
 
-  void swap(std::span<const std::byte> own) {
+  void trade(std::span<const std::byte> own) {
     const int fd = socket_.get();
     for (std::size_t sent = 0, received = 0; sent < own.size() || received < own.size();) {
       if (sent < own.size()) {

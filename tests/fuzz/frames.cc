@@ -20,7 +20,7 @@ void start_calls(Arena& arena, shm::Signature& sum) {
     shm::BoardEntry sparse = seat.place().entries[0];
     sum = sparse.signature;
     sparse.signature.collective = shm::Collective::kSparseAllreduce;
-    sparse.sparse_entries = 2;
+    sparse.amount = 2;
     seat.post(sparse);
     seat.post(
         shm::Command{.kind = rank == 0 ? shm::Command::Kind::kReceive : shm::Command::Kind::kSend,
