@@ -55,6 +55,8 @@ class Crossing {
                std::span<const double> scales) const;
 
   shm::Offer offer = shm::Offer::kWilling;
+  /// Since it posted the call, the rank has found a bid missing.
+  bool has_looked = false;
 
  private:
   /// Elements of a block, and where in a slot's first bay they lie.

@@ -49,6 +49,7 @@ shm::Time Lane::offer(Call& call, bool is_oldest) {
   cpu_ = static_cast<std::uint16_t>(sched_getcpu());
   Crossing& crossing = *call.crossing;
   crossing.offer = Offer::kWilling;
+  crossing.has_looked = false;
   auto word = std::bit_cast<decltype(Bid::word)>(call.scale);
   if (crossing.pieces() == 0) {
     crossing.give(call, 0, word.data());

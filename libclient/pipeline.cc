@@ -84,8 +84,10 @@ bool Pipeline::post() {
 }
 
 bool Pipeline::has_background_work() const {
+  // The last rank to post must look at the bids, and ring if the call is the daemon's.
   if (crossings_ != 0 &&
-      (pending_.size() > 1 || pending_.front()->crossing->offer != shm::Offer::kGiven)) {
+      (pending_.size() > 1 || pending_.front()->crossing->offer != shm::Offer::kGiven ||
+       !pending_.front()->crossing->has_looked)) {
     return true;
   }
   return posted_ < pending_.size() || next_slot_ > slots_freed_ + 1 ||
@@ -109,6 +111,7 @@ bool Pipeline::cross(Lock& lock) {
   if (has_failed(call)) return false;
   switch (lane_.advance(call, lock)) {
     case Lane::Outcome::kWaiting:
+      call.crossing->has_looked = true;
       return false;
     case Lane::Outcome::kMoved:
       return true;
@@ -274,7 +277,9 @@ bool Pipeline::fail_pending() {
 
 const Operation* Pipeline::most_urgent() const {
   const Operation* urgent = nullptr;
+  const std::uint64_t completed = station_.bulletin.completed.load();
   for (std::size_t i = 0; i < posted_; ++i) {
+    if (pending_[i]->number < completed) continue;
     if (urgent == nullptr || pending_[i]->deadline < urgent->deadline) urgent = pending_[i].get();
   }
   return urgent;

@@ -192,7 +192,7 @@ std::uint64_t Intake::follow_lane(std::uint64_t completed) {
 std::vector<std::size_t> Intake::stalled_in_lane(std::uint64_t completed, shm::Time since) const {
   const shm::Ballot* ballot = next_ballot();
   if (taken_ != completed || ballot == nullptr || !ballot->is_for_lane) return {};
-  return lane_.stalled(since);
+  return lane_.stalled(completed, since);
 }
 
 Intake::Deadline Intake::earliest_deadline(std::uint64_t completed) const {

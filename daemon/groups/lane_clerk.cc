@@ -55,14 +55,16 @@ void LaneClerk::record(std::uint64_t call, std::span<const std::uint64_t> read, 
 
   Logbook& logbook = seating_.logbook;
   shm::Time& end = ends_[call % kBoardDepth];
-  const shm::Time ended = time_of(first.ended, end, now);
+  shm::Time ended = time_of(first.ended, end, now);
   for (std::size_t seat = 0; seat < arrivals_.size(); ++seat) {
     // A rank bids before it posts, so the others may finish a call that it has yet to post.
     const bool has_posted = board.seat(seat).posted.load() > call;
-    arrivals_[seat] = has_posted ? posted_at(seat, call, ended) : ended;
+    arrivals_[seat] = has_posted ? posted_at(seat, call, now) : ended;
     if (read[seat] <= call) logbook.note(seat, deed, arrivals_[seat]);
   }
   const auto [earliest, latest] = std::ranges::minmax_element(arrivals_);
+  // A call that lay in the bids gives its rank's arrival as its end.
+  ended = std::max(ended, *latest);
   for (std::size_t seat = 0; seat < arrivals_.size(); ++seat) {
     logbook.add_lateness(seat, *earliest, arrivals_[seat]);
   }
@@ -85,12 +87,14 @@ void LaneClerk::record(std::uint64_t call, std::span<const std::uint64_t> read, 
 }
 
 // The others have done all that they can, which is more than the one that they wait for has.
-std::vector<std::size_t> LaneClerk::stalled(shm::Time since) const {
+std::vector<std::size_t> LaneClerk::stalled(std::uint64_t call, shm::Time since) const {
   std::vector<std::uint64_t> stages(seating_.size());
   for (std::size_t seat = 0; seat < stages.size(); ++seat) {
-    const shm::LaneSeat& place = seating_.board.lane_seat(seat);
+    shm::LaneSeat& place = seating_.board.lane_seat(seat);
     if (place.moved.load() > (since.time_since_epoch() - clock_offset_).count()) return {};
     for (const auto& pieces : place.pieces) stages[seat] += pieces.load();
+    if (shm::Bid::offer_in(place.bid(call).stamp.load()) == shm::Offer::kGiven)
+      stages[seat] = UINT64_MAX;
   }
   const auto [fewest, most] = std::ranges::minmax(stages);
   std::vector<std::size_t> seats;

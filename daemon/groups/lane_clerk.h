@@ -23,7 +23,7 @@ class LaneClerk {
   /// of their entries `read`, and those are in the logbook already.
   void record(std::uint64_t call, std::span<const std::uint64_t> read, shm::Time now);
   /// The seats that hold up a call that is under way, if none has moved since `since`.
-  std::vector<std::size_t> stalled(shm::Time since) const;
+  std::vector<std::size_t> stalled(std::uint64_t call, shm::Time since) const;
 
  private:
   shm::Time time_of(std::int64_t on_board, shm::Time earliest, shm::Time latest) const;

@@ -235,11 +235,11 @@ TEST_P(LaneOfRanks, TakesTurnsWithTheDaemonWhileRanksDifferInMemoryAndInHowTheyW
 
 class Lane : public testing::Test {
  protected:
-  /// Three ranks on one node, with the lane on whatever the suite was started with.
-  Job start(const Job::Body& body) {
+  /// Three ranks on one node, whatever HUDDLE_LANE the suite was started with.
+  Job start(const Job::Body& body, int rank_without_lane = -1) {
     return {nodes_, in_blocks(3, 1),
             [&](Self& self) {
-              self = join_with_lane(self, "on");
+              self = join_with_lane(self, self.rank == rank_without_lane ? "off" : "on");
               body(self);
             },
             kUnjoined};
@@ -249,10 +249,8 @@ class Lane : public testing::Test {
 };
 
 TEST_F(Lane, IsOffForAGroupAndItsSplitsIfOneRankSaysSo) {
-  Job(
-      nodes_, in_blocks(3, 1),
+  start(
       [](Self& self) {
-        self = join_with_lane(self, self.rank == 1 ? "off" : "on");
         setenv("HUDDLE_LANE", "on", 1);
         Self again = self;
         ASSERT_OK(huddle_split(self.group, 0, self.rank, nullptr, &again.group));
@@ -262,7 +260,7 @@ TEST_F(Lane, IsOffForAGroupAndItsSplitsIfOneRankSaysSo) {
         }
         EXPECT_OK(huddle_leave(again.group));
       },
-      kUnjoined)
+      1)
       .finish();
   EXPECT_EQ(nodes_[0].metric("huddle_operations_total", {"allreduce"}), 8);
   EXPECT_EQ(nodes_[0].metric(kLaneCalls), 0);
@@ -386,6 +384,52 @@ TEST_F(Lane, ARankThatLeftAfterItsLastCallHoldsUpNobodyWhoLooksLate) {
     left.reach();
   }).finish();
   expect_lane_calls(nodes_[0], 1);
+}
+
+TEST_F(Lane, ATimeoutDoesNotBlameARankThatGaveItsAllAndWentOff) {
+  Milestone posted;
+  Milestone frozen;
+  Milestone timed_out;
+  Job job = start([&](Self& self) {
+    const Words tensor(Memory::kPrivate, 1000);
+    const huddle_call_options options = with_timeout(self.rank == 2 ? 500 : -1);
+    huddle_request* barrier = nullptr;
+    huddle_request* sum = nullptr;
+    // Behind a pending call, rank 1 cannot give its input yet.
+    if (self.rank != 1) frozen.await();
+    ASSERT_OK(huddle_barrier(self.group, nullptr, self.rank == 1 ? &barrier : nullptr));
+    if (self.rank == 2) posted.await(2);
+    ASSERT_OK(sum_in_place(self.group, tensor, &options, &sum));
+    posted.reach();
+    if (self.rank == 0) timed_out.await();
+    expect_failure(huddle_wait(sum, -1), HUDDLE_ERROR_TIMEOUT, 1,
+                   "s: rank 1 \\([^)]*\\) has stopped in mid-call");
+    timed_out.reach();
+    huddle_request_free(barrier);
+    huddle_request_free(sum);
+  });
+  posted.await();
+  job[1].freeze();
+  frozen.reach();
+  timed_out.await();
+  job[1].signal(SIGCONT);
+}
+
+TEST_F(Lane, CallsThatEndedLongBeforeAnyoneLookedAreNotOverdue) {
+  start(
+      [](Self& self) {
+        const huddle_call_options options = with_timeout(1000);
+        std::array<huddle_request*, 3> requests{};
+        if (self.rank == 1) usleep(100'000);
+        for (huddle_request*& request : requests) {
+          // Longer than the timeout, and than a rank gives its daemon beyond that.
+          if (&request != requests.data()) usleep(2'200'000);
+          ASSERT_OK(huddle_barrier(self.group, &options, &request));
+        }
+        for (huddle_request* request : requests) finish(request);
+      },
+      1)
+      .finish();
 }
 
 TEST_F(Lane, RanksThatOutrunAFrozenDaemonAreToldOfIt) {

@@ -60,6 +60,25 @@ TEST_P(Straggler, IsNamedByEveryNodesScrapeAndStatusAndTheTimeIsWaiting) {
   pause.release();
 }
 
+TEST(Timing, ARankThatIsLateForBarriersAndScalarsIsNamed) {
+  Nodes nodes(1);
+  Pause pause;
+  Job job(nodes, {0, 0}, [&](Self& self) {
+    const Words scalar(Memory::kPrivate, 1);
+    for (int i = 0; i < 10; ++i) {
+      if (self.rank == 1) usleep(100'000);
+      ASSERT_OK(i % 2 == 0 ? sum(self, scalar) : huddle_barrier(self.group, nullptr, nullptr));
+    }
+    pause.hold();
+  });
+  pause.await(2);
+  EXPECT_GT(nodes[0].metric("huddle_rank_lateness_seconds_total", {"rank=\"1\""}), 0.6);
+  EXPECT_GT(phase(nodes[0], "waiting"), 0.3);
+  EXPECT_GT(phase(nodes[0], "waiting", "barrier"), 0.3);
+  EXPECT_EQ(group_on(nodes[0])["straggler"]["rank"], 1);
+  pause.release();
+}
+
 TEST(Timing, ARankThatIsLateForManyPendingCallsIsLateOnceAndStillNamed) {
   Nodes nodes(2);
   Pause pause;
