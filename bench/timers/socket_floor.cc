@@ -1,6 +1,7 @@
 // A floor: two ranks swap segments over one loopback connection that they poll, and add them up.
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -41,7 +42,8 @@ shm::Descriptor connect_pair(const Assignment& assignment) {
 
 class SocketFloor : public Library {
  public:
-  explicit SocketFloor(const Assignment& assignment) : socket_(connect_pair(assignment)) {
+  explicit SocketFloor(const Assignment& assignment)
+      : rank_(static_cast<std::size_t>(assignment.rank)), socket_(connect_pair(assignment)) {
     const int on = 1;
     setsockopt(socket_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
   }
@@ -50,39 +52,56 @@ class SocketFloor : public Library {
 
   void allreduce(std::span<float> values) override {
     const std::span<std::byte> bytes = std::as_writable_bytes(values);
-    for (std::size_t at = 0; at < bytes.size(); at += theirs_.size()) {
-      const auto segment = bytes.subspan(at, std::min(theirs_.size(), bytes.size() - at));
-      trade(segment);
-      const std::array<const std::byte*, 2> sources{segment.data(), theirs_.data()};
-      const std::array results{segment.data()};
-      kernels::run({.sources = sources, .destinations = results}, 0,
-                   segment.size() / sizeof(float));
+    if (bytes.size() <= kSegment / 2) {
+      trade(bytes, std::span(theirs_).first(bytes.size()));
+      add_theirs(bytes);
+      return;
+    }
+    // Each rank sums one half.
+    const auto own = bytes.subspan(rank_ * bytes.size() / 2, bytes.size() / 2);
+    const auto other = bytes.subspan((1 - rank_) * bytes.size() / 2, bytes.size() / 2);
+    for (std::size_t at = 0; at < own.size(); at += kSegment) {
+      const std::size_t size = std::min(kSegment, own.size() - at);
+      trade(other.subspan(at, size), std::span(theirs_).first(size));
+      add_theirs(own.subspan(at, size));
+      trade(own.subspan(at, size), other.subspan(at, size));
     }
   }
 
-  void barrier() override { trade(std::array{std::byte{}}); }
+  void barrier() override { trade(std::array{std::byte{}}, std::span(theirs_).first(1)); }
 
  private:
+  static constexpr std::size_t kSegment = 512 << 10;
+
   static std::size_t moved(ssize_t result) {
     if (result > 0) return static_cast<std::size_t>(result);
     if (result < 0 && errno == EAGAIN) return 0;
     throw std::runtime_error("the other rank has gone");
   }
 
-  void trade(std::span<const std::byte> own) {
+  void add_theirs(std::span<std::byte> own) {
+    const std::array<const std::byte*, 2> sources{own.data(), theirs_.data()};
+    const std::array results{own.data()};
+    kernels::run({.sources = sources, .destinations = results}, 0, own.size() / sizeof(float));
+  }
+
+  void trade(std::span<const std::byte> out, std::span<std::byte> in) {
     const int fd = socket_.get();
-    for (std::size_t sent = 0, received = 0; sent < own.size() || received < own.size();) {
-      if (sent < own.size()) {
-        sent += moved(send(fd, &own[sent], own.size() - sent, MSG_DONTWAIT | MSG_NOSIGNAL));
+    while (!out.empty() || !in.empty()) {
+      if (!out.empty()) {
+        out = out.subspan(moved(send(fd, out.data(), out.size(), MSG_DONTWAIT | MSG_NOSIGNAL)));
       }
-      if (received < own.size()) {
-        received += moved(recv(fd, &theirs_[received], own.size() - received, MSG_DONTWAIT));
+      // Unlike recv, this takes no lock that the arriving data needs.
+      pollfd input{fd, POLLIN, 0};
+      if (!in.empty() && poll(&input, 1, 0) > 0) {
+        in = in.subspan(moved(recv(fd, in.data(), in.size(), MSG_DONTWAIT)));
       }
     }
   }
 
+  const std::size_t rank_;
   const shm::Descriptor socket_;
-  std::vector<std::byte> theirs_ = std::vector<std::byte>(256 << 10);
+  std::vector<std::byte> theirs_ = std::vector<std::byte>(kSegment);
 };
 
 }  // namespace
