@@ -5,6 +5,10 @@
 #include <cstdint>
 #include <cstring>
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
 namespace huddle::kernels {
 
 /// memcpy, for bulk data.
@@ -22,6 +26,23 @@ inline void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   for (std::size_t done = 0; done < bytes; done += step) {
     std::memcpy(to + done, from + done, std::min(step, bytes - done));
   }
+}
+
+/// The same, but on x86-64 it writes straight to memory. Later stores are ordered after it.
+inline void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
+#if defined(__x86_64__)
+  constexpr std::size_t kStep = sizeof(__m128i);
+  std::size_t done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % kStep);
+  std::memcpy(to, from, done);
+  for (; done + kStep <= bytes; done += kStep) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
+  }
+  std::memcpy(to + done, from + done, bytes - done);
+  _mm_sfence();
+#else
+  copy(to, from, bytes);
+#endif
 }
 
 }  // namespace huddle::kernels

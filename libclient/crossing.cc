@@ -27,10 +27,11 @@ void for_each_span(const Buffer& buffer, const shm::Blocks& blocks, std::uint32_
       [&](std::span<std::byte> memory, std::size_t done) { visit(memory, range.offset + done); });
 }
 
-void copy_in(const Call& call, std::uint32_t block, const auto& range, std::byte* slot) {
+void copy_in(const Call& call, std::uint32_t block, const auto& range, std::byte* slot,
+             SlotWriter& writer) {
   for_each_span(call.in, call.shape.in, block, call.shape.width, range,
                 [&](std::span<std::byte> memory, std::size_t offset) {
-                  kernels::copy(slot + offset, memory.data(), memory.size());
+                  writer.copy(slot + offset, memory.data(), memory.size());
                 });
 }
 
@@ -63,8 +64,10 @@ bool Crossing::suits(const Call& call) {
   return call.shape.bytes() <= kLargestOnSharedBuffers || call.in.staged() || call.out.staged();
 }
 
-Crossing::Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes)
-    : rank_(static_cast<std::uint32_t>(rank)),
+Crossing::Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes,
+                   SlotWriter& writer)
+    : writer_(&writer),
+      rank_(static_cast<std::uint32_t>(rank)),
       ranks_(static_cast<std::uint32_t>(ranks)),
       signature_(call.signature) {
   signature_.count = call.even_count().value();
@@ -112,15 +115,16 @@ void Crossing::give(const Call& call, std::uint32_t piece, std::byte* slot) cons
   const Range whole = whole_of(piece);
   if (is_shared_out_) {
     const Range own = share_of(call, piece, rank_);
-    copy_in(call, 0, Range{whole.begin, own.begin, 0}, slot);
-    copy_in(call, 0, Range{own.end, whole.end, (own.end - whole.begin) * call.shape.width}, slot);
+    copy_in(call, 0, Range{whole.begin, own.begin, 0}, slot, *writer_);
+    copy_in(call, 0, Range{own.end, whole.end, (own.end - whole.begin) * call.shape.width}, slot,
+            *writer_);
   } else if (bay_bytes_ == 0) {
     // A root that alone has an output has nobody to give to.
     if (call.out.bytes != 0 && traits(call.signature.collective).root_out) return;
-    copy_in(call, call.shape.in.first(), whole, slot);
+    copy_in(call, call.shape.in.first(), whole, slot, *writer_);
   } else {
     for (std::uint32_t block = 0; block < ranks_; ++block) {
-      if (block != rank_) copy_in(call, block, whole, slot + block * bay_bytes_);
+      if (block != rank_) copy_in(call, block, whole, slot + block * bay_bytes_, *writer_);
     }
   }
 }
@@ -141,6 +145,7 @@ void Crossing::receive(const Call& call, shm::Stage stage, std::uint32_t piece, 
 
 void Crossing::fold(const Call& call, Range range, const Slots& slots,
                     std::span<const double> scales) const {
+  const bool writes_twice = is_shared_out_ && !writer_->bypasses_cache();
   std::size_t next = rank_ * bay_bytes_ + range.offset;
   for_each_own(call, rank_, range,
                [&](const std::byte* in, std::span<std::byte> out, std::size_t done) {
@@ -151,8 +156,10 @@ void Crossing::fold(const Call& call, Range range, const Slots& slots,
                  kernels::run({.reduction = {call.signature.dtype, call.signature.op, ranks_},
                                .sources = slots.all,
                                .scales = scales,
-                               .destinations = {destinations.data(), is_shared_out_ ? 2U : 1U}},
+                               .destinations = {destinations.data(), writes_twice ? 2U : 1U}},
                               0, out.size() / call.shape.width);
+                 if (is_shared_out_ && !writes_twice)
+                   writer_->copy(destinations[1], out.data(), out.size());
                });
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "libclient/buffer.h"
+#include "libclient/slot_writer.h"
 #include "shm/lane.h"
 
 namespace huddle::client {
@@ -28,7 +29,7 @@ class Crossing {
   /// Whether this rank can do the call in the lane, and it would be quicker there.
   static bool suits(const Call& call);
 
-  Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes);
+  Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes, SlotWriter& writer);
 
   /// The call's, but that of a v form has the count that all of its blocks have.
   const shm::Signature& signature() const { return signature_; }
@@ -72,6 +73,7 @@ class Crossing {
             std::span<const double> scales) const;
   void move(const Call& call, Range range, const Slots& slots) const;
 
+  SlotWriter* writer_;
   std::uint32_t rank_;
   std::uint32_t ranks_;
   shm::Signature signature_;

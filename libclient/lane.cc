@@ -36,7 +36,7 @@ shm::Time Lane::bid(Call& call, bool is_oldest) {
   if (own_ == nullptr || station_.closure()) return shm::Clock::now();
   if (is_on_ && Crossing::suits(call)) {
     call.crossing.emplace(call, station_.rank, static_cast<int>(peers_.size()),
-                          station_.board.slot_bytes());
+                          station_.board.slot_bytes(), writer_);
     return offer(call, is_oldest);
   }
   cpu_ = static_cast<std::uint16_t>(sched_getcpu());

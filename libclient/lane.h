@@ -77,6 +77,7 @@ class Lane {
   std::vector<const std::byte*> slots_;
   std::vector<double> scales_;
   shm::Vigil vigil_;
+  SlotWriter writer_;
 
   // Of the oldest call.
   std::uint64_t first_piece_ = 0;
