@@ -32,7 +32,8 @@ std::uint64_t bytes_received(int fd) {
 }  // namespace
 
 Doorman::Doorman(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket, Events events)
-    : socket_(socket),
+    : loop_(loop),
+      socket_(socket),
       monitor_(context, zmq::socket_type::pair),
       events_(std::move(events)),
       reader_(loop, monitor_, [this](const zmq::message_t& frame) { on_event(frame); }),
@@ -72,7 +73,7 @@ void Doorman::on_event(const zmq::message_t& frame) {
     unknown_ -= is_unknown ? 1 : 0;
     return events_.on_end(!is_unknown);
   }
-  connections_[fd] = {.since = Clock::now(), .vouched_for = event == ZMQ_EVENT_CONNECTED};
+  connections_[fd] = {.since = loop_.running_time(), .vouched_for = event == ZMQ_EVENT_CONNECTED};
   unknown_ += event == ZMQ_EVENT_ACCEPTED ? 1 : 0;
   const auto delay = unknown_ > most_strangers() ? 0ms : unknown_ != 0 ? 20ms : 250ms;
   round_.set(std::min(round_.when(), Clock::now() + delay));
@@ -88,7 +89,7 @@ void Doorman::vouch_for(zmq::message_t& frame) {
 }
 
 void Doorman::inspect() {
-  const Time now = Clock::now();
+  const Time now = loop_.running_time();
   std::vector<int> unwanted;
   std::multimap<Time, int> unknown;
   for (const auto& [fd, connection] : connections_) {
@@ -103,7 +104,7 @@ void Doorman::inspect() {
     if (left-- > most_strangers() || now - since > kTimeToSpeak) unwanted.push_back(fd);
   }
   for (const int fd : unwanted) cut(fd);
-  if (!connections_.empty()) round_.set(now + (unknown_ != 0 ? 20ms : 250ms));
+  if (!connections_.empty()) round_.set_after(unknown_ != 0 ? 20ms : 250ms);
 }
 
 // The descriptor is ZeroMQ's, which may close it at any moment, and then the number may be another

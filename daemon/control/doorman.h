@@ -27,6 +27,7 @@ class Doorman {
 
  private:
   struct Connection {
+    /// In running time.
     Time since;
     /// The bytes that have turned out to be peers' messages.
     std::uint64_t explained = 0;
@@ -37,6 +38,7 @@ class Doorman {
   void inspect();
   void cut(int fd);
 
+  EventLoop& loop_;
   zmq::socket_t& socket_;
   zmq::socket_t monitor_;
   const Events events_;

@@ -49,7 +49,8 @@ pid_t spawn(const HelperProcess::Launch& launch, const shm::Descriptor& socket) 
 }  // namespace
 
 HelperProcess::HelperProcess(EventLoop& loop, const Launch& launch, OnExit on_exit)
-    : patience_(launch.patience),
+    : loop_(loop),
+      patience_(launch.patience),
       on_exit_(std::move(on_exit)),
       watchdog_(loop, [this] { check_patience(); }) {
   std::array<int, 2> ends{};
@@ -73,8 +74,8 @@ HelperProcess::~HelperProcess() {
 
 void HelperProcess::order(Content content, OnAnswer on_answer, int descriptor) {
   if (watchdog_.when() == shm::kNever) {
-    heard_ = Clock::now();
-    watchdog_.set(heard_ + kCheckInterval);
+    heard_ = loop_.running_time();
+    watchdog_.set_after(kCheckInterval);
   }
   pending_.emplace(++last_number_, Pending{std::move(on_answer), content.index()});
   outbox_.emplace_back(shm::encode(Order{last_number_, std::move(content)}), descriptor);
@@ -83,8 +84,8 @@ void HelperProcess::order(Content content, OnAnswer on_answer, int descriptor) {
 
 void HelperProcess::dismiss() {
   dismissed_ = true;
-  heard_ = Clock::now();
-  watchdog_.set(heard_ + kCheckInterval);
+  heard_ = loop_.running_time();
+  watchdog_.set_after(kCheckInterval);
   write();
 }
 
@@ -103,7 +104,7 @@ void HelperProcess::write() {
 
 void HelperProcess::read() {
   while (const auto message = channel_.receive()) {
-    heard_ = Clock::now();
+    heard_ = loop_.running_time();
     const auto answer = shm::decode<Answer>(*message);
     if (answer.number == Answer::kLastWords) {
       kill("met an error on a GPU: " + answer.failure.value_or(""));
@@ -133,12 +134,14 @@ void HelperProcess::check_patience() {
   watchdog_.set_after(kCheckInterval);
   if (is_serving() && !owes([](std::size_t kind) { return kind != Content(Await{}).index(); })) {
     // A rank's stream may take any time, so only this tells a frozen helper from a waiting one.
-    heard_ = Clock::now();
+    heard_ = loop_.running_time();
     return order(Ping{}, [](const Answer&) {});
   }
   const bool is_opening = owes([](std::size_t kind) { return kind == Content(Open{}).index(); });
   const auto limit = is_opening ? std::max(patience_, kPatienceWithOpening) : patience_;
-  if (Clock::now() - heard_ > limit) kill("has not answered for " + shm::in_seconds(limit.count()));
+  if (loop_.running_time() - heard_ > limit) {
+    kill("has not answered for " + shm::in_seconds(limit.count()));
+  }
 }
 
 void HelperProcess::kill(std::string why) {

@@ -55,6 +55,7 @@ class HelperProcess {
   void kill(std::string why);
   void reap();
 
+  EventLoop& loop_;
   const std::chrono::milliseconds patience_;
   OnExit on_exit_;
   pid_t pid_ = 0;

@@ -24,7 +24,7 @@ bool EventLoop::dispatch(bool may_sleep) {
     }
   }
 
-  for (const Time now = Clock::now(); !timers_.empty() && timers_.begin()->first <= now;) {
+  for (const Time now = read_clock(); !timers_.empty() && timers_.begin()->first <= now;) {
     Timer& timer = *timers_.begin()->second;
     timer.set(shm::kNever);
     const std::function<void()> handler = timer.handler_;
@@ -37,6 +37,16 @@ bool EventLoop::dispatch(bool may_sleep) {
     worked = true;
   }
   return worked;
+}
+
+Time EventLoop::read_clock() {
+  constexpr std::chrono::milliseconds kShortestPause{250};
+  const Time now = Clock::now();
+  if (!timers_.empty()) {
+    const shm::Duration late = now - std::max(timers_.begin()->first, last_read_);
+    if (late >= kShortestPause) paused_ += late;
+  }
+  return last_read_ = now;
 }
 
 Watch::Watch(EventLoop& loop, int fd, std::uint32_t events, EventLoop::Handler handler)
@@ -63,6 +73,15 @@ void Timer::set(Time when) {
   if (when_ != shm::kNever) loop_.timers_.erase(place_);
   when_ = when;
   if (when_ != shm::kNever) place_ = loop_.timers_.emplace(when, this);
+}
+
+Countdown::Countdown(EventLoop& loop, shm::Duration length, std::function<void()> handler)
+    : timer_(loop, [this, &loop, end = loop.running_time() + length, handler = std::move(handler)] {
+        const shm::Duration left = end - loop.running_time();
+        if (left <= shm::Duration()) return handler();
+        timer_.set_after(left);
+      }) {
+  timer_.set_after(length);
 }
 
 }  // namespace huddle::daemon

@@ -25,13 +25,24 @@ class EventLoop {
   bool dispatch(bool may_sleep);
   /// Runs `work` at the end of the current or next dispatch, when no callback is on the stack.
   void defer(std::function<void()> work) { deferred_.push_back(std::move(work)); }
+  /// A clock that stands still while the loop is held up, as when the machine is paused. Whoever
+  /// the daemon waits for was perhaps paused too, so patience is measured on this one. A pause
+  /// counts from when the next timer is due.
+  Time running_time() {
+    const Time now = read_clock();
+    return now - paused_;
+  }
 
  private:
   friend class Watch;
   friend class Timer;
   using Handler = std::function<void(std::uint32_t events)>;
 
+  Time read_clock();
+
   shm::Descriptor epoll_;
+  Time last_read_ = Clock::now();
+  shm::Duration paused_{};
   std::uint64_t last_watch_ = 0;
   std::unordered_map<std::uint64_t, std::shared_ptr<Handler>> watches_;
   std::multimap<Time, class Timer*> timers_;
@@ -74,6 +85,15 @@ class Timer {
   std::function<void()> handler_;
   Time when_ = shm::kNever;
   std::multimap<Time, Timer*>::iterator place_;
+};
+
+/// Calls a handler once, after so much of the loop's running time.
+class Countdown {
+ public:
+  Countdown(EventLoop& loop, shm::Duration length, std::function<void()> handler);
+
+ private:
+  Timer timer_;
 };
 
 }  // namespace huddle::daemon

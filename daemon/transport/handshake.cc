@@ -13,13 +13,12 @@ Handshake::Handshake(EventLoop& loop, std::unique_ptr<TcpStream> stream, const L
       dialled_(own.to != shm::Token()),
       outcome_(std::move(outcome)),
       stream_(std::move(stream)),
-      limit_(loop, [this, limit] {
+      limit_(loop, limit, [this, limit] {
         const std::string reason = "no answer in " + shm::in_seconds(limit.count());
         std::exchange(outcome_, {}).failed(Error(HUDDLE_ERROR_DAEMON_LOST, reason));
       }) {
   watch_.emplace(loop, stream_->fd(), dialled_ ? EPOLLOUT : EPOLLIN,
                  [this](std::uint32_t) { on_ready(); });
-  limit_.set_after(limit);
 }
 
 void Handshake::on_ready() {

@@ -47,7 +47,7 @@ class Handshake {
   Outcome outcome_;
   std::unique_ptr<TcpStream> stream_;
   std::optional<Watch> watch_;
-  Timer limit_;
+  Countdown limit_;
   bool said_hello_ = false;
   LinkHello theirs_;
   std::size_t read_ = 0;

@@ -101,9 +101,9 @@ void Links::start_dialling(Entry& link) {
   } else {
     owner_.ask_to_dial(link.node);
     // Longer than a handshake's limit, because the end that dials has the better explanation.
-    link.awaiting.emplace(
-        loop_, [failed] { failed(Error(HUDDLE_ERROR_DAEMON_LOST, "it has not connected")); });
-    link.awaiting->set_after(patience_.link() + patience_.beat());
+    link.awaiting.emplace(loop_, patience_.link() + patience_.beat(), [failed] {
+      failed(Error(HUDDLE_ERROR_DAEMON_LOST, "it has not connected"));
+    });
   }
 }
 

@@ -49,7 +49,7 @@ class Links {
     Link link;
     /// Until there is a stream: this node's dial, or the limit on the other's.
     std::optional<Handshake> dialling;
-    std::optional<Timer> awaiting;
+    std::optional<Countdown> awaiting;
     std::unique_ptr<TcpStream> stream;
     std::optional<Watch> watch;
     /// Set while the stream holds input that its socket no longer shows.

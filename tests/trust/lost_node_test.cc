@@ -112,6 +112,31 @@ TEST(LiveDaemon, IsNotGivenUpWhenTheWholeMachineIsPaused) {
   resumed.reach();
 }
 
+TEST(LiveDaemon, IsNotGivenUpWhenTheMachineIsPausedWhileALinkOpens) {
+  Nodes nodes(2, kImpatient);
+  Milestone joined;
+  Milestone frozen;
+  Job job(nodes, {0, 1}, [&](Self& self) {
+    joined.reach();
+    frozen.await();
+    expect_working_sum(self);
+  });
+  joined.await(2);
+  // The other daemon stops first and resumes last, so the link is half open throughout.
+  nodes[1].process().freeze();
+  job[1].freeze();
+  frozen.reach();
+  std::this_thread::sleep_for(200ms);
+  job[0].freeze();
+  nodes[0].process().freeze();
+  std::this_thread::sleep_for(4s);
+  nodes[0].process().signal(SIGCONT);
+  job[0].signal(SIGCONT);
+  std::this_thread::sleep_for(200ms);
+  nodes[1].process().signal(SIGCONT);
+  job[1].signal(SIGCONT);
+}
+
 TEST(RestartedDaemon, IsANewNodeThatTheSameProcessesJoinWithTheirMemory) {
   Nodes nodes(2);
   Milestone under_way;
