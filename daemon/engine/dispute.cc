@@ -26,11 +26,24 @@ std::string spell_shape(const std::vector<std::uint64_t>& list) {
   return concat("sizes [", sizes, "] with sparse_dims ", list.empty() ? 0 : list.front());
 }
 
+/// Other nodes have a say in a tally, so it may name any ranks, or pairs that the call lacks.
+bool fits_its_tally(const Call& call, std::size_t ranks) {
+  if (const auto named = call.tally.ranks_whose_lists_differ()) {
+    return index(named->first) < ranks && index(named->second) < ranks;
+  }
+  return call.signature.collective == shm::Collective::kAlltoall &&
+         std::all_of(call.parties.begin(), call.parties.end(),
+                     [&](const Party& party) { return party.list.size() == 2 * ranks; });
+}
+
 }  // namespace
 
 Dispute::Dispute(const Terms& terms, Exchange& exchange, const Call& call)
     : terms_(terms), exchange_(exchange), call_(call) {
   const Placement& placement = terms_.placement;
+  if (!fits_its_tally(call, static_cast<std::size_t>(placement.ranks()))) {
+    throw shm::Error(HUDDLE_ERROR_SYSTEM, "another node sent a malformed tally");
+  }
   const auto submit = [&](Rank from, Node to) {
     if (to == terms_.node) {
       awaited_.push_back(from);
