@@ -148,7 +148,9 @@ def test_the_allocator_may_reuse_and_free_memory_around_calls(run, device_of):
             del tensor
             squatter = torch.full((count,), -1.0, device=device)
             work.wait()
-            assert output.view(size, -1).unique(dim=1).tolist() == [[turn], [turn + 1]]
+            assert (
+                output.view(size, -1) == torch.tensor([[turn], [turn + 1]], device=device)
+            ).all()
             del work, output, squatter
             torch.cuda.empty_cache()
 
