@@ -18,6 +18,8 @@ constexpr std::size_t kLeastBayBytes = 16 << 10;
 constexpr std::size_t kStrideUnit = 2 * shm::kCacheLine;
 /// Sharing out costs one more wait. It pays once each rank would have to read this much otherwise.
 constexpr std::size_t kLeastSharedOut = 128 << 10;
+/// An output of this size would not stay in a cache anyway.
+constexpr std::size_t kLeastWrittenPastCache = 8 << 20;
 
 /// Calls `visit(memory, offset)` for each stretch of some elements of a block.
 void for_each_span(const Buffer& buffer, const shm::Blocks& blocks, std::uint32_t block,
@@ -35,10 +37,18 @@ void copy_in(const Call& call, std::uint32_t block, const auto& range, std::byte
                 });
 }
 
+void write_output(const Call& call, std::span<std::byte> out, const std::byte* from) {
+  // An allreduce is mostly in place, so its output is in the cache from being read.
+  const bool is_cold = call.out.bytes >= kLeastWrittenPastCache &&
+                       call.signature.collective != shm::Collective::kAllreduce;
+  if (is_cold) return kernels::copy_past_cache(out.data(), from, out.size());
+  kernels::copy(out.data(), from, out.size());
+}
+
 void copy_out(const Call& call, std::uint32_t block, const auto& range, const std::byte* slot) {
   for_each_span(call.out, call.shape.out, block, call.shape.width, range,
                 [&](std::span<std::byte> memory, std::size_t offset) {
-                  kernels::copy(memory.data(), slot + offset, memory.size());
+                  write_output(call, memory, slot + offset);
                 });
 }
 
@@ -172,8 +182,8 @@ void Crossing::move(const Call& call, Range range, const Slots& slots) const {
       copy_out(call, block, range, slots.all[from] + rank_ * bay_bytes_);
       continue;
     }
-    for_each_own(call, rank_, range, [](const std::byte* in, std::span<std::byte> out, auto) {
-      if (in != out.data()) kernels::copy(out.data(), in, out.size());
+    for_each_own(call, rank_, range, [&](const std::byte* in, std::span<std::byte> out, auto) {
+      if (in != out.data()) write_output(call, out, in);
     });
   }
 }

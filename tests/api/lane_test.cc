@@ -157,6 +157,24 @@ TEST_P(LaneOfRanks, GivesTheDaemonsBitsForEveryCollectiveOnBothSidesOfEachBounda
   });
 }
 
+TEST_P(LaneOfRanks, GivesTheDaemonsBitsForOutputsThatAreWrittenPastTheCache) {
+  compare([](const Self& self, BothWays& both) {
+    const auto size = static_cast<std::size_t>(self.size);
+    // Odd, so that blocks start within cache lines.
+    const std::size_t one = (std::size_t{8} << 20) / size / 2 * 2 + 1001;
+    const std::size_t all = one * size;
+    both.expect_same_bits(all, all, [&](huddle_group* group, void* in, void* out) {
+      return huddle_broadcast(group, in, out, all, HUDDLE_UINT8, 1, nullptr, nullptr);
+    });
+    both.expect_same_bits(one, all, [&](huddle_group* group, void* in, void* out) {
+      return huddle_allgather(group, in, out, one, HUDDLE_UINT8, nullptr, nullptr);
+    });
+    both.expect_same_bits(all, all, [&](huddle_group* group, void* in, void* out) {
+      return huddle_alltoall(group, in, out, one, HUDDLE_UINT8, nullptr, nullptr);
+    });
+  });
+}
+
 TEST_P(LaneOfRanks, GivesTheDaemonsBitsForCoalescedCalls) {
   compare([](const Self& self, BothWays& both) {
     const auto ranks = static_cast<std::size_t>(self.size);

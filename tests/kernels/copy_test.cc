@@ -7,17 +7,21 @@
 namespace huddle::kernels {
 namespace {
 
-TEST(Copy, BothKindsWriteTheirRangeAndNoMoreAtEveryAlignment) {
-  std::vector<std::byte> from(5000);
-  for (std::size_t i = 0; i < from.size(); ++i) from[i] = static_cast<std::byte>(i % 251 + 1);
+TEST(Copy, BothKindsWriteTheirRangeAndNoMoreAtEveryAlignmentAndSkew) {
+  // In one buffer, so that it is known where the two ranges lie in their pages.
+  constexpr std::size_t kHalf = 3 * 4096;
+  std::vector<std::byte> before(2 * kHalf);
+  for (std::size_t i = 0; i < kHalf; ++i) before[i] = static_cast<std::byte>(i % 251 + 1);
   for (const auto kind : {copy, copy_past_cache}) {
-    for (std::size_t offset = 0; offset < 34; ++offset) {
-      for (const std::size_t bytes : {0, 1, 15, 16, 17, 100, 4099}) {
-        std::vector<std::byte> to(from.size());
-        std::vector<std::byte> expected = to;
-        std::copy_n(&from[offset / 2], bytes, &expected[offset]);
-        kind(&to[offset], &from[offset / 2], bytes);
-        ASSERT_EQ(to, expected) << bytes << " bytes at " << offset;
+    for (std::size_t to = kHalf; to < kHalf + 66; ++to) {
+      for (const std::size_t from : {0, 7, 33, 1000}) {
+        for (const std::size_t bytes : {0, 1, 63, 64, 65, 200, 4099, 9000}) {
+          std::vector<std::byte> memory = before;
+          std::vector<std::byte> expected = before;
+          std::copy_n(&before[from], bytes, &expected[to]);
+          kind(&memory[to], &memory[from], bytes);
+          ASSERT_TRUE(memory == expected) << bytes << " bytes from " << from << " to " << to;
+        }
       }
     }
   }
