@@ -41,6 +41,8 @@ def draw(axes: Axes, case: Json) -> None:
     slant = {"rotation": 45, "ha": "right"} if len(rows) > 6 else {}
     axes.set_xticks(range(len(rows)), labels, **slant)
     axes.set_yscale("log", base=2)
+    # With less, 1x would be the only tick.
+    axes.set_ylim(top=max(axes.get_ylim()[1], 2.1))
     axes.yaxis.set_major_formatter(lambda value, _: f"{value:.2g}x" if value < 1 else f"{value:g}x")
     axes.set_title(case["title"])
     axes.set_ylabel("speed over the fastest peer")
