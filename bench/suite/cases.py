@@ -41,7 +41,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Target:
-    """The speed-up of `entrant` over the fastest of `rivals` that is wanted, by size."""
+    """The speed-up of `entrant` over the fastest of `rivals` that is wanted, by size. With 0 it
+    is only shown."""
 
     entrant: str
     rivals: tuple[str, ...]
@@ -157,7 +158,11 @@ CASES = (
         targets=(
             Target("Huddle", ("Gloo",), by_size(5, 5, 5, 0, 0, 0)),
             Target("Huddle", ("Gloo", "Gloo polling"), by_size(5, 5, 5, 0, 0, 0)),
-            Target("Huddle", ("Gloo", "Gloo polling", "Open MPI"), by_size(0, 0, 0, 1.5, 1.5, 1.5)),
+            Target(
+                "Huddle",
+                ("Gloo", "Gloo polling", "Open MPI"),
+                dict.fromkeys(SIZES, 0.0) | by_size(0, 0, 0, 1.5, 1.5, 1.5),
+            ),
         ),
     ),
     Case(

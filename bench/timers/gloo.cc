@@ -25,6 +25,7 @@ class Gloo : public Library {
     auto device = gloo::transport::tcp::CreateDevice(assignment.address.c_str());
     gloo::rendezvous::FileStore store(assignment.directory);
     context_->connectFullMesh(store, device);
+    if (setting_ != "default") widen_sockets();
     if (!setting_.starts_with("polling ")) return;
     for (int rank = 0; rank < assignment.size; ++rank) {
       if (rank != assignment.rank) context_->getPair(rank)->setSync(true, /*busyPoll=*/true);
@@ -63,6 +64,13 @@ class Gloo : public Library {
   }
 
  private:
+  /// The classes fit a socket's buffer to its largest message so far. One that fits 4 KiB stalls
+  /// each call for 40 ms, which a job with any larger tensor would never see.
+  void widen_sockets() {
+    std::vector<float> values(256 << 10);
+    gloo::AllreduceRing<float>(context_, {values.data()}, static_cast<int>(values.size())).run();
+  }
+
   template <class Algorithm>
   void set_up(std::span<float> values) {
     algorithm_ = std::make_unique<Algorithm>(context_, std::vector{values.data()},
