@@ -57,7 +57,7 @@ inline void copy_past_cache(std::byte* to, const std::byte* from, std::size_t by
     __m128i second = _mm_loadu_si128(source + 1);
     __m128i third = _mm_loadu_si128(source + 2);
     __m128i fourth = _mm_loadu_si128(source + 3);
-    // With loads between a line's stores, where the compiler may put them, it takes 40 times.
+    // The compiler might put loads between the line's stores, which is 40 times as slow there.
     asm("" : "+x"(first), "+x"(second), "+x"(third), "+x"(fourth));
     _mm_stream_si128(target, first);
     _mm_stream_si128(target + 1, second);
