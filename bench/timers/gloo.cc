@@ -25,8 +25,8 @@ class Gloo : public Library {
     auto device = gloo::transport::tcp::CreateDevice(assignment.address.c_str());
     gloo::rendezvous::FileStore store(assignment.directory);
     context_->connectFullMesh(store, device);
-    if (setting_ != "default") widen_sockets();
     if (!setting_.starts_with("polling ")) return;
+    widen_sockets();
     for (int rank = 0; rank < assignment.size; ++rank) {
       if (rank != assignment.rank) context_->getPair(rank)->setSync(true, /*busyPoll=*/true);
     }
@@ -65,7 +65,7 @@ class Gloo : public Library {
 
  private:
   /// The classes fit a socket's buffer to its largest message so far. One that fits 4 KiB stalls
-  /// each call for 40 ms, which a job with any larger tensor would never see.
+  /// each polled call for 40 ms, which a job with any larger tensor would never see.
   void widen_sockets() {
     std::vector<float> values(256 << 10);
     gloo::AllreduceRing<float>(context_, {values.data()}, static_cast<int>(values.size())).run();
