@@ -15,7 +15,7 @@ TEST(Copy, BothKindsWriteTheirRangeAndNoMoreAtEveryAlignmentAndSkew) {
   for (const auto kind : {copy, copy_past_cache}) {
     for (std::size_t to = kHalf; to < kHalf + 66; ++to) {
       for (const std::size_t from : {0, 7, 33, 1000}) {
-        for (const std::size_t bytes : {0, 1, 63, 64, 65, 200, 4099, 9000}) {
+        for (const std::size_t bytes : {0, 1, 15, 16, 17, 63, 64, 65, 100, 200, 4099, 9000}) {
           std::vector<std::byte> memory = before;
           std::vector<std::byte> expected = before;
           std::copy_n(&before[from], bytes, &expected[to]);
