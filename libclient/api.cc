@@ -61,6 +61,10 @@ huddle_status huddle_abort(huddle_group* group) {
   return guarded([&] { group_of(group, "huddle_abort")->abort(); });
 }
 
+huddle_status huddle_check(huddle_group* group) {
+  return guarded([&] { group_of(group, "huddle_check")->check(); });
+}
+
 int huddle_rank(const huddle_group* group) { return group != nullptr ? group->group->rank() : -1; }
 
 int huddle_size(const huddle_group* group) { return group != nullptr ? group->group->size() : -1; }

@@ -200,6 +200,13 @@ std::optional<Error> Group::await_failure(Time deadline) {
   return station_.failure();
 }
 
+void Group::check() {
+  const Lock lock(mutex_);
+  if (const Time now = Clock::now(); now >= next_check_) check_daemon(now);
+  station_.look();
+  if (station_.failure()) throw station_.failure()->about("group " + shm::quote(roster_.name));
+}
+
 void Group::require_daemon() {
   const Lock lock(mutex_);
   if (const std::optional<Error> loss = station_.check_pulse(Clock::now())) throw Error(*loss);

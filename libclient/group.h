@@ -50,6 +50,9 @@ class Group {
   /// Why the group has failed, if it has by the deadline.
   std::optional<shm::Error> await_failure(shm::Time deadline);
 
+  /// Throws if the group has failed.
+  void check();
+
   /// Throws if the daemon has died or is frozen. It finds the latter only if it is called often.
   void require_daemon();
 

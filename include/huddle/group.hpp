@@ -59,6 +59,9 @@ class Group : public Calls<detail::Mode::kBlocking> {
     return Group(survivors);
   }
 
+  /// Throws if the group has failed.
+  void check() const { detail::check(huddle_check(handle())); }
+
   /// Waits for this rank's pending calls. Their requests stay valid.
   void leave() noexcept { handle_.reset(); }
   /// Fails the group on every rank, and returns once this rank's pending calls have ended.

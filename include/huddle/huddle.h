@@ -47,10 +47,14 @@ typedef struct huddle_join_options {
   /* The group's share of links and workers against the same user's other groups, from 1 to 1,000.
    * Rank 0's counts. 0: HUDDLE_WEIGHT, or else 1. */
   int64_t weight;
+  /* For a group of some of a job's ranks: the global rank of each member, in the group's order.
+   * Only ranks that pass the same list join each other, and errors give the global ranks. NULL: the
+   * ranks 0 to size - 1. */
+  const int* members;
 } huddle_join_options;
 
 #define HUDDLE_JOIN_OPTIONS_INIT \
-  { sizeof(huddle_join_options), 0, 0, NULL, NULL, 0, NULL, 0, 0 }
+  { sizeof(huddle_join_options), 0, 0, NULL, NULL, 0, NULL, 0, 0, NULL }
 
 /* Open the links between all of the group's nodes before the join returns, not at first use. */
 #define HUDDLE_JOIN_EAGER_LINKS 1
@@ -112,6 +116,9 @@ HUDDLE_API huddle_status huddle_split(huddle_group* parent, int color, int key, 
  * be shrunk in its turn. Each side of a network partition forms a group of its own. A
  * huddle_abort of `group` ends the wait, and gives up this rank's place. */
 HUDDLE_API huddle_status huddle_shrink(huddle_group* group, huddle_group** survivors);
+/* HUDDLE_OK, or why the group has failed, as its next call would say. It never waits. A rank that
+ * leaves in good order does not fail the group. */
+HUDDLE_API huddle_status huddle_check(huddle_group* group);
 /* Both return -1 for a NULL group. */
 HUDDLE_API int huddle_rank(const huddle_group* group);
 HUDDLE_API int huddle_size(const huddle_group* group);
