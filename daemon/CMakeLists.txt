@@ -55,6 +55,7 @@ add_library(huddle_node STATIC
   groups/census.cc
   groups/group.cc
   groups/group_ending.cc
+  groups/group_joining.cc
   groups/group_shrinking.cc
   groups/group_status.cc
   groups/groups.cc
@@ -64,6 +65,7 @@ add_library(huddle_node STATIC
   groups/roster_check.cc
   groups/seating.cc
   groups/session.cc
+  keys/group_secret.cc
   keys/identity.cc
   keys/ticket.cc
   log.cc
@@ -99,6 +101,7 @@ add_executable(huddled
   supervisor.cc
   transport/handshake.cc
   transport/links.cc
+  transport/port_probe.cc
   transport/tcp.cc
   transport/tls.cc)
 target_include_directories(huddled SYSTEM PRIVATE

@@ -58,10 +58,10 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       workers_(std::min(usable_cpus(), kMaxThreads), [this] { eventfd_write(job_done_.get(), 1); }),
       planes_(loop_, identity_.id(), settings.patience, key),
       cluster_(loop_, metrics_, planes_, identity_,
-               {settings.rules, settings.patience, key ? key->fingerprint : shm::Token()}),
+               {settings.rules, settings.patience, key ? key->fingerprint : shm::Token(),
+                settings.listen_on_demand}),
       gpus_(loop_, metrics_, helper_launch(settings)),
-      services_{cluster_.card().id, loop_,    cluster_, workers_,
-                scratch_,           metrics_, gpus_,    settings.patience},
+      services_{identity_, loop_, cluster_, workers_, scratch_, metrics_, gpus_, settings.patience},
       groups_(std::in_place, services_) {
   // It changes the environment, so it comes before any thread.
   shm::Descriptor listener = settings.is_private ? shm::Descriptor() : Supervisor::take_socket();
@@ -130,6 +130,13 @@ void Daemon::reload() {
     const Settings wanted = reread_();
     accounts_.allow(allowances_of(wanted));
     cluster_.set_rules(wanted.rules);
+    std::optional<shm::Error> unprotected;
+    if (settings_.cluster_key.empty() && !wanted.cluster_key.empty()) {
+      unprotected.emplace(HUDDLE_ERROR_MISMATCH,
+                          "the daemon's configuration has gained a cluster key, but its traffic is "
+                          "not encrypted until it is restarted");
+    }
+    cluster_.refuse_new_peers(std::move(unprotected));
     stop_timeout_ = wanted.stop_timeout;
     log::start(wanted.log_level);
     for (const std::string_view key : needing_restart(settings_, wanted)) {

@@ -85,6 +85,7 @@ int run(int argc, char** argv) {
   std::string config;
   bool is_private = false;
   bool only_check = false;
+  bool only_fingerprint = false;
 
   CLI::App app("Huddle's daemon: runs the collectives of this node's processes.", "huddled");
   app.set_version_flag("--version", shm::concat("huddled ", shm::kRelease));
@@ -95,6 +96,7 @@ int run(int argc, char** argv) {
   app.add_flag("--check-config", only_check, "Check the settings, and exit");
   // For libhuddle alone.
   app.add_flag("--private", is_private)->group("")->excludes("--check-config");
+  app.add_flag("--print-key-fingerprint", only_fingerprint)->group("");
   CLI11_PARSE(app, argc, argv);
 
   const auto read_settings = [&] {
@@ -102,6 +104,7 @@ int run(int argc, char** argv) {
     if (app.count("--config") != 0) read_config(config, settings);
     apply_flags(app, settings);
     if (is_private) {
+      if (!settings.listen->is_default) settings.listen_on_demand = settings.listen->endpoint;
       settings.listen.reset();
       settings.metrics.reset();
       settings.log_level = log::Level::kError;
@@ -111,6 +114,10 @@ int run(int argc, char** argv) {
   const Settings settings = read_settings();
   std::optional<ClusterKey> key;
   if (!settings.cluster_key.empty()) key = ClusterKey::read(settings.cluster_key);
+  if (only_fingerprint) {
+    std::puts((key ? key->fingerprint : shm::Token()).hex().c_str());
+    return 0;
+  }
   if (only_check) {
     require_known_users(settings);
     std::fputs(describe(settings).c_str(), stdout);
@@ -130,6 +137,8 @@ int run(int argc, char** argv) {
 }  // namespace huddle::daemon
 
 int main(int argc, char** argv) {
+  // For good, since ZeroMQ and the exporter open descriptors of their own.
+  const huddle::shm::StandardStreamGuard guard;
   int code = 1;
   try {
     code = huddle::daemon::run(argc, argv);

@@ -33,6 +33,8 @@ struct Settings {
   std::string socket{shm::kServiceSocket};
   /// Nothing: listen only once a group spans nodes.
   std::optional<Port> listen = Port{{"127.0.0.1", 29600}, true};
+  /// For a private daemon: the address that its configuration limits it to.
+  std::optional<Endpoint> listen_on_demand;
   std::optional<Port> metrics = Port{{"127.0.0.1", 29602}, true};
   log::Level log_level = log::Level::kInfo;
   /// They come before the built-in table.

@@ -1,6 +1,7 @@
 add_library(huddle_client SHARED
   admission.cc
   api.cc
+  applicant.cc
   arguments.cc
   calls_api.cc
   connection.cc
@@ -8,6 +9,7 @@ add_library(huddle_client SHARED
   cuda/exporter.cc
   cuda/gpus.cc
   cuda/memory.cc
+  daemon_program.cc
   discovery.cc
   environment.cc
   forks.cc
@@ -16,7 +18,11 @@ add_library(huddle_client SHARED
   join.cc
   lane.cc
   mailbox.cc
+  meeting.cc
+  meeting_host.cc
+  meeting_visitor.cc
   pipeline.cc
+  process.cc
   rendezvous.cc
   repeats.cc
   shrink.cc
@@ -43,7 +49,7 @@ target_include_directories(huddle_client PUBLIC
 target_link_libraries(huddle_client PRIVATE huddle_shm huddle_kernels huddle_gpu ${CMAKE_DL_LIBS})
 
 file(RELATIVE_PATH lib_to_bin ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
-set_source_files_properties(discovery.cc PROPERTIES
+set_source_files_properties(daemon_program.cc PROPERTIES
   COMPILE_DEFINITIONS HUDDLE_LIB_TO_BIN="${lib_to_bin}")
 
 # nodelete: progress threads and fork handlers must outlive a dlclose.

@@ -1,28 +1,34 @@
-// The last step of a join or a split: every rank hands the roster to its daemon.
+// The last steps of a join, a split or a shrink, in which a rank gets its place from its daemon.
 #pragma once
 
-#include "libclient/connection.h"
+#include "libclient/group.h"
 
 namespace huddle::client {
 
-struct Admission {
-  shm::Roster roster;
-  int rank = 0;
-  shm::Joined joined;
-};
-
 class Attachment {
  public:
-  /// Returns once the daemon knows the group. Rank 0 must get that far before any other rank
-  /// starts, or its daemon would hear of a group that it does not know.
-  Attachment(Connection& daemon, shm::Roster roster, int rank, std::int64_t timeout_ms);
+  /// Sends the request, with at most a minute as its timeout, and returns once the daemon knows the
+  /// group. Rank 0 must get that far before any other rank starts, or its daemon would hear of a
+  /// group that it does not know.
+  Attachment(std::shared_ptr<Connection> daemon, shm::Attach request);
 
-  Admission await_everyone() &&;
+  const shm::Attached& answer() const { return answer_; }
+  /// As `enter`.
+  std::shared_ptr<Group> await_everyone(const Habits& habits,
+                                        const std::function<void()>& check) &&;
 
  private:
-  Connection& daemon_;
-  Admission admission_;
+  std::shared_ptr<Connection> daemon_;
+  shm::Attach request_;
   shm::Time deadline_;
+  shm::Attached answer_;
 };
+
+/// Maps the board, and returns once every rank has. If this rank cannot, all fail with the error
+/// that `blame` makes of the words. `check` is called ten times a second meanwhile, and may throw.
+std::shared_ptr<Group> enter(
+    const std::shared_ptr<Connection>& daemon, shm::Roster roster, int rank, const Habits& habits,
+    const std::function<void()>& check,
+    const std::function<shm::Error(huddle_status, const std::string&)>& blame);
 
 }  // namespace huddle::client

@@ -24,6 +24,12 @@ bool ended(const huddle_request& request, huddle::shm::Time deadline) {
   return group ? group->wait(*request.operation, deadline) : request.operation->done.load();
 }
 
+void throw_its_error(huddle_request& request) {
+  if (!request.operation->error) return;
+  request.has_told_error = true;
+  throw Error(*request.operation->error);
+}
+
 }  // namespace
 
 huddle_status huddle_join(const huddle_join_options* options, huddle_group** group) {
@@ -92,7 +98,7 @@ huddle_status huddle_test(huddle_request* request, int* done) {
   return guarded([&] {
     required(done, "huddle_test", "result") = 0;
     *done = ended(usable(request, "huddle_test", "request"), huddle::shm::Time()) ? 1 : 0;
-    if (*done != 0 && request->operation->error) throw Error(*request->operation->error);
+    if (*done != 0) throw_its_error(*request);
   });
 }
 
@@ -103,7 +109,7 @@ huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms) {
       throw Error(HUDDLE_PENDING, concat(request->operation->title(), " is still pending after ",
                                          huddle::shm::in_seconds(timeout_ms)));
     }
-    if (request->operation->error) throw Error(*request->operation->error);
+    throw_its_error(*request);
   });
 }
 
@@ -120,8 +126,8 @@ void huddle_request_free(huddle_request* request) {
   if (request == nullptr || request->fork_depth != client::fork_depth()) return;
   guarded([&] {
     const std::unique_ptr<huddle_request> handle(request);
-    if (handle->operation->done) return;
-    if (const auto group = handle->group.lock()) group->adopt(*handle->operation);
+    if (handle->operation->done && (!handle->operation->error || handle->has_told_error)) return;
+    if (const auto group = handle->group.lock()) group->abandon(*handle->operation);
   });
 }
 

@@ -185,8 +185,10 @@ void describe_coalesced(Call& call, Caller caller, const huddle_tensor* tensors,
     } else {
       reject("tensor ", i, ", whose input and output overlap but are not in place");
     }
+    const bool is_kept = one.collective == Collective::kBroadcast && in.overlaps(out);
     add_part(call.in, std::move(in), one.count, start);
     add_part(call.out, std::move(out), one.count, start);
+    if (is_kept) call.out.parts.back().is_kept = true;
     start = std::min(start + one.count, shm::kMaxBufferBytes + 1);
   }
   check_apart(std::move(extents));

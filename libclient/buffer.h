@@ -20,6 +20,8 @@ struct Buffer {
     /// Of one block, and where in the call's block that starts.
     std::uint64_t count = 0;
     std::uint64_t start = 0;
+    /// As Call::keeps_output.
+    bool is_kept = false;
   };
 
   /// With parts, the least range that holds them all.
@@ -51,22 +53,27 @@ struct Buffer {
     if (is_exported()) fallback = shm::Fallback::kLayout;
   }
 
+  const Part& part_at(std::uint64_t element) const {
+    return *std::partition_point(parts.begin(), parts.end(),
+                                 [&](const Part& it) { return it.start + it.count <= element; });
+  }
+
   /// As many of a block's elements from `begin` to before `end` as lie side by side.
   std::span<std::byte> stretch(const shm::Blocks& blocks, std::uint32_t block, std::size_t width,
                                std::uint64_t begin, std::uint64_t end) const {
     if (parts.empty()) return {data + (blocks.start(block) + begin) * width, (end - begin) * width};
-    const Part& part = *std::partition_point(
-        parts.begin(), parts.end(), [&](const Part& it) { return it.start + it.count <= begin; });
+    const Part& part = part_at(begin);
     return {part.data + ((block - blocks.first()) * part.count + begin - part.start) * width,
             (std::min(end, part.start + part.count) - begin) * width};
   }
 
   /// Calls `visit(memory, offset)` for each stretch of those elements, with the bytes before it.
+  /// It skips the parts that are kept.
   void for_each_stretch(const shm::Blocks& blocks, std::uint32_t block, std::size_t width,
                         std::uint64_t begin, std::uint64_t end, const auto& visit) const {
     for (std::uint64_t at = begin; at < end;) {
       const std::span<std::byte> memory = stretch(blocks, block, width, at, end);
-      visit(memory, (at - begin) * width);
+      if (parts.empty() || !part_at(at).is_kept) visit(memory, (at - begin) * width);
       at = parts.empty() ? end : at + memory.size() / width;
     }
   }

@@ -44,12 +44,18 @@ std::shared_ptr<Connection> Connection::open_another(const std::function<void()>
 
 Connection::Connection(std::string path) : path_(std::move(path)) {
   const std::lock_guard lock(fork_mutex());
+  const shm::StandardStreamGuard guard;
   channel_ = shm::Channel(shm::Descriptor(
       ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "cannot open a socket"));
   watch_forks();
 }
 
 Connection::~Connection() {
+  try {
+    leave();
+  } catch (const std::bad_alloc&) {
+    // The daemon then says that the rank has closed its connection.
+  }
   const std::lock_guard lock(fork_mutex());
   stop_watching_forks();
   in_child();
@@ -85,9 +91,18 @@ void Connection::send(const shm::Request& request) {
   send_locked(request);
 }
 
+void Connection::leave(std::optional<Error> cause) {
+  // A forked child has no socket, and must not take its parent's lock.
+  if (channel_.fd() < 0) return;
+  constexpr std::size_t kLongestCause = 2048;
+  if (cause) cause->message.resize(std::min(cause->message.size(), kLongestCause));
+  const std::lock_guard lock(send_mutex_);
+  if (!std::exchange(has_left_, true)) send_locked(shm::Leave{.cause = std::move(cause)});
+}
+
 void Connection::send_locked(const shm::Request& request, std::span<const int> descriptors) {
   if (!channel_.send(shm::encode(request), descriptors, Clock::now() + kPatience)) {
-    // The daemon takes this for our death, and fails the group, if it is there to see it.
+    // The daemon then fails the group, if it is there to see it.
     ::shutdown(channel_.fd(), SHUT_WR);
   }
 }
@@ -100,7 +115,10 @@ bool Connection::read_for(const auto& queue) {
     if (const auto* answer = std::get_if<shm::ExportAnswer>(&reply)) {
       export_answers_.push_back(*answer);
     } else {
-      replies_.push_back(std::move(reply));
+      Received& received = replies_.emplace_back(Received{std::move(reply)});
+      while (shm::Descriptor next = channel_.take_descriptor()) {
+        received.descriptors.push_back(std::move(next));
+      }
     }
   }
   return true;
@@ -118,7 +136,8 @@ std::optional<shm::Reply> Connection::try_receive(shm::Time deadline) {
   for (;;) {
     std::unique_lock lock(receive_mutex_);
     if (read_for(replies_)) {
-      shm::Reply reply = std::move(replies_.front());
+      shm::Reply reply = std::move(replies_.front().reply);
+      descriptors_ = std::move(replies_.front().descriptors);
       replies_.erase(replies_.begin());
       if (const auto* refusal = std::get_if<Error>(&reply)) throw Error(*refusal);
       return reply;
@@ -151,8 +170,11 @@ shm::Descriptor Connection::take_board() {
 
 shm::Descriptor Connection::take_descriptor() {
   const std::lock_guard lock(receive_mutex_);
-  shm::Descriptor next = channel_.take_descriptor();
-  if (!next) throw shm::system_error("cannot receive shared memory from the daemon", EMFILE);
+  if (descriptors_.empty()) {
+    throw shm::system_error("cannot receive shared memory from the daemon", EMFILE);
+  }
+  shm::Descriptor next = std::move(descriptors_.front());
+  descriptors_.erase(descriptors_.begin());
   return next;
 }
 

@@ -41,6 +41,9 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   void introduce(const shm::Request& request, shm::Time deadline);
   /// A daemon that takes no message for seconds is treated as gone: see `closed`.
   void send(const shm::Request& request);
+  /// Tells the daemon that the rank has gone and is not dead, unless it has been told. `cause` is
+  /// as in shm::Leave. The destructor does this too.
+  void leave(std::optional<shm::Error> cause = std::nullopt);
   /// Throws the daemon's refusal, or an error if it is gone or silent.
   /// In place of a deadline it takes a check, as `open_another` does.
   template <class Reply>
@@ -49,9 +52,10 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
     if (auto* wanted = std::get_if<Reply>(&reply)) return std::move(*wanted);
     throw shm::Error(HUDDLE_ERROR_SYSTEM, describe() + " sent an unexpected reply");
   }
-  /// The descriptors that came with Joined: returns the board, and keeps the doorbell.
+  /// The descriptors that came with BoardReady: returns the board, and keeps the doorbell.
   shm::Descriptor take_board();
-  /// Throws if this process had no room for it.
+  /// The next descriptor of the reply that `expect` gave last. Throws if this process had no room
+  /// for it.
   shm::Descriptor take_descriptor();
   int doorbell() const { return doorbell_.get(); }
 
@@ -73,6 +77,11 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   void at_exit() override;
 
  private:
+  struct Received {
+    shm::Reply reply;
+    std::vector<shm::Descriptor> descriptors;
+  };
+
   void send_locked(const shm::Request& request, std::span<const int> descriptors = {});
   shm::Reply receive(shm::Time deadline);
   shm::Reply receive(const std::function<void()>& check);
@@ -86,11 +95,14 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   shm::Welcome welcome_;
 
   std::mutex receive_mutex_;
-  std::vector<shm::Reply> replies_;
+  std::vector<Received> replies_;
+  /// What is left of the descriptors of the last reply.
+  std::vector<shm::Descriptor> descriptors_;
   std::vector<shm::ExportAnswer> export_answers_;
 
   std::mutex send_mutex_;
   std::unordered_set<std::uint64_t> shared_;
+  bool has_left_ = false;
 };
 
 }  // namespace huddle::client

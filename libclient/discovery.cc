@@ -1,19 +1,17 @@
 #include "libclient/discovery.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <pwd.h>
-#include <spawn.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 
 #include <array>
 #include <climits>
 #include <cstdlib>
 
+#include "libclient/daemon_program.h"
 #include "libclient/environment.h"
+#include "shm/codec.h"
 #include "shm/machine.h"
 
 namespace huddle::client {
@@ -24,20 +22,6 @@ using shm::concat;
 using shm::Descriptor;
 using shm::Error;
 using shm::Time;
-
-std::string daemon_beside_library() {
-  Dl_info library{};
-  std::array<char, PATH_MAX> real{};
-  if (dladdr(reinterpret_cast<void*>(&connect_to_daemon), &library) == 0 ||
-      realpath(library.dli_fname, real.data()) == nullptr) {
-    return {};
-  }
-  const std::string_view path = real.data();
-  return concat(path.substr(0, path.rfind('/')), "/" HUDDLE_LIB_TO_BIN "/huddled");
-}
-
-// Found at load, because the library's path may be relative and the program may change directory.
-const std::string kDaemonBesideLibrary = daemon_beside_library();
 
 bool is_trusted(uid_t uid) {
   if (uid == 0 || uid == geteuid()) return true;
@@ -68,16 +52,34 @@ std::string private_directory() {
   return concat(base, "/huddle-", geteuid());
 }
 
-/// As an absolute path, so that ranks in different directories share a daemon.
-std::string private_configuration() {
+/// What HUDDLE_CONFIG names. All is empty if it is not set.
+struct Configuration {
+  /// Absolute, so that ranks in different directories share a daemon.
+  std::string path;
+  std::string text;
+  /// As in Discovery.
+  std::string key;
+};
+
+Configuration read_configuration(Time deadline) {
   const std::string named = named_configuration();
+  if (named.empty()) return {};
   std::array<char, PATH_MAX> real{};
-  if (!named.empty() && realpath(named.c_str(), real.data()) == nullptr) {
+  if (realpath(named.c_str(), real.data()) == nullptr) {
     const int code = errno;
     throw Error(HUDDLE_ERROR_ARGUMENT,
                 shm::system_error("HUDDLE_CONFIG names " + shm::quote(named), code).message);
   }
-  return real.data();
+  const std::string path = real.data();
+  const std::string no_key = shm::Token().hex();
+  // Only huddled can read the file. The dynamic linker may have printed something first.
+  const auto [has_succeeded, words] =
+      run_huddled({"--config", path, "--print-key-fingerprint"}, deadline);
+  const std::string key = words.substr(words.rfind('\n') + 1);
+  if (!has_succeeded || key.size() != no_key.size()) {
+    throw Error(HUDDLE_ERROR_DAEMON_LOST, "huddled cannot use HUDDLE_CONFIG: " + words);
+  }
+  return {path, shm::contents_of(path), key == no_key ? "" : key};
 }
 
 /// Holds the lock under which private daemons are started.
@@ -101,7 +103,11 @@ class StartLock {
     if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) {
       throw shm::system_error("cannot create " + path);
     }
-    directory_.reset(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    directory_ = shm::open_descriptor(
+        [&] { return ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC); });
+    if (!directory_ && (errno == EMFILE || errno == ENFILE)) {
+      throw shm::system_error("cannot open " + path);
+    }
     if (!directory_ && errno == ENOENT) return false;
     struct stat found {};
     if (!directory_ || fstat(directory_.get(), &found) != 0 || found.st_uid != geteuid() ||
@@ -115,85 +121,53 @@ class StartLock {
   Descriptor directory_;
 };
 
-/// Runs `huddled --private`, which returns once its detached copy listens. Returns what it printed,
-/// which is nothing if all went well.
-std::string start_daemon(std::string socket, std::string configuration, Time deadline) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw shm::system_error("cannot start huddled");
-  const Descriptor output(ends[0]);
-  Descriptor child_end(ends[1]);
-
-  const bool beside = access(kDaemonBesideLibrary.c_str(), X_OK) == 0;
-  std::string program = beside ? kDaemonBesideLibrary : "huddled";
-  std::string mode = "--private";
-  std::string flag = "--socket";
-  std::string configured = "--config";
-  const std::array<char*, 7> arguments{program.data(),
-                                       mode.data(),
-                                       flag.data(),
-                                       socket.data(),
-                                       configuration.empty() ? nullptr : configured.data(),
-                                       configuration.data()};
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, child_end.get(), STDERR_FILENO);
-  pid_t child = 0;
-  const int code =
-      posix_spawnp(&child, program.c_str(), &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (code == ENOENT) {
-    throw Error(HUDDLE_ERROR_DAEMON_LOST,
-                concat("no daemon is running, and huddled is neither at ", kDaemonBesideLibrary,
-                       " nor on PATH. Install it, or set HUDDLE_SOCKET"));
+std::shared_ptr<Connection> start_daemon(const std::string& socket,
+                                         const Configuration& configuration, Time deadline) {
+  std::vector<std::string> arguments{"--private", "--socket", socket};
+  if (!configuration.path.empty()) {
+    arguments.insert(arguments.end(), {"--config", configuration.path});
   }
-  if (code != 0) throw shm::system_error("cannot start " + program, code);
-  child_end.reset();
-
-  std::string printed;
-  std::array<char, 512> buffer{};
-  while (shm::await(output.get(), POLLIN, deadline)) {
-    const ssize_t bytes = ::read(output.get(), buffer.data(), buffer.size());
-    if (bytes <= 0) break;
-    printed.append(buffer.data(), static_cast<std::size_t>(bytes));
-  }
-  const int options = Clock::now() < deadline ? 0 : WNOHANG;
-  while (waitpid(child, nullptr, options) < 0 && errno == EINTR) {
-  }
-  while (printed.ends_with('\n')) printed.pop_back();
-  return printed;
+  // It returns once its detached copy listens.
+  const std::string words = run_huddled(std::move(arguments), deadline).words;
+  if (auto connection = Connection::open(socket, deadline)) return connection;
+  throw Error(HUDDLE_ERROR_DAEMON_LOST,
+              "huddled did not start: " + (words.empty() ? "it ended without a word" : words));
 }
 
-std::shared_ptr<Connection> connect_to_private_daemon(Time deadline) {
+std::shared_ptr<Connection> connect_to_private_daemon(const Configuration& configuration,
+                                                      Time deadline, bool may_start) {
   const std::string directory = private_directory();
-  const std::string configuration = private_configuration();
-  const std::string socket =
-      concat(directory, "/", shm::kClientProtocol, "-",
-             shm::fingerprint(shm::network_identity() + scheduler_job() + configuration), ".sock");
+  // A rank must not get a daemon that was started with other settings than it would give one.
+  const std::uint64_t settings = shm::fingerprint(
+      shm::encode(std::array{shm::network_identity(), scheduler_job(), named_interfaces(),
+                             configuration.path, configuration.text, configuration.key}));
+  const std::string socket = concat(directory, "/", shm::kClientProtocol, "-", settings, ".sock");
+  if (!may_start && access(socket.c_str(), F_OK) != 0) return nullptr;
   // An idle daemon may exit at any moment, even with our connection in its backlog.
   constexpr int kAttempts = 3;
   for (int attempt = 1;; ++attempt) {
     try {
       const StartLock lock(directory, deadline);
       auto connection = Connection::open(socket, deadline);
-      if (!connection) {
-        const std::string printed = start_daemon(socket, configuration, deadline);
-        connection = Connection::open(socket, deadline);
-        if (!connection) throw Error(HUDDLE_ERROR_DAEMON_LOST, "huddled did not start: " + printed);
-      }
+      if (!connection && !may_start) return nullptr;
+      if (!connection) connection = start_daemon(socket, configuration, deadline);
       greet_if_trusted(*connection, deadline);
       return connection;
     } catch (const Error& error) {
-      if (error.status != HUDDLE_ERROR_DAEMON_LOST || attempt == kAttempts) throw;
+      const bool has_time = attempt < kAttempts && Clock::now() < deadline;
+      if (error.status != HUDDLE_ERROR_DAEMON_LOST || !has_time) throw;
     }
   }
 }
 
 }  // namespace
 
-std::shared_ptr<Connection> connect_to_daemon(Time deadline) {
+Discovery connect_to_daemon(Time deadline, bool may_start) {
   // A healthy daemon answers in milliseconds, however long the join may take.
   const Time now = Clock::now();
   deadline = std::clamp(deadline, now + std::chrono::seconds(2), now + std::chrono::seconds(30));
+  const Configuration configuration = read_configuration(deadline);
+  const std::string& key = configuration.key;
 
   if (const std::string path = named_socket(); !path.empty()) {
     auto connection = Connection::open(path, deadline);
@@ -202,13 +176,13 @@ std::shared_ptr<Connection> connect_to_daemon(Time deadline) {
                   concat("no daemon listens at ", path, ", which HUDDLE_SOCKET names"));
     }
     connection->introduce(shm::Hello{}, deadline);
-    return connection;
+    return {connection, key};
   }
-  if (auto connection = Connection::open(std::string(shm::kServiceSocket), deadline)) {
-    greet_if_trusted(*connection, deadline);
-    return connection;
+  if (auto service = Connection::open(std::string(shm::kServiceSocket), deadline)) {
+    greet_if_trusted(*service, deadline);
+    if (key.empty() || key == service->node().cluster.hex()) return {service, key};
   }
-  return connect_to_private_daemon(deadline);
+  return {connect_to_private_daemon(configuration, deadline, may_start), key};
 }
 
 }  // namespace huddle::client

@@ -8,6 +8,8 @@
 #include <cmath>
 #include <cstdlib>
 
+#include <huddle/huddle.h>
+
 #include "shm/error.h"
 #include "shm/text.h"
 
@@ -20,6 +22,14 @@ using shm::Error;
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
+}
+
+/// The value of the first that is set.
+std::string first_of(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (std::string value = variable(name); !value.empty()) return value;
+  }
+  return "";
 }
 
 template <class Number>
@@ -86,6 +96,51 @@ std::int64_t default_weight() {
   return number<std::int64_t>("HUDDLE_WEIGHT", "a whole number");
 }
 
+std::uint64_t default_partials() {
+  const std::string text = variable("HUDDLE_PARTIALS");
+  if (text.empty()) return 0;
+  if (strcasecmp(text.c_str(), "wide") == 0) return HUDDLE_JOIN_WIDE_PARTIALS;
+  if (strcasecmp(text.c_str(), "narrow") == 0) return HUDDLE_JOIN_NARROW_PARTIALS;
+  throw Error(HUDDLE_ERROR_ARGUMENT,
+              concat("HUDDLE_PARTIALS is ", shm::quote(text), ", but must be wide or narrow"));
+}
+
+std::string job_identity(int size) {
+  if (std::string job = variable("HUDDLE_JOB"); !job.empty()) return job;
+  // A launcher comes first, since its job may span several of a scheduler's, or reach other nodes
+  // by ssh, which leaves the scheduler's variables behind.
+  if (const std::string id = variable("TORCHELASTIC_RUN_ID"); !id.empty() && id != "none") {
+    return "torchrun " + id;
+  }
+  if (!variable("OMPI_COMM_WORLD_RANK").empty()) {
+    const std::string id = first_of({"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
+    return id.empty() ? id : "mpirun " + id;
+  }
+  // The parts of a heterogeneous job have ids of their own.
+  if (const std::string id = first_of({"SLURM_JOB_ID_HET_GROUP_0", "SLURM_JOB_ID"}); !id.empty()) {
+    // Some jobs start a step on each node, so a step counts only if it is the whole group.
+    const std::string step = variable("SLURM_STEP_ID");
+    const bool is_whole = !step.empty() && variable("SLURM_NTASKS") == concat(size);
+    return concat("Slurm ", id, is_whole ? "." + step : "");
+  }
+  if (const std::string id = variable("PBS_JOBID"); !id.empty()) return "PBS " + id;
+  if (const std::string id = variable("LSB_JOBID"); !id.empty()) {
+    const std::string element = variable("LSB_JOBINDEX");
+    return concat("LSF ", id, element.empty() || element == "0" ? "" : "[" + element + "]");
+  }
+  return "";
+}
+
+bool is_on_one_machine(int size) {
+  const auto has_all = [&](const char* local, const char* all) {
+    return variable(local) == concat(size) && variable(all) == concat(size);
+  };
+  return size == 1 || named_interfaces() == "lo" || has_all("LOCAL_WORLD_SIZE", "WORLD_SIZE") ||
+         has_all("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE") ||
+         has_all("MPI_LOCALNRANKS", "PMI_SIZE") ||
+         (variable("SLURM_STEP_NUM_NODES") == "1" && variable("SLURM_NTASKS") == concat(size));
+}
+
 bool lane_is_on() {
   const std::string text = variable("HUDDLE_LANE");
   const auto is = [&](const char* word) { return strcasecmp(text.c_str(), word) == 0; };
@@ -99,10 +154,7 @@ std::string named_configuration() { return variable("HUDDLE_CONFIG"); }
 
 std::string named_socket() { return variable("HUDDLE_SOCKET"); }
 
-std::string named_interfaces() {
-  const std::string own = variable("HUDDLE_IFNAME");
-  return own.empty() ? variable("GLOO_SOCKET_IFNAME") : own;
-}
+std::string named_interfaces() { return first_of({"HUDDLE_IFNAME", "GLOO_SOCKET_IFNAME"}); }
 
 std::string scheduler_job() {
   std::string job;

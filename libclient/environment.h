@@ -18,6 +18,13 @@ std::string default_store_url();
 /// HUDDLE_TIMEOUT, or 30 minutes. Negative for no limit.
 std::int64_t default_timeout_ms();
 std::int64_t default_weight();
+/// HUDDLE_PARTIALS, as a HUDDLE_JOIN_ flag or 0.
+std::uint64_t default_partials();
+/// HUDDLE_JOB, or else what the launcher or the scheduler calls the job, or empty. It is the same
+/// on all ranks of a job that join a group of `size`.
+std::string job_identity(int size);
+/// Whether the launcher or HUDDLE_IFNAME says that a group of `size` is all on this machine.
+bool is_on_one_machine(int size);
 /// HUDDLE_LANE.
 bool lane_is_on();
 /// The file that a private daemon reads, or empty.

@@ -26,11 +26,12 @@ constexpr auto kRejectionGrace = 1s;
 
 }  // namespace
 
-Group::Group(Admission admission, std::shared_ptr<Connection> daemon, const Habits& habits)
-    : roster_(std::move(admission.roster)),
+Group::Group(shm::Roster roster, int rank, const shm::BoardReady& board,
+             std::shared_ptr<Connection> daemon, const Habits& habits)
+    : roster_(std::move(roster)),
       habits_(habits),
       daemon_(std::move(daemon)),
-      station_(roster_, admission.rank, daemon_, admission.joined) {}
+      station_(roster_, rank, daemon_, board) {}
 
 Group::~Group() { stop_progress(); }
 
@@ -194,17 +195,21 @@ bool Group::adopt(Operation& operation, Notification notification) {
   return true;
 }
 
-std::optional<Error> Group::await_failure(Time deadline) {
-  Lock lock(mutex_);
-  drive_in_foreground(lock, deadline, [this] { return station_.failure().has_value(); });
-  return station_.failure();
+void Group::abandon(Operation& operation) {
+  {
+    const Lock lock(mutex_);
+    operation.is_abandoned = true;
+    if (operation.done) return station_.answer_for(operation);
+  }
+  adopt(operation);
 }
 
 void Group::check() {
   const Lock lock(mutex_);
   if (const Time now = Clock::now(); now >= next_check_) check_daemon(now);
   station_.look();
-  if (station_.failure()) throw station_.failure()->about("group " + shm::quote(roster_.name));
+  if (station_.failure())
+    throw roster_.explain(*station_.failure(), "group " + shm::quote(roster_.name));
 }
 
 void Group::require_daemon() {
@@ -250,7 +255,7 @@ void Group::leave() {
   lock.unlock();
   stop_progress();
   station_.gpus.withdraw();
-  daemon_->send(shm::Leave{});
+  daemon_->leave();
 }
 
 bool Group::needs_progress() const {

@@ -6,7 +6,6 @@
 #include <string>
 #include <thread>
 
-#include "libclient/admission.h"
 #include "libclient/mailbox.h"
 #include "libclient/pipeline.h"
 #include "libclient/repeats.h"
@@ -24,7 +23,8 @@ struct Habits {
 /// makes only blocking calls never starts one.
 class Group {
  public:
-  Group(Admission admission, std::shared_ptr<Connection> daemon, const Habits& habits);
+  Group(shm::Roster roster, int rank, const shm::BoardReady& board,
+        std::shared_ptr<Connection> daemon, const Habits& habits);
   Group(const Group&) = delete;
   ~Group();
 
@@ -34,7 +34,7 @@ class Group {
   const Habits& habits() const { return habits_; }
   std::int64_t timeout_ms() const { return habits_.timeout_ms; }
   const shm::Token& id() const { return station_.group_id; }
-  const Connection& daemon() const { return *daemon_; }
+  Connection& daemon() const { return *daemon_; }
 
   /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
   void submit(const std::shared_ptr<Call>& call, bool block);
@@ -47,8 +47,8 @@ class Group {
   /// in which case the notification is the caller's to send.
   bool adopt(Operation& operation, Notification notification = {});
 
-  /// Why the group has failed, if it has by the deadline.
-  std::optional<shm::Error> await_failure(shm::Time deadline);
+  /// Adopts an operation whose outcome nobody will ask for. If it fails, so does the group.
+  void abandon(Operation& operation);
 
   /// Throws if the group has failed.
   void check();

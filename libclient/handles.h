@@ -17,6 +17,7 @@ struct huddle_request {
   std::shared_ptr<huddle::client::Operation> operation;
   /// Expires when the group is left, by which time the operation has ended.
   std::weak_ptr<huddle::client::Group> group;
+  std::atomic<bool> has_told_error = false;
   unsigned fork_depth = huddle::client::fork_depth();
 };
 

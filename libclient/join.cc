@@ -1,62 +1,113 @@
 #include "libclient/join.h"
 
+#include <atomic>
+
+#include "libclient/admission.h"
+#include "libclient/applicant.h"
 #include "libclient/discovery.h"
 #include "libclient/environment.h"
 #include "libclient/options.h"
-#include "libclient/rendezvous.h"
 #include "libclient/store_api.h"
 #include "libclient/stores/hosting.h"
 
 namespace huddle::client {
 namespace {
 
+using shm::Clock;
 using shm::concat;
 using shm::Error;
 
-void complete(Applicant& applicant, const huddle_join_options& options) {
-  if (applicant.group.size() > shm::kMaxNameBytes) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, concat("the name has ", applicant.group.size(),
-                                              " bytes, but the limit is ", shm::kMaxNameBytes));
+/// How long a daemon may take over something that waits for no other rank.
+constexpr std::chrono::seconds kDaemonPatience{30};
+
+/// The pid of this process, once it has met other ranks. A forked child has not.
+std::atomic<pid_t> joined_as = 0;
+
+class ConnectedDaemon final : public LocalDaemon {
+ public:
+  ConnectedDaemon(const Applicant& applicant, std::shared_ptr<Connection> connection)
+      : me_(applicant), connection_(std::move(connection)) {}
+
+  const shm::NodeCard& node() const override { return connection_->node(); }
+  std::uint32_t user() const override { return connection_->user(); }
+
+  void listen(bool spans_machines) override {
+    connection_->introduce(shm::Listen{named_interfaces(), spans_machines},
+                           Clock::now() + kDaemonPatience);
   }
-  const auto [rank, size] =
-      options.size == 0 ? membership_from_launcher() : Membership{options.rank, options.size};
-  if (size < 1 || size > shm::kMaxRanks) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, concat("the group size (WORLD_SIZE) is ", size,
-                                              ", but must be 1 to ", shm::kMaxRanks));
+
+  std::vector<shm::Token> attach_first(shm::Roster roster) override {
+    shm::Attach request{std::move(roster), shm::Rank{0}, me_.timeout_ms};
+    request.wants_encrypted_secrets = me_.size > 1;
+    return attachment_.emplace(connection_, std::move(request)).answer().encrypted_secrets;
   }
-  if (rank < 0 || rank >= size) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, concat("the rank (RANK) is ", rank, ", but a group of ",
-                                              size, " has ranks 0 to ", size - 1));
+
+  void attach(shm::Roster roster, const shm::Token& encrypted_secret) override {
+    attachment_.emplace(connection_, shm::Attach{std::move(roster), shm::Rank{me_.rank},
+                                                 me_.timeout_ms, encrypted_secret});
   }
-  constexpr std::uint64_t kKnownFlags = HUDDLE_JOIN_EAGER_LINKS | HUDDLE_JOIN_WIDE_PARTIALS;
-  if ((options.flags & ~kKnownFlags) != 0) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat("the flags ", options.flags & ~kKnownFlags, " are unknown"));
+
+  void await_everyone(const std::function<void()>& check) override {
+    group = std::move(*attachment_).await_everyone({me_.timeout_ms, me_.uses_lane}, check);
   }
-  const std::int64_t weight = options.weight != 0 ? options.weight : default_weight();
-  if (weight < 1 || weight > shm::kMaxWeight) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, concat("the weight (HUDDLE_WEIGHT) is ", weight,
-                                              ", but must be 1 to ", shm::kMaxWeight));
+
+  std::shared_ptr<Group> group;
+
+ private:
+  const Applicant& me_;
+  const std::shared_ptr<Connection> connection_;
+  std::optional<Attachment> attachment_;
+};
+
+std::shared_ptr<Group> meet(Applicant applicant, Store& store) {
+  Discovery found;
+  try {
+    found = connect_to_daemon(applicant.deadline);
+  } catch (const Error& error) {
+    withdraw(applicant, store, error);
+    throw;
   }
-  applicant.weight = static_cast<std::uint32_t>(weight);
-  applicant.flags = options.flags;
-  applicant.uses_lane = lane_is_on();
-  applicant.rank = rank;
-  applicant.size = size;
-  applicant.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : default_timeout_ms();
-  applicant.deadline = shm::deadline_after(shm::Clock::now(), applicant.timeout_ms);
+  applicant.wanted_key = found.wanted_key;
+  applicant.has_joined_before = joined_as == getpid();
+  ConnectedDaemon daemon(applicant, found.connection);
+  try {
+    rendezvous(applicant, store, daemon);
+  } catch (const Error& error) {
+    found.connection->leave(error.culprit != shm::kNobody
+                                ? error
+                                : Error(error.status, "could not join: " + error.message));
+    throw;
+  }
+  if (applicant.size > 1) joined_as = getpid();
+  return std::move(daemon.group);
 }
 
-std::shared_ptr<Group> meet(const Applicant& applicant, Store& store) {
-  auto daemon = connect_to_daemon(applicant.deadline);
-  Admission admission = rendezvous(applicant, store, *daemon);
-  return std::make_shared<Group>(std::move(admission), std::move(daemon),
-                                 Habits{applicant.timeout_ms, applicant.uses_lane});
+std::shared_ptr<TcpServer> host_for(const Applicant& applicant, const StoreUrl& url) {
+  std::optional<std::string> other_job;
+  bool may_be_a_store = true;
+  const auto while_busy = [&] {
+    std::shared_ptr<Store> store;
+    try {
+      if (may_be_a_store) store = open_store(url, shm::Time(), applicant.timeout_ms);
+      if (store) other_job = confront_host(applicant, *store);
+    } catch (const Error& error) {
+      if (error.status == HUDDLE_ERROR_MISMATCH) throw;
+      may_be_a_store = store != nullptr;
+    }
+  };
+  try {
+    return host_store(url, {is_on_one_machine(applicant.size), while_busy});
+  } catch (const Error& error) {
+    if (!other_job || error.status != HUDDLE_ERROR_STORE) throw;
+    throw Error(HUDDLE_ERROR_MISMATCH,
+                concat("another group of that name is meeting at ", url.text(), ": ", *other_job),
+                0);
+  }
 }
 
 /// After a success every rank has attached, so none needs the store any more.
 std::shared_ptr<Group> meet_as_host(const Applicant& applicant, const StoreUrl& url) {
-  const auto server = host_store(url);
+  const auto server = host_for(applicant, url);
   try {
     return meet(applicant, *server);
   } catch (const Error&) {
@@ -67,22 +118,63 @@ std::shared_ptr<Group> meet_as_host(const Applicant& applicant, const StoreUrl& 
 }
 
 std::shared_ptr<Group> meet_at_rank_0(const Applicant& applicant, const StoreUrl& url) {
+  // Set once rank 0 has answered, and its server has then hung up.
+  std::optional<Error> loss_of_host;
   for (;;) {
     std::shared_ptr<Store> store;
     try {
-      store = open_store(url, applicant.deadline, applicant.timeout_ms);
+      const shm::Time limit = loss_of_host ? Clock::now() + kTimeToRestart : shm::kNever;
+      store = open_store(url, std::min(applicant.deadline, limit), applicant.timeout_ms);
     } catch (const Error& error) {
       if (error.status != HUDDLE_ERROR_TIMEOUT) throw;
-      throw Error(error.status, error.message + ", which rank 0 should host", 0);
+      throw loss_of_host.value_or(
+          Error(error.status, error.message + ", which rank 0 should host", 0));
     }
     try {
       return meet(applicant, *store);
     } catch (const StoreLost& loss) {
       // That was the server of an earlier join, or rank 0 has died and may be started again. A rank
       // is done with the store before it attaches, so it can start over.
-      if (shm::Clock::now() < applicant.deadline) continue;
+      loss_of_host.reset();
+      if (loss.was_invited && !loss.is_silence) {
+        loss_of_host.emplace(HUDDLE_ERROR_RANK_LOST,
+                             "rank 0 was lost in the middle of the join: " + loss.message, 0);
+      }
+      if (Clock::now() < applicant.deadline) continue;
       throw shm::timeout_error(applicant.timeout_ms, "rank 0 has not joined: " + loss.message, 0);
     }
+  }
+}
+
+std::shared_ptr<Group> meet_at_store(const Applicant& applicant,
+                                     const huddle_join_options& options) {
+  if (options.store != nullptr) return meet(applicant, *store_of(options.store, "huddle_join"));
+  const auto url =
+      StoreUrl::parse(options.store_url != nullptr ? options.store_url : default_store_url());
+  // open_store refuses port 0, which no other rank could find.
+  if (url.scheme != StoreUrl::Scheme::kTcp || url.port == 0) {
+    return meet(applicant, *open_store(url, applicant.deadline, applicant.timeout_ms));
+  }
+  return applicant.rank == 0 ? meet_as_host(applicant, url) : meet_at_rank_0(applicant, url);
+}
+
+/// A join that has ended leaves nothing in the store. So a process that comes late for a rank that
+/// another has taken finds nobody there, and only its daemon can tell it why.
+std::optional<Error> find_earlier_claim(const Applicant& me) {
+  try {
+    const auto daemon = connect_to_daemon(Clock::now(), /*may_start=*/false).connection;
+    if (!daemon) return std::nullopt;
+    daemon->send(
+        shm::FindRank{me.job_or_origin(), me.group, me.size, shm::Rank{me.rank}, me.global_rank()});
+    const auto found = daemon->expect<shm::FoundRank>(Clock::now() + std::chrono::seconds(1));
+    if (found.pids.empty() || std::ranges::count(found.pids, getpid()) != 0) return std::nullopt;
+    return shm::timeout_error(
+        me.timeout_ms,
+        concat("rank ", me.rank, " is claimed twice: the group is running with pid ",
+               found.pids.front(), " in this place. Two processes have the same RANK"),
+        me.rank);
+  } catch (const Error&) {
+    return std::nullopt;
   }
 }
 
@@ -99,16 +191,13 @@ std::shared_ptr<Group> join(const huddle_join_options* given) {
   Applicant applicant{.group = options.name != nullptr ? options.name : "world"};
   try {
     complete(applicant, options);
-    if (options.store != nullptr) return meet(applicant, *store_of(options.store, "huddle_join"));
-    const auto url =
-        StoreUrl::parse(options.store_url != nullptr ? options.store_url : default_store_url());
-    // open_store refuses port 0, which no other rank could find.
-    if (url.scheme != StoreUrl::Scheme::kTcp || url.port == 0) {
-      return meet(applicant, *open_store(url, applicant.deadline, applicant.timeout_ms));
-    }
-    return applicant.rank == 0 ? meet_as_host(applicant, url) : meet_at_rank_0(applicant, url);
+    return meet_at_store(applicant, options);
   } catch (const Error& error) {
-    throw error.about("joining group " + shm::quote(applicant.group.substr(0, shm::kMaxNameBytes)));
+    const auto better =
+        error.status == HUDDLE_ERROR_TIMEOUT ? find_earlier_claim(applicant) : std::nullopt;
+    const std::string name = shm::quote(applicant.group.substr(0, shm::kMaxNameBytes));
+    throw shm::with_global_ranks(better.value_or(error).about("joining group " + name),
+                                 applicant.global_ranks);
   }
 }
 

@@ -45,6 +45,8 @@ struct Operation {
   shm::Time deadline = shm::kNever;
   /// Nobody will wait for it.
   bool adopted = false;
+  /// Nobody will hear of its error.
+  bool is_abandoned = false;
   Notification notification;
   /// Null unless it has a buffer on a GPU. The other two are as in shm::BoardEntry.
   StreamMark* mark = nullptr;

@@ -15,7 +15,8 @@ Options read_options(const Options* given, Options defaults, const char* type) {
   if (given == nullptr) return defaults;
   constexpr std::size_t kLargest = 4096;
   const std::size_t size = given->struct_size;
-  if (size < sizeof size || size > kLargest || size % alignof(Options) != 0) {
+  // The size of a pointer is the likely mistake, and would have every field ignored.
+  if (size <= sizeof size || size > kLargest || size % alignof(Options) != 0) {
     throw shm::Error(HUDDLE_ERROR_ARGUMENT, shm::concat("options whose struct_size is ", size,
                                                         ", not sizeof(", type, ")"));
   }

@@ -2,9 +2,13 @@
 
 #include <algorithm>
 
+#include "libclient/admission.h"
+
 namespace huddle::client {
 
 std::shared_ptr<Group> shrink(Group& old) {
+  const shm::Roster& roster = old.roster();
+  const shm::Rank rank{old.rank()};
   try {
     const unsigned aborts = old.aborts();
     old.fail_for_shrinking();
@@ -16,19 +20,26 @@ std::shared_ptr<Group> shrink(Group& old) {
       }
       old.require_daemon();
     };
+    const auto blame = [&](huddle_status status, const std::string& words) {
+      return roster.blame({rank}, status, words);
+    };
     check();
-    auto daemon = old.daemon().open_another(check);
-    const shm::Rank rank{old.rank()};
+    std::shared_ptr<Connection> daemon;
+    try {
+      daemon = old.daemon().open_another(check);
+    } catch (const shm::Error& error) {
+      if (error.status != HUDDLE_ERROR_QUOTA) throw;
+      const shm::Error obstacle(error.status, "cannot take part: " + error.message);
+      old.daemon().send(shm::CannotShrink{obstacle});
+      throw blame(obstacle.status, obstacle.message);
+    }
     daemon->send(shm::Shrink{old.id(), rank, old.timeout_ms()});
-    const auto [survivors, secret] = daemon->expect<shm::Shrunk>(check);
-
-    Admission admission{
-        old.roster().subset(survivors, secret, old.roster().name),
-        static_cast<int>(std::find(survivors.begin(), survivors.end(), rank) - survivors.begin()),
-        daemon->expect<shm::Joined>(check)};
-    return std::make_shared<Group>(std::move(admission), std::move(daemon), old.habits());
+    const std::vector<shm::Rank> survivors = daemon->expect<shm::Shrunk>(check).survivors;
+    const auto new_rank = static_cast<int>(std::ranges::find(survivors, rank) - survivors.begin());
+    return enter(daemon, roster.subset(survivors, {}, roster.name), new_rank, old.habits(), check,
+                 blame);
   } catch (const shm::Error& error) {
-    throw error.about("shrinking group " + shm::quote(old.roster().name));
+    throw roster.explain(error, "shrinking group " + shm::quote(roster.name));
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "libclient/admission.h"
 #include "libclient/arguments.h"
 
 namespace huddle::client {
@@ -20,20 +21,43 @@ struct Wish {
   std::array<char, shm::kMaxNameBytes + 8> name{};
 };
 
+/// Keeps a split's calls from pairing with the program's own, on a rank that is not splitting.
+constexpr std::uint64_t kSplitDigest = 0x5b117;
+
 /// Runs a collective on the parent. With a `fault`, it fails on every rank instead.
-void meet(Group& parent, const std::optional<Error>& fault, shm::Collective collective,
-          const void* in = nullptr, void* out = nullptr, std::size_t bytes = 0) {
+void meet(Group& parent, const std::optional<Error>& fault, const Arguments& arguments,
+          const void* in, void* out, std::size_t count) {
   const auto call = std::make_shared<Call>();
   const Caller caller{parent.rank(), parent.size()};
-  describe(*call, {.collective = collective, .dtype = HUDDLE_UINT8}, caller);
+  describe(*call, arguments, caller);
   if (fault) {
     call->rejection =
         Error(fault->status, concat("rank ", caller.rank, ": ", fault->message), caller.rank);
-  } else if (bytes != 0) {
-    describe_plain(*call, caller, in, out, bytes);
+  } else {
+    describe_plain(*call, caller, in, out, count);
+    call->signature.digest = kSplitDigest;
   }
   parent.submit(call, /*block=*/true);
   if (call->error) throw Error(*call->error);
+}
+
+/// Returns on all of the parent's ranks, or throws the same fault on all. A rank's own fault comes
+/// before one that it has only heard of. The faults blame ranks of the parent.
+void agree(Group& parent, const std::optional<Error>& fault) {
+  const int size = parent.size();
+  std::int32_t first = !fault                            ? 2 * size
+                       : fault->culprit == parent.rank() ? parent.rank()
+                                                         : size + parent.rank();
+  meet(parent, {},
+       {.collective = shm::Collective::kAllreduce, .dtype = HUDDLE_INT32, .op = HUDDLE_MIN}, &first,
+       &first, 1);
+  if (first == 2 * size) return;
+  shm::Verdict verdict{};
+  if (fault) verdict.set(*fault);
+  meet(parent, {},
+       {.collective = shm::Collective::kBroadcast, .dtype = HUDDLE_UINT8, .root = first % size},
+       &verdict, &verdict, sizeof verdict);
+  throw verdict.get();
 }
 
 std::optional<Error> fault_of(const auto& action) {
@@ -72,6 +96,20 @@ std::vector<shm::Rank> members_of(const std::vector<Wish>& wishes, int color) {
   return members;
 }
 
+/// An error of the new group's, with the culprit as the parent numbers it.
+Error as_of_parent(const Error& error, const shm::Roster& part,
+                   const std::vector<shm::Rank>& members, const Group& parent) {
+  const auto culprit = static_cast<std::size_t>(error.culprit);
+  if (culprit >= members.size()) {
+    return shm::with_global_ranks(
+        {error.status, concat("rank ", parent.rank(), ": ", error.message), parent.rank()},
+        parent.roster().global_ranks);
+  }
+  Error translated = part.explain(error, "joining group " + shm::quote(part.name));
+  translated.culprit = static_cast<std::int32_t>(members[culprit]);
+  return translated;
+}
+
 }  // namespace
 
 std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
@@ -83,32 +121,33 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
       if (own.color >= 0) daemon = parent.daemon().open_another([&] { parent.require_daemon(); });
     });
     std::vector<Wish> wishes(parent.roster().ranks.size());
-    meet(parent, fault, shm::Collective::kAllgather, &own, wishes.data(), sizeof own);
+    meet(parent, fault, {.collective = shm::Collective::kAllgather, .dtype = HUDDLE_UINT8}, &own,
+         wishes.data(), sizeof own);
 
     const std::vector<shm::Rank> members = members_of(wishes, own.color);
     const auto rank = static_cast<int>(
         std::find(members.begin(), members.end(), shm::Rank{parent.rank()}) - members.begin());
+    const Wish& first = wishes[index(members.front())];
+    const shm::Roster roster = parent.roster().subset(
+        members, first.secret, {first.name.data(), strnlen(first.name.data(), shm::kMaxNameBytes)});
+    // Every rank of the parent passes every step together, so the split succeeds on all or on none.
+    const auto step = [&](bool takes_part, const auto& action) {
+      fault = daemon && takes_part ? fault_of(action) : std::nullopt;
+      if (fault) fault = as_of_parent(*fault, roster, members, parent);
+      agree(parent, fault);
+    };
     std::optional<Attachment> attachment;
     const auto attach = [&] {
-      const Wish& first = wishes[index(members.front())];
-      const std::string name(first.name.data(), strnlen(first.name.data(), shm::kMaxNameBytes));
-      attachment.emplace(*daemon, parent.roster().subset(members, first.secret, name), rank,
-                         parent.timeout_ms());
+      attachment.emplace(daemon, shm::Attach{roster, shm::Rank{rank}, parent.timeout_ms()});
     };
-    if (daemon && rank == 0) fault = fault_of(attach);
-    meet(parent, fault, shm::Collective::kBarrier);
-    if (daemon && rank != 0) fault = fault_of(attach);
+    std::shared_ptr<Group> part;
+    step(rank == 0, attach);
     // The new group cannot see the death of a rank that has not attached, but the parent can.
-    meet(parent, fault, shm::Collective::kBarrier);
-    if (!daemon) return nullptr;
-    Admission admission = std::move(*attachment).await_everyone();
-    return std::make_shared<Group>(std::move(admission), std::move(daemon), parent.habits());
+    step(rank != 0, attach);
+    step(true, [&] { part = std::move(*attachment).await_everyone(parent.habits(), [] {}); });
+    return part;
   } catch (const Error& error) {
-    // To the new group, a rank that gives up because the parent has failed looks dead too.
-    const auto root = error.status == HUDDLE_ERROR_RANK_LOST
-                          ? parent.await_failure(shm::Clock::now() + std::chrono::milliseconds(500))
-                          : std::nullopt;
-    throw root.value_or(error).about("splitting group " + shm::quote(parent.roster().name));
+    throw error.about("splitting group " + shm::quote(parent.roster().name));
   }
 }
 

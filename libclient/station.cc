@@ -5,17 +5,17 @@ namespace huddle::client {
 using shm::Error;
 
 Station::Station(const shm::Roster& its_roster, int its_rank,
-                 const std::shared_ptr<Connection>& its_daemon, const shm::Joined& joined)
+                 const std::shared_ptr<Connection>& its_daemon, const shm::BoardReady& place)
     : roster(its_roster),
       rank(its_rank),
       daemon(*its_daemon),
-      board(daemon.take_board(), joined.size),
-      seat_number(joined.seat),
-      seat(board.seat(joined.seat)),
+      board(daemon.take_board(), place.size),
+      seat_number(place.seat),
+      seat(board.seat(place.seat)),
       bulletin(board.bulletin()),
-      group_id(joined.group),
-      gpus(its_daemon, {board.slot(joined.seat, 0), shm::kWindow * board.slot_bytes()}),
-      longest_silence(joined.longest_silence_ms),
+      group_id(place.group),
+      gpus(its_daemon, {board.slot(place.seat, 0), shm::kWindow * board.slot_bytes()}),
+      longest_silence(place.longest_silence_ms),
       last_check_(shm::Clock::now()) {}
 
 Station::Away::Away(Station& station, Lock& lock) : station_(station), lock_(lock) {
@@ -83,7 +83,13 @@ void Station::look() {
 }
 
 std::optional<Error> Station::check_pulse(shm::Time now) {
-  if (daemon.closed()) return Error(HUDDLE_ERROR_DAEMON_LOST, daemon.describe() + " died");
+  if (daemon.closed()) {
+    // A daemon that lives says so on the board before it hangs up.
+    const bool has_dropped_rank = seat.is_dropped.load() != 0;
+    return Error(
+        HUDDLE_ERROR_DAEMON_LOST,
+        daemon.describe() + (has_dropped_rank ? " has stopped, or dropped this rank" : " died"));
+  }
   const std::uint32_t pulse = bulletin.pulse.load(std::memory_order_relaxed);
   // A long gap counts for little: the whole machine, or the whole job, may have been paused.
   const auto gap =
@@ -124,11 +130,17 @@ Error Station::unless_unconfirmed(Error error, std::initializer_list<const Buffe
 }
 
 Error Station::explain(const Operation& operation, const Error& error) const {
-  return error.about(operation.title() + " in group " + shm::quote(roster.name));
+  return roster.explain(error, operation.title() + " in group " + shm::quote(roster.name));
+}
+
+void Station::answer_for(const Operation& operation) {
+  // After a rank has left, the others may still send to each other, and every collective fails.
+  if (operation.is_abandoned && operation.error && !closure_) quit(shm::Quit::kErrorUnseen);
 }
 
 void Station::finish(Operation& operation, const std::optional<Error>& error) {
   if (error) operation.error = explain(operation, *error);
+  answer_for(operation);
   if (operation.adopted) --adopted;
   if (operation.mark != nullptr) let_go(operation);
   gpus.release(operation);

@@ -19,7 +19,7 @@ using Lock = std::unique_lock<std::mutex>;
 class Station {
  public:
   Station(const shm::Roster& its_roster, int its_rank,
-          const std::shared_ptr<Connection>& its_daemon, const shm::Joined& joined);
+          const std::shared_ptr<Connection>& its_daemon, const shm::BoardReady& place);
 
   const shm::Roster& roster;
   const int rank;
@@ -90,6 +90,8 @@ class Station {
   /// "allreduce #7 in group "train" failed: ...".
   shm::Error explain(const Operation& operation, const shm::Error& error) const;
   void finish(Operation& operation, const std::optional<shm::Error>& error);
+  /// Fails the group if an operation that has ended has an error that nothing else would show.
+  void answer_for(const Operation& operation);
 
   /// The pending operations that are marked as adopted.
   std::size_t adopted = 0;

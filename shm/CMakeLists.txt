@@ -3,7 +3,9 @@ find_path(HUDDLE_BOOST_INCLUDE_DIR boost/interprocess/mapped_region.hpp REQUIRED
 add_library(huddle_shm STATIC
   board.cc
   channel.cc
+  descriptor.cc
   error.cc
+  global_ranks.cc
   machine.cc
   segment.cc
   shape.cc

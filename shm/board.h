@@ -64,6 +64,8 @@ enum class Quit : std::int32_t {
   kGpuFailed,
   /// A call's time ran out before it could be posted.
   kGpuOverdue,
+  /// A call failed, and the rank freed its request without asking.
+  kErrorUnseen,
 };
 
 /// Written by one rank, but for the daemon's ends of the queues. Call n uses place n % kBoardDepth
@@ -75,6 +77,8 @@ struct Seat {
   std::atomic<Quit> quit;
   /// Nonzero while the rank holds a call back for its GPU. Only for naming the cause of a delay.
   std::atomic<std::uint32_t> awaits_gpu;
+  /// Set by the daemon before it hangs up, so that the rank does not take it for dead.
+  std::atomic<std::uint32_t> is_dropped;
   std::array<BoardEntry, kBoardDepth> entries;
   std::array<Verdict, kBoardDepth> rejections;
   Queue<Command> commands;
@@ -95,7 +99,7 @@ struct Bulletin {
   /// Nonzero once `failure` applies to every send and receive too. It is set after `closed`.
   std::atomic<std::uint32_t> failed;
   alignas(kCacheLine) Doorbell doorbell;
-  /// Changes several times within Joined's `longest_silence_ms`.
+  /// Changes several times within BoardReady's `longest_silence_ms`.
   std::atomic<std::uint32_t> pulse;
   alignas(kCacheLine) Verdict closure;
   Verdict failure;

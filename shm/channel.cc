@@ -12,7 +12,9 @@
 namespace huddle::shm {
 namespace {
 
-constexpr std::size_t kMaxDescriptors = 4;
+/// Reading stops once a message is whole, so only the descriptors of three messages are ever held:
+/// the last that was received, one that is partly read, and the one after it.
+constexpr std::size_t kMaxDescriptors = 6;
 /// The kernel's limit for one message. It would close any that did not fit, on this thread.
 constexpr std::size_t kMostInAMessage = 253;
 constexpr std::size_t kReadBytes = 16 << 10;
@@ -82,6 +84,7 @@ std::optional<std::string> Channel::receive(std::size_t limit) {
     if (unread_.size() - sizeof length < length) continue;
     std::string message = unread_.substr(sizeof length, length);
     unread_.erase(0, sizeof length + length);
+    discard_before(std::exchange(consumed_, consumed_ + sizeof length + length));
     if (length > kReadBytes) unread_.shrink_to_fit();
     return message;
   } while (read_more());
@@ -96,6 +99,7 @@ bool Channel::read_more() {
                 .msg_iovlen = 1,
                 .msg_control = control.bytes.data(),
                 .msg_controllen = control.bytes.size()};
+  const StandardStreamGuard guard;
   const ssize_t bytes = ::recvmsg(fd(), &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
   if (bytes <= 0) {
     ended_ = bytes == 0 || (errno != EAGAIN && errno != EINTR);
@@ -109,21 +113,31 @@ bool Channel::read_more() {
       int fd = -1;
       std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
       Descriptor received(fd);
-      // A read stops at a message that has descriptors, so an honest sender never has more waiting.
-      if (descriptors_.size() < kMaxDescriptors) {
-        descriptors_.push_back(std::move(received));
-      } else if (discard_) {
-        discard_(std::move(received));
+      // The kernel ends a read within the message that has descriptors, so the last byte is its.
+      if (arrivals_.size() < kMaxDescriptors) {
+        arrivals_.push_back({consumed_ + unread_.size() - 1, std::move(received)});
+      } else {
+        discard(std::move(received));
       }
     }
   }
   return true;
 }
 
+void Channel::discard(Descriptor unwanted) const {
+  if (discard_) discard_(std::move(unwanted));
+}
+
+void Channel::discard_before(std::uint64_t position) {
+  for (; !arrivals_.empty() && arrivals_.front().position < position; arrivals_.pop_front()) {
+    discard(std::move(arrivals_.front().descriptor));
+  }
+}
+
 Descriptor Channel::take_descriptor() {
-  if (descriptors_.empty()) return {};
-  Descriptor next = std::move(descriptors_.front());
-  descriptors_.pop_front();
+  if (arrivals_.empty() || arrivals_.front().position >= consumed_) return {};
+  Descriptor next = std::move(arrivals_.front().descriptor);
+  arrivals_.pop_front();
   return next;
 }
 

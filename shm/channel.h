@@ -3,6 +3,7 @@
 #include <sys/un.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <optional>
@@ -21,8 +22,8 @@ sockaddr_un unix_address(const std::string& path);
 /// Waits for poll() events on a descriptor. False if the deadline passes first.
 bool await(int fd, short events, Time deadline);
 
-/// Length-prefixed messages, and descriptors beside them, over a stream socket. Sending and
-/// receiving share no state, so one thread may do each.
+/// Length-prefixed messages over a stream socket, each with the descriptors that were sent with it.
+/// Sending and receiving share no state, so one thread may do each.
 class Channel {
  public:
   static constexpr std::size_t kMaxMessageBytes = 16 << 20;
@@ -46,17 +47,29 @@ class Channel {
   /// Whether `receive` has found the end of the stream.
   bool ended() const { return ended_; }
 
-  /// The next descriptor that came with the messages received so far. Empty if there was none, or
-  /// if this process had no room for it.
+  /// The next descriptor of the message that `receive` gave last. Empty if it has no more, or if
+  /// this process had no room for it. Those that are not taken are discarded with the next message.
   Descriptor take_descriptor();
+  /// Discards all descriptors, also those of messages that have not been received yet.
+  void discard_descriptors() { discard_before(UINT64_MAX); }
 
  private:
+  struct Arrival {
+    /// Where in the stream one byte of its message is.
+    std::uint64_t position = 0;
+    Descriptor descriptor;
+  };
+
   bool read_more();
+  void discard(Descriptor unwanted) const;
+  void discard_before(std::uint64_t position);
 
   Descriptor socket_;
   std::function<void(Descriptor)> discard_;
   std::string unread_;
-  std::deque<Descriptor> descriptors_;
+  /// Where in the stream `unread_` starts, which is where the last message ended.
+  std::uint64_t consumed_ = 0;
+  std::deque<Arrival> arrivals_;
   bool ended_ = false;
 };
 

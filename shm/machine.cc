@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <sstream>
 
+#include "shm/descriptor.h"
 #include "shm/text.h"
 
 namespace huddle::shm {
@@ -31,13 +33,24 @@ std::chrono::nanoseconds clock_offset() {
   return std::chrono::seconds(seconds) + std::chrono::nanoseconds(nanoseconds);
 }
 
-std::string network_identity() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  if (boot.empty()) boot = host_name();
-  struct stat name_space {};
-  stat("/proc/thread-self/ns/net", &name_space);
-  return concat(boot, "/", name_space.st_ino);
+std::string contents_of(const std::string& path) {
+  const StandardStreamGuard guard;
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return std::move(text).str();
 }
+
+std::string boot_id() {
+  const std::string line = contents_of("/proc/sys/kernel/random/boot_id");
+  return line.empty() ? host_name() : line.substr(0, line.find('\n'));
+}
+
+std::uint64_t namespace_id(std::string_view kind) {
+  struct stat about {};
+  stat(concat("/proc/thread-self/ns/", kind).c_str(), &about);
+  return about.st_ino;
+}
+
+std::string network_identity() { return concat(boot_id(), "/", namespace_id("net")); }
 
 }  // namespace huddle::shm

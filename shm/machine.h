@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 namespace huddle::shm {
 
@@ -10,6 +11,15 @@ std::string host_name();
 
 /// The bytes of memory and swap.
 std::uint64_t total_memory();
+
+/// Empty if the file cannot be read.
+std::string contents_of(const std::string& path);
+
+/// Names this boot of this machine.
+std::string boot_id();
+
+/// Of this thread's namespace of a kind, such as "pid". 0 if it cannot be told.
+std::uint64_t namespace_id(std::string_view kind);
 
 /// Names this boot of this machine and this network namespace. Processes for which it is equal
 /// share a loopback interface.

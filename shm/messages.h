@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -14,7 +15,7 @@
 namespace huddle::shm {
 
 /// Covers these messages, the board, and the records in the store. Both ends must have the same.
-inline constexpr std::uint32_t kClientProtocol = 1;
+inline constexpr std::uint32_t kClientProtocol = 2;
 inline constexpr std::string_view kRelease = HUDDLE_RELEASE;
 inline constexpr std::string_view kServiceSocket = "/run/huddle/huddled.sock";
 
@@ -31,17 +32,30 @@ struct Hello {
 struct Listen {
   /// The interfaces to announce, separated by commas. Empty for all.
   std::string interfaces;
+  /// Otherwise loopback is enough.
+  bool spans_machines = false;
 
-  void fields(auto& codec) { codec(interfaces); }
+  void fields(auto& codec) { codec(interfaces, spans_machines); }
 };
 
-/// Answered by Attached at once, and by Joined when every rank has attached.
+/// Answered by Attached at once, and by BoardReady when all of the node's ranks have attached.
 struct Attach {
   Roster roster;
   Rank rank{};
   std::int64_t timeout_ms = 0;
+  /// In place of the roster's secret: this node's entry of rank 0's Attached.
+  std::optional<Token> encrypted_secret;
+  /// For rank 0, which will pass the roster on through a store.
+  bool wants_encrypted_secrets = false;
 
-  void fields(auto& codec) { codec(roster, rank, timeout_ms); }
+  void fields(auto& codec) {
+    codec(roster, rank, timeout_ms, encrypted_secret, wants_encrypted_secrets);
+  }
+};
+
+/// The rank has all that it needs to take part. Answered by Joined once every rank has said so.
+struct BoardMapped {
+  void fields(auto& /*codec*/) {}
 };
 
 /// Comes with a sealed memfd, before any call that uses it. Ids are never reused. Not answered: if
@@ -62,20 +76,43 @@ struct DropSegment {
 struct Leave {
   /// The process is exiting, and did not call huddle_leave.
   bool by_exiting = false;
+  /// Why it could not finish joining, which is then why the group fails. If that blames nobody, it
+  /// is this rank's fault, and the words follow its name.
+  std::optional<Error> cause;
 
-  void fields(auto& codec) { codec(by_exiting); }
+  void fields(auto& codec) { codec(by_exiting, cause); }
 };
 
 /// In place of Attach: the rank wants a place among the survivors of a group that has failed.
-/// Answered by Shrunk once they are known, and then by Joined.
+/// Answered by Shrunk once they are known, and then by BoardReady.
 struct Shrink {
-  /// From that group's Joined.
+  /// From that group's BoardReady.
   Token group;
   Rank rank{};
   /// How long other ranks that are alive may take to ask the same.
   std::int64_t timeout_ms = 0;
 
   void fields(auto& codec) { codec(group, rank, timeout_ms); }
+};
+
+/// On the failed group's own connection, from a rank that cannot open another. Not answered.
+struct CannotShrink {
+  /// Its words follow the rank's name.
+  Error obstacle;
+
+  void fields(auto& codec) { codec(obstacle); }
+};
+
+/// Is a process on this node such a rank already, in a running group? Answered by FoundRank.
+struct FindRank {
+  /// As in the roster.
+  std::string job;
+  std::string name;
+  std::int32_t size = 0;
+  Rank rank{};
+  std::int32_t global_rank = 0;
+
+  void fields(auto& codec) { codec(job, name, size, rank, global_rank); }
 };
 
 /// Answered by ExportAnswer. No call may name the export unless that says it is open.
@@ -104,7 +141,7 @@ struct Inspect {
 };
 
 using Request = std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink,
-                             AddExport, DropExport, Inspect>;
+                             AddExport, DropExport, Inspect, BoardMapped, CannotShrink, FindRank>;
 
 struct Welcome {
   NodeCard node;
@@ -115,19 +152,21 @@ struct Welcome {
 };
 
 struct Attached {
-  void fields(auto& /*codec*/) {}
+  /// By node, if they were asked for. Only that node's daemon can read one.
+  std::vector<Token> encrypted_secrets;
+
+  void fields(auto& codec) { codec(encrypted_secrets); }
 };
 
 struct Shrunk {
   /// By their old ranks, in order.
   std::vector<Rank> survivors;
-  Token secret;
 
-  void fields(auto& codec) { codec(survivors, secret); }
+  void fields(auto& codec) { codec(survivors); }
 };
 
-/// Comes with the board's memfd, then the doorbell's eventfd.
-struct Joined {
+/// Comes with the board's memfd, then the doorbell's eventfd. The rank answers BoardMapped.
+struct BoardReady {
   std::uint32_t seat = 0;
   BoardSize size;
   /// Names the group to this daemon.
@@ -136,6 +175,16 @@ struct Joined {
   std::uint32_t longest_silence_ms = 0;
 
   void fields(auto& codec) { codec(seat, size, group, longest_silence_ms); }
+};
+
+struct Joined {
+  void fields(auto& /*codec*/) {}
+};
+
+struct FoundRank {
+  std::vector<std::int32_t> pids;
+
+  void fields(auto& codec) { codec(pids); }
 };
 
 /// Sent before the verdict of each sparse allreduce that succeeds, with a memfd that holds the
@@ -160,7 +209,7 @@ struct Findings {
   void fields(auto& /*codec*/) {}
 };
 
-using Reply =
-    std::variant<Error, Welcome, Attached, Joined, SparseResult, Shrunk, ExportAnswer, Findings>;
+using Reply = std::variant<Error, Welcome, Attached, BoardReady, SparseResult, Shrunk, ExportAnswer,
+                           Findings, Joined, FoundRank>;
 
 }  // namespace huddle::shm

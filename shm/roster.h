@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "shm/error.h"
+#include "shm/global_ranks.h"
 #include "shm/signature.h"
 #include "shm/text.h"
 #include "shm/token.h"
@@ -38,7 +39,7 @@ struct Rule {
   void fields(auto& codec) { codec(collective, max_bytes, max_nodes, method); }
 };
 
-/// Of Ed25519.
+/// Of Ed25519 or X25519.
 using PublicKey = std::array<std::uint8_t, 32>;
 using Autograph = std::array<std::uint8_t, 64>;
 
@@ -63,13 +64,19 @@ struct NodeCard {
   /// Equal for daemons with the same cluster key, and zero for those with none.
   Token cluster;
   PublicKey key{};
+  /// For X25519, with which node 0 encrypts a group's secret for this node.
+  PublicKey exchange_key{};
   /// Over all the rest, once there are addresses. Cards pass through clients, and one user must not
   /// be able to divert the connections that all users share.
   Autograph autograph{};
 
+  std::string describe_key() const {
+    return cluster == Token() ? "no cluster key" : "the cluster key " + cluster.hex().substr(0, 8);
+  }
+
   void fields(auto& codec) {
     codec(id, peer_protocol, release, host, network, addresses, port, rules, heartbeat_ms, cluster,
-          key, autograph);
+          key, exchange_key, autograph);
   }
 };
 
@@ -84,7 +91,8 @@ struct RankCard {
 };
 
 struct Roster {
-  /// It never passes between daemons.
+  /// It never passes between daemons, and through a store only encrypted. A rank other than rank 0
+  /// may therefore have zero here.
   Token secret;
   std::string name;
   std::vector<NodeCard> nodes;
@@ -95,6 +103,16 @@ struct Roster {
   std::vector<Rule> rules;
   /// Against the other groups of the same user.
   std::uint32_t weight = 1;
+  /// Tells the job from others. It is the job's identity, or else says where rank 0 came from.
+  std::string job;
+  /// By rank. Empty if each is the rank itself.
+  std::vector<std::int32_t> global_ranks;
+  /// New for each join through a store.
+  Token round;
+
+  std::int32_t global_rank(Rank rank) const {
+    return global_ranks.empty() ? static_cast<std::int32_t>(rank) : global_ranks[index(rank)];
+  }
 
   /// Adds the next rank, and its node if that is new.
   void add(const NodeCard& node, std::int32_t pid, std::uint32_t user) {
@@ -110,9 +128,10 @@ struct Roster {
   /// A group of some of these ranks, in the order given, with the same settings.
   Roster subset(const std::vector<Rank>& members, const Token& its_secret,
                 std::string its_name) const {
-    Roster part{its_secret, std::move(its_name), {}, {}, flags, rules, weight};
+    Roster part{its_secret, std::move(its_name), {}, {}, flags, rules, weight, job};
     std::vector<std::size_t> places(nodes.size(), SIZE_MAX);
     for (const Rank member : members) {
+      part.global_ranks.push_back(global_rank(member));
       RankCard& card = part.ranks.emplace_back(ranks[index(member)]);
       std::size_t& place = places[index(card.node)];
       if (place == SIZE_MAX) {
@@ -148,7 +167,14 @@ struct Roster {
     return {status, concat(describe(some), " ", fate), static_cast<std::int32_t>(some.front())};
   }
 
-  void fields(auto& codec) { codec(secret, name, nodes, ranks, flags, rules, weight); }
+  /// The error as a user is told it, which is about `subject` and has global ranks.
+  Error explain(const Error& error, std::string_view subject) const {
+    return with_global_ranks(error.about(subject), global_ranks);
+  }
+
+  void fields(auto& codec) {
+    codec(secret, name, nodes, ranks, flags, rules, weight, job, global_ranks, round);
+  }
 };
 
 }  // namespace huddle::shm

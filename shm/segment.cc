@@ -31,8 +31,9 @@ Descriptor create_segment(const char* name, std::size_t bytes) {
     throw Error(HUDDLE_ERROR_QUOTA, concat("shared memory of ", bytes, " bytes is beyond the ",
                                            limit.rlim_cur, " that `ulimit -f` allows"));
   }
-  Descriptor segment(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING),
-                     "cannot create shared memory");
+  Descriptor segment =
+      open_descriptor([&] { return memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+  if (!segment) throw system_error("cannot create shared memory");
   if (ftruncate(segment.get(), static_cast<off_t>(bytes)) != 0 ||
       fcntl(segment.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     throw system_error("cannot size shared memory");

@@ -72,10 +72,12 @@ void Job::start_daemon(int node) {
   const int port = settings_.metrics_port == 0 ? 0 : settings_.metrics_port + node;
   const std::string metrics =
       settings_.metrics_host.empty() ? "off" : fmt::format("{}:{}", settings_.metrics_host, port);
-  const Command command{
-      .arguments = {daemon_program(), "--socket", workspace_.socket(node), "--listen",
-                    "127.0.0.1:0", "--metrics", metrics, "--log-level", "info"},
-      .output_path = workspace_.log(node)};
+  Command command{.arguments = {daemon_program(), "--socket", workspace_.socket(node), "--listen",
+                                "127.0.0.1:0", "--metrics", metrics, "--log-level", "info"},
+                  .output_path = workspace_.log(node)};
+  if (const char* config = std::getenv("HUDDLE_CONFIG"); config != nullptr && *config != '\0') {
+    command.arguments.insert(command.arguments.end(), {"--config", config});
+  }
   node_of_daemon_[spawn(command)] = node;
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/clients/client.h"
 
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 
@@ -19,6 +20,7 @@ constexpr int kMaxRequestsPerTurn = 2048;
 /// Any request but Attach, which comes once.
 constexpr std::size_t kMaxSmallRequest = 4096;
 constexpr int kMaxIntroductions = 16;
+constexpr std::chrono::milliseconds kTimeToDie{500};
 /// SO_PEERPIDFD, since Linux 6.5. Unlike a pid, it works across PID namespaces.
 constexpr int kPeerPidfd = 77;
 
@@ -27,7 +29,8 @@ constexpr int kPeerPidfd = 77;
 Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector,
                Account& account, pid_t pid, Charge as_connection, shm::Descriptor socket,
                std::function<void()> on_gone)
-    : cluster_(cluster),
+    : loop_(loop),
+      cluster_(cluster),
       groups_(groups),
       inspector_(inspector),
       account_(account),
@@ -36,7 +39,7 @@ Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& ins
       channel_(std::move(socket),
                [this](shm::Descriptor unwanted) {
                  account_.discard(std::move(unwanted));
-                 close();
+                 drop("sent its daemon a stray descriptor");
                }),
       socket_watch_(std::in_place, loop, channel_.fd(), EPOLLIN,
                     [this](std::uint32_t) { read_requests(); }),
@@ -47,7 +50,7 @@ Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& ins
       gone_(loop, std::move(on_gone)),
       imports_(groups.services().gpus.of(account), pid,
                [this](const shm::Reply& answer) { reply(answer); }) {
-  watch_process(loop);
+  watch_process();
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): a farewell is never too large for a frame.
@@ -55,14 +58,15 @@ Client::~Client() {
   // The group lets go of the rank's buffers before the socket ends, which the rank relies on.
   if (group_ != nullptr) group_->depart(*this, left_);
   socket_watch_.reset();
-  while (shm::Descriptor unused = channel_.take_descriptor()) account_.discard(std::move(unused));
+  closing_ = true;
+  channel_.discard_descriptors();
   // Closing the socket closes the descriptors that are still in it.
   ::shutdown(channel_.fd(), SHUT_RDWR);
   account_.discard(channel_.release());
 }
 
 // The socket outlives the process if a child has inherited it.
-void Client::watch_process(EventLoop& loop) {
+void Client::watch_process() {
   int fd = -1;
   socklen_t size = sizeof fd;
   if (getsockopt(channel_.fd(), SOL_SOCKET, kPeerPidfd, &fd, &size) != 0) {
@@ -70,7 +74,7 @@ void Client::watch_process(EventLoop& loop) {
   }
   process_.reset(fd);
   if (!process_) return;
-  process_watch_.emplace(loop, fd, EPOLLIN, [this](std::uint32_t) {
+  process_watch_.emplace(loop_, process_.get(), EPOLLIN, [this](std::uint32_t) {
     read_requests();
     close();
   });
@@ -81,7 +85,7 @@ void Client::read_requests() {
     while (!closing_ && requests_read_ < kMaxRequestsPerTurn) {
       const auto message = receive();
       if (!message) {
-        if (channel_.ended()) close();
+        if (channel_.ended()) on_end_of_stream();
         return;
       }
       if (requests_read_++ == 0) resume_.set_after({});
@@ -97,10 +101,21 @@ void Client::read_requests() {
   } catch (const Error& error) {
     log::warn("refused pid ", pid_, ": ", error.message);
     reply(error);
-    close();
+    drop("was refused by its daemon: " + error.message);
   } catch (const std::bad_alloc&) {
-    close();
+    drop("ran the daemon out of memory");
   }
+}
+
+// A process that dies closes its socket a moment before it ends. But one that lives may close it
+// too, as by exec.
+void Client::on_end_of_stream() {
+  if (group_ == nullptr) return close();
+  if (!process_) return drop("died, or closed its connection to the daemon");
+  socket_watch_.reset();
+  if (death_overdue_) return;
+  death_overdue_.emplace(loop_, kTimeToDie,
+                         [this] { drop("closed its connection to the daemon"); });
 }
 
 std::optional<std::string> Client::receive() {
@@ -139,7 +154,7 @@ void Client::on(const shm::Hello& hello) {
 
 void Client::on(const shm::Listen& listen) {
   count_introduction();
-  reply(shm::Welcome{cluster_.announce(listen.interfaces), account_.user()});
+  reply(shm::Welcome{cluster_.announce(listen), account_.user()});
 }
 
 void Client::on(const shm::Attach& attach) {
@@ -150,6 +165,23 @@ void Client::on(const shm::Attach& attach) {
 void Client::on(const shm::Shrink& shrink) {
   claim_for_a_group();
   groups_.shrink(*this, shrink, account_);
+}
+
+void Client::on(const shm::BoardMapped& /*mapped*/) {
+  if (group_ != nullptr) group_->note_board_mapped(*this);
+}
+
+void Client::on(const shm::CannotShrink& notice) {
+  if (group_ != nullptr) group_->refuse_shrink(*this, notice.obstacle);
+}
+
+void Client::on(const shm::FindRank& wanted) {
+  count_introduction();
+  shm::FoundRank answer;
+  for (const Group* group : groups_.all()) {
+    if (const auto pid = group->find_rank(wanted, account_.user())) answer.pids.push_back(*pid);
+  }
+  reply(answer);
 }
 
 void Client::on(const shm::Inspect& inspect) {
@@ -201,8 +233,15 @@ std::shared_ptr<const shm::Mapping> Client::segment(std::uint64_t id) {
 }
 
 void Client::reply(const shm::Reply& message, std::span<const int> descriptors) {
-  // Replies are few and small. A client with no room for one is not reading.
-  if (!channel_.send(shm::encode(message), descriptors, Time())) close();
+  // Replies are few and small. A client with no room for one is not reading. One that has hung up
+  // may have said why, so its socket is read to the end first.
+  if (channel_.send(shm::encode(message), descriptors, Time())) return;
+  if (!shm::await(channel_.fd(), POLLRDHUP, Time())) drop("takes no message from its daemon");
+}
+
+void Client::drop(const std::string& fate) {
+  if (!closing_) left_ = shm::Leave{.cause = Error(HUDDLE_ERROR_RANK_LOST, fate)};
+  close();
 }
 
 // Later, from the loop, because the client's group may be on the stack.

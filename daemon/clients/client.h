@@ -34,7 +34,7 @@ class Client final : private Member {
   std::shared_ptr<const GpuObject> exported(std::uint64_t id) override { return imports_.find(id); }
   void belongs_to(Group* group) override { group_ = group; }
 
-  void watch_process(EventLoop& loop);
+  void watch_process();
   void read_requests();
   std::optional<std::string> receive();
   /// Counts a request that a rank makes only a few times.
@@ -50,10 +50,17 @@ class Client final : private Member {
   void on(const shm::AddExport& add) { imports_.add(add); }
   void on(const shm::DropExport& drop) { imports_.drop(drop); }
   void on(const shm::Inspect& inspect);
+  void on(const shm::BoardMapped& mapped);
+  void on(const shm::CannotShrink& notice);
+  void on(const shm::FindRank& wanted);
 
   void reply(const shm::Reply& message) { reply(message, {}); }
+  void on_end_of_stream();
+  /// Drops a client that is alive, as far as the daemon knows. `fate` follows the rank's name.
+  void drop(const std::string& fate);
   void close();
 
+  EventLoop& loop_;
   Cluster& cluster_;
   Groups& groups_;
   Inspector& inspector_;
@@ -67,12 +74,14 @@ class Client final : private Member {
   std::optional<Watch> process_watch_;
   Timer resume_;
   Timer gone_;
+  std::optional<Countdown> death_overdue_;
 
   bool greeted_ = false;
   int introductions_ = 0;
   bool claimed_ = false;
   /// In this turn of the loop.
   int requests_read_ = 0;
+  /// Nothing if the process has died.
   std::optional<shm::Leave> left_;
   bool closing_ = false;
   Group* group_ = nullptr;

@@ -7,7 +7,6 @@
 #include "daemon/loop/headroom.h"
 #include "shm/codec.h"
 #include "shm/machine.h"
-#include "shm/messages.h"
 
 namespace huddle::daemon {
 namespace {
@@ -16,8 +15,8 @@ using shm::concat;
 using shm::Error;
 using shm::Token;
 
-/// Three ZeroMQ sockets, a control connection each way, and a link.
-constexpr std::size_t kDescriptorsPerPeer = 6;
+/// Three ZeroMQ sockets, a control connection each way, a copy of the incoming one, and a link.
+constexpr std::size_t kDescriptorsPerPeer = 7;
 /// A client takes two descriptors.
 constexpr std::size_t kConnectionsPerPeer = kDescriptorsPerPeer / 2;
 
@@ -30,7 +29,8 @@ shm::NodeCard own_card(const Identity& identity, const Cluster::Options& options
           .rules = options.rules,
           .heartbeat_ms = static_cast<std::uint32_t>(options.patience.beat().count()),
           .cluster = options.fingerprint,
-          .key = identity.key()};
+          .key = identity.key(),
+          .exchange_key = identity.exchange_key()};
 }
 
 Error blame(const shm::Roster& roster, Node node, huddle_status status, std::string_view fault) {
@@ -100,6 +100,7 @@ Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Planes& planes,
       identity_(identity),
       patience_(options.patience),
       card_(own_card(identity, options)),
+      on_demand_(options.on_demand),
       introductions_(loop, [this] { get_to_know_some(); }),
       tick_(loop, [this] { on_tick(); }),
       beat_(patience_.beat()),
@@ -109,21 +110,37 @@ Cluster::~Cluster() = default;
 
 Endpoint Cluster::listen(const Endpoint& endpoint) {
   require_descriptors(headroom(), "to listen for peers");
-  return endpoint_.emplace(planes_.listen(endpoint, *this));
+  const std::uint16_t port = planes_.listen({{endpoint.address}, endpoint.port}, *this);
+  return endpoint_.emplace(Endpoint{endpoint.address, port});
 }
 
-shm::NodeCard Cluster::announce(const std::string& interfaces) {
-  listens_on_demand_ |= !endpoint_;
+shm::NodeCard Cluster::announce(const shm::Listen& request) {
+  if (refusal_) throw Error(*refusal_);
   shm::NodeCard card = card_;
-  card.addresses = addresses(interfaces);
-  card.port = endpoint_ ? endpoint_->port : listen(Endpoint::all_interfaces()).port;
+  // Even where loopback is enough, so that a wrong name shows before the job is spread.
+  card.addresses = addresses(request.interfaces);
+  if (endpoint_) {
+    card.port = endpoint_->port;
+  } else {
+    if (const auto loopback = request.spans_machines ? std::nullopt : loopback_address()) {
+      card.addresses = {*loopback};
+    }
+    if (!ports_on_demand_.contains(card.addresses)) {
+      require_descriptors(headroom() + 3 * card.addresses.size(), "to listen for peers");
+      const std::uint16_t port =
+          planes_.listen({.addresses = card.addresses, .may_be_tentative = true}, *this);
+      ports_on_demand_[card.addresses] = port;
+    }
+    card.port = ports_on_demand_[card.addresses];
+  }
   identity_.sign(card);
+  if (request.spans_machines || !announced_) announced_ = card;
   return card;
 }
 
 std::vector<std::string> Cluster::addresses(const std::string& interfaces) const {
-  return addresses_to_announce(endpoint_.value_or(Endpoint::all_interfaces()),
-                               listens_on_demand_ || !endpoint_ ? interfaces : "");
+  if (endpoint_) return addresses_to_announce(*endpoint_, "");
+  return addresses_to_announce(on_demand_ ? *on_demand_ : Endpoint::all_interfaces(), interfaces);
 }
 
 void Cluster::check(const shm::Roster& roster) const {
@@ -140,13 +157,9 @@ void Cluster::check(const shm::Roster& roster) const {
                  card_.host, " has ", card_.release, " (peer protocol ", kPeerProtocol, ")"));
     }
     if (node.cluster != first.cluster) {
-      const auto key_of = [](const shm::NodeCard& it) {
-        return it.cluster == Token() ? "no cluster key"
-                                     : "the cluster key " + it.cluster.hex().substr(0, 8);
-      };
       throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_MISMATCH,
-                  concat("has a daemon with ", key_of(node), ", but rank 0's has ", key_of(first),
-                         ". Give all of them the same cluster_key"));
+                  concat("has a daemon with ", node.describe_key(), ", but rank 0's has ",
+                         first.describe_key(), ". Give all of them the same cluster_key"));
     }
     if (spans_networks && listens_only_on_loopback(node)) {
       throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_DAEMON_LOST,
@@ -155,7 +168,7 @@ void Cluster::check(const shm::Roster& roster) const {
                          kAddressAdvice));
     }
   }
-  if (nodes.size() > 1 && !endpoint_) {
+  if (nodes.size() > 1 && !announced_) {
     throw Error(HUDDLE_ERROR_ARGUMENT, "the daemon was not asked to listen for peers");
   }
 }
@@ -204,18 +217,18 @@ Peer* Cluster::known(const Token& node) {
   Peer& peer = found->second;
   if (!peer.has_cards()) return peer.is_known() ? &peer : nullptr;
   try {
-    peer.get_to_know(card_, planes_, [this, &peer] {
+    peer.get_to_know(*announced_, planes_, [this, node, &peer] {
       peer.lost = true;
       const std::string place = peer.endpoint().text();
-      report_loss(peer,
+      report_loss(node,
                   peer.reached()
-                      ? concat("the daemon at ", place, " died")
+                      ? concat("the control connection to the daemon at ", place, " broke")
                       : concat("nothing at ", place, " takes a connection. ", kAddressAdvice),
                   /*frames_lost=*/false);
     });
   } catch (const Error& error) {
     peer.lost = true;
-    report_loss(peer, error.message, /*frames_lost=*/true);
+    report_loss(node, error.message, /*frames_lost=*/true);
     return nullptr;
   }
   if (peer.wanted_beat() < beat_) {
@@ -238,7 +251,7 @@ void Cluster::send(const Token& node, ControlMessage message) {
   }
 }
 
-bool Cluster::on_message(std::string_view bytes) {
+std::optional<Token> Cluster::on_message(std::string_view bytes) {
   Envelope envelope;
   try {
     if (const auto protocol = shm::decode<std::uint32_t>(bytes); protocol != kPeerProtocol) {
@@ -248,13 +261,13 @@ bool Cluster::on_message(std::string_view bytes) {
     envelope = shm::decode<Envelope>(bytes);
     if (envelope.to != card_.id) throw Error(HUDDLE_ERROR_ARGUMENT, "it wants another node");
     // A peer may learn of a group, and so of this node, before this node does.
-    if (known(envelope.from) == nullptr) return true;
+    if (known(envelope.from) == nullptr) return Token();
     if (!admits(envelope.from, envelope.pass)) {
       throw Error(HUDDLE_ERROR_ARGUMENT, "it is not the node that it claims to be");
     }
   } catch (const Error& error) {
     stranger_dropped(error);
-    return false;
+    return std::nullopt;
   }
 
   Peer& peer = peers_.at(envelope.from);
@@ -268,7 +281,7 @@ bool Cluster::on_message(std::string_view bytes) {
   } else if (const auto* echo = std::get_if<Echo>(&envelope.message)) {
     peer.on(*echo);
   }
-  return true;
+  return envelope.from;
 }
 
 void Cluster::route(const Token& from, const ForGroup& mail) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <unordered_map>
 
@@ -9,6 +10,7 @@
 #include "daemon/loop/event_loop.h"
 #include "daemon/patience.h"
 #include "metrics/metrics.h"
+#include "shm/messages.h"
 
 namespace huddle::daemon {
 
@@ -21,6 +23,8 @@ class Cluster final : public Network, private Planes::Owner {
     Patience patience;
     /// Of the cluster key, or zero.
     shm::Token fingerprint;
+    /// Limits the addresses of a node that listens only when it is asked to.
+    std::optional<Endpoint> on_demand;
   };
 
   Cluster(EventLoop& loop, metrics::Metrics& metrics, Planes& planes, const Identity& identity,
@@ -31,11 +35,13 @@ class Cluster final : public Network, private Planes::Owner {
   Endpoint listen(const Endpoint& endpoint);
   /// Without addresses.
   const shm::NodeCard& card() const { return card_; }
-  /// With addresses, and signed. If this node does not listen yet, it starts to, on all interfaces.
-  /// Only then does a client get to choose among them: a service's are the same for all users.
-  shm::NodeCard announce(const std::string& interfaces);
-  /// Those that `announce` would give.
+  /// With addresses, and signed. A service's are the same for all users. A node that has not been
+  /// told to `listen` starts to now, on just the addresses that the request needs.
+  shm::NodeCard announce(const shm::Listen& request);
+  /// Those that `announce` would give to a group that spans machines.
   std::vector<std::string> addresses(const std::string& interfaces) const;
+  /// While there is a reason, `announce` throws it.
+  void refuse_new_peers(std::optional<shm::Error> reason) { refusal_ = std::move(reason); }
   /// For groups that join from now on.
   void set_rules(std::vector<shm::Rule> rules) { card_.rules = std::move(rules); }
   /// Fills in who this node is, and its peers.
@@ -66,7 +72,10 @@ class Cluster final : public Network, private Planes::Owner {
     std::vector<Ticket> tickets;
     std::string reason;
     bool frames_lost;
+    shm::Token node;
     bool is_of_this_node = false;
+    /// With the proof of a death, as in Correspondent::node_died.
+    std::optional<shm::Duration> silence_before_death;
   };
 
   void check(const shm::Roster& roster) const;
@@ -84,10 +93,13 @@ class Cluster final : public Network, private Planes::Owner {
   void give_up_on(const shm::Token& node, Peer& peer);
   void give_up_on_link(const shm::Token& node, Peer& peer);
   void sever(const Peer& peer);
-  void report_loss(const Peer& peer, std::string reason, bool frames_lost);
+  /// Returns the report, or null if no group has the peer.
+  Loss* report_loss(const shm::Token& node, std::string reason, bool frames_lost);
+  void report_death(const shm::Token& node);
   void deliver_losses();
 
-  bool on_message(std::string_view bytes) override;
+  std::optional<shm::Token> on_message(std::string_view bytes) override;
+  void on_close_by(const shm::Token& node) override;
   std::byte* landing(const FrameHeader& header) override;
   void landed(const FrameHeader& header) override;
   std::optional<Directions> directions_to(const shm::Token& node) override;
@@ -104,8 +116,15 @@ class Cluster final : public Network, private Planes::Owner {
   const Identity& identity_;
   const Patience patience_;
   shm::NodeCard card_;
+  /// Of `listen`.
   std::optional<Endpoint> endpoint_;
-  bool listens_on_demand_ = false;
+  const std::optional<Endpoint> on_demand_;
+  /// The port of each set of addresses that `announce` has listened on.
+  std::map<std::vector<std::string>, std::uint16_t> ports_on_demand_;
+  /// The card that `announce` last gave, unless an earlier one was for other machines and it was
+  /// not.
+  std::optional<shm::NodeCard> announced_;
+  std::optional<shm::Error> refusal_;
   ByToken<Peer> peers_;
   ByToken<Route> routes_;
 

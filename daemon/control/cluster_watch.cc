@@ -34,7 +34,9 @@ void Cluster::describe(shm::DaemonStatus& status) const {
   status.host = card_.host;
   status.release = card_.release;
   status.has_cluster_key = card_.cluster != Token();
-  status.listen = endpoint_ ? endpoint_->text() : "off";
+  status.listen = endpoint_    ? endpoint_->text()
+                  : announced_ ? Endpoint{announced_->addresses.front(), announced_->port}.text()
+                               : "off";
   for (const auto& [id, peer] : peers_) {
     if (peer.is_known())
       status.peers.push_back({id, peer.host(), peer.endpoint().text(), link_to(id)});
@@ -91,7 +93,7 @@ void Cluster::give_up_on(const Token& node, Peer& peer) {
   sever(peer);
   const std::string place = peer.endpoint().text();
   const std::string wait = shm::in_seconds(peer.silence.count());
-  report_loss(peer,
+  report_loss(node,
               peer.reached()
                   ? concat("the daemon at ", place, " has been silent for ", wait)
                   : concat("nothing has answered at ", place, " for ", wait, ". ", kAddressAdvice),
@@ -124,10 +126,9 @@ void Cluster::give_up_on_link(const Token& node, Peer& peer) {
     other.link_silence = {};
     planes_.close_link(id);
     sever(other);
-    report_loss(other,
-                concat("all ", silent.size(), " links of the daemon have been silent for ", wait),
-                true);
-    losses_.back().is_of_this_node = true;
+    const std::string reason =
+        concat("all ", silent.size(), " links of the daemon have been silent for ", wait);
+    if (Loss* loss = report_loss(id, reason, true)) loss->is_of_this_node = true;
   }
 }
 
@@ -139,7 +140,7 @@ void Cluster::link_ended(const Token& node, const shm::Error& reason, bool order
              " broke: ", reason.message);
   log::debug(text);
   sever(peer->second);
-  report_loss(peer->second, text, !orderly);
+  report_loss(node, text, !orderly);
 }
 
 void Cluster::sever(const Peer& peer) {
@@ -149,22 +150,48 @@ void Cluster::sever(const Peer& peer) {
   }
 }
 
-void Cluster::report_loss(const Peer& peer, std::string reason, bool frames_lost) {
-  if (peer.tickets.empty()) return;
+// A daemon has died if its own end has closed a connection and its port then refuses new ones. A
+// firewall can refuse, and a live daemon can close, but neither does both.
+void Cluster::on_close_by(const Token& node) {
+  const auto peer = peers_.find(node);
+  if (peer == peers_.end() || !peer->second.is_known()) return;
+  peer->second.probe([this, node] { report_death(node); });
+}
+
+void Cluster::report_death(const Token& node) {
+  Peer& peer = peers_.at(node);
+  peer.lost = peer.has_died = true;
+  if (Loss* loss = report_loss(node, "", /*frames_lost=*/false)) {
+    loss->silence_before_death = Clock::now() - peer.heard_until();
+  }
+}
+
+Cluster::Loss* Cluster::report_loss(const Token& node, std::string reason, bool frames_lost) {
+  const Peer& peer = peers_.at(node);
+  if (peer.tickets.empty()) return nullptr;
   losses_.push_back({Clock::now() + Patience::kLossGrace,
                      {peer.tickets.begin(), peer.tickets.end()},
                      std::move(reason),
-                     frames_lost});
+                     frames_lost,
+                     node});
   loss_due_.set(losses_.front().due);
+  return &losses_.back();
 }
 
 void Cluster::deliver_losses() {
-  const Loss loss = std::move(losses_.front());
+  Loss loss = std::move(losses_.front());
   losses_.pop_front();
   if (!losses_.empty()) loss_due_.set(losses_.front().due);
+  const auto peer = peers_.find(loss.node);
+  if (peer != peers_.end() && peer->second.has_died && !loss.is_of_this_node) {
+    loss.reason = concat("the daemon at ", peer->second.endpoint().text(), " died");
+  }
   for (const Ticket& ticket : loss.tickets) {
     const auto route = routes_.find(ticket);
     if (route == routes_.end()) continue;
+    if (loss.silence_before_death) {
+      route->second.group->node_died(route->second.from, *loss.silence_before_death);
+    }
     if (loss.is_of_this_node) {
       route->second.group->cut_off(loss.reason);
     } else {

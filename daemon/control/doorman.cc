@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "daemon/loop/headroom.h"
-#include "shm/token.h"
 
 namespace huddle::daemon {
 namespace {
@@ -23,10 +22,15 @@ constexpr std::uint64_t kMostUnexplained = 4 << 20;
 /// More than ZeroMQ and CURVE add to a message.
 constexpr std::uint64_t kFraming = 64;
 
-std::uint64_t bytes_received(int fd) {
+/// TCP_CLOSE_WAIT, whose header cannot be included beside the kernel's.
+constexpr std::uint8_t kClosedByOtherEnd = 8;
+
+/// All zeros if the descriptor is no TCP socket.
+tcp_info info_of(int fd) {
   tcp_info info{};
   socklen_t size = sizeof info;
-  return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 ? info.tcpi_bytes_received : 0;
+  getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info;
 }
 
 }  // namespace
@@ -71,6 +75,9 @@ void Doorman::on_event(const zmq::message_t& frame) {
     const auto ended = connections_.extract(fd);
     const bool is_unknown = ended && !ended.mapped().vouched_for;
     unknown_ -= is_unknown ? 1 : 0;
+    if (ended && info_of(ended.mapped().copy.get()).tcpi_state == kClosedByOtherEnd) {
+      events_.on_close_by(ended.mapped().sender);
+    }
     return events_.on_end(!is_unknown);
   }
   connections_[fd] = {.since = loop_.running_time(), .vouched_for = event == ZMQ_EVENT_CONNECTED};
@@ -79,13 +86,17 @@ void Doorman::on_event(const zmq::message_t& frame) {
   round_.set(std::min(round_.when(), Clock::now() + delay));
 }
 
-void Doorman::vouch_for(zmq::message_t& frame) {
+void Doorman::vouch_for(zmq::message_t& frame, const shm::Token& sender) {
   const int fd = zmq_msg_get(frame.handle(), ZMQ_SRCFD);
   if (!connections_.contains(fd)) reader_.drain();
   const auto found = connections_.find(fd);
   if (found == connections_.end()) return;
   found->second.explained += frame.size() + kFraming;
   unknown_ -= std::exchange(found->second.vouched_for, true) ? 0 : 1;
+  if (sender == shm::Token()) return;
+  found->second.sender = sender;
+  if (found->second.copy) return;
+  if (shm::Descriptor copy = duplicate(fd)) connections_.at(fd).copy = std::move(copy);
 }
 
 void Doorman::inspect() {
@@ -93,7 +104,7 @@ void Doorman::inspect() {
   std::vector<int> unwanted;
   std::multimap<Time, int> unknown;
   for (const auto& [fd, connection] : connections_) {
-    if (bytes_received(fd) > connection.explained + kMostUnexplained) {
+    if (info_of(fd).tcpi_bytes_received > connection.explained + kMostUnexplained) {
       unwanted.push_back(fd);
     } else if (!connection.vouched_for) {
       unknown.emplace(connection.since, fd);
@@ -109,14 +120,20 @@ void Doorman::inspect() {
 
 // The descriptor is ZeroMQ's, which may close it at any moment, and then the number may be another
 // connection's. But it reports the end before it closes.
-void Doorman::cut(int fd) {
+shm::Descriptor Doorman::duplicate(int fd) {
   const auto since = [&] {
     const auto found = connections_.find(fd);
     return found != connections_.end() ? found->second.since : shm::kNever;
   };
   const Time before = since();
-  const shm::Descriptor copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
-  if (before == shm::kNever || !reader_.drain() || since() != before) return;
+  shm::Descriptor copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (before == shm::kNever || !reader_.drain() || since() != before) return {};
+  return copy;
+}
+
+void Doorman::cut(int fd) {
+  const shm::Descriptor copy = duplicate(fd);
+  if (!copy) return;
   // Unlike a shutdown, this also drops what has arrived and is not read yet.
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
   if (::connect(copy.get(), &nowhere, sizeof nowhere) != 0) ::shutdown(copy.get(), SHUT_RDWR);

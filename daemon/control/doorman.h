@@ -3,6 +3,7 @@
 #include <map>
 
 #include "daemon/control/zmq_reader.h"
+#include "shm/token.h"
 
 namespace huddle::daemon {
 
@@ -15,6 +16,8 @@ class Doorman {
     std::function<void()> on_handshake = [] {};
     /// `was_vouched_for` is true for every connection that this end made, or failed to make.
     std::function<void(bool was_vouched_for)> on_end;
+    /// As in Planes::Owner.
+    std::function<void(const shm::Token&)> on_close_by = [](const shm::Token& /*node*/) {};
   };
 
   /// Before the socket binds or connects. It must not outlive the socket.
@@ -22,8 +25,9 @@ class Doorman {
   Doorman(const Doorman&) = delete;
   ~Doorman();
 
-  /// The last frame of a message has been read, and it was a peer's.
-  void vouch_for(zmq::message_t& frame);
+  /// The last frame of a message has been read, and it was a peer's. `sender` is zero if that
+  /// peer is not known yet.
+  void vouch_for(zmq::message_t& frame, const shm::Token& sender);
 
  private:
   struct Connection {
@@ -32,10 +36,15 @@ class Doorman {
     /// The bytes that have turned out to be peers' messages.
     std::uint64_t explained = 0;
     bool vouched_for = false;
+    shm::Token sender;
+    /// Once the sender is known. ZeroMQ does not say how a connection has ended, but this does.
+    shm::Descriptor copy;
   };
 
   void on_event(const zmq::message_t& frame);
   void inspect();
+  /// Empty if the connection has ended.
+  shm::Descriptor duplicate(int fd);
   void cut(int fd);
 
   EventLoop& loop_;

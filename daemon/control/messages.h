@@ -13,8 +13,21 @@
 
 namespace huddle::daemon {
 
-/// All of the sender's ranks have attached. It goes to node 0, or after a shrink to every node.
+/// All of the sender's ranks have their board, or after OpenLinks, its links are open. It goes to
+/// node 0, or after a shrink to every node.
 struct Ready {
+  void fields(auto& /*codec*/) {}
+};
+
+/// To node 0, from a node that has said Ready: fail the join, unless it has succeeded already.
+struct Withdrawal {
+  shm::Error cause;
+
+  void fields(auto& codec) { codec(cause); }
+};
+
+/// From node 0, in a group with eager links: every node knows the group.
+struct OpenLinks {
   void fields(auto& /*codec*/) {}
 };
 
@@ -78,15 +91,29 @@ struct Report {
   void fields(auto& codec) { codec(call, absent, stalled, await_gpus); }
 };
 
-/// The sender's view of who does not survive a shrink. See Census.
+/// What a node knows of a rank's part in a shrink. A later state is the better knowledge.
+enum class RankState : std::uint8_t {
+  kIn,
+  /// Its node has been given up, and it may be going on with others.
+  kUnknown,
+  /// It will not go on, but may have helped another side to.
+  kOutButMayHaveVoted,
+  /// It has died, left or been refused, and no side that leaves this node out has counted it.
+  kOut,
+};
+
+/// The sender's view of a shrink. See Census.
 struct Headcount {
-  std::vector<shm::Rank> out;
+  /// By rank.
+  std::vector<RankState> states;
   bool is_settled = false;
   bool is_final = false;
+  /// In a final one: why the survivors may not go on.
+  std::optional<shm::Error> refusal;
   /// As in shm::Shrink.
   std::int64_t timeout_ms = 0;
 
-  void fields(auto& codec) { codec(out, is_settled, is_final, timeout_ms); }
+  void fields(auto& codec) { codec(states, is_settled, is_final, refusal, timeout_ms); }
 };
 
 /// The answer to any of the messages above, from a node that does not have the group.
@@ -99,8 +126,15 @@ struct Probe {
   void fields(auto& /*codec*/) {}
 };
 
-using GroupMessage = std::variant<Ready, Start, Ended, Left, Query, Report, Headcount, Unknown,
-                                  Probe, shm::NodeView>;
+/// These ranks of the sender will have no part in a shrink.
+struct Excluded {
+  std::vector<shm::Rank> ranks;
+
+  void fields(auto& codec) { codec(ranks); }
+};
+
+using GroupMessage = std::variant<Ready, Withdrawal, OpenLinks, Start, Ended, Left, Query, Report,
+                                  Headcount, Unknown, Probe, shm::NodeView, Excluded>;
 
 /// Answered by an Echo. Times are the nanoseconds of a steady clock.
 struct Heartbeat {

@@ -27,6 +27,9 @@ class Correspondent {
   virtual bool depends_on(Node node) const = 0;
   /// Nothing more will come from the node. If `frames_lost`, some that it sent may not have either.
   virtual void node_lost(Node node, const std::string& reason, bool frames_lost) = 0;
+  /// There is proof that its daemon has died. All that the daemon sent until `silence` before the
+  /// proof has been heard. This comes before or after `node_lost`.
+  virtual void node_died(Node node, shm::Duration silence) = 0;
   /// This node is the one that is lost.
   virtual void cut_off(const std::string& reason) = 0;
 

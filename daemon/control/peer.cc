@@ -43,6 +43,7 @@ void Peer::forget() {
   unsent_.clear();
   silence = link_silence = {};
   lost = false;
+  was_forgotten_ = true;
 }
 
 void Peer::send(ControlMessage message) {
@@ -61,6 +62,7 @@ void Peer::on(const Heartbeat& heartbeat) {
 }
 
 void Peer::on(const Echo& echo) {
+  last_echoed_ = std::clamp(shm::Time(shm::Duration(echo.sent)), last_echoed_, shm::Clock::now());
   const std::size_t before = clock_.samples();
   clock_.add(echo.sent, echo.echoed, shm::Clock::now());
   // The first calls are timed too, so the first samples are taken at once.

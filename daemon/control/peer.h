@@ -33,6 +33,11 @@ class Peer {
   /// Until the peer is known, messages wait.
   void send(ControlMessage message);
   bool vouches_for(const Pass& pass);
+  /// As in Line.
+  void probe(std::function<void()> on_refusal) { line_->probe(std::move(on_refusal)); }
+  /// All that the peer sent before this time has been heard, since its echoes come in order with
+  /// its other messages.
+  shm::Time heard_until() const { return was_forgotten_ ? shm::Time() : last_echoed_; }
   void on(const Heartbeat& heartbeat);
   void on(const Echo& echo);
   const PeerClock& clock() const { return clock_; }
@@ -51,6 +56,7 @@ class Peer {
   /// The same for its link alone, which a firewall may cut while control messages pass.
   std::chrono::milliseconds link_silence{};
   bool lost = false;
+  bool has_died = false;
 
  private:
   const Identity& self_;
@@ -64,6 +70,10 @@ class Peer {
   Endpoint endpoint_;
   std::string host_;
   PeerClock clock_;
+  /// When the last heartbeat that it has echoed was sent.
+  shm::Time last_echoed_;
+  /// Messages may have been lost between its old line and its new one.
+  bool was_forgotten_ = false;
   std::chrono::milliseconds wanted_beat_{};
   Pass own_pass_{};
   /// Once it has been verified.

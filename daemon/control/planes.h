@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "daemon/transport/link.h"
@@ -17,6 +18,9 @@ class Line {
   virtual void send(std::string_view message) = 0;
   /// Whether something that could be a daemon has ever answered.
   virtual bool reached() const = 0;
+  /// Calls `on_refusal`, from the loop, if the peer's machine says that nothing listens there any
+  /// more. It must not destroy the line.
+  virtual void probe(std::function<void()> on_refusal) = 0;
 };
 
 /// The control plane and the data plane, as the cluster sees them. The daemon's are sockets.
@@ -24,15 +28,19 @@ class Planes : public Transport {
  public:
   class Owner : public LinkOwner {
    public:
-    /// Takes any bytes. False if they are not a daemon's message to this node.
-    virtual bool on_message(std::string_view bytes) = 0;
+    /// Takes any bytes, and returns their sender. That is zero for a daemon that this node does not
+    /// know yet, and nothing if they are not a daemon's message to this node.
+    virtual std::optional<shm::Token> on_message(std::string_view bytes) = 0;
+    /// The node's own end has closed the connection that its messages came by. A reset does not
+    /// count, since a firewall can cause that.
+    virtual void on_close_by(const shm::Token& node) = 0;
 
    protected:
     ~Owner() = default;
   };
 
-  /// Comes before all the rest. Returns the endpoint, with the port that it got.
-  virtual Endpoint listen(const Endpoint& endpoint, Owner& owner) = 0;
+  /// Comes before all the rest, and may be repeated with the same owner. Returns the port.
+  virtual std::uint16_t listen(const ListenAddresses& where, Owner& owner) = 0;
 
   /// `on_hang_up` is called if the connection drops, after which the line carries nothing. It must
   /// not destroy the line.

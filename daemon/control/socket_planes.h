@@ -14,11 +14,15 @@ class SocketPlanes final : public Planes {
                const std::optional<ClusterKey>& key)
       : loop_(loop), self_(self), patience_(patience), key_(key) {}
 
-  Endpoint listen(const Endpoint& endpoint, Owner& owner) override {
-    PeerPorts ports = listen_for_peers(endpoint);
-    switchboard_.emplace(loop_, std::move(ports.control), ports.control_endpoint, key_, owner);
-    links_.emplace(loop_, std::move(ports.data), self_, patience_, key_, owner);
-    return ports.control_endpoint;
+  std::uint16_t listen(const ListenAddresses& where, Owner& owner) override {
+    std::vector<PeerPorts> all = listen_for_peers(where);
+    if (!switchboard_) switchboard_.emplace(loop_, key_, owner);
+    if (!links_) links_.emplace(loop_, self_, patience_, key_, owner);
+    for (PeerPorts& ports : all) {
+      switchboard_->accept_from(std::move(ports.control), ports.control_endpoint);
+      links_->accept_from(std::move(ports.data));
+    }
+    return all.front().control_endpoint.port;
   }
 
   std::unique_ptr<Line> connect(const Endpoint& endpoint,

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "daemon/control/doorman.h"
+#include "daemon/transport/port_probe.h"
 
 namespace huddle::daemon {
 namespace {
@@ -97,7 +98,9 @@ class Dealer final : public Line {
  public:
   Dealer(EventLoop& loop, zmq::context_t& context, const Endpoint& endpoint,
          const std::optional<Curve>& curve, std::function<void()> on_hang_up)
-      : address_("tcp://" + endpoint.text()),
+      : loop_(loop),
+        endpoint_(endpoint),
+        address_("tcp://" + endpoint.text()),
         on_hang_up_(std::move(on_hang_up)),
         socket_(context, zmq::socket_type::dealer),
         doorman_(loop, context, socket_,
@@ -128,6 +131,10 @@ class Dealer final : public Line {
 
   bool reached() const override { return reached_; }
 
+  void probe(std::function<void()> on_refusal) override {
+    probe_.emplace(loop_, endpoint_, std::move(on_refusal));
+  }
+
  private:
   void hang_up() {
     if (std::exchange(hung_up_, true)) return;
@@ -136,12 +143,15 @@ class Dealer final : public Line {
     on_hang_up_();
   }
 
+  EventLoop& loop_;
+  const Endpoint endpoint_;
   const std::string address_;
   std::function<void()> on_hang_up_;
   zmq::socket_t socket_;
   Doorman doorman_;
   bool reached_ = false;
   bool hung_up_ = false;
+  std::optional<PortProbe> probe_;
 };
 
 struct Switchboard::Sockets {
@@ -155,8 +165,8 @@ struct Switchboard::Sockets {
   std::optional<ZmqReader> reader;
 };
 
-Switchboard::Switchboard(EventLoop& loop, shm::Descriptor listener, const Endpoint& endpoint,
-                         const std::optional<ClusterKey>& key, Planes::Owner& owner)
+Switchboard::Switchboard(EventLoop& loop, const std::optional<ClusterKey>& key,
+                         Planes::Owner& owner)
     : loop_(loop) {
   const auto on_end = [&owner](bool was_vouched_for) {
     if (was_vouched_for) return;
@@ -168,22 +178,35 @@ Switchboard::Switchboard(EventLoop& loop, shm::Descriptor listener, const Endpoi
     zmq::socket_t& router = sockets_->router;
     router.set(zmq::sockopt::linger, 0);
     router.set(zmq::sockopt::maxmsgsize, kMaxMessageBytes);
-    router.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
     router.set(zmq::sockopt::tcp_keepalive, 1);
-    router.set(zmq::sockopt::use_fd, listener.get());
     if (key) {
       sockets_->curve.emplace(*key).serve(router);
       sockets_->authenticator.emplace(loop, sockets_->context, *sockets_->curve);
     }
-    Doorman& doorman = sockets_->doorman.emplace(loop, sockets_->context, router,
-                                                 Doorman::Events{.on_end = on_end});
-    router.bind("tcp://" + endpoint.text());
-    listener.release();
+    const auto on_close_by = [&owner](const shm::Token& node) { owner.on_close_by(node); };
+    Doorman& doorman =
+        sockets_->doorman.emplace(loop, sockets_->context, router,
+                                  Doorman::Events{.on_end = on_end, .on_close_by = on_close_by});
     // The ROUTER puts the sender's name before each message, and envelopes have no use for it.
     sockets_->reader.emplace(loop, router, [&owner, &doorman](zmq::message_t& frame) {
-      if (!frame.more() && owner.on_message(frame.to_string_view())) doorman.vouch_for(frame);
+      if (frame.more()) return;
+      if (const auto sender = owner.on_message(frame.to_string_view())) {
+        doorman.vouch_for(frame, *sender);
+      }
     });
   });
+}
+
+void Switchboard::accept_from(shm::Descriptor listener, const Endpoint& endpoint) {
+  translating_errors([&] {
+    zmq::socket_t& router = sockets_->router;
+    router.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
+    router.set(zmq::sockopt::use_fd, listener.get());
+    router.bind("tcp://" + endpoint.text());
+    listener.release();
+  });
+  // Any use of the socket may swallow the signal that it has something to read.
+  sockets_->reader->drain_soon();
 }
 
 Switchboard::~Switchboard() = default;

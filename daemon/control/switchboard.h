@@ -12,12 +12,12 @@ namespace huddle::daemon {
 /// speaking to each.
 class Switchboard {
  public:
-  /// `listener` is bound to `endpoint`.
-  Switchboard(EventLoop& loop, shm::Descriptor listener, const Endpoint& endpoint,
-              const std::optional<ClusterKey>& key, Planes::Owner& owner);
+  Switchboard(EventLoop& loop, const std::optional<ClusterKey>& key, Planes::Owner& owner);
   /// Waits a moment for messages that are still on their way out.
   ~Switchboard();
 
+  /// `listener` is bound to `endpoint`.
+  void accept_from(shm::Descriptor listener, const Endpoint& endpoint);
   /// As in Planes. The line must not outlive the switchboard.
   std::unique_ptr<Line> connect(const Endpoint& endpoint, std::function<void()> on_hang_up);
 

@@ -17,8 +17,10 @@ class ZmqReader {
         handler_(std::move(handler)),
         watch_(loop, socket.get(zmq::sockopt::fd), EPOLLIN, [this](std::uint32_t) { drain(); }),
         resume_(loop, [this] { drain(); }) {
-    resume_.set_after({});
+    drain_soon();
   }
+
+  void drain_soon() { resume_.set_after({}); }
 
   /// Reads a bounded number of frames now, and the rest later. Reports whether that was all.
   bool drain() {
@@ -32,7 +34,7 @@ class ZmqReader {
       if (error.num() != EINTR) throw;
     }
     // The descriptor signals only the change from empty.
-    resume_.set_after({});
+    drain_soon();
     return false;
   }
 

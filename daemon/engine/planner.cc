@@ -49,12 +49,12 @@ Layout Planner::lay_out(Call& call) const {
   const shm::Shape& shape = call.parties.front().shape;
   const int nodes = terms_.placement.nodes();
 
-  Layout layout{
-      .slot_bytes = terms_.slot_bytes(),
-      .reduction = {signature.dtype, signature.op,
-                    static_cast<std::uint32_t>(terms_.placement.ranks()), terms_.wide_partials},
-      .element_bytes = shape.width,
-      .scratch_bytes = shape.width};
+  Layout layout{.slot_bytes = terms_.slot_bytes(),
+                .reduction = {signature.dtype, signature.op,
+                              static_cast<std::uint32_t>(terms_.placement.ranks()),
+                              terms_.has_wide_partials(signature.dtype)},
+                .element_bytes = shape.width,
+                .scratch_bytes = shape.width};
   if (traits(signature.collective).reduces) {
     layout.scratch_bytes = kernels::partial_bytes(layout.reduction);
   }

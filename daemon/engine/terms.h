@@ -16,6 +16,13 @@ struct Terms {
   std::vector<shm::Rule> rules;
   bool wide_partials = false;
   Share share;
+  bool narrow_partials = false;
+
+  /// A partial of float16 can overflow though the result would not, so it is wide by default.
+  /// bfloat16 has the range of float32.
+  bool has_wide_partials(huddle_dtype dtype) const {
+    return dtype == HUDDLE_FLOAT16 ? !narrow_partials : wide_partials;
+  }
 
   const std::vector<Rank>& own_ranks() const { return placement.ranks_on(node); }
 

@@ -1,12 +1,10 @@
-// How a group joins and runs. group_ending.cc has how it ends, and group_shrinking.cc what follows.
+// How a group runs. group_joining.cc, group_ending.cc and group_shrinking.cc have the rest of its
+// life.
 #include "daemon/groups/group.h"
 
 #include <algorithm>
 
-#include <huddle/huddle.h>
-
 #include "daemon/groups/roster_check.h"
-#include "daemon/log.h"
 
 namespace huddle::daemon {
 namespace {
@@ -15,7 +13,6 @@ using namespace std::chrono_literals;
 using shm::concat;
 using shm::Error;
 
-constexpr Node kLead{0};
 constexpr std::int64_t kLongestJoinMs = 600'000;
 /// Shorter than the grace that clients give the daemon.
 constexpr auto kInquiryLimit = 1s;
@@ -38,7 +35,7 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const s
       owner_(owner),
       roster_(std::move(roster)),
       id_(id),
-      self_(check_roster(roster_, services.node, account.user())),
+      self_(check_roster(roster_, services.identity.id(), account.user())),
       account_(account),
       as_group_(account.charge(Resource::kGroups, 1)),
       for_roster_(account.charge(Resource::kMemory, footprint(roster_))),
@@ -46,12 +43,13 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const s
       logbook_(std::make_shared<Logbook>(roster_, id_, self_, account.user())),
       ready_(roster_.nodes.size()),
       remaining_(roster_.nodes.size()),
+      has_left_(roster_.ranks.size()),
       enrolment_(services.network.enrol(roster_, id_, account, *this)),
       join_overdue_(services.loop, [this] { on_join_overdue(); }),
       call_overdue_(services.loop, [this] { on_call_overdue(); }),
       inquiry_overdue_(services.loop, [this] { conclude_inquiry(); }),
       receipts_overdue_(services.loop, [this] { meet_fate(); }),
-      struck_off_(roster_.nodes.size()),
+      census_(roster_, self_),
       census_overdue_(services.loop, [this] { take_stock(); }) {
   for (const shm::RankCard& rank : roster_.ranks) ++remaining_[index(rank.node)];
   for (const Rank rank : roster_.ranks_on(self_)) occupants_.push_back({rank});
@@ -73,123 +71,24 @@ Share Group::share() const {
   return {account_.user(), account_.weight(), id_.words[0], roster_.weight};
 }
 
-void Group::guarded(const auto& work) {
-  const auto blame_this_node = [this](huddle_status status, const std::string& fate) {
-    fail(roster_.blame(roster_.ranks_on(self_), status, fate));
+Error Group::cause_of(const std::exception& error) const {
+  const auto blame_this_node = [this](const std::string& fate) {
+    return blame_node(self_, HUDDLE_ERROR_QUOTA, fate);
   };
-  try {
-    work();
-  } catch (const Error& error) {
-    if (error.status == HUDDLE_ERROR_QUOTA && error.culprit == shm::kNobody) {
-      return blame_this_node(error.status, "cannot go on: " + error.message);
-    }
-    fail(error);
-  } catch (const std::bad_alloc&) {
-    blame_this_node(HUDDLE_ERROR_QUOTA, "ran the daemon out of memory");
-  } catch (const std::exception& error) {
-    fail(Error(HUDDLE_ERROR_SYSTEM, concat("the daemon found a fault in itself: ", error.what())));
+  if (const auto* own = dynamic_cast<const Error*>(&error)) {
+    const bool is_exhaustion = own->status == HUDDLE_ERROR_QUOTA && own->culprit == shm::kNobody;
+    return is_exhaustion ? blame_this_node("cannot go on: " + own->message) : *own;
   }
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+    return blame_this_node("ran the daemon out of memory");
+  }
+  return {HUDDLE_ERROR_SYSTEM, concat("the daemon found a fault in itself: ", error.what())};
 }
 
-// Joining.
-
-void Group::attach(Member& member, Rank rank, uid_t user) {
-  if (user != account_.user()) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "the group belongs to another user");
-  }
-  if (failure_) throw Error(failure_->cause);
-  const auto place = std::find_if(occupants_.begin(), occupants_.end(), [&](const Occupant& it) {
-    return it.rank == rank && it.member == nullptr && !session_;
-  });
-  if (place == occupants_.end()) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, concat("rank ", rank, " has no free place on this node"));
-  }
-  place->member = &member;
-  member.belongs_to(this);
-  member.reply(shm::Attached{}, {});
-  const auto is_absent = [](const Occupant& it) { return it.member == nullptr; };
-  if (std::any_of(occupants_.begin(), occupants_.end(), is_absent) || !open_session()) return;
-  if (self_ == kLead) {
-    on(self_, Ready{});
-  } else {
-    enrolment_->tell(kLead, Ready{});
-  }
+Occupant* Group::find_occupant(const Member& member) {
+  const auto place = std::ranges::find(occupants_, &member, &Occupant::member);
+  return place != occupants_.end() ? &*place : nullptr;
 }
-
-bool Group::open_session() {
-  guarded([this] {
-    session_.emplace(services_, roster_, self_, occupants_, account_, share(), *routes_, *logbook_,
-                     [this] { owner_.wake(*this); });
-  });
-  return session_.has_value();
-}
-
-void Group::on(Node from, const Ready& /*ready*/) {
-  // The node attached too late to hear this when it was first said.
-  if (stage_ == Stage::kEnded && failure_) {
-    enrolment_->tell(from, Ended{0, failure_->cause, had_started_});
-  }
-  if (stage_ != Stage::kJoining || (self_ != kLead && !is_heir_)) return;
-  ready_[index(from)] = true;
-  if (std::find(ready_.begin(), ready_.end(), false) != ready_.end()) return;
-  if (!is_heir_) tell_all(Start{});
-  start();
-}
-
-void Group::on(Node /*from*/, const Start& /*start*/) { start(); }
-
-void Group::start() {
-  if (stage_ != Stage::kJoining || !session_) return;
-  stage_ = Stage::kLinking;
-  had_started_ = true;
-  link_opened();
-}
-
-void Group::link_opened() {
-  if (stage_ != Stage::kLinking) return;
-  bool all_open = true;
-  const bool is_eager = (roster_.flags & HUDDLE_JOIN_EAGER_LINKS) != 0 && !is_heir_;
-  for (std::size_t i = 0; is_eager && i < ready_.size(); ++i) {
-    if (static_cast<Node>(i) != self_) all_open &= enrolment_->open_link(static_cast<Node>(i));
-  }
-  if (!all_open) return;
-
-  stage_ = Stage::kRunning;
-  join_overdue_.set(shm::kNever);
-  owner_.wake(*this);
-  session_->open(id_, services_.patience);
-  log::info("group ", shm::quote(roster_.name), " started: ", roster_.ranks.size(), " ranks on ",
-            roster_.nodes.size(), " nodes, ", occupants_.size(), " here");
-}
-
-void Group::on_join_overdue() {
-  if (stage_ == Stage::kEnded) return retire_if_unused();
-  if (stage_ == Stage::kLinking) {
-    return fail(shm::timeout_error(join_timeout_ms_, "the links to the other nodes have not opened",
-                                   shm::kNobody));
-  }
-
-  // Or the next shrink would bring the same nodes together again.
-  for (std::size_t node = 0; is_heir_ && node < ready_.size(); ++node) {
-    if (!ready_[node]) strike_off(static_cast<Node>(node));
-  }
-  std::vector<Rank> absent;
-  for (const Occupant& occupant : occupants_) {
-    if (occupant.member == nullptr) absent.push_back(occupant.rank);
-  }
-  // A node that misses a rank of its own knows best, and node 0 next best, so they speak first.
-  if (absent.empty() && !std::exchange(join_extended_, true)) {
-    return join_overdue_.set_after(self_ == kLead ? 500ms : 1000ms);
-  }
-  if (absent.empty()) {
-    absent = roster_.ranks_on(
-        static_cast<Node>(std::find(ready_.begin(), ready_.end(), false) - ready_.begin()));
-  }
-  fail(shm::timeout_error(join_timeout_ms_, roster_.describe(absent) + " did not finish joining",
-                          static_cast<std::int32_t>(absent.front())));
-}
-
-// Running.
 
 bool Group::poll(Time now) {
   if (!session_ || stage_ < Stage::kRunning) return false;

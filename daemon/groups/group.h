@@ -23,6 +23,8 @@ class Group final : private Correspondent {
     virtual void retire(Group& group) = 0;
     /// A new group, with nobody attached. Throws as the constructor does, or if it exists.
     virtual Group& found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) = 0;
+    /// Null if this node has no such group.
+    virtual Group* find(const shm::Token& id) = 0;
 
    protected:
     ~Owner() = default;
@@ -46,9 +48,14 @@ class Group final : private Correspondent {
   std::size_t probe(const std::shared_ptr<ViewListener>& listener);
 
   /// Throws if the rank may not take the place.
-  void attach(Member& member, Rank rank, uid_t user);
+  void attach(Member& member, Rank rank, uid_t user, const shm::Attached& answer);
+  void note_board_mapped(const Member& member);
+  /// The process that is such a rank here, if the group is running and is the user's.
+  std::optional<std::int32_t> find_rank(const shm::FindRank& wanted, uid_t user) const;
   /// Throws if the rank may not ask. Otherwise it is answered, now or later.
   void shrink(Member& member, const shm::Shrink& request, uid_t user);
+  /// The rank cannot take part in a shrink, which therefore fails on all.
+  void refuse_shrink(const Member& member, const shm::Error& obstacle);
   /// Without `leave`, the rank has died.
   void depart(const Member& member, const std::optional<shm::Leave>& leave);
   /// Ends the group, because the daemon is stopping.
@@ -70,9 +77,11 @@ class Group final : private Correspondent {
   }
 
  private:
+  static constexpr Node kLead{0};
+
   enum class Stage {
     kJoining,
-    /// Every node has joined, and this one is opening its links before it tells its ranks.
+    /// Every node has joined, and they are opening their links before they tell their ranks.
     kLinking,
     kRunning,
     kEnded,
@@ -91,24 +100,45 @@ class Group final : private Correspondent {
   void link_severed(Node node) override { routes_->sever(node); }
   bool depends_on(Node node) const override;
   void node_lost(Node node, const std::string& reason, bool frames_lost) override;
+  void node_died(Node node, shm::Duration silence) override;
   void cut_off(const std::string& reason) override;
 
   void on(Node from, const Ready&);
+  void on(Node from, const Withdrawal& withdrawal);
+  void on(Node from, const OpenLinks&);
   void on(Node from, const Start&);
   void on(Node from, const Ended& ended);
   void on(Node from, const Left& left);
   void on(Node from, const Query& query);
   void on(Node from, const Report& report);
   void on(Node from, const Headcount& headcount);
+  void on(Node from, const Excluded& excluded);
   void on(Node from, const Unknown&);
   void on(Node from, const Probe&);
   void on(Node from, shm::NodeView view);
 
   /// Runs what may throw, and fails the group if it does. One group's fault must not end others.
-  void guarded(const auto& work);
+  void guarded(const auto& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      fail(cause_of(error));
+    }
+  }
+  shm::Error cause_of(const std::exception& error) const;
   Share share() const;
-  bool open_session();
+  Occupant* find_occupant(const Member& member);
+  bool is_on(Node node, Rank rank) const {
+    return index(rank) < roster_.ranks.size() && roster_.ranks[index(rank)].node == node;
+  }
+  void open_session();
+  void say_ready();
   void start();
+  /// As `fail`. But a node that has said that it is ready lets node 0 decide whether the join fails
+  /// or the group after it, since node 0 may have told others to start.
+  void withdraw(shm::Error cause);
+  /// Fails the group. An heir that has not started then never does.
+  void refuse(shm::Error cause);
   void on_join_overdue();
   void on_call_overdue();
   Report report_on(std::uint64_t call, Time now);
@@ -116,6 +146,8 @@ class Group final : private Correspondent {
   shm::NodeView view(Time now, bool with_links) const;
 
   std::uint64_t completed() const { return session_ ? session_->completed() : 0; }
+  /// Blames the node's ranks, but not those that had left in good order.
+  shm::Error blame_node(Node node, huddle_status status, std::string_view fate) const;
   void fail(shm::Error cause);
   void doom(std::optional<Fate>& known, Fate fate);
   void meet_fate();
@@ -128,8 +160,11 @@ class Group final : private Correspondent {
   /// The node will have no part in a shrink.
   void strike_off(Node node);
   void begin_census(std::int64_t timeout_ms);
+  /// Returns when the next of this node's ranks that have not asked to go on will be too late.
+  Time exclude_absent_ranks(Time now);
   void take_stock();
-  void bequeath();
+  /// Ends the shrink on this node, with its last report.
+  void bequeath(Headcount last);
   /// In place of attaching. `heirs` are all of this node's ranks, though some may have died.
   void inherit(std::vector<Occupant> heirs);
 
@@ -151,6 +186,8 @@ class Group final : private Correspondent {
   std::vector<bool> ready_;
   /// By node: how many of its ranks have not left. 0 too if the group has failed there.
   std::vector<std::size_t> remaining_;
+  /// By rank.
+  std::vector<bool> has_left_;
   /// A rank has left, which ends collectives only.
   std::optional<Fate> closure_;
   std::optional<Fate> failure_;
@@ -158,6 +195,9 @@ class Group final : private Correspondent {
   Time draining_since_ = shm::kNever;
   /// It was made by a shrink.
   bool is_heir_ = false;
+  bool is_refused_ = false;
+  /// It has withdrawn, and node 0 has not answered.
+  bool awaits_lead_ = false;
 
   /// Even after a failure, since the survivors may yet shrink the group.
   const std::unique_ptr<Enrolment> enrolment_;
@@ -172,10 +212,10 @@ class Group final : private Correspondent {
   /// While this is set, a failure waits for receipts that it may have overtaken.
   Timer receipts_overdue_;
 
-  /// By node.
-  std::vector<bool> struck_off_;
-  std::optional<Census> census_;
-  Time census_began_;
+  Census census_;
+  /// When this node first heard that a rank wants to shrink the group.
+  Time census_began_ = shm::kNever;
+  std::optional<shm::Token> heir_id_;
   std::int64_t census_timeout_ms_ = 0;
   Timer census_overdue_;
 };

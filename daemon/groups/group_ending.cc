@@ -22,24 +22,30 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
   for (Occupant& occupant : occupants_) {
     if (occupant.candidate != &member) continue;
     occupant.candidate = nullptr;
-    census_->exclude(occupant.rank);
+    census_.exclude(occupant.rank);
     take_stock();
     return retire_if_unused();
   }
   // What the rank posted last may be a better cause, such as an abort.
   poll(Clock::now());
-  const auto place = std::find_if(occupants_.begin(), occupants_.end(),
-                                  [&](const Occupant& it) { return it.member == &member; });
+  Occupant* const place = find_occupant(member);
   place->member = nullptr;
+  const auto seat = static_cast<std::size_t>(place - occupants_.data());
+  if (session_) session_->mark_dropped(seat);
   std::string manner = !leave ? "died" : leave->by_exiting ? "exited" : "has left the group";
   if (stage_ == Stage::kRunning) {
-    const auto rejection =
-        session_->pending_rejection(static_cast<std::size_t>(place - occupants_.begin()));
+    const auto rejection = session_->pending_rejection(seat);
     if (rejection) manner += ", after " + rejection->message;
   }
   const Error cause = roster_.blame({place->rank}, HUDDLE_ERROR_RANK_LOST, manner);
 
-  if (leave && stage_ == Stage::kRunning && !failure_) {
+  if (leave && leave->cause) {
+    const Error& own = *leave->cause;
+    // A rank that is lost leaves an heir to be shrunk again, as one that dies does.
+    is_refused_ |= own.status != HUDDLE_ERROR_RANK_LOST;
+    withdraw(own.culprit == shm::kNobody ? roster_.blame({place->rank}, own.status, own.message)
+                                         : own);
+  } else if (leave && stage_ == Stage::kRunning && !failure_) {
     Left left{place->rank, completed(), session_->is_closed() ? closure_->cause : cause};
     for (std::size_t i = 0; i < roster_.nodes.size(); ++i) {
       const auto node = static_cast<Node>(i);
@@ -49,9 +55,12 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
     }
     left.also_by_letter = false;
     on(self_, left);
+    // The other nodes need no second message.
+    census_.take_own_exclusions();
   } else {
-    fail(cause);
+    withdraw(cause);
   }
+  if (place->candidate == nullptr) census_.exclude(place->rank);
   take_stock();
   retire_if_unused();
 }
@@ -59,10 +68,11 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
 void Group::on(Node from, const Left& left) {
   // The rank could not have left unless the join had succeeded.
   start();
-  if (stage_ == Stage::kEnded || !session_ || index(left.rank) >= roster_.ranks.size() ||
-      roster_.ranks[index(left.rank)].node != from || remaining_[index(from)] == 0) {
-    return;
-  }
+  if (!is_on(from, left.rank)) return;
+  has_left_[index(left.rank)] = true;
+  census_.exclude(left.rank);
+  if (from != self_) take_stock();
+  if (stage_ == Stage::kEnded || !session_ || remaining_[index(from)] == 0) return;
   --remaining_[index(from)];
   if (!left.also_by_letter) session_->post_office().forget(left.rank);
   owner_.wake(*this);
@@ -77,11 +87,15 @@ void Group::on(Node from, const Left& left) {
 
 void Group::on(Node from, const Ended& ended) {
   remaining_[index(from)] = 0;
-  if (!struck_off_[index(from)] &&
-      std::count(ended.given_up.begin(), ended.given_up.end(), self_) != 0) {
-    strike_off(self_);
-  }
   if (ended.started) start();
+  if (!ended.started) {
+    is_refused_ = true;
+    awaits_lead_ = false;
+    // They never had the group, and so cannot shrink it.
+    for (const Rank rank : roster_.ranks_on(from)) census_.exclude(rank);
+  }
+  if (std::ranges::count(ended.given_up, self_) != 0) census_.contest(from, ended.given_up);
+  take_stock();
   if (ended.closure) doom(closure_, {ended.completed, *ended.closure});
   if (stage_ == Stage::kRunning && !failure_ && session_->post_office().awaits_receipts()) {
     receipts_overdue_.set_after(kReceiptGrace);
@@ -90,8 +104,7 @@ void Group::on(Node from, const Ended& ended) {
 }
 
 void Group::stop() {
-  fail(roster_.blame(roster_.ranks_on(self_), HUDDLE_ERROR_DAEMON_LOST,
-                     "cannot go on: the daemon was stopped"));
+  fail(blame_node(self_, HUDDLE_ERROR_DAEMON_LOST, "cannot go on: the daemon was stopped"));
 }
 
 void Group::drain() {
@@ -102,7 +115,7 @@ void Group::drain() {
 }
 
 bool Group::depends_on(Node node) const {
-  if (census_) return !census_->is_over() && !census_->is_out(node);
+  if (census_began_ != shm::kNever) return !census_.is_over() && !census_.is_out(node);
   if (stage_ == Stage::kJoining) return is_heir_;
   return stage_ == Stage::kRunning && remaining_[index(node)] != 0;
 }
@@ -116,20 +129,28 @@ void Group::node_lost(Node node, const std::string& reason, bool frames_lost) {
     for (const Rank rank : roster_.ranks_on(node)) session_->post_office().forget(rank);
     return owner_.wake(*this);
   }
-  fail(roster_.blame(roster_.ranks_on(node), HUDDLE_ERROR_DAEMON_LOST,
-                     "cannot be reached: " + reason));
+  Error cause = blame_node(node, HUDDLE_ERROR_DAEMON_LOST, "cannot be reached: " + reason);
+  node == kLead ? fail(std::move(cause)) : withdraw(std::move(cause));
 }
 
 void Group::cut_off(const std::string& reason) { node_lost(self_, reason, /*frames_lost=*/true); }
 
+Error Group::blame_node(Node node, huddle_status status, std::string_view fate) const {
+  std::vector<Rank> ranks = roster_.ranks_on(node);
+  const auto has_left = [this](Rank rank) { return has_left_[index(rank)]; };
+  if (!std::ranges::all_of(ranks, has_left)) std::erase_if(ranks, has_left);
+  return roster_.blame(ranks, status, fate);
+}
+
 void Group::fail(Error cause) {
   receipts_overdue_.set(shm::kNever);
+  awaits_lead_ = false;
   doom(failure_, {completed(), std::move(cause)});
 }
 
 void Group::doom(std::optional<Fate>& known, Fate fate) {
   if (stage_ == Stage::kEnded) return;
-  if (is_heir_) start();
+  if (is_heir_ && !is_refused_) start();
   if (!shm::is_failure(fate.cause.status)) fate.cause.status = HUDDLE_ERROR_SYSTEM;
   // It may be another node's, and goes on to the rest, which take only so much.
   fate.cause.message.resize(std::min(fate.cause.message.size(), kLongestCause));
@@ -141,7 +162,7 @@ void Group::doom(std::optional<Fate>& known, Fate fate) {
 void Group::meet_fate() {
   if (stage_ == Stage::kEnded) return;
   if (stage_ != Stage::kRunning) {
-    if (failure_) end_in_failure();
+    if (failure_ && !awaits_lead_) end_in_failure();
     return;
   }
   const auto is_due = [this](const std::optional<Fate>& fate) {
@@ -155,13 +176,14 @@ void Group::end_in_failure() {
   const Error& cause = failure_->cause;
   Ended ended{completed(), cause, had_started_};
   if (closure_ && session_ && session_->is_closed()) ended.closure = closure_->cause;
-  for (std::size_t node = 0; node < struck_off_.size(); ++node) {
-    if (struck_off_[node]) ended.given_up.push_back(static_cast<Node>(node));
+  for (std::size_t node = 0; node < roster_.nodes.size(); ++node) {
+    if (census_.is_out(static_cast<Node>(node))) ended.given_up.push_back(static_cast<Node>(node));
   }
   tell_all(ended);
-  log::warn(cause.about("group " + shm::quote(roster_.name)).message);
+  log::warn(roster_.explain(cause, "group " + shm::quote(roster_.name)).message);
   services_.metrics.count_error(shm::status_name(cause.status));
-  logbook_->close(&cause);
+  const Error with_legend = shm::with_global_ranks(cause, roster_.global_ranks);
+  logbook_->close(&with_legend);
 
   if (stage_ == Stage::kRunning) {
     session_->fail(cause);

@@ -30,6 +30,15 @@ shm::GroupStatus Group::status(Time now, bool in_full) const {
   return status;
 }
 
+std::optional<std::int32_t> Group::find_rank(const shm::FindRank& wanted, uid_t user) const {
+  if (stage_ != Stage::kRunning || user != account_.user() || roster_.job != wanted.job ||
+      roster_.name != wanted.name || std::cmp_not_equal(roster_.ranks.size(), wanted.size) ||
+      !is_on(self_, wanted.rank) || roster_.global_rank(wanted.rank) != wanted.global_rank) {
+    return std::nullopt;
+  }
+  return roster_.ranks[index(wanted.rank)].pid;
+}
+
 shm::NodeView Group::view(Time now, bool with_links) const {
   shm::NodeView view = logbook_->view(now);
   for (std::size_t seat = 0; seat < occupants_.size(); ++seat) {
@@ -71,9 +80,7 @@ void Group::on(Node from, const Probe& /*probe*/) {
 
 void Group::on(Node from, shm::NodeView view) {
   view.node = from;
-  std::erase_if(view.ranks, [&](const shm::RankStatus& it) {
-    return index(it.rank) >= roster_.ranks.size() || roster_.ranks[index(it.rank)].node != from;
-  });
+  std::erase_if(view.ranks, [&](const shm::RankStatus& it) { return !is_on(from, it.rank); });
   std::erase_if(view.links, [&](const auto& it) { return index(it.to) >= roster_.nodes.size(); });
   for (const auto& weak : listeners_) {
     if (const auto listener = weak.lock()) (*listener)(view);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "daemon/keys/group_secret.h"
 #include "daemon/keys/ticket.h"
 
 namespace huddle::daemon {
@@ -27,19 +28,30 @@ Groups::Groups(const Services& services)
         pulse();
       }) {}
 
-void Groups::attach(Member& member, const shm::Attach& request, Account& account) {
-  const auto known = groups_.find(group_id(request.roster));
-  Group& group =
-      known != groups_.end() ? *known->second : found(request.roster, account, request.timeout_ms);
-  group.attach(member, request.rank, account.user());
+void Groups::attach(Member& member, shm::Attach request, Account& account) {
+  shm::Roster& roster = request.roster;
+  if (request.encrypted_secret) {
+    roster.secret = decrypt_secret(services_.identity, roster, *request.encrypted_secret);
+  }
+  Group* group = find(group_id(roster));
+  if (group == nullptr) group = &found(roster, account, request.timeout_ms);
+  shm::Attached answer;
+  // Only now, when the user's quotas have limited the number of nodes.
+  if (request.wants_encrypted_secrets) {
+    answer.encrypted_secrets = encrypt_secret(services_.identity, roster);
+  }
+  group->attach(member, request.rank, account.user(), answer);
 }
 
 void Groups::shrink(Member& member, const shm::Shrink& request, const Account& account) {
-  const auto known = groups_.find(request.group);
-  if (known == groups_.end()) {
-    throw shm::Error(HUDDLE_ERROR_ARGUMENT, "the daemon has no such group");
-  }
-  known->second->shrink(member, request, account.user());
+  Group* group = find(request.group);
+  if (group == nullptr) throw shm::Error(HUDDLE_ERROR_ARGUMENT, "the daemon has no such group");
+  group->shrink(member, request, account.user());
+}
+
+Group* Groups::find(const shm::Token& id) {
+  const auto known = groups_.find(id);
+  return known != groups_.end() ? known->second.get() : nullptr;
 }
 
 Group& Groups::found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) {

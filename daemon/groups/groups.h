@@ -18,7 +18,7 @@ class Groups final : private Group::Owner {
   const Services& services() const { return services_; }
 
   /// A group lasts at least until its members have departed from it.
-  void attach(Member& member, const shm::Attach& request, Account& account);
+  void attach(Member& member, shm::Attach request, Account& account);
   void shrink(Member& member, const shm::Shrink& request, const Account& account);
   bool empty() const { return groups_.empty(); }
 
@@ -49,6 +49,7 @@ class Groups final : private Group::Owner {
   void wake(Group& group) override;
   void retire(Group& group) override;
   Group& found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) override;
+  Group* find(const shm::Token& id) override;
   void pulse();
 
   const Services& services_;

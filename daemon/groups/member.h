@@ -35,6 +35,7 @@ struct Occupant {
   Member* candidate = nullptr;
   /// It was absent or stalled at the last inquiry into a timeout.
   bool is_suspect = false;
+  bool has_board = false;
 };
 
 }  // namespace huddle::daemon

@@ -25,6 +25,9 @@ std::optional<Error> Seating::find_quitter() const {
         return blame(seat, HUDDLE_ERROR_DEVICE, "could not copy a buffer to or from its GPU");
       case shm::Quit::kGpuOverdue:
         return blame(seat, HUDDLE_ERROR_TIMEOUT, "was still waiting for its GPU at its timeout");
+      case shm::Quit::kErrorUnseen:
+        return blame(seat, HUDDLE_ERROR_ABORTED,
+                     "freed the request of a call that failed, and never asked for its error");
       default:
         return blame(seat, HUDDLE_ERROR_ABORTED, "aborted the group");
     }

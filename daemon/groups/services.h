@@ -12,7 +12,7 @@ namespace huddle::daemon {
 
 /// What all of a daemon's groups share.
 struct Services {
-  shm::Token node;
+  const Identity& identity;
   EventLoop& loop;
   Network& network;
   Workers& workers;

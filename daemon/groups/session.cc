@@ -18,8 +18,12 @@ Terms terms_of(const shm::Roster& roster, Node self, const Share& share) {
   std::vector<Node> nodes;
   nodes.reserve(roster.ranks.size());
   for (const shm::RankCard& rank : roster.ranks) nodes.push_back(rank.node);
-  return {Placement(std::move(nodes)), self, roster.rules,
-          (roster.flags & HUDDLE_JOIN_WIDE_PARTIALS) != 0, share};
+  return {Placement(std::move(nodes)),
+          self,
+          roster.rules,
+          (roster.flags & HUDDLE_JOIN_WIDE_PARTIALS) != 0,
+          share,
+          (roster.flags & HUDDLE_JOIN_NARROW_PARTIALS) != 0};
 }
 
 bool is_mail(const FrameHeader& header) {
@@ -52,12 +56,12 @@ Session::Session(const Services& services, const shm::Roster& roster, Node self,
   doorbell().arm();
 }
 
-void Session::open(const shm::Token& group, const Patience& patience) {
+void Session::hand_out_board(const shm::Token& group, const Patience& patience) {
   const auto silence = static_cast<std::uint32_t>(patience.silence().count());
   for (std::uint32_t seat = 0; seat < size_.seats; ++seat) {
     Member* member = seating_.occupants[seat].member;
     if (member == nullptr) continue;
-    member->reply(shm::Joined{seat, size_, group, silence},
+    member->reply(shm::BoardReady{seat, size_, group, silence},
                   std::array{segment_.get(), doorbell_.get()});
   }
   segment_.reset();

@@ -21,8 +21,8 @@ class Session {
           const std::vector<Occupant>& occupants, Account& account, const Share& share,
           Routes& routes, Logbook& logbook, const std::function<void()>& wake);
 
-  /// Hands the board to the ranks.
-  void open(const shm::Token& group, const Patience& patience);
+  void hand_out_board(const shm::Token& group, const Patience& patience);
+  void mark_dropped(std::size_t seat) { board_.seat(seat).is_dropped.store(1); }
   void pulse() { board_.bulletin().pulse.store(++pulses_, std::memory_order_relaxed); }
   shm::Doorbell& doorbell() { return board_.bulletin().doorbell; }
 

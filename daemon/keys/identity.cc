@@ -40,17 +40,41 @@ bool verify(const shm::PublicKey& key, std::string_view message, const shm::Auto
   return holds;
 }
 
-[[noreturn]] void fail() { throw shm::Error(HUDDLE_ERROR_SYSTEM, "OpenSSL cannot use Ed25519"); }
+[[noreturn]] void fail() {
+  throw shm::Error(HUDDLE_ERROR_SYSTEM, "OpenSSL cannot use Ed25519 or X25519");
+}
+
+std::shared_ptr<EVP_PKEY> make_pair(int type, shm::PublicKey& public_half) {
+  const std::string seed = shm::encode(std::array{Token::random(), Token::random()});
+  std::shared_ptr<EVP_PKEY> pair(
+      EVP_PKEY_new_raw_private_key(type, nullptr, bytes_of(seed), seed.size()), EVP_PKEY_free);
+  std::size_t size = public_half.size();
+  if (!pair || EVP_PKEY_get_raw_public_key(pair.get(), public_half.data(), &size) != 1) fail();
+  return pair;
+}
 
 }  // namespace
 
 Identity::Identity() {
-  const std::string seed = shm::encode(std::array{Token::random(), Token::random()});
-  pair_.reset(EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, bytes_of(seed), seed.size()),
-              EVP_PKEY_free);
-  std::size_t size = key_.size();
-  if (!pair_ || EVP_PKEY_get_raw_public_key(pair_.get(), key_.data(), &size) != 1) fail();
+  pair_ = make_pair(EVP_PKEY_ED25519, key_);
   id_ = id_of(key_);
+  exchange_pair_ = make_pair(EVP_PKEY_X25519, exchange_key_);
+}
+
+Token Identity::shared_with(const shm::PublicKey& theirs) const {
+  const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> peer(
+      EVP_PKEY_new_raw_public_key(EVP_PKEY_X25519, nullptr, theirs.data(), theirs.size()),
+      EVP_PKEY_free);
+  const std::unique_ptr<EVP_PKEY_CTX, decltype(&EVP_PKEY_CTX_free)> context(
+      EVP_PKEY_CTX_new(exchange_pair_.get(), nullptr), EVP_PKEY_CTX_free);
+  shm::PublicKey shared{};
+  std::size_t size = shared.size();
+  const bool is_derived = peer && context && EVP_PKEY_derive_init(context.get()) == 1 &&
+                          EVP_PKEY_derive_set_peer(context.get(), peer.get()) == 1 &&
+                          EVP_PKEY_derive(context.get(), shared.data(), &size) == 1;
+  ERR_clear_error();
+  if (!is_derived) throw shm::Error(HUDDLE_ERROR_ARGUMENT, "a node's exchange key is not valid");
+  return derive(Token(), "shared", shm::encode(shared));
 }
 
 shm::Autograph Identity::sign(std::string_view message) const {

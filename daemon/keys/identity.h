@@ -13,14 +13,17 @@ namespace huddle::daemon {
 /// user who has had a rank on a node knows its id.
 using Pass = shm::Autograph;
 
-/// A node's Ed25519 key pair, which is made at its start and never leaves it.
+/// A node's Ed25519 and X25519 key pairs, which are made at its start and never leave it.
 class Identity {
  public:
   Identity();
 
   const shm::Token& id() const { return id_; }
   const shm::PublicKey& key() const { return key_; }
+  const shm::PublicKey& exchange_key() const { return exchange_key_; }
 
+  /// What only this node and the one with that exchange key can compute.
+  shm::Token shared_with(const shm::PublicKey& theirs) const;
   void sign(shm::NodeCard& card) const;
   /// To be shown only at the addresses on that node's own card.
   Pass pass_for(const shm::Token& node) const;
@@ -31,6 +34,8 @@ class Identity {
   std::shared_ptr<evp_pkey_st> pair_;
   shm::PublicKey key_{};
   shm::Token id_;
+  std::shared_ptr<evp_pkey_st> exchange_pair_;
+  shm::PublicKey exchange_key_{};
 };
 
 /// Whether the card is as the node that it names wrote it.

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <set>
 #include <span>
 
 #include "shm/descriptor.h"
@@ -50,6 +51,8 @@ bool is_loopback(const std::string& address) {
   return address.starts_with("127.") || address == "::1";
 }
 
+bool is_link_local(const std::string& address) { return address.starts_with("fe80:"); }
+
 struct Interface {
   std::string name;
   std::string address;
@@ -65,22 +68,25 @@ struct Interface {
   }
 };
 
-/// Leaves out IPv6's link-local addresses, which mean nothing without the peer's own scope.
+/// Each address of each. An interface that has another has its link-local ones left out.
 std::vector<Interface> interfaces_that_are_up() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw shm::system_error("cannot list the network interfaces");
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
   std::vector<Interface> all;
+  std::set<std::string> with_ordinary_address;
   for (const ifaddrs* it = first; it != nullptr; it = it->ifa_next) {
     if (it->ifa_addr == nullptr || it->ifa_netmask == nullptr || (it->ifa_flags & IFF_UP) == 0 ||
         (it->ifa_addr->sa_family != AF_INET && it->ifa_addr->sa_family != AF_INET6)) {
       continue;
     }
-    std::string address = numeric(it->ifa_addr);
-    if (address.starts_with("fe80:")) continue;
     all.push_back(
-        {it->ifa_name, std::move(address), octets(it->ifa_addr), octets(it->ifa_netmask)});
+        {it->ifa_name, numeric(it->ifa_addr), octets(it->ifa_addr), octets(it->ifa_netmask)});
+    if (!is_link_local(all.back().address)) with_ordinary_address.insert(it->ifa_name);
   }
+  std::erase_if(all, [&](const Interface& it) {
+    return is_link_local(it.address) && with_ordinary_address.contains(it.name);
+  });
   return all;
 }
 
@@ -126,8 +132,10 @@ std::vector<std::string> addresses_to_announce(const Endpoint& bound,
     if (!bound.is_ipv6() && interface.bits.size() != 4) continue;
     available +=
         concat(available.empty() ? "" : ", ", interface.name, " (", interface.address, ")");
-    if (interfaces.empty() ||
-        concat(",", interfaces, ",").find(concat(",", interface.name, ",")) != std::string::npos) {
+    const bool is_wanted =
+        interfaces.empty() ||
+        concat(",", interfaces, ",").find(concat(",", interface.name, ",")) != std::string::npos;
+    if (is_wanted && std::ranges::count(addresses, interface.address) == 0) {
       addresses.push_back(interface.address);
     }
   }
@@ -136,8 +144,19 @@ std::vector<std::string> addresses_to_announce(const Endpoint& bound,
                 concat("HUDDLE_IFNAME or GLOO_SOCKET_IFNAME is ", shm::quote(interfaces),
                        ", but the interfaces that are up are: ", available));
   }
+  const auto is_routable = [](const auto& it) { return !is_loopback(it) && !is_link_local(it); };
+  if (interfaces.empty() && std::ranges::any_of(addresses, is_routable)) {
+    std::erase_if(addresses, is_link_local);
+  }
   std::stable_partition(addresses.begin(), addresses.end(), std::not_fn(is_loopback));
   return addresses;
+}
+
+std::optional<std::string> loopback_address() {
+  for (const Interface& interface : interfaces_that_are_up()) {
+    if (is_loopback(interface.address)) return interface.address;
+  }
+  return std::nullopt;
 }
 
 bool listens_only_on_loopback(const shm::NodeCard& node) {
@@ -153,7 +172,14 @@ std::optional<std::string> choose_address(const shm::NodeCard& self, const shm::
 
   const std::vector<Interface> own = interfaces_that_are_up();
   std::optional<std::string> routed;
-  for (const std::string& address : peer.addresses) {
+  const auto own_link = std::ranges::find_if(self.addresses, is_link_local);
+  for (std::string address : peer.addresses) {
+    if (is_link_local(address)) {
+      if (own_link == self.addresses.end()) continue;
+      // The peer's name for its interface means nothing here.
+      address = address.substr(0, address.find('%')) +
+                own_link->substr(std::min(own_link->find('%'), own_link->size()));
+    }
     const auto bits = octets(SocketAddress({address, 0}).get());
     const auto any = [&](const auto& test) { return std::any_of(own.begin(), own.end(), test); };
     // An address that both nodes have, as a container bridge's often is, leads back here.

@@ -10,7 +10,7 @@
 namespace huddle::daemon {
 
 /// Covers frames, control messages, plans and slice sizes. All of a group's nodes have the same.
-inline constexpr std::uint32_t kPeerProtocol = 1;
+inline constexpr std::uint32_t kPeerProtocol = 2;
 inline constexpr std::uint32_t kMaxFrameBytes = 256 << 10;
 
 /// Names one direction between two nodes of one group. It is derived from the group's secret, so

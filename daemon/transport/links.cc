@@ -9,11 +9,14 @@ namespace huddle::daemon {
 using shm::Error;
 using shm::Token;
 
-Links::Links(EventLoop& loop, shm::Descriptor listener, const Token& self, const Patience& patience,
+Links::Links(EventLoop& loop, const Token& self, const Patience& patience,
              const std::optional<ClusterKey>& key, LinkOwner& owner)
     : loop_(loop), self_(self), patience_(patience), owner_(owner) {
   if (key) tls_.emplace(*key);
-  acceptor_.emplace(
+}
+
+void Links::accept_from(shm::Descriptor listener) {
+  acceptors_.emplace_back(
       loop_, std::move(listener), [this](shm::Descriptor socket) { accept(std::move(socket)); },
       [this](shm::Descriptor) {
         owner_.stranger_dropped(shm::system_error("cannot accept it", EMFILE));
@@ -175,7 +178,7 @@ void Links::end(Token node, const Error& reason, bool orderly) {
 
 void Links::wind_down() {
   winding_down_ = true;
-  acceptor_.reset();
+  acceptors_.clear();
   arrivals_.clear();
   std::erase_if(entries_, [](const auto& found) { return !found.second.stream; });
   for (auto& [node, link] : entries_) schedule(link);

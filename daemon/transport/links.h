@@ -19,9 +19,10 @@ namespace huddle::daemon {
 /// however many calls want it at once; the other node asks it to.
 class Links {
  public:
-  Links(EventLoop& loop, shm::Descriptor listener, const shm::Token& self, const Patience& patience,
+  Links(EventLoop& loop, const shm::Token& self, const Patience& patience,
         const std::optional<ClusterKey>& key, LinkOwner& owner);
 
+  void accept_from(shm::Descriptor listener);
   void open(const shm::Token& node);
   void close(const shm::Token& node) { entries_.erase(node); }
   bool is_open(const shm::Token& node) const;
@@ -74,7 +75,7 @@ class Links {
   const Patience patience_;
   std::optional<TlsContext> tls_;
   LinkOwner& owner_;
-  std::optional<Acceptor> acceptor_;
+  std::list<Acceptor> acceptors_;
   std::list<std::optional<Handshake>> arrivals_;
   std::unordered_map<shm::Token, Entry, shm::Token::Hash> entries_;
   std::vector<shm::Token> scheduled_;

@@ -45,10 +45,11 @@ std::size_t bytes_moved(ssize_t result) {
 
 }  // namespace
 
-Descriptor listen_on(Endpoint& endpoint) {
+Descriptor listen_on(Endpoint& endpoint, bool may_be_tentative) {
   SocketAddress address(endpoint);
   Descriptor socket = open_socket(address);
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (may_be_tentative) set_option(socket, IPPROTO_IP, IP_FREEBIND, 1);
   if (endpoint.is_ipv6()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (::bind(socket.get(), address.get(), address.size) != 0 ||
       ::listen(socket.get(), SOMAXCONN) != 0 ||
@@ -62,15 +63,22 @@ Descriptor listen_on(Endpoint& endpoint) {
   return socket;
 }
 
-PeerPorts listen_for_peers(const Endpoint& endpoint) {
-  for (int attempts_left = endpoint.port == 0 ? 100 : 0;; --attempts_left) {
-    PeerPorts ports{.control_endpoint = endpoint};
-    ports.control = listen_on(ports.control_endpoint);
+std::vector<PeerPorts> listen_for_peers(const ListenAddresses& where) {
+  for (int attempts_left = where.port == 0 ? 100 : 0;; --attempts_left) {
     try {
-      Endpoint data = ports.control_endpoint.next_port();
-      if (data.port == 0) throw Error(HUDDLE_ERROR_ARGUMENT, "port 65535 leaves no port for data");
-      ports.data = listen_on(data);
-      return ports;
+      std::vector<PeerPorts> all;
+      std::uint16_t port = where.port;
+      for (const std::string& address : where.addresses) {
+        PeerPorts& ports = all.emplace_back(PeerPorts{{address, port}});
+        ports.control = listen_on(ports.control_endpoint, where.may_be_tentative);
+        port = ports.control_endpoint.port;
+        Endpoint data = ports.control_endpoint.next_port();
+        if (data.port == 0) {
+          throw Error(HUDDLE_ERROR_ARGUMENT, "port 65535 leaves no port for data");
+        }
+        ports.data = listen_on(data, where.may_be_tentative);
+      }
+      return all;
     } catch (const Error&) {
       if (attempts_left == 0) throw;
     }

@@ -13,11 +13,12 @@ struct PeerPorts {
   shm::Descriptor data;
 };
 
-/// Port 0 finds a free pair.
-PeerPorts listen_for_peers(const Endpoint& endpoint);
+/// The same pair of ports on each of the addresses.
+std::vector<PeerPorts> listen_for_peers(const ListenAddresses& where);
 
-/// A non-blocking listener. Port 0 is replaced with the port that it got.
-shm::Descriptor listen_on(Endpoint& endpoint);
+/// A non-blocking listener. Port 0 is replaced with the port that it got. `may_be_tentative` is as
+/// in ListenAddresses.
+shm::Descriptor listen_on(Endpoint& endpoint, bool may_be_tentative = false);
 
 /// Starts to connect. Success or failure shows at the first write.
 shm::Descriptor dial(const Endpoint& endpoint);

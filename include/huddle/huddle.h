@@ -58,8 +58,14 @@ typedef struct huddle_join_options {
 
 /* Open the links between all of the group's nodes before the join returns, not at first use. */
 #define HUDDLE_JOIN_EAGER_LINKS 1
-/* Partial sums and products of 16-bit floats cross the network as float32, and are rounded once. */
+/* Partial sums and products of bfloat16 cross the network as float32, as those of float16 do, and
+ * are rounded once. */
 #define HUDDLE_JOIN_WIDE_PARTIALS 2
+/* Let any side of a network partition shrink the group, so that several may go on. */
+#define HUDDLE_JOIN_ALLOW_MINORITY 4
+/* Partial sums and products of float16 cross the network as float16. That halves their bytes, but
+ * each is rounded, and one may overflow though the result would not. */
+#define HUDDLE_JOIN_NARROW_PARTIALS 8
 
 typedef struct huddle_call_options {
   size_t struct_size;
@@ -72,8 +78,9 @@ typedef struct huddle_call_options {
   /* The base of HUDDLE_ALGORITHM_BCUBE, from 2 to 1,024. 0: 4. Other algorithms ignore it. */
   int base;
   /* For a binding that has found fault with its own caller's arguments: what they were, as in "a
-   * list of 3 tensors". Unless it is NULL, the call fails as one with a bad argument does, on every
-   * rank, so that the next one pairs up rightly. Its other arguments are ignored. */
+   * list of 3 tensors". Unless it is NULL, the call fails as one with a bad argument does: a
+   * collective on every rank, so that the next one pairs up rightly, and a send or a receive on
+   * this rank, as if it had not been made. Its other arguments are ignored. */
   const char* mistake;
   /* For buffers in GPU memory: a cudaStream_t or CUstream of their GPU. The call touches them only
    * after the work that this stream holds now. NULL: the legacy default stream. */
@@ -92,7 +99,8 @@ typedef struct huddle_call_options {
 
 /* Groups */
 
-/* Returns once every rank has joined. It starts a daemon if it finds none. */
+/* Returns once every rank has joined, and succeeds on all of them or on none. Only ranks of one job
+ * (HUDDLE_JOB) join each other. It starts a daemon if it finds none. */
 HUDDLE_API huddle_status huddle_join(const huddle_join_options* options, huddle_group** group);
 /* Waits for this rank's pending calls, then frees the handle. A failed group can be left too.
  * Ranks that are still finishing the same calls, or that only send to each other, are not
@@ -113,8 +121,11 @@ HUDDLE_API huddle_status huddle_split(huddle_group* parent, int color, int key, 
  * The survivors are the ranks that call this. It waits for those that are alive, up to the group's
  * timeout, but only 3 s for those that a timeout was blamed on. A rank that comes too late gets
  * HUDDLE_ERROR_RANK_LOST. One that dies meanwhile may be in the new group, which then fails and can
- * be shrunk in its turn. Each side of a network partition forms a group of its own. A
- * huddle_abort of `group` ends the wait, and gives up this rank's place. */
+ * be shrunk in its turn. A huddle_abort of `group` ends the wait, and gives up this rank's place.
+ *
+ * Only one side of a network partition goes on: the one that outnumbers the ranks of unknown fate,
+ * or in a tie has the lowest rank. Ranks that are known to be dead do not count. Any other side
+ * gets HUDDLE_ERROR_RANK_LOST, unless the group joined with HUDDLE_JOIN_ALLOW_MINORITY. */
 HUDDLE_API huddle_status huddle_shrink(huddle_group* group, huddle_group** survivors);
 /* HUDDLE_OK, or why the group has failed, as its next call would say. It never waits. A rank that
  * leaves in good order does not fail the group. */
@@ -301,7 +312,9 @@ HUDDLE_API huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms
  * pending call takes one callback. */
 HUDDLE_API huddle_status huddle_notify(huddle_request* request, void (*callback)(void* context),
                                        void* context);
-/* Frees the handle, which every request needs. A pending call still completes. */
+/* Frees the handle, which every request needs. A pending call still completes. If the call fails,
+ * and neither huddle_test nor huddle_wait has said so, the group fails, so that the program does
+ * not go on with an output that was never written. */
 HUDDLE_API void huddle_request_free(huddle_request* request);
 
 /* Errors */

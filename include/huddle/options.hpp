@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <string>
+#include <vector>
 
 #include <huddle/huddle.h>
 #include <huddle/store.hpp>
@@ -26,6 +27,12 @@ struct JoinOptions {
   /// HUDDLE_JOIN_WIDE_PARTIALS.
   bool wide_partials = false;
   int weight = 0;
+  /// HUDDLE_JOIN_ALLOW_MINORITY.
+  bool allow_minority = false;
+  /// HUDDLE_JOIN_NARROW_PARTIALS.
+  bool narrow_partials = false;
+  /// Unless it is empty, it has `size` entries.
+  std::vector<int> members{};
 };
 
 /// As huddle_call_options.
@@ -55,6 +62,15 @@ inline huddle_join_options to_c(const JoinOptions& options) {
   plain.weight = options.weight;
   if (options.eager_links) plain.flags |= HUDDLE_JOIN_EAGER_LINKS;
   if (options.wide_partials) plain.flags |= HUDDLE_JOIN_WIDE_PARTIALS;
+  if (options.allow_minority) plain.flags |= HUDDLE_JOIN_ALLOW_MINORITY;
+  if (options.narrow_partials) plain.flags |= HUDDLE_JOIN_NARROW_PARTIALS;
+  if (options.members.empty()) return plain;
+  if (options.members.size() != static_cast<std::size_t>(options.size)) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "there are " + std::to_string(options.members.size()) +
+                                           " members, but the size is " +
+                                           std::to_string(options.size));
+  }
+  plain.members = options.members.data();
   return plain;
 }
 

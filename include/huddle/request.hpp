@@ -1,6 +1,7 @@
 // Owners of asynchronous calls.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <exception>
@@ -24,8 +25,9 @@ class Caller;
 }  // namespace detail
 
 /// An asynchronous call. Declare it after its buffers: destroying it or assigning to it waits for
-/// the call, so that Huddle never touches memory that has gone out of scope. The call's error, if
-/// any, is then dropped.
+/// the call, so that Huddle never touches memory that has gone out of scope. If the call has
+/// failed and nothing has thrown its error, that aborts the group, so that the program does not go
+/// on with an output that was never written.
 ///
 /// An exception must not hang on a call that its peers may never make. So a request destroyed by
 /// one waits two seconds, and then aborts the group.
@@ -34,20 +36,28 @@ class [[nodiscard]] Request {
   /// Has no call, and so has ended.
   Request() = default;
   Request(Request&& other) noexcept
-      : handle_(std::exchange(other.handle_, nullptr)), group_(std::move(other.group_)) {}
+      : handle_(std::exchange(other.handle_, nullptr)),
+        group_(std::move(other.group_)),
+        has_thrown_(other.has_thrown_.load()) {}
   Request& operator=(Request other) noexcept {
     std::swap(handle_, other.handle_);
     std::swap(group_, other.group_);
+    has_thrown_ = other.has_thrown_.exchange(has_thrown_);
     return *this;
   }
   ~Request() {
     if (handle_ == nullptr) return;
     constexpr std::int64_t kPatienceMs = 2000;
-    if (std::uncaught_exceptions() > exceptions_at_birth_ &&
-        huddle_wait(handle_, kPatienceMs) == HUDDLE_PENDING) {
+    const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_birth_;
+    const huddle_status status =
+        huddle_wait(handle_, is_unwinding ? kPatienceMs : kForever.count());
+    // Any other failure shows in the group's next collective.
+    const bool leaves_group_usable = status == HUDDLE_ERROR_ARGUMENT ||
+                                     status == HUDDLE_ERROR_QUOTA || status == HUDDLE_ERROR_DEVICE;
+    if (status == HUDDLE_PENDING || (leaves_group_usable && !has_thrown_ && !is_unwinding)) {
       if (const auto group = group_.lock()) huddle_abort(group.get());
+      huddle_wait(handle_, kForever.count());
     }
-    huddle_wait(handle_, kForever.count());
     huddle_request_free(handle_);
   }
 
@@ -56,11 +66,11 @@ class [[nodiscard]] Request {
   /// Whether the call has ended.
   [[nodiscard]] bool test() const {
     int done = 1;
-    if (handle_ != nullptr) detail::check(huddle_test(handle_, &done));
+    if (handle_ != nullptr) check(huddle_test(handle_, &done));
     return done != 0;
   }
   void wait() const {
-    if (handle_ != nullptr) detail::check(huddle_wait(handle_, kForever.count()));
+    if (handle_ != nullptr) check(huddle_wait(handle_, kForever.count()));
   }
   /// False if the time runs out first, in which case the call goes on. As in the standard library,
   /// a negative time has run out already.
@@ -68,7 +78,7 @@ class [[nodiscard]] Request {
     if (handle_ == nullptr || timeout.count() <= 0) return test();
     const huddle_status status = huddle_wait(handle_, timeout.count());
     if (status == HUDDLE_PENDING) return false;
-    detail::check(status);
+    check(status);
     return true;
   }
 
@@ -92,8 +102,14 @@ class [[nodiscard]] Request {
   friend class detail::Caller;
   explicit Request(std::weak_ptr<huddle_group> group) : group_(std::move(group)) {}
 
+  void check(huddle_status status) const {
+    if (status != HUDDLE_OK) has_thrown_ = true;
+    detail::check(status);
+  }
+
   huddle_request* handle_ = nullptr;
   std::weak_ptr<huddle_group> group_;
+  mutable std::atomic<bool> has_thrown_ = false;
   int exceptions_at_birth_ = std::uncaught_exceptions();
 };
 

@@ -47,7 +47,8 @@ FileStore::FileStore(std::string directory) : directory_(std::move(directory)) {
 
 void FileStore::set(const std::string& key, const std::string& value) {
   const std::string draft = concat(directory_, "/.", shm::Token::random().hex());
-  Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  Descriptor file = shm::open_descriptor(
+      [&] { return ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); });
   if (!file || !write_all(file.get(), value) || ::close(file.release()) != 0 ||
       std::rename(draft.c_str(), concat(directory_, "/", file_name(key)).c_str()) != 0) {
     const int code = errno;
@@ -72,6 +73,7 @@ void FileStore::remove(const std::string& key) {
 }
 
 std::optional<std::string> FileStore::read(const std::string& key) const {
+  const shm::StandardStreamGuard guard;
   // Opening the directory makes NFS forget that the file was missing a moment ago.
   const Descriptor directory(::open(directory_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!directory) fail("open");

@@ -68,7 +68,7 @@ shm::Error failure(const StoreUrl& url, int code) {
 
 }  // namespace
 
-std::shared_ptr<TcpServer> host_store(const StoreUrl& url) {
+std::shared_ptr<TcpServer> host_store(const StoreUrl& url, const HostingOptions& options) {
   if (url.scheme != StoreUrl::Scheme::kTcp) {
     throw shm::Error(HUDDLE_ERROR_ARGUMENT,
                      concat("only tcp://HOST:PORT can be hosted, not ", url.text()));
@@ -80,7 +80,8 @@ std::shared_ptr<TcpServer> host_store(const StoreUrl& url) {
     throw shm::Error(HUDDLE_ERROR_STORE, concat("cannot host the store ", url.text(),
                                                 " (HUDDLE_STORE or MASTER_ADDR): ", loss.message));
   }
-  const std::vector<Address> addresses = listening_addresses(url.host, resolved);
+  const std::vector<Address> addresses =
+      options.is_for_this_machine ? resolved : listening_addresses(url.host, resolved);
   const shm::Time deadline = shm::Clock::now() + kPortPatience;
   for (shm::Backoff backoff;;) {
     StoreUrl actual = url;
@@ -96,6 +97,7 @@ std::shared_ptr<TcpServer> host_store(const StoreUrl& url) {
       return server;
     }
     listeners.clear();
+    if (code == EADDRINUSE) options.while_busy();
     if (code != EADDRINUSE || !backoff.pause(deadline)) throw failure(url, code);
   }
 }

@@ -11,7 +11,9 @@
 namespace huddle::client {
 namespace {
 
-[[noreturn]] void lose(int code) { throw StoreLost(std::generic_category().message(code)); }
+[[noreturn]] void lose(int code) {
+  throw StoreLost(std::generic_category().message(code), code == ETIMEDOUT || code == EHOSTUNREACH);
+}
 
 }  // namespace
 
@@ -80,7 +82,7 @@ std::string Line::read_line() {
 bool Line::closed() const { return shm::await(socket_.get(), POLLIN, shm::Time()); }
 
 void Line::await(short events) const {
-  if (!shm::await(socket_.get(), events, due_)) throw StoreLost("it is silent");
+  if (!shm::await(socket_.get(), events, due_)) throw StoreLost("it is silent", /*silence=*/true);
 }
 
 void Line::receive() {

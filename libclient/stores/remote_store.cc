@@ -59,7 +59,7 @@ void RemoteStore::exchange(shm::Time deadline, const std::function<void(Line&)>&
   } catch (const StoreLost& loss) {
     const std::lock_guard lock(mutex_);
     idle_.clear();
-    throw StoreLost(concat("lost the store at ", url(), ": ", loss.message));
+    throw StoreLost(concat("lost the store at ", url(), ": ", loss.message), loss.is_silence);
   } catch (const shm::Error& error) {
     throw explain(error);
   }

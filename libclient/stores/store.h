@@ -29,7 +29,13 @@ class Store {
 
 /// The server cannot be reached, or has gone, and its keys perhaps with it.
 struct StoreLost : shm::Error {
-  explicit StoreLost(std::string text) : Error(HUDDLE_ERROR_STORE, std::move(text)) {}
+  explicit StoreLost(std::string text, bool silence = false)
+      : Error(HUDDLE_ERROR_STORE, std::move(text)), is_silence(silence) {}
+
+  /// The server has not hung up, and may only be suspended.
+  bool is_silence;
+  /// Set by a join: rank 0 had answered in this store.
+  bool was_invited = false;
 };
 
 /// The milliseconds that are left, rounded up, or -1 for no limit.

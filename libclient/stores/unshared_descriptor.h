@@ -14,7 +14,7 @@ class UnsharedDescriptor final : ForkWatcher {
   template <class Open>
   explicit UnsharedDescriptor(const Open& open) {
     const std::lock_guard lock(fork_mutex());
-    descriptor_.reset(open());
+    descriptor_ = shm::open_descriptor(open);
     if (!descriptor_) error_ = errno;
     watch_forks();
   }

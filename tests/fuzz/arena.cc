@@ -1,5 +1,6 @@
 #include "tests/fuzz/arena.h"
 
+#include <algorithm>
 #include <cstdio>
 
 #include "tests/simulation/virtual_time.h"
@@ -55,7 +56,7 @@ void Arena::join(std::deque<Seat>& joining, daemon::Account& payer,
     joining.emplace_back(memory(first_memory + rank))
         .attach(nodes[places[rank]], payer, {roster, static_cast<shm::Rank>(rank), kTimeoutMs});
   }
-  for (int turns = 0; !joining.back().board; ++turns) {
+  for (int turns = 0; !std::ranges::all_of(joining, &Seat::has_joined); ++turns) {
     require(turns < 1000, "a join hangs");
     turn(1);
   }

@@ -9,23 +9,34 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
   const auto rank = likely<shm::Rank>(input, 3);
   const auto call = likely<std::uint64_t>(input, 3);
   const shm::Error cause(likely<huddle_status>(input, 13), "words", likely<std::int32_t>(input, 3));
-  switch (input.ConsumeIntegralInRange(0, 9)) {
+  switch (input.ConsumeIntegralInRange(0, 12)) {
     case 0:
       return daemon::Ready{};
     case 1:
       return daemon::Start{};
     case 2:
-      return daemon::Ended{call, cause, input.ConsumeBool()};
+      return daemon::Ended{call, cause, input.ConsumeBool(), {}, {likely<shm::Node>(input, 3)}};
     case 3:
       return daemon::Left{rank, call, cause, input.ConsumeBool()};
     case 4:
       return daemon::Query{call};
     case 5:
       return daemon::Report{call, {{rank, call}}, {rank}};
-    case 6:
-      return daemon::Headcount{std::vector(input.ConsumeIntegralInRange(0U, 2U), rank),
-                               input.ConsumeBool(), input.ConsumeBool(),
-                               likely<std::int64_t>(input, 100)};
+    case 6: {
+      daemon::Headcount headcount{
+          std::vector<daemon::RankState>(likely<std::uint8_t>(input, 2) + 3U), input.ConsumeBool(),
+          input.ConsumeBool()};
+      for (auto& state : headcount.states) state = likely<daemon::RankState>(input, 4);
+      if (input.ConsumeBool()) headcount.refusal = cause;
+      headcount.timeout_ms = likely<std::int64_t>(input, 100);
+      return headcount;
+    }
+    case 10:
+      return daemon::OpenLinks{};
+    case 12:
+      return daemon::Withdrawal{cause};
+    case 11:
+      return daemon::Excluded{{rank}};
     case 7:
       return daemon::Probe{};
     case 8:

@@ -9,7 +9,7 @@ namespace huddle::fuzz {
 namespace {
 
 shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
-  switch (input.ConsumeIntegralInRange(0, 9)) {
+  switch (input.ConsumeIntegralInRange(0, 13)) {
     case 0:
       return shm::Hello{};
     case 1:
@@ -19,7 +19,9 @@ shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
       for (int ranks = input.ConsumeIntegralInRange(1, 3); ranks != 0; --ranks) {
         roster.add(arena.nodes[input.ConsumeBool() ? 1 : 0].card, 0, Arena::account().user());
       }
-      return shm::Attach{roster, likely<shm::Rank>(input, 2), likely<std::int64_t>(input, 200)};
+      return shm::Attach{roster, likely<shm::Rank>(input, 2), likely<std::int64_t>(input, 200),
+                         input.ConsumeBool() ? std::optional(shm::Token()) : std::nullopt,
+                         input.ConsumeBool()};
     }
     case 3:
       return shm::AddSegment{likely<std::uint64_t>(input, 3)};
@@ -35,6 +37,15 @@ shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
       return shm::DropExport{shm::kFirstExport + likely<std::uint64_t>(input, 3)};
     case 8:
       return shm::Inspect{input.ConsumeBool(), input.ConsumeRandomLengthString(8)};
+    case 9:
+      return shm::BoardMapped{};
+    case 10:
+      return shm::CannotShrink{{likely<huddle_status>(input, 13), "words"}};
+    case 11:
+      return shm::FindRank{"", "fuzz", likely<int>(input, 3), likely<shm::Rank>(input, 3)};
+    case 12:
+      return shm::Leave{.cause = shm::Error(likely<huddle_status>(input, 13), "words",
+                                            likely<int>(input, 3) - 1)};
     default:
       return shm::Leave{input.ConsumeBool()};
   }

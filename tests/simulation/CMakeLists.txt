@@ -5,4 +5,9 @@ target_link_libraries(huddle_simulated PUBLIC huddle_node)
 target_link_options(huddle_simulated INTERFACE
   LINKER:--wrap=_ZNSt6chrono3_V212steady_clock3nowEv,--wrap=getrandom,--undefined=__wrap_getrandom)
 
-huddle_test(simulation SOURCES rank.cc schedule.cc simulation_test.cc LIBRARIES huddle_simulated)
+set(rendezvous meeting.cc meeting_host.cc meeting_visitor.cc process.cc rendezvous.cc)
+list(TRANSFORM rendezvous PREPEND ${PROJECT_SOURCE_DIR}/libclient/)
+huddle_test(simulation
+  SOURCES joins.cc rank.cc schedule.cc simulation_test.cc turns.cc ${rendezvous}
+  LIBRARIES huddle_simulated)
+target_link_options(simulation_test PRIVATE LINKER:--wrap=nanosleep)

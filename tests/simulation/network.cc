@@ -36,16 +36,21 @@ class Port::Caller final : public daemon::Line {
   Caller(Port& port, std::shared_ptr<Wire> wire) : port_(port), wire_(std::move(wire)) {}
   ~Caller() override {
     std::erase(port_.outgoing_, wire_);
+    wire_->is_closed = true;
     if (!wire_->reached) wire_->messages.clear();
   }
 
   void send(std::string_view message) override {
+    if (wire_->is_reset) return;
     wire_->messages.emplace_back(Clock::now() + some_delay(), message);
     if (std::holds_alternative<daemon::ForGroup>(shm::decode<daemon::Envelope>(message).message)) {
       port_.last_mail_ = message;
     }
   }
   bool reached() const override { return wire_->reached; }
+  void probe(std::function<void()> on_refusal) override {
+    wire_->on_refusal = std::move(on_refusal);
+  }
 
  private:
   Port& port_;
@@ -66,10 +71,10 @@ Port::~Port() {
   }
 }
 
-daemon::Endpoint Port::listen(const daemon::Endpoint& endpoint, Owner& owner) {
+std::uint16_t Port::listen(const daemon::ListenAddresses& /*where*/, Owner& owner) {
   owner_ = &owner;
   network_.ports_[number_] = this;
-  return {endpoint.address, static_cast<std::uint16_t>(2 * number_ + 2)};
+  return static_cast<std::uint16_t>(2 * number_ + 2);
 }
 
 std::unique_ptr<daemon::Line> Port::connect(const daemon::Endpoint& endpoint,
@@ -113,6 +118,14 @@ void Port::break_a_link() {
   if (ends_.empty()) return;
   const End& end = std::next(ends_.begin(), static_cast<long>(pick(ends_.size())))->second;
   if (end.cable) end.cable->is_reset = true;
+}
+
+void Port::break_a_line() {
+  if (outgoing_.empty()) return;
+  Wire& wire = *outgoing_[pick(outgoing_.size())];
+  if (!wire.reached) return;
+  wire.is_reset = true;
+  wire.messages.clear();
 }
 
 void Port::inject(std::string_view bytes) {
@@ -200,11 +213,14 @@ bool Port::read_lines() {
   for (const auto& wire : std::vector(outgoing_)) {
     if (!reaches(wire->to)) continue;
     const auto other = network_.ports_.find(wire->to);
-    if (other != network_.ports_.end() && !std::exchange(wire->reached, true)) {
+    const bool is_up = other != network_.ports_.end();
+    if (is_up && !std::exchange(wire->reached, true)) {
       other->second->incoming_.push_back(wire);
-    } else if (other == network_.ports_.end() && wire->reached && wire->on_hang_up) {
+    } else if ((!is_up || wire->is_reset) && wire->reached && wire->on_hang_up) {
       std::exchange(wire->on_hang_up, nullptr)();
     }
+    const auto on_refusal = std::exchange(wire->on_refusal, nullptr);
+    if (on_refusal && !is_up) on_refusal();
   }
   bool busy = false;
   for (const auto& wire : std::vector(incoming_)) {
@@ -212,8 +228,12 @@ bool Port::read_lines() {
            wire->messages.front().first <= Clock::now()) {
       const std::string message = std::move(wire->messages.front().second);
       wire->messages.pop_front();
-      owner_->on_message(message);
+      wire->sender = owner_->on_message(message).value_or(Token());
       busy = true;
+    }
+    if (reaches(wire->from) && wire->messages.empty() && wire->is_closed) {
+      std::erase(incoming_, wire);
+      if (!wire->is_reset) owner_->on_close_by(wire->sender);
     }
   }
   return busy;

@@ -40,6 +40,8 @@ class Port final : public daemon::Planes {
 
   /// Resets a data link, as a firewall might.
   void break_a_link();
+  /// The same for a control connection. What was on its way is lost.
+  void break_a_line();
 
   /// For a peer that misbehaves: the last message for a group that this node has sent, and a way to
   /// put any bytes on its links.
@@ -47,7 +49,7 @@ class Port final : public daemon::Planes {
   void inject(std::string_view bytes);
   Owner& owner() { return *owner_; }
 
-  daemon::Endpoint listen(const daemon::Endpoint& endpoint, Owner& owner) override;
+  std::uint16_t listen(const daemon::ListenAddresses& where, Owner& owner) override;
   std::unique_ptr<daemon::Line> connect(const daemon::Endpoint& endpoint,
                                         std::function<void()> on_hang_up) override;
   void open_link(const shm::Token& node) override { end_for(node); }
@@ -69,6 +71,12 @@ class Port final : public daemon::Planes {
     std::deque<std::pair<shm::Time, std::string>> messages;
     bool reached = false;
     std::function<void()> on_hang_up;
+    std::function<void()> on_refusal;
+    /// Once one of its messages has shown that.
+    shm::Token sender;
+    /// By the end that dialled, as when its process dies.
+    bool is_closed = false;
+    bool is_reset = false;
   };
 
   /// A data connection. The end that dialled is side 0.

@@ -21,11 +21,10 @@ Node::Node(Network& network, int number)
       workers_(1, [] {}),
       cluster(loop, shared_metrics(), port, identity, {.patience = kPatience}),
       gpus_(loop, shared_metrics(), {}),
-      services_{identity.id(),    loop,  cluster,  workers_, scratch_,
-                shared_metrics(), gpus_, kPatience},
+      services_{identity, loop, cluster, workers_, scratch_, shared_metrics(), gpus_, kPatience},
       groups(services_) {
   cluster.listen({"127.0.0.1", 0});
-  card = cluster.announce("");
+  card = cluster.announce({});
 }
 
 bool Node::step() {

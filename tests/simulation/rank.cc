@@ -79,7 +79,7 @@ bool Rank::enter() {
     end(shm::Leave{});
     return true;
   }
-  if (!seat.board) return false;
+  if (!seat.has_joined) return false;
   if (seat.shrunk) {
     std::vector<int> survivors;
     for (const shm::Rank it : seat.shrunk->survivors) survivors.push_back(members_.at(index(it)));
@@ -91,7 +91,7 @@ bool Rank::enter() {
   }
   check_buffers();
   refilled_.clear();
-  lives_.push_back({members_});
+  lives_.push_back({members_, seat.joined.group});
   checked_ = 0;
   last_pulse_at_ = shm::Clock::now();
   stage_ = Stage::kWorking;
@@ -120,6 +120,7 @@ bool Rank::work() {
   const bool closed = bulletin.closed.load() != 0;
   if (checked_ < bulletin.completed.load()) {
     check_result(checked_++);
+    lives_.back().has_gone_on = true;
   } else if (checked_ == script_.sums.size()) {
     succeeded_ = true;
     end(shm::Leave{});

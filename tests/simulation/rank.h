@@ -30,6 +30,9 @@ class Rank {
   struct Life {
     /// By their ranks in the first group.
     std::vector<int> members;
+    shm::Token group;
+    /// A call has succeeded in it.
+    bool has_gone_on = false;
     std::optional<shm::Error> failure;
   };
 

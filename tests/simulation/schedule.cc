@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <set>
-#include <stdexcept>
 
 #include "tests/simulation/rank.h"
 #include "tests/simulation/virtual_time.h"
@@ -28,6 +27,7 @@ enum Fault {
   kPartition,
   kCut,
   kReset,
+  kResetLine,
   kFaults
 };
 
@@ -37,13 +37,10 @@ constexpr std::array<const char*, kFaults> kFaultNames{"kill rank",
                                                        "stop rank",
                                                        "kill the daemon of rank",
                                                        "freeze the daemon of rank",
-                                                       "partition off the node of rank",
+                                                       "partition off the side of rank",
                                                        "cut one path of rank",
-                                                       "reset a link of rank"};
-
-void require(bool holds, const auto&... violation) {
-  if (!holds) throw std::logic_error(concat(violation...));
-}
+                                                       "reset a link of rank",
+                                                       "reset a control connection of rank"};
 
 /// Mapping memory takes longer than most schedules do.
 std::shared_ptr<const shm::Mapping> memory_of(std::size_t rank) {
@@ -69,6 +66,12 @@ Script make_script() {
   return script;
 }
 
+bool says(const std::optional<shm::Error>& error, std::string_view words) {
+  return error && error->message.find(words) != std::string::npos;
+}
+
+bool is_outnumbered(const Rank& rank) { return says(rank.refusal(), "has no majority"); }
+
 class Run {
  public:
   explicit Run(Story& story);
@@ -90,6 +93,10 @@ class Run {
   bool step();
   void strike(const Event& event);
   void cut(std::size_t a, std::size_t b, shm::Duration length);
+  void partition(std::size_t node, shm::Duration length);
+  void judge_succession() const;
+  void judge_majority() const;
+  void judge_deaths() const;
   void judge_agreement() const;
   void judge_blame() const;
 
@@ -110,6 +117,8 @@ class Run {
   /// Ranks that a fault has hit, and whether any may have made live nodes lose each other.
   std::set<std::size_t> victims_;
   bool may_split_ = false;
+  /// By node: whether the last partition has put it with the node that was struck.
+  std::vector<bool> side_;
 };
 
 Run::Run(Story& story) : story_(story), nodes_(1 + pick(5)), node_resumes_(nodes_.size()) {
@@ -142,6 +151,18 @@ void Run::cut(std::size_t a, std::size_t b, shm::Duration length) {
   healings_.emplace(Clock::now() + length, path);
 }
 
+void Run::partition(std::size_t node, shm::Duration length) {
+  side_.assign(nodes_.size(), false);
+  side_[node] = true;
+  if (pick(2) == 0) side_[pick(nodes_.size())] = true;
+  for (std::size_t a = 0; a < nodes_.size(); ++a) {
+    story_.text += side_[a] ? concat(", with node ", a) : "";
+    for (std::size_t b = 0; b < nodes_.size(); ++b) {
+      if (side_[a] && !side_[b]) cut(a, b, length);
+    }
+  }
+}
+
 void Run::strike(const Event& event) {
   const std::size_t node = node_of(event.rank);
   Rank& rank = ranks_[event.rank];
@@ -170,12 +191,14 @@ void Run::strike(const Event& event) {
       node_resumes_[node] = Clock::now() + event.length;
       return;
     case kPartition:
-      for (std::size_t other = 0; other < nodes_.size(); ++other) cut(node, other, event.length);
-      return;
+      return partition(node, event.length);
     case kCut:
       return cut(node, pick(nodes_.size()), event.length);
-    default:
+    case kReset:
       if (nodes_[node]) nodes_[node]->port.break_a_link();
+      return;
+    default:
+      if (nodes_[node]) nodes_[node]->port.break_a_line();
   }
 }
 
@@ -225,6 +248,7 @@ void Run::judge() {
   for (const Rank& rank : ranks_) {
     rank.check_buffers();
     story_.recovered += rank.has_succeeded() && rank.lives().size() > 1 ? 1 : 0;
+    story_.outnumbered += is_outnumbered(rank) ? 1 : 0;
   }
   for (const auto resource :
        {daemon::Resource::kMemory, daemon::Resource::kGroups, daemon::Resource::kCalls}) {
@@ -241,12 +265,78 @@ void Run::judge() {
               "a mere delay has failed the group");
     }
   }
+  judge_succession();
+  judge_majority();
+  judge_deaths();
   if (may_split_) return;
   judge_agreement();
   if (struck_.size() == 1) judge_blame();
 }
 
+// Of any two groups in which a call has succeeded, one was shrunk from the other. The exception is
+// a group whose daemons have all died, which nobody can be expected to know of.
+void Run::judge_succession() const {
+  std::vector<std::span<const Rank::Life>> lineages;
+  for (const Rank& rank : ranks_) {
+    for (std::size_t life = 0; life < rank.lives().size(); ++life) {
+      const Rank::Life& it = rank.lives()[life];
+      const auto has_daemon = [&](int member) {
+        return nodes_[node_of(static_cast<std::size_t>(member))] != nullptr;
+      };
+      if (it.has_gone_on && std::ranges::any_of(it.members, has_daemon)) {
+        lineages.emplace_back(rank.lives().data(), life + 1);
+      }
+    }
+  }
+  for (const auto& a : lineages) {
+    for (const auto& b : lineages) {
+      const std::size_t last = std::min(a.size(), b.size()) - 1;
+      require(a[last].group == b[last].group, "two groups have both gone on");
+    }
+  }
+}
+
+// After one lasting partition of a job that was running, the larger side goes on.
+void Run::judge_majority() const {
+  const auto was_running = [](const Rank& it) {
+    return !it.lives().empty() && it.lives().front().failure;
+  };
+  if (struck_.size() != 1 || struck_.front().fault != kPartition || struck_.front().length < 20s ||
+      !std::ranges::all_of(ranks_, was_running)) {
+    return;
+  }
+  std::size_t with_rank_0 = 0;
+  const auto is_with_rank_0 = [&](std::size_t rank) {
+    return side_[node_of(rank)] == side_[node_of(0)];
+  };
+  for (std::size_t rank = 0; rank < ranks_.size(); ++rank)
+    with_rank_0 += is_with_rank_0(rank) ? 1 : 0;
+  for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
+    const bool wins = is_with_rank_0(rank) == (2 * with_rank_0 >= ranks_.size());
+    require(
+        wins ? ranks_[rank].has_succeeded() : is_outnumbered(ranks_[rank]), "rank ", rank,
+        wins ? " is in the majority, yet did not go on" : " was not told that it is outnumbered");
+  }
+}
+
+void Run::judge_deaths() const {
+  const auto kills = [](const Event& it) { return it.fault == kKill || it.fault == kKillDaemon; };
+  if (std::ranges::any_of(struck_, kills)) return;
+  for (const Rank& rank : ranks_) {
+    const auto tells_of_death = [](const Rank::Life& it) { return says(it.failure, "died"); };
+    require(!says(rank.refusal(), "died") && std::ranges::none_of(rank.lives(), tells_of_death),
+            "something is said to have died, though nothing has");
+  }
+}
+
 void Run::judge_agreement() const {
+  const auto kills_daemon = [](const Event& it) { return it.fault == kKillDaemon; };
+  const auto has_joined = [](const Rank& it) { return !it.lives().empty(); };
+  const auto was_refused = [](const Rank& it) { return it.lives().empty() && it.refusal(); };
+  // Node 0's daemon may die when it has told only some nodes to start.
+  require(std::ranges::any_of(struck_, kills_daemon) || std::ranges::none_of(ranks_, has_joined) ||
+              std::ranges::none_of(ranks_, was_refused),
+          "a join has succeeded on some ranks only");
   const Rank* longest = nullptr;
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
     const Rank& it = ranks_[rank];

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <stdexcept>
 #include <string>
+
+#include "shm/text.h"
 
 namespace huddle::simulation {
 
@@ -12,7 +15,13 @@ struct Story {
   std::string violation;
   /// The ranks that went on to succeed in a shrunken group.
   int recovered = 0;
+  /// The ranks that were told that their side has no majority.
+  int outnumbered = 0;
 };
+
+void require(bool holds, const auto&... violation) {
+  if (!holds) throw std::logic_error(shm::concat(violation...));
+}
 
 /// Runs one job of up to 5 nodes and 8 ranks, with up to 3 faults at random moments.
 Story run_schedule(std::uint64_t seed);

@@ -3,6 +3,7 @@
 namespace huddle::simulation {
 
 void Seat::attach(Node& node, daemon::Account& account, const shm::Attach& request) {
+  node_ = &node;
   try {
     node.groups.attach(*this, request, account);
   } catch (const shm::Error& error) {
@@ -11,6 +12,7 @@ void Seat::attach(Node& node, daemon::Account& account, const shm::Attach& reque
 }
 
 void Seat::shrink(Node& node, daemon::Account& account, const shm::Shrink& request) {
+  node_ = &node;
   try {
     node.groups.shrink(*this, request, account);
   } catch (const shm::Error& error) {
@@ -54,11 +56,15 @@ void Seat::quit(shm::Quit why) {
 void Seat::reply(const shm::Reply& message, std::span<const int> descriptors) {
   if (const auto* error = std::get_if<shm::Error>(&message)) refusal = *error;
   if (const auto* outcome = std::get_if<shm::Shrunk>(&message)) shrunk = *outcome;
-  attached |= std::holds_alternative<shm::Attached>(message);
-  if (const auto* admission = std::get_if<shm::Joined>(&message)) {
+  if (const auto* answer = std::get_if<shm::Attached>(&message)) attached = *answer;
+  has_joined |= std::holds_alternative<shm::Joined>(message);
+  if (const auto* admission = std::get_if<shm::BoardReady>(&message)) {
     joined = *admission;
     board.emplace(shm::Descriptor(dup(descriptors[0])), joined.size);
     doorbell_.reset(dup(descriptors[1]));
+    node_->request([this] {
+      if (group_ != nullptr) group_->note_board_mapped(*this);
+    });
   }
 }
 

@@ -31,10 +31,11 @@ class Seat final : public daemon::Member {
   shm::Seat& place() const { return board->seat(joined.seat); }
   shm::Bulletin& bulletin() const { return board->bulletin(); }
 
-  bool attached = false;
+  std::optional<shm::Attached> attached;
   std::optional<shm::Error> refusal;
   std::optional<shm::Shrunk> shrunk;
-  shm::Joined joined;
+  shm::BoardReady joined;
+  bool has_joined = false;
   std::optional<shm::Board> board;
   std::uint64_t posted = 0;
 
@@ -47,6 +48,7 @@ class Seat final : public daemon::Member {
   void belongs_to(daemon::Group* group) override { group_ = group; }
 
   const std::shared_ptr<const shm::Mapping> memory_;
+  Node* node_ = nullptr;
   daemon::Group* group_ = nullptr;
   shm::Descriptor doorbell_;
   std::uint64_t commands_ = 0;

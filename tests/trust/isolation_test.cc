@@ -65,9 +65,12 @@ TEST_F(TwoUsers, KnowingAGroupsSecretDoesNotLetAnotherUserJoinOrShrinkIt) {
 
   RawClient partner(nodes_[0]);
   partner.ask(second);
-  const auto joined = std::get<shm::Joined>(owner.receive());
+  const auto joined = std::get<shm::BoardReady>(owner.receive());
+  const shm::Board board(owner.channel.take_descriptor(), joined.size);
+  partner.send(shm::BoardMapped{});
+  EXPECT_TRUE(std::holds_alternative<shm::Joined>(owner.ask(shm::BoardMapped{})));
   as_stranger(shm::Shrink{joined.group, shm::Rank{1}, 0}, "no such rank here");
-  EXPECT_EQ(shm::Board(owner.channel.take_descriptor(), joined.size).bulletin().closed, 0U);
+  EXPECT_EQ(board.bulletin().closed, 0U);
 }
 
 TEST_F(TwoUsers, RanksOfTwoUsersOnOneNodeAreBothToldAtOnce) {
@@ -176,7 +179,8 @@ shm::Board join_alone(RawClient& client) {
   shm::Roster roster{.secret = shm::Token::random()};
   roster.add(client.card(), 0, geteuid());
   client.ask(shm::Attach{roster, {}, 1000});
-  const auto joined = std::get<shm::Joined>(client.receive());
+  const auto joined = std::get<shm::BoardReady>(client.receive());
+  client.send(shm::BoardMapped{});
   return {client.channel.take_descriptor(), joined.size};
 }
 

@@ -98,6 +98,7 @@ TEST(Impostor, CannotDivertOtherJobsByGivingAFalseAddressForANode) {
   forged.port = nodes[1].metrics_port();
   roster.add(forged, 0, geteuid());
   client.ask(shm::Attach{roster, {}, 60'000});
+  EXPECT_TRUE(std::holds_alternative<shm::BoardReady>(client.receive()));
   EXPECT_THAT(words_of(client.receive()), HasSubstr("addresses for it are not its daemon's own"));
   during_a_job(nodes, [] {});
 }

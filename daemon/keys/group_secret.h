@@ -1,0 +1,19 @@
+// How a group's secret gets from rank 0's daemon to the others, through a store that strangers may
+// be able to read. Each node's copy is encrypted with a key that only that node and node 0 can
+// compute, and that depends on the whole roster, which is never the same for two joins.
+#pragma once
+
+#include <vector>
+
+#include "daemon/keys/identity.h"
+
+namespace huddle::daemon {
+
+/// On node 0: the roster's secret, encrypted for each of its nodes.
+std::vector<shm::Token> encrypt_secret(const Identity& self, const shm::Roster& roster);
+
+/// On any node: the secret of a roster, from this node's copy. If the roster has been altered, the
+/// result is of no use to anybody.
+shm::Token decrypt_secret(const Identity& self, const shm::Roster& roster, const shm::Token& copy);
+
+}  // namespace huddle::daemon

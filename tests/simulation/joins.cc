@@ -1,0 +1,263 @@
+#include "tests/simulation/joins.h"
+
+#include <algorithm>
+#include <map>
+
+#include "libclient/rendezvous.h"
+#include "tests/simulation/seat.h"
+#include "tests/simulation/turns.h"
+#include "tests/simulation/virtual_time.h"
+
+namespace huddle::simulation {
+namespace {
+
+using namespace std::chrono_literals;
+using shm::Clock;
+using shm::concat;
+
+constexpr std::int64_t kJoinTimeoutMs = 8000;
+
+/// Any other process may run before each call.
+class SharedStore final : public client::Store {
+ public:
+  void set(const std::string& key, const std::string& value) override {
+    Actor::yield();
+    values_[key] = value;
+  }
+
+  std::optional<std::string> wait_get(const std::string& key, shm::Time deadline) override {
+    Actor::yield();
+    for (auto pause = 1ms; !values_.contains(key); pause *= 2) {
+      if (Clock::now() >= deadline) return std::nullopt;
+      Actor::yield(std::min(deadline, Clock::now() + pause));
+    }
+    return values_.at(key);
+  }
+
+  void remove(const std::string& key) override {
+    Actor::yield();
+    if (removes) values_.erase(key);
+  }
+
+  bool removes = true;
+
+ private:
+  std::map<std::string, std::string> values_;
+};
+
+/// One process, and its connection to a simulated daemon.
+class Joiner final : public client::LocalDaemon {
+ public:
+  Joiner(int its_job, client::Applicant its_applicant, Node& node, daemon::Account& account)
+      : job(its_job), applicant(std::move(its_applicant)), node_(node), account_(account) {}
+
+  void join(SharedStore& store) {
+    applicant.deadline = shm::deadline_after(Clock::now(), kJoinTimeoutMs);
+    try {
+      client::rendezvous(applicant, store, *this);
+      has_joined = true;
+    } catch (const shm::Error& error) {
+      failure = error;
+      end(shm::Leave{.cause = error});
+    }
+  }
+
+  void end(const std::optional<shm::Leave>& leave) {
+    node_.request([this, leave] { seat.depart(leave); });
+  }
+
+  const int job;
+  client::Applicant applicant;
+  Seat seat{nullptr};
+  shm::Roster roster;
+  bool has_joined = false;
+  std::optional<shm::Error> failure;
+
+ private:
+  const shm::NodeCard& node() const override { return node_.card; }
+  std::uint32_t user() const override { return 0; }
+  void listen(bool /*spans_machines*/) override { Actor::yield(); }
+
+  std::vector<shm::Token> attach_first(shm::Roster its_roster) override {
+    send({std::move(its_roster), shm::Rank{0}, kJoinTimeoutMs, std::nullopt, true});
+    return seat.attached->encrypted_secrets;
+  }
+
+  void attach(shm::Roster its_roster, const shm::Token& encrypted_secret) override {
+    if (its_roster.secret != shm::Token()) throw std::logic_error("the store has held a secret");
+    send({std::move(its_roster), shm::Rank{applicant.rank}, kJoinTimeoutMs, encrypted_secret});
+  }
+
+  void await_everyone(const std::function<void()>& check) override {
+    while (!is_answered(seat.has_joined, 20ms)) check();
+  }
+
+  void send(const shm::Attach& request) {
+    Actor::yield();
+    roster = request.roster;
+    node_.request([this, request] { seat.attach(node_, account_, request); });
+    while (!is_answered(seat.attached.has_value(), 100us)) {
+    }
+  }
+
+  bool is_answered(bool has_answer, shm::Duration pause) const {
+    if (has_answer) return true;
+    if (seat.refusal) throw shm::Error(*seat.refusal);
+    Actor::yield(Clock::now() + pause);
+    return false;
+  }
+
+  Node& node_;
+  daemon::Account& account_;
+};
+
+/// What the second job has that the first does not.
+enum Difference {
+  kIdentity,
+  kMembers,
+  kOrigin,
+  kItIsOneRankOfTheFirst,
+  kThereIsNone,
+  kDifferences
+};
+
+class Contest {
+ public:
+  explicit Contest(Story& story);
+  void to_the_end();
+  void judge();
+
+ private:
+  void add(int job, int rank, int size);
+  const Joiner& with_pid(std::int32_t pid) const { return joiners_.at(static_cast<size_t>(pid)); }
+  void judge_members(const Joiner& joiner) const;
+
+  Story& story_;
+  const Difference difference_ = static_cast<Difference>(pick(kDifferences));
+  /// Within which the processes start.
+  const shm::Duration spread_ = std::array<shm::Duration, 3>{1ms, 250ms, 5s}[pick(3)];
+  daemon::Account account_{0, {}};
+  Network network_;
+  SharedStore store_;
+  std::deque<Joiner> joiners_;
+  std::deque<Node> nodes_;
+  std::deque<Actor> actors_;
+  std::optional<std::size_t> victim_;
+  /// It is killed after so many turns of its own.
+  std::size_t turns_to_live_ = pick(40);
+  bool has_killed_ = false;
+};
+
+Contest::Contest(Story& story) : story_(story) {
+  for (std::size_t i = 0, count = 1 + pick(2); i < count; ++i) {
+    nodes_.emplace_back(network_, static_cast<int>(i));
+  }
+  store_.removes = pick(4) != 0;
+  const int size = 2 + static_cast<int>(pick(3));
+  for (int rank = 0; rank < size; ++rank) add(0, rank, size);
+  for (int rank = 0; difference_ < kItIsOneRankOfTheFirst && rank < size; ++rank) {
+    add(1, rank, size);
+  }
+  if (difference_ == kItIsOneRankOfTheFirst) add(0, static_cast<int>(pick(actors_.size())), size);
+  if (difference_ == kThereIsNone || pick(4) == 0) victim_ = pick(actors_.size());
+  story_.text = concat("difference ", difference_, ", starts within ", spread_ / 1ms, " ms");
+}
+
+void Contest::add(int job, int rank, int size) {
+  client::Applicant applicant{
+      .group = "world", .rank = rank, .size = size, .timeout_ms = kJoinTimeoutMs};
+  applicant.process = {.host = "simulated", .pid = static_cast<std::int32_t>(joiners_.size())};
+  if (difference_ == kIdentity) applicant.job = concat("job ", job);
+  if (difference_ == kOrigin) applicant.process.origin = static_cast<std::uint64_t>(job);
+  for (int i = 0; difference_ == kMembers && i < size; ++i) {
+    applicant.global_ranks.push_back(10 * (job + 1) + i);
+  }
+  Joiner& joiner = joiners_.emplace_back(job, applicant, nodes_[pick(nodes_.size())], account_);
+  const auto delay = shm::Duration(pick(static_cast<std::size_t>(spread_.count())));
+  actors_.emplace_back(Clock::now() + delay, [this, &joiner] {
+    try {
+      joiner.join(store_);
+    } catch (const std::logic_error& error) {
+      story_.violation = error.what();
+    }
+  });
+}
+
+void Contest::to_the_end() {
+  const shm::Time limit = Clock::now() + 60s;
+  for (shm::Time next = Clock::now(); next != shm::kNever;) {
+    require(Clock::now() < limit, "a join hangs");
+    const std::size_t first = pick(actors_.size());
+    next = shm::kNever;
+    for (std::size_t i = 0; i < actors_.size(); ++i) {
+      const std::size_t which = (first + i) % actors_.size();
+      Actor& actor = actors_[which];
+      if (actor.wakes_at() <= Clock::now() && pick(3) != 0) {
+        if (which == victim_ && turns_to_live_-- == 0) {
+          has_killed_ = true;
+          actor.kill();
+          joiners_[which].end(std::nullopt);
+        }
+        actor.take_turn();
+      }
+      next = std::min(next, actor.wakes_at());
+    }
+    for (Node& node : nodes_) {
+      for (int phase = 0; phase < 5; ++phase) node.step();
+    }
+    if (next != shm::kNever) pass(std::max<shm::Duration>(next - Clock::now(), 20us));
+  }
+}
+
+void Contest::judge_members(const Joiner& joiner) const {
+  const auto rank = static_cast<std::size_t>(joiner.applicant.rank);
+  require(joiner.roster.ranks[rank].pid == joiner.applicant.process.pid,
+          "a rank has another's place");
+  for (const shm::RankCard& card : joiner.roster.ranks) {
+    const Joiner& other = with_pid(card.pid);
+    // Jobs with no identity can be told apart only if both are at the store at once.
+    const bool cannot_be_told = difference_ == kOrigin && (spread_ > 1s || has_killed_);
+    require(other.job == joiner.job || cannot_be_told, "ranks of two jobs are in one group");
+    if (has_killed_) continue;
+    require(other.has_joined && other.seat.joined.group == joiner.seat.joined.group,
+            "a join has succeeded on some ranks only");
+  }
+}
+
+void Contest::judge() {
+  for (const Joiner& joiner : joiners_) {
+    story_.text += concat("\njob ", joiner.job, " rank ", joiner.applicant.rank, ": ",
+                          joiner.has_joined ? "joined"
+                          : joiner.failure  ? joiner.failure->message
+                                            : "killed");
+    story_.recovered += joiner.has_joined ? 1 : 0;
+  }
+  for (const Joiner& joiner : joiners_) {
+    if (joiner.has_joined) judge_members(joiner);
+    if (!joiner.failure) continue;
+    const bool is_undisturbed = !has_killed_ || joiners_[*victim_].job != joiner.job;
+    require(difference_ > kMembers || spread_ > 1s || !is_undisturbed,
+            "a job has failed for another that it could tell from itself");
+    if (difference_ != kThereIsNone) continue;
+    require(has_killed_, "a join has failed with no fault");
+    require(joiner.failure->culprit == static_cast<int>(*victim_), "an innocent rank is blamed");
+  }
+}
+
+}  // namespace
+
+Story run_competing_joins(std::uint64_t seed) {
+  start_over(seed);
+  Story story;
+  try {
+    Contest contest(story);
+    contest.to_the_end();
+    contest.judge();
+  } catch (const std::exception& error) {
+    story.violation = error.what();
+  }
+  return_to_real_time();
+  return story;
+}
+
+}  // namespace huddle::simulation

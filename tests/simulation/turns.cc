@@ -1,0 +1,70 @@
+#include "tests/simulation/turns.h"
+
+#include <ctime>
+
+namespace huddle::simulation {
+namespace {
+
+thread_local Actor* current_actor = nullptr;
+
+/// No handler of Huddle's catches it.
+struct Killed {};
+
+void await_post(sem_t& semaphore) {
+  while (sem_wait(&semaphore) != 0) {
+  }
+}
+
+}  // namespace
+
+Actor::Actor(shm::Time start, std::function<void()> body) : wakes_at_(start) {
+  sem_init(&turn_begins_, 0, 0);
+  sem_init(&turn_ends_, 0, 0);
+  thread_ = std::thread([this, body = std::move(body)] {
+    current_actor = this;
+    await_post(turn_begins_);
+    try {
+      if (!is_killed_) body();
+    } catch (const Killed&) {
+    }
+    has_ended_ = true;
+    sem_post(&turn_ends_);
+  });
+}
+
+Actor::~Actor() {
+  kill();
+  while (!has_ended_) take_turn();
+  thread_.join();
+  sem_destroy(&turn_begins_);
+  sem_destroy(&turn_ends_);
+}
+
+void Actor::take_turn() {
+  sem_post(&turn_begins_);
+  await_post(turn_ends_);
+}
+
+void Actor::pause(shm::Time until) {
+  wakes_at_ = until;
+  sem_post(&turn_ends_);
+  await_post(turn_begins_);
+}
+
+void Actor::yield(shm::Time until) {
+  current_actor->pause(until);
+  if (current_actor->is_killed_) throw Killed();
+}
+
+bool sleep_if_actor(shm::Duration length) {
+  if (current_actor != nullptr) current_actor->pause(shm::Clock::now() + length);
+  return current_actor != nullptr;
+}
+
+extern "C" int __real_nanosleep(const timespec* length, timespec* left);
+extern "C" int __wrap_nanosleep(const timespec* length, timespec* left) {
+  const auto time = std::chrono::seconds(length->tv_sec) + shm::Duration(length->tv_nsec);
+  return sleep_if_actor(time) ? 0 : __real_nanosleep(length, left);
+}
+
+}  // namespace huddle::simulation

@@ -1,0 +1,44 @@
+// Runs code that blocks, one thread at a time and in an order that the seed decides.
+#pragma once
+
+#include <semaphore.h>
+
+#include <functional>
+#include <thread>
+
+#include "shm/clock.h"
+
+namespace huddle::simulation {
+
+/// A thread that runs only within `take_turn`. Its sleeps are on the simulated clock.
+class Actor {
+ public:
+  Actor(shm::Time start, std::function<void()> body);
+  Actor(const Actor&) = delete;
+  /// Kills it first, if it is running.
+  ~Actor();
+
+  /// Lets it run until it next yields or sleeps.
+  void take_turn();
+  /// Its next `yield` unwinds it, and nothing that it does meanwhile gets past a `yield`.
+  void kill() { is_killed_ = true; }
+  bool has_ended() const { return has_ended_; }
+  shm::Time wakes_at() const { return has_ended_ ? shm::kNever : wakes_at_; }
+
+  /// On an actor's thread: ends its turn, and takes no other before then.
+  static void yield(shm::Time until = {});
+
+ private:
+  friend bool sleep_if_actor(shm::Duration length);
+
+  void pause(shm::Time until);
+
+  shm::Time wakes_at_;
+  bool is_killed_ = false;
+  bool has_ended_ = false;
+  sem_t turn_begins_{};
+  sem_t turn_ends_{};
+  std::thread thread_;
+};
+
+}  // namespace huddle::simulation
