@@ -10,6 +10,7 @@ add_library(huddle_client SHARED
   cuda/memory.cc
   discovery.cc
   environment.cc
+  fork_copy.cc
   forks.cc
   group.cc
   heap.cc

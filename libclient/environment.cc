@@ -115,4 +115,10 @@ std::string scheduler_job() {
 
 std::string temporary_directory() { return variable("TMPDIR"); }
 
+std::uint64_t fork_limit() {
+  if (variable("HUDDLE_FORK_LIMIT").empty()) return 256 << 20;
+  const auto mebibytes = number<std::uint64_t>("HUDDLE_FORK_LIMIT", "a whole number of MiB");
+  return std::min(mebibytes, UINT64_MAX >> 20) << 20;
+}
+
 }  // namespace huddle::client

@@ -30,4 +30,7 @@ std::string named_interfaces();
 std::string scheduler_job();
 std::string temporary_directory();
 
+/// HUDDLE_FORK_LIMIT, or 256 MiB: how many bytes of huddle_alloc memory a fork copies.
+std::uint64_t fork_limit();
+
 }  // namespace huddle::client

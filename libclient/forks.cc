@@ -14,15 +14,32 @@ struct Watchers {
   std::unordered_set<ForkWatcher*> all;
 };
 
+Watchers& watchers();
+
+void tell_of_fork() {
+  watchers().mutex.lock();
+  // A thread that was cancelled in a watcher's system call would never unlock the mutex.
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  for (ForkWatcher* watcher : watchers().all) watcher->before_fork();
+  pthread_setcancelstate(cancel_state, &cancel_state);
+}
+
+void tell_in_parent() {
+  for (ForkWatcher* watcher : watchers().all) watcher->in_parent();
+  watchers().mutex.unlock();
+}
+
+void tell_in_child() {
+  ++depth;
+  for (ForkWatcher* watcher : watchers().all) watcher->in_child();
+  watchers().mutex.unlock();
+}
+
 // Never destroyed: other threads may still be using Huddle while the process exits.
 Watchers& watchers() {
   static Watchers* const instance = [] {
-    pthread_atfork([] { watchers().mutex.lock(); }, [] { watchers().mutex.unlock(); },
-                   [] {
-                     ++depth;
-                     for (ForkWatcher* watcher : watchers().all) watcher->in_child();
-                     watchers().mutex.unlock();
-                   });
+    pthread_atfork(tell_of_fork, tell_in_parent, tell_in_child);
     return new Watchers;
   }();
   return *instance;

@@ -1,4 +1,5 @@
-// Keeps a forked child from harming its parent, or from keeping the parent's sockets open.
+// Keeps a parent and its forked child from harming each other, and the child from keeping the
+// parent's sockets open.
 #pragma once
 
 #include <mutex>
@@ -18,6 +19,10 @@ class ForkWatcher {
   ForkWatcher(const ForkWatcher&) = delete;
   ForkWatcher& operator=(const ForkWatcher&) = delete;
 
+  /// Runs in the parent just before it forks. The child finds what this leaves.
+  virtual void before_fork() noexcept {}
+  /// Runs in the parent before fork() returns, even if it has failed.
+  virtual void in_parent() noexcept {}
   /// Runs in the child before fork() returns, so it makes only async-signal-safe calls.
   virtual void in_child() = 0;
   /// Runs when the process exits, after the program's own handlers and destructors.

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "libclient/connection.h"
+#include "libclient/environment.h"
 #include "shm/machine.h"
 #include "shm/text.h"
 
@@ -30,17 +31,57 @@ std::size_t footprint(std::size_t bytes) {
 }
 
 /// Guarded by fork_mutex().
-struct Heap {
+struct Heap final : ForkWatcher {
   struct Entry {
     Segment* segment;
     std::weak_ptr<Segment> owner;
   };
 
+  Heap() { watch_forks(); }
+
+  void before_fork() noexcept override;
+  void in_parent() noexcept override;
+  void in_child() override;
+
   std::map<const std::byte*, Entry> segments;
   std::map<const std::byte*, std::shared_ptr<Allocation>> allocations;
   std::vector<std::shared_ptr<Allocation>> quarantined;
   std::uint64_t last_id = 0;
+  /// As of the latest huddle_alloc, because a fork has no way to report a bad value.
+  std::uint64_t fork_limit = 0;
 };
+
+// The kernel sees to inherited segments, as it does to all private memory.
+void Heap::before_fork() noexcept {
+  try {
+    std::vector<ForkSource> sources;
+    for (const auto& entry : allocations) {
+      const Allocation& allocation = *entry.second;
+      Segment& segment = *allocation.segment;
+      if (segment.inherited()) continue;
+      if (sources.empty() || sources.back().fd != segment.fd()) {
+        sources.push_back({segment.fd(), &segment.fork_copy()});
+      }
+      sources.back().allocations.push_back(
+          {allocation.offset, allocation.offset + footprint(allocation.bytes)});
+    }
+    copy_for_fork(sources, fork_limit);
+  } catch (const std::bad_alloc&) {
+    // The fork goes ahead, and the child faults on whatever has not been copied.
+  }
+}
+
+void Heap::in_parent() noexcept {
+  for (const auto& [address, entry] : segments) {
+    if (!entry.segment->inherited()) entry.segment->fork_copy().discard();
+  }
+}
+
+void Heap::in_child() {
+  for (const auto& [address, entry] : segments) {
+    if (!entry.segment->inherited()) entry.segment->inherit();
+  }
+}
 
 Heap& heap() {
   static auto* const instance = new Heap;
@@ -67,13 +108,11 @@ void check_against_machine(std::size_t bytes) {
 Segment::Segment(std::uint64_t id, std::size_t bytes)
     : id_(id), memfd_(shm::create_segment("huddle-heap", bytes)), mapping_(memfd_) {
   free_.emplace(0, bytes);
-  watch_forks();
 }
 
 Segment::~Segment() {
   {
     const std::lock_guard lock(fork_mutex());
-    stop_watching_forks();
     heap().segments.erase(data());
   }
   if (inherited()) return;
@@ -130,13 +169,8 @@ void Segment::give_back(std::size_t offset, std::size_t bytes) {
   }
 }
 
-void Segment::in_child() {
-  if (inherited()) return;
-  if (mmap(data(), size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, fd(),
-           0) == MAP_FAILED) {
-    // A child that faults is better than a child that overwrites its parent.
-    mprotect(data(), size(), PROT_READ);
-  }
+void Segment::inherit() {
+  fork_copy_.move_over({data(), size()});
   memfd_.reset();
 }
 
@@ -172,8 +206,10 @@ std::shared_ptr<Allocation> reserve(std::size_t bytes) {
 }
 
 void* allocate(std::size_t bytes) {
+  const std::uint64_t limit = fork_limit();
   const std::shared_ptr<Allocation> allocation = reserve(bytes);
   const std::lock_guard lock(fork_mutex());
+  heap().fork_limit = limit;
   std::byte* memory = allocation->segment->data() + allocation->offset;
   heap().allocations.emplace(memory, allocation);
   return memory;
@@ -208,7 +244,14 @@ std::shared_ptr<Allocation> find_allocation(const void* buffer, std::size_t byte
     throw Error(HUDDLE_ERROR_ARGUMENT,
                 concat(role, " of ", bytes, " bytes where its allocation has ", room));
   }
-  return home->second.segment->inherited() ? nullptr : found->second;
+  Segment& segment = *home->second.segment;
+  if (!segment.inherited()) return found->second;
+  if (!segment.fork_copy().holds(found->second->offset)) {
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                concat(role, " in huddle_alloc memory that was not copied when this process was ",
+                       "forked, because it was beyond HUDDLE_FORK_LIMIT or memory ran out"));
+  }
+  return nullptr;
 }
 
 void quarantine(std::shared_ptr<Allocation> allocation) {

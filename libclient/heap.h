@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "libclient/fork_copy.h"
 #include "libclient/forks.h"
 #include "shm/segment.h"
 
@@ -17,18 +18,21 @@ namespace huddle::client {
 class Connection;
 
 /// Guarded by fork_mutex(), apart from what never changes.
-class Segment final : public ForkWatcher {
+class Segment {
  public:
   /// With fork_mutex() held. It is destroyed without.
   Segment(std::uint64_t id, std::size_t bytes);
+  Segment(const Segment&) = delete;
   ~Segment();
 
   std::uint64_t id() const { return id_; }
   int fd() const { return memfd_.get(); }
   std::byte* data() const { return mapping_.data(); }
   std::size_t size() const { return mapping_.size(); }
-  /// In a forked child the segment is ordinary private memory.
+  /// In a forked child the segment is ordinary private memory where the fork copied it, and faults
+  /// elsewhere.
   bool inherited() const { return !memfd_; }
+  ForkCopy& fork_copy() { return fork_copy_; }
 
   /// Has `connection` tell its daemon when the segment goes. Takes fork_mutex().
   void drop_from(const std::shared_ptr<Connection>& connection);
@@ -37,12 +41,14 @@ class Segment final : public ForkWatcher {
   /// Whole pages go back to the system.
   void give_back(std::size_t offset, std::size_t bytes);
 
-  void in_child() override;
+  /// In a forked child, replaces the memory that is shared with the parent by the fork's copy.
+  void inherit();
 
  private:
   const std::uint64_t id_;
   shm::Descriptor memfd_;
   shm::Mapping mapping_;
+  ForkCopy fork_copy_;
   std::map<std::size_t, std::size_t> free_;  // Offset to length.
   std::vector<std::weak_ptr<Connection>> connections_;
 };
@@ -59,14 +65,15 @@ struct Allocation {
   const std::size_t bytes;
 };
 
-/// For the library's own use. It is freed with its last owner.
+/// For the library's own use. It is freed with its last owner, and a forked child must not use it.
 std::shared_ptr<Allocation> reserve(std::size_t bytes);
 
 void* allocate(std::size_t bytes);
 void deallocate(void* memory);
 
 /// The allocation that holds a buffer, or null for memory that a daemon cannot map. Throws if the
-/// buffer overruns its allocation, or lies in freed memory. `role` names it in that error.
+/// buffer overruns its allocation, or lies in memory that was freed or that a fork did not copy.
+/// `role` names it in that error.
 std::shared_ptr<Allocation> find_allocation(const void* buffer, std::size_t bytes,
                                             const char* role);
 
