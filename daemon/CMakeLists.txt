@@ -28,6 +28,7 @@ target_link_libraries(huddle_algorithms PUBLIC huddle_shm)
 # Everything that runs a collective, short of sockets and clocks.
 add_library(huddle_engine STATIC
   engine/agreement.cc
+  engine/choices.cc
   engine/dispute.cc
   engine/engine.cc
   engine/entries.cc
@@ -78,7 +79,8 @@ target_link_libraries(huddle_node
   PUBLIC huddle_engine huddle_metrics
   PRIVATE OpenSSL::Crypto spdlog::spdlog)
 
-add_executable(huddled
+# The rest of huddled. A test links it again, into a daemon that plans differently.
+add_library(huddle_daemon OBJECT
   clients/clients.cc
   config/config.cc
   control/doorman.cc
@@ -101,9 +103,12 @@ add_executable(huddled
   transport/links.cc
   transport/tcp.cc
   transport/tls.cc)
-target_include_directories(huddled SYSTEM PRIVATE
+target_include_directories(huddle_daemon SYSTEM PRIVATE
   ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DIR})
-target_link_libraries(huddled PRIVATE
+target_link_libraries(huddle_daemon PRIVATE
   huddle_node huddle_gpu huddle_device_image PkgConfig::systemd PkgConfig::zeromq OpenSSL::SSL CLI11::CLI11)
 # Optimising CLI11 and toml++ takes long and gains nothing.
 set_source_files_properties(main.cc config/config.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(huddled)
+target_link_libraries(huddled PRIVATE huddle_daemon)

@@ -27,7 +27,7 @@ class Engine {
   /// rank has quit before this, and again before the transport writes or a result is reported.
   bool advance();
   /// The oldest call, if it has succeeded or was rejected. Nothing touches its buffers. Throws if
-  /// the ranks' calls do not match.
+  /// the ranks' calls or the nodes' choices do not match.
   std::unique_ptr<Call> take_finished();
 
   /// How many slices of the oldest call have their result.

@@ -62,11 +62,21 @@ Layout Planner::lay_out(Call& call) const {
   call.method = signature.method.algorithm != HUDDLE_ALGORITHM_AUTO
                     ? signature.method
                     : choose_method(terms_.rules, signature.collective, call.bytes, nodes);
+  layout.slicing = cut(call, layout);
 
-  if (signature.collective == Collective::kBarrier) {
-    layout.slicing = shm::Slicing(nodes > 1 ? 1 : 0, 1);
-    return layout;
-  }
+  call.tally.add(terms_.own_ranks().front(),
+                 Choice{.method = call.method,
+                        .step = layout.slicing.step(),
+                        .partial_bytes = static_cast<std::uint32_t>(layout.scratch_bytes),
+                        .frame_bytes = kMaxFrameBytes});
+  return layout;
+}
+
+shm::Slicing Planner::cut(const Call& call, Layout& layout) const {
+  const int nodes = terms_.placement.nodes();
+  if (call.signature.collective == Collective::kBarrier) return {nodes > 1 ? 1U : 0U, 1};
+
+  const shm::Shape& shape = call.parties.front().shape;
   std::uint64_t longest = 0;
   bool staged = false;
   for (const Party& party : call.parties) {
@@ -83,8 +93,7 @@ Layout Planner::lay_out(Call& call) const {
   } else if (nodes == 1 && !staged && stays_on_gpus(call, layout)) {
     bytes = kSliceOnGpus;
   }
-  layout.slicing = shm::Slicing(longest, shape.step(bytes));
-  return layout;
+  return {longest, shape.step(bytes)};
 }
 
 std::shared_ptr<const Plan> Planner::plan(const Call& call, const Layout& layout,

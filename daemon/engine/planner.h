@@ -13,7 +13,7 @@ class Planner {
  public:
   explicit Planner(const Terms& terms) : terms_(terms) {}
 
-  /// Also settles the call's method and size.
+  /// Also settles the call's method and size, and puts what it chose in the call's tally.
   Layout lay_out(Call& call) const;
   std::shared_ptr<const Plan> plan(const Call& call, const Layout& layout, std::uint32_t slice);
 
@@ -25,6 +25,8 @@ class Planner {
     std::shared_ptr<const Plan> plan;
   };
 
+  /// Also notes in `layout` where the buffers are, if any is on a GPU.
+  shm::Slicing cut(const Call& call, Layout& layout) const;
   Problem pose(const Call& call, const Layout& layout, std::uint32_t slice) const;
 
   const Terms& terms_;

@@ -75,6 +75,7 @@ void Tally::add_pairs(shm::Rank rank, std::span<const std::uint64_t> list) {
 void Tally::merge(const Tally& other) {
   balance_ += other.balance_;
   arrivals.merge(other.arrivals);
+  choices_.merge(other.choices_);
   for (const Camp& camp : other.camps_) add(camp);
   keep_largest();
   if (other.rejection_) add(*other.rejection_);
@@ -110,7 +111,7 @@ std::optional<std::pair<shm::Rank, shm::Rank>> Tally::ranks_whose_lists_differ()
 }
 
 std::optional<shm::Error> Tally::fault() const {
-  if (camps_.size() < 2) return rejection_;
+  if (camps_.size() < 2) return rejection_ ? rejection_ : choices_.fault();
   const auto who = [](const Camp& camp) {
     return camp.ranks == 1 ? concat("rank ", camp.lowest)
                            : concat("rank ", camp.lowest, " and ", camp.ranks - 1, " more");

@@ -1,1 +1,3 @@
-huddle_test(engine SOURCES engine_test.cc fair_queue_test.cc simulation.cc LIBRARIES huddle_engine)
+huddle_test(engine
+  SOURCES choices_test.cc engine_test.cc fair_queue_test.cc simulation.cc
+  LIBRARIES huddle_engine)

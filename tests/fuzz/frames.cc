@@ -1,6 +1,7 @@
 // What a peer that holds a group's secret puts on a link: frames, with their tallies and letters.
 #include <algorithm>
 
+#include "daemon/engine/planner.h"
 #include "daemon/keys/ticket.h"
 #include "daemon/mail/letters.h"
 #include "shm/codec.h"
@@ -53,6 +54,17 @@ std::string some_letter(FuzzedDataProvider& input) {
   }
 }
 
+/// What node 1 would send for its rank, with its planner's choice.
+daemon::Tally honest_tally(const shm::Signature& signature) {
+  using daemon::Node;
+  const daemon::Terms terms{daemon::Placement({Node{0}, Node{0}, Node{1}}), Node{1}};
+  daemon::Call call{.signature = signature};
+  call.parties.push_back({.shape = {signature, {}, shm::Rank{2}, 3, sizeof(std::uint32_t)}});
+  call.tally.add(shm::Rank{2}, signature);
+  daemon::Planner(terms).lay_out(call);
+  return call.tally;
+}
+
 std::string some_payload(FuzzedDataProvider& input, const daemon::FrameHeader& header,
                          shm::Signature signature) {
   std::string payload;
@@ -60,9 +72,7 @@ std::string some_payload(FuzzedDataProvider& input, const daemon::FrameHeader& h
     payload = some_letter(input);
   } else if (header.kind == FrameKind::kTally) {
     if (header.call == 1) signature.collective = shm::Collective::kSparseAllreduce;
-    daemon::Tally tally;
-    tally.add(shm::Rank{2}, signature);
-    payload = shm::encode(tally);
+    payload = shm::encode(honest_tally(signature));
   } else {
     payload.resize(input.PickValueInArray({0, 4, 8, 16, 24}));
   }
