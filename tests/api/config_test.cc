@@ -8,7 +8,7 @@ namespace {
 using testing::ContainsRegex;
 using testing::HasSubstr;
 
-constexpr const char* kSample = API_TEST_DIR "/format-1.toml";
+constexpr const char* kSample = API_TEST_DIR "/../compatibility/format-1.toml";
 
 std::string check(const std::string& text, int code) {
   const TempDir directory;

@@ -1,0 +1,63 @@
+// Which ranges a call takes, and how their elements travel.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <ranges>
+#include <type_traits>
+
+#include <huddle/dtype.hpp>
+#include <huddle/request.hpp>
+
+namespace huddle::detail {
+
+template <class Range>
+using Element = std::ranges::range_value_t<Range>;
+
+template <class T>
+concept Number = dtype_of<T>
+!= huddle_dtype();
+
+/// An element with no dtype travels as kUnits bytes.
+template <class T>
+inline constexpr huddle_dtype kUnit = Number<T> ? dtype_of<T> : HUDDLE_UINT8;
+template <class T>
+inline constexpr std::size_t kUnits = Number<T> ? 1 : sizeof(T);
+
+template <class T, class U>
+concept Alike = std::same_as<T, U> ||(Number<T>&& dtype_of<T> == dtype_of<U>);
+
+template <class Range>
+concept Writable = !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<Range>>>;
+
+/// A temporary container would be gone before an asynchronous call ends.
+template <class Range, Mode kMode>
+concept Lasting = kMode == Mode::kBlocking || std::ranges::borrowed_range<Range>;
+
+template <class Range, Mode kMode>
+concept Input = std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
+    std::is_trivially_copyable_v<Element<Range>> && Lasting<Range, kMode>;
+
+template <class Range, Mode kMode, class Source = Range>
+concept Output = Input<Range, kMode> && Writable<Range> && Alike<Element<Range>, Element<Source>>;
+
+template <class Range, Mode kMode>
+concept Numbers = Input<Range, kMode> && Number<Element<Range>>;
+
+// The same for lists of tensors, which are ranges of ranges.
+
+template <class List>
+using Tensor = std::ranges::range_reference_t<List>;
+
+/// A list may be a temporary if its tensors are only views. It may not make containers on demand.
+template <class List, Mode kMode>
+concept Inputs = std::ranges::forward_range<List> && Input<Tensor<List>, Mode::kAsync> &&
+    (Lasting<List, kMode> || std::ranges::borrowed_range<Element<List>>);
+
+template <class List, Mode kMode, class Sources = List>
+concept Outputs = Inputs<List, kMode> && Output<Tensor<List>, kMode, Tensor<Sources>>;
+
+template <class List, Mode kMode>
+concept NumberLists = Inputs<List, kMode> && Numbers<Tensor<List>, kMode>;
+
+}  // namespace huddle::detail

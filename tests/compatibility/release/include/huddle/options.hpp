@@ -1,0 +1,72 @@
+// The option structs of the C API, with C++ types.
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include <huddle/huddle.h>
+#include <huddle/store.hpp>
+
+namespace huddle {
+
+/// A timeout that never runs out.
+inline constexpr std::chrono::milliseconds kForever{-1};
+
+/// As huddle_join_options. Zero and empty mean the default.
+struct JoinOptions {
+  int rank = 0;
+  int size = 0;
+  std::string name{};
+  std::string store_url{};
+  std::chrono::milliseconds timeout{0};
+  /// Used in place of store_url.
+  Store store{};
+  /// HUDDLE_JOIN_EAGER_LINKS.
+  bool eager_links = false;
+  /// HUDDLE_JOIN_WIDE_PARTIALS.
+  bool wide_partials = false;
+  int weight = 0;
+};
+
+/// As huddle_call_options.
+struct CallOptions {
+  std::chrono::milliseconds timeout{0};
+  double scale = 1;
+  huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO;
+  int base = 0;
+  void* stream = nullptr;
+};
+
+namespace detail {
+
+inline const char* null_if_empty(const std::string& text) {
+  return text.empty() ? nullptr : text.c_str();
+}
+
+/// The result points into `options`.
+inline huddle_join_options to_c(const JoinOptions& options) {
+  huddle_join_options plain = HUDDLE_JOIN_OPTIONS_INIT;
+  plain.store = options.store.handle();
+  plain.rank = options.rank;
+  plain.size = options.size;
+  plain.name = null_if_empty(options.name);
+  plain.store_url = null_if_empty(options.store_url);
+  plain.timeout_ms = options.timeout.count();
+  plain.weight = options.weight;
+  if (options.eager_links) plain.flags |= HUDDLE_JOIN_EAGER_LINKS;
+  if (options.wide_partials) plain.flags |= HUDDLE_JOIN_WIDE_PARTIALS;
+  return plain;
+}
+
+inline huddle_call_options to_c(const CallOptions& options) {
+  huddle_call_options plain = HUDDLE_CALL_OPTIONS_INIT;
+  plain.timeout_ms = options.timeout.count();
+  plain.scale = options.scale;
+  plain.algorithm = options.algorithm;
+  plain.base = options.base;
+  plain.stream = options.stream;
+  return plain;
+}
+
+}  // namespace detail
+}  // namespace huddle
