@@ -12,6 +12,7 @@ add_library(huddle_client SHARED
   daemon_program.cc
   discovery.cc
   environment.cc
+  fork_copy.cc
   forks.cc
   group.cc
   heap.cc
