@@ -65,6 +65,22 @@ class BlockCache {
     while (!blocks_.empty()) evict();
   }
 
+  /// A forked child gets a copy of every allocation, up to a limit, and kept blocks would use that
+  /// up. So they are given back, and no more are kept until the fork is over.
+  ///
+  /// This comes after a huddle_alloc, so that the library's handlers are older and prepare later.
+  /// The cache's mutex is then taken before the library's, as everywhere else.
+  static void empty_before_forks() {
+    const auto prepare = [] {
+      BlockCache& cache = per_process<BlockCache>();
+      cache.mutex_.lock();
+      while (!cache.blocks_.empty()) cache.evict();
+    };
+    // The child makes a cache of its own.
+    const auto in_parent = [] { per_process<BlockCache>().mutex_.unlock(); };
+    [[maybe_unused]] static const int registered = pthread_atfork(prepare, in_parent, nullptr);
+  }
+
  private:
   void evict() {
     huddle_free(blocks_.back().memory);
@@ -84,6 +100,7 @@ class SharedAllocator final : public c10::Allocator {
   c10::DataPtr allocate(std::size_t bytes) override {
     if (bytes == 0) return {nullptr, c10::Device(c10::kCPU)};
     auto* block = new Block(per_process<BlockCache>().take(bytes));
+    BlockCache::empty_before_forks();
     return {block->memory, block, release, c10::Device(c10::kCPU)};
   }
 

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 import huddle
-from harness import assert_same, fails, is_shared, processes
+from harness import Milestone, assert_same, fails, is_shared, processes
 
 
 def in_child(body):
@@ -55,11 +55,12 @@ def test_a_shared_tensor_outlives_its_group_and_may_be_saved(run, tmp_path):
     run(body, 2)
 
 
-def test_freed_shared_memory_is_kept_only_within_bounds(run_on_one_daemon):
-    def shared_mebibytes():
-        with open("/proc/self/status") as status:
-            return next(int(it.split()[1]) for it in status if it.startswith("RssShmem")) >> 10
+def shared_mebibytes():
+    with open("/proc/self/status") as status:
+        return next(int(it.split()[1]) for it in status if it.startswith("RssShmem")) >> 10
 
+
+def test_freed_shared_memory_is_kept_only_within_bounds(run_on_one_daemon):
     def body(rank, size):
         tensors = [huddle.empty(100 << 20, dtype=torch.uint8).fill_(1) for _ in range(7)]
         assert shared_mebibytes() >= 700
@@ -109,3 +110,39 @@ def test_a_forked_child_makes_groups_of_its_own(run_on_one_daemon):
         in_child(child)
 
     run_on_one_daemon(body, 2)
+
+
+def test_freed_shared_memory_is_given_back_before_a_fork(run):
+    def body(rank, size):
+        huddle.empty(100 << 20, dtype=torch.uint8).fill_(1)
+        assert shared_mebibytes() >= 100
+        in_child(lambda: None)
+        assert shared_mebibytes() < 50
+        assert is_shared(huddle.empty(3))
+
+    run(body, 1)
+
+
+def test_a_forked_child_keeps_what_a_shared_tensor_held_at_the_fork(run):
+    def body(rank, size):
+        # Smaller allocations are copied first, and these would leave no room.
+        freed = [huddle.empty(2 << 20, dtype=torch.uint8) for _ in range(200)]
+        overwritten, dropped = (huddle.empty(1 << 20).fill_(1) for _ in range(2))
+        del freed
+        changed = Milestone()
+
+        def check():
+            changed.wait()
+            assert (overwritten == 1).all()
+            assert (dropped == 1).all()
+
+        child = processes.Process(target=check)
+        child.start()
+        dist.all_reduce(overwritten)
+        dropped.untyped_storage().resize_(0)
+        huddle.empty(1 << 20).fill_(-1)
+        changed.reach()
+        child.join()
+        assert child.exitcode == 0
+
+    run(body, 2)
