@@ -10,6 +10,7 @@ list(GET torch 1 torch_release)
 message(STATUS "Building for PyTorch ${torch_release} in ${torch_folder}")
 
 Python_add_library(_native MODULE WITH_SOABI
+  native/autograd.cc
   native/backend.cc
   native/backend_calls.cc
   native/call.cc
@@ -25,6 +26,7 @@ Python_add_library(_native MODULE WITH_SOABI
   native/relay.cc
   native/sparse.cc
   native/streams.cc
+  native/temporaries.cc
   native/work.cc)
 target_include_directories(_native SYSTEM PRIVATE
   ${torch_folder}/include ${torch_folder}/include/torch/csrc/api/include)

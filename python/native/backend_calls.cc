@@ -84,7 +84,7 @@ WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& optio
     if (only(tensors).is_sparse()) {
       describe_sparse_allreduce(call, tensors.front(), options.reduceOp);
     } else {
-      describe_allreduce(call, tensors, options.reduceOp);
+      describe_allreduce(call, place(), tensors, options.reduceOp, /*is_coalesced=*/false);
     }
   });
 }
@@ -98,7 +98,7 @@ WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
   const auto describe = [&](Call& call, const Indices& set) {
     Tensors chosen;
     for (const std::size_t i : set) chosen.push_back(tensors[i]);
-    describe_allreduce(call, chosen, options.reduceOp);
+    describe_allreduce(call, place(), chosen, options.reduceOp, /*is_coalesced=*/true);
   };
   return submit_by_dtype({kAllreduce, options, tensors, {tensors}}, describe);
 }
@@ -227,6 +227,7 @@ WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAl
   return submit({kAlltoall, options, inputs, {outputs}}, [&](Call& call) {
     describe_alltoall(call, Blocks::listed(inputs, place(), "an input"),
                       Blocks::listed(outputs, place(), "an output"));
+    for (const at::Tensor& output : outputs) call.shows_write(output);
   });
 }
 

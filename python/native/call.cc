@@ -105,6 +105,11 @@ void Call::replaces(const at::Tensor& tensor, std::function<void()> store) {
   copies_ = true;
 }
 
+void Call::shows_write(const at::Tensor& tensor, const Derivative& derivative) {
+  record_write(tensor, derivative);
+  versions_.add(tensor);
+}
+
 void Call::keep_operands_apart() {
   Sweep sweep;
   for (const Range& range : ranges()) {
@@ -163,6 +168,7 @@ void Call::start(huddle_group* group) {
   huddle_status status = HUDDLE_OK;
   try {
     if (!mistake_) {
+      versions_.bump();
       const auto stream = point_ ? std::optional(point_->enter()) : std::nullopt;
       if (stream) options_.stream = stream->native_handle();
       as_submitter(stream, [&] {
@@ -217,6 +223,7 @@ bool Call::try_finish() {
     }
   }
   if (copies_ && !failure_) store_results();
+  if (!mistake_) versions_.bump();
   for (Operand& operand : operands_) operand.release();
   done_.store(true, std::memory_order_release);
   return true;

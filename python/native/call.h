@@ -9,6 +9,7 @@
 #include <list>
 #include <optional>
 
+#include "python/native/autograd.h"
 #include "python/native/errors.h"
 #include "python/native/operand.h"
 #include "python/native/streams.h"
@@ -55,6 +56,8 @@ class Call {
   const Operand* updates(at::TensorList parts, at::ScalarType dtype);
   /// For a sparse tensor, whose memory the call replaces. `store` runs after a success.
   void replaces(const at::Tensor& tensor, std::function<void()> store);
+  /// Tells autograd that the call writes `tensor`. This comes after all checks of the arguments.
+  void shows_write(const at::Tensor& tensor, const Derivative& derivative = {});
   /// For the coalesced forms, whose buffers must not overlap.
   void keep_operands_apart();
   void expect_wait() { options_.flags |= HUDDLE_CALL_WAIT_FOLLOWS; }
@@ -107,6 +110,8 @@ class Call {
   huddle_call_options options_ = HUDDLE_CALL_OPTIONS_INIT;
   std::list<Operand> operands_;
   bool copies_ = false;
+  /// They move when the call starts and again when it ends, since it may write at any time between.
+  Versions versions_;
   std::vector<Range> ranges_;
   std::function<huddle_status(Handles)> issue_;
   std::function<void()> store_;

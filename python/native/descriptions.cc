@@ -61,6 +61,20 @@ huddle_op take_op(Call& call, const Elements& elements, const c10d::ReduceOp& op
   return elements.op(op);
 }
 
+/// The weight of one rank's tensor in a reduction. As with Gloo, it is 1 for ops that are no sum.
+double weight_in(const c10d::ReduceOp& op, Place place) {
+  return op.op_ == c10d::ReduceOp::AVG ? 1.0 / place.size : scale_of(op);
+}
+
+/// The block of a reduce-scatter's input that goes into this rank's own output, if autograd cares.
+at::Tensor own_block(const Pairing& pairing, Place place) {
+  const std::vector<at::Tensor>& parts = pairing.all.parts;
+  if (parts.size() > 1) return parts[static_cast<std::size_t>(place.rank)];
+  if (!parts.front().requires_grad() || !at::GradMode::is_enabled()) return {};
+  const std::int64_t count = pairing.one.numel();
+  return parts.front().flatten().narrow(0, place.rank * count, count);
+}
+
 }  // namespace
 
 Blocks Blocks::listed(at::TensorList list, Place place, const char* role) {
@@ -103,7 +117,8 @@ Blocks Blocks::split(const at::Tensor& whole, at::IntArrayRef splits, Place plac
   return blocks;
 }
 
-void describe_allreduce(Call& call, at::TensorList tensors, const c10d::ReduceOp& op) {
+void describe_allreduce(Call& call, Place place, at::TensorList tensors, const c10d::ReduceOp& op,
+                        bool is_coalesced) {
   if (tensors.empty()) reject("no tensors");
   const at::ScalarType type = tensors.front().scalar_type();
   const Elements elements(type);
@@ -123,6 +138,8 @@ void describe_allreduce(Call& call, at::TensorList tensors, const c10d::ReduceOp
     return huddle_allreduce(to.group, it.in->data(), it.out->data(), it.count, dtype, how,
                             to.options, to.request);
   });
+  if (!is_coalesced && op.op_ != c10d::ReduceOp::AVG) return;
+  for (const at::Tensor& it : tensors) call.shows_write(it, {.by_itself = weight_in(op, place)});
 }
 
 void describe_reduce(Call& call, Place place, const at::Tensor& tensor, const c10d::ReduceOp& op,
@@ -135,6 +152,9 @@ void describe_reduce(Call& call, Place place, const at::Tensor& tensor, const c1
     return huddle_reduce(to.group, data->data(), data->data(), count, elements.dtype(), how, root,
                          to.options, to.request);
   });
+  if (place.rank == root && how == HUDDLE_AVG) {
+    call.shows_write(tensor, {.by_itself = weight_in(op, place)});
+  }
 }
 
 void describe_broadcast(Call& call, Place place, const at::Tensor& tensor, int root) {
@@ -170,6 +190,9 @@ void describe_allgather(Call& call, Place place, const std::vector<Pairing>& ten
                           : huddle_allgatherv(to.group, it.in->data(), it.out->data(),
                                               counts.data(), dtype, to.options, to.request);
   });
+  for (const Pairing& it : tensors) {
+    for (const at::Tensor& output : it.all.parts) call.shows_write(output);
+  }
 }
 
 void describe_reduce_scatter(Call& call, Place place, const std::vector<Pairing>& tensors,
@@ -197,6 +220,9 @@ void describe_reduce_scatter(Call& call, Place place, const std::vector<Pairing>
                : huddle_reduce_scatterv(to.group, it.in->data(), it.out->data(), counts.data(),
                                         dtype, how, to.options, to.request);
   });
+  for (const Pairing& it : tensors) {
+    call.shows_write(it.one, {.source = own_block(it, place), .by_source = weight_in(op, place)});
+  }
 }
 
 void describe_gather(Call& call, const Pairing& tensors, int root) {
@@ -209,6 +235,7 @@ void describe_gather(Call& call, const Pairing& tensors, int root) {
     return huddle_gather(to.group, in->data(), out->data(), count, elements.dtype(), root,
                          to.options, to.request);
   });
+  for (const at::Tensor& output : tensors.all.parts) call.shows_write(output);
 }
 
 void describe_scatter(Call& call, const Pairing& tensors, int root) {

@@ -39,7 +39,9 @@ const Element& only(const std::vector<Element>& list) {
   return list.front();
 }
 
-void describe_allreduce(Call& call, at::TensorList tensors, const c10d::ReduceOp& op);
+/// `is_coalesced` says which form the caller used, however many tensors there are.
+void describe_allreduce(Call& call, Place place, at::TensorList tensors, const c10d::ReduceOp& op,
+                        bool is_coalesced);
 void describe_sparse_allreduce(Call& call, const at::Tensor& tensor, const c10d::ReduceOp& op);
 void describe_reduce(Call& call, Place place, const at::Tensor& tensor, const c10d::ReduceOp& op,
                      int root);

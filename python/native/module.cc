@@ -8,6 +8,7 @@
 #include "python/native/interpreter.h"
 #include "python/native/memory.h"
 #include "python/native/relay.h"
+#include "python/native/temporaries.h"
 
 namespace huddle::pytorch {
 namespace {
@@ -61,6 +62,7 @@ void define(py::module_& module) {
   ctrl_c::configure(Channel::abort_awaited);
   py::register_exception_translator(translate);
   stop_threads_after_exit_handlers();
+  see_through_temporaries();
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::getBackendOptions)

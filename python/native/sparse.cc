@@ -1,9 +1,11 @@
 #include <ATen/native/SparseTensorUtils.h>
 #include <ATen/ops/from_blob.h>
+#include <ATen/ops/view_as_real.h>
 #include <c10/core/CPUAllocator.h>
 
 #include "python/native/descriptions.h"
 #include "python/native/elements.h"
+#include "python/native/temporaries.h"
 
 namespace huddle::pytorch {
 namespace {
@@ -68,9 +70,19 @@ class SparseSum {
 }  // namespace
 
 void describe_sparse_allreduce(Call& call, const at::Tensor& tensor, const c10d::ReduceOp& op) {
-  const auto sum = std::make_shared<SparseSum>(tensor, op);
-  call.replaces(tensor, [sum] { sum->store(); });
+  const at::Tensor original = complex_original(tensor);
+  const at::Tensor& target = original.defined() ? original : tensor;
+  const auto sum = std::make_shared<SparseSum>(target, op);
+  call.replaces(target, [sum, original, tensor] {
+    sum->store();
+    if (!original.defined()) return;
+    // A future gives the real view.
+    at::sparse::alias_into_sparse(tensor, original._indices(),
+                                  at::view_as_real(original._values()));
+    tensor._coalesced_(true);
+  });
   call.runs([sum](Handles to) { return sum->issue(to); });
+  call.shows_write(target, {.by_itself = 1});
 }
 
 }  // namespace huddle::pytorch

@@ -150,3 +150,60 @@ def test_a_parameter_is_reduced_in_place_unseen_by_autograd(run):
             assert (parameter == size).all()
 
     run(body)
+
+
+LAZY_VIEWS = {"conjugated": torch.conj, "negated": lambda tensor: tensor.conj().imag}
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("kind", LAZY_VIEWS)
+def test_a_lazy_view_gets_its_result(run, kind, mode):
+    def content(seed):
+        return values(seed) * (1 + 2j) if kind == "conjugated" else values(seed)
+
+    def lazy(seed):
+        return LAZY_VIEWS[kind](torch.zeros(SHAPE, dtype=torch.complex64)).copy_(content(seed))
+
+    def check(tensor, expected):
+        assert tensor.is_conj() or tensor.is_neg()
+        assert_same(tensor.resolve_conj().resolve_neg(), expected)
+
+    @mode()
+    def body(rank, size):
+        # The functions of `dist` refuse conjugated tensors for some calls, but these never do.
+        world = dist.group.WORLD
+        total = content(0) + content(1)
+
+        world.allreduce([tensor := lazy(rank)]).wait()
+        check(tensor, total)
+
+        world.broadcast(tensor := lazy(rank), 1).wait()
+        check(tensor, content(1))
+
+        dist.reduce(tensor := lazy(rank), 0)
+        check(tensor, total if rank == 0 else content(rank))
+
+        dist.reduce_scatter_single(tensor := lazy(9)[:2], lazy(rank))
+        check(tensor, total.chunk(size)[rank])
+
+        world.alltoall_base(tensor := lazy(9), lazy(rank), [], []).wait()
+        check(tensor, torch.cat([content(i).chunk(size)[rank] for i in range(size)]))
+
+        sent = world.send([lazy(rank)], 1 - rank, 0)
+        world.recv([tensor := lazy(9)], 1 - rank, 0).wait()
+        sent.wait()
+        check(tensor, content(1 - rank))
+
+    run(body, 2)
+
+
+def test_a_gloo_group_still_gets_the_values_of_a_lazy_view(run, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+    def body(rank, size):
+        gloo = dist.new_group(backend="gloo")
+        negated = torch._neg_view(torch.ones(3))
+        work = dist.all_reduce(negated, group=gloo, async_op=True)
+        assert_same(work.get_future().wait()[0], torch.full((3,), -2.0))
+
+    run(body, 2)

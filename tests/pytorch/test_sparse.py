@@ -82,3 +82,34 @@ def test_a_large_result_can_be_changed_and_resized_like_any_tensor(run):
         assert_same(values, torch.full((20_000 * size, 64), rank + 2.0))
 
     run(body)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_complex_sparse_tensor_is_summed_in_place(run, mode):
+    @mode()
+    def body(rank, size):
+        inputs = [sparse(i, i * 5, dtype=torch.complex64) * (1 + 2j) for i in range(size)]
+        expected = sum(it.to_dense() for it in inputs)
+
+        dist.all_reduce(tensor := inputs[rank].clone())
+        assert_same(tensor.to_dense(), expected)
+
+        works = [dist.all_reduce(tensor, async_op=True) for _ in range(2)]
+        (result,) = works[-1].get_future().wait()
+        assert_same(tensor.to_dense(), expected * size**2)
+        assert_same(result.to_dense(), torch.view_as_real(expected * size**2))
+
+    run(body)
+
+
+def test_a_real_view_that_has_parted_from_its_complex_tensor_is_summed_alone(run):
+    def body(rank, size):
+        original = sparse(0, 5, dtype=torch.complex64)
+        view = torch.view_as_real(original)
+        expected = view.to_dense() * size
+        original.zero_()
+        dist.all_reduce(view)
+        assert_same(view.to_dense(), expected)
+        assert original._nnz() == 0
+
+    run(body)

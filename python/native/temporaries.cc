@@ -1,0 +1,102 @@
+#include "python/native/temporaries.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/view_as_real_ops.h>
+#include <torch/library.h>
+
+#include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+namespace huddle::pytorch {
+namespace {
+
+using c10::DispatchKey;
+using c10::DispatchKeySet;
+
+/// The c10d operators do not declare what they write, so PyTorch's kernel for lazily conjugated or
+/// negated views passes on a copy of each. An Operand reads and writes such views itself.
+class LazyViewKernel final : public c10::OperatorKernel {
+ public:
+  /// `group_index` is the place of the process group among the operator's arguments.
+  LazyViewKernel(const c10::OperatorHandle& op, DispatchKey key, std::size_t group_index)
+      : usual_(op.getComputedKernelForDispatchKey(key)),
+        below_(DispatchKeySet::FULL_AFTER, key),
+        group_depth_(op.schema().arguments().size() - group_index) {}
+
+  void operator()(const c10::OperatorHandle& op, DispatchKeySet keys, c10::Stack* stack) const {
+    const auto group = (*stack)[stack->size() - group_depth_].toCustomClass<c10d::ProcessGroup>();
+    const c10::DeviceType device = c10::dispatchKeyToDeviceType(
+        c10::toRuntimePerBackendFunctionalityKey(DispatchKey::Dense, keys.highestBackendKey()));
+    if (group->hasBackendForDeviceType(device) &&
+        group->getBackend(device)->getBackendName() == "huddle") {
+      op.redispatchBoxed(keys & below_, stack);
+    } else {
+      usual_.callBoxed(op, keys, stack);
+    }
+  }
+
+ private:
+  const c10::SafeKernelFunction usual_;
+  const DispatchKeySet below_;
+  const std::size_t group_depth_;
+};
+
+void pass_lazy_views(torch::Library& library) {
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    if (name.getNamespace() != "c10d") continue;
+    const auto op = dispatcher.findSchema(name);
+    const auto group_index =
+        op ? op->schema().argumentIndexWithName("process_group") : std::nullopt;
+    if (!op || !group_index) continue;
+    for (const DispatchKey key : {DispatchKey::Conjugate, DispatchKey::Negative}) {
+      auto kernel =
+          std::make_unique<LazyViewKernel>(*op, key, static_cast<std::size_t>(*group_index));
+      library.impl(
+          c10::toString(name).c_str(),
+          torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel))));
+    }
+  }
+}
+
+struct RealView {
+  using Weak = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+  Weak view;
+  Weak original;
+};
+
+thread_local std::optional<RealView> last_sparse_view;
+
+/// A sparse view does not follow its base when either gets new entries. Nor can its `_base` stand
+/// in for this note: an inference tensor has none, and that of a transposed tensor is another.
+at::Tensor note_real_view(DispatchKeySet keys, const at::Tensor& tensor) {
+  const DispatchKeySet below(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
+  at::Tensor view = at::_ops::view_as_real::redispatch(keys & below, tensor);
+  if (tensor.is_sparse()) {
+    last_sparse_view = {RealView::Weak(view.getIntrusivePtr()),
+                        RealView::Weak(tensor.getIntrusivePtr())};
+  }
+  return view;
+}
+
+}  // namespace
+
+void see_through_temporaries() {
+  // They are never destroyed, because other threads may use the kernels during exit.
+  static auto* const of_c10d =
+      new torch::Library(torch::Library::IMPL, "c10d", std::nullopt, __FILE__, __LINE__);
+  static auto* const of_aten = new torch::Library(torch::Library::IMPL, "aten",
+                                                  DispatchKey::BackendSelect, __FILE__, __LINE__);
+  pass_lazy_views(*of_c10d);
+  of_aten->impl("view_as_real", TORCH_FN(note_real_view));
+}
+
+at::Tensor complex_original(const at::Tensor& tensor) {
+  if (!last_sparse_view || last_sparse_view->view.lock() != tensor.getIntrusivePtr()) return {};
+  at::Tensor original(last_sparse_view->original.lock());
+  // A program that made the view itself may have given either of them other entries since.
+  const bool is_same = original.defined() && original._nnz() == tensor._nnz() &&
+                       original._values().is_alias_of(tensor._values());
+  return is_same ? original : at::Tensor();
+}
+
+}  // namespace huddle::pytorch
