@@ -26,6 +26,7 @@ Python_add_library(_native MODULE WITH_SOABI
   native/relay.cc
   native/sparse.cc
   native/streams.cc
+  native/succession.cc
   native/temporaries.cc
   native/work.cc)
 target_include_directories(_native SYSTEM PRIVATE

@@ -7,11 +7,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from huddle import _shrinking
 from huddle._loader import load_native
 
 
 def register() -> None:
     load_native()
+    _shrinking.install()
     # PyTorch for ROCm calls its devices "cuda" too, but the library would not know their memory.
     devices = ["cpu"] if torch.version.hip else ["cpu", "cuda"]
     dist.Backend.register_backend("huddle", _create, extended_api=True, devices=devices)
@@ -19,12 +21,15 @@ def register() -> None:
 
 def _create(group: Any, options: object) -> Any:
     """`options` are a script's ``pg_options``. Gloo's choose devices and threads, and are moot."""
-    del options
+    if getattr(options, "encryption_psk", None) is not None:
+        raise ValueError(
+            "Huddle cannot apply the encryption_psk of pg_options. It encrypts with a cluster key"
+        )
     return load_native().create(
         group.store,
         group.group_rank,
         group.group_size,
         group.timeout,
         group.group_id,
-        group.global_ranks_in_group,
+        _shrinking.original_ranks(group.global_ranks_in_group),
     )

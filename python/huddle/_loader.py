@@ -16,6 +16,8 @@ from huddle._build import TORCH_VERSION
 class Native(Protocol):
     """What python/native/module.cc defines."""
 
+    Backend: type[Any]
+
     def create(
         self,
         store: object,

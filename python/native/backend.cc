@@ -1,16 +1,31 @@
 #include "python/native/backend.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "python/native/interpreter.h"
 #include "python/native/join.h"
 #include "python/native/memory.h"
+#include "python/native/succession.h"
 
 namespace huddle::pytorch {
 namespace {
 
-std::string name_of(const c10d::Backend::Options& options) {
-  return options.global_ranks_in_group.empty() ? "world" : options.group_name;
+/// PyTorch's SHRINK_ABORT, which only its Python source defines.
+constexpr int kShrinkAbort = 1;
+
+Identity identity_of(const c10d::Backend::Options& options, int size) {
+  const std::vector<std::uint64_t>& ranks = options.global_ranks_in_group;
+  if (!ranks.empty()) return {options.group_name, {ranks.begin(), ranks.end()}};
+  Identity world{"world", std::vector<int>(static_cast<std::size_t>(std::max(size, 0)))};
+  std::iota(world.members.begin(), world.members.end(), 0);
+  return world;
+}
+
+std::shared_ptr<Channel> join_channel(c10d::Store& store, const Identity& group, int rank,
+                                      std::int64_t timeout_ms) {
+  if (rank == 0) forget_successor(store, group);
+  return Channel::open(join(store, group, rank, timeout_ms), group);
 }
 
 }  // namespace
@@ -20,9 +35,8 @@ Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, cons
       store_(std::move(store)),
       options_(options),
       timeout_(options.timeout),
-      channel_(
-          Channel::open(join(store_, name_of(options), rank, size, timeout_ms(c10d::kUnsetTimeout)),
-                        name_of(options), options.global_ranks_in_group)) {
+      channel_(join_channel(*store_, identity_of(options, size), rank,
+                            timeout_ms(c10d::kUnsetTimeout))) {
   init();
 }
 
@@ -40,6 +54,7 @@ c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
 }
 
 c10d::ErrorType Backend::getError() {
+  const WithoutGil released;
   switch (channel_->health()) {
     case HUDDLE_OK:
       return c10d::ErrorType::SUCCESS;
@@ -70,13 +85,13 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
   if (own == ranks.end()) return nullptr;
   Options of_part(getBackendName(), options->timeout);
   of_part.group_name = options->group_name;
-  const std::vector<std::uint64_t>& global = options_.global_ranks_in_group;
   for (const int rank : ranks) {
     if (rank < 0 || rank >= getSize()) {
-      fail(c10::str("cannot split rank ", rank, " from a group of ", getSize()));
+      fail(c10::str("cannot split rank ", rank, " from a group of ", getSize(), ", which has ",
+                    list_global_ranks(members())));
     }
-    const auto index = static_cast<std::size_t>(rank);
-    of_part.global_ranks_in_group.push_back(global.empty() ? index : global[index]);
+    const int global_rank = members()[static_cast<std::size_t>(rank)];
+    of_part.global_ranks_in_group.push_back(static_cast<std::uint64_t>(global_rank));
   }
   return c10::make_intrusive<Backend>(store, static_cast<int>(own - ranks.begin()),
                                       static_cast<int>(ranks.size()), of_part);
@@ -84,7 +99,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
 
 // Not huddle_shrink, which finds the survivors itself. Here the caller says who they are.
 c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t>& excluded,
-                                                  int /*flags*/,
+                                                  int flags,
                                                   const c10::intrusive_ptr<Options>& options) {
   std::vector<int> ranks;
   for (int rank = 0; rank < getSize(); ++rank) {
@@ -92,9 +107,15 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t
   }
   const auto of_survivors = getBackendOptions();
   if (options) of_survivors->timeout = options->timeout;
-  const std::string& name = channel_->name();
+  const std::string& name = channel_->identity().name;
   of_survivors->group_name = c10::str(name.substr(0, name.find('/')), "/", ranks.size());
-  return split(store_, ranks, of_survivors);
+  auto survivors = split(store_, ranks, of_survivors);
+  if (!survivors) return nullptr;
+  // If this throws, this rank leaves the survivors' group as it lets go of it.
+  claim_succession(*store_, channel_->identity(), dynamic_cast<Backend&>(*survivors).members());
+  // PyTorch 2.15 leaves this to the backend.
+  if ((flags & kShrinkAbort) != 0) abort();
+  return survivors;
 }
 
 at::Tensor Backend::allocateTensor(long size, at::TensorOptions options) {

@@ -16,6 +16,8 @@ class Backend final : public c10d::Backend {
   /// Returns once every rank has joined. The options' ranks are empty for the default group.
   Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, const Options& options);
 
+  const std::vector<int>& members() const { return channel_->identity().members; }
+
   const std::string getBackendName() const override { return "huddle"; }
   c10::intrusive_ptr<Options> getBackendOptions() override;
   void setTimeout(std::chrono::milliseconds timeout) override { timeout_ = timeout; }

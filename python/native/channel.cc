@@ -23,18 +23,15 @@ struct Channel::Registry {
   std::vector<std::weak_ptr<Channel>> channels;
 };
 
-Channel::Channel(huddle_group* group, std::string name, std::vector<std::uint64_t> global_ranks)
-    : name_(std::move(name)),
-      global_ranks_(std::move(global_ranks)),
+Channel::Channel(huddle_group* group, Identity identity)
+    : identity_(std::move(identity)),
       home_(&per_process<Registry>()),
       group_(group, huddle_leave) {}
 
-std::shared_ptr<Channel> Channel::open(huddle_group* group, std::string name,
-                                       std::vector<std::uint64_t> global_ranks) {
-  std::shared_ptr<Channel> channel(new Channel(group, std::move(name), std::move(global_ranks)),
-                                   [](const Channel* it) {
-                                     if (!it->is_inherited()) delete it;
-                                   });
+std::shared_ptr<Channel> Channel::open(huddle_group* group, Identity identity) {
+  std::shared_ptr<Channel> channel(new Channel(group, std::move(identity)), [](const Channel* it) {
+    if (!it->is_inherited()) delete it;
+  });
   Registry& registry = per_process<Registry>();
   const std::lock_guard lock(registry.mutex);
   std::erase_if(registry.channels, [](const auto& weak) { return weak.expired(); });
@@ -45,25 +42,33 @@ std::shared_ptr<Channel> Channel::open(huddle_group* group, std::string name,
 bool Channel::is_inherited() const { return home_ != &per_process<Registry>(); }
 
 void Channel::check_not_inherited() const {
-  if (is_inherited()) {
-    fail(c10::str("group \"", name_, "\" belongs to the process that this one was forked from"));
-  }
+  if (is_inherited()) fail(title() + " belongs to the process that this one was forked from");
+}
+
+std::string Channel::title() const {
+  return c10::str("group \"", identity_.name, "\" of ", list_global_ranks(identity_.members));
+}
+
+huddle_status Channel::health() {
+  if (is_inherited()) return HUDDLE_ERROR_ABORTED;
+  const std::lock_guard lock(mutex_);
+  return group_ ? huddle_check(group_.get()) : health_at_close_;
 }
 
 std::exception_ptr Channel::explain(const Failure& failure) const {
   const auto culprit = static_cast<std::size_t>(failure.culprit);
-  if (culprit >= global_ranks_.size() || global_ranks_[culprit] == culprit) {
+  if (culprit >= identity_.members.size() || identity_.members[culprit] == failure.culprit) {
     return backend_error(failure.words);
   }
   return backend_error(c10::str(failure.words, " (rank ", culprit, " of this group is global rank ",
-                                global_ranks_[culprit], ")"));
+                                identity_.members[culprit], ")"));
 }
 
 std::optional<Failure> Channel::submit(const CallPtr& call) {
   check_not_inherited();
   if (call->is_collective()) pass_holds();
   const std::lock_guard lock(mutex_);
-  if (!group_) fail(c10::str("group \"", name_, "\" has been destroyed"));
+  if (!group_) fail(title() + " has been destroyed");
   if (call->is_collective()) {
     collectives_.push_back(call);
     start_collectives();
@@ -93,10 +98,6 @@ void Channel::start_collectives() {
 
 bool Channel::finish(Call& call) {
   if (!call.try_finish()) return false;
-  const huddle_status status = call.failure() ? call.failure()->status : HUDDLE_OK;
-  if (health_ == HUDDLE_OK && status != HUDDLE_ERROR_ARGUMENT && status != HUDDLE_ERROR_QUOTA) {
-    health_ = status;
-  }
   // Under the lock, so that futures are completed in order.
   if (call.sequel) Relay::instance().post(std::exchange(call.sequel, nullptr));
   return true;
@@ -219,7 +220,6 @@ void Channel::abort() {
   if (!group) return;
   // Its status is also that of the calls that it ends.
   huddle_abort(group.get());
-  if (health_ == HUDDLE_OK) health_ = HUDDLE_ERROR_ABORTED;
   for (const CallPtr& call : pending()) await(call, Clock::time_point::max());
 }
 
@@ -229,6 +229,7 @@ void Channel::close() {
   for (std::vector<CallPtr> calls = pending(); true; calls = pending()) {
     std::unique_lock lock(mutex_);
     if (collectives_.empty() && parcels_.empty()) {
+      if (group_) health_at_close_ = huddle_check(group_.get());
       const std::shared_ptr<huddle_group> group = std::move(group_);
       lock.unlock();
       return;

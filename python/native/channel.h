@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "python/native/call.h"
+#include "python/native/identity.h"
 
 namespace huddle::pytorch {
 
@@ -22,17 +23,18 @@ class Channel : public std::enable_shared_from_this<Channel> {
   using Clock = std::chrono::steady_clock;
   using CallPtr = std::shared_ptr<Call>;
 
-  /// Owns `group`. `global_ranks` is empty for the default group.
-  static std::shared_ptr<Channel> open(huddle_group* group, std::string name,
-                                       std::vector<std::uint64_t> global_ranks);
+  /// Owns `group`.
+  static std::shared_ptr<Channel> open(huddle_group* group, Identity identity);
 
   /// A forked child must leave the channel alone: its mutex may be held for good.
   bool is_inherited() const;
-  const std::string& name() const { return name_; }
+  const Identity& identity() const { return identity_; }
+  /// For the backend's own errors, as in: group "1" of global ranks [0, 2].
+  std::string title() const;
   /// The error, with the culprit's global rank if that differs.
   std::exception_ptr explain(const Failure& failure) const;
-  /// Why the group has failed, as far as finished calls have shown, or HUDDLE_OK.
-  huddle_status health() const { return health_; }
+  /// Why the group has failed, or HUDDLE_OK. A closed channel says how it was when it closed.
+  huddle_status health();
 
   /// Returns the call's failure if it is refused at once. It is pending all the same.
   std::optional<Failure> submit(const CallPtr& call);
@@ -62,7 +64,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
     std::shared_future<void> event;
   };
 
-  Channel(huddle_group* group, std::string name, std::vector<std::uint64_t> global_ranks);
+  Channel(huddle_group* group, Identity identity);
 
   static void abort_where_pending(bool (*matches)(const CallPtr&));
 
@@ -80,14 +82,13 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void mark_watched(const CallPtr& call, bool has_started);
   void notify_relay(const CallPtr& call);
 
-  const std::string name_;
-  const std::vector<std::uint64_t> global_ranks_;
+  const Identity identity_;
   const Registry* const home_;
-  std::atomic<huddle_status> health_ = HUDDLE_OK;
 
   std::mutex mutex_;
   /// Null once closed. The last owner leaves the group.
   std::shared_ptr<huddle_group> group_;
+  huddle_status health_at_close_ = HUDDLE_OK;
   std::deque<CallPtr> collectives_;
   /// How many of them have started.
   std::size_t started_ = 0;

@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <optional>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
 #include "python/native/errors.h"
 #include "python/native/interpreter.h"
@@ -28,6 +30,7 @@ class StoreAdapter {
 
   /// What a signal handler raised, if that is why the join failed.
   const std::exception_ptr& interruption() const { return interruption_; }
+  bool has_failed() const { return !last_error_.empty(); }
 
  private:
   static StoreAdapter& of(void* context) { return *static_cast<StoreAdapter*>(context); }
@@ -103,27 +106,60 @@ class StoreAdapter {
   std::exception_ptr interruption_;
 };
 
+/// PrefixStore has no function that gives its prefix.
+struct PrefixReader : c10d::PrefixStore {
+  static const std::string& prefix_of(const c10d::PrefixStore& store) {
+    return store.*&PrefixReader::prefix_;
+  }
+};
+
+bool is_served_by_torchrun(const c10d::TCPStore& store) {
+  const auto is_set_to = [](const char* name, const std::string& value) {
+    const char* found = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+    return found != nullptr && found == value;
+  };
+  return is_set_to("TORCHELASTIC_USE_AGENT_STORE", "True") &&
+         is_set_to("MASTER_PORT", std::to_string(store.getPort()));
+}
+
 }  // namespace
 
-huddle_group* join(const c10::intrusive_ptr<c10d::Store>& store, const std::string& name, int rank,
-                   int size, std::int64_t timeout_ms) {
+std::string note_on_host(c10d::Store& store) {
+  c10d::Store* inner = &store;
+  // init_process_group gives this prefix to a store that it has made itself, and then rank 0 or
+  // torchrun serves it. One that the program has made could be served by any process.
+  bool is_pytorchs = false;
+  while (auto* prefixed = dynamic_cast<c10d::PrefixStore*>(inner)) {
+    is_pytorchs = PrefixReader::prefix_of(*prefixed) == "default_pg";
+    inner = prefixed->getUnderlyingStore().get();
+  }
+  const auto* client = dynamic_cast<const c10d::TCPStore*>(inner);
+  if (client == nullptr) return "";
+  const std::string address = c10::str(client->getHost(), ":", client->getPort());
+  if (!is_pytorchs) return c10::str(" (the store is at ", address, ")");
+  const char* host = is_served_by_torchrun(*client) ? "torchrun's agent" : "global rank 0";
+  return c10::str(" (", host, " hosts the store, at ", address, ")");
+}
+
+huddle_group* join(c10d::Store& store, const Identity& group, int rank, std::int64_t timeout_ms) {
   const WithoutGil released;
-  StoreAdapter adapter(*store);
+  StoreAdapter adapter(store);
   const huddle_store_callbacks callbacks = adapter.callbacks();
   huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
   options.rank = rank;
-  options.size = size;
-  options.name = name.c_str();
+  options.size = static_cast<int>(group.members.size());
+  options.members = group.members.data();
+  options.name = group.name.c_str();
   options.timeout_ms = timeout_ms;
   if (huddle_store_from_callbacks(&callbacks, &options.store) != HUDDLE_OK) {
     fail(huddle_last_error());
   }
   const std::unique_ptr<huddle_store, void (*)(huddle_store*)> owner(options.store,
                                                                      huddle_store_release);
-  huddle_group* group = nullptr;
-  if (huddle_join(&options, &group) == HUDDLE_OK) return group;
+  huddle_group* joined = nullptr;
+  if (huddle_join(&options, &joined) == HUDDLE_OK) return joined;
   if (adapter.interruption()) std::rethrow_exception(adapter.interruption());
-  fail(huddle_last_error());
+  fail(huddle_last_error() + (adapter.has_failed() ? note_on_host(store) : ""));
 }
 
 }  // namespace huddle::pytorch

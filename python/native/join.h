@@ -4,10 +4,14 @@
 
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "python/native/identity.h"
+
 namespace huddle::pytorch {
 
 /// Joins a group whose ranks meet in one of PyTorch's stores. It answers signals while it waits.
-huddle_group* join(const c10::intrusive_ptr<c10d::Store>& store, const std::string& name, int rank,
-                   int size, std::int64_t timeout_ms);
+huddle_group* join(c10d::Store& store, const Identity& group, int rank, std::int64_t timeout_ms);
+
+/// What to add to an error that `store` has caused: where its server is, if it has one.
+std::string note_on_host(c10d::Store& store);
 
 }  // namespace huddle::pytorch

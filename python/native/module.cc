@@ -66,6 +66,7 @@ void define(py::module_& module) {
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::getBackendOptions)
+      .def_property_readonly("members", &Backend::members)
       // PyTorch calls this on the ranks that a new group leaves out. They have nothing to do.
       .def("perform_nocolor_split", [](Backend& /*self*/, const py::object& /*device*/) {});
   module.def("create", torch::wrap_pybind_function(create));

@@ -84,7 +84,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
                             : Channel::Clock::now() + timeout;
   if (!channel_->await(calls_.back(), deadline)) {
     channel_->give_up(*calls_.back());
-    fail(c10::str("the wait for ", title_, " in group \"", channel_->name(), "\" timed out after ",
+    fail(c10::str("the wait for ", title_, " in ", channel_->title(), " timed out after ",
                   std::chrono::duration<double>(timeout).count(), " s. The call is still pending"));
   }
   conclude();
@@ -143,6 +143,9 @@ void Work::complete_future() {
 
 std::vector<at::Tensor> Work::result() {
   if (!calls_.back()->is_done()) fail(c10::str(title_, " has no result yet: wait for it first"));
+  for (const Channel::CallPtr& call : calls_) {
+    if (call->failure()) std::rethrow_exception(channel_->explain(*call->failure()));
+  }
   std::vector<at::Tensor> all;
   for (const auto& list : results_) all.insert(all.end(), list.begin(), list.end());
   return all;

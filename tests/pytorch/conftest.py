@@ -10,13 +10,13 @@ from harness import Daemon, Job  # noqa: E402
 
 
 @contextlib.contextmanager
-def two_daemons():
+def two_daemons(*flags):
     with contextlib.ExitStack() as stack:
         daemons = []
         for _ in range(2):
             # pytest's own folders are too deep for a socket's path.
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            daemons.append(Daemon(Path(folder)))
+            daemons.append(Daemon(Path(folder), *flags))
             stack.callback(daemons[-1].stop)
         yield daemons
 
@@ -30,6 +30,15 @@ def daemons():
 @pytest.fixture(params=[1, 2], ids=["one_daemon", "two_daemons"])
 def run(request, daemons, tmp_path):
     return Job(daemons[: request.param], tmp_path)
+
+
+@pytest.fixture(params=[1, 2], ids=["one_daemon", "two_daemons"])
+def run_with_few_calls(request, tmp_path):
+    """Its daemons let a user have 8 calls in flight."""
+    config = tmp_path / "huddled.toml"
+    config.write_text("[quotas]\ncalls = 8\n")
+    with two_daemons("--config", config) as started:
+        yield Job(started[: request.param], tmp_path)
 
 
 @pytest.fixture

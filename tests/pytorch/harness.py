@@ -68,14 +68,37 @@ class Milestone:
         eventually(lambda: self._reached.value)
 
 
-class Daemon:
+class FolderStore(dist.Store):
+    """A store written in Python, with no more than Huddle needs."""
+
     def __init__(self, folder):
+        super().__init__()
+        self._folder = folder
+
+    def _path(self, key):
+        return self._folder / key.replace("/", "_")
+
+    def set(self, key, value):
+        draft = self._folder / f"draft-{os.getpid()}"
+        draft.write_bytes(value)
+        draft.rename(self._path(key))
+
+    def get(self, key):
+        eventually(self._path(key).exists)
+        return self._path(key).read_bytes()
+
+    def check(self, keys):
+        return all(self._path(key).exists() for key in keys)
+
+
+class Daemon:
+    def __init__(self, folder, *flags):
         self.socket = folder / "socket"
         self._log = folder / "log"
         anywhere = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [DAEMON, "--socket", self.socket, *anywhere], stderr=log
+                [DAEMON, "--socket", self.socket, *anywhere, *flags], stderr=log
             )
         eventually(lambda: " ready: " in self._log.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self._log.read_text()

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 import threading
 import time
@@ -10,10 +11,11 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import ErrorType
 from torch.distributed.distributed_c10d import _abort_process_group
 from torch.nn.parallel import DistributedDataParallel
 
-from harness import PATIENCE, Milestone, assert_same, fails
+from harness import PATIENCE, Milestone, assert_same, eventually, fails
 
 # Far longer than a test may take, so that no timeout can stand in for the error under test.
 LONG = 1800
@@ -234,6 +236,106 @@ def test_a_join_names_the_rank_that_never_came(run):
                 run.join(rank, size, timeout=0.2)
 
     run(body, 2, join=False)
+
+
+def test_a_subgroups_join_gives_the_global_rank_that_never_came(run):
+    def body(rank, size):
+        if rank == 1:
+            with fails(r"rank 1 has not joined.*\(rank 1 of this group is global rank 3\)"):
+                dist.new_group([1, 3], timeout=timedelta(seconds=1))
+
+    run(body)
+
+
+def test_a_wait_that_gives_up_lists_the_global_ranks(run):
+    given_up = Milestone()
+
+    def body(rank, size):
+        group = dist.new_group([1, 3])
+        if rank == 1:
+            work = dist.barrier(group, async_op=True)
+            with fails(r'in group "1" of global ranks \[1, 3\] timed out'):
+                work.wait(timedelta(milliseconds=1))
+            given_up.reach()
+        given_up.wait()
+
+    run(body)
+
+
+def test_a_join_says_who_hosts_the_store_that_has_failed(run):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def body(rank, size):
+        run.url = f"tcp://{address}"
+        run.join(rank, size)
+        dist.barrier()
+        if rank == 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+        eventually(lambda: error_of_group() != ErrorType.SUCCESS)
+        with fails(rf"\(global rank 0 hosts the store, at {address}\)"):
+            dist.shrink_group([0])
+
+        os.environ.update(TORCHELASTIC_USE_AGENT_STORE="True", MASTER_PORT=address.split(":")[1])
+        with fails("torchrun's agent hosts the store"):
+            dist.new_group([1, 2])
+
+    run(body, 3, join=False, killed=[0])
+
+
+def error_of_group():
+    return dist.group.WORLD._get_backend(torch.device("cpu")).get_error()
+
+
+def test_a_group_that_a_quota_has_failed_says_so(run_with_few_calls):
+    told = Milestone()
+
+    def body(rank, size):
+        assert error_of_group() == ErrorType.SUCCESS
+        dist.barrier()
+        if rank == 0:
+            with fails("quota"):  # noqa: PT012
+                works = [dist.irecv(torch.empty(1 << 18), 1, tag=tag) for tag in range(20)]
+                works[-1].wait()
+            assert error_of_group() == ErrorType.COMM_ERROR
+            told.reach()
+        told.wait()
+        eventually(lambda: error_of_group() == ErrorType.COMM_ERROR)
+
+    run_with_few_calls(body, 2)
+
+
+def test_a_group_that_is_still_usable_reports_no_error(run):
+    def body(rank, size):
+        with fails("an output list"):
+            gather_into(size + 1)()
+        if rank == 2:
+            return
+        with fails("has left"):
+            dist.recv(torch.empty(1), 2)
+        assert error_of_group() == ErrorType.SUCCESS
+        dist.send(torch.ones(1), 1) if rank == 0 else dist.recv(torch.empty(1), 0)
+
+    run(body, 3, timeout=LONG)
+
+
+def test_a_group_reports_a_death_with_no_call_pending(run):
+    def body(rank, size):
+        if rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        eventually(lambda: error_of_group() == ErrorType.REMOTE_ERROR)
+
+    run(body, 2, timeout=LONG, killed=[1])
+
+
+def test_a_call_that_has_failed_gives_no_result(run):
+    def body(rank, size):
+        work = dist.all_reduce(torch.ones(rank + 1), async_op=True)
+        eventually(work.is_completed)
+        with fails("2 x float32"):
+            work.result()
+
+    run(body, 2, timeout=LONG)
 
 
 def test_a_group_is_destroyed_after_a_wait_has_given_up(run):

@@ -5,13 +5,14 @@ import os
 import random
 import time
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 
-from harness import PATIENCE, Milestone, eventually, fails
+from harness import PATIENCE, FolderStore, Milestone, eventually, fails
 
 
 def sum_of_ranks(group=None):
@@ -157,24 +158,8 @@ def test_the_store_lives_as_long_as_the_group(run, tmp_path):
 
 
 def test_ranks_meet_in_a_store_written_in_python(run, tmp_path):
-    class Folder(dist.Store):
-        def path(self, key):
-            return tmp_path / key.replace("/", "_")
-
-        def set(self, key, value):
-            draft = tmp_path / f"draft-{os.getpid()}"
-            draft.write_bytes(value)
-            draft.rename(self.path(key))
-
-        def get(self, key):
-            eventually(self.path(key).exists)
-            return self.path(key).read_bytes()
-
-        def check(self, keys):
-            return all(self.path(key).exists() for key in keys)
-
     def body(rank, size):
-        run.join(rank, size, store=(store := Folder()))
+        run.join(rank, size, store=(store := FolderStore(tmp_path)))
         assert sum_of_ranks() == 1
         dist.destroy_process_group()
         del store
@@ -221,5 +206,35 @@ def test_a_destroyed_group_says_so(run):
             dist.all_reduce(torch.ones(1), group=group)
         assert "has been destroyed" in str(raised.value.__context__)
         assert sum_of_ranks() == 1
+
+    run(body, 2)
+
+
+def test_groups_of_different_members_that_get_the_same_name_never_mix(run):
+    def body(rank, size):
+        ranks = [0, 1] if rank < 2 else [2, 3]
+        # Ranks 0 and 3 come first, and would make a group of two.
+        time.sleep([0, 1, 1, 0][rank])
+        group = dist.new_group(ranks)
+        assert group.group_name == "1"
+        assert sum_of_ranks(group) == sum(ranks)
+
+    run(body)
+
+
+def test_ranks_of_different_jobs_are_refused_with_both_jobs_named(run):
+    def body(rank, size):
+        os.environ["HUDDLE_JOB"] = ["apples", "pears"][rank]
+        with fails("apples.*pears|pears.*apples"):
+            # Rank 0 waits out its timeout for the right rank 1. The wrong one must not have to.
+            run.join(rank, size, timeout=[10, 1800][rank])
+
+    run(body, 2, join=False)
+
+
+def test_a_key_in_the_options_is_not_dropped(run):
+    def body(rank, size):
+        with pytest.raises(ValueError, match="cannot apply the encryption_psk"):
+            dist.new_group(pg_options=SimpleNamespace(encryption_psk="secret"))
 
     run(body, 2)

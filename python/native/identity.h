@@ -1,0 +1,34 @@
+#pragma once
+
+#include <c10/util/StringUtil.h>
+
+#include <string>
+#include <vector>
+
+namespace huddle::pytorch {
+
+/// What tells a group from the others that meet in its store.
+struct Identity {
+  std::string name;
+  /// The global rank of each member, which is the rank that it had in `init_process_group`.
+  std::vector<int> members;
+};
+
+/// As in "global ranks [0, 1, 3 to 511]".
+inline std::string list_global_ranks(const std::vector<int>& ranks) {
+  constexpr std::size_t kShortestRange = 5;
+  std::vector<std::string> items;
+  for (std::size_t first = 0; first < ranks.size();) {
+    std::size_t end = first + 1;
+    while (end < ranks.size() && ranks[end] == ranks[end - 1] + 1) ++end;
+    if (end - first >= kShortestRange) {
+      items.push_back(c10::str(ranks[first], " to ", ranks[end - 1]));
+      first = end;
+    } else {
+      items.push_back(std::to_string(ranks[first++]));
+    }
+  }
+  return c10::str("global ranks [", c10::Join(", ", items), "]");
+}
+
+}  // namespace huddle::pytorch
