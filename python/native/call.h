@@ -93,6 +93,8 @@ class Call {
   bool is_watched = false;
   /// A waiter has run out of time.
   bool is_given_up = false;
+  /// Its Work has gone, so nobody can ask how it ended.
+  bool is_abandoned = false;
   /// Runs once the call is done, with no lock held.
   std::function<void()> sequel;
 

@@ -98,6 +98,7 @@ void Channel::start_collectives() {
 
 bool Channel::finish(Call& call) {
   if (!call.try_finish()) return false;
+  if (call.is_abandoned) keep_failure(call);
   // Under the lock, so that futures are completed in order.
   if (call.sequel) Relay::instance().post(std::exchange(call.sequel, nullptr));
   return true;
@@ -157,6 +158,26 @@ void Channel::answer_signals() {
 void Channel::give_up(Call& call) {
   const std::lock_guard lock(mutex_);
   call.is_given_up = true;
+}
+
+void Channel::abandon(Call& call) {
+  const std::lock_guard lock(mutex_);
+  call.is_abandoned = true;
+  if (call.is_done()) keep_failure(call);
+}
+
+void Channel::keep_failure(const Call& call) {
+  if (!call.failure() || unheard_failure_) return;
+  unheard_failure_ = call.failure();
+  unheard_failure_->words.insert(0, "nobody waited for an earlier call, and ");
+  has_unheard_failure_ = true;
+}
+
+std::optional<Failure> Channel::take_unheard_failure() {
+  if (!has_unheard_failure_) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  has_unheard_failure_ = false;
+  return std::exchange(unheard_failure_, std::nullopt);
 }
 
 bool Channel::watch(const CallPtr& call, std::function<void()> sequel) {

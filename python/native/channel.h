@@ -44,6 +44,12 @@ class Channel : public std::enable_shared_from_this<Channel> {
   /// Sees the call to its end with no waiter, and then runs `sequel`, if there is one. False if it
   /// is done already.
   bool watch(const CallPtr& call, std::function<void()> sequel = nullptr);
+  /// Nobody will ask how this collective has ended, so a failure is kept for
+  /// `take_unheard_failure`.
+  void abandon(Call& call);
+  /// The first failure of an abandoned collective, once. Some failures leave the group usable, and
+  /// the program would otherwise go on with a result that never came.
+  std::optional<Failure> take_unheard_failure();
   /// This thread's next collective waits for `event`.
   void hold_next_collective(std::shared_future<void> event);
 
@@ -77,6 +83,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   // With the mutex held.
   bool finish(Call& call);
+  void keep_failure(const Call& call);
   void start(const CallPtr& call);
   void start_collectives();
   void mark_watched(const CallPtr& call, bool has_started);
@@ -95,6 +102,9 @@ class Channel : public std::enable_shared_from_this<Channel> {
   /// Sends and receives, which all have.
   std::unordered_set<CallPtr> parcels_;
   std::vector<Hold> holds_;
+  std::optional<Failure> unheard_failure_;
+  /// Spares every wait the mutex.
+  std::atomic<bool> has_unheard_failure_ = false;
 };
 
 }  // namespace huddle::pytorch

@@ -28,8 +28,9 @@ Work::Work(std::shared_ptr<Channel> channel, int rank, const Kind& kind, std::ui
 Work::~Work() {
   if (channel_->is_inherited()) return;
   for (const Channel::CallPtr& call : calls_) {
-    if (call->is_done()) continue;
+    if (call->is_done() && !call->failure()) continue;
     const WithoutGil released;
+    if (call->is_collective() && !is_reported_) channel_->abandon(*call);
     channel_->watch(call);
   }
 }
@@ -42,7 +43,10 @@ void Work::submit(std::vector<Channel::CallPtr> calls) {
     if (!first_refusal) first_refusal = std::move(refusal);
     calls_.push_back(std::move(call));
   }
-  if (first_refusal) std::rethrow_exception(channel_->explain(*first_refusal));
+  if (first_refusal) {
+    is_reported_ = true;
+    std::rethrow_exception(channel_->explain(*first_refusal));
+  }
   // A profile should show when the call ended, not when somebody came to wait for it.
   if (recordFunctionEndCallback_) conclude_in_background();
 }
@@ -54,6 +58,17 @@ void Work::conclude() {
     }
     finish();
   });
+}
+
+std::exception_ptr Work::report() {
+  if (!is_reported_.exchange(true) && calls_.back()->is_collective() && !exception()) {
+    if (const std::optional<Failure> earlier = channel_->take_unheard_failure()) {
+      // It becomes this work's outcome, so that its future and all of its waits agree.
+      const std::lock_guard lock(mutex_);
+      exception_ = channel_->explain(*earlier);
+    }
+  }
+  return exception();
 }
 
 bool Work::conclude_in_background() {
@@ -92,7 +107,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
     Relay::step_aside();
     promised->wait();
   }
-  if (const std::exception_ptr error = exception()) std::rethrow_exception(error);
+  if (const std::exception_ptr error = report()) std::rethrow_exception(error);
   synchronize();
   return true;
 }
@@ -131,7 +146,7 @@ void Work::complete_future() {
 
   const at::ThreadLocalStateGuard state(calls_.back()->submitter());
   const c10::OptionalStreamGuard on_stream(calls_.back()->result_stream());
-  if (const std::exception_ptr error = exception()) {
+  if (const std::exception_ptr error = report()) {
     future_->setError(error);
   } else if (results_.size() > 1) {
     future_->markCompleted(c10::IValue(results_));

@@ -43,6 +43,8 @@ class Work final : public c10d::Work {
   /// Has the relay conclude the work and complete the future, unless the calls are done already.
   bool conclude_in_background();
   void complete_future();
+  /// What to tell the program, once the work is concluded. It is null after a success.
+  std::exception_ptr report();
   c10::intrusive_ptr<c10::ivalue::Future> future() const;
 
   const std::shared_ptr<Channel> channel_;
@@ -52,6 +54,8 @@ class Work final : public c10d::Work {
   /// They finish in this order.
   std::vector<Channel::CallPtr> calls_;
   std::once_flag concluded_;
+  /// Whether the program has been told how the calls have ended.
+  std::atomic<bool> is_reported_ = false;
 
   // The base class's mutex guards these.
   c10::intrusive_ptr<c10::ivalue::Future> future_;

@@ -328,6 +328,27 @@ def test_a_group_reports_a_death_with_no_call_pending(run):
     run(body, 2, timeout=LONG, killed=[1])
 
 
+@pytest.mark.parametrize("through_future", [False, True], ids=["wait", "future"])
+def test_a_failure_whose_handle_was_dropped_is_raised_by_the_next_collective(run, through_future):
+    dropped = Milestone()
+
+    def body(rank, size):
+        if rank == 0:
+            dist.all_reduce(torch.ones(4), async_op=True)
+            dropped.reach()
+            work = dist.barrier(async_op=True)
+            with fails("nobody waited for an earlier call, and allreduce #1 .* has been freed"):
+                (work.get_future() if through_future else work).wait()
+        else:
+            dropped.wait()
+            with fails("has been freed"):
+                dist.all_reduce(freed(), async_op=True)
+            dist.barrier()
+        expect_working(size)
+
+    run(body, 2, timeout=LONG)
+
+
 def test_a_call_that_has_failed_gives_no_result(run):
     def body(rank, size):
         work = dist.all_reduce(torch.ones(rank + 1), async_op=True)
