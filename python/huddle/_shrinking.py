@@ -61,7 +61,7 @@ def _replace(parent: Any, excluded: set[int], backend: Any, flags: tuple[int, ..
     identity = f"{parent.group_name}/{global_ranks}"
     name = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
     # Later groups meet under the default group's prefix, and their names start again from 0.
-    store = dist.PrefixStore(f"{name}/", parent_store)
+    store = _c10d.PrefixStore(f"{name}/", parent_store)
 
     group = _c10d.ProcessGroup(store, backend.rank(), backend.size())
     group.bound_device_id = parent.bound_device_id

@@ -294,7 +294,7 @@ def test_a_group_that_a_quota_has_failed_says_so(run_with_few_calls):
         assert error_of_group() == ErrorType.SUCCESS
         dist.barrier()
         if rank == 0:
-            with fails("quota"):  # noqa: PT012
+            with fails("quota"):
                 works = [dist.irecv(torch.empty(1 << 18), 1, tag=tag) for tag in range(20)]
                 works[-1].wait()
             assert error_of_group() == ErrorType.COMM_ERROR

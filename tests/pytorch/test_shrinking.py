@@ -246,3 +246,17 @@ def test_not_even_a_majority_goes_on_if_the_store_fails_to_compare(run, tmp_path
         del store
 
     run(body, 3, join=False)
+
+
+def test_a_group_that_detailed_debugging_wraps_is_shrunk(run, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+    def body(rank, size):
+        dist.set_debug_level(dist.DebugLevel.DETAIL)
+        run.join(rank, size)
+        dist.barrier()
+        if rank != 1:
+            dist.shrink_group([1])
+            assert everyones(rank) == [0, 2]
+
+    run(body, 3, join=False)
