@@ -55,15 +55,6 @@ huddle_status Channel::health() {
   return group_ ? huddle_check(group_.get()) : health_at_close_;
 }
 
-std::exception_ptr Channel::explain(const Failure& failure) const {
-  const auto culprit = static_cast<std::size_t>(failure.culprit);
-  if (culprit >= identity_.members.size() || identity_.members[culprit] == failure.culprit) {
-    return backend_error(failure.words);
-  }
-  return backend_error(c10::str(failure.words, " (rank ", culprit, " of this group is global rank ",
-                                identity_.members[culprit], ")"));
-}
-
 std::optional<Failure> Channel::submit(const CallPtr& call) {
   check_not_inherited();
   if (call->is_collective()) pass_holds();

@@ -31,8 +31,6 @@ class Channel : public std::enable_shared_from_this<Channel> {
   const Identity& identity() const { return identity_; }
   /// For the backend's own errors, as in: group "1" of global ranks [0, 2].
   std::string title() const;
-  /// The error, with the culprit's global rank if that differs.
-  std::exception_ptr explain(const Failure& failure) const;
   /// Why the group has failed, or HUDDLE_OK. A closed channel says how it was when it closed.
   huddle_status health();
 

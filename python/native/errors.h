@@ -12,13 +12,10 @@ namespace huddle::pytorch {
 /// How a function of the C API failed.
 struct Failure {
   /// Of the function that has just returned `status` on this thread.
-  static Failure last(huddle_status status) {
-    return {status, huddle_last_error(), huddle_last_culprit()};
-  }
+  static Failure last(huddle_status status) { return {status, huddle_last_error()}; }
 
   huddle_status status;
   std::string words;
-  int culprit = -1;
 };
 
 inline std::string words_of(const std::exception& error) {

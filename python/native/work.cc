@@ -45,7 +45,7 @@ void Work::submit(std::vector<Channel::CallPtr> calls) {
   }
   if (first_refusal) {
     is_reported_ = true;
-    std::rethrow_exception(channel_->explain(*first_refusal));
+    fail(first_refusal->words);
   }
   // A profile should show when the call ended, not when somebody came to wait for it.
   if (recordFunctionEndCallback_) conclude_in_background();
@@ -54,7 +54,7 @@ void Work::submit(std::vector<Channel::CallPtr> calls) {
 void Work::conclude() {
   std::call_once(concluded_, [this] {
     for (const Channel::CallPtr& call : calls_) {
-      if (call->failure()) return finish(channel_->explain(*call->failure()));
+      if (call->failure()) return finish(backend_error(call->failure()->words));
     }
     finish();
   });
@@ -65,7 +65,7 @@ std::exception_ptr Work::report() {
     if (const std::optional<Failure> earlier = channel_->take_unheard_failure()) {
       // It becomes this work's outcome, so that its future and all of its waits agree.
       const std::lock_guard lock(mutex_);
-      exception_ = channel_->explain(*earlier);
+      exception_ = backend_error(earlier->words);
     }
   }
   return exception();
@@ -159,7 +159,9 @@ void Work::complete_future() {
 std::vector<at::Tensor> Work::result() {
   if (!calls_.back()->is_done()) fail(c10::str(title_, " has no result yet: wait for it first"));
   for (const Channel::CallPtr& call : calls_) {
-    if (call->failure()) std::rethrow_exception(channel_->explain(*call->failure()));
+    if (!call->failure()) continue;
+    is_reported_ = true;
+    fail(call->failure()->words);
   }
   std::vector<at::Tensor> all;
   for (const auto& list : results_) all.insert(all.end(), list.begin(), list.end());
