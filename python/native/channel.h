@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "python/native/call.h"
+#include "python/native/identity.h"
 
 namespace huddle::pytorch {
 
@@ -22,17 +23,16 @@ class Channel : public std::enable_shared_from_this<Channel> {
   using Clock = std::chrono::steady_clock;
   using CallPtr = std::shared_ptr<Call>;
 
-  /// Owns `group`. `global_ranks` is empty for the default group.
-  static std::shared_ptr<Channel> open(huddle_group* group, std::string name,
-                                       std::vector<std::uint64_t> global_ranks);
+  /// Owns `group`.
+  static std::shared_ptr<Channel> open(huddle_group* group, Identity identity);
 
   /// A forked child must leave the channel alone: its mutex may be held for good.
   bool is_inherited() const;
-  const std::string& name() const { return name_; }
-  /// The error, with the culprit's global rank if that differs.
-  std::exception_ptr explain(const Failure& failure) const;
-  /// Why the group has failed, as far as finished calls have shown, or HUDDLE_OK.
-  huddle_status health() const { return health_; }
+  const Identity& identity() const { return identity_; }
+  /// For the backend's own errors, as in: group "1" of global ranks [0, 2].
+  std::string title() const;
+  /// Why the group has failed, or HUDDLE_OK. A closed channel says how it was when it closed.
+  huddle_status health();
 
   /// Returns the call's failure if it is refused at once. It is pending all the same.
   std::optional<Failure> submit(const CallPtr& call);
@@ -42,6 +42,12 @@ class Channel : public std::enable_shared_from_this<Channel> {
   /// Sees the call to its end with no waiter, and then runs `sequel`, if there is one. False if it
   /// is done already.
   bool watch(const CallPtr& call, std::function<void()> sequel = nullptr);
+  /// Nobody will ask how this collective has ended, so a failure is kept for
+  /// `take_unheard_failure`.
+  void abandon(Call& call);
+  /// The first failure of an abandoned collective, once. Some failures leave the group usable, and
+  /// the program would otherwise go on with a result that never came.
+  std::optional<Failure> take_unheard_failure();
   /// This thread's next collective waits for `event`.
   void hold_next_collective(std::shared_future<void> event);
 
@@ -62,7 +68,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
     std::shared_future<void> event;
   };
 
-  Channel(huddle_group* group, std::string name, std::vector<std::uint64_t> global_ranks);
+  Channel(huddle_group* group, Identity identity);
 
   static void abort_where_pending(bool (*matches)(const CallPtr&));
 
@@ -75,25 +81,28 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   // With the mutex held.
   bool finish(Call& call);
+  void keep_failure(const Call& call);
   void start(const CallPtr& call);
   void start_collectives();
   void mark_watched(const CallPtr& call, bool has_started);
   void notify_relay(const CallPtr& call);
 
-  const std::string name_;
-  const std::vector<std::uint64_t> global_ranks_;
+  const Identity identity_;
   const Registry* const home_;
-  std::atomic<huddle_status> health_ = HUDDLE_OK;
 
   std::mutex mutex_;
   /// Null once closed. The last owner leaves the group.
   std::shared_ptr<huddle_group> group_;
+  huddle_status health_at_close_ = HUDDLE_OK;
   std::deque<CallPtr> collectives_;
   /// How many of them have started.
   std::size_t started_ = 0;
   /// Sends and receives, which all have.
   std::unordered_set<CallPtr> parcels_;
   std::vector<Hold> holds_;
+  std::optional<Failure> unheard_failure_;
+  /// Spares every wait the mutex.
+  std::atomic<bool> has_unheard_failure_ = false;
 };
 
 }  // namespace huddle::pytorch

@@ -8,6 +8,7 @@
 #include "python/native/interpreter.h"
 #include "python/native/memory.h"
 #include "python/native/relay.h"
+#include "python/native/temporaries.h"
 
 namespace huddle::pytorch {
 namespace {
@@ -61,9 +62,11 @@ void define(py::module_& module) {
   ctrl_c::configure(Channel::abort_awaited);
   py::register_exception_translator(translate);
   stop_threads_after_exit_handlers();
+  see_through_temporaries();
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::getBackendOptions)
+      .def_property_readonly("members", &Backend::members)
       // PyTorch calls this on the ranks that a new group leaves out. They have nothing to do.
       .def("perform_nocolor_split", [](Backend& /*self*/, const py::object& /*device*/) {});
   module.def("create", torch::wrap_pybind_function(create));
