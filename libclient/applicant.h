@@ -6,7 +6,7 @@
 
 namespace huddle::client {
 
-/// Fills in all but the group's name and the wanted key, from a join's options and the environment.
+/// Fills in what a join's options and the environment say, apart from the group's name.
 /// Throws if they make no sense.
 void complete(Applicant& applicant, const huddle_join_options& options);
 

@@ -141,6 +141,8 @@ bool is_on_one_machine(int size) {
          (variable("SLURM_STEP_NUM_NODES") == "1" && variable("SLURM_NTASKS") == concat(size));
 }
 
+bool wants_encryption() { return variable("GLOO_DEVICE_TRANSPORT") == "TCP_TLS"; }
+
 bool lane_is_on() {
   const std::string text = variable("HUDDLE_LANE");
   const auto is = [&](const char* word) { return strcasecmp(text.c_str(), word) == 0; };

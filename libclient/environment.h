@@ -25,6 +25,8 @@ std::uint64_t default_partials();
 std::string job_identity(int size);
 /// Whether the launcher or HUDDLE_IFNAME says that a group of `size` is all on this machine.
 bool is_on_one_machine(int size);
+/// Whether GLOO_DEVICE_TRANSPORT asks for TLS.
+bool wants_encryption();
 /// HUDDLE_LANE.
 bool lane_is_on();
 /// The file that a private daemon reads, or empty.

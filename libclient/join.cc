@@ -67,7 +67,7 @@ std::shared_ptr<Group> meet(Applicant applicant, Store& store) {
     withdraw(applicant, store, error);
     throw;
   }
-  applicant.wanted_key = found.wanted_key;
+  applicant.protection = {found.wanted_key, wants_encryption()};
   applicant.has_joined_before = joined_as == getpid();
   ConnectedDaemon daemon(applicant, found.connection);
   try {

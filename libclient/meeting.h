@@ -41,13 +41,13 @@ struct Details {
   shm::NodeCard node;
   std::uint64_t flags = 0;
   std::uint32_t user = 0;
-  std::string wanted_key;
+  Protection protection;
   bool listens_for_other_machines = false;
   /// The rank's key held a greeting of another process, which may be alive.
   bool has_displaced_another = false;
 
   void fields(auto& codec) {
-    codec(claim, node, flags, user, wanted_key, listens_for_other_machines, has_displaced_another);
+    codec(claim, node, flags, user, protection, listens_for_other_machines, has_displaced_another);
   }
 };
 

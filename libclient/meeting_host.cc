@@ -261,24 +261,33 @@ class Host : Meeting {
                        .job = me_.job_or_origin(),
                        .global_ranks = me_.global_ranks,
                        .round = round()};
-    guest(0).details = {claim_, daemon_->node(), me_.flags, daemon_->user(), me_.wanted_key};
+    guest(0).details = {claim_, daemon_->node(), me_.flags, daemon_->user(), me_.protection};
     for (const Guest& known : guests_) {
       roster.add(known.details->node, known.details->claim.process.pid, known.details->user);
     }
     if (roster.nodes.size() == 1) return roster;
 
-    for (int rank = 0; rank < me_.size; ++rank) {
-      const Details& about = *guest(rank).details;
-      if (about.wanted_key.empty() || about.wanted_key == about.node.cluster.hex()) continue;
-      throw roster.blame(
-          {shm::Rank{rank}}, HUDDLE_ERROR_MISMATCH,
-          concat("has a HUDDLE_CONFIG that names the cluster key ", about.wanted_key.substr(0, 8),
-                 ", but its daemon has ", about.node.describe_key(),
-                 ". Start that daemon with the key, or unset HUDDLE_SOCKET"));
-    }
+    for (int rank = 0; rank < me_.size; ++rank) check_protection(roster, rank);
     daemon_->listen(spans_machines_);
     roster.nodes.front() = daemon_->node();
     return roster;
+  }
+
+  void check_protection(const shm::Roster& roster, int rank) {
+    const Details& about = *guest(rank).details;
+    const auto refuse = [&](const std::string& wish, const char* advice) {
+      return roster.blame({shm::Rank{rank}}, HUDDLE_ERROR_MISMATCH,
+                          concat(wish, ", but its daemon has ", about.node.describe_key(), advice));
+    };
+    const auto& [key, needs_some_key] = about.protection;
+    if (!key.empty() && key != about.node.cluster.hex()) {
+      throw refuse("has a HUDDLE_CONFIG that names the cluster key " + key.substr(0, 8),
+                   ". Start that daemon with the key, or unset HUDDLE_SOCKET");
+    }
+    if (needs_some_key && about.node.cluster == Token()) {
+      throw refuse("asks for encryption with GLOO_DEVICE_TRANSPORT=TCP_TLS",
+                   ". Name a configuration with a cluster_key in HUDDLE_CONFIG");
+    }
   }
 
   void post_roster(shm::Roster roster) {

@@ -102,7 +102,7 @@ class Visitor : Meeting {
   Token post_greeting() {
     Details details{.claim = claim_,
                     .flags = me_.flags,
-                    .wanted_key = me_.wanted_key,
+                    .protection = me_.protection,
                     .listens_for_other_machines = listens_for_other_machines_,
                     .has_displaced_another = has_displaced_another_};
     if (daemon_ != nullptr) {

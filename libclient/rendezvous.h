@@ -30,6 +30,15 @@ namespace huddle::client {
 /// How long the others wait for a rank 0 that has died in the middle of a join to be started again.
 inline constexpr std::chrono::seconds kTimeToRestart{2};
 
+/// What a rank asks of its daemon, if the group spans nodes.
+struct Protection {
+  /// The fingerprint of the cluster key that its configuration names, in hex. Empty for none.
+  std::string key;
+  bool needs_some_key = false;
+
+  void fields(auto& codec) { codec(key, needs_some_key); }
+};
+
 struct Applicant {
   std::string group;
   int rank = 0;
@@ -46,8 +55,7 @@ struct Applicant {
   Process process;
   /// Whether this process has met other ranks of its job before.
   bool has_joined_before = false;
-  /// The fingerprint of the cluster key that its configuration names, in hex. Empty for none.
-  std::string wanted_key;
+  Protection protection;
 
   std::int32_t global_rank() const {
     return global_ranks.empty() ? rank : global_ranks[static_cast<std::size_t>(rank)];

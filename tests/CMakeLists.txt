@@ -16,7 +16,7 @@ function(huddle_test name)
   if(test_ALSO_WITHOUT_LANE)
     # Not those that choose for themselves, nor those whose names show that they span nodes.
     gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-      TEST_PREFIX NoLane. TEST_FILTER "-Lane*:Network.*:*/0_1*:*/0_0_1*"
+      TEST_PREFIX NoLane. TEST_FILTER "-Lane*:Network.*:Protection.*:*/0_1*:*/0_0_1*"
       NO_PRETTY_VALUES PROPERTIES LABELS ${name}_no_lane TIMEOUT 300 ENVIRONMENT HUDDLE_LANE=off)
   endif()
 endfunction()

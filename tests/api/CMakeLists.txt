@@ -7,7 +7,9 @@ huddle_test(api ALSO_WITHOUT_LANE
     collectives_test.cc
     config_test.cc
     daemon_test.cc
+    descriptor_test.cc
     failure_test.cc
+    global_ranks_test.cc
     join_test.cc
     lane_test.cc
     memory_test.cc

@@ -211,6 +211,30 @@ TEST(OneNode, Bfloat16IsRoundedOnce) {
   });
 }
 
+TEST(Float16, PartialsOverflowOnlyIfTheGroupAsksForNarrowOnes) {
+  constexpr std::uint16_t k40000 = 0x78e2;
+  constexpr std::uint16_t kNegative = 0x8000;
+  constexpr std::uint16_t kNan = 0x7e00;
+  for (const Placement& placement : {in_blocks(4, 1), in_blocks(4, 2), in_blocks(4, 4)}) {
+    run(placement, [&](Self& self) {
+      const auto expect_sum = [&](huddle_group* group, huddle_algorithm algorithm, int wanted) {
+        const Tensor<std::uint16_t> tensor(alternating(self.rank), 300'001,
+                                           self.rank < 2 ? k40000 : k40000 | kNegative);
+        const huddle_call_options options = using_algorithm(algorithm);
+        ASSERT_OK(huddle_allreduce(group, tensor.data(), tensor.data(), tensor.size(),
+                                   HUDDLE_FLOAT16, HUDDLE_SUM, &options, nullptr));
+        EXPECT_TRUE(tensor.holds([&](std::size_t) { return wanted; })) << "algorithm " << algorithm;
+      };
+      for (const huddle_algorithm algorithm : kAlgorithms) expect_sum(self.group, algorithm, 0);
+      setenv("HUDDLE_PARTIALS", "narrow", 1);
+      const Self narrow = join_named(self, "narrow");
+      expect_sum(narrow.group, HUDDLE_ALGORITHM_RECURSIVE_DOUBLING,
+                 placement.back() == 0 ? 0 : kNan);
+      EXPECT_OK(huddle_leave(narrow.group));
+    });
+  }
+}
+
 TEST(SeveralNodes, WidePartialsMakeBfloat16RoundOnceWithEveryAlgorithm) {
   const auto body = [](Self& self) {
     huddle_join_options join = HUDDLE_JOIN_OPTIONS_INIT;

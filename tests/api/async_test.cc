@@ -194,5 +194,25 @@ TEST_P(Async, ThreadsMayEachHaveAGroup) {
   });
 }
 
+TEST(FreedRequest, WhoseErrorNobodyAskedForFailsTheGroup) {
+  for (const Placement& placement : {Placement{0, 0}, Placement{0, 1}}) {
+    run(placement, [](Self& self) {
+      const Words tensor(Memory::kShared, 10);
+      huddle_request* request = nullptr;
+      EXPECT_OK(huddle_check(self.group));
+      if (self.rank == 0) {
+        ASSERT_OK(sum_in_place(self.group, tensor, nullptr, &request));
+        huddle_request_free(request);
+      } else {
+        EXPECT_EQ(huddle_allreduce(self.group, {}, {}, 10, HUDDLE_UINT32, HUDDLE_SUM, {}, {}),
+                  HUDDLE_ERROR_ARGUMENT);
+      }
+      const std::string words = "rank 0 .* freed the request of a call that failed";
+      expect_failure(huddle_barrier(self.group, nullptr, nullptr), HUDDLE_ERROR_ABORTED, 0, words);
+      expect_failure(huddle_check(self.group), HUDDLE_ERROR_ABORTED, 0, words);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace huddle::harness

@@ -331,5 +331,20 @@ TEST_P(Collectives, AMismatchGivesEveryRankBothValuesEvenTheRoot) {
   });
 }
 
+TEST(CoalescedBroadcast, DoesNotWriteToTheRootsTensorsThatAreInPlace) {
+  static constexpr std::array<int, 3> kReadOnly{7, 8, 9};
+  for (const Placement& placement : {Placement{0, 0}, Placement{0, 1}}) {
+    run(placement, [](Self& self) {
+      std::array<int, 3> first{};
+      std::array<int, 3> second{};
+      int* in_place = self.rank == 0 ? const_cast<int*>(kReadOnly.data()) : first.data();
+      const std::array<huddle_tensor, 2> tensors{
+          {{in_place, in_place, 2}, {kReadOnly.data() + 2, second.data(), 1}}};
+      ASSERT_OK(huddle_broadcast_coalesced(self.group, tensors.data(), 2, HUDDLE_INT32, 0, {}, {}));
+      EXPECT_THAT((std::array{in_place[0], in_place[1], second[0]}), testing::ElementsAre(7, 8, 9));
+    });
+  }
+}
+
 }  // namespace
 }  // namespace huddle::harness

@@ -1,6 +1,7 @@
 #include <sched.h>
 #include <sys/stat.h>
 
+#include <csignal>
 #include <fstream>
 
 #include "shm/messages.h"
@@ -32,6 +33,7 @@ class PrivateDaemon : public testing::Test {
                                      {"HUDDLE_STORE", "file://" + store.path()},
                                      {"HUDDLE_SOCKET", ""},
                                      {"HUDDLE_IFNAME", "lo"},
+                                     {"HUDDLE_JOB", "one"},
                                      {"SLURM_JOB_ID", scheduler_job},
                                      {"TMPDIR", temp_.path()}});
     }
@@ -129,6 +131,20 @@ TEST_F(PrivateDaemon, AnUnknownInterfaceFailsEveryRanksJoin) {
                    "rank 1: HUDDLE_IFNAME .* \"nosuch0\", but .* lo \\(127.0.0.1\\)");
   });
   expect_nothing_left();
+}
+
+TEST_F(PrivateDaemon, ThatIsSlowToStartIsSaidToHaveTimedOut) {
+  const TempDir directory;
+  // huddled waits for a writer as it opens this.
+  const std::string fifo = directory / "fifo";
+  ASSERT_EQ(mkfifo(fifo.c_str(), 0600), 0);
+  run_ranks({""}, [&](Self& self) {
+    setenv("LD_PRELOAD", fifo.c_str(), 1);
+    setenv("HUDDLE_TIMEOUT", "1", 1);
+    expect_failure(huddle_join(nullptr, &self.group), HUDDLE_ERROR_DAEMON_LOST, -1,
+                   "huddled did not start: it timed out, and was still starting after 2 s$");
+  });
+  for (const pid_t stuck : daemons()) kill(stuck, SIGKILL);
 }
 
 TEST_F(PrivateDaemon, ADirectoryThatOthersCanUseIsRefused) {

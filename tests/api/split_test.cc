@@ -71,6 +71,21 @@ TEST(Split, ARankThatDiesInTheMiddleOfOneIsNamedAsDead) {
   }
 }
 
+TEST(Split, DoesNotPairWithACallThatAnotherRankMakesMeanwhile) {
+  for (const Placement& placement : {Placement{0, 0}, Placement{0, 1}}) {
+    run(placement, [](Self& self) {
+      // As many bytes as a split gathers.
+      std::array<char, 232> mine{};
+      std::array<char, 2 * 232> all{};
+      huddle_group* part = nullptr;
+      EXPECT_EQ(self.rank == 0 ? huddle_split(self.group, 0, 0, nullptr, &part)
+                               : huddle_allgather(self.group, mine.data(), all.data(), mine.size(),
+                                                  HUDDLE_UINT8, nullptr, nullptr),
+                HUDDLE_ERROR_MISMATCH);
+    });
+  }
+}
+
 TEST(Split, ABadArgumentFailsOnEveryRank) {
   run({0, 1, 1}, [](Self& self) {
     huddle_group* part = nullptr;

@@ -55,6 +55,16 @@ TEST_F(HuddleRun, GivesAnEmptyStoreInAPrivateDirectory) {
   EXPECT_THAT(lines(outcome.output), ElementsAre("700", StartsWith(temporary_directory())));
 }
 
+TEST_F(HuddleRun, GivesItsDaemonsTheConfigurationThatItsRanksName) {
+  const Outcome outcome = run({"sh", "-c", R"(
+    umask 077
+    echo 0123456789abcdef0123456789abcdef >key
+    echo 'cluster_key = "key"' >huddled.toml
+    HUDDLE_CONFIG=huddled.toml exec "$0" bench barrier -n 2 --nodes 2)",
+                               HUDDLE_COMMAND});
+  EXPECT_EQ(outcome.code, 0) << outcome.errors;
+}
+
 TEST_F(HuddleRun, PassesArgumentsUntouched) {
   const std::string expected = "<-n><--><[a,b]><><two words><--help>";
   const Words program{"printf", "<%s>", "-n", "--", "[a,b]", "", "two words", "--help"};

@@ -206,6 +206,46 @@ TEST_F(Cuda, SumsSparseTensors) {
   EXPECT_EQ(calls_by_path(nodes[0], "staged_layout"), 1);
 }
 
+// The first use of GPU memory waits for the daemon's answer, which comes behind those results.
+TEST_F(Cuda, KeepsEachOfManyUncollectedSparseResultsWithItsCall) {
+  constexpr std::size_t kCalls = 12;
+  Nodes nodes(2);
+  for (const Sites& sites : {Sites{{0, 0}, {0, 1}}, Sites{{0, 0}, {1, 1}}}) {
+    Milestone posted;
+    Milestone summed;
+    run_on_gpus(nodes, sites, [&](GpuSelf& self) {
+      const std::int64_t size = 5;
+      const std::int64_t index = 3;
+      std::array<std::uint32_t, kCalls> values{};
+      std::array<huddle_sparse_tensor*, kCalls> results{};
+      std::array<huddle_request*, kCalls> requests{};
+      if (self.rank == 1) posted.await();
+      for (std::size_t i = 0; i < kCalls; ++i) {
+        values[i] = static_cast<std::uint32_t>(i + 1);
+        const huddle_sparse_tensor in{sizeof in, 1, 0, &size, 1, &index, &values[i]};
+        ASSERT_OK(huddle_sparse_allreduce(self.group, &in, &results[i], kWord, HUDDLE_SUM, nullptr,
+                                          &requests[i]));
+      }
+      const Array word(self.gpu, self.kind, 1);
+      if (self.rank == 0) {
+        // Its socket then holds the results, and the answer is the first thing that it looks for.
+        posted.reach();
+        summed.await();
+        EXPECT_OK(huddle_send(self.group, word.data(), 1, kWord, 1, 0, &self.gpu.options, {}));
+      }
+      for (std::size_t i = 0; i < kCalls; ++i) {
+        finish(requests[i]);
+        ASSERT_NE(results[i], nullptr);
+        EXPECT_EQ(*static_cast<const std::uint32_t*>(results[i]->values), 2 * (i + 1));
+        huddle_sparse_free(results[i]);
+      }
+      if (self.rank == 0) return;
+      summed.reach();
+      EXPECT_OK(huddle_recv(self.group, word.data(), 1, kWord, 0, 0, {}, &self.gpu.options, {}));
+    });
+  }
+}
+
 TEST_F(Cuda, TakesAnUnalignedStartAndAnOutputOnTheHost) {
   Nodes nodes(1);
   run_on_gpus(nodes, {{0, 0}, {0, 0}}, [](GpuSelf& self) {

@@ -64,6 +64,8 @@ class Nodes {
               const std::vector<std::string>& launcher = {}) {
     return daemons_.emplace_back(arguments, launcher);
   }
+  /// Stops them all.
+  void clear() { daemons_.clear(); }
   Daemon& operator[](int node) { return daemons_.at(static_cast<std::size_t>(node)); }
 
  private:

@@ -3,6 +3,7 @@ target_link_libraries(launched_sum PRIVATE huddle::client)
 
 huddle_test(stores
   SOURCES
+    identity_test.cc
     join_test.cc
     server_test.cc
     store_test.cc

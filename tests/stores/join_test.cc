@@ -74,18 +74,20 @@ TEST(StoreJoin, ASlowRankStillHearsOfAFailureAfterRankZeroHasBegunAgain) {
     struct Slow {
       Store inner;
       Milestone& retrying;
-      int waits = 0;
+      int sets = 0;
     } slow{venue.open(), retrying};
     huddle_store_callbacks callbacks = HUDDLE_STORE_CALLBACKS_INIT;
     callbacks.context = &slow;
     callbacks.set = [](void* context, const char* key, const void* value, std::size_t size) {
-      return huddle_store_set(static_cast<Slow*>(context)->inner.handle(), key, value, size);
+      Slow& state = *static_cast<Slow*>(context);
+      ++state.sets;
+      return huddle_store_set(state.inner.handle(), key, value, size);
     };
     callbacks.wait_get = [](void* context, const char* key, std::int64_t timeout_ms, void** value,
                             std::size_t* size) {
       Slow& state = *static_cast<Slow*>(context);
-      // Only rank 1 waits, and its second wait is for the verdict.
-      if (timeout_ms != 0 && ++state.waits == 2) state.retrying.await();
+      // Only rank 1 waits, and after its second greeting it waits for the verdict.
+      if (timeout_ms != 0 && state.sets == 2) state.retrying.await();
       return huddle_store_wait_get(state.inner.handle(), key, timeout_ms, value, size);
     };
     const Store store = Store::from_callbacks(callbacks);
@@ -98,7 +100,7 @@ TEST(StoreJoin, ASlowRankStillHearsOfAFailureAfterRankZeroHasBegunAgain) {
     const Store counted = through_callbacks(store, &ledger);
     const std::jthread again(join_sum_and_leave, self, through(counted), 0);
     // By then rank 0 has seen the old greeting more than once.
-    EXPECT_TRUE(eventually([&] { return ledger.calls >= 4; }));
+    EXPECT_TRUE(eventually([&] { return ledger.calls >= 8; }));
     retrying.reach();
   };
   run({0, 0}, body, kUnjoined);
@@ -136,17 +138,19 @@ TEST(StoreJoin, AStoreOutlivesAMakerThatLetsGoInMidJoin) {
   run({0, 0}, body, kUnjoined);
 }
 
-TEST(StoreJoin, EveryRankButTheFirstMakesEightCallsWhateverTheSize) {
+TEST(StoreJoin, EveryRankButTheFirstMakesNineCallsWhateverTheSizeAndAFewForEachLongWait) {
   Nodes nodes(2);
   for (const int size : {2, 5, 24}) {
     const Venue venue(Kind::kTcp);
     const auto body = [&](Self& self) {
       Ledger ledger;
       const Store store = through_callbacks(venue.open(), &ledger, /*removes=*/true);
+      const shm::Time start = shm::Clock::now();
       join_sum_and_leave(self, through(store));
-      if (self.rank != 0) {
-        EXPECT_EQ(ledger.calls, 8) << "in a group of " << size;
-      }
+      if (self.rank == 0) return;
+      const auto looks = (shm::Clock::now() - start) / std::chrono::milliseconds(400);
+      EXPECT_GE(ledger.calls, 9) << "in a group of " << size;
+      EXPECT_LE(ledger.calls, 9 + 4 * looks) << "in a group of " << size;
     };
     Job(nodes, interleaved(size, 2), body, kUnjoined).finish();
   }

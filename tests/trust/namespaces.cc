@@ -1,6 +1,10 @@
 #include "tests/trust/namespaces.h"
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <linux/if_ether.h>
+#include <netinet/in.h>
+#include <sched.h>
 
 #include "tests/harness/process.h"
 
@@ -46,19 +50,29 @@ std::vector<std::string> Namespaces::inside(int which) const {
   return {"ip", "netns", "exec", names_.at(static_cast<std::size_t>(which))};
 }
 
+void Namespaces::enter(int which) const {
+  const std::string path = "/run/netns/" + names_.at(static_cast<std::size_t>(which));
+  const shm::Descriptor space(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "cannot open " + path);
+  if (setns(space.get(), CLONE_NEWNET) != 0) throw shm::system_error("cannot enter " + path);
+}
+
+shm::Descriptor Namespaces::tap() {
+  return {::socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK, htons(ETH_P_ALL)), "cannot open a tap"};
+}
+
 void Namespaces::run(int which, const std::string& command) const {
   std::vector<std::string> words = inside(which);
   words.insert(words.end(), {"sh", "-c", command});
   expect_success(words);
 }
 
-void Namespaces::drop(int which, const std::string& match) const {
+void Namespaces::drop(int which, const std::string& match, const std::string& verdict) const {
   // As it arrives, because a sender's own firewall would tell it that its packet was dropped.
   for (int i = 0; i + 1 < static_cast<int>(names_.size()); ++i) {
     run(i, concat("nft 'add table inet cut; add chain inet cut in { type filter hook input "
                   "priority 0; }; "
                   "add rule inet cut in iifname eth0 ",
-                  i == which ? "" : "ip saddr " + address(which), " ", match, " drop'"));
+                  i == which ? "" : "ip saddr " + address(which), " ", match, " ", verdict, "'"));
   }
 }
 

@@ -1,46 +1,12 @@
 // Nodes in network namespaces of their own, as on separate machines.
-#include "tests/trust/namespaces.h"
-#include "tests/trust/trust.h"
+#include "tests/trust/machines.h"
 
 namespace huddle::harness {
 namespace {
 
 using shm::concat;
 
-class Network : public testing::Test {
- protected:
-  void SetUp() override {
-    if (!Namespaces::are_possible()) GTEST_SKIP() << "making a partition takes root, ip and nft";
-  }
-
-  void make_machines(int count, bool with_addresses = true) {
-    machines_.emplace(count);
-    for (int i = 0; i < count && with_addresses; ++i) {
-      machines_->run(i, concat("ip address add ", Namespaces::address(i), "/24 dev eth0"));
-    }
-  }
-  void start_daemons(int count, const std::string& listen = ":29600") {
-    for (int i = 0; i < count; ++i) {
-      nodes_.add({"--listen", listen, "--peer-timeout", "3"}, machines_->inside(i));
-    }
-  }
-  void expect_working_job(const Placement& placement) {
-    Job(nodes_, placement, [](Self& self) { expect_working_sum(self, 300'000); }).finish();
-  }
-  void expect_refused_join(int culprit, const std::string& words) {
-    const auto body = [&](Self& self) {
-      const huddle_status status = huddle_join(nullptr, &self.group);
-      expect_failure(status, HUDDLE_ERROR_DAEMON_LOST, culprit < 0 ? 1 - self.rank : culprit,
-                     words);
-    };
-    Job(nodes_, {0, 1}, body, Job::Start::kUnjoined).finish();
-  }
-
-  std::optional<Namespaces> machines_;
-  Nodes nodes_{0};
-};
-
-TEST_F(Network, EachSideOfAPartitionNamesTheOtherShrinksAndCanJoinItAgainLater) {
+TEST_F(Network, EachSideOfAPartitionNamesTheOtherAndInATieTheOneWithRankZeroGoesOn) {
   make_machines(3);
   start_daemons(3);
   Milestone under_way;
@@ -50,7 +16,10 @@ TEST_F(Network, EachSideOfAPartitionNamesTheOtherShrinksAndCanJoinItAgainLater) 
     EXPECT_EQ(huddle_last_culprit() >= 2, self.rank < 2) << huddle_last_error();
     EXPECT_THAT(huddle_last_error(),
                 testing::ContainsRegex("cannot be reached: .* at 10.77.0.[123]:2960"));
-    expect_shrink_to(self, self.rank < 2 ? std::vector{0, 1} : std::vector{2, 3});
+    if (self.rank < 2) return expect_shrink_to(self, {0, 1});
+    huddle_group* smaller = nullptr;
+    expect_failure(huddle_shrink(self.group, &smaller), HUDDLE_ERROR_RANK_LOST, 0,
+                   "no majority: 2 against 2, and a tie goes to the lowest rank");
   });
   under_way.await(4);
   machines_->drop(2, "");
@@ -128,6 +97,19 @@ TEST_F(Network, AFirewallFailsTheJoinWithTheAddressThatWasTriedAndTheSetting) {
   expect_refused_join(-1, "nothing has answered at 10.77.0.[12]:29600 .*HUDDLE_IFNAME");
 }
 
+TEST_F(Network, EagerLinksThatDoNotAllOpenFailTheJoinOnEveryRank) {
+  make_machines(3);
+  start_daemons(3);
+  // Node 0's own links open.
+  machines_->drop(2, "ip saddr != 10.77.0.1 ip daddr != 10.77.0.1 tcp dport 29601");
+  const auto body = [](Self& self) {
+    huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+    options.flags = HUDDLE_JOIN_EAGER_LINKS;
+    EXPECT_EQ(huddle_join(&options, &self.group), HUDDLE_ERROR_DAEMON_LOST);
+  };
+  Job(nodes_, {0, 1, 2}, body, Job::Start::kUnjoined).finish();
+}
+
 TEST(Scale, ConnectionsGrowWithNodesAndNotWithRanksOrGroups) {
   constexpr int kNodes = 8;
   const int ranks = kSanitized ? kNodes * 2 : kNodes * 8;
@@ -149,9 +131,9 @@ TEST(Scale, ConnectionsGrowWithNodesAndNotWithRanksOrGroups) {
   for (int node = 0; node < kNodes; ++node) {
     EXPECT_EQ(nodes[node].metric("huddle_groups"), 20);
     EXPECT_LE(nodes[node].metric("huddle_links_opened_total"), kNodes - 1);
-    // A socket and a pidfd for each client, a doorbell for each group, and six for each peer.
+    // A socket and a pidfd for each client, a doorbell for each group, and seven for each peer.
     EXPECT_LE(open_descriptors(nodes[node].pid()),
-              20 * (2U * ranks / kNodes + 1) + 6 * (kNodes - 1) + 30);
+              20 * (2U * ranks / kNodes + 1) + 7 * (kNodes - 1) + 30);
   }
   counted.reach();
 }

@@ -145,6 +145,35 @@ TEST(Wrapper, WidePartialsRoundASumOnlyOnce) {
       harness::Job::Start::kUnjoined);
 }
 
+TEST(Wrapper, ARequestThatGoesWithAnErrorThatItNeverThrewAbortsTheGroup) {
+  on_ranks({0, 1}, [](Group& group) {
+    std::array value{1.0F};
+    for (const bool is_asked : {true, false}) {
+      EXPECT_NO_THROW(group.check());
+      if (group.rank() == 1) {
+        EXPECT_THROW(group.allreduce(value, HUDDLE_BOR), Error);
+      } else if (const Request request = group.async().allreduce(value); is_asked) {
+        EXPECT_THROW(request.wait(), Error);
+      }
+      if (is_asked) expect_usable(group);
+    }
+    expect_error([&] { group.barrier(); }, HUDDLE_ERROR_ABORTED, 0, "aborted the group");
+  });
+}
+
+TEST(Wrapper, JoinsWithMembersIfThereIsOneForEachRank) {
+  harness::run(
+      {0},
+      [](harness::Self& /*self*/) {
+        expect_error([] { (void)Group::join({.size = 2, .members = {4}}); }, HUDDLE_ERROR_ARGUMENT,
+                     -1, "there are 1 members, but the size is 2");
+        Group group = Group::join({.size = 1, .members = {4}});
+        group.abort();
+        expect_error([&] { group.barrier(); }, HUDDLE_ERROR_ABORTED, 0, "is global rank 4");
+      },
+      harness::Job::Start::kUnjoined);
+}
+
 TEST(Wrapper, RanksThatDifferOnEagerLinksCannotJoin) {
   harness::run(
       {0, 1},
