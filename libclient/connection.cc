@@ -92,8 +92,9 @@ void Connection::send(const shm::Request& request) {
 }
 
 void Connection::leave(std::optional<Error> cause) {
-  // A forked child has no socket, and must not take its parent's lock.
-  if (channel_.fd() < 0) return;
+  // A forked child has no socket, and must not take its parent's lock. A daemon that has not been
+  // greeted may not be trusted.
+  if (channel_.fd() < 0 || node().id == shm::Token()) return;
   constexpr std::size_t kLongestCause = 2048;
   if (cause) cause->message.resize(std::min(cause->message.size(), kLongestCause));
   const std::lock_guard lock(send_mutex_);

@@ -143,7 +143,7 @@ Time Group::next_check_in_lane() const { return next_check_ - kCheckInterval + 1
 void Group::run(const Order& order, std::shared_ptr<Call> (*make)(const Order&, Caller)) {
   Lock lock(mutex_);
   std::shared_ptr<Call> call;
-  if (auto* kept = is_idle() ? repeats_.find(order) : nullptr) {
+  if (auto* kept = is_idle() && !station_.has_unseen_error() ? repeats_.find(order) : nullptr) {
     station_.look();
     if (pipeline_.dash(**kept, next_check_in_lane(), kSpin)) return;
     call = std::move(*kept);

@@ -31,7 +31,8 @@ class Host : Meeting {
       if (fault_) throw Error(*fault_);
       post_roster(make_roster());
     } catch (const Error& error) {
-      try_to([&] { dismiss(as_mine(error)); });
+      // A quota is the user's, and no rank's fault.
+      try_to([&] { dismiss(error.status == HUDDLE_ERROR_QUOTA ? error : as_mine(error)); });
       throw;
     }
     dismiss(RosterIsOut{});

@@ -2,6 +2,7 @@
 // for, and each works out its new roster from the parent's.
 #include "libclient/split.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "libclient/admission.h"
@@ -45,12 +46,13 @@ void meet(Group& parent, const std::optional<Error>& fault, const Arguments& arg
 /// before one that it has only heard of. The faults blame ranks of the parent.
 void agree(Group& parent, const std::optional<Error>& fault) {
   const int size = parent.size();
-  std::int32_t first = !fault                            ? 2 * size
-                       : fault->culprit == parent.rank() ? parent.rank()
-                                                         : size + parent.rank();
-  meet(parent, {},
-       {.collective = shm::Collective::kAllreduce, .dtype = HUDDLE_INT32, .op = HUDDLE_MIN}, &first,
-       &first, 1);
+  const std::int32_t own = !fault                            ? 2 * size
+                           : fault->culprit == parent.rank() ? parent.rank()
+                                                             : size + parent.rank();
+  std::vector<std::int32_t> all(parent.roster().ranks.size());
+  meet(parent, {}, {.collective = shm::Collective::kAllgather, .dtype = HUDDLE_INT32}, &own,
+       all.data(), 1);
+  const std::int32_t first = std::ranges::min(all);
   if (first == 2 * size) return;
   shm::Verdict verdict{};
   if (fault) verdict.set(*fault);

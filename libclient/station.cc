@@ -135,11 +135,13 @@ Error Station::explain(const Operation& operation, const Error& error) const {
 
 void Station::answer_for(const Operation& operation) {
   // After a rank has left, the others may still send to each other, and every collective fails.
-  if (operation.is_abandoned && operation.error && !closure_) quit(shm::Quit::kErrorUnseen);
+  if (!operation.is_abandoned || !operation.error || closure_ || unseen_error_) return;
+  quit(shm::Quit::kErrorUnseen);
+  unseen_error_ = roster.blame({shm::Rank{rank}}, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenWords);
 }
 
 void Station::finish(Operation& operation, const std::optional<Error>& error) {
-  if (error) operation.error = explain(operation, *error);
+  if (error || unseen_error_) operation.error = explain(operation, error ? *error : *unseen_error_);
   answer_for(operation);
   if (operation.adopted) --adopted;
   if (operation.mark != nullptr) let_go(operation);

@@ -92,6 +92,8 @@ class Station {
   void finish(Operation& operation, const std::optional<shm::Error>& error);
   /// Fails the group if an operation that has ended has an error that nothing else would show.
   void answer_for(const Operation& operation);
+  /// Whether it has. No call succeeds from then on, even before the daemon has failed the group.
+  bool has_unseen_error() const { return unseen_error_.has_value(); }
 
   /// The pending operations that are marked as adopted.
   std::size_t adopted = 0;
@@ -122,6 +124,7 @@ class Station {
   bool turned_away_ = false;
   std::optional<shm::Error> closure_;
   std::optional<shm::Error> failure_;
+  std::optional<shm::Error> unseen_error_;
   bool released_ = true;
   /// The failure is this rank's own word, not the daemon's.
   bool gave_up_ = false;

@@ -68,6 +68,9 @@ enum class Quit : std::int32_t {
   kErrorUnseen,
 };
 
+inline constexpr std::string_view kErrorUnseenWords =
+    "freed the request of a call that failed, and never asked for its error";
+
 /// Written by one rank, but for the daemon's ends of the queues. Call n uses place n % kBoardDepth
 /// of each array.
 struct Seat {

@@ -26,8 +26,7 @@ std::optional<Error> Seating::find_quitter() const {
       case shm::Quit::kGpuOverdue:
         return blame(seat, HUDDLE_ERROR_TIMEOUT, "was still waiting for its GPU at its timeout");
       case shm::Quit::kErrorUnseen:
-        return blame(seat, HUDDLE_ERROR_ABORTED,
-                     "freed the request of a call that failed, and never asked for its error");
+        return blame(seat, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenWords);
       default:
         return blame(seat, HUDDLE_ERROR_ABORTED, "aborted the group");
     }

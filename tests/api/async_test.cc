@@ -208,7 +208,10 @@ TEST(FreedRequest, WhoseErrorNobodyAskedForFailsTheGroup) {
                   HUDDLE_ERROR_ARGUMENT);
       }
       const std::string words = "rank 0 .* freed the request of a call that failed";
+      // The other rank's output is no concern of this one's, so it may finish a call more.
+      if (self.rank == 1) huddle_barrier(self.group, nullptr, nullptr);
       expect_failure(huddle_barrier(self.group, nullptr, nullptr), HUDDLE_ERROR_ABORTED, 0, words);
+      EXPECT_TRUE(eventually([&] { return huddle_check(self.group) != HUDDLE_OK; }));
       expect_failure(huddle_check(self.group), HUDDLE_ERROR_ABORTED, 0, words);
     });
   }

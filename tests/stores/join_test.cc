@@ -100,7 +100,7 @@ TEST(StoreJoin, ASlowRankStillHearsOfAFailureAfterRankZeroHasBegunAgain) {
     const Store counted = through_callbacks(store, &ledger);
     const std::jthread again(join_sum_and_leave, self, through(counted), 0);
     // By then rank 0 has seen the old greeting more than once.
-    EXPECT_TRUE(eventually([&] { return ledger.calls >= 8; }));
+    EXPECT_TRUE(eventually([&] { return self.rank != 0 || ledger.calls >= 8; }));
     retrying.reach();
   };
   run({0, 0}, body, kUnjoined);
