@@ -68,7 +68,10 @@ void complete(Applicant& applicant, const huddle_join_options& options) {
   }
   applicant.weight = static_cast<std::uint32_t>(weight);
   applicant.uses_lane = lane_is_on();
-  applicant.job = job_identity(size);
+  const bool is_subgroup = !applicant.global_ranks.empty() || size < applicant.largest_group;
+  const JobIdentity job = job_identity(is_subgroup ? 0 : size);
+  applicant.job = job.name;
+  applicant.job_is_one_run = job.is_of_one_run;
   check_length(applicant.job, "the job's identity (HUDDLE_JOB)");
   applicant.process = Process::self();
   applicant.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : default_timeout_ms();

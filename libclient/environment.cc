@@ -105,30 +105,32 @@ std::uint64_t default_partials() {
               concat("HUDDLE_PARTIALS is ", shm::quote(text), ", but must be wide or narrow"));
 }
 
-std::string job_identity(int size) {
-  if (std::string job = variable("HUDDLE_JOB"); !job.empty()) return job;
+JobIdentity job_identity(int world_size) {
+  if (std::string job = variable("HUDDLE_JOB"); !job.empty()) return {job, true};
   // A launcher comes first, since its job may span several of a scheduler's, or reach other nodes
   // by ssh, which leaves the scheduler's variables behind.
   if (const std::string id = variable("TORCHELASTIC_RUN_ID"); !id.empty() && id != "none") {
-    return "torchrun " + id;
+    return {"torchrun " + id, true};
   }
   if (!variable("OMPI_COMM_WORLD_RANK").empty()) {
     const std::string id = first_of({"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
-    return id.empty() ? id : "mpirun " + id;
+    return id.empty() ? JobIdentity() : JobIdentity{"mpirun " + id, true};
   }
   // The parts of a heterogeneous job have ids of their own.
   if (const std::string id = first_of({"SLURM_JOB_ID_HET_GROUP_0", "SLURM_JOB_ID"}); !id.empty()) {
-    // Some jobs start a step on each node, so a step counts only if it is the whole group.
+    // Some jobs start a step on each node, so a step counts only if it is the whole job.
     const std::string step = variable("SLURM_STEP_ID");
-    const bool is_whole = !step.empty() && variable("SLURM_NTASKS") == concat(size);
-    return concat("Slurm ", id, is_whole ? "." + step : "");
+    const std::string tasks = variable("SLURM_NTASKS");
+    const bool is_whole = !step.empty() && tasks == concat(world_size) &&
+                          tasks == first_of({"WORLD_SIZE", "SLURM_NTASKS"});
+    return {concat("Slurm ", id, is_whole ? "." + step : ""), is_whole};
   }
-  if (const std::string id = variable("PBS_JOBID"); !id.empty()) return "PBS " + id;
+  if (const std::string id = variable("PBS_JOBID"); !id.empty()) return {"PBS " + id};
   if (const std::string id = variable("LSB_JOBID"); !id.empty()) {
     const std::string element = variable("LSB_JOBINDEX");
-    return concat("LSF ", id, element.empty() || element == "0" ? "" : "[" + element + "]");
+    return {concat("LSF ", id, element.empty() || element == "0" ? "" : "[" + element + "]")};
   }
-  return "";
+  return {};
 }
 
 bool is_on_one_machine(int size) {

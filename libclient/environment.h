@@ -11,6 +11,13 @@ struct Membership {
   int size = 0;
 };
 
+struct JobIdentity {
+  /// Empty if nothing names the job.
+  std::string name;
+  /// Otherwise several runs may share it, as all that are started in one allocation do.
+  bool is_of_one_run = false;
+};
+
 /// From RANK and WORLD_SIZE, or else from Open MPI's, MPICH's or Slurm's variables.
 Membership membership_from_launcher();
 /// HUDDLE_STORE, or else a TCP store at MASTER_ADDR, on the port after MASTER_PORT.
@@ -20,9 +27,9 @@ std::int64_t default_timeout_ms();
 std::int64_t default_weight();
 /// HUDDLE_PARTIALS, as a HUDDLE_JOIN_ flag or 0.
 std::uint64_t default_partials();
-/// HUDDLE_JOB, or else what the launcher or the scheduler calls the job, or empty. It is the same
-/// on all ranks of a job that join a group of `size`.
-std::string job_identity(int size);
+/// HUDDLE_JOB, or else what the launcher or the scheduler calls the job. `world_size` is that of
+/// the group that is being joined, or 0 if that is known to be only a part of the job.
+JobIdentity job_identity(int world_size);
 /// Whether the launcher or HUDDLE_IFNAME says that a group of `size` is all on this machine.
 bool is_on_one_machine(int size);
 /// Whether GLOO_DEVICE_TRANSPORT asks for TLS.

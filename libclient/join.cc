@@ -1,6 +1,6 @@
 #include "libclient/join.h"
 
-#include <atomic>
+#include <algorithm>
 
 #include "libclient/admission.h"
 #include "libclient/applicant.h"
@@ -20,8 +20,13 @@ using shm::Error;
 /// How long a daemon may take over something that waits for no other rank.
 constexpr std::chrono::seconds kDaemonPatience{30};
 
-/// The pid of this process, once it has met other ranks. A forked child has not.
-std::atomic<pid_t> joined_as = 0;
+/// The size of the largest group that this process has joined, which fork_mutex() guards. A forked
+/// child starts afresh.
+int& largest_group() {
+  static std::pair<unsigned, int> by_fork_depth;
+  if (by_fork_depth.first != fork_depth()) by_fork_depth = {fork_depth(), 0};
+  return by_fork_depth.second;
+}
 
 class ConnectedDaemon final : public LocalDaemon {
  public:
@@ -68,7 +73,6 @@ std::shared_ptr<Group> meet(Applicant applicant, Store& store) {
     throw;
   }
   applicant.protection = {found.wanted_key, wants_encryption()};
-  applicant.has_joined_before = joined_as == getpid();
   ConnectedDaemon daemon(applicant, found.connection);
   try {
     rendezvous(applicant, store, daemon);
@@ -78,7 +82,8 @@ std::shared_ptr<Group> meet(Applicant applicant, Store& store) {
                                 : Error(error.status, "could not join: " + error.message));
     throw;
   }
-  if (applicant.size > 1) joined_as = getpid();
+  const std::lock_guard lock(fork_mutex());
+  largest_group() = std::max(largest_group(), applicant.size);
   return std::move(daemon.group);
 }
 
@@ -146,11 +151,19 @@ std::shared_ptr<Group> meet_at_rank_0(const Applicant& applicant, const StoreUrl
   }
 }
 
-std::shared_ptr<Group> meet_at_store(const Applicant& applicant,
-                                     const huddle_join_options& options) {
-  if (options.store != nullptr) return meet(applicant, *store_of(options.store, "huddle_join"));
+std::shared_ptr<Group> meet_at_store(Applicant& applicant, const huddle_join_options& options) {
+  const auto note_venue = [&](const std::string& address) {
+    applicant.venue = shm::fingerprint(concat(
+        applicant.job, " ", applicant.job_is_one_run ? 0 : applicant.process.origin, " ", address));
+  };
+  if (options.store != nullptr) {
+    const auto store = store_of(options.store, "huddle_join");
+    note_venue(store->url());
+    return meet(applicant, *store);
+  }
   const auto url =
       StoreUrl::parse(options.store_url != nullptr ? options.store_url : default_store_url());
+  note_venue(url.text());
   // open_store refuses port 0, which no other rank could find.
   if (url.scheme != StoreUrl::Scheme::kTcp || url.port == 0) {
     return meet(applicant, *open_store(url, applicant.deadline, applicant.timeout_ms));
@@ -164,8 +177,7 @@ std::optional<Error> find_earlier_claim(const Applicant& me) {
   try {
     const auto daemon = connect_to_daemon(Clock::now(), /*may_start=*/false).connection;
     if (!daemon) return std::nullopt;
-    daemon->send(
-        shm::FindRank{me.job_or_origin(), me.group, me.size, shm::Rank{me.rank}, me.global_rank()});
+    daemon->send(shm::FindRank{me.venue, me.group, me.size, shm::Rank{me.rank}, me.global_rank()});
     const auto found = daemon->expect<shm::FoundRank>(Clock::now() + std::chrono::seconds(1));
     if (found.pids.empty() || std::ranges::count(found.pids, getpid()) != 0) return std::nullopt;
     return shm::timeout_error(
@@ -190,6 +202,10 @@ std::shared_ptr<Group> join(const huddle_join_options* given) {
 
   Applicant applicant{.group = options.name != nullptr ? options.name : "world"};
   try {
+    {
+      const std::lock_guard lock(fork_mutex());
+      applicant.largest_group = largest_group();
+    }
     complete(applicant, options);
     return meet_at_store(applicant, options);
   } catch (const Error& error) {

@@ -98,12 +98,14 @@ struct Objection {
   void fields(auto& codec) { codec(attempts, error); }
 };
 
-/// From a rank that has given up at the sight of another job's beacon, for that beacon's writer.
-struct Refusal {
+/// From a rank that has long found only another group's beacon, for that beacon's writer.
+struct Bystander {
   shm::Token round;
-  Claim refused;
+  Claim claim;
+  /// The key at which it waits for an answer.
+  std::string mailbox;
 
-  void fields(auto& codec) { codec(round, refused); }
+  void fields(auto& codec) { codec(round, claim, mailbox); }
 };
 
 class Meeting {

@@ -100,6 +100,7 @@ class Host : Meeting {
   }
 
   void beat() {
+    const Time began = Clock::now();
     look_for_rivals();
     const std::string beacon = shm::encode(Beacon{claim_, beats_});
     store_.set(key("host"), beacon);
@@ -109,7 +110,9 @@ class Host : Meeting {
       store_.set(shared_key("any-host"), beacon);
     });
     ++beats_;
-    next_beat_ = Clock::now() + kBeat;
+    // A slow store must still have most of its time for the round itself.
+    const Time now = Clock::now();
+    next_beat_ = now + std::max<shm::Duration>(kBeat, 4 * (now - began));
   }
 
   void look_for_rivals() {
@@ -143,10 +146,10 @@ class Host : Meeting {
   void look_for_other_jobs() {
     const auto beacon = read<Beacon>(shared_key("any-host"));
     if (beacon && beacon->host.scope != claim_.scope) stranger_ = beacon->host;
-    const auto refusal = read<Refusal>(shared_key("refusal"));
-    if (!refusal || refusal->round != round()) return;
-    stranger_ = refusal->refused;
-    discard(shared_key("refusal"));
+    const auto bystander = read<Bystander>(shared_key("bystander"));
+    if (!bystander || bystander->round != round()) return;
+    stranger_ = bystander->claim;
+    discard(shared_key("bystander"));
     if (fault_ || stranger_->job != claim_.job) return;
     for (int rank = 1; rank < me_.size; ++rank) {
       const int global =
@@ -156,6 +159,9 @@ class Host : Meeting {
                      concat("rank ", rank, " (", stranger_->process.describe(), ") asks for ",
                             shm::plain(stranger_->members), ", but rank 0 for ", claim_.members),
                      rank);
+      if (bystander->mailbox.starts_with(shared_key(""))) {
+        store_.set(bystander->mailbox, shm::encode(Answer(*fault_)));
+      }
     }
   }
 
@@ -184,7 +190,7 @@ class Host : Meeting {
     if (details && (!known.details || known.details->claim.attempt != details->claim.attempt)) {
       const Process& process = details->claim.process;
       const bool may_be_of_another_job =
-          me_.job.empty() && !me_.has_joined_before && process.origin != me_.process.origin;
+          !me_.job_is_one_run && me_.largest_group < 2 && process.origin != me_.process.origin;
       if (may_be_of_another_job || details->has_displaced_another ||
           (known.details && !known.details->claim.process.is(process))) {
         hold();
@@ -259,7 +265,7 @@ class Host : Meeting {
                        .flags = me_.flags,
                        .rules = daemon_->node().rules,
                        .weight = me_.weight,
-                       .job = me_.job_or_origin(),
+                       .venue = me_.venue,
                        .global_ranks = me_.global_ranks,
                        .round = round()};
     guest(0).details = {claim_, daemon_->node(), me_.flags, daemon_->user(), me_.protection};

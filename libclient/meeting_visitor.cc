@@ -124,12 +124,12 @@ class Visitor : Meeting {
         return std::move(*answer);
       }
       check_own_greeting();
-      if (!follow_host() && !round_) look_for_other_jobs();
+      if (!follow_host() && !round_) look_for_other_jobs(mailbox);
     }
     if (withdrawal_) throw Error(*withdrawal_);
     if (!round_) {
       discard(greeting_key(me_.rank));
-      throw absence({0});
+      throw likely_cause_.value_or(absence({0}));
     }
     // Ranks that come after rank 0 has gone cannot answer it, and must not be blamed for that.
     for (const Time limit = Clock::now() + kLongestBeat; Clock::now() < limit;) {
@@ -165,31 +165,30 @@ class Visitor : Meeting {
     if (!beacon) return false;
     if (!host_ && beacon->host.attempt == round_) host_.emplace(beacon->host.process);
     if (!own_beacon_.take(*beacon)) return false;
+    // Rank 0 will never look for this rank, but it may go on to a larger group of the same name.
     if (beacon->host.size <= me_.rank) {
-      // Rank 0 would never look for this rank.
-      const Error error(HUDDLE_ERROR_MISMATCH,
-                        concat("rank ", me_.rank, " has group size ", me_.size, ", but rank 0 has ",
-                               beacon->host.size),
-                        me_.rank);
-      object({beacon->host.attempt}, error);
-      give_up(error);
+      likely_cause_.emplace(HUDDLE_ERROR_MISMATCH,
+                            concat("rank ", me_.rank, " has group size ", me_.size,
+                                   ", but rank 0 has ", beacon->host.size),
+                            me_.rank);
     }
     return true;
   }
 
-  void look_for_other_jobs() {
+  void look_for_other_jobs(const std::string& mailbox) {
     std::optional<Beacon> beacon;
     try_to([&] { beacon = read<Beacon>(shared_key("any-host")); });
     if (!beacon || beacon->host.scope == claim_.scope || !other_beacon_.take(*beacon)) return;
-    // With less time than that, this is still a better cause than a timeout.
+    likely_cause_.emplace(
+        HUDDLE_ERROR_MISMATCH,
+        "another group of that name is meeting at the store: " + contrast(beacon->host), me_.rank);
     if (Clock::now() < std::min(began_ + kTimeForOwnHost, deadline_ - 2 * kBeat)) return;
     try_to([&] {
-      store_.set(shared_key("refusal"), shm::encode(Refusal{beacon->host.attempt, claim_}));
+      store_.set(shared_key("bystander"),
+                 shm::encode(Bystander{beacon->host.attempt, claim_, mailbox}));
     });
-    discard(greeting_key(me_.rank));
-    throw Error(HUDDLE_ERROR_MISMATCH,
-                "another group of that name is meeting at the store: " + contrast(beacon->host),
-                me_.rank);
+    // Within a job, only that rank 0 knows whether the two groups contradict each other.
+    if (beacon->host.job != claim_.job) give_up(*likely_cause_);
   }
 
   std::string describe_host() const {
@@ -209,10 +208,10 @@ class Visitor : Meeting {
     return absent;
   }
 
-  [[noreturn]] void give_up(const Error& reason) {
+  [[noreturn]] void give_up(Error reason) {
     withdrawal_ = reason;
     try_to([&] { post_greeting(); });
-    throw Error(reason);
+    throw Error(std::move(reason));
   }
 
   void attach() {
@@ -235,6 +234,8 @@ class Visitor : Meeting {
   const Time began_ = Clock::now();
   Time deadline_ = me_.deadline;
   std::optional<Error> withdrawal_;
+  /// For a timeout with no invitation.
+  std::optional<Error> likely_cause_;
   std::optional<Token> round_;
   bool has_displaced_another_ = false;
   bool listens_for_other_machines_ = false;

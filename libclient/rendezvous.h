@@ -50,19 +50,19 @@ struct Applicant {
   bool uses_lane = true;
   /// Empty if neither the user nor a launcher has given one.
   std::string job;
+  /// Whether that tells this run from all others.
+  bool job_is_one_run = false;
+  /// As in the roster.
+  std::uint64_t venue = 0;
   /// As in the roster.
   std::vector<std::int32_t> global_ranks;
   Process process;
-  /// Whether this process has met other ranks of its job before.
-  bool has_joined_before = false;
+  /// The size of the largest group that this process has joined before, or 0.
+  int largest_group = 0;
   Protection protection;
 
   std::int32_t global_rank() const {
     return global_ranks.empty() ? rank : global_ranks[static_cast<std::size_t>(rank)];
-  }
-  /// As in the roster.
-  std::string job_or_origin() const {
-    return job.empty() ? shm::concat("origin ", process.origin) : job;
   }
 };
 

@@ -40,6 +40,17 @@ std::string contents_of(const std::string& path) {
   return std::move(text).str();
 }
 
+std::optional<bool> is_exiting(pid_t pid) {
+  constexpr unsigned kExiting = 4;  // The kernel's PF_EXITING.
+  const std::string line = contents_of(concat("/proc/", pid, "/stat"));
+  // The flags are the seventh field after the program's name, which may hold any character.
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  std::string skipped;
+  for (int i = 0; i < 6; ++i) fields >> skipped;
+  unsigned flags = 0;
+  return fields >> flags ? std::optional((flags & kExiting) != 0) : std::nullopt;
+}
+
 std::string boot_id() {
   const std::string line = contents_of("/proc/sys/kernel/random/boot_id");
   return line.empty() ? host_name() : line.substr(0, line.find('\n'));

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,6 +17,9 @@ std::uint64_t total_memory();
 
 /// Empty if the file cannot be read.
 std::string contents_of(const std::string& path);
+
+/// Whether a process has begun to end. Nothing if /proc does not show it.
+std::optional<bool> is_exiting(pid_t pid);
 
 /// Names this boot of this machine.
 std::string boot_id();

@@ -106,13 +106,13 @@ struct CannotShrink {
 /// Is a process on this node such a rank already, in a running group? Answered by FoundRank.
 struct FindRank {
   /// As in the roster.
-  std::string job;
+  std::uint64_t venue = 0;
   std::string name;
   std::int32_t size = 0;
   Rank rank{};
   std::int32_t global_rank = 0;
 
-  void fields(auto& codec) { codec(job, name, size, rank, global_rank); }
+  void fields(auto& codec) { codec(venue, name, size, rank, global_rank); }
 };
 
 /// Answered by ExportAnswer. No call may name the export unless that says it is open.

@@ -103,8 +103,8 @@ struct Roster {
   std::vector<Rule> rules;
   /// Against the other groups of the same user.
   std::uint32_t weight = 1;
-  /// Tells the job from others. It is the job's identity, or else says where rank 0 came from.
-  std::string job;
+  /// A hash of the job and the store, which is equal for processes that meant to join each other.
+  std::uint64_t venue = 0;
   /// By rank. Empty if each is the rank itself.
   std::vector<std::int32_t> global_ranks;
   /// New for each join through a store.
@@ -128,7 +128,7 @@ struct Roster {
   /// A group of some of these ranks, in the order given, with the same settings.
   Roster subset(const std::vector<Rank>& members, const Token& its_secret,
                 std::string its_name) const {
-    Roster part{its_secret, std::move(its_name), {}, {}, flags, rules, weight, job};
+    Roster part{its_secret, std::move(its_name), {}, {}, flags, rules, weight, venue};
     std::vector<std::size_t> places(nodes.size(), SIZE_MAX);
     for (const Rank member : members) {
       part.global_ranks.push_back(global_rank(member));
@@ -173,7 +173,7 @@ struct Roster {
   }
 
   void fields(auto& codec) {
-    codec(secret, name, nodes, ranks, flags, rules, weight, job, global_ranks, round);
+    codec(secret, name, nodes, ranks, flags, rules, weight, venue, global_ranks, round);
   }
 };
 

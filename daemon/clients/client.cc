@@ -4,8 +4,11 @@
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 
+#include <csignal>
+
 #include "daemon/log.h"
 #include "shm/codec.h"
+#include "shm/machine.h"
 
 namespace huddle::daemon {
 namespace {
@@ -107,15 +110,20 @@ void Client::read_requests() {
   }
 }
 
-// A process that dies closes its socket a moment before it ends. But one that lives may close it
-// too, as by exec.
+// A process that dies closes its socket before it ends, and long before if it has much memory to
+// free. But one that lives may close it too, as by exec.
 void Client::on_end_of_stream() {
-  if (group_ == nullptr) return close();
-  if (!process_) return drop("died, or closed its connection to the daemon");
-  socket_watch_.reset();
   if (death_overdue_) return;
-  death_overdue_.emplace(loop_, kTimeToDie,
-                         [this] { drop("closed its connection to the daemon"); });
+  if (group_ == nullptr) return close();
+  const std::optional<bool> is_exiting = shm::is_exiting(pid_);
+  if (is_exiting.value_or(!process_ && pid_ != 0 && kill(pid_, 0) != 0 && errno == ESRCH)) {
+    return close();
+  }
+  socket_watch_.reset();
+  const char* fate = is_exiting.has_value() && process_
+                         ? "closed its connection to the daemon"
+                         : "died, or closed its connection to the daemon";
+  death_overdue_.emplace(loop_, kTimeToDie, [this, fate] { drop(fate); });
 }
 
 std::optional<std::string> Client::receive() {

@@ -280,6 +280,8 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
     peer.on(*heartbeat);
   } else if (const auto* echo = std::get_if<Echo>(&envelope.message)) {
     peer.on(*echo);
+  } else if (std::holds_alternative<Goodbye>(envelope.message)) {
+    peer.has_said_goodbye = true;
   }
   return envelope.from;
 }

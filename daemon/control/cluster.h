@@ -74,7 +74,7 @@ class Cluster final : public Network, private Planes::Owner {
     bool frames_lost;
     shm::Token node;
     bool is_of_this_node = false;
-    /// With the proof of a death, as in Correspondent::node_died.
+    /// If its port has refused a connection, as in Correspondent::node_died.
     std::optional<shm::Duration> silence_before_death;
   };
 
@@ -95,7 +95,7 @@ class Cluster final : public Network, private Planes::Owner {
   void sever(const Peer& peer);
   /// Returns the report, or null if no group has the peer.
   Loss* report_loss(const shm::Token& node, std::string reason, bool frames_lost);
-  void report_death(const shm::Token& node);
+  void report_refusal(const shm::Token& node);
   void deliver_losses();
 
   std::optional<shm::Token> on_message(std::string_view bytes) override;

@@ -57,6 +57,7 @@ void Cluster::on_tick() {
     auto& [id, peer] = *it;
     if (peer.tickets.empty() && (peer.lost || !peer.reached())) {
       if (!planes_.has_link(id)) planes_.close_link(id);
+      peer.send(Goodbye{});
       it = peers_.erase(it);
       continue;
     }
@@ -150,18 +151,20 @@ void Cluster::sever(const Peer& peer) {
   }
 }
 
-// A daemon has died if its own end has closed a connection and its port then refuses new ones. A
-// firewall can refuse, and a live daemon can close, but neither does both.
+// A daemon has died if its own end has closed a connection with no goodbye, and its port then
+// refuses new ones. A refusal alone may be a firewall's, and a close alone a proxy's.
 void Cluster::on_close_by(const Token& node) {
   const auto peer = peers_.find(node);
   if (peer == peers_.end() || !peer->second.is_known()) return;
-  peer->second.probe([this, node] { report_death(node); });
+  peer->second.probe([this, node] { report_refusal(node); });
 }
 
-void Cluster::report_death(const Token& node) {
+// A goodbye may still be unread, so this is taken for a death only when it is delivered.
+void Cluster::report_refusal(const Token& node) {
   Peer& peer = peers_.at(node);
-  peer.lost = peer.has_died = true;
-  if (Loss* loss = report_loss(node, "", /*frames_lost=*/false)) {
+  peer.lost = peer.refuses = true;
+  const std::string reason = concat("the daemon at ", peer.endpoint().text(), " has hung up");
+  if (Loss* loss = report_loss(node, reason, /*frames_lost=*/false)) {
     loss->silence_before_death = Clock::now() - peer.heard_until();
   }
 }
@@ -183,13 +186,14 @@ void Cluster::deliver_losses() {
   losses_.pop_front();
   if (!losses_.empty()) loss_due_.set(losses_.front().due);
   const auto peer = peers_.find(loss.node);
-  if (peer != peers_.end() && peer->second.has_died && !loss.is_of_this_node) {
+  const bool has_died = peer != peers_.end() && peer->second.has_died();
+  if (has_died && !loss.is_of_this_node) {
     loss.reason = concat("the daemon at ", peer->second.endpoint().text(), " died");
   }
   for (const Ticket& ticket : loss.tickets) {
     const auto route = routes_.find(ticket);
     if (route == routes_.end()) continue;
-    if (loss.silence_before_death) {
+    if (has_died && loss.silence_before_death) {
       route->second.group->node_died(route->second.from, *loss.silence_before_death);
     }
     if (loss.is_of_this_node) {

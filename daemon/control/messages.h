@@ -155,6 +155,11 @@ struct DialMe {
   void fields(auto& /*codec*/) {}
 };
 
+/// The sender has given the receiver up and will close this connection, but is not dying.
+struct Goodbye {
+  void fields(auto& /*codec*/) {}
+};
+
 struct ForGroup {
   Ticket ticket;
   /// For Unknown, whose sender cannot work it out.
@@ -164,7 +169,7 @@ struct ForGroup {
   void fields(auto& codec) { codec(ticket, return_ticket, message); }
 };
 
-using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup, Echo>;
+using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup, Echo, Goodbye>;
 
 /// The protocol comes first in every version.
 struct Envelope {

@@ -39,10 +39,11 @@ void Peer::get_to_know(const shm::NodeCard& own, Planes& planes, std::function<v
 }
 
 void Peer::forget() {
+  send(Goodbye{});
   line_.reset();
   unsent_.clear();
   silence = link_silence = {};
-  lost = false;
+  lost = refuses = false;
   was_forgotten_ = true;
 }
 
@@ -56,6 +57,7 @@ void Peer::send(ControlMessage message) {
 }
 
 void Peer::on(const Heartbeat& heartbeat) {
+  has_said_goodbye = false;
   send(Echo{heartbeat.sent});
   // This node's first may have come before the peer knew of it.
   if (clock_.samples() == 0) send(Heartbeat{});

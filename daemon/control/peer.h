@@ -56,7 +56,11 @@ class Peer {
   /// The same for its link alone, which a firewall may cut while control messages pass.
   std::chrono::milliseconds link_silence{};
   bool lost = false;
-  bool has_died = false;
+  /// It has closed its connection, and its port refuses new ones.
+  bool refuses = false;
+  /// Since its last heartbeat.
+  bool has_said_goodbye = false;
+  bool has_died() const { return refuses && !has_said_goodbye; }
 
  private:
   const Identity& self_;

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "daemon/groups/census.h"
@@ -165,6 +166,7 @@ class Group final : private Correspondent {
   void take_stock();
   /// Ends the shrink on this node, with its last report.
   void bequeath(Headcount last);
+  void tell_heir_of_exclusions();
   /// In place of attaching. `heirs` are all of this node's ranks, though some may have died.
   void inherit(std::vector<Occupant> heirs);
 
@@ -216,6 +218,8 @@ class Group final : private Correspondent {
   /// When this node first heard that a rank wants to shrink the group.
   Time census_began_ = shm::kNever;
   std::optional<shm::Token> heir_id_;
+  /// Ranks that their own nodes have put out, until the heir knows.
+  std::set<Rank> excluded_elsewhere_;
   std::int64_t census_timeout_ms_ = 0;
   Timer census_overdue_;
 };

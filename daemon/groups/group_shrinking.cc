@@ -16,6 +16,10 @@ using shm::Error;
 /// For a rank that has already kept the group waiting for a whole timeout.
 constexpr std::chrono::seconds kSuspectsGrace{3};
 
+Rank rank_among(const std::vector<Rank>& survivors, Rank old) {
+  return static_cast<Rank>(std::ranges::lower_bound(survivors, old) - survivors.begin());
+}
+
 }  // namespace
 
 void Group::shrink(Member& member, const shm::Shrink& request, uid_t user) {
@@ -63,9 +67,24 @@ void Group::on(Node from, const Headcount& headcount) {
 
 void Group::on(Node from, const Excluded& excluded) {
   for (const Rank rank : excluded.ranks) {
-    if (is_on(from, rank)) census_.exclude(rank);
+    if (!is_on(from, rank)) continue;
+    census_.exclude(rank);
+    excluded_elsewhere_.insert(rank);
   }
   take_stock();
+  tell_heir_of_exclusions();
+}
+
+// A rank that is lost after its node has voted may be among the survivors, and its node may be gone
+// before it could say so in the heir.
+void Group::tell_heir_of_exclusions() {
+  Group* heir = heir_id_ ? owner_.find(*heir_id_) : nullptr;
+  if (heir == nullptr) return;
+  const std::vector<Rank> survivors = census_.survivors();
+  for (const Rank rank : std::exchange(excluded_elsewhere_, {})) {
+    if (!census_.is_out(rank)) heir->census_.exclude(rank_among(survivors, rank));
+  }
+  heir->take_stock();
 }
 
 void Group::on(Node from, const Unknown& /*unknown*/) {
@@ -156,8 +175,7 @@ void Group::bequeath(Headcount last) {
   for (Occupant& occupant : occupants_) {
     Member* candidate = std::exchange(occupant.candidate, nullptr);
     const bool is_heir = heir != nullptr && wants_heir(occupant);
-    const auto place = std::lower_bound(survivors.begin(), survivors.end(), occupant.rank);
-    if (is_heir) heirs.push_back({static_cast<Rank>(place - survivors.begin()), candidate});
+    if (is_heir) heirs.push_back({rank_among(survivors, occupant.rank), candidate});
     if (candidate == nullptr) continue;
     candidate->belongs_to(nullptr);
     candidate->reply(is_heir ? shm::Reply(outcome) : last.refusal.value_or(left_out(occupant.rank)),
@@ -168,6 +186,7 @@ void Group::bequeath(Headcount last) {
   log::info("group ", shm::quote(roster_.name), " shrinks from ", roster_.ranks.size(),
             " ranks to ", survivors.size());
   heir->inherit(std::move(heirs));
+  tell_heir_of_exclusions();
 }
 
 // A death does not keep an heir from starting, even if only to fail at once. Its ranks then hold a

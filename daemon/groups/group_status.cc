@@ -31,7 +31,7 @@ shm::GroupStatus Group::status(Time now, bool in_full) const {
 }
 
 std::optional<std::int32_t> Group::find_rank(const shm::FindRank& wanted, uid_t user) const {
-  if (stage_ != Stage::kRunning || user != account_.user() || roster_.job != wanted.job ||
+  if (stage_ != Stage::kRunning || user != account_.user() || roster_.venue != wanted.venue ||
       roster_.name != wanted.name || std::cmp_not_equal(roster_.ranks.size(), wanted.size) ||
       !is_on(self_, wanted.rank) || roster_.global_rank(wanted.rank) != wanted.global_rank) {
     return std::nullopt;

@@ -27,7 +27,6 @@ bool is_well_formed(const shm::Roster& roster) {
   if (roster.ranks.empty() || roster.ranks.size() > shm::kMaxRanks ||
       roster.nodes.size() > roster.ranks.size() || roster.name.size() > shm::kMaxNameBytes ||
       roster.rules.size() > kMostInAList || roster.weight < 1 || roster.weight > shm::kMaxWeight ||
-      roster.job.size() > shm::kMaxNameBytes ||
       (!roster.global_ranks.empty() && roster.global_ranks.size() != roster.ranks.size())) {
     return false;
   }

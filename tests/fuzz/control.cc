@@ -69,6 +69,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     if (act == 3) {
       envelope.message =
           daemon::Echo{likely<std::int64_t>(input, 3), likely<std::int64_t>(input, 3)};
+    } else if (act == 4) {
+      envelope.message = daemon::Goodbye{};
     }
     std::string bytes = shm::encode(envelope);
     if (act == 0) {

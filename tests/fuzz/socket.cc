@@ -42,7 +42,7 @@ shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
     case 10:
       return shm::CannotShrink{{likely<huddle_status>(input, 13), "words"}};
     case 11:
-      return shm::FindRank{"", "fuzz", likely<int>(input, 3), likely<shm::Rank>(input, 3)};
+      return shm::FindRank{0, "fuzz", likely<int>(input, 3), likely<shm::Rank>(input, 3)};
     case 12:
       return shm::Leave{.cause = shm::Error(likely<huddle_status>(input, 13), "words",
                                             likely<int>(input, 3) - 1)};

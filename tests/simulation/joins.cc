@@ -168,6 +168,7 @@ void Contest::add(int job, int rank, int size) {
       .group = "world", .rank = rank, .size = size, .timeout_ms = kJoinTimeoutMs};
   applicant.process = {.host = "simulated", .pid = static_cast<std::int32_t>(joiners_.size())};
   if (difference_ == kIdentity) applicant.job = concat("job ", job);
+  applicant.job_is_one_run = difference_ == kIdentity;
   if (difference_ == kOrigin) applicant.process.origin = static_cast<std::uint64_t>(job);
   for (int i = 0; difference_ == kMembers && i < size; ++i) {
     applicant.global_ranks.push_back(10 * (job + 1) + i);

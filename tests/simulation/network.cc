@@ -213,7 +213,11 @@ bool Port::read_lines() {
   for (const auto& wire : std::vector(outgoing_)) {
     if (!reaches(wire->to)) continue;
     const auto other = network_.ports_.find(wire->to);
-    const bool is_up = other != network_.ports_.end();
+    const bool is_up = other != network_.ports_.end() && !other->second->rejects_callers_;
+    if (!is_up && wire->reached) {
+      wire->is_reset = true;
+      wire->messages.clear();
+    }
     if (is_up && !std::exchange(wire->reached, true)) {
       other->second->incoming_.push_back(wire);
     } else if ((!is_up || wire->is_reset) && wire->reached && wire->on_hang_up) {

@@ -42,6 +42,8 @@ class Port final : public daemon::Planes {
   void break_a_link();
   /// The same for a control connection. What was on its way is lost.
   void break_a_line();
+  /// From now on a firewall resets and refuses the control connections to this node.
+  void reject_callers() { rejects_callers_ = true; }
 
   /// For a peer that misbehaves: the last message for a group that this node has sent, and a way to
   /// put any bytes on its links.
@@ -123,6 +125,7 @@ class Port final : public daemon::Planes {
   std::vector<std::shared_ptr<Cable>> arrivals_;
   std::map<shm::Token, End> ends_;
   std::string last_mail_;
+  bool rejects_callers_ = false;
 };
 
 }  // namespace huddle::simulation

@@ -28,6 +28,7 @@ enum Fault {
   kCut,
   kReset,
   kResetLine,
+  kReject,
   kFaults
 };
 
@@ -40,7 +41,8 @@ constexpr std::array<const char*, kFaults> kFaultNames{"kill rank",
                                                        "partition off the side of rank",
                                                        "cut one path of rank",
                                                        "reset a link of rank",
-                                                       "reset a control connection of rank"};
+                                                       "reset a control connection of rank",
+                                                       "have a firewall refuse callers of rank"};
 
 /// Mapping memory takes longer than most schedules do.
 std::shared_ptr<const shm::Mapping> memory_of(std::size_t rank) {
@@ -197,8 +199,11 @@ void Run::strike(const Event& event) {
     case kReset:
       if (nodes_[node]) nodes_[node]->port.break_a_link();
       return;
-    default:
+    case kResetLine:
       if (nodes_[node]) nodes_[node]->port.break_a_line();
+      return;
+    default:
+      if (nodes_[node]) nodes_[node]->port.reject_callers();
   }
 }
 

@@ -157,6 +157,27 @@ TEST_P(AtOneStore, ARankOfAnotherJobIsRefusedWithBothNamedAndDoesNoHarm) {
   finish();
 }
 
+TEST_P(AtOneStore, AGroupMayTakeRanksFromSeveralStepsThatAreEachAsLargeAsItIs) {
+  for (const int rank : {0, 1}) {
+    start(rank, 2, {{"SLURM_JOB_ID", "9"}, {"SLURM_STEP_ID", concat(rank)}, {"SLURM_NTASKS", "2"}},
+          sums(0), {0, 2});
+  }
+  finish();
+}
+
+TEST_P(AtOneStore, RanksThatWaitForALaterOrAnotherGroupOfTheJobAreLeftToWait) {
+  start(0, 2, {}, sums(0));
+  start(2, 3, {}, sums(1));
+  start(1, 2, {}, sums(2), {5, 6});
+  std::this_thread::sleep_for(4s);
+  // The first group's server goes with it.
+  EXPECT_EQ(start(1, 2, {}, sums(0)).wait(), 0);
+  start(0, 3, {}, sums(1));
+  EXPECT_EQ(start(1, 3, {}, sums(1)).wait(), 0);
+  start(0, 2, {}, sums(2), {5, 6});
+  finish();
+}
+
 TEST_P(AtOneStore, ARankThatAsksForOtherMembersFailsTheJoinWithBothListsNamed) {
   const auto names_both = [](huddle_status status, Self& /*self*/) {
     EXPECT_EQ(status, HUDDLE_ERROR_MISMATCH);
@@ -175,12 +196,14 @@ TEST_P(AtOneStore, JobsWithNoIdentityThatOverlapAreNotMixed) {
     EXPECT_NE(status, HUDDLE_OK);
     EXPECT_THAT(huddle_last_error(), ContainsRegex("is claimed twice.*HUDDLE_JOB"));
   };
-  // The first job's rank 0 has all that it waits for, but for the other job's rank 1.
-  start(0, 2, {}, told);
-  start(1, 2, {{"FOLDER", folder.path()}}, told);
-  await_key("greeting/1");
-  start(1, 2, {}, told);
-  finish();
+  // All that is started in one allocation has the same id.
+  for (const char* allocation : {"", "9"}) {
+    // The first job's rank 0 has all that it waits for, but for the other job's rank 1.
+    start(0, 2, {{"SLURM_JOB_ID", allocation}}, told);
+    start(1, 2, {{"SLURM_JOB_ID", allocation}, {"FOLDER", folder.path()}}, told);
+    start(1, 2, {{"SLURM_JOB_ID", allocation}, {"DELAY_MS", "200"}}, told);
+    finish();
+  }
 }
 
 TEST_P(AtOneStore, ARankThatIsGivenTwiceIsTheCauseOnEveryRank) {
@@ -217,9 +240,13 @@ TEST_P(AtOneStore, ARankThatIsGivenAgainAfterTheJoinIsToldWhoHasIt) {
 }
 
 TEST_P(AtOneStore, ARankBeyondRankZerosSizeIsToldBothSizes) {
-  const auto told = fails(HUDDLE_ERROR_MISMATCH, 2, "rank 2 has group size 3, but rank 0 has 2");
-  start(0, 2, {}, told);
-  start(2, 3, {}, told);
+  Process& host = start(0, 2, {}, sums(0));
+  await_key("host");
+  start(2, 3, {{"HUDDLE_TIMEOUT", "3"}},
+        fails(HUDDLE_ERROR_MISMATCH, 2, "rank 2 has group size 3, but rank 0 has 2"))
+      .wait();
+  EXPECT_TRUE(host.running());
+  start(1, 2, {}, sums(0));
   finish();
 }
 
@@ -267,6 +294,24 @@ TEST(JoinBlame, ARankZeroThatStopsAnsweringIsBlamedAndNotTheRanksThatCameAfter) 
     for (const int rank : {1, 2}) job[rank].wait();
     job.kill(0);
   }
+}
+
+TEST(JoinBlame, AnotherRunOnTheSameDaemonIsNotTakenForASecondClaim) {
+  Nodes nodes(1);
+  Milestone running;
+  Milestone told;
+  const Job other(nodes, {0, 0}, [&](Self& /*self*/) {
+    running.reach();
+    told.await();
+  });
+  running.await(2);
+  const auto body = [](Self& self) {
+    setenv("HUDDLE_TIMEOUT", "0.2", 1);
+    if (self.rank != 0) return;
+    expect_failure(huddle_join(nullptr, &self.group), HUDDLE_ERROR_TIMEOUT, 1, "has not joined$");
+  };
+  Job(nodes, {0, 0}, body, Job::Start::kUnjoined).finish();
+  told.reach();
 }
 
 TEST(TwoUsersWithNoJobIdentity, AreNotOneGroupOnOneMachine) {

@@ -43,6 +43,27 @@ TEST_F(Network, AFirewallThatRefusesIsNotTakenForADeath) {
   machines_->drop(1, "meta l4proto tcp", "reject with tcp reset");
 }
 
+TEST_F(Network, ADaemonThatHangsUpBehindAFirewallThatRefusesIsNotTakenForDead) {
+  make_machines(2);
+  start_daemons(2);
+  Milestone under_way;
+  Milestone hung_up;
+  Job job(nodes_, {0, 0, 1}, [&](Self& self) {
+    goes_on_as({0, 1}, under_way, [&] {
+      if (self.rank == 2) hung_up.await();
+    })(self);
+  });
+  under_way.await(3);
+  machines_->run(0,
+                 "nft 'add table inet wall; add chain inet wall in { type filter hook input "
+                 "priority 0; }; add rule inet wall in tcp dport 29600 reject with tcp reset'");
+  // The majority goes on and forgets the other node, which then has time to draw its conclusion.
+  machines_->run(0,
+                 "timeout 50 sh -c 'while ss -Htn state established dport = :29600 | grep -q .; "
+                 "do sleep 0.1; done; sleep 1'");
+  hung_up.reach();
+}
+
 TEST_F(Network, OnlyOneSideGoesOnAfterAConnectionIsReset) {
   make_machines(2);
   start_daemons(2);
