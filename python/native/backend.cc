@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "python/native/interpreter.h"
-#include "python/native/join.h"
 #include "python/native/memory.h"
 #include "python/native/succession.h"
 
@@ -23,20 +22,21 @@ Identity identity_of(const c10d::Backend::Options& options, int size) {
 }
 
 std::shared_ptr<Channel> join_channel(c10d::Store& store, const Identity& group, int rank,
-                                      std::int64_t timeout_ms) {
+                                      std::int64_t timeout_ms, const JoinGuard& guard) {
   if (rank == 0) forget_successor(store, group);
-  return Channel::open(join(store, group, rank, timeout_ms), group);
+  return Channel::open(join(store, group, rank, timeout_ms, guard), group);
 }
 
 }  // namespace
 
-Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, const Options& options)
+Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, const Options& options,
+                 const JoinGuard& guard)
     : c10d::Backend(rank, size),
       store_(std::move(store)),
       options_(options),
       timeout_(options.timeout),
       channel_(join_channel(*store_, identity_of(options, size), rank,
-                            timeout_ms(c10d::kUnsetTimeout))) {
+                            timeout_ms(c10d::kUnsetTimeout), guard)) {
   init();
 }
 
@@ -77,24 +77,37 @@ void Backend::shutdown() {
   channel_->close();
 }
 
-// Through the store, not huddle_split: PyTorch does not make every rank of the parent call this.
-c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
-                                                 const std::vector<int>& ranks,
-                                                 const c10::intrusive_ptr<Options>& options) {
-  const auto own = std::find(ranks.begin(), ranks.end(), getRank());
-  if (own == ranks.end()) return nullptr;
-  Options of_part(getBackendName(), options->timeout);
-  of_part.group_name = options->group_name;
+std::vector<int> Backend::global_ranks(const std::vector<int>& ranks) const {
+  std::vector<int> found;
   for (const int rank : ranks) {
     if (rank < 0 || rank >= getSize()) {
       fail(c10::str("cannot split rank ", rank, " from a group of ", getSize(), ", which has ",
                     list_global_ranks(members())));
     }
-    const int global_rank = members()[static_cast<std::size_t>(rank)];
-    of_part.global_ranks_in_group.push_back(static_cast<std::uint64_t>(global_rank));
+    found.push_back(members()[static_cast<std::size_t>(rank)]);
   }
+  return found;
+}
+
+c10::intrusive_ptr<Backend> Backend::join_part(const c10::intrusive_ptr<c10d::Store>& store,
+                                               const std::vector<int>& ranks,
+                                               const Options& options,
+                                               const JoinGuard& guard) const {
+  const auto own = std::find(ranks.begin(), ranks.end(), getRank());
+  if (own == ranks.end()) return nullptr;
+  Options of_part(getBackendName(), options.timeout);
+  of_part.group_name = options.group_name;
+  const std::vector<int> part = global_ranks(ranks);
+  of_part.global_ranks_in_group.assign(part.begin(), part.end());
   return c10::make_intrusive<Backend>(store, static_cast<int>(own - ranks.begin()),
-                                      static_cast<int>(ranks.size()), of_part);
+                                      static_cast<int>(ranks.size()), of_part, guard);
+}
+
+// Through the store, not huddle_split: PyTorch does not make every rank of the parent call this.
+c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
+                                                 const std::vector<int>& ranks,
+                                                 const c10::intrusive_ptr<Options>& options) {
+  return join_part(store, ranks, *options, {});
 }
 
 // Not huddle_shrink, which finds the survivors itself. Here the caller says who they are.
@@ -109,10 +122,12 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t
   if (options) of_survivors->timeout = options->timeout;
   const std::string& name = channel_->identity().name;
   of_survivors->group_name = c10::str(name.substr(0, name.find('/')), "/", ranks.size());
-  auto survivors = split(store_, ranks, of_survivors);
+  const std::vector<int> side = global_ranks(ranks);
+  auto survivors = join_part(store_, ranks, *of_survivors,
+                             [&] { refuse_if_succeeded(*store_, channel_->identity(), side); });
   if (!survivors) return nullptr;
   // If this throws, this rank leaves the survivors' group as it lets go of it.
-  claim_succession(*store_, channel_->identity(), dynamic_cast<Backend&>(*survivors).members());
+  claim_succession(*store_, channel_->identity(), side);
   // PyTorch 2.15 leaves this to the backend.
   if ((flags & kShrinkAbort) != 0) abort();
   return survivors;

@@ -3,6 +3,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "python/native/descriptions.h"
+#include "python/native/join.h"
 #include "python/native/work.h"
 
 namespace huddle::pytorch {
@@ -14,7 +15,8 @@ class Backend final : public c10d::Backend {
   using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
   /// Returns once every rank has joined. The options' ranks are empty for the default group.
-  Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, const Options& options);
+  Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, const Options& options,
+          const JoinGuard& guard = {});
 
   const std::vector<int>& members() const { return channel_->identity().members; }
 
@@ -105,6 +107,13 @@ class Backend final : public c10d::Backend {
   Place place() const { return {getRank(), getSize()}; }
   /// As the C API counts it.
   std::int64_t timeout_ms(std::chrono::milliseconds of_call) const;
+
+  /// The global ranks of some of this group's ranks.
+  std::vector<int> global_ranks(const std::vector<int>& ranks) const;
+  /// Joins the group of `ranks`, or gives null if this rank is not among them.
+  c10::intrusive_ptr<Backend> join_part(const c10::intrusive_ptr<c10d::Store>& store,
+                                        const std::vector<int>& ranks, const Options& options,
+                                        const JoinGuard& guard) const;
 
   /// Makes one call, which `describe` describes or finds fault with.
   WorkPtr submit(Order order, const auto& describe);

@@ -17,7 +17,7 @@ using Bytes = std::vector<std::uint8_t>;
 /// Huddle's store callbacks, over a c10d::Store. Only the joining thread uses it.
 class StoreAdapter {
  public:
-  explicit StoreAdapter(c10d::Store& store) : store_(store) {}
+  StoreAdapter(c10d::Store& store, const JoinGuard& guard) : store_(store), guard_(guard) {}
 
   huddle_store_callbacks callbacks() {
     return {.struct_size = sizeof(huddle_store_callbacks),
@@ -28,7 +28,7 @@ class StoreAdapter {
             .last_error = [](void* self) { return of(self).last_error_.c_str(); }};
   }
 
-  /// What a signal handler raised, if that is why the join failed.
+  /// What a signal handler or the guard raised, if that is why the join failed.
   const std::exception_ptr& interruption() const { return interruption_; }
   bool has_failed() const { return !last_error_.empty(); }
 
@@ -48,7 +48,7 @@ class StoreAdapter {
   static huddle_status wait_get(void* self, const char* key, std::int64_t /*timeout_ms*/,
                                 void** value, std::size_t* size) {
     return of(self).guarded([&] {
-      of(self).answer_signals();
+      of(self).allow_interruption();
       const std::optional<Bytes> found = of(self).look_up(key);
       if (!found) return HUDDLE_ERROR_TIMEOUT;
       *size = found->size();
@@ -82,9 +82,10 @@ class StoreAdapter {
     return store_.check({key}) ? std::optional(store_.get(key)) : std::nullopt;
   }
 
-  void answer_signals() {
+  void allow_interruption() {
     try {
       check_signals();
+      if (guard_) guard_();
     } catch (const std::exception&) {
       interruption_ = std::current_exception();
       throw std::runtime_error("the process was interrupted");
@@ -101,6 +102,7 @@ class StoreAdapter {
   }
 
   c10d::Store& store_;
+  const JoinGuard& guard_;
   bool swaps_ = true;
   std::string last_error_;
   std::exception_ptr interruption_;
@@ -141,9 +143,10 @@ std::string note_on_host(c10d::Store& store) {
   return c10::str(" (", host, " hosts the store, at ", address, ")");
 }
 
-huddle_group* join(c10d::Store& store, const Identity& group, int rank, std::int64_t timeout_ms) {
+huddle_group* join(c10d::Store& store, const Identity& group, int rank, std::int64_t timeout_ms,
+                   const JoinGuard& guard) {
   const WithoutGil released;
-  StoreAdapter adapter(store);
+  StoreAdapter adapter(store, guard);
   const huddle_store_callbacks callbacks = adapter.callbacks();
   huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
   options.rank = rank;

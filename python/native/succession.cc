@@ -53,6 +53,19 @@ std::optional<std::string> set_once(c10d::Store& store, const std::string& key,
   }
 }
 
+[[noreturn]] void refuse(const Identity& parent, const std::vector<int>& survivors,
+                         const std::string& reason) {
+  fail(c10::str("shrinking group \"", parent.name, "\" to ", list_global_ranks(survivors),
+                " failed: ", reason));
+}
+
+void refuse_unless_successor(const Identity& parent, const std::vector<int>& survivors,
+                             const std::string& successor) {
+  if (successor == list_global_ranks(survivors)) return;
+  refuse(parent, survivors,
+         c10::str("it has been shrunk to ", successor, ", and only one side may go on"));
+}
+
 }  // namespace
 
 void forget_successor(c10d::Store& store, const Identity& group) {
@@ -68,28 +81,38 @@ void forget_successor(c10d::Store& store, const Identity& group) {
   }
 }
 
+void refuse_if_succeeded(c10d::Store& store, const Identity& parent,
+                         const std::vector<int>& survivors) {
+  const std::string key = successor_key(parent);
+  std::string successor;
+  try {
+    if (store.check({key})) successor = store.get_to_str(key);
+  } catch (const std::exception&) {
+    // The join reports a store that has failed.
+  }
+  if (!successor.empty()) refuse_unless_successor(parent, survivors, successor);
+}
+
 void claim_succession(c10d::Store& store, const Identity& parent,
                       const std::vector<int>& survivors) {
   const WithoutGil released;
-  const std::string ours = list_global_ranks(survivors);
-  const std::string title =
-      c10::str("shrinking group \"", parent.name, "\" to ", ours, " failed: ");
   const bool outnumbers = is_majority(parent, survivors);
   if (!outnumbers) yield_to_a_majority();
 
   std::optional<std::string> successor;
   try {
-    successor = set_once(store, successor_key(parent), ours);
+    successor = set_once(store, successor_key(parent), list_global_ranks(survivors));
   } catch (const std::exception& error) {
     // Not even a majority may go on, since a minority may still reach the store.
-    fail(c10::str(title, "the store has failed: ", words_of(error), note_on_host(store)));
+    refuse(parent, survivors,
+           c10::str("the store has failed: ", words_of(error), note_on_host(store)));
   }
-  if (successor && *successor != ours) {
-    fail(c10::str(title, "it has been shrunk to ", *successor, ", and only one side may go on"));
-  }
-  if (!successor && !outnumbers) {
-    fail(c10::str(title, "they are no majority of ", list_global_ranks(parent.members),
-                  ", and a store with no compare_set cannot tell whether the others go on"));
+  if (successor) {
+    refuse_unless_successor(parent, survivors, *successor);
+  } else if (!outnumbers) {
+    refuse(parent, survivors,
+           c10::str("they are no majority of ", list_global_ranks(parent.members),
+                    ", and a store with no compare_set cannot tell whether the others go on"));
   }
 }
 

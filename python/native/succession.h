@@ -13,6 +13,11 @@ namespace huddle::pytorch {
 /// group's join, and so before any member can shrink it.
 void forget_successor(c10d::Store& store, const Identity& group);
 
+/// Throws if another side has gone on. The survivors ask while they join, since a rank that they
+/// wait for may be on that side, and would never come.
+void refuse_if_succeeded(c10d::Store& store, const Identity& parent,
+                         const std::vector<int>& survivors);
+
 /// Throws unless `survivors` may go on. Each of them calls this once they have all joined, so that
 /// a list with a dead rank in it never takes the place. It answers signals while it waits.
 void claim_succession(c10d::Store& store, const Identity& parent,

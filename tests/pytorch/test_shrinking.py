@@ -202,6 +202,27 @@ def test_a_minority_may_drop_live_ranks_which_then_cannot_go_on(run):
     run(body)
 
 
+@pytest.mark.parametrize("is_late", [False, True], ids=["waiting", "late"])
+def test_a_side_does_not_wait_for_a_rank_that_went_on_with_the_other(run, is_late):
+    shrinking, shrunk, refused = Milestone(), Milestone(), Milestone()
+
+    def body(rank, size):
+        if rank == 3:
+            shrinking.reach()
+            if is_late:
+                shrunk.wait()
+            with fails(r"to global ranks \[2, 3\] failed: .* shrunk to global ranks \[0, 1, 2\]"):
+                shrink_to([2, 3], size)
+            return refused.reach()
+        shrinking.wait()
+        shrink_to([0, 1, 2], size)
+        assert everyones(rank) == [0, 1, 2]
+        shrunk.reach()
+        refused.wait()
+
+    run(body, timeout=1800)
+
+
 def test_a_later_group_of_the_same_name_shrinks_another_way(run, tmp_path):
     def body(rank, size):
         store = dist.FileStore(str(tmp_path / "shared"), size)
