@@ -129,8 +129,10 @@ struct Probe {
 /// These ranks of the sender will have no part in a shrink.
 struct Excluded {
   std::vector<shm::Rank> ranks;
+  /// Those of them that have died.
+  std::vector<shm::Rank> dead;
 
-  void fields(auto& codec) { codec(ranks); }
+  void fields(auto& codec) { codec(ranks, dead); }
 };
 
 using GroupMessage = std::variant<Ready, Withdrawal, OpenLinks, Start, Ended, Left, Query, Report,

@@ -167,6 +167,10 @@ class Group final : private Correspondent {
   /// Ends the shrink on this node, with its last report.
   void bequeath(Headcount last);
   void tell_heir_of_exclusions();
+  void tell_heir_of_deaths(Group& heir, const std::vector<Rank>& survivors) const;
+  /// Of ranks that were counted as survivors, but have not come to this heir.
+  shm::Error blame_dropouts(const std::vector<Rank>& ranks) const;
+  std::vector<Rank> dead_among(std::vector<Rank> ranks) const;
   /// In place of attaching. `heirs` are all of this node's ranks, though some may have died.
   void inherit(std::vector<Occupant> heirs);
 
@@ -220,6 +224,8 @@ class Group final : private Correspondent {
   std::optional<shm::Token> heir_id_;
   /// Ranks that their own nodes have put out, until the heir knows.
   std::set<Rank> excluded_elsewhere_;
+  /// Ranks that their own nodes have seen die.
+  std::set<Rank> dead_;
   std::int64_t census_timeout_ms_ = 0;
   Timer census_overdue_;
 };

@@ -22,6 +22,7 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
   for (Occupant& occupant : occupants_) {
     if (occupant.candidate != &member) continue;
     occupant.candidate = nullptr;
+    if (!leave) dead_.insert(occupant.rank);
     census_.exclude(occupant.rank);
     take_stock();
     return retire_if_unused();
@@ -30,6 +31,7 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
   poll(Clock::now());
   Occupant* const place = find_occupant(member);
   place->member = nullptr;
+  if (!leave) dead_.insert(place->rank);
   const auto seat = static_cast<std::size_t>(place - occupants_.data());
   if (session_) session_->mark_dropped(seat);
   std::string manner = !leave ? "died" : leave->by_exiting ? "exited" : "has left the group";

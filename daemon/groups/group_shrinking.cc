@@ -71,6 +71,9 @@ void Group::on(Node from, const Excluded& excluded) {
     census_.exclude(rank);
     excluded_elsewhere_.insert(rank);
   }
+  for (const Rank rank : excluded.dead) {
+    if (is_on(from, rank)) dead_.insert(rank);
+  }
   take_stock();
   tell_heir_of_exclusions();
 }
@@ -81,17 +84,36 @@ void Group::tell_heir_of_exclusions() {
   Group* heir = heir_id_ ? owner_.find(*heir_id_) : nullptr;
   if (heir == nullptr) return;
   const std::vector<Rank> survivors = census_.survivors();
+  tell_heir_of_deaths(*heir, survivors);
   for (const Rank rank : std::exchange(excluded_elsewhere_, {})) {
     if (!census_.is_out(rank)) heir->census_.exclude(rank_among(survivors, rank));
   }
   heir->take_stock();
 }
 
+void Group::tell_heir_of_deaths(Group& heir, const std::vector<Rank>& survivors) const {
+  for (const Rank rank : dead_) {
+    if (!census_.is_out(rank)) heir.dead_.insert(rank_among(survivors, rank));
+  }
+}
+
+std::vector<Rank> Group::dead_among(std::vector<Rank> ranks) const {
+  std::erase_if(ranks, [this](Rank rank) { return !dead_.contains(rank); });
+  return ranks;
+}
+
+Error Group::blame_dropouts(const std::vector<Rank>& ranks) const {
+  const std::vector<Rank> dead = dead_among(ranks);
+  return dead.empty() ? roster_.blame(ranks, HUDDLE_ERROR_RANK_LOST, "dropped out of the shrink")
+                      : roster_.blame(dead, HUDDLE_ERROR_RANK_LOST, "died");
+}
+
 void Group::on(Node from, const Unknown& /*unknown*/) {
-  if (stage_ < Stage::kRunning && (is_heir_ || from == kLead)) {
+  if (stage_ < Stage::kRunning && is_heir_) {
     // A node makes no heir if its ranks have all gone since it gave its last headcount.
-    const char* fate = is_heir_ ? "dropped out of the shrink" : "did not finish joining";
-    fail(roster_.blame(roster_.ranks_on(from), HUDDLE_ERROR_RANK_LOST, fate));
+    fail(blame_dropouts(roster_.ranks_on(from)));
+  } else if (stage_ < Stage::kRunning && from == kLead) {
+    fail(roster_.blame(roster_.ranks_on(from), HUDDLE_ERROR_RANK_LOST, "did not finish joining"));
   }
   if (had_started_) strike_off(from);
 }
@@ -138,8 +160,8 @@ void Group::take_stock() {
   const bool has_begun = census_began_ != shm::kNever;
   const Time next_absence = has_begun ? exclude_absent_ranks(now) : shm::kNever;
   // At once, even before a shrink: this node may be gone by the time that one begins.
-  if (std::vector<Rank> ranks = census_.take_own_exclusions(); !ranks.empty()) {
-    tell_all(Excluded{std::move(ranks)});
+  if (const std::vector<Rank> ranks = census_.take_own_exclusions(); !ranks.empty()) {
+    tell_all(Excluded{ranks, dead_among(ranks)});
   }
   if (!has_begun) return;
 
@@ -185,6 +207,7 @@ void Group::bequeath(Headcount last) {
   if (heir == nullptr) return;
   log::info("group ", shm::quote(roster_.name), " shrinks from ", roster_.ranks.size(),
             " ranks to ", survivors.size());
+  tell_heir_of_deaths(*heir, survivors);
   heir->inherit(std::move(heirs));
   tell_heir_of_exclusions();
 }
@@ -200,7 +223,7 @@ void Group::inherit(std::vector<Occupant> heirs) {
   open_session();
   for (const Occupant& occupant : occupants_) {
     if (occupant.member != nullptr) continue;
-    fail(roster_.blame({occupant.rank}, HUDDLE_ERROR_RANK_LOST, "dropped out of the shrink"));
+    fail(blame_dropouts({occupant.rank}));
     census_.exclude(occupant.rank);
   }
   take_stock();

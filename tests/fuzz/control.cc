@@ -36,7 +36,7 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
     case 12:
       return daemon::Withdrawal{cause};
     case 11:
-      return daemon::Excluded{{rank}};
+      return daemon::Excluded{{rank}, {rank}};
     case 7:
       return daemon::Probe{};
     case 8:
