@@ -206,7 +206,7 @@ TEST_F(Cuda, SumsSparseTensors) {
   EXPECT_EQ(calls_by_path(nodes[0], "staged_layout"), 1);
 }
 
-// The first use of GPU memory waits for the daemon's answer, which comes behind those results.
+// huddle_device_forget reads the socket up to the daemon's answer, which is behind those results.
 TEST_F(Cuda, KeepsEachOfManyUncollectedSparseResultsWithItsCall) {
   constexpr std::size_t kCalls = 12;
   Nodes nodes(2);
@@ -219,6 +219,9 @@ TEST_F(Cuda, KeepsEachOfManyUncollectedSparseResultsWithItsCall) {
       std::array<std::uint32_t, kCalls> values{};
       std::array<huddle_sparse_tensor*, kCalls> results{};
       std::array<huddle_request*, kCalls> requests{};
+      const Array word(self.gpu, self.kind, 1);
+      ASSERT_OK(huddle_allreduce(self.group, word.data(), word.data(), 1, kWord, HUDDLE_SUM,
+                                 &self.gpu.options, nullptr));
       if (self.rank == 1) posted.await();
       for (std::size_t i = 0; i < kCalls; ++i) {
         values[i] = static_cast<std::uint32_t>(i + 1);
@@ -226,12 +229,10 @@ TEST_F(Cuda, KeepsEachOfManyUncollectedSparseResultsWithItsCall) {
         ASSERT_OK(huddle_sparse_allreduce(self.group, &in, &results[i], kWord, HUDDLE_SUM, nullptr,
                                           &requests[i]));
       }
-      const Array word(self.gpu, self.kind, 1);
       if (self.rank == 0) {
-        // Its socket then holds the results, and the answer is the first thing that it looks for.
         posted.reach();
         summed.await();
-        EXPECT_OK(huddle_send(self.group, word.data(), 1, kWord, 1, 0, &self.gpu.options, {}));
+        EXPECT_OK(huddle_device_forget(word.data()));
       }
       for (std::size_t i = 0; i < kCalls; ++i) {
         finish(requests[i]);
@@ -239,9 +240,7 @@ TEST_F(Cuda, KeepsEachOfManyUncollectedSparseResultsWithItsCall) {
         EXPECT_EQ(*static_cast<const std::uint32_t*>(results[i]->values), 2 * (i + 1));
         huddle_sparse_free(results[i]);
       }
-      if (self.rank == 0) return;
-      summed.reach();
-      EXPECT_OK(huddle_recv(self.group, word.data(), 1, kWord, 0, 0, {}, &self.gpu.options, {}));
+      if (self.rank == 1) summed.reach();
     });
   }
 }
