@@ -231,6 +231,8 @@ Peer* Cluster::known(const Token& node) {
     report_loss(node, error.message, /*frames_lost=*/true);
     return nullptr;
   }
+  // It was forgotten while its death was being proved.
+  if (peer.has_closed) on_close_by(node);
   if (peer.wanted_beat() < beat_) {
     beat_ = peer.wanted_beat();
     tick_.set(std::min(tick_.when(), Clock::now() + beat_));
@@ -271,7 +273,8 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
   }
 
   Peer& peer = peers_.at(envelope.from);
-  peer.silence = {};
+  peer.hear();
+  peer.has_closed = false;
   if (std::holds_alternative<DialMe>(envelope.message) && card_.id < envelope.from) {
     planes_.open_link(envelope.from);
   } else if (const auto* mail = std::get_if<ForGroup>(&envelope.message)) {

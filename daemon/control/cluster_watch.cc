@@ -11,8 +11,10 @@ using shm::Token;
 
 // Frames count too: on a link that is full, heartbeats may be the ones to get lost.
 void Cluster::link_heard(const Token& node) {
-  if (const auto peer = peers_.find(node); peer != peers_.end())
-    peer->second.silence = peer->second.link_silence = {};
+  const auto peer = peers_.find(node);
+  if (peer == peers_.end()) return;
+  peer->second.hear();
+  peer->second.link_silence = {};
 }
 
 shm::LinkStatus Cluster::link_to(const Token& node) const {
@@ -155,8 +157,9 @@ void Cluster::sever(const Peer& peer) {
 // refuses new ones. A refusal alone may be a firewall's, and a close alone a proxy's.
 void Cluster::on_close_by(const Token& node) {
   const auto peer = peers_.find(node);
-  if (peer == peers_.end() || !peer->second.is_known()) return;
-  peer->second.probe([this, node] { report_refusal(node); });
+  if (peer == peers_.end()) return;
+  peer->second.has_closed = true;
+  if (peer->second.is_known()) peer->second.probe([this, node] { report_refusal(node); });
 }
 
 // A goodbye may still be unread, so this is taken for a death only when it is delivered.

@@ -35,6 +35,10 @@ void Peer::get_to_know(const shm::NodeCard& own, Planes& planes, std::function<v
   own_pass_ = self_.pass_for(id_);
   line_ = planes.connect(endpoint_, std::move(on_hang_up));
   send(Heartbeat{});
+  send_unsent();
+}
+
+void Peer::send_unsent() {
   for (ControlMessage& message : std::exchange(unsent_, {})) send(std::move(message));
 }
 
@@ -48,12 +52,17 @@ void Peer::forget() {
 }
 
 void Peer::send(ControlMessage message) {
-  if (line_) {
+  if (line_ && (was_heard_ || !std::holds_alternative<ForGroup>(message))) {
     line_->send(shm::encode(
         Envelope{.from = self_.id(), .to = id_, .pass = own_pass_, .message = std::move(message)}));
-  } else if (has_cards()) {
+  } else if (line_ || has_cards()) {
     unsent_.push_back(std::move(message));
   }
+}
+
+void Peer::hear() {
+  if (reached()) silence = {};
+  if (!std::exchange(was_heard_, true)) send_unsent();
 }
 
 void Peer::on(const Heartbeat& heartbeat) {

@@ -30,8 +30,11 @@ class Peer {
   /// Back to before it was known, for a new group.
   void forget();
 
-  /// Until the peer is known, messages wait.
+  /// Messages wait until the peer is known, and those for groups until it has been heard. So a node
+  /// that nobody can call never says that it is ready to join.
   void send(ControlMessage message);
+  /// Something has come from it. That ends its silence only if it can be answered.
+  void hear();
   bool vouches_for(const Pass& pass);
   /// As in Line.
   void probe(std::function<void()> on_refusal) { line_->probe(std::move(on_refusal)); }
@@ -56,6 +59,8 @@ class Peer {
   /// The same for its link alone, which a firewall may cut while control messages pass.
   std::chrono::milliseconds link_silence{};
   bool lost = false;
+  /// Its own end has closed the connection that its last message came by.
+  bool has_closed = false;
   /// It has closed its connection, and its port refuses new ones.
   bool refuses = false;
   /// Since its last heartbeat.
@@ -63,11 +68,14 @@ class Peer {
   bool has_died() const { return refuses && !has_said_goodbye; }
 
  private:
+  void send_unsent();
+
   const Identity& self_;
   /// To the user whose group first brought it.
   Charge descriptors_;
   std::vector<shm::NodeCard> cards_;
   std::vector<ControlMessage> unsent_;
+  bool was_heard_ = false;
 
   shm::Token id_;
   shm::PublicKey key_{};

@@ -97,6 +97,27 @@ TEST_F(Network, AFirewallFailsTheJoinWithTheAddressThatWasTriedAndTheSetting) {
   expect_refused_join(-1, "nothing has answered at 10.77.0.[12]:29600 .*HUDDLE_IFNAME");
 }
 
+TEST_F(Network, AFirewallThatOnlyKeepsCallersOutFailsTheJoinOnEveryRank) {
+  make_machines(2);
+  for (const int walled : {1, 0}) {
+    start_daemons(2);
+    const std::string address = Namespaces::address(walled);
+    machines_->drop(walled, concat("ip daddr ", address, " tcp dport { 29600, 29601 }"));
+    const auto body = [&](Self& self) {
+      huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+      options.timeout_ms = 6000;
+      const huddle_status status = huddle_join(&options, &self.group);
+      EXPECT_NE(status, HUDDLE_OK);
+      if (self.rank == walled) return;
+      expect_failure(status, HUDDLE_ERROR_DAEMON_LOST, walled,
+                     concat("nothing has answered at ", address, ":29600"));
+    };
+    Job(nodes_, {0, 1}, body, Job::Start::kUnjoined).finish();
+    machines_->heal();
+    nodes_.clear();
+  }
+}
+
 TEST_F(Network, EagerLinksThatDoNotAllOpenFailTheJoinOnEveryRank) {
   make_machines(3);
   start_daemons(3);
