@@ -74,9 +74,11 @@ bool says(const std::optional<shm::Error>& error, std::string_view words) {
 
 bool is_outnumbered(const Rank& rank) { return says(rank.refusal(), "has no majority"); }
 
+enum class Aim : std::uint8_t { kAnywhere, kAtAShrink };
+
 class Run {
  public:
-  explicit Run(Story& story);
+  Run(Story& story, Aim aim);
   void to_the_end();
   void judge();
   void tell_fates();
@@ -92,6 +94,7 @@ class Run {
   };
 
   std::size_t node_of(std::size_t rank) const { return index(roster_.ranks[rank].node); }
+  void plan_faults(Aim aim);
   bool step();
   void strike(const Event& event);
   void cut(std::size_t a, std::size_t b, shm::Duration length);
@@ -123,7 +126,7 @@ class Run {
   std::vector<bool> side_;
 };
 
-Run::Run(Story& story) : story_(story), nodes_(1 + pick(5)), node_resumes_(nodes_.size()) {
+Run::Run(Story& story, Aim aim) : story_(story), nodes_(1 + pick(5)), node_resumes_(nodes_.size()) {
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     nodes_[i] = std::make_unique<Node>(network_, static_cast<int>(i));
   }
@@ -137,13 +140,23 @@ Run::Run(Story& story) : story_(story), nodes_(1 + pick(5)), node_resumes_(nodes
     story_.text += concat(" ", node_of(rank));
   }
   rank_resumes_.resize(size);
-
-  constexpr std::array<shm::Duration, 4> kLengths{300ms, 4s, 8s, 20s};
-  for (std::size_t faults = pick(4); faults != 0; --faults) {
-    coming_.push_back({static_cast<Fault>(pick(kFaults)), pick(size), pick(pick(2) == 0 ? 60 : 400),
-                       kLengths[pick(kLengths.size())]});
-  }
+  plan_faults(aim);
   ranks_.front().join(roster_);
+}
+
+void Run::plan_faults(Aim aim) {
+  const auto add = [this](Fault fault, std::size_t most_steps) {
+    constexpr std::array<shm::Duration, 4> kLengths{300ms, 4s, 8s, 20s};
+    coming_.push_back({fault, pick(ranks_.size()), pick(pick(2) == 0 ? 60 : most_steps),
+                       kLengths[pick(kLengths.size())]});
+  };
+  if (aim == Aim::kAnywhere) {
+    for (std::size_t left = pick(4); left != 0; --left) add(static_cast<Fault>(pick(kFaults)), 400);
+    return;
+  }
+  coming_.push_back({pick(2) == 0 ? kAbort : kKill, pick(ranks_.size()), 30 + pick(60), 20s});
+  constexpr std::array kOfNodes{kKillDaemon, kResetLine, kReject, kResetLine, kFreeze, kCut};
+  for (std::size_t left = 1 + pick(2); left != 0; --left) add(kOfNodes[pick(kOfNodes.size())], 200);
 }
 
 void Run::cut(std::size_t a, std::size_t b, shm::Duration length) {
@@ -382,12 +395,10 @@ void Run::tell_fates() {
   story_.text += concat("\nended at ", Clock::now().time_since_epoch().count());
 }
 
-}  // namespace
-
-Story run_schedule(std::uint64_t seed) {
+Story run_aimed(std::uint64_t seed, Aim aim) {
   start_over(seed);
   Story story;
-  Run run(story);
+  Run run(story, aim);
   try {
     run.to_the_end();
     run.judge();
@@ -398,5 +409,11 @@ Story run_schedule(std::uint64_t seed) {
   return_to_real_time();
   return story;
 }
+
+}  // namespace
+
+Story run_schedule(std::uint64_t seed) { return run_aimed(seed, Aim::kAnywhere); }
+
+Story run_troubled_shrink(std::uint64_t seed) { return run_aimed(seed, Aim::kAtAShrink); }
 
 }  // namespace huddle::simulation

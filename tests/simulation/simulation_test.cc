@@ -42,6 +42,11 @@ TEST(Simulation, EveryCallEndsRightOrInAnErrorAndTwoGroupsNeverBothGoOn) {
   EXPECT_GE(coverage.with_minority, coverage.schedules / 50);
 }
 
+TEST(Simulation, AShrinkEndsWhateverBefallsItsNodes) {
+  const Coverage coverage = run_many(run_troubled_shrink, 2000);
+  EXPECT_GE(coverage.with_recovery, coverage.schedules / 4);
+}
+
 TEST(Simulation, CompetingJoinsNeverMixJobsAndSucceedOnAllRanksOrOnNone) {
   const Coverage coverage = run_many(run_competing_joins, 600);
   EXPECT_GE(coverage.with_recovery, coverage.schedules / 4);
