@@ -138,6 +138,8 @@ struct LinkStatus {
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
 
+  /// The peer takes calls, but no answer has ever come from it.
+  bool is_one_way() const { return is_reached && round_trip == 0; }
   /// To sort by.
   auto badness() const { return std::tuple(is_lost, !is_reached, silence, round_trip); }
 

@@ -149,15 +149,28 @@ void Group::on_join_overdue() {
   if (absent.empty() && !std::exchange(join_extended_, true)) {
     return join_overdue_.set_after(self_ == kLead ? 500ms : 1000ms);
   }
+  std::string doubt;
   if (absent.empty()) {
-    absent = roster_.ranks_on(
-        static_cast<Node>(std::find(ready_.begin(), ready_.end(), false) - ready_.begin()));
+    const auto late = static_cast<Node>(std::ranges::find(ready_, false) - ready_.begin());
+    absent = roster_.ranks_on(late);
+    if (late != self_ && enrolment_->link_to(late).is_one_way()) {
+      // Node 0 knows a group before any other does, and so it has been calling.
+      if (late == kLead) {
+        return fail(blame_node(self_, HUDDLE_ERROR_TIMEOUT,
+                               "cannot be reached: the daemon can call rank 0's, but no call has "
+                               "come in. Open its ports in the firewall"));
+      }
+      doubt =
+          ", or a firewall keeps callers out of this node: the daemon there takes calls, but none "
+          "has come from it";
+    }
     // Or the next shrink would bring the same nodes together again.
     for (std::size_t node = 0; is_heir_ && node < ready_.size(); ++node) {
       if (!ready_[node]) strike_off(static_cast<Node>(node));
     }
   }
-  fail(shm::timeout_error(join_timeout_ms_, roster_.describe(absent) + " did not finish joining",
+  fail(shm::timeout_error(join_timeout_ms_,
+                          roster_.describe(absent) + " did not finish joining" + doubt,
                           static_cast<std::int32_t>(absent.front())));
 }
 

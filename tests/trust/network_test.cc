@@ -107,10 +107,15 @@ TEST_F(Network, AFirewallThatOnlyKeepsCallersOutFailsTheJoinOnEveryRank) {
       huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
       options.timeout_ms = 6000;
       const huddle_status status = huddle_join(&options, &self.group);
-      EXPECT_NE(status, HUDDLE_OK);
-      if (self.rank == walled) return;
-      expect_failure(status, HUDDLE_ERROR_DAEMON_LOST, walled,
-                     concat("nothing has answered at ", address, ":29600"));
+      if (self.rank != walled) {
+        expect_failure(status, HUDDLE_ERROR_DAEMON_LOST, walled,
+                       concat("nothing has answered at ", address, ":29600"));
+      } else if (walled == 1) {
+        expect_failure(status, HUDDLE_ERROR_TIMEOUT, 1, "no call has come in.*firewall");
+      } else {
+        // To node 0, this is just like a rank that never came to its daemon.
+        expect_failure(status, HUDDLE_ERROR_TIMEOUT, 1, "or a firewall keeps callers out of this");
+      }
     };
     Job(nodes_, {0, 1}, body, Job::Start::kUnjoined).finish();
     machines_->heal();
