@@ -53,6 +53,23 @@ std::vector<std::int32_t> global_ranks_of(const huddle_join_options& options) {
   return members;
 }
 
+void identify_job(Applicant& applicant, const huddle_join_options& options) {
+  const bool is_subgroup = applicant.history.is_subgroup(applicant.size, applicant.global_ranks);
+  JobIdentity job = job_identity(is_subgroup ? 0 : applicant.size);
+  // A group that names no members may be one between two jobs, each with a world of its own.
+  if (options.members != nullptr) {
+    const int highest = *std::max_element(options.members, options.members + applicant.size);
+    for (const History::World& world : applicant.history.worlds) {
+      if (highest >= world.size) continue;
+      applicant.has_met_its_members |= world.rank == applicant.global_rank();
+      if (!job.is_of_one_run) job = job_identity(world.size);
+    }
+  }
+  applicant.job = job.name;
+  applicant.job_is_one_run = job.is_of_one_run;
+  check_length(applicant.job, "the job's identity (HUDDLE_JOB)");
+}
+
 }  // namespace
 
 void complete(Applicant& applicant, const huddle_join_options& options) {
@@ -68,11 +85,7 @@ void complete(Applicant& applicant, const huddle_join_options& options) {
   }
   applicant.weight = static_cast<std::uint32_t>(weight);
   applicant.uses_lane = lane_is_on();
-  const bool is_subgroup = !applicant.global_ranks.empty() || size < applicant.largest_group;
-  const JobIdentity job = job_identity(is_subgroup ? 0 : size);
-  applicant.job = job.name;
-  applicant.job_is_one_run = job.is_of_one_run;
-  check_length(applicant.job, "the job's identity (HUDDLE_JOB)");
+  identify_job(applicant, options);
   applicant.process = Process::self();
   applicant.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : default_timeout_ms();
   applicant.deadline = shm::deadline_after(shm::Clock::now(), applicant.timeout_ms);

@@ -6,8 +6,8 @@
 
 namespace huddle::client {
 
-/// Fills in what a join's options and the environment say, given the group's name and the largest
-/// earlier group. Throws if they make no sense.
+/// Fills in what a join's options and the environment say, given the group's name and the
+/// process's history. Throws if they make no sense.
 void complete(Applicant& applicant, const huddle_join_options& options);
 
 }  // namespace huddle::client

@@ -20,12 +20,20 @@ using shm::Error;
 /// How long a daemon may take over something that waits for no other rank.
 constexpr std::chrono::seconds kDaemonPatience{30};
 
-/// The size of the largest group that this process has joined, which fork_mutex() guards. A forked
-/// child starts afresh.
-int& largest_group() {
-  static std::pair<unsigned, int> by_fork_depth;
-  if (by_fork_depth.first != fork_depth()) by_fork_depth = {fork_depth(), 0};
+/// This process's, which fork_mutex() guards. A forked child starts afresh. It is never destroyed,
+/// since a thread may still be joining while the process exits.
+History& history() {
+  static auto& by_fork_depth = *new std::pair<unsigned, History>();
+  if (by_fork_depth.first != fork_depth()) by_fork_depth = {fork_depth(), {}};
   return by_fork_depth.second;
+}
+
+void remember(const Applicant& joined, const std::vector<std::uint64_t>& process_ids) {
+  const std::lock_guard lock(fork_mutex());
+  History& own = history();
+  if (!own.is_subgroup(joined.size, joined.global_ranks))
+    own.worlds.insert({joined.size, joined.rank});
+  own.acquaintances.insert(process_ids.begin(), process_ids.end());
 }
 
 class ConnectedDaemon final : public LocalDaemon {
@@ -75,15 +83,13 @@ std::shared_ptr<Group> meet(Applicant applicant, Store& store) {
   applicant.protection = {found.wanted_key, wants_encryption()};
   ConnectedDaemon daemon(applicant, found.connection);
   try {
-    rendezvous(applicant, store, daemon);
+    remember(applicant, rendezvous(applicant, store, daemon));
   } catch (const Error& error) {
     found.connection->leave(error.culprit != shm::kNobody
                                 ? error
                                 : Error(error.status, "could not join: " + error.message));
     throw;
   }
-  const std::lock_guard lock(fork_mutex());
-  largest_group() = std::max(largest_group(), applicant.size);
   return std::move(daemon.group);
 }
 
@@ -204,7 +210,7 @@ std::shared_ptr<Group> join(const huddle_join_options* given) {
   try {
     {
       const std::lock_guard lock(fork_mutex());
-      applicant.largest_group = largest_group();
+      applicant.history = history();
     }
     complete(applicant, options);
     return meet_at_store(applicant, options);

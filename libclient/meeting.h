@@ -45,9 +45,11 @@ struct Details {
   bool listens_for_other_machines = false;
   /// The rank's key held a greeting of another process, which may be alive.
   bool has_displaced_another = false;
+  bool has_met_its_members = false;
 
   void fields(auto& codec) {
-    codec(claim, node, flags, user, protection, listens_for_other_machines, has_displaced_another);
+    codec(claim, node, flags, user, protection, listens_for_other_machines, has_displaced_another,
+          has_met_its_members);
   }
 };
 
@@ -86,8 +88,9 @@ struct PostedRoster {
   /// Without its secret.
   shm::Roster roster;
   std::vector<shm::Token> encrypted_secrets;
+  std::vector<std::uint64_t> process_ids;
 
-  void fields(auto& codec) { codec(roster, encrypted_secrets); }
+  void fields(auto& codec) { codec(roster, encrypted_secrets, process_ids); }
 };
 
 /// Fails the round in which any of these attempts takes part.
@@ -154,10 +157,10 @@ class Meeting {
   bool store_removes_ = true;
 };
 
-/// Each takes the rank's daemon, or else why it has none.
-void run_host(const Applicant& applicant, Store& store, LocalDaemon* daemon,
-              const std::optional<shm::Error>& fault);
-void run_visitor(const Applicant& applicant, Store& store, LocalDaemon* daemon,
-                 const std::optional<shm::Error>& fault);
+/// Each takes the rank's daemon, or else why it has none, and returns as rendezvous() does.
+std::vector<std::uint64_t> run_host(const Applicant& applicant, Store& store, LocalDaemon* daemon,
+                                    const std::optional<shm::Error>& fault);
+std::vector<std::uint64_t> run_visitor(const Applicant& applicant, Store& store,
+                                       LocalDaemon* daemon, const std::optional<shm::Error>& fault);
 
 }  // namespace huddle::client::meeting

@@ -25,7 +25,7 @@ class Host : Meeting {
     if (fault) fault_ = as_mine(*fault);
   }
 
-  void run() {
+  std::vector<std::uint64_t> run() {
     try {
       if (me_.size > 1) gather();
       if (fault_) throw Error(*fault_);
@@ -42,6 +42,7 @@ class Host : Meeting {
       if (fault_) throw Error(*fault_);
     });
     if (me_.size > 1) discard(key("roster"));
+    return process_ids();
   }
 
  private:
@@ -57,6 +58,17 @@ class Host : Meeting {
 
   const Token& round() const { return claim_.attempt; }
   Guest& guest(int rank) { return guests_[static_cast<std::size_t>(rank)]; }
+
+  std::vector<std::uint64_t> process_ids() const {
+    std::vector<std::uint64_t> ids;
+    ids.reserve(guests_.size());
+    for (const Guest& known : guests_) ids.push_back(known.details->claim.process.id());
+    return ids;
+  }
+
+  bool may_be_of_another_run(const Process& process) const {
+    return !me_.job_is_one_run && !me_.history.acquaintances.contains(process.id());
+  }
 
   void gather() {
     Time deadline = me_.deadline;
@@ -189,9 +201,8 @@ class Host : Meeting {
     known.withdrawal = greeting.withdrawal;
     if (details && (!known.details || known.details->claim.attempt != details->claim.attempt)) {
       const Process& process = details->claim.process;
-      const bool may_be_of_another_job =
-          !me_.job_is_one_run && me_.largest_group < 2 && process.origin != me_.process.origin;
-      if (may_be_of_another_job || details->has_displaced_another ||
+      if ((may_be_of_another_run(process) && process.origin != me_.process.origin) ||
+          details->has_displaced_another ||
           (known.details && !known.details->claim.process.is(process))) {
         hold();
       }
@@ -238,6 +249,12 @@ class Host : Meeting {
     }
     if (theirs.claim.size != me_.size) {
       return mismatch(" has group size ", theirs.claim.size, ", but rank 0 has ", me_.size);
+    }
+    if (me_.has_met_its_members && theirs.has_met_its_members &&
+        may_be_of_another_run(theirs.claim.process)) {
+      return mismatch(" (", theirs.claim.process.describe(),
+                      ") has joined another world than rank 0 (", me_.process.describe(),
+                      "). Two jobs share the store, and need different values of HUDDLE_JOB");
     }
     // Machines may number one user differently. On one node, the daemon refuses two users.
     if (me_.job.empty() && theirs.claim.process.boot == me_.process.boot &&
@@ -302,7 +319,8 @@ class Host : Meeting {
     std::vector<Token> encrypted = daemon_->attach_first(roster);
     if (me_.size == 1) return;
     roster.secret = {};
-    store_.set(key("roster"), shm::encode(PostedRoster{std::move(roster), std::move(encrypted)}));
+    store_.set(key("roster"),
+               shm::encode(PostedRoster{std::move(roster), std::move(encrypted), process_ids()}));
   }
 
   void dismiss(const Answer& answer) {
@@ -336,9 +354,9 @@ class Host : Meeting {
 
 }  // namespace
 
-void run_host(const Applicant& applicant, Store& store, LocalDaemon* daemon,
-              const std::optional<Error>& fault) {
-  Host(applicant, store, daemon, fault).run();
+std::vector<std::uint64_t> run_host(const Applicant& applicant, Store& store, LocalDaemon* daemon,
+                                    const std::optional<Error>& fault) {
+  return Host(applicant, store, daemon, fault).run();
 }
 
 }  // namespace huddle::client::meeting

@@ -42,7 +42,7 @@ class Visitor : Meeting {
     deadline_ = std::min(deadline_, Clock::now() + kTimeToTell);
   }
 
-  void run() {
+  std::vector<std::uint64_t> run() {
     const std::optional<Greeting> old = read<Greeting>(greeting_key(me_.rank));
     if (const auto details = old && !old->withdrawal ? old->read_details() : std::nullopt) {
       has_displaced_another_ = !details->claim.process.is(me_.process);
@@ -59,14 +59,16 @@ class Visitor : Meeting {
     }
     // An earlier process of this rank may have died with an answer waiting.
     if (old) discard(answer_key(old->nonce));
+    std::vector<std::uint64_t> process_ids;
     try {
-      attach();
+      process_ids = attach();
     } catch (const Error& error) {
       // Its daemon may not know the group, and then cannot tell the others.
       object({*round_}, as_mine(error));
       throw;
     }
     daemon_->await_everyone([] {});
+    return process_ids;
   }
 
  private:
@@ -104,7 +106,8 @@ class Visitor : Meeting {
                     .flags = me_.flags,
                     .protection = me_.protection,
                     .listens_for_other_machines = listens_for_other_machines_,
-                    .has_displaced_another = has_displaced_another_};
+                    .has_displaced_another = has_displaced_another_,
+                    .has_met_its_members = me_.has_met_its_members};
     if (daemon_ != nullptr) {
       details.node = daemon_->node();
       details.user = daemon_->user();
@@ -214,10 +217,10 @@ class Visitor : Meeting {
     throw Error(std::move(reason));
   }
 
-  void attach() {
+  std::vector<std::uint64_t> attach() {
     const auto bytes = store_.wait_get(key("roster"), Clock::now() + kTimeForRoster);
     if (!bytes) throw Error(HUDDLE_ERROR_STORE, "the roster has vanished from the store");
-    auto [roster, secrets] = shm::decode<PostedRoster>(*bytes);
+    auto [roster, secrets, process_ids] = shm::decode<PostedRoster>(*bytes);
     const auto rank = static_cast<std::size_t>(me_.rank);
     if (roster.round != round_ || roster.ranks.size() != static_cast<std::size_t>(me_.size) ||
         index(roster.ranks[rank].node) >= secrets.size()) {
@@ -227,6 +230,7 @@ class Visitor : Meeting {
     }
     const Token secret = secrets[index(roster.ranks[rank].node)];
     daemon_->attach(std::move(roster), secret);
+    return std::move(process_ids);
   }
 
   /// Null only if there is a withdrawal.
@@ -249,9 +253,9 @@ class Visitor : Meeting {
 
 }  // namespace
 
-void run_visitor(const Applicant& applicant, Store& store, LocalDaemon* daemon,
-                 const std::optional<Error>& fault) {
-  Visitor(applicant, store, daemon, fault).run();
+std::vector<std::uint64_t> run_visitor(const Applicant& applicant, Store& store,
+                                       LocalDaemon* daemon, const std::optional<Error>& fault) {
+  return Visitor(applicant, store, daemon, fault).run();
 }
 
 }  // namespace huddle::client::meeting

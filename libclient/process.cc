@@ -21,6 +21,10 @@ Process Process::self() {
   return process;
 }
 
+std::uint64_t Process::id() const {
+  return shm::fingerprint(concat(boot, " ", pid_namespace, " ", pid));
+}
+
 std::string Process::describe() const { return concat("pid ", pid, " on ", shm::plain(host)); }
 
 ProcessWatch::ProcessWatch(const Process& process) {

@@ -13,6 +13,8 @@ struct Process {
 
   /// "pid 8141 on node-b".
   std::string describe() const;
+  /// Equal where is() holds.
+  std::uint64_t id() const;
   bool is(const Process& other) const { return pid == other.pid && shares_pids_with(other); }
   bool shares_pids_with(const Process& other) const {
     return boot == other.boot && pid_namespace == other.pid_namespace;

@@ -5,15 +5,17 @@
 namespace huddle::client {
 namespace {
 
-void take_part(const Applicant& applicant, Store& store, LocalDaemon* daemon,
-               const std::optional<shm::Error>& fault) {
-  (applicant.rank == 0 ? meeting::run_host : meeting::run_visitor)(applicant, store, daemon, fault);
+std::vector<std::uint64_t> take_part(const Applicant& applicant, Store& store, LocalDaemon* daemon,
+                                     const std::optional<shm::Error>& fault) {
+  return (applicant.rank == 0 ? meeting::run_host : meeting::run_visitor)(applicant, store, daemon,
+                                                                          fault);
 }
 
 }  // namespace
 
-void rendezvous(const Applicant& applicant, Store& store, LocalDaemon& daemon) {
-  take_part(applicant, store, &daemon, std::nullopt);
+std::vector<std::uint64_t> rendezvous(const Applicant& applicant, Store& store,
+                                      LocalDaemon& daemon) {
+  return take_part(applicant, store, &daemon, std::nullopt);
 }
 
 void withdraw(const Applicant& applicant, Store& store, const shm::Error& fault) {

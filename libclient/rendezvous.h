@@ -21,6 +21,7 @@
 #include <string>
 #include <vector>
 
+#include "libclient/history.h"
 #include "libclient/process.h"
 #include "libclient/stores/store.h"
 #include "shm/roster.h"
@@ -57,8 +58,10 @@ struct Applicant {
   /// As in the roster.
   std::vector<std::int32_t> global_ranks;
   Process process;
-  /// The size of the largest group that this process has joined before, or 0.
-  int largest_group = 0;
+  History history;
+  /// It has named its members, and has had its global rank in a world that held them all. So it
+  /// has met each of them.
+  bool has_met_its_members = false;
   Protection protection;
 
   std::int32_t global_rank() const {
@@ -85,7 +88,9 @@ class LocalDaemon {
 };
 
 /// Returns once all ranks have attached to their daemons, and removes what it put in the store.
-void rendezvous(const Applicant& applicant, Store& store, LocalDaemon& daemon);
+/// Gives the ids of their processes.
+std::vector<std::uint64_t> rendezvous(const Applicant& applicant, Store& store,
+                                      LocalDaemon& daemon);
 
 /// For a rank that cannot join: tells those that are at the store within a moment.
 void withdraw(const Applicant& applicant, Store& store, const shm::Error& fault);

@@ -16,7 +16,7 @@ constexpr int kShrinkAbort = 1;
 Identity identity_of(const c10d::Backend::Options& options, int size) {
   const std::vector<std::uint64_t>& ranks = options.global_ranks_in_group;
   if (!ranks.empty()) return {options.group_name, {ranks.begin(), ranks.end()}};
-  Identity world{"world", std::vector<int>(static_cast<std::size_t>(std::max(size, 0)))};
+  Identity world{"world", std::vector<int>(static_cast<std::size_t>(std::max(size, 0))), true};
   std::iota(world.members.begin(), world.members.end(), 0);
   return world;
 }

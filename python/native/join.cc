@@ -151,7 +151,7 @@ huddle_group* join(c10d::Store& store, const Identity& group, int rank, std::int
   huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
   options.rank = rank;
   options.size = static_cast<int>(group.members.size());
-  options.members = group.members.data();
+  options.members = group.stands_alone ? nullptr : group.members.data();
   options.name = group.name.c_str();
   options.timeout_ms = timeout_ms;
   if (huddle_store_from_callbacks(&callbacks, &options.store) != HUDDLE_OK) {

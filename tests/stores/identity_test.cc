@@ -34,19 +34,47 @@ class AtOneStore : public testing::TestWithParam<std::tuple<Place, int>> {
       if (const char* folder = std::getenv("FOLDER")) {
         ASSERT_EQ(chdir(folder), 0);
       }
-      const std::string address = url();
-      const Store store = place() == Place::kCallbacks ? venue_.open() : Store();
-      huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
-      options.rank = rank;
-      options.size = size;
-      options.store = store.handle();
-      options.store_url = address.c_str();
-      options.members = members.empty() ? nullptr : members.data();
-      Self self{rank, size};
-      body(huddle_join(&options, &self.group), self);
-      if (self.group != nullptr) huddle_leave(self.group);
+      join(rank, size, body, members);
     };
     return processes_.emplace_back(main, environment);
+  }
+
+  void join(int rank, int size, const Body& body, const std::vector<int>& members = {},
+            const char* name = nullptr) const {
+    const std::string address = url();
+    const Store store = place() == Place::kCallbacks ? venue_.open() : Store();
+    huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+    options.rank = rank;
+    options.size = size;
+    options.name = name;
+    options.store = store.handle();
+    options.store_url = address.c_str();
+    options.members = members.empty() ? nullptr : members.data();
+    Self self{rank, size};
+    body(huddle_join(&options, &self.group), self);
+    if (self.group != nullptr) huddle_leave(self.group);
+  }
+
+  /// Two jobs of three ranks join their worlds in turn. Then `later(job, rank)` runs on all.
+  void after_two_worlds(const std::function<Environment(int)>& environment_of,
+                        const std::function<void(int, int)>& later) {
+    Milestone joined;
+    for (const int job : {0, 1}) {
+      for (const int rank : {0, 1, 2}) {
+        start(rank, 3, environment_of(job), [&](huddle_status status, Self& /*self*/) {
+          ASSERT_OK(status);
+          joined.reach();
+          joined.await(6);
+          later(job, rank);
+        });
+      }
+      joined.await(3 * (job + 1));
+    }
+    finish();
+  }
+
+  static Environment step_of_slurm(int step) {
+    return {{"SLURM_JOB_ID", "70"}, {"SLURM_STEP_ID", concat(step)}, {"SLURM_NTASKS", "3"}};
   }
 
   std::string url() const { return place() == Place::kHosted ? port_.url() : venue_.url(); }
@@ -163,6 +191,48 @@ TEST_P(AtOneStore, AGroupMayTakeRanksFromSeveralStepsThatAreEachAsLargeAsItIs) {
           sums(0), {0, 2});
   }
   finish();
+}
+
+TEST_P(AtOneStore, TheSubgroupsOfTwoStepsAreKeptApartAsTheirWorldsAre) {
+  after_two_worlds(step_of_slurm, [&](int job, int rank) {
+    if (rank == 2) return;
+    if (job != rank) std::this_thread::sleep_for(300ms);
+    const auto own_or_told = [&](huddle_status status, Self& self) {
+      // One port can be hosted for only one job at a time.
+      if (status == HUDDLE_OK || place() != Place::kHosted) return sums(job)(status, self);
+      EXPECT_THAT(huddle_last_error(), ContainsRegex("70.0.*70.1|70.1.*70.0"));
+    };
+    join(rank, 2, own_or_told, {0, 1}, "pair");
+  });
+}
+
+TEST_P(AtOneStore, ASubgroupTakesNoRankOfAnotherWorldThoughTheJobsHaveNoIdentity) {
+  after_two_worlds(
+      [](int /*job*/) { return Environment(); },
+      [&](int job, int rank) {
+        if (job != rank) return;
+        join(rank, 2,
+             fails(HUDDLE_ERROR_MISMATCH, 1, "has joined another world than rank 0.*HUDDLE_JOB"),
+             {0, 1}, "pair");
+      });
+}
+
+TEST_P(AtOneStore, ALaterJoinLeavesTimeForASecondClaimIfItsRanksHaveNotMet) {
+  const TempDir folder;
+  const auto in_own_folder = [&](int job) {
+    return Environment{{"FOLDER", job == 0 ? "/" : folder.path()}};
+  };
+  after_two_worlds(in_own_folder, [&](int job, int rank) {
+    if (rank == 2 || (job == 1 && rank == 0)) return;
+    if (job != rank) std::this_thread::sleep_for(200ms);
+    join(rank, 2, fails(HUDDLE_ERROR_MISMATCH, 1, "is claimed twice.*HUDDLE_JOB"), {}, "pair");
+  });
+}
+
+TEST_P(AtOneStore, AGroupThatNamesNoMembersMayBeBetweenTwoWorlds) {
+  after_two_worlds(step_of_slurm, [&](int job, int rank) {
+    if (job == rank) join(rank, 2, sums(0), {}, "bridge");
+  });
 }
 
 TEST_P(AtOneStore, RanksThatWaitForALaterOrAnotherGroupOfTheJobAreLeftToWait) {
@@ -351,7 +421,7 @@ TEST(GroupSecret, IsNotInWhatTheStoreHolds) {
     Job job(nodes, placement, body, Job::Start::kUnjoined);
     joined.await(2);
     const auto bytes = venue.open().wait_get("huddle/world/roster", kPatience);
-    auto [roster, copies] = shm::decode<client::meeting::PostedRoster>(bytes.value());
+    auto [roster, copies, process_ids] = shm::decode<client::meeting::PostedRoster>(bytes.value());
     const auto attach = [&, &read = roster](const std::optional<shm::Token>& copy) {
       return words_of(RawClient(nodes[0]).ask(shm::Attach{read, {}, 1000, copy}));
     };

@@ -1,0 +1,30 @@
+// What a process remembers of the groups that it has joined. Where a job's identity does not tell
+// one run from another, this is what keeps their later groups apart.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <vector>
+
+namespace huddle::client {
+
+struct History {
+  /// A group that was of all of a job's ranks, as far as this process could tell.
+  struct World {
+    int size = 0;
+    int rank = 0;
+
+    auto operator<=>(const World&) const = default;
+  };
+
+  /// Whether such a group is only a part of its job.
+  bool is_subgroup(int size, const std::vector<std::int32_t>& global_ranks) const {
+    return !global_ranks.empty() || (!worlds.empty() && size < worlds.rbegin()->size);
+  }
+
+  std::set<World> worlds;
+  /// The ids of the processes that have been in a group with this one.
+  std::set<std::uint64_t> acquaintances;
+};
+
+}  // namespace huddle::client
