@@ -99,8 +99,9 @@ typedef struct huddle_call_options {
 
 /* Groups */
 
-/* Returns once every rank has joined, and succeeds on all of them or on none. Only ranks of one job
- * (HUDDLE_JOB) join each other. It starts a daemon if it finds none. */
+/* Returns once every rank has joined, and succeeds on all of them or on none. If a rank or node
+ * dies in the last step, some ranks may get the error from their first call instead. Only ranks of
+ * one job (HUDDLE_JOB) join each other. It starts a daemon if it finds none. */
 HUDDLE_API huddle_status huddle_join(const huddle_join_options* options, huddle_group** group);
 /* Waits for this rank's pending calls, then frees the handle. A failed group can be left too.
  * Ranks that are still finishing the same calls, or that only send to each other, are not
