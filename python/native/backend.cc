@@ -122,12 +122,12 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t
   if (options) of_survivors->timeout = options->timeout;
   const std::string& name = channel_->identity().name;
   of_survivors->group_name = c10::str(name.substr(0, name.find('/')), "/", ranks.size());
-  const std::vector<int> side = global_ranks(ranks);
-  auto survivors = join_part(store_, ranks, *of_survivors,
-                             [&] { refuse_if_succeeded(*store_, channel_->identity(), side); });
+  Succession succession(*store_, channel_->identity(), global_ranks(ranks),
+                        members()[static_cast<std::size_t>(getRank())]);
+  auto survivors = join_part(store_, ranks, *of_survivors, [&] { succession.poll(); });
   if (!survivors) return nullptr;
   // If this throws, this rank leaves the survivors' group as it lets go of it.
-  claim_succession(*store_, channel_->identity(), side);
+  succession.claim(of_survivors->timeout);
   // PyTorch 2.15 leaves this to the backend.
   if ((flags & kShrinkAbort) != 0) abort();
   return survivors;

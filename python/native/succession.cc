@@ -2,8 +2,13 @@
 
 #include <c10/util/hash.h>
 
+#include <algorithm>
+#include <iterator>
 #include <optional>
+#include <set>
+#include <sstream>
 #include <thread>
+#include <utility>
 
 #include "python/native/errors.h"
 #include "python/native/interpreter.h"
@@ -12,8 +17,9 @@
 namespace huddle::pytorch {
 namespace {
 
-/// How long a minority leaves a majority to claim first.
+/// How long a minority waits for a majority's first heartbeat, and for each next one.
 constexpr std::chrono::seconds kMajoritysLead{2};
+constexpr std::chrono::milliseconds kHeartbeatInterval{400};
 
 std::string successor_key(const Identity& group) {
   const std::string members = c10::sha1(list_global_ranks(group.members)).str();
@@ -27,11 +33,12 @@ bool is_majority(const Identity& parent, const std::vector<int>& survivors) {
          (survivors.size() == excluded && survivors.front() == parent.members.front());
 }
 
-void yield_to_a_majority() {
-  const auto end = std::chrono::steady_clock::now() + kMajoritysLead;
-  while (std::chrono::steady_clock::now() < end) {
-    std::this_thread::sleep_for(kSignalInterval);
-    check_signals();
+/// Empty if the key is absent or the store has failed, which the join or the claim will report.
+std::string peek(c10d::Store& store, const std::string& key) {
+  try {
+    return store.check({key}) ? store.get_to_str(key) : "";
+  } catch (const std::exception&) {
+    return "";
   }
 }
 
@@ -53,19 +60,6 @@ std::optional<std::string> set_once(c10d::Store& store, const std::string& key,
   }
 }
 
-[[noreturn]] void refuse(const Identity& parent, const std::vector<int>& survivors,
-                         const std::string& reason) {
-  fail(c10::str("shrinking group \"", parent.name, "\" to ", list_global_ranks(survivors),
-                " failed: ", reason));
-}
-
-void refuse_unless_successor(const Identity& parent, const std::vector<int>& survivors,
-                             const std::string& successor) {
-  if (successor == list_global_ranks(survivors)) return;
-  refuse(parent, survivors,
-         c10::str("it has been shrunk to ", successor, ", and only one side may go on"));
-}
-
 }  // namespace
 
 void forget_successor(c10d::Store& store, const Identity& group) {
@@ -81,39 +75,87 @@ void forget_successor(c10d::Store& store, const Identity& group) {
   }
 }
 
-void refuse_if_succeeded(c10d::Store& store, const Identity& parent,
-                         const std::vector<int>& survivors) {
-  const std::string key = successor_key(parent);
-  std::string successor;
-  try {
-    if (store.check({key})) successor = store.get_to_str(key);
-  } catch (const std::exception&) {
-    // The join reports a store that has failed.
-  }
-  if (!successor.empty()) refuse_unless_successor(parent, survivors, successor);
+Succession::Succession(c10d::Store& store, const Identity& parent, std::vector<int> survivors,
+                       int own_rank)
+    : store_(store),
+      parent_(parent),
+      survivors_(std::move(survivors)),
+      own_rank_(own_rank),
+      successor_key_(successor_key(parent)),
+      heartbeat_key_(successor_key_ + "-heartbeat"),
+      is_majority_(is_majority(parent, survivors_)) {}
+
+void Succession::poll() {
+  const std::string successor = peek(store_, successor_key_);
+  if (!successor.empty()) refuse_unless_successor(successor);
+  if (is_majority_ && Clock::now() >= next_heartbeat_) send_heartbeat();
 }
 
-void claim_succession(c10d::Store& store, const Identity& parent,
-                      const std::vector<int>& survivors) {
+void Succession::claim(std::chrono::milliseconds timeout) {
   const WithoutGil released;
-  const bool outnumbers = is_majority(parent, survivors);
-  if (!outnumbers) yield_to_a_majority();
+  if (!is_majority_) yield_to_a_majority(timeout);
 
   std::optional<std::string> successor;
   try {
-    successor = set_once(store, successor_key(parent), list_global_ranks(survivors));
+    successor = set_once(store_, successor_key_, list_global_ranks(survivors_));
   } catch (const std::exception& error) {
     // Not even a majority may go on, since a minority may still reach the store.
-    refuse(parent, survivors,
-           c10::str("the store has failed: ", words_of(error), note_on_host(store)));
+    refuse(c10::str("the store has failed: ", words_of(error), note_on_host(store_)));
   }
   if (successor) {
-    refuse_unless_successor(parent, survivors, *successor);
-  } else if (!outnumbers) {
-    refuse(parent, survivors,
-           c10::str("they are no majority of ", list_global_ranks(parent.members),
+    refuse_unless_successor(*successor);
+  } else if (!is_majority_) {
+    refuse(c10::str("they are no majority of ", list_global_ranks(parent_.members),
                     ", and a store with no compare_set cannot tell whether the others go on"));
   }
+}
+
+// A heartbeat is a word that differs each time, and then the ranks that the majority excludes.
+void Succession::send_heartbeat() {
+  next_heartbeat_ = Clock::now() + kHeartbeatInterval;
+  std::set<int> excluded(parent_.members.begin(), parent_.members.end());
+  for (const int rank : survivors_) excluded.erase(rank);
+  try {
+    store_.set(heartbeat_key_, c10::str(own_rank_, "@", next_heartbeat_.time_since_epoch().count(),
+                                        " ", c10::Join(" ", excluded)));
+  } catch (const std::exception&) {
+    // The join reports a store that has failed.
+  }
+}
+
+bool Succession::is_excluded_by(const std::string& heartbeat) const {
+  std::istringstream words(heartbeat.substr(heartbeat.find(' ') + 1));
+  const std::set<int> excluded(std::istream_iterator<int>{words}, {});
+  return std::ranges::all_of(survivors_, [&](int rank) { return excluded.contains(rank); });
+}
+
+void Succession::yield_to_a_majority(std::chrono::milliseconds timeout) const {
+  const Clock::time_point start = Clock::now();
+  // It may be that of a process that has ended, so only a change counts.
+  std::string heartbeat = peek(store_, heartbeat_key_);
+  for (Clock::time_point heard = start; Clock::now() < heard + kMajoritysLead;) {
+    std::this_thread::sleep_for(kSignalInterval);
+    check_signals();
+    if (!peek(store_, successor_key_).empty()) return;
+    const std::string before = std::exchange(heartbeat, peek(store_, heartbeat_key_));
+    // A majority that counts on one of these survivors waits in vain.
+    if (heartbeat == before || !is_excluded_by(heartbeat)) continue;
+    heard = Clock::now();
+    if (std::chrono::duration_cast<std::chrono::milliseconds>(heard - start) > timeout) {
+      refuse(c10::str("a majority that excludes them is still gathering after ", timeout.count(),
+                      " ms, and only one side may go on"));
+    }
+  }
+}
+
+void Succession::refuse_unless_successor(const std::string& successor) const {
+  if (successor == list_global_ranks(survivors_)) return;
+  refuse(c10::str("it has been shrunk to ", successor, ", and only one side may go on"));
+}
+
+void Succession::refuse(const std::string& reason) const {
+  fail(c10::str("shrinking group \"", parent_.name, "\" to ", list_global_ranks(survivors_),
+                " failed: ", reason));
 }
 
 }  // namespace huddle::pytorch

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from datetime import timedelta
 
@@ -184,6 +185,73 @@ def test_a_majority_goes_on_though_a_minority_shrinks_first(run):
             assert everyones(rank) == [1, 2, 3]
 
     run(body)
+
+
+def test_a_majority_goes_on_though_one_of_its_ranks_is_late(run):
+    shrinking = Milestone()
+
+    def body(rank, size):
+        if rank == 0:
+            shrinking.reach()
+            with fails(r"to global ranks \[0\] failed: .* shrunk to global ranks \[1, 2, 3\]"):
+                shrink_to([0], size)
+        else:
+            shrinking.wait()
+            time.sleep(4 if rank == 3 else 0)
+            shrink_to([1, 2, 3], size)
+            assert everyones(rank) == [1, 2, 3]
+
+    run(body)
+
+
+def test_a_minority_waits_for_a_majority_no_longer_than_its_own_timeout(run):
+    gathering, refused = Milestone(), Milestone()
+
+    def body(rank, size):
+        dist.barrier()
+        if rank == 0:
+            gathering.wait()
+            options = dist.group.WORLD._get_backend(torch.device("cpu")).options
+            options._timeout = timedelta(seconds=1)
+            with fails("a majority that excludes them is still gathering after 1000 ms"):
+                dist.shrink_group([1, 2], pg_options=options)
+            return refused.reach()
+        if rank == 1:
+            gathering.reach()
+        else:
+            refused.wait()
+        shrink_to([1, 2], size)
+        assert everyones(rank) == [1, 2]
+
+    run(body, 3)
+
+
+def test_a_minority_does_not_wait_for_a_majority_that_counts_on_it(run):
+    def body(rank, size):
+        if rank == 3:
+            shrink_to([3], size)
+            assert everyones(rank) == [3]
+        elif rank != 0:
+            with fails(r"to global ranks \[1, 2, 3\] failed: .* shrunk to global ranks \[3\]"):
+                shrink_to([1, 2, 3], size)
+
+    run(body, timeout=1800)
+
+
+def test_a_minority_goes_on_once_a_majority_has_died_while_gathering(run):
+    gathering = Milestone()
+
+    def body(rank, size):
+        if rank == 0:
+            gathering.wait()
+            shrink_to([0], size)
+            assert everyones(rank) == [0]
+        elif rank == 1:
+            gathering.reach()
+            threading.Timer(1, os.kill, [os.getpid(), signal.SIGKILL]).start()
+            shrink_to([1, 2], size)
+
+    run(body, 3, killed=[1], timeout=1800)
 
 
 def test_a_minority_may_drop_live_ranks_which_then_cannot_go_on(run):
