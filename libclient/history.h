@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <set>
+#include <tuple>
 #include <vector>
 
 namespace huddle::client {
@@ -14,7 +15,9 @@ struct History {
     int size = 0;
     int rank = 0;
 
-    auto operator<=>(const World&) const = default;
+    bool operator<(const World& other) const {
+      return std::tie(size, rank) < std::tie(other.size, other.rank);
+    }
   };
 
   /// Whether such a group is only a part of its job.
