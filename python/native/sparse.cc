@@ -51,14 +51,13 @@ class SparseSum {
           .make_tensor()
           .to(like.options());
     };
-    at::sparse::alias_into_sparse(tensor_,
-                                  adopt(result->indices, {tensor_.sparse_dim(), entries}, indices_),
-                                  adopt(result->values, shape, values_));
-    tensor_._coalesced_(true);
+    pending_.store(adopt(result->indices, {tensor_.sparse_dim(), entries}, indices_),
+                   adopt(result->values, shape, values_));
   }
 
  private:
   at::Tensor tensor_;
+  PendingEntries pending_{tensor_};
   const Elements elements_;
   const huddle_op op_;
   at::Tensor indices_;

@@ -1,10 +1,16 @@
 #include "python/native/temporaries.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/native/SparseTensorUtils.h>
 #include <ATen/ops/view_as_real_ops.h>
 #include <torch/library.h>
 
+#include <map>
+#include <mutex>
+#include <set>
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
+
+#include "python/native/process.h"
 
 namespace huddle::pytorch {
 namespace {
@@ -62,6 +68,20 @@ struct RealView {
   using Weak = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
   Weak view;
   Weak original;
+  bool had_pending_entries = false;
+};
+
+struct Pending {
+  /// It is also held while a sparse tensor is viewed, or is given its new entries.
+  std::mutex mutex;
+  std::map<const c10::TensorImpl*, std::set<const PendingEntries*>> by_tensor;
+
+  void erase(const at::Tensor& tensor, const PendingEntries* entries) {
+    const auto found = by_tensor.find(tensor.unsafeGetTensorImpl());
+    if (found == by_tensor.end()) return;
+    found->second.erase(entries);
+    if (found->second.empty()) by_tensor.erase(found);
+  }
 };
 
 thread_local std::optional<RealView> last_sparse_view;
@@ -70,11 +90,13 @@ thread_local std::optional<RealView> last_sparse_view;
 /// in for this note: an inference tensor has none, and that of a transposed tensor is another.
 at::Tensor note_real_view(DispatchKeySet keys, const at::Tensor& tensor) {
   const DispatchKeySet below(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
+  if (!tensor.is_sparse()) return at::_ops::view_as_real::redispatch(keys & below, tensor);
+  auto& pending = per_process<Pending>();
+  const std::lock_guard lock(pending.mutex);
   at::Tensor view = at::_ops::view_as_real::redispatch(keys & below, tensor);
-  if (tensor.is_sparse()) {
-    last_sparse_view = {RealView::Weak(view.getIntrusivePtr()),
-                        RealView::Weak(tensor.getIntrusivePtr())};
-  }
+  last_sparse_view = {RealView::Weak(view.getIntrusivePtr()),
+                      RealView::Weak(tensor.getIntrusivePtr()),
+                      pending.by_tensor.contains(tensor.unsafeGetTensorImpl())};
   return view;
 }
 
@@ -93,10 +115,31 @@ void see_through_temporaries() {
 at::Tensor complex_original(const at::Tensor& tensor) {
   if (!last_sparse_view || last_sparse_view->view.lock() != tensor.getIntrusivePtr()) return {};
   at::Tensor original(last_sparse_view->original.lock());
+  if (last_sparse_view->had_pending_entries) return original;
   // A program that made the view itself may have given either of them other entries since.
   const bool is_same = original.defined() && original._nnz() == tensor._nnz() &&
                        original._values().is_alias_of(tensor._values());
   return is_same ? original : at::Tensor();
+}
+
+PendingEntries::PendingEntries(const at::Tensor& tensor) : tensor_(tensor) {
+  auto& pending = per_process<Pending>();
+  const std::lock_guard lock(pending.mutex);
+  pending.by_tensor[tensor_.unsafeGetTensorImpl()].insert(this);
+}
+
+PendingEntries::~PendingEntries() {
+  auto& pending = per_process<Pending>();
+  const std::lock_guard lock(pending.mutex);
+  pending.erase(tensor_, this);
+}
+
+void PendingEntries::store(const at::Tensor& indices, const at::Tensor& values) {
+  auto& pending = per_process<Pending>();
+  const std::lock_guard lock(pending.mutex);
+  at::sparse::alias_into_sparse(tensor_, indices, values);
+  tensor_._coalesced_(true);
+  pending.erase(tensor_, this);
 }
 
 }  // namespace huddle::pytorch

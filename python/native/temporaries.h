@@ -13,4 +13,20 @@ void see_through_temporaries();
 /// `all_reduce` does. It is undefined for any other tensor.
 at::Tensor complex_original(const at::Tensor& tensor);
 
+/// Says that a call will give a sparse tensor new entries, perhaps on another thread. A real view
+/// that is made before then is made whole, and still stands for the tensor afterwards.
+class PendingEntries {
+ public:
+  /// The tensor must outlive this.
+  explicit PendingEntries(const at::Tensor& tensor);
+  PendingEntries(const PendingEntries&) = delete;
+  ~PendingEntries();
+
+  /// At most once.
+  void store(const at::Tensor& indices, const at::Tensor& values);
+
+ private:
+  const at::Tensor& tensor_;
+};
+
 }  // namespace huddle::pytorch

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from harness import assert_same, fails
+from harness import Milestone, assert_same, fails
 
 
 def sparse(seed, entries, sizes=(50, 40), dense=(3,), dtype=torch.float32):
@@ -100,6 +100,25 @@ def test_a_complex_sparse_tensor_is_summed_in_place(run, mode):
         assert_same(result.to_dense(), torch.view_as_real(expected * size**2))
 
     run(body)
+
+
+def test_a_complex_sum_that_ends_while_the_next_is_being_issued_loses_neither(run):
+    issued = Milestone()
+
+    def body(rank, size):
+        tensor = sparse(0, 5, dtype=torch.complex64) * (1 + 2j)
+        expected = tensor.to_dense() * size**2
+        if rank != 0:
+            issued.wait()
+        first = dist.all_reduce(tensor, async_op=True)
+        # These are the steps of all_reduce, with the end of the first sum between them.
+        view = torch.view_as_real(tensor)
+        issued.reach()
+        first.wait()
+        dist.all_reduce(view)
+        assert_same(tensor.to_dense(), expected)
+
+    run(body, 2)
 
 
 def test_a_real_view_that_has_parted_from_its_complex_tensor_is_summed_alone(run):
