@@ -171,7 +171,8 @@ def test_halves_that_exclude_each_other_never_mix_and_only_one_goes_on(run):
     run(body)
 
 
-def test_a_majority_goes_on_though_a_minority_shrinks_first(run):
+@pytest.mark.parametrize("delay", [0, 4], ids=["together", "one_late"])
+def test_a_majority_goes_on_though_a_minority_shrinks_first(run, delay):
     shrinking = Milestone()
 
     def body(rank, size):
@@ -181,23 +182,7 @@ def test_a_majority_goes_on_though_a_minority_shrinks_first(run):
                 shrink_to([0], size)
         else:
             shrinking.wait()
-            shrink_to([1, 2, 3], size)
-            assert everyones(rank) == [1, 2, 3]
-
-    run(body)
-
-
-def test_a_majority_goes_on_though_one_of_its_ranks_is_late(run):
-    shrinking = Milestone()
-
-    def body(rank, size):
-        if rank == 0:
-            shrinking.reach()
-            with fails(r"to global ranks \[0\] failed: .* shrunk to global ranks \[1, 2, 3\]"):
-                shrink_to([0], size)
-        else:
-            shrinking.wait()
-            time.sleep(4 if rank == 3 else 0)
+            time.sleep(delay if rank == 3 else 0)
             shrink_to([1, 2, 3], size)
             assert everyones(rank) == [1, 2, 3]
 
