@@ -120,6 +120,21 @@ def issue(call, tensors, group, async_op=False):
         work.wait()
 
 
+@contextlib.contextmanager
+def no_autograd_fallback():
+    """Keeps PyTorch from reading the history of a call's outputs as the call returns.
+
+    It reads it only to warn that the call has no derivative. Gloo's worker thread may be rewriting
+    that history at the same moment, which leaves a stale gradient or crashes the process.
+    """
+    usual = torch._C._get_autograd_fallback_mode()
+    torch._C._set_autograd_fallback_mode("nothing")
+    try:
+        yield
+    finally:
+        torch._C._set_autograd_fallback_mode(usual)
+
+
 def moved(tensors):
     return [not it.is_inference() and it._version > 0 for it in tensors.all]
 
@@ -185,7 +200,8 @@ def test_gradients_flow_through_results_as_with_gloo(run):
             if "all_gather_single" in name:
                 continue
             for inputs_too in {False, "reduce_scatter" in name}:
-                expected = gradients(call, gloo, inputs_too)
+                with no_autograd_fallback():
+                    expected = gradients(call, gloo, inputs_too)
                 actual = gradients(call, None, inputs_too)
                 assert_same({name: actual}, {name: expected})
 
