@@ -1,6 +1,7 @@
 """The installed package, from fresh interpreters outside the checkout, with no daemon running."""
 
 import contextlib
+import glob
 import os
 import re
 import shutil
@@ -31,7 +32,8 @@ def outside():
 
 
 def sockets_in(folder):
-    return list(Path(folder).glob("huddle-*/*.sock"))
+    # Path.glob raises if a daemon removes its folder during the search.
+    return glob.glob("huddle-*/*.sock", root_dir=folder)
 
 
 def python(script, outside):
