@@ -21,6 +21,9 @@ find_package(Threads REQUIRED)
 
 add_compile_definitions(HUDDLE_RELEASE="${PROJECT_VERSION}")
 
+include(cmake/folders.cmake)
+
+add_subdirectory(base)
 add_subdirectory(shm)
 add_subdirectory(kernels)
 add_subdirectory(gpu)

@@ -9,7 +9,7 @@ COPTS = [
     "-DHUDDLE_RELEASE='\"%s\"'" % RELEASE,
 ]
 
-def huddle_library(name, files = ["**/*"], exclude = [], copts = [], srcs = [], **arguments):
+def huddle_library(name, files = ["*"], exclude = [], copts = [], srcs = [], **arguments):
     """A library of the sources and headers whose names, without endings, match `files`."""
     native.cc_library(
         name = name,
@@ -20,6 +20,10 @@ def huddle_library(name, files = ["**/*"], exclude = [], copts = [], srcs = [], 
         visibility = ["//:__subpackages__"],
         **arguments
     )
+
+def huddle_folder(name, deps = [], **arguments):
+    """A library of the files that lie directly in the subfolder `name`."""
+    huddle_library(name = name, files = [name + "/*"], deps = deps, **arguments)
 
 def huddle_test(name, deps, exclude = [], copts = [], **arguments):
     """One googletest program, of all the files in the package."""

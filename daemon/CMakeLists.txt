@@ -6,112 +6,35 @@ find_path(HUDDLE_TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
 find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
+include_directories(SYSTEM ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DIR})
 
-add_library(huddle_algorithms STATIC
-  algorithms/allgather.cc
-  algorithms/alltoall.cc
-  algorithms/barrier.cc
-  algorithms/bcube.cc
-  algorithms/bounce.cc
-  algorithms/broadcast.cc
-  algorithms/gather_scatter.cc
-  algorithms/make_plan.cc
-  algorithms/plan.cc
-  algorithms/recursive_doubling.cc
-  algorithms/reduce.cc
-  algorithms/reduce_scatter.cc
-  algorithms/ring.cc
-  algorithms/ring_chunked.cc
-  algorithms/selection.cc)
-target_link_libraries(huddle_algorithms PUBLIC huddle_shm)
+huddle_folder(daemon/runtime USES base LINKS spdlog::spdlog)
+huddle_folder(daemon/sharing USES shm/messages)
+huddle_folder(daemon/keys USES shm/messages LINKS OpenSSL::Crypto)
+huddle_folder(daemon/net USES daemon/keys daemon/runtime daemon/sharing)
+huddle_folder(daemon/net/tcp USES daemon/net LINKS OpenSSL::SSL)
+huddle_folder(daemon/config USES daemon/net)
+huddle_folder(daemon/cluster USES daemon/net metrics)
+huddle_folder(daemon/cluster/zmq USES daemon/cluster LINKS PkgConfig::zeromq)
+huddle_folder(daemon/algorithms USES shm/collective)
+huddle_folder(daemon/datapath USES daemon/algorithms daemon/net kernels)
+huddle_folder(daemon/call USES daemon/datapath)
+huddle_folder(daemon/engine/check USES daemon/call)
+huddle_folder(daemon/engine/sparse USES daemon/call)
+huddle_folder(daemon/engine USES daemon/engine/check daemon/engine/sparse)
+huddle_folder(daemon/cuda USES daemon/datapath metrics)
+huddle_folder(daemon/cuda/helper USES daemon/cuda gpu LINKS huddle_device_image)
+huddle_folder(daemon/ranks USES daemon/datapath metrics)
+huddle_folder(daemon/p2p USES daemon/ranks)
+huddle_folder(daemon/session USES daemon/cluster daemon/cuda daemon/engine daemon/p2p)
+huddle_folder(daemon/groups USES daemon/session)
+huddle_folder(daemon/status USES daemon/groups)
+huddle_folder(daemon/clients USES daemon/status)
+huddle_folder(daemon/app OBJECT
+  USES daemon/clients daemon/cluster/zmq daemon/config daemon/cuda/helper daemon/net/tcp
+  LINKS PkgConfig::systemd CLI11::CLI11)
 
-# Everything that runs a collective, short of sockets and clocks.
-add_library(huddle_engine STATIC
-  engine/agreement.cc
-  engine/choices.cc
-  engine/dispute.cc
-  engine/engine.cc
-  engine/entries.cc
-  engine/exchange.cc
-  engine/executor.cc
-  engine/planner.cc
-  engine/scratch.cc
-  engine/sparse.cc
-  engine/tally.cc
-  engine/workers.cc
-  sharing/account.cc
-  transport/link.cc)
-target_link_libraries(huddle_engine PUBLIC huddle_algorithms huddle_kernels huddle_shm Threads::Threads)
-
-# The whole of a node but its ports, so that tests can run several over a simulated network.
-add_library(huddle_node STATIC
-  clients/client.cc
-  control/cluster.cc
-  control/cluster_watch.cc
-  control/peer.cc
-  cuda/agent.cc
-  cuda/group_gpu.cc
-  cuda/helper_process.cc
-  cuda/imports.cc
-  groups/census.cc
-  groups/group.cc
-  groups/group_ending.cc
-  groups/group_joining.cc
-  groups/group_shrinking.cc
-  groups/group_status.cc
-  groups/groups.cc
-  groups/inquiry.cc
-  groups/intake.cc
-  groups/lane_clerk.cc
-  groups/roster_check.cc
-  groups/seating.cc
-  groups/session.cc
-  keys/group_secret.cc
-  keys/identity.cc
-  keys/ticket.cc
-  log.cc
-  loop/event_loop.cc
-  mail/desk.cc
-  mail/ferry.cc
-  mail/post_office.cc
-  status/inspector.cc
-  status/logbook.cc
-  transport/endpoint.cc)
-target_link_libraries(huddle_node
-  PUBLIC huddle_engine huddle_metrics
-  PRIVATE OpenSSL::Crypto spdlog::spdlog)
-
-# The rest of huddled. A test links it again, into a daemon that plans differently.
-add_library(huddle_daemon OBJECT
-  clients/clients.cc
-  config/config.cc
-  control/doorman.cc
-  control/switchboard.cc
-  cpus.cc
-  cuda/card.cc
-  cuda/helper.cc
-  cuda/holdings.cc
-  cuda/steps.cc
-  daemon.cc
-  detach.cc
-  keys/cluster_key.cc
-  loop/acceptor.cc
-  main.cc
-  sanitizers.cc
-  settings.cc
-  status/scrapes.cc
-  supervisor.cc
-  transport/handshake.cc
-  transport/links.cc
-  transport/port_probe.cc
-  transport/tcp.cc
-  transport/tls.cc)
-target_include_directories(huddle_daemon SYSTEM PRIVATE
-  ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DIR})
-target_link_libraries(huddle_daemon PRIVATE
-  huddle_node huddle_gpu huddle_device_image PkgConfig::systemd PkgConfig::zeromq OpenSSL::SSL CLI11::CLI11)
-# Optimising CLI11 and toml++ takes long and gains nothing.
-set_source_files_properties(main.cc config/config.cc PROPERTIES COMPILE_OPTIONS -O0)
+huddle_unoptimised(app/main.cc config/config.cc)
 
 add_executable(huddled)
-target_link_libraries(huddled PRIVATE huddle_daemon)
+target_link_libraries(huddled PRIVATE huddle_daemon_app)

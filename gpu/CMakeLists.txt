@@ -1,2 +1,1 @@
-add_library(huddle_gpu STATIC driver.cc)
-target_link_libraries(huddle_gpu PUBLIC huddle_shm PRIVATE ${CMAKE_DL_LIBS})
+huddle_folder(gpu USES base LINKS ${CMAKE_DL_LIBS})

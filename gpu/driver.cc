@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
-#include "shm/error.h"
-#include "shm/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace huddle::gpu {
 namespace {

@@ -6,7 +6,7 @@ function(huddle_kernel_variant name vector_bytes)
   target_compile_options(huddle_kernels_${name} PRIVATE -ffp-contract=off -fno-fast-math ${ARGN})
 endfunction()
 
-add_library(huddle_kernels STATIC fold.cc types.cc)
+huddle_folder(kernels EXCLUDE device_image.cc variant.cc)
 
 huddle_kernel_variant(portable 16)
 target_sources(huddle_kernels PRIVATE $<TARGET_OBJECTS:huddle_kernels_portable>)

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "shm/status.h"
+#include "shm/messages/status.h"
 
 namespace huddle::metrics {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "shm/status.h"
+#include "shm/messages/status.h"
 
 namespace huddle::metrics {
 

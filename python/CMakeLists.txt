@@ -9,26 +9,8 @@ list(GET torch 0 torch_folder)
 list(GET torch 1 torch_release)
 message(STATUS "Building for PyTorch ${torch_release} in ${torch_folder}")
 
-Python_add_library(_native MODULE WITH_SOABI
-  native/autograd.cc
-  native/backend.cc
-  native/backend_calls.cc
-  native/call.cc
-  native/channel.cc
-  native/cuda_allocator.cc
-  native/descriptions.cc
-  native/elements.cc
-  native/interpreter.cc
-  native/join.cc
-  native/memory.cc
-  native/module.cc
-  native/operand.cc
-  native/relay.cc
-  native/sparse.cc
-  native/streams.cc
-  native/succession.cc
-  native/temporaries.cc
-  native/work.cc)
+file(GLOB sources CONFIGURE_DEPENDS native/*.cc)
+Python_add_library(_native MODULE WITH_SOABI ${sources})
 target_include_directories(_native SYSTEM PRIVATE
   ${torch_folder}/include ${torch_folder}/include/torch/csrc/api/include)
 # PyTorch's CUDA wheels bring only some of the runtime's headers, but Triton comes with all of them.

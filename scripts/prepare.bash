@@ -22,7 +22,7 @@ fi
 
 fuzz_needs=(clang:clang++ libclang-rt-dev)
 # shellcheck disable=SC2034 # The scripts that source this use it.
-lint_needs=("${fuzz_needs[@]}" git:git clang-format:clang-format clang-tidy:clang-tidy
+lint_needs=("${fuzz_needs[@]}" git:git python3:python3 clang-format:clang-format clang-tidy:clang-tidy
   shellcheck:shellcheck libgloo-dev)
 
 is_met() {
@@ -88,6 +88,7 @@ provide_nvcc() {
 use_ccache() {
   command -v ccache >/dev/null || return 0
   export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$root
+  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
   export CXX=${CXX:-c++}
 }
 

@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "bench/timers/library.h"
-#include "cli/bench/reduction.h"
+#include "cli/patterns/reduction.h"
 #include "cli/bench/timing.h"
 
 namespace huddle::bench {

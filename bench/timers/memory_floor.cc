@@ -11,7 +11,7 @@
 #include "bench/timers/library.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
-#include "shm/descriptor.h"
+#include "base/descriptor.h"
 
 namespace huddle::bench {
 namespace {

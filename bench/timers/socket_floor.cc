@@ -11,8 +11,8 @@
 
 #include "bench/timers/library.h"
 #include "kernels/fold.h"
-#include "shm/clock.h"
-#include "shm/descriptor.h"
+#include "base/clock.h"
+#include "base/descriptor.h"
 
 namespace huddle::bench {
 namespace {

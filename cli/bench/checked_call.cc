@@ -5,7 +5,7 @@
 
 #include <huddle/group.hpp>
 
-#include "cli/bench/reduction.h"
+#include "cli/patterns/reduction.h"
 #include "kernels/types.h"
 
 namespace huddle::cli {

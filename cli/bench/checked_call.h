@@ -9,7 +9,7 @@
 
 #include "cli/bench/collectives.h"
 #include "cli/bench/gpu_mirror.h"
-#include "cli/bench/pattern.h"
+#include "cli/patterns/pattern.h"
 #include "cli/bench/settings.h"
 #include "cli/bench/timing.h"
 

@@ -6,7 +6,7 @@
 
 #include <huddle/huddle.h>
 
-#include "shm/signature.h"
+#include "shm/collective/signature.h"
 
 namespace huddle {
 class Group;

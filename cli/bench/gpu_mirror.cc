@@ -2,8 +2,8 @@
 
 #include <huddle/huddle.h>
 
-#include "cli/complaint.h"
-#include "shm/error.h"
+#include "cli/errors.h"
+#include "base/error.h"
 
 namespace huddle::cli {
 namespace {

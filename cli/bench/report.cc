@@ -7,7 +7,7 @@
 
 #include "cli/bench/collectives.h"
 #include "kernels/types.h"
-#include "shm/error.h"
+#include "base/error.h"
 
 namespace huddle::cli {
 namespace {

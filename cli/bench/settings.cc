@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "cli/bench/collectives.h"
-#include "cli/complaint.h"
+#include "cli/errors.h"
 #include "kernels/types.h"
 
 namespace huddle::cli {

@@ -5,7 +5,7 @@
 #include "cli/bench/checked_call.h"
 #include "cli/bench/group_ranks.h"
 #include "cli/bench/report.h"
-#include "cli/complaint.h"
+#include "cli/errors.h"
 
 namespace huddle::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include <memory>
 
 #include "cli/inspect/checkup.h"
-#include "shm/channel.h"
+#include "base/unix_channel.h"
 
 namespace huddle::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "cli/complaint.h"
-#include "shm/plain_text.h"
+#include "cli/errors.h"
+#include "base/plain_text.h"
 
 namespace huddle::cli {
 

@@ -9,8 +9,8 @@
 #include <future>
 #include <set>
 
-#include "cli/complaint.h"
-#include "shm/codec.h"
+#include "cli/errors.h"
+#include "base/codec.h"
 
 namespace huddle::cli {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "shm/channel.h"
-#include "shm/messages.h"
-#include "shm/status.h"
+#include "base/unix_channel.h"
+#include "shm/messages/messages.h"
+#include "shm/messages/status.h"
 
 namespace huddle::cli {
 

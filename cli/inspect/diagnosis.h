@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "shm/status.h"
+#include "shm/messages/status.h"
 
 namespace huddle::cli {
 

@@ -6,7 +6,7 @@
 #include <csignal>
 #include <sstream>
 
-#include "cli/complaint.h"
+#include "cli/errors.h"
 #include "cli/inspect/status.h"
 
 namespace huddle::cli {

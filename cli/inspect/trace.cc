@@ -7,7 +7,7 @@
 
 #include <fmt/chrono.h>
 
-#include "cli/complaint.h"
+#include "cli/errors.h"
 #include "cli/inspect/daemons.h"
 #include "cli/inspect/words.h"
 

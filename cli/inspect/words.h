@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "shm/status.h"
+#include "shm/messages/status.h"
 
 namespace huddle::cli {
 

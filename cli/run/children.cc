@@ -15,7 +15,7 @@
 
 #include <fmt/core.h>
 
-#include "shm/descriptor.h"
+#include "base/descriptor.h"
 
 namespace huddle::cli {
 namespace {

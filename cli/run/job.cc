@@ -8,7 +8,7 @@
 
 #include <fmt/format.h>
 
-#include "cli/complaint.h"
+#include "cli/errors.h"
 
 namespace huddle::cli {
 namespace {

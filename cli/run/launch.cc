@@ -9,11 +9,11 @@
 
 #include <charconv>
 
-#include "cli/complaint.h"
+#include "cli/errors.h"
 #include "cli/run/children.h"
 #include "cli/run/job.h"
 #include "cli/run/workspace.h"
-#include "shm/error.h"
+#include "base/error.h"
 
 namespace huddle::cli {
 namespace {

@@ -10,7 +10,7 @@
 
 #include <fmt/core.h>
 
-#include "shm/error.h"
+#include "base/error.h"
 
 namespace huddle::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "daemon/algorithms/problem.h"
+#include "daemon/algorithms/plan_params.h"
 
 namespace huddle::daemon {
 

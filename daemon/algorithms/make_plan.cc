@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "daemon/algorithms/algorithms.h"
-#include "shm/text.h"
+#include "base/text.h"
 
 namespace huddle::daemon {
 namespace {

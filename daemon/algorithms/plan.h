@@ -6,7 +6,7 @@
 #include <map>
 #include <vector>
 
-#include "shm/roster.h"
+#include "shm/collective/ids.h"
 
 namespace huddle::daemon {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "daemon/algorithms/problem.h"
+#include "daemon/algorithms/plan_params.h"
 
 namespace huddle::daemon {
 namespace {

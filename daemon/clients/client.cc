@@ -6,9 +6,9 @@
 
 #include <csignal>
 
-#include "daemon/log.h"
-#include "shm/codec.h"
-#include "shm/machine.h"
+#include "daemon/runtime/log.h"
+#include "base/codec.h"
+#include "base/machine.h"
 
 namespace huddle::daemon {
 namespace {

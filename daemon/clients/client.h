@@ -7,11 +7,11 @@
 #include <unordered_map>
 #include <variant>
 
-#include "daemon/control/cluster.h"
+#include "daemon/cluster/cluster.h"
 #include "daemon/cuda/imports.h"
 #include "daemon/groups/groups.h"
 #include "daemon/status/inspector.h"
-#include "shm/channel.h"
+#include "base/unix_channel.h"
 
 namespace huddle::daemon {
 

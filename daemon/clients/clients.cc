@@ -2,9 +2,9 @@
 
 #include <sys/stat.h>
 
-#include "daemon/log.h"
-#include "daemon/loop/headroom.h"
-#include "shm/codec.h"
+#include "daemon/runtime/log.h"
+#include "daemon/runtime/fd_budget.h"
+#include "base/codec.h"
 
 namespace huddle::daemon {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "daemon/clients/client.h"
-#include "daemon/loop/acceptor.h"
+#include "daemon/runtime/acceptor.h"
 
 namespace huddle::daemon {
 

@@ -11,7 +11,7 @@
 #include <sstream>
 
 #include "daemon/config/values.h"
-#include "shm/channel.h"
+#include "base/unix_channel.h"
 
 namespace huddle::daemon {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "daemon/settings.h"
+#include "daemon/config/settings.h"
 
 namespace huddle::daemon {
 

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "shm/text.h"
+#include "base/text.h"
 
 namespace huddle::daemon::config {
 

@@ -10,8 +10,8 @@
 
 #include "daemon/config/hints.h"
 #include "daemon/sharing/account.h"
-#include "shm/error.h"
-#include "shm/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace huddle::daemon::config {
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "daemon/cuda/agent.h"
+#include "daemon/cuda/helper_client.h"
 
 namespace huddle::daemon::cuda {
 

@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "shm/codec.h"
+#include "base/codec.h"
 
 namespace huddle::daemon::cuda {
 namespace {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "daemon/cuda/protocol.h"
-#include "daemon/loop/event_loop.h"
-#include "shm/channel.h"
+#include "daemon/runtime/event_loop.h"
+#include "base/unix_channel.h"
 
 namespace huddle::daemon::cuda {
 

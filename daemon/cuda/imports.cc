@@ -1,6 +1,6 @@
 #include "daemon/cuda/imports.h"
 
-#include "daemon/log.h"
+#include "daemon/runtime/log.h"
 
 namespace huddle::daemon::cuda {
 

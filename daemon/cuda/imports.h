@@ -4,8 +4,8 @@
 #include <memory>
 #include <unordered_map>
 
-#include "daemon/cuda/agent.h"
-#include "shm/messages.h"
+#include "daemon/cuda/helper_client.h"
+#include "shm/messages/messages.h"
 
 namespace huddle::daemon::cuda {
 

@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "daemon/engine/gpu.h"
-#include "shm/gpu.h"
+#include "daemon/datapath/gpu.h"
+#include "shm/memory/gpu.h"
 
 namespace huddle::daemon::cuda {
 

@@ -5,10 +5,10 @@
 #include <optional>
 #include <vector>
 
-#include "daemon/engine/agreement.h"
-#include "daemon/engine/dispute.h"
+#include "daemon/engine/check/signature_check.h"
+#include "daemon/engine/check/mismatch_locator.h"
 #include "daemon/engine/planner.h"
-#include "daemon/engine/sparse.h"
+#include "daemon/engine/sparse/sparse.h"
 
 namespace huddle::daemon {
 

@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "daemon/algorithms/plan.h"
-#include "daemon/engine/call.h"
-#include "daemon/engine/exchange.h"
-#include "daemon/engine/workers.h"
+#include "daemon/call/call.h"
+#include "daemon/datapath/frame_matcher.h"
+#include "daemon/datapath/workers.h"
 
 namespace huddle::daemon {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "daemon/engine/executor.h"
-#include "daemon/engine/terms.h"
+#include "daemon/datapath/group_layout.h"
 
 namespace huddle::daemon {
 

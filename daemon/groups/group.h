@@ -6,9 +6,9 @@
 #include <set>
 #include <vector>
 
-#include "daemon/groups/census.h"
-#include "daemon/groups/inquiry.h"
-#include "daemon/groups/session.h"
+#include "daemon/groups/shrink_agreement.h"
+#include "daemon/groups/timeout_diagnosis.h"
+#include "daemon/session/session.h"
 
 namespace huddle::daemon {
 

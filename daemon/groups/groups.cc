@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "daemon/keys/group_secret.h"
-#include "daemon/keys/ticket.h"
+#include "daemon/keys/route_token.h"
 
 namespace huddle::daemon {
 namespace {

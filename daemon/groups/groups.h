@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "daemon/groups/group.h"
-#include "daemon/status/archive.h"
+#include "daemon/ranks/history.h"
 
 namespace huddle::daemon {
 

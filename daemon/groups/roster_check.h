@@ -2,7 +2,7 @@
 
 #include <sys/types.h>
 
-#include "shm/roster.h"
+#include "shm/messages/roster.h"
 
 namespace huddle::daemon {
 

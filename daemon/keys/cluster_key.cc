@@ -9,8 +9,8 @@
 #include <cstring>
 #include <memory>
 
-#include "shm/descriptor.h"
-#include "shm/text.h"
+#include "base/descriptor.h"
+#include "base/text.h"
 
 namespace huddle::daemon {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "shm/token.h"
+#include "base/token.h"
 
 namespace huddle::daemon {
 

@@ -1,7 +1,7 @@
 #include "daemon/keys/group_secret.h"
 
-#include "daemon/keys/ticket.h"
-#include "shm/codec.h"
+#include "daemon/keys/route_token.h"
+#include "base/codec.h"
 
 namespace huddle::daemon {
 namespace {

@@ -3,8 +3,8 @@
 #include <openssl/err.h>
 #include <openssl/evp.h>
 
-#include "daemon/keys/ticket.h"
-#include "shm/codec.h"
+#include "daemon/keys/route_token.h"
+#include "base/codec.h"
 
 namespace huddle::daemon {
 namespace {

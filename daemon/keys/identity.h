@@ -3,7 +3,7 @@
 #include <memory>
 #include <string_view>
 
-#include "shm/roster.h"
+#include "shm/messages/roster.h"
 
 struct evp_pkey_st;
 

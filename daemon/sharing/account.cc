@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "daemon/sharing/undertaker.h"
-#include "shm/text.h"
+#include "daemon/sharing/reaper.h"
+#include "base/text.h"
 
 namespace huddle::daemon {
 namespace {

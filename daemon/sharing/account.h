@@ -10,8 +10,8 @@
 #include <memory>
 #include <string_view>
 
-#include "shm/segment.h"
-#include "shm/status.h"
+#include "shm/memory/segment.h"
+#include "shm/messages/status.h"
 
 namespace huddle::daemon {
 

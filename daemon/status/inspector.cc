@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "daemon/loop/headroom.h"
+#include "daemon/runtime/fd_budget.h"
 
 namespace huddle::daemon {
 namespace {

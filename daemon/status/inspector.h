@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 
-#include "daemon/control/cluster.h"
+#include "daemon/cluster/cluster.h"
 #include "daemon/groups/groups.h"
 
 namespace huddle::daemon {

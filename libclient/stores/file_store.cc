@@ -5,8 +5,8 @@
 
 #include <cstdio>
 
-#include "shm/descriptor.h"
-#include "shm/token.h"
+#include "base/descriptor.h"
+#include "base/token.h"
 
 namespace huddle::client {
 namespace {

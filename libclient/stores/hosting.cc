@@ -1,7 +1,7 @@
 #include "libclient/stores/hosting.h"
 
 #include "libclient/stores/address.h"
-#include "shm/machine.h"
+#include "base/machine.h"
 
 namespace huddle::client {
 namespace {

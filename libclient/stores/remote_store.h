@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "libclient/stores/line.h"
+#include "libclient/stores/store_connection.h"
 #include "libclient/stores/store.h"
 #include "libclient/stores/url.h"
 

@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "shm/clock.h"
-#include "shm/error.h"
+#include "base/clock.h"
+#include "base/error.h"
 
 namespace huddle::client {
 

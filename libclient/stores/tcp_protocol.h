@@ -2,8 +2,8 @@
 // one byte, and gets kMagic and a reply. From then on it sends one request and awaits its reply.
 #pragma once
 
-#include "shm/codec.h"
-#include "shm/text.h"
+#include "base/codec.h"
+#include "base/text.h"
 
 namespace huddle::client::tcp {
 

@@ -6,7 +6,7 @@
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
-#include "libclient/blocked_signals.h"
+#include "base/blocked_signals.h"
 #include "libclient/stores/tcp_protocol.h"
 
 namespace huddle::client {

@@ -2,8 +2,8 @@
 
 #include <sys/socket.h>
 
-#include "libclient/forks.h"
-#include "shm/descriptor.h"
+#include "libclient/process/forks.h"
+#include "base/descriptor.h"
 
 namespace huddle::client {
 

@@ -7,7 +7,7 @@
 #include "python/native/backend.h"
 #include "python/native/interpreter.h"
 #include "python/native/memory.h"
-#include "python/native/relay.h"
+#include "python/native/callback_pool.h"
 #include "python/native/temporaries.h"
 
 namespace huddle::pytorch {

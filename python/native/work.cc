@@ -3,7 +3,7 @@
 #include <c10/core/StreamGuard.h>
 
 #include "python/native/interpreter.h"
-#include "python/native/relay.h"
+#include "python/native/callback_pool.h"
 
 namespace huddle::pytorch {
 namespace {

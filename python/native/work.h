@@ -4,7 +4,7 @@
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include "python/native/channel.h"
+#include "python/native/work_queue.h"
 
 namespace huddle::pytorch {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "shm/text.h"
+#include "base/text.h"
 #include "tests/algorithms/scenario.h"
 
 namespace huddle::daemon {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "shm/text.h"
+#include "base/text.h"
 
 namespace huddle::daemon {
 namespace {

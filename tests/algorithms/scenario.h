@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/algorithms/problem.h"
+#include "daemon/algorithms/plan_params.h"
 
 namespace huddle::daemon {
 

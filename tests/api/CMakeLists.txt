@@ -27,7 +27,7 @@ set(CONSTRUCT_SHAPE
   _ZN6huddle3shm5ShapeC1ERKNS0_9SignatureESt4spanIKmLm18446744073709551615EENS0_4RankEim)
 set(PARTIAL_BYTES _ZN6huddle7kernels13partial_bytesERKNS0_9ReductionE)
 add_executable(deviant_huddled deviant_daemon.cc)
-target_link_libraries(deviant_huddled PRIVATE huddle_daemon)
+target_link_libraries(deviant_huddled PRIVATE huddle_daemon_app)
 foreach(function CHOOSE_METHOD CONSTRUCT_SHAPE PARTIAL_BYTES)
   target_compile_definitions(deviant_huddled PRIVATE ${function}="${${function}}")
   target_link_options(deviant_huddled PRIVATE LINKER:--wrap=${${function}})

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "shm/signature.h"
+#include "shm/collective/signature.h"
 #include "tests/api/tensor.h"
 
 namespace huddle::harness {

@@ -8,10 +8,10 @@
 #include <fstream>
 #include <thread>
 
-#include "daemon/transport/handshake.h"
-#include "shm/channel.h"
-#include "shm/codec.h"
-#include "shm/messages.h"
+#include "daemon/net/tcp/handshake.h"
+#include "base/unix_channel.h"
+#include "base/codec.h"
+#include "shm/messages/messages.h"
 #include "tests/api/tensor.h"
 
 namespace huddle::harness {

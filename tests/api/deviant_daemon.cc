@@ -4,9 +4,9 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "daemon/algorithms/problem.h"
+#include "daemon/algorithms/plan_params.h"
 #include "kernels/fold.h"
-#include "shm/shape.h"
+#include "shm/collective/shape.h"
 
 namespace huddle::deviant {
 

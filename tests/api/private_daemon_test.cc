@@ -4,7 +4,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "shm/messages.h"
+#include "shm/messages/messages.h"
 #include "tests/api/tensor.h"
 
 namespace huddle::harness {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "kernels/types.h"
-#include "shm/signature.h"
+#include "shm/collective/signature.h"
 #include "tests/cli/command_test.h"
 
 namespace huddle::cli {

@@ -1,5 +1,5 @@
 // The check behind `huddle bench` is worth only the faults that it catches.
-#include "cli/bench/reduction.h"
+#include "cli/patterns/reduction.h"
 
 #include <gtest/gtest.h>
 

@@ -1,12 +1,12 @@
-#include "daemon/engine/choices.h"
+#include "daemon/call/choices.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <random>
 
-#include "shm/codec.h"
-#include "shm/text.h"
+#include "base/codec.h"
+#include "base/text.h"
 
 namespace huddle::daemon {
 namespace {

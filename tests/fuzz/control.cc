@@ -1,5 +1,5 @@
 // Control messages: from anyone, from a peer, and from a peer that holds a group's secret.
-#include "shm/codec.h"
+#include "base/codec.h"
 #include "tests/fuzz/arena.h"
 
 namespace huddle::fuzz {

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "daemon/engine/planner.h"
-#include "daemon/keys/ticket.h"
-#include "daemon/mail/letters.h"
-#include "shm/codec.h"
+#include "daemon/keys/route_token.h"
+#include "daemon/p2p/messages.h"
+#include "base/codec.h"
 #include "tests/fuzz/arena.h"
 
 namespace huddle::fuzz {

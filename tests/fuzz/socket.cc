@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 
 #include "daemon/clients/client.h"
-#include "shm/codec.h"
+#include "base/codec.h"
 #include "tests/fuzz/arena.h"
 
 namespace huddle::fuzz {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shm/clock.h"
+#include "base/clock.h"
 
 namespace huddle::harness {
 

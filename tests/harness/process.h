@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "shm/descriptor.h"
+#include "base/descriptor.h"
 #include "tests/harness/eventually.h"
 
 namespace huddle::harness {

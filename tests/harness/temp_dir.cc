@@ -5,7 +5,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "shm/error.h"
+#include "base/error.h"
 
 namespace huddle::harness {
 

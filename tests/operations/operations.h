@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "shm/status.h"
+#include "shm/messages/status.h"
 #include "tests/trust/trust.h"
 
 namespace huddle::harness {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "libclient/rendezvous.h"
+#include "libclient/bootstrap/rendezvous.h"
 #include "tests/simulation/seat.h"
 #include "tests/simulation/turns.h"
 #include "tests/simulation/virtual_time.h"

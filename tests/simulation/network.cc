@@ -1,7 +1,7 @@
 #include "tests/simulation/network.h"
 
-#include "daemon/control/messages.h"
-#include "shm/codec.h"
+#include "daemon/cluster/messages.h"
+#include "base/codec.h"
 #include "tests/simulation/virtual_time.h"
 
 namespace huddle::simulation {

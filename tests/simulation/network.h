@@ -6,7 +6,7 @@
 #include <memory>
 #include <set>
 
-#include "daemon/control/planes.h"
+#include "daemon/cluster/fabric.h"
 #include "tests/engine/simulation.h"
 
 namespace huddle::simulation {

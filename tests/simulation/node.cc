@@ -1,6 +1,6 @@
 #include "tests/simulation/node.h"
 
-#include "daemon/log.h"
+#include "daemon/runtime/log.h"
 #include "tests/simulation/virtual_time.h"
 
 namespace huddle::simulation {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "daemon/control/cluster.h"
+#include "daemon/cluster/cluster.h"
 #include "daemon/groups/groups.h"
 #include "daemon/status/inspector.h"
 #include "tests/simulation/network.h"

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "shm/text.h"
+#include "base/text.h"
 
 namespace huddle::simulation {
 

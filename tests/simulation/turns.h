@@ -6,7 +6,7 @@
 #include <functional>
 #include <thread>
 
-#include "shm/clock.h"
+#include "base/clock.h"
 
 namespace huddle::simulation {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <random>
 
-#include "shm/clock.h"
+#include "base/clock.h"
 
 namespace huddle::simulation {
 

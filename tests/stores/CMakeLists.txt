@@ -8,8 +8,6 @@ huddle_test(stores
     server_test.cc
     store_test.cc
     venue.cc
-    # libhuddle hides it, and no name that a test may look up shows all that it does.
-    ${PROJECT_SOURCE_DIR}/libclient/stores/address.cc
-  LIBRARIES huddle_harness)
+  LIBRARIES huddle_harness huddle_libclient_stores)
 target_compile_definitions(stores_test PRIVATE SUM_PATH="$<TARGET_FILE:launched_sum>")
 add_dependencies(stores_test launched_sum)

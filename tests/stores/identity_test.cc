@@ -2,7 +2,7 @@
 #include <csignal>
 #include <thread>
 
-#include "libclient/meeting.h"
+#include "libclient/bootstrap/bootstrap.h"
 #include "tests/stores/venue.h"
 #include "tests/trust/trust.h"
 

@@ -7,7 +7,7 @@
 
 #include "libclient/stores/address.h"
 #include "libclient/stores/tcp_protocol.h"
-#include "shm/channel.h"
+#include "base/unix_channel.h"
 #include "tests/stores/venue.h"
 
 namespace huddle::harness {

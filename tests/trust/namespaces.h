@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "shm/descriptor.h"
+#include "base/descriptor.h"
 
 namespace huddle::harness {
 

@@ -4,8 +4,8 @@
 
 #include <thread>
 
-#include "daemon/control/messages.h"
-#include "daemon/transport/handshake.h"
+#include "daemon/cluster/messages.h"
+#include "daemon/net/tcp/handshake.h"
 #include "tests/trust/trust.h"
 
 namespace huddle::harness {

@@ -9,9 +9,9 @@
 #include <csignal>
 #include <fstream>
 
-#include "shm/channel.h"
-#include "shm/codec.h"
-#include "shm/messages.h"
+#include "base/unix_channel.h"
+#include "base/codec.h"
+#include "shm/messages/messages.h"
 #include "tests/api/tensor.h"
 
 namespace huddle::harness {

@@ -1,0 +1,1 @@
+huddle_folder(base LINKS Threads::Threads)

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <thread>
+
+#include "base/text.h"
+
+namespace huddle::shm {
+
+using Clock = std::chrono::steady_clock;
+using Time = Clock::time_point;
+using Duration = Clock::duration;
+
+inline constexpr Time kNever = Time::max();
+
+/// A negative timeout is no limit, and so is one that the clock could not count to.
+inline Time deadline_after(Time start, std::int64_t timeout_ms) {
+  constexpr std::int64_t kCentury = 100LL * 365 * 24 * 3600 * 1000;
+  if (timeout_ms < 0 || timeout_ms > kCentury) return kNever;
+  return start + std::chrono::milliseconds(timeout_ms);
+}
+
+/// The timeout to give poll() or epoll_wait(), rounded up and at most a minute.
+inline int milliseconds_until(Time deadline) {
+  const Time now = Clock::now();
+  const Duration left = std::clamp(deadline, now, now + std::chrono::minutes(1)) - now;
+  return static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count());
+}
+
+/// Paces a loop that polls for something that has no event: eagerly at first, then cheaply.
+class Backoff {
+ public:
+  /// Sleeps, unless the deadline has passed, which it reports as false.
+  bool pause(Time deadline) {
+    const Time now = Clock::now();
+    if (now >= deadline) return false;
+    std::this_thread::sleep_for(std::min(pause_, deadline - now));
+    pause_ = std::min<Duration>(pause_ + pause_ / 2, std::chrono::milliseconds(50));
+    return true;
+  }
+
+ private:
+  Duration pause_ = std::chrono::microseconds(100);
+};
+
+/// "30 s", "0.25 s".
+inline std::string in_seconds(std::int64_t milliseconds) {
+  return concat(static_cast<double>(milliseconds) / 1000, " s");
+}
+
+}  // namespace huddle::shm

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <sched.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/clock.h"
+
+namespace huddle::shm {
+
+/// Tells the CPU that this thread is polling memory.
+inline void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  asm volatile("yield");
+#endif
+}
+
+/// One thread's policy for waiting without sleeping.
+///
+/// It yields, because what it waits for may need its CPU. But a process that only computes keeps a
+/// CPU that is yielded to it for a whole time slice, whereas a sleeper that is woken gets it back
+/// at once. So after a long yield, this thread sleeps instead for a while, and for longer
+/// each time until it has spun undisturbed again. One long yield alone says little: a rank that has
+/// got its result goes on to compute.
+class Spinner {
+ public:
+  bool should_spin(Time now) const { return now >= sleep_until_; }
+
+  /// Returns the time afterwards.
+  Time yield(Time now) {
+    sched_yield();
+    const Time after = Clock::now();
+    if (after - now <= kLongYield) {
+      ++short_yields_;
+      return after;
+    }
+    const bool is_alone = std::exchange(short_yields_, 0) > kUndisturbed;
+    respite_ = is_alone ? kLongYield : std::min(4 * respite_, kLongestRespite);
+    sleep_until_ = after + respite_;
+    return after;
+  }
+
+ private:
+  static constexpr std::chrono::milliseconds kLongYield{1};
+  static constexpr std::chrono::milliseconds kLongestRespite{50};
+  static constexpr std::uint64_t kUndisturbed = 64;
+
+  std::uint64_t short_yields_ = 0;
+  std::chrono::milliseconds respite_ = kLongYield;
+  Time sleep_until_;
+};
+
+}  // namespace huddle::shm

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <sys/un.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/clock.h"
+#include "base/descriptor.h"
+
+namespace huddle::shm {
+
+/// Throws if the path is too long for a Unix socket.
+sockaddr_un unix_address(const std::string& path);
+
+/// Waits for poll() events on a descriptor. False if the deadline passes first.
+bool await(int fd, short events, Time deadline);
+
+/// Length-prefixed messages over a stream socket, each with the descriptors that were sent with it.
+/// Sending and receiving share no state, so one thread may do each.
+class Channel {
+ public:
+  static constexpr std::size_t kMaxMessageBytes = 16 << 20;
+
+  /// `discard` is given the descriptors that arrive unwanted. Without it they are closed.
+  explicit Channel(Descriptor socket, std::function<void(Descriptor)> discard = nullptr)
+      : socket_(std::move(socket)), discard_(std::move(discard)) {}
+
+  int fd() const { return socket_.get(); }
+  void close() { socket_.reset(); }
+  Descriptor release() { return std::move(socket_); }
+
+  /// False if the other end has gone, or has not made room by the deadline. Part of the message
+  /// may have been sent, so the channel is then of no more use.
+  bool send(std::string_view message, std::span<const int> descriptors, Time deadline);
+
+  /// The next whole message, without waiting. Throws if its length is beyond the limit.
+  std::optional<std::string> receive(std::size_t limit = kMaxMessageBytes);
+  /// The memory that holds a message which has not all arrived.
+  std::size_t buffered() const { return unread_.capacity(); }
+  /// Whether `receive` has found the end of the stream.
+  bool ended() const { return ended_; }
+
+  /// The next descriptor of the message that `receive` gave last. Empty if it has no more, or if
+  /// this process had no room for it. Those that are not taken are discarded with the next message.
+  Descriptor take_descriptor();
+  /// Discards all descriptors, also those of messages that have not been received yet.
+  void discard_descriptors() { discard_before(UINT64_MAX); }
+
+ private:
+  struct Arrival {
+    /// Where in the stream one byte of its message is.
+    std::uint64_t position = 0;
+    Descriptor descriptor;
+  };
+
+  bool read_more();
+  void discard(Descriptor unwanted) const;
+  void discard_before(std::uint64_t position);
+
+  Descriptor socket_;
+  std::function<void(Descriptor)> discard_;
+  std::string unread_;
+  /// Where in the stream `unread_` starts, which is where the last message ended.
+  std::uint64_t consumed_ = 0;
+  std::deque<Arrival> arrivals_;
+  bool ended_ = false;
+};
+
+}  // namespace huddle::shm

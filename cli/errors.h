@@ -1,0 +1,32 @@
+// How the command tells its user what it has found, or that something is wrong.
+#pragma once
+
+#include <cstdio>
+#include <stdexcept>
+#include <string_view>
+
+#include <fmt/core.h>
+
+#include "base/error.h"
+
+namespace huddle::cli {
+
+/// A mistake on the command line.
+struct UsageError : std::runtime_error {
+  static constexpr int kExitCode = 2;
+  using std::runtime_error::runtime_error;
+};
+
+/// One write, so that lines from several processes stay whole. A closed stderr is no error.
+inline void complain(std::string_view message) {
+  std::fputs(fmt::format("huddle: {}\n", message).c_str(), stderr);
+}
+
+/// To standard output, at once. Throws if it cannot be written.
+inline void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw shm::system_error("cannot write the output");
+  }
+}
+
+}  // namespace huddle::cli

@@ -1,0 +1,215 @@
+#include "daemon/app/daemon.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "daemon/runtime/cpus.h"
+#include "daemon/runtime/log.h"
+#include "base/spinner.h"
+
+namespace huddle::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kIdleExit = 2s;
+constexpr auto kWindDownLimit = 1s;
+/// Reductions are bound by memory, which this many threads fill.
+constexpr unsigned kMaxThreads = 8;
+
+shm::Descriptor catch_signals() {
+  std::signal(SIGPIPE, SIG_IGN);
+  sigset_t caught;
+  sigemptyset(&caught);
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&caught, signal);
+  pthread_sigmask(SIG_SETMASK, &caught, nullptr);
+  return {signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK), "cannot watch for signals"};
+}
+
+cuda::HelperProcess::Launch helper_launch(const Settings& settings) {
+  return {.program = "/proc/self/exe",
+          .arguments = {"huddled", cuda::kHelperFlag},
+          // A private daemon has the environment of one rank, which may see only its own GPU.
+          .sees_all_gpus = settings.is_private,
+          .patience = settings.patience.silence()};
+}
+
+}  // namespace
+
+Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, Accounts& accounts,
+               std::function<Settings()> reread)
+    : settings_(settings),
+      reread_(std::move(reread)),
+      accounts_(accounts),
+      stop_timeout_(settings.stop_timeout),
+      supervisor_(loop_, /*heeded=*/!settings.is_private),
+      signals_(catch_signals()),
+      signal_watch_(loop_, signals_.get(), EPOLLIN, [this](std::uint32_t) { on_signals(); }),
+      idle_(loop_, [this] { stopping_ = true; }),
+      job_done_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"),
+      job_watch_(loop_, job_done_.get(), EPOLLIN | EPOLLET,
+                 [this](std::uint32_t) {
+                   if (groups_) groups_->wake_all();
+                 }),
+      workers_(std::min(usable_cpus(), kMaxThreads), [this] { eventfd_write(job_done_.get(), 1); }),
+      planes_(loop_, identity_.id(), settings.patience, key),
+      cluster_(loop_, metrics_, planes_, identity_,
+               {settings.rules, settings.patience, key ? key->fingerprint : shm::Token(),
+                settings.listen_on_demand}),
+      gpus_(loop_, metrics_, helper_launch(settings)),
+      services_{identity_, loop_, cluster_, workers_, scratch_, metrics_, gpus_, settings.patience},
+      groups_(std::in_place, services_) {
+  // It changes the environment, so it comes before any thread.
+  shm::Descriptor listener = settings.is_private ? shm::Descriptor() : Supervisor::take_socket();
+  shm::DaemonStatus& facts = inspector_.emplace(*groups_, cluster_, accounts).facts;
+  scrapes_.emplace(loop_, *inspector_, metrics_);
+  const std::string peers = listen(settings.listen);
+  facts.is_private = settings.is_private;
+  facts.metrics = serve_metrics(settings.metrics);
+
+  const auto watch_for_idleness = [this] {
+    const Time since = settings_.is_private ? clients_->idle_since() : shm::kNever;
+    idle_.set(since != shm::kNever ? since + kIdleExit : since);
+  };
+  clients_.emplace(loop_, cluster_, *groups_, *inspector_, accounts, std::move(listener),
+                   settings.socket, watch_for_idleness);
+  watch_for_idleness();
+  log::info("version ", shm::kRelease, " ready: socket=", clients_->path(), " listen=", peers,
+            " metrics=", facts.metrics,
+            " cluster_key=", key ? key->fingerprint.hex().substr(0, 8) : "none");
+  supervisor_.tell_ready();
+}
+
+std::string Daemon::listen(const std::optional<Settings::Port>& port) {
+  if (!port) return "off";
+  try {
+    return cluster_.listen(port->endpoint).text();
+  } catch (const shm::Error& error) {
+    if (!port->is_default) throw shm::Error(error.status, "--listen: " + error.message);
+    // Peers learn the port from the store, so any will do.
+    log::warn(error.message, "; using a free port instead");
+    return cluster_.listen({port->endpoint.address, 0}).text();
+  }
+}
+
+std::string Daemon::serve_metrics(const std::optional<Settings::Port>& port) {
+  if (!port) return "off";
+  Endpoint endpoint = port->endpoint;
+  try {
+    // The exporter does not say why it cannot listen, so try first.
+    if (endpoint.port != 0) listen_on(endpoint);
+    endpoint.port = metrics_.serve(endpoint.address == "::" ? shm::concat("+", endpoint.port)
+                                                            : endpoint.text());
+    return endpoint.text();
+  } catch (const std::exception& error) {
+    if (!port->is_default) {
+      throw shm::Error(HUDDLE_ERROR_SYSTEM, shm::concat("--metrics: ", error.what()));
+    }
+    log::warn(error.what(), "; metrics are off. Choose a port with --metrics");
+    return "off";
+  }
+}
+
+void Daemon::on_signals() {
+  signalfd_siginfo caught{};
+  if (::read(signals_.get(), &caught, sizeof caught) != sizeof caught) return;
+  if (caught.ssi_signo != SIGHUP) {
+    stopping_ = true;
+  } else if (!is_draining_) {
+    reload();
+  }
+}
+
+void Daemon::reload() {
+  supervisor_.tell_reloading();
+  try {
+    const Settings wanted = reread_();
+    accounts_.allow(allowances_of(wanted));
+    cluster_.set_rules(wanted.rules);
+    std::optional<shm::Error> unprotected;
+    if (settings_.cluster_key.empty() && !wanted.cluster_key.empty()) {
+      unprotected.emplace(HUDDLE_ERROR_MISMATCH,
+                          "the daemon's configuration has gained a cluster key, but its traffic is "
+                          "not encrypted until it is restarted");
+    }
+    cluster_.refuse_new_peers(std::move(unprotected));
+    stop_timeout_ = wanted.stop_timeout;
+    log::start(wanted.log_level);
+    for (const std::string_view key : needing_restart(settings_, wanted)) {
+      log::warn("the new ", key, " takes effect only at a restart");
+    }
+    metrics_.count_reload(/*is_taken=*/true);
+    log::info("reloaded the configuration");
+  } catch (const std::exception& error) {
+    metrics_.count_reload(/*is_taken=*/false);
+    log::error("kept the running settings: ", error.what());
+  }
+  supervisor_.tell_ready();
+}
+
+void Daemon::serve(const auto& is_over) {
+  shm::Spinner spinner;
+  while (!is_over()) {
+    const Time now = Clock::now();
+    bool worked = groups_->poll(now, spinner.should_spin(now));
+    worked |= planes_.flush();
+    worked |= workers_.help();
+    worked |= loop_.dispatch(/*may_sleep=*/!worked && !groups_->any_awake() && !is_over());
+    if (!worked && groups_->any_awake()) spinner.yield(Clock::now());
+  }
+}
+
+void Daemon::run() {
+  serve([this] { return stopping_; });
+  log::info("stopping");
+  supervisor_.tell_stopping();
+  drain();
+  stop();
+}
+
+void Daemon::drain() {
+  is_draining_ = true;
+  clients_->stop_listening();
+  groups_->drain();
+  // The time running out ends this, and so does a second signal.
+  stopping_ = false;
+  Timer limit(loop_, [this] { stopping_ = true; });
+  limit.set_after(stop_timeout_);
+  // A call that ends in a lane wakes nobody.
+  Timer look(loop_, [&] {
+    groups_->catch_up();
+    look.set_after(10ms);
+  });
+  look.set_after(10ms);
+  serve([this] { return stopping_ || groups_->have_all_ended(); });
+}
+
+void Daemon::stop() {
+  groups_->stop();
+  // The ranks hear of it only when the GPUs have let go of their buffers.
+  wind_down([this] { return !gpus_.is_working(); });
+  groups_->poll(Clock::now(), /*linger=*/false);
+  clients_.reset();
+  scrapes_.reset();
+  loop_.dispatch(/*may_sleep=*/false);
+  groups_.reset();
+  cluster_.hang_up();
+
+  // Calls that have succeeded here may still have data on its way to other nodes.
+  planes_.wind_down();
+  gpus_.dismiss_helpers();
+  wind_down([this] { return !planes_.has_links() && !gpus_.has_helpers(); });
+}
+
+void Daemon::wind_down(const std::function<bool()>& is_over) {
+  bool out_of_time = false;
+  Timer limit(loop_, [&] { out_of_time = true; });
+  limit.set_after(kWindDownLimit);
+  while (!is_over() && !out_of_time) loop_.dispatch(/*may_sleep=*/!planes_.flush());
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+
+#include "daemon/clients/clients.h"
+#include "daemon/app/socket_fabric.h"
+#include "daemon/config/settings.h"
+#include "daemon/status/scrapes.h"
+#include "daemon/app/systemd.h"
+
+namespace huddle::daemon {
+
+/// Puts the parts together, and runs the loop.
+class Daemon {
+ public:
+  /// When this returns, clients can connect. The process must have no other thread yet.
+  /// `reread` gives the settings as they are at a SIGHUP, or throws.
+  Daemon(const Settings& settings, const std::optional<ClusterKey>& key, Accounts& accounts,
+         std::function<Settings()> reread);
+
+  /// Until SIGTERM or SIGINT, or until a private daemon has been idle for a while.
+  void run();
+
+ private:
+  std::string listen(const std::optional<Settings::Port>& port);
+  std::string serve_metrics(const std::optional<Settings::Port>& port);
+  void on_signals();
+  void reload();
+  /// Runs the groups until the condition holds.
+  void serve(const auto& is_over);
+  void drain();
+  void stop();
+  /// Turns the loop until the condition holds, for a second at most.
+  void wind_down(const std::function<bool()>& is_over);
+
+  /// As they were at the start.
+  const Settings settings_;
+  const std::function<Settings()> reread_;
+  Accounts& accounts_;
+  std::chrono::milliseconds stop_timeout_;
+
+  EventLoop loop_;
+  Supervisor supervisor_;
+  shm::Descriptor signals_;
+  Watch signal_watch_;
+  Timer idle_;
+  bool stopping_ = false;
+  bool is_draining_ = false;
+
+  /// Rung by the workers' thread for long jobs.
+  shm::Descriptor job_done_;
+  Watch job_watch_;
+
+  metrics::Metrics metrics_;
+  ScratchPool scratch_;
+  Workers workers_;
+  const Identity identity_;
+  SocketPlanes planes_;
+  Cluster cluster_;
+  cuda::Agents gpus_;
+  const Services services_;
+  std::optional<Groups> groups_;
+  std::optional<Inspector> inspector_;
+  std::optional<Scrapes> scrapes_;
+  std::optional<Clients> clients_;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,33 @@
+#include "daemon/app/detach.h"
+
+#include <fcntl.h>
+#include <sched.h>
+
+#include <cstring>
+
+#include "base/descriptor.h"
+
+namespace huddle::daemon {
+
+void detach() {
+  closefrom(STDERR_FILENO + 1);
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) {
+    ::close(fd);
+    // open() takes the lowest free number.
+    if (::open("/dev/null", O_RDWR) != fd) throw shm::system_error("cannot open /dev/null");
+  }
+
+  const pid_t child = fork();
+  if (child < 0) throw shm::system_error("cannot detach");
+  if (child > 0) _exit(0);
+  if (setsid() < 0 || chdir("/") != 0) throw shm::system_error("cannot detach");
+
+  // Launchers bind a rank to one core. The kernel still keeps this within the job's cpuset.
+  cpu_set_t all;
+  std::memset(&all, 0xff, sizeof all);
+  sched_setaffinity(0, sizeof all, &all);
+}
+
+void release_starter() { dup2(STDOUT_FILENO, STDERR_FILENO); }
+
+}  // namespace huddle::daemon

@@ -1,0 +1,154 @@
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
+#include "daemon/config/config.h"
+#include "daemon/cuda/helper/helper.h"
+#include "daemon/app/daemon.h"
+#include "daemon/app/detach.h"
+#include "daemon/runtime/log.h"
+
+namespace huddle::daemon {
+namespace {
+
+struct Flag {
+  const char* name;
+  const char* type;
+  const char* help;
+  void (*apply)(Settings&, const std::string&);
+};
+
+const std::array kFlags{
+    Flag{"--socket", "PATH", "Where local processes connect (/run/huddle/huddled.sock)",
+         [](Settings& settings, const std::string& path) { settings.socket = path; }},
+    Flag{"--listen", "ADDR:PORT",
+         "Where other daemons connect: control on PORT, data on PORT+1 (127.0.0.1:29600)",
+         set_listen},
+    Flag{"--metrics", "ADDR:PORT",
+         "Where Prometheus scrapes /metrics, or \"off\" (127.0.0.1:29602)", set_metrics},
+    Flag{"--cluster-key", "FILE", "The key that peers must hold, and that encrypts their traffic",
+         set_cluster_key},
+    Flag{"--peer-timeout", "SECONDS", "How soon a frozen or unreachable daemon is reported (10)",
+         set_peer_timeout},
+    Flag{"--stop-timeout", "SECONDS", "How long a stop waits for calls in flight (5)",
+         set_stop_timeout},
+    Flag{"--log-level", "LEVEL", "debug, info, warn or error (info)", set_log_level},
+};
+
+void apply_flags(const CLI::App& app, Settings& settings) {
+  for (const Flag& flag : kFlags) {
+    try {
+      if (app.count(flag.name) != 0) flag.apply(settings, app[flag.name]->as<std::string>());
+    } catch (const shm::Error& error) {
+      throw shm::Error(error.status, shm::concat(flag.name, ": ", error.message));
+    }
+  }
+}
+
+void require_known_users(const Settings& settings) {
+  if (!settings.unknown_users.empty()) {
+    throw shm::Error(HUDDLE_ERROR_ARGUMENT, settings.unknown_users.front());
+  }
+}
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void serve(const Settings& settings, const std::optional<ClusterKey>& key,
+           std::function<Settings()> reread) {
+  if (settings.is_private) detach();
+  raise_descriptor_limit();
+  // Never destroyed: threads that close descriptors may hold charges until the process ends.
+  static auto* const accounts = new Accounts(allowances_of(settings));
+  Daemon daemon(settings, key, *accounts, std::move(reread));
+  if (settings.is_private) release_starter();
+  daemon.run();
+  // This fails, as it should, while another private daemon has its socket there.
+  if (settings.is_private) rmdir(settings.socket.substr(0, settings.socket.rfind('/')).c_str());
+}
+
+int run(int argc, char** argv) {
+  if (argc == 2 && std::string_view(argv[1]) == cuda::kHelperFlag) {
+    log::start(log::Level::kWarn);
+    // Unlike the daemon, it lets the driver's exit handlers run.
+    std::exit(cuda::run_helper());
+  }
+  std::string config;
+  bool is_private = false;
+  bool only_check = false;
+  bool only_fingerprint = false;
+
+  CLI::App app("Huddle's daemon: runs the collectives of this node's processes.", "huddled");
+  app.set_version_flag("--version", shm::concat("huddled ", shm::kRelease));
+  app.add_option("--config", config, "A TOML file of settings, which flags override")
+      ->type_name("FILE");
+  for (const Flag& flag : kFlags)
+    app.add_option(flag.name, flag.help)->type_name(flag.type)->expected(1);
+  app.add_flag("--check-config", only_check, "Check the settings, and exit");
+  // For libhuddle alone.
+  app.add_flag("--private", is_private)->group("")->excludes("--check-config");
+  app.add_flag("--print-key-fingerprint", only_fingerprint)->group("");
+  CLI11_PARSE(app, argc, argv);
+
+  const auto read_settings = [&] {
+    Settings settings{.is_private = is_private};
+    if (app.count("--config") != 0) read_config(config, settings);
+    apply_flags(app, settings);
+    if (is_private) {
+      if (!settings.listen->is_default) settings.listen_on_demand = settings.listen->endpoint;
+      settings.listen.reset();
+      settings.metrics.reset();
+      settings.log_level = log::Level::kError;
+    }
+    return settings;
+  };
+  const Settings settings = read_settings();
+  std::optional<ClusterKey> key;
+  if (!settings.cluster_key.empty()) key = ClusterKey::read(settings.cluster_key);
+  if (only_fingerprint) {
+    std::puts((key ? key->fingerprint : shm::Token()).hex().c_str());
+    return 0;
+  }
+  if (only_check) {
+    require_known_users(settings);
+    std::fputs(describe(settings).c_str(), stdout);
+    return 0;
+  }
+  log::start(settings.log_level);
+  for (const std::string& words : settings.unknown_users) log::warn(words);
+  serve(settings, key, [&] {
+    Settings wanted = read_settings();
+    require_known_users(wanted);
+    return wanted;
+  });
+  return 0;
+}
+
+}  // namespace
+}  // namespace huddle::daemon
+
+int main(int argc, char** argv) {
+  // For good, since ZeroMQ and the exporter open descriptors of their own.
+  const huddle::shm::StandardStreamGuard guard;
+  int code = 1;
+  try {
+    code = huddle::daemon::run(argc, argv);
+  } catch (const std::exception& error) {
+    huddle::daemon::log::last_words(error.what());
+  }
+#ifdef __SANITIZE_ADDRESS__
+  __lsan_do_leak_check();
+#endif
+  // The metrics exporter's threads are still running.
+  std::fflush(nullptr);
+  _exit(code);
+}

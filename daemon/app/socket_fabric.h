@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+
+#include "daemon/cluster/zmq/control.h"
+#include "daemon/net/tcp/links.h"
+
+namespace huddle::daemon {
+
+/// ZeroMQ on one port, and TCP on the next. With a key, CURVE and TLS.
+class SocketPlanes final : public Planes {
+ public:
+  SocketPlanes(EventLoop& loop, const shm::Token& self, const Patience& patience,
+               const std::optional<ClusterKey>& key)
+      : loop_(loop), self_(self), patience_(patience), key_(key) {}
+
+  std::uint16_t listen(const ListenAddresses& where, Owner& owner) override {
+    std::vector<PeerPorts> all = listen_for_peers(where);
+    if (!switchboard_) switchboard_.emplace(loop_, key_, owner);
+    if (!links_) links_.emplace(loop_, self_, patience_, key_, owner);
+    for (PeerPorts& ports : all) {
+      switchboard_->accept_from(std::move(ports.control), ports.control_endpoint);
+      links_->accept_from(std::move(ports.data));
+    }
+    return all.front().control_endpoint.port;
+  }
+
+  std::unique_ptr<Line> connect(const Endpoint& endpoint,
+                                std::function<void()> on_hang_up) override {
+    return switchboard_->connect(endpoint, std::move(on_hang_up));
+  }
+
+  void open_link(const shm::Token& node) override { links_->open(node); }
+  void close_link(const shm::Token& node) override { links_->close(node); }
+  bool has_link(const shm::Token& node) const override { return links_->is_open(node); }
+  Traffic traffic_with(const shm::Token& node) const override { return links_->traffic_with(node); }
+  void send(const shm::Token& node, OutgoingFrame frame) override {
+    links_->send(node, std::move(frame));
+  }
+  void withdraw(const shm::Token& node, const SendWaiter& waiter) override {
+    links_->withdraw(node, waiter);
+  }
+
+  /// As in Links.
+  bool flush() { return links_ && links_->flush(); }
+  bool has_links() const { return links_ && !links_->empty(); }
+  /// For stopping, when no line is left: sends the last control messages, and winds the links down.
+  void wind_down() {
+    switchboard_.reset();
+    if (links_) links_->wind_down();
+  }
+
+ private:
+  EventLoop& loop_;
+  const shm::Token self_;
+  const Patience patience_;
+  const std::optional<ClusterKey> key_;
+  std::optional<Switchboard> switchboard_;
+  std::optional<Links> links_;
+};
+
+}  // namespace huddle::daemon

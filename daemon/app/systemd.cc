@@ -1,0 +1,43 @@
+#include "daemon/app/systemd.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <systemd/sd-daemon.h>
+
+namespace huddle::daemon {
+
+using std::chrono::microseconds;
+
+shm::Descriptor Supervisor::take_socket() {
+  const int passed = sd_listen_fds(/*unset_environment=*/1);
+  if (passed <= 0) return {};
+  if (passed != 1 ||
+      sd_is_socket(SD_LISTEN_FDS_START, AF_UNIX, SOCK_STREAM, /*listening=*/1) <= 0) {
+    throw shm::Error(HUDDLE_ERROR_ARGUMENT,
+                     "the socket unit must have one ListenStream, with a path, and Accept=no");
+  }
+  fcntl(SD_LISTEN_FDS_START, F_SETFL, O_NONBLOCK);
+  return shm::Descriptor(SD_LISTEN_FDS_START);
+}
+
+Supervisor::Supervisor(EventLoop& loop, bool heeded)
+    : heeded_(heeded), watchdog_(loop, [this] {
+        tell("WATCHDOG=1");
+        watchdog_.set_after(interval_);
+      }) {
+  std::uint64_t limit = 0;
+  if (!heeded || sd_watchdog_enabled(/*unset_environment=*/0, &limit) <= 0) return;
+  interval_ = microseconds(limit / 4);
+  watchdog_.set_after(interval_);
+}
+
+void Supervisor::tell_reloading() const {
+  const auto now = std::chrono::duration_cast<microseconds>(Clock::now().time_since_epoch());
+  tell(shm::concat("RELOADING=1\nMONOTONIC_USEC=", now.count()));
+}
+
+void Supervisor::tell(const std::string& state) const {
+  if (heeded_) sd_notify(/*unset_environment=*/0, state.c_str());
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "daemon/runtime/event_loop.h"
+
+namespace huddle::daemon {
+
+/// The daemon's side of systemd's protocols. It does nothing where systemd has not asked for them.
+class Supervisor {
+ public:
+  /// The listening socket that systemd has passed, if any.
+  static shm::Descriptor take_socket();
+
+  /// A private daemon is not `heeded`: its environment is that of a job, which may be a service.
+  Supervisor(EventLoop& loop, bool heeded);
+
+  void tell_ready() const { tell("READY=1"); }
+  void tell_reloading() const;
+  void tell_stopping() const { tell("STOPPING=1"); }
+
+ private:
+  void tell(const std::string& state) const;
+
+  const bool heeded_;
+  std::chrono::microseconds interval_{};
+  /// On the event loop, so that a loop that is stuck gets the daemon restarted.
+  Timer watchdog_;
+};
+
+}  // namespace huddle::daemon

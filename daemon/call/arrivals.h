@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <tuple>
+
+#include "base/clock.h"
+#include "shm/messages/roster.h"
+
+namespace huddle::daemon {
+
+/// When the first and the last of some ranks made a call, by the clock of the node that holds this.
+class Arrivals {
+ public:
+  void add(shm::Rank rank, shm::Time when) {
+    Arrivals one;
+    one.first_ = one.last_ = when.time_since_epoch().count();
+    one.last_rank_ = rank;
+    merge(one);
+  }
+  void merge(const Arrivals& other) {
+    first_ = std::min(first_, other.first_);
+    std::tie(last_, last_rank_) =
+        std::max(std::tuple(last_, last_rank_), std::tuple(other.last_, other.last_rank_));
+  }
+
+  /// For those that came from another node, whose clock is so far `ahead`, if that is known.
+  void translate(std::optional<shm::Duration> ahead) {
+    std::int64_t first = 0;
+    std::int64_t last = 0;
+    if (!ahead || first_ > last_ || __builtin_sub_overflow(first_, ahead->count(), &first) ||
+        __builtin_sub_overflow(last_, ahead->count(), &last)) {
+      *this = {};
+      return;
+    }
+    first_ = first;
+    last_ = last;
+  }
+
+  // Other nodes have a say in these, so they may be anything.
+  shm::Time first() const { return shm::Time(shm::Duration(first_)); }
+  shm::Time last() const { return shm::Time(shm::Duration(last_)); }
+  shm::Rank last_rank() const { return last_rank_; }
+
+  void fields(auto& codec) { codec(first_, last_, last_rank_); }
+
+ private:
+  std::int64_t first_ = INT64_MAX;
+  std::int64_t last_ = INT64_MIN;
+  shm::Rank last_rank_{shm::kNobody};
+};
+
+}  // namespace huddle::daemon

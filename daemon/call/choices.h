@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "base/error.h"
+#include "shm/messages/roster.h"
+#include "shm/collective/signature.h"
+
+namespace huddle::daemon {
+
+/// What a node's planner decided about a call. The nodes' plans fit together only if it is equal on
+/// all of them. The number of slices is not here, because in an uneven all-to-all each node has its
+/// own.
+struct Choice {
+  /// Never auto.
+  shm::Method method;
+  /// How many elements of each block a slice holds.
+  std::uint64_t step = 0;
+  /// The width in which a partial result crosses the network.
+  std::uint32_t partial_bytes = 0;
+  /// The most that a plan puts in one frame.
+  std::uint32_t frame_bytes = 0;
+
+  bool operator==(const Choice&) const = default;
+  void fields(auto& codec) { codec(method, step, partial_bytes, frame_bytes); }
+};
+
+/// The choices of some of a group's nodes, each known by its lowest rank. Only two are kept: the
+/// first node's, and the first that differs from it. They are the same in any order of merging.
+class Choices {
+ public:
+  void add(shm::Rank rank, const Choice& choice) { add(Entry{rank, choice}); }
+  void merge(const Choices& other) {
+    if (other.first_) add(*other.first_);
+    if (other.dissent_) add(*other.dissent_);
+  }
+
+  bool differ() const { return first_ && dissent_; }
+  /// If they differ, the error that gives both. It blames the later node's rank.
+  std::optional<shm::Error> fault() const;
+
+  void fields(auto& codec) { codec(first_, dissent_); }
+
+ private:
+  struct Entry {
+    shm::Rank rank{};
+    Choice choice;
+
+    void fields(auto& codec) { codec(rank, choice); }
+  };
+
+  void add(const Entry& entry);
+
+  std::optional<Entry> first_;
+  std::optional<Entry> dissent_;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,128 @@
+#include "daemon/call/summary.h"
+
+#include <algorithm>
+
+#include "kernels/types.h"
+
+namespace huddle::daemon {
+namespace {
+
+using shm::concat;
+using shm::Signature;
+
+/// Two would show a mismatch. More keep the majority in sight while tallies merge.
+constexpr std::size_t kMaxCamps = 8;
+
+std::string function_of(const Signature& signature) {
+  const char* suffix = signature.form == shm::Form::kUneven      ? "v"
+                       : signature.form == shm::Form::kCoalesced ? "_coalesced"
+                                                                 : "";
+  return concat(name(signature.collective), suffix);
+}
+
+/// What `own` has that `other` does not: "passed 9001 x int32", "called barrier".
+std::string difference(const Signature& own, const Signature& other) {
+  if (function_of(own) != function_of(other)) return "called " + function_of(own);
+  std::string text;
+  const auto note = [&](bool differs, const auto&... words) {
+    if (differs) text += concat(text.empty() ? "passed " : " and ", words...);
+  };
+  if (own.list_size != 0) {
+    note(own.dtype != other.dtype, kernels::name(own.dtype));
+  } else {
+    note(own.count != other.count || own.dtype != other.dtype, own.count, " x ",
+         kernels::name(own.dtype));
+  }
+  note(own.op != other.op, "op ", kernels::name(own.op));
+  note(own.root != other.root, "root ", own.root);
+  note(own.method != other.method, "algorithm ", shm::name(own.method.algorithm),
+       own.method.base != 0 ? concat(" with base ", own.method.base) : "");
+  if (text.empty()) {
+    text = concat("passed tensors of ", own.count, " elements in all, with counts that hash to ",
+                  own.digest % 1'000'000);
+  }
+  return text;
+}
+
+std::uint64_t pair_hash(std::uint64_t sender, std::uint64_t receiver, std::uint64_t count) {
+  // Hashes are summed, so every input bit must reach every output bit.
+  const auto mix = [](std::uint64_t x) {
+    for (int round = 0; round < 3; ++round) x = (x ^ x >> 31) * 0x9e3779b97f4a7c15;
+    return x ^ x >> 32;
+  };
+  return mix(mix((sender << 32 | receiver) + 1) + count);
+}
+
+}  // namespace
+
+void Tally::add(shm::Rank rank, const Signature& signature) {
+  add(Camp{signature, 1, rank});
+  keep_largest();
+}
+
+void Tally::add(const shm::Error& rejection) {
+  if (!rejection_ || rejection.culprit < rejection_->culprit) rejection_ = rejection;
+}
+
+void Tally::add_pairs(shm::Rank rank, std::span<const std::uint64_t> list) {
+  const std::size_t ranks = list.size() / 2;
+  for (std::size_t other = 0; other < ranks; ++other) {
+    balance_ += pair_hash(index(rank), other, list[other]) -
+                pair_hash(other, index(rank), list[ranks + other]);
+  }
+}
+
+void Tally::merge(const Tally& other) {
+  balance_ += other.balance_;
+  arrivals.merge(other.arrivals);
+  choices_.merge(other.choices_);
+  for (const Camp& camp : other.camps_) add(camp);
+  keep_largest();
+  if (other.rejection_) add(*other.rejection_);
+}
+
+void Tally::add(const Camp& camp) {
+  for (Camp& known : camps_) {
+    if (known.signature != camp.signature) continue;
+    known.ranks += camp.ranks;
+    known.lowest = std::min(known.lowest, camp.lowest);
+    return;
+  }
+  camps_.push_back(camp);
+}
+
+void Tally::keep_largest() {
+  std::sort(camps_.begin(), camps_.end(), [](const Camp& a, const Camp& b) {
+    return a.ranks != b.ranks ? a.ranks > b.ranks : a.lowest < b.lowest;
+  });
+  if (camps_.size() > kMaxCamps) camps_.resize(kMaxCamps);
+}
+
+std::optional<std::pair<shm::Rank, shm::Rank>> Tally::ranks_whose_lists_differ() const {
+  if (camps_.size() < 2 || camps_[0].signature.list_size == 0) return std::nullopt;
+  Signature odd = camps_[1].signature;
+  const Signature& most = camps_[0].signature;
+  // A sparse tensor's count follows from its list.
+  odd.list_size = most.list_size;
+  odd.count = most.count;
+  odd.digest = most.digest;
+  if (odd != most) return std::nullopt;
+  return std::pair(camps_[0].lowest, camps_[1].lowest);
+}
+
+std::optional<shm::Error> Tally::fault() const {
+  if (camps_.size() < 2) return rejection_ ? rejection_ : choices_.fault();
+  const auto who = [](const Camp& camp) {
+    return camp.ranks == 1 ? concat("rank ", camp.lowest)
+                           : concat("rank ", camp.lowest, " and ", camp.ranks - 1, " more");
+  };
+  const Camp& most = camps_[0];
+  const Camp& odd = camps_[1];
+  return shm::Error(HUDDLE_ERROR_MISMATCH,
+                    concat(who(odd), " ", difference(odd.signature, most.signature), ", but ",
+                           camps_.size() == 2 && !rejection_ ? "the others" : who(most), " ",
+                           difference(most.signature, odd.signature)),
+                    static_cast<std::int32_t>(odd.lowest));
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,352 @@
+#include "daemon/cluster/cluster.h"
+
+#include <algorithm>
+
+#include "daemon/keys/route_token.h"
+#include "daemon/runtime/log.h"
+#include "daemon/runtime/fd_budget.h"
+#include "base/codec.h"
+#include "base/machine.h"
+
+namespace huddle::daemon {
+namespace {
+
+using shm::concat;
+using shm::Error;
+using shm::Token;
+
+/// Three ZeroMQ sockets, a control connection each way, a copy of the incoming one, and a link.
+constexpr std::size_t kDescriptorsPerPeer = 7;
+/// A client takes two descriptors.
+constexpr std::size_t kConnectionsPerPeer = kDescriptorsPerPeer / 2;
+
+shm::NodeCard own_card(const Identity& identity, const Cluster::Options& options) {
+  return {.id = identity.id(),
+          .peer_protocol = kPeerProtocol,
+          .release = std::string(shm::kRelease),
+          .host = shm::host_name(),
+          .network = shm::network_identity(),
+          .rules = options.rules,
+          .heartbeat_ms = static_cast<std::uint32_t>(options.patience.beat().count()),
+          .cluster = options.fingerprint,
+          .key = identity.key(),
+          .exchange_key = identity.exchange_key()};
+}
+
+Error blame(const shm::Roster& roster, Node node, huddle_status status, std::string_view fault) {
+  return roster.blame({roster.ranks_on(node).front()}, status, fault);
+}
+
+}  // namespace
+
+class Cluster::Membership final : public Enrolment {
+ public:
+  Membership(Cluster& cluster, std::size_t nodes) : cluster_(cluster), ends_(nodes) {}
+
+  ~Membership() override {
+    for (const auto& end : ends_) {
+      if (!end) continue;
+      cluster_.routes_.erase(end->incoming);
+      cluster_.peers_.at(end->node).tickets.erase(end->incoming);
+    }
+  }
+
+  void add(Peer& peer, const Token& other, const Token& id, const Route& route) {
+    const Token& self = cluster_.card_.id;
+    const End end{other, make_ticket(id, self, other), make_ticket(id, other, self)};
+    peer.tickets.insert(end.incoming);
+    cluster_.routes_[end.incoming] = route;
+    ends_[index(route.from)] = end;
+  }
+
+  const Ticket& ticket_for(Node node) const override { return ends_[index(node)]->outgoing; }
+
+  void tell(Node node, const GroupMessage& message) override {
+    const End& end = *ends_[index(node)];
+    cluster_.send(end.node, ForGroup{end.outgoing, end.incoming, message});
+  }
+
+  bool open_link(Node node) override {
+    const Token& id = ends_[index(node)]->node;
+    if (cluster_.planes_.has_link(id)) return true;
+    cluster_.planes_.open_link(id);
+    return false;
+  }
+
+  const std::optional<shm::Duration>& clock_ahead(Node node) const override {
+    return cluster_.peers_.at(ends_[index(node)]->node).clock().ahead();
+  }
+
+  shm::LinkStatus link_to(Node node) const override {
+    return cluster_.link_to(ends_[index(node)]->node);
+  }
+
+ private:
+  struct End {
+    Token node;
+    Ticket outgoing;
+    Ticket incoming;
+  };
+
+  Cluster& cluster_;
+  std::vector<std::optional<End>> ends_;
+};
+
+Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Planes& planes,
+                 const Identity& identity, const Options& options)
+    : loop_(loop),
+      metrics_(metrics),
+      planes_(planes),
+      identity_(identity),
+      patience_(options.patience),
+      card_(own_card(identity, options)),
+      on_demand_(options.on_demand),
+      introductions_(loop, [this] { get_to_know_some(); }),
+      tick_(loop, [this] { on_tick(); }),
+      beat_(patience_.beat()),
+      loss_due_(loop, [this] { deliver_losses(); }) {}
+
+Cluster::~Cluster() = default;
+
+Endpoint Cluster::listen(const Endpoint& endpoint) {
+  require_descriptors(headroom(), "to listen for peers");
+  const std::uint16_t port = planes_.listen({{endpoint.address}, endpoint.port}, *this);
+  return endpoint_.emplace(Endpoint{endpoint.address, port});
+}
+
+shm::NodeCard Cluster::announce(const shm::Listen& request) {
+  if (refusal_) throw Error(*refusal_);
+  shm::NodeCard card = card_;
+  // Even where loopback is enough, so that a wrong name shows before the job is spread.
+  card.addresses = addresses(request.interfaces);
+  if (endpoint_) {
+    card.port = endpoint_->port;
+  } else {
+    if (const auto loopback = request.spans_machines ? std::nullopt : loopback_address()) {
+      card.addresses = {*loopback};
+    }
+    if (!ports_on_demand_.contains(card.addresses)) {
+      require_descriptors(headroom() + 3 * card.addresses.size(), "to listen for peers");
+      const std::uint16_t port =
+          planes_.listen({.addresses = card.addresses, .may_be_tentative = true}, *this);
+      ports_on_demand_[card.addresses] = port;
+    }
+    card.port = ports_on_demand_[card.addresses];
+  }
+  identity_.sign(card);
+  if (request.spans_machines || !announced_) announced_ = card;
+  return card;
+}
+
+std::vector<std::string> Cluster::addresses(const std::string& interfaces) const {
+  if (endpoint_) return addresses_to_announce(*endpoint_, "");
+  return addresses_to_announce(on_demand_ ? *on_demand_ : Endpoint::all_interfaces(), interfaces);
+}
+
+void Cluster::check(const shm::Roster& roster) const {
+  const auto& nodes = roster.nodes;
+  const shm::NodeCard& first = nodes.front();
+  const bool spans_networks = std::any_of(
+      nodes.begin(), nodes.end(), [&](const auto& node) { return node.network != first.network; });
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const shm::NodeCard& node = nodes[i];
+    if (node.peer_protocol != kPeerProtocol) {
+      throw blame(
+          roster, static_cast<Node>(i), HUDDLE_ERROR_VERSION,
+          concat("has huddled ", node.release, " (peer protocol ", node.peer_protocol, "), but ",
+                 card_.host, " has ", card_.release, " (peer protocol ", kPeerProtocol, ")"));
+    }
+    if (node.cluster != first.cluster) {
+      throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_MISMATCH,
+                  concat("has a daemon with ", node.describe_key(), ", but rank 0's has ",
+                         first.describe_key(), ". Give all of them the same cluster_key"));
+    }
+    if (spans_networks && listens_only_on_loopback(node)) {
+      throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_DAEMON_LOST,
+                  concat("has a daemon that listens only on loopback, and the group spans "
+                         "machines. ",
+                         kAddressAdvice));
+    }
+  }
+  if (nodes.size() > 1 && !announced_) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "the daemon was not asked to listen for peers");
+  }
+}
+
+std::unique_ptr<Enrolment> Cluster::enrol(const shm::Roster& roster, const Token& id,
+                                          Account& account, Correspondent& group) {
+  check(roster);
+  const auto is_new = [this](const shm::NodeCard& node) {
+    return node.id != card_.id && !peers_.contains(node.id);
+  };
+  if (const auto strangers = static_cast<std::size_t>(
+          std::count_if(roster.nodes.begin(), roster.nodes.end(), is_new))) {
+    // For all of them first, so that a refusal states the whole need.
+    account.charge(Resource::kConnections, kConnectionsPerPeer * strangers);
+    require_descriptors(headroom() + kDescriptorsPerPeer * strangers, "for this group's nodes");
+  }
+  auto membership = std::make_unique<Membership>(*this, roster.nodes.size());
+  for (std::size_t i = 0; i < roster.nodes.size(); ++i) {
+    const shm::NodeCard& node = roster.nodes[i];
+    if (node.id == card_.id) continue;
+    membership->add(meet(node, account), node.id, id, {&group, static_cast<Node>(i)});
+  }
+  return membership;
+}
+
+Peer& Cluster::meet(const shm::NodeCard& card, Account& account) {
+  auto found = peers_.find(card.id);
+  if (found == peers_.end()) {
+    Charge descriptors = account.charge(Resource::kConnections, kConnectionsPerPeer);
+    found = peers_.try_emplace(card.id, identity_, std::move(descriptors)).first;
+  }
+  Peer& peer = found->second;
+  if (peer.lost) peer.forget();
+  if (!peer.is_known()) {
+    peer.add_card(card);
+    newcomers_.push_back(card.id);
+    introductions_.set(Time());
+  }
+  if (tick_.when() == shm::kNever) tick_.set_after(beat_);
+  return peer;
+}
+
+Peer* Cluster::known(const Token& node) {
+  const auto found = peers_.find(node);
+  if (found == peers_.end()) return nullptr;
+  Peer& peer = found->second;
+  if (!peer.has_cards()) return peer.is_known() ? &peer : nullptr;
+  try {
+    peer.get_to_know(*announced_, planes_, [this, node, &peer] {
+      peer.lost = true;
+      const std::string place = peer.endpoint().text();
+      report_loss(node,
+                  peer.reached()
+                      ? concat("the control connection to the daemon at ", place, " broke")
+                      : concat("nothing at ", place, " takes a connection. ", kAddressAdvice),
+                  /*frames_lost=*/false);
+    });
+  } catch (const Error& error) {
+    peer.lost = true;
+    report_loss(node, error.message, /*frames_lost=*/true);
+    return nullptr;
+  }
+  // It was forgotten while its death was being proved.
+  if (peer.has_closed) on_close_by(node);
+  if (peer.wanted_beat() < beat_) {
+    beat_ = peer.wanted_beat();
+    tick_.set(std::min(tick_.when(), Clock::now() + beat_));
+  }
+  return &peer;
+}
+
+void Cluster::get_to_know_some() {
+  for (int i = 0; i < 8 && !newcomers_.empty(); ++i, newcomers_.pop_front()) {
+    known(newcomers_.front());
+  }
+  if (!newcomers_.empty()) introductions_.set_after(std::chrono::microseconds(1));
+}
+
+void Cluster::send(const Token& node, ControlMessage message) {
+  if (const auto peer = peers_.find(node); peer != peers_.end()) {
+    peer->second.send(std::move(message));
+  }
+}
+
+std::optional<Token> Cluster::on_message(std::string_view bytes) {
+  Envelope envelope;
+  try {
+    if (const auto protocol = shm::decode<std::uint32_t>(bytes); protocol != kPeerProtocol) {
+      throw Error(HUDDLE_ERROR_VERSION, concat("it speaks peer protocol ", protocol,
+                                               ", but this daemon speaks ", kPeerProtocol));
+    }
+    envelope = shm::decode<Envelope>(bytes);
+    if (envelope.to != card_.id) throw Error(HUDDLE_ERROR_ARGUMENT, "it wants another node");
+    // A peer may learn of a group, and so of this node, before this node does.
+    if (known(envelope.from) == nullptr) return Token();
+    if (!admits(envelope.from, envelope.pass)) {
+      throw Error(HUDDLE_ERROR_ARGUMENT, "it is not the node that it claims to be");
+    }
+  } catch (const Error& error) {
+    stranger_dropped(error);
+    return std::nullopt;
+  }
+
+  Peer& peer = peers_.at(envelope.from);
+  peer.hear();
+  peer.has_closed = false;
+  if (std::holds_alternative<DialMe>(envelope.message) && card_.id < envelope.from) {
+    planes_.open_link(envelope.from);
+  } else if (const auto* mail = std::get_if<ForGroup>(&envelope.message)) {
+    route(envelope.from, *mail);
+  } else if (const auto* heartbeat = std::get_if<Heartbeat>(&envelope.message)) {
+    peer.on(*heartbeat);
+  } else if (const auto* echo = std::get_if<Echo>(&envelope.message)) {
+    peer.on(*echo);
+  } else if (std::holds_alternative<Goodbye>(envelope.message)) {
+    peer.has_said_goodbye = true;
+  }
+  return envelope.from;
+}
+
+void Cluster::route(const Token& from, const ForGroup& mail) {
+  if (const auto found = routes_.find(mail.ticket); found != routes_.end()) {
+    found->second.group->hear(found->second.from, mail.message);
+  } else if (mail.message.index() < GroupMessage(Unknown{}).index()) {
+    send(from, ForGroup{mail.return_ticket, mail.ticket, Unknown{}});
+  }
+}
+
+std::size_t Cluster::headroom() const {
+  return 16 + static_cast<std::size_t>(std::count_if(
+                  peers_.begin(), peers_.end(),
+                  [this](const auto& peer) { return !planes_.has_link(peer.first); }));
+}
+
+void Cluster::hang_up() {
+  tick_.set(shm::kNever);
+  peers_.clear();
+}
+
+std::byte* Cluster::landing(const FrameHeader& header) {
+  const auto route = routes_.find(header.ticket);
+  return route == routes_.end() ? nullptr
+                                : route->second.group->landing(route->second.from, header);
+}
+
+void Cluster::landed(const FrameHeader& header) {
+  const auto route = routes_.find(header.ticket);
+  if (route != routes_.end()) route->second.group->landed(route->second.from, header);
+}
+
+std::optional<LinkOwner::Directions> Cluster::directions_to(const Token& node) {
+  const Peer* peer = known(node);
+  if (peer == nullptr) return std::nullopt;
+  return Directions{peer->endpoint().next_port(), peer->pass()};
+}
+
+bool Cluster::admits(const Token& node, const Pass& pass) {
+  Peer* peer = known(node);
+  return peer != nullptr && peer->vouches_for(pass);
+}
+
+void Cluster::link_opened(const Token& node) {
+  log::debug("opened a link to node ", node.hex());
+  metrics_.count_link();
+  const auto peer = peers_.find(node);
+  if (peer == peers_.end()) return;
+  const auto& tickets = peer->second.tickets;
+  for (const Ticket& ticket : std::vector(tickets.begin(), tickets.end())) {
+    if (const auto route = routes_.find(ticket); route != routes_.end()) {
+      route->second.group->link_opened();
+    }
+  }
+}
+
+void Cluster::stranger_dropped(const Error& reason) {
+  log::write(reason.status == HUDDLE_ERROR_VERSION ? log::Level::kWarn : log::Level::kDebug,
+             "dropped a stranger: " + reason.message);
+  metrics_.count_stranger();
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,140 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <unordered_map>
+
+#include "daemon/cluster/network.h"
+#include "daemon/cluster/peer.h"
+#include "daemon/runtime/event_loop.h"
+#include "daemon/runtime/timeouts.h"
+#include "metrics/metrics.h"
+#include "shm/messages/messages.h"
+
+namespace huddle::daemon {
+
+/// This node among its peers. It routes frames and messages to groups by their tickets, and decides
+/// when a peer is lost. cluster.cc has the first, and cluster_watch.cc the second.
+class Cluster final : public Network, private Planes::Owner {
+ public:
+  struct Options {
+    std::vector<shm::Rule> rules;
+    Patience patience;
+    /// Of the cluster key, or zero.
+    shm::Token fingerprint;
+    /// Limits the addresses of a node that listens only when it is asked to.
+    std::optional<Endpoint> on_demand;
+  };
+
+  Cluster(EventLoop& loop, metrics::Metrics& metrics, Planes& planes, const Identity& identity,
+          const Options& options);
+  ~Cluster();
+
+  /// Returns the endpoint, with the port that it got.
+  Endpoint listen(const Endpoint& endpoint);
+  /// Without addresses.
+  const shm::NodeCard& card() const { return card_; }
+  /// With addresses, and signed. A service's are the same for all users. A node that has not been
+  /// told to `listen` starts to now, on just the addresses that the request needs.
+  shm::NodeCard announce(const shm::Listen& request);
+  /// Those that `announce` would give to a group that spans machines.
+  std::vector<std::string> addresses(const std::string& interfaces) const;
+  /// While there is a reason, `announce` throws it.
+  void refuse_new_peers(std::optional<shm::Error> reason) { refusal_ = std::move(reason); }
+  /// For groups that join from now on.
+  void set_rules(std::vector<shm::Rule> rules) { card_.rules = std::move(rules); }
+  /// Fills in who this node is, and its peers.
+  void describe(shm::DaemonStatus& status) const;
+
+  std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, const shm::Token& id,
+                                   Account& account, Correspondent& group) override;
+  Transport& transport() override { return planes_; }
+
+  /// How many descriptors to keep free, for links that have yet to open and for ZeroMQ.
+  std::size_t headroom() const;
+  /// For stopping, when no group is enrolled: lets go of the lines.
+  void hang_up();
+
+ private:
+  class Membership;
+  template <class Value>
+  using ByToken = std::unordered_map<shm::Token, Value, shm::Token::Hash>;
+
+  struct Route {
+    Correspondent* group;
+    Node from;
+  };
+
+  /// A loss that groups have not been told of yet.
+  struct Loss {
+    Time due;
+    std::vector<Ticket> tickets;
+    std::string reason;
+    bool frames_lost;
+    shm::Token node;
+    bool is_of_this_node = false;
+    /// If its port has refused a connection, as in Correspondent::node_died.
+    std::optional<shm::Duration> silence_before_death;
+  };
+
+  void check(const shm::Roster& roster) const;
+  Peer& meet(const shm::NodeCard& card, Account& account);
+  /// Null unless a group has brought a genuine card.
+  Peer* known(const shm::Token& node);
+  void get_to_know_some();
+  void send(const shm::Token& node, ControlMessage message);
+  void route(const shm::Token& from, const ForGroup& mail);
+
+  shm::LinkStatus link_to(const shm::Token& node) const;
+  void on_tick();
+  bool is_awaited(const Peer& peer) const;
+  void watch(const shm::Token& node, Peer& peer, std::chrono::milliseconds elapsed);
+  void give_up_on(const shm::Token& node, Peer& peer);
+  void give_up_on_link(const shm::Token& node, Peer& peer);
+  void sever(const Peer& peer);
+  /// Returns the report, or null if no group has the peer.
+  Loss* report_loss(const shm::Token& node, std::string reason, bool frames_lost);
+  void report_refusal(const shm::Token& node);
+  void deliver_losses();
+
+  std::optional<shm::Token> on_message(std::string_view bytes) override;
+  void on_close_by(const shm::Token& node) override;
+  std::byte* landing(const FrameHeader& header) override;
+  void landed(const FrameHeader& header) override;
+  std::optional<Directions> directions_to(const shm::Token& node) override;
+  bool admits(const shm::Token& node, const Pass& pass) override;
+  void ask_to_dial(const shm::Token& node) override { send(node, DialMe{}); }
+  void link_opened(const shm::Token& node) override;
+  void link_heard(const shm::Token& node) override;
+  void link_ended(const shm::Token& node, const shm::Error& reason, bool orderly) override;
+  void stranger_dropped(const shm::Error& reason) override;
+
+  EventLoop& loop_;
+  metrics::Metrics& metrics_;
+  Planes& planes_;
+  const Identity& identity_;
+  const Patience patience_;
+  shm::NodeCard card_;
+  /// Of `listen`.
+  std::optional<Endpoint> endpoint_;
+  const std::optional<Endpoint> on_demand_;
+  /// The port of each set of addresses that `announce` has listened on.
+  std::map<std::vector<std::string>, std::uint16_t> ports_on_demand_;
+  /// The card that `announce` last gave, unless an earlier one was for other machines and it was
+  /// not.
+  std::optional<shm::NodeCard> announced_;
+  std::optional<shm::Error> refusal_;
+  ByToken<Peer> peers_;
+  ByToken<Route> routes_;
+
+  /// Getting to know a peer takes a third of a millisecond, so thousands must not be done at once.
+  std::deque<shm::Token> newcomers_;
+  Timer introductions_;
+  Timer tick_;
+  std::chrono::milliseconds beat_;
+  std::deque<Loss> losses_;
+  Timer loss_due_;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "base/clock.h"
+
+namespace huddle::daemon {
+
+/// A peer's steady clock and its distance, from the echoes of the last few heartbeats.
+class PeerClock {
+ public:
+  static constexpr std::size_t kSamples = 8;
+
+  std::size_t samples() const { return std::min(taken_, kSamples); }
+
+  /// A heartbeat left at `sent`, and was echoed when the peer's clock showed `theirs`.
+  void add(std::int64_t sent, std::int64_t theirs, shm::Time now) {
+    const std::int64_t back = now.time_since_epoch().count();
+    if (sent < 0 || sent > back || theirs < 0) return;
+    samples_[taken_++ % kSamples] = {back - sent, theirs - (sent + (back - sent) / 2)};
+    auto sorted = samples_;
+    std::sort(sorted.begin(), sorted.begin() + static_cast<std::ptrdiff_t>(samples()));
+    // The error is at most half of the round trip, so the quickest is the one to believe.
+    ahead_ = shm::Duration(sorted.front().second);
+    round_trip_ = shm::Duration(sorted[samples() / 2].first);
+  }
+
+  /// It stays where it is, for groups to point at.
+  const std::optional<shm::Duration>& ahead() const { return ahead_; }
+  /// The median, or 0.
+  shm::Duration round_trip() const { return round_trip_; }
+
+ private:
+  /// A round trip, and how far ahead it showed the peer to be.
+  std::array<std::pair<std::int64_t, std::int64_t>, kSamples> samples_{};
+  std::size_t taken_ = 0;
+  std::optional<shm::Duration> ahead_;
+  shm::Duration round_trip_{};
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,222 @@
+#include "daemon/cluster/zmq/control.h"
+
+#include <cstring>
+#include <vector>
+
+#include "daemon/cluster/zmq/guard.h"
+#include "daemon/net/port_probe.h"
+
+namespace huddle::daemon {
+namespace {
+
+constexpr std::int64_t kMaxMessageBytes = 1 << 20;
+/// A DEALER is sent nothing but the handshake.
+constexpr std::int64_t kMaxHandshakeBytes = 1 << 10;
+constexpr int kLingerMs = 500;
+
+template <class Action>
+auto translating_errors(const Action& action) {
+  try {
+    return action();
+  } catch (const zmq::error_t& error) {
+    throw shm::system_error("cannot open a control connection", error.num());
+  }
+}
+
+}  // namespace
+
+/// The cluster's one key pair. A peer shows that it is of the cluster by holding the secret half.
+class Curve {
+ public:
+  explicit Curve(const ClusterKey& key) {
+    if (zmq_has("curve") == 0) {
+      throw shm::Error(HUDDLE_ERROR_SYSTEM, "a cluster key needs a ZeroMQ that has CURVE");
+    }
+    zmq_z85_encode(secret_.data(), key.curve.data(), key.curve.size());
+    if (zmq_curve_public(public_.data(), secret_.data()) != 0) throw zmq::error_t();
+    zmq_z85_decode(public_bytes_.data(), public_.data());
+  }
+
+  void serve(zmq::socket_t& socket) const {
+    socket.set(zmq::sockopt::curve_server, true);
+    socket.set(zmq::sockopt::curve_secretkey, secret_.data());
+    socket.set(zmq::sockopt::zap_domain, "huddle");
+  }
+  void call(zmq::socket_t& socket) const {
+    socket.set(zmq::sockopt::curve_serverkey, public_.data());
+    socket.set(zmq::sockopt::curve_publickey, public_.data());
+    socket.set(zmq::sockopt::curve_secretkey, secret_.data());
+  }
+  bool is_ours(std::string_view key) const {
+    return key.size() == public_bytes_.size() &&
+           std::memcmp(key.data(), public_bytes_.data(), key.size()) == 0;
+  }
+
+ private:
+  std::array<char, 41> secret_{};
+  std::array<char, 41> public_{};
+  ClusterKey::Bytes public_bytes_{};
+};
+
+/// Answers ZeroMQ's authentication requests (ZAP). Without it, CURVE admits a client with any key.
+class Authenticator {
+ public:
+  Authenticator(EventLoop& loop, zmq::context_t& context, const Curve& curve)
+      : curve_(curve),
+        // Not REP, which loses its place if a client goes between request and reply.
+        socket_(context, zmq::socket_type::router),
+        reader_(loop, socket_, [this](const zmq::message_t& frame) { on_frame(frame); }) {
+    socket_.set(zmq::sockopt::linger, 0);
+    socket_.bind("inproc://zeromq.zap.01");
+  }
+
+ private:
+  enum Part { kRoute, kGap, kVersion, kId, kDomain, kAddress, kName, kMechanism, kKey, kParts };
+
+  void on_frame(const zmq::message_t& frame) {
+    request_.push_back(frame.to_string());
+    if (frame.more()) return;
+    const std::vector<std::string> request = std::exchange(request_, {});
+    if (request.size() <= kMechanism) return;
+    const bool admitted =
+        request.size() == kParts && request[kMechanism] == "CURVE" && curve_.is_ours(request[kKey]);
+    const std::array<std::string_view, 8> reply{request[kRoute],          "", "1.0", request[kId],
+                                                admitted ? "200" : "400", "", "",    ""};
+    for (const std::string_view& part : reply) {
+      const int flags = ZMQ_DONTWAIT | (&part != &reply.back() ? ZMQ_SNDMORE : 0);
+      zmq_send(socket_.handle(), part.data(), part.size(), flags);
+    }
+  }
+
+  const Curve& curve_;
+  zmq::socket_t socket_;
+  std::vector<std::string> request_;
+  ZmqReader reader_;
+};
+
+class Dealer final : public Line {
+ public:
+  Dealer(EventLoop& loop, zmq::context_t& context, const Endpoint& endpoint,
+         const std::optional<Curve>& curve, std::function<void()> on_hang_up)
+      : loop_(loop),
+        endpoint_(endpoint),
+        address_("tcp://" + endpoint.text()),
+        on_hang_up_(std::move(on_hang_up)),
+        socket_(context, zmq::socket_type::dealer),
+        doorman_(loop, context, socket_,
+                 {[this] { reached_ = true; }, [this](bool /*vouched*/) { hang_up(); }}) {
+    socket_.set(zmq::sockopt::linger, 0);
+    // Nothing may be dropped, and a peer that reads nothing is given up within seconds.
+    socket_.set(zmq::sockopt::sndhwm, 0);
+    socket_.set(zmq::sockopt::maxmsgsize, kMaxHandshakeBytes);
+    socket_.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
+    socket_.set(zmq::sockopt::tcp_keepalive, 1);
+    socket_.set(zmq::sockopt::tcp_keepalive_idle, 60);
+    socket_.set(zmq::sockopt::tcp_keepalive_intvl, 10);
+    if (curve) curve->call(socket_);
+    socket_.connect(address_);
+  }
+
+  ~Dealer() override {
+    const int linger = hung_up_ || !reached_ ? 0 : kLingerMs;
+    zmq_setsockopt(socket_.handle(), ZMQ_LINGER, &linger, sizeof linger);
+  }
+
+  void send(std::string_view message) override {
+    while (!hung_up_ &&
+           zmq_send(socket_.handle(), message.data(), message.size(), ZMQ_DONTWAIT) < 0 &&
+           errno == EINTR) {
+    }
+  }
+
+  bool reached() const override { return reached_; }
+
+  void probe(std::function<void()> on_refusal) override {
+    probe_.emplace(loop_, endpoint_, std::move(on_refusal));
+  }
+
+ private:
+  void hang_up() {
+    if (std::exchange(hung_up_, true)) return;
+    // Or ZeroMQ would take what is left to whatever listens there next.
+    zmq_disconnect(socket_.handle(), address_.c_str());
+    on_hang_up_();
+  }
+
+  EventLoop& loop_;
+  const Endpoint endpoint_;
+  const std::string address_;
+  std::function<void()> on_hang_up_;
+  zmq::socket_t socket_;
+  Doorman doorman_;
+  bool reached_ = false;
+  bool hung_up_ = false;
+  std::optional<PortProbe> probe_;
+};
+
+struct Switchboard::Sockets {
+  static constexpr int kMaxSockets = 65'535;
+
+  zmq::context_t context{/*io_threads_=*/1, kMaxSockets};
+  std::optional<Curve> curve;
+  std::optional<Authenticator> authenticator;
+  zmq::socket_t router{context, zmq::socket_type::router};
+  std::optional<Doorman> doorman;
+  std::optional<ZmqReader> reader;
+};
+
+Switchboard::Switchboard(EventLoop& loop, const std::optional<ClusterKey>& key,
+                         Planes::Owner& owner)
+    : loop_(loop) {
+  const auto on_end = [&owner](bool was_vouched_for) {
+    if (was_vouched_for) return;
+    owner.stranger_dropped(
+        shm::Error(HUDDLE_ERROR_ARGUMENT, "a control connection carried no message for this node"));
+  };
+  translating_errors([&] {
+    sockets_ = std::make_unique<Sockets>();
+    zmq::socket_t& router = sockets_->router;
+    router.set(zmq::sockopt::linger, 0);
+    router.set(zmq::sockopt::maxmsgsize, kMaxMessageBytes);
+    router.set(zmq::sockopt::tcp_keepalive, 1);
+    if (key) {
+      sockets_->curve.emplace(*key).serve(router);
+      sockets_->authenticator.emplace(loop, sockets_->context, *sockets_->curve);
+    }
+    const auto on_close_by = [&owner](const shm::Token& node) { owner.on_close_by(node); };
+    Doorman& doorman =
+        sockets_->doorman.emplace(loop, sockets_->context, router,
+                                  Doorman::Events{.on_end = on_end, .on_close_by = on_close_by});
+    // The ROUTER puts the sender's name before each message, and envelopes have no use for it.
+    sockets_->reader.emplace(loop, router, [&owner, &doorman](zmq::message_t& frame) {
+      if (frame.more()) return;
+      if (const auto sender = owner.on_message(frame.to_string_view())) {
+        doorman.vouch_for(frame, *sender);
+      }
+    });
+  });
+}
+
+void Switchboard::accept_from(shm::Descriptor listener, const Endpoint& endpoint) {
+  translating_errors([&] {
+    zmq::socket_t& router = sockets_->router;
+    router.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
+    router.set(zmq::sockopt::use_fd, listener.get());
+    router.bind("tcp://" + endpoint.text());
+    listener.release();
+  });
+  // Any use of the socket may swallow the signal that it has something to read.
+  sockets_->reader->drain_soon();
+}
+
+Switchboard::~Switchboard() = default;
+
+std::unique_ptr<Line> Switchboard::connect(const Endpoint& endpoint,
+                                           std::function<void()> on_hang_up) {
+  return translating_errors([&] {
+    return std::make_unique<Dealer>(loop_, sockets_->context, endpoint, sockets_->curve,
+                                    std::move(on_hang_up));
+  });
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,142 @@
+#include "daemon/cluster/zmq/guard.h"
+
+#include <fcntl.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <cstring>
+#include <vector>
+
+#include "daemon/runtime/fd_budget.h"
+
+namespace huddle::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A peer sends a heartbeat as soon as it has connected.
+constexpr auto kTimeToSpeak = 10s;
+constexpr int kMostAttempts = 3;
+constexpr std::uint64_t kMostUnexplained = 4 << 20;
+/// More than ZeroMQ and CURVE add to a message.
+constexpr std::uint64_t kFraming = 64;
+
+/// TCP_CLOSE_WAIT, whose header cannot be included beside the kernel's.
+constexpr std::uint8_t kClosedByOtherEnd = 8;
+
+/// All zeros if the descriptor is no TCP socket.
+tcp_info info_of(int fd) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info;
+}
+
+}  // namespace
+
+Doorman::Doorman(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket, Events events)
+    : loop_(loop),
+      socket_(socket),
+      monitor_(context, zmq::socket_type::pair),
+      events_(std::move(events)),
+      reader_(loop, monitor_, [this](const zmq::message_t& frame) { on_event(frame); }),
+      round_(loop, [this] { inspect(); }) {
+  const std::string address = "inproc://" + shm::Token::random().hex();
+  if (zmq_socket_monitor(socket_.handle(), address.c_str(),
+                         ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_CONNECTED |
+                             ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED) != 0) {
+    throw zmq::error_t();
+  }
+  monitor_.set(zmq::sockopt::linger, 0);
+  // ZeroMQ's thread would block on an event that had no room.
+  monitor_.set(zmq::sockopt::rcvhwm, 0);
+  monitor_.connect(address);
+}
+
+// And it would block for good on one that had no reader.
+Doorman::~Doorman() { zmq_socket_monitor(socket_.handle(), nullptr, 0); }
+
+void Doorman::on_event(const zmq::message_t& frame) {
+  // An event is two frames: its number and value, then the address.
+  if (!frame.more()) return;
+  std::uint16_t event = 0;
+  std::int32_t fd = 0;
+  std::memcpy(&event, frame.data(), sizeof event);
+  std::memcpy(&fd, frame.data<char>() + sizeof event, sizeof fd);
+
+  if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) return events_.on_handshake();
+  if (event == ZMQ_EVENT_CONNECT_RETRIED) {
+    // A daemon listens before anyone learns its address, so one that refuses has gone.
+    if (++failed_attempts_ == kMostAttempts) events_.on_end(true);
+    return;
+  }
+  if (event == ZMQ_EVENT_DISCONNECTED) {
+    const auto ended = connections_.extract(fd);
+    const bool is_unknown = ended && !ended.mapped().vouched_for;
+    unknown_ -= is_unknown ? 1 : 0;
+    if (ended && info_of(ended.mapped().copy.get()).tcpi_state == kClosedByOtherEnd) {
+      events_.on_close_by(ended.mapped().sender);
+    }
+    return events_.on_end(!is_unknown);
+  }
+  connections_[fd] = {.since = loop_.running_time(), .vouched_for = event == ZMQ_EVENT_CONNECTED};
+  unknown_ += event == ZMQ_EVENT_ACCEPTED ? 1 : 0;
+  const auto delay = unknown_ > most_strangers() ? 0ms : unknown_ != 0 ? 20ms : 250ms;
+  round_.set(std::min(round_.when(), Clock::now() + delay));
+}
+
+void Doorman::vouch_for(zmq::message_t& frame, const shm::Token& sender) {
+  const int fd = zmq_msg_get(frame.handle(), ZMQ_SRCFD);
+  if (!connections_.contains(fd)) reader_.drain();
+  const auto found = connections_.find(fd);
+  if (found == connections_.end()) return;
+  found->second.explained += frame.size() + kFraming;
+  unknown_ -= std::exchange(found->second.vouched_for, true) ? 0 : 1;
+  if (sender == shm::Token()) return;
+  found->second.sender = sender;
+  if (found->second.copy) return;
+  if (shm::Descriptor copy = duplicate(fd)) connections_.at(fd).copy = std::move(copy);
+}
+
+void Doorman::inspect() {
+  const Time now = loop_.running_time();
+  std::vector<int> unwanted;
+  std::multimap<Time, int> unknown;
+  for (const auto& [fd, connection] : connections_) {
+    if (info_of(fd).tcpi_bytes_received > connection.explained + kMostUnexplained) {
+      unwanted.push_back(fd);
+    } else if (!connection.vouched_for) {
+      unknown.emplace(connection.since, fd);
+    }
+  }
+  std::size_t left = unknown.size();
+  for (const auto& [since, fd] : unknown) {
+    if (left-- > most_strangers() || now - since > kTimeToSpeak) unwanted.push_back(fd);
+  }
+  for (const int fd : unwanted) cut(fd);
+  if (!connections_.empty()) round_.set_after(unknown_ != 0 ? 20ms : 250ms);
+}
+
+// The descriptor is ZeroMQ's, which may close it at any moment, and then the number may be another
+// connection's. But it reports the end before it closes.
+shm::Descriptor Doorman::duplicate(int fd) {
+  const auto since = [&] {
+    const auto found = connections_.find(fd);
+    return found != connections_.end() ? found->second.since : shm::kNever;
+  };
+  const Time before = since();
+  shm::Descriptor copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (before == shm::kNever || !reader_.drain() || since() != before) return {};
+  return copy;
+}
+
+void Doorman::cut(int fd) {
+  const shm::Descriptor copy = duplicate(fd);
+  if (!copy) return;
+  // Unlike a shutdown, this also drops what has arrived and is not read yet.
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  if (::connect(copy.get(), &nowhere, sizeof nowhere) != 0) ::shutdown(copy.get(), SHUT_RDWR);
+}
+
+}  // namespace huddle::daemon

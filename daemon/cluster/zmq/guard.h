@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+
+#include "daemon/cluster/zmq/zmq_reader.h"
+#include "base/token.h"
+
+namespace huddle::daemon {
+
+/// Watches the TCP connections under one ZeroMQ socket, and cuts those that ZeroMQ would put up
+/// with. It bounds a frame, but it holds any number of the frames of a message that never ends. And
+/// it keeps a connection for good once that has shaken hands.
+class Doorman {
+ public:
+  struct Events {
+    std::function<void()> on_handshake = [] {};
+    /// `was_vouched_for` is true for every connection that this end made, or failed to make.
+    std::function<void(bool was_vouched_for)> on_end;
+    /// As in Planes::Owner.
+    std::function<void(const shm::Token&)> on_close_by = [](const shm::Token& /*node*/) {};
+  };
+
+  /// Before the socket binds or connects. It must not outlive the socket.
+  Doorman(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket, Events events);
+  Doorman(const Doorman&) = delete;
+  ~Doorman();
+
+  /// The last frame of a message has been read, and it was a peer's. `sender` is zero if that
+  /// peer is not known yet.
+  void vouch_for(zmq::message_t& frame, const shm::Token& sender);
+
+ private:
+  struct Connection {
+    /// In running time.
+    Time since;
+    /// The bytes that have turned out to be peers' messages.
+    std::uint64_t explained = 0;
+    bool vouched_for = false;
+    shm::Token sender;
+    /// Once the sender is known. ZeroMQ does not say how a connection has ended, but this does.
+    shm::Descriptor copy;
+  };
+
+  void on_event(const zmq::message_t& frame);
+  void inspect();
+  /// Empty if the connection has ended.
+  shm::Descriptor duplicate(int fd);
+  void cut(int fd);
+
+  EventLoop& loop_;
+  zmq::socket_t& socket_;
+  zmq::socket_t monitor_;
+  const Events events_;
+  std::map<int, Connection> connections_;
+  std::size_t unknown_ = 0;
+  int failed_attempts_ = 0;
+  ZmqReader reader_;
+  Timer round_;
+};
+
+}  // namespace huddle::daemon

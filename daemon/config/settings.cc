@@ -1,0 +1,45 @@
+#include "daemon/config/settings.h"
+
+#include "daemon/runtime/fd_budget.h"
+#include "base/machine.h"
+
+namespace huddle::daemon {
+namespace {
+
+Allowance with(Allowance allowance, const Settings::Grant& grant) {
+  for (std::size_t i = 0; i < grant.quotas.size(); ++i) {
+    allowance.quotas[i] = grant.quotas[i].value_or(allowance.quotas[i]);
+  }
+  allowance.weight = grant.weight.value_or(allowance.weight);
+  return allowance;
+}
+
+}  // namespace
+
+Allowances allowances_of(const Settings& settings) {
+  Allowance standard;
+  // A private daemon's user has nobody to be kept from.
+  if (!settings.is_private) {
+    standard[Resource::kMemory] = shm::total_memory();
+    standard[Resource::kGroups] = 8192;
+    standard[Resource::kCalls] = 1 << 22;
+    // Each takes two descriptors, so one user leaves half of them to the rest.
+    standard[Resource::kConnections] = descriptor_limit() / 4;
+  }
+  Allowances all{with(standard, settings.everyone)};
+  for (const auto& [uid, user] : settings.users) all.users[uid] = with(all.everyone, user.grant);
+  return all;
+}
+
+std::vector<std::string_view> needing_restart(const Settings& running, const Settings& wanted) {
+  const auto text = [](const auto& port) { return port ? port->endpoint.text() : ""; };
+  std::vector<std::string_view> keys;
+  if (running.socket != wanted.socket) keys.emplace_back("socket");
+  if (text(running.listen) != text(wanted.listen)) keys.emplace_back("listen");
+  if (text(running.metrics) != text(wanted.metrics)) keys.emplace_back("metrics");
+  if (running.cluster_key != wanted.cluster_key) keys.emplace_back("cluster_key");
+  if (running.patience.timeout != wanted.patience.timeout) keys.emplace_back("peer_timeout");
+  return keys;
+}
+
+}  // namespace huddle::daemon

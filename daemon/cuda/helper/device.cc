@@ -1,0 +1,83 @@
+#include "daemon/cuda/helper/device.h"
+
+#include <algorithm>
+
+#include "daemon/runtime/log.h"
+#include "base/error.h"
+#include "shm/memory/segment.h"
+
+namespace huddle::daemon::cuda {
+namespace {
+
+constexpr int kMostGpus = 64;
+constexpr unsigned kBlockThreads = 256;
+/// About the most that a large GPU holds at once. Further elements are reached by striding.
+constexpr std::size_t kMostBlocks = 1024;
+
+std::uint64_t peers_of(const gpu::Driver& driver, gpu::Ordinal own) {
+  const auto reaches = [&](gpu::Ordinal from, gpu::Ordinal to) {
+    int can = 0;
+    return driver.can_access_peer.attempt(&can, from, to) == gpu::Result::kSuccess && can != 0;
+  };
+  int count = 0;
+  driver.device_count(&count);
+  std::uint64_t peers = 0;
+  for (gpu::Ordinal other = 0; other < std::min(count, kMostGpus); ++other) {
+    if (other == own || (reaches(own, other) && reaches(other, own))) peers |= 1ULL << other;
+  }
+  return peers;
+}
+
+}  // namespace
+
+Card::Card(const gpu::Driver& driver, gpu::Ordinal ordinal) : device(driver, ordinal) {
+  if (ordinal >= kMostGpus) {
+    throw shm::Error(HUDDLE_ERROR_DEVICE, shm::concat("it uses only ", kMostGpus, " GPUs"));
+  }
+  for (auto& each : streams_) each = device.make_stream();
+  // If this cannot be done, ranks had better stage their buffers than fail in mid-call.
+  const shm::Mapping page(shm::create_segment("huddle-pinned", 1 << 16));
+  device.pin(page.data(), page.size());
+  try {
+    load_kernel();
+  } catch (const shm::Error& error) {
+    log::warn("reductions for GPU ", ordinal, " will run on the CPU: ", error.message);
+  }
+  residence_ = {1ULL << ordinal, peers_of(driver, ordinal), kernel_ != nullptr};
+}
+
+void Card::load_kernel() {
+  const void* image = kernels::device_fold_image();
+  if (image == nullptr) throw shm::Error(HUDDLE_ERROR_DEVICE, "huddled was built without nvcc");
+  gpu::Module module = nullptr;
+  device->load_module(&module, image);
+  module_ = device.own<gpu::Module>(module, [](auto& on, auto it) { on->unload_module(it); });
+  device->find_kernel(&kernel_, module, kernels::kDeviceFoldName);
+}
+
+void Card::copy(Track track, gpu::Address to, gpu::Address from, std::size_t bytes) {
+  device->copy(to, from, bytes, stream(track));
+}
+
+void Card::fold(kernels::DeviceFold& fold) {
+  const std::size_t count = fold.pass.end - fold.pass.begin;
+  const auto blocks =
+      static_cast<unsigned>(std::min((count + kBlockThreads - 1) / kBlockThreads, kMostBlocks));
+  void* parameter = &fold;
+  device->launch(kernel_, blocks, 1, 1, kBlockThreads, 1, 1, 0, stream(Track::kOnDevice),
+                 &parameter, nullptr);
+}
+
+gpu::Owned<gpu::Event> Card::mark(Track track) {
+  if (spare_events_.empty()) spare_events_.push_back(device.make_event());
+  gpu::Owned<gpu::Event> event = std::move(spare_events_.back());
+  spare_events_.pop_back();
+  device->record_event(event.get(), stream(track));
+  return event;
+}
+
+void Card::finish() {
+  for (const auto& each : streams_) device->finish_stream(each.get());
+}
+
+}  // namespace huddle::daemon::cuda

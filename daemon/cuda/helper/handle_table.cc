@@ -1,0 +1,107 @@
+#include "daemon/cuda/helper/handle_table.h"
+
+#include "daemon/runtime/log.h"
+#include "base/text.h"
+
+namespace huddle::daemon::cuda {
+
+using shm::Error;
+
+Card& Holdings::card(const gpu::Uuid& uuid) {
+  if (const auto known = cards_.find(uuid); known != cards_.end()) return known->second;
+  const gpu::Driver& driver = gpu::Driver::load();
+  int count = 0;
+  driver.device_count(&count);
+  for (gpu::Ordinal ordinal = 0; ordinal < count; ++ordinal) {
+    gpu::Uuid candidate{};
+    driver.device_uuid(&candidate, ordinal);
+    if (candidate != uuid) continue;
+    Card& made = cards_.try_emplace(uuid, driver, ordinal).first->second;
+    for (auto& [id, object] : objects_) open_for_peer(object, made);
+    return made;
+  }
+  throw Error(HUDDLE_ERROR_DEVICE,
+              shm::concat("its GPU is not among the ", count, " that the daemon can see"));
+}
+
+Holdings::Object& Holdings::find(std::uint64_t id) {
+  const auto found = objects_.find(id);
+  if (found == objects_.end()) throw Error(HUDDLE_ERROR_DEVICE, "a buffer or an event is not open");
+  return found->second;
+}
+
+Card& Holdings::open(const Open& order) {
+  Card& home = card(order.what.gpu);
+  Object object{.home = &home, .what = order.what};
+  if (order.what.bytes != 0) {
+    view(object, home);
+    for (auto& [uuid, peer] : cards_) open_for_peer(object, peer);
+  } else {
+    gpu::Event event = nullptr;
+    home.device->open_event(&event, order.what.handle);
+    object.event = home.device.own_event(event);
+  }
+  objects_.emplace(order.id, std::move(object));
+  return home;
+}
+
+// Before any plan counts on it, since the driver may refuse what it has said that it can do.
+void Holdings::open_for_peer(Object& object, Card& peer) {
+  if (object.views.empty() || !peer.reaches(*object.home)) return;
+  try {
+    view(object, peer);
+  } catch (const Error& error) {
+    log::warn("data between GPUs ", object.home->device.ordinal(), " and ", peer.device.ordinal(),
+              " will go through the host: ", error.message);
+    peer.part_from(*object.home);
+    object.home->part_from(peer);
+  }
+}
+
+gpu::Address Holdings::view(Object& object, Card& user) {
+  if (const auto known = object.views.find(&user); known != object.views.end()) {
+    return gpu::address_of(known->second.get());
+  }
+  gpu::Address address = 0;
+  user.device->open_memory(&address, object.what.handle, gpu::kLazyPeerAccess);
+  auto opened = user.device.own<std::byte*>(
+      gpu::pointer_to(address), [](auto& on, auto it) { on->close_memory(gpu::address_of(it)); });
+
+  // The daemon has checked calls against the size that the rank claimed.
+  gpu::Address base = 0;
+  std::size_t bytes = 0;
+  user.device->range(&base, &bytes, address);
+  if (object.what.bytes > base + bytes - address) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "the allocation is smaller than its rank says");
+  }
+  object.views.emplace(&user, std::move(opened));
+  return address;
+}
+
+void Holdings::pin(std::uint64_t id, const shm::Descriptor& segment) {
+  Object object;
+  object.mapping.emplace(segment);
+  objects_.emplace(id, std::move(object));
+}
+
+gpu::Address Holdings::address(const Run::Place& place, Card& user, bool for_kernel) {
+  Object& object = find(place.id);
+  if (!object.mapping) return view(object, user) + place.offset;
+
+  std::byte* host = object.mapping->data();
+  if (!object.pinned) object.pinned = user.device.pin(host, object.mapping->size());
+  gpu::Address address = gpu::address_of(host);
+  if (for_kernel) user.device->pinned_address(&address, host, 0);
+  return address + place.offset;
+}
+
+bool Holdings::has_happened(std::uint64_t event) {
+  const Object& object = find(event);
+  return object.home->device->query_event.is_ready(object.event.get());
+}
+
+void Holdings::finish() {
+  for (auto& [uuid, each] : cards_) each.finish();
+}
+
+}  // namespace huddle::daemon::cuda

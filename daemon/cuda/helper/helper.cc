@@ -1,0 +1,153 @@
+#include "daemon/cuda/helper/helper.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <csignal>
+#include <list>
+
+#include "daemon/cuda/helper/steps.h"
+#include "base/unix_channel.h"
+#include "base/codec.h"
+
+namespace huddle::daemon::cuda {
+namespace {
+
+using namespace std::chrono_literals;
+using shm::Clock;
+using shm::Error;
+
+class Helper {
+ public:
+  /// Throws if a GPU has failed.
+  void serve() {
+    for (shm::Time busy = Clock::now(); !channel_.ended();) {
+      bool worked = false;
+      if (const auto message = channel_.receive()) {
+        take(shm::decode<Order>(*message));
+        worked = true;
+      }
+      if (check_steps() | check_waits() || worked) {
+        busy = Clock::now();
+      } else if (!channel_.ended()) {
+        rest(Clock::now() - busy);
+      }
+    }
+    holdings_.finish();
+  }
+
+  void answer(const Answer& answer) { channel_.send(shm::encode(answer), {}, shm::kNever); }
+
+ private:
+  struct Step {
+    std::uint64_t number;
+    std::vector<Mark> marks;
+  };
+  struct Wait {
+    std::uint64_t number;
+    std::uint64_t event;
+  };
+
+  /// Runs what may fail one order.
+  bool attempt(std::uint64_t number, const auto& work) {
+    try {
+      work();
+      return true;
+    } catch (const Error& error) {
+      holdings_.finish();
+      answer({number, error.message});
+      return false;
+    }
+  }
+
+  void take(const Order& order) {
+    attempt(order.number, [&] {
+      std::visit([&](const auto& content) { on(order.number, content); }, order.content);
+    });
+  }
+
+  void on(std::uint64_t number, const Open& open) {
+    answer({.number = number, .residence = holdings_.open(open).residence()});
+  }
+  void on(std::uint64_t number, const Pin& pin) {
+    holdings_.pin(pin.id, channel_.take_descriptor());
+    answer({number});
+  }
+  void on(std::uint64_t number, const Close& close) {
+    std::erase_if(waits_, [&](const Wait& wait) {
+      if (wait.event == close.id) answer({wait.number, "the event was closed"});
+      return wait.event == close.id;
+    });
+    holdings_.close(close.id);
+    answer({number});
+  }
+  // The event is polled, and not waited for by a stream. Work queued behind it could never be
+  // called back, and would write the rank's buffer after its call had failed.
+  void on(std::uint64_t number, const Await& await) { waits_.push_back({number, await.id}); }
+  void on(std::uint64_t number, const Run& run) {
+    steps_.push_back({number, start_step(holdings_, run)});
+  }
+  void on(std::uint64_t number, const Ping& /*ping*/) { answer({number}); }
+
+  bool check_steps() {
+    const auto has_ended = [this](Step& step) {
+      for (; !step.marks.empty(); step.marks.pop_back()) {
+        Mark& mark = step.marks.back();
+        if (!mark.card->device->query_event.is_ready(mark.event.get())) return false;
+        mark.card->give_back(std::move(mark.event));
+      }
+      answer({step.number});
+      return true;
+    };
+    return steps_.remove_if(has_ended) != 0;
+  }
+
+  bool check_waits() {
+    const auto has_ended = [this](const Wait& wait) {
+      bool happened = false;
+      if (!attempt(wait.number, [&] { happened = holdings_.has_happened(wait.event); }))
+        return true;
+      if (happened) answer({wait.number});
+      return happened;
+    };
+    return waits_.remove_if(has_ended) != 0;
+  }
+
+  /// A GPU rings no descriptor. So this looks again after a small part of the time that it has
+  /// waited already, which keeps both the delay and the CPU time small.
+  void rest(shm::Duration idle) {
+    if (idle < 200us) {
+      sched_yield();
+      return;
+    }
+    const timespec nap{.tv_nsec = std::min<shm::Duration>(idle / 16, 5ms).count()};
+    pollfd orders{.fd = channel_.fd(), .events = POLLIN};
+    ppoll(&orders, 1, steps_.empty() && waits_.empty() ? nullptr : &nap, nullptr);
+  }
+
+  shm::Channel channel_{shm::Descriptor(kHelperSocket)};
+  Holdings holdings_;
+  std::list<Step> steps_;
+  std::list<Wait> waits_;
+};
+
+}  // namespace
+
+int run_helper() {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  prctl(PR_SET_NAME, "huddled-cuda");
+  closefrom(kHelperSocket + 1);
+  Helper helper;
+  try {
+    helper.serve();
+    return 0;
+  } catch (const Error& error) {
+    helper.answer({.failure = error.message});
+    // Nothing can be released in a broken context.
+    _exit(1);
+  }
+}
+
+}  // namespace huddle::daemon::cuda

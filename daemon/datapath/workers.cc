@@ -1,0 +1,168 @@
+#include "daemon/datapath/workers.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <cstring>
+#include <system_error>
+#include <utility>
+
+#include "base/clock.h"
+
+namespace huddle::daemon {
+namespace {
+
+// Both count the bytes read and written, over all buffers.
+constexpr std::size_t kLargestInline = 1 << 20;
+constexpr std::size_t kPiece = 512 << 10;
+/// Pieces start on a cache line of every buffer that does.
+constexpr std::size_t kGrain = 4096;
+constexpr auto kSpin = std::chrono::microseconds(50);
+
+std::size_t bytes_per_element(const Task& task) {
+  return task.width * (task.sources.size() + task.destinations.size());
+}
+
+}  // namespace
+
+void Task::run(std::size_t begin, std::size_t end) const {
+  if (fold) {
+    kernels::run(*fold, begin, end);
+    return;
+  }
+  const std::byte* source = sources.front();
+  for (std::byte* destination : destinations) {
+    if (destination == source) continue;
+    std::memmove(destination + begin * width, source + begin * width, (end - begin) * width);
+  }
+}
+
+Workers::~Workers() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_all();
+  job_queued_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+  if (job_thread_.joinable()) job_thread_.join();
+}
+
+void Workers::start(Task& task, const Share& share) {
+  if (task.count * bytes_per_element(task) <= kLargestInline) {
+    task.run(0, task.count);
+    return;
+  }
+  try {
+    while (threads_.size() < wanted_) threads_.emplace_back(&Workers::work, this);
+  } catch (const std::system_error&) {
+    wanted_ = static_cast<unsigned>(threads_.size());
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    task.next_ = 0;
+    task.is_begun_.store(false, std::memory_order_relaxed);
+    task.unfinished_ = task.count;
+    queue_.push(share, &task);
+    busy_ = true;
+  }
+  keep_off_this_cpu();
+  wake_.notify_all();
+}
+
+// A worker is woken just as the ranks are about to sleep, when no CPU looks idle. The kernel would
+// often queue it behind the loop, and take milliseconds to move it to a CPU that had come free.
+void Workers::keep_off_this_cpu() {
+  const int cpu = sched_getcpu();
+  cpu_set_t others;
+  if (threads_.empty() || std::exchange(avoided_cpu_, cpu) == cpu || cpu < 0 ||
+      sched_getaffinity(0, sizeof others, &others) != 0) {
+    return;
+  }
+  CPU_CLR(cpu, &others);
+  for (std::thread& thread : threads_)
+    pthread_setaffinity_np(thread.native_handle(), sizeof others, &others);
+}
+
+void Workers::cancel(Task& task) {
+  if (task.done()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    queue_.erase_if([&](const Task* it) { return it == &task; });
+    busy_ = !queue_.empty();
+    task.unfinished_ -= task.count - std::exchange(task.next_, task.count);
+  }
+  while (!task.done()) std::this_thread::yield();
+}
+
+bool Workers::help() {
+  if (!busy_.load(std::memory_order_relaxed)) return false;
+  std::unique_lock lock(mutex_);
+  if (queue_.empty()) return false;
+  Task* task = nullptr;
+  std::size_t begin = 0;
+  std::size_t end = 0;
+  queue_.serve_next([&](Task* next, std::size_t& bytes) {
+    task = next;
+    task->is_begun_.store(true, std::memory_order_relaxed);
+    const std::size_t width = bytes_per_element(*task);
+    begin = task->next_;
+    end = task->next_ =
+        std::min(task->count, begin + std::max(kGrain, kPiece / width / kGrain * kGrain));
+    bytes = (end - begin) * width;
+    return end == task->count;
+  });
+  busy_ = !queue_.empty();
+  lock.unlock();
+
+  task->run(begin, end);
+  // The loop may reuse the task as soon as this reaches 0.
+  task->unfinished_.fetch_sub(end - begin, std::memory_order_release);
+  return true;
+}
+
+void Workers::start_job(std::function<void()> job, const Share& share, std::size_t bytes) {
+  try {
+    if (!job_thread_.joinable()) job_thread_ = std::thread(&Workers::run_jobs, this);
+  } catch (const std::system_error&) {
+    job();
+    return;
+  }
+  const std::lock_guard lock(mutex_);
+  jobs_.push(share, {std::move(job), bytes});
+  job_queued_.notify_one();
+}
+
+void Workers::run_jobs() {
+  pthread_setname_np(pthread_self(), "huddled-jobs");
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    job_queued_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
+    if (stopping_) return;
+    std::function<void()> job;
+    jobs_.serve_next([&](auto& next, std::size_t& bytes) {
+      std::tie(job, bytes) = std::move(next);
+      return true;
+    });
+    lock.unlock();
+    std::exchange(job, nullptr)();
+    on_job_done_();
+    lock.lock();
+  }
+}
+
+void Workers::work() {
+  pthread_setname_np(pthread_self(), "huddled-worker");
+  for (;;) {
+    while (help()) {
+    }
+    const shm::Time until = shm::Clock::now() + kSpin;
+    while (!busy_ && shm::Clock::now() < until) std::this_thread::yield();
+    std::unique_lock lock(mutex_);
+    wake_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
+    if (stopping_) return;
+  }
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,91 @@
+#include "daemon/engine/sparse/entries.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/types.h"
+#include "shm/memory/segment.h"
+#include "shm/collective/slicing.h"
+#include "base/text.h"
+
+namespace huddle::daemon {
+namespace {
+
+constexpr std::size_t kKeyBytes = sizeof(std::uint64_t);
+
+struct Item {
+  std::uint64_t key;
+  const std::byte* row;
+
+  bool operator<(const Item& other) const { return key < other.key; }
+};
+
+// Keys are copied before they are compared, because a rank may be changing them.
+std::vector<Item> in_order(const std::vector<EntriesView>& parts, std::uint64_t row_bytes) {
+  std::vector<Item> items;
+  for (const EntriesView& part : parts) {
+    const std::size_t before = items.size();
+    items.resize(before + part.count);
+    const auto added = items.begin() + static_cast<std::ptrdiff_t>(before);
+    for (std::size_t i = 0; i < part.count; ++i) {
+      std::memcpy(&items[before + i].key, part.keys + i * kKeyBytes, kKeyBytes);
+      items[before + i].row = part.rows + i * row_bytes;
+    }
+    if (!std::is_sorted(added, items.end())) std::stable_sort(added, items.end());
+    std::inplace_merge(items.begin(), added, items.end());
+  }
+  return items;
+}
+
+}  // namespace
+
+Entries::Entries(std::uint64_t count, std::uint64_t row_bytes, kernels::Form form) : count_(count) {
+  if (count > shm::kMaxBufferBytes / (kKeyBytes + row_bytes)) {
+    throw shm::Error(HUDDLE_ERROR_QUOTA,
+                     shm::concat(count, " sparse entries do not fit in memory"));
+  }
+  const std::size_t size = count * (kKeyBytes + row_bytes);
+  if (form == kernels::Form::kElements) {
+    segment_ = shm::create_segment("huddle-sparse", std::max<std::size_t>(size, 1));
+    const auto mapping = std::make_shared<shm::Mapping>(segment_);
+    bytes_ = {mapping->data(), size};
+    owner_ = mapping;
+  } else {
+    const std::shared_ptr<std::byte[]> memory(new std::byte[size]);
+    bytes_ = {memory.get(), size};
+    owner_ = memory;
+  }
+}
+
+std::uint64_t Merge::row_bytes(kernels::Form form) const {
+  return row * (form == kernels::Form::kElements ? kernels::element_bytes(reduction.dtype)
+                                                 : kernels::partial_bytes(reduction));
+}
+
+Entries Merge::run() const {
+  const std::vector<Item> items = in_order(parts, row_bytes(from));
+  std::uint64_t distinct = 0;
+  for (std::size_t i = 0; i < items.size(); ++i) distinct += i == 0 || items[i - 1] < items[i];
+
+  const std::uint64_t stride = row_bytes(to);
+  Entries merged(distinct, stride, to);
+  // At once, this takes half as long as page by page. Before Linux 5.14 it does nothing.
+  if (to == kernels::Form::kElements) {
+    madvise(merged.bytes().data(), merged.bytes().size(), MADV_POPULATE_WRITE);
+  }
+  std::byte* key = merged.bytes().data();
+  std::byte* destination = merged.rows();
+  std::vector<const std::byte*> sources;
+  for (auto item = items.begin(); item != items.end(); key += kKeyBytes, destination += stride) {
+    const std::uint64_t position = item->key;
+    std::memcpy(key, &position, kKeyBytes);
+    sources.clear();
+    for (; item != items.end() && item->key == position; ++item) sources.push_back(item->row);
+    kernels::run({reduction, from, to, sources, {}, {&destination, 1}}, 0, row);
+  }
+  return merged;
+}
+
+}  // namespace huddle::daemon

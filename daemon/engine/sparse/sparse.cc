@@ -1,0 +1,134 @@
+#include "daemon/engine/sparse/sparse.h"
+
+#include <algorithm>
+
+#include "base/codec.h"
+
+namespace huddle::daemon {
+namespace {
+
+using kernels::Form;
+
+/// A merge below both limits takes about as long as handing it to another thread.
+constexpr std::uint64_t kMostEntriesInline = 2048;
+constexpr std::uint64_t kMostBytesInline = 1 << 20;
+
+/// Calls `visit(tag, frame)` for each frame. Tag 0 is the message that gives the size.
+void for_each_frame(std::span<std::byte> bytes, const auto& visit) {
+  for (std::uint32_t tag = 1; !bytes.empty(); ++tag) {
+    const auto frame = bytes.first(std::min<std::size_t>(bytes.size(), kMaxFrameBytes));
+    visit(tag, frame);
+    bytes = bytes.subspan(frame.size());
+  }
+}
+
+}  // namespace
+
+SparseAllreduce::SparseAllreduce(Call& call, const kernels::Reduction& reduction,
+                                 const Terms& terms, const Butterfly& butterfly, Exchange& exchange,
+                                 Workers& workers)
+    : call_(call),
+      terms_(terms),
+      exchange_(exchange),
+      workers_(workers),
+      pattern_{reduction, call.signature.count},
+      transfers_(exchange.routes()) {
+  if (butterfly.host) swaps_.push_back({*butterfly.host, true, true, /*replaces=*/true});
+  if (butterfly.guest) swaps_.push_back({.peer = *butterfly.guest, .receives = true});
+  for (const Node partner : butterfly.partners) swaps_.push_back({partner, true, true});
+  if (butterfly.guest) swaps_.push_back({.peer = *butterfly.guest, .sends = true});
+
+  std::vector<EntriesView> parts;
+  for (const Party& party : call.parties) {
+    charge_for(party.sparse_entries);
+    parts.push_back(
+        {party.sparse_entries, party.in.host, party.out.host, party.in.owner, party.out.owner});
+  }
+  start_merge(std::move(parts), Form::kElements);
+}
+
+void SparseAllreduce::charge_for(std::uint64_t entries) {
+  // Sorting takes 24 bytes for each, and a merge's parts and its result exist together.
+  const __uint128_t each = 24 + 2 * (8 + __uint128_t{pattern_.row_bytes(Form::kPartials)});
+  const auto bytes = static_cast<std::uint64_t>(std::min<__uint128_t>(each * entries, UINT64_MAX));
+  charges_.push_back(exchange_.account().charge(Resource::kMemory, bytes));
+}
+
+bool SparseAllreduce::advance(bool agreed) {
+  bool worked = false;
+  while (!done_ && step(agreed)) worked = true;
+  return worked;
+}
+
+bool SparseAllreduce::step(bool agreed) {
+  if (merging_.valid()) {
+    if (merging_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
+    own_ = merging_.get();
+    return true;
+  }
+  if (!agreed) return false;
+  if (next_ == swaps_.size()) {
+    call_.sparse_entries = own_.count();
+    call_.sparse_result = own_.take_segment();
+    call_.bytes = own_.bytes().size();
+    return done_ = true;
+  }
+
+  const Swap swap = swaps_[next_];
+  if (swap.sends && !std::exchange(sending_, true)) {
+    exchange_.routes().post(swap.peer, id(0), shm::encode(own_.count()));
+    for_each_frame(own_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
+      transfers_.send(swap.peer, id(tag), frame);
+    });
+    return true;
+  }
+  if (swap.receives && !receiving_) return receiving_ = start_receiving(swap);
+  if (!transfers_.done()) return false;
+
+  ++next_;
+  sending_ = receiving_ = false;
+  if (swap.replaces) {
+    own_ = std::exchange(incoming_, {});
+  } else if (swap.receives) {
+    std::vector parts{std::exchange(own_, {}).view(), std::exchange(incoming_, {}).view()};
+    // Both ends put the lower node's entries first, so they get the same bits.
+    if (swap.peer < terms_.node) std::swap(parts[0], parts[1]);
+    start_merge(std::move(parts), Form::kPartials);
+  }
+  return true;
+}
+
+bool SparseAllreduce::start_receiving(const Swap& swap) {
+  const auto size = exchange_.take(swap.peer, id(0));
+  if (!size) return false;
+  const Form form = swap.replaces ? Form::kElements : Form::kPartials;
+  const auto entries = shm::decode<std::uint64_t>(*size);
+  charge_for(entries);
+  incoming_ = Entries(entries, pattern_.row_bytes(form), form);
+  for_each_frame(incoming_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
+    exchange_.receive(swap.peer, id(tag), frame, transfers_);
+  });
+  return true;
+}
+
+void SparseAllreduce::start_merge(std::vector<EntriesView> parts, Form from) {
+  const bool is_last = next_ == swaps_.size() || !swaps_[next_].receives;
+  Merge merge{pattern_.reduction, pattern_.row, from, is_last ? Form::kElements : Form::kPartials,
+              std::move(parts)};
+  std::uint64_t entries = 0;
+  for (const EntriesView& part : merge.parts) entries += part.count;
+  const std::uint64_t bytes = entries * merge.row_bytes(from);
+  const bool is_small = entries <= kMostEntriesInline && bytes <= kMostBytesInline;
+
+  const auto task = std::make_shared<std::packaged_task<Entries()>>(
+      [merge = std::move(merge)]() mutable { return std::exchange(merge, {}).run(); });
+  merging_ = task->get_future();
+  call_.stopwatch.enter(Phase::kReducing);
+  if (is_small) {
+    (*task)();
+  } else {
+    workers_.start_job([task] { (*task)(); }, terms_.share, bytes);
+  }
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <future>
+#include <vector>
+
+#include "daemon/algorithms/topology.h"
+#include "daemon/call/call.h"
+#include "daemon/engine/sparse/entries.h"
+#include "daemon/datapath/frame_matcher.h"
+#include "daemon/datapath/group_layout.h"
+#include "daemon/datapath/workers.h"
+
+namespace huddle::daemon {
+
+/// Merges the entries of this node's ranks, then merges with the other nodes by recursive doubling.
+/// Its sizes depend on the data, so it cannot be a plan, and it is not sliced.
+class SparseAllreduce {
+ public:
+  SparseAllreduce(Call& call, const kernels::Reduction& reduction, const Terms& terms,
+                  const Butterfly& butterfly, Exchange& exchange, Workers& workers);
+
+  /// Reports whether anything happened. Nothing is sent until `agreed`.
+  bool advance(bool agreed);
+  /// The call has its result then.
+  bool done() const { return done_; }
+  bool is_merging() const { return merging_.valid(); }
+
+ private:
+  /// What passes between this node and one other.
+  struct Swap {
+    Node peer{};
+    bool sends = false;
+    bool receives = false;
+    /// What is received is the result itself, not something to merge.
+    bool replaces = false;
+  };
+
+  bool step(bool agreed);
+  void start_merge(std::vector<EntriesView> parts, kernels::Form from);
+  void charge_for(std::uint64_t entries);
+  bool start_receiving(const Swap& swap);
+  FrameId id(std::uint32_t tag) const { return {call_.number, FrameKind::kData, 0, tag}; }
+
+  Call& call_;
+  const Terms& terms_;
+  Exchange& exchange_;
+  Workers& workers_;
+  const Merge pattern_;
+
+  std::vector<Swap> swaps_;
+  std::size_t next_ = 0;
+  bool sending_ = false;
+  bool receiving_ = false;
+  bool done_ = false;
+
+  /// For the most that the merges of all the entries so far can take.
+  std::vector<Charge> charges_;
+  std::future<Entries> merging_;
+  Entries own_;
+  Entries incoming_;
+  Transfers transfers_;
+};
+
+}  // namespace huddle::daemon

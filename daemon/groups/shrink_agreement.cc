@@ -1,0 +1,194 @@
+#include "daemon/groups/shrink_agreement.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <huddle/huddle.h>
+
+namespace huddle::daemon {
+namespace {
+
+using shm::Node;
+using shm::Rank;
+
+std::vector<Rank> ranks_where(const std::vector<RankState>& states, const auto& test) {
+  std::vector<Rank> ranks;
+  for (std::size_t rank = 0; rank < states.size(); ++rank) {
+    if (test(states[rank])) ranks.push_back(static_cast<Rank>(rank));
+  }
+  return ranks;
+}
+
+std::vector<Rank> ranks_that_are(const std::vector<RankState>& states, RankState wanted) {
+  return ranks_where(states, [&](RankState state) { return state == wanted; });
+}
+
+/// The ranks that may be, or may have been, on another side that is still running.
+std::vector<Rank> opponents(const std::vector<RankState>& states) {
+  if (std::ranges::count(states, RankState::kUnknown) == 0) return {};
+  return ranks_where(states, [](RankState state) {
+    return state == RankState::kUnknown || state == RankState::kOutButMayHaveVoted;
+  });
+}
+
+std::size_t weight_of(const std::vector<RankState>& states) {
+  std::size_t weight = 0;
+  for (const RankState state : states) weight += static_cast<std::size_t>(state);
+  return weight;
+}
+
+}  // namespace
+
+Census::Census(const shm::Roster& roster, Node self)
+    : roster_(roster),
+      self_(self),
+      states_(roster.ranks.size()),
+      left_on_(roster.nodes.size()),
+      voted_weight_(roster.nodes.size()),
+      dissent_(roster.nodes.size()) {
+  for (const shm::RankCard& rank : roster.ranks) ++left_on_[index(rank.node)];
+}
+
+void Census::raise(Rank rank, RankState state) {
+  RankState& known = states_[index(rank)];
+  if (state <= known) return;
+  const Node node = roster_.ranks[index(rank)].node;
+  if (known == RankState::kIn) --left_on_[index(node)];
+  if (known == RankState::kUnknown) --unknown_;
+  if (node == self_) {
+    state = RankState::kOut;
+    own_exclusions_.push_back(rank);
+  } else if (state == RankState::kUnknown) {
+    ++unknown_;
+    owes_notice_ = true;
+  }
+  weight_ += static_cast<std::size_t>(state) - static_cast<std::size_t>(known);
+  known = state;
+  has_news_ = true;
+}
+
+void Census::raise(Node node, RankState state) {
+  if (is_over()) return;
+  for (const Rank rank : roster_.ranks_on(node)) raise(rank, state);
+}
+
+void Census::exclude(Rank rank) {
+  if (is_over()) return;
+  const bool has_voted = dissent_[index(roster_.ranks[index(rank)].node)] == Dissent::kVoted;
+  raise(rank, has_voted ? RankState::kOutButMayHaveVoted : RankState::kOut);
+}
+
+void Census::exclude(Node node) {
+  if (!is_out(node)) raise(node, RankState::kUnknown);
+}
+
+void Census::note_death(Node node, shm::Duration silence) {
+  const bool cast_no_vote = silence < kNotice && dissent_[index(node)] == Dissent::kNone;
+  raise(node, cast_no_vote ? RankState::kOut : RankState::kOutButMayHaveVoted);
+}
+
+void Census::contest(Node from, const std::vector<Node>& given_up) {
+  if (is_over() || is_out(from)) return;
+  std::vector<bool> is_given_up(left_on_.size());
+  for (const Node node : given_up) {
+    if (index(node) < is_given_up.size()) is_given_up[index(node)] = true;
+  }
+  std::vector<RankState> theirs = states_;
+  for (std::size_t rank = 0; rank < theirs.size(); ++rank) {
+    if (is_given_up[index(roster_.ranks[rank].node)]) {
+      theirs[rank] = std::max(theirs[rank], RankState::kUnknown);
+    }
+  }
+  yield_or_oppose(from, theirs);
+}
+
+void Census::yield_or_oppose(Node from, const std::vector<RankState>& theirs) {
+  exclude(may_go_on(theirs) ? self_ : from);
+}
+
+void Census::refuse(const shm::Error& reason) {
+  if (is_over()) return;
+  refusal_ = reason;
+  decided_ = has_news_ = true;
+}
+
+void Census::hear(Node from, const Headcount& theirs) {
+  const auto is_valid = [](RankState state) { return state <= RankState::kOut; };
+  if (is_over() || theirs.states.size() != states_.size() ||
+      !std::ranges::all_of(theirs.states, is_valid)) {
+    return;
+  }
+  const auto includes = [&](Node node) {
+    return std::ranges::any_of(roster_.ranks_on(node), [&](Rank rank) {
+      return theirs.states[index(rank)] == RankState::kIn;
+    });
+  };
+  const bool includes_this_node = includes(self_);
+  if (!includes_this_node && !is_out(from)) {
+    // A node that has put itself out is on no side.
+    includes(from) ? yield_or_oppose(from, theirs.states) : exclude(from);
+  }
+  if (is_out(from) || is_over()) {
+    const Dissent shown = !includes(from)      ? Dissent::kNone
+                          : theirs.is_settled  ? Dissent::kVoted
+                          : includes_this_node ? Dissent::kNone
+                                               : Dissent::kAnnounced;
+    dissent_[index(from)] = std::max(dissent_[index(from)], shown);
+    return;
+  }
+  if (theirs.is_final) return adopt(theirs);
+  for (std::size_t rank = 0; rank < states_.size(); ++rank) {
+    raise(static_cast<Rank>(rank), theirs.states[rank]);
+  }
+  if (theirs.is_settled) voted_weight_[index(from)] = weight_of(theirs.states);
+}
+
+// Ranks that this node has put out since it voted are in after all, and will fail the new group.
+void Census::adopt(const Headcount& decision) {
+  states_ = decision.states;
+  std::ranges::fill(left_on_, 0);
+  for (const Rank rank : survivors()) ++left_on_[index(roster_.ranks[index(rank)].node)];
+  refusal_ = decision.refusal;
+  decided_ = has_news_ = true;
+}
+
+std::optional<Headcount> Census::take_news(shm::Time now) {
+  if (!is_over()) {
+    if (std::exchange(owes_notice_, false)) vote_due_ = now + kNotice;
+    const bool needs_notice = unknown_ != 0 && (roster_.flags & HUDDLE_JOIN_ALLOW_MINORITY) == 0;
+    if (now >= vote_due_ || !needs_notice) vote_due_ = shm::kNever;
+    const bool votes = ranks_are_settled_ && vote_due_ == shm::kNever;
+    has_news_ |= std::exchange(has_voted_, votes) != votes;
+    if (votes) decide();
+  }
+  if (!std::exchange(has_news_, false)) return std::nullopt;
+  return Headcount{states_, has_voted_ || decided_, decided_, refusal_};
+}
+
+void Census::decide() {
+  voted_weight_[index(self_)] = weight_;
+  for (std::size_t node = 0; node < left_on_.size(); ++node) {
+    if (left_on_[node] != 0 && voted_weight_[node] != weight_) return;
+  }
+  decided_ = has_news_ = true;
+  if (may_go_on(states_)) return;
+  const std::size_t ours = survivors().size();
+  const std::size_t theirs = opponents(states_).size();
+  refusal_ = roster_.blame(
+      ranks_that_are(states_, RankState::kUnknown), HUDDLE_ERROR_RANK_LOST,
+      shm::concat(
+          "cannot be reached, and may go on as another group. This side has no majority: ", ours,
+          " against ", theirs, ours == theirs ? ", and a tie goes to the lowest rank" : ""));
+}
+
+bool Census::may_go_on(const std::vector<RankState>& states) const {
+  if ((roster_.flags & HUDDLE_JOIN_ALLOW_MINORITY) != 0) return true;
+  const std::vector<Rank> ours = ranks_that_are(states, RankState::kIn);
+  const std::vector<Rank> theirs = opponents(states);
+  if (ours.size() != theirs.size()) return ours.size() > theirs.size();
+  return !ours.empty() && ours.front() < theirs.front();
+}
+
+std::vector<Rank> Census::survivors() const { return ranks_that_are(states_, RankState::kIn); }
+
+}  // namespace huddle::daemon

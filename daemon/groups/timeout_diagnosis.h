@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "daemon/session/submission_reader.h"
+
+namespace huddle::daemon {
+
+/// Gathers every node's report on a call that has timed out, to find whom to blame.
+class Inquiry {
+ public:
+  Inquiry(const shm::Roster& roster, const Intake::Deadline& missed)
+      : roster_(roster), missed_(missed), heard_(roster.nodes.size()) {}
+
+  std::uint64_t call() const { return missed_.call; }
+  void add(shm::Node from, const Report& report);
+  bool is_complete() const;
+  /// Nodes that have not reported are suspects too.
+  shm::Error conclude() const;
+
+ private:
+  const shm::Roster& roster_;
+  const Intake::Deadline missed_;
+  std::vector<bool> heard_;
+  Report all_;
+};
+
+}  // namespace huddle::daemon

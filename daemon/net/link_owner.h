@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "daemon/keys/identity.h"
+#include "daemon/net/endpoint.h"
+#include "daemon/net/frame.h"
+
+namespace huddle::daemon {
+
+/// What links need to know about nodes, and what they report.
+class LinkOwner : public FrameSink {
+ public:
+  struct Directions {
+    Endpoint endpoint;
+    Pass pass;
+  };
+
+  /// Nothing for a node that no group has introduced.
+  virtual std::optional<Directions> directions_to(const shm::Token& node) = 0;
+  /// Whether a group has introduced the node, and the pass is its own.
+  virtual bool admits(const shm::Token& node, const Pass& pass) = 0;
+  virtual void ask_to_dial(const shm::Token& node) = 0;
+
+  virtual void link_opened(const shm::Token& node) = 0;
+  /// Bytes have come over the link.
+  virtual void link_heard(const shm::Token& node) = 0;
+  /// The link is gone, with all that was queued on it. If `orderly`, all that the other end sent
+  /// has been read.
+  virtual void link_ended(const shm::Token& node, const shm::Error& reason, bool orderly) = 0;
+  virtual void stranger_dropped(const shm::Error& reason) = 0;
+
+ protected:
+  ~LinkOwner() = default;
+};
+
+}  // namespace huddle::daemon

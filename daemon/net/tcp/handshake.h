@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "daemon/keys/identity.h"
+#include "daemon/runtime/event_loop.h"
+#include "daemon/net/frame.h"
+#include "daemon/net/tcp/tcp.h"
+
+namespace huddle::daemon {
+
+/// The first bytes in each direction of a link. The layout is the same in every protocol.
+struct LinkHello {
+  static constexpr std::uint32_t kMagic = 0x4c445548;  // "HUDL"
+
+  std::uint32_t magic = kMagic;
+  std::uint32_t protocol = kPeerProtocol;
+  shm::Token from;
+  shm::Token to;
+  /// From the end that dialled. The other is known by its address.
+  Pass pass{};
+};
+
+/// Exchanges hellos on a new connection, within a time limit. The end that dialled speaks first.
+class Handshake {
+ public:
+  /// Exactly one is called, from the loop, and may destroy the handshake.
+  struct Outcome {
+    std::function<void(const LinkHello& theirs, std::unique_ptr<TcpStream>)> succeeded;
+    std::function<void(const shm::Error&)> failed;
+  };
+
+  /// For an accepted connection, `own` is addressed to nobody.
+  Handshake(EventLoop& loop, std::unique_ptr<TcpStream> stream, const LinkHello& own,
+            std::chrono::milliseconds limit, Outcome outcome);
+
+ private:
+  void on_ready();
+  bool advance();
+  void say(LinkHello hello);
+  void check_theirs() const;
+
+  const LinkHello own_;
+  const bool dialled_;
+  Outcome outcome_;
+  std::unique_ptr<TcpStream> stream_;
+  std::optional<Watch> watch_;
+  Countdown limit_;
+  bool said_hello_ = false;
+  LinkHello theirs_;
+  std::size_t read_ = 0;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <deque>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "daemon/sharing/fair_queue.h"
+#include "daemon/net/transport.h"
+#include "daemon/net/tcp/stream.h"
+
+namespace huddle::daemon {
+
+/// Frames to and from one other node. Payloads move straight between the stream and their buffers.
+/// Groups share it fairly, frame by frame, and the link always reads, so no group can block
+/// another.
+class Link {
+ public:
+  explicit Link(FrameSink& sink) : sink_(sink) {}
+
+  void queue(OutgoingFrame frame);
+  /// Drops a waiter's frames and lets go of their payloads, without telling it.
+  void withdraw(const SendWaiter& waiter);
+  bool has_output() const { return !batch_.empty() || !queue_.empty(); }
+  const Traffic& traffic() const { return traffic_; }
+
+  /// Writes a bounded amount. False if the stream is full.
+  bool write(Stream& stream);
+  /// Reads a bounded amount. False if the stream has ended, between two frames.
+  bool read(Stream& stream);
+
+ private:
+  void fill_batch();
+  bool write_batch(Stream& stream);
+  void retire(std::size_t written);
+  void parse(std::span<const std::byte> bytes);
+  void advance_payload(std::size_t bytes);
+
+  FrameSink& sink_;
+  Traffic traffic_;
+
+  FairQueue<OutgoingFrame> queue_;
+  /// Frames whose order on the stream is settled. `written_` bytes of the first have gone.
+  std::deque<OutgoingFrame> batch_;
+  std::size_t written_ = 0;
+
+  FrameHeader incoming_;
+  std::size_t header_read_ = 0;
+  std::size_t payload_read_ = 0;
+  /// Lets one read bring in a header with its payload, or many small frames.
+  std::vector<std::byte> overflow_;
+};
+
+}  // namespace huddle::daemon

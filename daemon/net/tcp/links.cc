@@ -1,0 +1,187 @@
+#include "daemon/net/tcp/links.h"
+
+#include <sys/epoll.h>
+
+#include "daemon/runtime/fd_budget.h"
+
+namespace huddle::daemon {
+
+using shm::Error;
+using shm::Token;
+
+Links::Links(EventLoop& loop, const Token& self, const Patience& patience,
+             const std::optional<ClusterKey>& key, LinkOwner& owner)
+    : loop_(loop), self_(self), patience_(patience), owner_(owner) {
+  if (key) tls_.emplace(*key);
+}
+
+void Links::accept_from(shm::Descriptor listener) {
+  acceptors_.emplace_back(
+      loop_, std::move(listener), [this](shm::Descriptor socket) { accept(std::move(socket)); },
+      [this](shm::Descriptor) {
+        owner_.stranger_dropped(shm::system_error("cannot accept it", EMFILE));
+      });
+}
+
+Links::Entry& Links::entry(const Token& node) {
+  return entries_.try_emplace(node, node, owner_).first->second;
+}
+
+bool Links::is_open(const Token& node) const {
+  const auto found = entries_.find(node);
+  return found != entries_.end() && found->second.stream;
+}
+
+void Links::open(const Token& node) { schedule(entry(node)); }
+
+void Links::send(const Token& node, OutgoingFrame frame) {
+  Entry& link = entry(node);
+  link.link.queue(std::move(frame));
+  schedule(link);
+}
+
+void Links::withdraw(const Token& node, const SendWaiter& waiter) {
+  if (const auto found = entries_.find(node); found != entries_.end()) {
+    found->second.link.withdraw(waiter);
+  }
+}
+
+void Links::schedule(Entry& link) {
+  if (!link.blocked && !std::exchange(link.scheduled, true)) scheduled_.push_back(link.node);
+}
+
+bool Links::flush() {
+  if (scheduled_.empty()) return false;
+  flushing_.swap(scheduled_);
+  for (const Token& node : flushing_) {
+    const auto found = entries_.find(node);
+    if (found == entries_.end()) continue;
+    Entry& link = found->second;
+    link.scheduled = false;
+    try {
+      if (link.stream) {
+        write(link);
+      } else if (!link.dialling && !link.awaiting) {
+        start_dialling(link);
+      }
+    } catch (const Error& error) {
+      end(node, error, /*orderly=*/false);
+    }
+  }
+  flushing_.clear();
+  return true;
+}
+
+void Links::write(Entry& link) {
+  link.blocked = !link.link.write(*link.stream) || !link.stream->flush();
+  link.watch->set_events(link.blocked ? EPOLLIN | EPOLLOUT : EPOLLIN);
+  if (link.link.has_output()) {
+    schedule(link);
+  } else if (winding_down_ && !link.blocked) {
+    link.stream->finish_writing();
+  }
+}
+
+std::unique_ptr<TcpStream> Links::make_stream(shm::Descriptor socket, bool dialled) const {
+  if (tls_) return std::make_unique<TlsStream>(std::move(socket), *tls_, dialled);
+  return std::make_unique<TcpStream>(std::move(socket));
+}
+
+void Links::start_dialling(Entry& link) {
+  const auto failed = [this, node = link.node](const Error& error) { end(node, error, false); };
+  const auto directions = owner_.directions_to(link.node);
+  if (!directions) {
+    throw Error(HUDDLE_ERROR_DAEMON_LOST, "it has never shared a group with this node");
+  }
+
+  if (self_ < link.node) {
+    const auto succeeded = [this, &link](const LinkHello&, std::unique_ptr<TcpStream> stream) {
+      adopt(link, std::move(stream));
+    };
+    link.dialling.emplace(loop_, make_stream(dial(directions->endpoint), /*dialled=*/true),
+                          LinkHello{.from = self_, .to = link.node, .pass = directions->pass},
+                          patience_.link(), Handshake::Outcome{succeeded, failed});
+  } else {
+    owner_.ask_to_dial(link.node);
+    // Longer than a handshake's limit, because the end that dials has the better explanation.
+    link.awaiting.emplace(loop_, patience_.link() + patience_.beat(), [failed] {
+      failed(Error(HUDDLE_ERROR_DAEMON_LOST, "it has not connected"));
+    });
+  }
+}
+
+void Links::accept(shm::Descriptor socket) {
+  if (arrivals_.size() >= most_strangers() && !arrivals_.empty()) {
+    arrivals_.pop_front();
+    owner_.stranger_dropped(Error(HUDDLE_ERROR_QUOTA, "too many have connected and said nothing"));
+  }
+  const auto place = arrivals_.emplace(arrivals_.end());
+  const auto failed = [this, place](const Error& error) {
+    arrivals_.erase(place);
+    owner_.stranger_dropped(error);
+  };
+  const auto succeeded = [this, place, failed](const LinkHello& hello,
+                                               std::unique_ptr<TcpStream> stream) {
+    const Token& node = hello.from;
+    if (!(node < self_) || !owner_.admits(node, hello.pass)) {
+      failed(
+          Error(HUDDLE_ERROR_DAEMON_LOST, "it is no node that has shared a group with this one"));
+      return;
+    }
+    arrivals_.erase(place);
+    if (is_open(node)) end(node, Error(HUDDLE_ERROR_DAEMON_LOST, "it was replaced"), false);
+    adopt(entry(node), std::move(stream));
+  };
+  try {
+    place->emplace(loop_, make_stream(std::move(socket), /*dialled=*/false),
+                   LinkHello{.from = self_}, patience_.link(),
+                   Handshake::Outcome{succeeded, failed});
+  } catch (const Error& error) {
+    failed(error);
+  }
+}
+
+void Links::adopt(Entry& link, std::unique_ptr<TcpStream> stream) {
+  link.dialling.reset();
+  link.awaiting.reset();
+  link.stream = std::move(stream);
+  link.more_input.emplace(loop_, [this, &link] { on_ready(link, EPOLLIN); });
+  if (link.stream->has_input()) link.more_input->set_after({});
+  link.watch.emplace(loop_, link.stream->fd(), EPOLLIN,
+                     [this, &link](std::uint32_t events) { on_ready(link, events); });
+  schedule(link);
+  owner_.link_opened(link.node);
+}
+
+void Links::on_ready(Entry& link, std::uint32_t events) {
+  if ((events & EPOLLOUT) != 0) {
+    link.blocked = false;
+    schedule(link);
+  }
+  if (events == EPOLLOUT) return;
+  try {
+    if (link.link.read(*link.stream)) {
+      if (link.stream->has_input()) link.more_input->set_after({});
+      return owner_.link_heard(link.node);
+    }
+  } catch (const Error& error) {
+    end(link.node, error, /*orderly=*/false);
+    return;
+  }
+  end(link.node, Error(HUDDLE_ERROR_DAEMON_LOST, "the other end closed it"), /*orderly=*/true);
+}
+
+void Links::end(Token node, const Error& reason, bool orderly) {
+  entries_.erase(node);
+  owner_.link_ended(node, reason, orderly);
+}
+
+void Links::wind_down() {
+  winding_down_ = true;
+  acceptors_.clear();
+  arrivals_.clear();
+  std::erase_if(entries_, [](const auto& found) { return !found.second.stream; });
+  for (auto& [node, link] : entries_) schedule(link);
+}
+
+}  // namespace huddle::daemon

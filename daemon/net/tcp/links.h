@@ -1,0 +1,86 @@
+#pragma once
+
+#include <list>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "daemon/runtime/acceptor.h"
+#include "daemon/runtime/timeouts.h"
+#include "daemon/net/tcp/handshake.h"
+#include "daemon/net/tcp/link.h"
+#include "daemon/net/link_owner.h"
+#include "daemon/net/tcp/tls.h"
+
+namespace huddle::daemon {
+
+/// One TCP link to each node that this one exchanges data with, opened at first use and kept for
+/// as long as both daemons run. Only the node with the lower id ever dials, so there is exactly one
+/// however many calls want it at once; the other node asks it to.
+class Links {
+ public:
+  Links(EventLoop& loop, const shm::Token& self, const Patience& patience,
+        const std::optional<ClusterKey>& key, LinkOwner& owner);
+
+  void accept_from(shm::Descriptor listener);
+  void open(const shm::Token& node);
+  void close(const shm::Token& node) { entries_.erase(node); }
+  bool is_open(const shm::Token& node) const;
+  Traffic traffic_with(const shm::Token& node) const {
+    const auto found = entries_.find(node);
+    return found != entries_.end() ? found->second.link.traffic() : Traffic();
+  }
+
+  void send(const shm::Token& node, OutgoingFrame frame);
+  void withdraw(const shm::Token& node, const SendWaiter& waiter);
+  /// Writes what was queued since the last time, so that frames share system calls. Reports whether
+  /// there was anything.
+  bool flush();
+
+  /// For stopping: ends each link once its output is written. Closing a socket with unread input
+  /// would discard its unsent output, so a link stays until the other end has closed it too.
+  void wind_down();
+  bool empty() const { return entries_.empty(); }
+
+ private:
+  struct Entry {
+    Entry(const shm::Token& peer, FrameSink& sink) : node(peer), link(sink) {}
+
+    const shm::Token node;
+    Link link;
+    /// Until there is a stream: this node's dial, or the limit on the other's.
+    std::optional<Handshake> dialling;
+    std::optional<Countdown> awaiting;
+    std::unique_ptr<TcpStream> stream;
+    std::optional<Watch> watch;
+    /// Set while the stream holds input that its socket no longer shows.
+    std::optional<Timer> more_input;
+    bool scheduled = false;
+    /// The stream is full, and will say when it has room.
+    bool blocked = false;
+  };
+
+  Entry& entry(const shm::Token& node);
+  std::unique_ptr<TcpStream> make_stream(shm::Descriptor socket, bool dialled) const;
+  void start_dialling(Entry& link);
+  void accept(shm::Descriptor socket);
+  void adopt(Entry& link, std::unique_ptr<TcpStream> stream);
+  void on_ready(Entry& link, std::uint32_t events);
+  void schedule(Entry& link);
+  void write(Entry& link);
+  void end(shm::Token node, const shm::Error& reason, bool orderly);
+
+  EventLoop& loop_;
+  const shm::Token self_;
+  const Patience patience_;
+  std::optional<TlsContext> tls_;
+  LinkOwner& owner_;
+  std::list<Acceptor> acceptors_;
+  std::list<std::optional<Handshake>> arrivals_;
+  std::unordered_map<shm::Token, Entry, shm::Token::Hash> entries_;
+  std::vector<shm::Token> scheduled_;
+  std::vector<shm::Token> flushing_;
+  bool winding_down_ = false;
+};
+
+}  // namespace huddle::daemon

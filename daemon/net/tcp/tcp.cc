@@ -1,0 +1,124 @@
+#include "daemon/net/tcp/tcp.h"
+
+#include <linux/tcp.h>
+#include <netinet/in.h>
+
+#include <system_error>
+
+namespace huddle::daemon {
+namespace {
+
+using shm::Descriptor;
+using shm::Error;
+
+void set_option(const Descriptor& socket, int level, int option, int value) {
+  setsockopt(socket.get(), level, option, &value, sizeof value);
+}
+
+Descriptor open_socket(const SocketAddress& address) {
+  return {::socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
+          "cannot open a socket"};
+}
+
+msghdr message_of(std::span<const iovec> parts) {
+  return {.msg_iov = const_cast<iovec*>(parts.data()), .msg_iovlen = parts.size()};
+}
+
+/// The kernel gives both ends the same address if it connects two processes of one machine.
+bool stays_on_machine(const Descriptor& socket) {
+  const auto host_of = [&](const auto& get_name) {
+    sockaddr_storage address{};
+    socklen_t size = sizeof address;
+    get_name(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
+    // The port is at the same offset in both families.
+    reinterpret_cast<sockaddr_in*>(&address)->sin_port = 0;
+    return std::string(reinterpret_cast<const char*>(&address), size);
+  };
+  return host_of(getsockname) == host_of(getpeername);
+}
+
+std::size_t bytes_moved(ssize_t result) {
+  if (result >= 0) return static_cast<std::size_t>(result);
+  if (errno == EAGAIN || errno == EINTR) return 0;
+  throw Error(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(errno));
+}
+
+}  // namespace
+
+Descriptor listen_on(Endpoint& endpoint, bool may_be_tentative) {
+  SocketAddress address(endpoint);
+  Descriptor socket = open_socket(address);
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (may_be_tentative) set_option(socket, IPPROTO_IP, IP_FREEBIND, 1);
+  if (endpoint.is_ipv6()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (::bind(socket.get(), address.get(), address.size) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0 ||
+      getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address.storage), &address.size) !=
+          0) {
+    const int code = errno;
+    throw shm::system_error("cannot listen on " + endpoint.text(), code);
+  }
+  // The port is at the same offset in both families.
+  endpoint.port = ntohs(reinterpret_cast<const sockaddr_in*>(&address.storage)->sin_port);
+  return socket;
+}
+
+std::vector<PeerPorts> listen_for_peers(const ListenAddresses& where) {
+  for (int attempts_left = where.port == 0 ? 100 : 0;; --attempts_left) {
+    try {
+      std::vector<PeerPorts> all;
+      std::uint16_t port = where.port;
+      for (const std::string& address : where.addresses) {
+        PeerPorts& ports = all.emplace_back(PeerPorts{{address, port}});
+        ports.control = listen_on(ports.control_endpoint, where.may_be_tentative);
+        port = ports.control_endpoint.port;
+        Endpoint data = ports.control_endpoint.next_port();
+        if (data.port == 0) {
+          throw Error(HUDDLE_ERROR_ARGUMENT, "port 65535 leaves no port for data");
+        }
+        ports.data = listen_on(data, where.may_be_tentative);
+      }
+      return all;
+    } catch (const Error&) {
+      if (attempts_left == 0) throw;
+    }
+  }
+}
+
+Descriptor dial(const Endpoint& endpoint) {
+  const SocketAddress address(endpoint);
+  Descriptor socket = open_socket(address);
+  if (::connect(socket.get(), address.get(), address.size) != 0 && errno != EINPROGRESS) {
+    throw Error(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(errno));
+  }
+  return socket;
+}
+
+TcpStream::TcpStream(Descriptor socket) : socket_(std::move(socket)) {
+  set_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
+  // Frames wait in the link, where groups take turns, and not in the kernel, where they cannot.
+  set_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 64 << 10);
+  // There is no congestion to control then, and BBR's pacing would halve the speed. Any user may
+  // choose Reno.
+  if (stays_on_machine(socket_)) setsockopt(fd(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
+  // Heartbeats watch a peer while it shares a group with this node. This watches it in between.
+  set_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+}
+
+void TcpStream::finish_writing() { ::shutdown(fd(), SHUT_WR); }
+
+std::size_t TcpStream::write(std::span<const iovec> parts) {
+  const msghdr message = message_of(parts);
+  return bytes_moved(::sendmsg(fd(), &message, MSG_NOSIGNAL));
+}
+
+std::optional<std::size_t> TcpStream::read(std::span<const iovec> parts) {
+  msghdr message = message_of(parts);
+  const ssize_t result = ::recvmsg(fd(), &message, 0);
+  if (result == 0) return std::nullopt;
+  return bytes_moved(result);
+}
+
+}  // namespace huddle::daemon

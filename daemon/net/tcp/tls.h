@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "daemon/keys/cluster_key.h"
+#include "daemon/net/tcp/tcp.h"
+
+struct bio_st;
+struct ssl_ctx_st;
+struct ssl_st;
+
+namespace huddle::daemon {
+
+/// TLS 1.3 with the cluster's pre-shared key and an ephemeral key exchange, and nothing else.
+class TlsContext {
+ public:
+  explicit TlsContext(const ClusterKey& key);
+  TlsContext(const TlsContext&) = delete;
+
+ private:
+  friend class TlsStream;
+  struct Callbacks;
+
+  const ClusterKey::Bytes key_;
+  std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)> context_;
+};
+
+/// Encrypts into a buffer of its own, so bytes that it has taken are never asked for again, as
+/// OpenSSL would ask after a short write. By then their frame may have been withdrawn.
+class TlsStream final : public TcpStream {
+ public:
+  TlsStream(shm::Descriptor socket, const TlsContext& context, bool dialled);
+
+  bool establish() override;
+  bool flush() override;
+  bool has_input() const override;
+
+  std::size_t write(std::span<const iovec> parts) override;
+  std::optional<std::size_t> read(std::span<const iovec> parts) override;
+
+ private:
+  void encrypt(const void* bytes, std::size_t size);
+  /// For a call that has moved nothing: false at the end of the stream. Throws on a failure.
+  bool can_go_on(int result) const;
+
+  std::unique_ptr<ssl_st, void (*)(ssl_st*)> session_;
+  /// The session owns it.
+  bio_st* ciphertext_ = nullptr;
+  std::size_t flushed_ = 0;
+  /// Small parts are put together, since each record costs 22 bytes and a cipher's set-up.
+  std::vector<char> gathered_;
+  bool starved_ = false;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,50 @@
+// What the rest of the daemon needs from a transport. TCP, in tcp/, is the only one so far.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "daemon/net/frame.h"
+#include "daemon/sharing/fair_queue.h"
+
+namespace huddle::daemon {
+
+/// Told when a link has written a frame. It must not call the link.
+class SendWaiter {
+ public:
+  virtual void sent() = 0;
+
+ protected:
+  ~SendWaiter() = default;
+};
+
+struct OutgoingFrame {
+  FrameHeader header;
+  /// Only a frame that has one can be withdrawn.
+  SendWaiter* waiter = nullptr;
+  /// The payload, which must stay put until the waiter is told or the frame is withdrawn. If it is
+  /// null, the payload is `owned`.
+  const std::byte* borrowed = nullptr;
+  std::string owned;
+  Share share;
+};
+
+/// In bytes, with the frames' headers.
+struct Traffic {
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+};
+
+/// The links to all other nodes.
+class Transport {
+ public:
+  /// Opens the link if this is its first use.
+  virtual void send(const shm::Token& node, OutgoingFrame frame) = 0;
+  virtual void withdraw(const shm::Token& node, const SendWaiter& waiter) = 0;
+
+ protected:
+  ~Transport() = default;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+
+#include "daemon/datapath/group_layout.h"
+#include "daemon/p2p/rank_requests.h"
+#include "daemon/p2p/matcher.h"
+
+namespace huddle::daemon {
+
+/// Runs one group's sends and receives on one node.
+///
+/// Matched parcels from one rank to another move one at a time, in the order in which they were
+/// matched. So both ranks give their windows to the same parcel, and a rank that has stopped
+/// holds up only its own.
+class PostOffice {
+ public:
+  PostOffice(const Terms& terms, const Seating& seating, Routes& routes);
+
+  /// Does a bounded amount, and reports whether there was anything. Lowers `deadline` to that of
+  /// any new parcel. Throws what should fail the group.
+  bool advance(shm::Time now, shm::Time& deadline);
+  /// Tells the ranks and the other nodes what `advance` did, once the caller has checked that no
+  /// rank has quit meanwhile. Reports whether the ranks have anything new to see.
+  bool publish(bool to_ranks);
+  void abandon(huddle_status status);
+
+  /// As in FrameSink, for letters and pieces.
+  std::byte* landing(Node from, const FrameHeader& header);
+  void landed(Node from, const FrameHeader& header);
+
+  /// Fails the parcels with a rank that has left.
+  void forget(Rank rank);
+  /// Tells a node by letter that one of this node's ranks has left. False, with nothing sent, if no
+  /// letter has gone there that other news could overtake.
+  bool bid_farewell(Node to, Rank rank);
+
+  const std::deque<Desk>& desks() const { return desks_; }
+  bool awaits_receipts() const;
+  shm::Time earliest_deadline() const;
+  std::optional<shm::Error> find_overdue(shm::Time now) const;
+
+ private:
+  struct Match {
+    std::uint64_t receive = 0;
+    Offer offer;
+  };
+  struct Arrival {
+    Node from;
+    std::string letter;
+    Charge charge;
+  };
+  /// The sender, and the receiver.
+  using Pair = std::pair<Rank, Rank>;
+
+  bool is_on(Rank rank, Node node) const;
+  bool can_never_match(std::int32_t peer) const;
+  Desk& desk_of(Rank rank) { return desks_[terms_.placement.seat_of(rank)]; }
+  Parcel* find_send(const SendId& send);
+
+  void start(Desk& desk, Parcel& parcel);
+  void write(Rank to, Letter letter);
+  void on(Node from, Offer& offer);
+  void on(Node from, const Pull& pull);
+  void on(Node from, const Seal& seal);
+  void on(Node from, const Receipt& receipt);
+  void on(Node from, const Farewell& farewell);
+  void pair_up(std::uint64_t receive, Offer offer);
+
+  bool move_oldest(Desk& desk, std::deque<Match>& matches);
+  bool move_pieces(Desk& desk, Parcel& receive, const Offer& offer);
+  bool lend_pieces(const SendId& send);
+  Parcel* find_pulled(Node from, const SendId& send);
+  Parcel* find_receive(Node from, const FrameHeader& piece);
+
+  const Terms& terms_;
+  const Seating& seating_;
+  Routes& routes_;
+  /// By seat.
+  std::deque<Desk> desks_;
+  std::vector<Matcher> matchers_;
+  std::set<Rank> gone_;
+
+  std::map<Pair, std::deque<Match>> moving_;
+  /// The receiver of each send whose pieces this node has pulled from another.
+  std::map<SendId, Rank> pulling_;
+  /// This node's sends that another has pulled.
+  std::set<SendId> lending_;
+
+  std::map<Node, std::string> arriving_;
+  std::deque<Arrival> inbox_;
+  std::vector<std::pair<Node, std::string>> outbox_;
+  std::set<Node> written_to_;
+  /// The payload bytes in offers that have no receipt yet.
+  std::size_t inlined_ = 0;
+  bool commands_taken_ = false;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+
+#include "daemon/datapath/gpu.h"
+
+namespace huddle::daemon {
+
+struct Parcel;
+
+/// Moves a parcel whose buffer is on a GPU. It stands where the rank stands for a staged parcel,
+/// and copies the pieces through a window, of pinned memory.
+class Ferry {
+ public:
+  /// `stream` is null if the rank's earlier work has ended already.
+  Ferry(Gpu& gpu, GpuPlace buffer, GpuTicket stream)
+      : gpu_(gpu), buffer_(std::move(buffer)), stream_(std::move(stream)) {}
+
+  /// For a parcel that has begun. Starts the copies that can start, brings `parcel.ready` up to
+  /// date, and reports whether anything changed.
+  bool advance(Parcel& parcel);
+  /// Whether all that has moved into a receive's window is in its buffer.
+  bool is_unloaded(const Parcel& parcel) const;
+
+  /// Whether the two buffers' GPUs can reach each other.
+  bool reaches(const Ferry& other) const {
+    return (buffer_.memory->residence + other.buffer_.memory->residence).is_connected();
+  }
+  /// In place of `advance` on both: copies a send to this receive, whole and with no window.
+  bool take_directly(Parcel& receive, Parcel& send);
+
+  /// Whether the rank's earlier work has ended.
+  bool may_touch_buffer() const { return !stream_ || *stream_; }
+
+ private:
+  Gpu& gpu_;
+  const GpuPlace buffer_;
+  const GpuTicket stream_;
+  GpuPlace window_;
+  /// The pieces below this have been copied, and those of `copies_` follow.
+  std::uint32_t copied_ = 0;
+  std::deque<GpuTicket> copies_;
+};
+
+}  // namespace huddle::daemon

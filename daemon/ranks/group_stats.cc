@@ -1,0 +1,138 @@
+#include "daemon/ranks/group_stats.h"
+
+#include <algorithm>
+#include <map>
+
+#include "daemon/keys/route_token.h"
+
+namespace huddle::daemon {
+
+using shm::GroupStatus;
+using shm::Lateness;
+using shm::TraceEntry;
+
+Logbook::Logbook(const shm::Roster& roster, const shm::Token& id, shm::Node self,
+                 std::uint32_t user)
+    : heading_{.name = shm::plain(roster.name),
+               .id = derive(id, "label", "").hex().substr(0, 12),
+               .user = user,
+               .size = static_cast<std::uint32_t>(roster.ranks.size()),
+               .state = GroupStatus::State::kRunning},
+      self_(self) {
+  for (const shm::Rank rank : roster.ranks_on(self)) seats_.push_back({rank});
+}
+
+void Logbook::note(std::size_t seat, const shm::Deed& deed, shm::Time now) {
+  seats_[seat].last = {deed, now};
+  if (is_parcel(deed.op)) return;
+  seats_[seat].collectives = deed.number + 1;
+  if (deed.number == completed_ + pending_.size()) pending_.push_back({deed, now});
+}
+
+void Logbook::close(const shm::Error* cause) {
+  heading_.state = cause != nullptr ? GroupStatus::State::kFailed : GroupStatus::State::kEnded;
+  if (cause != nullptr) heading_.cause = shm::plain(cause->message);
+  changed_ = shm::Clock::now();
+}
+
+void Logbook::add(const TraceEntry& entry) {
+  if (entry.status == HUDDLE_OK) heading_.totals.add(entry);
+  if (ring_.size() < kMostEntries) {
+    ring_.push_back(entry);
+  } else {
+    ring_[added_ % kMostEntries] = entry;
+  }
+  ++added_;
+}
+
+void Logbook::complete(TraceEntry entry, shm::Time first, shm::Time last) {
+  entry.lateness = lateness_of(first, last, counted_until_);
+  pending_.pop_front();
+  ++completed_;
+  if (static_cast<std::uint32_t>(entry.rank) >= heading_.size) entry.rank = shm::kNobody;
+  add(entry);
+  const shm::Rank rank{entry.rank};
+  if (seats_.size() != heading_.size && entry.rank != shm::kNobody &&
+      !std::ranges::binary_search(seats_, rank, {}, &Seat::rank)) {
+    blame_remote(rank, entry.lateness);
+  }
+}
+
+void Logbook::blame_remote(shm::Rank rank, std::int64_t lateness) {
+  std::vector<Lateness>& ranks = heading_.remote_lateness;
+  auto place = std::ranges::find(ranks, rank, &Lateness::rank);
+  if (place == ranks.end() && ranks.size() < kMostRemoteRanks) {
+    place = ranks.insert(place, {rank});
+  } else if (place == ranks.end()) {
+    // A newcomer always gets in, or ranks that were late long ago would hide one that is late now.
+    place = std::ranges::min_element(ranks, {}, &Lateness::total);
+    *place = {rank};
+  }
+  place->total += lateness;
+  ++place->calls;
+}
+
+void Logbook::abandon(huddle_status status) {
+  const shm::Time now = shm::Clock::now();
+  for (const Stamped& call : std::exchange(pending_, {})) add(call.until(now, status));
+}
+
+shm::Totals Logbook::recent() const {
+  shm::Totals totals;
+  for (std::size_t i = 0; i < ring_.size() && totals.calls < GroupStatus::kRecent; ++i) {
+    if (back(i).status == HUDDLE_OK) totals.add(back(i));
+  }
+  return totals;
+}
+
+GroupStatus Logbook::status(shm::Time now) const {
+  GroupStatus status = heading_;
+  status.age = (now - changed_).count();
+  status.recent = recent();
+  return status;
+}
+
+std::optional<shm::Straggler> Logbook::straggler() const {
+  // A step of a job may have more collectives than count as recent.
+  constexpr std::int64_t kLeastSpan = 10'000'000'000;
+  shm::Straggler found;
+  std::map<std::int32_t, Lateness> lasts;
+  for (std::size_t i = 0; i < ring_.size(); ++i) {
+    const TraceEntry& entry = back(i);
+    if (entry.status != HUDDLE_OK || is_parcel(entry.op) || entry.rank == shm::kNobody) continue;
+    const std::int64_t span = back(0).start + back(0).duration - entry.start;
+    if (found.among >= GroupStatus::kRecent && span > kLeastSpan) break;
+    ++found.among;
+    found.span = span;
+    if (entry.lateness < shm::Straggler::kLeast) continue;
+    Lateness& last = lasts[entry.rank];
+    last = {shm::Rank{entry.rank}, last.total + entry.lateness, last.calls + 1};
+  }
+  if (lasts.empty()) return std::nullopt;
+  static_cast<Lateness&>(found) =
+      std::ranges::max_element(lasts, {}, [](const auto& it) { return it.second.total; })->second;
+  return found;
+}
+
+shm::NodeView Logbook::view(shm::Time now) const {
+  shm::NodeView view{self_, completed_, static_cast<std::uint32_t>(pending_.size())};
+  if (!pending_.empty()) view.oldest = pending_.front().at(now);
+  view.recent = recent();
+  for (const Seat& seat : seats_) {
+    view.ranks.push_back({.rank = seat.rank,
+                          .collectives = seat.collectives,
+                          .lateness = seat.lateness,
+                          .last = seat.last ? std::optional(seat.last->at(now)) : std::nullopt});
+  }
+  return view;
+}
+
+std::vector<TraceEntry> Logbook::trace(std::size_t most) const {
+  std::vector<TraceEntry> entries;
+  for (std::size_t i = std::min(most, ring_.size()); i-- > 0;) entries.push_back(back(i));
+  const shm::Time now = shm::Clock::now();
+  for (const Stamped& call : pending_) entries.push_back(call.until(now, HUDDLE_PENDING));
+  return entries;
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,92 @@
+#include "daemon/ranks/local_ranks.h"
+
+namespace huddle::daemon {
+
+using shm::Error;
+
+Error Seating::blame(std::size_t seat, huddle_status status, std::string_view deed) const {
+  return roster.blame({occupants[seat].rank}, status, deed);
+}
+
+std::optional<Error> Seating::find_quitter() const {
+  for (std::size_t seat = 0; seat < size(); ++seat) {
+    switch (board.seat(seat).quit.load()) {
+      case shm::Quit::kNo:
+        continue;
+      case shm::Quit::kCallOverdue:
+        return blame(seat, HUDDLE_ERROR_TIMEOUT, "gave up on its daemon, which did not answer");
+      case shm::Quit::kDaemonSilent:
+        return blame(seat, HUDDLE_ERROR_DAEMON_LOST, "gave up on its daemon, which was frozen");
+      case shm::Quit::kOutOfMemory:
+        return blame(seat, HUDDLE_ERROR_QUOTA, "ran out of memory");
+      case shm::Quit::kShrinking:
+        return blame(seat, HUDDLE_ERROR_ABORTED, "is shrinking the group");
+      case shm::Quit::kGpuFailed:
+        return blame(seat, HUDDLE_ERROR_DEVICE, "could not copy a buffer to or from its GPU");
+      case shm::Quit::kGpuOverdue:
+        return blame(seat, HUDDLE_ERROR_TIMEOUT, "was still waiting for its GPU at its timeout");
+      case shm::Quit::kErrorUnseen:
+        return blame(seat, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenWords);
+      default:
+        return blame(seat, HUDDLE_ERROR_ABORTED, "aborted the group");
+    }
+  }
+  return std::nullopt;
+}
+
+Charge Seating::charge_call(std::size_t seat) const {
+  try {
+    return account.charge(Resource::kCalls, 1);
+  } catch (const Error& error) {
+    throw blame(seat, error.status, "was refused: " + error.message);
+  }
+}
+
+auto Seating::on_behalf_of(std::size_t seat, const auto& use) const {
+  try {
+    if (occupants[seat].member == nullptr) throw Error(HUDDLE_ERROR_RANK_LOST, "it has gone");
+    return use(*occupants[seat].member);
+  } catch (const Error& error) {
+    throw blame(seat, error.status, "passed a buffer that its daemon cannot use: " + error.message);
+  }
+}
+
+RankMemory Seating::resolve(std::size_t seat, const shm::BufferRef& buffer,
+                            std::uint64_t bytes) const {
+  if (buffer.segment == shm::BufferRef::kStaged) return {};
+  const auto require_within = [&](std::uint64_t size) {
+    if (buffer.offset > size || bytes > size - buffer.offset) {
+      throw Error(HUDDLE_ERROR_ARGUMENT, "it lies outside its segment");
+    }
+  };
+  return on_behalf_of(seat, [&](Member& member) {
+    if (buffer.is_on_gpu()) {
+      auto allocation = member.exported(buffer.segment);
+      require_within(allocation->bytes);
+      return bytes != 0 ? RankMemory{.gpu = {std::move(allocation), buffer.offset}} : RankMemory{};
+    }
+    auto mapping = member.segment(buffer.segment);
+    require_within(mapping->size());
+    return RankMemory{mapping->data() + buffer.offset, std::move(mapping)};
+  });
+}
+
+GpuTicket Seating::await_stream(std::size_t seat, std::uint64_t event) const {
+  if (event == 0) return nullptr;
+  return on_behalf_of(seat, [&](Member& member) { return gpu.await(member.exported(event)); });
+}
+
+void Seating::count_path(bool is_exported, shm::Fallback fallback) const {
+  switch (fallback) {
+    case shm::Fallback::kNoHandle:
+      return metrics.count_gpu_call("staged_no_handle");
+    case shm::Fallback::kRefused:
+      return metrics.count_gpu_call("staged_refused");
+    case shm::Fallback::kLayout:
+      return metrics.count_gpu_call("staged_layout");
+    default:
+      if (is_exported) metrics.count_gpu_call("ipc");
+  }
+}
+
+}  // namespace huddle::daemon

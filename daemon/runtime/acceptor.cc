@@ -1,0 +1,39 @@
+#include "daemon/runtime/acceptor.h"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+namespace huddle::daemon {
+
+Acceptor::Acceptor(EventLoop& loop, shm::Descriptor listener, Handler accept, Handler turn_away)
+    : listener_(std::move(listener)),
+      spare_(fcntl(listener_.get(), F_DUPFD_CLOEXEC, 0)),
+      accept_(std::move(accept)),
+      turn_away_(std::move(turn_away)),
+      watch_(loop, listener_.get(), EPOLLIN, [this](std::uint32_t) { on_ready(); }),
+      resume_(loop, [this] { watch_.set_events(EPOLLIN); }) {}
+
+shm::Descriptor Acceptor::take() const {
+  return shm::Descriptor(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+void Acceptor::on_ready() {
+  if (shm::Descriptor connection = take()) {
+    accept_(std::move(connection));
+    return;
+  }
+  if (errno != EMFILE && errno != ENFILE) return;
+
+  spare_.reset();
+  if (shm::Descriptor connection = take()) {
+    turn_away_(std::move(connection));
+  } else {
+    // Another thread has taken the spare. The listener stays ready, so stop watching for a while.
+    watch_.set_events(0);
+    resume_.set_after(std::chrono::milliseconds(100));
+  }
+  spare_.reset(fcntl(listener_.get(), F_DUPFD_CLOEXEC, 0));
+}
+
+}  // namespace huddle::daemon

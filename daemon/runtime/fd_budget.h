@@ -1,0 +1,42 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/descriptor.h"
+#include "base/text.h"
+
+namespace huddle::daemon {
+
+inline std::size_t descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::min<rlim_t>(limit.rlim_cur, 1 << 20);
+}
+
+/// How many connections each port keeps that have not shown themselves to be a peer's.
+inline std::size_t most_strangers() { return std::min<std::size_t>(descriptor_limit() / 8, 1024); }
+
+/// Throws unless so many more descriptors could be opened. Newcomers are refused while some are
+/// left, because running groups still need them for links, and ZeroMQ spins or aborts without.
+inline void require_descriptors(std::size_t needed, std::string_view purpose) {
+  std::vector<shm::Descriptor> probes;
+  while (probes.size() < needed) {
+    shm::Descriptor probe(::open("/", O_PATH | O_CLOEXEC));
+    if (!probe) {
+      // Throwing may itself need a descriptor, as it does under a sanitizer.
+      const std::size_t free = std::exchange(probes, {}).size();
+      throw shm::Error(HUDDLE_ERROR_QUOTA,
+                       shm::concat("the daemon needs ", needed, " free descriptors ", purpose,
+                                   ", but has ", free, ". Raise its `ulimit -n`"));
+    }
+    probes.push_back(std::move(probe));
+  }
+}
+
+}  // namespace huddle::daemon

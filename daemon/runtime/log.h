@@ -1,0 +1,23 @@
+// The daemon's log, on standard error. spdlog stays behind this, because it is slow to compile.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/text.h"
+
+namespace huddle::daemon::log {
+
+enum class Level { kDebug, kInfo, kWarn, kError };
+
+void start(Level threshold);
+void write(Level level, std::string_view line);
+/// Why the daemon cannot start or go on. It needs no `start`.
+void last_words(std::string_view line);
+
+void debug(const auto&... parts) { write(Level::kDebug, shm::concat(parts...)); }
+void info(const auto&... parts) { write(Level::kInfo, shm::concat(parts...)); }
+void warn(const auto&... parts) { write(Level::kWarn, shm::concat(parts...)); }
+void error(const auto&... parts) { write(Level::kError, shm::concat(parts...)); }
+
+}  // namespace huddle::daemon::log

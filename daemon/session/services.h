@@ -1,0 +1,25 @@
+#pragma once
+
+#include "daemon/cluster/network.h"
+#include "daemon/cuda/helper_client.h"
+#include "daemon/datapath/scratch.h"
+#include "daemon/datapath/workers.h"
+#include "daemon/runtime/event_loop.h"
+#include "daemon/runtime/timeouts.h"
+#include "metrics/metrics.h"
+
+namespace huddle::daemon {
+
+/// What all of a daemon's groups share.
+struct Services {
+  const Identity& identity;
+  EventLoop& loop;
+  Network& network;
+  Workers& workers;
+  ScratchPool& scratch;
+  metrics::Metrics& metrics;
+  cuda::Agents& gpus;
+  Patience patience;
+};
+
+}  // namespace huddle::daemon

@@ -1,0 +1,292 @@
+#include "daemon/session/session.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <huddle/huddle.h>
+
+namespace huddle::daemon {
+namespace {
+
+using shm::Error;
+using shm::kBoardDepth;
+
+/// More than credits let other nodes send ahead.
+constexpr std::size_t kSlicesInReserve = 32;
+
+Terms terms_of(const shm::Roster& roster, Node self, const Share& share) {
+  std::vector<Node> nodes;
+  nodes.reserve(roster.ranks.size());
+  for (const shm::RankCard& rank : roster.ranks) nodes.push_back(rank.node);
+  return {Placement(std::move(nodes)),
+          self,
+          roster.rules,
+          (roster.flags & HUDDLE_JOIN_WIDE_PARTIALS) != 0,
+          share,
+          (roster.flags & HUDDLE_JOIN_NARROW_PARTIALS) != 0};
+}
+
+bool is_mail(const FrameHeader& header) {
+  return header.kind == FrameKind::kLetter || header.kind == FrameKind::kPiece;
+}
+
+}  // namespace
+
+Session::Session(const Services& services, const shm::Roster& roster, Node self,
+                 const std::vector<Occupant>& occupants, Account& account, const Share& share,
+                 Routes& routes, Logbook& logbook, const std::function<void()>& wake)
+    : metrics_(services.metrics),
+      terms_(terms_of(roster, self, share)),
+      size_{static_cast<std::uint32_t>(occupants.size()),
+            static_cast<std::uint32_t>(roster.ranks.size()), terms_.slot_bytes()},
+      board_charge_(account.charge(Resource::kMemory, shm::Board::bytes(size_))),
+      reserve_(account, kSlicesInReserve * size_.slot_bytes),
+      segment_(shm::create_segment("huddle-board", shm::Board::bytes(size_))),
+      board_(segment_, size_),
+      gpu_(services.gpus.of(account), wake),
+      seating_{board_, roster, occupants, reserve_, gpu_, metrics_, logbook},
+      doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create a doorbell"),
+      // Edge-triggered and never read: ranks share the descriptor, and could make a read block.
+      doorbell_watch_(services.loop, doorbell_.get(), EPOLLIN | EPOLLET,
+                      [wake](std::uint32_t) { wake(); }),
+      exchange_(routes, services.scratch, reserve_) {
+  intake_.emplace(seating_);
+  engine_.emplace(terms_, exchange_, services.workers, services.scratch);
+  post_office_.emplace(terms_, seating_, routes);
+  doorbell().arm();
+}
+
+void Session::hand_out_board(const shm::Token& group, const Patience& patience) {
+  const auto silence = static_cast<std::uint32_t>(patience.silence().count());
+  for (std::uint32_t seat = 0; seat < size_.seats; ++seat) {
+    Member* member = seating_.occupants[seat].member;
+    if (member == nullptr) continue;
+    member->reply(shm::BoardReady{seat, size_, group, silence},
+                  std::array{segment_.get(), doorbell_.get()});
+  }
+  segment_.reset();
+}
+
+std::byte* Session::landing(Node from, const FrameHeader& header) {
+  if (!is_mail(header)) return exchange_.landing(from, header);
+  return post_office_ ? post_office_->landing(from, header) : nullptr;
+}
+
+void Session::landed(Node from, const FrameHeader& header) {
+  if (!is_mail(header)) return exchange_.landed(from, header);
+  if (post_office_) post_office_->landed(from, header);
+}
+
+bool Session::advance(Time now, std::uint64_t limit) {
+  const bool announced = announce_ends();
+  if (!post_office_) return count_failed_calls() || announced;
+  // A rank that has quit may be refilling its buffers. Looking first spares them, and looking again
+  // after the last read keeps a result that was built from them from being reported.
+  const auto check_for_quitter = [this] {
+    if (const auto reason = seating_.find_quitter()) throw Error(*reason);
+  };
+  check_for_quitter();
+  if (gpu_.failure()) {
+    throw seating_.roster.blame(terms_.own_ranks(), HUDDLE_ERROR_DEVICE,
+                                "cannot go on: " + *gpu_.failure());
+  }
+  bool worked = engine_ ? advance_collectives(now) : count_failed_calls();
+  worked |= post_office_->advance(now, new_deadline_);
+  if (worked) check_for_quitter();
+
+  bool news = post_office_->publish(/*to_ranks=*/!gpu_.is_draining());
+  if (engine_ && publish_collectives(limit)) {
+    last_advance_ = now;
+    news = true;
+  }
+  if (news) board_.bulletin().events.signal();
+  return worked || news || announced;
+}
+
+bool Session::advance_collectives(Time now) {
+  follow_lane();
+  const bool has_new_calls = intake_->read(completed_, now, new_deadline_);
+  follow_lane();
+  while (auto call = intake_->take()) engine_->submit(std::move(call));
+  const bool worked = engine_->advance();
+  if (worked) last_advance_ = now;
+  return worked || has_new_calls;
+}
+
+// This does not count as work, or the daemon would stay awake and take a CPU from the ranks.
+void Session::follow_lane() {
+  if (!has_lane()) return;
+  const std::uint64_t calls = intake_->follow_lane(completed_);
+  if (calls == 0) return;
+  metrics_.count_lane_calls(calls);
+  shm::Bulletin& bulletin = board_.bulletin();
+  bulletin.completed.store(completed_ += calls, std::memory_order_release);
+  progress_ = shm::Bulletin::progress_of(completed_, 0);
+  bulletin.progress.store(progress_, std::memory_order_release);
+  bulletin.events.signal();
+}
+
+bool Session::publish_collectives(std::uint64_t limit) {
+  shm::Bulletin& bulletin = board_.bulletin();
+  while (completed_ < limit) {
+    const std::unique_ptr<Call> call = engine_->take_finished();
+    if (!call) break;
+    complete(*call);
+    bulletin.completed.store(++completed_, std::memory_order_release);
+  }
+  const std::uint64_t progress = shm::Bulletin::progress_of(completed_, engine_->finished_slices());
+  if (std::exchange(progress_, progress) == progress) return false;
+  bulletin.progress.store(progress, std::memory_order_release);
+  return true;
+}
+
+void Session::record(Call& call, huddle_status status) {
+  shm::TraceEntry entry{
+      {.op = op_of(call.signature.collective), .number = call.number, .bytes = call.bytes}};
+  call.stopwatch.stop(entry);
+  entry.status = status;
+  if (terms_.placement.nodes() > 1) entry.algorithm = call.method.algorithm;
+
+  Logbook& logbook = seating_.logbook;
+  const Arrivals& arrivals = call.tally.arrivals;
+  const Time start = call.stopwatch.start();
+  const Time first = std::min(std::max(arrivals.first(), logbook.founded()), start);
+  const Time last = std::clamp(arrivals.last(), start, start + shm::Duration(entry.duration));
+  entry.rank = static_cast<std::int32_t>(arrivals.last_rank());
+  for (std::size_t seat = 0; seat < call.parties.size(); ++seat) {
+    logbook.add_lateness(seat, first, call.parties[seat].posted);
+  }
+  logbook.complete(entry, first, last);
+  if (is_valid(call.signature.collective)) metrics_.record(entry);
+}
+
+void Session::complete(Call& call) {
+  const auto rejection = call.tally.fault();
+  const huddle_status status = rejection ? rejection->status : HUDDLE_OK;
+  // Before the verdict, so that a scrape made after a call has returned counts it.
+  record(call, status);
+  shm::Verdict& verdict = board_.bulletin().verdicts[call.number % kBoardDepth];
+  if (rejection) {
+    metrics_.count_error(shm::status_name(status));
+    verdict.set(*rejection);
+    return;
+  }
+  if (call.sparse_result) {
+    for (const Occupant& occupant : seating_.occupants) {
+      if (occupant.member == nullptr) continue;
+      occupant.member->reply(shm::SparseResult{call.sparse_entries},
+                             std::array{call.sparse_result.get()});
+    }
+  }
+  verdict.status = HUDDLE_OK;
+}
+
+void Session::close(const Error& cause) {
+  if (is_closed()) return;
+  follow_lane();
+  engine_.reset();
+  intake_.reset();
+  closure_ = cause.status;
+  seating_.logbook.abandon(cause.status);
+  failures_counted_ = completed_;
+  count_failed_calls();
+  untold_closure_ = cause;
+  announce_ends();
+}
+
+void Session::fail(const Error& cause) {
+  close(cause);
+  post_office_->abandon(cause.status);
+  post_office_.reset();
+  gpu_.trim();
+  untold_failure_ = cause;
+  announce_ends();
+}
+
+bool Session::announce_ends() {
+  if ((!untold_closure_ && !untold_failure_) || gpu_.is_draining()) return false;
+  shm::Bulletin& bulletin = board_.bulletin();
+  if (const auto cause = std::exchange(untold_closure_, std::nullopt)) {
+    bulletin.closure.set(*cause);
+    bulletin.closed.store(1, std::memory_order_release);
+  }
+  if (const auto cause = std::exchange(untold_failure_, std::nullopt)) {
+    bulletin.failure.set(*cause);
+    bulletin.failed.store(1, std::memory_order_release);
+  }
+  bulletin.events.signal();
+  return true;
+}
+
+// Ranks post their collectives even to a closed board, so that these show in the metrics.
+bool Session::count_failed_calls() {
+  const std::uint64_t before = failures_counted_;
+  for (std::size_t seat = 0; seat < size_.seats; ++seat) {
+    const shm::Seat& place = board_.seat(seat);
+    const std::uint64_t posted = std::min(place.posted.load(), completed_ + kBoardDepth);
+    for (; failures_counted_ < posted; ++failures_counted_) {
+      const auto entry = shm::snapshot(place.entries[failures_counted_ % kBoardDepth]);
+      const shm::Collective collective = entry.signature.collective;
+      if (is_valid(collective)) metrics_.count_failure(op_of(collective), closure_);
+    }
+  }
+  return failures_counted_ != before;
+}
+
+Intake::Deadline Session::earliest_deadline() const {
+  return intake_ ? intake_->earliest_deadline(completed_) : Intake::Deadline{};
+}
+
+std::optional<Error> Session::pending_rejection(std::size_t seat) const {
+  const shm::Seat& place = board_.seat(seat);
+  const std::size_t oldest = completed_ % kBoardDepth;
+  if (place.posted.load() <= completed_ || place.entries[oldest].rejected == 0) return std::nullopt;
+  return place.rejections[oldest].get();
+}
+
+Report Session::report_on(std::uint64_t call, Time now) const {
+  if (is_closed()) return {.call = call};
+  Report report{.call = call, .absent = intake_->absent_from(call)};
+  const auto add_stalled = [&](Rank rank, bool awaits_gpu) {
+    report.await_gpus = awaits_gpu && (report.stalled.empty() || report.await_gpus);
+    report.stalled.push_back(rank);
+  };
+  for (const Report::Absentee& absentee : report.absent) {
+    const shm::Seat& seat = board_.seat(terms_.placement.seat_of(absentee.rank));
+    if (seat.awaits_gpu.load(std::memory_order_relaxed) != 0) add_stalled(absentee.rank, true);
+  }
+  // The engine waits for some rank much of the time. One that keeps it this long has stopped.
+  const Time lately = now - std::chrono::milliseconds(50);
+  if (last_advance_ < lately) {
+    for (const auto& [seat, awaits_gpu] : engine_->seats_awaited()) {
+      add_stalled(seating_.occupants[seat].rank, awaits_gpu);
+    }
+  }
+  for (const std::size_t seat : intake_->stalled_in_lane(completed_, lately)) {
+    add_stalled(seating_.occupants[seat].rank, false);
+  }
+  return report;
+}
+
+void Session::describe(std::vector<shm::RankStatus>& ranks, Time now) const {
+  for (const Rank rank : report_on(completed_, now).stalled) {
+    ranks[terms_.placement.seat_of(rank)].is_stalled = true;
+  }
+  for (std::size_t seat = 0; seat < ranks.size(); ++seat) {
+    const Desk& desk = post_office_->desks()[seat];
+    ranks[seat].parcels = static_cast<std::uint32_t>(desk.parcels().size());
+    if (const Parcel* oldest = desk.oldest()) {
+      ranks[seat].oldest_parcel = {oldest->deed(), (now - oldest->stopwatch.start()).count()};
+    }
+  }
+}
+
+bool Session::has_calls_from(Time then) const {
+  return seating_.logbook.oldest_pending() <= then ||
+         std::ranges::any_of(post_office_->desks(), [&](const Desk& desk) {
+           const Parcel* oldest = desk.oldest();
+           return oldest != nullptr && oldest->stopwatch.start() <= then;
+         });
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,215 @@
+#include "daemon/session/submission_reader.h"
+
+#include <algorithm>
+
+#include "kernels/types.h"
+
+namespace huddle::daemon {
+namespace {
+
+using shm::BoardEntry;
+using shm::Collective;
+using shm::Error;
+using shm::kBoardDepth;
+
+/// libhuddle has checked all this already, with better words.
+bool is_well_formed(const BoardEntry& entry, int ranks) {
+  const shm::Signature& signature = entry.signature;
+  if (!signature.method.suits(signature.collective)) return false;
+  if (signature.collective == Collective::kBarrier) {
+    return signature == shm::Signature{.method = signature.method};
+  }
+  const shm::Traits& kind = traits(signature.collective);
+  const bool is_sparse = signature.collective == Collective::kSparseAllreduce;
+  const std::size_t list_size = shm::list_size(signature.collective, signature.form, ranks);
+  const std::size_t width = kernels::element_bytes(signature.dtype);
+  const bool scales = signature.op == HUDDLE_PREMUL_SUM;
+  return width != 0 && signature.count <= shm::kMaxBufferBytes / width && signature.root >= 0 &&
+         signature.root < ranks &&
+         (signature.form != shm::Form::kUneven || (kind.has_blocks() && signature.count == 0)) &&
+         (is_sparse ? signature.list_size <= list_size && !scales
+                    : signature.list_size == list_size) &&
+         (!kind.reduces || kernels::is_defined(signature.op, signature.dtype)) &&
+         (!scales || kernels::is_valid_scale(entry.scale, signature.dtype)) &&
+         (!is_sparse || entry.amount <= shm::kMaxBufferBytes / (8 + signature.count * width));
+}
+
+}  // namespace
+
+bool Intake::read(std::uint64_t completed, shm::Time now, shm::Time& deadline) {
+  bool is_for_daemon = false;
+  for (std::size_t seat = 0; seat < read_.size(); ++seat) {
+    const shm::Seat& place = seating_.board.seat(seat);
+    const std::uint64_t posted = place.posted.load();
+    if (lane_.finished(seat) > completed) continue;
+    // The others may have finished a call that this rank has bid for, but not yet posted.
+    if (posted > completed + kBoardDepth || posted + (read_[seat] == completed) < read_[seat]) {
+      throw seating_.blame(seat, HUDDLE_ERROR_RANK_LOST, "has corrupted its shared memory");
+    }
+    while (read_[seat] < posted) {
+      BoardEntry entry = shm::snapshot(place.entries[read_[seat] % kBoardDepth]);
+      // A rank that has run ahead in the lane may have been writing over that entry.
+      if (lane_.finished(seat) > completed) break;
+      if (!seating_.board.has_lane()) entry.offer = shm::Offer::kDeclined;
+      is_for_daemon |= entry.offer == shm::Offer::kDeclined;
+      deadline = std::min(deadline, add(seat, read_[seat]++, entry, now));
+    }
+  }
+  return is_for_daemon;
+}
+
+shm::Time Intake::add(std::size_t seat, std::uint64_t number, const BoardEntry& entry,
+                      shm::Time now) {
+  const std::size_t place = number % kBoardDepth;
+  const shm::Time posted =
+      entry.offer != shm::Offer::kDeclined ? lane_.posted_at(seat, number, now) : now;
+  Arrival& arrival = arrivals_[place];
+  if (number == seen_) {
+    ++seen_;
+    arrival = {.call = std::make_unique<Call>(), .amount = entry.amount};
+    arrival.call->number = number;
+    arrival.call->stopwatch = Stopwatch(posted);
+    arrival.call->signature = entry.signature;
+    arrival.call->parties.resize(read_.size());
+    arrival.call->scales.resize(read_.size());
+  }
+  ++arrival.entries;
+  arrival.ballot.add(entry.offer,
+                     entry.signature == arrival.call->signature && entry.amount == arrival.amount);
+  const shm::Time deadline = shm::deadline_after(posted, entry.timeout_ms);
+  if (deadline < arrival.deadline.when) arrival.deadline = {deadline, number, entry.timeout_ms};
+
+  Call& call = *arrival.call;
+  const shm::Rank rank = seating_.occupants[seat].rank;
+  try {
+    if (entry.rejected != 0) throw seating_.board.seat(seat).rejections[place].get();
+    call.parties[seat].charge = seating_.charge_call(seat);
+    describe(call, seat, entry);
+    call.tally.add(rank, entry.signature);
+  } catch (Error& rejection) {
+    if (!shm::is_failure(rejection.status)) rejection.status = HUDDLE_ERROR_ARGUMENT;
+    rejection.culprit = static_cast<std::int32_t>(rank);
+    call.tally.add(rejection);
+  }
+  Party& party = call.parties[seat];
+  party.posted = posted;
+  call.tally.arrivals.add(rank, posted);
+  if (arrival.entries == read_.size()) call.stopwatch.enter(Phase::kQueueing, now);
+  seating_.logbook.note(
+      seat,
+      {.op = op_of(entry.signature.collective), .number = number, .bytes = party.shape.bytes()},
+      posted);
+  return deadline;
+}
+
+void Intake::describe(Call& call, std::size_t seat, const BoardEntry& entry) const {
+  const auto ranks = static_cast<int>(seating_.roster.ranks.size());
+  if (!is_well_formed(entry, ranks)) {
+    throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+  }
+  const shm::Signature& signature = entry.signature;
+  const std::size_t width = kernels::element_bytes(signature.dtype);
+  Party& party = call.parties[seat];
+  if (signature.list_size != 0) read_list(call, seat, signature);
+  party.shape = shm::Shape(signature, party.list, seating_.occupants[seat].rank, ranks, width);
+
+  std::uint64_t in_bytes = party.shape.in.total() * width;
+  std::uint64_t out_bytes = party.shape.out.total() * width;
+  const bool is_sparse = signature.collective == Collective::kSparseAllreduce;
+  if (is_sparse) {
+    party.sparse_entries = entry.amount;
+    in_bytes = entry.amount * sizeof(std::uint64_t);
+    out_bytes = entry.amount * signature.count * width;
+  }
+  party.in = seating_.resolve(seat, entry.in, in_bytes);
+  party.out = seating_.resolve(seat, entry.out, out_bytes);
+  call.scales[seat] = entry.scale;
+
+  const bool is_on_gpu = party.in.gpu || party.out.gpu;
+  const bool is_staged =
+      (party.in.is_staged() && in_bytes != 0) || (party.out.is_staged() && out_bytes != 0);
+  if (is_sparse && (is_on_gpu || is_staged)) {
+    throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+  }
+  seating_.count_path(is_on_gpu, entry.fallback);
+  if (is_on_gpu) {
+    call.gpu = &seating_.gpu;
+    party.stream = seating_.await_stream(seat, entry.event);
+  }
+  if (!is_staged) return;
+  party.slots = seating_.board.slot(seat, 0);
+  party.first_slot = entry.first_slot;
+  party.slots_filled = &seating_.board.seat(seat).slots_filled;
+  party.staged_slices = party.shape.slicing(seating_.board.slot_bytes()).slices();
+}
+
+void Intake::read_list(Call& call, std::size_t seat, const shm::Signature& signature) const {
+  std::vector<std::uint64_t>& list = call.parties[seat].list;
+  const std::uint64_t* posted = seating_.board.list(seat, call.number);
+  list.assign(posted, posted + signature.list_size);
+  if (signature.collective == Collective::kSparseAllreduce) return;
+  if (signature.collective == Collective::kAlltoall) {
+    call.tally.add_pairs(seating_.occupants[seat].rank, list);
+    return;
+  }
+  // One seat's counts are used on all seats' buffers, so equal hashes are not enough.
+  for (const Party& other : call.parties) {
+    if (other.list.empty() || &other.list == &list) continue;
+    if (signature == call.signature && call.tally.is_unanimous() && other.list != list) {
+      throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+    }
+    break;
+  }
+}
+
+std::unique_ptr<Call> Intake::take() {
+  Arrival& arrival = arrivals_[taken_ % kBoardDepth];
+  const shm::Ballot* ballot = next_ballot();
+  if (ballot == nullptr || ballot->is_for_lane) return nullptr;
+  ++taken_;
+  return std::move(arrival.call);
+}
+
+const shm::Ballot* Intake::next_ballot() const {
+  const Arrival& arrival = arrivals_[taken_ % kBoardDepth];
+  return taken_ != seen_ && arrival.entries == read_.size() ? &arrival.ballot : nullptr;
+}
+
+std::uint64_t Intake::follow_lane(std::uint64_t completed) {
+  if (taken_ != completed) return 0;
+  const std::uint64_t finished = std::min(lane_.finished(), completed + shm::kJournalDepth);
+  shm::Time now;
+  while (taken_ < finished || (next_ballot() != nullptr && next_ballot()->is_given)) {
+    if (taken_ == completed) now = shm::Clock::now();
+    lane_.record(taken_, read_, now);
+    arrivals_[taken_ % kBoardDepth].call.reset();
+    seen_ = std::max(seen_, ++taken_);
+    for (std::uint64_t& read : read_) read = std::max(read, taken_);
+  }
+  return taken_ - completed;
+}
+
+std::vector<std::size_t> Intake::stalled_in_lane(std::uint64_t completed, shm::Time since) const {
+  const shm::Ballot* ballot = next_ballot();
+  if (taken_ != completed || ballot == nullptr || !ballot->is_for_lane) return {};
+  return lane_.stalled(completed, since);
+}
+
+Intake::Deadline Intake::earliest_deadline(std::uint64_t completed) const {
+  Deadline earliest;
+  for (std::uint64_t number = completed; number < seen_; ++number) {
+    const Deadline& deadline = arrivals_[number % kBoardDepth].deadline;
+    if (deadline.when < earliest.when) earliest = deadline;
+  }
+  return earliest;
+}
+
+std::vector<Report::Absentee> Intake::absent_from(std::uint64_t call) const {
+  std::vector<Report::Absentee> absent;
+  for (std::size_t seat = 0; seat < read_.size(); ++seat) {
+    if (read_[seat] <= call) absent.push_back({seating_.occupants[seat].rank, read_[seat]});
+  }
+  return absent;
+}
+
+}  // namespace huddle::daemon

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "daemon/cluster/messages.h"
+#include "daemon/call/call.h"
+#include "daemon/session/lane_accounting.h"
+#include "daemon/ranks/local_ranks.h"
+
+namespace huddle::daemon {
+
+/// Reads what the ranks post on a board, believing none of it, and puts their entries together into
+/// calls.
+class Intake {
+ public:
+  struct Deadline {
+    shm::Time when = shm::kNever;
+    std::uint64_t call = 0;
+    std::int64_t timeout_ms = 0;
+  };
+
+  explicit Intake(const Seating& seating)
+      : seating_(seating), lane_(seating), read_(seating.size()) {}
+
+  /// Copies out new entries, lowers `deadline` to theirs, and reports whether any of them needs the
+  /// daemon. Throws if a rank has corrupted its seat.
+  bool read(std::uint64_t completed, shm::Time now, shm::Time& deadline);
+  /// The next call, once all of the node's ranks have posted it, unless it is the lane's.
+  std::unique_ptr<Call> take();
+  /// Records the calls from `completed` on that have succeeded in the lane, and says how many.
+  std::uint64_t follow_lane(std::uint64_t completed);
+  /// As LaneClerk::stalled, if the oldest call is the lane's.
+  std::vector<std::size_t> stalled_in_lane(std::uint64_t completed, shm::Time since) const;
+
+  Deadline earliest_deadline(std::uint64_t completed) const;
+  std::vector<Report::Absentee> absent_from(std::uint64_t call) const;
+
+ private:
+  struct Arrival {
+    /// Until it is taken.
+    std::unique_ptr<Call> call;
+    /// That of the first entry.
+    std::uint64_t amount = 0;
+    std::size_t entries = 0;
+    Deadline deadline;
+    shm::Ballot ballot;
+  };
+
+  /// Returns the entry's deadline.
+  shm::Time add(std::size_t seat, std::uint64_t number, const shm::BoardEntry& entry,
+                shm::Time now);
+  /// Of the next call to be taken, or null until all have posted it.
+  const shm::Ballot* next_ballot() const;
+  void describe(Call& call, std::size_t seat, const shm::BoardEntry& entry) const;
+  void read_list(Call& call, std::size_t seat, const shm::Signature& signature) const;
+
+  const Seating& seating_;
+  LaneClerk lane_;
+  /// How many entries have been read from each seat, and the most from any.
+  std::vector<std::uint64_t> read_;
+  std::uint64_t seen_ = 0;
+  std::uint64_t taken_ = 0;
+  std::array<Arrival, shm::kBoardDepth> arrivals_;
+};
+
+}  // namespace huddle::daemon

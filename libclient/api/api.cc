@@ -1,0 +1,140 @@
+// The C API's groups, memory, requests and errors.
+#include <huddle/huddle.h>
+
+#include "libclient/api/handles.h"
+#include "libclient/bootstrap/join.h"
+#include "libclient/bootstrap/shrink.h"
+#include "libclient/bootstrap/split.h"
+
+namespace client = huddle::client;
+using client::group_of;
+using client::guarded;
+using client::last_error;
+using client::required;
+using client::usable;
+using huddle::shm::concat;
+using huddle::shm::Error;
+
+namespace {
+
+/// Whether the call has ended by the deadline.
+bool ended(const huddle_request& request, huddle::shm::Time deadline) {
+  if (request.operation->done) return true;
+  const auto group = request.group.lock();
+  return group ? group->wait(*request.operation, deadline) : request.operation->done.load();
+}
+
+void throw_its_error(huddle_request& request) {
+  if (!request.operation->error) return;
+  request.has_told_error = true;
+  throw Error(*request.operation->error);
+}
+
+}  // namespace
+
+huddle_status huddle_join(const huddle_join_options* options, huddle_group** group) {
+  return guarded([&] {
+    required(group, "huddle_join", "group") = nullptr;
+    *group = new huddle_group{client::join(options)};
+  });
+}
+
+huddle_status huddle_split(huddle_group* parent, int color, int key, const char* name,
+                           huddle_group** group) {
+  return guarded([&] {
+    if (group != nullptr) *group = nullptr;
+    auto part =
+        client::split(*group_of(parent, "huddle_split"), {color, key, name, group != nullptr});
+    if (part && group != nullptr) *group = new huddle_group{std::move(part)};
+  });
+}
+
+huddle_status huddle_shrink(huddle_group* group, huddle_group** survivors) {
+  return guarded([&] {
+    required(survivors, "huddle_shrink", "result") = nullptr;
+    *survivors = new huddle_group{client::shrink(*group_of(group, "huddle_shrink"))};
+  });
+}
+
+huddle_status huddle_leave(huddle_group* group) {
+  return guarded([&] {
+    const std::unique_ptr<huddle_group> handle(&usable(group, "huddle_leave", "group"));
+    handle->group->leave();
+  });
+}
+
+huddle_status huddle_abort(huddle_group* group) {
+  return guarded([&] { group_of(group, "huddle_abort")->abort(); });
+}
+
+huddle_status huddle_check(huddle_group* group) {
+  return guarded([&] { group_of(group, "huddle_check")->check(); });
+}
+
+int huddle_rank(const huddle_group* group) { return group != nullptr ? group->group->rank() : -1; }
+
+int huddle_size(const huddle_group* group) { return group != nullptr ? group->group->size() : -1; }
+
+huddle_status huddle_alloc(size_t bytes, void** memory) {
+  return guarded([&] {
+    required(memory, "huddle_alloc", "result") = nullptr;
+    try {
+      *memory = client::allocate(bytes);
+    } catch (const Error& error) {
+      throw error.about("huddle_alloc");
+    }
+  });
+}
+
+huddle_status huddle_free(void* memory) {
+  return guarded([&] { client::deallocate(memory); });
+}
+
+huddle_status huddle_device_forget(const void* memory) {
+  return guarded([&] { client::forget_device_memory(memory); });
+}
+
+huddle_status huddle_test(huddle_request* request, int* done) {
+  return guarded([&] {
+    required(done, "huddle_test", "result") = 0;
+    *done = ended(usable(request, "huddle_test", "request"), huddle::shm::Time()) ? 1 : 0;
+    if (*done != 0) throw_its_error(*request);
+  });
+}
+
+huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms) {
+  return guarded([&] {
+    const auto deadline = huddle::shm::deadline_after(huddle::shm::Clock::now(), timeout_ms);
+    if (!ended(usable(request, "huddle_wait", "request"), deadline)) {
+      throw Error(HUDDLE_PENDING, concat(request->operation->title(), " is still pending after ",
+                                         huddle::shm::in_seconds(timeout_ms)));
+    }
+    throw_its_error(*request);
+  });
+}
+
+huddle_status huddle_notify(huddle_request* request, void (*callback)(void*), void* context) {
+  return guarded([&] {
+    const auto group = usable(request, "huddle_notify", "request").group.lock();
+    required(callback, "huddle_notify", "callback");
+    if (!group || !group->adopt(*request->operation, {callback, context})) callback(context);
+  });
+}
+
+void huddle_request_free(huddle_request* request) {
+  // A forked child leaves its parent's objects alone: their locks may be held for good.
+  if (request == nullptr || request->fork_depth != client::fork_depth()) return;
+  guarded([&] {
+    const std::unique_ptr<huddle_request> handle(request);
+    if (handle->operation->done && (!handle->operation->error || handle->has_told_error)) return;
+    if (const auto group = handle->group.lock()) group->abandon(*handle->operation);
+  });
+}
+
+const char* huddle_last_error(void) { return last_error.message.data(); }
+
+int huddle_last_culprit(void) { return last_error.culprit; }
+
+const char* huddle_status_name(huddle_status status) { return huddle::shm::status_name(status); }
+
+const char* huddle_version(void) { return HUDDLE_RELEASE; }

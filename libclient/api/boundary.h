@@ -1,0 +1,44 @@
+// What every function of the C API does at its edge: no exception crosses it.
+#pragma once
+
+#include <pthread.h>
+
+#include <new>
+
+#include "shm/memory/control_segment.h"
+#include "base/text.h"
+
+namespace huddle::client {
+
+/// It has no destructor, because a program's exit handlers run after its thread-locals' do.
+inline thread_local shm::Verdict last_error{HUDDLE_OK, shm::kNobody, {}};
+
+template <class Body>
+huddle_status guarded(const Body& body) noexcept {
+  // A cancelled thread unwinds as by an exception that may not be stopped.
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  huddle_status status = HUDDLE_OK;
+  try {
+    body();
+  } catch (const shm::Error& error) {
+    last_error.set(status = error.status, error.message, error.culprit);
+  } catch (const std::bad_alloc&) {
+    last_error.set(status = HUDDLE_ERROR_QUOTA, "out of memory", shm::kNobody);
+  } catch (const std::exception& error) {
+    last_error.set(status = HUDDLE_ERROR_SYSTEM, error.what(), shm::kNobody);
+  }
+  pthread_setcancelstate(cancel_state, &cancel_state);
+  return status;
+}
+
+template <class T>
+T& required(T* pointer, const char* function, const char* parameter) {
+  if (pointer == nullptr) {
+    throw shm::Error(HUDDLE_ERROR_ARGUMENT,
+                     shm::concat(function, " was passed NULL as its ", parameter));
+  }
+  return *pointer;
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,257 @@
+// The C API's collectives, sends and receives.
+#include "libclient/call/arguments.h"
+#include "libclient/api/handles.h"
+#include "libclient/call/sparse.h"
+
+using huddle::client::Call;
+using huddle::client::Caller;
+using huddle::client::describe_coalesced;
+using huddle::client::describe_plain;
+using huddle::client::describe_uneven;
+using huddle::shm::Collective;
+
+namespace {
+
+namespace client = huddle::client;
+using huddle::shm::Error;
+
+template <class Describe, class... Rest>
+std::shared_ptr<Call> make_call(const client::Arguments& arguments, Caller caller,
+                                const Describe& describe_buffers, Rest... rest) {
+  auto call = std::make_shared<Call>();
+  try {
+    describe(*call, arguments, caller);
+    describe_buffers(*call, caller, rest...);
+  } catch (const Error& mistake) {
+    call->reject(mistake, caller.rank);
+  }
+  return call;
+}
+
+template <class... Rest>
+huddle_status collective(const char* function, huddle_group* handle, huddle_request** request,
+                         const client::Arguments& arguments, const Rest&... rest) {
+  return client::start(function, handle, request, [&](const client::Group& group) {
+    return make_call(arguments, {group.rank(), group.size()}, rest...);
+  });
+}
+
+std::shared_ptr<Call> make_plain(const client::Order& order, Caller caller) {
+  if (order.arguments.collective == Collective::kBarrier) {
+    return make_call(order.arguments, caller, [](Call&, Caller) {});
+  }
+  return make_call(order.arguments, caller, describe_plain, order.in, order.out, order.count);
+}
+
+huddle_status plain(const char* function, huddle_group* handle, huddle_request** request,
+                    const client::Order& order) {
+  if (request == nullptr) {
+    return client::guarded([&] { client::group_of(handle, function)->run(order, make_plain); });
+  }
+  return client::start(function, handle, request, [&](const client::Group& group) {
+    return make_plain(order, {group.rank(), group.size()});
+  });
+}
+
+struct Message {
+  bool is_send;
+  const void* data;
+  std::size_t count;
+  huddle_dtype dtype;
+  int peer;
+  std::int64_t tag;
+  int* sender;
+};
+
+void describe_parcel(client::Parcel& parcel, const Message& message, int size) {
+  const std::size_t width = client::width_of(message.dtype);
+  if ((message.peer < 0 || message.peer >= size) &&
+      (message.is_send || message.peer != HUDDLE_ANY_SOURCE)) {
+    client::reject("rank ", message.peer, ", but the group has ranks 0 to ", size - 1);
+  }
+  const huddle::shm::Blocks whole(0, 1, message.count, {}, huddle::shm::kMaxBufferBytes / width);
+  parcel.buffer = client::Buffer::of(message.data, whole.total() * width,
+                                     message.is_send ? "an input" : "an output");
+}
+
+huddle_status parcel(const char* function, huddle_group* handle, huddle_request** request,
+                     const huddle_call_options* options, const Message& message) {
+  return client::start(function, handle, request, [&](const client::Group& group) {
+    auto made = std::make_shared<client::Parcel>();
+    made->is_send = message.is_send;
+    made->peer = message.peer;
+    made->tag = message.tag;
+    made->dtype = message.dtype;
+    made->count = message.count;
+    made->sender = message.sender;
+    try {
+      take_options(*made, options);
+      describe_parcel(*made, message, group.size());
+    } catch (const Error& mistake) {
+      made->reject(mistake, group.rank());
+    }
+    return made;
+  });
+}
+
+}  // namespace
+
+huddle_status huddle_allreduce(huddle_group* group, const void* in, void* out, size_t count,
+                               huddle_dtype dtype, huddle_op op, const huddle_call_options* options,
+                               huddle_request** request) {
+  return plain(__func__, group, request,
+               {{Collective::kAllreduce, options, dtype, op}, in, out, count});
+}
+
+huddle_status huddle_reduce(huddle_group* group, const void* in, void* out, size_t count,
+                            huddle_dtype dtype, huddle_op op, int root,
+                            const huddle_call_options* options, huddle_request** request) {
+  return plain(__func__, group, request,
+               {{Collective::kReduce, options, dtype, op, root}, in, out, count});
+}
+
+huddle_status huddle_broadcast(huddle_group* group, const void* in, void* out, size_t count,
+                               huddle_dtype dtype, int root, const huddle_call_options* options,
+                               huddle_request** request) {
+  return plain(__func__, group, request,
+               {{Collective::kBroadcast, options, dtype, {}, root}, in, out, count});
+}
+
+huddle_status huddle_allgather(huddle_group* group, const void* in, void* out, size_t count,
+                               huddle_dtype dtype, const huddle_call_options* options,
+                               huddle_request** request) {
+  return plain(__func__, group, request,
+               {{Collective::kAllgather, options, dtype}, in, out, count});
+}
+
+huddle_status huddle_allgatherv(huddle_group* group, const void* in, void* out,
+                                const size_t* counts, huddle_dtype dtype,
+                                const huddle_call_options* options, huddle_request** request) {
+  return collective(__func__, group, request, {Collective::kAllgather, options, dtype},
+                    describe_uneven, in, out, counts, nullptr);
+}
+
+huddle_status huddle_gather(huddle_group* group, const void* in, void* out, size_t count,
+                            huddle_dtype dtype, int root, const huddle_call_options* options,
+                            huddle_request** request) {
+  return plain(__func__, group, request,
+               {{Collective::kGather, options, dtype, {}, root}, in, out, count});
+}
+
+huddle_status huddle_gatherv(huddle_group* group, const void* in, void* out, const size_t* counts,
+                             huddle_dtype dtype, int root, const huddle_call_options* options,
+                             huddle_request** request) {
+  return collective(__func__, group, request, {Collective::kGather, options, dtype, {}, root},
+                    describe_uneven, in, out, counts, nullptr);
+}
+
+huddle_status huddle_scatter(huddle_group* group, const void* in, void* out, size_t count,
+                             huddle_dtype dtype, int root, const huddle_call_options* options,
+                             huddle_request** request) {
+  return plain(__func__, group, request,
+               {{Collective::kScatter, options, dtype, {}, root}, in, out, count});
+}
+
+huddle_status huddle_scatterv(huddle_group* group, const void* in, void* out, const size_t* counts,
+                              huddle_dtype dtype, int root, const huddle_call_options* options,
+                              huddle_request** request) {
+  return collective(__func__, group, request, {Collective::kScatter, options, dtype, {}, root},
+                    describe_uneven, in, out, counts, nullptr);
+}
+
+huddle_status huddle_reduce_scatter(huddle_group* group, const void* in, void* out, size_t count,
+                                    huddle_dtype dtype, huddle_op op,
+                                    const huddle_call_options* options, huddle_request** request) {
+  return plain(__func__, group, request,
+               {{Collective::kReduceScatter, options, dtype, op}, in, out, count});
+}
+
+huddle_status huddle_reduce_scatterv(huddle_group* group, const void* in, void* out,
+                                     const size_t* counts, huddle_dtype dtype, huddle_op op,
+                                     const huddle_call_options* options, huddle_request** request) {
+  return collective(__func__, group, request, {Collective::kReduceScatter, options, dtype, op},
+                    describe_uneven, in, out, counts, nullptr);
+}
+
+huddle_status huddle_alltoall(huddle_group* group, const void* in, void* out, size_t count,
+                              huddle_dtype dtype, const huddle_call_options* options,
+                              huddle_request** request) {
+  return plain(__func__, group, request, {{Collective::kAlltoall, options, dtype}, in, out, count});
+}
+
+huddle_status huddle_alltoallv(huddle_group* group, const void* in, void* out,
+                               const size_t* in_counts, const size_t* out_counts,
+                               huddle_dtype dtype, const huddle_call_options* options,
+                               huddle_request** request) {
+  return collective(__func__, group, request, {Collective::kAlltoall, options, dtype},
+                    describe_uneven, in, out, in_counts, out_counts);
+}
+
+huddle_status huddle_allreduce_coalesced(huddle_group* group, const huddle_tensor* tensors,
+                                         size_t tensor_count, huddle_dtype dtype, huddle_op op,
+                                         const huddle_call_options* options,
+                                         huddle_request** request) {
+  return collective(__func__, group, request, {Collective::kAllreduce, options, dtype, op},
+                    describe_coalesced, tensors, tensor_count);
+}
+
+huddle_status huddle_reduce_coalesced(huddle_group* group, const huddle_tensor* tensors,
+                                      size_t tensor_count, huddle_dtype dtype, huddle_op op,
+                                      int root, const huddle_call_options* options,
+                                      huddle_request** request) {
+  return collective(__func__, group, request, {Collective::kReduce, options, dtype, op, root},
+                    describe_coalesced, tensors, tensor_count);
+}
+
+huddle_status huddle_broadcast_coalesced(huddle_group* group, const huddle_tensor* tensors,
+                                         size_t tensor_count, huddle_dtype dtype, int root,
+                                         const huddle_call_options* options,
+                                         huddle_request** request) {
+  return collective(__func__, group, request, {Collective::kBroadcast, options, dtype, {}, root},
+                    describe_coalesced, tensors, tensor_count);
+}
+
+huddle_status huddle_allgather_coalesced(huddle_group* group, const huddle_tensor* tensors,
+                                         size_t tensor_count, huddle_dtype dtype,
+                                         const huddle_call_options* options,
+                                         huddle_request** request) {
+  return collective(__func__, group, request, {Collective::kAllgather, options, dtype},
+                    describe_coalesced, tensors, tensor_count);
+}
+
+huddle_status huddle_reduce_scatter_coalesced(huddle_group* group, const huddle_tensor* tensors,
+                                              size_t tensor_count, huddle_dtype dtype, huddle_op op,
+                                              const huddle_call_options* options,
+                                              huddle_request** request) {
+  return collective(__func__, group, request, {Collective::kReduceScatter, options, dtype, op},
+                    describe_coalesced, tensors, tensor_count);
+}
+
+huddle_status huddle_barrier(huddle_group* group, const huddle_call_options* options,
+                             huddle_request** request) {
+  return plain(__func__, group, request, {{Collective::kBarrier, options}});
+}
+
+huddle_status huddle_sparse_allreduce(huddle_group* group, const huddle_sparse_tensor* in,
+                                      huddle_sparse_tensor** out, huddle_dtype dtype, huddle_op op,
+                                      const huddle_call_options* options,
+                                      huddle_request** request) {
+  if (out != nullptr) *out = nullptr;
+  return collective(__func__, group, request, {Collective::kSparseAllreduce, options, dtype, op},
+                    [&](Call& call, Caller) { describe_sparse(call, in, out); });
+}
+
+void huddle_sparse_free(huddle_sparse_tensor* tensor) { client::free_sparse(tensor); }
+
+huddle_status huddle_send(huddle_group* group, const void* in, size_t count, huddle_dtype dtype,
+                          int destination, int64_t tag, const huddle_call_options* options,
+                          huddle_request** request) {
+  return parcel(__func__, group, request, options,
+                {true, in, count, dtype, destination, tag, nullptr});
+}
+
+huddle_status huddle_recv(huddle_group* group, void* out, size_t count, huddle_dtype dtype,
+                          int source, int64_t tag, int* sender, const huddle_call_options* options,
+                          huddle_request** request) {
+  return parcel(__func__, group, request, options, {false, out, count, dtype, source, tag, sender});
+}

@@ -1,0 +1,57 @@
+#include "libclient/bootstrap/attach.h"
+
+namespace huddle::client {
+
+using shm::Error;
+
+Attachment::Attachment(std::shared_ptr<Connection> daemon, shm::Attach request)
+    : daemon_(std::move(daemon)), request_(std::move(request)) {
+  // Every rank on the roster is known to have been there a moment ago.
+  constexpr std::int64_t kLongestMs = 60'000;
+  std::int64_t& timeout_ms = request_.timeout_ms;
+  timeout_ms = timeout_ms < 0 ? kLongestMs : std::min(timeout_ms, kLongestMs);
+  // The daemon keeps the same time, and can say who is missing.
+  deadline_ = shm::deadline_after(shm::Clock::now(), timeout_ms) + std::chrono::seconds(3);
+  daemon_->send(request_);
+  answer_ = daemon_->expect<shm::Attached>(deadline_);
+}
+
+std::shared_ptr<Group> Attachment::await_everyone(const Habits& habits,
+                                                  const std::function<void()>& check) && {
+  const auto check_time_too = [&] {
+    check();
+    if (shm::Clock::now() >= deadline_) {
+      throw Error(HUDDLE_ERROR_DAEMON_LOST, daemon_->describe() + " does not answer");
+    }
+  };
+  const auto rank = static_cast<int>(request_.rank);
+  const auto blame = [rank, name = request_.roster.describe(request_.rank)](
+                         huddle_status status, const std::string& words) {
+    return Error(status, shm::concat(name, " ", words), rank);
+  };
+  return enter(daemon_, std::move(request_.roster), rank, habits, check_time_too, blame);
+}
+
+std::shared_ptr<Group> enter(const std::shared_ptr<Connection>& daemon, shm::Roster roster,
+                             int rank, const Habits& habits, const std::function<void()>& check,
+                             const std::function<Error(huddle_status, const std::string&)>& blame) {
+  const auto withdraw = [&](huddle_status status, const std::string& reason) {
+    Error cause = blame(status, "cannot take its place: " + reason);
+    daemon->leave(cause);
+    return cause;
+  };
+  const auto board = daemon->expect<shm::BoardReady>(check);
+  std::shared_ptr<Group> group;
+  try {
+    group = std::make_shared<Group>(std::move(roster), rank, board, daemon, habits);
+  } catch (const Error& error) {
+    throw withdraw(error.status, error.message);
+  } catch (const std::bad_alloc&) {
+    throw withdraw(HUDDLE_ERROR_QUOTA, "out of memory");
+  }
+  daemon->send(shm::BoardMapped{});
+  daemon->expect<shm::Joined>(check);
+  return group;
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,34 @@
+// The last steps of a join, a split or a shrink, in which a rank gets its place from its daemon.
+#pragma once
+
+#include "libclient/group/group.h"
+
+namespace huddle::client {
+
+class Attachment {
+ public:
+  /// Sends the request, with at most a minute as its timeout, and returns once the daemon knows the
+  /// group. Rank 0 must get that far before any other rank starts, or its daemon would hear of a
+  /// group that it does not know.
+  Attachment(std::shared_ptr<Connection> daemon, shm::Attach request);
+
+  const shm::Attached& answer() const { return answer_; }
+  /// As `enter`.
+  std::shared_ptr<Group> await_everyone(const Habits& habits,
+                                        const std::function<void()>& check) &&;
+
+ private:
+  std::shared_ptr<Connection> daemon_;
+  shm::Attach request_;
+  shm::Time deadline_;
+  shm::Attached answer_;
+};
+
+/// Maps the board, and returns once every rank has. If this rank cannot, all fail with the error
+/// that `blame` makes of the words. `check` is called ten times a second meanwhile, and may throw.
+std::shared_ptr<Group> enter(
+    const std::shared_ptr<Connection>& daemon, shm::Roster roster, int rank, const Habits& habits,
+    const std::function<void()>& check,
+    const std::function<shm::Error(huddle_status, const std::string&)>& blame);
+
+}  // namespace huddle::client

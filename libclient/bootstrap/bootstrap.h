@@ -1,0 +1,166 @@
+// The records of a rendezvous, and what rank 0 and the others have in common.
+#pragma once
+
+#include <variant>
+
+#include "libclient/bootstrap/rendezvous.h"
+#include "base/codec.h"
+#include "shm/messages/messages.h"
+
+namespace huddle::client::meeting {
+
+/// How often rank 0 rewrites its beacons, and how often the others look around while they wait.
+inline constexpr std::chrono::milliseconds kBeat{400};
+
+/// Who is joining, and what it has asked for.
+struct Claim {
+  /// New for each join by each process. Rank 0's names the round.
+  shm::Token attempt;
+  Process process;
+  std::string job;
+  /// "global ranks 2 and 3".
+  std::string members;
+  /// A hash of the job and the members.
+  std::uint64_t scope = 0;
+  std::int32_t size = 0;
+  std::int32_t global_rank = 0;
+
+  void fields(auto& codec) { codec(attempt, process, job, members, scope, size, global_rank); }
+};
+
+struct Beacon {
+  Claim host;
+  /// Only a change in it shows that the beacon is not stale.
+  std::uint64_t beats = 0;
+
+  void fields(auto& codec) { codec(host, beats); }
+};
+
+struct Details {
+  Claim claim;
+  shm::NodeCard node;
+  std::uint64_t flags = 0;
+  std::uint32_t user = 0;
+  Protection protection;
+  bool listens_for_other_machines = false;
+  /// The rank's key held a greeting of another process, which may be alive.
+  bool has_displaced_another = false;
+  bool has_met_its_members = false;
+
+  void fields(auto& codec) {
+    codec(claim, node, flags, user, protection, listens_for_other_machines, has_displaced_another,
+          has_met_its_members);
+  }
+};
+
+// Greeting, Error and Invitation keep their layout in every protocol, so that a difference can be
+// reported.
+struct Greeting {
+  shm::Token nonce;
+  shm::Token round;
+  shm::Hello version;
+  std::optional<shm::Error> withdrawal;
+  std::string details;
+
+  /// Nothing if they are of another protocol.
+  std::optional<Details> read_details() const;
+  void fields(auto& codec) { codec(nonce, round, version, withdrawal, details); }
+};
+
+struct Invitation {
+  shm::Token round;
+  /// Rank 0's node. A rank elsewhere learns from it that its daemon has to listen.
+  shm::Token node;
+
+  void fields(auto& codec) { codec(round, node); }
+};
+
+/// An invitation to a group that is known to span machines.
+struct WideInvitation : Invitation {};
+
+struct RosterIsOut {
+  void fields(auto& /*codec*/) {}
+};
+
+using Answer = std::variant<shm::Error, Invitation, RosterIsOut, WideInvitation>;
+
+struct PostedRoster {
+  /// Without its secret.
+  shm::Roster roster;
+  std::vector<shm::Token> encrypted_secrets;
+  std::vector<std::uint64_t> process_ids;
+
+  void fields(auto& codec) { codec(roster, encrypted_secrets, process_ids); }
+};
+
+/// Fails the round in which any of these attempts takes part.
+struct Objection {
+  std::vector<shm::Token> attempts;
+  shm::Error error;
+
+  void fields(auto& codec) { codec(attempts, error); }
+};
+
+/// From a rank that has long found only another group's beacon, for that beacon's writer.
+struct Bystander {
+  shm::Token round;
+  Claim claim;
+  /// The key at which it waits for an answer.
+  std::string mailbox;
+
+  void fields(auto& codec) { codec(round, claim, mailbox); }
+};
+
+class Meeting {
+ public:
+  Meeting(const Applicant& applicant, Store& store);
+
+  /// As the function in rendezvous.h.
+  std::optional<std::string> confront_host();
+
+ protected:
+  /// Of this job and these members.
+  std::string key(std::string_view leaf) const;
+  /// Of all groups with this name.
+  std::string shared_key(std::string_view leaf) const;
+  std::string greeting_key(int rank) const { return key(shm::concat("greeting/", rank)); }
+  std::string answer_key(const shm::Token& nonce) const { return key("answer/" + nonce.hex()); }
+
+  /// Nothing for debris too, which will be overwritten.
+  template <class Record>
+  std::optional<Record> read(const std::string& name) {
+    const auto bytes = store_.get(name);
+    try {
+      if (bytes) return shm::decode<Record>(*bytes);
+    } catch (const shm::Error&) {
+    }
+    return std::nullopt;
+  }
+  /// Runs what only informs others, whose failure must not hide the cause that is being reported.
+  static void try_to(const std::function<void()>& inform);
+  /// Old keys do no harm, so a store that cannot remove one does not change the join's outcome.
+  void discard(const std::string& name);
+  void object(std::vector<shm::Token> attempts, const shm::Error& error);
+
+  /// This rank's own fault, as the others are told it.
+  shm::Error as_mine(const shm::Error& fault) const;
+  shm::Error absence(const std::vector<int>& ranks) const;
+  shm::Error rivalry(const Process& rival) const;
+  /// "pid 7 on node-b is of job "b", but this rank is of job "a"", or the same of their members.
+  std::string contrast(const Claim& other) const;
+
+  const Applicant& me_;
+  Store& store_;
+  const Claim claim_;
+
+ private:
+  bool store_removes_ = true;
+};
+
+/// Each takes the rank's daemon, or else why it has none, and returns as rendezvous() does.
+std::vector<std::uint64_t> run_host(const Applicant& applicant, Store& store, LocalDaemon* daemon,
+                                    const std::optional<shm::Error>& fault);
+std::vector<std::uint64_t> run_visitor(const Applicant& applicant, Store& store,
+                                       LocalDaemon* daemon, const std::optional<shm::Error>& fault);
+
+}  // namespace huddle::client::meeting

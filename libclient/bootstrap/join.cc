@@ -1,0 +1,226 @@
+#include "libclient/bootstrap/join.h"
+
+#include <algorithm>
+
+#include "libclient/bootstrap/attach.h"
+#include "libclient/bootstrap/join_params.h"
+#include "libclient/connection/discovery.h"
+#include "libclient/process/environment.h"
+#include "libclient/process/options.h"
+#include "libclient/api/store_api.h"
+#include "libclient/stores/hosting.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::Clock;
+using shm::concat;
+using shm::Error;
+
+/// How long a daemon may take over something that waits for no other rank.
+constexpr std::chrono::seconds kDaemonPatience{30};
+
+/// This process's, which fork_mutex() guards. A forked child starts afresh. It is never destroyed,
+/// since a thread may still be joining while the process exits.
+History& history() {
+  static auto& by_fork_depth = *new std::pair<unsigned, History>();
+  if (by_fork_depth.first != fork_depth()) by_fork_depth = {fork_depth(), {}};
+  return by_fork_depth.second;
+}
+
+void remember(const Applicant& joined, const std::vector<std::uint64_t>& process_ids) {
+  const std::lock_guard lock(fork_mutex());
+  History& own = history();
+  if (!own.is_subgroup(joined.size, joined.global_ranks))
+    own.worlds.insert({joined.size, joined.rank});
+  own.acquaintances.insert(process_ids.begin(), process_ids.end());
+}
+
+class ConnectedDaemon final : public LocalDaemon {
+ public:
+  ConnectedDaemon(const Applicant& applicant, std::shared_ptr<Connection> connection)
+      : me_(applicant), connection_(std::move(connection)) {}
+
+  const shm::NodeCard& node() const override { return connection_->node(); }
+  std::uint32_t user() const override { return connection_->user(); }
+
+  void listen(bool spans_machines) override {
+    connection_->introduce(shm::Listen{named_interfaces(), spans_machines},
+                           Clock::now() + kDaemonPatience);
+  }
+
+  std::vector<shm::Token> attach_first(shm::Roster roster) override {
+    shm::Attach request{std::move(roster), shm::Rank{0}, me_.timeout_ms};
+    request.wants_encrypted_secrets = me_.size > 1;
+    return attachment_.emplace(connection_, std::move(request)).answer().encrypted_secrets;
+  }
+
+  void attach(shm::Roster roster, const shm::Token& encrypted_secret) override {
+    attachment_.emplace(connection_, shm::Attach{std::move(roster), shm::Rank{me_.rank},
+                                                 me_.timeout_ms, encrypted_secret});
+  }
+
+  void await_everyone(const std::function<void()>& check) override {
+    group = std::move(*attachment_).await_everyone({me_.timeout_ms, me_.uses_lane}, check);
+  }
+
+  std::shared_ptr<Group> group;
+
+ private:
+  const Applicant& me_;
+  const std::shared_ptr<Connection> connection_;
+  std::optional<Attachment> attachment_;
+};
+
+std::shared_ptr<Group> meet(Applicant applicant, Store& store) {
+  Discovery found;
+  try {
+    found = connect_to_daemon(applicant.deadline);
+  } catch (const Error& error) {
+    withdraw(applicant, store, error);
+    throw;
+  }
+  applicant.protection = {found.wanted_key, wants_encryption()};
+  ConnectedDaemon daemon(applicant, found.connection);
+  try {
+    remember(applicant, rendezvous(applicant, store, daemon));
+  } catch (const Error& error) {
+    found.connection->leave(error.culprit != shm::kNobody
+                                ? error
+                                : Error(error.status, "could not join: " + error.message));
+    throw;
+  }
+  return std::move(daemon.group);
+}
+
+std::shared_ptr<TcpServer> host_for(const Applicant& applicant, const StoreUrl& url) {
+  std::optional<std::string> other_job;
+  bool may_be_a_store = true;
+  const auto while_busy = [&] {
+    std::shared_ptr<Store> store;
+    try {
+      if (may_be_a_store) store = open_store(url, shm::Time(), applicant.timeout_ms);
+      if (store) other_job = confront_host(applicant, *store);
+    } catch (const Error& error) {
+      if (error.status == HUDDLE_ERROR_MISMATCH) throw;
+      may_be_a_store = store != nullptr;
+    }
+  };
+  try {
+    return host_store(url, {is_on_one_machine(applicant.size), while_busy});
+  } catch (const Error& error) {
+    if (!other_job || error.status != HUDDLE_ERROR_STORE) throw;
+    throw Error(HUDDLE_ERROR_MISMATCH,
+                concat("another group of that name is meeting at ", url.text(), ": ", *other_job),
+                0);
+  }
+}
+
+/// After a success every rank has attached, so none needs the store any more.
+std::shared_ptr<Group> meet_as_host(const Applicant& applicant, const StoreUrl& url) {
+  const auto server = host_for(applicant, url);
+  try {
+    return meet(applicant, *server);
+  } catch (const Error&) {
+    // The others are still reading why.
+    server->linger();
+    throw;
+  }
+}
+
+std::shared_ptr<Group> meet_at_rank_0(const Applicant& applicant, const StoreUrl& url) {
+  // Set once rank 0 has answered, and its server has then hung up.
+  std::optional<Error> loss_of_host;
+  for (;;) {
+    std::shared_ptr<Store> store;
+    try {
+      const shm::Time limit = loss_of_host ? Clock::now() + kTimeToRestart : shm::kNever;
+      store = open_store(url, std::min(applicant.deadline, limit), applicant.timeout_ms);
+    } catch (const Error& error) {
+      if (error.status != HUDDLE_ERROR_TIMEOUT) throw;
+      throw loss_of_host.value_or(
+          Error(error.status, error.message + ", which rank 0 should host", 0));
+    }
+    try {
+      return meet(applicant, *store);
+    } catch (const StoreLost& loss) {
+      // That was the server of an earlier join, or rank 0 has died and may be started again. A rank
+      // is done with the store before it attaches, so it can start over.
+      loss_of_host.reset();
+      if (loss.was_invited && !loss.is_silence) {
+        loss_of_host.emplace(HUDDLE_ERROR_RANK_LOST,
+                             "rank 0 was lost in the middle of the join: " + loss.message, 0);
+      }
+      if (Clock::now() < applicant.deadline) continue;
+      throw shm::timeout_error(applicant.timeout_ms, "rank 0 has not joined: " + loss.message, 0);
+    }
+  }
+}
+
+std::shared_ptr<Group> meet_at_store(Applicant& applicant, const huddle_join_options& options) {
+  const auto note_venue = [&](const std::string& address) {
+    applicant.venue = shm::fingerprint(concat(
+        applicant.job, " ", applicant.job_is_one_run ? 0 : applicant.process.origin, " ", address));
+  };
+  if (options.store != nullptr) {
+    const auto store = store_of(options.store, "huddle_join");
+    note_venue(store->url());
+    return meet(applicant, *store);
+  }
+  const auto url =
+      StoreUrl::parse(options.store_url != nullptr ? options.store_url : default_store_url());
+  note_venue(url.text());
+  // open_store refuses port 0, which no other rank could find.
+  if (url.scheme != StoreUrl::Scheme::kTcp || url.port == 0) {
+    return meet(applicant, *open_store(url, applicant.deadline, applicant.timeout_ms));
+  }
+  return applicant.rank == 0 ? meet_as_host(applicant, url) : meet_at_rank_0(applicant, url);
+}
+
+/// A join that has ended leaves nothing in the store. So a process that comes late for a rank that
+/// another has taken finds nobody there, and only its daemon can tell it why.
+std::optional<Error> find_earlier_claim(const Applicant& me) {
+  try {
+    const auto daemon = connect_to_daemon(Clock::now(), /*may_start=*/false).connection;
+    if (!daemon) return std::nullopt;
+    daemon->send(shm::FindRank{me.venue, me.group, me.size, shm::Rank{me.rank}, me.global_rank()});
+    const auto found = daemon->expect<shm::FoundRank>(Clock::now() + std::chrono::seconds(1));
+    if (found.pids.empty() || std::ranges::count(found.pids, getpid()) != 0) return std::nullopt;
+    return shm::timeout_error(
+        me.timeout_ms,
+        concat("rank ", me.rank, " is claimed twice: the group is running with pid ",
+               found.pids.front(), " in this place. Two processes have the same RANK"),
+        me.rank);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Group> join(const huddle_join_options* given) {
+  huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+  try {
+    options = read_options(given, options, "huddle_join_options");
+  } catch (const Error& error) {
+    throw Error(error.status, "huddle_join was passed " + error.message);
+  }
+
+  Applicant applicant{.group = options.name != nullptr ? options.name : "world"};
+  try {
+    {
+      const std::lock_guard lock(fork_mutex());
+      applicant.history = history();
+    }
+    complete(applicant, options);
+    return meet_at_store(applicant, options);
+  } catch (const Error& error) {
+    const auto better =
+        error.status == HUDDLE_ERROR_TIMEOUT ? find_earlier_claim(applicant) : std::nullopt;
+    const std::string name = shm::quote(applicant.group.substr(0, shm::kMaxNameBytes));
+    throw shm::with_global_ranks(better.value_or(error).about("joining group " + name),
+                                 applicant.global_ranks);
+  }
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,261 @@
+// The part of any rank but 0 in a rendezvous.
+#include "libclient/bootstrap/bootstrap.h"
+
+namespace huddle::client::meeting {
+namespace {
+
+using namespace std::chrono_literals;
+using shm::Clock;
+using shm::concat;
+using shm::Error;
+using shm::Time;
+using shm::Token;
+
+/// How long a rank that cannot join waits for a rank 0 to tell.
+constexpr auto kTimeToTell = 2s;
+/// How long a rank waits for its own rank 0 at a store where another job is gathering.
+constexpr auto kTimeForOwnHost = 3s;
+/// A beacon that does not change for this long is no longer being written.
+constexpr auto kLongestBeat = 4 * kBeat;
+constexpr auto kTimeForRoster = 30s;
+
+/// Follows a beacon over several looks.
+struct BeaconWatch {
+  /// Whether its writer has shown life since the last look.
+  bool take(const Beacon& beacon) {
+    const bool is_alive =
+        last && last->host.attempt == beacon.host.attempt && last->beats != beacon.beats;
+    last = beacon;
+    return is_alive;
+  }
+
+  std::optional<Beacon> last;
+};
+
+class Visitor : Meeting {
+ public:
+  Visitor(const Applicant& applicant, Store& store, LocalDaemon* daemon,
+          const std::optional<Error>& fault)
+      : Meeting(applicant, store), daemon_(daemon) {
+    if (!fault) return;
+    withdrawal_ = as_mine(*fault);
+    deadline_ = std::min(deadline_, Clock::now() + kTimeToTell);
+  }
+
+  std::vector<std::uint64_t> run() {
+    const std::optional<Greeting> old = read<Greeting>(greeting_key(me_.rank));
+    if (const auto details = old && !old->withdrawal ? old->read_details() : std::nullopt) {
+      has_displaced_another_ = !details->claim.process.is(me_.process);
+    }
+    try {
+      await_roster();
+    } catch (StoreLost& loss) {
+      loss.was_invited = round_.has_value();
+      throw;
+    } catch (const Error& error) {
+      // It may have hosted the store, as it does PyTorch's.
+      if (error.status != HUDDLE_ERROR_STORE || !host_ || !host_->has_ended(/*wait=*/true)) throw;
+      throw death_of_host();
+    }
+    // An earlier process of this rank may have died with an answer waiting.
+    if (old) discard(answer_key(old->nonce));
+    std::vector<std::uint64_t> process_ids;
+    try {
+      process_ids = attach();
+    } catch (const Error& error) {
+      // Its daemon may not know the group, and then cannot tell the others.
+      object({*round_}, as_mine(error));
+      throw;
+    }
+    daemon_->await_everyone([] {});
+    return process_ids;
+  }
+
+ private:
+  void await_roster() {
+    // More than twice only if rank 0 restarts, or finds late that the group spans machines.
+    for (;;) {
+      const std::string mailbox = answer_key(post_greeting());
+      if (withdrawal_ && round_) throw Error(*withdrawal_);
+      const auto answer = shm::decode<Answer>(await_answer(mailbox));
+      // After a failure the greeting stays, for ranks that time out to see who is absent.
+      if (std::holds_alternative<RosterIsOut>(answer)) discard(greeting_key(me_.rank));
+      discard(mailbox);
+      if (std::holds_alternative<RosterIsOut>(answer) && round_) return;
+      if (const auto* refusal = std::get_if<Error>(&answer)) throw Error(*refusal);
+      if (const auto* wide = std::get_if<WideInvitation>(&answer)) accept(*wide, true);
+      if (const auto* plain = std::get_if<Invitation>(&answer)) accept(*plain, false);
+    }
+  }
+
+  void accept(const Invitation& invitation, bool spans_machines) {
+    if (round_ != invitation.round) host_.reset();
+    round_ = invitation.round;
+    host_ended_ = shm::kNever;
+    if (withdrawal_ || invitation.node == daemon_->node().id) return;
+    try {
+      daemon_->listen(spans_machines);
+      listens_for_other_machines_ = spans_machines;
+    } catch (const Error& error) {
+      withdrawal_ = as_mine(error);
+    }
+  }
+
+  Token post_greeting() {
+    Details details{.claim = claim_,
+                    .flags = me_.flags,
+                    .protection = me_.protection,
+                    .listens_for_other_machines = listens_for_other_machines_,
+                    .has_displaced_another = has_displaced_another_,
+                    .has_met_its_members = me_.has_met_its_members};
+    if (daemon_ != nullptr) {
+      details.node = daemon_->node();
+      details.user = daemon_->user();
+    }
+    Greeting greeting;
+    greeting.nonce = Token::random();
+    greeting.round = round_.value_or(Token());
+    greeting.withdrawal = withdrawal_;
+    greeting.details = shm::encode(details);
+    store_.set(greeting_key(me_.rank), shm::encode(greeting));
+    return greeting.nonce;
+  }
+
+  std::string await_answer(const std::string& mailbox) {
+    while (Clock::now() < deadline_) {
+      if (auto answer = store_.wait_get(mailbox, std::min(deadline_, Clock::now() + kBeat))) {
+        return std::move(*answer);
+      }
+      check_own_greeting();
+      if (!follow_host() && !round_) look_for_other_jobs(mailbox);
+    }
+    if (withdrawal_) throw Error(*withdrawal_);
+    if (!round_) {
+      discard(greeting_key(me_.rank));
+      throw likely_cause_.value_or(absence({0}));
+    }
+    // Ranks that come after rank 0 has gone cannot answer it, and must not be blamed for that.
+    for (const Time limit = Clock::now() + kLongestBeat; Clock::now() < limit;) {
+      if (follow_host()) give_up(absence(find_absent()));
+      if (auto answer = store_.wait_get(mailbox, Clock::now() + kBeat / 8)) return *answer;
+    }
+    give_up(shm::timeout_error(
+        me_.timeout_ms, describe_host() + " stopped answering in the middle of the join", 0));
+  }
+
+  void check_own_greeting() {
+    const auto found = read<Greeting>(greeting_key(me_.rank));
+    if (!found) {
+      throw Error(HUDDLE_ERROR_MISMATCH,
+                  concat("rank ", me_.rank, " is claimed twice, and another process has taken the ",
+                         "place of ", me_.process.describe(),
+                         ". Either two processes have the same RANK, or the store has lost a key"),
+                  me_.rank);
+    }
+    const auto theirs = found->read_details();
+    if (!theirs || theirs->claim.attempt == claim_.attempt) return;
+    const Error error = rivalry(theirs->claim.process);
+    object({claim_.attempt, theirs->claim.attempt}, error);
+    // The rival finds this greeting in place of its own.
+    give_up(error);
+  }
+
+  /// Whether rank 0 has shown life since the last look.
+  bool follow_host() {
+    if (host_ && host_ended_ == shm::kNever && host_->has_ended()) host_ended_ = Clock::now();
+    if (host_ended_ < Clock::now() - kTimeToRestart) give_up(death_of_host());
+    const auto beacon = read<Beacon>(key("host"));
+    if (!beacon) return false;
+    if (!host_ && beacon->host.attempt == round_) host_.emplace(beacon->host.process);
+    if (!own_beacon_.take(*beacon)) return false;
+    // Rank 0 will never look for this rank, but it may go on to a larger group of the same name.
+    if (beacon->host.size <= me_.rank) {
+      likely_cause_.emplace(HUDDLE_ERROR_MISMATCH,
+                            concat("rank ", me_.rank, " has group size ", me_.size,
+                                   ", but rank 0 has ", beacon->host.size),
+                            me_.rank);
+    }
+    return true;
+  }
+
+  void look_for_other_jobs(const std::string& mailbox) {
+    std::optional<Beacon> beacon;
+    try_to([&] { beacon = read<Beacon>(shared_key("any-host")); });
+    if (!beacon || beacon->host.scope == claim_.scope || !other_beacon_.take(*beacon)) return;
+    likely_cause_.emplace(
+        HUDDLE_ERROR_MISMATCH,
+        "another group of that name is meeting at the store: " + contrast(beacon->host), me_.rank);
+    if (Clock::now() < std::min(began_ + kTimeForOwnHost, deadline_ - 2 * kBeat)) return;
+    try_to([&] {
+      store_.set(shared_key("bystander"),
+                 shm::encode(Bystander{beacon->host.attempt, claim_, mailbox}));
+    });
+    // Within a job, only that rank 0 knows whether the two groups contradict each other.
+    if (beacon->host.job != claim_.job) give_up(*likely_cause_);
+  }
+
+  std::string describe_host() const {
+    const auto& beacon = own_beacon_.last;
+    return beacon ? concat("rank 0 (", beacon->host.process.describe(), ")") : "rank 0";
+  }
+
+  Error death_of_host() const { return {HUDDLE_ERROR_RANK_LOST, describe_host() + " died", 0}; }
+
+  std::vector<int> find_absent() {
+    std::vector<int> absent;
+    for (int rank = 1; rank < me_.size; ++rank) {
+      const auto greeting = read<Greeting>(greeting_key(rank));
+      if (!greeting || greeting->round != round_) absent.push_back(rank);
+    }
+    if (absent.empty()) absent.push_back(0);
+    return absent;
+  }
+
+  [[noreturn]] void give_up(Error reason) {
+    withdrawal_ = reason;
+    try_to([&] { post_greeting(); });
+    throw Error(std::move(reason));
+  }
+
+  std::vector<std::uint64_t> attach() {
+    const auto bytes = store_.wait_get(key("roster"), Clock::now() + kTimeForRoster);
+    if (!bytes) throw Error(HUDDLE_ERROR_STORE, "the roster has vanished from the store");
+    auto [roster, secrets, process_ids] = shm::decode<PostedRoster>(*bytes);
+    const auto rank = static_cast<std::size_t>(me_.rank);
+    if (roster.round != round_ || roster.ranks.size() != static_cast<std::size_t>(me_.size) ||
+        index(roster.ranks[rank].node) >= secrets.size()) {
+      throw Error(HUDDLE_ERROR_MISMATCH,
+                  "the roster in the store is of another join. Two jobs share the store, and need "
+                  "different values of HUDDLE_JOB");
+    }
+    const Token secret = secrets[index(roster.ranks[rank].node)];
+    daemon_->attach(std::move(roster), secret);
+    return std::move(process_ids);
+  }
+
+  /// Null only if there is a withdrawal.
+  LocalDaemon* const daemon_;
+  const Time began_ = Clock::now();
+  Time deadline_ = me_.deadline;
+  std::optional<Error> withdrawal_;
+  /// For a timeout with no invitation.
+  std::optional<Error> likely_cause_;
+  std::optional<Token> round_;
+  bool has_displaced_another_ = false;
+  bool listens_for_other_machines_ = false;
+
+  BeaconWatch own_beacon_;
+  BeaconWatch other_beacon_;
+  /// Of the process that sent the invitation, and when it was found to have ended.
+  std::optional<ProcessWatch> host_;
+  Time host_ended_ = shm::kNever;
+};
+
+}  // namespace
+
+std::vector<std::uint64_t> run_visitor(const Applicant& applicant, Store& store,
+                                       LocalDaemon* daemon, const std::optional<Error>& fault) {
+  return Visitor(applicant, store, daemon, fault).run();
+}
+
+}  // namespace huddle::client::meeting

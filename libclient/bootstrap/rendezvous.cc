@@ -1,0 +1,33 @@
+#include "libclient/bootstrap/rendezvous.h"
+
+#include "libclient/bootstrap/bootstrap.h"
+
+namespace huddle::client {
+namespace {
+
+std::vector<std::uint64_t> take_part(const Applicant& applicant, Store& store, LocalDaemon* daemon,
+                                     const std::optional<shm::Error>& fault) {
+  return (applicant.rank == 0 ? meeting::run_host : meeting::run_visitor)(applicant, store, daemon,
+                                                                          fault);
+}
+
+}  // namespace
+
+std::vector<std::uint64_t> rendezvous(const Applicant& applicant, Store& store,
+                                      LocalDaemon& daemon) {
+  return take_part(applicant, store, &daemon, std::nullopt);
+}
+
+void withdraw(const Applicant& applicant, Store& store, const shm::Error& fault) {
+  try {
+    take_part(applicant, store, nullptr, fault);
+  } catch (const shm::Error&) {
+    // It always fails, and the caller has the first cause.
+  }
+}
+
+std::optional<std::string> confront_host(const Applicant& applicant, Store& store) {
+  return meeting::Meeting(applicant, store).confront_host();
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,46 @@
+#include "libclient/bootstrap/shrink.h"
+
+#include <algorithm>
+
+#include "libclient/bootstrap/attach.h"
+
+namespace huddle::client {
+
+std::shared_ptr<Group> shrink(Group& old) {
+  const shm::Roster& roster = old.roster();
+  const shm::Rank rank{old.rank()};
+  try {
+    const unsigned aborts = old.aborts();
+    old.fail_for_shrinking();
+    // The daemon keeps the time, so it is the daemon that needs watching.
+    const auto check = [&] {
+      if (old.aborts() != aborts) {
+        throw shm::Error(HUDDLE_ERROR_ABORTED, shm::concat("rank ", old.rank(), " aborted it"),
+                         old.rank());
+      }
+      old.require_daemon();
+    };
+    const auto blame = [&](huddle_status status, const std::string& words) {
+      return roster.blame({rank}, status, words);
+    };
+    check();
+    std::shared_ptr<Connection> daemon;
+    try {
+      daemon = old.daemon().open_another(check);
+    } catch (const shm::Error& error) {
+      if (error.status != HUDDLE_ERROR_QUOTA) throw;
+      const shm::Error obstacle(error.status, "cannot take part: " + error.message);
+      old.daemon().send(shm::CannotShrink{obstacle});
+      throw blame(obstacle.status, obstacle.message);
+    }
+    daemon->send(shm::Shrink{old.id(), rank, old.timeout_ms()});
+    const std::vector<shm::Rank> survivors = daemon->expect<shm::Shrunk>(check).survivors;
+    const auto new_rank = static_cast<int>(std::ranges::find(survivors, rank) - survivors.begin());
+    return enter(daemon, roster.subset(survivors, {}, roster.name), new_rank, old.habits(), check,
+                 blame);
+  } catch (const shm::Error& error) {
+    throw roster.explain(error, "shrinking group " + shm::quote(roster.name));
+  }
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,156 @@
+// The parent group stands in for the store: an allgather tells every rank what the others asked
+// for, and each works out its new roster from the parent's.
+#include "libclient/bootstrap/split.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "libclient/bootstrap/attach.h"
+#include "libclient/call/arguments.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::concat;
+using shm::Error;
+
+struct Wish {
+  std::int32_t color = 0;
+  std::int32_t key = 0;
+  /// The new group takes its rank 0's.
+  shm::Token secret;
+  std::array<char, shm::kMaxNameBytes + 8> name{};
+};
+
+/// Keeps a split's calls from pairing with the program's own, on a rank that is not splitting.
+constexpr std::uint64_t kSplitDigest = 0x5b117;
+
+/// Runs a collective on the parent. With a `fault`, it fails on every rank instead.
+void meet(Group& parent, const std::optional<Error>& fault, const Arguments& arguments,
+          const void* in, void* out, std::size_t count) {
+  const auto call = std::make_shared<Call>();
+  const Caller caller{parent.rank(), parent.size()};
+  describe(*call, arguments, caller);
+  if (fault) {
+    call->rejection =
+        Error(fault->status, concat("rank ", caller.rank, ": ", fault->message), caller.rank);
+  } else {
+    describe_plain(*call, caller, in, out, count);
+    call->signature.digest = kSplitDigest;
+  }
+  parent.submit(call, /*block=*/true);
+  if (call->error) throw Error(*call->error);
+}
+
+/// Returns on all of the parent's ranks, or throws the same fault on all. A rank's own fault comes
+/// before one that it has only heard of. The faults blame ranks of the parent.
+void agree(Group& parent, const std::optional<Error>& fault) {
+  const int size = parent.size();
+  const std::int32_t own = !fault                            ? 2 * size
+                           : fault->culprit == parent.rank() ? parent.rank()
+                                                             : size + parent.rank();
+  std::vector<std::int32_t> all(parent.roster().ranks.size());
+  meet(parent, {}, {.collective = shm::Collective::kAllgather, .dtype = HUDDLE_INT32}, &own,
+       all.data(), 1);
+  const std::int32_t first = std::ranges::min(all);
+  if (first == 2 * size) return;
+  shm::Verdict verdict{};
+  if (fault) verdict.set(*fault);
+  meet(parent, {},
+       {.collective = shm::Collective::kBroadcast, .dtype = HUDDLE_UINT8, .root = first % size},
+       &verdict, &verdict, sizeof verdict);
+  throw verdict.get();
+}
+
+std::optional<Error> fault_of(const auto& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error;
+  }
+  return std::nullopt;
+}
+
+Wish make_wish(const Group& parent, const SplitArguments& arguments) {
+  if (!arguments.has_place_for_result) reject("huddle_split was passed NULL as its result");
+  Wish wish{arguments.color, arguments.key, shm::Token::random()};
+  const std::string suffix = concat("/", arguments.color);
+  const std::string name =
+      arguments.name != nullptr
+          ? arguments.name
+          : parent.roster().name.substr(0, shm::kMaxNameBytes - suffix.size()) + suffix;
+  if (name.size() > shm::kMaxNameBytes) {
+    reject("the name has ", name.size(), " bytes, but the limit is ", shm::kMaxNameBytes);
+  }
+  name.copy(wish.name.data(), name.size());
+  return wish;
+}
+
+/// The parent's ranks that have the color, in their new order.
+std::vector<shm::Rank> members_of(const std::vector<Wish>& wishes, int color) {
+  std::vector<shm::Rank> members;
+  for (std::size_t rank = 0; rank < wishes.size(); ++rank) {
+    if (wishes[rank].color == color) members.push_back(static_cast<shm::Rank>(rank));
+  }
+  std::stable_sort(members.begin(), members.end(), [&](shm::Rank a, shm::Rank b) {
+    return wishes[index(a)].key < wishes[index(b)].key;
+  });
+  return members;
+}
+
+/// An error of the new group's, with the culprit as the parent numbers it.
+Error as_of_parent(const Error& error, const shm::Roster& part,
+                   const std::vector<shm::Rank>& members, const Group& parent) {
+  const auto culprit = static_cast<std::size_t>(error.culprit);
+  if (culprit >= members.size()) {
+    return shm::with_global_ranks(
+        {error.status, concat("rank ", parent.rank(), ": ", error.message), parent.rank()},
+        parent.roster().global_ranks);
+  }
+  Error translated = part.explain(error, "joining group " + shm::quote(part.name));
+  translated.culprit = static_cast<std::int32_t>(members[culprit]);
+  return translated;
+}
+
+}  // namespace
+
+std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
+  try {
+    Wish own;
+    std::shared_ptr<Connection> daemon;
+    auto fault = fault_of([&] {
+      own = make_wish(parent, arguments);
+      if (own.color >= 0) daemon = parent.daemon().open_another([&] { parent.require_daemon(); });
+    });
+    std::vector<Wish> wishes(parent.roster().ranks.size());
+    meet(parent, fault, {.collective = shm::Collective::kAllgather, .dtype = HUDDLE_UINT8}, &own,
+         wishes.data(), sizeof own);
+
+    const std::vector<shm::Rank> members = members_of(wishes, own.color);
+    const auto rank = static_cast<int>(
+        std::find(members.begin(), members.end(), shm::Rank{parent.rank()}) - members.begin());
+    const Wish& first = wishes[index(members.front())];
+    const shm::Roster roster = parent.roster().subset(
+        members, first.secret, {first.name.data(), strnlen(first.name.data(), shm::kMaxNameBytes)});
+    // Every rank of the parent passes every step together, so the split succeeds on all or on none.
+    const auto step = [&](bool takes_part, const auto& action) {
+      fault = daemon && takes_part ? fault_of(action) : std::nullopt;
+      if (fault) fault = as_of_parent(*fault, roster, members, parent);
+      agree(parent, fault);
+    };
+    std::optional<Attachment> attachment;
+    const auto attach = [&] {
+      attachment.emplace(daemon, shm::Attach{roster, shm::Rank{rank}, parent.timeout_ms()});
+    };
+    std::shared_ptr<Group> part;
+    step(rank == 0, attach);
+    // The new group cannot see the death of a rank that has not attached, but the parent can.
+    step(rank != 0, attach);
+    step(true, [&] { part = std::move(*attachment).await_everyone(parent.habits(), [] {}); });
+    return part;
+  } catch (const Error& error) {
+    throw error.about("splitting group " + shm::quote(parent.roster().name));
+  }
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,201 @@
+#include "libclient/call/arguments.h"
+
+#include "kernels/types.h"
+#include "libclient/call/copier.h"
+#include "libclient/process/options.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::Collective;
+
+void take_reduction(Call& call, huddle_op op, double scale) {
+  const huddle_dtype dtype = call.signature.dtype;
+  if (kernels::name(op).empty()) reject("the unknown op ", op);
+  if (!kernels::is_defined(op, dtype)) {
+    reject("op ", kernels::name(op), ", which is not defined for ", kernels::name(dtype));
+  }
+  if (op == HUDDLE_PREMUL_SUM) {
+    if (!kernels::is_valid_scale(scale, dtype)) {
+      reject("the scale ", scale, ", but ", kernels::name(dtype), " needs a whole number");
+    }
+    call.scale = scale;
+  }
+  call.signature.op = op;
+}
+
+void take_method(Call& call, const huddle_call_options& options) {
+  shm::Method& method = call.signature.method;
+  method.algorithm = options.algorithm;
+  if (shm::name(method.algorithm).empty()) reject("the unknown algorithm ", method.algorithm);
+  if (method.algorithm == HUDDLE_ALGORITHM_BCUBE) {
+    method.base = options.base != 0 ? options.base : shm::kDefaultBase;
+    if (method.base < 2 || method.base > shm::kMaxBase) {
+      reject("the base ", method.base, ", but bcube takes 2 to ", shm::kMaxBase);
+    }
+  }
+  if (!method.suits(call.signature.collective)) {
+    reject("the algorithm ", shm::name(method.algorithm), ", but ", name(call.signature.collective),
+           " takes ", shm::algorithms_of(call.signature.collective));
+  }
+}
+
+shm::Shape shape_of(const shm::Signature& signature, std::span<const std::uint64_t> list,
+                    Caller caller) {
+  return {signature, list, shm::Rank{caller.rank}, caller.size, width_of(signature.dtype)};
+}
+
+/// Whether buffers that overlap do so in the way that plans allow for.
+bool is_in_place(const Buffer& in, const Buffer& out, const shm::Shape& shape) {
+  if (shape.first_out_bay != 0) return false;
+  const std::uint32_t block = std::max(shape.in.first(), shape.out.first());
+  return in.data + shape.in.start(block) * shape.width ==
+         out.data + shape.out.start(block) * shape.width;
+}
+
+void take_buffers(Call& call, Caller caller, const void* in, void* out) {
+  const shm::Shape& shape = call.shape = shape_of(call.signature, call.list, caller);
+  const std::size_t out_bytes = shape.out.total() * shape.width;
+  call.in = Buffer::of(in, shape.in.total() * shape.width, "an input");
+  call.out =
+      in == out && call.in.bytes == out_bytes ? call.in : Buffer::of(out, out_bytes, "an output");
+  call.keeps_output =
+      call.signature.collective == Collective::kBroadcast && call.in.data == call.out.data;
+  if (!call.in.overlaps(call.out) || is_in_place(call.in, call.out, shape)) return;
+
+  if (!traits(call.signature.collective).has_blocks()) {
+    reject("an input and an output that overlap but are not the same");
+  }
+  call.in.force_staging();
+  // A slice's input is staged before its output is written, and here they cover the same memory.
+  if (in == out && call.signature.collective == Collective::kAlltoall && call.list.empty()) return;
+  call.prepare = [](Call& ready, Copier& copier) {
+    ready.in = copier.shared_copy(ready, ready.in);
+  };
+}
+
+void add_part(Buffer& whole, Buffer part, std::uint64_t count, std::uint64_t start) {
+  if (part.bytes == 0) return;
+  std::byte* end = part.data + part.bytes;
+  if (!whole.parts.empty()) end = std::max(end, whole.data + whole.bytes);
+  whole.data = whole.parts.empty() ? part.data : std::min(whole.data, part.data);
+  whole.bytes = static_cast<std::size_t>(end - whole.data);
+  whole.parts.push_back({part.data, count, start});
+  if (part.allocation) whole.kept.push_back(std::move(part.allocation));
+  whole.device = on_one_gpu(whole.device, part.device);
+  whole.force_staging();
+}
+
+struct Extent {
+  const std::byte* begin;
+  const std::byte* end;
+  std::size_t tensor;
+  bool is_written;
+};
+
+void check_apart(std::vector<Extent> extents) {
+  std::sort(extents.begin(), extents.end(),
+            [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
+  // Of the extents so far, the one that reaches furthest, and the written one that does.
+  const Extent* furthest = nullptr;
+  const Extent* furthest_written = nullptr;
+  for (const Extent& extent : extents) {
+    const Extent* rival = extent.is_written ? furthest : furthest_written;
+    if (rival != nullptr && rival->end > extent.begin) {
+      reject("tensors ", rival->tensor, " and ", extent.tensor, ", which overlap");
+    }
+    if (furthest == nullptr || extent.end > furthest->end) furthest = &extent;
+    if (extent.is_written) furthest_written = &extent;
+  }
+}
+
+}  // namespace
+
+huddle_call_options take_options(Operation& operation, const huddle_call_options* given) {
+  const auto options =
+      read_options<huddle_call_options>(given, HUDDLE_CALL_OPTIONS_INIT, "huddle_call_options");
+  operation.timeout_ms = options.timeout_ms;
+  operation.stream = options.stream;
+  if (options.mistake != nullptr) reject(options.mistake);
+  if (const std::uint64_t unknown = options.flags & ~std::uint64_t{HUDDLE_CALL_WAIT_FOLLOWS}) {
+    reject("the unknown flags ", unknown);
+  }
+  return options;
+}
+
+std::size_t width_of(huddle_dtype dtype) {
+  const std::size_t width = kernels::element_bytes(dtype);
+  if (width == 0) reject("the unknown dtype ", dtype);
+  return width;
+}
+
+void describe(Call& call, const Arguments& arguments, Caller caller) {
+  call.signature.collective = arguments.collective;
+  const huddle_call_options options = take_options(call, arguments.options);
+  call.is_awaited = (options.flags & HUDDLE_CALL_WAIT_FOLLOWS) != 0;
+  take_method(call, options);
+  if (arguments.collective == Collective::kBarrier) return;
+
+  width_of(call.signature.dtype = arguments.dtype);
+  const shm::Traits& kind = traits(arguments.collective);
+  if (kind.reduces) take_reduction(call, arguments.op, options.scale);
+  if (kind.has_root()) {
+    if (arguments.root < 0 || arguments.root >= caller.size) {
+      reject("root ", arguments.root, ", but the group has ranks 0 to ", caller.size - 1);
+    }
+    call.signature.root = arguments.root;
+  }
+}
+
+void describe_plain(Call& call, Caller caller, const void* in, void* out, std::size_t count) {
+  call.signature.count = count;
+  take_buffers(call, caller, in, out);
+}
+
+void describe_uneven(Call& call, Caller caller, const void* in, void* out,
+                     const std::size_t* counts, const std::size_t* out_counts) {
+  const bool is_alltoall = call.signature.collective == Collective::kAlltoall;
+  if (counts == nullptr || (is_alltoall && out_counts == nullptr)) reject("NULL as its counts");
+  call.list.assign(counts, counts + caller.size);
+  if (is_alltoall) call.list.insert(call.list.end(), out_counts, out_counts + caller.size);
+  call.signature.form = shm::Form::kUneven;
+  call.signature.list_size = static_cast<std::uint32_t>(call.list.size());
+  call.signature.digest = is_alltoall ? 0 : shm::digest_of(call.list);
+  take_buffers(call, caller, in, out);
+}
+
+void describe_coalesced(Call& call, Caller caller, const huddle_tensor* tensors,
+                        std::size_t count) {
+  if (tensors == nullptr && count != 0) reject("NULL as its ", count, " tensors");
+  std::vector<std::uint64_t> counts;
+  std::vector<Extent> extents;
+  std::uint64_t start = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    shm::Signature one = call.signature;
+    counts.push_back(one.count = tensors[i].count);
+    const shm::Shape shape = shape_of(one, {}, caller);
+    Buffer in = Buffer::of(tensors[i].in, shape.in.total() * shape.width, "an input");
+    Buffer out = Buffer::of(tensors[i].out, shape.out.total() * shape.width, "an output");
+    if (!in.overlaps(out)) {
+      if (in.bytes != 0) extents.push_back({in.data, in.data + in.bytes, i, false});
+      if (out.bytes != 0) extents.push_back({out.data, out.data + out.bytes, i, true});
+    } else if (is_in_place(in, out, shape)) {
+      const Buffer& larger = in.bytes > out.bytes ? in : out;
+      extents.push_back({larger.data, larger.data + larger.bytes, i, true});
+    } else {
+      reject("tensor ", i, ", whose input and output overlap but are not in place");
+    }
+    const bool is_kept = one.collective == Collective::kBroadcast && in.overlaps(out);
+    add_part(call.in, std::move(in), one.count, start);
+    add_part(call.out, std::move(out), one.count, start);
+    if (is_kept) call.out.parts.back().is_kept = true;
+    start = std::min(start + one.count, shm::kMaxBufferBytes + 1);
+  }
+  check_apart(std::move(extents));
+  call.signature.form = shm::Form::kCoalesced;
+  call.signature.count = start;
+  call.signature.digest = shm::digest_of(counts);
+  call.shape = shape_of(call.signature, {}, caller);
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "libclient/call/stream_events.h"
+
+namespace huddle::client {
+
+/// Copies whole buffers into shared memory, for the calls that need that. It keeps the memory of
+/// one copy for the next, because fresh pages cost several times what the copy does.
+class Copier {
+ public:
+  Buffer shared_copy(const Operation& operation, const Buffer& own) {
+    constexpr std::size_t kMostKept = 64 << 20;
+    // A call that is pending owns it too, and so does the quarantine.
+    const bool is_fit = kept_.allocation.use_count() == 1 && kept_.bytes >= own.bytes;
+    Buffer copy = is_fit ? kept_ : Buffer::shared(own.bytes);
+    if (copy.bytes <= kMostKept) kept_ = copy;
+    copy.bytes = own.bytes;
+    copy_for(operation, own, copy.data, own.data, own.bytes);
+    return copy;
+  }
+
+ private:
+  Buffer kept_;
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,153 @@
+#include "libclient/call/rank_context.h"
+
+namespace huddle::client {
+
+using shm::Error;
+
+Station::Station(const shm::Roster& its_roster, int its_rank,
+                 const std::shared_ptr<Connection>& its_daemon, const shm::BoardReady& place)
+    : roster(its_roster),
+      rank(its_rank),
+      daemon(*its_daemon),
+      board(daemon.take_board(), place.size),
+      seat_number(place.seat),
+      seat(board.seat(place.seat)),
+      bulletin(board.bulletin()),
+      group_id(place.group),
+      gpus(its_daemon, {board.slot(place.seat, 0), shm::kWindow * board.slot_bytes()}),
+      longest_silence(place.longest_silence_ms),
+      last_check_(shm::Clock::now()) {}
+
+Station::Away::Away(Station& station, Lock& lock) : station_(station), lock_(lock) {
+  station_.busy_ = true;
+  lock_.unlock();
+}
+
+Station::Away::~Away() {
+  lock_.lock();
+  station_.busy_ = false;
+  if (std::exchange(station_.turned_away_, false)) station_.bulletin.events.signal();
+}
+
+shm::BufferRef Station::refer_to(const Buffer& buffer) {
+  if (buffer.is_exported()) {
+    return {buffer.device->export_id, gpu::address_of(buffer.data) - buffer.device->base};
+  }
+  if (!buffer.allocation) return {shm::BufferRef::kStaged, 0};
+  Segment& segment = *buffer.allocation->segment;
+  daemon.share(segment);
+  return {segment.id(), static_cast<std::uint64_t>(buffer.data - segment.data())};
+}
+
+bool Station::admit(Operation& operation, std::initializer_list<Buffer*> buffers) {
+  if (operation.mark == nullptr) return true;
+  if (gpus.admit(operation, buffers)) {
+    let_go(operation);
+    return true;
+  }
+  const shm::Time now = shm::Clock::now();
+  if (held_.insert(&operation).second) {
+    holding_since_ = now;
+    seat.awaits_gpu.store(1, std::memory_order_relaxed);
+    operation.deadline = shm::deadline_after(now, operation.timeout_ms);
+    // A thread that is asleep has to start polling.
+    bulletin.events.signal();
+  }
+  if (now >= operation.deadline) quit(shm::Quit::kGpuOverdue);
+  return false;
+}
+
+void Station::let_go(const Operation& operation) {
+  if (held_.erase(&operation) != 0 && held_.empty()) {
+    seat.awaits_gpu.store(0, std::memory_order_relaxed);
+  }
+}
+
+shm::Time Station::next_poll(shm::Time now) const {
+  using namespace std::chrono_literals;
+  if (held_.empty()) return shm::kNever;
+  return now + std::clamp<shm::Duration>((now - holding_since_) / 16, 20us, 5ms);
+}
+
+void Station::look() {
+  if (failure_ && !gave_up_) return;
+  const bool failed = bulletin.failed.load(std::memory_order_acquire) != 0;
+  if ((!closure_ || failed) && bulletin.closed.load(std::memory_order_acquire) != 0) {
+    closure_ = bulletin.closure.get();
+  }
+  if (failed) {
+    failure_ = bulletin.failure.get();
+    released_ = true;
+    gave_up_ = false;
+  }
+}
+
+std::optional<Error> Station::check_pulse(shm::Time now) {
+  if (daemon.closed()) {
+    // A daemon that lives says so on the board before it hangs up.
+    const bool has_dropped_rank = seat.is_dropped.load() != 0;
+    return Error(
+        HUDDLE_ERROR_DAEMON_LOST,
+        daemon.describe() + (has_dropped_rank ? " has stopped, or dropped this rank" : " died"));
+  }
+  const std::uint32_t pulse = bulletin.pulse.load(std::memory_order_relaxed);
+  // A long gap counts for little: the whole machine, or the whole job, may have been paused.
+  const auto gap =
+      std::min<shm::Duration>(now - std::exchange(last_check_, now), longest_silence / 4);
+  silence_ = std::exchange(last_pulse_, pulse) == pulse ? silence_ + gap : shm::Duration();
+  if (silence_ < longest_silence) return std::nullopt;
+  return Error(HUDDLE_ERROR_DAEMON_LOST, shm::concat(daemon.describe(), " has been frozen for ",
+                                                     shm::in_seconds(longest_silence.count())));
+}
+
+void Station::quit(shm::Quit why) {
+  if (seat.quit.load() == shm::Quit::kNo) seat.quit.store(why);
+  ring();
+}
+
+void Station::give_up(const Error& reason, bool released) {
+  // The daemon's own account is better, if it gave one. The next step finds it.
+  if (!failure_ && bulletin.failed.load(std::memory_order_acquire) == 0) {
+    if (!closure_) closure_ = reason;
+    failure_ = reason;
+    released_ = released;
+    gave_up_ = true;
+  }
+  bulletin.events.signal();
+}
+
+Error Station::unless_unconfirmed(Error error, std::initializer_list<const Buffer*> buffers) {
+  // Work on a GPU may outlast even the daemon's death.
+  const auto may_be_in_use = [this](const Buffer* buffer) {
+    return (buffer->allocation && !released_) || (buffer->is_exported() && gave_up_);
+  };
+  if (std::none_of(buffers.begin(), buffers.end(), may_be_in_use)) return error;
+  for (const Buffer* buffer : buffers) quarantine(buffer->allocation);
+  left_unconfirmed_ = true;
+  error.status = HUDDLE_ERROR_UNCONFIRMED;
+  error.message += ". The daemon may still read or write the call's buffers";
+  return error;
+}
+
+Error Station::explain(const Operation& operation, const Error& error) const {
+  return roster.explain(error, operation.title() + " in group " + shm::quote(roster.name));
+}
+
+void Station::answer_for(const Operation& operation) {
+  // After a rank has left, the others may still send to each other, and every collective fails.
+  if (!operation.is_abandoned || !operation.error || closure_ || unseen_error_) return;
+  quit(shm::Quit::kErrorUnseen);
+  unseen_error_ = roster.blame({shm::Rank{rank}}, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenWords);
+}
+
+void Station::finish(Operation& operation, const std::optional<Error>& error) {
+  if (error || unseen_error_) operation.error = explain(operation, error ? *error : *unseen_error_);
+  answer_for(operation);
+  if (operation.adopted) --adopted;
+  if (operation.mark != nullptr) let_go(operation);
+  gpus.release(operation);
+  operation.done.store(true, std::memory_order_release);
+  operation.notification.send();
+}
+
+}  // namespace huddle::client

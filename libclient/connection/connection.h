@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "libclient/process/forks.h"
+#include "base/unix_channel.h"
+#include "shm/messages/messages.h"
+
+namespace huddle::client {
+
+class Segment;
+
+/// One rank's socket to its daemon. Any thread may send, and one at a time may expect a reply.
+class Connection final : public ForkWatcher, public std::enable_shared_from_this<Connection> {
+ public:
+  /// Connects without a word to the daemon. Null if nothing listens at `path`.
+  static std::shared_ptr<Connection> open(const std::string& path, shm::Time deadline);
+
+  /// Another connection to the same daemon, for another group. Throws if that daemon has gone.
+  /// `check` is called ten times a second while the daemon does not answer, and may throw.
+  std::shared_ptr<Connection> open_another(const std::function<void()>& check) const;
+
+  explicit Connection(std::string path);
+  ~Connection();
+
+  const std::string& path() const { return path_; }
+  /// The user that the daemon runs as.
+  uid_t daemon_uid() const;
+  /// The daemon's latest description of itself.
+  const shm::NodeCard& node() const { return welcome_.node; }
+  /// Who the daemon takes this process for.
+  std::uint32_t user() const { return welcome_.user; }
+
+  /// Sends Hello or Listen, and waits for the Welcome.
+  void introduce(const shm::Request& request, shm::Time deadline);
+  /// A daemon that takes no message for seconds is treated as gone: see `closed`.
+  void send(const shm::Request& request);
+  /// Tells the daemon that the rank has gone and is not dead, unless it has been told. `cause` is
+  /// as in shm::Leave. The destructor does this too.
+  void leave(std::optional<shm::Error> cause = std::nullopt);
+  /// Throws the daemon's refusal, or an error if it is gone or silent.
+  /// In place of a deadline it takes a check, as `open_another` does.
+  template <class Reply>
+  Reply expect(const auto& limit) {
+    shm::Reply reply = receive(limit);
+    if (auto* wanted = std::get_if<Reply>(&reply)) return std::move(*wanted);
+    throw shm::Error(HUDDLE_ERROR_SYSTEM, describe() + " sent an unexpected reply");
+  }
+  /// The descriptors that came with BoardReady: returns the board, and keeps the doorbell.
+  shm::Descriptor take_board();
+  /// The next descriptor of the reply that `expect` gave last. Throws if this process had no room
+  /// for it.
+  shm::Descriptor take_descriptor();
+  int doorbell() const { return doorbell_.get(); }
+
+  /// Makes sure that the daemon has the segment before it reads the next call.
+  void share(Segment& segment);
+  /// Makes the next `share` of the segment send it anew.
+  void offer_again(std::uint64_t segment);
+  void drop(std::uint64_t segment);
+
+  /// Any thread may call this at any time. It never waits.
+  std::optional<shm::ExportAnswer> take_export_answer();
+
+  /// Whether the daemon has closed its end, which it does only after letting go of all segments.
+  bool closed() const;
+  /// "the daemon at PATH".
+  std::string describe() const;
+
+  void in_child() override;
+  void at_exit() override;
+
+ private:
+  struct Received {
+    shm::Reply reply;
+    std::vector<shm::Descriptor> descriptors;
+  };
+
+  void send_locked(const shm::Request& request, std::span<const int> descriptors = {});
+  shm::Reply receive(shm::Time deadline);
+  shm::Reply receive(const std::function<void()>& check);
+  std::optional<shm::Reply> try_receive(shm::Time deadline);
+  /// With `receive_mutex_` held: reads until `queue` has something, and reports whether it does.
+  bool read_for(const auto& queue);
+
+  const std::string path_;
+  shm::Channel channel_{shm::Descriptor()};
+  shm::Descriptor doorbell_;
+  shm::Welcome welcome_;
+
+  std::mutex receive_mutex_;
+  std::vector<Received> replies_;
+  /// What is left of the descriptors of the last reply.
+  std::vector<shm::Descriptor> descriptors_;
+  std::vector<shm::ExportAnswer> export_answers_;
+
+  std::mutex send_mutex_;
+  std::unordered_set<std::uint64_t> shared_;
+  bool has_left_ = false;
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,97 @@
+#include "libclient/connection/daemon_program.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cstdlib>
+
+#include "base/unix_channel.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::concat;
+using shm::Descriptor;
+
+std::string daemon_beside_library() {
+  Dl_info library{};
+  std::array<char, PATH_MAX> real{};
+  if (dladdr(reinterpret_cast<void*>(&run_huddled), &library) == 0 ||
+      realpath(library.dli_fname, real.data()) == nullptr) {
+    return {};
+  }
+  const std::string_view path = real.data();
+  return concat(path.substr(0, path.rfind('/')), "/" HUDDLE_LIB_TO_BIN "/huddled");
+}
+
+// Found at load, because the library's path may be relative and the program may change directory.
+const std::string kDaemonBesideLibrary = daemon_beside_library();
+
+std::array<Descriptor, 2> open_pipe() {
+  const shm::StandardStreamGuard guard;
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw shm::system_error("cannot start huddled");
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+pid_t spawn_huddled(std::vector<std::string> words, const Descriptor& output) {
+  const bool beside = access(kDaemonBesideLibrary.c_str(), X_OK) == 0;
+  words.insert(words.begin(), beside ? kDaemonBesideLibrary : "huddled");
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& it) { return it.data(); });
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output.get(), STDERR_FILENO);
+  pid_t child = 0;
+  const int code = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (code == ENOENT) {
+    throw shm::Error(HUDDLE_ERROR_DAEMON_LOST,
+                     concat("huddled is neither at ", kDaemonBesideLibrary,
+                            " nor on PATH. Install it, or set HUDDLE_SOCKET and no HUDDLE_CONFIG"));
+  }
+  if (code != 0) throw shm::system_error("cannot start " + words.front(), code);
+  return child;
+}
+
+}  // namespace
+
+DaemonOutcome run_huddled(std::vector<std::string> arguments, shm::Time deadline) {
+  const shm::Time start = shm::Clock::now();
+  auto [output, child_end] = open_pipe();
+  const pid_t child = spawn_huddled(std::move(arguments), child_end);
+  child_end.reset();
+
+  std::string printed;
+  std::array<char, 512> buffer{};
+  bool has_ended = false;
+  while (!has_ended && shm::await(output.get(), POLLIN, deadline)) {
+    const ssize_t bytes = ::read(output.get(), buffer.data(), buffer.size());
+    has_ended = bytes <= 0;
+    if (bytes > 0) printed.append(buffer.data(), static_cast<std::size_t>(bytes));
+  }
+  // It stays 0 in a program that reaps its children by itself.
+  int status = 0;
+  while (waitpid(child, &status, has_ended ? 0 : WNOHANG) < 0 && errno == EINTR) {
+  }
+  while (printed.ends_with('\n')) printed.pop_back();
+  if (!has_ended) {
+    const auto seconds = std::chrono::round<std::chrono::seconds>(deadline - start).count();
+    const std::string cause = concat("it timed out, and was still starting after ", seconds, " s");
+    return {false, printed.empty() ? cause : concat(cause, ": ", printed)};
+  }
+  if (status != 0 && printed.empty()) {
+    printed = WIFSIGNALED(status) ? concat("it was killed by signal ", WTERMSIG(status))
+                                  : concat("it exited with status ", WEXITSTATUS(status));
+  }
+  return {status == 0, printed};
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,20 @@
+// Finding and running huddled.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+
+namespace huddle::client {
+
+struct DaemonOutcome {
+  bool has_succeeded = false;
+  /// What it printed. After a failure this is never empty.
+  std::string words;
+};
+
+/// Runs the huddled beside the library, or else the one on PATH, until it exits or the deadline.
+DaemonOutcome run_huddled(std::vector<std::string> arguments, shm::Time deadline);
+
+}  // namespace huddle::client

@@ -1,0 +1,188 @@
+#include "libclient/connection/discovery.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+
+#include "libclient/connection/daemon_program.h"
+#include "libclient/process/environment.h"
+#include "base/codec.h"
+#include "base/machine.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::Clock;
+using shm::concat;
+using shm::Descriptor;
+using shm::Error;
+using shm::Time;
+
+bool is_trusted(uid_t uid) {
+  if (uid == 0 || uid == geteuid()) return true;
+  passwd entry{};
+  passwd* service = nullptr;
+  std::array<char, 4096> strings{};
+  getpwnam_r("huddle", &entry, strings.data(), strings.size(), &service);
+  return service != nullptr && service->pw_uid == uid;
+}
+
+/// For a daemon that the user did not name. It will be handed this process's memory.
+void greet_if_trusted(Connection& connection, Time deadline) {
+  if (const uid_t uid = connection.daemon_uid(); !is_trusted(uid)) {
+    throw Error(
+        HUDDLE_ERROR_DAEMON_LOST,
+        concat(connection.describe(), " runs as uid ", uid,
+               ", which is not you, root or huddle. To trust it, name it in HUDDLE_SOCKET"));
+  }
+  connection.introduce(shm::Hello{}, deadline);
+}
+
+std::string private_directory() {
+  constexpr std::size_t kLongestThatFits = 60;
+  std::string base = temporary_directory();
+  if (!base.starts_with('/') || base.size() > kLongestThatFits || access(base.c_str(), W_OK) != 0) {
+    base = "/tmp";
+  }
+  return concat(base, "/huddle-", geteuid());
+}
+
+/// What HUDDLE_CONFIG names. All is empty if it is not set.
+struct Configuration {
+  /// Absolute, so that ranks in different directories share a daemon.
+  std::string path;
+  std::string text;
+  /// As in Discovery.
+  std::string key;
+};
+
+Configuration read_configuration(Time deadline) {
+  const std::string named = named_configuration();
+  if (named.empty()) return {};
+  std::array<char, PATH_MAX> real{};
+  if (realpath(named.c_str(), real.data()) == nullptr) {
+    const int code = errno;
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                shm::system_error("HUDDLE_CONFIG names " + shm::quote(named), code).message);
+  }
+  const std::string path = real.data();
+  const std::string no_key = shm::Token().hex();
+  // Only huddled can read the file. The dynamic linker may have printed something first.
+  const auto [has_succeeded, words] =
+      run_huddled({"--config", path, "--print-key-fingerprint"}, deadline);
+  const std::string key = words.substr(words.rfind('\n') + 1);
+  if (!has_succeeded || key.size() != no_key.size()) {
+    throw Error(HUDDLE_ERROR_DAEMON_LOST, "huddled cannot use HUDDLE_CONFIG: " + words);
+  }
+  return {path, shm::contents_of(path), key == no_key ? "" : key};
+}
+
+/// Holds the lock under which private daemons are started.
+class StartLock {
+ public:
+  StartLock(const std::string& path, Time deadline) {
+    // The last daemon to exit removes the directory, so it may vanish at any step.
+    for (shm::Backoff backoff; !try_lock(path);) {
+      if (!backoff.pause(deadline)) {
+        throw Error(HUDDLE_ERROR_DAEMON_LOST,
+                    concat("another process has not finished starting a daemon in ", path));
+      }
+    }
+  }
+  StartLock(const StartLock&) = delete;
+  // Closing is not enough: a child forked meanwhile would share the lock.
+  ~StartLock() { flock(directory_.get(), LOCK_UN); }
+
+ private:
+  bool try_lock(const std::string& path) {
+    if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) {
+      throw shm::system_error("cannot create " + path);
+    }
+    directory_ = shm::open_descriptor(
+        [&] { return ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC); });
+    if (!directory_ && (errno == EMFILE || errno == ENFILE)) {
+      throw shm::system_error("cannot open " + path);
+    }
+    if (!directory_ && errno == ENOENT) return false;
+    struct stat found {};
+    if (!directory_ || fstat(directory_.get(), &found) != 0 || found.st_uid != geteuid() ||
+        (found.st_mode & 077) != 0) {
+      throw Error(HUDDLE_ERROR_SYSTEM, concat(path, " is not a directory that only you can use. ",
+                                              "Remove it, or set TMPDIR to another place"));
+    }
+    return flock(directory_.get(), LOCK_EX | LOCK_NB) == 0;
+  }
+
+  Descriptor directory_;
+};
+
+std::shared_ptr<Connection> start_daemon(const std::string& socket,
+                                         const Configuration& configuration, Time deadline) {
+  std::vector<std::string> arguments{"--private", "--socket", socket};
+  if (!configuration.path.empty()) {
+    arguments.insert(arguments.end(), {"--config", configuration.path});
+  }
+  // It returns once its detached copy listens.
+  const std::string words = run_huddled(std::move(arguments), deadline).words;
+  if (auto connection = Connection::open(socket, deadline)) return connection;
+  throw Error(HUDDLE_ERROR_DAEMON_LOST,
+              "huddled did not start: " + (words.empty() ? "it ended without a word" : words));
+}
+
+std::shared_ptr<Connection> connect_to_private_daemon(const Configuration& configuration,
+                                                      Time deadline, bool may_start) {
+  const std::string directory = private_directory();
+  // A rank must not get a daemon that was started with other settings than it would give one.
+  const std::uint64_t settings = shm::fingerprint(
+      shm::encode(std::array{shm::network_identity(), scheduler_job(), named_interfaces(),
+                             configuration.path, configuration.text, configuration.key}));
+  const std::string socket = concat(directory, "/", shm::kClientProtocol, "-", settings, ".sock");
+  if (!may_start && access(socket.c_str(), F_OK) != 0) return nullptr;
+  // An idle daemon may exit at any moment, even with our connection in its backlog.
+  constexpr int kAttempts = 3;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      const StartLock lock(directory, deadline);
+      auto connection = Connection::open(socket, deadline);
+      if (!connection && !may_start) return nullptr;
+      if (!connection) connection = start_daemon(socket, configuration, deadline);
+      greet_if_trusted(*connection, deadline);
+      return connection;
+    } catch (const Error& error) {
+      const bool has_time = attempt < kAttempts && Clock::now() < deadline;
+      if (error.status != HUDDLE_ERROR_DAEMON_LOST || !has_time) throw;
+    }
+  }
+}
+
+}  // namespace
+
+Discovery connect_to_daemon(Time deadline, bool may_start) {
+  // A healthy daemon answers in milliseconds, however long the join may take.
+  const Time now = Clock::now();
+  deadline = std::clamp(deadline, now + std::chrono::seconds(2), now + std::chrono::seconds(30));
+  const Configuration configuration = read_configuration(deadline);
+  const std::string& key = configuration.key;
+
+  if (const std::string path = named_socket(); !path.empty()) {
+    auto connection = Connection::open(path, deadline);
+    if (!connection) {
+      throw Error(HUDDLE_ERROR_DAEMON_LOST,
+                  concat("no daemon listens at ", path, ", which HUDDLE_SOCKET names"));
+    }
+    connection->introduce(shm::Hello{}, deadline);
+    return {connection, key};
+  }
+  if (auto service = Connection::open(std::string(shm::kServiceSocket), deadline)) {
+    greet_if_trusted(*service, deadline);
+    if (key.empty() || key == service->node().cluster.hex()) return {service, key};
+  }
+  return {connect_to_private_daemon(configuration, deadline, may_start), key};
+}
+
+}  // namespace huddle::client

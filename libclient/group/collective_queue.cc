@@ -1,0 +1,288 @@
+#include "libclient/group/collective_queue.h"
+
+#include <algorithm>
+
+namespace huddle::client {
+
+using shm::Error;
+
+void Pipeline::add(const std::shared_ptr<Call>& call) {
+  try {
+    station_.gpus.mark(*call, call->in, call->out);
+  } catch (const Error& mistake) {
+    call->reject(mistake, station_.rank);
+  }
+  pending_.push_back(call);
+  call->number = next_number_++;
+  if (call->early_bid) ++crossings_;
+}
+
+bool Pipeline::dash(Call& call, shm::Time latest_start, shm::Duration patience) {
+  call.number = next_number_;
+  if (station_.closure() || !lane_.has_room_for(call)) {
+    call.crossing.reset();
+    return false;
+  }
+  const shm::Time now = *(call.early_bid = lane_.offer(call, /*is_oldest=*/true));
+  if (now >= latest_start || !lane_.dash(call, now, now + patience)) return false;
+  station_.look();
+  if (has_failed(call)) return false;
+  lane_.finish(call);
+  // The daemon reads no entry of a call that the rank has finished.
+  station_.seat.posted.store(++next_number_);
+  station_.bulletin.events.end_vigils();
+  call.early_bid.reset();
+  call.let_go();
+  return true;
+}
+
+bool Pipeline::step(Lock& lock) {
+  if (pending_.empty()) return false;
+  // As it was before the results were read, which another thread may change during a copy.
+  const bool closed = station_.closure().has_value();
+  const bool collected = posted_ != 0 && (pending_.front()->crossing ? cross(lock) : collect(lock));
+  // The daemon is told of a call before its copy, so that it wakes up meanwhile.
+  const bool posted = post();
+  if (closed) return collected || fail_pending();
+  return fill(lock, /*in_case=*/false) || collected || posted;
+}
+
+bool Pipeline::post() {
+  const std::size_t before = posted_;
+  bool needs_daemon = false;
+  // Even to a closed board, for the daemon to count, but never where a failed call might yet run.
+  while (station_.is_released() && posted_ < pending_.size() && may_post(*pending_[posted_])) {
+    Call& call = *pending_[posted_];
+    if (!lane_.has_room_for(call) || !prepare(call)) break;
+    last_post_ = call.early_bid ? *call.early_bid : lane_.bid(call, /*is_oldest=*/posted_ == 0);
+    const std::size_t place = call.number % shm::kBoardDepth;
+    if (call.rejection) station_.seat.rejections[place].set(*call.rejection);
+    std::copy(call.list.begin(), call.list.end(),
+              station_.board.list(station_.seat_number, call.number));
+    station_.seat.entries[place] = {
+        .signature = call.signature,
+        .in = station_.refer_to(call.in),
+        .out = station_.refer_to(call.out),
+        .amount = call.crossing ? call.crossing->signature().count : call.sparse_entries,
+        .scale = call.scale,
+        .timeout_ms = call.timeout_ms,
+        .first_slot = call.first_slot,
+        .rejected = call.rejection.has_value(),
+        .offer = call.crossing ? call.crossing->offer : shm::Offer{},
+        .fallback = call.fallback,
+        .event = call.event};
+    station_.seat.posted.store(call.number + 1);
+    station_.bulletin.events.end_vigils();
+    call.deadline = shm::deadline_after(last_post_, call.timeout_ms);
+    ++posted_;
+    if (call.crossing && !call.early_bid) ++crossings_;
+    needs_daemon |= !call.crossing;
+    is_urgent_ |= call.crossing && call.deadline < last_post_ + station_.longest_silence;
+  }
+  if (needs_daemon) station_.ring();
+  return posted_ != before;
+}
+
+bool Pipeline::has_background_work() const {
+  // The last rank to post must look at the bids, and ring if the call is the daemon's.
+  if (crossings_ != 0 &&
+      (pending_.size() > 1 || pending_.front()->crossing->offer != shm::Offer::kGiven ||
+       !pending_.front()->crossing->has_looked)) {
+    return true;
+  }
+  return posted_ < pending_.size() || next_slot_ > slots_freed_ + 1 ||
+         (staged_calls_ != 0 && next_slot_ != station_.seat.slots_filled.load());
+}
+
+void Pipeline::leave_alone(Lock& lock) {
+  if (crossings_ != 1 || pending_.size() != 1 || station_.is_busy()) return;
+  if (pending_.front()->crossing->offer != shm::Offer::kGiven || cross(lock)) return;
+  // Should another rank decline, the daemon needs the input, and no thread may be here to copy it.
+  // That rank rings. If it has done so during the copy, this one sees its bid, and rings again.
+  if (!station_.closure() && fill(lock, /*in_case=*/true)) cross(lock);
+}
+
+bool Pipeline::has_failed(const Call& call) const {
+  return station_.closure() && call.number >= station_.bulletin.completed.load();
+}
+
+bool Pipeline::cross(Lock& lock) {
+  Call& call = *pending_.front();
+  if (has_failed(call)) return false;
+  switch (lane_.advance(call, lock)) {
+    case Lane::Outcome::kWaiting:
+      call.crossing->has_looked = true;
+      return false;
+    case Lane::Outcome::kMoved:
+      return true;
+    case Lane::Outcome::kRefused:
+      call.crossing.reset();
+      --crossings_;
+      station_.ring();
+      return true;
+    case Lane::Outcome::kCrossed:
+      break;
+  }
+  // This rank may have been stopped in mid-call, and been blamed for it.
+  station_.look();
+  if (has_failed(call)) return true;
+  lane_.finish(call);
+  finish_oldest(std::nullopt);
+  // The daemon holds its own calls back until those before them have crossed.
+  if (posted_ != 0 && !pending_.front()->crossing) station_.ring();
+  return true;
+}
+
+bool Pipeline::may_post(const Call& call) const {
+  // The daemon overlaps the calls on the board, so one that depends on another waits here.
+  const auto end = pending_.begin() + static_cast<std::ptrdiff_t>(posted_);
+  return posted_ < shm::kBoardDepth &&
+         std::none_of(pending_.begin(), end,
+                      [&](const auto& earlier) { return call.conflicts_with(*earlier); });
+}
+
+bool Pipeline::prepare(Call& call) {
+  try {
+    if (!station_.admit(call, {&call.in, &call.out})) return false;
+    if (call.prepare) std::exchange(call.prepare, nullptr)(call, copier_);
+  } catch (const Error& mistake) {
+    const char* subject =
+        mistake.status == HUDDLE_ERROR_ARGUMENT ? "" : "a buffer that cannot be used: ";
+    call.reject(Error(mistake.status, subject + mistake.message), station_.rank);
+  }
+  if (!call.in.staged() && !call.out.staged()) return true;
+  call.slicing = call.shape.slicing(station_.board.slot_bytes());
+  call.first_slot = std::exchange(next_slot_, next_slot_ + call.slicing.slices());
+  ++staged_calls_;
+  return true;
+}
+
+bool Pipeline::collect(Lock& lock) {
+  const shm::Bulletin& bulletin = station_.bulletin;
+  const std::uint64_t completed = bulletin.completed.load(std::memory_order_acquire);
+
+  bool worked = false;
+  while (posted_ != 0 && pending_.front()->number < completed && !pending_.front()->crossing) {
+    Call& call = *pending_.front();
+    const shm::Verdict& verdict = bulletin.verdicts[call.number % shm::kBoardDepth];
+    if (verdict.status != HUDDLE_OK) {
+      finish_oldest(verdict.get());
+    } else {
+      std::optional<Error> error;
+      if (call.drained < call.slicing.slices()) error = drain(call, lock);
+      if (!error && call.drained < call.slicing.slices()) return true;
+      finish_oldest(call.deliver ? deliver(call, lock) : error);
+    }
+    worked = true;
+  }
+  if (station_.closure() || posted_ == 0 || pending_.front()->crossing) return worked;
+
+  Call& call = *pending_.front();
+  const std::uint64_t finished = bulletin.progress.load(std::memory_order_acquire) -
+                                 shm::Bulletin::progress_of(call.number, 0);
+  // The difference is beyond 32 bits if the progress is another call's.
+  if (finished > UINT32_MAX || call.drained >= std::min<std::uint64_t>(finished, call.filled)) {
+    return worked;
+  }
+  return !drain(call, lock) || worked;
+}
+
+bool Pipeline::fill(Lock& lock, bool in_case) {
+  for (std::size_t i = 0; staged_calls_ != 0 && i < posted_; ++i) {
+    Call& call = *pending_[i];
+    if (call.filled == call.slicing.slices()) continue;
+    if (call.crossing && !in_case) return false;
+    const std::uint64_t number = call.first_slot + call.filled;
+    if (number >= slots_freed_ + shm::kWindow) return false;
+    std::byte* slot = station_.board.slot(station_.seat_number, number);
+    const auto copy = [&] {
+      call.in.for_each_in_slice(call.shape.in, 0, call.shape.width, call.slicing, call.filled,
+                                [&](std::span<std::byte> memory, std::size_t offset) {
+                                  copy_for(call, call.in, slot + offset, memory.data(),
+                                           memory.size());
+                                });
+    };
+    if (call.in.staged() && station_.copy_unlocked(lock, copy)) return false;
+    ++call.filled;
+    station_.seat.slots_filled.store(number + 1);
+    if (!in_case) station_.ring();
+    return true;
+  }
+  return false;
+}
+
+std::optional<Error> Pipeline::drain(Call& call, Lock& lock) {
+  const std::uint64_t number = call.first_slot + call.drained;
+  const std::byte* slot = station_.board.slot(station_.seat_number, number);
+  if (call.out.staged() && !call.keeps_output) {
+    auto error = station_.copy_unlocked(lock, [&] {
+      call.out.for_each_in_slice(
+          call.shape.out, call.shape.first_out_bay, call.shape.width, call.slicing, call.drained,
+          [&](std::span<std::byte> memory, std::size_t offset) {
+            copy_for(call, call.out, memory.data(), slot + offset, memory.size());
+          });
+    });
+    if (error) return error;
+  }
+  ++call.drained;
+  slots_freed_ = number + 1;
+  return std::nullopt;
+}
+
+std::optional<Error> Pipeline::deliver(Call& call, Lock& lock) {
+  try {
+    station_.unlocked(lock, [&] {
+      // It was sent before the verdict, so there is no wait.
+      const auto result = station_.daemon.expect<shm::SparseResult>(shm::Time());
+      call.deliver(shm::Mapping(station_.daemon.take_descriptor()), result.entries);
+    });
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return Error(HUDDLE_ERROR_QUOTA, "out of memory");
+  }
+  return std::nullopt;
+}
+
+void Pipeline::finish_oldest(const std::optional<Error>& error) {
+  const std::shared_ptr<Call> call = std::move(pending_.front());
+  pending_.pop_front();
+  if (posted_ != 0) --posted_;
+  if (call->crossing) --crossings_;
+  is_urgent_ &= crossings_ != 0;
+  if (call->slicing.slices() != 0) {
+    slots_freed_ = call->first_slot + call->slicing.slices();
+    --staged_calls_;
+  }
+  for (Buffer* buffer : {&call->in, &call->out}) {
+    // The daemon may have had no room to map the segment. The next call offers it again.
+    if (error && error->status == HUDDLE_ERROR_QUOTA && buffer->allocation) {
+      station_.daemon.offer_again(buffer->allocation->segment->id());
+    }
+    *buffer = {};
+  }
+  station_.finish(*call, error);
+}
+
+bool Pipeline::fail_pending() {
+  const bool any = !pending_.empty();
+  while (!pending_.empty()) {
+    const Call& call = *pending_.front();
+    finish_oldest(posted_ == 0
+                      ? *station_.closure()
+                      : station_.unless_unconfirmed(*station_.closure(), {&call.in, &call.out}));
+  }
+  return any;
+}
+
+const Operation* Pipeline::most_urgent() const {
+  const Operation* urgent = nullptr;
+  const std::uint64_t completed = station_.bulletin.completed.load();
+  for (std::size_t i = 0; i < posted_; ++i) {
+    if (pending_[i]->number < completed) continue;
+    if (urgent == nullptr || pending_[i]->deadline < urgent->deadline) urgent = pending_[i].get();
+  }
+  return urgent;
+}
+
+}  // namespace huddle::client

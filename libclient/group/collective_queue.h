@@ -1,0 +1,84 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "libclient/call/call.h"
+#include "libclient/call/copier.h"
+#include "libclient/lane/lane.h"
+#include "libclient/call/rank_context.h"
+
+namespace huddle::client {
+
+/// Moves one rank's collectives over the board, in order. It posts each, and then either takes it
+/// across the lane, or copies its private buffers through the staging slots and collects the
+/// daemon's verdict. Only `dash` waits. The group's mutex guards it.
+class Pipeline {
+ public:
+  Pipeline(Station& station, bool uses_lane) : station_(station), lane_(station, uses_lane) {}
+
+  const std::deque<std::shared_ptr<Call>>& pending() const { return pending_; }
+  /// Whether some pending call cannot end unless `step` is called.
+  bool needs_steps() const {
+    return posted_ < pending_.size() || staged_calls_ != 0 || is_crossing();
+  }
+  /// Whether that is worth waking a thread for. To copy out one slice takes less time than that,
+  /// and no other rank waits for it.
+  bool has_background_work() const;
+  /// Whether some call that is on the board may be the lane's.
+  bool is_crossing() const { return crossings_ != 0; }
+  shm::Time last_post() const { return last_post_; }
+  /// The earliest deadline on the board.
+  const Operation* most_urgent() const;
+
+  /// Numbers the call and queues it.
+  void add(const std::shared_ptr<Call>& call);
+  /// For a repeated call while none is pending: bids for it, and ends it there and then if it can,
+  /// which it reports. Otherwise the call must be added before the mutex is released.
+  bool dash(Call& call, shm::Time latest_start, shm::Duration patience);
+  /// Does a bounded piece of work, and reports whether there was any.
+  bool step(Lock& lock);
+  /// The part of a step that may run while the station is busy.
+  bool post();
+  /// What else than an event would give the last step more to do.
+  shm::Vigil take_vigil() { return lane_.take_vigil(); }
+  /// Does what spares an asynchronous call a progress thread.
+  void leave_alone(Lock& lock);
+  /// For when the rank stops watching its calls. The daemon finds the lane's at its next pulse,
+  /// which is too late to keep a short timeout.
+  void announce() {
+    if (std::exchange(is_urgent_, false)) station_.ring();
+  }
+
+ private:
+  bool may_post(const Call& call) const;
+  /// False if the call has to wait for a GPU.
+  bool prepare(Call& call);
+  bool has_failed(const Call& call) const;
+  bool cross(Lock& lock);
+  bool collect(Lock& lock);
+  /// Calls that may be the lane's are staged only `in_case`.
+  bool fill(Lock& lock, bool in_case);
+  std::optional<shm::Error> drain(Call& call, Lock& lock);
+  std::optional<shm::Error> deliver(Call& call, Lock& lock);
+  void finish_oldest(const std::optional<shm::Error>& error);
+  bool fail_pending();
+
+  Station& station_;
+  Copier copier_;
+  Lane lane_;
+  std::deque<std::shared_ptr<Call>> pending_;
+  /// How many of `pending_` are on the board.
+  std::size_t posted_ = 0;
+  std::size_t staged_calls_ = 0;
+  std::size_t crossings_ = 0;
+  /// One of those has a short timeout, of which the daemon may not know.
+  bool is_urgent_ = false;
+  shm::Time last_post_;
+  std::uint64_t next_number_ = 0;
+  std::uint64_t next_slot_ = 0;
+  /// Slots with lower numbers may be reused.
+  std::uint64_t slots_freed_ = 0;
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "libclient/group/p2p_queue.h"
+#include "libclient/group/collective_queue.h"
+#include "libclient/group/call_cache.h"
+
+namespace huddle::client {
+
+/// What a rank chose when it joined, and keeps in the groups that it splits or shrinks from that.
+struct Habits {
+  std::int64_t timeout_ms = 0;
+  bool uses_lane = true;
+};
+
+/// One rank's side of a group. A thread that waits for a call drives the pipeline and the mailbox
+/// itself. When none does and there is copying to do, a progress thread takes over; a program that
+/// makes only blocking calls never starts one.
+class Group {
+ public:
+  Group(shm::Roster roster, int rank, const shm::BoardReady& board,
+        std::shared_ptr<Connection> daemon, const Habits& habits);
+  Group(const Group&) = delete;
+  ~Group();
+
+  int rank() const { return station_.rank; }
+  int size() const { return static_cast<int>(roster_.ranks.size()); }
+  const shm::Roster& roster() const { return roster_; }
+  const Habits& habits() const { return habits_; }
+  std::int64_t timeout_ms() const { return habits_.timeout_ms; }
+  const shm::Token& id() const { return station_.group_id; }
+  Connection& daemon() const { return *daemon_; }
+
+  /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
+  void submit(const std::shared_ptr<Call>& call, bool block);
+  void submit(const std::shared_ptr<Parcel>& parcel, bool block);
+  /// A blocking call, which `make` describes unless it repeats an earlier one. Throws if it fails.
+  void run(const Order& order, std::shared_ptr<Call> (*make)(const Order&, Caller));
+  /// Whether the operation has ended by the deadline.
+  bool wait(const Operation& operation, shm::Time deadline);
+  /// Sees the operation to its end, though nobody may wait for it. False if it has ended already,
+  /// in which case the notification is the caller's to send.
+  bool adopt(Operation& operation, Notification notification = {});
+
+  /// Adopts an operation whose outcome nobody will ask for. If it fails, so does the group.
+  void abandon(Operation& operation);
+
+  /// Throws if the group has failed.
+  void check();
+
+  /// Throws if the daemon has died or is frozen. It finds the latter only if it is called often.
+  void require_daemon();
+
+  /// How often this rank has called `abort`.
+  unsigned aborts() const { return aborts_; }
+
+  /// Returns once the group has failed, and this rank's calls have ended.
+  void fail_for_shrinking();
+  void abort();
+  void leave();
+
+ private:
+  void queue(Lock& lock, const std::shared_ptr<Call>& call, bool block);
+  void follow(Lock& lock, const Operation& operation, bool block);
+  bool step(Lock& lock);
+  bool is_idle() const { return pipeline_.pending().empty() && mailbox_.empty(); }
+  bool is_worth_spinning() const;
+  /// Waits with `lock` released, for an event after `seen` or the end of the vigil.
+  void idle(Lock& lock, std::uint32_t seen, const shm::Vigil& vigil, shm::Time now, shm::Time wake);
+
+  /// Steps, and sleeps when that does nothing, until `reached()` or the deadline.
+  template <class Condition>
+  bool drive(Lock& lock, shm::Time deadline, const Condition& reached);
+  /// The same, for a caller's thread, which relieves the progress thread meanwhile.
+  template <class Condition>
+  bool drive_in_foreground(Lock& lock, shm::Time deadline, const Condition& reached);
+  void check_daemon(shm::Time now);
+  shm::Time next_check_in_lane() const;
+
+  bool needs_progress() const;
+  void hand_over();
+  void make_progress();
+  void stop_progress();
+
+  const shm::Roster roster_;
+  const Habits habits_;
+  const std::shared_ptr<Connection> daemon_;
+
+  std::mutex mutex_;
+  Station station_;
+  Pipeline pipeline_{station_, habits_.uses_lane};
+  Mailbox mailbox_{station_};
+  Repeats repeats_;
+  shm::Time next_check_;
+  /// When this process first saw that a call was past its deadline.
+  shm::Time overdue_since_ = shm::kNever;
+
+  std::atomic<unsigned> aborts_ = 0;
+  int waiters_ = 0;
+  /// The threads that are in `idle`.
+  int idlers_ = 0;
+  bool stopping_ = false;
+  std::condition_variable work_;
+  std::thread progress_;
+};
+
+}  // namespace huddle::client

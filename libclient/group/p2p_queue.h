@@ -1,0 +1,88 @@
+#pragma once
+
+#include <deque>
+#include <list>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "libclient/call/rank_context.h"
+
+namespace huddle::client {
+
+/// One send or receive.
+struct Parcel final : Operation {
+  bool is_send = false;
+  std::int32_t peer = 0;
+  std::int64_t tag = 0;
+  huddle_dtype dtype{};
+  std::uint64_t count = 0;
+  Buffer buffer;
+  /// Where a receive reports its sender, if anywhere.
+  int* sender = nullptr;
+
+  // The group's mutex guards these.
+  std::uint64_t id = 0;
+  /// For a private buffer: a cell that holds it whole, or a window once its turn has come.
+  Buffer bounce;
+  bool has_cell = false;
+  /// Its command has been queued.
+  bool is_admitted = false;
+  /// Pieces that the daemon has moved, that this rank has copied, and that it has called ready.
+  std::uint32_t moved = 0;
+  std::uint32_t copied = 0;
+  std::uint32_t announced = 0;
+  /// Whether the daemon has finished its part, and whether this is in the queue for copying.
+  bool delivered = false;
+  bool queued = false;
+
+  std::string title() const override;
+};
+
+/// Moves one rank's sends and receives through its queues, as shm/memory/p2p_queue.h describes. It never waits.
+/// The group's mutex guards it.
+class Mailbox {
+ public:
+  explicit Mailbox(Station& station) : station_(station) {}
+
+  bool empty() const { return pending_.empty(); }
+  /// Whether some parcel cannot end unless `step` is called.
+  bool needs_steps() const { return !commands_.empty() || !held_.empty() || private_parcels_ != 0; }
+  const Operation* most_urgent() const;
+
+  /// Throws if too many are pending.
+  void add(const std::shared_ptr<Parcel>& added);
+  /// Does a bounded piece of work, and reports whether there was any.
+  bool step(Lock& lock);
+  /// The part of a step that may run while the station is busy.
+  bool post();
+
+ private:
+  void admit_held();
+  void enqueue(Parcel& parcel);
+  void take_cell(Parcel& parcel);
+  bool read_notices();
+  void copy_some(Parcel& parcel, Lock& lock);
+  void finish(Parcel& parcel, const std::optional<shm::Error>& error);
+  bool fail_pending();
+
+  Station& station_;
+  std::map<std::uint64_t, std::shared_ptr<Parcel>> pending_;
+  std::size_t private_parcels_ = 0;
+  std::uint64_t last_id_ = 0;
+
+  /// Parcels that wait for a GPU, or for an earlier one that they must not overtake.
+  std::list<Parcel*> held_;
+  /// Those that have not fitted in the queue yet.
+  std::deque<shm::Command> commands_;
+  std::uint64_t commands_written_ = 0;
+  std::uint64_t notices_read_ = 0;
+  /// The ids of parcels that may have a piece to copy. They take turns.
+  std::deque<std::uint64_t> copying_;
+
+  bool has_made_cells_ = false;
+  std::vector<Buffer> free_cells_;
+  std::vector<Buffer> free_windows_;
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "libclient/call/call.h"
+#include "libclient/call/rank_context.h"
+
+namespace huddle::client {
+
+/// One rank's side of the lane: it bids, learns from the others' bids whose call it is, and takes
+/// the oldest call through its stages in step with them. The group's mutex guards it.
+class Lane {
+ public:
+  enum class Outcome {
+    kWaiting,
+    kMoved,
+    /// The call is the daemon's.
+    kRefused,
+    /// The output is written.
+    kCrossed,
+  };
+
+  /// Unless it `is_on`, it declines every call, and so no rank of the group uses the lane.
+  Lane(Station& station, bool is_on);
+
+  /// False while the daemon is too far behind in its counting.
+  bool has_room_for(const Call& call);
+  /// Comes just before the call's entry is posted. Gives the call a crossing unless it declines,
+  /// and returns the time.
+  shm::Time bid(Call& call, bool is_oldest);
+  /// The same for a call that has a crossing already.
+  shm::Time offer(Call& call, bool is_oldest);
+  /// In place of `advance`, for a call that this rank has given whole: waits awake until `until` at
+  /// the latest, and writes the output if all others have given it whole too.
+  bool dash(const Call& call, shm::Time now, shm::Time until);
+  /// Does at most one stage of one piece of the oldest call, which has a crossing.
+  Outcome advance(Call& call, Lock& lock);
+  /// Tells the daemon that the call has crossed.
+  void finish(const Call& call);
+
+  /// What the last `advance` was waiting for, if it has not been taken.
+  shm::Vigil take_vigil() { return std::exchange(vigil_, {}); }
+
+ private:
+  struct Peer {
+    shm::LaneSeat& seat;
+    /// As last seen. They are read again only when they do not suffice.
+    std::array<std::uint64_t, shm::kStages> pieces{};
+    std::uint16_t cpu = UINT16_MAX;
+  };
+
+  /// Nothing while a bid is missing.
+  std::optional<shm::Ballot> count_bids(const Call& call);
+  void begin(const Call& call, const shm::Ballot& ballot);
+  std::optional<shm::Stage> next_stage(const Crossing& crossing);
+  void take_given(const Call& call);
+  void run_stage(const Call& call, shm::Stage stage, Lock& lock);
+  void move(const Call& call, shm::Stage stage, std::uint32_t piece);
+  void publish(shm::Stage stage, std::uint32_t piece);
+  /// Whether the other ranks have put all pieces below `end` through the stage.
+  bool have_passed(shm::Stage stage, std::uint64_t end);
+  bool is_free(std::uint64_t piece) {
+    return piece < shm::kWindow || have_passed(shm::kTake, piece + 1 - shm::kWindow);
+  }
+  std::int64_t on_board(shm::Time time) const {
+    return (time.time_since_epoch() - clock_offset_).count();
+  }
+
+  Station& station_;
+  const bool is_on_;
+  const shm::Duration clock_offset_;
+  /// By rank, this one included. Empty if the group spans nodes.
+  std::vector<Peer> peers_;
+  shm::LaneSeat* own_ = nullptr;
+  std::uint16_t cpu_ = 0;
+  std::vector<const std::byte*> slots_;
+  std::vector<double> scales_;
+  shm::Vigil vigil_;
+  SlotWriter writer_;
+
+  // Of the oldest call.
+  std::uint64_t first_piece_ = 0;
+  bool has_begun_ = false;
+  bool is_given_ = false;
+  /// How many of its pieces have been through each stage.
+  std::array<std::uint32_t, shm::kStages> passed_{};
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,191 @@
+#include "libclient/lane/schedule.h"
+
+#include <algorithm>
+
+#include "kernels/copy.h"
+#include "kernels/fold.h"
+#include "libclient/call/call.h"
+
+namespace huddle::client {
+namespace {
+
+/// Beyond this the daemon is quicker on shared buffers, since it copies nothing.
+constexpr std::size_t kLargestOnSharedBuffers = 128 << 10;
+/// A rank's slots stay in its core's cache.
+constexpr std::size_t kLanePieceBytes = 256 << 10;
+constexpr std::size_t kLeastBayBytes = 16 << 10;
+/// Processors fetch cache lines in pairs.
+constexpr std::size_t kStrideUnit = 2 * shm::kCacheLine;
+/// Sharing out costs one more wait. It pays once each rank would have to read this much otherwise.
+constexpr std::size_t kLeastSharedOut = 128 << 10;
+/// An output of this size would not stay in a cache anyway.
+constexpr std::size_t kLeastWrittenPastCache = 8 << 20;
+
+/// Calls `visit(memory, offset)` for each stretch of some elements of a block.
+void for_each_span(const Buffer& buffer, const shm::Blocks& blocks, std::uint32_t block,
+                   std::size_t width, const auto& range, const auto& visit) {
+  buffer.for_each_stretch(
+      blocks, block, width, range.begin, range.end,
+      [&](std::span<std::byte> memory, std::size_t done) { visit(memory, range.offset + done); });
+}
+
+void copy_in(const Call& call, std::uint32_t block, const auto& range, std::byte* slot,
+             SlotWriter& writer) {
+  for_each_span(call.in, call.shape.in, block, call.shape.width, range,
+                [&](std::span<std::byte> memory, std::size_t offset) {
+                  writer.copy(slot + offset, memory.data(), memory.size());
+                });
+}
+
+void write_output(const Call& call, std::span<std::byte> out, const std::byte* from) {
+  // An allreduce is mostly in place, so its output is in the cache from being read.
+  const bool is_cold = call.out.bytes >= kLeastWrittenPastCache &&
+                       call.signature.collective != shm::Collective::kAllreduce;
+  if (is_cold) return kernels::copy_past_cache(out.data(), from, out.size());
+  kernels::copy(out.data(), from, out.size());
+}
+
+void copy_out(const Call& call, std::uint32_t block, const auto& range, const std::byte* slot) {
+  for_each_span(call.out, call.shape.out, block, call.shape.width, range,
+                [&](std::span<std::byte> memory, std::size_t offset) {
+                  write_output(call, memory, slot + offset);
+                });
+}
+
+/// Calls `visit(in, out, bytes, done)` for each stretch of what a rank passes to itself.
+void for_each_own(const Call& call, std::uint32_t rank, const auto& range, const auto& visit) {
+  const shm::Shape& shape = call.shape;
+  const std::uint32_t block = shape.bays == 1 ? 0 : rank;
+  call.out.for_each_stretch(
+      shape.out, block, shape.width, range.begin, range.end,
+      [&](std::span<std::byte> out, std::size_t done) {
+        // A coalesced call's inputs and outputs end at the same places.
+        const std::uint64_t at = range.begin + (done == 0 ? 0 : done / shape.width);
+        visit(call.in.stretch(shape.in, block, shape.width, at, range.end).data(), out, done);
+      });
+}
+
+}  // namespace
+
+bool Crossing::suits(const Call& call) {
+  if (call.rejection || !call.even_count() || call.in.device || call.out.device) {
+    return false;
+  }
+  return call.shape.bytes() <= kLargestOnSharedBuffers || call.in.staged() || call.out.staged();
+}
+
+Crossing::Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes,
+                   SlotWriter& writer)
+    : writer_(&writer),
+      rank_(static_cast<std::uint32_t>(rank)),
+      ranks_(static_cast<std::uint32_t>(ranks)),
+      signature_(call.signature) {
+  signature_.count = call.even_count().value();
+  const shm::Signature& signature = signature_;
+  const shm::Traits& kind = traits(signature.collective);
+  const std::size_t block_bytes = signature.count * call.shape.width;
+  const std::size_t bays = kind.in == shm::Side::kAllBlocks ? ranks_ : 1;
+  reduces_ = kind.reduces;
+  is_in_bid_ = bays * block_bytes <= sizeof(shm::Bid::word) && signature.op != HUDDLE_PREMUL_SUM;
+  is_shared_out_ = signature.collective == shm::Collective::kAllreduce &&
+                   block_bytes * (ranks_ - 1) > kLeastSharedOut;
+
+  std::size_t step_bytes = std::min(kLanePieceBytes, slot_bytes);
+  if (bays != 1) {
+    step_bytes = std::min(std::max(kLanePieceBytes / bays, kLeastBayBytes), slot_bytes / bays);
+    step_bytes -= step_bytes % shm::kCacheLine;
+    bay_bytes_ = std::min(step_bytes, block_bytes);
+  }
+  slicing_ = shm::Slicing(signature.count, step_bytes / call.shape.width);
+  const std::size_t used = bays * std::min(step_bytes, block_bytes);
+  stride_ = (used / kStrideUnit + (used % kStrideUnit != 0 || used == 0 ? 1 : 0)) * kStrideUnit;
+  places_ = slot_bytes / stride_;
+  fits_one_piece_ =
+      pieces() <= 1 && !is_shared_out_ && call.shape.bytes() <= kLargestOnSharedBuffers;
+}
+
+Crossing::Range Crossing::whole_of(std::uint32_t piece) const {
+  const std::uint64_t begin = slicing_.begin(piece);
+  return {begin, begin + slicing_.part_of(signature_.count, piece), 0};
+}
+
+Crossing::Range Crossing::share_of(const Call& call, std::uint32_t piece,
+                                   std::uint32_t rank) const {
+  const Range whole = whole_of(piece);
+  // No two ranks' shares have a cache line in common.
+  const std::uint64_t lines = (whole.end - whole.begin + shm::kCacheLine - 1) / shm::kCacheLine;
+  const auto start = [&](std::uint64_t of) {
+    return std::min(whole.end, whole.begin + lines * of / ranks_ * shm::kCacheLine);
+  };
+  return {start(rank), start(rank + 1), (start(rank) - whole.begin) * call.shape.width};
+}
+
+void Crossing::give(const Call& call, std::uint32_t piece, std::byte* slot) const {
+  if (call.in.bytes == 0) return;
+  const Range whole = whole_of(piece);
+  if (is_shared_out_) {
+    const Range own = share_of(call, piece, rank_);
+    copy_in(call, 0, Range{whole.begin, own.begin, 0}, slot, *writer_);
+    copy_in(call, 0, Range{own.end, whole.end, (own.end - whole.begin) * call.shape.width}, slot,
+            *writer_);
+  } else if (bay_bytes_ == 0) {
+    // A root that alone has an output has nobody to give to.
+    if (call.out.bytes != 0 && traits(call.signature.collective).root_out) return;
+    copy_in(call, call.shape.in.first(), whole, slot, *writer_);
+  } else {
+    for (std::uint32_t block = 0; block < ranks_; ++block) {
+      if (block != rank_) copy_in(call, block, whole, slot + block * bay_bytes_, *writer_);
+    }
+  }
+}
+
+void Crossing::receive(const Call& call, shm::Stage stage, std::uint32_t piece, const Slots& slots,
+                       std::span<const double> scales) const {
+  if (call.out.bytes == 0) return;
+  if (folds_in(stage)) {
+    fold(call, is_shared_out_ ? share_of(call, piece, rank_) : whole_of(piece), slots, scales);
+  } else if (is_shared_out_) {
+    for (std::uint32_t from = 0; from < ranks_; ++from) {
+      if (from != rank_) copy_out(call, 0, share_of(call, piece, from), slots.all[from]);
+    }
+  } else {
+    move(call, whole_of(piece), slots);
+  }
+}
+
+void Crossing::fold(const Call& call, Range range, const Slots& slots,
+                    std::span<const double> scales) const {
+  const bool writes_twice = is_shared_out_ && !writer_->bypasses_cache();
+  std::size_t next = rank_ * bay_bytes_ + range.offset;
+  for_each_own(call, rank_, range,
+               [&](const std::byte* in, std::span<std::byte> out, std::size_t done) {
+                 for (const std::byte*& source : slots.all) source += next;
+                 slots.all[rank_] = in;
+                 next = out.size();
+                 const std::array destinations{out.data(), slots.own + range.offset + done};
+                 kernels::run({.reduction = {call.signature.dtype, call.signature.op, ranks_},
+                               .sources = slots.all,
+                               .scales = scales,
+                               .destinations = {destinations.data(), writes_twice ? 2U : 1U}},
+                              0, out.size() / call.shape.width);
+                 if (is_shared_out_ && !writes_twice)
+                   writer_->copy(destinations[1], out.data(), out.size());
+               });
+}
+
+void Crossing::move(const Call& call, Range range, const Slots& slots) const {
+  const bool is_from_root = traits(call.signature.collective).root_in;
+  for (std::uint32_t block = call.shape.out.first(); block < call.shape.out.end(); ++block) {
+    const std::uint32_t from =
+        is_from_root ? static_cast<std::uint32_t>(call.signature.root) : block;
+    if (from != rank_) {
+      copy_out(call, block, range, slots.all[from] + rank_ * bay_bytes_);
+      continue;
+    }
+    for_each_own(call, rank_, range, [&](const std::byte* in, std::span<std::byte> out, auto) {
+      if (in != out.data()) write_output(call, out, in);
+    });
+  }
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "kernels/copy.h"
+#include "base/clock.h"
+
+namespace huddle::client {
+
+/// Copies data into a rank's own slots, for other cores to read.
+///
+/// Between cores that share a cache, it is quickest to leave the data there. Between chiplets or
+/// sockets, lines that pass from cache to cache take several times as long as a trip through
+/// memory. A virtual machine does not say which holds, and it changes, so this goes by how long its
+/// copies take.
+class SlotWriter {
+ public:
+  bool bypasses_cache() const { return bypasses_left_ != 0; }
+
+  void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
+    if (bytes < kLeastBytes) return kernels::copy(to, from, bytes);
+    if (bypasses_cache()) {
+      --bypasses_left_;
+      return kernels::copy_past_cache(to, from, bytes);
+    }
+    const shm::Time start = shm::Clock::now();
+    kernels::copy(to, from, bytes);
+    const auto nanoseconds = static_cast<std::size_t>((shm::Clock::now() - start).count());
+    slow_copies_ = nanoseconds * kLeastBytesPerNanosecond > bytes ? slow_copies_ + 1 : 0;
+    if (slow_copies_ >= kSlowInARow) bypasses_left_ = kBypasses;
+  }
+
+ private:
+  static constexpr std::size_t kLeastBytes = 32 << 10;
+  static constexpr std::size_t kLeastBytesPerNanosecond = 4;
+  /// One slow copy may only have been interrupted.
+  static constexpr std::size_t kSlowInARow = 3;
+  /// Then it tries the cache again.
+  static constexpr std::size_t kBypasses = 64;
+
+  std::size_t slow_copies_ = 0;
+  std::size_t bypasses_left_ = 0;
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,114 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "libclient/memory/device_memory.h"
+#include "libclient/memory/heap.h"
+#include "shm/collective/shape.h"
+
+namespace huddle::client {
+
+/// A caller's input or output.
+struct Buffer {
+  /// One tensor of a coalesced call. Each block of the call is the tensors' blocks, end to end.
+  struct Part {
+    std::byte* data = nullptr;
+    /// Of one block, and where in the call's block that starts.
+    std::uint64_t count = 0;
+    std::uint64_t start = 0;
+    /// As Call::keeps_output.
+    bool is_kept = false;
+  };
+
+  /// With parts, the least range that holds them all.
+  std::byte* data = nullptr;
+  std::size_t bytes = 0;
+  /// Set if the daemon uses the buffer in place.
+  std::shared_ptr<Allocation> allocation;
+  std::vector<Part> parts;
+  /// huddle_alloc memory that is staged all the same, and must not be freed meanwhile.
+  std::vector<std::shared_ptr<Allocation>> kept;
+  /// Set if it is on a GPU, or if any of its parts is.
+  std::shared_ptr<const DeviceMemory> device;
+  shm::Fallback fallback = shm::Fallback::kNone;
+
+  /// Checks a caller's pointer. `role` names it in the error, as in "an input".
+  static Buffer of(const void* data, std::size_t bytes, const char* role);
+  /// New memory that the daemon can use in place.
+  static Buffer shared(std::size_t bytes);
+
+  /// Whether the daemon uses it in place, on a GPU.
+  bool is_exported() const { return device && fallback == shm::Fallback::kNone; }
+  bool staged() const { return bytes != 0 && !allocation && !is_exported(); }
+  bool overlaps(const Buffer& other) const {
+    return bytes != 0 && other.bytes != 0 && data < other.data + other.bytes &&
+           other.data < data + bytes;
+  }
+  void force_staging() {
+    if (allocation) kept.push_back(std::move(allocation));
+    if (is_exported()) fallback = shm::Fallback::kLayout;
+  }
+
+  const Part& part_at(std::uint64_t element) const {
+    return *std::partition_point(parts.begin(), parts.end(),
+                                 [&](const Part& it) { return it.start + it.count <= element; });
+  }
+
+  /// As many of a block's elements from `begin` to before `end` as lie side by side.
+  std::span<std::byte> stretch(const shm::Blocks& blocks, std::uint32_t block, std::size_t width,
+                               std::uint64_t begin, std::uint64_t end) const {
+    if (parts.empty()) return {data + (blocks.start(block) + begin) * width, (end - begin) * width};
+    const Part& part = part_at(begin);
+    return {part.data + ((block - blocks.first()) * part.count + begin - part.start) * width,
+            (std::min(end, part.start + part.count) - begin) * width};
+  }
+
+  /// Calls `visit(memory, offset)` for each stretch of those elements, with the bytes before it.
+  /// It skips the parts that are kept.
+  void for_each_stretch(const shm::Blocks& blocks, std::uint32_t block, std::size_t width,
+                        std::uint64_t begin, std::uint64_t end, const auto& visit) const {
+    for (std::uint64_t at = begin; at < end;) {
+      const std::span<std::byte> memory = stretch(blocks, block, width, at, end);
+      if (parts.empty() || !part_at(at).is_kept) visit(memory, (at - begin) * width);
+      at = parts.empty() ? end : at + memory.size() / width;
+    }
+  }
+
+  /// The same for all that lies in a slice, with its offset in the staging slot.
+  void for_each_in_slice(const shm::Blocks& blocks, std::uint32_t first_bay, std::size_t width,
+                         const shm::Slicing& slicing, std::uint32_t slice,
+                         const auto& visit) const {
+    const std::uint64_t begin = slicing.begin(slice);
+    for (std::uint32_t block = blocks.first(); block < blocks.end(); ++block) {
+      const std::size_t bay = (first_bay + block) * slicing.step() * width;
+      for_each_stretch(
+          blocks, block, width, begin, begin + slicing.part_of(blocks.count(block), slice),
+          [&](std::span<std::byte> memory, std::size_t offset) { visit(memory, bay + offset); });
+    }
+  }
+};
+
+inline Buffer Buffer::of(const void* data, std::size_t bytes, const char* role) {
+  if (bytes == 0) return {};
+  if (data == nullptr) {
+    throw shm::Error(HUDDLE_ERROR_ARGUMENT, shm::concat("NULL as ", role, " of ", bytes, " bytes"));
+  }
+  Buffer buffer{static_cast<std::byte*>(const_cast<void*>(data)), bytes,
+                find_allocation(data, bytes, role)};
+  if (!buffer.allocation) buffer.device = find_device_memory(data, bytes, role);
+  if (buffer.device && buffer.device->export_id == 0) buffer.fallback = shm::Fallback::kNoHandle;
+  return buffer;
+}
+
+inline Buffer Buffer::shared(std::size_t bytes) {
+  if (bytes == 0) return {};
+  std::shared_ptr<Allocation> allocation = reserve(bytes);
+  std::byte* memory = allocation->segment->data() + allocation->offset;
+  return {memory, bytes, std::move(allocation)};
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,270 @@
+#include "libclient/memory/device_memory.h"
+
+#include <link.h>
+#include <sys/uio.h>
+
+#include <atomic>
+#include <map>
+#include <vector>
+
+#include "gpu/device.h"
+#include "base/blocked_signals.h"
+#include "libclient/memory/device_exporter.h"
+#include "base/token.h"
+
+namespace huddle::client {
+namespace {
+
+using gpu::Attribute;
+using shm::concat;
+using shm::Error;
+
+constexpr std::chrono::milliseconds kSweepInterval{100};
+constexpr std::chrono::seconds kPatience{10};
+
+/// A program that has not loaded the driver has no GPU memory. To look for it takes a search of the
+/// library path, so that is done only when some library has been loaded since the last time.
+const gpu::Driver* program_driver() {
+  static std::atomic<const gpu::Driver*> found = nullptr;
+  static std::atomic<unsigned long long> loads_seen = 0;
+  if (const gpu::Driver* driver = found.load()) return driver;
+  unsigned long long loads = 0;
+  {
+    // The loader's lock would stay held in a child that was forked meanwhile.
+    const std::lock_guard lock(fork_mutex());
+    dl_iterate_phdr(
+        [](dl_phdr_info* info, std::size_t, void* count) {
+          *static_cast<unsigned long long*>(count) = info->dlpi_adds;
+          return 1;
+        },
+        &loads);
+  }
+  if (loads != loads_seen.load()) {
+    if (const gpu::Driver* driver = gpu::Driver::adopt()) found = driver;
+    loads_seen = loads;
+  }
+  return found.load();
+}
+
+/// What the driver says of an address. All 0 for one that it does not know.
+struct Facts {
+  Facts(const gpu::Driver& driver, gpu::Address address) {
+    std::array wanted{Attribute::kMemoryType, Attribute::kContext,   Attribute::kOrdinal,
+                      Attribute::kBufferId,   Attribute::kIsManaged, Attribute::kHasIpcHandle,
+                      Attribute::kRangeStart, Attribute::kRangeSize};
+    std::array<void*, wanted.size()> places{&type,       &context,    &ordinal, &buffer_id,
+                                            &is_managed, &has_handle, &base,    &bytes};
+    result = driver.attributes.attempt(wanted.size(), wanted.data(), places.data(), address);
+  }
+
+  bool is_device_memory() const {
+    return result == gpu::Result::kSuccess && (type == gpu::kDeviceMemoryType || is_managed != 0);
+  }
+
+  gpu::Result result{};
+  unsigned type = 0;
+  gpu::Context context = nullptr;
+  gpu::Ordinal ordinal = 0;
+  /// Unlike an address, it is never used again.
+  std::uint64_t buffer_id = 0;
+  unsigned is_managed = 0;
+  unsigned has_handle = 0;
+  gpu::Address base = 0;
+  std::size_t bytes = 0;
+};
+
+bool host_can_read(const void* address) {
+  char byte = 0;
+  const iovec into{&byte, 1};
+  const iovec from{const_cast<void*>(address), 1};
+  return process_vm_readv(getpid(), &into, 1, &from, 1, 0) == 1 || errno != EFAULT;
+}
+
+/// The allocations that have a handle.
+class Registry {
+ public:
+  /// A forked child has one of its own. None is ever destroyed.
+  static Registry& instance() {
+    static Registry* current = nullptr;
+    const unsigned depth = fork_depth();
+    const std::lock_guard lock(fork_mutex());
+    if (current == nullptr || current->depth_ != depth) current = new Registry(depth);
+    return *current;
+  }
+
+  std::shared_ptr<const DeviceMemory> find(const gpu::Driver& driver, const Facts& facts) {
+    const std::lock_guard lock(mutex_);
+    if (const auto known = entries_.find(facts.buffer_id); known != entries_.end()) {
+      return known->second;
+    }
+    // The driver may refuse to open a handle while a freed allocation in its place is still open.
+    sweep();
+    DeviceMemory memory{driver, facts.ordinal, facts.context, facts.base};
+    const gpu::Device device(driver, facts.ordinal, facts.context);
+    memory.what = {.gpu = device.uuid(), .bytes = facts.bytes};
+    if (device->export_memory.attempt(&memory.what.handle, facts.base) == gpu::Result::kSuccess) {
+      memory.export_id = number_export(memory.what);
+    }
+    auto made = entries_[facts.buffer_id] = std::make_shared<DeviceMemory>(memory);
+    start_sweeping();
+    return made;
+  }
+
+  void forget(std::uint64_t buffer_id) {
+    std::unique_lock lock(mutex_);
+    const auto known = entries_.find(buffer_id);
+    if (known == entries_.end()) return;
+    if (known->second.use_count() != 1) {
+      throw Error(HUDDLE_ERROR_ARGUMENT,
+                  "huddle_device_forget was passed memory that a pending call is using");
+    }
+    drop(known);
+    const auto all = exporters();
+    lock.unlock();
+    const shm::Time deadline = shm::Clock::now() + kPatience;
+    for (const auto& exporter : all) {
+      if (exporter->settle(deadline)) continue;
+      throw Error(HUDDLE_ERROR_UNCONFIRMED,
+                  "huddle_device_forget failed: a daemon does not answer, and may keep the memory");
+    }
+  }
+
+  void add(const std::shared_ptr<Exporter>& exporter) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(exporters_, [](const auto& weak) { return weak.expired(); });
+    exporters_.push_back(exporter);
+    start_sweeping();
+  }
+
+ private:
+  using Entries = std::map<std::uint64_t, std::shared_ptr<const DeviceMemory>>;
+
+  explicit Registry(unsigned depth) : depth_(depth) {
+    // This runs before the driver's own handlers, which it registered when it was initialised.
+    std::atexit([] {
+      Registry& registry = instance();
+      const std::lock_guard lock(registry.mutex_);
+      registry.is_exiting_ = true;
+    });
+  }
+
+  std::vector<std::shared_ptr<Exporter>> exporters() const {
+    std::vector<std::shared_ptr<Exporter>> alive;
+    for (const auto& weak : exporters_) {
+      if (auto exporter = weak.lock()) alive.push_back(std::move(exporter));
+    }
+    return alive;
+  }
+
+  Entries::iterator drop(Entries::iterator entry) {
+    for (const auto& exporter : exporters()) exporter->drop(entry->second->export_id);
+    return entries_.erase(entry);
+  }
+
+  void sweep() {
+    for (auto it = entries_.begin(); it != entries_.end();) {
+      const bool is_freed = it->second.use_count() == 1 &&
+                            Facts(it->second->driver, it->second->base).buffer_id != it->first;
+      it = is_freed ? drop(it) : std::next(it);
+    }
+  }
+
+  void start_sweeping() {
+    if (is_sweeping_) return;
+    try {
+      const BlockedSignals blocked;
+      std::thread([this] {
+        pthread_setname_np(pthread_self(), "huddle-sweeper");
+        do {
+          std::this_thread::sleep_for(kSweepInterval);
+        } while (sweep_in_background());
+      }).detach();
+      is_sweeping_ = true;
+    } catch (const std::system_error&) {
+      // With no thread to be had, each new allocation still makes a sweep.
+    }
+  }
+
+  bool sweep_in_background() {
+    const std::lock_guard lock(mutex_);
+    try {
+      if (!is_exiting_) sweep();
+      bool is_needed = false;
+      for (const auto& exporter : exporters()) {
+        is_needed |= !exporter->settle(shm::Time()) || !entries_.empty();
+      }
+      return is_sweeping_ = is_needed && !is_exiting_;
+    } catch (const std::exception&) {
+      // It would end the program. The next new allocation starts another thread.
+      return is_sweeping_ = false;
+    }
+  }
+
+  const unsigned depth_;
+  std::mutex mutex_;
+  /// By buffer id.
+  Entries entries_;
+  std::vector<std::weak_ptr<Exporter>> exporters_;
+  bool is_sweeping_ = false;
+  bool is_exiting_ = false;
+};
+
+}  // namespace
+
+std::shared_ptr<const DeviceMemory> find_device_memory(const void* buffer, std::size_t bytes,
+                                                       const char* role) {
+  const gpu::Driver* driver = program_driver();
+  if (driver == nullptr) return nullptr;
+  const Facts facts(*driver, gpu::address_of(buffer));
+  try {
+    if (facts.result != gpu::Result::kSuccess && facts.result != gpu::Result::kNotInitialised &&
+        !host_can_read(buffer)) {
+      driver->fail(driver->attributes.symbol(), facts.result);
+    }
+    if (!facts.is_device_memory()) return nullptr;
+    if (facts.has_handle == 0 || facts.is_managed != 0) {
+      return std::make_shared<DeviceMemory>(DeviceMemory{*driver, facts.ordinal, facts.context});
+    }
+    const std::size_t room = facts.base + facts.bytes - gpu::address_of(buffer);
+    if (bytes <= room) return Registry::instance().find(*driver, facts);
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                concat(role, " of ", bytes, " bytes where its GPU allocation has ", room));
+  } catch (Error& error) {
+    if (error.status == HUDDLE_ERROR_DEVICE) {
+      error.message = concat(role, " that cannot be used: ", error.message);
+    }
+    throw;
+  }
+}
+
+std::shared_ptr<const DeviceMemory> on_one_gpu(const std::shared_ptr<const DeviceMemory>& one,
+                                               const std::shared_ptr<const DeviceMemory>& other) {
+  if (!one || !other) return one ? one : other;
+  if (one->ordinal != other->ordinal) {
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                concat("buffers on both GPU ", one->ordinal, " and GPU ", other->ordinal));
+  }
+  if (one->context != nullptr && other->context != nullptr && one->context != other->context) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "buffers of two CUDA contexts");
+  }
+  return one->context != nullptr ? one : other;
+}
+
+void forget_device_memory(const void* memory) {
+  const gpu::Driver* driver = program_driver();
+  if (driver == nullptr) return;
+  const Facts facts(*driver, gpu::address_of(memory));
+  if (facts.is_device_memory()) Registry::instance().forget(facts.buffer_id);
+}
+
+void drop_freed_from(const std::shared_ptr<Exporter>& exporter) {
+  Registry::instance().add(exporter);
+}
+
+std::uint64_t number_export(shm::Export& what) {
+  static std::atomic<std::uint64_t> next = shm::kFirstExport;
+  what.nonce = shm::Token::random().words[0];
+  return next++;
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,263 @@
+#include "libclient/memory/heap.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "libclient/connection/connection.h"
+#include "libclient/process/environment.h"
+#include "base/machine.h"
+#include "base/text.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::concat;
+using shm::Error;
+
+constexpr std::size_t kSmallestSegment = 4 << 20;
+
+std::size_t page_size() { return static_cast<std::size_t>(getpagesize()); }
+
+std::size_t round_up(std::size_t bytes, std::size_t unit) {
+  return (bytes + unit - 1) / unit * unit;
+}
+
+std::size_t alignment_for(std::size_t bytes) { return bytes < page_size() ? 64 : page_size(); }
+
+std::size_t footprint(std::size_t bytes) {
+  return round_up(std::max<std::size_t>(bytes, 1), alignment_for(bytes));
+}
+
+/// Guarded by fork_mutex().
+struct Heap final : ForkWatcher {
+  struct Entry {
+    Segment* segment;
+    std::weak_ptr<Segment> owner;
+  };
+
+  Heap() { watch_forks(); }
+
+  void before_fork() noexcept override;
+  void in_parent() noexcept override;
+  void in_child() override;
+
+  std::map<const std::byte*, Entry> segments;
+  std::map<const std::byte*, std::shared_ptr<Allocation>> allocations;
+  std::vector<std::shared_ptr<Allocation>> quarantined;
+  std::uint64_t last_id = 0;
+  /// As of the latest huddle_alloc, because a fork has no way to report a bad value.
+  std::uint64_t fork_limit = 0;
+};
+
+// The kernel sees to inherited segments, as it does to all private memory.
+void Heap::before_fork() noexcept {
+  try {
+    std::vector<ForkSource> sources;
+    for (const auto& entry : allocations) {
+      const Allocation& allocation = *entry.second;
+      Segment& segment = *allocation.segment;
+      if (segment.inherited()) continue;
+      if (sources.empty() || sources.back().fd != segment.fd()) {
+        sources.push_back({segment.fd(), &segment.fork_copy()});
+      }
+      sources.back().allocations.push_back(
+          {allocation.offset, allocation.offset + footprint(allocation.bytes)});
+    }
+    copy_for_fork(sources, fork_limit);
+  } catch (const std::bad_alloc&) {
+    // The fork goes ahead, and the child faults on whatever has not been copied.
+  }
+}
+
+void Heap::in_parent() noexcept {
+  for (const auto& [address, entry] : segments) {
+    if (!entry.segment->inherited()) entry.segment->fork_copy().discard();
+  }
+}
+
+void Heap::in_child() {
+  for (const auto& [address, entry] : segments) {
+    if (!entry.segment->inherited()) entry.segment->inherit();
+  }
+}
+
+Heap& heap() {
+  static auto* const instance = new Heap;
+  return *instance;
+}
+
+/// The entry with the greatest address that is not above `address`.
+template <class Map>
+const typename Map::value_type* at_or_below(const Map& map, const std::byte* address) {
+  const auto above = map.upper_bound(address);
+  return above == map.begin() ? nullptr : &*std::prev(above);
+}
+
+// Shared memory is not counted until it is touched, so too much of it would end in the OOM killer.
+void check_against_machine(std::size_t bytes) {
+  if (const std::uint64_t total = shm::total_memory(); bytes > total) {
+    throw Error(HUDDLE_ERROR_QUOTA,
+                concat(bytes, " bytes are needed, but this machine has only ", total));
+  }
+}
+
+}  // namespace
+
+Segment::Segment(std::uint64_t id, std::size_t bytes)
+    : id_(id), memfd_(shm::create_segment("huddle-heap", bytes)), mapping_(memfd_) {
+  free_.emplace(0, bytes);
+}
+
+Segment::~Segment() {
+  {
+    const std::lock_guard lock(fork_mutex());
+    heap().segments.erase(data());
+  }
+  if (inherited()) return;
+  for (const auto& weak : connections_) {
+    if (const auto connection = weak.lock()) connection->drop(id_);
+  }
+}
+
+void Segment::drop_from(const std::shared_ptr<Connection>& connection) {
+  const std::lock_guard lock(fork_mutex());
+  std::erase_if(connections_, [](const auto& weak) { return weak.expired(); });
+  connections_.push_back(connection);
+}
+
+std::optional<std::size_t> Segment::take(std::size_t bytes, std::size_t alignment) {
+  for (const auto& range : free_) {
+    const std::size_t begin = range.first;
+    const std::size_t end = begin + range.second;
+    const std::size_t offset = round_up(begin, alignment);
+    if (offset + bytes > end) continue;
+    if (offset + bytes < end) free_.emplace(offset + bytes, end - offset - bytes);
+    if (offset > begin) {
+      free_[begin] = offset - begin;
+    } else {
+      free_.erase(begin);
+    }
+    return offset;
+  }
+  return std::nullopt;
+}
+
+void Segment::give_back(std::size_t offset, std::size_t bytes) {
+  std::size_t begin = offset;
+  std::size_t end = offset + bytes;
+  if (const auto next = free_.find(end); next != free_.end()) {
+    end += next->second;
+    free_.erase(next);
+  }
+  if (const auto next = free_.lower_bound(begin); next != free_.begin()) {
+    const auto previous = std::prev(next);
+    if (previous->first + previous->second == begin) begin = previous->first;
+  }
+  free_[begin] = end - begin;
+
+  const std::size_t page = page_size();
+  const std::size_t first = std::max(round_up(begin, page), offset / page * page);
+  const std::size_t last = std::min(end / page * page, round_up(offset + bytes, page));
+  if (first >= last) return;
+  if (inherited()) {
+    madvise(data() + first, last - first, MADV_DONTNEED);
+  } else {
+    fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(first),
+              static_cast<off_t>(last - first));
+  }
+}
+
+void Segment::inherit() {
+  fork_copy_.move_over({data(), size()});
+  memfd_.reset();
+}
+
+Allocation::~Allocation() {
+  const std::lock_guard lock(fork_mutex());
+  segment->give_back(offset, footprint(bytes));
+}
+
+std::shared_ptr<Allocation> reserve(std::size_t bytes) {
+  check_against_machine(bytes);
+  const std::size_t needed = footprint(bytes);
+
+  std::shared_ptr<Segment> segment;
+  // Declared last, because a segment takes the lock when it is destroyed.
+  const std::lock_guard lock(fork_mutex());
+  std::optional<std::size_t> offset;
+  std::size_t heap_bytes = 0;
+  for (const auto& [address, entry] : heap().segments) {
+    if (entry.segment->inherited()) continue;
+    heap_bytes += entry.segment->size();
+    offset = entry.segment->take(needed, alignment_for(bytes));
+    // A segment whose last owner has just let go of it is about to be unmapped.
+    if (offset) segment = entry.owner.lock();
+    if (segment) break;
+  }
+  if (!segment) {
+    const std::size_t size = std::max({needed, kSmallestSegment, heap_bytes / 4});
+    segment = std::make_shared<Segment>(++heap().last_id, round_up(size, page_size()));
+    heap().segments.emplace(segment->data(), Heap::Entry{segment.get(), segment});
+    offset = segment->take(needed, alignment_for(bytes));
+  }
+  return std::make_shared<Allocation>(segment, offset.value(), bytes);
+}
+
+void* allocate(std::size_t bytes) {
+  const std::uint64_t limit = fork_limit();
+  const std::shared_ptr<Allocation> allocation = reserve(bytes);
+  const std::lock_guard lock(fork_mutex());
+  heap().fork_limit = limit;
+  std::byte* memory = allocation->segment->data() + allocation->offset;
+  heap().allocations.emplace(memory, allocation);
+  return memory;
+}
+
+void deallocate(void* memory) {
+  if (memory == nullptr) return;
+  std::unique_lock lock(fork_mutex());
+  const auto removed = heap().allocations.extract(static_cast<const std::byte*>(memory));
+  lock.unlock();
+  if (removed.empty()) {
+    throw Error(
+        HUDDLE_ERROR_ARGUMENT,
+        "huddle_free was passed a pointer that is not from huddle_alloc, or is already free");
+  }
+}
+
+std::shared_ptr<Allocation> find_allocation(const void* buffer, std::size_t bytes,
+                                            const char* role) {
+  const auto* address = static_cast<const std::byte*>(buffer);
+  const std::lock_guard lock(fork_mutex());
+  const auto* home = at_or_below(heap().segments, address);
+  if (home == nullptr || address >= home->first + home->second.segment->size()) return nullptr;
+
+  const auto* found = at_or_below(heap().allocations, address);
+  if (found == nullptr || address >= found->first + footprint(found->second->bytes)) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, concat(role, " in huddle_alloc memory that was freed"));
+  }
+  const std::byte* end = found->first + found->second->bytes;
+  const std::size_t room = address < end ? static_cast<std::size_t>(end - address) : 0;
+  if (bytes > room) {
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                concat(role, " of ", bytes, " bytes where its allocation has ", room));
+  }
+  Segment& segment = *home->second.segment;
+  if (!segment.inherited()) return found->second;
+  if (!segment.fork_copy().holds(found->second->offset)) {
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                concat(role, " in huddle_alloc memory that was not copied when this process was ",
+                       "forked, because it was beyond HUDDLE_FORK_LIMIT or memory ran out"));
+  }
+  return nullptr;
+}
+
+void quarantine(std::shared_ptr<Allocation> allocation) {
+  if (!allocation) return;
+  const std::lock_guard lock(fork_mutex());
+  heap().quarantined.push_back(std::move(allocation));
+}
+
+}  // namespace huddle::client

@@ -1,0 +1,180 @@
+#include "libclient/process/environment.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+
+#include <huddle/huddle.h>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace huddle::client {
+namespace {
+
+using shm::concat;
+using shm::Error;
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+/// The value of the first that is set.
+std::string first_of(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (std::string value = variable(name); !value.empty()) return value;
+  }
+  return "";
+}
+
+template <class Number>
+Number number(const char* name, const char* expected) {
+  const std::string text = variable(name);
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) {
+    const std::string found = text.empty() ? "not set" : shm::quote(text);
+    throw Error(HUDDLE_ERROR_ARGUMENT, concat(name, " is ", found, ", but must be ", expected));
+  }
+  return value;
+}
+
+}  // namespace
+
+Membership membership_from_launcher() {
+  // Inner launchers come first: torchrun or mpirun may itself run under Slurm.
+  constexpr std::array<std::array<const char*, 2>, 4> kLaunchers{{
+      {"RANK", "WORLD_SIZE"},
+      {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+      {"PMI_RANK", "PMI_SIZE"},
+      {"SLURM_PROCID", "SLURM_NTASKS"},
+  }};
+  for (const auto& [rank, size] : kLaunchers) {
+    if (variable(rank).empty()) continue;
+    return {number<int>(rank, "a whole number"), number<int>(size, "a whole number")};
+  }
+  throw Error(HUDDLE_ERROR_ARGUMENT,
+              "RANK and WORLD_SIZE are not set. Set them, or start the program with `huddle run`, "
+              "torchrun, mpirun or srun");
+}
+
+std::string default_store_url() {
+  if (std::string url = variable("HUDDLE_STORE"); !url.empty()) return url;
+  const std::string host = variable("MASTER_ADDR");
+  if (host.empty() || variable("MASTER_PORT").empty()) {
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                "HUDDLE_STORE is not set, so the ranks have nowhere to meet. Set it to "
+                "tcp://HOST:PORT with rank 0's host, file:///DIR or redis://HOST:PORT, or set both "
+                "MASTER_ADDR and MASTER_PORT");
+  }
+  // MASTER_PORT itself belongs to PyTorch's store.
+  const char* expected = "1 to 65534, because the default HUDDLE_STORE is on the next port";
+  const int port = number<int>("MASTER_PORT", expected);
+  if (port < 1 || port > 65534) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, concat("MASTER_PORT is ", port, ", but must be ", expected));
+  }
+  const bool bare_ipv6 = host.find(':') != std::string::npos && !host.starts_with('[');
+  return concat("tcp://", bare_ipv6 ? concat("[", host, "]") : host, ":", port + 1);
+}
+
+std::int64_t default_timeout_ms() {
+  if (variable("HUDDLE_TIMEOUT").empty()) return 30 * 60 * 1000;
+  const auto seconds = number<double>("HUDDLE_TIMEOUT", "a number of seconds");
+  if (seconds == 0) {
+    throw Error(HUDDLE_ERROR_ARGUMENT, "HUDDLE_TIMEOUT is 0. Give it seconds, or -1 for no limit");
+  }
+  return seconds < 0 ? -1 : static_cast<std::int64_t>(std::ceil(std::min(seconds, 1e12) * 1000));
+}
+
+std::int64_t default_weight() {
+  if (variable("HUDDLE_WEIGHT").empty()) return 1;
+  return number<std::int64_t>("HUDDLE_WEIGHT", "a whole number");
+}
+
+std::uint64_t default_partials() {
+  const std::string text = variable("HUDDLE_PARTIALS");
+  if (text.empty()) return 0;
+  if (strcasecmp(text.c_str(), "wide") == 0) return HUDDLE_JOIN_WIDE_PARTIALS;
+  if (strcasecmp(text.c_str(), "narrow") == 0) return HUDDLE_JOIN_NARROW_PARTIALS;
+  throw Error(HUDDLE_ERROR_ARGUMENT,
+              concat("HUDDLE_PARTIALS is ", shm::quote(text), ", but must be wide or narrow"));
+}
+
+JobIdentity job_identity(int world_size) {
+  if (std::string job = variable("HUDDLE_JOB"); !job.empty()) return {job, true};
+  // A launcher comes first, since its job may span several of a scheduler's, or reach other nodes
+  // by ssh, which leaves the scheduler's variables behind.
+  if (const std::string id = variable("TORCHELASTIC_RUN_ID"); !id.empty() && id != "none") {
+    return {"torchrun " + id, true};
+  }
+  if (!variable("OMPI_COMM_WORLD_RANK").empty()) {
+    const std::string id = first_of({"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
+    return id.empty() ? JobIdentity() : JobIdentity{"mpirun " + id, true};
+  }
+  // The parts of a heterogeneous job have ids of their own.
+  if (const std::string id = first_of({"SLURM_JOB_ID_HET_GROUP_0", "SLURM_JOB_ID"}); !id.empty()) {
+    // Some jobs start a step on each node, so a step counts only if it is the whole job.
+    const std::string step = variable("SLURM_STEP_ID");
+    const std::string tasks = variable("SLURM_NTASKS");
+    const bool is_whole = !step.empty() && tasks == concat(world_size) &&
+                          tasks == first_of({"WORLD_SIZE", "SLURM_NTASKS"});
+    return {concat("Slurm ", id, is_whole ? "." + step : ""), is_whole};
+  }
+  if (const std::string id = variable("PBS_JOBID"); !id.empty()) return {"PBS " + id};
+  if (const std::string id = variable("LSB_JOBID"); !id.empty()) {
+    const std::string element = variable("LSB_JOBINDEX");
+    return {concat("LSF ", id, element.empty() || element == "0" ? "" : "[" + element + "]")};
+  }
+  return {};
+}
+
+bool is_on_one_machine(int size) {
+  const auto has_all = [&](const char* local, const char* all) {
+    return variable(local) == concat(size) && variable(all) == concat(size);
+  };
+  return size == 1 || named_interfaces() == "lo" || has_all("LOCAL_WORLD_SIZE", "WORLD_SIZE") ||
+         has_all("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE") ||
+         has_all("MPI_LOCALNRANKS", "PMI_SIZE") ||
+         (variable("SLURM_STEP_NUM_NODES") == "1" && variable("SLURM_NTASKS") == concat(size));
+}
+
+bool wants_encryption() { return variable("GLOO_DEVICE_TRANSPORT") == "TCP_TLS"; }
+
+bool lane_is_on() {
+  const std::string text = variable("HUDDLE_LANE");
+  const auto is = [&](const char* word) { return strcasecmp(text.c_str(), word) == 0; };
+  if (text.empty() || is("on") || is("1")) return true;
+  if (is("off") || is("0")) return false;
+  throw Error(HUDDLE_ERROR_ARGUMENT,
+              concat("HUDDLE_LANE is ", shm::quote(text), ", but must be on or off"));
+}
+
+std::string named_configuration() { return variable("HUDDLE_CONFIG"); }
+
+std::string named_socket() { return variable("HUDDLE_SOCKET"); }
+
+std::string named_interfaces() { return first_of({"HUDDLE_IFNAME", "GLOO_SOCKET_IFNAME"}); }
+
+std::string scheduler_job() {
+  std::string job;
+  // Slurm ends each step's processes with the step.
+  for (const char* name : {"SLURM_JOB_ID", "SLURM_STEP_ID", "PBS_JOBID", "LSB_JOBID"}) {
+    if (const std::string value = variable(name); !value.empty()) job += concat(name, "=", value);
+  }
+  return job;
+}
+
+std::string temporary_directory() { return variable("TMPDIR"); }
+
+std::uint64_t fork_limit() {
+  if (variable("HUDDLE_FORK_LIMIT").empty()) return 256 << 20;
+  const auto mebibytes = number<std::uint64_t>("HUDDLE_FORK_LIMIT", "a whole number of MiB");
+  return std::min(mebibytes, UINT64_MAX >> 20) << 20;
+}
+
+}  // namespace huddle::client

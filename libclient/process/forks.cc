@@ -1,0 +1,69 @@
+#include "libclient/process/forks.h"
+
+#include <pthread.h>
+
+#include <unordered_set>
+
+namespace huddle::client {
+namespace {
+
+unsigned depth = 0;
+
+struct Watchers {
+  std::mutex mutex;
+  std::unordered_set<ForkWatcher*> all;
+};
+
+Watchers& watchers();
+
+void tell_of_fork() {
+  watchers().mutex.lock();
+  // A thread that was cancelled in a watcher's system call would never unlock the mutex.
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  for (ForkWatcher* watcher : watchers().all) watcher->before_fork();
+  pthread_setcancelstate(cancel_state, &cancel_state);
+}
+
+void tell_in_parent() {
+  for (ForkWatcher* watcher : watchers().all) watcher->in_parent();
+  watchers().mutex.unlock();
+}
+
+void tell_in_child() {
+  ++depth;
+  for (ForkWatcher* watcher : watchers().all) watcher->in_child();
+  watchers().mutex.unlock();
+}
+
+// Never destroyed: other threads may still be using Huddle while the process exits.
+Watchers& watchers() {
+  static Watchers* const instance = [] {
+    pthread_atfork(tell_of_fork, tell_in_parent, tell_in_child);
+    return new Watchers;
+  }();
+  return *instance;
+}
+
+__attribute__((destructor)) void tell_of_exit() {
+  // exit() may have been called from a signal handler, on a thread that holds the lock.
+  const std::unique_lock lock(watchers().mutex, std::try_to_lock);
+  if (!lock) return;
+  for (ForkWatcher* watcher : watchers().all) watcher->at_exit();
+}
+
+}  // namespace
+
+unsigned fork_depth() {
+  // Forks are counted only once the handlers are installed.
+  watchers();
+  return depth;
+}
+
+std::mutex& fork_mutex() { return watchers().mutex; }
+
+void ForkWatcher::watch_forks() { watchers().all.insert(this); }
+
+void ForkWatcher::stop_watching_forks() { watchers().all.erase(this); }
+
+}  // namespace huddle::client

@@ -1,0 +1,47 @@
+// How the processes in a join tell each other apart.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/descriptor.h"
+
+namespace huddle::client {
+
+struct Process {
+  static Process self();
+
+  /// "pid 8141 on node-b".
+  std::string describe() const;
+  /// Equal where is() holds.
+  std::uint64_t id() const;
+  bool is(const Process& other) const { return pid == other.pid && shares_pids_with(other); }
+  bool shares_pids_with(const Process& other) const {
+    return boot == other.boot && pid_namespace == other.pid_namespace;
+  }
+
+  std::string host;
+  /// Equal for the processes of one machine, in containers or not.
+  std::string boot;
+  std::uint64_t pid_namespace = 0;
+  std::int32_t pid = 0;
+  /// Equal for processes that one parent started, with one command line and in one directory.
+  std::uint64_t origin = 0;
+
+  void fields(auto& codec) { codec(host, boot, pid_namespace, pid, origin); }
+};
+
+/// Tells whether a process has ended, if it is one that this process can see.
+class ProcessWatch {
+ public:
+  explicit ProcessWatch(const Process& process);
+
+  /// Waits a moment if asked to, since a process closes its sockets just before it ends.
+  bool has_ended(bool wait = false) const;
+
+ private:
+  shm::Descriptor pidfd_;
+  bool was_gone_ = false;
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,101 @@
+#include "libclient/stores/store_connection.h"
+
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include <system_error>
+
+#include "libclient/stores/store.h"
+#include "base/unix_channel.h"
+
+namespace huddle::client {
+namespace {
+
+[[noreturn]] void lose(int code) {
+  throw StoreLost(std::generic_category().message(code), code == ETIMEDOUT || code == EHOSTUNREACH);
+}
+
+}  // namespace
+
+Line::Line(const Address& address, shm::Time deadline, shm::Duration patience)
+    : socket_([&] {
+        return ::socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+      }),
+      patience_(patience),
+      due_(deadline) {
+  if (socket_.error() == EAFNOSUPPORT) lose(EAFNOSUPPORT);
+  if (socket_.error() != 0) throw shm::system_error("cannot open a socket", socket_.error());
+  // The kernel may give this end the very port that a server is about to bind.
+  socket_.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
+  socket_.set_option(IPPROTO_TCP, TCP_NODELAY, 1);
+  // A long wait is silent, so only probes show that the server's machine has gone.
+  socket_.set_option(SOL_SOCKET, SO_KEEPALIVE, 1);
+  socket_.set_option(IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  socket_.set_option(IPPROTO_TCP, TCP_KEEPINTVL, 5);
+  socket_.set_option(IPPROTO_TCP, TCP_KEEPCNT, 6);
+
+  if (::connect(socket_.get(), address.get(), address.size()) != 0) {
+    if (errno != EINPROGRESS) lose(errno);
+    await(POLLOUT);
+    int code = 0;
+    socklen_t size = sizeof code;
+    getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &code, &size);
+    if (code != 0) lose(code);
+  }
+  // Given the port that it dials, while nothing listens there, a socket connects to itself.
+  if (Address::of(socket_.get(), getsockname) == Address::of(socket_.get(), getpeername)) {
+    lose(ECONNREFUSED);
+  }
+}
+
+void Line::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t sent = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (sent >= 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(sent));
+    } else if (errno == EAGAIN) {
+      note_progress();
+      await(POLLOUT);
+    } else if (errno != EINTR) {
+      lose(errno);
+    }
+  }
+}
+
+std::string Line::read(std::size_t size) {
+  while (input_.size() < size) receive();
+  std::string bytes = std::exchange(input_, input_.substr(size));
+  bytes.resize(size);
+  return bytes;
+}
+
+std::string Line::read_line() {
+  while (input_.find("\r\n") == std::string::npos) {
+    if (input_.size() > 4096) throw shm::Error(HUDDLE_ERROR_STORE, "its answer makes no sense");
+    receive();
+  }
+  std::string text = read(input_.find("\r\n") + 2);
+  text.resize(text.size() - 2);
+  return text;
+}
+
+bool Line::closed() const { return shm::await(socket_.get(), POLLIN, shm::Time()); }
+
+void Line::await(short events) const {
+  if (!shm::await(socket_.get(), events, due_)) throw StoreLost("it is silent", /*silence=*/true);
+}
+
+void Line::receive() {
+  await(POLLIN);
+  std::array<char, 16384> buffer;
+  const ssize_t bytes = ::recv(socket_.get(), buffer.data(), buffer.size(), 0);
+  if (bytes == 0) throw StoreLost("it closed the connection");
+  if (bytes > 0) {
+    input_.append(buffer.data(), static_cast<std::size_t>(bytes));
+    due_ = shm::Clock::now() + patience_;
+  } else if (errno != EAGAIN && errno != EINTR) {
+    lose(errno);
+  }
+}
+
+}  // namespace huddle::client

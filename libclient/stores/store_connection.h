@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "libclient/stores/address.h"
+#include "libclient/stores/unshared_descriptor.h"
+#include "base/clock.h"
+
+namespace huddle::client {
+
+/// A client's TCP connection to a store's server, for one request at a time. It throws StoreLost if
+/// the server hangs up, or is silent for longer than `patience` when it owes an answer.
+class Line {
+ public:
+  Line(const Address& address, shm::Time deadline, shm::Duration patience);
+
+  /// The server may take until then to start its next answer.
+  void allow_until(shm::Time time) { due_ = time; }
+  void write(std::string_view bytes);
+  std::string read(std::size_t size);
+  /// Up to the next CR LF, which it drops.
+  std::string read_line();
+  /// Whether the server has hung up since its last answer.
+  bool closed() const;
+
+ private:
+  void await(short events) const;
+  void receive();
+  void note_progress() { due_ = std::max(due_, shm::Clock::now() + patience_); }
+
+  UnsharedDescriptor socket_;
+  const shm::Duration patience_;
+  shm::Time due_;
+  std::string input_;
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,61 @@
+#include "shm/collective/shape.h"
+
+#include "base/error.h"
+
+namespace huddle::shm {
+
+std::size_t list_size(Collective collective, Form form, int ranks) {
+  if (collective == Collective::kSparseAllreduce) return 1 + kMaxSparseDims;
+  if (form != Form::kUneven) return 0;
+  return static_cast<std::size_t>(ranks) * (collective == Collective::kAlltoall ? 2 : 1);
+}
+
+std::uint64_t digest_of(std::span<const std::uint64_t> list) {
+  return fingerprint({reinterpret_cast<const char*>(list.data()), list.size_bytes()});
+}
+
+Blocks::Blocks(std::uint32_t first, std::uint32_t end, std::uint64_t count,
+               std::span<const std::uint64_t> counts, std::uint64_t limit)
+    : first_(first), end_(end), longest_(count) {
+  const auto refuse = [](std::uint64_t large) {
+    throw Error(HUDDLE_ERROR_ARGUMENT,
+                concat("a count of ", large, ", which makes a buffer larger than memory can hold"));
+  };
+  if (counts.empty()) {
+    if (count > limit / (end - first)) refuse(count);
+    return;
+  }
+  starts_.push_back(0);
+  for (const std::uint64_t each : counts.subspan(first, end - first)) {
+    if (each > limit - starts_.back()) refuse(each);
+    starts_.push_back(starts_.back() + each);
+    longest_ = std::max(longest_, each);
+  }
+}
+
+Shape::Shape(const Signature& signature, std::span<const std::uint64_t> list, Rank rank, int ranks,
+             std::size_t element_bytes) {
+  const Traits& kind = traits(signature.collective);
+  if (kind.in == Side::kNone) return;
+  width = element_bytes;
+  const auto size = static_cast<std::uint32_t>(ranks);
+  const auto own = static_cast<std::uint32_t>(rank);
+  const auto blocks = [&](Side side, std::span<const std::uint64_t> counts) -> Blocks {
+    const std::uint32_t first = side == Side::kOwnBlock ? own : 0;
+    return {first, side == Side::kAllBlocks ? size : first + 1, signature.count, counts,
+            kMaxBufferBytes / width};
+  };
+
+  all = blocks(kind.has_blocks() ? Side::kAllBlocks : Side::kWhole, list);
+  bays = all.end();
+  const bool is_root = rank == Rank{signature.root};
+  if (is_root || !kind.root_in) in = blocks(kind.in, list);
+  if (signature.collective == Collective::kAlltoall) {
+    first_out_bay = size;
+    bays = 2 * size;
+    list = list.subspan(list.size() / 2);
+  }
+  if (is_root || !kind.root_out) out = blocks(kind.out, list);
+}
+
+}  // namespace huddle::shm

@@ -1,0 +1,77 @@
+// Where the blocks of a call lie, in a rank's buffers and in its staging slots. The rank and the
+// daemon both work this out from the signature, so they agree.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "shm/collective/ids.h"
+#include "shm/collective/signature.h"
+#include "shm/collective/slicing.h"
+
+namespace huddle::shm {
+
+inline constexpr std::size_t kMaxSparseDims = 64;
+
+/// How many numbers come with a call, or at most for a sparse one. Counts are by rank, and
+/// all-to-all has two sets: in, then out. A sparse shape is sparse_dims, then the sizes.
+std::size_t list_size(Collective collective, Form form, int ranks);
+std::uint64_t digest_of(std::span<const std::uint64_t> list);
+
+/// The blocks of one buffer, numbered from `first` to before `end`. All sizes are in elements.
+class Blocks {
+ public:
+  Blocks() = default;
+  /// `counts`, if not empty, replaces `count`. Throws if they add up to more than `limit`.
+  Blocks(std::uint32_t first, std::uint32_t end, std::uint64_t count,
+         std::span<const std::uint64_t> counts, std::uint64_t limit);
+
+  std::uint32_t first() const { return first_; }
+  std::uint32_t end() const { return end_; }
+  std::uint64_t start(std::uint32_t block) const {
+    return starts_.empty() ? (block - first_) * longest_ : starts_[block - first_];
+  }
+  std::uint64_t count(std::uint32_t block) const { return start(block + 1) - start(block); }
+  std::uint64_t total() const { return start(end_); }
+  std::uint64_t longest() const { return longest_; }
+
+ private:
+  std::uint32_t first_ = 0;
+  std::uint32_t end_ = 0;
+  std::uint64_t longest_ = 0;
+  /// Empty if all blocks are of one length.
+  std::vector<std::uint64_t> starts_;
+};
+
+/// A staging slot is cut into equal bays, one for each block. A rank's input and output share
+/// bays, just as in a call that is in place, except in all-to-all.
+struct Shape {
+  Shape() = default;
+  /// The collective and its root must be valid, and `list` of the right size. Throws if a buffer
+  /// would be larger than memory.
+  Shape(const Signature& signature, std::span<const std::uint64_t> list, Rank rank, int ranks,
+        std::size_t element_bytes);
+
+  /// The elements of each block that a slice of `bytes` holds.
+  std::uint64_t step(std::size_t bytes) const { return bytes / bays / width; }
+  /// Of this rank's own blocks, which may run out before other ranks' do.
+  Slicing slicing(std::size_t slot_bytes) const {
+    return {std::max(in.longest(), out.longest()), step(slot_bytes)};
+  }
+
+  /// The size of the call, as rules and metrics count it.
+  std::uint64_t bytes() const { return all.total() * width; }
+
+  Blocks in;
+  Blocks out;
+  /// All of the call's blocks, whichever of them this rank has.
+  Blocks all;
+  std::size_t width = 1;
+  std::uint32_t bays = 1;
+  /// Input block b has bay b, and output block b has this plus b.
+  std::uint32_t first_out_bay = 0;
+};
+
+}  // namespace huddle::shm

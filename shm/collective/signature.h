@@ -1,0 +1,118 @@
+// What a call is, apart from its buffers.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <huddle/types.h>
+
+namespace huddle::shm {
+
+enum class Collective : std::int32_t {
+  kBarrier,
+  kAllreduce,
+  kReduce,
+  kBroadcast,
+  kAllgather,
+  kGather,
+  kScatter,
+  kReduceScatter,
+  kAlltoall,
+  kSparseAllreduce,
+};
+
+/// What one rank's input or output holds.
+enum class Side : std::uint8_t {
+  kNone,
+  /// One vector, whose block number is 0.
+  kWhole,
+  kOwnBlock,
+  kAllBlocks,
+};
+
+struct Traits {
+  std::string_view name;
+  Side in;
+  Side out;
+  /// Whether only the root has that side.
+  bool root_in;
+  bool root_out;
+  bool reduces;
+  /// What a call or a rule may ask for, besides auto.
+  std::span<const huddle_algorithm> algorithms;
+
+  bool has_root() const { return root_in || root_out; }
+  bool has_blocks() const { return in == Side::kAllBlocks || out == Side::kAllBlocks; }
+};
+
+/// In the order of their numbers.
+std::span<const Traits> all_collectives();
+bool is_valid(Collective collective);
+const Traits& traits(Collective collective);
+/// Empty for a value that is no collective.
+std::string_view name(Collective collective);
+/// Empty for a value that is no algorithm.
+std::string_view name(huddle_algorithm algorithm);
+
+/// "auto, tree or chain".
+std::string algorithms_of(Collective collective);
+
+inline constexpr std::int32_t kDefaultBase = 4;
+inline constexpr std::int32_t kMaxBase = 1024;
+
+struct Method {
+  huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO;
+  /// 2 to kMaxBase for bcube, and otherwise 0.
+  std::int32_t base = 0;
+
+  /// Auto suits every collective.
+  bool suits(Collective collective) const;
+
+  bool operator==(const Method&) const = default;
+  void fields(auto& codec) { codec(algorithm, base); }
+};
+
+/// One row of the table that says what auto means. The first row that fits a call applies.
+struct Rule {
+  Collective collective = Collective::kAllreduce;
+  /// One rank's larger buffer. Both limits are inclusive.
+  std::uint64_t max_bytes = UINT64_MAX;
+  std::uint32_t max_nodes = UINT32_MAX;
+  Method method;
+
+  void fields(auto& codec) { codec(collective, max_bytes, max_nodes, method); }
+};
+
+/// How a call gives its sizes.
+enum class Form : std::int32_t {
+  kPlain,
+  /// The v forms: `count` is 0, and a list of counts comes with the call.
+  kUneven,
+  /// `count` is the sum over the tensors.
+  kCoalesced,
+};
+
+/// What must be the same on every rank of a call. Fields that a collective lacks are 0.
+struct Signature {
+  Collective collective = Collective::kBarrier;
+  Form form = Form::kPlain;
+  huddle_dtype dtype{};
+  huddle_op op{};
+  Method method;
+  std::int32_t root = 0;
+  /// How many numbers come with the call, on the board: its counts, or a sparse tensor's shape.
+  std::uint32_t list_size = 0;
+  /// Of a vector, of a block, or of a sparse tensor's row.
+  std::uint64_t count = 0;
+  /// A hash of what else must be equal: the list, or the counts of coalesced tensors.
+  std::uint64_t digest = 0;
+
+  bool operator==(const Signature&) const = default;
+  void fields(auto& codec) {
+    codec(collective, form, dtype, op, method, root, list_size, count, digest);
+  }
+};
+
+}  // namespace huddle::shm

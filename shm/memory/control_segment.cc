@@ -1,0 +1,60 @@
+#include "shm/memory/control_segment.h"
+
+#include <sys/mman.h>
+
+#include <cstring>
+
+namespace huddle::shm {
+namespace {
+
+std::size_t list_capacity(const BoardSize& size) {
+  const auto ranks = static_cast<int>(size.ranks);
+  return std::max(list_size(Collective::kAlltoall, Form::kUneven, ranks),
+                  list_size(Collective::kSparseAllreduce, Form::kPlain, ranks));
+}
+
+std::size_t lists_offset(const BoardSize& size) {
+  return sizeof(Bulletin) + size.seats * sizeof(Seat);
+}
+
+std::size_t slots_offset(const BoardSize& size) {
+  constexpr std::size_t kPage = 4096;
+  const std::size_t lists = size.seats * kBoardDepth * list_capacity(size) * sizeof(std::uint64_t);
+  return (lists_offset(size) + lists + kPage - 1) / kPage * kPage;
+}
+
+}  // namespace
+
+void Verdict::set(huddle_status its_status, std::string_view text, std::int32_t rank) {
+  status = its_status;
+  culprit = rank;
+  message[text.copy(message.data(), message.size() - 1)] = '\0';
+}
+
+Error Verdict::get() const {
+  const Verdict copy = snapshot(*this);
+  const char* text = copy.message.data();
+  return {copy.status, std::string(text, strnlen(text, copy.message.size())), copy.culprit};
+}
+
+std::size_t Board::bytes(const BoardSize& size) {
+  const std::size_t slots = size.slot_bytes * kWindow;
+  return slots_offset(size) + (size.has_lane() ? 2 * slots + sizeof(LaneSeat) : slots) * size.seats;
+}
+
+Board::Board(const Descriptor& segment, const BoardSize& size)
+    : mapping_(segment),
+      seats_(size.seats),
+      slot_bytes_(size.slot_bytes),
+      list_capacity_(list_capacity(size)),
+      lists_(reinterpret_cast<std::uint64_t*>(mapping_.data() + lists_offset(size))),
+      slots_(mapping_.data() + slots_offset(size)) {
+  if (mapping_.size() < bytes(size)) {
+    throw Error(HUDDLE_ERROR_SYSTEM, "the board is too small for its seats");
+  }
+  if (size.has_lane()) lane_seats_ = reinterpret_cast<LaneSeat*>(lane_slot(seats_, 0));
+  // A forked child has no business here, and must not keep the memory alive.
+  madvise(mapping_.data(), mapping_.size(), MADV_DONTFORK);
+}
+
+}  // namespace huddle::shm

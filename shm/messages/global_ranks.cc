@@ -1,0 +1,43 @@
+#include "shm/messages/global_ranks.h"
+
+#include <set>
+
+#include "base/text.h"
+
+namespace huddle::shm {
+namespace {
+
+constexpr std::string_view kRank = "rank ";
+constexpr std::string_view kLegend = " of this group is global rank ";
+
+/// Errors are worded by ranks, by daemons on any node and by bindings, and all write "rank N".
+std::set<std::size_t> ranks_named_in(std::string_view text) {
+  std::set<std::size_t> ranks;
+  for (std::size_t at = text.find(kRank); at != text.npos; at = text.find(kRank, at + 1)) {
+    std::size_t rank = 0;
+    const char* digits = text.data() + at + kRank.size();
+    if (!text.substr(0, at).ends_with("global ") &&
+        std::from_chars(digits, text.data() + text.size(), rank).ec == std::errc()) {
+      ranks.insert(rank);
+    }
+  }
+  return ranks;
+}
+
+}  // namespace
+
+Error with_global_ranks(Error error, std::span<const std::int32_t> global) {
+  if (error.message.find(kLegend) != std::string::npos) return error;
+  std::set<std::size_t> named = ranks_named_in(error.message);
+  named.insert(static_cast<std::size_t>(error.culprit));
+  std::string legend;
+  for (const std::size_t rank : named) {
+    if (rank >= global.size() || static_cast<std::size_t>(global[rank]) == rank) continue;
+    legend += legend.empty() ? concat(kRank, rank, kLegend, global[rank])
+                             : concat("; ", kRank, rank, " is global rank ", global[rank]);
+  }
+  if (!legend.empty()) error.message += concat(" (", legend, ")");
+  return error;
+}
+
+}  // namespace huddle::shm

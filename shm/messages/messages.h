@@ -1,0 +1,215 @@
+// What passes over the Unix socket. A connection belongs to one rank of one group, and carries only
+// set-up, tear-down and descriptors: calls go on the board.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "shm/memory/control_segment.h"
+#include "base/error.h"
+#include "shm/messages/roster.h"
+
+namespace huddle::shm {
+
+/// Covers these messages, the board, and the records in the store. Both ends must have the same.
+inline constexpr std::uint32_t kClientProtocol = 2;
+inline constexpr std::string_view kRelease = HUDDLE_RELEASE;
+inline constexpr std::string_view kServiceSocket = "/run/huddle/huddled.sock";
+
+/// Answered by Welcome. Hello and Error keep their layout and index in every protocol, so that any
+/// two versions can tell each other apart.
+struct Hello {
+  std::uint32_t protocol = kClientProtocol;
+  std::string release{kRelease};
+
+  void fields(auto& codec) { codec(protocol, release); }
+};
+
+/// The group spans nodes, so the daemon must be reachable. Answered by Welcome, with addresses.
+struct Listen {
+  /// The interfaces to announce, separated by commas. Empty for all.
+  std::string interfaces;
+  /// Otherwise loopback is enough.
+  bool spans_machines = false;
+
+  void fields(auto& codec) { codec(interfaces, spans_machines); }
+};
+
+/// Answered by Attached at once, and by BoardReady when all of the node's ranks have attached.
+struct Attach {
+  Roster roster;
+  Rank rank{};
+  std::int64_t timeout_ms = 0;
+  /// In place of the roster's secret: this node's entry of rank 0's Attached.
+  std::optional<Token> encrypted_secret;
+  /// For rank 0, which will pass the roster on through a store.
+  bool wants_encrypted_secrets = false;
+
+  void fields(auto& codec) {
+    codec(roster, rank, timeout_ms, encrypted_secret, wants_encrypted_secrets);
+  }
+};
+
+/// The rank has all that it needs to take part. Answered by Joined once every rank has said so.
+struct BoardMapped {
+  void fields(auto& /*codec*/) {}
+};
+
+/// Comes with a sealed memfd, before any call that uses it. Ids are never reused. Not answered: if
+/// the daemon cannot map it, those calls are rejected.
+struct AddSegment {
+  std::uint64_t id = 0;
+
+  void fields(auto& codec) { codec(id); }
+};
+
+struct DropSegment {
+  std::uint64_t id = 0;
+
+  void fields(auto& codec) { codec(id); }
+};
+
+/// Tells a rank that left from one that died.
+struct Leave {
+  /// The process is exiting, and did not call huddle_leave.
+  bool by_exiting = false;
+  /// Why it could not finish joining, which is then why the group fails. If that blames nobody, it
+  /// is this rank's fault, and the words follow its name.
+  std::optional<Error> cause;
+
+  void fields(auto& codec) { codec(by_exiting, cause); }
+};
+
+/// In place of Attach: the rank wants a place among the survivors of a group that has failed.
+/// Answered by Shrunk once they are known, and then by BoardReady.
+struct Shrink {
+  /// From that group's BoardReady.
+  Token group;
+  Rank rank{};
+  /// How long other ranks that are alive may take to ask the same.
+  std::int64_t timeout_ms = 0;
+
+  void fields(auto& codec) { codec(group, rank, timeout_ms); }
+};
+
+/// On the failed group's own connection, from a rank that cannot open another. Not answered.
+struct CannotShrink {
+  /// Its words follow the rank's name.
+  Error obstacle;
+
+  void fields(auto& codec) { codec(obstacle); }
+};
+
+/// Is a process on this node such a rank already, in a running group? Answered by FoundRank.
+struct FindRank {
+  /// As in the roster.
+  std::uint64_t venue = 0;
+  std::string name;
+  std::int32_t size = 0;
+  Rank rank{};
+  std::int32_t global_rank = 0;
+
+  void fields(auto& codec) { codec(venue, name, size, rank, global_rank); }
+};
+
+/// Answered by ExportAnswer. No call may name the export unless that says it is open.
+struct AddExport {
+  std::uint64_t id = 0;
+  Export what;
+
+  void fields(auto& codec) { codec(id, what); }
+};
+
+/// Answered by ExportAnswer once it is closed, unless a call or another connection still has it.
+struct DropExport {
+  std::uint64_t id = 0;
+
+  void fields(auto& codec) { codec(id); }
+};
+
+/// In place of Attach, for the `huddle` command. Answered by Findings, within about a second.
+struct Inspect {
+  /// With each group's trace, in place of the views of its other nodes.
+  bool for_trace = false;
+  /// As in Listen.
+  std::string interfaces;
+
+  void fields(auto& codec) { codec(for_trace, interfaces); }
+};
+
+using Request = std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink,
+                             AddExport, DropExport, Inspect, BoardMapped, CannotShrink, FindRank>;
+
+struct Welcome {
+  NodeCard node;
+  /// The client's uid, as the daemon sees it.
+  std::uint32_t user = 0;
+
+  void fields(auto& codec) { codec(node, user); }
+};
+
+struct Attached {
+  /// By node, if they were asked for. Only that node's daemon can read one.
+  std::vector<Token> encrypted_secrets;
+
+  void fields(auto& codec) { codec(encrypted_secrets); }
+};
+
+struct Shrunk {
+  /// By their old ranks, in order.
+  std::vector<Rank> survivors;
+
+  void fields(auto& codec) { codec(survivors); }
+};
+
+/// Comes with the board's memfd, then the doorbell's eventfd. The rank answers BoardMapped.
+struct BoardReady {
+  std::uint32_t seat = 0;
+  BoardSize size;
+  /// Names the group to this daemon.
+  Token group;
+  /// A daemon whose pulse has stopped for this long is frozen.
+  std::uint32_t longest_silence_ms = 0;
+
+  void fields(auto& codec) { codec(seat, size, group, longest_silence_ms); }
+};
+
+struct Joined {
+  void fields(auto& /*codec*/) {}
+};
+
+struct FoundRank {
+  std::vector<std::int32_t> pids;
+
+  void fields(auto& codec) { codec(pids); }
+};
+
+/// Sent before the verdict of each sparse allreduce that succeeds, with a memfd that holds the
+/// entries' positions and then their rows.
+struct SparseResult {
+  std::uint64_t entries = 0;
+
+  void fields(auto& codec) { codec(entries); }
+};
+
+struct ExportAnswer {
+  std::uint64_t id = 0;
+  bool is_open = false;
+  /// Why it could not be opened, in a line at most.
+  std::string refusal;
+
+  void fields(auto& codec) { codec(id, is_open, refusal); }
+};
+
+/// Comes with a memfd that holds a DaemonStatus, which a socket's buffer might not.
+struct Findings {
+  void fields(auto& /*codec*/) {}
+};
+
+using Reply = std::variant<Error, Welcome, Attached, BoardReady, SparseResult, Shrunk, ExportAnswer,
+                           Findings, Joined, FoundRank>;
+
+}  // namespace huddle::shm
