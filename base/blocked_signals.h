@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-namespace huddle::client {
+namespace huddle {
 
 /// Keeps the program's signal handlers on the program's threads: a new thread inherits the mask.
 class BlockedSignals {
@@ -20,4 +20,4 @@ class BlockedSignals {
   sigset_t before_{};
 };
 
-}  // namespace huddle::client
+}  // namespace huddle

@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 
-namespace huddle::shm {
+namespace huddle {
 
 using Clock = std::chrono::steady_clock;
 using Time = Clock::time_point;
@@ -51,4 +51,4 @@ inline std::string in_seconds(std::int64_t milliseconds) {
   return concat(static_cast<double>(milliseconds) / 1000, " s");
 }
 
-}  // namespace huddle::shm
+}  // namespace huddle

@@ -16,7 +16,7 @@
 
 #include "base/error.h"
 
-namespace huddle::shm {
+namespace huddle {
 
 static_assert(std::endian::native == std::endian::little);
 
@@ -79,7 +79,9 @@ class Decoder {
   }
 
  private:
-  [[noreturn]] static void malformed() { throw Error(HUDDLE_ERROR_SYSTEM, "malformed message"); }
+  [[noreturn]] static void malformed() {
+    throw StatusError(HUDDLE_ERROR_SYSTEM, "malformed message");
+  }
 
   std::string_view take(std::size_t bytes) {
     if (bytes > rest_.size()) malformed();
@@ -147,4 +149,4 @@ T decode(std::string_view bytes) {
   return value;
 }
 
-}  // namespace huddle::shm
+}  // namespace huddle

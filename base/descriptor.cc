@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace huddle::shm {
+namespace huddle {
 namespace {
 
 void close_and_keep_errno(int fd) {
@@ -48,4 +48,4 @@ StandardStreamGuard::~StandardStreamGuard() {
   }
 }
 
-}  // namespace huddle::shm
+}  // namespace huddle

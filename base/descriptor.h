@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-namespace huddle::shm {
+namespace huddle {
 
 /// Owns a file descriptor, which is never 0, 1 or 2: a program whose standard streams are closed
 /// may still print, and would then write into a tensor or a socket.
@@ -56,4 +56,4 @@ Descriptor open_descriptor(const auto& open) {
   return Descriptor(open());
 }
 
-}  // namespace huddle::shm
+}  // namespace huddle

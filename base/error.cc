@@ -7,23 +7,23 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-namespace huddle::shm {
+namespace huddle {
 namespace {
 
 constexpr std::string_view kTimedOut = "timed out after ";
 
 }  // namespace
 
-Error Error::about(std::string_view subject) const {
+StatusError StatusError::about(std::string_view subject) const {
   const char* verb = message.starts_with(kTimedOut) ? " " : " failed: ";
   return {status, concat(subject, verb, message), culprit};
 }
 
-Error timeout_error(std::int64_t timeout_ms, std::string_view reason, std::int32_t culprit) {
+StatusError timeout_error(std::int64_t timeout_ms, std::string_view reason, std::int32_t culprit) {
   return {HUDDLE_ERROR_TIMEOUT, concat(kTimedOut, in_seconds(timeout_ms), ": ", reason), culprit};
 }
 
-Error system_error(std::string_view action, int code) {
+StatusError system_error(std::string_view action, int code) {
   std::string message = concat(action, ": ", std::generic_category().message(code));
   rlimit limit{};
   if (code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
@@ -67,4 +67,4 @@ const char* status_name(huddle_status status) {
   return "unknown";
 }
 
-}  // namespace huddle::shm
+}  // namespace huddle

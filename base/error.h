@@ -9,34 +9,34 @@
 
 #include <huddle/types.h>
 
-namespace huddle::shm {
+namespace huddle {
 
 inline constexpr std::int32_t kNobody = -1;
 
 /// The one error type. It is thrown, stored and sent, from where a fault is found to the user.
-struct Error : std::exception {
+struct StatusError : std::exception {
   huddle_status status = HUDDLE_ERROR_SYSTEM;
   std::string message;
   /// The rank at fault.
   std::int32_t culprit = kNobody;
 
-  Error() = default;
-  Error(huddle_status its_status, std::string text, std::int32_t rank = kNobody)
+  StatusError() = default;
+  StatusError(huddle_status its_status, std::string text, std::int32_t rank = kNobody)
       : status(its_status), message(std::move(text)), culprit(rank) {}
 
   const char* what() const noexcept override { return message.c_str(); }
 
   /// `subject`, then " failed: " and the message. A timeout's message brings its own verb.
-  Error about(std::string_view subject) const;
+  StatusError about(std::string_view subject) const;
 
   void fields(auto& codec) { codec(status, message, culprit); }
 };
 
 /// "timed out after 30 s: " and the reason.
-Error timeout_error(std::int64_t timeout_ms, std::string_view reason, std::int32_t culprit);
+StatusError timeout_error(std::int64_t timeout_ms, std::string_view reason, std::int32_t culprit);
 
 /// "`action`: " and the words for `code`. Exhausted resources count as a quota.
-Error system_error(std::string_view action, int code = errno);
+StatusError system_error(std::string_view action, int code = errno);
 
 /// False for success, for HUDDLE_PENDING, and for a value that is no status.
 inline bool is_failure(huddle_status status) {
@@ -46,4 +46,4 @@ inline bool is_failure(huddle_status status) {
 /// "ok", "timeout", "rank_lost". Metrics use these as label values, so they never change.
 const char* status_name(huddle_status status);
 
-}  // namespace huddle::shm
+}  // namespace huddle

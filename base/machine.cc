@@ -10,7 +10,7 @@
 #include "base/descriptor.h"
 #include "base/text.h"
 
-namespace huddle::shm {
+namespace huddle {
 
 std::string host_name() {
   std::array<char, 256> host{};
@@ -64,4 +64,4 @@ std::uint64_t namespace_id(std::string_view kind) {
 
 std::string network_identity() { return concat(boot_id(), "/", namespace_id("net")); }
 
-}  // namespace huddle::shm
+}  // namespace huddle

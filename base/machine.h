@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace huddle::shm {
+namespace huddle {
 
 std::string host_name();
 
@@ -34,4 +34,4 @@ std::string network_identity();
 /// How far a time namespace has put this process's monotonic clock ahead of the machine's.
 std::chrono::nanoseconds clock_offset();
 
-}  // namespace huddle::shm
+}  // namespace huddle

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace huddle::shm {
+namespace huddle {
 
 /// Valid UTF-8 that a terminal, a log or a label shows as one line of text. '?' takes the place of
 /// each stray byte, control character, line separator and change of writing direction.
@@ -31,4 +31,4 @@ inline std::string plain(std::string_view text) {
   return shown;
 }
 
-}  // namespace huddle::shm
+}  // namespace huddle

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-namespace huddle::shm {
+namespace huddle {
 
 inline constexpr std::size_t kCacheLine = 64;
 
@@ -14,4 +14,4 @@ T snapshot(const T& shared) {
   return copy;
 }
 
-}  // namespace huddle::shm
+}  // namespace huddle

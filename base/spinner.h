@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 
-namespace huddle::shm {
+namespace huddle {
 
 /// Tells the CPU that this thread is polling memory.
 inline void relax() {
@@ -53,4 +53,4 @@ class Spinner {
   Time sleep_until_;
 };
 
-}  // namespace huddle::shm
+}  // namespace huddle

@@ -10,7 +10,7 @@
 
 #include "base/plain_text.h"
 
-namespace huddle::shm {
+namespace huddle {
 
 template <class Part>
 void append(std::string& text, const Part& part) {
@@ -53,4 +53,4 @@ inline std::uint64_t fingerprint(std::string_view bytes) {
   return hash;
 }
 
-}  // namespace huddle::shm
+}  // namespace huddle

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-namespace huddle::shm {
+namespace huddle {
 
 Token Token::random() {
   Token token;
@@ -22,4 +22,4 @@ std::string Token::hex() const {
   return text;
 }
 
-}  // namespace huddle::shm
+}  // namespace huddle

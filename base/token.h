@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-namespace huddle::shm {
+namespace huddle {
 
 /// 128 bits that nobody can guess: a node's id, a nonce, a group's secret.
 struct Token {
@@ -23,4 +23,4 @@ struct Token {
   };
 };
 
-}  // namespace huddle::shm
+}  // namespace huddle

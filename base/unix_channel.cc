@@ -9,7 +9,7 @@
 
 #include "base/text.h"
 
-namespace huddle::shm {
+namespace huddle {
 namespace {
 
 /// Reading stops once a message is whole, so only the descriptors of three messages are ever held:
@@ -28,9 +28,9 @@ struct alignas(cmsghdr) ControlBuffer {
 sockaddr_un unix_address(const std::string& path) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.empty() || path.size() >= sizeof address.sun_path) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat("the socket path ", quote(path), " has ", path.size(),
-                       " bytes, but must have 1 to ", sizeof address.sun_path - 1));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat("the socket path ", quote(path), " has ", path.size(),
+                             " bytes, but must have 1 to ", sizeof address.sun_path - 1));
   }
   path.copy(address.sun_path, path.size());
   return address;
@@ -44,7 +44,7 @@ bool await(int fd, short events, Time deadline) {
   return false;
 }
 
-bool Channel::send(std::string_view message, std::span<const int> descriptors, Time deadline) {
+bool UnixChannel::send(std::string_view message, std::span<const int> descriptors, Time deadline) {
   const auto length = static_cast<std::uint32_t>(message.size());
   std::string framed(reinterpret_cast<const char*>(&length), sizeof length);
   framed += message;
@@ -72,14 +72,14 @@ bool Channel::send(std::string_view message, std::span<const int> descriptors, T
   return true;
 }
 
-std::optional<std::string> Channel::receive(std::size_t limit) {
+std::optional<std::string> UnixChannel::receive(std::size_t limit) {
   do {
     std::uint32_t length = 0;
     if (unread_.size() < sizeof length) continue;
     std::memcpy(&length, unread_.data(), sizeof length);
     if (length > limit) {
-      throw Error(HUDDLE_ERROR_SYSTEM,
-                  concat("a message of ", length, " bytes is beyond the limit of ", limit));
+      throw StatusError(HUDDLE_ERROR_SYSTEM,
+                        concat("a message of ", length, " bytes is beyond the limit of ", limit));
     }
     if (unread_.size() - sizeof length < length) continue;
     std::string message = unread_.substr(sizeof length, length);
@@ -91,7 +91,7 @@ std::optional<std::string> Channel::receive(std::size_t limit) {
   return std::nullopt;
 }
 
-bool Channel::read_more() {
+bool UnixChannel::read_more() {
   std::array<char, kReadBytes> buffer;
   iovec space{buffer.data(), buffer.size()};
   ControlBuffer control;
@@ -124,21 +124,21 @@ bool Channel::read_more() {
   return true;
 }
 
-void Channel::discard(Descriptor unwanted) const {
+void UnixChannel::discard(Descriptor unwanted) const {
   if (discard_) discard_(std::move(unwanted));
 }
 
-void Channel::discard_before(std::uint64_t position) {
+void UnixChannel::discard_before(std::uint64_t position) {
   for (; !arrivals_.empty() && arrivals_.front().position < position; arrivals_.pop_front()) {
     discard(std::move(arrivals_.front().descriptor));
   }
 }
 
-Descriptor Channel::take_descriptor() {
+Descriptor UnixChannel::take_descriptor() {
   if (arrivals_.empty() || arrivals_.front().position >= consumed_) return {};
   Descriptor next = std::move(arrivals_.front().descriptor);
   arrivals_.pop_front();
   return next;
 }
 
-}  // namespace huddle::shm
+}  // namespace huddle

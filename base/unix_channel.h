@@ -14,7 +14,7 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 
-namespace huddle::shm {
+namespace huddle {
 
 /// Throws if the path is too long for a Unix socket.
 sockaddr_un unix_address(const std::string& path);
@@ -24,12 +24,12 @@ bool await(int fd, short events, Time deadline);
 
 /// Length-prefixed messages over a stream socket, each with the descriptors that were sent with it.
 /// Sending and receiving share no state, so one thread may do each.
-class Channel {
+class UnixChannel {
  public:
   static constexpr std::size_t kMaxMessageBytes = 16 << 20;
 
   /// `discard` is given the descriptors that arrive unwanted. Without it they are closed.
-  explicit Channel(Descriptor socket, std::function<void(Descriptor)> discard = nullptr)
+  explicit UnixChannel(Descriptor socket, std::function<void(Descriptor)> discard = nullptr)
       : socket_(std::move(socket)), discard_(std::move(discard)) {}
 
   int fd() const { return socket_.get(); }
@@ -73,4 +73,4 @@ class Channel {
   bool ended_ = false;
 };
 
-}  // namespace huddle::shm
+}  // namespace huddle

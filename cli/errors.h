@@ -25,7 +25,7 @@ inline void complain(std::string_view message) {
 /// To standard output, at once. Throws if it cannot be written.
 inline void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    throw shm::system_error("cannot write the output");
+    throw system_error("cannot write the output");
   }
 }
 

@@ -14,7 +14,7 @@ constexpr const char* kLibrary = "libcuda.so.1";
 
 const Driver& Driver::load() {
   if (dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL) == nullptr) {
-    throw shm::Error(HUDDLE_ERROR_DEVICE, shm::concat("there is no CUDA driver: ", dlerror()));
+    throw StatusError(HUDDLE_ERROR_DEVICE, concat("there is no CUDA driver: ", dlerror()));
   }
   const Driver& driver = *adopt();
   driver.init(0);
@@ -35,9 +35,9 @@ void Driver::fail(const char* symbol, Result result) const {
   const char* words = nullptr;
   error_name.attempt(result, &name);
   error_string.attempt(result, &words);
-  throw shm::Error(HUDDLE_ERROR_DEVICE, name != nullptr && words != nullptr
-                                            ? shm::concat(symbol, " gave ", name, " (", words, ")")
-                                            : shm::concat(symbol, " gave CUDA error ", result));
+  throw StatusError(HUDDLE_ERROR_DEVICE, name != nullptr && words != nullptr
+                                             ? concat(symbol, " gave ", name, " (", words, ")")
+                                             : concat(symbol, " gave CUDA error ", result));
 }
 
 }  // namespace huddle::gpu

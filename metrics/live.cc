@@ -9,7 +9,6 @@ namespace {
 
 using prometheus::MetricFamily;
 using prometheus::MetricType;
-using shm::concat;
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 
 constexpr std::size_t kMostGroupsOfAUser = 256;
@@ -103,7 +102,7 @@ class Sheet {
 
   void add(const shm::PeerStatus& peer) {
     const Labels labels{{"peer", peer.address},
-                        {"peer_host", shm::plain(peer.host)},
+                        {"peer_host", plain(peer.host)},
                         {"peer_id", peer.id.hex().substr(0, 12)}};
     put(peer_sent_, labels, peer.link.bytes_sent);
     put(peer_received_, labels, peer.link.bytes_received);

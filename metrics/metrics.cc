@@ -141,7 +141,7 @@ Metrics::Metrics() : catalogue_(std::make_unique<Catalogue>()) {
   for (const huddle_status status :
        {HUDDLE_ERROR_ARGUMENT, HUDDLE_ERROR_MISMATCH, HUDDLE_ERROR_TIMEOUT, HUDDLE_ERROR_RANK_LOST,
         HUDDLE_ERROR_DAEMON_LOST, HUDDLE_ERROR_ABORTED, HUDDLE_ERROR_QUOTA, HUDDLE_ERROR_DEVICE}) {
-    all.errors_of(shm::status_name(status));
+    all.errors_of(status_name(status));
   }
   for (const char* status : {"ok", "refused"}) all.reloads.Add({{"status", status}});
 }
@@ -183,7 +183,7 @@ void Metrics::count_lane_calls(std::uint64_t calls) {
 }
 
 void Metrics::count_failure(shm::Op op, huddle_status status) {
-  catalogue_->operations_of(name(op), shm::status_name(status)).Increment();
+  catalogue_->operations_of(name(op), status_name(status)).Increment();
 }
 
 void Metrics::count_reload(bool is_taken) {

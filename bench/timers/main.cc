@@ -12,8 +12,8 @@
 #include <utility>
 
 #include "bench/timers/library.h"
-#include "cli/patterns/reduction.h"
 #include "cli/bench/timing.h"
+#include "cli/patterns/reduction.h"
 
 namespace huddle::bench {
 namespace {

@@ -8,10 +8,10 @@
 #include <array>
 #include <atomic>
 
+#include "base/descriptor.h"
 #include "bench/timers/library.h"
 #include "kernels/copy.h"
 #include "kernels/fold.h"
-#include "base/descriptor.h"
 
 namespace huddle::bench {
 namespace {
@@ -41,13 +41,13 @@ class MemoryFloor : public Library {
         yields_(assignment.setting == "yielding"),
         sources_(size_) {
     const std::size_t bytes = kPosts * size_ * sizeof(Post);
-    const shm::Descriptor file(
+    const Descriptor file(
         open((assignment.directory + "/posts").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600),
         "cannot open the posts");
     void* memory = ftruncate(file.get(), static_cast<off_t>(bytes)) == 0
                        ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0)
                        : MAP_FAILED;
-    if (memory == MAP_FAILED) throw shm::system_error("cannot map the posts");
+    if (memory == MAP_FAILED) throw system_error("cannot map the posts");
     posts_ = static_cast<Post*>(memory);
   }
 

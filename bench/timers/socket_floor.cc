@@ -9,16 +9,16 @@
 #include <filesystem>
 #include <fstream>
 
-#include "bench/timers/library.h"
-#include "kernels/fold.h"
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "bench/timers/library.h"
+#include "kernels/fold.h"
 
 namespace huddle::bench {
 namespace {
 
-shm::Descriptor connect_pair(const Assignment& assignment) {
-  shm::Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket");
+Descriptor connect_pair(const Assignment& assignment) {
+  Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket");
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof address;
   auto* generic = reinterpret_cast<sockaddr*>(&address);
@@ -26,17 +26,17 @@ shm::Descriptor connect_pair(const Assignment& assignment) {
   if (assignment.rank == 0) {
     if (bind(socket.get(), generic, size) != 0 || listen(socket.get(), 1) != 0 ||
         getsockname(socket.get(), generic, &size) != 0) {
-      throw shm::system_error("cannot listen");
+      throw system_error("cannot listen");
     }
     std::ofstream(path + ".new") << address.sin_port;
     std::filesystem::rename(path + ".new", path);
     return {accept(socket.get(), nullptr, nullptr), "cannot accept"};
   }
-  const shm::Time deadline = shm::Clock::now() + std::chrono::minutes(1);
-  for (shm::Backoff backoff; !(std::ifstream(path) >> address.sin_port);) {
+  const Time deadline = Clock::now() + std::chrono::minutes(1);
+  for (Backoff backoff; !(std::ifstream(path) >> address.sin_port);) {
     if (!backoff.pause(deadline)) throw std::runtime_error("rank 0 has not started");
   }
-  if (connect(socket.get(), generic, size) != 0) throw shm::system_error("cannot connect");
+  if (connect(socket.get(), generic, size) != 0) throw system_error("cannot connect");
   return socket;
 }
 
@@ -100,7 +100,7 @@ class SocketFloor : public Library {
   }
 
   const std::size_t rank_;
-  const shm::Descriptor socket_;
+  const Descriptor socket_;
   std::vector<std::byte> theirs_ = std::vector<std::byte>(kSegment);
 };
 

@@ -9,9 +9,9 @@
 
 #include "cli/bench/collectives.h"
 #include "cli/bench/gpu_mirror.h"
-#include "cli/patterns/pattern.h"
 #include "cli/bench/settings.h"
 #include "cli/bench/timing.h"
+#include "cli/patterns/pattern.h"
 
 namespace huddle::cli {
 

@@ -2,8 +2,8 @@
 
 #include <huddle/huddle.h>
 
-#include "cli/errors.h"
 #include "base/error.h"
+#include "cli/errors.h"
 
 namespace huddle::cli {
 namespace {
@@ -14,7 +14,7 @@ gpu::Device choose_device(int rank) {
     int count = 0;
     driver.device_count(&count);
     return {driver, rank % std::max(count, 1)};
-  } catch (const shm::Error& error) {
+  } catch (const StatusError& error) {
     throw UsageError("--device cuda needs a GPU, but " + error.message);
   }
 }

@@ -5,9 +5,9 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "cli/bench/collectives.h"
 #include "kernels/types.h"
-#include "base/error.h"
 
 namespace huddle::cli {
 namespace {
@@ -17,7 +17,7 @@ std::string type_column(const BenchSettings& settings) {
 }
 
 void flush() {
-  if (std::fflush(stdout) != 0) throw shm::system_error("cannot write the results");
+  if (std::fflush(stdout) != 0) throw system_error("cannot write the results");
 }
 
 std::string memory_of(const BenchSettings& settings) {

@@ -12,7 +12,7 @@ constexpr std::chrono::seconds kPatienceWithGpu{125};
 
 /// Why the daemon cannot open the GPU's memory, or nothing.
 std::string refusal_of(const gpu::Device& device, const std::string& socket) {
-  shm::Export what{.gpu = device.uuid(), .bytes = 2 << 20, .nonce = shm::Token::random().words[0]};
+  shm::Export what{.gpu = device.uuid(), .bytes = 2 << 20, .nonce = Token::random().words[0]};
   gpu::Address address = 0;
   device->allocate(&address, what.bytes);
   const auto memory = device.own<std::byte*>(
@@ -35,7 +35,7 @@ void check_cuda(Checkup& checkup, const std::string& socket) {
   try {
     driver = &gpu::Driver::load();
     driver->device_count(&count);
-  } catch (const shm::Error& error) {
+  } catch (const StatusError& error) {
     return checkup.warn("cuda", error.message,
                         "If jobs are to use a GPU, see to nvidia-smi and CUDA_VISIBLE_DEVICES");
   }
@@ -43,7 +43,7 @@ void check_cuda(Checkup& checkup, const std::string& socket) {
     std::string refusal;
     try {
       refusal = refusal_of(gpu::Device(*driver, ordinal), socket);
-    } catch (const shm::Error& error) {
+    } catch (const StatusError& error) {
       refusal = error.message;
     }
     if (refusal.empty()) {

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <memory>
 
-#include "cli/inspect/checkup.h"
 #include "base/unix_channel.h"
+#include "cli/inspect/checkup.h"
 
 namespace huddle::cli {
 namespace {
@@ -18,18 +18,18 @@ constexpr std::chrono::seconds kPatienceWithPort{3};
 std::string knock(const std::string& host, int port) {
   const addrinfo wanted{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (const int code = getaddrinfo(host.c_str(), shm::concat(port).c_str(), &wanted, &found)) {
+  if (const int code = getaddrinfo(host.c_str(), concat(port).c_str(), &wanted, &found)) {
     return gai_strerror(code);
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(found, freeaddrinfo);
   int code = 0;
   for (const addrinfo* it = found; it != nullptr; it = it->ai_next) {
-    const shm::Descriptor socket(::socket(it->ai_family, SOCK_STREAM | SOCK_NONBLOCK, 0));
+    const Descriptor socket(::socket(it->ai_family, SOCK_STREAM | SOCK_NONBLOCK, 0));
     code = ::connect(socket.get(), it->ai_addr, it->ai_addrlen) == 0 ? 0 : errno;
     if (code == EINPROGRESS) {
       socklen_t size = sizeof code;
       code = ETIMEDOUT;
-      if (shm::await(socket.get(), POLLOUT, shm::Clock::now() + kPatienceWithPort)) {
+      if (await(socket.get(), POLLOUT, Clock::now() + kPatienceWithPort)) {
         getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &code, &size);
       }
     }
@@ -48,7 +48,7 @@ void check_ports(Checkup& checkup, const std::string& peer) {
   const char* end = peer.data() + peer.size();
   if (colon == std::string::npos || host.empty() ||
       std::from_chars(peer.data() + colon + 1, end, port).ptr != end || port < 1 || port > 65'534) {
-    throw UsageError(fmt::format("--peer is {}, but must be ADDR:PORT", shm::quote(peer)));
+    throw UsageError(fmt::format("--peer is {}, but must be ADDR:PORT", quote(peer)));
   }
   for (const int each : {port, port + 1}) {
     if (const std::string fault = knock(host, each); !fault.empty()) {

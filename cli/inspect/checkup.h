@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "cli/errors.h"
 #include "base/plain_text.h"
+#include "cli/errors.h"
 
 namespace huddle::cli {
 
@@ -25,8 +25,8 @@ class Checkup {
  private:
   static void note(std::string_view grade, std::string_view topic, std::string_view finding,
                    std::string_view cure) {
-    print(fmt::format("{:<4}  {:<8}  {}\n", grade, topic, shm::plain(finding)));
-    if (!cure.empty()) print(fmt::format("{:16}-> {}\n", "", shm::plain(cure)));
+    print(fmt::format("{:<4}  {:<8}  {}\n", grade, topic, plain(finding)));
+    if (!cure.empty()) print(fmt::format("{:16}-> {}\n", "", plain(cure)));
   }
 
   bool has_failed_ = false;

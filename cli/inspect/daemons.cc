@@ -9,28 +9,26 @@
 #include <future>
 #include <set>
 
-#include "cli/errors.h"
 #include "base/codec.h"
+#include "cli/errors.h"
 
 namespace huddle::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using shm::concat;
-using shm::Error;
 
 /// The daemon itself waits a second for other nodes.
 constexpr std::chrono::seconds kPatience{4};
 
 /// A socket that a daemon has left behind.
-struct Unattended : Error {
-  using Error::Error;
+struct Unattended : StatusError {
+  using StatusError::StatusError;
 };
 
-shm::Descriptor connect_to(const std::string& path) {
-  const sockaddr_un address = shm::unix_address(path);
-  shm::Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-                         "cannot open a socket");
+Descriptor connect_to(const std::string& path) {
+  const sockaddr_un address = unix_address(path);
+  Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+                    "cannot open a socket");
   if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {
     return socket;
   }
@@ -38,7 +36,7 @@ shm::Descriptor connect_to(const std::string& path) {
   if (code == ENOENT || code == ECONNREFUSED) {
     throw Unattended(HUDDLE_ERROR_DAEMON_LOST, "no daemon listens at " + path);
   }
-  throw shm::system_error("cannot connect to the daemon at " + path, code);
+  throw system_error("cannot connect to the daemon at " + path, code);
 }
 
 std::vector<fs::path> entries_of(const fs::path& directory) {
@@ -79,19 +77,19 @@ DaemonLine::DaemonLine(const std::string& socket)
   ask(shm::Hello{}, kPatience);
 }
 
-shm::Reply DaemonLine::ask(const shm::Request& request, shm::Duration patience) {
-  const shm::Time deadline = shm::Clock::now() + patience;
-  channel_.send(shm::encode(request), {}, deadline);
+shm::Reply DaemonLine::ask(const shm::Request& request, Duration patience) {
+  const Time deadline = Clock::now() + patience;
+  channel_.send(encode(request), {}, deadline);
   for (;;) {
     if (const auto message = channel_.receive()) {
-      auto reply = shm::decode<shm::Reply>(*message);
-      const auto* refusal = std::get_if<Error>(&reply);
+      auto reply = decode<shm::Reply>(*message);
+      const auto* refusal = std::get_if<StatusError>(&reply);
       if (refusal == nullptr) return reply;
-      throw Error(refusal->status, concat(name_, " refuses: ", refusal->message));
+      throw StatusError(refusal->status, concat(name_, " refuses: ", refusal->message));
     }
     if (channel_.ended()) throw Unattended(HUDDLE_ERROR_DAEMON_LOST, name_ + " has stopped");
-    if (!shm::await(channel_.fd(), POLLIN, deadline)) {
-      throw Error(HUDDLE_ERROR_DAEMON_LOST, name_ + " does not answer. It may be frozen");
+    if (!await(channel_.fd(), POLLIN, deadline)) {
+      throw StatusError(HUDDLE_ERROR_DAEMON_LOST, name_ + " does not answer. It may be frozen");
     }
   }
 }
@@ -101,8 +99,7 @@ shm::DaemonStatus DaemonLine::inspect(bool for_trace) {
   ask(shm::Inspect{for_trace, interfaces.empty() ? variable("GLOO_SOCKET_IFNAME") : interfaces},
       kPatience);
   const shm::Mapping answer(channel_.take_descriptor());
-  return shm::decode<shm::DaemonStatus>(
-      {reinterpret_cast<const char*>(answer.data()), answer.size()});
+  return decode<shm::DaemonStatus>({reinterpret_cast<const char*>(answer.data()), answer.size()});
 }
 
 std::string variable(const char* name) {
@@ -118,7 +115,7 @@ std::vector<Sighting> look(const std::string& named, bool for_trace) {
     } catch (const Unattended& error) {
       if (chosen.empty()) return std::nullopt;
       return Sighting{socket, {}, error.message};
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       return Sighting{socket, {}, error.message};
     }
   };
@@ -142,7 +139,7 @@ int report_faults(const std::vector<Sighting>& sightings) {
   }
   for (const Sighting& sighting : sightings) {
     if (sighting.fault.empty()) continue;
-    complain(shm::plain(sighting.fault));
+    complain(plain(sighting.fault));
     code = 1;
   }
   return code;

@@ -10,18 +10,18 @@
 
 namespace huddle::cli {
 
-/// A connection that has said hello. Its functions throw shm::Error.
+/// A connection that has said hello. Its functions throw StatusError.
 class DaemonLine {
  public:
   explicit DaemonLine(const std::string& socket);
 
-  shm::Reply ask(const shm::Request& request, shm::Duration patience);
+  shm::Reply ask(const shm::Request& request, Duration patience);
   /// Once for each line.
   shm::DaemonStatus inspect(bool for_trace);
 
  private:
   const std::string name_;
-  shm::Channel channel_;
+  UnixChannel channel_;
 };
 
 struct Sighting {

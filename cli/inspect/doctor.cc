@@ -153,7 +153,7 @@ int doctor(const std::string& socket, const std::vector<std::string>& peers) {
   if (!socket.empty()) setenv("HUDDLE_SOCKET", socket.c_str(), 1);
   Checkup checkup;
   for (const std::string& peer : peers) check_ports(checkup, peer);
-  const std::string name = "doctor-" + shm::Token::random().hex().substr(0, 8);
+  const std::string name = "doctor-" + Token::random().hex().substr(0, 8);
   if (const Group group = try_a_job(checkup, name)) {
     const std::vector<Sighting> sightings = look(socket, /*for_trace=*/false);
     const auto found = std::ranges::find_if(sightings, [&](const Sighting& it) {

@@ -14,6 +14,6 @@ std::string status_as_text(std::span<const Sighting> sightings,
 std::string status_as_json(std::span<const Sighting> sightings);
 
 /// Shows the status anew at each interval, for so many frames, or with 0 until it is ended.
-void top(const std::string& socket, shm::Duration interval, int frames);
+void top(const std::string& socket, Duration interval, int frames);
 
 }  // namespace huddle::cli

@@ -64,7 +64,7 @@ Json ranks_of(const shm::GroupStatus& group, const Diagnosis& seen) {
 Json nodes_of(const shm::GroupStatus& group) {
   Json nodes = Json::array();
   for (const std::string& host : group.hosts) {
-    nodes.push_back({{"node", nodes.size()}, {"host", shm::plain(host)}, {"answered", false}});
+    nodes.push_back({{"node", nodes.size()}, {"host", plain(host)}, {"answered", false}});
   }
   for (const shm::NodeView& view : group.views) {
     Json links = Json::array();
@@ -94,13 +94,13 @@ Json json_of(const shm::GroupStatus& group) {
                  {"among", late->among},
                  {"mean_lateness", seconds(late->total) / static_cast<double>(late->calls)}};
   }
-  return {{"name", shm::plain(group.name)},
+  return {{"name", plain(group.name)},
           {"id", group.id},
           {"uid", group.user},
           {"size", group.size},
           {"state", name(group.state)},
           {"age", seconds(group.age)},
-          {"cause", group.cause.empty() ? Json() : Json(shm::plain(group.cause))},
+          {"cause", group.cause.empty() ? Json() : Json(plain(group.cause))},
           {"oldest_collective", std::move(waiting)},
           {"straggler", std::move(straggler)},
           {"total", json_of(group.totals)},
@@ -110,13 +110,13 @@ Json json_of(const shm::GroupStatus& group) {
 }
 
 Json json_of(const Sighting& sighting) {
-  Json json{{"socket", shm::plain(sighting.socket)}};
+  Json json{{"socket", plain(sighting.socket)}};
   if (!sighting.fault.empty()) {
-    json["error"] = shm::plain(sighting.fault);
+    json["error"] = plain(sighting.fault);
     return json;
   }
   const shm::DaemonStatus& daemon = sighting.status;
-  json.update({{"host", shm::plain(daemon.host)},
+  json.update({{"host", plain(daemon.host)},
                {"version", daemon.release},
                {"private", daemon.is_private},
                {"uptime", seconds(daemon.uptime)},
@@ -132,7 +132,7 @@ Json json_of(const Sighting& sighting) {
   }
   for (const shm::PeerStatus& peer : daemon.peers) {
     json["peers"].push_back(
-        with_link({{"address", peer.address}, {"host", shm::plain(peer.host)}}, peer.link));
+        with_link({{"address", peer.address}, {"host", plain(peer.host)}}, peer.link));
   }
   for (const shm::UserStatus& user : daemon.users) {
     Json uses{{"uid", user.user}};

@@ -23,7 +23,7 @@ class Page {
  public:
   template <class... Values>
   void line(fmt::format_string<Values...> format, Values&&... values) {
-    text += shm::plain(fmt::format(format, std::forward<Values>(values)...)) + '\n';
+    text += plain(fmt::format(format, std::forward<Values>(values)...)) + '\n';
   }
 
   /// Calls `show` on the first few, and says how many more there are.
@@ -52,7 +52,7 @@ class GroupPage {
   /// `since` is the group as it was `elapsed` ago.
   void write(const GroupStatus* since, std::int64_t elapsed) {
     const bool is_over = group_.state > State::kRunning;
-    page_.line("group {} (id {}, uid {}): {}{}, {} {}{}{}", shm::quote(group_.name), group_.id,
+    page_.line("group {} (id {}, uid {}): {}{}, {} {}{}{}", quote(group_.name), group_.id,
                group_.user, counted(group_.size, "rank"),
                group_.hosts.empty() ? "" : " on " + counted(group_.hosts.size(), "node"),
                name(group_.state), is_over ? "" : "for ", time_in_words(group_.age),

@@ -52,35 +52,35 @@ class Screen {
   }
 
   /// False if the user wants no more.
-  bool await(shm::Time deadline) const {
+  bool await(Time deadline) const {
     std::array sources{pollfd{signals_.get(), POLLIN}, pollfd{before_ ? STDIN_FILENO : -1, POLLIN}};
     do {
-      poll(sources.data(), sources.size(), shm::milliseconds_until(deadline));
+      poll(sources.data(), sources.size(), milliseconds_until(deadline));
       char key = 'q';
       if (sources[0].revents != 0) return false;
       if (sources[1].revents != 0 && (::read(STDIN_FILENO, &key, 1) != 1 || key == 'q'))
         return false;
-    } while (shm::Clock::now() < deadline);
+    } while (Clock::now() < deadline);
     return true;
   }
 
  private:
   const bool is_terminal_ = isatty(STDOUT_FILENO) != 0;
-  shm::Descriptor signals_;
+  Descriptor signals_;
   std::optional<termios> before_;
 };
 
 }  // namespace
 
-void top(const std::string& socket, shm::Duration interval, int frames) {
+void top(const std::string& socket, Duration interval, int frames) {
   const Screen screen;
   std::vector<Sighting> earlier;
   for (std::int64_t frame = 1;; ++frame) {
-    const shm::Time next = shm::Clock::now() + interval;
+    const Time next = Clock::now() + interval;
     std::vector<Sighting> sightings = look(socket, /*for_trace=*/false);
     std::string text = sightings.empty() ? "no daemon is running\n" : "";
     for (const Sighting& sighting : sightings) {
-      if (!sighting.fault.empty()) text += shm::plain(sighting.fault) + '\n';
+      if (!sighting.fault.empty()) text += plain(sighting.fault) + '\n';
     }
     screen.show(text + status_as_text(sightings, earlier));
     earlier = std::move(sightings);

@@ -19,7 +19,7 @@ using shm::TraceEntry;
 /// Plain text has no control characters, so these two are all that JSON needs escaped.
 std::string json_string(std::string_view text) {
   std::string json = "\"";
-  for (const char c : shm::plain(text)) {
+  for (const char c : plain(text)) {
     if (c == '"' || c == '\\') json += '\\';
     json += c;
   }
@@ -83,7 +83,7 @@ class Timeline {
 
   /// The slices of a track must nest, so calls that overlap get one each.
   int track_for(const TraceEntry& entry) {
-    const std::int32_t owner = is_parcel(entry.op) ? entry.rank : shm::kNobody;
+    const std::int32_t owner = is_parcel(entry.op) ? entry.rank : kNobody;
     std::vector<Track>& tracks = tracks_[owner];
     auto track = std::ranges::find_if(tracks, [&](auto& it) { return it.free_from < entry.start; });
     if (track == tracks.end()) {
@@ -98,13 +98,13 @@ class Timeline {
     const bool is_pending = entry.status == HUDDLE_PENDING;
     std::string arguments =
         fmt::format(R"("status":"{}","bytes":{})",
-                    is_pending ? "pending" : shm::status_name(entry.status), entry.bytes);
+                    is_pending ? "pending" : status_name(entry.status), entry.bytes);
     if (is_parcel(entry.op)) {
       arguments += fmt::format(R"(,"peer":{},"tag":{})", entry.peer, entry.tag);
     } else {
       arguments += fmt::format(R"(,"number":{})", entry.number + 1);
     }
-    if (!is_parcel(entry.op) && entry.rank != shm::kNobody) {
+    if (!is_parcel(entry.op) && entry.rank != kNobody) {
       arguments += fmt::format(R"(,"last_rank":{},"lateness_us":{})", entry.rank,
                                microseconds(entry.lateness));
     }
@@ -116,7 +116,7 @@ class Timeline {
       arguments += R"(,"cause":)" + json_string(cause);
     }
     const int track = track_for(entry);
-    slice(track, name(entry.op), shm::is_failure(entry.status) ? "failed" : "call", entry.start,
+    slice(track, name(entry.op), is_failure(entry.status) ? "failed" : "call", entry.start,
           entry.duration, arguments);
     std::int64_t start = entry.start;
     for (std::size_t i = 0; i < entry.phases.size(); start += entry.phases[i++]) {
@@ -146,8 +146,7 @@ int trace(const std::string& socket, const TraceSettings& settings) {
   std::size_t groups = 0;
   for (Sighting& sighting : sightings) {
     std::erase_if(sighting.status.groups, [&](const shm::GroupStatus& it) {
-      return !settings.group.empty() && it.name != shm::plain(settings.group) &&
-             it.id != settings.group;
+      return !settings.group.empty() && it.name != plain(settings.group) && it.id != settings.group;
     });
     for (const shm::GroupStatus& group : sighting.status.groups) {
       ++groups;
@@ -159,7 +158,7 @@ int trace(const std::string& socket, const TraceSettings& settings) {
   }
   if (groups == 0 && !settings.group.empty()) {
     throw std::runtime_error(
-        fmt::format("there is no group {}. huddle status lists them", shm::quote(settings.group)));
+        fmt::format("there is no group {}. huddle status lists them", quote(settings.group)));
   }
   Timeline timeline(origin);
   for (const Sighting& sighting : sightings) {
@@ -175,7 +174,7 @@ int trace(const std::string& socket, const TraceSettings& settings) {
           ? settings.output
           : fmt::format("huddle-trace-{:%Y%m%d-%H%M%S}.json", fmt::localtime(std::time(nullptr)));
   std::ofstream file(path);
-  if (!(file << timeline.finish() << std::flush)) throw shm::system_error("cannot write " + path);
+  if (!(file << timeline.finish() << std::flush)) throw system_error("cannot write " + path);
   print(fmt::format("wrote {} of {} to {}, which Perfetto opens\n", counted(calls, "call"),
                     counted(groups, "group"), path));
   return code;

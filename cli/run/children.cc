@@ -77,20 +77,20 @@ std::string Exit::describe() const {
 }
 
 void adopt_orphans() {
-  if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw shm::system_error("cannot become a subreaper");
+  if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw system_error("cannot become a subreaper");
 }
 
 pid_t spawn(const Command& command) {
   const std::string action = "cannot run " + command.arguments.front();
   // A successful exec closes the pipe. A failed one sends its errno.
   std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw shm::system_error(action);
-  const shm::Descriptor verdict(ends[0]);
-  shm::Descriptor child_end(ends[1]);
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw system_error(action);
+  const Descriptor verdict(ends[0]);
+  Descriptor child_end(ends[1]);
 
   const pid_t parent = getpid();
   const pid_t child = fork();
-  if (child < 0) throw shm::system_error(action);
+  if (child < 0) throw system_error(action);
   if (child == 0) {
     become(command, parent);
     const int code = errno;
@@ -99,7 +99,7 @@ pid_t spawn(const Command& command) {
   }
   child_end.reset();
   int code = 0;
-  if (read(verdict.get(), &code, sizeof code) > 0) throw shm::system_error(action, code);
+  if (read(verdict.get(), &code, sizeof code) > 0) throw system_error(action, code);
   return child;
 }
 

@@ -13,8 +13,6 @@
 
 namespace huddle::cli {
 
-using Clock = std::chrono::steady_clock;
-
 struct Command {
   std::vector<std::string> arguments;
   /// Changes to this process's environment. No value unsets the variable.

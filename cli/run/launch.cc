@@ -9,11 +9,11 @@
 
 #include <charconv>
 
+#include "base/error.h"
 #include "cli/errors.h"
 #include "cli/run/children.h"
 #include "cli/run/job.h"
 #include "cli/run/workspace.h"
-#include "base/error.h"
 
 namespace huddle::cli {
 namespace {
@@ -109,7 +109,7 @@ int launch(const LaunchSettings& settings) {
   const Workspace workspace;
 
   const pid_t supervisor = fork();
-  if (supervisor < 0) throw shm::system_error("cannot start the job");
+  if (supervisor < 0) throw system_error("cannot start the job");
   if (supervisor == 0) _exit(supervise(settings, workspace, launcher));
 
   const Exit exit = relay_signals_until_exit(supervisor, launcher.signals);

@@ -32,12 +32,12 @@ Workspace::Workspace() {
   const std::string base = base_directory();
   path_ = base + "/huddle-run-XXXXXX";
   if (mkdtemp(path_.data()) == nullptr) {
-    throw shm::system_error("cannot create a directory in " + base);
+    throw system_error("cannot create a directory in " + base);
   }
   if (mkdir((path_ + "/store").c_str(), 0700) != 0) {
     const int code = errno;
     remove();
-    throw shm::system_error("cannot create a store in " + base, code);
+    throw system_error("cannot create a store in " + base, code);
   }
 }
 

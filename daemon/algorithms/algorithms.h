@@ -4,8 +4,8 @@
 #pragma once
 
 #include "daemon/algorithms/blocks.h"
-#include "daemon/algorithms/plan_params.h"
 #include "daemon/algorithms/local_phase.h"
+#include "daemon/algorithms/plan_params.h"
 #include "daemon/algorithms/topology.h"
 
 namespace huddle::daemon {

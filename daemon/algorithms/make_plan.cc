@@ -1,8 +1,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "daemon/algorithms/algorithms.h"
 #include "base/text.h"
+#include "daemon/algorithms/algorithms.h"
 
 namespace huddle::daemon {
 namespace {
@@ -63,8 +63,8 @@ void add_steps(PlanBuilder& plan, const Problem& problem) {
 Plan make_plan(const Problem& problem) {
   if (problem.method.algorithm == HUDDLE_ALGORITHM_AUTO ||
       !problem.method.suits(problem.collective)) {
-    throw std::invalid_argument(shm::concat("no plan for ", shm::name(problem.collective), " by ",
-                                            shm::name(problem.method.algorithm)));
+    throw std::invalid_argument(concat("no plan for ", shm::name(problem.collective), " by ",
+                                       shm::name(problem.method.algorithm)));
   }
   PlanBuilder plan(problem.frame_count);
   add_steps(plan, problem);

@@ -7,9 +7,9 @@
 #include <algorithm>
 #include <csignal>
 
+#include "base/spinner.h"
 #include "daemon/runtime/cpus.h"
 #include "daemon/runtime/log.h"
-#include "base/spinner.h"
 
 namespace huddle::daemon {
 namespace {
@@ -21,7 +21,7 @@ constexpr auto kWindDownLimit = 1s;
 /// Reductions are bound by memory, which this many threads fill.
 constexpr unsigned kMaxThreads = 8;
 
-shm::Descriptor catch_signals() {
+Descriptor catch_signals() {
   std::signal(SIGPIPE, SIG_IGN);
   sigset_t caught;
   sigemptyset(&caught);
@@ -58,13 +58,13 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       workers_(std::min(usable_cpus(), kMaxThreads), [this] { eventfd_write(job_done_.get(), 1); }),
       planes_(loop_, identity_.id(), settings.patience, key),
       cluster_(loop_, metrics_, planes_, identity_,
-               {settings.rules, settings.patience, key ? key->fingerprint : shm::Token(),
+               {settings.rules, settings.patience, key ? key->fingerprint : Token(),
                 settings.listen_on_demand}),
       gpus_(loop_, metrics_, helper_launch(settings)),
       services_{identity_, loop_, cluster_, workers_, scratch_, metrics_, gpus_, settings.patience},
       groups_(std::in_place, services_) {
   // It changes the environment, so it comes before any thread.
-  shm::Descriptor listener = settings.is_private ? shm::Descriptor() : Supervisor::take_socket();
+  Descriptor listener = settings.is_private ? Descriptor() : Supervisor::take_socket();
   shm::DaemonStatus& facts = inspector_.emplace(*groups_, cluster_, accounts).facts;
   scrapes_.emplace(loop_, *inspector_, metrics_);
   const std::string peers = listen(settings.listen);
@@ -72,8 +72,8 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
   facts.metrics = serve_metrics(settings.metrics);
 
   const auto watch_for_idleness = [this] {
-    const Time since = settings_.is_private ? clients_->idle_since() : shm::kNever;
-    idle_.set(since != shm::kNever ? since + kIdleExit : since);
+    const Time since = settings_.is_private ? clients_->idle_since() : kNever;
+    idle_.set(since != kNever ? since + kIdleExit : since);
   };
   clients_.emplace(loop_, cluster_, *groups_, *inspector_, accounts, std::move(listener),
                    settings.socket, watch_for_idleness);
@@ -88,8 +88,8 @@ std::string Daemon::listen(const std::optional<Settings::Port>& port) {
   if (!port) return "off";
   try {
     return cluster_.listen(port->endpoint).text();
-  } catch (const shm::Error& error) {
-    if (!port->is_default) throw shm::Error(error.status, "--listen: " + error.message);
+  } catch (const StatusError& error) {
+    if (!port->is_default) throw StatusError(error.status, "--listen: " + error.message);
     // Peers learn the port from the store, so any will do.
     log::warn(error.message, "; using a free port instead");
     return cluster_.listen({port->endpoint.address, 0}).text();
@@ -102,12 +102,12 @@ std::string Daemon::serve_metrics(const std::optional<Settings::Port>& port) {
   try {
     // The exporter does not say why it cannot listen, so try first.
     if (endpoint.port != 0) listen_on(endpoint);
-    endpoint.port = metrics_.serve(endpoint.address == "::" ? shm::concat("+", endpoint.port)
-                                                            : endpoint.text());
+    endpoint.port =
+        metrics_.serve(endpoint.address == "::" ? concat("+", endpoint.port) : endpoint.text());
     return endpoint.text();
   } catch (const std::exception& error) {
     if (!port->is_default) {
-      throw shm::Error(HUDDLE_ERROR_SYSTEM, shm::concat("--metrics: ", error.what()));
+      throw StatusError(HUDDLE_ERROR_SYSTEM, concat("--metrics: ", error.what()));
     }
     log::warn(error.what(), "; metrics are off. Choose a port with --metrics");
     return "off";
@@ -130,7 +130,7 @@ void Daemon::reload() {
     const Settings wanted = reread_();
     accounts_.allow(allowances_of(wanted));
     cluster_.set_rules(wanted.rules);
-    std::optional<shm::Error> unprotected;
+    std::optional<StatusError> unprotected;
     if (settings_.cluster_key.empty() && !wanted.cluster_key.empty()) {
       unprotected.emplace(HUDDLE_ERROR_MISMATCH,
                           "the daemon's configuration has gained a cluster key, but its traffic is "
@@ -152,7 +152,7 @@ void Daemon::reload() {
 }
 
 void Daemon::serve(const auto& is_over) {
-  shm::Spinner spinner;
+  Spinner spinner;
   while (!is_over()) {
     const Time now = Clock::now();
     bool worked = groups_->poll(now, spinner.should_spin(now));

@@ -2,11 +2,11 @@
 
 #include <optional>
 
-#include "daemon/clients/clients.h"
 #include "daemon/app/socket_fabric.h"
+#include "daemon/app/systemd.h"
+#include "daemon/clients/clients.h"
 #include "daemon/config/settings.h"
 #include "daemon/status/scrapes.h"
-#include "daemon/app/systemd.h"
 
 namespace huddle::daemon {
 
@@ -41,14 +41,14 @@ class Daemon {
 
   EventLoop loop_;
   Supervisor supervisor_;
-  shm::Descriptor signals_;
+  Descriptor signals_;
   Watch signal_watch_;
   Timer idle_;
   bool stopping_ = false;
   bool is_draining_ = false;
 
   /// Rung by the workers' thread for long jobs.
-  shm::Descriptor job_done_;
+  Descriptor job_done_;
   Watch job_watch_;
 
   metrics::Metrics metrics_;

@@ -14,13 +14,13 @@ void detach() {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) {
     ::close(fd);
     // open() takes the lowest free number.
-    if (::open("/dev/null", O_RDWR) != fd) throw shm::system_error("cannot open /dev/null");
+    if (::open("/dev/null", O_RDWR) != fd) throw system_error("cannot open /dev/null");
   }
 
   const pid_t child = fork();
-  if (child < 0) throw shm::system_error("cannot detach");
+  if (child < 0) throw system_error("cannot detach");
   if (child > 0) _exit(0);
-  if (setsid() < 0 || chdir("/") != 0) throw shm::system_error("cannot detach");
+  if (setsid() < 0 || chdir("/") != 0) throw system_error("cannot detach");
 
   // Launchers bind a rank to one core. The kernel still keeps this within the job's cpuset.
   cpu_set_t all;

@@ -7,10 +7,10 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
-#include "daemon/config/config.h"
-#include "daemon/cuda/helper/helper.h"
 #include "daemon/app/daemon.h"
 #include "daemon/app/detach.h"
+#include "daemon/config/config.h"
+#include "daemon/cuda/helper/helper.h"
 #include "daemon/runtime/log.h"
 
 namespace huddle::daemon {
@@ -44,15 +44,15 @@ void apply_flags(const CLI::App& app, Settings& settings) {
   for (const Flag& flag : kFlags) {
     try {
       if (app.count(flag.name) != 0) flag.apply(settings, app[flag.name]->as<std::string>());
-    } catch (const shm::Error& error) {
-      throw shm::Error(error.status, shm::concat(flag.name, ": ", error.message));
+    } catch (const StatusError& error) {
+      throw StatusError(error.status, concat(flag.name, ": ", error.message));
     }
   }
 }
 
 void require_known_users(const Settings& settings) {
   if (!settings.unknown_users.empty()) {
-    throw shm::Error(HUDDLE_ERROR_ARGUMENT, settings.unknown_users.front());
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, settings.unknown_users.front());
   }
 }
 
@@ -88,7 +88,7 @@ int run(int argc, char** argv) {
   bool only_fingerprint = false;
 
   CLI::App app("Huddle's daemon: runs the collectives of this node's processes.", "huddled");
-  app.set_version_flag("--version", shm::concat("huddled ", shm::kRelease));
+  app.set_version_flag("--version", concat("huddled ", shm::kRelease));
   app.add_option("--config", config, "A TOML file of settings, which flags override")
       ->type_name("FILE");
   for (const Flag& flag : kFlags)
@@ -115,7 +115,7 @@ int run(int argc, char** argv) {
   std::optional<ClusterKey> key;
   if (!settings.cluster_key.empty()) key = ClusterKey::read(settings.cluster_key);
   if (only_fingerprint) {
-    std::puts((key ? key->fingerprint : shm::Token()).hex().c_str());
+    std::puts((key ? key->fingerprint : Token()).hex().c_str());
     return 0;
   }
   if (only_check) {
@@ -138,7 +138,7 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   // For good, since ZeroMQ and the exporter open descriptors of their own.
-  const huddle::shm::StandardStreamGuard guard;
+  const huddle::StandardStreamGuard guard;
   int code = 1;
   try {
     code = huddle::daemon::run(argc, argv);

@@ -10,7 +10,7 @@ namespace huddle::daemon {
 /// ZeroMQ on one port, and TCP on the next. With a key, CURVE and TLS.
 class SocketPlanes final : public Planes {
  public:
-  SocketPlanes(EventLoop& loop, const shm::Token& self, const Patience& patience,
+  SocketPlanes(EventLoop& loop, const Token& self, const Patience& patience,
                const std::optional<ClusterKey>& key)
       : loop_(loop), self_(self), patience_(patience), key_(key) {}
 
@@ -30,14 +30,14 @@ class SocketPlanes final : public Planes {
     return switchboard_->connect(endpoint, std::move(on_hang_up));
   }
 
-  void open_link(const shm::Token& node) override { links_->open(node); }
-  void close_link(const shm::Token& node) override { links_->close(node); }
-  bool has_link(const shm::Token& node) const override { return links_->is_open(node); }
-  Traffic traffic_with(const shm::Token& node) const override { return links_->traffic_with(node); }
-  void send(const shm::Token& node, OutgoingFrame frame) override {
+  void open_link(const Token& node) override { links_->open(node); }
+  void close_link(const Token& node) override { links_->close(node); }
+  bool has_link(const Token& node) const override { return links_->is_open(node); }
+  Traffic traffic_with(const Token& node) const override { return links_->traffic_with(node); }
+  void send(const Token& node, OutgoingFrame frame) override {
     links_->send(node, std::move(frame));
   }
-  void withdraw(const shm::Token& node, const SendWaiter& waiter) override {
+  void withdraw(const Token& node, const SendWaiter& waiter) override {
     links_->withdraw(node, waiter);
   }
 
@@ -52,7 +52,7 @@ class SocketPlanes final : public Planes {
 
  private:
   EventLoop& loop_;
-  const shm::Token self_;
+  const Token self_;
   const Patience patience_;
   const std::optional<ClusterKey> key_;
   std::optional<Switchboard> switchboard_;

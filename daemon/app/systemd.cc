@@ -8,16 +8,16 @@ namespace huddle::daemon {
 
 using std::chrono::microseconds;
 
-shm::Descriptor Supervisor::take_socket() {
+Descriptor Supervisor::take_socket() {
   const int passed = sd_listen_fds(/*unset_environment=*/1);
   if (passed <= 0) return {};
   if (passed != 1 ||
       sd_is_socket(SD_LISTEN_FDS_START, AF_UNIX, SOCK_STREAM, /*listening=*/1) <= 0) {
-    throw shm::Error(HUDDLE_ERROR_ARGUMENT,
-                     "the socket unit must have one ListenStream, with a path, and Accept=no");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      "the socket unit must have one ListenStream, with a path, and Accept=no");
   }
   fcntl(SD_LISTEN_FDS_START, F_SETFL, O_NONBLOCK);
-  return shm::Descriptor(SD_LISTEN_FDS_START);
+  return Descriptor(SD_LISTEN_FDS_START);
 }
 
 Supervisor::Supervisor(EventLoop& loop, bool heeded)
@@ -33,7 +33,7 @@ Supervisor::Supervisor(EventLoop& loop, bool heeded)
 
 void Supervisor::tell_reloading() const {
   const auto now = std::chrono::duration_cast<microseconds>(Clock::now().time_since_epoch());
-  tell(shm::concat("RELOADING=1\nMONOTONIC_USEC=", now.count()));
+  tell(concat("RELOADING=1\nMONOTONIC_USEC=", now.count()));
 }
 
 void Supervisor::tell(const std::string& state) const {

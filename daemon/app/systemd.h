@@ -8,7 +8,7 @@ namespace huddle::daemon {
 class Supervisor {
  public:
   /// The listening socket that systemd has passed, if any.
-  static shm::Descriptor take_socket();
+  static Descriptor take_socket();
 
   /// A private daemon is not `heeded`: its environment is that of a job, which may be a service.
   Supervisor(EventLoop& loop, bool heeded);

@@ -13,7 +13,7 @@ namespace huddle::daemon {
 /// When the first and the last of some ranks made a call, by the clock of the node that holds this.
 class Arrivals {
  public:
-  void add(shm::Rank rank, shm::Time when) {
+  void add(shm::Rank rank, Time when) {
     Arrivals one;
     one.first_ = one.last_ = when.time_since_epoch().count();
     one.last_rank_ = rank;
@@ -26,7 +26,7 @@ class Arrivals {
   }
 
   /// For those that came from another node, whose clock is so far `ahead`, if that is known.
-  void translate(std::optional<shm::Duration> ahead) {
+  void translate(std::optional<Duration> ahead) {
     std::int64_t first = 0;
     std::int64_t last = 0;
     if (!ahead || first_ > last_ || __builtin_sub_overflow(first_, ahead->count(), &first) ||
@@ -39,8 +39,8 @@ class Arrivals {
   }
 
   // Other nodes have a say in these, so they may be anything.
-  shm::Time first() const { return shm::Time(shm::Duration(first_)); }
-  shm::Time last() const { return shm::Time(shm::Duration(last_)); }
+  Time first() const { return Time(Duration(first_)); }
+  Time last() const { return Time(Duration(last_)); }
   shm::Rank last_rank() const { return last_rank_; }
 
   void fields(auto& codec) { codec(first_, last_, last_rank_); }
@@ -48,7 +48,7 @@ class Arrivals {
  private:
   std::int64_t first_ = INT64_MAX;
   std::int64_t last_ = INT64_MIN;
-  shm::Rank last_rank_{shm::kNobody};
+  shm::Rank last_rank_{kNobody};
 };
 
 }  // namespace huddle::daemon

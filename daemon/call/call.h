@@ -5,12 +5,12 @@
 #include <memory>
 #include <vector>
 
-#include "daemon/datapath/gpu.h"
-#include "daemon/datapath/stopwatch.h"
-#include "daemon/call/summary.h"
-#include "daemon/sharing/account.h"
 #include "base/clock.h"
 #include "base/descriptor.h"
+#include "daemon/call/summary.h"
+#include "daemon/datapath/gpu.h"
+#include "daemon/datapath/stopwatch.h"
+#include "daemon/sharing/account.h"
 #include "shm/collective/shape.h"
 
 namespace huddle::daemon {
@@ -23,7 +23,7 @@ struct Party {
   std::uint64_t sparse_entries = 0;
   /// For one call in flight.
   Charge charge;
-  shm::Time posted;
+  Time posted;
 
   RankMemory in;
   RankMemory out;
@@ -66,7 +66,7 @@ struct Call {
   /// One rank's larger buffer.
   std::uint64_t bytes = 0;
   /// As in shm::SparseResult.
-  shm::Descriptor sparse_result;
+  Descriptor sparse_result;
   std::uint64_t sparse_entries = 0;
 };
 

@@ -5,8 +5,6 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::concat;
-
 /// What `own` has that `other` does not: "algorithm ring and slices of 65536 elements".
 std::string spell_difference(const Choice& own, const Choice& other) {
   std::string text;
@@ -32,9 +30,9 @@ void Choices::add(const Entry& entry) {
   }
 }
 
-std::optional<shm::Error> Choices::fault() const {
+std::optional<StatusError> Choices::fault() const {
   if (!first_ || !dissent_) return std::nullopt;
-  return shm::Error(
+  return StatusError(
       HUDDLE_ERROR_MISMATCH,
       concat("rank ", dissent_->rank, "'s daemon chose ",
              spell_difference(dissent_->choice, first_->choice), ", but rank ", first_->rank,

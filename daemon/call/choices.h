@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "base/error.h"
-#include "shm/messages/roster.h"
 #include "shm/collective/signature.h"
+#include "shm/messages/roster.h"
 
 namespace huddle::daemon {
 
@@ -38,7 +38,7 @@ class Choices {
 
   bool differ() const { return first_ && dissent_; }
   /// If they differ, the error that gives both. It blames the later node's rank.
-  std::optional<shm::Error> fault() const;
+  std::optional<StatusError> fault() const;
 
   void fields(auto& codec) { codec(first_, dissent_); }
 

@@ -7,7 +7,6 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::concat;
 using shm::Signature;
 
 /// Two would show a mismatch. More keep the majority in sight while tallies merge.
@@ -60,7 +59,7 @@ void Tally::add(shm::Rank rank, const Signature& signature) {
   keep_largest();
 }
 
-void Tally::add(const shm::Error& rejection) {
+void Tally::add(const StatusError& rejection) {
   if (!rejection_ || rejection.culprit < rejection_->culprit) rejection_ = rejection;
 }
 
@@ -110,7 +109,7 @@ std::optional<std::pair<shm::Rank, shm::Rank>> Tally::ranks_whose_lists_differ()
   return std::pair(camps_[0].lowest, camps_[1].lowest);
 }
 
-std::optional<shm::Error> Tally::fault() const {
+std::optional<StatusError> Tally::fault() const {
   if (camps_.size() < 2) return rejection_ ? rejection_ : choices_.fault();
   const auto who = [](const Camp& camp) {
     return camp.ranks == 1 ? concat("rank ", camp.lowest)
@@ -118,11 +117,11 @@ std::optional<shm::Error> Tally::fault() const {
   };
   const Camp& most = camps_[0];
   const Camp& odd = camps_[1];
-  return shm::Error(HUDDLE_ERROR_MISMATCH,
-                    concat(who(odd), " ", difference(odd.signature, most.signature), ", but ",
-                           camps_.size() == 2 && !rejection_ ? "the others" : who(most), " ",
-                           difference(most.signature, odd.signature)),
-                    static_cast<std::int32_t>(odd.lowest));
+  return StatusError(HUDDLE_ERROR_MISMATCH,
+                     concat(who(odd), " ", difference(odd.signature, most.signature), ", but ",
+                            camps_.size() == 2 && !rejection_ ? "the others" : who(most), " ",
+                            difference(most.signature, odd.signature)),
+                     static_cast<std::int32_t>(odd.lowest));
 }
 
 }  // namespace huddle::daemon

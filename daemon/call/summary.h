@@ -6,11 +6,11 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "daemon/call/arrivals.h"
 #include "daemon/call/choices.h"
-#include "base/error.h"
-#include "shm/messages/roster.h"
 #include "shm/collective/signature.h"
+#include "shm/messages/roster.h"
 
 namespace huddle::daemon {
 
@@ -20,7 +20,7 @@ class Tally {
  public:
   void add(shm::Rank rank, const shm::Signature& signature);
   /// A rank's bad argument. The lowest such rank's is kept.
-  void add(const shm::Error& rejection);
+  void add(const StatusError& rejection);
   /// An uneven all-to-all's counts, which differ from rank to rank but must fit together.
   void add_pairs(shm::Rank rank, std::span<const std::uint64_t> list);
   /// What the node whose lowest rank is `rank` chose. A node whose own ranks disagree, or one of
@@ -39,7 +39,7 @@ class Tally {
   std::optional<std::pair<shm::Rank, shm::Rank>> ranks_whose_lists_differ() const;
   /// Why the call fails. For a mismatch it blames a rank outside the largest camp. The nodes'
   /// choices count only if the ranks' calls are right, since different calls get different choices.
-  std::optional<shm::Error> fault() const;
+  std::optional<StatusError> fault() const;
 
   void fields(auto& codec) { codec(camps_, rejection_, balance_, arrivals, choices_); }
 
@@ -60,7 +60,7 @@ class Tally {
 
   /// Largest first.
   std::vector<Camp> camps_;
-  std::optional<shm::Error> rejection_;
+  std::optional<StatusError> rejection_;
   /// Hashes of (sender, receiver, count), added by senders and subtracted by receivers.
   std::uint64_t balance_ = 0;
   Choices choices_;

@@ -6,15 +6,12 @@
 
 #include <csignal>
 
-#include "daemon/runtime/log.h"
 #include "base/codec.h"
 #include "base/machine.h"
+#include "daemon/runtime/log.h"
 
 namespace huddle::daemon {
 namespace {
-
-using shm::concat;
-using shm::Error;
 
 /// libhuddle's segments grow geometrically, so it needs a few dozen at most.
 constexpr std::size_t kMaxSegments = 1024;
@@ -30,7 +27,7 @@ constexpr int kPeerPidfd = 77;
 }  // namespace
 
 Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector,
-               Account& account, pid_t pid, Charge as_connection, shm::Descriptor socket,
+               Account& account, pid_t pid, Charge as_connection, Descriptor socket,
                std::function<void()> on_gone)
     : loop_(loop),
       cluster_(cluster),
@@ -40,7 +37,7 @@ Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& ins
       pid_(pid),
       as_connection_(std::move(as_connection)),
       channel_(std::move(socket),
-               [this](shm::Descriptor unwanted) {
+               [this](Descriptor unwanted) {
                  account_.discard(std::move(unwanted));
                  drop("sent its daemon a stray descriptor");
                }),
@@ -92,16 +89,16 @@ void Client::read_requests() {
         return;
       }
       if (requests_read_++ == 0) resume_.set_after({});
-      const auto request = shm::decode<shm::Request>(*message);
+      const auto request = decode<shm::Request>(*message);
       if (!greeted_ && !std::holds_alternative<shm::Hello>(request)) {
-        throw Error(HUDDLE_ERROR_VERSION, "a client must first say hello");
+        throw StatusError(HUDDLE_ERROR_VERSION, "a client must first say hello");
       }
       if (message->size() > kMaxSmallRequest && !std::holds_alternative<shm::Attach>(request)) {
-        throw Error(HUDDLE_ERROR_ARGUMENT, "a request is too long");
+        throw StatusError(HUDDLE_ERROR_ARGUMENT, "a request is too long");
       }
       std::visit([this](const auto& content) { on(content); }, request);
     }
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     log::warn("refused pid ", pid_, ": ", error.message);
     reply(error);
     drop("was refused by its daemon: " + error.message);
@@ -115,7 +112,7 @@ void Client::read_requests() {
 void Client::on_end_of_stream() {
   if (death_overdue_) return;
   if (group_ == nullptr) return close();
-  const std::optional<bool> is_exiting = shm::is_exiting(pid_);
+  const std::optional<bool> is_exiting = is_exiting(pid_);
   if (is_exiting.value_or(!process_ && pid_ != 0 && kill(pid_, 0) != 0 && errno == ESRCH)) {
     return close();
   }
@@ -127,7 +124,7 @@ void Client::on_end_of_stream() {
 }
 
 std::optional<std::string> Client::receive() {
-  auto message = channel_.receive(claimed_ ? kMaxSmallRequest : shm::Channel::kMaxMessageBytes);
+  auto message = channel_.receive(claimed_ ? kMaxSmallRequest : UnixChannel::kMaxMessageBytes);
   if (channel_.buffered() != for_buffer_.amount()) {
     for_buffer_ = {};
     for_buffer_ = account_.charge(Resource::kMemory, claimed_ ? 0 : channel_.buffered());
@@ -137,23 +134,23 @@ std::optional<std::string> Client::receive() {
 
 void Client::count_introduction() {
   if (++introductions_ > kMaxIntroductions) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "a client has introduced itself too often");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "a client has introduced itself too often");
   }
 }
 
 void Client::claim_for_a_group() {
   as_joiner_.reset();
   if (std::exchange(claimed_, true)) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "a connection serves only one group");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "a connection serves only one group");
   }
 }
 
 void Client::on(const shm::Hello& hello) {
   if (hello.protocol != shm::kClientProtocol) {
-    throw Error(HUDDLE_ERROR_VERSION,
-                concat("libhuddle is ", shm::quote(hello.release.substr(0, 32)), " (protocol ",
-                       hello.protocol, "), but huddled is ", shm::quote(shm::kRelease),
-                       " (protocol ", shm::kClientProtocol, ")"));
+    throw StatusError(HUDDLE_ERROR_VERSION,
+                      concat("libhuddle is ", quote(hello.release.substr(0, 32)), " (protocol ",
+                             hello.protocol, "), but huddled is ", quote(shm::kRelease),
+                             " (protocol ", shm::kClientProtocol, ")"));
   }
   count_introduction();
   if (!std::exchange(greeted_, true)) as_joiner_ = inspector_.admit(pid_, account_.user());
@@ -196,30 +193,31 @@ void Client::on(const shm::Inspect& inspect) {
   claim_for_a_group();
   survey_.emplace(inspector_, inspect, account_.user(), [this](const shm::DaemonStatus& status) {
     try {
-      const std::string bytes = shm::encode(status);
-      const shm::Descriptor segment = shm::create_segment("huddle-status", bytes.size());
+      const std::string bytes = encode(status);
+      const Descriptor segment = shm::create_segment("huddle-status", bytes.size());
       std::memcpy(shm::Mapping(segment).data(), bytes.data(), bytes.size());
       reply(shm::Findings{}, std::array{segment.get()});
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       reply(error);
     }
   });
 }
 
 void Client::on(const shm::AddSegment& add) {
-  shm::Descriptor memfd = channel_.take_descriptor();
+  Descriptor memfd = channel_.take_descriptor();
   try {
     // The kernel drops a descriptor that the receiver has no room for.
-    if (!memfd) throw shm::system_error("cannot receive its segment", EMFILE);
+    if (!memfd) throw system_error("cannot receive its segment", EMFILE);
     segments_[add.id] = account_.map(memfd);
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     segments_[add.id] = error;
     account_.discard(std::move(memfd));
     // Or it could fill the daemon with descriptors.
     if (account_.is_clogged()) throw;
   }
   if (segments_.size() > kMaxSegments) {
-    throw Error(HUDDLE_ERROR_QUOTA, concat("a rank may share only ", kMaxSegments, " segments"));
+    throw StatusError(HUDDLE_ERROR_QUOTA,
+                      concat("a rank may share only ", kMaxSegments, " segments"));
   }
 }
 
@@ -230,25 +228,26 @@ void Client::on(const shm::Leave& leave) {
 
 std::shared_ptr<const shm::Mapping> Client::segment(std::uint64_t id) {
   auto found = segments_.find(id);
-  if (found == segments_.end() || std::holds_alternative<Error>(found->second)) {
+  if (found == segments_.end() || std::holds_alternative<StatusError>(found->second)) {
     // The rank sent it before it posted the call, so if it exists it is in the socket.
     read_requests();
     found = segments_.find(id);
   }
-  if (found == segments_.end()) throw Error(HUDDLE_ERROR_ARGUMENT, "its segment is not shared");
-  if (const auto* error = std::get_if<Error>(&found->second)) throw Error(*error);
+  if (found == segments_.end())
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "its segment is not shared");
+  if (const auto* error = std::get_if<StatusError>(&found->second)) throw StatusError(*error);
   return std::get<0>(found->second);
 }
 
 void Client::reply(const shm::Reply& message, std::span<const int> descriptors) {
   // Replies are few and small. A client with no room for one is not reading. One that has hung up
   // may have said why, so its socket is read to the end first.
-  if (channel_.send(shm::encode(message), descriptors, Time())) return;
-  if (!shm::await(channel_.fd(), POLLRDHUP, Time())) drop("takes no message from its daemon");
+  if (channel_.send(encode(message), descriptors, Time())) return;
+  if (!await(channel_.fd(), POLLRDHUP, Time())) drop("takes no message from its daemon");
 }
 
 void Client::drop(const std::string& fate) {
-  if (!closing_) left_ = shm::Leave{.cause = Error(HUDDLE_ERROR_RANK_LOST, fate)};
+  if (!closing_) left_ = shm::Leave{.cause = StatusError(HUDDLE_ERROR_RANK_LOST, fate)};
   close();
 }
 

@@ -7,11 +7,11 @@
 #include <unordered_map>
 #include <variant>
 
+#include "base/unix_channel.h"
 #include "daemon/cluster/cluster.h"
 #include "daemon/cuda/imports.h"
 #include "daemon/groups/groups.h"
 #include "daemon/status/inspector.h"
-#include "base/unix_channel.h"
 
 namespace huddle::daemon {
 
@@ -20,14 +20,14 @@ class Client final : private Member {
  public:
   /// `on_gone` is called once, from the loop, and should destroy the client.
   Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector, Account& account,
-         pid_t pid, Charge as_connection, shm::Descriptor socket, std::function<void()> on_gone);
+         pid_t pid, Charge as_connection, Descriptor socket, std::function<void()> on_gone);
   Client(const Client&) = delete;
   ~Client();  // NOLINT(bugprone-exception-escape)
 
   bool is_onlooker() const { return survey_.has_value(); }
 
  private:
-  using Segment = std::variant<std::shared_ptr<const shm::Mapping>, shm::Error>;
+  using Segment = std::variant<std::shared_ptr<const shm::Mapping>, StatusError>;
 
   void reply(const shm::Reply& message, std::span<const int> descriptors) override;
   std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) override;
@@ -68,9 +68,9 @@ class Client final : private Member {
   const pid_t pid_;
   const Charge as_connection_;
   Charge for_buffer_;
-  shm::Channel channel_;
+  UnixChannel channel_;
   std::optional<Watch> socket_watch_;
-  shm::Descriptor process_;
+  Descriptor process_;
   std::optional<Watch> process_watch_;
   Timer resume_;
   Timer gone_;

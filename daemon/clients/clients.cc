@@ -2,15 +2,12 @@
 
 #include <sys/stat.h>
 
-#include "daemon/runtime/log.h"
-#include "daemon/runtime/fd_budget.h"
 #include "base/codec.h"
+#include "daemon/runtime/fd_budget.h"
+#include "daemon/runtime/log.h"
 
 namespace huddle::daemon {
 namespace {
-
-using shm::Descriptor;
-using shm::Error;
 
 constexpr ssize_t kLongestHello = 256;
 
@@ -19,15 +16,15 @@ Descriptor unix_socket() {
 }
 
 Descriptor listen_at(const std::string& path) {
-  const sockaddr_un unix_address = shm::unix_address(path);
+  const sockaddr_un unix_address = unix_address(path);
   const auto* address = reinterpret_cast<const sockaddr*>(&unix_address);
 
   if (struct stat old{}; lstat(path.c_str(), &old) == 0) {
     if (!S_ISSOCK(old.st_mode)) {
-      throw Error(HUDDLE_ERROR_ARGUMENT, path + " exists, and is not a socket");
+      throw StatusError(HUDDLE_ERROR_ARGUMENT, path + " exists, and is not a socket");
     }
     if (::connect(unix_socket().get(), address, sizeof unix_address) == 0 || errno == EAGAIN) {
-      throw Error(HUDDLE_ERROR_ARGUMENT, "another daemon listens at " + path);
+      throw StatusError(HUDDLE_ERROR_ARGUMENT, "another daemon listens at " + path);
     }
     unlink(path.c_str());
   } else if (path == shm::kServiceSocket) {
@@ -39,7 +36,7 @@ Descriptor listen_at(const std::string& path) {
   if (::bind(socket.get(), address, sizeof unix_address) != 0 || chmod(path.c_str(), 0666) != 0 ||
       ::listen(socket.get(), SOMAXCONN) != 0) {
     const int code = errno;
-    throw shm::system_error("cannot listen at " + path + " (--socket)", code);
+    throw system_error("cannot listen at " + path + " (--socket)", code);
   }
   return socket;
 }
@@ -59,10 +56,10 @@ ucred credentials_of(const Descriptor& socket) {
   return credentials;
 }
 
-void turn_away(Descriptor socket, const Error& reason, Account& account) {
+void turn_away(Descriptor socket, const StatusError& reason, Account& account) {
   log::warn(reason.message);
-  shm::Channel channel(std::move(socket));
-  channel.send(shm::encode(shm::Reply(reason)), {}, Time());
+  UnixChannel channel(std::move(socket));
+  channel.send(encode(shm::Reply(reason)), {}, Time());
   ::shutdown(channel.fd(), SHUT_RDWR);
   // Only a socket with descriptors in it can be slow to close.
   std::array<char, kLongestHello> unread{};
@@ -91,8 +88,8 @@ Clients::Clients(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& i
           [this](Descriptor socket) { accept(std::move(socket)); },
           [this](Descriptor socket) {
             Account& account = accounts_.of(credentials_of(socket).uid);
-            turn_away(std::move(socket),
-                      shm::system_error("the daemon cannot take a client", EMFILE), account);
+            turn_away(std::move(socket), system_error("the daemon cannot take a client", EMFILE),
+                      account);
           }) {}
 
 void Clients::stop_listening() {
@@ -108,7 +105,7 @@ void Clients::accept(Descriptor socket) {
   try {
     charge = account.charge(Resource::kConnections, 1);
     require_descriptors(cluster_.headroom(), "to take a client");
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     return turn_away(std::move(socket), error, account);
   }
   const auto place = clients_.emplace(clients_.end());
@@ -119,7 +116,7 @@ void Clients::accept(Descriptor socket) {
                      clients_.erase(place);
                      on_change_();
                    });
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     log::warn(error.message);
     clients_.erase(place);
   }

@@ -16,7 +16,7 @@ class Clients {
   /// Takes a `listener` that outlives the daemon, or else listens at `path`, in place of a socket
   /// that a dead daemon left. `on_change` follows each arrival and departure.
   Clients(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector,
-          Accounts& accounts, shm::Descriptor listener, std::string path,
+          Accounts& accounts, Descriptor listener, std::string path,
           std::function<void()> on_change);
   Clients(const Clients&) = delete;
   ~Clients() { stop_listening(); }
@@ -24,10 +24,10 @@ class Clients {
   const std::string& path() const { return path_; }
   void stop_listening();
   /// Since when there have been none but onlookers. kNever while anyone is connected.
-  Time idle_since() const { return clients_.empty() ? last_used_ : shm::kNever; }
+  Time idle_since() const { return clients_.empty() ? last_used_ : kNever; }
 
  private:
-  void accept(shm::Descriptor socket);
+  void accept(Descriptor socket);
 
   EventLoop& loop_;
   Cluster& cluster_;

@@ -2,18 +2,14 @@
 
 #include <algorithm>
 
-#include "daemon/keys/route_token.h"
-#include "daemon/runtime/log.h"
-#include "daemon/runtime/fd_budget.h"
 #include "base/codec.h"
 #include "base/machine.h"
+#include "daemon/keys/route_token.h"
+#include "daemon/runtime/fd_budget.h"
+#include "daemon/runtime/log.h"
 
 namespace huddle::daemon {
 namespace {
-
-using shm::concat;
-using shm::Error;
-using shm::Token;
 
 /// Three ZeroMQ sockets, a control connection each way, a copy of the incoming one, and a link.
 constexpr std::size_t kDescriptorsPerPeer = 7;
@@ -24,8 +20,8 @@ shm::NodeCard own_card(const Identity& identity, const Cluster::Options& options
   return {.id = identity.id(),
           .peer_protocol = kPeerProtocol,
           .release = std::string(shm::kRelease),
-          .host = shm::host_name(),
-          .network = shm::network_identity(),
+          .host = host_name(),
+          .network = network_identity(),
           .rules = options.rules,
           .heartbeat_ms = static_cast<std::uint32_t>(options.patience.beat().count()),
           .cluster = options.fingerprint,
@@ -33,7 +29,8 @@ shm::NodeCard own_card(const Identity& identity, const Cluster::Options& options
           .exchange_key = identity.exchange_key()};
 }
 
-Error blame(const shm::Roster& roster, Node node, huddle_status status, std::string_view fault) {
+StatusError blame(const shm::Roster& roster, Node node, huddle_status status,
+                  std::string_view fault) {
   return roster.blame({roster.ranks_on(node).front()}, status, fault);
 }
 
@@ -73,7 +70,7 @@ class Cluster::Membership final : public Enrolment {
     return false;
   }
 
-  const std::optional<shm::Duration>& clock_ahead(Node node) const override {
+  const std::optional<Duration>& clock_ahead(Node node) const override {
     return cluster_.peers_.at(ends_[index(node)]->node).clock().ahead();
   }
 
@@ -115,7 +112,7 @@ Endpoint Cluster::listen(const Endpoint& endpoint) {
 }
 
 shm::NodeCard Cluster::announce(const shm::Listen& request) {
-  if (refusal_) throw Error(*refusal_);
+  if (refusal_) throw StatusError(*refusal_);
   shm::NodeCard card = card_;
   // Even where loopback is enough, so that a wrong name shows before the job is spread.
   card.addresses = addresses(request.interfaces);
@@ -169,7 +166,7 @@ void Cluster::check(const shm::Roster& roster) const {
     }
   }
   if (nodes.size() > 1 && !announced_) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "the daemon was not asked to listen for peers");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "the daemon was not asked to listen for peers");
   }
 }
 
@@ -207,7 +204,7 @@ Peer& Cluster::meet(const shm::NodeCard& card, Account& account) {
     newcomers_.push_back(card.id);
     introductions_.set(Time());
   }
-  if (tick_.when() == shm::kNever) tick_.set_after(beat_);
+  if (tick_.when() == kNever) tick_.set_after(beat_);
   return peer;
 }
 
@@ -226,7 +223,7 @@ Peer* Cluster::known(const Token& node) {
                       : concat("nothing at ", place, " takes a connection. ", kAddressAdvice),
                   /*frames_lost=*/false);
     });
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     peer.lost = true;
     report_loss(node, error.message, /*frames_lost=*/true);
     return nullptr;
@@ -256,18 +253,18 @@ void Cluster::send(const Token& node, ControlMessage message) {
 std::optional<Token> Cluster::on_message(std::string_view bytes) {
   Envelope envelope;
   try {
-    if (const auto protocol = shm::decode<std::uint32_t>(bytes); protocol != kPeerProtocol) {
-      throw Error(HUDDLE_ERROR_VERSION, concat("it speaks peer protocol ", protocol,
-                                               ", but this daemon speaks ", kPeerProtocol));
+    if (const auto protocol = decode<std::uint32_t>(bytes); protocol != kPeerProtocol) {
+      throw StatusError(HUDDLE_ERROR_VERSION, concat("it speaks peer protocol ", protocol,
+                                                     ", but this daemon speaks ", kPeerProtocol));
     }
-    envelope = shm::decode<Envelope>(bytes);
-    if (envelope.to != card_.id) throw Error(HUDDLE_ERROR_ARGUMENT, "it wants another node");
+    envelope = decode<Envelope>(bytes);
+    if (envelope.to != card_.id) throw StatusError(HUDDLE_ERROR_ARGUMENT, "it wants another node");
     // A peer may learn of a group, and so of this node, before this node does.
     if (known(envelope.from) == nullptr) return Token();
     if (!admits(envelope.from, envelope.pass)) {
-      throw Error(HUDDLE_ERROR_ARGUMENT, "it is not the node that it claims to be");
+      throw StatusError(HUDDLE_ERROR_ARGUMENT, "it is not the node that it claims to be");
     }
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     stranger_dropped(error);
     return std::nullopt;
   }
@@ -304,7 +301,7 @@ std::size_t Cluster::headroom() const {
 }
 
 void Cluster::hang_up() {
-  tick_.set(shm::kNever);
+  tick_.set(kNever);
   peers_.clear();
 }
 
@@ -343,7 +340,7 @@ void Cluster::link_opened(const Token& node) {
   }
 }
 
-void Cluster::stranger_dropped(const Error& reason) {
+void Cluster::stranger_dropped(const StatusError& reason) {
   log::write(reason.status == HUDDLE_ERROR_VERSION ? log::Level::kWarn : log::Level::kDebug,
              "dropped a stranger: " + reason.message);
   metrics_.count_stranger();

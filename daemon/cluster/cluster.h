@@ -22,7 +22,7 @@ class Cluster final : public Network, private Planes::Owner {
     std::vector<shm::Rule> rules;
     Patience patience;
     /// Of the cluster key, or zero.
-    shm::Token fingerprint;
+    Token fingerprint;
     /// Limits the addresses of a node that listens only when it is asked to.
     std::optional<Endpoint> on_demand;
   };
@@ -41,14 +41,14 @@ class Cluster final : public Network, private Planes::Owner {
   /// Those that `announce` would give to a group that spans machines.
   std::vector<std::string> addresses(const std::string& interfaces) const;
   /// While there is a reason, `announce` throws it.
-  void refuse_new_peers(std::optional<shm::Error> reason) { refusal_ = std::move(reason); }
+  void refuse_new_peers(std::optional<StatusError> reason) { refusal_ = std::move(reason); }
   /// For groups that join from now on.
   void set_rules(std::vector<shm::Rule> rules) { card_.rules = std::move(rules); }
   /// Fills in who this node is, and its peers.
   void describe(shm::DaemonStatus& status) const;
 
-  std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, const shm::Token& id,
-                                   Account& account, Correspondent& group) override;
+  std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, const Token& id, Account& account,
+                                   Correspondent& group) override;
   Transport& transport() override { return planes_; }
 
   /// How many descriptors to keep free, for links that have yet to open and for ZeroMQ.
@@ -59,7 +59,7 @@ class Cluster final : public Network, private Planes::Owner {
  private:
   class Membership;
   template <class Value>
-  using ByToken = std::unordered_map<shm::Token, Value, shm::Token::Hash>;
+  using ByToken = std::unordered_map<Token, Value, Token::Hash>;
 
   struct Route {
     Correspondent* group;
@@ -72,43 +72,43 @@ class Cluster final : public Network, private Planes::Owner {
     std::vector<Ticket> tickets;
     std::string reason;
     bool frames_lost;
-    shm::Token node;
+    Token node;
     bool is_of_this_node = false;
     /// If its port has refused a connection, as in Correspondent::node_died.
-    std::optional<shm::Duration> silence_before_death;
+    std::optional<Duration> silence_before_death;
   };
 
   void check(const shm::Roster& roster) const;
   Peer& meet(const shm::NodeCard& card, Account& account);
   /// Null unless a group has brought a genuine card.
-  Peer* known(const shm::Token& node);
+  Peer* known(const Token& node);
   void get_to_know_some();
-  void send(const shm::Token& node, ControlMessage message);
-  void route(const shm::Token& from, const ForGroup& mail);
+  void send(const Token& node, ControlMessage message);
+  void route(const Token& from, const ForGroup& mail);
 
-  shm::LinkStatus link_to(const shm::Token& node) const;
+  shm::LinkStatus link_to(const Token& node) const;
   void on_tick();
   bool is_awaited(const Peer& peer) const;
-  void watch(const shm::Token& node, Peer& peer, std::chrono::milliseconds elapsed);
-  void give_up_on(const shm::Token& node, Peer& peer);
-  void give_up_on_link(const shm::Token& node, Peer& peer);
+  void watch(const Token& node, Peer& peer, std::chrono::milliseconds elapsed);
+  void give_up_on(const Token& node, Peer& peer);
+  void give_up_on_link(const Token& node, Peer& peer);
   void sever(const Peer& peer);
   /// Returns the report, or null if no group has the peer.
-  Loss* report_loss(const shm::Token& node, std::string reason, bool frames_lost);
-  void report_refusal(const shm::Token& node);
+  Loss* report_loss(const Token& node, std::string reason, bool frames_lost);
+  void report_refusal(const Token& node);
   void deliver_losses();
 
-  std::optional<shm::Token> on_message(std::string_view bytes) override;
-  void on_close_by(const shm::Token& node) override;
+  std::optional<Token> on_message(std::string_view bytes) override;
+  void on_close_by(const Token& node) override;
   std::byte* landing(const FrameHeader& header) override;
   void landed(const FrameHeader& header) override;
-  std::optional<Directions> directions_to(const shm::Token& node) override;
-  bool admits(const shm::Token& node, const Pass& pass) override;
-  void ask_to_dial(const shm::Token& node) override { send(node, DialMe{}); }
-  void link_opened(const shm::Token& node) override;
-  void link_heard(const shm::Token& node) override;
-  void link_ended(const shm::Token& node, const shm::Error& reason, bool orderly) override;
-  void stranger_dropped(const shm::Error& reason) override;
+  std::optional<Directions> directions_to(const Token& node) override;
+  bool admits(const Token& node, const Pass& pass) override;
+  void ask_to_dial(const Token& node) override { send(node, DialMe{}); }
+  void link_opened(const Token& node) override;
+  void link_heard(const Token& node) override;
+  void link_ended(const Token& node, const StatusError& reason, bool orderly) override;
+  void stranger_dropped(const StatusError& reason) override;
 
   EventLoop& loop_;
   metrics::Metrics& metrics_;
@@ -124,12 +124,12 @@ class Cluster final : public Network, private Planes::Owner {
   /// The card that `announce` last gave, unless an earlier one was for other machines and it was
   /// not.
   std::optional<shm::NodeCard> announced_;
-  std::optional<shm::Error> refusal_;
+  std::optional<StatusError> refusal_;
   ByToken<Peer> peers_;
   ByToken<Route> routes_;
 
   /// Getting to know a peer takes a third of a millisecond, so thousands must not be done at once.
-  std::deque<shm::Token> newcomers_;
+  std::deque<Token> newcomers_;
   Timer introductions_;
   Timer tick_;
   std::chrono::milliseconds beat_;

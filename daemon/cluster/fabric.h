@@ -5,8 +5,8 @@
 #include <optional>
 #include <string_view>
 
-#include "daemon/net/transport.h"
 #include "daemon/net/link_owner.h"
+#include "daemon/net/transport.h"
 
 namespace huddle::daemon {
 
@@ -30,10 +30,10 @@ class Planes : public Transport {
    public:
     /// Takes any bytes, and returns their sender. That is zero for a daemon that this node does not
     /// know yet, and nothing if they are not a daemon's message to this node.
-    virtual std::optional<shm::Token> on_message(std::string_view bytes) = 0;
+    virtual std::optional<Token> on_message(std::string_view bytes) = 0;
     /// The node's own end has closed the connection that its messages came by. A reset does not
     /// count, since a firewall can cause that.
-    virtual void on_close_by(const shm::Token& node) = 0;
+    virtual void on_close_by(const Token& node) = 0;
 
    protected:
     ~Owner() = default;
@@ -47,11 +47,11 @@ class Planes : public Transport {
   virtual std::unique_ptr<Line> connect(const Endpoint& endpoint,
                                         std::function<void()> on_hang_up) = 0;
 
-  virtual void open_link(const shm::Token& node) = 0;
-  virtual void close_link(const shm::Token& node) = 0;
-  virtual bool has_link(const shm::Token& node) const = 0;
+  virtual void open_link(const Token& node) = 0;
+  virtual void close_link(const Token& node) = 0;
+  virtual bool has_link(const Token& node) const = 0;
   /// Over the present link.
-  virtual Traffic traffic_with(const shm::Token& node) const = 0;
+  virtual Traffic traffic_with(const Token& node) const = 0;
 
  protected:
   ~Planes() = default;

@@ -6,9 +6,6 @@
 
 namespace huddle::daemon {
 
-using shm::concat;
-using shm::Token;
-
 // Frames count too: on a link that is full, heartbeats may be the ones to get lost.
 void Cluster::link_heard(const Token& node) {
   const auto peer = peers_.find(node);
@@ -26,7 +23,7 @@ shm::LinkStatus Cluster::link_to(const Token& node) const {
           peer.lost,
           planes_.has_link(node),
           peer.clock().round_trip().count(),
-          silence > 2 * patience_.beat() ? shm::Duration(silence).count() : 0,
+          silence > 2 * patience_.beat() ? Duration(silence).count() : 0,
           traffic.sent,
           traffic.received};
 }
@@ -95,7 +92,7 @@ void Cluster::give_up_on(const Token& node, Peer& peer) {
   planes_.close_link(node);
   sever(peer);
   const std::string place = peer.endpoint().text();
-  const std::string wait = shm::in_seconds(peer.silence.count());
+  const std::string wait = in_seconds(peer.silence.count());
   report_loss(node,
               peer.reached()
                   ? concat("the daemon at ", place, " has been silent for ", wait)
@@ -106,7 +103,7 @@ void Cluster::give_up_on(const Token& node, Peer& peer) {
 // Both ends of a silent link would blame the other. But a node whose links are all silent, while
 // it still hears its peers, knows that the fault is its own, and must not have them put out.
 void Cluster::give_up_on_link(const Token& node, Peer& peer) {
-  const std::string wait = shm::in_seconds(peer.link_silence.count());
+  const std::string wait = in_seconds(peer.link_silence.count());
   const auto long_enough = patience_.link() / 2;
   std::vector<Token> silent;
   bool any_other = false;
@@ -121,7 +118,7 @@ void Cluster::give_up_on_link(const Token& node, Peer& peer) {
   if (any_other || silent.size() < 2) {
     peer.link_silence = {};
     planes_.close_link(node);
-    return link_ended(node, shm::Error(HUDDLE_ERROR_DAEMON_LOST, "it has been silent for " + wait),
+    return link_ended(node, StatusError(HUDDLE_ERROR_DAEMON_LOST, "it has been silent for " + wait),
                       false);
   }
   for (const Token& id : silent) {
@@ -135,7 +132,7 @@ void Cluster::give_up_on_link(const Token& node, Peer& peer) {
   }
 }
 
-void Cluster::link_ended(const Token& node, const shm::Error& reason, bool orderly) {
+void Cluster::link_ended(const Token& node, const StatusError& reason, bool orderly) {
   const auto peer = peers_.find(node);
   if (peer == peers_.end() || !peer->second.is_known()) return;
   const std::string text =

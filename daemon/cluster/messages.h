@@ -6,9 +6,9 @@
 #include <variant>
 #include <vector>
 
+#include "base/clock.h"
 #include "daemon/keys/identity.h"
 #include "daemon/net/frame.h"
-#include "base/clock.h"
 #include "shm/messages/status.h"
 
 namespace huddle::daemon {
@@ -21,7 +21,7 @@ struct Ready {
 
 /// To node 0, from a node that has said Ready: fail the join, unless it has succeeded already.
 struct Withdrawal {
-  shm::Error cause;
+  StatusError cause;
 
   void fields(auto& codec) { codec(cause); }
 };
@@ -40,11 +40,11 @@ struct Start {
 /// calls need nothing more from it, and may still succeed elsewhere. The later ones fail.
 struct Ended {
   std::uint64_t completed = 0;
-  shm::Error cause;
+  StatusError cause;
   /// Whether the join had succeeded. This can overtake node 0's Start.
   bool started = false;
   /// The leaving that had closed its collectives before, if any. This can overtake that news too.
-  std::optional<shm::Error> closure;
+  std::optional<StatusError> closure;
   /// The nodes that the sender has given up, and will go on without.
   std::vector<shm::Node> given_up;
 
@@ -57,7 +57,7 @@ struct Left {
   shm::Rank rank{};
   std::uint64_t completed = 0;
   /// This rank's leaving, or the earlier one that it followed from, whose news this may overtake.
-  shm::Error cause;
+  StatusError cause;
   /// A letter says the same, and the rank's parcels must not be failed before that has come.
   bool also_by_letter = false;
 
@@ -109,7 +109,7 @@ struct Headcount {
   bool is_settled = false;
   bool is_final = false;
   /// In a final one: why the survivors may not go on.
-  std::optional<shm::Error> refusal;
+  std::optional<StatusError> refusal;
   /// As in shm::Shrink.
   std::int64_t timeout_ms = 0;
 
@@ -140,14 +140,14 @@ using GroupMessage = std::variant<Ready, Withdrawal, OpenLinks, Start, Ended, Le
 
 /// Answered by an Echo. Times are the nanoseconds of a steady clock.
 struct Heartbeat {
-  std::int64_t sent = shm::Clock::now().time_since_epoch().count();
+  std::int64_t sent = Clock::now().time_since_epoch().count();
 
   void fields(auto& codec) { codec(sent); }
 };
 
 struct Echo {
   std::int64_t sent = 0;
-  std::int64_t echoed = shm::Clock::now().time_since_epoch().count();
+  std::int64_t echoed = Clock::now().time_since_epoch().count();
 
   void fields(auto& codec) { codec(sent, echoed); }
 };
@@ -176,8 +176,8 @@ using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup, Echo, Goodbye>;
 /// The protocol comes first in every version.
 struct Envelope {
   std::uint32_t protocol = kPeerProtocol;
-  shm::Token from;
-  shm::Token to;
+  Token from;
+  Token to;
   Pass pass{};
   ControlMessage message;
 

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "daemon/cluster/messages.h"
-#include "daemon/sharing/account.h"
 #include "daemon/net/transport.h"
+#include "daemon/sharing/account.h"
 
 namespace huddle::daemon {
 
@@ -29,7 +29,7 @@ class Correspondent {
   virtual void node_lost(Node node, const std::string& reason, bool frames_lost) = 0;
   /// There is proof that its daemon has died. All that the daemon sent until `silence` before the
   /// proof has been heard. This comes before or after `node_lost`.
-  virtual void node_died(Node node, shm::Duration silence) = 0;
+  virtual void node_died(Node node, Duration silence) = 0;
   /// This node is the one that is lost.
   virtual void cut_off(const std::string& reason) = 0;
 
@@ -48,14 +48,14 @@ class Enrolment {
   /// Whether the link to the node is open. If not, it starts to open.
   virtual bool open_link(Node node) = 0;
   /// How far the node's clock is ahead of this one's. The value is kept up to date.
-  virtual const std::optional<shm::Duration>& clock_ahead(Node node) const = 0;
+  virtual const std::optional<Duration>& clock_ahead(Node node) const = 0;
   virtual shm::LinkStatus link_to(Node node) const = 0;
 };
 
 class Network {
  public:
   /// Throws if the roster's nodes cannot work together.
-  virtual std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, const shm::Token& id,
+  virtual std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, const Token& id,
                                            Account& account, Correspondent& group) = 0;
   virtual Transport& transport() = 0;
 

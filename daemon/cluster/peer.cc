@@ -4,28 +4,26 @@
 
 #include <algorithm>
 
-#include "daemon/runtime/timeouts.h"
 #include "base/codec.h"
+#include "daemon/runtime/timeouts.h"
 
 namespace huddle::daemon {
-
-using shm::concat;
-using shm::Error;
 
 void Peer::get_to_know(const shm::NodeCard& own, Planes& planes, std::function<void()> on_hang_up) {
   const std::vector<shm::NodeCard> cards = std::exchange(cards_, {});
   const auto card = std::find_if(cards.begin(), cards.end(),
                                  [](const shm::NodeCard& it) { return is_genuine(it); });
   if (card == cards.end()) {
-    throw Error(HUDDLE_ERROR_DAEMON_LOST, "the roster's addresses for it are not its daemon's own");
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
+                      "the roster's addresses for it are not its daemon's own");
   }
   const auto address = choose_address(own, *card);
   if (!address) {
     std::string offered;
     for (const std::string& each : card->addresses) offered += (offered.empty() ? "" : ", ") + each;
-    throw Error(HUDDLE_ERROR_DAEMON_LOST,
-                concat("it has no address that leads away from ", own.host, ", among ", offered,
-                       ". ", kAddressAdvice));
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
+                      concat("it has no address that leads away from ", own.host, ", among ",
+                             offered, ". ", kAddressAdvice));
   }
   id_ = card->id;
   key_ = card->key;
@@ -53,7 +51,7 @@ void Peer::forget() {
 
 void Peer::send(ControlMessage message) {
   if (line_ && (was_heard_ || !std::holds_alternative<ForGroup>(message))) {
-    line_->send(shm::encode(
+    line_->send(encode(
         Envelope{.from = self_.id(), .to = id_, .pass = own_pass_, .message = std::move(message)}));
   } else if (line_ || has_cards()) {
     unsent_.push_back(std::move(message));
@@ -73,9 +71,9 @@ void Peer::on(const Heartbeat& heartbeat) {
 }
 
 void Peer::on(const Echo& echo) {
-  last_echoed_ = std::clamp(shm::Time(shm::Duration(echo.sent)), last_echoed_, shm::Clock::now());
+  last_echoed_ = std::clamp(Time(Duration(echo.sent)), last_echoed_, Clock::now());
   const std::size_t before = clock_.samples();
-  clock_.add(echo.sent, echo.echoed, shm::Clock::now());
+  clock_.add(echo.sent, echo.echoed, Clock::now());
   // The first calls are timed too, so the first samples are taken at once.
   if (clock_.samples() > before && clock_.samples() < PeerClock::kSamples) send(Heartbeat{});
 }

@@ -6,9 +6,9 @@
 #include <unordered_set>
 #include <vector>
 
+#include "daemon/cluster/fabric.h"
 #include "daemon/cluster/messages.h"
 #include "daemon/cluster/peer_clock.h"
-#include "daemon/cluster/fabric.h"
 #include "daemon/sharing/account.h"
 
 namespace huddle::daemon {
@@ -40,7 +40,7 @@ class Peer {
   void probe(std::function<void()> on_refusal) { line_->probe(std::move(on_refusal)); }
   /// All that the peer sent before this time has been heard, since its echoes come in order with
   /// its other messages.
-  shm::Time heard_until() const { return was_forgotten_ ? shm::Time() : last_echoed_; }
+  Time heard_until() const { return was_forgotten_ ? Time() : last_echoed_; }
   void on(const Heartbeat& heartbeat);
   void on(const Echo& echo);
   const PeerClock& clock() const { return clock_; }
@@ -53,7 +53,7 @@ class Peer {
   std::chrono::milliseconds wanted_beat() const { return wanted_beat_; }
 
   /// What it puts on its frames, for each group that it shares with this node.
-  std::unordered_set<Ticket, shm::Token::Hash> tickets;
+  std::unordered_set<Ticket, Token::Hash> tickets;
   /// Added up in ticks, so that a pause of this daemon is not taken for its peers'.
   std::chrono::milliseconds silence{};
   /// The same for its link alone, which a firewall may cut while control messages pass.
@@ -77,13 +77,13 @@ class Peer {
   std::vector<ControlMessage> unsent_;
   bool was_heard_ = false;
 
-  shm::Token id_;
+  Token id_;
   shm::PublicKey key_{};
   Endpoint endpoint_;
   std::string host_;
   PeerClock clock_;
   /// When the last heartbeat that it has echoed was sent.
-  shm::Time last_echoed_;
+  Time last_echoed_;
   /// Messages may have been lost between its old line and its new one.
   bool was_forgotten_ = false;
   std::chrono::milliseconds wanted_beat_{};

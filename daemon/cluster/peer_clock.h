@@ -17,28 +17,28 @@ class PeerClock {
   std::size_t samples() const { return std::min(taken_, kSamples); }
 
   /// A heartbeat left at `sent`, and was echoed when the peer's clock showed `theirs`.
-  void add(std::int64_t sent, std::int64_t theirs, shm::Time now) {
+  void add(std::int64_t sent, std::int64_t theirs, Time now) {
     const std::int64_t back = now.time_since_epoch().count();
     if (sent < 0 || sent > back || theirs < 0) return;
     samples_[taken_++ % kSamples] = {back - sent, theirs - (sent + (back - sent) / 2)};
     auto sorted = samples_;
     std::sort(sorted.begin(), sorted.begin() + static_cast<std::ptrdiff_t>(samples()));
     // The error is at most half of the round trip, so the quickest is the one to believe.
-    ahead_ = shm::Duration(sorted.front().second);
-    round_trip_ = shm::Duration(sorted[samples() / 2].first);
+    ahead_ = Duration(sorted.front().second);
+    round_trip_ = Duration(sorted[samples() / 2].first);
   }
 
   /// It stays where it is, for groups to point at.
-  const std::optional<shm::Duration>& ahead() const { return ahead_; }
+  const std::optional<Duration>& ahead() const { return ahead_; }
   /// The median, or 0.
-  shm::Duration round_trip() const { return round_trip_; }
+  Duration round_trip() const { return round_trip_; }
 
  private:
   /// A round trip, and how far ahead it showed the peer to be.
   std::array<std::pair<std::int64_t, std::int64_t>, kSamples> samples_{};
   std::size_t taken_ = 0;
-  std::optional<shm::Duration> ahead_;
-  shm::Duration round_trip_{};
+  std::optional<Duration> ahead_;
+  Duration round_trip_{};
 };
 
 }  // namespace huddle::daemon

@@ -10,8 +10,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "daemon/config/values.h"
 #include "base/unix_channel.h"
+#include "daemon/config/values.h"
 
 namespace huddle::daemon {
 namespace {
@@ -145,7 +145,7 @@ toml::table parse(const std::string& path) {
   std::string text(kLargest + 1, '\0');
   if (!file || file.read(text.data(), kLargest + 1).bad()) {
     const int code = errno;
-    throw shm::system_error("cannot read " + path, code);
+    throw system_error("cannot read " + path, code);
   }
   text.resize(static_cast<std::size_t>(file.gcount()));
   if (text.size() > kLargest) refuse(path, ": a configuration may have at most 1 MiB");
@@ -176,7 +176,7 @@ void read_config(const std::string& path, Settings& settings) {
       refuse("this huddled reads only format ", kFormat);
   });
   keys.read("socket",
-            [&](const toml::node& node) { shm::unix_address(settings.socket = text_of(node)); });
+            [&](const toml::node& node) { unix_address(settings.socket = text_of(node)); });
   keys.read("listen", [&](const toml::node& node) {
     set_listen(settings, text_of(node, "\"127.0.0.1:29600\" or \":29600\""));
   });
@@ -198,7 +198,7 @@ void read_config(const std::string& path, Settings& settings) {
     settings.cluster_key = std::filesystem::absolute(path).parent_path() / settings.cluster_key;
     if (access(settings.cluster_key.c_str(), R_OK) != 0) {
       const int code = errno;
-      throw shm::system_error("cannot read " + settings.cluster_key, code);
+      throw system_error("cannot read " + settings.cluster_key, code);
     }
   });
   const auto time_of = [](const toml::node& node) {
@@ -241,8 +241,8 @@ std::string describe(const Settings& settings) {
                   {"listen", settings.listen->endpoint.text()},
                   {"metrics", settings.metrics ? settings.metrics->endpoint.text() : "off"},
                   {"log_level", kLevels.at(static_cast<std::size_t>(settings.log_level))},
-                  {"peer_timeout", shm::in_seconds(settings.patience.timeout.count())},
-                  {"stop_timeout", shm::in_seconds(settings.stop_timeout.count())},
+                  {"peer_timeout", in_seconds(settings.patience.timeout.count())},
+                  {"stop_timeout", in_seconds(settings.stop_timeout.count())},
                   {"quotas", describe(settings.everyone)},
                   {"users", std::move(users)},
                   {"rules", std::move(rules)}};

@@ -35,7 +35,7 @@ inline std::string did_you_mean(std::string_view given, std::span<const std::str
   if (nearest == choices.end() || distance(*nearest) > std::max<std::size_t>(2, given.size() / 3)) {
     return "";
   }
-  return shm::concat("; did you mean ", *nearest, "?");
+  return concat("; did you mean ", *nearest, "?");
 }
 
 /// For a line that is not TOML: how to write it, or nothing if that cannot be guessed.
@@ -57,7 +57,7 @@ inline std::string repair_of(std::string_view line) {
   }
   if (key.empty() || value.empty() || value.starts_with('[') || value.starts_with('{')) return "";
   const bool is_number = value.find_first_not_of("0123456789") == std::string::npos;
-  return shm::concat(shm::plain(key), " = ", is_number ? value : shm::quote(value));
+  return concat(plain(key), " = ", is_number ? value : quote(value));
 }
 
 }  // namespace huddle::daemon::config

@@ -1,7 +1,7 @@
 #include "daemon/config/settings.h"
 
-#include "daemon/runtime/fd_budget.h"
 #include "base/machine.h"
+#include "daemon/runtime/fd_budget.h"
 
 namespace huddle::daemon {
 namespace {
@@ -20,7 +20,7 @@ Allowances allowances_of(const Settings& settings) {
   Allowance standard;
   // A private daemon's user has nobody to be kept from.
   if (!settings.is_private) {
-    standard[Resource::kMemory] = shm::total_memory();
+    standard[Resource::kMemory] = total_memory();
     standard[Resource::kGroups] = 8192;
     standard[Resource::kCalls] = 1 << 22;
     // Each takes two descriptors, so one user leaves half of them to the rest.

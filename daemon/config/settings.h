@@ -4,10 +4,10 @@
 #include <optional>
 #include <string>
 
+#include "daemon/net/endpoint.h"
 #include "daemon/runtime/log.h"
 #include "daemon/runtime/timeouts.h"
 #include "daemon/sharing/account.h"
-#include "daemon/net/endpoint.h"
 #include "shm/messages/messages.h"
 
 namespace huddle::daemon {

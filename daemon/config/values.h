@@ -8,24 +8,21 @@
 #include <cmath>
 #include <vector>
 
-#include "daemon/config/hints.h"
-#include "daemon/sharing/account.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "daemon/config/hints.h"
+#include "daemon/sharing/account.h"
 
 namespace huddle::daemon::config {
 
-using shm::concat;
-using shm::quote;
-
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
-  throw shm::Error(HUDDLE_ERROR_ARGUMENT, concat(parts...));
+  throw StatusError(HUDDLE_ERROR_ARGUMENT, concat(parts...));
 }
 
 /// An error that already says where it is.
-struct Located : shm::Error {
-  using shm::Error::Error;
+struct Located : StatusError {
+  using StatusError::StatusError;
 };
 
 void at(const toml::source_region& place, std::string_view subject, const auto& read) {
@@ -33,7 +30,7 @@ void at(const toml::source_region& place, std::string_view subject, const auto& 
     read();
   } catch (const Located&) {
     throw;
-  } catch (const shm::Error& error) {
+  } catch (const StatusError& error) {
     throw Located(error.status,
                   concat(*place.path, ":", place.begin.line, ": ", subject, ": ", error.message));
   }

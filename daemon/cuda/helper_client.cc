@@ -22,7 +22,7 @@ struct Agent::Held final : GpuObject {
   Agent* agent = nullptr;
   Charge charge;
   std::optional<shm::Export> what;
-  shm::Descriptor segment;
+  Descriptor segment;
   std::optional<shm::Mapping> mapping;
 
   /// Of the helper that was given it last.

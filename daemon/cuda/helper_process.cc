@@ -21,7 +21,7 @@ using Content = decltype(Order::content);
 constexpr std::chrono::milliseconds kPatienceWithOpening{120'000};
 constexpr std::chrono::milliseconds kCheckInterval{250};
 
-pid_t spawn(const HelperProcess::Launch& launch, const shm::Descriptor& socket) {
+pid_t spawn(const HelperProcess::Launch& launch, const Descriptor& socket) {
   std::vector<char*> arguments;
   arguments.reserve(launch.arguments.size() + 1);
   for (const std::string& word : launch.arguments) {
@@ -42,7 +42,7 @@ pid_t spawn(const HelperProcess::Launch& launch, const shm::Descriptor& socket) 
   const int code = posix_spawn(&pid, launch.program.c_str(), &actions, nullptr, arguments.data(),
                                environment.data());
   posix_spawn_file_actions_destroy(&actions);
-  if (code != 0) throw shm::system_error("cannot start a CUDA helper", code);
+  if (code != 0) throw system_error("cannot start a CUDA helper", code);
   return pid;
 }
 
@@ -55,10 +55,10 @@ HelperProcess::HelperProcess(EventLoop& loop, const Launch& launch, OnExit on_ex
       watchdog_(loop, [this] { check_patience(); }) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw shm::system_error("cannot start a CUDA helper");
+    throw system_error("cannot start a CUDA helper");
   }
-  channel_ = shm::Channel(shm::Descriptor(ends[0]));
-  pid_ = spawn(launch, shm::Descriptor(ends[1]));
+  channel_ = UnixChannel(Descriptor(ends[0]));
+  pid_ = spawn(launch, Descriptor(ends[1]));
   // The descriptor that has just been closed leaves room for this one.
   process_.reset(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));
   if (process_) process_watch_.emplace(loop, process_.get(), EPOLLIN, [this](auto) { reap(); });
@@ -73,12 +73,12 @@ HelperProcess::~HelperProcess() {
 }
 
 void HelperProcess::order(Content content, OnAnswer on_answer, int descriptor) {
-  if (watchdog_.when() == shm::kNever) {
+  if (watchdog_.when() == kNever) {
     heard_ = loop_.running_time();
     watchdog_.set_after(kCheckInterval);
   }
   pending_.emplace(++last_number_, Pending{std::move(on_answer), content.index()});
-  outbox_.emplace_back(shm::encode(Order{last_number_, std::move(content)}), descriptor);
+  outbox_.emplace_back(encode(Order{last_number_, std::move(content)}), descriptor);
   write();
 }
 
@@ -92,7 +92,7 @@ void HelperProcess::dismiss() {
 void HelperProcess::write() {
   if (!socket_watch_) return;
   // A Unix socket is writable only while most of its buffer is free, so an order goes whole.
-  for (; !outbox_.empty() && shm::await(channel_.fd(), POLLOUT, Time()); outbox_.pop_front()) {
+  for (; !outbox_.empty() && await(channel_.fd(), POLLOUT, Time()); outbox_.pop_front()) {
     const auto& [message, descriptor] = outbox_.front();
     if (!channel_.send(message, {&descriptor, descriptor >= 0 ? 1U : 0U}, Time())) {
       ::shutdown(channel_.fd(), SHUT_WR);
@@ -105,7 +105,7 @@ void HelperProcess::write() {
 void HelperProcess::read() {
   while (const auto message = channel_.receive()) {
     heard_ = loop_.running_time();
-    const auto answer = shm::decode<Answer>(*message);
+    const auto answer = decode<Answer>(*message);
     if (answer.number == Answer::kLastWords) {
       kill("met an error on a GPU: " + answer.failure.value_or(""));
     } else if (const auto order = pending_.extract(answer.number)) {
@@ -140,7 +140,7 @@ void HelperProcess::check_patience() {
   const bool is_opening = owes([](std::size_t kind) { return kind == Content(Open{}).index(); });
   const auto limit = is_opening ? std::max(patience_, kPatienceWithOpening) : patience_;
   if (loop_.running_time() - heard_ > limit) {
-    kill("has not answered for " + shm::in_seconds(limit.count()));
+    kill("has not answered for " + in_seconds(limit.count()));
   }
 }
 
@@ -155,7 +155,7 @@ void HelperProcess::reap() {
   process_watch_.reset();
   read();
   socket_watch_.reset();
-  watchdog_.set(shm::kNever);
+  watchdog_.set(kNever);
   if (!dismissed_ || status != 0) kill("died");
   for (const auto& [number, order] : std::exchange(pending_, {})) {
     order.on_answer({number, fault_.value_or("the daemon's CUDA helper has exited")});

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
+#include "base/unix_channel.h"
 #include "daemon/cuda/protocol.h"
 #include "daemon/runtime/event_loop.h"
-#include "base/unix_channel.h"
 
 namespace huddle::daemon::cuda {
 
@@ -59,8 +59,8 @@ class HelperProcess {
   const std::chrono::milliseconds patience_;
   OnExit on_exit_;
   pid_t pid_ = 0;
-  shm::Channel channel_{shm::Descriptor()};
-  shm::Descriptor process_;
+  UnixChannel channel_{Descriptor()};
+  Descriptor process_;
   std::optional<Watch> socket_watch_;
   std::optional<Watch> process_watch_;
   Timer watchdog_;

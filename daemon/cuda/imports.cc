@@ -4,18 +4,16 @@
 
 namespace huddle::daemon::cuda {
 
-using shm::Error;
-
 void Imports::count_question() {
   if (++state_->unanswered > shm::kMostUnansweredExports) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "a client has too many requests about GPUs at once");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "a client has too many requests about GPUs at once");
   }
 }
 
 void Imports::add(const shm::AddExport& request) {
   count_question();
   if (request.id < shm::kFirstExport || state_->entries.contains(request.id)) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "an export has a number that is not free");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "an export has a number that is not free");
   }
   const auto on_done = [weak = std::weak_ptr(state_), id = request.id](const auto& failure) {
     if (const auto state = weak.lock()) state->settle(id, failure);
@@ -24,7 +22,7 @@ void Imports::add(const shm::AddExport& request) {
     // Even one that is refused stays, and keeps the helper from being started for each.
     Agent::Object object = agent_.open(request.what, on_done);
     state_->entries[request.id] = {std::move(object)};
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     on_done(std::optional(error.message));
   }
 }
@@ -52,7 +50,7 @@ void Imports::drop(const shm::DropExport& request) {
 Agent::Object Imports::find(std::uint64_t id) const {
   const auto found = state_->entries.find(id);
   if (found == state_->entries.end() || !found->second.is_open) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "its GPU memory or event is not open");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "its GPU memory or event is not open");
   }
   return found->second.object;
 }

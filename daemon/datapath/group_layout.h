@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "daemon/algorithms/plan_params.h"
-#include "daemon/sharing/fair_queue.h"
 #include "daemon/net/frame.h"
+#include "daemon/sharing/fair_queue.h"
 
 namespace huddle::daemon {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "daemon/net/transport.h"
 #include "base/clock.h"
+#include "daemon/net/transport.h"
 #include "shm/collective/ids.h"
 
 namespace huddle::daemon {
@@ -19,10 +19,10 @@ using shm::Node;
 class Routes {
  public:
   struct Route {
-    shm::Token node;
+    Token node;
     Ticket outgoing;
     /// How far its clock is ahead of this node's, once that is known.
-    const std::optional<shm::Duration>* ahead = nullptr;
+    const std::optional<Duration>* ahead = nullptr;
     bool severed = false;
   };
 
@@ -54,7 +54,7 @@ class Routes {
   /// this one must not use it: a seal or a receipt would then count for a frame that was lost.
   void sever(Node node) { routes_[index(node)].severed = true; }
   bool is_severed(Node node) const { return routes_[index(node)].severed; }
-  std::optional<shm::Duration> clock_ahead(Node node) const {
+  std::optional<Duration> clock_ahead(Node node) const {
     const auto* ahead = routes_[index(node)].ahead;
     return ahead != nullptr ? *ahead : std::nullopt;
   }

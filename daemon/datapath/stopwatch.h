@@ -13,14 +13,14 @@ using shm::Phase;
 class Stopwatch {
  public:
   Stopwatch() = default;
-  explicit Stopwatch(shm::Time start) : start_(start), since_(start) {}
+  explicit Stopwatch(Time start) : start_(start), since_(start) {}
 
-  shm::Time start() const { return start_; }
+  Time start() const { return start_; }
 
   void enter(Phase phase) {
-    if (phase != phase_) enter(phase, shm::Clock::now());
+    if (phase != phase_) enter(phase, Clock::now());
   }
-  void enter(Phase phase, shm::Time now) {
+  void enter(Phase phase, Time now) {
     now = std::max(now, since_);
     of(phase_) += (now - since_).count();
     since_ = now;
@@ -29,8 +29,8 @@ class Stopwatch {
 
   /// It has turned out that a rank of another node called only at `arrival`. Whatever this node did
   /// before then held nobody up, so that time was all waiting.
-  void recount_until(shm::Time arrival) {
-    enter(phase_, shm::Clock::now());
+  void recount_until(Time arrival) {
+    enter(phase_, Clock::now());
     std::int64_t owed =
         (std::clamp(arrival, start_, since_) - start_).count() - of(Phase::kWaiting);
     // In the order in which they come.
@@ -45,7 +45,7 @@ class Stopwatch {
 
   /// Fills in the entry's times.
   void stop(shm::TraceEntry& entry) {
-    enter(phase_, shm::Clock::now());
+    enter(phase_, Clock::now());
     entry.start = start_.time_since_epoch().count();
     entry.duration = (since_ - start_).count();
     entry.phases = times_;
@@ -54,8 +54,8 @@ class Stopwatch {
  private:
   std::int64_t& of(Phase phase) { return times_[static_cast<std::size_t>(phase)]; }
 
-  shm::Time start_;
-  shm::Time since_;
+  Time start_;
+  Time since_;
   Phase phase_ = Phase::kWaiting;
   shm::PhaseTimes times_{};
 };

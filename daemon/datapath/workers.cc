@@ -157,8 +157,8 @@ void Workers::work() {
   for (;;) {
     while (help()) {
     }
-    const shm::Time until = shm::Clock::now() + kSpin;
-    while (!busy_ && shm::Clock::now() < until) std::this_thread::yield();
+    const Time until = Clock::now() + kSpin;
+    while (!busy_ && Clock::now() < until) std::this_thread::yield();
     std::unique_lock lock(mutex_);
     wake_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
     if (stopping_) return;

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "daemon/engine/check/signature_check.h"
 #include "daemon/engine/check/mismatch_locator.h"
+#include "daemon/engine/check/signature_check.h"
 #include "daemon/engine/planner.h"
 #include "daemon/engine/sparse/sparse.h"
 

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "daemon/engine/executor.h"
 #include "daemon/datapath/group_layout.h"
+#include "daemon/engine/executor.h"
 
 namespace huddle::daemon {
 

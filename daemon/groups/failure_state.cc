@@ -7,8 +7,6 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::Error;
-
 /// A rank may die just after its last receive. The sender's receipt is then on the link, and the
 /// news of the death on another connection.
 constexpr std::chrono::milliseconds kReceiptGrace{100};
@@ -39,14 +37,13 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
     const auto rejection = session_->pending_rejection(seat);
     if (rejection) manner += ", after " + rejection->message;
   }
-  const Error cause = roster_.blame({place->rank}, HUDDLE_ERROR_RANK_LOST, manner);
+  const StatusError cause = roster_.blame({place->rank}, HUDDLE_ERROR_RANK_LOST, manner);
 
   if (leave && leave->cause) {
-    const Error& own = *leave->cause;
+    const StatusError& own = *leave->cause;
     // A rank that is lost leaves an heir to be shrunk again, as one that dies does.
     is_refused_ |= own.status != HUDDLE_ERROR_RANK_LOST;
-    withdraw(own.culprit == shm::kNobody ? roster_.blame({place->rank}, own.status, own.message)
-                                         : own);
+    withdraw(own.culprit == kNobody ? roster_.blame({place->rank}, own.status, own.message) : own);
   } else if (leave && stage_ == Stage::kRunning && !failure_) {
     Left left{place->rank, completed(), session_->is_closed() ? closure_->cause : cause};
     for (std::size_t i = 0; i < roster_.nodes.size(); ++i) {
@@ -80,7 +77,7 @@ void Group::on(Node from, const Left& left) {
   owner_.wake(*this);
   doom(closure_, {left.completed, left.cause});
   if (stage_ == Stage::kRunning && remaining_[index(self_)] == 0) {
-    log::info("group ", shm::quote(roster_.name), " ended after ", completed(), " collectives");
+    log::info("group ", quote(roster_.name), " ended after ", completed(), " collectives");
     session_->fail(closure_->cause);
     logbook_->close(nullptr);
     end();
@@ -117,7 +114,7 @@ void Group::drain() {
 }
 
 bool Group::depends_on(Node node) const {
-  if (census_began_ != shm::kNever) return !census_.is_over() && !census_.is_out(node);
+  if (census_began_ != kNever) return !census_.is_over() && !census_.is_out(node);
   if (stage_ == Stage::kJoining) return is_heir_;
   return stage_ == Stage::kRunning && remaining_[index(node)] != 0;
 }
@@ -131,21 +128,21 @@ void Group::node_lost(Node node, const std::string& reason, bool frames_lost) {
     for (const Rank rank : roster_.ranks_on(node)) session_->post_office().forget(rank);
     return owner_.wake(*this);
   }
-  Error cause = blame_node(node, HUDDLE_ERROR_DAEMON_LOST, "cannot be reached: " + reason);
+  StatusError cause = blame_node(node, HUDDLE_ERROR_DAEMON_LOST, "cannot be reached: " + reason);
   node == kLead ? fail(std::move(cause)) : withdraw(std::move(cause));
 }
 
 void Group::cut_off(const std::string& reason) { node_lost(self_, reason, /*frames_lost=*/true); }
 
-Error Group::blame_node(Node node, huddle_status status, std::string_view fate) const {
+StatusError Group::blame_node(Node node, huddle_status status, std::string_view fate) const {
   std::vector<Rank> ranks = roster_.ranks_on(node);
   const auto has_left = [this](Rank rank) { return has_left_[index(rank)]; };
   if (!std::ranges::all_of(ranks, has_left)) std::erase_if(ranks, has_left);
   return roster_.blame(ranks, status, fate);
 }
 
-void Group::fail(Error cause) {
-  receipts_overdue_.set(shm::kNever);
+void Group::fail(StatusError cause) {
+  receipts_overdue_.set(kNever);
   awaits_lead_ = false;
   doom(failure_, {completed(), std::move(cause)});
 }
@@ -153,7 +150,7 @@ void Group::fail(Error cause) {
 void Group::doom(std::optional<Fate>& known, Fate fate) {
   if (stage_ == Stage::kEnded) return;
   if (is_heir_ && !is_refused_) start();
-  if (!shm::is_failure(fate.cause.status)) fate.cause.status = HUDDLE_ERROR_SYSTEM;
+  if (!is_failure(fate.cause.status)) fate.cause.status = HUDDLE_ERROR_SYSTEM;
   // It may be another node's, and goes on to the rest, which take only so much.
   fate.cause.message.resize(std::min(fate.cause.message.size(), kLongestCause));
   // Of two causes for the same call, the first is the root: ranks leave because of it.
@@ -171,20 +168,20 @@ void Group::meet_fate() {
     return fate && (completed() >= fate->completed || session_->is_closed());
   };
   if (is_due(closure_)) session_->close(closure_->cause);
-  if (is_due(failure_) && receipts_overdue_.when() == shm::kNever) end_in_failure();
+  if (is_due(failure_) && receipts_overdue_.when() == kNever) end_in_failure();
 }
 
 void Group::end_in_failure() {
-  const Error& cause = failure_->cause;
+  const StatusError& cause = failure_->cause;
   Ended ended{completed(), cause, had_started_};
   if (closure_ && session_ && session_->is_closed()) ended.closure = closure_->cause;
   for (std::size_t node = 0; node < roster_.nodes.size(); ++node) {
     if (census_.is_out(static_cast<Node>(node))) ended.given_up.push_back(static_cast<Node>(node));
   }
   tell_all(ended);
-  log::warn(roster_.explain(cause, "group " + shm::quote(roster_.name)).message);
-  services_.metrics.count_error(shm::status_name(cause.status));
-  const Error with_legend = shm::with_global_ranks(cause, roster_.global_ranks);
+  log::warn(roster_.explain(cause, "group " + quote(roster_.name)).message);
+  services_.metrics.count_error(status_name(cause.status));
+  const StatusError with_legend = shm::with_global_ranks(cause, roster_.global_ranks);
   logbook_->close(&with_legend);
 
   if (stage_ == Stage::kRunning) {
@@ -202,8 +199,7 @@ void Group::end() {
   if (std::exchange(stage_, Stage::kEnded) != Stage::kRunning)
     join_overdue_.set_after(kLateArrivals);
   inquiry_.reset();
-  for (Timer* timer : {&inquiry_overdue_, &call_overdue_, &receipts_overdue_})
-    timer->set(shm::kNever);
+  for (Timer* timer : {&inquiry_overdue_, &call_overdue_, &receipts_overdue_}) timer->set(kNever);
   retire_if_unused();
 }
 
@@ -211,7 +207,7 @@ void Group::retire_if_unused() {
   const auto is_gone = [](const Occupant& occupant) {
     return occupant.member == nullptr && occupant.candidate == nullptr;
   };
-  if (stage_ == Stage::kEnded && join_overdue_.when() == shm::kNever &&
+  if (stage_ == Stage::kEnded && join_overdue_.when() == kNever &&
       std::all_of(occupants_.begin(), occupants_.end(), is_gone)) {
     owner_.retire(*this);
   }

@@ -10,8 +10,6 @@ namespace huddle::daemon {
 namespace {
 
 using namespace std::chrono_literals;
-using shm::concat;
-using shm::Error;
 
 constexpr std::int64_t kLongestJoinMs = 600'000;
 /// Shorter than the grace that clients give the daemon.
@@ -29,7 +27,7 @@ std::uint64_t footprint(const shm::Roster& roster) {
 
 }  // namespace
 
-Group::Group(const Services& services, Owner& owner, shm::Roster roster, const shm::Token& id,
+Group::Group(const Services& services, Owner& owner, shm::Roster roster, const Token& id,
              Account& account, std::int64_t join_timeout_ms)
     : services_(services),
       owner_(owner),
@@ -71,12 +69,12 @@ Share Group::share() const {
   return {account_.user(), account_.weight(), id_.words[0], roster_.weight};
 }
 
-Error Group::cause_of(const std::exception& error) const {
+StatusError Group::cause_of(const std::exception& error) const {
   const auto blame_this_node = [this](const std::string& fate) {
     return blame_node(self_, HUDDLE_ERROR_QUOTA, fate);
   };
-  if (const auto* own = dynamic_cast<const Error*>(&error)) {
-    const bool is_exhaustion = own->status == HUDDLE_ERROR_QUOTA && own->culprit == shm::kNobody;
+  if (const auto* own = dynamic_cast<const StatusError*>(&error)) {
+    const bool is_exhaustion = own->status == HUDDLE_ERROR_QUOTA && own->culprit == kNobody;
     return is_exhaustion ? blame_this_node("cannot go on: " + own->message) : *own;
   }
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
@@ -99,7 +97,7 @@ bool Group::poll(Time now) {
   bool worked = true;
   guarded([&] { worked = session_->advance(now, limit); });
   meet_fate();
-  if (draining_since_ != shm::kNever && stage_ == Stage::kRunning &&
+  if (draining_since_ != kNever && stage_ == Stage::kRunning &&
       !session_->has_calls_from(draining_since_)) {
     stop();
   }
@@ -192,9 +190,9 @@ void Group::on(Node from, const Report& report) {
 
 void Group::conclude_inquiry() {
   const bool still_pending = inquiry_->call() >= completed() && !session_->is_closed();
-  const Error verdict = inquiry_->conclude();
+  const StatusError verdict = inquiry_->conclude();
   inquiry_.reset();
-  inquiry_overdue_.set(shm::kNever);
+  inquiry_overdue_.set(kNever);
   if (still_pending) {
     fail(verdict);
   } else {

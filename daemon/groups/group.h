@@ -25,7 +25,7 @@ class Group final : private Correspondent {
     /// A new group, with nobody attached. Throws as the constructor does, or if it exists.
     virtual Group& found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) = 0;
     /// Null if this node has no such group.
-    virtual Group* find(const shm::Token& id) = 0;
+    virtual Group* find(const Token& id) = 0;
 
    protected:
     ~Owner() = default;
@@ -33,14 +33,14 @@ class Group final : private Correspondent {
 
   /// Throws if the roster is not valid, its nodes cannot work together, or the user is at a quota.
   /// `id` is the roster's `group_id`.
-  Group(const Services& services, Owner& owner, shm::Roster roster, const shm::Token& id,
+  Group(const Services& services, Owner& owner, shm::Roster roster, const Token& id,
         Account& account, std::int64_t join_timeout_ms);
   Group(const Group&) = delete;
   ~Group();
 
   using ViewListener = std::function<void(const shm::NodeView&)>;
 
-  const shm::Token& id() const { return id_; }
+  const Token& id() const { return id_; }
   const std::shared_ptr<Logbook>& logbook() const { return logbook_; }
 
   /// With this node's view. `in_full` adds the roster and the links.
@@ -56,7 +56,7 @@ class Group final : private Correspondent {
   /// Throws if the rank may not ask. Otherwise it is answered, now or later.
   void shrink(Member& member, const shm::Shrink& request, uid_t user);
   /// The rank cannot take part in a shrink, which therefore fails on all.
-  void refuse_shrink(const Member& member, const shm::Error& obstacle);
+  void refuse_shrink(const Member& member, const StatusError& obstacle);
   /// Without `leave`, the rank has died.
   void depart(const Member& member, const std::optional<shm::Leave>& leave);
   /// Ends the group, because the daemon is stopping.
@@ -91,7 +91,7 @@ class Group final : private Correspondent {
   /// Why the collectives from `completed` on fail. It takes effect when those before are complete.
   struct Fate {
     std::uint64_t completed = 0;
-    shm::Error cause;
+    StatusError cause;
   };
 
   std::byte* landing(Node from, const FrameHeader& header) override;
@@ -101,7 +101,7 @@ class Group final : private Correspondent {
   void link_severed(Node node) override { routes_->sever(node); }
   bool depends_on(Node node) const override;
   void node_lost(Node node, const std::string& reason, bool frames_lost) override;
-  void node_died(Node node, shm::Duration silence) override;
+  void node_died(Node node, Duration silence) override;
   void cut_off(const std::string& reason) override;
 
   void on(Node from, const Ready&);
@@ -126,7 +126,7 @@ class Group final : private Correspondent {
       fail(cause_of(error));
     }
   }
-  shm::Error cause_of(const std::exception& error) const;
+  StatusError cause_of(const std::exception& error) const;
   Share share() const;
   Occupant* find_occupant(const Member& member);
   bool is_on(Node node, Rank rank) const {
@@ -137,9 +137,9 @@ class Group final : private Correspondent {
   void start();
   /// As `fail`. But a node that has said that it is ready lets node 0 decide whether the join fails
   /// or the group after it, since node 0 may have told others to start.
-  void withdraw(shm::Error cause);
+  void withdraw(StatusError cause);
   /// Fails the group. An heir that has not started then never does.
-  void refuse(shm::Error cause);
+  void refuse(StatusError cause);
   void on_join_overdue();
   void on_call_overdue();
   Report report_on(std::uint64_t call, Time now);
@@ -148,8 +148,8 @@ class Group final : private Correspondent {
 
   std::uint64_t completed() const { return session_ ? session_->completed() : 0; }
   /// Blames the node's ranks, but not those that had left in good order.
-  shm::Error blame_node(Node node, huddle_status status, std::string_view fate) const;
-  void fail(shm::Error cause);
+  StatusError blame_node(Node node, huddle_status status, std::string_view fate) const;
+  void fail(StatusError cause);
   void doom(std::optional<Fate>& known, Fate fate);
   void meet_fate();
   void end_in_failure();
@@ -157,7 +157,7 @@ class Group final : private Correspondent {
   void tell_all(const GroupMessage& message);
   void retire_if_unused();
 
-  shm::Error left_out(Rank rank) const;
+  StatusError left_out(Rank rank) const;
   /// The node will have no part in a shrink.
   void strike_off(Node node);
   void begin_census(std::int64_t timeout_ms);
@@ -169,7 +169,7 @@ class Group final : private Correspondent {
   void tell_heir_of_exclusions();
   void tell_heir_of_deaths(Group& heir, const std::vector<Rank>& survivors) const;
   /// Of ranks that were counted as survivors, but have not come to this heir.
-  shm::Error blame_dropouts(const std::vector<Rank>& ranks) const;
+  StatusError blame_dropouts(const std::vector<Rank>& ranks) const;
   std::vector<Rank> dead_among(std::vector<Rank> ranks) const;
   /// In place of attaching. `heirs` are all of this node's ranks, though some may have died.
   void inherit(std::vector<Occupant> heirs);
@@ -177,7 +177,7 @@ class Group final : private Correspondent {
   const Services& services_;
   Owner& owner_;
   const shm::Roster roster_;
-  const shm::Token id_;
+  const Token id_;
   const Node self_;
   Account& account_;
   const Charge as_group_;
@@ -198,7 +198,7 @@ class Group final : private Correspondent {
   std::optional<Fate> closure_;
   std::optional<Fate> failure_;
   bool had_started_ = false;
-  Time draining_since_ = shm::kNever;
+  Time draining_since_ = kNever;
   /// It was made by a shrink.
   bool is_heir_ = false;
   bool is_refused_ = false;
@@ -220,8 +220,8 @@ class Group final : private Correspondent {
 
   Census census_;
   /// When this node first heard that a rank wants to shrink the group.
-  Time census_began_ = shm::kNever;
-  std::optional<shm::Token> heir_id_;
+  Time census_began_ = kNever;
+  std::optional<Token> heir_id_;
   /// Ranks that their own nodes have put out, until the heir knows.
   std::set<Rank> excluded_elsewhere_;
   /// Ranks that their own nodes have seen die.

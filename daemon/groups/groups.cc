@@ -45,24 +45,24 @@ void Groups::attach(Member& member, shm::Attach request, Account& account) {
 
 void Groups::shrink(Member& member, const shm::Shrink& request, const Account& account) {
   Group* group = find(request.group);
-  if (group == nullptr) throw shm::Error(HUDDLE_ERROR_ARGUMENT, "the daemon has no such group");
+  if (group == nullptr) throw StatusError(HUDDLE_ERROR_ARGUMENT, "the daemon has no such group");
   group->shrink(member, request, account.user());
 }
 
-Group* Groups::find(const shm::Token& id) {
+Group* Groups::find(const Token& id) {
   const auto known = groups_.find(id);
   return known != groups_.end() ? known->second.get() : nullptr;
 }
 
 Group& Groups::found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) {
-  if (is_draining_) throw shm::Error(HUDDLE_ERROR_DAEMON_LOST, "the daemon is stopping");
-  const shm::Token id = group_id(roster);
-  if (groups_.contains(id)) throw shm::Error(HUDDLE_ERROR_ARGUMENT, "the group exists already");
+  if (is_draining_) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "the daemon is stopping");
+  const Token id = group_id(roster);
+  if (groups_.contains(id)) throw StatusError(HUDDLE_ERROR_ARGUMENT, "the group exists already");
   auto group = std::make_unique<Group>(services_, static_cast<Owner&>(*this), std::move(roster), id,
                                        account, join_timeout_ms);
   Group& made = *groups_.emplace(id, std::move(group)).first->second;
   services_.metrics.set_groups(groups_.size());
-  if (pulse_.when() == shm::kNever) pulse();
+  if (pulse_.when() == kNever) pulse();
   return made;
 }
 
@@ -88,7 +88,7 @@ bool Groups::poll(Time now, bool linger) {
     worked |= busy;
     Time& idle_since = awake_[i].idle_since;
     // One with a lane may have been woken only to count, and its ranks need the CPU.
-    if (!busy && idle_since == shm::kNever) idle_since = group.has_lane() ? Time() : now;
+    if (!busy && idle_since == kNever) idle_since = group.has_lane() ? Time() : now;
     if (busy) idle_since = now;
     const bool is_idle = linger ? now - idle_since > kStayAwake : !busy;
     if (is_idle && group.try_to_sleep(now)) {
@@ -129,12 +129,12 @@ void Groups::wake(Group& group) {
   const auto known = std::find_if(awake_.begin(), awake_.end(),
                                   [&](const Awake& it) { return it.group == &group; });
   if (known != awake_.end()) {
-    known->idle_since = shm::kNever;
+    known->idle_since = kNever;
     return;
   }
-  awake_.push_back({&group, shm::kNever});
+  awake_.push_back({&group, kNever});
   group.on_wake();
-  trim_.set(shm::kNever);
+  trim_.set(kNever);
 }
 
 void Groups::retire(Group& group) {

@@ -49,11 +49,11 @@ class Groups final : private Group::Owner {
   void wake(Group& group) override;
   void retire(Group& group) override;
   Group& found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) override;
-  Group* find(const shm::Token& id) override;
+  Group* find(const Token& id) override;
   void pulse();
 
   const Services& services_;
-  std::unordered_map<shm::Token, std::unique_ptr<Group>, shm::Token::Hash> groups_;
+  std::unordered_map<Token, std::unique_ptr<Group>, Token::Hash> groups_;
   std::vector<Awake> awake_;
   Archive archive_;
   bool is_draining_ = false;

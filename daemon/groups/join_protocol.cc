@@ -18,21 +18,20 @@ namespace huddle::daemon {
 namespace {
 
 using namespace std::chrono_literals;
-using shm::Error;
 
 }  // namespace
 
 void Group::attach(Member& member, Rank rank, uid_t user, const shm::Attached& answer) {
   if (user != account_.user()) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "the group belongs to another user");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "the group belongs to another user");
   }
-  if (failure_) throw Error(failure_->cause);
+  if (failure_) throw StatusError(failure_->cause);
   const auto place = std::find_if(occupants_.begin(), occupants_.end(), [&](const Occupant& it) {
     return it.rank == rank && it.member == nullptr && !session_;
   });
   if (place == occupants_.end()) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                shm::concat("rank ", rank, " has no free place on this node"));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat("rank ", rank, " has no free place on this node"));
   }
   place->member = &member;
   member.belongs_to(this);
@@ -105,16 +104,16 @@ void Group::start() {
   if (stage_ >= Stage::kRunning || !session_) return;
   stage_ = Stage::kRunning;
   had_started_ = true;
-  join_overdue_.set(shm::kNever);
+  join_overdue_.set(kNever);
   owner_.wake(*this);
   for (const Occupant& occupant : occupants_) {
     if (occupant.member != nullptr) occupant.member->reply(shm::Joined{}, {});
   }
-  log::info("group ", shm::quote(roster_.name), " started: ", roster_.ranks.size(), " ranks on ",
+  log::info("group ", quote(roster_.name), " started: ", roster_.ranks.size(), " ranks on ",
             roster_.nodes.size(), " nodes, ", occupants_.size(), " here");
 }
 
-void Group::withdraw(Error cause) {
+void Group::withdraw(StatusError cause) {
   if (stage_ >= Stage::kRunning || is_heir_ || self_ == kLead || !ready_[index(self_)]) {
     return fail(std::move(cause));
   }
@@ -127,7 +126,7 @@ void Group::on(Node /*from*/, const Withdrawal& withdrawal) {
   if (stage_ < Stage::kRunning) fail(withdrawal.cause);
 }
 
-void Group::refuse(Error cause) {
+void Group::refuse(StatusError cause) {
   is_refused_ = true;
   fail(std::move(cause));
 }
@@ -135,8 +134,8 @@ void Group::refuse(Error cause) {
 void Group::on_join_overdue() {
   if (stage_ == Stage::kEnded) return retire_if_unused();
   if (stage_ == Stage::kLinking) {
-    return fail(shm::timeout_error(join_timeout_ms_, "the links to the other nodes have not opened",
-                                   shm::kNobody));
+    return fail(
+        timeout_error(join_timeout_ms_, "the links to the other nodes have not opened", kNobody));
   }
 
   std::vector<Rank> absent;
@@ -169,9 +168,8 @@ void Group::on_join_overdue() {
       if (!ready_[node]) strike_off(static_cast<Node>(node));
     }
   }
-  fail(shm::timeout_error(join_timeout_ms_,
-                          roster_.describe(absent) + " did not finish joining" + doubt,
-                          static_cast<std::int32_t>(absent.front())));
+  fail(timeout_error(join_timeout_ms_, roster_.describe(absent) + " did not finish joining" + doubt,
+                     static_cast<std::int32_t>(absent.front())));
 }
 
 }  // namespace huddle::daemon

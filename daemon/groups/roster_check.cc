@@ -6,7 +6,6 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::Error;
 using shm::Node;
 
 constexpr std::size_t kLongestText = 255;
@@ -14,7 +13,7 @@ constexpr std::size_t kMostInAList = 1024;
 
 /// These words go into logs, and into errors that other nodes must accept.
 bool is_plain_text(const std::string& text) {
-  return text.size() <= kLongestText && shm::plain(text) == text;
+  return text.size() <= kLongestText && plain(text) == text;
 }
 
 bool is_well_formed(const shm::NodeCard& node) {
@@ -30,7 +29,7 @@ bool is_well_formed(const shm::Roster& roster) {
       (!roster.global_ranks.empty() && roster.global_ranks.size() != roster.ranks.size())) {
     return false;
   }
-  std::set<shm::Token> ids;
+  std::set<Token> ids;
   for (const shm::NodeCard& node : roster.nodes) {
     if (!is_well_formed(node) || !ids.insert(node.id).second) return false;
   }
@@ -47,11 +46,12 @@ bool is_well_formed(const shm::Roster& roster) {
 
 }  // namespace
 
-Node check_roster(const shm::Roster& roster, const shm::Token& self, uid_t user) {
+Node check_roster(const shm::Roster& roster, const Token& self, uid_t user) {
   const auto own = std::find_if(roster.nodes.begin(), roster.nodes.end(),
                                 [&](const shm::NodeCard& node) { return node.id == self; });
   if (own == roster.nodes.end() || !is_well_formed(roster)) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "the roster is malformed, or does not list this daemon");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      "the roster is malformed, or does not list this daemon");
   }
 
   // On every node, so that all of the group's ranks hear of it at once.
@@ -62,12 +62,12 @@ Node check_roster(const shm::Roster& roster, const shm::Token& self, uid_t user)
     const std::size_t first = lowest[index(card.node)];
     if (card.user == roster.ranks[first].user) continue;
     throw roster.blame({static_cast<shm::Rank>(rank)}, HUDDLE_ERROR_ARGUMENT,
-                       shm::concat("runs as user ", card.user, ", but rank ", first,
-                                   " on the same node runs as user ", roster.ranks[first].user));
+                       concat("runs as user ", card.user, ", but rank ", first,
+                              " on the same node runs as user ", roster.ranks[first].user));
   }
   const auto place = static_cast<Node>(own - roster.nodes.begin());
   if (roster.ranks[lowest[index(place)]].user != user) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "the group belongs to another user");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "the group belongs to another user");
   }
   return place;
 }

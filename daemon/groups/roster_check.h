@@ -7,6 +7,6 @@
 namespace huddle::daemon {
 
 /// Checks a roster, which a client of `user` wrote, and returns this node's place in it.
-shm::Node check_roster(const shm::Roster& roster, const shm::Token& self, uid_t user);
+shm::Node check_roster(const shm::Roster& roster, const Token& self, uid_t user);
 
 }  // namespace huddle::daemon

@@ -3,15 +3,13 @@
 
 #include <huddle/huddle.h>
 
+#include "base/codec.h"
 #include "daemon/groups/group.h"
 #include "daemon/keys/route_token.h"
 #include "daemon/runtime/log.h"
-#include "base/codec.h"
 
 namespace huddle::daemon {
 namespace {
-
-using shm::Error;
 
 /// For a rank that has already kept the group waiting for a whole timeout.
 constexpr std::chrono::seconds kSuspectsGrace{3};
@@ -27,7 +25,8 @@ void Group::shrink(Member& member, const shm::Shrink& request, uid_t user) {
                                   [&](const Occupant& it) { return it.rank == request.rank; });
   if (user != account_.user() || place == occupants_.end() || place->member == nullptr ||
       place->candidate != nullptr || !had_started_) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "the group has no such rank here, or it has asked already");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      "the group has no such rank here, or it has asked already");
   }
   if (census_.is_over() || census_.is_out(request.rank)) throw left_out(request.rank);
   fail(roster_.blame({request.rank}, HUDDLE_ERROR_ABORTED, "is shrinking the group"));
@@ -37,17 +36,17 @@ void Group::shrink(Member& member, const shm::Shrink& request, uid_t user) {
   take_stock();
 }
 
-void Group::refuse_shrink(const Member& member, const Error& obstacle) {
+void Group::refuse_shrink(const Member& member, const StatusError& obstacle) {
   const Occupant* occupant = find_occupant(member);
   if (occupant == nullptr || !had_started_ || census_.is_out(occupant->rank)) return;
-  const Error cause = roster_.blame({occupant->rank}, obstacle.status, obstacle.message);
+  const StatusError cause = roster_.blame({occupant->rank}, obstacle.status, obstacle.message);
   fail(cause);
   begin_census(0);
   census_.refuse(cause);
   take_stock();
 }
 
-Error Group::left_out(Rank rank) const {
+StatusError Group::left_out(Rank rank) const {
   if (census_.refusal()) return *census_.refusal();
   return roster_.blame({rank}, HUDDLE_ERROR_RANK_LOST,
                        "is not among the survivors: it came too late, has shrunk this group "
@@ -102,7 +101,7 @@ std::vector<Rank> Group::dead_among(std::vector<Rank> ranks) const {
   return ranks;
 }
 
-Error Group::blame_dropouts(const std::vector<Rank>& ranks) const {
+StatusError Group::blame_dropouts(const std::vector<Rank>& ranks) const {
   const std::vector<Rank> dead = dead_among(ranks);
   return dead.empty() ? roster_.blame(ranks, HUDDLE_ERROR_RANK_LOST, "dropped out of the shrink")
                       : roster_.blame(dead, HUDDLE_ERROR_RANK_LOST, "died");
@@ -123,24 +122,24 @@ void Group::strike_off(Node node) {
   take_stock();
 }
 
-void Group::node_died(Node node, shm::Duration silence) {
+void Group::node_died(Node node, Duration silence) {
   census_.note_death(node, silence);
   take_stock();
 }
 
 void Group::begin_census(std::int64_t timeout_ms) {
-  if (census_began_ != shm::kNever) return;
+  if (census_began_ != kNever) return;
   census_timeout_ms_ = timeout_ms;
   census_began_ = Clock::now();
 }
 
 Time Group::exclude_absent_ranks(Time now) {
   const bool timed_out = failure_ && failure_->cause.status == HUDDLE_ERROR_TIMEOUT;
-  Time next = shm::kNever;
+  Time next = kNever;
   bool is_settled = true;
   for (const Occupant& occupant : occupants_) {
     if (occupant.candidate != nullptr || census_.is_out(occupant.rank)) continue;
-    Time deadline = shm::deadline_after(census_began_, census_timeout_ms_);
+    Time deadline = deadline_after(census_began_, census_timeout_ms_);
     if (timed_out && (occupant.is_suspect || Rank{failure_->cause.culprit} == occupant.rank)) {
       deadline = std::min(deadline, census_began_ + kSuspectsGrace);
     }
@@ -157,8 +156,8 @@ Time Group::exclude_absent_ranks(Time now) {
 
 void Group::take_stock() {
   const Time now = Clock::now();
-  const bool has_begun = census_began_ != shm::kNever;
-  const Time next_absence = has_begun ? exclude_absent_ranks(now) : shm::kNever;
+  const bool has_begun = census_began_ != kNever;
+  const Time next_absence = has_begun ? exclude_absent_ranks(now) : kNever;
   // At once, even before a shrink: this node may be gone by the time that one begins.
   if (const std::vector<Rank> ranks = census_.take_own_exclusions(); !ranks.empty()) {
     tell_all(Excluded{ranks, dead_among(ranks)});
@@ -166,8 +165,7 @@ void Group::take_stock() {
   if (!has_begun) return;
 
   std::optional<Headcount> news = census_.take_news(now);
-  census_overdue_.set(census_.is_over() ? shm::kNever
-                                        : std::min(next_absence, census_.next_news()));
+  census_overdue_.set(census_.is_over() ? kNever : std::min(next_absence, census_.next_news()));
   if (!news) return;
   news->timeout_ms = census_timeout_ms_;
   if (census_.is_over()) return bequeath(std::move(*news));
@@ -183,10 +181,10 @@ void Group::bequeath(Headcount last) {
   if (!last.refusal && std::ranges::any_of(occupants_, wants_heir)) {
     try {
       heir = &owner_.found(
-          roster_.subset(survivors, derive(id_, "heir", shm::encode(survivors)), roster_.name),
-          account_, services_.patience.timeout.count());
+          roster_.subset(survivors, derive(id_, "heir", encode(survivors)), roster_.name), account_,
+          services_.patience.timeout.count());
       heir_id_ = heir->id();
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       last.refusal =
           roster_.blame(roster_.ranks_on(self_), error.status, "cannot go on: " + error.message);
     }
@@ -205,8 +203,8 @@ void Group::bequeath(Headcount last) {
   }
   retire_if_unused();
   if (heir == nullptr) return;
-  log::info("group ", shm::quote(roster_.name), " shrinks from ", roster_.ranks.size(),
-            " ranks to ", survivors.size());
+  log::info("group ", quote(roster_.name), " shrinks from ", roster_.ranks.size(), " ranks to ",
+            survivors.size());
   tell_heir_of_deaths(*heir, survivors);
   heir->inherit(std::move(heirs));
   tell_heir_of_exclusions();

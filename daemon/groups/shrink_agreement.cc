@@ -82,7 +82,7 @@ void Census::exclude(Node node) {
   if (!is_out(node)) raise(node, RankState::kUnknown);
 }
 
-void Census::note_death(Node node, shm::Duration silence) {
+void Census::note_death(Node node, Duration silence) {
   const bool cast_no_vote = silence < kNotice && dissent_[index(node)] == Dissent::kNone;
   raise(node, cast_no_vote ? RankState::kOut : RankState::kOutButMayHaveVoted);
 }
@@ -106,7 +106,7 @@ void Census::yield_or_oppose(Node from, const std::vector<RankState>& theirs) {
   exclude(may_go_on(theirs) ? self_ : from);
 }
 
-void Census::refuse(const shm::Error& reason) {
+void Census::refuse(const StatusError& reason) {
   if (is_over()) return;
   refusal_ = reason;
   decided_ = has_news_ = true;
@@ -152,12 +152,12 @@ void Census::adopt(const Headcount& decision) {
   decided_ = has_news_ = true;
 }
 
-std::optional<Headcount> Census::take_news(shm::Time now) {
+std::optional<Headcount> Census::take_news(Time now) {
   if (!is_over()) {
     if (std::exchange(owes_notice_, false)) vote_due_ = now + kNotice;
     const bool needs_notice = unknown_ != 0 && (roster_.flags & HUDDLE_JOIN_ALLOW_MINORITY) == 0;
-    if (now >= vote_due_ || !needs_notice) vote_due_ = shm::kNever;
-    const bool votes = ranks_are_settled_ && vote_due_ == shm::kNever;
+    if (now >= vote_due_ || !needs_notice) vote_due_ = kNever;
+    const bool votes = ranks_are_settled_ && vote_due_ == kNever;
     has_news_ |= std::exchange(has_voted_, votes) != votes;
     if (votes) decide();
   }
@@ -176,9 +176,8 @@ void Census::decide() {
   const std::size_t theirs = opponents(states_).size();
   refusal_ = roster_.blame(
       ranks_that_are(states_, RankState::kUnknown), HUDDLE_ERROR_RANK_LOST,
-      shm::concat(
-          "cannot be reached, and may go on as another group. This side has no majority: ", ours,
-          " against ", theirs, ours == theirs ? ", and a tie goes to the lowest rank" : ""));
+      concat("cannot be reached, and may go on as another group. This side has no majority: ", ours,
+             " against ", theirs, ours == theirs ? ", and a tie goes to the lowest rank" : ""));
 }
 
 bool Census::may_go_on(const std::vector<RankState>& states) const {

@@ -37,22 +37,22 @@ class Census {
   /// The node has been given up. If it is this node, its ranks will not go on.
   void exclude(shm::Node node);
   /// The node's daemon has died. `silence` is the time from its last sign of life to the proof.
-  void note_death(shm::Node node, shm::Duration silence);
+  void note_death(shm::Node node, Duration silence);
   /// A node has given up these nodes, and this one is among them. It yields if the sender's side
   /// can go on without them, and otherwise gives up the sender.
   void contest(shm::Node from, const std::vector<shm::Node>& given_up);
   /// Each of this node's ranks has asked to go on, or is out.
   void settle() { ranks_are_settled_ = true; }
   /// Ends the shrink in failure, on every node.
-  void refuse(const shm::Error& reason);
+  void refuse(const StatusError& reason);
   void hear(shm::Node from, const Headcount& theirs);
 
   /// This node's ranks that have been put out since the last call. All other nodes must be told.
   std::vector<shm::Rank> take_own_exclusions() { return std::exchange(own_exclusions_, {}); }
   /// What to tell all other nodes, if anything has changed. This is where it decides.
-  std::optional<Headcount> take_news(shm::Time now);
+  std::optional<Headcount> take_news(Time now);
   /// When `take_news` may have more to say, if nothing else happens.
-  shm::Time next_news() const { return is_over() || has_voted_ ? shm::kNever : vote_due_; }
+  Time next_news() const { return is_over() || has_voted_ ? kNever : vote_due_; }
 
   bool is_out(shm::Rank rank) const { return states_[index(rank)] != RankState::kIn; }
   bool is_out(shm::Node node) const { return left_on_[index(node)] == 0; }
@@ -60,7 +60,7 @@ class Census {
   bool is_over() const { return decided_ || is_out(self_); }
   std::vector<shm::Rank> survivors() const;
   /// Once it has decided: why the survivors may not go on.
-  const std::optional<shm::Error>& refusal() const { return refusal_; }
+  const std::optional<StatusError>& refusal() const { return refusal_; }
 
  private:
   /// What this node has seen, and not taken in, of a node that it had given up.
@@ -90,12 +90,12 @@ class Census {
   /// A rank's fate has become unknown since the last report.
   bool owes_notice_ = false;
   /// When the last such report has had its time, until then.
-  shm::Time vote_due_ = shm::kNever;
+  Time vote_due_ = kNever;
   /// Whether the last report was settled.
   bool has_voted_ = false;
   bool decided_ = false;
   bool has_news_ = true;
-  std::optional<shm::Error> refusal_;
+  std::optional<StatusError> refusal_;
 };
 
 }  // namespace huddle::daemon

@@ -27,7 +27,7 @@ bool Inquiry::is_complete() const {
   return std::find(heard_.begin(), heard_.end(), false) == heard_.end();
 }
 
-shm::Error Inquiry::conclude() const {
+StatusError Inquiry::conclude() const {
   std::vector<Rank> silent;
   for (std::size_t rank = 0; rank < roster_.ranks.size(); ++rank) {
     if (!heard_[index(roster_.ranks[rank].node)]) silent.push_back(static_cast<Rank>(rank));
@@ -42,9 +42,9 @@ shm::Error Inquiry::conclude() const {
 
   const auto blame = [&](std::vector<Rank> ranks, const char* one, const char* several) {
     std::sort(ranks.begin(), ranks.end());
-    return shm::timeout_error(missed_.timeout_ms,
-                              roster_.describe(ranks) + (ranks.size() == 1 ? one : several),
-                              static_cast<std::int32_t>(ranks.front()));
+    return timeout_error(missed_.timeout_ms,
+                         roster_.describe(ranks) + (ranks.size() == 1 ? one : several),
+                         static_cast<std::int32_t>(ranks.front()));
   };
   if (!silent.empty()) {
     return blame(silent, " has a daemon that does not answer", " have no daemon that answers");
@@ -57,9 +57,8 @@ shm::Error Inquiry::conclude() const {
     return blame(all_.stalled, " has stopped in mid-call", " have stopped in mid-call");
   }
   if (!hindmost.empty()) return blame(hindmost, " has not called it", " have not called it");
-  return shm::timeout_error(missed_.timeout_ms,
-                            "every rank has called it, but its data has not all arrived",
-                            shm::kNobody);
+  return timeout_error(missed_.timeout_ms,
+                       "every rank has called it, but its data has not all arrived", kNobody);
 }
 
 }  // namespace huddle::daemon

@@ -16,7 +16,7 @@ class Inquiry {
   void add(shm::Node from, const Report& report);
   bool is_complete() const;
   /// Nodes that have not reported are suspects too.
-  shm::Error conclude() const;
+  StatusError conclude() const;
 
  private:
   const shm::Roster& roster_;

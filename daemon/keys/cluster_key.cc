@@ -15,9 +15,6 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::concat;
-using shm::Error;
-
 constexpr std::size_t kShortest = 32;
 constexpr std::size_t kLongest = 1024;
 
@@ -34,25 +31,25 @@ ClusterKey::Bytes expand(std::string_view secret, std::string_view purpose) {
       EVP_PKEY_CTX_set_hkdf_md(context.get(), EVP_sha256()) != 1 ||
       !give(EVP_PKEY_CTX_set1_hkdf_key, secret) || !give(EVP_PKEY_CTX_add1_hkdf_info, purpose) ||
       EVP_PKEY_derive(context.get(), key.data(), &size) != 1) {
-    throw Error(HUDDLE_ERROR_SYSTEM, "OpenSSL cannot compute HKDF");
+    throw StatusError(HUDDLE_ERROR_SYSTEM, "OpenSSL cannot compute HKDF");
   }
   return key;
 }
 
 std::string read_guarded(const std::string& path) {
-  const shm::Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK),
-                             "cannot read " + path);
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK),
+                        "cannot read " + path);
   struct stat about {};
   if (fstat(file.get(), &about) != 0 || !S_ISREG(about.st_mode)) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, path + " is not a file");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, path + " is not a file");
   }
   if ((about.st_mode & (S_IROTH | S_IWOTH)) != 0) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat(path, " is open to every user. Run: chmod o-rw ", path));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat(path, " is open to every user. Run: chmod o-rw ", path));
   }
   std::string text(4 * kLongest, '\0');
   const ssize_t bytes = ::read(file.get(), text.data(), text.size());
-  if (bytes < 0) throw shm::system_error("cannot read " + path);
+  if (bytes < 0) throw system_error("cannot read " + path);
   text.resize(static_cast<std::size_t>(bytes));
   return text;
 }
@@ -68,9 +65,9 @@ ClusterKey ClusterKey::read(const std::string& path) {
   word = word.substr(0, word.find_last_not_of(kSpace) + 1);
   if (word.size() < kShortest || word.size() > kLongest ||
       !std::all_of(word.begin(), word.end(), [](char c) { return c > ' ' && c <= '~'; })) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat(path, " must hold one word of ", kShortest, " to ", kLongest,
-                       " printable characters. Make one with: openssl rand -hex 32"));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat(path, " must hold one word of ", kShortest, " to ", kLongest,
+                             " printable characters. Make one with: openssl rand -hex 32"));
   }
   ClusterKey key{expand(word, "huddle curve"), expand(word, "huddle tls")};
   std::memcpy(key.fingerprint.words.data(), expand(word, "huddle fingerprint").data(),

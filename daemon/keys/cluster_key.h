@@ -21,7 +21,7 @@ struct ClusterKey {
   /// TLS's pre-shared key.
   Bytes tls{};
   /// Public, so that a join can tell at once that two daemons' keys differ.
-  shm::Token fingerprint;
+  Token fingerprint;
 };
 
 }  // namespace huddle::daemon

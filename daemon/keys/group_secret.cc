@@ -1,16 +1,14 @@
 #include "daemon/keys/group_secret.h"
 
-#include "daemon/keys/route_token.h"
 #include "base/codec.h"
+#include "daemon/keys/route_token.h"
 
 namespace huddle::daemon {
 namespace {
 
-using shm::Token;
-
 std::string digest_without_secret(shm::Roster roster) {
   roster.secret = {};
-  return shm::encode(group_id(roster));
+  return encode(group_id(roster));
 }
 
 /// Encrypts, and decrypts too.
@@ -33,7 +31,7 @@ std::vector<Token> encrypt_secret(const Identity& self, const shm::Roster& roste
 }
 
 Token decrypt_secret(const Identity& self, const shm::Roster& roster, const Token& copy) {
-  if (roster.nodes.empty()) throw shm::Error(HUDDLE_ERROR_ARGUMENT, "the roster is malformed");
+  if (roster.nodes.empty()) throw StatusError(HUDDLE_ERROR_ARGUMENT, "the roster is malformed");
   return apply_pad(copy, self.shared_with(roster.nodes.front().exchange_key),
                    digest_without_secret(roster));
 }

@@ -10,10 +10,10 @@
 namespace huddle::daemon {
 
 /// On node 0: the roster's secret, encrypted for each of its nodes.
-std::vector<shm::Token> encrypt_secret(const Identity& self, const shm::Roster& roster);
+std::vector<Token> encrypt_secret(const Identity& self, const shm::Roster& roster);
 
 /// On any node: the secret of a roster, from this node's copy. If the roster has been altered, the
 /// result is of no use to anybody.
-shm::Token decrypt_secret(const Identity& self, const shm::Roster& roster, const shm::Token& copy);
+Token decrypt_secret(const Identity& self, const shm::Roster& roster, const Token& copy);
 
 }  // namespace huddle::daemon

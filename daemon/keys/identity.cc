@@ -3,27 +3,26 @@
 #include <openssl/err.h>
 #include <openssl/evp.h>
 
-#include "daemon/keys/route_token.h"
 #include "base/codec.h"
+#include "daemon/keys/route_token.h"
 
 namespace huddle::daemon {
 namespace {
 
-using shm::Token;
 using Context = std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)>;
 
 const unsigned char* bytes_of(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
 
-Token id_of(const shm::PublicKey& key) { return derive(Token(), "node", shm::encode(key)); }
+Token id_of(const shm::PublicKey& key) { return derive(Token(), "node", encode(key)); }
 
 std::string text_of(shm::NodeCard card) {
   card.autograph = {};
-  return "card:" + shm::encode(card);
+  return "card:" + encode(card);
 }
 
-std::string text_of_pass(const Token& to) { return "pass:" + shm::encode(to); }
+std::string text_of_pass(const Token& to) { return "pass:" + encode(to); }
 
 bool verify(const shm::PublicKey& key, std::string_view message, const shm::Autograph& autograph) {
   const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> theirs(
@@ -41,11 +40,11 @@ bool verify(const shm::PublicKey& key, std::string_view message, const shm::Auto
 }
 
 [[noreturn]] void fail() {
-  throw shm::Error(HUDDLE_ERROR_SYSTEM, "OpenSSL cannot use Ed25519 or X25519");
+  throw StatusError(HUDDLE_ERROR_SYSTEM, "OpenSSL cannot use Ed25519 or X25519");
 }
 
 std::shared_ptr<EVP_PKEY> make_pair(int type, shm::PublicKey& public_half) {
-  const std::string seed = shm::encode(std::array{Token::random(), Token::random()});
+  const std::string seed = encode(std::array{Token::random(), Token::random()});
   std::shared_ptr<EVP_PKEY> pair(
       EVP_PKEY_new_raw_private_key(type, nullptr, bytes_of(seed), seed.size()), EVP_PKEY_free);
   std::size_t size = public_half.size();
@@ -73,8 +72,8 @@ Token Identity::shared_with(const shm::PublicKey& theirs) const {
                           EVP_PKEY_derive_set_peer(context.get(), peer.get()) == 1 &&
                           EVP_PKEY_derive(context.get(), shared.data(), &size) == 1;
   ERR_clear_error();
-  if (!is_derived) throw shm::Error(HUDDLE_ERROR_ARGUMENT, "a node's exchange key is not valid");
-  return derive(Token(), "shared", shm::encode(shared));
+  if (!is_derived) throw StatusError(HUDDLE_ERROR_ARGUMENT, "a node's exchange key is not valid");
+  return derive(Token(), "shared", encode(shared));
 }
 
 shm::Autograph Identity::sign(std::string_view message) const {

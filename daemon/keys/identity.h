@@ -18,28 +18,28 @@ class Identity {
  public:
   Identity();
 
-  const shm::Token& id() const { return id_; }
+  const Token& id() const { return id_; }
   const shm::PublicKey& key() const { return key_; }
   const shm::PublicKey& exchange_key() const { return exchange_key_; }
 
   /// What only this node and the one with that exchange key can compute.
-  shm::Token shared_with(const shm::PublicKey& theirs) const;
+  Token shared_with(const shm::PublicKey& theirs) const;
   void sign(shm::NodeCard& card) const;
   /// To be shown only at the addresses on that node's own card.
-  Pass pass_for(const shm::Token& node) const;
+  Pass pass_for(const Token& node) const;
 
  private:
   shm::Autograph sign(std::string_view message) const;
 
   std::shared_ptr<evp_pkey_st> pair_;
   shm::PublicKey key_{};
-  shm::Token id_;
+  Token id_;
   std::shared_ptr<evp_pkey_st> exchange_pair_;
   shm::PublicKey exchange_key_{};
 };
 
 /// Whether the card is as the node that it names wrote it.
 bool is_genuine(const shm::NodeCard& card);
-bool is_genuine(const Pass& pass, const shm::PublicKey& from, const shm::Token& to);
+bool is_genuine(const Pass& pass, const shm::PublicKey& from, const Token& to);
 
 }  // namespace huddle::daemon

@@ -10,27 +10,23 @@
 
 namespace huddle::daemon {
 
-using shm::Token;
-
 Token derive(const Token& secret, std::string_view purpose, std::string_view message) {
-  const std::string text = shm::concat(purpose, ":", message);
+  const std::string text = concat(purpose, ":", message);
   std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
   if (HMAC(EVP_sha256(), secret.words.data(), sizeof secret.words,
            reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data(),
            nullptr) == nullptr) {
-    throw shm::Error(HUDDLE_ERROR_SYSTEM, "OpenSSL cannot compute HMAC-SHA-256");
+    throw StatusError(HUDDLE_ERROR_SYSTEM, "OpenSSL cannot compute HMAC-SHA-256");
   }
   Token derived;
   std::memcpy(derived.words.data(), digest.data(), sizeof derived.words);
   return derived;
 }
 
-Token group_id(const shm::Roster& roster) {
-  return derive(roster.secret, "group", shm::encode(roster));
-}
+Token group_id(const shm::Roster& roster) { return derive(roster.secret, "group", encode(roster)); }
 
 Token make_ticket(const Token& group, const Token& from, const Token& to) {
-  return derive(group, "ticket", shm::encode(std::array{from, to}));
+  return derive(group, "ticket", encode(std::array{from, to}));
 }
 
 }  // namespace huddle::daemon

@@ -8,13 +8,13 @@
 namespace huddle::daemon {
 
 /// HMAC-SHA-256 of a purpose and a message, cut to 128 bits.
-shm::Token derive(const shm::Token& secret, std::string_view purpose, std::string_view message);
+Token derive(const Token& secret, std::string_view purpose, std::string_view message);
 
 /// What daemons know a group by, and as secret as its secret. It covers the whole roster, so ranks
 /// that differ in any part of that are in different groups.
-shm::Token group_id(const shm::Roster& roster);
+Token group_id(const shm::Roster& roster);
 
 /// See Ticket.
-shm::Token make_ticket(const shm::Token& group, const shm::Token& from, const shm::Token& to);
+Token make_ticket(const Token& group, const Token& from, const Token& to);
 
 }  // namespace huddle::daemon

@@ -19,16 +19,14 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::concat;
-using shm::Error;
 using AddressList = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
 AddressList look_up(const std::string& host, std::uint16_t port, int flags) {
   const addrinfo hints{.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int code = getaddrinfo(host.c_str(), concat(port).c_str(), &hints, &found)) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat(shm::quote(host), " is no address: ", gai_strerror(code)));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat(quote(host), " is no address: ", gai_strerror(code)));
   }
   return {found, freeaddrinfo};
 }
@@ -71,7 +69,7 @@ struct Interface {
 /// Each address of each. An interface that has another has its link-local ones left out.
 std::vector<Interface> interfaces_that_are_up() {
   ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) throw shm::system_error("cannot list the network interfaces");
+  if (getifaddrs(&first) != 0) throw system_error("cannot list the network interfaces");
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
   std::vector<Interface> all;
   std::set<std::string> with_ordinary_address;
@@ -98,8 +96,8 @@ Endpoint Endpoint::parse(const std::string& text) {
   const char* end = text.data() + text.size();
   const auto parsed = std::from_chars(text.data() + (colon + 1), end, port);
   if (colon == std::string::npos || parsed.ec != std::errc() || parsed.ptr != end) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat(shm::quote(text), " is not ADDR:PORT, with a PORT from 0 to 65535"));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat(quote(text), " is not ADDR:PORT, with a PORT from 0 to 65535"));
   }
   std::string host = text.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
@@ -108,7 +106,7 @@ Endpoint Endpoint::parse(const std::string& text) {
 }
 
 Endpoint Endpoint::all_interfaces() {
-  const shm::Descriptor probe(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const Descriptor probe(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
   return {probe ? "::" : "0.0.0.0", 0};
 }
 
@@ -140,9 +138,9 @@ std::vector<std::string> addresses_to_announce(const Endpoint& bound,
     }
   }
   if (addresses.empty()) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat("HUDDLE_IFNAME or GLOO_SOCKET_IFNAME is ", shm::quote(interfaces),
-                       ", but the interfaces that are up are: ", available));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat("HUDDLE_IFNAME or GLOO_SOCKET_IFNAME is ", quote(interfaces),
+                             ", but the interfaces that are up are: ", available));
   }
   const auto is_routable = [](const auto& it) { return !is_loopback(it) && !is_link_local(it); };
   if (interfaces.empty() && std::ranges::any_of(addresses, is_routable)) {

@@ -15,7 +15,7 @@ inline constexpr std::uint32_t kMaxFrameBytes = 256 << 10;
 
 /// Names one direction between two nodes of one group. It is derived from the group's secret, so
 /// it both routes a frame or a control message and shows that a member sent it.
-using Ticket = shm::Token;
+using Ticket = Token;
 
 enum class FrameKind : std::uint32_t {
   /// A transfer of a plan.

@@ -17,18 +17,18 @@ class LinkOwner : public FrameSink {
   };
 
   /// Nothing for a node that no group has introduced.
-  virtual std::optional<Directions> directions_to(const shm::Token& node) = 0;
+  virtual std::optional<Directions> directions_to(const Token& node) = 0;
   /// Whether a group has introduced the node, and the pass is its own.
-  virtual bool admits(const shm::Token& node, const Pass& pass) = 0;
-  virtual void ask_to_dial(const shm::Token& node) = 0;
+  virtual bool admits(const Token& node, const Pass& pass) = 0;
+  virtual void ask_to_dial(const Token& node) = 0;
 
-  virtual void link_opened(const shm::Token& node) = 0;
+  virtual void link_opened(const Token& node) = 0;
   /// Bytes have come over the link.
-  virtual void link_heard(const shm::Token& node) = 0;
+  virtual void link_heard(const Token& node) = 0;
   /// The link is gone, with all that was queued on it. If `orderly`, all that the other end sent
   /// has been read.
-  virtual void link_ended(const shm::Token& node, const shm::Error& reason, bool orderly) = 0;
-  virtual void stranger_dropped(const shm::Error& reason) = 0;
+  virtual void link_ended(const Token& node, const StatusError& reason, bool orderly) = 0;
+  virtual void stranger_dropped(const StatusError& reason) = 0;
 
  protected:
   ~LinkOwner() = default;

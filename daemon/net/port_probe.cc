@@ -26,7 +26,7 @@ void PortProbe::connect() {
       getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &code, &size);
       on_outcome(code);
     });
-  } catch (const shm::Error&) {
+  } catch (const StatusError&) {
     // The loop has no room to watch it, so the answer stays unknown.
     socket_.reset();
   }

@@ -3,8 +3,8 @@
 #include <functional>
 #include <optional>
 
-#include "daemon/runtime/event_loop.h"
 #include "daemon/net/endpoint.h"
+#include "daemon/runtime/event_loop.h"
 
 namespace huddle::daemon {
 
@@ -23,7 +23,7 @@ class PortProbe {
   const Endpoint endpoint_;
   const std::function<void()> on_refusal_;
   int attempts_left_ = 4;
-  shm::Descriptor socket_;
+  Descriptor socket_;
   std::optional<Watch> watch_;
   Timer next_attempt_;
 };

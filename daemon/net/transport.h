@@ -40,8 +40,8 @@ struct Traffic {
 class Transport {
  public:
   /// Opens the link if this is its first use.
-  virtual void send(const shm::Token& node, OutgoingFrame frame) = 0;
-  virtual void withdraw(const shm::Token& node, const SendWaiter& waiter) = 0;
+  virtual void send(const Token& node, OutgoingFrame frame) = 0;
+  virtual void withdraw(const Token& node, const SendWaiter& waiter) = 0;
 
  protected:
   ~Transport() = default;

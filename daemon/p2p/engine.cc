@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/types.h"
 #include "base/codec.h"
+#include "kernels/types.h"
 
 namespace huddle::daemon {
 namespace {
 
-using shm::concat;
-using shm::Error;
 using Ending = shm::Notice::Kind;
 
 static_assert(shm::kPieceBytes <= kMaxFrameBytes);
@@ -27,11 +25,11 @@ PostOffice::PostOffice(const Terms& terms, const Seating& seating, Routes& route
   for (std::size_t seat = 0; seat < seating.size(); ++seat) desks_.emplace_back(seating, seat);
 }
 
-bool PostOffice::advance(shm::Time now, shm::Time& deadline) {
+bool PostOffice::advance(Time now, Time& deadline) {
   bool worked = !inbox_.empty();
   for (; !inbox_.empty(); inbox_.pop_front()) {
     Arrival& arrival = inbox_.front();
-    auto letter = shm::decode<Letter>(arrival.letter);
+    auto letter = decode<Letter>(arrival.letter);
     if (auto* offer = std::get_if<Offer>(&letter)) offer->charge = std::move(arrival.charge);
     std::visit([&](auto& content) { this->on(arrival.from, content); }, letter);
   }
@@ -117,7 +115,7 @@ void PostOffice::write(Rank to, Letter letter) {
     std::visit([&](auto& content) { this->on(node, content); }, letter);
     return;
   }
-  outbox_.emplace_back(node, shm::encode(letter));
+  outbox_.emplace_back(node, encode(letter));
 }
 
 void PostOffice::on(Node from, Offer& offer) {
@@ -136,7 +134,7 @@ void PostOffice::pair_up(std::uint64_t receive, Offer offer) {
   parcel.peer = static_cast<std::int32_t>(offer.send.sender);
   if (offer.count != wanted.count || offer.dtype != wanted.dtype ||
       (offer.payload && (offer.payload->size() != parcel.bytes || parcel.pieces != 1))) {
-    throw Error(
+    throw StatusError(
         HUDDLE_ERROR_MISMATCH,
         concat("rank ", parcel.peer, " sent ", offer.count, " x ", kernels::name(offer.dtype),
                " with tag ", offer.tag, ", but rank ", offer.receiver, " expected ", wanted.count,
@@ -281,7 +279,7 @@ void PostOffice::on(Node from, const Farewell& farewell) {
 
 bool PostOffice::bid_farewell(Node to, Rank rank) {
   if (!written_to_.contains(to)) return false;
-  routes_.post(to, {.kind = FrameKind::kLetter}, shm::encode(Letter(Farewell{rank})));
+  routes_.post(to, {.kind = FrameKind::kLetter}, encode(Letter(Farewell{rank})));
   return true;
 }
 
@@ -313,21 +311,21 @@ bool PostOffice::awaits_receipts() const {
   });
 }
 
-shm::Time PostOffice::earliest_deadline() const {
-  shm::Time earliest = shm::kNever;
+Time PostOffice::earliest_deadline() const {
+  Time earliest = kNever;
   for (const Desk& desk : desks_) {
     for (const auto& [id, parcel] : desk.parcels()) earliest = std::min(earliest, parcel.deadline);
   }
   return earliest;
 }
 
-std::optional<Error> PostOffice::find_overdue(shm::Time now) const {
+std::optional<StatusError> PostOffice::find_overdue(Time now) const {
   for (const Desk& desk : desks_) {
     for (const auto& [id, parcel] : desk.parcels()) {
       if (parcel.deadline > now) continue;
       const shm::Command& command = parcel.command;
       if (parcel.ferry && !parcel.ferry->may_touch_buffer()) {
-        return shm::timeout_error(
+        return timeout_error(
             command.timeout_ms,
             seating_.roster.describe(desk.rank()) + " was still waiting for its GPU",
             static_cast<std::int32_t>(desk.rank()));
@@ -346,8 +344,8 @@ std::optional<Error> PostOffice::find_overdue(shm::Time now) const {
           culprit == shm::kAnySource && !gone_.empty()
               ? ", and " + seating_.roster.describe({gone_.begin(), gone_.end()}) + " left earlier"
               : "";
-      return shm::timeout_error(command.timeout_ms,
-                                concat(who, deed, " with tag ", command.tag, departed), culprit);
+      return timeout_error(command.timeout_ms,
+                           concat(who, deed, " with tag ", command.tag, departed), culprit);
     }
   }
   return std::nullopt;

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "daemon/datapath/group_layout.h"
-#include "daemon/p2p/rank_requests.h"
 #include "daemon/p2p/matcher.h"
+#include "daemon/p2p/rank_requests.h"
 
 namespace huddle::daemon {
 
@@ -21,7 +21,7 @@ class PostOffice {
 
   /// Does a bounded amount, and reports whether there was anything. Lowers `deadline` to that of
   /// any new parcel. Throws what should fail the group.
-  bool advance(shm::Time now, shm::Time& deadline);
+  bool advance(Time now, Time& deadline);
   /// Tells the ranks and the other nodes what `advance` did, once the caller has checked that no
   /// rank has quit meanwhile. Reports whether the ranks have anything new to see.
   bool publish(bool to_ranks);
@@ -39,8 +39,8 @@ class PostOffice {
 
   const std::deque<Desk>& desks() const { return desks_; }
   bool awaits_receipts() const;
-  shm::Time earliest_deadline() const;
-  std::optional<shm::Error> find_overdue(shm::Time now) const;
+  Time earliest_deadline() const;
+  std::optional<StatusError> find_overdue(Time now) const;
 
  private:
   struct Match {

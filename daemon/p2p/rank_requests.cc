@@ -18,7 +18,7 @@ std::span<std::byte> Parcel::piece(std::uint32_t number) const {
   return {memory + place * kPieceBytes, std::min(kPieceBytes, bytes - number * kPieceBytes)};
 }
 
-bool Desk::read(shm::Time now, Parcel*& added) {
+bool Desk::read(Time now, Parcel*& added) {
   // A rank that takes no notices gets to cause no more.
   if (seating_.occupants[seat_].member == nullptr || notices_.size() > 2 * shm::kMaxParcels) {
     return false;
@@ -33,7 +33,7 @@ bool Desk::read(shm::Time now, Parcel*& added) {
   return true;
 }
 
-Parcel& Desk::add(const Command& command, shm::Time now) {
+Parcel& Desk::add(const Command& command, Time now) {
   const bool is_receive = command.kind == Command::Kind::kReceive;
   const std::size_t width = kernels::element_bytes(command.dtype);
   const bool knows_peer = static_cast<std::size_t>(command.peer) < seating_.roster.ranks.size() ||
@@ -52,7 +52,7 @@ Parcel& Desk::add(const Command& command, shm::Time now) {
   parcel.bytes = command.count * width;
   parcel.pieces = static_cast<std::uint32_t>((parcel.bytes + kPieceBytes - 1) / kPieceBytes);
   parcel.stopwatch = Stopwatch(now);
-  parcel.deadline = shm::deadline_after(now, command.timeout_ms);
+  parcel.deadline = deadline_after(now, command.timeout_ms);
   parcel.peer = command.peer;
   seating_.logbook.note(seat_, parcel.deed(), now);
   RankMemory buffer = seating_.resolve(seat_, command.buffer, parcel.bytes);

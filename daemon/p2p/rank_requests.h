@@ -6,8 +6,8 @@
 
 #include "daemon/datapath/frame_matcher.h"
 #include "daemon/datapath/stopwatch.h"
-#include "daemon/ranks/local_ranks.h"
 #include "daemon/p2p/gpu_stager.h"
+#include "daemon/ranks/local_ranks.h"
 
 namespace huddle::daemon {
 
@@ -17,7 +17,7 @@ struct Parcel {
   std::uint64_t bytes = 0;
   std::uint32_t pieces = 0;
   Stopwatch stopwatch;
-  shm::Time deadline;
+  Time deadline;
   /// Once a receive is matched, the sender.
   std::int32_t peer = 0;
 
@@ -60,7 +60,7 @@ class Desk {
 
   /// Reads one command, and reports whether there was one. Sets `added` if it was a new parcel.
   /// Throws if it is malformed.
-  bool read(shm::Time now, Parcel*& added);
+  bool read(Time now, Parcel*& added);
   Parcel* find(std::uint64_t id);
   std::unordered_map<std::uint64_t, Parcel>& parcels() { return parcels_; }
   const std::unordered_map<std::uint64_t, Parcel>& parcels() const { return parcels_; }
@@ -77,7 +77,7 @@ class Desk {
   void abandon(huddle_status status);
 
  private:
-  Parcel& add(const shm::Command& command, shm::Time now);
+  Parcel& add(const shm::Command& command, Time now);
   void extend(const shm::Command& command);
   void record(Parcel& parcel, huddle_status status);
 

@@ -11,9 +11,8 @@ using shm::GroupStatus;
 using shm::Lateness;
 using shm::TraceEntry;
 
-Logbook::Logbook(const shm::Roster& roster, const shm::Token& id, shm::Node self,
-                 std::uint32_t user)
-    : heading_{.name = shm::plain(roster.name),
+Logbook::Logbook(const shm::Roster& roster, const Token& id, shm::Node self, std::uint32_t user)
+    : heading_{.name = plain(roster.name),
                .id = derive(id, "label", "").hex().substr(0, 12),
                .user = user,
                .size = static_cast<std::uint32_t>(roster.ranks.size()),
@@ -22,17 +21,17 @@ Logbook::Logbook(const shm::Roster& roster, const shm::Token& id, shm::Node self
   for (const shm::Rank rank : roster.ranks_on(self)) seats_.push_back({rank});
 }
 
-void Logbook::note(std::size_t seat, const shm::Deed& deed, shm::Time now) {
+void Logbook::note(std::size_t seat, const shm::Deed& deed, Time now) {
   seats_[seat].last = {deed, now};
   if (is_parcel(deed.op)) return;
   seats_[seat].collectives = deed.number + 1;
   if (deed.number == completed_ + pending_.size()) pending_.push_back({deed, now});
 }
 
-void Logbook::close(const shm::Error* cause) {
+void Logbook::close(const StatusError* cause) {
   heading_.state = cause != nullptr ? GroupStatus::State::kFailed : GroupStatus::State::kEnded;
-  if (cause != nullptr) heading_.cause = shm::plain(cause->message);
-  changed_ = shm::Clock::now();
+  if (cause != nullptr) heading_.cause = plain(cause->message);
+  changed_ = Clock::now();
 }
 
 void Logbook::add(const TraceEntry& entry) {
@@ -45,14 +44,14 @@ void Logbook::add(const TraceEntry& entry) {
   ++added_;
 }
 
-void Logbook::complete(TraceEntry entry, shm::Time first, shm::Time last) {
+void Logbook::complete(TraceEntry entry, Time first, Time last) {
   entry.lateness = lateness_of(first, last, counted_until_);
   pending_.pop_front();
   ++completed_;
-  if (static_cast<std::uint32_t>(entry.rank) >= heading_.size) entry.rank = shm::kNobody;
+  if (static_cast<std::uint32_t>(entry.rank) >= heading_.size) entry.rank = kNobody;
   add(entry);
   const shm::Rank rank{entry.rank};
-  if (seats_.size() != heading_.size && entry.rank != shm::kNobody &&
+  if (seats_.size() != heading_.size && entry.rank != kNobody &&
       !std::ranges::binary_search(seats_, rank, {}, &Seat::rank)) {
     blame_remote(rank, entry.lateness);
   }
@@ -73,7 +72,7 @@ void Logbook::blame_remote(shm::Rank rank, std::int64_t lateness) {
 }
 
 void Logbook::abandon(huddle_status status) {
-  const shm::Time now = shm::Clock::now();
+  const Time now = Clock::now();
   for (const Stamped& call : std::exchange(pending_, {})) add(call.until(now, status));
 }
 
@@ -85,7 +84,7 @@ shm::Totals Logbook::recent() const {
   return totals;
 }
 
-GroupStatus Logbook::status(shm::Time now) const {
+GroupStatus Logbook::status(Time now) const {
   GroupStatus status = heading_;
   status.age = (now - changed_).count();
   status.recent = recent();
@@ -99,7 +98,7 @@ std::optional<shm::Straggler> Logbook::straggler() const {
   std::map<std::int32_t, Lateness> lasts;
   for (std::size_t i = 0; i < ring_.size(); ++i) {
     const TraceEntry& entry = back(i);
-    if (entry.status != HUDDLE_OK || is_parcel(entry.op) || entry.rank == shm::kNobody) continue;
+    if (entry.status != HUDDLE_OK || is_parcel(entry.op) || entry.rank == kNobody) continue;
     const std::int64_t span = back(0).start + back(0).duration - entry.start;
     if (found.among >= GroupStatus::kRecent && span > kLeastSpan) break;
     ++found.among;
@@ -114,7 +113,7 @@ std::optional<shm::Straggler> Logbook::straggler() const {
   return found;
 }
 
-shm::NodeView Logbook::view(shm::Time now) const {
+shm::NodeView Logbook::view(Time now) const {
   shm::NodeView view{self_, completed_, static_cast<std::uint32_t>(pending_.size())};
   if (!pending_.empty()) view.oldest = pending_.front().at(now);
   view.recent = recent();
@@ -130,7 +129,7 @@ shm::NodeView Logbook::view(shm::Time now) const {
 std::vector<TraceEntry> Logbook::trace(std::size_t most) const {
   std::vector<TraceEntry> entries;
   for (std::size_t i = std::min(most, ring_.size()); i-- > 0;) entries.push_back(back(i));
-  const shm::Time now = shm::Clock::now();
+  const Time now = Clock::now();
   for (const Stamped& call : pending_) entries.push_back(call.until(now, HUDDLE_PENDING));
   return entries;
 }

@@ -15,49 +15,47 @@ class Logbook {
   static constexpr std::size_t kMostEntries = 4096;
   static constexpr std::size_t kMostRemoteRanks = 8;
 
-  Logbook(const shm::Roster& roster, const shm::Token& id, shm::Node self, std::uint32_t user);
+  Logbook(const shm::Roster& roster, const Token& id, shm::Node self, std::uint32_t user);
 
   /// A seat has made a call.
-  void note(std::size_t seat, const shm::Deed& deed, shm::Time now);
+  void note(std::size_t seat, const shm::Deed& deed, Time now);
   /// The group has ended, in good order if there is no cause.
-  void close(const shm::Error* cause);
+  void close(const StatusError* cause);
 
   /// A send or a receive has ended.
   void add(const shm::TraceEntry& entry);
   /// The oldest pending collective has ended. The group's ranks called it from `first` to `last`,
   /// and the entry names the last as some node has told it.
-  void complete(shm::TraceEntry entry, shm::Time first, shm::Time last);
+  void complete(shm::TraceEntry entry, Time first, Time last);
   /// A seat called that collective at `own`.
-  void add_lateness(std::size_t seat, shm::Time first, shm::Time own) {
+  void add_lateness(std::size_t seat, Time first, Time own) {
     seats_[seat].lateness += lateness_of(first, own, seats_[seat].counted_until);
   }
   /// Ends all pending collectives.
   void abandon(huddle_status status);
 
   std::uint32_t user() const { return heading_.user; }
-  shm::Time founded() const { return founded_; }
+  Time founded() const { return founded_; }
   /// When the oldest pending collective was first called.
-  shm::Time oldest_pending() const {
-    return pending_.empty() ? shm::kNever : pending_.front().when;
-  }
+  Time oldest_pending() const { return pending_.empty() ? kNever : pending_.front().when; }
   bool has_failed() const { return heading_.state == shm::GroupStatus::State::kFailed; }
   std::size_t entries() const { return ring_.size(); }
 
   /// With no views. A group that has not ended is called running.
-  shm::GroupStatus status(shm::Time now) const;
+  shm::GroupStatus status(Time now) const;
   std::optional<shm::Straggler> straggler() const;
   /// With what the logbook knows of this node's ranks.
-  shm::NodeView view(shm::Time now) const;
+  shm::NodeView view(Time now) const;
   /// The newest entries, and then the collectives that are pending.
   std::vector<shm::TraceEntry> trace(std::size_t most) const;
 
  private:
   struct Stamped {
     shm::Deed deed;
-    shm::Time when;
+    Time when;
 
-    shm::PastDeed at(shm::Time now) const { return {deed, (now - when).count()}; }
-    shm::TraceEntry until(shm::Time now, huddle_status status) const {
+    shm::PastDeed at(Time now) const { return {deed, (now - when).count()}; }
+    shm::TraceEntry until(Time now, huddle_status status) const {
       return {deed, when.time_since_epoch().count(), (now - when).count(), {}, status};
     }
   };
@@ -65,13 +63,13 @@ class Logbook {
     shm::Rank rank{};
     std::uint64_t collectives = 0;
     std::int64_t lateness = 0;
-    shm::Time counted_until;
+    Time counted_until;
     std::optional<Stamped> last;
   };
 
   /// A rank that is late for many pending calls is late only once.
-  static std::int64_t lateness_of(shm::Time first, shm::Time own, shm::Time& counted_until) {
-    const shm::Time from = std::max(first, counted_until);
+  static std::int64_t lateness_of(Time first, Time own, Time& counted_until) {
+    const Time from = std::max(first, counted_until);
     counted_until = std::max(own, from);
     return (counted_until - from).count();
   }
@@ -85,12 +83,12 @@ class Logbook {
   /// What a status holds that is kept up as calls end.
   shm::GroupStatus heading_;
   const shm::Node self_;
-  const shm::Time founded_ = shm::Clock::now();
-  shm::Time changed_ = founded_;
+  const Time founded_ = Clock::now();
+  Time changed_ = founded_;
   /// In rank order.
   std::vector<Seat> seats_;
   std::uint64_t completed_ = 0;
-  shm::Time counted_until_;
+  Time counted_until_;
   std::deque<Stamped> pending_;
   std::vector<shm::TraceEntry> ring_;
   std::uint64_t added_ = 0;

@@ -2,13 +2,11 @@
 
 namespace huddle::daemon {
 
-using shm::Error;
-
-Error Seating::blame(std::size_t seat, huddle_status status, std::string_view deed) const {
+StatusError Seating::blame(std::size_t seat, huddle_status status, std::string_view deed) const {
   return roster.blame({occupants[seat].rank}, status, deed);
 }
 
-std::optional<Error> Seating::find_quitter() const {
+std::optional<StatusError> Seating::find_quitter() const {
   for (std::size_t seat = 0; seat < size(); ++seat) {
     switch (board.seat(seat).quit.load()) {
       case shm::Quit::kNo:
@@ -37,16 +35,16 @@ std::optional<Error> Seating::find_quitter() const {
 Charge Seating::charge_call(std::size_t seat) const {
   try {
     return account.charge(Resource::kCalls, 1);
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     throw blame(seat, error.status, "was refused: " + error.message);
   }
 }
 
 auto Seating::on_behalf_of(std::size_t seat, const auto& use) const {
   try {
-    if (occupants[seat].member == nullptr) throw Error(HUDDLE_ERROR_RANK_LOST, "it has gone");
+    if (occupants[seat].member == nullptr) throw StatusError(HUDDLE_ERROR_RANK_LOST, "it has gone");
     return use(*occupants[seat].member);
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     throw blame(seat, error.status, "passed a buffer that its daemon cannot use: " + error.message);
   }
 }
@@ -56,7 +54,7 @@ RankMemory Seating::resolve(std::size_t seat, const shm::BufferRef& buffer,
   if (buffer.segment == shm::BufferRef::kStaged) return {};
   const auto require_within = [&](std::uint64_t size) {
     if (buffer.offset > size || bytes > size - buffer.offset) {
-      throw Error(HUDDLE_ERROR_ARGUMENT, "it lies outside its segment");
+      throw StatusError(HUDDLE_ERROR_ARGUMENT, "it lies outside its segment");
     }
   };
   return on_behalf_of(seat, [&](Member& member) {

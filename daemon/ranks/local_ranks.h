@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "daemon/datapath/gpu.h"
+#include "daemon/ranks/group_stats.h"
 #include "daemon/ranks/member.h"
 #include "daemon/sharing/account.h"
-#include "daemon/ranks/group_stats.h"
 #include "metrics/metrics.h"
 #include "shm/memory/control_segment.h"
 
@@ -25,9 +25,9 @@ struct Seating {
   std::size_t size() const { return occupants.size(); }
 
   /// "rank 2 (pid 8141 on node-b) " and the deed.
-  shm::Error blame(std::size_t seat, huddle_status status, std::string_view deed) const;
+  StatusError blame(std::size_t seat, huddle_status status, std::string_view deed) const;
   /// Why some rank wants the group to fail, if one does.
-  std::optional<shm::Error> find_quitter() const;
+  std::optional<StatusError> find_quitter() const;
   /// For one call in flight. Throws, blaming the rank, at the quota.
   Charge charge_call(std::size_t seat) const;
   /// Throws, blaming the rank, unless the buffer is staged or all of its bytes lie in one of the

@@ -4,8 +4,8 @@
 #include <memory>
 #include <span>
 
-#include "shm/messages/messages.h"
 #include "shm/memory/segment.h"
+#include "shm/messages/messages.h"
 
 namespace huddle::daemon {
 

@@ -6,7 +6,7 @@
 
 namespace huddle::daemon {
 
-Acceptor::Acceptor(EventLoop& loop, shm::Descriptor listener, Handler accept, Handler turn_away)
+Acceptor::Acceptor(EventLoop& loop, Descriptor listener, Handler accept, Handler turn_away)
     : listener_(std::move(listener)),
       spare_(fcntl(listener_.get(), F_DUPFD_CLOEXEC, 0)),
       accept_(std::move(accept)),
@@ -14,19 +14,19 @@ Acceptor::Acceptor(EventLoop& loop, shm::Descriptor listener, Handler accept, Ha
       watch_(loop, listener_.get(), EPOLLIN, [this](std::uint32_t) { on_ready(); }),
       resume_(loop, [this] { watch_.set_events(EPOLLIN); }) {}
 
-shm::Descriptor Acceptor::take() const {
-  return shm::Descriptor(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+Descriptor Acceptor::take() const {
+  return Descriptor(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
 void Acceptor::on_ready() {
-  if (shm::Descriptor connection = take()) {
+  if (Descriptor connection = take()) {
     accept_(std::move(connection));
     return;
   }
   if (errno != EMFILE && errno != ENFILE) return;
 
   spare_.reset();
-  if (shm::Descriptor connection = take()) {
+  if (Descriptor connection = take()) {
     turn_away_(std::move(connection));
   } else {
     // Another thread has taken the spare. The listener stays ready, so stop watching for a while.

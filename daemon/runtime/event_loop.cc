@@ -11,7 +11,7 @@ EventLoop::EventLoop() : epoll_(epoll_create1(EPOLL_CLOEXEC), "cannot create an 
 bool EventLoop::dispatch(bool may_sleep) {
   int timeout_ms = 0;
   if (may_sleep && deferred_.empty()) {
-    timeout_ms = timers_.empty() ? -1 : shm::milliseconds_until(timers_.begin()->first);
+    timeout_ms = timers_.empty() ? -1 : milliseconds_until(timers_.begin()->first);
   }
   std::array<epoll_event, 64> events;
   const int ready = epoll_wait(epoll_.get(), events.data(), events.size(), timeout_ms);
@@ -26,7 +26,7 @@ bool EventLoop::dispatch(bool may_sleep) {
 
   for (const Time now = read_clock(); !timers_.empty() && timers_.begin()->first <= now;) {
     Timer& timer = *timers_.begin()->second;
-    timer.set(shm::kNever);
+    timer.set(kNever);
     const std::function<void()> handler = timer.handler_;
     handler();
     worked = true;
@@ -43,7 +43,7 @@ Time EventLoop::read_clock() {
   constexpr std::chrono::milliseconds kShortestPause{250};
   const Time now = Clock::now();
   if (!timers_.empty()) {
-    const shm::Duration late = now - std::max(timers_.begin()->first, last_read_);
+    const Duration late = now - std::max(timers_.begin()->first, last_read_);
     if (late >= kShortestPause) paused_ += late;
   }
   return last_read_ = now;
@@ -53,7 +53,7 @@ Watch::Watch(EventLoop& loop, int fd, std::uint32_t events, EventLoop::Handler h
     : loop_(loop), fd_(fd), id_(++loop.last_watch_), events_(events) {
   epoll_event event{.events = events, .data = {.u64 = id_}};
   if (epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
-    throw shm::system_error("cannot watch a descriptor");
+    throw system_error("cannot watch a descriptor");
   }
   loop_.watches_.emplace(id_, std::make_shared<EventLoop::Handler>(std::move(handler)));
 }
@@ -70,15 +70,15 @@ void Watch::set_events(std::uint32_t events) {
 }
 
 void Timer::set(Time when) {
-  if (when_ != shm::kNever) loop_.timers_.erase(place_);
+  if (when_ != kNever) loop_.timers_.erase(place_);
   when_ = when;
-  if (when_ != shm::kNever) place_ = loop_.timers_.emplace(when, this);
+  if (when_ != kNever) place_ = loop_.timers_.emplace(when, this);
 }
 
-Countdown::Countdown(EventLoop& loop, shm::Duration length, std::function<void()> handler)
+Countdown::Countdown(EventLoop& loop, Duration length, std::function<void()> handler)
     : timer_(loop, [this, &loop, end = loop.running_time() + length, handler = std::move(handler)] {
-        const shm::Duration left = end - loop.running_time();
-        if (left <= shm::Duration()) return handler();
+        const Duration left = end - loop.running_time();
+        if (left <= Duration()) return handler();
         timer_.set_after(left);
       }) {
   timer_.set_after(length);

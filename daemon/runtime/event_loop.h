@@ -12,9 +12,6 @@
 
 namespace huddle::daemon {
 
-using shm::Clock;
-using shm::Time;
-
 /// Descriptors and timers, for the one thread that owns clients, groups and links. A callback may
 /// destroy any Watch or Timer, its own included.
 class EventLoop {
@@ -40,9 +37,9 @@ class EventLoop {
 
   Time read_clock();
 
-  shm::Descriptor epoll_;
+  Descriptor epoll_;
   Time last_read_ = Clock::now();
-  shm::Duration paused_{};
+  Duration paused_{};
   std::uint64_t last_watch_ = 0;
   std::unordered_map<std::uint64_t, std::shared_ptr<Handler>> watches_;
   std::multimap<Time, class Timer*> timers_;
@@ -71,11 +68,11 @@ class Timer {
   Timer(EventLoop& loop, std::function<void()> handler)
       : loop_(loop), handler_(std::move(handler)) {}
   Timer(const Timer&) = delete;
-  ~Timer() { set(shm::kNever); }
+  ~Timer() { set(kNever); }
 
   /// kNever cancels.
   void set(Time when);
-  void set_after(shm::Duration delay) { set(Clock::now() + delay); }
+  void set_after(Duration delay) { set(Clock::now() + delay); }
   Time when() const { return when_; }
 
  private:
@@ -83,14 +80,14 @@ class Timer {
 
   EventLoop& loop_;
   std::function<void()> handler_;
-  Time when_ = shm::kNever;
+  Time when_ = kNever;
   std::multimap<Time, Timer*>::iterator place_;
 };
 
 /// Calls a handler once, after so much of the loop's running time.
 class Countdown {
  public:
-  Countdown(EventLoop& loop, shm::Duration length, std::function<void()> handler);
+  Countdown(EventLoop& loop, Duration length, std::function<void()> handler);
 
  private:
   Timer timer_;

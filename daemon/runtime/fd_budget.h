@@ -25,15 +25,15 @@ inline std::size_t most_strangers() { return std::min<std::size_t>(descriptor_li
 /// Throws unless so many more descriptors could be opened. Newcomers are refused while some are
 /// left, because running groups still need them for links, and ZeroMQ spins or aborts without.
 inline void require_descriptors(std::size_t needed, std::string_view purpose) {
-  std::vector<shm::Descriptor> probes;
+  std::vector<Descriptor> probes;
   while (probes.size() < needed) {
-    shm::Descriptor probe(::open("/", O_PATH | O_CLOEXEC));
+    Descriptor probe(::open("/", O_PATH | O_CLOEXEC));
     if (!probe) {
       // Throwing may itself need a descriptor, as it does under a sanitizer.
       const std::size_t free = std::exchange(probes, {}).size();
-      throw shm::Error(HUDDLE_ERROR_QUOTA,
-                       shm::concat("the daemon needs ", needed, " free descriptors ", purpose,
-                                   ", but has ", free, ". Raise its `ulimit -n`"));
+      throw StatusError(HUDDLE_ERROR_QUOTA,
+                        concat("the daemon needs ", needed, " free descriptors ", purpose,
+                               ", but has ", free, ". Raise its `ulimit -n`"));
     }
     probes.push_back(std::move(probe));
   }

@@ -29,7 +29,7 @@ bool is_journal() {
     const char* stream = std::getenv("JOURNAL_STREAM");
     struct stat own {};
     return stream != nullptr && fstat(STDERR_FILENO, &own) == 0 &&
-           stream == shm::concat(own.st_dev, ":", own.st_ino);
+           stream == concat(own.st_dev, ":", own.st_ino);
   }();
   return kIsJournal;
 }
@@ -37,8 +37,8 @@ bool is_journal() {
 /// The journal has its own clock, and takes a line's level from its first characters.
 void emit(Level level, std::string_view text) {
   constexpr std::array kPriorities{SD_DEBUG, SD_INFO, SD_WARNING, SD_ERR};
-  const std::string line = shm::concat(
-      is_journal() ? kPriorities.at(static_cast<std::size_t>(level)) : "", shm::plain(text));
+  const std::string line =
+      concat(is_journal() ? kPriorities.at(static_cast<std::size_t>(level)) : "", plain(text));
   logger().log(translate(level), spdlog::string_view_t(line.data(), line.size()));
 }
 
@@ -53,19 +53,19 @@ void write(Level level, std::string_view line) {
   if (!logger().should_log(translate(level))) return;
   // The loop must not wait for whoever reads the log, or does not.
   static std::uint64_t dropped = 0;
-  if (!shm::await(STDERR_FILENO, POLLOUT, shm::Time())) {
+  if (!await(STDERR_FILENO, POLLOUT, Time())) {
     ++dropped;
     return;
   }
   if (dropped != 0) {
-    emit(Level::kWarn, shm::concat(std::exchange(dropped, 0),
-                                   " lines were dropped, because the log was not being read"));
+    emit(Level::kWarn, concat(std::exchange(dropped, 0),
+                              " lines were dropped, because the log was not being read"));
   }
   emit(level, line.substr(0, 2000));
 }
 
 void last_words(std::string_view line) {
-  std::fprintf(stderr, "%s%s\n", is_journal() ? SD_ERR : "huddled: ", shm::plain(line).c_str());
+  std::fprintf(stderr, "%s%s\n", is_journal() ? SD_ERR : "huddled: ", plain(line).c_str());
 }
 
 }  // namespace huddle::daemon::log

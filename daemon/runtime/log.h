@@ -15,9 +15,9 @@ void write(Level level, std::string_view line);
 /// Why the daemon cannot start or go on. It needs no `start`.
 void last_words(std::string_view line);
 
-void debug(const auto&... parts) { write(Level::kDebug, shm::concat(parts...)); }
-void info(const auto&... parts) { write(Level::kInfo, shm::concat(parts...)); }
-void warn(const auto&... parts) { write(Level::kWarn, shm::concat(parts...)); }
-void error(const auto&... parts) { write(Level::kError, shm::concat(parts...)); }
+void debug(const auto&... parts) { write(Level::kDebug, concat(parts...)); }
+void info(const auto&... parts) { write(Level::kInfo, concat(parts...)); }
+void warn(const auto&... parts) { write(Level::kWarn, concat(parts...)); }
+void error(const auto&... parts) { write(Level::kError, concat(parts...)); }
 
 }  // namespace huddle::daemon::log

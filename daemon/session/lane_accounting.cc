@@ -11,7 +11,7 @@ using shm::kBoardDepth;
 using shm::kJournalDepth;
 
 LaneClerk::LaneClerk(const Seating& seating)
-    : seating_(seating), clock_offset_(shm::clock_offset()), arrivals_(seating.size()) {
+    : seating_(seating), clock_offset_(clock_offset()), arrivals_(seating.size()) {
   ends_.fill(seating.logbook.founded());
 }
 
@@ -25,24 +25,24 @@ std::uint64_t LaneClerk::finished() const {
   return most;
 }
 
-shm::Time LaneClerk::time_of(std::int64_t on_board, shm::Time earliest, shm::Time latest) const {
-  const auto bound = [this](shm::Time time) { return time.time_since_epoch() - clock_offset_; };
-  const auto time = std::max(std::min(shm::Duration(on_board), bound(latest)), bound(earliest));
-  return shm::Time(time + clock_offset_);
+Time LaneClerk::time_of(std::int64_t on_board, Time earliest, Time latest) const {
+  const auto bound = [this](Time time) { return time.time_since_epoch() - clock_offset_; };
+  const auto time = std::max(std::min(Duration(on_board), bound(latest)), bound(earliest));
+  return Time(time + clock_offset_);
 }
 
-shm::Time LaneClerk::posted_at(std::size_t seat, std::uint64_t call, shm::Time now) const {
+Time LaneClerk::posted_at(std::size_t seat, std::uint64_t call, Time now) const {
   const JournalEntry& entry = seating_.board.lane_seat(seat).journal[call % kJournalDepth];
-  return time_of(shm::snapshot(entry.posted), ends_[call % kBoardDepth], now);
+  return time_of(snapshot(entry.posted), ends_[call % kBoardDepth], now);
 }
 
-void LaneClerk::record(std::uint64_t call, std::span<const std::uint64_t> read, shm::Time now) {
+void LaneClerk::record(std::uint64_t call, std::span<const std::uint64_t> read, Time now) {
   const shm::Board& board = seating_.board;
   // The first rank to have its result speaks for all. A call that was given whole may have none.
   JournalEntry first{.ended = INT64_MAX};
   for (std::size_t seat = 0; seat < seating_.size(); ++seat) {
     const bool has_finished = finished(seat) > call;
-    const JournalEntry entry = shm::snapshot(board.lane_seat(seat).journal[call % kJournalDepth]);
+    const JournalEntry entry = snapshot(board.lane_seat(seat).journal[call % kJournalDepth]);
     if (has_finished && entry.ended < first.ended) {
       first = entry;
     } else if (seat == 0) {
@@ -54,8 +54,8 @@ void LaneClerk::record(std::uint64_t call, std::span<const std::uint64_t> read, 
                        .bytes = std::min(first.bytes, shm::kMaxBufferBytes)};
 
   Logbook& logbook = seating_.logbook;
-  shm::Time& end = ends_[call % kBoardDepth];
-  shm::Time ended = time_of(first.ended, end, now);
+  Time& end = ends_[call % kBoardDepth];
+  Time ended = time_of(first.ended, end, now);
   for (std::size_t seat = 0; seat < arrivals_.size(); ++seat) {
     // A rank bids before it posts, so the others may finish a call that it has yet to post.
     const bool has_posted = board.seat(seat).posted.load() > call;
@@ -81,13 +81,13 @@ void LaneClerk::record(std::uint64_t call, std::span<const std::uint64_t> read, 
   add(shm::Phase::kReducing, reducing);
   add(deed.bytes != 0 ? shm::Phase::kCopying : shm::Phase::kQueueing, work - reducing);
   entry.rank = static_cast<std::int32_t>(latest - arrivals_.begin());
-  end = *earliest + shm::Duration(entry.duration);
+  end = *earliest + Duration(entry.duration);
   logbook.complete(entry, *earliest, *latest);
   if (deed.op != shm::Op::kUnknown) seating_.metrics.record(entry);
 }
 
 // The others have done all that they can, which is more than the one that they wait for has.
-std::vector<std::size_t> LaneClerk::stalled(std::uint64_t call, shm::Time since) const {
+std::vector<std::size_t> LaneClerk::stalled(std::uint64_t call, Time since) const {
   std::vector<std::uint64_t> stages(seating_.size());
   for (std::size_t seat = 0; seat < stages.size(); ++seat) {
     shm::LaneSeat& place = seating_.board.lane_seat(seat);

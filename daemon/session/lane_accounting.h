@@ -17,22 +17,22 @@ class LaneClerk {
   std::uint64_t finished(std::size_t seat) const;
   std::uint64_t finished() const;
   /// Of a call that the seat has offered, and that has not been recorded.
-  shm::Time posted_at(std::size_t seat, std::uint64_t call, shm::Time now) const;
+  Time posted_at(std::size_t seat, std::uint64_t call, Time now) const;
 
   /// Enters the oldest call in the logbook and the metrics, as a success. Seats have had so many
   /// of their entries `read`, and those are in the logbook already.
-  void record(std::uint64_t call, std::span<const std::uint64_t> read, shm::Time now);
+  void record(std::uint64_t call, std::span<const std::uint64_t> read, Time now);
   /// The seats that hold up a call that is under way, if none has moved since `since`.
-  std::vector<std::size_t> stalled(std::uint64_t call, shm::Time since) const;
+  std::vector<std::size_t> stalled(std::uint64_t call, Time since) const;
 
  private:
-  shm::Time time_of(std::int64_t on_board, shm::Time earliest, shm::Time latest) const;
+  Time time_of(std::int64_t on_board, Time earliest, Time latest) const;
 
   const Seating& seating_;
-  const shm::Duration clock_offset_;
+  const Duration clock_offset_;
   /// When the last call in each place of the board ended. The next cannot have begun before.
-  std::array<shm::Time, shm::kBoardDepth> ends_;
-  std::vector<shm::Time> arrivals_;
+  std::array<Time, shm::kBoardDepth> ends_;
+  std::vector<Time> arrivals_;
 };
 
 }  // namespace huddle::daemon

@@ -8,7 +8,6 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::Error;
 using shm::kBoardDepth;
 
 /// More than credits let other nodes send ahead.
@@ -56,7 +55,7 @@ Session::Session(const Services& services, const shm::Roster& roster, Node self,
   doorbell().arm();
 }
 
-void Session::hand_out_board(const shm::Token& group, const Patience& patience) {
+void Session::hand_out_board(const Token& group, const Patience& patience) {
   const auto silence = static_cast<std::uint32_t>(patience.silence().count());
   for (std::uint32_t seat = 0; seat < size_.seats; ++seat) {
     Member* member = seating_.occupants[seat].member;
@@ -83,7 +82,7 @@ bool Session::advance(Time now, std::uint64_t limit) {
   // A rank that has quit may be refilling its buffers. Looking first spares them, and looking again
   // after the last read keeps a result that was built from them from being reported.
   const auto check_for_quitter = [this] {
-    if (const auto reason = seating_.find_quitter()) throw Error(*reason);
+    if (const auto reason = seating_.find_quitter()) throw StatusError(*reason);
   };
   check_for_quitter();
   if (gpu_.failure()) {
@@ -151,7 +150,7 @@ void Session::record(Call& call, huddle_status status) {
   const Arrivals& arrivals = call.tally.arrivals;
   const Time start = call.stopwatch.start();
   const Time first = std::min(std::max(arrivals.first(), logbook.founded()), start);
-  const Time last = std::clamp(arrivals.last(), start, start + shm::Duration(entry.duration));
+  const Time last = std::clamp(arrivals.last(), start, start + Duration(entry.duration));
   entry.rank = static_cast<std::int32_t>(arrivals.last_rank());
   for (std::size_t seat = 0; seat < call.parties.size(); ++seat) {
     logbook.add_lateness(seat, first, call.parties[seat].posted);
@@ -167,7 +166,7 @@ void Session::complete(Call& call) {
   record(call, status);
   shm::Verdict& verdict = board_.bulletin().verdicts[call.number % kBoardDepth];
   if (rejection) {
-    metrics_.count_error(shm::status_name(status));
+    metrics_.count_error(status_name(status));
     verdict.set(*rejection);
     return;
   }
@@ -181,7 +180,7 @@ void Session::complete(Call& call) {
   verdict.status = HUDDLE_OK;
 }
 
-void Session::close(const Error& cause) {
+void Session::close(const StatusError& cause) {
   if (is_closed()) return;
   follow_lane();
   engine_.reset();
@@ -194,7 +193,7 @@ void Session::close(const Error& cause) {
   announce_ends();
 }
 
-void Session::fail(const Error& cause) {
+void Session::fail(const StatusError& cause) {
   close(cause);
   post_office_->abandon(cause.status);
   post_office_.reset();
@@ -225,7 +224,7 @@ bool Session::count_failed_calls() {
     const shm::Seat& place = board_.seat(seat);
     const std::uint64_t posted = std::min(place.posted.load(), completed_ + kBoardDepth);
     for (; failures_counted_ < posted; ++failures_counted_) {
-      const auto entry = shm::snapshot(place.entries[failures_counted_ % kBoardDepth]);
+      const auto entry = snapshot(place.entries[failures_counted_ % kBoardDepth]);
       const shm::Collective collective = entry.signature.collective;
       if (is_valid(collective)) metrics_.count_failure(op_of(collective), closure_);
     }
@@ -237,7 +236,7 @@ Intake::Deadline Session::earliest_deadline() const {
   return intake_ ? intake_->earliest_deadline(completed_) : Intake::Deadline{};
 }
 
-std::optional<Error> Session::pending_rejection(std::size_t seat) const {
+std::optional<StatusError> Session::pending_rejection(std::size_t seat) const {
   const shm::Seat& place = board_.seat(seat);
   const std::size_t oldest = completed_ % kBoardDepth;
   if (place.posted.load() <= completed_ || place.entries[oldest].rejected == 0) return std::nullopt;

@@ -5,9 +5,9 @@
 
 #include "daemon/cuda/group_gpu.h"
 #include "daemon/engine/engine.h"
-#include "daemon/session/submission_reader.h"
-#include "daemon/session/services.h"
 #include "daemon/p2p/engine.h"
+#include "daemon/session/services.h"
+#include "daemon/session/submission_reader.h"
 
 namespace huddle::daemon {
 
@@ -21,7 +21,7 @@ class Session {
           const std::vector<Occupant>& occupants, Account& account, const Share& share,
           Routes& routes, Logbook& logbook, const std::function<void()>& wake);
 
-  void hand_out_board(const shm::Token& group, const Patience& patience);
+  void hand_out_board(const Token& group, const Patience& patience);
   void mark_dropped(std::size_t seat) { board_.seat(seat).is_dropped.store(1); }
   void pulse() { board_.bulletin().pulse.store(++pulses_, std::memory_order_relaxed); }
   shm::Doorbell& doorbell() { return board_.bulletin().doorbell; }
@@ -31,9 +31,9 @@ class Session {
   bool advance(Time now, std::uint64_t limit);
   /// Lets go of the buffers of collectives that are not complete, then fails those and later ones.
   /// If a GPU is still at work on them, the ranks are told by a later `advance`.
-  void close(const shm::Error& cause);
+  void close(const StatusError& cause);
   /// The same for all calls. The post office is gone afterwards.
-  void fail(const shm::Error& cause);
+  void fail(const StatusError& cause);
 
   /// As in FrameSink.
   std::byte* landing(Node from, const FrameHeader& header);
@@ -46,12 +46,12 @@ class Session {
   PostOffice& post_office() { return *post_office_; }
 
   /// The earliest deadline among the calls that `advance` has read since this was last called.
-  Time take_new_deadline() { return std::exchange(new_deadline_, shm::kNever); }
+  Time take_new_deadline() { return std::exchange(new_deadline_, kNever); }
   /// Among collectives.
   Intake::Deadline earliest_deadline() const;
   /// What was wrong with a seat's part in the oldest collective, which others may not have made
   /// yet.
-  std::optional<shm::Error> pending_rejection(std::size_t seat) const;
+  std::optional<StatusError> pending_rejection(std::size_t seat) const;
   Report report_on(std::uint64_t call, Time now) const;
   /// Adds what the logbook does not know to the statuses of the seats.
   void describe(std::vector<shm::RankStatus>& ranks, Time now) const;
@@ -72,11 +72,11 @@ class Session {
   const shm::BoardSize size_;
   const Charge board_charge_;
   Account reserve_;
-  shm::Descriptor segment_;
+  Descriptor segment_;
   shm::Board board_;
   cuda::GroupGpu gpu_;
   const Seating seating_;
-  shm::Descriptor doorbell_;
+  Descriptor doorbell_;
   Watch doorbell_watch_;
 
   Exchange exchange_;
@@ -88,12 +88,12 @@ class Session {
   std::uint64_t completed_ = 0;
   std::uint64_t progress_ = 0;
   std::uint32_t pulses_ = 0;
-  Time new_deadline_ = shm::kNever;
+  Time new_deadline_ = kNever;
   Time last_advance_;
   huddle_status closure_ = HUDDLE_OK;
   /// Until they are on the board.
-  std::optional<shm::Error> untold_closure_;
-  std::optional<shm::Error> untold_failure_;
+  std::optional<StatusError> untold_closure_;
+  std::optional<StatusError> untold_failure_;
   std::uint64_t failures_counted_ = 0;
 };
 

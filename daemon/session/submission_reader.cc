@@ -9,7 +9,6 @@ namespace {
 
 using shm::BoardEntry;
 using shm::Collective;
-using shm::Error;
 using shm::kBoardDepth;
 
 /// libhuddle has checked all this already, with better words.
@@ -36,7 +35,7 @@ bool is_well_formed(const BoardEntry& entry, int ranks) {
 
 }  // namespace
 
-bool Intake::read(std::uint64_t completed, shm::Time now, shm::Time& deadline) {
+bool Intake::read(std::uint64_t completed, Time now, Time& deadline) {
   bool is_for_daemon = false;
   for (std::size_t seat = 0; seat < read_.size(); ++seat) {
     const shm::Seat& place = seating_.board.seat(seat);
@@ -47,7 +46,7 @@ bool Intake::read(std::uint64_t completed, shm::Time now, shm::Time& deadline) {
       throw seating_.blame(seat, HUDDLE_ERROR_RANK_LOST, "has corrupted its shared memory");
     }
     while (read_[seat] < posted) {
-      BoardEntry entry = shm::snapshot(place.entries[read_[seat] % kBoardDepth]);
+      BoardEntry entry = snapshot(place.entries[read_[seat] % kBoardDepth]);
       // A rank that has run ahead in the lane may have been writing over that entry.
       if (lane_.finished(seat) > completed) break;
       if (!seating_.board.has_lane()) entry.offer = shm::Offer::kDeclined;
@@ -58,10 +57,9 @@ bool Intake::read(std::uint64_t completed, shm::Time now, shm::Time& deadline) {
   return is_for_daemon;
 }
 
-shm::Time Intake::add(std::size_t seat, std::uint64_t number, const BoardEntry& entry,
-                      shm::Time now) {
+Time Intake::add(std::size_t seat, std::uint64_t number, const BoardEntry& entry, Time now) {
   const std::size_t place = number % kBoardDepth;
-  const shm::Time posted =
+  const Time posted =
       entry.offer != shm::Offer::kDeclined ? lane_.posted_at(seat, number, now) : now;
   Arrival& arrival = arrivals_[place];
   if (number == seen_) {
@@ -76,7 +74,7 @@ shm::Time Intake::add(std::size_t seat, std::uint64_t number, const BoardEntry& 
   ++arrival.entries;
   arrival.ballot.add(entry.offer,
                      entry.signature == arrival.call->signature && entry.amount == arrival.amount);
-  const shm::Time deadline = shm::deadline_after(posted, entry.timeout_ms);
+  const Time deadline = deadline_after(posted, entry.timeout_ms);
   if (deadline < arrival.deadline.when) arrival.deadline = {deadline, number, entry.timeout_ms};
 
   Call& call = *arrival.call;
@@ -86,8 +84,8 @@ shm::Time Intake::add(std::size_t seat, std::uint64_t number, const BoardEntry& 
     call.parties[seat].charge = seating_.charge_call(seat);
     describe(call, seat, entry);
     call.tally.add(rank, entry.signature);
-  } catch (Error& rejection) {
-    if (!shm::is_failure(rejection.status)) rejection.status = HUDDLE_ERROR_ARGUMENT;
+  } catch (StatusError& rejection) {
+    if (!is_failure(rejection.status)) rejection.status = HUDDLE_ERROR_ARGUMENT;
     rejection.culprit = static_cast<std::int32_t>(rank);
     call.tally.add(rejection);
   }
@@ -178,9 +176,9 @@ const shm::Ballot* Intake::next_ballot() const {
 std::uint64_t Intake::follow_lane(std::uint64_t completed) {
   if (taken_ != completed) return 0;
   const std::uint64_t finished = std::min(lane_.finished(), completed + shm::kJournalDepth);
-  shm::Time now;
+  Time now;
   while (taken_ < finished || (next_ballot() != nullptr && next_ballot()->is_given)) {
-    if (taken_ == completed) now = shm::Clock::now();
+    if (taken_ == completed) now = Clock::now();
     lane_.record(taken_, read_, now);
     arrivals_[taken_ % kBoardDepth].call.reset();
     seen_ = std::max(seen_, ++taken_);
@@ -189,7 +187,7 @@ std::uint64_t Intake::follow_lane(std::uint64_t completed) {
   return taken_ - completed;
 }
 
-std::vector<std::size_t> Intake::stalled_in_lane(std::uint64_t completed, shm::Time since) const {
+std::vector<std::size_t> Intake::stalled_in_lane(std::uint64_t completed, Time since) const {
   const shm::Ballot* ballot = next_ballot();
   if (taken_ != completed || ballot == nullptr || !ballot->is_for_lane) return {};
   return lane_.stalled(completed, since);

@@ -4,10 +4,10 @@
 #include <memory>
 #include <vector>
 
-#include "daemon/cluster/messages.h"
 #include "daemon/call/call.h"
-#include "daemon/session/lane_accounting.h"
+#include "daemon/cluster/messages.h"
 #include "daemon/ranks/local_ranks.h"
+#include "daemon/session/lane_accounting.h"
 
 namespace huddle::daemon {
 
@@ -16,7 +16,7 @@ namespace huddle::daemon {
 class Intake {
  public:
   struct Deadline {
-    shm::Time when = shm::kNever;
+    Time when = kNever;
     std::uint64_t call = 0;
     std::int64_t timeout_ms = 0;
   };
@@ -26,13 +26,13 @@ class Intake {
 
   /// Copies out new entries, lowers `deadline` to theirs, and reports whether any of them needs the
   /// daemon. Throws if a rank has corrupted its seat.
-  bool read(std::uint64_t completed, shm::Time now, shm::Time& deadline);
+  bool read(std::uint64_t completed, Time now, Time& deadline);
   /// The next call, once all of the node's ranks have posted it, unless it is the lane's.
   std::unique_ptr<Call> take();
   /// Records the calls from `completed` on that have succeeded in the lane, and says how many.
   std::uint64_t follow_lane(std::uint64_t completed);
   /// As LaneClerk::stalled, if the oldest call is the lane's.
-  std::vector<std::size_t> stalled_in_lane(std::uint64_t completed, shm::Time since) const;
+  std::vector<std::size_t> stalled_in_lane(std::uint64_t completed, Time since) const;
 
   Deadline earliest_deadline(std::uint64_t completed) const;
   std::vector<Report::Absentee> absent_from(std::uint64_t call) const;
@@ -49,8 +49,7 @@ class Intake {
   };
 
   /// Returns the entry's deadline.
-  shm::Time add(std::size_t seat, std::uint64_t number, const shm::BoardEntry& entry,
-                shm::Time now);
+  Time add(std::size_t seat, std::uint64_t number, const shm::BoardEntry& entry, Time now);
   /// Of the next call to be taken, or null until all have posted it.
   const shm::Ballot* next_ballot() const;
   void describe(Call& call, std::size_t seat, const shm::BoardEntry& entry) const;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "daemon/sharing/reaper.h"
 #include "base/text.h"
+#include "daemon/sharing/reaper.h"
 
 namespace huddle::daemon {
 namespace {
@@ -36,11 +36,10 @@ Charge Account::charge(Resource resource, std::uint64_t amount) {
   const std::uint64_t available = quota - std::min(quota, used(resource));
   if (amount > available && behind_ != nullptr) return behind_->charge(resource, amount);
   if (amount > available) {
-    throw shm::Error(
-        HUDDLE_ERROR_QUOTA,
-        shm::concat("user ", user_, " is at the quota for ", kUnits[which], ": ", amount,
-                    " needed, ", available, " of ", quota, " available. Raise quotas.",
-                    kResourceNames[which], " in the daemon's configuration"));
+    throw StatusError(HUDDLE_ERROR_QUOTA,
+                      concat("user ", user_, " is at the quota for ", kUnits[which], ": ", amount,
+                             " needed, ", available, " of ", quota, " available. Raise quotas.",
+                             kResourceNames[which], " in the daemon's configuration"));
   }
   return overdraw(resource, amount);
 }
@@ -53,7 +52,7 @@ Charge Account::overdraw(Resource resource, std::uint64_t amount) {
   return charge;
 }
 
-std::shared_ptr<const shm::Mapping> Account::map(const shm::Descriptor& segment) {
+std::shared_ptr<const shm::Mapping> Account::map(const Descriptor& segment) {
   const auto file = shm::SegmentFile::of(segment);
   if (const auto known = mappings_.find(file); known != mappings_.end()) {
     if (auto mapping = known->second.lock()) return mapping;
@@ -62,8 +61,8 @@ std::shared_ptr<const shm::Mapping> Account::map(const shm::Descriptor& segment)
     std::erase_if(mappings_, [](const auto& it) { return it.second.expired(); });
   }
   if (mappings_.size() == kMostSegments) {
-    throw shm::Error(HUDDLE_ERROR_QUOTA, shm::concat("user ", user_, " has shared ", kMostSegments,
-                                                     " segments, which is the limit"));
+    throw StatusError(HUDDLE_ERROR_QUOTA, concat("user ", user_, " has shared ", kMostSegments,
+                                                 " segments, which is the limit"));
   }
   auto held = std::make_shared<Charge>(charge(Resource::kMemory, file.bytes));
   const auto unmap = [held, undertaker = undertaker_](const shm::Mapping* it) {
@@ -76,9 +75,9 @@ std::shared_ptr<const shm::Mapping> Account::map(const shm::Descriptor& segment)
   return mapping;
 }
 
-void Account::discard(shm::Descriptor descriptor) {
+void Account::discard(Descriptor descriptor) {
   if (!descriptor) return;
-  undertaker_->bury(std::make_shared<std::pair<Charge, shm::Descriptor>>(
+  undertaker_->bury(std::make_shared<std::pair<Charge, Descriptor>>(
       overdraw(Resource::kConnections, 1), std::move(descriptor)));
 }
 

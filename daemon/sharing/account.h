@@ -81,10 +81,10 @@ class Account {
   Charge charge(Resource resource, std::uint64_t amount);
 
   /// A segment is mapped and charged once, however many of the user's groups use it.
-  std::shared_ptr<const shm::Mapping> map(const shm::Descriptor& segment);
+  std::shared_ptr<const shm::Mapping> map(const Descriptor& segment);
 
   /// Closes a descriptor that came from the user. Until that is done it counts as a connection.
-  void discard(shm::Descriptor descriptor);
+  void discard(Descriptor descriptor);
   /// Whether many are waiting behind one that is slow to close.
   bool is_clogged() const;
 

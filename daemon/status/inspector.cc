@@ -64,7 +64,7 @@ void Inspector::Survey::begin() {
   status_ = inspector_.describe(request_, user_, groups);
   end_.set(Time());
   for (std::size_t i = 0; !request_.for_trace && i < groups.size(); ++i) ask(*groups[i], i);
-  rested = began + std::min<shm::Duration>(kRest * (Clock::now() - began), kPatienceWithNodes);
+  rested = began + std::min<Duration>(kRest * (Clock::now() - began), kPatienceWithNodes);
 }
 
 Inspector::Listing Inspector::admit(pid_t pid, uid_t user) {
@@ -116,7 +116,7 @@ shm::DaemonStatus Inspector::describe(const shm::Inspect& request, uid_t user,
   shm::DaemonStatus status = describe_node(is_visible);
   try {
     status.addresses = cluster_.addresses(request.interfaces);
-  } catch (const shm::Error& error) {
+  } catch (const StatusError& error) {
     status.address_fault = error.message;
   }
 

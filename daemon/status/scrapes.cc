@@ -25,7 +25,7 @@ struct Scrapes::Hatch {
     return latest;
   }
 
-  const shm::Descriptor bell{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"};
+  const Descriptor bell{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"};
   std::mutex mutex;
   std::condition_variable answered;
   std::shared_ptr<const shm::DaemonStatus> latest = std::make_shared<shm::DaemonStatus>();

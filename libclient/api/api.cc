@@ -12,13 +12,13 @@ using client::guarded;
 using client::last_error;
 using client::required;
 using client::usable;
-using huddle::shm::concat;
-using huddle::shm::Error;
+using huddle::concat;
+using huddle::StatusError;
 
 namespace {
 
 /// Whether the call has ended by the deadline.
-bool ended(const huddle_request& request, huddle::shm::Time deadline) {
+bool ended(const huddle_request& request, huddle::Time deadline) {
   if (request.operation->done) return true;
   const auto group = request.group.lock();
   return group ? group->wait(*request.operation, deadline) : request.operation->done.load();
@@ -27,7 +27,7 @@ bool ended(const huddle_request& request, huddle::shm::Time deadline) {
 void throw_its_error(huddle_request& request) {
   if (!request.operation->error) return;
   request.has_told_error = true;
-  throw Error(*request.operation->error);
+  throw StatusError(*request.operation->error);
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ huddle_status huddle_alloc(size_t bytes, void** memory) {
     required(memory, "huddle_alloc", "result") = nullptr;
     try {
       *memory = client::allocate(bytes);
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       throw error.about("huddle_alloc");
     }
   });
@@ -97,17 +97,18 @@ huddle_status huddle_device_forget(const void* memory) {
 huddle_status huddle_test(huddle_request* request, int* done) {
   return guarded([&] {
     required(done, "huddle_test", "result") = 0;
-    *done = ended(usable(request, "huddle_test", "request"), huddle::shm::Time()) ? 1 : 0;
+    *done = ended(usable(request, "huddle_test", "request"), huddle::Time()) ? 1 : 0;
     if (*done != 0) throw_its_error(*request);
   });
 }
 
 huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms) {
   return guarded([&] {
-    const auto deadline = huddle::shm::deadline_after(huddle::shm::Clock::now(), timeout_ms);
+    const auto deadline = huddle::deadline_after(huddle::Clock::now(), timeout_ms);
     if (!ended(usable(request, "huddle_wait", "request"), deadline)) {
-      throw Error(HUDDLE_PENDING, concat(request->operation->title(), " is still pending after ",
-                                         huddle::shm::in_seconds(timeout_ms)));
+      throw StatusError(HUDDLE_PENDING,
+                        concat(request->operation->title(), " is still pending after ",
+                               huddle::in_seconds(timeout_ms)));
     }
     throw_its_error(*request);
   });
@@ -135,6 +136,6 @@ const char* huddle_last_error(void) { return last_error.message.data(); }
 
 int huddle_last_culprit(void) { return last_error.culprit; }
 
-const char* huddle_status_name(huddle_status status) { return huddle::shm::status_name(status); }
+const char* huddle_status_name(huddle_status status) { return huddle::status_name(status); }
 
 const char* huddle_version(void) { return HUDDLE_RELEASE; }

@@ -5,13 +5,13 @@
 
 #include <new>
 
-#include "shm/memory/control_segment.h"
 #include "base/text.h"
+#include "shm/memory/control_segment.h"
 
 namespace huddle::client {
 
 /// It has no destructor, because a program's exit handlers run after its thread-locals' do.
-inline thread_local shm::Verdict last_error{HUDDLE_OK, shm::kNobody, {}};
+inline thread_local shm::Verdict last_error{HUDDLE_OK, kNobody, {}};
 
 template <class Body>
 huddle_status guarded(const Body& body) noexcept {
@@ -21,12 +21,12 @@ huddle_status guarded(const Body& body) noexcept {
   huddle_status status = HUDDLE_OK;
   try {
     body();
-  } catch (const shm::Error& error) {
+  } catch (const StatusError& error) {
     last_error.set(status = error.status, error.message, error.culprit);
   } catch (const std::bad_alloc&) {
-    last_error.set(status = HUDDLE_ERROR_QUOTA, "out of memory", shm::kNobody);
+    last_error.set(status = HUDDLE_ERROR_QUOTA, "out of memory", kNobody);
   } catch (const std::exception& error) {
-    last_error.set(status = HUDDLE_ERROR_SYSTEM, error.what(), shm::kNobody);
+    last_error.set(status = HUDDLE_ERROR_SYSTEM, error.what(), kNobody);
   }
   pthread_setcancelstate(cancel_state, &cancel_state);
   return status;
@@ -35,8 +35,8 @@ huddle_status guarded(const Body& body) noexcept {
 template <class T>
 T& required(T* pointer, const char* function, const char* parameter) {
   if (pointer == nullptr) {
-    throw shm::Error(HUDDLE_ERROR_ARGUMENT,
-                     shm::concat(function, " was passed NULL as its ", parameter));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat(function, " was passed NULL as its ", parameter));
   }
   return *pointer;
 }

@@ -1,6 +1,6 @@
 // The C API's collectives, sends and receives.
-#include "libclient/call/arguments.h"
 #include "libclient/api/handles.h"
+#include "libclient/call/arguments.h"
 #include "libclient/call/sparse.h"
 
 using huddle::client::Call;
@@ -13,7 +13,7 @@ using huddle::shm::Collective;
 namespace {
 
 namespace client = huddle::client;
-using huddle::shm::Error;
+using huddle::StatusError;
 
 template <class Describe, class... Rest>
 std::shared_ptr<Call> make_call(const client::Arguments& arguments, Caller caller,
@@ -22,7 +22,7 @@ std::shared_ptr<Call> make_call(const client::Arguments& arguments, Caller calle
   try {
     describe(*call, arguments, caller);
     describe_buffers(*call, caller, rest...);
-  } catch (const Error& mistake) {
+  } catch (const StatusError& mistake) {
     call->reject(mistake, caller.rank);
   }
   return call;
@@ -43,8 +43,8 @@ std::shared_ptr<Call> make_plain(const client::Order& order, Caller caller) {
   return make_call(order.arguments, caller, describe_plain, order.in, order.out, order.count);
 }
 
-huddle_status plain(const char* function, huddle_group* handle, huddle_request** request,
-                    const client::Order& order) {
+huddle_status plain_call(const char* function, huddle_group* handle, huddle_request** request,
+                         const client::Order& order) {
   if (request == nullptr) {
     return client::guarded([&] { client::group_of(handle, function)->run(order, make_plain); });
   }
@@ -87,7 +87,7 @@ huddle_status parcel(const char* function, huddle_group* handle, huddle_request*
     try {
       take_options(*made, options);
       describe_parcel(*made, message, group.size());
-    } catch (const Error& mistake) {
+    } catch (const StatusError& mistake) {
       made->reject(mistake, group.rank());
     }
     return made;
@@ -99,29 +99,29 @@ huddle_status parcel(const char* function, huddle_group* handle, huddle_request*
 huddle_status huddle_allreduce(huddle_group* group, const void* in, void* out, size_t count,
                                huddle_dtype dtype, huddle_op op, const huddle_call_options* options,
                                huddle_request** request) {
-  return plain(__func__, group, request,
-               {{Collective::kAllreduce, options, dtype, op}, in, out, count});
+  return plain_call(__func__, group, request,
+                    {{Collective::kAllreduce, options, dtype, op}, in, out, count});
 }
 
 huddle_status huddle_reduce(huddle_group* group, const void* in, void* out, size_t count,
                             huddle_dtype dtype, huddle_op op, int root,
                             const huddle_call_options* options, huddle_request** request) {
-  return plain(__func__, group, request,
-               {{Collective::kReduce, options, dtype, op, root}, in, out, count});
+  return plain_call(__func__, group, request,
+                    {{Collective::kReduce, options, dtype, op, root}, in, out, count});
 }
 
 huddle_status huddle_broadcast(huddle_group* group, const void* in, void* out, size_t count,
                                huddle_dtype dtype, int root, const huddle_call_options* options,
                                huddle_request** request) {
-  return plain(__func__, group, request,
-               {{Collective::kBroadcast, options, dtype, {}, root}, in, out, count});
+  return plain_call(__func__, group, request,
+                    {{Collective::kBroadcast, options, dtype, {}, root}, in, out, count});
 }
 
 huddle_status huddle_allgather(huddle_group* group, const void* in, void* out, size_t count,
                                huddle_dtype dtype, const huddle_call_options* options,
                                huddle_request** request) {
-  return plain(__func__, group, request,
-               {{Collective::kAllgather, options, dtype}, in, out, count});
+  return plain_call(__func__, group, request,
+                    {{Collective::kAllgather, options, dtype}, in, out, count});
 }
 
 huddle_status huddle_allgatherv(huddle_group* group, const void* in, void* out,
@@ -134,8 +134,8 @@ huddle_status huddle_allgatherv(huddle_group* group, const void* in, void* out,
 huddle_status huddle_gather(huddle_group* group, const void* in, void* out, size_t count,
                             huddle_dtype dtype, int root, const huddle_call_options* options,
                             huddle_request** request) {
-  return plain(__func__, group, request,
-               {{Collective::kGather, options, dtype, {}, root}, in, out, count});
+  return plain_call(__func__, group, request,
+                    {{Collective::kGather, options, dtype, {}, root}, in, out, count});
 }
 
 huddle_status huddle_gatherv(huddle_group* group, const void* in, void* out, const size_t* counts,
@@ -148,8 +148,8 @@ huddle_status huddle_gatherv(huddle_group* group, const void* in, void* out, con
 huddle_status huddle_scatter(huddle_group* group, const void* in, void* out, size_t count,
                              huddle_dtype dtype, int root, const huddle_call_options* options,
                              huddle_request** request) {
-  return plain(__func__, group, request,
-               {{Collective::kScatter, options, dtype, {}, root}, in, out, count});
+  return plain_call(__func__, group, request,
+                    {{Collective::kScatter, options, dtype, {}, root}, in, out, count});
 }
 
 huddle_status huddle_scatterv(huddle_group* group, const void* in, void* out, const size_t* counts,
@@ -162,8 +162,8 @@ huddle_status huddle_scatterv(huddle_group* group, const void* in, void* out, co
 huddle_status huddle_reduce_scatter(huddle_group* group, const void* in, void* out, size_t count,
                                     huddle_dtype dtype, huddle_op op,
                                     const huddle_call_options* options, huddle_request** request) {
-  return plain(__func__, group, request,
-               {{Collective::kReduceScatter, options, dtype, op}, in, out, count});
+  return plain_call(__func__, group, request,
+                    {{Collective::kReduceScatter, options, dtype, op}, in, out, count});
 }
 
 huddle_status huddle_reduce_scatterv(huddle_group* group, const void* in, void* out,
@@ -176,7 +176,8 @@ huddle_status huddle_reduce_scatterv(huddle_group* group, const void* in, void* 
 huddle_status huddle_alltoall(huddle_group* group, const void* in, void* out, size_t count,
                               huddle_dtype dtype, const huddle_call_options* options,
                               huddle_request** request) {
-  return plain(__func__, group, request, {{Collective::kAlltoall, options, dtype}, in, out, count});
+  return plain_call(__func__, group, request,
+                    {{Collective::kAlltoall, options, dtype}, in, out, count});
 }
 
 huddle_status huddle_alltoallv(huddle_group* group, const void* in, void* out,
@@ -229,7 +230,7 @@ huddle_status huddle_reduce_scatter_coalesced(huddle_group* group, const huddle_
 
 huddle_status huddle_barrier(huddle_group* group, const huddle_call_options* options,
                              huddle_request** request) {
-  return plain(__func__, group, request, {{Collective::kBarrier, options}});
+  return plain_call(__func__, group, request, {{Collective::kBarrier, options}});
 }
 
 huddle_status huddle_sparse_allreduce(huddle_group* group, const huddle_sparse_tensor* in,

@@ -27,9 +27,9 @@ template <class Handle>
 Handle& usable(Handle* pointer, const char* function, const char* parameter) {
   Handle& handle = required(pointer, function, parameter);
   if (handle.fork_depth != fork_depth()) {
-    throw shm::Error(HUDDLE_ERROR_ARGUMENT,
-                     shm::concat(function, " was passed a ", parameter,
-                                 " that belongs to the process that this one was forked from"));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat(function, " was passed a ", parameter,
+                             " that belongs to the process that this one was forked from"));
   }
   return handle;
 }
@@ -53,7 +53,7 @@ huddle_status start(const char* function, huddle_group* handle, huddle_request**
     if (request != nullptr) {
       *request = ticket.release();
     } else if (operation->error) {
-      throw shm::Error(*operation->error);
+      throw StatusError(*operation->error);
     }
   });
 }

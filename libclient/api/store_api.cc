@@ -15,10 +15,10 @@ using client::guarded;
 using client::required;
 using client::store_of;
 using client::StoreUrl;
-using huddle::shm::Clock;
-using huddle::shm::concat;
-using huddle::shm::deadline_after;
-using huddle::shm::Error;
+using huddle::Clock;
+using huddle::concat;
+using huddle::deadline_after;
+using huddle::StatusError;
 
 struct huddle_store {
   std::shared_ptr<client::Store> store;
@@ -49,7 +49,7 @@ huddle_status make_store(const char* function, huddle_store** store, const Make&
 
 std::shared_ptr<client::Store> client::store_of(const huddle_store* handle, const char* function) {
   if (required(handle, function, "store").fork_depth != fork_depth()) {
-    throw Error(
+    throw StatusError(
         HUDDLE_ERROR_ARGUMENT,
         concat(function,
                " was passed a store that belongs to the process that this one was forked from"));
@@ -85,8 +85,8 @@ huddle_status huddle_store_from_callbacks(const huddle_store_callbacks* callback
     huddle_store_callbacks known = HUDDLE_STORE_CALLBACKS_INIT;
     try {
       known = client::read_options(callbacks, known, "huddle_store_callbacks");
-    } catch (const Error& error) {
-      throw Error(error.status, concat(function, " was passed ", error.message));
+    } catch (const StatusError& error) {
+      throw StatusError(error.status, concat(function, " was passed ", error.message));
     }
     required(known.set, function, "set callback");
     required(known.wait_get, function, "wait_get callback");
@@ -129,8 +129,8 @@ huddle_status huddle_store_wait_get(huddle_store* store, const char* key, int64_
         store_of(store, function)
             ->wait_get(text(key, function, "key"), deadline_after(Clock::now(), timeout_ms));
     if (!found) {
-      throw huddle::shm::timeout_error(timeout_ms, "the store has no " + huddle::shm::quote(key),
-                                       huddle::shm::kNobody);
+      throw huddle::timeout_error(timeout_ms, "the store has no " + huddle::quote(key),
+                                  huddle::kNobody);
     }
     // With its terminator, so that an empty value too has an address.
     *value = std::malloc(found->size() + 1);

@@ -2,8 +2,6 @@
 
 namespace huddle::client {
 
-using shm::Error;
-
 Attachment::Attachment(std::shared_ptr<Connection> daemon, shm::Attach request)
     : daemon_(std::move(daemon)), request_(std::move(request)) {
   // Every rank on the roster is known to have been there a moment ago.
@@ -11,7 +9,7 @@ Attachment::Attachment(std::shared_ptr<Connection> daemon, shm::Attach request)
   std::int64_t& timeout_ms = request_.timeout_ms;
   timeout_ms = timeout_ms < 0 ? kLongestMs : std::min(timeout_ms, kLongestMs);
   // The daemon keeps the same time, and can say who is missing.
-  deadline_ = shm::deadline_after(shm::Clock::now(), timeout_ms) + std::chrono::seconds(3);
+  deadline_ = deadline_after(Clock::now(), timeout_ms) + std::chrono::seconds(3);
   daemon_->send(request_);
   answer_ = daemon_->expect<shm::Attached>(deadline_);
 }
@@ -20,23 +18,24 @@ std::shared_ptr<Group> Attachment::await_everyone(const Habits& habits,
                                                   const std::function<void()>& check) && {
   const auto check_time_too = [&] {
     check();
-    if (shm::Clock::now() >= deadline_) {
-      throw Error(HUDDLE_ERROR_DAEMON_LOST, daemon_->describe() + " does not answer");
+    if (Clock::now() >= deadline_) {
+      throw StatusError(HUDDLE_ERROR_DAEMON_LOST, daemon_->describe() + " does not answer");
     }
   };
   const auto rank = static_cast<int>(request_.rank);
   const auto blame = [rank, name = request_.roster.describe(request_.rank)](
                          huddle_status status, const std::string& words) {
-    return Error(status, shm::concat(name, " ", words), rank);
+    return StatusError(status, concat(name, " ", words), rank);
   };
   return enter(daemon_, std::move(request_.roster), rank, habits, check_time_too, blame);
 }
 
-std::shared_ptr<Group> enter(const std::shared_ptr<Connection>& daemon, shm::Roster roster,
-                             int rank, const Habits& habits, const std::function<void()>& check,
-                             const std::function<Error(huddle_status, const std::string&)>& blame) {
+std::shared_ptr<Group> enter(
+    const std::shared_ptr<Connection>& daemon, shm::Roster roster, int rank, const Habits& habits,
+    const std::function<void()>& check,
+    const std::function<StatusError(huddle_status, const std::string&)>& blame) {
   const auto withdraw = [&](huddle_status status, const std::string& reason) {
-    Error cause = blame(status, "cannot take its place: " + reason);
+    StatusError cause = blame(status, "cannot take its place: " + reason);
     daemon->leave(cause);
     return cause;
   };
@@ -44,7 +43,7 @@ std::shared_ptr<Group> enter(const std::shared_ptr<Connection>& daemon, shm::Ros
   std::shared_ptr<Group> group;
   try {
     group = std::make_shared<Group>(std::move(roster), rank, board, daemon, habits);
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     throw withdraw(error.status, error.message);
   } catch (const std::bad_alloc&) {
     throw withdraw(HUDDLE_ERROR_QUOTA, "out of memory");

@@ -20,7 +20,7 @@ class Attachment {
  private:
   std::shared_ptr<Connection> daemon_;
   shm::Attach request_;
-  shm::Time deadline_;
+  Time deadline_;
   shm::Attached answer_;
 };
 
@@ -29,6 +29,6 @@ class Attachment {
 std::shared_ptr<Group> enter(
     const std::shared_ptr<Connection>& daemon, shm::Roster roster, int rank, const Habits& habits,
     const std::function<void()>& check,
-    const std::function<shm::Error(huddle_status, const std::string&)>& blame);
+    const std::function<StatusError(huddle_status, const std::string&)>& blame);
 
 }  // namespace huddle::client

@@ -3,9 +3,6 @@
 namespace huddle::client::meeting {
 namespace {
 
-using shm::concat;
-using shm::Error;
-
 std::string members_of(const Applicant& applicant) {
   const std::vector<std::int32_t>& global = applicant.global_ranks;
   if (global.empty()) return concat("global ranks 0 to ", applicant.size - 1);
@@ -19,25 +16,25 @@ std::string members_of(const Applicant& applicant) {
 
 std::uint64_t scope_of(const Applicant& applicant) {
   if (applicant.job.empty() && applicant.global_ranks.empty()) return 0;
-  return shm::fingerprint(shm::encode(applicant.job) + shm::encode(applicant.global_ranks));
+  return fingerprint(encode(applicant.job) + encode(applicant.global_ranks));
 }
 
 std::string name_of_job(const std::string& job) {
-  return job.empty() ? "a job with no identity" : "job " + shm::quote(job);
+  return job.empty() ? "a job with no identity" : "job " + quote(job);
 }
 
 }  // namespace
 
 std::optional<Details> Greeting::read_details() const {
   try {
-    if (version.protocol == shm::kClientProtocol) return shm::decode<Details>(details);
-  } catch (const Error&) {
+    if (version.protocol == shm::kClientProtocol) return decode<Details>(details);
+  } catch (const StatusError&) {
   }
   return std::nullopt;
 }
 
 Meeting::Meeting(const Applicant& applicant, Store& store)
-    : me_(applicant), store_(store), claim_{shm::Token::random(),   applicant.process,
+    : me_(applicant), store_(store), claim_{Token::random(),        applicant.process,
                                             applicant.job,          members_of(applicant),
                                             scope_of(applicant),    applicant.size,
                                             applicant.global_rank()} {}
@@ -53,36 +50,36 @@ std::string Meeting::shared_key(std::string_view leaf) const {
 void Meeting::try_to(const std::function<void()>& inform) {
   try {
     inform();
-  } catch (const Error&) {
+  } catch (const StatusError&) {
   }
 }
 
 void Meeting::discard(const std::string& name) {
   try {
     if (store_removes_) store_.remove(name);
-  } catch (const Error&) {
+  } catch (const StatusError&) {
     // Each try at a silent server would take long.
     store_removes_ = false;
   }
 }
 
-void Meeting::object(std::vector<shm::Token> attempts, const Error& error) {
-  try_to([&] { store_.set(key("objection"), shm::encode(Objection{attempts, error})); });
+void Meeting::object(std::vector<Token> attempts, const StatusError& error) {
+  try_to([&] { store_.set(key("objection"), encode(Objection{attempts, error})); });
 }
 
-Error Meeting::as_mine(const Error& fault) const {
-  if (fault.culprit != shm::kNobody) return fault;
+StatusError Meeting::as_mine(const StatusError& fault) const {
+  if (fault.culprit != kNobody) return fault;
   return {fault.status, concat("rank ", me_.rank, ": ", fault.message), me_.rank};
 }
 
-Error Meeting::absence(const std::vector<int>& ranks) const {
+StatusError Meeting::absence(const std::vector<int>& ranks) const {
   const std::string who =
-      shm::list_ranks(ranks.size(), [&](std::size_t i) { return concat("rank ", ranks[i]); });
+      list_ranks(ranks.size(), [&](std::size_t i) { return concat("rank ", ranks[i]); });
   const char* verb = ranks.size() == 1 ? " has not joined" : " have not joined";
-  return shm::timeout_error(me_.timeout_ms, who + verb, ranks.front());
+  return timeout_error(me_.timeout_ms, who + verb, ranks.front());
 }
 
-Error Meeting::rivalry(const Process& rival) const {
+StatusError Meeting::rivalry(const Process& rival) const {
   return {HUDDLE_ERROR_MISMATCH,
           concat("rank ", me_.rank, " is claimed twice, by ", me_.process.describe(), " and by ",
                  rival.describe(), ". Either two processes have the same RANK, or two jobs share ",
@@ -92,7 +89,7 @@ Error Meeting::rivalry(const Process& rival) const {
 
 std::string Meeting::contrast(const Claim& other) const {
   if (other.job == claim_.job) {
-    return concat(other.process.describe(), " asks for ", shm::plain(other.members),
+    return concat(other.process.describe(), " asks for ", plain(other.members),
                   ", but this rank for ", claim_.members);
   }
   return concat(other.process.describe(), " is of ", name_of_job(other.job),
@@ -102,9 +99,9 @@ std::string Meeting::contrast(const Claim& other) const {
 
 std::optional<std::string> Meeting::confront_host() {
   if (const auto rival = read<Beacon>(key("host"))) {
-    const Error error = rivalry(rival->host.process);
+    const StatusError error = rivalry(rival->host.process);
     object({rival->host.attempt}, error);
-    throw Error(error);
+    throw StatusError(error);
   }
   const auto other = read<Beacon>(shared_key("any-host"));
   if (!other || other->host.scope == claim_.scope) return std::nullopt;

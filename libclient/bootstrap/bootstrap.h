@@ -3,8 +3,8 @@
 
 #include <variant>
 
-#include "libclient/bootstrap/rendezvous.h"
 #include "base/codec.h"
+#include "libclient/bootstrap/rendezvous.h"
 #include "shm/messages/messages.h"
 
 namespace huddle::client::meeting {
@@ -15,7 +15,7 @@ inline constexpr std::chrono::milliseconds kBeat{400};
 /// Who is joining, and what it has asked for.
 struct Claim {
   /// New for each join by each process. Rank 0's names the round.
-  shm::Token attempt;
+  Token attempt;
   Process process;
   std::string job;
   /// "global ranks 2 and 3".
@@ -53,13 +53,13 @@ struct Details {
   }
 };
 
-// Greeting, Error and Invitation keep their layout in every protocol, so that a difference can be
-// reported.
+// Greeting, StatusError and Invitation keep their layout in every protocol, so that a difference
+// can be reported.
 struct Greeting {
-  shm::Token nonce;
-  shm::Token round;
+  Token nonce;
+  Token round;
   shm::Hello version;
-  std::optional<shm::Error> withdrawal;
+  std::optional<StatusError> withdrawal;
   std::string details;
 
   /// Nothing if they are of another protocol.
@@ -68,9 +68,9 @@ struct Greeting {
 };
 
 struct Invitation {
-  shm::Token round;
+  Token round;
   /// Rank 0's node. A rank elsewhere learns from it that its daemon has to listen.
-  shm::Token node;
+  Token node;
 
   void fields(auto& codec) { codec(round, node); }
 };
@@ -82,12 +82,12 @@ struct RosterIsOut {
   void fields(auto& /*codec*/) {}
 };
 
-using Answer = std::variant<shm::Error, Invitation, RosterIsOut, WideInvitation>;
+using Answer = std::variant<StatusError, Invitation, RosterIsOut, WideInvitation>;
 
 struct PostedRoster {
   /// Without its secret.
   shm::Roster roster;
-  std::vector<shm::Token> encrypted_secrets;
+  std::vector<Token> encrypted_secrets;
   std::vector<std::uint64_t> process_ids;
 
   void fields(auto& codec) { codec(roster, encrypted_secrets, process_ids); }
@@ -95,15 +95,15 @@ struct PostedRoster {
 
 /// Fails the round in which any of these attempts takes part.
 struct Objection {
-  std::vector<shm::Token> attempts;
-  shm::Error error;
+  std::vector<Token> attempts;
+  StatusError error;
 
   void fields(auto& codec) { codec(attempts, error); }
 };
 
 /// From a rank that has long found only another group's beacon, for that beacon's writer.
 struct Bystander {
-  shm::Token round;
+  Token round;
   Claim claim;
   /// The key at which it waits for an answer.
   std::string mailbox;
@@ -123,16 +123,16 @@ class Meeting {
   std::string key(std::string_view leaf) const;
   /// Of all groups with this name.
   std::string shared_key(std::string_view leaf) const;
-  std::string greeting_key(int rank) const { return key(shm::concat("greeting/", rank)); }
-  std::string answer_key(const shm::Token& nonce) const { return key("answer/" + nonce.hex()); }
+  std::string greeting_key(int rank) const { return key(concat("greeting/", rank)); }
+  std::string answer_key(const Token& nonce) const { return key("answer/" + nonce.hex()); }
 
   /// Nothing for debris too, which will be overwritten.
   template <class Record>
   std::optional<Record> read(const std::string& name) {
     const auto bytes = store_.get(name);
     try {
-      if (bytes) return shm::decode<Record>(*bytes);
-    } catch (const shm::Error&) {
+      if (bytes) return decode<Record>(*bytes);
+    } catch (const StatusError&) {
     }
     return std::nullopt;
   }
@@ -140,12 +140,12 @@ class Meeting {
   static void try_to(const std::function<void()>& inform);
   /// Old keys do no harm, so a store that cannot remove one does not change the join's outcome.
   void discard(const std::string& name);
-  void object(std::vector<shm::Token> attempts, const shm::Error& error);
+  void object(std::vector<Token> attempts, const StatusError& error);
 
   /// This rank's own fault, as the others are told it.
-  shm::Error as_mine(const shm::Error& fault) const;
-  shm::Error absence(const std::vector<int>& ranks) const;
-  shm::Error rivalry(const Process& rival) const;
+  StatusError as_mine(const StatusError& fault) const;
+  StatusError absence(const std::vector<int>& ranks) const;
+  StatusError rivalry(const Process& rival) const;
   /// "pid 7 on node-b is of job "b", but this rank is of job "a"", or the same of their members.
   std::string contrast(const Claim& other) const;
 
@@ -159,8 +159,9 @@ class Meeting {
 
 /// Each takes the rank's daemon, or else why it has none, and returns as rendezvous() does.
 std::vector<std::uint64_t> run_host(const Applicant& applicant, Store& store, LocalDaemon* daemon,
-                                    const std::optional<shm::Error>& fault);
+                                    const std::optional<StatusError>& fault);
 std::vector<std::uint64_t> run_visitor(const Applicant& applicant, Store& store,
-                                       LocalDaemon* daemon, const std::optional<shm::Error>& fault);
+                                       LocalDaemon* daemon,
+                                       const std::optional<StatusError>& fault);
 
 }  // namespace huddle::client::meeting

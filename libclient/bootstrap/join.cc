@@ -2,20 +2,16 @@
 
 #include <algorithm>
 
+#include "libclient/api/store_api.h"
 #include "libclient/bootstrap/attach.h"
 #include "libclient/bootstrap/join_params.h"
 #include "libclient/connection/discovery.h"
 #include "libclient/process/environment.h"
 #include "libclient/process/options.h"
-#include "libclient/api/store_api.h"
 #include "libclient/stores/hosting.h"
 
 namespace huddle::client {
 namespace {
-
-using shm::Clock;
-using shm::concat;
-using shm::Error;
 
 /// How long a daemon may take over something that waits for no other rank.
 constexpr std::chrono::seconds kDaemonPatience{30};
@@ -49,13 +45,13 @@ class ConnectedDaemon final : public LocalDaemon {
                            Clock::now() + kDaemonPatience);
   }
 
-  std::vector<shm::Token> attach_first(shm::Roster roster) override {
+  std::vector<Token> attach_first(shm::Roster roster) override {
     shm::Attach request{std::move(roster), shm::Rank{0}, me_.timeout_ms};
     request.wants_encrypted_secrets = me_.size > 1;
     return attachment_.emplace(connection_, std::move(request)).answer().encrypted_secrets;
   }
 
-  void attach(shm::Roster roster, const shm::Token& encrypted_secret) override {
+  void attach(shm::Roster roster, const Token& encrypted_secret) override {
     attachment_.emplace(connection_, shm::Attach{std::move(roster), shm::Rank{me_.rank},
                                                  me_.timeout_ms, encrypted_secret});
   }
@@ -76,7 +72,7 @@ std::shared_ptr<Group> meet(Applicant applicant, Store& store) {
   Discovery found;
   try {
     found = connect_to_daemon(applicant.deadline);
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     withdraw(applicant, store, error);
     throw;
   }
@@ -84,10 +80,10 @@ std::shared_ptr<Group> meet(Applicant applicant, Store& store) {
   ConnectedDaemon daemon(applicant, found.connection);
   try {
     remember(applicant, rendezvous(applicant, store, daemon));
-  } catch (const Error& error) {
-    found.connection->leave(error.culprit != shm::kNobody
+  } catch (const StatusError& error) {
+    found.connection->leave(error.culprit != kNobody
                                 ? error
-                                : Error(error.status, "could not join: " + error.message));
+                                : StatusError(error.status, "could not join: " + error.message));
     throw;
   }
   return std::move(daemon.group);
@@ -99,20 +95,20 @@ std::shared_ptr<TcpServer> host_for(const Applicant& applicant, const StoreUrl& 
   const auto while_busy = [&] {
     std::shared_ptr<Store> store;
     try {
-      if (may_be_a_store) store = open_store(url, shm::Time(), applicant.timeout_ms);
+      if (may_be_a_store) store = open_store(url, Time(), applicant.timeout_ms);
       if (store) other_job = confront_host(applicant, *store);
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       if (error.status == HUDDLE_ERROR_MISMATCH) throw;
       may_be_a_store = store != nullptr;
     }
   };
   try {
     return host_store(url, {is_on_one_machine(applicant.size), while_busy});
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     if (!other_job || error.status != HUDDLE_ERROR_STORE) throw;
-    throw Error(HUDDLE_ERROR_MISMATCH,
-                concat("another group of that name is meeting at ", url.text(), ": ", *other_job),
-                0);
+    throw StatusError(
+        HUDDLE_ERROR_MISMATCH,
+        concat("another group of that name is meeting at ", url.text(), ": ", *other_job), 0);
   }
 }
 
@@ -121,7 +117,7 @@ std::shared_ptr<Group> meet_as_host(const Applicant& applicant, const StoreUrl& 
   const auto server = host_for(applicant, url);
   try {
     return meet(applicant, *server);
-  } catch (const Error&) {
+  } catch (const StatusError&) {
     // The others are still reading why.
     server->linger();
     throw;
@@ -130,16 +126,16 @@ std::shared_ptr<Group> meet_as_host(const Applicant& applicant, const StoreUrl& 
 
 std::shared_ptr<Group> meet_at_rank_0(const Applicant& applicant, const StoreUrl& url) {
   // Set once rank 0 has answered, and its server has then hung up.
-  std::optional<Error> loss_of_host;
+  std::optional<StatusError> loss_of_host;
   for (;;) {
     std::shared_ptr<Store> store;
     try {
-      const shm::Time limit = loss_of_host ? Clock::now() + kTimeToRestart : shm::kNever;
+      const Time limit = loss_of_host ? Clock::now() + kTimeToRestart : kNever;
       store = open_store(url, std::min(applicant.deadline, limit), applicant.timeout_ms);
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       if (error.status != HUDDLE_ERROR_TIMEOUT) throw;
       throw loss_of_host.value_or(
-          Error(error.status, error.message + ", which rank 0 should host", 0));
+          StatusError(error.status, error.message + ", which rank 0 should host", 0));
     }
     try {
       return meet(applicant, *store);
@@ -152,14 +148,14 @@ std::shared_ptr<Group> meet_at_rank_0(const Applicant& applicant, const StoreUrl
                              "rank 0 was lost in the middle of the join: " + loss.message, 0);
       }
       if (Clock::now() < applicant.deadline) continue;
-      throw shm::timeout_error(applicant.timeout_ms, "rank 0 has not joined: " + loss.message, 0);
+      throw timeout_error(applicant.timeout_ms, "rank 0 has not joined: " + loss.message, 0);
     }
   }
 }
 
 std::shared_ptr<Group> meet_at_store(Applicant& applicant, const huddle_join_options& options) {
   const auto note_venue = [&](const std::string& address) {
-    applicant.venue = shm::fingerprint(concat(
+    applicant.venue = fingerprint(concat(
         applicant.job, " ", applicant.job_is_one_run ? 0 : applicant.process.origin, " ", address));
   };
   if (options.store != nullptr) {
@@ -179,19 +175,19 @@ std::shared_ptr<Group> meet_at_store(Applicant& applicant, const huddle_join_opt
 
 /// A join that has ended leaves nothing in the store. So a process that comes late for a rank that
 /// another has taken finds nobody there, and only its daemon can tell it why.
-std::optional<Error> find_earlier_claim(const Applicant& me) {
+std::optional<StatusError> find_earlier_claim(const Applicant& me) {
   try {
     const auto daemon = connect_to_daemon(Clock::now(), /*may_start=*/false).connection;
     if (!daemon) return std::nullopt;
     daemon->send(shm::FindRank{me.venue, me.group, me.size, shm::Rank{me.rank}, me.global_rank()});
     const auto found = daemon->expect<shm::FoundRank>(Clock::now() + std::chrono::seconds(1));
     if (found.pids.empty() || std::ranges::count(found.pids, getpid()) != 0) return std::nullopt;
-    return shm::timeout_error(
+    return timeout_error(
         me.timeout_ms,
         concat("rank ", me.rank, " is claimed twice: the group is running with pid ",
                found.pids.front(), " in this place. Two processes have the same RANK"),
         me.rank);
-  } catch (const Error&) {
+  } catch (const StatusError&) {
     return std::nullopt;
   }
 }
@@ -202,8 +198,8 @@ std::shared_ptr<Group> join(const huddle_join_options* given) {
   huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
   try {
     options = read_options(given, options, "huddle_join_options");
-  } catch (const Error& error) {
-    throw Error(error.status, "huddle_join was passed " + error.message);
+  } catch (const StatusError& error) {
+    throw StatusError(error.status, "huddle_join was passed " + error.message);
   }
 
   Applicant applicant{.group = options.name != nullptr ? options.name : "world"};
@@ -214,10 +210,10 @@ std::shared_ptr<Group> join(const huddle_join_options* given) {
     }
     complete(applicant, options);
     return meet_at_store(applicant, options);
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     const auto better =
         error.status == HUDDLE_ERROR_TIMEOUT ? find_earlier_claim(applicant) : std::nullopt;
-    const std::string name = shm::quote(applicant.group.substr(0, shm::kMaxNameBytes));
+    const std::string name = quote(applicant.group.substr(0, shm::kMaxNameBytes));
     throw shm::with_global_ranks(better.value_or(error).about("joining group " + name),
                                  applicant.global_ranks);
   }

@@ -88,7 +88,7 @@ void complete(Applicant& applicant, const huddle_join_options& options) {
   identify_job(applicant, options);
   applicant.process = Process::self();
   applicant.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : default_timeout_ms();
-  applicant.deadline = shm::deadline_after(shm::Clock::now(), applicant.timeout_ms);
+  applicant.deadline = deadline_after(Clock::now(), applicant.timeout_ms);
 }
 
 }  // namespace huddle::client

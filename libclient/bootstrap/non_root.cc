@@ -5,11 +5,6 @@ namespace huddle::client::meeting {
 namespace {
 
 using namespace std::chrono_literals;
-using shm::Clock;
-using shm::concat;
-using shm::Error;
-using shm::Time;
-using shm::Token;
 
 /// How long a rank that cannot join waits for a rank 0 to tell.
 constexpr auto kTimeToTell = 2s;
@@ -35,7 +30,7 @@ struct BeaconWatch {
 class Visitor : Meeting {
  public:
   Visitor(const Applicant& applicant, Store& store, LocalDaemon* daemon,
-          const std::optional<Error>& fault)
+          const std::optional<StatusError>& fault)
       : Meeting(applicant, store), daemon_(daemon) {
     if (!fault) return;
     withdrawal_ = as_mine(*fault);
@@ -52,7 +47,7 @@ class Visitor : Meeting {
     } catch (StoreLost& loss) {
       loss.was_invited = round_.has_value();
       throw;
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       // It may have hosted the store, as it does PyTorch's.
       if (error.status != HUDDLE_ERROR_STORE || !host_ || !host_->has_ended(/*wait=*/true)) throw;
       throw death_of_host();
@@ -62,7 +57,7 @@ class Visitor : Meeting {
     std::vector<std::uint64_t> process_ids;
     try {
       process_ids = attach();
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       // Its daemon may not know the group, and then cannot tell the others.
       object({*round_}, as_mine(error));
       throw;
@@ -76,13 +71,13 @@ class Visitor : Meeting {
     // More than twice only if rank 0 restarts, or finds late that the group spans machines.
     for (;;) {
       const std::string mailbox = answer_key(post_greeting());
-      if (withdrawal_ && round_) throw Error(*withdrawal_);
-      const auto answer = shm::decode<Answer>(await_answer(mailbox));
+      if (withdrawal_ && round_) throw StatusError(*withdrawal_);
+      const auto answer = decode<Answer>(await_answer(mailbox));
       // After a failure the greeting stays, for ranks that time out to see who is absent.
       if (std::holds_alternative<RosterIsOut>(answer)) discard(greeting_key(me_.rank));
       discard(mailbox);
       if (std::holds_alternative<RosterIsOut>(answer) && round_) return;
-      if (const auto* refusal = std::get_if<Error>(&answer)) throw Error(*refusal);
+      if (const auto* refusal = std::get_if<StatusError>(&answer)) throw StatusError(*refusal);
       if (const auto* wide = std::get_if<WideInvitation>(&answer)) accept(*wide, true);
       if (const auto* plain = std::get_if<Invitation>(&answer)) accept(*plain, false);
     }
@@ -91,12 +86,12 @@ class Visitor : Meeting {
   void accept(const Invitation& invitation, bool spans_machines) {
     if (round_ != invitation.round) host_.reset();
     round_ = invitation.round;
-    host_ended_ = shm::kNever;
+    host_ended_ = kNever;
     if (withdrawal_ || invitation.node == daemon_->node().id) return;
     try {
       daemon_->listen(spans_machines);
       listens_for_other_machines_ = spans_machines;
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       withdrawal_ = as_mine(error);
     }
   }
@@ -116,8 +111,8 @@ class Visitor : Meeting {
     greeting.nonce = Token::random();
     greeting.round = round_.value_or(Token());
     greeting.withdrawal = withdrawal_;
-    greeting.details = shm::encode(details);
-    store_.set(greeting_key(me_.rank), shm::encode(greeting));
+    greeting.details = encode(details);
+    store_.set(greeting_key(me_.rank), encode(greeting));
     return greeting.nonce;
   }
 
@@ -129,7 +124,7 @@ class Visitor : Meeting {
       check_own_greeting();
       if (!follow_host() && !round_) look_for_other_jobs(mailbox);
     }
-    if (withdrawal_) throw Error(*withdrawal_);
+    if (withdrawal_) throw StatusError(*withdrawal_);
     if (!round_) {
       discard(greeting_key(me_.rank));
       throw likely_cause_.value_or(absence({0}));
@@ -139,22 +134,23 @@ class Visitor : Meeting {
       if (follow_host()) give_up(absence(find_absent()));
       if (auto answer = store_.wait_get(mailbox, Clock::now() + kBeat / 8)) return *answer;
     }
-    give_up(shm::timeout_error(
-        me_.timeout_ms, describe_host() + " stopped answering in the middle of the join", 0));
+    give_up(timeout_error(me_.timeout_ms,
+                          describe_host() + " stopped answering in the middle of the join", 0));
   }
 
   void check_own_greeting() {
     const auto found = read<Greeting>(greeting_key(me_.rank));
     if (!found) {
-      throw Error(HUDDLE_ERROR_MISMATCH,
-                  concat("rank ", me_.rank, " is claimed twice, and another process has taken the ",
-                         "place of ", me_.process.describe(),
-                         ". Either two processes have the same RANK, or the store has lost a key"),
-                  me_.rank);
+      throw StatusError(
+          HUDDLE_ERROR_MISMATCH,
+          concat("rank ", me_.rank, " is claimed twice, and another process has taken the ",
+                 "place of ", me_.process.describe(),
+                 ". Either two processes have the same RANK, or the store has lost a key"),
+          me_.rank);
     }
     const auto theirs = found->read_details();
     if (!theirs || theirs->claim.attempt == claim_.attempt) return;
-    const Error error = rivalry(theirs->claim.process);
+    const StatusError error = rivalry(theirs->claim.process);
     object({claim_.attempt, theirs->claim.attempt}, error);
     // The rival finds this greeting in place of its own.
     give_up(error);
@@ -162,7 +158,7 @@ class Visitor : Meeting {
 
   /// Whether rank 0 has shown life since the last look.
   bool follow_host() {
-    if (host_ && host_ended_ == shm::kNever && host_->has_ended()) host_ended_ = Clock::now();
+    if (host_ && host_ended_ == kNever && host_->has_ended()) host_ended_ = Clock::now();
     if (host_ended_ < Clock::now() - kTimeToRestart) give_up(death_of_host());
     const auto beacon = read<Beacon>(key("host"));
     if (!beacon) return false;
@@ -187,8 +183,7 @@ class Visitor : Meeting {
         "another group of that name is meeting at the store: " + contrast(beacon->host), me_.rank);
     if (Clock::now() < std::min(began_ + kTimeForOwnHost, deadline_ - 2 * kBeat)) return;
     try_to([&] {
-      store_.set(shared_key("bystander"),
-                 shm::encode(Bystander{beacon->host.attempt, claim_, mailbox}));
+      store_.set(shared_key("bystander"), encode(Bystander{beacon->host.attempt, claim_, mailbox}));
     });
     // Within a job, only that rank 0 knows whether the two groups contradict each other.
     if (beacon->host.job != claim_.job) give_up(*likely_cause_);
@@ -199,7 +194,9 @@ class Visitor : Meeting {
     return beacon ? concat("rank 0 (", beacon->host.process.describe(), ")") : "rank 0";
   }
 
-  Error death_of_host() const { return {HUDDLE_ERROR_RANK_LOST, describe_host() + " died", 0}; }
+  StatusError death_of_host() const {
+    return {HUDDLE_ERROR_RANK_LOST, describe_host() + " died", 0};
+  }
 
   std::vector<int> find_absent() {
     std::vector<int> absent;
@@ -211,22 +208,23 @@ class Visitor : Meeting {
     return absent;
   }
 
-  [[noreturn]] void give_up(Error reason) {
+  [[noreturn]] void give_up(StatusError reason) {
     withdrawal_ = reason;
     try_to([&] { post_greeting(); });
-    throw Error(std::move(reason));
+    throw StatusError(std::move(reason));
   }
 
   std::vector<std::uint64_t> attach() {
     const auto bytes = store_.wait_get(key("roster"), Clock::now() + kTimeForRoster);
-    if (!bytes) throw Error(HUDDLE_ERROR_STORE, "the roster has vanished from the store");
-    auto [roster, secrets, process_ids] = shm::decode<PostedRoster>(*bytes);
+    if (!bytes) throw StatusError(HUDDLE_ERROR_STORE, "the roster has vanished from the store");
+    auto [roster, secrets, process_ids] = decode<PostedRoster>(*bytes);
     const auto rank = static_cast<std::size_t>(me_.rank);
     if (roster.round != round_ || roster.ranks.size() != static_cast<std::size_t>(me_.size) ||
         index(roster.ranks[rank].node) >= secrets.size()) {
-      throw Error(HUDDLE_ERROR_MISMATCH,
-                  "the roster in the store is of another join. Two jobs share the store, and need "
-                  "different values of HUDDLE_JOB");
+      throw StatusError(
+          HUDDLE_ERROR_MISMATCH,
+          "the roster in the store is of another join. Two jobs share the store, and need "
+          "different values of HUDDLE_JOB");
     }
     const Token secret = secrets[index(roster.ranks[rank].node)];
     daemon_->attach(std::move(roster), secret);
@@ -237,9 +235,9 @@ class Visitor : Meeting {
   LocalDaemon* const daemon_;
   const Time began_ = Clock::now();
   Time deadline_ = me_.deadline;
-  std::optional<Error> withdrawal_;
+  std::optional<StatusError> withdrawal_;
   /// For a timeout with no invitation.
-  std::optional<Error> likely_cause_;
+  std::optional<StatusError> likely_cause_;
   std::optional<Token> round_;
   bool has_displaced_another_ = false;
   bool listens_for_other_machines_ = false;
@@ -248,13 +246,14 @@ class Visitor : Meeting {
   BeaconWatch other_beacon_;
   /// Of the process that sent the invitation, and when it was found to have ended.
   std::optional<ProcessWatch> host_;
-  Time host_ended_ = shm::kNever;
+  Time host_ended_ = kNever;
 };
 
 }  // namespace
 
 std::vector<std::uint64_t> run_visitor(const Applicant& applicant, Store& store,
-                                       LocalDaemon* daemon, const std::optional<Error>& fault) {
+                                       LocalDaemon* daemon,
+                                       const std::optional<StatusError>& fault) {
   return Visitor(applicant, store, daemon, fault).run();
 }
 

@@ -6,7 +6,7 @@ namespace huddle::client {
 namespace {
 
 std::vector<std::uint64_t> take_part(const Applicant& applicant, Store& store, LocalDaemon* daemon,
-                                     const std::optional<shm::Error>& fault) {
+                                     const std::optional<StatusError>& fault) {
   return (applicant.rank == 0 ? meeting::run_host : meeting::run_visitor)(applicant, store, daemon,
                                                                           fault);
 }
@@ -18,10 +18,10 @@ std::vector<std::uint64_t> rendezvous(const Applicant& applicant, Store& store,
   return take_part(applicant, store, &daemon, std::nullopt);
 }
 
-void withdraw(const Applicant& applicant, Store& store, const shm::Error& fault) {
+void withdraw(const Applicant& applicant, Store& store, const StatusError& fault) {
   try {
     take_part(applicant, store, nullptr, fault);
-  } catch (const shm::Error&) {
+  } catch (const StatusError&) {
     // It always fails, and the caller has the first cause.
   }
 }

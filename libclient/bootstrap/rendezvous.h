@@ -45,7 +45,7 @@ struct Applicant {
   int rank = 0;
   int size = 0;
   std::int64_t timeout_ms = 0;
-  shm::Time deadline;
+  Time deadline;
   std::uint64_t flags = 0;
   std::uint32_t weight = 1;
   bool uses_lane = true;
@@ -78,8 +78,8 @@ class LocalDaemon {
   /// Afterwards its card has addresses.
   virtual void listen(bool spans_machines) = 0;
   /// For rank 0, which attaches first. Returns the secret, encrypted for each node.
-  virtual std::vector<shm::Token> attach_first(shm::Roster roster) = 0;
-  virtual void attach(shm::Roster roster, const shm::Token& encrypted_secret) = 0;
+  virtual std::vector<Token> attach_first(shm::Roster roster) = 0;
+  virtual void attach(shm::Roster roster, const Token& encrypted_secret) = 0;
   /// Returns once every rank has attached. Meanwhile it calls `check`, which may throw.
   virtual void await_everyone(const std::function<void()>& check) = 0;
 
@@ -93,7 +93,7 @@ std::vector<std::uint64_t> rendezvous(const Applicant& applicant, Store& store,
                                       LocalDaemon& daemon);
 
 /// For a rank that cannot join: tells those that are at the store within a moment.
-void withdraw(const Applicant& applicant, Store& store, const shm::Error& fault);
+void withdraw(const Applicant& applicant, Store& store, const StatusError& fault);
 
 /// For a rank 0 that finds another process hosting its store. If that is a rival, both fail, and
 /// this throws. If it is gathering another job, this says which.

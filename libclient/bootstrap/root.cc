@@ -6,19 +6,13 @@
 namespace huddle::client::meeting {
 namespace {
 
-using shm::Clock;
-using shm::concat;
-using shm::Error;
-using shm::Time;
-using shm::Token;
-
 /// Long enough for a rival to look around twice.
 constexpr std::chrono::milliseconds kTimeToObject{1000};
 
 class Host : Meeting {
  public:
   Host(const Applicant& applicant, Store& store, LocalDaemon* daemon,
-       const std::optional<Error>& fault)
+       const std::optional<StatusError>& fault)
       : Meeting(applicant, store),
         daemon_(daemon),
         guests_(static_cast<std::size_t>(applicant.size)) {
@@ -28,9 +22,9 @@ class Host : Meeting {
   std::vector<std::uint64_t> run() {
     try {
       if (me_.size > 1) gather();
-      if (fault_) throw Error(*fault_);
+      if (fault_) throw StatusError(*fault_);
       post_roster(make_roster());
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       // A quota is the user's, and no rank's fault.
       try_to([&] { dismiss(error.status == HUDDLE_ERROR_QUOTA ? error : as_mine(error)); });
       throw;
@@ -39,7 +33,7 @@ class Host : Meeting {
     // After a failure the roster stays: it leads a slow rank to its daemon, which has the cause.
     daemon_->await_everyone([this] {
       look_for_objection();
-      if (fault_) throw Error(*fault_);
+      if (fault_) throw StatusError(*fault_);
     });
     if (me_.size > 1) discard(key("roster"));
     return process_ids();
@@ -51,7 +45,7 @@ class Host : Meeting {
     std::optional<Token> invited;
     /// Of the last greeting that was read, if that was of this protocol.
     std::optional<Details> details;
-    std::optional<Error> withdrawal;
+    std::optional<StatusError> withdrawal;
     /// The nonce of the greeting that answered the invitation.
     std::optional<Token> present;
   };
@@ -72,7 +66,7 @@ class Host : Meeting {
 
   void gather() {
     Time deadline = me_.deadline;
-    for (shm::Backoff backoff;;) {
+    for (Backoff backoff;;) {
       std::vector<int> absent = sweep(/*recheck=*/false);
       if (absent.empty() && !is_holding()) {
         // A rank that answered early may have withdrawn, restarted or been displaced since.
@@ -83,7 +77,7 @@ class Host : Meeting {
       // Stay a moment, so that ranks that are about to arrive hear of the fault too.
       if (fault_) deadline = std::min(deadline, Clock::now() + std::chrono::seconds(1));
       if (std::exchange(news_, false)) backoff = {};
-      if (!backoff.pause(absent.empty() ? shm::kNever : deadline)) {
+      if (!backoff.pause(absent.empty() ? kNever : deadline)) {
         throw fault_.value_or(explain_absence(absent));
       }
     }
@@ -93,7 +87,7 @@ class Host : Meeting {
 
   /// Leaves time for an objection, but not so much that the others time out.
   void hold() {
-    shm::Duration length = kTimeToObject;
+    Duration length = kTimeToObject;
     if (me_.timeout_ms >= 0 && me_.timeout_ms < 4 * kTimeToObject.count()) {
       length = std::chrono::milliseconds(me_.timeout_ms / 4);
     }
@@ -114,7 +108,7 @@ class Host : Meeting {
   void beat() {
     const Time began = Clock::now();
     look_for_rivals();
-    const std::string beacon = shm::encode(Beacon{claim_, beats_});
+    const std::string beacon = encode(Beacon{claim_, beats_});
     store_.set(key("host"), beacon);
     // These keys are shared with other jobs, whose files in a directory may not be ours to use.
     try_to([&] {
@@ -124,7 +118,7 @@ class Host : Meeting {
     ++beats_;
     // A slow store must still have most of its time for the round itself.
     const Time now = Clock::now();
-    next_beat_ = now + std::max<shm::Duration>(kBeat, 4 * (now - began));
+    next_beat_ = now + std::max<Duration>(kBeat, 4 * (now - began));
   }
 
   void look_for_rivals() {
@@ -169,10 +163,10 @@ class Host : Meeting {
       if (global != stranger_->global_rank || guest(rank).present) continue;
       fault_.emplace(HUDDLE_ERROR_MISMATCH,
                      concat("rank ", rank, " (", stranger_->process.describe(), ") asks for ",
-                            shm::plain(stranger_->members), ", but rank 0 for ", claim_.members),
+                            plain(stranger_->members), ", but rank 0 for ", claim_.members),
                      rank);
       if (bystander->mailbox.starts_with(shared_key(""))) {
-        store_.set(bystander->mailbox, shm::encode(Answer(*fault_)));
+        store_.set(bystander->mailbox, encode(Answer(*fault_)));
       }
     }
   }
@@ -226,21 +220,21 @@ class Host : Meeting {
     const bool is_far = daemon_ != nullptr && known.details &&
                         known.details->node.network != daemon_->node().network;
     store_.set(answer_key(nonce),
-               shm::encode(spans_machines_ || is_far ? Answer(WideInvitation{invitation})
-                                                     : Answer(invitation)));
+               encode(spans_machines_ || is_far ? Answer(WideInvitation{invitation})
+                                                : Answer(invitation)));
     news_ = true;
   }
 
-  std::optional<Error> find_fault(int rank, const Greeting& greeting) {
+  std::optional<StatusError> find_fault(int rank, const Greeting& greeting) {
     const auto mismatch = [&](const auto&... words) {
-      return Error(HUDDLE_ERROR_MISMATCH, concat("rank ", rank, words...), rank);
+      return StatusError(HUDDLE_ERROR_MISMATCH, concat("rank ", rank, words...), rank);
     };
     if (!guest(rank).details) {
-      return Error(HUDDLE_ERROR_VERSION,
-                   concat("rank ", rank, " has libhuddle ", greeting.version.release, " (protocol ",
-                          greeting.version.protocol, "), but rank 0 has ", shm::kRelease,
-                          " (protocol ", shm::kClientProtocol, ")"),
-                   rank);
+      return StatusError(HUDDLE_ERROR_VERSION,
+                         concat("rank ", rank, " has libhuddle ", greeting.version.release,
+                                " (protocol ", greeting.version.protocol, "), but rank 0 has ",
+                                shm::kRelease, " (protocol ", shm::kClientProtocol, ")"),
+                         rank);
     }
     if (greeting.withdrawal) return greeting.withdrawal;
     const Details& theirs = *guest(rank).details;
@@ -266,8 +260,8 @@ class Host : Meeting {
     return std::nullopt;
   }
 
-  Error explain_absence(const std::vector<int>& absent) {
-    Error error = absence(absent);
+  StatusError explain_absence(const std::vector<int>& absent) {
+    StatusError error = absence(absent);
     if (const auto& withdrawal = guest(absent.front()).withdrawal) {
       error.message += ". Its last attempt failed: " + withdrawal->message;
     } else if (stranger_) {
@@ -320,7 +314,7 @@ class Host : Meeting {
     if (me_.size == 1) return;
     roster.secret = {};
     store_.set(key("roster"),
-               shm::encode(PostedRoster{std::move(roster), std::move(encrypted), process_ids()}));
+               encode(PostedRoster{std::move(roster), std::move(encrypted), process_ids()}));
   }
 
   void dismiss(const Answer& answer) {
@@ -329,7 +323,7 @@ class Host : Meeting {
       discard(key("host"));
       try_to([&] { store_.remove(shared_key("any-host")); });
     }
-    const std::string bytes = shm::encode(answer);
+    const std::string bytes = encode(answer);
     for (const Guest& known : guests_) {
       if (!known.present) {
         if (known.invited) discard(answer_key(*known.invited));
@@ -342,7 +336,7 @@ class Host : Meeting {
   /// Null only if there is a fault.
   LocalDaemon* const daemon_;
   std::vector<Guest> guests_;
-  std::optional<Error> fault_;
+  std::optional<StatusError> fault_;
   /// A process of another job, or of other members, that has been seen at the store.
   std::optional<Claim> stranger_;
   bool spans_machines_ = false;
@@ -355,7 +349,7 @@ class Host : Meeting {
 }  // namespace
 
 std::vector<std::uint64_t> run_host(const Applicant& applicant, Store& store, LocalDaemon* daemon,
-                                    const std::optional<Error>& fault) {
+                                    const std::optional<StatusError>& fault) {
   return Host(applicant, store, daemon, fault).run();
 }
 

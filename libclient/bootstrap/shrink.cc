@@ -15,8 +15,8 @@ std::shared_ptr<Group> shrink(Group& old) {
     // The daemon keeps the time, so it is the daemon that needs watching.
     const auto check = [&] {
       if (old.aborts() != aborts) {
-        throw shm::Error(HUDDLE_ERROR_ABORTED, shm::concat("rank ", old.rank(), " aborted it"),
-                         old.rank());
+        throw StatusError(HUDDLE_ERROR_ABORTED, concat("rank ", old.rank(), " aborted it"),
+                          old.rank());
       }
       old.require_daemon();
     };
@@ -27,9 +27,9 @@ std::shared_ptr<Group> shrink(Group& old) {
     std::shared_ptr<Connection> daemon;
     try {
       daemon = old.daemon().open_another(check);
-    } catch (const shm::Error& error) {
+    } catch (const StatusError& error) {
       if (error.status != HUDDLE_ERROR_QUOTA) throw;
-      const shm::Error obstacle(error.status, "cannot take part: " + error.message);
+      const StatusError obstacle(error.status, "cannot take part: " + error.message);
       old.daemon().send(shm::CannotShrink{obstacle});
       throw blame(obstacle.status, obstacle.message);
     }
@@ -38,8 +38,8 @@ std::shared_ptr<Group> shrink(Group& old) {
     const auto new_rank = static_cast<int>(std::ranges::find(survivors, rank) - survivors.begin());
     return enter(daemon, roster.subset(survivors, {}, roster.name), new_rank, old.habits(), check,
                  blame);
-  } catch (const shm::Error& error) {
-    throw roster.explain(error, "shrinking group " + shm::quote(roster.name));
+  } catch (const StatusError& error) {
+    throw roster.explain(error, "shrinking group " + quote(roster.name));
   }
 }
 

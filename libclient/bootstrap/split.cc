@@ -11,14 +11,11 @@
 namespace huddle::client {
 namespace {
 
-using shm::concat;
-using shm::Error;
-
 struct Wish {
   std::int32_t color = 0;
   std::int32_t key = 0;
   /// The new group takes its rank 0's.
-  shm::Token secret;
+  Token secret;
   std::array<char, shm::kMaxNameBytes + 8> name{};
 };
 
@@ -26,25 +23,25 @@ struct Wish {
 constexpr std::uint64_t kSplitDigest = 0x5b117;
 
 /// Runs a collective on the parent. With a `fault`, it fails on every rank instead.
-void meet(Group& parent, const std::optional<Error>& fault, const Arguments& arguments,
+void meet(Group& parent, const std::optional<StatusError>& fault, const Arguments& arguments,
           const void* in, void* out, std::size_t count) {
   const auto call = std::make_shared<Call>();
   const Caller caller{parent.rank(), parent.size()};
   describe(*call, arguments, caller);
   if (fault) {
     call->rejection =
-        Error(fault->status, concat("rank ", caller.rank, ": ", fault->message), caller.rank);
+        StatusError(fault->status, concat("rank ", caller.rank, ": ", fault->message), caller.rank);
   } else {
     describe_plain(*call, caller, in, out, count);
     call->signature.digest = kSplitDigest;
   }
   parent.submit(call, /*block=*/true);
-  if (call->error) throw Error(*call->error);
+  if (call->error) throw StatusError(*call->error);
 }
 
 /// Returns on all of the parent's ranks, or throws the same fault on all. A rank's own fault comes
 /// before one that it has only heard of. The faults blame ranks of the parent.
-void agree(Group& parent, const std::optional<Error>& fault) {
+void agree(Group& parent, const std::optional<StatusError>& fault) {
   const int size = parent.size();
   const std::int32_t own = !fault                            ? 2 * size
                            : fault->culprit == parent.rank() ? parent.rank()
@@ -62,10 +59,10 @@ void agree(Group& parent, const std::optional<Error>& fault) {
   throw verdict.get();
 }
 
-std::optional<Error> fault_of(const auto& action) {
+std::optional<StatusError> fault_of(const auto& action) {
   try {
     action();
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     return error;
   }
   return std::nullopt;
@@ -73,7 +70,7 @@ std::optional<Error> fault_of(const auto& action) {
 
 Wish make_wish(const Group& parent, const SplitArguments& arguments) {
   if (!arguments.has_place_for_result) reject("huddle_split was passed NULL as its result");
-  Wish wish{arguments.color, arguments.key, shm::Token::random()};
+  Wish wish{arguments.color, arguments.key, Token::random()};
   const std::string suffix = concat("/", arguments.color);
   const std::string name =
       arguments.name != nullptr
@@ -99,15 +96,15 @@ std::vector<shm::Rank> members_of(const std::vector<Wish>& wishes, int color) {
 }
 
 /// An error of the new group's, with the culprit as the parent numbers it.
-Error as_of_parent(const Error& error, const shm::Roster& part,
-                   const std::vector<shm::Rank>& members, const Group& parent) {
+StatusError as_of_parent(const StatusError& error, const shm::Roster& part,
+                         const std::vector<shm::Rank>& members, const Group& parent) {
   const auto culprit = static_cast<std::size_t>(error.culprit);
   if (culprit >= members.size()) {
     return shm::with_global_ranks(
         {error.status, concat("rank ", parent.rank(), ": ", error.message), parent.rank()},
         parent.roster().global_ranks);
   }
-  Error translated = part.explain(error, "joining group " + shm::quote(part.name));
+  StatusError translated = part.explain(error, "joining group " + quote(part.name));
   translated.culprit = static_cast<std::int32_t>(members[culprit]);
   return translated;
 }
@@ -148,8 +145,8 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
     step(rank != 0, attach);
     step(true, [&] { part = std::move(*attachment).await_everyone(parent.habits(), [] {}); });
     return part;
-  } catch (const Error& error) {
-    throw error.about("splitting group " + shm::quote(parent.roster().name));
+  } catch (const StatusError& error) {
+    throw error.about("splitting group " + quote(parent.roster().name));
   }
 }
 

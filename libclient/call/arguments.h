@@ -24,7 +24,7 @@ struct Caller {
 
 template <class... Parts>
 [[noreturn]] void reject(const Parts&... parts) {
-  throw shm::Error(HUDDLE_ERROR_ARGUMENT, shm::concat(parts...));
+  throw StatusError(HUDDLE_ERROR_ARGUMENT, concat(parts...));
 }
 
 huddle_call_options take_options(Operation& operation, const huddle_call_options* given);

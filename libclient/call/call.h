@@ -3,9 +3,9 @@
 #include <functional>
 #include <vector>
 
-#include "libclient/memory/buffer.h"
-#include "libclient/lane/schedule.h"
 #include "libclient/call/operation.h"
+#include "libclient/lane/schedule.h"
+#include "libclient/memory/buffer.h"
 #include "shm/memory/segment.h"
 
 namespace huddle::client {
@@ -38,7 +38,7 @@ struct Call final : Operation {
   /// From when it is offered to the lane, unless it turns out to be the daemon's.
   std::optional<Crossing> crossing;
   /// When the rank bid for it, if that was before it joined the pipeline.
-  std::optional<shm::Time> early_bid;
+  std::optional<Time> early_bid;
   /// No slices unless a buffer is staged.
   shm::Slicing slicing;
   std::uint64_t first_slot = 0;
@@ -46,7 +46,7 @@ struct Call final : Operation {
   std::uint32_t drained = 0;
 
   std::string title() const override {
-    return shm::concat(name(signature.collective), " #", number + 1);
+    return concat(name(signature.collective), " #", number + 1);
   }
 
   /// The count of its vector, or of each of its blocks if they are all equal.
@@ -71,14 +71,14 @@ struct Call final : Operation {
   /// Makes a call that has crossed the lane ready for new buffers.
   void rewind() {
     done = false;
-    deadline = shm::kNever;
+    deadline = kNever;
     early_bid.reset();
     slicing = {};
     first_slot = filled = drained = 0;
   }
 
   /// The call is posted all the same, to fail on every rank.
-  void reject(const shm::Error& mistake, int rank) override {
+  void reject(const StatusError& mistake, int rank) override {
     Operation::reject(mistake, rank);
     in = out = {};
     list.clear();

@@ -30,19 +30,19 @@ struct Operation {
   virtual std::string title() const = 0;
 
   /// `mistake` is what the rank passed.
-  virtual void reject(const shm::Error& mistake, int rank) {
+  virtual void reject(const StatusError& mistake, int rank) {
     rejection =
-        shm::Error(mistake.status, shm::concat("rank ", rank, " passed ", mistake.message), rank);
+        StatusError(mistake.status, concat("rank ", rank, " passed ", mistake.message), rank);
   }
 
   /// 0 for the group's.
   std::int64_t timeout_ms = 0;
   void* stream = nullptr;
   /// What is wrong with its arguments.
-  std::optional<shm::Error> rejection;
+  std::optional<StatusError> rejection;
 
   // The group's mutex guards these.
-  shm::Time deadline = shm::kNever;
+  Time deadline = kNever;
   /// Nobody will wait for it.
   bool adopted = false;
   /// Nobody will hear of its error.
@@ -55,7 +55,7 @@ struct Operation {
 
   /// `error` is written before this is set, and never after.
   std::atomic<bool> done = false;
-  std::optional<shm::Error> error;
+  std::optional<StatusError> error;
 };
 
 }  // namespace huddle::client

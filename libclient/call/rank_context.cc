@@ -2,8 +2,6 @@
 
 namespace huddle::client {
 
-using shm::Error;
-
 Station::Station(const shm::Roster& its_roster, int its_rank,
                  const std::shared_ptr<Connection>& its_daemon, const shm::BoardReady& place)
     : roster(its_roster),
@@ -16,7 +14,7 @@ Station::Station(const shm::Roster& its_roster, int its_rank,
       group_id(place.group),
       gpus(its_daemon, {board.slot(place.seat, 0), shm::kWindow * board.slot_bytes()}),
       longest_silence(place.longest_silence_ms),
-      last_check_(shm::Clock::now()) {}
+      last_check_(Clock::now()) {}
 
 Station::Away::Away(Station& station, Lock& lock) : station_(station), lock_(lock) {
   station_.busy_ = true;
@@ -45,11 +43,11 @@ bool Station::admit(Operation& operation, std::initializer_list<Buffer*> buffers
     let_go(operation);
     return true;
   }
-  const shm::Time now = shm::Clock::now();
+  const Time now = Clock::now();
   if (held_.insert(&operation).second) {
     holding_since_ = now;
     seat.awaits_gpu.store(1, std::memory_order_relaxed);
-    operation.deadline = shm::deadline_after(now, operation.timeout_ms);
+    operation.deadline = deadline_after(now, operation.timeout_ms);
     // A thread that is asleep has to start polling.
     bulletin.events.signal();
   }
@@ -63,10 +61,10 @@ void Station::let_go(const Operation& operation) {
   }
 }
 
-shm::Time Station::next_poll(shm::Time now) const {
+Time Station::next_poll(Time now) const {
   using namespace std::chrono_literals;
-  if (held_.empty()) return shm::kNever;
-  return now + std::clamp<shm::Duration>((now - holding_since_) / 16, 20us, 5ms);
+  if (held_.empty()) return kNever;
+  return now + std::clamp<Duration>((now - holding_since_) / 16, 20us, 5ms);
 }
 
 void Station::look() {
@@ -82,22 +80,21 @@ void Station::look() {
   }
 }
 
-std::optional<Error> Station::check_pulse(shm::Time now) {
+std::optional<StatusError> Station::check_pulse(Time now) {
   if (daemon.closed()) {
     // A daemon that lives says so on the board before it hangs up.
     const bool has_dropped_rank = seat.is_dropped.load() != 0;
-    return Error(
+    return StatusError(
         HUDDLE_ERROR_DAEMON_LOST,
         daemon.describe() + (has_dropped_rank ? " has stopped, or dropped this rank" : " died"));
   }
   const std::uint32_t pulse = bulletin.pulse.load(std::memory_order_relaxed);
   // A long gap counts for little: the whole machine, or the whole job, may have been paused.
-  const auto gap =
-      std::min<shm::Duration>(now - std::exchange(last_check_, now), longest_silence / 4);
-  silence_ = std::exchange(last_pulse_, pulse) == pulse ? silence_ + gap : shm::Duration();
+  const auto gap = std::min<Duration>(now - std::exchange(last_check_, now), longest_silence / 4);
+  silence_ = std::exchange(last_pulse_, pulse) == pulse ? silence_ + gap : Duration();
   if (silence_ < longest_silence) return std::nullopt;
-  return Error(HUDDLE_ERROR_DAEMON_LOST, shm::concat(daemon.describe(), " has been frozen for ",
-                                                     shm::in_seconds(longest_silence.count())));
+  return StatusError(HUDDLE_ERROR_DAEMON_LOST, concat(daemon.describe(), " has been frozen for ",
+                                                      in_seconds(longest_silence.count())));
 }
 
 void Station::quit(shm::Quit why) {
@@ -105,7 +102,7 @@ void Station::quit(shm::Quit why) {
   ring();
 }
 
-void Station::give_up(const Error& reason, bool released) {
+void Station::give_up(const StatusError& reason, bool released) {
   // The daemon's own account is better, if it gave one. The next step finds it.
   if (!failure_ && bulletin.failed.load(std::memory_order_acquire) == 0) {
     if (!closure_) closure_ = reason;
@@ -116,7 +113,8 @@ void Station::give_up(const Error& reason, bool released) {
   bulletin.events.signal();
 }
 
-Error Station::unless_unconfirmed(Error error, std::initializer_list<const Buffer*> buffers) {
+StatusError Station::unless_unconfirmed(StatusError error,
+                                        std::initializer_list<const Buffer*> buffers) {
   // Work on a GPU may outlast even the daemon's death.
   const auto may_be_in_use = [this](const Buffer* buffer) {
     return (buffer->allocation && !released_) || (buffer->is_exported() && gave_up_);
@@ -129,8 +127,8 @@ Error Station::unless_unconfirmed(Error error, std::initializer_list<const Buffe
   return error;
 }
 
-Error Station::explain(const Operation& operation, const Error& error) const {
-  return roster.explain(error, operation.title() + " in group " + shm::quote(roster.name));
+StatusError Station::explain(const Operation& operation, const StatusError& error) const {
+  return roster.explain(error, operation.title() + " in group " + quote(roster.name));
 }
 
 void Station::answer_for(const Operation& operation) {
@@ -140,7 +138,7 @@ void Station::answer_for(const Operation& operation) {
   unseen_error_ = roster.blame({shm::Rank{rank}}, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenWords);
 }
 
-void Station::finish(Operation& operation, const std::optional<Error>& error) {
+void Station::finish(Operation& operation, const std::optional<StatusError>& error) {
   if (error || unseen_error_) operation.error = explain(operation, error ? *error : *unseen_error_);
   answer_for(operation);
   if (operation.adopted) --adopted;

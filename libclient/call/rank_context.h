@@ -4,10 +4,10 @@
 #include <optional>
 #include <unordered_set>
 
-#include "libclient/memory/buffer.h"
-#include "libclient/connection/connection.h"
-#include "libclient/call/stream_events.h"
 #include "libclient/call/operation.h"
+#include "libclient/call/stream_events.h"
+#include "libclient/connection/connection.h"
+#include "libclient/memory/buffer.h"
 #include "shm/memory/control_segment.h"
 
 namespace huddle::client {
@@ -29,7 +29,7 @@ class Station {
   shm::Seat& seat;
   shm::Bulletin& bulletin;
   /// What the daemon knows the group by.
-  const shm::Token group_id;
+  const Token group_id;
   Gpus gpus;
   /// The daemon has several pulses within this time, unless it is frozen.
   const std::chrono::milliseconds longest_silence;
@@ -42,17 +42,17 @@ class Station {
   /// As Gpus::admit. It fails the group if the operation is held back beyond its timeout.
   bool admit(Operation& operation, std::initializer_list<Buffer*> buffers);
   /// When to step again at the latest, since a GPU signals no event.
-  shm::Time next_poll(shm::Time now) const;
+  Time next_poll(Time now) const;
   /// Copies to or from a staged buffer with `lock` released. If a GPU fails, so does the group,
   /// because other ranks have begun too.
-  std::optional<shm::Error> copy_unlocked(Lock& lock, const auto& copy) {
+  std::optional<StatusError> copy_unlocked(Lock& lock, const auto& copy) {
     try {
       unlocked(lock, copy);
       return std::nullopt;
-    } catch (const shm::Error& error) {
+    } catch (const StatusError& error) {
       quit(shm::Quit::kGpuFailed);
-      return shm::Error(error.status, shm::concat("rank ", rank, " lost its GPU: ", error.message),
-                        rank);
+      return StatusError(error.status, concat("rank ", rank, " lost its GPU: ", error.message),
+                         rank);
     }
   }
 
@@ -71,25 +71,25 @@ class Station {
   /// final only once it has said so.
   void look();
   /// Why collectives fail, and why sends and receives do.
-  const std::optional<shm::Error>& closure() const { return closure_; }
-  const std::optional<shm::Error>& failure() const { return failure_; }
+  const std::optional<StatusError>& closure() const { return closure_; }
+  const std::optional<StatusError>& failure() const { return failure_; }
   /// False while the daemon may be using buffers although the group has failed.
   bool is_released() const { return released_; }
 
   /// Whether the daemon has died, or has shown no life over the calls to this for too long.
-  std::optional<shm::Error> check_pulse(shm::Time now);
+  std::optional<StatusError> check_pulse(Time now);
 
   /// Asks the daemon to fail the group, unless this rank has asked already.
   void quit(shm::Quit why);
   /// Fails the group without the daemon's word.
-  void give_up(const shm::Error& reason, bool released);
+  void give_up(const StatusError& reason, bool released);
   /// `error`, or if the daemon may still use any of the buffers, an error that says so.
-  shm::Error unless_unconfirmed(shm::Error error, std::initializer_list<const Buffer*> buffers);
+  StatusError unless_unconfirmed(StatusError error, std::initializer_list<const Buffer*> buffers);
   bool left_unconfirmed() const { return left_unconfirmed_; }
 
   /// "allreduce #7 in group "train" failed: ...".
-  shm::Error explain(const Operation& operation, const shm::Error& error) const;
-  void finish(Operation& operation, const std::optional<shm::Error>& error);
+  StatusError explain(const Operation& operation, const StatusError& error) const;
+  void finish(Operation& operation, const std::optional<StatusError>& error);
   /// Fails the group if an operation that has ended has an error that nothing else would show.
   void answer_for(const Operation& operation);
   /// Whether it has. No call succeeds from then on, even before the daemon has failed the group.
@@ -113,18 +113,18 @@ class Station {
   void let_go(const Operation& operation);
 
   std::uint32_t last_pulse_ = 0;
-  shm::Time last_check_;
-  shm::Duration silence_{};
+  Time last_check_;
+  Duration silence_{};
 
   /// The operations that `admit` has held back, and since when there have been any.
   std::unordered_set<const Operation*> held_;
-  shm::Time holding_since_;
+  Time holding_since_;
 
   bool busy_ = false;
   bool turned_away_ = false;
-  std::optional<shm::Error> closure_;
-  std::optional<shm::Error> failure_;
-  std::optional<shm::Error> unseen_error_;
+  std::optional<StatusError> closure_;
+  std::optional<StatusError> failure_;
+  std::optional<StatusError> unseen_error_;
   bool released_ = true;
   /// The failure is this rank's own word, not the daemon's.
   bool gave_up_ = false;

@@ -18,7 +18,7 @@ using Block = std::unique_ptr<void, decltype([](void* memory) { std::free(memory
 /// A large one is in huge pages if it can be, or faults would take longer than filling it does.
 Block allocate_block(std::size_t bytes) {
   constexpr std::size_t kHugePage = 2 << 20;
-  const std::size_t alignment = bytes < 2 * kHugePage ? shm::kCacheLine : kHugePage;
+  const std::size_t alignment = bytes < 2 * kHugePage ? kCacheLine : kHugePage;
   void* memory = nullptr;
   if (posix_memalign(&memory, alignment, std::max<std::size_t>(bytes, 1)) != 0)
     throw std::bad_alloc();
@@ -67,7 +67,7 @@ std::unique_ptr<Result> unpack(const shm::Mapping& segment, std::uint64_t entrie
                                const std::vector<std::int64_t>& sizes, std::size_t sparse_dims,
                                std::size_t row_bytes) {
   if (entries > segment.size() / (sizeof(std::uint64_t) + row_bytes)) {
-    throw shm::Error(HUDDLE_ERROR_SYSTEM, "the daemon's result is cut short");
+    throw StatusError(HUDDLE_ERROR_SYSTEM, "the daemon's result is cut short");
   }
   auto result = std::make_unique<Result>();
   result->own_sizes = sizes;

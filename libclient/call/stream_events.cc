@@ -5,7 +5,6 @@
 namespace huddle::client {
 namespace {
 
-using shm::Error;
 using Standing = Exporter::Standing;
 
 /// With more operations pending than this, the rank watches the further ones' streams itself.
@@ -33,19 +32,19 @@ void Gpus::mark(Operation& operation, const Buffer& in, const Buffer& out) {
     int capture = 0;
     on->is_capturing(stream, &capture);
     if (capture != 0) {
-      throw Error(HUDDLE_ERROR_ARGUMENT, "a stream that is being captured into a CUDA graph");
+      throw StatusError(HUDDLE_ERROR_ARGUMENT, "a stream that is being captured into a CUDA graph");
     }
     const gpu::Result result = on->record_event.attempt(mark.event.get(), stream);
     if (result == gpu::Result::kInvalidHandle) {
-      throw Error(HUDDLE_ERROR_ARGUMENT,
-                  shm::concat("a stream that is not of its buffers' GPU, ", memory.ordinal));
+      throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                        concat("a stream that is not of its buffers' GPU, ", memory.ordinal));
     }
     if (result != gpu::Result::kSuccess) on->fail(on->record_event.symbol(), result);
     mark.is_reached = false;
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     release(operation);
     if (error.status != HUDDLE_ERROR_DEVICE) throw;
-    throw Error(error.status, "a buffer that cannot be used: " + error.message);
+    throw StatusError(error.status, "a buffer that cannot be used: " + error.message);
   }
 }
 
@@ -65,7 +64,7 @@ StreamMark& Gpus::take_mark(const DeviceMemory& memory) {
       made.what.gpu = site.device.uuid();
       made.export_id = number_export(made.what);
     }
-  } catch (const Error&) {
+  } catch (const StatusError&) {
     // Not every platform has them, and the rank can do without.
   }
   if (!made.event) made.event = site.device.make_event();
@@ -104,7 +103,7 @@ void Gpus::pin_slots(const Site& site) {
   if (std::exchange(has_tried_pinning_, true)) return;
   try {
     pinned_slots_ = site.device.pin(slots_.data(), slots_.size());
-  } catch (const Error&) {
+  } catch (const StatusError&) {
     // Copies through pageable memory are only slower.
   }
 }
@@ -118,7 +117,7 @@ void Gpus::release(Operation& operation) {
 void Gpus::withdraw() {
   if (!exporter_) return;
   exporter_->drop_all();
-  exporter_->settle(shm::Clock::now() + kWithdrawalGrace);
+  exporter_->settle(Clock::now() + kWithdrawalGrace);
 }
 
 }  // namespace huddle::client

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "gpu/device.h"
+#include "libclient/call/operation.h"
 #include "libclient/memory/buffer.h"
 #include "libclient/memory/device_exporter.h"
-#include "libclient/call/operation.h"
 
 namespace huddle::client {
 

@@ -3,28 +3,25 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "libclient/memory/heap.h"
 #include "base/codec.h"
+#include "libclient/memory/heap.h"
 
 namespace huddle::client {
-
-using shm::Clock;
-using shm::Error;
 
 /// For what a daemon does at once.
 constexpr std::chrono::seconds kPatience{10};
 
-std::shared_ptr<Connection> Connection::open(const std::string& path, shm::Time deadline) {
-  const sockaddr_un address = shm::unix_address(path);
+std::shared_ptr<Connection> Connection::open(const std::string& path, Time deadline) {
+  const sockaddr_un address = unix_address(path);
   auto connection = std::make_shared<Connection>(path);
-  shm::Backoff backoff;
+  Backoff backoff;
   while (::connect(connection->channel_.fd(), reinterpret_cast<const sockaddr*>(&address),
                    sizeof address) != 0) {
     if (errno == ENOENT || errno == ECONNREFUSED) return nullptr;
     // EAGAIN: the daemon's backlog is full.
     if (const int code = errno; code != EAGAIN || !backoff.pause(deadline)) {
-      throw Error(HUDDLE_ERROR_DAEMON_LOST,
-                  shm::system_error("cannot connect to " + connection->describe(), code).message);
+      throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
+                        system_error("cannot connect to " + connection->describe(), code).message);
     }
   }
   return connection;
@@ -37,15 +34,15 @@ std::shared_ptr<Connection> Connection::open_another(const std::function<void()>
     another->welcome_ = another->expect<shm::Welcome>(check);
   }
   if (!another || another->node().id != node().id) {
-    throw Error(HUDDLE_ERROR_DAEMON_LOST, describe() + " has gone");
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, describe() + " has gone");
   }
   return another;
 }
 
 Connection::Connection(std::string path) : path_(std::move(path)) {
   const std::lock_guard lock(fork_mutex());
-  const shm::StandardStreamGuard guard;
-  channel_ = shm::Channel(shm::Descriptor(
+  const StandardStreamGuard guard;
+  channel_ = UnixChannel(Descriptor(
       ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "cannot open a socket"));
   watch_forks();
 }
@@ -68,20 +65,19 @@ void Connection::in_child() {
 
 void Connection::at_exit() {
   const std::unique_lock lock(send_mutex_, std::try_to_lock);
-  if (lock)
-    channel_.send(shm::encode(shm::Request(shm::Leave{.by_exiting = true})), {}, shm::Time());
+  if (lock) channel_.send(encode(shm::Request(shm::Leave{.by_exiting = true})), {}, Time());
 }
 
 uid_t Connection::daemon_uid() const {
   ucred daemon{};
   socklen_t size = sizeof daemon;
   if (getsockopt(channel_.fd(), SOL_SOCKET, SO_PEERCRED, &daemon, &size) != 0) {
-    throw shm::system_error("cannot identify " + describe());
+    throw system_error("cannot identify " + describe());
   }
   return daemon.uid;
 }
 
-void Connection::introduce(const shm::Request& request, shm::Time deadline) {
+void Connection::introduce(const shm::Request& request, Time deadline) {
   send(request);
   welcome_ = expect<shm::Welcome>(deadline);
 }
@@ -91,10 +87,10 @@ void Connection::send(const shm::Request& request) {
   send_locked(request);
 }
 
-void Connection::leave(std::optional<Error> cause) {
+void Connection::leave(std::optional<StatusError> cause) {
   // A forked child has no socket, and must not take its parent's lock. A daemon that has not been
   // greeted may not be trusted.
-  if (channel_.fd() < 0 || node().id == shm::Token()) return;
+  if (channel_.fd() < 0 || node().id == Token()) return;
   constexpr std::size_t kLongestCause = 2048;
   if (cause) cause->message.resize(std::min(cause->message.size(), kLongestCause));
   const std::lock_guard lock(send_mutex_);
@@ -102,7 +98,7 @@ void Connection::leave(std::optional<Error> cause) {
 }
 
 void Connection::send_locked(const shm::Request& request, std::span<const int> descriptors) {
-  if (!channel_.send(shm::encode(request), descriptors, Clock::now() + kPatience)) {
+  if (!channel_.send(encode(request), descriptors, Clock::now() + kPatience)) {
     // The daemon then fails the group, if it is there to see it.
     ::shutdown(channel_.fd(), SHUT_WR);
   }
@@ -112,12 +108,12 @@ bool Connection::read_for(const auto& queue) {
   while (queue.empty()) {
     const auto message = channel_.receive();
     if (!message) return false;
-    auto reply = shm::decode<shm::Reply>(*message);
+    auto reply = decode<shm::Reply>(*message);
     if (const auto* answer = std::get_if<shm::ExportAnswer>(&reply)) {
       export_answers_.push_back(*answer);
     } else {
       Received& received = replies_.emplace_back(Received{std::move(reply)});
-      while (shm::Descriptor next = channel_.take_descriptor()) {
+      while (Descriptor next = channel_.take_descriptor()) {
         received.descriptors.push_back(std::move(next));
       }
     }
@@ -133,25 +129,25 @@ std::optional<shm::ExportAnswer> Connection::take_export_answer() {
   return answer;
 }
 
-std::optional<shm::Reply> Connection::try_receive(shm::Time deadline) {
+std::optional<shm::Reply> Connection::try_receive(Time deadline) {
   for (;;) {
     std::unique_lock lock(receive_mutex_);
     if (read_for(replies_)) {
       shm::Reply reply = std::move(replies_.front().reply);
       descriptors_ = std::move(replies_.front().descriptors);
       replies_.erase(replies_.begin());
-      if (const auto* refusal = std::get_if<Error>(&reply)) throw Error(*refusal);
+      if (const auto* refusal = std::get_if<StatusError>(&reply)) throw StatusError(*refusal);
       return reply;
     }
-    if (channel_.ended()) throw Error(HUDDLE_ERROR_DAEMON_LOST, describe() + " stopped");
+    if (channel_.ended()) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, describe() + " stopped");
     lock.unlock();
-    if (!shm::await(channel_.fd(), POLLIN, deadline)) return std::nullopt;
+    if (!await(channel_.fd(), POLLIN, deadline)) return std::nullopt;
   }
 }
 
-shm::Reply Connection::receive(shm::Time deadline) {
+shm::Reply Connection::receive(Time deadline) {
   if (auto reply = try_receive(deadline)) return std::move(*reply);
-  throw Error(HUDDLE_ERROR_DAEMON_LOST, describe() + " does not answer");
+  throw StatusError(HUDDLE_ERROR_DAEMON_LOST, describe() + " does not answer");
 }
 
 shm::Reply Connection::receive(const std::function<void()>& check) {
@@ -162,19 +158,19 @@ shm::Reply Connection::receive(const std::function<void()>& check) {
   }
 }
 
-shm::Descriptor Connection::take_board() {
+Descriptor Connection::take_board() {
   const std::lock_guard lock(fork_mutex());
-  shm::Descriptor board = take_descriptor();
+  Descriptor board = take_descriptor();
   doorbell_ = take_descriptor();
   return board;
 }
 
-shm::Descriptor Connection::take_descriptor() {
+Descriptor Connection::take_descriptor() {
   const std::lock_guard lock(receive_mutex_);
   if (descriptors_.empty()) {
-    throw shm::system_error("cannot receive shared memory from the daemon", EMFILE);
+    throw system_error("cannot receive shared memory from the daemon", EMFILE);
   }
-  shm::Descriptor next = std::move(descriptors_.front());
+  Descriptor next = std::move(descriptors_.front());
   descriptors_.erase(descriptors_.begin());
   return next;
 }
@@ -200,7 +196,7 @@ void Connection::drop(std::uint64_t segment) {
   send_locked(shm::DropSegment{segment});
 }
 
-bool Connection::closed() const { return shm::await(channel_.fd(), POLLRDHUP, shm::Time()); }
+bool Connection::closed() const { return await(channel_.fd(), POLLRDHUP, Time()); }
 
 std::string Connection::describe() const { return "the daemon at " + path_; }
 

@@ -8,8 +8,8 @@
 #include <unordered_set>
 #include <vector>
 
-#include "libclient/process/forks.h"
 #include "base/unix_channel.h"
+#include "libclient/process/forks.h"
 #include "shm/messages/messages.h"
 
 namespace huddle::client {
@@ -20,7 +20,7 @@ class Segment;
 class Connection final : public ForkWatcher, public std::enable_shared_from_this<Connection> {
  public:
   /// Connects without a word to the daemon. Null if nothing listens at `path`.
-  static std::shared_ptr<Connection> open(const std::string& path, shm::Time deadline);
+  static std::shared_ptr<Connection> open(const std::string& path, Time deadline);
 
   /// Another connection to the same daemon, for another group. Throws if that daemon has gone.
   /// `check` is called ten times a second while the daemon does not answer, and may throw.
@@ -38,25 +38,25 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   std::uint32_t user() const { return welcome_.user; }
 
   /// Sends Hello or Listen, and waits for the Welcome.
-  void introduce(const shm::Request& request, shm::Time deadline);
+  void introduce(const shm::Request& request, Time deadline);
   /// A daemon that takes no message for seconds is treated as gone: see `closed`.
   void send(const shm::Request& request);
   /// Tells the daemon that the rank has gone and is not dead, unless it has been told. `cause` is
   /// as in shm::Leave. The destructor does this too.
-  void leave(std::optional<shm::Error> cause = std::nullopt);
+  void leave(std::optional<StatusError> cause = std::nullopt);
   /// Throws the daemon's refusal, or an error if it is gone or silent.
   /// In place of a deadline it takes a check, as `open_another` does.
   template <class Reply>
   Reply expect(const auto& limit) {
     shm::Reply reply = receive(limit);
     if (auto* wanted = std::get_if<Reply>(&reply)) return std::move(*wanted);
-    throw shm::Error(HUDDLE_ERROR_SYSTEM, describe() + " sent an unexpected reply");
+    throw StatusError(HUDDLE_ERROR_SYSTEM, describe() + " sent an unexpected reply");
   }
   /// The descriptors that came with BoardReady: returns the board, and keeps the doorbell.
-  shm::Descriptor take_board();
+  Descriptor take_board();
   /// The next descriptor of the reply that `expect` gave last. Throws if this process had no room
   /// for it.
-  shm::Descriptor take_descriptor();
+  Descriptor take_descriptor();
   int doorbell() const { return doorbell_.get(); }
 
   /// Makes sure that the daemon has the segment before it reads the next call.
@@ -79,25 +79,25 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
  private:
   struct Received {
     shm::Reply reply;
-    std::vector<shm::Descriptor> descriptors;
+    std::vector<Descriptor> descriptors;
   };
 
   void send_locked(const shm::Request& request, std::span<const int> descriptors = {});
-  shm::Reply receive(shm::Time deadline);
+  shm::Reply receive(Time deadline);
   shm::Reply receive(const std::function<void()>& check);
-  std::optional<shm::Reply> try_receive(shm::Time deadline);
+  std::optional<shm::Reply> try_receive(Time deadline);
   /// With `receive_mutex_` held: reads until `queue` has something, and reports whether it does.
   bool read_for(const auto& queue);
 
   const std::string path_;
-  shm::Channel channel_{shm::Descriptor()};
-  shm::Descriptor doorbell_;
+  UnixChannel channel_{Descriptor()};
+  Descriptor doorbell_;
   shm::Welcome welcome_;
 
   std::mutex receive_mutex_;
   std::vector<Received> replies_;
   /// What is left of the descriptors of the last reply.
-  std::vector<shm::Descriptor> descriptors_;
+  std::vector<Descriptor> descriptors_;
   std::vector<shm::ExportAnswer> export_answers_;
 
   std::mutex send_mutex_;

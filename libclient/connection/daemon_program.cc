@@ -16,9 +16,6 @@
 namespace huddle::client {
 namespace {
 
-using shm::concat;
-using shm::Descriptor;
-
 std::string daemon_beside_library() {
   Dl_info library{};
   std::array<char, PATH_MAX> real{};
@@ -34,9 +31,9 @@ std::string daemon_beside_library() {
 const std::string kDaemonBesideLibrary = daemon_beside_library();
 
 std::array<Descriptor, 2> open_pipe() {
-  const shm::StandardStreamGuard guard;
+  const StandardStreamGuard guard;
   std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw shm::system_error("cannot start huddled");
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw system_error("cannot start huddled");
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
@@ -53,18 +50,19 @@ pid_t spawn_huddled(std::vector<std::string> words, const Descriptor& output) {
   const int code = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (code == ENOENT) {
-    throw shm::Error(HUDDLE_ERROR_DAEMON_LOST,
-                     concat("huddled is neither at ", kDaemonBesideLibrary,
-                            " nor on PATH. Install it, or set HUDDLE_SOCKET and no HUDDLE_CONFIG"));
+    throw StatusError(
+        HUDDLE_ERROR_DAEMON_LOST,
+        concat("huddled is neither at ", kDaemonBesideLibrary,
+               " nor on PATH. Install it, or set HUDDLE_SOCKET and no HUDDLE_CONFIG"));
   }
-  if (code != 0) throw shm::system_error("cannot start " + words.front(), code);
+  if (code != 0) throw system_error("cannot start " + words.front(), code);
   return child;
 }
 
 }  // namespace
 
-DaemonOutcome run_huddled(std::vector<std::string> arguments, shm::Time deadline) {
-  const shm::Time start = shm::Clock::now();
+DaemonOutcome run_huddled(std::vector<std::string> arguments, Time deadline) {
+  const Time start = Clock::now();
   auto [output, child_end] = open_pipe();
   const pid_t child = spawn_huddled(std::move(arguments), child_end);
   child_end.reset();
@@ -72,7 +70,7 @@ DaemonOutcome run_huddled(std::vector<std::string> arguments, shm::Time deadline
   std::string printed;
   std::array<char, 512> buffer{};
   bool has_ended = false;
-  while (!has_ended && shm::await(output.get(), POLLIN, deadline)) {
+  while (!has_ended && await(output.get(), POLLIN, deadline)) {
     const ssize_t bytes = ::read(output.get(), buffer.data(), buffer.size());
     has_ended = bytes <= 0;
     if (bytes > 0) printed.append(buffer.data(), static_cast<std::size_t>(bytes));

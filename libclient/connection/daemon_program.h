@@ -15,6 +15,6 @@ struct DaemonOutcome {
 };
 
 /// Runs the huddled beside the library, or else the one on PATH, until it exits or the deadline.
-DaemonOutcome run_huddled(std::vector<std::string> arguments, shm::Time deadline);
+DaemonOutcome run_huddled(std::vector<std::string> arguments, Time deadline);
 
 }  // namespace huddle::client

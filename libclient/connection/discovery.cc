@@ -9,19 +9,13 @@
 #include <climits>
 #include <cstdlib>
 
-#include "libclient/connection/daemon_program.h"
-#include "libclient/process/environment.h"
 #include "base/codec.h"
 #include "base/machine.h"
+#include "libclient/connection/daemon_program.h"
+#include "libclient/process/environment.h"
 
 namespace huddle::client {
 namespace {
-
-using shm::Clock;
-using shm::concat;
-using shm::Descriptor;
-using shm::Error;
-using shm::Time;
 
 bool is_trusted(uid_t uid) {
   if (uid == 0 || uid == geteuid()) return true;
@@ -35,7 +29,7 @@ bool is_trusted(uid_t uid) {
 /// For a daemon that the user did not name. It will be handed this process's memory.
 void greet_if_trusted(Connection& connection, Time deadline) {
   if (const uid_t uid = connection.daemon_uid(); !is_trusted(uid)) {
-    throw Error(
+    throw StatusError(
         HUDDLE_ERROR_DAEMON_LOST,
         concat(connection.describe(), " runs as uid ", uid,
                ", which is not you, root or huddle. To trust it, name it in HUDDLE_SOCKET"));
@@ -67,19 +61,19 @@ Configuration read_configuration(Time deadline) {
   std::array<char, PATH_MAX> real{};
   if (realpath(named.c_str(), real.data()) == nullptr) {
     const int code = errno;
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                shm::system_error("HUDDLE_CONFIG names " + shm::quote(named), code).message);
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      system_error("HUDDLE_CONFIG names " + quote(named), code).message);
   }
   const std::string path = real.data();
-  const std::string no_key = shm::Token().hex();
+  const std::string no_key = Token().hex();
   // Only huddled can read the file. The dynamic linker may have printed something first.
   const auto [has_succeeded, words] =
       run_huddled({"--config", path, "--print-key-fingerprint"}, deadline);
   const std::string key = words.substr(words.rfind('\n') + 1);
   if (!has_succeeded || key.size() != no_key.size()) {
-    throw Error(HUDDLE_ERROR_DAEMON_LOST, "huddled cannot use HUDDLE_CONFIG: " + words);
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "huddled cannot use HUDDLE_CONFIG: " + words);
   }
-  return {path, shm::contents_of(path), key == no_key ? "" : key};
+  return {path, contents_of(path), key == no_key ? "" : key};
 }
 
 /// Holds the lock under which private daemons are started.
@@ -87,10 +81,10 @@ class StartLock {
  public:
   StartLock(const std::string& path, Time deadline) {
     // The last daemon to exit removes the directory, so it may vanish at any step.
-    for (shm::Backoff backoff; !try_lock(path);) {
+    for (Backoff backoff; !try_lock(path);) {
       if (!backoff.pause(deadline)) {
-        throw Error(HUDDLE_ERROR_DAEMON_LOST,
-                    concat("another process has not finished starting a daemon in ", path));
+        throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
+                          concat("another process has not finished starting a daemon in ", path));
       }
     }
   }
@@ -101,19 +95,20 @@ class StartLock {
  private:
   bool try_lock(const std::string& path) {
     if (mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) {
-      throw shm::system_error("cannot create " + path);
+      throw system_error("cannot create " + path);
     }
-    directory_ = shm::open_descriptor(
+    directory_ = open_descriptor(
         [&] { return ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC); });
     if (!directory_ && (errno == EMFILE || errno == ENFILE)) {
-      throw shm::system_error("cannot open " + path);
+      throw system_error("cannot open " + path);
     }
     if (!directory_ && errno == ENOENT) return false;
     struct stat found {};
     if (!directory_ || fstat(directory_.get(), &found) != 0 || found.st_uid != geteuid() ||
         (found.st_mode & 077) != 0) {
-      throw Error(HUDDLE_ERROR_SYSTEM, concat(path, " is not a directory that only you can use. ",
-                                              "Remove it, or set TMPDIR to another place"));
+      throw StatusError(HUDDLE_ERROR_SYSTEM,
+                        concat(path, " is not a directory that only you can use. ",
+                               "Remove it, or set TMPDIR to another place"));
     }
     return flock(directory_.get(), LOCK_EX | LOCK_NB) == 0;
   }
@@ -130,17 +125,18 @@ std::shared_ptr<Connection> start_daemon(const std::string& socket,
   // It returns once its detached copy listens.
   const std::string words = run_huddled(std::move(arguments), deadline).words;
   if (auto connection = Connection::open(socket, deadline)) return connection;
-  throw Error(HUDDLE_ERROR_DAEMON_LOST,
-              "huddled did not start: " + (words.empty() ? "it ended without a word" : words));
+  throw StatusError(
+      HUDDLE_ERROR_DAEMON_LOST,
+      "huddled did not start: " + (words.empty() ? "it ended without a word" : words));
 }
 
 std::shared_ptr<Connection> connect_to_private_daemon(const Configuration& configuration,
                                                       Time deadline, bool may_start) {
   const std::string directory = private_directory();
   // A rank must not get a daemon that was started with other settings than it would give one.
-  const std::uint64_t settings = shm::fingerprint(
-      shm::encode(std::array{shm::network_identity(), scheduler_job(), named_interfaces(),
-                             configuration.path, configuration.text, configuration.key}));
+  const std::uint64_t settings =
+      fingerprint(encode(std::array{network_identity(), scheduler_job(), named_interfaces(),
+                                    configuration.path, configuration.text, configuration.key}));
   const std::string socket = concat(directory, "/", shm::kClientProtocol, "-", settings, ".sock");
   if (!may_start && access(socket.c_str(), F_OK) != 0) return nullptr;
   // An idle daemon may exit at any moment, even with our connection in its backlog.
@@ -153,7 +149,7 @@ std::shared_ptr<Connection> connect_to_private_daemon(const Configuration& confi
       if (!connection) connection = start_daemon(socket, configuration, deadline);
       greet_if_trusted(*connection, deadline);
       return connection;
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       const bool has_time = attempt < kAttempts && Clock::now() < deadline;
       if (error.status != HUDDLE_ERROR_DAEMON_LOST || !has_time) throw;
     }
@@ -172,8 +168,8 @@ Discovery connect_to_daemon(Time deadline, bool may_start) {
   if (const std::string path = named_socket(); !path.empty()) {
     auto connection = Connection::open(path, deadline);
     if (!connection) {
-      throw Error(HUDDLE_ERROR_DAEMON_LOST,
-                  concat("no daemon listens at ", path, ", which HUDDLE_SOCKET names"));
+      throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
+                        concat("no daemon listens at ", path, ", which HUDDLE_SOCKET names"));
     }
     connection->introduce(shm::Hello{}, deadline);
     return {connection, key};

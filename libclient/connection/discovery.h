@@ -16,6 +16,6 @@ struct Discovery {
 
 /// Connects to HUDDLE_SOCKET, else to the system service unless that lacks the wanted key, else to
 /// this user's private daemon, which it starts if need be.
-Discovery connect_to_daemon(shm::Time deadline, bool may_start = true);
+Discovery connect_to_daemon(Time deadline, bool may_start = true);
 
 }  // namespace huddle::client

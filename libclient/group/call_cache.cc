@@ -69,7 +69,7 @@ std::shared_ptr<Call>* Repeats::find(const Order& order) {
     const std::int64_t tick = coarse_time();
     try {
       if (take_place(*kept.call, order, std::exchange(kept.tick, tick) == tick)) return &kept.call;
-    } catch (const shm::Error&) {
+    } catch (const StatusError&) {
       // The call will be checked in full, which finds the same and words it.
     }
     kept.call->let_go();

@@ -4,12 +4,10 @@
 
 namespace huddle::client {
 
-using shm::Error;
-
 void Pipeline::add(const std::shared_ptr<Call>& call) {
   try {
     station_.gpus.mark(*call, call->in, call->out);
-  } catch (const Error& mistake) {
+  } catch (const StatusError& mistake) {
     call->reject(mistake, station_.rank);
   }
   pending_.push_back(call);
@@ -17,13 +15,13 @@ void Pipeline::add(const std::shared_ptr<Call>& call) {
   if (call->early_bid) ++crossings_;
 }
 
-bool Pipeline::dash(Call& call, shm::Time latest_start, shm::Duration patience) {
+bool Pipeline::dash(Call& call, Time latest_start, Duration patience) {
   call.number = next_number_;
   if (station_.closure() || !lane_.has_room_for(call)) {
     call.crossing.reset();
     return false;
   }
-  const shm::Time now = *(call.early_bid = lane_.offer(call, /*is_oldest=*/true));
+  const Time now = *(call.early_bid = lane_.offer(call, /*is_oldest=*/true));
   if (now >= latest_start || !lane_.dash(call, now, now + patience)) return false;
   station_.look();
   if (has_failed(call)) return false;
@@ -73,7 +71,7 @@ bool Pipeline::post() {
         .event = call.event};
     station_.seat.posted.store(call.number + 1);
     station_.bulletin.events.end_vigils();
-    call.deadline = shm::deadline_after(last_post_, call.timeout_ms);
+    call.deadline = deadline_after(last_post_, call.timeout_ms);
     ++posted_;
     if (call.crossing && !call.early_bid) ++crossings_;
     needs_daemon |= !call.crossing;
@@ -145,10 +143,10 @@ bool Pipeline::prepare(Call& call) {
   try {
     if (!station_.admit(call, {&call.in, &call.out})) return false;
     if (call.prepare) std::exchange(call.prepare, nullptr)(call, copier_);
-  } catch (const Error& mistake) {
+  } catch (const StatusError& mistake) {
     const char* subject =
         mistake.status == HUDDLE_ERROR_ARGUMENT ? "" : "a buffer that cannot be used: ";
-    call.reject(Error(mistake.status, subject + mistake.message), station_.rank);
+    call.reject(StatusError(mistake.status, subject + mistake.message), station_.rank);
   }
   if (!call.in.staged() && !call.out.staged()) return true;
   call.slicing = call.shape.slicing(station_.board.slot_bytes());
@@ -168,7 +166,7 @@ bool Pipeline::collect(Lock& lock) {
     if (verdict.status != HUDDLE_OK) {
       finish_oldest(verdict.get());
     } else {
-      std::optional<Error> error;
+      std::optional<StatusError> error;
       if (call.drained < call.slicing.slices()) error = drain(call, lock);
       if (!error && call.drained < call.slicing.slices()) return true;
       finish_oldest(call.deliver ? deliver(call, lock) : error);
@@ -211,7 +209,7 @@ bool Pipeline::fill(Lock& lock, bool in_case) {
   return false;
 }
 
-std::optional<Error> Pipeline::drain(Call& call, Lock& lock) {
+std::optional<StatusError> Pipeline::drain(Call& call, Lock& lock) {
   const std::uint64_t number = call.first_slot + call.drained;
   const std::byte* slot = station_.board.slot(station_.seat_number, number);
   if (call.out.staged() && !call.keeps_output) {
@@ -229,22 +227,22 @@ std::optional<Error> Pipeline::drain(Call& call, Lock& lock) {
   return std::nullopt;
 }
 
-std::optional<Error> Pipeline::deliver(Call& call, Lock& lock) {
+std::optional<StatusError> Pipeline::deliver(Call& call, Lock& lock) {
   try {
     station_.unlocked(lock, [&] {
       // It was sent before the verdict, so there is no wait.
-      const auto result = station_.daemon.expect<shm::SparseResult>(shm::Time());
+      const auto result = station_.daemon.expect<shm::SparseResult>(Time());
       call.deliver(shm::Mapping(station_.daemon.take_descriptor()), result.entries);
     });
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     return error;
   } catch (const std::bad_alloc&) {
-    return Error(HUDDLE_ERROR_QUOTA, "out of memory");
+    return StatusError(HUDDLE_ERROR_QUOTA, "out of memory");
   }
   return std::nullopt;
 }
 
-void Pipeline::finish_oldest(const std::optional<Error>& error) {
+void Pipeline::finish_oldest(const std::optional<StatusError>& error) {
   const std::shared_ptr<Call> call = std::move(pending_.front());
   pending_.pop_front();
   if (posted_ != 0) --posted_;

@@ -5,8 +5,8 @@
 
 #include "libclient/call/call.h"
 #include "libclient/call/copier.h"
-#include "libclient/lane/lane.h"
 #include "libclient/call/rank_context.h"
+#include "libclient/lane/lane.h"
 
 namespace huddle::client {
 
@@ -27,7 +27,7 @@ class Pipeline {
   bool has_background_work() const;
   /// Whether some call that is on the board may be the lane's.
   bool is_crossing() const { return crossings_ != 0; }
-  shm::Time last_post() const { return last_post_; }
+  Time last_post() const { return last_post_; }
   /// The earliest deadline on the board.
   const Operation* most_urgent() const;
 
@@ -35,7 +35,7 @@ class Pipeline {
   void add(const std::shared_ptr<Call>& call);
   /// For a repeated call while none is pending: bids for it, and ends it there and then if it can,
   /// which it reports. Otherwise the call must be added before the mutex is released.
-  bool dash(Call& call, shm::Time latest_start, shm::Duration patience);
+  bool dash(Call& call, Time latest_start, Duration patience);
   /// Does a bounded piece of work, and reports whether there was any.
   bool step(Lock& lock);
   /// The part of a step that may run while the station is busy.
@@ -59,9 +59,9 @@ class Pipeline {
   bool collect(Lock& lock);
   /// Calls that may be the lane's are staged only `in_case`.
   bool fill(Lock& lock, bool in_case);
-  std::optional<shm::Error> drain(Call& call, Lock& lock);
-  std::optional<shm::Error> deliver(Call& call, Lock& lock);
-  void finish_oldest(const std::optional<shm::Error>& error);
+  std::optional<StatusError> drain(Call& call, Lock& lock);
+  std::optional<StatusError> deliver(Call& call, Lock& lock);
+  void finish_oldest(const std::optional<StatusError>& error);
   bool fail_pending();
 
   Station& station_;
@@ -74,7 +74,7 @@ class Pipeline {
   std::size_t crossings_ = 0;
   /// One of those has a short timeout, of which the daemon may not know.
   bool is_urgent_ = false;
-  shm::Time last_post_;
+  Time last_post_;
   std::uint64_t next_number_ = 0;
   std::uint64_t next_slot_ = 0;
   /// Slots with lower numbers may be reused.

@@ -8,10 +8,6 @@ namespace huddle::client {
 namespace {
 
 using namespace std::chrono_literals;
-using shm::Clock;
-using shm::concat;
-using shm::Error;
-using shm::Time;
 
 /// How long a waiter yields before it sleeps.
 constexpr auto kSpin = 100us;
@@ -96,7 +92,7 @@ bool Group::drive_in_foreground(Lock& lock, Time deadline, const Condition& reac
 
 void Group::check_daemon(Time now) {
   next_check_ = now + kCheckInterval;
-  if (const std::optional<Error> loss = station_.check_pulse(now)) {
+  if (const std::optional<StatusError> loss = station_.check_pulse(now)) {
     station_.quit(shm::Quit::kDaemonSilent);
     station_.give_up(*loss, /*released=*/daemon_->closed());
     return;
@@ -107,12 +103,12 @@ void Group::check_daemon(Time now) {
   if (urgent == nullptr || (parcel != nullptr && parcel->deadline < urgent->deadline))
     urgent = parcel;
   overdue_since_ =
-      urgent != nullptr && urgent->deadline <= now ? std::min(overdue_since_, now) : shm::kNever;
+      urgent != nullptr && urgent->deadline <= now ? std::min(overdue_since_, now) : kNever;
   if (urgent != nullptr && overdue_since_ <= now - kTimeoutGrace) {
     station_.quit(shm::Quit::kCallOverdue);
-    station_.give_up(shm::timeout_error(urgent->timeout_ms,
-                                        daemon_->describe() + " does not answer", shm::kNobody),
-                     /*released=*/false);
+    station_.give_up(
+        timeout_error(urgent->timeout_ms, daemon_->describe() + " does not answer", kNobody),
+        /*released=*/false);
   }
 }
 
@@ -156,7 +152,7 @@ void Group::run(const Order& order, std::shared_ptr<Call> (*make)(const Order&, 
     lock.lock();
   }
   queue(lock, call, /*block=*/true);
-  if (call->error) throw Error(*call->error);
+  if (call->error) throw StatusError(*call->error);
   repeats_.keep(order, std::move(call));
 }
 
@@ -171,7 +167,7 @@ void Group::submit(const std::shared_ptr<Parcel>& parcel, bool block) {
 }
 
 void Group::follow(Lock& lock, const Operation& operation, bool block) {
-  drive_in_foreground(lock, shm::kNever,
+  drive_in_foreground(lock, kNever,
                       [&] { return !block || operation.rejection || operation.done; });
   if (operation.rejection) throw station_.explain(operation, *operation.rejection);
 }
@@ -186,7 +182,7 @@ bool Group::adopt(Operation& operation, Notification notification) {
   if (operation.done) return false;
   if (notification.callback != nullptr) {
     if (operation.notification.callback != nullptr) {
-      throw Error(HUDDLE_ERROR_ARGUMENT, operation.title() + " has a callback already");
+      throw StatusError(HUDDLE_ERROR_ARGUMENT, operation.title() + " has a callback already");
     }
     operation.notification = notification;
   }
@@ -209,18 +205,19 @@ void Group::check() {
   if (const Time now = Clock::now(); now >= next_check_) check_daemon(now);
   station_.look();
   if (station_.failure())
-    throw roster_.explain(*station_.failure(), "group " + shm::quote(roster_.name));
+    throw roster_.explain(*station_.failure(), "group " + quote(roster_.name));
 }
 
 void Group::require_daemon() {
   const Lock lock(mutex_);
-  if (const std::optional<Error> loss = station_.check_pulse(Clock::now())) throw Error(*loss);
+  if (const std::optional<StatusError> loss = station_.check_pulse(Clock::now()))
+    throw StatusError(*loss);
 }
 
 void Group::fail_for_shrinking() {
   Lock lock(mutex_);
   station_.quit(shm::Quit::kShrinking);
-  drive_in_foreground(lock, shm::kNever, [this] {
+  drive_in_foreground(lock, kNever, [this] {
     station_.look();
     return station_.failure() && is_idle();
   });
@@ -233,20 +230,21 @@ void Group::abort() {
   station_.quit(shm::Quit::kAborted);
   drive_in_foreground(lock, Clock::now() + kAbortGrace, has_ended);
   station_.give_up(
-      Error(HUDDLE_ERROR_ABORTED, concat("rank ", rank(), " aborted the group"), rank()),
+      StatusError(HUDDLE_ERROR_ABORTED, concat("rank ", rank(), " aborted the group"), rank()),
       /*released=*/false);
-  drive_in_foreground(lock, shm::kNever, has_ended);
+  drive_in_foreground(lock, kNever, has_ended);
   if (station_.left_unconfirmed()) {
-    throw Error(HUDDLE_ERROR_UNCONFIRMED,
-                concat("group ", shm::quote(roster_.name), " is aborted, but ", daemon_->describe(),
-                       " does not answer, and may still use its buffers"));
+    throw StatusError(
+        HUDDLE_ERROR_UNCONFIRMED,
+        concat("group ", quote(roster_.name), " is aborted, but ", daemon_->describe(),
+               " does not answer, and may still use its buffers"));
   }
 }
 
 void Group::leave() {
   Lock lock(mutex_);
   const auto& pending = pipeline_.pending();
-  drive_in_foreground(lock, shm::kNever, [&] {
+  drive_in_foreground(lock, kNever, [&] {
     return mailbox_.empty() && std::all_of(pending.begin(), pending.end(), [](const auto& call) {
              return call->rejection.has_value();
            });
@@ -287,7 +285,7 @@ void Group::make_progress() {
   Lock lock(mutex_);
   try {
     while (!stopping_) {
-      drive(lock, shm::kNever, [this] { return !needs_progress(); });
+      drive(lock, kNever, [this] { return !needs_progress(); });
       work_.wait(lock, [this] { return stopping_ || needs_progress(); });
     }
   } catch (const std::bad_alloc&) {

@@ -6,9 +6,9 @@
 #include <string>
 #include <thread>
 
-#include "libclient/group/p2p_queue.h"
-#include "libclient/group/collective_queue.h"
 #include "libclient/group/call_cache.h"
+#include "libclient/group/collective_queue.h"
+#include "libclient/group/p2p_queue.h"
 
 namespace huddle::client {
 
@@ -33,7 +33,7 @@ class Group {
   const shm::Roster& roster() const { return roster_; }
   const Habits& habits() const { return habits_; }
   std::int64_t timeout_ms() const { return habits_.timeout_ms; }
-  const shm::Token& id() const { return station_.group_id; }
+  const Token& id() const { return station_.group_id; }
   Connection& daemon() const { return *daemon_; }
 
   /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
@@ -42,7 +42,7 @@ class Group {
   /// A blocking call, which `make` describes unless it repeats an earlier one. Throws if it fails.
   void run(const Order& order, std::shared_ptr<Call> (*make)(const Order&, Caller));
   /// Whether the operation has ended by the deadline.
-  bool wait(const Operation& operation, shm::Time deadline);
+  bool wait(const Operation& operation, Time deadline);
   /// Sees the operation to its end, though nobody may wait for it. False if it has ended already,
   /// in which case the notification is the caller's to send.
   bool adopt(Operation& operation, Notification notification = {});
@@ -71,16 +71,16 @@ class Group {
   bool is_idle() const { return pipeline_.pending().empty() && mailbox_.empty(); }
   bool is_worth_spinning() const;
   /// Waits with `lock` released, for an event after `seen` or the end of the vigil.
-  void idle(Lock& lock, std::uint32_t seen, const shm::Vigil& vigil, shm::Time now, shm::Time wake);
+  void idle(Lock& lock, std::uint32_t seen, const shm::Vigil& vigil, Time now, Time wake);
 
   /// Steps, and sleeps when that does nothing, until `reached()` or the deadline.
   template <class Condition>
-  bool drive(Lock& lock, shm::Time deadline, const Condition& reached);
+  bool drive(Lock& lock, Time deadline, const Condition& reached);
   /// The same, for a caller's thread, which relieves the progress thread meanwhile.
   template <class Condition>
-  bool drive_in_foreground(Lock& lock, shm::Time deadline, const Condition& reached);
-  void check_daemon(shm::Time now);
-  shm::Time next_check_in_lane() const;
+  bool drive_in_foreground(Lock& lock, Time deadline, const Condition& reached);
+  void check_daemon(Time now);
+  Time next_check_in_lane() const;
 
   bool needs_progress() const;
   void hand_over();
@@ -96,9 +96,9 @@ class Group {
   Pipeline pipeline_{station_, habits_.uses_lane};
   Mailbox mailbox_{station_};
   Repeats repeats_;
-  shm::Time next_check_;
+  Time next_check_;
   /// When this process first saw that a call was past its deadline.
-  shm::Time overdue_since_ = shm::kNever;
+  Time overdue_since_ = kNever;
 
   std::atomic<unsigned> aborts_ = 0;
   int waiters_ = 0;

@@ -8,8 +8,6 @@ namespace huddle::client {
 namespace {
 
 using shm::Command;
-using shm::concat;
-using shm::Error;
 using shm::kPieceBytes;
 using shm::kWindow;
 using shm::Notice;
@@ -29,17 +27,17 @@ std::string Parcel::title() const {
 void Mailbox::add(const std::shared_ptr<Parcel>& added) {
   Parcel& parcel = *added;
   if (pending_.size() == shm::kMaxParcels) {
-    throw station_.explain(parcel,
-                           Error(HUDDLE_ERROR_QUOTA,
-                                 concat("rank ", station_.rank, " already has ", shm::kMaxParcels,
-                                        " sends and receives pending, which is the limit"),
-                                 station_.rank));
+    throw station_.explain(
+        parcel, StatusError(HUDDLE_ERROR_QUOTA,
+                            concat("rank ", station_.rank, " already has ", shm::kMaxParcels,
+                                   " sends and receives pending, which is the limit"),
+                            station_.rank));
   }
   if (station_.failure()) return station_.finish(parcel, station_.failure());
 
   try {
     station_.gpus.mark(parcel, parcel.buffer, {});
-  } catch (const Error& mistake) {
+  } catch (const StatusError& mistake) {
     parcel.reject(mistake, station_.rank);
     throw station_.explain(parcel, *parcel.rejection);
   }
@@ -64,7 +62,7 @@ void Mailbox::admit_held() {
         ++it;
         continue;
       }
-    } catch (const Error&) {
+    } catch (const StatusError&) {
       // Otherwise the next send would be taken for this one.
       return station_.quit(shm::Quit::kGpuFailed);
     }
@@ -75,7 +73,7 @@ void Mailbox::admit_held() {
 
 void Mailbox::enqueue(Parcel& parcel) {
   parcel.is_admitted = true;
-  parcel.deadline = shm::deadline_after(shm::Clock::now(), parcel.timeout_ms);
+  parcel.deadline = deadline_after(Clock::now(), parcel.timeout_ms);
   private_parcels_ += parcel.buffer.staged() ? 1 : 0;
   commands_.push_back({.kind = parcel.is_send ? Command::Kind::kSend : Command::Kind::kReceive,
                        .id = parcel.id,
@@ -137,10 +135,11 @@ bool Mailbox::read_notices() {
     if (found == pending_.end() || !found->second->is_admitted) continue;
     Parcel& parcel = *found->second;
     if (notice->kind == Notice::Kind::kPeerLeft) {
-      finish(parcel, notice->peer == shm::kAnySource
-                         ? Error(HUDDLE_ERROR_RANK_LOST, "every other rank has left the group")
-                         : station_.roster.blame({shm::Rank{notice->peer}}, HUDDLE_ERROR_RANK_LOST,
-                                                 "has left the group"));
+      finish(parcel,
+             notice->peer == shm::kAnySource
+                 ? StatusError(HUDDLE_ERROR_RANK_LOST, "every other rank has left the group")
+                 : station_.roster.blame({shm::Rank{notice->peer}}, HUDDLE_ERROR_RANK_LOST,
+                                         "has left the group"));
       continue;
     }
     parcel.moved = notice->pieces;
@@ -164,7 +163,7 @@ void Mailbox::copy_some(Parcel& parcel, Lock& lock) {
   } else if (parcel.bounce.bytes == 0) {
     try {
       parcel.bounce = Buffer::shared(kWindow * kPieceBytes);
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       // The other rank has begun too, and only a failure of the group can release it.
       station_.quit(shm::Quit::kOutOfMemory);
       return finish(parcel, error);
@@ -199,7 +198,7 @@ void Mailbox::copy_some(Parcel& parcel, Lock& lock) {
   if (parcel.queued) copying_.push_back(parcel.id);
 }
 
-void Mailbox::finish(Parcel& parcel, const std::optional<Error>& error) {
+void Mailbox::finish(Parcel& parcel, const std::optional<StatusError>& error) {
   const auto owner = pending_.extract(parcel.id);
   private_parcels_ -= parcel.is_admitted && parcel.buffer.staged() ? 1 : 0;
   if (!station_.is_released()) {

@@ -39,8 +39,8 @@ struct Parcel final : Operation {
   std::string title() const override;
 };
 
-/// Moves one rank's sends and receives through its queues, as shm/memory/p2p_queue.h describes. It never waits.
-/// The group's mutex guards it.
+/// Moves one rank's sends and receives through its queues, as shm/memory/p2p_queue.h describes. It
+/// never waits. The group's mutex guards it.
 class Mailbox {
  public:
   explicit Mailbox(Station& station) : station_(station) {}
@@ -63,7 +63,7 @@ class Mailbox {
   void take_cell(Parcel& parcel);
   bool read_notices();
   void copy_some(Parcel& parcel, Lock& lock);
-  void finish(Parcel& parcel, const std::optional<shm::Error>& error);
+  void finish(Parcel& parcel, const std::optional<StatusError>& error);
   bool fail_pending();
 
   Station& station_;

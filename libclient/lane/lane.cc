@@ -12,7 +12,7 @@ using shm::Bid;
 using shm::Offer;
 
 Lane::Lane(Station& station, bool is_on)
-    : station_(station), is_on_(is_on), clock_offset_(shm::clock_offset()) {
+    : station_(station), is_on_(is_on), clock_offset_(clock_offset()) {
   if (!station.board.has_lane()) return;
   const std::size_t ranks = station.roster.ranks.size();
   peers_.reserve(ranks);
@@ -32,8 +32,8 @@ bool Lane::has_room_for(const Call& call) {
   return false;
 }
 
-shm::Time Lane::bid(Call& call, bool is_oldest) {
-  if (own_ == nullptr || station_.closure()) return shm::Clock::now();
+Time Lane::bid(Call& call, bool is_oldest) {
+  if (own_ == nullptr || station_.closure()) return Clock::now();
   if (is_on_ && Crossing::suits(call)) {
     call.crossing.emplace(call, station_.rank, static_cast<int>(peers_.size()),
                           station_.board.slot_bytes(), writer_);
@@ -42,10 +42,10 @@ shm::Time Lane::bid(Call& call, bool is_oldest) {
   cpu_ = static_cast<std::uint16_t>(sched_getcpu());
   own_->bid(call.number)
       .stamp.store(Bid::stamp_of(call.number, cpu_, Offer::kDeclined), std::memory_order_release);
-  return shm::Clock::now();
+  return Clock::now();
 }
 
-shm::Time Lane::offer(Call& call, bool is_oldest) {
+Time Lane::offer(Call& call, bool is_oldest) {
   cpu_ = static_cast<std::uint16_t>(sched_getcpu());
   Crossing& crossing = *call.crossing;
   crossing.offer = Offer::kWilling;
@@ -68,7 +68,7 @@ shm::Time Lane::offer(Call& call, bool is_oldest) {
   bid.word = word;
   bid.stamp.store(Bid::stamp_of(call.number, cpu_, crossing.offer), std::memory_order_release);
 
-  const shm::Time now = shm::Clock::now();
+  const Time now = Clock::now();
   shm::JournalEntry& entry = own_->journal[call.number % shm::kJournalDepth];
   entry.collective = call.signature.collective;
   entry.bytes = call.shape.bytes();
@@ -99,7 +99,7 @@ void Lane::begin(const Call& call, const shm::Ballot& ballot) {
   is_given_ = ballot.is_given;
   passed_ = {};
   shm::JournalEntry& entry = own_->journal[call.number % shm::kJournalDepth];
-  if (entry.began == 0) entry.began = on_board(shm::Clock::now());
+  if (entry.began == 0) entry.began = on_board(Clock::now());
   entry.reducing = is_given_ && call.crossing->folds_in(shm::kTake) ? INT64_MAX : 0;
   if (call.crossing->pieces() == 0) return;
 
@@ -136,7 +136,7 @@ Lane::Outcome Lane::advance(Call& call, Lock& lock) {
   return passed_[shm::kTake] >= crossing.pieces() ? Outcome::kCrossed : Outcome::kMoved;
 }
 
-bool Lane::dash(const Call& call, shm::Time now, shm::Time until) {
+bool Lane::dash(const Call& call, Time now, Time until) {
   const shm::EventCount& events = station_.bulletin.events;
   for (const std::uint32_t seen = events.current();;) {
     vigil_ = {};
@@ -200,12 +200,12 @@ bool Lane::have_passed(shm::Stage stage, std::uint64_t end) {
 
 void Lane::run_stage(const Call& call, shm::Stage stage, Lock& lock) {
   const std::uint32_t piece = passed_[stage]++;
-  const shm::Time start = shm::Clock::now();
+  const Time start = Clock::now();
   station_.unlocked(lock, [&] { move(call, stage, piece); });
   own_->moved.store(on_board(start), std::memory_order_relaxed);
   publish(stage, piece);
   if (call.crossing->folds_in(stage)) {
-    own_->journal[call.number % shm::kJournalDepth].reducing += (shm::Clock::now() - start).count();
+    own_->journal[call.number % shm::kJournalDepth].reducing += (Clock::now() - start).count();
   }
 }
 
@@ -231,7 +231,7 @@ void Lane::finish(const Call& call) {
   has_begun_ = false;
   shm::JournalEntry& entry = own_->journal[call.number % shm::kJournalDepth];
   // To take a result from the bids is hardly more work than to read the clock.
-  entry.ended = call.crossing->is_in_bid() ? entry.began : on_board(shm::Clock::now());
+  entry.ended = call.crossing->is_in_bid() ? entry.began : on_board(Clock::now());
   own_->finished.store(call.number + 1, std::memory_order_release);
   // The daemon counts calls in batches, and sleeps in between.
   constexpr std::uint64_t kBatch = shm::kJournalDepth / 2;

@@ -28,12 +28,12 @@ class Lane {
   bool has_room_for(const Call& call);
   /// Comes just before the call's entry is posted. Gives the call a crossing unless it declines,
   /// and returns the time.
-  shm::Time bid(Call& call, bool is_oldest);
+  Time bid(Call& call, bool is_oldest);
   /// The same for a call that has a crossing already.
-  shm::Time offer(Call& call, bool is_oldest);
+  Time offer(Call& call, bool is_oldest);
   /// In place of `advance`, for a call that this rank has given whole: waits awake until `until` at
   /// the latest, and writes the output if all others have given it whole too.
-  bool dash(const Call& call, shm::Time now, shm::Time until);
+  bool dash(const Call& call, Time now, Time until);
   /// Does at most one stage of one piece of the oldest call, which has a crossing.
   Outcome advance(Call& call, Lock& lock);
   /// Tells the daemon that the call has crossed.
@@ -63,13 +63,13 @@ class Lane {
   bool is_free(std::uint64_t piece) {
     return piece < shm::kWindow || have_passed(shm::kTake, piece + 1 - shm::kWindow);
   }
-  std::int64_t on_board(shm::Time time) const {
+  std::int64_t on_board(Time time) const {
     return (time.time_since_epoch() - clock_offset_).count();
   }
 
   Station& station_;
   const bool is_on_;
-  const shm::Duration clock_offset_;
+  const Duration clock_offset_;
   /// By rank, this one included. Empty if the group spans nodes.
   std::vector<Peer> peers_;
   shm::LaneSeat* own_ = nullptr;

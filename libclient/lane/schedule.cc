@@ -15,7 +15,7 @@ constexpr std::size_t kLargestOnSharedBuffers = 128 << 10;
 constexpr std::size_t kLanePieceBytes = 256 << 10;
 constexpr std::size_t kLeastBayBytes = 16 << 10;
 /// Processors fetch cache lines in pairs.
-constexpr std::size_t kStrideUnit = 2 * shm::kCacheLine;
+constexpr std::size_t kStrideUnit = 2 * kCacheLine;
 /// Sharing out costs one more wait. It pays once each rank would have to read this much otherwise.
 constexpr std::size_t kLeastSharedOut = 128 << 10;
 /// An output of this size would not stay in a cache anyway.
@@ -93,7 +93,7 @@ Crossing::Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes
   std::size_t step_bytes = std::min(kLanePieceBytes, slot_bytes);
   if (bays != 1) {
     step_bytes = std::min(std::max(kLanePieceBytes / bays, kLeastBayBytes), slot_bytes / bays);
-    step_bytes -= step_bytes % shm::kCacheLine;
+    step_bytes -= step_bytes % kCacheLine;
     bay_bytes_ = std::min(step_bytes, block_bytes);
   }
   slicing_ = shm::Slicing(signature.count, step_bytes / call.shape.width);
@@ -113,9 +113,9 @@ Crossing::Range Crossing::share_of(const Call& call, std::uint32_t piece,
                                    std::uint32_t rank) const {
   const Range whole = whole_of(piece);
   // No two ranks' shares have a cache line in common.
-  const std::uint64_t lines = (whole.end - whole.begin + shm::kCacheLine - 1) / shm::kCacheLine;
+  const std::uint64_t lines = (whole.end - whole.begin + kCacheLine - 1) / kCacheLine;
   const auto start = [&](std::uint64_t of) {
-    return std::min(whole.end, whole.begin + lines * of / ranks_ * shm::kCacheLine);
+    return std::min(whole.end, whole.begin + lines * of / ranks_ * kCacheLine);
   };
   return {start(rank), start(rank + 1), (start(rank) - whole.begin) * call.shape.width};
 }

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <span>
 
-#include "libclient/memory/buffer.h"
 #include "libclient/lane/slot_writer.h"
+#include "libclient/memory/buffer.h"
 #include "shm/memory/lane.h"
 
 namespace huddle::client {

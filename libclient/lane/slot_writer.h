@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/copy.h"
 #include "base/clock.h"
+#include "kernels/copy.h"
 
 namespace huddle::client {
 
@@ -21,9 +21,9 @@ class SlotWriter {
       --bypasses_left_;
       return kernels::copy_past_cache(to, from, bytes);
     }
-    const shm::Time start = shm::Clock::now();
+    const Time start = Clock::now();
     kernels::copy(to, from, bytes);
-    const auto nanoseconds = static_cast<std::size_t>((shm::Clock::now() - start).count());
+    const auto nanoseconds = static_cast<std::size_t>((Clock::now() - start).count());
     slow_copies_ = nanoseconds * kLeastBytesPerNanosecond > bytes ? slow_copies_ + 1 : 0;
     if (slow_copies_ >= kSlowInARow) bypasses_left_ = kBypasses;
   }

@@ -95,7 +95,7 @@ struct Buffer {
 inline Buffer Buffer::of(const void* data, std::size_t bytes, const char* role) {
   if (bytes == 0) return {};
   if (data == nullptr) {
-    throw shm::Error(HUDDLE_ERROR_ARGUMENT, shm::concat("NULL as ", role, " of ", bytes, " bytes"));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, concat("NULL as ", role, " of ", bytes, " bytes"));
   }
   Buffer buffer{static_cast<std::byte*>(const_cast<void*>(data)), bytes,
                 find_allocation(data, bytes, role)};

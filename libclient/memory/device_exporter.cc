@@ -24,8 +24,8 @@ void Exporter::drop_all() {
   }
 }
 
-bool Exporter::settle(shm::Time deadline) {
-  shm::Backoff backoff;
+bool Exporter::settle(Time deadline) {
+  Backoff backoff;
   do {
     const std::lock_guard lock(mutex_);
     if (unanswered_ == 0 && unsent_.empty()) return true;

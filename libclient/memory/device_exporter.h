@@ -22,7 +22,7 @@ class Exporter {
   void drop(std::uint64_t id);
   void drop_all();
   /// Whether the daemon has answered all of that by the deadline, or has gone.
-  bool settle(shm::Time deadline);
+  bool settle(Time deadline);
 
  private:
   void converse();

@@ -7,17 +7,15 @@
 #include <map>
 #include <vector>
 
-#include "gpu/device.h"
 #include "base/blocked_signals.h"
-#include "libclient/memory/device_exporter.h"
 #include "base/token.h"
+#include "gpu/device.h"
+#include "libclient/memory/device_exporter.h"
 
 namespace huddle::client {
 namespace {
 
 using gpu::Attribute;
-using shm::concat;
-using shm::Error;
 
 constexpr std::chrono::milliseconds kSweepInterval{100};
 constexpr std::chrono::seconds kPatience{10};
@@ -115,17 +113,18 @@ class Registry {
     const auto known = entries_.find(buffer_id);
     if (known == entries_.end()) return;
     if (known->second.use_count() != 1) {
-      throw Error(HUDDLE_ERROR_ARGUMENT,
-                  "huddle_device_forget was passed memory that a pending call is using");
+      throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                        "huddle_device_forget was passed memory that a pending call is using");
     }
     drop(known);
     const auto all = exporters();
     lock.unlock();
-    const shm::Time deadline = shm::Clock::now() + kPatience;
+    const Time deadline = Clock::now() + kPatience;
     for (const auto& exporter : all) {
       if (exporter->settle(deadline)) continue;
-      throw Error(HUDDLE_ERROR_UNCONFIRMED,
-                  "huddle_device_forget failed: a daemon does not answer, and may keep the memory");
+      throw StatusError(
+          HUDDLE_ERROR_UNCONFIRMED,
+          "huddle_device_forget failed: a daemon does not answer, and may keep the memory");
     }
   }
 
@@ -191,7 +190,7 @@ class Registry {
       if (!is_exiting_) sweep();
       bool is_needed = false;
       for (const auto& exporter : exporters()) {
-        is_needed |= !exporter->settle(shm::Time()) || !entries_.empty();
+        is_needed |= !exporter->settle(Time()) || !entries_.empty();
       }
       return is_sweeping_ = is_needed && !is_exiting_;
     } catch (const std::exception&) {
@@ -227,9 +226,9 @@ std::shared_ptr<const DeviceMemory> find_device_memory(const void* buffer, std::
     }
     const std::size_t room = facts.base + facts.bytes - gpu::address_of(buffer);
     if (bytes <= room) return Registry::instance().find(*driver, facts);
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat(role, " of ", bytes, " bytes where its GPU allocation has ", room));
-  } catch (Error& error) {
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat(role, " of ", bytes, " bytes where its GPU allocation has ", room));
+  } catch (StatusError& error) {
     if (error.status == HUDDLE_ERROR_DEVICE) {
       error.message = concat(role, " that cannot be used: ", error.message);
     }
@@ -241,11 +240,11 @@ std::shared_ptr<const DeviceMemory> on_one_gpu(const std::shared_ptr<const Devic
                                                const std::shared_ptr<const DeviceMemory>& other) {
   if (!one || !other) return one ? one : other;
   if (one->ordinal != other->ordinal) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat("buffers on both GPU ", one->ordinal, " and GPU ", other->ordinal));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat("buffers on both GPU ", one->ordinal, " and GPU ", other->ordinal));
   }
   if (one->context != nullptr && other->context != nullptr && one->context != other->context) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "buffers of two CUDA contexts");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "buffers of two CUDA contexts");
   }
   return one->context != nullptr ? one : other;
 }
@@ -263,7 +262,7 @@ void drop_freed_from(const std::shared_ptr<Exporter>& exporter) {
 
 std::uint64_t number_export(shm::Export& what) {
   static std::atomic<std::uint64_t> next = shm::kFirstExport;
-  what.nonce = shm::Token::random().words[0];
+  what.nonce = Token::random().words[0];
   return next++;
 }
 

@@ -5,16 +5,13 @@
 
 #include <algorithm>
 
-#include "libclient/connection/connection.h"
-#include "libclient/process/environment.h"
 #include "base/machine.h"
 #include "base/text.h"
+#include "libclient/connection/connection.h"
+#include "libclient/process/environment.h"
 
 namespace huddle::client {
 namespace {
-
-using shm::concat;
-using shm::Error;
 
 constexpr std::size_t kSmallestSegment = 4 << 20;
 
@@ -97,9 +94,9 @@ const typename Map::value_type* at_or_below(const Map& map, const std::byte* add
 
 // Shared memory is not counted until it is touched, so too much of it would end in the OOM killer.
 void check_against_machine(std::size_t bytes) {
-  if (const std::uint64_t total = shm::total_memory(); bytes > total) {
-    throw Error(HUDDLE_ERROR_QUOTA,
-                concat(bytes, " bytes are needed, but this machine has only ", total));
+  if (const std::uint64_t total = total_memory(); bytes > total) {
+    throw StatusError(HUDDLE_ERROR_QUOTA,
+                      concat(bytes, " bytes are needed, but this machine has only ", total));
   }
 }
 
@@ -221,7 +218,7 @@ void deallocate(void* memory) {
   const auto removed = heap().allocations.extract(static_cast<const std::byte*>(memory));
   lock.unlock();
   if (removed.empty()) {
-    throw Error(
+    throw StatusError(
         HUDDLE_ERROR_ARGUMENT,
         "huddle_free was passed a pointer that is not from huddle_alloc, or is already free");
   }
@@ -236,20 +233,22 @@ std::shared_ptr<Allocation> find_allocation(const void* buffer, std::size_t byte
 
   const auto* found = at_or_below(heap().allocations, address);
   if (found == nullptr || address >= found->first + footprint(found->second->bytes)) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, concat(role, " in huddle_alloc memory that was freed"));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat(role, " in huddle_alloc memory that was freed"));
   }
   const std::byte* end = found->first + found->second->bytes;
   const std::size_t room = address < end ? static_cast<std::size_t>(end - address) : 0;
   if (bytes > room) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat(role, " of ", bytes, " bytes where its allocation has ", room));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat(role, " of ", bytes, " bytes where its allocation has ", room));
   }
   Segment& segment = *home->second.segment;
   if (!segment.inherited()) return found->second;
   if (!segment.fork_copy().holds(found->second->offset)) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat(role, " in huddle_alloc memory that was not copied when this process was ",
-                       "forked, because it was beyond HUDDLE_FORK_LIMIT or memory ran out"));
+    throw StatusError(
+        HUDDLE_ERROR_ARGUMENT,
+        concat(role, " in huddle_alloc memory that was not copied when this process was ",
+               "forked, because it was beyond HUDDLE_FORK_LIMIT or memory ran out"));
   }
   return nullptr;
 }

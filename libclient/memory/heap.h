@@ -46,7 +46,7 @@ class Segment {
 
  private:
   const std::uint64_t id_;
-  shm::Descriptor memfd_;
+  Descriptor memfd_;
   shm::Mapping mapping_;
   ForkCopy fork_copy_;
   std::map<std::size_t, std::size_t> free_;  // Offset to length.

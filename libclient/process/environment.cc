@@ -16,9 +16,6 @@
 namespace huddle::client {
 namespace {
 
-using shm::concat;
-using shm::Error;
-
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
@@ -38,8 +35,9 @@ Number number(const char* name, const char* expected) {
   Number value{};
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) {
-    const std::string found = text.empty() ? "not set" : shm::quote(text);
-    throw Error(HUDDLE_ERROR_ARGUMENT, concat(name, " is ", found, ", but must be ", expected));
+    const std::string found = text.empty() ? "not set" : quote(text);
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat(name, " is ", found, ", but must be ", expected));
   }
   return value;
 }
@@ -58,25 +56,28 @@ Membership membership_from_launcher() {
     if (variable(rank).empty()) continue;
     return {number<int>(rank, "a whole number"), number<int>(size, "a whole number")};
   }
-  throw Error(HUDDLE_ERROR_ARGUMENT,
-              "RANK and WORLD_SIZE are not set. Set them, or start the program with `huddle run`, "
-              "torchrun, mpirun or srun");
+  throw StatusError(
+      HUDDLE_ERROR_ARGUMENT,
+      "RANK and WORLD_SIZE are not set. Set them, or start the program with `huddle run`, "
+      "torchrun, mpirun or srun");
 }
 
 std::string default_store_url() {
   if (std::string url = variable("HUDDLE_STORE"); !url.empty()) return url;
   const std::string host = variable("MASTER_ADDR");
   if (host.empty() || variable("MASTER_PORT").empty()) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                "HUDDLE_STORE is not set, so the ranks have nowhere to meet. Set it to "
-                "tcp://HOST:PORT with rank 0's host, file:///DIR or redis://HOST:PORT, or set both "
-                "MASTER_ADDR and MASTER_PORT");
+    throw StatusError(
+        HUDDLE_ERROR_ARGUMENT,
+        "HUDDLE_STORE is not set, so the ranks have nowhere to meet. Set it to "
+        "tcp://HOST:PORT with rank 0's host, file:///DIR or redis://HOST:PORT, or set both "
+        "MASTER_ADDR and MASTER_PORT");
   }
   // MASTER_PORT itself belongs to PyTorch's store.
   const char* expected = "1 to 65534, because the default HUDDLE_STORE is on the next port";
   const int port = number<int>("MASTER_PORT", expected);
   if (port < 1 || port > 65534) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, concat("MASTER_PORT is ", port, ", but must be ", expected));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat("MASTER_PORT is ", port, ", but must be ", expected));
   }
   const bool bare_ipv6 = host.find(':') != std::string::npos && !host.starts_with('[');
   return concat("tcp://", bare_ipv6 ? concat("[", host, "]") : host, ":", port + 1);
@@ -86,7 +87,8 @@ std::int64_t default_timeout_ms() {
   if (variable("HUDDLE_TIMEOUT").empty()) return 30 * 60 * 1000;
   const auto seconds = number<double>("HUDDLE_TIMEOUT", "a number of seconds");
   if (seconds == 0) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "HUDDLE_TIMEOUT is 0. Give it seconds, or -1 for no limit");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      "HUDDLE_TIMEOUT is 0. Give it seconds, or -1 for no limit");
   }
   return seconds < 0 ? -1 : static_cast<std::int64_t>(std::ceil(std::min(seconds, 1e12) * 1000));
 }
@@ -101,8 +103,8 @@ std::uint64_t default_partials() {
   if (text.empty()) return 0;
   if (strcasecmp(text.c_str(), "wide") == 0) return HUDDLE_JOIN_WIDE_PARTIALS;
   if (strcasecmp(text.c_str(), "narrow") == 0) return HUDDLE_JOIN_NARROW_PARTIALS;
-  throw Error(HUDDLE_ERROR_ARGUMENT,
-              concat("HUDDLE_PARTIALS is ", shm::quote(text), ", but must be wide or narrow"));
+  throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                    concat("HUDDLE_PARTIALS is ", quote(text), ", but must be wide or narrow"));
 }
 
 JobIdentity job_identity(int world_size) {
@@ -150,8 +152,8 @@ bool lane_is_on() {
   const auto is = [&](const char* word) { return strcasecmp(text.c_str(), word) == 0; };
   if (text.empty() || is("on") || is("1")) return true;
   if (is("off") || is("0")) return false;
-  throw Error(HUDDLE_ERROR_ARGUMENT,
-              concat("HUDDLE_LANE is ", shm::quote(text), ", but must be on or off"));
+  throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                    concat("HUDDLE_LANE is ", quote(text), ", but must be on or off"));
 }
 
 std::string named_configuration() { return variable("HUDDLE_CONFIG"); }

@@ -17,14 +17,14 @@ Options read_options(const Options* given, Options defaults, const char* type) {
   const std::size_t size = given->struct_size;
   // The size of a pointer is the likely mistake, and would have every field ignored.
   if (size <= sizeof size || size > kLargest || size % alignof(Options) != 0) {
-    throw shm::Error(HUDDLE_ERROR_ARGUMENT, shm::concat("options whose struct_size is ", size,
-                                                        ", not sizeof(", type, ")"));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat("options whose struct_size is ", size, ", not sizeof(", type, ")"));
   }
   const auto* bytes = reinterpret_cast<const char*>(given);
   const std::size_t known = std::min(size, sizeof defaults);
   if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
-    throw shm::Error(HUDDLE_ERROR_VERSION,
-                     "options that libhuddle " HUDDLE_RELEASE " is too old to understand");
+    throw StatusError(HUDDLE_ERROR_VERSION,
+                      "options that libhuddle " HUDDLE_RELEASE " is too old to understand");
   }
   std::memcpy(&defaults, given, known);
   return defaults;

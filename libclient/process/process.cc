@@ -5,38 +5,36 @@
 
 #include <filesystem>
 
-#include "base/unix_channel.h"
 #include "base/machine.h"
+#include "base/unix_channel.h"
 
 namespace huddle::client {
 
-using shm::concat;
-
 Process Process::self() {
-  Process process{shm::host_name(), shm::boot_id(), shm::namespace_id("pid"), getpid()};
+  Process process{host_name(), boot_id(), namespace_id("pid"), getpid()};
   std::error_code unknown;
-  process.origin = shm::fingerprint(concat(process.boot, " ", process.pid_namespace, " ", getppid(),
-                                           " ", std::filesystem::current_path(unknown).string(),
-                                           " ", shm::contents_of("/proc/self/cmdline")));
+  process.origin = fingerprint(concat(process.boot, " ", process.pid_namespace, " ", getppid(), " ",
+                                      std::filesystem::current_path(unknown).string(), " ",
+                                      contents_of("/proc/self/cmdline")));
   return process;
 }
 
 std::uint64_t Process::id() const {
-  return shm::fingerprint(concat(boot, " ", pid_namespace, " ", pid));
+  return fingerprint(concat(boot, " ", pid_namespace, " ", pid));
 }
 
-std::string Process::describe() const { return concat("pid ", pid, " on ", shm::plain(host)); }
+std::string Process::describe() const { return concat("pid ", pid, " on ", plain(host)); }
 
 ProcessWatch::ProcessWatch(const Process& process) {
   if (process.pid_namespace == 0 || !process.shares_pids_with(Process::self())) return;
-  pidfd_ = shm::open_descriptor(
-      [&] { return static_cast<int>(syscall(SYS_pidfd_open, process.pid, 0)); });
+  pidfd_ =
+      open_descriptor([&] { return static_cast<int>(syscall(SYS_pidfd_open, process.pid, 0)); });
   was_gone_ = !pidfd_ && errno == ESRCH;
 }
 
 bool ProcessWatch::has_ended(bool wait) const {
-  const shm::Time deadline = shm::Clock::now() + std::chrono::milliseconds(wait ? 500 : 0);
-  return was_gone_ || (pidfd_ && shm::await(pidfd_.get(), POLLIN, deadline));
+  const Time deadline = Clock::now() + std::chrono::milliseconds(wait ? 500 : 0);
+  return was_gone_ || (pidfd_ && await(pidfd_.get(), POLLIN, deadline));
 }
 
 }  // namespace huddle::client

@@ -40,7 +40,7 @@ class ProcessWatch {
   bool has_ended(bool wait = false) const;
 
  private:
-  shm::Descriptor pidfd_;
+  Descriptor pidfd_;
   bool was_gone_ = false;
 };
 

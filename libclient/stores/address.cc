@@ -44,9 +44,9 @@ std::vector<Address> resolve(const std::string& host, std::uint16_t port) {
   const addrinfo hints{.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
   if (const int code = getaddrinfo(host.c_str(), nullptr, &hints, &first); code != 0) {
-    const std::string action = "cannot resolve " + shm::quote(host);
-    throw StoreLost(code == EAI_SYSTEM ? shm::system_error(action).message
-                                       : shm::concat(action, ": ", gai_strerror(code)));
+    const std::string action = "cannot resolve " + quote(host);
+    throw StoreLost(code == EAI_SYSTEM ? system_error(action).message
+                                       : concat(action, ": ", gai_strerror(code)));
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
   std::vector<Address> addresses;

@@ -12,8 +12,8 @@ void CallbackStore::set(const std::string& key, const std::string& value) {
   check(callbacks_.set(callbacks_.context, key.c_str(), value.data(), value.size()), "set", key);
 }
 
-std::optional<std::string> CallbackStore::wait_get(const std::string& key, shm::Time deadline) {
-  shm::Backoff backoff;
+std::optional<std::string> CallbackStore::wait_get(const std::string& key, Time deadline) {
+  Backoff backoff;
   do {
     void* value = nullptr;
     std::size_t size = 0;
@@ -24,8 +24,8 @@ std::optional<std::string> CallbackStore::wait_get(const std::string& key, shm::
     const std::unique_ptr<void, void (*)(void*)> owner(value, std::free);
     if (size == 0) return "";
     if (value == nullptr) {
-      throw shm::Error(HUDDLE_ERROR_STORE,
-                       shm::concat("the store's wait_get callback gave ", size, " bytes at NULL"));
+      throw StatusError(HUDDLE_ERROR_STORE,
+                        concat("the store's wait_get callback gave ", size, " bytes at NULL"));
     }
     return std::string(static_cast<const char*>(value), size);
   } while (backoff.pause(deadline));
@@ -42,9 +42,9 @@ void CallbackStore::check(huddle_status status, const char* callback,
   if (status == HUDDLE_OK) return;
   const char* words =
       callbacks_.last_error != nullptr ? callbacks_.last_error(callbacks_.context) : nullptr;
-  throw shm::Error(HUDDLE_ERROR_STORE,
-                   shm::concat("the store's ", callback, " callback failed for ", shm::quote(key),
-                               ": ", words != nullptr ? words : shm::status_name(status)));
+  throw StatusError(HUDDLE_ERROR_STORE,
+                    concat("the store's ", callback, " callback failed for ", quote(key), ": ",
+                           words != nullptr ? words : status_name(status)));
 }
 
 }  // namespace huddle::client

@@ -11,9 +11,6 @@
 namespace huddle::client {
 namespace {
 
-using shm::concat;
-using shm::Descriptor;
-
 /// Readable, short enough for any file system, and with a hash to keep distinct keys distinct.
 std::string file_name(const std::string& key) {
   std::string name = key.substr(0, 128);
@@ -21,7 +18,7 @@ std::string file_name(const std::string& key) {
     const bool plain = (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
     if (!plain) c = '_';
   }
-  return concat(name, "-", shm::fingerprint(key));
+  return concat(name, "-", fingerprint(key));
 }
 
 bool write_all(int fd, std::string_view bytes) {
@@ -46,8 +43,8 @@ FileStore::FileStore(std::string directory) : directory_(std::move(directory)) {
 }
 
 void FileStore::set(const std::string& key, const std::string& value) {
-  const std::string draft = concat(directory_, "/.", shm::Token::random().hex());
-  Descriptor file = shm::open_descriptor(
+  const std::string draft = concat(directory_, "/.", Token::random().hex());
+  Descriptor file = open_descriptor(
       [&] { return ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); });
   if (!file || !write_all(file.get(), value) || ::close(file.release()) != 0 ||
       std::rename(draft.c_str(), concat(directory_, "/", file_name(key)).c_str()) != 0) {
@@ -58,8 +55,8 @@ void FileStore::set(const std::string& key, const std::string& value) {
   }
 }
 
-std::optional<std::string> FileStore::wait_get(const std::string& key, shm::Time deadline) {
-  shm::Backoff backoff;
+std::optional<std::string> FileStore::wait_get(const std::string& key, Time deadline) {
+  Backoff backoff;
   do {
     if (auto value = read(key)) return value;
   } while (backoff.pause(deadline));
@@ -73,7 +70,7 @@ void FileStore::remove(const std::string& key) {
 }
 
 std::optional<std::string> FileStore::read(const std::string& key) const {
-  const shm::StandardStreamGuard guard;
+  const StandardStreamGuard guard;
   // Opening the directory makes NFS forget that the file was missing a moment ago.
   const Descriptor directory(::open(directory_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!directory) fail("open");
@@ -93,7 +90,7 @@ std::optional<std::string> FileStore::read(const std::string& key) const {
 void FileStore::fail(const char* action) const {
   const int code = errno;
   const std::string what = concat("cannot ", action, " the store's directory ", directory_);
-  throw shm::Error(HUDDLE_ERROR_STORE, shm::system_error(what, code).message);
+  throw StatusError(HUDDLE_ERROR_STORE, system_error(what, code).message);
 }
 
 }  // namespace huddle::client

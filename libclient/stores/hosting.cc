@@ -1,12 +1,10 @@
 #include "libclient/stores/hosting.h"
 
-#include "libclient/stores/address.h"
 #include "base/machine.h"
+#include "libclient/stores/address.h"
 
 namespace huddle::client {
 namespace {
-
-using shm::concat;
 
 /// How long a port may stay busy. The server of the join before may be just about to close.
 constexpr std::chrono::seconds kPortPatience{3};
@@ -55,8 +53,8 @@ int listen_at(const std::vector<Address>& addresses, std::uint16_t& port, Listen
   return listeners.empty() ? EADDRNOTAVAIL : 0;
 }
 
-shm::Error failure(const StoreUrl& url, int code) {
-  shm::Error error = shm::system_error("cannot host the store " + url.text(), code);
+StatusError failure(const StoreUrl& url, int code) {
+  StatusError error = system_error("cannot host the store " + url.text(), code);
   if (error.status == HUDDLE_ERROR_QUOTA) return error;
   const char* advice =
       code == EADDRNOTAVAIL
@@ -70,23 +68,23 @@ shm::Error failure(const StoreUrl& url, int code) {
 
 std::shared_ptr<TcpServer> host_store(const StoreUrl& url, const HostingOptions& options) {
   if (url.scheme != StoreUrl::Scheme::kTcp) {
-    throw shm::Error(HUDDLE_ERROR_ARGUMENT,
-                     concat("only tcp://HOST:PORT can be hosted, not ", url.text()));
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat("only tcp://HOST:PORT can be hosted, not ", url.text()));
   }
   std::vector<Address> resolved;
   try {
     resolved = resolve(url.host, url.port);
   } catch (const StoreLost& loss) {
-    throw shm::Error(HUDDLE_ERROR_STORE, concat("cannot host the store ", url.text(),
-                                                " (HUDDLE_STORE or MASTER_ADDR): ", loss.message));
+    throw StatusError(HUDDLE_ERROR_STORE, concat("cannot host the store ", url.text(),
+                                                 " (HUDDLE_STORE or MASTER_ADDR): ", loss.message));
   }
   const std::vector<Address> addresses =
       options.is_for_this_machine ? resolved : listening_addresses(url.host, resolved);
-  const shm::Time deadline = shm::Clock::now() + kPortPatience;
-  for (shm::Backoff backoff;;) {
+  const Time deadline = Clock::now() + kPortPatience;
+  for (Backoff backoff;;) {
     StoreUrl actual = url;
     // Nobody else could dial a wildcard.
-    if (resolved.front().is_wildcard()) actual.host = shm::host_name();
+    if (resolved.front().is_wildcard()) actual.host = host_name();
     if (auto running = find_server(actual.text())) return running;
     Listeners listeners;
     const int code = listen_at(addresses, actual.port, listeners);

@@ -13,7 +13,7 @@ class PrefixStore final : public Store {
   void set(const std::string& key, const std::string& value) override {
     base_->set(prefix_ + key, value);
   }
-  std::optional<std::string> wait_get(const std::string& key, shm::Time deadline) override {
+  std::optional<std::string> wait_get(const std::string& key, Time deadline) override {
     return base_->wait_get(prefix_ + key, deadline);
   }
   void remove(const std::string& key) override { base_->remove(prefix_ + key); }

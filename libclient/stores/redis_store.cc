@@ -3,9 +3,6 @@
 namespace huddle::client {
 namespace {
 
-using shm::concat;
-using shm::Error;
-
 /// Redis's own limit on a string.
 constexpr std::int64_t kMaxValueBytes = std::int64_t{512} << 20;
 
@@ -16,7 +13,7 @@ std::string command(std::initializer_list<std::string_view> words) {
 }
 
 [[noreturn]] void reject_server() {
-  throw Error(HUDDLE_ERROR_STORE, "what listens there is not Redis");
+  throw StatusError(HUDDLE_ERROR_STORE, "what listens there is not Redis");
 }
 
 /// Reads one RESP 2 reply, and returns its text if it is a bulk string. An array's elements are
@@ -27,7 +24,7 @@ std::optional<std::string> read_reply(Line& line, bool nested = false) {
   // The server is up, but still reading its data.
   if (head.starts_with("-LOADING")) throw StoreLost("Redis is still loading");
   if (head.starts_with('-')) {
-    throw Error(HUDDLE_ERROR_STORE, "Redis said " + shm::quote(head.substr(1)));
+    throw StatusError(HUDDLE_ERROR_STORE, "Redis said " + quote(head.substr(1)));
   }
 
   const bool is_array = head.starts_with('*') && !nested;
@@ -60,7 +57,7 @@ void RedisStore::set(const std::string& key, const std::string& value) {
   });
 }
 
-std::optional<std::string> RedisStore::wait_get(const std::string& key, shm::Time deadline) {
+std::optional<std::string> RedisStore::wait_get(const std::string& key, Time deadline) {
   std::optional<std::string> value;
   exchange(deadline, [&](Line& line) {
     const std::int64_t timeout_ms = timeout_until(deadline);
@@ -82,7 +79,7 @@ void RedisStore::introduce(Line& line) const {
                                  : command({"AUTH", url_.user, url_.password}));
     // Not in the server's words, which may repeat the command.
     if (line.read_line() != "+OK") {
-      throw Error(HUDDLE_ERROR_STORE, "Redis refused the user or the password");
+      throw StatusError(HUDDLE_ERROR_STORE, "Redis refused the user or the password");
     }
   }
   if (url_.database != 0) ask(line, {"SELECT", concat(url_.database)});

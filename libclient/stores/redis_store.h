@@ -12,7 +12,7 @@ class RedisStore final : public RemoteStore {
       : RemoteStore(url, timeout_ms, Hangup::kHarmless) {}
 
   void set(const std::string& key, const std::string& value) override;
-  std::optional<std::string> wait_get(const std::string& key, shm::Time deadline) override;
+  std::optional<std::string> wait_get(const std::string& key, Time deadline) override;
   void remove(const std::string& key) override;
 
  private:

@@ -3,13 +3,11 @@
 namespace huddle::client {
 namespace {
 
-using shm::Clock;
-using shm::concat;
 using std::chrono::seconds;
 
 constexpr std::size_t kMaxIdleLines = 4;
 
-shm::Duration patience_for(std::int64_t timeout_ms) {
+Duration patience_for(std::int64_t timeout_ms) {
   if (timeout_ms < 0) return seconds(30);
   return std::chrono::milliseconds(std::clamp<std::int64_t>(timeout_ms, 5'000, 30'000));
 }
@@ -22,11 +20,11 @@ RemoteStore::RemoteStore(StoreUrl url, std::int64_t timeout_ms, Hangup hangup)
       patience_(patience_for(timeout_ms)),
       hangup_(hangup) {}
 
-void RemoteStore::connect(shm::Time deadline) {
+void RemoteStore::connect(Time deadline) {
   std::vector<Address> addresses;
   std::string obstacle;
-  shm::Time next_lookup;
-  shm::Backoff backoff;
+  Time next_lookup;
+  Backoff backoff;
   do {
     try {
       // A name may appear or move while its machine starts, but every rank is asking.
@@ -35,38 +33,36 @@ void RemoteStore::connect(shm::Time deadline) {
         addresses = resolve(url_.host, url_.port);
       }
       if (addresses.empty()) continue;
-      keep(dial(addresses,
-                std::clamp<shm::Duration>(deadline - Clock::now(), seconds(1), seconds(5))));
+      keep(dial(addresses, std::clamp<Duration>(deadline - Clock::now(), seconds(1), seconds(5))));
       return;
     } catch (const StoreLost& loss) {
       obstacle = loss.message;
-    } catch (const shm::Error& error) {
+    } catch (const StatusError& error) {
       throw explain(error);
     }
   } while (backoff.pause(deadline));
-  throw shm::timeout_error(timeout_ms_, concat("no store answers at ", url(), " (", obstacle, ")"),
-                           shm::kNobody);
+  throw timeout_error(timeout_ms_, concat("no store answers at ", url(), " (", obstacle, ")"),
+                      kNobody);
 }
 
-void RemoteStore::exchange(shm::Time deadline, const std::function<void(Line&)>& talk) {
+void RemoteStore::exchange(Time deadline, const std::function<void(Line&)>& talk) {
   try {
     // After any failure the line is dropped, as an answer may still be on its way.
     std::unique_ptr<Line> line = take_line();
-    line->allow_until(deadline == shm::kNever ? deadline
-                                              : std::max(deadline, Clock::now()) + patience_);
+    line->allow_until(deadline == kNever ? deadline : std::max(deadline, Clock::now()) + patience_);
     talk(*line);
     keep(std::move(line));
   } catch (const StoreLost& loss) {
     const std::lock_guard lock(mutex_);
     idle_.clear();
     throw StoreLost(concat("lost the store at ", url(), ": ", loss.message), loss.is_silence);
-  } catch (const shm::Error& error) {
+  } catch (const StatusError& error) {
     throw explain(error);
   }
 }
 
 std::unique_ptr<Line> RemoteStore::dial(const std::vector<Address>& addresses,
-                                        shm::Duration limit) const {
+                                        Duration limit) const {
   for (std::size_t i = 0;; ++i) {
     try {
       auto line = std::make_unique<Line>(addresses[i], Clock::now() + limit, patience_);
@@ -95,7 +91,7 @@ void RemoteStore::keep(std::unique_ptr<Line> line) {
   if (idle_.size() < kMaxIdleLines) idle_.push_back(std::move(line));
 }
 
-shm::Error RemoteStore::explain(const shm::Error& error) const {
+StatusError RemoteStore::explain(const StatusError& error) const {
   return {error.status, concat("cannot use the store at ", url(), ": ", error.message)};
 }
 

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <vector>
 
-#include "libclient/stores/store_connection.h"
 #include "libclient/stores/store.h"
+#include "libclient/stores/store_connection.h"
 #include "libclient/stores/url.h"
 
 namespace huddle::client {
@@ -14,7 +14,7 @@ namespace huddle::client {
 class RemoteStore : public Store {
  public:
   /// Tries until the server answers. Throws HUDDLE_ERROR_TIMEOUT if the deadline passes first.
-  void connect(shm::Time deadline);
+  void connect(Time deadline);
 
   std::string url() const override { return url_.text(); }
 
@@ -25,7 +25,7 @@ class RemoteStore : public Store {
   RemoteStore(StoreUrl url, std::int64_t timeout_ms, Hangup hangup);
 
   /// Runs one request and its answer, which the server may hold back until `deadline`.
-  void exchange(shm::Time deadline, const std::function<void(Line&)>& talk);
+  void exchange(Time deadline, const std::function<void(Line&)>& talk);
 
   const StoreUrl url_;
 
@@ -33,13 +33,13 @@ class RemoteStore : public Store {
   /// The first words on a new line.
   virtual void introduce(Line& line) const = 0;
 
-  std::unique_ptr<Line> dial(const std::vector<Address>& addresses, shm::Duration limit) const;
+  std::unique_ptr<Line> dial(const std::vector<Address>& addresses, Duration limit) const;
   std::unique_ptr<Line> take_line();
   void keep(std::unique_ptr<Line> line);
-  shm::Error explain(const shm::Error& error) const;
+  StatusError explain(const StatusError& error) const;
 
   const std::int64_t timeout_ms_;
-  const shm::Duration patience_;
+  const Duration patience_;
   const Hangup hangup_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Line>> idle_;

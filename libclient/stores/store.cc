@@ -6,12 +6,11 @@
 
 namespace huddle::client {
 
-std::shared_ptr<Store> open_store(const StoreUrl& url, shm::Time deadline,
-                                  std::int64_t timeout_ms) {
+std::shared_ptr<Store> open_store(const StoreUrl& url, Time deadline, std::int64_t timeout_ms) {
   if (url.scheme == StoreUrl::Scheme::kFile) return std::make_shared<FileStore>(url.directory);
   if (url.port == 0) {
-    throw shm::Error(HUDDLE_ERROR_ARGUMENT,
-                     "the store " + url.text() + " (HUDDLE_STORE) needs a port other than 0");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      "the store " + url.text() + " (HUDDLE_STORE) needs a port other than 0");
   }
   std::shared_ptr<RemoteStore> store;
   if (url.scheme == StoreUrl::Scheme::kTcp) {

@@ -5,8 +5,8 @@
 
 #include <system_error>
 
-#include "libclient/stores/store.h"
 #include "base/unix_channel.h"
+#include "libclient/stores/store.h"
 
 namespace huddle::client {
 namespace {
@@ -17,14 +17,14 @@ namespace {
 
 }  // namespace
 
-Line::Line(const Address& address, shm::Time deadline, shm::Duration patience)
+Line::Line(const Address& address, Time deadline, Duration patience)
     : socket_([&] {
         return ::socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
       }),
       patience_(patience),
       due_(deadline) {
   if (socket_.error() == EAFNOSUPPORT) lose(EAFNOSUPPORT);
-  if (socket_.error() != 0) throw shm::system_error("cannot open a socket", socket_.error());
+  if (socket_.error() != 0) throw system_error("cannot open a socket", socket_.error());
   // The kernel may give this end the very port that a server is about to bind.
   socket_.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
   socket_.set_option(IPPROTO_TCP, TCP_NODELAY, 1);
@@ -71,7 +71,7 @@ std::string Line::read(std::size_t size) {
 
 std::string Line::read_line() {
   while (input_.find("\r\n") == std::string::npos) {
-    if (input_.size() > 4096) throw shm::Error(HUDDLE_ERROR_STORE, "its answer makes no sense");
+    if (input_.size() > 4096) throw StatusError(HUDDLE_ERROR_STORE, "its answer makes no sense");
     receive();
   }
   std::string text = read(input_.find("\r\n") + 2);
@@ -79,10 +79,10 @@ std::string Line::read_line() {
   return text;
 }
 
-bool Line::closed() const { return shm::await(socket_.get(), POLLIN, shm::Time()); }
+bool Line::closed() const { return await(socket_.get(), POLLIN, Time()); }
 
 void Line::await(short events) const {
-  if (!shm::await(socket_.get(), events, due_)) throw StoreLost("it is silent", /*silence=*/true);
+  if (!await(socket_.get(), events, due_)) throw StoreLost("it is silent", /*silence=*/true);
 }
 
 void Line::receive() {
@@ -92,7 +92,7 @@ void Line::receive() {
   if (bytes == 0) throw StoreLost("it closed the connection");
   if (bytes > 0) {
     input_.append(buffer.data(), static_cast<std::size_t>(bytes));
-    due_ = shm::Clock::now() + patience_;
+    due_ = Clock::now() + patience_;
   } else if (errno != EAGAIN && errno != EINTR) {
     lose(errno);
   }

@@ -3,9 +3,9 @@
 #include <string>
 #include <string_view>
 
+#include "base/clock.h"
 #include "libclient/stores/address.h"
 #include "libclient/stores/unshared_descriptor.h"
-#include "base/clock.h"
 
 namespace huddle::client {
 
@@ -13,10 +13,10 @@ namespace huddle::client {
 /// the server hangs up, or is silent for longer than `patience` when it owes an answer.
 class Line {
  public:
-  Line(const Address& address, shm::Time deadline, shm::Duration patience);
+  Line(const Address& address, Time deadline, Duration patience);
 
   /// The server may take until then to start its next answer.
-  void allow_until(shm::Time time) { due_ = time; }
+  void allow_until(Time time) { due_ = time; }
   void write(std::string_view bytes);
   std::string read(std::size_t size);
   /// Up to the next CR LF, which it drops.
@@ -27,11 +27,11 @@ class Line {
  private:
   void await(short events) const;
   void receive();
-  void note_progress() { due_ = std::max(due_, shm::Clock::now() + patience_); }
+  void note_progress() { due_ = std::max(due_, Clock::now() + patience_); }
 
   UnsharedDescriptor socket_;
-  const shm::Duration patience_;
-  shm::Time due_;
+  const Duration patience_;
+  Time due_;
   std::string input_;
 };
 

@@ -27,22 +27,22 @@ struct Request {
 };
 
 /// Has a value only for a kWaitGet that found one.
-using Reply = std::variant<shm::Error, std::optional<std::string>>;
+using Reply = std::variant<StatusError, std::optional<std::string>>;
 
 /// Requests and replies travel behind their length.
 using FrameLength = std::uint32_t;
 
 template <class Message>
 std::string frame(const Message& message) {
-  return shm::encode(shm::encode(message));
+  return encode(encode(message));
 }
 
 inline void check_sizes(const std::string& key, const std::string& value) {
   if (key.size() <= kMaxKeyBytes && value.size() <= kMaxValueBytes) return;
-  throw shm::Error(
+  throw StatusError(
       HUDDLE_ERROR_ARGUMENT,
-      shm::concat("the key has ", key.size(), " bytes and the value ", value.size(),
-                  ", but a TCP store's limits are ", kMaxKeyBytes, " and ", kMaxValueBytes));
+      concat("the key has ", key.size(), " bytes and the value ", value.size(),
+             ", but a TCP store's limits are ", kMaxKeyBytes, " and ", kMaxValueBytes));
 }
 
 }  // namespace huddle::client::tcp

@@ -12,9 +12,6 @@
 namespace huddle::client {
 namespace {
 
-using shm::Clock;
-using shm::concat;
-using shm::Error;
 using std::chrono::seconds;
 
 constexpr seconds kIntroductionLimit{10};
@@ -43,11 +40,11 @@ TcpServer::TcpServer(Listeners listeners, std::string url)
       nothing_(share(std::nullopt)) {
   const std::string action = "cannot host the store " + url_;
   for (const int code : {epoll_.error(), stop_.error()}) {
-    if (code != 0) throw shm::system_error(action, code);
+    if (code != 0) throw system_error(action, code);
   }
-  if (!watch(EPOLL_CTL_ADD, stop_.get(), EPOLLIN)) throw shm::system_error(action);
+  if (!watch(EPOLL_CTL_ADD, stop_.get(), EPOLLIN)) throw system_error(action);
   for (const auto& listener : listeners_) {
-    if (!watch(EPOLL_CTL_ADD, listener.get(), EPOLLIN)) throw shm::system_error(action);
+    if (!watch(EPOLL_CTL_ADD, listener.get(), EPOLLIN)) throw system_error(action);
   }
   const BlockedSignals blocked;
   thread_ = std::thread(&TcpServer::serve, this);
@@ -65,7 +62,7 @@ void TcpServer::set(const std::string& key, const std::string& value) {
   put(key, value);
 }
 
-std::optional<std::string> TcpServer::wait_get(const std::string& key, shm::Time deadline) {
+std::optional<std::string> TcpServer::wait_get(const std::string& key, Time deadline) {
   tcp::check_sizes(key, "");
   std::unique_lock lock(mutex_);
   while (!values_.contains(key)) {
@@ -75,7 +72,7 @@ std::optional<std::string> TcpServer::wait_get(const std::string& key, shm::Time
   const Frame frame = values_.at(key);
   lock.unlock();
   const std::string_view reply = std::string_view(*frame).substr(sizeof(tcp::FrameLength));
-  return std::get<1>(shm::decode<tcp::Reply>(reply));
+  return std::get<1>(decode<tcp::Reply>(reply));
 }
 
 void TcpServer::remove(const std::string& key) {
@@ -85,10 +82,9 @@ void TcpServer::remove(const std::string& key) {
 
 void TcpServer::linger() {
   std::unique_lock lock(mutex_);
-  const shm::Time start = Clock::now();
+  const Time start = Clock::now();
   while (clients_.size() > strangers_) {
-    const shm::Time end =
-        std::min(std::max(start, last_request_) + seconds(2), start + seconds(30));
+    const Time end = std::min(std::max(start, last_request_) + seconds(2), start + seconds(30));
     if (Clock::now() >= end) return;
     changed_.wait_until(lock, end);
   }
@@ -99,11 +95,10 @@ void TcpServer::serve() {
   std::array<epoll_event, 256> events{};
   std::unique_lock lock(mutex_);
   for (;;) {
-    const shm::Time next =
-        std::min(resume_, deadlines_.empty() ? resume_ : deadlines_.begin()->first);
+    const Time next = std::min(resume_, deadlines_.empty() ? resume_ : deadlines_.begin()->first);
     lock.unlock();
     const int count = epoll_wait(epoll_.get(), events.data(), static_cast<int>(events.size()),
-                                 shm::milliseconds_until(next));
+                                 milliseconds_until(next));
     lock.lock();
     for (int i = 0; i < count; ++i) {
       const int fd = events[static_cast<std::size_t>(i)].data.fd;
@@ -140,7 +135,7 @@ void TcpServer::accept_from(int listener) {
   }
   socket->set_option(IPPROTO_TCP, TCP_NODELAY, 1);
   socket->set_option(SOL_SOCKET, SO_KEEPALIVE, 1);
-  const shm::Time deadline = Clock::now() + kIntroductionLimit;
+  const Time deadline = Clock::now() + kIntroductionLimit;
   clients_.emplace(fd, Client{.socket = std::move(socket), .deadline = deadline});
   ++strangers_;
   deadlines_.emplace(deadline, fd);
@@ -156,10 +151,10 @@ void TcpServer::turn_away(int fd, std::size_t limit) {
     }
     return;
   }
-  const std::string refusal = welcome(
-      Error(HUDDLE_ERROR_QUOTA,
-            concat("its host has ", clients_.size(), " clients, and no more fit in its ", limit,
-                   " descriptors; raise `ulimit -n` where it runs, which in a join is rank 0")));
+  const std::string refusal = welcome(StatusError(
+      HUDDLE_ERROR_QUOTA,
+      concat("its host has ", clients_.size(), " clients, and no more fit in its ", limit,
+             " descriptors; raise `ulimit -n` where it runs, which in a join is rank 0")));
   ::send(fd, refusal.data(), refusal.size(), MSG_NOSIGNAL);
 }
 
@@ -182,9 +177,10 @@ bool TcpServer::understand(int fd, Client& client) {
     if (input.substr(0, input.size() - 1) != tcp::kMagic) return false;
     tcp::Reply reply = std::nullopt;
     if (input.back() != tcp::kProtocol) {
-      reply = Error(HUDDLE_ERROR_VERSION,
-                    concat("its host has libhuddle " HUDDLE_RELEASE " (store protocol ",
-                           +tcp::kProtocol, "), but this process has protocol ", +input.back()));
+      reply =
+          StatusError(HUDDLE_ERROR_VERSION,
+                      concat("its host has libhuddle " HUDDLE_RELEASE " (store protocol ",
+                             +tcp::kProtocol, "), but this process has protocol ", +input.back()));
     }
     client.input.clear();
     client.introduced = true;
@@ -194,11 +190,11 @@ bool TcpServer::understand(int fd, Client& client) {
   }
 
   if (input.size() < sizeof(tcp::FrameLength)) return true;
-  const auto length = shm::decode<tcp::FrameLength>(input);
+  const auto length = decode<tcp::FrameLength>(input);
   const std::string_view body = input.substr(sizeof length);
   if (length > tcp::kMaxFrameBytes || body.size() > length) return false;
   if (body.size() < length) return true;
-  const auto request = shm::decode<tcp::Request>(body);
+  const auto request = decode<tcp::Request>(body);
   std::string().swap(client.input);
   tcp::check_sizes(request.key, request.value);
   last_request_ = Clock::now();
@@ -208,7 +204,7 @@ bool TcpServer::understand(int fd, Client& client) {
       try {
         put(request.key, request.value);
         answer(fd, nothing_);
-      } catch (const Error& error) {
+      } catch (const StatusError& error) {
         answer(fd, share(error));
       }
       return true;
@@ -221,7 +217,7 @@ bool TcpServer::understand(int fd, Client& client) {
         answer(fd, found->second);
       } else {
         client.awaited = request.key;
-        client.deadline = shm::deadline_after(last_request_, request.timeout_ms);
+        client.deadline = deadline_after(last_request_, request.timeout_ms);
         waiters_.emplace(request.key, fd);
         deadlines_.emplace(client.deadline, fd);
       }
@@ -266,7 +262,7 @@ void TcpServer::drop(int fd) {
 }
 
 void TcpServer::expire() {
-  const shm::Time now = Clock::now();
+  const Time now = Clock::now();
   while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
     const int fd = deadlines_.begin()->second;
     if (clients_.at(fd).introduced) {
@@ -277,7 +273,7 @@ void TcpServer::expire() {
   }
   if (resume_ <= now) {
     for (const auto& listener : listeners_) watch(EPOLL_CTL_MOD, listener.get(), EPOLLIN);
-    resume_ = shm::kNever;
+    resume_ = kNever;
   }
 }
 
@@ -288,8 +284,8 @@ void TcpServer::put(const std::string& key, const std::string& value) {
   const std::size_t held =
       held_bytes_ + cost(key, *frame) - (old == values_.end() ? 0 : cost(key, *old->second));
   if (held > kMaxHeldBytes) {
-    throw Error(HUDDLE_ERROR_QUOTA,
-                concat("the store would hold ", held, " bytes, but its limit is ", kMaxHeldBytes));
+    throw StatusError(HUDDLE_ERROR_QUOTA, concat("the store would hold ", held,
+                                                 " bytes, but its limit is ", kMaxHeldBytes));
   }
   values_[key] = frame;
   held_bytes_ = held;

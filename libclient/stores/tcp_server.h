@@ -21,7 +21,7 @@ class TcpServer final : public Store {
   ~TcpServer() override;
 
   void set(const std::string& key, const std::string& value) override;
-  std::optional<std::string> wait_get(const std::string& key, shm::Time deadline) override;
+  std::optional<std::string> wait_get(const std::string& key, Time deadline) override;
   void remove(const std::string& key) override;
   std::string url() const override { return url_; }
 
@@ -39,7 +39,7 @@ class TcpServer final : public Store {
     std::size_t sent = 0;
     std::optional<std::string> awaited;
     /// For its introduction, and after that for its wait.
-    shm::Time deadline = shm::kNever;
+    Time deadline = kNever;
     bool introduced = false;
   };
 
@@ -73,10 +73,10 @@ class TcpServer final : public Store {
   std::map<int, Client> clients_;
   std::size_t strangers_ = 0;
   std::set<std::pair<std::string, int>> waiters_;
-  std::set<std::pair<shm::Time, int>> deadlines_;
-  shm::Time last_request_;
+  std::set<std::pair<Time, int>> deadlines_;
+  Time last_request_;
   /// While accepting is paused, when it resumes.
-  shm::Time resume_ = shm::kNever;
+  Time resume_ = kNever;
   std::thread thread_;
 };
 

@@ -6,15 +6,15 @@ namespace huddle::client {
 namespace {
 
 [[noreturn]] void reject_stranger() {
-  throw shm::Error(HUDDLE_ERROR_STORE,
-                   "what listens there is not a Huddle store. Name a free port in HUDDLE_STORE");
+  throw StatusError(HUDDLE_ERROR_STORE,
+                    "what listens there is not a Huddle store. Name a free port in HUDDLE_STORE");
 }
 
 std::optional<std::string> read_answer(Line& line) {
-  const auto length = shm::decode<tcp::FrameLength>(line.read(sizeof(tcp::FrameLength)));
+  const auto length = decode<tcp::FrameLength>(line.read(sizeof(tcp::FrameLength)));
   if (length > tcp::kMaxFrameBytes) reject_stranger();
-  auto reply = shm::decode<tcp::Reply>(line.read(length));
-  if (const auto* refusal = std::get_if<shm::Error>(&reply)) throw shm::Error(*refusal);
+  auto reply = decode<tcp::Reply>(line.read(length));
+  if (const auto* refusal = std::get_if<StatusError>(&reply)) throw StatusError(*refusal);
   return std::get<1>(std::move(reply));
 }
 
@@ -24,7 +24,7 @@ void TcpStore::set(const std::string& key, const std::string& value) {
   ask({tcp::Verb::kSet, key, value});
 }
 
-std::optional<std::string> TcpStore::wait_get(const std::string& key, shm::Time deadline) {
+std::optional<std::string> TcpStore::wait_get(const std::string& key, Time deadline) {
   return ask({tcp::Verb::kWaitGet, key, "", timeout_until(deadline)}, deadline);
 }
 
@@ -36,7 +36,7 @@ void TcpStore::introduce(Line& line) const {
   read_answer(line);
 }
 
-std::optional<std::string> TcpStore::ask(const tcp::Request& request, shm::Time deadline) {
+std::optional<std::string> TcpStore::ask(const tcp::Request& request, Time deadline) {
   tcp::check_sizes(request.key, request.value);
   std::optional<std::string> value;
   exchange(deadline, [&](Line& line) {

@@ -15,12 +15,12 @@ class TcpStore final : public RemoteStore {
       : RemoteStore(url, timeout_ms, Hangup::kLosesKeys) {}
 
   void set(const std::string& key, const std::string& value) override;
-  std::optional<std::string> wait_get(const std::string& key, shm::Time deadline) override;
+  std::optional<std::string> wait_get(const std::string& key, Time deadline) override;
   void remove(const std::string& key) override;
 
  private:
   void introduce(Line& line) const override;
-  std::optional<std::string> ask(const tcp::Request& request, shm::Time deadline = {});
+  std::optional<std::string> ask(const tcp::Request& request, Time deadline = {});
 };
 
 }  // namespace huddle::client

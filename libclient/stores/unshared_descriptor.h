@@ -2,8 +2,8 @@
 
 #include <sys/socket.h>
 
-#include "libclient/process/forks.h"
 #include "base/descriptor.h"
+#include "libclient/process/forks.h"
 
 namespace huddle::client {
 
@@ -14,7 +14,7 @@ class UnsharedDescriptor final : ForkWatcher {
   template <class Open>
   explicit UnsharedDescriptor(const Open& open) {
     const std::lock_guard lock(fork_mutex());
-    descriptor_ = shm::open_descriptor(open);
+    descriptor_ = open_descriptor(open);
     if (!descriptor_) error_ = errno;
     watch_forks();
   }
@@ -35,7 +35,7 @@ class UnsharedDescriptor final : ForkWatcher {
  private:
   void in_child() override { descriptor_.reset(); }
 
-  shm::Descriptor descriptor_;
+  Descriptor descriptor_;
   int error_ = 0;
 };
 

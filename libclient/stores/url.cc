@@ -8,8 +8,6 @@
 namespace huddle::client {
 namespace {
 
-using shm::concat;
-
 constexpr std::size_t kNowhere = std::string_view::npos;
 
 template <class Number>
@@ -90,9 +88,9 @@ StoreUrl StoreUrl::parse(std::string_view text) {
   }
   // In a URL that makes no sense, a password could be anywhere.
   const bool secret = text.find_first_of("@?") != kNowhere || text.starts_with("redis");
-  throw shm::Error(HUDDLE_ERROR_ARGUMENT,
-                   concat("the store", secret ? "'s URL" : " " + shm::quote(text),
-                          " (HUDDLE_STORE) is not ", expected));
+  throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                    concat("the store", secret ? "'s URL" : " " + quote(text),
+                           " (HUDDLE_STORE) is not ", expected));
 }
 
 std::string StoreUrl::text() const {

@@ -5,9 +5,9 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "python/native/backend.h"
+#include "python/native/callback_pool.h"
 #include "python/native/interpreter.h"
 #include "python/native/memory.h"
-#include "python/native/callback_pool.h"
 #include "python/native/temporaries.h"
 
 namespace huddle::pytorch {

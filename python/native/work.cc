@@ -2,8 +2,8 @@
 
 #include <c10/core/StreamGuard.h>
 
-#include "python/native/interpreter.h"
 #include "python/native/callback_pool.h"
+#include "python/native/interpreter.h"
 
 namespace huddle::pytorch {
 namespace {

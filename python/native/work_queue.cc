@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "python/native/callback_pool.h"
 #include "python/native/interpreter.h"
 #include "python/native/process.h"
-#include "python/native/callback_pool.h"
 
 namespace huddle::pytorch {
 namespace {

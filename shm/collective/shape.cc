@@ -18,8 +18,9 @@ Blocks::Blocks(std::uint32_t first, std::uint32_t end, std::uint64_t count,
                std::span<const std::uint64_t> counts, std::uint64_t limit)
     : first_(first), end_(end), longest_(count) {
   const auto refuse = [](std::uint64_t large) {
-    throw Error(HUDDLE_ERROR_ARGUMENT,
-                concat("a count of ", large, ", which makes a buffer larger than memory can hold"));
+    throw StatusError(
+        HUDDLE_ERROR_ARGUMENT,
+        concat("a count of ", large, ", which makes a buffer larger than memory can hold"));
   };
   if (counts.empty()) {
     if (count > limit / (end - first)) refuse(count);

@@ -31,7 +31,7 @@ void Verdict::set(huddle_status its_status, std::string_view text, std::int32_t 
   message[text.copy(message.data(), message.size() - 1)] = '\0';
 }
 
-Error Verdict::get() const {
+StatusError Verdict::get() const {
   const Verdict copy = snapshot(*this);
   const char* text = copy.message.data();
   return {copy.status, std::string(text, strnlen(text, copy.message.size())), copy.culprit};
@@ -50,7 +50,7 @@ Board::Board(const Descriptor& segment, const BoardSize& size)
       lists_(reinterpret_cast<std::uint64_t*>(mapping_.data() + lists_offset(size))),
       slots_(mapping_.data() + slots_offset(size)) {
   if (mapping_.size() < bytes(size)) {
-    throw Error(HUDDLE_ERROR_SYSTEM, "the board is too small for its seats");
+    throw StatusError(HUDDLE_ERROR_SYSTEM, "the board is too small for its seats");
   }
   if (size.has_lane()) lane_seats_ = reinterpret_cast<LaneSeat*>(lane_slot(seats_, 0));
   // A forked child has no business here, and must not keep the memory alive.

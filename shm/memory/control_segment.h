@@ -12,23 +12,23 @@
 #include <type_traits>
 
 #include "base/error.h"
+#include "shm/collective/shape.h"
 #include "shm/memory/lane.h"
 #include "shm/memory/p2p_queue.h"
 #include "shm/memory/segment.h"
-#include "shm/collective/shape.h"
 #include "shm/memory/wakeup.h"
 
 namespace huddle::shm {
 
-/// An Error, or success, in a fixed size.
+/// An StatusError, or success, in a fixed size.
 struct Verdict {
   huddle_status status;
   std::int32_t culprit;
   std::array<char, 760> message;
 
   void set(huddle_status its_status, std::string_view text, std::int32_t rank);
-  void set(const Error& error) { set(error.status, error.message, error.culprit); }
-  Error get() const;
+  void set(const StatusError& error) { set(error.status, error.message, error.culprit); }
+  StatusError get() const;
 };
 
 /// One rank's description of one call.

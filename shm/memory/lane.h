@@ -13,8 +13,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "shm/collective/signature.h"
 #include "base/snapshot.h"
+#include "shm/collective/signature.h"
 
 namespace huddle::shm {
 

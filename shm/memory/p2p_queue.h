@@ -14,9 +14,9 @@
 
 #include <huddle/types.h>
 
-#include "shm/memory/gpu.h"
-#include "shm/collective/slicing.h"
 #include "base/snapshot.h"
+#include "shm/collective/slicing.h"
+#include "shm/memory/gpu.h"
 
 namespace huddle::shm {
 

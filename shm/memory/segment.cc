@@ -28,8 +28,9 @@ Descriptor create_segment(const char* name, std::size_t bytes) {
   // Growing a file past this limit raises SIGXFSZ, which would end the process.
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) {
-    throw Error(HUDDLE_ERROR_QUOTA, concat("shared memory of ", bytes, " bytes is beyond the ",
-                                           limit.rlim_cur, " that `ulimit -f` allows"));
+    throw StatusError(HUDDLE_ERROR_QUOTA,
+                      concat("shared memory of ", bytes, " bytes is beyond the ", limit.rlim_cur,
+                             " that `ulimit -f` allows"));
   }
   Descriptor segment =
       open_descriptor([&] { return memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
@@ -48,7 +49,7 @@ SegmentFile SegmentFile::of(const Descriptor& segment) {
   struct stat file {};
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstatfs(segment.get(), &filesystem) != 0 ||
       filesystem.f_type != TMPFS_MAGIC || fstat(segment.get(), &file) != 0 || file.st_size <= 0) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "a segment must be a memfd sealed against shrinking");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "a segment must be a memfd sealed against shrinking");
   }
   return {file.st_dev, file.st_ino, static_cast<std::size_t>(file.st_size)};
 }

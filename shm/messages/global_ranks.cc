@@ -26,7 +26,7 @@ std::set<std::size_t> ranks_named_in(std::string_view text) {
 
 }  // namespace
 
-Error with_global_ranks(Error error, std::span<const std::int32_t> global) {
+StatusError with_global_ranks(StatusError error, std::span<const std::int32_t> global) {
   if (error.message.find(kLegend) != std::string::npos) return error;
   std::set<std::size_t> named = ranks_named_in(error.message);
   named.insert(static_cast<std::size_t>(error.culprit));

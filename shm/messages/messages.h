@@ -8,8 +8,8 @@
 #include <string_view>
 #include <variant>
 
-#include "shm/memory/control_segment.h"
 #include "base/error.h"
+#include "shm/memory/control_segment.h"
 #include "shm/messages/roster.h"
 
 namespace huddle::shm {
@@ -19,8 +19,8 @@ inline constexpr std::uint32_t kClientProtocol = 2;
 inline constexpr std::string_view kRelease = HUDDLE_RELEASE;
 inline constexpr std::string_view kServiceSocket = "/run/huddle/huddled.sock";
 
-/// Answered by Welcome. Hello and Error keep their layout and index in every protocol, so that any
-/// two versions can tell each other apart.
+/// Answered by Welcome. Hello and StatusError keep their layout and index in every protocol, so
+/// that any two versions can tell each other apart.
 struct Hello {
   std::uint32_t protocol = kClientProtocol;
   std::string release{kRelease};
@@ -78,7 +78,7 @@ struct Leave {
   bool by_exiting = false;
   /// Why it could not finish joining, which is then why the group fails. If that blames nobody, it
   /// is this rank's fault, and the words follow its name.
-  std::optional<Error> cause;
+  std::optional<StatusError> cause;
 
   void fields(auto& codec) { codec(by_exiting, cause); }
 };
@@ -98,7 +98,7 @@ struct Shrink {
 /// On the failed group's own connection, from a rank that cannot open another. Not answered.
 struct CannotShrink {
   /// Its words follow the rank's name.
-  Error obstacle;
+  StatusError obstacle;
 
   void fields(auto& codec) { codec(obstacle); }
 };
@@ -209,7 +209,7 @@ struct Findings {
   void fields(auto& /*codec*/) {}
 };
 
-using Reply = std::variant<Error, Welcome, Attached, BoardReady, SparseResult, Shrunk, ExportAnswer,
-                           Findings, Joined, FoundRank>;
+using Reply = std::variant<StatusError, Welcome, Attached, BoardReady, SparseResult, Shrunk,
+                           ExportAnswer, Findings, Joined, FoundRank>;
 
 }  // namespace huddle::shm

@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "base/error.h"
-#include "shm/messages/global_ranks.h"
-#include "shm/collective/ids.h"
-#include "shm/collective/signature.h"
 #include "base/text.h"
 #include "base/token.h"
+#include "shm/collective/ids.h"
+#include "shm/collective/signature.h"
+#include "shm/messages/global_ranks.h"
 
 namespace huddle::shm {
 
@@ -144,12 +144,13 @@ struct Roster {
   }
 
   /// The ranks, then their fate. The first is the culprit.
-  Error blame(const std::vector<Rank>& some, huddle_status status, std::string_view fate) const {
+  StatusError blame(const std::vector<Rank>& some, huddle_status status,
+                    std::string_view fate) const {
     return {status, concat(describe(some), " ", fate), static_cast<std::int32_t>(some.front())};
   }
 
   /// The error as a user is told it, which is about `subject` and has global ranks.
-  Error explain(const Error& error, std::string_view subject) const {
+  StatusError explain(const StatusError& error, std::string_view subject) const {
     return with_global_ranks(error.about(subject), global_ranks);
   }
 

@@ -46,7 +46,7 @@ enum class Fault {
 class Violation : public std::runtime_error {
  public:
   Violation(Fault kind, Node node, const std::string& what)
-      : std::runtime_error(shm::concat("node ", node, " ", what)), fault(kind) {}
+      : std::runtime_error(concat("node ", node, " ", what)), fault(kind) {}
 
   Fault fault;
 };

@@ -135,7 +135,7 @@ TEST(Manual, SaysWhatAutoChooses) {
 
   for (const Collective collective : collectives) {
     for (int nodes = 2; nodes <= 1025; ++nodes) {
-      SCOPED_TRACE(shm::concat(shm::name(collective), " on ", nodes, " nodes"));
+      SCOPED_TRACE(concat(shm::name(collective), " on ", nodes, " nodes"));
       const auto row = std::find_if(rows.begin(), rows.end(), [&](const Row& cells) {
         return cells.at(0) == shm::name(collective) && includes(cells.at(1), nodes);
       });

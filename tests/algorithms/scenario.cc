@@ -17,7 +17,7 @@ Placement place(int ranks, const auto& node_of) {
 }  // namespace
 
 std::string Algorithm::describe() const {
-  return shm::concat(shm::name(collective), "_by_", shm::name(name));
+  return concat(shm::name(collective), "_by_", shm::name(name));
 }
 
 std::vector<Algorithm> all_algorithms() {
@@ -78,11 +78,11 @@ std::vector<Plan> Scenario::plans() const {
 }
 
 std::string Scenario::describe() const {
-  return shm::concat(shm::name(collective), " by ", shm::name(method.algorithm), " (base ",
-                     method.base, ") of ", std::reduce(counts.begin(), counts.end()),
-                     " elements over ", placement.ranks(), " ranks on ", placement.nodes(),
-                     " nodes, root ", root, ", frames of ", frame_count,
-                     in_place ? ", in place" : "", inputs_are_partials ? "" : ", converted inputs");
+  return concat(shm::name(collective), " by ", shm::name(method.algorithm), " (base ", method.base,
+                ") of ", std::reduce(counts.begin(), counts.end()), " elements over ",
+                placement.ranks(), " ranks on ", placement.nodes(), " nodes, root ", root,
+                ", frames of ", frame_count, in_place ? ", in place" : "",
+                inputs_are_partials ? "" : ", converted inputs");
 }
 
 Placement in_blocks(int nodes, int seats) {

@@ -23,7 +23,7 @@ huddle_call_options using_algorithm(huddle_algorithm algorithm) {
 /// they work in place.
 void expect_mixed_sum(const Self& self, std::size_t count, huddle_algorithm algorithm,
                       std::uint32_t salt) {
-  SCOPED_TRACE(shm::concat(count, " elements, algorithm ", algorithm, ", salt ", salt));
+  SCOPED_TRACE(concat(count, " elements, algorithm ", algorithm, ", salt ", salt));
   const int variety = self.rank + static_cast<int>(salt);
   const bool in_place = variety % 3 == 0;
   Tensor<std::uint32_t> in(alternating(variety), count);

@@ -73,9 +73,9 @@ TEST_P(BadArgument, FailsOnEveryRankAndHarmsNeitherBuffersNorGroup) {
       for (const Mistake& mistake : kMistakes) {
         Arguments arguments{tensor.data(), tensor.data(), count};
         if (self.rank == kCulprit) mistake.make(arguments);
-        expect_failure(arguments.call(self.group), HUDDLE_ERROR_ARGUMENT, kCulprit,
-                       shm::concat("^allreduce #[0-9]+ in group \"world\" failed: rank 2 passed ",
-                                   mistake.words));
+        expect_failure(
+            arguments.call(self.group), HUDDLE_ERROR_ARGUMENT, kCulprit,
+            concat("^allreduce #[0-9]+ in group \"world\" failed: rank 2 passed ", mistake.words));
       }
       EXPECT_TRUE(tensor.holds(input_of(self.rank)));
       expect_working_sum(self, count, alternating(self.rank));

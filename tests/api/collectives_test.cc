@@ -7,7 +7,6 @@ namespace huddle::harness {
 namespace {
 
 using shm::Collective;
-using shm::concat;
 using Counts = std::vector<std::size_t>;
 
 constexpr huddle_dtype kWord = HUDDLE_UINT32;

@@ -8,9 +8,9 @@
 #include <fstream>
 #include <thread>
 
-#include "daemon/net/tcp/handshake.h"
-#include "base/unix_channel.h"
 #include "base/codec.h"
+#include "base/unix_channel.h"
+#include "daemon/net/tcp/handshake.h"
 #include "shm/messages/messages.h"
 #include "tests/api/tensor.h"
 
@@ -19,12 +19,12 @@ namespace {
 
 using testing::HasSubstr;
 
-shm::Channel connect_to(const Daemon& daemon) {
-  shm::Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const sockaddr_un address = shm::unix_address(daemon.socket());
+UnixChannel connect_to(const Daemon& daemon) {
+  Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const sockaddr_un address = unix_address(daemon.socket());
   EXPECT_EQ(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
             0);
-  return shm::Channel(std::move(socket));
+  return UnixChannel(std::move(socket));
 }
 
 TEST(Daemon, CountsEachCollectiveOncePerNodeAndTimesIt) {
@@ -93,7 +93,7 @@ TEST(Daemon, ManyFirstCallsFromBothEndsAtOnceMakeExactlyOneLink) {
     Nodes nodes(2);
     Milestone joined;
     const auto first_calls = [&](const Self& self, int thread) {
-      const Self own = join_named(self, shm::concat("group ", thread).c_str());
+      const Self own = join_named(self, concat("group ", thread).c_str());
       Tensor<std::uint32_t> a(alternating(thread), 10);
       Tensor<std::uint32_t> b(Memory::kShared, 100'000);
       a.fill(input_of(self.rank, 1));
@@ -145,7 +145,7 @@ TEST(Daemon, ShortOfDescriptorsRefusesNewcomersAndServesItsGroups) {
     expect_working_sum(self, 1000, Memory::kShared);
   });
   joined.await(2);
-  std::vector<shm::Channel> crowd;
+  std::vector<UnixChannel> crowd;
   while (crowd.size() < 80) crowd.push_back(connect_to(nodes[0]));
   crowded.reach();
   job.finish();
@@ -163,7 +163,7 @@ TEST(Daemon, AndItsWaitingRanksUseUnderOnePercentOfACore) {
   });
   waiting.await(3);
   constexpr std::chrono::milliseconds kSpan{3000};
-  std::map<pid_t, shm::Duration> before;
+  std::map<pid_t, Duration> before;
   for (const pid_t pid : {nodes[0].pid(), nodes[1].pid(), job[0].pid()})
     before[pid] = cpu_time(pid);
   std::this_thread::sleep_for(kSpan);
@@ -195,7 +195,7 @@ int workers_under(const std::vector<std::string>& launcher) {
     expect_working_sum(self, 4 << 20, Memory::kShared);
   }).finish();
   int workers = 0;
-  const std::string tasks = shm::concat("/proc/", daemon.pid(), "/task");
+  const std::string tasks = concat("/proc/", daemon.pid(), "/task");
   for (const auto& task : std::filesystem::directory_iterator(tasks)) {
     std::string name;
     std::ifstream(task.path() / "comm") >> name;
@@ -209,7 +209,7 @@ TEST(Daemon, StartsNoWorkerUnderAnAffinityOrAQuotaOfOneCpu) {
   EXPECT_EQ(workers_under({"taskset", "-c", std::to_string(sched_getcpu())}), 0);
 
   const bool is_version_1 = std::filesystem::exists("/sys/fs/cgroup/cpu/cpu.cfs_quota_us");
-  const auto cgroup = shm::concat("/sys/fs/cgroup/", is_version_1 ? "cpu/" : "", "test", getpid());
+  const auto cgroup = concat("/sys/fs/cgroup/", is_version_1 ? "cpu/" : "", "test", getpid());
   if (mkdir(cgroup.c_str(), 0755) != 0) GTEST_SKIP() << "this user may not make a cgroup";
   const bool is_limited =
       static_cast<bool>(std::ofstream(cgroup + (is_version_1 ? "/cpu.cfs_quota_us" : "/cpu.max"))
@@ -253,7 +253,7 @@ TEST(Daemon, ABadFlagOrABusyPortIsNamed) {
     EXPECT_GT(daemon.wait(), 0);
     EXPECT_THAT(daemon.output(), testing::ContainsRegex(words));
   };
-  const std::string busy = shm::concat("127.0.0.1:", holder.metrics_port());
+  const std::string busy = concat("127.0.0.1:", holder.metrics_port());
   expect_refusal({{"--metrics", busy}}, "--metrics: cannot listen on " + busy + ": .* in use");
   expect_refusal({{"--listen", busy}}, "--listen: cannot listen on " + busy + ": .* in use");
   expect_refusal({{"--listen", "29600"}}, "--listen: \"29600\" is not ADDR:PORT");
@@ -264,11 +264,11 @@ TEST(Daemon, ABadFlagOrABusyPortIsNamed) {
 
 TEST(Daemon, RefusesAClientOfAnotherProtocolWithBothVersions) {
   const Daemon daemon;
-  shm::Channel channel = connect_to(daemon);
-  channel.send(shm::encode(shm::Request(shm::Hello{99, "9.9.9"})), {}, shm::kNever);
+  UnixChannel channel = connect_to(daemon);
+  channel.send(encode(shm::Request(shm::Hello{99, "9.9.9"})), {}, kNever);
   std::optional<std::string> reply;
   ASSERT_TRUE(eventually([&] { return (reply = channel.receive()).has_value(); }));
-  const auto refusal = std::get<shm::Error>(shm::decode<shm::Reply>(*reply));
+  const auto refusal = std::get<StatusError>(decode<shm::Reply>(*reply));
   EXPECT_EQ(refusal.status, HUDDLE_ERROR_VERSION);
   EXPECT_THAT(refusal.message,
               HasSubstr("\"9.9.9\" (protocol 99), but huddled is \"" HUDDLE_RELEASE));
@@ -276,7 +276,7 @@ TEST(Daemon, RefusesAClientOfAnotherProtocolWithBothVersions) {
 
 TEST(Daemon, RefusesAPeerOfAnotherProtocolAndTellsItsOwn) {
   Daemon daemon;
-  const shm::Descriptor link = connect_to_loopback(daemon.control_port() + 1);
+  const Descriptor link = connect_to_loopback(daemon.control_port() + 1);
   daemon::LinkHello hello{.protocol = 99};
   ASSERT_EQ(::write(link.get(), &hello, sizeof hello), ssize_t{sizeof hello});
   ASSERT_EQ(::recv(link.get(), &hello, sizeof hello, MSG_WAITALL), ssize_t{sizeof hello});
@@ -291,7 +291,7 @@ TEST(Daemon, StrangersOnItsPortsStopNeitherCollectivesNorScrapes) {
   Nodes nodes(2);
   const Daemon& daemon = nodes[0];
   const std::string nonsense(5000, '\x7f');
-  std::vector<shm::Descriptor> strangers;
+  std::vector<Descriptor> strangers;
   for (const int port :
        {+daemon.control_port(), daemon.control_port() + 1, +daemon.metrics_port()}) {
     for (int i = 0; i < 8; ++i) {
@@ -300,9 +300,9 @@ TEST(Daemon, StrangersOnItsPortsStopNeitherCollectivesNorScrapes) {
         ::send(strangers.back().get(), nonsense.data(), nonsense.size(), MSG_NOSIGNAL);
     }
   }
-  const shm::Channel local = connect_to(daemon);
+  const UnixChannel local = connect_to(daemon);
   ::send(local.fd(), nonsense.data(), nonsense.size(), MSG_NOSIGNAL);
-  EXPECT_TRUE(shm::await(local.fd(), POLLRDHUP, shm::Clock::now() + kPatience));
+  EXPECT_TRUE(await(local.fd(), POLLRDHUP, Clock::now() + kPatience));
 
   Job(nodes, {0, 1}, [](Self& self) { expect_working_sum(self); }).finish();
   EXPECT_GE(daemon.metric("huddle_strangers_dropped_total"), 4);

@@ -9,8 +9,6 @@
 namespace huddle::harness {
 namespace {
 
-using shm::concat;
-
 class Descriptors : public testing::TestWithParam<Placement> {};
 
 INSTANTIATE_TEST_SUITE_P(, Descriptors, testing::Values(Placement{0, 0, 0}, Placement{0, 1, 1}),
@@ -23,7 +21,7 @@ class Scarcity {
     getrlimit(RLIMIT_NOFILE, &before_);
     const rlimit low{128, before_.rlim_max};
     setrlimit(RLIMIT_NOFILE, &low);
-    while (shm::Descriptor next{::open("/dev/null", O_RDONLY)}) taken_.push_back(std::move(next));
+    while (Descriptor next{::open("/dev/null", O_RDONLY)}) taken_.push_back(std::move(next));
     taken_.resize(taken_.size() - free);
   }
   Scarcity(const Scarcity&) = delete;
@@ -31,7 +29,7 @@ class Scarcity {
 
  private:
   rlimit before_{};
-  std::vector<shm::Descriptor> taken_;
+  std::vector<Descriptor> taken_;
 };
 
 /// A new group takes a socket, and then a board and a doorbell.

@@ -6,8 +6,6 @@
 namespace huddle::harness {
 namespace {
 
-using shm::concat;
-
 constexpr const char* kPlace = R"(\(pid [0-9]+ on [^)]+\))";
 
 /// Sums until a call fails, checking each that does not.

@@ -23,7 +23,7 @@ void expect_refusal(Environment environment, huddle_status status, const char* w
   const auto body = [&] {
     huddle_group* group = nullptr;
     expect_failure(huddle_join(nullptr, &group), status, -1,
-                   shm::concat("^joining group \"world\" failed: .*", words));
+                   concat("^joining group \"world\" failed: .*", words));
     EXPECT_EQ(group, nullptr);
   };
   EXPECT_EQ(Process(body, environment).wait(), 0) << words;
@@ -57,7 +57,7 @@ TEST(Join, EveryLaunchersVariablesAreUnderstood) {
         {"SLURM_PROCID", "SLURM_NTASKS"}};
     unsetenv("RANK");
     unsetenv("WORLD_SIZE");
-    setenv(names[self.rank].first, shm::concat(self.rank).c_str(), 1);
+    setenv(names[self.rank].first, concat(self.rank).c_str(), 1);
     setenv(names[self.rank].second, "3", 1);
     ASSERT_OK(huddle_join(nullptr, &self.group));
     EXPECT_EQ(huddle_rank(self.group), self.rank);
@@ -72,7 +72,7 @@ TEST(Join, ATimeoutNamesTheRankThatNeverCame) {
     const auto body = [&](Self& self) {
       if (self.rank == absent) return;
       expect_failure(join_within(self, 2000), HUDDLE_ERROR_TIMEOUT, absent,
-                     shm::concat("timed out after 2 s: rank ", absent, " has not joined$"));
+                     concat("timed out after 2 s: rank ", absent, " has not joined$"));
     };
     run({0, 0, 1, 1}, body, Job::Start::kUnjoined);
   }

@@ -92,7 +92,7 @@ TEST_P(LaneOfRanks, ReducesEveryDtypeWithEveryOpToTheDaemonsBits) {
       const int last_op = dtype <= HUDDLE_FLOAT64 ? HUDDLE_PREMUL_SUM : HUDDLE_BXOR;
       for (int op = HUDDLE_SUM; op <= last_op; ++op) {
         for (const std::size_t bytes : {8, 1000, 300'008}) {
-          SCOPED_TRACE(shm::concat("dtype ", int{dtype}, ", op ", op, ", ", bytes, " bytes"));
+          SCOPED_TRACE(concat("dtype ", int{dtype}, ", op ", op, ", ", bytes, " bytes"));
           both.expect_same_bits(bytes, bytes, [&](huddle_group* group, void* in, void* out) {
             return huddle_allreduce(group, in, out, bytes / entry.second, dtype,
                                     static_cast<huddle_op>(op), &options, nullptr);
@@ -107,7 +107,7 @@ TEST_P(LaneOfRanks, GivesTheDaemonsBitsForEveryCollectiveOnBothSidesOfEachBounda
   compare([](const Self& self, BothWays& both) {
     constexpr huddle_dtype kType = HUDDLE_FLOAT32;
     for (const std::size_t count : {0, 1, 2, 3, 4096, 4097, 32'768, 32'769, 65'537, 300'001}) {
-      SCOPED_TRACE(shm::concat(count, " elements"));
+      SCOPED_TRACE(concat(count, " elements"));
       const int root = static_cast<int>(count % static_cast<std::size_t>(self.size));
       const std::size_t one = 4 * count;
       const std::size_t all = one * static_cast<std::size_t>(self.size);

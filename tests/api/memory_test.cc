@@ -10,7 +10,7 @@ namespace huddle::harness {
 namespace {
 
 bool maps_a_heap(pid_t pid) {
-  return read_file(shm::concat("/proc/", pid, "/maps")).find("huddle-heap") != std::string::npos;
+  return read_file(concat("/proc/", pid, "/maps")).find("huddle-heap") != std::string::npos;
 }
 
 TEST(Memory, ThousandsOfAllocationsAreDistinctAndNeedFewDescriptors) {
@@ -246,7 +246,7 @@ TEST(Fork, ABadLimitIsAnErrorOfHuddleAlloc) {
     with_fork_limit(limit, [&] {
       void* memory = &memory;
       expect_failure(huddle_alloc(1, &memory), HUDDLE_ERROR_ARGUMENT, -1,
-                     shm::concat("HUDDLE_FORK_LIMIT is \"", limit, "\", but must be .* MiB"));
+                     concat("HUDDLE_FORK_LIMIT is \"", limit, "\", but must be .* MiB"));
       EXPECT_EQ(memory, nullptr);
     });
   }

@@ -10,8 +10,6 @@
 namespace huddle::harness {
 namespace {
 
-using shm::concat;
-
 class PrivateDaemon : public testing::Test {
  protected:
   void SetUp() override {
@@ -66,8 +64,8 @@ TEST_F(PrivateDaemon, OneStartsForRanksThatComeAtOnceAndLeavesNothing) {
     CPU_ZERO(&cpus);
     CPU_SET(sched_getcpu(), &cpus);
     ASSERT_EQ(sched_setaffinity(0, sizeof cpus, &cpus), 0);
-    const shm::Descriptor inheritable(dup(STDERR_FILENO));
-    const shm::Descriptor marker(dup2(inheritable.get(), 321));
+    const Descriptor inheritable(dup(STDERR_FILENO));
+    const Descriptor marker(dup2(inheritable.get(), 321));
     ASSERT_OK(huddle_join(nullptr, &self.group));
 
     const std::vector<pid_t> started = daemons();

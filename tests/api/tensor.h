@@ -44,7 +44,7 @@ class Tensor {
     for (std::size_t i = 0; i < count_; ++i) {
       if (const auto expected = static_cast<T>(value_at(i)); data()[i] != expected) {
         return testing::AssertionFailure()
-               << shm::concat("element ", i, " of ", count_, " is ", data()[i], ", not ", expected);
+               << concat("element ", i, " of ", count_, " is ", data()[i], ", not ", expected);
       }
     }
     return testing::AssertionSuccess();
@@ -142,7 +142,7 @@ inline const auto kTypicalPlacements =
 /// For test names: "0_0_1_1".
 inline std::string spell(const testing::TestParamInfo<Placement>& info) {
   std::string name;
-  for (const int node : info.param) name += shm::concat(name.empty() ? "" : "_", node);
+  for (const int node : info.param) name += concat(name.empty() ? "" : "_", node);
   return name;
 }
 

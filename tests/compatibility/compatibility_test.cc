@@ -57,7 +57,7 @@ class ReleasePrograms : public testing::TestWithParam<Placement> {
     const auto body = [&](Self& self) {
       Process rank({PROGRAMS_DIR "/" + program});
       EXPECT_EQ(rank.wait(), 0) << rank.output();
-      EXPECT_THAT(rank.output(), HasSubstr(shm::concat("rank ", self.rank, ": ", words)));
+      EXPECT_THAT(rank.output(), HasSubstr(concat("rank ", self.rank, ": ", words)));
     };
     run(GetParam(), body, Job::Start::kUnjoined);
   }
@@ -147,7 +147,7 @@ TEST_F(ReleaseConfigurations, StartDaemonsThatHaveTheSameKeyAndRunAJob) {
                                   {"documented.toml", kFingerprint}}) {
     // The harness's flags override the socket and the ports.
     Nodes nodes(2, {"--config", file(name)});
-    EXPECT_THAT(nodes[0].process().output(), HasSubstr(shm::concat("cluster_key=", key))) << name;
+    EXPECT_THAT(nodes[0].process().output(), HasSubstr(concat("cluster_key=", key))) << name;
     Job(nodes, {0, 1}, [](Self& self) { expect_working_sum(self); }).finish();
   }
 }

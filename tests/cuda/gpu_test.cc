@@ -26,7 +26,7 @@ GpuTest::GpuTest() {
   if (kCheckLeaks == nullptr || dladdr(reinterpret_cast<void*>(kCheckLeaks), &library) == 0) return;
   // For the daemons' helpers, and for other users.
   std::string path = std::filesystem::path(library.dli_fname).parent_path();
-  if (const char* before = std::getenv("LD_LIBRARY_PATH")) path += shm::concat(":", before);
+  if (const char* before = std::getenv("LD_LIBRARY_PATH")) path += concat(":", before);
   setenv("LD_LIBRARY_PATH", path.c_str(), 1);
   setenv(cuda_double::kWorldVariable, folder_.path().c_str(), 1);
   unsetenv("CUDA_VISIBLE_DEVICES");
@@ -211,7 +211,7 @@ std::vector<pid_t> helpers_of(const Daemon& daemon) {
 }
 
 double calls_by_path(const Daemon& daemon, const char* path) {
-  return daemon.metric("huddle_cuda_calls_total", {shm::concat("path=\"", path, "\"")});
+  return daemon.metric("huddle_cuda_calls_total", {concat("path=\"", path, "\"")});
 }
 
 }  // namespace huddle::harness

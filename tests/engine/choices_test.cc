@@ -24,7 +24,7 @@ TEST(Choices, NameTheFirstNodeAndTheFirstThatDiffersInAnyOrderOfMerging) {
     parts.emplace_back();
     for (; parts.size() > 1; parts.pop_back()) {
       std::shuffle(parts.begin(), parts.end(), random);
-      parts.front().merge(shm::decode<Choices>(shm::encode(parts.back())));
+      parts.front().merge(decode<Choices>(encode(parts.back())));
     }
 
     const auto odd = std::find_if(steps.begin(), steps.end(),
@@ -34,8 +34,8 @@ TEST(Choices, NameTheFirstNodeAndTheFirstThatDiffersInAnyOrderOfMerging) {
     ASSERT_EQ(fault.has_value(), odd != steps.end());
     if (!fault) continue;
     EXPECT_TRUE(fault->message.starts_with(
-        shm::concat("rank ", odd - steps.begin(), "'s daemon chose slices of ", *odd,
-                    " elements, but rank 0's chose slices of ", steps.front(), " elements")))
+        concat("rank ", odd - steps.begin(), "'s daemon chose slices of ", *odd,
+               " elements, but rank 0's chose slices of ", steps.front(), " elements")))
         << fault->message;
   }
 }

@@ -52,7 +52,7 @@ struct Trial {
                                .in = {reinterpret_cast<std::byte*>(inputs[index(rank)].data())},
                                .out = {reinterpret_cast<std::byte*>(outputs[index(rank)].data())}});
       if (rank == rejecter) {
-        call->tally.add(shm::Error(HUDDLE_ERROR_ARGUMENT, "refused", static_cast<int>(rank)));
+        call->tally.add(StatusError(HUDDLE_ERROR_ARGUMENT, "refused", static_cast<int>(rank)));
       } else {
         call->tally.add(rank, signature);
       }

@@ -11,8 +11,8 @@ std::size_t some_bytes(Random& random) {
   return random() % kScales[random() % kScales.size()];
 }
 
-shm::Token token_of(Node node) { return {{index(node), 0}}; }
-Node node_of(const shm::Token& token) { return static_cast<Node>(token.words[0]); }
+Token token_of(Node node) { return {{index(node), 0}}; }
+Node node_of(const Token& token) { return static_cast<Node>(token.words[0]); }
 
 }  // namespace
 
@@ -71,11 +71,11 @@ void SimulatedNode::read() {
   for (auto& [node, peer] : peers_) peer.link.read(peer.stream);
 }
 
-void SimulatedNode::send(const shm::Token& node, OutgoingFrame frame) {
+void SimulatedNode::send(const Token& node, OutgoingFrame frame) {
   peers_.at(node_of(node)).link.queue(std::move(frame));
 }
 
-void SimulatedNode::withdraw(const shm::Token& node, const SendWaiter& waiter) {
+void SimulatedNode::withdraw(const Token& node, const SendWaiter& waiter) {
   peers_.at(node_of(node)).link.withdraw(waiter);
 }
 

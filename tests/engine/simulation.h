@@ -54,8 +54,8 @@ class SimulatedNode final : private Transport, private FrameSink {
     MemoryStream stream;
   };
 
-  void send(const shm::Token& node, OutgoingFrame frame) override;
-  void withdraw(const shm::Token& node, const SendWaiter& waiter) override;
+  void send(const Token& node, OutgoingFrame frame) override;
+  void withdraw(const Token& node, const SendWaiter& waiter) override;
   std::byte* landing(const FrameHeader& header) override;
   void landed(const FrameHeader& header) override;
   std::vector<Routes::Route> make_routes() const;

@@ -50,7 +50,7 @@ Arena::Arena(std::size_t node_of_third) {
 
 void Arena::join(std::deque<Seat>& joining, daemon::Account& payer,
                  const std::vector<std::size_t>& places, std::size_t first_memory) {
-  shm::Roster roster{.secret = shm::Token::random()};
+  shm::Roster roster{.secret = Token::random()};
   for (const std::size_t place : places) roster.add(nodes[place].card, 0, payer.user());
   for (std::size_t rank = 0; rank < places.size(); ++rank) {
     joining.emplace_back(memory(first_memory + rank))

@@ -8,7 +8,8 @@ namespace {
 daemon::GroupMessage some_message(FuzzedDataProvider& input) {
   const auto rank = likely<shm::Rank>(input, 3);
   const auto call = likely<std::uint64_t>(input, 3);
-  const shm::Error cause(likely<huddle_status>(input, 13), "words", likely<std::int32_t>(input, 3));
+  const StatusError cause(likely<huddle_status>(input, 13), "words",
+                          likely<std::int32_t>(input, 3));
   switch (input.ConsumeIntegralInRange(0, 12)) {
     case 0:
       return daemon::Ready{};
@@ -54,7 +55,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   Arena arena;
   simulation::Node& node = arena.nodes[0];
   // The last that the peer said was Ready, for the abused group.
-  auto envelope = shm::decode<daemon::Envelope>(arena.nodes[1].port.last_mail());
+  auto envelope = decode<daemon::Envelope>(arena.nodes[1].port.last_mail());
   auto mail = std::get<daemon::ForGroup>(envelope.message);
   const daemon::Inspector::Survey survey(node.inspector, {}, 0, [](const shm::DaemonStatus&) {});
   arena.seats[0].post_sum(0, 4, likely<std::int64_t>(input, 100));
@@ -72,7 +73,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     } else if (act == 4) {
       envelope.message = daemon::Goodbye{};
     }
-    std::string bytes = shm::encode(envelope);
+    std::string bytes = encode(envelope);
     if (act == 0) {
       bytes.resize(input.ConsumeIntegralInRange<std::size_t>(0, bytes.size()));
       bytes += input.ConsumeRandomLengthString(200);

@@ -1,10 +1,10 @@
 // What a peer that holds a group's secret puts on a link: frames, with their tallies and letters.
 #include <algorithm>
 
+#include "base/codec.h"
 #include "daemon/engine/planner.h"
 #include "daemon/keys/route_token.h"
 #include "daemon/p2p/messages.h"
-#include "base/codec.h"
 #include "tests/fuzz/arena.h"
 
 namespace huddle::fuzz {
@@ -41,16 +41,16 @@ std::string some_letter(FuzzedDataProvider& input) {
       daemon::Offer offer{send, likely<shm::Rank>(input, 2), 0, HUDDLE_UINT8,
                           likely<std::uint64_t>(input, 5)};
       if (input.ConsumeBool()) offer.payload = input.ConsumeRandomLengthString(8);
-      return shm::encode(daemon::Letter(std::move(offer)));
+      return encode(daemon::Letter(std::move(offer)));
     }
     case 1:
-      return shm::encode(daemon::Letter(daemon::Pull{send, likely<std::uint32_t>(input, 3)}));
+      return encode(daemon::Letter(daemon::Pull{send, likely<std::uint32_t>(input, 3)}));
     case 2:
-      return shm::encode(daemon::Letter(daemon::Seal{send}));
+      return encode(daemon::Letter(daemon::Seal{send}));
     case 3:
-      return shm::encode(daemon::Letter(daemon::Receipt{send}));
+      return encode(daemon::Letter(daemon::Receipt{send}));
     default:
-      return shm::encode(daemon::Letter(daemon::Farewell{send.sender}));
+      return encode(daemon::Letter(daemon::Farewell{send.sender}));
   }
 }
 
@@ -72,7 +72,7 @@ std::string some_payload(FuzzedDataProvider& input, const daemon::FrameHeader& h
     payload = some_letter(input);
   } else if (header.kind == FrameKind::kTally) {
     if (header.call == 1) signature.collective = shm::Collective::kSparseAllreduce;
-    payload = shm::encode(honest_tally(signature));
+    payload = encode(honest_tally(signature));
   } else {
     payload.resize(input.PickValueInArray({0, 4, 8, 16, 24}));
   }

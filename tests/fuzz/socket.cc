@@ -1,8 +1,8 @@
 // What a client writes to the Unix socket.
 #include <sys/socket.h>
 
-#include "daemon/clients/client.h"
 #include "base/codec.h"
+#include "daemon/clients/client.h"
 #include "tests/fuzz/arena.h"
 
 namespace huddle::fuzz {
@@ -20,7 +20,7 @@ shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
         roster.add(arena.nodes[input.ConsumeBool() ? 1 : 0].card, 0, Arena::account().user());
       }
       return shm::Attach{roster, likely<shm::Rank>(input, 2), likely<std::int64_t>(input, 200),
-                         input.ConsumeBool() ? std::optional(shm::Token()) : std::nullopt,
+                         input.ConsumeBool() ? std::optional(Token()) : std::nullopt,
                          input.ConsumeBool()};
     }
     case 3:
@@ -44,8 +44,8 @@ shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
     case 11:
       return shm::FindRank{0, "fuzz", likely<int>(input, 3), likely<shm::Rank>(input, 3)};
     case 12:
-      return shm::Leave{.cause = shm::Error(likely<huddle_status>(input, 13), "words",
-                                            likely<int>(input, 3) - 1)};
+      return shm::Leave{.cause = StatusError(likely<huddle_status>(input, 13), "words",
+                                             likely<int>(input, 3) - 1)};
     default:
       return shm::Leave{input.ConsumeBool()};
   }
@@ -55,20 +55,20 @@ struct Connection {
   explicit Connection(simulation::Node& node) {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) != 0) std::abort();
-    channel.emplace(shm::Descriptor(ends[0]));
+    channel.emplace(Descriptor(ends[0]));
     client.emplace(node.loop, node.cluster, node.groups, node.inspector, Arena::account(), getpid(),
-                   daemon::Charge(), shm::Descriptor(ends[1]), [this] { client.reset(); });
-    channel->send(shm::encode(shm::Request(shm::Hello{})), {}, shm::Time());
+                   daemon::Charge(), Descriptor(ends[1]), [this] { client.reset(); });
+    channel->send(encode(shm::Request(shm::Hello{})), {}, Time());
   }
 
-  std::optional<shm::Channel> channel;
+  std::optional<UnixChannel> channel;
   std::optional<daemon::Client> client;
 };
 
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  static const shm::Descriptor kSegment = shm::create_segment("fuzz", 4096);
+  static const Descriptor kSegment = shm::create_segment("fuzz", 4096);
   FuzzedDataProvider input(data, size);
   Arena arena;
   std::array<std::optional<Connection>, 2> connections;
@@ -76,7 +76,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   for (int acts = 0; acts < 50 && input.remaining_bytes() != 0; ++acts) {
     std::optional<Connection>& connection = connections[input.ConsumeBool() ? 1 : 0];
     if (!connection || !connection->client) connection.emplace(arena.nodes[0]);
-    std::string bytes = shm::encode(some_request(input, arena));
+    std::string bytes = encode(some_request(input, arena));
     while (input.ConsumeIntegralInRange(0, 2) == 2) {
       bytes[input.ConsumeIntegralInRange<std::size_t>(0, bytes.size() - 1)] =
           input.ConsumeIntegral<char>();
@@ -88,7 +88,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     } else {
       const std::vector descriptors(form / 3,
                                     form % 3 == 2 ? connection->channel->fd() : kSegment.get());
-      connection->channel->send(bytes, descriptors, shm::Time());
+      connection->channel->send(bytes, descriptors, Time());
     }
     arena.turn(input.ConsumeIntegralInRange(0, 3));
   }

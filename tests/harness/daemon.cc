@@ -25,12 +25,12 @@ std::string huddled_path() {
   return moved != nullptr ? moved : HUDDLED_PATH;
 }
 
-shm::Descriptor connect_to_loopback(std::uint16_t port) {
-  shm::Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket");
+Descriptor connect_to_loopback(std::uint16_t port) {
+  Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket");
   const sockaddr_in address{
       .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
   if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    throw shm::system_error("cannot connect");
+    throw system_error("cannot connect");
   }
   return socket;
 }
@@ -81,7 +81,7 @@ int Daemon::end_with(int signal) {
 }
 
 std::string Daemon::scrape() const {
-  const shm::Descriptor socket = connect_to_loopback(metrics_port_);
+  const Descriptor socket = connect_to_loopback(metrics_port_);
   const std::string request = "GET /metrics HTTP/1.0\r\n\r\n";
   ::send(socket.get(), request.data(), request.size(), MSG_NOSIGNAL);
   std::string response;

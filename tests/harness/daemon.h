@@ -12,7 +12,7 @@ namespace huddle::harness {
 std::string huddled_path();
 
 /// A blocking TCP connection to a port on 127.0.0.1.
-shm::Descriptor connect_to_loopback(std::uint16_t port);
+Descriptor connect_to_loopback(std::uint16_t port);
 
 /// A real huddled on free loopback ports. Unless the test has waited for its end, the destructor
 /// stops it with SIGTERM and expects a clean exit.

@@ -8,9 +8,9 @@ namespace huddle::harness {
 inline constexpr std::chrono::seconds kPatience{60};
 
 template <class Condition>
-[[nodiscard]] bool eventually(const Condition& holds, shm::Duration patience = kPatience) {
-  const shm::Time deadline = shm::Clock::now() + patience;
-  for (shm::Backoff backoff; !holds();) {
+[[nodiscard]] bool eventually(const Condition& holds, Duration patience = kPatience) {
+  const Time deadline = Clock::now() + patience;
+  for (Backoff backoff; !holds();) {
     if (!backoff.pause(deadline)) return false;
   }
   return true;

@@ -7,8 +7,6 @@
 
 namespace huddle::harness {
 
-using shm::concat;
-
 void expect_failure(huddle_status got, huddle_status status, int culprit,
                     const std::string& pattern) {
   EXPECT_STREQ(huddle_status_name(got), huddle_status_name(status)) << huddle_last_error();
@@ -80,11 +78,11 @@ void Job::kill(int rank) {
 }
 
 void Job::finish() {
-  const shm::Time deadline = shm::Clock::now() + 4 * kPatience;
+  const Time deadline = Clock::now() + 4 * kPatience;
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
     if (settled_[rank]) continue;
     settled_[rank] = true;
-    EXPECT_EQ(ranks_[rank].wait(deadline - shm::Clock::now()), 0) << "rank " << rank;
+    EXPECT_EQ(ranks_[rank].wait(deadline - Clock::now()), 0) << "rank " << rank;
   }
 }
 

@@ -12,8 +12,6 @@
 
 namespace huddle::harness {
 
-using shm::concat;
-
 Process::Process(const std::vector<std::string>& command, const Environment& environment)
     : output_(memfd_create("output", MFD_CLOEXEC), "cannot keep a program's output") {
   if (!start(environment)) return;
@@ -42,7 +40,7 @@ Process::Process(const std::function<void()>& body, const Environment& environme
 bool Process::start(const Environment& environment) {
   std::fflush(nullptr);
   pid_ = fork();
-  if (pid_ < 0) throw shm::system_error("cannot fork");
+  if (pid_ < 0) throw system_error("cannot fork");
   if (pid_ > 0) return false;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   for (const auto& [name, value] : environment) {
@@ -78,7 +76,7 @@ bool Process::running() {
   return !exit_code_;
 }
 
-int Process::wait(shm::Duration patience) {
+int Process::wait(Duration patience) {
   return eventually([this] { return !running(); }, patience) ? *exit_code_ : -1;
 }
 
@@ -93,11 +91,11 @@ std::size_t open_descriptors(pid_t pid) {
   return list_directory(concat("/proc/", pid, "/fd")).size();
 }
 
-shm::Duration cpu_time(pid_t pid) {
+Duration cpu_time(pid_t pid) {
   clockid_t clock = 0;
   timespec used{};
   if (clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0) {
-    throw shm::system_error("cannot read a process's CPU time");
+    throw system_error("cannot read a process's CPU time");
   }
   return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
 }

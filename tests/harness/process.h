@@ -32,7 +32,7 @@ class Process {
   void freeze() const;
   bool running();
   /// The exit code, or 128 plus the signal that ended it. -1 if it is still running in the end.
-  int wait(shm::Duration patience = kPatience);
+  int wait(Duration patience = kPatience);
   /// Standard output and standard error so far.
   std::string output() const;
 
@@ -41,7 +41,7 @@ class Process {
   bool start(const Environment& environment);
 
   pid_t pid_ = 0;
-  shm::Descriptor output_;
+  Descriptor output_;
   std::optional<int> exit_code_;
 };
 
@@ -49,6 +49,6 @@ class Process {
 long process_status(pid_t pid, const std::string& field);
 std::size_t open_descriptors(pid_t pid);
 /// CPU time used by all of its threads.
-shm::Duration cpu_time(pid_t pid);
+Duration cpu_time(pid_t pid);
 
 }  // namespace huddle::harness

@@ -10,7 +10,7 @@
 namespace huddle::harness {
 
 TempDir::TempDir() {
-  if (mkdtemp(path_.data()) == nullptr) throw shm::system_error("cannot make a directory");
+  if (mkdtemp(path_.data()) == nullptr) throw system_error("cannot make a directory");
 }
 
 TempDir::~TempDir() {

@@ -7,7 +7,7 @@ TEST(Doctor, PassesASoundDaemonAndSaysHowToSpanMachines) {
   const Daemon daemon;
   const std::string text = command(daemon, {"doctor"});
   for (const char* topic : {"socket", "versions", "peers"}) {
-    EXPECT_THAT(text, HasSubstr(shm::concat("ok    ", topic)));
+    EXPECT_THAT(text, HasSubstr(concat("ok    ", topic)));
   }
   EXPECT_THAT(text, ContainsRegex("warn  address [^\n]*loopback[^\n]*\n *-> [^\n]*listen = "));
   EXPECT_THAT(text, HasSubstr(" cuda "));
@@ -49,7 +49,7 @@ TEST(Doctor, StartsAPrivateDaemonAndNamesAnInterfaceThatIsNotThere) {
 
 TEST(Doctor, TriesBothPortsOfAPeer) {
   Nodes nodes(2);
-  const std::string peer = shm::concat("127.0.0.1:", nodes[1].control_port());
+  const std::string peer = concat("127.0.0.1:", nodes[1].control_port());
   EXPECT_THAT(command(nodes[0], {"doctor", "--peer", peer}),
               ContainsRegex("ok    peers +ports .* take"));
   nodes[1].end_with(SIGTERM);

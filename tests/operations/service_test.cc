@@ -5,7 +5,7 @@ namespace huddle::harness {
 namespace {
 
 void reload(Daemon& daemon, const Secret& config, const std::string& text, const char* status) {
-  const std::vector<std::string> labels{shm::concat("status=\"", status, "\"")};
+  const std::vector<std::string> labels{concat("status=\"", status, "\"")};
   const double before = daemon.metric("huddle_config_reloads_total", labels);
   std::ofstream(config.path()) << text;
   daemon.process().signal(SIGHUP);

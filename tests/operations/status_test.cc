@@ -33,8 +33,8 @@ TEST(Status, NamesTheRanksThatACallWaitsForOnAnyNodeAndWhatTheyLastDid) {
     const std::string text = command(nodes[node], {"status"});
     EXPECT_THAT(text, HasSubstr("4 ranks on 2 nodes, running"));
     EXPECT_THAT(text, HasSubstr("barrier #2 has been waiting for "));
-    EXPECT_THAT(text, ContainsRegex(shm::concat("missing: rank 2 \\(pid ", job[2].pid(),
-                                                " on [^\n]*last call was allreduce #1, ")));
+    EXPECT_THAT(text, ContainsRegex(concat("missing: rank 2 \\(pid ", job[2].pid(),
+                                           " on [^\n]*last call was allreduce #1, ")));
     EXPECT_THAT(text,
                 ContainsRegex("missing: rank 3 [^\n]*last call was recv from rank 2 with tag 7"));
     EXPECT_THAT(text, HasSubstr("rank 3's recv from rank 2 with tag 7 has been waiting for "));
@@ -94,7 +94,7 @@ TEST(Status, ShowsARankThatIsStillJoining) {
       Job::Start::kUnjoined);
   EXPECT_TRUE(eventually([&] { return status_of(nodes[0])["joining"].size() == 1; }));
   EXPECT_THAT(command(nodes[0], {"status"}),
-              HasSubstr(shm::concat("in their store:\n  pid ", job[0].pid())));
+              HasSubstr(concat("in their store:\n  pid ", job[0].pid())));
   pause.release();
   job.finish();
   EXPECT_EQ(status_of(nodes[0])["joining"], Json::array());
@@ -111,8 +111,7 @@ TEST(Status, ShowsAnotherUserNothingOfAGroup) {
         RawClient client(nodes[0]);
         client.ask(shm::Inspect{for_trace});
         const shm::Mapping answer(client.channel.take_descriptor());
-        return shm::decode<shm::DaemonStatus>(
-                   {reinterpret_cast<char*>(answer.data()), answer.size()})
+        return decode<shm::DaemonStatus>({reinterpret_cast<char*>(answer.data()), answer.size()})
             .groups.size();
       };
       EXPECT_EQ(groups_seen(), 2);
@@ -153,7 +152,7 @@ TEST(Status, FindsAPrivateDaemonWhichTopDoesNotKeepAlive) {
   pause.release();
   EXPECT_EQ(rank.wait(), 0);
   EXPECT_TRUE(eventually(
-      [&] { return access((directory / shm::concat("huddle-", geteuid())).c_str(), F_OK) != 0; }));
+      [&] { return access((directory / concat("huddle-", geteuid())).c_str(), F_OK) != 0; }));
   top.signal(SIGINT);
   EXPECT_EQ(top.wait(), 0);
 }
@@ -181,7 +180,7 @@ TEST(Names, StayPlainTextInTheTerminalJsonTracesAndLogs) {
                 }));
     EXPECT_OK(huddle_leave(odd.group));
   }).finish();
-  EXPECT_THAT(nodes[0].process().output(), HasSubstr(shm::concat(kOddNameShown, "\" started")));
+  EXPECT_THAT(nodes[0].process().output(), HasSubstr(concat(kOddNameShown, "\" started")));
 }
 
 }  // namespace

@@ -6,7 +6,7 @@ namespace {
 
 double phase(const Daemon& daemon, const char* name, const char* op = "allreduce") {
   return daemon.metric("huddle_operation_phase_seconds_total",
-                       {shm::concat("phase=\"", name, "\""), shm::concat("op=\"", op, "\"")});
+                       {concat("phase=\"", name, "\""), concat("op=\"", op, "\"")});
 }
 
 huddle_status sum(const Self& self, const Words& words, huddle_request** request = nullptr) {
@@ -82,7 +82,7 @@ TEST(Timing, ARankThatIsLateForBarriersAndScalarsIsNamed) {
 TEST(Timing, ARankThatIsLateForManyPendingCallsIsLateOnceAndStillNamed) {
   Nodes nodes(2);
   Pause pause;
-  const shm::Time began = shm::Clock::now();
+  const Time began = Clock::now();
   Job job(nodes, {0, 1}, [&](Self& self) {
     for (int step = 0; step < 5; ++step) {
       if (self.rank == 1) usleep(100'000);
@@ -93,7 +93,7 @@ TEST(Timing, ARankThatIsLateForManyPendingCallsIsLateOnceAndStillNamed) {
     pause.hold();
   });
   pause.await(2);
-  const std::chrono::duration<double> elapsed = shm::Clock::now() - began;
+  const std::chrono::duration<double> elapsed = Clock::now() - began;
   for (const int node : {0, 1}) {
     const double late = nodes[node].metric("huddle_rank_lateness_seconds_total", {"rank=\"1\""});
     EXPECT_GT(late, 0.3);
@@ -181,8 +181,7 @@ TEST(Series, AreBoundedForEachUserAndLeaveWithTheirGroups) {
   Job(nodes, {0}, [&](Self& self) {
     std::vector<Self> more;
     more.reserve(260);
-    for (int i = 0; i < 260; ++i)
-      more.push_back(join_named(self, shm::concat("group-", i).c_str()));
+    for (int i = 0; i < 260; ++i) more.push_back(join_named(self, concat("group-", i).c_str()));
     EXPECT_EQ(nodes[0].metric("huddle_group_ranks"), 256);
     EXPECT_EQ(nodes[0].metric("huddle_groups_unlisted"), 5);
     const Words words(Memory::kShared, 16 << 20);

@@ -12,8 +12,6 @@ namespace huddle::simulation {
 namespace {
 
 using namespace std::chrono_literals;
-using shm::Clock;
-using shm::concat;
 
 constexpr std::int64_t kJoinTimeoutMs = 8000;
 
@@ -25,7 +23,7 @@ class SharedStore final : public client::Store {
     values_[key] = value;
   }
 
-  std::optional<std::string> wait_get(const std::string& key, shm::Time deadline) override {
+  std::optional<std::string> wait_get(const std::string& key, Time deadline) override {
     Actor::yield();
     for (auto pause = 1ms; !values_.contains(key); pause *= 2) {
       if (Clock::now() >= deadline) return std::nullopt;
@@ -52,11 +50,11 @@ class Joiner final : public client::LocalDaemon {
       : job(its_job), applicant(std::move(its_applicant)), node_(node), account_(account) {}
 
   void join(SharedStore& store) {
-    applicant.deadline = shm::deadline_after(Clock::now(), kJoinTimeoutMs);
+    applicant.deadline = deadline_after(Clock::now(), kJoinTimeoutMs);
     try {
       client::rendezvous(applicant, store, *this);
       has_joined = true;
-    } catch (const shm::Error& error) {
+    } catch (const StatusError& error) {
       failure = error;
       end(shm::Leave{.cause = error});
     }
@@ -71,20 +69,20 @@ class Joiner final : public client::LocalDaemon {
   Seat seat{nullptr};
   shm::Roster roster;
   bool has_joined = false;
-  std::optional<shm::Error> failure;
+  std::optional<StatusError> failure;
 
  private:
   const shm::NodeCard& node() const override { return node_.card; }
   std::uint32_t user() const override { return 0; }
   void listen(bool /*spans_machines*/) override { Actor::yield(); }
 
-  std::vector<shm::Token> attach_first(shm::Roster its_roster) override {
+  std::vector<Token> attach_first(shm::Roster its_roster) override {
     send({std::move(its_roster), shm::Rank{0}, kJoinTimeoutMs, std::nullopt, true});
     return seat.attached->encrypted_secrets;
   }
 
-  void attach(shm::Roster its_roster, const shm::Token& encrypted_secret) override {
-    if (its_roster.secret != shm::Token()) throw std::logic_error("the store has held a secret");
+  void attach(shm::Roster its_roster, const Token& encrypted_secret) override {
+    if (its_roster.secret != Token()) throw std::logic_error("the store has held a secret");
     send({std::move(its_roster), shm::Rank{applicant.rank}, kJoinTimeoutMs, encrypted_secret});
   }
 
@@ -100,9 +98,9 @@ class Joiner final : public client::LocalDaemon {
     }
   }
 
-  bool is_answered(bool has_answer, shm::Duration pause) const {
+  bool is_answered(bool has_answer, Duration pause) const {
     if (has_answer) return true;
-    if (seat.refusal) throw shm::Error(*seat.refusal);
+    if (seat.refusal) throw StatusError(*seat.refusal);
     Actor::yield(Clock::now() + pause);
     return false;
   }
@@ -135,7 +133,7 @@ class Contest {
   Story& story_;
   const Difference difference_ = static_cast<Difference>(pick(kDifferences));
   /// Within which the processes start.
-  const shm::Duration spread_ = std::array<shm::Duration, 3>{1ms, 250ms, 5s}[pick(3)];
+  const Duration spread_ = std::array<Duration, 3>{1ms, 250ms, 5s}[pick(3)];
   daemon::Account account_{0, {}};
   Network network_;
   SharedStore store_;
@@ -174,7 +172,7 @@ void Contest::add(int job, int rank, int size) {
     applicant.global_ranks.push_back(10 * (job + 1) + i);
   }
   Joiner& joiner = joiners_.emplace_back(job, applicant, nodes_[pick(nodes_.size())], account_);
-  const auto delay = shm::Duration(pick(static_cast<std::size_t>(spread_.count())));
+  const auto delay = Duration(pick(static_cast<std::size_t>(spread_.count())));
   actors_.emplace_back(Clock::now() + delay, [this, &joiner] {
     try {
       joiner.join(store_);
@@ -185,11 +183,11 @@ void Contest::add(int job, int rank, int size) {
 }
 
 void Contest::to_the_end() {
-  const shm::Time limit = Clock::now() + 60s;
-  for (shm::Time next = Clock::now(); next != shm::kNever;) {
+  const Time limit = Clock::now() + 60s;
+  for (Time next = Clock::now(); next != kNever;) {
     require(Clock::now() < limit, "a join hangs");
     const std::size_t first = pick(actors_.size());
-    next = shm::kNever;
+    next = kNever;
     for (std::size_t i = 0; i < actors_.size(); ++i) {
       const std::size_t which = (first + i) % actors_.size();
       Actor& actor = actors_[which];
@@ -206,7 +204,7 @@ void Contest::to_the_end() {
     for (Node& node : nodes_) {
       for (int phase = 0; phase < 5; ++phase) node.step();
     }
-    if (next != shm::kNever) pass(std::max<shm::Duration>(next - Clock::now(), 20us));
+    if (next != kNever) pass(std::max<Duration>(next - Clock::now(), 20us));
   }
 }
 

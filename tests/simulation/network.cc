@@ -1,7 +1,7 @@
 #include "tests/simulation/network.h"
 
-#include "daemon/cluster/messages.h"
 #include "base/codec.h"
+#include "daemon/cluster/messages.h"
 #include "tests/simulation/virtual_time.h"
 
 namespace huddle::simulation {
@@ -9,14 +9,12 @@ namespace {
 
 using namespace std::chrono_literals;
 using daemon::MemoryStream;
-using shm::Clock;
-using shm::Token;
 
 constexpr auto kTimeToConnect = 2s;
 
 int port_at(const daemon::Endpoint& endpoint) { return endpoint.port / 2 - 1; }
 
-shm::Duration some_delay() {
+Duration some_delay() {
   constexpr std::array<std::size_t, 4> kMicroseconds{1, 100, 3000, 60'000};
   return std::chrono::microseconds(pick(kMicroseconds[pick(kMicroseconds.size())]));
 }
@@ -43,7 +41,7 @@ class Port::Caller final : public daemon::Line {
   void send(std::string_view message) override {
     if (wire_->is_reset) return;
     wire_->messages.emplace_back(Clock::now() + some_delay(), message);
-    if (std::holds_alternative<daemon::ForGroup>(shm::decode<daemon::Envelope>(message).message)) {
+    if (std::holds_alternative<daemon::ForGroup>(decode<daemon::Envelope>(message).message)) {
       port_.last_mail_ = message;
     }
   }
@@ -111,7 +109,7 @@ std::vector<Token> Port::linked_nodes() const {
 
 void Port::end_link(const Token& node, const char* reason, bool orderly) {
   ends_.erase(node);
-  owner_->link_ended(node, shm::Error(HUDDLE_ERROR_DAEMON_LOST, reason), orderly);
+  owner_->link_ended(node, StatusError(HUDDLE_ERROR_DAEMON_LOST, reason), orderly);
 }
 
 void Port::break_a_link() {
@@ -203,7 +201,7 @@ bool Port::read_link(const Token& node) {
     MemoryStream stream(random(), in, in);
     end.link.read(stream);
     owner_->link_heard(node);
-  } catch (const shm::Error& error) {
+  } catch (const StatusError& error) {
     end_link(node, error.what(), false);
   }
   return true;

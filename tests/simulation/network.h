@@ -30,7 +30,7 @@ class Network {
 /// One node's end of the network. Destroying it is what the kernel does for a daemon that dies.
 class Port final : public daemon::Planes {
  public:
-  Port(Network& network, int number, const shm::Token& self);
+  Port(Network& network, int number, const Token& self);
   Port(const Port&) = delete;
   ~Port();
 
@@ -54,14 +54,14 @@ class Port final : public daemon::Planes {
   std::uint16_t listen(const daemon::ListenAddresses& where, Owner& owner) override;
   std::unique_ptr<daemon::Line> connect(const daemon::Endpoint& endpoint,
                                         std::function<void()> on_hang_up) override;
-  void open_link(const shm::Token& node) override { end_for(node); }
-  void close_link(const shm::Token& node) override { ends_.erase(node); }
-  bool has_link(const shm::Token& node) const override;
-  daemon::Traffic traffic_with(const shm::Token& node) const override {
+  void open_link(const Token& node) override { end_for(node); }
+  void close_link(const Token& node) override { ends_.erase(node); }
+  bool has_link(const Token& node) const override;
+  daemon::Traffic traffic_with(const Token& node) const override {
     return ends_.contains(node) ? ends_.at(node).link.traffic() : daemon::Traffic();
   }
-  void send(const shm::Token& node, daemon::OutgoingFrame frame) override;
-  void withdraw(const shm::Token& node, const daemon::SendWaiter& waiter) override;
+  void send(const Token& node, daemon::OutgoingFrame frame) override;
+  void withdraw(const Token& node, const daemon::SendWaiter& waiter) override;
 
  private:
   class Caller;
@@ -70,12 +70,12 @@ class Port final : public daemon::Planes {
   struct Wire {
     int from = 0;
     int to = 0;
-    std::deque<std::pair<shm::Time, std::string>> messages;
+    std::deque<std::pair<Time, std::string>> messages;
     bool reached = false;
     std::function<void()> on_hang_up;
     std::function<void()> on_refusal;
     /// Once one of its messages has shown that.
-    shm::Token sender;
+    Token sender;
     /// By the end that dialled, as when its process dies.
     bool is_closed = false;
     bool is_reset = false;
@@ -84,7 +84,7 @@ class Port final : public daemon::Planes {
   /// A data connection. The end that dialled is side 0.
   struct Cable {
     std::array<int, 2> ports{};
-    shm::Token dialler;
+    Token dialler;
     daemon::Pass pass{};
     std::array<daemon::MemoryStream::Pipe, 2> written_by;
     std::array<bool, 2> closed_by{};
@@ -104,26 +104,26 @@ class Port final : public daemon::Planes {
     std::size_t side = 0;
     bool has_asked = false;
     bool is_open = false;
-    shm::Time since = shm::Clock::now();
+    Time since = Clock::now();
   };
 
-  End& end_for(const shm::Token& node);
+  End& end_for(const Token& node);
   bool reaches(int port) const { return !network_.is_cut(number_, port); }
-  void dial(const shm::Token& node, End& end);
+  void dial(const Token& node, End& end);
   void accept(const std::shared_ptr<Cable>& cable);
-  bool read_link(const shm::Token& node);
+  bool read_link(const Token& node);
   bool read_lines();
-  void end_link(const shm::Token& node, const char* reason, bool orderly);
-  std::vector<shm::Token> linked_nodes() const;
+  void end_link(const Token& node, const char* reason, bool orderly);
+  std::vector<Token> linked_nodes() const;
 
   Network& network_;
   const int number_;
-  const shm::Token self_;
+  const Token self_;
   Owner* owner_ = nullptr;
   std::vector<std::shared_ptr<Wire>> outgoing_;
   std::vector<std::shared_ptr<Wire>> incoming_;
   std::vector<std::shared_ptr<Cable>> arrivals_;
-  std::map<shm::Token, End> ends_;
+  std::map<Token, End> ends_;
   std::string last_mail_;
   bool rejects_callers_ = false;
 };

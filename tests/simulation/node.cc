@@ -30,7 +30,7 @@ Node::Node(Network& network, int number)
 bool Node::step() {
   switch (phase_++ % 5) {
     case 0:
-      return groups.poll(shm::Clock::now(), /*linger=*/pick(2) == 0);
+      return groups.poll(Clock::now(), /*linger=*/pick(2) == 0);
     case 1:
       return port.write();
     case 2:

@@ -9,8 +9,6 @@
 namespace huddle::simulation {
 namespace {
 
-using shm::concat;
-
 constexpr std::uint32_t kRefill = 0xdeadbeef;
 constexpr std::size_t kMostLives = 8;
 
@@ -93,7 +91,7 @@ bool Rank::enter() {
   refilled_.clear();
   lives_.push_back({members_, seat.joined.group});
   checked_ = 0;
-  last_pulse_at_ = shm::Clock::now();
+  last_pulse_at_ = Clock::now();
   stage_ = Stage::kWorking;
   return true;
 }
@@ -101,9 +99,8 @@ bool Rank::enter() {
 bool Rank::finds_daemon_frozen() {
   Seat& seat = seats_.back();
   const std::uint32_t pulse = seat.bulletin().pulse.load();
-  if (std::exchange(last_pulse_, pulse) != pulse) last_pulse_at_ = shm::Clock::now();
-  if (shm::Clock::now() - last_pulse_at_ <
-      std::chrono::milliseconds(seat.joined.longest_silence_ms)) {
+  if (std::exchange(last_pulse_, pulse) != pulse) last_pulse_at_ = Clock::now();
+  if (Clock::now() - last_pulse_at_ < std::chrono::milliseconds(seat.joined.longest_silence_ms)) {
     return false;
   }
   // The daemon may yet write to them. But no other rank may get a result from what they now hold.

@@ -30,10 +30,10 @@ class Rank {
   struct Life {
     /// By their ranks in the first group.
     std::vector<int> members;
-    shm::Token group;
+    Token group;
     /// A call has succeeded in it.
     bool has_gone_on = false;
-    std::optional<shm::Error> failure;
+    std::optional<StatusError> failure;
   };
 
   /// `node` is null once the daemon has died.
@@ -51,7 +51,7 @@ class Rank {
   bool has_succeeded() const { return succeeded_; }
   const std::vector<Life>& lives() const { return lives_; }
   /// Why it could not join, or could not shrink.
-  const std::optional<shm::Error>& refusal() const { return refusal_; }
+  const std::optional<StatusError>& refusal() const { return refusal_; }
   /// Checks that nothing has written to its buffers since it was told that they are its own.
   void check_buffers() const;
 
@@ -79,10 +79,10 @@ class Rank {
   std::vector<Life> lives_;
   std::uint64_t checked_ = 0;
   std::uint32_t last_pulse_ = 0;
-  shm::Time last_pulse_at_;
+  Time last_pulse_at_;
   /// The buffers that it has refilled, which must stay so.
   std::vector<std::span<std::uint32_t>> refilled_;
-  std::optional<shm::Error> refusal_;
+  std::optional<StatusError> refusal_;
   bool ended_ = false;
   bool succeeded_ = false;
 };

@@ -10,8 +10,6 @@ namespace huddle::simulation {
 namespace {
 
 using namespace std::chrono_literals;
-using shm::Clock;
-using shm::concat;
 
 constexpr std::size_t kMostRanks = 8;
 /// Several timeouts in a row, for each of the faults.
@@ -68,7 +66,7 @@ Script make_script() {
   return script;
 }
 
-bool says(const std::optional<shm::Error>& error, std::string_view words) {
+bool says(const std::optional<StatusError>& error, std::string_view words) {
   return error && error->message.find(words) != std::string::npos;
 }
 
@@ -90,15 +88,15 @@ class Run {
     /// The first comes so many steps in, and the others so many steps after a failure or a fault.
     std::size_t steps;
     /// For those that pass.
-    shm::Duration length;
+    Duration length;
   };
 
   std::size_t node_of(std::size_t rank) const { return index(roster_.ranks[rank].node); }
   void plan_faults(Aim aim);
   bool step();
   void strike(const Event& event);
-  void cut(std::size_t a, std::size_t b, shm::Duration length);
-  void partition(std::size_t node, shm::Duration length);
+  void cut(std::size_t a, std::size_t b, Duration length);
+  void partition(std::size_t node, Duration length);
   void judge_succession() const;
   void judge_majority() const;
   void judge_deaths() const;
@@ -109,16 +107,16 @@ class Run {
   const Script script_ = make_script();
   daemon::Account account_{0, {}};
   Network network_;
-  shm::Roster roster_{.secret = shm::Token::random(), .name = "job"};
+  shm::Roster roster_{.secret = Token::random(), .name = "job"};
   std::deque<Rank> ranks_;
   std::vector<std::unique_ptr<Node>> nodes_;
   bool others_started_ = false;
 
   std::deque<Event> coming_;
   std::vector<Event> struck_;
-  std::vector<shm::Time> rank_resumes_;
-  std::vector<shm::Time> node_resumes_;
-  std::multimap<shm::Time, std::pair<int, int>> healings_;
+  std::vector<Time> rank_resumes_;
+  std::vector<Time> node_resumes_;
+  std::multimap<Time, std::pair<int, int>> healings_;
   /// Ranks that a fault has hit, and whether any may have made live nodes lose each other.
   std::set<std::size_t> victims_;
   bool may_split_ = false;
@@ -146,7 +144,7 @@ Run::Run(Story& story, Aim aim) : story_(story), nodes_(1 + pick(5)), node_resum
 
 void Run::plan_faults(Aim aim) {
   const auto add = [this](Fault fault, std::size_t most_steps) {
-    constexpr std::array<shm::Duration, 4> kLengths{300ms, 4s, 8s, 20s};
+    constexpr std::array<Duration, 4> kLengths{300ms, 4s, 8s, 20s};
     coming_.push_back({fault, pick(ranks_.size()), pick(pick(2) == 0 ? 60 : most_steps),
                        kLengths[pick(kLengths.size())]});
   };
@@ -159,14 +157,14 @@ void Run::plan_faults(Aim aim) {
   for (std::size_t left = 1 + pick(2); left != 0; --left) add(kOfNodes[pick(kOfNodes.size())], 200);
 }
 
-void Run::cut(std::size_t a, std::size_t b, shm::Duration length) {
+void Run::cut(std::size_t a, std::size_t b, Duration length) {
   const std::pair path{static_cast<int>(a), static_cast<int>(b)};
   if (a == b) return;
   network_.set_cut(path.first, path.second, true);
   healings_.emplace(Clock::now() + length, path);
 }
 
-void Run::partition(std::size_t node, shm::Duration length) {
+void Run::partition(std::size_t node, Duration length) {
   side_.assign(nodes_.size(), false);
   side_[node] = true;
   if (pick(2) == 0) side_[pick(nodes_.size())] = true;
@@ -183,7 +181,7 @@ void Run::strike(const Event& event) {
   Rank& rank = ranks_[event.rank];
   struck_.push_back(event);
   story_.text += concat("\n", kFaultNames[event.fault], " ", event.rank, " for ",
-                        shm::in_seconds(event.length / 1ms));
+                        in_seconds(event.length / 1ms));
   for (std::size_t it = 0; it < ranks_.size(); ++it) {
     if (it == event.rank || (event.fault >= kKillDaemon && node_of(it) == node))
       victims_.insert(it);
@@ -221,7 +219,7 @@ void Run::strike(const Event& event) {
 }
 
 bool Run::step() {
-  const shm::Time now = Clock::now();
+  const Time now = Clock::now();
   for (; !healings_.empty() && healings_.begin()->first <= now;
        healings_.erase(healings_.begin())) {
     network_.set_cut(healings_.begin()->second.first, healings_.begin()->second.second, false);
@@ -244,7 +242,7 @@ bool Run::step() {
 }
 
 void Run::to_the_end() {
-  const shm::Time limit = Clock::now() + kLongestRun;
+  const Time limit = Clock::now() + kLongestRun;
   const auto is_over = [this] {
     return std::all_of(ranks_.begin(), ranks_.end(), std::mem_fn(&Rank::has_ended)) &&
            std::all_of(nodes_.begin(), nodes_.end(),

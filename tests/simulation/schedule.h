@@ -20,7 +20,7 @@ struct Story {
 };
 
 void require(bool holds, const auto&... violation) {
-  if (!holds) throw std::logic_error(shm::concat(violation...));
+  if (!holds) throw std::logic_error(concat(violation...));
 }
 
 /// Runs one job of up to 5 nodes and 8 ranks, with up to 3 faults at random moments.

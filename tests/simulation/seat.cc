@@ -6,7 +6,7 @@ void Seat::attach(Node& node, daemon::Account& account, const shm::Attach& reque
   node_ = &node;
   try {
     node.groups.attach(*this, request, account);
-  } catch (const shm::Error& error) {
+  } catch (const StatusError& error) {
     refusal = error;
   }
 }
@@ -15,7 +15,7 @@ void Seat::shrink(Node& node, daemon::Account& account, const shm::Shrink& reque
   node_ = &node;
   try {
     node.groups.shrink(*this, request, account);
-  } catch (const shm::Error& error) {
+  } catch (const StatusError& error) {
     refusal = error;
   }
 }
@@ -54,13 +54,13 @@ void Seat::quit(shm::Quit why) {
 }
 
 void Seat::reply(const shm::Reply& message, std::span<const int> descriptors) {
-  if (const auto* error = std::get_if<shm::Error>(&message)) refusal = *error;
+  if (const auto* error = std::get_if<StatusError>(&message)) refusal = *error;
   if (const auto* outcome = std::get_if<shm::Shrunk>(&message)) shrunk = *outcome;
   if (const auto* answer = std::get_if<shm::Attached>(&message)) attached = *answer;
   has_joined |= std::holds_alternative<shm::Joined>(message);
   if (const auto* admission = std::get_if<shm::BoardReady>(&message)) {
     joined = *admission;
-    board.emplace(shm::Descriptor(dup(descriptors[0])), joined.size);
+    board.emplace(Descriptor(dup(descriptors[0])), joined.size);
     doorbell_.reset(dup(descriptors[1]));
     node_->request([this] {
       if (group_ != nullptr) group_->note_board_mapped(*this);
@@ -69,7 +69,7 @@ void Seat::reply(const shm::Reply& message, std::span<const int> descriptors) {
 }
 
 std::shared_ptr<const shm::Mapping> Seat::segment(std::uint64_t id) {
-  if (id != kSegment) throw shm::Error(HUDDLE_ERROR_ARGUMENT, "its segment is not shared");
+  if (id != kSegment) throw StatusError(HUDDLE_ERROR_ARGUMENT, "its segment is not shared");
   return memory_;
 }
 

@@ -32,7 +32,7 @@ class Seat final : public daemon::Member {
   shm::Bulletin& bulletin() const { return board->bulletin(); }
 
   std::optional<shm::Attached> attached;
-  std::optional<shm::Error> refusal;
+  std::optional<StatusError> refusal;
   std::optional<shm::Shrunk> shrunk;
   shm::BoardReady joined;
   bool has_joined = false;
@@ -43,14 +43,14 @@ class Seat final : public daemon::Member {
   void reply(const shm::Reply& message, std::span<const int> descriptors) override;
   std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) override;
   std::shared_ptr<const daemon::GpuObject> exported(std::uint64_t /*id*/) override {
-    throw shm::Error(HUDDLE_ERROR_ARGUMENT, "it has no GPU");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "it has no GPU");
   }
   void belongs_to(daemon::Group* group) override { group_ = group; }
 
   const std::shared_ptr<const shm::Mapping> memory_;
   Node* node_ = nullptr;
   daemon::Group* group_ = nullptr;
-  shm::Descriptor doorbell_;
+  Descriptor doorbell_;
   std::uint64_t commands_ = 0;
 };
 

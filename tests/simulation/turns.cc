@@ -17,7 +17,7 @@ void await_post(sem_t& semaphore) {
 
 }  // namespace
 
-Actor::Actor(shm::Time start, std::function<void()> body) : wakes_at_(start) {
+Actor::Actor(Time start, std::function<void()> body) : wakes_at_(start) {
   sem_init(&turn_begins_, 0, 0);
   sem_init(&turn_ends_, 0, 0);
   thread_ = std::thread([this, body = std::move(body)] {
@@ -45,25 +45,25 @@ void Actor::take_turn() {
   await_post(turn_ends_);
 }
 
-void Actor::pause(shm::Time until) {
+void Actor::pause(Time until) {
   wakes_at_ = until;
   sem_post(&turn_ends_);
   await_post(turn_begins_);
 }
 
-void Actor::yield(shm::Time until) {
+void Actor::yield(Time until) {
   current_actor->pause(until);
   if (current_actor->is_killed_) throw Killed();
 }
 
-bool sleep_if_actor(shm::Duration length) {
-  if (current_actor != nullptr) current_actor->pause(shm::Clock::now() + length);
+bool sleep_if_actor(Duration length) {
+  if (current_actor != nullptr) current_actor->pause(Clock::now() + length);
   return current_actor != nullptr;
 }
 
 extern "C" int __real_nanosleep(const timespec* length, timespec* left);
 extern "C" int __wrap_nanosleep(const timespec* length, timespec* left) {
-  const auto time = std::chrono::seconds(length->tv_sec) + shm::Duration(length->tv_nsec);
+  const auto time = std::chrono::seconds(length->tv_sec) + Duration(length->tv_nsec);
   return sleep_if_actor(time) ? 0 : __real_nanosleep(length, left);
 }
 

@@ -13,7 +13,7 @@ namespace huddle::simulation {
 /// A thread that runs only within `take_turn`. Its sleeps are on the simulated clock.
 class Actor {
  public:
-  Actor(shm::Time start, std::function<void()> body);
+  Actor(Time start, std::function<void()> body);
   Actor(const Actor&) = delete;
   /// Kills it first, if it is running.
   ~Actor();
@@ -23,17 +23,17 @@ class Actor {
   /// Its next `yield` unwinds it, and nothing that it does meanwhile gets past a `yield`.
   void kill() { is_killed_ = true; }
   bool has_ended() const { return has_ended_; }
-  shm::Time wakes_at() const { return has_ended_ ? shm::kNever : wakes_at_; }
+  Time wakes_at() const { return has_ended_ ? kNever : wakes_at_; }
 
   /// On an actor's thread: ends its turn, and takes no other before then.
-  static void yield(shm::Time until = {});
+  static void yield(Time until = {});
 
  private:
-  friend bool sleep_if_actor(shm::Duration length);
+  friend bool sleep_if_actor(Duration length);
 
-  void pause(shm::Time until);
+  void pause(Time until);
 
-  shm::Time wakes_at_;
+  Time wakes_at_;
   bool is_killed_ = false;
   bool has_ended_ = false;
   sem_t turn_begins_{};

@@ -9,7 +9,7 @@ namespace huddle::simulation {
 namespace {
 
 /// Nothing while no simulation runs, when googletest wants the real time.
-std::optional<shm::Time> now;
+std::optional<Time> now;
 
 }  // namespace
 
@@ -19,18 +19,18 @@ Random& random() {
 }
 
 void start_over(std::uint64_t seed) {
-  now = shm::Time(std::chrono::hours(1));
+  now = Time(std::chrono::hours(1));
   random().seed(seed);
 }
 
-void pass(shm::Duration time) { now = shm::Clock::now() + time; }
+void pass(Duration time) { now = Clock::now() + time; }
 
 void return_to_real_time() { now.reset(); }
 
 /// std::chrono::steady_clock::now.
-shm::Time wrapped_now() asm("__wrap__ZNSt6chrono3_V212steady_clock3nowEv");
-shm::Time real_now() asm("__real__ZNSt6chrono3_V212steady_clock3nowEv");
-shm::Time wrapped_now() { return now ? *now : real_now(); }
+Time wrapped_now() asm("__wrap__ZNSt6chrono3_V212steady_clock3nowEv");
+Time real_now() asm("__real__ZNSt6chrono3_V212steady_clock3nowEv");
+Time wrapped_now() { return now ? *now : real_now(); }
 
 extern "C" ssize_t __wrap_getrandom(void* bytes, std::size_t size, unsigned /*flags*/) {
   std::generate_n(static_cast<char*>(bytes), size, [] { return static_cast<char>(random()()); });

@@ -12,7 +12,7 @@ using Random = std::mt19937_64;
 
 /// Sets the clock back, and seeds both `random` and the system's random bytes.
 void start_over(std::uint64_t seed);
-void pass(shm::Duration time);
+void pass(Duration time);
 void return_to_real_time();
 
 Random& random();

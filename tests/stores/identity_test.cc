@@ -10,7 +10,6 @@ namespace huddle::harness {
 namespace {
 
 using namespace std::chrono_literals;
-using shm::concat;
 using testing::ContainsRegex;
 
 /// A store that outlasts the joins, or else the one that rank 0 hosts.
@@ -328,7 +327,7 @@ TEST_P(AtOneStore, ARankZeroThatDiesInTheJoinIsNamedLongBeforeTheTimeout) {
     const Store store = Store::open(url(), kPatience);
     EXPECT_TRUE(eventually([&] {
       const auto bytes = store.wait_get("huddle/world/greeting/1", kPatience);
-      return shm::decode<client::meeting::Greeting>(bytes.value()).round != shm::Token();
+      return decode<client::meeting::Greeting>(bytes.value()).round != Token();
     }));
   });
   EXPECT_EQ(watcher.wait(), 0);
@@ -357,7 +356,7 @@ TEST(JoinBlame, ARankZeroThatStopsAnsweringIsBlamedAndNotTheRanksThatCameAfter) 
     const Store store = Store::open("file://" + job.store(), kPatience);
     EXPECT_TRUE(eventually([&] {
       const auto bytes = store.wait_get("huddle/world/greeting/1", kPatience);
-      return shm::decode<client::meeting::Greeting>(bytes.value()).round != shm::Token();
+      return decode<client::meeting::Greeting>(bytes.value()).round != Token();
     }));
     job[0].freeze();
     stopped.reach();
@@ -421,13 +420,13 @@ TEST(GroupSecret, IsNotInWhatTheStoreHolds) {
     Job job(nodes, placement, body, Job::Start::kUnjoined);
     joined.await(2);
     const auto bytes = venue.open().wait_get("huddle/world/roster", kPatience);
-    auto [roster, copies, process_ids] = shm::decode<client::meeting::PostedRoster>(bytes.value());
-    const auto attach = [&, &read = roster](const std::optional<shm::Token>& copy) {
+    auto [roster, copies, process_ids] = decode<client::meeting::PostedRoster>(bytes.value());
+    const auto attach = [&, &read = roster](const std::optional<Token>& copy) {
       return words_of(RawClient(nodes[0]).ask(shm::Attach{read, {}, 1000, copy}));
     };
     // The daemon finds the running group only if it has the right secret.
     EXPECT_EQ(attach(copies.front()), "rank 0 has no free place on this node");
-    for (const shm::Token& guess : {roster.secret, copies.front()}) {
+    for (const Token& guess : {roster.secret, copies.front()}) {
       roster.secret = guess;
       EXPECT_EQ(attach(std::nullopt), "it was not refused");
     }

@@ -8,8 +8,6 @@
 namespace huddle::harness {
 namespace {
 
-using shm::concat;
-
 constexpr auto kUnjoined = Job::Start::kUnjoined;
 
 huddle_join_options through(const Store& store, const char* name = nullptr) {
@@ -110,7 +108,7 @@ TEST(StoreJoin, ARedisUrlIsEnoughAndNoKeyIsLeft) {
   const Venue venue(Kind::kRedis);
   run(
       {0, 1, 1}, [&](Self& self) { join_sum_and_leave(self, at(venue.url())); }, kUnjoined);
-  const shm::Descriptor redis = connect_to_loopback(venue.port());
+  const Descriptor redis = connect_to_loopback(venue.port());
   ASSERT_EQ(write(redis.get(), "DBSIZE\r\n", 8), 8);
   char reply[8] = {};
   ASSERT_GT(read(redis.get(), reply, sizeof reply - 1), 0);
@@ -145,10 +143,10 @@ TEST(StoreJoin, EveryRankButTheFirstMakesNineCallsWhateverTheSizeAndAFewForEachL
     const auto body = [&](Self& self) {
       Ledger ledger;
       const Store store = through_callbacks(venue.open(), &ledger, /*removes=*/true);
-      const shm::Time start = shm::Clock::now();
+      const Time start = Clock::now();
       join_sum_and_leave(self, through(store));
       if (self.rank == 0) return;
-      const auto looks = (shm::Clock::now() - start) / std::chrono::milliseconds(400);
+      const auto looks = (Clock::now() - start) / std::chrono::milliseconds(400);
       EXPECT_GE(ledger.calls, 9) << "in a group of " << size;
       EXPECT_LE(ledger.calls, 9 + 4 * looks) << "in a group of " << size;
     };

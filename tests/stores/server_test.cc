@@ -5,39 +5,38 @@
 #include <csignal>
 #include <thread>
 
+#include "base/unix_channel.h"
 #include "libclient/stores/address.h"
 #include "libclient/stores/tcp_protocol.h"
-#include "base/unix_channel.h"
 #include "tests/stores/venue.h"
 
 namespace huddle::harness {
 namespace {
 
 using namespace std::chrono_literals;
-using shm::concat;
 using testing::HasSubstr;
 
-void say(const shm::Descriptor& socket, const std::string& bytes) {
+void say(const Descriptor& socket, const std::string& bytes) {
   ASSERT_EQ(send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), std::ssize(bytes));
 }
 
 /// Empty once the other end has hung up.
-std::string hear(const shm::Descriptor& socket) {
-  EXPECT_TRUE(shm::await(socket.get(), POLLIN, shm::Clock::now() + kPatience));
+std::string hear(const Descriptor& socket) {
+  EXPECT_TRUE(await(socket.get(), POLLIN, Clock::now() + kPatience));
   std::string bytes(65536, '\0');
   bytes.resize(std::max<ssize_t>(0, recv(socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT)));
   return bytes;
 }
 
-shm::Descriptor introduced_client(std::uint16_t port) {
-  shm::Descriptor socket = connect_to_loopback(port);
+Descriptor introduced_client(std::uint16_t port) {
+  Descriptor socket = connect_to_loopback(port);
   say(socket, std::string(client::tcp::kMagic) + client::tcp::kProtocol);
   EXPECT_THAT(hear(socket), testing::StartsWith("huddle-store"));
   return socket;
 }
 
 std::string ask_redis(const Venue& venue, const std::string& command) {
-  const shm::Descriptor socket = connect_to_loopback(venue.port());
+  const Descriptor socket = connect_to_loopback(venue.port());
   say(socket, command + "\r\n");
   return hear(socket);
 }
@@ -135,17 +134,17 @@ TEST(TcpStore, ALoopbackAddressIsAllThatItListensOn) {
 TEST(TcpStore, StrangersAreDroppedAndSilentOnesHarmNothing) {
   Venue venue(Kind::kTcp);
   const Store store = venue.open();
-  const shm::Descriptor silent = connect_to_loopback(venue.port());
-  const shm::Descriptor halting = introduced_client(venue.port());
+  const Descriptor silent = connect_to_loopback(venue.port());
+  const Descriptor halting = introduced_client(venue.port());
   say(halting, std::string("\x10\0\0\0\0", 5));
 
-  const shm::Descriptor browser = connect_to_loopback(venue.port());
+  const Descriptor browser = connect_to_loopback(venue.port());
   say(browser, "GET / HTTP/1.0\r\n\r\n");
   EXPECT_EQ(hear(browser), "");
   for (const std::string& nonsense :
        {std::string(4, '\xff'), client::tcp::frame(std::uint8_t{0}),
         client::tcp::frame(client::tcp::Request{client::tcp::Verb{9}})}) {
-    const shm::Descriptor socket = introduced_client(venue.port());
+    const Descriptor socket = introduced_client(venue.port());
     say(socket, nonsense);
     EXPECT_EQ(hear(socket), "");
   }
@@ -155,7 +154,7 @@ TEST(TcpStore, StrangersAreDroppedAndSilentOnesHarmNothing) {
 
 TEST(TcpStore, AClientOfAnotherProtocolIsToldBoth) {
   const Venue venue(Kind::kTcp);
-  const shm::Descriptor socket = connect_to_loopback(venue.port());
+  const Descriptor socket = connect_to_loopback(venue.port());
   say(socket, concat(client::tcp::kMagic, "\x63"));
   EXPECT_THAT(hear(socket), HasSubstr("(store protocol 1), but this process has protocol 99"));
 }
@@ -175,7 +174,7 @@ TEST(TcpStore, OneSetWakesThousandsOfClients) {
   setrlimit(RLIMIT_NOFILE, &limit);
 
   const Venue venue(Kind::kTcp);
-  std::vector<shm::Descriptor> clients(kClients);
+  std::vector<Descriptor> clients(kClients);
   for (auto& socket : clients) {
     socket = introduced_client(venue.port());
     say(socket,
@@ -188,7 +187,7 @@ TEST(TcpStore, OneSetWakesThousandsOfClients) {
 TEST(TcpStore, AtTheDescriptorLimitStrangersMakeRoomAndThenClientsAreTold) {
   Venue venue(Kind::kTcp);
   limit_descriptors(venue.server().pid(), 100);
-  std::vector<shm::Descriptor> strangers(150);
+  std::vector<Descriptor> strangers(150);
   for (auto& socket : strangers) socket = connect_to_loopback(venue.port());
   std::vector<Store> clients;
   expect_error(HUDDLE_ERROR_QUOTA, "no more fit in its 100 descriptors; raise `ulimit -n`", [&] {

@@ -7,7 +7,6 @@ namespace huddle::harness {
 namespace {
 
 using namespace std::chrono_literals;
-using shm::concat;
 
 class EveryStore : public testing::TestWithParam<Kind> {
  protected:
@@ -39,9 +38,9 @@ TEST_P(EveryStore, KeysThatLookAlikeAreDistinct) {
 TEST_P(EveryStore, AWaitForAnAbsentKeyLastsItsTimeoutAndLeavesTheStoreUsable) {
   const Store store = venue_.open();
   for (const auto timeout : {0ms, 1ms, 150ms}) {
-    const shm::Time start = shm::Clock::now();
+    const Time start = Clock::now();
     EXPECT_EQ(store.wait_get("key", timeout), std::nullopt);
-    EXPECT_GE(shm::Clock::now() - start, timeout);
+    EXPECT_GE(Clock::now() - start, timeout);
   }
   store.set("key", "late");
   EXPECT_EQ(store.wait_get("key", kAtOnce), "late");

@@ -23,7 +23,7 @@ sockaddr_in loopback(std::uint16_t port) {
 }
 
 bool listens(std::uint16_t port) {
-  const shm::Descriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const Descriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const sockaddr_in address = loopback(port);
   return connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
 }
@@ -50,7 +50,7 @@ bool has_program(const std::string& name) {
 }
 
 bool has_ipv6_loopback() {
-  const shm::Descriptor probe(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const Descriptor probe(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const sockaddr_in6 address{.sin6_family = AF_INET6, .sin6_addr = in6addr_loopback};
   return bind(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
 }
@@ -99,9 +99,9 @@ void Venue::start() {
     // That something listens on the port would not show that it is this server.
     hosting.await();
   } else {
-    std::vector<std::string> command{
-        "redis-server", "--bind",          "127.0.0.1", "--port", shm::concat(port()),
-        "--dir",        directory_.path(), "--save",    ""};
+    std::vector<std::string> command{"redis-server",    "--bind",       "127.0.0.1",
+                                     "--port",          concat(port()), "--dir",
+                                     directory_.path(), "--save",       ""};
     command.insert(command.end(), redis_arguments_.begin(), redis_arguments_.end());
     server_.emplace(command);
   }

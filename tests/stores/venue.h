@@ -15,13 +15,13 @@ class ReservedPort {
 
   std::uint16_t number() const { return number_; }
   std::string url(const char* scheme = "tcp") const {
-    return shm::concat(scheme, "://127.0.0.1:", number_);
+    return concat(scheme, "://127.0.0.1:", number_);
   }
   /// Makes it busy, with something that never answers.
   void occupy() const;
 
  private:
-  shm::Descriptor socket_;
+  Descriptor socket_;
   std::uint16_t number_ = 0;
 };
 

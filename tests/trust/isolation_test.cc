@@ -18,7 +18,7 @@ void mount_own(const char* path, const char* options) {
   if (unshare(CLONE_NEWNS) != 0 ||
       mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
       mount("own", path, "tmpfs", 0, options) != 0) {
-    throw shm::system_error("cannot mount");
+    throw system_error("cannot mount");
   }
 }
 
@@ -48,7 +48,7 @@ class TwoUsers : public testing::Test {
 
 TEST_F(TwoUsers, KnowingAGroupsSecretDoesNotLetAnotherUserJoinOrShrinkIt) {
   RawClient owner(nodes_[0]);
-  shm::Roster roster{.secret = shm::Token::random()};
+  shm::Roster roster{.secret = Token::random()};
   for (int rank = 0; rank < 2; ++rank) roster.add(owner.card(), 0, 0);
   const auto as_stranger = [&](const shm::Request& request, const char* words) {
     Process stranger([&] {
@@ -136,15 +136,15 @@ TEST_F(TwoUsers, AnotherUserCannotPoseAsTheService) {
     Process impostor([&] {
       become(kStranger);
       mkdir("/run/huddle", 0777);
-      const shm::Descriptor listener(::socket(AF_UNIX, SOCK_STREAM, 0));
-      const sockaddr_un address = shm::unix_address(std::string(shm::kServiceSocket));
+      const Descriptor listener(::socket(AF_UNIX, SOCK_STREAM, 0));
+      const sockaddr_un address = unix_address(std::string(shm::kServiceSocket));
       ASSERT_EQ(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
                 0);
       ASSERT_EQ(listen(listener.get(), 1), 0);
       listening.reach();
       refused.await();
       char byte = 0;
-      EXPECT_EQ(read(shm::Descriptor(accept(listener.get(), nullptr, nullptr)).get(), &byte, 1), 0);
+      EXPECT_EQ(read(Descriptor(accept(listener.get(), nullptr, nullptr)).get(), &byte, 1), 0);
     });
     listening.await();
     unsetenv("HUDDLE_SOCKET");
@@ -176,7 +176,7 @@ void beside_a_job(const std::function<void(Daemon&)>& abuse) {
 
 /// The board of a new group, of which the client is the one rank. Its doorbell comes next.
 shm::Board join_alone(RawClient& client) {
-  shm::Roster roster{.secret = shm::Token::random()};
+  shm::Roster roster{.secret = Token::random()};
   roster.add(client.card(), 0, geteuid());
   client.ask(shm::Attach{roster, {}, 1000});
   const auto joined = std::get<shm::BoardReady>(client.receive());
@@ -188,7 +188,7 @@ TEST(RogueClient, ThatPostsANumberWhichIsNoCollectiveHasItsCallRefused) {
   beside_a_job([](Daemon& daemon) {
     RawClient client(daemon);
     const shm::Board board = join_alone(client);
-    const shm::Descriptor doorbell = client.channel.take_descriptor();
+    const Descriptor doorbell = client.channel.take_descriptor();
     // Logbooks give sends and receives the first two numbers.
     for (std::uint64_t call = 0; call < 200; ++call) {
       const std::size_t place = call % shm::kBoardDepth;
@@ -208,7 +208,7 @@ TEST(RogueClient, ThatScribblesOnItsBoardFailsOnlyItsOwnGroup) {
     for (int round = 0; round < 100; ++round) {
       RawClient client(daemon);
       const shm::Board board = join_alone(client);
-      const shm::Descriptor doorbell = client.channel.take_descriptor();
+      const Descriptor doorbell = client.channel.take_descriptor();
       auto* words = reinterpret_cast<std::uint32_t*>(&board.seat(0).entries);
       for (std::uint64_t call = 1; call <= 64; ++call) {
         for (int i = 0; i < 200; ++i)
@@ -226,14 +226,14 @@ TEST(RogueClient, ThatScribblesOnItsBoardFailsOnlyItsOwnGroup) {
 }
 
 /// Closing its last descriptor blocks for an hour, or until `other_end` is closed.
-shm::Descriptor lingering_socket(shm::Descriptor& other_end) {
-  other_end = shm::Descriptor(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+Descriptor lingering_socket(Descriptor& other_end) {
+  other_end = Descriptor(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof address;
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   EXPECT_TRUE(bind(other_end.get(), generic, size) == 0 && listen(other_end.get(), 1) == 0 &&
               getsockname(other_end.get(), generic, &size) == 0);
-  shm::Descriptor socket = connect_to_loopback(ntohs(address.sin_port));
+  Descriptor socket = connect_to_loopback(ntohs(address.sin_port));
   const std::string bytes(1 << 20, 'x');
   while (::send(socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT) > 0) {
   }
@@ -243,7 +243,7 @@ shm::Descriptor lingering_socket(shm::Descriptor& other_end) {
 }
 
 TEST(RogueClient, ThatPassesSocketsWhichNeverCloseDoesNotStallTheDaemon) {
-  std::array<shm::Descriptor, 3> other_ends;
+  std::array<Descriptor, 3> other_ends;
   beside_a_job([&](Daemon& daemon) {
     // As a segment, beside a request that takes none, and behind the last request that is read.
     const std::array<shm::Request, 3> requests{shm::AddSegment{1}, shm::DropSegment{1},

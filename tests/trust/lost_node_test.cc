@@ -155,7 +155,7 @@ TEST(RestartedDaemon, IsANewNodeThatTheSameProcessesJoinWithTheirMemory) {
   under_way.await(2);
   nodes[1].end_with(SIGKILL);
   Process successor({huddled_path(), "--socket", nodes[1].socket(), "--metrics", "off", "--listen",
-                     shm::concat("127.0.0.1:", nodes[1].control_port())});
+                     concat("127.0.0.1:", nodes[1].control_port())});
   ASSERT_TRUE(eventually([&] { return successor.output().find("ready") != std::string::npos; }));
   restarted.reach();
   job.finish();

@@ -15,7 +15,7 @@ class Network : public testing::Test {
   void make_machines(int count, bool with_addresses = true) {
     machines_.emplace(count);
     for (int i = 0; i < count && with_addresses; ++i) {
-      machines_->run(i, shm::concat("ip address add ", Namespaces::address(i), "/24 dev eth0"));
+      machines_->run(i, concat("ip address add ", Namespaces::address(i), "/24 dev eth0"));
     }
   }
   void start_daemons(int count, const std::string& listen = ":29600") {

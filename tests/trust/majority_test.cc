@@ -4,7 +4,6 @@
 namespace huddle::harness {
 namespace {
 
-using shm::concat;
 using testing::HasSubstr;
 using testing::Not;
 

@@ -11,8 +11,6 @@
 namespace huddle::harness {
 namespace {
 
-using shm::concat;
-
 void expect_success(const std::vector<std::string>& command) {
   Process process(command);
   EXPECT_EQ(process.wait(), 0) << command.back() << ": " << process.output();
@@ -52,11 +50,11 @@ std::vector<std::string> Namespaces::inside(int which) const {
 
 void Namespaces::enter(int which) const {
   const std::string path = "/run/netns/" + names_.at(static_cast<std::size_t>(which));
-  const shm::Descriptor space(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "cannot open " + path);
-  if (setns(space.get(), CLONE_NEWNET) != 0) throw shm::system_error("cannot enter " + path);
+  const Descriptor space(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "cannot open " + path);
+  if (setns(space.get(), CLONE_NEWNET) != 0) throw system_error("cannot enter " + path);
 }
 
-shm::Descriptor Namespaces::tap() {
+Descriptor Namespaces::tap() {
   return {::socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK, htons(ETH_P_ALL)), "cannot open a tap"};
 }
 

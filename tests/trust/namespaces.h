@@ -22,7 +22,7 @@ class Namespaces {
   /// Moves this process into one.
   void enter(int which) const;
   /// A socket that gets every packet of this process's namespace, and never blocks.
-  static shm::Descriptor tap();
+  static Descriptor tap();
   /// Runs a shell command there, and expects it to succeed.
   void run(int which, const std::string& command) const;
   /// Silently drops what passes in or out of one and fits an nftables match, such as "tcp dport 5".

@@ -4,8 +4,6 @@
 namespace huddle::harness {
 namespace {
 
-using shm::concat;
-
 TEST_F(Network, EachSideOfAPartitionNamesTheOtherAndInATieTheOneWithRankZeroGoesOn) {
   make_machines(3);
   start_daemons(3);

@@ -11,7 +11,6 @@
 namespace huddle::harness {
 namespace {
 
-using shm::concat;
 using testing::HasSubstr;
 
 constexpr const char* kKey = "0123456789abcdef0123456789abcdef";
@@ -77,13 +76,13 @@ TEST(Impostor, ThatKnowsBothNodesIdsCanNeitherTakeTheirLinkNorSpeakForOne) {
     const Daemon& daemon = nodes[acceptor];
     std::sort(ids.begin(), ids.end());
 
-    const shm::Descriptor link = connect_to_loopback(daemon.control_port() + 1);
+    const Descriptor link = connect_to_loopback(daemon.control_port() + 1);
     const daemon::LinkHello hello{.from = ids[0], .to = ids[1]};
     ASSERT_EQ(::write(link.get(), &hello, sizeof hello), ssize_t{sizeof hello});
     EXPECT_TRUE(is_hung_up_on(link.get()));
 
     Caller caller(daemon);
-    caller.send(shm::encode(daemon::Envelope{.from = ids[0], .to = ids[1]}));
+    caller.send(encode(daemon::Envelope{.from = ids[0], .to = ids[1]}));
     EXPECT_TRUE(eventually([&] { return daemon.metric(kStrangers) >= 2; }));
     EXPECT_EQ(daemon.metric("huddle_links_opened_total"), 1);
   });
@@ -92,7 +91,7 @@ TEST(Impostor, ThatKnowsBothNodesIdsCanNeitherTakeTheirLinkNorSpeakForOne) {
 TEST(Impostor, CannotDivertOtherJobsByGivingAFalseAddressForANode) {
   Nodes nodes(2);
   RawClient client(nodes[0]);
-  shm::Roster roster{.secret = shm::Token::random()};
+  shm::Roster roster{.secret = Token::random()};
   roster.add(client.card(), 0, geteuid());
   shm::NodeCard forged = RawClient(nodes[1]).card();
   forged.port = nodes[1].metrics_port();
@@ -106,7 +105,7 @@ TEST(Impostor, CannotDivertOtherJobsByGivingAFalseAddressForANode) {
 TEST(Stranger, ThatSendsAMessageWithNoEndIsCutOffAndCounted) {
   Nodes nodes(2);
   during_a_job(nodes, [&] {
-    const shm::Descriptor socket = connect_to_loopback(nodes[0].control_port());
+    const Descriptor socket = connect_to_loopback(nodes[0].control_port());
     using namespace std::string_literals;
     // ZMTP 3.0's greeting, a DEALER's READY, and then frames that each say that more follow.
     std::string bytes = "\xff\0\0\0\0\0\0\0\0\x7f\x03\0NULL"s;
@@ -133,7 +132,7 @@ TEST(Stranger, ThatStaysSilentIsDroppedAndCountedOnBothPorts) {
   during_a_job(nodes, [&] {
     const std::array sockets{connect_to_loopback(nodes[0].control_port()),
                              connect_to_loopback(nodes[0].control_port() + 1)};
-    for (const shm::Descriptor& socket : sockets) EXPECT_TRUE(is_hung_up_on(socket.get()));
+    for (const Descriptor& socket : sockets) EXPECT_TRUE(is_hung_up_on(socket.get()));
     EXPECT_TRUE(eventually([&] { return nodes[0].metric(kStrangers) == 2; }));
   });
 }
@@ -194,7 +193,7 @@ TEST(ClusterKey, KeepsOutAPeerWithoutItOnBothPorts) {
     zmq_curve_public(server_key.data(), R"z(Be@2wBK-V2b&LHMj9#LI&5Dt@E{#l+kDGReX/2/7)z");
     EXPECT_EQ(Caller(daemon, server_key.data()).first_event(), ZMQ_EVENT_HANDSHAKE_FAILED_AUTH);
 
-    const shm::Descriptor link = connect_to_loopback(daemon.control_port() + 1);
+    const Descriptor link = connect_to_loopback(daemon.control_port() + 1);
     daemon::LinkHello hello;
     ASSERT_EQ(::write(link.get(), &hello, sizeof hello), ssize_t{sizeof hello});
     EXPECT_LE(::recv(link.get(), &hello, sizeof hello, MSG_WAITALL), 7) << "more than a TLS alert";

@@ -9,7 +9,6 @@
 namespace huddle::harness {
 namespace {
 
-using shm::concat;
 using testing::Each;
 using testing::HasSubstr;
 using testing::StartsWith;
@@ -75,7 +74,7 @@ class Protection : public Network {
   /// Expects a broadcast to leave its bytes on the wire, or not to.
   void expect_readable(const Self& self, bool is_readable) const {
     const std::string mark = "PATIENT-RECORD-0";
-    const shm::Descriptor tap = Namespaces::tap();
+    const Descriptor tap = Namespaces::tap();
     std::string text = self.rank == 0 ? mark : std::string(mark.size(), ' ');
     ASSERT_OK(huddle_barrier(self.group, nullptr, nullptr));
     ASSERT_OK(huddle_broadcast(self.group, text.data(), text.data(), text.size(), HUDDLE_UINT8, 0,

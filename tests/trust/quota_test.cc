@@ -135,7 +135,7 @@ TEST(Quota, OnCallsFailsTheGroupOfASendRatherThanLetTheNextTakeItsPlace) {
 
 TEST(Quota, OfOneUserLeavesAnotherAlone) {
   if (geteuid() != 0) GTEST_SKIP() << "only root can act as two users";
-  const Secret configuration(shm::concat("[users.", kStranger, "]\nconnections = 2"));
+  const Secret configuration(concat("[users.", kStranger, "]\nconnections = 2"));
   Nodes nodes(1, {"--config", configuration.path()});
   nodes[0].open_to_all();
   Milestone crowded;

@@ -10,7 +10,6 @@ namespace huddle::harness {
 namespace {
 
 using namespace std::chrono_literals;
-using shm::Clock;
 using Random = std::mt19937;
 
 /// One call of a random kind and size, which is the same on all ranks. Checks its result.
@@ -93,7 +92,7 @@ TEST(Soak, RandomKillsGiveNoWrongResultHarmNoOtherJobAndLeaveNothing) {
   ASSERT_TRUE(eventually(is_idle));
   const std::array before{Usage(nodes[0]), Usage(nodes[1])};
 
-  const shm::Time end = Clock::now() + length;
+  const Time end = Clock::now() + length;
   Milestone calls;
   Milestone kills;
   Milestone faults;

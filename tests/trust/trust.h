@@ -9,8 +9,8 @@
 #include <csignal>
 #include <fstream>
 
-#include "base/unix_channel.h"
 #include "base/codec.h"
+#include "base/unix_channel.h"
 #include "shm/messages/messages.h"
 #include "tests/api/tensor.h"
 
@@ -52,20 +52,20 @@ inline void expect_shrink_to(Self& self, const std::vector<int>& survivors) {
 class RawClient {
  public:
   explicit RawClient(const Daemon& daemon)
-      : channel(shm::Descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0))) {
-    const sockaddr_un address = shm::unix_address(daemon.socket());
+      : channel(Descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0))) {
+    const sockaddr_un address = unix_address(daemon.socket());
     EXPECT_EQ(::connect(channel.fd(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
               0);
     greeting = ask(shm::Hello{});
   }
 
   void send(const shm::Request& request, std::span<const int> descriptors = {}) {
-    channel.send(shm::encode(request), descriptors, shm::Clock::now() + kPatience);
+    channel.send(encode(request), descriptors, Clock::now() + kPatience);
   }
   shm::Reply receive() {
     std::optional<std::string> reply;
     EXPECT_TRUE(eventually([&] { return (reply = channel.receive()) || channel.ended(); }));
-    return reply ? shm::decode<shm::Reply>(*reply) : shm::Error(HUDDLE_ERROR_SYSTEM, "no reply");
+    return reply ? decode<shm::Reply>(*reply) : StatusError(HUDDLE_ERROR_SYSTEM, "no reply");
   }
   shm::Reply ask(const shm::Request& request) {
     send(request);
@@ -73,17 +73,15 @@ class RawClient {
   }
   shm::NodeCard card() { return std::get<shm::Welcome>(ask(shm::Listen{})).node; }
 
-  shm::Channel channel;
+  UnixChannel channel;
   shm::Reply greeting;
 };
 
 inline std::string words_of(const shm::Reply& reply) {
-  const auto* error = std::get_if<shm::Error>(&reply);
+  const auto* error = std::get_if<StatusError>(&reply);
   return error != nullptr ? error->message : "it was not refused";
 }
 
-inline bool is_hung_up_on(int socket) {
-  return shm::await(socket, POLLRDHUP, shm::Clock::now() + kPatience);
-}
+inline bool is_hung_up_on(int socket) { return await(socket, POLLRDHUP, Clock::now() + kPatience); }
 
 }  // namespace huddle::harness

@@ -19,7 +19,7 @@ auto translating_errors(const Action& action) {
   try {
     return action();
   } catch (const zmq::error_t& error) {
-    throw shm::system_error("cannot open a control connection", error.num());
+    throw system_error("cannot open a control connection", error.num());
   }
 }
 
@@ -30,7 +30,7 @@ class Curve {
  public:
   explicit Curve(const ClusterKey& key) {
     if (zmq_has("curve") == 0) {
-      throw shm::Error(HUDDLE_ERROR_SYSTEM, "a cluster key needs a ZeroMQ that has CURVE");
+      throw StatusError(HUDDLE_ERROR_SYSTEM, "a cluster key needs a ZeroMQ that has CURVE");
     }
     zmq_z85_encode(secret_.data(), key.curve.data(), key.curve.size());
     if (zmq_curve_public(public_.data(), secret_.data()) != 0) throw zmq::error_t();
@@ -170,8 +170,8 @@ Switchboard::Switchboard(EventLoop& loop, const std::optional<ClusterKey>& key,
     : loop_(loop) {
   const auto on_end = [&owner](bool was_vouched_for) {
     if (was_vouched_for) return;
-    owner.stranger_dropped(
-        shm::Error(HUDDLE_ERROR_ARGUMENT, "a control connection carried no message for this node"));
+    owner.stranger_dropped(StatusError(HUDDLE_ERROR_ARGUMENT,
+                                       "a control connection carried no message for this node"));
   };
   translating_errors([&] {
     sockets_ = std::make_unique<Sockets>();
@@ -183,7 +183,7 @@ Switchboard::Switchboard(EventLoop& loop, const std::optional<ClusterKey>& key,
       sockets_->curve.emplace(*key).serve(router);
       sockets_->authenticator.emplace(loop, sockets_->context, *sockets_->curve);
     }
-    const auto on_close_by = [&owner](const shm::Token& node) { owner.on_close_by(node); };
+    const auto on_close_by = [&owner](const Token& node) { owner.on_close_by(node); };
     Doorman& doorman =
         sockets_->doorman.emplace(loop, sockets_->context, router,
                                   Doorman::Events{.on_end = on_end, .on_close_by = on_close_by});
@@ -197,7 +197,7 @@ Switchboard::Switchboard(EventLoop& loop, const std::optional<ClusterKey>& key,
   });
 }
 
-void Switchboard::accept_from(shm::Descriptor listener, const Endpoint& endpoint) {
+void Switchboard::accept_from(Descriptor listener, const Endpoint& endpoint) {
   translating_errors([&] {
     zmq::socket_t& router = sockets_->router;
     router.set(zmq::sockopt::ipv6, endpoint.is_ipv6());

@@ -17,7 +17,7 @@ class Switchboard {
   ~Switchboard();
 
   /// `listener` is bound to `endpoint`.
-  void accept_from(shm::Descriptor listener, const Endpoint& endpoint);
+  void accept_from(Descriptor listener, const Endpoint& endpoint);
   /// As in Planes. The line must not outlive the switchboard.
   std::unique_ptr<Line> connect(const Endpoint& endpoint, std::function<void()> on_hang_up);
 

@@ -42,7 +42,7 @@ Doorman::Doorman(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket
       events_(std::move(events)),
       reader_(loop, monitor_, [this](const zmq::message_t& frame) { on_event(frame); }),
       round_(loop, [this] { inspect(); }) {
-  const std::string address = "inproc://" + shm::Token::random().hex();
+  const std::string address = "inproc://" + Token::random().hex();
   if (zmq_socket_monitor(socket_.handle(), address.c_str(),
                          ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_CONNECTED |
                              ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED) != 0) {
@@ -86,17 +86,17 @@ void Doorman::on_event(const zmq::message_t& frame) {
   round_.set(std::min(round_.when(), Clock::now() + delay));
 }
 
-void Doorman::vouch_for(zmq::message_t& frame, const shm::Token& sender) {
+void Doorman::vouch_for(zmq::message_t& frame, const Token& sender) {
   const int fd = zmq_msg_get(frame.handle(), ZMQ_SRCFD);
   if (!connections_.contains(fd)) reader_.drain();
   const auto found = connections_.find(fd);
   if (found == connections_.end()) return;
   found->second.explained += frame.size() + kFraming;
   unknown_ -= std::exchange(found->second.vouched_for, true) ? 0 : 1;
-  if (sender == shm::Token()) return;
+  if (sender == Token()) return;
   found->second.sender = sender;
   if (found->second.copy) return;
-  if (shm::Descriptor copy = duplicate(fd)) connections_.at(fd).copy = std::move(copy);
+  if (Descriptor copy = duplicate(fd)) connections_.at(fd).copy = std::move(copy);
 }
 
 void Doorman::inspect() {
@@ -120,19 +120,19 @@ void Doorman::inspect() {
 
 // The descriptor is ZeroMQ's, which may close it at any moment, and then the number may be another
 // connection's. But it reports the end before it closes.
-shm::Descriptor Doorman::duplicate(int fd) {
+Descriptor Doorman::duplicate(int fd) {
   const auto since = [&] {
     const auto found = connections_.find(fd);
-    return found != connections_.end() ? found->second.since : shm::kNever;
+    return found != connections_.end() ? found->second.since : kNever;
   };
   const Time before = since();
-  shm::Descriptor copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
-  if (before == shm::kNever || !reader_.drain() || since() != before) return {};
+  Descriptor copy(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  if (before == kNever || !reader_.drain() || since() != before) return {};
   return copy;
 }
 
 void Doorman::cut(int fd) {
-  const shm::Descriptor copy = duplicate(fd);
+  const Descriptor copy = duplicate(fd);
   if (!copy) return;
   // Unlike a shutdown, this also drops what has arrived and is not read yet.
   const sockaddr nowhere{.sa_family = AF_UNSPEC};

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "daemon/cluster/zmq/zmq_reader.h"
 #include "base/token.h"
+#include "daemon/cluster/zmq/zmq_reader.h"
 
 namespace huddle::daemon {
 
@@ -17,7 +17,7 @@ class Doorman {
     /// `was_vouched_for` is true for every connection that this end made, or failed to make.
     std::function<void(bool was_vouched_for)> on_end;
     /// As in Planes::Owner.
-    std::function<void(const shm::Token&)> on_close_by = [](const shm::Token& /*node*/) {};
+    std::function<void(const Token&)> on_close_by = [](const Token& /*node*/) {};
   };
 
   /// Before the socket binds or connects. It must not outlive the socket.
@@ -27,7 +27,7 @@ class Doorman {
 
   /// The last frame of a message has been read, and it was a peer's. `sender` is zero if that
   /// peer is not known yet.
-  void vouch_for(zmq::message_t& frame, const shm::Token& sender);
+  void vouch_for(zmq::message_t& frame, const Token& sender);
 
  private:
   struct Connection {
@@ -36,15 +36,15 @@ class Doorman {
     /// The bytes that have turned out to be peers' messages.
     std::uint64_t explained = 0;
     bool vouched_for = false;
-    shm::Token sender;
+    Token sender;
     /// Once the sender is known. ZeroMQ does not say how a connection has ended, but this does.
-    shm::Descriptor copy;
+    Descriptor copy;
   };
 
   void on_event(const zmq::message_t& frame);
   void inspect();
   /// Empty if the connection has ended.
-  shm::Descriptor duplicate(int fd);
+  Descriptor duplicate(int fd);
   void cut(int fd);
 
   EventLoop& loop_;

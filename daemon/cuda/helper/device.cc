@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "daemon/runtime/log.h"
 #include "base/error.h"
+#include "daemon/runtime/log.h"
 #include "shm/memory/segment.h"
 
 namespace huddle::daemon::cuda {
@@ -32,7 +32,7 @@ std::uint64_t peers_of(const gpu::Driver& driver, gpu::Ordinal own) {
 
 Card::Card(const gpu::Driver& driver, gpu::Ordinal ordinal) : device(driver, ordinal) {
   if (ordinal >= kMostGpus) {
-    throw shm::Error(HUDDLE_ERROR_DEVICE, shm::concat("it uses only ", kMostGpus, " GPUs"));
+    throw StatusError(HUDDLE_ERROR_DEVICE, concat("it uses only ", kMostGpus, " GPUs"));
   }
   for (auto& each : streams_) each = device.make_stream();
   // If this cannot be done, ranks had better stage their buffers than fail in mid-call.
@@ -40,7 +40,7 @@ Card::Card(const gpu::Driver& driver, gpu::Ordinal ordinal) : device(driver, ord
   device.pin(page.data(), page.size());
   try {
     load_kernel();
-  } catch (const shm::Error& error) {
+  } catch (const StatusError& error) {
     log::warn("reductions for GPU ", ordinal, " will run on the CPU: ", error.message);
   }
   residence_ = {1ULL << ordinal, peers_of(driver, ordinal), kernel_ != nullptr};
@@ -48,7 +48,7 @@ Card::Card(const gpu::Driver& driver, gpu::Ordinal ordinal) : device(driver, ord
 
 void Card::load_kernel() {
   const void* image = kernels::device_fold_image();
-  if (image == nullptr) throw shm::Error(HUDDLE_ERROR_DEVICE, "huddled was built without nvcc");
+  if (image == nullptr) throw StatusError(HUDDLE_ERROR_DEVICE, "huddled was built without nvcc");
   gpu::Module module = nullptr;
   device->load_module(&module, image);
   module_ = device.own<gpu::Module>(module, [](auto& on, auto it) { on->unload_module(it); });

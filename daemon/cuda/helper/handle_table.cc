@@ -1,11 +1,9 @@
 #include "daemon/cuda/helper/handle_table.h"
 
-#include "daemon/runtime/log.h"
 #include "base/text.h"
+#include "daemon/runtime/log.h"
 
 namespace huddle::daemon::cuda {
-
-using shm::Error;
 
 Card& Holdings::card(const gpu::Uuid& uuid) {
   if (const auto known = cards_.find(uuid); known != cards_.end()) return known->second;
@@ -20,13 +18,14 @@ Card& Holdings::card(const gpu::Uuid& uuid) {
     for (auto& [id, object] : objects_) open_for_peer(object, made);
     return made;
   }
-  throw Error(HUDDLE_ERROR_DEVICE,
-              shm::concat("its GPU is not among the ", count, " that the daemon can see"));
+  throw StatusError(HUDDLE_ERROR_DEVICE,
+                    concat("its GPU is not among the ", count, " that the daemon can see"));
 }
 
 Holdings::Object& Holdings::find(std::uint64_t id) {
   const auto found = objects_.find(id);
-  if (found == objects_.end()) throw Error(HUDDLE_ERROR_DEVICE, "a buffer or an event is not open");
+  if (found == objects_.end())
+    throw StatusError(HUDDLE_ERROR_DEVICE, "a buffer or an event is not open");
   return found->second;
 }
 
@@ -50,7 +49,7 @@ void Holdings::open_for_peer(Object& object, Card& peer) {
   if (object.views.empty() || !peer.reaches(*object.home)) return;
   try {
     view(object, peer);
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     log::warn("data between GPUs ", object.home->device.ordinal(), " and ", peer.device.ordinal(),
               " will go through the host: ", error.message);
     peer.part_from(*object.home);
@@ -72,13 +71,13 @@ gpu::Address Holdings::view(Object& object, Card& user) {
   std::size_t bytes = 0;
   user.device->range(&base, &bytes, address);
   if (object.what.bytes > base + bytes - address) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "the allocation is smaller than its rank says");
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "the allocation is smaller than its rank says");
   }
   object.views.emplace(&user, std::move(opened));
   return address;
 }
 
-void Holdings::pin(std::uint64_t id, const shm::Descriptor& segment) {
+void Holdings::pin(std::uint64_t id, const Descriptor& segment) {
   Object object;
   object.mapping.emplace(segment);
   objects_.emplace(id, std::move(object));

@@ -16,7 +16,7 @@ class Holdings {
  public:
   /// Returns the GPU that it lies on.
   Card& open(const Open& order);
-  void pin(std::uint64_t id, const shm::Descriptor& segment);
+  void pin(std::uint64_t id, const Descriptor& segment);
   void close(std::uint64_t id) { objects_.erase(id); }
 
   /// Null for pinned memory.

@@ -8,25 +8,23 @@
 #include <csignal>
 #include <list>
 
-#include "daemon/cuda/helper/steps.h"
-#include "base/unix_channel.h"
 #include "base/codec.h"
+#include "base/unix_channel.h"
+#include "daemon/cuda/helper/steps.h"
 
 namespace huddle::daemon::cuda {
 namespace {
 
 using namespace std::chrono_literals;
-using shm::Clock;
-using shm::Error;
 
 class Helper {
  public:
   /// Throws if a GPU has failed.
   void serve() {
-    for (shm::Time busy = Clock::now(); !channel_.ended();) {
+    for (Time busy = Clock::now(); !channel_.ended();) {
       bool worked = false;
       if (const auto message = channel_.receive()) {
-        take(shm::decode<Order>(*message));
+        take(decode<Order>(*message));
         worked = true;
       }
       if (check_steps() | check_waits() || worked) {
@@ -38,7 +36,7 @@ class Helper {
     holdings_.finish();
   }
 
-  void answer(const Answer& answer) { channel_.send(shm::encode(answer), {}, shm::kNever); }
+  void answer(const Answer& answer) { channel_.send(encode(answer), {}, kNever); }
 
  private:
   struct Step {
@@ -55,7 +53,7 @@ class Helper {
     try {
       work();
       return true;
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       holdings_.finish();
       answer({number, error.message});
       return false;
@@ -117,17 +115,17 @@ class Helper {
 
   /// A GPU rings no descriptor. So this looks again after a small part of the time that it has
   /// waited already, which keeps both the delay and the CPU time small.
-  void rest(shm::Duration idle) {
+  void rest(Duration idle) {
     if (idle < 200us) {
       sched_yield();
       return;
     }
-    const timespec nap{.tv_nsec = std::min<shm::Duration>(idle / 16, 5ms).count()};
+    const timespec nap{.tv_nsec = std::min<Duration>(idle / 16, 5ms).count()};
     pollfd orders{.fd = channel_.fd(), .events = POLLIN};
     ppoll(&orders, 1, steps_.empty() && waits_.empty() ? nullptr : &nap, nullptr);
   }
 
-  shm::Channel channel_{shm::Descriptor(kHelperSocket)};
+  UnixChannel channel_{Descriptor(kHelperSocket)};
   Holdings holdings_;
   std::list<Step> steps_;
   std::list<Wait> waits_;
@@ -143,7 +141,7 @@ int run_helper() {
   try {
     helper.serve();
     return 0;
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     helper.answer({.failure = error.message});
     // Nothing can be released in a broken context.
     _exit(1);

@@ -19,7 +19,7 @@ std::vector<Mark> start_copy(Holdings& holdings, const Run& step) {
     if (destination == source) continue;
     Card* to = holdings.home_of(destination.id);
     Card* card = to != nullptr ? to : from;
-    if (card == nullptr) throw shm::Error(HUDDLE_ERROR_SYSTEM, "a copy involves no GPU");
+    if (card == nullptr) throw StatusError(HUDDLE_ERROR_SYSTEM, "a copy involves no GPU");
     const Track track = to == nullptr     ? Track::kToHost
                         : from == nullptr ? Track::kFromHost
                                           : Track::kOnDevice;

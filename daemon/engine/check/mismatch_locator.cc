@@ -7,8 +7,6 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::concat;
-
 static_assert(shm::kMaxRanks * sizeof(std::uint64_t) <= kMaxFrameBytes, "a claim is one frame");
 
 FrameId claim_id(const Call& call, Rank from) {
@@ -16,8 +14,8 @@ FrameId claim_id(const Call& call, Rank from) {
 }
 
 [[noreturn]] void blame(Rank rank, const std::string& text) {
-  throw shm::Error(HUDDLE_ERROR_MISMATCH, concat("rank ", rank, " ", text),
-                   static_cast<std::int32_t>(rank));
+  throw StatusError(HUDDLE_ERROR_MISMATCH, concat("rank ", rank, " ", text),
+                    static_cast<std::int32_t>(rank));
 }
 
 std::string spell_shape(const std::vector<std::uint64_t>& list) {
@@ -42,7 +40,7 @@ Dispute::Dispute(const Terms& terms, Exchange& exchange, const Call& call)
     : terms_(terms), exchange_(exchange), call_(call) {
   const Placement& placement = terms_.placement;
   if (!fits_its_tally(call, static_cast<std::size_t>(placement.ranks()))) {
-    throw shm::Error(HUDDLE_ERROR_SYSTEM, "another node sent a malformed tally");
+    throw StatusError(HUDDLE_ERROR_SYSTEM, "another node sent a malformed tally");
   }
   const auto submit = [&](Rank from, Node to) {
     if (to == terms_.node) {

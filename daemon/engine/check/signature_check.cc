@@ -42,12 +42,12 @@ bool Agreement::advance() {
   return done_ = true;
 }
 
-void Agreement::tell(Node node) { exchange_.routes().post(node, id_, shm::encode(tally_)); }
+void Agreement::tell(Node node) { exchange_.routes().post(node, id_, encode(tally_)); }
 
 std::optional<Tally> Agreement::hear(Node node) {
   const auto bytes = exchange_.take(node, id_);
   if (!bytes) return std::nullopt;
-  auto tally = shm::decode<Tally>(*bytes);
+  auto tally = decode<Tally>(*bytes);
   tally.arrivals.translate(exchange_.routes().clock_ahead(node));
   return tally;
 }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "daemon/algorithms/topology.h"
-#include "daemon/datapath/frame_matcher.h"
 #include "daemon/call/summary.h"
+#include "daemon/datapath/frame_matcher.h"
 
 namespace huddle::daemon {
 

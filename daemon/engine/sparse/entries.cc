@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/types.h"
-#include "shm/memory/segment.h"
-#include "shm/collective/slicing.h"
 #include "base/text.h"
+#include "kernels/types.h"
+#include "shm/collective/slicing.h"
+#include "shm/memory/segment.h"
 
 namespace huddle::daemon {
 namespace {
@@ -43,8 +43,7 @@ std::vector<Item> in_order(const std::vector<EntriesView>& parts, std::uint64_t 
 
 Entries::Entries(std::uint64_t count, std::uint64_t row_bytes, kernels::Form form) : count_(count) {
   if (count > shm::kMaxBufferBytes / (kKeyBytes + row_bytes)) {
-    throw shm::Error(HUDDLE_ERROR_QUOTA,
-                     shm::concat(count, " sparse entries do not fit in memory"));
+    throw StatusError(HUDDLE_ERROR_QUOTA, concat(count, " sparse entries do not fit in memory"));
   }
   const std::size_t size = count * (kKeyBytes + row_bytes);
   if (form == kernels::Form::kElements) {

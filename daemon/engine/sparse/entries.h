@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "kernels/fold.h"
 #include "base/descriptor.h"
+#include "kernels/fold.h"
 
 namespace huddle::daemon {
 
@@ -33,13 +33,13 @@ class Entries {
   std::span<std::byte> bytes() const { return bytes_; }
   std::byte* rows() const { return bytes_.data() + count_ * sizeof(std::uint64_t); }
   EntriesView view() const { return {count_, bytes_.data(), rows(), owner_, owner_}; }
-  shm::Descriptor take_segment() { return std::move(segment_); }
+  Descriptor take_segment() { return std::move(segment_); }
 
  private:
   std::uint64_t count_ = 0;
   std::span<std::byte> bytes_;
   std::shared_ptr<const void> owner_;
-  shm::Descriptor segment_;
+  Descriptor segment_;
 };
 
 struct Merge {

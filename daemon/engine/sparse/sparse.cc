@@ -76,7 +76,7 @@ bool SparseAllreduce::step(bool agreed) {
 
   const Swap swap = swaps_[next_];
   if (swap.sends && !std::exchange(sending_, true)) {
-    exchange_.routes().post(swap.peer, id(0), shm::encode(own_.count()));
+    exchange_.routes().post(swap.peer, id(0), encode(own_.count()));
     for_each_frame(own_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
       transfers_.send(swap.peer, id(tag), frame);
     });
@@ -102,7 +102,7 @@ bool SparseAllreduce::start_receiving(const Swap& swap) {
   const auto size = exchange_.take(swap.peer, id(0));
   if (!size) return false;
   const Form form = swap.replaces ? Form::kElements : Form::kPartials;
-  const auto entries = shm::decode<std::uint64_t>(*size);
+  const auto entries = decode<std::uint64_t>(*size);
   charge_for(entries);
   incoming_ = Entries(entries, pattern_.row_bytes(form), form);
   for_each_frame(incoming_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {

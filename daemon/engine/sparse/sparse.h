@@ -5,10 +5,10 @@
 
 #include "daemon/algorithms/topology.h"
 #include "daemon/call/call.h"
-#include "daemon/engine/sparse/entries.h"
 #include "daemon/datapath/frame_matcher.h"
 #include "daemon/datapath/group_layout.h"
 #include "daemon/datapath/workers.h"
+#include "daemon/engine/sparse/entries.h"
 
 namespace huddle::daemon {
 

@@ -4,18 +4,15 @@
 
 namespace huddle::daemon {
 
-using shm::concat;
-using shm::Error;
-
 Handshake::Handshake(EventLoop& loop, std::unique_ptr<TcpStream> stream, const LinkHello& own,
                      std::chrono::milliseconds limit, Outcome outcome)
     : own_(own),
-      dialled_(own.to != shm::Token()),
+      dialled_(own.to != Token()),
       outcome_(std::move(outcome)),
       stream_(std::move(stream)),
       limit_(loop, limit, [this, limit] {
-        const std::string reason = "no answer in " + shm::in_seconds(limit.count());
-        std::exchange(outcome_, {}).failed(Error(HUDDLE_ERROR_DAEMON_LOST, reason));
+        const std::string reason = "no answer in " + in_seconds(limit.count());
+        std::exchange(outcome_, {}).failed(StatusError(HUDDLE_ERROR_DAEMON_LOST, reason));
       }) {
   watch_.emplace(loop, stream_->fd(), dialled_ ? EPOLLOUT : EPOLLIN,
                  [this](std::uint32_t) { on_ready(); });
@@ -24,7 +21,7 @@ Handshake::Handshake(EventLoop& loop, std::unique_ptr<TcpStream> stream, const L
 void Handshake::on_ready() {
   try {
     if (!advance()) return;
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     std::exchange(outcome_, {}).failed(error);
     return;
   }
@@ -40,16 +37,15 @@ bool Handshake::advance() {
 
   const iovec rest{reinterpret_cast<char*>(&theirs_) + read_, sizeof theirs_ - read_};
   const auto bytes = stream_->read({&rest, 1});
-  if (!bytes) throw Error(HUDDLE_ERROR_DAEMON_LOST, "it closed the connection");
+  if (!bytes) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it closed the connection");
   read_ += *bytes;
   if (theirs_.magic != LinkHello::kMagic) {
-    throw Error(HUDDLE_ERROR_DAEMON_LOST, "it is not huddled");
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it is not huddled");
   }
   if (read_ < sizeof theirs_) return false;
 
   // Any daemon is told this one's version, but only one that knows this node's id is told that.
-  if (!dialled_)
-    say({.from = theirs_.to == own_.from ? own_.from : shm::Token(), .to = theirs_.from});
+  if (!dialled_) say({.from = theirs_.to == own_.from ? own_.from : Token(), .to = theirs_.from});
   check_theirs();
   return true;
 }
@@ -58,18 +54,18 @@ void Handshake::say(LinkHello hello) {
   const iovec whole{&hello, sizeof hello};
   // A new connection always has room for this much.
   if (stream_->write({&whole, 1}) != sizeof hello || !stream_->flush()) {
-    throw Error(HUDDLE_ERROR_DAEMON_LOST, "it takes no data");
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it takes no data");
   }
   said_hello_ = true;
 }
 
 void Handshake::check_theirs() const {
   if (theirs_.protocol != kPeerProtocol) {
-    throw Error(HUDDLE_ERROR_VERSION, concat("it speaks peer protocol ", theirs_.protocol,
-                                             ", but this daemon speaks ", kPeerProtocol));
+    throw StatusError(HUDDLE_ERROR_VERSION, concat("it speaks peer protocol ", theirs_.protocol,
+                                                   ", but this daemon speaks ", kPeerProtocol));
   }
   if (theirs_.to != own_.from || (dialled_ && theirs_.from != own_.to)) {
-    throw Error(HUDDLE_ERROR_DAEMON_LOST, "another daemon has taken the address");
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "another daemon has taken the address");
   }
 }
 

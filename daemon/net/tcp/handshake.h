@@ -5,9 +5,9 @@
 #include <optional>
 
 #include "daemon/keys/identity.h"
-#include "daemon/runtime/event_loop.h"
 #include "daemon/net/frame.h"
 #include "daemon/net/tcp/tcp.h"
+#include "daemon/runtime/event_loop.h"
 
 namespace huddle::daemon {
 
@@ -17,8 +17,8 @@ struct LinkHello {
 
   std::uint32_t magic = kMagic;
   std::uint32_t protocol = kPeerProtocol;
-  shm::Token from;
-  shm::Token to;
+  Token from;
+  Token to;
   /// From the end that dialled. The other is known by its address.
   Pass pass{};
 };
@@ -29,7 +29,7 @@ class Handshake {
   /// Exactly one is called, from the loop, and may destroy the handshake.
   struct Outcome {
     std::function<void(const LinkHello& theirs, std::unique_ptr<TcpStream>)> succeeded;
-    std::function<void(const shm::Error&)> failed;
+    std::function<void(const StatusError&)> failed;
   };
 
   /// For an accepted connection, `own` is addressed to nobody.

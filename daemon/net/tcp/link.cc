@@ -105,7 +105,7 @@ bool Link::read(Stream& stream) {
     }
     const auto bytes = stream.read(parts);
     if (!bytes && header_read_ == 0) return false;
-    if (!bytes) throw shm::Error(HUDDLE_ERROR_DAEMON_LOST, "it closed in the middle of a frame");
+    if (!bytes) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it closed in the middle of a frame");
 
     traffic_.received += *bytes;
     const std::size_t direct = std::min(*bytes, parts[0].iov_len);
@@ -125,8 +125,8 @@ void Link::parse(std::span<const std::byte> bytes) {
       header_read_ += used;
       if (header_read_ < kHeaderBytes) return;
       if (incoming_.bytes > kMaxFrameBytes) {
-        throw shm::Error(HUDDLE_ERROR_DAEMON_LOST,
-                         shm::concat("it sent a frame of ", incoming_.bytes, " bytes"));
+        throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
+                          concat("it sent a frame of ", incoming_.bytes, " bytes"));
       }
       if (incoming_.bytes == 0) advance_payload(0);
     } else {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "daemon/sharing/fair_queue.h"
-#include "daemon/net/transport.h"
 #include "daemon/net/tcp/stream.h"
+#include "daemon/net/transport.h"
+#include "daemon/sharing/fair_queue.h"
 
 namespace huddle::daemon {
 

@@ -6,21 +6,16 @@
 
 namespace huddle::daemon {
 
-using shm::Error;
-using shm::Token;
-
 Links::Links(EventLoop& loop, const Token& self, const Patience& patience,
              const std::optional<ClusterKey>& key, LinkOwner& owner)
     : loop_(loop), self_(self), patience_(patience), owner_(owner) {
   if (key) tls_.emplace(*key);
 }
 
-void Links::accept_from(shm::Descriptor listener) {
+void Links::accept_from(Descriptor listener) {
   acceptors_.emplace_back(
-      loop_, std::move(listener), [this](shm::Descriptor socket) { accept(std::move(socket)); },
-      [this](shm::Descriptor) {
-        owner_.stranger_dropped(shm::system_error("cannot accept it", EMFILE));
-      });
+      loop_, std::move(listener), [this](Descriptor socket) { accept(std::move(socket)); },
+      [this](Descriptor) { owner_.stranger_dropped(system_error("cannot accept it", EMFILE)); });
 }
 
 Links::Entry& Links::entry(const Token& node) {
@@ -64,7 +59,7 @@ bool Links::flush() {
       } else if (!link.dialling && !link.awaiting) {
         start_dialling(link);
       }
-    } catch (const Error& error) {
+    } catch (const StatusError& error) {
       end(node, error, /*orderly=*/false);
     }
   }
@@ -82,16 +77,18 @@ void Links::write(Entry& link) {
   }
 }
 
-std::unique_ptr<TcpStream> Links::make_stream(shm::Descriptor socket, bool dialled) const {
+std::unique_ptr<TcpStream> Links::make_stream(Descriptor socket, bool dialled) const {
   if (tls_) return std::make_unique<TlsStream>(std::move(socket), *tls_, dialled);
   return std::make_unique<TcpStream>(std::move(socket));
 }
 
 void Links::start_dialling(Entry& link) {
-  const auto failed = [this, node = link.node](const Error& error) { end(node, error, false); };
+  const auto failed = [this, node = link.node](const StatusError& error) {
+    end(node, error, false);
+  };
   const auto directions = owner_.directions_to(link.node);
   if (!directions) {
-    throw Error(HUDDLE_ERROR_DAEMON_LOST, "it has never shared a group with this node");
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it has never shared a group with this node");
   }
 
   if (self_ < link.node) {
@@ -105,18 +102,19 @@ void Links::start_dialling(Entry& link) {
     owner_.ask_to_dial(link.node);
     // Longer than a handshake's limit, because the end that dials has the better explanation.
     link.awaiting.emplace(loop_, patience_.link() + patience_.beat(), [failed] {
-      failed(Error(HUDDLE_ERROR_DAEMON_LOST, "it has not connected"));
+      failed(StatusError(HUDDLE_ERROR_DAEMON_LOST, "it has not connected"));
     });
   }
 }
 
-void Links::accept(shm::Descriptor socket) {
+void Links::accept(Descriptor socket) {
   if (arrivals_.size() >= most_strangers() && !arrivals_.empty()) {
     arrivals_.pop_front();
-    owner_.stranger_dropped(Error(HUDDLE_ERROR_QUOTA, "too many have connected and said nothing"));
+    owner_.stranger_dropped(
+        StatusError(HUDDLE_ERROR_QUOTA, "too many have connected and said nothing"));
   }
   const auto place = arrivals_.emplace(arrivals_.end());
-  const auto failed = [this, place](const Error& error) {
+  const auto failed = [this, place](const StatusError& error) {
     arrivals_.erase(place);
     owner_.stranger_dropped(error);
   };
@@ -124,19 +122,19 @@ void Links::accept(shm::Descriptor socket) {
                                                std::unique_ptr<TcpStream> stream) {
     const Token& node = hello.from;
     if (!(node < self_) || !owner_.admits(node, hello.pass)) {
-      failed(
-          Error(HUDDLE_ERROR_DAEMON_LOST, "it is no node that has shared a group with this one"));
+      failed(StatusError(HUDDLE_ERROR_DAEMON_LOST,
+                         "it is no node that has shared a group with this one"));
       return;
     }
     arrivals_.erase(place);
-    if (is_open(node)) end(node, Error(HUDDLE_ERROR_DAEMON_LOST, "it was replaced"), false);
+    if (is_open(node)) end(node, StatusError(HUDDLE_ERROR_DAEMON_LOST, "it was replaced"), false);
     adopt(entry(node), std::move(stream));
   };
   try {
     place->emplace(loop_, make_stream(std::move(socket), /*dialled=*/false),
                    LinkHello{.from = self_}, patience_.link(),
                    Handshake::Outcome{succeeded, failed});
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     failed(error);
   }
 }
@@ -164,14 +162,15 @@ void Links::on_ready(Entry& link, std::uint32_t events) {
       if (link.stream->has_input()) link.more_input->set_after({});
       return owner_.link_heard(link.node);
     }
-  } catch (const Error& error) {
+  } catch (const StatusError& error) {
     end(link.node, error, /*orderly=*/false);
     return;
   }
-  end(link.node, Error(HUDDLE_ERROR_DAEMON_LOST, "the other end closed it"), /*orderly=*/true);
+  end(link.node, StatusError(HUDDLE_ERROR_DAEMON_LOST, "the other end closed it"),
+      /*orderly=*/true);
 }
 
-void Links::end(Token node, const Error& reason, bool orderly) {
+void Links::end(Token node, const StatusError& reason, bool orderly) {
   entries_.erase(node);
   owner_.link_ended(node, reason, orderly);
 }

@@ -5,12 +5,12 @@
 #include <unordered_map>
 #include <vector>
 
-#include "daemon/runtime/acceptor.h"
-#include "daemon/runtime/timeouts.h"
+#include "daemon/net/link_owner.h"
 #include "daemon/net/tcp/handshake.h"
 #include "daemon/net/tcp/link.h"
-#include "daemon/net/link_owner.h"
 #include "daemon/net/tcp/tls.h"
+#include "daemon/runtime/acceptor.h"
+#include "daemon/runtime/timeouts.h"
 
 namespace huddle::daemon {
 
@@ -19,20 +19,20 @@ namespace huddle::daemon {
 /// however many calls want it at once; the other node asks it to.
 class Links {
  public:
-  Links(EventLoop& loop, const shm::Token& self, const Patience& patience,
+  Links(EventLoop& loop, const Token& self, const Patience& patience,
         const std::optional<ClusterKey>& key, LinkOwner& owner);
 
-  void accept_from(shm::Descriptor listener);
-  void open(const shm::Token& node);
-  void close(const shm::Token& node) { entries_.erase(node); }
-  bool is_open(const shm::Token& node) const;
-  Traffic traffic_with(const shm::Token& node) const {
+  void accept_from(Descriptor listener);
+  void open(const Token& node);
+  void close(const Token& node) { entries_.erase(node); }
+  bool is_open(const Token& node) const;
+  Traffic traffic_with(const Token& node) const {
     const auto found = entries_.find(node);
     return found != entries_.end() ? found->second.link.traffic() : Traffic();
   }
 
-  void send(const shm::Token& node, OutgoingFrame frame);
-  void withdraw(const shm::Token& node, const SendWaiter& waiter);
+  void send(const Token& node, OutgoingFrame frame);
+  void withdraw(const Token& node, const SendWaiter& waiter);
   /// Writes what was queued since the last time, so that frames share system calls. Reports whether
   /// there was anything.
   bool flush();
@@ -44,9 +44,9 @@ class Links {
 
  private:
   struct Entry {
-    Entry(const shm::Token& peer, FrameSink& sink) : node(peer), link(sink) {}
+    Entry(const Token& peer, FrameSink& sink) : node(peer), link(sink) {}
 
-    const shm::Token node;
+    const Token node;
     Link link;
     /// Until there is a stream: this node's dial, or the limit on the other's.
     std::optional<Handshake> dialling;
@@ -60,26 +60,26 @@ class Links {
     bool blocked = false;
   };
 
-  Entry& entry(const shm::Token& node);
-  std::unique_ptr<TcpStream> make_stream(shm::Descriptor socket, bool dialled) const;
+  Entry& entry(const Token& node);
+  std::unique_ptr<TcpStream> make_stream(Descriptor socket, bool dialled) const;
   void start_dialling(Entry& link);
-  void accept(shm::Descriptor socket);
+  void accept(Descriptor socket);
   void adopt(Entry& link, std::unique_ptr<TcpStream> stream);
   void on_ready(Entry& link, std::uint32_t events);
   void schedule(Entry& link);
   void write(Entry& link);
-  void end(shm::Token node, const shm::Error& reason, bool orderly);
+  void end(Token node, const StatusError& reason, bool orderly);
 
   EventLoop& loop_;
-  const shm::Token self_;
+  const Token self_;
   const Patience patience_;
   std::optional<TlsContext> tls_;
   LinkOwner& owner_;
   std::list<Acceptor> acceptors_;
   std::list<std::optional<Handshake>> arrivals_;
-  std::unordered_map<shm::Token, Entry, shm::Token::Hash> entries_;
-  std::vector<shm::Token> scheduled_;
-  std::vector<shm::Token> flushing_;
+  std::unordered_map<Token, Entry, Token::Hash> entries_;
+  std::vector<Token> scheduled_;
+  std::vector<Token> flushing_;
   bool winding_down_ = false;
 };
 

@@ -9,7 +9,7 @@
 namespace huddle::daemon {
 
 /// The whole of what a link asks of a transport: ordered bytes both ways, without blocking. Both
-/// calls return the bytes moved, which may be 0, and throw shm::Error if the connection breaks.
+/// calls return the bytes moved, which may be 0, and throw StatusError if the connection breaks.
 class Stream {
  public:
   virtual ~Stream() = default;

@@ -8,9 +8,6 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::Descriptor;
-using shm::Error;
-
 void set_option(const Descriptor& socket, int level, int option, int value) {
   setsockopt(socket.get(), level, option, &value, sizeof value);
 }
@@ -40,7 +37,7 @@ bool stays_on_machine(const Descriptor& socket) {
 std::size_t bytes_moved(ssize_t result) {
   if (result >= 0) return static_cast<std::size_t>(result);
   if (errno == EAGAIN || errno == EINTR) return 0;
-  throw Error(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(errno));
+  throw StatusError(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(errno));
 }
 
 }  // namespace
@@ -56,7 +53,7 @@ Descriptor listen_on(Endpoint& endpoint, bool may_be_tentative) {
       getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address.storage), &address.size) !=
           0) {
     const int code = errno;
-    throw shm::system_error("cannot listen on " + endpoint.text(), code);
+    throw system_error("cannot listen on " + endpoint.text(), code);
   }
   // The port is at the same offset in both families.
   endpoint.port = ntohs(reinterpret_cast<const sockaddr_in*>(&address.storage)->sin_port);
@@ -74,12 +71,12 @@ std::vector<PeerPorts> listen_for_peers(const ListenAddresses& where) {
         port = ports.control_endpoint.port;
         Endpoint data = ports.control_endpoint.next_port();
         if (data.port == 0) {
-          throw Error(HUDDLE_ERROR_ARGUMENT, "port 65535 leaves no port for data");
+          throw StatusError(HUDDLE_ERROR_ARGUMENT, "port 65535 leaves no port for data");
         }
         ports.data = listen_on(data, where.may_be_tentative);
       }
       return all;
-    } catch (const Error&) {
+    } catch (const StatusError&) {
       if (attempts_left == 0) throw;
     }
   }
@@ -89,7 +86,7 @@ Descriptor dial(const Endpoint& endpoint) {
   const SocketAddress address(endpoint);
   Descriptor socket = open_socket(address);
   if (::connect(socket.get(), address.get(), address.size) != 0 && errno != EINPROGRESS) {
-    throw Error(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(errno));
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(errno));
   }
   return socket;
 }

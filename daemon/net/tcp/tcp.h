@@ -1,16 +1,16 @@
 #pragma once
 
+#include "base/descriptor.h"
 #include "daemon/net/endpoint.h"
 #include "daemon/net/tcp/stream.h"
-#include "base/descriptor.h"
 
 namespace huddle::daemon {
 
 /// Listening sockets on two ports in a row.
 struct PeerPorts {
   Endpoint control_endpoint;
-  shm::Descriptor control;
-  shm::Descriptor data;
+  Descriptor control;
+  Descriptor data;
 };
 
 /// The same pair of ports on each of the addresses.
@@ -18,14 +18,14 @@ std::vector<PeerPorts> listen_for_peers(const ListenAddresses& where);
 
 /// A non-blocking listener. Port 0 is replaced with the port that it got. `may_be_tentative` is as
 /// in ListenAddresses.
-shm::Descriptor listen_on(Endpoint& endpoint, bool may_be_tentative = false);
+Descriptor listen_on(Endpoint& endpoint, bool may_be_tentative = false);
 
 /// Starts to connect. Success or failure shows at the first write.
-shm::Descriptor dial(const Endpoint& endpoint);
+Descriptor dial(const Endpoint& endpoint);
 
 class TcpStream : public Stream {
  public:
-  explicit TcpStream(shm::Descriptor socket);
+  explicit TcpStream(Descriptor socket);
 
   int fd() const { return socket_.get(); }
   /// The other end reads to the last byte written, then sees the end.
@@ -44,7 +44,7 @@ class TcpStream : public Stream {
   std::optional<std::size_t> read(std::span<const iovec> parts) override;
 
  private:
-  shm::Descriptor socket_;
+  Descriptor socket_;
 };
 
 }  // namespace huddle::daemon

@@ -9,8 +9,6 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::Error;
-
 constexpr std::string_view kKeyName = "huddle";
 /// TLS_AES_128_GCM_SHA256.
 constexpr std::array<unsigned char, 2> kCipher{0x13, 0x01};
@@ -27,7 +25,7 @@ std::string take_reason() {
 }
 
 [[noreturn]] void fail(const char* context) {
-  throw Error(HUDDLE_ERROR_DAEMON_LOST, context + take_reason());
+  throw StatusError(HUDDLE_ERROR_DAEMON_LOST, context + take_reason());
 }
 
 }  // namespace
@@ -80,7 +78,7 @@ TlsContext::TlsContext(const ClusterKey& key)
   SSL_CTX_set_default_read_buffer_len(context, kMostAtOnce);
 }
 
-TlsStream::TlsStream(shm::Descriptor socket, const TlsContext& context, bool dialled)
+TlsStream::TlsStream(Descriptor socket, const TlsContext& context, bool dialled)
     : TcpStream(std::move(socket)), session_(SSL_new(context.context_.get()), SSL_free) {
   if (!session_ || SSL_set_rfd(session_.get(), fd()) != 1) throw std::bad_alloc();
   ciphertext_ = BIO_new(BIO_s_mem());
@@ -96,10 +94,10 @@ bool TlsStream::establish() {
   const bool goes_on = result == 1 || SSL_get_error(session_.get(), result) == SSL_ERROR_WANT_READ;
   const std::string reason = goes_on ? "" : take_reason();
   // A new connection always has room for a handshake, and for the alert that ends one.
-  if (!flush()) throw Error(HUDDLE_ERROR_DAEMON_LOST, "it takes no data");
-  if (!goes_on) throw Error(HUDDLE_ERROR_DAEMON_LOST, "the TLS handshake failed: " + reason);
+  if (!flush()) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it takes no data");
+  if (!goes_on) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "the TLS handshake failed: " + reason);
   if (result == 1 && SSL_session_reused(session_.get()) != 1) {
-    throw Error(HUDDLE_ERROR_DAEMON_LOST, "it does not hold the cluster key");
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it does not hold the cluster key");
   }
   return result == 1;
 }

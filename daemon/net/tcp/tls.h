@@ -30,7 +30,7 @@ class TlsContext {
 /// OpenSSL would ask after a short write. By then their frame may have been withdrawn.
 class TlsStream final : public TcpStream {
  public:
-  TlsStream(shm::Descriptor socket, const TlsContext& context, bool dialled);
+  TlsStream(Descriptor socket, const TlsContext& context, bool dialled);
 
   bool establish() override;
   bool flush() override;
