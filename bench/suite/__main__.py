@@ -1,4 +1,7 @@
-"""Times Huddle beside Gloo, Open MPI, MPICH and two floors, and checks every result."""
+"""Times Huddle beside Gloo, Open MPI and MPICH, and checks every result.
+
+It also times two "floors": minimal loops over shared memory and over a socket, which show what the
+hardware allows."""
 
 import argparse
 import json
@@ -36,10 +39,19 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help="all of them by default")
-    parser.add_argument("--rounds", type=int, default=21, help="the turns of each entrant (21)")
-    parser.add_argument("--sizes", type=sizes_in, help="only these of the sizes, as in 8,64K,16M")
-    parser.add_argument("--only", default="", metavar="REGEX", help="only entrants of such names")
-    parser.add_argument("--out", type=Path, default=ROOT / "build/bench", help="(build/bench)")
+    parser.add_argument(
+        "--rounds", type=int, default=21, help="how many times each library runs each size (21)"
+    )
+    parser.add_argument("--sizes", type=sizes_in, help="run only these sizes, as in 8,64K,16M")
+    parser.add_argument(
+        "--only", default="", metavar="REGEX", help="run only the libraries whose names match"
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=ROOT / "build/bench",
+        help="where to write the results (build/bench)",
+    )
     parser.add_argument("--needs", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
 
@@ -62,11 +74,11 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
             continue
         if case.link_rate and os.geteuid() != 0:
             if not options.needs:
-                say(f"skipping the case {case.name}, because network namespaces take root")
+                say(f"skipping the case {case.name}, because network namespaces need root")
             continue
         cases.append(replace(case, trials=trials, entrants=entrants))
     if not cases:
-        parser.error("that leaves nothing to run. The case link takes root")
+        parser.error("that leaves nothing to run. The case called link needs root")
     return options, cases
 
 
@@ -81,7 +93,7 @@ def run_trial(case: Case, trial: Trial, launches: list[Launch], rounds: int) -> 
         launch: [] for launch in launches if trial.size <= launch.entrant.largest
     }
     order = list(turns)
-    # This one is not counted: it allocates the buffers, and first touches them.
+    # The first turn is not counted, because it allocates the buffers and faults their pages in.
     for launch in order:
         launch.take_turn(trial)
     shuffler = random.Random(0)
@@ -95,7 +107,7 @@ def run_trial(case: Case, trial: Trial, launches: list[Launch], rounds: int) -> 
 def run_case(case: Case, rounds: int) -> Json:
     say(case.title)
     if case.uses_sockets and os.geteuid() != 0:
-        say("without root the peers keep this machine's congestion control, and BBR slows them")
+        say("without root, Gloo and MPI use this machine's congestion control; BBR slows them")
     with ExitStack() as stack:
         machines = machines_for(case, stack)
         launches = [Launch(case, entrant, machines, stack) for entrant in case.entrants]
@@ -109,7 +121,7 @@ def main() -> None:
     if options.needs:
         print("needs:", *sorted(needs_of(cases)))
         return
-    # Only now, because bench/compare installs matplotlib after it has asked for the needs.
+    # Imported this late because bench/compare runs --needs before it installs matplotlib.
     from bench.suite.plot import plot
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)

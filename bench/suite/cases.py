@@ -1,4 +1,4 @@
-"""What is measured, who takes part, and what Huddle aims for."""
+"""The benchmark cases: which calls are timed, on which libraries, and how they are compared."""
 
 from dataclasses import dataclass, field
 
@@ -9,15 +9,16 @@ SIZES = (8, 4 * KIB, 64 * KIB, MIB, 16 * MIB, 128 * MIB)
 
 @dataclass(frozen=True)
 class Entrant:
-    """One library on one setting. Those of one name compete, and the best counts."""
+    """One library with one setting. If several entrants have the same name, the results show the
+    fastest of them at each size."""
 
     name: str
     program: str
     setting: str = "default"
     variables: dict[str, str] = field(default_factory=dict)
-    # Each rank keeps to one CPU.
+    # Whether each rank is bound to one CPU.
     is_bound: bool = True
-    # It sits out the trials that are larger.
+    # The largest size, in bytes, that this entrant runs. It skips larger trials.
     largest: int = SIZES[-1]
 
     @property
@@ -31,34 +32,38 @@ class Entrant:
 
 @dataclass(frozen=True)
 class Trial:
-    """A call that is made again and again. Only PyTorch's ranks know others than allreduce."""
+    """One call at one size, timed repeatedly. Only the PyTorch ranks support a kind other than
+    allreduce."""
 
     size: int
-    # In each round. A quarter as many come before them, untimed.
+    # The timed calls in each round. A quarter as many untimed calls come first, as a warm-up.
     calls: int
     kind: str = "allreduce"
 
 
 @dataclass(frozen=True)
-class Target:
-    """The speed-up of `entrant` over the fastest of `rivals` that is wanted, by size. With 0 it
-    is only shown."""
+class Comparison:
+    """A row of speed-ups in the results: that of `entrant` over the fastest of `rivals`."""
 
     entrant: str
     rivals: tuple[str, ...]
-    factors: dict[int, float]
+    # The largest size, in bytes, for which the speed-up is shown.
+    largest: int = SIZES[-1]
 
 
 @dataclass(frozen=True)
 class Case:
+    """One placement of ranks on nodes, which becomes one table of the results."""
+
     name: str
     title: str
     ranks: int
     nodes: int
     trials: tuple[Trial, ...]
     entrants: tuple[Entrant, ...]
-    targets: tuple[Target, ...]
-    # In bits a second. The nodes are then network namespaces, which takes root.
+    comparisons: tuple[Comparison, ...]
+    # The rate of the link between the nodes, in bits a second, or 0 for no limit. With a limit, the
+    # nodes are network namespaces, which need root.
     link_rate: int = 0
 
     @property
@@ -70,10 +75,6 @@ def sweep(most_calls: int, sizes: tuple[int, ...] = SIZES, kind: str = "allreduc
     return [Trial(size, max(1, min(most_calls, 64 * MIB // size)), kind) for size in sizes]
 
 
-def by_size(*factors: float) -> dict[int, float]:
-    return {size: factor for size, factor in zip(SIZES, factors, strict=True) if factor}
-
-
 def with_and_without_lane(name: str, program: str, setting: str, **more: bool) -> list[Entrant]:
     return [
         Entrant(name, program, setting, **more),
@@ -82,7 +83,7 @@ def with_and_without_lane(name: str, program: str, setting: str, **more: bool) -
 
 
 def open_mpi(transport: str, *algorithms: str, **parameters: str) -> list[Entrant]:
-    """On its own choice of algorithm, and on each of some others."""
+    """One entrant that lets Open MPI choose its algorithm, and one for each of `algorithms`."""
     common = {"pml": "ob1", "btl": f"self,{transport}", **parameters}
     forced = [
         {"coll_tuned_use_dynamic_rules": "1", "coll_tuned_allreduce_algorithm": algorithm}
@@ -122,10 +123,7 @@ CASES = (
             Entrant("MPICH", "mpich", variables={"UCX_TLS": "self,sm"}),
             Entrant("memory floor", "memory_floor"),
         ),
-        targets=(
-            Target("Huddle shared", MPIS, by_size(1, 1, 1, 2, 2, 2)),
-            Target("Huddle private", MPIS, by_size(1, 1, 1, 1, 1.5, 1.5)),
-        ),
+        comparisons=(Comparison("Huddle shared", MPIS), Comparison("Huddle private", MPIS)),
     ),
     Case(
         "four",
@@ -138,7 +136,7 @@ CASES = (
             *open_mpi("sm", "segmented_ring", mpi_yield_when_idle="1"),
             Entrant("memory floor", "memory_floor", "yielding"),
         ),
-        targets=(Target("Huddle", ("Open MPI",), dict.fromkeys(SIZES, 1.5)),),
+        comparisons=(Comparison("Huddle", ("Open MPI",)),),
     ),
     Case(
         "loopback",
@@ -149,20 +147,17 @@ CASES = (
         entrants=(
             Entrant("Huddle", "huddle", "shared"),
             *GLOO,
-            # Both ranks block in their writes, so it hangs once a message overfills the socket.
+            # When Gloo polls, both ranks block in their writes, so it hangs on a message that is
+            # larger than the socket's buffer.
             Entrant("Gloo polling", "gloo", "polling ring", largest=MIB),
             Entrant("Gloo polling", "gloo", "polling ring_chunked", largest=MIB),
             *open_mpi("tcp", "segmented_ring", btl_tcp_if_include="lo"),
             Entrant("socket floor", "socket_floor"),
         ),
-        targets=(
-            Target("Huddle", ("Gloo",), by_size(5, 5, 5, 0, 0, 0)),
-            Target("Huddle", ("Gloo", "Gloo polling"), by_size(5, 5, 5, 0, 0, 0)),
-            Target(
-                "Huddle",
-                ("Gloo", "Gloo polling", "Open MPI"),
-                dict.fromkeys(SIZES, 0.0) | by_size(0, 0, 0, 1.5, 1.5, 1.5),
-            ),
+        comparisons=(
+            # Polling speeds up Gloo's small calls a great deal, but PyTorch cannot use that mode.
+            Comparison("Huddle", ("Gloo",), largest=64 * KIB),
+            Comparison("Huddle", ("Gloo", "Gloo polling", "Open MPI")),
         ),
     ),
     Case(
@@ -172,7 +167,7 @@ CASES = (
         nodes=2,
         trials=(Trial(64 * MIB, 1),),
         entrants=(Entrant("Huddle", "huddle", "shared", is_bound=False), *GLOO),
-        targets=(Target("Huddle", ("Gloo",), {64 * MIB: 1.5}),),
+        comparisons=(Comparison("Huddle", ("Gloo",)),),
         link_rate=10**9,
     ),
     *(
@@ -183,7 +178,7 @@ CASES = (
             nodes=1,
             trials=tuple(sweep(24)),
             entrants=TORCH,
-            targets=(Target("huddle", ("gloo",), by_size(10, 10, 10, 10, 3, 3)),),
+            comparisons=(Comparison("huddle", ("gloo",)),),
         )
         for ranks in (2, 4)
     ),
@@ -196,7 +191,7 @@ CASES = (
             trial for kind in OTHER_CALLS for trial in sweep(12, (64 * KIB, 16 * MIB), kind)
         ),
         entrants=TORCH,
-        targets=(Target("huddle", ("gloo",), {64 * KIB: 2, 16 * MIB: 2}),),
+        comparisons=(Comparison("huddle", ("gloo",)),),
     ),
     Case(
         "models",
@@ -205,6 +200,6 @@ CASES = (
         nodes=1,
         trials=(Trial(0, 1, "ddp_step"), Trial(0, 12, "token")),
         entrants=TORCH,
-        targets=(Target("huddle", ("gloo",), {0: 0}),),
+        comparisons=(Comparison("huddle", ("gloo",)),),
     ),
 )

@@ -1,4 +1,5 @@
-"""Starts entrants, with the daemons and the network that they need, and gives them their turns."""
+"""Starts each entrant's ranks, with the daemons and the network that they need, and tells them when
+to run."""
 
 import os
 import select
@@ -24,7 +25,7 @@ class RunError(Exception):
 @dataclass(frozen=True)
 class Machine:
     address: str = "127.0.0.1"
-    # What runs a command there.
+    # The prefix that runs a command in this machine's network namespace.
     entry: tuple[str, ...] = ()
 
 
@@ -54,14 +55,16 @@ def machines_for(case: Case, stack: ExitStack) -> list[Machine]:
         return machines
     if not case.uses_sockets or os.geteuid() != 0:
         return [Machine()] * case.nodes
-    # Huddle chooses Reno on loopback, where BBR's pacing only slows it. This gives all the same.
+    # Huddle switches to Reno on loopback, where BBR's pacing only slows a connection down. To be
+    # fair, run every library in a namespace whose default is Reno.
     entry = ("ip", "netns", "exec", add_namespace(0, stack))
     run(f"{' '.join(entry)} sysctl net.ipv4.tcp_congestion_control=reno")
     return [Machine(entry=entry)] * case.nodes
 
 
 class Launch:
-    """The processes of one entrant, which sleep between their turns. They end with the stack."""
+    """The processes of one entrant. They sleep between their turns, and are terminated when `stack`
+    is closed."""
 
     def __init__(
         self, case: Case, entrant: Entrant, machines: list[Machine], stack: ExitStack
@@ -69,7 +72,7 @@ class Launch:
         self.case = case
         self.entrant = entrant
         self.stack = stack
-        # In memory, because the shared-memory floor maps a file here.
+        # The directory is on a tmpfs, because the memory floor maps a file in it.
         self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
         self.log = self.directory / "log"
         self.cpus = sorted(os.sched_getaffinity(0))
@@ -80,7 +83,7 @@ class Launch:
         self.version = " ".join(versions[0].split())
 
     def take_turn(self, trial: Trial) -> list[float]:
-        """For each call, the microseconds of the slowest rank."""
+        """Runs one round, and returns the slowest rank's time for each call, in microseconds."""
         for pipe in self.orders:
             os.write(pipe, f"{trial.kind} {trial.size} {trial.calls // 4} {trial.calls}\n".encode())
         lines = [self.line_from(pipe).split() for pipe in self.answers]
@@ -88,7 +91,7 @@ class Launch:
 
     def pipe(self, name: str) -> int:
         os.mkfifo(self.directory / name)
-        # For both directions, so that neither side's opening waits for the other.
+        # Opened for both reading and writing, so that neither side blocks in open().
         pipe = os.open(self.directory / name, os.O_RDWR)
         self.stack.callback(os.close, pipe)
         return pipe
@@ -128,7 +131,7 @@ class Launch:
 
     def start_daemons(self, machines: list[Machine]) -> None:
         for node, machine in enumerate(machines):
-            # Nodes that have one rank each have one CPU each.
+            # If each node has one rank, a daemon is bound to the same CPU as its rank.
             binding = self.binding(node, self.entrant.is_bound and len(machines) == self.case.ranks)
             daemon = self.start(
                 [
@@ -172,7 +175,7 @@ class Launch:
                 "HUDDLE_STORE": f"file://{self.directory}",
                 "HUDDLE_SOCKET": str(self.directory / f"{node}.sock"),
                 "GLOO_SOCKET_IFNAME": "lo",
-                # As torchrun sets it.
+                # torchrun sets this too.
                 "OMP_NUM_THREADS": "1",
             }
             ranks.append(self.start(command + self.program(machines[node]), variables))

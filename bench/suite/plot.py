@@ -1,4 +1,4 @@
-"""Results, as an SVG plot."""
+"""Draws the results as an SVG plot."""
 
 import math
 from pathlib import Path
@@ -22,7 +22,8 @@ def style_of(name: str) -> dict[str, str]:
 
 
 def draw(axes: Axes, case: Json) -> None:
-    """Times span six decades, so each is drawn against the fastest peer's."""
+    """Draws one case. Times span six orders of magnitude, so each library is drawn as a speed
+    relative to the fastest of the libraries that Huddle is compared with."""
     rows = case["rows"]
     peers = {rival for row in rows for it in row["speedups"] for rival in it["rivals"]}
     names = list(rows[0]["best"])
@@ -41,7 +42,7 @@ def draw(axes: Axes, case: Json) -> None:
     slant = {"rotation": 45, "ha": "right"} if len(rows) > 6 else {}
     axes.set_xticks(range(len(rows)), labels, **slant)
     axes.set_yscale("log", base=2)
-    # With less, 1x would be the only tick.
+    # With a lower top, 1x would be the only tick.
     axes.set_ylim(top=max(axes.get_ylim()[1], 2.1))
     axes.yaxis.set_major_formatter(lambda value, _: f"{value:.2g}x" if value < 1 else f"{value:g}x")
     axes.set_title(case["title"])

@@ -1,4 +1,4 @@
-"""Sums runs up, as the data that goes into results.json."""
+"""Turns the measured times into the medians and speed-ups that go into results.json."""
 
 import math
 import os
@@ -36,30 +36,28 @@ def figures_of(rounds: list[list[float]]) -> Json:
 
 def speedups_of(case: Case, trial: Trial, best: dict[str, Json]) -> list[Json]:
     speedups = []
-    for target in case.targets:
-        rivals = [name for name in target.rivals if name in best]
-        if trial.size not in target.factors or target.entrant not in best or not rivals:
+    for comparison in case.comparisons:
+        rivals = [name for name in comparison.rivals if name in best]
+        if trial.size > comparison.largest or comparison.entrant not in best or not rivals:
             continue
         rival = min(rivals, key=lambda name: best[name]["median_us"])
-        # Round by round, because the machine changes less within one than between them.
-        theirs, ours = (best[name]["round_medians_us"] for name in (rival, target.entrant))
+        # Ratios are taken round by round, because the machine's speed varies less within a round
+        # than between rounds.
+        theirs, ours = (best[name]["round_medians_us"] for name in (rival, comparison.entrant))
         factor = statistics.median(a / b for a, b in zip(theirs, ours, strict=True))
-        wanted = target.factors[trial.size] or None
         speedups.append(
             {
-                "entrant": target.entrant,
-                "rivals": target.rivals,
+                "entrant": comparison.entrant,
+                "rivals": comparison.rivals,
                 "fastest_rival": rival,
                 "speedup": factor,
-                "target": wanted,
-                "met": wanted and factor >= wanted,
             }
         )
     return speedups
 
 
 def row_of(case: Case, trial: Trial, turns: list[tuple[Entrant, list[list[float]]]]) -> Json:
-    """Each entrant comes with its times in each round."""
+    """The results of one trial. `turns` pairs each entrant with its times in each round."""
     settings = [
         {"entrant": entrant.name, "setting": entrant.describe()} | figures_of(rounds)
         for entrant, rounds in turns
@@ -67,7 +65,7 @@ def row_of(case: Case, trial: Trial, turns: list[tuple[Entrant, list[list[float]
     best: dict[str, Json] = {}
     for it in settings:
         if case.link_rate:
-            # The least that an allreduce can send each way between two nodes is its size.
+            # An allreduce between two nodes must send at least its own size in each direction.
             it["share_of_link"] = 8e6 * trial.size / it["median_us"] / case.link_rate
         known = best.get(it["entrant"], it)
         best[it["entrant"]] = min(known, it, key=lambda figures: figures["median_us"])

@@ -1,4 +1,4 @@
-"""Results, as Markdown."""
+"""Formats the results as Markdown tables."""
 
 from bench.suite.results import Json
 
@@ -26,16 +26,8 @@ def time_cell(figures: Json) -> str:
     return f"{text}, {share:.0%} of the link" if share else text
 
 
-def speedup_cell(speedup: Json) -> str:
-    text = f"{number(speedup['speedup'])}x"
-    if speedup["target"] is None:
-        return text
-    text += f" of {speedup['target']:g}x"
-    return text if speedup["met"] else f"**{text}**"
-
-
 def case_table(case: Json) -> str:
-    # By heading, and then by row.
+    # Keyed by the heading of a line, and then by a trial's label.
     cells: dict[str, dict[str, str]] = {}
     for row in case["rows"]:
         for name, figures in row["best"].items():
@@ -43,7 +35,7 @@ def case_table(case: Json) -> str:
     for row in case["rows"]:
         for it in row["speedups"]:
             heading = f"{it['entrant']} over {', '.join(it['rivals'])}"
-            cells.setdefault(heading, {})[label_of(row, case)] = speedup_cell(it)
+            cells.setdefault(heading, {})[label_of(row, case)] = f"{number(it['speedup'])}x"
 
     labels = [label_of(row, case) for row in case["rows"]]
     grid = [["", *labels]]
@@ -60,6 +52,6 @@ def tables(results: Json) -> str:
     text = (
         f"{machine['cpu']}, {machine['cpus']} CPUs, {results['rounds']} rounds: "
         f"{'; '.join(versions)}.\n"
-        "Microseconds: median (p99). Speed-ups that miss their target are in bold.\n"
+        "Times are in microseconds, as median (p99). A speed-up below 1x means slower.\n"
     )
     return text + "".join(f"\n### {it['title']}\n\n{case_table(it)}" for it in results["cases"])
