@@ -5,7 +5,7 @@
 # shellcheck source=scripts/prepare.bash
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/prepare.bash"
 
-((EUID == 0)) || die "making network namespaces takes root"
+((EUID == 0)) || die "making network namespaces needs root"
 install_missing "${build_needs[@]}" iproute2:ip nftables:nft
 [[ -d $root/build/release ]] || configure release -DBUILD_TESTING=OFF
 build release huddled tenant
@@ -38,7 +38,7 @@ for node in 0 1; do
   ip -n "${machines[node]}" link set eth0 up
 done
 
-# await_line FILE WORD
+# await_line FILE WORD: waits up to 30 s for WORD to appear in FILE.
 await_line() {
   local tries
   for ((tries = 0; tries < 600; ++tries)); do
@@ -48,7 +48,7 @@ await_line() {
   die "$1 never said $2: $(cat "$1")"
 }
 
-# start_daemons [FLAG...]
+# start_daemons [FLAG...]: starts a daemon on each machine, and waits until both are ready.
 start_daemons() {
   local node
   for node in 0 1; do
@@ -60,7 +60,8 @@ start_daemons() {
   done
 }
 
-# start_job NAME BYTES SECONDS: a rank on each machine. Rank R prints to $work/NAME.R.
+# start_job NAME BYTES SECONDS: starts one rank of bench/tenant on each machine. The output of rank R
+# goes to $work/NAME.R.
 start_job() {
   local rank store
   store=$(mktemp -d -p "$work")

@@ -2,8 +2,8 @@
 //
 //   tenant BYTES SECONDS
 //
-// Rank 0 prints the calls made, their MB/s, and their median and p99 in ms. A rank whose call fails
-// prints the wall-clock time in seconds, and the error.
+// Rank 0 prints the number of calls, their throughput in MB/s, and their median and p99 times in
+// ms. A rank whose call fails prints the wall-clock time in seconds, followed by the error.
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -25,7 +25,7 @@ int run(std::size_t bytes, Seconds length) {
 
   std::vector<double> times;
   const Clock::time_point start = Clock::now();
-  // The first element tells every rank when to stop.
+  // A rank whose time is up sets the first element, so that all ranks stop after the same call.
   do {
     std::fill(tensor.begin(), tensor.end(), static_cast<float>(times.size() % 1000));
     tensor[0] = Clock::now() - start > length ? 1 : 0;

@@ -1,5 +1,5 @@
-"""One rank of one backend. Its arguments and its pipes are those of bench/timers/main.cc, and its
-loop is that of cli/bench/timing.h."""
+"""One rank of a PyTorch backend under test. It takes the same arguments and uses the same pipes as
+bench/timers/main.cc, and its timing loop mirrors cli/bench/timing.h."""
 
 import itertools
 import os

@@ -1,4 +1,4 @@
-"""Single calls on ordinary tensors. A call's size is that of one rank's larger tensor."""
+"""Single calls on ordinary tensors. A call's size is the larger of one rank's input and output."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -7,7 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-# Prime, and so small that sums over a few ranks are exact in bfloat16.
+# The period of the input pattern. It is prime, and small enough that sums over a few ranks are
+# exact in bfloat16.
 PERIOD = 31
 
 
@@ -23,7 +24,8 @@ def pattern(rank: int, count: int, dtype: torch.dtype = torch.float32) -> Tensor
 
 
 class Dense:
-    """Each iteration adds another number to the input, so that a stale output is wrong."""
+    """A call on dense tensors. Each iteration adds a different number to the input, so that an
+    output left over from the previous call fails the check."""
 
     def __init__(
         self,
@@ -48,7 +50,8 @@ class Dense:
 
 
 class Sparse:
-    """An embedding's gradient. Each rank has half of its rows in common with the next."""
+    """A sparse allreduce of a tensor that is shaped like an embedding's gradient. Each rank has
+    half of its rows in common with the next rank."""
 
     WIDTH = 64
 

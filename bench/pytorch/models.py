@@ -1,4 +1,4 @@
-"""Whole steps of models. Weights and tokens are random, which changes no time."""
+"""Whole steps of models. Weights and tokens are random, which does not affect the times."""
 
 import torch
 import torch.distributed as dist
@@ -14,11 +14,11 @@ class DdpStep:
         from transformers import GPT2Config, GPT2LMHeadModel
 
         torch.manual_seed(0)
-        # With no dropout, each rank can work out the others' gradients.
+        # eval() turns dropout off, so each rank can compute the others' gradients for the check.
         self.model = GPT2LMHeadModel(GPT2Config(n_layer=6)).eval()
         self.parallel = DistributedDataParallel(self.model, gradient_as_bucket_view=True)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-4)
-        # It lies in the last layer, so its gradient takes little of a backward pass.
+        # The parameter that is checked is in the last layer, so its gradient is cheap to compute.
         self.watched = self.model.transformer.ln_f.weight
 
     def loss_of(self, model: torch.nn.Module, rank: int, iteration: int) -> Tensor:
@@ -43,7 +43,7 @@ class DdpStep:
 
 
 class Layer:
-    """A decoder layer, or one rank's heads and hidden units of it."""
+    """One rank's share of a decoder layer's heads and hidden units. With ranks=1, all of them."""
 
     WIDTH, HEAD = 512, 64
 
