@@ -20,6 +20,7 @@ foreach(name
     FindPackageBuildsTheExamples
     PkgConfigBuildsTheCExampleAsStrictC99
     RanksStartAPrivateDaemonFromTheMovedTree
+    TheReadmesCExampleBuildsAndRunsAsShown
     TheLibraryIsUnderOneAndAHalfMegabytes
     TheLibraryExportsTheCApiAndNothingElse
     TheLibraryNeedsOnlyTheCAndCppRuntimes)
