@@ -1,4 +1,4 @@
-# A project of its own, built against an installed Huddle:
+# This is a separate CMake project, which builds against an installed Huddle:
 #   cmake -S examples -B build/examples -DCMAKE_PREFIX_PATH=PREFIX && cmake --build build/examples
 cmake_minimum_required(VERSION 3.22)
 project(huddle_examples LANGUAGES C CXX)

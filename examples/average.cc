@@ -1,4 +1,4 @@
-// Averages gradients over all ranks, in the background and without a copy.
+// Averages gradients over all ranks, with an asynchronous call on a buffer that needs no copy.
 //
 //   c++ -std=c++20 average.cc -o average $(pkg-config --cflags --libs huddle)
 //   huddle run -n 4 --nodes 2 -- ./average

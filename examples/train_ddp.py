@@ -3,9 +3,9 @@
     pip install scikit-learn
     torchrun --nproc-per-node 2 examples/train_ddp.py
 
-Nothing here is Huddle's but the backend's name. The data comes with scikit-learn: 1,797 images of
-8 x 8 pixels from "Optical Recognition of Handwritten Digits", by E. Alpaydin and C. Kaynak, in the
-UCI Machine Learning Repository.
+The only thing here that is specific to Huddle is the backend's name. The data comes with
+scikit-learn: 1,797 images of 8 x 8 pixels from "Optical Recognition of Handwritten Digits", by
+E. Alpaydin and C. Kaynak, in the UCI Machine Learning Repository.
 """
 
 import argparse
