@@ -112,7 +112,7 @@ void Client::read_requests() {
 void Client::on_end_of_stream() {
   if (death_overdue_) return;
   if (group_ == nullptr) return close();
-  const std::optional<bool> is_exiting = is_exiting(pid_);
+  const std::optional<bool> is_exiting = huddle::is_exiting(pid_);
   if (is_exiting.value_or(!process_ && pid_ != 0 && kill(pid_, 0) != 0 && errno == ESRCH)) {
     return close();
   }

@@ -16,7 +16,7 @@ Descriptor unix_socket() {
 }
 
 Descriptor listen_at(const std::string& path) {
-  const sockaddr_un unix_address = unix_address(path);
+  const sockaddr_un unix_address = huddle::unix_address(path);
   const auto* address = reinterpret_cast<const sockaddr*>(&unix_address);
 
   if (struct stat old{}; lstat(path.c_str(), &old) == 0) {

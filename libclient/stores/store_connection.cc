@@ -79,10 +79,10 @@ std::string Line::read_line() {
   return text;
 }
 
-bool Line::closed() const { return await(socket_.get(), POLLIN, Time()); }
+bool Line::closed() const { return huddle::await(socket_.get(), POLLIN, Time()); }
 
 void Line::await(short events) const {
-  if (!await(socket_.get(), events, due_)) throw StoreLost("it is silent", /*silence=*/true);
+  if (!huddle::await(socket_.get(), events, due_)) throw StoreLost("it is silent", /*silence=*/true);
 }
 
 void Line::receive() {

@@ -2,6 +2,9 @@
 
 #include "base/error.h"
 
+#include "base/error.h"
+#include "base/text.h"
+
 namespace huddle::shm {
 
 std::size_t list_size(Collective collective, Form form, int ranks) {
