@@ -12,8 +12,8 @@
 
 namespace huddle {
 
-/// An array in huddle_alloc memory, which the daemon uses in place. It starts uninitialised, and
-/// may be destroyed while a call is using it.
+/// An array in huddle_alloc memory, which the daemon uses in place. Its elements start
+/// uninitialised. It is safe to destroy a Buffer while a call is using it.
 template <class T>
 class Buffer {
   static_assert(std::is_trivially_copyable_v<T> && alignof(T) <= 64);

@@ -1,4 +1,4 @@
-// Every call that a group can make. <huddle/huddle.h> says what each one does.
+// The collectives, sends and receives of a group. <huddle/huddle.h> says what each one does.
 #pragma once
 
 #include <algorithm>
@@ -16,16 +16,17 @@
 
 namespace huddle {
 
-/// A Group has these functions, which block. Its async() has them too, and there they return a
-/// Request in place of void and a Future<T> in place of T.
+/// The calls that a group can make. On a Group they block. On the result of Group::async() they
+/// return at once, with a Request instead of void and a Future<T> instead of T.
 ///
-/// Buffers are contiguous ranges: spans, vectors, arrays or Buffers. Calls that reduce need
-/// elements with a dtype. The others take any trivially copyable type, and send it as bytes if it
-/// has none. For a dtype that is known only at run time, give Group::handle() to the C API.
+/// Buffers are contiguous ranges: spans, vectors, arrays or Buffers. Calls that reduce need an
+/// element type that has a dtype (see dtype_of). The other calls accept any trivially copyable
+/// type, and send it as bytes if it has no dtype. If the dtype is known only at run time, pass
+/// Group::handle() to the C API.
 ///
-/// Lengths take the place of the C API's count. One that does not suit the others, the counts or
-/// the group's size fails the call on every rank, and the group stays usable. A range or a list
-/// that only the root has is ignored on the other ranks, and may be empty there.
+/// The lengths of the ranges replace the C API's count. If a length does not fit the other range,
+/// the counts or the group's size, the call fails on every rank, and the group stays usable. A
+/// range or a list that only the root needs is ignored on the other ranks, and may be empty there.
 template <detail::Mode kMode>
 class Calls {
   using Caller = detail::Caller<kMode>;
@@ -35,7 +36,7 @@ class Calls {
   using Counts = std::span<const std::size_t>;
 
  public:
-  // Whole vectors. The forms with one range are in place.
+  // Collectives on whole vectors. The overloads that take one range work in place.
 
   template <detail::Numbers<kMode> In, detail::Output<kMode, In> Out>
   Done allreduce(In&& in, Out&& out, huddle_op op = HUDDLE_SUM, const CallOptions& options = {}) {
@@ -70,7 +71,7 @@ class Calls {
     return call(__func__, options).issue(huddle_barrier);
   }
 
-  // Blocks. The v forms take the length of each rank's block, in elements.
+  // Collectives on blocks. The v forms take the length of each rank's block, in elements.
 
   template <detail::Input<kMode> In, detail::Output<kMode, In> Out>
   Done allgather(In&& in, Out&& out, const CallOptions& options = {}) {
@@ -123,7 +124,8 @@ class Calls {
     return call(__func__, options).alltoallv(in, out, in_counts, out_counts);
   }
 
-  // Coalesced. Each takes lists of what the plain form takes, such as vectors of spans.
+  // Coalesced collectives. Where the plain form takes a range, these take a list of ranges, such as
+  // a vector of spans.
 
   template <detail::NumberLists<kMode> Ins, detail::Outputs<kMode, Ins> Outs>
   Done allreduce_coalesced(Ins&& ins, Outs&& outs, huddle_op op = HUDDLE_SUM,
@@ -171,7 +173,7 @@ class Calls {
         .coalesced(huddle_reduce_scatter_coalesced, {kAll, kOne}, ins, outs, op);
   }
 
-  /// What `in` views must last until the call ends.
+  /// The memory that `in` refers to must stay valid until the call ends.
   template <detail::Number T>
   Result<SparseTensor<T>> sparse_allreduce(const SparseView<T>& in, huddle_op op = HUDDLE_SUM,
                                            const CallOptions& options = {}) {
@@ -194,7 +196,7 @@ class Calls {
     });
   }
 
-  // Between two ranks, whose ranges must be of the same length.
+  // Point-to-point calls. The sender's and the receiver's ranges must have the same length.
 
   template <detail::Input<kMode> In>
   Done send(In&& in, int destination, std::int64_t tag = 0, const CallOptions& options = {}) {
@@ -203,7 +205,7 @@ class Calls {
         .issue(huddle_send, std::ranges::data(in), std::ranges::size(in) * detail::kUnits<T>,
                detail::kUnit<T>, destination, tag);
   }
-  /// Gives the sender, which tells something if `source` is HUDDLE_ANY_SOURCE.
+  /// Returns the sender's rank, which is useful if `source` is HUDDLE_ANY_SOURCE.
   template <detail::Output<kMode> Out>
   Result<int> recv(Out&& out, int source, std::int64_t tag = 0, const CallOptions& options = {}) {
     using T = detail::Element<Out>;
@@ -230,7 +232,8 @@ class Calls {
     return huddle_rank(group_.lock().get()) == root ? holds : detail::Holds::kNothing;
   }
 
-  /// Weak, so that keeping the result of async() does not keep the group from being left.
+  /// This is a weak pointer, so that holding on to the result of async() does not stop the group
+  /// from being left.
   std::weak_ptr<huddle_group> group_;
 };
 

@@ -1,4 +1,4 @@
-// Which dtype each C++ type has.
+// The mapping from C++ types to dtypes.
 #pragma once
 
 #include <concepts>
@@ -9,7 +9,8 @@
 
 namespace huddle {
 
-/// 16-bit floats as bit patterns, with no arithmetic. For a type of your own, see dtype_of.
+/// These hold the bits of a 16-bit float, and have no arithmetic. To use your own type instead, see
+/// dtype_of.
 struct Float16 {
   std::uint16_t bits;
 };
@@ -22,7 +23,7 @@ namespace detail {
 template <class T, class... Candidates>
 inline constexpr bool is_any_of = (std::same_as<T, Candidates> || ...);
 
-/// Plain char has none, because nodes may disagree on its sign.
+/// Plain char has no dtype, because it is signed on some nodes and unsigned on others.
 template <class T>
 constexpr huddle_dtype builtin_dtype() {
   if (std::same_as<T, Float16>) return HUDDLE_FLOAT16;
@@ -43,7 +44,7 @@ constexpr huddle_dtype builtin_dtype() {
 
 }  // namespace detail
 
-/// The dtype of T, or 0 if it has none. Specialise it for a type that has a dtype's layout:
+/// The dtype of T, or 0 if it has none. Specialise it for a type with the same layout as a dtype:
 ///
 ///   template <> inline constexpr huddle_dtype huddle::dtype_of<__half> = HUDDLE_FLOAT16;
 template <class T>

@@ -8,14 +8,14 @@
 
 namespace huddle {
 
-/// What every function here throws when Huddle fails.
+/// The exception that the C++ API throws when a call fails.
 class Error : public std::runtime_error {
  public:
   Error(huddle_status status, const std::string& message, int culprit = -1)
       : std::runtime_error(message), status_(status), culprit_(culprit) {}
 
   huddle_status status() const noexcept { return status_; }
-  /// The rank at fault, or -1.
+  /// The rank at fault, or -1 if no rank was at fault.
   int culprit() const noexcept { return culprit_; }
 
  private:
@@ -23,7 +23,7 @@ class Error : public std::runtime_error {
   int culprit_;
 };
 
-/// Not part of the interface.
+/// Nothing in this namespace is part of the public interface.
 namespace detail {
 
 inline void check(huddle_status status) {

@@ -11,13 +11,14 @@
 
 namespace huddle {
 
-/// A group's calls, in the form that returns at once. It does not own the group.
+/// The asynchronous forms of a group's calls. This object does not own the group.
 using AsyncCalls = Calls<detail::Mode::kAsync>;
 
-/// One rank's place in a group. Destroying it leaves the group. See Calls for what it can do.
+/// One rank's handle to a group. Destroying it leaves the group. The base class Calls has the
+/// collectives, sends and receives.
 class Group : public Calls<detail::Mode::kBlocking> {
  public:
-  /// Returns once every rank has joined.
+  /// Joins a group, and returns once every rank has joined.
   [[nodiscard]] static Group join(const JoinOptions& options = {}) {
     const huddle_join_options plain = detail::to_c(options);
     huddle_group* handle = nullptr;
@@ -25,9 +26,9 @@ class Group : public Calls<detail::Mode::kBlocking> {
     return Group(handle);
   }
 
-  /// No group. Calls on it throw, as on one that was left or moved from.
+  /// Refers to no group. Calls on it throw, as they do on a Group that was left or moved from.
   Group() : Calls(nullptr) {}
-  /// Takes over a handle from huddle_join, huddle_split or huddle_shrink.
+  /// Takes ownership of a handle from huddle_join, huddle_split or huddle_shrink.
   explicit Group(huddle_group* handle) : Group() {
     if (handle != nullptr) handle_.reset(handle, huddle_leave);
     group_ = handle_;
@@ -38,21 +39,23 @@ class Group : public Calls<detail::Mode::kBlocking> {
   explicit operator bool() const noexcept { return handle_ != nullptr; }
   int rank() const noexcept { return huddle_rank(handle()); }
   int size() const noexcept { return huddle_size(handle()); }
-  /// For the C API. The group still owns it.
+  /// The handle, for use with the C API. This object still owns it.
   huddle_group* handle() const noexcept { return handle_.get(); }
 
-  /// As in `Request request = group.async().allreduce(data)`.
+  /// Gives the asynchronous calls, as in `Request request = group.async().allreduce(data)`.
   AsyncCalls async() noexcept { return AsyncCalls(handle_); }
 
-  /// A collective. Ranks that pass the same color form a group, ranked by key and then by their
-  /// rank in this one. A negative color gives no group.
+  /// Splits the group, as a collective call. Ranks that pass the same color form a new group, in
+  /// which they are ordered by key and then by their rank in this one. A rank that passes a
+  /// negative color gets an empty Group.
   [[nodiscard]] Group split(int color, int key = 0, const std::string& name = {}) {
     huddle_group* part = nullptr;
     detail::check(huddle_split(handle(), color, key, detail::null_if_empty(name), &part));
     return Group(part);
   }
 
-  /// After a failure: a group of the ranks that are left and call this too. See huddle_shrink.
+  /// After a failure, makes a new group of the surviving ranks, which must all call this. See
+  /// huddle_shrink.
   [[nodiscard]] Group shrink() {
     huddle_group* survivors = nullptr;
     detail::check(huddle_shrink(handle(), &survivors));
@@ -62,13 +65,14 @@ class Group : public Calls<detail::Mode::kBlocking> {
   /// Throws if the group has failed.
   void check() const { detail::check(huddle_check(handle())); }
 
-  /// Waits for this rank's pending calls. Their requests stay valid.
+  /// Waits for this rank's pending calls, and leaves the group. Their requests stay valid.
   void leave() noexcept { handle_.reset(); }
   /// Fails the group on every rank, and returns once this rank's pending calls have ended.
   void abort() { detail::check(huddle_abort(handle())); }
 
  private:
-  /// Shared so that calls and requests can tell whether their group is still there.
+  /// This is a shared pointer so that calls and requests can tell, through weak pointers, whether
+  /// their group still exists.
   std::shared_ptr<huddle_group> handle_;
 };
 

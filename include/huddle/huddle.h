@@ -1,11 +1,14 @@
 /* Huddle: collective communication as a node service.
  *
- * Every function may be called from any thread, and none exits or aborts its caller. NULL options
- * mean the defaults. A NULL request blocks until the call is done; otherwise the call returns at
- * once, and its buffers belong to Huddle until huddle_test or huddle_wait reports the end.
+ * Every function may be called from any thread, and none of them exits or aborts the process.
+ * Wherever a function takes options, NULL means the defaults.
  *
- * All ranks must issue a group's collectives in the same order. They take effect in that order, so
- * a call may use the buffers of one that is still pending in the same group.
+ * If `request` is NULL, a call blocks until it is done. Otherwise it returns at once and sets
+ * *request, and its buffers belong to Huddle until huddle_test or huddle_wait reports that it has
+ * ended.
+ *
+ * All ranks must issue a group's collectives in the same order. The collectives take effect in that
+ * order, so a call may use the buffers of an earlier call in the same group that is still pending.
  */
 #ifndef HUDDLE_HUDDLE_H_
 #define HUDDLE_HUDDLE_H_
@@ -20,70 +23,81 @@
 extern "C" {
 #endif
 
-/* One rank's place in a group. */
+/* One rank's handle to a group, like a communicator in MPI or NCCL. */
 typedef struct huddle_group huddle_group;
-/* An asynchronous call. */
+/* A handle to an asynchronous call. */
 typedef struct huddle_request huddle_request;
 
-/* Option structs only ever grow at the end. Start from the _INIT value, or zero the struct and set
- * struct_size. */
+/* Later releases may add fields at the end of an option struct. Initialise a struct with its _INIT
+ * value, or zero it and set struct_size. */
 
 typedef struct huddle_join_options {
   size_t struct_size;
-  /* With size 0, both come from the launcher's variables, such as RANK and WORLD_SIZE. */
+  /* This process's rank, and the number of ranks. If size is 0, both come from the launcher's
+   * environment variables, such as RANK and WORLD_SIZE. */
   int rank;
   int size;
-  /* Tells apart the groups that meet in one store, and shows in errors. NULL: "world". */
+  /* The group's name, which appears in errors and distinguishes the groups that join through one
+   * store. NULL means "world". */
   const char* name;
-  /* Where the ranks meet, as a URL. NULL: HUDDLE_STORE. */
+  /* The URL of the store through which the ranks find each other. NULL means the value of
+   * HUDDLE_STORE. */
   const char* store_url;
-  /* The limit for the join, and for calls that give none. 0: HUDDLE_TIMEOUT, in seconds, or else
-   * 30 minutes. Negative: no limit. */
+  /* The timeout of the join, and of calls that do not set their own. 0 means the value of
+   * HUDDLE_TIMEOUT, which is in seconds, or 30 minutes if that is not set. A negative value means
+   * no limit. */
   int64_t timeout_ms;
-  /* Used in place of store_url. The join holds a reference of its own for as long as it needs. */
+  /* A store to use instead of store_url. The join holds its own reference to the store for as long
+   * as it needs it. */
   huddle_store* store;
   /* HUDDLE_JOIN_ flags, which must be the same on every rank. */
   uint64_t flags;
-  /* The group's share of links and workers against the same user's other groups, from 1 to 1,000.
-   * Rank 0's counts. 0: HUDDLE_WEIGHT, or else 1. */
+  /* The group's share of the daemon's links and worker threads, relative to the same user's other
+   * groups, from 1 to 1,000. Only rank 0's value is used. 0 means the value of HUDDLE_WEIGHT, or 1
+   * if that is not set. */
   int64_t weight;
-  /* For a group of some of a job's ranks: the global rank of each member, in the group's order.
-   * Only ranks that pass the same list join each other, and errors give the global ranks. NULL: the
-   * ranks 0 to size - 1. */
+  /* For a group of only some of a job's ranks: the global rank of each member, in the group's
+   * order. Only ranks that pass the same list join each other, and errors also give the global
+   * ranks. NULL means the ranks 0 to size - 1. */
   const int* members;
 } huddle_join_options;
 
 #define HUDDLE_JOIN_OPTIONS_INIT \
   { sizeof(huddle_join_options), 0, 0, NULL, NULL, 0, NULL, 0, 0, NULL }
 
-/* Open the links between all of the group's nodes before the join returns, not at first use. */
+/* Open the connections between all of the group's nodes during the join, instead of at first
+ * use. */
 #define HUDDLE_JOIN_EAGER_LINKS 1
-/* Partial sums and products of bfloat16 cross the network as float32, as those of float16 do, and
- * are rounded once. */
+/* Send partial sums and products of bfloat16 between nodes as float32, so that the result is
+ * rounded only once. This is already the default for float16. */
 #define HUDDLE_JOIN_WIDE_PARTIALS 2
-/* Let any side of a network partition shrink the group, so that several may go on. */
+/* After a network partition, let every side shrink the group and go on, not only the majority. */
 #define HUDDLE_JOIN_ALLOW_MINORITY 4
-/* Partial sums and products of float16 cross the network as float16. That halves their bytes, but
- * each is rounded, and one may overflow though the result would not. */
+/* Send partial sums and products of float16 between nodes as float16 instead of float32. That
+ * halves the bytes sent, but each partial result is rounded, and may overflow even if the final
+ * result would not. */
 #define HUDDLE_JOIN_NARROW_PARTIALS 8
 
 typedef struct huddle_call_options {
   size_t struct_size;
-  /* When it runs out, the group fails. 0: the group's. Negative: no limit. For a collective that
-   * is queued behind others, it starts when its turn comes. */
+  /* The call's timeout. If it runs out, the whole group fails. 0 means the group's timeout, and a
+   * negative value means no limit. If a collective is queued behind others, its timeout starts when
+   * its turn comes. */
   int64_t timeout_ms;
-  /* This rank's factor under HUDDLE_PREMUL_SUM. Other ops ignore it. */
+  /* The factor by which HUDDLE_PREMUL_SUM multiplies this rank's input. Other ops ignore it. */
   double scale;
   huddle_algorithm algorithm;
-  /* The base of HUDDLE_ALGORITHM_BCUBE, from 2 to 1,024. 0: 4. Other algorithms ignore it. */
+  /* The base of HUDDLE_ALGORITHM_BCUBE, from 2 to 1,024. 0 means 4. Other algorithms ignore it. */
   int base;
-  /* For a binding that has found fault with its own caller's arguments: what they were, as in "a
-   * list of 3 tensors". Unless it is NULL, the call fails as one with a bad argument does: a
-   * collective on every rank, so that the next one pairs up rightly, and a send or a receive on
-   * this rank, as if it had not been made. Its other arguments are ignored. */
+  /* For language bindings, and otherwise NULL. A binding that finds its own caller's arguments
+   * invalid describes them here, as in "a list of 3 tensors". The call then ignores its other
+   * arguments and fails with a bad argument. A collective fails on every rank, so that the ranks'
+   * next calls still match each other. A send or a receive fails only on this rank, and has no
+   * other effect. */
   const char* mistake;
-  /* For buffers in GPU memory: a cudaStream_t or CUstream of their GPU. The call touches them only
-   * after the work that this stream holds now. NULL: the legacy default stream. */
+  /* For buffers in GPU memory: a cudaStream_t or CUstream on the same GPU. The call touches the
+   * buffers only after the work that is already queued on this stream. NULL means the legacy
+   * default stream. */
   void* stream;
   /* HUDDLE_CALL_ flags, which may differ between ranks. */
   uint64_t flags;
@@ -92,74 +106,84 @@ typedef struct huddle_call_options {
 #define HUDDLE_CALL_OPTIONS_INIT \
   { sizeof(huddle_call_options), 0, 1.0, HUDDLE_ALGORITHM_AUTO, 0, NULL, NULL, 0 }
 
-/* For a binding that blocks through huddle_wait, so that it can answer signals: the request will be
- * awaited next. A collective then wakes no thread, and may stand still until its request is first
- * awaited, tested, given a callback or freed. */
+/* Promises that the caller will wait for the request next. It is meant for a binding that
+ * implements a blocking call with huddle_wait, so that it can handle signals in between. With this
+ * flag a collective does not wake the background thread, so it may make no progress until its
+ * request is first waited for, tested, given a callback or freed. */
 #define HUDDLE_CALL_WAIT_FOLLOWS 1
 
 /* Groups */
 
-/* Returns once every rank has joined, and succeeds on all of them or on none. If a rank or node
- * dies in the last step, some ranks may get the error from their first call instead. Only ranks of
- * one job (HUDDLE_JOB) join each other. It starts a daemon if it finds none. */
+/* Joins a group, and returns once every rank has joined. The join succeeds on all ranks or on none,
+ * except that if a rank or a node dies in its last step, some ranks may get the error from their
+ * first call instead. Only ranks of the same job (see HUDDLE_JOB) join each other. If no daemon is
+ * running, this starts one. */
 HUDDLE_API huddle_status huddle_join(const huddle_join_options* options, huddle_group** group);
-/* Waits for this rank's pending calls, then frees the handle. A failed group can be left too.
- * Ranks that are still finishing the same calls, or that only send to each other, are not
- * disturbed. A process that exits leaves its groups without waiting. */
+/* Waits for this rank's pending calls, leaves the group and frees the handle. This works for a
+ * failed group too. It does not disturb ranks that are still finishing the same calls, or that go
+ * on sending to each other. A process that exits leaves its groups without waiting. */
 HUDDLE_API huddle_status huddle_leave(huddle_group* group);
-/* Fails the group on every rank, and returns once this rank's pending calls have ended, which
- * takes under a second. The group must still be left. */
+/* Fails the group on every rank, and returns once this rank's pending calls have ended, which takes
+ * less than a second. You must still call huddle_leave. */
 HUDDLE_API huddle_status huddle_abort(huddle_group* group);
-/* A collective of `parent` that needs no store. Ranks that pass the same color form a new group,
- * ranked by key and then by their rank in the parent. A negative color gives NULL. The new group
- * has the parent's timeout and flags, and lives on if the parent is left. NULL name: one is made
- * up. */
+/* Splits a group, like MPI_Comm_split. This is a collective call on `parent`, and needs no store.
+ * Ranks that pass the same color form a new group, in which they are ordered by key and then by
+ * their rank in the parent. A rank that passes a negative color gets NULL. The new group inherits
+ * the parent's timeout and flags, and keeps working after the parent is left. If `name` is NULL,
+ * Huddle generates one. */
 HUDDLE_API huddle_status huddle_split(huddle_group* parent, int color, int key, const char* name,
                                       huddle_group** group);
-/* Makes a new group of the ranks that are left, in their old order, and needs no store. It fails
- * `group` if that has not failed yet, and `group` must still be left.
+/* Makes a new group of the surviving ranks, in their old order, without using a store. If `group`
+ * has not failed yet, this fails it. You must still call huddle_leave on `group`.
  *
- * The survivors are the ranks that call this. It waits for those that are alive, up to the group's
- * timeout, but only 3 s for those that a timeout was blamed on. A rank that comes too late gets
- * HUDDLE_ERROR_RANK_LOST. One that dies meanwhile may be in the new group, which then fails and can
- * be shrunk in its turn. A huddle_abort of `group` ends the wait, and gives up this rank's place.
+ * The survivors are the ranks that call this function. It waits for the ranks that are alive for as
+ * long as the group's timeout, but only 3 s for a rank that was blamed for a timeout. A rank that
+ * calls it too late gets HUDDLE_ERROR_RANK_LOST. A rank that dies during the shrink may still be a
+ * member of the new group, which then fails and can be shrunk in turn. Calling huddle_abort on
+ * `group` ends the wait, and leaves this rank out of the new group.
  *
- * Only one side of a network partition goes on: the one that outnumbers the ranks of unknown fate,
- * or in a tie has the lowest rank. Ranks that are known to be dead do not count. Any other side
- * gets HUDDLE_ERROR_RANK_LOST, unless the group joined with HUDDLE_JOIN_ALLOW_MINORITY. */
+ * After a network partition, only one side goes on: the side that outnumbers the ranks that it
+ * cannot reach, or in a tie the side that has the lowest rank. Ranks that are known to be dead are
+ * not counted. Any other side gets HUDDLE_ERROR_RANK_LOST, unless the group joined with
+ * HUDDLE_JOIN_ALLOW_MINORITY. */
 HUDDLE_API huddle_status huddle_shrink(huddle_group* group, huddle_group** survivors);
-/* HUDDLE_OK, or why the group has failed, as its next call would say. It never waits. A rank that
- * leaves in good order does not fail the group. */
+/* Returns HUDDLE_OK, or, if the group has failed, the error that its next call would return. It
+ * never blocks. A rank that leaves normally does not make the group count as failed. */
 HUDDLE_API huddle_status huddle_check(huddle_group* group);
-/* Both return -1 for a NULL group. */
+/* This process's rank in the group, and the number of ranks. Both return -1 for a NULL group. */
 HUDDLE_API int huddle_rank(const huddle_group* group);
 HUDDLE_API int huddle_size(const huddle_group* group);
 
 /* Memory */
 
-/* Memory that the daemon uses in place, aligned to 64 bytes. It belongs to the process: any group
- * may use it, and it outlives the daemon. Calls take any other pointer too, and copy through it. */
+/* Allocates shared memory, aligned to 64 bytes, that the daemon can read and write in place. The
+ * memory belongs to the process: any group may use it, and it stays valid if the daemon exits.
+ * Calls also accept any other pointer, but then have to copy the data. */
 HUDDLE_API huddle_status huddle_alloc(size_t bytes, void** memory);
-/* Freeing memory that a call is using takes effect when the call ends. NULL is ignored. */
+/* Frees memory from huddle_alloc. If a pending call is using the memory, it is freed when that call
+ * ends. NULL is ignored. */
 HUDDLE_API huddle_status huddle_free(void* memory);
 
-/* Calls also take pointers into CUDA device memory, all of one GPU. Once a call has ended, work on
- * any stream sees its result. Daemons keep each allocation open until its groups are left, and
- * CUDA leaves it undefined to free it meanwhile. So call this before cudaFree: it returns when they
- * have closed the allocation that holds `memory`. Other pointers are ignored. */
+/* Makes the daemons close the GPU allocation that contains `memory`, and returns once they have.
+ * Call this before cudaFree. A pointer into any other memory is ignored.
+ *
+ * Calls accept pointers into CUDA device memory, as long as all of a call's GPU buffers are on one
+ * GPU. Once a call has ended, work on any stream sees its result. The daemon keeps an allocation
+ * open until the groups that used it are left, and CUDA does not define what happens if you free
+ * memory that another process has open. */
 HUDDLE_API huddle_status huddle_device_forget(const void* memory);
 
-/* Collectives on whole vectors of `count` elements. `in` and `out` are equal, or do not overlap. A
- * buffer that only the root has is ignored on the other ranks, and may be NULL there. No call
- * writes an input, unless it is also the output. Calls that only move data copy its bytes as they
- * are, so HUDDLE_UINT8 carries any type. */
+/* Collectives on whole vectors of `count` elements. `in` and `out` must either be equal or not
+ * overlap. A buffer that only the root needs is ignored on the other ranks, and may be NULL there.
+ * No call writes to its input, unless the input is also the output. Calls that only move data copy
+ * its bytes unchanged, so you can pass data of any type as HUDDLE_UINT8. */
 
 /* Gives every rank the same element-wise reduction of all ranks' inputs. */
 HUDDLE_API huddle_status huddle_allreduce(huddle_group* group, const void* in, void* out,
                                           size_t count, huddle_dtype dtype, huddle_op op,
                                           const huddle_call_options* options,
                                           huddle_request** request);
-/* The same, for the root's output alone. */
+/* Like huddle_allreduce, but only the root gets the result. */
 HUDDLE_API huddle_status huddle_reduce(huddle_group* group, const void* in, void* out, size_t count,
                                        huddle_dtype dtype, huddle_op op, int root,
                                        const huddle_call_options* options,
@@ -169,18 +193,20 @@ HUDDLE_API huddle_status huddle_broadcast(huddle_group* group, const void* in, v
                                           size_t count, huddle_dtype dtype, int root,
                                           const huddle_call_options* options,
                                           huddle_request** request);
-/* Ends once every rank has called it, and after this rank's earlier collectives. */
+/* Completes once every rank has called it, and this rank's earlier collectives have ended. */
 HUDDLE_API huddle_status huddle_barrier(huddle_group* group, const huddle_call_options* options,
                                         huddle_request** request);
 
-/* Collectives on blocks. A buffer with a block for each rank has them in rank order, without gaps.
- * Each block has `count` elements, or counts[rank] in the v forms, where every rank passes the same
- * counts and may free them when the function returns.
+/* Collectives on blocks. A block is the data that comes from one rank or goes to one rank. A buffer
+ * that has a block for every rank holds them in rank order, without gaps. Each block has `count`
+ * elements, or counts[rank] elements in the v forms. In the v forms every rank passes the same
+ * counts, and may free that array as soon as the function returns.
  *
- * Buffers may overlap in any way. That costs a copy of the input, unless the one block lies at this
- * rank's own place among the many. */
+ * The input and the output may overlap in any way. An overlap costs a copy of the input, unless the
+ * call is in place, which means that the buffer of one block is this rank's own block within the
+ * other buffer. */
 
-/* `out` gets every rank's one input block. */
+/* Gives every rank the input blocks of all ranks. */
 HUDDLE_API huddle_status huddle_allgather(huddle_group* group, const void* in, void* out,
                                           size_t count, huddle_dtype dtype,
                                           const huddle_call_options* options,
@@ -189,7 +215,7 @@ HUDDLE_API huddle_status huddle_allgatherv(huddle_group* group, const void* in, 
                                            const size_t* counts, huddle_dtype dtype,
                                            const huddle_call_options* options,
                                            huddle_request** request);
-/* The same, for the root's output alone. */
+/* Like huddle_allgather, but only the root gets the result. */
 HUDDLE_API huddle_status huddle_gather(huddle_group* group, const void* in, void* out, size_t count,
                                        huddle_dtype dtype, int root,
                                        const huddle_call_options* options,
@@ -198,7 +224,7 @@ HUDDLE_API huddle_status huddle_gatherv(huddle_group* group, const void* in, voi
                                         const size_t* counts, huddle_dtype dtype, int root,
                                         const huddle_call_options* options,
                                         huddle_request** request);
-/* Each rank gets its own block of the root's input. */
+/* Gives each rank its own block of the root's input. */
 HUDDLE_API huddle_status huddle_scatter(huddle_group* group, const void* in, void* out,
                                         size_t count, huddle_dtype dtype, int root,
                                         const huddle_call_options* options,
@@ -207,7 +233,7 @@ HUDDLE_API huddle_status huddle_scatterv(huddle_group* group, const void* in, vo
                                          const size_t* counts, huddle_dtype dtype, int root,
                                          const huddle_call_options* options,
                                          huddle_request** request);
-/* Each rank gets the reduction of its own block of every rank's input. */
+/* Gives rank i the element-wise reduction of block i of every rank's input. */
 HUDDLE_API huddle_status huddle_reduce_scatter(huddle_group* group, const void* in, void* out,
                                                size_t count, huddle_dtype dtype, huddle_op op,
                                                const huddle_call_options* options,
@@ -216,8 +242,8 @@ HUDDLE_API huddle_status huddle_reduce_scatterv(huddle_group* group, const void*
                                                 const size_t* counts, huddle_dtype dtype,
                                                 huddle_op op, const huddle_call_options* options,
                                                 huddle_request** request);
-/* Block j of rank i's input becomes block i of rank j's output. In the v form each rank has its own
- * counts, and rank i's in_counts[j] must equal rank j's out_counts[i]. */
+/* Block j of rank i's input becomes block i of rank j's output. In the v form each rank passes its
+ * own counts, and rank i's in_counts[j] must equal rank j's out_counts[i]. */
 HUDDLE_API huddle_status huddle_alltoall(huddle_group* group, const void* in, void* out,
                                          size_t count, huddle_dtype dtype,
                                          const huddle_call_options* options,
@@ -227,10 +253,11 @@ HUDDLE_API huddle_status huddle_alltoallv(huddle_group* group, const void* in, v
                                           huddle_dtype dtype, const huddle_call_options* options,
                                           huddle_request** request);
 
-/* Coalesced collectives: the result of one call for each tensor, as one operation. No tensor's
- * output may overlap another tensor. The array may be freed when the function returns. */
+/* Coalesced collectives. Each has the same result as one call for each tensor, but runs as a single
+ * operation. A tensor's output must not overlap any other tensor. The array of tensors may be freed
+ * as soon as the function returns. */
 
-/* The arguments that one call would have. */
+/* The buffers and the count that you would pass in a separate call for this tensor. */
 typedef struct huddle_tensor {
   const void* in;
   void* out;
@@ -261,70 +288,82 @@ HUDDLE_API huddle_status huddle_reduce_scatter_coalesced(
 
 /* Sparse tensors, in coordinate (COO) form */
 
-/* The first sparse_dims dimensions are indexed. Each entry holds a dense row of the others. */
+/* A tensor whose first sparse_dims dimensions are sparse, and whose other dense_dims dimensions are
+ * dense. Each entry has an index in every sparse dimension, and a row of values that covers the
+ * dense dimensions. */
 typedef struct huddle_sparse_tensor {
   size_t struct_size;
   size_t sparse_dims;
   size_t dense_dims;
-  /* sparse_dims + dense_dims of them, 64 at most. */
+  /* The size of each dimension. There are sparse_dims + dense_dims of them, and 64 at most. */
   const int64_t* sizes;
   size_t entries;
-  /* indices[d * entries + e] is entry e's place in dimension d, as in PyTorch. */
+  /* indices[d * entries + e] is the index of entry e in dimension d, as in PyTorch. */
   const int64_t* indices;
-  /* The entries' rows, one after another. */
+  /* The entries' rows of values, one after another. */
   const void* values;
 } huddle_sparse_tensor;
 
-/* Gives every rank the same sum (or HUDDLE_AVG) of tensors that have the same sizes and any number
- * of entries, in any order, with repeats. When the call succeeds, *out is set to a new tensor whose
- * entries are distinct and in row-major order; until then it is NULL, and `out` must stay valid.
- * Its indices and values are the caller's to change. */
+/* Gives every rank the same sum (or, with HUDDLE_AVG, average) of all ranks' tensors. The tensors
+ * must have the same sizes, but may have any number of entries, in any order and with repeated
+ * indices.
+ *
+ * When the call succeeds, *out is set to a new tensor whose entries are distinct and in row-major
+ * order. Until then *out is NULL, and `out` must stay valid. The caller may modify the result's
+ * indices and values. */
 HUDDLE_API huddle_status huddle_sparse_allreduce(huddle_group* group,
                                                  const huddle_sparse_tensor* in,
                                                  huddle_sparse_tensor** out, huddle_dtype dtype,
                                                  huddle_op op, const huddle_call_options* options,
                                                  huddle_request** request);
-/* Frees a result. NULL is ignored. */
+/* Frees a result of huddle_sparse_allreduce. NULL is ignored. */
 HUDDLE_API void huddle_sparse_free(huddle_sparse_tensor* tensor);
 
-/* Sending and receiving. A receive takes the oldest send from its source with its tag, and their
- * counts and dtypes must be equal. A send ends when it has been received. These calls are not
- * ordered with collectives or with each other, and a pending one holds up nothing else. */
+/* Sending and receiving. A receive matches the oldest send that has the same source and tag, and
+ * the two must have the same count and dtype. A send completes only when it has been received.
+ * Sends and receives are not otherwise ordered with each other or with collectives, and a pending
+ * one does not hold up any other call. */
 
 #define HUDDLE_ANY_SOURCE (-1)
 
 HUDDLE_API huddle_status huddle_send(huddle_group* group, const void* in, size_t count,
                                      huddle_dtype dtype, int destination, int64_t tag,
                                      const huddle_call_options* options, huddle_request** request);
-/* Unless `sender` is NULL, it is set to the sending rank when the call succeeds. */
+/* `source` is a rank or HUDDLE_ANY_SOURCE. If `sender` is not NULL, *sender is set to the sending
+ * rank when the call succeeds. */
 HUDDLE_API huddle_status huddle_recv(huddle_group* group, void* out, size_t count,
                                      huddle_dtype dtype, int source, int64_t tag, int* sender,
                                      const huddle_call_options* options, huddle_request** request);
 
-/* Requests. A call that returns an error at once sets *request to NULL. */
+/* Requests. If an asynchronous call returns an error at once, it sets *request to NULL. */
 
-/* Sets *done, and returns the call's status once it has ended. Until then it returns HUDDLE_OK. */
+/* Sets *done to whether the call has ended, without blocking. Returns the call's status if it has
+ * ended, and HUDDLE_OK if it is still pending. */
 HUDDLE_API huddle_status huddle_test(huddle_request* request, int* done);
-/* Returns the call's status, or HUDDLE_PENDING if timeout_ms runs out first. Negative: no limit. */
+/* Waits for the call to end, and returns its status. Returns HUDDLE_PENDING if timeout_ms runs out
+ * first, in which case the call goes on. A negative timeout means no limit. */
 HUDDLE_API huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms);
-/* Has callback(context) called once, when the call has ended, even if the request is freed first.
- * It runs here if the call has ended already, and otherwise on any thread that is inside Huddle. It
- * must return promptly and call no Huddle function: use it to wake a thread or an event loop. A
- * pending call takes one callback. */
+/* Arranges for callback(context) to be called once, when the call has ended, even if the request is
+ * freed before then. If the call has already ended, the callback runs before this function returns.
+ * Otherwise it runs on any thread that is executing Huddle's code. It must return promptly and must
+ * not call any Huddle function, so use it only to wake a thread or an event loop. A pending call
+ * can have only one callback. */
 HUDDLE_API huddle_status huddle_notify(huddle_request* request, void (*callback)(void* context),
                                        void* context);
-/* Frees the handle, which every request needs. A pending call still completes. If the call fails,
- * and neither huddle_test nor huddle_wait has said so, the group fails, so that the program does
- * not go on with an output that was never written. */
+/* Frees the handle. Every request must be freed, even after a wait. A call that is still pending
+ * runs to completion. If the call fails, and neither huddle_test nor huddle_wait has returned its
+ * error, the whole group fails, so that the program does not go on with an output that was never
+ * written. */
 HUDDLE_API void huddle_request_free(huddle_request* request);
 
 /* Errors */
 
-/* This thread's last failure, in words. Valid until its next failure. */
+/* The message of this thread's most recent failure. It stays valid until the thread's next
+ * failure. */
 HUDDLE_API const char* huddle_last_error(void);
-/* The rank that this thread's last failure blames, or -1. */
+/* The rank at fault in this thread's most recent failure, or -1 if no rank was at fault. */
 HUDDLE_API int huddle_last_culprit(void);
-/* A short name, such as "timeout". */
+/* A short name for a status, such as "timeout". */
 HUDDLE_API const char* huddle_status_name(huddle_status status);
 /* The library's release, such as "0.1.0". */
 HUDDLE_API const char* huddle_version(void);

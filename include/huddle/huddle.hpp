@@ -1,4 +1,4 @@
-// Huddle for C++20: the C API of <huddle/huddle.h> with owners, ranges and exceptions.
+// Huddle for C++20: the C API of <huddle/huddle.h> with RAII, ranges and exceptions.
 //
 //   huddle::Group group = huddle::Group::join();
 //   std::vector<float> gradients = ...;

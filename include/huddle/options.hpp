@@ -13,29 +13,29 @@ namespace huddle {
 /// A timeout that never runs out.
 inline constexpr std::chrono::milliseconds kForever{-1};
 
-/// As huddle_join_options. Zero and empty mean the default.
+/// See huddle_join_options for the fields. A field that is zero or empty takes its default.
 struct JoinOptions {
   int rank = 0;
   int size = 0;
   std::string name{};
   std::string store_url{};
   std::chrono::milliseconds timeout{0};
-  /// Used in place of store_url.
+  /// A store to use instead of store_url.
   Store store{};
-  /// HUDDLE_JOIN_EAGER_LINKS.
+  /// Sets HUDDLE_JOIN_EAGER_LINKS.
   bool eager_links = false;
-  /// HUDDLE_JOIN_WIDE_PARTIALS.
+  /// Sets HUDDLE_JOIN_WIDE_PARTIALS.
   bool wide_partials = false;
   int weight = 0;
-  /// HUDDLE_JOIN_ALLOW_MINORITY.
+  /// Sets HUDDLE_JOIN_ALLOW_MINORITY.
   bool allow_minority = false;
-  /// HUDDLE_JOIN_NARROW_PARTIALS.
+  /// Sets HUDDLE_JOIN_NARROW_PARTIALS.
   bool narrow_partials = false;
-  /// Unless it is empty, it has `size` entries.
+  /// The global rank of each member. It must be empty or have `size` entries.
   std::vector<int> members{};
 };
 
-/// As huddle_call_options.
+/// See huddle_call_options for the fields.
 struct CallOptions {
   std::chrono::milliseconds timeout{0};
   double scale = 1;

@@ -1,4 +1,4 @@
-// Owners of asynchronous calls.
+// RAII handles for asynchronous calls.
 #pragma once
 
 #include <atomic>
@@ -24,16 +24,16 @@ class Caller;
 
 }  // namespace detail
 
-/// An asynchronous call. Declare it after its buffers: destroying it or assigning to it waits for
-/// the call, so that Huddle never touches memory that has gone out of scope. If the call has
-/// failed and nothing has thrown its error, that aborts the group, so that the program does not go
-/// on with an output that was never written.
+/// A handle to an asynchronous call. Destroying it or assigning to it waits for the call, so that
+/// Huddle never touches memory that has gone out of scope. Declare it after the call's buffers. If
+/// the call has failed and its error has never been thrown, destroying the request aborts the
+/// group, so that the program does not go on with an output that was never written.
 ///
-/// An exception must not hang on a call that its peers may never make. So a request destroyed by
-/// one waits two seconds, and then aborts the group.
+/// While an exception is unwinding the stack, the other ranks may never make the call. The
+/// destructor then waits only two seconds before it aborts the group.
 class [[nodiscard]] Request {
  public:
-  /// Has no call, and so has ended.
+  /// A request without a call, which counts as having ended.
   Request() = default;
   Request(Request&& other) noexcept
       : handle_(std::exchange(other.handle_, nullptr)),
@@ -51,7 +51,7 @@ class [[nodiscard]] Request {
     const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_birth_;
     const huddle_status status =
         huddle_wait(handle_, is_unwinding ? kPatienceMs : kForever.count());
-    // Any other failure shows in the group's next collective.
+    // Any other error has already failed the group, so its next collective reports the error.
     const bool leaves_group_usable = status == HUDDLE_ERROR_ARGUMENT ||
                                      status == HUDDLE_ERROR_QUOTA || status == HUDDLE_ERROR_DEVICE;
     if (status == HUDDLE_PENDING || (leaves_group_usable && !has_thrown_ && !is_unwinding)) {
@@ -61,9 +61,10 @@ class [[nodiscard]] Request {
     huddle_request_free(handle_);
   }
 
-  // These three throw the call's error once it has failed, each time that they are asked.
+  // If the call has failed, test, wait and wait_for throw its error every time that they are
+  // called.
 
-  /// Whether the call has ended.
+  /// Returns whether the call has ended, without blocking.
   [[nodiscard]] bool test() const {
     int done = 1;
     if (handle_ != nullptr) check(huddle_test(handle_, &done));
@@ -72,8 +73,8 @@ class [[nodiscard]] Request {
   void wait() const {
     if (handle_ != nullptr) check(huddle_wait(handle_, kForever.count()));
   }
-  /// False if the time runs out first, in which case the call goes on. As in the standard library,
-  /// a negative time has run out already.
+  /// Returns false if the timeout runs out first, in which case the call goes on. As in the
+  /// standard library, and unlike in the C API, a negative timeout has already run out.
   [[nodiscard]] bool wait_for(std::chrono::milliseconds timeout) const {
     if (handle_ == nullptr || timeout.count() <= 0) return test();
     const huddle_status status = huddle_wait(handle_, timeout.count());
@@ -82,7 +83,7 @@ class [[nodiscard]] Request {
     return true;
   }
 
-  /// As huddle_notify: `callback` must return promptly, throw nothing and call nothing of Huddle's.
+  /// See huddle_notify. `callback` must return promptly, must not throw, and must not call Huddle.
   void notify(std::function<void()> callback) const {
     if (handle_ == nullptr) return callback();
     using Callback = std::function<void()>;
@@ -94,7 +95,8 @@ class [[nodiscard]] Request {
     std::ignore = owner.release();
   }
 
-  /// Lets the call finish unwatched. Memory other than a Buffer must last until it has.
+  /// Gives up the handle, and lets the call finish in the background. Any of its buffers that is
+  /// not a Buffer must stay valid until the call has ended.
   void detach() noexcept { huddle_request_free(std::exchange(handle_, nullptr)); }
 
  private:
@@ -113,11 +115,12 @@ class [[nodiscard]] Request {
   int exceptions_at_birth_ = std::uncaught_exceptions();
 };
 
-/// A Request whose call has a result. It cannot be detached, since the call writes into it.
+/// A Request for a call that returns a result. It cannot be detached, because the call writes its
+/// result into this object.
 template <class T>
 class [[nodiscard]] Future {
  public:
-  /// Has no call and no result.
+  /// A future without a call or a result.
   Future() = default;
   Future(Future&&) noexcept = default;
   Future& operator=(Future other) noexcept {
@@ -133,7 +136,7 @@ class [[nodiscard]] Future {
   }
   void notify(std::function<void()> callback) const { request_.notify(std::move(callback)); }
 
-  /// Waits, and hands the result over, once.
+  /// Waits for the call, and returns its result. This can be done only once.
   T get() {
     wait();
     const std::unique_ptr<T> result = std::move(result_);
@@ -145,7 +148,7 @@ class [[nodiscard]] Future {
   template <detail::Mode>
   friend class detail::Caller;
 
-  /// Declared first, so that it outlasts the call.
+  /// This is declared before request_, so that it is destroyed only after the call has ended.
   std::unique_ptr<T> result_;
   Request request_;
 };

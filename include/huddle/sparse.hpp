@@ -18,7 +18,7 @@ class Calls;
 
 namespace detail {
 
-/// The elements in one entry: the product of the dense sizes.
+/// The number of elements in one entry, which is the product of the dense dimensions' sizes.
 inline std::size_t row_length(std::span<const std::int64_t> sizes, std::size_t sparse_dims) {
   std::size_t length = 1;
   for (const std::int64_t size : sizes.subspan(std::min(sparse_dims, sizes.size()))) {
@@ -29,15 +29,15 @@ inline std::size_t row_length(std::span<const std::int64_t> sizes, std::size_t s
 
 }  // namespace detail
 
-/// As huddle_sparse_tensor, in memory that is someone else's.
+/// A view of a sparse tensor, which does not own its memory. See huddle_sparse_tensor.
 template <class T>
 struct SparseView {
-  /// The dimensions after these are dense.
+  /// The number of leading dimensions that are sparse. The others are dense.
   std::size_t sparse_dims = 1;
   std::span<const std::int64_t> sizes{};
-  /// indices[d * entries() + e] is entry e's place in dimension d.
+  /// indices[d * entries() + e] is the index of entry e in dimension d.
   std::span<const std::int64_t> indices{};
-  /// The entries' rows, one after another.
+  /// The entries' rows of values, one after another.
   std::span<const T> values{};
 
   std::size_t entries() const noexcept {
@@ -50,7 +50,7 @@ struct SparseView {
 template <class T>
 class SparseTensor {
  public:
-  /// Has no dimensions and no entries.
+  /// An empty tensor, with no dimensions and no entries.
   SparseTensor() = default;
   SparseTensor(SparseTensor&& other) noexcept : tensor_(std::exchange(other.tensor_, nullptr)) {}
   SparseTensor& operator=(SparseTensor other) noexcept {

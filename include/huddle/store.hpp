@@ -14,13 +14,13 @@
 
 namespace huddle {
 
-/// A reference to a store. Copies share it, and it lives until the last of them is gone. A negative
-/// timeout is no limit.
+/// A reference to a store. Copies refer to the same store, which exists until the last of them is
+/// destroyed. A negative timeout means no limit.
 class Store {
  public:
   /// Refers to no store.
   Store() = default;
-  /// Adds a reference of its own.
+  /// Adds its own reference to `handle`, and does not take over the caller's.
   explicit Store(huddle_store* handle) noexcept : handle_(handle) { huddle_store_retain(handle_); }
   Store(const Store& other) noexcept : Store(other.handle_) {}
   Store(Store&& other) noexcept : handle_(std::exchange(other.handle_, nullptr)) {}
@@ -54,7 +54,7 @@ class Store {
   void set(const std::string& key, std::string_view value) const {
     detail::check(huddle_store_set(handle_, key.c_str(), value.data(), value.size()));
   }
-  /// Nothing if the time runs out.
+  /// Waits for the key's value. Returns std::nullopt if the timeout runs out first.
   std::optional<std::string> wait_get(const std::string& key,
                                       std::chrono::milliseconds timeout) const {
     void* value = nullptr;
@@ -71,7 +71,7 @@ class Store {
   }
 
   std::string url() const { return huddle_store_url(handle_); }
-  /// For the C API. The reference stays this object's.
+  /// The handle, for use with the C API. This object keeps its reference.
   huddle_store* handle() const noexcept { return handle_; }
 
  private:

@@ -19,8 +19,9 @@
 
 namespace huddle::detail {
 
-/// One call, from the check of its lengths until it has been issued. Each `function` is the C
-/// API's, and `rest` is what that takes after the dtype: an op, a root, both or neither.
+/// Checks the lengths of one call's ranges, and issues the call. In each method, `function` is a
+/// function of the C API, and `rest` is the arguments that it takes after the dtype: an op, a root,
+/// both or neither.
 template <Mode kMode>
 class Caller {
  public:
@@ -81,10 +82,11 @@ class Caller {
     return issue(function, tensors.data(), tensors.size(), kUnit<T>, rest...);
   }
 
-  /// `arguments` are those between the group and the options.
+  /// Calls `function`. `arguments` are the ones that it takes between the group and the options.
   Done issue(auto function, auto... arguments) {
     if (!lengths_.fault().empty()) {
-      // The call must fail on every rank, or their call would pair with this rank's next one.
+      // The call must fail on every rank. Otherwise the other ranks' call would be matched with
+      // this rank's next one. So issue it with arguments that the C API rejects.
       huddle_request* rejected = nullptr;
       function(group_.get(), spoiled(arguments)..., &options_, &rejected);
       huddle_request_free(rejected);
@@ -103,7 +105,8 @@ class Caller {
     }
   }
 
-  /// `start` issues a call that writes the T that it is given.
+  /// Returns the result of a call, or a Future of it. `start` must issue a call that writes its
+  /// result to the T that `start` is given.
   template <class T>
   static Result<T> produce(const auto& start) {
     Result<T> result{};
@@ -117,7 +120,7 @@ class Caller {
   }
 
  private:
-  /// Counts of one, with nothing to count, which every collective rejects.
+  /// Replaces every count with 1 and every pointer with null, which every collective rejects.
   template <class Argument>
   static Argument spoiled(Argument argument) {
     if constexpr (std::is_pointer_v<Argument>) return nullptr;
@@ -144,7 +147,7 @@ class Caller {
   const char* name_;
   huddle_call_options options_;
   Lengths lengths_;
-  /// Which part of the call has the wrong length, if it has several.
+  /// For a coalesced call, the words that say which tensor has the wrong length.
   std::string subject_;
 };
 

@@ -17,7 +17,7 @@ inline std::size_t saturating_product(std::size_t left, std::size_t right) {
   return right != 0 && left > kTooLong / right ? kTooLong : left * right;
 }
 
-/// What this rank's input or output holds. A vector counts as one block.
+/// How many blocks this rank's input or output holds. A whole vector counts as one block.
 enum class Holds { kNothing, kOneBlock, kAllBlocks };
 
 struct Sides {
@@ -25,18 +25,18 @@ struct Sides {
   Holds out;
 };
 
-/// One call's checks, of which it remembers the first that fails.
+/// Checks the lengths of one call, and remembers the first check that fails.
 class Lengths {
  public:
   explicit Lengths(const huddle_group* group)
       : rank_(static_cast<std::size_t>(huddle_rank(group))),
         ranks_(group != nullptr ? static_cast<std::size_t>(huddle_size(group)) : 0) {}
 
-  /// What the rank passed, in words. Empty if all is well.
+  /// A description of the wrong length that the rank passed, or empty if all checks have passed.
   const std::string& fault() const { return fault_; }
 
   bool expect(const char* what, std::size_t length, std::size_t needed) {
-    // With no group there is nothing to compare with, and the C API has the better complaint.
+    // Without a group there is no size to compare with, and the C API gives a better error.
     if (ranks_ == 0) return false;
     if (length != needed && fault_.empty()) {
       fault_ = std::string(what) + " of length " + std::to_string(length) +
@@ -45,7 +45,7 @@ class Lengths {
     return length == needed;
   }
 
-  /// For blocks of equal length, which it returns.
+  /// Checks a call whose blocks all have the same length, and returns that length.
   std::size_t even(Sides sides, std::size_t in, std::size_t out) {
     std::size_t block = sides.in == Holds::kOneBlock ? in : out;
     if (sides.in == Holds::kAllBlocks && sides.out == Holds::kAllBlocks && ranks_ != 0) {
@@ -57,7 +57,7 @@ class Lengths {
     return block;
   }
 
-  /// For one side of a call whose blocks have the lengths in `counts`.
+  /// Checks the input or the output of a call whose blocks have the lengths in `counts`.
   void uneven(const char* what, Holds holds, std::size_t length,
               std::span<const std::size_t> counts) {
     if (!expect("a list of counts", counts.size(), ranks_)) return;

@@ -1,4 +1,4 @@
-// Which ranges a call takes, and how their elements travel.
+// Concepts for the ranges that a call accepts, and the dtype in which their elements are sent.
 #pragma once
 
 #include <concepts>
@@ -18,7 +18,8 @@ template <class T>
 concept Number = dtype_of<T>
 != huddle_dtype();
 
-/// An element with no dtype travels as kUnits bytes.
+/// An element of type T is sent as kUnits<T> values of the dtype kUnit<T>. A type that has no dtype
+/// is sent as bytes.
 template <class T>
 inline constexpr huddle_dtype kUnit = Number<T> ? dtype_of<T> : HUDDLE_UINT8;
 template <class T>
@@ -30,7 +31,8 @@ concept Alike = std::same_as<T, U> ||(Number<T>&& dtype_of<T> == dtype_of<U>);
 template <class Range>
 concept Writable = !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<Range>>>;
 
-/// A temporary container would be gone before an asynchronous call ends.
+/// Rejects a temporary container in an asynchronous call, because it would be destroyed before the
+/// call ends.
 template <class Range, Mode kMode>
 concept Lasting = kMode == Mode::kBlocking || std::ranges::borrowed_range<Range>;
 
@@ -44,12 +46,13 @@ concept Output = Input<Range, kMode> && Writable<Range> && Alike<Element<Range>,
 template <class Range, Mode kMode>
 concept Numbers = Input<Range, kMode> && Number<Element<Range>>;
 
-// The same for lists of tensors, which are ranges of ranges.
+// The same concepts for lists of tensors, which are ranges of ranges.
 
 template <class List>
 using Tensor = std::ranges::range_reference_t<List>;
 
-/// A list may be a temporary if its tensors are only views. It may not make containers on demand.
+/// A list may be a temporary if its tensors are only views. It must not be a range that creates
+/// containers on demand, because those would be destroyed before the call uses them.
 template <class List, Mode kMode>
 concept Inputs = std::ranges::forward_range<List> && Input<Tensor<List>, Mode::kAsync> &&
     (Lasting<List, kMode> || std::ranges::borrowed_range<Element<List>>);
