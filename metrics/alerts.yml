@@ -9,11 +9,13 @@ groups:
           summary: 'A collective of group "{{ $labels.group }}" has been pending for {{ $value | humanizeDuration }}.'
           description: Run `huddle status` on one of its nodes to see which ranks are missing.
 
-      # A rank's own node knows its lateness in full, and other nodes only in part.
+      # A rank's own node reports all of its lateness, and other nodes report only a part of it, so
+      # take the maximum over the nodes.
       - record: rank:huddle_rank_lateness_seconds:rate5m
         expr: max by (group, group_id, uid, rank) (rate(huddle_rank_lateness_seconds_total[5m]))
 
-      # When all ranks are late but one, that one is early, and nobody is a straggler.
+      # A straggler must also be well above its group's mean. If all ranks but one are late, that
+      # one is merely early, and no rank is a straggler.
       - alert: HuddleStraggler
         expr: >-
           rank:huddle_rank_lateness_seconds:rate5m > 0.1
