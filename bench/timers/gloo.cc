@@ -1,6 +1,7 @@
-// The setting "default" is gloo::allreduce, which PyTorch calls. The others name one of Gloo's
-// algorithm classes, which is set up once for each buffer. After "polling " it runs on sockets
-// that the caller polls, with no I/O thread between. PyTorch cannot use that mode.
+// Times Gloo. The setting "default" uses gloo::allreduce, which is what PyTorch calls. The other
+// settings name one of Gloo's algorithm classes, which is set up once for each buffer. With the
+// prefix "polling ", the calling thread polls the sockets itself, with no I/O thread in between.
+// PyTorch cannot use that mode.
 #include <gloo/allreduce.h>
 #include <gloo/allreduce_halving_doubling.h>
 #include <gloo/allreduce_ring.h>
@@ -64,8 +65,9 @@ class Gloo : public Library {
   }
 
  private:
-  /// The classes fit a socket's buffer to its largest message so far. One that fits 4 KiB stalls
-  /// each polled call for 40 ms, which a job with any larger tensor would never see.
+  /// Gloo's algorithm classes size a socket's buffer for the largest message so far. A buffer sized
+  /// for 4 KiB stalls each polled call for 40 ms. A real job would not see that once it had sent
+  /// any larger tensor, so send one first.
   void widen_sockets() {
     std::vector<float> values(256 << 10);
     gloo::AllreduceRing<float>(context_, {values.data()}, static_cast<int>(values.size())).run();

@@ -1,4 +1,4 @@
-// The setting is the kind of memory: "shared" or "private".
+// Times Huddle. The setting is the kind of memory: "shared" (from huddle_alloc) or "private".
 #include <huddle/huddle.hpp>
 
 #include "bench/timers/library.h"

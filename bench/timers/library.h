@@ -12,11 +12,11 @@ namespace huddle::bench {
 struct Assignment {
   int rank = 0;
   int size = 0;
-  /// Where the ranks may meet.
+  /// A directory that all ranks share, through which they can find each other.
   std::string directory;
-  /// Its own address, for a library that needs telling.
+  /// This rank's IP address, for a library that has to be told it.
   std::string address;
-  /// Which of its library's settings to use.
+  /// Which of the library's settings to use.
   std::string setting;
 };
 
@@ -25,11 +25,12 @@ class Library {
  public:
   virtual ~Library() = default;
 
-  /// Its name and release.
+  /// The library's name and release.
   virtual std::string version() const = 0;
-  /// The next calls' buffer. By default it is ordinary memory, aligned to a cache line.
+  /// Allocates the buffer for the following calls. By default it is ordinary memory, aligned to a
+  /// cache line.
   virtual std::span<float> allocate(std::size_t count);
-  /// The call that is timed: a sum, in place.
+  /// The call that is timed: an in-place sum.
   virtual void allreduce(std::span<float> values) = 0;
   virtual void barrier() = 0;
 
@@ -37,7 +38,7 @@ class Library {
   std::vector<float> memory_;
 };
 
-/// Each program links one definition.
+/// Joins the other ranks. Each timer program links its own definition of this function.
 std::unique_ptr<Library> join(const Assignment& assignment);
 
 }  // namespace huddle::bench

@@ -2,8 +2,9 @@
 //
 //   time_LIBRARY DIRECTORY ADDRESS SETTING
 //
-// It writes the library's version to the pipe DIRECTORY/RANK.times. Then it sleeps until it gets a
-// line "KIND BYTES WARMUP CALLS" from DIRECTORY/RANK.orders, and answers with one of microseconds.
+// It first writes the library's version to the pipe DIRECTORY/RANK.times. Then, for each line
+// "KIND BYTES WARMUP CALLS" that it reads from the pipe DIRECTORY/RANK.orders, it makes those calls
+// and writes a line with their times in microseconds. It sleeps while it waits for a line.
 #include <cstdio>
 #include <fstream>
 #include <optional>
@@ -41,7 +42,7 @@ class Sum : public cli::Trial {
   cli::Pattern input_;
   cli::Pattern result_;
   std::span<float> values_;
-  /// Over all rounds, so that no input repeats the last.
+  /// Counts the calls of all rounds, so that no call has the same input as the one before it.
   std::uint64_t calls_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// MPI's default error handler ends the job, so no return value needs a look.
+// Times an MPI. MPI's default error handler ends the job, so return values need no checking.
 #include <mpi.h>
 
 #include <array>

@@ -1,4 +1,5 @@
-// A floor: two ranks swap segments over one loopback connection that they poll, and add them up.
+// The socket floor: a minimal allreduce that shows how fast loopback TCP can be. Two ranks exchange
+// segments over one connection that they busy-poll, and add them up.
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -53,8 +54,8 @@ class SocketFloor : public Library {
   void allreduce(std::span<float> values) override {
     const std::span<std::byte> bytes = std::as_writable_bytes(values);
     if (bytes.size() <= kSegment / 2) {
-      trade(bytes, std::span(theirs_).first(bytes.size()));
-      add_theirs(bytes);
+      send_and_receive(bytes, std::span(received_).first(bytes.size()));
+      add_received(bytes);
       return;
     }
     // Each rank sums one half.
@@ -62,46 +63,50 @@ class SocketFloor : public Library {
     const auto other = bytes.subspan((1 - rank_) * bytes.size() / 2, bytes.size() / 2);
     for (std::size_t at = 0; at < own.size(); at += kSegment) {
       const std::size_t size = std::min(kSegment, own.size() - at);
-      trade(other.subspan(at, size), std::span(theirs_).first(size));
-      add_theirs(own.subspan(at, size));
-      trade(own.subspan(at, size), other.subspan(at, size));
+      send_and_receive(other.subspan(at, size), std::span(received_).first(size));
+      add_received(own.subspan(at, size));
+      send_and_receive(own.subspan(at, size), other.subspan(at, size));
     }
   }
 
-  void barrier() override { trade(std::array{std::byte{}}, std::span(theirs_).first(1)); }
+  void barrier() override {
+    send_and_receive(std::array{std::byte{}}, std::span(received_).first(1));
+  }
 
  private:
   static constexpr std::size_t kSegment = 512 << 10;
 
-  static std::size_t moved(ssize_t result) {
+  static std::size_t bytes_transferred(ssize_t result) {
     if (result > 0) return static_cast<std::size_t>(result);
     if (result < 0 && errno == EAGAIN) return 0;
     throw std::runtime_error("the other rank has gone");
   }
 
-  void add_theirs(std::span<std::byte> own) {
-    const std::array<const std::byte*, 2> sources{own.data(), theirs_.data()};
+  void add_received(std::span<std::byte> own) {
+    const std::array<const std::byte*, 2> sources{own.data(), received_.data()};
     const std::array results{own.data()};
     kernels::run({.sources = sources, .destinations = results}, 0, own.size() / sizeof(float));
   }
 
-  void trade(std::span<const std::byte> out, std::span<std::byte> in) {
+  void send_and_receive(std::span<const std::byte> out, std::span<std::byte> in) {
     const int fd = socket_.get();
     while (!out.empty() || !in.empty()) {
       if (!out.empty()) {
-        out = out.subspan(moved(send(fd, out.data(), out.size(), MSG_DONTWAIT | MSG_NOSIGNAL)));
+        out = out.subspan(
+            bytes_transferred(send(fd, out.data(), out.size(), MSG_DONTWAIT | MSG_NOSIGNAL)));
       }
-      // Unlike recv, this takes no lock that the arriving data needs.
+      // Poll before calling recv, because recv takes a socket lock that the arriving data also
+      // needs.
       pollfd input{fd, POLLIN, 0};
       if (!in.empty() && poll(&input, 1, 0) > 0) {
-        in = in.subspan(moved(recv(fd, in.data(), in.size(), MSG_DONTWAIT)));
+        in = in.subspan(bytes_transferred(recv(fd, in.data(), in.size(), MSG_DONTWAIT)));
       }
     }
   }
 
   const std::size_t rank_;
   const Descriptor socket_;
-  std::vector<std::byte> theirs_ = std::vector<std::byte>(kSegment);
+  std::vector<std::byte> received_ = std::vector<std::byte>(kSegment);
 };
 
 }  // namespace
