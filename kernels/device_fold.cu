@@ -11,7 +11,7 @@ template <class In, class Operation, class Out>
 class Loop {
  public:
   /// Neighbouring threads take neighbouring elements, and the grid strides over the rest.
-  __device__ static void run(const Pass& pass) {
+  __device__ static void run(const KernelArgs& pass) {
     const std::size_t thread = std::size_t{blockIdx.x} * blockDim.x + threadIdx.x;
     const std::size_t threads = std::size_t{gridDim.x} * blockDim.x;
 #pragma unroll 1
@@ -35,7 +35,7 @@ class Loop {
  private:
   using Value = typename In::Value;
 
-  __device__ static Value load(const Pass& pass, std::size_t source, std::size_t at) {
+  __device__ static Value load(const KernelArgs& pass, std::size_t source, std::size_t at) {
     const auto* elements = reinterpret_cast<const typename In::Stored*>(pass.sources[source]);
     const Value value = In::template load<OneLane>(elements[at]);
     if constexpr (std::is_same_v<Operation, Add>) {
@@ -48,7 +48,7 @@ class Loop {
 }  // namespace
 
 extern "C" __global__ void huddle_fold(const __grid_constant__ DeviceFold fold) {
-  Pass pass = fold.pass;
+  KernelArgs pass = fold.pass;
   pass.sources = fold.sources;
   pass.destinations = fold.destinations;
   if (pass.scales != nullptr) pass.scales = fold.scales;

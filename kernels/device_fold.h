@@ -15,7 +15,7 @@ inline constexpr const char* kDeviceFoldName = "huddle_fold";
 /// The kernel's one parameter. Each buffer is aligned to its element.
 struct DeviceFold {
   /// Its arrays are those below, whatever its pointers say. Only whether `scales` is null counts.
-  Pass pass;
+  KernelArgs pass;
   const std::byte* sources[kMaxDeviceBuffers];
   std::byte* destinations[kMaxDeviceBuffers];
   double scales[kMaxDeviceBuffers];

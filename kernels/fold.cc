@@ -73,7 +73,7 @@ bool inputs_are_partials(const Reduction& reduction) {
   return !partials_are_wide(reduction) && reduction.op != HUDDLE_PREMUL_SUM;
 }
 
-Pass pass_of(const Fold& fold, std::size_t begin, std::size_t end) {
+KernelArgs pass_of(const Fold& fold, std::size_t begin, std::size_t end) {
   const Reduction& reduction = fold.reduction;
   const bool wide = partials_are_wide(reduction);
   const bool starts = fold.from == Form::kElements;

@@ -23,7 +23,7 @@ namespace {
 template <template <class In, class Operation, class Out> class Loop>
 class Select {
  public:
-  HUDDLE_SELECT_FUNCTION static void run(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void run(const KernelArgs& pass) {
     switch (pass.dtype) {
       case HUDDLE_FLOAT16:
         return floats<Float16>(pass);
@@ -67,12 +67,12 @@ class Select {
   }
 
   template <class Format, class Operation>
-  HUDDLE_SELECT_FUNCTION static void same_width(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void same_width(const KernelArgs& pass) {
     Loop<Format, Operation, Format>::run(pass);
   }
 
   template <class Format, class Operation>
-  HUDDLE_SELECT_FUNCTION static void either_width(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void either_width(const KernelArgs& pass) {
     using Wide = Native<typename Format::Value>;
     if (pass.wide_sources && pass.wide_destinations) return same_width<Wide, Operation>(pass);
     if (pass.wide_sources) return Loop<Wide, Operation, Format>::run(pass);
@@ -81,7 +81,7 @@ class Select {
   }
 
   template <class Format>
-  HUDDLE_SELECT_FUNCTION static void floats(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void floats(const KernelArgs& pass) {
     switch (pass.op) {
       case HUDDLE_SUM:
       case HUDDLE_AVG:
@@ -99,7 +99,7 @@ class Select {
   }
 
   template <class T, class Sum>
-  HUDDLE_SELECT_FUNCTION static void integers(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void integers(const KernelArgs& pass) {
     using Wrapping = Native<std::make_unsigned_t<T>>;
     switch (pass.op) {
       case HUDDLE_SUM:
@@ -123,7 +123,7 @@ class Select {
     undefined();
   }
 
-  HUDDLE_SELECT_FUNCTION static void bools(const Pass& pass) {
+  HUDDLE_SELECT_FUNCTION static void bools(const KernelArgs& pass) {
     switch (pass.op) {
       case HUDDLE_SUM:
       case HUDDLE_MAX:

@@ -22,9 +22,9 @@ constexpr std::size_t kPrefetchDistance = 1024;
 template <class In, class Operation, class Out>
 class Loop {
  public:
-  [[gnu::noinline]] static void run(const Pass& shared) {
+  [[gnu::noinline]] static void run(const KernelArgs& shared) {
     // Stores through byte pointers could alias the original, and would force it to be reread.
-    const Pass pass = shared;
+    const KernelArgs pass = shared;
     std::size_t at = pass.begin;
     // Integer AVG is bound by its division, for which there is no vector instruction.
     if constexpr (!kIsIntegerAverage) {
@@ -49,10 +49,10 @@ class Loop {
   /// The commonest shapes. With the counts constant, the loops over buffers vanish and the pointers
   /// stay in registers.
   template <class Lanes, std::size_t kDestinations>
-  [[gnu::always_inline]] static std::size_t fold_pair(const Pass& pass) {
+  [[gnu::always_inline]] static std::size_t fold_pair(const KernelArgs& pass) {
     const std::byte* const sources[] = {pass.sources[0], pass.sources[1]};
     std::byte* const destinations[] = {pass.destinations[0], pass.destinations[kDestinations - 1]};
-    Pass pair = pass;
+    KernelArgs pair = pass;
     pair.scales = nullptr;
     pair.sources = sources;
     pair.source_count = 2;
@@ -65,7 +65,7 @@ class Loop {
   /// block is read from every source before it is written anywhere, which makes in-place folds
   /// safe.
   template <class Lanes, int kRegisters>
-  [[gnu::always_inline]] static std::size_t fold_blocks(const Pass& pass, std::size_t at) {
+  [[gnu::always_inline]] static std::size_t fold_blocks(const KernelArgs& pass, std::size_t at) {
     constexpr std::size_t kBlock = kRegisters * Lanes::kCount;
     for (; at + kBlock <= pass.end; at += kBlock) {
       Each<Value, Lanes> totals[kRegisters];
@@ -84,7 +84,8 @@ class Loop {
   }
 
   template <class Lanes, int kRegisters>
-  [[gnu::always_inline]] static void load(const Pass& pass, std::size_t source, std::size_t at,
+  [[gnu::always_inline]] static void load(const KernelArgs& pass, std::size_t source,
+                                          std::size_t at,
                                           Each<Value, Lanes> (&values)[kRegisters]) {
     const std::byte* from = pass.sources[source] + at * sizeof(typename In::Stored);
     if constexpr (Lanes::kCount > 1) prefetch<kRegisters * Lanes::kCount>(from);
@@ -111,7 +112,7 @@ class Loop {
   }
 
   template <class Lanes, int kRegisters>
-  [[gnu::always_inline]] static void store(const Pass& pass, std::size_t at,
+  [[gnu::always_inline]] static void store(const KernelArgs& pass, std::size_t at,
                                            Each<Value, Lanes> (&totals)[kRegisters]) {
     if constexpr (kMayDivide<Operation, Value>) {
       if (pass.divisor > 1) {
@@ -136,6 +137,6 @@ class Loop {
 
 }  // namespace
 
-void HUDDLE_VARIANT_ENTRY(const Pass& pass) { Select<Loop>::run(pass); }
+void HUDDLE_VARIANT_ENTRY(const KernelArgs& pass) { Select<Loop>::run(pass); }
 
 }  // namespace huddle::kernels

@@ -15,7 +15,7 @@ namespace huddle::kernels {
 struct Fold;
 
 /// A range of a Fold, with its forms resolved and without standard-library types.
-struct Pass {
+struct KernelArgs {
   huddle_dtype dtype;
   huddle_op op;
   /// Whether the buffers hold partials that are wider than the dtype.
@@ -33,13 +33,13 @@ struct Pass {
   std::size_t end;
 };
 
-using VariantEntry = void(const Pass& pass);
+using VariantEntry = void(const KernelArgs& pass);
 
 VariantEntry fold_portable;
 VariantEntry fold_avx2;
 VariantEntry fold_avx512;
 
-Pass pass_of(const Fold& fold, std::size_t begin, std::size_t end);
+KernelArgs pass_of(const Fold& fold, std::size_t begin, std::size_t end);
 
 /// Folds elements [begin, end) with one variant.
 void run_variant(VariantEntry& entry, const Fold& fold, std::size_t begin, std::size_t end);

@@ -33,8 +33,8 @@ struct Backlog {
       : calls(view.pending), oldest_collective(view.oldest ? view.oldest->age : 0) {
     oldest = oldest_collective;
     for (const shm::RankStatus& rank : view.ranks) {
-      calls += rank.parcels;
-      if (rank.oldest_parcel) oldest = std::max(oldest, rank.oldest_parcel->age);
+      calls += rank.p2p_requests;
+      if (rank.oldest_p2p_request) oldest = std::max(oldest, rank.oldest_p2p_request->age);
     }
   }
 

@@ -17,7 +17,7 @@ namespace huddle::bench {
 namespace {
 
 /// In floats.
-constexpr std::size_t kPiece = 64 << 10;
+constexpr std::size_t kFragment = 64 << 10;
 /// Each rank uses so many by turns, so that a post has left its readers' caches when it is
 /// rewritten.
 constexpr std::size_t kPosts = 8;
@@ -25,7 +25,7 @@ constexpr std::size_t kPosts = 8;
 constexpr std::size_t kLargestWhole = 4 << 10;
 
 struct alignas(4096) Post {
-  std::array<float, kPiece> values;
+  std::array<float, kFragment> values;
   std::atomic<std::uint64_t> round;
   /// Used if it suffices, because it shares a cache line with the count.
   std::array<float, 14> few;
@@ -55,8 +55,8 @@ class MemoryFloor : public Library {
 
   void allreduce(std::span<float> values) override {
     const std::size_t ranks = std::max<std::size_t>(size_, 1);
-    for (std::size_t at = 0; at < values.size(); at += kPiece) {
-      const std::span<float> piece = values.subspan(at, std::min(kPiece, values.size() - at));
+    for (std::size_t at = 0; at < values.size(); at += kFragment) {
+      const std::span<float> piece = values.subspan(at, std::min(kFragment, values.size() - at));
       if (piece.size() <= kLargestWhole) {
         exchange(piece, {0, 0});
         sum(piece, {0, piece.size()}, nullptr);

@@ -13,7 +13,7 @@ namespace {
 Group join_launched_job() {
   try {
     return Group::join({.name = "bench"});
-  } catch (const StatusError& error) {
+  } catch (const Error& error) {
     if (error.status() != HUDDLE_ERROR_ARGUMENT) throw;
     throw UsageError(fmt::format("{}\nTo have this command start its own ranks, give it -n RANKS",
                                  error.what()));

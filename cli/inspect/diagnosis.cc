@@ -21,7 +21,7 @@ Diagnosis::Diagnosis(const shm::GroupStatus& group) {
     heard.insert(view.node);
     for (const shm::RankStatus& rank : view.ranks) ranks[rank.rank] = &rank;
     if (!view.oldest) continue;
-    const shm::PastDeed& call = *view.oldest;
+    const shm::AgedCallInfo& call = *view.oldest;
     if (!wait || call.number < wait->call.number ||
         (call.number == wait->call.number && call.age > wait->call.age)) {
       wait = {call};

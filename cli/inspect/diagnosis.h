@@ -12,7 +12,7 @@ namespace huddle::cli {
 struct Diagnosis {
   /// The group's oldest pending collective.
   struct Wait {
-    shm::PastDeed call;
+    shm::AgedCallInfo call;
     /// They have not called it. Those that are furthest behind come first.
     std::vector<shm::Rank> missing;
     /// They have, but it waits for their buffers.

@@ -10,10 +10,10 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json json_of(const std::optional<shm::PastDeed>& deed) {
+Json json_of(const std::optional<shm::AgedCallInfo>& deed) {
   if (!deed) return nullptr;
   Json json{{"op", name(deed->op)}};
-  if (is_parcel(deed->op)) {
+  if (is_p2p(deed->op)) {
     json["peer"] = deed->peer < 0 ? Json() : Json(deed->peer);
     json["tag"] = deed->tag;
   } else {
@@ -53,8 +53,8 @@ Json ranks_of(const shm::GroupStatus& group, const Diagnosis& seen) {
                    {"collectives", status.collectives},
                    {"lateness", seconds(status.lateness)},
                    {"last_call", json_of(status.last)},
-                   {"sends_and_receives_in_flight", status.parcels},
-                   {"oldest_send_or_receive", json_of(status.oldest_parcel)}});
+                   {"sends_and_receives_in_flight", status.p2p_requests},
+                   {"oldest_send_or_receive", json_of(status.oldest_p2p_request)}});
     }
     ranks.push_back(std::move(rank));
   }

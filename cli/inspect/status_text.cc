@@ -83,7 +83,7 @@ class GroupPage {
 
   std::string who(Rank rank) const {
     if (index(rank) >= group_.ranks.size()) return fmt::format("rank {}", index(rank));
-    const shm::RankCard& card = group_.ranks[index(rank)];
+    const shm::RankInfo& card = group_.ranks[index(rank)];
     return fmt::format("rank {} (pid {} on {})", index(rank), card.pid, host_of(card.node));
   }
 
@@ -110,7 +110,7 @@ class GroupPage {
       });
     }
     page_.some(seen_.silent_nodes, kMostInAList, "silent node", [&](shm::Node node) {
-      const auto first = std::ranges::find(group_.ranks, node, &shm::RankCard::node);
+      const auto first = std::ranges::find(group_.ranks, node, &shm::RankInfo::node);
       page_.line("  silent: the daemon of {} does not answer",
                  who(static_cast<Rank>(first - group_.ranks.begin())));
     });
@@ -119,12 +119,12 @@ class GroupPage {
   void write_parcels() {
     std::vector<const shm::RankStatus*> waiting;
     for (const auto& [rank, status] : seen_.ranks) {
-      if (status->oldest_parcel) waiting.push_back(status);
+      if (status->oldest_p2p_request) waiting.push_back(status);
     }
     std::ranges::stable_sort(waiting, std::greater(),
-                             [](auto* it) { return it->oldest_parcel->age; });
+                             [](auto* it) { return it->oldest_p2p_request->age; });
     page_.some(waiting, kMostInAList, "waiting rank", [&](const shm::RankStatus* rank) {
-      const shm::PastDeed& call = *rank->oldest_parcel;
+      const shm::AgedCallInfo& call = *rank->oldest_p2p_request;
       const auto peer = seen_.ranks.find(Rank{call.peer});
       page_.line("  rank {}'s {} has been waiting for {}{}", index(rank->rank), title_of(call),
                  time_in_words(call.age),
@@ -180,7 +180,7 @@ class GroupPage {
     constexpr std::string_view kRow = "  {:>5}  {:<{}}  {:>7}  {:>11}  {:>11}  {}";
     page_.line(kRow, "RANK", "HOST", width, "PID", "COLLECTIVES", "LATE IN ALL", "LAST CALL");
     page_.some(rows, kMostRanks, "rank", [&](const shm::RankStatus* rank) {
-      const shm::RankCard& card = group_.ranks.at(index(rank->rank));
+      const shm::RankInfo& card = group_.ranks.at(index(rank->rank));
       page_.line(kRow, index(rank->rank), host_of(card.node), width, card.pid, rank->collectives,
                  rank->collectives != 0 ? time_in_words(rank->lateness) : "-", last_of(*rank));
     });

@@ -83,7 +83,7 @@ class Timeline {
 
   /// The slices of a track must nest, so calls that overlap get one each.
   int track_for(const TraceEntry& entry) {
-    const std::int32_t owner = is_parcel(entry.op) ? entry.rank : kNobody;
+    const std::int32_t owner = is_p2p(entry.op) ? entry.rank : kNobody;
     std::vector<Track>& tracks = tracks_[owner];
     auto track = std::ranges::find_if(tracks, [&](auto& it) { return it.free_from < entry.start; });
     if (track == tracks.end()) {
@@ -99,12 +99,12 @@ class Timeline {
     std::string arguments =
         fmt::format(R"("status":"{}","bytes":{})",
                     is_pending ? "pending" : status_name(entry.status), entry.bytes);
-    if (is_parcel(entry.op)) {
+    if (is_p2p(entry.op)) {
       arguments += fmt::format(R"(,"peer":{},"tag":{})", entry.peer, entry.tag);
     } else {
       arguments += fmt::format(R"(,"number":{})", entry.number + 1);
     }
-    if (!is_parcel(entry.op) && entry.rank != kNobody) {
+    if (!is_p2p(entry.op) && entry.rank != kNobody) {
       arguments += fmt::format(R"(,"last_rank":{},"lateness_us":{})", entry.rank,
                                microseconds(entry.lateness));
     }

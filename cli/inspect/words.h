@@ -42,8 +42,8 @@ inline std::string counted(std::uint64_t count, std::string_view noun) {
 }
 
 /// "allreduce #7", numbered as in errors, or "send to rank 2 with tag 0".
-inline std::string title_of(const shm::Deed& deed) {
-  if (!is_parcel(deed.op)) return fmt::format("{} #{}", name(deed.op), deed.number + 1);
+inline std::string title_of(const shm::CallInfo& deed) {
+  if (!is_p2p(deed.op)) return fmt::format("{} #{}", name(deed.op), deed.number + 1);
   return fmt::format("{} {} {} with tag {}", name(deed.op),
                      deed.op == shm::Op::kSend ? "to" : "from",
                      deed.peer < 0 ? "any rank" : fmt::format("rank {}", deed.peer), deed.tag);

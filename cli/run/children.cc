@@ -85,7 +85,7 @@ pid_t spawn(const Command& command) {
   // A successful exec closes the pipe. A failed one sends its errno.
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw system_error(action);
-  const Descriptor verdict(ends[0]);
+  const Descriptor completion(ends[0]);
   Descriptor child_end(ends[1]);
 
   const pid_t parent = getpid();
@@ -99,7 +99,7 @@ pid_t spawn(const Command& command) {
   }
   child_end.reset();
   int code = 0;
-  if (read(verdict.get(), &code, sizeof code) > 0) throw system_error(action, code);
+  if (read(completion.get(), &code, sizeof code) > 0) throw system_error(action, code);
   return child;
 }
 

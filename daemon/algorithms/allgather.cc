@@ -7,10 +7,10 @@ namespace huddle::daemon {
 
 /// Each node passes on the share that it received last, straight from output to output.
 /// P-1 steps; each node sends S(P-1)/P.
-void ring_allgather(PlanBuilder& plan, const Problem& problem) {
-  const Seats seats(problem);
-  const Blocks blocks(problem);
-  const Ring ring(position_of(problem));
+void ring_allgather(PlanBuilder& plan, const PlanParams& params) {
+  const LocalPhase seats(params);
+  const Blocks blocks(params);
+  const Ring ring(position_of(params));
   for (int step = 0; step < ring.size() - 1; ++step) {
     for (const Rank block : blocks.of(ring.behind(step))) {
       plan.send(ring.next(), step == 0 ? blocks.own_input(block) : blocks.output(block, 0));
@@ -31,10 +31,10 @@ void ring_allgather(PlanBuilder& plan, const Problem& problem) {
 /// A node that has the shares of the next d nodes, its own first, gets d more from the node d
 /// ahead. Shares lie in scratch in that order, so each step is one transfer.
 /// log2 P steps, rounded up; each node sends S(P-1)/P.
-void bruck_allgather(PlanBuilder& plan, const Problem& problem) {
-  const Seats seats(problem);
-  const Blocks blocks(problem);
-  const Ring ring(position_of(problem));
+void bruck_allgather(PlanBuilder& plan, const PlanParams& params) {
+  const LocalPhase seats(params);
+  const Blocks blocks(params);
+  const Ring ring(position_of(params));
 
   std::vector<std::uint64_t> starts{0};
   for (int place = 0; place < ring.size(); ++place) {

@@ -7,18 +7,18 @@ namespace huddle::daemon {
 /// Every block goes straight from its input to its output. Between two nodes, blocks go in the
 /// order of their senders and then of their receivers.
 /// 1 step; a node of k ranks sends kS(P-1)/P.
-void direct_alltoall(PlanBuilder& plan, const Problem& problem) {
-  const Placement& placement = problem.placement;
-  const Ring ring(position_of(problem));
+void direct_alltoall(PlanBuilder& plan, const PlanParams& params) {
+  const Placement& placement = params.placement;
+  const Ring ring(position_of(params));
   const auto input = [&](Rank from, Rank to) {
     const std::uint32_t seat = placement.seat_of(from);
     return Span{Buffer::kInput, seat, static_cast<std::uint32_t>(to), 0,
-                problem.sent[seat][index(to)]};
+                params.sent[seat][index(to)]};
   };
   const auto output = [&](Rank from, Rank to) {
     const std::uint32_t seat = placement.seat_of(to);
     return Span{Buffer::kOutput, seat, static_cast<std::uint32_t>(from), 0,
-                problem.expected[seat][index(from)]};
+                params.expected[seat][index(from)]};
   };
   const auto for_each_pair = [&](Node source, Node destination, const auto& action) {
     for (const Rank from : placement.ranks_on(source)) {
@@ -29,12 +29,11 @@ void direct_alltoall(PlanBuilder& plan, const Problem& problem) {
   // Counting from this node, so that the nodes do not all send to one first.
   for (int step = 1; step < ring.size(); ++step) {
     const Node peer{ring.ahead(step)};
-    for_each_pair(problem.node, peer,
-                  [&](Rank from, Rank to) { plan.send(peer, input(from, to)); });
-    for_each_pair(peer, problem.node,
+    for_each_pair(params.node, peer, [&](Rank from, Rank to) { plan.send(peer, input(from, to)); });
+    for_each_pair(peer, params.node,
                   [&](Rank from, Rank to) { plan.receive(peer, output(from, to)); });
   }
-  for_each_pair(problem.node, problem.node, [&](Rank from, Rank to) {
+  for_each_pair(params.node, params.node, [&](Rank from, Rank to) {
     // Two ranks' counts come from different clients. Even if they differ, stay within both buffers.
     const Range both{0, std::min(input(from, to).count, output(from, to).count)};
     plan.copy(input(from, to).part(both), {output(from, to).part(both)});

@@ -74,11 +74,11 @@ std::vector<Span> swap_partials(PlanBuilder& plan, const Team& team, const Span&
 }
 
 /// Swaps finished parts, and leaves their copies to the other seats for the next round.
-void swap_results(PlanBuilder& plan, const Team& team, const Seats& seats) {
+void swap_results(PlanBuilder& plan, const Team& team, const LocalPhase& seats) {
   for (int step = 1; step < team.size; ++step) {
     const int member = team.ahead(step);
-    plan.send(team.node(member), Seats::result(team.part(team.me)));
-    plan.receive(team.node(member), Seats::result(team.part(member)));
+    plan.send(team.node(member), LocalPhase::result(team.part(team.me)));
+    plan.receive(team.node(member), LocalPhase::result(team.part(member)));
   }
   plan.end_round();
   const Range mine = team.part(team.me);
@@ -93,10 +93,10 @@ void swap_results(PlanBuilder& plan, const Team& team, const Seats& seats) {
 /// the same teams, in reverse, swap the finished parts. Base 2 is halving-doubling.
 /// With Q nodes in the cube: 2 log Q steps, the logarithm in `base` and rounded up; each node sends
 /// 2S(Q-1)/Q. Guests add 2 steps, and S for their hosts.
-void bcube_allreduce(PlanBuilder& plan, const Problem& problem, int base) {
-  const Seats seats(problem);
-  const Range all{0, problem.count};
-  const Cube cube(position_of(problem), base, all);
+void bcube_allreduce(PlanBuilder& plan, const PlanParams& params, int base) {
+  const LocalPhase seats(params);
+  const Range all{0, params.count};
+  const Cube cube(position_of(params), base, all);
   Span own = seats.contribution(plan, all);
   if (cube.host) return seats.visit(plan, *cube.host, own);
 
@@ -120,7 +120,7 @@ void bcube_allreduce(PlanBuilder& plan, const Problem& problem, int base) {
   for (auto team = cube.teams.rbegin(); team != cube.teams.rend(); ++team) {
     swap_results(plan, *team, seats);
   }
-  if (cube.guest) plan.send(*cube.guest, Seats::result(all));
+  if (cube.guest) plan.send(*cube.guest, LocalPhase::result(all));
 }
 
 }  // namespace huddle::daemon

@@ -12,8 +12,8 @@ namespace huddle::daemon {
 /// The blocks of a collective that has one for each rank. A node's share is its ranks' blocks.
 class Blocks {
  public:
-  explicit Blocks(const Problem& problem)
-      : placement_(problem.placement), counts_(problem.blocks) {}
+  explicit Blocks(const PlanParams& params)
+      : placement_(params.placement), counts_(params.blocks) {}
 
   const std::vector<Rank>& of(int node) const { return placement_.ranks_on(Node{node}); }
   std::uint64_t count(Rank block) const { return counts_[index(block)]; }

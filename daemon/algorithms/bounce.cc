@@ -8,7 +8,7 @@ namespace {
 /// One round, as it becomes three.
 class Rewrite {
  public:
-  Rewrite(const Round& round, const std::vector<SeatResidence>& seats, std::size_t most_buffers)
+  Rewrite(const Round& round, const std::vector<RankLocations>& seats, std::size_t most_buffers)
       : seats_(seats), most_buffers_(most_buffers), middle_(round) {
     for (Transfer& send : middle_.sends) fetch(send.span);
     for (Transfer& receive : middle_.receives) {
@@ -29,14 +29,14 @@ class Rewrite {
   }
 
  private:
-  Residence residence(const Span& span) const {
+  MemoryLocation residence(const Span& span) const {
     if (!span.is_a_ranks()) return {};
     return span.buffer == Buffer::kInput ? seats_[span.seat].in : seats_[span.seat].out;
   }
   bool is_on_gpu(const Span& span) const { return residence(span).is_on_gpu(); }
 
   bool runs_as_it_is(const LocalStep& step) const {
-    Residence all;
+    MemoryLocation all;
     bool has_host_rank = false;
     for (const auto* side : {&step.sources, &step.destinations}) {
       for (const Span& span : *side) {
@@ -81,7 +81,7 @@ class Rewrite {
     return copy;
   }
 
-  const std::vector<SeatResidence>& seats_;
+  const std::vector<RankLocations>& seats_;
   const std::size_t most_buffers_;
   std::vector<LocalStep> fetches_;
   Round middle_;
@@ -91,7 +91,7 @@ class Rewrite {
 
 }  // namespace
 
-Plan bounce_through_host(const Plan& plan, const std::vector<SeatResidence>& seats,
+Plan bounce_through_host(const Plan& plan, const std::vector<RankLocations>& seats,
                          std::size_t most_buffers) {
   Plan fitted{.scratch_count = plan.scratch_count};
   for (const Round& round : plan.rounds) Rewrite(round, seats, most_buffers).append_to(fitted);

@@ -9,7 +9,7 @@
 namespace huddle::daemon {
 
 /// Where some memory lies. Sets of GPUs have a bit for each.
-struct Residence {
+struct MemoryLocation {
   /// Empty for host memory.
   std::uint64_t gpus = 0;
   /// The GPUs that can reach all of it, and that it can reach.
@@ -20,17 +20,17 @@ struct Residence {
   bool is_on_gpu() const { return gpus != 0; }
   /// Whether any of its GPUs can work on all of it.
   bool is_connected() const { return (gpus & ~peers) == 0; }
-  Residence operator+(const Residence& other) const {
+  MemoryLocation operator+(const MemoryLocation& other) const {
     return {gpus | other.gpus, peers & other.peers, folds && other.folds};
   }
-  bool operator==(const Residence&) const = default;
+  bool operator==(const MemoryLocation&) const = default;
 };
 
-struct SeatResidence {
-  Residence in;
-  Residence out;
+struct RankLocations {
+  MemoryLocation in;
+  MemoryLocation out;
 
-  bool operator==(const SeatResidence&) const = default;
+  bool operator==(const RankLocations&) const = default;
 };
 
 /// The same plan, with GPU memory copied through the bounce buffer wherever it could not be used as
@@ -38,7 +38,7 @@ struct SeatResidence {
 /// the daemon's own buffers, its GPUs are connected, and a fold has up to `most_buffers` a side.
 ///
 /// A round that needs it gains one before it, which fetches, and one after it, which stores.
-Plan bounce_through_host(const Plan& plan, const std::vector<SeatResidence>& seats,
+Plan bounce_through_host(const Plan& plan, const std::vector<RankLocations>& seats,
                          std::size_t most_buffers);
 
 }  // namespace huddle::daemon

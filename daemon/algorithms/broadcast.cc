@@ -3,8 +3,8 @@
 namespace huddle::daemon {
 namespace {
 
-Span root_input(const Problem& problem) {
-  return {Buffer::kInput, problem.placement.seat_of(problem.root), 0, 0, problem.count};
+Span root_input(const PlanParams& params) {
+  return {Buffer::kInput, params.placement.seat_of(params.root), 0, 0, params.count};
 }
 
 }  // namespace
@@ -12,34 +12,34 @@ Span root_input(const Problem& problem) {
 /// Every node that has the vector sends it to one that has not, so their number doubles each step.
 /// It passes through scratch, so that no hop waits for the comparison of signatures.
 /// log2 P steps, rounded up; the root's node sends S in each.
-void tree_broadcast(PlanBuilder& plan, const Problem& problem) {
-  const Tree tree = Tree::binomial(position_of(problem), problem.placement.node_of(problem.root));
-  const Span vector = tree.parent ? plan.scratch(problem.count) : root_input(problem);
+void tree_broadcast(PlanBuilder& plan, const PlanParams& params) {
+  const Tree tree = Tree::binomial(position_of(params), params.placement.node_of(params.root));
+  const Span vector = tree.parent ? plan.scratch(params.count) : root_input(params);
   if (tree.parent) plan.receive(*tree.parent, vector);
   plan.end_round();
   for (auto child = tree.children.rbegin(); child != tree.children.rend(); ++child) {
     plan.send(*child, vector);
     plan.end_round();
   }
-  plan.copy(vector, Seats(problem).outputs({0, problem.count}));
+  plan.copy(vector, LocalPhase(params).outputs({0, params.count}));
 }
 
 /// Each node passes the vector to the next, straight from output to output. A call's slices follow
 /// one another down the chain, so a long call keeps every link busy.
 /// P-1 steps; each node but the last sends S.
-void chain_broadcast(PlanBuilder& plan, const Problem& problem) {
-  const Seats seats(problem);
-  const Tree chain = Tree::chain(position_of(problem), problem.placement.node_of(problem.root));
-  const Range all{0, problem.count};
+void chain_broadcast(PlanBuilder& plan, const PlanParams& params) {
+  const LocalPhase seats(params);
+  const Tree chain = Tree::chain(position_of(params), params.placement.node_of(params.root));
+  const Range all{0, params.count};
   if (chain.parent) {
-    plan.receive(*chain.parent, Seats::result(all));
+    plan.receive(*chain.parent, LocalPhase::result(all));
     plan.end_round();
-    for (const Node next : chain.children) plan.send(next, Seats::result(all));
+    for (const Node next : chain.children) plan.send(next, LocalPhase::result(all));
     seats.spread(plan, all);
   } else {
-    for (const Node next : chain.children) plan.send(next, root_input(problem));
+    for (const Node next : chain.children) plan.send(next, root_input(params));
     plan.end_round();
-    plan.copy(root_input(problem), seats.outputs(all));
+    plan.copy(root_input(params), seats.outputs(all));
   }
 }
 

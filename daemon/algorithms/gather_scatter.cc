@@ -4,19 +4,19 @@ namespace huddle::daemon {
 
 /// Each node sends its share straight into the root's output.
 /// 1 step; each node but the root's sends S/P.
-void direct_gather(PlanBuilder& plan, const Problem& problem) {
-  const Placement& placement = problem.placement;
-  const Blocks blocks(problem);
-  const Node root_node = placement.node_of(problem.root);
-  if (problem.node != root_node) {
-    for (const Rank block : placement.ranks_on(problem.node)) {
+void direct_gather(PlanBuilder& plan, const PlanParams& params) {
+  const Placement& placement = params.placement;
+  const Blocks blocks(params);
+  const Node root_node = placement.node_of(params.root);
+  if (params.node != root_node) {
+    for (const Rank block : placement.ranks_on(params.node)) {
       plan.send(root_node, blocks.own_input(block));
     }
     return;
   }
   for (int node = 0; node < placement.nodes(); ++node) {
     for (const Rank block : blocks.of(node)) {
-      const Span place = blocks.output(block, placement.seat_of(problem.root));
+      const Span place = blocks.output(block, placement.seat_of(params.root));
       if (Node{node} == root_node) {
         plan.copy(blocks.own_input(block), {place});
       } else {
@@ -28,17 +28,17 @@ void direct_gather(PlanBuilder& plan, const Problem& problem) {
 
 /// The root's node sends each share straight into its owners' outputs.
 /// 1 step; the root's node sends S(P-1)/P.
-void direct_scatter(PlanBuilder& plan, const Problem& problem) {
-  const Placement& placement = problem.placement;
-  const Blocks blocks(problem);
-  const Ring ring(position_of(problem));
-  const Node root_node = placement.node_of(problem.root);
-  const std::vector<Rank>& mine = placement.ranks_on(problem.node);
-  if (problem.node != root_node) {
+void direct_scatter(PlanBuilder& plan, const PlanParams& params) {
+  const Placement& placement = params.placement;
+  const Blocks blocks(params);
+  const Ring ring(position_of(params));
+  const Node root_node = placement.node_of(params.root);
+  const std::vector<Rank>& mine = placement.ranks_on(params.node);
+  if (params.node != root_node) {
     for (const Rank block : mine) plan.receive(root_node, blocks.own_output(block));
     return;
   }
-  const std::uint32_t root_seat = placement.seat_of(problem.root);
+  const std::uint32_t root_seat = placement.seat_of(params.root);
   for (int step = 1; step < ring.size(); ++step) {
     const int owner = ring.ahead(step);
     for (const Rank block : blocks.of(owner))

@@ -9,11 +9,11 @@ namespace huddle::daemon {
 
 /// The ranks on this node, and the steps that take a collective to and from them. The algorithms
 /// between nodes see one contribution and one result for the whole node.
-class Seats {
+class LocalPhase {
  public:
-  explicit Seats(const Problem& problem)
-      : count_(static_cast<std::uint32_t>(problem.placement.ranks_on(problem.node).size())),
-        inputs_are_partials_(problem.inputs_are_partials) {}
+  explicit LocalPhase(const PlanParams& params)
+      : count_(static_cast<std::uint32_t>(params.placement.ranks_on(params.node).size())),
+        inputs_are_partials_(params.inputs_are_partials) {}
 
   std::vector<Span> inputs(Range range) const { return from(0, span(Buffer::kInput, range)); }
   std::vector<Span> outputs(Range range) const { return from(0, result(range)); }

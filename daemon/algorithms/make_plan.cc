@@ -9,50 +9,50 @@ namespace {
 
 using shm::Collective;
 
-void allreduce(PlanBuilder& plan, const Problem& problem) {
-  if (problem.placement.nodes() == 1) {
-    const Seats seats(problem);
-    return plan.fold(seats.inputs({0, problem.count}), seats.outputs({0, problem.count}));
+void allreduce(PlanBuilder& plan, const PlanParams& params) {
+  if (params.placement.nodes() == 1) {
+    const LocalPhase seats(params);
+    return plan.fold(seats.inputs({0, params.count}), seats.outputs({0, params.count}));
   }
-  switch (problem.method.algorithm) {
+  switch (params.method.algorithm) {
     case HUDDLE_ALGORITHM_RING:
-      return ring_allreduce(plan, problem);
+      return ring_allreduce(plan, params);
     case HUDDLE_ALGORITHM_RECURSIVE_DOUBLING:
-      return recursive_doubling_allreduce(plan, problem);
+      return recursive_doubling_allreduce(plan, params);
     case HUDDLE_ALGORITHM_HALVING_DOUBLING:
-      return bcube_allreduce(plan, problem, 2);
+      return bcube_allreduce(plan, params, 2);
     case HUDDLE_ALGORITHM_BCUBE:
-      return bcube_allreduce(plan, problem, problem.method.base);
+      return bcube_allreduce(plan, params, params.method.base);
     default:
-      return ring_chunked_allreduce(plan, problem);
+      return ring_chunked_allreduce(plan, params);
   }
 }
 
-void add_steps(PlanBuilder& plan, const Problem& problem) {
-  const bool local = problem.placement.nodes() == 1;
-  const bool tree = problem.method.algorithm == HUDDLE_ALGORITHM_TREE;
-  const bool ring = problem.method.algorithm == HUDDLE_ALGORITHM_RING;
-  switch (problem.collective) {
+void add_steps(PlanBuilder& plan, const PlanParams& params) {
+  const bool local = params.placement.nodes() == 1;
+  const bool tree = params.method.algorithm == HUDDLE_ALGORITHM_TREE;
+  const bool ring = params.method.algorithm == HUDDLE_ALGORITHM_RING;
+  switch (params.collective) {
     case Collective::kBarrier:
-      return dissemination_barrier(plan, problem);
+      return dissemination_barrier(plan, params);
     case Collective::kAllreduce:
-      return allreduce(plan, problem);
+      return allreduce(plan, params);
     case Collective::kReduce:
-      if (local) return local_reduce(plan, problem);
-      return tree ? tree_reduce(plan, problem) : chain_reduce(plan, problem);
+      if (local) return local_reduce(plan, params);
+      return tree ? tree_reduce(plan, params) : chain_reduce(plan, params);
     case Collective::kBroadcast:
-      return tree ? tree_broadcast(plan, problem) : chain_broadcast(plan, problem);
+      return tree ? tree_broadcast(plan, params) : chain_broadcast(plan, params);
     case Collective::kAllgather:
-      return ring || local ? ring_allgather(plan, problem) : bruck_allgather(plan, problem);
+      return ring || local ? ring_allgather(plan, params) : bruck_allgather(plan, params);
     case Collective::kGather:
-      return direct_gather(plan, problem);
+      return direct_gather(plan, params);
     case Collective::kScatter:
-      return direct_scatter(plan, problem);
+      return direct_scatter(plan, params);
     case Collective::kReduceScatter:
-      if (local) return local_reduce_scatter(plan, problem);
-      return ring ? ring_reduce_scatter(plan, problem) : direct_reduce_scatter(plan, problem);
+      if (local) return local_reduce_scatter(plan, params);
+      return ring ? ring_reduce_scatter(plan, params) : direct_reduce_scatter(plan, params);
     case Collective::kAlltoall:
-      return direct_alltoall(plan, problem);
+      return direct_alltoall(plan, params);
     case Collective::kSparseAllreduce:
       throw std::invalid_argument("a sparse allreduce has no plan");
   }
@@ -60,14 +60,13 @@ void add_steps(PlanBuilder& plan, const Problem& problem) {
 
 }  // namespace
 
-Plan make_plan(const Problem& problem) {
-  if (problem.method.algorithm == HUDDLE_ALGORITHM_AUTO ||
-      !problem.method.suits(problem.collective)) {
-    throw std::invalid_argument(concat("no plan for ", shm::name(problem.collective), " by ",
-                                       shm::name(problem.method.algorithm)));
+Plan make_plan(const PlanParams& params) {
+  if (params.method.algorithm == HUDDLE_ALGORITHM_AUTO || !params.method.suits(params.collective)) {
+    throw std::invalid_argument(concat("no plan for ", shm::name(params.collective), " by ",
+                                       shm::name(params.method.algorithm)));
   }
-  PlanBuilder plan(problem.frame_count);
-  add_steps(plan, problem);
+  PlanBuilder plan(params.frame_count);
+  add_steps(plan, params);
   return std::move(plan).build();
 }
 

@@ -43,13 +43,13 @@ class Placement {
 /// side that a rank lacks. All-to-all's buffers are never in place.
 ///
 /// In a later slice of a call, a node receives only from nodes that it receives from in the first.
-struct Problem {
+struct PlanParams {
   const Placement& placement;
   Node node{};
   /// Any but the sparse allreduce.
   shm::Collective collective = shm::Collective::kBarrier;
   /// Suits the collective, and is not auto.
-  shm::Method method;
+  shm::AlgorithmChoice method;
   Rank root{};
   /// Whether an input can stand for a partial, so that a lone rank's is sent without a copy.
   bool inputs_are_partials = true;
@@ -65,12 +65,12 @@ struct Problem {
   std::vector<std::vector<std::uint64_t>> expected;
 };
 
-Plan make_plan(const Problem& problem);
+Plan make_plan(const PlanParams& params);
 
 /// What auto means: the first of `rules` that fits, or else the first of the built-in table.
 /// `bytes` is one rank's larger buffer for the whole call. A rule that says auto defers to the
 /// table.
-shm::Method choose_method(std::span<const shm::Rule> rules, shm::Collective collective,
-                          std::uint64_t bytes, int nodes);
+shm::AlgorithmChoice choose_algorithm(std::span<const shm::Rule> rules, shm::Collective collective,
+                                      std::uint64_t bytes, int nodes);
 
 }  // namespace huddle::daemon

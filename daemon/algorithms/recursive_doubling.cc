@@ -8,10 +8,10 @@ namespace huddle::daemon {
 /// bits.
 /// log2 P steps, rounded down, and 2 more unless P is a power of two; a node sends at most S in
 /// each.
-void recursive_doubling_allreduce(PlanBuilder& plan, const Problem& problem) {
-  const Seats seats(problem);
-  const Position position = position_of(problem);
-  const std::uint64_t count = problem.count;
+void recursive_doubling_allreduce(PlanBuilder& plan, const PlanParams& params) {
+  const LocalPhase seats(params);
+  const Position position = position_of(params);
+  const std::uint64_t count = params.count;
   const Butterfly butterfly(position);
   const Range all{0, count};
   Span own = seats.contribution(plan, all);
@@ -37,7 +37,7 @@ void recursive_doubling_allreduce(PlanBuilder& plan, const Problem& problem) {
     plan.send(partner, own);
     absorb(partner);
   }
-  if (butterfly.guest) plan.send(*butterfly.guest, Seats::result(all));
+  if (butterfly.guest) plan.send(*butterfly.guest, LocalPhase::result(all));
 }
 
 }  // namespace huddle::daemon

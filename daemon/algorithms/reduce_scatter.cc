@@ -10,11 +10,11 @@ namespace {
 
 /// This node's contribution to every block, by the block's node and then its seat. It may take a
 /// round.
-std::vector<std::vector<Span>> contributions(PlanBuilder& plan, const Problem& problem) {
-  const Seats seats(problem);
-  const Blocks blocks(problem);
+std::vector<std::vector<Span>> contributions(PlanBuilder& plan, const PlanParams& params) {
+  const LocalPhase seats(params);
+  const Blocks blocks(params);
   std::vector<std::vector<Span>> shares;
-  for (int node = 0; node < problem.placement.nodes(); ++node) {
+  for (int node = 0; node < params.placement.nodes(); ++node) {
     std::vector<Span>& share = shares.emplace_back();
     for (const Rank block : blocks.of(node)) {
       share.push_back(seats.combine(plan, blocks.input(block, 0)));
@@ -28,11 +28,11 @@ std::vector<std::vector<Span>> contributions(PlanBuilder& plan, const Problem& p
 
 /// Each node's share goes round the ring once, gathering contributions, and ends at its owner.
 /// P-1 steps; each node sends S(P-1)/P.
-void ring_reduce_scatter(PlanBuilder& plan, const Problem& problem) {
-  const Blocks blocks(problem);
-  const Ring ring(position_of(problem));
+void ring_reduce_scatter(PlanBuilder& plan, const PlanParams& params) {
+  const Blocks blocks(params);
+  const Ring ring(position_of(params));
   const int steps = ring.size() - 1;
-  const std::vector<std::vector<Span>> own = contributions(plan, problem);
+  const std::vector<std::vector<Span>> own = contributions(plan, params);
 
   // One carrier is sent while the other is received into.
   const std::uint64_t largest = blocks.largest_share();
@@ -56,15 +56,15 @@ void ring_reduce_scatter(PlanBuilder& plan, const Problem& problem) {
 /// Each node sends every share to its owner, which folds them in node order.
 /// 1 step; each node sends S(P-1)/P. If a share is over twice the mean, the nodes send in waves, a
 /// step each, so that no owner has more than 2S waiting.
-void direct_reduce_scatter(PlanBuilder& plan, const Problem& problem) {
-  const Blocks blocks(problem);
-  const Position position = position_of(problem);
+void direct_reduce_scatter(PlanBuilder& plan, const PlanParams& params) {
+  const Blocks blocks(params);
+  const Position position = position_of(params);
   const Ring ring(position);
   const std::uint64_t largest = blocks.largest_share();
   if (largest == 0) return;
   const int wave = static_cast<int>(
       std::min(2 * blocks.total() / largest, static_cast<std::uint64_t>(position.size)));
-  const std::vector<std::vector<Span>> own = contributions(plan, problem);
+  const std::vector<std::vector<Span>> own = contributions(plan, params);
 
   const std::vector<Rank>& mine = blocks.of(position.node);
   const std::uint64_t share = blocks.share(position.node);
@@ -88,7 +88,7 @@ void direct_reduce_scatter(PlanBuilder& plan, const Problem& problem) {
           const Node owner{ring.ahead(step)};
           for (const Span& block : own[index(owner)]) plan.send(owner, block);
         }
-        add_sources(own[index(problem.node)]);
+        add_sources(own[index(params.node)]);
       } else {
         if (inboxes_used == inboxes.size()) inboxes.push_back(room_for_share());
         const std::vector<Span>& inbox = inboxes[inboxes_used++];
@@ -106,9 +106,9 @@ void direct_reduce_scatter(PlanBuilder& plan, const Problem& problem) {
   }
 }
 
-void local_reduce_scatter(PlanBuilder& plan, const Problem& problem) {
-  const Seats seats(problem);
-  const Blocks blocks(problem);
+void local_reduce_scatter(PlanBuilder& plan, const PlanParams& params) {
+  const LocalPhase seats(params);
+  const Blocks blocks(params);
   for (const Rank block : blocks.of(0)) {
     plan.fold(seats.from(0, blocks.input(block, 0)), {blocks.own_output(block)});
   }

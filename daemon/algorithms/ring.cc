@@ -8,24 +8,24 @@ namespace huddle::daemon {
 /// its own only after those of the nodes before it. So they arrive everywhere in node order, and
 /// can be folded as they come: all nodes get the same bits, and none holds more than four vectors.
 /// 3(P-1) steps, or 2 on two nodes; each node sends S(P-1).
-void ring_allreduce(PlanBuilder& plan, const Problem& problem) {
-  const Seats seats(problem);
-  const Ring ring(position_of(problem));
-  const Range all{0, problem.count};
+void ring_allreduce(PlanBuilder& plan, const PlanParams& params) {
+  const LocalPhase seats(params);
+  const Ring ring(position_of(params));
+  const Range all{0, params.count};
   const Span own = seats.contribution(plan, all);
 
   // One carrier is passed on and folded while the other is received into.
   const Span sum = plan.scratch(all.count);
   const std::array carriers{plan.scratch(ring.size() > 2 ? all.count : 0), plan.scratch(all.count)};
   const auto part_of = [&](int origin) {
-    if (Node{origin} == problem.node) return own;
+    if (Node{origin} == params.node) return own;
     return origin == 0 ? sum : carriers[static_cast<std::size_t>(origin % 2)];
   };
 
   const int last = ring.size() - 1;
   Span so_far = part_of(0);
   for (int origin = 0; origin <= last; ++origin) {
-    if (Node{origin} != problem.node) plan.receive(ring.previous(), part_of(origin));
+    if (Node{origin} != params.node) plan.receive(ring.previous(), part_of(origin));
     plan.end_round();
     if (Node{origin} != ring.next()) plan.send(ring.next(), part_of(origin));
     if (origin != 0 && origin != last) {

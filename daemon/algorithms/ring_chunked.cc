@@ -7,12 +7,12 @@ namespace huddle::daemon {
 /// Each chunk goes round the ring twice: gathering contributions, then as the finished result. Only
 /// one node finishes a chunk, so all get the same bits.
 /// 2(P-1) steps; each node sends 2S(P-1)/P.
-void ring_chunked_allreduce(PlanBuilder& plan, const Problem& problem) {
-  const Seats seats(problem);
-  const Ring ring(position_of(problem));
-  const Chunks chunks(problem.count, ring.size());
+void ring_chunked_allreduce(PlanBuilder& plan, const PlanParams& params) {
+  const LocalPhase seats(params);
+  const Ring ring(position_of(params));
+  const Chunks chunks(params.count, ring.size());
   const int steps = ring.size() - 1;
-  const Span own = seats.contribution(plan, {0, problem.count});
+  const Span own = seats.contribution(plan, {0, params.count});
 
   // One carrier is sent while the other is received into.
   const std::array carriers{plan.scratch(chunks.longest()),
@@ -32,8 +32,8 @@ void ring_chunked_allreduce(PlanBuilder& plan, const Problem& problem) {
 
   for (int step = 0; step < steps; ++step) {
     const Range arriving = chunks[ring.behind(step + 1)];
-    plan.send(ring.next(), Seats::result(chunks[ring.behind(step)]));
-    plan.receive(ring.previous(), Seats::result(arriving));
+    plan.send(ring.next(), LocalPhase::result(chunks[ring.behind(step)]));
+    plan.receive(ring.previous(), LocalPhase::result(arriving));
     plan.end_round();
     seats.spread(plan, arriving);
   }

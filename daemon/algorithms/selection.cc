@@ -72,17 +72,17 @@ constexpr std::array kRules{
 
 }  // namespace
 
-shm::Method choose_method(std::span<const Rule> rules, Collective collective, std::uint64_t bytes,
-                          int nodes) {
+shm::AlgorithmChoice choose_algorithm(std::span<const Rule> rules, Collective collective,
+                                      std::uint64_t bytes, int nodes) {
   // A group's rules come in its roster, which a client writes, so they may be nonsense.
   const auto first_fit = [&](std::span<const Rule> table) {
     const auto rule = std::find_if(table.begin(), table.end(), [&](const Rule& row) {
       return row.collective == collective && bytes <= row.max_bytes &&
              static_cast<std::uint32_t>(nodes) <= row.max_nodes && row.method.suits(collective);
     });
-    return rule == table.end() ? shm::Method() : rule->method;
+    return rule == table.end() ? shm::AlgorithmChoice() : rule->method;
   };
-  const shm::Method chosen = first_fit(rules);
+  const shm::AlgorithmChoice chosen = first_fit(rules);
   return chosen.algorithm == HUDDLE_ALGORITHM_AUTO ? first_fit(kRules) : chosen;
 }
 

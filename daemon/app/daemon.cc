@@ -56,15 +56,15 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
                    if (groups_) groups_->wake_all();
                  }),
       workers_(std::min(usable_cpus(), kMaxThreads), [this] { eventfd_write(job_done_.get(), 1); }),
-      planes_(loop_, identity_.id(), settings.patience, key),
-      cluster_(loop_, metrics_, planes_, identity_,
+      fabric_(loop_, identity_.id(), settings.patience, key),
+      cluster_(loop_, metrics_, fabric_, identity_,
                {settings.rules, settings.patience, key ? key->fingerprint : Token(),
                 settings.listen_on_demand}),
       gpus_(loop_, metrics_, helper_launch(settings)),
       services_{identity_, loop_, cluster_, workers_, scratch_, metrics_, gpus_, settings.patience},
       groups_(std::in_place, services_) {
   // It changes the environment, so it comes before any thread.
-  Descriptor listener = settings.is_private ? Descriptor() : Supervisor::take_socket();
+  Descriptor listener = settings.is_private ? Descriptor() : Systemd::take_socket();
   shm::DaemonStatus& facts = inspector_.emplace(*groups_, cluster_, accounts).facts;
   scrapes_.emplace(loop_, *inspector_, metrics_);
   const std::string peers = listen(settings.listen);
@@ -128,7 +128,7 @@ void Daemon::reload() {
   supervisor_.tell_reloading();
   try {
     const Settings wanted = reread_();
-    accounts_.allow(allowances_of(wanted));
+    accounts_.allow(quotas_of(wanted));
     cluster_.set_rules(wanted.rules);
     std::optional<StatusError> unprotected;
     if (settings_.cluster_key.empty() && !wanted.cluster_key.empty()) {
@@ -156,7 +156,7 @@ void Daemon::serve(const auto& is_over) {
   while (!is_over()) {
     const Time now = Clock::now();
     bool worked = groups_->poll(now, spinner.should_spin(now));
-    worked |= planes_.flush();
+    worked |= fabric_.flush();
     worked |= workers_.help();
     worked |= loop_.dispatch(/*may_sleep=*/!worked && !groups_->any_awake() && !is_over());
     if (!worked && groups_->any_awake()) spinner.yield(Clock::now());
@@ -200,16 +200,16 @@ void Daemon::stop() {
   cluster_.hang_up();
 
   // Calls that have succeeded here may still have data on its way to other nodes.
-  planes_.wind_down();
+  fabric_.wind_down();
   gpus_.dismiss_helpers();
-  wind_down([this] { return !planes_.has_links() && !gpus_.has_helpers(); });
+  wind_down([this] { return !fabric_.has_links() && !gpus_.has_helpers(); });
 }
 
 void Daemon::wind_down(const std::function<bool()>& is_over) {
   bool out_of_time = false;
   Timer limit(loop_, [&] { out_of_time = true; });
   limit.set_after(kWindDownLimit);
-  while (!is_over() && !out_of_time) loop_.dispatch(/*may_sleep=*/!planes_.flush());
+  while (!is_over() && !out_of_time) loop_.dispatch(/*may_sleep=*/!fabric_.flush());
 }
 
 }  // namespace huddle::daemon

@@ -40,7 +40,7 @@ class Daemon {
   std::chrono::milliseconds stop_timeout_;
 
   EventLoop loop_;
-  Supervisor supervisor_;
+  Systemd supervisor_;
   Descriptor signals_;
   Watch signal_watch_;
   Timer idle_;
@@ -55,9 +55,9 @@ class Daemon {
   ScratchPool scratch_;
   Workers workers_;
   const Identity identity_;
-  SocketPlanes planes_;
+  SocketFabric fabric_;
   Cluster cluster_;
-  cuda::Agents gpus_;
+  cuda::HelperClients gpus_;
   const Services services_;
   std::optional<Groups> groups_;
   std::optional<Inspector> inspector_;

@@ -68,7 +68,7 @@ void serve(const Settings& settings, const std::optional<ClusterKey>& key,
   if (settings.is_private) detach();
   raise_descriptor_limit();
   // Never destroyed: threads that close descriptors may hold charges until the process ends.
-  static auto* const accounts = new Accounts(allowances_of(settings));
+  static auto* const accounts = new Accounts(quotas_of(settings));
   Daemon daemon(settings, key, *accounts, std::move(reread));
   if (settings.is_private) release_starter();
   daemon.run();

@@ -8,9 +8,9 @@
 namespace huddle::daemon {
 
 /// ZeroMQ on one port, and TCP on the next. With a key, CURVE and TLS.
-class SocketPlanes final : public Planes {
+class SocketFabric final : public Fabric {
  public:
-  SocketPlanes(EventLoop& loop, const Token& self, const Patience& patience,
+  SocketFabric(EventLoop& loop, const Token& self, const Timeouts& patience,
                const std::optional<ClusterKey>& key)
       : loop_(loop), self_(self), patience_(patience), key_(key) {}
 
@@ -25,8 +25,8 @@ class SocketPlanes final : public Planes {
     return all.front().control_endpoint.port;
   }
 
-  std::unique_ptr<Line> connect(const Endpoint& endpoint,
-                                std::function<void()> on_hang_up) override {
+  std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
+                                          std::function<void()> on_hang_up) override {
     return switchboard_->connect(endpoint, std::move(on_hang_up));
   }
 
@@ -53,9 +53,9 @@ class SocketPlanes final : public Planes {
  private:
   EventLoop& loop_;
   const Token self_;
-  const Patience patience_;
+  const Timeouts patience_;
   const std::optional<ClusterKey> key_;
-  std::optional<Switchboard> switchboard_;
+  std::optional<ZmqControl> switchboard_;
   std::optional<Links> links_;
 };
 

@@ -8,7 +8,7 @@ namespace huddle::daemon {
 
 using std::chrono::microseconds;
 
-Descriptor Supervisor::take_socket() {
+Descriptor Systemd::take_socket() {
   const int passed = sd_listen_fds(/*unset_environment=*/1);
   if (passed <= 0) return {};
   if (passed != 1 ||
@@ -20,7 +20,7 @@ Descriptor Supervisor::take_socket() {
   return Descriptor(SD_LISTEN_FDS_START);
 }
 
-Supervisor::Supervisor(EventLoop& loop, bool heeded)
+Systemd::Systemd(EventLoop& loop, bool heeded)
     : heeded_(heeded), watchdog_(loop, [this] {
         tell("WATCHDOG=1");
         watchdog_.set_after(interval_);
@@ -31,12 +31,12 @@ Supervisor::Supervisor(EventLoop& loop, bool heeded)
   watchdog_.set_after(interval_);
 }
 
-void Supervisor::tell_reloading() const {
+void Systemd::tell_reloading() const {
   const auto now = std::chrono::duration_cast<microseconds>(Clock::now().time_since_epoch());
   tell(concat("RELOADING=1\nMONOTONIC_USEC=", now.count()));
 }
 
-void Supervisor::tell(const std::string& state) const {
+void Systemd::tell(const std::string& state) const {
   if (heeded_) sd_notify(/*unset_environment=*/0, state.c_str());
 }
 

@@ -5,13 +5,13 @@
 namespace huddle::daemon {
 
 /// The daemon's side of systemd's protocols. It does nothing where systemd has not asked for them.
-class Supervisor {
+class Systemd {
  public:
   /// The listening socket that systemd has passed, if any.
   static Descriptor take_socket();
 
   /// A private daemon is not `heeded`: its environment is that of a job, which may be a service.
-  Supervisor(EventLoop& loop, bool heeded);
+  Systemd(EventLoop& loop, bool heeded);
 
   void tell_ready() const { tell("READY=1"); }
   void tell_reloading() const;

@@ -16,7 +16,7 @@
 namespace huddle::daemon {
 
 /// One rank's buffers for one call, already checked against their mappings.
-struct Party {
+struct RankBuffers {
   shm::Shape shape;
   /// The numbers that came with the call.
   std::vector<std::uint64_t> list;
@@ -28,7 +28,7 @@ struct Party {
   RankMemory in;
   RankMemory out;
   /// For the rank's earlier work on its GPU, unless that had ended when it posted.
-  GpuTicket stream;
+  GpuFuture stream;
 
   /// The rank's kWindow slots. Slice k uses the one numbered first_slot + k.
   std::byte* slots = nullptr;
@@ -49,10 +49,10 @@ struct Party {
 struct Call {
   std::uint64_t number = 0;
   /// Of this node's ranks at first, and of all ranks once the engine has finished the call.
-  Tally tally;
+  SignatureSummary summary;
   /// Apart from the collective, these mean nothing unless the tally is unanimous.
   shm::Signature signature;
-  std::vector<Party> parties;
+  std::vector<RankBuffers> parties;
   std::vector<double> scales;
   /// Null unless some buffer is on a GPU.
   Gpu* gpu = nullptr;
@@ -62,7 +62,7 @@ struct Call {
 
   // From the engine.
 
-  shm::Method method;
+  shm::AlgorithmChoice method;
   /// One rank's larger buffer.
   std::uint64_t bytes = 0;
   /// As in shm::SparseResult.

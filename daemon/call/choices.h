@@ -14,7 +14,7 @@ namespace huddle::daemon {
 /// own.
 struct Choice {
   /// Never auto.
-  shm::Method method;
+  shm::AlgorithmChoice method;
   /// How many elements of each block a slice holds.
   std::uint64_t step = 0;
   /// The width in which a partial result crosses the network.

@@ -13,9 +13,9 @@ using shm::Signature;
 constexpr std::size_t kMaxCamps = 8;
 
 std::string function_of(const Signature& signature) {
-  const char* suffix = signature.form == shm::Form::kUneven      ? "v"
-                       : signature.form == shm::Form::kCoalesced ? "_coalesced"
-                                                                 : "";
+  const char* suffix = signature.form == shm::CountForm::kUneven      ? "v"
+                       : signature.form == shm::CountForm::kCoalesced ? "_coalesced"
+                                                                      : "";
   return concat(name(signature.collective), suffix);
 }
 
@@ -54,16 +54,16 @@ std::uint64_t pair_hash(std::uint64_t sender, std::uint64_t receiver, std::uint6
 
 }  // namespace
 
-void Tally::add(shm::Rank rank, const Signature& signature) {
-  add(Camp{signature, 1, rank});
+void SignatureSummary::add(shm::Rank rank, const Signature& signature) {
+  add(SignatureClass{signature, 1, rank});
   keep_largest();
 }
 
-void Tally::add(const StatusError& rejection) {
+void SignatureSummary::add(const StatusError& rejection) {
   if (!rejection_ || rejection.culprit < rejection_->culprit) rejection_ = rejection;
 }
 
-void Tally::add_pairs(shm::Rank rank, std::span<const std::uint64_t> list) {
+void SignatureSummary::add_pairs(shm::Rank rank, std::span<const std::uint64_t> list) {
   const std::size_t ranks = list.size() / 2;
   for (std::size_t other = 0; other < ranks; ++other) {
     balance_ += pair_hash(index(rank), other, list[other]) -
@@ -71,17 +71,17 @@ void Tally::add_pairs(shm::Rank rank, std::span<const std::uint64_t> list) {
   }
 }
 
-void Tally::merge(const Tally& other) {
+void SignatureSummary::merge(const SignatureSummary& other) {
   balance_ += other.balance_;
   arrivals.merge(other.arrivals);
   choices_.merge(other.choices_);
-  for (const Camp& camp : other.camps_) add(camp);
+  for (const SignatureClass& camp : other.camps_) add(camp);
   keep_largest();
   if (other.rejection_) add(*other.rejection_);
 }
 
-void Tally::add(const Camp& camp) {
-  for (Camp& known : camps_) {
+void SignatureSummary::add(const SignatureClass& camp) {
+  for (SignatureClass& known : camps_) {
     if (known.signature != camp.signature) continue;
     known.ranks += camp.ranks;
     known.lowest = std::min(known.lowest, camp.lowest);
@@ -90,14 +90,14 @@ void Tally::add(const Camp& camp) {
   camps_.push_back(camp);
 }
 
-void Tally::keep_largest() {
-  std::sort(camps_.begin(), camps_.end(), [](const Camp& a, const Camp& b) {
+void SignatureSummary::keep_largest() {
+  std::sort(camps_.begin(), camps_.end(), [](const SignatureClass& a, const SignatureClass& b) {
     return a.ranks != b.ranks ? a.ranks > b.ranks : a.lowest < b.lowest;
   });
   if (camps_.size() > kMaxCamps) camps_.resize(kMaxCamps);
 }
 
-std::optional<std::pair<shm::Rank, shm::Rank>> Tally::ranks_whose_lists_differ() const {
+std::optional<std::pair<shm::Rank, shm::Rank>> SignatureSummary::ranks_whose_lists_differ() const {
   if (camps_.size() < 2 || camps_[0].signature.list_size == 0) return std::nullopt;
   Signature odd = camps_[1].signature;
   const Signature& most = camps_[0].signature;
@@ -109,14 +109,14 @@ std::optional<std::pair<shm::Rank, shm::Rank>> Tally::ranks_whose_lists_differ()
   return std::pair(camps_[0].lowest, camps_[1].lowest);
 }
 
-std::optional<StatusError> Tally::fault() const {
+std::optional<StatusError> SignatureSummary::fault() const {
   if (camps_.size() < 2) return rejection_ ? rejection_ : choices_.fault();
-  const auto who = [](const Camp& camp) {
+  const auto who = [](const SignatureClass& camp) {
     return camp.ranks == 1 ? concat("rank ", camp.lowest)
                            : concat("rank ", camp.lowest, " and ", camp.ranks - 1, " more");
   };
-  const Camp& most = camps_[0];
-  const Camp& odd = camps_[1];
+  const SignatureClass& most = camps_[0];
+  const SignatureClass& odd = camps_[1];
   return StatusError(HUDDLE_ERROR_MISMATCH,
                      concat(who(odd), " ", difference(odd.signature, most.signature), ", but ",
                             camps_.size() == 2 && !rejection_ ? "the others" : who(most), " ",

@@ -16,7 +16,7 @@ namespace huddle::daemon {
 
 /// What some of a group's ranks passed to one call, and what their nodes chose to do about it, in a
 /// size that does not grow with their number.
-class Tally {
+class SignatureSummary {
  public:
   void add(shm::Rank rank, const shm::Signature& signature);
   /// A rank's bad argument. The lowest such rank's is kept.
@@ -27,7 +27,7 @@ class Tally {
   /// whose ranks is rejected, chooses nothing.
   void add(shm::Rank rank, const Choice& choice) { choices_.add(rank, choice); }
   /// `other` covers other ranks. Both orders give the same tally.
-  void merge(const Tally& other);
+  void merge(const SignatureSummary& other);
 
   bool is_unanimous() const { return camps_.size() == 1 && !rejection_ && !choices_.differ(); }
   /// Whether a bad argument is all that is wrong, which leaves the group usable.
@@ -47,7 +47,7 @@ class Tally {
 
  private:
   /// The ranks that passed one signature.
-  struct Camp {
+  struct SignatureClass {
     shm::Signature signature;
     std::uint32_t ranks = 0;
     shm::Rank lowest{};
@@ -55,11 +55,11 @@ class Tally {
     void fields(auto& codec) { codec(signature, ranks, lowest); }
   };
 
-  void add(const Camp& camp);
+  void add(const SignatureClass& camp);
   void keep_largest();
 
   /// Largest first.
-  std::vector<Camp> camps_;
+  std::vector<SignatureClass> camps_;
   std::optional<StatusError> rejection_;
   /// Hashes of (sender, receiver, count), added by senders and subtracted by receivers.
   std::uint64_t balance_ = 0;

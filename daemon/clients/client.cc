@@ -172,8 +172,8 @@ void Client::on(const shm::Shrink& shrink) {
   groups_.shrink(*this, shrink, account_);
 }
 
-void Client::on(const shm::BoardMapped& /*mapped*/) {
-  if (group_ != nullptr) group_->note_board_mapped(*this);
+void Client::on(const shm::ControlSegmentMapped& /*mapped*/) {
+  if (group_ != nullptr) group_->note_control_segment_mapped(*this);
 }
 
 void Client::on(const shm::CannotShrink& notice) {
@@ -196,7 +196,7 @@ void Client::on(const shm::Inspect& inspect) {
       const std::string bytes = encode(status);
       const Descriptor segment = shm::create_segment("huddle-status", bytes.size());
       std::memcpy(shm::Mapping(segment).data(), bytes.data(), bytes.size());
-      reply(shm::Findings{}, std::array{segment.get()});
+      reply(shm::StatusReply{}, std::array{segment.get()});
     } catch (const StatusError& error) {
       reply(error);
     }

@@ -50,7 +50,7 @@ class Client final : private Member {
   void on(const shm::AddExport& add) { imports_.add(add); }
   void on(const shm::DropExport& drop) { imports_.drop(drop); }
   void on(const shm::Inspect& inspect);
-  void on(const shm::BoardMapped& mapped);
+  void on(const shm::ControlSegmentMapped& mapped);
   void on(const shm::CannotShrink& notice);
   void on(const shm::FindRank& wanted);
 

@@ -16,7 +16,7 @@ constexpr std::size_t kDescriptorsPerPeer = 7;
 /// A client takes two descriptors.
 constexpr std::size_t kConnectionsPerPeer = kDescriptorsPerPeer / 2;
 
-shm::NodeCard own_card(const Identity& identity, const Cluster::Options& options) {
+shm::NodeInfo own_card(const Identity& identity, const Cluster::Options& options) {
   return {.id = identity.id(),
           .peer_protocol = kPeerProtocol,
           .release = std::string(shm::kRelease),
@@ -36,7 +36,7 @@ StatusError blame(const shm::Roster& roster, Node node, huddle_status status,
 
 }  // namespace
 
-class Cluster::Membership final : public Enrolment {
+class Cluster::Membership final : public GroupRegistration {
  public:
   Membership(Cluster& cluster, std::size_t nodes) : cluster_(cluster), ends_(nodes) {}
 
@@ -50,13 +50,13 @@ class Cluster::Membership final : public Enrolment {
 
   void add(Peer& peer, const Token& other, const Token& id, const Route& route) {
     const Token& self = cluster_.card_.id;
-    const End end{other, make_ticket(id, self, other), make_ticket(id, other, self)};
+    const End end{other, make_route_token(id, self, other), make_route_token(id, other, self)};
     peer.tickets.insert(end.incoming);
     cluster_.routes_[end.incoming] = route;
     ends_[index(route.from)] = end;
   }
 
-  const Ticket& ticket_for(Node node) const override { return ends_[index(node)]->outgoing; }
+  const RouteToken& ticket_for(Node node) const override { return ends_[index(node)]->outgoing; }
 
   void tell(Node node, const GroupMessage& message) override {
     const End& end = *ends_[index(node)];
@@ -65,8 +65,8 @@ class Cluster::Membership final : public Enrolment {
 
   bool open_link(Node node) override {
     const Token& id = ends_[index(node)]->node;
-    if (cluster_.planes_.has_link(id)) return true;
-    cluster_.planes_.open_link(id);
+    if (cluster_.fabric_.has_link(id)) return true;
+    cluster_.fabric_.open_link(id);
     return false;
   }
 
@@ -81,19 +81,19 @@ class Cluster::Membership final : public Enrolment {
  private:
   struct End {
     Token node;
-    Ticket outgoing;
-    Ticket incoming;
+    RouteToken outgoing;
+    RouteToken incoming;
   };
 
   Cluster& cluster_;
   std::vector<std::optional<End>> ends_;
 };
 
-Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Planes& planes,
+Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Fabric& fabric,
                  const Identity& identity, const Options& options)
     : loop_(loop),
       metrics_(metrics),
-      planes_(planes),
+      fabric_(fabric),
       identity_(identity),
       patience_(options.patience),
       card_(own_card(identity, options)),
@@ -107,13 +107,13 @@ Cluster::~Cluster() = default;
 
 Endpoint Cluster::listen(const Endpoint& endpoint) {
   require_descriptors(headroom(), "to listen for peers");
-  const std::uint16_t port = planes_.listen({{endpoint.address}, endpoint.port}, *this);
+  const std::uint16_t port = fabric_.listen({{endpoint.address}, endpoint.port}, *this);
   return endpoint_.emplace(Endpoint{endpoint.address, port});
 }
 
-shm::NodeCard Cluster::announce(const shm::Listen& request) {
+shm::NodeInfo Cluster::announce(const shm::Listen& request) {
   if (refusal_) throw StatusError(*refusal_);
-  shm::NodeCard card = card_;
+  shm::NodeInfo card = card_;
   // Even where loopback is enough, so that a wrong name shows before the job is spread.
   card.addresses = addresses(request.interfaces);
   if (endpoint_) {
@@ -125,7 +125,7 @@ shm::NodeCard Cluster::announce(const shm::Listen& request) {
     if (!ports_on_demand_.contains(card.addresses)) {
       require_descriptors(headroom() + 3 * card.addresses.size(), "to listen for peers");
       const std::uint16_t port =
-          planes_.listen({.addresses = card.addresses, .may_be_tentative = true}, *this);
+          fabric_.listen({.addresses = card.addresses, .may_be_tentative = true}, *this);
       ports_on_demand_[card.addresses] = port;
     }
     card.port = ports_on_demand_[card.addresses];
@@ -142,11 +142,11 @@ std::vector<std::string> Cluster::addresses(const std::string& interfaces) const
 
 void Cluster::check(const shm::Roster& roster) const {
   const auto& nodes = roster.nodes;
-  const shm::NodeCard& first = nodes.front();
+  const shm::NodeInfo& first = nodes.front();
   const bool spans_networks = std::any_of(
       nodes.begin(), nodes.end(), [&](const auto& node) { return node.network != first.network; });
   for (std::size_t i = 0; i < nodes.size(); ++i) {
-    const shm::NodeCard& node = nodes[i];
+    const shm::NodeInfo& node = nodes[i];
     if (node.peer_protocol != kPeerProtocol) {
       throw blame(
           roster, static_cast<Node>(i), HUDDLE_ERROR_VERSION,
@@ -170,10 +170,10 @@ void Cluster::check(const shm::Roster& roster) const {
   }
 }
 
-std::unique_ptr<Enrolment> Cluster::enrol(const shm::Roster& roster, const Token& id,
-                                          Account& account, Correspondent& group) {
+std::unique_ptr<GroupRegistration> Cluster::enrol(const shm::Roster& roster, const Token& id,
+                                                  Account& account, GroupListener& group) {
   check(roster);
-  const auto is_new = [this](const shm::NodeCard& node) {
+  const auto is_new = [this](const shm::NodeInfo& node) {
     return node.id != card_.id && !peers_.contains(node.id);
   };
   if (const auto strangers = static_cast<std::size_t>(
@@ -184,14 +184,14 @@ std::unique_ptr<Enrolment> Cluster::enrol(const shm::Roster& roster, const Token
   }
   auto membership = std::make_unique<Membership>(*this, roster.nodes.size());
   for (std::size_t i = 0; i < roster.nodes.size(); ++i) {
-    const shm::NodeCard& node = roster.nodes[i];
+    const shm::NodeInfo& node = roster.nodes[i];
     if (node.id == card_.id) continue;
     membership->add(meet(node, account), node.id, id, {&group, static_cast<Node>(i)});
   }
   return membership;
 }
 
-Peer& Cluster::meet(const shm::NodeCard& card, Account& account) {
+Peer& Cluster::meet(const shm::NodeInfo& card, Account& account) {
   auto found = peers_.find(card.id);
   if (found == peers_.end()) {
     Charge descriptors = account.charge(Resource::kConnections, kConnectionsPerPeer);
@@ -214,7 +214,7 @@ Peer* Cluster::known(const Token& node) {
   Peer& peer = found->second;
   if (!peer.has_cards()) return peer.is_known() ? &peer : nullptr;
   try {
-    peer.get_to_know(*announced_, planes_, [this, node, &peer] {
+    peer.get_to_know(*announced_, fabric_, [this, node, &peer] {
       peer.lost = true;
       const std::string place = peer.endpoint().text();
       report_loss(node,
@@ -273,7 +273,7 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
   peer.hear();
   peer.has_closed = false;
   if (std::holds_alternative<DialMe>(envelope.message) && card_.id < envelope.from) {
-    planes_.open_link(envelope.from);
+    fabric_.open_link(envelope.from);
   } else if (const auto* mail = std::get_if<ForGroup>(&envelope.message)) {
     route(envelope.from, *mail);
   } else if (const auto* heartbeat = std::get_if<Heartbeat>(&envelope.message)) {
@@ -287,17 +287,17 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
 }
 
 void Cluster::route(const Token& from, const ForGroup& mail) {
-  if (const auto found = routes_.find(mail.ticket); found != routes_.end()) {
+  if (const auto found = routes_.find(mail.route_token); found != routes_.end()) {
     found->second.group->hear(found->second.from, mail.message);
   } else if (mail.message.index() < GroupMessage(Unknown{}).index()) {
-    send(from, ForGroup{mail.return_ticket, mail.ticket, Unknown{}});
+    send(from, ForGroup{mail.return_ticket, mail.route_token, Unknown{}});
   }
 }
 
 std::size_t Cluster::headroom() const {
   return 16 + static_cast<std::size_t>(std::count_if(
                   peers_.begin(), peers_.end(),
-                  [this](const auto& peer) { return !planes_.has_link(peer.first); }));
+                  [this](const auto& peer) { return !fabric_.has_link(peer.first); }));
 }
 
 void Cluster::hang_up() {
@@ -305,15 +305,15 @@ void Cluster::hang_up() {
   peers_.clear();
 }
 
-std::byte* Cluster::landing(const FrameHeader& header) {
-  const auto route = routes_.find(header.ticket);
+std::byte* Cluster::recv_buffer(const FrameHeader& header) {
+  const auto route = routes_.find(header.route_token);
   return route == routes_.end() ? nullptr
-                                : route->second.group->landing(route->second.from, header);
+                                : route->second.group->recv_buffer(route->second.from, header);
 }
 
-void Cluster::landed(const FrameHeader& header) {
-  const auto route = routes_.find(header.ticket);
-  if (route != routes_.end()) route->second.group->landed(route->second.from, header);
+void Cluster::on_recv(const FrameHeader& header) {
+  const auto route = routes_.find(header.route_token);
+  if (route != routes_.end()) route->second.group->on_recv(route->second.from, header);
 }
 
 std::optional<LinkOwner::Directions> Cluster::directions_to(const Token& node) {
@@ -322,7 +322,7 @@ std::optional<LinkOwner::Directions> Cluster::directions_to(const Token& node) {
   return Directions{peer->endpoint().next_port(), peer->pass()};
 }
 
-bool Cluster::admits(const Token& node, const Pass& pass) {
+bool Cluster::admits(const Token& node, const NodeCredential& pass) {
   Peer* peer = known(node);
   return peer != nullptr && peer->vouches_for(pass);
 }
@@ -333,8 +333,8 @@ void Cluster::link_opened(const Token& node) {
   const auto peer = peers_.find(node);
   if (peer == peers_.end()) return;
   const auto& tickets = peer->second.tickets;
-  for (const Ticket& ticket : std::vector(tickets.begin(), tickets.end())) {
-    if (const auto route = routes_.find(ticket); route != routes_.end()) {
+  for (const RouteToken& route_token : std::vector(tickets.begin(), tickets.end())) {
+    if (const auto route = routes_.find(route_token); route != routes_.end()) {
       route->second.group->link_opened();
     }
   }

@@ -16,28 +16,28 @@ namespace huddle::daemon {
 
 /// This node among its peers. It routes frames and messages to groups by their tickets, and decides
 /// when a peer is lost. cluster.cc has the first, and cluster_watch.cc the second.
-class Cluster final : public Network, private Planes::Owner {
+class Cluster final : public Network, private Fabric::Owner {
  public:
   struct Options {
     std::vector<shm::Rule> rules;
-    Patience patience;
+    Timeouts patience;
     /// Of the cluster key, or zero.
     Token fingerprint;
     /// Limits the addresses of a node that listens only when it is asked to.
     std::optional<Endpoint> on_demand;
   };
 
-  Cluster(EventLoop& loop, metrics::Metrics& metrics, Planes& planes, const Identity& identity,
+  Cluster(EventLoop& loop, metrics::Metrics& metrics, Fabric& fabric, const Identity& identity,
           const Options& options);
   ~Cluster();
 
   /// Returns the endpoint, with the port that it got.
   Endpoint listen(const Endpoint& endpoint);
   /// Without addresses.
-  const shm::NodeCard& card() const { return card_; }
+  const shm::NodeInfo& card() const { return card_; }
   /// With addresses, and signed. A service's are the same for all users. A node that has not been
   /// told to `listen` starts to now, on just the addresses that the request needs.
-  shm::NodeCard announce(const shm::Listen& request);
+  shm::NodeInfo announce(const shm::Listen& request);
   /// Those that `announce` would give to a group that spans machines.
   std::vector<std::string> addresses(const std::string& interfaces) const;
   /// While there is a reason, `announce` throws it.
@@ -47,9 +47,9 @@ class Cluster final : public Network, private Planes::Owner {
   /// Fills in who this node is, and its peers.
   void describe(shm::DaemonStatus& status) const;
 
-  std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, const Token& id, Account& account,
-                                   Correspondent& group) override;
-  Transport& transport() override { return planes_; }
+  std::unique_ptr<GroupRegistration> enrol(const shm::Roster& roster, const Token& id,
+                                           Account& account, GroupListener& group) override;
+  Transport& transport() override { return fabric_; }
 
   /// How many descriptors to keep free, for links that have yet to open and for ZeroMQ.
   std::size_t headroom() const;
@@ -62,24 +62,24 @@ class Cluster final : public Network, private Planes::Owner {
   using ByToken = std::unordered_map<Token, Value, Token::Hash>;
 
   struct Route {
-    Correspondent* group;
+    GroupListener* group;
     Node from;
   };
 
   /// A loss that groups have not been told of yet.
   struct Loss {
     Time due;
-    std::vector<Ticket> tickets;
+    std::vector<RouteToken> tickets;
     std::string reason;
     bool frames_lost;
     Token node;
     bool is_of_this_node = false;
-    /// If its port has refused a connection, as in Correspondent::node_died.
+    /// If its port has refused a connection, as in GroupListener::node_died.
     std::optional<Duration> silence_before_death;
   };
 
   void check(const shm::Roster& roster) const;
-  Peer& meet(const shm::NodeCard& card, Account& account);
+  Peer& meet(const shm::NodeInfo& card, Account& account);
   /// Null unless a group has brought a genuine card.
   Peer* known(const Token& node);
   void get_to_know_some();
@@ -100,10 +100,10 @@ class Cluster final : public Network, private Planes::Owner {
 
   std::optional<Token> on_message(std::string_view bytes) override;
   void on_close_by(const Token& node) override;
-  std::byte* landing(const FrameHeader& header) override;
-  void landed(const FrameHeader& header) override;
+  std::byte* recv_buffer(const FrameHeader& header) override;
+  void on_recv(const FrameHeader& header) override;
   std::optional<Directions> directions_to(const Token& node) override;
-  bool admits(const Token& node, const Pass& pass) override;
+  bool admits(const Token& node, const NodeCredential& pass) override;
   void ask_to_dial(const Token& node) override { send(node, DialMe{}); }
   void link_opened(const Token& node) override;
   void link_heard(const Token& node) override;
@@ -112,10 +112,10 @@ class Cluster final : public Network, private Planes::Owner {
 
   EventLoop& loop_;
   metrics::Metrics& metrics_;
-  Planes& planes_;
+  Fabric& fabric_;
   const Identity& identity_;
-  const Patience patience_;
-  shm::NodeCard card_;
+  const Timeouts patience_;
+  shm::NodeInfo card_;
   /// Of `listen`.
   std::optional<Endpoint> endpoint_;
   const std::optional<Endpoint> on_demand_;
@@ -123,7 +123,7 @@ class Cluster final : public Network, private Planes::Owner {
   std::map<std::vector<std::string>, std::uint16_t> ports_on_demand_;
   /// The card that `announce` last gave, unless an earlier one was for other machines and it was
   /// not.
-  std::optional<shm::NodeCard> announced_;
+  std::optional<shm::NodeInfo> announced_;
   std::optional<StatusError> refusal_;
   ByToken<Peer> peers_;
   ByToken<Route> routes_;

@@ -11,9 +11,9 @@
 namespace huddle::daemon {
 
 /// Carries control messages to one peer, in order. They wait until it has connected.
-class Line {
+class ControlChannel {
  public:
-  virtual ~Line() = default;
+  virtual ~ControlChannel() = default;
 
   virtual void send(std::string_view message) = 0;
   /// Whether something that could be a daemon has ever answered.
@@ -24,7 +24,7 @@ class Line {
 };
 
 /// The control plane and the data plane, as the cluster sees them. The daemon's are sockets.
-class Planes : public Transport {
+class Fabric : public Transport {
  public:
   class Owner : public LinkOwner {
    public:
@@ -44,8 +44,8 @@ class Planes : public Transport {
 
   /// `on_hang_up` is called if the connection drops, after which the line carries nothing. It must
   /// not destroy the line.
-  virtual std::unique_ptr<Line> connect(const Endpoint& endpoint,
-                                        std::function<void()> on_hang_up) = 0;
+  virtual std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
+                                                  std::function<void()> on_hang_up) = 0;
 
   virtual void open_link(const Token& node) = 0;
   virtual void close_link(const Token& node) = 0;
@@ -54,7 +54,7 @@ class Planes : public Transport {
   virtual Traffic traffic_with(const Token& node) const = 0;
 
  protected:
-  ~Planes() = default;
+  ~Fabric() = default;
 };
 
 }  // namespace huddle::daemon

@@ -16,12 +16,12 @@ void Cluster::link_heard(const Token& node) {
 
 shm::LinkStatus Cluster::link_to(const Token& node) const {
   const Peer& peer = peers_.at(node);
-  const Traffic traffic = planes_.traffic_with(node);
+  const Traffic traffic = fabric_.traffic_with(node);
   // A sound peer's silence is a beat long just after each tick.
   const auto silence = std::max(peer.silence, peer.link_silence);
   return {peer.reached(),
           peer.lost,
-          planes_.has_link(node),
+          fabric_.has_link(node),
           peer.clock().round_trip().count(),
           silence > 2 * patience_.beat() ? Duration(silence).count() : 0,
           traffic.sent,
@@ -44,8 +44,8 @@ void Cluster::describe(shm::DaemonStatus& status) const {
 }
 
 bool Cluster::is_awaited(const Peer& peer) const {
-  return std::any_of(peer.tickets.begin(), peer.tickets.end(), [&](const Ticket& ticket) {
-    const Route& route = routes_.at(ticket);
+  return std::any_of(peer.tickets.begin(), peer.tickets.end(), [&](const RouteToken& route_token) {
+    const Route& route = routes_.at(route_token);
     return !peer.reached() || route.group->depends_on(route.from);
   });
 }
@@ -55,7 +55,7 @@ void Cluster::on_tick() {
   for (auto it = peers_.begin(); it != peers_.end();) {
     auto& [id, peer] = *it;
     if (peer.tickets.empty() && (peer.lost || !peer.reached())) {
-      if (!planes_.has_link(id)) planes_.close_link(id);
+      if (!fabric_.has_link(id)) fabric_.close_link(id);
       peer.send(Goodbye{});
       it = peers_.erase(it);
       continue;
@@ -69,11 +69,11 @@ void Cluster::on_tick() {
 }
 
 void Cluster::watch(const Token& node, Peer& peer, std::chrono::milliseconds elapsed) {
-  const bool is_linked = planes_.has_link(node);
+  const bool is_linked = fabric_.has_link(node);
   if (!peer.tickets.empty()) {
     peer.send(Heartbeat{});
     // An empty frame, for no group.
-    if (is_linked) planes_.send(node, {});
+    if (is_linked) fabric_.send(node, {});
   }
   const bool awaited = is_awaited(peer);
   peer.silence = awaited ? peer.silence + elapsed : std::chrono::milliseconds();
@@ -89,7 +89,7 @@ void Cluster::watch(const Token& node, Peer& peer, std::chrono::milliseconds ela
 
 void Cluster::give_up_on(const Token& node, Peer& peer) {
   peer.lost = true;
-  planes_.close_link(node);
+  fabric_.close_link(node);
   sever(peer);
   const std::string place = peer.endpoint().text();
   const std::string wait = in_seconds(peer.silence.count());
@@ -108,7 +108,7 @@ void Cluster::give_up_on_link(const Token& node, Peer& peer) {
   std::vector<Token> silent;
   bool any_other = false;
   for (const auto& [id, other] : peers_) {
-    if (!planes_.has_link(id) || !is_awaited(other)) continue;
+    if (!fabric_.has_link(id) || !is_awaited(other)) continue;
     if (other.link_silence >= long_enough && other.silence < long_enough) {
       silent.push_back(id);
     } else {
@@ -117,14 +117,14 @@ void Cluster::give_up_on_link(const Token& node, Peer& peer) {
   }
   if (any_other || silent.size() < 2) {
     peer.link_silence = {};
-    planes_.close_link(node);
+    fabric_.close_link(node);
     return link_ended(node, StatusError(HUDDLE_ERROR_DAEMON_LOST, "it has been silent for " + wait),
                       false);
   }
   for (const Token& id : silent) {
     Peer& other = peers_.at(id);
     other.link_silence = {};
-    planes_.close_link(id);
+    fabric_.close_link(id);
     sever(other);
     const std::string reason =
         concat("all ", silent.size(), " links of the daemon have been silent for ", wait);
@@ -144,8 +144,8 @@ void Cluster::link_ended(const Token& node, const StatusError& reason, bool orde
 }
 
 void Cluster::sever(const Peer& peer) {
-  for (const Ticket& ticket : peer.tickets) {
-    const Route& route = routes_.at(ticket);
+  for (const RouteToken& route_token : peer.tickets) {
+    const Route& route = routes_.at(route_token);
     route.group->link_severed(route.from);
   }
 }
@@ -172,7 +172,7 @@ void Cluster::report_refusal(const Token& node) {
 Cluster::Loss* Cluster::report_loss(const Token& node, std::string reason, bool frames_lost) {
   const Peer& peer = peers_.at(node);
   if (peer.tickets.empty()) return nullptr;
-  losses_.push_back({Clock::now() + Patience::kLossGrace,
+  losses_.push_back({Clock::now() + Timeouts::kLossGrace,
                      {peer.tickets.begin(), peer.tickets.end()},
                      std::move(reason),
                      frames_lost,
@@ -190,8 +190,8 @@ void Cluster::deliver_losses() {
   if (has_died && !loss.is_of_this_node) {
     loss.reason = concat("the daemon at ", peer->second.endpoint().text(), " died");
   }
-  for (const Ticket& ticket : loss.tickets) {
-    const auto route = routes_.find(ticket);
+  for (const RouteToken& route_token : loss.tickets) {
+    const auto route = routes_.find(route_token);
     if (route == routes_.end()) continue;
     if (has_died && loss.silence_before_death) {
       route->second.group->node_died(route->second.from, *loss.silence_before_death);

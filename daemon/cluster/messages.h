@@ -102,8 +102,8 @@ enum class RankState : std::uint8_t {
   kOut,
 };
 
-/// The sender's view of a shrink. See Census.
-struct Headcount {
+/// The sender's view of a shrink. See ShrinkAgreement.
+struct ShrinkVote {
   /// By rank.
   std::vector<RankState> states;
   bool is_settled = false;
@@ -136,7 +136,7 @@ struct Excluded {
 };
 
 using GroupMessage = std::variant<Ready, Withdrawal, OpenLinks, Start, Ended, Left, Query, Report,
-                                  Headcount, Unknown, Probe, shm::NodeView, Excluded>;
+                                  ShrinkVote, Unknown, Probe, shm::NodeView, Excluded>;
 
 /// Answered by an Echo. Times are the nanoseconds of a steady clock.
 struct Heartbeat {
@@ -163,12 +163,12 @@ struct Goodbye {
 };
 
 struct ForGroup {
-  Ticket ticket;
+  RouteToken route_token;
   /// For Unknown, whose sender cannot work it out.
-  Ticket return_ticket;
+  RouteToken return_ticket;
   GroupMessage message;
 
-  void fields(auto& codec) { codec(ticket, return_ticket, message); }
+  void fields(auto& codec) { codec(route_token, return_ticket, message); }
 };
 
 using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup, Echo, Goodbye>;
@@ -178,7 +178,7 @@ struct Envelope {
   std::uint32_t protocol = kPeerProtocol;
   Token from;
   Token to;
-  Pass pass{};
+  NodeCredential pass{};
   ControlMessage message;
 
   void fields(auto& codec) { codec(protocol, from, to, pass, message); }

@@ -13,11 +13,11 @@ namespace huddle::daemon {
 using shm::Node;
 
 /// What the network tells a group.
-class Correspondent {
+class GroupListener {
  public:
   /// As in FrameSink.
-  virtual std::byte* landing(Node from, const FrameHeader& header) = 0;
-  virtual void landed(Node from, const FrameHeader& header) = 0;
+  virtual std::byte* recv_buffer(Node from, const FrameHeader& header) = 0;
+  virtual void on_recv(Node from, const FrameHeader& header) = 0;
 
   virtual void hear(Node from, const GroupMessage& message) = 0;
   virtual void link_opened() = 0;
@@ -34,16 +34,16 @@ class Correspondent {
   virtual void cut_off(const std::string& reason) = 0;
 
  protected:
-  ~Correspondent() = default;
+  ~GroupListener() = default;
 };
 
 /// While this lasts, a group's frames and messages reach it, and its nodes are watched.
-class Enrolment {
+class GroupRegistration {
  public:
-  virtual ~Enrolment() = default;
+  virtual ~GroupRegistration() = default;
 
   /// What this node puts on its frames for another.
-  virtual const Ticket& ticket_for(Node node) const = 0;
+  virtual const RouteToken& ticket_for(Node node) const = 0;
   virtual void tell(Node node, const GroupMessage& message) = 0;
   /// Whether the link to the node is open. If not, it starts to open.
   virtual bool open_link(Node node) = 0;
@@ -55,8 +55,8 @@ class Enrolment {
 class Network {
  public:
   /// Throws if the roster's nodes cannot work together.
-  virtual std::unique_ptr<Enrolment> enrol(const shm::Roster& roster, const Token& id,
-                                           Account& account, Correspondent& group) = 0;
+  virtual std::unique_ptr<GroupRegistration> enrol(const shm::Roster& roster, const Token& id,
+                                                   Account& account, GroupListener& group) = 0;
   virtual Transport& transport() = 0;
 
  protected:

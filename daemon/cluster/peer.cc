@@ -9,10 +9,10 @@
 
 namespace huddle::daemon {
 
-void Peer::get_to_know(const shm::NodeCard& own, Planes& planes, std::function<void()> on_hang_up) {
-  const std::vector<shm::NodeCard> cards = std::exchange(cards_, {});
+void Peer::get_to_know(const shm::NodeInfo& own, Fabric& fabric, std::function<void()> on_hang_up) {
+  const std::vector<shm::NodeInfo> cards = std::exchange(cards_, {});
   const auto card = std::find_if(cards.begin(), cards.end(),
-                                 [](const shm::NodeCard& it) { return is_genuine(it); });
+                                 [](const shm::NodeInfo& it) { return is_genuine(it); });
   if (card == cards.end()) {
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
                       "the roster's addresses for it are not its daemon's own");
@@ -29,9 +29,9 @@ void Peer::get_to_know(const shm::NodeCard& own, Planes& planes, std::function<v
   key_ = card->key;
   host_ = card->host;
   endpoint_ = {*address, card->port};
-  wanted_beat_ = std::max(std::chrono::milliseconds(card->heartbeat_ms), Patience::kShortestBeat);
+  wanted_beat_ = std::max(std::chrono::milliseconds(card->heartbeat_ms), Timeouts::kShortestBeat);
   own_pass_ = self_.pass_for(id_);
-  line_ = planes.connect(endpoint_, std::move(on_hang_up));
+  line_ = fabric.connect(endpoint_, std::move(on_hang_up));
   send(Heartbeat{});
   send_unsent();
 }
@@ -78,7 +78,7 @@ void Peer::on(const Echo& echo) {
   if (clock_.samples() > before && clock_.samples() < PeerClock::kSamples) send(Heartbeat{});
 }
 
-bool Peer::vouches_for(const Pass& pass) {
+bool Peer::vouches_for(const NodeCredential& pass) {
   if (!is_known()) return false;
   // Ed25519 signs alike every time, so there is only one right pass.
   if (its_pass_) return CRYPTO_memcmp(its_pass_->data(), pass.data(), pass.size()) == 0;

@@ -24,9 +24,9 @@ class Peer {
 
   bool is_known() const { return line_ != nullptr; }
   bool has_cards() const { return !cards_.empty(); }
-  void add_card(const shm::NodeCard& card) { cards_.push_back(card); }
+  void add_card(const shm::NodeInfo& card) { cards_.push_back(card); }
   /// Connects by the first genuine card, and uses the cards up. Throws if none will do.
-  void get_to_know(const shm::NodeCard& own, Planes& planes, std::function<void()> on_hang_up);
+  void get_to_know(const shm::NodeInfo& own, Fabric& fabric, std::function<void()> on_hang_up);
   /// Back to before it was known, for a new group.
   void forget();
 
@@ -35,8 +35,8 @@ class Peer {
   void send(ControlMessage message);
   /// Something has come from it. That ends its silence only if it can be answered.
   void hear();
-  bool vouches_for(const Pass& pass);
-  /// As in Line.
+  bool vouches_for(const NodeCredential& pass);
+  /// As in ControlChannel.
   void probe(std::function<void()> on_refusal) { line_->probe(std::move(on_refusal)); }
   /// All that the peer sent before this time has been heard, since its echoes come in order with
   /// its other messages.
@@ -49,11 +49,11 @@ class Peer {
   // These need it to be known.
   const Endpoint& endpoint() const { return endpoint_; }
   const std::string& host() const { return host_; }
-  const Pass& pass() const { return own_pass_; }
+  const NodeCredential& pass() const { return own_pass_; }
   std::chrono::milliseconds wanted_beat() const { return wanted_beat_; }
 
   /// What it puts on its frames, for each group that it shares with this node.
-  std::unordered_set<Ticket, Token::Hash> tickets;
+  std::unordered_set<RouteToken, Token::Hash> tickets;
   /// Added up in ticks, so that a pause of this daemon is not taken for its peers'.
   std::chrono::milliseconds silence{};
   /// The same for its link alone, which a firewall may cut while control messages pass.
@@ -73,7 +73,7 @@ class Peer {
   const Identity& self_;
   /// To the user whose group first brought it.
   Charge descriptors_;
-  std::vector<shm::NodeCard> cards_;
+  std::vector<shm::NodeInfo> cards_;
   std::vector<ControlMessage> unsent_;
   bool was_heard_ = false;
 
@@ -87,10 +87,10 @@ class Peer {
   /// Messages may have been lost between its old line and its new one.
   bool was_forgotten_ = false;
   std::chrono::milliseconds wanted_beat_{};
-  Pass own_pass_{};
+  NodeCredential own_pass_{};
   /// Once it has been verified.
-  std::optional<Pass> its_pass_;
-  std::unique_ptr<Line> line_;
+  std::optional<NodeCredential> its_pass_;
+  std::unique_ptr<ControlChannel> line_;
 };
 
 }  // namespace huddle::daemon

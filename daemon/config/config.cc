@@ -82,7 +82,7 @@ Settings::Grant read_grant(const toml::table& table) {
   for (std::size_t i = 0; i < kResourceNames.size(); ++i) {
     keys.read(kResourceNames[i], [&](const toml::node& node) {
       grant.quotas[i] = Resource{i} == Resource::kMemory
-                            ? std::min(bytes_of(node), Allowance::kUnlimited)
+                            ? std::min(bytes_of(node), Quota::kUnlimited)
                             : static_cast<std::uint64_t>(number_of(node, 0, INT64_MAX));
       if (const auto given = *grant.quotas[i];
           Resource{i} == Resource::kMemory && given != 0 && given < 65'536) {

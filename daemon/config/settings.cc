@@ -6,18 +6,18 @@
 namespace huddle::daemon {
 namespace {
 
-Allowance with(Allowance allowance, const Settings::Grant& grant) {
+Quota with(Quota quota, const Settings::Grant& grant) {
   for (std::size_t i = 0; i < grant.quotas.size(); ++i) {
-    allowance.quotas[i] = grant.quotas[i].value_or(allowance.quotas[i]);
+    quota.quotas[i] = grant.quotas[i].value_or(quota.quotas[i]);
   }
-  allowance.weight = grant.weight.value_or(allowance.weight);
-  return allowance;
+  quota.weight = grant.weight.value_or(quota.weight);
+  return quota;
 }
 
 }  // namespace
 
-Allowances allowances_of(const Settings& settings) {
-  Allowance standard;
+Quotas quotas_of(const Settings& settings) {
+  Quota standard;
   // A private daemon's user has nobody to be kept from.
   if (!settings.is_private) {
     standard[Resource::kMemory] = total_memory();
@@ -26,7 +26,7 @@ Allowances allowances_of(const Settings& settings) {
     // Each takes two descriptors, so one user leaves half of them to the rest.
     standard[Resource::kConnections] = descriptor_limit() / 4;
   }
-  Allowances all{with(standard, settings.everyone)};
+  Quotas all{with(standard, settings.everyone)};
   for (const auto& [uid, user] : settings.users) all.users[uid] = with(all.everyone, user.grant);
   return all;
 }

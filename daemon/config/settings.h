@@ -19,7 +19,7 @@ struct Settings {
     bool is_default = false;
   };
 
-  /// What a table of the configuration gives, of an Allowance.
+  /// What a table of the configuration gives, of an Quota.
   struct Grant {
     std::array<std::optional<std::uint64_t>, kResourceNames.size()> quotas;
     std::optional<std::uint32_t> weight;
@@ -39,7 +39,7 @@ struct Settings {
   log::Level log_level = log::Level::kInfo;
   /// They come before the built-in table.
   std::vector<shm::Rule> rules;
-  Patience patience;
+  Timeouts patience;
   /// How long a stop waits for calls in flight.
   std::chrono::milliseconds stop_timeout{5000};
   /// A path, or empty.
@@ -54,7 +54,7 @@ struct Settings {
 };
 
 /// With the defaults, some of which depend on the machine.
-Allowances allowances_of(const Settings& settings);
+Quotas quotas_of(const Settings& settings);
 
 /// The keys that differ, among those that a running daemon cannot change.
 std::vector<std::string_view> needing_restart(const Settings& running, const Settings& wanted);

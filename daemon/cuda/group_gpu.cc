@@ -5,18 +5,18 @@
 
 namespace huddle::daemon::cuda {
 
-void GroupGpu::State::settle(const std::weak_ptr<bool>& ticket,
+void GroupGpu::State::settle(const std::weak_ptr<bool>& route_token,
                              const std::optional<std::string>& outcome) {
-  if (const auto done = ticket.lock()) {
+  if (const auto done = route_token.lock()) {
     *done = !outcome;
     if (!failure) failure = outcome;
   }
   on_news();
 }
 
-GpuTicket GroupGpu::run(const GpuStep& step) {
-  auto ticket = std::make_shared<bool>(false);
-  const auto place = state_->steps.emplace(state_->steps.end(), ticket);
+GpuFuture GroupGpu::run(const GpuStep& step) {
+  auto route_token = std::make_shared<bool>(false);
+  const auto place = state_->steps.emplace(state_->steps.end(), route_token);
   try {
     agent_.run(step, [weak = std::weak_ptr(state_), place](const auto& outcome) {
       const auto state = weak.lock();
@@ -29,29 +29,30 @@ GpuTicket GroupGpu::run(const GpuStep& step) {
     state_->steps.erase(place);
     throw;
   }
-  return ticket;
+  return route_token;
 }
 
-GpuTicket GroupGpu::await(std::shared_ptr<const GpuObject> event) {
-  auto ticket = std::make_shared<bool>(false);
-  agent_.await(event, [weak = std::weak_ptr(state_), ended = std::weak_ptr(ticket)](auto& outcome) {
-    if (const auto state = weak.lock()) state->settle(ended, outcome);
-  });
-  return ticket;
+GpuFuture GroupGpu::await(std::shared_ptr<const GpuObject> event) {
+  auto route_token = std::make_shared<bool>(false);
+  agent_.await(event,
+               [weak = std::weak_ptr(state_), ended = std::weak_ptr(route_token)](auto& outcome) {
+                 if (const auto state = weak.lock()) state->settle(ended, outcome);
+               });
+  return route_token;
 }
 
 // Pinning takes milliseconds, so the memory is kept for as long as the group runs.
 GpuPlace GroupGpu::pin(std::size_t bytes) {
   const std::size_t size = std::bit_ceil(std::max<std::size_t>(bytes, 1 << 20));
-  const auto free = std::find_if(pinned_.begin(), pinned_.end(), [&](const Agent::Object& it) {
-    return it.use_count() == 1 && it->bytes >= size;
-  });
+  const auto free = std::find_if(
+      pinned_.begin(), pinned_.end(),
+      [&](const HelperClient::Object& it) { return it.use_count() == 1 && it->bytes >= size; });
   return {free != pinned_.end() ? *free : pinned_.emplace_back(agent_.pin(size))};
 }
 
 bool GroupGpu::is_draining() const {
   return std::any_of(state_->steps.begin(), state_->steps.end(),
-                     [](const auto& ticket) { return ticket.expired(); });
+                     [](const auto& route_token) { return route_token.expired(); });
 }
 
 }  // namespace huddle::daemon::cuda

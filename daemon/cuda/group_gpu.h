@@ -13,11 +13,11 @@ namespace huddle::daemon::cuda {
 class GroupGpu final : public Gpu {
  public:
   /// `on_news` is called from the loop when some work has ended.
-  GroupGpu(Agent& agent, std::function<void()> on_news)
+  GroupGpu(HelperClient& agent, std::function<void()> on_news)
       : agent_(agent), state_(std::make_shared<State>(State{std::move(on_news)})) {}
 
-  GpuTicket run(const GpuStep& step) override;
-  GpuTicket await(std::shared_ptr<const GpuObject> event) override;
+  GpuFuture run(const GpuStep& step) override;
+  GpuFuture await(std::shared_ptr<const GpuObject> event) override;
   GpuPlace pin(std::size_t bytes) override;
 
   /// Why some work that was waited for has failed.
@@ -35,13 +35,13 @@ class GroupGpu final : public Gpu {
     std::list<std::weak_ptr<bool>> steps;
     std::optional<std::string> failure;
 
-    void settle(const std::weak_ptr<bool>& ticket, const std::optional<std::string>& outcome);
+    void settle(const std::weak_ptr<bool>& route_token, const std::optional<std::string>& outcome);
   };
 
-  Agent& agent_;
+  HelperClient& agent_;
   const std::shared_ptr<State> state_;
   /// Those with no other owner are free.
-  std::vector<Agent::Object> pinned_;
+  std::vector<HelperClient::Object> pinned_;
 };
 
 }  // namespace huddle::daemon::cuda

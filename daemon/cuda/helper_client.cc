@@ -18,8 +18,8 @@ void ignore(const Answer& /*answer*/) {}
 
 }  // namespace
 
-struct Agent::Held final : GpuObject {
-  Agent* agent = nullptr;
+struct HelperClient::Held final : GpuObject {
+  HelperClient* agent = nullptr;
   Charge charge;
   std::optional<shm::Export> what;
   Descriptor segment;
@@ -34,9 +34,9 @@ struct Agent::Held final : GpuObject {
 };
 
 // Orders hold objects, which come back here as they go.
-Agent::~Agent() { std::exchange(helpers_, {}); }
+HelperClient::~HelperClient() { std::exchange(helpers_, {}); }
 
-HelperProcess& Agent::helper() {
+HelperProcess& HelperClient::helper() {
   if (!helpers_.empty() && helpers_.back()->is_serving()) return *helpers_.back();
   const auto place = helpers_.emplace(helpers_.end());
   try {
@@ -55,7 +55,7 @@ HelperProcess& Agent::helper() {
   return **place;
 }
 
-std::shared_ptr<Agent::Held> Agent::make(std::uint64_t bytes, std::uint64_t charged) {
+std::shared_ptr<HelperClient::Held> HelperClient::make(std::uint64_t bytes, std::uint64_t charged) {
   Charge charge = account_.charge(Resource::kMemory, charged);
   auto object = std::make_shared<Held>();
   ++objects_;
@@ -66,7 +66,7 @@ std::shared_ptr<Agent::Held> Agent::make(std::uint64_t bytes, std::uint64_t char
   return object;
 }
 
-Agent::Object Agent::open(const shm::Export& what, OnDone on_done) {
+HelperClient::Object HelperClient::open(const shm::Export& what, OnDone on_done) {
   const auto known = exports_.find(what);
   std::shared_ptr<Held> object = known != exports_.end() ? known->second.lock() : nullptr;
   if (!object) {
@@ -82,14 +82,14 @@ Agent::Object Agent::open(const shm::Export& what, OnDone on_done) {
   return object;
 }
 
-Agent::Object Agent::pin(std::size_t bytes) {
+HelperClient::Object HelperClient::pin(std::size_t bytes) {
   const std::shared_ptr<Held> object = make(bytes, bytes);
   object->segment = shm::create_segment("huddle-pinned", bytes);
   object->host = object->mapping.emplace(object->segment).data();
   return object;
 }
 
-void Agent::present(const Object& object) {
+void HelperClient::present(const Object& object) {
   HelperProcess& current = helper();
   const auto held = std::const_pointer_cast<Held>(std::static_pointer_cast<const Held>(object));
   if (std::exchange(held->generation, generation_) == generation_) return;
@@ -104,7 +104,7 @@ void Agent::present(const Object& object) {
   }
 }
 
-void Agent::run(const GpuStep& step, OnDone on_done) {
+void HelperClient::run(const GpuStep& step, OnDone on_done) {
   const auto name = [this](const std::vector<GpuPlace>& places) {
     std::vector<Run::Place> named;
     for (const GpuPlace& place : places) {
@@ -123,7 +123,7 @@ void Agent::run(const GpuStep& step, OnDone on_done) {
   ++steps_;
 }
 
-void Agent::await(const Object& event, OnDone on_done) {
+void HelperClient::await(const Object& event, OnDone on_done) {
   present(event);
   // It lasts until the event happens, even if its call is rejected.
   const auto charge = std::make_shared<Charge>(account_.charge(Resource::kMemory, kBytesPerWait));
@@ -131,7 +131,7 @@ void Agent::await(const Object& event, OnDone on_done) {
                  [charge, on_done = std::move(on_done)](const Answer& it) { on_done(it.failure); });
 }
 
-void Agent::release(const Held& object) {
+void HelperClient::release(const Held& object) {
   --objects_;
   if (object.what) exports_.erase(*object.what);
   if (object.what && object.bytes != 0) metrics_.add_gpu_allocations(-1);
@@ -140,30 +140,30 @@ void Agent::release(const Held& object) {
   if (objects_ == 0) idle_.set_after(kLinger);
 }
 
-void Agent::dismiss_if_idle() {
+void HelperClient::dismiss_if_idle() {
   if (objects_ == 0 && !helpers_.empty()) helpers_.back()->dismiss();
 }
 
-void Agent::after_closing(std::function<void()> callback) {
+void HelperClient::after_closing(std::function<void()> callback) {
   if (helpers_.empty()) return callback();
   helpers_.back()->order(Ping{}, [callback = std::move(callback)](const Answer&) { callback(); });
 }
 
-Agent& Agents::of(Account& account) {
+HelperClient& HelperClients::of(Account& account) {
   return agents_.try_emplace(account.user(), loop_, launch_, metrics_, account).first->second;
 }
 
-bool Agents::is_working() const {
+bool HelperClients::is_working() const {
   return std::any_of(agents_.begin(), agents_.end(),
                      [](const auto& it) { return it.second.steps_ != 0; });
 }
 
-bool Agents::has_helpers() const {
+bool HelperClients::has_helpers() const {
   return std::any_of(agents_.begin(), agents_.end(),
                      [](const auto& it) { return !it.second.helpers_.empty(); });
 }
 
-void Agents::dismiss_helpers() {
+void HelperClients::dismiss_helpers() {
   for (auto& [user, agent] : agents_) agent.dismiss_if_idle();
 }
 

@@ -12,19 +12,19 @@ namespace huddle::daemon::cuda {
 
 /// One user's dealings with GPUs. The user has a helper process while it has any object.
 /// If the helper dies, the next one opens the objects again as they are used.
-class Agent {
+class HelperClient {
  public:
   using Object = std::shared_ptr<const GpuObject>;
   /// Is called later, from the loop.
   using OnDone = std::function<void(const std::optional<std::string>& failure)>;
 
-  Agent(EventLoop& loop, const HelperProcess::Launch& launch, metrics::Metrics& metrics,
-        Account& account)
+  HelperClient(EventLoop& loop, const HelperProcess::Launch& launch, metrics::Metrics& metrics,
+               Account& account)
       : loop_(loop), launch_(launch), metrics_(metrics), account_(account), idle_(loop, [this] {
           dismiss_if_idle();
         }) {}
-  Agent(const Agent&) = delete;
-  ~Agent();
+  HelperClient(const HelperClient&) = delete;
+  ~HelperClient();
 
   /// An export is opened once, however many groups use it. The object is of no use unless `on_done`
   /// reports success. These four throw at the user's quota, or if no helper can be started.
@@ -37,7 +37,7 @@ class Agent {
   void after_closing(std::function<void()> callback);
 
  private:
-  friend class Agents;
+  friend class HelperClients;
   struct Held;
 
   HelperProcess& helper();
@@ -64,12 +64,12 @@ class Agent {
 };
 
 /// Every user's.
-class Agents {
+class HelperClients {
  public:
-  Agents(EventLoop& loop, metrics::Metrics& metrics, HelperProcess::Launch launch)
+  HelperClients(EventLoop& loop, metrics::Metrics& metrics, HelperProcess::Launch launch)
       : loop_(loop), metrics_(metrics), launch_(std::move(launch)) {}
 
-  Agent& of(Account& account);
+  HelperClient& of(Account& account);
   /// Whether some step may be touching memory.
   bool is_working() const;
   bool has_helpers() const;
@@ -80,7 +80,7 @@ class Agents {
   EventLoop& loop_;
   metrics::Metrics& metrics_;
   const HelperProcess::Launch launch_;
-  std::map<uid_t, Agent> agents_;
+  std::map<uid_t, HelperClient> agents_;
 };
 
 }  // namespace huddle::daemon::cuda

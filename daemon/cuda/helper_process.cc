@@ -15,7 +15,7 @@
 namespace huddle::daemon::cuda {
 namespace {
 
-using Content = decltype(Order::content);
+using Content = decltype(HelperRequest::content);
 
 /// To start the driver and make a context can take a minute on a machine with many GPUs.
 constexpr std::chrono::milliseconds kPatienceWithOpening{120'000};
@@ -78,7 +78,7 @@ void HelperProcess::order(Content content, OnAnswer on_answer, int descriptor) {
     watchdog_.set_after(kCheckInterval);
   }
   pending_.emplace(++last_number_, Pending{std::move(on_answer), content.index()});
-  outbox_.emplace_back(encode(Order{last_number_, std::move(content)}), descriptor);
+  outbox_.emplace_back(encode(HelperRequest{last_number_, std::move(content)}), descriptor);
   write();
 }
 

@@ -38,7 +38,7 @@ class HelperProcess {
   /// Whether it is worth giving orders to.
   bool is_serving() const { return !dismissed_ && !fault_; }
   /// `on_answer` is called later, from the loop. `descriptor` must last until then.
-  void order(decltype(Order::content) content, OnAnswer on_answer, int descriptor = -1);
+  void order(decltype(HelperRequest::content) content, OnAnswer on_answer, int descriptor = -1);
   /// It exits when it has taken the orders so far.
   void dismiss();
 

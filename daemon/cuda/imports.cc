@@ -20,7 +20,7 @@ void Imports::add(const shm::AddExport& request) {
   };
   try {
     // Even one that is refused stays, and keeps the helper from being started for each.
-    Agent::Object object = agent_.open(request.what, on_done);
+    HelperClient::Object object = agent_.open(request.what, on_done);
     state_->entries[request.id] = {std::move(object)};
   } catch (const StatusError& error) {
     on_done(std::optional(error.message));
@@ -47,7 +47,7 @@ void Imports::drop(const shm::DropExport& request) {
   });
 }
 
-Agent::Object Imports::find(std::uint64_t id) const {
+HelperClient::Object Imports::find(std::uint64_t id) const {
   const auto found = state_->entries.find(id);
   if (found == state_->entries.end() || !found->second.is_open) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT, "its GPU memory or event is not open");

@@ -14,18 +14,18 @@ class Imports {
  public:
   using Reply = std::function<void(const shm::Reply&)>;
 
-  Imports(Agent& agent, pid_t pid, Reply reply)
+  Imports(HelperClient& agent, pid_t pid, Reply reply)
       : agent_(agent), state_(std::make_shared<State>(State{pid, std::move(reply)})) {}
 
   /// Both are answered, now or later. They throw if the client breaks the protocol.
   void add(const shm::AddExport& request);
   void drop(const shm::DropExport& request);
   /// Throws unless it is open.
-  Agent::Object find(std::uint64_t id) const;
+  HelperClient::Object find(std::uint64_t id) const;
 
  private:
   struct Entry {
-    Agent::Object object;
+    HelperClient::Object object;
     bool is_open = false;
   };
   /// The helper's answers may come after the client has gone.
@@ -41,7 +41,7 @@ class Imports {
 
   void count_question();
 
-  Agent& agent_;
+  HelperClient& agent_;
   const std::shared_ptr<State> state_;
 };
 

@@ -68,7 +68,7 @@ struct Ping {
   void fields(auto& /*codec*/) {}
 };
 
-struct Order {
+struct HelperRequest {
   /// Its answer has the same.
   std::uint64_t number = 0;
   std::variant<Open, Pin, Close, Await, Run, Ping> content;
@@ -83,7 +83,7 @@ struct Answer {
   std::uint64_t number = kLastWords;
   std::optional<std::string> failure;
   /// Of what was opened.
-  Residence residence;
+  MemoryLocation residence;
 
   void fields(auto& codec) {
     codec(number, failure, residence.gpus, residence.peers, residence.folds);

@@ -10,7 +10,7 @@ namespace huddle::daemon {
 
 void Transfers::send(Node to, const FrameId& id, std::span<const std::byte> payload) {
   add_send(to);
-  routes_.lend(to, id, payload, *this);
+  routes_.send_zcopy(to, id, payload, *this);
 }
 
 void Transfers::send_from_rank(Node to, const FrameId& id, std::span<const std::byte> payload) {
@@ -18,16 +18,17 @@ void Transfers::send_from_rank(Node to, const FrameId& id, std::span<const std::
   constexpr std::size_t kLargestCopied = 64 << 10;
   if (payload.size() <= kLargestCopied) {
     add_send(to);
-    routes_.post(to, id, {reinterpret_cast<const char*>(payload.data()), payload.size()}, this);
+    routes_.send_bcopy(to, id, {reinterpret_cast<const char*>(payload.data()), payload.size()},
+                       this);
     return;
   }
-  send(to, {id.call, FrameKind::kUnsealedData, id.slice, id.tag}, payload);
-  unsealed_.emplace_back(to, FrameId{id.call, FrameKind::kSeal, id.slice, id.tag});
+  send(to, {id.call, FrameKind::kUncommittedData, id.slice, id.tag}, payload);
+  unsealed_.emplace_back(to, FrameId{id.call, FrameKind::kCommit, id.slice, id.tag});
 }
 
 bool Transfers::seal() {
   if (sending_ != 0 || unsealed_.empty()) return false;
-  for (const auto& [node, id] : unsealed_) routes_.post(node, id, {});
+  for (const auto& [node, id] : unsealed_) routes_.send_bcopy(node, id, {});
   unsealed_.clear();
   return true;
 }
@@ -55,8 +56,8 @@ void Transfers::abandon() {
   for (const Node node : receivers_) routes_.withdraw(node, *this);
 }
 
-void Exchange::receive(Node from, const FrameId& id, std::span<std::byte> buffer,
-                       Transfers& transfers) {
+void FrameMatcher::receive(Node from, const FrameId& id, std::span<std::byte> buffer,
+                           Transfers& transfers) {
   transfers.add();
   const auto place = meetings_.try_emplace(key_of(from, id)).first;
   place->second.receiver = &transfers;
@@ -64,7 +65,7 @@ void Exchange::receive(Node from, const FrameId& id, std::span<std::byte> buffer
   settle(place);
 }
 
-std::optional<std::string> Exchange::take(Node from, const FrameId& id) {
+std::optional<std::string> FrameMatcher::take(Node from, const FrameId& id) {
   const auto place = meetings_.find(key_of(from, id));
   if (place == meetings_.end() || !place->second.arrived) return std::nullopt;
   std::string payload(reinterpret_cast<const char*>(place->second.early.get()),
@@ -73,17 +74,17 @@ std::optional<std::string> Exchange::take(Node from, const FrameId& id) {
   return payload;
 }
 
-void Exchange::grant(Node to, std::uint64_t call, std::uint32_t slices) {
-  routes_.post(to, {.call = call, .kind = FrameKind::kCredit, .slice = slices}, {});
+void FrameMatcher::grant(Node to, std::uint64_t call, std::uint32_t slices) {
+  routes_.send_bcopy(to, {.call = call, .kind = FrameKind::kCredit, .slice = slices}, {});
 }
 
-bool Exchange::has_credit(Node to, std::uint64_t call, std::uint32_t slice) const {
+bool FrameMatcher::has_credit(Node to, std::uint64_t call, std::uint32_t slice) const {
   if (slice < kInitialCredit) return true;
   const auto credit = credits_.find({call, to});
   return credit != credits_.end() && slice < credit->second;
 }
 
-void Exchange::retire_below(std::uint64_t call) {
+void FrameMatcher::retire_below(std::uint64_t call) {
   floor_ = std::max(floor_, call);
   while (!meetings_.empty() && std::get<0>(meetings_.begin()->first) < floor_) {
     meetings_.erase(meetings_.begin());
@@ -91,12 +92,12 @@ void Exchange::retire_below(std::uint64_t call) {
   credits_.erase(credits_.begin(), credits_.lower_bound({floor_, Node{0}}));
 }
 
-std::byte* Exchange::landing(Node from, const FrameHeader& header) {
+std::byte* FrameMatcher::recv_buffer(Node from, const FrameHeader& header) {
   if (header.call < floor_ || header.kind == FrameKind::kCredit ||
-      header.kind == FrameKind::kSeal) {
+      header.kind == FrameKind::kCommit) {
     return nullptr;
   }
-  Meeting& meeting = meetings_[key_of(from, header)];
+  MatchEntry& meeting = meetings_[key_of(from, header)];
   if (!meeting.early) {
     if (meeting.receiver != nullptr && meeting.buffer.size() == header.bytes) {
       return meeting.buffer.data();
@@ -108,22 +109,22 @@ std::byte* Exchange::landing(Node from, const FrameHeader& header) {
   return meeting.early_bytes == header.bytes ? meeting.early.get() : nullptr;
 }
 
-void Exchange::landed(Node from, const FrameHeader& header) {
-  if (header.call < floor_ || header.kind == FrameKind::kUnsealedData) return;
+void FrameMatcher::on_recv(Node from, const FrameHeader& header) {
+  if (header.call < floor_ || header.kind == FrameKind::kUncommittedData) return;
   if (header.kind == FrameKind::kCredit) {
-    if (header.call - floor_ < shm::kBoardDepth) credits_[{header.call, from}] = header.slice;
+    if (header.call - floor_ < shm::kQueueDepth) credits_[{header.call, from}] = header.slice;
     return;
   }
   // A link does not ask where an empty payload goes.
-  if (header.bytes == 0) landing(from, header);
+  if (header.bytes == 0) recv_buffer(from, header);
   const auto place = meetings_.find(key_of(from, header));
   if (place == meetings_.end()) return;
   place->second.arrived = true;
   settle(place);
 }
 
-void Exchange::settle(Meetings::iterator place) {
-  const Meeting& meeting = place->second;
+void FrameMatcher::settle(Meetings::iterator place) {
+  const MatchEntry& meeting = place->second;
   if (!meeting.arrived || meeting.receiver == nullptr) return;
   if (meeting.early && meeting.early_bytes + meeting.buffer.size() != 0) {
     // A frame of the wrong size is from a call that does not match, which the tally will show.

@@ -35,7 +35,7 @@ class Transfers final : public SendWaiter {
   std::size_t pending() const { return pending_; }
 
  private:
-  friend class Exchange;
+  friend class FrameMatcher;
 
   void add();
   void add_send(Node to);
@@ -51,14 +51,14 @@ class Transfers final : public SendWaiter {
 /// One group's traffic with its other nodes. It pairs arriving frames with receives. A frame goes
 /// straight into its buffer if the receive came first, and otherwise waits here. Credits and the
 /// window bound how many do, and if a peer ignores those, the user's quota does.
-class Exchange {
+class FrameMatcher {
  public:
   /// The slices of a call that may be sent before the receiver has granted any.
   static constexpr std::uint32_t kInitialCredit = 8;
 
-  Exchange(Routes& routes, ScratchPool& scratch, Account& account)
+  FrameMatcher(Routes& routes, ScratchPool& scratch, Account& account)
       : routes_(routes), scratch_(scratch), account_(account) {}
-  Exchange(const Exchange&) = delete;
+  FrameMatcher(const FrameMatcher&) = delete;
 
   Routes& routes() const { return routes_; }
   Account& account() const { return account_; }
@@ -76,14 +76,14 @@ class Exchange {
   void retire_below(std::uint64_t call);
 
   /// As in FrameSink. They throw what should fail the group.
-  std::byte* landing(Node from, const FrameHeader& header);
-  void landed(Node from, const FrameHeader& header);
+  std::byte* recv_buffer(Node from, const FrameHeader& header);
+  void on_recv(Node from, const FrameHeader& header);
 
  private:
   using Key = std::tuple<std::uint64_t, Node, FrameKind, std::uint32_t, std::uint32_t>;
 
   /// A frame, its receive, or both.
-  struct Meeting {
+  struct MatchEntry {
     Transfers* receiver = nullptr;
     std::span<std::byte> buffer;
     /// Holds a frame that began to arrive before its receive, or that does not fit it.
@@ -92,10 +92,11 @@ class Exchange {
     Charge charge;
     bool arrived = false;
   };
-  using Meetings = std::map<Key, Meeting>;
+  using Meetings = std::map<Key, MatchEntry>;
 
   static Key key_of(Node node, const auto& frame) {
-    const bool is_data = frame.kind == FrameKind::kUnsealedData || frame.kind == FrameKind::kSeal;
+    const bool is_data =
+        frame.kind == FrameKind::kUncommittedData || frame.kind == FrameKind::kCommit;
     return {frame.call, node, is_data ? FrameKind::kData : frame.kind, frame.slice, frame.tag};
   }
 

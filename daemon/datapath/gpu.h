@@ -19,7 +19,7 @@ struct GpuObject {
   std::uint64_t id = 0;
   /// 0 for an event.
   std::uint64_t bytes = 0;
-  Residence residence;
+  MemoryLocation residence;
   /// For pinned memory, the daemon's own view of it.
   std::byte* host = nullptr;
 };
@@ -66,14 +66,14 @@ struct GpuStep {
 
 /// Becomes true when some work has succeeded. Work cannot be called back: dropping its ticket only
 /// says that nobody waits for it.
-using GpuTicket = std::shared_ptr<const bool>;
+using GpuFuture = std::shared_ptr<const bool>;
 
 /// One group's way to its user's GPUs. Nothing here blocks, and work that fails fails the group.
 class Gpu {
  public:
-  virtual GpuTicket run(const GpuStep& step) = 0;
+  virtual GpuFuture run(const GpuStep& step) = 0;
   /// Until a rank's stream has reached the event.
-  virtual GpuTicket await(std::shared_ptr<const GpuObject> event) = 0;
+  virtual GpuFuture await(std::shared_ptr<const GpuObject> event) = 0;
   /// Lends host memory that both the daemon and the GPUs can use. Throws at the user's quota.
   virtual GpuPlace pin(std::size_t bytes) = 0;
 

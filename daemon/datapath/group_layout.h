@@ -10,7 +10,7 @@
 namespace huddle::daemon {
 
 /// What a group settled when it joined, and where this node stands in it.
-struct Terms {
+struct GroupLayout {
   Placement placement;
   Node node{};
   std::vector<shm::Rule> rules;

@@ -20,7 +20,7 @@ class Routes {
  public:
   struct Route {
     Token node;
-    Ticket outgoing;
+    RouteToken outgoing;
     /// How far its clock is ahead of this node's, once that is known.
     const std::optional<Duration>* ahead = nullptr;
     bool severed = false;
@@ -35,14 +35,15 @@ class Routes {
         on_sent_(std::move(on_sent)) {}
 
   /// Without a waiter to withdraw it, the frame goes out even if the group ends meanwhile.
-  void post(Node to, const FrameId& id, std::string payload, SendWaiter* waiter = nullptr) {
+  void send_bcopy(Node to, const FrameId& id, std::string payload, SendWaiter* waiter = nullptr) {
     if (is_severed(to)) return;
     const FrameHeader header = header_for(to, id, payload.size());
     transport_.send(
         routes_[index(to)].node,
         {.header = header, .waiter = waiter, .owned = std::move(payload), .share = share_});
   }
-  void lend(Node to, const FrameId& id, std::span<const std::byte> payload, SendWaiter& waiter) {
+  void send_zcopy(Node to, const FrameId& id, std::span<const std::byte> payload,
+                  SendWaiter& waiter) {
     if (is_severed(to)) return;
     transport_.send(routes_[index(to)].node,
                     {header_for(to, id, payload.size()), &waiter, payload.data(), {}, share_});

@@ -15,7 +15,7 @@ namespace {
 
 // Both count the bytes read and written, over all buffers.
 constexpr std::size_t kLargestInline = 1 << 20;
-constexpr std::size_t kPiece = 512 << 10;
+constexpr std::size_t kFragment = 512 << 10;
 /// Pieces start on a cache line of every buffer that does.
 constexpr std::size_t kGrain = 4096;
 constexpr auto kSpin = std::chrono::microseconds(50);
@@ -109,7 +109,7 @@ bool Workers::help() {
     const std::size_t width = bytes_per_element(*task);
     begin = task->next_;
     end = task->next_ =
-        std::min(task->count, begin + std::max(kGrain, kPiece / width / kGrain * kGrain));
+        std::min(task->count, begin + std::max(kGrain, kFragment / width / kGrain * kGrain));
     bytes = (end - begin) * width;
     return end == task->count;
   });

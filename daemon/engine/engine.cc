@@ -6,16 +6,17 @@ namespace huddle::daemon {
 
 using shm::kWindow;
 
-static_assert(Exchange::kInitialCredit >= 2 * kWindow, "credit should not narrow the window");
+static_assert(FrameMatcher::kInitialCredit >= 2 * kWindow, "credit should not narrow the window");
 
-Engine::Engine(const Terms& terms, Exchange& exchange, Workers& workers, ScratchPool& scratch)
-    : terms_(terms),
+Engine::Engine(const GroupLayout& layout, FrameMatcher& exchange, Workers& workers,
+               ScratchPool& scratch)
+    : layout_(layout),
       exchange_(exchange),
       workers_(workers),
-      butterfly_(Position{static_cast<int>(terms.node), terms.placement.nodes()}),
-      planner_(terms) {
+      butterfly_(Position{static_cast<int>(layout.node), layout.placement.nodes()}),
+      planner_(layout) {
   for (std::uint32_t i = 0; i < kWindow; ++i)
-    executors_.emplace_back(exchange, workers, terms.share, scratch);
+    executors_.emplace_back(exchange, workers, layout.share, scratch);
 }
 
 Engine::~Engine() { exchange_.retire_below(UINT64_MAX); }
@@ -57,14 +58,14 @@ std::optional<Phase> Engine::phase_of(const Operation& operation, std::size_t pl
   for (std::size_t i = 0; i < operation.started - operation.finished; ++i) {
     const Executor& executor = executors_[(oldest_ + place + i) % kWindow];
     local = std::max(local, executor.local_phase());
-    awaits_peers |= !executor.done() && terms_.placement.nodes() > 1;
+    awaits_peers |= !executor.done() && layout_.placement.nodes() > 1;
   }
   if (local) return local;
   if (awaits_peers) return Phase::kNetwork;
   if (operation.started == operation.layout.slicing.slices()) return std::nullopt;
   if (&operation != &operations_.front()) return Phase::kQueueing;
-  const std::vector<Party>& parties = operation.call->parties;
-  return std::any_of(parties.begin(), parties.end(), std::mem_fn(&Party::awaits_stream))
+  const std::vector<RankBuffers>& parties = operation.call->parties;
+  return std::any_of(parties.begin(), parties.end(), std::mem_fn(&RankBuffers::awaits_stream))
              ? Phase::kWaiting
              : Phase::kCopying;
 }
@@ -83,15 +84,17 @@ bool Engine::start_slices() {
     }
     if (operation.agreement->advance()) {
       worked = true;
-      if (operation.agreement->done() && terms_.placement.nodes() > 1) {
-        call.stopwatch.recount_until(call.tally.arrivals.last());
+      if (operation.agreement->done() && layout_.placement.nodes() > 1) {
+        call.stopwatch.recount_until(call.summary.arrivals.last());
       }
     }
     if (operation.sparse) worked |= operation.sparse->advance(operation.agreed());
 
-    const auto is_ready = [&](const Party& party) { return party.is_ready_for(operation.started); };
+    const auto is_ready = [&](const RankBuffers& party) {
+      return party.is_ready_for(operation.started);
+    };
     while (operation.started < operation.layout.slicing.slices()) {
-      if (running_ == kWindow || !call.tally.is_unanimous() ||
+      if (running_ == kWindow || !call.summary.is_unanimous() ||
           !std::all_of(call.parties.begin(), call.parties.end(), is_ready)) {
         return worked;
       }
@@ -105,17 +108,18 @@ bool Engine::start_slices() {
 
 void Engine::open(Operation& operation) {
   Call& call = *operation.call;
-  if (call.tally.is_unanimous() && call.signature.collective == shm::Collective::kSparseAllreduce) {
-    operation.sparse = std::make_unique<SparseAllreduce>(call, operation.layout.reduction, terms_,
+  if (call.summary.is_unanimous() &&
+      call.signature.collective == shm::Collective::kSparseAllreduce) {
+    operation.sparse = std::make_unique<SparseAllreduce>(call, operation.layout.reduction, layout_,
                                                          butterfly_, exchange_, workers_);
   }
-  operation.agreement.emplace(butterfly_, exchange_, call.number, call.tally);
+  operation.agreement.emplace(butterfly_, exchange_, call.number, call.summary);
 }
 
 void Engine::start_slice(Operation& operation) {
   const std::uint32_t slice = operation.started++;
   auto plan = planner_.plan(*operation.call, operation.layout, slice);
-  if (slice == 0 && operation.layout.slicing.slices() > Exchange::kInitialCredit) {
+  if (slice == 0 && operation.layout.slicing.slices() > FrameMatcher::kInitialCredit) {
     std::vector<Node>& senders = operation.senders;
     for (const Round& round : plan->rounds) {
       for (const Transfer& receive : round.receives) senders.push_back(receive.peer);
@@ -154,7 +158,7 @@ void Engine::finish_slice(Operation& operation) {
 
   // A sender may always send this node's oldest slice, so credit cannot cause a deadlock.
   constexpr std::uint32_t kGrantEvery = kWindow / 2;
-  const std::uint32_t credit = ++operation.finished + Exchange::kInitialCredit;
+  const std::uint32_t credit = ++operation.finished + FrameMatcher::kInitialCredit;
   if (operation.finished % kGrantEvery == 0 &&
       credit - kGrantEvery < operation.layout.slicing.slices()) {
     for (const Node sender : operation.senders) {
@@ -171,7 +175,7 @@ std::unique_ptr<Call> Engine::take_finished() {
   if (operation.agreed()) {
     if (operation.finished < operation.layout.slicing.slices()) return nullptr;
     if (operation.sparse && !operation.sparse->done()) return nullptr;
-  } else if (!operation.call->tally.is_rejected()) {
+  } else if (!operation.call->summary.is_rejected()) {
     settle_mismatch(*operation.call);
     return nullptr;
   }
@@ -190,8 +194,8 @@ std::unique_ptr<Call> Engine::take_finished() {
 }
 
 void Engine::settle_mismatch(const Call& call) {
-  if (!Dispute::is_needed(call.tally)) throw call.tally.fault().value();
-  if (!dispute_) dispute_.emplace(terms_, exchange_, call);
+  if (!MismatchLocator::is_needed(call.summary)) throw call.summary.fault().value();
+  if (!dispute_) dispute_.emplace(layout_, exchange_, call);
   dispute_->advance();
 }
 
@@ -210,7 +214,7 @@ std::vector<std::pair<std::uint32_t, bool>> Engine::seats_awaited() const {
   const Operation& operation = operations_.front();
   if (operation.started == operation.layout.slicing.slices()) return seats;
   for (std::uint32_t seat = 0; seat < operation.call->parties.size(); ++seat) {
-    const Party& party = operation.call->parties[seat];
+    const RankBuffers& party = operation.call->parties[seat];
     if (!party.is_ready_for(operation.started)) seats.emplace_back(seat, party.awaits_stream());
   }
   return seats;

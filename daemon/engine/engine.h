@@ -17,7 +17,7 @@ namespace huddle::daemon {
 /// socket, and reads the clock only to time its calls.
 class Engine {
  public:
-  Engine(const Terms& terms, Exchange& exchange, Workers& workers, ScratchPool& scratch);
+  Engine(const GroupLayout& layout, FrameMatcher& exchange, Workers& workers, ScratchPool& scratch);
   Engine(const Engine&) = delete;
   ~Engine();
 
@@ -42,7 +42,7 @@ class Engine {
     std::unique_ptr<Call> call;
     Layout layout;
     /// Made when the call enters the window.
-    std::optional<Agreement> agreement;
+    std::optional<SignatureCheck> agreement;
     std::uint32_t started = 0;
     std::uint32_t finished = 0;
     /// The nodes that send to this one, and so need its credit.
@@ -52,8 +52,8 @@ class Engine {
     std::unique_ptr<SparseAllreduce> sparse;
 
     bool agreed() const {
-      return agreement && agreement->done() && call->tally.is_unanimous() &&
-             !call->tally.is_unbalanced();
+      return agreement && agreement->done() && call->summary.is_unanimous() &&
+             !call->summary.is_unbalanced();
     }
   };
 
@@ -67,13 +67,13 @@ class Engine {
   /// Its slices under way start at `place` in the window. Nothing if it has nothing left to do.
   std::optional<Phase> phase_of(const Operation& operation, std::size_t place) const;
 
-  const Terms& terms_;
-  Exchange& exchange_;
+  const GroupLayout& layout_;
+  FrameMatcher& exchange_;
   Workers& workers_;
   const Butterfly butterfly_;
   Planner planner_;
   std::deque<Operation> operations_;
-  std::optional<Dispute> dispute_;
+  std::optional<MismatchLocator> dispute_;
   /// A ring. The slices under way start at `oldest_`, in the order of calls and slices.
   std::deque<Executor> executors_;
   std::size_t oldest_ = 0;

@@ -165,7 +165,7 @@ std::size_t Executor::width(const Span& span) const {
 
 const RankMemory* Executor::buffer_of(const Span& span) const {
   if (!span.is_a_ranks()) return nullptr;
-  const Party& party = call_->parties[span.seat];
+  const RankBuffers& party = call_->parties[span.seat];
   const RankMemory& memory = span.buffer == Buffer::kInput ? party.in : party.out;
   return memory.is_staged() ? nullptr : &memory;
 }
@@ -175,15 +175,15 @@ std::uint64_t Executor::offset_of(const Span& span) const {
   if (span.buffer == Buffer::kScratch) return from(0);
   if (!span.is_a_ranks()) return plan_->scratch_count * layout_->scratch_bytes + from(0);
 
-  const Party& party = call_->parties[span.seat];
+  const RankBuffers& party = call_->parties[span.seat];
   const bool is_input = span.buffer == Buffer::kInput;
   if (buffer_of(span) != nullptr) {
-    const shm::Blocks& blocks = is_input ? party.shape.in : party.shape.out;
+    const shm::BufferBlocks& blocks = is_input ? party.shape.in : party.shape.out;
     return from(blocks.start(span.block) + layout_->slicing.begin(slice_));
   }
-  const std::uint64_t bay = span.block + (is_input ? 0 : party.shape.first_out_bay);
+  const std::uint64_t subslot = span.block + (is_input ? 0 : party.shape.first_out_subslot);
   return (party.first_slot + slice_) % shm::kWindow * layout_->slot_bytes +
-         from(bay * layout_->slicing.step());
+         from(subslot * layout_->slicing.step());
 }
 
 std::span<std::byte> Executor::locate(const Span& span) const {

@@ -18,13 +18,13 @@ struct Layout {
   std::size_t element_bytes = 1;
   std::size_t scratch_bytes = 1;
   /// Empty unless some buffer is on a GPU.
-  std::vector<SeatResidence> residences;
+  std::vector<RankLocations> residences;
 };
 
 /// Runs any plan on one slice of one call, round by round, and never blocks.
 class Executor {
  public:
-  Executor(Exchange& exchange, Workers& workers, const Share& share, ScratchPool& scratch)
+  Executor(FrameMatcher& exchange, Workers& workers, const Share& share, ScratchPool& scratch)
       : exchange_(exchange),
         workers_(workers),
         share_(share),
@@ -59,7 +59,7 @@ class Executor {
   std::uint64_t offset_of(const Span& span) const;
   std::span<std::byte> locate(const Span& span) const;
 
-  Exchange& exchange_;
+  FrameMatcher& exchange_;
   Workers& workers_;
   const Share share_;
   ScratchPool& pool_;
@@ -78,7 +78,7 @@ class Executor {
   /// The first `tasks_used_` are with the workers. The rest are kept for their memory.
   std::deque<Task> tasks_;
   std::size_t tasks_used_ = 0;
-  std::vector<GpuTicket> gpu_steps_;
+  std::vector<GpuFuture> gpu_steps_;
   bool folds_on_gpu_ = false;
 };
 

@@ -14,26 +14,26 @@ constexpr std::size_t kUnstagedSlice = 16 << 20;
 constexpr std::size_t kSliceOnGpus = 128 << 20;
 constexpr std::size_t kMaxKeptPlans = 32;
 
-Residence residence_of(const RankMemory& memory, std::size_t width) {
+MemoryLocation residence_of(const RankMemory& memory, std::size_t width) {
   if (!memory.gpu) return {};
-  Residence residence = memory.gpu.memory->residence;
+  MemoryLocation residence = memory.gpu.memory->residence;
   residence.folds &= memory.gpu.offset % width == 0;
   return residence;
 }
 
 /// Whether no byte of a call on one node has to pass through host memory.
 bool stays_on_gpus(const Call& call, const Layout& layout) {
-  Residence all;
-  for (const SeatResidence& seat : layout.residences) all = all + seat.in + seat.out;
+  MemoryLocation all;
+  for (const RankLocations& seat : layout.residences) all = all + seat.in + seat.out;
   const bool can_fold = all.folds && call.parties.size() <= kernels::kMaxDeviceBuffers;
   return all.is_connected() && (can_fold || !traits(call.signature.collective).reduces) &&
-         std::none_of(call.parties.begin(), call.parties.end(), [](const Party& party) {
+         std::none_of(call.parties.begin(), call.parties.end(), [](const RankBuffers& party) {
            return party.in.host != nullptr || party.out.host != nullptr;
          });
 }
 
-std::vector<std::uint64_t> counts_in_slice(const shm::Blocks& blocks, const shm::Slicing& slicing,
-                                           std::uint32_t slice) {
+std::vector<std::uint64_t> counts_in_slice(const shm::BufferBlocks& blocks,
+                                           const shm::Slicing& slicing, std::uint32_t slice) {
   std::vector<std::uint64_t> counts(blocks.end());
   for (std::uint32_t block = 0; block < blocks.end(); ++block) {
     counts[block] = slicing.part_of(blocks.count(block), slice);
@@ -44,15 +44,15 @@ std::vector<std::uint64_t> counts_in_slice(const shm::Blocks& blocks, const shm:
 }  // namespace
 
 Layout Planner::lay_out(Call& call) const {
-  if (!call.tally.is_unanimous()) return {};
+  if (!call.summary.is_unanimous()) return {};
   const shm::Signature& signature = call.signature;
   const shm::Shape& shape = call.parties.front().shape;
-  const int nodes = terms_.placement.nodes();
+  const int nodes = layout_.placement.nodes();
 
-  Layout layout{.slot_bytes = terms_.slot_bytes(),
+  Layout layout{.slot_bytes = layout_.slot_bytes(),
                 .reduction = {signature.dtype, signature.op,
-                              static_cast<std::uint32_t>(terms_.placement.ranks()),
-                              terms_.has_wide_partials(signature.dtype)},
+                              static_cast<std::uint32_t>(layout_.placement.ranks()),
+                              layout_.has_wide_partials(signature.dtype)},
                 .element_bytes = shape.width,
                 .scratch_bytes = shape.width};
   if (traits(signature.collective).reduces) {
@@ -61,25 +61,25 @@ Layout Planner::lay_out(Call& call) const {
   call.bytes = shape.bytes();
   call.method = signature.method.algorithm != HUDDLE_ALGORITHM_AUTO
                     ? signature.method
-                    : choose_method(terms_.rules, signature.collective, call.bytes, nodes);
+                    : choose_algorithm(layout_.rules, signature.collective, call.bytes, nodes);
   layout.slicing = cut(call, layout);
 
-  call.tally.add(terms_.own_ranks().front(),
-                 Choice{.method = call.method,
-                        .step = layout.slicing.step(),
-                        .partial_bytes = static_cast<std::uint32_t>(layout.scratch_bytes),
-                        .frame_bytes = kMaxFrameBytes});
+  call.summary.add(layout_.own_ranks().front(),
+                   Choice{.method = call.method,
+                          .step = layout.slicing.step(),
+                          .partial_bytes = static_cast<std::uint32_t>(layout.scratch_bytes),
+                          .frame_bytes = kMaxFrameBytes});
   return layout;
 }
 
 shm::Slicing Planner::cut(const Call& call, Layout& layout) const {
-  const int nodes = terms_.placement.nodes();
+  const int nodes = layout_.placement.nodes();
   if (call.signature.collective == Collective::kBarrier) return {nodes > 1 ? 1U : 0U, 1};
 
   const shm::Shape& shape = call.parties.front().shape;
   std::uint64_t longest = 0;
   bool staged = false;
-  for (const Party& party : call.parties) {
+  for (const RankBuffers& party : call.parties) {
     longest = std::max({longest, party.shape.all.longest(), party.shape.out.longest()});
     staged |= party.staged_slices != 0;
     if (call.gpu == nullptr) continue;
@@ -105,7 +105,7 @@ std::shared_ptr<const Plan> Planner::plan(const Call& call, const Layout& layout
     }
     return std::make_shared<const Plan>(std::move(plan));
   };
-  if (call.signature.form == shm::Form::kUneven) return make();
+  if (call.signature.form == shm::CountForm::kUneven) return make();
 
   shm::Signature signature = call.signature;
   signature.method = call.method;
@@ -122,12 +122,12 @@ std::shared_ptr<const Plan> Planner::plan(const Call& call, const Layout& layout
   return kept_.front().plan;
 }
 
-Problem Planner::pose(const Call& call, const Layout& layout, std::uint32_t slice) const {
+PlanParams Planner::pose(const Call& call, const Layout& layout, std::uint32_t slice) const {
   const shm::Signature& signature = call.signature;
   const shm::Traits& kind = traits(signature.collective);
-  Problem problem{
-      .placement = terms_.placement,
-      .node = terms_.node,
+  PlanParams params{
+      .placement = layout_.placement,
+      .node = layout_.node,
       .collective = signature.collective,
       .method = call.method,
       .root = Rank{signature.root},
@@ -135,16 +135,16 @@ Problem Planner::pose(const Call& call, const Layout& layout, std::uint32_t slic
       .frame_count = kMaxFrameBytes / layout.scratch_bytes};
 
   if (signature.collective == Collective::kAlltoall) {
-    for (const Party& party : call.parties) {
-      problem.sent.push_back(counts_in_slice(party.shape.in, layout.slicing, slice));
-      problem.expected.push_back(counts_in_slice(party.shape.out, layout.slicing, slice));
+    for (const RankBuffers& party : call.parties) {
+      params.sent.push_back(counts_in_slice(party.shape.in, layout.slicing, slice));
+      params.expected.push_back(counts_in_slice(party.shape.out, layout.slicing, slice));
     }
   } else if (kind.has_blocks()) {
-    problem.blocks = counts_in_slice(call.parties.front().shape.all, layout.slicing, slice);
+    params.blocks = counts_in_slice(call.parties.front().shape.all, layout.slicing, slice);
   } else {
-    problem.count = layout.slicing.part_of(signature.count, slice);
+    params.count = layout.slicing.part_of(signature.count, slice);
   }
-  return problem;
+  return params;
 }
 
 }  // namespace huddle::daemon

@@ -11,7 +11,7 @@ namespace huddle::daemon {
 /// Turns a group's calls into slices and plans. Programs repeat their calls, so it keeps plans.
 class Planner {
  public:
-  explicit Planner(const Terms& terms) : terms_(terms) {}
+  explicit Planner(const GroupLayout& layout) : layout_(layout) {}
 
   /// Also settles the call's method and size, and puts what it chose in the call's tally.
   Layout lay_out(Call& call) const;
@@ -21,15 +21,15 @@ class Planner {
   struct Kept {
     /// Of the slice, with the method that was chosen.
     shm::Signature signature;
-    std::vector<SeatResidence> residences;
+    std::vector<RankLocations> residences;
     std::shared_ptr<const Plan> plan;
   };
 
   /// Also notes in `layout` where the buffers are, if any is on a GPU.
   shm::Slicing cut(const Call& call, Layout& layout) const;
-  Problem pose(const Call& call, const Layout& layout, std::uint32_t slice) const;
+  PlanParams pose(const Call& call, const Layout& layout, std::uint32_t slice) const;
 
-  const Terms& terms_;
+  const GroupLayout& layout_;
   /// The last one used comes first.
   std::vector<Kept> kept_;
 };

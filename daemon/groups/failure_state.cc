@@ -17,17 +17,17 @@ constexpr std::size_t kLongestCause = 4096;
 }  // namespace
 
 void Group::depart(const Member& member, const std::optional<shm::Leave>& leave) {
-  for (Occupant& occupant : occupants_) {
+  for (LocalRank& occupant : occupants_) {
     if (occupant.candidate != &member) continue;
     occupant.candidate = nullptr;
     if (!leave) dead_.insert(occupant.rank);
     census_.exclude(occupant.rank);
-    take_stock();
+    advance_shrink();
     return retire_if_unused();
   }
   // What the rank posted last may be a better cause, such as an abort.
   poll(Clock::now());
-  Occupant* const place = find_occupant(member);
+  LocalRank* const place = find_occupant(member);
   place->member = nullptr;
   if (!leave) dead_.insert(place->rank);
   const auto seat = static_cast<std::size_t>(place - occupants_.data());
@@ -49,7 +49,7 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
     for (std::size_t i = 0; i < roster_.nodes.size(); ++i) {
       const auto node = static_cast<Node>(i);
       if (node == self_) continue;
-      left.also_by_letter = session_->post_office().bid_farewell(node, left.rank);
+      left.also_by_letter = session_->p2p().bid_farewell(node, left.rank);
       enrolment_->tell(node, left);
     }
     left.also_by_letter = false;
@@ -60,7 +60,7 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
     withdraw(cause);
   }
   if (place->candidate == nullptr) census_.exclude(place->rank);
-  take_stock();
+  advance_shrink();
   retire_if_unused();
 }
 
@@ -70,16 +70,16 @@ void Group::on(Node from, const Left& left) {
   if (!is_on(from, left.rank)) return;
   has_left_[index(left.rank)] = true;
   census_.exclude(left.rank);
-  if (from != self_) take_stock();
+  if (from != self_) advance_shrink();
   if (stage_ == Stage::kEnded || !session_ || remaining_[index(from)] == 0) return;
   --remaining_[index(from)];
-  if (!left.also_by_letter) session_->post_office().forget(left.rank);
+  if (!left.also_by_letter) session_->p2p().forget(left.rank);
   owner_.wake(*this);
   doom(closure_, {left.completed, left.cause});
   if (stage_ == Stage::kRunning && remaining_[index(self_)] == 0) {
     log::info("group ", quote(roster_.name), " ended after ", completed(), " collectives");
     session_->fail(closure_->cause);
-    logbook_->close(nullptr);
+    stats_->close(nullptr);
     end();
   }
 }
@@ -94,9 +94,9 @@ void Group::on(Node from, const Ended& ended) {
     for (const Rank rank : roster_.ranks_on(from)) census_.exclude(rank);
   }
   if (std::ranges::count(ended.given_up, self_) != 0) census_.contest(from, ended.given_up);
-  take_stock();
+  advance_shrink();
   if (ended.closure) doom(closure_, {ended.completed, *ended.closure});
-  if (stage_ == Stage::kRunning && !failure_ && session_->post_office().awaits_receipts()) {
+  if (stage_ == Stage::kRunning && !failure_ && session_->p2p().awaits_receipts()) {
     receipts_overdue_.set_after(kReceiptGrace);
   }
   doom(failure_, {ended.completed, ended.cause});
@@ -120,12 +120,12 @@ bool Group::depends_on(Node node) const {
 }
 
 void Group::node_lost(Node node, const std::string& reason, bool frames_lost) {
-  strike_off(node);
+  exclude_node(node);
   if (remaining_[index(node)] == 0 && !frames_lost) {
     // Farewells that have not come by now never will.
     poll(Clock::now());
     if (stage_ != Stage::kRunning || failure_) return;
-    for (const Rank rank : roster_.ranks_on(node)) session_->post_office().forget(rank);
+    for (const Rank rank : roster_.ranks_on(node)) session_->p2p().forget(rank);
     return owner_.wake(*this);
   }
   StatusError cause = blame_node(node, HUDDLE_ERROR_DAEMON_LOST, "cannot be reached: " + reason);
@@ -182,13 +182,13 @@ void Group::end_in_failure() {
   log::warn(roster_.explain(cause, "group " + quote(roster_.name)).message);
   services_.metrics.count_error(status_name(cause.status));
   const StatusError with_legend = shm::with_global_ranks(cause, roster_.global_ranks);
-  logbook_->close(&with_legend);
+  stats_->close(&with_legend);
 
   if (stage_ == Stage::kRunning) {
     session_->fail(cause);
   } else {
     session_.reset();
-    for (const Occupant& occupant : occupants_) {
+    for (const LocalRank& occupant : occupants_) {
       if (occupant.member != nullptr) occupant.member->reply(cause, {});
     }
   }
@@ -204,7 +204,7 @@ void Group::end() {
 }
 
 void Group::retire_if_unused() {
-  const auto is_gone = [](const Occupant& occupant) {
+  const auto is_gone = [](const LocalRank& occupant) {
     return occupant.member == nullptr && occupant.candidate == nullptr;
   };
   if (stage_ == Stage::kEnded && join_overdue_.when() == kNever &&

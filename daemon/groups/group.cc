@@ -18,8 +18,8 @@ constexpr auto kInquiryLimit = 1s;
 /// What the daemon keeps for a group, apart from its board.
 std::uint64_t footprint(const shm::Roster& roster) {
   std::uint64_t bytes =
-      (64 << 10) + 192 * roster.ranks.size() + Logbook::kMostEntries * sizeof(shm::TraceEntry);
-  for (const shm::NodeCard& node : roster.nodes) {
+      (64 << 10) + 192 * roster.ranks.size() + GroupStats::kMostEntries * sizeof(shm::TraceEntry);
+  for (const shm::NodeInfo& node : roster.nodes) {
     bytes += 1024 + node.network.size() + 64 * (node.addresses.size() + node.rules.size());
   }
   return bytes;
@@ -38,7 +38,7 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const T
       as_group_(account.charge(Resource::kGroups, 1)),
       for_roster_(account.charge(Resource::kMemory, footprint(roster_))),
       join_timeout_ms_(std::clamp<std::int64_t>(join_timeout_ms, 0, kLongestJoinMs)),
-      logbook_(std::make_shared<Logbook>(roster_, id_, self_, account.user())),
+      stats_(std::make_shared<GroupStats>(roster_, id_, self_, account.user())),
       ready_(roster_.nodes.size()),
       remaining_(roster_.nodes.size()),
       has_left_(roster_.ranks.size()),
@@ -48,8 +48,8 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const T
       inquiry_overdue_(services.loop, [this] { conclude_inquiry(); }),
       receipts_overdue_(services.loop, [this] { meet_fate(); }),
       census_(roster_, self_),
-      census_overdue_(services.loop, [this] { take_stock(); }) {
-  for (const shm::RankCard& rank : roster_.ranks) ++remaining_[index(rank.node)];
+      census_overdue_(services.loop, [this] { advance_shrink(); }) {
+  for (const shm::RankInfo& rank : roster_.ranks) ++remaining_[index(rank.node)];
   for (const Rank rank : roster_.ranks_on(self_)) occupants_.push_back({rank});
 
   std::vector<Routes::Route> routes(roster_.nodes.size());
@@ -83,8 +83,8 @@ StatusError Group::cause_of(const std::exception& error) const {
   return {HUDDLE_ERROR_SYSTEM, concat("the daemon found a fault in itself: ", error.what())};
 }
 
-Occupant* Group::find_occupant(const Member& member) {
-  const auto place = std::ranges::find(occupants_, &member, &Occupant::member);
+LocalRank* Group::find_occupant(const Member& member) {
+  const auto place = std::ranges::find(occupants_, &member, &LocalRank::member);
   return place != occupants_.end() ? &*place : nullptr;
 }
 
@@ -122,16 +122,16 @@ void Group::on_wake() {
   if (session_ && stage_ >= Stage::kRunning) session_->doorbell().disarm();
 }
 
-std::byte* Group::landing(Node from, const FrameHeader& header) {
+std::byte* Group::recv_buffer(Node from, const FrameHeader& header) {
   if (!session_ || routes_->is_severed(from)) return nullptr;
   std::byte* place = nullptr;
-  guarded([&] { place = session_->landing(from, header); });
+  guarded([&] { place = session_->recv_buffer(from, header); });
   return place;
 }
 
-void Group::landed(Node from, const FrameHeader& header) {
+void Group::on_recv(Node from, const FrameHeader& header) {
   if (!session_ || routes_->is_severed(from)) return;
-  guarded([&] { session_->landed(from, header); });
+  guarded([&] { session_->on_recv(from, header); });
   owner_.wake(*this);
   // Now, so that the receive for the link's next frame is there before that frame is read.
   poll(Clock::now());
@@ -148,10 +148,10 @@ void Group::on_call_overdue() {
   owner_.wake(*this);
   poll(now);
   if (stage_ != Stage::kRunning || inquiry_) return;
-  if (auto overdue = session_->post_office().find_overdue(now)) return fail(std::move(*overdue));
-  const Intake::Deadline deadline = session_->earliest_deadline();
+  if (auto overdue = session_->p2p().find_overdue(now)) return fail(std::move(*overdue));
+  const SubmissionReader::Deadline deadline = session_->earliest_deadline();
   if (deadline.when > now) {
-    return call_overdue_.set(std::min(deadline.when, session_->post_office().earliest_deadline()));
+    return call_overdue_.set(std::min(deadline.when, session_->p2p().earliest_deadline()));
   }
 
   inquiry_.emplace(roster_, deadline);
@@ -166,7 +166,7 @@ void Group::on_call_overdue() {
 
 Report Group::report_on(std::uint64_t call, Time now) {
   Report report = session_->report_on(call, now);
-  for (Occupant& occupant : occupants_) {
+  for (LocalRank& occupant : occupants_) {
     occupant.is_suspect =
         std::count(report.stalled.begin(), report.stalled.end(), occupant.rank) != 0 ||
         std::any_of(report.absent.begin(), report.absent.end(),
@@ -190,11 +190,11 @@ void Group::on(Node from, const Report& report) {
 
 void Group::conclude_inquiry() {
   const bool still_pending = inquiry_->call() >= completed() && !session_->is_closed();
-  const StatusError verdict = inquiry_->conclude();
+  const StatusError completion = inquiry_->conclude();
   inquiry_.reset();
   inquiry_overdue_.set(kNever);
   if (still_pending) {
-    fail(verdict);
+    fail(completion);
   } else {
     call_overdue_.set(Clock::now());
   }

@@ -14,7 +14,7 @@ namespace huddle::daemon {
 
 /// The life of one group on this node: its ranks attach, it runs, and it ends with a cause that all
 /// of its nodes come to share.
-class Group final : private Correspondent {
+class Group final : private GroupListener {
  public:
   class Owner {
    public:
@@ -41,7 +41,7 @@ class Group final : private Correspondent {
   using ViewListener = std::function<void(const shm::NodeView&)>;
 
   const Token& id() const { return id_; }
-  const std::shared_ptr<Logbook>& logbook() const { return logbook_; }
+  const std::shared_ptr<GroupStats>& stats() const { return stats_; }
 
   /// With this node's view. `in_full` adds the roster and the links.
   shm::GroupStatus status(Time now, bool in_full) const;
@@ -50,7 +50,7 @@ class Group final : private Correspondent {
 
   /// Throws if the rank may not take the place.
   void attach(Member& member, Rank rank, uid_t user, const shm::Attached& answer);
-  void note_board_mapped(const Member& member);
+  void note_control_segment_mapped(const Member& member);
   /// The process that is such a rank here, if the group is running and is the user's.
   std::optional<std::int32_t> find_rank(const shm::FindRank& wanted, uid_t user) const;
   /// Throws if the rank may not ask. Otherwise it is answered, now or later.
@@ -73,8 +73,8 @@ class Group final : private Correspondent {
   bool try_to_sleep(Time now);
   void on_wake();
   /// Shows the ranks that the daemon is alive.
-  void pulse() {
-    if (session_) session_->pulse();
+  void heartbeat() {
+    if (session_) session_->heartbeat();
   }
 
  private:
@@ -94,8 +94,8 @@ class Group final : private Correspondent {
     StatusError cause;
   };
 
-  std::byte* landing(Node from, const FrameHeader& header) override;
-  void landed(Node from, const FrameHeader& header) override;
+  std::byte* recv_buffer(Node from, const FrameHeader& header) override;
+  void on_recv(Node from, const FrameHeader& header) override;
   void hear(Node from, const GroupMessage& message) override;
   void link_opened() override;
   void link_severed(Node node) override { routes_->sever(node); }
@@ -112,7 +112,7 @@ class Group final : private Correspondent {
   void on(Node from, const Left& left);
   void on(Node from, const Query& query);
   void on(Node from, const Report& report);
-  void on(Node from, const Headcount& headcount);
+  void on(Node from, const ShrinkVote& headcount);
   void on(Node from, const Excluded& excluded);
   void on(Node from, const Unknown&);
   void on(Node from, const Probe&);
@@ -128,7 +128,7 @@ class Group final : private Correspondent {
   }
   StatusError cause_of(const std::exception& error) const;
   Share share() const;
-  Occupant* find_occupant(const Member& member);
+  LocalRank* find_occupant(const Member& member);
   bool is_on(Node node, Rank rank) const {
     return index(rank) < roster_.ranks.size() && roster_.ranks[index(rank)].node == node;
   }
@@ -159,20 +159,20 @@ class Group final : private Correspondent {
 
   StatusError left_out(Rank rank) const;
   /// The node will have no part in a shrink.
-  void strike_off(Node node);
+  void exclude_node(Node node);
   void begin_census(std::int64_t timeout_ms);
   /// Returns when the next of this node's ranks that have not asked to go on will be too late.
   Time exclude_absent_ranks(Time now);
-  void take_stock();
+  void advance_shrink();
   /// Ends the shrink on this node, with its last report.
-  void bequeath(Headcount last);
+  void bequeath(ShrinkVote last);
   void tell_heir_of_exclusions();
   void tell_heir_of_deaths(Group& heir, const std::vector<Rank>& survivors) const;
   /// Of ranks that were counted as survivors, but have not come to this heir.
   StatusError blame_dropouts(const std::vector<Rank>& ranks) const;
   std::vector<Rank> dead_among(std::vector<Rank> ranks) const;
   /// In place of attaching. `heirs` are all of this node's ranks, though some may have died.
-  void inherit(std::vector<Occupant> heirs);
+  void inherit(std::vector<LocalRank> heirs);
 
   const Services& services_;
   Owner& owner_;
@@ -183,8 +183,8 @@ class Group final : private Correspondent {
   const Charge as_group_;
   const Charge for_roster_;
   const std::int64_t join_timeout_ms_;
-  std::vector<Occupant> occupants_;
-  const std::shared_ptr<Logbook> logbook_;
+  std::vector<LocalRank> occupants_;
+  const std::shared_ptr<GroupStats> stats_;
   std::vector<std::weak_ptr<ViewListener>> listeners_;
 
   Stage stage_ = Stage::kJoining;
@@ -206,11 +206,11 @@ class Group final : private Correspondent {
   bool awaits_lead_ = false;
 
   /// Even after a failure, since the survivors may yet shrink the group.
-  const std::unique_ptr<Enrolment> enrolment_;
+  const std::unique_ptr<GroupRegistration> enrolment_;
   std::optional<Routes> routes_;
   /// From when all of this node's ranks have attached.
   std::optional<Session> session_;
-  std::optional<Inquiry> inquiry_;
+  std::optional<TimeoutDiagnosis> inquiry_;
   Timer join_overdue_;
   bool join_extended_ = false;
   Timer call_overdue_;
@@ -218,7 +218,7 @@ class Group final : private Correspondent {
   /// While this is set, a failure waits for receipts that it may have overtaken.
   Timer receipts_overdue_;
 
-  Census census_;
+  ShrinkAgreement census_;
   /// When this node first heard that a rank wants to shrink the group.
   Time census_began_ = kNever;
   std::optional<Token> heir_id_;

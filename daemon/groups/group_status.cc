@@ -12,13 +12,13 @@ constexpr std::size_t kMostRanksInView = 4096;
 }  // namespace
 
 shm::GroupStatus Group::status(Time now, bool in_full) const {
-  shm::GroupStatus status = logbook_->status(now);
+  shm::GroupStatus status = stats_->status(now);
   if (stage_ < Stage::kRunning) status.state = shm::GroupStatus::State::kJoining;
   status.views.push_back(view(now, in_full));
   if (!in_full) return status;
-  status.straggler = logbook_->straggler();
+  status.straggler = stats_->straggler();
   status.ranks = roster_.ranks;
-  for (const shm::NodeCard& node : roster_.nodes) status.hosts.push_back(node.host);
+  for (const shm::NodeInfo& node : roster_.nodes) status.hosts.push_back(node.host);
   for (std::size_t i = 0; stage_ == Stage::kRunning && i < remaining_.size(); ++i) {
     if (remaining_[i] != 0 || static_cast<Node>(i) == self_) continue;
     // Its ranks have all left, so it no longer has the group to tell of.
@@ -40,7 +40,7 @@ std::optional<std::int32_t> Group::find_rank(const shm::FindRank& wanted, uid_t 
 }
 
 shm::NodeView Group::view(Time now, bool with_links) const {
-  shm::NodeView view = logbook_->view(now);
+  shm::NodeView view = stats_->view(now);
   for (std::size_t seat = 0; seat < occupants_.size(); ++seat) {
     view.ranks[seat].is_gone = occupants_[seat].member == nullptr;
   }

@@ -23,9 +23,9 @@ Groups::Groups(const Services& services)
               services_.scratch.trim();
               malloc_trim(0);
             }),
-      pulse_(services.loop, [this] {
+      heartbeat_timer_(services.loop, [this] {
         catch_up();
-        pulse();
+        heartbeat();
       }) {}
 
 void Groups::attach(Member& member, shm::Attach request, Account& account) {
@@ -62,7 +62,7 @@ Group& Groups::found(shm::Roster roster, Account& account, std::int64_t join_tim
                                        account, join_timeout_ms);
   Group& made = *groups_.emplace(id, std::move(group)).first->second;
   services_.metrics.set_groups(groups_.size());
-  if (pulse_.when() == kNever) pulse();
+  if (heartbeat_timer_.when() == kNever) heartbeat();
   return made;
 }
 
@@ -73,9 +73,9 @@ void Groups::catch_up() {
   }
 }
 
-void Groups::pulse() {
-  for (const auto& [id, group] : groups_) group->pulse();
-  if (!groups_.empty()) pulse_.set_after(services_.patience.beat());
+void Groups::heartbeat() {
+  for (const auto& [id, group] : groups_) group->heartbeat();
+  if (!groups_.empty()) heartbeat_timer_.set_after(services_.patience.beat());
 }
 
 bool Groups::poll(Time now, bool linger) {
@@ -142,7 +142,7 @@ void Groups::retire(Group& group) {
     const auto known = groups_.find(id);
     if (known == groups_.end()) return;
     std::erase_if(awake_, [&](const Awake& it) { return it.group == known->second.get(); });
-    archive_.keep(known->second->logbook());
+    archive_.keep(known->second->stats());
     groups_.erase(known);
     services_.metrics.set_groups(groups_.size());
     trim_.set_after(kTrimAfter);

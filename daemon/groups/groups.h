@@ -37,7 +37,7 @@ class Groups final : private Group::Owner {
   bool have_all_ended() const;
 
   std::vector<Group*> all() const;
-  const Archive& archive() const { return archive_; }
+  const GroupHistory& archive() const { return archive_; }
 
  private:
   struct Awake {
@@ -50,15 +50,15 @@ class Groups final : private Group::Owner {
   void retire(Group& group) override;
   Group& found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) override;
   Group* find(const Token& id) override;
-  void pulse();
+  void heartbeat();
 
   const Services& services_;
   std::unordered_map<Token, std::unique_ptr<Group>, Token::Hash> groups_;
   std::vector<Awake> awake_;
-  Archive archive_;
+  GroupHistory archive_;
   bool is_draining_ = false;
   Timer trim_;
-  Timer pulse_;
+  Timer heartbeat_timer_;
 };
 
 }  // namespace huddle::daemon

@@ -26,7 +26,7 @@ void Group::attach(Member& member, Rank rank, uid_t user, const shm::Attached& a
     throw StatusError(HUDDLE_ERROR_ARGUMENT, "the group belongs to another user");
   }
   if (failure_) throw StatusError(failure_->cause);
-  const auto place = std::find_if(occupants_.begin(), occupants_.end(), [&](const Occupant& it) {
+  const auto place = std::find_if(occupants_.begin(), occupants_.end(), [&](const LocalRank& it) {
     return it.rank == rank && it.member == nullptr && !session_;
   });
   if (place == occupants_.end()) {
@@ -36,24 +36,24 @@ void Group::attach(Member& member, Rank rank, uid_t user, const shm::Attached& a
   place->member = &member;
   member.belongs_to(this);
   member.reply(answer, {});
-  if (std::ranges::all_of(occupants_, &Occupant::member)) open_session();
+  if (std::ranges::all_of(occupants_, &LocalRank::member)) open_session();
 }
 
 void Group::open_session() {
   guarded([this] {
-    session_.emplace(services_, roster_, self_, occupants_, account_, share(), *routes_, *logbook_,
+    session_.emplace(services_, roster_, self_, occupants_, account_, share(), *routes_, *stats_,
                      [this] { owner_.wake(*this); });
-    session_->hand_out_board(id_, services_.patience);
+    session_->hand_out_control_segment(id_, services_.patience);
   });
 }
 
-void Group::note_board_mapped(const Member& member) {
-  Occupant* occupant = find_occupant(member);
+void Group::note_control_segment_mapped(const Member& member) {
+  LocalRank* occupant = find_occupant(member);
   if (stage_ != Stage::kJoining || !session_ || occupant == nullptr ||
-      std::exchange(occupant->has_board, true)) {
+      std::exchange(occupant->has_control_segment, true)) {
     return;
   }
-  if (std::ranges::all_of(occupants_, &Occupant::has_board)) say_ready();
+  if (std::ranges::all_of(occupants_, &LocalRank::has_control_segment)) say_ready();
 }
 
 void Group::say_ready() {
@@ -106,7 +106,7 @@ void Group::start() {
   had_started_ = true;
   join_overdue_.set(kNever);
   owner_.wake(*this);
-  for (const Occupant& occupant : occupants_) {
+  for (const LocalRank& occupant : occupants_) {
     if (occupant.member != nullptr) occupant.member->reply(shm::Joined{}, {});
   }
   log::info("group ", quote(roster_.name), " started: ", roster_.ranks.size(), " ranks on ",
@@ -139,8 +139,8 @@ void Group::on_join_overdue() {
   }
 
   std::vector<Rank> absent;
-  for (const Occupant& occupant : occupants_) {
-    if (session_ ? !occupant.has_board : occupant.member == nullptr) {
+  for (const LocalRank& occupant : occupants_) {
+    if (session_ ? !occupant.has_control_segment : occupant.member == nullptr) {
       absent.push_back(occupant.rank);
     }
   }
@@ -165,7 +165,7 @@ void Group::on_join_overdue() {
     }
     // Or the next shrink would bring the same nodes together again.
     for (std::size_t node = 0; is_heir_ && node < ready_.size(); ++node) {
-      if (!ready_[node]) strike_off(static_cast<Node>(node));
+      if (!ready_[node]) exclude_node(static_cast<Node>(node));
     }
   }
   fail(timeout_error(join_timeout_ms_, roster_.describe(absent) + " did not finish joining" + doubt,

@@ -16,7 +16,7 @@ bool is_plain_text(const std::string& text) {
   return text.size() <= kLongestText && plain(text) == text;
 }
 
-bool is_well_formed(const shm::NodeCard& node) {
+bool is_well_formed(const shm::NodeInfo& node) {
   return is_plain_text(node.host) && is_plain_text(node.release) &&
          node.addresses.size() <= kMostInAList &&
          std::all_of(node.addresses.begin(), node.addresses.end(), is_plain_text);
@@ -30,12 +30,12 @@ bool is_well_formed(const shm::Roster& roster) {
     return false;
   }
   std::set<Token> ids;
-  for (const shm::NodeCard& node : roster.nodes) {
+  for (const shm::NodeInfo& node : roster.nodes) {
     if (!is_well_formed(node) || !ids.insert(node.id).second) return false;
   }
   // Nodes are numbered in the order of their lowest ranks.
   std::size_t seen = 0;
-  for (const shm::RankCard& rank : roster.ranks) {
+  for (const shm::RankInfo& rank : roster.ranks) {
     if (index(rank.node) > seen) return false;
     if (index(rank.node) == seen) ++seen;
   }
@@ -48,7 +48,7 @@ bool is_well_formed(const shm::Roster& roster) {
 
 Node check_roster(const shm::Roster& roster, const Token& self, uid_t user) {
   const auto own = std::find_if(roster.nodes.begin(), roster.nodes.end(),
-                                [&](const shm::NodeCard& node) { return node.id == self; });
+                                [&](const shm::NodeInfo& node) { return node.id == self; });
   if (own == roster.nodes.end() || !is_well_formed(roster)) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       "the roster is malformed, or does not list this daemon");
@@ -57,7 +57,7 @@ Node check_roster(const shm::Roster& roster, const Token& self, uid_t user) {
   // On every node, so that all of the group's ranks hear of it at once.
   std::vector<std::size_t> lowest;
   for (std::size_t rank = 0; rank < roster.ranks.size(); ++rank) {
-    const shm::RankCard& card = roster.ranks[rank];
+    const shm::RankInfo& card = roster.ranks[rank];
     if (index(card.node) == lowest.size()) lowest.push_back(rank);
     const std::size_t first = lowest[index(card.node)];
     if (card.user == roster.ranks[first].user) continue;

@@ -22,7 +22,7 @@ Rank rank_among(const std::vector<Rank>& survivors, Rank old) {
 
 void Group::shrink(Member& member, const shm::Shrink& request, uid_t user) {
   const auto place = std::find_if(occupants_.begin(), occupants_.end(),
-                                  [&](const Occupant& it) { return it.rank == request.rank; });
+                                  [&](const LocalRank& it) { return it.rank == request.rank; });
   if (user != account_.user() || place == occupants_.end() || place->member == nullptr ||
       place->candidate != nullptr || !had_started_) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
@@ -33,17 +33,17 @@ void Group::shrink(Member& member, const shm::Shrink& request, uid_t user) {
   place->candidate = &member;
   member.belongs_to(this);
   begin_census(request.timeout_ms);
-  take_stock();
+  advance_shrink();
 }
 
 void Group::refuse_shrink(const Member& member, const StatusError& obstacle) {
-  const Occupant* occupant = find_occupant(member);
+  const LocalRank* occupant = find_occupant(member);
   if (occupant == nullptr || !had_started_ || census_.is_out(occupant->rank)) return;
   const StatusError cause = roster_.blame({occupant->rank}, obstacle.status, obstacle.message);
   fail(cause);
   begin_census(0);
   census_.refuse(cause);
-  take_stock();
+  advance_shrink();
 }
 
 StatusError Group::left_out(Rank rank) const {
@@ -53,7 +53,7 @@ StatusError Group::left_out(Rank rank) const {
                        "before, or its node could not be reached");
 }
 
-void Group::on(Node from, const Headcount& headcount) {
+void Group::on(Node from, const ShrinkVote& headcount) {
   if (!had_started_) return enrolment_->tell(from, Unknown{});
   if (heir_id_ && headcount.refusal && !census_.is_out(from)) {
     // The sender has agreed on the survivors, but could not make their group.
@@ -61,7 +61,7 @@ void Group::on(Node from, const Headcount& headcount) {
   }
   begin_census(headcount.timeout_ms);
   census_.hear(from, headcount);
-  take_stock();
+  advance_shrink();
 }
 
 void Group::on(Node from, const Excluded& excluded) {
@@ -73,7 +73,7 @@ void Group::on(Node from, const Excluded& excluded) {
   for (const Rank rank : excluded.dead) {
     if (is_on(from, rank)) dead_.insert(rank);
   }
-  take_stock();
+  advance_shrink();
   tell_heir_of_exclusions();
 }
 
@@ -87,7 +87,7 @@ void Group::tell_heir_of_exclusions() {
   for (const Rank rank : std::exchange(excluded_elsewhere_, {})) {
     if (!census_.is_out(rank)) heir->census_.exclude(rank_among(survivors, rank));
   }
-  heir->take_stock();
+  heir->advance_shrink();
 }
 
 void Group::tell_heir_of_deaths(Group& heir, const std::vector<Rank>& survivors) const {
@@ -114,17 +114,17 @@ void Group::on(Node from, const Unknown& /*unknown*/) {
   } else if (stage_ < Stage::kRunning && from == kLead) {
     fail(roster_.blame(roster_.ranks_on(from), HUDDLE_ERROR_RANK_LOST, "did not finish joining"));
   }
-  if (had_started_) strike_off(from);
+  if (had_started_) exclude_node(from);
 }
 
-void Group::strike_off(Node node) {
+void Group::exclude_node(Node node) {
   census_.exclude(node);
-  take_stock();
+  advance_shrink();
 }
 
 void Group::node_died(Node node, Duration silence) {
   census_.note_death(node, silence);
-  take_stock();
+  advance_shrink();
 }
 
 void Group::begin_census(std::int64_t timeout_ms) {
@@ -137,7 +137,7 @@ Time Group::exclude_absent_ranks(Time now) {
   const bool timed_out = failure_ && failure_->cause.status == HUDDLE_ERROR_TIMEOUT;
   Time next = kNever;
   bool is_settled = true;
-  for (const Occupant& occupant : occupants_) {
+  for (const LocalRank& occupant : occupants_) {
     if (occupant.candidate != nullptr || census_.is_out(occupant.rank)) continue;
     Time deadline = deadline_after(census_began_, census_timeout_ms_);
     if (timed_out && (occupant.is_suspect || Rank{failure_->cause.culprit} == occupant.rank)) {
@@ -154,7 +154,7 @@ Time Group::exclude_absent_ranks(Time now) {
   return next;
 }
 
-void Group::take_stock() {
+void Group::advance_shrink() {
   const Time now = Clock::now();
   const bool has_begun = census_began_ != kNever;
   const Time next_absence = has_begun ? exclude_absent_ranks(now) : kNever;
@@ -164,7 +164,7 @@ void Group::take_stock() {
   }
   if (!has_begun) return;
 
-  std::optional<Headcount> news = census_.take_news(now);
+  std::optional<ShrinkVote> news = census_.take_news(now);
   census_overdue_.set(census_.is_over() ? kNever : std::min(next_absence, census_.next_news()));
   if (!news) return;
   news->timeout_ms = census_timeout_ms_;
@@ -172,12 +172,12 @@ void Group::take_stock() {
   tell_all(*news);
 }
 
-void Group::bequeath(Headcount last) {
-  std::vector<Occupant> heirs;
+void Group::bequeath(ShrinkVote last) {
+  std::vector<LocalRank> heirs;
   const std::vector<Rank> survivors = census_.survivors();
   const shm::Shrunk outcome{survivors};
   Group* heir = nullptr;
-  const auto wants_heir = [&](const Occupant& it) { return !census_.is_out(it.rank); };
+  const auto wants_heir = [&](const LocalRank& it) { return !census_.is_out(it.rank); };
   if (!last.refusal && std::ranges::any_of(occupants_, wants_heir)) {
     try {
       heir = &owner_.found(
@@ -192,7 +192,7 @@ void Group::bequeath(Headcount last) {
   // Before the heir says anything, so that each node knows of the heir when it hears from it.
   tell_all(last);
 
-  for (Occupant& occupant : occupants_) {
+  for (LocalRank& occupant : occupants_) {
     Member* candidate = std::exchange(occupant.candidate, nullptr);
     const bool is_heir = heir != nullptr && wants_heir(occupant);
     if (is_heir) heirs.push_back({rank_among(survivors, occupant.rank), candidate});
@@ -212,19 +212,19 @@ void Group::bequeath(Headcount last) {
 
 // A death does not keep an heir from starting, even if only to fail at once. Its ranks then hold a
 // group that they can shrink again, which they would not if its join failed.
-void Group::inherit(std::vector<Occupant> heirs) {
+void Group::inherit(std::vector<LocalRank> heirs) {
   is_heir_ = true;
   occupants_ = std::move(heirs);
-  for (const Occupant& occupant : occupants_) {
+  for (const LocalRank& occupant : occupants_) {
     if (occupant.member != nullptr) occupant.member->belongs_to(this);
   }
   open_session();
-  for (const Occupant& occupant : occupants_) {
+  for (const LocalRank& occupant : occupants_) {
     if (occupant.member != nullptr) continue;
     fail(blame_dropouts({occupant.rank}));
     census_.exclude(occupant.rank);
   }
-  take_stock();
+  advance_shrink();
 }
 
 }  // namespace huddle::daemon

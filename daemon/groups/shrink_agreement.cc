@@ -39,17 +39,17 @@ std::size_t weight_of(const std::vector<RankState>& states) {
 
 }  // namespace
 
-Census::Census(const shm::Roster& roster, Node self)
+ShrinkAgreement::ShrinkAgreement(const shm::Roster& roster, Node self)
     : roster_(roster),
       self_(self),
       states_(roster.ranks.size()),
       left_on_(roster.nodes.size()),
       voted_weight_(roster.nodes.size()),
       dissent_(roster.nodes.size()) {
-  for (const shm::RankCard& rank : roster.ranks) ++left_on_[index(rank.node)];
+  for (const shm::RankInfo& rank : roster.ranks) ++left_on_[index(rank.node)];
 }
 
-void Census::raise(Rank rank, RankState state) {
+void ShrinkAgreement::raise(Rank rank, RankState state) {
   RankState& known = states_[index(rank)];
   if (state <= known) return;
   const Node node = roster_.ranks[index(rank)].node;
@@ -67,27 +67,27 @@ void Census::raise(Rank rank, RankState state) {
   has_news_ = true;
 }
 
-void Census::raise(Node node, RankState state) {
+void ShrinkAgreement::raise(Node node, RankState state) {
   if (is_over()) return;
   for (const Rank rank : roster_.ranks_on(node)) raise(rank, state);
 }
 
-void Census::exclude(Rank rank) {
+void ShrinkAgreement::exclude(Rank rank) {
   if (is_over()) return;
   const bool has_voted = dissent_[index(roster_.ranks[index(rank)].node)] == Dissent::kVoted;
   raise(rank, has_voted ? RankState::kOutButMayHaveVoted : RankState::kOut);
 }
 
-void Census::exclude(Node node) {
+void ShrinkAgreement::exclude(Node node) {
   if (!is_out(node)) raise(node, RankState::kUnknown);
 }
 
-void Census::note_death(Node node, Duration silence) {
+void ShrinkAgreement::note_death(Node node, Duration silence) {
   const bool cast_no_vote = silence < kNotice && dissent_[index(node)] == Dissent::kNone;
   raise(node, cast_no_vote ? RankState::kOut : RankState::kOutButMayHaveVoted);
 }
 
-void Census::contest(Node from, const std::vector<Node>& given_up) {
+void ShrinkAgreement::contest(Node from, const std::vector<Node>& given_up) {
   if (is_over() || is_out(from)) return;
   std::vector<bool> is_given_up(left_on_.size());
   for (const Node node : given_up) {
@@ -102,17 +102,17 @@ void Census::contest(Node from, const std::vector<Node>& given_up) {
   yield_or_oppose(from, theirs);
 }
 
-void Census::yield_or_oppose(Node from, const std::vector<RankState>& theirs) {
+void ShrinkAgreement::yield_or_oppose(Node from, const std::vector<RankState>& theirs) {
   exclude(may_go_on(theirs) ? self_ : from);
 }
 
-void Census::refuse(const StatusError& reason) {
+void ShrinkAgreement::refuse(const StatusError& reason) {
   if (is_over()) return;
   refusal_ = reason;
   decided_ = has_news_ = true;
 }
 
-void Census::hear(Node from, const Headcount& theirs) {
+void ShrinkAgreement::hear(Node from, const ShrinkVote& theirs) {
   const auto is_valid = [](RankState state) { return state <= RankState::kOut; };
   if (is_over() || theirs.states.size() != states_.size() ||
       !std::ranges::all_of(theirs.states, is_valid)) {
@@ -144,7 +144,7 @@ void Census::hear(Node from, const Headcount& theirs) {
 }
 
 // Ranks that this node has put out since it voted are in after all, and will fail the new group.
-void Census::adopt(const Headcount& decision) {
+void ShrinkAgreement::adopt(const ShrinkVote& decision) {
   states_ = decision.states;
   std::ranges::fill(left_on_, 0);
   for (const Rank rank : survivors()) ++left_on_[index(roster_.ranks[index(rank)].node)];
@@ -152,7 +152,7 @@ void Census::adopt(const Headcount& decision) {
   decided_ = has_news_ = true;
 }
 
-std::optional<Headcount> Census::take_news(Time now) {
+std::optional<ShrinkVote> ShrinkAgreement::take_news(Time now) {
   if (!is_over()) {
     if (std::exchange(owes_notice_, false)) vote_due_ = now + kNotice;
     const bool needs_notice = unknown_ != 0 && (roster_.flags & HUDDLE_JOIN_ALLOW_MINORITY) == 0;
@@ -162,10 +162,10 @@ std::optional<Headcount> Census::take_news(Time now) {
     if (votes) decide();
   }
   if (!std::exchange(has_news_, false)) return std::nullopt;
-  return Headcount{states_, has_voted_ || decided_, decided_, refusal_};
+  return ShrinkVote{states_, has_voted_ || decided_, decided_, refusal_};
 }
 
-void Census::decide() {
+void ShrinkAgreement::decide() {
   voted_weight_[index(self_)] = weight_;
   for (std::size_t node = 0; node < left_on_.size(); ++node) {
     if (left_on_[node] != 0 && voted_weight_[node] != weight_) return;
@@ -180,7 +180,7 @@ void Census::decide() {
              " against ", theirs, ours == theirs ? ", and a tie goes to the lowest rank" : ""));
 }
 
-bool Census::may_go_on(const std::vector<RankState>& states) const {
+bool ShrinkAgreement::may_go_on(const std::vector<RankState>& states) const {
   if ((roster_.flags & HUDDLE_JOIN_ALLOW_MINORITY) != 0) return true;
   const std::vector<Rank> ours = ranks_that_are(states, RankState::kIn);
   const std::vector<Rank> theirs = opponents(states);
@@ -188,6 +188,8 @@ bool Census::may_go_on(const std::vector<RankState>& states) const {
   return !ours.empty() && ours.front() < theirs.front();
 }
 
-std::vector<Rank> Census::survivors() const { return ranks_that_are(states_, RankState::kIn); }
+std::vector<Rank> ShrinkAgreement::survivors() const {
+  return ranks_that_are(states_, RankState::kIn);
+}
 
 }  // namespace huddle::daemon

@@ -10,12 +10,12 @@ namespace huddle::daemon {
 /// How the nodes of a failed group agree on its survivors, while more of them may fail, and on
 /// whether those may go on.
 ///
-/// **Agreement.** Each node keeps a state for every rank, which only rises, merges what the others
-/// report, and reports anew on every change. A node that has all of its ranks out is no longer
-/// heard. A node decides when every other that is left has settled its own ranks and reported the
-/// same states. It then says that this is final, and whoever hears that adopts it and says the
-/// same. Two nodes that hear each other cannot decide differently: deciding takes the other's
-/// report of the same states, and neither reports anything after its decision.
+/// **SignatureCheck.** Each node keeps a state for every rank, which only rises, merges what the
+/// others report, and reports anew on every change. A node that has all of its ranks out is no
+/// longer heard. A node decides when every other that is left has settled its own ranks and
+/// reported the same states. It then says that this is final, and whoever hears that adopts it and
+/// says the same. Two nodes that hear each other cannot decide differently: deciding takes the
+/// other's report of the same states, and neither reports anything after its decision.
 ///
 /// **Majority.** The survivors go on only if they outnumber the ranks of unknown fate, or equal
 /// them and hold the lowest rank of the two sets. Each side of a cut counts the other as unknown,
@@ -25,12 +25,12 @@ namespace huddle::daemon {
 /// have gone on with their help, and might still be running. A node's vote is its settled report.
 /// It casts none that leaves out a live rank until kNotice after it first said so. So a daemon that
 /// was in touch until less than kNotice before its death has cast no vote unknown to this node.
-class Census {
+class ShrinkAgreement {
  public:
   /// Several heartbeats, and time enough for the proof of a daemon's death to arrive.
   static constexpr std::chrono::seconds kNotice{2};
 
-  Census(const shm::Roster& roster, shm::Node self);
+  ShrinkAgreement(const shm::Roster& roster, shm::Node self);
 
   /// The rank's own node has said that the rank will not go on.
   void exclude(shm::Rank rank);
@@ -45,12 +45,12 @@ class Census {
   void settle() { ranks_are_settled_ = true; }
   /// Ends the shrink in failure, on every node.
   void refuse(const StatusError& reason);
-  void hear(shm::Node from, const Headcount& theirs);
+  void hear(shm::Node from, const ShrinkVote& theirs);
 
   /// This node's ranks that have been put out since the last call. All other nodes must be told.
   std::vector<shm::Rank> take_own_exclusions() { return std::exchange(own_exclusions_, {}); }
   /// What to tell all other nodes, if anything has changed. This is where it decides.
-  std::optional<Headcount> take_news(Time now);
+  std::optional<ShrinkVote> take_news(Time now);
   /// When `take_news` may have more to say, if nothing else happens.
   Time next_news() const { return is_over() || has_voted_ ? kNever : vote_due_; }
 
@@ -69,7 +69,7 @@ class Census {
   void raise(shm::Rank rank, RankState state);
   void raise(shm::Node node, RankState state);
   void yield_or_oppose(shm::Node from, const std::vector<RankState>& theirs);
-  void adopt(const Headcount& decision);
+  void adopt(const ShrinkVote& decision);
   void decide();
   bool may_go_on(const std::vector<RankState>& states) const;
 

@@ -6,7 +6,7 @@ namespace huddle::daemon {
 
 using shm::Rank;
 
-void Inquiry::add(shm::Node from, const Report& report) {
+void TimeoutDiagnosis::add(shm::Node from, const Report& report) {
   if (report.call != missed_.call || heard_[index(from)]) return;
   heard_[index(from)] = true;
   const auto is_its_own = [&](Rank rank) {
@@ -23,11 +23,11 @@ void Inquiry::add(shm::Node from, const Report& report) {
   }
 }
 
-bool Inquiry::is_complete() const {
+bool TimeoutDiagnosis::is_complete() const {
   return std::find(heard_.begin(), heard_.end(), false) == heard_.end();
 }
 
-StatusError Inquiry::conclude() const {
+StatusError TimeoutDiagnosis::conclude() const {
   std::vector<Rank> silent;
   for (std::size_t rank = 0; rank < roster_.ranks.size(); ++rank) {
     if (!heard_[index(roster_.ranks[rank].node)]) silent.push_back(static_cast<Rank>(rank));

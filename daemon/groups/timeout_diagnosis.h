@@ -7,9 +7,9 @@
 namespace huddle::daemon {
 
 /// Gathers every node's report on a call that has timed out, to find whom to blame.
-class Inquiry {
+class TimeoutDiagnosis {
  public:
-  Inquiry(const shm::Roster& roster, const Intake::Deadline& missed)
+  TimeoutDiagnosis(const shm::Roster& roster, const SubmissionReader::Deadline& missed)
       : roster_(roster), missed_(missed), heard_(roster.nodes.size()) {}
 
   std::uint64_t call() const { return missed_.call; }
@@ -20,7 +20,7 @@ class Inquiry {
 
  private:
   const shm::Roster& roster_;
-  const Intake::Deadline missed_;
+  const SubmissionReader::Deadline missed_;
   std::vector<bool> heard_;
   Report all_;
 };

@@ -24,7 +24,7 @@ std::vector<Token> encrypt_secret(const Identity& self, const shm::Roster& roste
   const std::string digest = digest_without_secret(roster);
   std::vector<Token> copies;
   copies.reserve(roster.nodes.size());
-  for (const shm::NodeCard& node : roster.nodes) {
+  for (const shm::NodeInfo& node : roster.nodes) {
     copies.push_back(apply_pad(roster.secret, self.shared_with(node.exchange_key), digest));
   }
   return copies;

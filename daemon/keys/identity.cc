@@ -17,14 +17,15 @@ const unsigned char* bytes_of(std::string_view text) {
 
 Token id_of(const shm::PublicKey& key) { return derive(Token(), "node", encode(key)); }
 
-std::string text_of(shm::NodeCard card) {
-  card.autograph = {};
+std::string text_of(shm::NodeInfo card) {
+  card.key_signature = {};
   return "card:" + encode(card);
 }
 
 std::string text_of_pass(const Token& to) { return "pass:" + encode(to); }
 
-bool verify(const shm::PublicKey& key, std::string_view message, const shm::Autograph& autograph) {
+bool verify(const shm::PublicKey& key, std::string_view message,
+            const shm::Ed25519Signature& key_signature) {
   const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> theirs(
       EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, nullptr, key.data(), key.size()),
       EVP_PKEY_free);
@@ -32,7 +33,7 @@ bool verify(const shm::PublicKey& key, std::string_view message, const shm::Auto
   const bool holds =
       theirs && context &&
       EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, theirs.get()) == 1 &&
-      EVP_DigestVerify(context.get(), autograph.data(), autograph.size(), bytes_of(message),
+      EVP_DigestVerify(context.get(), key_signature.data(), key_signature.size(), bytes_of(message),
                        message.size()) == 1;
   // TLS takes what is left in this thread's queue for its own failure.
   ERR_clear_error();
@@ -76,27 +77,27 @@ Token Identity::shared_with(const shm::PublicKey& theirs) const {
   return derive(Token(), "shared", encode(shared));
 }
 
-shm::Autograph Identity::sign(std::string_view message) const {
+shm::Ed25519Signature Identity::sign(std::string_view message) const {
   const Context context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  shm::Autograph autograph{};
-  std::size_t size = autograph.size();
+  shm::Ed25519Signature key_signature{};
+  std::size_t size = key_signature.size();
   if (!context || EVP_DigestSignInit(context.get(), nullptr, nullptr, nullptr, pair_.get()) != 1 ||
-      EVP_DigestSign(context.get(), autograph.data(), &size, bytes_of(message), message.size()) !=
-          1) {
+      EVP_DigestSign(context.get(), key_signature.data(), &size, bytes_of(message),
+                     message.size()) != 1) {
     fail();
   }
-  return autograph;
+  return key_signature;
 }
 
-void Identity::sign(shm::NodeCard& card) const { card.autograph = sign(text_of(card)); }
+void Identity::sign(shm::NodeInfo& card) const { card.key_signature = sign(text_of(card)); }
 
-Pass Identity::pass_for(const Token& node) const { return sign(text_of_pass(node)); }
+NodeCredential Identity::pass_for(const Token& node) const { return sign(text_of_pass(node)); }
 
-bool is_genuine(const shm::NodeCard& card) {
-  return card.id == id_of(card.key) && verify(card.key, text_of(card), card.autograph);
+bool is_genuine(const shm::NodeInfo& card) {
+  return card.id == id_of(card.key) && verify(card.key, text_of(card), card.key_signature);
 }
 
-bool is_genuine(const Pass& pass, const shm::PublicKey& from, const Token& to) {
+bool is_genuine(const NodeCredential& pass, const shm::PublicKey& from, const Token& to) {
   return verify(from, text_of_pass(to), pass);
 }
 

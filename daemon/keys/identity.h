@@ -11,7 +11,7 @@ namespace huddle::daemon {
 
 /// Shows one node that a link or a control message comes from another. Node ids are no secret: any
 /// user who has had a rank on a node knows its id.
-using Pass = shm::Autograph;
+using NodeCredential = shm::Ed25519Signature;
 
 /// A node's Ed25519 and X25519 key pairs, which are made at its start and never leave it.
 class Identity {
@@ -24,12 +24,12 @@ class Identity {
 
   /// What only this node and the one with that exchange key can compute.
   Token shared_with(const shm::PublicKey& theirs) const;
-  void sign(shm::NodeCard& card) const;
+  void sign(shm::NodeInfo& card) const;
   /// To be shown only at the addresses on that node's own card.
-  Pass pass_for(const Token& node) const;
+  NodeCredential pass_for(const Token& node) const;
 
  private:
-  shm::Autograph sign(std::string_view message) const;
+  shm::Ed25519Signature sign(std::string_view message) const;
 
   std::shared_ptr<evp_pkey_st> pair_;
   shm::PublicKey key_{};
@@ -39,7 +39,7 @@ class Identity {
 };
 
 /// Whether the card is as the node that it names wrote it.
-bool is_genuine(const shm::NodeCard& card);
-bool is_genuine(const Pass& pass, const shm::PublicKey& from, const Token& to);
+bool is_genuine(const shm::NodeInfo& card);
+bool is_genuine(const NodeCredential& pass, const shm::PublicKey& from, const Token& to);
 
 }  // namespace huddle::daemon

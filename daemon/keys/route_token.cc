@@ -25,7 +25,7 @@ Token derive(const Token& secret, std::string_view purpose, std::string_view mes
 
 Token group_id(const shm::Roster& roster) { return derive(roster.secret, "group", encode(roster)); }
 
-Token make_ticket(const Token& group, const Token& from, const Token& to) {
+Token make_route_token(const Token& group, const Token& from, const Token& to) {
   return derive(group, "ticket", encode(std::array{from, to}));
 }
 

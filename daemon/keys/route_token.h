@@ -14,7 +14,7 @@ Token derive(const Token& secret, std::string_view purpose, std::string_view mes
 /// that differ in any part of that are in different groups.
 Token group_id(const shm::Roster& roster);
 
-/// See Ticket.
-Token make_ticket(const Token& group, const Token& from, const Token& to);
+/// See RouteToken.
+Token make_route_token(const Token& group, const Token& from, const Token& to);
 
 }  // namespace huddle::daemon

@@ -157,11 +157,11 @@ std::optional<std::string> loopback_address() {
   return std::nullopt;
 }
 
-bool listens_only_on_loopback(const shm::NodeCard& node) {
+bool listens_only_on_loopback(const shm::NodeInfo& node) {
   return std::all_of(node.addresses.begin(), node.addresses.end(), is_loopback);
 }
 
-std::optional<std::string> choose_address(const shm::NodeCard& self, const shm::NodeCard& peer) {
+std::optional<std::string> choose_address(const shm::NodeInfo& self, const shm::NodeInfo& peer) {
   if (peer.addresses.empty()) return std::nullopt;
   if (peer.network == self.network) {
     const auto loopback = std::find_if(peer.addresses.begin(), peer.addresses.end(), is_loopback);

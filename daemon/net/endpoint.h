@@ -56,10 +56,10 @@ std::vector<std::string> addresses_to_announce(const Endpoint& bound,
 /// One of loopback's, if that is up.
 std::optional<std::string> loopback_address();
 
-bool listens_only_on_loopback(const shm::NodeCard& node);
+bool listens_only_on_loopback(const shm::NodeInfo& node);
 
 /// The address by which `self` is most likely to reach `peer`, judged from the interfaces alone.
 /// A link-local one is taken to be on the link that `self` has such an address on.
-std::optional<std::string> choose_address(const shm::NodeCard& self, const shm::NodeCard& peer);
+std::optional<std::string> choose_address(const shm::NodeInfo& self, const shm::NodeInfo& peer);
 
 }  // namespace huddle::daemon

@@ -15,25 +15,25 @@ inline constexpr std::uint32_t kMaxFrameBytes = 256 << 10;
 
 /// Names one direction between two nodes of one group. It is derived from the group's secret, so
 /// it both routes a frame or a control message and shows that a member sent it.
-using Ticket = Token;
+using RouteToken = Token;
 
 enum class FrameKind : std::uint32_t {
   /// A transfer of a plan.
   kData,
   /// The same, straight from a rank's buffer, and not to be used until its seal has come.
-  kUnsealedData,
+  kUncommittedData,
   /// No payload: the rank had not quit when the frame of this slice and tag had left its buffer.
-  kSeal,
+  kCommit,
   /// A step of the comparison of signatures.
-  kTally,
+  kSummary,
   /// No payload: the receiver may send this call's slices below `slice`.
   kCredit,
   /// A rank's list of counts, sent to find where lists differ.
   kList,
   /// A message about a send and its receive. Letters are not part of any call.
-  kLetter,
+  kP2pMessage,
   /// Piece `slice` of the send that rank `tag` numbered `call`.
-  kPiece,
+  kFragment,
 };
 
 struct FrameId {
@@ -44,7 +44,7 @@ struct FrameId {
 };
 
 struct FrameHeader {
-  Ticket ticket;
+  RouteToken route_token;
   std::uint64_t call = 0;
   FrameKind kind = FrameKind::kData;
   std::uint32_t slice = 0;
@@ -59,8 +59,8 @@ class FrameSink {
  public:
   /// Where the whole payload goes, or null to drop it. It is asked again before every read, so the
   /// answer may turn to null in mid-frame.
-  virtual std::byte* landing(const FrameHeader& header) = 0;
-  virtual void landed(const FrameHeader& header) = 0;
+  virtual std::byte* recv_buffer(const FrameHeader& header) = 0;
+  virtual void on_recv(const FrameHeader& header) = 0;
 
  protected:
   ~FrameSink() = default;

@@ -13,13 +13,13 @@ class LinkOwner : public FrameSink {
  public:
   struct Directions {
     Endpoint endpoint;
-    Pass pass;
+    NodeCredential pass;
   };
 
   /// Nothing for a node that no group has introduced.
   virtual std::optional<Directions> directions_to(const Token& node) = 0;
   /// Whether a group has introduced the node, and the pass is its own.
-  virtual bool admits(const Token& node, const Pass& pass) = 0;
+  virtual bool admits(const Token& node, const NodeCredential& pass) = 0;
   virtual void ask_to_dial(const Token& node) = 0;
 
   virtual void link_opened(const Token& node) = 0;

@@ -9,9 +9,9 @@
 namespace huddle::daemon {
 namespace {
 
-using Ending = shm::Notice::Kind;
+using Ending = shm::P2pEvent::Kind;
 
-static_assert(shm::kPieceBytes <= kMaxFrameBytes);
+static_assert(shm::kFragmentBytes <= kMaxFrameBytes);
 
 constexpr std::size_t kLargestInlined = 16 << 10;
 /// What one node's unreceived sends may make all the others hold, for one group.
@@ -20,22 +20,22 @@ constexpr std::uint32_t kPiecesInFlight = 16;
 
 }  // namespace
 
-PostOffice::PostOffice(const Terms& terms, const Seating& seating, Routes& routes)
-    : terms_(terms), seating_(seating), routes_(routes), matchers_(seating.size()) {
+P2pEngine::P2pEngine(const GroupLayout& layout, const LocalRanks& seating, Routes& routes)
+    : layout_(layout), seating_(seating), routes_(routes), matchers_(seating.size()) {
   for (std::size_t seat = 0; seat < seating.size(); ++seat) desks_.emplace_back(seating, seat);
 }
 
-bool PostOffice::advance(Time now, Time& deadline) {
+bool P2pEngine::advance(Time now, Time& deadline) {
   bool worked = !inbox_.empty();
   for (; !inbox_.empty(); inbox_.pop_front()) {
     Arrival& arrival = inbox_.front();
-    auto letter = decode<Letter>(arrival.letter);
-    if (auto* offer = std::get_if<Offer>(&letter)) offer->charge = std::move(arrival.charge);
-    std::visit([&](auto& content) { this->on(arrival.from, content); }, letter);
+    auto message = decode<P2pMessage>(arrival.message);
+    if (auto* offer = std::get_if<Rts>(&message)) offer->charge = std::move(arrival.charge);
+    std::visit([&](auto& content) { this->on(arrival.from, content); }, message);
   }
 
-  for (Desk& desk : desks_) {
-    for (std::uint64_t i = 0; i < shm::Queue<shm::Command>::kCapacity; ++i) {
+  for (RankRequests& desk : desks_) {
+    for (std::uint64_t i = 0; i < shm::Queue<shm::P2pSubmit>::kCapacity; ++i) {
       Parcel* added = nullptr;
       if (!desk.read(now, added)) break;
       worked = commands_taken_ = true;
@@ -53,44 +53,44 @@ bool PostOffice::advance(Time now, Time& deadline) {
   return worked;
 }
 
-bool PostOffice::publish(bool to_ranks) {
-  for (auto& [node, letter] : outbox_) {
+bool P2pEngine::publish(bool to_ranks) {
+  for (auto& [node, message] : outbox_) {
     written_to_.insert(node);
-    routes_.post(node, {.kind = FrameKind::kLetter}, std::move(letter));
+    routes_.send_bcopy(node, {.kind = FrameKind::kP2pMessage}, std::move(message));
   }
   outbox_.clear();
   if (!to_ranks) return false;
   bool news = std::exchange(commands_taken_, false);
-  for (Desk& desk : desks_) news |= desk.flush();
+  for (RankRequests& desk : desks_) news |= desk.flush();
   return news;
 }
 
-void PostOffice::abandon(huddle_status status) {
-  for (Desk& desk : desks_) desk.abandon(status);
+void P2pEngine::abandon(huddle_status status) {
+  for (RankRequests& desk : desks_) desk.abandon(status);
 }
 
-bool PostOffice::is_on(Rank rank, Node node) const {
-  return index(rank) < seating_.roster.ranks.size() && terms_.placement.node_of(rank) == node;
+bool P2pEngine::is_on(Rank rank, Node node) const {
+  return index(rank) < seating_.roster.ranks.size() && layout_.placement.node_of(rank) == node;
 }
 
-bool PostOffice::can_never_match(std::int32_t peer) const {
+bool P2pEngine::can_never_match(std::int32_t peer) const {
   if (peer != shm::kAnySource) return gone_.contains(Rank{peer});
   return !gone_.empty() && gone_.size() + 1 == seating_.roster.ranks.size();
 }
 
-Parcel* PostOffice::find_send(const SendId& send) {
-  if (!is_on(send.sender, terms_.node)) return nullptr;
+Parcel* P2pEngine::find_send(const SendId& send) {
+  if (!is_on(send.sender, layout_.node)) return nullptr;
   Parcel* parcel = desk_of(send.sender).find(send.number);
   return parcel != nullptr && parcel->is_send() ? parcel : nullptr;
 }
 
 // Matching.
 
-void PostOffice::start(Desk& desk, Parcel& parcel) {
-  const shm::Command& command = parcel.command;
+void P2pEngine::start(RankRequests& desk, Parcel& parcel) {
+  const shm::P2pSubmit& command = parcel.command;
   if (!parcel.is_send()) {
     // Even when all others have left, the rank may have sent to itself.
-    Matcher& matcher = matchers_[terms_.placement.seat_of(desk.rank())];
+    Matcher& matcher = matchers_[layout_.placement.seat_of(desk.rank())];
     if (auto offer = matcher.add(command.tag, {command.id, command.peer})) {
       return pair_up(command.id, std::move(*offer));
     }
@@ -100,8 +100,8 @@ void PostOffice::start(Desk& desk, Parcel& parcel) {
   if (can_never_match(command.peer)) return desk.finish(parcel, Ending::kPeerLeft);
 
   const Rank receiver{command.peer};
-  Offer offer{{desk.rank(), command.id}, receiver, command.tag, command.dtype, command.count};
-  if (!is_on(receiver, terms_.node) && !parcel.has_window() && parcel.pieces == 1 &&
+  Rts offer{{desk.rank(), command.id}, receiver, command.tag, command.dtype, command.count};
+  if (!is_on(receiver, layout_.node) && !parcel.has_window() && parcel.pieces == 1 &&
       parcel.bytes <= kLargestInlined && inlined_ + parcel.bytes <= kMostInlined) {
     offer.payload.emplace(reinterpret_cast<const char*>(parcel.memory), parcel.bytes);
     inlined_ += parcel.inlined = parcel.bytes;
@@ -109,28 +109,28 @@ void PostOffice::start(Desk& desk, Parcel& parcel) {
   write(receiver, std::move(offer));
 }
 
-void PostOffice::write(Rank to, Letter letter) {
-  const Node node = terms_.placement.node_of(to);
-  if (node == terms_.node) {
-    std::visit([&](auto& content) { this->on(node, content); }, letter);
+void P2pEngine::write(Rank to, P2pMessage message) {
+  const Node node = layout_.placement.node_of(to);
+  if (node == layout_.node) {
+    std::visit([&](auto& content) { this->on(node, content); }, message);
     return;
   }
-  outbox_.emplace_back(node, encode(letter));
+  outbox_.emplace_back(node, encode(message));
 }
 
-void PostOffice::on(Node from, Offer& offer) {
-  if (!is_on(offer.send.sender, from) || !is_on(offer.receiver, terms_.node) ||
+void P2pEngine::on(Node from, Rts& offer) {
+  if (!is_on(offer.send.sender, from) || !is_on(offer.receiver, layout_.node) ||
       gone_.contains(offer.send.sender) || gone_.contains(offer.receiver)) {
     return;
   }
-  if (const auto receive = matchers_[terms_.placement.seat_of(offer.receiver)].add(offer)) {
+  if (const auto receive = matchers_[layout_.placement.seat_of(offer.receiver)].add(offer)) {
     pair_up(receive->id, std::move(offer));
   }
 }
 
-void PostOffice::pair_up(std::uint64_t receive, Offer offer) {
+void P2pEngine::pair_up(std::uint64_t receive, Rts offer) {
   Parcel& parcel = *desk_of(offer.receiver).find(receive);
-  const shm::Command& wanted = parcel.command;
+  const shm::P2pSubmit& wanted = parcel.command;
   parcel.peer = static_cast<std::int32_t>(offer.send.sender);
   if (offer.count != wanted.count || offer.dtype != wanted.dtype ||
       (offer.payload && (offer.payload->size() != parcel.bytes || parcel.pieces != 1))) {
@@ -147,10 +147,11 @@ void PostOffice::pair_up(std::uint64_t receive, Offer offer) {
 
 // Moving the data, at the receiver.
 
-bool PostOffice::move_oldest(Desk& desk, std::deque<Match>& matches) {
+bool P2pEngine::move_oldest(RankRequests& desk, std::deque<Match>& matches) {
   bool worked = false;
   // Small ones go together, but one turn copies little more than a piece.
-  for (std::uint64_t bytes = 0; !matches.empty() && bytes < shm::kPieceBytes; matches.pop_front()) {
+  for (std::uint64_t bytes = 0; !matches.empty() && bytes < shm::kFragmentBytes;
+       matches.pop_front()) {
     const SendId send = matches.front().offer.send;
     Parcel& receive = *desk.find(matches.front().receive);
     worked |= move_pieces(desk, receive, matches.front().offer);
@@ -159,13 +160,13 @@ bool PostOffice::move_oldest(Desk& desk, std::deque<Match>& matches) {
     bytes += receive.bytes;
     pulling_.erase(send);
     desk.finish(receive, Ending::kDone);
-    write(send.sender, Receipt{send});
+    write(send.sender, Ack{send});
     worked = true;
   }
   return worked;
 }
 
-bool PostOffice::move_pieces(Desk& desk, Parcel& receive, const Offer& offer) {
+bool P2pEngine::move_pieces(RankRequests& desk, Parcel& receive, const Rts& offer) {
   Parcel* local = find_send(offer.send);
   const bool begins = !receive.begun;
   if (begins) desk.report(receive);
@@ -192,42 +193,42 @@ bool PostOffice::move_pieces(Desk& desk, Parcel& receive, const Offer& offer) {
     if (room <= receive.pulled) return worked;
     pulling_[offer.send] = offer.receiver;
     receive.awaits_seal = true;
-    write(offer.send.sender, Pull{offer.send, receive.pulled = room});
+    write(offer.send.sender, Cts{offer.send, receive.pulled = room});
   }
   return true;
 }
 
-Parcel* PostOffice::find_pulled(Node from, const SendId& send) {
+Parcel* P2pEngine::find_pulled(Node from, const SendId& send) {
   const auto receiver = pulling_.find(send);
   if (receiver == pulling_.end() || !is_on(send.sender, from)) return nullptr;
   return desk_of(receiver->second)
       .find(moving_.at({send.sender, receiver->second}).front().receive);
 }
 
-void PostOffice::on(Node from, const Seal& seal) {
+void P2pEngine::on(Node from, const Fin& seal) {
   if (Parcel* receive = find_pulled(from, seal.send)) receive->awaits_seal = false;
 }
 
-Parcel* PostOffice::find_receive(Node from, const FrameHeader& piece) {
+Parcel* P2pEngine::find_receive(Node from, const FrameHeader& piece) {
   Parcel* receive = find_pulled(from, {static_cast<Rank>(piece.tag), piece.call});
   if (receive == nullptr) return nullptr;
   const bool is_next = piece.slice == receive->moved && piece.slice < receive->pulled;
   return is_next && piece.bytes == receive->piece(piece.slice).size() ? receive : nullptr;
 }
 
-std::byte* PostOffice::landing(Node from, const FrameHeader& header) {
-  if (header.kind == FrameKind::kLetter) {
-    std::string& letter = arriving_[from];
-    letter.resize(header.bytes);
-    return reinterpret_cast<std::byte*>(letter.data());
+std::byte* P2pEngine::recv_buffer(Node from, const FrameHeader& header) {
+  if (header.kind == FrameKind::kP2pMessage) {
+    std::string& message = arriving_[from];
+    message.resize(header.bytes);
+    return reinterpret_cast<std::byte*>(message.data());
   }
   const Parcel* receive = find_receive(from, header);
   return receive != nullptr ? receive->piece(header.slice).data() : nullptr;
 }
 
-void PostOffice::landed(Node from, const FrameHeader& header) {
-  if (header.kind == FrameKind::kLetter) {
-    Charge charge = seating_.account.charge(Resource::kMemory, header.bytes + 2 * sizeof(Offer));
+void P2pEngine::on_recv(Node from, const FrameHeader& header) {
+  if (header.kind == FrameKind::kP2pMessage) {
+    Charge charge = seating_.account.charge(Resource::kMemory, header.bytes + 2 * sizeof(Rts));
     inbox_.push_back({from, std::exchange(arriving_[from], {}), std::move(charge)});
   } else if (Parcel* receive = find_receive(from, header)) {
     ++receive->moved;
@@ -237,33 +238,33 @@ void PostOffice::landed(Node from, const FrameHeader& header) {
 
 // Moving the data, at the sender.
 
-void PostOffice::on(Node from, const Pull& pull) {
+void P2pEngine::on(Node from, const Cts& pull) {
   Parcel* send = find_send(pull.send);
-  if (send == nullptr || from == terms_.node || !is_on(Rank{send->peer}, from)) return;
+  if (send == nullptr || from == layout_.node || !is_on(Rank{send->peer}, from)) return;
   send->pulled = pull.pieces;
   if (!lending_.insert(pull.send).second) return;
   send->frames.emplace(routes_);
   desk_of(pull.send.sender).report(*send);
 }
 
-bool PostOffice::lend_pieces(const SendId& send) {
+bool P2pEngine::lend_pieces(const SendId& send) {
   Parcel& parcel = *find_send(send);
   const bool ferried = parcel.ferry && parcel.ferry->advance(parcel);
   const std::uint32_t before = parcel.lent;
   for (; parcel.lent < std::min(parcel.pulled, parcel.ready); ++parcel.lent) {
     parcel.frames->send(
-        terms_.placement.node_of(Rank{parcel.peer}),
-        {send.number, FrameKind::kPiece, parcel.lent, static_cast<std::uint32_t>(send.sender)},
+        layout_.placement.node_of(Rank{parcel.peer}),
+        {send.number, FrameKind::kFragment, parcel.lent, static_cast<std::uint32_t>(send.sender)},
         parcel.piece(parcel.lent));
   }
   const auto written = parcel.lent - static_cast<std::uint32_t>(parcel.frames->pending());
   if (std::exchange(parcel.moved, written) == written) return parcel.lent != before || ferried;
   desk_of(send.sender).report(parcel);
-  if (written == parcel.pieces) write(Rank{parcel.peer}, Seal{send});
+  if (written == parcel.pieces) write(Rank{parcel.peer}, Fin{send});
   return true;
 }
 
-void PostOffice::on(Node from, const Receipt& receipt) {
+void P2pEngine::on(Node from, const Ack& receipt) {
   Parcel* send = find_send(receipt.send);
   if (send == nullptr || !is_on(Rank{send->peer}, from)) return;
   inlined_ -= send->inlined;
@@ -273,17 +274,17 @@ void PostOffice::on(Node from, const Receipt& receipt) {
 
 // Leaving and timing out.
 
-void PostOffice::on(Node from, const Farewell& farewell) {
+void P2pEngine::on(Node from, const RankLeft& farewell) {
   if (is_on(farewell.rank, from)) forget(farewell.rank);
 }
 
-bool PostOffice::bid_farewell(Node to, Rank rank) {
+bool P2pEngine::bid_farewell(Node to, Rank rank) {
   if (!written_to_.contains(to)) return false;
-  routes_.post(to, {.kind = FrameKind::kLetter}, encode(Letter(Farewell{rank})));
+  routes_.send_bcopy(to, {.kind = FrameKind::kP2pMessage}, encode(P2pMessage(RankLeft{rank})));
   return true;
 }
 
-void PostOffice::forget(Rank rank) {
+void P2pEngine::forget(Rank rank) {
   if (!gone_.insert(rank).second) return;
   std::erase_if(moving_,
                 [&](const auto& it) { return it.first.first == rank || it.first.second == rank; });
@@ -291,10 +292,10 @@ void PostOffice::forget(Rank rank) {
                 [&](const auto& it) { return it.first.sender == rank || it.second == rank; });
 
   for (std::size_t seat = 0; seat < desks_.size(); ++seat) {
-    Desk& desk = desks_[seat];
+    RankRequests& desk = desks_[seat];
     matchers_[seat].forget(static_cast<std::int32_t>(rank));
     if (can_never_match(shm::kAnySource)) matchers_[seat].forget(shm::kAnySource);
-    for (auto it = desk.parcels().begin(); it != desk.parcels().end();) {
+    for (auto it = desk.p2p_requests().begin(); it != desk.p2p_requests().end();) {
       Parcel& parcel = (it++)->second;
       if (desk.rank() != rank && !can_never_match(parcel.peer)) continue;
       inlined_ -= parcel.inlined;
@@ -304,26 +305,27 @@ void PostOffice::forget(Rank rank) {
   }
 }
 
-bool PostOffice::awaits_receipts() const {
-  return std::any_of(desks_.begin(), desks_.end(), [](const Desk& desk) {
-    return std::any_of(desk.parcels().begin(), desk.parcels().end(),
+bool P2pEngine::awaits_receipts() const {
+  return std::any_of(desks_.begin(), desks_.end(), [](const RankRequests& desk) {
+    return std::any_of(desk.p2p_requests().begin(), desk.p2p_requests().end(),
                        [](const auto& it) { return it.second.is_send(); });
   });
 }
 
-Time PostOffice::earliest_deadline() const {
+Time P2pEngine::earliest_deadline() const {
   Time earliest = kNever;
-  for (const Desk& desk : desks_) {
-    for (const auto& [id, parcel] : desk.parcels()) earliest = std::min(earliest, parcel.deadline);
+  for (const RankRequests& desk : desks_) {
+    for (const auto& [id, parcel] : desk.p2p_requests())
+      earliest = std::min(earliest, parcel.deadline);
   }
   return earliest;
 }
 
-std::optional<StatusError> PostOffice::find_overdue(Time now) const {
-  for (const Desk& desk : desks_) {
-    for (const auto& [id, parcel] : desk.parcels()) {
+std::optional<StatusError> P2pEngine::find_overdue(Time now) const {
+  for (const RankRequests& desk : desks_) {
+    for (const auto& [id, parcel] : desk.p2p_requests()) {
       if (parcel.deadline > now) continue;
-      const shm::Command& command = parcel.command;
+      const shm::P2pSubmit& command = parcel.command;
       if (parcel.ferry && !parcel.ferry->may_touch_buffer()) {
         return timeout_error(
             command.timeout_ms,

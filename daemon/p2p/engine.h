@@ -15,9 +15,9 @@ namespace huddle::daemon {
 /// Matched parcels from one rank to another move one at a time, in the order in which they were
 /// matched. So both ranks give their windows to the same parcel, and a rank that has stopped
 /// holds up only its own.
-class PostOffice {
+class P2pEngine {
  public:
-  PostOffice(const Terms& terms, const Seating& seating, Routes& routes);
+  P2pEngine(const GroupLayout& layout, const LocalRanks& seating, Routes& routes);
 
   /// Does a bounded amount, and reports whether there was anything. Lowers `deadline` to that of
   /// any new parcel. Throws what should fail the group.
@@ -28,8 +28,8 @@ class PostOffice {
   void abandon(huddle_status status);
 
   /// As in FrameSink, for letters and pieces.
-  std::byte* landing(Node from, const FrameHeader& header);
-  void landed(Node from, const FrameHeader& header);
+  std::byte* recv_buffer(Node from, const FrameHeader& header);
+  void on_recv(Node from, const FrameHeader& header);
 
   /// Fails the parcels with a rank that has left.
   void forget(Rank rank);
@@ -37,7 +37,7 @@ class PostOffice {
   /// letter has gone there that other news could overtake.
   bool bid_farewell(Node to, Rank rank);
 
-  const std::deque<Desk>& desks() const { return desks_; }
+  const std::deque<RankRequests>& desks() const { return desks_; }
   bool awaits_receipts() const;
   Time earliest_deadline() const;
   std::optional<StatusError> find_overdue(Time now) const;
@@ -45,11 +45,11 @@ class PostOffice {
  private:
   struct Match {
     std::uint64_t receive = 0;
-    Offer offer;
+    Rts offer;
   };
   struct Arrival {
     Node from;
-    std::string letter;
+    std::string message;
     Charge charge;
   };
   /// The sender, and the receiver.
@@ -57,29 +57,29 @@ class PostOffice {
 
   bool is_on(Rank rank, Node node) const;
   bool can_never_match(std::int32_t peer) const;
-  Desk& desk_of(Rank rank) { return desks_[terms_.placement.seat_of(rank)]; }
+  RankRequests& desk_of(Rank rank) { return desks_[layout_.placement.seat_of(rank)]; }
   Parcel* find_send(const SendId& send);
 
-  void start(Desk& desk, Parcel& parcel);
-  void write(Rank to, Letter letter);
-  void on(Node from, Offer& offer);
-  void on(Node from, const Pull& pull);
-  void on(Node from, const Seal& seal);
-  void on(Node from, const Receipt& receipt);
-  void on(Node from, const Farewell& farewell);
-  void pair_up(std::uint64_t receive, Offer offer);
+  void start(RankRequests& desk, Parcel& parcel);
+  void write(Rank to, P2pMessage message);
+  void on(Node from, Rts& offer);
+  void on(Node from, const Cts& pull);
+  void on(Node from, const Fin& seal);
+  void on(Node from, const Ack& receipt);
+  void on(Node from, const RankLeft& farewell);
+  void pair_up(std::uint64_t receive, Rts offer);
 
-  bool move_oldest(Desk& desk, std::deque<Match>& matches);
-  bool move_pieces(Desk& desk, Parcel& receive, const Offer& offer);
+  bool move_oldest(RankRequests& desk, std::deque<Match>& matches);
+  bool move_pieces(RankRequests& desk, Parcel& receive, const Rts& offer);
   bool lend_pieces(const SendId& send);
   Parcel* find_pulled(Node from, const SendId& send);
   Parcel* find_receive(Node from, const FrameHeader& piece);
 
-  const Terms& terms_;
-  const Seating& seating_;
+  const GroupLayout& layout_;
+  const LocalRanks& seating_;
   Routes& routes_;
   /// By seat.
-  std::deque<Desk> desks_;
+  std::deque<RankRequests> desks_;
   std::vector<Matcher> matchers_;
   std::set<Rank> gone_;
 

@@ -6,13 +6,13 @@
 
 namespace huddle::daemon {
 
-using shm::kPieceBytes;
+using shm::kFragmentBytes;
 using shm::kWindow;
 
-bool Ferry::advance(Parcel& parcel) {
+bool GpuStager::advance(Parcel& parcel) {
   if (!may_touch_buffer()) return false;
   if (!window_) {
-    window_ = gpu_.pin(kWindow * kPieceBytes);
+    window_ = gpu_.pin(kWindow * kFragmentBytes);
     parcel.memory = window_.memory->host;
   }
   bool worked = false;
@@ -24,8 +24,8 @@ bool Ferry::advance(Parcel& parcel) {
   const bool is_send = parcel.is_send();
   const std::uint32_t limit = std::min(parcel.pieces, parcel.moved + (is_send ? kWindow : 0));
   for (auto piece = static_cast<std::uint32_t>(copied_ + copies_.size()); piece < limit; ++piece) {
-    const GpuPlace device = buffer_ + piece * kPieceBytes;
-    const GpuPlace host = window_ + piece % kWindow * kPieceBytes;
+    const GpuPlace device = buffer_ + piece * kFragmentBytes;
+    const GpuPlace host = window_ + piece % kWindow * kFragmentBytes;
     copies_.push_back(gpu_.run(
         {{is_send ? device : host}, {is_send ? host : device}, parcel.piece(piece).size()}));
     worked = true;
@@ -34,9 +34,9 @@ bool Ferry::advance(Parcel& parcel) {
   return std::exchange(parcel.ready, ready) != ready || worked;
 }
 
-bool Ferry::is_unloaded(const Parcel& parcel) const { return copied_ == parcel.pieces; }
+bool GpuStager::is_unloaded(const Parcel& parcel) const { return copied_ == parcel.pieces; }
 
-bool Ferry::take_directly(Parcel& receive, Parcel& send) {
+bool GpuStager::take_directly(Parcel& receive, Parcel& send) {
   for (Parcel* parcel : {&receive, &send}) {
     parcel->ready = parcel->ferry->may_touch_buffer() ? parcel->pieces : 0;
   }

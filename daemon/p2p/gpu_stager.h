@@ -10,10 +10,10 @@ struct Parcel;
 
 /// Moves a parcel whose buffer is on a GPU. It stands where the rank stands for a staged parcel,
 /// and copies the pieces through a window, of pinned memory.
-class Ferry {
+class GpuStager {
  public:
   /// `stream` is null if the rank's earlier work has ended already.
-  Ferry(Gpu& gpu, GpuPlace buffer, GpuTicket stream)
+  GpuStager(Gpu& gpu, GpuPlace buffer, GpuFuture stream)
       : gpu_(gpu), buffer_(std::move(buffer)), stream_(std::move(stream)) {}
 
   /// For a parcel that has begun. Starts the copies that can start, brings `parcel.ready` up to
@@ -23,7 +23,7 @@ class Ferry {
   bool is_unloaded(const Parcel& parcel) const;
 
   /// Whether the two buffers' GPUs can reach each other.
-  bool reaches(const Ferry& other) const {
+  bool reaches(const GpuStager& other) const {
     return (buffer_.memory->residence + other.buffer_.memory->residence).is_connected();
   }
   /// In place of `advance` on both: copies a send to this receive, whole and with no window.
@@ -35,11 +35,11 @@ class Ferry {
  private:
   Gpu& gpu_;
   const GpuPlace buffer_;
-  const GpuTicket stream_;
+  const GpuFuture stream_;
   GpuPlace window_;
   /// The pieces below this have been copied, and those of `copies_` follow.
   std::uint32_t copied_ = 0;
-  std::deque<GpuTicket> copies_;
+  std::deque<GpuFuture> copies_;
 };
 
 }  // namespace huddle::daemon

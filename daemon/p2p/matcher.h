@@ -20,14 +20,14 @@ class Matcher {
   };
 
   /// These return the match, or else keep what they were given.
-  std::optional<Receive> add(Offer& offer) {
+  std::optional<Receive> add(Rts& offer) {
     const auto found =
         take(receives_, offer.tag, [&](const Receive& receive) { return fits(offer, receive); });
     if (!found) offers_[offer.tag].push_back(std::move(offer));
     return found;
   }
-  std::optional<Offer> add(std::int64_t tag, const Receive& receive) {
-    auto found = take(offers_, tag, [&](const Offer& offer) { return fits(offer, receive); });
+  std::optional<Rts> add(std::int64_t tag, const Receive& receive) {
+    auto found = take(offers_, tag, [&](const Rts& offer) { return fits(offer, receive); });
     if (!found) receives_[tag].push_back(receive);
     return found;
   }
@@ -35,7 +35,7 @@ class Matcher {
   /// Drops a rank's offers, and the receives that name it.
   void forget(std::int32_t source) {
     for (auto& [tag, offers] : offers_) {
-      offers.remove_if([&](const Offer& offer) { return offer.send.sender == shm::Rank{source}; });
+      offers.remove_if([&](const Rts& offer) { return offer.send.sender == shm::Rank{source}; });
     }
     for (auto& [tag, receives] : receives_) {
       receives.remove_if([&](const Receive& receive) { return receive.source == source; });
@@ -46,7 +46,7 @@ class Matcher {
   template <class Item>
   using ByTag = std::map<std::int64_t, std::list<Item>>;
 
-  static bool fits(const Offer& offer, const Receive& receive) {
+  static bool fits(const Rts& offer, const Receive& receive) {
     return receive.source == shm::kAnySource || shm::Rank{receive.source} == offer.send.sender;
   }
 
@@ -62,7 +62,7 @@ class Matcher {
     return item;
   }
 
-  ByTag<Offer> offers_;
+  ByTag<Rts> offers_;
   ByTag<Receive> receives_;
 };
 

@@ -26,7 +26,7 @@ struct SendId {
   void fields(auto& codec) { codec(sender, number); }
 };
 
-struct Offer {
+struct Rts {
   SendId send;
   shm::Rank receiver{};
   std::int64_t tag = 0;
@@ -41,7 +41,7 @@ struct Offer {
 };
 
 /// Send the pieces below `pieces`.
-struct Pull {
+struct Cts {
   SendId send;
   std::uint32_t pieces = 0;
 
@@ -49,25 +49,25 @@ struct Pull {
 };
 
 /// The sender had not quit when the last piece had left its buffer, so the pieces may be used.
-struct Seal {
+struct Fin {
   SendId send;
 
   void fields(auto& codec) { codec(send); }
 };
 
-struct Receipt {
+struct Ack {
   SendId send;
 
   void fields(auto& codec) { codec(send); }
 };
 
 /// A rank has left. As a letter, this cannot overtake the rank's receipts.
-struct Farewell {
+struct RankLeft {
   shm::Rank rank{};
 
   void fields(auto& codec) { codec(rank); }
 };
 
-using Letter = std::variant<Offer, Pull, Seal, Receipt, Farewell>;
+using P2pMessage = std::variant<Rts, Cts, Fin, Ack, RankLeft>;
 
 }  // namespace huddle::daemon

@@ -7,25 +7,27 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::Command;
-using shm::kPieceBytes;
-using shm::Notice;
+using shm::kFragmentBytes;
+using shm::P2pEvent;
+using shm::P2pSubmit;
 
 }  // namespace
 
 std::span<std::byte> Parcel::piece(std::uint32_t number) const {
   const std::uint64_t place = has_window() ? number % shm::kWindow : number;
-  return {memory + place * kPieceBytes, std::min(kPieceBytes, bytes - number * kPieceBytes)};
+  return {memory + place * kFragmentBytes,
+          std::min(kFragmentBytes, bytes - number * kFragmentBytes)};
 }
 
-bool Desk::read(Time now, Parcel*& added) {
+bool RankRequests::read(Time now, Parcel*& added) {
   // A rank that takes no notices gets to cause no more.
-  if (seating_.occupants[seat_].member == nullptr || notices_.size() > 2 * shm::kMaxParcels) {
+  if (seating_.occupants[seat_].member == nullptr || notices_.size() > 2 * shm::kMaxP2pRequests) {
     return false;
   }
-  const auto command = seating_.board.seat(seat_).commands.pop(commands_read_);
+  const auto command =
+      seating_.control_segment.submission_queue(seat_).commands.pop(commands_read_);
   if (!command) return false;
-  if (command->kind == Command::Kind::kReady) {
+  if (command->kind == P2pSubmit::Kind::kReady) {
     extend(*command);
   } else {
     added = &add(*command, now);
@@ -33,14 +35,14 @@ bool Desk::read(Time now, Parcel*& added) {
   return true;
 }
 
-Parcel& Desk::add(const Command& command, Time now) {
-  const bool is_receive = command.kind == Command::Kind::kReceive;
+Parcel& RankRequests::add(const P2pSubmit& command, Time now) {
+  const bool is_receive = command.kind == P2pSubmit::Kind::kReceive;
   const std::size_t width = kernels::element_bytes(command.dtype);
   const bool knows_peer = static_cast<std::size_t>(command.peer) < seating_.roster.ranks.size() ||
                           (is_receive && command.peer == shm::kAnySource);
-  if ((!is_receive && command.kind != Command::Kind::kSend) || !knows_peer || width == 0 ||
+  if ((!is_receive && command.kind != P2pSubmit::Kind::kSend) || !knows_peer || width == 0 ||
       command.count > shm::kMaxBufferBytes / width || parcels_.contains(command.id) ||
-      parcels_.size() == shm::kMaxParcels) {
+      parcels_.size() == shm::kMaxP2pRequests) {
     throw seating_.blame(seat_, HUDDLE_ERROR_RANK_LOST, "has corrupted its shared memory");
   }
 
@@ -50,11 +52,11 @@ Parcel& Desk::add(const Command& command, Time now) {
   parcel.charge = std::move(charge);
   parcel.command = command;
   parcel.bytes = command.count * width;
-  parcel.pieces = static_cast<std::uint32_t>((parcel.bytes + kPieceBytes - 1) / kPieceBytes);
+  parcel.pieces = static_cast<std::uint32_t>((parcel.bytes + kFragmentBytes - 1) / kFragmentBytes);
   parcel.stopwatch = Stopwatch(now);
   parcel.deadline = deadline_after(now, command.timeout_ms);
   parcel.peer = command.peer;
-  seating_.logbook.note(seat_, parcel.deed(), now);
+  seating_.stats.note(seat_, parcel.deed(), now);
   RankMemory buffer = seating_.resolve(seat_, command.buffer, parcel.bytes);
   parcel.staged = buffer.is_staged() && parcel.bytes != 0;
   parcel.memory = buffer.host;
@@ -67,12 +69,13 @@ Parcel& Desk::add(const Command& command, Time now) {
   return parcel;
 }
 
-void Desk::extend(const Command& command) {
+void RankRequests::extend(const P2pSubmit& command) {
   // The parcel may have ended while this was on its way.
   Parcel* parcel = find(command.id);
   if (parcel == nullptr || !parcel->staged) return;
   if (parcel->memory == nullptr) {
-    const std::uint64_t window = std::min<std::uint64_t>(parcel->bytes, shm::kWindow * kPieceBytes);
+    const std::uint64_t window =
+        std::min<std::uint64_t>(parcel->bytes, shm::kWindow * kFragmentBytes);
     RankMemory given = seating_.resolve(seat_, command.buffer, window);
     parcel->memory = given.host;
     parcel->owner = std::move(given.owner);
@@ -82,27 +85,27 @@ void Desk::extend(const Command& command) {
   }
 }
 
-Parcel* Desk::find(std::uint64_t id) {
+Parcel* RankRequests::find(std::uint64_t id) {
   const auto found = parcels_.find(id);
   return found == parcels_.end() ? nullptr : &found->second;
 }
 
-const Parcel* Desk::oldest() const {
+const Parcel* RankRequests::oldest() const {
   const auto found = std::ranges::min_element(
       parcels_, {}, [](const auto& it) { return it.second.stopwatch.start(); });
   return found == parcels_.end() ? nullptr : &found->second;
 }
 
-void Desk::record(Parcel& parcel, huddle_status status) {
+void RankRequests::record(Parcel& parcel, huddle_status status) {
   shm::TraceEntry entry{parcel.deed()};
   parcel.stopwatch.stop(entry);
   entry.status = status;
   entry.rank = static_cast<std::int32_t>(rank());
-  seating_.logbook.add(entry);
+  seating_.stats.add(entry);
   seating_.metrics.record(entry);
 }
 
-void Desk::report(Parcel& parcel) {
+void RankRequests::report(Parcel& parcel) {
   if (!std::exchange(parcel.begun, true)) {
     const auto& ranks = seating_.roster.ranks;
     const bool is_near = ranks[index(shm::Rank{parcel.peer})].node == ranks[index(rank())].node;
@@ -111,23 +114,23 @@ void Desk::report(Parcel& parcel) {
   // One notice stands for all before it, so a rank that is not listening costs nothing.
   if (!parcel.staged || parcel.moved == parcel.pieces) return;
   if (!notices_.empty() && notices_.back().id == parcel.command.id) notices_.pop_back();
-  notices_.push_back({Notice::Kind::kProgress, parcel.moved, parcel.command.id, parcel.peer});
+  notices_.push_back({P2pEvent::Kind::kProgress, parcel.moved, parcel.command.id, parcel.peer});
 }
 
-void Desk::finish(Parcel& parcel, Notice::Kind how) {
-  record(parcel, how == Notice::Kind::kDone ? HUDDLE_OK : HUDDLE_ERROR_RANK_LOST);
+void RankRequests::finish(Parcel& parcel, P2pEvent::Kind how) {
+  record(parcel, how == P2pEvent::Kind::kDone ? HUDDLE_OK : HUDDLE_ERROR_RANK_LOST);
   notices_.push_back({how, parcel.moved, parcel.command.id, parcel.peer});
   parcels_.erase(notices_.back().id);
 }
 
-bool Desk::flush() {
+bool RankRequests::flush() {
   const std::size_t before = notices_.size();
-  auto& queue = seating_.board.seat(seat_).notices;
+  auto& queue = seating_.control_segment.submission_queue(seat_).notices;
   while (!notices_.empty() && queue.push(notices_written_, notices_.front())) notices_.pop_front();
   return notices_.size() != before;
 }
 
-void Desk::abandon(huddle_status status) {
+void RankRequests::abandon(huddle_status status) {
   for (auto& [id, parcel] : parcels_) record(parcel, status);
   parcels_.clear();
 }

@@ -11,7 +11,8 @@ using shm::GroupStatus;
 using shm::Lateness;
 using shm::TraceEntry;
 
-Logbook::Logbook(const shm::Roster& roster, const Token& id, shm::Node self, std::uint32_t user)
+GroupStats::GroupStats(const shm::Roster& roster, const Token& id, shm::Node self,
+                       std::uint32_t user)
     : heading_{.name = plain(roster.name),
                .id = derive(id, "label", "").hex().substr(0, 12),
                .user = user,
@@ -21,20 +22,20 @@ Logbook::Logbook(const shm::Roster& roster, const Token& id, shm::Node self, std
   for (const shm::Rank rank : roster.ranks_on(self)) seats_.push_back({rank});
 }
 
-void Logbook::note(std::size_t seat, const shm::Deed& deed, Time now) {
+void GroupStats::note(std::size_t seat, const shm::CallInfo& deed, Time now) {
   seats_[seat].last = {deed, now};
-  if (is_parcel(deed.op)) return;
+  if (is_p2p(deed.op)) return;
   seats_[seat].collectives = deed.number + 1;
   if (deed.number == completed_ + pending_.size()) pending_.push_back({deed, now});
 }
 
-void Logbook::close(const StatusError* cause) {
+void GroupStats::close(const StatusError* cause) {
   heading_.state = cause != nullptr ? GroupStatus::State::kFailed : GroupStatus::State::kEnded;
   if (cause != nullptr) heading_.cause = plain(cause->message);
   changed_ = Clock::now();
 }
 
-void Logbook::add(const TraceEntry& entry) {
+void GroupStats::add(const TraceEntry& entry) {
   if (entry.status == HUDDLE_OK) heading_.totals.add(entry);
   if (ring_.size() < kMostEntries) {
     ring_.push_back(entry);
@@ -44,7 +45,7 @@ void Logbook::add(const TraceEntry& entry) {
   ++added_;
 }
 
-void Logbook::complete(TraceEntry entry, Time first, Time last) {
+void GroupStats::complete(TraceEntry entry, Time first, Time last) {
   entry.lateness = lateness_of(first, last, counted_until_);
   pending_.pop_front();
   ++completed_;
@@ -52,12 +53,12 @@ void Logbook::complete(TraceEntry entry, Time first, Time last) {
   add(entry);
   const shm::Rank rank{entry.rank};
   if (seats_.size() != heading_.size && entry.rank != kNobody &&
-      !std::ranges::binary_search(seats_, rank, {}, &Seat::rank)) {
+      !std::ranges::binary_search(seats_, rank, {}, &RankStats::rank)) {
     blame_remote(rank, entry.lateness);
   }
 }
 
-void Logbook::blame_remote(shm::Rank rank, std::int64_t lateness) {
+void GroupStats::blame_remote(shm::Rank rank, std::int64_t lateness) {
   std::vector<Lateness>& ranks = heading_.remote_lateness;
   auto place = std::ranges::find(ranks, rank, &Lateness::rank);
   if (place == ranks.end() && ranks.size() < kMostRemoteRanks) {
@@ -71,12 +72,12 @@ void Logbook::blame_remote(shm::Rank rank, std::int64_t lateness) {
   ++place->calls;
 }
 
-void Logbook::abandon(huddle_status status) {
+void GroupStats::abandon(huddle_status status) {
   const Time now = Clock::now();
   for (const Stamped& call : std::exchange(pending_, {})) add(call.until(now, status));
 }
 
-shm::Totals Logbook::recent() const {
+shm::Totals GroupStats::recent() const {
   shm::Totals totals;
   for (std::size_t i = 0; i < ring_.size() && totals.calls < GroupStatus::kRecent; ++i) {
     if (back(i).status == HUDDLE_OK) totals.add(back(i));
@@ -84,21 +85,21 @@ shm::Totals Logbook::recent() const {
   return totals;
 }
 
-GroupStatus Logbook::status(Time now) const {
+GroupStatus GroupStats::status(Time now) const {
   GroupStatus status = heading_;
   status.age = (now - changed_).count();
   status.recent = recent();
   return status;
 }
 
-std::optional<shm::Straggler> Logbook::straggler() const {
+std::optional<shm::Straggler> GroupStats::straggler() const {
   // A step of a job may have more collectives than count as recent.
   constexpr std::int64_t kLeastSpan = 10'000'000'000;
   shm::Straggler found;
   std::map<std::int32_t, Lateness> lasts;
   for (std::size_t i = 0; i < ring_.size(); ++i) {
     const TraceEntry& entry = back(i);
-    if (entry.status != HUDDLE_OK || is_parcel(entry.op) || entry.rank == kNobody) continue;
+    if (entry.status != HUDDLE_OK || is_p2p(entry.op) || entry.rank == kNobody) continue;
     const std::int64_t span = back(0).start + back(0).duration - entry.start;
     if (found.among >= GroupStatus::kRecent && span > kLeastSpan) break;
     ++found.among;
@@ -113,11 +114,11 @@ std::optional<shm::Straggler> Logbook::straggler() const {
   return found;
 }
 
-shm::NodeView Logbook::view(Time now) const {
+shm::NodeView GroupStats::view(Time now) const {
   shm::NodeView view{self_, completed_, static_cast<std::uint32_t>(pending_.size())};
   if (!pending_.empty()) view.oldest = pending_.front().at(now);
   view.recent = recent();
-  for (const Seat& seat : seats_) {
+  for (const RankStats& seat : seats_) {
     view.ranks.push_back({.rank = seat.rank,
                           .collectives = seat.collectives,
                           .lateness = seat.lateness,
@@ -126,7 +127,7 @@ shm::NodeView Logbook::view(Time now) const {
   return view;
 }
 
-std::vector<TraceEntry> Logbook::trace(std::size_t most) const {
+std::vector<TraceEntry> GroupStats::trace(std::size_t most) const {
   std::vector<TraceEntry> entries;
   for (std::size_t i = std::min(most, ring_.size()); i-- > 0;) entries.push_back(back(i));
   const Time now = Clock::now();

@@ -10,15 +10,15 @@
 namespace huddle::daemon {
 
 /// What one group has done on this node. It may outlive the group.
-class Logbook {
+class GroupStats {
  public:
   static constexpr std::size_t kMostEntries = 4096;
   static constexpr std::size_t kMostRemoteRanks = 8;
 
-  Logbook(const shm::Roster& roster, const Token& id, shm::Node self, std::uint32_t user);
+  GroupStats(const shm::Roster& roster, const Token& id, shm::Node self, std::uint32_t user);
 
   /// A seat has made a call.
-  void note(std::size_t seat, const shm::Deed& deed, Time now);
+  void note(std::size_t seat, const shm::CallInfo& deed, Time now);
   /// The group has ended, in good order if there is no cause.
   void close(const StatusError* cause);
 
@@ -51,15 +51,15 @@ class Logbook {
 
  private:
   struct Stamped {
-    shm::Deed deed;
+    shm::CallInfo deed;
     Time when;
 
-    shm::PastDeed at(Time now) const { return {deed, (now - when).count()}; }
+    shm::AgedCallInfo at(Time now) const { return {deed, (now - when).count()}; }
     shm::TraceEntry until(Time now, huddle_status status) const {
       return {deed, when.time_since_epoch().count(), (now - when).count(), {}, status};
     }
   };
-  struct Seat {
+  struct RankStats {
     shm::Rank rank{};
     std::uint64_t collectives = 0;
     std::int64_t lateness = 0;
@@ -86,7 +86,7 @@ class Logbook {
   const Time founded_ = Clock::now();
   Time changed_ = founded_;
   /// In rank order.
-  std::vector<Seat> seats_;
+  std::vector<RankStats> seats_;
   std::uint64_t completed_ = 0;
   Time counted_until_;
   std::deque<Stamped> pending_;

@@ -11,16 +11,16 @@
 namespace huddle::daemon {
 
 /// The logbooks of groups that have gone. Each user has a shelf, so none can push out another's.
-class Archive {
+class GroupHistory {
  public:
-  using Shelf = std::vector<std::shared_ptr<const Logbook>>;
+  using Shelf = std::vector<std::shared_ptr<const GroupStats>>;
 
   static constexpr std::size_t kMostGroups = 64;
-  static constexpr std::size_t kMostEntries = 8 * Logbook::kMostEntries;
+  static constexpr std::size_t kMostEntries = 8 * GroupStats::kMostEntries;
 
-  void keep(std::shared_ptr<const Logbook> logbook) {
-    Shelf& shelf = shelves_[logbook->user()];
-    shelf.push_back(std::move(logbook));
+  void keep(std::shared_ptr<const GroupStats> stats) {
+    Shelf& shelf = shelves_[stats->user()];
+    shelf.push_back(std::move(stats));
     const auto add = [](std::size_t sum, const auto& it) { return sum + it->entries(); };
     while (shelf.size() > kMostGroups ||
            std::accumulate(shelf.begin(), shelf.end(), std::size_t{0}, add) > kMostEntries) {

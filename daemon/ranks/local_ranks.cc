@@ -2,28 +2,28 @@
 
 namespace huddle::daemon {
 
-StatusError Seating::blame(std::size_t seat, huddle_status status, std::string_view deed) const {
+StatusError LocalRanks::blame(std::size_t seat, huddle_status status, std::string_view deed) const {
   return roster.blame({occupants[seat].rank}, status, deed);
 }
 
-std::optional<StatusError> Seating::find_quitter() const {
+std::optional<StatusError> LocalRanks::find_aborted_rank() const {
   for (std::size_t seat = 0; seat < size(); ++seat) {
-    switch (board.seat(seat).quit.load()) {
-      case shm::Quit::kNo:
+    switch (control_segment.submission_queue(seat).abort_reason.load()) {
+      case shm::AbortReason::kNo:
         continue;
-      case shm::Quit::kCallOverdue:
+      case shm::AbortReason::kCallOverdue:
         return blame(seat, HUDDLE_ERROR_TIMEOUT, "gave up on its daemon, which did not answer");
-      case shm::Quit::kDaemonSilent:
+      case shm::AbortReason::kDaemonSilent:
         return blame(seat, HUDDLE_ERROR_DAEMON_LOST, "gave up on its daemon, which was frozen");
-      case shm::Quit::kOutOfMemory:
+      case shm::AbortReason::kOutOfMemory:
         return blame(seat, HUDDLE_ERROR_QUOTA, "ran out of memory");
-      case shm::Quit::kShrinking:
+      case shm::AbortReason::kShrinking:
         return blame(seat, HUDDLE_ERROR_ABORTED, "is shrinking the group");
-      case shm::Quit::kGpuFailed:
+      case shm::AbortReason::kGpuFailed:
         return blame(seat, HUDDLE_ERROR_DEVICE, "could not copy a buffer to or from its GPU");
-      case shm::Quit::kGpuOverdue:
+      case shm::AbortReason::kGpuOverdue:
         return blame(seat, HUDDLE_ERROR_TIMEOUT, "was still waiting for its GPU at its timeout");
-      case shm::Quit::kErrorUnseen:
+      case shm::AbortReason::kErrorUnseen:
         return blame(seat, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenWords);
       default:
         return blame(seat, HUDDLE_ERROR_ABORTED, "aborted the group");
@@ -32,7 +32,7 @@ std::optional<StatusError> Seating::find_quitter() const {
   return std::nullopt;
 }
 
-Charge Seating::charge_call(std::size_t seat) const {
+Charge LocalRanks::charge_call(std::size_t seat) const {
   try {
     return account.charge(Resource::kCalls, 1);
   } catch (const StatusError& error) {
@@ -40,7 +40,7 @@ Charge Seating::charge_call(std::size_t seat) const {
   }
 }
 
-auto Seating::on_behalf_of(std::size_t seat, const auto& use) const {
+auto LocalRanks::on_behalf_of(std::size_t seat, const auto& use) const {
   try {
     if (occupants[seat].member == nullptr) throw StatusError(HUDDLE_ERROR_RANK_LOST, "it has gone");
     return use(*occupants[seat].member);
@@ -49,8 +49,8 @@ auto Seating::on_behalf_of(std::size_t seat, const auto& use) const {
   }
 }
 
-RankMemory Seating::resolve(std::size_t seat, const shm::BufferRef& buffer,
-                            std::uint64_t bytes) const {
+RankMemory LocalRanks::resolve(std::size_t seat, const shm::BufferRef& buffer,
+                               std::uint64_t bytes) const {
   if (buffer.segment == shm::BufferRef::kStaged) return {};
   const auto require_within = [&](std::uint64_t size) {
     if (buffer.offset > size || bytes > size - buffer.offset) {
@@ -69,12 +69,12 @@ RankMemory Seating::resolve(std::size_t seat, const shm::BufferRef& buffer,
   });
 }
 
-GpuTicket Seating::await_stream(std::size_t seat, std::uint64_t event) const {
+GpuFuture LocalRanks::await_stream(std::size_t seat, std::uint64_t event) const {
   if (event == 0) return nullptr;
   return on_behalf_of(seat, [&](Member& member) { return gpu.await(member.exported(event)); });
 }
 
-void Seating::count_path(bool is_exported, shm::Fallback fallback) const {
+void LocalRanks::count_path(bool is_exported, shm::Fallback fallback) const {
   switch (fallback) {
     case shm::Fallback::kNoHandle:
       return metrics.count_gpu_call("staged_no_handle");

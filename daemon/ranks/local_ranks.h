@@ -13,28 +13,28 @@
 namespace huddle::daemon {
 
 /// A board, and who sits at it.
-struct Seating {
-  const shm::Board& board;
+struct LocalRanks {
+  const shm::ControlSegment& control_segment;
   const shm::Roster& roster;
-  const std::vector<Occupant>& occupants;
+  const std::vector<LocalRank>& occupants;
   Account& account;
   Gpu& gpu;
   metrics::Metrics& metrics;
-  Logbook& logbook;
+  GroupStats& stats;
 
   std::size_t size() const { return occupants.size(); }
 
   /// "rank 2 (pid 8141 on node-b) " and the deed.
   StatusError blame(std::size_t seat, huddle_status status, std::string_view deed) const;
   /// Why some rank wants the group to fail, if one does.
-  std::optional<StatusError> find_quitter() const;
+  std::optional<StatusError> find_aborted_rank() const;
   /// For one call in flight. Throws, blaming the rank, at the quota.
   Charge charge_call(std::size_t seat) const;
   /// Throws, blaming the rank, unless the buffer is staged or all of its bytes lie in one of the
   /// rank's segments or exports.
   RankMemory resolve(std::size_t seat, const shm::BufferRef& buffer, std::uint64_t bytes) const;
   /// Waits for an entry's or a command's event. Null if it has none. Throws as `resolve` does.
-  GpuTicket await_stream(std::size_t seat, std::uint64_t event) const;
+  GpuFuture await_stream(std::size_t seat, std::uint64_t event) const;
   /// Counts a call in the metrics, if the rank passed any GPU memory.
   void count_path(bool is_exported, shm::Fallback fallback) const;
 

@@ -27,7 +27,7 @@ class Member {
   ~Member() = default;
 };
 
-struct Occupant {
+struct LocalRank {
   shm::Rank rank{};
   /// Null before the rank attaches, and after it has gone.
   Member* member = nullptr;
@@ -35,7 +35,7 @@ struct Occupant {
   Member* candidate = nullptr;
   /// It was absent or stalled at the last inquiry into a timeout.
   bool is_suspect = false;
-  bool has_board = false;
+  bool has_control_segment = false;
 };
 
 }  // namespace huddle::daemon

@@ -7,7 +7,7 @@ namespace huddle::daemon {
 
 /// The intervals that follow from `peer_timeout`, the time within which ranks hear of a daemon that
 /// is frozen or cut off.
-struct Patience {
+struct Timeouts {
   using Milliseconds = std::chrono::milliseconds;
 
   static constexpr Milliseconds kShortestBeat{50};

@@ -9,9 +9,9 @@ namespace huddle::daemon {
 
 /// Keeps the books for the calls that ranks do among themselves, from their journals. What it reads
 /// there can falsify the group's own times and counts, and nothing else.
-class LaneClerk {
+class LaneAccounting {
  public:
-  explicit LaneClerk(const Seating& seating);
+  explicit LaneAccounting(const LocalRanks& seating);
 
   /// Calls below this have been finished by the seat, or by some seat. 0 if there is no lane.
   std::uint64_t finished(std::size_t seat) const;
@@ -19,8 +19,8 @@ class LaneClerk {
   /// Of a call that the seat has offered, and that has not been recorded.
   Time posted_at(std::size_t seat, std::uint64_t call, Time now) const;
 
-  /// Enters the oldest call in the logbook and the metrics, as a success. Seats have had so many
-  /// of their entries `read`, and those are in the logbook already.
+  /// Enters the oldest call in the logbook and the metrics, as a success. LocalPhase have had so
+  /// many of their entries `read`, and those are in the logbook already.
   void record(std::uint64_t call, std::span<const std::uint64_t> read, Time now);
   /// The seats that hold up a call that is under way, if none has moved since `since`.
   std::vector<std::size_t> stalled(std::uint64_t call, Time since) const;
@@ -28,10 +28,10 @@ class LaneClerk {
  private:
   Time time_of(std::int64_t on_board, Time earliest, Time latest) const;
 
-  const Seating& seating_;
+  const LocalRanks& seating_;
   const Duration clock_offset_;
   /// When the last call in each place of the board ended. The next cannot have begun before.
-  std::array<Time, shm::kBoardDepth> ends_;
+  std::array<Time, shm::kQueueDepth> ends_;
   std::vector<Time> arrivals_;
 };
 

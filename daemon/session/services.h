@@ -18,8 +18,8 @@ struct Services {
   Workers& workers;
   ScratchPool& scratch;
   metrics::Metrics& metrics;
-  cuda::Agents& gpus;
-  Patience patience;
+  cuda::HelperClients& gpus;
+  Timeouts patience;
 };
 
 }  // namespace huddle::daemon

@@ -8,15 +8,15 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::kBoardDepth;
+using shm::kQueueDepth;
 
 /// More than credits let other nodes send ahead.
 constexpr std::size_t kSlicesInReserve = 32;
 
-Terms terms_of(const shm::Roster& roster, Node self, const Share& share) {
+GroupLayout layout_of(const shm::Roster& roster, Node self, const Share& share) {
   std::vector<Node> nodes;
   nodes.reserve(roster.ranks.size());
-  for (const shm::RankCard& rank : roster.ranks) nodes.push_back(rank.node);
+  for (const shm::RankInfo& rank : roster.ranks) nodes.push_back(rank.node);
   return {Placement(std::move(nodes)),
           self,
           roster.rules,
@@ -26,79 +26,79 @@ Terms terms_of(const shm::Roster& roster, Node self, const Share& share) {
 }
 
 bool is_mail(const FrameHeader& header) {
-  return header.kind == FrameKind::kLetter || header.kind == FrameKind::kPiece;
+  return header.kind == FrameKind::kP2pMessage || header.kind == FrameKind::kFragment;
 }
 
 }  // namespace
 
 Session::Session(const Services& services, const shm::Roster& roster, Node self,
-                 const std::vector<Occupant>& occupants, Account& account, const Share& share,
-                 Routes& routes, Logbook& logbook, const std::function<void()>& wake)
+                 const std::vector<LocalRank>& occupants, Account& account, const Share& share,
+                 Routes& routes, GroupStats& stats, const std::function<void()>& wake)
     : metrics_(services.metrics),
-      terms_(terms_of(roster, self, share)),
+      layout_(layout_of(roster, self, share)),
       size_{static_cast<std::uint32_t>(occupants.size()),
-            static_cast<std::uint32_t>(roster.ranks.size()), terms_.slot_bytes()},
-      board_charge_(account.charge(Resource::kMemory, shm::Board::bytes(size_))),
+            static_cast<std::uint32_t>(roster.ranks.size()), layout_.slot_bytes()},
+      control_segment_charge_(account.charge(Resource::kMemory, shm::ControlSegment::bytes(size_))),
       reserve_(account, kSlicesInReserve * size_.slot_bytes),
-      segment_(shm::create_segment("huddle-board", shm::Board::bytes(size_))),
-      board_(segment_, size_),
+      segment_(shm::create_segment("huddle-board", shm::ControlSegment::bytes(size_))),
+      control_segment_(segment_, size_),
       gpu_(services.gpus.of(account), wake),
-      seating_{board_, roster, occupants, reserve_, gpu_, metrics_, logbook},
+      seating_{control_segment_, roster, occupants, reserve_, gpu_, metrics_, stats},
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create a doorbell"),
       // Edge-triggered and never read: ranks share the descriptor, and could make a read block.
       doorbell_watch_(services.loop, doorbell_.get(), EPOLLIN | EPOLLET,
                       [wake](std::uint32_t) { wake(); }),
       exchange_(routes, services.scratch, reserve_) {
   intake_.emplace(seating_);
-  engine_.emplace(terms_, exchange_, services.workers, services.scratch);
-  post_office_.emplace(terms_, seating_, routes);
+  engine_.emplace(layout_, exchange_, services.workers, services.scratch);
+  p2p_.emplace(layout_, seating_, routes);
   doorbell().arm();
 }
 
-void Session::hand_out_board(const Token& group, const Patience& patience) {
+void Session::hand_out_control_segment(const Token& group, const Timeouts& patience) {
   const auto silence = static_cast<std::uint32_t>(patience.silence().count());
   for (std::uint32_t seat = 0; seat < size_.seats; ++seat) {
     Member* member = seating_.occupants[seat].member;
     if (member == nullptr) continue;
-    member->reply(shm::BoardReady{seat, size_, group, silence},
+    member->reply(shm::ControlSegmentReady{seat, size_, group, silence},
                   std::array{segment_.get(), doorbell_.get()});
   }
   segment_.reset();
 }
 
-std::byte* Session::landing(Node from, const FrameHeader& header) {
-  if (!is_mail(header)) return exchange_.landing(from, header);
-  return post_office_ ? post_office_->landing(from, header) : nullptr;
+std::byte* Session::recv_buffer(Node from, const FrameHeader& header) {
+  if (!is_mail(header)) return exchange_.recv_buffer(from, header);
+  return p2p_ ? p2p_->recv_buffer(from, header) : nullptr;
 }
 
-void Session::landed(Node from, const FrameHeader& header) {
-  if (!is_mail(header)) return exchange_.landed(from, header);
-  if (post_office_) post_office_->landed(from, header);
+void Session::on_recv(Node from, const FrameHeader& header) {
+  if (!is_mail(header)) return exchange_.on_recv(from, header);
+  if (p2p_) p2p_->on_recv(from, header);
 }
 
 bool Session::advance(Time now, std::uint64_t limit) {
   const bool announced = announce_ends();
-  if (!post_office_) return count_failed_calls() || announced;
+  if (!p2p_) return count_failed_calls() || announced;
   // A rank that has quit may be refilling its buffers. Looking first spares them, and looking again
   // after the last read keeps a result that was built from them from being reported.
-  const auto check_for_quitter = [this] {
-    if (const auto reason = seating_.find_quitter()) throw StatusError(*reason);
+  const auto check_for_abort = [this] {
+    if (const auto reason = seating_.find_aborted_rank()) throw StatusError(*reason);
   };
-  check_for_quitter();
+  check_for_abort();
   if (gpu_.failure()) {
-    throw seating_.roster.blame(terms_.own_ranks(), HUDDLE_ERROR_DEVICE,
+    throw seating_.roster.blame(layout_.own_ranks(), HUDDLE_ERROR_DEVICE,
                                 "cannot go on: " + *gpu_.failure());
   }
   bool worked = engine_ ? advance_collectives(now) : count_failed_calls();
-  worked |= post_office_->advance(now, new_deadline_);
-  if (worked) check_for_quitter();
+  worked |= p2p_->advance(now, new_deadline_);
+  if (worked) check_for_abort();
 
-  bool news = post_office_->publish(/*to_ranks=*/!gpu_.is_draining());
+  bool news = p2p_->publish(/*to_ranks=*/!gpu_.is_draining());
   if (engine_ && publish_collectives(limit)) {
     last_advance_ = now;
     news = true;
   }
-  if (news) board_.bulletin().events.signal();
+  if (news) control_segment_.completion_queue().events.signal();
   return worked || news || announced;
 }
 
@@ -118,24 +118,25 @@ void Session::follow_lane() {
   const std::uint64_t calls = intake_->follow_lane(completed_);
   if (calls == 0) return;
   metrics_.count_lane_calls(calls);
-  shm::Bulletin& bulletin = board_.bulletin();
-  bulletin.completed.store(completed_ += calls, std::memory_order_release);
-  progress_ = shm::Bulletin::progress_of(completed_, 0);
-  bulletin.progress.store(progress_, std::memory_order_release);
-  bulletin.events.signal();
+  shm::CompletionQueue& completion_queue = control_segment_.completion_queue();
+  completion_queue.completed.store(completed_ += calls, std::memory_order_release);
+  progress_ = shm::CompletionQueue::progress_of(completed_, 0);
+  completion_queue.progress.store(progress_, std::memory_order_release);
+  completion_queue.events.signal();
 }
 
 bool Session::publish_collectives(std::uint64_t limit) {
-  shm::Bulletin& bulletin = board_.bulletin();
+  shm::CompletionQueue& completion_queue = control_segment_.completion_queue();
   while (completed_ < limit) {
     const std::unique_ptr<Call> call = engine_->take_finished();
     if (!call) break;
     complete(*call);
-    bulletin.completed.store(++completed_, std::memory_order_release);
+    completion_queue.completed.store(++completed_, std::memory_order_release);
   }
-  const std::uint64_t progress = shm::Bulletin::progress_of(completed_, engine_->finished_slices());
+  const std::uint64_t progress =
+      shm::CompletionQueue::progress_of(completed_, engine_->finished_slices());
   if (std::exchange(progress_, progress) == progress) return false;
-  bulletin.progress.store(progress, std::memory_order_release);
+  completion_queue.progress.store(progress, std::memory_order_release);
   return true;
 }
 
@@ -144,40 +145,41 @@ void Session::record(Call& call, huddle_status status) {
       {.op = op_of(call.signature.collective), .number = call.number, .bytes = call.bytes}};
   call.stopwatch.stop(entry);
   entry.status = status;
-  if (terms_.placement.nodes() > 1) entry.algorithm = call.method.algorithm;
+  if (layout_.placement.nodes() > 1) entry.algorithm = call.method.algorithm;
 
-  Logbook& logbook = seating_.logbook;
-  const Arrivals& arrivals = call.tally.arrivals;
+  GroupStats& stats = seating_.stats;
+  const Arrivals& arrivals = call.summary.arrivals;
   const Time start = call.stopwatch.start();
-  const Time first = std::min(std::max(arrivals.first(), logbook.founded()), start);
+  const Time first = std::min(std::max(arrivals.first(), stats.founded()), start);
   const Time last = std::clamp(arrivals.last(), start, start + Duration(entry.duration));
   entry.rank = static_cast<std::int32_t>(arrivals.last_rank());
   for (std::size_t seat = 0; seat < call.parties.size(); ++seat) {
-    logbook.add_lateness(seat, first, call.parties[seat].posted);
+    stats.add_lateness(seat, first, call.parties[seat].posted);
   }
-  logbook.complete(entry, first, last);
+  stats.complete(entry, first, last);
   if (is_valid(call.signature.collective)) metrics_.record(entry);
 }
 
 void Session::complete(Call& call) {
-  const auto rejection = call.tally.fault();
+  const auto rejection = call.summary.fault();
   const huddle_status status = rejection ? rejection->status : HUDDLE_OK;
   // Before the verdict, so that a scrape made after a call has returned counts it.
   record(call, status);
-  shm::Verdict& verdict = board_.bulletin().verdicts[call.number % kBoardDepth];
+  shm::Completion& completion =
+      control_segment_.completion_queue().completions[call.number % kQueueDepth];
   if (rejection) {
     metrics_.count_error(status_name(status));
-    verdict.set(*rejection);
+    completion.set(*rejection);
     return;
   }
   if (call.sparse_result) {
-    for (const Occupant& occupant : seating_.occupants) {
+    for (const LocalRank& occupant : seating_.occupants) {
       if (occupant.member == nullptr) continue;
       occupant.member->reply(shm::SparseResult{call.sparse_entries},
                              std::array{call.sparse_result.get()});
     }
   }
-  verdict.status = HUDDLE_OK;
+  completion.status = HUDDLE_OK;
 }
 
 void Session::close(const StatusError& cause) {
@@ -186,7 +188,7 @@ void Session::close(const StatusError& cause) {
   engine_.reset();
   intake_.reset();
   closure_ = cause.status;
-  seating_.logbook.abandon(cause.status);
+  seating_.stats.abandon(cause.status);
   failures_counted_ = completed_;
   count_failed_calls();
   untold_closure_ = cause;
@@ -195,8 +197,8 @@ void Session::close(const StatusError& cause) {
 
 void Session::fail(const StatusError& cause) {
   close(cause);
-  post_office_->abandon(cause.status);
-  post_office_.reset();
+  p2p_->abandon(cause.status);
+  p2p_.reset();
   gpu_.trim();
   untold_failure_ = cause;
   announce_ends();
@@ -204,16 +206,16 @@ void Session::fail(const StatusError& cause) {
 
 bool Session::announce_ends() {
   if ((!untold_closure_ && !untold_failure_) || gpu_.is_draining()) return false;
-  shm::Bulletin& bulletin = board_.bulletin();
+  shm::CompletionQueue& completion_queue = control_segment_.completion_queue();
   if (const auto cause = std::exchange(untold_closure_, std::nullopt)) {
-    bulletin.closure.set(*cause);
-    bulletin.closed.store(1, std::memory_order_release);
+    completion_queue.collectives_error.set(*cause);
+    completion_queue.collectives_failed.store(1, std::memory_order_release);
   }
   if (const auto cause = std::exchange(untold_failure_, std::nullopt)) {
-    bulletin.failure.set(*cause);
-    bulletin.failed.store(1, std::memory_order_release);
+    completion_queue.group_error.set(*cause);
+    completion_queue.group_failed.store(1, std::memory_order_release);
   }
-  bulletin.events.signal();
+  completion_queue.events.signal();
   return true;
 }
 
@@ -221,10 +223,10 @@ bool Session::announce_ends() {
 bool Session::count_failed_calls() {
   const std::uint64_t before = failures_counted_;
   for (std::size_t seat = 0; seat < size_.seats; ++seat) {
-    const shm::Seat& place = board_.seat(seat);
-    const std::uint64_t posted = std::min(place.posted.load(), completed_ + kBoardDepth);
+    const shm::SubmissionQueue& place = control_segment_.submission_queue(seat);
+    const std::uint64_t posted = std::min(place.posted.load(), completed_ + kQueueDepth);
     for (; failures_counted_ < posted; ++failures_counted_) {
-      const auto entry = snapshot(place.entries[failures_counted_ % kBoardDepth]);
+      const auto entry = snapshot(place.entries[failures_counted_ % kQueueDepth]);
       const shm::Collective collective = entry.signature.collective;
       if (is_valid(collective)) metrics_.count_failure(op_of(collective), closure_);
     }
@@ -232,13 +234,13 @@ bool Session::count_failed_calls() {
   return failures_counted_ != before;
 }
 
-Intake::Deadline Session::earliest_deadline() const {
-  return intake_ ? intake_->earliest_deadline(completed_) : Intake::Deadline{};
+SubmissionReader::Deadline Session::earliest_deadline() const {
+  return intake_ ? intake_->earliest_deadline(completed_) : SubmissionReader::Deadline{};
 }
 
 std::optional<StatusError> Session::pending_rejection(std::size_t seat) const {
-  const shm::Seat& place = board_.seat(seat);
-  const std::size_t oldest = completed_ % kBoardDepth;
+  const shm::SubmissionQueue& place = control_segment_.submission_queue(seat);
+  const std::size_t oldest = completed_ % kQueueDepth;
   if (place.posted.load() <= completed_ || place.entries[oldest].rejected == 0) return std::nullopt;
   return place.rejections[oldest].get();
 }
@@ -251,7 +253,8 @@ Report Session::report_on(std::uint64_t call, Time now) const {
     report.stalled.push_back(rank);
   };
   for (const Report::Absentee& absentee : report.absent) {
-    const shm::Seat& seat = board_.seat(terms_.placement.seat_of(absentee.rank));
+    const shm::SubmissionQueue& seat =
+        control_segment_.submission_queue(layout_.placement.seat_of(absentee.rank));
     if (seat.awaits_gpu.load(std::memory_order_relaxed) != 0) add_stalled(absentee.rank, true);
   }
   // The engine waits for some rank much of the time. One that keeps it this long has stopped.
@@ -269,20 +272,20 @@ Report Session::report_on(std::uint64_t call, Time now) const {
 
 void Session::describe(std::vector<shm::RankStatus>& ranks, Time now) const {
   for (const Rank rank : report_on(completed_, now).stalled) {
-    ranks[terms_.placement.seat_of(rank)].is_stalled = true;
+    ranks[layout_.placement.seat_of(rank)].is_stalled = true;
   }
   for (std::size_t seat = 0; seat < ranks.size(); ++seat) {
-    const Desk& desk = post_office_->desks()[seat];
-    ranks[seat].parcels = static_cast<std::uint32_t>(desk.parcels().size());
+    const RankRequests& desk = p2p_->desks()[seat];
+    ranks[seat].p2p_requests = static_cast<std::uint32_t>(desk.p2p_requests().size());
     if (const Parcel* oldest = desk.oldest()) {
-      ranks[seat].oldest_parcel = {oldest->deed(), (now - oldest->stopwatch.start()).count()};
+      ranks[seat].oldest_p2p_request = {oldest->deed(), (now - oldest->stopwatch.start()).count()};
     }
   }
 }
 
 bool Session::has_calls_from(Time then) const {
-  return seating_.logbook.oldest_pending() <= then ||
-         std::ranges::any_of(post_office_->desks(), [&](const Desk& desk) {
+  return seating_.stats.oldest_pending() <= then ||
+         std::ranges::any_of(p2p_->desks(), [&](const RankRequests& desk) {
            const Parcel* oldest = desk.oldest();
            return oldest != nullptr && oldest->stopwatch.start() <= then;
          });

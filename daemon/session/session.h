@@ -18,13 +18,17 @@ class Session {
   /// `wake` is called when a rank has posted to a board that is not being polled, and when work on
   /// a GPU has ended.
   Session(const Services& services, const shm::Roster& roster, Node self,
-          const std::vector<Occupant>& occupants, Account& account, const Share& share,
-          Routes& routes, Logbook& logbook, const std::function<void()>& wake);
+          const std::vector<LocalRank>& occupants, Account& account, const Share& share,
+          Routes& routes, GroupStats& stats, const std::function<void()>& wake);
 
-  void hand_out_board(const Token& group, const Patience& patience);
-  void mark_dropped(std::size_t seat) { board_.seat(seat).is_dropped.store(1); }
-  void pulse() { board_.bulletin().pulse.store(++pulses_, std::memory_order_relaxed); }
-  shm::Doorbell& doorbell() { return board_.bulletin().doorbell; }
+  void hand_out_control_segment(const Token& group, const Timeouts& patience);
+  void mark_dropped(std::size_t seat) {
+    control_segment_.submission_queue(seat).is_dropped.store(1);
+  }
+  void heartbeat() {
+    control_segment_.completion_queue().heartbeat.store(++heartbeats_, std::memory_order_relaxed);
+  }
+  shm::Doorbell& doorbell() { return control_segment_.completion_queue().doorbell; }
 
   /// Does what can be done now, completing no collective from `limit` on, and reports whether there
   /// was anything. Throws what should fail the group.
@@ -36,19 +40,19 @@ class Session {
   void fail(const StatusError& cause);
 
   /// As in FrameSink.
-  std::byte* landing(Node from, const FrameHeader& header);
-  void landed(Node from, const FrameHeader& header);
+  std::byte* recv_buffer(Node from, const FrameHeader& header);
+  void on_recv(Node from, const FrameHeader& header);
 
   std::uint64_t completed() const { return completed_; }
-  bool has_lane() const { return board_.has_lane(); }
+  bool has_lane() const { return control_segment_.has_lane(); }
   bool is_closed() const { return !engine_; }
   bool is_computing() const { return engine_ && engine_->is_computing(); }
-  PostOffice& post_office() { return *post_office_; }
+  P2pEngine& p2p() { return *p2p_; }
 
   /// The earliest deadline among the calls that `advance` has read since this was last called.
   Time take_new_deadline() { return std::exchange(new_deadline_, kNever); }
   /// Among collectives.
-  Intake::Deadline earliest_deadline() const;
+  SubmissionReader::Deadline earliest_deadline() const;
   /// What was wrong with a seat's part in the oldest collective, which others may not have made
   /// yet.
   std::optional<StatusError> pending_rejection(std::size_t seat) const;
@@ -68,26 +72,26 @@ class Session {
   bool announce_ends();
 
   metrics::Metrics& metrics_;
-  const Terms terms_;
-  const shm::BoardSize size_;
-  const Charge board_charge_;
+  const GroupLayout layout_;
+  const shm::ControlSegmentSize size_;
+  const Charge control_segment_charge_;
   Account reserve_;
   Descriptor segment_;
-  shm::Board board_;
+  shm::ControlSegment control_segment_;
   cuda::GroupGpu gpu_;
-  const Seating seating_;
+  const LocalRanks seating_;
   Descriptor doorbell_;
   Watch doorbell_watch_;
 
-  Exchange exchange_;
+  FrameMatcher exchange_;
   /// Both until collectives are closed.
-  std::optional<Intake> intake_;
+  std::optional<SubmissionReader> intake_;
   std::optional<Engine> engine_;
-  std::optional<PostOffice> post_office_;
+  std::optional<P2pEngine> p2p_;
 
   std::uint64_t completed_ = 0;
   std::uint64_t progress_ = 0;
-  std::uint32_t pulses_ = 0;
+  std::uint32_t heartbeats_ = 0;
   Time new_deadline_ = kNever;
   Time last_advance_;
   huddle_status closure_ = HUDDLE_OK;

@@ -7,12 +7,12 @@
 namespace huddle::daemon {
 namespace {
 
-using shm::BoardEntry;
 using shm::Collective;
-using shm::kBoardDepth;
+using shm::kQueueDepth;
+using shm::SubmissionEntry;
 
 /// libhuddle has checked all this already, with better words.
-bool is_well_formed(const BoardEntry& entry, int ranks) {
+bool is_well_formed(const SubmissionEntry& entry, int ranks) {
   const shm::Signature& signature = entry.signature;
   if (!signature.method.suits(signature.collective)) return false;
   if (signature.collective == Collective::kBarrier) {
@@ -25,7 +25,8 @@ bool is_well_formed(const BoardEntry& entry, int ranks) {
   const bool scales = signature.op == HUDDLE_PREMUL_SUM;
   return width != 0 && signature.count <= shm::kMaxBufferBytes / width && signature.root >= 0 &&
          signature.root < ranks &&
-         (signature.form != shm::Form::kUneven || (kind.has_blocks() && signature.count == 0)) &&
+         (signature.form != shm::CountForm::kUneven ||
+          (kind.has_blocks() && signature.count == 0)) &&
          (is_sparse ? signature.list_size <= list_size && !scales
                     : signature.list_size == list_size) &&
          (!kind.reduces || kernels::is_defined(signature.op, signature.dtype)) &&
@@ -35,32 +36,33 @@ bool is_well_formed(const BoardEntry& entry, int ranks) {
 
 }  // namespace
 
-bool Intake::read(std::uint64_t completed, Time now, Time& deadline) {
+bool SubmissionReader::read(std::uint64_t completed, Time now, Time& deadline) {
   bool is_for_daemon = false;
   for (std::size_t seat = 0; seat < read_.size(); ++seat) {
-    const shm::Seat& place = seating_.board.seat(seat);
+    const shm::SubmissionQueue& place = seating_.control_segment.submission_queue(seat);
     const std::uint64_t posted = place.posted.load();
     if (lane_.finished(seat) > completed) continue;
     // The others may have finished a call that this rank has bid for, but not yet posted.
-    if (posted > completed + kBoardDepth || posted + (read_[seat] == completed) < read_[seat]) {
+    if (posted > completed + kQueueDepth || posted + (read_[seat] == completed) < read_[seat]) {
       throw seating_.blame(seat, HUDDLE_ERROR_RANK_LOST, "has corrupted its shared memory");
     }
     while (read_[seat] < posted) {
-      BoardEntry entry = snapshot(place.entries[read_[seat] % kBoardDepth]);
+      SubmissionEntry entry = snapshot(place.entries[read_[seat] % kQueueDepth]);
       // A rank that has run ahead in the lane may have been writing over that entry.
       if (lane_.finished(seat) > completed) break;
-      if (!seating_.board.has_lane()) entry.offer = shm::Offer::kDeclined;
-      is_for_daemon |= entry.offer == shm::Offer::kDeclined;
+      if (!seating_.control_segment.has_lane()) entry.offer = shm::LaneState::kDeclined;
+      is_for_daemon |= entry.offer == shm::LaneState::kDeclined;
       deadline = std::min(deadline, add(seat, read_[seat]++, entry, now));
     }
   }
   return is_for_daemon;
 }
 
-Time Intake::add(std::size_t seat, std::uint64_t number, const BoardEntry& entry, Time now) {
-  const std::size_t place = number % kBoardDepth;
+Time SubmissionReader::add(std::size_t seat, std::uint64_t number, const SubmissionEntry& entry,
+                           Time now) {
+  const std::size_t place = number % kQueueDepth;
   const Time posted =
-      entry.offer != shm::Offer::kDeclined ? lane_.posted_at(seat, number, now) : now;
+      entry.offer != shm::LaneState::kDeclined ? lane_.posted_at(seat, number, now) : now;
   Arrival& arrival = arrivals_[place];
   if (number == seen_) {
     ++seen_;
@@ -72,42 +74,43 @@ Time Intake::add(std::size_t seat, std::uint64_t number, const BoardEntry& entry
     arrival.call->scales.resize(read_.size());
   }
   ++arrival.entries;
-  arrival.ballot.add(entry.offer,
-                     entry.signature == arrival.call->signature && entry.amount == arrival.amount);
+  arrival.vote.add(entry.offer,
+                   entry.signature == arrival.call->signature && entry.amount == arrival.amount);
   const Time deadline = deadline_after(posted, entry.timeout_ms);
   if (deadline < arrival.deadline.when) arrival.deadline = {deadline, number, entry.timeout_ms};
 
   Call& call = *arrival.call;
   const shm::Rank rank = seating_.occupants[seat].rank;
   try {
-    if (entry.rejected != 0) throw seating_.board.seat(seat).rejections[place].get();
+    if (entry.rejected != 0)
+      throw seating_.control_segment.submission_queue(seat).rejections[place].get();
     call.parties[seat].charge = seating_.charge_call(seat);
     describe(call, seat, entry);
-    call.tally.add(rank, entry.signature);
+    call.summary.add(rank, entry.signature);
   } catch (StatusError& rejection) {
     if (!is_failure(rejection.status)) rejection.status = HUDDLE_ERROR_ARGUMENT;
     rejection.culprit = static_cast<std::int32_t>(rank);
-    call.tally.add(rejection);
+    call.summary.add(rejection);
   }
-  Party& party = call.parties[seat];
+  RankBuffers& party = call.parties[seat];
   party.posted = posted;
-  call.tally.arrivals.add(rank, posted);
+  call.summary.arrivals.add(rank, posted);
   if (arrival.entries == read_.size()) call.stopwatch.enter(Phase::kQueueing, now);
-  seating_.logbook.note(
+  seating_.stats.note(
       seat,
       {.op = op_of(entry.signature.collective), .number = number, .bytes = party.shape.bytes()},
       posted);
   return deadline;
 }
 
-void Intake::describe(Call& call, std::size_t seat, const BoardEntry& entry) const {
+void SubmissionReader::describe(Call& call, std::size_t seat, const SubmissionEntry& entry) const {
   const auto ranks = static_cast<int>(seating_.roster.ranks.size());
   if (!is_well_formed(entry, ranks)) {
     throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
   }
   const shm::Signature& signature = entry.signature;
   const std::size_t width = kernels::element_bytes(signature.dtype);
-  Party& party = call.parties[seat];
+  RankBuffers& party = call.parties[seat];
   if (signature.list_size != 0) read_list(call, seat, signature);
   party.shape = shm::Shape(signature, party.list, seating_.occupants[seat].rank, ranks, width);
 
@@ -135,74 +138,76 @@ void Intake::describe(Call& call, std::size_t seat, const BoardEntry& entry) con
     party.stream = seating_.await_stream(seat, entry.event);
   }
   if (!is_staged) return;
-  party.slots = seating_.board.slot(seat, 0);
+  party.slots = seating_.control_segment.slot(seat, 0);
   party.first_slot = entry.first_slot;
-  party.slots_filled = &seating_.board.seat(seat).slots_filled;
-  party.staged_slices = party.shape.slicing(seating_.board.slot_bytes()).slices();
+  party.slots_filled = &seating_.control_segment.submission_queue(seat).slots_filled;
+  party.staged_slices = party.shape.slicing(seating_.control_segment.slot_bytes()).slices();
 }
 
-void Intake::read_list(Call& call, std::size_t seat, const shm::Signature& signature) const {
+void SubmissionReader::read_list(Call& call, std::size_t seat,
+                                 const shm::Signature& signature) const {
   std::vector<std::uint64_t>& list = call.parties[seat].list;
-  const std::uint64_t* posted = seating_.board.list(seat, call.number);
+  const std::uint64_t* posted = seating_.control_segment.list(seat, call.number);
   list.assign(posted, posted + signature.list_size);
   if (signature.collective == Collective::kSparseAllreduce) return;
   if (signature.collective == Collective::kAlltoall) {
-    call.tally.add_pairs(seating_.occupants[seat].rank, list);
+    call.summary.add_pairs(seating_.occupants[seat].rank, list);
     return;
   }
   // One seat's counts are used on all seats' buffers, so equal hashes are not enough.
-  for (const Party& other : call.parties) {
+  for (const RankBuffers& other : call.parties) {
     if (other.list.empty() || &other.list == &list) continue;
-    if (signature == call.signature && call.tally.is_unanimous() && other.list != list) {
+    if (signature == call.signature && call.summary.is_unanimous() && other.list != list) {
       throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
     }
     break;
   }
 }
 
-std::unique_ptr<Call> Intake::take() {
-  Arrival& arrival = arrivals_[taken_ % kBoardDepth];
-  const shm::Ballot* ballot = next_ballot();
-  if (ballot == nullptr || ballot->is_for_lane) return nullptr;
+std::unique_ptr<Call> SubmissionReader::take() {
+  Arrival& arrival = arrivals_[taken_ % kQueueDepth];
+  const shm::LaneVote* vote = next_vote();
+  if (vote == nullptr || vote->is_for_lane) return nullptr;
   ++taken_;
   return std::move(arrival.call);
 }
 
-const shm::Ballot* Intake::next_ballot() const {
-  const Arrival& arrival = arrivals_[taken_ % kBoardDepth];
-  return taken_ != seen_ && arrival.entries == read_.size() ? &arrival.ballot : nullptr;
+const shm::LaneVote* SubmissionReader::next_vote() const {
+  const Arrival& arrival = arrivals_[taken_ % kQueueDepth];
+  return taken_ != seen_ && arrival.entries == read_.size() ? &arrival.vote : nullptr;
 }
 
-std::uint64_t Intake::follow_lane(std::uint64_t completed) {
+std::uint64_t SubmissionReader::follow_lane(std::uint64_t completed) {
   if (taken_ != completed) return 0;
-  const std::uint64_t finished = std::min(lane_.finished(), completed + shm::kJournalDepth);
+  const std::uint64_t finished = std::min(lane_.finished(), completed + shm::kTimingRingSize);
   Time now;
-  while (taken_ < finished || (next_ballot() != nullptr && next_ballot()->is_given)) {
+  while (taken_ < finished || (next_vote() != nullptr && next_vote()->is_copied_in)) {
     if (taken_ == completed) now = Clock::now();
     lane_.record(taken_, read_, now);
-    arrivals_[taken_ % kBoardDepth].call.reset();
+    arrivals_[taken_ % kQueueDepth].call.reset();
     seen_ = std::max(seen_, ++taken_);
     for (std::uint64_t& read : read_) read = std::max(read, taken_);
   }
   return taken_ - completed;
 }
 
-std::vector<std::size_t> Intake::stalled_in_lane(std::uint64_t completed, Time since) const {
-  const shm::Ballot* ballot = next_ballot();
-  if (taken_ != completed || ballot == nullptr || !ballot->is_for_lane) return {};
+std::vector<std::size_t> SubmissionReader::stalled_in_lane(std::uint64_t completed,
+                                                           Time since) const {
+  const shm::LaneVote* vote = next_vote();
+  if (taken_ != completed || vote == nullptr || !vote->is_for_lane) return {};
   return lane_.stalled(completed, since);
 }
 
-Intake::Deadline Intake::earliest_deadline(std::uint64_t completed) const {
+SubmissionReader::Deadline SubmissionReader::earliest_deadline(std::uint64_t completed) const {
   Deadline earliest;
   for (std::uint64_t number = completed; number < seen_; ++number) {
-    const Deadline& deadline = arrivals_[number % kBoardDepth].deadline;
+    const Deadline& deadline = arrivals_[number % kQueueDepth].deadline;
     if (deadline.when < earliest.when) earliest = deadline;
   }
   return earliest;
 }
 
-std::vector<Report::Absentee> Intake::absent_from(std::uint64_t call) const {
+std::vector<Report::Absentee> SubmissionReader::absent_from(std::uint64_t call) const {
   std::vector<Report::Absentee> absent;
   for (std::size_t seat = 0; seat < read_.size(); ++seat) {
     if (read_[seat] <= call) absent.push_back({seating_.occupants[seat].rank, read_[seat]});

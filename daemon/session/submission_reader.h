@@ -13,7 +13,7 @@ namespace huddle::daemon {
 
 /// Reads what the ranks post on a board, believing none of it, and puts their entries together into
 /// calls.
-class Intake {
+class SubmissionReader {
  public:
   struct Deadline {
     Time when = kNever;
@@ -21,7 +21,7 @@ class Intake {
     std::int64_t timeout_ms = 0;
   };
 
-  explicit Intake(const Seating& seating)
+  explicit SubmissionReader(const LocalRanks& seating)
       : seating_(seating), lane_(seating), read_(seating.size()) {}
 
   /// Copies out new entries, lowers `deadline` to theirs, and reports whether any of them needs the
@@ -31,7 +31,7 @@ class Intake {
   std::unique_ptr<Call> take();
   /// Records the calls from `completed` on that have succeeded in the lane, and says how many.
   std::uint64_t follow_lane(std::uint64_t completed);
-  /// As LaneClerk::stalled, if the oldest call is the lane's.
+  /// As LaneAccounting::stalled, if the oldest call is the lane's.
   std::vector<std::size_t> stalled_in_lane(std::uint64_t completed, Time since) const;
 
   Deadline earliest_deadline(std::uint64_t completed) const;
@@ -45,23 +45,23 @@ class Intake {
     std::uint64_t amount = 0;
     std::size_t entries = 0;
     Deadline deadline;
-    shm::Ballot ballot;
+    shm::LaneVote vote;
   };
 
   /// Returns the entry's deadline.
-  Time add(std::size_t seat, std::uint64_t number, const shm::BoardEntry& entry, Time now);
+  Time add(std::size_t seat, std::uint64_t number, const shm::SubmissionEntry& entry, Time now);
   /// Of the next call to be taken, or null until all have posted it.
-  const shm::Ballot* next_ballot() const;
-  void describe(Call& call, std::size_t seat, const shm::BoardEntry& entry) const;
+  const shm::LaneVote* next_vote() const;
+  void describe(Call& call, std::size_t seat, const shm::SubmissionEntry& entry) const;
   void read_list(Call& call, std::size_t seat, const shm::Signature& signature) const;
 
-  const Seating& seating_;
-  LaneClerk lane_;
+  const LocalRanks& seating_;
+  LaneAccounting lane_;
   /// How many entries have been read from each seat, and the most from any.
   std::vector<std::uint64_t> read_;
   std::uint64_t seen_ = 0;
   std::uint64_t taken_ = 0;
-  std::array<Arrival, shm::kBoardDepth> arrivals_;
+  std::array<Arrival, shm::kQueueDepth> arrivals_;
 };
 
 }  // namespace huddle::daemon

@@ -19,20 +19,17 @@ constexpr std::size_t kMostSegments = 8192;
 
 }  // namespace
 
-Account::Account(uid_t user, const Allowance& allowance)
-    : user_(user), allowance_(allowance), undertaker_(std::make_shared<Undertaker>()) {}
+Account::Account(uid_t user, const Quota& quota)
+    : user_(user), quota_(quota), reaper_(std::make_shared<Reaper>()) {}
 
 Account::Account(Account& user, std::uint64_t reserve_bytes)
-    : behind_(&user),
-      user_(user.user_),
-      allowance_{{reserve_bytes}},
-      undertaker_(user.undertaker_) {}
+    : behind_(&user), user_(user.user_), quota_{{reserve_bytes}}, reaper_(user.reaper_) {}
 
 Account::~Account() = default;
 
 Charge Account::charge(Resource resource, std::uint64_t amount) {
   const auto which = static_cast<std::size_t>(resource);
-  const std::uint64_t quota = allowance_.quotas[which];
+  const std::uint64_t quota = quota_.quotas[which];
   const std::uint64_t available = quota - std::min(quota, used(resource));
   if (amount > available && behind_ != nullptr) return behind_->charge(resource, amount);
   if (amount > available) {
@@ -65,10 +62,10 @@ std::shared_ptr<const shm::Mapping> Account::map(const Descriptor& segment) {
                                                  " segments, which is the limit"));
   }
   auto held = std::make_shared<Charge>(charge(Resource::kMemory, file.bytes));
-  const auto unmap = [held, undertaker = undertaker_](const shm::Mapping* it) {
+  const auto unmap = [held, reaper = reaper_](const shm::Mapping* it) {
     *held = {};
     std::shared_ptr<const shm::Mapping> last(it);
-    if (last->size() > kLargestUnmappedInline) undertaker->bury(std::move(last));
+    if (last->size() > kLargestUnmappedInline) reaper->defer_destroy(std::move(last));
   };
   std::shared_ptr<const shm::Mapping> mapping(new shm::Mapping(segment), unmap);
   mappings_[file] = mapping;
@@ -77,11 +74,11 @@ std::shared_ptr<const shm::Mapping> Account::map(const Descriptor& segment) {
 
 void Account::discard(Descriptor descriptor) {
   if (!descriptor) return;
-  undertaker_->bury(std::make_shared<std::pair<Charge, Descriptor>>(
+  reaper_->defer_destroy(std::make_shared<std::pair<Charge, Descriptor>>(
       overdraw(Resource::kConnections, 1), std::move(descriptor)));
 }
 
-bool Account::is_clogged() const { return undertaker_->backlog() > 256; }
+bool Account::is_clogged() const { return reaper_->backlog() > 256; }
 
 bool Account::is_idle() const {
   return std::ranges::all_of(used_, [](const auto& it) { return it == 0; });
@@ -91,24 +88,24 @@ shm::UserStatus Account::status() const {
   shm::UserStatus status{user_};
   for (std::size_t i = 0; i < kResourceNames.size(); ++i) {
     status.uses.push_back({std::string(kResourceNames[i]), used_[i]});
-    const std::uint64_t quota = allowance_.quotas[i];
-    if (quota != Allowance::kUnlimited) status.uses.back().quota = quota;
+    const std::uint64_t quota = quota_.quotas[i];
+    if (quota != Quota::kUnlimited) status.uses.back().quota = quota;
   }
   return status;
 }
 
-const Allowance& Accounts::allowance_of(uid_t user) const {
-  const auto own = allowances_.users.find(user);
-  return own != allowances_.users.end() ? own->second : allowances_.everyone;
+const Quota& Accounts::quota_of(uid_t user) const {
+  const auto own = quotas_.users.find(user);
+  return own != quotas_.users.end() ? own->second : quotas_.everyone;
 }
 
 Account& Accounts::of(uid_t user) {
-  return accounts_.try_emplace(user, user, allowance_of(user)).first->second;
+  return accounts_.try_emplace(user, user, quota_of(user)).first->second;
 }
 
-void Accounts::allow(Allowances allowances) {
-  allowances_ = std::move(allowances);
-  for (auto& [user, account] : accounts_) account.allow(allowance_of(user));
+void Accounts::allow(Quotas quotas) {
+  quotas_ = std::move(quotas);
+  for (auto& [user, account] : accounts_) account.allow(quota_of(user));
 }
 
 }  // namespace huddle::daemon

@@ -21,7 +21,7 @@ enum class Resource : std::size_t { kMemory, kGroups, kCalls, kConnections };
 inline constexpr std::array<std::string_view, 4> kResourceNames{"memory", "groups", "calls",
                                                                 "connections"};
 
-struct Allowance {
+struct Quota {
   static constexpr std::uint64_t kUnlimited = INT64_MAX;
 
   std::uint64_t& operator[](Resource resource) {
@@ -57,12 +57,12 @@ class Charge {
   std::uint64_t amount_ = 0;
 };
 
-class Undertaker;
+class Reaper;
 
 /// One user's. Only the loop's thread calls it, and it outlives its charges.
 class Account {
  public:
-  Account(uid_t user, const Allowance& allowance);
+  Account(uid_t user, const Quota& quota);
   /// For one group: some memory of its own, before `user`'s is charged. So a group that keeps to
   /// the protocol runs on when another has used up the quota.
   Account(Account& user, std::uint64_t reserve_bytes);
@@ -70,12 +70,12 @@ class Account {
   ~Account();
 
   uid_t user() const { return user_; }
-  std::uint32_t weight() const { return allowance_.weight; }
+  std::uint32_t weight() const { return quota_.weight; }
   std::uint64_t used(Resource resource) const { return used_[static_cast<std::size_t>(resource)]; }
   bool is_idle() const;
   shm::UserStatus status() const;
   /// What is held already stays, even beyond the new quotas.
-  void allow(const Allowance& allowance) { allowance_ = allowance; }
+  void allow(const Quota& quota) { quota_ = quota; }
 
   /// Throws, with what is needed and what is available, if it would pass the quota.
   Charge charge(Resource resource, std::uint64_t amount);
@@ -93,29 +93,29 @@ class Account {
 
   Account* const behind_ = nullptr;
   const uid_t user_;
-  Allowance allowance_;
+  Quota quota_;
   std::array<std::atomic<std::uint64_t>, kResourceNames.size()> used_{};
   std::map<shm::SegmentFile, std::weak_ptr<const shm::Mapping>> mappings_;
-  const std::shared_ptr<Undertaker> undertaker_;
+  const std::shared_ptr<Reaper> reaper_;
 };
 
-struct Allowances {
-  Allowance everyone;
-  std::map<uid_t, Allowance> users;
+struct Quotas {
+  Quota everyone;
+  std::map<uid_t, Quota> users;
 };
 
 class Accounts {
  public:
-  explicit Accounts(Allowances allowances) : allowances_(std::move(allowances)) {}
+  explicit Accounts(Quotas quotas) : quotas_(std::move(quotas)) {}
 
   Account& of(uid_t user);
   const std::map<uid_t, Account>& all() const { return accounts_; }
-  void allow(Allowances allowances);
+  void allow(Quotas quotas);
 
  private:
-  const Allowance& allowance_of(uid_t user) const;
+  const Quota& quota_of(uid_t user) const;
 
-  Allowances allowances_;
+  Quotas quotas_;
   std::map<uid_t, Account> accounts_;
 };
 

@@ -58,7 +58,7 @@ class FairQueue {
   static constexpr double kHeadStart = 512 << 10;
   static constexpr std::size_t kMostRemembered = 16;
 
-  struct Party {
+  struct Flow {
     std::uint64_t key = 0;
     double weight = 1;
     double time = -kHeadStart;
@@ -66,7 +66,7 @@ class FairQueue {
   };
 
   template <class Kind>
-  struct Rota {
+  struct Level {
     Kind& enter(std::uint64_t key, double weight) {
       auto party = std::find_if(parties.begin(), parties.end(),
                                 [&](const Kind& it) { return it.key == key; });
@@ -97,11 +97,11 @@ class FairQueue {
     double now = 0;
   };
 
-  struct Group : Party {
+  struct Group : Flow {
     std::deque<Item> items;
   };
-  struct User : Party {
-    Rota<Group> groups;
+  struct User : Flow {
+    Level<Group> groups;
   };
 
   void forget(User& user, Group& group, std::size_t items) {
@@ -110,7 +110,7 @@ class FairQueue {
     waiting_ -= items;
   }
 
-  Rota<User> users_;
+  Level<User> users_;
   std::size_t waiting_ = 0;
 };
 

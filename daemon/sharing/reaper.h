@@ -10,9 +10,9 @@ namespace huddle::daemon {
 
 /// Destroys things on a thread that lasts only while there are some. The loop must not: a client
 /// can pass a socket whose close lingers, and freeing a terabyte's pages takes a minute.
-class Undertaker : public std::enable_shared_from_this<Undertaker> {
+class Reaper : public std::enable_shared_from_this<Reaper> {
  public:
-  void bury(std::shared_ptr<const void> thing) {
+  void defer_destroy(std::shared_ptr<const void> thing) {
     const std::lock_guard lock(mutex_);
     queue_.push_back(std::move(thing));
     if (working_) return;

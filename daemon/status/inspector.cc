@@ -16,15 +16,15 @@ constexpr int kRest = 20;
 constexpr std::size_t kMostTraceEntries = 1 << 17;
 
 std::vector<Group*> youngest_first(std::vector<Group*> groups) {
-  std::ranges::sort(groups, std::greater(), [](Group* it) { return it->logbook()->founded(); });
+  std::ranges::sort(groups, std::greater(), [](Group* it) { return it->stats()->founded(); });
   return groups;
 }
 
 /// The longest that any one trace may be, if together they are to keep to the limit.
-std::size_t longest_trace(const std::vector<const Logbook*>& logbooks) {
-  for (std::size_t longest = Logbook::kMostEntries;; longest /= 2) {
+std::size_t longest_trace(const std::vector<const GroupStats*>& logbooks) {
+  for (std::size_t longest = GroupStats::kMostEntries;; longest /= 2) {
     std::size_t total = 0;
-    for (const Logbook* logbook : logbooks) total += std::min(logbook->entries(), longest);
+    for (const GroupStats* stats : logbooks) total += std::min(stats->entries(), longest);
     if (total <= kMostTraceEntries) return longest;
   }
 }
@@ -32,10 +32,11 @@ std::size_t longest_trace(const std::vector<const Logbook*>& logbooks) {
 void add_pending_parcels(shm::GroupStatus& group, Time now) {
   if (group.views.empty()) return;
   for (const shm::RankStatus& rank : group.views.front().ranks) {
-    if (!rank.oldest_parcel) continue;
+    if (!rank.oldest_p2p_request) continue;
     shm::TraceEntry& entry = group.trace.emplace_back();
-    static_cast<shm::Deed&>(entry) = static_cast<const shm::Deed&>(*rank.oldest_parcel);
-    entry.duration = rank.oldest_parcel->age;
+    static_cast<shm::CallInfo&>(entry) =
+        static_cast<const shm::CallInfo&>(*rank.oldest_p2p_request);
+    entry.duration = rank.oldest_p2p_request->age;
     entry.start = now.time_since_epoch().count() - entry.duration;
     entry.status = HUDDLE_PENDING;
     entry.rank = static_cast<std::int32_t>(rank.rank);
@@ -125,11 +126,11 @@ shm::DaemonStatus Inspector::describe(const shm::Inspect& request, uid_t user,
     if (is_visible(it.user)) status.joiners.push_back({it.pid, it.user, (now - it.since).count()});
   }
   groups = youngest_first(groups_.all());
-  std::erase_if(groups, [&](Group* it) { return !is_visible(it->logbook()->user()); });
-  std::vector<const Logbook*> logbooks;
+  std::erase_if(groups, [&](Group* it) { return !is_visible(it->stats()->user()); });
+  std::vector<const GroupStats*> logbooks;
   for (const Group* group : groups) {
     status.groups.push_back(group->status(now, /*in_full=*/!request.for_trace));
-    logbooks.push_back(group->logbook().get());
+    logbooks.push_back(group->stats().get());
   }
   for (const auto& [owner, shelf] : groups_.archive().shelves()) {
     for (auto it = shelf.rbegin(); is_visible(owner) && it != shelf.rend(); ++it) {

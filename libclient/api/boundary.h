@@ -11,7 +11,7 @@
 namespace huddle::client {
 
 /// It has no destructor, because a program's exit handlers run after its thread-locals' do.
-inline thread_local shm::Verdict last_error{HUDDLE_OK, kNobody, {}};
+inline thread_local shm::Completion last_error{HUDDLE_OK, kNobody, {}};
 
 template <class Body>
 huddle_status guarded(const Body& body) noexcept {

@@ -36,7 +36,7 @@ huddle_status collective(const char* function, huddle_group* handle, huddle_requ
   });
 }
 
-std::shared_ptr<Call> make_plain(const client::Order& order, Caller caller) {
+std::shared_ptr<Call> make_plain(const client::CallArgs& order, Caller caller) {
   if (order.arguments.collective == Collective::kBarrier) {
     return make_call(order.arguments, caller, [](Call&, Caller) {});
   }
@@ -44,7 +44,7 @@ std::shared_ptr<Call> make_plain(const client::Order& order, Caller caller) {
 }
 
 huddle_status plain_call(const char* function, huddle_group* handle, huddle_request** request,
-                         const client::Order& order) {
+                         const client::CallArgs& order) {
   if (request == nullptr) {
     return client::guarded([&] { client::group_of(handle, function)->run(order, make_plain); });
   }
@@ -69,7 +69,8 @@ void describe_parcel(client::Parcel& parcel, const Message& message, int size) {
       (message.is_send || message.peer != HUDDLE_ANY_SOURCE)) {
     client::reject("rank ", message.peer, ", but the group has ranks 0 to ", size - 1);
   }
-  const huddle::shm::Blocks whole(0, 1, message.count, {}, huddle::shm::kMaxBufferBytes / width);
+  const huddle::shm::BufferBlocks whole(0, 1, message.count, {},
+                                        huddle::shm::kMaxBufferBytes / width);
   parcel.buffer = client::Buffer::of(message.data, whole.total() * width,
                                      message.is_send ? "an input" : "an output");
 }

@@ -2,7 +2,7 @@
 
 namespace huddle::client {
 
-Attachment::Attachment(std::shared_ptr<Connection> daemon, shm::Attach request)
+PendingAttach::PendingAttach(std::shared_ptr<Connection> daemon, shm::Attach request)
     : daemon_(std::move(daemon)), request_(std::move(request)) {
   // Every rank on the roster is known to have been there a moment ago.
   constexpr std::int64_t kLongestMs = 60'000;
@@ -14,8 +14,8 @@ Attachment::Attachment(std::shared_ptr<Connection> daemon, shm::Attach request)
   answer_ = daemon_->expect<shm::Attached>(deadline_);
 }
 
-std::shared_ptr<Group> Attachment::await_everyone(const Habits& habits,
-                                                  const std::function<void()>& check) && {
+std::shared_ptr<Group> PendingAttach::await_everyone(const GroupOptions& habits,
+                                                     const std::function<void()>& check) && {
   const auto check_time_too = [&] {
     check();
     if (Clock::now() >= deadline_) {
@@ -31,24 +31,24 @@ std::shared_ptr<Group> Attachment::await_everyone(const Habits& habits,
 }
 
 std::shared_ptr<Group> enter(
-    const std::shared_ptr<Connection>& daemon, shm::Roster roster, int rank, const Habits& habits,
-    const std::function<void()>& check,
+    const std::shared_ptr<Connection>& daemon, shm::Roster roster, int rank,
+    const GroupOptions& habits, const std::function<void()>& check,
     const std::function<StatusError(huddle_status, const std::string&)>& blame) {
   const auto withdraw = [&](huddle_status status, const std::string& reason) {
     StatusError cause = blame(status, "cannot take its place: " + reason);
     daemon->leave(cause);
     return cause;
   };
-  const auto board = daemon->expect<shm::BoardReady>(check);
+  const auto control_segment = daemon->expect<shm::ControlSegmentReady>(check);
   std::shared_ptr<Group> group;
   try {
-    group = std::make_shared<Group>(std::move(roster), rank, board, daemon, habits);
+    group = std::make_shared<Group>(std::move(roster), rank, control_segment, daemon, habits);
   } catch (const StatusError& error) {
     throw withdraw(error.status, error.message);
   } catch (const std::bad_alloc&) {
     throw withdraw(HUDDLE_ERROR_QUOTA, "out of memory");
   }
-  daemon->send(shm::BoardMapped{});
+  daemon->send(shm::ControlSegmentMapped{});
   daemon->expect<shm::Joined>(check);
   return group;
 }

@@ -5,16 +5,16 @@
 
 namespace huddle::client {
 
-class Attachment {
+class PendingAttach {
  public:
   /// Sends the request, with at most a minute as its timeout, and returns once the daemon knows the
   /// group. Rank 0 must get that far before any other rank starts, or its daemon would hear of a
   /// group that it does not know.
-  Attachment(std::shared_ptr<Connection> daemon, shm::Attach request);
+  PendingAttach(std::shared_ptr<Connection> daemon, shm::Attach request);
 
   const shm::Attached& answer() const { return answer_; }
   /// As `enter`.
-  std::shared_ptr<Group> await_everyone(const Habits& habits,
+  std::shared_ptr<Group> await_everyone(const GroupOptions& habits,
                                         const std::function<void()>& check) &&;
 
  private:
@@ -27,8 +27,8 @@ class Attachment {
 /// Maps the board, and returns once every rank has. If this rank cannot, all fail with the error
 /// that `blame` makes of the words. `check` is called ten times a second meanwhile, and may throw.
 std::shared_ptr<Group> enter(
-    const std::shared_ptr<Connection>& daemon, shm::Roster roster, int rank, const Habits& habits,
-    const std::function<void()>& check,
+    const std::shared_ptr<Connection>& daemon, shm::Roster roster, int rank,
+    const GroupOptions& habits, const std::function<void()>& check,
     const std::function<StatusError(huddle_status, const std::string&)>& blame);
 
 }  // namespace huddle::client

@@ -3,7 +3,7 @@
 namespace huddle::client::meeting {
 namespace {
 
-std::string members_of(const Applicant& applicant) {
+std::string members_of(const JoinParams& applicant) {
   const std::vector<std::int32_t>& global = applicant.global_ranks;
   if (global.empty()) return concat("global ranks 0 to ", applicant.size - 1);
   constexpr std::size_t kMostShown = 16;
@@ -14,7 +14,7 @@ std::string members_of(const Applicant& applicant) {
   return text + (global.size() > kMostShown ? concat(", ...], ", global.size(), " in all") : "]");
 }
 
-std::uint64_t scope_of(const Applicant& applicant) {
+std::uint64_t scope_of(const JoinParams& applicant) {
   if (applicant.job.empty() && applicant.global_ranks.empty()) return 0;
   return fingerprint(encode(applicant.job) + encode(applicant.global_ranks));
 }
@@ -33,7 +33,7 @@ std::optional<Details> Greeting::read_details() const {
   return std::nullopt;
 }
 
-Meeting::Meeting(const Applicant& applicant, Store& store)
+Meeting::Meeting(const JoinParams& applicant, Store& store)
     : me_(applicant), store_(store), claim_{Token::random(),        applicant.process,
                                             applicant.job,          members_of(applicant),
                                             scope_of(applicant),    applicant.size,

@@ -38,7 +38,7 @@ struct Beacon {
 
 struct Details {
   Claim claim;
-  shm::NodeCard node;
+  shm::NodeInfo node;
   std::uint64_t flags = 0;
   std::uint32_t user = 0;
   Protection protection;
@@ -113,7 +113,7 @@ struct Bystander {
 
 class Meeting {
  public:
-  Meeting(const Applicant& applicant, Store& store);
+  Meeting(const JoinParams& applicant, Store& store);
 
   /// As the function in rendezvous.h.
   std::optional<std::string> confront_host();
@@ -149,7 +149,7 @@ class Meeting {
   /// "pid 7 on node-b is of job "b", but this rank is of job "a"", or the same of their members.
   std::string contrast(const Claim& other) const;
 
-  const Applicant& me_;
+  const JoinParams& me_;
   Store& store_;
   const Claim claim_;
 
@@ -158,9 +158,9 @@ class Meeting {
 };
 
 /// Each takes the rank's daemon, or else why it has none, and returns as rendezvous() does.
-std::vector<std::uint64_t> run_host(const Applicant& applicant, Store& store, LocalDaemon* daemon,
+std::vector<std::uint64_t> run_host(const JoinParams& applicant, Store& store, LocalDaemon* daemon,
                                     const std::optional<StatusError>& fault);
-std::vector<std::uint64_t> run_visitor(const Applicant& applicant, Store& store,
+std::vector<std::uint64_t> run_visitor(const JoinParams& applicant, Store& store,
                                        LocalDaemon* daemon,
                                        const std::optional<StatusError>& fault);
 

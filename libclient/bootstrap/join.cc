@@ -24,7 +24,7 @@ History& history() {
   return by_fork_depth.second;
 }
 
-void remember(const Applicant& joined, const std::vector<std::uint64_t>& process_ids) {
+void remember(const JoinParams& joined, const std::vector<std::uint64_t>& process_ids) {
   const std::lock_guard lock(fork_mutex());
   History& own = history();
   if (!own.is_subgroup(joined.size, joined.global_ranks))
@@ -34,10 +34,10 @@ void remember(const Applicant& joined, const std::vector<std::uint64_t>& process
 
 class ConnectedDaemon final : public LocalDaemon {
  public:
-  ConnectedDaemon(const Applicant& applicant, std::shared_ptr<Connection> connection)
+  ConnectedDaemon(const JoinParams& applicant, std::shared_ptr<Connection> connection)
       : me_(applicant), connection_(std::move(connection)) {}
 
-  const shm::NodeCard& node() const override { return connection_->node(); }
+  const shm::NodeInfo& node() const override { return connection_->node(); }
   std::uint32_t user() const override { return connection_->user(); }
 
   void listen(bool spans_machines) override {
@@ -63,12 +63,12 @@ class ConnectedDaemon final : public LocalDaemon {
   std::shared_ptr<Group> group;
 
  private:
-  const Applicant& me_;
+  const JoinParams& me_;
   const std::shared_ptr<Connection> connection_;
-  std::optional<Attachment> attachment_;
+  std::optional<PendingAttach> attachment_;
 };
 
-std::shared_ptr<Group> meet(Applicant applicant, Store& store) {
+std::shared_ptr<Group> meet(JoinParams applicant, Store& store) {
   Discovery found;
   try {
     found = connect_to_daemon(applicant.deadline);
@@ -89,7 +89,7 @@ std::shared_ptr<Group> meet(Applicant applicant, Store& store) {
   return std::move(daemon.group);
 }
 
-std::shared_ptr<TcpServer> host_for(const Applicant& applicant, const StoreUrl& url) {
+std::shared_ptr<TcpServer> host_for(const JoinParams& applicant, const StoreUrl& url) {
   std::optional<std::string> other_job;
   bool may_be_a_store = true;
   const auto while_busy = [&] {
@@ -113,7 +113,7 @@ std::shared_ptr<TcpServer> host_for(const Applicant& applicant, const StoreUrl& 
 }
 
 /// After a success every rank has attached, so none needs the store any more.
-std::shared_ptr<Group> meet_as_host(const Applicant& applicant, const StoreUrl& url) {
+std::shared_ptr<Group> meet_as_host(const JoinParams& applicant, const StoreUrl& url) {
   const auto server = host_for(applicant, url);
   try {
     return meet(applicant, *server);
@@ -124,7 +124,7 @@ std::shared_ptr<Group> meet_as_host(const Applicant& applicant, const StoreUrl& 
   }
 }
 
-std::shared_ptr<Group> meet_at_rank_0(const Applicant& applicant, const StoreUrl& url) {
+std::shared_ptr<Group> meet_at_rank_0(const JoinParams& applicant, const StoreUrl& url) {
   // Set once rank 0 has answered, and its server has then hung up.
   std::optional<StatusError> loss_of_host;
   for (;;) {
@@ -153,7 +153,7 @@ std::shared_ptr<Group> meet_at_rank_0(const Applicant& applicant, const StoreUrl
   }
 }
 
-std::shared_ptr<Group> meet_at_store(Applicant& applicant, const huddle_join_options& options) {
+std::shared_ptr<Group> meet_at_store(JoinParams& applicant, const huddle_join_options& options) {
   const auto note_venue = [&](const std::string& address) {
     applicant.venue = fingerprint(concat(
         applicant.job, " ", applicant.job_is_one_run ? 0 : applicant.process.origin, " ", address));
@@ -175,7 +175,7 @@ std::shared_ptr<Group> meet_at_store(Applicant& applicant, const huddle_join_opt
 
 /// A join that has ended leaves nothing in the store. So a process that comes late for a rank that
 /// another has taken finds nobody there, and only its daemon can tell it why.
-std::optional<StatusError> find_earlier_claim(const Applicant& me) {
+std::optional<StatusError> find_earlier_claim(const JoinParams& me) {
   try {
     const auto daemon = connect_to_daemon(Clock::now(), /*may_start=*/false).connection;
     if (!daemon) return std::nullopt;
@@ -202,7 +202,7 @@ std::shared_ptr<Group> join(const huddle_join_options* given) {
     throw StatusError(error.status, "huddle_join was passed " + error.message);
   }
 
-  Applicant applicant{.group = options.name != nullptr ? options.name : "world"};
+  JoinParams applicant{.group = options.name != nullptr ? options.name : "world"};
   try {
     {
       const std::lock_guard lock(fork_mutex());

@@ -53,7 +53,7 @@ std::vector<std::int32_t> global_ranks_of(const huddle_join_options& options) {
   return members;
 }
 
-void identify_job(Applicant& applicant, const huddle_join_options& options) {
+void identify_job(JoinParams& applicant, const huddle_join_options& options) {
   const bool is_subgroup = applicant.history.is_subgroup(applicant.size, applicant.global_ranks);
   JobIdentity job = job_identity(is_subgroup ? 0 : applicant.size);
   // A group that names no members may be one between two jobs, each with a world of its own.
@@ -72,7 +72,7 @@ void identify_job(Applicant& applicant, const huddle_join_options& options) {
 
 }  // namespace
 
-void complete(Applicant& applicant, const huddle_join_options& options) {
+void complete(JoinParams& applicant, const huddle_join_options& options) {
   check_length(applicant.group, "the name");
   const auto [rank, size] = membership_of(options);
   applicant.rank = rank;

@@ -29,7 +29,7 @@ struct BeaconWatch {
 
 class Visitor : Meeting {
  public:
-  Visitor(const Applicant& applicant, Store& store, LocalDaemon* daemon,
+  Visitor(const JoinParams& applicant, Store& store, LocalDaemon* daemon,
           const std::optional<StatusError>& fault)
       : Meeting(applicant, store), daemon_(daemon) {
     if (!fault) return;
@@ -251,7 +251,7 @@ class Visitor : Meeting {
 
 }  // namespace
 
-std::vector<std::uint64_t> run_visitor(const Applicant& applicant, Store& store,
+std::vector<std::uint64_t> run_visitor(const JoinParams& applicant, Store& store,
                                        LocalDaemon* daemon,
                                        const std::optional<StatusError>& fault) {
   return Visitor(applicant, store, daemon, fault).run();

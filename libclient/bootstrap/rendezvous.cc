@@ -5,7 +5,7 @@
 namespace huddle::client {
 namespace {
 
-std::vector<std::uint64_t> take_part(const Applicant& applicant, Store& store, LocalDaemon* daemon,
+std::vector<std::uint64_t> take_part(const JoinParams& applicant, Store& store, LocalDaemon* daemon,
                                      const std::optional<StatusError>& fault) {
   return (applicant.rank == 0 ? meeting::run_host : meeting::run_visitor)(applicant, store, daemon,
                                                                           fault);
@@ -13,12 +13,12 @@ std::vector<std::uint64_t> take_part(const Applicant& applicant, Store& store, L
 
 }  // namespace
 
-std::vector<std::uint64_t> rendezvous(const Applicant& applicant, Store& store,
+std::vector<std::uint64_t> rendezvous(const JoinParams& applicant, Store& store,
                                       LocalDaemon& daemon) {
   return take_part(applicant, store, &daemon, std::nullopt);
 }
 
-void withdraw(const Applicant& applicant, Store& store, const StatusError& fault) {
+void withdraw(const JoinParams& applicant, Store& store, const StatusError& fault) {
   try {
     take_part(applicant, store, nullptr, fault);
   } catch (const StatusError&) {
@@ -26,7 +26,7 @@ void withdraw(const Applicant& applicant, Store& store, const StatusError& fault
   }
 }
 
-std::optional<std::string> confront_host(const Applicant& applicant, Store& store) {
+std::optional<std::string> confront_host(const JoinParams& applicant, Store& store) {
   return meeting::Meeting(applicant, store).confront_host();
 }
 

@@ -40,7 +40,7 @@ struct Protection {
   void fields(auto& codec) { codec(key, needs_some_key); }
 };
 
-struct Applicant {
+struct JoinParams {
   std::string group;
   int rank = 0;
   int size = 0;
@@ -72,7 +72,7 @@ struct Applicant {
 /// A rank's daemon, as the rendezvous needs it.
 class LocalDaemon {
  public:
-  virtual const shm::NodeCard& node() const = 0;
+  virtual const shm::NodeInfo& node() const = 0;
   /// Who the daemon takes this process for.
   virtual std::uint32_t user() const = 0;
   /// Afterwards its card has addresses.
@@ -89,14 +89,14 @@ class LocalDaemon {
 
 /// Returns once all ranks have attached to their daemons, and removes what it put in the store.
 /// Gives the ids of their processes.
-std::vector<std::uint64_t> rendezvous(const Applicant& applicant, Store& store,
+std::vector<std::uint64_t> rendezvous(const JoinParams& applicant, Store& store,
                                       LocalDaemon& daemon);
 
 /// For a rank that cannot join: tells those that are at the store within a moment.
-void withdraw(const Applicant& applicant, Store& store, const StatusError& fault);
+void withdraw(const JoinParams& applicant, Store& store, const StatusError& fault);
 
 /// For a rank 0 that finds another process hosting its store. If that is a rival, both fail, and
 /// this throws. If it is gathering another job, this says which.
-std::optional<std::string> confront_host(const Applicant& applicant, Store& store);
+std::optional<std::string> confront_host(const JoinParams& applicant, Store& store);
 
 }  // namespace huddle::client

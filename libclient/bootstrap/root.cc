@@ -11,7 +11,7 @@ constexpr std::chrono::milliseconds kTimeToObject{1000};
 
 class Host : Meeting {
  public:
-  Host(const Applicant& applicant, Store& store, LocalDaemon* daemon,
+  Host(const JoinParams& applicant, Store& store, LocalDaemon* daemon,
        const std::optional<StatusError>& fault)
       : Meeting(applicant, store),
         daemon_(daemon),
@@ -348,7 +348,7 @@ class Host : Meeting {
 
 }  // namespace
 
-std::vector<std::uint64_t> run_host(const Applicant& applicant, Store& store, LocalDaemon* daemon,
+std::vector<std::uint64_t> run_host(const JoinParams& applicant, Store& store, LocalDaemon* daemon,
                                     const std::optional<StatusError>& fault) {
   return Host(applicant, store, daemon, fault).run();
 }

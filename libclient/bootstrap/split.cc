@@ -11,7 +11,7 @@
 namespace huddle::client {
 namespace {
 
-struct Wish {
+struct SplitInfo {
   std::int32_t color = 0;
   std::int32_t key = 0;
   /// The new group takes its rank 0's.
@@ -51,12 +51,12 @@ void agree(Group& parent, const std::optional<StatusError>& fault) {
        all.data(), 1);
   const std::int32_t first = std::ranges::min(all);
   if (first == 2 * size) return;
-  shm::Verdict verdict{};
-  if (fault) verdict.set(*fault);
+  shm::Completion completion{};
+  if (fault) completion.set(*fault);
   meet(parent, {},
        {.collective = shm::Collective::kBroadcast, .dtype = HUDDLE_UINT8, .root = first % size},
-       &verdict, &verdict, sizeof verdict);
-  throw verdict.get();
+       &completion, &completion, sizeof completion);
+  throw completion.get();
 }
 
 std::optional<StatusError> fault_of(const auto& action) {
@@ -68,9 +68,9 @@ std::optional<StatusError> fault_of(const auto& action) {
   return std::nullopt;
 }
 
-Wish make_wish(const Group& parent, const SplitArguments& arguments) {
+SplitInfo make_wish(const Group& parent, const SplitArguments& arguments) {
   if (!arguments.has_place_for_result) reject("huddle_split was passed NULL as its result");
-  Wish wish{arguments.color, arguments.key, Token::random()};
+  SplitInfo wish{arguments.color, arguments.key, Token::random()};
   const std::string suffix = concat("/", arguments.color);
   const std::string name =
       arguments.name != nullptr
@@ -84,7 +84,7 @@ Wish make_wish(const Group& parent, const SplitArguments& arguments) {
 }
 
 /// The parent's ranks that have the color, in their new order.
-std::vector<shm::Rank> members_of(const std::vector<Wish>& wishes, int color) {
+std::vector<shm::Rank> members_of(const std::vector<SplitInfo>& wishes, int color) {
   std::vector<shm::Rank> members;
   for (std::size_t rank = 0; rank < wishes.size(); ++rank) {
     if (wishes[rank].color == color) members.push_back(static_cast<shm::Rank>(rank));
@@ -113,20 +113,20 @@ StatusError as_of_parent(const StatusError& error, const shm::Roster& part,
 
 std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
   try {
-    Wish own;
+    SplitInfo own;
     std::shared_ptr<Connection> daemon;
     auto fault = fault_of([&] {
       own = make_wish(parent, arguments);
       if (own.color >= 0) daemon = parent.daemon().open_another([&] { parent.require_daemon(); });
     });
-    std::vector<Wish> wishes(parent.roster().ranks.size());
+    std::vector<SplitInfo> wishes(parent.roster().ranks.size());
     meet(parent, fault, {.collective = shm::Collective::kAllgather, .dtype = HUDDLE_UINT8}, &own,
          wishes.data(), sizeof own);
 
     const std::vector<shm::Rank> members = members_of(wishes, own.color);
     const auto rank = static_cast<int>(
         std::find(members.begin(), members.end(), shm::Rank{parent.rank()}) - members.begin());
-    const Wish& first = wishes[index(members.front())];
+    const SplitInfo& first = wishes[index(members.front())];
     const shm::Roster roster = parent.roster().subset(
         members, first.secret, {first.name.data(), strnlen(first.name.data(), shm::kMaxNameBytes)});
     // Every rank of the parent passes every step together, so the split succeeds on all or on none.
@@ -135,7 +135,7 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
       if (fault) fault = as_of_parent(*fault, roster, members, parent);
       agree(parent, fault);
     };
-    std::optional<Attachment> attachment;
+    std::optional<PendingAttach> attachment;
     const auto attach = [&] {
       attachment.emplace(daemon, shm::Attach{roster, shm::Rank{rank}, parent.timeout_ms()});
     };

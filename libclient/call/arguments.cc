@@ -25,7 +25,7 @@ void take_reduction(Call& call, huddle_op op, double scale) {
 }
 
 void take_method(Call& call, const huddle_call_options& options) {
-  shm::Method& method = call.signature.method;
+  shm::AlgorithmChoice& method = call.signature.method;
   method.algorithm = options.algorithm;
   if (shm::name(method.algorithm).empty()) reject("the unknown algorithm ", method.algorithm);
   if (method.algorithm == HUDDLE_ALGORITHM_BCUBE) {
@@ -47,7 +47,7 @@ shm::Shape shape_of(const shm::Signature& signature, std::span<const std::uint64
 
 /// Whether buffers that overlap do so in the way that plans allow for.
 bool is_in_place(const Buffer& in, const Buffer& out, const shm::Shape& shape) {
-  if (shape.first_out_bay != 0) return false;
+  if (shape.first_out_subslot != 0) return false;
   const std::uint32_t block = std::max(shape.in.first(), shape.out.first());
   return in.data + shape.in.start(block) * shape.width ==
          out.data + shape.out.start(block) * shape.width;
@@ -158,7 +158,7 @@ void describe_uneven(Call& call, Caller caller, const void* in, void* out,
   if (counts == nullptr || (is_alltoall && out_counts == nullptr)) reject("NULL as its counts");
   call.list.assign(counts, counts + caller.size);
   if (is_alltoall) call.list.insert(call.list.end(), out_counts, out_counts + caller.size);
-  call.signature.form = shm::Form::kUneven;
+  call.signature.form = shm::CountForm::kUneven;
   call.signature.list_size = static_cast<std::uint32_t>(call.list.size());
   call.signature.digest = is_alltoall ? 0 : shm::digest_of(call.list);
   take_buffers(call, caller, in, out);
@@ -192,7 +192,7 @@ void describe_coalesced(Call& call, Caller caller, const huddle_tensor* tensors,
     start = std::min(start + one.count, shm::kMaxBufferBytes + 1);
   }
   check_apart(std::move(extents));
-  call.signature.form = shm::Form::kCoalesced;
+  call.signature.form = shm::CountForm::kCoalesced;
   call.signature.count = start;
   call.signature.digest = shm::digest_of(counts);
   call.shape = shape_of(call.signature, {}, caller);

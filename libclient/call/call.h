@@ -36,9 +36,9 @@ struct Call final : Operation {
   /// Its caller blocks, or is about to.
   bool is_awaited = false;
   /// From when it is offered to the lane, unless it turns out to be the daemon's.
-  std::optional<Crossing> crossing;
+  std::optional<LaneSchedule> crossing;
   /// When the rank bid for it, if that was before it joined the pipeline.
-  std::optional<Time> early_bid;
+  std::optional<Time> early_header;
   /// No slices unless a buffer is staged.
   shm::Slicing slicing;
   std::uint64_t first_slot = 0;
@@ -52,7 +52,7 @@ struct Call final : Operation {
   /// The count of its vector, or of each of its blocks if they are all equal.
   std::optional<std::uint64_t> even_count() const {
     if (list.empty()) return signature.count;
-    const bool is_even = signature.form == shm::Form::kUneven &&
+    const bool is_even = signature.form == shm::CountForm::kUneven &&
                          std::equal(list.begin() + 1, list.end(), list.begin());
     return is_even ? std::optional(list.front()) : std::nullopt;
   }
@@ -72,7 +72,7 @@ struct Call final : Operation {
   void rewind() {
     done = false;
     deadline = kNever;
-    early_bid.reset();
+    early_header.reset();
     slicing = {};
     first_slot = filled = drained = 0;
   }

@@ -11,7 +11,7 @@
 
 namespace huddle::client {
 
-struct StreamMark;
+struct StreamEvent;
 
 struct Notification {
   void (*callback)(void*) = nullptr;
@@ -48,8 +48,8 @@ struct Operation {
   /// Nobody will hear of its error.
   bool is_abandoned = false;
   Notification notification;
-  /// Null unless it has a buffer on a GPU. The other two are as in shm::BoardEntry.
-  StreamMark* mark = nullptr;
+  /// Null unless it has a buffer on a GPU. The other two are as in shm::SubmissionEntry.
+  StreamEvent* mark = nullptr;
   std::uint64_t event = 0;
   shm::Fallback fallback = shm::Fallback::kNone;
 

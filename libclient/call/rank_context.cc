@@ -2,32 +2,35 @@
 
 namespace huddle::client {
 
-Station::Station(const shm::Roster& its_roster, int its_rank,
-                 const std::shared_ptr<Connection>& its_daemon, const shm::BoardReady& place)
+RankContext::RankContext(const shm::Roster& its_roster, int its_rank,
+                         const std::shared_ptr<Connection>& its_daemon,
+                         const shm::ControlSegmentReady& place)
     : roster(its_roster),
       rank(its_rank),
       daemon(*its_daemon),
-      board(daemon.take_board(), place.size),
+      control_segment(daemon.take_control_segment(), place.size),
       seat_number(place.seat),
-      seat(board.seat(place.seat)),
-      bulletin(board.bulletin()),
+      seat(control_segment.submission_queue(place.seat)),
+      completion_queue(control_segment.completion_queue()),
       group_id(place.group),
-      gpus(its_daemon, {board.slot(place.seat, 0), shm::kWindow * board.slot_bytes()}),
+      gpus(its_daemon,
+           {control_segment.slot(place.seat, 0), shm::kWindow * control_segment.slot_bytes()}),
       longest_silence(place.longest_silence_ms),
       last_check_(Clock::now()) {}
 
-Station::Away::Away(Station& station, Lock& lock) : station_(station), lock_(lock) {
+RankContext::UnlockedScope::UnlockedScope(RankContext& station, Lock& lock)
+    : station_(station), lock_(lock) {
   station_.busy_ = true;
   lock_.unlock();
 }
 
-Station::Away::~Away() {
+RankContext::UnlockedScope::~UnlockedScope() {
   lock_.lock();
   station_.busy_ = false;
-  if (std::exchange(station_.turned_away_, false)) station_.bulletin.events.signal();
+  if (std::exchange(station_.turned_away_, false)) station_.completion_queue.events.signal();
 }
 
-shm::BufferRef Station::refer_to(const Buffer& buffer) {
+shm::BufferRef RankContext::refer_to(const Buffer& buffer) {
   if (buffer.is_exported()) {
     return {buffer.device->export_id, gpu::address_of(buffer.data) - buffer.device->base};
   }
@@ -37,7 +40,7 @@ shm::BufferRef Station::refer_to(const Buffer& buffer) {
   return {segment.id(), static_cast<std::uint64_t>(buffer.data - segment.data())};
 }
 
-bool Station::admit(Operation& operation, std::initializer_list<Buffer*> buffers) {
+bool RankContext::admit(Operation& operation, std::initializer_list<Buffer*> buffers) {
   if (operation.mark == nullptr) return true;
   if (gpus.admit(operation, buffers)) {
     let_go(operation);
@@ -49,38 +52,39 @@ bool Station::admit(Operation& operation, std::initializer_list<Buffer*> buffers
     seat.awaits_gpu.store(1, std::memory_order_relaxed);
     operation.deadline = deadline_after(now, operation.timeout_ms);
     // A thread that is asleep has to start polling.
-    bulletin.events.signal();
+    completion_queue.events.signal();
   }
-  if (now >= operation.deadline) quit(shm::Quit::kGpuOverdue);
+  if (now >= operation.deadline) abort_reason(shm::AbortReason::kGpuOverdue);
   return false;
 }
 
-void Station::let_go(const Operation& operation) {
+void RankContext::let_go(const Operation& operation) {
   if (held_.erase(&operation) != 0 && held_.empty()) {
     seat.awaits_gpu.store(0, std::memory_order_relaxed);
   }
 }
 
-Time Station::next_poll(Time now) const {
+Time RankContext::next_poll(Time now) const {
   using namespace std::chrono_literals;
   if (held_.empty()) return kNever;
   return now + std::clamp<Duration>((now - holding_since_) / 16, 20us, 5ms);
 }
 
-void Station::look() {
+void RankContext::look() {
   if (failure_ && !gave_up_) return;
-  const bool failed = bulletin.failed.load(std::memory_order_acquire) != 0;
-  if ((!closure_ || failed) && bulletin.closed.load(std::memory_order_acquire) != 0) {
-    closure_ = bulletin.closure.get();
+  const bool failed = completion_queue.group_failed.load(std::memory_order_acquire) != 0;
+  if ((!closure_ || failed) &&
+      completion_queue.collectives_failed.load(std::memory_order_acquire) != 0) {
+    closure_ = completion_queue.collectives_error.get();
   }
   if (failed) {
-    failure_ = bulletin.failure.get();
+    failure_ = completion_queue.group_error.get();
     released_ = true;
     gave_up_ = false;
   }
 }
 
-std::optional<StatusError> Station::check_pulse(Time now) {
+std::optional<StatusError> RankContext::check_heartbeat(Time now) {
   if (daemon.closed()) {
     // A daemon that lives says so on the board before it hangs up.
     const bool has_dropped_rank = seat.is_dropped.load() != 0;
@@ -88,33 +92,33 @@ std::optional<StatusError> Station::check_pulse(Time now) {
         HUDDLE_ERROR_DAEMON_LOST,
         daemon.describe() + (has_dropped_rank ? " has stopped, or dropped this rank" : " died"));
   }
-  const std::uint32_t pulse = bulletin.pulse.load(std::memory_order_relaxed);
+  const std::uint32_t heartbeat = completion_queue.heartbeat.load(std::memory_order_relaxed);
   // A long gap counts for little: the whole machine, or the whole job, may have been paused.
   const auto gap = std::min<Duration>(now - std::exchange(last_check_, now), longest_silence / 4);
-  silence_ = std::exchange(last_pulse_, pulse) == pulse ? silence_ + gap : Duration();
+  silence_ = std::exchange(last_heartbeat_, heartbeat) == heartbeat ? silence_ + gap : Duration();
   if (silence_ < longest_silence) return std::nullopt;
   return StatusError(HUDDLE_ERROR_DAEMON_LOST, concat(daemon.describe(), " has been frozen for ",
                                                       in_seconds(longest_silence.count())));
 }
 
-void Station::quit(shm::Quit why) {
-  if (seat.quit.load() == shm::Quit::kNo) seat.quit.store(why);
+void RankContext::abort_reason(shm::AbortReason why) {
+  if (seat.abort_reason.load() == shm::AbortReason::kNo) seat.abort_reason.store(why);
   ring();
 }
 
-void Station::give_up(const StatusError& reason, bool released) {
+void RankContext::give_up(const StatusError& reason, bool released) {
   // The daemon's own account is better, if it gave one. The next step finds it.
-  if (!failure_ && bulletin.failed.load(std::memory_order_acquire) == 0) {
+  if (!failure_ && completion_queue.group_failed.load(std::memory_order_acquire) == 0) {
     if (!closure_) closure_ = reason;
     failure_ = reason;
     released_ = released;
     gave_up_ = true;
   }
-  bulletin.events.signal();
+  completion_queue.events.signal();
 }
 
-StatusError Station::unless_unconfirmed(StatusError error,
-                                        std::initializer_list<const Buffer*> buffers) {
+StatusError RankContext::unless_unconfirmed(StatusError error,
+                                            std::initializer_list<const Buffer*> buffers) {
   // Work on a GPU may outlast even the daemon's death.
   const auto may_be_in_use = [this](const Buffer* buffer) {
     return (buffer->allocation && !released_) || (buffer->is_exported() && gave_up_);
@@ -127,18 +131,18 @@ StatusError Station::unless_unconfirmed(StatusError error,
   return error;
 }
 
-StatusError Station::explain(const Operation& operation, const StatusError& error) const {
+StatusError RankContext::explain(const Operation& operation, const StatusError& error) const {
   return roster.explain(error, operation.title() + " in group " + quote(roster.name));
 }
 
-void Station::answer_for(const Operation& operation) {
+void RankContext::answer_for(const Operation& operation) {
   // After a rank has left, the others may still send to each other, and every collective fails.
   if (!operation.is_abandoned || !operation.error || closure_ || unseen_error_) return;
-  quit(shm::Quit::kErrorUnseen);
+  abort_reason(shm::AbortReason::kErrorUnseen);
   unseen_error_ = roster.blame({shm::Rank{rank}}, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenWords);
 }
 
-void Station::finish(Operation& operation, const std::optional<StatusError>& error) {
+void RankContext::finish(Operation& operation, const std::optional<StatusError>& error) {
   if (error || unseen_error_) operation.error = explain(operation, error ? *error : *unseen_error_);
   answer_for(operation);
   if (operation.adopted) --adopted;

@@ -16,18 +16,18 @@ using Lock = std::unique_lock<std::mutex>;
 
 /// A rank's seat on the board, and what its collectives and its sends have in common: the way to
 /// the daemon, and the group's failure. The group's mutex guards it.
-class Station {
+class RankContext {
  public:
-  Station(const shm::Roster& its_roster, int its_rank,
-          const std::shared_ptr<Connection>& its_daemon, const shm::BoardReady& place);
+  RankContext(const shm::Roster& its_roster, int its_rank,
+              const std::shared_ptr<Connection>& its_daemon, const shm::ControlSegmentReady& place);
 
   const shm::Roster& roster;
   const int rank;
   Connection& daemon;
-  const shm::Board board;
+  const shm::ControlSegment control_segment;
   const std::size_t seat_number;
-  shm::Seat& seat;
-  shm::Bulletin& bulletin;
+  shm::SubmissionQueue& seat;
+  shm::CompletionQueue& completion_queue;
   /// What the daemon knows the group by.
   const Token group_id;
   Gpus gpus;
@@ -35,7 +35,7 @@ class Station {
   const std::chrono::milliseconds longest_silence;
 
   /// After writing to the seat.
-  void ring() { bulletin.doorbell.ring(daemon.doorbell()); }
+  void ring() { completion_queue.doorbell.ring(daemon.doorbell()); }
   /// Shares the buffer's segment with the daemon, if it has one.
   shm::BufferRef refer_to(const Buffer& buffer);
 
@@ -50,7 +50,7 @@ class Station {
       unlocked(lock, copy);
       return std::nullopt;
     } catch (const StatusError& error) {
-      quit(shm::Quit::kGpuFailed);
+      abort_reason(shm::AbortReason::kGpuFailed);
       return StatusError(error.status, concat("rank ", rank, " lost its GPU: ", error.message),
                          rank);
     }
@@ -59,7 +59,7 @@ class Station {
   /// Runs long work with `lock` released. Meanwhile other threads must leave pending operations
   /// alone; one that finds `is_busy` is signalled afterwards.
   void unlocked(Lock& lock, const auto& work) {
-    const Away away(*this, lock);
+    const UnlockedScope away(*this, lock);
     work();
   }
   bool is_busy() {
@@ -77,10 +77,10 @@ class Station {
   bool is_released() const { return released_; }
 
   /// Whether the daemon has died, or has shown no life over the calls to this for too long.
-  std::optional<StatusError> check_pulse(Time now);
+  std::optional<StatusError> check_heartbeat(Time now);
 
   /// Asks the daemon to fail the group, unless this rank has asked already.
-  void quit(shm::Quit why);
+  void abort_reason(shm::AbortReason why);
   /// Fails the group without the daemon's word.
   void give_up(const StatusError& reason, bool released);
   /// `error`, or if the daemon may still use any of the buffers, an error that says so.
@@ -99,20 +99,20 @@ class Station {
   std::size_t adopted = 0;
 
  private:
-  class Away {
+  class UnlockedScope {
    public:
-    Away(Station& station, Lock& lock);
-    Away(const Away&) = delete;
-    ~Away();
+    UnlockedScope(RankContext& station, Lock& lock);
+    UnlockedScope(const UnlockedScope&) = delete;
+    ~UnlockedScope();
 
    private:
-    Station& station_;
+    RankContext& station_;
     Lock& lock_;
   };
 
   void let_go(const Operation& operation);
 
-  std::uint32_t last_pulse_ = 0;
+  std::uint32_t last_heartbeat_ = 0;
   Time last_check_;
   Duration silence_{};
 

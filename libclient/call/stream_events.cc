@@ -27,7 +27,7 @@ void Gpus::mark(Operation& operation, const Buffer& in, const Buffer& out) {
   const DeviceMemory& memory = *on_one_gpu(in.device, out.device);
   auto* const stream = static_cast<gpu::Stream>(operation.stream);
   try {
-    StreamMark& mark = *(operation.mark = &take_mark(memory));
+    StreamEvent& mark = *(operation.mark = &take_mark(memory));
     const gpu::Device::Guard on(mark.site.device);
     int capture = 0;
     on->is_capturing(stream, &capture);
@@ -48,15 +48,15 @@ void Gpus::mark(Operation& operation, const Buffer& in, const Buffer& out) {
   }
 }
 
-StreamMark& Gpus::take_mark(const DeviceMemory& memory) {
+StreamEvent& Gpus::take_mark(const DeviceMemory& memory) {
   if (!exporter_) drop_freed_from(exporter_ = std::make_shared<Exporter>(daemon_));
   Site& site = sites_.try_emplace({memory.ordinal, memory.context}, memory).first->second;
   if (!site.spare_marks.empty()) {
-    StreamMark& spare = *site.spare_marks.back();
+    StreamEvent& spare = *site.spare_marks.back();
     site.spare_marks.pop_back();
     return spare;
   }
-  StreamMark made{site};
+  StreamEvent made{site};
   try {
     if (marks_.size() < kMostExportedEvents) {
       made.event = site.device.make_event(gpu::kInterprocessEvent);
@@ -73,7 +73,7 @@ StreamMark& Gpus::take_mark(const DeviceMemory& memory) {
 
 bool Gpus::admit(Operation& operation, std::initializer_list<Buffer*> buffers) {
   if (operation.mark == nullptr) return true;
-  StreamMark& mark = *operation.mark;
+  StreamEvent& mark = *operation.mark;
   bool is_opening = false;
   bool is_staged = false;
   for (Buffer* buffer : buffers) {
@@ -109,7 +109,7 @@ void Gpus::pin_slots(const Site& site) {
 }
 
 void Gpus::release(Operation& operation) {
-  if (StreamMark* mark = std::exchange(operation.mark, nullptr)) {
+  if (StreamEvent* mark = std::exchange(operation.mark, nullptr)) {
     mark->site.spare_marks.push_back(mark);
   }
 }

@@ -21,11 +21,11 @@ struct Site {
 
   const gpu::Device device;
   const gpu::Owned<gpu::Stream> copies;
-  std::vector<StreamMark*> spare_marks;
+  std::vector<StreamEvent*> spare_marks;
 };
 
 /// An event, recorded on the caller's stream when an operation was submitted.
-struct StreamMark {
+struct StreamEvent {
   Site& site;
   gpu::Owned<gpu::Event> event;
   /// 0 if it is not an interprocess event.
@@ -59,14 +59,14 @@ class Gpus {
   void withdraw();
 
  private:
-  StreamMark& take_mark(const DeviceMemory& memory);
+  StreamEvent& take_mark(const DeviceMemory& memory);
   void pin_slots(const Site& site);
 
   const std::shared_ptr<Connection> daemon_;
   const std::span<std::byte> slots_;
   std::shared_ptr<Exporter> exporter_;
   std::map<std::pair<gpu::Ordinal, gpu::Context>, Site> sites_;
-  std::deque<StreamMark> marks_;
+  std::deque<StreamEvent> marks_;
   bool has_tried_pinning_ = false;
   gpu::Owned<std::byte*> pinned_slots_;
 };

@@ -158,11 +158,11 @@ shm::Reply Connection::receive(const std::function<void()>& check) {
   }
 }
 
-Descriptor Connection::take_board() {
+Descriptor Connection::take_control_segment() {
   const std::lock_guard lock(fork_mutex());
-  Descriptor board = take_descriptor();
+  Descriptor control_segment = take_descriptor();
   doorbell_ = take_descriptor();
-  return board;
+  return control_segment;
 }
 
 Descriptor Connection::take_descriptor() {

@@ -33,7 +33,7 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   /// The user that the daemon runs as.
   uid_t daemon_uid() const;
   /// The daemon's latest description of itself.
-  const shm::NodeCard& node() const { return welcome_.node; }
+  const shm::NodeInfo& node() const { return welcome_.node; }
   /// Who the daemon takes this process for.
   std::uint32_t user() const { return welcome_.user; }
 
@@ -52,8 +52,8 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
     if (auto* wanted = std::get_if<Reply>(&reply)) return std::move(*wanted);
     throw StatusError(HUDDLE_ERROR_SYSTEM, describe() + " sent an unexpected reply");
   }
-  /// The descriptors that came with BoardReady: returns the board, and keeps the doorbell.
-  Descriptor take_board();
+  /// The descriptors that came with ControlSegmentReady: returns the board, and keeps the doorbell.
+  Descriptor take_control_segment();
   /// The next descriptor of the reply that `expect` gave last. Throws if this process had no room
   /// for it.
   Descriptor take_descriptor();

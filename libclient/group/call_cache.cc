@@ -26,11 +26,12 @@ bool rebind(Buffer& buffer, const void* data, std::size_t bytes, bool is_recent)
   return buffer.allocation || (is_same && is_recent) || !find_device_memory(data, bytes, "");
 }
 
-bool take_place(Call& call, const Order& order, bool is_recent) {
+bool take_place(Call& call, const CallArgs& order, bool is_recent) {
   const shm::Shape& shape = call.shape;
   const std::size_t out_bytes = shape.out.total() * shape.width;
   if (!rebind(call.in, order.in, shape.in.total() * shape.width, is_recent)) return false;
-  const bool is_in_place = order.in == order.out && shape.bays == 1 && call.in.bytes == out_bytes;
+  const bool is_in_place =
+      order.in == order.out && shape.subslots == 1 && call.in.bytes == out_bytes;
   call.keeps_output = is_in_place && call.signature.collective == shm::Collective::kBroadcast;
   if (!is_in_place)
     return rebind(call.out, order.out, out_bytes, is_recent) && !call.in.overlaps(call.out);
@@ -42,7 +43,7 @@ bool take_place(Call& call, const Order& order, bool is_recent) {
 
 }  // namespace
 
-std::optional<Repeats::Key> Repeats::key_of(const Order& order) {
+std::optional<CallCache::Key> CallCache::key_of(const CallArgs& order) {
   static constexpr huddle_call_options kDefaults = HUDDLE_CALL_OPTIONS_INIT;
   const Arguments& given = order.arguments;
   const huddle_call_options* options = given.options != nullptr ? given.options : &kDefaults;
@@ -61,7 +62,7 @@ std::optional<Repeats::Key> Repeats::key_of(const Order& order) {
              options->base};
 }
 
-std::shared_ptr<Call>* Repeats::find(const Order& order) {
+std::shared_ptr<Call>* CallCache::find(const CallArgs& order) {
   const std::optional<Key> key = key_of(order);
   if (!key) return nullptr;
   for (Kept& kept : kept_) {
@@ -79,7 +80,7 @@ std::shared_ptr<Call>* Repeats::find(const Order& order) {
   return nullptr;
 }
 
-void Repeats::keep(const Order& order, std::shared_ptr<Call> call) {
+void CallCache::keep(const CallArgs& order, std::shared_ptr<Call> call) {
   const std::optional<Key> key = key_of(order);
   if (!key || !call->crossing || !call->crossing->fits_one_piece()) return;
   call->rewind();

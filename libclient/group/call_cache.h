@@ -8,7 +8,7 @@
 namespace huddle::client {
 
 /// A blocking call on plain buffers, as the C API got it.
-struct Order {
+struct CallArgs {
   Arguments arguments;
   const void* in = nullptr;
   void* out = nullptr;
@@ -17,12 +17,12 @@ struct Order {
 
 /// Small calls that have ended, kept for when the program asks for the same again. To check and lay
 /// out a call takes longer than a small one takes in the lane. The group's mutex guards it.
-class Repeats {
+class CallCache {
  public:
   /// A call for the order, with its buffers checked and in place, or null. It may be taken away.
-  std::shared_ptr<Call>* find(const Order& order);
+  std::shared_ptr<Call>* find(const CallArgs& order);
   /// Takes a call that has succeeded, if it was given whole.
-  void keep(const Order& order, std::shared_ptr<Call> call);
+  void keep(const CallArgs& order, std::shared_ptr<Call> call);
 
  private:
   struct Key {
@@ -46,7 +46,7 @@ class Repeats {
   };
 
   /// Nothing for options that need a closer look.
-  static std::optional<Key> key_of(const Order& order);
+  static std::optional<Key> key_of(const CallArgs& order);
 
   std::array<Kept, 8> kept_;
   std::size_t next_victim_ = 0;

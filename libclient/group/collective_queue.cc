@@ -4,7 +4,7 @@
 
 namespace huddle::client {
 
-void Pipeline::add(const std::shared_ptr<Call>& call) {
+void CollectiveQueue::add(const std::shared_ptr<Call>& call) {
   try {
     station_.gpus.mark(*call, call->in, call->out);
   } catch (const StatusError& mistake) {
@@ -12,29 +12,29 @@ void Pipeline::add(const std::shared_ptr<Call>& call) {
   }
   pending_.push_back(call);
   call->number = next_number_++;
-  if (call->early_bid) ++crossings_;
+  if (call->early_header) ++crossings_;
 }
 
-bool Pipeline::dash(Call& call, Time latest_start, Duration patience) {
+bool CollectiveQueue::dash(Call& call, Time latest_start, Duration patience) {
   call.number = next_number_;
   if (station_.closure() || !lane_.has_room_for(call)) {
     call.crossing.reset();
     return false;
   }
-  const Time now = *(call.early_bid = lane_.offer(call, /*is_oldest=*/true));
+  const Time now = *(call.early_header = lane_.offer(call, /*is_oldest=*/true));
   if (now >= latest_start || !lane_.dash(call, now, now + patience)) return false;
   station_.look();
   if (has_failed(call)) return false;
   lane_.finish(call);
   // The daemon reads no entry of a call that the rank has finished.
   station_.seat.posted.store(++next_number_);
-  station_.bulletin.events.end_vigils();
-  call.early_bid.reset();
+  station_.completion_queue.events.wake_watchers();
+  call.early_header.reset();
   call.let_go();
   return true;
 }
 
-bool Pipeline::step(Lock& lock) {
+bool CollectiveQueue::step(Lock& lock) {
   if (pending_.empty()) return false;
   // As it was before the results were read, which another thread may change during a copy.
   const bool closed = station_.closure().has_value();
@@ -45,18 +45,19 @@ bool Pipeline::step(Lock& lock) {
   return fill(lock, /*in_case=*/false) || collected || posted;
 }
 
-bool Pipeline::post() {
+bool CollectiveQueue::post() {
   const std::size_t before = posted_;
   bool needs_daemon = false;
   // Even to a closed board, for the daemon to count, but never where a failed call might yet run.
   while (station_.is_released() && posted_ < pending_.size() && may_post(*pending_[posted_])) {
     Call& call = *pending_[posted_];
     if (!lane_.has_room_for(call) || !prepare(call)) break;
-    last_post_ = call.early_bid ? *call.early_bid : lane_.bid(call, /*is_oldest=*/posted_ == 0);
-    const std::size_t place = call.number % shm::kBoardDepth;
+    last_post_ = call.early_header ? *call.early_header
+                                   : lane_.lane_header(call, /*is_oldest=*/posted_ == 0);
+    const std::size_t place = call.number % shm::kQueueDepth;
     if (call.rejection) station_.seat.rejections[place].set(*call.rejection);
     std::copy(call.list.begin(), call.list.end(),
-              station_.board.list(station_.seat_number, call.number));
+              station_.control_segment.list(station_.seat_number, call.number));
     station_.seat.entries[place] = {
         .signature = call.signature,
         .in = station_.refer_to(call.in),
@@ -66,14 +67,14 @@ bool Pipeline::post() {
         .timeout_ms = call.timeout_ms,
         .first_slot = call.first_slot,
         .rejected = call.rejection.has_value(),
-        .offer = call.crossing ? call.crossing->offer : shm::Offer{},
+        .offer = call.crossing ? call.crossing->offer : shm::LaneState{},
         .fallback = call.fallback,
         .event = call.event};
     station_.seat.posted.store(call.number + 1);
-    station_.bulletin.events.end_vigils();
+    station_.completion_queue.events.wake_watchers();
     call.deadline = deadline_after(last_post_, call.timeout_ms);
     ++posted_;
-    if (call.crossing && !call.early_bid) ++crossings_;
+    if (call.crossing && !call.early_header) ++crossings_;
     needs_daemon |= !call.crossing;
     is_urgent_ |= call.crossing && call.deadline < last_post_ + station_.longest_silence;
   }
@@ -81,10 +82,10 @@ bool Pipeline::post() {
   return posted_ != before;
 }
 
-bool Pipeline::has_background_work() const {
+bool CollectiveQueue::has_background_work() const {
   // The last rank to post must look at the bids, and ring if the call is the daemon's.
   if (crossings_ != 0 &&
-      (pending_.size() > 1 || pending_.front()->crossing->offer != shm::Offer::kGiven ||
+      (pending_.size() > 1 || pending_.front()->crossing->offer != shm::LaneState::kCopiedIn ||
        !pending_.front()->crossing->has_looked)) {
     return true;
   }
@@ -92,19 +93,19 @@ bool Pipeline::has_background_work() const {
          (staged_calls_ != 0 && next_slot_ != station_.seat.slots_filled.load());
 }
 
-void Pipeline::leave_alone(Lock& lock) {
+void CollectiveQueue::leave_alone(Lock& lock) {
   if (crossings_ != 1 || pending_.size() != 1 || station_.is_busy()) return;
-  if (pending_.front()->crossing->offer != shm::Offer::kGiven || cross(lock)) return;
+  if (pending_.front()->crossing->offer != shm::LaneState::kCopiedIn || cross(lock)) return;
   // Should another rank decline, the daemon needs the input, and no thread may be here to copy it.
   // That rank rings. If it has done so during the copy, this one sees its bid, and rings again.
   if (!station_.closure() && fill(lock, /*in_case=*/true)) cross(lock);
 }
 
-bool Pipeline::has_failed(const Call& call) const {
-  return station_.closure() && call.number >= station_.bulletin.completed.load();
+bool CollectiveQueue::has_failed(const Call& call) const {
+  return station_.closure() && call.number >= station_.completion_queue.completed.load();
 }
 
-bool Pipeline::cross(Lock& lock) {
+bool CollectiveQueue::cross(Lock& lock) {
   Call& call = *pending_.front();
   if (has_failed(call)) return false;
   switch (lane_.advance(call, lock)) {
@@ -131,15 +132,15 @@ bool Pipeline::cross(Lock& lock) {
   return true;
 }
 
-bool Pipeline::may_post(const Call& call) const {
+bool CollectiveQueue::may_post(const Call& call) const {
   // The daemon overlaps the calls on the board, so one that depends on another waits here.
   const auto end = pending_.begin() + static_cast<std::ptrdiff_t>(posted_);
-  return posted_ < shm::kBoardDepth &&
+  return posted_ < shm::kQueueDepth &&
          std::none_of(pending_.begin(), end,
                       [&](const auto& earlier) { return call.conflicts_with(*earlier); });
 }
 
-bool Pipeline::prepare(Call& call) {
+bool CollectiveQueue::prepare(Call& call) {
   try {
     if (!station_.admit(call, {&call.in, &call.out})) return false;
     if (call.prepare) std::exchange(call.prepare, nullptr)(call, copier_);
@@ -149,22 +150,23 @@ bool Pipeline::prepare(Call& call) {
     call.reject(StatusError(mistake.status, subject + mistake.message), station_.rank);
   }
   if (!call.in.staged() && !call.out.staged()) return true;
-  call.slicing = call.shape.slicing(station_.board.slot_bytes());
+  call.slicing = call.shape.slicing(station_.control_segment.slot_bytes());
   call.first_slot = std::exchange(next_slot_, next_slot_ + call.slicing.slices());
   ++staged_calls_;
   return true;
 }
 
-bool Pipeline::collect(Lock& lock) {
-  const shm::Bulletin& bulletin = station_.bulletin;
-  const std::uint64_t completed = bulletin.completed.load(std::memory_order_acquire);
+bool CollectiveQueue::collect(Lock& lock) {
+  const shm::CompletionQueue& completion_queue = station_.completion_queue;
+  const std::uint64_t completed = completion_queue.completed.load(std::memory_order_acquire);
 
   bool worked = false;
   while (posted_ != 0 && pending_.front()->number < completed && !pending_.front()->crossing) {
     Call& call = *pending_.front();
-    const shm::Verdict& verdict = bulletin.verdicts[call.number % shm::kBoardDepth];
-    if (verdict.status != HUDDLE_OK) {
-      finish_oldest(verdict.get());
+    const shm::Completion& completion =
+        completion_queue.completions[call.number % shm::kQueueDepth];
+    if (completion.status != HUDDLE_OK) {
+      finish_oldest(completion.get());
     } else {
       std::optional<StatusError> error;
       if (call.drained < call.slicing.slices()) error = drain(call, lock);
@@ -176,8 +178,8 @@ bool Pipeline::collect(Lock& lock) {
   if (station_.closure() || posted_ == 0 || pending_.front()->crossing) return worked;
 
   Call& call = *pending_.front();
-  const std::uint64_t finished = bulletin.progress.load(std::memory_order_acquire) -
-                                 shm::Bulletin::progress_of(call.number, 0);
+  const std::uint64_t finished = completion_queue.progress.load(std::memory_order_acquire) -
+                                 shm::CompletionQueue::progress_of(call.number, 0);
   // The difference is beyond 32 bits if the progress is another call's.
   if (finished > UINT32_MAX || call.drained >= std::min<std::uint64_t>(finished, call.filled)) {
     return worked;
@@ -185,14 +187,14 @@ bool Pipeline::collect(Lock& lock) {
   return !drain(call, lock) || worked;
 }
 
-bool Pipeline::fill(Lock& lock, bool in_case) {
+bool CollectiveQueue::fill(Lock& lock, bool in_case) {
   for (std::size_t i = 0; staged_calls_ != 0 && i < posted_; ++i) {
     Call& call = *pending_[i];
     if (call.filled == call.slicing.slices()) continue;
     if (call.crossing && !in_case) return false;
     const std::uint64_t number = call.first_slot + call.filled;
     if (number >= slots_freed_ + shm::kWindow) return false;
-    std::byte* slot = station_.board.slot(station_.seat_number, number);
+    std::byte* slot = station_.control_segment.slot(station_.seat_number, number);
     const auto copy = [&] {
       call.in.for_each_in_slice(call.shape.in, 0, call.shape.width, call.slicing, call.filled,
                                 [&](std::span<std::byte> memory, std::size_t offset) {
@@ -209,14 +211,14 @@ bool Pipeline::fill(Lock& lock, bool in_case) {
   return false;
 }
 
-std::optional<StatusError> Pipeline::drain(Call& call, Lock& lock) {
+std::optional<StatusError> CollectiveQueue::drain(Call& call, Lock& lock) {
   const std::uint64_t number = call.first_slot + call.drained;
-  const std::byte* slot = station_.board.slot(station_.seat_number, number);
+  const std::byte* slot = station_.control_segment.slot(station_.seat_number, number);
   if (call.out.staged() && !call.keeps_output) {
     auto error = station_.copy_unlocked(lock, [&] {
       call.out.for_each_in_slice(
-          call.shape.out, call.shape.first_out_bay, call.shape.width, call.slicing, call.drained,
-          [&](std::span<std::byte> memory, std::size_t offset) {
+          call.shape.out, call.shape.first_out_subslot, call.shape.width, call.slicing,
+          call.drained, [&](std::span<std::byte> memory, std::size_t offset) {
             copy_for(call, call.out, memory.data(), slot + offset, memory.size());
           });
     });
@@ -227,7 +229,7 @@ std::optional<StatusError> Pipeline::drain(Call& call, Lock& lock) {
   return std::nullopt;
 }
 
-std::optional<StatusError> Pipeline::deliver(Call& call, Lock& lock) {
+std::optional<StatusError> CollectiveQueue::deliver(Call& call, Lock& lock) {
   try {
     station_.unlocked(lock, [&] {
       // It was sent before the verdict, so there is no wait.
@@ -242,7 +244,7 @@ std::optional<StatusError> Pipeline::deliver(Call& call, Lock& lock) {
   return std::nullopt;
 }
 
-void Pipeline::finish_oldest(const std::optional<StatusError>& error) {
+void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error) {
   const std::shared_ptr<Call> call = std::move(pending_.front());
   pending_.pop_front();
   if (posted_ != 0) --posted_;
@@ -262,7 +264,7 @@ void Pipeline::finish_oldest(const std::optional<StatusError>& error) {
   station_.finish(*call, error);
 }
 
-bool Pipeline::fail_pending() {
+bool CollectiveQueue::fail_pending() {
   const bool any = !pending_.empty();
   while (!pending_.empty()) {
     const Call& call = *pending_.front();
@@ -273,9 +275,9 @@ bool Pipeline::fail_pending() {
   return any;
 }
 
-const Operation* Pipeline::most_urgent() const {
+const Operation* CollectiveQueue::most_urgent() const {
   const Operation* urgent = nullptr;
-  const std::uint64_t completed = station_.bulletin.completed.load();
+  const std::uint64_t completed = station_.completion_queue.completed.load();
   for (std::size_t i = 0; i < posted_; ++i) {
     if (pending_[i]->number < completed) continue;
     if (urgent == nullptr || pending_[i]->deadline < urgent->deadline) urgent = pending_[i].get();

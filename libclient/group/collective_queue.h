@@ -13,9 +13,10 @@ namespace huddle::client {
 /// Moves one rank's collectives over the board, in order. It posts each, and then either takes it
 /// across the lane, or copies its private buffers through the staging slots and collects the
 /// daemon's verdict. Only `dash` waits. The group's mutex guards it.
-class Pipeline {
+class CollectiveQueue {
  public:
-  Pipeline(Station& station, bool uses_lane) : station_(station), lane_(station, uses_lane) {}
+  CollectiveQueue(RankContext& station, bool uses_lane)
+      : station_(station), lane_(station, uses_lane) {}
 
   const std::deque<std::shared_ptr<Call>>& pending() const { return pending_; }
   /// Whether some pending call cannot end unless `step` is called.
@@ -41,7 +42,7 @@ class Pipeline {
   /// The part of a step that may run while the station is busy.
   bool post();
   /// What else than an event would give the last step more to do.
-  shm::Vigil take_vigil() { return lane_.take_vigil(); }
+  shm::WatchedWord take_watched_word() { return lane_.take_watched_word(); }
   /// Does what spares an asynchronous call a progress thread.
   void leave_alone(Lock& lock);
   /// For when the rank stops watching its calls. The daemon finds the lane's at its next pulse,
@@ -64,7 +65,7 @@ class Pipeline {
   void finish_oldest(const std::optional<StatusError>& error);
   bool fail_pending();
 
-  Station& station_;
+  RankContext& station_;
   Copier copier_;
   Lane lane_;
   std::deque<std::shared_ptr<Call>> pending_;

@@ -22,12 +22,12 @@ constexpr auto kRejectionGrace = 1s;
 
 }  // namespace
 
-Group::Group(shm::Roster roster, int rank, const shm::BoardReady& board,
-             std::shared_ptr<Connection> daemon, const Habits& habits)
+Group::Group(shm::Roster roster, int rank, const shm::ControlSegmentReady& control_segment,
+             std::shared_ptr<Connection> daemon, const GroupOptions& habits)
     : roster_(std::move(roster)),
       habits_(habits),
       daemon_(std::move(daemon)),
-      station_(roster_, rank, daemon_, board) {}
+      station_(roster_, rank, daemon_, control_segment) {}
 
 Group::~Group() { stop_progress(); }
 
@@ -48,16 +48,17 @@ bool Group::is_worth_spinning() const {
   return std::max(oldest.in.bytes, oldest.out.bytes) <= kLargestWorthSpinning;
 }
 
-void Group::idle(Lock& lock, std::uint32_t seen, const shm::Vigil& vigil, Time now, Time wake) {
-  shm::EventCount& events = station_.bulletin.events;
+void Group::idle(Lock& lock, std::uint32_t seen, const shm::WatchedWord& watched, Time now,
+                 Time wake) {
+  shm::EventCount& events = station_.completion_queue.events;
   const Time spin_until = is_worth_spinning() ? std::min(wake, now + kSpin) : now;
   ++idlers_;
   lock.unlock();
-  if (!events.spin(seen, vigil, now, spin_until)) {
+  if (!events.spin(seen, watched, now, spin_until)) {
     lock.lock();
     pipeline_.announce();
     lock.unlock();
-    events.sleep(seen, vigil, wake);
+    events.sleep(seen, watched, wake);
   }
   lock.lock();
   --idlers_;
@@ -66,9 +67,9 @@ void Group::idle(Lock& lock, std::uint32_t seen, const shm::Vigil& vigil, Time n
 template <class Condition>
 bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
   for (bool last_look = false; !reached();) {
-    const std::uint32_t seen = station_.bulletin.events.current();
+    const std::uint32_t seen = station_.completion_queue.events.current();
     const bool worked = step(lock);
-    const shm::Vigil vigil = pipeline_.take_vigil();
+    const shm::WatchedWord watched = pipeline_.take_watched_word();
     if (reached()) break;
     if (last_look) return false;
     const Time now = Clock::now();
@@ -76,7 +77,7 @@ bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
     last_look = now >= deadline;
     if (worked || last_look) continue;
 
-    idle(lock, seen, vigil, now, std::min({deadline, next_check_, station_.next_poll(now)}));
+    idle(lock, seen, watched, now, std::min({deadline, next_check_, station_.next_poll(now)}));
   }
   return true;
 }
@@ -92,8 +93,8 @@ bool Group::drive_in_foreground(Lock& lock, Time deadline, const Condition& reac
 
 void Group::check_daemon(Time now) {
   next_check_ = now + kCheckInterval;
-  if (const std::optional<StatusError> loss = station_.check_pulse(now)) {
-    station_.quit(shm::Quit::kDaemonSilent);
+  if (const std::optional<StatusError> loss = station_.check_heartbeat(now)) {
+    station_.abort_reason(shm::AbortReason::kDaemonSilent);
     station_.give_up(*loss, /*released=*/daemon_->closed());
     return;
   }
@@ -105,7 +106,7 @@ void Group::check_daemon(Time now) {
   overdue_since_ =
       urgent != nullptr && urgent->deadline <= now ? std::min(overdue_since_, now) : kNever;
   if (urgent != nullptr && overdue_since_ <= now - kTimeoutGrace) {
-    station_.quit(shm::Quit::kCallOverdue);
+    station_.abort_reason(shm::AbortReason::kCallOverdue);
     station_.give_up(
         timeout_error(urgent->timeout_ms, daemon_->describe() + " does not answer", kNobody),
         /*released=*/false);
@@ -136,7 +137,7 @@ void Group::queue(Lock& lock, const std::shared_ptr<Call>& call, bool block) {
 // Calls in the lane would not notice by themselves that the daemon has gone.
 Time Group::next_check_in_lane() const { return next_check_ - kCheckInterval + 1ms; }
 
-void Group::run(const Order& order, std::shared_ptr<Call> (*make)(const Order&, Caller)) {
+void Group::run(const CallArgs& order, std::shared_ptr<Call> (*make)(const CallArgs&, Caller)) {
   Lock lock(mutex_);
   std::shared_ptr<Call> call;
   if (auto* kept = is_idle() && !station_.has_unseen_error() ? repeats_.find(order) : nullptr) {
@@ -210,13 +211,13 @@ void Group::check() {
 
 void Group::require_daemon() {
   const Lock lock(mutex_);
-  if (const std::optional<StatusError> loss = station_.check_pulse(Clock::now()))
+  if (const std::optional<StatusError> loss = station_.check_heartbeat(Clock::now()))
     throw StatusError(*loss);
 }
 
 void Group::fail_for_shrinking() {
   Lock lock(mutex_);
-  station_.quit(shm::Quit::kShrinking);
+  station_.abort_reason(shm::AbortReason::kShrinking);
   drive_in_foreground(lock, kNever, [this] {
     station_.look();
     return station_.failure() && is_idle();
@@ -227,7 +228,7 @@ void Group::abort() {
   ++aborts_;
   const auto has_ended = [this] { return is_idle(); };
   Lock lock(mutex_);
-  station_.quit(shm::Quit::kAborted);
+  station_.abort_reason(shm::AbortReason::kAborted);
   drive_in_foreground(lock, Clock::now() + kAbortGrace, has_ended);
   station_.give_up(
       StatusError(HUDDLE_ERROR_ABORTED, concat("rank ", rank(), " aborted the group"), rank()),
@@ -265,7 +266,7 @@ void Group::hand_over() {
   if (pipeline_.is_crossing()) {
     pipeline_.announce();
     // They may have begun to wait before there was anything to watch in the lane.
-    if (idlers_ != 0) station_.bulletin.events.signal();
+    if (idlers_ != 0) station_.completion_queue.events.signal();
   }
   if (!needs_progress()) return;
   if (progress_.joinable()) {
@@ -300,7 +301,7 @@ void Group::stop_progress() {
     if (!progress_.joinable()) return;
   }
   work_.notify_one();
-  station_.bulletin.events.signal();
+  station_.completion_queue.events.signal();
   progress_.join();
 }
 

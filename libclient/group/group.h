@@ -13,7 +13,7 @@
 namespace huddle::client {
 
 /// What a rank chose when it joined, and keeps in the groups that it splits or shrinks from that.
-struct Habits {
+struct GroupOptions {
   std::int64_t timeout_ms = 0;
   bool uses_lane = true;
 };
@@ -23,15 +23,15 @@ struct Habits {
 /// makes only blocking calls never starts one.
 class Group {
  public:
-  Group(shm::Roster roster, int rank, const shm::BoardReady& board,
-        std::shared_ptr<Connection> daemon, const Habits& habits);
+  Group(shm::Roster roster, int rank, const shm::ControlSegmentReady& control_segment,
+        std::shared_ptr<Connection> daemon, const GroupOptions& habits);
   Group(const Group&) = delete;
   ~Group();
 
   int rank() const { return station_.rank; }
   int size() const { return static_cast<int>(roster_.ranks.size()); }
   const shm::Roster& roster() const { return roster_; }
-  const Habits& habits() const { return habits_; }
+  const GroupOptions& habits() const { return habits_; }
   std::int64_t timeout_ms() const { return habits_.timeout_ms; }
   const Token& id() const { return station_.group_id; }
   Connection& daemon() const { return *daemon_; }
@@ -40,7 +40,7 @@ class Group {
   void submit(const std::shared_ptr<Call>& call, bool block);
   void submit(const std::shared_ptr<Parcel>& parcel, bool block);
   /// A blocking call, which `make` describes unless it repeats an earlier one. Throws if it fails.
-  void run(const Order& order, std::shared_ptr<Call> (*make)(const Order&, Caller));
+  void run(const CallArgs& order, std::shared_ptr<Call> (*make)(const CallArgs&, Caller));
   /// Whether the operation has ended by the deadline.
   bool wait(const Operation& operation, Time deadline);
   /// Sees the operation to its end, though nobody may wait for it. False if it has ended already,
@@ -71,7 +71,7 @@ class Group {
   bool is_idle() const { return pipeline_.pending().empty() && mailbox_.empty(); }
   bool is_worth_spinning() const;
   /// Waits with `lock` released, for an event after `seen` or the end of the vigil.
-  void idle(Lock& lock, std::uint32_t seen, const shm::Vigil& vigil, Time now, Time wake);
+  void idle(Lock& lock, std::uint32_t seen, const shm::WatchedWord& watched, Time now, Time wake);
 
   /// Steps, and sleeps when that does nothing, until `reached()` or the deadline.
   template <class Condition>
@@ -88,14 +88,14 @@ class Group {
   void stop_progress();
 
   const shm::Roster roster_;
-  const Habits habits_;
+  const GroupOptions habits_;
   const std::shared_ptr<Connection> daemon_;
 
   std::mutex mutex_;
-  Station station_;
-  Pipeline pipeline_{station_, habits_.uses_lane};
-  Mailbox mailbox_{station_};
-  Repeats repeats_;
+  RankContext station_;
+  CollectiveQueue pipeline_{station_, habits_.uses_lane};
+  P2pQueue mailbox_{station_};
+  CallCache repeats_;
   Time next_check_;
   /// When this process first saw that a call was past its deadline.
   Time overdue_since_ = kNever;

@@ -7,10 +7,10 @@
 namespace huddle::client {
 namespace {
 
-using shm::Command;
-using shm::kPieceBytes;
+using shm::kFragmentBytes;
 using shm::kWindow;
-using shm::Notice;
+using shm::P2pEvent;
+using shm::P2pSubmit;
 
 /// A small private buffer takes a cell at once, if one is free, and so needs no turn.
 constexpr std::size_t kCellBytes = 16 << 10;
@@ -24,12 +24,12 @@ std::string Parcel::title() const {
   return peer == shm::kAnySource ? "recv from any rank" : concat("recv from rank ", peer);
 }
 
-void Mailbox::add(const std::shared_ptr<Parcel>& added) {
+void P2pQueue::add(const std::shared_ptr<Parcel>& added) {
   Parcel& parcel = *added;
-  if (pending_.size() == shm::kMaxParcels) {
+  if (pending_.size() == shm::kMaxP2pRequests) {
     throw station_.explain(
         parcel, StatusError(HUDDLE_ERROR_QUOTA,
-                            concat("rank ", station_.rank, " already has ", shm::kMaxParcels,
+                            concat("rank ", station_.rank, " already has ", shm::kMaxP2pRequests,
                                    " sends and receives pending, which is the limit"),
                             station_.rank));
   }
@@ -50,7 +50,7 @@ void Mailbox::add(const std::shared_ptr<Parcel>& added) {
   held_.push_back(&parcel);
 }
 
-void Mailbox::admit_held() {
+void P2pQueue::admit_held() {
   // Only the order of those with one direction and one tag decides what matches what.
   std::set<std::pair<bool, std::int64_t>> blocked;
   for (auto it = held_.begin(); it != held_.end();) {
@@ -64,18 +64,18 @@ void Mailbox::admit_held() {
       }
     } catch (const StatusError&) {
       // Otherwise the next send would be taken for this one.
-      return station_.quit(shm::Quit::kGpuFailed);
+      return station_.abort_reason(shm::AbortReason::kGpuFailed);
     }
     it = held_.erase(it);
     enqueue(parcel);
   }
 }
 
-void Mailbox::enqueue(Parcel& parcel) {
+void P2pQueue::enqueue(Parcel& parcel) {
   parcel.is_admitted = true;
   parcel.deadline = deadline_after(Clock::now(), parcel.timeout_ms);
   private_parcels_ += parcel.buffer.staged() ? 1 : 0;
-  commands_.push_back({.kind = parcel.is_send ? Command::Kind::kSend : Command::Kind::kReceive,
+  commands_.push_back({.kind = parcel.is_send ? P2pSubmit::Kind::kSend : P2pSubmit::Kind::kReceive,
                        .id = parcel.id,
                        .buffer = station_.refer_to(parcel.has_cell ? parcel.bounce : parcel.buffer),
                        .peer = parcel.peer,
@@ -87,7 +87,7 @@ void Mailbox::enqueue(Parcel& parcel) {
                        .fallback = parcel.fallback});
 }
 
-void Mailbox::take_cell(Parcel& parcel) {
+void P2pQueue::take_cell(Parcel& parcel) {
   if (!has_made_cells_) {
     const Buffer all = Buffer::shared(kCells * kCellBytes);
     for (std::size_t i = 0; i < kCells; ++i) {
@@ -102,7 +102,7 @@ void Mailbox::take_cell(Parcel& parcel) {
   if (parcel.is_send) kernels::copy(parcel.bounce.data, parcel.buffer.data, parcel.buffer.bytes);
 }
 
-bool Mailbox::step(Lock& lock) {
+bool P2pQueue::step(Lock& lock) {
   if (pending_.empty()) return false;
   const bool failed = station_.failure().has_value();
   bool worked = read_notices();
@@ -117,7 +117,7 @@ bool Mailbox::step(Lock& lock) {
   return post() || worked;
 }
 
-bool Mailbox::post() {
+bool P2pQueue::post() {
   if (!held_.empty() && !station_.failure()) admit_held();
   const std::size_t before = commands_.size();
   while (!commands_.empty() && !station_.failure() &&
@@ -128,13 +128,13 @@ bool Mailbox::post() {
   return commands_.size() != before;
 }
 
-bool Mailbox::read_notices() {
+bool P2pQueue::read_notices() {
   const std::uint64_t before = notices_read_;
   while (const auto notice = station_.seat.notices.pop(notices_read_)) {
     const auto found = pending_.find(notice->id);
     if (found == pending_.end() || !found->second->is_admitted) continue;
     Parcel& parcel = *found->second;
-    if (notice->kind == Notice::Kind::kPeerLeft) {
+    if (notice->kind == P2pEvent::Kind::kPeerLeft) {
       finish(parcel,
              notice->peer == shm::kAnySource
                  ? StatusError(HUDDLE_ERROR_RANK_LOST, "every other rank has left the group")
@@ -143,7 +143,7 @@ bool Mailbox::read_notices() {
       continue;
     }
     parcel.moved = notice->pieces;
-    parcel.delivered = notice->kind == Notice::Kind::kDone;
+    parcel.delivered = notice->kind == P2pEvent::Kind::kDone;
     if (!parcel.is_send) parcel.peer = notice->peer;
     if (parcel.delivered && (parcel.is_send || !parcel.buffer.staged())) {
       finish(parcel, std::nullopt);
@@ -156,30 +156,30 @@ bool Mailbox::read_notices() {
   return notices_read_ != before;
 }
 
-void Mailbox::copy_some(Parcel& parcel, Lock& lock) {
+void P2pQueue::copy_some(Parcel& parcel, Lock& lock) {
   if (parcel.bounce.bytes == 0 && !free_windows_.empty()) {
     parcel.bounce = std::move(free_windows_.back());
     free_windows_.pop_back();
   } else if (parcel.bounce.bytes == 0) {
     try {
-      parcel.bounce = Buffer::shared(kWindow * kPieceBytes);
+      parcel.bounce = Buffer::shared(kWindow * kFragmentBytes);
     } catch (const StatusError& error) {
       // The other rank has begun too, and only a failure of the group can release it.
-      station_.quit(shm::Quit::kOutOfMemory);
+      station_.abort_reason(shm::AbortReason::kOutOfMemory);
       return finish(parcel, error);
     }
   }
 
   const std::size_t bytes = parcel.buffer.bytes;
-  const auto pieces = static_cast<std::uint32_t>((bytes + kPieceBytes - 1) / kPieceBytes);
+  const auto pieces = static_cast<std::uint32_t>((bytes + kFragmentBytes - 1) / kFragmentBytes);
   const std::uint32_t limit = std::min(pieces, parcel.moved + (parcel.is_send ? kWindow : 0));
   if (parcel.copied < limit) {
-    const std::size_t offset = parcel.copied * kPieceBytes;
+    const std::size_t offset = parcel.copied * kFragmentBytes;
     std::byte* own = parcel.buffer.data + offset;
-    std::byte* shared = parcel.bounce.data + parcel.copied % kWindow * kPieceBytes;
+    std::byte* shared = parcel.bounce.data + parcel.copied % kWindow * kFragmentBytes;
     const auto error = station_.copy_unlocked(lock, [&] {
       copy_for(parcel, parcel.buffer, parcel.is_send ? shared : own, parcel.is_send ? own : shared,
-               std::min(kPieceBytes, bytes - offset));
+               std::min(kFragmentBytes, bytes - offset));
     });
     // It ends with the group, which this has failed.
     if (error) return;
@@ -189,7 +189,7 @@ void Mailbox::copy_some(Parcel& parcel, Lock& lock) {
 
   const std::uint32_t ready = std::min(pieces, parcel.copied + (parcel.is_send ? 0 : kWindow));
   if (!parcel.has_cell && ready > parcel.announced) {
-    commands_.push_back({.kind = Command::Kind::kReady,
+    commands_.push_back({.kind = P2pSubmit::Kind::kReady,
                          .pieces = parcel.announced = ready,
                          .id = parcel.id,
                          .buffer = station_.refer_to(parcel.bounce)});
@@ -198,7 +198,7 @@ void Mailbox::copy_some(Parcel& parcel, Lock& lock) {
   if (parcel.queued) copying_.push_back(parcel.id);
 }
 
-void Mailbox::finish(Parcel& parcel, const std::optional<StatusError>& error) {
+void P2pQueue::finish(Parcel& parcel, const std::optional<StatusError>& error) {
   const auto owner = pending_.extract(parcel.id);
   private_parcels_ -= parcel.is_admitted && parcel.buffer.staged() ? 1 : 0;
   if (!station_.is_released()) {
@@ -213,7 +213,7 @@ void Mailbox::finish(Parcel& parcel, const std::optional<StatusError>& error) {
   station_.finish(parcel, error);
 }
 
-bool Mailbox::fail_pending() {
+bool P2pQueue::fail_pending() {
   commands_.clear();
   held_.clear();
   const bool any = !pending_.empty();
@@ -226,7 +226,7 @@ bool Mailbox::fail_pending() {
   return any;
 }
 
-const Operation* Mailbox::most_urgent() const {
+const Operation* P2pQueue::most_urgent() const {
   const Operation* urgent = nullptr;
   for (const auto& [id, parcel] : pending_) {
     if (urgent == nullptr || parcel->deadline < urgent->deadline) urgent = parcel.get();

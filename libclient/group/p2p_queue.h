@@ -41,9 +41,9 @@ struct Parcel final : Operation {
 
 /// Moves one rank's sends and receives through its queues, as shm/memory/p2p_queue.h describes. It
 /// never waits. The group's mutex guards it.
-class Mailbox {
+class P2pQueue {
  public:
-  explicit Mailbox(Station& station) : station_(station) {}
+  explicit P2pQueue(RankContext& station) : station_(station) {}
 
   bool empty() const { return pending_.empty(); }
   /// Whether some parcel cannot end unless `step` is called.
@@ -66,7 +66,7 @@ class Mailbox {
   void finish(Parcel& parcel, const std::optional<StatusError>& error);
   bool fail_pending();
 
-  Station& station_;
+  RankContext& station_;
   std::map<std::uint64_t, std::shared_ptr<Parcel>> pending_;
   std::size_t private_parcels_ = 0;
   std::uint64_t last_id_ = 0;
@@ -74,7 +74,7 @@ class Mailbox {
   /// Parcels that wait for a GPU, or for an earlier one that they must not overtake.
   std::list<Parcel*> held_;
   /// Those that have not fitted in the queue yet.
-  std::deque<shm::Command> commands_;
+  std::deque<shm::P2pSubmit> commands_;
   std::uint64_t commands_written_ = 0;
   std::uint64_t notices_read_ = 0;
   /// The ids of parcels that may have a piece to copy. They take turns.

@@ -8,68 +8,70 @@
 
 namespace huddle::client {
 
-using shm::Bid;
-using shm::Offer;
+using shm::LaneHeader;
+using shm::LaneState;
 
-Lane::Lane(Station& station, bool is_on)
+Lane::Lane(RankContext& station, bool is_on)
     : station_(station), is_on_(is_on), clock_offset_(clock_offset()) {
-  if (!station.board.has_lane()) return;
+  if (!station.control_segment.has_lane()) return;
   const std::size_t ranks = station.roster.ranks.size();
   peers_.reserve(ranks);
   for (std::size_t rank = 0; rank < ranks; ++rank)
-    peers_.push_back({station.board.lane_seat(rank)});
-  own_ = &station.board.lane_seat(station.seat_number);
+    peers_.push_back({station.control_segment.lane_area(rank)});
+  own_ = &station.control_segment.lane_area(station.seat_number);
   slots_.resize(ranks);
   scales_.resize(ranks);
 }
 
 bool Lane::has_room_for(const Call& call) {
   if (own_ == nullptr || station_.closure() ||
-      call.number < station_.bulletin.completed.load() + shm::kJournalDepth) {
+      call.number < station_.completion_queue.completed.load() + shm::kTimingRingSize) {
     return true;
   }
   station_.ring();
   return false;
 }
 
-Time Lane::bid(Call& call, bool is_oldest) {
+Time Lane::lane_header(Call& call, bool is_oldest) {
   if (own_ == nullptr || station_.closure()) return Clock::now();
-  if (is_on_ && Crossing::suits(call)) {
+  if (is_on_ && LaneSchedule::suits(call)) {
     call.crossing.emplace(call, station_.rank, static_cast<int>(peers_.size()),
-                          station_.board.slot_bytes(), writer_);
+                          station_.control_segment.slot_bytes(), writer_);
     return offer(call, is_oldest);
   }
   cpu_ = static_cast<std::uint16_t>(sched_getcpu());
-  own_->bid(call.number)
-      .stamp.store(Bid::stamp_of(call.number, cpu_, Offer::kDeclined), std::memory_order_release);
+  own_->lane_header(call.number)
+      .stamp.store(LaneHeader::stamp_of(call.number, cpu_, LaneState::kDeclined),
+                   std::memory_order_release);
   return Clock::now();
 }
 
 Time Lane::offer(Call& call, bool is_oldest) {
   cpu_ = static_cast<std::uint16_t>(sched_getcpu());
-  Crossing& crossing = *call.crossing;
-  crossing.offer = Offer::kWilling;
+  LaneSchedule& crossing = *call.crossing;
+  crossing.offer = LaneState::kWilling;
   crossing.has_looked = false;
-  auto word = std::bit_cast<decltype(Bid::word)>(call.scale);
+  auto word = std::bit_cast<decltype(LaneHeader::word)>(call.scale);
   if (crossing.pieces() == 0) {
     crossing.give(call, 0, word.data());
-    crossing.offer = Offer::kGiven;
+    crossing.offer = LaneState::kCopiedIn;
   } else if (is_oldest && is_free(first_piece_)) {
     // If the call turns out to be the daemon's, nobody reads the slot, and the next one reuses it.
     crossing.give(call, 0,
-                  station_.board.lane_slot(station_.seat_number, first_piece_) +
+                  station_.control_segment.lane_slot(station_.seat_number, first_piece_) +
                       crossing.offset_of(first_piece_));
     const bool is_all = crossing.pieces() == 1 && !crossing.is_shared_out();
-    crossing.offer = is_all ? Offer::kGiven : Offer::kBegun;
+    crossing.offer = is_all ? LaneState::kCopiedIn : LaneState::kBegun;
   }
   // All at once, because other ranks are polling this line and take it away each time.
-  Bid& bid = own_->bid(call.number);
-  bid.signature = crossing.signature();
-  bid.word = word;
-  bid.stamp.store(Bid::stamp_of(call.number, cpu_, crossing.offer), std::memory_order_release);
+  LaneHeader& lane_header = own_->lane_header(call.number);
+  lane_header.signature = crossing.signature();
+  lane_header.word = word;
+  lane_header.stamp.store(LaneHeader::stamp_of(call.number, cpu_, crossing.offer),
+                          std::memory_order_release);
 
   const Time now = Clock::now();
-  shm::JournalEntry& entry = own_->journal[call.number % shm::kJournalDepth];
+  shm::TimingRecord& entry = own_->timing_ring[call.number % shm::kTimingRingSize];
   entry.collective = call.signature.collective;
   entry.bytes = call.shape.bytes();
   entry.posted = on_board(now);
@@ -78,109 +80,112 @@ Time Lane::offer(Call& call, bool is_oldest) {
   return now;
 }
 
-std::optional<shm::Ballot> Lane::count_bids(const Call& call) {
-  shm::Ballot ballot;
+std::optional<shm::LaneVote> Lane::count_headers(const Call& call) {
+  shm::LaneVote vote;
   for (Peer& peer : peers_) {
-    const Bid& bid = peer.seat.bid(call.number);
-    const std::uint64_t stamp = bid.stamp.load(std::memory_order_acquire);
-    if (Bid::is_for(stamp, call.number)) {
-      peer.cpu = Bid::cpu_in(stamp);
-      ballot.add(Bid::offer_in(stamp), bid.signature == call.crossing->signature());
-    } else if (!vigil_.needs_this_cpu) {
-      vigil_ = {&bid.stamp, stamp, peer.cpu == cpu_ || peer.cpu == UINT16_MAX};
+    const LaneHeader& lane_header = peer.seat.lane_header(call.number);
+    const std::uint64_t stamp = lane_header.stamp.load(std::memory_order_acquire);
+    if (LaneHeader::is_for(stamp, call.number)) {
+      peer.cpu = LaneHeader::cpu_in(stamp);
+      vote.add(LaneHeader::state_in(stamp), lane_header.signature == call.crossing->signature());
+    } else if (!watched_.needs_this_cpu) {
+      watched_ = {&lane_header.stamp, stamp, peer.cpu == cpu_ || peer.cpu == UINT16_MAX};
     }
   }
-  if (vigil_.word == nullptr) return ballot;
+  if (watched_.word == nullptr) return vote;
   return std::nullopt;
 }
 
-void Lane::begin(const Call& call, const shm::Ballot& ballot) {
+void Lane::begin(const Call& call, const shm::LaneVote& vote) {
   has_begun_ = true;
-  is_given_ = ballot.is_given;
+  is_given_ = vote.is_copied_in;
   passed_ = {};
-  shm::JournalEntry& entry = own_->journal[call.number % shm::kJournalDepth];
+  shm::TimingRecord& entry = own_->timing_ring[call.number % shm::kTimingRingSize];
   if (entry.began == 0) entry.began = on_board(Clock::now());
-  entry.reducing = is_given_ && call.crossing->folds_in(shm::kTake) ? INT64_MAX : 0;
+  entry.reducing = is_given_ && call.crossing->folds_in(shm::kCopyOut) ? INT64_MAX : 0;
   if (call.crossing->pieces() == 0) return;
 
   for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
     Peer& peer = peers_[rank];
-    const Bid& bid = peer.seat.bid(call.number);
-    scales_[rank] = std::bit_cast<double>(bid.word);
-    if (Bid::offer_in(bid.stamp.load(std::memory_order_relaxed)) == Offer::kWilling) continue;
-    peer.pieces[shm::kGive] = first_piece_ + 1;
-    peer.pieces[shm::kTake] = first_piece_;
+    const LaneHeader& lane_header = peer.seat.lane_header(call.number);
+    scales_[rank] = std::bit_cast<double>(lane_header.word);
+    if (LaneHeader::state_in(lane_header.stamp.load(std::memory_order_relaxed)) ==
+        LaneState::kWilling)
+      continue;
+    peer.pieces[shm::kCopyIn] = first_piece_ + 1;
+    peer.pieces[shm::kCopyOut] = first_piece_;
   }
-  if (call.crossing->offer == Offer::kWilling) return;
-  passed_[shm::kGive] = 1;
-  own_->pieces[shm::kGive].store(first_piece_ + 1, std::memory_order_release);
+  if (call.crossing->offer == LaneState::kWilling) return;
+  passed_[shm::kCopyIn] = 1;
+  own_->pieces[shm::kCopyIn].store(first_piece_ + 1, std::memory_order_release);
 }
 
 Lane::Outcome Lane::advance(Call& call, Lock& lock) {
-  vigil_ = {};
-  const Crossing& crossing = *call.crossing;
+  watched_ = {};
+  const LaneSchedule& crossing = *call.crossing;
   if (!has_begun_) {
-    const std::optional<shm::Ballot> ballot = count_bids(call);
-    if (!ballot) return Outcome::kWaiting;
-    if (!ballot->is_for_lane) return Outcome::kRefused;
-    begin(call, *ballot);
+    const std::optional<shm::LaneVote> vote = count_headers(call);
+    if (!vote) return Outcome::kWaiting;
+    if (!vote->is_for_lane) return Outcome::kRefused;
+    begin(call, *vote);
   }
   if (is_given_) {
     take_given(call);
-  } else if (passed_[shm::kTake] < crossing.pieces()) {
+  } else if (passed_[shm::kCopyOut] < crossing.pieces()) {
     const std::optional<shm::Stage> stage = next_stage(crossing);
     if (!stage) return Outcome::kWaiting;
     run_stage(call, *stage, lock);
-    vigil_ = {};
+    watched_ = {};
   }
-  return passed_[shm::kTake] >= crossing.pieces() ? Outcome::kCrossed : Outcome::kMoved;
+  return passed_[shm::kCopyOut] >= crossing.pieces() ? Outcome::kCrossed : Outcome::kMoved;
 }
 
 bool Lane::dash(const Call& call, Time now, Time until) {
-  const shm::EventCount& events = station_.bulletin.events;
+  const shm::EventCount& events = station_.completion_queue.events;
   for (const std::uint32_t seen = events.current();;) {
-    vigil_ = {};
-    if (const std::optional<shm::Ballot> ballot = count_bids(call)) {
-      if (!ballot->is_given) return false;
-      begin(call, *ballot);
+    watched_ = {};
+    if (const std::optional<shm::LaneVote> vote = count_headers(call)) {
+      if (!vote->is_copied_in) return false;
+      begin(call, *vote);
       take_given(call);
       return true;
     }
-    const shm::Vigil vigil = take_vigil();
-    if (!events.spin(seen, vigil, now, until) || !vigil.is_over()) return false;
+    const shm::WatchedWord watched = take_watched_word();
+    if (!events.spin(seen, watched, now, until) || !watched.is_over()) return false;
   }
 }
 
 void Lane::take_given(const Call& call) {
-  const Crossing& crossing = *call.crossing;
-  if (std::exchange(passed_[shm::kTake], 1) != 0) return;
+  const LaneSchedule& crossing = *call.crossing;
+  if (std::exchange(passed_[shm::kCopyOut], 1) != 0) return;
   if (crossing.pieces() != 0) {
-    move(call, shm::kTake, 0);
-    publish(shm::kTake, 0);
+    move(call, shm::kCopyOut, 0);
+    publish(shm::kCopyOut, 0);
     return;
   }
   for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
-    slots_[rank] = peers_[rank].seat.bid(call.number).word.data();
+    slots_[rank] = peers_[rank].seat.lane_header(call.number).word.data();
   }
-  crossing.receive(call, shm::kTake, 0, {.all = slots_}, {});
+  crossing.receive(call, shm::kCopyOut, 0, {.all = slots_}, {});
 }
 
 // The oldest piece comes first, while it is still in the cache.
-std::optional<shm::Stage> Lane::next_stage(const Crossing& crossing) {
+std::optional<shm::Stage> Lane::next_stage(const LaneSchedule& crossing) {
   const auto may_follow = [this](shm::Stage stage, shm::Stage before) {
     return passed_[stage] < passed_[before] &&
            have_passed(before, first_piece_ + passed_[stage] + 1);
   };
-  if (may_follow(shm::kTake, crossing.is_shared_out() ? shm::kShareOut : shm::kGive)) {
-    return shm::kTake;
+  if (may_follow(shm::kCopyOut, crossing.is_shared_out() ? shm::kReduceScatter : shm::kCopyIn)) {
+    return shm::kCopyOut;
   }
-  if (crossing.is_shared_out() && may_follow(shm::kShareOut, shm::kGive)) return shm::kShareOut;
-  if (passed_[shm::kGive] < crossing.pieces() && is_free(first_piece_ + passed_[shm::kGive])) {
-    return shm::kGive;
+  if (crossing.is_shared_out() && may_follow(shm::kReduceScatter, shm::kCopyIn))
+    return shm::kReduceScatter;
+  if (passed_[shm::kCopyIn] < crossing.pieces() && is_free(first_piece_ + passed_[shm::kCopyIn])) {
+    return shm::kCopyIn;
   }
   // Any rank that shares this CPU may have a stage to do meanwhile.
-  vigil_.needs_this_cpu = std::count_if(peers_.begin(), peers_.end(),
-                                        [&](const Peer& it) { return it.cpu == cpu_; }) > 1;
+  watched_.needs_this_cpu = std::count_if(peers_.begin(), peers_.end(),
+                                          [&](const Peer& it) { return it.cpu == cpu_; }) > 1;
   return std::nullopt;
 }
 
@@ -192,7 +197,7 @@ bool Lane::have_passed(shm::Stage stage, std::uint64_t end) {
       peer.pieces[stage] = passed;
       continue;
     }
-    if (vigil_.word == nullptr) vigil_ = {&peer.seat.pieces[stage], passed};
+    if (watched_.word == nullptr) watched_ = {&peer.seat.pieces[stage], passed};
     return false;
   }
   return true;
@@ -205,36 +210,37 @@ void Lane::run_stage(const Call& call, shm::Stage stage, Lock& lock) {
   own_->moved.store(on_board(start), std::memory_order_relaxed);
   publish(stage, piece);
   if (call.crossing->folds_in(stage)) {
-    own_->journal[call.number % shm::kJournalDepth].reducing += (Clock::now() - start).count();
+    own_->timing_ring[call.number % shm::kTimingRingSize].reducing +=
+        (Clock::now() - start).count();
   }
 }
 
 void Lane::move(const Call& call, shm::Stage stage, std::uint32_t piece) {
-  const shm::Board& board = station_.board;
+  const shm::ControlSegment& control_segment = station_.control_segment;
   const std::uint64_t number = first_piece_ + piece;
   const std::size_t offset = call.crossing->offset_of(number);
-  std::byte* own = board.lane_slot(station_.seat_number, number) + offset;
-  if (stage == shm::kGive) return call.crossing->give(call, piece, own);
+  std::byte* own = control_segment.lane_slot(station_.seat_number, number) + offset;
+  if (stage == shm::kCopyIn) return call.crossing->give(call, piece, own);
   for (std::size_t rank = 0; rank < slots_.size(); ++rank) {
-    slots_[rank] = board.lane_slot(rank, number) + offset;
+    slots_[rank] = control_segment.lane_slot(rank, number) + offset;
   }
   call.crossing->receive(call, stage, piece, {own, slots_}, scales_);
 }
 
 void Lane::publish(shm::Stage stage, std::uint32_t piece) {
   own_->pieces[stage].store(first_piece_ + piece + 1);
-  station_.bulletin.events.end_vigils();
+  station_.completion_queue.events.wake_watchers();
 }
 
 void Lane::finish(const Call& call) {
   first_piece_ += call.crossing->pieces();
   has_begun_ = false;
-  shm::JournalEntry& entry = own_->journal[call.number % shm::kJournalDepth];
+  shm::TimingRecord& entry = own_->timing_ring[call.number % shm::kTimingRingSize];
   // To take a result from the bids is hardly more work than to read the clock.
-  entry.ended = call.crossing->is_in_bid() ? entry.began : on_board(Clock::now());
+  entry.ended = call.crossing->is_inline() ? entry.began : on_board(Clock::now());
   own_->finished.store(call.number + 1, std::memory_order_release);
   // The daemon counts calls in batches, and sleeps in between.
-  constexpr std::uint64_t kBatch = shm::kJournalDepth / 2;
+  constexpr std::uint64_t kBatch = shm::kTimingRingSize / 2;
   if (station_.seat_number == 0 && call.number % kBatch == kBatch - 1) station_.ring();
 }
 

@@ -22,13 +22,13 @@ class Lane {
   };
 
   /// Unless it `is_on`, it declines every call, and so no rank of the group uses the lane.
-  Lane(Station& station, bool is_on);
+  Lane(RankContext& station, bool is_on);
 
   /// False while the daemon is too far behind in its counting.
   bool has_room_for(const Call& call);
   /// Comes just before the call's entry is posted. Gives the call a crossing unless it declines,
   /// and returns the time.
-  Time bid(Call& call, bool is_oldest);
+  Time lane_header(Call& call, bool is_oldest);
   /// The same for a call that has a crossing already.
   Time offer(Call& call, bool is_oldest);
   /// In place of `advance`, for a call that this rank has given whole: waits awake until `until` at
@@ -40,20 +40,20 @@ class Lane {
   void finish(const Call& call);
 
   /// What the last `advance` was waiting for, if it has not been taken.
-  shm::Vigil take_vigil() { return std::exchange(vigil_, {}); }
+  shm::WatchedWord take_watched_word() { return std::exchange(watched_, {}); }
 
  private:
   struct Peer {
-    shm::LaneSeat& seat;
+    shm::LaneArea& seat;
     /// As last seen. They are read again only when they do not suffice.
     std::array<std::uint64_t, shm::kStages> pieces{};
     std::uint16_t cpu = UINT16_MAX;
   };
 
   /// Nothing while a bid is missing.
-  std::optional<shm::Ballot> count_bids(const Call& call);
-  void begin(const Call& call, const shm::Ballot& ballot);
-  std::optional<shm::Stage> next_stage(const Crossing& crossing);
+  std::optional<shm::LaneVote> count_headers(const Call& call);
+  void begin(const Call& call, const shm::LaneVote& vote);
+  std::optional<shm::Stage> next_stage(const LaneSchedule& crossing);
   void take_given(const Call& call);
   void run_stage(const Call& call, shm::Stage stage, Lock& lock);
   void move(const Call& call, shm::Stage stage, std::uint32_t piece);
@@ -61,22 +61,22 @@ class Lane {
   /// Whether the other ranks have put all pieces below `end` through the stage.
   bool have_passed(shm::Stage stage, std::uint64_t end);
   bool is_free(std::uint64_t piece) {
-    return piece < shm::kWindow || have_passed(shm::kTake, piece + 1 - shm::kWindow);
+    return piece < shm::kWindow || have_passed(shm::kCopyOut, piece + 1 - shm::kWindow);
   }
   std::int64_t on_board(Time time) const {
     return (time.time_since_epoch() - clock_offset_).count();
   }
 
-  Station& station_;
+  RankContext& station_;
   const bool is_on_;
   const Duration clock_offset_;
   /// By rank, this one included. Empty if the group spans nodes.
   std::vector<Peer> peers_;
-  shm::LaneSeat* own_ = nullptr;
+  shm::LaneArea* own_ = nullptr;
   std::uint16_t cpu_ = 0;
   std::vector<const std::byte*> slots_;
   std::vector<double> scales_;
-  shm::Vigil vigil_;
+  shm::WatchedWord watched_;
   SlotWriter writer_;
 
   // Of the oldest call.

@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t kLargestOnSharedBuffers = 128 << 10;
 /// A rank's slots stay in its core's cache.
 constexpr std::size_t kLanePieceBytes = 256 << 10;
-constexpr std::size_t kLeastBayBytes = 16 << 10;
+constexpr std::size_t kMinSubslotBytes = 16 << 10;
 /// Processors fetch cache lines in pairs.
 constexpr std::size_t kStrideUnit = 2 * kCacheLine;
 /// Sharing out costs one more wait. It pays once each rank would have to read this much otherwise.
@@ -22,7 +22,7 @@ constexpr std::size_t kLeastSharedOut = 128 << 10;
 constexpr std::size_t kLeastWrittenPastCache = 8 << 20;
 
 /// Calls `visit(memory, offset)` for each stretch of some elements of a block.
-void for_each_span(const Buffer& buffer, const shm::Blocks& blocks, std::uint32_t block,
+void for_each_span(const Buffer& buffer, const shm::BufferBlocks& blocks, std::uint32_t block,
                    std::size_t width, const auto& range, const auto& visit) {
   buffer.for_each_stretch(
       blocks, block, width, range.begin, range.end,
@@ -55,7 +55,7 @@ void copy_out(const Call& call, std::uint32_t block, const auto& range, const st
 /// Calls `visit(in, out, bytes, done)` for each stretch of what a rank passes to itself.
 void for_each_own(const Call& call, std::uint32_t rank, const auto& range, const auto& visit) {
   const shm::Shape& shape = call.shape;
-  const std::uint32_t block = shape.bays == 1 ? 0 : rank;
+  const std::uint32_t block = shape.subslots == 1 ? 0 : rank;
   call.out.for_each_stretch(
       shape.out, block, shape.width, range.begin, range.end,
       [&](std::span<std::byte> out, std::size_t done) {
@@ -67,15 +67,15 @@ void for_each_own(const Call& call, std::uint32_t rank, const auto& range, const
 
 }  // namespace
 
-bool Crossing::suits(const Call& call) {
+bool LaneSchedule::suits(const Call& call) {
   if (call.rejection || !call.even_count() || call.in.device || call.out.device) {
     return false;
   }
   return call.shape.bytes() <= kLargestOnSharedBuffers || call.in.staged() || call.out.staged();
 }
 
-Crossing::Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes,
-                   SlotWriter& writer)
+LaneSchedule::LaneSchedule(const Call& call, int rank, int ranks, std::size_t slot_bytes,
+                           SlotWriter& writer)
     : writer_(&writer),
       rank_(static_cast<std::uint32_t>(rank)),
       ranks_(static_cast<std::uint32_t>(ranks)),
@@ -84,33 +84,35 @@ Crossing::Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes
   const shm::Signature& signature = signature_;
   const shm::Traits& kind = traits(signature.collective);
   const std::size_t block_bytes = signature.count * call.shape.width;
-  const std::size_t bays = kind.in == shm::Side::kAllBlocks ? ranks_ : 1;
+  const std::size_t subslots = kind.in == shm::Side::kAllBlocks ? ranks_ : 1;
   reduces_ = kind.reduces;
-  is_in_bid_ = bays * block_bytes <= sizeof(shm::Bid::word) && signature.op != HUDDLE_PREMUL_SUM;
+  is_inline_ =
+      subslots * block_bytes <= sizeof(shm::LaneHeader::word) && signature.op != HUDDLE_PREMUL_SUM;
   is_shared_out_ = signature.collective == shm::Collective::kAllreduce &&
                    block_bytes * (ranks_ - 1) > kLeastSharedOut;
 
   std::size_t step_bytes = std::min(kLanePieceBytes, slot_bytes);
-  if (bays != 1) {
-    step_bytes = std::min(std::max(kLanePieceBytes / bays, kLeastBayBytes), slot_bytes / bays);
+  if (subslots != 1) {
+    step_bytes =
+        std::min(std::max(kLanePieceBytes / subslots, kMinSubslotBytes), slot_bytes / subslots);
     step_bytes -= step_bytes % kCacheLine;
-    bay_bytes_ = std::min(step_bytes, block_bytes);
+    subslot_bytes_ = std::min(step_bytes, block_bytes);
   }
   slicing_ = shm::Slicing(signature.count, step_bytes / call.shape.width);
-  const std::size_t used = bays * std::min(step_bytes, block_bytes);
+  const std::size_t used = subslots * std::min(step_bytes, block_bytes);
   stride_ = (used / kStrideUnit + (used % kStrideUnit != 0 || used == 0 ? 1 : 0)) * kStrideUnit;
   places_ = slot_bytes / stride_;
   fits_one_piece_ =
       pieces() <= 1 && !is_shared_out_ && call.shape.bytes() <= kLargestOnSharedBuffers;
 }
 
-Crossing::Range Crossing::whole_of(std::uint32_t piece) const {
+LaneSchedule::Range LaneSchedule::whole_of(std::uint32_t piece) const {
   const std::uint64_t begin = slicing_.begin(piece);
   return {begin, begin + slicing_.part_of(signature_.count, piece), 0};
 }
 
-Crossing::Range Crossing::share_of(const Call& call, std::uint32_t piece,
-                                   std::uint32_t rank) const {
+LaneSchedule::Range LaneSchedule::share_of(const Call& call, std::uint32_t piece,
+                                           std::uint32_t rank) const {
   const Range whole = whole_of(piece);
   // No two ranks' shares have a cache line in common.
   const std::uint64_t lines = (whole.end - whole.begin + kCacheLine - 1) / kCacheLine;
@@ -120,7 +122,7 @@ Crossing::Range Crossing::share_of(const Call& call, std::uint32_t piece,
   return {start(rank), start(rank + 1), (start(rank) - whole.begin) * call.shape.width};
 }
 
-void Crossing::give(const Call& call, std::uint32_t piece, std::byte* slot) const {
+void LaneSchedule::give(const Call& call, std::uint32_t piece, std::byte* slot) const {
   if (call.in.bytes == 0) return;
   const Range whole = whole_of(piece);
   if (is_shared_out_) {
@@ -128,19 +130,19 @@ void Crossing::give(const Call& call, std::uint32_t piece, std::byte* slot) cons
     copy_in(call, 0, Range{whole.begin, own.begin, 0}, slot, *writer_);
     copy_in(call, 0, Range{own.end, whole.end, (own.end - whole.begin) * call.shape.width}, slot,
             *writer_);
-  } else if (bay_bytes_ == 0) {
+  } else if (subslot_bytes_ == 0) {
     // A root that alone has an output has nobody to give to.
     if (call.out.bytes != 0 && traits(call.signature.collective).root_out) return;
     copy_in(call, call.shape.in.first(), whole, slot, *writer_);
   } else {
     for (std::uint32_t block = 0; block < ranks_; ++block) {
-      if (block != rank_) copy_in(call, block, whole, slot + block * bay_bytes_, *writer_);
+      if (block != rank_) copy_in(call, block, whole, slot + block * subslot_bytes_, *writer_);
     }
   }
 }
 
-void Crossing::receive(const Call& call, shm::Stage stage, std::uint32_t piece, const Slots& slots,
-                       std::span<const double> scales) const {
+void LaneSchedule::receive(const Call& call, shm::Stage stage, std::uint32_t piece,
+                           const Slots& slots, std::span<const double> scales) const {
   if (call.out.bytes == 0) return;
   if (folds_in(stage)) {
     fold(call, is_shared_out_ ? share_of(call, piece, rank_) : whole_of(piece), slots, scales);
@@ -153,10 +155,10 @@ void Crossing::receive(const Call& call, shm::Stage stage, std::uint32_t piece, 
   }
 }
 
-void Crossing::fold(const Call& call, Range range, const Slots& slots,
-                    std::span<const double> scales) const {
+void LaneSchedule::fold(const Call& call, Range range, const Slots& slots,
+                        std::span<const double> scales) const {
   const bool writes_twice = is_shared_out_ && !writer_->bypasses_cache();
-  std::size_t next = rank_ * bay_bytes_ + range.offset;
+  std::size_t next = rank_ * subslot_bytes_ + range.offset;
   for_each_own(call, rank_, range,
                [&](const std::byte* in, std::span<std::byte> out, std::size_t done) {
                  for (const std::byte*& source : slots.all) source += next;
@@ -173,13 +175,13 @@ void Crossing::fold(const Call& call, Range range, const Slots& slots,
                });
 }
 
-void Crossing::move(const Call& call, Range range, const Slots& slots) const {
+void LaneSchedule::move(const Call& call, Range range, const Slots& slots) const {
   const bool is_from_root = traits(call.signature.collective).root_in;
   for (std::uint32_t block = call.shape.out.first(); block < call.shape.out.end(); ++block) {
     const std::uint32_t from =
         is_from_root ? static_cast<std::uint32_t>(call.signature.root) : block;
     if (from != rank_) {
-      copy_out(call, block, range, slots.all[from] + rank_ * bay_bytes_);
+      copy_out(call, block, range, slots.all[from] + rank_ * subslot_bytes_);
       continue;
     }
     for_each_own(call, rank_, range, [&](const std::byte* in, std::span<std::byte> out, auto) {

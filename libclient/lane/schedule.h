@@ -17,7 +17,7 @@ struct Call;
 /// A rank gives the others what they need of its input, by copying that into its slot, and takes
 /// its output from their slots and its own input. In a large allreduce that would have every rank
 /// fold everything, so there each first folds one share of the piece, and shares out the result.
-class Crossing {
+class LaneSchedule {
  public:
   /// One piece's slots.
   struct Slots {
@@ -29,20 +29,20 @@ class Crossing {
   /// Whether this rank can do the call in the lane, and it would be quicker there.
   static bool suits(const Call& call);
 
-  Crossing(const Call& call, int rank, int ranks, std::size_t slot_bytes, SlotWriter& writer);
+  LaneSchedule(const Call& call, int rank, int ranks, std::size_t slot_bytes, SlotWriter& writer);
 
   /// The call's, but that of a v form has the count that all of its blocks have.
   const shm::Signature& signature() const { return signature_; }
   /// Its one piece lies in the bids' words, and takes no slot and no number.
-  bool is_in_bid() const { return is_in_bid_; }
+  bool is_inline() const { return is_inline_; }
   bool is_shared_out() const { return is_shared_out_; }
   /// That take a slot.
-  std::uint32_t pieces() const { return is_in_bid_ ? 0 : slicing_.slices(); }
+  std::uint32_t pieces() const { return is_inline_ ? 0 : slicing_.slices(); }
   /// Whether it can be given whole, and suits the lane on any host memory.
   bool fits_one_piece() const { return fits_one_piece_; }
   /// Whether the stage is the one in which it folds.
   bool folds_in(shm::Stage stage) const {
-    return reduces_ && stage == (is_shared_out_ ? shm::kShareOut : shm::kTake);
+    return reduces_ && stage == (is_shared_out_ ? shm::kReduceScatter : shm::kCopyOut);
   }
   /// Where in its slot the piece with this number lies. Small pieces wander through the slot, since
   /// a line is slow to write while it is still in the cache of the core that last read it.
@@ -55,7 +55,7 @@ class Crossing {
   void receive(const Call& call, shm::Stage stage, std::uint32_t piece, const Slots& slots,
                std::span<const double> scales) const;
 
-  shm::Offer offer = shm::Offer::kWilling;
+  shm::LaneState offer = shm::LaneState::kWilling;
   /// Since it posted the call, the rank has found a bid missing.
   bool has_looked = false;
 
@@ -79,11 +79,11 @@ class Crossing {
   shm::Signature signature_;
   shm::Slicing slicing_;
   /// Between the blocks in a slot, or 0 if a rank gives all of the others the same.
-  std::size_t bay_bytes_ = 0;
+  std::size_t subslot_bytes_ = 0;
   std::size_t stride_;
   std::size_t places_;
   bool reduces_;
-  bool is_in_bid_;
+  bool is_inline_;
   bool is_shared_out_;
   bool fits_one_piece_;
 };

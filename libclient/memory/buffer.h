@@ -59,8 +59,8 @@ struct Buffer {
   }
 
   /// As many of a block's elements from `begin` to before `end` as lie side by side.
-  std::span<std::byte> stretch(const shm::Blocks& blocks, std::uint32_t block, std::size_t width,
-                               std::uint64_t begin, std::uint64_t end) const {
+  std::span<std::byte> stretch(const shm::BufferBlocks& blocks, std::uint32_t block,
+                               std::size_t width, std::uint64_t begin, std::uint64_t end) const {
     if (parts.empty()) return {data + (blocks.start(block) + begin) * width, (end - begin) * width};
     const Part& part = part_at(begin);
     return {part.data + ((block - blocks.first()) * part.count + begin - part.start) * width,
@@ -69,7 +69,7 @@ struct Buffer {
 
   /// Calls `visit(memory, offset)` for each stretch of those elements, with the bytes before it.
   /// It skips the parts that are kept.
-  void for_each_stretch(const shm::Blocks& blocks, std::uint32_t block, std::size_t width,
+  void for_each_stretch(const shm::BufferBlocks& blocks, std::uint32_t block, std::size_t width,
                         std::uint64_t begin, std::uint64_t end, const auto& visit) const {
     for (std::uint64_t at = begin; at < end;) {
       const std::span<std::byte> memory = stretch(blocks, block, width, at, end);
@@ -79,15 +79,17 @@ struct Buffer {
   }
 
   /// The same for all that lies in a slice, with its offset in the staging slot.
-  void for_each_in_slice(const shm::Blocks& blocks, std::uint32_t first_bay, std::size_t width,
-                         const shm::Slicing& slicing, std::uint32_t slice,
+  void for_each_in_slice(const shm::BufferBlocks& blocks, std::uint32_t first_subslot,
+                         std::size_t width, const shm::Slicing& slicing, std::uint32_t slice,
                          const auto& visit) const {
     const std::uint64_t begin = slicing.begin(slice);
     for (std::uint32_t block = blocks.first(); block < blocks.end(); ++block) {
-      const std::size_t bay = (first_bay + block) * slicing.step() * width;
-      for_each_stretch(
-          blocks, block, width, begin, begin + slicing.part_of(blocks.count(block), slice),
-          [&](std::span<std::byte> memory, std::size_t offset) { visit(memory, bay + offset); });
+      const std::size_t subslot = (first_subslot + block) * slicing.step() * width;
+      for_each_stretch(blocks, block, width, begin,
+                       begin + slicing.part_of(blocks.count(block), slice),
+                       [&](std::span<std::byte> memory, std::size_t offset) {
+                         visit(memory, subslot + offset);
+                       });
     }
   }
 };

@@ -18,7 +18,7 @@ std::string command(std::initializer_list<std::string_view> words) {
 
 /// Reads one RESP 2 reply, and returns its text if it is a bulk string. An array's elements are
 /// read only for their errors.
-std::optional<std::string> read_reply(Line& line, bool nested = false) {
+std::optional<std::string> read_reply(StoreConnection& line, bool nested = false) {
   const std::string head = line.read_line();
   if (head.starts_with('+') || head.starts_with(':')) return std::nullopt;
   // The server is up, but still reading its data.
@@ -42,7 +42,8 @@ std::optional<std::string> read_reply(Line& line, bool nested = false) {
   return value;
 }
 
-std::optional<std::string> ask(Line& line, std::initializer_list<std::string_view> words) {
+std::optional<std::string> ask(StoreConnection& line,
+                               std::initializer_list<std::string_view> words) {
   line.write(command(words));
   return read_reply(line);
 }
@@ -50,7 +51,7 @@ std::optional<std::string> ask(Line& line, std::initializer_list<std::string_vie
 }  // namespace
 
 void RedisStore::set(const std::string& key, const std::string& value) {
-  exchange({}, [&](Line& line) {
+  exchange({}, [&](StoreConnection& line) {
     line.write(command({"MULTI"}) + command({"DEL", key}) + command({"RPUSH", key, value}) +
                command({"EXEC"}));
     for (int reply = 0; reply < 4; ++reply) read_reply(line);
@@ -59,7 +60,7 @@ void RedisStore::set(const std::string& key, const std::string& value) {
 
 std::optional<std::string> RedisStore::wait_get(const std::string& key, Time deadline) {
   std::optional<std::string> value;
-  exchange(deadline, [&](Line& line) {
+  exchange(deadline, [&](StoreConnection& line) {
     const std::int64_t timeout_ms = timeout_until(deadline);
     // Redis rounds down to milliseconds, and takes 0 for no limit.
     const double seconds = timeout_ms < 0 ? 0 : (static_cast<double>(timeout_ms) + 1.5) / 1000;
@@ -70,10 +71,10 @@ std::optional<std::string> RedisStore::wait_get(const std::string& key, Time dea
 }
 
 void RedisStore::remove(const std::string& key) {
-  exchange({}, [&](Line& line) { ask(line, {"DEL", key}); });
+  exchange({}, [&](StoreConnection& line) { ask(line, {"DEL", key}); });
 }
 
-void RedisStore::introduce(Line& line) const {
+void RedisStore::introduce(StoreConnection& line) const {
   if (!url_.user.empty() || !url_.password.empty()) {
     line.write(url_.user.empty() ? command({"AUTH", url_.password})
                                  : command({"AUTH", url_.user, url_.password}));

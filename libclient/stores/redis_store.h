@@ -16,7 +16,7 @@ class RedisStore final : public RemoteStore {
   void remove(const std::string& key) override;
 
  private:
-  void introduce(Line& line) const override;
+  void introduce(StoreConnection& line) const override;
 };
 
 }  // namespace huddle::client

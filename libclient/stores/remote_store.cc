@@ -45,10 +45,10 @@ void RemoteStore::connect(Time deadline) {
                       kNobody);
 }
 
-void RemoteStore::exchange(Time deadline, const std::function<void(Line&)>& talk) {
+void RemoteStore::exchange(Time deadline, const std::function<void(StoreConnection&)>& talk) {
   try {
     // After any failure the line is dropped, as an answer may still be on its way.
-    std::unique_ptr<Line> line = take_line();
+    std::unique_ptr<StoreConnection> line = take_line();
     line->allow_until(deadline == kNever ? deadline : std::max(deadline, Clock::now()) + patience_);
     talk(*line);
     keep(std::move(line));
@@ -61,11 +61,11 @@ void RemoteStore::exchange(Time deadline, const std::function<void(Line&)>& talk
   }
 }
 
-std::unique_ptr<Line> RemoteStore::dial(const std::vector<Address>& addresses,
-                                        Duration limit) const {
+std::unique_ptr<StoreConnection> RemoteStore::dial(const std::vector<Address>& addresses,
+                                                   Duration limit) const {
   for (std::size_t i = 0;; ++i) {
     try {
-      auto line = std::make_unique<Line>(addresses[i], Clock::now() + limit, patience_);
+      auto line = std::make_unique<StoreConnection>(addresses[i], Clock::now() + limit, patience_);
       introduce(*line);
       return line;
     } catch (const StoreLost&) {
@@ -74,11 +74,11 @@ std::unique_ptr<Line> RemoteStore::dial(const std::vector<Address>& addresses,
   }
 }
 
-std::unique_ptr<Line> RemoteStore::take_line() {
+std::unique_ptr<StoreConnection> RemoteStore::take_line() {
   {
     const std::lock_guard lock(mutex_);
     while (!idle_.empty()) {
-      std::unique_ptr<Line> line = std::move(idle_.back());
+      std::unique_ptr<StoreConnection> line = std::move(idle_.back());
       idle_.pop_back();
       if (hangup_ == Hangup::kLosesKeys || !line->closed()) return line;
     }
@@ -86,7 +86,7 @@ std::unique_ptr<Line> RemoteStore::take_line() {
   return dial(resolve(url_.host, url_.port), patience_);
 }
 
-void RemoteStore::keep(std::unique_ptr<Line> line) {
+void RemoteStore::keep(std::unique_ptr<StoreConnection> line) {
   const std::lock_guard lock(mutex_);
   if (idle_.size() < kMaxIdleLines) idle_.push_back(std::move(line));
 }

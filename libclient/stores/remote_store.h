@@ -25,24 +25,25 @@ class RemoteStore : public Store {
   RemoteStore(StoreUrl url, std::int64_t timeout_ms, Hangup hangup);
 
   /// Runs one request and its answer, which the server may hold back until `deadline`.
-  void exchange(Time deadline, const std::function<void(Line&)>& talk);
+  void exchange(Time deadline, const std::function<void(StoreConnection&)>& talk);
 
   const StoreUrl url_;
 
  private:
   /// The first words on a new line.
-  virtual void introduce(Line& line) const = 0;
+  virtual void introduce(StoreConnection& line) const = 0;
 
-  std::unique_ptr<Line> dial(const std::vector<Address>& addresses, Duration limit) const;
-  std::unique_ptr<Line> take_line();
-  void keep(std::unique_ptr<Line> line);
+  std::unique_ptr<StoreConnection> dial(const std::vector<Address>& addresses,
+                                        Duration limit) const;
+  std::unique_ptr<StoreConnection> take_line();
+  void keep(std::unique_ptr<StoreConnection> line);
   StatusError explain(const StatusError& error) const;
 
   const std::int64_t timeout_ms_;
   const Duration patience_;
   const Hangup hangup_;
   std::mutex mutex_;
-  std::vector<std::unique_ptr<Line>> idle_;
+  std::vector<std::unique_ptr<StoreConnection>> idle_;
 };
 
 }  // namespace huddle::client

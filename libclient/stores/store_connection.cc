@@ -17,7 +17,7 @@ namespace {
 
 }  // namespace
 
-Line::Line(const Address& address, Time deadline, Duration patience)
+StoreConnection::StoreConnection(const Address& address, Time deadline, Duration patience)
     : socket_([&] {
         return ::socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
       }),
@@ -48,7 +48,7 @@ Line::Line(const Address& address, Time deadline, Duration patience)
   }
 }
 
-void Line::write(std::string_view bytes) {
+void StoreConnection::write(std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t sent = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
     if (sent >= 0) {
@@ -62,14 +62,14 @@ void Line::write(std::string_view bytes) {
   }
 }
 
-std::string Line::read(std::size_t size) {
+std::string StoreConnection::read(std::size_t size) {
   while (input_.size() < size) receive();
   std::string bytes = std::exchange(input_, input_.substr(size));
   bytes.resize(size);
   return bytes;
 }
 
-std::string Line::read_line() {
+std::string StoreConnection::read_line() {
   while (input_.find("\r\n") == std::string::npos) {
     if (input_.size() > 4096) throw StatusError(HUDDLE_ERROR_STORE, "its answer makes no sense");
     receive();
@@ -79,13 +79,14 @@ std::string Line::read_line() {
   return text;
 }
 
-bool Line::closed() const { return huddle::await(socket_.get(), POLLIN, Time()); }
+bool StoreConnection::closed() const { return huddle::await(socket_.get(), POLLIN, Time()); }
 
-void Line::await(short events) const {
-  if (!huddle::await(socket_.get(), events, due_)) throw StoreLost("it is silent", /*silence=*/true);
+void StoreConnection::await(short events) const {
+  if (!huddle::await(socket_.get(), events, due_))
+    throw StoreLost("it is silent", /*silence=*/true);
 }
 
-void Line::receive() {
+void StoreConnection::receive() {
   await(POLLIN);
   std::array<char, 16384> buffer;
   const ssize_t bytes = ::recv(socket_.get(), buffer.data(), buffer.size(), 0);

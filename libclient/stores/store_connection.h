@@ -11,9 +11,9 @@ namespace huddle::client {
 
 /// A client's TCP connection to a store's server, for one request at a time. It throws StoreLost if
 /// the server hangs up, or is silent for longer than `patience` when it owes an answer.
-class Line {
+class StoreConnection {
  public:
-  Line(const Address& address, Time deadline, Duration patience);
+  StoreConnection(const Address& address, Time deadline, Duration patience);
 
   /// The server may take until then to start its next answer.
   void allow_until(Time time) { due_ = time; }

@@ -10,7 +10,7 @@ namespace {
                     "what listens there is not a Huddle store. Name a free port in HUDDLE_STORE");
 }
 
-std::optional<std::string> read_answer(Line& line) {
+std::optional<std::string> read_answer(StoreConnection& line) {
   const auto length = decode<tcp::FrameLength>(line.read(sizeof(tcp::FrameLength)));
   if (length > tcp::kMaxFrameBytes) reject_stranger();
   auto reply = decode<tcp::Reply>(line.read(length));
@@ -30,7 +30,7 @@ std::optional<std::string> TcpStore::wait_get(const std::string& key, Time deadl
 
 void TcpStore::remove(const std::string& key) { ask({tcp::Verb::kRemove, key}); }
 
-void TcpStore::introduce(Line& line) const {
+void TcpStore::introduce(StoreConnection& line) const {
   line.write(std::string(tcp::kMagic) + tcp::kProtocol);
   if (line.read(tcp::kMagic.size()) != tcp::kMagic) reject_stranger();
   read_answer(line);
@@ -39,7 +39,7 @@ void TcpStore::introduce(Line& line) const {
 std::optional<std::string> TcpStore::ask(const tcp::Request& request, Time deadline) {
   tcp::check_sizes(request.key, request.value);
   std::optional<std::string> value;
-  exchange(deadline, [&](Line& line) {
+  exchange(deadline, [&](StoreConnection& line) {
     line.write(tcp::frame(request));
     value = read_answer(line);
   });

@@ -19,7 +19,7 @@ class TcpStore final : public RemoteStore {
   void remove(const std::string& key) override;
 
  private:
-  void introduce(Line& line) const override;
+  void introduce(StoreConnection& line) const override;
   std::optional<std::string> ask(const tcp::Request& request, Time deadline = {});
 };
 

@@ -21,10 +21,10 @@ Identity identity_of(const c10d::Backend::Options& options, int size) {
   return world;
 }
 
-std::shared_ptr<Channel> join_channel(c10d::Store& store, const Identity& group, int rank,
-                                      std::int64_t timeout_ms, const JoinGuard& guard) {
+std::shared_ptr<WorkQueue> join_channel(c10d::Store& store, const Identity& group, int rank,
+                                        std::int64_t timeout_ms, const JoinGuard& guard) {
   if (rank == 0) forget_successor(store, group);
-  return Channel::open(join(store, group, rank, timeout_ms, guard), group);
+  return WorkQueue::open(join(store, group, rank, timeout_ms, guard), group);
 }
 
 }  // namespace

@@ -119,8 +119,8 @@ class Backend final : public c10d::Backend {
   WorkPtr submit(Order order, const auto& describe);
   /// Makes a call for each dtype of the inputs, and gives `describe` the places of its tensors.
   WorkPtr submit_by_dtype(Order order, const auto& describe);
-  Channel::CallPtr make_call(const Order& order, const auto& describe);
-  WorkPtr make_work(Order order, std::vector<Channel::CallPtr> calls);
+  WorkQueue::CallPtr make_call(const Order& order, const auto& describe);
+  WorkPtr make_work(Order order, std::vector<WorkQueue::CallPtr> calls);
 
   /// Rank 0's store may be the server that the other ranks, and later groups, need.
   const c10::intrusive_ptr<c10d::Store> store_;
@@ -128,7 +128,7 @@ class Backend final : public c10d::Backend {
   std::atomic<std::chrono::milliseconds> timeout_;
   std::atomic<std::uint64_t> collectives_ = 0;
   GroupStreams streams_;
-  const std::shared_ptr<Channel> channel_;
+  const std::shared_ptr<WorkQueue> channel_;
 };
 
 }  // namespace huddle::pytorch

@@ -35,7 +35,7 @@ void check_same_length(std::size_t outputs, std::size_t inputs) {
 
 }  // namespace
 
-Channel::CallPtr Backend::make_call(const Order& order, const auto& describe) {
+WorkQueue::CallPtr Backend::make_call(const Order& order, const auto& describe) {
   auto call = std::make_shared<Call>(order.kind.family, timeout_ms(order.manner.timeout));
   if (order.manner.is_blocking) call->expect_wait();
   try {
@@ -49,7 +49,7 @@ Channel::CallPtr Backend::make_call(const Order& order, const auto& describe) {
   return call;
 }
 
-WorkPtr Backend::make_work(Order order, std::vector<Channel::CallPtr> calls) {
+WorkPtr Backend::make_work(Order order, std::vector<WorkQueue::CallPtr> calls) {
   const std::uint64_t number = calls.front()->is_collective() ? ++collectives_ : 0;
   auto work = c10::make_intrusive<Work>(channel_, getRank(), order.kind, number, order.inputs,
                                         std::move(order.results));
@@ -58,7 +58,7 @@ WorkPtr Backend::make_work(Order order, std::vector<Channel::CallPtr> calls) {
 }
 
 WorkPtr Backend::submit(Order order, const auto& describe) {
-  Channel::CallPtr call = make_call(order, describe);
+  WorkQueue::CallPtr call = make_call(order, describe);
   return make_work(std::move(order), {std::move(call)});
 }
 
@@ -71,7 +71,7 @@ WorkPtr Backend::submit_by_dtype(Order order, const auto& describe) {
     (same != sets.end() ? *same : sets.emplace_back()).push_back(i);
   }
   if (sets.empty()) sets.emplace_back();
-  std::vector<Channel::CallPtr> calls;
+  std::vector<WorkQueue::CallPtr> calls;
   calls.reserve(sets.size());
   for (const Indices& set : sets) {
     calls.push_back(make_call(order, [&](Call& call) { describe(call, set); }));

@@ -18,24 +18,24 @@ thread_local std::uint64_t current_task = 0;
 
 }  // namespace
 
-Relay& Relay::instance() { return per_process<Relay>(); }
+CallbackPool& CallbackPool::instance() { return per_process<CallbackPool>(); }
 
-void Relay::post(Task task) {
+void CallbackPool::post(Task task) {
   const std::lock_guard lock(mutex_);
   tasks_.push_back(std::move(task));
   summon();
 }
 
-void Relay::step_aside() {
+void CallbackPool::step_aside() {
   if (current_task == 0) return;
-  Relay& relay = instance();
+  CallbackPool& relay = instance();
   const std::lock_guard lock(relay.mutex_);
   if (current_task != relay.started_) return;
   relay.next_start_ = {};
   relay.summon();
 }
 
-bool Relay::close_when_idle(std::chrono::milliseconds patience) {
+bool CallbackPool::close_when_idle(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
   if (drained_.wait_for(lock, patience, [this] { return tasks_.empty() && running_ == 0; })) {
     closed_ = true;
@@ -43,7 +43,7 @@ bool Relay::close_when_idle(std::chrono::milliseconds patience) {
   return closed_;
 }
 
-void Relay::summon() {
+void CallbackPool::summon() {
   if (tasks_.empty() || closed_) return;
   if (idle_ != 0) return work_.notify_one();
   try {
@@ -54,7 +54,7 @@ void Relay::summon() {
   }
 }
 
-bool Relay::await_turn(std::unique_lock<std::mutex>& lock) {
+bool CallbackPool::await_turn(std::unique_lock<std::mutex>& lock) {
   while (!closed_) {
     if (tasks_.empty()) {
       if (running_ == 0) drained_.notify_all();
@@ -69,7 +69,7 @@ bool Relay::await_turn(std::unique_lock<std::mutex>& lock) {
   return false;
 }
 
-void Relay::serve() {
+void CallbackPool::serve() {
   std::unique_lock lock(mutex_);
   while (await_turn(lock)) {
     Task task = std::move(tasks_.front());

@@ -12,11 +12,11 @@ namespace huddle::pytorch {
 /// The threads that finish calls nobody waits for, and that complete futures. Tasks run in turn, so
 /// that callbacks keep their order. A task may block, though, even on one that is behind it, so the
 /// next starts on another thread when it has taken too long or steps aside.
-class Relay {
+class CallbackPool {
  public:
   using Task = std::function<void()>;
 
-  static Relay& instance();
+  static CallbackPool& instance();
 
   /// Never blocks, and neither runs nor destroys a task.
   void post(Task task);

@@ -31,8 +31,8 @@ void stop_threads() {
   ctrl_c::stop_watching();
   const WithoutGil released;
   try {
-    while (!Relay::instance().close_when_idle(500ms)) {
-      Channel::abort_busy();
+    while (!CallbackPool::instance().close_when_idle(500ms)) {
+      WorkQueue::abort_busy();
       check_signals();
     }
   } catch (const py::error_already_set&) {
@@ -59,7 +59,7 @@ void translate(std::exception_ptr error) {
 }
 
 void define(py::module_& module) {
-  ctrl_c::configure(Channel::abort_awaited);
+  ctrl_c::configure(WorkQueue::abort_awaited);
   py::register_exception_translator(translate);
   stop_threads_after_exit_handlers();
   see_through_temporaries();

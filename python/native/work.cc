@@ -17,7 +17,7 @@ std::optional<std::vector<at::Tensor>> if_profiled(const std::vector<at::Tensor>
 
 }  // namespace
 
-Work::Work(std::shared_ptr<Channel> channel, int rank, const Kind& kind, std::uint64_t number,
+Work::Work(std::shared_ptr<WorkQueue> channel, int rank, const Kind& kind, std::uint64_t number,
            const std::vector<at::Tensor>& inputs, TensorLists results)
     : c10d::Work(rank, kind.type, kind.title, if_profiled(inputs)),
       channel_(std::move(channel)),
@@ -27,7 +27,7 @@ Work::Work(std::shared_ptr<Channel> channel, int rank, const Kind& kind, std::ui
 
 Work::~Work() {
   if (channel_->is_inherited()) return;
-  for (const Channel::CallPtr& call : calls_) {
+  for (const WorkQueue::CallPtr& call : calls_) {
     if (call->is_done() && !call->failure()) continue;
     const WithoutGil released;
     if (call->is_collective() && !is_reported_) channel_->abandon(*call);
@@ -35,10 +35,10 @@ Work::~Work() {
   }
 }
 
-void Work::submit(std::vector<Channel::CallPtr> calls) {
+void Work::submit(std::vector<WorkQueue::CallPtr> calls) {
   const WithoutGil released;
   std::optional<Failure> first_refusal;
-  for (Channel::CallPtr& call : calls) {
+  for (WorkQueue::CallPtr& call : calls) {
     std::optional<Failure> refusal = channel_->submit(call);
     if (!first_refusal) first_refusal = std::move(refusal);
     calls_.push_back(std::move(call));
@@ -53,7 +53,7 @@ void Work::submit(std::vector<Channel::CallPtr> calls) {
 
 void Work::conclude() {
   std::call_once(concluded_, [this] {
-    for (const Channel::CallPtr& call : calls_) {
+    for (const WorkQueue::CallPtr& call : calls_) {
       if (call->failure()) return finish(backend_error(call->failure()->words));
     }
     finish();
@@ -85,7 +85,7 @@ c10::intrusive_ptr<Future> Work::future() const {
 
 bool Work::isCompleted() {
   const WithoutGil released;
-  if (!channel_->await(calls_.back(), Channel::Clock::time_point())) return false;
+  if (!channel_->await(calls_.back(), WorkQueue::Clock::time_point())) return false;
   conclude();
   const auto promised = future();
   return !promised || promised->completed();
@@ -95,8 +95,8 @@ bool Work::wait(std::chrono::milliseconds timeout) {
   const WithoutGil released;
   constexpr std::chrono::hours kCentury{24 * 365 * 100};
   const auto deadline = timeout <= kNoTimeout || timeout > kCentury
-                            ? Channel::Clock::time_point::max()
-                            : Channel::Clock::now() + timeout;
+                            ? WorkQueue::Clock::time_point::max()
+                            : WorkQueue::Clock::now() + timeout;
   if (!channel_->await(calls_.back(), deadline)) {
     channel_->give_up(*calls_.back());
     fail(c10::str("the wait for ", title_, " in ", channel_->title(), " timed out after ",
@@ -104,7 +104,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
   }
   conclude();
   if (const auto promised = future(); promised && !promised->completed()) {
-    Relay::step_aside();
+    CallbackPool::step_aside();
     promised->wait();
   }
   if (const std::exception_ptr error = report()) std::rethrow_exception(error);
@@ -117,7 +117,7 @@ c10::intrusive_ptr<Future> Work::getFuture() {
   const WithoutGil released;
   ctrl_c::watch();
   // A callback that takes a future is likely to wait for it.
-  Relay::step_aside();
+  CallbackPool::step_aside();
 
   std::unique_lock lock(mutex_);
   if (future_) return future_;
@@ -158,7 +158,7 @@ void Work::complete_future() {
 
 std::vector<at::Tensor> Work::result() {
   if (!calls_.back()->is_done()) fail(c10::str(title_, " has no result yet: wait for it first"));
-  for (const Channel::CallPtr& call : calls_) {
+  for (const WorkQueue::CallPtr& call : calls_) {
     if (!call->failure()) continue;
     is_reported_ = true;
     fail(call->failure()->words);

@@ -22,12 +22,12 @@ using TensorLists = std::vector<std::vector<at::Tensor>>;
 class Work final : public c10d::Work {
  public:
   /// A future gives `results` as a list of lists if there are several, and else as one list.
-  Work(std::shared_ptr<Channel> channel, int rank, const Kind& kind, std::uint64_t number,
+  Work(std::shared_ptr<WorkQueue> channel, int rank, const Kind& kind, std::uint64_t number,
        const std::vector<at::Tensor>& inputs, TensorLists results);
   ~Work() override;
 
   /// Throws if a call is refused at once.
-  void submit(std::vector<Channel::CallPtr> calls);
+  void submit(std::vector<WorkQueue::CallPtr> calls);
 
   bool isCompleted() override;
   bool wait(std::chrono::milliseconds timeout) override;
@@ -47,12 +47,12 @@ class Work final : public c10d::Work {
   std::exception_ptr report();
   c10::intrusive_ptr<c10::ivalue::Future> future() const;
 
-  const std::shared_ptr<Channel> channel_;
+  const std::shared_ptr<WorkQueue> channel_;
   const char* const title_;
   const std::uint64_t number_;
   const TensorLists results_;
   /// They finish in this order.
-  std::vector<Channel::CallPtr> calls_;
+  std::vector<WorkQueue::CallPtr> calls_;
   std::once_flag concluded_;
   /// Whether the program has been told how the calls have ended.
   std::atomic<bool> is_reported_ = false;

@@ -18,20 +18,21 @@ constexpr auto kReceiveGrace = 1s;
 
 }  // namespace
 
-struct Channel::Registry {
+struct WorkQueue::Registry {
   std::mutex mutex;
-  std::vector<std::weak_ptr<Channel>> channels;
+  std::vector<std::weak_ptr<WorkQueue>> channels;
 };
 
-Channel::Channel(huddle_group* group, Identity identity)
+WorkQueue::WorkQueue(huddle_group* group, Identity identity)
     : identity_(std::move(identity)),
       home_(&per_process<Registry>()),
       group_(group, huddle_leave) {}
 
-std::shared_ptr<Channel> Channel::open(huddle_group* group, Identity identity) {
-  std::shared_ptr<Channel> channel(new Channel(group, std::move(identity)), [](const Channel* it) {
-    if (!it->is_inherited()) delete it;
-  });
+std::shared_ptr<WorkQueue> WorkQueue::open(huddle_group* group, Identity identity) {
+  std::shared_ptr<WorkQueue> channel(new WorkQueue(group, std::move(identity)),
+                                     [](const WorkQueue* it) {
+                                       if (!it->is_inherited()) delete it;
+                                     });
   Registry& registry = per_process<Registry>();
   const std::lock_guard lock(registry.mutex);
   std::erase_if(registry.channels, [](const auto& weak) { return weak.expired(); });
@@ -39,23 +40,23 @@ std::shared_ptr<Channel> Channel::open(huddle_group* group, Identity identity) {
   return channel;
 }
 
-bool Channel::is_inherited() const { return home_ != &per_process<Registry>(); }
+bool WorkQueue::is_inherited() const { return home_ != &per_process<Registry>(); }
 
-void Channel::check_not_inherited() const {
+void WorkQueue::check_not_inherited() const {
   if (is_inherited()) fail(title() + " belongs to the process that this one was forked from");
 }
 
-std::string Channel::title() const {
+std::string WorkQueue::title() const {
   return c10::str("group \"", identity_.name, "\" of ", list_global_ranks(identity_.members));
 }
 
-huddle_status Channel::health() {
+huddle_status WorkQueue::health() {
   if (is_inherited()) return HUDDLE_ERROR_ABORTED;
   const std::lock_guard lock(mutex_);
   return group_ ? huddle_check(group_.get()) : health_at_close_;
 }
 
-std::optional<Failure> Channel::submit(const CallPtr& call) {
+std::optional<Failure> WorkQueue::submit(const CallPtr& call) {
   check_not_inherited();
   if (call->is_collective()) pass_holds();
   const std::lock_guard lock(mutex_);
@@ -70,12 +71,12 @@ std::optional<Failure> Channel::submit(const CallPtr& call) {
   return call->failure();
 }
 
-void Channel::start(const CallPtr& call) {
+void WorkQueue::start(const CallPtr& call) {
   call->start(group_.get());
   if (call->is_watched) notify_relay(call);
 }
 
-void Channel::start_collectives() {
+void WorkQueue::start_collectives() {
   for (; started_ < collectives_.size(); ++started_) {
     const CallPtr& next = collectives_[started_];
     const auto end = collectives_.begin() + static_cast<std::ptrdiff_t>(started_);
@@ -87,15 +88,15 @@ void Channel::start_collectives() {
   }
 }
 
-bool Channel::finish(Call& call) {
+bool WorkQueue::finish(Call& call) {
   if (!call.try_finish()) return false;
   if (call.is_abandoned) keep_failure(call);
   // Under the lock, so that futures are completed in order.
-  if (call.sequel) Relay::instance().post(std::exchange(call.sequel, nullptr));
+  if (call.sequel) CallbackPool::instance().post(std::exchange(call.sequel, nullptr));
   return true;
 }
 
-void Channel::advance(const CallPtr& call) {
+void WorkQueue::advance(const CallPtr& call) {
   // Letting go of a tensor may take the GIL, so this outlives the lock.
   std::vector<CallPtr> finished;
   const std::lock_guard lock(mutex_);
@@ -111,7 +112,7 @@ void Channel::advance(const CallPtr& call) {
   }
 }
 
-bool Channel::await(const CallPtr& call, Clock::time_point deadline) {
+bool WorkQueue::await(const CallPtr& call, Clock::time_point deadline) {
   check_not_inherited();
   for (Clock::time_point next_check = Clock::now() + kSignalInterval; !call->is_done();) {
     CallPtr first = call;
@@ -126,7 +127,7 @@ bool Channel::await(const CallPtr& call, Clock::time_point deadline) {
       next_check = now + kSignalInterval;
     }
     const auto left = std::clamp(deadline, now, next_check) - now;
-    if (left > 0s) Relay::step_aside();
+    if (left > 0s) CallbackPool::step_aside();
     if (first->await(std::chrono::ceil<std::chrono::milliseconds>(left))) {
       advance(first);
     } else if (now >= deadline) {
@@ -136,7 +137,7 @@ bool Channel::await(const CallPtr& call, Clock::time_point deadline) {
   return true;
 }
 
-void Channel::answer_signals() {
+void WorkQueue::answer_signals() {
   try {
     check_signals();
   } catch (const std::exception&) {
@@ -146,32 +147,32 @@ void Channel::answer_signals() {
   }
 }
 
-void Channel::give_up(Call& call) {
+void WorkQueue::give_up(Call& call) {
   const std::lock_guard lock(mutex_);
   call.is_given_up = true;
 }
 
-void Channel::abandon(Call& call) {
+void WorkQueue::abandon(Call& call) {
   const std::lock_guard lock(mutex_);
   call.is_abandoned = true;
   if (call.is_done()) keep_failure(call);
 }
 
-void Channel::keep_failure(const Call& call) {
+void WorkQueue::keep_failure(const Call& call) {
   if (!call.failure() || unheard_failure_) return;
   unheard_failure_ = call.failure();
   unheard_failure_->words.insert(0, "nobody waited for an earlier call, and ");
   has_unheard_failure_ = true;
 }
 
-std::optional<Failure> Channel::take_unheard_failure() {
+std::optional<Failure> WorkQueue::take_unheard_failure() {
   if (!has_unheard_failure_) return std::nullopt;
   const std::lock_guard lock(mutex_);
   has_unheard_failure_ = false;
   return std::exchange(unheard_failure_, std::nullopt);
 }
 
-bool Channel::watch(const CallPtr& call, std::function<void()> sequel) {
+bool WorkQueue::watch(const CallPtr& call, std::function<void()> sequel) {
   check_not_inherited();
   const std::lock_guard lock(mutex_);
   if (call->is_done()) return false;
@@ -181,29 +182,29 @@ bool Channel::watch(const CallPtr& call, std::function<void()> sequel) {
   return true;
 }
 
-void Channel::mark_watched(const CallPtr& call, bool has_started) {
+void WorkQueue::mark_watched(const CallPtr& call, bool has_started) {
   if (!std::exchange(call->is_watched, true) && has_started) notify_relay(call);
 }
 
-void Channel::notify_relay(const CallPtr& call) {
+void WorkQueue::notify_relay(const CallPtr& call) {
   const auto post = [](void* context) {
-    const std::unique_ptr<Relay::Task> task(static_cast<Relay::Task*>(context));
-    Relay::instance().post(std::move(*task));
+    const std::unique_ptr<CallbackPool::Task> task(static_cast<CallbackPool::Task*>(context));
+    CallbackPool::instance().post(std::move(*task));
   };
   // A call that ended as it started may still be behind others, and finishes after them.
-  auto* task = new Relay::Task(
+  auto* task = new CallbackPool::Task(
       [self = shared_from_this(), call] { self->await(call, Clock::time_point::max()); });
   if (call->request() == nullptr || huddle_notify(call->request(), post, task) != HUDDLE_OK) {
     post(task);
   }
 }
 
-void Channel::hold_next_collective(std::shared_future<void> event) {
+void WorkQueue::hold_next_collective(std::shared_future<void> event) {
   const std::lock_guard lock(mutex_);
   holds_.push_back({std::this_thread::get_id(), std::move(event)});
 }
 
-void Channel::pass_holds() {
+void WorkQueue::pass_holds() {
   for (;;) {
     std::unique_lock lock(mutex_);
     const auto mine = std::find_if(holds_.begin(), holds_.end(), [](const Hold& hold) {
@@ -217,14 +218,14 @@ void Channel::pass_holds() {
   }
 }
 
-std::vector<Channel::CallPtr> Channel::pending() {
+std::vector<WorkQueue::CallPtr> WorkQueue::pending() {
   const std::lock_guard lock(mutex_);
   std::vector<CallPtr> calls(collectives_.begin(), collectives_.end());
   calls.insert(calls.end(), parcels_.begin(), parcels_.end());
   return calls;
 }
 
-void Channel::abort() {
+void WorkQueue::abort() {
   if (is_inherited()) return;
   std::unique_lock lock(mutex_);
   const std::shared_ptr<huddle_group> group = group_;
@@ -235,7 +236,7 @@ void Channel::abort() {
   for (const CallPtr& call : pending()) await(call, Clock::time_point::max());
 }
 
-void Channel::close() {
+void WorkQueue::close() {
   if (is_inherited()) return;
   // Callbacks may submit more meanwhile.
   for (std::vector<CallPtr> calls = pending(); true; calls = pending()) {
@@ -261,21 +262,21 @@ void Channel::close() {
   }
 }
 
-void Channel::abort_awaited() {
+void WorkQueue::abort_awaited() {
   abort_where_pending([](const CallPtr& call) { return bool(call->sequel); });
 }
 
-void Channel::abort_busy() {
+void WorkQueue::abort_busy() {
   abort_where_pending([](const CallPtr& /*call*/) { return true; });
 }
 
-void Channel::abort_where_pending(bool (*matches)(const CallPtr&)) {
+void WorkQueue::abort_where_pending(bool (*matches)(const CallPtr&)) {
   Registry& registry = per_process<Registry>();
   std::unique_lock lock(registry.mutex);
-  const std::vector<std::weak_ptr<Channel>> channels = registry.channels;
+  const std::vector<std::weak_ptr<WorkQueue>> channels = registry.channels;
   lock.unlock();
   for (const auto& weak : channels) {
-    const std::shared_ptr<Channel> channel = weak.lock();
+    const std::shared_ptr<WorkQueue> channel = weak.lock();
     if (!channel) continue;
     const std::vector<CallPtr> calls = channel->pending();
     std::unique_lock its_lock(channel->mutex_);

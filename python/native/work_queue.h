@@ -18,13 +18,13 @@ namespace huddle::pytorch {
 ///
 /// Every pending call has a Work or a watch that owns the channel, so it is idle when it goes.
 /// Methods are called without the GIL, and those that block answer signals by aborting the group.
-class Channel : public std::enable_shared_from_this<Channel> {
+class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
  public:
   using Clock = std::chrono::steady_clock;
   using CallPtr = std::shared_ptr<Call>;
 
   /// Owns `group`.
-  static std::shared_ptr<Channel> open(huddle_group* group, Identity identity);
+  static std::shared_ptr<WorkQueue> open(huddle_group* group, Identity identity);
 
   /// A forked child must leave the channel alone: its mutex may be held for good.
   bool is_inherited() const;
@@ -68,7 +68,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
     std::shared_future<void> event;
   };
 
-  Channel(huddle_group* group, Identity identity);
+  WorkQueue(huddle_group* group, Identity identity);
 
   static void abort_where_pending(bool (*matches)(const CallPtr&));
 

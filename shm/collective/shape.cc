@@ -7,9 +7,9 @@
 
 namespace huddle::shm {
 
-std::size_t list_size(Collective collective, Form form, int ranks) {
+std::size_t list_size(Collective collective, CountForm form, int ranks) {
   if (collective == Collective::kSparseAllreduce) return 1 + kMaxSparseDims;
-  if (form != Form::kUneven) return 0;
+  if (form != CountForm::kUneven) return 0;
   return static_cast<std::size_t>(ranks) * (collective == Collective::kAlltoall ? 2 : 1);
 }
 
@@ -17,8 +17,8 @@ std::uint64_t digest_of(std::span<const std::uint64_t> list) {
   return fingerprint({reinterpret_cast<const char*>(list.data()), list.size_bytes()});
 }
 
-Blocks::Blocks(std::uint32_t first, std::uint32_t end, std::uint64_t count,
-               std::span<const std::uint64_t> counts, std::uint64_t limit)
+BufferBlocks::BufferBlocks(std::uint32_t first, std::uint32_t end, std::uint64_t count,
+                           std::span<const std::uint64_t> counts, std::uint64_t limit)
     : first_(first), end_(end), longest_(count) {
   const auto refuse = [](std::uint64_t large) {
     throw StatusError(
@@ -44,19 +44,19 @@ Shape::Shape(const Signature& signature, std::span<const std::uint64_t> list, Ra
   width = element_bytes;
   const auto size = static_cast<std::uint32_t>(ranks);
   const auto own = static_cast<std::uint32_t>(rank);
-  const auto blocks = [&](Side side, std::span<const std::uint64_t> counts) -> Blocks {
+  const auto blocks = [&](Side side, std::span<const std::uint64_t> counts) -> BufferBlocks {
     const std::uint32_t first = side == Side::kOwnBlock ? own : 0;
     return {first, side == Side::kAllBlocks ? size : first + 1, signature.count, counts,
             kMaxBufferBytes / width};
   };
 
   all = blocks(kind.has_blocks() ? Side::kAllBlocks : Side::kWhole, list);
-  bays = all.end();
+  subslots = all.end();
   const bool is_root = rank == Rank{signature.root};
   if (is_root || !kind.root_in) in = blocks(kind.in, list);
   if (signature.collective == Collective::kAlltoall) {
-    first_out_bay = size;
-    bays = 2 * size;
+    first_out_subslot = size;
+    subslots = 2 * size;
     list = list.subspan(list.size() / 2);
   }
   if (is_root || !kind.root_out) out = blocks(kind.out, list);

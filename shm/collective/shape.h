@@ -17,16 +17,16 @@ inline constexpr std::size_t kMaxSparseDims = 64;
 
 /// How many numbers come with a call, or at most for a sparse one. Counts are by rank, and
 /// all-to-all has two sets: in, then out. A sparse shape is sparse_dims, then the sizes.
-std::size_t list_size(Collective collective, Form form, int ranks);
+std::size_t list_size(Collective collective, CountForm form, int ranks);
 std::uint64_t digest_of(std::span<const std::uint64_t> list);
 
 /// The blocks of one buffer, numbered from `first` to before `end`. All sizes are in elements.
-class Blocks {
+class BufferBlocks {
  public:
-  Blocks() = default;
+  BufferBlocks() = default;
   /// `counts`, if not empty, replaces `count`. Throws if they add up to more than `limit`.
-  Blocks(std::uint32_t first, std::uint32_t end, std::uint64_t count,
-         std::span<const std::uint64_t> counts, std::uint64_t limit);
+  BufferBlocks(std::uint32_t first, std::uint32_t end, std::uint64_t count,
+               std::span<const std::uint64_t> counts, std::uint64_t limit);
 
   std::uint32_t first() const { return first_; }
   std::uint32_t end() const { return end_; }
@@ -55,7 +55,7 @@ struct Shape {
         std::size_t element_bytes);
 
   /// The elements of each block that a slice of `bytes` holds.
-  std::uint64_t step(std::size_t bytes) const { return bytes / bays / width; }
+  std::uint64_t step(std::size_t bytes) const { return bytes / subslots / width; }
   /// Of this rank's own blocks, which may run out before other ranks' do.
   Slicing slicing(std::size_t slot_bytes) const {
     return {std::max(in.longest(), out.longest()), step(slot_bytes)};
@@ -64,14 +64,14 @@ struct Shape {
   /// The size of the call, as rules and metrics count it.
   std::uint64_t bytes() const { return all.total() * width; }
 
-  Blocks in;
-  Blocks out;
+  BufferBlocks in;
+  BufferBlocks out;
   /// All of the call's blocks, whichever of them this rank has.
-  Blocks all;
+  BufferBlocks all;
   std::size_t width = 1;
-  std::uint32_t bays = 1;
+  std::uint32_t subslots = 1;
   /// Input block b has bay b, and output block b has this plus b.
-  std::uint32_t first_out_bay = 0;
+  std::uint32_t first_out_subslot = 0;
 };
 
 }  // namespace huddle::shm

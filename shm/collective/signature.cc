@@ -77,7 +77,7 @@ std::string algorithms_of(Collective collective) {
   return text;
 }
 
-bool Method::suits(Collective collective) const {
+bool AlgorithmChoice::suits(Collective collective) const {
   if (!is_valid(collective)) return false;
   const auto known = traits(collective).algorithms;
   return (algorithm == HUDDLE_ALGORITHM_BCUBE ? base >= 2 && base <= kMaxBase : base == 0) &&

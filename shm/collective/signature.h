@@ -62,7 +62,7 @@ std::string algorithms_of(Collective collective);
 inline constexpr std::int32_t kDefaultBase = 4;
 inline constexpr std::int32_t kMaxBase = 1024;
 
-struct Method {
+struct AlgorithmChoice {
   huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO;
   /// 2 to kMaxBase for bcube, and otherwise 0.
   std::int32_t base = 0;
@@ -70,7 +70,7 @@ struct Method {
   /// Auto suits every collective.
   bool suits(Collective collective) const;
 
-  bool operator==(const Method&) const = default;
+  bool operator==(const AlgorithmChoice&) const = default;
   void fields(auto& codec) { codec(algorithm, base); }
 };
 
@@ -80,13 +80,13 @@ struct Rule {
   /// One rank's larger buffer. Both limits are inclusive.
   std::uint64_t max_bytes = UINT64_MAX;
   std::uint32_t max_nodes = UINT32_MAX;
-  Method method;
+  AlgorithmChoice method;
 
   void fields(auto& codec) { codec(collective, max_bytes, max_nodes, method); }
 };
 
 /// How a call gives its sizes.
-enum class Form : std::int32_t {
+enum class CountForm : std::int32_t {
   kPlain,
   /// The v forms: `count` is 0, and a list of counts comes with the call.
   kUneven,
@@ -97,10 +97,10 @@ enum class Form : std::int32_t {
 /// What must be the same on every rank of a call. Fields that a collective lacks are 0.
 struct Signature {
   Collective collective = Collective::kBarrier;
-  Form form = Form::kPlain;
+  CountForm form = CountForm::kPlain;
   huddle_dtype dtype{};
   huddle_op op{};
-  Method method;
+  AlgorithmChoice method;
   std::int32_t root = 0;
   /// How many numbers come with the call, on the board: its counts, or a sparse tensor's shape.
   std::uint32_t list_size = 0;

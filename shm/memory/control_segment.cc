@@ -7,42 +7,42 @@
 namespace huddle::shm {
 namespace {
 
-std::size_t list_capacity(const BoardSize& size) {
+std::size_t list_capacity(const ControlSegmentSize& size) {
   const auto ranks = static_cast<int>(size.ranks);
-  return std::max(list_size(Collective::kAlltoall, Form::kUneven, ranks),
-                  list_size(Collective::kSparseAllreduce, Form::kPlain, ranks));
+  return std::max(list_size(Collective::kAlltoall, CountForm::kUneven, ranks),
+                  list_size(Collective::kSparseAllreduce, CountForm::kPlain, ranks));
 }
 
-std::size_t lists_offset(const BoardSize& size) {
-  return sizeof(Bulletin) + size.seats * sizeof(Seat);
+std::size_t lists_offset(const ControlSegmentSize& size) {
+  return sizeof(CompletionQueue) + size.seats * sizeof(SubmissionQueue);
 }
 
-std::size_t slots_offset(const BoardSize& size) {
+std::size_t slots_offset(const ControlSegmentSize& size) {
   constexpr std::size_t kPage = 4096;
-  const std::size_t lists = size.seats * kBoardDepth * list_capacity(size) * sizeof(std::uint64_t);
+  const std::size_t lists = size.seats * kQueueDepth * list_capacity(size) * sizeof(std::uint64_t);
   return (lists_offset(size) + lists + kPage - 1) / kPage * kPage;
 }
 
 }  // namespace
 
-void Verdict::set(huddle_status its_status, std::string_view text, std::int32_t rank) {
+void Completion::set(huddle_status its_status, std::string_view text, std::int32_t rank) {
   status = its_status;
   culprit = rank;
   message[text.copy(message.data(), message.size() - 1)] = '\0';
 }
 
-StatusError Verdict::get() const {
-  const Verdict copy = snapshot(*this);
+StatusError Completion::get() const {
+  const Completion copy = snapshot(*this);
   const char* text = copy.message.data();
   return {copy.status, std::string(text, strnlen(text, copy.message.size())), copy.culprit};
 }
 
-std::size_t Board::bytes(const BoardSize& size) {
+std::size_t ControlSegment::bytes(const ControlSegmentSize& size) {
   const std::size_t slots = size.slot_bytes * kWindow;
-  return slots_offset(size) + (size.has_lane() ? 2 * slots + sizeof(LaneSeat) : slots) * size.seats;
+  return slots_offset(size) + (size.has_lane() ? 2 * slots + sizeof(LaneArea) : slots) * size.seats;
 }
 
-Board::Board(const Descriptor& segment, const BoardSize& size)
+ControlSegment::ControlSegment(const Descriptor& segment, const ControlSegmentSize& size)
     : mapping_(segment),
       seats_(size.seats),
       slot_bytes_(size.slot_bytes),
@@ -52,7 +52,7 @@ Board::Board(const Descriptor& segment, const BoardSize& size)
   if (mapping_.size() < bytes(size)) {
     throw StatusError(HUDDLE_ERROR_SYSTEM, "the board is too small for its seats");
   }
-  if (size.has_lane()) lane_seats_ = reinterpret_cast<LaneSeat*>(lane_slot(seats_, 0));
+  if (size.has_lane()) lane_areas_ = reinterpret_cast<LaneArea*>(lane_slot(seats_, 0));
   // A forked child has no business here, and must not keep the memory alive.
   madvise(mapping_.data(), mapping_.size(), MADV_DONTFORK);
 }

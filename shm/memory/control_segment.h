@@ -21,7 +21,7 @@
 namespace huddle::shm {
 
 /// An StatusError, or success, in a fixed size.
-struct Verdict {
+struct Completion {
   huddle_status status;
   std::int32_t culprit;
   std::array<char, 760> message;
@@ -32,7 +32,7 @@ struct Verdict {
 };
 
 /// One rank's description of one call.
-struct alignas(kCacheLine) BoardEntry {
+struct alignas(kCacheLine) SubmissionEntry {
   Signature signature;
   /// For a sparse tensor: its entries' positions in row-major order, and their rows.
   BufferRef in;
@@ -46,14 +46,14 @@ struct alignas(kCacheLine) BoardEntry {
   /// Nonzero if the rank refused its own arguments. The call still takes its number.
   std::uint16_t rejected;
   /// As in its bid. A rank that offers the call does not ring for it.
-  Offer offer;
+  LaneState offer;
   Fallback fallback;
   /// An export that must have happened before a buffer on a GPU is touched, or 0.
   std::uint64_t event;
 };
 
 /// Why a rank wants its group to fail.
-enum class Quit : std::int32_t {
+enum class AbortReason : std::int32_t {
   kNo,
   kAborted,
   kOutOfMemory,
@@ -71,25 +71,25 @@ enum class Quit : std::int32_t {
 inline constexpr std::string_view kErrorUnseenWords =
     "freed the request of a call that failed, and never asked for its error";
 
-/// Written by one rank, but for the daemon's ends of the queues. Call n uses place n % kBoardDepth
+/// Written by one rank, but for the daemon's ends of the queues. Call n uses place n % kQueueDepth
 /// of each array.
-struct Seat {
+struct SubmissionQueue {
   alignas(kCacheLine) std::atomic<std::uint64_t> posted;
   /// Slots with lower numbers hold their input, and belong to the daemon until their slice ends.
   std::atomic<std::uint64_t> slots_filled;
-  std::atomic<Quit> quit;
+  std::atomic<AbortReason> abort_reason;
   /// Nonzero while the rank holds a call back for its GPU. Only for naming the cause of a delay.
   std::atomic<std::uint32_t> awaits_gpu;
   /// Set by the daemon before it hangs up, so that the rank does not take it for dead.
   std::atomic<std::uint32_t> is_dropped;
-  std::array<BoardEntry, kBoardDepth> entries;
-  std::array<Verdict, kBoardDepth> rejections;
-  Queue<Command> commands;
-  Queue<Notice> notices;
+  std::array<SubmissionEntry, kQueueDepth> entries;
+  std::array<Completion, kQueueDepth> rejections;
+  Queue<P2pSubmit> commands;
+  Queue<P2pEvent> notices;
 };
 
 /// Written by the daemon, for all the seats.
-struct Bulletin {
+struct CompletionQueue {
   alignas(kCacheLine) EventCount events;
   /// Calls with lower numbers have a verdict, and the daemon has let go of their buffers. Or they
   /// are the lane's, and every rank can finish them.
@@ -98,16 +98,16 @@ struct Bulletin {
   std::atomic<std::uint64_t> progress;
   /// Nonzero once `closure` applies to every collective from `completed` on, which then stays as it
   /// is. The daemon has let go of their buffers. A rank's leaving does this much.
-  std::atomic<std::uint32_t> closed;
+  std::atomic<std::uint32_t> collectives_failed;
   /// Nonzero once `failure` applies to every send and receive too. It is set after `closed`.
-  std::atomic<std::uint32_t> failed;
+  std::atomic<std::uint32_t> group_failed;
   alignas(kCacheLine) Doorbell doorbell;
-  /// Changes several times within BoardReady's `longest_silence_ms`.
-  std::atomic<std::uint32_t> pulse;
-  alignas(kCacheLine) Verdict closure;
-  Verdict failure;
+  /// Changes several times within ControlSegmentReady's `longest_silence_ms`.
+  std::atomic<std::uint32_t> heartbeat;
+  alignas(kCacheLine) Completion collectives_error;
+  Completion group_error;
   /// A place is reused only after every seat has posted the call that reuses it.
-  std::array<Verdict, kBoardDepth> verdicts;
+  std::array<Completion, kQueueDepth> completions;
 
   static constexpr std::uint64_t progress_of(std::uint64_t call, std::uint32_t slices) {
     return call << 32 | slices;
@@ -115,16 +115,16 @@ struct Bulletin {
 };
 
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
-static_assert(std::is_trivially_copyable_v<BoardEntry>);
+static_assert(std::is_trivially_copyable_v<SubmissionEntry>);
 // A change to any of these needs a new kClientProtocol.
-static_assert(sizeof(Verdict) == 768);
-static_assert(sizeof(BoardEntry) == 128);
-static_assert(sizeof(Seat) == 70'976);
-static_assert(sizeof(Bulletin) == 50'816);
-static_assert(sizeof(Bid) == kCacheLine);
-static_assert(sizeof(LaneSeat) == 57'600);
+static_assert(sizeof(Completion) == 768);
+static_assert(sizeof(SubmissionEntry) == 128);
+static_assert(sizeof(SubmissionQueue) == 70'976);
+static_assert(sizeof(CompletionQueue) == 50'816);
+static_assert(sizeof(LaneHeader) == kCacheLine);
+static_assert(sizeof(LaneArea) == 57'600);
 
-struct BoardSize {
+struct ControlSegmentSize {
   std::uint32_t seats = 0;
   std::uint32_t ranks = 0;
   std::uint64_t slot_bytes = 0;
@@ -135,28 +135,30 @@ struct BoardSize {
 
 /// A mapped board: the bulletin, the seats in rank order, their lists and their staging slots.
 /// With a lane, the seats' lane slots and their LaneSeats follow.
-class Board {
+class ControlSegment {
  public:
-  static std::size_t bytes(const BoardSize& size);
+  static std::size_t bytes(const ControlSegmentSize& size);
 
-  Board(const Descriptor& segment, const BoardSize& size);
+  ControlSegment(const Descriptor& segment, const ControlSegmentSize& size);
 
   std::size_t slot_bytes() const { return slot_bytes_; }
-  Bulletin& bulletin() const { return *reinterpret_cast<Bulletin*>(mapping_.data()); }
-  Seat& seat(std::size_t seat) const {
-    return reinterpret_cast<Seat*>(mapping_.data() + sizeof(Bulletin))[seat];
+  CompletionQueue& completion_queue() const {
+    return *reinterpret_cast<CompletionQueue*>(mapping_.data());
+  }
+  SubmissionQueue& submission_queue(std::size_t seat) const {
+    return reinterpret_cast<SubmissionQueue*>(mapping_.data() + sizeof(CompletionQueue))[seat];
   }
   /// The numbers that come with a call. There is room for any collective's.
   std::uint64_t* list(std::size_t seat, std::uint64_t call) const {
-    return lists_ + (seat * kBoardDepth + call % kBoardDepth) * list_capacity_;
+    return lists_ + (seat * kQueueDepth + call % kQueueDepth) * list_capacity_;
   }
   /// Slot numbers wrap round the seat's kWindow slots.
   std::byte* slot(std::size_t seat, std::uint64_t number) const {
     return slots_ + (seat * kWindow + number % kWindow) * slot_bytes_;
   }
 
-  bool has_lane() const { return lane_seats_ != nullptr; }
-  LaneSeat& lane_seat(std::size_t seat) const { return lane_seats_[seat]; }
+  bool has_lane() const { return lane_areas_ != nullptr; }
+  LaneArea& lane_area(std::size_t seat) const { return lane_areas_[seat]; }
   std::byte* lane_slot(std::size_t seat, std::uint64_t piece) const {
     return slot(seats_ + seat, piece);
   }
@@ -168,7 +170,7 @@ class Board {
   std::size_t list_capacity_;
   std::uint64_t* lists_;
   std::byte* slots_;
-  LaneSeat* lane_seats_ = nullptr;
+  LaneArea* lane_areas_ = nullptr;
 };
 
 }  // namespace huddle::shm

@@ -1,5 +1,5 @@
 // The lane: the part of a board through which the ranks of a one-node group do a call among
-// themselves. Each rank writes only its own LaneSeat and its own slots.
+// themselves. Each rank writes only its own LaneArea and its own slots.
 //
 // A rank bids for every collective just before it posts the entry. If all offer to use the lane and
 // their signatures are equal, they do, and otherwise the call is the daemon's. Ranks judge that
@@ -19,53 +19,55 @@
 namespace huddle::shm {
 
 /// The calls that a rank may have on the board. Later ones wait in its own process.
-inline constexpr std::uint64_t kBoardDepth = 64;
+inline constexpr std::uint64_t kQueueDepth = 64;
 /// How many calls the ranks may be ahead of what the daemon has counted.
-inline constexpr std::uint64_t kJournalDepth = 1024;
+inline constexpr std::uint64_t kTimingRingSize = 1024;
 
-enum class Offer : std::uint8_t {
+enum class LaneState : std::uint8_t {
   kDeclined,
   kWilling,
   /// Its first piece is in its slot, and it has finished all earlier calls.
   kBegun,
   /// The others need nothing more from it.
-  kGiven,
+  kCopiedIn,
 };
 
 /// Adds up the ranks' offers for one call.
-struct Ballot {
+struct LaneVote {
   bool is_for_lane = true;
   /// The result is settled, though no rank may have computed it yet.
-  bool is_given = true;
+  bool is_copied_in = true;
 
   /// `agrees`: the rank's signature is that of the ranks before it.
-  void add(Offer offer, bool agrees) {
-    is_for_lane &= offer != Offer::kDeclined && agrees;
-    is_given &= is_for_lane && offer == Offer::kGiven;
+  void add(LaneState offer, bool agrees) {
+    is_for_lane &= offer != LaneState::kDeclined && agrees;
+    is_copied_in &= is_for_lane && offer == LaneState::kCopiedIn;
   }
 };
 
 /// All that the other ranks read of a call on a scalar, in one cache line.
-struct alignas(kCacheLine) Bid {
+struct alignas(kCacheLine) LaneHeader {
   /// Stored last.
   std::atomic<std::uint64_t> stamp;
   Signature signature;
   /// The input, if it fits, or else the scale.
   alignas(8) std::array<std::byte, 8> word;
 
-  static constexpr std::uint64_t stamp_of(std::uint64_t call, std::uint16_t cpu, Offer offer) {
+  static constexpr std::uint64_t stamp_of(std::uint64_t call, std::uint16_t cpu, LaneState offer) {
     return (call + 1) << 24 | std::uint64_t{cpu} << 8 | static_cast<std::uint8_t>(offer);
   }
   static constexpr bool is_for(std::uint64_t stamp, std::uint64_t call) {
     return (stamp ^ stamp_of(call, 0, {})) >> 24 == 0;
   }
   static constexpr std::uint16_t cpu_in(std::uint64_t stamp) { return stamp >> 8 & 0xffff; }
-  static constexpr Offer offer_in(std::uint64_t stamp) { return static_cast<Offer>(stamp & 0xff); }
+  static constexpr LaneState state_in(std::uint64_t stamp) {
+    return static_cast<LaneState>(stamp & 0xff);
+  }
 };
 
 /// What a rank tells the daemon of a call that it has offered. Times are nanoseconds by the
 /// machine's monotonic clock, outside any time namespace.
-struct JournalEntry {
+struct TimingRecord {
   // Written before the call is posted.
   Collective collective;
   std::uint64_t bytes;
@@ -80,20 +82,20 @@ struct JournalEntry {
 };
 
 /// What a rank does with each piece of a call, in this order. Not every call needs the second.
-enum Stage : std::size_t { kGive, kShareOut, kTake, kStages };
+enum Stage : std::size_t { kCopyIn, kReduceScatter, kCopyOut, kStages };
 
-struct LaneSeat {
-  /// A rank that has finished call n + kBoardDepth knows that all have finished call n.
-  std::array<Bid, 2 * kBoardDepth> bids;
+struct LaneArea {
+  /// A rank that has finished call n + kQueueDepth knows that all have finished call n.
+  std::array<LaneHeader, 2 * kQueueDepth> lane_headers;
   /// The pieces of all calls are numbered on from 0. Those below these have been through a stage.
   alignas(2 * kCacheLine) std::array<std::atomic<std::uint64_t>, kStages> pieces;
   /// When those last grew, unless the call was given whole.
   std::atomic<std::int64_t> moved;
   /// One more than the number of the last call that it has finished in the lane.
   alignas(2 * kCacheLine) std::atomic<std::uint64_t> finished;
-  std::array<JournalEntry, kJournalDepth> journal;
+  std::array<TimingRecord, kTimingRingSize> timing_ring;
 
-  Bid& bid(std::uint64_t call) { return bids[call % bids.size()]; }
+  LaneHeader& lane_header(std::uint64_t call) { return lane_headers[call % lane_headers.size()]; }
 };
 
 }  // namespace huddle::shm

@@ -20,9 +20,9 @@
 
 namespace huddle::shm {
 
-inline constexpr std::size_t kPieceBytes = 256 << 10;
+inline constexpr std::size_t kFragmentBytes = 256 << 10;
 /// For each rank of a group.
-inline constexpr std::size_t kMaxParcels = 65'536;
+inline constexpr std::size_t kMaxP2pRequests = 65'536;
 inline constexpr std::int32_t kAnySource = -1;
 
 struct BufferRef {
@@ -36,7 +36,7 @@ struct BufferRef {
   bool is_on_gpu() const { return segment >= kFirstExport; }
 };
 
-struct Command {
+struct P2pSubmit {
   enum class Kind : std::int32_t {
     kSend,
     kReceive,
@@ -54,12 +54,12 @@ struct Command {
   std::uint64_t count;
   std::int64_t tag;
   std::int64_t timeout_ms;
-  /// As in BoardEntry.
+  /// As in SubmissionEntry.
   std::uint64_t event;
   Fallback fallback;
 };
 
-struct Notice {
+struct P2pEvent {
   enum class Kind : std::int32_t {
     /// For a staged parcel: its turn has come, and the pieces below `pieces` have moved.
     kProgress,

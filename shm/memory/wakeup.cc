@@ -18,10 +18,10 @@ void EventCount::signal() {
   if (sleepers_.load() != 0) syscall(SYS_futex, &count_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-bool EventCount::spin(std::uint32_t seen, const Vigil& vigil, Time now, Time until) const {
-  const auto has_news = [&] { return vigil.is_over() || current() != seen; };
+bool EventCount::spin(std::uint32_t seen, const WatchedWord& watched, Time now, Time until) const {
+  const auto has_news = [&] { return watched.is_over() || current() != seen; };
   // A rank on another CPU usually answers sooner than a yield returns.
-  if (vigil.word != nullptr && !vigil.needs_this_cpu) {
+  if (watched.word != nullptr && !watched.needs_this_cpu) {
     constexpr std::chrono::microseconds kHoldCpu{10};
     for (const Time end = std::min(until, now + kHoldCpu); now < end; now = Clock::now()) {
       for (int i = 0; i < 64; ++i) {
@@ -37,14 +37,14 @@ bool EventCount::spin(std::uint32_t seen, const Vigil& vigil, Time now, Time unt
   return true;
 }
 
-void EventCount::sleep(std::uint32_t seen, const Vigil& vigil, Time deadline) {
+void EventCount::sleep(std::uint32_t seen, const WatchedWord& watched, Time deadline) {
   const auto left = std::chrono::nanoseconds(deadline - Clock::now()).count();
   if (left <= 0) return;
   const timespec timeout{.tv_sec = left / 1'000'000'000, .tv_nsec = left % 1'000'000'000};
   sleepers_.fetch_add(1);
-  if (vigil.word != nullptr) vigils_.fetch_add(1);
-  if (!vigil.is_over()) syscall(SYS_futex, &count_, FUTEX_WAIT, seen, &timeout, nullptr, 0);
-  if (vigil.word != nullptr) vigils_.fetch_sub(1);
+  if (watched.word != nullptr) watchers_.fetch_add(1);
+  if (!watched.is_over()) syscall(SYS_futex, &count_, FUTEX_WAIT, seen, &timeout, nullptr, 0);
+  if (watched.word != nullptr) watchers_.fetch_sub(1);
   sleepers_.fetch_sub(1);
 }
 

@@ -9,7 +9,7 @@
 namespace huddle::shm {
 
 /// A word of another rank's that a waiter watches, besides the events.
-struct Vigil {
+struct WatchedWord {
   /// Null if there is none.
   const std::atomic<std::uint64_t>* word = nullptr;
   std::uint64_t seen = 0;
@@ -28,20 +28,20 @@ class EventCount {
   void signal();
   /// For a rank that has written a word that others may watch. That store, or a later one, must
   /// have been sequentially consistent.
-  void end_vigils() {
-    if (vigils_.load() != 0) signal();
+  void wake_watchers() {
+    if (watchers_.load() != 0) signal();
   }
   /// Stays awake until the count has moved on from `seen` or the vigil is over, which it reports,
   /// or until `until` at the latest.
-  bool spin(std::uint32_t seen, const Vigil& vigil, Time now, Time until) const;
+  bool spin(std::uint32_t seen, const WatchedWord& watched, Time now, Time until) const;
   /// Sleeps until the same, or until `deadline`. It may return early.
-  void sleep(std::uint32_t seen, const Vigil& vigil, Time deadline);
+  void sleep(std::uint32_t seen, const WatchedWord& watched, Time deadline);
 
  private:
   std::atomic<std::uint32_t> count_;
   std::atomic<std::uint32_t> sleepers_;
   /// The sleepers that watch a word.
-  std::atomic<std::uint32_t> vigils_;
+  std::atomic<std::uint32_t> watchers_;
 };
 
 /// Says whether the daemon is polling a board. If not, a rank that has written to the board must

@@ -38,7 +38,8 @@ struct Listen {
   void fields(auto& codec) { codec(interfaces, spans_machines); }
 };
 
-/// Answered by Attached at once, and by BoardReady when all of the node's ranks have attached.
+/// Answered by Attached at once, and by ControlSegmentReady when all of the node's ranks have
+/// attached.
 struct Attach {
   Roster roster;
   Rank rank{};
@@ -54,7 +55,7 @@ struct Attach {
 };
 
 /// The rank has all that it needs to take part. Answered by Joined once every rank has said so.
-struct BoardMapped {
+struct ControlSegmentMapped {
   void fields(auto& /*codec*/) {}
 };
 
@@ -84,9 +85,9 @@ struct Leave {
 };
 
 /// In place of Attach: the rank wants a place among the survivors of a group that has failed.
-/// Answered by Shrunk once they are known, and then by BoardReady.
+/// Answered by Shrunk once they are known, and then by ControlSegmentReady.
 struct Shrink {
-  /// From that group's BoardReady.
+  /// From that group's ControlSegmentReady.
   Token group;
   Rank rank{};
   /// How long other ranks that are alive may take to ask the same.
@@ -130,7 +131,7 @@ struct DropExport {
   void fields(auto& codec) { codec(id); }
 };
 
-/// In place of Attach, for the `huddle` command. Answered by Findings, within about a second.
+/// In place of Attach, for the `huddle` command. Answered by StatusReply, within about a second.
 struct Inspect {
   /// With each group's trace, in place of the views of its other nodes.
   bool for_trace = false;
@@ -140,11 +141,12 @@ struct Inspect {
   void fields(auto& codec) { codec(for_trace, interfaces); }
 };
 
-using Request = std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink,
-                             AddExport, DropExport, Inspect, BoardMapped, CannotShrink, FindRank>;
+using Request =
+    std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink, AddExport,
+                 DropExport, Inspect, ControlSegmentMapped, CannotShrink, FindRank>;
 
 struct Welcome {
-  NodeCard node;
+  NodeInfo node;
   /// The client's uid, as the daemon sees it.
   std::uint32_t user = 0;
 
@@ -165,10 +167,11 @@ struct Shrunk {
   void fields(auto& codec) { codec(survivors); }
 };
 
-/// Comes with the board's memfd, then the doorbell's eventfd. The rank answers BoardMapped.
-struct BoardReady {
+/// Comes with the board's memfd, then the doorbell's eventfd. The rank answers
+/// ControlSegmentMapped.
+struct ControlSegmentReady {
   std::uint32_t seat = 0;
-  BoardSize size;
+  ControlSegmentSize size;
   /// Names the group to this daemon.
   Token group;
   /// A daemon whose pulse has stopped for this long is frozen.
@@ -205,11 +208,11 @@ struct ExportAnswer {
 };
 
 /// Comes with a memfd that holds a DaemonStatus, which a socket's buffer might not.
-struct Findings {
+struct StatusReply {
   void fields(auto& /*codec*/) {}
 };
 
-using Reply = std::variant<StatusError, Welcome, Attached, BoardReady, SparseResult, Shrunk,
-                           ExportAnswer, Findings, Joined, FoundRank>;
+using Reply = std::variant<StatusError, Welcome, Attached, ControlSegmentReady, SparseResult,
+                           Shrunk, ExportAnswer, StatusReply, Joined, FoundRank>;
 
 }  // namespace huddle::shm

@@ -22,10 +22,10 @@ inline constexpr std::uint32_t kMaxWeight = 1000;
 
 /// Of Ed25519 or X25519.
 using PublicKey = std::array<std::uint8_t, 32>;
-using Autograph = std::array<std::uint8_t, 64>;
+using Ed25519Signature = std::array<std::uint8_t, 64>;
 
 /// How a daemon introduces itself.
-struct NodeCard {
+struct NodeInfo {
   /// A hash of `key`, which is new at each start, so a restarted daemon is a new node.
   Token id;
   std::uint32_t peer_protocol = 0;
@@ -49,7 +49,7 @@ struct NodeCard {
   PublicKey exchange_key{};
   /// Over all the rest, once there are addresses. Cards pass through clients, and one user must not
   /// be able to divert the connections that all users share.
-  Autograph autograph{};
+  Ed25519Signature key_signature{};
 
   std::string describe_key() const {
     return cluster == Token() ? "no cluster key" : "the cluster key " + cluster.hex().substr(0, 8);
@@ -57,11 +57,11 @@ struct NodeCard {
 
   void fields(auto& codec) {
     codec(id, peer_protocol, release, host, network, addresses, port, rules, heartbeat_ms, cluster,
-          key, exchange_key, autograph);
+          key, exchange_key, key_signature);
   }
 };
 
-struct RankCard {
+struct RankInfo {
   Node node{};
   /// As the rank itself sees it.
   std::int32_t pid = 0;
@@ -76,8 +76,8 @@ struct Roster {
   /// may therefore have zero here.
   Token secret;
   std::string name;
-  std::vector<NodeCard> nodes;
-  std::vector<RankCard> ranks;
+  std::vector<NodeInfo> nodes;
+  std::vector<RankInfo> ranks;
   /// HUDDLE_JOIN_ flags.
   std::uint64_t flags = 0;
   /// Those of rank 0's node, so that all nodes choose alike however they are configured.
@@ -96,10 +96,10 @@ struct Roster {
   }
 
   /// Adds the next rank, and its node if that is new.
-  void add(const NodeCard& node, std::int32_t pid, std::uint32_t user) {
+  void add(const NodeInfo& node, std::int32_t pid, std::uint32_t user) {
     // From the end, because a launcher's neighbouring ranks share a node.
     const auto known = std::find_if(nodes.rbegin(), nodes.rend(),
-                                    [&](const NodeCard& other) { return other.id == node.id; });
+                                    [&](const NodeInfo& other) { return other.id == node.id; });
     const bool is_new = known == nodes.rend();
     ranks.push_back(
         {static_cast<Node>(is_new ? nodes.size() : nodes.rend() - known - 1), pid, user});
@@ -113,7 +113,7 @@ struct Roster {
     std::vector<std::size_t> places(nodes.size(), SIZE_MAX);
     for (const Rank member : members) {
       part.global_ranks.push_back(global_rank(member));
-      RankCard& card = part.ranks.emplace_back(ranks[index(member)]);
+      RankInfo& card = part.ranks.emplace_back(ranks[index(member)]);
       std::size_t& place = places[index(card.node)];
       if (place == SIZE_MAX) {
         place = part.nodes.size();
@@ -135,7 +135,7 @@ struct Roster {
 
   /// "rank 2 (pid 8141 on node-b)".
   std::string describe(Rank rank) const {
-    const RankCard& card = ranks[index(rank)];
+    const RankInfo& card = ranks[index(rank)];
     return concat("rank ", rank, " (pid ", card.pid, " on ", nodes[index(card.node)].host, ")");
   }
 

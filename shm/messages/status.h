@@ -28,16 +28,16 @@ enum class Op : std::int32_t { kSend = -1, kReceive = -2, kUnknown = -3 };
 inline Op op_of(Collective collective) {
   return is_valid(collective) ? static_cast<Op>(collective) : Op::kUnknown;
 }
-constexpr bool is_parcel(Op op) { return op == Op::kSend || op == Op::kReceive; }
+constexpr bool is_p2p(Op op) { return op == Op::kSend || op == Op::kReceive; }
 
 inline std::string_view name(Op op) {
-  if (is_parcel(op)) return op == Op::kSend ? "send" : "recv";
+  if (is_p2p(op)) return op == Op::kSend ? "send" : "recv";
   const auto collective = static_cast<Collective>(op);
   return is_valid(collective) ? name(collective) : "unknown";
 }
 
 /// A call, as one rank made it.
-struct Deed {
+struct CallInfo {
   Op op{};
   /// Of a collective, from 0.
   std::uint64_t number = 0;
@@ -49,14 +49,14 @@ struct Deed {
   void fields(auto& codec) { codec(op, number, peer, tag, bytes); }
 };
 
-struct PastDeed : Deed {
+struct AgedCallInfo : CallInfo {
   std::int64_t age = 0;
 
-  void fields(auto& codec) { codec(static_cast<Deed&>(*this), age); }
+  void fields(auto& codec) { codec(static_cast<CallInfo&>(*this), age); }
 };
 
 /// A call that has ended on one node.
-struct TraceEntry : Deed {
+struct TraceEntry : CallInfo {
   /// By that node's steady clock.
   std::int64_t start = 0;
   std::int64_t duration = 0;
@@ -70,7 +70,8 @@ struct TraceEntry : Deed {
   std::int64_t lateness = 0;
 
   void fields(auto& codec) {
-    codec(static_cast<Deed&>(*this), start, duration, phases, status, algorithm, rank, lateness);
+    codec(static_cast<CallInfo&>(*this), start, duration, phases, status, algorithm, rank,
+          lateness);
   }
 };
 
@@ -117,13 +118,13 @@ struct RankStatus {
   bool is_stalled = false;
   std::uint64_t collectives = 0;
   std::int64_t lateness = 0;
-  std::optional<PastDeed> last;
+  std::optional<AgedCallInfo> last;
   /// How many of its sends and receives are pending, and the oldest of them.
-  std::uint32_t parcels = 0;
-  std::optional<PastDeed> oldest_parcel;
+  std::uint32_t p2p_requests = 0;
+  std::optional<AgedCallInfo> oldest_p2p_request;
 
   void fields(auto& codec) {
-    codec(rank, is_gone, is_stalled, collectives, lateness, last, parcels, oldest_parcel);
+    codec(rank, is_gone, is_stalled, collectives, lateness, last, p2p_requests, oldest_p2p_request);
   }
 };
 
@@ -163,7 +164,7 @@ struct NodeView {
   std::uint64_t completed = 0;
   /// Collectives that some rank of the node has called, and the oldest of them.
   std::uint32_t pending = 0;
-  std::optional<PastDeed> oldest;
+  std::optional<AgedCallInfo> oldest;
   std::vector<RankStatus> ranks;
   /// The worst ones first.
   std::vector<Link> links;
@@ -201,7 +202,7 @@ struct GroupStatus {
   std::vector<NodeView> views;
   /// By node, and by rank. Only for the command, and only with views.
   std::vector<std::string> hosts;
-  std::vector<RankCard> ranks;
+  std::vector<RankInfo> ranks;
   /// Oldest first, if it was asked for.
   std::vector<TraceEntry> trace;
 

@@ -142,7 +142,7 @@ TEST(Manual, SaysWhatAutoChooses) {
       ASSERT_NE(row, rows.end());
       for (std::uint64_t size = 1 << 10; size <= std::uint64_t{1} << 32; size *= 2) {
         for (const std::uint64_t bytes : {size, size + 1}) {
-          ASSERT_EQ(shm::name(choose_method({}, collective, bytes, nodes).algorithm),
+          ASSERT_EQ(shm::name(choose_algorithm({}, collective, bytes, nodes).algorithm),
                     algorithm_for(row->at(2), bytes))
               << bytes << " bytes";
         }

@@ -172,7 +172,7 @@ TEST(Plans, SmallCallsSendBeforeTheComparisonOfSignaturesEnds) {
   for (const Collective collective :
        {Collective::kAllreduce, Collective::kReduce, Collective::kBroadcast, Collective::kAllgather,
         Collective::kGather, Collective::kScatter, Collective::kReduceScatter}) {
-    Scenario scenario{in_blocks(8, 2), collective, choose_method({}, collective, 128, 8)};
+    Scenario scenario{in_blocks(8, 2), collective, choose_algorithm({}, collective, 128, 8)};
     scenario.counts.assign(scenario.counts_needed(), 1);
     for (const Plan& plan : scenario.plans()) {
       bool waited = false;
@@ -186,10 +186,10 @@ TEST(Plans, SmallCallsSendBeforeTheComparisonOfSignaturesEnds) {
 
 TEST(Plans, AnAlltoallStaysWithinTheBuffersOfRanksThatDisagree) {
   const Placement placement = in_blocks(1, 2);
-  Problem problem{placement, Node{0}, Collective::kAlltoall, {HUDDLE_ALGORITHM_DIRECT}};
-  problem.sent = {{0, 9}, {2, 0}};
-  problem.expected = {{0, 7}, {2, 0}};
-  const Plan plan = make_plan(problem);
+  PlanParams params{placement, Node{0}, Collective::kAlltoall, {HUDDLE_ALGORITHM_DIRECT}};
+  params.sent = {{0, 9}, {2, 0}};
+  params.expected = {{0, 7}, {2, 0}};
+  const Plan plan = make_plan(params);
   ASSERT_EQ(plan.rounds.at(0).local_steps.size(), 2U);
   for (const LocalStep& step : plan.rounds[0].local_steps) {
     EXPECT_EQ(step.sources.at(0).count, 2U);
@@ -198,7 +198,7 @@ TEST(Plans, AnAlltoallStaysWithinTheBuffersOfRanksThatDisagree) {
 }
 
 TEST(Plans, AMethodThatDoesNotSuitHasNoPlan) {
-  const auto plan = [](Collective collective, shm::Method method) {
+  const auto plan = [](Collective collective, shm::AlgorithmChoice method) {
     const Placement placement = in_blocks(2, 1);
     return make_plan({placement, Node{0}, collective, method});
   };
@@ -210,35 +210,37 @@ TEST(Plans, AMethodThatDoesNotSuitHasNoPlan) {
 }
 
 TEST(Auto, TakesTheFirstRuleThatFitsBeforeTheTable) {
-  const shm::Method bcube{HUDDLE_ALGORITHM_BCUBE, 3};
-  const shm::Method ring{HUDDLE_ALGORITHM_RING};
+  const shm::AlgorithmChoice bcube{HUDDLE_ALGORITHM_BCUBE, 3};
+  const shm::AlgorithmChoice ring{HUDDLE_ALGORITHM_RING};
   const std::array rules{shm::Rule{Collective::kAllreduce, 100, 4, bcube},
                          shm::Rule{Collective::kAllreduce, 200, 8, ring}};
-  EXPECT_EQ(choose_method(rules, Collective::kAllreduce, 100, 4), bcube);
-  EXPECT_EQ(choose_method(rules, Collective::kAllreduce, 101, 4), ring);
-  EXPECT_EQ(choose_method(rules, Collective::kAllreduce, 100, 5), ring);
-  EXPECT_EQ(choose_method(rules, Collective::kAllreduce, 201, 4).algorithm,
+  EXPECT_EQ(choose_algorithm(rules, Collective::kAllreduce, 100, 4), bcube);
+  EXPECT_EQ(choose_algorithm(rules, Collective::kAllreduce, 101, 4), ring);
+  EXPECT_EQ(choose_algorithm(rules, Collective::kAllreduce, 100, 5), ring);
+  EXPECT_EQ(choose_algorithm(rules, Collective::kAllreduce, 201, 4).algorithm,
             HUDDLE_ALGORITHM_RECURSIVE_DOUBLING);
-  EXPECT_EQ(choose_method(rules, Collective::kAllgather, 100, 4).algorithm, HUDDLE_ALGORITHM_BRUCK);
+  EXPECT_EQ(choose_algorithm(rules, Collective::kAllgather, 100, 4).algorithm,
+            HUDDLE_ALGORITHM_BRUCK);
 }
 
 TEST(Auto, ARuleThatSaysAutoDefersToTheTableAndNotToLaterRules) {
   const std::array rules{shm::Rule{Collective::kAllreduce, 100, 4, {HUDDLE_ALGORITHM_AUTO}},
                          shm::Rule{Collective::kAllreduce, 200, 4, {HUDDLE_ALGORITHM_RING}}};
-  EXPECT_EQ(choose_method(rules, Collective::kAllreduce, 100, 4).algorithm,
+  EXPECT_EQ(choose_algorithm(rules, Collective::kAllreduce, 100, 4).algorithm,
             HUDDLE_ALGORITHM_RECURSIVE_DOUBLING);
 }
 
 TEST(Auto, SkipsARuleWhoseMethodDoesNotSuit) {
   const std::array rules{shm::Rule{Collective::kAllreduce, 100, 4, {HUDDLE_ALGORITHM_BCUBE, 0}},
                          shm::Rule{Collective::kAllreduce, 100, 4, {HUDDLE_ALGORITHM_RING}}};
-  EXPECT_EQ(choose_method(rules, Collective::kAllreduce, 100, 4).algorithm, HUDDLE_ALGORITHM_RING);
+  EXPECT_EQ(choose_algorithm(rules, Collective::kAllreduce, 100, 4).algorithm,
+            HUDDLE_ALGORITHM_RING);
 }
 
 TEST(Auto, HasAnAlgorithmForTheLargestCallOfEveryCollective) {
   for (std::size_t number = 0; number < shm::all_collectives().size(); ++number) {
     const auto collective = static_cast<Collective>(number);
-    EXPECT_NE(choose_method({}, collective, UINT64_MAX, shm::kMaxRanks).algorithm,
+    EXPECT_NE(choose_algorithm({}, collective, UINT64_MAX, shm::kMaxRanks).algorithm,
               HUDDLE_ALGORITHM_AUTO)
         << shm::name(collective);
   }

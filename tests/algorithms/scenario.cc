@@ -51,11 +51,11 @@ shm::Side Scenario::holds(Rank rank, Buffer side) const {
 }
 
 Plan Scenario::plan(Node node) const {
-  Problem problem{placement, node, collective, method, root, inputs_are_partials, frame_count};
+  PlanParams params{placement, node, collective, method, root, inputs_are_partials, frame_count};
   if (collective == shm::Collective::kAlltoall) {
     for (const Rank rank : placement.ranks_on(node)) {
-      auto& sent = problem.sent.emplace_back();
-      auto& expected = problem.expected.emplace_back();
+      auto& sent = params.sent.emplace_back();
+      auto& expected = params.expected.emplace_back();
       for (std::uint32_t other = 0; other < static_cast<std::uint32_t>(placement.ranks());
            ++other) {
         sent.push_back(count(rank, Buffer::kInput, other));
@@ -63,11 +63,11 @@ Plan Scenario::plan(Node node) const {
       }
     }
   } else if (traits().has_blocks()) {
-    problem.blocks = counts;
+    params.blocks = counts;
   } else {
-    problem.count = counts.front();
+    params.count = counts.front();
   }
-  return make_plan(problem);
+  return make_plan(params);
 }
 
 std::vector<Plan> Scenario::plans() const {

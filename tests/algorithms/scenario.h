@@ -23,7 +23,7 @@ std::vector<Algorithm> all_algorithms();
 struct Scenario {
   Placement placement;
   shm::Collective collective = shm::Collective::kAllreduce;
-  shm::Method method;
+  shm::AlgorithmChoice method;
   Rank root{};
   bool in_place = false;
   bool inputs_are_partials = true;

@@ -14,8 +14,9 @@ using shm::Collective;
 using Rules = std::span<const shm::Rule>;
 using List = std::span<const std::uint64_t>;
 
-shm::Method real_method(Rules, Collective, std::uint64_t, int) asm("__real_" CHOOSE_METHOD);
-shm::Method method(Rules, Collective, std::uint64_t, int) asm("__wrap_" CHOOSE_METHOD);
+shm::AlgorithmChoice real_method(Rules, Collective, std::uint64_t,
+                                 int) asm("__real_" CHOOSE_ALGORITHM);
+shm::AlgorithmChoice method(Rules, Collective, std::uint64_t, int) asm("__wrap_" CHOOSE_ALGORITHM);
 
 void real_shape(shm::Shape*, const shm::Signature&, List, shm::Rank, int,
                 std::size_t) asm("__real_" CONSTRUCT_SHAPE);
@@ -30,7 +31,7 @@ static bool deviates_in(std::string_view what) {
   return deviation != nullptr && deviation == what;
 }
 
-shm::Method method(Rules rules, Collective collective, std::uint64_t bytes, int nodes) {
+shm::AlgorithmChoice method(Rules rules, Collective collective, std::uint64_t bytes, int nodes) {
   if (deviates_in("algorithm") && collective == Collective::kAllreduce) {
     return {HUDDLE_ALGORITHM_BCUBE, 3};
   }
@@ -41,7 +42,7 @@ shm::Method method(Rules rules, Collective collective, std::uint64_t bytes, int 
 void shape(shm::Shape* self, const shm::Signature& signature, List list, shm::Rank rank, int ranks,
            std::size_t width) {
   real_shape(self, signature, list, rank, ranks, width);
-  if (deviates_in("slices")) self->bays *= 2;
+  if (deviates_in("slices")) self->subslots *= 2;
 }
 
 std::size_t partial_bytes(const kernels::Reduction& reduction) {

@@ -43,18 +43,18 @@ struct Trial {
     wanted = outputs;
   }
 
-  std::unique_ptr<Call> call_on(const Terms& terms, std::uint64_t number) {
+  std::unique_ptr<Call> call_on(const GroupLayout& layout, std::uint64_t number) {
     auto call = std::make_unique<Call>();
     call->number = number;
     call->signature = signature;
-    for (const Rank rank : terms.own_ranks()) {
+    for (const Rank rank : layout.own_ranks()) {
       call->parties.push_back({.shape = shapes[index(rank)],
                                .in = {reinterpret_cast<std::byte*>(inputs[index(rank)].data())},
                                .out = {reinterpret_cast<std::byte*>(outputs[index(rank)].data())}});
       if (rank == rejecter) {
-        call->tally.add(StatusError(HUDDLE_ERROR_ARGUMENT, "refused", static_cast<int>(rank)));
+        call->summary.add(StatusError(HUDDLE_ERROR_ARGUMENT, "refused", static_cast<int>(rank)));
       } else {
-        call->tally.add(rank, signature);
+        call->summary.add(rank, signature);
       }
     }
     return call;
@@ -101,7 +101,7 @@ std::deque<Trial> random_trials(Random& random, const Placement& placement, bool
     std::uint64_t count = random() % std::array{3, 40, 30'000}[random() % 3];
     if (with_a_large_one && i == 4) {
       // Twelve slices or more, which takes credit.
-      count = Terms{placement}.slot_bytes() * 3 /
+      count = GroupLayout{placement}.slot_bytes() * 3 /
                   (traits(collective).has_blocks() ? placement.ranks() : 1) +
               1;
     }
@@ -130,7 +130,7 @@ void run_seed(unsigned seed) {
     SimulatedNode& node = world.nodes[i];
     const auto action = random() % 5;
     if (action == 0 && submitted[i] < trials.size()) {
-      node.engine().submit(trials[submitted[i]].call_on(node.terms(), submitted[i]));
+      node.engine().submit(trials[submitted[i]].call_on(node.layout(), submitted[i]));
       ++submitted[i];
     }
     if (action == 1) node.write();
@@ -144,8 +144,8 @@ void run_seed(unsigned seed) {
       ASSERT_EQ(call->number, finished[i]++);
       ASSERT_GT(*std::min_element(submitted.begin(), submitted.end()), call->number)
           << "a node had not called";
-      ASSERT_EQ(call->tally.is_rejected(), trial.rejecter.has_value());
-      for (const Rank rank : node.terms().own_ranks()) {
+      ASSERT_EQ(call->summary.is_rejected(), trial.rejecter.has_value());
+      for (const Rank rank : node.layout().own_ranks()) {
         ASSERT_TRUE(trial.outputs[index(rank)] == trial.wanted[index(rank)])
             << name(trial.signature.collective) << " by "
             << shm::name(trial.signature.method.algorithm);
@@ -171,7 +171,7 @@ TEST(RefilledBuffer, NeverBecomesPartOfAnotherNodesResult) {
     trial.signature.method = {HUDDLE_ALGORITHM_RECURSIVE_DOUBLING};
     World world(random, Placement({Node{0}, Node{1}}));
     for (SimulatedNode& node : world.nodes) {
-      node.engine().submit(trial.call_on(node.terms(), 0));
+      node.engine().submit(trial.call_on(node.layout(), 0));
       node.engine().advance();
     }
     // Node 0 freezes with its frames queued, and its rank gives up and refills. When the node

@@ -43,10 +43,10 @@ std::optional<std::size_t> MemoryStream::read(std::span<const iovec> parts) {
 }
 
 SimulatedNode::SimulatedNode(const Placement& placement, Node node, Random& random, Pipes& pipes)
-    : terms_{placement, node},
+    : layout_{placement, node},
       routes_(*this, {}, make_routes(), [] {}),
       exchange_(routes_, scratch_, account_),
-      engine_(terms_, exchange_, workers_, scratch_) {
+      engine_(layout_, exchange_, workers_, scratch_) {
   for (int i = 0; i < placement.nodes(); ++i) {
     const Node other{i};
     if (other == node) continue;
@@ -57,9 +57,9 @@ SimulatedNode::SimulatedNode(const Placement& placement, Node node, Random& rand
 
 // A ticket here is just the sender's number.
 std::vector<Routes::Route> SimulatedNode::make_routes() const {
-  std::vector<Routes::Route> routes(static_cast<std::size_t>(terms_.placement.nodes()));
+  std::vector<Routes::Route> routes(static_cast<std::size_t>(layout_.placement.nodes()));
   for (std::size_t i = 0; i < routes.size(); ++i)
-    routes[i] = {token_of(static_cast<Node>(i)), token_of(terms_.node)};
+    routes[i] = {token_of(static_cast<Node>(i)), token_of(layout_.node)};
   return routes;
 }
 
@@ -79,12 +79,12 @@ void SimulatedNode::withdraw(const Token& node, const SendWaiter& waiter) {
   peers_.at(node_of(node)).link.withdraw(waiter);
 }
 
-std::byte* SimulatedNode::landing(const FrameHeader& header) {
-  return exchange_.landing(node_of(header.ticket), header);
+std::byte* SimulatedNode::recv_buffer(const FrameHeader& header) {
+  return exchange_.recv_buffer(node_of(header.ticket), header);
 }
 
-void SimulatedNode::landed(const FrameHeader& header) {
-  exchange_.landed(node_of(header.ticket), header);
+void SimulatedNode::on_recv(const FrameHeader& header) {
+  exchange_.on_recv(node_of(header.ticket), header);
 }
 
 }  // namespace huddle::daemon

@@ -40,7 +40,7 @@ class SimulatedNode final : private Transport, private FrameSink {
 
   SimulatedNode(const Placement& placement, Node node, Random& random, Pipes& pipes);
 
-  const Terms& terms() const { return terms_; }
+  const GroupLayout& layout() const { return layout_; }
   Engine& engine() { return engine_; }
   void compute() { workers_.help(); }
   /// One write or one read, on every link.
@@ -56,18 +56,18 @@ class SimulatedNode final : private Transport, private FrameSink {
 
   void send(const Token& node, OutgoingFrame frame) override;
   void withdraw(const Token& node, const SendWaiter& waiter) override;
-  std::byte* landing(const FrameHeader& header) override;
-  void landed(const FrameHeader& header) override;
+  std::byte* recv_buffer(const FrameHeader& header) override;
+  void on_recv(const FrameHeader& header) override;
   std::vector<Routes::Route> make_routes() const;
 
-  const Terms terms_;
+  const GroupLayout layout_;
   std::map<Node, Peer> peers_;
   Account account_{0, {}};
   ScratchPool scratch_;
   /// With no thread but the caller's, so that a seed always gives the same run.
   Workers workers_{1, [] {}};
   Routes routes_;
-  Exchange exchange_;
+  FrameMatcher exchange_;
   Engine engine_;
 };
 

@@ -8,16 +8,16 @@
 namespace huddle::fuzz {
 namespace {
 
-using simulation::Seat;
+using simulation::SimulatedMember;
 
 constexpr std::size_t kBystandersMemory = 3;
 
 /// Never destroyed, as in the daemon.
 daemon::Account& account_of(uid_t user) {
   static auto* const accounts = [] {
-    daemon::Allowance allowance;
-    allowance[daemon::Resource::kMemory] = 256 << 20;
-    return new daemon::Accounts({allowance});
+    daemon::Quota quota;
+    quota[daemon::Resource::kMemory] = 256 << 20;
+    return new daemon::Accounts({quota});
   }();
   return accounts->of(user);
 }
@@ -48,7 +48,7 @@ Arena::Arena(std::size_t node_of_third) {
   join(seats, account(), {0, 0, node_of_third}, 0);
 }
 
-void Arena::join(std::deque<Seat>& joining, daemon::Account& payer,
+void Arena::join(std::deque<SimulatedMember>& joining, daemon::Account& payer,
                  const std::vector<std::size_t>& places, std::size_t first_memory) {
   shm::Roster roster{.secret = Token::random()};
   for (const std::size_t place : places) roster.add(nodes[place].card, 0, payer.user());
@@ -56,7 +56,7 @@ void Arena::join(std::deque<Seat>& joining, daemon::Account& payer,
     joining.emplace_back(memory(first_memory + rank))
         .attach(nodes[places[rank]], payer, {roster, static_cast<shm::Rank>(rank), kTimeoutMs});
   }
-  for (int turns = 0; !std::ranges::all_of(joining, &Seat::has_joined); ++turns) {
+  for (int turns = 0; !std::ranges::all_of(joining, &SimulatedMember::has_joined); ++turns) {
     require(turns < 1000, "a join hangs");
     turn(1);
   }
@@ -79,9 +79,10 @@ void Arena::check_bystanders() {
     word(rank) = 20 + static_cast<std::uint32_t>(rank);
     bystanders_[rank].post_sum(0, 1, kTimeoutMs);
   }
-  for (const Seat& seat : bystanders_) {
-    for (int turns = 0; seat.bulletin().completed.load() < seat.posted; ++turns) {
-      require(turns < 1000 && seat.bulletin().closed.load() == 0, "another user's group is harmed");
+  for (const SimulatedMember& seat : bystanders_) {
+    for (int turns = 0; seat.completion_queue().completed.load() < seat.posted; ++turns) {
+      require(turns < 1000 && seat.completion_queue().collectives_failed.load() == 0,
+              "another user's group is harmed");
       turn(1);
     }
   }

@@ -26,14 +26,14 @@ class Arena {
   static daemon::Account& account();
 
  private:
-  void join(std::deque<simulation::Seat>& joining, daemon::Account& payer,
+  void join(std::deque<simulation::SimulatedMember>& joining, daemon::Account& payer,
             const std::vector<std::size_t>& places, std::size_t first_memory);
 
   simulation::Network network_;
-  std::deque<simulation::Seat> bystanders_;
+  std::deque<simulation::SimulatedMember> bystanders_;
 
  public:
-  std::deque<simulation::Seat> seats;
+  std::deque<simulation::SimulatedMember> seats;
   std::deque<simulation::Node> nodes;
 };
 

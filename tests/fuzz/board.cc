@@ -6,7 +6,7 @@
 namespace huddle::fuzz {
 namespace {
 
-using simulation::Seat;
+using simulation::SimulatedMember;
 
 std::uint64_t some_count(FuzzedDataProvider& input) {
   return likely<std::uint64_t>(input, 5) << 7 * input.ConsumeIntegralInRange(0, 2);
@@ -16,19 +16,19 @@ shm::BufferRef some_buffer(FuzzedDataProvider& input) {
   return {likely<std::uint64_t>(input, 2), some_count(input)};
 }
 
-shm::BoardEntry some_entry(FuzzedDataProvider& input, std::vector<std::uint64_t>& list) {
-  shm::BoardEntry entry{};
+shm::SubmissionEntry some_entry(FuzzedDataProvider& input, std::vector<std::uint64_t>& list) {
+  shm::SubmissionEntry entry{};
   shm::Signature& signature = entry.signature;
   signature.collective = likely<shm::Collective>(input, 10);
-  signature.form = likely<shm::Form>(input, 3);
+  signature.form = likely<shm::CountForm>(input, 3);
   signature.dtype = static_cast<huddle_dtype>(likely<std::uint8_t>(input, 13) + 1);
   signature.op = static_cast<huddle_op>(likely<std::uint8_t>(input, 9) + 1);
   signature.root = likely<std::int32_t>(input, 3);
-  signature.count = signature.form == shm::Form::kUneven ? 0 : some_count(input);
+  signature.count = signature.form == shm::CountForm::kUneven ? 0 : some_count(input);
   if (input.ConsumeBool()) {
     signature.method = {likely<huddle_algorithm>(input, 11), likely<std::int32_t>(input, 4)};
   }
-  list.resize(signature.form == shm::Form::kUneven ? input.PickValueInArray({3, 6}) : 0);
+  list.resize(signature.form == shm::CountForm::kUneven ? input.PickValueInArray({3, 6}) : 0);
   for (std::uint64_t& count : list) count = some_count(input);
   signature.list_size = static_cast<std::uint32_t>(list.size());
   entry.in = some_buffer(input);
@@ -37,12 +37,12 @@ shm::BoardEntry some_entry(FuzzedDataProvider& input, std::vector<std::uint64_t>
   entry.scale = static_cast<double>(likely<std::int64_t>(input, 3)) / 2;
   entry.timeout_ms = likely<std::int64_t>(input, 240);
   entry.first_slot = likely<std::uint64_t>(input, 4);
-  if (input.ConsumeBool()) entry.offer = likely<shm::Offer>(input, 4);
+  if (input.ConsumeBool()) entry.offer = likely<shm::LaneState>(input, 4);
   return entry;
 }
 
-shm::Command some_command(FuzzedDataProvider& input) {
-  return {likely<shm::Command::Kind>(input, 3),
+shm::P2pSubmit some_command(FuzzedDataProvider& input) {
+  return {likely<shm::P2pSubmit::Kind>(input, 3),
           likely<std::uint32_t>(input, 8),
           likely<std::uint64_t>(input, 8),
           some_buffer(input),
@@ -58,9 +58,9 @@ void scribble(FuzzedDataProvider& input, void* memory, std::size_t size) {
   input.ConsumeData(static_cast<char*>(memory) + offset, std::min<std::size_t>(8, size - offset));
 }
 
-void misuse_lane(FuzzedDataProvider& input, Seat& seat) {
-  if (!seat.board->has_lane()) return;
-  shm::LaneSeat& place = seat.board->lane_seat(seat.joined.seat);
+void misuse_lane(FuzzedDataProvider& input, SimulatedMember& seat) {
+  if (!seat.control_segment->has_lane()) return;
+  shm::LaneArea& place = seat.control_segment->lane_area(seat.joined.seat);
   switch (input.ConsumeIntegralInRange(0, 3)) {
     case 0:
       place.finished = seat.posted - 1 + likely<std::uint64_t>(input, 4);
@@ -70,7 +70,8 @@ void misuse_lane(FuzzedDataProvider& input, Seat& seat) {
       place.moved = likely<std::int64_t>(input, 2);
       break;
     case 2:
-      scribble(input, &place.journal[input.ConsumeIntegralInRange(0, 3)], sizeof place.journal[0]);
+      scribble(input, &place.timing_ring[input.ConsumeIntegralInRange(0, 3)],
+               sizeof place.timing_ring[0]);
       break;
     default:
       scribble(input, &place, sizeof place);
@@ -78,19 +79,19 @@ void misuse_lane(FuzzedDataProvider& input, Seat& seat) {
   seat.ring();
 }
 
-void act(FuzzedDataProvider& input, Arena& arena, shm::BoardEntry& entry,
+void act(FuzzedDataProvider& input, Arena& arena, shm::SubmissionEntry& entry,
          std::vector<std::uint64_t>& list) {
-  const auto post = [&](Seat& seat) {
-    std::copy(list.begin(), list.end(), seat.board->list(seat.joined.seat, seat.posted));
+  const auto post = [&](SimulatedMember& seat) {
+    std::copy(list.begin(), list.end(), seat.control_segment->list(seat.joined.seat, seat.posted));
     seat.post(entry);
   };
-  Seat& seat = arena.seats[input.ConsumeIntegralInRange(0, 2)];
+  SimulatedMember& seat = arena.seats[input.ConsumeIntegralInRange(0, 2)];
   switch (input.ConsumeIntegralInRange(0, 11)) {
     case 0:
       entry = some_entry(input, list);
       [[fallthrough]];
     case 1:
-      for (Seat& each : arena.seats) post(each);
+      for (SimulatedMember& each : arena.seats) post(each);
       return;
     case 2:
       entry.in = some_buffer(input);
@@ -102,13 +103,14 @@ void act(FuzzedDataProvider& input, Arena& arena, shm::BoardEntry& entry,
     case 4:
       return seat.post(some_command(input));
     case 5:
-      for (Seat& each : arena.seats) each.place().slots_filled = likely<std::uint64_t>(input, 16);
+      for (SimulatedMember& each : arena.seats)
+        each.place().slots_filled = likely<std::uint64_t>(input, 16);
       return seat.ring();
     case 6:
-      scribble(input, &seat.place(), sizeof(shm::Seat));
+      scribble(input, &seat.place(), sizeof(shm::SubmissionQueue));
       return seat.ring();
     case 7:
-      scribble(input, &seat.bulletin(), offsetof(shm::Bulletin, closure));
+      scribble(input, &seat.completion_queue(), offsetof(shm::CompletionQueue, closure));
       return seat.ring();
     case 8:
     case 9:
@@ -123,7 +125,7 @@ void act(FuzzedDataProvider& input, Arena& arena, shm::BoardEntry& entry,
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   FuzzedDataProvider input(data, size);
   Arena arena(input.ConsumeBool() ? 1 : 0);
-  shm::BoardEntry entry{};
+  shm::SubmissionEntry entry{};
   std::vector<std::uint64_t> list;
   for (int acts = 0; acts < 100 && input.remaining_bytes() != 0; ++acts)
     act(input, arena, entry, list);

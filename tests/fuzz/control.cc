@@ -24,7 +24,7 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
     case 5:
       return daemon::Report{call, {{rank, call}}, {rank}};
     case 6: {
-      daemon::Headcount headcount{
+      daemon::ShrinkVote headcount{
           std::vector<daemon::RankState>(likely<std::uint8_t>(input, 2) + 3U), input.ConsumeBool(),
           input.ConsumeBool()};
       for (auto& state : headcount.states) state = likely<daemon::RankState>(input, 4);
@@ -60,7 +60,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const daemon::Inspector::Survey survey(node.inspector, {}, 0, [](const shm::DaemonStatus&) {});
   arena.seats[0].post_sum(0, 4, likely<std::int64_t>(input, 100));
   arena.seats[1].post_sum(0, 4, Arena::kTimeoutMs);
-  simulation::Seat candidate(nullptr);
+  simulation::SimulatedMember candidate(nullptr);
   bool has_asked = false;
 
   for (int acts = 0; acts < 50 && input.remaining_bytes() != 0; ++acts) {

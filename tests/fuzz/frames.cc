@@ -11,26 +11,26 @@ namespace huddle::fuzz {
 namespace {
 
 using daemon::FrameKind;
-using simulation::Seat;
+using simulation::SimulatedMember;
 
 /// Node 0 is left waiting for a sum, a sparse sum, a receive and a send.
 void start_calls(Arena& arena, shm::Signature& sum) {
   for (std::size_t rank = 0; rank < 2; ++rank) {
-    Seat& seat = arena.seats[rank];
+    SimulatedMember& seat = arena.seats[rank];
     seat.post_sum(0, 4, Arena::kTimeoutMs);
-    shm::BoardEntry sparse = seat.place().entries[0];
+    shm::SubmissionEntry sparse = seat.place().entries[0];
     sum = sparse.signature;
     sparse.signature.collective = shm::Collective::kSparseAllreduce;
     sparse.amount = 2;
     seat.post(sparse);
-    seat.post(
-        shm::Command{.kind = rank == 0 ? shm::Command::Kind::kReceive : shm::Command::Kind::kSend,
-                     .id = 1,
-                     .buffer = {Seat::kSegment, 4096},
-                     .peer = 2,
-                     .dtype = HUDDLE_UINT8,
-                     .count = 4,
-                     .timeout_ms = Arena::kTimeoutMs});
+    seat.post(shm::P2pSubmit{
+        .kind = rank == 0 ? shm::P2pSubmit::Kind::kReceive : shm::P2pSubmit::Kind::kSend,
+        .id = 1,
+        .buffer = {SimulatedMember::kSegment, 4096},
+        .peer = 2,
+        .dtype = HUDDLE_UINT8,
+        .count = 4,
+        .timeout_ms = Arena::kTimeoutMs});
   }
 }
 
@@ -38,39 +38,39 @@ std::string some_letter(FuzzedDataProvider& input) {
   const daemon::SendId send{likely<shm::Rank>(input, 3), likely<std::uint64_t>(input, 2)};
   switch (input.ConsumeIntegralInRange(0, 4)) {
     case 0: {
-      daemon::Offer offer{send, likely<shm::Rank>(input, 2), 0, HUDDLE_UINT8,
-                          likely<std::uint64_t>(input, 5)};
+      daemon::Rts offer{send, likely<shm::Rank>(input, 2), 0, HUDDLE_UINT8,
+                        likely<std::uint64_t>(input, 5)};
       if (input.ConsumeBool()) offer.payload = input.ConsumeRandomLengthString(8);
-      return encode(daemon::Letter(std::move(offer)));
+      return encode(daemon::P2pMessage(std::move(offer)));
     }
     case 1:
-      return encode(daemon::Letter(daemon::Pull{send, likely<std::uint32_t>(input, 3)}));
+      return encode(daemon::P2pMessage(daemon::Cts{send, likely<std::uint32_t>(input, 3)}));
     case 2:
-      return encode(daemon::Letter(daemon::Seal{send}));
+      return encode(daemon::P2pMessage(daemon::Fin{send}));
     case 3:
-      return encode(daemon::Letter(daemon::Receipt{send}));
+      return encode(daemon::P2pMessage(daemon::Ack{send}));
     default:
-      return encode(daemon::Letter(daemon::Farewell{send.sender}));
+      return encode(daemon::P2pMessage(daemon::RankLeft{send.sender}));
   }
 }
 
 /// What node 1 would send for its rank, with its planner's choice.
-daemon::Tally honest_tally(const shm::Signature& signature) {
+daemon::SignatureSummary honest_tally(const shm::Signature& signature) {
   using daemon::Node;
-  const daemon::Terms terms{daemon::Placement({Node{0}, Node{0}, Node{1}}), Node{1}};
+  const daemon::GroupLayout layout{daemon::Placement({Node{0}, Node{0}, Node{1}}), Node{1}};
   daemon::Call call{.signature = signature};
   call.parties.push_back({.shape = {signature, {}, shm::Rank{2}, 3, sizeof(std::uint32_t)}});
-  call.tally.add(shm::Rank{2}, signature);
-  daemon::Planner(terms).lay_out(call);
-  return call.tally;
+  call.summary.add(shm::Rank{2}, signature);
+  daemon::Planner(layout).lay_out(call);
+  return call.summary;
 }
 
 std::string some_payload(FuzzedDataProvider& input, const daemon::FrameHeader& header,
                          shm::Signature signature) {
   std::string payload;
-  if (header.kind == FrameKind::kLetter) {
+  if (header.kind == FrameKind::kP2pMessage) {
     payload = some_letter(input);
-  } else if (header.kind == FrameKind::kTally) {
+  } else if (header.kind == FrameKind::kSummary) {
     if (header.call == 1) signature.collective = shm::Collective::kSparseAllreduce;
     payload = encode(honest_tally(signature));
   } else {
@@ -91,8 +91,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   shm::Signature sum;
   start_calls(arena, sum);
   simulation::Node& peer = arena.nodes[1];
-  const daemon::Ticket ticket =
-      daemon::make_ticket(arena.seats[0].joined.group, peer.card.id, arena.nodes[0].card.id);
+  const daemon::RouteToken route_token =
+      daemon::make_route_token(arena.seats[0].joined.group, peer.card.id, arena.nodes[0].card.id);
 
   for (int frames = 0; frames < 50 && input.remaining_bytes() != 0; ++frames) {
     if (input.ConsumeIntegral<std::uint8_t>() == 0xff) {
@@ -101,8 +101,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       arena.turn(20);
       return 0;
     }
-    daemon::FrameHeader header{ticket, likely<std::uint64_t>(input, 2), likely<FrameKind>(input, 8),
-                               likely<std::uint32_t>(input, 2), likely<std::uint32_t>(input, 3)};
+    daemon::FrameHeader header{route_token, likely<std::uint64_t>(input, 2),
+                               likely<FrameKind>(input, 8), likely<std::uint32_t>(input, 2),
+                               likely<std::uint32_t>(input, 3)};
     std::string payload = some_payload(input, header, sum);
     header.bytes = static_cast<std::uint32_t>(payload.size());
     peer.port.send(arena.nodes[0].card.id, {.header = header, .owned = std::move(payload)});

@@ -38,7 +38,7 @@ shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
     case 8:
       return shm::Inspect{input.ConsumeBool(), input.ConsumeRandomLengthString(8)};
     case 9:
-      return shm::BoardMapped{};
+      return shm::ControlSegmentMapped{};
     case 10:
       return shm::CannotShrink{{likely<huddle_status>(input, 13), "words"}};
     case 11:

@@ -46,7 +46,7 @@ class SharedStore final : public client::Store {
 /// One process, and its connection to a simulated daemon.
 class Joiner final : public client::LocalDaemon {
  public:
-  Joiner(int its_job, client::Applicant its_applicant, Node& node, daemon::Account& account)
+  Joiner(int its_job, client::JoinParams its_applicant, Node& node, daemon::Account& account)
       : job(its_job), applicant(std::move(its_applicant)), node_(node), account_(account) {}
 
   void join(SharedStore& store) {
@@ -65,14 +65,14 @@ class Joiner final : public client::LocalDaemon {
   }
 
   const int job;
-  client::Applicant applicant;
-  Seat seat{nullptr};
+  client::JoinParams applicant;
+  SimulatedMember seat{nullptr};
   shm::Roster roster;
   bool has_joined = false;
   std::optional<StatusError> failure;
 
  private:
-  const shm::NodeCard& node() const override { return node_.card; }
+  const shm::NodeInfo& node() const override { return node_.card; }
   std::uint32_t user() const override { return 0; }
   void listen(bool /*spans_machines*/) override { Actor::yield(); }
 
@@ -162,7 +162,7 @@ Contest::Contest(Story& story) : story_(story) {
 }
 
 void Contest::add(int job, int rank, int size) {
-  client::Applicant applicant{
+  client::JoinParams applicant{
       .group = "world", .rank = rank, .size = size, .timeout_ms = kJoinTimeoutMs};
   applicant.process = {.host = "simulated", .pid = static_cast<std::int32_t>(joiners_.size())};
   if (difference_ == kIdentity) applicant.job = concat("job ", job);
@@ -212,7 +212,7 @@ void Contest::judge_members(const Joiner& joiner) const {
   const auto rank = static_cast<std::size_t>(joiner.applicant.rank);
   require(joiner.roster.ranks[rank].pid == joiner.applicant.process.pid,
           "a rank has another's place");
-  for (const shm::RankCard& card : joiner.roster.ranks) {
+  for (const shm::RankInfo& card : joiner.roster.ranks) {
     const Joiner& other = with_pid(card.pid);
     // Jobs with no identity can be told apart only if both are at the store at once.
     const bool cannot_be_told = difference_ == kOrigin && (spread_ > 1s || has_killed_);

@@ -29,7 +29,7 @@ void Network::set_cut(int a, int b, bool cut) {
   }
 }
 
-class Port::Caller final : public daemon::Line {
+class Port::Caller final : public daemon::ControlChannel {
  public:
   Caller(Port& port, std::shared_ptr<Wire> wire) : port_(port), wire_(std::move(wire)) {}
   ~Caller() override {
@@ -75,8 +75,8 @@ std::uint16_t Port::listen(const daemon::ListenAddresses& /*where*/, Owner& owne
   return static_cast<std::uint16_t>(2 * number_ + 2);
 }
 
-std::unique_ptr<daemon::Line> Port::connect(const daemon::Endpoint& endpoint,
-                                            std::function<void()> on_hang_up) {
+std::unique_ptr<daemon::ControlChannel> Port::connect(const daemon::Endpoint& endpoint,
+                                                      std::function<void()> on_hang_up) {
   outgoing_.push_back(std::make_shared<Wire>(
       Wire{.from = number_, .to = port_at(endpoint), .on_hang_up = std::move(on_hang_up)}));
   return std::make_unique<Caller>(*this, outgoing_.back());

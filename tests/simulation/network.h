@@ -28,7 +28,7 @@ class Network {
 };
 
 /// One node's end of the network. Destroying it is what the kernel does for a daemon that dies.
-class Port final : public daemon::Planes {
+class Port final : public daemon::Fabric {
  public:
   Port(Network& network, int number, const Token& self);
   Port(const Port&) = delete;
@@ -52,8 +52,8 @@ class Port final : public daemon::Planes {
   Owner& owner() { return *owner_; }
 
   std::uint16_t listen(const daemon::ListenAddresses& where, Owner& owner) override;
-  std::unique_ptr<daemon::Line> connect(const daemon::Endpoint& endpoint,
-                                        std::function<void()> on_hang_up) override;
+  std::unique_ptr<daemon::ControlChannel> connect(const daemon::Endpoint& endpoint,
+                                                  std::function<void()> on_hang_up) override;
   void open_link(const Token& node) override { end_for(node); }
   void close_link(const Token& node) override { ends_.erase(node); }
   bool has_link(const Token& node) const override;
@@ -85,7 +85,7 @@ class Port final : public daemon::Planes {
   struct Cable {
     std::array<int, 2> ports{};
     Token dialler;
-    daemon::Pass pass{};
+    daemon::NodeCredential pass{};
     std::array<daemon::MemoryStream::Pipe, 2> written_by;
     std::array<bool, 2> closed_by{};
     bool accepted = false;

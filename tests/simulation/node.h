@@ -10,7 +10,7 @@
 
 namespace huddle::simulation {
 
-inline constexpr daemon::Patience kPatience{std::chrono::seconds(2)};
+inline constexpr daemon::Timeouts kPatience{std::chrono::seconds(2)};
 
 /// A daemon's real groups, engine and cluster, with no thread and no socket.
 class Node {
@@ -33,11 +33,11 @@ class Node {
 
  public:
   daemon::Cluster cluster;
-  shm::NodeCard card;
+  shm::NodeInfo card;
 
  private:
   /// With no program to start, it refuses every export.
-  daemon::cuda::Agents gpus_;
+  daemon::cuda::HelperClients gpus_;
   const daemon::Services services_;
   std::vector<std::function<void()>> requests_;
   int phase_ = 0;

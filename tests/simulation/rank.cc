@@ -43,7 +43,7 @@ void Rank::end(const std::optional<shm::Leave>& leave) {
 }
 
 void Rank::abort() {
-  if (!ended_ && stage_ == Stage::kWorking) seats_.back().quit(shm::Quit::kAborted);
+  if (!ended_ && stage_ == Stage::kWorking) seats_.back().abort_reason(shm::AbortReason::kAborted);
 }
 
 bool Rank::step() {
@@ -57,7 +57,7 @@ bool Rank::step() {
   if (finds_daemon_frozen()) return true;
   if (stage_ == Stage::kWorking) return work();
 
-  if (seats_.back().bulletin().failed.load() == 0) return false;
+  if (seats_.back().completion_queue().group_failed.load() == 0) return false;
   if (lives_.size() == kMostLives)
     throw std::logic_error("a group fails each time that it is shrunk");
   const auto own = std::find(members_.begin(), members_.end(), first_rank_) - members_.begin();
@@ -71,7 +71,7 @@ bool Rank::step() {
 }
 
 bool Rank::enter() {
-  Seat& seat = seats_.back();
+  SimulatedMember& seat = seats_.back();
   if (seat.refusal) {
     refusal_ = seat.refusal;
     end(shm::Leave{});
@@ -91,20 +91,21 @@ bool Rank::enter() {
   refilled_.clear();
   lives_.push_back({members_, seat.joined.group});
   checked_ = 0;
-  last_pulse_at_ = Clock::now();
+  last_heartbeat_at_ = Clock::now();
   stage_ = Stage::kWorking;
   return true;
 }
 
 bool Rank::finds_daemon_frozen() {
-  Seat& seat = seats_.back();
-  const std::uint32_t pulse = seat.bulletin().pulse.load();
-  if (std::exchange(last_pulse_, pulse) != pulse) last_pulse_at_ = Clock::now();
-  if (Clock::now() - last_pulse_at_ < std::chrono::milliseconds(seat.joined.longest_silence_ms)) {
+  SimulatedMember& seat = seats_.back();
+  const std::uint32_t heartbeat = seat.completion_queue().heartbeat.load();
+  if (std::exchange(last_heartbeat_, heartbeat) != heartbeat) last_heartbeat_at_ = Clock::now();
+  if (Clock::now() - last_heartbeat_at_ <
+      std::chrono::milliseconds(seat.joined.longest_silence_ms)) {
     return false;
   }
   // The daemon may yet write to them. But no other rank may get a result from what they now hold.
-  seat.quit(shm::Quit::kDaemonSilent);
+  seat.abort_reason(shm::AbortReason::kDaemonSilent);
   take_back_buffers();
   refilled_.clear();
   end(shm::Leave{});
@@ -112,19 +113,19 @@ bool Rank::finds_daemon_frozen() {
 }
 
 bool Rank::work() {
-  Seat& seat = seats_.back();
-  const shm::Bulletin& bulletin = seat.bulletin();
-  const bool closed = bulletin.closed.load() != 0;
-  if (checked_ < bulletin.completed.load()) {
+  SimulatedMember& seat = seats_.back();
+  const shm::CompletionQueue& completion_queue = seat.completion_queue();
+  const bool closed = completion_queue.collectives_failed.load() != 0;
+  if (checked_ < completion_queue.completed.load()) {
     check_result(checked_++);
     lives_.back().has_gone_on = true;
   } else if (checked_ == script_.sums.size()) {
     succeeded_ = true;
     end(shm::Leave{});
   } else if (closed) {
-    lives_.back().failure = bulletin.closure.get();
+    lives_.back().failure = completion_queue.collectives_error.get();
     take_back_buffers();
-    seat.quit(shm::Quit::kShrinking);
+    seat.abort_reason(shm::AbortReason::kShrinking);
     stage_ = Stage::kFailing;
   } else if (seat.posted < std::min(script_.sums.size(), checked_ + Script::kMostPending)) {
     post_next();
@@ -145,7 +146,7 @@ std::uint32_t Rank::input(int rank, std::uint64_t call, std::size_t i) const {
 }
 
 void Rank::post_next() {
-  Seat& seat = seats_.back();
+  SimulatedMember& seat = seats_.back();
   const std::span<std::uint32_t> words = words_of(seat.posted);
   for (std::size_t i = 0; i < words.size(); ++i) words[i] = input(first_rank_, seat.posted, i);
   seat.post_sum(
@@ -154,8 +155,10 @@ void Rank::post_next() {
 }
 
 void Rank::check_result(std::uint64_t call) const {
-  const shm::Verdict& verdict = seats_.back().bulletin().verdicts[call % shm::kBoardDepth];
-  if (verdict.status != HUDDLE_OK) throw std::logic_error("rejected: " + verdict.get().message);
+  const shm::Completion& completion =
+      seats_.back().completion_queue().completions[call % shm::kQueueDepth];
+  if (completion.status != HUDDLE_OK)
+    throw std::logic_error("rejected: " + completion.get().message);
   std::uint32_t weight = 0;
   for (const int member : members_) weight += 1U << member;
   const std::span<std::uint32_t> words = words_of(call);

@@ -74,12 +74,12 @@ class Rank {
   const std::shared_ptr<const shm::Mapping> memory_;
 
   Stage stage_ = Stage::kIdle;
-  std::deque<Seat> seats_;
+  std::deque<SimulatedMember> seats_;
   std::vector<int> members_;
   std::vector<Life> lives_;
   std::uint64_t checked_ = 0;
-  std::uint32_t last_pulse_ = 0;
-  Time last_pulse_at_;
+  std::uint32_t last_heartbeat_ = 0;
+  Time last_heartbeat_at_;
   /// The buffers that it has refilled, which must stay so.
   std::vector<std::span<std::uint32_t>> refilled_;
   std::optional<StatusError> refusal_;

@@ -2,7 +2,7 @@
 
 namespace huddle::simulation {
 
-void Seat::attach(Node& node, daemon::Account& account, const shm::Attach& request) {
+void SimulatedMember::attach(Node& node, daemon::Account& account, const shm::Attach& request) {
   node_ = &node;
   try {
     node.groups.attach(*this, request, account);
@@ -11,7 +11,7 @@ void Seat::attach(Node& node, daemon::Account& account, const shm::Attach& reque
   }
 }
 
-void Seat::shrink(Node& node, daemon::Account& account, const shm::Shrink& request) {
+void SimulatedMember::shrink(Node& node, daemon::Account& account, const shm::Shrink& request) {
   node_ = &node;
   try {
     node.groups.shrink(*this, request, account);
@@ -20,12 +20,12 @@ void Seat::shrink(Node& node, daemon::Account& account, const shm::Shrink& reque
   }
 }
 
-void Seat::depart(const std::optional<shm::Leave>& leave) {
+void SimulatedMember::depart(const std::optional<shm::Leave>& leave) {
   if (daemon::Group* group = std::exchange(group_, nullptr)) group->depart(*this, leave);
 }
 
-void Seat::post_sum(std::uint64_t offset, std::uint64_t count, std::int64_t timeout_ms,
-                    huddle_algorithm algorithm) {
+void SimulatedMember::post_sum(std::uint64_t offset, std::uint64_t count, std::int64_t timeout_ms,
+                               huddle_algorithm algorithm) {
   shm::Signature signature;
   signature.collective = shm::Collective::kAllreduce;
   signature.dtype = HUDDLE_UINT32;
@@ -33,42 +33,42 @@ void Seat::post_sum(std::uint64_t offset, std::uint64_t count, std::int64_t time
   signature.count = count;
   signature.method.algorithm = algorithm;
   const shm::BufferRef buffer{kSegment, offset};
-  post(shm::BoardEntry{
+  post(shm::SubmissionEntry{
       .signature = signature, .in = buffer, .out = buffer, .timeout_ms = timeout_ms});
 }
 
-void Seat::post(const shm::BoardEntry& entry) {
-  place().entries[posted % shm::kBoardDepth] = entry;
+void SimulatedMember::post(const shm::SubmissionEntry& entry) {
+  place().entries[posted % shm::kQueueDepth] = entry;
   place().posted.store(++posted);
   ring();
 }
 
-void Seat::post(const shm::Command& command) {
+void SimulatedMember::post(const shm::P2pSubmit& command) {
   place().commands.push(commands_, command);
   ring();
 }
 
-void Seat::quit(shm::Quit why) {
-  if (place().quit.load() == shm::Quit::kNo) place().quit.store(why);
+void SimulatedMember::abort_reason(shm::AbortReason why) {
+  if (place().abort_reason.load() == shm::AbortReason::kNo) place().abort_reason.store(why);
   ring();
 }
 
-void Seat::reply(const shm::Reply& message, std::span<const int> descriptors) {
+void SimulatedMember::reply(const shm::Reply& message, std::span<const int> descriptors) {
   if (const auto* error = std::get_if<StatusError>(&message)) refusal = *error;
   if (const auto* outcome = std::get_if<shm::Shrunk>(&message)) shrunk = *outcome;
   if (const auto* answer = std::get_if<shm::Attached>(&message)) attached = *answer;
   has_joined |= std::holds_alternative<shm::Joined>(message);
-  if (const auto* admission = std::get_if<shm::BoardReady>(&message)) {
+  if (const auto* admission = std::get_if<shm::ControlSegmentReady>(&message)) {
     joined = *admission;
-    board.emplace(Descriptor(dup(descriptors[0])), joined.size);
+    control_segment.emplace(Descriptor(dup(descriptors[0])), joined.size);
     doorbell_.reset(dup(descriptors[1]));
     node_->request([this] {
-      if (group_ != nullptr) group_->note_board_mapped(*this);
+      if (group_ != nullptr) group_->note_control_segment_mapped(*this);
     });
   }
 }
 
-std::shared_ptr<const shm::Mapping> Seat::segment(std::uint64_t id) {
+std::shared_ptr<const shm::Mapping> SimulatedMember::segment(std::uint64_t id) {
   if (id != kSegment) throw StatusError(HUDDLE_ERROR_ARGUMENT, "its segment is not shared");
   return memory_;
 }

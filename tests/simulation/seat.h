@@ -8,12 +8,13 @@ namespace huddle::simulation {
 
 /// One rank's connection, and its place on the board. It stands in for libhuddle, whose calls
 /// block.
-class Seat final : public daemon::Member {
+class SimulatedMember final : public daemon::Member {
  public:
   static constexpr std::uint64_t kSegment = 1;
 
   /// `memory` is the one segment that it shares.
-  explicit Seat(std::shared_ptr<const shm::Mapping> memory) : memory_(std::move(memory)) {}
+  explicit SimulatedMember(std::shared_ptr<const shm::Mapping> memory)
+      : memory_(std::move(memory)) {}
 
   /// On the daemon's side. A refusal lands in `refusal`.
   void attach(Node& node, daemon::Account& account, const shm::Attach& request);
@@ -23,20 +24,20 @@ class Seat final : public daemon::Member {
   /// A sum of 32-bit words, in place.
   void post_sum(std::uint64_t offset, std::uint64_t count, std::int64_t timeout_ms,
                 huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO);
-  void post(const shm::BoardEntry& entry);
-  void post(const shm::Command& command);
-  void quit(shm::Quit why);
-  void ring() { bulletin().doorbell.ring(doorbell_.get()); }
+  void post(const shm::SubmissionEntry& entry);
+  void post(const shm::P2pSubmit& command);
+  void abort_reason(shm::AbortReason why);
+  void ring() { completion_queue().doorbell.ring(doorbell_.get()); }
 
-  shm::Seat& place() const { return board->seat(joined.seat); }
-  shm::Bulletin& bulletin() const { return board->bulletin(); }
+  shm::SubmissionQueue& place() const { return control_segment->submission_queue(joined.seat); }
+  shm::CompletionQueue& completion_queue() const { return control_segment->completion_queue(); }
 
   std::optional<shm::Attached> attached;
   std::optional<StatusError> refusal;
   std::optional<shm::Shrunk> shrunk;
-  shm::BoardReady joined;
+  shm::ControlSegmentReady joined;
   bool has_joined = false;
-  std::optional<shm::Board> board;
+  std::optional<shm::ControlSegment> control_segment;
   std::uint64_t posted = 0;
 
  private:

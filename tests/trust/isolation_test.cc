@@ -65,12 +65,12 @@ TEST_F(TwoUsers, KnowingAGroupsSecretDoesNotLetAnotherUserJoinOrShrinkIt) {
 
   RawClient partner(nodes_[0]);
   partner.ask(second);
-  const auto joined = std::get<shm::BoardReady>(owner.receive());
-  const shm::Board board(owner.channel.take_descriptor(), joined.size);
-  partner.send(shm::BoardMapped{});
-  EXPECT_TRUE(std::holds_alternative<shm::Joined>(owner.ask(shm::BoardMapped{})));
+  const auto joined = std::get<shm::ControlSegmentReady>(owner.receive());
+  const shm::ControlSegment control_segment(owner.channel.take_descriptor(), joined.size);
+  partner.send(shm::ControlSegmentMapped{});
+  EXPECT_TRUE(std::holds_alternative<shm::Joined>(owner.ask(shm::ControlSegmentMapped{})));
   as_stranger(shm::Shrink{joined.group, shm::Rank{1}, 0}, "no such rank here");
-  EXPECT_EQ(board.bulletin().closed, 0U);
+  EXPECT_EQ(control_segment.completion_queue().collectives_failed, 0U);
 }
 
 TEST_F(TwoUsers, RanksOfTwoUsersOnOneNodeAreBothToldAtOnce) {
@@ -175,29 +175,30 @@ void beside_a_job(const std::function<void(Daemon&)>& abuse) {
 }
 
 /// The board of a new group, of which the client is the one rank. Its doorbell comes next.
-shm::Board join_alone(RawClient& client) {
+shm::ControlSegment join_alone(RawClient& client) {
   shm::Roster roster{.secret = Token::random()};
   roster.add(client.card(), 0, geteuid());
   client.ask(shm::Attach{roster, {}, 1000});
-  const auto joined = std::get<shm::BoardReady>(client.receive());
-  client.send(shm::BoardMapped{});
+  const auto joined = std::get<shm::ControlSegmentReady>(client.receive());
+  client.send(shm::ControlSegmentMapped{});
   return {client.channel.take_descriptor(), joined.size};
 }
 
 TEST(RogueClient, ThatPostsANumberWhichIsNoCollectiveHasItsCallRefused) {
   beside_a_job([](Daemon& daemon) {
     RawClient client(daemon);
-    const shm::Board board = join_alone(client);
+    const shm::ControlSegment control_segment = join_alone(client);
     const Descriptor doorbell = client.channel.take_descriptor();
     // Logbooks give sends and receives the first two numbers.
     for (std::uint64_t call = 0; call < 200; ++call) {
-      const std::size_t place = call % shm::kBoardDepth;
-      board.seat(0).entries[place] = {
+      const std::size_t place = call % shm::kQueueDepth;
+      control_segment.submission_queue(0).entries[place] = {
           .signature = {shm::Collective{-1 - static_cast<int>(call % 3)}}, .timeout_ms = -1};
-      board.seat(0).posted = call + 1;
-      board.bulletin().doorbell.ring(doorbell.get());
-      ASSERT_TRUE(eventually([&] { return board.bulletin().completed > call; }));
-      EXPECT_THAT(board.bulletin().verdicts[place].get().message, HasSubstr("a malformed call"));
+      control_segment.submission_queue(0).posted = call + 1;
+      control_segment.completion_queue().doorbell.ring(doorbell.get());
+      ASSERT_TRUE(eventually([&] { return control_segment.completion_queue().completed > call; }));
+      EXPECT_THAT(control_segment.completion_queue().completions[place].get().message,
+                  HasSubstr("a malformed call"));
     }
   });
 }
@@ -207,19 +208,19 @@ TEST(RogueClient, ThatScribblesOnItsBoardFailsOnlyItsOwnGroup) {
     std::mt19937_64 random(1);
     for (int round = 0; round < 100; ++round) {
       RawClient client(daemon);
-      const shm::Board board = join_alone(client);
+      const shm::ControlSegment control_segment = join_alone(client);
       const Descriptor doorbell = client.channel.take_descriptor();
-      auto* words = reinterpret_cast<std::uint32_t*>(&board.seat(0).entries);
+      auto* words = reinterpret_cast<std::uint32_t*>(&control_segment.submission_queue(0).entries);
       for (std::uint64_t call = 1; call <= 64; ++call) {
         for (int i = 0; i < 200; ++i)
           words[random() % 2048] = static_cast<std::uint32_t>(random() % 8);
-        board.seat(0).posted = call;
-        board.bulletin().doorbell.ring(doorbell.get());
+        control_segment.submission_queue(0).posted = call;
+        control_segment.completion_queue().doorbell.ring(doorbell.get());
       }
-      board.seat(0).posted = UINT64_MAX;
-      board.bulletin().doorbell.ring(doorbell.get());
-      ASSERT_TRUE(eventually([&] { return board.bulletin().failed != 0; }));
-      EXPECT_THAT(board.bulletin().failure.get().message,
+      control_segment.submission_queue(0).posted = UINT64_MAX;
+      control_segment.completion_queue().doorbell.ring(doorbell.get());
+      ASSERT_TRUE(eventually([&] { return control_segment.completion_queue().group_failed != 0; }));
+      EXPECT_THAT(control_segment.completion_queue().group_error.get().message,
                   testing::ContainsRegex("rank 0 .* corrupted|timed out"));
     }
   });

@@ -93,11 +93,11 @@ TEST(Impostor, CannotDivertOtherJobsByGivingAFalseAddressForANode) {
   RawClient client(nodes[0]);
   shm::Roster roster{.secret = Token::random()};
   roster.add(client.card(), 0, geteuid());
-  shm::NodeCard forged = RawClient(nodes[1]).card();
+  shm::NodeInfo forged = RawClient(nodes[1]).card();
   forged.port = nodes[1].metrics_port();
   roster.add(forged, 0, geteuid());
   client.ask(shm::Attach{roster, {}, 60'000});
-  EXPECT_TRUE(std::holds_alternative<shm::BoardReady>(client.receive()));
+  EXPECT_TRUE(std::holds_alternative<shm::ControlSegmentReady>(client.receive()));
   EXPECT_THAT(words_of(client.receive()), HasSubstr("addresses for it are not its daemon's own"));
   during_a_job(nodes, [] {});
 }

@@ -71,7 +71,7 @@ class RawClient {
     send(request);
     return receive();
   }
-  shm::NodeCard card() { return std::get<shm::Welcome>(ask(shm::Listen{})).node; }
+  shm::NodeInfo card() { return std::get<shm::Welcome>(ask(shm::Listen{})).node; }
 
   UnixChannel channel;
   shm::Reply greeting;

@@ -94,7 +94,7 @@ class Authenticator {
   ZmqReader reader_;
 };
 
-class Dealer final : public Line {
+class Dealer final : public ControlChannel {
  public:
   Dealer(EventLoop& loop, zmq::context_t& context, const Endpoint& endpoint,
          const std::optional<Curve>& curve, std::function<void()> on_hang_up)
@@ -148,25 +148,24 @@ class Dealer final : public Line {
   const std::string address_;
   std::function<void()> on_hang_up_;
   zmq::socket_t socket_;
-  Doorman doorman_;
+  ZmqGuard doorman_;
   bool reached_ = false;
   bool hung_up_ = false;
   std::optional<PortProbe> probe_;
 };
 
-struct Switchboard::Sockets {
+struct ZmqControl::Sockets {
   static constexpr int kMaxSockets = 65'535;
 
   zmq::context_t context{/*io_threads_=*/1, kMaxSockets};
   std::optional<Curve> curve;
   std::optional<Authenticator> authenticator;
   zmq::socket_t router{context, zmq::socket_type::router};
-  std::optional<Doorman> doorman;
+  std::optional<ZmqGuard> doorman;
   std::optional<ZmqReader> reader;
 };
 
-Switchboard::Switchboard(EventLoop& loop, const std::optional<ClusterKey>& key,
-                         Planes::Owner& owner)
+ZmqControl::ZmqControl(EventLoop& loop, const std::optional<ClusterKey>& key, Fabric::Owner& owner)
     : loop_(loop) {
   const auto on_end = [&owner](bool was_vouched_for) {
     if (was_vouched_for) return;
@@ -184,9 +183,9 @@ Switchboard::Switchboard(EventLoop& loop, const std::optional<ClusterKey>& key,
       sockets_->authenticator.emplace(loop, sockets_->context, *sockets_->curve);
     }
     const auto on_close_by = [&owner](const Token& node) { owner.on_close_by(node); };
-    Doorman& doorman =
+    ZmqGuard& doorman =
         sockets_->doorman.emplace(loop, sockets_->context, router,
-                                  Doorman::Events{.on_end = on_end, .on_close_by = on_close_by});
+                                  ZmqGuard::Events{.on_end = on_end, .on_close_by = on_close_by});
     // The ROUTER puts the sender's name before each message, and envelopes have no use for it.
     sockets_->reader.emplace(loop, router, [&owner, &doorman](zmq::message_t& frame) {
       if (frame.more()) return;
@@ -197,7 +196,7 @@ Switchboard::Switchboard(EventLoop& loop, const std::optional<ClusterKey>& key,
   });
 }
 
-void Switchboard::accept_from(Descriptor listener, const Endpoint& endpoint) {
+void ZmqControl::accept_from(Descriptor listener, const Endpoint& endpoint) {
   translating_errors([&] {
     zmq::socket_t& router = sockets_->router;
     router.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
@@ -209,10 +208,10 @@ void Switchboard::accept_from(Descriptor listener, const Endpoint& endpoint) {
   sockets_->reader->drain_soon();
 }
 
-Switchboard::~Switchboard() = default;
+ZmqControl::~ZmqControl() = default;
 
-std::unique_ptr<Line> Switchboard::connect(const Endpoint& endpoint,
-                                           std::function<void()> on_hang_up) {
+std::unique_ptr<ControlChannel> ZmqControl::connect(const Endpoint& endpoint,
+                                                    std::function<void()> on_hang_up) {
   return translating_errors([&] {
     return std::make_unique<Dealer>(loop_, sockets_->context, endpoint, sockets_->curve,
                                     std::move(on_hang_up));

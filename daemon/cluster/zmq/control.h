@@ -10,16 +10,17 @@ namespace huddle::daemon {
 
 /// The ZeroMQ sockets of the control plane: one ROUTER that hears every peer, and a DEALER for
 /// speaking to each.
-class Switchboard {
+class ZmqControl {
  public:
-  Switchboard(EventLoop& loop, const std::optional<ClusterKey>& key, Planes::Owner& owner);
+  ZmqControl(EventLoop& loop, const std::optional<ClusterKey>& key, Fabric::Owner& owner);
   /// Waits a moment for messages that are still on their way out.
-  ~Switchboard();
+  ~ZmqControl();
 
   /// `listener` is bound to `endpoint`.
   void accept_from(Descriptor listener, const Endpoint& endpoint);
-  /// As in Planes. The line must not outlive the switchboard.
-  std::unique_ptr<Line> connect(const Endpoint& endpoint, std::function<void()> on_hang_up);
+  /// As in Fabric. The line must not outlive the switchboard.
+  std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
+                                          std::function<void()> on_hang_up);
 
  private:
   struct Sockets;

@@ -35,7 +35,7 @@ tcp_info info_of(int fd) {
 
 }  // namespace
 
-Doorman::Doorman(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket, Events events)
+ZmqGuard::ZmqGuard(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket, Events events)
     : loop_(loop),
       socket_(socket),
       monitor_(context, zmq::socket_type::pair),
@@ -55,9 +55,9 @@ Doorman::Doorman(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket
 }
 
 // And it would block for good on one that had no reader.
-Doorman::~Doorman() { zmq_socket_monitor(socket_.handle(), nullptr, 0); }
+ZmqGuard::~ZmqGuard() { zmq_socket_monitor(socket_.handle(), nullptr, 0); }
 
-void Doorman::on_event(const zmq::message_t& frame) {
+void ZmqGuard::on_event(const zmq::message_t& frame) {
   // An event is two frames: its number and value, then the address.
   if (!frame.more()) return;
   std::uint16_t event = 0;
@@ -86,7 +86,7 @@ void Doorman::on_event(const zmq::message_t& frame) {
   round_.set(std::min(round_.when(), Clock::now() + delay));
 }
 
-void Doorman::vouch_for(zmq::message_t& frame, const Token& sender) {
+void ZmqGuard::vouch_for(zmq::message_t& frame, const Token& sender) {
   const int fd = zmq_msg_get(frame.handle(), ZMQ_SRCFD);
   if (!connections_.contains(fd)) reader_.drain();
   const auto found = connections_.find(fd);
@@ -99,7 +99,7 @@ void Doorman::vouch_for(zmq::message_t& frame, const Token& sender) {
   if (Descriptor copy = duplicate(fd)) connections_.at(fd).copy = std::move(copy);
 }
 
-void Doorman::inspect() {
+void ZmqGuard::inspect() {
   const Time now = loop_.running_time();
   std::vector<int> unwanted;
   std::multimap<Time, int> unknown;
@@ -120,7 +120,7 @@ void Doorman::inspect() {
 
 // The descriptor is ZeroMQ's, which may close it at any moment, and then the number may be another
 // connection's. But it reports the end before it closes.
-Descriptor Doorman::duplicate(int fd) {
+Descriptor ZmqGuard::duplicate(int fd) {
   const auto since = [&] {
     const auto found = connections_.find(fd);
     return found != connections_.end() ? found->second.since : kNever;
@@ -131,7 +131,7 @@ Descriptor Doorman::duplicate(int fd) {
   return copy;
 }
 
-void Doorman::cut(int fd) {
+void ZmqGuard::cut(int fd) {
   const Descriptor copy = duplicate(fd);
   if (!copy) return;
   // Unlike a shutdown, this also drops what has arrived and is not read yet.

@@ -10,20 +10,20 @@ namespace huddle::daemon {
 /// Watches the TCP connections under one ZeroMQ socket, and cuts those that ZeroMQ would put up
 /// with. It bounds a frame, but it holds any number of the frames of a message that never ends. And
 /// it keeps a connection for good once that has shaken hands.
-class Doorman {
+class ZmqGuard {
  public:
   struct Events {
     std::function<void()> on_handshake = [] {};
     /// `was_vouched_for` is true for every connection that this end made, or failed to make.
     std::function<void(bool was_vouched_for)> on_end;
-    /// As in Planes::Owner.
+    /// As in Fabric::Owner.
     std::function<void(const Token&)> on_close_by = [](const Token& /*node*/) {};
   };
 
   /// Before the socket binds or connects. It must not outlive the socket.
-  Doorman(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket, Events events);
-  Doorman(const Doorman&) = delete;
-  ~Doorman();
+  ZmqGuard(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket, Events events);
+  ZmqGuard(const ZmqGuard&) = delete;
+  ~ZmqGuard();
 
   /// The last frame of a message has been read, and it was a peer's. `sender` is zero if that
   /// peer is not known yet.

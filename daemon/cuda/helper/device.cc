@@ -30,7 +30,8 @@ std::uint64_t peers_of(const gpu::Driver& driver, gpu::Ordinal own) {
 
 }  // namespace
 
-Card::Card(const gpu::Driver& driver, gpu::Ordinal ordinal) : device(driver, ordinal) {
+HelperDevice::HelperDevice(const gpu::Driver& driver, gpu::Ordinal ordinal)
+    : device(driver, ordinal) {
   if (ordinal >= kMostGpus) {
     throw StatusError(HUDDLE_ERROR_DEVICE, concat("it uses only ", kMostGpus, " GPUs"));
   }
@@ -46,7 +47,7 @@ Card::Card(const gpu::Driver& driver, gpu::Ordinal ordinal) : device(driver, ord
   residence_ = {1ULL << ordinal, peers_of(driver, ordinal), kernel_ != nullptr};
 }
 
-void Card::load_kernel() {
+void HelperDevice::load_kernel() {
   const void* image = kernels::device_fold_image();
   if (image == nullptr) throw StatusError(HUDDLE_ERROR_DEVICE, "huddled was built without nvcc");
   gpu::Module module = nullptr;
@@ -55,20 +56,20 @@ void Card::load_kernel() {
   device->find_kernel(&kernel_, module, kernels::kDeviceFoldName);
 }
 
-void Card::copy(Track track, gpu::Address to, gpu::Address from, std::size_t bytes) {
+void HelperDevice::copy(StreamKind track, gpu::Address to, gpu::Address from, std::size_t bytes) {
   device->copy(to, from, bytes, stream(track));
 }
 
-void Card::fold(kernels::DeviceFold& fold) {
+void HelperDevice::fold(kernels::DeviceFold& fold) {
   const std::size_t count = fold.pass.end - fold.pass.begin;
   const auto blocks =
       static_cast<unsigned>(std::min((count + kBlockThreads - 1) / kBlockThreads, kMostBlocks));
   void* parameter = &fold;
-  device->launch(kernel_, blocks, 1, 1, kBlockThreads, 1, 1, 0, stream(Track::kOnDevice),
+  device->launch(kernel_, blocks, 1, 1, kBlockThreads, 1, 1, 0, stream(StreamKind::kOnDevice),
                  &parameter, nullptr);
 }
 
-gpu::Owned<gpu::Event> Card::mark(Track track) {
+gpu::Owned<gpu::Event> HelperDevice::mark(StreamKind track) {
   if (spare_events_.empty()) spare_events_.push_back(device.make_event());
   gpu::Owned<gpu::Event> event = std::move(spare_events_.back());
   spare_events_.pop_back();
@@ -76,7 +77,7 @@ gpu::Owned<gpu::Event> Card::mark(Track track) {
   return event;
 }
 
-void Card::finish() {
+void HelperDevice::finish() {
   for (const auto& each : streams_) device->finish_stream(each.get());
 }
 

@@ -10,35 +10,39 @@
 namespace huddle::daemon::cuda {
 
 /// One GPU, as a helper uses it.
-class Card {
+class HelperDevice {
  public:
   /// Each has a stream of its own, since a GPU can do all three at once.
-  enum class Track { kToHost, kFromHost, kOnDevice };
+  enum class StreamKind { kToHost, kFromHost, kOnDevice };
 
-  Card(const gpu::Driver& driver, gpu::Ordinal ordinal);
+  HelperDevice(const gpu::Driver& driver, gpu::Ordinal ordinal);
 
   const gpu::Device device;
-  const Residence& residence() const { return residence_; }
-  bool reaches(const Card& other) const { return (residence_ + other.residence_).is_connected(); }
+  const MemoryLocation& residence() const { return residence_; }
+  bool reaches(const HelperDevice& other) const {
+    return (residence_ + other.residence_).is_connected();
+  }
   /// For memory that is opened from now on.
-  void part_from(const Card& other) { residence_.peers &= ~other.residence_.gpus; }
+  void part_from(const HelperDevice& other) { residence_.peers &= ~other.residence_.gpus; }
 
-  void copy(Track track, gpu::Address to, gpu::Address from, std::size_t bytes);
+  void copy(StreamKind track, gpu::Address to, gpu::Address from, std::size_t bytes);
   /// In the track kOnDevice.
   void fold(kernels::DeviceFold& fold);
 
   /// An event that follows all that is in the track. Give it back for use again.
-  gpu::Owned<gpu::Event> mark(Track track);
+  gpu::Owned<gpu::Event> mark(StreamKind track);
   void give_back(gpu::Owned<gpu::Event> event) { spare_events_.push_back(std::move(event)); }
   /// Waits for all tracks. Throws if the context has met an error, which lasts as long as the
   /// process.
   void finish();
 
  private:
-  gpu::Stream stream(Track track) const { return streams_[static_cast<std::size_t>(track)].get(); }
+  gpu::Stream stream(StreamKind track) const {
+    return streams_[static_cast<std::size_t>(track)].get();
+  }
   void load_kernel();
 
-  Residence residence_;
+  MemoryLocation residence_;
   std::array<gpu::Owned<gpu::Stream>, 3> streams_;
   std::vector<gpu::Owned<gpu::Event>> spare_events_;
   gpu::Owned<gpu::Module> module_;

@@ -5,7 +5,7 @@
 
 namespace huddle::daemon::cuda {
 
-Card& Holdings::card(const gpu::Uuid& uuid) {
+HelperDevice& HandleTable::card(const gpu::Uuid& uuid) {
   if (const auto known = cards_.find(uuid); known != cards_.end()) return known->second;
   const gpu::Driver& driver = gpu::Driver::load();
   int count = 0;
@@ -14,7 +14,7 @@ Card& Holdings::card(const gpu::Uuid& uuid) {
     gpu::Uuid candidate{};
     driver.device_uuid(&candidate, ordinal);
     if (candidate != uuid) continue;
-    Card& made = cards_.try_emplace(uuid, driver, ordinal).first->second;
+    HelperDevice& made = cards_.try_emplace(uuid, driver, ordinal).first->second;
     for (auto& [id, object] : objects_) open_for_peer(object, made);
     return made;
   }
@@ -22,15 +22,15 @@ Card& Holdings::card(const gpu::Uuid& uuid) {
                     concat("its GPU is not among the ", count, " that the daemon can see"));
 }
 
-Holdings::Object& Holdings::find(std::uint64_t id) {
+HandleTable::Object& HandleTable::find(std::uint64_t id) {
   const auto found = objects_.find(id);
   if (found == objects_.end())
     throw StatusError(HUDDLE_ERROR_DEVICE, "a buffer or an event is not open");
   return found->second;
 }
 
-Card& Holdings::open(const Open& order) {
-  Card& home = card(order.what.gpu);
+HelperDevice& HandleTable::open(const Open& order) {
+  HelperDevice& home = card(order.what.gpu);
   Object object{.home = &home, .what = order.what};
   if (order.what.bytes != 0) {
     view(object, home);
@@ -45,7 +45,7 @@ Card& Holdings::open(const Open& order) {
 }
 
 // Before any plan counts on it, since the driver may refuse what it has said that it can do.
-void Holdings::open_for_peer(Object& object, Card& peer) {
+void HandleTable::open_for_peer(Object& object, HelperDevice& peer) {
   if (object.views.empty() || !peer.reaches(*object.home)) return;
   try {
     view(object, peer);
@@ -57,7 +57,7 @@ void Holdings::open_for_peer(Object& object, Card& peer) {
   }
 }
 
-gpu::Address Holdings::view(Object& object, Card& user) {
+gpu::Address HandleTable::view(Object& object, HelperDevice& user) {
   if (const auto known = object.views.find(&user); known != object.views.end()) {
     return gpu::address_of(known->second.get());
   }
@@ -77,13 +77,13 @@ gpu::Address Holdings::view(Object& object, Card& user) {
   return address;
 }
 
-void Holdings::pin(std::uint64_t id, const Descriptor& segment) {
+void HandleTable::pin(std::uint64_t id, const Descriptor& segment) {
   Object object;
   object.mapping.emplace(segment);
   objects_.emplace(id, std::move(object));
 }
 
-gpu::Address Holdings::address(const Run::Place& place, Card& user, bool for_kernel) {
+gpu::Address HandleTable::address(const Run::Place& place, HelperDevice& user, bool for_kernel) {
   Object& object = find(place.id);
   if (!object.mapping) return view(object, user) + place.offset;
 
@@ -94,12 +94,12 @@ gpu::Address Holdings::address(const Run::Place& place, Card& user, bool for_ker
   return address + place.offset;
 }
 
-bool Holdings::has_happened(std::uint64_t event) {
+bool HandleTable::has_happened(std::uint64_t event) {
   const Object& object = find(event);
   return object.home->device->query_event.is_ready(object.event.get());
 }
 
-void Holdings::finish() {
+void HandleTable::finish() {
   for (auto& [uuid, each] : cards_) each.finish();
 }
 

@@ -12,38 +12,38 @@
 namespace huddle::daemon::cuda {
 
 /// What a helper has open: GPUs, and the daemon's objects on them. Functions throw on failure.
-class Holdings {
+class HandleTable {
  public:
   /// Returns the GPU that it lies on.
-  Card& open(const Open& order);
+  HelperDevice& open(const Open& order);
   void pin(std::uint64_t id, const Descriptor& segment);
   void close(std::uint64_t id) { objects_.erase(id); }
 
   /// Null for pinned memory.
-  Card* home_of(std::uint64_t id) { return find(id).home; }
+  HelperDevice* home_of(std::uint64_t id) { return find(id).home; }
   /// The address of a place, for work on one GPU. Host memory is pinned at its first use.
-  gpu::Address address(const Run::Place& place, Card& user, bool for_kernel);
+  gpu::Address address(const Run::Place& place, HelperDevice& user, bool for_kernel);
   bool has_happened(std::uint64_t event);
-  /// As Card's, on each.
+  /// As HelperDevice's, on each.
   void finish();
 
  private:
   struct Object {
-    Card* home = nullptr;
+    HelperDevice* home = nullptr;
     shm::Export what;
     /// A handle must be opened under each GPU that is to reach the memory.
-    std::map<Card*, gpu::Owned<std::byte*>> views;
+    std::map<HelperDevice*, gpu::Owned<std::byte*>> views;
     gpu::Owned<gpu::Event> event;
     std::optional<shm::Mapping> mapping;
     gpu::Owned<std::byte*> pinned;
   };
 
-  Card& card(const gpu::Uuid& uuid);
-  void open_for_peer(Object& object, Card& peer);
+  HelperDevice& card(const gpu::Uuid& uuid);
+  void open_for_peer(Object& object, HelperDevice& peer);
   Object& find(std::uint64_t id);
-  static gpu::Address view(Object& object, Card& user);
+  static gpu::Address view(Object& object, HelperDevice& user);
 
-  std::map<gpu::Uuid, Card> cards_;
+  std::map<gpu::Uuid, HelperDevice> cards_;
   std::unordered_map<std::uint64_t, Object> objects_;
 };
 

@@ -24,7 +24,7 @@ class Helper {
     for (Time busy = Clock::now(); !channel_.ended();) {
       bool worked = false;
       if (const auto message = channel_.receive()) {
-        take(decode<Order>(*message));
+        take(decode<HelperRequest>(*message));
         worked = true;
       }
       if (check_steps() | check_waits() || worked) {
@@ -60,7 +60,7 @@ class Helper {
     }
   }
 
-  void take(const Order& order) {
+  void take(const HelperRequest& order) {
     attempt(order.number, [&] {
       std::visit([&](const auto& content) { on(order.number, content); }, order.content);
     });
@@ -126,7 +126,7 @@ class Helper {
   }
 
   UnixChannel channel_{Descriptor(kHelperSocket)};
-  Holdings holdings_;
+  HandleTable holdings_;
   std::list<Step> steps_;
   std::list<Wait> waits_;
 };

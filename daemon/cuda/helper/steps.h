@@ -8,12 +8,12 @@ namespace huddle::daemon::cuda {
 
 /// Follows some work on one GPU.
 struct Mark {
-  Card* card;
+  HelperDevice* card;
   gpu::Owned<gpu::Event> event;
 };
 
 /// Queues a step on the GPUs that hold its buffers. It has ended when all the marks have happened.
 /// If this throws, part of it may be under way.
-std::vector<Mark> start_step(Holdings& holdings, const Run& step);
+std::vector<Mark> start_step(HandleTable& holdings, const Run& step);
 
 }  // namespace huddle::daemon::cuda

@@ -26,63 +26,64 @@ std::string spell_shape(const std::vector<std::uint64_t>& list) {
 
 /// Other nodes have a say in a tally, so it may name any ranks, or pairs that the call lacks.
 bool fits_its_tally(const Call& call, std::size_t ranks) {
-  if (const auto named = call.tally.ranks_whose_lists_differ()) {
+  if (const auto named = call.summary.ranks_whose_lists_differ()) {
     return index(named->first) < ranks && index(named->second) < ranks;
   }
   return call.signature.collective == shm::Collective::kAlltoall &&
          std::all_of(call.parties.begin(), call.parties.end(),
-                     [&](const Party& party) { return party.list.size() == 2 * ranks; });
+                     [&](const RankBuffers& party) { return party.list.size() == 2 * ranks; });
 }
 
 }  // namespace
 
-Dispute::Dispute(const Terms& terms, Exchange& exchange, const Call& call)
-    : terms_(terms), exchange_(exchange), call_(call) {
-  const Placement& placement = terms_.placement;
+MismatchLocator::MismatchLocator(const GroupLayout& layout, FrameMatcher& exchange,
+                                 const Call& call)
+    : layout_(layout), exchange_(exchange), call_(call) {
+  const Placement& placement = layout_.placement;
   if (!fits_its_tally(call, static_cast<std::size_t>(placement.ranks()))) {
     throw StatusError(HUDDLE_ERROR_SYSTEM, "another node sent a malformed tally");
   }
   const auto submit = [&](Rank from, Node to) {
-    if (to == terms_.node) {
+    if (to == layout_.node) {
       awaited_.push_back(from);
-    } else if (placement.node_of(from) == terms_.node) {
+    } else if (placement.node_of(from) == layout_.node) {
       const List list = claim(from, to);
-      exchange_.routes().post(
+      exchange_.routes().send_bcopy(
           to, claim_id(call_, from),
           {reinterpret_cast<const char*>(list.data()), list.size() * sizeof list[0]});
     }
   };
-  if (const auto ranks = call_.tally.ranks_whose_lists_differ()) {
+  if (const auto ranks = call_.summary.ranks_whose_lists_differ()) {
     submit(ranks->first, placement.node_of(ranks->second));
     return;
   }
   for (int rank = 0; rank < placement.ranks(); ++rank) {
-    if (placement.node_of(Rank{rank}) != terms_.node) {
-      submit(Rank{rank}, terms_.node);
+    if (placement.node_of(Rank{rank}) != layout_.node) {
+      submit(Rank{rank}, layout_.node);
       continue;
     }
     for (int node = 0; node < placement.nodes(); ++node) submit(Rank{rank}, Node{node});
   }
 }
 
-const Dispute::List& Dispute::list_of(Rank rank) const {
-  return call_.parties[terms_.placement.seat_of(rank)].list;
+const MismatchLocator::List& MismatchLocator::list_of(Rank rank) const {
+  return call_.parties[layout_.placement.seat_of(rank)].list;
 }
 
-Dispute::List Dispute::claim(Rank from, Node to) const {
-  if (!call_.tally.is_unbalanced()) return list_of(from);
+MismatchLocator::List MismatchLocator::claim(Rank from, Node to) const {
+  if (!call_.summary.is_unbalanced()) return list_of(from);
   List counts;
-  for (const Rank rank : terms_.placement.ranks_on(to))
+  for (const Rank rank : layout_.placement.ranks_on(to))
     counts.push_back(list_of(from)[index(rank)]);
   return counts;
 }
 
-void Dispute::advance() {
-  const auto ranks = call_.tally.ranks_whose_lists_differ();
+void MismatchLocator::advance() {
+  const auto ranks = call_.summary.ranks_whose_lists_differ();
   std::erase_if(awaited_, [&](Rank from) {
-    const Node node = terms_.placement.node_of(from);
+    const Node node = layout_.placement.node_of(from);
     List theirs;
-    if (node == terms_.node) {
+    if (node == layout_.node) {
       theirs = claim(from, node);
     } else if (const auto bytes = exchange_.take(node, claim_id(call_, from))) {
       theirs.resize(bytes->size() / sizeof theirs[0]);
@@ -97,7 +98,7 @@ void Dispute::advance() {
   });
 }
 
-void Dispute::compare_lists(Rank most, Rank odd, const List& theirs) const {
+void MismatchLocator::compare_lists(Rank most, Rank odd, const List& theirs) const {
   const List& own = list_of(odd);
   const auto [mine, other] = std::mismatch(own.begin(), own.end(), theirs.begin(), theirs.end());
   if (call_.signature.collective == shm::Collective::kSparseAllreduce || mine == own.end() ||
@@ -109,8 +110,8 @@ void Dispute::compare_lists(Rank most, Rank odd, const List& theirs) const {
   blame(odd, concat("passed ", place, *mine, ", but rank ", most, " passed ", place, *other));
 }
 
-void Dispute::compare_pairs(Rank sender, const List& sent) const {
-  const std::vector<Rank>& receivers = terms_.own_ranks();
+void MismatchLocator::compare_pairs(Rank sender, const List& sent) const {
+  const std::vector<Rank>& receivers = layout_.own_ranks();
   for (std::size_t seat = 0; seat < std::min(sent.size(), receivers.size()); ++seat) {
     const std::uint64_t expected =
         call_.parties[seat].shape.out.count(static_cast<std::uint32_t>(sender));

@@ -8,13 +8,13 @@ namespace huddle::daemon {
 
 /// A tally shows that ranks' counts or shapes differ, but is too small to show where. So the nodes
 /// send each other the lists, and one that finds the place fails the group with both values.
-class Dispute {
+class MismatchLocator {
  public:
-  static bool is_needed(const Tally& tally) {
-    return tally.is_unbalanced() || tally.ranks_whose_lists_differ();
+  static bool is_needed(const SignatureSummary& summary) {
+    return summary.is_unbalanced() || summary.ranks_whose_lists_differ();
   }
 
-  Dispute(const Terms& terms, Exchange& exchange, const Call& call);
+  MismatchLocator(const GroupLayout& layout, FrameMatcher& exchange, const Call& call);
 
   /// Throws the mismatch, if it is this node that finds it.
   void advance();
@@ -28,8 +28,8 @@ class Dispute {
   [[noreturn]] void compare_lists(Rank most, Rank odd, const List& theirs) const;
   void compare_pairs(Rank sender, const List& sent) const;
 
-  const Terms& terms_;
-  Exchange& exchange_;
+  const GroupLayout& layout_;
+  FrameMatcher& exchange_;
   const Call& call_;
   /// The ranks whose claims this node has yet to check.
   std::vector<Rank> awaited_;

@@ -4,23 +4,23 @@
 
 namespace huddle::daemon {
 
-Agreement::Agreement(const Butterfly& butterfly, Exchange& exchange, std::uint64_t call,
-                     Tally& tally)
+SignatureCheck::SignatureCheck(const Butterfly& butterfly, FrameMatcher& exchange,
+                               std::uint64_t call, SignatureSummary& summary)
     : butterfly_(butterfly),
       exchange_(exchange),
-      id_{.call = call, .kind = FrameKind::kTally},
-      tally_(tally),
+      id_{.call = call, .kind = FrameKind::kSummary},
+      summary_(summary),
       awaiting_guest_(butterfly.guest.has_value()) {
   if (butterfly_.host) tell(*butterfly_.host);
 }
 
-bool Agreement::advance() {
+bool SignatureCheck::advance() {
   if (done_) return false;
   if (butterfly_.host) {
     auto whole = hear(*butterfly_.host);
     if (whole) {
-      whole->arrivals.merge(tally_.arrivals);
-      tally_ = std::move(*whole);
+      whole->arrivals.merge(summary_.arrivals);
+      summary_ = std::move(*whole);
     }
     return done_ = whole.has_value();
   }
@@ -34,7 +34,7 @@ bool Agreement::advance() {
     }
     const auto theirs = hear(next);
     if (!theirs) return worked;
-    tally_.merge(*theirs);
+    summary_.merge(*theirs);
     if (!std::exchange(awaiting_guest_, false)) ++partners_heard_;
     worked = true;
   }
@@ -42,14 +42,14 @@ bool Agreement::advance() {
   return done_ = true;
 }
 
-void Agreement::tell(Node node) { exchange_.routes().post(node, id_, encode(tally_)); }
+void SignatureCheck::tell(Node node) { exchange_.routes().send_bcopy(node, id_, encode(summary_)); }
 
-std::optional<Tally> Agreement::hear(Node node) {
+std::optional<SignatureSummary> SignatureCheck::hear(Node node) {
   const auto bytes = exchange_.take(node, id_);
   if (!bytes) return std::nullopt;
-  auto tally = decode<Tally>(*bytes);
-  tally.arrivals.translate(exchange_.routes().clock_ahead(node));
-  return tally;
+  auto summary = decode<SignatureSummary>(*bytes);
+  summary.arrivals.translate(exchange_.routes().clock_ahead(node));
+  return summary;
 }
 
 }  // namespace huddle::daemon

@@ -10,10 +10,11 @@ namespace huddle::daemon {
 /// that do not match may have plans that exchange nothing, so its pattern depends only on
 /// membership. The pattern is recursive doubling's, so for small calls each tally shares a write
 /// with the data.
-class Agreement {
+class SignatureCheck {
  public:
   /// `tally` starts as this node's, and grows as others' arrive.
-  Agreement(const Butterfly& butterfly, Exchange& exchange, std::uint64_t call, Tally& tally);
+  SignatureCheck(const Butterfly& butterfly, FrameMatcher& exchange, std::uint64_t call,
+                 SignatureSummary& summary);
 
   /// Reports whether anything happened.
   bool advance();
@@ -21,13 +22,13 @@ class Agreement {
 
  private:
   void tell(Node node);
-  std::optional<Tally> hear(Node node);
+  std::optional<SignatureSummary> hear(Node node);
 
   const Butterfly& butterfly_;
-  Exchange& exchange_;
+  FrameMatcher& exchange_;
   /// Two nodes exchange at most one tally each way, so no tag is needed.
   const FrameId id_;
-  Tally& tally_;
+  SignatureSummary& summary_;
   bool awaiting_guest_;
   std::size_t partners_told_ = 0;
   std::size_t partners_heard_ = 0;

@@ -25,10 +25,10 @@ void for_each_frame(std::span<std::byte> bytes, const auto& visit) {
 }  // namespace
 
 SparseAllreduce::SparseAllreduce(Call& call, const kernels::Reduction& reduction,
-                                 const Terms& terms, const Butterfly& butterfly, Exchange& exchange,
-                                 Workers& workers)
+                                 const GroupLayout& layout, const Butterfly& butterfly,
+                                 FrameMatcher& exchange, Workers& workers)
     : call_(call),
-      terms_(terms),
+      layout_(layout),
       exchange_(exchange),
       workers_(workers),
       pattern_{reduction, call.signature.count},
@@ -39,7 +39,7 @@ SparseAllreduce::SparseAllreduce(Call& call, const kernels::Reduction& reduction
   if (butterfly.guest) swaps_.push_back({.peer = *butterfly.guest, .sends = true});
 
   std::vector<EntriesView> parts;
-  for (const Party& party : call.parties) {
+  for (const RankBuffers& party : call.parties) {
     charge_for(party.sparse_entries);
     parts.push_back(
         {party.sparse_entries, party.in.host, party.out.host, party.in.owner, party.out.owner});
@@ -76,7 +76,7 @@ bool SparseAllreduce::step(bool agreed) {
 
   const Swap swap = swaps_[next_];
   if (swap.sends && !std::exchange(sending_, true)) {
-    exchange_.routes().post(swap.peer, id(0), encode(own_.count()));
+    exchange_.routes().send_bcopy(swap.peer, id(0), encode(own_.count()));
     for_each_frame(own_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
       transfers_.send(swap.peer, id(tag), frame);
     });
@@ -92,7 +92,7 @@ bool SparseAllreduce::step(bool agreed) {
   } else if (swap.receives) {
     std::vector parts{std::exchange(own_, {}).view(), std::exchange(incoming_, {}).view()};
     // Both ends put the lower node's entries first, so they get the same bits.
-    if (swap.peer < terms_.node) std::swap(parts[0], parts[1]);
+    if (swap.peer < layout_.node) std::swap(parts[0], parts[1]);
     start_merge(std::move(parts), Form::kPartials);
   }
   return true;
@@ -127,7 +127,7 @@ void SparseAllreduce::start_merge(std::vector<EntriesView> parts, Form from) {
   if (is_small) {
     (*task)();
   } else {
-    workers_.start_job([task] { (*task)(); }, terms_.share, bytes);
+    workers_.start_job([task] { (*task)(); }, layout_.share, bytes);
   }
 }
 

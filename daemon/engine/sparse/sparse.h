@@ -16,8 +16,8 @@ namespace huddle::daemon {
 /// Its sizes depend on the data, so it cannot be a plan, and it is not sliced.
 class SparseAllreduce {
  public:
-  SparseAllreduce(Call& call, const kernels::Reduction& reduction, const Terms& terms,
-                  const Butterfly& butterfly, Exchange& exchange, Workers& workers);
+  SparseAllreduce(Call& call, const kernels::Reduction& reduction, const GroupLayout& layout,
+                  const Butterfly& butterfly, FrameMatcher& exchange, Workers& workers);
 
   /// Reports whether anything happened. Nothing is sent until `agreed`.
   bool advance(bool agreed);
@@ -42,8 +42,8 @@ class SparseAllreduce {
   FrameId id(std::uint32_t tag) const { return {call_.number, FrameKind::kData, 0, tag}; }
 
   Call& call_;
-  const Terms& terms_;
-  Exchange& exchange_;
+  const GroupLayout& layout_;
+  FrameMatcher& exchange_;
   Workers& workers_;
   const Merge pattern_;
 

@@ -20,7 +20,7 @@ struct LinkHello {
   Token from;
   Token to;
   /// From the end that dialled. The other is known by its address.
-  Pass pass{};
+  NodeCredential pass{};
 };
 
 /// Exchanges hellos on a new connection, within a time limit. The end that dialled speaks first.

@@ -99,7 +99,7 @@ bool Link::read(Stream& stream) {
   for (int i = 0; i < kMaxCallsPerTurn; ++i) {
     std::array<iovec, 2> parts{iovec{}, iovec{overflow_.data(), overflow_.size()}};
     if (header_read_ == kHeaderBytes) {
-      if (std::byte* payload = sink_.landing(incoming_)) {
+      if (std::byte* payload = sink_.recv_buffer(incoming_)) {
         parts[0] = {payload + payload_read_, incoming_.bytes - payload_read_};
       }
     }
@@ -131,7 +131,7 @@ void Link::parse(std::span<const std::byte> bytes) {
       if (incoming_.bytes == 0) advance_payload(0);
     } else {
       used = std::min<std::size_t>(bytes.size(), incoming_.bytes - payload_read_);
-      if (std::byte* payload = sink_.landing(incoming_)) {
+      if (std::byte* payload = sink_.recv_buffer(incoming_)) {
         std::memcpy(payload + payload_read_, bytes.data(), used);
       }
       advance_payload(used);
@@ -144,7 +144,7 @@ void Link::advance_payload(std::size_t bytes) {
   payload_read_ += bytes;
   if (payload_read_ < incoming_.bytes) return;
   header_read_ = payload_read_ = 0;
-  sink_.landed(incoming_);
+  sink_.on_recv(incoming_);
 }
 
 }  // namespace huddle::daemon

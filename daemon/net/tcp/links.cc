@@ -6,7 +6,7 @@
 
 namespace huddle::daemon {
 
-Links::Links(EventLoop& loop, const Token& self, const Patience& patience,
+Links::Links(EventLoop& loop, const Token& self, const Timeouts& patience,
              const std::optional<ClusterKey>& key, LinkOwner& owner)
     : loop_(loop), self_(self), patience_(patience), owner_(owner) {
   if (key) tls_.emplace(*key);

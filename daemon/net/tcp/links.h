@@ -19,7 +19,7 @@ namespace huddle::daemon {
 /// however many calls want it at once; the other node asks it to.
 class Links {
  public:
-  Links(EventLoop& loop, const Token& self, const Patience& patience,
+  Links(EventLoop& loop, const Token& self, const Timeouts& patience,
         const std::optional<ClusterKey>& key, LinkOwner& owner);
 
   void accept_from(Descriptor listener);
@@ -72,7 +72,7 @@ class Links {
 
   EventLoop& loop_;
   const Token self_;
-  const Patience patience_;
+  const Timeouts patience_;
   std::optional<TlsContext> tls_;
   LinkOwner& owner_;
   std::list<Acceptor> acceptors_;

@@ -45,7 +45,7 @@ class Operands {
   }
 
   /// Where a kernel's buffer really is.
-  std::byte* for_kernel(const std::byte* buffer, const kernels::Pass& pass, bool is_wide,
+  std::byte* for_kernel(const std::byte* buffer, const kernels::KernelArgs& pass, bool is_wide,
                         bool writes) {
     std::size_t width = kernels::element_bytes(pass.dtype);
     if (is_wide) width = std::max<std::size_t>(4, 2 * width);
@@ -131,7 +131,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
     Stream& stream = Stream::of(it, hStream);
     Operands operands(it, stream);
     auto fold = *static_cast<const kernels::DeviceFold*>(kernelParams[0]);
-    const kernels::Pass& pass = fold.pass;
+    const kernels::KernelArgs& pass = fold.pass;
     for (std::size_t i = 0; i < pass.source_count; ++i) {
       fold.sources[i] = operands.for_kernel(fold.sources[i], pass, pass.wide_sources, false);
     }
