@@ -8,8 +8,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# The presets compile several files as one, which saves most of the time that headers take.
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 12 CACHE STRING "How many files, with CMAKE_UNITY_BUILD")
+# The presets compile each target as one file, which saves most of the time that headers take.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0 CACHE STRING "How many files at most, or 0 for all")
 
 # The build tree has the shape of an installed one, so the library finds huddled in both.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

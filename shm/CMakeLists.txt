@@ -3,4 +3,4 @@ include_directories(SYSTEM ${HUDDLE_BOOST_INCLUDE_DIR})
 
 huddle_folder(shm/collective USES base)
 huddle_folder(shm/memory USES shm/collective)
-huddle_folder(shm/messages USES shm/memory)
+huddle_folder(shm/messages COLD USES shm/memory)

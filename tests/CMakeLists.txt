@@ -3,14 +3,19 @@ include(GoogleTest)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+# Tests spend their time compiling, not running.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+add_library(huddle_test_precompiled OBJECT ${PROJECT_BINARY_DIR}/empty.cc)
+target_link_libraries(huddle_test_precompiled PRIVATE GTest::gmock)
+target_precompile_headers(huddle_test_precompiled PRIVATE ${huddle_standard_headers} <gmock/gmock.h>)
+
 # huddle_test(NAME [ALSO_WITHOUT_LANE] SOURCES file... LIBRARIES target...): one googletest program,
 # labelled NAME. With the option it runs again with HUDDLE_LANE=off, labelled NAME_no_lane.
 function(huddle_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "ALSO_WITHOUT_LANE" "" "SOURCES;LIBRARIES")
   add_executable(${name}_test ${test_SOURCES})
   target_link_libraries(${name}_test PRIVATE ${test_LIBRARIES} GTest::gmock GTest::gtest_main)
-  # Tests spend their time compiling, not running.
-  target_compile_options(${name}_test PRIVATE -O1)
+  target_precompile_headers(${name}_test REUSE_FROM huddle_test_precompiled)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        NO_PRETTY_VALUES PROPERTIES LABELS ${name} TIMEOUT 300)
   if(test_ALSO_WITHOUT_LANE)

@@ -12,5 +12,6 @@ huddle_test(operations ALSO_WITHOUT_LANE
   LIBRARIES huddle_harness nlohmann_json::nlohmann_json)
 # Optimising nlohmann-json takes long and gains nothing.
 target_compile_options(operations_test PRIVATE -O0)
+set_target_properties(operations_test PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 target_compile_definitions(operations_test PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(operations_test huddle)
