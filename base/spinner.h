@@ -38,18 +38,18 @@ class Spinner {
       return after;
     }
     const bool is_alone = std::exchange(short_yields_, 0) > kUndisturbed;
-    respite_ = is_alone ? kLongYield : std::min(4 * respite_, kLongestRespite);
-    sleep_until_ = after + respite_;
+    sleep_time_ = is_alone ? kLongYield : std::min(4 * sleep_time_, kMaxSleepTime);
+    sleep_until_ = after + sleep_time_;
     return after;
   }
 
  private:
   static constexpr std::chrono::milliseconds kLongYield{1};
-  static constexpr std::chrono::milliseconds kLongestRespite{50};
+  static constexpr std::chrono::milliseconds kMaxSleepTime{50};
   static constexpr std::uint64_t kUndisturbed = 64;
 
   std::uint64_t short_yields_ = 0;
-  std::chrono::milliseconds respite_ = kLongYield;
+  std::chrono::milliseconds sleep_time_ = kLongYield;
   Time sleep_until_;
 };
 

@@ -16,11 +16,11 @@ namespace {
 /// the last that was received, one that is partly read, and the one after it.
 constexpr std::size_t kMaxDescriptors = 6;
 /// The kernel's limit for one message. It would close any that did not fit, on this thread.
-constexpr std::size_t kMostInAMessage = 253;
+constexpr std::size_t kMaxDescriptorsPerMessage = 253;
 constexpr std::size_t kReadBytes = 16 << 10;
 
 struct alignas(cmsghdr) ControlBuffer {
-  std::array<char, CMSG_SPACE(kMostInAMessage * sizeof(int))> bytes{};
+  std::array<char, CMSG_SPACE(kMaxDescriptorsPerMessage * sizeof(int))> bytes{};
 };
 
 }  // namespace

@@ -14,7 +14,7 @@ void allreduce(PlanBuilder& plan, const PlanParams& params) {
     const LocalPhase seats(params);
     return plan.fold(seats.inputs({0, params.count}), seats.outputs({0, params.count}));
   }
-  switch (params.method.algorithm) {
+  switch (params.choice.algorithm) {
     case HUDDLE_ALGORITHM_RING:
       return ring_allreduce(plan, params);
     case HUDDLE_ALGORITHM_RECURSIVE_DOUBLING:
@@ -22,7 +22,7 @@ void allreduce(PlanBuilder& plan, const PlanParams& params) {
     case HUDDLE_ALGORITHM_HALVING_DOUBLING:
       return bcube_allreduce(plan, params, 2);
     case HUDDLE_ALGORITHM_BCUBE:
-      return bcube_allreduce(plan, params, params.method.base);
+      return bcube_allreduce(plan, params, params.choice.base);
     default:
       return ring_chunked_allreduce(plan, params);
   }
@@ -30,8 +30,8 @@ void allreduce(PlanBuilder& plan, const PlanParams& params) {
 
 void add_steps(PlanBuilder& plan, const PlanParams& params) {
   const bool local = params.placement.nodes() == 1;
-  const bool tree = params.method.algorithm == HUDDLE_ALGORITHM_TREE;
-  const bool ring = params.method.algorithm == HUDDLE_ALGORITHM_RING;
+  const bool tree = params.choice.algorithm == HUDDLE_ALGORITHM_TREE;
+  const bool ring = params.choice.algorithm == HUDDLE_ALGORITHM_RING;
   switch (params.collective) {
     case Collective::kBarrier:
       return dissemination_barrier(plan, params);
@@ -61,9 +61,9 @@ void add_steps(PlanBuilder& plan, const PlanParams& params) {
 }  // namespace
 
 Plan make_plan(const PlanParams& params) {
-  if (params.method.algorithm == HUDDLE_ALGORITHM_AUTO || !params.method.suits(params.collective)) {
+  if (params.choice.algorithm == HUDDLE_ALGORITHM_AUTO || !params.choice.suits(params.collective)) {
     throw std::invalid_argument(concat("no plan for ", shm::name(params.collective), " by ",
-                                       shm::name(params.method.algorithm)));
+                                       shm::name(params.choice.algorithm)));
   }
   PlanBuilder plan(params.frame_count);
   add_steps(plan, params);

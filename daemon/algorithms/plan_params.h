@@ -49,7 +49,7 @@ struct PlanParams {
   /// Any but the sparse allreduce.
   shm::Collective collective = shm::Collective::kBarrier;
   /// Suits the collective, and is not auto.
-  shm::AlgorithmChoice method;
+  shm::AlgorithmChoice choice;
   Rank root{};
   /// Whether an input can stand for a partial, so that a lone rank's is sent without a copy.
   bool inputs_are_partials = true;

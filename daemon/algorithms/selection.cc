@@ -78,9 +78,9 @@ shm::AlgorithmChoice choose_algorithm(std::span<const Rule> rules, Collective co
   const auto first_fit = [&](std::span<const Rule> table) {
     const auto rule = std::find_if(table.begin(), table.end(), [&](const Rule& row) {
       return row.collective == collective && bytes <= row.max_bytes &&
-             static_cast<std::uint32_t>(nodes) <= row.max_nodes && row.method.suits(collective);
+             static_cast<std::uint32_t>(nodes) <= row.max_nodes && row.choice.suits(collective);
     });
-    return rule == table.end() ? shm::AlgorithmChoice() : rule->method;
+    return rule == table.end() ? shm::AlgorithmChoice() : rule->choice;
   };
   const shm::AlgorithmChoice chosen = first_fit(rules);
   return chosen.algorithm == HUDDLE_ALGORITHM_AUTO ? first_fit(kRules) : chosen;

@@ -62,7 +62,7 @@ struct Call {
 
   // From the engine.
 
-  shm::AlgorithmChoice method;
+  shm::AlgorithmChoice choice;
   /// One rank's larger buffer.
   std::uint64_t bytes = 0;
   /// As in shm::SparseResult.

@@ -11,8 +11,8 @@ std::string spell_difference(const Choice& own, const Choice& other) {
   const auto note = [&](bool differs, const auto&... words) {
     if (differs) text += concat(text.empty() ? "" : " and ", words...);
   };
-  note(own.method != other.method, "algorithm ", shm::name(own.method.algorithm),
-       own.method.base != 0 ? concat(" with base ", own.method.base) : "");
+  note(own.choice != other.choice, "algorithm ", shm::name(own.choice.algorithm),
+       own.choice.base != 0 ? concat(" with base ", own.choice.base) : "");
   note(own.step != other.step, "slices of ", own.step, " elements");
   note(own.partial_bytes != other.partial_bytes, "partials of ", own.partial_bytes, " bytes");
   note(own.frame_bytes != other.frame_bytes, "frames of ", own.frame_bytes, " bytes");

@@ -14,7 +14,7 @@ namespace huddle::daemon {
 /// own.
 struct Choice {
   /// Never auto.
-  shm::AlgorithmChoice method;
+  shm::AlgorithmChoice choice;
   /// How many elements of each block a slice holds.
   std::uint64_t step = 0;
   /// The width in which a partial result crosses the network.
@@ -23,7 +23,7 @@ struct Choice {
   std::uint32_t frame_bytes = 0;
 
   bool operator==(const Choice&) const = default;
-  void fields(auto& codec) { codec(method, step, partial_bytes, frame_bytes); }
+  void fields(auto& codec) { codec(choice, step, partial_bytes, frame_bytes); }
 };
 
 /// The choices of some of a group's nodes, each known by its lowest rank. Only two are kept: the

@@ -34,8 +34,8 @@ std::string difference(const Signature& own, const Signature& other) {
   }
   note(own.op != other.op, "op ", kernels::name(own.op));
   note(own.root != other.root, "root ", own.root);
-  note(own.method != other.method, "algorithm ", shm::name(own.method.algorithm),
-       own.method.base != 0 ? concat(" with base ", own.method.base) : "");
+  note(own.choice != other.choice, "algorithm ", shm::name(own.choice.algorithm),
+       own.choice.base != 0 ? concat(" with base ", own.choice.base) : "");
   if (text.empty()) {
     text = concat("passed tensors of ", own.count, " elements in all, with counts that hash to ",
                   own.digest % 1'000'000);

@@ -54,13 +54,13 @@ shm::Rule read_rule(const toml::table& table) {
     rule.collective = collective_named(text_of(node));
   });
   const bool has_algorithm = keys.read("algorithm", [&](const toml::node& node) {
-    if (has_collective) rule.method.algorithm = algorithm_named(text_of(node), rule.collective);
+    if (has_collective) rule.choice.algorithm = algorithm_named(text_of(node), rule.collective);
   });
-  const bool is_bcube = rule.method.algorithm == HUDDLE_ALGORITHM_BCUBE;
-  if (is_bcube) rule.method.base = shm::kDefaultBase;
+  const bool is_bcube = rule.choice.algorithm == HUDDLE_ALGORITHM_BCUBE;
+  if (is_bcube) rule.choice.base = shm::kDefaultBase;
   keys.read("base", [&](const toml::node& node) {
     if (!is_bcube && has_collective && has_algorithm) refuse("only bcube has a base");
-    rule.method.base = static_cast<std::int32_t>(number_of(node, 2, shm::kMaxBase));
+    rule.choice.base = static_cast<std::int32_t>(number_of(node, 2, shm::kMaxBase));
   });
   keys.read("max_bytes", [&](const toml::node& node) { rule.max_bytes = bytes_of(node); });
   keys.read("max_nodes", [&](const toml::node& node) {
@@ -227,8 +227,8 @@ std::string describe(const Settings& settings) {
   toml::array rules;
   for (const shm::Rule& rule : settings.rules) {
     toml::table table{{"collective", name(rule.collective)},
-                      {"algorithm", shm::name(rule.method.algorithm)}};
-    if (rule.method.base != 0) table.insert("base", rule.method.base);
+                      {"algorithm", shm::name(rule.choice.algorithm)}};
+    if (rule.choice.base != 0) table.insert("base", rule.choice.base);
     if (rule.max_bytes <= INT64_MAX)
       table.insert("max_bytes", static_cast<std::int64_t>(rule.max_bytes));
     if (rule.max_nodes != UINT32_MAX) table.insert("max_nodes", std::int64_t{rule.max_nodes});

@@ -5,7 +5,7 @@
 namespace huddle::daemon::cuda {
 
 void Imports::count_question() {
-  if (++state_->unanswered > shm::kMostUnansweredExports) {
+  if (++state_->unanswered > shm::kMaxUnansweredExports) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT, "a client has too many requests about GPUs at once");
   }
 }

@@ -59,13 +59,13 @@ Layout Planner::lay_out(Call& call) const {
     layout.scratch_bytes = kernels::partial_bytes(layout.reduction);
   }
   call.bytes = shape.bytes();
-  call.method = signature.method.algorithm != HUDDLE_ALGORITHM_AUTO
-                    ? signature.method
+  call.choice = signature.choice.algorithm != HUDDLE_ALGORITHM_AUTO
+                    ? signature.choice
                     : choose_algorithm(layout_.rules, signature.collective, call.bytes, nodes);
   layout.slicing = cut(call, layout);
 
   call.summary.add(layout_.own_ranks().front(),
-                   Choice{.method = call.method,
+                   Choice{.choice = call.choice,
                           .step = layout.slicing.step(),
                           .partial_bytes = static_cast<std::uint32_t>(layout.scratch_bytes),
                           .frame_bytes = kMaxFrameBytes});
@@ -108,7 +108,7 @@ std::shared_ptr<const Plan> Planner::plan(const Call& call, const Layout& layout
   if (call.signature.form == shm::CountForm::kUneven) return make();
 
   shm::Signature signature = call.signature;
-  signature.method = call.method;
+  signature.choice = call.choice;
   signature.count = layout.slicing.part_of(signature.count, slice);
   signature.digest = 0;
   auto found = std::find_if(kept_.begin(), kept_.end(), [&](const Kept& kept) {
@@ -129,7 +129,7 @@ PlanParams Planner::pose(const Call& call, const Layout& layout, std::uint32_t s
       .placement = layout_.placement,
       .node = layout_.node,
       .collective = signature.collective,
-      .method = call.method,
+      .choice = call.choice,
       .root = Rank{signature.root},
       .inputs_are_partials = !kind.reduces || kernels::inputs_are_partials(layout.reduction),
       .frame_count = kMaxFrameBytes / layout.scratch_bytes};

@@ -31,9 +31,10 @@ shm::GroupStatus Group::status(Time now, bool in_full) const {
 }
 
 std::optional<std::int32_t> Group::find_rank(const shm::FindRank& wanted, uid_t user) const {
-  if (stage_ != Stage::kRunning || user != account_.user() || roster_.venue != wanted.venue ||
-      roster_.name != wanted.name || std::cmp_not_equal(roster_.ranks.size(), wanted.size) ||
-      !is_on(self_, wanted.rank) || roster_.global_rank(wanted.rank) != wanted.global_rank) {
+  if (stage_ != Stage::kRunning || user != account_.user() ||
+      roster_.rendezvous_id != wanted.rendezvous_id || roster_.name != wanted.name ||
+      std::cmp_not_equal(roster_.ranks.size(), wanted.size) || !is_on(self_, wanted.rank) ||
+      roster_.global_rank(wanted.rank) != wanted.global_rank) {
     return std::nullopt;
   }
   return roster_.ranks[index(wanted.rank)].pid;
@@ -52,7 +53,7 @@ shm::NodeView Group::view(Time now, bool with_links) const {
   }
   std::ranges::stable_sort(view.links, std::greater(),
                            [](const shm::NodeView::Link& it) { return it.status.badness(); });
-  view.links.resize(std::min(view.links.size(), shm::NodeView::kMostLinks));
+  view.links.resize(std::min(view.links.size(), shm::NodeView::kMaxLinks));
   return view;
 }
 

@@ -41,7 +41,7 @@ bool is_well_formed(const shm::Roster& roster) {
   }
   return seen == roster.nodes.size() &&
          std::all_of(roster.rules.begin(), roster.rules.end(),
-                     [](const shm::Rule& rule) { return rule.method.suits(rule.collective); });
+                     [](const shm::Rule& rule) { return rule.choice.suits(rule.collective); });
 }
 
 }  // namespace

@@ -152,9 +152,9 @@ bool P2pEngine::move_oldest(RankRequests& desk, std::deque<Match>& matches) {
   // Small ones go together, but one turn copies little more than a piece.
   for (std::uint64_t bytes = 0; !matches.empty() && bytes < shm::kFragmentBytes;
        matches.pop_front()) {
-    const SendId send = matches.front().offer.send;
+    const SendId send = matches.front().lane_state.send;
     Parcel& receive = *desk.find(matches.front().receive);
-    worked |= move_pieces(desk, receive, matches.front().offer);
+    worked |= move_pieces(desk, receive, matches.front().lane_state);
     if (receive.moved < receive.pieces || receive.awaits_seal) break;
     if (receive.ferry && !receive.ferry->is_unloaded(receive)) break;
     bytes += receive.bytes;

@@ -25,7 +25,7 @@ bool RankRequests::read(Time now, Parcel*& added) {
     return false;
   }
   const auto command =
-      seating_.control_segment.submission_queue(seat_).commands.pop(commands_read_);
+      seating_.control_segment.submission_queue(seat_).p2p_submits.pop(commands_read_);
   if (!command) return false;
   if (command->kind == P2pSubmit::Kind::kReady) {
     extend(*command);
@@ -81,7 +81,7 @@ void RankRequests::extend(const P2pSubmit& command) {
     parcel->owner = std::move(given.owner);
   }
   if (parcel->memory != nullptr) {
-    parcel->ready = std::clamp(command.pieces, parcel->ready, parcel->pieces);
+    parcel->ready = std::clamp(command.fragments, parcel->ready, parcel->pieces);
   }
 }
 
@@ -125,7 +125,7 @@ void RankRequests::finish(Parcel& parcel, P2pEvent::Kind how) {
 
 bool RankRequests::flush() {
   const std::size_t before = notices_.size();
-  auto& queue = seating_.control_segment.submission_queue(seat_).notices;
+  auto& queue = seating_.control_segment.submission_queue(seat_).p2p_events;
   while (!notices_.empty() && queue.push(notices_written_, notices_.front())) notices_.pop_front();
   return notices_.size() != before;
 }

@@ -24,7 +24,7 @@ std::optional<StatusError> LocalRanks::find_aborted_rank() const {
       case shm::AbortReason::kGpuOverdue:
         return blame(seat, HUDDLE_ERROR_TIMEOUT, "was still waiting for its GPU at its timeout");
       case shm::AbortReason::kErrorUnseen:
-        return blame(seat, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenWords);
+        return blame(seat, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenReason);
       default:
         return blame(seat, HUDDLE_ERROR_ABORTED, "aborted the group");
     }

@@ -57,7 +57,7 @@ Session::Session(const Services& services, const shm::Roster& roster, Node self,
 
 void Session::hand_out_control_segment(const Token& group, const Timeouts& patience) {
   const auto silence = static_cast<std::uint32_t>(patience.silence().count());
-  for (std::uint32_t seat = 0; seat < size_.seats; ++seat) {
+  for (std::uint32_t seat = 0; seat < size_.local_ranks; ++seat) {
     Member* member = seating_.occupants[seat].member;
     if (member == nullptr) continue;
     member->reply(shm::ControlSegmentReady{seat, size_, group, silence},
@@ -145,7 +145,7 @@ void Session::record(Call& call, huddle_status status) {
       {.op = op_of(call.signature.collective), .number = call.number, .bytes = call.bytes}};
   call.stopwatch.stop(entry);
   entry.status = status;
-  if (layout_.placement.nodes() > 1) entry.algorithm = call.method.algorithm;
+  if (layout_.placement.nodes() > 1) entry.algorithm = call.choice.algorithm;
 
   GroupStats& stats = seating_.stats;
   const Arrivals& arrivals = call.summary.arrivals;
@@ -222,7 +222,7 @@ bool Session::announce_ends() {
 // Ranks post their collectives even to a closed board, so that these show in the metrics.
 bool Session::count_failed_calls() {
   const std::uint64_t before = failures_counted_;
-  for (std::size_t seat = 0; seat < size_.seats; ++seat) {
+  for (std::size_t seat = 0; seat < size_.local_ranks; ++seat) {
     const shm::SubmissionQueue& place = control_segment_.submission_queue(seat);
     const std::uint64_t posted = std::min(place.posted.load(), completed_ + kQueueDepth);
     for (; failures_counted_ < posted; ++failures_counted_) {

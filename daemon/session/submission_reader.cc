@@ -14,9 +14,9 @@ using shm::SubmissionEntry;
 /// libhuddle has checked all this already, with better words.
 bool is_well_formed(const SubmissionEntry& entry, int ranks) {
   const shm::Signature& signature = entry.signature;
-  if (!signature.method.suits(signature.collective)) return false;
+  if (!signature.choice.suits(signature.collective)) return false;
   if (signature.collective == Collective::kBarrier) {
-    return signature == shm::Signature{.method = signature.method};
+    return signature == shm::Signature{.choice = signature.choice};
   }
   const shm::Traits& kind = traits(signature.collective);
   const bool is_sparse = signature.collective == Collective::kSparseAllreduce;
@@ -50,8 +50,8 @@ bool SubmissionReader::read(std::uint64_t completed, Time now, Time& deadline) {
       SubmissionEntry entry = snapshot(place.entries[read_[seat] % kQueueDepth]);
       // A rank that has run ahead in the lane may have been writing over that entry.
       if (lane_.finished(seat) > completed) break;
-      if (!seating_.control_segment.has_lane()) entry.offer = shm::LaneState::kDeclined;
-      is_for_daemon |= entry.offer == shm::LaneState::kDeclined;
+      if (!seating_.control_segment.has_lane()) entry.lane_state = shm::LaneState::kDeclined;
+      is_for_daemon |= entry.lane_state == shm::LaneState::kDeclined;
       deadline = std::min(deadline, add(seat, read_[seat]++, entry, now));
     }
   }
@@ -62,7 +62,7 @@ Time SubmissionReader::add(std::size_t seat, std::uint64_t number, const Submiss
                            Time now) {
   const std::size_t place = number % kQueueDepth;
   const Time posted =
-      entry.offer != shm::LaneState::kDeclined ? lane_.posted_at(seat, number, now) : now;
+      entry.lane_state != shm::LaneState::kDeclined ? lane_.posted_at(seat, number, now) : now;
   Arrival& arrival = arrivals_[place];
   if (number == seen_) {
     ++seen_;
@@ -74,7 +74,7 @@ Time SubmissionReader::add(std::size_t seat, std::uint64_t number, const Submiss
     arrival.call->scales.resize(read_.size());
   }
   ++arrival.entries;
-  arrival.vote.add(entry.offer,
+  arrival.vote.add(entry.lane_state,
                    entry.signature == arrival.call->signature && entry.amount == arrival.amount);
   const Time deadline = deadline_after(posted, entry.timeout_ms);
   if (deadline < arrival.deadline.when) arrival.deadline = {deadline, number, entry.timeout_ms};

@@ -154,18 +154,18 @@ std::shared_ptr<Group> meet_at_rank_0(const JoinParams& applicant, const StoreUr
 }
 
 std::shared_ptr<Group> meet_at_store(JoinParams& applicant, const huddle_join_options& options) {
-  const auto note_venue = [&](const std::string& address) {
-    applicant.venue = fingerprint(concat(
+  const auto note_rendezvous_id = [&](const std::string& address) {
+    applicant.rendezvous_id = fingerprint(concat(
         applicant.job, " ", applicant.job_is_one_run ? 0 : applicant.process.origin, " ", address));
   };
   if (options.store != nullptr) {
     const auto store = store_of(options.store, "huddle_join");
-    note_venue(store->url());
+    note_rendezvous_id(store->url());
     return meet(applicant, *store);
   }
   const auto url =
       StoreUrl::parse(options.store_url != nullptr ? options.store_url : default_store_url());
-  note_venue(url.text());
+  note_rendezvous_id(url.text());
   // open_store refuses port 0, which no other rank could find.
   if (url.scheme != StoreUrl::Scheme::kTcp || url.port == 0) {
     return meet(applicant, *open_store(url, applicant.deadline, applicant.timeout_ms));
@@ -179,7 +179,8 @@ std::optional<StatusError> find_earlier_claim(const JoinParams& me) {
   try {
     const auto daemon = connect_to_daemon(Clock::now(), /*may_start=*/false).connection;
     if (!daemon) return std::nullopt;
-    daemon->send(shm::FindRank{me.venue, me.group, me.size, shm::Rank{me.rank}, me.global_rank()});
+    daemon->send(
+        shm::FindRank{me.rendezvous_id, me.group, me.size, shm::Rank{me.rank}, me.global_rank()});
     const auto found = daemon->expect<shm::FoundRank>(Clock::now() + std::chrono::seconds(1));
     if (found.pids.empty() || std::ranges::count(found.pids, getpid()) != 0) return std::nullopt;
     return timeout_error(

@@ -54,7 +54,7 @@ struct JoinParams {
   /// Whether that tells this run from all others.
   bool job_is_one_run = false;
   /// As in the roster.
-  std::uint64_t venue = 0;
+  std::uint64_t rendezvous_id = 0;
   /// As in the roster.
   std::vector<std::int32_t> global_ranks;
   Process process;

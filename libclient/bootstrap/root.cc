@@ -276,7 +276,7 @@ class Host : Meeting {
                        .flags = me_.flags,
                        .rules = daemon_->node().rules,
                        .weight = me_.weight,
-                       .venue = me_.venue,
+                       .rendezvous_id = me_.rendezvous_id,
                        .global_ranks = me_.global_ranks,
                        .round = round()};
     guest(0).details = {claim_, daemon_->node(), me_.flags, daemon_->user(), me_.protection};

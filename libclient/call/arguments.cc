@@ -25,17 +25,17 @@ void take_reduction(Call& call, huddle_op op, double scale) {
 }
 
 void take_method(Call& call, const huddle_call_options& options) {
-  shm::AlgorithmChoice& method = call.signature.method;
-  method.algorithm = options.algorithm;
-  if (shm::name(method.algorithm).empty()) reject("the unknown algorithm ", method.algorithm);
-  if (method.algorithm == HUDDLE_ALGORITHM_BCUBE) {
-    method.base = options.base != 0 ? options.base : shm::kDefaultBase;
-    if (method.base < 2 || method.base > shm::kMaxBase) {
-      reject("the base ", method.base, ", but bcube takes 2 to ", shm::kMaxBase);
+  shm::AlgorithmChoice& choice = call.signature.choice;
+  choice.algorithm = options.algorithm;
+  if (shm::name(choice.algorithm).empty()) reject("the unknown algorithm ", choice.algorithm);
+  if (choice.algorithm == HUDDLE_ALGORITHM_BCUBE) {
+    choice.base = options.base != 0 ? options.base : shm::kDefaultBase;
+    if (choice.base < 2 || choice.base > shm::kMaxBase) {
+      reject("the base ", choice.base, ", but bcube takes 2 to ", shm::kMaxBase);
     }
   }
-  if (!method.suits(call.signature.collective)) {
-    reject("the algorithm ", shm::name(method.algorithm), ", but ", name(call.signature.collective),
+  if (!choice.suits(call.signature.collective)) {
+    reject("the algorithm ", shm::name(choice.algorithm), ", but ", name(call.signature.collective),
            " takes ", shm::algorithms_of(call.signature.collective));
   }
 }

@@ -139,7 +139,7 @@ void RankContext::answer_for(const Operation& operation) {
   // After a rank has left, the others may still send to each other, and every collective fails.
   if (!operation.is_abandoned || !operation.error || closure_ || unseen_error_) return;
   abort_reason(shm::AbortReason::kErrorUnseen);
-  unseen_error_ = roster.blame({shm::Rank{rank}}, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenWords);
+  unseen_error_ = roster.blame({shm::Rank{rank}}, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenReason);
 }
 
 void RankContext::finish(Operation& operation, const std::optional<StatusError>& error) {

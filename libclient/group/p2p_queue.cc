@@ -142,7 +142,7 @@ bool P2pQueue::read_notices() {
                                          "has left the group"));
       continue;
     }
-    parcel.moved = notice->pieces;
+    parcel.moved = notice->fragments;
     parcel.delivered = notice->kind == P2pEvent::Kind::kDone;
     if (!parcel.is_send) parcel.peer = notice->peer;
     if (parcel.delivered && (parcel.is_send || !parcel.buffer.staged())) {

@@ -112,12 +112,12 @@ void Lane::begin(const Call& call, const shm::LaneVote& vote) {
     if (LaneHeader::state_in(lane_header.stamp.load(std::memory_order_relaxed)) ==
         LaneState::kWilling)
       continue;
-    peer.pieces[shm::kCopyIn] = first_piece_ + 1;
-    peer.pieces[shm::kCopyOut] = first_piece_;
+    peer.chunks[shm::kCopyIn] = first_piece_ + 1;
+    peer.chunks[shm::kCopyOut] = first_piece_;
   }
   if (call.crossing->offer == LaneState::kWilling) return;
   passed_[shm::kCopyIn] = 1;
-  own_->pieces[shm::kCopyIn].store(first_piece_ + 1, std::memory_order_release);
+  own_->chunks[shm::kCopyIn].store(first_piece_ + 1, std::memory_order_release);
 }
 
 Lane::Outcome Lane::advance(Call& call, Lock& lock) {
@@ -191,10 +191,10 @@ std::optional<shm::Stage> Lane::next_stage(const LaneSchedule& crossing) {
 
 bool Lane::have_passed(shm::Stage stage, std::uint64_t end) {
   for (Peer& peer : peers_) {
-    if (&peer.seat == own_ || peer.pieces[stage] >= end) continue;
+    if (&peer.seat == own_ || peer.chunks[stage] >= end) continue;
     const std::uint64_t passed = peer.seat.pieces[stage].load(std::memory_order_acquire);
     if (passed >= end) {
-      peer.pieces[stage] = passed;
+      peer.chunks[stage] = passed;
       continue;
     }
     if (watched_.word == nullptr) watched_ = {&peer.seat.pieces[stage], passed};
@@ -228,7 +228,7 @@ void Lane::move(const Call& call, shm::Stage stage, std::uint32_t piece) {
 }
 
 void Lane::publish(shm::Stage stage, std::uint32_t piece) {
-  own_->pieces[stage].store(first_piece_ + piece + 1);
+  own_->chunks[stage].store(first_piece_ + piece + 1);
   station_.completion_queue.events.wake_watchers();
 }
 

@@ -42,7 +42,7 @@ void Exporter::converse() {
       found->second = answer->is_open ? Standing::kOpen : Standing::kRefused;
     }
   }
-  for (; !unsent_.empty() && unanswered_ < shm::kMostUnansweredExports; unsent_.pop_front()) {
+  for (; !unsent_.empty() && unanswered_ < shm::kMaxUnansweredExports; unsent_.pop_front()) {
     daemon_->send(unsent_.front());
     ++unanswered_;
   }

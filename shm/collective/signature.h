@@ -80,9 +80,9 @@ struct Rule {
   /// One rank's larger buffer. Both limits are inclusive.
   std::uint64_t max_bytes = UINT64_MAX;
   std::uint32_t max_nodes = UINT32_MAX;
-  AlgorithmChoice method;
+  AlgorithmChoice choice;
 
-  void fields(auto& codec) { codec(collective, max_bytes, max_nodes, method); }
+  void fields(auto& codec) { codec(collective, max_bytes, max_nodes, choice); }
 };
 
 /// How a call gives its sizes.
@@ -100,7 +100,7 @@ struct Signature {
   CountForm form = CountForm::kPlain;
   huddle_dtype dtype{};
   huddle_op op{};
-  AlgorithmChoice method;
+  AlgorithmChoice choice;
   std::int32_t root = 0;
   /// How many numbers come with the call, on the board: its counts, or a sparse tensor's shape.
   std::uint32_t list_size = 0;
@@ -111,7 +111,7 @@ struct Signature {
 
   bool operator==(const Signature&) const = default;
   void fields(auto& codec) {
-    codec(collective, form, dtype, op, method, root, list_size, count, digest);
+    codec(collective, form, dtype, op, choice, root, list_size, count, digest);
   }
 };
 

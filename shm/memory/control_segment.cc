@@ -14,12 +14,13 @@ std::size_t list_capacity(const ControlSegmentSize& size) {
 }
 
 std::size_t lists_offset(const ControlSegmentSize& size) {
-  return sizeof(CompletionQueue) + size.seats * sizeof(SubmissionQueue);
+  return sizeof(CompletionQueue) + size.local_ranks * sizeof(SubmissionQueue);
 }
 
 std::size_t slots_offset(const ControlSegmentSize& size) {
   constexpr std::size_t kPage = 4096;
-  const std::size_t lists = size.seats * kQueueDepth * list_capacity(size) * sizeof(std::uint64_t);
+  const std::size_t lists =
+      size.local_ranks * kQueueDepth * list_capacity(size) * sizeof(std::uint64_t);
   return (lists_offset(size) + lists + kPage - 1) / kPage * kPage;
 }
 
@@ -39,12 +40,13 @@ StatusError Completion::get() const {
 
 std::size_t ControlSegment::bytes(const ControlSegmentSize& size) {
   const std::size_t slots = size.slot_bytes * kWindow;
-  return slots_offset(size) + (size.has_lane() ? 2 * slots + sizeof(LaneArea) : slots) * size.seats;
+  return slots_offset(size) +
+         (size.has_lane() ? 2 * slots + sizeof(LaneArea) : slots) * size.local_ranks;
 }
 
 ControlSegment::ControlSegment(const Descriptor& segment, const ControlSegmentSize& size)
     : mapping_(segment),
-      seats_(size.seats),
+      local_ranks_(size.local_ranks),
       slot_bytes_(size.slot_bytes),
       list_capacity_(list_capacity(size)),
       lists_(reinterpret_cast<std::uint64_t*>(mapping_.data() + lists_offset(size))),
@@ -52,7 +54,7 @@ ControlSegment::ControlSegment(const Descriptor& segment, const ControlSegmentSi
   if (mapping_.size() < bytes(size)) {
     throw StatusError(HUDDLE_ERROR_SYSTEM, "the board is too small for its seats");
   }
-  if (size.has_lane()) lane_areas_ = reinterpret_cast<LaneArea*>(lane_slot(seats_, 0));
+  if (size.has_lane()) lane_areas_ = reinterpret_cast<LaneArea*>(lane_slot(local_ranks_, 0));
   // A forked child has no business here, and must not keep the memory alive.
   madvise(mapping_.data(), mapping_.size(), MADV_DONTFORK);
 }

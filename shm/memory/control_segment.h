@@ -46,7 +46,7 @@ struct alignas(kCacheLine) SubmissionEntry {
   /// Nonzero if the rank refused its own arguments. The call still takes its number.
   std::uint16_t rejected;
   /// As in its bid. A rank that offers the call does not ring for it.
-  LaneState offer;
+  LaneState lane_state;
   Fallback fallback;
   /// An export that must have happened before a buffer on a GPU is touched, or 0.
   std::uint64_t event;
@@ -68,7 +68,7 @@ enum class AbortReason : std::int32_t {
   kErrorUnseen,
 };
 
-inline constexpr std::string_view kErrorUnseenWords =
+inline constexpr std::string_view kErrorUnseenReason =
     "freed the request of a call that failed, and never asked for its error";
 
 /// Written by one rank, but for the daemon's ends of the queues. Call n uses place n % kQueueDepth
@@ -84,8 +84,8 @@ struct SubmissionQueue {
   std::atomic<std::uint32_t> is_dropped;
   std::array<SubmissionEntry, kQueueDepth> entries;
   std::array<Completion, kQueueDepth> rejections;
-  Queue<P2pSubmit> commands;
-  Queue<P2pEvent> notices;
+  Queue<P2pSubmit> p2p_submits;
+  Queue<P2pEvent> p2p_events;
 };
 
 /// Written by the daemon, for all the seats.
@@ -125,12 +125,12 @@ static_assert(sizeof(LaneHeader) == kCacheLine);
 static_assert(sizeof(LaneArea) == 57'600);
 
 struct ControlSegmentSize {
-  std::uint32_t seats = 0;
+  std::uint32_t local_ranks = 0;
   std::uint32_t ranks = 0;
   std::uint64_t slot_bytes = 0;
 
-  bool has_lane() const { return seats == ranks && seats > 1; }
-  void fields(auto& codec) { codec(seats, ranks, slot_bytes); }
+  bool has_lane() const { return local_ranks == ranks && local_ranks > 1; }
+  void fields(auto& codec) { codec(local_ranks, ranks, slot_bytes); }
 };
 
 /// A mapped board: the bulletin, the seats in rank order, their lists and their staging slots.
@@ -145,27 +145,28 @@ class ControlSegment {
   CompletionQueue& completion_queue() const {
     return *reinterpret_cast<CompletionQueue*>(mapping_.data());
   }
-  SubmissionQueue& submission_queue(std::size_t seat) const {
-    return reinterpret_cast<SubmissionQueue*>(mapping_.data() + sizeof(CompletionQueue))[seat];
+  SubmissionQueue& submission_queue(std::size_t local_rank) const {
+    return reinterpret_cast<SubmissionQueue*>(mapping_.data() +
+                                              sizeof(CompletionQueue))[local_rank];
   }
   /// The numbers that come with a call. There is room for any collective's.
-  std::uint64_t* list(std::size_t seat, std::uint64_t call) const {
-    return lists_ + (seat * kQueueDepth + call % kQueueDepth) * list_capacity_;
+  std::uint64_t* list(std::size_t local_rank, std::uint64_t call) const {
+    return lists_ + (local_rank * kQueueDepth + call % kQueueDepth) * list_capacity_;
   }
   /// Slot numbers wrap round the seat's kWindow slots.
-  std::byte* slot(std::size_t seat, std::uint64_t number) const {
-    return slots_ + (seat * kWindow + number % kWindow) * slot_bytes_;
+  std::byte* slot(std::size_t local_rank, std::uint64_t number) const {
+    return slots_ + (local_rank * kWindow + number % kWindow) * slot_bytes_;
   }
 
   bool has_lane() const { return lane_areas_ != nullptr; }
-  LaneArea& lane_area(std::size_t seat) const { return lane_areas_[seat]; }
-  std::byte* lane_slot(std::size_t seat, std::uint64_t piece) const {
-    return slot(seats_ + seat, piece);
+  LaneArea& lane_area(std::size_t local_rank) const { return lane_areas_[local_rank]; }
+  std::byte* lane_slot(std::size_t local_rank, std::uint64_t chunk) const {
+    return slot(local_ranks_ + local_rank, chunk);
   }
 
  private:
   Mapping mapping_;
-  std::size_t seats_;
+  std::size_t local_ranks_;
   std::size_t slot_bytes_;
   std::size_t list_capacity_;
   std::uint64_t* lists_;

@@ -12,7 +12,7 @@ namespace huddle::shm {
 inline constexpr std::uint64_t kFirstExport = 1ULL << 63;
 
 /// Of one connection's AddExport and DropExport. Its socket has room for their answers.
-inline constexpr std::size_t kMostUnansweredExports = 64;
+inline constexpr std::size_t kMaxUnansweredExports = 64;
 
 /// A whole device allocation, or an interprocess event.
 struct Export {

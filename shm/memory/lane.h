@@ -39,9 +39,9 @@ struct LaneVote {
   bool is_copied_in = true;
 
   /// `agrees`: the rank's signature is that of the ranks before it.
-  void add(LaneState offer, bool agrees) {
-    is_for_lane &= offer != LaneState::kDeclined && agrees;
-    is_copied_in &= is_for_lane && offer == LaneState::kCopiedIn;
+  void add(LaneState state, bool agrees) {
+    is_for_lane &= state != LaneState::kDeclined && agrees;
+    is_copied_in &= is_for_lane && state == LaneState::kCopiedIn;
   }
 };
 
@@ -53,8 +53,8 @@ struct alignas(kCacheLine) LaneHeader {
   /// The input, if it fits, or else the scale.
   alignas(8) std::array<std::byte, 8> word;
 
-  static constexpr std::uint64_t stamp_of(std::uint64_t call, std::uint16_t cpu, LaneState offer) {
-    return (call + 1) << 24 | std::uint64_t{cpu} << 8 | static_cast<std::uint8_t>(offer);
+  static constexpr std::uint64_t stamp_of(std::uint64_t call, std::uint16_t cpu, LaneState state) {
+    return (call + 1) << 24 | std::uint64_t{cpu} << 8 | static_cast<std::uint8_t>(state);
   }
   static constexpr bool is_for(std::uint64_t stamp, std::uint64_t call) {
     return (stamp ^ stamp_of(call, 0, {})) >> 24 == 0;
@@ -88,7 +88,7 @@ struct LaneArea {
   /// A rank that has finished call n + kQueueDepth knows that all have finished call n.
   std::array<LaneHeader, 2 * kQueueDepth> lane_headers;
   /// The pieces of all calls are numbered on from 0. Those below these have been through a stage.
-  alignas(2 * kCacheLine) std::array<std::atomic<std::uint64_t>, kStages> pieces;
+  alignas(2 * kCacheLine) std::array<std::atomic<std::uint64_t>, kStages> chunks;
   /// When those last grew, unless the call was given whole.
   std::atomic<std::int64_t> moved;
   /// One more than the number of the last call that it has finished in the lane.

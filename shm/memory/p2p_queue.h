@@ -45,7 +45,7 @@ struct P2pSubmit {
   };
 
   Kind kind;
-  std::uint32_t pieces;
+  std::uint32_t fragments;
   /// The rank's name for the parcel. It never reuses one.
   std::uint64_t id;
   BufferRef buffer;
@@ -69,7 +69,7 @@ struct P2pEvent {
   };
 
   Kind kind;
-  std::uint32_t pieces;
+  std::uint32_t fragments;
   std::uint64_t id;
   std::int32_t peer;
 };

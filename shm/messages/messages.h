@@ -107,13 +107,13 @@ struct CannotShrink {
 /// Is a process on this node such a rank already, in a running group? Answered by FoundRank.
 struct FindRank {
   /// As in the roster.
-  std::uint64_t venue = 0;
+  std::uint64_t rendezvous_id = 0;
   std::string name;
   std::int32_t size = 0;
   Rank rank{};
   std::int32_t global_rank = 0;
 
-  void fields(auto& codec) { codec(venue, name, size, rank, global_rank); }
+  void fields(auto& codec) { codec(rendezvous_id, name, size, rank, global_rank); }
 };
 
 /// Answered by ExportAnswer. No call may name the export unless that says it is open.
@@ -170,14 +170,14 @@ struct Shrunk {
 /// Comes with the board's memfd, then the doorbell's eventfd. The rank answers
 /// ControlSegmentMapped.
 struct ControlSegmentReady {
-  std::uint32_t seat = 0;
+  std::uint32_t local_rank = 0;
   ControlSegmentSize size;
   /// Names the group to this daemon.
   Token group;
   /// A daemon whose pulse has stopped for this long is frozen.
   std::uint32_t longest_silence_ms = 0;
 
-  void fields(auto& codec) { codec(seat, size, group, longest_silence_ms); }
+  void fields(auto& codec) { codec(local_rank, size, group, longest_silence_ms); }
 };
 
 struct Joined {

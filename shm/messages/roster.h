@@ -85,7 +85,7 @@ struct Roster {
   /// Against the other groups of the same user.
   std::uint32_t weight = 1;
   /// A hash of the job and the store, which is equal for processes that meant to join each other.
-  std::uint64_t venue = 0;
+  std::uint64_t rendezvous_id = 0;
   /// By rank. Empty if each is the rank itself.
   std::vector<std::int32_t> global_ranks;
   /// New for each join through a store.
@@ -109,17 +109,17 @@ struct Roster {
   /// A group of some of these ranks, in the order given, with the same settings.
   Roster subset(const std::vector<Rank>& members, const Token& its_secret,
                 std::string its_name) const {
-    Roster part{its_secret, std::move(its_name), {}, {}, flags, rules, weight, venue};
+    Roster part{its_secret, std::move(its_name), {}, {}, flags, rules, weight, rendezvous_id};
     std::vector<std::size_t> places(nodes.size(), SIZE_MAX);
     for (const Rank member : members) {
       part.global_ranks.push_back(global_rank(member));
-      RankInfo& card = part.ranks.emplace_back(ranks[index(member)]);
-      std::size_t& place = places[index(card.node)];
+      RankInfo& info = part.ranks.emplace_back(ranks[index(member)]);
+      std::size_t& place = places[index(info.node)];
       if (place == SIZE_MAX) {
         place = part.nodes.size();
-        part.nodes.push_back(nodes[index(card.node)]);
+        part.nodes.push_back(nodes[index(info.node)]);
       }
-      card.node = static_cast<Node>(place);
+      info.node = static_cast<Node>(place);
     }
     return part;
   }
@@ -135,8 +135,8 @@ struct Roster {
 
   /// "rank 2 (pid 8141 on node-b)".
   std::string describe(Rank rank) const {
-    const RankInfo& card = ranks[index(rank)];
-    return concat("rank ", rank, " (pid ", card.pid, " on ", nodes[index(card.node)].host, ")");
+    const RankInfo& info = ranks[index(rank)];
+    return concat("rank ", rank, " (pid ", info.pid, " on ", nodes[index(info.node)].host, ")");
   }
 
   std::string describe(const std::vector<Rank>& some) const {
@@ -155,7 +155,7 @@ struct Roster {
   }
 
   void fields(auto& codec) {
-    codec(secret, name, nodes, ranks, flags, rules, weight, venue, global_ranks, round);
+    codec(secret, name, nodes, ranks, flags, rules, weight, rendezvous_id, global_ranks, round);
   }
 };
 

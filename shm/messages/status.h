@@ -151,7 +151,7 @@ struct LinkStatus {
 
 /// A group, as one of its nodes sees it.
 struct NodeView {
-  static constexpr std::size_t kMostLinks = 16;
+  static constexpr std::size_t kMaxLinks = 16;
 
   struct Link {
     Node to{};

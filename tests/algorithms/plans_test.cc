@@ -25,7 +25,7 @@ class EveryAlgorithm : public testing::TestWithParam<Algorithm> {
     Scenario scenario{std::move(placement), GetParam().collective, {GetParam().name}};
     if (scenario.traits().has_root()) scenario.root = root;
     if (GetParam().name == HUDDLE_ALGORITHM_BCUBE) {
-      scenario.method.base = 2 + static_cast<int>(below(below(2) == 0 ? 6 : std::min(nodes, 40)));
+      scenario.choice.base = 2 + static_cast<int>(below(below(2) == 0 ? 6 : std::min(nodes, 40)));
     }
     set_in_place(scenario, below(2) == 0);
     scenario.inputs_are_partials = below(2) == 0;
@@ -154,7 +154,7 @@ TEST(Plans, BcubeIsRightForEveryBaseOnUpTo33Nodes) {
     scenario.in_place = true;
     // All bases above the node count give one plan.
     for (int base = 2; base <= nodes + 1; ++base) {
-      scenario.method.base = base;
+      scenario.choice.base = base;
       expect_right(scenario);
     }
   }
@@ -198,9 +198,9 @@ TEST(Plans, AnAlltoallStaysWithinTheBuffersOfRanksThatDisagree) {
 }
 
 TEST(Plans, AMethodThatDoesNotSuitHasNoPlan) {
-  const auto plan = [](Collective collective, shm::AlgorithmChoice method) {
+  const auto plan = [](Collective collective, shm::AlgorithmChoice choice) {
     const Placement placement = in_blocks(2, 1);
-    return make_plan({placement, Node{0}, collective, method});
+    return make_plan({placement, Node{0}, collective, choice});
   };
   EXPECT_THROW(plan(Collective::kAllreduce, {HUDDLE_ALGORITHM_AUTO}), std::invalid_argument);
   EXPECT_THROW(plan(Collective::kAllreduce, {HUDDLE_ALGORITHM_TREE}), std::invalid_argument);

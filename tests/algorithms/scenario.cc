@@ -51,7 +51,7 @@ shm::Side Scenario::holds(Rank rank, Buffer side) const {
 }
 
 Plan Scenario::plan(Node node) const {
-  PlanParams params{placement, node, collective, method, root, inputs_are_partials, frame_count};
+  PlanParams params{placement, node, collective, choice, root, inputs_are_partials, frame_count};
   if (collective == shm::Collective::kAlltoall) {
     for (const Rank rank : placement.ranks_on(node)) {
       auto& sent = params.sent.emplace_back();
@@ -78,7 +78,7 @@ std::vector<Plan> Scenario::plans() const {
 }
 
 std::string Scenario::describe() const {
-  return concat(shm::name(collective), " by ", shm::name(method.algorithm), " (base ", method.base,
+  return concat(shm::name(collective), " by ", shm::name(choice.algorithm), " (base ", choice.base,
                 ") of ", std::reduce(counts.begin(), counts.end()), " elements over ",
                 placement.ranks(), " ranks on ", placement.nodes(), " nodes, root ", root,
                 ", frames of ", frame_count, in_place ? ", in place" : "",

@@ -23,7 +23,7 @@ std::vector<Algorithm> all_algorithms();
 struct Scenario {
   Placement placement;
   shm::Collective collective = shm::Collective::kAllreduce;
-  shm::AlgorithmChoice method;
+  shm::AlgorithmChoice choice;
   Rank root{};
   bool in_place = false;
   bool inputs_are_partials = true;

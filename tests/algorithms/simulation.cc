@@ -288,7 +288,7 @@ class Simulation {
     const auto by_node = [&](Rank a, Rank b) {
       return placement.node_of(a) < placement.node_of(b);
     };
-    expect(scenario_.method.algorithm != promises_node_order ||
+    expect(scenario_.choice.algorithm != promises_node_order ||
                std::is_sorted(ranks.begin(), ranks.end(), by_node),
            Fault::kNodeOrder, node, "does not fold in node order");
   }

@@ -16,7 +16,7 @@ using List = std::span<const std::uint64_t>;
 
 shm::AlgorithmChoice real_method(Rules, Collective, std::uint64_t,
                                  int) asm("__real_" CHOOSE_ALGORITHM);
-shm::AlgorithmChoice method(Rules, Collective, std::uint64_t, int) asm("__wrap_" CHOOSE_ALGORITHM);
+shm::AlgorithmChoice choice(Rules, Collective, std::uint64_t, int) asm("__wrap_" CHOOSE_ALGORITHM);
 
 void real_shape(shm::Shape*, const shm::Signature&, List, shm::Rank, int,
                 std::size_t) asm("__real_" CONSTRUCT_SHAPE);
@@ -31,7 +31,7 @@ static bool deviates_in(std::string_view what) {
   return deviation != nullptr && deviation == what;
 }
 
-shm::AlgorithmChoice method(Rules rules, Collective collective, std::uint64_t bytes, int nodes) {
+shm::AlgorithmChoice choice(Rules rules, Collective collective, std::uint64_t bytes, int nodes) {
   if (deviates_in("algorithm") && collective == Collective::kAllreduce) {
     return {HUDDLE_ALGORITHM_BCUBE, 3};
   }

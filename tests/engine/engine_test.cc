@@ -13,9 +13,9 @@ struct Trial {
   Trial(Random& random, int ranks, Collective collective, std::uint64_t count) {
     const shm::Traits& kind = traits(collective);
     signature = {.collective = collective, .dtype = HUDDLE_UINT32, .op = HUDDLE_SUM};
-    signature.method.algorithm = kind.algorithms[random() % kind.algorithms.size()];
-    if (signature.method.algorithm == HUDDLE_ALGORITHM_BCUBE)
-      signature.method.base = 2 + static_cast<int>(random() % 4);
+    signature.choice.algorithm = kind.algorithms[random() % kind.algorithms.size()];
+    if (signature.choice.algorithm == HUDDLE_ALGORITHM_BCUBE)
+      signature.choice.base = 2 + static_cast<int>(random() % 4);
     signature.root = static_cast<int>(random() % ranks);
     signature.count = count;
 
@@ -148,7 +148,7 @@ void run_seed(unsigned seed) {
       for (const Rank rank : node.layout().own_ranks()) {
         ASSERT_TRUE(trial.outputs[index(rank)] == trial.wanted[index(rank)])
             << name(trial.signature.collective) << " by "
-            << shm::name(trial.signature.method.algorithm);
+            << shm::name(trial.signature.choice.algorithm);
         // The rank may now do as it likes with its buffers, which must not reach anyone else.
         for (Words* buffer : {&trial.inputs[index(rank)], &trial.outputs[index(rank)]})
           *buffer = Words();
@@ -168,7 +168,7 @@ TEST(RefilledBuffer, NeverBecomesPartOfAnotherNodesResult) {
   for (const std::uint64_t count : {100, 60'000}) {
     Random random(1);
     Trial trial(random, 2, Collective::kAllreduce, count);
-    trial.signature.method = {HUDDLE_ALGORITHM_RECURSIVE_DOUBLING};
+    trial.signature.choice = {HUDDLE_ALGORITHM_RECURSIVE_DOUBLING};
     World world(random, Placement({Node{0}, Node{1}}));
     for (SimulatedNode& node : world.nodes) {
       node.engine().submit(trial.call_on(node.layout(), 0));

@@ -26,7 +26,7 @@ shm::SubmissionEntry some_entry(FuzzedDataProvider& input, std::vector<std::uint
   signature.root = likely<std::int32_t>(input, 3);
   signature.count = signature.form == shm::CountForm::kUneven ? 0 : some_count(input);
   if (input.ConsumeBool()) {
-    signature.method = {likely<huddle_algorithm>(input, 11), likely<std::int32_t>(input, 4)};
+    signature.choice = {likely<huddle_algorithm>(input, 11), likely<std::int32_t>(input, 4)};
   }
   list.resize(signature.form == shm::CountForm::kUneven ? input.PickValueInArray({3, 6}) : 0);
   for (std::uint64_t& count : list) count = some_count(input);
@@ -37,7 +37,7 @@ shm::SubmissionEntry some_entry(FuzzedDataProvider& input, std::vector<std::uint
   entry.scale = static_cast<double>(likely<std::int64_t>(input, 3)) / 2;
   entry.timeout_ms = likely<std::int64_t>(input, 240);
   entry.first_slot = likely<std::uint64_t>(input, 4);
-  if (input.ConsumeBool()) entry.offer = likely<shm::LaneState>(input, 4);
+  if (input.ConsumeBool()) entry.lane_state = likely<shm::LaneState>(input, 4);
   return entry;
 }
 
@@ -60,7 +60,7 @@ void scribble(FuzzedDataProvider& input, void* memory, std::size_t size) {
 
 void misuse_lane(FuzzedDataProvider& input, SimulatedMember& seat) {
   if (!seat.control_segment->has_lane()) return;
-  shm::LaneArea& place = seat.control_segment->lane_area(seat.joined.seat);
+  shm::LaneArea& place = seat.control_segment->lane_area(seat.joined.local_rank);
   switch (input.ConsumeIntegralInRange(0, 3)) {
     case 0:
       place.finished = seat.posted - 1 + likely<std::uint64_t>(input, 4);
@@ -82,7 +82,8 @@ void misuse_lane(FuzzedDataProvider& input, SimulatedMember& seat) {
 void act(FuzzedDataProvider& input, Arena& arena, shm::SubmissionEntry& entry,
          std::vector<std::uint64_t>& list) {
   const auto post = [&](SimulatedMember& seat) {
-    std::copy(list.begin(), list.end(), seat.control_segment->list(seat.joined.seat, seat.posted));
+    std::copy(list.begin(), list.end(),
+              seat.control_segment->list(seat.joined.local_rank, seat.posted));
     seat.post(entry);
   };
   SimulatedMember& seat = arena.seats[input.ConsumeIntegralInRange(0, 2)];

@@ -31,7 +31,7 @@ void SimulatedMember::post_sum(std::uint64_t offset, std::uint64_t count, std::i
   signature.dtype = HUDDLE_UINT32;
   signature.op = HUDDLE_SUM;
   signature.count = count;
-  signature.method.algorithm = algorithm;
+  signature.choice.algorithm = algorithm;
   const shm::BufferRef buffer{kSegment, offset};
   post(shm::SubmissionEntry{
       .signature = signature, .in = buffer, .out = buffer, .timeout_ms = timeout_ms});
@@ -44,7 +44,7 @@ void SimulatedMember::post(const shm::SubmissionEntry& entry) {
 }
 
 void SimulatedMember::post(const shm::P2pSubmit& command) {
-  place().commands.push(commands_, command);
+  place().p2p_submits.push(commands_, command);
   ring();
 }
 

@@ -29,7 +29,9 @@ class SimulatedMember final : public daemon::Member {
   void abort_reason(shm::AbortReason why);
   void ring() { completion_queue().doorbell.ring(doorbell_.get()); }
 
-  shm::SubmissionQueue& place() const { return control_segment->submission_queue(joined.seat); }
+  shm::SubmissionQueue& place() const {
+    return control_segment->submission_queue(joined.local_rank);
+  }
   shm::CompletionQueue& completion_queue() const { return control_segment->completion_queue(); }
 
   std::optional<shm::Attached> attached;
