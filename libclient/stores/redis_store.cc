@@ -1,5 +1,7 @@
 #include "libclient/stores/redis_store.h"
 
+#include <charconv>
+
 namespace huddle::client {
 namespace {
 

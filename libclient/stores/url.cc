@@ -1,6 +1,7 @@
 #include "libclient/stores/url.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "base/error.h"
 #include "base/text.h"

@@ -1,5 +1,6 @@
 #include "shm/messages/global_ranks.h"
 
+#include <charconv>
 #include <set>
 
 #include "base/text.h"
@@ -10,7 +11,8 @@ namespace {
 constexpr std::string_view kRank = "rank ";
 constexpr std::string_view kLegend = " of this group is global rank ";
 
-/// Errors are worded by ranks, by daemons on any node and by bindings, and all write "rank N".
+/// Errors come from ranks, from daemons on any node and from bindings. All of those write "rank N",
+/// so the text is the one place that shows which ranks an error names.
 std::set<std::size_t> ranks_named_in(std::string_view text) {
   std::set<std::size_t> ranks;
   for (std::size_t at = text.find(kRank); at != text.npos; at = text.find(kRank, at + 1)) {

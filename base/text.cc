@@ -1,13 +1,28 @@
-#pragma once
+#include "base/text.h"
 
-#include <string>
-#include <string_view>
+#include <charconv>
 
 namespace huddle {
+namespace {
 
-/// Valid UTF-8 that a terminal, a log or a label shows as one line of text. '?' takes the place of
-/// each stray byte, control character, line separator and change of writing direction.
-inline std::string plain(std::string_view text) {
+std::size_t write_number(std::array<char, 32>& digits, auto number) {
+  return static_cast<std::size_t>(std::to_chars(digits.begin(), digits.end(), number).ptr - digits.begin());
+}
+
+}  // namespace
+
+void TextPart::format(std::int64_t number) { size_ = write_number(digits_, number); }
+void TextPart::format(std::uint64_t number) { size_ = write_number(digits_, number); }
+void TextPart::format(float number) { size_ = write_number(digits_, number); }
+void TextPart::format(double number) { size_ = write_number(digits_, number); }
+
+std::string join_parts(std::initializer_list<TextPart> parts) {
+  std::string text;
+  for (const TextPart& part : parts) text += part.text();
+  return text;
+}
+
+std::string plain(std::string_view text) {
   const auto is_harmful = [](char32_t it) {
     return it < 0x20 || (it >= 0x7f && it < 0xa0) || (it >= 0x2028 && it <= 0x202e) ||
            (it >= 0x2066 && it <= 0x2069);
@@ -30,5 +45,7 @@ inline std::string plain(std::string_view text) {
   }
   return shown;
 }
+
+std::string quote(std::string_view name) { return concat("\"", plain(name), "\""); }
 
 }  // namespace huddle
