@@ -16,7 +16,7 @@ using Duration = Clock::duration;
 
 inline constexpr Time kNever = Time::max();
 
-/// A negative timeout is no limit, and so is one that the clock could not count to.
+/// A negative timeout means no limit, and so does one that would overflow the clock.
 inline Time deadline_after(Time start, std::int64_t timeout_ms) {
   constexpr std::int64_t kCentury = 100LL * 365 * 24 * 3600 * 1000;
   if (timeout_ms < 0 || timeout_ms > kCentury) return kNever;
@@ -33,7 +33,7 @@ inline int milliseconds_until(Time deadline) {
 /// Paces a loop that polls for something that has no event: eagerly at first, then cheaply.
 class Backoff {
  public:
-  /// Sleeps, unless the deadline has passed, which it reports as false.
+  /// Sleeps and returns true, or returns false if the deadline has passed.
   bool pause(Time deadline) {
     const Time now = Clock::now();
     if (now >= deadline) return false;
@@ -46,7 +46,7 @@ class Backoff {
   Duration pause_ = std::chrono::microseconds(100);
 };
 
-/// "30 s", "0.25 s".
+/// Formats a time for a message, as in "30 s" or "0.25 s".
 inline std::string in_seconds(std::int64_t milliseconds) {
   return concat(static_cast<double>(milliseconds) / 1000, " s");
 }

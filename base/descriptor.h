@@ -15,7 +15,8 @@ namespace huddle {
 class Descriptor {
  public:
   Descriptor() = default;
-  /// Empty, with errno set, if `fd` is negative or cannot be moved off a standard stream's number.
+  /// The result is empty, with errno set, if `fd` is negative or cannot be moved off a standard
+  /// stream's number.
   explicit Descriptor(int fd) { reset(fd); }
   /// Takes the result of a system call, and throws if that failed.
   Descriptor(int fd, std::string_view action) : Descriptor(fd) {
@@ -37,9 +38,9 @@ class Descriptor {
   int fd_ = -1;
 };
 
-/// While it lasts, the numbers of closed standard streams are taken, by placeholders that can be
-/// neither read nor written. Without it, another thread could print to a new descriptor in the
-/// moment before Descriptor moves it.
+/// While this guard lasts, it fills the numbers of closed standard streams with placeholders that
+/// can be neither read nor written. Without it, another thread could print to a new descriptor in
+/// the moment before Descriptor moves it.
 class StandardStreamGuard {
  public:
   StandardStreamGuard();

@@ -11,9 +11,11 @@
 
 namespace huddle {
 
+/// Stands in place of a rank.
 inline constexpr std::int32_t kNobody = -1;
 
-/// The one error type. It is thrown, stored and sent, from where a fault is found to the user.
+/// The one error type inside Huddle. It is thrown, stored and sent, from where a fault is found to
+/// the C API. (huddle::Error is what the public C++ API throws.)
 struct StatusError : std::exception {
   huddle_status status = HUDDLE_ERROR_SYSTEM;
   std::string message;
@@ -26,16 +28,18 @@ struct StatusError : std::exception {
 
   const char* what() const noexcept override { return message.c_str(); }
 
-  /// `subject`, then " failed: " and the message. A timeout's message brings its own verb.
+  /// The same error, with a message that starts "`subject` failed: ", or "`subject` timed out" for
+  /// a timeout.
   StatusError about(std::string_view subject) const;
 
   void fields(auto& codec) { codec(status, message, culprit); }
 };
 
-/// "timed out after 30 s: " and the reason.
+/// An error that reads "timed out after 30 s: `reason`".
 StatusError timeout_error(std::int64_t timeout_ms, std::string_view reason, std::int32_t culprit);
 
-/// "`action`: " and the words for `code`. Exhausted resources count as a quota.
+/// An error that reads "`action`: " and then errno's text. Its status is HUDDLE_ERROR_QUOTA if a
+/// resource has run out.
 StatusError system_error(std::string_view action, int code = errno);
 
 /// False for success, for HUDDLE_PENDING, and for a value that is no status.
@@ -43,7 +47,8 @@ inline bool is_failure(huddle_status status) {
   return status > HUDDLE_OK && status <= HUDDLE_ERROR_DEVICE && status != HUDDLE_PENDING;
 }
 
-/// "ok", "timeout", "rank_lost". Metrics use these as label values, so they never change.
+/// Gives "ok", "timeout", "rank_lost" and so on. Metrics use these as label values, so they never
+/// change.
 const char* status_name(huddle_status status);
 
 }  // namespace huddle

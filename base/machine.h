@@ -1,3 +1,4 @@
+// Facts about this machine and its processes, mostly from /proc.
 #pragma once
 
 #include <sys/types.h>
@@ -15,16 +16,16 @@ std::string host_name();
 /// The bytes of memory and swap.
 std::uint64_t total_memory();
 
-/// Empty if the file cannot be read.
+/// Reads a whole file. The result is empty if the file cannot be read.
 std::string contents_of(const std::string& path);
 
-/// Whether a process has begun to end. Nothing if /proc does not show it.
+/// Whether a process has begun to exit, or nullopt if /proc does not show the process.
 std::optional<bool> is_exiting(pid_t pid);
 
 /// Names this boot of this machine.
 std::string boot_id();
 
-/// Of this thread's namespace of a kind, such as "pid". 0 if it cannot be told.
+/// The id of this thread's namespace of a kind such as "pid", or 0 if that cannot be found.
 std::uint64_t namespace_id(std::string_view kind);
 
 /// Names this boot of this machine and this network namespace. Processes for which it is equal

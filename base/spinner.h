@@ -25,11 +25,14 @@ inline void relax() {
 /// at once. So after a long yield, this thread sleeps instead for a while, and for longer
 /// each time until it has spun undisturbed again. One long yield alone says little: a rank that has
 /// got its result goes on to compute.
+///
+/// Where a rank and its daemon share a core, or there are more ranks than cores, neither holding
+/// the CPU nor sleeping sooner is any faster.
 class Spinner {
  public:
   bool should_spin(Time now) const { return now >= sleep_until_; }
 
-  /// Returns the time afterwards.
+  /// Yields the CPU, and returns the time after that.
   Time yield(Time now) {
     sched_yield();
     const Time after = Clock::now();

@@ -113,7 +113,8 @@ bool UnixChannel::read_more() {
       int fd = -1;
       std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
       Descriptor received(fd);
-      // The kernel ends a read within the message that has descriptors, so the last byte is its.
+      // The kernel ends a read within the message that has descriptors, so the last byte read
+      // belongs to that message.
       if (arrivals_.size() < kMaxDescriptors) {
         arrivals_.push_back({consumed_ + unread_.size() - 1, std::move(received)});
       } else {

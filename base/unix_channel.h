@@ -19,7 +19,7 @@ namespace huddle {
 /// Throws if the path is too long for a Unix socket.
 sockaddr_un unix_address(const std::string& path);
 
-/// Waits for poll() events on a descriptor. False if the deadline passes first.
+/// Waits for poll() events on a descriptor. Returns false if the deadline passes first.
 bool await(int fd, short events, Time deadline);
 
 /// Length-prefixed messages over a stream socket, each with the descriptors that were sent with it.
@@ -36,8 +36,8 @@ class UnixChannel {
   void close() { socket_.reset(); }
   Descriptor release() { return std::move(socket_); }
 
-  /// False if the other end has gone, or has not made room by the deadline. Part of the message
-  /// may have been sent, so the channel is then of no more use.
+  /// Returns false if the other end has gone, or has not made room by the deadline. Part of the
+  /// message may have been sent, so the channel is then of no more use.
   bool send(std::string_view message, std::span<const int> descriptors, Time deadline);
 
   /// The next whole message, without waiting. Throws if its length is beyond the limit.
@@ -47,15 +47,16 @@ class UnixChannel {
   /// Whether `receive` has found the end of the stream.
   bool ended() const { return ended_; }
 
-  /// The next descriptor of the message that `receive` gave last. Empty if it has no more, or if
-  /// this process had no room for it. Those that are not taken are discarded with the next message.
+  /// The next descriptor of the message that `receive` gave last. It is empty if the message has no
+  /// more, or if this process has run out of descriptors. Those that are not taken are discarded
+  /// with the next message.
   Descriptor take_descriptor();
   /// Discards all descriptors, also those of messages that have not been received yet.
   void discard_descriptors() { discard_before(UINT64_MAX); }
 
  private:
   struct Arrival {
-    /// Where in the stream one byte of its message is.
+    /// The position in the stream of one byte of the message that the descriptor came with.
     std::uint64_t position = 0;
     Descriptor descriptor;
   };

@@ -1,8 +1,6 @@
 #include "shm/collective/shape.h"
 
 #include "base/error.h"
-
-#include "base/error.h"
 #include "base/text.h"
 
 namespace huddle::shm {

@@ -15,12 +15,14 @@ namespace huddle::shm {
 
 inline constexpr std::size_t kMaxSparseDims = 64;
 
-/// How many numbers come with a call, or at most for a sparse one. Counts are by rank, and
-/// all-to-all has two sets: in, then out. A sparse shape is sparse_dims, then the sizes.
+/// The length of the list that comes with a call, or the longest possible for a sparse call. A v
+/// form lists one count for each rank, and all-to-all lists the input's counts and then the
+/// output's. A sparse call lists sparse_dims and then the tensor's sizes.
 std::size_t list_size(Collective collective, CountForm form, int ranks);
 std::uint64_t digest_of(std::span<const std::uint64_t> list);
 
-/// The blocks of one buffer, numbered from `first` to before `end`. All sizes are in elements.
+/// The blocks of one buffer, numbered from `first` to before `end`. A block is the part of a buffer
+/// that comes from, or goes to, one rank. All sizes are in elements.
 class BufferBlocks {
  public:
   BufferBlocks() = default;
@@ -45,8 +47,8 @@ class BufferBlocks {
   std::vector<std::uint64_t> starts_;
 };
 
-/// A staging slot is cut into equal bays, one for each block. A rank's input and output share
-/// bays, just as in a call that is in place, except in all-to-all.
+/// The blocks of one rank's call. A staging slot is cut into equal subslots, one for each block.
+/// The input and the output share subslots, as in a call that is in place, except in all-to-all.
 struct Shape {
   Shape() = default;
   /// The collective and its root must be valid, and `list` of the right size. Throws if a buffer
@@ -54,9 +56,9 @@ struct Shape {
   Shape(const Signature& signature, std::span<const std::uint64_t> list, Rank rank, int ranks,
         std::size_t element_bytes);
 
-  /// The elements of each block that a slice of `bytes` holds.
+  /// How many elements of each block fit in a slice of `bytes`.
   std::uint64_t step(std::size_t bytes) const { return bytes / subslots / width; }
-  /// Of this rank's own blocks, which may run out before other ranks' do.
+  /// Slices this rank's own blocks. In a v form, other ranks may have more slices.
   Slicing slicing(std::size_t slot_bytes) const {
     return {std::max(in.longest(), out.longest()), step(slot_bytes)};
   }
@@ -68,9 +70,10 @@ struct Shape {
   BufferBlocks out;
   /// All of the call's blocks, whichever of them this rank has.
   BufferBlocks all;
+  /// The bytes of one element.
   std::size_t width = 1;
   std::uint32_t subslots = 1;
-  /// Input block b has bay b, and output block b has this plus b.
+  /// Input block b uses subslot b, and output block b uses subslot `first_out_subslot + b`.
   std::uint32_t first_out_subslot = 0;
 };
 

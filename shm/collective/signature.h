@@ -1,4 +1,5 @@
-// What a call is, apart from its buffers.
+// The collectives and their algorithms, and the signature that describes a call apart from its
+// buffers.
 #pragma once
 
 #include <cstdint>
@@ -32,31 +33,32 @@ enum class Side : std::uint8_t {
   kAllBlocks,
 };
 
+/// What is fixed about a collective.
 struct Traits {
   std::string_view name;
   Side in;
   Side out;
-  /// Whether only the root has that side.
+  /// Whether only the root has an input, and whether only the root has an output.
   bool root_in;
   bool root_out;
   bool reduces;
-  /// What a call or a rule may ask for, besides auto.
+  /// The algorithms that a call or a rule may ask for, besides auto.
   std::span<const huddle_algorithm> algorithms;
 
   bool has_root() const { return root_in || root_out; }
   bool has_blocks() const { return in == Side::kAllBlocks || out == Side::kAllBlocks; }
 };
 
-/// In the order of their numbers.
+/// Indexed by Collective.
 std::span<const Traits> all_collectives();
 bool is_valid(Collective collective);
 const Traits& traits(Collective collective);
-/// Empty for a value that is no collective.
+/// Returns an empty name for a value that is not a collective.
 std::string_view name(Collective collective);
-/// Empty for a value that is no algorithm.
+/// Returns an empty name for a value that is not an algorithm.
 std::string_view name(huddle_algorithm algorithm);
 
-/// "auto, tree or chain".
+/// Lists a collective's algorithms for a message, as in "auto, tree or chain".
 std::string algorithms_of(Collective collective);
 
 inline constexpr std::int32_t kDefaultBase = 4;
@@ -64,10 +66,10 @@ inline constexpr std::int32_t kMaxBase = 1024;
 
 struct AlgorithmChoice {
   huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO;
-  /// 2 to kMaxBase for bcube, and otherwise 0.
+  /// The radix: 2 to kMaxBase for bcube, and otherwise 0.
   std::int32_t base = 0;
 
-  /// Auto suits every collective.
+  /// Whether the collective has this algorithm. Auto suits every collective.
   bool suits(Collective collective) const;
 
   bool operator==(const AlgorithmChoice&) const = default;
@@ -77,7 +79,7 @@ struct AlgorithmChoice {
 /// One row of the table that says what auto means. The first row that fits a call applies.
 struct Rule {
   Collective collective = Collective::kAllreduce;
-  /// One rank's larger buffer. Both limits are inclusive.
+  /// This limits the larger of one rank's two buffers. Both limits are inclusive.
   std::uint64_t max_bytes = UINT64_MAX;
   std::uint32_t max_nodes = UINT32_MAX;
   AlgorithmChoice choice;
@@ -102,9 +104,10 @@ struct Signature {
   huddle_op op{};
   AlgorithmChoice choice;
   std::int32_t root = 0;
-  /// How many numbers come with the call, on the board: its counts, or a sparse tensor's shape.
+  /// The length of the call's list in the control segment, which holds its counts or a sparse
+  /// tensor's shape.
   std::uint32_t list_size = 0;
-  /// Of a vector, of a block, or of a sparse tensor's row.
+  /// The elements of the vector, of one block, or of one row of a sparse tensor.
   std::uint64_t count = 0;
   /// A hash of what else must be equal: the list, or the counts of coalesced tensors.
   std::uint64_t digest = 0;

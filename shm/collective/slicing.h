@@ -8,10 +8,10 @@
 
 namespace huddle::shm {
 
-/// The slices that a group has under way at once, and so the staging slots of each rank.
+/// How many slices a group has under way at once, and so how many staging slots each rank has.
 inline constexpr std::uint32_t kWindow = 4;
 
-/// More than a process can address.
+/// No buffer can be larger, because a process cannot address more.
 inline constexpr std::uint64_t kMaxBufferBytes = 1ULL << 47;
 
 /// Cuts blocks of up to `longest` elements into slices of `step`.

@@ -52,10 +52,10 @@ ControlSegment::ControlSegment(const Descriptor& segment, const ControlSegmentSi
       lists_(reinterpret_cast<std::uint64_t*>(mapping_.data() + lists_offset(size))),
       slots_(mapping_.data() + slots_offset(size)) {
   if (mapping_.size() < bytes(size)) {
-    throw StatusError(HUDDLE_ERROR_SYSTEM, "the board is too small for its seats");
+    throw StatusError(HUDDLE_ERROR_SYSTEM, "the control segment is too small for its ranks");
   }
   if (size.has_lane()) lane_areas_ = reinterpret_cast<LaneArea*>(lane_slot(local_ranks_, 0));
-  // A forked child has no business here, and must not keep the memory alive.
+  // A forked child cannot use the group, and must not keep the memory alive.
   madvise(mapping_.data(), mapping_.size(), MADV_DONTFORK);
 }
 

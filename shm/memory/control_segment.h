@@ -1,6 +1,7 @@
-// The board: the shared memory where a group's ranks on one node post calls, and where their daemon
-// answers. It holds no locks and no pointers. A rank may die or scribble anywhere on it at any
-// moment, so the daemon copies out what it reads, checks the copy, and never reads its own writes.
+// The control segment: the shared memory in which a group's ranks on one node submit calls, and in
+// which their daemon completes them. It holds no locks and no pointers. A rank may die or overwrite
+// any of it at any moment, so the daemon copies out what it reads, checks the copy, and never reads
+// back its own writes.
 //
 // A group's collectives are numbered from 0. Counters only grow.
 #pragma once
@@ -20,7 +21,7 @@
 
 namespace huddle::shm {
 
-/// An StatusError, or success, in a fixed size.
+/// The outcome of a call: success, or a StatusError in a fixed size.
 struct Completion {
   huddle_status status;
   std::int32_t culprit;
@@ -34,10 +35,12 @@ struct Completion {
 /// One rank's description of one call.
 struct alignas(kCacheLine) SubmissionEntry {
   Signature signature;
-  /// For a sparse tensor: its entries' positions in row-major order, and their rows.
+  /// For a sparse tensor, `in` holds its entries' positions in row-major order, and `out` their
+  /// rows.
   BufferRef in;
   BufferRef out;
-  /// How many those entries are. For a call that is offered to the lane, the count in its bid.
+  /// The number of sparse entries. For a call that the rank can do in the lane, the count in its
+  /// LaneHeader.
   std::uint64_t amount;
   double scale;
   std::int64_t timeout_ms;
@@ -45,10 +48,11 @@ struct alignas(kCacheLine) SubmissionEntry {
   std::uint64_t first_slot;
   /// Nonzero if the rank refused its own arguments. The call still takes its number.
   std::uint16_t rejected;
-  /// As in its bid. A rank that offers the call does not ring for it.
+  /// The same as in the rank's LaneHeader. A rank does not ring the doorbell for a call that it can
+  /// do in the lane.
   LaneState lane_state;
   Fallback fallback;
-  /// An export that must have happened before a buffer on a GPU is touched, or 0.
+  /// The exported CUDA event that must fire before the daemon touches a buffer on a GPU, or 0.
   std::uint64_t event;
 };
 
@@ -57,30 +61,31 @@ enum class AbortReason : std::int32_t {
   kNo,
   kAborted,
   kOutOfMemory,
-  /// It has stopped waiting for the daemon.
+  /// The rank's own deadline for a call has passed, with no word from the daemon.
   kCallOverdue,
   kDaemonSilent,
   kShrinking,
   kGpuFailed,
-  /// A call's time ran out before it could be posted.
+  /// A call timed out while it waited for the GPU, before it could be posted.
   kGpuOverdue,
-  /// A call failed, and the rank freed its request without asking.
+  /// A call failed, and the rank freed its request without asking for the error.
   kErrorUnseen,
 };
 
 inline constexpr std::string_view kErrorUnseenReason =
     "freed the request of a call that failed, and never asked for its error";
 
-/// Written by one rank, but for the daemon's ends of the queues. Call n uses place n % kQueueDepth
-/// of each array.
+/// One local rank's calls. The rank writes all of it, except `is_dropped` and the daemon's ends of
+/// the point-to-point queues. Collective n uses element n % kQueueDepth of each array.
 struct SubmissionQueue {
   alignas(kCacheLine) std::atomic<std::uint64_t> posted;
   /// Slots with lower numbers hold their input, and belong to the daemon until their slice ends.
   std::atomic<std::uint64_t> slots_filled;
   std::atomic<AbortReason> abort_reason;
-  /// Nonzero while the rank holds a call back for its GPU. Only for naming the cause of a delay.
+  /// Nonzero while the rank holds a call back for its GPU. It serves only to name the cause of a
+  /// delay.
   std::atomic<std::uint32_t> awaits_gpu;
-  /// Set by the daemon before it hangs up, so that the rank does not take it for dead.
+  /// Set by the daemon before it hangs up, so that the rank does not take the daemon for dead.
   std::atomic<std::uint32_t> is_dropped;
   std::array<SubmissionEntry, kQueueDepth> entries;
   std::array<Completion, kQueueDepth> rejections;
@@ -88,25 +93,27 @@ struct SubmissionQueue {
   Queue<P2pEvent> p2p_events;
 };
 
-/// Written by the daemon, for all the seats.
+/// The outcomes of the group's calls. The daemon writes it, and all local ranks read it.
 struct CompletionQueue {
   alignas(kCacheLine) EventCount events;
-  /// Calls with lower numbers have a verdict, and the daemon has let go of their buffers. Or they
-  /// are the lane's, and every rank can finish them.
+  /// Each collective with a lower number either has its completion, and the daemon has let go of
+  /// its buffers, or was done in the lane and has got so far that every rank can finish it.
   std::atomic<std::uint64_t> completed;
-  /// The finished slices of the oldest call, packed by `progress_of`.
+  /// How many slices of the oldest pending call have finished, packed by `progress_of`.
   std::atomic<std::uint64_t> progress;
-  /// Nonzero once `closure` applies to every collective from `completed` on, which then stays as it
-  /// is. The daemon has let go of their buffers. A rank's leaving does this much.
+  /// Nonzero once every collective from `completed` on has failed with `collectives_error`. The
+  /// daemon has then let go of their buffers, and `completed` no longer changes. When a rank leaves
+  /// the group, only this is set.
   std::atomic<std::uint32_t> collectives_failed;
-  /// Nonzero once `failure` applies to every send and receive too. It is set after `closed`.
+  /// Nonzero once `group_error` applies to every send and receive too. It is set after
+  /// `collectives_failed`.
   std::atomic<std::uint32_t> group_failed;
   alignas(kCacheLine) Doorbell doorbell;
-  /// Changes several times within ControlSegmentReady's `longest_silence_ms`.
+  /// The daemon changes this several times within ControlSegmentReady's `longest_silence_ms`.
   std::atomic<std::uint32_t> heartbeat;
   alignas(kCacheLine) Completion collectives_error;
   Completion group_error;
-  /// A place is reused only after every seat has posted the call that reuses it.
+  /// An element is reused only after every local rank has posted the call that reuses it.
   std::array<Completion, kQueueDepth> completions;
 
   static constexpr std::uint64_t progress_of(std::uint64_t call, std::uint32_t slices) {
@@ -133,8 +140,9 @@ struct ControlSegmentSize {
   void fields(auto& codec) { codec(local_ranks, ranks, slot_bytes); }
 };
 
-/// A mapped board: the bulletin, the seats in rank order, their lists and their staging slots.
-/// With a lane, the seats' lane slots and their LaneSeats follow.
+/// A mapped control segment. In order, it holds the CompletionQueue, then the local ranks'
+/// SubmissionQueues, their lists and their staging slots. If the group has a lane, the ranks' lane
+/// slots and LaneAreas follow.
 class ControlSegment {
  public:
   static std::size_t bytes(const ControlSegmentSize& size);
@@ -149,11 +157,12 @@ class ControlSegment {
     return reinterpret_cast<SubmissionQueue*>(mapping_.data() +
                                               sizeof(CompletionQueue))[local_rank];
   }
-  /// The numbers that come with a call. There is room for any collective's.
+  /// The list that comes with a call: its counts, or a sparse tensor's shape. There is room for the
+  /// longest.
   std::uint64_t* list(std::size_t local_rank, std::uint64_t call) const {
     return lists_ + (local_rank * kQueueDepth + call % kQueueDepth) * list_capacity_;
   }
-  /// Slot numbers wrap round the seat's kWindow slots.
+  /// Each local rank has kWindow staging slots, and slot numbers wrap round them.
   std::byte* slot(std::size_t local_rank, std::uint64_t number) const {
     return slots_ + (local_rank * kWindow + number % kWindow) * slot_bytes_;
   }

@@ -11,15 +11,16 @@ namespace huddle::shm {
 /// Exports are numbered from here, so that a BufferRef can name one in place of a segment.
 inline constexpr std::uint64_t kFirstExport = 1ULL << 63;
 
-/// Of one connection's AddExport and DropExport. Its socket has room for their answers.
+/// How many AddExport and DropExport requests one connection may have unanswered. Its socket has
+/// room for that many answers.
 inline constexpr std::size_t kMaxUnansweredExports = 64;
 
 /// A whole device allocation, or an interprocess event.
 struct Export {
-  /// The UUID of its GPU.
+  /// The UUID of the GPU that it belongs to.
   std::array<char, 16> gpu{};
   std::array<char, 64> handle{};
-  /// 0 for an event.
+  /// The size of the allocation, or 0 for an event.
   std::uint64_t bytes = 0;
   /// Random, so that no two allocations are taken for one, even if their handles are equal.
   std::uint64_t nonce = 0;
@@ -32,9 +33,10 @@ struct Export {
 /// Why a rank copies a buffer in GPU memory through the staging area itself.
 enum class Fallback : std::uint32_t {
   kNone,
-  /// Managed memory, and that of memory pools and the virtual memory API.
+  /// The memory has no IPC handle: it is managed, or comes from a memory pool or the virtual memory
+  /// API.
   kNoHandle,
-  /// The daemon could not open it.
+  /// The daemon could not open the handle.
   kRefused,
   /// The call is coalesced or sparse, or its buffers overlap.
   kLayout,

@@ -1,10 +1,11 @@
-// Sends and receives, between a rank and its daemon. They end in any order, so they do not take
-// places on the board as collectives do: the rank gives commands, and the daemon answers with
-// notices, each through a queue on the rank's seat.
+// How a rank passes sends and receives to its daemon. Unlike collectives they complete in any
+// order, so they have two rings of their own in the rank's SubmissionQueue: P2pSubmits go to the
+// daemon, and P2pEvents come back.
 //
-// A parcel is one send or one receive. It moves in pieces. A private buffer's pieces pass through a
-// window of kWindow pieces, which the rank provides only once the parcel's turn has come. So a
-// parcel that is waiting for its match holds no memory, and no other parcel waits for it.
+// A request is one send or one receive, and its data moves in fragments. The fragments of a private
+// buffer pass through a staging window of kWindow fragments, which the rank provides only once the
+// daemon is ready to move them. So a request that is waiting for its match holds no memory, and
+// blocks no other request.
 #pragma once
 
 #include <array>
@@ -21,15 +22,17 @@
 namespace huddle::shm {
 
 inline constexpr std::size_t kFragmentBytes = 256 << 10;
-/// For each rank of a group.
+/// How many sends and receives one rank may have pending in one group.
 inline constexpr std::size_t kMaxP2pRequests = 65'536;
 inline constexpr std::int32_t kAnySource = -1;
 
+/// Where a buffer lies, in terms that mean the same to a rank and to its daemon.
 struct BufferRef {
-  /// In place of a segment's id: the buffer passes through staging slots, or through a window.
+  /// Stands in place of a segment's id for a private buffer, which the rank copies through staging
+  /// memory.
   static constexpr std::uint64_t kStaged = 0;
 
-  /// Or from kFirstExport on, a GPU allocation.
+  /// The id of a shared segment or, from kFirstExport on, of a GPU allocation.
   std::uint64_t segment;
   std::uint64_t offset;
 
@@ -40,13 +43,14 @@ struct P2pSubmit {
   enum class Kind : std::int32_t {
     kSend,
     kReceive,
-    /// `buffer` is the window, and the pieces below `pieces` are filled, or have room.
+    /// Progress on a staged request. `buffer` is its window. The rank has filled the fragments
+    /// below `fragments` (for a send), or has room for them (for a receive).
     kReady,
   };
 
   Kind kind;
   std::uint32_t fragments;
-  /// The rank's name for the parcel. It never reuses one.
+  /// The rank's id for the request. It never reuses one.
   std::uint64_t id;
   BufferRef buffer;
   std::int32_t peer;
@@ -61,9 +65,9 @@ struct P2pSubmit {
 
 struct P2pEvent {
   enum class Kind : std::int32_t {
-    /// For a staged parcel: its turn has come, and the pieces below `pieces` have moved.
+    /// The daemon is ready to move a staged request, and has moved the fragments below `fragments`.
     kProgress,
-    /// After either of these, the daemon has let go of the parcel's memory.
+    /// After this or kPeerLeft, the daemon has let go of the request's memory.
     kDone,
     kPeerLeft,
   };
@@ -74,12 +78,12 @@ struct P2pEvent {
   std::int32_t peer;
 };
 
-/// One process writes and another reads. Each keeps its own position, because it cannot trust the
-/// shared one: whatever the other does, the worst outcome is a wrong item.
+/// A ring that one process writes and another reads. Each keeps its own position, because it cannot
+/// trust the shared one: whatever the other does, the worst outcome is a wrong item.
 template <class Item>
 class Queue {
  public:
-  /// False if it is full.
+  /// Returns false if the ring is full.
   bool push(std::uint64_t& position, const Item& item) {
     if (position - read_.load() >= kCapacity) return false;
     items_[position % kCapacity] = item;

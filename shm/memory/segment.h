@@ -15,10 +15,10 @@ class mapped_region;
 
 namespace huddle::shm {
 
-/// A sealed memfd of zeros. Pages take memory when they are first touched.
+/// Creates a sealed memfd of zeros. Pages take memory when they are first touched.
 Descriptor create_segment(const char* name, std::size_t bytes);
 
-/// Tells segments apart, however many descriptors lead to them.
+/// The identity of a segment, which is the same through every descriptor that leads to it.
 struct SegmentFile {
   /// Throws unless `segment` is a memfd that cannot shrink.
   static SegmentFile of(const Descriptor& segment);

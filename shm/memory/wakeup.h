@@ -8,12 +8,12 @@
 
 namespace huddle::shm {
 
-/// A word of another rank's that a waiter watches, besides the events.
+/// A word in another rank's LaneArea. A waiter wakes when it changes, as well as on events.
 struct WatchedWord {
-  /// Null if there is none.
+  /// Null if the waiter watches nothing.
   const std::atomic<std::uint64_t>* word = nullptr;
   std::uint64_t seen = 0;
-  /// What is waited for may be unable to run until the waiter yields.
+  /// The other rank may share the waiter's CPU, and so be unable to run until the waiter yields.
   bool needs_this_cpu = false;
 
   bool is_over() const { return word != nullptr && word->load() != seen; }
@@ -26,35 +26,35 @@ class EventCount {
   /// Read this before looking at the state that is waited for.
   std::uint32_t current() const { return count_.load(std::memory_order_acquire); }
   void signal();
-  /// For a rank that has written a word that others may watch. That store, or a later one, must
-  /// have been sequentially consistent.
+  /// A rank calls this after it has written a word that others may watch. That store, or a later
+  /// one, must have been sequentially consistent.
   void wake_watchers() {
     if (watchers_.load() != 0) signal();
   }
-  /// Stays awake until the count has moved on from `seen` or the vigil is over, which it reports,
-  /// or until `until` at the latest.
+  /// Spins until the count differs from `seen` or the watched word changes, and then returns true.
+  /// Returns false at `until`, or sooner if the CPUs are too busy for spinning.
   bool spin(std::uint32_t seen, const WatchedWord& watched, Time now, Time until) const;
-  /// Sleeps until the same, or until `deadline`. It may return early.
+  /// Sleeps until either of those changes, or until `deadline`. It may return early.
   void sleep(std::uint32_t seen, const WatchedWord& watched, Time deadline);
 
  private:
   std::atomic<std::uint32_t> count_;
   std::atomic<std::uint32_t> sleepers_;
-  /// The sleepers that watch a word.
+  /// How many of the sleepers watch a word.
   std::atomic<std::uint32_t> watchers_;
 };
 
-/// Says whether the daemon is polling a board. If not, a rank that has written to the board must
-/// ring the group's eventfd.
+/// Says whether the daemon is polling a control segment. If not, a rank that has written to the
+/// segment must ring the group's eventfd.
 ///
 /// Each side writes, then reads what the other wrote, so all of those accesses are sequentially
 /// consistent, the rank's counters among them.
 class Doorbell {
  public:
-  /// For the daemon, which must look at the board once more afterwards.
+  /// The daemon calls this before it sleeps, and must then poll the segment once more.
   void arm() { armed_.store(1); }
   void disarm() { armed_.store(0, std::memory_order_relaxed); }
-  /// For a rank, after it has written.
+  /// A rank calls this after it has written.
   void ring(int eventfd);
 
  private:

@@ -1,5 +1,5 @@
 // What passes over the Unix socket. A connection belongs to one rank of one group, and carries only
-// set-up, tear-down and descriptors: calls go on the board.
+// set-up, tear-down and descriptors: calls go through the control segment.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,8 @@
 
 namespace huddle::shm {
 
-/// Covers these messages, the board, and the records in the store. Both ends must have the same.
+/// The version of these messages, of the control segment and of the records in the store. Both ends
+/// must have the same.
 inline constexpr std::uint32_t kClientProtocol = 2;
 inline constexpr std::string_view kRelease = HUDDLE_RELEASE;
 inline constexpr std::string_view kServiceSocket = "/run/huddle/huddled.sock";
@@ -32,7 +33,7 @@ struct Hello {
 struct Listen {
   /// The interfaces to announce, separated by commas. Empty for all.
   std::string interfaces;
-  /// Otherwise loopback is enough.
+  /// If this is false, loopback is enough.
   bool spans_machines = false;
 
   void fields(auto& codec) { codec(interfaces, spans_machines); }
@@ -44,9 +45,10 @@ struct Attach {
   Roster roster;
   Rank rank{};
   std::int64_t timeout_ms = 0;
-  /// In place of the roster's secret: this node's entry of rank 0's Attached.
+  /// Stands in for the roster's secret. It is this node's entry in the Attached that rank 0 was
+  /// given.
   std::optional<Token> encrypted_secret;
-  /// For rank 0, which will pass the roster on through a store.
+  /// Set by rank 0, which will pass the roster on through a store.
   bool wants_encrypted_secrets = false;
 
   void fields(auto& codec) {
@@ -73,21 +75,21 @@ struct DropSegment {
   void fields(auto& codec) { codec(id); }
 };
 
-/// Tells a rank that left from one that died.
+/// Lets the daemon tell a rank that left from one that died.
 struct Leave {
   /// The process is exiting, and did not call huddle_leave.
   bool by_exiting = false;
-  /// Why it could not finish joining, which is then why the group fails. If that blames nobody, it
-  /// is this rank's fault, and the words follow its name.
+  /// Why the rank could not finish joining. The group then fails with this cause. If it has no
+  /// culprit, this rank is blamed, and the message is put after its name.
   std::optional<StatusError> cause;
 
   void fields(auto& codec) { codec(by_exiting, cause); }
 };
 
-/// In place of Attach: the rank wants a place among the survivors of a group that has failed.
-/// Answered by Shrunk once they are known, and then by ControlSegmentReady.
+/// Sent in place of Attach by a rank that wants to be among the survivors of a group that has
+/// failed. Answered by Shrunk once they are known, and then by ControlSegmentReady.
 struct Shrink {
-  /// From that group's ControlSegmentReady.
+  /// The failed group's id, from its ControlSegmentReady.
   Token group;
   Rank rank{};
   /// How long other ranks that are alive may take to ask the same.
@@ -96,15 +98,17 @@ struct Shrink {
   void fields(auto& codec) { codec(group, rank, timeout_ms); }
 };
 
-/// On the failed group's own connection, from a rank that cannot open another. Not answered.
+/// Sent on the failed group's own connection, by a rank that cannot open another for the shrink.
+/// Not answered.
 struct CannotShrink {
-  /// Its words follow the rank's name.
+  /// The daemon puts this message after the rank's name.
   StatusError obstacle;
 
   void fields(auto& codec) { codec(obstacle); }
 };
 
-/// Is a process on this node such a rank already, in a running group? Answered by FoundRank.
+/// Asks whether a process on this node already holds this rank in a running group. Answered by
+/// FoundRank.
 struct FindRank {
   /// As in the roster.
   std::uint64_t rendezvous_id = 0;
@@ -124,16 +128,17 @@ struct AddExport {
   void fields(auto& codec) { codec(id, what); }
 };
 
-/// Answered by ExportAnswer once it is closed, unless a call or another connection still has it.
+/// Answered by ExportAnswer once the export is closed, unless a call or another connection still
+/// has it.
 struct DropExport {
   std::uint64_t id = 0;
 
   void fields(auto& codec) { codec(id); }
 };
 
-/// In place of Attach, for the `huddle` command. Answered by StatusReply, within about a second.
+/// Sent in place of Attach by the `huddle` command. Answered by StatusReply, within about a second.
 struct Inspect {
-  /// With each group's trace, in place of the views of its other nodes.
+  /// Asks for each group's trace, in place of the views of its other nodes.
   bool for_trace = false;
   /// As in Listen.
   std::string interfaces;
@@ -154,27 +159,27 @@ struct Welcome {
 };
 
 struct Attached {
-  /// By node, if they were asked for. Only that node's daemon can read one.
+  /// The group's secret, encrypted for each node's daemon, if it was asked for.
   std::vector<Token> encrypted_secrets;
 
   void fields(auto& codec) { codec(encrypted_secrets); }
 };
 
 struct Shrunk {
-  /// By their old ranks, in order.
+  /// The survivors' ranks in the failed group, in order.
   std::vector<Rank> survivors;
 
   void fields(auto& codec) { codec(survivors); }
 };
 
-/// Comes with the board's memfd, then the doorbell's eventfd. The rank answers
+/// Comes with the control segment's memfd, then the doorbell's eventfd. The rank answers
 /// ControlSegmentMapped.
 struct ControlSegmentReady {
   std::uint32_t local_rank = 0;
   ControlSegmentSize size;
   /// Names the group to this daemon.
   Token group;
-  /// A daemon whose pulse has stopped for this long is frozen.
+  /// A daemon whose heartbeat has stopped for this long is frozen.
   std::uint32_t longest_silence_ms = 0;
 
   void fields(auto& codec) { codec(local_rank, size, group, longest_silence_ms); }
@@ -190,7 +195,7 @@ struct FoundRank {
   void fields(auto& codec) { codec(pids); }
 };
 
-/// Sent before the verdict of each sparse allreduce that succeeds, with a memfd that holds the
+/// Sent before the completion of each sparse allreduce that succeeds, with a memfd that holds the
 /// entries' positions and then their rows.
 struct SparseResult {
   std::uint64_t entries = 0;
@@ -207,7 +212,7 @@ struct ExportAnswer {
   void fields(auto& codec) { codec(id, is_open, refusal); }
 };
 
-/// Comes with a memfd that holds a DaemonStatus, which a socket's buffer might not.
+/// Comes with a memfd that holds a DaemonStatus, since that may not fit in a socket's buffer.
 struct StatusReply {
   void fields(auto& /*codec*/) {}
 };

@@ -20,35 +20,35 @@ namespace huddle::shm {
 inline constexpr std::size_t kMaxNameBytes = 200;
 inline constexpr std::uint32_t kMaxWeight = 1000;
 
-/// Of Ed25519 or X25519.
+/// An Ed25519 or X25519 public key.
 using PublicKey = std::array<std::uint8_t, 32>;
 using Ed25519Signature = std::array<std::uint8_t, 64>;
 
-/// How a daemon introduces itself.
+/// A daemon's identity, addresses and settings: what MPICH calls a business card.
 struct NodeInfo {
   /// A hash of `key`, which is new at each start, so a restarted daemon is a new node.
   Token id;
   std::uint32_t peer_protocol = 0;
   std::string release;
-  /// For people. Nothing is ever resolved or compared by it.
+  /// The host's name, for messages only. It is never resolved or compared.
   std::string host;
   /// Equal for daemons that share a loopback interface.
   std::string network;
-  /// Numeric, and empty until the daemon listens.
+  /// Numeric IP addresses. There are none until the daemon listens.
   std::vector<std::string> addresses;
-  /// For control. Tensor bytes use the next one.
+  /// The port for control messages. Tensor bytes use the next port.
   std::uint16_t port = 0;
-  /// From its configuration. They come before the built-in ones.
+  /// The rules from the daemon's configuration, which apply before the built-in ones.
   std::vector<Rule> rules;
   /// How often it wants to hear from its peers.
   std::uint32_t heartbeat_ms = 0;
   /// Equal for daemons with the same cluster key, and zero for those with none.
   Token cluster;
   PublicKey key{};
-  /// For X25519, with which node 0 encrypts a group's secret for this node.
+  /// The X25519 key with which node 0 encrypts a group's secret for this node.
   PublicKey exchange_key{};
-  /// Over all the rest, once there are addresses. Cards pass through clients, and one user must not
-  /// be able to divert the connections that all users share.
+  /// Signs all the other fields, once there are addresses. A NodeInfo passes through clients, and
+  /// one user must not be able to divert the connections that all users share.
   Ed25519Signature key_signature{};
 
   std::string describe_key() const {
@@ -63,32 +63,32 @@ struct NodeInfo {
 
 struct RankInfo {
   Node node{};
-  /// As the rank itself sees it.
+  /// The pid in the rank's own namespace.
   std::int32_t pid = 0;
-  /// As its daemon sees it.
+  /// The uid in the namespace of the rank's daemon.
   std::uint32_t user = 0;
 
   void fields(auto& codec) { codec(node, pid, user); }
 };
 
 struct Roster {
-  /// It never passes between daemons, and through a store only encrypted. A rank other than rank 0
-  /// may therefore have zero here.
+  /// The group's secret never passes between daemons, and passes through a store only encrypted. A
+  /// rank other than rank 0 may therefore have zero here.
   Token secret;
   std::string name;
   std::vector<NodeInfo> nodes;
   std::vector<RankInfo> ranks;
   /// HUDDLE_JOIN_ flags.
   std::uint64_t flags = 0;
-  /// Those of rank 0's node, so that all nodes choose alike however they are configured.
+  /// The rules of rank 0's node, so that all nodes choose alike however they are configured.
   std::vector<Rule> rules;
-  /// Against the other groups of the same user.
+  /// The group's share of links and workers, relative to the other groups of the same user.
   std::uint32_t weight = 1;
   /// A hash of the job and the store, which is equal for processes that meant to join each other.
   std::uint64_t rendezvous_id = 0;
-  /// By rank. Empty if each is the rank itself.
+  /// Each rank's global rank. It is empty if the two are the same for all ranks.
   std::vector<std::int32_t> global_ranks;
-  /// New for each join through a store.
+  /// A nonce that is new for each join through a store.
   Token round;
 
   std::int32_t global_rank(Rank rank) const {
@@ -97,7 +97,7 @@ struct Roster {
 
   /// Adds the next rank, and its node if that is new.
   void add(const NodeInfo& node, std::int32_t pid, std::uint32_t user) {
-    // From the end, because a launcher's neighbouring ranks share a node.
+    // Search from the end, because a launcher's neighbouring ranks share a node.
     const auto known = std::find_if(nodes.rbegin(), nodes.rend(),
                                     [&](const NodeInfo& other) { return other.id == node.id; });
     const bool is_new = known == nodes.rend();
@@ -124,7 +124,7 @@ struct Roster {
     return part;
   }
 
-  /// In rank order.
+  /// The ranks on a node, in rank order.
   std::vector<Rank> ranks_on(Node node) const {
     std::vector<Rank> found;
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
@@ -133,7 +133,7 @@ struct Roster {
     return found;
   }
 
-  /// "rank 2 (pid 8141 on node-b)".
+  /// Names a rank for a message, as in "rank 2 (pid 8141 on node-b)".
   std::string describe(Rank rank) const {
     const RankInfo& info = ranks[index(rank)];
     return concat("rank ", rank, " (pid ", info.pid, " on ", nodes[index(info.node)].host, ")");
@@ -143,13 +143,13 @@ struct Roster {
     return list_ranks(some.size(), [&](std::size_t i) { return describe(some[i]); });
   }
 
-  /// The ranks, then their fate. The first is the culprit.
+  /// An error that names the ranks and then says what they did. The first rank is the culprit.
   StatusError blame(const std::vector<Rank>& some, huddle_status status,
-                    std::string_view fate) const {
-    return {status, concat(describe(some), " ", fate), static_cast<std::int32_t>(some.front())};
+                    std::string_view what) const {
+    return {status, concat(describe(some), " ", what), static_cast<std::int32_t>(some.front())};
   }
 
-  /// The error as a user is told it, which is about `subject` and has global ranks.
+  /// The error as a user sees it: it starts with `subject`, and gives global ranks.
   StatusError explain(const StatusError& error, std::string_view subject) const {
     return with_global_ranks(error.about(subject), global_ranks);
   }

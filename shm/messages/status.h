@@ -14,14 +14,14 @@
 
 namespace huddle::shm {
 
-/// What a call's time goes on. At each moment it is in just one of these.
+/// What a call spends its time on. At each moment it is in exactly one phase.
 enum class Phase : std::size_t { kWaiting, kQueueing, kCopying, kReducing, kNetwork };
 
 inline constexpr std::array<std::string_view, 5> kPhaseNames{"waiting", "queueing", "copying",
                                                              "reducing", "network"};
 using PhaseTimes = std::array<std::int64_t, kPhaseNames.size()>;
 
-/// A Collective, or one of these.
+/// An operation: the number of a Collective, or one of these values.
 enum class Op : std::int32_t { kSend = -1, kReceive = -2, kUnknown = -3 };
 
 /// A rank may post any number as its collective, and that must not pass for a send.
@@ -39,9 +39,9 @@ inline std::string_view name(Op op) {
 /// A call, as one rank made it.
 struct CallInfo {
   Op op{};
-  /// Of a collective, from 0.
+  /// A collective's number in its group, from 0.
   std::uint64_t number = 0;
-  /// Of a send or a receive.
+  /// The peer and the tag are those of a send or a receive.
   std::int32_t peer = kNobody;
   std::int64_t tag = 0;
   std::uint64_t bytes = 0;
@@ -57,16 +57,17 @@ struct AgedCallInfo : CallInfo {
 
 /// A call that has ended on one node.
 struct TraceEntry : CallInfo {
-  /// By that node's steady clock.
+  /// When the call started, by that node's steady clock.
   std::int64_t start = 0;
   std::int64_t duration = 0;
-  /// They add up to the duration, or are all 0 if the group failed first.
+  /// The phases add up to the duration, or are all 0 if the group failed first.
   PhaseTimes phases{};
   huddle_status status = HUDDLE_OK;
   huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO;
-  /// Whose send or receive it was, or who was the last to call the collective.
+  /// The rank that made the send or the receive, or that was the last to call the collective.
   std::int32_t rank = kNobody;
-  /// Of that last rank behind the first, less what has counted for earlier calls already.
+  /// How long after the first rank that last rank called, less any time that was already counted
+  /// for earlier calls.
   std::int64_t lateness = 0;
 
   void fields(auto& codec) {
@@ -99,13 +100,14 @@ struct Lateness {
   void fields(auto& codec) { codec(rank, total, calls); }
 };
 
-/// The rank that has been the last by the most, among some recent collectives.
+/// The rank with the most lateness over some recent collectives.
 struct Straggler : Lateness {
-  /// To be last by less than this is the scheduler's doing, and does not count.
+  /// Lateness below this comes from the scheduler, and does not count.
   static constexpr std::int64_t kLeast = 1'000'000;
 
+  /// How many collectives were considered.
   std::uint64_t among = 0;
-  /// From the start of the first of those to the end of the last.
+  /// The time from the start of the first of them to the end of the last.
   std::int64_t span = 0;
 
   void fields(auto& codec) { codec(static_cast<Lateness&>(*this), among, span); }
@@ -114,7 +116,7 @@ struct Straggler : Lateness {
 struct RankStatus {
   Rank rank{};
   bool is_gone = false;
-  /// A call that it has made is waiting for it to copy its buffer, or for its GPU.
+  /// A call that this rank has made is waiting for the rank to copy its buffer, or for its GPU.
   bool is_stalled = false;
   std::uint64_t collectives = 0;
   std::int64_t lateness = 0;
@@ -128,20 +130,20 @@ struct RankStatus {
   }
 };
 
-/// Of the connections to one other node, which all groups share.
+/// The state of the connections to one other node, which all groups share.
 struct LinkStatus {
   bool is_reached = false;
   bool is_lost = false;
   bool is_open = false;
-  /// 0 until it has been measured.
+  /// This is 0 until it has been measured.
   std::int64_t round_trip = 0;
   std::int64_t silence = 0;
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
 
-  /// The peer takes calls, but no answer has ever come from it.
+  /// The peer accepts connections, but has never answered.
   bool is_one_way() const { return is_reached && round_trip == 0; }
-  /// To sort by.
+  /// A key that sorts links from the healthiest to the least healthy.
   auto badness() const { return std::tuple(is_lost, !is_reached, silence, round_trip); }
 
   void fields(auto& codec) {
@@ -162,11 +164,12 @@ struct NodeView {
 
   Node node{};
   std::uint64_t completed = 0;
-  /// Collectives that some rank of the node has called, and the oldest of them.
+  /// How many collectives some rank of the node has called that have not ended, and the oldest of
+  /// them.
   std::uint32_t pending = 0;
   std::optional<AgedCallInfo> oldest;
   std::vector<RankStatus> ranks;
-  /// The worst ones first.
+  /// The least healthy links come first.
   std::vector<Link> links;
   Totals recent;
 
@@ -180,30 +183,31 @@ struct GroupStatus {
   enum class State : std::int32_t { kJoining, kRunning, kFailed, kEnded };
 
   std::string name;
-  /// The same on all of its nodes, and no secret.
+  /// The id is the same on all of the group's nodes. It is not secret.
   std::string id;
   std::uint32_t user = 0;
   std::uint32_t size = 0;
   State state = State::kJoining;
-  /// Why it has failed.
+  /// Why the group has failed.
   std::string cause;
-  /// Since it was founded, or since it ended or failed.
+  /// The time since the group was created, or since it ended or failed.
   std::int64_t age = 0;
 
-  // On this node.
+  // These four are measured on this node.
   Totals totals;
   Totals recent;
-  /// Not for the metrics.
+  /// This is left out of the status that feeds the metrics.
   std::optional<Straggler> straggler;
-  /// Ranks of other nodes, over the collectives that they were the last to call.
+  /// The lateness of ranks on other nodes, over the collectives that they were the last to call.
   std::vector<Lateness> remote_lateness;
 
-  /// This node's comes first. None once the group's ranks here have all gone.
+  /// This node's view comes first. There are none once the group's ranks here have all gone.
   std::vector<NodeView> views;
-  /// By node, and by rank. Only for the command, and only with views.
+  /// Each node's host and each rank's process. They are given only to the `huddle` command, and
+  /// only with views.
   std::vector<std::string> hosts;
   std::vector<RankInfo> ranks;
-  /// Oldest first, if it was asked for.
+  /// Recent calls, oldest first, if the trace was asked for.
   std::vector<TraceEntry> trace;
 
   void fields(auto& codec) {
@@ -215,7 +219,7 @@ struct GroupStatus {
 struct PeerStatus {
   Token id;
   std::string host;
-  /// "ADDR:PORT", for control.
+  /// The peer's control port, as "ADDR:PORT".
   std::string address;
   LinkStatus link;
 
@@ -224,7 +228,7 @@ struct PeerStatus {
 
 struct UserStatus {
   struct Use {
-    /// As the configuration spells it.
+    /// The resource's name, as the configuration spells it.
     std::string resource;
     std::uint64_t used = 0;
     std::optional<std::uint64_t> quota;
@@ -239,8 +243,8 @@ struct UserStatus {
   void fields(auto& codec) { codec(user, uses); }
 };
 
-/// A process that has greeted the daemon, and is still meeting its group's other ranks in the
-/// store.
+/// A process that has connected to the daemon, and is still waiting for its group's other ranks in
+/// the store.
 struct Joiner {
   std::int32_t pid = 0;
   std::uint32_t user = 0;
@@ -262,14 +266,14 @@ struct DaemonStatus {
   std::string listen;
   std::string metrics;
   std::uint64_t descriptor_limit = 0;
-  /// What it would announce to peers, or else why it cannot.
+  /// The addresses that the daemon would announce to peers, or else why it has none.
   std::vector<std::string> addresses;
   std::string address_fault;
 
   std::vector<PeerStatus> peers;
   std::vector<UserStatus> users;
   std::vector<Joiner> joiners;
-  /// The youngest first, and those that are over last.
+  /// The newest groups come first, and those that have ended come last.
   std::vector<GroupStatus> groups;
 
   void fields(auto& codec) {
