@@ -35,7 +35,7 @@ cuda::HelperProcess::Launch helper_launch(const Settings& settings) {
           .arguments = {"huddled", cuda::kHelperFlag},
           // A private daemon has the environment of one rank, which may see only its own GPU.
           .sees_all_gpus = settings.is_private,
-          .patience = settings.patience.silence()};
+          .patience = settings.timeouts.silence()};
 }
 
 }  // namespace
@@ -56,12 +56,12 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
                    if (groups_) groups_->wake_all();
                  }),
       workers_(std::min(usable_cpus(), kMaxThreads), [this] { eventfd_write(job_done_.get(), 1); }),
-      fabric_(loop_, identity_.id(), settings.patience, key),
+      fabric_(loop_, identity_.id(), settings.timeouts, key),
       cluster_(loop_, metrics_, fabric_, identity_,
-               {settings.rules, settings.patience, key ? key->fingerprint : Token(),
+               {settings.rules, settings.timeouts, key ? key->fingerprint : Token(),
                 settings.listen_on_demand}),
       gpus_(loop_, metrics_, helper_launch(settings)),
-      services_{identity_, loop_, cluster_, workers_, scratch_, metrics_, gpus_, settings.patience},
+      services_{identity_, loop_, cluster_, workers_, scratch_, metrics_, gpus_, settings.timeouts},
       groups_(std::in_place, services_) {
   // It changes the environment, so it comes before any thread.
   Descriptor listener = settings.is_private ? Descriptor() : Systemd::take_socket();
@@ -128,7 +128,7 @@ void Daemon::reload() {
   supervisor_.tell_reloading();
   try {
     const Settings wanted = reread_();
-    accounts_.allow(quotas_of(wanted));
+    accounts_.set_quotas(quotas_of(wanted));
     cluster_.set_rules(wanted.rules);
     std::optional<StatusError> unprotected;
     if (settings_.cluster_key.empty() && !wanted.cluster_key.empty()) {

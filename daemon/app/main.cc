@@ -143,7 +143,7 @@ int main(int argc, char** argv) {
   try {
     code = huddle::daemon::run(argc, argv);
   } catch (const std::exception& error) {
-    huddle::daemon::log::last_words(error.what());
+    huddle::daemon::log::fatal(error.what());
   }
 #ifdef __SANITIZE_ADDRESS__
   __lsan_do_leak_check();

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "daemon/cluster/zmq/control.h"
-#include "daemon/net/tcp/links.h"
+#include "daemon/net/tcp/link_table.h"
 
 namespace huddle::daemon {
 
@@ -41,7 +41,7 @@ class SocketFabric final : public Fabric {
     links_->withdraw(node, waiter);
   }
 
-  /// As in Links.
+  /// As in LinkTable.
   bool flush() { return links_ && links_->flush(); }
   bool has_links() const { return links_ && !links_->empty(); }
   /// For stopping, when no line is left: sends the last control messages, and winds the links down.
@@ -56,7 +56,7 @@ class SocketFabric final : public Fabric {
   const Timeouts patience_;
   const std::optional<ClusterKey> key_;
   std::optional<ZmqControl> switchboard_;
-  std::optional<Links> links_;
+  std::optional<LinkTable> links_;
 };
 
 }  // namespace huddle::daemon

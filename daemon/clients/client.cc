@@ -213,7 +213,7 @@ void Client::on(const shm::AddSegment& add) {
     segments_[add.id] = error;
     account_.discard(std::move(memfd));
     // Or it could fill the daemon with descriptors.
-    if (account_.is_clogged()) throw;
+    if (account_.has_close_backlog()) throw;
   }
   if (segments_.size() > kMaxSegments) {
     throw StatusError(HUDDLE_ERROR_QUOTA,

@@ -23,7 +23,7 @@ shm::NodeInfo own_card(const Identity& identity, const Cluster::Options& options
           .host = host_name(),
           .network = network_identity(),
           .rules = options.rules,
-          .heartbeat_ms = static_cast<std::uint32_t>(options.patience.beat().count()),
+          .heartbeat_ms = static_cast<std::uint32_t>(options.patience.heartbeat_interval().count()),
           .cluster = options.fingerprint,
           .key = identity.key(),
           .exchange_key = identity.exchange_key()};
@@ -100,7 +100,7 @@ Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Fabric& fabric,
       on_demand_(options.on_demand),
       introductions_(loop, [this] { get_to_know_some(); }),
       tick_(loop, [this] { on_tick(); }),
-      beat_(patience_.beat()),
+      beat_(patience_.heartbeat_interval()),
       loss_due_(loop, [this] { deliver_losses(); }) {}
 
 Cluster::~Cluster() = default;
@@ -261,7 +261,7 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
     if (envelope.to != card_.id) throw StatusError(HUDDLE_ERROR_ARGUMENT, "it wants another node");
     // A peer may learn of a group, and so of this node, before this node does.
     if (known(envelope.from) == nullptr) return Token();
-    if (!admits(envelope.from, envelope.pass)) {
+    if (!authenticate(envelope.from, envelope.pass)) {
       throw StatusError(HUDDLE_ERROR_ARGUMENT, "it is not the node that it claims to be");
     }
   } catch (const StatusError& error) {
@@ -316,13 +316,13 @@ void Cluster::on_recv(const FrameHeader& header) {
   if (route != routes_.end()) route->second.group->on_recv(route->second.from, header);
 }
 
-std::optional<LinkOwner::Directions> Cluster::directions_to(const Token& node) {
+std::optional<LinkOwner::DialInfo> Cluster::dial_info_for(const Token& node) {
   const Peer* peer = known(node);
   if (peer == nullptr) return std::nullopt;
-  return Directions{peer->endpoint().next_port(), peer->pass()};
+  return DialInfo{peer->endpoint().next_port(), peer->pass()};
 }
 
-bool Cluster::admits(const Token& node, const NodeCredential& pass) {
+bool Cluster::authenticate(const Token& node, const NodeCredential& pass) {
   Peer* peer = known(node);
   return peer != nullptr && peer->vouches_for(pass);
 }

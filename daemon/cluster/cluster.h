@@ -102,11 +102,11 @@ class Cluster final : public Network, private Fabric::Owner {
   void on_close_by(const Token& node) override;
   std::byte* recv_buffer(const FrameHeader& header) override;
   void on_recv(const FrameHeader& header) override;
-  std::optional<Directions> directions_to(const Token& node) override;
-  bool admits(const Token& node, const NodeCredential& pass) override;
+  std::optional<DialInfo> dial_info_for(const Token& node) override;
+  bool authenticate(const Token& node, const NodeCredential& pass) override;
   void ask_to_dial(const Token& node) override { send(node, DialMe{}); }
   void link_opened(const Token& node) override;
-  void link_heard(const Token& node) override;
+  void link_received(const Token& node) override;
   void link_ended(const Token& node, const StatusError& reason, bool orderly) override;
   void stranger_dropped(const StatusError& reason) override;
 

@@ -7,7 +7,7 @@
 namespace huddle::daemon {
 
 // Frames count too: on a link that is full, heartbeats may be the ones to get lost.
-void Cluster::link_heard(const Token& node) {
+void Cluster::link_received(const Token& node) {
   const auto peer = peers_.find(node);
   if (peer == peers_.end()) return;
   peer->second.hear();
@@ -23,7 +23,7 @@ shm::LinkStatus Cluster::link_to(const Token& node) const {
           peer.lost,
           fabric_.has_link(node),
           peer.clock().round_trip().count(),
-          silence > 2 * patience_.beat() ? Duration(silence).count() : 0,
+          silence > 2 * patience_.heartbeat_interval() ? Duration(silence).count() : 0,
           traffic.sent,
           traffic.received};
 }
@@ -51,7 +51,7 @@ bool Cluster::is_awaited(const Peer& peer) const {
 }
 
 void Cluster::on_tick() {
-  const std::chrono::milliseconds elapsed = std::exchange(beat_, patience_.beat());
+  const std::chrono::milliseconds elapsed = std::exchange(beat_, patience_.heartbeat_interval());
   for (auto it = peers_.begin(); it != peers_.end();) {
     auto& [id, peer] = *it;
     if (peer.tickets.empty() && (peer.lost || !peer.reached())) {

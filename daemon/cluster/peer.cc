@@ -29,8 +29,9 @@ void Peer::get_to_know(const shm::NodeInfo& own, Fabric& fabric, std::function<v
   key_ = card->key;
   host_ = card->host;
   endpoint_ = {*address, card->port};
-  wanted_beat_ = std::max(std::chrono::milliseconds(card->heartbeat_ms), Timeouts::kShortestBeat);
-  own_pass_ = self_.pass_for(id_);
+  wanted_beat_ =
+      std::max(std::chrono::milliseconds(card->heartbeat_ms), Timeouts::kMinHeartbeatInterval);
+  own_pass_ = self_.credential_for(id_);
   line_ = fabric.connect(endpoint_, std::move(on_hang_up));
   send(Heartbeat{});
   send_unsent();

@@ -241,7 +241,7 @@ std::string describe(const Settings& settings) {
                   {"listen", settings.listen->endpoint.text()},
                   {"metrics", settings.metrics ? settings.metrics->endpoint.text() : "off"},
                   {"log_level", kLevels.at(static_cast<std::size_t>(settings.log_level))},
-                  {"peer_timeout", in_seconds(settings.patience.timeout.count())},
+                  {"peer_timeout", in_seconds(settings.timeouts.timeout.count())},
                   {"stop_timeout", in_seconds(settings.stop_timeout.count())},
                   {"quotas", describe(settings.everyone)},
                   {"users", std::move(users)},
@@ -268,7 +268,7 @@ void set_cluster_key(Settings& settings, const std::string& path) {
 }
 
 void set_peer_timeout(Settings& settings, const std::string& text) {
-  settings.patience.timeout = time_in(text, 1, 86'400);
+  settings.timeouts.timeout = time_in(text, 1, 86'400);
 }
 
 void set_stop_timeout(Settings& settings, const std::string& text) {

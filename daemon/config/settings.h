@@ -39,7 +39,7 @@ struct Settings {
   log::Level log_level = log::Level::kInfo;
   /// They come before the built-in table.
   std::vector<shm::Rule> rules;
-  Timeouts patience;
+  Timeouts timeouts;
   /// How long a stop waits for calls in flight.
   std::chrono::milliseconds stop_timeout{5000};
   /// A path, or empty.

@@ -75,7 +75,7 @@ void Groups::catch_up() {
 
 void Groups::heartbeat() {
   for (const auto& [id, group] : groups_) group->heartbeat();
-  if (!groups_.empty()) heartbeat_timer_.set_after(services_.patience.beat());
+  if (!groups_.empty()) heartbeat_timer_.set_after(services_.patience.heartbeat_interval());
 }
 
 bool Groups::poll(Time now, bool linger) {

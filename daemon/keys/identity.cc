@@ -17,15 +17,15 @@ const unsigned char* bytes_of(std::string_view text) {
 
 Token id_of(const shm::PublicKey& key) { return derive(Token(), "node", encode(key)); }
 
-std::string text_of(shm::NodeInfo card) {
-  card.key_signature = {};
-  return "card:" + encode(card);
+std::string signed_text_of(shm::NodeInfo info) {
+  info.key_signature = {};
+  return "card:" + encode(info);
 }
 
-std::string text_of_pass(const Token& to) { return "pass:" + encode(to); }
+std::string signed_text_of_credential(const Token& to) { return "pass:" + encode(to); }
 
 bool verify(const shm::PublicKey& key, std::string_view message,
-            const shm::Ed25519Signature& key_signature) {
+            const shm::Ed25519Signature& signature) {
   const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> theirs(
       EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, nullptr, key.data(), key.size()),
       EVP_PKEY_free);
@@ -33,7 +33,7 @@ bool verify(const shm::PublicKey& key, std::string_view message,
   const bool holds =
       theirs && context &&
       EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, theirs.get()) == 1 &&
-      EVP_DigestVerify(context.get(), key_signature.data(), key_signature.size(), bytes_of(message),
+      EVP_DigestVerify(context.get(), signature.data(), signature.size(), bytes_of(message),
                        message.size()) == 1;
   // TLS takes what is left in this thread's queue for its own failure.
   ERR_clear_error();
@@ -79,26 +79,28 @@ Token Identity::shared_with(const shm::PublicKey& theirs) const {
 
 shm::Ed25519Signature Identity::sign(std::string_view message) const {
   const Context context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  shm::Ed25519Signature key_signature{};
-  std::size_t size = key_signature.size();
+  shm::Ed25519Signature signature{};
+  std::size_t size = signature.size();
   if (!context || EVP_DigestSignInit(context.get(), nullptr, nullptr, nullptr, pair_.get()) != 1 ||
-      EVP_DigestSign(context.get(), key_signature.data(), &size, bytes_of(message),
-                     message.size()) != 1) {
+      EVP_DigestSign(context.get(), signature.data(), &size, bytes_of(message), message.size()) !=
+          1) {
     fail();
   }
-  return key_signature;
+  return signature;
 }
 
-void Identity::sign(shm::NodeInfo& card) const { card.key_signature = sign(text_of(card)); }
+void Identity::sign(shm::NodeInfo& info) const { info.key_signature = sign(signed_text_of(info)); }
 
-NodeCredential Identity::pass_for(const Token& node) const { return sign(text_of_pass(node)); }
-
-bool is_genuine(const shm::NodeInfo& card) {
-  return card.id == id_of(card.key) && verify(card.key, text_of(card), card.key_signature);
+NodeCredential Identity::credential_for(const Token& node) const {
+  return sign(signed_text_of_credential(node));
 }
 
-bool is_genuine(const NodeCredential& pass, const shm::PublicKey& from, const Token& to) {
-  return verify(from, text_of_pass(to), pass);
+bool is_genuine(const shm::NodeInfo& info) {
+  return info.id == id_of(info.key) && verify(info.key, signed_text_of(info), info.key_signature);
+}
+
+bool is_genuine(const NodeCredential& credential, const shm::PublicKey& from, const Token& to) {
+  return verify(from, signed_text_of_credential(to), credential);
 }
 
 }  // namespace huddle::daemon

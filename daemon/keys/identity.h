@@ -24,9 +24,9 @@ class Identity {
 
   /// What only this node and the one with that exchange key can compute.
   Token shared_with(const shm::PublicKey& theirs) const;
-  void sign(shm::NodeInfo& card) const;
+  void sign(shm::NodeInfo& info) const;
   /// To be shown only at the addresses on that node's own card.
-  NodeCredential pass_for(const Token& node) const;
+  NodeCredential credential_for(const Token& node) const;
 
  private:
   shm::Ed25519Signature sign(std::string_view message) const;
@@ -39,7 +39,7 @@ class Identity {
 };
 
 /// Whether the card is as the node that it names wrote it.
-bool is_genuine(const shm::NodeInfo& card);
-bool is_genuine(const NodeCredential& pass, const shm::PublicKey& from, const Token& to);
+bool is_genuine(const shm::NodeInfo& info);
+bool is_genuine(const NodeCredential& credential, const shm::PublicKey& from, const Token& to);
 
 }  // namespace huddle::daemon

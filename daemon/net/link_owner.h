@@ -11,20 +11,20 @@ namespace huddle::daemon {
 /// What links need to know about nodes, and what they report.
 class LinkOwner : public FrameSink {
  public:
-  struct Directions {
+  struct DialInfo {
     Endpoint endpoint;
-    NodeCredential pass;
+    NodeCredential credential;
   };
 
   /// Nothing for a node that no group has introduced.
-  virtual std::optional<Directions> directions_to(const Token& node) = 0;
+  virtual std::optional<DialInfo> dial_info_for(const Token& node) = 0;
   /// Whether a group has introduced the node, and the pass is its own.
-  virtual bool admits(const Token& node, const NodeCredential& pass) = 0;
+  virtual bool authenticate(const Token& node, const NodeCredential& credential) = 0;
   virtual void ask_to_dial(const Token& node) = 0;
 
   virtual void link_opened(const Token& node) = 0;
   /// Bytes have come over the link.
-  virtual void link_heard(const Token& node) = 0;
+  virtual void link_received(const Token& node) = 0;
   /// The link is gone, with all that was queued on it. If `orderly`, all that the other end sent
   /// has been read.
   virtual void link_ended(const Token& node, const StatusError& reason, bool orderly) = 0;

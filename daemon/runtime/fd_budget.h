@@ -20,7 +20,7 @@ inline std::size_t descriptor_limit() {
 }
 
 /// How many connections each port keeps that have not shown themselves to be a peer's.
-inline std::size_t most_strangers() { return std::min<std::size_t>(descriptor_limit() / 8, 1024); }
+inline std::size_t max_strangers() { return std::min<std::size_t>(descriptor_limit() / 8, 1024); }
 
 /// Throws unless so many more descriptors could be opened. Newcomers are refused while some are
 /// left, because running groups still need them for links, and ZeroMQ spins or aborts without.

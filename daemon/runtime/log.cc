@@ -64,7 +64,7 @@ void write(Level level, std::string_view line) {
   emit(level, line.substr(0, 2000));
 }
 
-void last_words(std::string_view line) {
+void fatal(std::string_view line) {
   std::fprintf(stderr, "%s%s\n", is_journal() ? SD_ERR : "huddled: ", plain(line).c_str());
 }
 

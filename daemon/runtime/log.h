@@ -13,7 +13,7 @@ enum class Level { kDebug, kInfo, kWarn, kError };
 void start(Level threshold);
 void write(Level level, std::string_view line);
 /// Why the daemon cannot start or go on. It needs no `start`.
-void last_words(std::string_view line);
+void fatal(std::string_view line);
 
 void debug(const auto&... parts) { write(Level::kDebug, concat(parts...)); }
 void info(const auto&... parts) { write(Level::kInfo, concat(parts...)); }

@@ -78,7 +78,7 @@ void Account::discard(Descriptor descriptor) {
       overdraw(Resource::kConnections, 1), std::move(descriptor)));
 }
 
-bool Account::is_clogged() const { return reaper_->backlog() > 256; }
+bool Account::has_close_backlog() const { return reaper_->backlog() > 256; }
 
 bool Account::is_idle() const {
   return std::ranges::all_of(used_, [](const auto& it) { return it == 0; });
@@ -103,9 +103,9 @@ Account& Accounts::of(uid_t user) {
   return accounts_.try_emplace(user, user, quota_of(user)).first->second;
 }
 
-void Accounts::allow(Quotas quotas) {
+void Accounts::set_quotas(Quotas quotas) {
   quotas_ = std::move(quotas);
-  for (auto& [user, account] : accounts_) account.allow(quota_of(user));
+  for (auto& [user, account] : accounts_) account.set_quota(quota_of(user));
 }
 
 }  // namespace huddle::daemon

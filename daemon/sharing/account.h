@@ -75,7 +75,7 @@ class Account {
   bool is_idle() const;
   shm::UserStatus status() const;
   /// What is held already stays, even beyond the new quotas.
-  void allow(const Quota& quota) { quota_ = quota; }
+  void set_quota(const Quota& quota) { quota_ = quota; }
 
   /// Throws, with what is needed and what is available, if it would pass the quota.
   Charge charge(Resource resource, std::uint64_t amount);
@@ -86,7 +86,7 @@ class Account {
   /// Closes a descriptor that came from the user. Until that is done it counts as a connection.
   void discard(Descriptor descriptor);
   /// Whether many are waiting behind one that is slow to close.
-  bool is_clogged() const;
+  bool has_close_backlog() const;
 
  private:
   Charge overdraw(Resource resource, std::uint64_t amount);
@@ -110,7 +110,7 @@ class Accounts {
 
   Account& of(uid_t user);
   const std::map<uid_t, Account>& all() const { return accounts_; }
-  void allow(Quotas quotas);
+  void set_quotas(Quotas quotas);
 
  private:
   const Quota& quota_of(uid_t user) const;

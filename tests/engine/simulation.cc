@@ -64,15 +64,15 @@ std::vector<Routes::Route> SimulatedNode::make_routes() const {
 }
 
 void SimulatedNode::write() {
-  for (auto& [node, peer] : peers_) peer.link.write(peer.stream);
+  for (auto& [node, peer] : peers_) peer.link.write_frames(peer.stream);
 }
 
 void SimulatedNode::read() {
-  for (auto& [node, peer] : peers_) peer.link.read(peer.stream);
+  for (auto& [node, peer] : peers_) peer.link.read_frames(peer.stream);
 }
 
 void SimulatedNode::send(const Token& node, OutgoingFrame frame) {
-  peers_.at(node_of(node)).link.queue(std::move(frame));
+  peers_.at(node_of(node)).link.queue_frame(std::move(frame));
 }
 
 void SimulatedNode::withdraw(const Token& node, const SendWaiter& waiter) {

@@ -92,7 +92,7 @@ bool Port::has_link(const Token& node) const {
 }
 
 void Port::send(const Token& node, daemon::OutgoingFrame frame) {
-  end_for(node).link.queue(std::move(frame));
+  end_for(node).link.queue_frame(std::move(frame));
 }
 
 void Port::withdraw(const Token& node, const daemon::SendWaiter& waiter) {
@@ -133,23 +133,23 @@ void Port::inject(std::string_view bytes) {
 }
 
 void Port::dial(const Token& node, End& end) {
-  const auto directions = owner_->directions_to(node);
-  if (!directions) return end_link(node, "it is unknown", false);
+  const auto dial_info = owner_->dial_info_for(node);
+  if (!dial_info) return end_link(node, "it is unknown", false);
   if (node < self_) {
     if (!std::exchange(end.has_asked, true)) owner_->ask_to_dial(node);
     return;
   }
-  const int port = port_at(directions->endpoint);
+  const int port = port_at(dial_info->endpoint);
   if (!reaches(port)) return;
   const auto other = network_.ports_.find(port);
   if (other == network_.ports_.end()) return end_link(node, "Connection refused", false);
-  end.cable = std::make_shared<Cable>(Cable{{number_, port}, self_, directions->pass});
+  end.cable = std::make_shared<Cable>(Cable{{number_, port}, self_, dial_info->credential});
   other->second->arrivals_.push_back(end.cable);
 }
 
 void Port::accept(const std::shared_ptr<Cable>& cable) {
   const Token& node = cable->dialler;
-  if (!owner_->admits(node, cable->pass)) {
+  if (!owner_->authenticate(node, cable->pass)) {
     cable->is_reset = true;
     return;
   }
@@ -172,7 +172,7 @@ bool Port::write() {
       MemoryStream::Pipe& out = end.cable->written_by[end.side];
       const std::size_t before = out.bytes.size();
       MemoryStream stream(random(), out, out);
-      end.link.write(stream);
+      end.link.write_frames(stream);
       busy |= out.bytes.size() != before || out.read == out.bytes.size();
     }
   }
@@ -199,8 +199,8 @@ bool Port::read_link(const Token& node) {
   }
   try {
     MemoryStream stream(random(), in, in);
-    end.link.read(stream);
-    owner_->link_heard(node);
+    end.link.read_frames(stream);
+    owner_->link_received(node);
   } catch (const StatusError& error) {
     end_link(node, error.what(), false);
   }

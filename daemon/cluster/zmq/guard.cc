@@ -82,7 +82,7 @@ void ZmqGuard::on_event(const zmq::message_t& frame) {
   }
   connections_[fd] = {.since = loop_.running_time(), .vouched_for = event == ZMQ_EVENT_CONNECTED};
   unknown_ += event == ZMQ_EVENT_ACCEPTED ? 1 : 0;
-  const auto delay = unknown_ > most_strangers() ? 0ms : unknown_ != 0 ? 20ms : 250ms;
+  const auto delay = unknown_ > max_strangers() ? 0ms : unknown_ != 0 ? 20ms : 250ms;
   round_.set(std::min(round_.when(), Clock::now() + delay));
 }
 
@@ -112,7 +112,7 @@ void ZmqGuard::inspect() {
   }
   std::size_t left = unknown.size();
   for (const auto& [since, fd] : unknown) {
-    if (left-- > most_strangers() || now - since > kTimeToSpeak) unwanted.push_back(fd);
+    if (left-- > max_strangers() || now - since > kTimeToSpeak) unwanted.push_back(fd);
   }
   for (const int fd : unwanted) cut(fd);
   if (!connections_.empty()) round_.set_after(unknown_ != 0 ? 20ms : 250ms);

@@ -20,7 +20,7 @@ struct LinkHello {
   Token from;
   Token to;
   /// From the end that dialled. The other is known by its address.
-  NodeCredential pass{};
+  NodeCredential credential{};
 };
 
 /// Exchanges hellos on a new connection, within a time limit. The end that dialled speaks first.

@@ -23,7 +23,7 @@ std::size_t wire_bytes(const OutgoingFrame& frame) { return kHeaderBytes + frame
 
 }  // namespace
 
-void Link::queue(OutgoingFrame frame) {
+void Link::queue_frame(OutgoingFrame frame) {
   const Share share = frame.share;
   queue_.push(share, std::move(frame));
 }
@@ -54,7 +54,7 @@ void Link::fill_batch() {
   }
 }
 
-bool Link::write(Stream& stream) {
+bool Link::write_frames(Stream& stream) {
   for (int i = 0; i < kMaxCallsPerTurn && has_output(); ++i) {
     if (!write_batch(stream)) return false;
   }
@@ -94,7 +94,7 @@ void Link::retire(std::size_t written) {
   }
 }
 
-bool Link::read(Stream& stream) {
+bool Link::read_frames(Stream& stream) {
   overflow_.resize(kOverflowBytes);
   for (int i = 0; i < kMaxCallsPerTurn; ++i) {
     std::array<iovec, 2> parts{iovec{}, iovec{overflow_.data(), overflow_.size()}};

@@ -18,16 +18,16 @@ class Link {
  public:
   explicit Link(FrameSink& sink) : sink_(sink) {}
 
-  void queue(OutgoingFrame frame);
+  void queue_frame(OutgoingFrame frame);
   /// Drops a waiter's frames and lets go of their payloads, without telling it.
   void withdraw(const SendWaiter& waiter);
   bool has_output() const { return !batch_.empty() || !queue_.empty(); }
   const Traffic& traffic() const { return traffic_; }
 
   /// Writes a bounded amount. False if the stream is full.
-  bool write(Stream& stream);
+  bool write_frames(Stream& stream);
   /// Reads a bounded amount. False if the stream has ended, between two frames.
-  bool read(Stream& stream);
+  bool read_frames(Stream& stream);
 
  private:
   void fill_batch();

@@ -17,10 +17,10 @@ namespace huddle::daemon {
 /// One TCP link to each node that this one exchanges data with, opened at first use and kept for
 /// as long as both daemons run. Only the node with the lower id ever dials, so there is exactly one
 /// however many calls want it at once; the other node asks it to.
-class Links {
+class LinkTable {
  public:
-  Links(EventLoop& loop, const Token& self, const Timeouts& patience,
-        const std::optional<ClusterKey>& key, LinkOwner& owner);
+  LinkTable(EventLoop& loop, const Token& self, const Timeouts& timeouts,
+            const std::optional<ClusterKey>& key, LinkOwner& owner);
 
   void accept_from(Descriptor listener);
   void open(const Token& node);
@@ -72,7 +72,7 @@ class Links {
 
   EventLoop& loop_;
   const Token self_;
-  const Timeouts patience_;
+  const Timeouts timeouts_;
   std::optional<TlsContext> tls_;
   LinkOwner& owner_;
   std::list<Acceptor> acceptors_;

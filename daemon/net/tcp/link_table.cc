@@ -1,4 +1,4 @@
-#include "daemon/net/tcp/links.h"
+#include "daemon/net/tcp/link_table.h"
 
 #include <sys/epoll.h>
 
@@ -6,46 +6,46 @@
 
 namespace huddle::daemon {
 
-Links::Links(EventLoop& loop, const Token& self, const Timeouts& patience,
-             const std::optional<ClusterKey>& key, LinkOwner& owner)
-    : loop_(loop), self_(self), patience_(patience), owner_(owner) {
+LinkTable::LinkTable(EventLoop& loop, const Token& self, const Timeouts& timeouts,
+                     const std::optional<ClusterKey>& key, LinkOwner& owner)
+    : loop_(loop), self_(self), timeouts_(timeouts), owner_(owner) {
   if (key) tls_.emplace(*key);
 }
 
-void Links::accept_from(Descriptor listener) {
+void LinkTable::accept_from(Descriptor listener) {
   acceptors_.emplace_back(
       loop_, std::move(listener), [this](Descriptor socket) { accept(std::move(socket)); },
       [this](Descriptor) { owner_.stranger_dropped(system_error("cannot accept it", EMFILE)); });
 }
 
-Links::Entry& Links::entry(const Token& node) {
+LinkTable::Entry& LinkTable::entry(const Token& node) {
   return entries_.try_emplace(node, node, owner_).first->second;
 }
 
-bool Links::is_open(const Token& node) const {
+bool LinkTable::is_open(const Token& node) const {
   const auto found = entries_.find(node);
   return found != entries_.end() && found->second.stream;
 }
 
-void Links::open(const Token& node) { schedule(entry(node)); }
+void LinkTable::open(const Token& node) { schedule(entry(node)); }
 
-void Links::send(const Token& node, OutgoingFrame frame) {
+void LinkTable::send(const Token& node, OutgoingFrame frame) {
   Entry& link = entry(node);
-  link.link.queue(std::move(frame));
+  link.link.queue_frame(std::move(frame));
   schedule(link);
 }
 
-void Links::withdraw(const Token& node, const SendWaiter& waiter) {
+void LinkTable::withdraw(const Token& node, const SendWaiter& waiter) {
   if (const auto found = entries_.find(node); found != entries_.end()) {
     found->second.link.withdraw(waiter);
   }
 }
 
-void Links::schedule(Entry& link) {
+void LinkTable::schedule(Entry& link) {
   if (!link.blocked && !std::exchange(link.scheduled, true)) scheduled_.push_back(link.node);
 }
 
-bool Links::flush() {
+bool LinkTable::flush() {
   if (scheduled_.empty()) return false;
   flushing_.swap(scheduled_);
   for (const Token& node : flushing_) {
@@ -67,8 +67,8 @@ bool Links::flush() {
   return true;
 }
 
-void Links::write(Entry& link) {
-  link.blocked = !link.link.write(*link.stream) || !link.stream->flush();
+void LinkTable::write(Entry& link) {
+  link.blocked = !link.link.write_frames(*link.stream) || !link.stream->flush();
   link.watch->set_events(link.blocked ? EPOLLIN | EPOLLOUT : EPOLLIN);
   if (link.link.has_output()) {
     schedule(link);
@@ -77,17 +77,17 @@ void Links::write(Entry& link) {
   }
 }
 
-std::unique_ptr<TcpStream> Links::make_stream(Descriptor socket, bool dialled) const {
+std::unique_ptr<TcpStream> LinkTable::make_stream(Descriptor socket, bool dialled) const {
   if (tls_) return std::make_unique<TlsStream>(std::move(socket), *tls_, dialled);
   return std::make_unique<TcpStream>(std::move(socket));
 }
 
-void Links::start_dialling(Entry& link) {
+void LinkTable::start_dialling(Entry& link) {
   const auto failed = [this, node = link.node](const StatusError& error) {
     end(node, error, false);
   };
-  const auto directions = owner_.directions_to(link.node);
-  if (!directions) {
+  const auto dial_info = owner_.dial_info_for(link.node);
+  if (!dial_info) {
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it has never shared a group with this node");
   }
 
@@ -95,20 +95,21 @@ void Links::start_dialling(Entry& link) {
     const auto succeeded = [this, &link](const LinkHello&, std::unique_ptr<TcpStream> stream) {
       adopt(link, std::move(stream));
     };
-    link.dialling.emplace(loop_, make_stream(dial(directions->endpoint), /*dialled=*/true),
-                          LinkHello{.from = self_, .to = link.node, .pass = directions->pass},
-                          patience_.link(), Handshake::Outcome{succeeded, failed});
+    link.dialling.emplace(
+        loop_, make_stream(dial(dial_info->endpoint), /*dialled=*/true),
+        LinkHello{.from = self_, .to = link.node, .credential = dial_info->credential},
+        timeouts_.link(), Handshake::Outcome{succeeded, failed});
   } else {
     owner_.ask_to_dial(link.node);
     // Longer than a handshake's limit, because the end that dials has the better explanation.
-    link.awaiting.emplace(loop_, patience_.link() + patience_.beat(), [failed] {
+    link.awaiting.emplace(loop_, timeouts_.link() + timeouts_.heartbeat_interval(), [failed] {
       failed(StatusError(HUDDLE_ERROR_DAEMON_LOST, "it has not connected"));
     });
   }
 }
 
-void Links::accept(Descriptor socket) {
-  if (arrivals_.size() >= most_strangers() && !arrivals_.empty()) {
+void LinkTable::accept(Descriptor socket) {
+  if (arrivals_.size() >= max_strangers() && !arrivals_.empty()) {
     arrivals_.pop_front();
     owner_.stranger_dropped(
         StatusError(HUDDLE_ERROR_QUOTA, "too many have connected and said nothing"));
@@ -121,7 +122,7 @@ void Links::accept(Descriptor socket) {
   const auto succeeded = [this, place, failed](const LinkHello& hello,
                                                std::unique_ptr<TcpStream> stream) {
     const Token& node = hello.from;
-    if (!(node < self_) || !owner_.admits(node, hello.pass)) {
+    if (!(node < self_) || !owner_.authenticate(node, hello.credential)) {
       failed(StatusError(HUDDLE_ERROR_DAEMON_LOST,
                          "it is no node that has shared a group with this one"));
       return;
@@ -132,14 +133,14 @@ void Links::accept(Descriptor socket) {
   };
   try {
     place->emplace(loop_, make_stream(std::move(socket), /*dialled=*/false),
-                   LinkHello{.from = self_}, patience_.link(),
+                   LinkHello{.from = self_}, timeouts_.link(),
                    Handshake::Outcome{succeeded, failed});
   } catch (const StatusError& error) {
     failed(error);
   }
 }
 
-void Links::adopt(Entry& link, std::unique_ptr<TcpStream> stream) {
+void LinkTable::adopt(Entry& link, std::unique_ptr<TcpStream> stream) {
   link.dialling.reset();
   link.awaiting.reset();
   link.stream = std::move(stream);
@@ -151,16 +152,16 @@ void Links::adopt(Entry& link, std::unique_ptr<TcpStream> stream) {
   owner_.link_opened(link.node);
 }
 
-void Links::on_ready(Entry& link, std::uint32_t events) {
+void LinkTable::on_ready(Entry& link, std::uint32_t events) {
   if ((events & EPOLLOUT) != 0) {
     link.blocked = false;
     schedule(link);
   }
   if (events == EPOLLOUT) return;
   try {
-    if (link.link.read(*link.stream)) {
+    if (link.link.read_frames(*link.stream)) {
       if (link.stream->has_input()) link.more_input->set_after({});
-      return owner_.link_heard(link.node);
+      return owner_.link_received(link.node);
     }
   } catch (const StatusError& error) {
     end(link.node, error, /*orderly=*/false);
@@ -170,12 +171,12 @@ void Links::on_ready(Entry& link, std::uint32_t events) {
       /*orderly=*/true);
 }
 
-void Links::end(Token node, const StatusError& reason, bool orderly) {
+void LinkTable::end(Token node, const StatusError& reason, bool orderly) {
   entries_.erase(node);
   owner_.link_ended(node, reason, orderly);
 }
 
-void Links::wind_down() {
+void LinkTable::wind_down() {
   winding_down_ = true;
   acceptors_.clear();
   arrivals_.clear();
