@@ -25,11 +25,12 @@ def huddle_folder(name, deps = [], **arguments):
     """A library of the files that lie directly in the subfolder `name`."""
     huddle_library(name = name, files = [name + "/*"], deps = deps, **arguments)
 
-def huddle_test(name, deps, exclude = [], copts = [], **arguments):
-    """One googletest program, of all the files in the package."""
+def huddle_test(name, deps, folders = [], exclude = [], copts = [], **arguments):
+    """One googletest program, of the files in `folders`, or else of those in the package."""
+    patterns = [it + "/*" for it in folders] or ["*"]
     native.cc_test(
         name = name,
-        srcs = native.glob(["*.cc", "*.h"], exclude = exclude),
+        srcs = native.glob([it + end for it in patterns for end in [".cc", ".h"]], exclude, allow_empty = True),
         copts = COPTS + copts,
         deps = deps + ["//bazel:googletest"],
         **arguments

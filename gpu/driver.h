@@ -1,6 +1,6 @@
 // The part of the CUDA driver API that Huddle uses. It is declared here and found with dlopen, so
 // the project builds without the toolkit and one binary runs with or without a driver.
-// tests/cuda/declarations_test.cc holds these declarations against NVIDIA's header.
+// tests/gpu/declarations_test.cc holds these declarations against NVIDIA's header.
 #pragma once
 
 #include <array>

@@ -7,7 +7,7 @@
 #include <set>
 #include <sstream>
 
-#include "tests/api/tensor.h"
+#include "tests/harness/tensor.h"
 
 namespace huddle::harness {
 namespace {

@@ -2,7 +2,8 @@
 huddle_kernel_variant(portable64 64 -Wno-psabi -O1)
 
 huddle_test(kernels
-  SOURCES comparison.cc copy_test.cc fold_test.cc reference.cc types_test.cc variants_test.cc
+  FOLDERS .
+  EXCLUDE compare_main.cc
   LIBRARIES huddle_kernels_portable64 huddle_kernels)
 
 # aarch64_test.sh does the real build of this. The target gives it an entry for clang-tidy.

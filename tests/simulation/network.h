@@ -7,7 +7,7 @@
 #include <set>
 
 #include "daemon/cluster/fabric.h"
-#include "tests/engine/simulation.h"
+#include "tests/daemon/engine/simulation.h"
 
 namespace huddle::simulation {
 

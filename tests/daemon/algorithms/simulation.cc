@@ -1,0 +1,335 @@
+// Runs all nodes' plans together. A send here waits for its receive, which is the strictest that a
+// transport could be.
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+#include <unordered_set>
+
+#include "tests/daemon/algorithms/address_space.h"
+#include "tests/daemon/algorithms/checker.h"
+#include "tests/daemon/algorithms/expressions.h"
+
+namespace huddle::daemon {
+namespace {
+
+using shm::Collective;
+
+void expect(bool holds, Fault fault, Node node, const char* otherwise) {
+  if (!holds) throw Violation(fault, node, otherwise);
+}
+
+/// What an element of memory holds: an expression over one place of the ranks' inputs.
+struct Value {
+  enum class Stage : std::uint8_t { kUnwritten, kOriginal, kPartial, kFinished };
+
+  Expression expression{};
+  std::uint32_t block = 0;
+  std::uint32_t offset = 0;
+  Stage stage = Stage::kUnwritten;
+
+  auto key() const { return std::tuple(expression, block, offset, stage); }
+};
+
+/// A send and its receive.
+struct Frame {
+  const Span* source = nullptr;
+  const Span* destination = nullptr;
+  std::uint32_t sent_at_step = 0;
+  /// How many of its two ends are in their rounds.
+  int ends_ready = 0;
+};
+
+/// Pairs every send with its receive.
+class Frames {
+ public:
+  Frames(const std::vector<Plan>& plans, bool reduces)
+      : nodes_(plans.size()), starts_(nodes_ * nodes_ + 1) {
+    for_each(plans, &Round::sends,
+             [&](Node from, const Transfer& send) { ++starts_[link(from, send.peer) + 1]; });
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    frames_.resize(starts_.back());
+
+    for_each(plans, &Round::sends, [&](Node from, const Transfer& send) {
+      Frame& frame = at(from, send.peer, send.tag);
+      expect(frame.source == nullptr, Fault::kUnmatchedFrame, from, "sends a tag twice");
+      frame.source = &send.span;
+    });
+    for_each(plans, &Round::receives, [&](Node to, const Transfer& receive) {
+      Frame& frame = at(receive.peer, to, receive.tag);
+      expect(frame.destination == nullptr, Fault::kUnmatchedFrame, to, "receives a tag twice");
+      frame.destination = &receive.span;
+      expect(frame.source->count == receive.span.count, Fault::kWrongLength, to,
+             "expects a frame of another length");
+      expect(!reduces || (frame.source->buffer == Buffer::kOutput) ==
+                             (receive.span.buffer == Buffer::kOutput),
+             Fault::kWrongForm, to, "receives partials as elements, or elements as partials");
+    });
+    for_each(plans, &Round::sends, [&](Node from, const Transfer& send) {
+      expect(at(from, send.peer, send.tag).destination != nullptr, Fault::kUnmatchedFrame, from,
+             "sends a frame that is never received");
+    });
+  }
+
+  Frame& at(Node from, Node to, std::uint32_t tag) {
+    const std::size_t place = std::size_t{starts_[link(from, to)]} + tag;
+    expect(place < starts_[link(from, to) + 1], Fault::kUnmatchedFrame, from,
+           "sends fewer frames than their tags say");
+    return frames_[place];
+  }
+
+ private:
+  static void for_each(const std::vector<Plan>& plans, std::vector<Transfer> Round::*transfers,
+                       const auto& visit) {
+    for (std::size_t node = 0; node < plans.size(); ++node) {
+      for (const Round& round : plans[node].rounds) {
+        for (const Transfer& transfer : round.*transfers) visit(static_cast<Node>(node), transfer);
+      }
+    }
+  }
+
+  std::size_t link(Node from, Node to) const { return index(from) * nodes_ + index(to); }
+
+  std::size_t nodes_;
+  std::vector<std::uint32_t> starts_;
+  std::vector<Frame> frames_;
+};
+
+/// One node, as it runs its plan.
+struct Machine {
+  Machine(const Scenario& scenario, Node id, const Plan& its_plan)
+      : node(id),
+        ranks(scenario.placement.ranks_on(id)),
+        plan(its_plan),
+        space(scenario, id, its_plan.scratch_count),
+        memory(space.size()) {
+    space.for_each_block(Buffer::kInput, [&](const Span& block) {
+      Value* values = at(block);
+      for (std::uint32_t i = 0; i < block.count; ++i) {
+        values[i] = {static_cast<Expression>(ranks[block.seat]), block.block, i,
+                     Value::Stage::kOriginal};
+      }
+    });
+    if (scenario.collective == Collective::kBarrier) {
+      heard.resize(static_cast<std::size_t>(scenario.placement.nodes()));
+      heard[index(node)] = true;
+    }
+  }
+
+  Value* at(const Span& span) { return memory.data() + space.address(span); }
+
+  const Value* read(const Span& span) {
+    const Value* values = at(span);
+    for (std::size_t i = 0; i < span.count; ++i) {
+      expect(values[i].stage != Value::Stage::kUnwritten, Fault::kUnwritten, node,
+             "reads what nothing has written");
+      expect(
+          span.buffer != Buffer::kInput ||
+              values[i].key() == std::tuple(static_cast<Expression>(ranks[span.seat]), span.block,
+                                            span.offset + i, Value::Stage::kOriginal),
+          Fault::kOverwrittenInput, node, "reads an input that it has overwritten in place");
+    }
+    return values;
+  }
+
+  Node node;
+  const std::vector<Rank>& ranks;
+  const Plan& plan;
+  AddressSpace space;
+  std::vector<Value> memory;
+
+  std::size_t next_round = 0;
+  std::size_t open_transfers = 0;
+  /// When the current round ends, so far as is known, if sends need not wait.
+  std::uint32_t step = 0;
+  std::uint64_t sent = 0;
+  std::vector<Value> received;
+  /// In a barrier, the nodes that are known to have arrived: now, and when the round began.
+  std::vector<bool> heard;
+  std::vector<bool> heard_before;
+};
+
+class Simulation {
+ public:
+  Simulation(const Scenario& scenario, const std::vector<Plan>& plans)
+      : scenario_(scenario),
+        frames_(plans, scenario.traits().reduces),
+        expressions_(scenario.placement.ranks()) {
+    machines_.reserve(plans.size());
+    for (const Plan& plan : plans) {
+      runnable_.push_back(static_cast<Node>(machines_.size()));
+      machines_.emplace_back(scenario, runnable_.back(), plan);
+    }
+  }
+
+  Cost run() {
+    while (!runnable_.empty()) {
+      Machine& machine = machines_[index(runnable_.back())];
+      runnable_.pop_back();
+      if (machine.next_round < machine.plan.rounds.size()) start_round(machine);
+    }
+    for (const Machine& machine : machines_) {
+      expect(machine.open_transfers == 0, Fault::kDeadlock, machine.node, "waits for ever");
+    }
+
+    Cost cost;
+    for (Machine& machine : machines_) {
+      check_outputs(machine);
+      check_crossings(machine);
+      expect(std::find(machine.heard.begin(), machine.heard.end(), false) == machine.heard.end(),
+             Fault::kLeavesEarly, machine.node, "may leave the barrier before all have arrived");
+      cost.steps = std::max<std::uint64_t>(cost.steps, machine.step);
+      cost.sent = std::max(cost.sent, machine.sent);
+      cost.received = std::max<std::uint64_t>(cost.received, machine.received.size());
+    }
+    return cost;
+  }
+
+ private:
+  // No steps of a round race, so any one order of them stands for all.
+  void start_round(Machine& machine) {
+    const Round& round = machine.plan.rounds[machine.next_round++];
+    for (const LocalStep& step : round.local_steps) compute(machine, step);
+    machine.open_transfers = round.sends.size() + round.receives.size();
+    if (machine.open_transfers == 0) return runnable_.push_back(machine.node);
+
+    machine.heard_before = machine.heard;
+    const std::uint32_t step = ++machine.step;
+    for (const Transfer& send : round.sends) {
+      Frame& frame = frames_.at(machine.node, send.peer, send.tag);
+      frame.sent_at_step = step;
+      if (++frame.ends_ready == 2) deliver(frame, machine, machines_[index(send.peer)]);
+    }
+    for (const Transfer& receive : round.receives) {
+      Frame& frame = frames_.at(receive.peer, machine.node, receive.tag);
+      if (++frame.ends_ready == 2) deliver(frame, machines_[index(receive.peer)], machine);
+    }
+  }
+
+  void deliver(const Frame& frame, Machine& from, Machine& to) {
+    const Value* values = from.read(*frame.source);
+    const std::uint64_t count = frame.source->count;
+    std::copy_n(values, count, to.at(*frame.destination));
+    to.received.insert(to.received.end(), values, values + count);
+    from.sent += count;
+    to.step = std::max(to.step, frame.sent_at_step);
+    for (std::size_t node = 0; node < to.heard.size(); ++node) {
+      if (from.heard_before[node]) to.heard[node] = true;
+    }
+    for (Machine* end : {&from, &to}) {
+      if (--end->open_transfers == 0) runnable_.push_back(end->node);
+    }
+  }
+
+  void compute(Machine& machine, const LocalStep& step) {
+    sources_.clear();
+    for (const Span& span : step.sources) sources_.push_back(machine.read(span));
+    results_.assign(sources_.front(), sources_.front() + step.sources.front().count);
+    if (step.kind == LocalStep::Kind::kFold) {
+      const bool finishes = step.destinations.front().buffer == Buffer::kOutput;
+      for (std::size_t i = 0; i < results_.size(); ++i) {
+        Value& result = results_[i];
+        operands_.clear();
+        for (const Value* source : sources_) {
+          expect(source[i].block == result.block && source[i].offset == result.offset,
+                 Fault::kMisplaced, machine.node, "folds elements from different places");
+          operands_.push_back(source[i].expression);
+        }
+        result.expression = expressions_.fold(operands_);
+        result.stage = finishes ? Value::Stage::kFinished : Value::Stage::kPartial;
+      }
+    }
+    for (const Span& span : step.destinations) {
+      std::copy(results_.begin(), results_.end(), machine.at(span));
+    }
+  }
+
+  void check_outputs(Machine& machine) {
+    const shm::Traits& traits = scenario_.traits();
+    machine.space.for_each_block(Buffer::kOutput, [&](const Span& output) {
+      const auto rank = static_cast<std::uint32_t>(machine.ranks[output.seat]);
+      const std::uint32_t block =
+          scenario_.collective == Collective::kAlltoall ? rank : output.block;
+      const Expression origin{traits.root_in ? static_cast<std::uint32_t>(scenario_.root)
+                                             : output.block};
+      const Value* values = machine.read(output);
+      for (std::uint32_t i = 0; i < output.count; ++i) {
+        expect(values[i].block == block && values[i].offset == i &&
+                   (traits.reduces || values[i].expression == origin),
+               Fault::kMisplaced, machine.node, "ends with an element in the wrong place");
+        if (traits.reduces) check_reduction(machine.node, values[i]);
+      }
+    });
+  }
+
+  void check_reduction(Node node, const Value& value) {
+    expect(value.stage == Value::Stage::kFinished, Fault::kUnfinished, node,
+           "ends with an element that is not finished");
+    if (complete_.insert(value.expression).second) check_contributions(node, value.expression);
+    if (scenario_.collective == Collective::kAllreduce) {
+      if (value.offset == first_results_.size()) first_results_.push_back(value.expression);
+      expect(value.expression == first_results_[value.offset], Fault::kDifferentOrder, node,
+             "reduces in another order than node 0");
+    }
+  }
+
+  void check_contributions(Node node, Expression expression) const {
+    const Placement& placement = scenario_.placement;
+    const std::vector<Rank> ranks = expressions_.contributions(expression);
+    std::vector<bool> seen(static_cast<std::size_t>(placement.ranks()));
+    for (const Rank rank : ranks) {
+      expect(!seen[index(rank)], Fault::kRepeatedContribution, node, "counts a rank twice");
+      seen[index(rank)] = true;
+    }
+    expect(ranks.size() == seen.size(), Fault::kLostContribution, node, "leaves a rank out");
+
+    const huddle_algorithm promises_node_order = scenario_.collective == Collective::kAllreduce
+                                                     ? HUDDLE_ALGORITHM_RING
+                                                     : HUDDLE_ALGORITHM_DIRECT;
+    const auto by_node = [&](Rank a, Rank b) {
+      return placement.node_of(a) < placement.node_of(b);
+    };
+    expect(scenario_.choice.algorithm != promises_node_order ||
+               std::is_sorted(ranks.begin(), ranks.end(), by_node),
+           Fault::kNodeOrder, node, "does not fold in node order");
+  }
+
+  void check_crossings(Machine& machine) const {
+    std::vector<Value>& values = machine.received;
+    std::sort(values.begin(), values.end(),
+              [](const Value& a, const Value& b) { return a.key() < b.key(); });
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const bool is_own =
+          values[i].stage == Value::Stage::kOriginal &&
+          scenario_.placement.node_of(static_cast<Rank>(values[i].expression)) == machine.node;
+      expect(!is_own && (i == 0 || values[i].key() != values[i - 1].key()), Fault::kCrossesTwice,
+             machine.node, "receives an element that it already has");
+    }
+  }
+
+  const Scenario& scenario_;
+  Frames frames_;
+  Expressions expressions_;
+  std::vector<Machine> machines_;
+  /// Nodes that are between rounds.
+  std::vector<Node> runnable_;
+  /// Expressions that are known to have every rank once.
+  std::unordered_set<Expression> complete_;
+  /// By offset, what the first rank of an allreduce ends with.
+  std::vector<Expression> first_results_;
+
+  // Kept between steps for their capacity.
+  std::vector<const Value*> sources_;
+  std::vector<Expression> operands_;
+  std::vector<Value> results_;
+};
+
+}  // namespace
+
+Cost check(const Scenario& scenario, const std::vector<Plan>& plans) {
+  for (std::size_t node = 0; node < plans.size(); ++node) {
+    inspect(scenario, static_cast<Node>(node), plans[node]);
+  }
+  return Simulation(scenario, plans).run();
+}
+
+}  // namespace huddle::daemon

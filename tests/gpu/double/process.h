@@ -1,0 +1,88 @@
+// What the double keeps for one process, and what all of its functions have in common.
+#pragma once
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+
+#include "tests/gpu/double/world.h"
+#pragma GCC visibility pop
+
+#include <unistd.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+namespace huddle::cuda_double {
+
+/// Ends a call with a result. With words, it is a violation too.
+struct Refusal {
+  CUresult result;
+  std::string violation;
+};
+
+inline void require(bool condition, CUresult result, const char* violation = "") {
+  if (!condition) throw Refusal{result, violation};
+}
+
+/// A range of device addresses, which the host cannot touch, and the memory behind it.
+struct Region {
+  enum class Kind { kOwn, kManaged, kPooled, kOpened, kPinned };
+
+  Region(Kind its_kind, std::size_t its_bytes, int its_gpu);
+  Region(const Region&) = delete;
+  ~Region();
+
+  const Kind kind;
+  const std::size_t bytes;
+  /// The one that may use it: that it was allocated on, or opened under.
+  const int gpu;
+  const CUdeviceptr base;
+  std::byte* backing = nullptr;
+  /// In the world's tables.
+  std::size_t allocation = 0;
+  std::size_t handle = 0;
+};
+
+/// The world's lock guards it.
+struct Process {
+  World& world;
+  const std::string folder;
+  /// The GPU of each ordinal.
+  std::vector<int> visible;
+  std::array<int, kGpus> retains{};
+  std::map<CUdeviceptr, std::shared_ptr<Region>> regions;
+  /// Streams, events and modules, by their kind.
+  std::map<void*, const char*> objects;
+  bool is_broken = false;
+  const pid_t pid = getpid();
+
+  /// Null before cuInit.
+  static Process* instance;
+
+  int gpu_of(CUdevice ordinal) const;
+  /// The GPU of this thread's context. To have none is a violation.
+  int current() const;
+  void require_current(int gpu) const;
+  std::shared_ptr<Region> region_at(CUdeviceptr address) const;
+};
+
+CUcontext context_of(int gpu);
+bool can_reach(int gpu, int other);
+
+/// Runs the body of a driver function, under the lock.
+CUresult call(const char* name, const std::function<void(Process&)>& body,
+              bool survives_faults = false);
+
+/// Waits for the process's streams on the current GPU, as freeing memory does.
+void finish_streams();
+/// Forgets the accesses that are known to have ended, and those of dead processes.
+void prune_accesses(World& world);
+
+/// Runs every thread of a grid through the kernel's own source.
+void run_fold(const void* parameter, unsigned blocks, unsigned threads);
+
+}  // namespace huddle::cuda_double

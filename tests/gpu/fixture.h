@@ -1,0 +1,121 @@
+// These tests run against whichever libcuda.so.1 they find: the double in the build tree, and the
+// real driver in the bundle that scripts/gpu-tests makes.
+#pragma once
+
+#include <cuda.h>
+
+#include <optional>
+#include <vector>
+
+#include "tests/gpu/double/world.h"
+#include "tests/harness/tensor.h"
+
+#define EXPECT_CUDA(call) EXPECT_EQ((call), CUDA_SUCCESS)
+#define SKIP_WITHOUT_DOUBLE()                                              \
+  if (world == nullptr)                                                    \
+  GTEST_SKIP() << "it needs the double, which can be watched and made to " \
+                  "fail"
+
+namespace huddle::harness {
+
+/// Fails unless the double saw no violation, in any process. The test's own process never starts
+/// the driver, since it forks.
+class GpuTest : public testing::Test {
+ protected:
+  GpuTest();
+  ~GpuTest() override;
+
+  /// Null on a real GPU.
+  cuda_double::World* world = nullptr;
+
+ private:
+  TempDir folder_;
+};
+
+/// A process's GPU, with a stream. It is not current, so that Huddle has to make it so.
+class Gpu {
+ public:
+  /// Makes it current while it lives.
+  struct Current {
+    explicit Current(const Gpu& gpu) { EXPECT_CUDA(cuCtxPushCurrent(gpu.context_)); }
+    ~Current();
+  };
+
+  /// Ordinals wrap round those that the machine has.
+  explicit Gpu(int ordinal);
+  Gpu(const Gpu&) = delete;
+  ~Gpu();
+
+  void copy(const void* to, const void* from, std::size_t bytes) const;
+  void finish() const;
+  /// Holds up the stream's later work until the milestone is reached.
+  void hold_until(const Milestone& milestone) const;
+
+  CUstream stream = nullptr;
+  huddle_call_options options = HUDDLE_CALL_OPTIONS_INIT;
+
+ private:
+  CUdevice device_ = 0;
+  CUcontext context_ = nullptr;
+};
+
+enum class Kind { kDevice, kManaged, kPooled, kHost, kShared };
+
+/// Words in any kind of memory. They are a view into a larger block, as a caching allocator's
+/// tensors are, and what lies around them must stay as it is.
+class Array {
+ public:
+  using Values = std::function<std::uint32_t(std::size_t)>;
+
+  Array(const Gpu& gpu, Kind kind, std::size_t count, std::size_t skew_bytes = 0);
+  Array(const Array&) = delete;
+  ~Array();
+
+  std::uint32_t* data() const { return reinterpret_cast<std::uint32_t*>(block_ + lead_); }
+  std::size_t size() const { return count_; }
+  void fill(const Values& value_at) const;
+  /// On the stream, behind whatever is there, and without waiting.
+  void fill_later(const Array& source) const;
+  std::vector<std::uint32_t> read() const;
+  testing::AssertionResult holds(const Values& value_at) const;
+
+  /// Whether it is freed with no huddle_device_forget.
+  bool is_freed_unannounced = false;
+
+ private:
+  void transfer(void* to, const void* from, std::size_t bytes) const;
+
+  const Gpu& gpu_;
+  const Kind kind_;
+  const std::size_t count_;
+  const std::size_t lead_;
+  const std::size_t bytes_;
+  std::byte* block_ = nullptr;
+};
+
+/// Where a rank runs, and what memory it uses.
+struct Site {
+  int node = 0;
+  int gpu = 0;
+  Kind kind = Kind::kDevice;
+};
+using Sites = std::vector<Site>;
+
+struct GpuSelf : Self {
+  const Gpu& gpu;
+  Kind kind;
+
+  huddle_status sum(const Array& array, huddle_request** request = nullptr) const;
+  void expect_working_sum(std::size_t count = 1000, std::uint32_t salt = 0) const;
+};
+
+/// Each rank leaves before its GPU is released, and then looks for leaks.
+Job::Body on_gpus(const Sites& sites, const std::function<void(GpuSelf&)>& body);
+Placement placement_of(const Sites& sites);
+void run_on_gpus(Nodes& nodes, const Sites& sites, const std::function<void(GpuSelf&)>& body);
+
+/// The daemon's child processes.
+std::vector<pid_t> helpers_of(const Daemon& daemon);
+double calls_by_path(const Daemon& daemon, const char* path);
+
+}  // namespace huddle::harness

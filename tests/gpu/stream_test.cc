@@ -1,0 +1,223 @@
+// A call touches its buffers only after the earlier work on its stream, and holds up nothing else.
+#include <array>
+
+#include "tests/gpu/fixture.h"
+
+namespace huddle::harness {
+namespace {
+
+constexpr std::size_t kCount = 100'000;
+
+/// Who has to wait for the stream.
+enum class Waiter { kDaemon, kRankWithoutEvents, kRankThatStages };
+
+class LateStream : public GpuTest, public testing::WithParamInterface<Waiter> {
+ protected:
+  void SetUp() override {
+    if (GetParam() != Waiter::kRankWithoutEvents) return;
+    SKIP_WITHOUT_DOUBLE();
+    world->refuses_events = true;
+  }
+
+  static Sites sites(int second_node) {
+    return {{0, 0, GetParam() == Waiter::kRankThatStages ? Kind::kPooled : Kind::kDevice},
+            {second_node, 1}};
+  }
+
+  /// Leaves `array` to get its input on the stream, which rank 0's gate holds up.
+  void fill_behind_gate(const GpuSelf& self, const Array& array, const Array& source) const {
+    // The driver may wait for all streams while it sets things up.
+    EXPECT_OK(self.sum(array));
+    source.fill(input_of(self.rank));
+    if (self.rank == 0) self.gpu.hold_until(gate);
+    array.fill_later(source);
+  }
+
+  Milestone gate;
+};
+
+std::string name_of(const testing::TestParamInfo<Waiter>& it) {
+  return std::array{"Daemon", "RankWithoutEvents", "RankThatStages"}.at(it.index);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, LateStream,
+                         testing::Values(Waiter::kDaemon, Waiter::kRankWithoutEvents,
+                                         Waiter::kRankThatStages),
+                         name_of);
+
+void expect_pending(huddle_request* request) {
+  EXPECT_EQ(huddle_wait(request, 200), HUDDLE_PENDING);
+}
+
+TEST_P(LateStream, HoldsUpItsCallButNotAnotherGroupOnTheSameGpus) {
+  Nodes nodes(1);
+  run_on_gpus(nodes, sites(0), [&](GpuSelf& self) {
+    const Gpu beside(self.rank);
+    GpuSelf other{join_named(self, "other"), beside, Kind::kDevice};
+    const Array unrelated(beside, Kind::kDevice, kCount);
+    const Array array(self.gpu, self.kind, kCount);
+    const Array source(self.gpu, self.kind, kCount);
+    EXPECT_OK(other.sum(unrelated));
+    unrelated.fill(input_of(self.rank, 1));
+    fill_behind_gate(self, array, source);
+
+    huddle_request* request = nullptr;
+    ASSERT_OK(self.sum(array, &request));
+    expect_pending(request);
+    EXPECT_OK(other.sum(unrelated));
+    gate.reach();
+    finish(request);
+    EXPECT_TRUE(array.holds(sum_of(2)));
+    EXPECT_TRUE(unrelated.holds(sum_of(2, 1)));
+    EXPECT_OK(huddle_leave(other.group));
+  });
+  EXPECT_TRUE(world == nullptr || GetParam() != Waiter::kDaemon || world->events_opened > 0);
+}
+
+TEST_P(LateStream, HoldsUpItsSendButNotOneWithAnotherTagToAnotherRank) {
+  for (const int node : {0, 1}) {
+    Nodes nodes(2);
+    Milestone open;
+    run_on_gpus(nodes, sites(node), [&](GpuSelf& self) {
+      const Array array(self.gpu, self.kind, kCount);
+      const Array source(self.gpu, self.kind, kCount);
+      EXPECT_OK(self.sum(array));
+      huddle_request* request = nullptr;
+      if (self.rank == 1) {
+        ASSERT_OK(huddle_recv(self.group, array.data(), kCount, HUDDLE_UINT32, 0, 0, nullptr,
+                              &self.gpu.options, &request));
+        expect_pending(request);
+        open.reach();
+        finish(request);
+        EXPECT_TRUE(array.holds(input_of(0)));
+        open.reach();
+        return;
+      }
+      source.fill(input_of(0));
+      self.gpu.hold_until(open);
+      array.fill_later(source);
+      ASSERT_OK(huddle_send(self.group, array.data(), kCount, HUDDLE_UINT32, 1, 0,
+                            &self.gpu.options, &request));
+      int sent = 5;
+      int received = 0;
+      huddle_request* to_itself = nullptr;
+      ASSERT_OK(huddle_send(self.group, &sent, 1, HUDDLE_INT32, 0, 1, nullptr, &to_itself));
+      ASSERT_OK(huddle_recv(self.group, &received, 1, HUDDLE_INT32, 0, 1, {}, {}, {}));
+      finish(to_itself);
+      EXPECT_EQ(received, 5);
+      // With nobody waiting for it.
+      open.await(2);
+      finish(request);
+    });
+  }
+}
+
+TEST_P(LateStream, HoldsUpItsReceiveWhoseDataEarlierWorkWouldOverwrite) {
+  Nodes nodes(1);
+  run_on_gpus(nodes, sites(0), [&](GpuSelf& self) {
+    const Array array(self.gpu, self.kind, kCount);
+    const Array source(self.gpu, self.kind, kCount);
+    fill_behind_gate(self, array, source);
+    if (self.rank == 1) {
+      EXPECT_OK(huddle_send(self.group, array.data(), kCount, HUDDLE_UINT32, 0, 0,
+                            &self.gpu.options, {}));
+      return;
+    }
+    huddle_request* request = nullptr;
+    ASSERT_OK(huddle_recv(self.group, array.data(), kCount, HUDDLE_UINT32, 1, 0, nullptr,
+                          &self.gpu.options, &request));
+    expect_pending(request);
+    gate.reach();
+    finish(request);
+    EXPECT_TRUE(array.holds(input_of(1)));
+  });
+}
+
+TEST_P(LateStream, IsNamedAtTheTimeoutAndItsBufferIsNotWrittenAfterwards) {
+  Nodes nodes(1);
+  run_on_gpus(nodes, sites(0), [&](GpuSelf& self) {
+    const Array array(self.gpu, self.kind, kCount);
+    const Array source(self.gpu, self.kind, kCount);
+    fill_behind_gate(self, array, source);
+    huddle_call_options options = self.gpu.options;
+    options.timeout_ms = 500;
+    expect_failure(huddle_allreduce(self.group, array.data(), array.data(), kCount, HUDDLE_UINT32,
+                                    HUDDLE_SUM, &options, nullptr),
+                   HUDDLE_ERROR_TIMEOUT, 0, "rank 0 .* was still waiting for its GPU");
+    gate.reach();
+    self.gpu.finish();
+    EXPECT_OK(huddle_leave(std::exchange(self.group, nullptr)));
+    EXPECT_TRUE(array.holds(input_of(self.rank)));
+  });
+}
+
+using Cuda = GpuTest;
+
+TEST_F(Cuda, ManyPendingCallsFollowTheirStreamAndEachOther) {
+  Nodes nodes(1);
+  Milestone gate;
+  run_on_gpus(nodes, {{0, 0}, {0, 1}}, [&](GpuSelf& self) {
+    const Array array(self.gpu, self.kind, 300);
+    const Array source(self.gpu, self.kind, 300);
+    EXPECT_OK(self.sum(array));
+    source.fill(input_of(self.rank));
+    self.gpu.hold_until(gate);
+    array.fill_later(source);
+    // One for each element, which is more than get an interprocess event. Then one on them all.
+    std::vector<huddle_request*> requests(array.size() + 1);
+    for (std::size_t i = 0; i < array.size(); ++i) {
+      ASSERT_OK(huddle_allreduce(self.group, array.data() + i, array.data() + i, 1, HUDDLE_UINT32,
+                                 HUDDLE_SUM, &self.gpu.options, &requests[i]));
+    }
+    ASSERT_OK(self.sum(array, &requests.back()));
+    gate.reach();
+    for (huddle_request* request : requests) finish(request);
+    EXPECT_TRUE(array.holds([](std::size_t i) { return 2 * sum_of(2)(i); }));
+  });
+}
+
+TEST_F(Cuda, AnInputOnTheHostIsReadOnlyAfterTheStreamHasFilledIt) {
+  for (const Kind kind : {Kind::kHost, Kind::kShared}) {
+    Nodes nodes(1);
+    run_on_gpus(nodes, {{0, 0}, {0, 0}}, [&](GpuSelf& self) {
+      const Array in(self.gpu, kind, 1000);
+      const Array out(self.gpu, Kind::kDevice, 1000);
+      const Array source(self.gpu, Kind::kDevice, 1000);
+      // The first round also waits for the daemon to open things.
+      for (std::uint32_t salt = 0; salt < 3; ++salt) {
+        source.fill(input_of(self.rank, salt));
+        {
+          const Gpu::Current current(self.gpu);
+          EXPECT_CUDA(cuLaunchHostFunc(
+              self.gpu.stream, [](void*) { usleep(100'000); }, nullptr));
+        }
+        in.fill_later(source);
+        ASSERT_OK(huddle_allreduce(self.group, in.data(), out.data(), 1000, HUDDLE_UINT32,
+                                   HUDDLE_SUM, &self.gpu.options, nullptr));
+        EXPECT_TRUE(out.holds(sum_of(2, salt)));
+      }
+    });
+  }
+}
+
+TEST_F(Cuda, WithNoStreamACallFollowsTheDefaultOne) {
+  Nodes nodes(1);
+  run_on_gpus(nodes, {{0, 1}, {0, 1}}, [&](GpuSelf& self) {
+    const Array array(self.gpu, self.kind, kCount);
+    const Array source(self.gpu, self.kind, kCount);
+    source.fill(input_of(self.rank));
+    {
+      const Gpu::Current current(self.gpu);
+      const auto dawdle = [](void*) { usleep(300'000); };
+      EXPECT_CUDA(cuLaunchHostFunc(nullptr, dawdle, nullptr));
+      EXPECT_CUDA(cuMemcpyAsync(CUdeviceptr(array.data()), CUdeviceptr(source.data()), 4 * kCount,
+                                nullptr));
+    }
+    ASSERT_OK(huddle_allreduce(self.group, array.data(), array.data(), kCount, HUDDLE_UINT32,
+                               HUDDLE_SUM, nullptr, nullptr));
+    EXPECT_TRUE(array.holds(sum_of(2)));
+  });
+}
+
+}  // namespace
+}  // namespace huddle::harness

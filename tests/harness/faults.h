@@ -1,0 +1,87 @@
+// What the tests of faults, isolation and peers have in common.
+#pragma once
+
+#include <grp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "base/codec.h"
+#include "base/unix_channel.h"
+#include "shm/messages/messages.h"
+#include "tests/harness/tensor.h"
+
+namespace huddle::harness {
+
+inline constexpr uid_t kStranger = 65'534;
+
+inline void become(uid_t user) {
+  ASSERT_TRUE(setgroups(0, nullptr) == 0 && setgid(user) == 0 && setuid(user) == 0);
+}
+
+/// A file that only this user may read.
+class Secret {
+ public:
+  explicit Secret(const std::string& text) {
+    std::ofstream(path()) << text;
+    chmod(path().c_str(), 0600);
+  }
+  std::string path() const { return directory_ / "file"; }
+
+ private:
+  TempDir directory_;
+};
+
+/// Replaces the rank's group with its survivors, which must be these of its old ranks.
+inline void expect_shrink_to(Self& self, const std::vector<int>& survivors) {
+  huddle_group* smaller = nullptr;
+  ASSERT_OK(huddle_shrink(self.group, &smaller));
+  EXPECT_OK(huddle_leave(self.group));
+  const int before = self.rank;
+  self = {huddle_rank(smaller), huddle_size(smaller), smaller};
+  std::vector<int> everyone(static_cast<std::size_t>(self.size));
+  ASSERT_OK(huddle_allgather(smaller, &before, everyone.data(), 1, HUDDLE_INT32, nullptr, nullptr));
+  EXPECT_EQ(everyone, survivors);
+  expect_working_sum(self, 300'000);
+}
+
+/// A client that speaks the protocol itself, and so can break it.
+class RawClient {
+ public:
+  explicit RawClient(const Daemon& daemon)
+      : channel(Descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0))) {
+    const sockaddr_un address = unix_address(daemon.socket());
+    EXPECT_EQ(::connect(channel.fd(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
+              0);
+    greeting = ask(shm::Hello{});
+  }
+
+  void send(const shm::Request& request, std::span<const int> descriptors = {}) {
+    channel.send(encode(request), descriptors, Clock::now() + kPatience);
+  }
+  shm::Reply receive() {
+    std::optional<std::string> reply;
+    EXPECT_TRUE(eventually([&] { return (reply = channel.receive()) || channel.ended(); }));
+    return reply ? decode<shm::Reply>(*reply) : StatusError(HUDDLE_ERROR_SYSTEM, "no reply");
+  }
+  shm::Reply ask(const shm::Request& request) {
+    send(request);
+    return receive();
+  }
+  shm::NodeInfo card() { return std::get<shm::Welcome>(ask(shm::Listen{})).node; }
+
+  UnixChannel channel;
+  shm::Reply greeting;
+};
+
+inline std::string words_of(const shm::Reply& reply) {
+  const auto* error = std::get_if<StatusError>(&reply);
+  return error != nullptr ? error->message : "it was not refused";
+}
+
+inline bool is_hung_up_on(int socket) { return await(socket, POLLRDHUP, Clock::now() + kPatience); }
+
+}  // namespace huddle::harness

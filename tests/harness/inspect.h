@@ -1,0 +1,44 @@
+// What the tests of the commands, the metrics and the service have in common.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "shm/messages/status.h"
+#include "tests/harness/faults.h"
+
+namespace huddle::harness {
+
+using Json = nlohmann::json;
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::Not;
+
+/// With quotes, a backslash, a new line, a terminal's escape, markup, and bytes that are not UTF-8.
+inline constexpr const char* kOddName = "é \"a\" \\ \n<3>\x1b[2J\xc2\x9b {x=1} \xff\xe2\x80\xae";
+inline constexpr const char* kOddNameShown = "é \"a\" \\ ?<3>?[2J? {x=1} ??";
+
+std::string command_path();
+/// What `huddle` prints, with HUDDLE_SOCKET set to the daemon. It must exit with `code`.
+std::string command(const Daemon& daemon, std::vector<std::string> arguments, int code = 0);
+/// The daemon's part of `huddle status --json`.
+Json status_of(const Daemon& daemon);
+/// The first of its groups.
+inline Json group_on(const Daemon& daemon) { return status_of(daemon).at("groups").at(0); }
+
+/// Keeps a job's ranks in their groups until the test has looked.
+class Pause {
+ public:
+  /// For each rank.
+  void hold() {
+    held_.reach();
+    released_.await();
+  }
+  void await(int ranks) const { held_.await(ranks); }
+  void release() { released_.reach(); }
+
+ private:
+  Milestone held_;
+  Milestone released_;
+};
+
+}  // namespace huddle::harness

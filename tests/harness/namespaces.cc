@@ -1,0 +1,84 @@
+#include "tests/harness/namespaces.h"
+
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <linux/if_ether.h>
+#include <netinet/in.h>
+#include <sched.h>
+
+#include "tests/harness/process.h"
+
+namespace huddle::harness {
+namespace {
+
+void expect_success(const std::vector<std::string>& command) {
+  Process process(command);
+  EXPECT_EQ(process.wait(), 0) << command.back() << ": " << process.output();
+}
+
+}  // namespace
+
+bool Namespaces::are_possible() {
+  const std::string name = concat("huddle-test-", getpid());
+  return Process(
+             {"sh", "-c",
+              concat("ip netns add ", name, " || exit 1; ip netns exec ", name,
+                     " nft add table inet probe; code=$?; ip netns delete ", name, "; exit $code")})
+             .wait() == 0;
+}
+
+Namespaces::Namespaces(int count) {
+  for (int i = 0; i <= count; ++i) {
+    names_.push_back(concat("huddle-test-", getpid(), "-", i));
+    expect_success({"ip", "netns", "add", names_.back()});
+  }
+  run(count, "ip link add hub up type bridge");
+  for (int i = 0; i < count; ++i) {
+    run(count, concat("ip link add port", i, " up master hub type veth peer name eth0 netns ",
+                      names_[static_cast<std::size_t>(i)]));
+    run(i, "ip link set lo up && ip link set eth0 up");
+  }
+}
+
+Namespaces::~Namespaces() {
+  for (const std::string& name : names_) expect_success({"ip", "netns", "delete", name});
+}
+
+std::vector<std::string> Namespaces::inside(int which) const {
+  return {"ip", "netns", "exec", names_.at(static_cast<std::size_t>(which))};
+}
+
+void Namespaces::enter(int which) const {
+  const std::string path = "/run/netns/" + names_.at(static_cast<std::size_t>(which));
+  const Descriptor space(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "cannot open " + path);
+  if (setns(space.get(), CLONE_NEWNET) != 0) throw system_error("cannot enter " + path);
+}
+
+Descriptor Namespaces::tap() {
+  return {::socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK, htons(ETH_P_ALL)), "cannot open a tap"};
+}
+
+void Namespaces::run(int which, const std::string& command) const {
+  std::vector<std::string> words = inside(which);
+  words.insert(words.end(), {"sh", "-c", command});
+  expect_success(words);
+}
+
+void Namespaces::drop(int which, const std::string& match, const std::string& completion) const {
+  // As it arrives, because a sender's own firewall would tell it that its packet was dropped.
+  for (int i = 0; i + 1 < static_cast<int>(names_.size()); ++i) {
+    run(i,
+        concat("nft 'add table inet cut; add chain inet cut in { type filter hook input "
+               "priority 0; }; "
+               "add rule inet cut in iifname eth0 ",
+               i == which ? "" : "ip saddr " + address(which), " ", match, " ", completion, "'"));
+  }
+}
+
+void Namespaces::heal() const {
+  for (int i = 0; i + 1 < static_cast<int>(names_.size()); ++i) run(i, "nft flush ruleset");
+}
+
+std::string Namespaces::address(int which) { return concat("10.77.0.", which + 1); }
+
+}  // namespace huddle::harness
