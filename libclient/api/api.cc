@@ -24,9 +24,9 @@ bool ended(const huddle_request& request, huddle::Time deadline) {
   return group ? group->wait(*request.operation, deadline) : request.operation->done.load();
 }
 
-void throw_its_error(huddle_request& request) {
+void throw_if_failed(huddle_request& request) {
   if (!request.operation->error) return;
-  request.has_told_error = true;
+  request.has_reported_error = true;
   throw StatusError(*request.operation->error);
 }
 
@@ -98,7 +98,7 @@ huddle_status huddle_test(huddle_request* request, int* done) {
   return guarded([&] {
     required(done, "huddle_test", "result") = 0;
     *done = ended(usable(request, "huddle_test", "request"), huddle::Time()) ? 1 : 0;
-    if (*done != 0) throw_its_error(*request);
+    if (*done != 0) throw_if_failed(*request);
   });
 }
 
@@ -110,7 +110,7 @@ huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms) {
                         concat(request->operation->title(), " is still pending after ",
                                huddle::in_seconds(timeout_ms)));
     }
-    throw_its_error(*request);
+    throw_if_failed(*request);
   });
 }
 
@@ -127,7 +127,8 @@ void huddle_request_free(huddle_request* request) {
   if (request == nullptr || request->fork_depth != client::fork_depth()) return;
   guarded([&] {
     const std::unique_ptr<huddle_request> handle(request);
-    if (handle->operation->done && (!handle->operation->error || handle->has_told_error)) return;
+    if (handle->operation->done && (!handle->operation->error || handle->has_reported_error))
+      return;
     if (const auto group = handle->group.lock()) group->abandon(*handle->operation);
   });
 }

@@ -3,8 +3,8 @@
 #include "libclient/call/arguments.h"
 #include "libclient/call/sparse.h"
 
-using huddle::client::Call;
 using huddle::client::Caller;
+using huddle::client::CollectiveCall;
 using huddle::client::describe_coalesced;
 using huddle::client::describe_plain;
 using huddle::client::describe_uneven;
@@ -16,9 +16,9 @@ namespace client = huddle::client;
 using huddle::StatusError;
 
 template <class Describe, class... Rest>
-std::shared_ptr<Call> make_call(const client::Arguments& arguments, Caller caller,
-                                const Describe& describe_buffers, Rest... rest) {
-  auto call = std::make_shared<Call>();
+std::shared_ptr<CollectiveCall> make_call(const client::Arguments& arguments, Caller caller,
+                                          const Describe& describe_buffers, Rest... rest) {
+  auto call = std::make_shared<CollectiveCall>();
   try {
     describe(*call, arguments, caller);
     describe_buffers(*call, caller, rest...);
@@ -36,24 +36,24 @@ huddle_status collective(const char* function, huddle_group* handle, huddle_requ
   });
 }
 
-std::shared_ptr<Call> make_plain(const client::CallArgs& order, Caller caller) {
-  if (order.arguments.collective == Collective::kBarrier) {
-    return make_call(order.arguments, caller, [](Call&, Caller) {});
+std::shared_ptr<CollectiveCall> make_plain(const client::CallArgs& args, Caller caller) {
+  if (args.arguments.collective == Collective::kBarrier) {
+    return make_call(args.arguments, caller, [](CollectiveCall&, Caller) {});
   }
-  return make_call(order.arguments, caller, describe_plain, order.in, order.out, order.count);
+  return make_call(args.arguments, caller, describe_plain, args.in, args.out, args.count);
 }
 
 huddle_status plain_call(const char* function, huddle_group* handle, huddle_request** request,
-                         const client::CallArgs& order) {
+                         const client::CallArgs& args) {
   if (request == nullptr) {
-    return client::guarded([&] { client::group_of(handle, function)->run(order, make_plain); });
+    return client::guarded([&] { client::group_of(handle, function)->run(args, make_plain); });
   }
   return client::start(function, handle, request, [&](const client::Group& group) {
-    return make_plain(order, {group.rank(), group.size()});
+    return make_plain(args, {group.rank(), group.size()});
   });
 }
 
-struct Message {
+struct P2pArgs {
   bool is_send;
   const void* data;
   std::size_t count;
@@ -63,31 +63,29 @@ struct Message {
   int* sender;
 };
 
-void describe_parcel(client::Parcel& parcel, const Message& message, int size) {
-  const std::size_t width = client::width_of(message.dtype);
-  if ((message.peer < 0 || message.peer >= size) &&
-      (message.is_send || message.peer != HUDDLE_ANY_SOURCE)) {
-    client::reject("rank ", message.peer, ", but the group has ranks 0 to ", size - 1);
+void describe_p2p(client::P2pRequest& request, const P2pArgs& args, int size) {
+  const std::size_t width = client::width_of(args.dtype);
+  if ((args.peer < 0 || args.peer >= size) && (args.is_send || args.peer != HUDDLE_ANY_SOURCE)) {
+    client::reject("rank ", args.peer, ", but the group has ranks 0 to ", size - 1);
   }
-  const huddle::shm::BufferBlocks whole(0, 1, message.count, {},
-                                        huddle::shm::kMaxBufferBytes / width);
-  parcel.buffer = client::Buffer::of(message.data, whole.total() * width,
-                                     message.is_send ? "an input" : "an output");
+  const huddle::shm::BufferBlocks whole(0, 1, args.count, {}, huddle::shm::kMaxBufferBytes / width);
+  request.buffer =
+      client::Buffer::of(args.data, whole.total() * width, args.is_send ? "an input" : "an output");
 }
 
-huddle_status parcel(const char* function, huddle_group* handle, huddle_request** request,
-                     const huddle_call_options* options, const Message& message) {
+huddle_status p2p_call(const char* function, huddle_group* handle, huddle_request** request,
+                       const huddle_call_options* options, const P2pArgs& args) {
   return client::start(function, handle, request, [&](const client::Group& group) {
-    auto made = std::make_shared<client::Parcel>();
-    made->is_send = message.is_send;
-    made->peer = message.peer;
-    made->tag = message.tag;
-    made->dtype = message.dtype;
-    made->count = message.count;
-    made->sender = message.sender;
+    auto made = std::make_shared<client::P2pRequest>();
+    made->is_send = args.is_send;
+    made->peer = args.peer;
+    made->tag = args.tag;
+    made->dtype = args.dtype;
+    made->count = args.count;
+    made->sender = args.sender;
     try {
       take_options(*made, options);
-      describe_parcel(*made, message, group.size());
+      describe_p2p(*made, args, group.size());
     } catch (const StatusError& mistake) {
       made->reject(mistake, group.rank());
     }
@@ -240,7 +238,7 @@ huddle_status huddle_sparse_allreduce(huddle_group* group, const huddle_sparse_t
                                       huddle_request** request) {
   if (out != nullptr) *out = nullptr;
   return collective(__func__, group, request, {Collective::kSparseAllreduce, options, dtype, op},
-                    [&](Call& call, Caller) { describe_sparse(call, in, out); });
+                    [&](CollectiveCall& call, Caller) { describe_sparse(call, in, out); });
 }
 
 void huddle_sparse_free(huddle_sparse_tensor* tensor) { client::free_sparse(tensor); }
@@ -248,12 +246,13 @@ void huddle_sparse_free(huddle_sparse_tensor* tensor) { client::free_sparse(tens
 huddle_status huddle_send(huddle_group* group, const void* in, size_t count, huddle_dtype dtype,
                           int destination, int64_t tag, const huddle_call_options* options,
                           huddle_request** request) {
-  return parcel(__func__, group, request, options,
-                {true, in, count, dtype, destination, tag, nullptr});
+  return p2p_call(__func__, group, request, options,
+                  {true, in, count, dtype, destination, tag, nullptr});
 }
 
 huddle_status huddle_recv(huddle_group* group, void* out, size_t count, huddle_dtype dtype,
                           int source, int64_t tag, int* sender, const huddle_call_options* options,
                           huddle_request** request) {
-  return parcel(__func__, group, request, options, {false, out, count, dtype, source, tag, sender});
+  return p2p_call(__func__, group, request, options,
+                  {false, out, count, dtype, source, tag, sender});
 }

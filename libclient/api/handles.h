@@ -17,7 +17,7 @@ struct huddle_request {
   std::shared_ptr<huddle::client::Operation> operation;
   /// Expires when the group is left, by which time the operation has ended.
   std::weak_ptr<huddle::client::Group> group;
-  std::atomic<bool> has_told_error = false;
+  std::atomic<bool> has_reported_error = false;
   unsigned fork_depth = huddle::client::fork_depth();
 };
 
@@ -47,11 +47,11 @@ huddle_status start(const char* function, huddle_group* handle, huddle_request**
     if (request != nullptr) *request = nullptr;
     const auto group = group_of(handle, function);
     const auto operation = make(*group);
-    std::unique_ptr<huddle_request> ticket(request != nullptr ? new huddle_request{operation, group}
-                                                              : nullptr);
+    std::unique_ptr<huddle_request> new_request(
+        request != nullptr ? new huddle_request{operation, group} : nullptr);
     group->submit(operation, /*block=*/request == nullptr);
     if (request != nullptr) {
-      *request = ticket.release();
+      *request = new_request.release();
     } else if (operation->error) {
       throw StatusError(*operation->error);
     }

@@ -36,7 +36,7 @@ std::shared_ptr<Group> shrink(Group& old) {
     daemon->send(shm::Shrink{old.id(), rank, old.timeout_ms()});
     const std::vector<shm::Rank> survivors = daemon->expect<shm::Shrunk>(check).survivors;
     const auto new_rank = static_cast<int>(std::ranges::find(survivors, rank) - survivors.begin());
-    return enter(daemon, roster.subset(survivors, {}, roster.name), new_rank, old.habits(), check,
+    return enter(daemon, roster.subset(survivors, {}, roster.name), new_rank, old.options(), check,
                  blame);
   } catch (const StatusError& error) {
     throw roster.explain(error, "shrinking group " + quote(roster.name));

@@ -25,7 +25,7 @@ constexpr std::uint64_t kSplitDigest = 0x5b117;
 /// Runs a collective on the parent. With a `fault`, it fails on every rank instead.
 void meet(Group& parent, const std::optional<StatusError>& fault, const Arguments& arguments,
           const void* in, void* out, std::size_t count) {
-  const auto call = std::make_shared<Call>();
+  const auto call = std::make_shared<CollectiveCall>();
   const Caller caller{parent.rank(), parent.size()};
   describe(*call, arguments, caller);
   if (fault) {
@@ -143,7 +143,7 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
     step(rank == 0, attach);
     // The new group cannot see the death of a rank that has not attached, but the parent can.
     step(rank != 0, attach);
-    step(true, [&] { part = std::move(*attachment).await_everyone(parent.habits(), [] {}); });
+    step(true, [&] { part = std::move(*attachment).await_everyone(parent.options(), [] {}); });
     return part;
   } catch (const StatusError& error) {
     throw error.about("splitting group " + quote(parent.roster().name));

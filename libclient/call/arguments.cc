@@ -9,7 +9,7 @@ namespace {
 
 using shm::Collective;
 
-void take_reduction(Call& call, huddle_op op, double scale) {
+void take_reduction(CollectiveCall& call, huddle_op op, double scale) {
   const huddle_dtype dtype = call.signature.dtype;
   if (kernels::name(op).empty()) reject("the unknown op ", op);
   if (!kernels::is_defined(op, dtype)) {
@@ -24,7 +24,7 @@ void take_reduction(Call& call, huddle_op op, double scale) {
   call.signature.op = op;
 }
 
-void take_method(Call& call, const huddle_call_options& options) {
+void take_algorithm(CollectiveCall& call, const huddle_call_options& options) {
   shm::AlgorithmChoice& choice = call.signature.choice;
   choice.algorithm = options.algorithm;
   if (shm::name(choice.algorithm).empty()) reject("the unknown algorithm ", choice.algorithm);
@@ -53,7 +53,7 @@ bool is_in_place(const Buffer& in, const Buffer& out, const shm::Shape& shape) {
          out.data + shape.out.start(block) * shape.width;
 }
 
-void take_buffers(Call& call, Caller caller, const void* in, void* out) {
+void take_buffers(CollectiveCall& call, Caller caller, const void* in, void* out) {
   const shm::Shape& shape = call.shape = shape_of(call.signature, call.list, caller);
   const std::size_t out_bytes = shape.out.total() * shape.width;
   call.in = Buffer::of(in, shape.in.total() * shape.width, "an input");
@@ -69,7 +69,7 @@ void take_buffers(Call& call, Caller caller, const void* in, void* out) {
   call.in.force_staging();
   // A slice's input is staged before its output is written, and here they cover the same memory.
   if (in == out && call.signature.collective == Collective::kAlltoall && call.list.empty()) return;
-  call.prepare = [](Call& ready, Copier& copier) {
+  call.prepare = [](CollectiveCall& ready, SharedCopier& copier) {
     ready.in = copier.shared_copy(ready, ready.in);
   };
 }
@@ -93,16 +93,16 @@ struct Extent {
   bool is_written;
 };
 
-void check_apart(std::vector<Extent> extents) {
+void check_disjoint(std::vector<Extent> extents) {
   std::sort(extents.begin(), extents.end(),
             [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
   // Of the extents so far, the one that reaches furthest, and the written one that does.
   const Extent* furthest = nullptr;
   const Extent* furthest_written = nullptr;
   for (const Extent& extent : extents) {
-    const Extent* rival = extent.is_written ? furthest : furthest_written;
-    if (rival != nullptr && rival->end > extent.begin) {
-      reject("tensors ", rival->tensor, " and ", extent.tensor, ", which overlap");
+    const Extent* other = extent.is_written ? furthest : furthest_written;
+    if (other != nullptr && other->end > extent.begin) {
+      reject("tensors ", other->tensor, " and ", extent.tensor, ", which overlap");
     }
     if (furthest == nullptr || extent.end > furthest->end) furthest = &extent;
     if (extent.is_written) furthest_written = &extent;
@@ -129,11 +129,11 @@ std::size_t width_of(huddle_dtype dtype) {
   return width;
 }
 
-void describe(Call& call, const Arguments& arguments, Caller caller) {
+void describe(CollectiveCall& call, const Arguments& arguments, Caller caller) {
   call.signature.collective = arguments.collective;
   const huddle_call_options options = take_options(call, arguments.options);
   call.is_awaited = (options.flags & HUDDLE_CALL_WAIT_FOLLOWS) != 0;
-  take_method(call, options);
+  take_algorithm(call, options);
   if (arguments.collective == Collective::kBarrier) return;
 
   width_of(call.signature.dtype = arguments.dtype);
@@ -147,12 +147,13 @@ void describe(Call& call, const Arguments& arguments, Caller caller) {
   }
 }
 
-void describe_plain(Call& call, Caller caller, const void* in, void* out, std::size_t count) {
+void describe_plain(CollectiveCall& call, Caller caller, const void* in, void* out,
+                    std::size_t count) {
   call.signature.count = count;
   take_buffers(call, caller, in, out);
 }
 
-void describe_uneven(Call& call, Caller caller, const void* in, void* out,
+void describe_uneven(CollectiveCall& call, Caller caller, const void* in, void* out,
                      const std::size_t* counts, const std::size_t* out_counts) {
   const bool is_alltoall = call.signature.collective == Collective::kAlltoall;
   if (counts == nullptr || (is_alltoall && out_counts == nullptr)) reject("NULL as its counts");
@@ -164,7 +165,7 @@ void describe_uneven(Call& call, Caller caller, const void* in, void* out,
   take_buffers(call, caller, in, out);
 }
 
-void describe_coalesced(Call& call, Caller caller, const huddle_tensor* tensors,
+void describe_coalesced(CollectiveCall& call, Caller caller, const huddle_tensor* tensors,
                         std::size_t count) {
   if (tensors == nullptr && count != 0) reject("NULL as its ", count, " tensors");
   std::vector<std::uint64_t> counts;
@@ -191,7 +192,7 @@ void describe_coalesced(Call& call, Caller caller, const huddle_tensor* tensors,
     if (is_kept) call.out.parts.back().is_kept = true;
     start = std::min(start + one.count, shm::kMaxBufferBytes + 1);
   }
-  check_apart(std::move(extents));
+  check_disjoint(std::move(extents));
   call.signature.form = shm::CountForm::kCoalesced;
   call.signature.count = start;
   call.signature.digest = shm::digest_of(counts);

@@ -31,12 +31,14 @@ huddle_call_options take_options(Operation& operation, const huddle_call_options
 std::size_t width_of(huddle_dtype dtype);
 
 /// This comes first. For a barrier it is all.
-void describe(Call& call, const Arguments& arguments, Caller caller);
+void describe(CollectiveCall& call, const Arguments& arguments, Caller caller);
 
-void describe_plain(Call& call, Caller caller, const void* in, void* out, std::size_t count);
+void describe_plain(CollectiveCall& call, Caller caller, const void* in, void* out,
+                    std::size_t count);
 /// `out_counts` is for all-to-all alone.
-void describe_uneven(Call& call, Caller caller, const void* in, void* out,
+void describe_uneven(CollectiveCall& call, Caller caller, const void* in, void* out,
                      const std::size_t* counts, const std::size_t* out_counts);
-void describe_coalesced(Call& call, Caller caller, const huddle_tensor* tensors, std::size_t count);
+void describe_coalesced(CollectiveCall& call, Caller caller, const huddle_tensor* tensors,
+                        std::size_t count);
 
 }  // namespace huddle::client

@@ -10,10 +10,10 @@
 
 namespace huddle::client {
 
-class Copier;
+class SharedCopier;
 
 /// One rank's part in one collective.
-struct Call final : Operation {
+struct CollectiveCall final : Operation {
   shm::Signature signature;
   std::vector<std::uint64_t> list;
   shm::Shape shape;
@@ -25,7 +25,7 @@ struct Call final : Operation {
 
   /// Runs just before the call is posted, when the calls that it depends on have ended. It may
   /// replace the buffers, or throw to reject the call.
-  std::function<void(Call&, Copier&)> prepare;
+  std::function<void(CollectiveCall&, SharedCopier&)> prepare;
 
   std::uint64_t sparse_entries = 0;
   /// For a sparse call: takes the daemon's result, of so many entries.
@@ -36,7 +36,7 @@ struct Call final : Operation {
   /// Its caller blocks, or is about to.
   bool is_awaited = false;
   /// From when it is offered to the lane, unless it turns out to be the daemon's.
-  std::optional<LaneSchedule> crossing;
+  std::optional<LaneSchedule> schedule;
   /// When the rank bid for it, if that was before it joined the pipeline.
   std::optional<Time> early_header;
   /// No slices unless a buffer is staged.
@@ -58,12 +58,12 @@ struct Call final : Operation {
   }
 
   /// Whether the two give another result when they run at once than when they run in turn.
-  bool conflicts_with(const Call& other) const {
+  bool conflicts_with(const CollectiveCall& other) const {
     return out.overlaps(other.out) || out.overlaps(other.in) || in.overlaps(other.out);
   }
 
   /// For a call that is kept for a repeat: its buffers may be freed.
-  void let_go() {
+  void release_buffers() {
     in.allocation.reset();
     out.allocation.reset();
   }

@@ -6,14 +6,14 @@ namespace huddle::client {
 
 /// Copies whole buffers into shared memory, for the calls that need that. It keeps the memory of
 /// one copy for the next, because fresh pages cost several times what the copy does.
-class Copier {
+class SharedCopier {
  public:
   Buffer shared_copy(const Operation& operation, const Buffer& own) {
-    constexpr std::size_t kMostKept = 64 << 20;
+    constexpr std::size_t kMaxKeptBytes = 64 << 20;
     // A call that is pending owns it too, and so does the quarantine.
-    const bool is_fit = kept_.allocation.use_count() == 1 && kept_.bytes >= own.bytes;
-    Buffer copy = is_fit ? kept_ : Buffer::shared(own.bytes);
-    if (copy.bytes <= kMostKept) kept_ = copy;
+    const bool is_reusable = kept_.allocation.use_count() == 1 && kept_.bytes >= own.bytes;
+    Buffer copy = is_reusable ? kept_ : Buffer::shared(own.bytes);
+    if (copy.bytes <= kMaxKeptBytes) kept_ = copy;
     copy.bytes = own.bytes;
     copy_for(operation, own, copy.data, own.data, own.bytes);
     return copy;

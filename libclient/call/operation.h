@@ -49,7 +49,7 @@ struct Operation {
   bool is_abandoned = false;
   Notification notification;
   /// Null unless it has a buffer on a GPU. The other two are as in shm::SubmissionEntry.
-  StreamEvent* mark = nullptr;
+  StreamEvent* stream_event = nullptr;
   std::uint64_t event = 0;
   shm::Fallback fallback = shm::Fallback::kNone;
 

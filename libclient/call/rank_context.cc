@@ -4,30 +4,31 @@ namespace huddle::client {
 
 RankContext::RankContext(const shm::Roster& its_roster, int its_rank,
                          const std::shared_ptr<Connection>& its_daemon,
-                         const shm::ControlSegmentReady& place)
+                         const shm::ControlSegmentReady& ready)
     : roster(its_roster),
       rank(its_rank),
       daemon(*its_daemon),
-      control_segment(daemon.take_control_segment(), place.size),
-      seat_number(place.seat),
-      seat(control_segment.submission_queue(place.seat)),
+      control_segment(daemon.take_control_segment(), ready.size),
+      local_rank(ready.local_rank),
+      submission_queue(control_segment.submission_queue(ready.local_rank)),
       completion_queue(control_segment.completion_queue()),
-      group_id(place.group),
-      gpus(its_daemon,
-           {control_segment.slot(place.seat, 0), shm::kWindow * control_segment.slot_bytes()}),
-      longest_silence(place.longest_silence_ms),
+      group_id(ready.group),
+      stream_events(its_daemon, {control_segment.slot(ready.local_rank, 0),
+                                 shm::kWindow * control_segment.slot_bytes()}),
+      longest_silence(ready.longest_silence_ms),
       last_check_(Clock::now()) {}
 
-RankContext::UnlockedScope::UnlockedScope(RankContext& station, Lock& lock)
-    : station_(station), lock_(lock) {
-  station_.busy_ = true;
+RankContext::UnlockedScope::UnlockedScope(RankContext& context, Lock& lock)
+    : context_(context), lock_(lock) {
+  context_.busy_ = true;
   lock_.unlock();
 }
 
 RankContext::UnlockedScope::~UnlockedScope() {
   lock_.lock();
-  station_.busy_ = false;
-  if (std::exchange(station_.turned_away_, false)) station_.completion_queue.events.signal();
+  context_.busy_ = false;
+  if (std::exchange(context_.has_deferred_thread_, false))
+    context_.completion_queue.events.signal();
 }
 
 shm::BufferRef RankContext::refer_to(const Buffer& buffer) {
@@ -41,26 +42,26 @@ shm::BufferRef RankContext::refer_to(const Buffer& buffer) {
 }
 
 bool RankContext::admit(Operation& operation, std::initializer_list<Buffer*> buffers) {
-  if (operation.mark == nullptr) return true;
-  if (gpus.admit(operation, buffers)) {
-    let_go(operation);
+  if (operation.stream_event == nullptr) return true;
+  if (stream_events.admit(operation, buffers)) {
+    stop_holding(operation);
     return true;
   }
   const Time now = Clock::now();
   if (held_.insert(&operation).second) {
     holding_since_ = now;
-    seat.awaits_gpu.store(1, std::memory_order_relaxed);
+    submission_queue.awaits_gpu.store(1, std::memory_order_relaxed);
     operation.deadline = deadline_after(now, operation.timeout_ms);
     // A thread that is asleep has to start polling.
     completion_queue.events.signal();
   }
-  if (now >= operation.deadline) abort_reason(shm::AbortReason::kGpuOverdue);
+  if (now >= operation.deadline) request_abort(shm::AbortReason::kGpuOverdue);
   return false;
 }
 
-void RankContext::let_go(const Operation& operation) {
+void RankContext::stop_holding(const Operation& operation) {
   if (held_.erase(&operation) != 0 && held_.empty()) {
-    seat.awaits_gpu.store(0, std::memory_order_relaxed);
+    submission_queue.awaits_gpu.store(0, std::memory_order_relaxed);
   }
 }
 
@@ -70,15 +71,15 @@ Time RankContext::next_poll(Time now) const {
   return now + std::clamp<Duration>((now - holding_since_) / 16, 20us, 5ms);
 }
 
-void RankContext::look() {
-  if (failure_ && !gave_up_) return;
+void RankContext::poll_status() {
+  if (group_error_ && !gave_up_) return;
   const bool failed = completion_queue.group_failed.load(std::memory_order_acquire) != 0;
-  if ((!closure_ || failed) &&
+  if ((!collectives_error_ || failed) &&
       completion_queue.collectives_failed.load(std::memory_order_acquire) != 0) {
-    closure_ = completion_queue.collectives_error.get();
+    collectives_error_ = completion_queue.collectives_error.get();
   }
   if (failed) {
-    failure_ = completion_queue.group_error.get();
+    group_error_ = completion_queue.group_error.get();
     released_ = true;
     gave_up_ = false;
   }
@@ -87,7 +88,7 @@ void RankContext::look() {
 std::optional<StatusError> RankContext::check_heartbeat(Time now) {
   if (daemon.closed()) {
     // A daemon that lives says so on the board before it hangs up.
-    const bool has_dropped_rank = seat.is_dropped.load() != 0;
+    const bool has_dropped_rank = submission_queue.is_dropped.load() != 0;
     return StatusError(
         HUDDLE_ERROR_DAEMON_LOST,
         daemon.describe() + (has_dropped_rank ? " has stopped, or dropped this rank" : " died"));
@@ -101,16 +102,17 @@ std::optional<StatusError> RankContext::check_heartbeat(Time now) {
                                                       in_seconds(longest_silence.count())));
 }
 
-void RankContext::abort_reason(shm::AbortReason why) {
-  if (seat.abort_reason.load() == shm::AbortReason::kNo) seat.abort_reason.store(why);
+void RankContext::request_abort(shm::AbortReason why) {
+  if (submission_queue.abort_reason.load() == shm::AbortReason::kNo)
+    submission_queue.abort_reason.store(why);
   ring();
 }
 
 void RankContext::give_up(const StatusError& reason, bool released) {
   // The daemon's own account is better, if it gave one. The next step finds it.
-  if (!failure_ && completion_queue.group_failed.load(std::memory_order_acquire) == 0) {
-    if (!closure_) closure_ = reason;
-    failure_ = reason;
+  if (!group_error_ && completion_queue.group_failed.load(std::memory_order_acquire) == 0) {
+    if (!collectives_error_) collectives_error_ = reason;
+    group_error_ = reason;
     released_ = released;
     gave_up_ = true;
   }
@@ -135,19 +137,19 @@ StatusError RankContext::explain(const Operation& operation, const StatusError& 
   return roster.explain(error, operation.title() + " in group " + quote(roster.name));
 }
 
-void RankContext::answer_for(const Operation& operation) {
+void RankContext::report_if_unseen(const Operation& operation) {
   // After a rank has left, the others may still send to each other, and every collective fails.
-  if (!operation.is_abandoned || !operation.error || closure_ || unseen_error_) return;
-  abort_reason(shm::AbortReason::kErrorUnseen);
+  if (!operation.is_abandoned || !operation.error || collectives_error_ || unseen_error_) return;
+  request_abort(shm::AbortReason::kErrorUnseen);
   unseen_error_ = roster.blame({shm::Rank{rank}}, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenReason);
 }
 
 void RankContext::finish(Operation& operation, const std::optional<StatusError>& error) {
   if (error || unseen_error_) operation.error = explain(operation, error ? *error : *unseen_error_);
-  answer_for(operation);
+  report_if_unseen(operation);
   if (operation.adopted) --adopted;
-  if (operation.mark != nullptr) let_go(operation);
-  gpus.release(operation);
+  if (operation.stream_event != nullptr) stop_holding(operation);
+  stream_events.release(operation);
   operation.done.store(true, std::memory_order_release);
   operation.notification.send();
 }

@@ -19,18 +19,18 @@ using Lock = std::unique_lock<std::mutex>;
 class RankContext {
  public:
   RankContext(const shm::Roster& its_roster, int its_rank,
-              const std::shared_ptr<Connection>& its_daemon, const shm::ControlSegmentReady& place);
+              const std::shared_ptr<Connection>& its_daemon, const shm::ControlSegmentReady& ready);
 
   const shm::Roster& roster;
   const int rank;
   Connection& daemon;
   const shm::ControlSegment control_segment;
-  const std::size_t seat_number;
-  shm::SubmissionQueue& seat;
+  const std::size_t local_rank;
+  shm::SubmissionQueue& submission_queue;
   shm::CompletionQueue& completion_queue;
   /// What the daemon knows the group by.
   const Token group_id;
-  Gpus gpus;
+  StreamEvents stream_events;
   /// The daemon has several pulses within this time, unless it is frozen.
   const std::chrono::milliseconds longest_silence;
 
@@ -39,7 +39,7 @@ class RankContext {
   /// Shares the buffer's segment with the daemon, if it has one.
   shm::BufferRef refer_to(const Buffer& buffer);
 
-  /// As Gpus::admit. It fails the group if the operation is held back beyond its timeout.
+  /// As StreamEvents::admit. It fails the group if the operation is held back beyond its timeout.
   bool admit(Operation& operation, std::initializer_list<Buffer*> buffers);
   /// When to step again at the latest, since a GPU signals no event.
   Time next_poll(Time now) const;
@@ -50,7 +50,7 @@ class RankContext {
       unlocked(lock, copy);
       return std::nullopt;
     } catch (const StatusError& error) {
-      abort_reason(shm::AbortReason::kGpuFailed);
+      request_abort(shm::AbortReason::kGpuFailed);
       return StatusError(error.status, concat("rank ", rank, " lost its GPU: ", error.message),
                          rank);
     }
@@ -59,20 +59,20 @@ class RankContext {
   /// Runs long work with `lock` released. Meanwhile other threads must leave pending operations
   /// alone; one that finds `is_busy` is signalled afterwards.
   void unlocked(Lock& lock, const auto& work) {
-    const UnlockedScope away(*this, lock);
+    const UnlockedScope scope(*this, lock);
     work();
   }
   bool is_busy() {
-    turned_away_ |= busy_;
+    has_deferred_thread_ |= busy_;
     return busy_;
   }
 
   /// Notes what the daemon has said of the group. Results must be read after this, because they are
   /// final only once it has said so.
-  void look();
+  void poll_status();
   /// Why collectives fail, and why sends and receives do.
-  const std::optional<StatusError>& closure() const { return closure_; }
-  const std::optional<StatusError>& failure() const { return failure_; }
+  const std::optional<StatusError>& collectives_error() const { return collectives_error_; }
+  const std::optional<StatusError>& group_error() const { return group_error_; }
   /// False while the daemon may be using buffers although the group has failed.
   bool is_released() const { return released_; }
 
@@ -80,7 +80,7 @@ class RankContext {
   std::optional<StatusError> check_heartbeat(Time now);
 
   /// Asks the daemon to fail the group, unless this rank has asked already.
-  void abort_reason(shm::AbortReason why);
+  void request_abort(shm::AbortReason why);
   /// Fails the group without the daemon's word.
   void give_up(const StatusError& reason, bool released);
   /// `error`, or if the daemon may still use any of the buffers, an error that says so.
@@ -91,7 +91,7 @@ class RankContext {
   StatusError explain(const Operation& operation, const StatusError& error) const;
   void finish(Operation& operation, const std::optional<StatusError>& error);
   /// Fails the group if an operation that has ended has an error that nothing else would show.
-  void answer_for(const Operation& operation);
+  void report_if_unseen(const Operation& operation);
   /// Whether it has. No call succeeds from then on, even before the daemon has failed the group.
   bool has_unseen_error() const { return unseen_error_.has_value(); }
 
@@ -101,16 +101,16 @@ class RankContext {
  private:
   class UnlockedScope {
    public:
-    UnlockedScope(RankContext& station, Lock& lock);
+    UnlockedScope(RankContext& context, Lock& lock);
     UnlockedScope(const UnlockedScope&) = delete;
     ~UnlockedScope();
 
    private:
-    RankContext& station_;
+    RankContext& context_;
     Lock& lock_;
   };
 
-  void let_go(const Operation& operation);
+  void stop_holding(const Operation& operation);
 
   std::uint32_t last_heartbeat_ = 0;
   Time last_check_;
@@ -121,9 +121,9 @@ class RankContext {
   Time holding_since_;
 
   bool busy_ = false;
-  bool turned_away_ = false;
-  std::optional<StatusError> closure_;
-  std::optional<StatusError> failure_;
+  bool has_deferred_thread_ = false;
+  std::optional<StatusError> collectives_error_;
+  std::optional<StatusError> group_error_;
   std::optional<StatusError> unseen_error_;
   bool released_ = true;
   /// The failure is this rank's own word, not the daemon's.

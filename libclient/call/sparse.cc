@@ -95,7 +95,8 @@ std::unique_ptr<Result> unpack(const shm::Mapping& segment, std::uint64_t entrie
 
 }  // namespace
 
-void describe_sparse(Call& call, const huddle_sparse_tensor* given, huddle_sparse_tensor** out) {
+void describe_sparse(CollectiveCall& call, const huddle_sparse_tensor* given,
+                     huddle_sparse_tensor** out) {
   if (given == nullptr || out == nullptr) reject("NULL as a sparse input or output");
   if (call.signature.op != HUDDLE_SUM && call.signature.op != HUDDLE_AVG) {
     reject("op ", kernels::name(call.signature.op), ", but sparse tensors take only sum and avg");
@@ -134,7 +135,7 @@ void describe_sparse(Call& call, const huddle_sparse_tensor* given, huddle_spars
   for (Buffer* buffer : {&call.in, &call.out}) {
     if (buffer->device) buffer->force_staging();
   }
-  call.prepare = [sizes, in](Call& ready, Copier& copier) {
+  call.prepare = [sizes, in](CollectiveCall& ready, SharedCopier& copier) {
     if (ready.in.device) ready.in = copier.shared_copy(ready, ready.in);
     ready.in = keys_of(reinterpret_cast<const std::int64_t*>(ready.in.data), in.entries,
                        std::span(sizes).first(in.sparse_dims));

@@ -9,7 +9,8 @@
 namespace huddle::client {
 
 /// As the functions of arguments.h.
-void describe_sparse(Call& call, const huddle_sparse_tensor* given, huddle_sparse_tensor** out);
+void describe_sparse(CollectiveCall& call, const huddle_sparse_tensor* given,
+                     huddle_sparse_tensor** out);
 
 void free_sparse(huddle_sparse_tensor* result);
 

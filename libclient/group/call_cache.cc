@@ -26,15 +26,14 @@ bool rebind(Buffer& buffer, const void* data, std::size_t bytes, bool is_recent)
   return buffer.allocation || (is_same && is_recent) || !find_device_memory(data, bytes, "");
 }
 
-bool take_place(Call& call, const CallArgs& order, bool is_recent) {
+bool rebind_buffers(CollectiveCall& call, const CallArgs& args, bool is_recent) {
   const shm::Shape& shape = call.shape;
   const std::size_t out_bytes = shape.out.total() * shape.width;
-  if (!rebind(call.in, order.in, shape.in.total() * shape.width, is_recent)) return false;
-  const bool is_in_place =
-      order.in == order.out && shape.subslots == 1 && call.in.bytes == out_bytes;
+  if (!rebind(call.in, args.in, shape.in.total() * shape.width, is_recent)) return false;
+  const bool is_in_place = args.in == args.out && shape.subslots == 1 && call.in.bytes == out_bytes;
   call.keeps_output = is_in_place && call.signature.collective == shm::Collective::kBroadcast;
   if (!is_in_place)
-    return rebind(call.out, order.out, out_bytes, is_recent) && !call.in.overlaps(call.out);
+    return rebind(call.out, args.out, out_bytes, is_recent) && !call.in.overlaps(call.out);
   call.out.data = call.in.data;
   call.out.bytes = out_bytes;
   call.out.allocation = call.in.allocation;
@@ -43,9 +42,9 @@ bool take_place(Call& call, const CallArgs& order, bool is_recent) {
 
 }  // namespace
 
-std::optional<CallCache::Key> CallCache::key_of(const CallArgs& order) {
+std::optional<CallCache::Key> CallCache::key_of(const CallArgs& args) {
   static constexpr huddle_call_options kDefaults = HUDDLE_CALL_OPTIONS_INIT;
-  const Arguments& given = order.arguments;
+  const Arguments& given = args.arguments;
   const huddle_call_options* options = given.options != nullptr ? given.options : &kDefaults;
   if (options->struct_size != sizeof *options || options->mistake != nullptr ||
       options->flags != 0) {
@@ -55,38 +54,39 @@ std::optional<CallCache::Key> CallCache::key_of(const CallArgs& order) {
              given.dtype,
              given.op,
              given.root,
-             order.count,
+             args.count,
              options->timeout_ms,
              std::bit_cast<std::uint64_t>(options->scale),
              options->algorithm,
              options->base};
 }
 
-std::shared_ptr<Call>* CallCache::find(const CallArgs& order) {
-  const std::optional<Key> key = key_of(order);
+std::shared_ptr<CollectiveCall>* CallCache::find(const CallArgs& args) {
+  const std::optional<Key> key = key_of(args);
   if (!key) return nullptr;
-  for (Kept& kept : kept_) {
-    if (kept.key != *key || !kept.call) continue;
+  for (Entry& entry : entries_) {
+    if (entry.key != *key || !entry.call) continue;
     const std::int64_t tick = coarse_time();
     try {
-      if (take_place(*kept.call, order, std::exchange(kept.tick, tick) == tick)) return &kept.call;
+      if (rebind_buffers(*entry.call, args, std::exchange(entry.tick, tick) == tick))
+        return &entry.call;
     } catch (const StatusError&) {
       // The call will be checked in full, which finds the same and words it.
     }
-    kept.call->let_go();
-    kept.tick = 0;
+    entry.call->release_buffers();
+    entry.tick = 0;
     break;
   }
   return nullptr;
 }
 
-void CallCache::keep(const CallArgs& order, std::shared_ptr<Call> call) {
-  const std::optional<Key> key = key_of(order);
-  if (!key || !call->crossing || !call->crossing->fits_one_piece()) return;
+void CallCache::insert(const CallArgs& args, std::shared_ptr<CollectiveCall> call) {
+  const std::optional<Key> key = key_of(args);
+  if (!key || !call->schedule || !call->schedule->fits_one_chunk()) return;
   call->rewind();
-  auto* place = std::ranges::find(kept_, *key, &Kept::key);
-  if (place == kept_.end()) place = &kept_[next_victim_++ % kept_.size()];
-  *place = {*key, std::move(call)};
+  auto* entry = std::ranges::find(entries_, *key, &Entry::key);
+  if (entry == entries_.end()) entry = &entries_[next_victim_++ % entries_.size()];
+  *entry = {*key, std::move(call)};
 }
 
 }  // namespace huddle::client

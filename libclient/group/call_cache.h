@@ -20,9 +20,9 @@ struct CallArgs {
 class CallCache {
  public:
   /// A call for the order, with its buffers checked and in place, or null. It may be taken away.
-  std::shared_ptr<Call>* find(const CallArgs& order);
+  std::shared_ptr<CollectiveCall>* find(const CallArgs& args);
   /// Takes a call that has succeeded, if it was given whole.
-  void keep(const CallArgs& order, std::shared_ptr<Call> call);
+  void insert(const CallArgs& args, std::shared_ptr<CollectiveCall> call);
 
  private:
   struct Key {
@@ -38,17 +38,17 @@ class CallCache {
 
     bool operator==(const Key&) const = default;
   };
-  struct Kept {
+  struct Entry {
     Key key;
-    std::shared_ptr<Call> call;
+    std::shared_ptr<CollectiveCall> call;
     /// When its buffers were last found to be the host's.
     std::int64_t tick = 0;
   };
 
   /// Nothing for options that need a closer look.
-  static std::optional<Key> key_of(const CallArgs& order);
+  static std::optional<Key> key_of(const CallArgs& args);
 
-  std::array<Kept, 8> kept_;
+  std::array<Entry, 8> entries_;
   std::size_t next_victim_ = 0;
 };
 

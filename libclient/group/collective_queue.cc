@@ -4,135 +4,136 @@
 
 namespace huddle::client {
 
-void CollectiveQueue::add(const std::shared_ptr<Call>& call) {
+void CollectiveQueue::add(const std::shared_ptr<CollectiveCall>& call) {
   try {
-    station_.gpus.mark(*call, call->in, call->out);
+    context_.stream_events.record(*call, call->in, call->out);
   } catch (const StatusError& mistake) {
-    call->reject(mistake, station_.rank);
+    call->reject(mistake, context_.rank);
   }
   pending_.push_back(call);
   call->number = next_number_++;
-  if (call->early_header) ++crossings_;
+  if (call->early_header) ++lane_calls_;
 }
 
-bool CollectiveQueue::dash(Call& call, Time latest_start, Duration patience) {
+bool CollectiveQueue::try_fast_path(CollectiveCall& call, Time latest_start, Duration spin_time) {
   call.number = next_number_;
-  if (station_.closure() || !lane_.has_room_for(call)) {
-    call.crossing.reset();
+  if (context_.collectives_error() || !lane_.has_room_for(call)) {
+    call.schedule.reset();
     return false;
   }
-  const Time now = *(call.early_header = lane_.offer(call, /*is_oldest=*/true));
-  if (now >= latest_start || !lane_.dash(call, now, now + patience)) return false;
-  station_.look();
+  const Time now = *(call.early_header = lane_.publish_scheduled(call, /*is_oldest=*/true));
+  if (now >= latest_start || !lane_.try_complete(call, now, now + spin_time)) return false;
+  context_.poll_status();
   if (has_failed(call)) return false;
   lane_.finish(call);
   // The daemon reads no entry of a call that the rank has finished.
-  station_.seat.posted.store(++next_number_);
-  station_.completion_queue.events.wake_watchers();
+  context_.submission_queue.posted.store(++next_number_);
+  context_.completion_queue.events.wake_watchers();
   call.early_header.reset();
-  call.let_go();
+  call.release_buffers();
   return true;
 }
 
 bool CollectiveQueue::step(Lock& lock) {
   if (pending_.empty()) return false;
   // As it was before the results were read, which another thread may change during a copy.
-  const bool closed = station_.closure().has_value();
-  const bool collected = posted_ != 0 && (pending_.front()->crossing ? cross(lock) : collect(lock));
+  const bool closed = context_.collectives_error().has_value();
+  const bool collected =
+      posted_ != 0 && (pending_.front()->schedule ? progress_lane(lock) : collect(lock));
   // The daemon is told of a call before its copy, so that it wakes up meanwhile.
   const bool posted = post();
   if (closed) return collected || fail_pending();
-  return fill(lock, /*in_case=*/false) || collected || posted;
+  return fill(lock, /*is_speculative=*/false) || collected || posted;
 }
 
 bool CollectiveQueue::post() {
   const std::size_t before = posted_;
   bool needs_daemon = false;
   // Even to a closed board, for the daemon to count, but never where a failed call might yet run.
-  while (station_.is_released() && posted_ < pending_.size() && may_post(*pending_[posted_])) {
-    Call& call = *pending_[posted_];
+  while (context_.is_released() && posted_ < pending_.size() && may_post(*pending_[posted_])) {
+    CollectiveCall& call = *pending_[posted_];
     if (!lane_.has_room_for(call) || !prepare(call)) break;
     last_post_ = call.early_header ? *call.early_header
-                                   : lane_.lane_header(call, /*is_oldest=*/posted_ == 0);
-    const std::size_t place = call.number % shm::kQueueDepth;
-    if (call.rejection) station_.seat.rejections[place].set(*call.rejection);
+                                   : lane_.publish_header(call, /*is_oldest=*/posted_ == 0);
+    const std::size_t index = call.number % shm::kQueueDepth;
+    if (call.rejection) context_.submission_queue.rejections[index].set(*call.rejection);
     std::copy(call.list.begin(), call.list.end(),
-              station_.control_segment.list(station_.seat_number, call.number));
-    station_.seat.entries[place] = {
+              context_.control_segment.list(context_.local_rank, call.number));
+    context_.submission_queue.entries[index] = {
         .signature = call.signature,
-        .in = station_.refer_to(call.in),
-        .out = station_.refer_to(call.out),
-        .amount = call.crossing ? call.crossing->signature().count : call.sparse_entries,
+        .in = context_.refer_to(call.in),
+        .out = context_.refer_to(call.out),
+        .amount = call.schedule ? call.schedule->signature().count : call.sparse_entries,
         .scale = call.scale,
         .timeout_ms = call.timeout_ms,
         .first_slot = call.first_slot,
         .rejected = call.rejection.has_value(),
-        .offer = call.crossing ? call.crossing->offer : shm::LaneState{},
+        .lane_state = call.schedule ? call.schedule->state : shm::LaneState{},
         .fallback = call.fallback,
         .event = call.event};
-    station_.seat.posted.store(call.number + 1);
-    station_.completion_queue.events.wake_watchers();
+    context_.submission_queue.posted.store(call.number + 1);
+    context_.completion_queue.events.wake_watchers();
     call.deadline = deadline_after(last_post_, call.timeout_ms);
     ++posted_;
-    if (call.crossing && !call.early_header) ++crossings_;
-    needs_daemon |= !call.crossing;
-    is_urgent_ |= call.crossing && call.deadline < last_post_ + station_.longest_silence;
+    if (call.schedule && !call.early_header) ++lane_calls_;
+    needs_daemon |= !call.schedule;
+    is_urgent_ |= call.schedule && call.deadline < last_post_ + context_.longest_silence;
   }
-  if (needs_daemon) station_.ring();
+  if (needs_daemon) context_.ring();
   return posted_ != before;
 }
 
 bool CollectiveQueue::has_background_work() const {
   // The last rank to post must look at the bids, and ring if the call is the daemon's.
-  if (crossings_ != 0 &&
-      (pending_.size() > 1 || pending_.front()->crossing->offer != shm::LaneState::kCopiedIn ||
-       !pending_.front()->crossing->has_looked)) {
+  if (lane_calls_ != 0 &&
+      (pending_.size() > 1 || pending_.front()->schedule->state != shm::LaneState::kCopiedIn ||
+       !pending_.front()->schedule->has_polled)) {
     return true;
   }
   return posted_ < pending_.size() || next_slot_ > slots_freed_ + 1 ||
-         (staged_calls_ != 0 && next_slot_ != station_.seat.slots_filled.load());
+         (staged_calls_ != 0 && next_slot_ != context_.submission_queue.slots_filled.load());
 }
 
-void CollectiveQueue::leave_alone(Lock& lock) {
-  if (crossings_ != 1 || pending_.size() != 1 || station_.is_busy()) return;
-  if (pending_.front()->crossing->offer != shm::LaneState::kCopiedIn || cross(lock)) return;
+void CollectiveQueue::avoid_progress_thread(Lock& lock) {
+  if (lane_calls_ != 1 || pending_.size() != 1 || context_.is_busy()) return;
+  if (pending_.front()->schedule->state != shm::LaneState::kCopiedIn || progress_lane(lock)) return;
   // Should another rank decline, the daemon needs the input, and no thread may be here to copy it.
   // That rank rings. If it has done so during the copy, this one sees its bid, and rings again.
-  if (!station_.closure() && fill(lock, /*in_case=*/true)) cross(lock);
+  if (!context_.collectives_error() && fill(lock, /*is_speculative=*/true)) progress_lane(lock);
 }
 
-bool CollectiveQueue::has_failed(const Call& call) const {
-  return station_.closure() && call.number >= station_.completion_queue.completed.load();
+bool CollectiveQueue::has_failed(const CollectiveCall& call) const {
+  return context_.collectives_error() && call.number >= context_.completion_queue.completed.load();
 }
 
-bool CollectiveQueue::cross(Lock& lock) {
-  Call& call = *pending_.front();
+bool CollectiveQueue::progress_lane(Lock& lock) {
+  CollectiveCall& call = *pending_.front();
   if (has_failed(call)) return false;
   switch (lane_.advance(call, lock)) {
     case Lane::Outcome::kWaiting:
-      call.crossing->has_looked = true;
+      call.schedule->has_polled = true;
       return false;
-    case Lane::Outcome::kMoved:
+    case Lane::Outcome::kProgressed:
       return true;
-    case Lane::Outcome::kRefused:
-      call.crossing.reset();
-      --crossings_;
-      station_.ring();
+    case Lane::Outcome::kForDaemon:
+      call.schedule.reset();
+      --lane_calls_;
+      context_.ring();
       return true;
-    case Lane::Outcome::kCrossed:
+    case Lane::Outcome::kDone:
       break;
   }
   // This rank may have been stopped in mid-call, and been blamed for it.
-  station_.look();
+  context_.poll_status();
   if (has_failed(call)) return true;
   lane_.finish(call);
   finish_oldest(std::nullopt);
   // The daemon holds its own calls back until those before them have crossed.
-  if (posted_ != 0 && !pending_.front()->crossing) station_.ring();
+  if (posted_ != 0 && !pending_.front()->schedule) context_.ring();
   return true;
 }
 
-bool CollectiveQueue::may_post(const Call& call) const {
+bool CollectiveQueue::may_post(const CollectiveCall& call) const {
   // The daemon overlaps the calls on the board, so one that depends on another waits here.
   const auto end = pending_.begin() + static_cast<std::ptrdiff_t>(posted_);
   return posted_ < shm::kQueueDepth &&
@@ -140,29 +141,29 @@ bool CollectiveQueue::may_post(const Call& call) const {
                       [&](const auto& earlier) { return call.conflicts_with(*earlier); });
 }
 
-bool CollectiveQueue::prepare(Call& call) {
+bool CollectiveQueue::prepare(CollectiveCall& call) {
   try {
-    if (!station_.admit(call, {&call.in, &call.out})) return false;
+    if (!context_.admit(call, {&call.in, &call.out})) return false;
     if (call.prepare) std::exchange(call.prepare, nullptr)(call, copier_);
   } catch (const StatusError& mistake) {
     const char* subject =
         mistake.status == HUDDLE_ERROR_ARGUMENT ? "" : "a buffer that cannot be used: ";
-    call.reject(StatusError(mistake.status, subject + mistake.message), station_.rank);
+    call.reject(StatusError(mistake.status, subject + mistake.message), context_.rank);
   }
   if (!call.in.staged() && !call.out.staged()) return true;
-  call.slicing = call.shape.slicing(station_.control_segment.slot_bytes());
+  call.slicing = call.shape.slicing(context_.control_segment.slot_bytes());
   call.first_slot = std::exchange(next_slot_, next_slot_ + call.slicing.slices());
   ++staged_calls_;
   return true;
 }
 
 bool CollectiveQueue::collect(Lock& lock) {
-  const shm::CompletionQueue& completion_queue = station_.completion_queue;
+  const shm::CompletionQueue& completion_queue = context_.completion_queue;
   const std::uint64_t completed = completion_queue.completed.load(std::memory_order_acquire);
 
   bool worked = false;
-  while (posted_ != 0 && pending_.front()->number < completed && !pending_.front()->crossing) {
-    Call& call = *pending_.front();
+  while (posted_ != 0 && pending_.front()->number < completed && !pending_.front()->schedule) {
+    CollectiveCall& call = *pending_.front();
     const shm::Completion& completion =
         completion_queue.completions[call.number % shm::kQueueDepth];
     if (completion.status != HUDDLE_OK) {
@@ -175,9 +176,9 @@ bool CollectiveQueue::collect(Lock& lock) {
     }
     worked = true;
   }
-  if (station_.closure() || posted_ == 0 || pending_.front()->crossing) return worked;
+  if (context_.collectives_error() || posted_ == 0 || pending_.front()->schedule) return worked;
 
-  Call& call = *pending_.front();
+  CollectiveCall& call = *pending_.front();
   const std::uint64_t finished = completion_queue.progress.load(std::memory_order_acquire) -
                                  shm::CompletionQueue::progress_of(call.number, 0);
   // The difference is beyond 32 bits if the progress is another call's.
@@ -187,14 +188,14 @@ bool CollectiveQueue::collect(Lock& lock) {
   return !drain(call, lock) || worked;
 }
 
-bool CollectiveQueue::fill(Lock& lock, bool in_case) {
+bool CollectiveQueue::fill(Lock& lock, bool is_speculative) {
   for (std::size_t i = 0; staged_calls_ != 0 && i < posted_; ++i) {
-    Call& call = *pending_[i];
+    CollectiveCall& call = *pending_[i];
     if (call.filled == call.slicing.slices()) continue;
-    if (call.crossing && !in_case) return false;
+    if (call.schedule && !is_speculative) return false;
     const std::uint64_t number = call.first_slot + call.filled;
     if (number >= slots_freed_ + shm::kWindow) return false;
-    std::byte* slot = station_.control_segment.slot(station_.seat_number, number);
+    std::byte* slot = context_.control_segment.slot(context_.local_rank, number);
     const auto copy = [&] {
       call.in.for_each_in_slice(call.shape.in, 0, call.shape.width, call.slicing, call.filled,
                                 [&](std::span<std::byte> memory, std::size_t offset) {
@@ -202,20 +203,20 @@ bool CollectiveQueue::fill(Lock& lock, bool in_case) {
                                            memory.size());
                                 });
     };
-    if (call.in.staged() && station_.copy_unlocked(lock, copy)) return false;
+    if (call.in.staged() && context_.copy_unlocked(lock, copy)) return false;
     ++call.filled;
-    station_.seat.slots_filled.store(number + 1);
-    if (!in_case) station_.ring();
+    context_.submission_queue.slots_filled.store(number + 1);
+    if (!is_speculative) context_.ring();
     return true;
   }
   return false;
 }
 
-std::optional<StatusError> CollectiveQueue::drain(Call& call, Lock& lock) {
+std::optional<StatusError> CollectiveQueue::drain(CollectiveCall& call, Lock& lock) {
   const std::uint64_t number = call.first_slot + call.drained;
-  const std::byte* slot = station_.control_segment.slot(station_.seat_number, number);
+  const std::byte* slot = context_.control_segment.slot(context_.local_rank, number);
   if (call.out.staged() && !call.keeps_output) {
-    auto error = station_.copy_unlocked(lock, [&] {
+    auto error = context_.copy_unlocked(lock, [&] {
       call.out.for_each_in_slice(
           call.shape.out, call.shape.first_out_subslot, call.shape.width, call.slicing,
           call.drained, [&](std::span<std::byte> memory, std::size_t offset) {
@@ -229,12 +230,12 @@ std::optional<StatusError> CollectiveQueue::drain(Call& call, Lock& lock) {
   return std::nullopt;
 }
 
-std::optional<StatusError> CollectiveQueue::deliver(Call& call, Lock& lock) {
+std::optional<StatusError> CollectiveQueue::deliver(CollectiveCall& call, Lock& lock) {
   try {
-    station_.unlocked(lock, [&] {
+    context_.unlocked(lock, [&] {
       // It was sent before the verdict, so there is no wait.
-      const auto result = station_.daemon.expect<shm::SparseResult>(Time());
-      call.deliver(shm::Mapping(station_.daemon.take_descriptor()), result.entries);
+      const auto result = context_.daemon.expect<shm::SparseResult>(Time());
+      call.deliver(shm::Mapping(context_.daemon.take_descriptor()), result.entries);
     });
   } catch (const StatusError& error) {
     return error;
@@ -245,11 +246,11 @@ std::optional<StatusError> CollectiveQueue::deliver(Call& call, Lock& lock) {
 }
 
 void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error) {
-  const std::shared_ptr<Call> call = std::move(pending_.front());
+  const std::shared_ptr<CollectiveCall> call = std::move(pending_.front());
   pending_.pop_front();
   if (posted_ != 0) --posted_;
-  if (call->crossing) --crossings_;
-  is_urgent_ &= crossings_ != 0;
+  if (call->schedule) --lane_calls_;
+  is_urgent_ &= lane_calls_ != 0;
   if (call->slicing.slices() != 0) {
     slots_freed_ = call->first_slot + call->slicing.slices();
     --staged_calls_;
@@ -257,27 +258,27 @@ void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error) {
   for (Buffer* buffer : {&call->in, &call->out}) {
     // The daemon may have had no room to map the segment. The next call offers it again.
     if (error && error->status == HUDDLE_ERROR_QUOTA && buffer->allocation) {
-      station_.daemon.offer_again(buffer->allocation->segment->id());
+      context_.daemon.offer_again(buffer->allocation->segment->id());
     }
     *buffer = {};
   }
-  station_.finish(*call, error);
+  context_.finish(*call, error);
 }
 
 bool CollectiveQueue::fail_pending() {
   const bool any = !pending_.empty();
   while (!pending_.empty()) {
-    const Call& call = *pending_.front();
-    finish_oldest(posted_ == 0
-                      ? *station_.closure()
-                      : station_.unless_unconfirmed(*station_.closure(), {&call.in, &call.out}));
+    const CollectiveCall& call = *pending_.front();
+    finish_oldest(posted_ == 0 ? *context_.collectives_error()
+                               : context_.unless_unconfirmed(*context_.collectives_error(),
+                                                             {&call.in, &call.out}));
   }
   return any;
 }
 
 const Operation* CollectiveQueue::most_urgent() const {
   const Operation* urgent = nullptr;
-  const std::uint64_t completed = station_.completion_queue.completed.load();
+  const std::uint64_t completed = context_.completion_queue.completed.load();
   for (std::size_t i = 0; i < posted_; ++i) {
     if (pending_[i]->number < completed) continue;
     if (urgent == nullptr || pending_[i]->deadline < urgent->deadline) urgent = pending_[i].get();

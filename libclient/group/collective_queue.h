@@ -15,28 +15,28 @@ namespace huddle::client {
 /// daemon's verdict. Only `dash` waits. The group's mutex guards it.
 class CollectiveQueue {
  public:
-  CollectiveQueue(RankContext& station, bool uses_lane)
-      : station_(station), lane_(station, uses_lane) {}
+  CollectiveQueue(RankContext& context, bool uses_lane)
+      : context_(context), lane_(context, uses_lane) {}
 
-  const std::deque<std::shared_ptr<Call>>& pending() const { return pending_; }
+  const std::deque<std::shared_ptr<CollectiveCall>>& pending() const { return pending_; }
   /// Whether some pending call cannot end unless `step` is called.
   bool needs_steps() const {
-    return posted_ < pending_.size() || staged_calls_ != 0 || is_crossing();
+    return posted_ < pending_.size() || staged_calls_ != 0 || has_lane_calls();
   }
   /// Whether that is worth waking a thread for. To copy out one slice takes less time than that,
   /// and no other rank waits for it.
   bool has_background_work() const;
   /// Whether some call that is on the board may be the lane's.
-  bool is_crossing() const { return crossings_ != 0; }
+  bool has_lane_calls() const { return lane_calls_ != 0; }
   Time last_post() const { return last_post_; }
   /// The earliest deadline on the board.
   const Operation* most_urgent() const;
 
   /// Numbers the call and queues it.
-  void add(const std::shared_ptr<Call>& call);
+  void add(const std::shared_ptr<CollectiveCall>& call);
   /// For a repeated call while none is pending: bids for it, and ends it there and then if it can,
   /// which it reports. Otherwise the call must be added before the mutex is released.
-  bool dash(Call& call, Time latest_start, Duration patience);
+  bool try_fast_path(CollectiveCall& call, Time latest_start, Duration spin_time);
   /// Does a bounded piece of work, and reports whether there was any.
   bool step(Lock& lock);
   /// The part of a step that may run while the station is busy.
@@ -44,35 +44,35 @@ class CollectiveQueue {
   /// What else than an event would give the last step more to do.
   shm::WatchedWord take_watched_word() { return lane_.take_watched_word(); }
   /// Does what spares an asynchronous call a progress thread.
-  void leave_alone(Lock& lock);
+  void avoid_progress_thread(Lock& lock);
   /// For when the rank stops watching its calls. The daemon finds the lane's at its next pulse,
   /// which is too late to keep a short timeout.
-  void announce() {
-    if (std::exchange(is_urgent_, false)) station_.ring();
+  void ring_if_urgent() {
+    if (std::exchange(is_urgent_, false)) context_.ring();
   }
 
  private:
-  bool may_post(const Call& call) const;
+  bool may_post(const CollectiveCall& call) const;
   /// False if the call has to wait for a GPU.
-  bool prepare(Call& call);
-  bool has_failed(const Call& call) const;
-  bool cross(Lock& lock);
+  bool prepare(CollectiveCall& call);
+  bool has_failed(const CollectiveCall& call) const;
+  bool progress_lane(Lock& lock);
   bool collect(Lock& lock);
-  /// Calls that may be the lane's are staged only `in_case`.
-  bool fill(Lock& lock, bool in_case);
-  std::optional<StatusError> drain(Call& call, Lock& lock);
-  std::optional<StatusError> deliver(Call& call, Lock& lock);
+  /// Calls that may be the lane's are staged only `is_speculative`.
+  bool fill(Lock& lock, bool is_speculative);
+  std::optional<StatusError> drain(CollectiveCall& call, Lock& lock);
+  std::optional<StatusError> deliver(CollectiveCall& call, Lock& lock);
   void finish_oldest(const std::optional<StatusError>& error);
   bool fail_pending();
 
-  RankContext& station_;
-  Copier copier_;
+  RankContext& context_;
+  SharedCopier copier_;
   Lane lane_;
-  std::deque<std::shared_ptr<Call>> pending_;
+  std::deque<std::shared_ptr<CollectiveCall>> pending_;
   /// How many of `pending_` are on the board.
   std::size_t posted_ = 0;
   std::size_t staged_calls_ = 0;
-  std::size_t crossings_ = 0;
+  std::size_t lane_calls_ = 0;
   /// One of those has a short timeout, of which the daemon may not know.
   bool is_urgent_ = false;
   Time last_post_;

@@ -24,23 +24,23 @@ struct GroupOptions {
 class Group {
  public:
   Group(shm::Roster roster, int rank, const shm::ControlSegmentReady& control_segment,
-        std::shared_ptr<Connection> daemon, const GroupOptions& habits);
+        std::shared_ptr<Connection> daemon, const GroupOptions& options);
   Group(const Group&) = delete;
   ~Group();
 
-  int rank() const { return station_.rank; }
+  int rank() const { return context_.rank; }
   int size() const { return static_cast<int>(roster_.ranks.size()); }
   const shm::Roster& roster() const { return roster_; }
-  const GroupOptions& habits() const { return habits_; }
-  std::int64_t timeout_ms() const { return habits_.timeout_ms; }
-  const Token& id() const { return station_.group_id; }
+  const GroupOptions& options() const { return options_; }
+  std::int64_t timeout_ms() const { return options_.timeout_ms; }
+  const Token& id() const { return context_.group_id; }
   Connection& daemon() const { return *daemon_; }
 
   /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
-  void submit(const std::shared_ptr<Call>& call, bool block);
-  void submit(const std::shared_ptr<Parcel>& parcel, bool block);
+  void submit(const std::shared_ptr<CollectiveCall>& call, bool block);
+  void submit(const std::shared_ptr<P2pRequest>& request, bool block);
   /// A blocking call, which `make` describes unless it repeats an earlier one. Throws if it fails.
-  void run(const CallArgs& order, std::shared_ptr<Call> (*make)(const CallArgs&, Caller));
+  void run(const CallArgs& args, std::shared_ptr<CollectiveCall> (*make)(const CallArgs&, Caller));
   /// Whether the operation has ended by the deadline.
   bool wait(const Operation& operation, Time deadline);
   /// Sees the operation to its end, though nobody may wait for it. False if it has ended already,
@@ -65,13 +65,14 @@ class Group {
   void leave();
 
  private:
-  void queue(Lock& lock, const std::shared_ptr<Call>& call, bool block);
-  void follow(Lock& lock, const Operation& operation, bool block);
+  void enqueue(Lock& lock, const std::shared_ptr<CollectiveCall>& call, bool block);
+  void await_submitted(Lock& lock, const Operation& operation, bool block);
   bool step(Lock& lock);
-  bool is_idle() const { return pipeline_.pending().empty() && mailbox_.empty(); }
+  bool is_idle() const { return collectives_.pending().empty() && p2p_.empty(); }
   bool is_worth_spinning() const;
   /// Waits with `lock` released, for an event after `seen` or the end of the vigil.
-  void idle(Lock& lock, std::uint32_t seen, const shm::WatchedWord& watched, Time now, Time wake);
+  void wait_for_event(Lock& lock, std::uint32_t seen, const shm::WatchedWord& watched, Time now,
+                      Time wake);
 
   /// Steps, and sleeps when that does nothing, until `reached()` or the deadline.
   template <class Condition>
@@ -83,27 +84,27 @@ class Group {
   Time next_check_in_lane() const;
 
   bool needs_progress() const;
-  void hand_over();
+  void hand_off_progress();
   void make_progress();
   void stop_progress();
 
   const shm::Roster roster_;
-  const GroupOptions habits_;
+  const GroupOptions options_;
   const std::shared_ptr<Connection> daemon_;
 
   std::mutex mutex_;
-  RankContext station_;
-  CollectiveQueue pipeline_{station_, habits_.uses_lane};
-  P2pQueue mailbox_{station_};
-  CallCache repeats_;
+  RankContext context_;
+  CollectiveQueue collectives_{context_, options_.uses_lane};
+  P2pQueue p2p_{context_};
+  CallCache cache_;
   Time next_check_;
   /// When this process first saw that a call was past its deadline.
   Time overdue_since_ = kNever;
 
   std::atomic<unsigned> aborts_ = 0;
   int waiters_ = 0;
-  /// The threads that are in `idle`.
-  int idlers_ = 0;
+  /// The threads that are in `wait_for_event`.
+  int idle_threads_ = 0;
   bool stopping_ = false;
   std::condition_variable work_;
   std::thread progress_;

@@ -13,104 +13,106 @@ using shm::P2pEvent;
 using shm::P2pSubmit;
 
 /// A small private buffer takes a cell at once, if one is free, and so needs no turn.
-constexpr std::size_t kCellBytes = 16 << 10;
-constexpr std::size_t kCells = 64;
-constexpr std::size_t kMostFreeWindows = 2;
+constexpr std::size_t kEagerBytes = 16 << 10;
+constexpr std::size_t kEagerBuffers = 64;
+constexpr std::size_t kMaxFreeWindows = 2;
 
 }  // namespace
 
-std::string Parcel::title() const {
+std::string P2pRequest::title() const {
   if (is_send) return concat("send to rank ", peer);
   return peer == shm::kAnySource ? "recv from any rank" : concat("recv from rank ", peer);
 }
 
-void P2pQueue::add(const std::shared_ptr<Parcel>& added) {
-  Parcel& parcel = *added;
+void P2pQueue::add(const std::shared_ptr<P2pRequest>& added) {
+  P2pRequest& request = *added;
   if (pending_.size() == shm::kMaxP2pRequests) {
-    throw station_.explain(
-        parcel, StatusError(HUDDLE_ERROR_QUOTA,
-                            concat("rank ", station_.rank, " already has ", shm::kMaxP2pRequests,
-                                   " sends and receives pending, which is the limit"),
-                            station_.rank));
+    throw context_.explain(
+        request, StatusError(HUDDLE_ERROR_QUOTA,
+                             concat("rank ", context_.rank, " already has ", shm::kMaxP2pRequests,
+                                    " sends and receives pending, which is the limit"),
+                             context_.rank));
   }
-  if (station_.failure()) return station_.finish(parcel, station_.failure());
+  if (context_.group_error()) return context_.finish(request, context_.group_error());
 
   try {
-    station_.gpus.mark(parcel, parcel.buffer, {});
+    context_.stream_events.record(request, request.buffer, {});
   } catch (const StatusError& mistake) {
-    parcel.reject(mistake, station_.rank);
-    throw station_.explain(parcel, *parcel.rejection);
+    request.reject(mistake, context_.rank);
+    throw context_.explain(request, *request.rejection);
   }
-  if (parcel.buffer.staged() && !parcel.buffer.device && parcel.buffer.bytes <= kCellBytes) {
-    take_cell(parcel);
+  if (request.buffer.staged() && !request.buffer.device && request.buffer.bytes <= kEagerBytes) {
+    take_eager_buffer(request);
   }
-  parcel.id = ++last_id_;
-  pending_.emplace(parcel.id, added);
-  if (parcel.mark == nullptr && held_.empty()) return enqueue(parcel);
-  held_.push_back(&parcel);
+  request.id = ++last_id_;
+  pending_.emplace(request.id, added);
+  if (request.stream_event == nullptr && held_.empty()) return enqueue(request);
+  held_.push_back(&request);
 }
 
 void P2pQueue::admit_held() {
   // Only the order of those with one direction and one tag decides what matches what.
   std::set<std::pair<bool, std::int64_t>> blocked;
   for (auto it = held_.begin(); it != held_.end();) {
-    Parcel& parcel = **it;
+    P2pRequest& request = **it;
     try {
-      if (blocked.contains({parcel.is_send, parcel.tag}) ||
-          !station_.admit(parcel, {&parcel.buffer})) {
-        blocked.emplace(parcel.is_send, parcel.tag);
+      if (blocked.contains({request.is_send, request.tag}) ||
+          !context_.admit(request, {&request.buffer})) {
+        blocked.emplace(request.is_send, request.tag);
         ++it;
         continue;
       }
     } catch (const StatusError&) {
       // Otherwise the next send would be taken for this one.
-      return station_.abort_reason(shm::AbortReason::kGpuFailed);
+      return context_.request_abort(shm::AbortReason::kGpuFailed);
     }
     it = held_.erase(it);
-    enqueue(parcel);
+    enqueue(request);
   }
 }
 
-void P2pQueue::enqueue(Parcel& parcel) {
-  parcel.is_admitted = true;
-  parcel.deadline = deadline_after(Clock::now(), parcel.timeout_ms);
-  private_parcels_ += parcel.buffer.staged() ? 1 : 0;
-  commands_.push_back({.kind = parcel.is_send ? P2pSubmit::Kind::kSend : P2pSubmit::Kind::kReceive,
-                       .id = parcel.id,
-                       .buffer = station_.refer_to(parcel.has_cell ? parcel.bounce : parcel.buffer),
-                       .peer = parcel.peer,
-                       .dtype = parcel.dtype,
-                       .count = parcel.count,
-                       .tag = parcel.tag,
-                       .timeout_ms = parcel.timeout_ms,
-                       .event = parcel.event,
-                       .fallback = parcel.fallback});
+void P2pQueue::enqueue(P2pRequest& request) {
+  request.is_admitted = true;
+  request.deadline = deadline_after(Clock::now(), request.timeout_ms);
+  staged_requests_ += request.buffer.staged() ? 1 : 0;
+  unposted_.push_back(
+      {.kind = request.is_send ? P2pSubmit::Kind::kSend : P2pSubmit::Kind::kReceive,
+       .id = request.id,
+       .buffer = context_.refer_to(request.is_eager ? request.bounce : request.buffer),
+       .peer = request.peer,
+       .dtype = request.dtype,
+       .count = request.count,
+       .tag = request.tag,
+       .timeout_ms = request.timeout_ms,
+       .event = request.event,
+       .fallback = request.fallback});
 }
 
-void P2pQueue::take_cell(Parcel& parcel) {
-  if (!has_made_cells_) {
-    const Buffer all = Buffer::shared(kCells * kCellBytes);
-    for (std::size_t i = 0; i < kCells; ++i) {
-      free_cells_.push_back({all.data + i * kCellBytes, kCellBytes, all.allocation});
+void P2pQueue::take_eager_buffer(P2pRequest& request) {
+  if (!has_eager_buffers_) {
+    const Buffer all = Buffer::shared(kEagerBuffers * kEagerBytes);
+    for (std::size_t i = 0; i < kEagerBuffers; ++i) {
+      free_eager_buffers_.push_back({all.data + i * kEagerBytes, kEagerBytes, all.allocation});
     }
-    has_made_cells_ = true;
+    has_eager_buffers_ = true;
   }
-  if (free_cells_.empty()) return;
-  parcel.bounce = std::move(free_cells_.back());
-  free_cells_.pop_back();
-  parcel.has_cell = true;
-  if (parcel.is_send) kernels::copy(parcel.bounce.data, parcel.buffer.data, parcel.buffer.bytes);
+  if (free_eager_buffers_.empty()) return;
+  request.bounce = std::move(free_eager_buffers_.back());
+  free_eager_buffers_.pop_back();
+  request.is_eager = true;
+  if (request.is_send)
+    kernels::copy(request.bounce.data, request.buffer.data, request.buffer.bytes);
 }
 
 bool P2pQueue::step(Lock& lock) {
   if (pending_.empty()) return false;
-  const bool failed = station_.failure().has_value();
-  bool worked = read_notices();
+  const bool failed = context_.group_error().has_value();
+  bool worked = read_events();
 
   if (!copying_.empty()) {
     const auto found = pending_.find(copying_.front());
     copying_.pop_front();
-    if (found != pending_.end()) copy_some(*found->second, lock);
+    if (found != pending_.end()) copy_fragment(*found->second, lock);
     worked = true;
   }
   if (failed) return worked || fail_pending();
@@ -118,118 +120,118 @@ bool P2pQueue::step(Lock& lock) {
 }
 
 bool P2pQueue::post() {
-  if (!held_.empty() && !station_.failure()) admit_held();
-  const std::size_t before = commands_.size();
-  while (!commands_.empty() && !station_.failure() &&
-         station_.seat.commands.push(commands_written_, commands_.front())) {
-    commands_.pop_front();
+  if (!held_.empty() && !context_.group_error()) admit_held();
+  const std::size_t before = unposted_.size();
+  while (!unposted_.empty() && !context_.group_error() &&
+         context_.submission_queue.p2p_submits.push(submits_written_, unposted_.front())) {
+    unposted_.pop_front();
   }
-  if (commands_.size() != before) station_.ring();
-  return commands_.size() != before;
+  if (unposted_.size() != before) context_.ring();
+  return unposted_.size() != before;
 }
 
-bool P2pQueue::read_notices() {
-  const std::uint64_t before = notices_read_;
-  while (const auto notice = station_.seat.notices.pop(notices_read_)) {
-    const auto found = pending_.find(notice->id);
+bool P2pQueue::read_events() {
+  const std::uint64_t before = events_read_;
+  while (const auto event = context_.submission_queue.p2p_events.pop(events_read_)) {
+    const auto found = pending_.find(event->id);
     if (found == pending_.end() || !found->second->is_admitted) continue;
-    Parcel& parcel = *found->second;
-    if (notice->kind == P2pEvent::Kind::kPeerLeft) {
-      finish(parcel,
-             notice->peer == shm::kAnySource
+    P2pRequest& request = *found->second;
+    if (event->kind == P2pEvent::Kind::kPeerLeft) {
+      finish(request,
+             event->peer == shm::kAnySource
                  ? StatusError(HUDDLE_ERROR_RANK_LOST, "every other rank has left the group")
-                 : station_.roster.blame({shm::Rank{notice->peer}}, HUDDLE_ERROR_RANK_LOST,
+                 : context_.roster.blame({shm::Rank{event->peer}}, HUDDLE_ERROR_RANK_LOST,
                                          "has left the group"));
       continue;
     }
-    parcel.moved = notice->fragments;
-    parcel.delivered = notice->kind == P2pEvent::Kind::kDone;
-    if (!parcel.is_send) parcel.peer = notice->peer;
-    if (parcel.delivered && (parcel.is_send || !parcel.buffer.staged())) {
-      finish(parcel, std::nullopt);
-    } else if (!std::exchange(parcel.queued, true)) {
-      copying_.push_back(parcel.id);
+    request.moved = event->fragments;
+    request.delivered = event->kind == P2pEvent::Kind::kDone;
+    if (!request.is_send) request.peer = event->peer;
+    if (request.delivered && (request.is_send || !request.buffer.staged())) {
+      finish(request, std::nullopt);
+    } else if (!std::exchange(request.queued, true)) {
+      copying_.push_back(request.id);
     }
   }
   // The daemon may have more that did not fit.
-  if (notices_read_ != before && !pending_.empty()) station_.ring();
-  return notices_read_ != before;
+  if (events_read_ != before && !pending_.empty()) context_.ring();
+  return events_read_ != before;
 }
 
-void P2pQueue::copy_some(Parcel& parcel, Lock& lock) {
-  if (parcel.bounce.bytes == 0 && !free_windows_.empty()) {
-    parcel.bounce = std::move(free_windows_.back());
+void P2pQueue::copy_fragment(P2pRequest& request, Lock& lock) {
+  if (request.bounce.bytes == 0 && !free_windows_.empty()) {
+    request.bounce = std::move(free_windows_.back());
     free_windows_.pop_back();
-  } else if (parcel.bounce.bytes == 0) {
+  } else if (request.bounce.bytes == 0) {
     try {
-      parcel.bounce = Buffer::shared(kWindow * kFragmentBytes);
+      request.bounce = Buffer::shared(kWindow * kFragmentBytes);
     } catch (const StatusError& error) {
       // The other rank has begun too, and only a failure of the group can release it.
-      station_.abort_reason(shm::AbortReason::kOutOfMemory);
-      return finish(parcel, error);
+      context_.request_abort(shm::AbortReason::kOutOfMemory);
+      return finish(request, error);
     }
   }
 
-  const std::size_t bytes = parcel.buffer.bytes;
-  const auto pieces = static_cast<std::uint32_t>((bytes + kFragmentBytes - 1) / kFragmentBytes);
-  const std::uint32_t limit = std::min(pieces, parcel.moved + (parcel.is_send ? kWindow : 0));
-  if (parcel.copied < limit) {
-    const std::size_t offset = parcel.copied * kFragmentBytes;
-    std::byte* own = parcel.buffer.data + offset;
-    std::byte* shared = parcel.bounce.data + parcel.copied % kWindow * kFragmentBytes;
-    const auto error = station_.copy_unlocked(lock, [&] {
-      copy_for(parcel, parcel.buffer, parcel.is_send ? shared : own, parcel.is_send ? own : shared,
-               std::min(kFragmentBytes, bytes - offset));
+  const std::size_t bytes = request.buffer.bytes;
+  const auto fragments = static_cast<std::uint32_t>((bytes + kFragmentBytes - 1) / kFragmentBytes);
+  const std::uint32_t limit = std::min(fragments, request.moved + (request.is_send ? kWindow : 0));
+  if (request.copied < limit) {
+    const std::size_t offset = request.copied * kFragmentBytes;
+    std::byte* own = request.buffer.data + offset;
+    std::byte* shared = request.bounce.data + request.copied % kWindow * kFragmentBytes;
+    const auto error = context_.copy_unlocked(lock, [&] {
+      copy_for(request, request.buffer, request.is_send ? shared : own,
+               request.is_send ? own : shared, std::min(kFragmentBytes, bytes - offset));
     });
     // It ends with the group, which this has failed.
     if (error) return;
-    ++parcel.copied;
+    ++request.copied;
   }
-  if (parcel.delivered && parcel.copied == pieces) return finish(parcel, std::nullopt);
+  if (request.delivered && request.copied == fragments) return finish(request, std::nullopt);
 
-  const std::uint32_t ready = std::min(pieces, parcel.copied + (parcel.is_send ? 0 : kWindow));
-  if (!parcel.has_cell && ready > parcel.announced) {
-    commands_.push_back({.kind = P2pSubmit::Kind::kReady,
-                         .pieces = parcel.announced = ready,
-                         .id = parcel.id,
-                         .buffer = station_.refer_to(parcel.bounce)});
+  const std::uint32_t ready = std::min(fragments, request.copied + (request.is_send ? 0 : kWindow));
+  if (!request.is_eager && ready > request.announced) {
+    unposted_.push_back({.kind = P2pSubmit::Kind::kReady,
+                         .fragments = request.announced = ready,
+                         .id = request.id,
+                         .buffer = context_.refer_to(request.bounce)});
   }
-  parcel.queued = parcel.copied < limit;
-  if (parcel.queued) copying_.push_back(parcel.id);
+  request.queued = request.copied < limit;
+  if (request.queued) copying_.push_back(request.id);
 }
 
-void P2pQueue::finish(Parcel& parcel, const std::optional<StatusError>& error) {
-  const auto owner = pending_.extract(parcel.id);
-  private_parcels_ -= parcel.is_admitted && parcel.buffer.staged() ? 1 : 0;
-  if (!station_.is_released()) {
-    quarantine(parcel.bounce.allocation);
-  } else if (parcel.has_cell) {
-    free_cells_.push_back(std::move(parcel.bounce));
-  } else if (parcel.bounce.bytes != 0 && free_windows_.size() < kMostFreeWindows) {
-    free_windows_.push_back(std::move(parcel.bounce));
+void P2pQueue::finish(P2pRequest& request, const std::optional<StatusError>& error) {
+  const auto owner = pending_.extract(request.id);
+  staged_requests_ -= request.is_admitted && request.buffer.staged() ? 1 : 0;
+  if (!context_.is_released()) {
+    quarantine(request.bounce.allocation);
+  } else if (request.is_eager) {
+    free_eager_buffers_.push_back(std::move(request.bounce));
+  } else if (request.bounce.bytes != 0 && free_windows_.size() < kMaxFreeWindows) {
+    free_windows_.push_back(std::move(request.bounce));
   }
-  parcel.buffer = parcel.bounce = {};
-  if (!error && parcel.sender != nullptr) *parcel.sender = parcel.peer;
-  station_.finish(parcel, error);
+  request.buffer = request.bounce = {};
+  if (!error && request.sender != nullptr) *request.sender = request.peer;
+  context_.finish(request, error);
 }
 
 bool P2pQueue::fail_pending() {
-  commands_.clear();
+  unposted_.clear();
   held_.clear();
   const bool any = !pending_.empty();
   while (!pending_.empty()) {
-    Parcel& parcel = *pending_.begin()->second;
-    finish(parcel, parcel.is_admitted
-                       ? station_.unless_unconfirmed(*station_.failure(), {&parcel.buffer})
-                       : *station_.failure());
+    P2pRequest& request = *pending_.begin()->second;
+    finish(request, request.is_admitted
+                        ? context_.unless_unconfirmed(*context_.group_error(), {&request.buffer})
+                        : *context_.group_error());
   }
   return any;
 }
 
 const Operation* P2pQueue::most_urgent() const {
   const Operation* urgent = nullptr;
-  for (const auto& [id, parcel] : pending_) {
-    if (urgent == nullptr || parcel->deadline < urgent->deadline) urgent = parcel.get();
+  for (const auto& [id, request] : pending_) {
+    if (urgent == nullptr || request->deadline < urgent->deadline) urgent = request.get();
   }
   return urgent;
 }

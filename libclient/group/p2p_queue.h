@@ -11,7 +11,7 @@
 namespace huddle::client {
 
 /// One send or receive.
-struct Parcel final : Operation {
+struct P2pRequest final : Operation {
   bool is_send = false;
   std::int32_t peer = 0;
   std::int64_t tag = 0;
@@ -25,7 +25,7 @@ struct Parcel final : Operation {
   std::uint64_t id = 0;
   /// For a private buffer: a cell that holds it whole, or a window once its turn has come.
   Buffer bounce;
-  bool has_cell = false;
+  bool is_eager = false;
   /// Its command has been queued.
   bool is_admitted = false;
   /// Pieces that the daemon has moved, that this rank has copied, and that it has called ready.
@@ -43,15 +43,15 @@ struct Parcel final : Operation {
 /// never waits. The group's mutex guards it.
 class P2pQueue {
  public:
-  explicit P2pQueue(RankContext& station) : station_(station) {}
+  explicit P2pQueue(RankContext& context) : context_(context) {}
 
   bool empty() const { return pending_.empty(); }
   /// Whether some parcel cannot end unless `step` is called.
-  bool needs_steps() const { return !commands_.empty() || !held_.empty() || private_parcels_ != 0; }
+  bool needs_steps() const { return !unposted_.empty() || !held_.empty() || staged_requests_ != 0; }
   const Operation* most_urgent() const;
 
   /// Throws if too many are pending.
-  void add(const std::shared_ptr<Parcel>& added);
+  void add(const std::shared_ptr<P2pRequest>& added);
   /// Does a bounded piece of work, and reports whether there was any.
   bool step(Lock& lock);
   /// The part of a step that may run while the station is busy.
@@ -59,29 +59,29 @@ class P2pQueue {
 
  private:
   void admit_held();
-  void enqueue(Parcel& parcel);
-  void take_cell(Parcel& parcel);
-  bool read_notices();
-  void copy_some(Parcel& parcel, Lock& lock);
-  void finish(Parcel& parcel, const std::optional<StatusError>& error);
+  void enqueue(P2pRequest& request);
+  void take_eager_buffer(P2pRequest& request);
+  bool read_events();
+  void copy_fragment(P2pRequest& request, Lock& lock);
+  void finish(P2pRequest& request, const std::optional<StatusError>& error);
   bool fail_pending();
 
-  RankContext& station_;
-  std::map<std::uint64_t, std::shared_ptr<Parcel>> pending_;
-  std::size_t private_parcels_ = 0;
+  RankContext& context_;
+  std::map<std::uint64_t, std::shared_ptr<P2pRequest>> pending_;
+  std::size_t staged_requests_ = 0;
   std::uint64_t last_id_ = 0;
 
   /// Parcels that wait for a GPU, or for an earlier one that they must not overtake.
-  std::list<Parcel*> held_;
+  std::list<P2pRequest*> held_;
   /// Those that have not fitted in the queue yet.
-  std::deque<shm::P2pSubmit> commands_;
-  std::uint64_t commands_written_ = 0;
-  std::uint64_t notices_read_ = 0;
+  std::deque<shm::P2pSubmit> unposted_;
+  std::uint64_t submits_written_ = 0;
+  std::uint64_t events_read_ = 0;
   /// The ids of parcels that may have a piece to copy. They take turns.
   std::deque<std::uint64_t> copying_;
 
-  bool has_made_cells_ = false;
-  std::vector<Buffer> free_cells_;
+  bool has_eager_buffers_ = false;
+  std::vector<Buffer> free_eager_buffers_;
   std::vector<Buffer> free_windows_;
 };
 

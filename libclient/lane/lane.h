@@ -14,60 +14,60 @@ class Lane {
  public:
   enum class Outcome {
     kWaiting,
-    kMoved,
+    kProgressed,
     /// The call is the daemon's.
-    kRefused,
+    kForDaemon,
     /// The output is written.
-    kCrossed,
+    kDone,
   };
 
   /// Unless it `is_on`, it declines every call, and so no rank of the group uses the lane.
-  Lane(RankContext& station, bool is_on);
+  Lane(RankContext& context, bool is_on);
 
   /// False while the daemon is too far behind in its counting.
-  bool has_room_for(const Call& call);
+  bool has_room_for(const CollectiveCall& call);
   /// Comes just before the call's entry is posted. Gives the call a crossing unless it declines,
   /// and returns the time.
-  Time lane_header(Call& call, bool is_oldest);
+  Time publish_header(CollectiveCall& call, bool is_oldest);
   /// The same for a call that has a crossing already.
-  Time offer(Call& call, bool is_oldest);
+  Time publish_scheduled(CollectiveCall& call, bool is_oldest);
   /// In place of `advance`, for a call that this rank has given whole: waits awake until `until` at
   /// the latest, and writes the output if all others have given it whole too.
-  bool dash(const Call& call, Time now, Time until);
+  bool try_complete(const CollectiveCall& call, Time now, Time until);
   /// Does at most one stage of one piece of the oldest call, which has a crossing.
-  Outcome advance(Call& call, Lock& lock);
+  Outcome advance(CollectiveCall& call, Lock& lock);
   /// Tells the daemon that the call has crossed.
-  void finish(const Call& call);
+  void finish(const CollectiveCall& call);
 
   /// What the last `advance` was waiting for, if it has not been taken.
   shm::WatchedWord take_watched_word() { return std::exchange(watched_, {}); }
 
  private:
   struct Peer {
-    shm::LaneArea& seat;
+    shm::LaneArea& area;
     /// As last seen. They are read again only when they do not suffice.
-    std::array<std::uint64_t, shm::kStages> pieces{};
+    std::array<std::uint64_t, shm::kStages> chunks{};
     std::uint16_t cpu = UINT16_MAX;
   };
 
   /// Nothing while a bid is missing.
-  std::optional<shm::LaneVote> count_headers(const Call& call);
-  void begin(const Call& call, const shm::LaneVote& vote);
-  std::optional<shm::Stage> next_stage(const LaneSchedule& crossing);
-  void take_given(const Call& call);
-  void run_stage(const Call& call, shm::Stage stage, Lock& lock);
-  void move(const Call& call, shm::Stage stage, std::uint32_t piece);
-  void publish(shm::Stage stage, std::uint32_t piece);
+  std::optional<shm::LaneVote> count_headers(const CollectiveCall& call);
+  void begin(const CollectiveCall& call, const shm::LaneVote& vote);
+  std::optional<shm::Stage> next_stage(const LaneSchedule& schedule);
+  void copy_out_at_once(const CollectiveCall& call);
+  void run_stage(const CollectiveCall& call, shm::Stage stage, Lock& lock);
+  void move_data(const CollectiveCall& call, shm::Stage stage, std::uint32_t chunk);
+  void publish_progress(shm::Stage stage, std::uint32_t chunk);
   /// Whether the other ranks have put all pieces below `end` through the stage.
   bool have_passed(shm::Stage stage, std::uint64_t end);
-  bool is_free(std::uint64_t piece) {
-    return piece < shm::kWindow || have_passed(shm::kCopyOut, piece + 1 - shm::kWindow);
+  bool is_free(std::uint64_t chunk) {
+    return chunk < shm::kWindow || have_passed(shm::kCopyOut, chunk + 1 - shm::kWindow);
   }
-  std::int64_t on_board(Time time) const {
+  std::int64_t to_shared_clock(Time time) const {
     return (time.time_since_epoch() - clock_offset_).count();
   }
 
-  RankContext& station_;
+  RankContext& context_;
   const bool is_on_;
   const Duration clock_offset_;
   /// By rank, this one included. Empty if the group spans nodes.
@@ -80,9 +80,9 @@ class Lane {
   SlotWriter writer_;
 
   // Of the oldest call.
-  std::uint64_t first_piece_ = 0;
+  std::uint64_t first_chunk_ = 0;
   bool has_begun_ = false;
-  bool is_given_ = false;
+  bool is_copied_in_ = false;
   /// How many of its pieces have been through each stage.
   std::array<std::uint32_t, shm::kStages> passed_{};
 };

@@ -9,7 +9,7 @@
 
 namespace huddle::client {
 
-struct Call;
+struct CollectiveCall;
 
 /// How the data of one call crosses the lane, piece by piece. It moves bytes, and knows nothing of
 /// when it may. All ranks of a call cut it alike.
@@ -27,37 +27,38 @@ class LaneSchedule {
   };
 
   /// Whether this rank can do the call in the lane, and it would be quicker there.
-  static bool suits(const Call& call);
+  static bool suits(const CollectiveCall& call);
 
-  LaneSchedule(const Call& call, int rank, int ranks, std::size_t slot_bytes, SlotWriter& writer);
+  LaneSchedule(const CollectiveCall& call, int rank, int ranks, std::size_t slot_bytes,
+               SlotWriter& writer);
 
   /// The call's, but that of a v form has the count that all of its blocks have.
   const shm::Signature& signature() const { return signature_; }
   /// Its one piece lies in the bids' words, and takes no slot and no number.
   bool is_inline() const { return is_inline_; }
-  bool is_shared_out() const { return is_shared_out_; }
+  bool has_reduce_scatter() const { return has_reduce_scatter_; }
   /// That take a slot.
-  std::uint32_t pieces() const { return is_inline_ ? 0 : slicing_.slices(); }
+  std::uint32_t chunks() const { return is_inline_ ? 0 : slicing_.slices(); }
   /// Whether it can be given whole, and suits the lane on any host memory.
-  bool fits_one_piece() const { return fits_one_piece_; }
+  bool fits_one_chunk() const { return fits_one_chunk_; }
   /// Whether the stage is the one in which it folds.
   bool folds_in(shm::Stage stage) const {
-    return reduces_ && stage == (is_shared_out_ ? shm::kReduceScatter : shm::kCopyOut);
+    return reduces_ && stage == (has_reduce_scatter_ ? shm::kReduceScatter : shm::kCopyOut);
   }
   /// Where in its slot the piece with this number lies. Small pieces wander through the slot, since
   /// a line is slow to write while it is still in the cache of the core that last read it.
   std::size_t offset_of(std::uint64_t number) const {
-    return number / shm::kWindow % places_ * stride_;
+    return number / shm::kWindow % positions_ * stride_;
   }
 
-  void give(const Call& call, std::uint32_t piece, std::byte* slot) const;
+  void copy_in(const CollectiveCall& call, std::uint32_t chunk, std::byte* slot) const;
   /// The other two stages. `scales` are by rank.
-  void receive(const Call& call, shm::Stage stage, std::uint32_t piece, const Slots& slots,
-               std::span<const double> scales) const;
+  void receive(const CollectiveCall& call, shm::Stage stage, std::uint32_t chunk,
+               const Slots& slots, std::span<const double> scales) const;
 
-  shm::LaneState offer = shm::LaneState::kWilling;
+  shm::LaneState state = shm::LaneState::kWilling;
   /// Since it posted the call, the rank has found a bid missing.
-  bool has_looked = false;
+  bool has_polled = false;
 
  private:
   /// Elements of a block, and where in a slot's first bay they lie.
@@ -67,11 +68,11 @@ class LaneSchedule {
     std::size_t offset;
   };
 
-  Range whole_of(std::uint32_t piece) const;
-  Range share_of(const Call& call, std::uint32_t piece, std::uint32_t rank) const;
-  void fold(const Call& call, Range range, const Slots& slots,
+  Range range_of(std::uint32_t chunk) const;
+  Range shard_of(const CollectiveCall& call, std::uint32_t chunk, std::uint32_t rank) const;
+  void fold(const CollectiveCall& call, Range range, const Slots& slots,
             std::span<const double> scales) const;
-  void move(const Call& call, Range range, const Slots& slots) const;
+  void copy_blocks(const CollectiveCall& call, Range range, const Slots& slots) const;
 
   SlotWriter* writer_;
   std::uint32_t rank_;
@@ -81,11 +82,11 @@ class LaneSchedule {
   /// Between the blocks in a slot, or 0 if a rank gives all of the others the same.
   std::size_t subslot_bytes_ = 0;
   std::size_t stride_;
-  std::size_t places_;
+  std::size_t positions_;
   bool reduces_;
   bool is_inline_;
-  bool is_shared_out_;
-  bool fits_one_piece_;
+  bool has_reduce_scatter_;
+  bool fits_one_chunk_;
 };
 
 }  // namespace huddle::client

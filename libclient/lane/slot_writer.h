@@ -16,7 +16,7 @@ class SlotWriter {
   bool bypasses_cache() const { return bypasses_left_ != 0; }
 
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
-    if (bytes < kLeastBytes) return kernels::copy(to, from, bytes);
+    if (bytes < kMinBytes) return kernels::copy(to, from, bytes);
     if (bypasses_cache()) {
       --bypasses_left_;
       return kernels::copy_past_cache(to, from, bytes);
@@ -24,13 +24,13 @@ class SlotWriter {
     const Time start = Clock::now();
     kernels::copy(to, from, bytes);
     const auto nanoseconds = static_cast<std::size_t>((Clock::now() - start).count());
-    slow_copies_ = nanoseconds * kLeastBytesPerNanosecond > bytes ? slow_copies_ + 1 : 0;
+    slow_copies_ = nanoseconds * kMinBytesPerNanosecond > bytes ? slow_copies_ + 1 : 0;
     if (slow_copies_ >= kSlowInARow) bypasses_left_ = kBypasses;
   }
 
  private:
-  static constexpr std::size_t kLeastBytes = 32 << 10;
-  static constexpr std::size_t kLeastBytesPerNanosecond = 4;
+  static constexpr std::size_t kMinBytes = 32 << 10;
+  static constexpr std::size_t kMinBytesPerNanosecond = 4;
   /// One slow copy may only have been interrupted.
   static constexpr std::size_t kSlowInARow = 3;
   /// Then it tries the cache again.

@@ -20,7 +20,7 @@ struct Buffer {
     /// Of one block, and where in the call's block that starts.
     std::uint64_t count = 0;
     std::uint64_t start = 0;
-    /// As Call::keeps_output.
+    /// As CollectiveCall::keeps_output.
     bool is_kept = false;
   };
 
@@ -59,7 +59,7 @@ struct Buffer {
   }
 
   /// As many of a block's elements from `begin` to before `end` as lie side by side.
-  std::span<std::byte> stretch(const shm::BufferBlocks& blocks, std::uint32_t block,
+  std::span<std::byte> span_at(const shm::BufferBlocks& blocks, std::uint32_t block,
                                std::size_t width, std::uint64_t begin, std::uint64_t end) const {
     if (parts.empty()) return {data + (blocks.start(block) + begin) * width, (end - begin) * width};
     const Part& part = part_at(begin);
@@ -69,10 +69,10 @@ struct Buffer {
 
   /// Calls `visit(memory, offset)` for each stretch of those elements, with the bytes before it.
   /// It skips the parts that are kept.
-  void for_each_stretch(const shm::BufferBlocks& blocks, std::uint32_t block, std::size_t width,
-                        std::uint64_t begin, std::uint64_t end, const auto& visit) const {
+  void for_each_span(const shm::BufferBlocks& blocks, std::uint32_t block, std::size_t width,
+                     std::uint64_t begin, std::uint64_t end, const auto& visit) const {
     for (std::uint64_t at = begin; at < end;) {
-      const std::span<std::byte> memory = stretch(blocks, block, width, at, end);
+      const std::span<std::byte> memory = span_at(blocks, block, width, at, end);
       if (parts.empty() || !part_at(at).is_kept) visit(memory, (at - begin) * width);
       at = parts.empty() ? end : at + memory.size() / width;
     }
@@ -85,11 +85,11 @@ struct Buffer {
     const std::uint64_t begin = slicing.begin(slice);
     for (std::uint32_t block = blocks.first(); block < blocks.end(); ++block) {
       const std::size_t subslot = (first_subslot + block) * slicing.step() * width;
-      for_each_stretch(blocks, block, width, begin,
-                       begin + slicing.part_of(blocks.count(block), slice),
-                       [&](std::span<std::byte> memory, std::size_t offset) {
-                         visit(memory, subslot + offset);
-                       });
+      for_each_span(blocks, block, width, begin,
+                    begin + slicing.part_of(blocks.count(block), slice),
+                    [&](std::span<std::byte> memory, std::size_t offset) {
+                      visit(memory, subslot + offset);
+                    });
     }
   }
 };

@@ -2,44 +2,44 @@
 
 namespace huddle::client {
 
-Exporter::Standing Exporter::standing(std::uint64_t id, const shm::Export& what) {
+ExportState DeviceExporter::ensure_exported(std::uint64_t id, const shm::Export& what) {
   const std::lock_guard lock(mutex_);
-  const auto [place, is_new] = standings_.try_emplace(id, Standing::kPending);
+  const auto [place, is_new] = states_.try_emplace(id, ExportState::kPending);
   if (is_new) unsent_.emplace_back(shm::AddExport{id, what});
-  if (place->second == Standing::kPending) converse();
+  if (place->second == ExportState::kPending) exchange_messages();
   return place->second;
 }
 
-void Exporter::drop(std::uint64_t id) {
+void DeviceExporter::drop(std::uint64_t id) {
   const std::lock_guard lock(mutex_);
-  if (standings_.erase(id) == 0) return;
+  if (states_.erase(id) == 0) return;
   unsent_.emplace_back(shm::DropExport{id});
-  converse();
+  exchange_messages();
 }
 
-void Exporter::drop_all() {
+void DeviceExporter::drop_all() {
   const std::lock_guard lock(mutex_);
-  for (const auto& [id, standing] : std::exchange(standings_, {})) {
+  for (const auto& [id, state] : std::exchange(states_, {})) {
     unsent_.emplace_back(shm::DropExport{id});
   }
 }
 
-bool Exporter::settle(Time deadline) {
+bool DeviceExporter::flush(Time deadline) {
   Backoff backoff;
   do {
     const std::lock_guard lock(mutex_);
     if (unanswered_ == 0 && unsent_.empty()) return true;
-    converse();
+    exchange_messages();
     if (unanswered_ == 0 || daemon_->closed()) return true;
   } while (backoff.pause(deadline));
   return false;
 }
 
-void Exporter::converse() {
+void DeviceExporter::exchange_messages() {
   while (const auto answer = daemon_->take_export_answer()) {
     --unanswered_;
-    if (const auto found = standings_.find(answer->id); found != standings_.end()) {
-      found->second = answer->is_open ? Standing::kOpen : Standing::kRefused;
+    if (const auto found = states_.find(answer->id); found != states_.end()) {
+      found->second = answer->is_open ? ExportState::kOpen : ExportState::kRefused;
     }
   }
   for (; !unsent_.empty() && unanswered_ < shm::kMaxUnansweredExports; unsent_.pop_front()) {

@@ -9,27 +9,27 @@
 
 namespace huddle::client {
 
+enum class ExportState { kPending, kOpen, kRefused };
+
 /// What one connection's daemon has been given of this process's GPU memory and events. Any thread
 /// may use it.
-class Exporter {
+class DeviceExporter {
  public:
-  enum class Standing { kPending, kOpen, kRefused };
-
-  explicit Exporter(std::shared_ptr<Connection> daemon) : daemon_(std::move(daemon)) {}
+  explicit DeviceExporter(std::shared_ptr<Connection> daemon) : daemon_(std::move(daemon)) {}
 
   /// Offers it to the daemon the first time. It never waits.
-  Standing standing(std::uint64_t id, const shm::Export& what);
+  ExportState ensure_exported(std::uint64_t id, const shm::Export& what);
   void drop(std::uint64_t id);
   void drop_all();
   /// Whether the daemon has answered all of that by the deadline, or has gone.
-  bool settle(Time deadline);
+  bool flush(Time deadline);
 
  private:
-  void converse();
+  void exchange_messages();
 
   const std::shared_ptr<Connection> daemon_;
   std::mutex mutex_;
-  std::unordered_map<std::uint64_t, Standing> standings_;
+  std::unordered_map<std::uint64_t, ExportState> states_;
   std::deque<shm::Request> unsent_;
   std::size_t unanswered_ = 0;
 };

@@ -18,7 +18,7 @@ namespace {
 using gpu::Attribute;
 
 constexpr std::chrono::milliseconds kSweepInterval{100};
-constexpr std::chrono::seconds kPatience{10};
+constexpr std::chrono::seconds kForgetTimeout{10};
 
 /// A program that has not loaded the driver has no GPU memory. To look for it takes a search of the
 /// library path, so that is done only when some library has been loaded since the last time.
@@ -45,8 +45,8 @@ const gpu::Driver* program_driver() {
 }
 
 /// What the driver says of an address. All 0 for one that it does not know.
-struct Facts {
-  Facts(const gpu::Driver& driver, gpu::Address address) {
+struct PointerInfo {
+  PointerInfo(const gpu::Driver& driver, gpu::Address address) {
     std::array wanted{Attribute::kMemoryType, Attribute::kContext,   Attribute::kOrdinal,
                       Attribute::kBufferId,   Attribute::kIsManaged, Attribute::kHasIpcHandle,
                       Attribute::kRangeStart, Attribute::kRangeSize};
@@ -90,20 +90,20 @@ class Registry {
     return *current;
   }
 
-  std::shared_ptr<const DeviceMemory> find(const gpu::Driver& driver, const Facts& facts) {
+  std::shared_ptr<const DeviceMemory> find(const gpu::Driver& driver, const PointerInfo& info) {
     const std::lock_guard lock(mutex_);
-    if (const auto known = entries_.find(facts.buffer_id); known != entries_.end()) {
+    if (const auto known = entries_.find(info.buffer_id); known != entries_.end()) {
       return known->second;
     }
     // The driver may refuse to open a handle while a freed allocation in its place is still open.
     sweep();
-    DeviceMemory memory{driver, facts.ordinal, facts.context, facts.base};
-    const gpu::Device device(driver, facts.ordinal, facts.context);
-    memory.what = {.gpu = device.uuid(), .bytes = facts.bytes};
-    if (device->export_memory.attempt(&memory.what.handle, facts.base) == gpu::Result::kSuccess) {
-      memory.export_id = number_export(memory.what);
+    DeviceMemory memory{driver, info.ordinal, info.context, info.base};
+    const gpu::Device device(driver, info.ordinal, info.context);
+    memory.what = {.gpu = device.uuid(), .bytes = info.bytes};
+    if (device->export_memory.attempt(&memory.what.handle, info.base) == gpu::Result::kSuccess) {
+      memory.export_id = assign_export_id(memory.what);
     }
-    auto made = entries_[facts.buffer_id] = std::make_shared<DeviceMemory>(memory);
+    auto made = entries_[info.buffer_id] = std::make_shared<DeviceMemory>(memory);
     start_sweeping();
     return made;
   }
@@ -119,16 +119,16 @@ class Registry {
     drop(known);
     const auto all = exporters();
     lock.unlock();
-    const Time deadline = Clock::now() + kPatience;
+    const Time deadline = Clock::now() + kForgetTimeout;
     for (const auto& exporter : all) {
-      if (exporter->settle(deadline)) continue;
+      if (exporter->flush(deadline)) continue;
       throw StatusError(
           HUDDLE_ERROR_UNCONFIRMED,
           "huddle_device_forget failed: a daemon does not answer, and may keep the memory");
     }
   }
 
-  void add(const std::shared_ptr<Exporter>& exporter) {
+  void add(const std::shared_ptr<DeviceExporter>& exporter) {
     const std::lock_guard lock(mutex_);
     std::erase_if(exporters_, [](const auto& weak) { return weak.expired(); });
     exporters_.push_back(exporter);
@@ -147,8 +147,8 @@ class Registry {
     });
   }
 
-  std::vector<std::shared_ptr<Exporter>> exporters() const {
-    std::vector<std::shared_ptr<Exporter>> alive;
+  std::vector<std::shared_ptr<DeviceExporter>> exporters() const {
+    std::vector<std::shared_ptr<DeviceExporter>> alive;
     for (const auto& weak : exporters_) {
       if (auto exporter = weak.lock()) alive.push_back(std::move(exporter));
     }
@@ -162,8 +162,9 @@ class Registry {
 
   void sweep() {
     for (auto it = entries_.begin(); it != entries_.end();) {
-      const bool is_freed = it->second.use_count() == 1 &&
-                            Facts(it->second->driver, it->second->base).buffer_id != it->first;
+      const bool is_freed =
+          it->second.use_count() == 1 &&
+          PointerInfo(it->second->driver, it->second->base).buffer_id != it->first;
       it = is_freed ? drop(it) : std::next(it);
     }
   }
@@ -190,7 +191,7 @@ class Registry {
       if (!is_exiting_) sweep();
       bool is_needed = false;
       for (const auto& exporter : exporters()) {
-        is_needed |= !exporter->settle(Time()) || !entries_.empty();
+        is_needed |= !exporter->flush(Time()) || !entries_.empty();
       }
       return is_sweeping_ = is_needed && !is_exiting_;
     } catch (const std::exception&) {
@@ -203,7 +204,7 @@ class Registry {
   std::mutex mutex_;
   /// By buffer id.
   Entries entries_;
-  std::vector<std::weak_ptr<Exporter>> exporters_;
+  std::vector<std::weak_ptr<DeviceExporter>> exporters_;
   bool is_sweeping_ = false;
   bool is_exiting_ = false;
 };
@@ -214,18 +215,18 @@ std::shared_ptr<const DeviceMemory> find_device_memory(const void* buffer, std::
                                                        const char* role) {
   const gpu::Driver* driver = program_driver();
   if (driver == nullptr) return nullptr;
-  const Facts facts(*driver, gpu::address_of(buffer));
+  const PointerInfo info(*driver, gpu::address_of(buffer));
   try {
-    if (facts.result != gpu::Result::kSuccess && facts.result != gpu::Result::kNotInitialised &&
+    if (info.result != gpu::Result::kSuccess && info.result != gpu::Result::kNotInitialised &&
         !host_can_read(buffer)) {
-      driver->fail(driver->attributes.symbol(), facts.result);
+      driver->fail(driver->attributes.symbol(), info.result);
     }
-    if (!facts.is_device_memory()) return nullptr;
-    if (facts.has_handle == 0 || facts.is_managed != 0) {
-      return std::make_shared<DeviceMemory>(DeviceMemory{*driver, facts.ordinal, facts.context});
+    if (!info.is_device_memory()) return nullptr;
+    if (info.has_handle == 0 || info.is_managed != 0) {
+      return std::make_shared<DeviceMemory>(DeviceMemory{*driver, info.ordinal, info.context});
     }
-    const std::size_t room = facts.base + facts.bytes - gpu::address_of(buffer);
-    if (bytes <= room) return Registry::instance().find(*driver, facts);
+    const std::size_t room = info.base + info.bytes - gpu::address_of(buffer);
+    if (bytes <= room) return Registry::instance().find(*driver, info);
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       concat(role, " of ", bytes, " bytes where its GPU allocation has ", room));
   } catch (StatusError& error) {
@@ -252,15 +253,15 @@ std::shared_ptr<const DeviceMemory> on_one_gpu(const std::shared_ptr<const Devic
 void forget_device_memory(const void* memory) {
   const gpu::Driver* driver = program_driver();
   if (driver == nullptr) return;
-  const Facts facts(*driver, gpu::address_of(memory));
-  if (facts.is_device_memory()) Registry::instance().forget(facts.buffer_id);
+  const PointerInfo info(*driver, gpu::address_of(memory));
+  if (info.is_device_memory()) Registry::instance().forget(info.buffer_id);
 }
 
-void drop_freed_from(const std::shared_ptr<Exporter>& exporter) {
+void register_exporter(const std::shared_ptr<DeviceExporter>& exporter) {
   Registry::instance().add(exporter);
 }
 
-std::uint64_t number_export(shm::Export& what) {
+std::uint64_t assign_export_id(shm::Export& what) {
   static std::atomic<std::uint64_t> next = shm::kFirstExport;
   what.nonce = Token::random().words[0];
   return next++;

@@ -9,7 +9,7 @@
 
 namespace huddle::client {
 
-class Exporter;
+class DeviceExporter;
 
 /// One allocation.
 struct DeviceMemory {
@@ -37,9 +37,9 @@ std::shared_ptr<const DeviceMemory> on_one_gpu(const std::shared_ptr<const Devic
 void forget_device_memory(const void* memory);
 
 /// Has allocations dropped from the exporter when they are freed.
-void drop_freed_from(const std::shared_ptr<Exporter>& exporter);
+void register_exporter(const std::shared_ptr<DeviceExporter>& exporter);
 
 /// Gives it its nonce, and returns its id.
-std::uint64_t number_export(shm::Export& what);
+std::uint64_t assign_export_id(shm::Export& what);
 
 }  // namespace huddle::client

@@ -22,7 +22,7 @@ struct PageRun {
 };
 
 /// What a fork has found out about one segment.
-struct Survey {
+struct SegmentUsage {
   SegmentRanges touched;
   std::vector<PageRun> runs;
 };
@@ -48,7 +48,7 @@ void for_each_within(const SegmentRanges& ranges, SegmentRange bounds, const aut
   }
 }
 
-Survey survey_of(const ForkSource& source) {
+SegmentUsage usage_of(const ForkSource& source) {
   const auto page = static_cast<std::size_t>(getpagesize());
   std::vector<PageRun> runs;
   for (const SegmentRange allocation : source.allocations) {
@@ -65,10 +65,10 @@ Survey survey_of(const ForkSource& source) {
   return {std::move(touched), std::move(runs)};
 }
 
-void choose_smallest(std::vector<Survey>& surveys, std::uint64_t limit) {
+void choose_smallest(std::vector<SegmentUsage>& usages, std::uint64_t limit) {
   std::vector<PageRun*> runs;
-  for (Survey& survey : surveys) {
-    for (PageRun& run : survey.runs) runs.push_back(&run);
+  for (SegmentUsage& usage : usages) {
+    for (PageRun& run : usage.runs) runs.push_back(&run);
   }
   std::stable_sort(runs.begin(), runs.end(),
                    [](const PageRun* a, const PageRun* b) { return a->cost < b->cost; });
@@ -81,15 +81,15 @@ void choose_smallest(std::vector<Survey>& surveys, std::uint64_t limit) {
 
 // A process may have only so many mappings. So chosen runs share one, along with the gaps between
 // them, unless a run that must fault lies in the way.
-void copy_chosen(const ForkSource& source, const Survey& survey) {
+void copy_chosen(const ForkSource& source, const SegmentUsage& usage) {
   const auto is_chosen = [](const PageRun& run) { return run.is_chosen; };
-  const auto end = survey.runs.end();
-  for (auto run = survey.runs.begin(); (run = std::find_if(run, end, is_chosen)) != end;) {
+  const auto end = usage.runs.end();
+  for (auto run = usage.runs.begin(); (run = std::find_if(run, end, is_chosen)) != end;) {
     SegmentRange range = run->range;
     SegmentRanges filled;
     for (; run != end && run->is_chosen; ++run) {
       range.end = run->range.end;
-      for_each_within(survey.touched, run->range, [&](SegmentRange part) {
+      for_each_within(usage.touched, run->range, [&](SegmentRange part) {
         if (filled.empty() || filled.back().end != part.begin) filled.push_back(part);
         filled.back().end = part.end;
       });
@@ -129,13 +129,13 @@ void ForkCopy::add(int fd, SegmentRange range, std::span<const SegmentRange> fil
 
   // Huge pages are quicker to get, but for scattered pages they would take far more than the limit.
   std::size_t cost = 0;
-  for (const SegmentRange piece : filled) cost += piece.bytes();
+  for (const SegmentRange extent : filled) cost += extent.bytes();
   const bool is_dense = cost >= range.bytes() - range.bytes() / 8;
   madvise(part.memory, range.bytes(), is_dense ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 
-  for (const SegmentRange piece : filled) {
-    if (!read_range(fd, piece,
-                    static_cast<std::byte*>(part.memory) + (piece.begin - range.begin))) {
+  for (const SegmentRange extent : filled) {
+    if (!read_range(fd, extent,
+                    static_cast<std::byte*>(part.memory) + (extent.begin - range.begin))) {
       munmap(part.memory, range.bytes());
       return parts_.pop_back();
     }
@@ -172,11 +172,11 @@ bool ForkCopy::holds(std::size_t offset) const {
 }
 
 void copy_for_fork(std::span<const ForkSource> sources, std::uint64_t limit) {
-  std::vector<Survey> surveys;
-  surveys.reserve(sources.size());
-  for (const ForkSource& source : sources) surveys.push_back(survey_of(source));
-  choose_smallest(surveys, limit);
-  for (std::size_t i = 0; i < sources.size(); ++i) copy_chosen(sources[i], surveys[i]);
+  std::vector<SegmentUsage> usages;
+  usages.reserve(sources.size());
+  for (const ForkSource& source : sources) usages.push_back(usage_of(source));
+  choose_smallest(usages, limit);
+  for (std::size_t i = 0; i < sources.size(); ++i) copy_chosen(sources[i], usages[i]);
 }
 
 }  // namespace huddle::client

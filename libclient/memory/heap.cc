@@ -124,7 +124,7 @@ void Segment::drop_from(const std::shared_ptr<Connection>& connection) {
   connections_.push_back(connection);
 }
 
-std::optional<std::size_t> Segment::take(std::size_t bytes, std::size_t alignment) {
+std::optional<std::size_t> Segment::allocate_range(std::size_t bytes, std::size_t alignment) {
   for (const auto& range : free_) {
     const std::size_t begin = range.first;
     const std::size_t end = begin + range.second;
@@ -141,7 +141,7 @@ std::optional<std::size_t> Segment::take(std::size_t bytes, std::size_t alignmen
   return std::nullopt;
 }
 
-void Segment::give_back(std::size_t offset, std::size_t bytes) {
+void Segment::free_range(std::size_t offset, std::size_t bytes) {
   std::size_t begin = offset;
   std::size_t end = offset + bytes;
   if (const auto next = free_.find(end); next != free_.end()) {
@@ -173,7 +173,7 @@ void Segment::inherit() {
 
 Allocation::~Allocation() {
   const std::lock_guard lock(fork_mutex());
-  segment->give_back(offset, footprint(bytes));
+  segment->free_range(offset, footprint(bytes));
 }
 
 std::shared_ptr<Allocation> reserve(std::size_t bytes) {
@@ -188,7 +188,7 @@ std::shared_ptr<Allocation> reserve(std::size_t bytes) {
   for (const auto& [address, entry] : heap().segments) {
     if (entry.segment->inherited()) continue;
     heap_bytes += entry.segment->size();
-    offset = entry.segment->take(needed, alignment_for(bytes));
+    offset = entry.segment->allocate_range(needed, alignment_for(bytes));
     // A segment whose last owner has just let go of it is about to be unmapped.
     if (offset) segment = entry.owner.lock();
     if (segment) break;
@@ -197,7 +197,7 @@ std::shared_ptr<Allocation> reserve(std::size_t bytes) {
     const std::size_t size = std::max({needed, kSmallestSegment, heap_bytes / 4});
     segment = std::make_shared<Segment>(++heap().last_id, round_up(size, page_size()));
     heap().segments.emplace(segment->data(), Heap::Entry{segment.get(), segment});
-    offset = segment->take(needed, alignment_for(bytes));
+    offset = segment->allocate_range(needed, alignment_for(bytes));
   }
   return std::make_shared<Allocation>(segment, offset.value(), bytes);
 }
@@ -228,8 +228,9 @@ std::shared_ptr<Allocation> find_allocation(const void* buffer, std::size_t byte
                                             const char* role) {
   const auto* address = static_cast<const std::byte*>(buffer);
   const std::lock_guard lock(fork_mutex());
-  const auto* home = at_or_below(heap().segments, address);
-  if (home == nullptr || address >= home->first + home->second.segment->size()) return nullptr;
+  const auto* containing = at_or_below(heap().segments, address);
+  if (containing == nullptr || address >= containing->first + containing->second.segment->size())
+    return nullptr;
 
   const auto* found = at_or_below(heap().allocations, address);
   if (found == nullptr || address >= found->first + footprint(found->second->bytes)) {
@@ -242,7 +243,7 @@ std::shared_ptr<Allocation> find_allocation(const void* buffer, std::size_t byte
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       concat(role, " of ", bytes, " bytes where its allocation has ", room));
   }
-  Segment& segment = *home->second.segment;
+  Segment& segment = *containing->second.segment;
   if (!segment.inherited()) return found->second;
   if (!segment.fork_copy().holds(found->second->offset)) {
     throw StatusError(

@@ -37,9 +37,9 @@ class Segment {
   /// Has `connection` tell its daemon when the segment goes. Takes fork_mutex().
   void drop_from(const std::shared_ptr<Connection>& connection);
 
-  std::optional<std::size_t> take(std::size_t bytes, std::size_t alignment);
+  std::optional<std::size_t> allocate_range(std::size_t bytes, std::size_t alignment);
   /// Whole pages go back to the system.
-  void give_back(std::size_t offset, std::size_t bytes);
+  void free_range(std::size_t offset, std::size_t bytes);
 
   /// In a forked child, replaces the memory that is shared with the parent by the fork's copy.
   void inherit();
