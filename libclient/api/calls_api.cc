@@ -8,6 +8,7 @@ using huddle::client::CollectiveCall;
 using huddle::client::describe_coalesced;
 using huddle::client::describe_plain;
 using huddle::client::describe_uneven;
+using huddle::client::QueuedCall;
 using huddle::shm::Collective;
 
 namespace {
@@ -16,9 +17,9 @@ namespace client = huddle::client;
 using huddle::StatusError;
 
 template <class Describe, class... Rest>
-std::shared_ptr<CollectiveCall> make_call(const client::Arguments& arguments, Caller caller,
-                                          const Describe& describe_buffers, Rest... rest) {
-  auto call = std::make_shared<CollectiveCall>();
+std::shared_ptr<QueuedCall> make_call(const client::Arguments& arguments, Caller caller,
+                                      const Describe& describe_buffers, Rest... rest) {
+  auto call = std::make_shared<QueuedCall>();
   try {
     describe(*call, arguments, caller);
     describe_buffers(*call, caller, rest...);
@@ -36,7 +37,7 @@ huddle_status collective(const char* function, huddle_group* handle, huddle_requ
   });
 }
 
-std::shared_ptr<CollectiveCall> make_plain(const client::CallArgs& args, Caller caller) {
+std::shared_ptr<QueuedCall> make_plain(const client::CallArgs& args, Caller caller) {
   if (args.arguments.collective == Collective::kBarrier) {
     return make_call(args.arguments, caller, [](CollectiveCall&, Caller) {});
   }

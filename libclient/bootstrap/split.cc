@@ -25,7 +25,7 @@ constexpr std::uint64_t kSplitDigest = 0x5b117;
 /// Runs a collective on the parent. With a `fault`, it fails on every rank instead.
 void meet(Group& parent, const std::optional<StatusError>& fault, const Arguments& arguments,
           const void* in, void* out, std::size_t count) {
-  const auto call = std::make_shared<CollectiveCall>();
+  const auto call = std::make_shared<QueuedCall>();
   const Caller caller{parent.rank(), parent.size()};
   describe(*call, arguments, caller);
   if (fault) {

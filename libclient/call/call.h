@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "libclient/call/operation.h"
-#include "libclient/lane/schedule.h"
 #include "libclient/memory/buffer.h"
 #include "shm/memory/segment.h"
 
@@ -13,7 +12,7 @@ namespace huddle::client {
 class SharedCopier;
 
 /// One rank's part in one collective.
-struct CollectiveCall final : Operation {
+struct CollectiveCall : Operation {
   shm::Signature signature;
   std::vector<std::uint64_t> list;
   shm::Shape shape;
@@ -35,15 +34,6 @@ struct CollectiveCall final : Operation {
   std::uint64_t number = 0;
   /// Its caller blocks, or is about to.
   bool is_awaited = false;
-  /// From when it is offered to the lane, unless it turns out to be the daemon's.
-  std::optional<LaneSchedule> schedule;
-  /// When the rank bid for it, if that was before it joined the pipeline.
-  std::optional<Time> early_header;
-  /// No slices unless a buffer is staged.
-  shm::Slicing slicing;
-  std::uint64_t first_slot = 0;
-  std::uint32_t filled = 0;
-  std::uint32_t drained = 0;
 
   std::string title() const override {
     return concat(name(signature.collective), " #", number + 1);
@@ -66,15 +56,6 @@ struct CollectiveCall final : Operation {
   void release_buffers() {
     in.allocation.reset();
     out.allocation.reset();
-  }
-
-  /// Makes a call that has crossed the lane ready for new buffers.
-  void rewind() {
-    done = false;
-    deadline = kNever;
-    early_header.reset();
-    slicing = {};
-    first_slot = filled = drained = 0;
   }
 
   /// The call is posted all the same, to fail on every rank.

@@ -26,7 +26,7 @@ bool rebind(Buffer& buffer, const void* data, std::size_t bytes, bool is_recent)
   return buffer.allocation || (is_same && is_recent) || !find_device_memory(data, bytes, "");
 }
 
-bool rebind_buffers(CollectiveCall& call, const CallArgs& args, bool is_recent) {
+bool rebind_buffers(QueuedCall& call, const CallArgs& args, bool is_recent) {
   const shm::Shape& shape = call.shape;
   const std::size_t out_bytes = shape.out.total() * shape.width;
   if (!rebind(call.in, args.in, shape.in.total() * shape.width, is_recent)) return false;
@@ -61,7 +61,7 @@ std::optional<CallCache::Key> CallCache::key_of(const CallArgs& args) {
              options->base};
 }
 
-std::shared_ptr<CollectiveCall>* CallCache::find(const CallArgs& args) {
+std::shared_ptr<QueuedCall>* CallCache::find(const CallArgs& args) {
   const std::optional<Key> key = key_of(args);
   if (!key) return nullptr;
   for (Entry& entry : entries_) {
@@ -80,7 +80,7 @@ std::shared_ptr<CollectiveCall>* CallCache::find(const CallArgs& args) {
   return nullptr;
 }
 
-void CallCache::insert(const CallArgs& args, std::shared_ptr<CollectiveCall> call) {
+void CallCache::insert(const CallArgs& args, std::shared_ptr<QueuedCall> call) {
   const std::optional<Key> key = key_of(args);
   if (!key || !call->schedule || !call->schedule->fits_one_chunk()) return;
   call->rewind();

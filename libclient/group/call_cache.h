@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "libclient/call/arguments.h"
+#include "libclient/group/queued_call.h"
 
 namespace huddle::client {
 
@@ -20,9 +21,9 @@ struct CallArgs {
 class CallCache {
  public:
   /// A call for the order, with its buffers checked and in place, or null. It may be taken away.
-  std::shared_ptr<CollectiveCall>* find(const CallArgs& args);
+  std::shared_ptr<QueuedCall>* find(const CallArgs& args);
   /// Takes a call that has succeeded, if it was given whole.
-  void insert(const CallArgs& args, std::shared_ptr<CollectiveCall> call);
+  void insert(const CallArgs& args, std::shared_ptr<QueuedCall> call);
 
  private:
   struct Key {
@@ -40,7 +41,7 @@ class CallCache {
   };
   struct Entry {
     Key key;
-    std::shared_ptr<CollectiveCall> call;
+    std::shared_ptr<QueuedCall> call;
     /// When its buffers were last found to be the host's.
     std::int64_t tick = 0;
   };

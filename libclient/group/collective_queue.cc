@@ -4,7 +4,7 @@
 
 namespace huddle::client {
 
-void CollectiveQueue::add(const std::shared_ptr<CollectiveCall>& call) {
+void CollectiveQueue::add(const std::shared_ptr<QueuedCall>& call) {
   try {
     context_.stream_events.record(*call, call->in, call->out);
   } catch (const StatusError& mistake) {
@@ -15,17 +15,19 @@ void CollectiveQueue::add(const std::shared_ptr<CollectiveCall>& call) {
   if (call->early_header) ++lane_calls_;
 }
 
-bool CollectiveQueue::try_fast_path(CollectiveCall& call, Time latest_start, Duration spin_time) {
+bool CollectiveQueue::try_fast_path(QueuedCall& call, Time latest_start, Duration spin_time) {
   call.number = next_number_;
   if (context_.collectives_error() || !lane_.has_room_for(call)) {
     call.schedule.reset();
     return false;
   }
-  const Time now = *(call.early_header = lane_.publish_scheduled(call, /*is_oldest=*/true));
-  if (now >= latest_start || !lane_.try_complete(call, now, now + spin_time)) return false;
+  const Time now =
+      *(call.early_header = lane_.publish_scheduled(call, *call.schedule, /*is_oldest=*/true));
+  if (now >= latest_start || !lane_.try_complete(call, *call.schedule, now, now + spin_time))
+    return false;
   context_.poll_status();
   if (has_failed(call)) return false;
-  lane_.finish(call);
+  lane_.finish(call, *call.schedule);
   // The daemon reads no entry of a call that the rank has finished.
   context_.submission_queue.posted.store(++next_number_);
   context_.completion_queue.events.wake_watchers();
@@ -51,10 +53,11 @@ bool CollectiveQueue::post() {
   bool needs_daemon = false;
   // Even to a closed board, for the daemon to count, but never where a failed call might yet run.
   while (context_.is_released() && posted_ < pending_.size() && may_post(*pending_[posted_])) {
-    CollectiveCall& call = *pending_[posted_];
+    QueuedCall& call = *pending_[posted_];
     if (!lane_.has_room_for(call) || !prepare(call)) break;
-    last_post_ = call.early_header ? *call.early_header
-                                   : lane_.publish_header(call, /*is_oldest=*/posted_ == 0);
+    last_post_ = call.early_header
+                     ? *call.early_header
+                     : lane_.publish_header(call, call.schedule, /*is_oldest=*/posted_ == 0);
     const std::size_t index = call.number % shm::kQueueDepth;
     if (call.rejection) context_.submission_queue.rejections[index].set(*call.rejection);
     std::copy(call.list.begin(), call.list.end(),
@@ -102,14 +105,14 @@ void CollectiveQueue::avoid_progress_thread(Lock& lock) {
   if (!context_.collectives_error() && fill(lock, /*is_speculative=*/true)) progress_lane(lock);
 }
 
-bool CollectiveQueue::has_failed(const CollectiveCall& call) const {
+bool CollectiveQueue::has_failed(const QueuedCall& call) const {
   return context_.collectives_error() && call.number >= context_.completion_queue.completed.load();
 }
 
 bool CollectiveQueue::progress_lane(Lock& lock) {
-  CollectiveCall& call = *pending_.front();
+  QueuedCall& call = *pending_.front();
   if (has_failed(call)) return false;
-  switch (lane_.advance(call, lock)) {
+  switch (lane_.advance(call, *call.schedule, lock)) {
     case Lane::Outcome::kWaiting:
       call.schedule->has_polled = true;
       return false;
@@ -126,14 +129,14 @@ bool CollectiveQueue::progress_lane(Lock& lock) {
   // This rank may have been stopped in mid-call, and been blamed for it.
   context_.poll_status();
   if (has_failed(call)) return true;
-  lane_.finish(call);
+  lane_.finish(call, *call.schedule);
   finish_oldest(std::nullopt);
   // The daemon holds its own calls back until those before them have crossed.
   if (posted_ != 0 && !pending_.front()->schedule) context_.ring();
   return true;
 }
 
-bool CollectiveQueue::may_post(const CollectiveCall& call) const {
+bool CollectiveQueue::may_post(const QueuedCall& call) const {
   // The daemon overlaps the calls on the board, so one that depends on another waits here.
   const auto end = pending_.begin() + static_cast<std::ptrdiff_t>(posted_);
   return posted_ < shm::kQueueDepth &&
@@ -141,7 +144,7 @@ bool CollectiveQueue::may_post(const CollectiveCall& call) const {
                       [&](const auto& earlier) { return call.conflicts_with(*earlier); });
 }
 
-bool CollectiveQueue::prepare(CollectiveCall& call) {
+bool CollectiveQueue::prepare(QueuedCall& call) {
   try {
     if (!context_.admit(call, {&call.in, &call.out})) return false;
     if (call.prepare) std::exchange(call.prepare, nullptr)(call, copier_);
@@ -163,7 +166,7 @@ bool CollectiveQueue::collect(Lock& lock) {
 
   bool worked = false;
   while (posted_ != 0 && pending_.front()->number < completed && !pending_.front()->schedule) {
-    CollectiveCall& call = *pending_.front();
+    QueuedCall& call = *pending_.front();
     const shm::Completion& completion =
         completion_queue.completions[call.number % shm::kQueueDepth];
     if (completion.status != HUDDLE_OK) {
@@ -178,7 +181,7 @@ bool CollectiveQueue::collect(Lock& lock) {
   }
   if (context_.collectives_error() || posted_ == 0 || pending_.front()->schedule) return worked;
 
-  CollectiveCall& call = *pending_.front();
+  QueuedCall& call = *pending_.front();
   const std::uint64_t finished = completion_queue.progress.load(std::memory_order_acquire) -
                                  shm::CompletionQueue::progress_of(call.number, 0);
   // The difference is beyond 32 bits if the progress is another call's.
@@ -190,7 +193,7 @@ bool CollectiveQueue::collect(Lock& lock) {
 
 bool CollectiveQueue::fill(Lock& lock, bool is_speculative) {
   for (std::size_t i = 0; staged_calls_ != 0 && i < posted_; ++i) {
-    CollectiveCall& call = *pending_[i];
+    QueuedCall& call = *pending_[i];
     if (call.filled == call.slicing.slices()) continue;
     if (call.schedule && !is_speculative) return false;
     const std::uint64_t number = call.first_slot + call.filled;
@@ -212,7 +215,7 @@ bool CollectiveQueue::fill(Lock& lock, bool is_speculative) {
   return false;
 }
 
-std::optional<StatusError> CollectiveQueue::drain(CollectiveCall& call, Lock& lock) {
+std::optional<StatusError> CollectiveQueue::drain(QueuedCall& call, Lock& lock) {
   const std::uint64_t number = call.first_slot + call.drained;
   const std::byte* slot = context_.control_segment.slot(context_.local_rank, number);
   if (call.out.staged() && !call.keeps_output) {
@@ -230,7 +233,7 @@ std::optional<StatusError> CollectiveQueue::drain(CollectiveCall& call, Lock& lo
   return std::nullopt;
 }
 
-std::optional<StatusError> CollectiveQueue::deliver(CollectiveCall& call, Lock& lock) {
+std::optional<StatusError> CollectiveQueue::deliver(QueuedCall& call, Lock& lock) {
   try {
     context_.unlocked(lock, [&] {
       // It was sent before the verdict, so there is no wait.
@@ -246,7 +249,7 @@ std::optional<StatusError> CollectiveQueue::deliver(CollectiveCall& call, Lock& 
 }
 
 void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error) {
-  const std::shared_ptr<CollectiveCall> call = std::move(pending_.front());
+  const std::shared_ptr<QueuedCall> call = std::move(pending_.front());
   pending_.pop_front();
   if (posted_ != 0) --posted_;
   if (call->schedule) --lane_calls_;
@@ -268,7 +271,7 @@ void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error) {
 bool CollectiveQueue::fail_pending() {
   const bool any = !pending_.empty();
   while (!pending_.empty()) {
-    const CollectiveCall& call = *pending_.front();
+    const QueuedCall& call = *pending_.front();
     finish_oldest(posted_ == 0 ? *context_.collectives_error()
                                : context_.unless_unconfirmed(*context_.collectives_error(),
                                                              {&call.in, &call.out}));

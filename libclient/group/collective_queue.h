@@ -3,9 +3,9 @@
 #include <deque>
 #include <memory>
 
-#include "libclient/call/call.h"
 #include "libclient/call/copier.h"
 #include "libclient/call/rank_context.h"
+#include "libclient/group/queued_call.h"
 #include "libclient/lane/lane.h"
 
 namespace huddle::client {
@@ -18,7 +18,7 @@ class CollectiveQueue {
   CollectiveQueue(RankContext& context, bool uses_lane)
       : context_(context), lane_(context, uses_lane) {}
 
-  const std::deque<std::shared_ptr<CollectiveCall>>& pending() const { return pending_; }
+  const std::deque<std::shared_ptr<QueuedCall>>& pending() const { return pending_; }
   /// Whether some pending call cannot end unless `step` is called.
   bool needs_steps() const {
     return posted_ < pending_.size() || staged_calls_ != 0 || has_lane_calls();
@@ -33,10 +33,10 @@ class CollectiveQueue {
   const Operation* most_urgent() const;
 
   /// Numbers the call and queues it.
-  void add(const std::shared_ptr<CollectiveCall>& call);
+  void add(const std::shared_ptr<QueuedCall>& call);
   /// For a repeated call while none is pending: bids for it, and ends it there and then if it can,
   /// which it reports. Otherwise the call must be added before the mutex is released.
-  bool try_fast_path(CollectiveCall& call, Time latest_start, Duration spin_time);
+  bool try_fast_path(QueuedCall& call, Time latest_start, Duration spin_time);
   /// Does a bounded piece of work, and reports whether there was any.
   bool step(Lock& lock);
   /// The part of a step that may run while the station is busy.
@@ -52,23 +52,23 @@ class CollectiveQueue {
   }
 
  private:
-  bool may_post(const CollectiveCall& call) const;
+  bool may_post(const QueuedCall& call) const;
   /// False if the call has to wait for a GPU.
-  bool prepare(CollectiveCall& call);
-  bool has_failed(const CollectiveCall& call) const;
+  bool prepare(QueuedCall& call);
+  bool has_failed(const QueuedCall& call) const;
   bool progress_lane(Lock& lock);
   bool collect(Lock& lock);
   /// Calls that may be the lane's are staged only `is_speculative`.
   bool fill(Lock& lock, bool is_speculative);
-  std::optional<StatusError> drain(CollectiveCall& call, Lock& lock);
-  std::optional<StatusError> deliver(CollectiveCall& call, Lock& lock);
+  std::optional<StatusError> drain(QueuedCall& call, Lock& lock);
+  std::optional<StatusError> deliver(QueuedCall& call, Lock& lock);
   void finish_oldest(const std::optional<StatusError>& error);
   bool fail_pending();
 
   RankContext& context_;
   SharedCopier copier_;
   Lane lane_;
-  std::deque<std::shared_ptr<CollectiveCall>> pending_;
+  std::deque<std::shared_ptr<QueuedCall>> pending_;
   /// How many of `pending_` are on the board.
   std::size_t posted_ = 0;
   std::size_t staged_calls_ = 0;

@@ -44,7 +44,7 @@ bool Group::step(Lock& lock) {
 
 bool Group::is_worth_spinning() const {
   if (collectives_.pending().empty() || collectives_.needs_steps()) return true;
-  const CollectiveCall& oldest = *collectives_.pending().front();
+  const QueuedCall& oldest = *collectives_.pending().front();
   return std::max(oldest.in.bytes, oldest.out.bytes) <= kMaxBytesWorthSpinning;
 }
 
@@ -114,14 +114,14 @@ void Group::check_daemon(Time now) {
   }
 }
 
-void Group::submit(const std::shared_ptr<CollectiveCall>& call, bool block) {
+void Group::submit(const std::shared_ptr<QueuedCall>& call, bool block) {
   if (call->timeout_ms == 0) call->timeout_ms = timeout_ms();
   call->is_awaited |= block;
   Lock lock(mutex_);
   enqueue(lock, call, block);
 }
 
-void Group::enqueue(Lock& lock, const std::shared_ptr<CollectiveCall>& call, bool block) {
+void Group::enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool block) {
   collectives_.add(call);
   step(lock);
   if (collectives_.has_lane_calls() && collectives_.last_post() >= next_check_in_lane()) {
@@ -139,9 +139,9 @@ void Group::enqueue(Lock& lock, const std::shared_ptr<CollectiveCall>& call, boo
 Time Group::next_check_in_lane() const { return next_check_ - kCheckInterval + 1ms; }
 
 void Group::run(const CallArgs& args,
-                std::shared_ptr<CollectiveCall> (*make)(const CallArgs&, Caller)) {
+                std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller)) {
   Lock lock(mutex_);
-  std::shared_ptr<CollectiveCall> call;
+  std::shared_ptr<QueuedCall> call;
   if (auto* kept = is_idle() && !context_.has_unseen_error() ? cache_.find(args) : nullptr) {
     context_.poll_status();
     if (collectives_.try_fast_path(**kept, next_check_in_lane(), kSpin)) return;

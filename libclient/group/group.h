@@ -37,10 +37,10 @@ class Group {
   Connection& daemon() const { return *daemon_; }
 
   /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
-  void submit(const std::shared_ptr<CollectiveCall>& call, bool block);
+  void submit(const std::shared_ptr<QueuedCall>& call, bool block);
   void submit(const std::shared_ptr<P2pRequest>& request, bool block);
   /// A blocking call, which `make` describes unless it repeats an earlier one. Throws if it fails.
-  void run(const CallArgs& args, std::shared_ptr<CollectiveCall> (*make)(const CallArgs&, Caller));
+  void run(const CallArgs& args, std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller));
   /// Whether the operation has ended by the deadline.
   bool wait(const Operation& operation, Time deadline);
   /// Sees the operation to its end, though nobody may wait for it. False if it has ended already,
@@ -65,7 +65,7 @@ class Group {
   void leave();
 
  private:
-  void enqueue(Lock& lock, const std::shared_ptr<CollectiveCall>& call, bool block);
+  void enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool block);
   void await_submitted(Lock& lock, const Operation& operation, bool block);
   bool step(Lock& lock);
   bool is_idle() const { return collectives_.pending().empty() && p2p_.empty(); }

@@ -32,12 +32,13 @@ bool Lane::has_room_for(const CollectiveCall& call) {
   return false;
 }
 
-Time Lane::publish_header(CollectiveCall& call, bool is_oldest) {
+Time Lane::publish_header(const CollectiveCall& call, std::optional<LaneSchedule>& schedule,
+                          bool is_oldest) {
   if (own_ == nullptr || context_.collectives_error()) return Clock::now();
   if (is_on_ && LaneSchedule::suits(call)) {
-    call.schedule.emplace(call, context_.rank, static_cast<int>(peers_.size()),
-                          context_.control_segment.slot_bytes(), writer_);
-    return publish_scheduled(call, is_oldest);
+    schedule.emplace(call, context_.rank, static_cast<int>(peers_.size()),
+                     context_.control_segment.slot_bytes(), writer_);
+    return publish_scheduled(call, *schedule, is_oldest);
   }
   cpu_ = static_cast<std::uint16_t>(sched_getcpu());
   own_->lane_header(call.number)
@@ -46,9 +47,8 @@ Time Lane::publish_header(CollectiveCall& call, bool is_oldest) {
   return Clock::now();
 }
 
-Time Lane::publish_scheduled(CollectiveCall& call, bool is_oldest) {
+Time Lane::publish_scheduled(const CollectiveCall& call, LaneSchedule& schedule, bool is_oldest) {
   cpu_ = static_cast<std::uint16_t>(sched_getcpu());
-  LaneSchedule& schedule = *call.schedule;
   schedule.state = LaneState::kWilling;
   schedule.has_polled = false;
   auto word = std::bit_cast<decltype(LaneHeader::word)>(call.scale);
@@ -80,14 +80,15 @@ Time Lane::publish_scheduled(CollectiveCall& call, bool is_oldest) {
   return now;
 }
 
-std::optional<shm::LaneVote> Lane::count_headers(const CollectiveCall& call) {
+std::optional<shm::LaneVote> Lane::count_headers(const CollectiveCall& call,
+                                                 const LaneSchedule& schedule) {
   shm::LaneVote vote;
   for (Peer& peer : peers_) {
     const LaneHeader& header = peer.area.lane_header(call.number);
     const std::uint64_t stamp = header.stamp.load(std::memory_order_acquire);
     if (LaneHeader::is_for(stamp, call.number)) {
       peer.cpu = LaneHeader::cpu_in(stamp);
-      vote.add(LaneHeader::state_in(stamp), header.signature == call.schedule->signature());
+      vote.add(LaneHeader::state_in(stamp), header.signature == schedule.signature());
     } else if (!watched_.needs_this_cpu) {
       watched_ = {&header.stamp, stamp, peer.cpu == cpu_ || peer.cpu == UINT16_MAX};
     }
@@ -96,14 +97,15 @@ std::optional<shm::LaneVote> Lane::count_headers(const CollectiveCall& call) {
   return std::nullopt;
 }
 
-void Lane::begin(const CollectiveCall& call, const shm::LaneVote& vote) {
+void Lane::begin(const CollectiveCall& call, const LaneSchedule& schedule,
+                 const shm::LaneVote& vote) {
   has_begun_ = true;
   is_copied_in_ = vote.is_copied_in;
   passed_ = {};
   shm::TimingRecord& entry = own_->timing_ring[call.number % shm::kTimingRingSize];
   if (entry.began == 0) entry.began = to_shared_clock(Clock::now());
-  entry.reducing = is_copied_in_ && call.schedule->folds_in(shm::kCopyOut) ? INT64_MAX : 0;
-  if (call.schedule->chunks() == 0) return;
+  entry.reducing = is_copied_in_ && schedule.folds_in(shm::kCopyOut) ? INT64_MAX : 0;
+  if (schedule.chunks() == 0) return;
 
   for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
     Peer& peer = peers_[rank];
@@ -114,39 +116,39 @@ void Lane::begin(const CollectiveCall& call, const shm::LaneVote& vote) {
     peer.chunks[shm::kCopyIn] = first_chunk_ + 1;
     peer.chunks[shm::kCopyOut] = first_chunk_;
   }
-  if (call.schedule->state == LaneState::kWilling) return;
+  if (schedule.state == LaneState::kWilling) return;
   passed_[shm::kCopyIn] = 1;
   own_->chunks[shm::kCopyIn].store(first_chunk_ + 1, std::memory_order_release);
 }
 
-Lane::Outcome Lane::advance(CollectiveCall& call, Lock& lock) {
+Lane::Outcome Lane::advance(const CollectiveCall& call, const LaneSchedule& schedule, Lock& lock) {
   watched_ = {};
-  const LaneSchedule& schedule = *call.schedule;
   if (!has_begun_) {
-    const std::optional<shm::LaneVote> vote = count_headers(call);
+    const std::optional<shm::LaneVote> vote = count_headers(call, schedule);
     if (!vote) return Outcome::kWaiting;
     if (!vote->is_for_lane) return Outcome::kForDaemon;
-    begin(call, *vote);
+    begin(call, schedule, *vote);
   }
   if (is_copied_in_) {
-    copy_out_at_once(call);
+    copy_out_at_once(call, schedule);
   } else if (passed_[shm::kCopyOut] < schedule.chunks()) {
     const std::optional<shm::Stage> stage = next_stage(schedule);
     if (!stage) return Outcome::kWaiting;
-    run_stage(call, *stage, lock);
+    run_stage(call, schedule, *stage, lock);
     watched_ = {};
   }
   return passed_[shm::kCopyOut] >= schedule.chunks() ? Outcome::kDone : Outcome::kProgressed;
 }
 
-bool Lane::try_complete(const CollectiveCall& call, Time now, Time until) {
+bool Lane::try_complete(const CollectiveCall& call, const LaneSchedule& schedule, Time now,
+                        Time until) {
   const shm::EventCount& events = context_.completion_queue.events;
   for (const std::uint32_t seen = events.current();;) {
     watched_ = {};
-    if (const std::optional<shm::LaneVote> vote = count_headers(call)) {
+    if (const std::optional<shm::LaneVote> vote = count_headers(call, schedule)) {
       if (!vote->is_copied_in) return false;
-      begin(call, *vote);
-      copy_out_at_once(call);
+      begin(call, schedule, *vote);
+      copy_out_at_once(call, schedule);
       return true;
     }
     const shm::WatchedWord watched = take_watched_word();
@@ -154,11 +156,10 @@ bool Lane::try_complete(const CollectiveCall& call, Time now, Time until) {
   }
 }
 
-void Lane::copy_out_at_once(const CollectiveCall& call) {
-  const LaneSchedule& schedule = *call.schedule;
+void Lane::copy_out_at_once(const CollectiveCall& call, const LaneSchedule& schedule) {
   if (std::exchange(passed_[shm::kCopyOut], 1) != 0) return;
   if (schedule.chunks() != 0) {
-    move_data(call, shm::kCopyOut, 0);
+    move_data(call, schedule, shm::kCopyOut, 0);
     publish_progress(shm::kCopyOut, 0);
     return;
   }
@@ -203,28 +204,30 @@ bool Lane::have_passed(shm::Stage stage, std::uint64_t end) {
   return true;
 }
 
-void Lane::run_stage(const CollectiveCall& call, shm::Stage stage, Lock& lock) {
+void Lane::run_stage(const CollectiveCall& call, const LaneSchedule& schedule, shm::Stage stage,
+                     Lock& lock) {
   const std::uint32_t chunk = passed_[stage]++;
   const Time start = Clock::now();
-  context_.unlocked(lock, [&] { move_data(call, stage, chunk); });
+  context_.unlocked(lock, [&] { move_data(call, schedule, stage, chunk); });
   own_->moved.store(to_shared_clock(start), std::memory_order_relaxed);
   publish_progress(stage, chunk);
-  if (call.schedule->folds_in(stage)) {
+  if (schedule.folds_in(stage)) {
     own_->timing_ring[call.number % shm::kTimingRingSize].reducing +=
         (Clock::now() - start).count();
   }
 }
 
-void Lane::move_data(const CollectiveCall& call, shm::Stage stage, std::uint32_t chunk) {
+void Lane::move_data(const CollectiveCall& call, const LaneSchedule& schedule, shm::Stage stage,
+                     std::uint32_t chunk) {
   const shm::ControlSegment& control_segment = context_.control_segment;
   const std::uint64_t number = first_chunk_ + chunk;
-  const std::size_t offset = call.schedule->offset_of(number);
+  const std::size_t offset = schedule.offset_of(number);
   std::byte* own = control_segment.lane_slot(context_.local_rank, number) + offset;
-  if (stage == shm::kCopyIn) return call.schedule->copy_in(call, chunk, own);
+  if (stage == shm::kCopyIn) return schedule.copy_in(call, chunk, own);
   for (std::size_t rank = 0; rank < slots_.size(); ++rank) {
     slots_[rank] = control_segment.lane_slot(rank, number) + offset;
   }
-  call.schedule->receive(call, stage, chunk, {own, slots_}, scales_);
+  schedule.receive(call, stage, chunk, {own, slots_}, scales_);
 }
 
 void Lane::publish_progress(shm::Stage stage, std::uint32_t chunk) {
@@ -232,12 +235,12 @@ void Lane::publish_progress(shm::Stage stage, std::uint32_t chunk) {
   context_.completion_queue.events.wake_watchers();
 }
 
-void Lane::finish(const CollectiveCall& call) {
-  first_chunk_ += call.schedule->chunks();
+void Lane::finish(const CollectiveCall& call, const LaneSchedule& schedule) {
+  first_chunk_ += schedule.chunks();
   has_begun_ = false;
   shm::TimingRecord& entry = own_->timing_ring[call.number % shm::kTimingRingSize];
   // To take a result from the bids is hardly more work than to read the clock.
-  entry.ended = call.schedule->is_inline() ? entry.began : to_shared_clock(Clock::now());
+  entry.ended = schedule.is_inline() ? entry.began : to_shared_clock(Clock::now());
   own_->finished.store(call.number + 1, std::memory_order_release);
   // The daemon counts calls in batches, and sleeps in between.
   constexpr std::uint64_t kBatch = shm::kTimingRingSize / 2;

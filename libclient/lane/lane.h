@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "libclient/call/call.h"
 #include "libclient/call/rank_context.h"
+#include "libclient/lane/schedule.h"
 
 namespace huddle::client {
 
@@ -28,16 +28,17 @@ class Lane {
   bool has_room_for(const CollectiveCall& call);
   /// Comes just before the call's entry is posted. Gives the call a crossing unless it declines,
   /// and returns the time.
-  Time publish_header(CollectiveCall& call, bool is_oldest);
+  Time publish_header(const CollectiveCall& call, std::optional<LaneSchedule>& schedule,
+                      bool is_oldest);
   /// The same for a call that has a crossing already.
-  Time publish_scheduled(CollectiveCall& call, bool is_oldest);
+  Time publish_scheduled(const CollectiveCall& call, LaneSchedule& schedule, bool is_oldest);
   /// In place of `advance`, for a call that this rank has given whole: waits awake until `until` at
   /// the latest, and writes the output if all others have given it whole too.
-  bool try_complete(const CollectiveCall& call, Time now, Time until);
+  bool try_complete(const CollectiveCall& call, const LaneSchedule& schedule, Time now, Time until);
   /// Does at most one stage of one piece of the oldest call, which has a crossing.
-  Outcome advance(CollectiveCall& call, Lock& lock);
+  Outcome advance(const CollectiveCall& call, const LaneSchedule& schedule, Lock& lock);
   /// Tells the daemon that the call has crossed.
-  void finish(const CollectiveCall& call);
+  void finish(const CollectiveCall& call, const LaneSchedule& schedule);
 
   /// What the last `advance` was waiting for, if it has not been taken.
   shm::WatchedWord take_watched_word() { return std::exchange(watched_, {}); }
@@ -51,12 +52,15 @@ class Lane {
   };
 
   /// Nothing while a bid is missing.
-  std::optional<shm::LaneVote> count_headers(const CollectiveCall& call);
-  void begin(const CollectiveCall& call, const shm::LaneVote& vote);
+  std::optional<shm::LaneVote> count_headers(const CollectiveCall& call,
+                                             const LaneSchedule& schedule);
+  void begin(const CollectiveCall& call, const LaneSchedule& schedule, const shm::LaneVote& vote);
   std::optional<shm::Stage> next_stage(const LaneSchedule& schedule);
-  void copy_out_at_once(const CollectiveCall& call);
-  void run_stage(const CollectiveCall& call, shm::Stage stage, Lock& lock);
-  void move_data(const CollectiveCall& call, shm::Stage stage, std::uint32_t chunk);
+  void copy_out_at_once(const CollectiveCall& call, const LaneSchedule& schedule);
+  void run_stage(const CollectiveCall& call, const LaneSchedule& schedule, shm::Stage stage,
+                 Lock& lock);
+  void move_data(const CollectiveCall& call, const LaneSchedule& schedule, shm::Stage stage,
+                 std::uint32_t chunk);
   void publish_progress(shm::Stage stage, std::uint32_t chunk);
   /// Whether the other ranks have put all pieces below `end` through the stage.
   bool have_passed(shm::Stage stage, std::uint64_t end);

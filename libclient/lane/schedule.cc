@@ -4,7 +4,6 @@
 
 #include "kernels/copy.h"
 #include "kernels/fold.h"
-#include "libclient/call/call.h"
 
 namespace huddle::client {
 namespace {

@@ -3,13 +3,11 @@
 #include <cstdint>
 #include <span>
 
+#include "libclient/call/call.h"
 #include "libclient/lane/slot_writer.h"
-#include "libclient/memory/buffer.h"
 #include "shm/memory/lane.h"
 
 namespace huddle::client {
-
-struct CollectiveCall;
 
 /// How the data of one call crosses the lane, piece by piece. It moves bytes, and knows nothing of
 /// when it may. All ranks of a call cut it alike.
