@@ -16,6 +16,7 @@ RankContext::RankContext(const shm::Roster& its_roster, int its_rank,
       stream_events(its_daemon, {control_segment.slot(ready.local_rank, 0),
                                  shm::kWindow * control_segment.slot_bytes()}),
       longest_silence(ready.longest_silence_ms),
+      connection_(its_daemon),
       last_check_(Clock::now()) {}
 
 RankContext::UnlockedScope::UnlockedScope(RankContext& context, Lock& lock)
@@ -37,7 +38,7 @@ shm::BufferRef RankContext::refer_to(const Buffer& buffer) {
   }
   if (!buffer.allocation) return {shm::BufferRef::kStaged, 0};
   Segment& segment = *buffer.allocation->segment;
-  daemon.share(segment);
+  segment.share_with(connection_);
   return {segment.id(), static_cast<std::uint64_t>(buffer.data - segment.data())};
 }
 

@@ -112,6 +112,7 @@ class RankContext {
 
   void stop_holding(const Operation& operation);
 
+  const std::shared_ptr<Connection> connection_;
   std::uint32_t last_heartbeat_ = 0;
   Time last_check_;
   Duration silence_{};

@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include "base/codec.h"
-#include "libclient/memory/heap.h"
 
 namespace huddle::client {
 
@@ -175,14 +174,11 @@ Descriptor Connection::take_descriptor() {
   return next;
 }
 
-void Connection::share(Segment& segment) {
-  {
-    const std::lock_guard lock(send_mutex_);
-    if (!shared_.insert(segment.id()).second) return;
-    const int fd = segment.fd();
-    send_locked(shm::AddSegment{segment.id()}, {&fd, 1});
-  }
-  segment.drop_from(shared_from_this());
+bool Connection::share(std::uint64_t segment, int fd) {
+  const std::lock_guard lock(send_mutex_);
+  if (!shared_.insert(segment).second) return false;
+  send_locked(shm::AddSegment{segment}, {&fd, 1});
+  return true;
 }
 
 void Connection::offer_again(std::uint64_t segment) {

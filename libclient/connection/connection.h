@@ -14,10 +14,8 @@
 
 namespace huddle::client {
 
-class Segment;
-
 /// One rank's socket to its daemon. Any thread may send, and one at a time may expect a reply.
-class Connection final : public ForkWatcher, public std::enable_shared_from_this<Connection> {
+class Connection final : public ForkWatcher {
  public:
   /// Connects without a word to the daemon. Null if nothing listens at `path`.
   static std::shared_ptr<Connection> open(const std::string& path, Time deadline);
@@ -59,8 +57,9 @@ class Connection final : public ForkWatcher, public std::enable_shared_from_this
   Descriptor take_descriptor();
   int doorbell() const { return doorbell_.get(); }
 
-  /// Makes sure that the daemon has the segment before it reads the next call.
-  void share(Segment& segment);
+  /// Makes sure that the daemon has the segment before it reads the next call. Returns whether it
+  /// was sent now, in which case the caller must see to it that `drop` follows.
+  bool share(std::uint64_t segment, int fd);
   /// Makes the next `share` of the segment send it anew.
   void offer_again(std::uint64_t segment);
   void drop(std::uint64_t segment);

@@ -4,10 +4,10 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/machine.h"
 #include "base/text.h"
-#include "libclient/connection/connection.h"
 #include "libclient/process/environment.h"
 
 namespace huddle::client {
@@ -27,7 +27,8 @@ std::size_t footprint(std::size_t bytes) {
   return round_up(std::max<std::size_t>(bytes, 1), alignment_for(bytes));
 }
 
-/// Guarded by fork_mutex().
+/// The process's segments and allocations. Locks are taken in the order fork_mutex(),
+/// `release_mutex`, `mutex`, and a fork holds all three.
 struct Heap final : ForkWatcher {
   struct Entry {
     Segment* segment;
@@ -40,6 +41,12 @@ struct Heap final : ForkWatcher {
   void in_parent() noexcept override;
   void in_child() override;
 
+  /// Held while a large allocation's pages go back to the system, which takes too long to do under
+  /// `mutex`, which every call needs. It keeps pages from vanishing while a fork counts them.
+  std::mutex release_mutex;
+  /// Guards the rest, and the segments.
+  std::mutex mutex;
+
   std::map<const std::byte*, Entry> segments;
   std::map<const std::byte*, std::shared_ptr<Allocation>> allocations;
   std::vector<std::shared_ptr<Allocation>> quarantined;
@@ -50,6 +57,8 @@ struct Heap final : ForkWatcher {
 
 // The kernel sees to inherited segments, as it does to all private memory.
 void Heap::before_fork() noexcept {
+  release_mutex.lock();
+  mutex.lock();
   try {
     std::vector<ForkSource> sources;
     for (const auto& entry : allocations) {
@@ -72,16 +81,25 @@ void Heap::in_parent() noexcept {
   for (const auto& [address, entry] : segments) {
     if (!entry.segment->inherited()) entry.segment->fork_copy().discard();
   }
+  mutex.unlock();
+  release_mutex.unlock();
 }
 
 void Heap::in_child() {
   for (const auto& [address, entry] : segments) {
     if (!entry.segment->inherited()) entry.segment->inherit();
   }
+  mutex.unlock();
+  release_mutex.unlock();
 }
 
+// It is made under fork_mutex(), and not as a local static, because a child that was forked in the
+// middle of that would wait for the static for ever. It is never destroyed.
 Heap& heap() {
-  static auto* const instance = new Heap;
+  static constinit std::atomic<Heap*> instance = nullptr;
+  if (Heap* const made = instance.load(std::memory_order_acquire)) return *made;
+  const std::lock_guard lock(fork_mutex());
+  if (instance == nullptr) instance = new Heap;
   return *instance;
 }
 
@@ -109,7 +127,7 @@ Segment::Segment(std::uint64_t id, std::size_t bytes)
 
 Segment::~Segment() {
   {
-    const std::lock_guard lock(fork_mutex());
+    const std::lock_guard lock(heap().mutex);
     heap().segments.erase(data());
   }
   if (inherited()) return;
@@ -118,8 +136,9 @@ Segment::~Segment() {
   }
 }
 
-void Segment::drop_from(const std::shared_ptr<Connection>& connection) {
-  const std::lock_guard lock(fork_mutex());
+void Segment::share_with(const std::shared_ptr<Connection>& connection) {
+  if (!connection->share(id_, fd())) return;
+  const std::lock_guard lock(heap().mutex);
   std::erase_if(connections_, [](const auto& weak) { return weak.expired(); });
   connections_.push_back(connection);
 }
@@ -141,7 +160,7 @@ std::optional<std::size_t> Segment::allocate_range(std::size_t bytes, std::size_
   return std::nullopt;
 }
 
-void Segment::free_range(std::size_t offset, std::size_t bytes) {
+SegmentRange Segment::free_range(std::size_t offset, std::size_t bytes) {
   std::size_t begin = offset;
   std::size_t end = offset + bytes;
   if (const auto next = free_.find(end); next != free_.end()) {
@@ -155,14 +174,17 @@ void Segment::free_range(std::size_t offset, std::size_t bytes) {
   free_[begin] = end - begin;
 
   const std::size_t page = page_size();
-  const std::size_t first = std::max(round_up(begin, page), offset / page * page);
-  const std::size_t last = std::min(end / page * page, round_up(offset + bytes, page));
-  if (first >= last) return;
+  return {std::max(round_up(begin, page), offset / page * page),
+          std::min(end / page * page, round_up(offset + bytes, page))};
+}
+
+void Segment::release_pages(SegmentRange pages) const {
+  if (pages.begin >= pages.end) return;
   if (inherited()) {
-    madvise(data() + first, last - first, MADV_DONTNEED);
+    madvise(data() + pages.begin, pages.bytes(), MADV_DONTNEED);
   } else {
-    fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(first),
-              static_cast<off_t>(last - first));
+    fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(pages.begin),
+              static_cast<off_t>(pages.bytes()));
   }
 }
 
@@ -172,8 +194,16 @@ void Segment::inherit() {
 }
 
 Allocation::~Allocation() {
-  const std::lock_guard lock(fork_mutex());
-  segment->free_range(offset, footprint(bytes));
+  const std::size_t length = footprint(bytes);
+  // A small allocation shares its pages, and only the free list can tell which of them are unused.
+  const bool owns_its_pages = alignment_for(bytes) == page_size();
+  if (owns_its_pages) {
+    const std::lock_guard lock(heap().release_mutex);
+    segment->release_pages({offset, offset + length});
+  }
+  const std::lock_guard lock(heap().mutex);
+  const SegmentRange unused = segment->free_range(offset, length);
+  if (!owns_its_pages) segment->release_pages(unused);
 }
 
 std::shared_ptr<Allocation> reserve(std::size_t bytes) {
@@ -182,7 +212,7 @@ std::shared_ptr<Allocation> reserve(std::size_t bytes) {
 
   std::shared_ptr<Segment> segment;
   // Declared last, because a segment takes the lock when it is destroyed.
-  const std::lock_guard lock(fork_mutex());
+  const std::lock_guard lock(heap().mutex);
   std::optional<std::size_t> offset;
   std::size_t heap_bytes = 0;
   for (const auto& [address, entry] : heap().segments) {
@@ -205,7 +235,7 @@ std::shared_ptr<Allocation> reserve(std::size_t bytes) {
 void* allocate(std::size_t bytes) {
   const std::uint64_t limit = fork_limit();
   const std::shared_ptr<Allocation> allocation = reserve(bytes);
-  const std::lock_guard lock(fork_mutex());
+  const std::lock_guard lock(heap().mutex);
   heap().fork_limit = limit;
   std::byte* memory = allocation->segment->data() + allocation->offset;
   heap().allocations.emplace(memory, allocation);
@@ -214,7 +244,7 @@ void* allocate(std::size_t bytes) {
 
 void deallocate(void* memory) {
   if (memory == nullptr) return;
-  std::unique_lock lock(fork_mutex());
+  std::unique_lock lock(heap().mutex);
   const auto removed = heap().allocations.extract(static_cast<const std::byte*>(memory));
   lock.unlock();
   if (removed.empty()) {
@@ -227,7 +257,7 @@ void deallocate(void* memory) {
 std::shared_ptr<Allocation> find_allocation(const void* buffer, std::size_t bytes,
                                             const char* role) {
   const auto* address = static_cast<const std::byte*>(buffer);
-  const std::lock_guard lock(fork_mutex());
+  const std::lock_guard lock(heap().mutex);
   const auto* containing = at_or_below(heap().segments, address);
   if (containing == nullptr || address >= containing->first + containing->second.segment->size())
     return nullptr;
@@ -256,7 +286,7 @@ std::shared_ptr<Allocation> find_allocation(const void* buffer, std::size_t byte
 
 void quarantine(std::shared_ptr<Allocation> allocation) {
   if (!allocation) return;
-  const std::lock_guard lock(fork_mutex());
+  const std::lock_guard lock(heap().mutex);
   heap().quarantined.push_back(std::move(allocation));
 }
 

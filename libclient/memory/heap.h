@@ -9,18 +9,17 @@
 #include <optional>
 #include <vector>
 
+#include "libclient/connection/connection.h"
 #include "libclient/memory/fork_copy.h"
 #include "libclient/process/forks.h"
 #include "shm/memory/segment.h"
 
 namespace huddle::client {
 
-class Connection;
-
-/// Guarded by fork_mutex(), apart from what never changes.
+/// One memfd of the heap. The heap's mutex guards all of it that can change.
 class Segment {
  public:
-  /// With fork_mutex() held. It is destroyed without.
+  /// The heap's mutex must be held to construct a segment, and must not be held to destroy one.
   Segment(std::uint64_t id, std::size_t bytes);
   Segment(const Segment&) = delete;
   ~Segment();
@@ -34,12 +33,15 @@ class Segment {
   bool inherited() const { return !memfd_; }
   ForkCopy& fork_copy() { return fork_copy_; }
 
-  /// Has `connection` tell its daemon when the segment goes. Takes fork_mutex().
-  void drop_from(const std::shared_ptr<Connection>& connection);
+  /// Makes sure that the connection's daemon has the segment, and is told when it is destroyed.
+  /// It takes the heap's mutex.
+  void share_with(const std::shared_ptr<Connection>& connection);
 
   std::optional<std::size_t> allocate_range(std::size_t bytes, std::size_t alignment);
-  /// Whole pages go back to the system.
-  void free_range(std::size_t offset, std::size_t bytes);
+  /// Returns the whole pages that have become free by this.
+  SegmentRange free_range(std::size_t offset, std::size_t bytes);
+  /// Gives whole pages back to the system. It needs no lock if nobody else can allocate them.
+  void release_pages(SegmentRange pages) const;
 
   /// In a forked child, replaces the memory that is shared with the parent by the fork's copy.
   void inherit();
