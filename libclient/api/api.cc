@@ -2,9 +2,11 @@
 #include <huddle/huddle.h>
 
 #include "libclient/api/handles.h"
+#include "libclient/api/store_api.h"
 #include "libclient/bootstrap/join.h"
 #include "libclient/bootstrap/shrink.h"
 #include "libclient/bootstrap/split.h"
+#include "libclient/process/options.h"
 
 namespace client = huddle::client;
 using client::group_of;
@@ -30,12 +32,31 @@ void throw_if_failed(huddle_request& request) {
   throw StatusError(*request.operation->error);
 }
 
+huddle_join_options read_join_options(const huddle_join_options* given) {
+  try {
+    return client::read_options<huddle_join_options>(given, HUDDLE_JOIN_OPTIONS_INIT,
+                                                     "huddle_join_options");
+  } catch (const StatusError& error) {
+    throw StatusError(error.status, "huddle_join was passed " + error.message);
+  }
+}
+
+/// Null if the options have no store handle.
+std::shared_ptr<client::Store> store_in(const huddle_join_options& options) {
+  try {
+    return options.store != nullptr ? client::store_of(options.store, "huddle_join") : nullptr;
+  } catch (const StatusError& error) {
+    throw error.about(client::describe_join(options));
+  }
+}
+
 }  // namespace
 
 huddle_status huddle_join(const huddle_join_options* options, huddle_group** group) {
   return guarded([&] {
     required(group, "huddle_join", "group") = nullptr;
-    *group = new huddle_group{client::join(options)};
+    const huddle_join_options known = read_join_options(options);
+    *group = new huddle_group{client::join(known, store_in(known).get())};
   });
 }
 

@@ -2,12 +2,10 @@
 
 #include <algorithm>
 
-#include "libclient/api/store_api.h"
 #include "libclient/bootstrap/attach.h"
 #include "libclient/bootstrap/join_params.h"
 #include "libclient/connection/discovery.h"
 #include "libclient/process/environment.h"
-#include "libclient/process/options.h"
 #include "libclient/stores/hosting.h"
 
 namespace huddle::client {
@@ -153,13 +151,13 @@ std::shared_ptr<Group> meet_at_rank_0(const JoinParams& applicant, const StoreUr
   }
 }
 
-std::shared_ptr<Group> meet_at_store(JoinParams& applicant, const huddle_join_options& options) {
+std::shared_ptr<Group> meet_at_store(JoinParams& applicant, const huddle_join_options& options,
+                                     Store* store) {
   const auto note_rendezvous_id = [&](const std::string& address) {
     applicant.rendezvous_id = fingerprint(concat(
         applicant.job, " ", applicant.job_is_one_run ? 0 : applicant.process.origin, " ", address));
   };
-  if (options.store != nullptr) {
-    const auto store = store_of(options.store, "huddle_join");
+  if (store != nullptr) {
     note_rendezvous_id(store->url());
     return meet(applicant, *store);
   }
@@ -193,29 +191,29 @@ std::optional<StatusError> find_earlier_claim(const JoinParams& me) {
   }
 }
 
+std::string name_of(const huddle_join_options& options) {
+  return options.name != nullptr ? options.name : "world";
+}
+
 }  // namespace
 
-std::shared_ptr<Group> join(const huddle_join_options* given) {
-  huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
-  try {
-    options = read_options(given, options, "huddle_join_options");
-  } catch (const StatusError& error) {
-    throw StatusError(error.status, "huddle_join was passed " + error.message);
-  }
+std::string describe_join(const huddle_join_options& options) {
+  return "joining group " + quote(name_of(options).substr(0, shm::kMaxNameBytes));
+}
 
-  JoinParams applicant{.group = options.name != nullptr ? options.name : "world"};
+std::shared_ptr<Group> join(const huddle_join_options& options, Store* store) {
+  JoinParams applicant{.group = name_of(options)};
   try {
     {
       const std::lock_guard lock(fork_mutex());
       applicant.history = history();
     }
     complete(applicant, options);
-    return meet_at_store(applicant, options);
+    return meet_at_store(applicant, options, store);
   } catch (const StatusError& error) {
     const auto better =
         error.status == HUDDLE_ERROR_TIMEOUT ? find_earlier_claim(applicant) : std::nullopt;
-    const std::string name = quote(applicant.group.substr(0, shm::kMaxNameBytes));
-    throw shm::with_global_ranks(better.value_or(error).about("joining group " + name),
+    throw shm::with_global_ranks(better.value_or(error).about(describe_join(options)),
                                  applicant.global_ranks);
   }
 }
