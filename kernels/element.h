@@ -2,7 +2,7 @@
 //
 // This is plain scalar code that a CUDA compiler can take. It has no branches, so the same source
 // also serves the compiler's vector types: `Lanes` says how many elements a value holds, and is
-// OneLane here or VectorLanes in vector_lanes.h. variant.h explains the unnamed namespace.
+// OneLane here or VectorLanes in simd.h. variant.h explains the unnamed namespace.
 #pragma once
 
 #include <cmath>

@@ -8,7 +8,7 @@
 
 #include "kernels/element.h"
 #include "kernels/select.h"
-#include "kernels/vector_lanes.h"
+#include "kernels/simd.h"
 
 namespace huddle::kernels {
 namespace {

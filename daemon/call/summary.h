@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "daemon/call/arrivals.h"
-#include "daemon/call/choices.h"
+#include "daemon/call/plan_decisions.h"
 #include "shm/collective/signature.h"
 #include "shm/messages/roster.h"
 

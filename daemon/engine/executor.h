@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "daemon/algorithms/plan.h"
-#include "daemon/call/call.h"
+#include "daemon/call/node_call.h"
 #include "daemon/datapath/frame_matcher.h"
 #include "daemon/datapath/workers.h"
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "daemon/call/call.h"
+#include "daemon/call/node_call.h"
 #include "daemon/cluster/messages.h"
 #include "daemon/ranks/local_ranks.h"
 #include "daemon/session/lane_accounting.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/call/call.h"
+#include "daemon/call/node_call.h"
 #include "daemon/datapath/frame_matcher.h"
 #include "daemon/datapath/group_layout.h"
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "daemon/algorithms/topology.h"
-#include "daemon/call/call.h"
+#include "daemon/call/node_call.h"
 #include "daemon/datapath/frame_matcher.h"
 #include "daemon/datapath/group_layout.h"
 #include "daemon/datapath/workers.h"

@@ -1,4 +1,4 @@
-#include "daemon/call/choices.h"
+#include "daemon/call/plan_decisions.h"
 
 #include <gtest/gtest.h>
 
