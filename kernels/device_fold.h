@@ -12,10 +12,10 @@ namespace huddle::kernels {
 inline constexpr std::size_t kMaxDeviceBuffers = 64;
 inline constexpr const char* kDeviceFoldName = "huddle_fold";
 
-/// The kernel's one parameter. Each buffer is aligned to its element.
+/// The kernel's one parameter. Pack buffer is aligned to its element.
 struct DeviceFold {
   /// Its arrays are those below, whatever its pointers say. Only whether `scales` is null counts.
-  KernelArgs pass;
+  KernelArgs args;
   const std::byte* sources[kMaxDeviceBuffers];
   std::byte* destinations[kMaxDeviceBuffers];
   double scales[kMaxDeviceBuffers];

@@ -1,8 +1,8 @@
 // What happens to one element: load, combine, finish, store.
 //
 // This is plain scalar code that a CUDA compiler can take. It has no branches, so the same source
-// also serves the compiler's vector types: `Lanes` says how many elements a value holds, and is
-// OneLane here or VectorLanes in simd.h. variant.h explains the unnamed namespace.
+// also serves the compiler's vector types: `Width` says how many elements a value holds, and is
+// Scalar here or Simd in simd.h. variant.h explains the unnamed namespace.
 #pragma once
 
 #include <cmath>
@@ -20,10 +20,10 @@ namespace huddle::kernels {
 namespace {
 
 /// One T in each lane.
-template <class T, class Lanes>
-using Each = typename Lanes::template Of<T>;
+template <class T, class Width>
+using Pack = typename Width::template Of<T>;
 
-struct OneLane {
+struct Scalar {
   static constexpr int kCount = 1;
   static constexpr bool kHasFloat16Instructions = false;
 
@@ -58,15 +58,15 @@ struct Native {
   using Stored = StoredType;
   using Value = ValueType;
 
-  template <class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<Value, Lanes> load(Each<Stored, Lanes> stored) {
-    return Lanes::template convert<Value>(stored);
+  template <class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<Value, Width> load(Pack<Stored, Width> stored) {
+    return Width::template convert<Value>(stored);
   }
 
-  template <class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<Stored, Lanes> store(Each<Value, Lanes> value) {
+  template <class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<Stored, Width> store(Pack<Value, Width> value) {
     if constexpr (std::is_floating_point_v<Value>) value = with_one_nan<Value>(value);
-    return Lanes::template convert<Stored>(value);
+    return Width::template convert<Stored>(value);
   }
 };
 
@@ -74,13 +74,13 @@ struct Bool {
   using Stored = std::uint8_t;
   using Value = std::uint8_t;
 
-  template <class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<Value, Lanes> load(Each<Stored, Lanes> stored) {
+  template <class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<Value, Width> load(Pack<Stored, Width> stored) {
     return stored == 0 ? stored : Value{1};
   }
 
-  template <class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<Stored, Lanes> store(Each<Value, Lanes> value) {
+  template <class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<Stored, Width> store(Pack<Value, Width> value) {
     return value;
   }
 };
@@ -90,16 +90,16 @@ struct BFloat16 {
   using Stored = std::uint16_t;
   using Value = float;
 
-  template <class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<Value, Lanes> load(Each<Stored, Lanes> stored) {
-    return same_bits<Each<float, Lanes>>(Lanes::template convert<std::uint32_t>(stored) << 16);
+  template <class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<Value, Width> load(Pack<Stored, Width> stored) {
+    return same_bits<Pack<float, Width>>(Width::template convert<std::uint32_t>(stored) << 16);
   }
 
-  template <class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<Stored, Lanes> store(Each<Value, Lanes> value) {
-    const auto bits = same_bits<Each<std::uint32_t, Lanes>>(with_one_nan<float>(value));
+  template <class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<Stored, Width> store(Pack<Value, Width> value) {
+    const auto bits = same_bits<Pack<std::uint32_t, Width>>(with_one_nan<float>(value));
     // Just under half a unit carries above the midpoint. An odd last bit makes a tie carry too.
-    return Lanes::template convert<Stored>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    return Width::template convert<Stored>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
   }
 };
 
@@ -115,39 +115,39 @@ struct Float16 {
   static constexpr int kQuietNan = 0x7e00;
   static constexpr int kSign = 0x8000;
 
-  template <class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<Value, Lanes> load(Each<Stored, Lanes> stored) {
-    if constexpr (Lanes::kHasFloat16Instructions) {
-      return Lanes::from_float16(stored);
+  template <class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<Value, Width> load(Pack<Stored, Width> stored) {
+    if constexpr (Width::kHasFloat16Instructions) {
+      return Width::from_float16(stored);
     } else {
-      using Bits = Each<std::int32_t, Lanes>;
-      const Bits bits = Lanes::template convert<std::int32_t>(stored);
+      using Bits = Pack<std::int32_t, Width>;
+      const Bits bits = Width::template convert<std::int32_t>(stored);
       const Bits magnitude = bits & ~kSign;
       const Bits normal = (magnitude << kDroppedBits) + kBiasDifference;
-      const Bits subnormal = same_bits<Bits>(Lanes::template convert<float>(magnitude) * 0x1p-24F);
+      const Bits subnormal = same_bits<Bits>(Width::template convert<float>(magnitude) * 0x1p-24F);
       const Bits finite = magnitude < kSmallestNormal ? subnormal : normal;
       // Adding the difference again takes an exponent of all ones to all ones.
       const Bits wide = magnitude < kInfinity ? finite : normal + kBiasDifference;
-      return same_bits<Each<float, Lanes>>(wide | (bits & kSign) << 16);
+      return same_bits<Pack<float, Width>>(wide | (bits & kSign) << 16);
     }
   }
 
-  template <class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<Stored, Lanes> store(Each<Value, Lanes> value) {
-    if constexpr (Lanes::kHasFloat16Instructions) {
-      return Lanes::to_float16(with_one_nan<float>(value));
+  template <class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<Stored, Width> store(Pack<Value, Width> value) {
+    if constexpr (Width::kHasFloat16Instructions) {
+      return Width::to_float16(with_one_nan<float>(value));
     } else {
-      using Bits = Each<std::uint32_t, Lanes>;
+      using Bits = Pack<std::uint32_t, Width>;
       const Bits bits = same_bits<Bits>(value);
       const Bits magnitude = bits & INT32_MAX;
-      const auto absolute = same_bits<Each<float, Lanes>>(magnitude);
+      const auto absolute = same_bits<Pack<float, Width>>(magnitude);
       const Bits normal =
           (magnitude - kBiasDifference + 0xfff + (magnitude >> kDroppedBits & 1)) >> kDroppedBits;
       // From 0.5 to 1, float32 has the spacing of float16's subnormals, so the addition rounds.
       const Bits subnormal = same_bits<Bits>(absolute + 0.5F) - same_bits<std::uint32_t>(0.5F);
       const Bits finite = absolute < 0x1p-14F ? subnormal : normal;
       const Bits number = (absolute < 0x1p16F ? finite : kInfinity) | (bits >> 16 & kSign);
-      return Lanes::template convert<Stored>(absolute <= INFINITY ? number : kQuietNan);
+      return Width::template convert<Stored>(absolute <= INFINITY ? number : kQuietNan);
     }
   }
 };
@@ -155,8 +155,8 @@ struct Float16 {
 // An operation combines two values. Add and Multiply get integers as unsigned, so that they wrap.
 
 struct Add {
-  template <class T, class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<T, Lanes> combine(Each<T, Lanes> a, Each<T, Lanes> b) {
+  template <class T, class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<T, Width> combine(Pack<T, Width> a, Pack<T, Width> b) {
     return a + b;
   }
 };
@@ -164,16 +164,16 @@ struct Add {
 /// The sum of an integer AVG. T has room for 65,536 ranks, but partials come from other processes,
 /// so even a signed sum that cannot be genuine wraps.
 struct AddExactly {
-  template <class T, class Lanes>
+  template <class T, class Width>
   HUDDLE_ELEMENT_FUNCTION static T combine(T a, T b) {
     return static_cast<T>(static_cast<__uint128_t>(a) + static_cast<__uint128_t>(b));
   }
 };
 
 struct Multiply {
-  template <class T, class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<T, Lanes> combine(Each<T, Lanes> a, Each<T, Lanes> b) {
-    if constexpr (std::is_same_v<Each<T, Lanes>, std::uint16_t>) {
+  template <class T, class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<T, Width> combine(Pack<T, Width> a, Pack<T, Width> b) {
+    if constexpr (std::is_same_v<Pack<T, Width>, std::uint16_t>) {
       return std::uint32_t{a} * b;  // Promoted to int, the product could overflow.
     } else {
       return a * b;
@@ -183,14 +183,14 @@ struct Multiply {
 
 /// On floats, IEEE 754's `minimum`: NaN wins, and -0 is less than +0.
 struct Minimum {
-  template <class T, class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<T, Lanes> combine(Each<T, Lanes> a, Each<T, Lanes> b) {
-    const Each<T, Lanes> one_way = a < b ? a : b;
+  template <class T, class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<T, Width> combine(Pack<T, Width> a, Pack<T, Width> b) {
+    const Pack<T, Width> one_way = a < b ? a : b;
     if constexpr (std::is_floating_point_v<T>) {
       // The two differ only for zeros and NaN, where OR keeps the minus sign and the NaN.
-      using Bits = Each<std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>, Lanes>;
-      const Each<T, Lanes> other_way = b < a ? b : a;
-      return same_bits<Each<T, Lanes>>(same_bits<Bits>(one_way) | same_bits<Bits>(other_way));
+      using Bits = Pack<std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>, Width>;
+      const Pack<T, Width> other_way = b < a ? b : a;
+      return same_bits<Pack<T, Width>>(same_bits<Bits>(one_way) | same_bits<Bits>(other_way));
     } else {
       return one_way;
     }
@@ -198,10 +198,10 @@ struct Minimum {
 };
 
 struct Maximum {
-  template <class T, class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<T, Lanes> combine(Each<T, Lanes> a, Each<T, Lanes> b) {
+  template <class T, class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<T, Width> combine(Pack<T, Width> a, Pack<T, Width> b) {
     if constexpr (std::is_floating_point_v<T>) {
-      return -Minimum::combine<T, Lanes>(-a, -b);
+      return -Minimum::combine<T, Width>(-a, -b);
     } else {
       return a < b ? b : a;
     }
@@ -209,22 +209,22 @@ struct Maximum {
 };
 
 struct And {
-  template <class T, class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<T, Lanes> combine(Each<T, Lanes> a, Each<T, Lanes> b) {
+  template <class T, class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<T, Width> combine(Pack<T, Width> a, Pack<T, Width> b) {
     return a & b;
   }
 };
 
 struct Or {
-  template <class T, class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<T, Lanes> combine(Each<T, Lanes> a, Each<T, Lanes> b) {
+  template <class T, class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<T, Width> combine(Pack<T, Width> a, Pack<T, Width> b) {
     return a | b;
   }
 };
 
 struct Xor {
-  template <class T, class Lanes>
-  HUDDLE_ELEMENT_FUNCTION static Each<T, Lanes> combine(Each<T, Lanes> a, Each<T, Lanes> b) {
+  template <class T, class Width>
+  HUDDLE_ELEMENT_FUNCTION static Pack<T, Width> combine(Pack<T, Width> a, Pack<T, Width> b) {
     return a ^ b;
   }
 };
@@ -235,17 +235,17 @@ constexpr bool kMayDivide = std::is_same_v<Operation, AddExactly> ||
                             (std::is_same_v<Operation, Add> && std::is_floating_point_v<Value>);
 
 /// The start of PREMUL_SUM. An integer's scale fits in an int64, and wraps to T.
-template <class T, class Lanes>
-HUDDLE_ELEMENT_FUNCTION Each<T, Lanes> scaled(Each<T, Lanes> value, double scale) {
+template <class T, class Width>
+HUDDLE_ELEMENT_FUNCTION Pack<T, Width> scaled(Pack<T, Width> value, double scale) {
   using Whole = std::conditional_t<std::is_floating_point_v<T>, double, std::int64_t>;
   const auto factor = static_cast<T>(static_cast<Whole>(scale));
   // Subtracting zero fills the lanes, and unlike adding it keeps the sign of -0.
-  return Multiply::combine<T, Lanes>(value, factor - Each<T, Lanes>{});
+  return Multiply::combine<T, Width>(value, factor - Pack<T, Width>{});
 }
 
 /// The finish of AVG. Integers truncate toward zero.
-template <class T, class Lanes>
-HUDDLE_ELEMENT_FUNCTION Each<T, Lanes> divided(Each<T, Lanes> sum, std::uint32_t ranks) {
+template <class T, class Width>
+HUDDLE_ELEMENT_FUNCTION Pack<T, Width> divided(Pack<T, Width> sum, std::uint32_t ranks) {
   return sum / static_cast<T>(ranks);
 }
 

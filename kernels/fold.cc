@@ -73,11 +73,11 @@ bool inputs_are_partials(const Reduction& reduction) {
   return !partials_are_wide(reduction) && reduction.op != HUDDLE_PREMUL_SUM;
 }
 
-KernelArgs pass_of(const Fold& fold, std::size_t begin, std::size_t end) {
+KernelArgs args_of(const Fold& fold, std::size_t begin, std::size_t end) {
   const Reduction& reduction = fold.reduction;
   const bool wide = partials_are_wide(reduction);
-  const bool starts = fold.from == Form::kElements;
-  const bool finishes = fold.to == Form::kElements;
+  const bool starts = fold.from == Contents::kElements;
+  const bool finishes = fold.to == Contents::kElements;
   return {.dtype = reduction.dtype,
           .op = reduction.op,
           .wide_sources = wide && !starts,
@@ -94,7 +94,7 @@ KernelArgs pass_of(const Fold& fold, std::size_t begin, std::size_t end) {
 
 void run_variant(VariantEntry& entry, const Fold& fold, std::size_t begin, std::size_t end) {
   const DefaultFloatMode mode;
-  entry(pass_of(fold, begin, end));
+  entry(args_of(fold, begin, end));
 }
 
 std::span<const Variant> variants() {

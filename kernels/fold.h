@@ -21,7 +21,7 @@ struct Reduction {
 };
 
 /// What a buffer holds.
-enum class Form : std::uint8_t {
+enum class Contents : std::uint8_t {
   /// Values of the dtype: a rank's input as a source, the finished result as a destination.
   kElements,
   /// A reduction over some of the ranks: already scaled, not yet divided. Partials have the
@@ -45,8 +45,8 @@ bool inputs_are_partials(const Reduction& reduction);
 /// two buffers overlap otherwise.
 struct Fold {
   Reduction reduction;
-  Form from = Form::kElements;
-  Form to = Form::kElements;
+  Contents from = Contents::kElements;
+  Contents to = Contents::kElements;
   /// At least one.
   std::span<const std::byte* const> sources;
   /// One for each source when PREMUL_SUM reads elements. Otherwise unused.

@@ -23,34 +23,34 @@ namespace {
 template <template <class In, class Operation, class Out> class Loop>
 class Select {
  public:
-  HUDDLE_SELECT_FUNCTION static void run(const KernelArgs& pass) {
-    switch (pass.dtype) {
+  HUDDLE_SELECT_FUNCTION static void run(const KernelArgs& args) {
+    switch (args.dtype) {
       case HUDDLE_FLOAT16:
-        return floats<Float16>(pass);
+        return floats<Float16>(args);
       case HUDDLE_BFLOAT16:
-        return floats<BFloat16>(pass);
+        return floats<BFloat16>(args);
       case HUDDLE_FLOAT32:
-        return floats<Native<float>>(pass);
+        return floats<Native<float>>(args);
       case HUDDLE_FLOAT64:
-        return floats<Native<double>>(pass);
+        return floats<Native<double>>(args);
       case HUDDLE_INT8:
-        return integers<std::int8_t, std::int32_t>(pass);
+        return integers<std::int8_t, std::int32_t>(args);
       case HUDDLE_INT16:
-        return integers<std::int16_t, std::int32_t>(pass);
+        return integers<std::int16_t, std::int32_t>(args);
       case HUDDLE_INT32:
-        return integers<std::int32_t, std::int64_t>(pass);
+        return integers<std::int32_t, std::int64_t>(args);
       case HUDDLE_INT64:
-        return integers<std::int64_t, __int128_t>(pass);
+        return integers<std::int64_t, __int128_t>(args);
       case HUDDLE_UINT8:
-        return integers<std::uint8_t, std::uint32_t>(pass);
+        return integers<std::uint8_t, std::uint32_t>(args);
       case HUDDLE_UINT16:
-        return integers<std::uint16_t, std::uint32_t>(pass);
+        return integers<std::uint16_t, std::uint32_t>(args);
       case HUDDLE_UINT32:
-        return integers<std::uint32_t, std::uint64_t>(pass);
+        return integers<std::uint32_t, std::uint64_t>(args);
       case HUDDLE_UINT64:
-        return integers<std::uint64_t, __uint128_t>(pass);
+        return integers<std::uint64_t, __uint128_t>(args);
       case HUDDLE_BOOL:
-        return bools(pass);
+        return bools(args);
       default:
         undefined();
     }
@@ -67,74 +67,74 @@ class Select {
   }
 
   template <class Format, class Operation>
-  HUDDLE_SELECT_FUNCTION static void same_width(const KernelArgs& pass) {
-    Loop<Format, Operation, Format>::run(pass);
+  HUDDLE_SELECT_FUNCTION static void same_width(const KernelArgs& args) {
+    Loop<Format, Operation, Format>::run(args);
   }
 
   template <class Format, class Operation>
-  HUDDLE_SELECT_FUNCTION static void either_width(const KernelArgs& pass) {
+  HUDDLE_SELECT_FUNCTION static void either_width(const KernelArgs& args) {
     using Wide = Native<typename Format::Value>;
-    if (pass.wide_sources && pass.wide_destinations) return same_width<Wide, Operation>(pass);
-    if (pass.wide_sources) return Loop<Wide, Operation, Format>::run(pass);
-    if (pass.wide_destinations) return Loop<Format, Operation, Wide>::run(pass);
-    same_width<Format, Operation>(pass);
+    if (args.wide_sources && args.wide_destinations) return same_width<Wide, Operation>(args);
+    if (args.wide_sources) return Loop<Wide, Operation, Format>::run(args);
+    if (args.wide_destinations) return Loop<Format, Operation, Wide>::run(args);
+    same_width<Format, Operation>(args);
   }
 
   template <class Format>
-  HUDDLE_SELECT_FUNCTION static void floats(const KernelArgs& pass) {
-    switch (pass.op) {
+  HUDDLE_SELECT_FUNCTION static void floats(const KernelArgs& args) {
+    switch (args.op) {
       case HUDDLE_SUM:
       case HUDDLE_AVG:
       case HUDDLE_PREMUL_SUM:
-        return either_width<Format, Add>(pass);
+        return either_width<Format, Add>(args);
       case HUDDLE_PRODUCT:
-        return either_width<Format, Multiply>(pass);
+        return either_width<Format, Multiply>(args);
       case HUDDLE_MIN:
-        return same_width<Format, Minimum>(pass);
+        return same_width<Format, Minimum>(args);
       case HUDDLE_MAX:
-        return same_width<Format, Maximum>(pass);
+        return same_width<Format, Maximum>(args);
       default:
         undefined();
     }
   }
 
   template <class T, class Sum>
-  HUDDLE_SELECT_FUNCTION static void integers(const KernelArgs& pass) {
+  HUDDLE_SELECT_FUNCTION static void integers(const KernelArgs& args) {
     using Wrapping = Native<std::make_unsigned_t<T>>;
-    switch (pass.op) {
+    switch (args.op) {
       case HUDDLE_SUM:
       case HUDDLE_PREMUL_SUM:
-        return same_width<Wrapping, Add>(pass);
+        return same_width<Wrapping, Add>(args);
       case HUDDLE_AVG:
-        return either_width<Native<T, Sum>, AddExactly>(pass);
+        return either_width<Native<T, Sum>, AddExactly>(args);
       case HUDDLE_PRODUCT:
-        return same_width<Wrapping, Multiply>(pass);
+        return same_width<Wrapping, Multiply>(args);
       case HUDDLE_MIN:
-        return same_width<Native<T>, Minimum>(pass);
+        return same_width<Native<T>, Minimum>(args);
       case HUDDLE_MAX:
-        return same_width<Native<T>, Maximum>(pass);
+        return same_width<Native<T>, Maximum>(args);
       case HUDDLE_BAND:
-        return same_width<Wrapping, And>(pass);
+        return same_width<Wrapping, And>(args);
       case HUDDLE_BOR:
-        return same_width<Wrapping, Or>(pass);
+        return same_width<Wrapping, Or>(args);
       case HUDDLE_BXOR:
-        return same_width<Wrapping, Xor>(pass);
+        return same_width<Wrapping, Xor>(args);
     }
     undefined();
   }
 
-  HUDDLE_SELECT_FUNCTION static void bools(const KernelArgs& pass) {
-    switch (pass.op) {
+  HUDDLE_SELECT_FUNCTION static void bools(const KernelArgs& args) {
+    switch (args.op) {
       case HUDDLE_SUM:
       case HUDDLE_MAX:
       case HUDDLE_BOR:
-        return same_width<Bool, Or>(pass);
+        return same_width<Bool, Or>(args);
       case HUDDLE_PRODUCT:
       case HUDDLE_MIN:
       case HUDDLE_BAND:
-        return same_width<Bool, And>(pass);
+        return same_width<Bool, And>(args);
       case HUDDLE_BXOR:
-        return same_width<Bool, Xor>(pass);
+        return same_width<Bool, Xor>(args);
       default:
         undefined();
     }

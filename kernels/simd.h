@@ -14,13 +14,13 @@
 namespace huddle::kernels {
 namespace {
 
-template <class T, int kLanes>
+template <class T, int kWidth>
 struct Vector {
   // GCC ignores the attribute on an alias template.
-  typedef T Type __attribute__((vector_size(sizeof(T) * kLanes)));
+  typedef T Type __attribute__((vector_size(sizeof(T) * kWidth)));
 };
 
-template <int kLanes>
+template <int kWidth>
 struct Float16Instructions {
   static constexpr bool kHasFloat16Instructions = false;
 };
@@ -46,28 +46,28 @@ struct Float16Instructions<16> {
   static constexpr bool kHasFloat16Instructions = true;
   using Halves = Vector<std::uint16_t, 16>::Type;
   /// The intrinsics without a mask draw a false -Wmaybe-uninitialized from GCC 12.
-  static constexpr __mmask16 kAllLanes = 0xffff;
+  static constexpr __mmask16 kFullMask = 0xffff;
 
   HUDDLE_ELEMENT_FUNCTION static __m512 from_float16(Halves halves) {
-    return _mm512_maskz_cvtph_ps(kAllLanes, same_bits<__m256i>(halves));
+    return _mm512_maskz_cvtph_ps(kFullMask, same_bits<__m256i>(halves));
   }
   HUDDLE_ELEMENT_FUNCTION static Halves to_float16(__m512 floats) {
-    return same_bits<Halves>(_mm512_maskz_cvtps_ph(kAllLanes, floats, _MM_FROUND_TO_NEAREST_INT));
+    return same_bits<Halves>(_mm512_maskz_cvtps_ph(kFullMask, floats, _MM_FROUND_TO_NEAREST_INT));
   }
 };
 #endif
 
-template <int kLanes>
-struct VectorLanes : Float16Instructions<kLanes> {
-  static constexpr int kCount = kLanes;
+template <int kWidth>
+struct Simd : Float16Instructions<kWidth> {
+  static constexpr int kCount = kWidth;
 
   template <class T>
-  using Of = typename Vector<T, kLanes>::Type;
+  using Of = typename Vector<T, kWidth>::Type;
 
   template <class T, class From>
   HUDDLE_ELEMENT_FUNCTION static Of<T> convert(From value) {
     if constexpr (sizeof(Of<T>) > sizeof(From) && sizeof(Of<T>) > 16) {
-      return widen<T>(value, std::make_integer_sequence<int, kLanes>{});
+      return widen<T>(value, std::make_integer_sequence<int, kWidth>{});
     } else {
       return __builtin_convertvector(value, Of<T>);
     }
@@ -75,9 +75,9 @@ struct VectorLanes : Float16Instructions<kLanes> {
 
  private:
   /// GCC 12 makes one instruction of this on AVX, and four of __builtin_convertvector.
-  template <class T, class From, int... kLane>
-  HUDDLE_ELEMENT_FUNCTION static Of<T> widen(From value, std::integer_sequence<int, kLane...>) {
-    return Of<T>{static_cast<T>(value[kLane])...};
+  template <class T, class From, int... kIndex>
+  HUDDLE_ELEMENT_FUNCTION static Of<T> widen(From value, std::integer_sequence<int, kIndex...>) {
+    return Of<T>{static_cast<T>(value[kIndex])...};
   }
 };
 

@@ -24,20 +24,20 @@ class Loop {
  public:
   [[gnu::noinline]] static void run(const KernelArgs& shared) {
     // Stores through byte pointers could alias the original, and would force it to be reread.
-    const KernelArgs pass = shared;
-    std::size_t at = pass.begin;
+    const KernelArgs args = shared;
+    std::size_t at = args.begin;
     // Integer AVG is bound by its division, for which there is no vector instruction.
     if constexpr (!kIsIntegerAverage) {
-      using Lanes = VectorLanes<HUDDLE_VECTOR_BYTES / sizeof(Value)>;
+      using Width = Simd<HUDDLE_VECTOR_BYTES / sizeof(Value)>;
       if constexpr (kIsSum) {
-        const bool pair = pass.source_count == 2 && pass.scales == nullptr;
-        if (pair && pass.destination_count == 1) at = fold_pair<Lanes, 1>(pass);
-        if (pair && pass.destination_count == 2) at = fold_pair<Lanes, 2>(pass);
-        at = fold_blocks<Lanes, kUnroll>(pass, at);
+        const bool pair = args.source_count == 2 && args.scales == nullptr;
+        if (pair && args.destination_count == 1) at = fold_pair<Width, 1>(args);
+        if (pair && args.destination_count == 2) at = fold_pair<Width, 2>(args);
+        at = fold_blocks<Width, kUnroll>(args, at);
       }
-      at = fold_blocks<Lanes, 1>(pass, at);
+      at = fold_blocks<Width, 1>(args, at);
     }
-    fold_blocks<OneLane, 1>(pass, at);
+    fold_blocks<Scalar, 1>(args, at);
   }
 
  private:
@@ -48,57 +48,57 @@ class Loop {
 
   /// The commonest shapes. With the counts constant, the loops over buffers vanish and the pointers
   /// stay in registers.
-  template <class Lanes, std::size_t kDestinations>
-  [[gnu::always_inline]] static std::size_t fold_pair(const KernelArgs& pass) {
-    const std::byte* const sources[] = {pass.sources[0], pass.sources[1]};
-    std::byte* const destinations[] = {pass.destinations[0], pass.destinations[kDestinations - 1]};
-    KernelArgs pair = pass;
+  template <class Width, std::size_t kDestinations>
+  [[gnu::always_inline]] static std::size_t fold_pair(const KernelArgs& args) {
+    const std::byte* const sources[] = {args.sources[0], args.sources[1]};
+    std::byte* const destinations[] = {args.destinations[0], args.destinations[kDestinations - 1]};
+    KernelArgs pair = args;
     pair.scales = nullptr;
     pair.sources = sources;
     pair.source_count = 2;
     pair.destinations = destinations;
     pair.destination_count = kDestinations;
-    return fold_blocks<Lanes, kUnroll>(pair, pass.begin);
+    return fold_blocks<Width, kUnroll>(pair, args.begin);
   }
 
   /// Folds as many whole blocks of kRegisters registers as fit, and returns where it stopped. A
   /// block is read from every source before it is written anywhere, which makes in-place folds
   /// safe.
-  template <class Lanes, int kRegisters>
-  [[gnu::always_inline]] static std::size_t fold_blocks(const KernelArgs& pass, std::size_t at) {
-    constexpr std::size_t kBlock = kRegisters * Lanes::kCount;
-    for (; at + kBlock <= pass.end; at += kBlock) {
-      Each<Value, Lanes> totals[kRegisters];
-      load<Lanes>(pass, 0, at, totals);
-      for (std::size_t source = 1; source < pass.source_count; ++source) {
-        Each<Value, Lanes> values[kRegisters];
-        load<Lanes>(pass, source, at, values);
+  template <class Width, int kRegisters>
+  [[gnu::always_inline]] static std::size_t fold_blocks(const KernelArgs& args, std::size_t at) {
+    constexpr std::size_t kBlock = kRegisters * Width::kCount;
+    for (; at + kBlock <= args.end; at += kBlock) {
+      Pack<Value, Width> totals[kRegisters];
+      load<Width>(args, 0, at, totals);
+      for (std::size_t source = 1; source < args.source_count; ++source) {
+        Pack<Value, Width> values[kRegisters];
+        load<Width>(args, source, at, values);
 #pragma GCC unroll 4
         for (int i = 0; i < kRegisters; ++i) {
-          totals[i] = Operation::template combine<Value, Lanes>(totals[i], values[i]);
+          totals[i] = Operation::template combine<Value, Width>(totals[i], values[i]);
         }
       }
-      store<Lanes>(pass, at, totals);
+      store<Width>(args, at, totals);
     }
     return at;
   }
 
-  template <class Lanes, int kRegisters>
-  [[gnu::always_inline]] static void load(const KernelArgs& pass, std::size_t source,
+  template <class Width, int kRegisters>
+  [[gnu::always_inline]] static void load(const KernelArgs& args, std::size_t source,
                                           std::size_t at,
-                                          Each<Value, Lanes> (&values)[kRegisters]) {
-    const std::byte* from = pass.sources[source] + at * sizeof(typename In::Stored);
-    if constexpr (Lanes::kCount > 1) prefetch<kRegisters * Lanes::kCount>(from);
+                                          Pack<Value, Width> (&values)[kRegisters]) {
+    const std::byte* from = args.sources[source] + at * sizeof(typename In::Stored);
+    if constexpr (Width::kCount > 1) prefetch<kRegisters * Width::kCount>(from);
 #pragma GCC unroll 4
     for (int i = 0; i < kRegisters; ++i) {
-      Each<typename In::Stored, Lanes> stored;
+      Pack<typename In::Stored, Width> stored;
       std::memcpy(&stored, from + i * sizeof(stored), sizeof(stored));
-      values[i] = In::template load<Lanes>(stored);
+      values[i] = In::template load<Width>(stored);
     }
     if constexpr (kIsSum) {
-      if (pass.scales == nullptr) return;
+      if (args.scales == nullptr) return;
 #pragma GCC unroll 4
-      for (auto& value : values) value = scaled<Value, Lanes>(value, pass.scales[source]);
+      for (auto& value : values) value = scaled<Value, Width>(value, args.scales[source]);
     }
   }
 
@@ -111,21 +111,21 @@ class Loop {
     }
   }
 
-  template <class Lanes, int kRegisters>
-  [[gnu::always_inline]] static void store(const KernelArgs& pass, std::size_t at,
-                                           Each<Value, Lanes> (&totals)[kRegisters]) {
+  template <class Width, int kRegisters>
+  [[gnu::always_inline]] static void store(const KernelArgs& args, std::size_t at,
+                                           Pack<Value, Width> (&totals)[kRegisters]) {
     if constexpr (kMayDivide<Operation, Value>) {
-      if (pass.divisor > 1) {
+      if (args.divisor > 1) {
 #pragma GCC unroll 4
-        for (auto& total : totals) total = divided<Value, Lanes>(total, pass.divisor);
+        for (auto& total : totals) total = divided<Value, Width>(total, args.divisor);
       }
     }
-    Each<typename Out::Stored, Lanes> results[kRegisters];
+    Pack<typename Out::Stored, Width> results[kRegisters];
 #pragma GCC unroll 4
-    for (int i = 0; i < kRegisters; ++i) results[i] = Out::template store<Lanes>(totals[i]);
+    for (int i = 0; i < kRegisters; ++i) results[i] = Out::template store<Width>(totals[i]);
 
-    for (std::size_t destination = 0; destination < pass.destination_count; ++destination) {
-      std::byte* to = pass.destinations[destination] + at * sizeof(typename Out::Stored);
+    for (std::size_t destination = 0; destination < args.destination_count; ++destination) {
+      std::byte* to = args.destinations[destination] + at * sizeof(typename Out::Stored);
 #pragma GCC unroll 4
       for (int i = 0; i < kRegisters; ++i) {
         const auto result = results[i];
@@ -137,6 +137,6 @@ class Loop {
 
 }  // namespace
 
-void HUDDLE_VARIANT_ENTRY(const KernelArgs& pass) { Select<Loop>::run(pass); }
+void HUDDLE_VARIANT_ENTRY(const KernelArgs& args) { Select<Loop>::run(args); }
 
 }  // namespace huddle::kernels

@@ -33,13 +33,13 @@ struct KernelArgs {
   std::size_t end;
 };
 
-using VariantEntry = void(const KernelArgs& pass);
+using VariantEntry = void(const KernelArgs& args);
 
 VariantEntry fold_portable;
 VariantEntry fold_avx2;
 VariantEntry fold_avx512;
 
-KernelArgs pass_of(const Fold& fold, std::size_t begin, std::size_t end);
+KernelArgs args_of(const Fold& fold, std::size_t begin, std::size_t end);
 
 /// Folds elements [begin, end) with one variant.
 void run_variant(VariantEntry& entry, const Fold& fold, std::size_t begin, std::size_t end);

@@ -11,8 +11,8 @@ using prometheus::MetricFamily;
 using prometheus::MetricType;
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 
-constexpr std::size_t kMostGroupsOfAUser = 256;
-constexpr std::size_t kMostRanksOfAGroup = 64;
+constexpr std::size_t kMaxGroupsPerUser = 256;
+constexpr std::size_t kMaxRanksPerGroup = 64;
 
 double seconds(std::int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
 
@@ -43,9 +43,9 @@ struct Backlog {
   std::int64_t oldest;
 };
 
-class Sheet {
+class SeriesBuilder {
  public:
-  explicit Sheet(const shm::DaemonStatus& status) {
+  explicit SeriesBuilder(const shm::DaemonStatus& status) {
     std::map<std::uint32_t, std::size_t> groups_of;
     std::uint64_t calls = 0;
     std::int64_t oldest = 0;
@@ -54,7 +54,7 @@ class Sheet {
       const Backlog backlog(group.views.front());
       calls += backlog.calls;
       oldest = std::max(oldest, backlog.oldest);
-      if (++groups_of[group.user] <= kMostGroupsOfAUser) {
+      if (++groups_of[group.user] <= kMaxGroupsPerUser) {
         add(group, backlog);
       } else {
         ++unlisted;
@@ -94,7 +94,7 @@ class Sheet {
       ranks.push_back({rank.rank, rank.lateness});
     }
     std::ranges::stable_sort(ranks, std::greater(), &shm::Lateness::total);
-    ranks.resize(std::min(ranks.size(), kMostRanksOfAGroup));
+    ranks.resize(std::min(ranks.size(), kMaxRanksPerGroup));
     for (const shm::Lateness& rank : ranks) {
       put(lateness_, with(labels, "rank", concat(rank.rank)), seconds(rank.total));
     }
@@ -165,7 +165,7 @@ class Sheet {
 }  // namespace
 
 std::vector<MetricFamily> live_series(const shm::DaemonStatus& status) {
-  return Sheet(status).take();
+  return SeriesBuilder(status).take();
 }
 
 }  // namespace huddle::metrics

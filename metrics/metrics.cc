@@ -165,7 +165,7 @@ std::uint16_t Metrics::serve(const std::string& endpoint) {
   return static_cast<std::uint16_t>(server->exposer.GetListeningPorts().at(0));
 }
 
-void Metrics::follow(Source source) { catalogue_->live->source = std::move(source); }
+void Metrics::set_status_source(Source source) { catalogue_->live->source = std::move(source); }
 
 void Metrics::record(const shm::TraceEntry& call) {
   if (call.status != HUDDLE_OK) return count_failure(call.op, call.status);

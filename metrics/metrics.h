@@ -25,7 +25,7 @@ class Metrics {
   std::uint16_t serve(const std::string& endpoint);
 
   /// Comes before `serve`. The exporter's threads call `source` for each scrape.
-  void follow(Source source);
+  void set_status_source(Source source);
 
   /// A call has ended on this node.
   void record(const shm::TraceEntry& call);

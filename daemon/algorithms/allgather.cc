@@ -8,7 +8,7 @@ namespace huddle::daemon {
 /// Each node passes on the share that it received last, straight from output to output.
 /// P-1 steps; each node sends S(P-1)/P.
 void ring_allgather(PlanBuilder& plan, const PlanParams& params) {
-  const LocalPhase seats(params);
+  const LocalPhase local(params);
   const Blocks blocks(params);
   const Ring ring(position_of(params));
   for (int step = 0; step < ring.size() - 1; ++step) {
@@ -19,12 +19,12 @@ void ring_allgather(PlanBuilder& plan, const PlanParams& params) {
     for (const Rank block : arriving) plan.receive(ring.previous(), blocks.output(block, 0));
     plan.end_round();
     for (const Rank block : arriving) {
-      plan.copy(blocks.output(block, 0), seats.from(1, blocks.output(block, 0)));
+      plan.copy(blocks.output(block, 0), local.in_ranks_from(1, blocks.output(block, 0)));
     }
   }
   // Last, because in place this writes what the first step sends.
   for (const Rank block : blocks.of(ring.behind(0))) {
-    plan.copy(blocks.own_input(block), seats.from(0, blocks.output(block, 0)));
+    plan.copy(blocks.own_input(block), local.in_ranks_from(0, blocks.output(block, 0)));
   }
 }
 
@@ -32,7 +32,7 @@ void ring_allgather(PlanBuilder& plan, const PlanParams& params) {
 /// ahead. Shares lie in scratch in that order, so each step is one transfer.
 /// log2 P steps, rounded up; each node sends S(P-1)/P.
 void bruck_allgather(PlanBuilder& plan, const PlanParams& params) {
-  const LocalPhase seats(params);
+  const LocalPhase local(params);
   const Blocks blocks(params);
   const Ring ring(position_of(params));
 
@@ -48,8 +48,8 @@ void bruck_allgather(PlanBuilder& plan, const PlanParams& params) {
   const auto for_each_block = [&](int place, const auto& action) {
     const int node = ring.ahead(place);
     const std::vector<Span> places = blocks.pack(node, shares(place, 1));
-    for (std::size_t seat = 0; seat < places.size(); ++seat) {
-      action(blocks.of(node)[seat], places[seat]);
+    for (std::size_t local_rank = 0; local_rank < places.size(); ++local_rank) {
+      action(blocks.of(node)[local_rank], places[local_rank]);
     }
   };
 
@@ -64,7 +64,7 @@ void bruck_allgather(PlanBuilder& plan, const PlanParams& params) {
   }
   for (int place = 0; place < ring.size(); ++place) {
     for_each_block(place, [&](Rank block, const Span& packed) {
-      plan.copy(packed, seats.from(0, blocks.output(block, 0)));
+      plan.copy(packed, local.in_ranks_from(0, blocks.output(block, 0)));
     });
   }
 }

@@ -11,14 +11,14 @@ void direct_alltoall(PlanBuilder& plan, const PlanParams& params) {
   const Placement& placement = params.placement;
   const Ring ring(position_of(params));
   const auto input = [&](Rank from, Rank to) {
-    const std::uint32_t seat = placement.seat_of(from);
-    return Span{Buffer::kInput, seat, static_cast<std::uint32_t>(to), 0,
-                params.sent[seat][index(to)]};
+    const std::uint32_t local_rank = placement.local_rank_of(from);
+    return Span{Buffer::kInput, local_rank, static_cast<std::uint32_t>(to), 0,
+                params.sent[local_rank][index(to)]};
   };
   const auto output = [&](Rank from, Rank to) {
-    const std::uint32_t seat = placement.seat_of(to);
-    return Span{Buffer::kOutput, seat, static_cast<std::uint32_t>(from), 0,
-                params.expected[seat][index(from)]};
+    const std::uint32_t local_rank = placement.local_rank_of(to);
+    return Span{Buffer::kOutput, local_rank, static_cast<std::uint32_t>(from), 0,
+                params.expected[local_rank][index(from)]};
   };
   const auto for_each_pair = [&](Node source, Node destination, const auto& action) {
     for (const Rank from : placement.ranks_on(source)) {

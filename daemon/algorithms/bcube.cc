@@ -9,7 +9,7 @@ namespace huddle::daemon {
 namespace {
 
 /// The nodes whose numbers differ from this node's in one digit, and the range that they share.
-struct Team {
+struct Subgroup {
   int size = 0;
   /// This node's digit.
   int me = 0;
@@ -36,55 +36,55 @@ struct Cube {
     while (top_weight <= position.size / base) top_weight *= base;
     const int inside = position.size - position.size % top_weight;
     if (position.node >= inside) {
-      host = Node{position.node - inside};
+      proxy = Node{position.node - inside};
       return;
     }
-    if (position.node + inside < position.size) guest = Node{position.node + inside};
+    if (position.node + inside < position.size) extra = Node{position.node + inside};
     for (int stride = 1; stride < inside; stride *= base) {
       const int size = std::min(base, inside / stride);
       const int me = position.node / stride % size;
-      teams.push_back({size, me, position.node - me * stride, stride, range});
-      range = teams.back().part(me);
+      subgroups.push_back({size, me, position.node - me * stride, stride, range});
+      range = subgroups.back().part(me);
     }
   }
 
-  std::optional<Node> host;
-  std::optional<Node> guest;
+  std::optional<Node> proxy;
+  std::optional<Node> extra;
   /// Lowest digit first. Each shares this node's part of the one before.
-  std::vector<Team> teams;
+  std::vector<Subgroup> subgroups;
 };
 
 /// Sends each member its part of `own`, which covers the team's range. Returns all the members'
 /// partials of this node's part, in node order.
-std::vector<Span> swap_partials(PlanBuilder& plan, const Team& team, const Span& own) {
+std::vector<Span> swap_partials(PlanBuilder& plan, const Subgroup& subgroup, const Span& own) {
   const auto own_part = [&](int member) {
-    const Range part = team.part(member);
-    return own.part({part.offset - team.range.offset, part.count});
+    const Range part = subgroup.part(member);
+    return own.part({part.offset - subgroup.range.offset, part.count});
   };
-  std::vector partials(static_cast<std::size_t>(team.size), own_part(team.me));
-  for (int step = 1; step < team.size; ++step) {
-    const int member = team.ahead(step);
+  std::vector partials(static_cast<std::size_t>(subgroup.size), own_part(subgroup.me));
+  for (int step = 1; step < subgroup.size; ++step) {
+    const int member = subgroup.ahead(step);
     Span& incoming = partials[static_cast<std::size_t>(member)];
     incoming = plan.scratch(incoming.count);
-    plan.send(team.node(member), own_part(member));
-    plan.receive(team.node(member), incoming);
+    plan.send(subgroup.node(member), own_part(member));
+    plan.receive(subgroup.node(member), incoming);
   }
   plan.end_round();
   return partials;
 }
 
 /// Swaps finished parts, and leaves their copies to the other seats for the next round.
-void swap_results(PlanBuilder& plan, const Team& team, const LocalPhase& seats) {
-  for (int step = 1; step < team.size; ++step) {
-    const int member = team.ahead(step);
-    plan.send(team.node(member), LocalPhase::result(team.part(team.me)));
-    plan.receive(team.node(member), LocalPhase::result(team.part(member)));
+void swap_results(PlanBuilder& plan, const Subgroup& subgroup, const LocalPhase& local) {
+  for (int step = 1; step < subgroup.size; ++step) {
+    const int member = subgroup.ahead(step);
+    plan.send(subgroup.node(member), LocalPhase::result(subgroup.part(subgroup.me)));
+    plan.receive(subgroup.node(member), LocalPhase::result(subgroup.part(member)));
   }
   plan.end_round();
-  const Range mine = team.part(team.me);
+  const Range mine = subgroup.part(subgroup.me);
   const std::uint64_t after = mine.offset + mine.count;
-  seats.spread(plan, {team.range.offset, mine.offset - team.range.offset});
-  seats.spread(plan, {after, team.range.offset + team.range.count - after});
+  local.broadcast_result(plan, {subgroup.range.offset, mine.offset - subgroup.range.offset});
+  local.broadcast_result(plan, {after, subgroup.range.offset + subgroup.range.count - after});
 }
 
 }  // namespace
@@ -94,33 +94,34 @@ void swap_results(PlanBuilder& plan, const Team& team, const LocalPhase& seats) 
 /// With Q nodes in the cube: 2 log Q steps, the logarithm in `base` and rounded up; each node sends
 /// 2S(Q-1)/Q. Guests add 2 steps, and S for their hosts.
 void bcube_allreduce(PlanBuilder& plan, const PlanParams& params, int base) {
-  const LocalPhase seats(params);
+  const LocalPhase local(params);
   const Range all{0, params.count};
   const Cube cube(position_of(params), base, all);
-  Span own = seats.contribution(plan, all);
-  if (cube.host) return seats.visit(plan, *cube.host, own);
+  Span own = local.contribution(plan, all);
+  if (cube.proxy) return local.run_as_extra(plan, *cube.proxy, own);
 
-  if (cube.guest) {
+  if (cube.extra) {
     const Span incoming = plan.scratch(all.count);
-    plan.receive(*cube.guest, incoming);
+    plan.receive(*cube.extra, incoming);
     plan.end_round();
     plan.fold({own, incoming}, {incoming});
     plan.end_round();
     own = incoming;
   }
 
-  for (const Team& team : cube.teams) {
-    std::vector<Span> partials = swap_partials(plan, team, own);
-    own = partials[static_cast<std::size_t>(team.ahead(1))];
-    const bool finishes = &team == &cube.teams.back();
-    plan.fold(std::move(partials), finishes ? seats.outputs(team.part(team.me)) : std::vector{own});
+  for (const Subgroup& subgroup : cube.subgroups) {
+    std::vector<Span> partials = swap_partials(plan, subgroup, own);
+    own = partials[static_cast<std::size_t>(subgroup.ahead(1))];
+    const bool finishes = &subgroup == &cube.subgroups.back();
+    plan.fold(std::move(partials),
+              finishes ? local.outputs(subgroup.part(subgroup.me)) : std::vector{own});
     plan.end_round();
   }
 
-  for (auto team = cube.teams.rbegin(); team != cube.teams.rend(); ++team) {
-    swap_results(plan, *team, seats);
+  for (auto subgroup = cube.subgroups.rbegin(); subgroup != cube.subgroups.rend(); ++subgroup) {
+    swap_results(plan, *subgroup, local);
   }
-  if (cube.guest) plan.send(*cube.guest, LocalPhase::result(all));
+  if (cube.extra) plan.send(*cube.extra, LocalPhase::result(all));
 }
 
 }  // namespace huddle::daemon

@@ -31,11 +31,15 @@ class Blocks {
     return largest;
   }
 
-  Span input(Rank block, std::uint32_t seat) const { return span(Buffer::kInput, block, seat); }
-  Span output(Rank block, std::uint32_t seat) const { return span(Buffer::kOutput, block, seat); }
+  Span input(Rank block, std::uint32_t local_rank) const {
+    return span(Buffer::kInput, block, local_rank);
+  }
+  Span output(Rank block, std::uint32_t local_rank) const {
+    return span(Buffer::kOutput, block, local_rank);
+  }
   /// For a rank of this node, its block in its own buffer.
-  Span own_input(Rank rank) const { return input(rank, placement_.seat_of(rank)); }
-  Span own_output(Rank rank) const { return output(rank, placement_.seat_of(rank)); }
+  Span own_input(Rank rank) const { return input(rank, placement_.local_rank_of(rank)); }
+  Span own_output(Rank rank) const { return output(rank, placement_.local_rank_of(rank)); }
 
   /// Lays a node's blocks end to end from the start of `scratch`, and gives their places by seat.
   std::vector<Span> pack(int node, const Span& scratch) const {
@@ -50,8 +54,8 @@ class Blocks {
   }
 
  private:
-  Span span(Buffer buffer, Rank block, std::uint32_t seat) const {
-    return {buffer, seat, static_cast<std::uint32_t>(block), 0, count(block)};
+  Span span(Buffer buffer, Rank block, std::uint32_t local_rank) const {
+    return {buffer, local_rank, static_cast<std::uint32_t>(block), 0, count(block)};
   }
 
   const Placement& placement_;

@@ -6,10 +6,11 @@ namespace huddle::daemon {
 namespace {
 
 /// One round, as it becomes three.
-class Rewrite {
+class RoundRewriter {
  public:
-  Rewrite(const Round& round, const std::vector<RankLocations>& seats, std::size_t most_buffers)
-      : seats_(seats), most_buffers_(most_buffers), middle_(round) {
+  RoundRewriter(const Round& round, const std::vector<RankLocations>& locations,
+                std::size_t max_buffers)
+      : locations_(locations), max_buffers_(max_buffers), middle_(round) {
     for (Transfer& send : middle_.sends) fetch(send.span);
     for (Transfer& receive : middle_.receives) {
       if (is_on_gpu(receive.span)) receive.span = store({receive.span});
@@ -29,23 +30,24 @@ class Rewrite {
   }
 
  private:
-  MemoryLocation residence(const Span& span) const {
-    if (!span.is_a_ranks()) return {};
-    return span.buffer == Buffer::kInput ? seats_[span.seat].in : seats_[span.seat].out;
+  MemoryLocation location(const Span& span) const {
+    if (!span.is_rank_buffer()) return {};
+    return span.buffer == Buffer::kInput ? locations_[span.local_rank].in
+                                         : locations_[span.local_rank].out;
   }
-  bool is_on_gpu(const Span& span) const { return residence(span).is_on_gpu(); }
+  bool is_on_gpu(const Span& span) const { return location(span).is_on_gpu(); }
 
   bool runs_as_it_is(const LocalStep& step) const {
     MemoryLocation all;
     bool has_host_rank = false;
     for (const auto* side : {&step.sources, &step.destinations}) {
       for (const Span& span : *side) {
-        all = all + residence(span);
-        has_host_rank |= span.is_a_ranks() && !is_on_gpu(span);
+        all = all + location(span);
+        has_host_rank |= span.is_rank_buffer() && !is_on_gpu(span);
       }
     }
     if (!all.is_on_gpu()) return true;
-    const bool fits = std::max(step.sources.size(), step.destinations.size()) <= most_buffers_;
+    const bool fits = std::max(step.sources.size(), step.destinations.size()) <= max_buffers_;
     return !has_host_rank && all.is_connected() &&
            (step.kind == LocalStep::Kind::kCopy || (all.folds && fits));
   }
@@ -81,8 +83,8 @@ class Rewrite {
     return copy;
   }
 
-  const std::vector<RankLocations>& seats_;
-  const std::size_t most_buffers_;
+  const std::vector<RankLocations>& locations_;
+  const std::size_t max_buffers_;
   std::vector<LocalStep> fetches_;
   Round middle_;
   std::vector<LocalStep> stores_;
@@ -91,11 +93,12 @@ class Rewrite {
 
 }  // namespace
 
-Plan bounce_through_host(const Plan& plan, const std::vector<RankLocations>& seats,
-                         std::size_t most_buffers) {
-  Plan fitted{.scratch_count = plan.scratch_count};
-  for (const Round& round : plan.rounds) Rewrite(round, seats, most_buffers).append_to(fitted);
-  return fitted;
+Plan bounce_through_host(const Plan& plan, const std::vector<RankLocations>& locations,
+                         std::size_t max_buffers) {
+  Plan rewritten{.scratch_count = plan.scratch_count};
+  for (const Round& round : plan.rounds)
+    RoundRewriter(round, locations, max_buffers).append_to(rewritten);
+  return rewritten;
 }
 
 }  // namespace huddle::daemon

@@ -35,10 +35,10 @@ struct RankLocations {
 
 /// The same plan, with GPU memory copied through the bounce buffer wherever it could not be used as
 /// it is. Afterwards no transfer touches GPU memory. A local step that does touches only that and
-/// the daemon's own buffers, its GPUs are connected, and a fold has up to `most_buffers` a side.
+/// the daemon's own buffers, its GPUs are connected, and a fold has up to `max_buffers` a side.
 ///
 /// A round that needs it gains one before it, which fetches, and one after it, which stores.
-Plan bounce_through_host(const Plan& plan, const std::vector<RankLocations>& seats,
-                         std::size_t most_buffers);
+Plan bounce_through_host(const Plan& plan, const std::vector<RankLocations>& locations,
+                         std::size_t max_buffers);
 
 }  // namespace huddle::daemon

@@ -4,7 +4,7 @@ namespace huddle::daemon {
 namespace {
 
 Span root_input(const PlanParams& params) {
-  return {Buffer::kInput, params.placement.seat_of(params.root), 0, 0, params.count};
+  return {Buffer::kInput, params.placement.local_rank_of(params.root), 0, 0, params.count};
 }
 
 }  // namespace
@@ -28,18 +28,18 @@ void tree_broadcast(PlanBuilder& plan, const PlanParams& params) {
 /// one another down the chain, so a long call keeps every link busy.
 /// P-1 steps; each node but the last sends S.
 void chain_broadcast(PlanBuilder& plan, const PlanParams& params) {
-  const LocalPhase seats(params);
+  const LocalPhase local(params);
   const Tree chain = Tree::chain(position_of(params), params.placement.node_of(params.root));
   const Range all{0, params.count};
   if (chain.parent) {
     plan.receive(*chain.parent, LocalPhase::result(all));
     plan.end_round();
     for (const Node next : chain.children) plan.send(next, LocalPhase::result(all));
-    seats.spread(plan, all);
+    local.broadcast_result(plan, all);
   } else {
     for (const Node next : chain.children) plan.send(next, root_input(params));
     plan.end_round();
-    plan.copy(root_input(params), seats.outputs(all));
+    plan.copy(root_input(params), local.outputs(all));
   }
 }
 

@@ -16,7 +16,7 @@ void direct_gather(PlanBuilder& plan, const PlanParams& params) {
   }
   for (int node = 0; node < placement.nodes(); ++node) {
     for (const Rank block : blocks.of(node)) {
-      const Span place = blocks.output(block, placement.seat_of(params.root));
+      const Span place = blocks.output(block, placement.local_rank_of(params.root));
       if (Node{node} == root_node) {
         plan.copy(blocks.own_input(block), {place});
       } else {
@@ -38,16 +38,16 @@ void direct_scatter(PlanBuilder& plan, const PlanParams& params) {
     for (const Rank block : mine) plan.receive(root_node, blocks.own_output(block));
     return;
   }
-  const std::uint32_t root_seat = placement.seat_of(params.root);
+  const std::uint32_t root_local_rank = placement.local_rank_of(params.root);
   for (int step = 1; step < ring.size(); ++step) {
     const int owner = ring.ahead(step);
     for (const Rank block : blocks.of(owner))
-      plan.send(Node{owner}, blocks.input(block, root_seat));
+      plan.send(Node{owner}, blocks.input(block, root_local_rank));
   }
   // The copies write outputs, and would make the sends wait for the comparison of signatures.
   plan.end_round();
   for (const Rank block : mine)
-    plan.copy(blocks.input(block, root_seat), {blocks.own_output(block)});
+    plan.copy(blocks.input(block, root_local_rank), {blocks.own_output(block)});
 }
 
 }  // namespace huddle::daemon

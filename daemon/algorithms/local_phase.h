@@ -15,13 +15,15 @@ class LocalPhase {
       : count_(static_cast<std::uint32_t>(params.placement.ranks_on(params.node).size())),
         inputs_are_partials_(params.inputs_are_partials) {}
 
-  std::vector<Span> inputs(Range range) const { return from(0, span(Buffer::kInput, range)); }
-  std::vector<Span> outputs(Range range) const { return from(0, result(range)); }
+  std::vector<Span> inputs(Range range) const {
+    return in_ranks_from(0, span(Buffer::kInput, range));
+  }
+  std::vector<Span> outputs(Range range) const { return in_ranks_from(0, result(range)); }
 
   /// The node's ranks reduced in rank order. It may take a round, and must not be written to unless
   /// it is scratch.
   Span contribution(PlanBuilder& plan, Range range) const {
-    const Span partial = combine(plan, span(Buffer::kInput, range));
+    const Span partial = reduce_inputs(plan, span(Buffer::kInput, range));
     plan.end_round();
     return partial;
   }
@@ -30,34 +32,35 @@ class LocalPhase {
   static Span result(Range range) { return span(Buffer::kOutput, range); }
 
   /// Copies a range of `result` to the other ranks.
-  void spread(PlanBuilder& plan, Range range) const {
-    plan.copy(result(range), from(1, result(range)));
+  void broadcast_result(PlanBuilder& plan, Range range) const {
+    plan.copy(result(range), in_ranks_from(1, result(range)));
   }
 
   /// All that a guest does in an allreduce: it hands its host the contribution, and gets the
   /// result.
-  void visit(PlanBuilder& plan, Node host, const Span& contribution) const {
+  void run_as_extra(PlanBuilder& plan, Node proxy, const Span& contribution) const {
     const Range all{0, contribution.count};
-    plan.send(host, contribution);
+    plan.send(proxy, contribution);
     plan.end_round();
-    plan.receive(host, result(all));
+    plan.receive(proxy, result(all));
     plan.end_round();
-    spread(plan, all);
+    broadcast_result(plan, all);
   }
 
   /// Like `contribution`, for any place in the first rank's input, and within the current round.
-  Span combine(PlanBuilder& plan, const Span& input) const {
+  Span reduce_inputs(PlanBuilder& plan, const Span& input) const {
     if (count_ == 1 && inputs_are_partials_) return input;
     const Span partial = plan.scratch(input.count);
-    plan.fold(from(0, input), {partial});
+    plan.fold(in_ranks_from(0, input), {partial});
     return partial;
   }
 
   /// The same place in the buffers of seat `first` and those after it.
-  std::vector<Span> from(std::uint32_t first, Span place) const {
+  std::vector<Span> in_ranks_from(std::uint32_t first, Span place) const {
     std::vector<Span> all;
     all.reserve(count_ - first);
-    for (place.seat = first; place.seat < count_; ++place.seat) all.push_back(place);
+    for (place.local_rank = first; place.local_rank < count_; ++place.local_rank)
+      all.push_back(place);
     return all;
   }
 

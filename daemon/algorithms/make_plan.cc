@@ -11,8 +11,8 @@ using shm::Collective;
 
 void allreduce(PlanBuilder& plan, const PlanParams& params) {
   if (params.placement.nodes() == 1) {
-    const LocalPhase seats(params);
-    return plan.fold(seats.inputs({0, params.count}), seats.outputs({0, params.count}));
+    const LocalPhase local(params);
+    return plan.fold(local.inputs({0, params.count}), local.outputs({0, params.count}));
   }
   switch (params.choice.algorithm) {
     case HUDDLE_ALGORITHM_RING:
@@ -29,7 +29,7 @@ void allreduce(PlanBuilder& plan, const PlanParams& params) {
 }
 
 void add_steps(PlanBuilder& plan, const PlanParams& params) {
-  const bool local = params.placement.nodes() == 1;
+  const bool one_node = params.placement.nodes() == 1;
   const bool tree = params.choice.algorithm == HUDDLE_ALGORITHM_TREE;
   const bool ring = params.choice.algorithm == HUDDLE_ALGORITHM_RING;
   switch (params.collective) {
@@ -38,18 +38,18 @@ void add_steps(PlanBuilder& plan, const PlanParams& params) {
     case Collective::kAllreduce:
       return allreduce(plan, params);
     case Collective::kReduce:
-      if (local) return local_reduce(plan, params);
+      if (one_node) return local_reduce(plan, params);
       return tree ? tree_reduce(plan, params) : chain_reduce(plan, params);
     case Collective::kBroadcast:
       return tree ? tree_broadcast(plan, params) : chain_broadcast(plan, params);
     case Collective::kAllgather:
-      return ring || local ? ring_allgather(plan, params) : bruck_allgather(plan, params);
+      return ring || one_node ? ring_allgather(plan, params) : bruck_allgather(plan, params);
     case Collective::kGather:
       return direct_gather(plan, params);
     case Collective::kScatter:
       return direct_scatter(plan, params);
     case Collective::kReduceScatter:
-      if (local) return local_reduce_scatter(plan, params);
+      if (one_node) return local_reduce_scatter(plan, params);
       return ring ? ring_reduce_scatter(plan, params) : direct_reduce_scatter(plan, params);
     case Collective::kAlltoall:
       return direct_alltoall(plan, params);

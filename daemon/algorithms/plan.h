@@ -27,14 +27,16 @@ struct Range {
 struct Span {
   Buffer buffer = Buffer::kScratch;
   /// Which of the node's ranks, in rank order.
-  std::uint32_t seat = 0;
+  std::uint32_t local_rank = 0;
   /// In a collective on blocks, the rank that the block is from or for. Otherwise 0.
   std::uint32_t block = 0;
   std::uint64_t offset = 0;
   std::uint64_t count = 0;
 
-  bool is_a_ranks() const { return buffer == Buffer::kInput || buffer == Buffer::kOutput; }
-  Span part(Range range) const { return {buffer, seat, block, offset + range.offset, range.count}; }
+  bool is_rank_buffer() const { return buffer == Buffer::kInput || buffer == Buffer::kOutput; }
+  Span part(Range range) const {
+    return {buffer, local_rank, block, offset + range.offset, range.count};
+  }
 };
 
 /// One frame. Each direction between two nodes numbers its frames from 0, so tags pair a send with

@@ -18,7 +18,7 @@ class Placement {
     for (std::size_t rank = 0; rank < nodes_.size(); ++rank) {
       if (index(nodes_[rank]) >= ranks_.size()) ranks_.resize(index(nodes_[rank]) + 1);
       std::vector<Rank>& neighbours = ranks_[index(nodes_[rank])];
-      seats_.push_back(static_cast<std::uint32_t>(neighbours.size()));
+      local_ranks_.push_back(static_cast<std::uint32_t>(neighbours.size()));
       neighbours.push_back(static_cast<Rank>(rank));
     }
   }
@@ -26,13 +26,13 @@ class Placement {
   int ranks() const { return static_cast<int>(nodes_.size()); }
   int nodes() const { return static_cast<int>(ranks_.size()); }
   Node node_of(Rank rank) const { return nodes_[index(rank)]; }
-  std::uint32_t seat_of(Rank rank) const { return seats_[index(rank)]; }
+  std::uint32_t local_rank_of(Rank rank) const { return local_ranks_[index(rank)]; }
   /// By seat, which is rank order.
   const std::vector<Rank>& ranks_on(Node node) const { return ranks_[index(node)]; }
 
  private:
   std::vector<Node> nodes_;
-  std::vector<std::uint32_t> seats_;
+  std::vector<std::uint32_t> local_ranks_;
   std::vector<std::vector<Rank>> ranks_;
 };
 

@@ -9,13 +9,13 @@ namespace huddle::daemon {
 /// log2 P steps, rounded down, and 2 more unless P is a power of two; a node sends at most S in
 /// each.
 void recursive_doubling_allreduce(PlanBuilder& plan, const PlanParams& params) {
-  const LocalPhase seats(params);
+  const LocalPhase local(params);
   const Position position = position_of(params);
   const std::uint64_t count = params.count;
   const Butterfly butterfly(position);
   const Range all{0, count};
-  Span own = seats.contribution(plan, all);
-  if (butterfly.host) return seats.visit(plan, *butterfly.host, own);
+  Span own = local.contribution(plan, all);
+  if (butterfly.proxy) return local.run_as_extra(plan, *butterfly.proxy, own);
 
   const Span incoming = plan.scratch(count);
   const auto absorb = [&](Node peer) {
@@ -24,7 +24,7 @@ void recursive_doubling_allreduce(PlanBuilder& plan, const PlanParams& params) {
     std::vector parts{own, incoming};
     if (peer < Node{position.node}) std::swap(parts[0], parts[1]);
     if (peer == butterfly.partners.back()) {
-      plan.fold(std::move(parts), seats.outputs(all));
+      plan.fold(std::move(parts), local.outputs(all));
     } else {
       if (own.buffer != Buffer::kScratch) own = plan.scratch(count);
       plan.fold(std::move(parts), {own});
@@ -32,12 +32,12 @@ void recursive_doubling_allreduce(PlanBuilder& plan, const PlanParams& params) {
     plan.end_round();
   };
 
-  if (butterfly.guest) absorb(*butterfly.guest);
+  if (butterfly.extra) absorb(*butterfly.extra);
   for (const Node partner : butterfly.partners) {
     plan.send(partner, own);
     absorb(partner);
   }
-  if (butterfly.guest) plan.send(*butterfly.guest, LocalPhase::result(all));
+  if (butterfly.extra) plan.send(*butterfly.extra, LocalPhase::result(all));
 }
 
 }  // namespace huddle::daemon

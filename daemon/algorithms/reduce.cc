@@ -4,7 +4,7 @@ namespace huddle::daemon {
 namespace {
 
 Span root_output(const PlanParams& params) {
-  return {Buffer::kOutput, params.placement.seat_of(params.root), 0, 0, params.count};
+  return {Buffer::kOutput, params.placement.local_rank_of(params.root), 0, 0, params.count};
 }
 
 /// A node folds its children's partials into its own, one at a time, and sends that to its parent.

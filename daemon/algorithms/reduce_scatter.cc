@@ -11,13 +11,13 @@ namespace {
 /// This node's contribution to every block, by the block's node and then its seat. It may take a
 /// round.
 std::vector<std::vector<Span>> contributions(PlanBuilder& plan, const PlanParams& params) {
-  const LocalPhase seats(params);
+  const LocalPhase local(params);
   const Blocks blocks(params);
   std::vector<std::vector<Span>> shares;
   for (int node = 0; node < params.placement.nodes(); ++node) {
     std::vector<Span>& share = shares.emplace_back();
     for (const Rank block : blocks.of(node)) {
-      share.push_back(seats.combine(plan, blocks.input(block, 0)));
+      share.push_back(local.reduce_inputs(plan, blocks.input(block, 0)));
     }
   }
   plan.end_round();
@@ -36,17 +36,18 @@ void ring_reduce_scatter(PlanBuilder& plan, const PlanParams& params) {
 
   // One carrier is sent while the other is received into.
   const std::uint64_t largest = blocks.largest_share();
-  const std::array carriers{plan.scratch(largest), plan.scratch(steps > 1 ? largest : 0)};
+  const std::array buffers{plan.scratch(largest), plan.scratch(steps > 1 ? largest : 0)};
   std::vector<Span> outgoing = own[index(ring.previous())];
   for (int step = 0; step < steps; ++step) {
     const int owner = ring.behind(step + 2);
-    std::vector<Span> incoming = blocks.pack(owner, carriers[static_cast<std::size_t>(step % 2)]);
+    std::vector<Span> incoming = blocks.pack(owner, buffers[static_cast<std::size_t>(step % 2)]);
     for (const Span& block : outgoing) plan.send(ring.next(), block);
     for (const Span& block : incoming) plan.receive(ring.previous(), block);
     plan.end_round();
-    for (std::size_t seat = 0; seat < incoming.size(); ++seat) {
-      plan.fold({incoming[seat], own[index(Node{owner})][seat]},
-                {step == steps - 1 ? blocks.own_output(blocks.of(owner)[seat]) : incoming[seat]});
+    for (std::size_t local_rank = 0; local_rank < incoming.size(); ++local_rank) {
+      plan.fold({incoming[local_rank], own[index(Node{owner})][local_rank]},
+                {step == steps - 1 ? blocks.own_output(blocks.of(owner)[local_rank])
+                                   : incoming[local_rank]});
     }
     plan.end_round();
     outgoing = std::move(incoming);
@@ -70,18 +71,18 @@ void direct_reduce_scatter(PlanBuilder& plan, const PlanParams& params) {
   const std::uint64_t share = blocks.share(position.node);
   const auto room_for_share = [&] { return blocks.pack(position.node, plan.scratch(share)); };
   const std::vector<Span> sums = wave < position.size ? room_for_share() : std::vector<Span>();
-  std::vector<std::vector<Span>> inboxes;
+  std::vector<std::vector<Span>> recv_buffers;
 
   for (int first = 0; first < position.size; first += wave) {
     const int end = std::min(first + wave, position.size);
     std::vector<std::vector<Span>> sources(mine.size());
     const auto add_sources = [&](const std::vector<Span>& partials) {
-      for (std::size_t seat = 0; seat < mine.size(); ++seat)
-        sources[seat].push_back(partials[seat]);
+      for (std::size_t local_rank = 0; local_rank < mine.size(); ++local_rank)
+        sources[local_rank].push_back(partials[local_rank]);
     };
     if (first != 0) add_sources(sums);
 
-    std::size_t inboxes_used = 0;
+    std::size_t recv_buffers_used = 0;
     for (int sender = first; sender < end; ++sender) {
       if (sender == position.node) {
         for (int step = 1; step < position.size; ++step) {
@@ -90,27 +91,27 @@ void direct_reduce_scatter(PlanBuilder& plan, const PlanParams& params) {
         }
         add_sources(own[index(params.node)]);
       } else {
-        if (inboxes_used == inboxes.size()) inboxes.push_back(room_for_share());
-        const std::vector<Span>& inbox = inboxes[inboxes_used++];
-        for (const Span& block : inbox) plan.receive(Node{sender}, block);
-        add_sources(inbox);
+        if (recv_buffers_used == recv_buffers.size()) recv_buffers.push_back(room_for_share());
+        const std::vector<Span>& recv_buffer = recv_buffers[recv_buffers_used++];
+        for (const Span& block : recv_buffer) plan.receive(Node{sender}, block);
+        add_sources(recv_buffer);
       }
     }
     plan.end_round();
 
-    for (std::size_t seat = 0; seat < mine.size(); ++seat) {
-      plan.fold(std::move(sources[seat]),
-                {end == position.size ? blocks.own_output(mine[seat]) : sums[seat]});
+    for (std::size_t local_rank = 0; local_rank < mine.size(); ++local_rank) {
+      plan.fold(std::move(sources[local_rank]),
+                {end == position.size ? blocks.own_output(mine[local_rank]) : sums[local_rank]});
     }
     plan.end_round();
   }
 }
 
 void local_reduce_scatter(PlanBuilder& plan, const PlanParams& params) {
-  const LocalPhase seats(params);
+  const LocalPhase local(params);
   const Blocks blocks(params);
   for (const Rank block : blocks.of(0)) {
-    plan.fold(seats.from(0, blocks.input(block, 0)), {blocks.own_output(block)});
+    plan.fold(local.in_ranks_from(0, blocks.input(block, 0)), {blocks.own_output(block)});
   }
 }
 

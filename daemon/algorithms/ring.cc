@@ -9,17 +9,17 @@ namespace huddle::daemon {
 /// can be folded as they come: all nodes get the same bits, and none holds more than four vectors.
 /// 3(P-1) steps, or 2 on two nodes; each node sends S(P-1).
 void ring_allreduce(PlanBuilder& plan, const PlanParams& params) {
-  const LocalPhase seats(params);
+  const LocalPhase local(params);
   const Ring ring(position_of(params));
   const Range all{0, params.count};
-  const Span own = seats.contribution(plan, all);
+  const Span own = local.contribution(plan, all);
 
   // One carrier is passed on and folded while the other is received into.
   const Span sum = plan.scratch(all.count);
-  const std::array carriers{plan.scratch(ring.size() > 2 ? all.count : 0), plan.scratch(all.count)};
+  const std::array buffers{plan.scratch(ring.size() > 2 ? all.count : 0), plan.scratch(all.count)};
   const auto part_of = [&](int origin) {
     if (Node{origin} == params.node) return own;
-    return origin == 0 ? sum : carriers[static_cast<std::size_t>(origin % 2)];
+    return origin == 0 ? sum : buffers[static_cast<std::size_t>(origin % 2)];
   };
 
   const int last = ring.size() - 1;
@@ -35,7 +35,7 @@ void ring_allreduce(PlanBuilder& plan, const PlanParams& params) {
   }
   // In place, the outputs are what the last node is still sending.
   plan.end_round();
-  plan.fold({so_far, part_of(last)}, seats.outputs(all));
+  plan.fold({so_far, part_of(last)}, local.outputs(all));
 }
 
 }  // namespace huddle::daemon

@@ -8,24 +8,24 @@ namespace huddle::daemon {
 /// one node finishes a chunk, so all get the same bits.
 /// 2(P-1) steps; each node sends 2S(P-1)/P.
 void ring_chunked_allreduce(PlanBuilder& plan, const PlanParams& params) {
-  const LocalPhase seats(params);
+  const LocalPhase local(params);
   const Ring ring(position_of(params));
   const Chunks chunks(params.count, ring.size());
   const int steps = ring.size() - 1;
-  const Span own = seats.contribution(plan, {0, params.count});
+  const Span own = local.contribution(plan, {0, params.count});
 
   // One carrier is sent while the other is received into.
-  const std::array carriers{plan.scratch(chunks.longest()),
-                            plan.scratch(steps > 1 ? chunks.longest() : 0)};
+  const std::array buffers{plan.scratch(chunks.longest()),
+                           plan.scratch(steps > 1 ? chunks.longest() : 0)};
   Span outgoing = own.part(chunks[ring.behind(1)]);
   for (int step = 0; step < steps; ++step) {
     const Range chunk = chunks[ring.behind(step + 2)];
-    const Span incoming = carriers[static_cast<std::size_t>(step % 2)].part({0, chunk.count});
+    const Span incoming = buffers[static_cast<std::size_t>(step % 2)].part({0, chunk.count});
     plan.send(ring.next(), outgoing);
     plan.receive(ring.previous(), incoming);
     plan.end_round();
     plan.fold({incoming, own.part(chunk)},
-              step == steps - 1 ? seats.outputs(chunk) : std::vector{incoming});
+              step == steps - 1 ? local.outputs(chunk) : std::vector{incoming});
     plan.end_round();
     outgoing = incoming;
   }
@@ -35,7 +35,7 @@ void ring_chunked_allreduce(PlanBuilder& plan, const PlanParams& params) {
     plan.send(ring.next(), LocalPhase::result(chunks[ring.behind(step)]));
     plan.receive(ring.previous(), LocalPhase::result(arriving));
     plan.end_round();
-    seats.spread(plan, arriving);
+    local.broadcast_result(plan, arriving);
   }
 }
 

@@ -42,15 +42,15 @@ struct Butterfly {
   explicit Butterfly(Position position) {
     const int inside = static_cast<int>(std::bit_floor(static_cast<unsigned>(position.size)));
     if (position.node >= inside) {
-      host = Node{position.node - inside};
+      proxy = Node{position.node - inside};
       return;
     }
-    if (position.node + inside < position.size) guest = Node{position.node + inside};
+    if (position.node + inside < position.size) extra = Node{position.node + inside};
     for (int bit = 1; bit < inside; bit *= 2) partners.push_back(Node{position.node ^ bit});
   }
 
-  std::optional<Node> host;
-  std::optional<Node> guest;
+  std::optional<Node> proxy;
+  std::optional<Node> extra;
   std::vector<Node> partners;
 };
 

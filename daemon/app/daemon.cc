@@ -35,7 +35,7 @@ cuda::HelperProcess::Launch helper_launch(const Settings& settings) {
           .arguments = {"huddled", cuda::kHelperFlag},
           // A private daemon has the environment of one rank, which may see only its own GPU.
           .sees_all_gpus = settings.is_private,
-          .patience = settings.timeouts.silence()};
+          .timeout = settings.timeouts.silence()};
 }
 
 }  // namespace
@@ -157,7 +157,7 @@ void Daemon::serve(const auto& is_over) {
     const Time now = Clock::now();
     bool worked = groups_->poll(now, spinner.should_spin(now));
     worked |= fabric_.flush();
-    worked |= workers_.help();
+    worked |= workers_.run_one_tile();
     worked |= loop_.dispatch(/*may_sleep=*/!worked && !groups_->any_awake() && !is_over());
     if (!worked && groups_->any_awake()) spinner.yield(Clock::now());
   }
@@ -201,7 +201,7 @@ void Daemon::stop() {
 
   // Calls that have succeeded here may still have data on its way to other nodes.
   fabric_.wind_down();
-  gpus_.dismiss_helpers();
+  gpus_.stop_idle_helpers();
   wind_down([this] { return !fabric_.has_links() && !gpus_.has_helpers(); });
 }
 

@@ -46,13 +46,13 @@ struct RankBuffers {
 };
 
 /// One collective, as this node's ranks have posted it.
-struct Call {
+struct NodeCall {
   std::uint64_t number = 0;
   /// Of this node's ranks at first, and of all ranks once the engine has finished the call.
   SignatureSummary summary;
   /// Apart from the collective, these mean nothing unless the tally is unanimous.
   shm::Signature signature;
-  std::vector<RankBuffers> parties;
+  std::vector<RankBuffers> buffers;
   std::vector<double> scales;
   /// Null unless some buffer is on a GPU.
   Gpu* gpu = nullptr;

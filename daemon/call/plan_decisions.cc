@@ -6,7 +6,7 @@ namespace huddle::daemon {
 namespace {
 
 /// What `own` has that `other` does not: "algorithm ring and slices of 65536 elements".
-std::string spell_difference(const Choice& own, const Choice& other) {
+std::string describe_difference(const PlanDecision& own, const PlanDecision& other) {
   std::string text;
   const auto note = [&](bool differs, const auto&... words) {
     if (differs) text += concat(text.empty() ? "" : " and ", words...);
@@ -21,24 +21,24 @@ std::string spell_difference(const Choice& own, const Choice& other) {
 
 }  // namespace
 
-void Choices::add(const Entry& entry) {
+void PlanDecisions::add(const Entry& entry) {
   if (!first_ || entry.rank < first_->rank) {
-    if (first_ && first_->choice != entry.choice) dissent_ = first_;
+    if (first_ && first_->decision != entry.decision) different_ = first_;
     first_ = entry;
-  } else if (entry.choice != first_->choice && (!dissent_ || entry.rank < dissent_->rank)) {
-    dissent_ = entry;
+  } else if (entry.decision != first_->decision && (!different_ || entry.rank < different_->rank)) {
+    different_ = entry;
   }
 }
 
-std::optional<StatusError> Choices::fault() const {
-  if (!first_ || !dissent_) return std::nullopt;
+std::optional<StatusError> PlanDecisions::fault() const {
+  if (!first_ || !different_) return std::nullopt;
   return StatusError(
       HUDDLE_ERROR_MISMATCH,
-      concat("rank ", dissent_->rank, "'s daemon chose ",
-             spell_difference(dissent_->choice, first_->choice), ", but rank ", first_->rank,
-             "'s chose ", spell_difference(first_->choice, dissent_->choice),
+      concat("rank ", different_->rank, "'s daemon chose ",
+             describe_difference(different_->decision, first_->decision), ", but rank ",
+             first_->rank, "'s chose ", describe_difference(first_->decision, different_->decision),
              ". Run the same build of huddled on every node"),
-      static_cast<std::int32_t>(dissent_->rank));
+      static_cast<std::int32_t>(different_->rank));
 }
 
 }  // namespace huddle::daemon

@@ -12,7 +12,7 @@ namespace huddle::daemon {
 /// What a node's planner decided about a call. The nodes' plans fit together only if it is equal on
 /// all of them. The number of slices is not here, because in an uneven all-to-all each node has its
 /// own.
-struct Choice {
+struct PlanDecision {
   /// Never auto.
   shm::AlgorithmChoice choice;
   /// How many elements of each block a slice holds.
@@ -22,38 +22,38 @@ struct Choice {
   /// The most that a plan puts in one frame.
   std::uint32_t frame_bytes = 0;
 
-  bool operator==(const Choice&) const = default;
+  bool operator==(const PlanDecision&) const = default;
   void fields(auto& codec) { codec(choice, step, partial_bytes, frame_bytes); }
 };
 
 /// The choices of some of a group's nodes, each known by its lowest rank. Only two are kept: the
 /// first node's, and the first that differs from it. They are the same in any order of merging.
-class Choices {
+class PlanDecisions {
  public:
-  void add(shm::Rank rank, const Choice& choice) { add(Entry{rank, choice}); }
-  void merge(const Choices& other) {
+  void add(shm::Rank rank, const PlanDecision& decision) { add(Entry{rank, decision}); }
+  void merge(const PlanDecisions& other) {
     if (other.first_) add(*other.first_);
-    if (other.dissent_) add(*other.dissent_);
+    if (other.different_) add(*other.different_);
   }
 
-  bool differ() const { return first_ && dissent_; }
+  bool differ() const { return first_ && different_; }
   /// If they differ, the error that gives both. It blames the later node's rank.
   std::optional<StatusError> fault() const;
 
-  void fields(auto& codec) { codec(first_, dissent_); }
+  void fields(auto& codec) { codec(first_, different_); }
 
  private:
   struct Entry {
     shm::Rank rank{};
-    Choice choice;
+    PlanDecision decision;
 
-    void fields(auto& codec) { codec(rank, choice); }
+    void fields(auto& codec) { codec(rank, decision); }
   };
 
   void add(const Entry& entry);
 
   std::optional<Entry> first_;
-  std::optional<Entry> dissent_;
+  std::optional<Entry> different_;
 };
 
 }  // namespace huddle::daemon

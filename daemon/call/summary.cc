@@ -10,7 +10,7 @@ namespace {
 using shm::Signature;
 
 /// Two would show a mismatch. More keep the majority in sight while tallies merge.
-constexpr std::size_t kMaxCamps = 8;
+constexpr std::size_t kMaxClasses = 8;
 
 std::string function_of(const Signature& signature) {
   const char* suffix = signature.form == shm::CountForm::kUneven      ? "v"
@@ -74,52 +74,53 @@ void SignatureSummary::add_pairs(shm::Rank rank, std::span<const std::uint64_t> 
 void SignatureSummary::merge(const SignatureSummary& other) {
   balance_ += other.balance_;
   arrivals.merge(other.arrivals);
-  choices_.merge(other.choices_);
-  for (const SignatureClass& camp : other.camps_) add(camp);
+  decisions_.merge(other.decisions_);
+  for (const SignatureClass& signature_class : other.classes_) add(signature_class);
   keep_largest();
   if (other.rejection_) add(*other.rejection_);
 }
 
-void SignatureSummary::add(const SignatureClass& camp) {
-  for (SignatureClass& known : camps_) {
-    if (known.signature != camp.signature) continue;
-    known.ranks += camp.ranks;
-    known.lowest = std::min(known.lowest, camp.lowest);
+void SignatureSummary::add(const SignatureClass& signature_class) {
+  for (SignatureClass& known : classes_) {
+    if (known.signature != signature_class.signature) continue;
+    known.ranks += signature_class.ranks;
+    known.lowest = std::min(known.lowest, signature_class.lowest);
     return;
   }
-  camps_.push_back(camp);
+  classes_.push_back(signature_class);
 }
 
 void SignatureSummary::keep_largest() {
-  std::sort(camps_.begin(), camps_.end(), [](const SignatureClass& a, const SignatureClass& b) {
+  std::sort(classes_.begin(), classes_.end(), [](const SignatureClass& a, const SignatureClass& b) {
     return a.ranks != b.ranks ? a.ranks > b.ranks : a.lowest < b.lowest;
   });
-  if (camps_.size() > kMaxCamps) camps_.resize(kMaxCamps);
+  if (classes_.size() > kMaxClasses) classes_.resize(kMaxClasses);
 }
 
 std::optional<std::pair<shm::Rank, shm::Rank>> SignatureSummary::ranks_whose_lists_differ() const {
-  if (camps_.size() < 2 || camps_[0].signature.list_size == 0) return std::nullopt;
-  Signature odd = camps_[1].signature;
-  const Signature& most = camps_[0].signature;
+  if (classes_.size() < 2 || classes_[0].signature.list_size == 0) return std::nullopt;
+  Signature odd = classes_[1].signature;
+  const Signature& most = classes_[0].signature;
   // A sparse tensor's count follows from its list.
   odd.list_size = most.list_size;
   odd.count = most.count;
   odd.digest = most.digest;
   if (odd != most) return std::nullopt;
-  return std::pair(camps_[0].lowest, camps_[1].lowest);
+  return std::pair(classes_[0].lowest, classes_[1].lowest);
 }
 
 std::optional<StatusError> SignatureSummary::fault() const {
-  if (camps_.size() < 2) return rejection_ ? rejection_ : choices_.fault();
-  const auto who = [](const SignatureClass& camp) {
-    return camp.ranks == 1 ? concat("rank ", camp.lowest)
-                           : concat("rank ", camp.lowest, " and ", camp.ranks - 1, " more");
+  if (classes_.size() < 2) return rejection_ ? rejection_ : decisions_.fault();
+  const auto who = [](const SignatureClass& signature_class) {
+    return signature_class.ranks == 1 ? concat("rank ", signature_class.lowest)
+                                      : concat("rank ", signature_class.lowest, " and ",
+                                               signature_class.ranks - 1, " more");
   };
-  const SignatureClass& most = camps_[0];
-  const SignatureClass& odd = camps_[1];
+  const SignatureClass& most = classes_[0];
+  const SignatureClass& odd = classes_[1];
   return StatusError(HUDDLE_ERROR_MISMATCH,
                      concat(who(odd), " ", difference(odd.signature, most.signature), ", but ",
-                            camps_.size() == 2 && !rejection_ ? "the others" : who(most), " ",
+                            classes_.size() == 2 && !rejection_ ? "the others" : who(most), " ",
                             difference(most.signature, odd.signature)),
                      static_cast<std::int32_t>(odd.lowest));
 }

@@ -25,13 +25,13 @@ class SignatureSummary {
   void add_pairs(shm::Rank rank, std::span<const std::uint64_t> list);
   /// What the node whose lowest rank is `rank` chose. A node whose own ranks disagree, or one of
   /// whose ranks is rejected, chooses nothing.
-  void add(shm::Rank rank, const Choice& choice) { choices_.add(rank, choice); }
+  void add(shm::Rank rank, const PlanDecision& decision) { decisions_.add(rank, decision); }
   /// `other` covers other ranks. Both orders give the same tally.
   void merge(const SignatureSummary& other);
 
-  bool is_unanimous() const { return camps_.size() == 1 && !rejection_ && !choices_.differ(); }
+  bool is_unanimous() const { return classes_.size() == 1 && !rejection_ && !decisions_.differ(); }
   /// Whether a bad argument is all that is wrong, which leaves the group usable.
-  bool is_rejected() const { return camps_.size() < 2 && rejection_; }
+  bool is_rejected() const { return classes_.size() < 2 && rejection_; }
   /// Of a whole group's tally: whether some rank sends another what that one does not expect.
   bool is_unbalanced() const { return is_unanimous() && balance_ != 0; }
   /// If the calls differ only in their lists, which a tally does not hold: a rank of the largest
@@ -41,7 +41,7 @@ class SignatureSummary {
   /// choices count only if the ranks' calls are right, since different calls get different choices.
   std::optional<StatusError> fault() const;
 
-  void fields(auto& codec) { codec(camps_, rejection_, balance_, arrivals, choices_); }
+  void fields(auto& codec) { codec(classes_, rejection_, balance_, arrivals, decisions_); }
 
   Arrivals arrivals;
 
@@ -55,15 +55,15 @@ class SignatureSummary {
     void fields(auto& codec) { codec(signature, ranks, lowest); }
   };
 
-  void add(const SignatureClass& camp);
+  void add(const SignatureClass& signature_class);
   void keep_largest();
 
   /// Largest first.
-  std::vector<SignatureClass> camps_;
+  std::vector<SignatureClass> classes_;
   std::optional<StatusError> rejection_;
   /// Hashes of (sender, receiver, count), added by senders and subtracted by receivers.
   std::uint64_t balance_ = 0;
-  Choices choices_;
+  PlanDecisions decisions_;
 };
 
 }  // namespace huddle::daemon

@@ -5,20 +5,20 @@
 
 namespace huddle::daemon::cuda {
 
-void GroupGpu::State::settle(const std::weak_ptr<bool>& route_token,
+void GroupGpu::State::settle(const std::weak_ptr<bool>& future,
                              const std::optional<std::string>& outcome) {
-  if (const auto done = route_token.lock()) {
+  if (const auto done = future.lock()) {
     *done = !outcome;
     if (!failure) failure = outcome;
   }
-  on_news();
+  on_progress();
 }
 
 GpuFuture GroupGpu::run(const GpuStep& step) {
-  auto route_token = std::make_shared<bool>(false);
-  const auto place = state_->steps.emplace(state_->steps.end(), route_token);
+  auto future = std::make_shared<bool>(false);
+  const auto place = state_->steps.emplace(state_->steps.end(), future);
   try {
-    agent_.run(step, [weak = std::weak_ptr(state_), place](const auto& outcome) {
+    client_.run(step, [weak = std::weak_ptr(state_), place](const auto& outcome) {
       const auto state = weak.lock();
       if (!state) return;
       const std::weak_ptr<bool> ended = *place;
@@ -29,30 +29,30 @@ GpuFuture GroupGpu::run(const GpuStep& step) {
     state_->steps.erase(place);
     throw;
   }
-  return route_token;
+  return future;
 }
 
 GpuFuture GroupGpu::await(std::shared_ptr<const GpuObject> event) {
-  auto route_token = std::make_shared<bool>(false);
-  agent_.await(event,
-               [weak = std::weak_ptr(state_), ended = std::weak_ptr(route_token)](auto& outcome) {
-                 if (const auto state = weak.lock()) state->settle(ended, outcome);
-               });
-  return route_token;
+  auto future = std::make_shared<bool>(false);
+  client_.await(event,
+                [weak = std::weak_ptr(state_), ended = std::weak_ptr(future)](auto& outcome) {
+                  if (const auto state = weak.lock()) state->settle(ended, outcome);
+                });
+  return future;
 }
 
 // Pinning takes milliseconds, so the memory is kept for as long as the group runs.
-GpuPlace GroupGpu::pin(std::size_t bytes) {
+GpuPointer GroupGpu::pin(std::size_t bytes) {
   const std::size_t size = std::bit_ceil(std::max<std::size_t>(bytes, 1 << 20));
   const auto free = std::find_if(
       pinned_.begin(), pinned_.end(),
       [&](const HelperClient::Object& it) { return it.use_count() == 1 && it->bytes >= size; });
-  return {free != pinned_.end() ? *free : pinned_.emplace_back(agent_.pin(size))};
+  return {free != pinned_.end() ? *free : pinned_.emplace_back(client_.pin(size))};
 }
 
 bool GroupGpu::is_draining() const {
   return std::any_of(state_->steps.begin(), state_->steps.end(),
-                     [](const auto& route_token) { return route_token.expired(); });
+                     [](const auto& future) { return future.expired(); });
 }
 
 }  // namespace huddle::daemon::cuda

@@ -12,13 +12,13 @@ namespace huddle::daemon::cuda {
 /// One group's work on its user's GPUs.
 class GroupGpu final : public Gpu {
  public:
-  /// `on_news` is called from the loop when some work has ended.
-  GroupGpu(HelperClient& agent, std::function<void()> on_news)
-      : agent_(agent), state_(std::make_shared<State>(State{std::move(on_news)})) {}
+  /// `on_progress` is called from the loop when some work has ended.
+  GroupGpu(HelperClient& client, std::function<void()> on_progress)
+      : client_(client), state_(std::make_shared<State>(State{std::move(on_progress)})) {}
 
   GpuFuture run(const GpuStep& step) override;
   GpuFuture await(std::shared_ptr<const GpuObject> event) override;
-  GpuPlace pin(std::size_t bytes) override;
+  GpuPointer pin(std::size_t bytes) override;
 
   /// Why some work that was waited for has failed.
   const std::optional<std::string>& failure() const { return state_->failure; }
@@ -31,14 +31,14 @@ class GroupGpu final : public Gpu {
  private:
   /// The helper's answers may come after the group has gone.
   struct State {
-    std::function<void()> on_news;
+    std::function<void()> on_progress;
     std::list<std::weak_ptr<bool>> steps;
     std::optional<std::string> failure;
 
-    void settle(const std::weak_ptr<bool>& route_token, const std::optional<std::string>& outcome);
+    void settle(const std::weak_ptr<bool>& future, const std::optional<std::string>& outcome);
   };
 
-  HelperClient& agent_;
+  HelperClient& client_;
   const std::shared_ptr<State> state_;
   /// Those with no other owner are free.
   std::vector<HelperClient::Object> pinned_;

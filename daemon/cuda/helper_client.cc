@@ -12,14 +12,14 @@ constexpr std::uint64_t kBytesPerExport = 16 << 10;
 
 constexpr std::uint64_t kBytesPerWait = 256;
 /// A helper takes seconds to start, but each of its contexts takes hundreds of MiB of GPU memory.
-constexpr std::chrono::seconds kLinger{1};
+constexpr std::chrono::seconds kIdleTimeout{1};
 
-void ignore(const Answer& /*answer*/) {}
+void ignore(const HelperReply& /*answer*/) {}
 
 }  // namespace
 
-struct HelperClient::Held final : GpuObject {
-  HelperClient* agent = nullptr;
+struct HelperClient::OwnedObject final : GpuObject {
+  HelperClient* client = nullptr;
   Charge charge;
   std::optional<shm::Export> what;
   Descriptor segment;
@@ -28,9 +28,9 @@ struct HelperClient::Held final : GpuObject {
   /// Of the helper that was given it last.
   std::uint64_t generation = 0;
   /// Why that helper could not open it.
-  std::optional<std::string> refusal;
+  std::optional<std::string> open_failure;
 
-  ~Held() { agent->release(*this); }
+  ~OwnedObject() { client->release(*this); }
 };
 
 // Orders hold objects, which come back here as they go.
@@ -55,116 +55,121 @@ HelperProcess& HelperClient::helper() {
   return **place;
 }
 
-std::shared_ptr<HelperClient::Held> HelperClient::make(std::uint64_t bytes, std::uint64_t charged) {
+std::shared_ptr<HelperClient::OwnedObject> HelperClient::make(std::uint64_t bytes,
+                                                              std::uint64_t charged) {
   Charge charge = account_.charge(Resource::kMemory, charged);
-  auto object = std::make_shared<Held>();
+  auto object = std::make_shared<OwnedObject>();
   ++objects_;
   object->id = ++last_id_;
   object->bytes = bytes;
-  object->agent = this;
+  object->client = this;
   object->charge = std::move(charge);
   return object;
 }
 
 HelperClient::Object HelperClient::open(const shm::Export& what, OnDone on_done) {
   const auto known = exports_.find(what);
-  std::shared_ptr<Held> object = known != exports_.end() ? known->second.lock() : nullptr;
+  std::shared_ptr<OwnedObject> object = known != exports_.end() ? known->second.lock() : nullptr;
   if (!object) {
     object = make(what.bytes, kBytesPerExport);
     object->what = what;
     exports_[what] = object;
     if (what.bytes != 0) metrics_.add_gpu_allocations(1);
   }
-  present(object);
-  helper().order(Ping{}, [object, on_done = std::move(on_done)](const Answer& answer) {
-    on_done(answer.failure ? answer.failure : object->refusal);
+  ensure_open(object);
+  helper().request(Ping{}, [object, on_done = std::move(on_done)](const HelperReply& reply) {
+    on_done(reply.failure ? reply.failure : object->open_failure);
   });
   return object;
 }
 
 HelperClient::Object HelperClient::pin(std::size_t bytes) {
-  const std::shared_ptr<Held> object = make(bytes, bytes);
+  const std::shared_ptr<OwnedObject> object = make(bytes, bytes);
   object->segment = shm::create_segment("huddle-pinned", bytes);
   object->host = object->mapping.emplace(object->segment).data();
   return object;
 }
 
-void HelperClient::present(const Object& object) {
+void HelperClient::ensure_open(const Object& object) {
   HelperProcess& current = helper();
-  const auto held = std::const_pointer_cast<Held>(std::static_pointer_cast<const Held>(object));
-  if (std::exchange(held->generation, generation_) == generation_) return;
-  const auto note = [held](const Answer& answer) {
-    held->refusal = answer.failure;
-    if (!answer.failure) held->residence = answer.residence;
+  const auto owned =
+      std::const_pointer_cast<OwnedObject>(std::static_pointer_cast<const OwnedObject>(object));
+  if (std::exchange(owned->generation, generation_) == generation_) return;
+  const auto note = [owned](const HelperReply& reply) {
+    owned->open_failure = reply.failure;
+    if (!reply.failure) owned->location = reply.location;
   };
-  if (held->what) {
-    current.order(Open{held->id, *held->what}, note);
+  if (owned->what) {
+    current.request(Open{owned->id, *owned->what}, note);
   } else {
-    current.order(Pin{held->id}, note, held->segment.get());
+    current.request(Pin{owned->id}, note, owned->segment.get());
   }
 }
 
 void HelperClient::run(const GpuStep& step, OnDone on_done) {
-  const auto name = [this](const std::vector<GpuPlace>& places) {
-    std::vector<Run::Place> named;
-    for (const GpuPlace& place : places) {
-      present(place.memory);
+  const auto name = [this](const std::vector<GpuPointer>& places) {
+    std::vector<Run::Pointer> named;
+    for (const GpuPointer& place : places) {
+      ensure_open(place.memory);
       named.push_back({place.memory->id, place.offset});
     }
     return named;
   };
-  Run order{name(step.sources), name(step.destinations), step.count};
-  if (step.fold) order.fold.emplace(*step.fold);
+  Run request{name(step.sources), name(step.destinations), step.count};
+  if (step.fold) request.fold.emplace(*step.fold);
   // The copy of the step keeps its memory open.
-  helper().order(std::move(order), [this, step, on_done = std::move(on_done)](const Answer& it) {
-    --steps_;
-    on_done(it.failure);
-  });
+  helper().request(std::move(request),
+                   [this, step, on_done = std::move(on_done)](const HelperReply& it) {
+                     --steps_;
+                     on_done(it.failure);
+                   });
   ++steps_;
 }
 
 void HelperClient::await(const Object& event, OnDone on_done) {
-  present(event);
+  ensure_open(event);
   // It lasts until the event happens, even if its call is rejected.
   const auto charge = std::make_shared<Charge>(account_.charge(Resource::kMemory, kBytesPerWait));
-  helper().order(Await{event->id},
-                 [charge, on_done = std::move(on_done)](const Answer& it) { on_done(it.failure); });
+  helper().request(Await{event->id}, [charge, on_done = std::move(on_done)](const HelperReply& it) {
+    on_done(it.failure);
+  });
 }
 
-void HelperClient::release(const Held& object) {
+void HelperClient::release(const OwnedObject& object) {
   --objects_;
   if (object.what) exports_.erase(*object.what);
   if (object.what && object.bytes != 0) metrics_.add_gpu_allocations(-1);
   if (helpers_.empty() || !helpers_.back()->is_serving()) return;
-  if (object.generation == generation_) helpers_.back()->order(Close{object.id}, ignore);
-  if (objects_ == 0) idle_.set_after(kLinger);
+  if (object.generation == generation_) helpers_.back()->request(Close{object.id}, ignore);
+  if (objects_ == 0) idle_.set_after(kIdleTimeout);
 }
 
-void HelperClient::dismiss_if_idle() {
-  if (objects_ == 0 && !helpers_.empty()) helpers_.back()->dismiss();
+void HelperClient::stop_if_idle() {
+  if (objects_ == 0 && !helpers_.empty()) helpers_.back()->stop();
 }
 
 void HelperClient::after_closing(std::function<void()> callback) {
   if (helpers_.empty()) return callback();
-  helpers_.back()->order(Ping{}, [callback = std::move(callback)](const Answer&) { callback(); });
+  helpers_.back()->request(Ping{},
+                           [callback = std::move(callback)](const HelperReply&) { callback(); });
 }
 
 HelperClient& HelperClients::of(Account& account) {
-  return agents_.try_emplace(account.user(), loop_, launch_, metrics_, account).first->second;
+  return clients_.try_emplace(account.user(), loop_, launch_, metrics_, account).first->second;
 }
 
 bool HelperClients::is_working() const {
-  return std::any_of(agents_.begin(), agents_.end(),
+  return std::any_of(clients_.begin(), clients_.end(),
                      [](const auto& it) { return it.second.steps_ != 0; });
 }
 
 bool HelperClients::has_helpers() const {
-  return std::any_of(agents_.begin(), agents_.end(),
+  return std::any_of(clients_.begin(), clients_.end(),
                      [](const auto& it) { return !it.second.helpers_.empty(); });
 }
 
-void HelperClients::dismiss_helpers() {
-  for (auto& [user, agent] : agents_) agent.dismiss_if_idle();
+void HelperClients::stop_idle_helpers() {
+  for (auto& [user, client] : clients_) client.stop_if_idle();
 }
 
 }  // namespace huddle::daemon::cuda

@@ -21,7 +21,7 @@ class HelperClient {
   HelperClient(EventLoop& loop, const HelperProcess::Launch& launch, metrics::Metrics& metrics,
                Account& account)
       : loop_(loop), launch_(launch), metrics_(metrics), account_(account), idle_(loop, [this] {
-          dismiss_if_idle();
+          stop_if_idle();
         }) {}
   HelperClient(const HelperClient&) = delete;
   ~HelperClient();
@@ -38,14 +38,14 @@ class HelperClient {
 
  private:
   friend class HelperClients;
-  struct Held;
+  struct OwnedObject;
 
   HelperProcess& helper();
-  std::shared_ptr<Held> make(std::uint64_t bytes, std::uint64_t charged);
+  std::shared_ptr<OwnedObject> make(std::uint64_t bytes, std::uint64_t charged);
   /// Makes sure that the current helper has been given the object.
-  void present(const Object& object);
-  void release(const Held& object);
-  void dismiss_if_idle();
+  void ensure_open(const Object& object);
+  void release(const OwnedObject& object);
+  void stop_if_idle();
 
   EventLoop& loop_;
   const HelperProcess::Launch& launch_;
@@ -53,7 +53,7 @@ class HelperClient {
   Account& account_;
   Timer idle_;
 
-  std::map<shm::Export, std::weak_ptr<Held>> exports_;
+  std::map<shm::Export, std::weak_ptr<OwnedObject>> exports_;
   std::size_t objects_ = 0;
   std::size_t steps_ = 0;
   std::uint64_t last_id_ = 0;
@@ -74,13 +74,13 @@ class HelperClients {
   bool is_working() const;
   bool has_helpers() const;
   /// Those that hold nothing.
-  void dismiss_helpers();
+  void stop_idle_helpers();
 
  private:
   EventLoop& loop_;
   metrics::Metrics& metrics_;
   const HelperProcess::Launch launch_;
-  std::map<uid_t, HelperClient> agents_;
+  std::map<uid_t, HelperClient> clients_;
 };
 
 }  // namespace huddle::daemon::cuda

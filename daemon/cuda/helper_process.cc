@@ -18,7 +18,7 @@ namespace {
 using Content = decltype(HelperRequest::content);
 
 /// To start the driver and make a context can take a minute on a machine with many GPUs.
-constexpr std::chrono::milliseconds kPatienceWithOpening{120'000};
+constexpr std::chrono::milliseconds kOpenTimeout{120'000};
 constexpr std::chrono::milliseconds kCheckInterval{250};
 
 pid_t spawn(const HelperProcess::Launch& launch, const Descriptor& socket) {
@@ -50,9 +50,9 @@ pid_t spawn(const HelperProcess::Launch& launch, const Descriptor& socket) {
 
 HelperProcess::HelperProcess(EventLoop& loop, const Launch& launch, OnExit on_exit)
     : loop_(loop),
-      patience_(launch.patience),
+      timeout_(launch.timeout),
       on_exit_(std::move(on_exit)),
-      watchdog_(loop, [this] { check_patience(); }) {
+      watchdog_(loop, [this] { check_timeout(); }) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw system_error("cannot start a CUDA helper");
@@ -72,19 +72,19 @@ HelperProcess::~HelperProcess() {
   if (pid_ != 0) ::kill(pid_, SIGKILL);
 }
 
-void HelperProcess::order(Content content, OnAnswer on_answer, int descriptor) {
+void HelperProcess::request(Content content, OnReply on_reply, int descriptor) {
   if (watchdog_.when() == kNever) {
-    heard_ = loop_.running_time();
+    last_reply_at_ = loop_.running_time();
     watchdog_.set_after(kCheckInterval);
   }
-  pending_.emplace(++last_number_, Pending{std::move(on_answer), content.index()});
+  pending_.emplace(++last_number_, Pending{std::move(on_reply), content.index()});
   outbox_.emplace_back(encode(HelperRequest{last_number_, std::move(content)}), descriptor);
   write();
 }
 
-void HelperProcess::dismiss() {
-  dismissed_ = true;
-  heard_ = loop_.running_time();
+void HelperProcess::stop() {
+  stopping_ = true;
+  last_reply_at_ = loop_.running_time();
   watchdog_.set_after(kCheckInterval);
   write();
 }
@@ -99,26 +99,26 @@ void HelperProcess::write() {
     }
   }
   socket_watch_->set_events(outbox_.empty() ? EPOLLIN : EPOLLIN | EPOLLOUT);
-  if (dismissed_ && outbox_.empty()) ::shutdown(channel_.fd(), SHUT_WR);
+  if (stopping_ && outbox_.empty()) ::shutdown(channel_.fd(), SHUT_WR);
 }
 
 void HelperProcess::read() {
   while (const auto message = channel_.receive()) {
-    heard_ = loop_.running_time();
-    const auto answer = decode<Answer>(*message);
-    if (answer.number == Answer::kLastWords) {
-      kill("met an error on a GPU: " + answer.failure.value_or(""));
-    } else if (const auto order = pending_.extract(answer.number)) {
-      order.mapped().on_answer(answer);
+    last_reply_at_ = loop_.running_time();
+    const auto reply = decode<HelperReply>(*message);
+    if (reply.number == HelperReply::kFatalError) {
+      kill("met an error on a GPU: " + reply.failure.value_or(""));
+    } else if (const auto request = pending_.extract(reply.number)) {
+      request.mapped().on_reply(reply);
     }
   }
   if (!channel_.ended()) return;
   socket_watch_.reset();
-  if (!dismissed_) kill("died");
+  if (!stopping_) kill("died");
   watchdog_.set_after(kCheckInterval);
 }
 
-void HelperProcess::check_patience() {
+void HelperProcess::check_timeout() {
   // Without a pidfd, this is how the end is found.
   siginfo_t status{};
   waitid(P_PID, static_cast<id_t>(pid_), &status, WEXITED | WNOHANG | WNOWAIT);
@@ -126,20 +126,20 @@ void HelperProcess::check_patience() {
   // It may be the daemon that was frozen.
   read();
 
-  const auto owes = [this](const auto& test) {
+  const auto awaits = [this](const auto& test) {
     return std::any_of(pending_.begin(), pending_.end(),
                        [&](const auto& it) { return test(it.second.kind); });
   };
   if (pending_.empty() && is_serving()) return;
   watchdog_.set_after(kCheckInterval);
-  if (is_serving() && !owes([](std::size_t kind) { return kind != Content(Await{}).index(); })) {
+  if (is_serving() && !awaits([](std::size_t kind) { return kind != Content(Await{}).index(); })) {
     // A rank's stream may take any time, so only this tells a frozen helper from a waiting one.
-    heard_ = loop_.running_time();
-    return order(Ping{}, [](const Answer&) {});
+    last_reply_at_ = loop_.running_time();
+    return request(Ping{}, [](const HelperReply&) {});
   }
-  const bool is_opening = owes([](std::size_t kind) { return kind == Content(Open{}).index(); });
-  const auto limit = is_opening ? std::max(patience_, kPatienceWithOpening) : patience_;
-  if (loop_.running_time() - heard_ > limit) {
+  const bool is_opening = awaits([](std::size_t kind) { return kind == Content(Open{}).index(); });
+  const auto limit = is_opening ? std::max(timeout_, kOpenTimeout) : timeout_;
+  if (loop_.running_time() - last_reply_at_ > limit) {
     kill("has not answered for " + in_seconds(limit.count()));
   }
 }
@@ -156,9 +156,9 @@ void HelperProcess::reap() {
   read();
   socket_watch_.reset();
   watchdog_.set(kNever);
-  if (!dismissed_ || status != 0) kill("died");
-  for (const auto& [number, order] : std::exchange(pending_, {})) {
-    order.on_answer({number, fault_.value_or("the daemon's CUDA helper has exited")});
+  if (!stopping_ || status != 0) kill("died");
+  for (const auto& [number, request] : std::exchange(pending_, {})) {
+    request.on_reply({number, fault_.value_or("the daemon's CUDA helper has exited")});
   }
   std::exchange(on_exit_, nullptr)(std::optional(fault_));
 }

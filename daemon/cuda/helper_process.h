@@ -25,9 +25,9 @@ class HelperProcess {
     /// Whether CUDA_VISIBLE_DEVICES is kept from the helper.
     bool sees_all_gpus = false;
     /// A helper that owes an answer and gives none for this long is killed.
-    std::chrono::milliseconds patience{};
+    std::chrono::milliseconds timeout{};
   };
-  using OnAnswer = std::function<void(const Answer&)>;
+  using OnReply = std::function<void(const HelperReply&)>;
   /// Is given why the helper ended, unless it was dismissed. It may destroy this.
   using OnExit = std::function<void(const std::optional<std::string>& fault)>;
 
@@ -36,27 +36,27 @@ class HelperProcess {
   ~HelperProcess();
 
   /// Whether it is worth giving orders to.
-  bool is_serving() const { return !dismissed_ && !fault_; }
-  /// `on_answer` is called later, from the loop. `descriptor` must last until then.
-  void order(decltype(HelperRequest::content) content, OnAnswer on_answer, int descriptor = -1);
+  bool is_serving() const { return !stopping_ && !fault_; }
+  /// `on_reply` is called later, from the loop. `descriptor` must last until then.
+  void request(decltype(HelperRequest::content) content, OnReply on_reply, int descriptor = -1);
   /// It exits when it has taken the orders so far.
-  void dismiss();
+  void stop();
 
  private:
   struct Pending {
-    OnAnswer on_answer;
+    OnReply on_reply;
     /// An Await has no limit, and an Open a longer one.
     std::size_t kind;
   };
 
   void write();
   void read();
-  void check_patience();
+  void check_timeout();
   void kill(std::string why);
   void reap();
 
   EventLoop& loop_;
-  const std::chrono::milliseconds patience_;
+  const std::chrono::milliseconds timeout_;
   OnExit on_exit_;
   pid_t pid_ = 0;
   UnixChannel channel_{Descriptor()};
@@ -68,8 +68,8 @@ class HelperProcess {
   std::uint64_t last_number_ = 0;
   std::map<std::uint64_t, Pending> pending_;
   std::deque<std::pair<std::string, int>> outbox_;
-  Time heard_;
-  bool dismissed_ = false;
+  Time last_reply_at_;
+  bool stopping_ = false;
   std::optional<std::string> fault_;
 };
 

@@ -4,14 +4,14 @@
 
 namespace huddle::daemon::cuda {
 
-void Imports::count_question() {
+void Imports::count_request() {
   if (++state_->unanswered > shm::kMaxUnansweredExports) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT, "a client has too many requests about GPUs at once");
   }
 }
 
 void Imports::add(const shm::AddExport& request) {
-  count_question();
+  count_request();
   if (request.id < shm::kFirstExport || state_->entries.contains(request.id)) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT, "an export has a number that is not free");
   }
@@ -20,7 +20,7 @@ void Imports::add(const shm::AddExport& request) {
   };
   try {
     // Even one that is refused stays, and keeps the helper from being started for each.
-    HelperClient::Object object = agent_.open(request.what, on_done);
+    HelperClient::Object object = client_.open(request.what, on_done);
     state_->entries[request.id] = {std::move(object)};
   } catch (const StatusError& error) {
     on_done(std::optional(error.message));
@@ -37,9 +37,9 @@ void Imports::State::settle(std::uint64_t id, const std::optional<std::string>& 
 }
 
 void Imports::drop(const shm::DropExport& request) {
-  count_question();
+  count_request();
   state_->entries.erase(request.id);
-  agent_.after_closing([weak = std::weak_ptr(state_), id = request.id] {
+  client_.after_closing([weak = std::weak_ptr(state_), id = request.id] {
     if (const auto state = weak.lock()) {
       --state->unanswered;
       state->reply(shm::ExportAnswer{id});

@@ -14,8 +14,8 @@ class Imports {
  public:
   using Reply = std::function<void(const shm::Reply&)>;
 
-  Imports(HelperClient& agent, pid_t pid, Reply reply)
-      : agent_(agent), state_(std::make_shared<State>(State{pid, std::move(reply)})) {}
+  Imports(HelperClient& client, pid_t pid, Reply reply)
+      : client_(client), state_(std::make_shared<State>(State{pid, std::move(reply)})) {}
 
   /// Both are answered, now or later. They throw if the client breaks the protocol.
   void add(const shm::AddExport& request);
@@ -39,9 +39,9 @@ class Imports {
     void settle(std::uint64_t id, const std::optional<std::string>& failure);
   };
 
-  void count_question();
+  void count_request();
 
-  HelperClient& agent_;
+  HelperClient& client_;
   const std::shared_ptr<State> state_;
 };
 

@@ -47,16 +47,16 @@ struct Await {
 
 /// A GpuStep. It is answered when nothing touches its memory any more, even if it has failed.
 struct Run {
-  struct Place {
+  struct Pointer {
     std::uint64_t id = 0;
     std::uint64_t offset = 0;
 
-    bool operator==(const Place&) const = default;
+    bool operator==(const Pointer&) const = default;
     void fields(auto& codec) { codec(id, offset); }
   };
 
-  std::vector<Place> sources;
-  std::vector<Place> destinations;
+  std::vector<Pointer> sources;
+  std::vector<Pointer> destinations;
   std::uint64_t count = 0;
   std::optional<GpuStep::Fold> fold;
 
@@ -76,17 +76,17 @@ struct HelperRequest {
   void fields(auto& codec) { codec(number, content); }
 };
 
-struct Answer {
+struct HelperReply {
   /// In place of a number: the helper is exiting, because of `failure`.
-  static constexpr std::uint64_t kLastWords = 0;
+  static constexpr std::uint64_t kFatalError = 0;
 
-  std::uint64_t number = kLastWords;
+  std::uint64_t number = kFatalError;
   std::optional<std::string> failure;
   /// Of what was opened.
-  MemoryLocation residence;
+  MemoryLocation location;
 
   void fields(auto& codec) {
-    codec(number, failure, residence.gpus, residence.peers, residence.folds);
+    codec(number, failure, location.gpus, location.peers, location.folds);
   }
 };
 

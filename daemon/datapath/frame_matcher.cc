@@ -23,13 +23,13 @@ void Transfers::send_from_rank(Node to, const FrameId& id, std::span<const std::
     return;
   }
   send(to, {id.call, FrameKind::kUncommittedData, id.slice, id.tag}, payload);
-  unsealed_.emplace_back(to, FrameId{id.call, FrameKind::kCommit, id.slice, id.tag});
+  uncommitted_.emplace_back(to, FrameId{id.call, FrameKind::kCommit, id.slice, id.tag});
 }
 
-bool Transfers::seal() {
-  if (sending_ != 0 || unsealed_.empty()) return false;
-  for (const auto& [node, id] : unsealed_) routes_.send_bcopy(node, id, {});
-  unsealed_.clear();
+bool Transfers::commit() {
+  if (sending_ != 0 || uncommitted_.empty()) return false;
+  for (const auto& [node, id] : uncommitted_) routes_.send_bcopy(node, id, {});
+  uncommitted_.clear();
   return true;
 }
 
@@ -51,7 +51,7 @@ void Transfers::sent() {
 
 void Transfers::abandon() {
   pending_ = 0;
-  unsealed_.clear();
+  uncommitted_.clear();
   if (std::exchange(sending_, 0) == 0) return;
   for (const Node node : receivers_) routes_.withdraw(node, *this);
 }
@@ -59,18 +59,18 @@ void Transfers::abandon() {
 void FrameMatcher::receive(Node from, const FrameId& id, std::span<std::byte> buffer,
                            Transfers& transfers) {
   transfers.add();
-  const auto place = meetings_.try_emplace(key_of(from, id)).first;
-  place->second.receiver = &transfers;
-  place->second.buffer = buffer;
-  settle(place);
+  const auto found = entries_.try_emplace(key_of(from, id)).first;
+  found->second.transfers = &transfers;
+  found->second.buffer = buffer;
+  complete_if_matched(found);
 }
 
 std::optional<std::string> FrameMatcher::take(Node from, const FrameId& id) {
-  const auto place = meetings_.find(key_of(from, id));
-  if (place == meetings_.end() || !place->second.arrived) return std::nullopt;
-  std::string payload(reinterpret_cast<const char*>(place->second.early.get()),
-                      place->second.early_bytes);
-  meetings_.erase(place);
+  const auto found = entries_.find(key_of(from, id));
+  if (found == entries_.end() || !found->second.arrived) return std::nullopt;
+  std::string payload(reinterpret_cast<const char*>(found->second.unexpected.get()),
+                      found->second.unexpected_bytes);
+  entries_.erase(found);
   return payload;
 }
 
@@ -85,54 +85,55 @@ bool FrameMatcher::has_credit(Node to, std::uint64_t call, std::uint32_t slice) 
 }
 
 void FrameMatcher::retire_below(std::uint64_t call) {
-  floor_ = std::max(floor_, call);
-  while (!meetings_.empty() && std::get<0>(meetings_.begin()->first) < floor_) {
-    meetings_.erase(meetings_.begin());
+  first_live_call_ = std::max(first_live_call_, call);
+  while (!entries_.empty() && std::get<0>(entries_.begin()->first) < first_live_call_) {
+    entries_.erase(entries_.begin());
   }
-  credits_.erase(credits_.begin(), credits_.lower_bound({floor_, Node{0}}));
+  credits_.erase(credits_.begin(), credits_.lower_bound({first_live_call_, Node{0}}));
 }
 
 std::byte* FrameMatcher::recv_buffer(Node from, const FrameHeader& header) {
-  if (header.call < floor_ || header.kind == FrameKind::kCredit ||
+  if (header.call < first_live_call_ || header.kind == FrameKind::kCredit ||
       header.kind == FrameKind::kCommit) {
     return nullptr;
   }
-  MatchEntry& meeting = meetings_[key_of(from, header)];
-  if (!meeting.early) {
-    if (meeting.receiver != nullptr && meeting.buffer.size() == header.bytes) {
-      return meeting.buffer.data();
+  MatchEntry& entry = entries_[key_of(from, header)];
+  if (!entry.unexpected) {
+    if (entry.transfers != nullptr && entry.buffer.size() == header.bytes) {
+      return entry.buffer.data();
     }
-    meeting.charge = account_.charge(Resource::kMemory, header.bytes + 2 * sizeof meeting);
-    meeting.early = scratch_.borrow(header.bytes);
-    meeting.early_bytes = header.bytes;
+    entry.charge = account_.charge(Resource::kMemory, header.bytes + 2 * sizeof entry);
+    entry.unexpected = scratch_.acquire(header.bytes);
+    entry.unexpected_bytes = header.bytes;
   }
-  return meeting.early_bytes == header.bytes ? meeting.early.get() : nullptr;
+  return entry.unexpected_bytes == header.bytes ? entry.unexpected.get() : nullptr;
 }
 
 void FrameMatcher::on_recv(Node from, const FrameHeader& header) {
-  if (header.call < floor_ || header.kind == FrameKind::kUncommittedData) return;
+  if (header.call < first_live_call_ || header.kind == FrameKind::kUncommittedData) return;
   if (header.kind == FrameKind::kCredit) {
-    if (header.call - floor_ < shm::kQueueDepth) credits_[{header.call, from}] = header.slice;
+    if (header.call - first_live_call_ < shm::kQueueDepth)
+      credits_[{header.call, from}] = header.slice;
     return;
   }
   // A link does not ask where an empty payload goes.
   if (header.bytes == 0) recv_buffer(from, header);
-  const auto place = meetings_.find(key_of(from, header));
-  if (place == meetings_.end()) return;
-  place->second.arrived = true;
-  settle(place);
+  const auto found = entries_.find(key_of(from, header));
+  if (found == entries_.end()) return;
+  found->second.arrived = true;
+  complete_if_matched(found);
 }
 
-void FrameMatcher::settle(Meetings::iterator place) {
-  const MatchEntry& meeting = place->second;
-  if (!meeting.arrived || meeting.receiver == nullptr) return;
-  if (meeting.early && meeting.early_bytes + meeting.buffer.size() != 0) {
+void FrameMatcher::complete_if_matched(MatchTable::iterator found) {
+  const MatchEntry& entry = found->second;
+  if (!entry.arrived || entry.transfers == nullptr) return;
+  if (entry.unexpected && entry.unexpected_bytes + entry.buffer.size() != 0) {
     // A frame of the wrong size is from a call that does not match, which the tally will show.
-    if (meeting.early_bytes != meeting.buffer.size()) return;
-    std::memcpy(meeting.buffer.data(), meeting.early.get(), meeting.early_bytes);
+    if (entry.unexpected_bytes != entry.buffer.size()) return;
+    std::memcpy(entry.buffer.data(), entry.unexpected.get(), entry.unexpected_bytes);
   }
-  --meeting.receiver->pending_;
-  meetings_.erase(place);
+  --entry.transfers->pending_;
+  entries_.erase(found);
 }
 
 }  // namespace huddle::daemon

@@ -20,7 +20,7 @@ class Transfers final : public SendWaiter {
   Transfers(const Transfers&) = delete;
   ~Transfers() { abandon(); }
 
-  bool done() const { return pending_ == 0 && unsealed_.empty(); }
+  bool done() const { return pending_ == 0 && uncommitted_.empty(); }
   /// Takes back the sends. Receives must be retired from the exchange before it is next used.
   void abandon();
   /// Lends the payload until the transport has taken it.
@@ -31,7 +31,7 @@ class Transfers final : public SendWaiter {
   void send_from_rank(Node to, const FrameId& id, std::span<const std::byte> payload);
   /// Seals the frames, if they have all left, and reports whether it did. The caller has checked,
   /// since the transport last wrote, that no rank has quit.
-  bool seal();
+  bool commit();
   std::size_t pending() const { return pending_; }
 
  private:
@@ -45,7 +45,7 @@ class Transfers final : public SendWaiter {
   std::size_t pending_ = 0;
   std::size_t sending_ = 0;
   std::vector<Node> receivers_;
-  std::vector<std::pair<Node, FrameId>> unsealed_;
+  std::vector<std::pair<Node, FrameId>> uncommitted_;
 };
 
 /// One group's traffic with its other nodes. It pairs arriving frames with receives. A frame goes
@@ -84,15 +84,15 @@ class FrameMatcher {
 
   /// A frame, its receive, or both.
   struct MatchEntry {
-    Transfers* receiver = nullptr;
+    Transfers* transfers = nullptr;
     std::span<std::byte> buffer;
     /// Holds a frame that began to arrive before its receive, or that does not fit it.
-    ScratchPool::Loan early;
-    std::size_t early_bytes = 0;
+    ScratchPool::Lease unexpected;
+    std::size_t unexpected_bytes = 0;
     Charge charge;
     bool arrived = false;
   };
-  using Meetings = std::map<Key, MatchEntry>;
+  using MatchTable = std::map<Key, MatchEntry>;
 
   static Key key_of(Node node, const auto& frame) {
     const bool is_data =
@@ -100,13 +100,13 @@ class FrameMatcher {
     return {frame.call, node, is_data ? FrameKind::kData : frame.kind, frame.slice, frame.tag};
   }
 
-  void settle(Meetings::iterator place);
+  void complete_if_matched(MatchTable::iterator found);
 
   Routes& routes_;
   ScratchPool& scratch_;
   Account& account_;
-  std::uint64_t floor_ = 0;
-  Meetings meetings_;
+  std::uint64_t first_live_call_ = 0;
+  MatchTable entries_;
   std::map<std::pair<std::uint64_t, Node>, std::uint32_t> credits_;
 };
 

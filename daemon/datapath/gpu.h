@@ -19,17 +19,17 @@ struct GpuObject {
   std::uint64_t id = 0;
   /// 0 for an event.
   std::uint64_t bytes = 0;
-  MemoryLocation residence;
+  MemoryLocation location;
   /// For pinned memory, the daemon's own view of it.
   std::byte* host = nullptr;
 };
 
-struct GpuPlace {
+struct GpuPointer {
   std::shared_ptr<const GpuObject> memory;
   std::uint64_t offset = 0;
 
   explicit operator bool() const { return memory != nullptr; }
-  GpuPlace operator+(std::uint64_t bytes) const { return {memory, offset + bytes}; }
+  GpuPointer operator+(std::uint64_t bytes) const { return {memory, offset + bytes}; }
 };
 
 /// Where a rank's buffer lies: in memory that the daemon maps, on a GPU, or with neither, in the
@@ -38,7 +38,7 @@ struct RankMemory {
   std::byte* host = nullptr;
   /// Keeps that mapped, whatever the rank does meanwhile.
   std::shared_ptr<const void> owner;
-  GpuPlace gpu;
+  GpuPointer gpu;
 
   bool is_staged() const { return host == nullptr && !gpu; }
 };
@@ -47,8 +47,8 @@ struct RankMemory {
 struct GpuStep {
   struct Fold {
     kernels::Reduction reduction;
-    kernels::Form from{};
-    kernels::Form to{};
+    kernels::Contents from{};
+    kernels::Contents to{};
     std::vector<double> scales;
 
     void fields(auto& codec) {
@@ -57,8 +57,8 @@ struct GpuStep {
     }
   };
 
-  std::vector<GpuPlace> sources;
-  std::vector<GpuPlace> destinations;
+  std::vector<GpuPointer> sources;
+  std::vector<GpuPointer> destinations;
   /// Elements for a fold, and bytes for a copy.
   std::uint64_t count = 0;
   std::optional<Fold> fold;
@@ -75,7 +75,7 @@ class Gpu {
   /// Until a rank's stream has reached the event.
   virtual GpuFuture await(std::shared_ptr<const GpuObject> event) = 0;
   /// Lends host memory that both the daemon and the GPUs can use. Throws at the user's quota.
-  virtual GpuPlace pin(std::size_t bytes) = 0;
+  virtual GpuPointer pin(std::size_t bytes) = 0;
 
  protected:
   ~Gpu() = default;

@@ -11,16 +11,16 @@ constexpr std::size_t kCacheLine = 64;
 
 }  // namespace
 
-ScratchPool::Loan ScratchPool::borrow(std::size_t bytes) {
+ScratchPool::Lease ScratchPool::acquire(std::size_t bytes) {
   const std::size_t size_class = std::bit_width(std::max(bytes, kCacheLine) - 1);
   std::vector<std::byte*>& idle = idle_[size_class];
   if (idle.empty()) {
     idle.push_back(static_cast<std::byte*>(
         ::operator new (std::size_t{1} << size_class, std::align_val_t{kCacheLine})));
   }
-  Loan loan(idle.back(), {this, size_class});
+  Lease lease(idle.back(), {this, size_class});
   idle.pop_back();
-  return loan;
+  return lease;
 }
 
 void ScratchPool::trim() {

@@ -10,18 +10,18 @@ namespace huddle::daemon {
 /// The daemon's own working memory. The buffer given back last is lent first, so it is in cache.
 class ScratchPool {
  public:
-  struct GiveBack {
+  struct Release {
     ScratchPool* pool;
     std::size_t size_class;
     void operator()(std::byte* buffer) const { pool->idle_[size_class].push_back(buffer); }
   };
-  using Loan = std::unique_ptr<std::byte, GiveBack>;
+  using Lease = std::unique_ptr<std::byte, Release>;
 
   ScratchPool() = default;
   ScratchPool(const ScratchPool&) = delete;
   ~ScratchPool() { trim(); }
 
-  Loan borrow(std::size_t bytes);
+  Lease acquire(std::size_t bytes);
   /// Frees the buffers that are not on loan.
   void trim();
 

@@ -14,10 +14,10 @@ namespace huddle::daemon {
 namespace {
 
 // Both count the bytes read and written, over all buffers.
-constexpr std::size_t kLargestInline = 1 << 20;
-constexpr std::size_t kFragment = 512 << 10;
+constexpr std::size_t kMaxInlineBytes = 1 << 20;
+constexpr std::size_t kTileBytes = 512 << 10;
 /// Pieces start on a cache line of every buffer that does.
-constexpr std::size_t kGrain = 4096;
+constexpr std::size_t kTileAlignment = 4096;
 constexpr auto kSpin = std::chrono::microseconds(50);
 
 std::size_t bytes_per_element(const Task& task) {
@@ -50,14 +50,14 @@ Workers::~Workers() {
 }
 
 void Workers::start(Task& task, const Share& share) {
-  if (task.count * bytes_per_element(task) <= kLargestInline) {
+  if (task.count * bytes_per_element(task) <= kMaxInlineBytes) {
     task.run(0, task.count);
     return;
   }
   try {
-    while (threads_.size() < wanted_) threads_.emplace_back(&Workers::work, this);
+    while (threads_.size() < max_threads_) threads_.emplace_back(&Workers::work, this);
   } catch (const std::system_error&) {
-    wanted_ = static_cast<unsigned>(threads_.size());
+    max_threads_ = static_cast<unsigned>(threads_.size());
   }
   {
     const std::lock_guard lock(mutex_);
@@ -96,7 +96,7 @@ void Workers::cancel(Task& task) {
   while (!task.done()) std::this_thread::yield();
 }
 
-bool Workers::help() {
+bool Workers::run_one_tile() {
   if (!busy_.load(std::memory_order_relaxed)) return false;
   std::unique_lock lock(mutex_);
   if (queue_.empty()) return false;
@@ -108,8 +108,9 @@ bool Workers::help() {
     task->is_begun_.store(true, std::memory_order_relaxed);
     const std::size_t width = bytes_per_element(*task);
     begin = task->next_;
-    end = task->next_ =
-        std::min(task->count, begin + std::max(kGrain, kFragment / width / kGrain * kGrain));
+    end = task->next_ = std::min(
+        task->count,
+        begin + std::max(kTileAlignment, kTileBytes / width / kTileAlignment * kTileAlignment));
     bytes = (end - begin) * width;
     return end == task->count;
   });
@@ -155,7 +156,7 @@ void Workers::run_jobs() {
 void Workers::work() {
   pthread_setname_np(pthread_self(), "huddled-worker");
   for (;;) {
-    while (help()) {
+    while (run_one_tile()) {
     }
     const Time until = Clock::now() + kSpin;
     while (!busy_ && Clock::now() < until) std::this_thread::yield();

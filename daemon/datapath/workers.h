@@ -47,7 +47,7 @@ class Workers {
   /// `threads` counts the loop's. The others start when there is first work for them.
   /// `on_job_done` is called on another thread, after each job.
   Workers(unsigned threads, std::function<void()> on_job_done)
-      : wanted_(threads - 1), on_job_done_(std::move(on_job_done)) {}
+      : max_threads_(threads - 1), on_job_done_(std::move(on_job_done)) {}
   Workers(const Workers&) = delete;
   ~Workers();
 
@@ -56,7 +56,7 @@ class Workers {
   /// Returns when no thread touches the task or its buffers, which takes at most one piece.
   void cancel(Task& task);
   /// Runs one piece, if there is one.
-  bool help();
+  bool run_one_tile();
 
   /// For long work that cannot be cut into pieces, which the loop must never take up. A job cannot
   /// be cancelled, so it owns all that it touches.
@@ -67,7 +67,7 @@ class Workers {
   void work();
   void run_jobs();
 
-  unsigned wanted_;
+  unsigned max_threads_;
   std::vector<std::thread> threads_;
   /// The loop's, when it last looked.
   int avoided_cpu_ = -1;

@@ -8,20 +8,20 @@ using shm::kWindow;
 
 static_assert(FrameMatcher::kInitialCredit >= 2 * kWindow, "credit should not narrow the window");
 
-Engine::Engine(const GroupLayout& layout, FrameMatcher& exchange, Workers& workers,
+Engine::Engine(const GroupLayout& group, FrameMatcher& matcher, Workers& workers,
                ScratchPool& scratch)
-    : layout_(layout),
-      exchange_(exchange),
+    : group_(group),
+      matcher_(matcher),
       workers_(workers),
-      butterfly_(Position{static_cast<int>(layout.node), layout.placement.nodes()}),
-      planner_(layout) {
+      butterfly_(Position{static_cast<int>(group.node), group.placement.nodes()}),
+      planner_(group) {
   for (std::uint32_t i = 0; i < kWindow; ++i)
-    executors_.emplace_back(exchange, workers, layout.share, scratch);
+    executors_.emplace_back(matcher, workers, group.share, scratch);
 }
 
-Engine::~Engine() { exchange_.retire_below(UINT64_MAX); }
+Engine::~Engine() { matcher_.retire_below(UINT64_MAX); }
 
-void Engine::submit(std::unique_ptr<Call> call) {
+void Engine::submit(std::unique_ptr<NodeCall> call) {
   Operation& operation = operations_.emplace_back();
   operation.layout = planner_.lay_out(*call);
   operation.call = std::move(call);
@@ -32,14 +32,14 @@ bool Engine::advance() {
   worked |= run_slices();
   // At once, so that the new slice's receives are there before its frames are read.
   if (worked && start_slices()) run_slices();
-  keep_time();
+  update_stopwatches();
   return worked;
 }
 
-void Engine::keep_time() {
+void Engine::update_stopwatches() {
   std::size_t place = 0;
   for (Operation& operation : operations_) {
-    if (!operation.agreement) break;
+    if (!operation.check) break;
     if (const auto phase = phase_of(operation, place)) {
       operation.call->stopwatch.enter(*phase);
     } else if (&operation != &operations_.front()) {
@@ -53,19 +53,18 @@ void Engine::keep_time() {
 std::optional<Phase> Engine::phase_of(const Operation& operation, std::size_t place) const {
   if (operation.sparse && operation.sparse->is_merging()) return Phase::kReducing;
   std::optional<Phase> local;
-  bool awaits_peers =
-      !operation.agreement->done() || (operation.sparse && !operation.sparse->done());
+  bool awaits_peers = !operation.check->done() || (operation.sparse && !operation.sparse->done());
   for (std::size_t i = 0; i < operation.started - operation.finished; ++i) {
     const Executor& executor = executors_[(oldest_ + place + i) % kWindow];
     local = std::max(local, executor.local_phase());
-    awaits_peers |= !executor.done() && layout_.placement.nodes() > 1;
+    awaits_peers |= !executor.done() && group_.placement.nodes() > 1;
   }
   if (local) return local;
   if (awaits_peers) return Phase::kNetwork;
   if (operation.started == operation.layout.slicing.slices()) return std::nullopt;
   if (&operation != &operations_.front()) return Phase::kQueueing;
-  const std::vector<RankBuffers>& parties = operation.call->parties;
-  return std::any_of(parties.begin(), parties.end(), std::mem_fn(&RankBuffers::awaits_stream))
+  const std::vector<RankBuffers>& buffers = operation.call->buffers;
+  return std::any_of(buffers.begin(), buffers.end(), std::mem_fn(&RankBuffers::awaits_stream))
              ? Phase::kWaiting
              : Phase::kCopying;
 }
@@ -77,25 +76,25 @@ bool Engine::start_slices() {
   std::uint32_t places = 0;
   for (Operation& operation : operations_) {
     if (places == kWindow) break;
-    Call& call = *operation.call;
-    if (!operation.agreement) {
+    NodeCall& call = *operation.call;
+    if (!operation.check) {
       open(operation);
       worked = true;
     }
-    if (operation.agreement->advance()) {
+    if (operation.check->advance()) {
       worked = true;
-      if (operation.agreement->done() && layout_.placement.nodes() > 1) {
+      if (operation.check->done() && group_.placement.nodes() > 1) {
         call.stopwatch.recount_until(call.summary.arrivals.last());
       }
     }
-    if (operation.sparse) worked |= operation.sparse->advance(operation.agreed());
+    if (operation.sparse) worked |= operation.sparse->advance(operation.checked());
 
-    const auto is_ready = [&](const RankBuffers& party) {
-      return party.is_ready_for(operation.started);
+    const auto is_ready = [&](const RankBuffers& buffers) {
+      return buffers.is_ready_for(operation.started);
     };
     while (operation.started < operation.layout.slicing.slices()) {
       if (running_ == kWindow || !call.summary.is_unanimous() ||
-          !std::all_of(call.parties.begin(), call.parties.end(), is_ready)) {
+          !std::all_of(call.buffers.begin(), call.buffers.end(), is_ready)) {
         return worked;
       }
       start_slice(operation);
@@ -107,13 +106,13 @@ bool Engine::start_slices() {
 }
 
 void Engine::open(Operation& operation) {
-  Call& call = *operation.call;
+  NodeCall& call = *operation.call;
   if (call.summary.is_unanimous() &&
       call.signature.collective == shm::Collective::kSparseAllreduce) {
-    operation.sparse = std::make_unique<SparseAllreduce>(call, operation.layout.reduction, layout_,
-                                                         butterfly_, exchange_, workers_);
+    operation.sparse = std::make_unique<SparseAllreduce>(call, operation.layout.reduction, group_,
+                                                         butterfly_, matcher_, workers_);
   }
-  operation.agreement.emplace(butterfly_, exchange_, call.number, call.summary);
+  operation.check.emplace(butterfly_, matcher_, call.number, call.summary);
 }
 
 void Engine::start_slice(Operation& operation) {
@@ -139,8 +138,8 @@ bool Engine::run_slices() {
     if (place == running_) break;
     for (std::uint32_t slice = operation.finished; slice < operation.started; ++slice) {
       Executor& executor = executors_[(oldest_ + place) % kWindow];
-      worked |= executor.advance(operation.agreed());
-      if (place == 0 && executor.done() && operation.agreed()) {
+      worked |= executor.advance(operation.checked());
+      if (place == 0 && executor.done() && operation.checked()) {
         finish_slice(operation);
         worked = true;
       } else {
@@ -162,41 +161,41 @@ void Engine::finish_slice(Operation& operation) {
   if (operation.finished % kGrantEvery == 0 &&
       credit - kGrantEvery < operation.layout.slicing.slices()) {
     for (const Node sender : operation.senders) {
-      exchange_.grant(sender, operation.call->number, credit);
+      matcher_.grant(sender, operation.call->number, credit);
     }
   }
 }
 
-std::unique_ptr<Call> Engine::take_finished() {
+std::unique_ptr<NodeCall> Engine::take_finished() {
   if (operations_.empty()) return nullptr;
   Operation& operation = operations_.front();
-  if (!operation.agreement || !operation.agreement->done()) return nullptr;
+  if (!operation.check || !operation.check->done()) return nullptr;
 
-  if (operation.agreed()) {
+  if (operation.checked()) {
     if (operation.finished < operation.layout.slicing.slices()) return nullptr;
     if (operation.sparse && !operation.sparse->done()) return nullptr;
   } else if (!operation.call->summary.is_rejected()) {
-    settle_mismatch(*operation.call);
+    report_mismatch(*operation.call);
     return nullptr;
   }
   // A GPU's step cannot be cancelled, as the workers' tasks can.
   for (std::uint32_t place = 0; place < operation.started - operation.finished; ++place) {
     if (executors_[(oldest_ + place) % kWindow].is_on_gpu()) return nullptr;
   }
-  exchange_.retire_below(operation.call->number + 1);
+  matcher_.retire_below(operation.call->number + 1);
   for (; operation.finished < operation.started; ++operation.finished, --running_) {
     executors_[oldest_].stop();
     oldest_ = (oldest_ + 1) % kWindow;
   }
-  std::unique_ptr<Call> call = std::move(operation.call);
+  std::unique_ptr<NodeCall> call = std::move(operation.call);
   operations_.pop_front();
   return call;
 }
 
-void Engine::settle_mismatch(const Call& call) {
+void Engine::report_mismatch(const NodeCall& call) {
   if (!MismatchLocator::is_needed(call.summary)) throw call.summary.fault().value();
-  if (!dispute_) dispute_.emplace(layout_, exchange_, call);
-  dispute_->advance();
+  if (!mismatch_locator_) mismatch_locator_.emplace(group_, matcher_, call);
+  mismatch_locator_->advance();
 }
 
 std::uint32_t Engine::finished_slices() const {
@@ -207,17 +206,18 @@ bool Engine::is_computing() const {
   return std::any_of(executors_.begin(), executors_.end(), std::mem_fn(&Executor::is_computing));
 }
 
-std::vector<std::pair<std::uint32_t, bool>> Engine::seats_awaited() const {
-  std::vector<std::pair<std::uint32_t, bool>> seats;
+std::vector<std::pair<std::uint32_t, bool>> Engine::local_ranks_awaited() const {
+  std::vector<std::pair<std::uint32_t, bool>> awaited;
   // A rank cannot fill a slot while the daemon has them all.
-  if (running_ != 0 || operations_.empty()) return seats;
+  if (running_ != 0 || operations_.empty()) return awaited;
   const Operation& operation = operations_.front();
-  if (operation.started == operation.layout.slicing.slices()) return seats;
-  for (std::uint32_t seat = 0; seat < operation.call->parties.size(); ++seat) {
-    const RankBuffers& party = operation.call->parties[seat];
-    if (!party.is_ready_for(operation.started)) seats.emplace_back(seat, party.awaits_stream());
+  if (operation.started == operation.layout.slicing.slices()) return awaited;
+  for (std::uint32_t local_rank = 0; local_rank < operation.call->buffers.size(); ++local_rank) {
+    const RankBuffers& buffers = operation.call->buffers[local_rank];
+    if (!buffers.is_ready_for(operation.started))
+      awaited.emplace_back(local_rank, buffers.awaits_stream());
   }
-  return seats;
+  return awaited;
 }
 
 }  // namespace huddle::daemon

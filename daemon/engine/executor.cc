@@ -5,15 +5,15 @@
 namespace huddle::daemon {
 namespace {
 
-kernels::Form form_of(const std::vector<Span>& spans) {
+kernels::Contents contents_of(const std::vector<Span>& spans) {
   const auto is_scratch = [](const Span& span) { return span.buffer == Buffer::kScratch; };
-  return std::any_of(spans.begin(), spans.end(), is_scratch) ? kernels::Form::kPartials
-                                                             : kernels::Form::kElements;
+  return std::any_of(spans.begin(), spans.end(), is_scratch) ? kernels::Contents::kPartials
+                                                             : kernels::Contents::kElements;
 }
 
 }  // namespace
 
-void Executor::start(std::shared_ptr<const Plan> plan, Call& call, const Layout& layout,
+void Executor::start(std::shared_ptr<const Plan> plan, NodeCall& call, const CallLayout& layout,
                      std::uint32_t slice) {
   plan_ = std::move(plan);
   call_ = &call;
@@ -25,22 +25,22 @@ void Executor::start(std::shared_ptr<const Plan> plan, Call& call, const Layout&
   if (bytes != 0 && call.gpu != nullptr) {
     pinned_ = call.gpu->pin(bytes);
   } else if (bytes != 0) {
-    scratch_ = pool_.borrow(bytes);
+    scratch_ = pool_.acquire(bytes);
   }
 }
 
-bool Executor::advance(bool agreed) {
+bool Executor::advance(bool checked) {
   bool worked = false;
   for (;;) {
     if (in_round_) {
-      worked |= transfers_.seal();
+      worked |= transfers_.commit();
       if (!transfers_.done() || is_computing() || is_on_gpu()) return worked;
       in_round_ = false;
       gpu_steps_.clear();
       tasks_used_ = 0;
       worked = true;
     }
-    if (done() || !may_start(plan_->rounds[next_round_], agreed)) return worked;
+    if (done() || !may_start(plan_->rounds[next_round_], checked)) return worked;
     start_round(plan_->rounds[next_round_++]);
     worked = true;
   }
@@ -80,10 +80,10 @@ void Executor::stop() {
   plan_.reset();
 }
 
-bool Executor::may_start(const Round& round, bool agreed) const {
-  return (agreed || !round.writes_output) &&
+bool Executor::may_start(const Round& round, bool checked) const {
+  return (checked || !round.writes_output) &&
          std::all_of(round.sends.begin(), round.sends.end(), [this](const Transfer& send) {
-           return exchange_.has_credit(send.peer, call_->number, slice_);
+           return matcher_.has_credit(send.peer, call_->number, slice_);
          });
 }
 
@@ -94,7 +94,7 @@ void Executor::start_round(const Round& round) {
     return FrameId{call_->number, FrameKind::kData, slice_, transfer.tag};
   };
   for (const Transfer& receive : round.receives) {
-    exchange_.receive(receive.peer, id(receive), locate(receive.span), transfers_);
+    matcher_.receive(receive.peer, id(receive), locate(receive.span), transfers_);
   }
   for (const Transfer& send : round.sends) {
     if (buffer_of(send.span) != nullptr) {
@@ -120,17 +120,17 @@ void Executor::start_round(const Round& round) {
 
 void Executor::start_on_gpu(const LocalStep& step) {
   const auto places = [this](const std::vector<Span>& spans) {
-    std::vector<GpuPlace> all;
+    std::vector<GpuPointer> all;
     all.reserve(spans.size());
     for (const Span& span : spans) {
-      all.push_back((span.is_a_ranks() ? buffer_of(span)->gpu : pinned_) + offset_of(span));
+      all.push_back((span.is_rank_buffer() ? buffer_of(span)->gpu : pinned_) + offset_of(span));
     }
     return all;
   };
   GpuStep work{places(step.sources), places(step.destinations), step.sources.front().count};
   if (step.kind == LocalStep::Kind::kFold) {
     folds_on_gpu_ = true;
-    work.fold = {layout_->reduction, form_of(step.sources), form_of(step.destinations),
+    work.fold = {layout_->reduction, contents_of(step.sources), contents_of(step.destinations),
                  call_->scales};
   } else {
     work.count *= width(step.sources.front());
@@ -150,8 +150,9 @@ void Executor::start_task(const LocalStep& step) {
 
   task.fold.reset();
   if (step.kind == LocalStep::Kind::kFold) {
-    task.fold = kernels::Fold{layout_->reduction, form_of(step.sources), form_of(step.destinations),
-                              task.sources,       call_->scales,         task.destinations};
+    task.fold = kernels::Fold{
+        layout_->reduction, contents_of(step.sources), contents_of(step.destinations), task.sources,
+        call_->scales,      task.destinations};
   }
   // A small task runs at once.
   call_->stopwatch.enter(task.fold ? Phase::kReducing : Phase::kCopying);
@@ -164,33 +165,33 @@ std::size_t Executor::width(const Span& span) const {
 }
 
 const RankMemory* Executor::buffer_of(const Span& span) const {
-  if (!span.is_a_ranks()) return nullptr;
-  const RankBuffers& party = call_->parties[span.seat];
-  const RankMemory& memory = span.buffer == Buffer::kInput ? party.in : party.out;
+  if (!span.is_rank_buffer()) return nullptr;
+  const RankBuffers& buffers = call_->buffers[span.local_rank];
+  const RankMemory& memory = span.buffer == Buffer::kInput ? buffers.in : buffers.out;
   return memory.is_staged() ? nullptr : &memory;
 }
 
 std::uint64_t Executor::offset_of(const Span& span) const {
   const auto from = [&](std::uint64_t start) { return (start + span.offset) * width(span); };
   if (span.buffer == Buffer::kScratch) return from(0);
-  if (!span.is_a_ranks()) return plan_->scratch_count * layout_->scratch_bytes + from(0);
+  if (!span.is_rank_buffer()) return plan_->scratch_count * layout_->scratch_bytes + from(0);
 
-  const RankBuffers& party = call_->parties[span.seat];
+  const RankBuffers& buffers = call_->buffers[span.local_rank];
   const bool is_input = span.buffer == Buffer::kInput;
   if (buffer_of(span) != nullptr) {
-    const shm::BufferBlocks& blocks = is_input ? party.shape.in : party.shape.out;
+    const shm::BufferBlocks& blocks = is_input ? buffers.shape.in : buffers.shape.out;
     return from(blocks.start(span.block) + layout_->slicing.begin(slice_));
   }
-  const std::uint64_t subslot = span.block + (is_input ? 0 : party.shape.first_out_subslot);
-  return (party.first_slot + slice_) % shm::kWindow * layout_->slot_bytes +
+  const std::uint64_t subslot = span.block + (is_input ? 0 : buffers.shape.first_out_subslot);
+  return (buffers.first_slot + slice_) % shm::kWindow * layout_->slot_bytes +
          from(subslot * layout_->slicing.step());
 }
 
 std::span<std::byte> Executor::locate(const Span& span) const {
   std::byte* base = pinned_ ? pinned_.memory->host : scratch_.get();
-  if (span.is_a_ranks()) {
+  if (span.is_rank_buffer()) {
     const RankMemory* memory = buffer_of(span);
-    base = memory != nullptr ? memory->host : call_->parties[span.seat].slots;
+    base = memory != nullptr ? memory->host : call_->buffers[span.local_rank].slots;
   }
   return {base + offset_of(span), span.count * width(span)};
 }

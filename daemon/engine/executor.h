@@ -11,34 +11,34 @@
 namespace huddle::daemon {
 
 /// How the elements of a call's plans lie in memory.
-struct Layout {
+struct CallLayout {
   shm::Slicing slicing;
   std::size_t slot_bytes = 0;
   kernels::Reduction reduction;
   std::size_t element_bytes = 1;
   std::size_t scratch_bytes = 1;
   /// Empty unless some buffer is on a GPU.
-  std::vector<RankLocations> residences;
+  std::vector<RankLocations> locations;
 };
 
 /// Runs any plan on one slice of one call, round by round, and never blocks.
 class Executor {
  public:
-  Executor(FrameMatcher& exchange, Workers& workers, const Share& share, ScratchPool& scratch)
-      : exchange_(exchange),
+  Executor(FrameMatcher& matcher, Workers& workers, const Share& share, ScratchPool& scratch)
+      : matcher_(matcher),
         workers_(workers),
         share_(share),
         pool_(scratch),
-        transfers_(exchange.routes()) {}
+        transfers_(matcher.routes()) {}
   Executor(const Executor&) = delete;
   ~Executor() { stop(); }
 
   /// `call` and `layout` must last until `stop`.
-  void start(std::shared_ptr<const Plan> plan, Call& call, const Layout& layout,
+  void start(std::shared_ptr<const Plan> plan, NodeCall& call, const CallLayout& layout,
              std::uint32_t slice);
   /// Starts every round that can start, and reports whether any did or ended. Rounds that write a
   /// rank's output wait for `agreed`, so a call that is refused leaves every buffer as it was.
-  bool advance(bool agreed);
+  bool advance(bool checked);
   bool done() const { return next_round_ == plan_->rounds.size() && !in_round_; }
   bool is_computing() const;
   bool is_on_gpu() const;
@@ -48,7 +48,7 @@ class Executor {
   void stop();
 
  private:
-  bool may_start(const Round& round, bool agreed) const;
+  bool may_start(const Round& round, bool checked) const;
   void start_round(const Round& round);
   void start_task(const LocalStep& step);
   void start_on_gpu(const LocalStep& step);
@@ -59,18 +59,18 @@ class Executor {
   std::uint64_t offset_of(const Span& span) const;
   std::span<std::byte> locate(const Span& span) const;
 
-  FrameMatcher& exchange_;
+  FrameMatcher& matcher_;
   Workers& workers_;
   const Share share_;
   ScratchPool& pool_;
 
   std::shared_ptr<const Plan> plan_;
-  Call* call_ = nullptr;
-  const Layout* layout_ = nullptr;
+  NodeCall* call_ = nullptr;
+  const CallLayout* layout_ = nullptr;
   std::uint32_t slice_ = 0;
   /// The daemon's memory holds scratch and then the bounce buffer. It is pinned for a GPU's call.
-  ScratchPool::Loan scratch_;
-  GpuPlace pinned_;
+  ScratchPool::Lease scratch_;
+  GpuPointer pinned_;
 
   std::size_t next_round_ = 0;
   bool in_round_ = false;

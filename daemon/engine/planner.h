@@ -11,27 +11,28 @@ namespace huddle::daemon {
 /// Turns a group's calls into slices and plans. Programs repeat their calls, so it keeps plans.
 class Planner {
  public:
-  explicit Planner(const GroupLayout& layout) : layout_(layout) {}
+  explicit Planner(const GroupLayout& group) : group_(group) {}
 
   /// Also settles the call's method and size, and puts what it chose in the call's tally.
-  Layout lay_out(Call& call) const;
-  std::shared_ptr<const Plan> plan(const Call& call, const Layout& layout, std::uint32_t slice);
+  CallLayout lay_out(NodeCall& call) const;
+  std::shared_ptr<const Plan> plan(const NodeCall& call, const CallLayout& layout,
+                                   std::uint32_t slice);
 
  private:
-  struct Kept {
+  struct CachedPlan {
     /// Of the slice, with the method that was chosen.
     shm::Signature signature;
-    std::vector<RankLocations> residences;
+    std::vector<RankLocations> locations;
     std::shared_ptr<const Plan> plan;
   };
 
   /// Also notes in `layout` where the buffers are, if any is on a GPU.
-  shm::Slicing cut(const Call& call, Layout& layout) const;
-  PlanParams pose(const Call& call, const Layout& layout, std::uint32_t slice) const;
+  shm::Slicing choose_slicing(const NodeCall& call, CallLayout& layout) const;
+  PlanParams params_for(const NodeCall& call, const CallLayout& layout, std::uint32_t slice) const;
 
-  const GroupLayout& layout_;
+  const GroupLayout& group_;
   /// The last one used comes first.
-  std::vector<Kept> kept_;
+  std::vector<CachedPlan> cache_;
 };
 
 }  // namespace huddle::daemon

@@ -49,7 +49,7 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
     for (std::size_t i = 0; i < roster_.nodes.size(); ++i) {
       const auto node = static_cast<Node>(i);
       if (node == self_) continue;
-      left.also_by_letter = session_->p2p().bid_farewell(node, left.rank);
+      left.also_by_letter = session_->p2p().send_rank_left(node, left.rank);
       enrolment_->tell(node, left);
     }
     left.also_by_letter = false;
@@ -96,7 +96,7 @@ void Group::on(Node from, const Ended& ended) {
   if (std::ranges::count(ended.given_up, self_) != 0) census_.contest(from, ended.given_up);
   advance_shrink();
   if (ended.closure) doom(closure_, {ended.completed, *ended.closure});
-  if (stage_ == Stage::kRunning && !failure_ && session_->p2p().awaits_receipts()) {
+  if (stage_ == Stage::kRunning && !failure_ && session_->p2p().has_pending_sends()) {
     receipts_overdue_.set_after(kReceiptGrace);
   }
   doom(failure_, {ended.completed, ended.cause});

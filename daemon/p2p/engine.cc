@@ -9,20 +9,21 @@
 namespace huddle::daemon {
 namespace {
 
-using Ending = shm::P2pEvent::Kind;
+using EventKind = shm::P2pEvent::Kind;
 
 static_assert(shm::kFragmentBytes <= kMaxFrameBytes);
 
-constexpr std::size_t kLargestInlined = 16 << 10;
+constexpr std::size_t kMaxEagerBytes = 16 << 10;
 /// What one node's unreceived sends may make all the others hold, for one group.
-constexpr std::size_t kMostInlined = 1 << 20;
-constexpr std::uint32_t kPiecesInFlight = 16;
+constexpr std::size_t kMaxEagerBytesInFlight = 1 << 20;
+constexpr std::uint32_t kFragmentsInFlight = 16;
 
 }  // namespace
 
-P2pEngine::P2pEngine(const GroupLayout& layout, const LocalRanks& seating, Routes& routes)
-    : layout_(layout), seating_(seating), routes_(routes), matchers_(seating.size()) {
-  for (std::size_t seat = 0; seat < seating.size(); ++seat) desks_.emplace_back(seating, seat);
+P2pEngine::P2pEngine(const GroupLayout& layout, const LocalRanks& ranks, Routes& routes)
+    : layout_(layout), ranks_(ranks), routes_(routes), matchers_(ranks.size()) {
+  for (std::size_t local_rank = 0; local_rank < ranks.size(); ++local_rank)
+    requests_.emplace_back(ranks, local_rank);
 }
 
 bool P2pEngine::advance(Time now, Time& deadline) {
@@ -30,86 +31,90 @@ bool P2pEngine::advance(Time now, Time& deadline) {
   for (; !inbox_.empty(); inbox_.pop_front()) {
     Arrival& arrival = inbox_.front();
     auto message = decode<P2pMessage>(arrival.message);
-    if (auto* offer = std::get_if<Rts>(&message)) offer->charge = std::move(arrival.charge);
+    if (auto* rts = std::get_if<Rts>(&message)) rts->charge = std::move(arrival.charge);
     std::visit([&](auto& content) { this->on(arrival.from, content); }, message);
   }
 
-  for (RankRequests& desk : desks_) {
+  for (RankRequests& requests : requests_) {
     for (std::uint64_t i = 0; i < shm::Queue<shm::P2pSubmit>::kCapacity; ++i) {
-      Parcel* added = nullptr;
-      if (!desk.read(now, added)) break;
-      worked = commands_taken_ = true;
+      P2pRequest* added = nullptr;
+      if (!requests.read(now, added)) break;
+      worked = submissions_taken_ = true;
       if (added == nullptr) continue;
       deadline = std::min(deadline, added->deadline);
-      start(desk, *added);
+      start(requests, *added);
     }
   }
 
-  for (auto it = moving_.begin(); it != moving_.end();) {
-    worked |= move_oldest(desk_of(it->first.second), it->second);
-    it = it->second.empty() ? moving_.erase(it) : std::next(it);
+  for (auto it = matched_.begin(); it != matched_.end();) {
+    worked |= move_oldest(requests_of(it->first.second), it->second);
+    it = it->second.empty() ? matched_.erase(it) : std::next(it);
   }
-  for (const SendId& send : lending_) worked |= lend_pieces(send);
+  for (const SendId& send : sending_) worked |= send_fragments(send);
   return worked;
 }
 
 bool P2pEngine::publish(bool to_ranks) {
   for (auto& [node, message] : outbox_) {
-    written_to_.insert(node);
+    messaged_nodes_.insert(node);
     routes_.send_bcopy(node, {.kind = FrameKind::kP2pMessage}, std::move(message));
   }
   outbox_.clear();
   if (!to_ranks) return false;
-  bool news = std::exchange(commands_taken_, false);
-  for (RankRequests& desk : desks_) news |= desk.flush();
+  bool news = std::exchange(submissions_taken_, false);
+  for (RankRequests& requests : requests_) news |= requests.flush();
   return news;
 }
 
 void P2pEngine::abandon(huddle_status status) {
-  for (RankRequests& desk : desks_) desk.abandon(status);
+  for (RankRequests& requests : requests_) requests.abandon(status);
 }
 
 bool P2pEngine::is_on(Rank rank, Node node) const {
-  return index(rank) < seating_.roster.ranks.size() && layout_.placement.node_of(rank) == node;
+  return index(rank) < ranks_.roster.ranks.size() && layout_.placement.node_of(rank) == node;
 }
 
 bool P2pEngine::can_never_match(std::int32_t peer) const {
-  if (peer != shm::kAnySource) return gone_.contains(Rank{peer});
-  return !gone_.empty() && gone_.size() + 1 == seating_.roster.ranks.size();
+  if (peer != shm::kAnySource) return departed_.contains(Rank{peer});
+  return !departed_.empty() && departed_.size() + 1 == ranks_.roster.ranks.size();
 }
 
-Parcel* P2pEngine::find_send(const SendId& send) {
+P2pRequest* P2pEngine::find_send(const SendId& send) {
   if (!is_on(send.sender, layout_.node)) return nullptr;
-  Parcel* parcel = desk_of(send.sender).find(send.number);
-  return parcel != nullptr && parcel->is_send() ? parcel : nullptr;
+  P2pRequest* request = requests_of(send.sender).find(send.number);
+  return request != nullptr && request->is_send() ? request : nullptr;
 }
 
 // Matching.
 
-void P2pEngine::start(RankRequests& desk, Parcel& parcel) {
-  const shm::P2pSubmit& command = parcel.command;
-  if (!parcel.is_send()) {
+void P2pEngine::start(RankRequests& requests, P2pRequest& request) {
+  const shm::P2pSubmit& submission = request.submission;
+  if (!request.is_send()) {
     // Even when all others have left, the rank may have sent to itself.
-    Matcher& matcher = matchers_[layout_.placement.seat_of(desk.rank())];
-    if (auto offer = matcher.add(command.tag, {command.id, command.peer})) {
-      return pair_up(command.id, std::move(*offer));
+    Matcher& matcher = matchers_[layout_.placement.local_rank_of(requests.rank())];
+    if (auto rts = matcher.add(submission.tag, {submission.id, submission.peer})) {
+      return on_match(submission.id, std::move(*rts));
     }
-    if (!can_never_match(command.peer)) return;
-    matcher.forget(command.peer);
+    if (!can_never_match(submission.peer)) return;
+    matcher.forget(submission.peer);
   }
-  if (can_never_match(command.peer)) return desk.finish(parcel, Ending::kPeerLeft);
+  if (can_never_match(submission.peer)) return requests.finish(request, EventKind::kPeerLeft);
 
-  const Rank receiver{command.peer};
-  Rts offer{{desk.rank(), command.id}, receiver, command.tag, command.dtype, command.count};
-  if (!is_on(receiver, layout_.node) && !parcel.has_window() && parcel.pieces == 1 &&
-      parcel.bytes <= kLargestInlined && inlined_ + parcel.bytes <= kMostInlined) {
-    offer.payload.emplace(reinterpret_cast<const char*>(parcel.memory), parcel.bytes);
-    inlined_ += parcel.inlined = parcel.bytes;
+  const Rank receiver{submission.peer};
+  Rts rts{{requests.rank(), submission.id},
+          receiver,
+          submission.tag,
+          submission.dtype,
+          submission.count};
+  if (!is_on(receiver, layout_.node) && !request.has_window() && request.fragments == 1 &&
+      request.bytes <= kMaxEagerBytes && eager_bytes_ + request.bytes <= kMaxEagerBytesInFlight) {
+    rts.payload.emplace(reinterpret_cast<const char*>(request.memory), request.bytes);
+    eager_bytes_ += request.eager_bytes = request.bytes;
   }
-  write(receiver, std::move(offer));
+  send_message(receiver, std::move(rts));
 }
 
-void P2pEngine::write(Rank to, P2pMessage message) {
+void P2pEngine::send_message(Rank to, P2pMessage message) {
   const Node node = layout_.placement.node_of(to);
   if (node == layout_.node) {
     std::visit([&](auto& content) { this->on(node, content); }, message);
@@ -118,102 +123,103 @@ void P2pEngine::write(Rank to, P2pMessage message) {
   outbox_.emplace_back(node, encode(message));
 }
 
-void P2pEngine::on(Node from, Rts& offer) {
-  if (!is_on(offer.send.sender, from) || !is_on(offer.receiver, layout_.node) ||
-      gone_.contains(offer.send.sender) || gone_.contains(offer.receiver)) {
+void P2pEngine::on(Node from, Rts& rts) {
+  if (!is_on(rts.send.sender, from) || !is_on(rts.receiver, layout_.node) ||
+      departed_.contains(rts.send.sender) || departed_.contains(rts.receiver)) {
     return;
   }
-  if (const auto receive = matchers_[layout_.placement.seat_of(offer.receiver)].add(offer)) {
-    pair_up(receive->id, std::move(offer));
+  if (const auto receive = matchers_[layout_.placement.local_rank_of(rts.receiver)].add(rts)) {
+    on_match(receive->id, std::move(rts));
   }
 }
 
-void P2pEngine::pair_up(std::uint64_t receive, Rts offer) {
-  Parcel& parcel = *desk_of(offer.receiver).find(receive);
-  const shm::P2pSubmit& wanted = parcel.command;
-  parcel.peer = static_cast<std::int32_t>(offer.send.sender);
-  if (offer.count != wanted.count || offer.dtype != wanted.dtype ||
-      (offer.payload && (offer.payload->size() != parcel.bytes || parcel.pieces != 1))) {
+void P2pEngine::on_match(std::uint64_t receive, Rts rts) {
+  P2pRequest& request = *requests_of(rts.receiver).find(receive);
+  const shm::P2pSubmit& wanted = request.submission;
+  request.peer = static_cast<std::int32_t>(rts.send.sender);
+  if (rts.count != wanted.count || rts.dtype != wanted.dtype ||
+      (rts.payload && (rts.payload->size() != request.bytes || request.fragments != 1))) {
     throw StatusError(
         HUDDLE_ERROR_MISMATCH,
-        concat("rank ", parcel.peer, " sent ", offer.count, " x ", kernels::name(offer.dtype),
-               " with tag ", offer.tag, ", but rank ", offer.receiver, " expected ", wanted.count,
+        concat("rank ", request.peer, " sent ", rts.count, " x ", kernels::name(rts.dtype),
+               " with tag ", rts.tag, ", but rank ", rts.receiver, " expected ", wanted.count,
                " x ", kernels::name(wanted.dtype)),
-        parcel.peer);
+        request.peer);
   }
-  const Pair pair{offer.send.sender, offer.receiver};
-  moving_[pair].push_back({receive, std::move(offer)});
+  const Pair pair{rts.send.sender, rts.receiver};
+  matched_[pair].push_back({receive, std::move(rts)});
 }
 
 // Moving the data, at the receiver.
 
-bool P2pEngine::move_oldest(RankRequests& desk, std::deque<Match>& matches) {
+bool P2pEngine::move_oldest(RankRequests& requests, std::deque<Match>& matches) {
   bool worked = false;
   // Small ones go together, but one turn copies little more than a piece.
   for (std::uint64_t bytes = 0; !matches.empty() && bytes < shm::kFragmentBytes;
        matches.pop_front()) {
-    const SendId send = matches.front().lane_state.send;
-    Parcel& receive = *desk.find(matches.front().receive);
-    worked |= move_pieces(desk, receive, matches.front().lane_state);
-    if (receive.moved < receive.pieces || receive.awaits_seal) break;
-    if (receive.ferry && !receive.ferry->is_unloaded(receive)) break;
+    const SendId send = matches.front().rts.send;
+    P2pRequest& receive = *requests.find(matches.front().receive);
+    worked |= move_fragments(requests, receive, matches.front().rts);
+    if (receive.moved < receive.fragments || receive.awaits_fin) break;
+    if (receive.stager && !receive.stager->is_copied_out(receive)) break;
     bytes += receive.bytes;
-    pulling_.erase(send);
-    desk.finish(receive, Ending::kDone);
-    write(send.sender, Ack{send});
+    receiving_.erase(send);
+    requests.finish(receive, EventKind::kDone);
+    send_message(send.sender, Ack{send});
     worked = true;
   }
   return worked;
 }
 
-bool P2pEngine::move_pieces(RankRequests& desk, Parcel& receive, const Rts& offer) {
-  Parcel* local = find_send(offer.send);
+bool P2pEngine::move_fragments(RankRequests& requests, P2pRequest& receive, const Rts& rts) {
+  P2pRequest* local = find_send(rts.send);
   const bool begins = !receive.begun;
-  if (begins) desk.report(receive);
-  if (begins && local != nullptr) desk_of(offer.send.sender).report(*local);
-  if (local != nullptr && receive.ferry && local->ferry && receive.ferry->reaches(*local->ferry)) {
-    return receive.ferry->take_directly(receive, *local) || begins;
+  if (begins) requests.report(receive);
+  if (begins && local != nullptr) requests_of(rts.send.sender).report(*local);
+  if (local != nullptr && receive.stager && local->stager &&
+      receive.stager->reaches(*local->stager)) {
+    return receive.stager->copy_directly(receive, *local) || begins;
   }
   bool worked = begins;
-  for (Parcel* parcel : {&receive, local}) {
-    if (parcel != nullptr && parcel->ferry) worked |= parcel->ferry->advance(*parcel);
+  for (P2pRequest* request : {&receive, local}) {
+    if (request != nullptr && request->stager) worked |= request->stager->advance(*request);
   }
   if (receive.moved >= receive.ready) return worked;
 
-  if (offer.payload) {
-    std::memcpy(receive.piece(receive.moved++).data(), offer.payload->data(), receive.bytes);
+  if (rts.payload) {
+    std::memcpy(receive.fragment(receive.moved++).data(), rts.payload->data(), receive.bytes);
   } else if (local != nullptr) {
     if (local->moved >= local->ready) return worked;
-    const std::span<std::byte> to = receive.piece(receive.moved++);
-    std::memmove(to.data(), local->piece(local->moved++).data(), to.size());
-    desk.report(receive);
-    desk_of(offer.send.sender).report(*local);
+    const std::span<std::byte> to = receive.fragment(receive.moved++);
+    std::memmove(to.data(), local->fragment(local->moved++).data(), to.size());
+    requests.report(receive);
+    requests_of(rts.send.sender).report(*local);
   } else {
-    const std::uint32_t room = std::min(receive.ready, receive.moved + kPiecesInFlight);
-    if (room <= receive.pulled) return worked;
-    pulling_[offer.send] = offer.receiver;
-    receive.awaits_seal = true;
-    write(offer.send.sender, Cts{offer.send, receive.pulled = room});
+    const std::uint32_t room = std::min(receive.ready, receive.moved + kFragmentsInFlight);
+    if (room <= receive.granted) return worked;
+    receiving_[rts.send] = rts.receiver;
+    receive.awaits_fin = true;
+    send_message(rts.send.sender, Cts{rts.send, receive.granted = room});
   }
   return true;
 }
 
-Parcel* P2pEngine::find_pulled(Node from, const SendId& send) {
-  const auto receiver = pulling_.find(send);
-  if (receiver == pulling_.end() || !is_on(send.sender, from)) return nullptr;
-  return desk_of(receiver->second)
-      .find(moving_.at({send.sender, receiver->second}).front().receive);
+P2pRequest* P2pEngine::find_granted(Node from, const SendId& send) {
+  const auto receiver = receiving_.find(send);
+  if (receiver == receiving_.end() || !is_on(send.sender, from)) return nullptr;
+  return requests_of(receiver->second)
+      .find(matched_.at({send.sender, receiver->second}).front().receive);
 }
 
-void P2pEngine::on(Node from, const Fin& seal) {
-  if (Parcel* receive = find_pulled(from, seal.send)) receive->awaits_seal = false;
+void P2pEngine::on(Node from, const Fin& fin) {
+  if (P2pRequest* receive = find_granted(from, fin.send)) receive->awaits_fin = false;
 }
 
-Parcel* P2pEngine::find_receive(Node from, const FrameHeader& piece) {
-  Parcel* receive = find_pulled(from, {static_cast<Rank>(piece.tag), piece.call});
+P2pRequest* P2pEngine::find_receive(Node from, const FrameHeader& fragment) {
+  P2pRequest* receive = find_granted(from, {static_cast<Rank>(fragment.tag), fragment.call});
   if (receive == nullptr) return nullptr;
-  const bool is_next = piece.slice == receive->moved && piece.slice < receive->pulled;
-  return is_next && piece.bytes == receive->piece(piece.slice).size() ? receive : nullptr;
+  const bool is_next = fragment.slice == receive->moved && fragment.slice < receive->granted;
+  return is_next && fragment.bytes == receive->fragment(fragment.slice).size() ? receive : nullptr;
 }
 
 std::byte* P2pEngine::recv_buffer(Node from, const FrameHeader& header) {
@@ -222,132 +228,134 @@ std::byte* P2pEngine::recv_buffer(Node from, const FrameHeader& header) {
     message.resize(header.bytes);
     return reinterpret_cast<std::byte*>(message.data());
   }
-  const Parcel* receive = find_receive(from, header);
-  return receive != nullptr ? receive->piece(header.slice).data() : nullptr;
+  const P2pRequest* receive = find_receive(from, header);
+  return receive != nullptr ? receive->fragment(header.slice).data() : nullptr;
 }
 
 void P2pEngine::on_recv(Node from, const FrameHeader& header) {
   if (header.kind == FrameKind::kP2pMessage) {
-    Charge charge = seating_.account.charge(Resource::kMemory, header.bytes + 2 * sizeof(Rts));
+    Charge charge = ranks_.account.charge(Resource::kMemory, header.bytes + 2 * sizeof(Rts));
     inbox_.push_back({from, std::exchange(arriving_[from], {}), std::move(charge)});
-  } else if (Parcel* receive = find_receive(from, header)) {
+  } else if (P2pRequest* receive = find_receive(from, header)) {
     ++receive->moved;
-    desk_of(pulling_.at({static_cast<Rank>(header.tag), header.call})).report(*receive);
+    requests_of(receiving_.at({static_cast<Rank>(header.tag), header.call})).report(*receive);
   }
 }
 
 // Moving the data, at the sender.
 
-void P2pEngine::on(Node from, const Cts& pull) {
-  Parcel* send = find_send(pull.send);
+void P2pEngine::on(Node from, const Cts& cts) {
+  P2pRequest* send = find_send(cts.send);
   if (send == nullptr || from == layout_.node || !is_on(Rank{send->peer}, from)) return;
-  send->pulled = pull.pieces;
-  if (!lending_.insert(pull.send).second) return;
+  send->granted = cts.fragments;
+  if (!sending_.insert(cts.send).second) return;
   send->frames.emplace(routes_);
-  desk_of(pull.send.sender).report(*send);
+  requests_of(cts.send.sender).report(*send);
 }
 
-bool P2pEngine::lend_pieces(const SendId& send) {
-  Parcel& parcel = *find_send(send);
-  const bool ferried = parcel.ferry && parcel.ferry->advance(parcel);
-  const std::uint32_t before = parcel.lent;
-  for (; parcel.lent < std::min(parcel.pulled, parcel.ready); ++parcel.lent) {
-    parcel.frames->send(
-        layout_.placement.node_of(Rank{parcel.peer}),
-        {send.number, FrameKind::kFragment, parcel.lent, static_cast<std::uint32_t>(send.sender)},
-        parcel.piece(parcel.lent));
+bool P2pEngine::send_fragments(const SendId& send) {
+  P2pRequest& request = *find_send(send);
+  const bool staged = request.stager && request.stager->advance(request);
+  const std::uint32_t before = request.sent;
+  for (; request.sent < std::min(request.granted, request.ready); ++request.sent) {
+    request.frames->send(
+        layout_.placement.node_of(Rank{request.peer}),
+        {send.number, FrameKind::kFragment, request.sent, static_cast<std::uint32_t>(send.sender)},
+        request.fragment(request.sent));
   }
-  const auto written = parcel.lent - static_cast<std::uint32_t>(parcel.frames->pending());
-  if (std::exchange(parcel.moved, written) == written) return parcel.lent != before || ferried;
-  desk_of(send.sender).report(parcel);
-  if (written == parcel.pieces) write(Rank{parcel.peer}, Fin{send});
+  const auto written = request.sent - static_cast<std::uint32_t>(request.frames->pending());
+  if (std::exchange(request.moved, written) == written) return request.sent != before || staged;
+  requests_of(send.sender).report(request);
+  if (written == request.fragments) send_message(Rank{request.peer}, Fin{send});
   return true;
 }
 
-void P2pEngine::on(Node from, const Ack& receipt) {
-  Parcel* send = find_send(receipt.send);
+void P2pEngine::on(Node from, const Ack& ack) {
+  P2pRequest* send = find_send(ack.send);
   if (send == nullptr || !is_on(Rank{send->peer}, from)) return;
-  inlined_ -= send->inlined;
-  lending_.erase(receipt.send);
-  desk_of(receipt.send.sender).finish(*send, Ending::kDone);
+  eager_bytes_ -= send->eager_bytes;
+  sending_.erase(ack.send);
+  requests_of(ack.send.sender).finish(*send, EventKind::kDone);
 }
 
 // Leaving and timing out.
 
-void P2pEngine::on(Node from, const RankLeft& farewell) {
-  if (is_on(farewell.rank, from)) forget(farewell.rank);
+void P2pEngine::on(Node from, const RankLeft& left) {
+  if (is_on(left.rank, from)) forget(left.rank);
 }
 
-bool P2pEngine::bid_farewell(Node to, Rank rank) {
-  if (!written_to_.contains(to)) return false;
+bool P2pEngine::send_rank_left(Node to, Rank rank) {
+  if (!messaged_nodes_.contains(to)) return false;
   routes_.send_bcopy(to, {.kind = FrameKind::kP2pMessage}, encode(P2pMessage(RankLeft{rank})));
   return true;
 }
 
 void P2pEngine::forget(Rank rank) {
-  if (!gone_.insert(rank).second) return;
-  std::erase_if(moving_,
+  if (!departed_.insert(rank).second) return;
+  std::erase_if(matched_,
                 [&](const auto& it) { return it.first.first == rank || it.first.second == rank; });
-  std::erase_if(pulling_,
+  std::erase_if(receiving_,
                 [&](const auto& it) { return it.first.sender == rank || it.second == rank; });
 
-  for (std::size_t seat = 0; seat < desks_.size(); ++seat) {
-    RankRequests& desk = desks_[seat];
-    matchers_[seat].forget(static_cast<std::int32_t>(rank));
-    if (can_never_match(shm::kAnySource)) matchers_[seat].forget(shm::kAnySource);
-    for (auto it = desk.p2p_requests().begin(); it != desk.p2p_requests().end();) {
-      Parcel& parcel = (it++)->second;
-      if (desk.rank() != rank && !can_never_match(parcel.peer)) continue;
-      inlined_ -= parcel.inlined;
-      lending_.erase({desk.rank(), parcel.command.id});
-      desk.finish(parcel, Ending::kPeerLeft);
+  for (std::size_t local_rank = 0; local_rank < requests_.size(); ++local_rank) {
+    RankRequests& requests = requests_[local_rank];
+    matchers_[local_rank].forget(static_cast<std::int32_t>(rank));
+    if (can_never_match(shm::kAnySource)) matchers_[local_rank].forget(shm::kAnySource);
+    for (auto it = requests.pending().begin(); it != requests.pending().end();) {
+      P2pRequest& request = (it++)->second;
+      if (requests.rank() != rank && !can_never_match(request.peer)) continue;
+      eager_bytes_ -= request.eager_bytes;
+      sending_.erase({requests.rank(), request.submission.id});
+      requests.finish(request, EventKind::kPeerLeft);
     }
   }
 }
 
-bool P2pEngine::awaits_receipts() const {
-  return std::any_of(desks_.begin(), desks_.end(), [](const RankRequests& desk) {
-    return std::any_of(desk.p2p_requests().begin(), desk.p2p_requests().end(),
+bool P2pEngine::has_pending_sends() const {
+  return std::any_of(requests_.begin(), requests_.end(), [](const RankRequests& requests) {
+    return std::any_of(requests.pending().begin(), requests.pending().end(),
                        [](const auto& it) { return it.second.is_send(); });
   });
 }
 
 Time P2pEngine::earliest_deadline() const {
   Time earliest = kNever;
-  for (const RankRequests& desk : desks_) {
-    for (const auto& [id, parcel] : desk.p2p_requests())
-      earliest = std::min(earliest, parcel.deadline);
+  for (const RankRequests& requests : requests_) {
+    for (const auto& [id, request] : requests.pending())
+      earliest = std::min(earliest, request.deadline);
   }
   return earliest;
 }
 
 std::optional<StatusError> P2pEngine::find_overdue(Time now) const {
-  for (const RankRequests& desk : desks_) {
-    for (const auto& [id, parcel] : desk.p2p_requests()) {
-      if (parcel.deadline > now) continue;
-      const shm::P2pSubmit& command = parcel.command;
-      if (parcel.ferry && !parcel.ferry->may_touch_buffer()) {
+  for (const RankRequests& requests : requests_) {
+    for (const auto& [id, request] : requests.pending()) {
+      if (request.deadline > now) continue;
+      const shm::P2pSubmit& submission = request.submission;
+      if (request.stager && !request.stager->may_touch_buffer()) {
         return timeout_error(
-            command.timeout_ms,
-            seating_.roster.describe(desk.rank()) + " was still waiting for its GPU",
-            static_cast<std::int32_t>(desk.rank()));
+            submission.timeout_ms,
+            ranks_.roster.describe(requests.rank()) + " was still waiting for its GPU",
+            static_cast<std::int32_t>(requests.rank()));
       }
       const bool is_own_fault =
-          parcel.begun && parcel.moved >= parcel.ready && parcel.moved < parcel.pieces;
-      const auto culprit = is_own_fault ? static_cast<std::int32_t>(desk.rank()) : parcel.peer;
+          request.begun && request.moved >= request.ready && request.moved < request.fragments;
+      const auto culprit = is_own_fault ? static_cast<std::int32_t>(requests.rank()) : request.peer;
       const std::string who = culprit == shm::kAnySource
                                   ? "no rank has"
-                                  : seating_.roster.describe(Rank{culprit}) + " has";
+                                  : ranks_.roster.describe(Rank{culprit}) + " has";
       const std::string negation = culprit == shm::kAnySource ? "" : " not";
-      const std::string deed = parcel.begun       ? " not finished the transfer"
-                               : parcel.is_send() ? concat(" not received from rank ", desk.rank())
-                                                  : concat(negation, " sent to rank ", desk.rank());
+      const std::string what = request.begun ? " not finished the transfer"
+                               : request.is_send()
+                                   ? concat(" not received from rank ", requests.rank())
+                                   : concat(negation, " sent to rank ", requests.rank());
       const std::string departed =
-          culprit == shm::kAnySource && !gone_.empty()
-              ? ", and " + seating_.roster.describe({gone_.begin(), gone_.end()}) + " left earlier"
+          culprit == shm::kAnySource && !departed_.empty()
+              ? ", and " + ranks_.roster.describe({departed_.begin(), departed_.end()}) +
+                    " left earlier"
               : "";
-      return timeout_error(command.timeout_ms,
-                           concat(who, deed, " with tag ", command.tag, departed), culprit);
+      return timeout_error(submission.timeout_ms,
+                           concat(who, what, " with tag ", submission.tag, departed), culprit);
     }
   }
   return std::nullopt;

@@ -17,7 +17,7 @@ namespace huddle::daemon {
 /// holds up only its own.
 class P2pEngine {
  public:
-  P2pEngine(const GroupLayout& layout, const LocalRanks& seating, Routes& routes);
+  P2pEngine(const GroupLayout& layout, const LocalRanks& ranks, Routes& routes);
 
   /// Does a bounded amount, and reports whether there was anything. Lowers `deadline` to that of
   /// any new parcel. Throws what should fail the group.
@@ -35,17 +35,17 @@ class P2pEngine {
   void forget(Rank rank);
   /// Tells a node by letter that one of this node's ranks has left. False, with nothing sent, if no
   /// letter has gone there that other news could overtake.
-  bool bid_farewell(Node to, Rank rank);
+  bool send_rank_left(Node to, Rank rank);
 
-  const std::deque<RankRequests>& desks() const { return desks_; }
-  bool awaits_receipts() const;
+  const std::deque<RankRequests>& rank_requests() const { return requests_; }
+  bool has_pending_sends() const;
   Time earliest_deadline() const;
   std::optional<StatusError> find_overdue(Time now) const;
 
  private:
   struct Match {
     std::uint64_t receive = 0;
-    Rts offer;
+    Rts rts;
   };
   struct Arrival {
     Node from;
@@ -57,45 +57,45 @@ class P2pEngine {
 
   bool is_on(Rank rank, Node node) const;
   bool can_never_match(std::int32_t peer) const;
-  RankRequests& desk_of(Rank rank) { return desks_[layout_.placement.seat_of(rank)]; }
-  Parcel* find_send(const SendId& send);
+  RankRequests& requests_of(Rank rank) { return requests_[layout_.placement.local_rank_of(rank)]; }
+  P2pRequest* find_send(const SendId& send);
 
-  void start(RankRequests& desk, Parcel& parcel);
-  void write(Rank to, P2pMessage message);
-  void on(Node from, Rts& offer);
-  void on(Node from, const Cts& pull);
-  void on(Node from, const Fin& seal);
-  void on(Node from, const Ack& receipt);
-  void on(Node from, const RankLeft& farewell);
-  void pair_up(std::uint64_t receive, Rts offer);
+  void start(RankRequests& requests, P2pRequest& request);
+  void send_message(Rank to, P2pMessage message);
+  void on(Node from, Rts& rts);
+  void on(Node from, const Cts& cts);
+  void on(Node from, const Fin& fin);
+  void on(Node from, const Ack& ack);
+  void on(Node from, const RankLeft& left);
+  void on_match(std::uint64_t receive, Rts rts);
 
-  bool move_oldest(RankRequests& desk, std::deque<Match>& matches);
-  bool move_pieces(RankRequests& desk, Parcel& receive, const Rts& offer);
-  bool lend_pieces(const SendId& send);
-  Parcel* find_pulled(Node from, const SendId& send);
-  Parcel* find_receive(Node from, const FrameHeader& piece);
+  bool move_oldest(RankRequests& requests, std::deque<Match>& matches);
+  bool move_fragments(RankRequests& requests, P2pRequest& receive, const Rts& rts);
+  bool send_fragments(const SendId& send);
+  P2pRequest* find_granted(Node from, const SendId& send);
+  P2pRequest* find_receive(Node from, const FrameHeader& fragment);
 
   const GroupLayout& layout_;
-  const LocalRanks& seating_;
+  const LocalRanks& ranks_;
   Routes& routes_;
   /// By seat.
-  std::deque<RankRequests> desks_;
+  std::deque<RankRequests> requests_;
   std::vector<Matcher> matchers_;
-  std::set<Rank> gone_;
+  std::set<Rank> departed_;
 
-  std::map<Pair, std::deque<Match>> moving_;
+  std::map<Pair, std::deque<Match>> matched_;
   /// The receiver of each send whose pieces this node has pulled from another.
-  std::map<SendId, Rank> pulling_;
+  std::map<SendId, Rank> receiving_;
   /// This node's sends that another has pulled.
-  std::set<SendId> lending_;
+  std::set<SendId> sending_;
 
   std::map<Node, std::string> arriving_;
   std::deque<Arrival> inbox_;
   std::vector<std::pair<Node, std::string>> outbox_;
-  std::set<Node> written_to_;
+  std::set<Node> messaged_nodes_;
   /// The payload bytes in offers that have no receipt yet.
-  std::size_t inlined_ = 0;
-  bool commands_taken_ = false;
+  std::size_t eager_bytes_ = 0;
+  bool submissions_taken_ = false;
 };
 
 }  // namespace huddle::daemon

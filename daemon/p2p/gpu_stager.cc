@@ -9,11 +9,11 @@ namespace huddle::daemon {
 using shm::kFragmentBytes;
 using shm::kWindow;
 
-bool GpuStager::advance(Parcel& parcel) {
+bool GpuStager::advance(P2pRequest& request) {
   if (!may_touch_buffer()) return false;
   if (!window_) {
     window_ = gpu_.pin(kWindow * kFragmentBytes);
-    parcel.memory = window_.memory->host;
+    request.memory = window_.memory->host;
   }
   bool worked = false;
   for (; !copies_.empty() && *copies_.front(); copies_.pop_front()) {
@@ -21,32 +21,35 @@ bool GpuStager::advance(Parcel& parcel) {
     worked = true;
   }
 
-  const bool is_send = parcel.is_send();
-  const std::uint32_t limit = std::min(parcel.pieces, parcel.moved + (is_send ? kWindow : 0));
-  for (auto piece = static_cast<std::uint32_t>(copied_ + copies_.size()); piece < limit; ++piece) {
-    const GpuPlace device = buffer_ + piece * kFragmentBytes;
-    const GpuPlace host = window_ + piece % kWindow * kFragmentBytes;
+  const bool is_send = request.is_send();
+  const std::uint32_t limit = std::min(request.fragments, request.moved + (is_send ? kWindow : 0));
+  for (auto fragment = static_cast<std::uint32_t>(copied_ + copies_.size()); fragment < limit;
+       ++fragment) {
+    const GpuPointer device = buffer_ + fragment * kFragmentBytes;
+    const GpuPointer host = window_ + fragment % kWindow * kFragmentBytes;
     copies_.push_back(gpu_.run(
-        {{is_send ? device : host}, {is_send ? host : device}, parcel.piece(piece).size()}));
+        {{is_send ? device : host}, {is_send ? host : device}, request.fragment(fragment).size()}));
     worked = true;
   }
-  const std::uint32_t ready = std::min(parcel.pieces, copied_ + (is_send ? 0 : kWindow));
-  return std::exchange(parcel.ready, ready) != ready || worked;
+  const std::uint32_t ready = std::min(request.fragments, copied_ + (is_send ? 0 : kWindow));
+  return std::exchange(request.ready, ready) != ready || worked;
 }
 
-bool GpuStager::is_unloaded(const Parcel& parcel) const { return copied_ == parcel.pieces; }
+bool GpuStager::is_copied_out(const P2pRequest& request) const {
+  return copied_ == request.fragments;
+}
 
-bool GpuStager::take_directly(Parcel& receive, Parcel& send) {
-  for (Parcel* parcel : {&receive, &send}) {
-    parcel->ready = parcel->ferry->may_touch_buffer() ? parcel->pieces : 0;
+bool GpuStager::copy_directly(P2pRequest& receive, P2pRequest& send) {
+  for (P2pRequest* request : {&receive, &send}) {
+    request->ready = request->stager->may_touch_buffer() ? request->fragments : 0;
   }
   if (receive.ready == 0 || send.ready == 0) return false;
   if (copies_.empty()) {
-    copies_.push_back(gpu_.run({{send.ferry->buffer_}, {buffer_}, receive.bytes}));
+    copies_.push_back(gpu_.run({{send.stager->buffer_}, {buffer_}, receive.bytes}));
     return true;
   }
   if (!*copies_.front()) return false;
-  copied_ = receive.moved = send.moved = receive.pieces;
+  copied_ = receive.moved = send.moved = receive.fragments;
   return true;
 }
 

@@ -20,24 +20,24 @@ class Matcher {
   };
 
   /// These return the match, or else keep what they were given.
-  std::optional<Receive> add(Rts& offer) {
+  std::optional<Receive> add(Rts& rts) {
     const auto found =
-        take(receives_, offer.tag, [&](const Receive& receive) { return fits(offer, receive); });
-    if (!found) offers_[offer.tag].push_back(std::move(offer));
+        take(posted_, rts.tag, [&](const Receive& receive) { return fits(rts, receive); });
+    if (!found) unexpected_[rts.tag].push_back(std::move(rts));
     return found;
   }
   std::optional<Rts> add(std::int64_t tag, const Receive& receive) {
-    auto found = take(offers_, tag, [&](const Rts& offer) { return fits(offer, receive); });
-    if (!found) receives_[tag].push_back(receive);
+    auto found = take(unexpected_, tag, [&](const Rts& rts) { return fits(rts, receive); });
+    if (!found) posted_[tag].push_back(receive);
     return found;
   }
 
   /// Drops a rank's offers, and the receives that name it.
   void forget(std::int32_t source) {
-    for (auto& [tag, offers] : offers_) {
-      offers.remove_if([&](const Rts& offer) { return offer.send.sender == shm::Rank{source}; });
+    for (auto& [tag, waiting] : unexpected_) {
+      waiting.remove_if([&](const Rts& rts) { return rts.send.sender == shm::Rank{source}; });
     }
-    for (auto& [tag, receives] : receives_) {
+    for (auto& [tag, receives] : posted_) {
       receives.remove_if([&](const Receive& receive) { return receive.source == source; });
     }
   }
@@ -46,8 +46,8 @@ class Matcher {
   template <class Item>
   using ByTag = std::map<std::int64_t, std::list<Item>>;
 
-  static bool fits(const Rts& offer, const Receive& receive) {
-    return receive.source == shm::kAnySource || shm::Rank{receive.source} == offer.send.sender;
+  static bool fits(const Rts& rts, const Receive& receive) {
+    return receive.source == shm::kAnySource || shm::Rank{receive.source} == rts.send.sender;
   }
 
   template <class Item>
@@ -62,8 +62,8 @@ class Matcher {
     return item;
   }
 
-  ByTag<Rts> offers_;
-  ByTag<Receive> receives_;
+  ByTag<Rts> unexpected_;
+  ByTag<Receive> posted_;
 };
 
 }  // namespace huddle::daemon

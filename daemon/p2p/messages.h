@@ -43,9 +43,9 @@ struct Rts {
 /// Send the pieces below `pieces`.
 struct Cts {
   SendId send;
-  std::uint32_t pieces = 0;
+  std::uint32_t fragments = 0;
 
-  void fields(auto& codec) { codec(send, pieces); }
+  void fields(auto& codec) { codec(send, fragments); }
 };
 
 /// The sender had not quit when the last piece had left its buffer, so the pieces may be used.

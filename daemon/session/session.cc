@@ -128,7 +128,7 @@ void Session::follow_lane() {
 bool Session::publish_collectives(std::uint64_t limit) {
   shm::CompletionQueue& completion_queue = control_segment_.completion_queue();
   while (completed_ < limit) {
-    const std::unique_ptr<Call> call = engine_->take_finished();
+    const std::unique_ptr<NodeCall> call = engine_->take_finished();
     if (!call) break;
     complete(*call);
     completion_queue.completed.store(++completed_, std::memory_order_release);
@@ -140,7 +140,7 @@ bool Session::publish_collectives(std::uint64_t limit) {
   return true;
 }
 
-void Session::record(Call& call, huddle_status status) {
+void Session::record(NodeCall& call, huddle_status status) {
   shm::TraceEntry entry{
       {.op = op_of(call.signature.collective), .number = call.number, .bytes = call.bytes}};
   call.stopwatch.stop(entry);
@@ -153,14 +153,14 @@ void Session::record(Call& call, huddle_status status) {
   const Time first = std::min(std::max(arrivals.first(), stats.founded()), start);
   const Time last = std::clamp(arrivals.last(), start, start + Duration(entry.duration));
   entry.rank = static_cast<std::int32_t>(arrivals.last_rank());
-  for (std::size_t seat = 0; seat < call.parties.size(); ++seat) {
-    stats.add_lateness(seat, first, call.parties[seat].posted);
+  for (std::size_t seat = 0; seat < call.buffers.size(); ++seat) {
+    stats.add_lateness(seat, first, call.buffers[seat].posted);
   }
   stats.complete(entry, first, last);
   if (is_valid(call.signature.collective)) metrics_.record(entry);
 }
 
-void Session::complete(Call& call) {
+void Session::complete(NodeCall& call) {
   const auto rejection = call.summary.fault();
   const huddle_status status = rejection ? rejection->status : HUDDLE_OK;
   // Before the verdict, so that a scrape made after a call has returned counts it.
@@ -254,13 +254,13 @@ Report Session::report_on(std::uint64_t call, Time now) const {
   };
   for (const Report::Absentee& absentee : report.absent) {
     const shm::SubmissionQueue& seat =
-        control_segment_.submission_queue(layout_.placement.seat_of(absentee.rank));
+        control_segment_.submission_queue(layout_.placement.local_rank_of(absentee.rank));
     if (seat.awaits_gpu.load(std::memory_order_relaxed) != 0) add_stalled(absentee.rank, true);
   }
   // The engine waits for some rank much of the time. One that keeps it this long has stopped.
   const Time lately = now - std::chrono::milliseconds(50);
   if (last_advance_ < lately) {
-    for (const auto& [seat, awaits_gpu] : engine_->seats_awaited()) {
+    for (const auto& [seat, awaits_gpu] : engine_->local_ranks_awaited()) {
       add_stalled(seating_.occupants[seat].rank, awaits_gpu);
     }
   }
@@ -272,21 +272,21 @@ Report Session::report_on(std::uint64_t call, Time now) const {
 
 void Session::describe(std::vector<shm::RankStatus>& ranks, Time now) const {
   for (const Rank rank : report_on(completed_, now).stalled) {
-    ranks[layout_.placement.seat_of(rank)].is_stalled = true;
+    ranks[layout_.placement.local_rank_of(rank)].is_stalled = true;
   }
   for (std::size_t seat = 0; seat < ranks.size(); ++seat) {
-    const RankRequests& desk = p2p_->desks()[seat];
-    ranks[seat].p2p_requests = static_cast<std::uint32_t>(desk.p2p_requests().size());
-    if (const Parcel* oldest = desk.oldest()) {
-      ranks[seat].oldest_p2p_request = {oldest->deed(), (now - oldest->stopwatch.start()).count()};
+    const RankRequests& desk = p2p_->rank_requests()[seat];
+    ranks[seat].p2p_requests = static_cast<std::uint32_t>(desk.pending().size());
+    if (const P2pRequest* oldest = desk.oldest()) {
+      ranks[seat].oldest_p2p_request = {oldest->info(), (now - oldest->stopwatch.start()).count()};
     }
   }
 }
 
 bool Session::has_calls_from(Time then) const {
   return seating_.stats.oldest_pending() <= then ||
-         std::ranges::any_of(p2p_->desks(), [&](const RankRequests& desk) {
-           const Parcel* oldest = desk.oldest();
+         std::ranges::any_of(p2p_->rank_requests(), [&](const RankRequests& desk) {
+           const P2pRequest* oldest = desk.oldest();
            return oldest != nullptr && oldest->stopwatch.start() <= then;
          });
 }

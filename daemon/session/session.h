@@ -66,8 +66,8 @@ class Session {
   bool advance_collectives(Time now);
   void follow_lane();
   bool publish_collectives(std::uint64_t limit);
-  void complete(Call& call);
-  void record(Call& call, huddle_status status);
+  void complete(NodeCall& call);
+  void record(NodeCall& call, huddle_status status);
   bool count_failed_calls();
   bool announce_ends();
 

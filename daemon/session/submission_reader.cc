@@ -66,11 +66,11 @@ Time SubmissionReader::add(std::size_t seat, std::uint64_t number, const Submiss
   Arrival& arrival = arrivals_[place];
   if (number == seen_) {
     ++seen_;
-    arrival = {.call = std::make_unique<Call>(), .amount = entry.amount};
+    arrival = {.call = std::make_unique<NodeCall>(), .amount = entry.amount};
     arrival.call->number = number;
     arrival.call->stopwatch = Stopwatch(posted);
     arrival.call->signature = entry.signature;
-    arrival.call->parties.resize(read_.size());
+    arrival.call->buffers.resize(read_.size());
     arrival.call->scales.resize(read_.size());
   }
   ++arrival.entries;
@@ -79,12 +79,12 @@ Time SubmissionReader::add(std::size_t seat, std::uint64_t number, const Submiss
   const Time deadline = deadline_after(posted, entry.timeout_ms);
   if (deadline < arrival.deadline.when) arrival.deadline = {deadline, number, entry.timeout_ms};
 
-  Call& call = *arrival.call;
+  NodeCall& call = *arrival.call;
   const shm::Rank rank = seating_.occupants[seat].rank;
   try {
     if (entry.rejected != 0)
       throw seating_.control_segment.submission_queue(seat).rejections[place].get();
-    call.parties[seat].charge = seating_.charge_call(seat);
+    call.buffers[seat].charge = seating_.charge_call(seat);
     describe(call, seat, entry);
     call.summary.add(rank, entry.signature);
   } catch (StatusError& rejection) {
@@ -92,7 +92,7 @@ Time SubmissionReader::add(std::size_t seat, std::uint64_t number, const Submiss
     rejection.culprit = static_cast<std::int32_t>(rank);
     call.summary.add(rejection);
   }
-  RankBuffers& party = call.parties[seat];
+  RankBuffers& party = call.buffers[seat];
   party.posted = posted;
   call.summary.arrivals.add(rank, posted);
   if (arrival.entries == read_.size()) call.stopwatch.enter(Phase::kQueueing, now);
@@ -103,14 +103,15 @@ Time SubmissionReader::add(std::size_t seat, std::uint64_t number, const Submiss
   return deadline;
 }
 
-void SubmissionReader::describe(Call& call, std::size_t seat, const SubmissionEntry& entry) const {
+void SubmissionReader::describe(NodeCall& call, std::size_t seat,
+                                const SubmissionEntry& entry) const {
   const auto ranks = static_cast<int>(seating_.roster.ranks.size());
   if (!is_well_formed(entry, ranks)) {
     throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
   }
   const shm::Signature& signature = entry.signature;
   const std::size_t width = kernels::element_bytes(signature.dtype);
-  RankBuffers& party = call.parties[seat];
+  RankBuffers& party = call.buffers[seat];
   if (signature.list_size != 0) read_list(call, seat, signature);
   party.shape = shm::Shape(signature, party.list, seating_.occupants[seat].rank, ranks, width);
 
@@ -144,9 +145,9 @@ void SubmissionReader::describe(Call& call, std::size_t seat, const SubmissionEn
   party.staged_slices = party.shape.slicing(seating_.control_segment.slot_bytes()).slices();
 }
 
-void SubmissionReader::read_list(Call& call, std::size_t seat,
+void SubmissionReader::read_list(NodeCall& call, std::size_t seat,
                                  const shm::Signature& signature) const {
-  std::vector<std::uint64_t>& list = call.parties[seat].list;
+  std::vector<std::uint64_t>& list = call.buffers[seat].list;
   const std::uint64_t* posted = seating_.control_segment.list(seat, call.number);
   list.assign(posted, posted + signature.list_size);
   if (signature.collective == Collective::kSparseAllreduce) return;
@@ -155,7 +156,7 @@ void SubmissionReader::read_list(Call& call, std::size_t seat,
     return;
   }
   // One seat's counts are used on all seats' buffers, so equal hashes are not enough.
-  for (const RankBuffers& other : call.parties) {
+  for (const RankBuffers& other : call.buffers) {
     if (other.list.empty() || &other.list == &list) continue;
     if (signature == call.signature && call.summary.is_unanimous() && other.list != list) {
       throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
@@ -164,7 +165,7 @@ void SubmissionReader::read_list(Call& call, std::size_t seat,
   }
 }
 
-std::unique_ptr<Call> SubmissionReader::take() {
+std::unique_ptr<NodeCall> SubmissionReader::take() {
   Arrival& arrival = arrivals_[taken_ % kQueueDepth];
   const shm::LaneVote* vote = next_vote();
   if (vote == nullptr || vote->is_for_lane) return nullptr;

@@ -28,7 +28,7 @@ class SubmissionReader {
   /// daemon. Throws if a rank has corrupted its seat.
   bool read(std::uint64_t completed, Time now, Time& deadline);
   /// The next call, once all of the node's ranks have posted it, unless it is the lane's.
-  std::unique_ptr<Call> take();
+  std::unique_ptr<NodeCall> take();
   /// Records the calls from `completed` on that have succeeded in the lane, and says how many.
   std::uint64_t follow_lane(std::uint64_t completed);
   /// As LaneAccounting::stalled, if the oldest call is the lane's.
@@ -40,7 +40,7 @@ class SubmissionReader {
  private:
   struct Arrival {
     /// Until it is taken.
-    std::unique_ptr<Call> call;
+    std::unique_ptr<NodeCall> call;
     /// That of the first entry.
     std::uint64_t amount = 0;
     std::size_t entries = 0;
@@ -52,8 +52,8 @@ class SubmissionReader {
   Time add(std::size_t seat, std::uint64_t number, const shm::SubmissionEntry& entry, Time now);
   /// Of the next call to be taken, or null until all have posted it.
   const shm::LaneVote* next_vote() const;
-  void describe(Call& call, std::size_t seat, const shm::SubmissionEntry& entry) const;
-  void read_list(Call& call, std::size_t seat, const shm::Signature& signature) const;
+  void describe(NodeCall& call, std::size_t seat, const shm::SubmissionEntry& entry) const;
+  void read_list(NodeCall& call, std::size_t seat, const shm::Signature& signature) const;
 
   const LocalRanks& seating_;
   LaneAccounting lane_;

@@ -36,7 +36,7 @@ Scrapes::Scrapes(EventLoop& loop, const Inspector& inspector, metrics::Metrics& 
       hatch_(std::make_shared<Hatch>()),
       watch_(loop, hatch_->bell.get(), EPOLLIN | EPOLLET, [this](auto) { due_.set(rested_); }),
       due_(loop, [this] { answer(); }) {
-  metrics.follow([hatch = hatch_] { return hatch->ask(); });
+  metrics.set_status_source([hatch = hatch_] { return hatch->ask(); });
 }
 
 void Scrapes::answer() {

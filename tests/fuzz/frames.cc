@@ -58,8 +58,8 @@ std::string some_letter(FuzzedDataProvider& input) {
 daemon::SignatureSummary honest_tally(const shm::Signature& signature) {
   using daemon::Node;
   const daemon::GroupLayout layout{daemon::Placement({Node{0}, Node{0}, Node{1}}), Node{1}};
-  daemon::Call call{.signature = signature};
-  call.parties.push_back({.shape = {signature, {}, shm::Rank{2}, 3, sizeof(std::uint32_t)}});
+  daemon::NodeCall call{.signature = signature};
+  call.buffers.push_back({.shape = {signature, {}, shm::Rank{2}, 3, sizeof(std::uint32_t)}});
   call.summary.add(shm::Rank{2}, signature);
   daemon::Planner(layout).lay_out(call);
   return call.summary;

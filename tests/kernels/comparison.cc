@@ -35,7 +35,7 @@ struct Shape {
 /// One fold, with all its buffers in one block of memory, unaligned and between guard bytes.
 class Trial {
  public:
-  Trial(const Reduction& reduction, Form from, Form to, const Shape& shape)
+  Trial(const Reduction& reduction, Contents from, Contents to, const Shape& shape)
       : fold_{.reduction = reduction, .from = from, .to = to},
         shape_(shape),
         source_width_(reference::width(reduction, from)),
@@ -72,8 +72,8 @@ class Trial {
   }
 
  private:
-  static const char* form_name(Form form) {
-    return form == Form::kElements ? "elements" : "partials";
+  static const char* form_name(Contents form) {
+    return form == Contents::kElements ? "elements" : "partials";
   }
 
   std::size_t add_buffer(std::size_t width) {
@@ -134,7 +134,7 @@ double ordinary_float(Random& random) {
 
 /// The sources agree on the kind of value at each index, or else a few hundred of them would make
 /// every float result NaN and every bool result the same.
-void fill_element(const Reduction& reduction, Form form, std::size_t index, Random& random,
+void fill_element(const Reduction& reduction, Contents form, std::size_t index, Random& random,
                   std::byte* to) {
   const std::size_t width = reference::width(reduction, form);
   const std::size_t kind = index % 5;
@@ -156,7 +156,7 @@ double random_scale(huddle_dtype dtype, Random& random) {
   return random() % 16 == 0 ? special_float(random) : ordinary_float(random);
 }
 
-Trial random_trial(const Reduction& reduction, Form from, Form to, const Shape& shape,
+Trial random_trial(const Reduction& reduction, Contents from, Contents to, const Shape& shape,
                    Random& random) {
   Trial trial(reduction, from, to, shape);
   for (std::size_t source = 0; source < shape.sources; ++source) {
@@ -168,7 +168,7 @@ Trial random_trial(const Reduction& reduction, Form from, Form to, const Shape& 
   return trial;
 }
 
-std::string compare_shapes(const Variant& variant, Reduction reduction, Form from, Form to,
+std::string compare_shapes(const Variant& variant, Reduction reduction, Contents from, Contents to,
                            Random& random) {
   // The widest loop takes 256 bytes at a time, then 64, then one element.
   const std::size_t block = 256 / element_bytes(reduction.dtype);
@@ -225,8 +225,8 @@ void set_float_controls(std::uint64_t controls) { asm volatile("msr fpcr, %0" : 
 std::string compare_every_reduction(const Variant& variant) {
   Random random;
   for (const Reduction& reduction : every_reduction()) {
-    for (const Form from : {Form::kElements, Form::kPartials}) {
-      for (const Form to : {Form::kElements, Form::kPartials}) {
+    for (const Contents from : {Contents::kElements, Contents::kPartials}) {
+      for (const Contents to : {Contents::kElements, Contents::kPartials}) {
         std::string difference = compare_shapes(variant, reduction, from, to, random);
         if (!difference.empty()) return difference;
       }
@@ -239,8 +239,8 @@ std::string compare_every_16_bit_float(const Variant& variant) {
   for (const Reduction& reduction : every_reduction()) {
     if (!is_floating(reduction.dtype) || element_bytes(reduction.dtype) != 2) continue;
     for (const std::size_t sources : {1, 2}) {
-      const Form to = reduction.wide_partials ? Form::kPartials : Form::kElements;
-      Trial trial(reduction, Form::kElements, to, {sources, 1, 0, kPatterns});
+      const Contents to = reduction.wide_partials ? Contents::kPartials : Contents::kElements;
+      Trial trial(reduction, Contents::kElements, to, {sources, 1, 0, kPatterns});
       for (std::size_t source = 0; source < sources; ++source) {
         for (std::size_t index = 0; index < kPatterns; ++index) {
           // An odd multiplier shuffles the patterns.
@@ -260,7 +260,7 @@ std::string compare_every_rounding_boundary(const Variant& variant) {
   constexpr std::uint32_t kCandidates = 1 << 20;
   for (const huddle_dtype dtype : {HUDDLE_FLOAT16, HUDDLE_BFLOAT16}) {
     for (const int step : {-1, 0, 1}) {
-      Trial trial({.dtype = dtype, .wide_partials = true}, Form::kPartials, Form::kElements,
+      Trial trial({.dtype = dtype, .wide_partials = true}, Contents::kPartials, Contents::kElements,
                   {1, 1, 0, kCandidates});
       for (std::uint32_t index = 0; index < kCandidates; ++index) {
         const std::uint32_t bits = (index << 12) + step;
@@ -284,7 +284,8 @@ std::string compare_in_another_float_mode(const Variant& variant) {
     set_float_controls(usual);
   };
   Random random;
-  const Trial trial = random_trial({}, Form::kElements, Form::kElements, {2, 1, 0, 4001}, random);
+  const Trial trial =
+      random_trial({}, Contents::kElements, Contents::kElements, {2, 1, 0, 4001}, random);
   const std::string difference = trial.compare(run_in_mode);
   return mode_survived ? difference : "the fold changed the caller's floating-point mode";
 }

@@ -73,12 +73,12 @@ void fold_float(const Fold& fold, std::size_t index, std::byte* result) {
   double total = 0;
   for (std::size_t source = 0; source < fold.sources.size(); ++source) {
     double value = read_float(format, fold.sources[source] + index * element_bytes(format));
-    if (reduction.op == HUDDLE_PREMUL_SUM && fold.from == Form::kElements) {
+    if (reduction.op == HUDDLE_PREMUL_SUM && fold.from == Contents::kElements) {
       value = accumulated(value * accumulated(fold.scales[source]));
     }
     total = source == 0 ? value : accumulated(combine_floats(reduction.op, total, value));
   }
-  if (reduction.op == HUDDLE_AVG && fold.to == Form::kElements) {
+  if (reduction.op == HUDDLE_AVG && fold.to == Contents::kElements) {
     total = accumulated(total / reduction.ranks);
   }
   write_float(float_format(reduction, fold.to), total, result);
@@ -121,14 +121,14 @@ void fold_integer(const Fold& fold, std::size_t index, std::byte* result) {
     __uint128_t value = 0;
     std::memcpy(&value, fold.sources[source] + index * bytes, bytes);
     value = reduction.dtype == HUDDLE_BOOL ? value != 0 : wrap(value, bytes, reduction.dtype);
-    if (reduction.op == HUDDLE_PREMUL_SUM && fold.from == Form::kElements) {
+    if (reduction.op == HUDDLE_PREMUL_SUM && fold.from == Contents::kElements) {
       value *= static_cast<std::int64_t>(fold.scales[source]);
     }
     total = source == 0 ? value : combine_integers(reduction.op, total, value);
   }
   if (reduction.dtype == HUDDLE_BOOL) total = total != 0;
-  if (reduction.op == HUDDLE_AVG && fold.to == Form::kElements) {
-    total = wrap(total, width(reduction, Form::kPartials), reduction.dtype);
+  if (reduction.op == HUDDLE_AVG && fold.to == Contents::kElements) {
+    total = wrap(total, width(reduction, Contents::kPartials), reduction.dtype);
     total = is_signed(reduction.dtype) ? static_cast<__int128_t>(total) / reduction.ranks
                                        : total / reduction.ranks;
   }
@@ -137,17 +137,17 @@ void fold_integer(const Fold& fold, std::size_t index, std::byte* result) {
 
 }  // namespace
 
-huddle_dtype float_format(const Reduction& reduction, Form form) {
-  if (form == Form::kElements || element_bytes(reduction.dtype) > 2) return reduction.dtype;
+huddle_dtype float_format(const Reduction& reduction, Contents form) {
+  if (form == Contents::kElements || element_bytes(reduction.dtype) > 2) return reduction.dtype;
   if (reduction.op == HUDDLE_MIN || reduction.op == HUDDLE_MAX) return reduction.dtype;
   if (reduction.op == HUDDLE_AVG && reduction.dtype == HUDDLE_FLOAT16) return HUDDLE_FLOAT32;
   return reduction.wide_partials ? HUDDLE_FLOAT32 : reduction.dtype;
 }
 
-std::size_t width(const Reduction& reduction, Form form) {
+std::size_t width(const Reduction& reduction, Contents form) {
   if (is_floating(reduction.dtype)) return element_bytes(float_format(reduction, form));
   const std::size_t bytes = element_bytes(reduction.dtype);
-  if (form == Form::kElements || reduction.op != HUDDLE_AVG) return bytes;
+  if (form == Contents::kElements || reduction.op != HUDDLE_AVG) return bytes;
   return bytes <= 2 ? 4 : 2 * bytes;
 }
 

@@ -8,7 +8,7 @@
 namespace huddle::kernels::reference {
 
 /// The width of one element in a buffer of this form.
-std::size_t width(const Reduction& reduction, Form form);
+std::size_t width(const Reduction& reduction, Contents form);
 
 void run(const Fold& fold, std::size_t begin, std::size_t end);
 
@@ -17,6 +17,6 @@ void write_float(huddle_dtype dtype, double value, std::byte* to);
 double read_float(huddle_dtype dtype, const std::byte* from);
 
 /// The dtype that a buffer of this form holds, for a reduction of floats.
-huddle_dtype float_format(const Reduction& reduction, Form form);
+huddle_dtype float_format(const Reduction& reduction, Contents form);
 
 }  // namespace huddle::kernels::reference

@@ -34,7 +34,7 @@ bool Node::step() {
     case 1:
       return port.write();
     case 2:
-      return workers_.help();
+      return workers_.run_one_tile();
     case 3:
       return port.read();
     default:

@@ -9,10 +9,10 @@
 namespace huddle::daemon::cuda {
 namespace {
 
-constexpr int kMostGpus = 64;
+constexpr int kMaxGpus = 64;
 constexpr unsigned kBlockThreads = 256;
 /// About the most that a large GPU holds at once. Further elements are reached by striding.
-constexpr std::size_t kMostBlocks = 1024;
+constexpr std::size_t kMaxGridBlocks = 1024;
 
 std::uint64_t peers_of(const gpu::Driver& driver, gpu::Ordinal own) {
   const auto reaches = [&](gpu::Ordinal from, gpu::Ordinal to) {
@@ -22,7 +22,7 @@ std::uint64_t peers_of(const gpu::Driver& driver, gpu::Ordinal own) {
   int count = 0;
   driver.device_count(&count);
   std::uint64_t peers = 0;
-  for (gpu::Ordinal other = 0; other < std::min(count, kMostGpus); ++other) {
+  for (gpu::Ordinal other = 0; other < std::min(count, kMaxGpus); ++other) {
     if (other == own || (reaches(own, other) && reaches(other, own))) peers |= 1ULL << other;
   }
   return peers;
@@ -32,8 +32,8 @@ std::uint64_t peers_of(const gpu::Driver& driver, gpu::Ordinal own) {
 
 HelperDevice::HelperDevice(const gpu::Driver& driver, gpu::Ordinal ordinal)
     : device(driver, ordinal) {
-  if (ordinal >= kMostGpus) {
-    throw StatusError(HUDDLE_ERROR_DEVICE, concat("it uses only ", kMostGpus, " GPUs"));
+  if (ordinal >= kMaxGpus) {
+    throw StatusError(HUDDLE_ERROR_DEVICE, concat("it uses only ", kMaxGpus, " GPUs"));
   }
   for (auto& each : streams_) each = device.make_stream();
   // If this cannot be done, ranks had better stage their buffers than fail in mid-call.
@@ -44,7 +44,7 @@ HelperDevice::HelperDevice(const gpu::Driver& driver, gpu::Ordinal ordinal)
   } catch (const StatusError& error) {
     log::warn("reductions for GPU ", ordinal, " will run on the CPU: ", error.message);
   }
-  residence_ = {1ULL << ordinal, peers_of(driver, ordinal), kernel_ != nullptr};
+  location_ = {1ULL << ordinal, peers_of(driver, ordinal), kernel_ != nullptr};
 }
 
 void HelperDevice::load_kernel() {
@@ -56,24 +56,24 @@ void HelperDevice::load_kernel() {
   device->find_kernel(&kernel_, module, kernels::kDeviceFoldName);
 }
 
-void HelperDevice::copy(StreamKind track, gpu::Address to, gpu::Address from, std::size_t bytes) {
-  device->copy(to, from, bytes, stream(track));
+void HelperDevice::copy(StreamKind kind, gpu::Address to, gpu::Address from, std::size_t bytes) {
+  device->copy(to, from, bytes, stream(kind));
 }
 
 void HelperDevice::fold(kernels::DeviceFold& fold) {
-  const std::size_t count = fold.pass.end - fold.pass.begin;
+  const std::size_t count = fold.args.end - fold.args.begin;
   const auto blocks =
-      static_cast<unsigned>(std::min((count + kBlockThreads - 1) / kBlockThreads, kMostBlocks));
+      static_cast<unsigned>(std::min((count + kBlockThreads - 1) / kBlockThreads, kMaxGridBlocks));
   void* parameter = &fold;
   device->launch(kernel_, blocks, 1, 1, kBlockThreads, 1, 1, 0, stream(StreamKind::kOnDevice),
                  &parameter, nullptr);
 }
 
-gpu::Owned<gpu::Event> HelperDevice::mark(StreamKind track) {
+gpu::Owned<gpu::Event> HelperDevice::record_event(StreamKind kind) {
   if (spare_events_.empty()) spare_events_.push_back(device.make_event());
   gpu::Owned<gpu::Event> event = std::move(spare_events_.back());
   spare_events_.pop_back();
-  device->record_event(event.get(), stream(track));
+  device->record_event(event.get(), stream(kind));
   return event;
 }
 

@@ -18,31 +18,31 @@ class HelperDevice {
   HelperDevice(const gpu::Driver& driver, gpu::Ordinal ordinal);
 
   const gpu::Device device;
-  const MemoryLocation& residence() const { return residence_; }
+  const MemoryLocation& location() const { return location_; }
   bool reaches(const HelperDevice& other) const {
-    return (residence_ + other.residence_).is_connected();
+    return (location_ + other.location_).is_connected();
   }
   /// For memory that is opened from now on.
-  void part_from(const HelperDevice& other) { residence_.peers &= ~other.residence_.gpus; }
+  void remove_peer(const HelperDevice& other) { location_.peers &= ~other.location_.gpus; }
 
-  void copy(StreamKind track, gpu::Address to, gpu::Address from, std::size_t bytes);
+  void copy(StreamKind kind, gpu::Address to, gpu::Address from, std::size_t bytes);
   /// In the track kOnDevice.
   void fold(kernels::DeviceFold& fold);
 
   /// An event that follows all that is in the track. Give it back for use again.
-  gpu::Owned<gpu::Event> mark(StreamKind track);
-  void give_back(gpu::Owned<gpu::Event> event) { spare_events_.push_back(std::move(event)); }
+  gpu::Owned<gpu::Event> record_event(StreamKind kind);
+  void recycle(gpu::Owned<gpu::Event> event) { spare_events_.push_back(std::move(event)); }
   /// Waits for all tracks. Throws if the context has met an error, which lasts as long as the
   /// process.
   void finish();
 
  private:
-  gpu::Stream stream(StreamKind track) const {
-    return streams_[static_cast<std::size_t>(track)].get();
+  gpu::Stream stream(StreamKind kind) const {
+    return streams_[static_cast<std::size_t>(kind)].get();
   }
   void load_kernel();
 
-  MemoryLocation residence_;
+  MemoryLocation location_;
   std::array<gpu::Owned<gpu::Stream>, 3> streams_;
   std::vector<gpu::Owned<gpu::Event>> spare_events_;
   gpu::Owned<gpu::Module> module_;

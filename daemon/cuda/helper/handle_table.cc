@@ -5,8 +5,8 @@
 
 namespace huddle::daemon::cuda {
 
-HelperDevice& HandleTable::card(const gpu::Uuid& uuid) {
-  if (const auto known = cards_.find(uuid); known != cards_.end()) return known->second;
+HelperDevice& HandleTable::device_of(const gpu::Uuid& uuid) {
+  if (const auto known = devices_.find(uuid); known != devices_.end()) return known->second;
   const gpu::Driver& driver = gpu::Driver::load();
   int count = 0;
   driver.device_count(&count);
@@ -14,7 +14,7 @@ HelperDevice& HandleTable::card(const gpu::Uuid& uuid) {
     gpu::Uuid candidate{};
     driver.device_uuid(&candidate, ordinal);
     if (candidate != uuid) continue;
-    HelperDevice& made = cards_.try_emplace(uuid, driver, ordinal).first->second;
+    HelperDevice& made = devices_.try_emplace(uuid, driver, ordinal).first->second;
     for (auto& [id, object] : objects_) open_for_peer(object, made);
     return made;
   }
@@ -29,18 +29,18 @@ HandleTable::Object& HandleTable::find(std::uint64_t id) {
   return found->second;
 }
 
-HelperDevice& HandleTable::open(const Open& order) {
-  HelperDevice& home = card(order.what.gpu);
-  Object object{.home = &home, .what = order.what};
-  if (order.what.bytes != 0) {
+HelperDevice& HandleTable::open(const Open& request) {
+  HelperDevice& home = device_of(request.what.gpu);
+  Object object{.home = &home, .what = request.what};
+  if (request.what.bytes != 0) {
     view(object, home);
-    for (auto& [uuid, peer] : cards_) open_for_peer(object, peer);
+    for (auto& [uuid, peer] : devices_) open_for_peer(object, peer);
   } else {
     gpu::Event event = nullptr;
-    home.device->open_event(&event, order.what.handle);
+    home.device->open_event(&event, request.what.handle);
     object.event = home.device.own_event(event);
   }
-  objects_.emplace(order.id, std::move(object));
+  objects_.emplace(request.id, std::move(object));
   return home;
 }
 
@@ -52,8 +52,8 @@ void HandleTable::open_for_peer(Object& object, HelperDevice& peer) {
   } catch (const StatusError& error) {
     log::warn("data between GPUs ", object.home->device.ordinal(), " and ", peer.device.ordinal(),
               " will go through the host: ", error.message);
-    peer.part_from(*object.home);
-    object.home->part_from(peer);
+    peer.remove_peer(*object.home);
+    object.home->remove_peer(peer);
   }
 }
 
@@ -83,7 +83,7 @@ void HandleTable::pin(std::uint64_t id, const Descriptor& segment) {
   objects_.emplace(id, std::move(object));
 }
 
-gpu::Address HandleTable::address(const Run::Place& place, HelperDevice& user, bool for_kernel) {
+gpu::Address HandleTable::address(const Run::Pointer& place, HelperDevice& user, bool for_kernel) {
   Object& object = find(place.id);
   if (!object.mapping) return view(object, user) + place.offset;
 
@@ -100,7 +100,7 @@ bool HandleTable::has_happened(std::uint64_t event) {
 }
 
 void HandleTable::finish() {
-  for (auto& [uuid, each] : cards_) each.finish();
+  for (auto& [uuid, each] : devices_) each.finish();
 }
 
 }  // namespace huddle::daemon::cuda

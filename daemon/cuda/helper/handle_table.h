@@ -15,14 +15,14 @@ namespace huddle::daemon::cuda {
 class HandleTable {
  public:
   /// Returns the GPU that it lies on.
-  HelperDevice& open(const Open& order);
+  HelperDevice& open(const Open& request);
   void pin(std::uint64_t id, const Descriptor& segment);
   void close(std::uint64_t id) { objects_.erase(id); }
 
   /// Null for pinned memory.
   HelperDevice* home_of(std::uint64_t id) { return find(id).home; }
   /// The address of a place, for work on one GPU. Host memory is pinned at its first use.
-  gpu::Address address(const Run::Place& place, HelperDevice& user, bool for_kernel);
+  gpu::Address address(const Run::Pointer& place, HelperDevice& user, bool for_kernel);
   bool has_happened(std::uint64_t event);
   /// As HelperDevice's, on each.
   void finish();
@@ -38,12 +38,12 @@ class HandleTable {
     gpu::Owned<std::byte*> pinned;
   };
 
-  HelperDevice& card(const gpu::Uuid& uuid);
+  HelperDevice& device_of(const gpu::Uuid& uuid);
   void open_for_peer(Object& object, HelperDevice& peer);
   Object& find(std::uint64_t id);
   static gpu::Address view(Object& object, HelperDevice& user);
 
-  std::map<gpu::Uuid, HelperDevice> cards_;
+  std::map<gpu::Uuid, HelperDevice> devices_;
   std::unordered_map<std::uint64_t, Object> objects_;
 };
 

@@ -24,24 +24,24 @@ class Helper {
     for (Time busy = Clock::now(); !channel_.ended();) {
       bool worked = false;
       if (const auto message = channel_.receive()) {
-        take(decode<HelperRequest>(*message));
+        handle(decode<HelperRequest>(*message));
         worked = true;
       }
       if (check_steps() | check_waits() || worked) {
         busy = Clock::now();
       } else if (!channel_.ended()) {
-        rest(Clock::now() - busy);
+        wait_for_work(Clock::now() - busy);
       }
     }
-    holdings_.finish();
+    handles_.finish();
   }
 
-  void answer(const Answer& answer) { channel_.send(encode(answer), {}, kNever); }
+  void reply(const HelperReply& message) { channel_.send(encode(message), {}, kNever); }
 
  private:
   struct Step {
     std::uint64_t number;
-    std::vector<Mark> marks;
+    std::vector<RecordedEvent> events;
   };
   struct Wait {
     std::uint64_t number;
@@ -54,49 +54,49 @@ class Helper {
       work();
       return true;
     } catch (const StatusError& error) {
-      holdings_.finish();
-      answer({number, error.message});
+      handles_.finish();
+      reply({number, error.message});
       return false;
     }
   }
 
-  void take(const HelperRequest& order) {
-    attempt(order.number, [&] {
-      std::visit([&](const auto& content) { on(order.number, content); }, order.content);
+  void handle(const HelperRequest& request) {
+    attempt(request.number, [&] {
+      std::visit([&](const auto& content) { on(request.number, content); }, request.content);
     });
   }
 
   void on(std::uint64_t number, const Open& open) {
-    answer({.number = number, .residence = holdings_.open(open).residence()});
+    reply({.number = number, .location = handles_.open(open).location()});
   }
   void on(std::uint64_t number, const Pin& pin) {
-    holdings_.pin(pin.id, channel_.take_descriptor());
-    answer({number});
+    handles_.pin(pin.id, channel_.take_descriptor());
+    reply({number});
   }
   void on(std::uint64_t number, const Close& close) {
     std::erase_if(waits_, [&](const Wait& wait) {
-      if (wait.event == close.id) answer({wait.number, "the event was closed"});
+      if (wait.event == close.id) reply({wait.number, "the event was closed"});
       return wait.event == close.id;
     });
-    holdings_.close(close.id);
-    answer({number});
+    handles_.close(close.id);
+    reply({number});
   }
   // The event is polled, and not waited for by a stream. Work queued behind it could never be
   // called back, and would write the rank's buffer after its call had failed.
   void on(std::uint64_t number, const Await& await) { waits_.push_back({number, await.id}); }
   void on(std::uint64_t number, const Run& run) {
-    steps_.push_back({number, start_step(holdings_, run)});
+    steps_.push_back({number, start_step(handles_, run)});
   }
-  void on(std::uint64_t number, const Ping& /*ping*/) { answer({number}); }
+  void on(std::uint64_t number, const Ping& /*ping*/) { reply({number}); }
 
   bool check_steps() {
     const auto has_ended = [this](Step& step) {
-      for (; !step.marks.empty(); step.marks.pop_back()) {
-        Mark& mark = step.marks.back();
-        if (!mark.card->device->query_event.is_ready(mark.event.get())) return false;
-        mark.card->give_back(std::move(mark.event));
+      for (; !step.events.empty(); step.events.pop_back()) {
+        RecordedEvent& recorded = step.events.back();
+        if (!recorded.gpu->device->query_event.is_ready(recorded.event.get())) return false;
+        recorded.gpu->recycle(std::move(recorded.event));
       }
-      answer({step.number});
+      reply({step.number});
       return true;
     };
     return steps_.remove_if(has_ended) != 0;
@@ -105,9 +105,8 @@ class Helper {
   bool check_waits() {
     const auto has_ended = [this](const Wait& wait) {
       bool happened = false;
-      if (!attempt(wait.number, [&] { happened = holdings_.has_happened(wait.event); }))
-        return true;
-      if (happened) answer({wait.number});
+      if (!attempt(wait.number, [&] { happened = handles_.has_happened(wait.event); })) return true;
+      if (happened) reply({wait.number});
       return happened;
     };
     return waits_.remove_if(has_ended) != 0;
@@ -115,18 +114,18 @@ class Helper {
 
   /// A GPU rings no descriptor. So this looks again after a small part of the time that it has
   /// waited already, which keeps both the delay and the CPU time small.
-  void rest(Duration idle) {
+  void wait_for_work(Duration idle) {
     if (idle < 200us) {
       sched_yield();
       return;
     }
-    const timespec nap{.tv_nsec = std::min<Duration>(idle / 16, 5ms).count()};
-    pollfd orders{.fd = channel_.fd(), .events = POLLIN};
-    ppoll(&orders, 1, steps_.empty() && waits_.empty() ? nullptr : &nap, nullptr);
+    const timespec interval{.tv_nsec = std::min<Duration>(idle / 16, 5ms).count()};
+    pollfd requests{.fd = channel_.fd(), .events = POLLIN};
+    ppoll(&requests, 1, steps_.empty() && waits_.empty() ? nullptr : &interval, nullptr);
   }
 
   UnixChannel channel_{Descriptor(kHelperSocket)};
-  HandleTable holdings_;
+  HandleTable handles_;
   std::list<Step> steps_;
   std::list<Wait> waits_;
 };
@@ -142,7 +141,7 @@ int run_helper() {
     helper.serve();
     return 0;
   } catch (const StatusError& error) {
-    helper.answer({.failure = error.message});
+    helper.reply({.failure = error.message});
     // Nothing can be released in a broken context.
     _exit(1);
   }

@@ -9,54 +9,56 @@ namespace {
 using StreamKind = HelperDevice::StreamKind;
 
 /// A GPU takes a share of a fold only if it has at least this many elements.
-constexpr std::uint64_t kSmallestShare = 64 << 10;
+constexpr std::uint64_t kMinElementsPerGpu = 64 << 10;
 
-std::vector<Mark> start_copy(HandleTable& holdings, const Run& step) {
-  const Run::Place& source = step.sources.at(0);
-  HelperDevice* from = holdings.home_of(source.id);
+std::vector<RecordedEvent> start_copy(HandleTable& handles, const Run& step) {
+  const Run::Pointer& source = step.sources.at(0);
+  HelperDevice* from = handles.home_of(source.id);
   std::set<std::pair<HelperDevice*, StreamKind>> used;
-  for (const Run::Place& destination : step.destinations) {
+  for (const Run::Pointer& destination : step.destinations) {
     if (destination == source) continue;
-    HelperDevice* to = holdings.home_of(destination.id);
-    HelperDevice* card = to != nullptr ? to : from;
-    if (card == nullptr) throw StatusError(HUDDLE_ERROR_SYSTEM, "a copy involves no GPU");
-    const StreamKind track = to == nullptr     ? StreamKind::kToHost
-                             : from == nullptr ? StreamKind::kFromHost
-                                               : StreamKind::kOnDevice;
-    card->copy(track, holdings.address(destination, *card, /*for_kernel=*/false),
-               holdings.address(source, *card, /*for_kernel=*/false), step.count);
-    used.emplace(card, track);
+    HelperDevice* to = handles.home_of(destination.id);
+    HelperDevice* device = to != nullptr ? to : from;
+    if (device == nullptr) throw StatusError(HUDDLE_ERROR_SYSTEM, "a copy involves no GPU");
+    const StreamKind kind = to == nullptr     ? StreamKind::kToHost
+                            : from == nullptr ? StreamKind::kFromHost
+                                              : StreamKind::kOnDevice;
+    device->copy(kind, handles.address(destination, *device, /*for_kernel=*/false),
+                 handles.address(source, *device, /*for_kernel=*/false), step.count);
+    used.emplace(device, kind);
   }
-  std::vector<Mark> marks;
-  marks.reserve(used.size());
-  for (const auto& [card, track] : used) marks.push_back({card, card->mark(track)});
-  return marks;
+  std::vector<RecordedEvent> events;
+  events.reserve(used.size());
+  for (const auto& [device, kind] : used) events.push_back({device, device->record_event(kind)});
+  return events;
 }
 
-std::vector<HelperDevice*> cards_of(HandleTable& holdings, const Run& step) {
-  std::vector<HelperDevice*> cards;
+std::vector<HelperDevice*> devices_of(HandleTable& handles, const Run& step) {
+  std::vector<HelperDevice*> devices;
   for (const auto* side : {&step.destinations, &step.sources}) {
-    for (const Run::Place& place : *side) {
-      HelperDevice* card = holdings.home_of(place.id);
-      if (card != nullptr && std::count(cards.begin(), cards.end(), card) == 0) {
-        cards.push_back(card);
+    for (const Run::Pointer& place : *side) {
+      HelperDevice* device = handles.home_of(place.id);
+      if (device != nullptr && std::count(devices.begin(), devices.end(), device) == 0) {
+        devices.push_back(device);
       }
     }
   }
-  return cards;
+  return devices;
 }
 
 /// Each GPU folds one range of all the buffers, so every link between them carries an equal part.
-std::vector<Mark> start_fold(HandleTable& holdings, const Run& step, const GpuStep::Fold& how) {
-  const std::vector<HelperDevice*> cards = cards_of(holdings, step);
-  const std::size_t shares = std::min(cards.size(), std::max(step.count / kSmallestShare, 1UL));
-  std::vector<Mark> marks;
+std::vector<RecordedEvent> start_fold(HandleTable& handles, const Run& step,
+                                      const GpuStep::Fold& how) {
+  const std::vector<HelperDevice*> devices = devices_of(handles, step);
+  const std::size_t shares =
+      std::min(devices.size(), std::max(step.count / kMinElementsPerGpu, 1UL));
+  std::vector<RecordedEvent> events;
   for (std::size_t share = 0; share < shares; ++share) {
-    HelperDevice& card = *cards[share];
+    HelperDevice& device = *devices[share];
     kernels::DeviceFold launch{};
-    const auto fill = [&](auto& pointers, const std::vector<Run::Place>& places) {
+    const auto fill = [&](auto& pointers, const std::vector<Run::Pointer>& places) {
       for (std::size_t i = 0; i < places.size(); ++i) {
-        pointers[i] = gpu::pointer_to(holdings.address(places[i], card, /*for_kernel=*/true));
+        pointers[i] = gpu::pointer_to(handles.address(places[i], device, /*for_kernel=*/true));
       }
       return std::span(pointers, places.size());
     };
@@ -65,20 +67,20 @@ std::vector<Mark> start_fold(HandleTable& holdings, const Run& step, const GpuSt
     const auto edge = [&](std::size_t it) {
       return it == shares ? step.count : step.count / shares / 4096 * 4096 * it;
     };
-    launch.pass =
-        kernels::pass_of({how.reduction, how.from, how.to, fill(launch.sources, step.sources),
+    launch.args =
+        kernels::args_of({how.reduction, how.from, how.to, fill(launch.sources, step.sources),
                           launch.scales, fill(launch.destinations, step.destinations)},
                          edge(share), edge(share + 1));
-    card.fold(launch);
-    marks.push_back({&card, card.mark(StreamKind::kOnDevice)});
+    device.fold(launch);
+    events.push_back({&device, device.record_event(StreamKind::kOnDevice)});
   }
-  return marks;
+  return events;
 }
 
 }  // namespace
 
-std::vector<Mark> start_step(HandleTable& holdings, const Run& step) {
-  return step.fold ? start_fold(holdings, step, *step.fold) : start_copy(holdings, step);
+std::vector<RecordedEvent> start_step(HandleTable& handles, const Run& step) {
+  return step.fold ? start_fold(handles, step, *step.fold) : start_copy(handles, step);
 }
 
 }  // namespace huddle::daemon::cuda

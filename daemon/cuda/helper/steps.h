@@ -7,13 +7,13 @@
 namespace huddle::daemon::cuda {
 
 /// Follows some work on one GPU.
-struct Mark {
-  HelperDevice* card;
+struct RecordedEvent {
+  HelperDevice* gpu;
   gpu::Owned<gpu::Event> event;
 };
 
 /// Queues a step on the GPUs that hold its buffers. It has ended when all the marks have happened.
 /// If this throws, part of it may be under way.
-std::vector<Mark> start_step(HandleTable& holdings, const Run& step);
+std::vector<RecordedEvent> start_step(HandleTable& handles, const Run& step);
 
 }  // namespace huddle::daemon::cuda

@@ -14,7 +14,7 @@ class MismatchLocator {
     return summary.is_unbalanced() || summary.ranks_whose_lists_differ();
   }
 
-  MismatchLocator(const GroupLayout& layout, FrameMatcher& exchange, const Call& call);
+  MismatchLocator(const GroupLayout& group, FrameMatcher& matcher, const NodeCall& call);
 
   /// Throws the mismatch, if it is this node that finds it.
   void advance();
@@ -24,13 +24,13 @@ class MismatchLocator {
 
   const List& list_of(Rank rank) const;
   /// What rank `from` has to say to a node: its whole list, or its counts for that node's ranks.
-  List claim(Rank from, Node to) const;
+  List list_for(Rank from, Node to) const;
   [[noreturn]] void compare_lists(Rank most, Rank odd, const List& theirs) const;
   void compare_pairs(Rank sender, const List& sent) const;
 
-  const GroupLayout& layout_;
-  FrameMatcher& exchange_;
-  const Call& call_;
+  const GroupLayout& group_;
+  FrameMatcher& matcher_;
+  const NodeCall& call_;
   /// The ranks whose claims this node has yet to check.
   std::vector<Rank> awaited_;
 };

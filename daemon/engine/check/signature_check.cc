@@ -4,20 +4,20 @@
 
 namespace huddle::daemon {
 
-SignatureCheck::SignatureCheck(const Butterfly& butterfly, FrameMatcher& exchange,
+SignatureCheck::SignatureCheck(const Butterfly& butterfly, FrameMatcher& matcher,
                                std::uint64_t call, SignatureSummary& summary)
     : butterfly_(butterfly),
-      exchange_(exchange),
+      matcher_(matcher),
       id_{.call = call, .kind = FrameKind::kSummary},
       summary_(summary),
-      awaiting_guest_(butterfly.guest.has_value()) {
-  if (butterfly_.host) tell(*butterfly_.host);
+      awaiting_extra_(butterfly.extra.has_value()) {
+  if (butterfly_.proxy) send_to(*butterfly_.proxy);
 }
 
 bool SignatureCheck::advance() {
   if (done_) return false;
-  if (butterfly_.host) {
-    auto whole = hear(*butterfly_.host);
+  if (butterfly_.proxy) {
+    auto whole = try_receive_from(*butterfly_.proxy);
     if (whole) {
       whole->arrivals.merge(summary_.arrivals);
       summary_ = std::move(*whole);
@@ -26,29 +26,31 @@ bool SignatureCheck::advance() {
   }
 
   bool worked = false;
-  while (awaiting_guest_ || partners_heard_ < butterfly_.partners.size()) {
-    const Node next = awaiting_guest_ ? *butterfly_.guest : butterfly_.partners[partners_heard_];
-    if (!awaiting_guest_ && partners_told_ == partners_heard_) {
-      tell(next);
-      ++partners_told_;
+  while (awaiting_extra_ || partners_received_ < butterfly_.partners.size()) {
+    const Node next = awaiting_extra_ ? *butterfly_.extra : butterfly_.partners[partners_received_];
+    if (!awaiting_extra_ && partners_sent_ == partners_received_) {
+      send_to(next);
+      ++partners_sent_;
     }
-    const auto theirs = hear(next);
+    const auto theirs = try_receive_from(next);
     if (!theirs) return worked;
     summary_.merge(*theirs);
-    if (!std::exchange(awaiting_guest_, false)) ++partners_heard_;
+    if (!std::exchange(awaiting_extra_, false)) ++partners_received_;
     worked = true;
   }
-  if (butterfly_.guest) tell(*butterfly_.guest);
+  if (butterfly_.extra) send_to(*butterfly_.extra);
   return done_ = true;
 }
 
-void SignatureCheck::tell(Node node) { exchange_.routes().send_bcopy(node, id_, encode(summary_)); }
+void SignatureCheck::send_to(Node node) {
+  matcher_.routes().send_bcopy(node, id_, encode(summary_));
+}
 
-std::optional<SignatureSummary> SignatureCheck::hear(Node node) {
-  const auto bytes = exchange_.take(node, id_);
+std::optional<SignatureSummary> SignatureCheck::try_receive_from(Node node) {
+  const auto bytes = matcher_.take(node, id_);
   if (!bytes) return std::nullopt;
   auto summary = decode<SignatureSummary>(*bytes);
-  summary.arrivals.translate(exchange_.routes().clock_ahead(node));
+  summary.arrivals.translate(matcher_.routes().clock_ahead(node));
   return summary;
 }
 

@@ -13,7 +13,7 @@ namespace huddle::daemon {
 class SignatureCheck {
  public:
   /// `tally` starts as this node's, and grows as others' arrive.
-  SignatureCheck(const Butterfly& butterfly, FrameMatcher& exchange, std::uint64_t call,
+  SignatureCheck(const Butterfly& butterfly, FrameMatcher& matcher, std::uint64_t call,
                  SignatureSummary& summary);
 
   /// Reports whether anything happened.
@@ -21,17 +21,17 @@ class SignatureCheck {
   bool done() const { return done_; }
 
  private:
-  void tell(Node node);
-  std::optional<SignatureSummary> hear(Node node);
+  void send_to(Node node);
+  std::optional<SignatureSummary> try_receive_from(Node node);
 
   const Butterfly& butterfly_;
-  FrameMatcher& exchange_;
+  FrameMatcher& matcher_;
   /// Two nodes exchange at most one tally each way, so no tag is needed.
   const FrameId id_;
   SignatureSummary& summary_;
-  bool awaiting_guest_;
-  std::size_t partners_told_ = 0;
-  std::size_t partners_heard_ = 0;
+  bool awaiting_extra_;
+  std::size_t partners_sent_ = 0;
+  std::size_t partners_received_ = 0;
   bool done_ = false;
 };
 

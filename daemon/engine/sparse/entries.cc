@@ -41,12 +41,13 @@ std::vector<Item> in_order(const std::vector<EntriesView>& parts, std::uint64_t 
 
 }  // namespace
 
-Entries::Entries(std::uint64_t count, std::uint64_t row_bytes, kernels::Form form) : count_(count) {
+Entries::Entries(std::uint64_t count, std::uint64_t row_bytes, kernels::Contents contents)
+    : count_(count) {
   if (count > shm::kMaxBufferBytes / (kKeyBytes + row_bytes)) {
     throw StatusError(HUDDLE_ERROR_QUOTA, concat(count, " sparse entries do not fit in memory"));
   }
   const std::size_t size = count * (kKeyBytes + row_bytes);
-  if (form == kernels::Form::kElements) {
+  if (contents == kernels::Contents::kElements) {
     segment_ = shm::create_segment("huddle-sparse", std::max<std::size_t>(size, 1));
     const auto mapping = std::make_shared<shm::Mapping>(segment_);
     bytes_ = {mapping->data(), size};
@@ -58,9 +59,9 @@ Entries::Entries(std::uint64_t count, std::uint64_t row_bytes, kernels::Form for
   }
 }
 
-std::uint64_t Merge::row_bytes(kernels::Form form) const {
-  return row * (form == kernels::Form::kElements ? kernels::element_bytes(reduction.dtype)
-                                                 : kernels::partial_bytes(reduction));
+std::uint64_t Merge::row_bytes(kernels::Contents contents) const {
+  return row * (contents == kernels::Contents::kElements ? kernels::element_bytes(reduction.dtype)
+                                                         : kernels::partial_bytes(reduction));
 }
 
 Entries Merge::run() const {
@@ -71,7 +72,7 @@ Entries Merge::run() const {
   const std::uint64_t stride = row_bytes(to);
   Entries merged(distinct, stride, to);
   // At once, this takes half as long as page by page. Before Linux 5.14 it does nothing.
-  if (to == kernels::Form::kElements) {
+  if (to == kernels::Contents::kElements) {
     madvise(merged.bytes().data(), merged.bytes().size(), MADV_POPULATE_WRITE);
   }
   std::byte* key = merged.bytes().data();

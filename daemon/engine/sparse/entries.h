@@ -27,7 +27,7 @@ class Entries {
  public:
   Entries() = default;
   /// Finished elements go in a segment, to be handed to the ranks. Throws if the size is absurd.
-  Entries(std::uint64_t count, std::uint64_t row_bytes, kernels::Form form);
+  Entries(std::uint64_t count, std::uint64_t row_bytes, kernels::Contents contents);
 
   std::uint64_t count() const { return count_; }
   std::span<std::byte> bytes() const { return bytes_; }
@@ -46,12 +46,12 @@ struct Merge {
   kernels::Reduction reduction;
   /// Elements in a row.
   std::uint64_t row = 1;
-  kernels::Form from = kernels::Form::kElements;
-  kernels::Form to = kernels::Form::kElements;
+  kernels::Contents from = kernels::Contents::kElements;
+  kernels::Contents to = kernels::Contents::kElements;
   /// In any order each, with any repeats.
   std::vector<EntriesView> parts;
 
-  std::uint64_t row_bytes(kernels::Form form) const;
+  std::uint64_t row_bytes(kernels::Contents contents) const;
   /// Sorted and distinct. Rows with one key are folded in the order of the parts, and within a part
   /// in the order given.
   Entries run() const;

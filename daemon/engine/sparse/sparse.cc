@@ -7,11 +7,11 @@
 namespace huddle::daemon {
 namespace {
 
-using kernels::Form;
+using kernels::Contents;
 
 /// A merge below both limits takes about as long as handing it to another thread.
-constexpr std::uint64_t kMostEntriesInline = 2048;
-constexpr std::uint64_t kMostBytesInline = 1 << 20;
+constexpr std::uint64_t kMaxInlineEntries = 2048;
+constexpr std::uint64_t kMaxInlineBytes = 1 << 20;
 
 /// Calls `visit(tag, frame)` for each frame. Tag 0 is the message that gives the size.
 void for_each_frame(std::span<std::byte> bytes, const auto& visit) {
@@ -24,49 +24,49 @@ void for_each_frame(std::span<std::byte> bytes, const auto& visit) {
 
 }  // namespace
 
-SparseAllreduce::SparseAllreduce(Call& call, const kernels::Reduction& reduction,
-                                 const GroupLayout& layout, const Butterfly& butterfly,
-                                 FrameMatcher& exchange, Workers& workers)
+SparseAllreduce::SparseAllreduce(NodeCall& call, const kernels::Reduction& reduction,
+                                 const GroupLayout& group, const Butterfly& butterfly,
+                                 FrameMatcher& matcher, Workers& workers)
     : call_(call),
-      layout_(layout),
-      exchange_(exchange),
+      group_(group),
+      matcher_(matcher),
       workers_(workers),
       pattern_{reduction, call.signature.count},
-      transfers_(exchange.routes()) {
-  if (butterfly.host) swaps_.push_back({*butterfly.host, true, true, /*replaces=*/true});
-  if (butterfly.guest) swaps_.push_back({.peer = *butterfly.guest, .receives = true});
+      transfers_(matcher.routes()) {
+  if (butterfly.proxy) swaps_.push_back({*butterfly.proxy, true, true, /*replaces=*/true});
+  if (butterfly.extra) swaps_.push_back({.peer = *butterfly.extra, .receives = true});
   for (const Node partner : butterfly.partners) swaps_.push_back({partner, true, true});
-  if (butterfly.guest) swaps_.push_back({.peer = *butterfly.guest, .sends = true});
+  if (butterfly.extra) swaps_.push_back({.peer = *butterfly.extra, .sends = true});
 
   std::vector<EntriesView> parts;
-  for (const RankBuffers& party : call.parties) {
-    charge_for(party.sparse_entries);
-    parts.push_back(
-        {party.sparse_entries, party.in.host, party.out.host, party.in.owner, party.out.owner});
+  for (const RankBuffers& buffers : call.buffers) {
+    charge_for(buffers.sparse_entries);
+    parts.push_back({buffers.sparse_entries, buffers.in.host, buffers.out.host, buffers.in.owner,
+                     buffers.out.owner});
   }
-  start_merge(std::move(parts), Form::kElements);
+  start_merge(std::move(parts), Contents::kElements);
 }
 
 void SparseAllreduce::charge_for(std::uint64_t entries) {
   // Sorting takes 24 bytes for each, and a merge's parts and its result exist together.
-  const __uint128_t each = 24 + 2 * (8 + __uint128_t{pattern_.row_bytes(Form::kPartials)});
+  const __uint128_t each = 24 + 2 * (8 + __uint128_t{pattern_.row_bytes(Contents::kPartials)});
   const auto bytes = static_cast<std::uint64_t>(std::min<__uint128_t>(each * entries, UINT64_MAX));
-  charges_.push_back(exchange_.account().charge(Resource::kMemory, bytes));
+  charges_.push_back(matcher_.account().charge(Resource::kMemory, bytes));
 }
 
-bool SparseAllreduce::advance(bool agreed) {
+bool SparseAllreduce::advance(bool checked) {
   bool worked = false;
-  while (!done_ && step(agreed)) worked = true;
+  while (!done_ && step(checked)) worked = true;
   return worked;
 }
 
-bool SparseAllreduce::step(bool agreed) {
+bool SparseAllreduce::step(bool checked) {
   if (merging_.valid()) {
     if (merging_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return false;
     own_ = merging_.get();
     return true;
   }
-  if (!agreed) return false;
+  if (!checked) return false;
   if (next_ == swaps_.size()) {
     call_.sparse_entries = own_.count();
     call_.sparse_result = own_.take_segment();
@@ -76,7 +76,7 @@ bool SparseAllreduce::step(bool agreed) {
 
   const Swap swap = swaps_[next_];
   if (swap.sends && !std::exchange(sending_, true)) {
-    exchange_.routes().send_bcopy(swap.peer, id(0), encode(own_.count()));
+    matcher_.routes().send_bcopy(swap.peer, id(0), encode(own_.count()));
     for_each_frame(own_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
       transfers_.send(swap.peer, id(tag), frame);
     });
@@ -92,33 +92,33 @@ bool SparseAllreduce::step(bool agreed) {
   } else if (swap.receives) {
     std::vector parts{std::exchange(own_, {}).view(), std::exchange(incoming_, {}).view()};
     // Both ends put the lower node's entries first, so they get the same bits.
-    if (swap.peer < layout_.node) std::swap(parts[0], parts[1]);
-    start_merge(std::move(parts), Form::kPartials);
+    if (swap.peer < group_.node) std::swap(parts[0], parts[1]);
+    start_merge(std::move(parts), Contents::kPartials);
   }
   return true;
 }
 
 bool SparseAllreduce::start_receiving(const Swap& swap) {
-  const auto size = exchange_.take(swap.peer, id(0));
+  const auto size = matcher_.take(swap.peer, id(0));
   if (!size) return false;
-  const Form form = swap.replaces ? Form::kElements : Form::kPartials;
+  const Contents contents = swap.replaces ? Contents::kElements : Contents::kPartials;
   const auto entries = decode<std::uint64_t>(*size);
   charge_for(entries);
-  incoming_ = Entries(entries, pattern_.row_bytes(form), form);
+  incoming_ = Entries(entries, pattern_.row_bytes(contents), contents);
   for_each_frame(incoming_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
-    exchange_.receive(swap.peer, id(tag), frame, transfers_);
+    matcher_.receive(swap.peer, id(tag), frame, transfers_);
   });
   return true;
 }
 
-void SparseAllreduce::start_merge(std::vector<EntriesView> parts, Form from) {
+void SparseAllreduce::start_merge(std::vector<EntriesView> parts, Contents from) {
   const bool is_last = next_ == swaps_.size() || !swaps_[next_].receives;
-  Merge merge{pattern_.reduction, pattern_.row, from, is_last ? Form::kElements : Form::kPartials,
-              std::move(parts)};
+  Merge merge{pattern_.reduction, pattern_.row, from,
+              is_last ? Contents::kElements : Contents::kPartials, std::move(parts)};
   std::uint64_t entries = 0;
   for (const EntriesView& part : merge.parts) entries += part.count;
   const std::uint64_t bytes = entries * merge.row_bytes(from);
-  const bool is_small = entries <= kMostEntriesInline && bytes <= kMostBytesInline;
+  const bool is_small = entries <= kMaxInlineEntries && bytes <= kMaxInlineBytes;
 
   const auto task = std::make_shared<std::packaged_task<Entries()>>(
       [merge = std::move(merge)]() mutable { return std::exchange(merge, {}).run(); });
@@ -127,7 +127,7 @@ void SparseAllreduce::start_merge(std::vector<EntriesView> parts, Form from) {
   if (is_small) {
     (*task)();
   } else {
-    workers_.start_job([task] { (*task)(); }, layout_.share, bytes);
+    workers_.start_job([task] { (*task)(); }, group_.share, bytes);
   }
 }
 

@@ -16,11 +16,11 @@ namespace huddle::daemon {
 /// Its sizes depend on the data, so it cannot be a plan, and it is not sliced.
 class SparseAllreduce {
  public:
-  SparseAllreduce(Call& call, const kernels::Reduction& reduction, const GroupLayout& layout,
-                  const Butterfly& butterfly, FrameMatcher& exchange, Workers& workers);
+  SparseAllreduce(NodeCall& call, const kernels::Reduction& reduction, const GroupLayout& group,
+                  const Butterfly& butterfly, FrameMatcher& matcher, Workers& workers);
 
   /// Reports whether anything happened. Nothing is sent until `agreed`.
-  bool advance(bool agreed);
+  bool advance(bool checked);
   /// The call has its result then.
   bool done() const { return done_; }
   bool is_merging() const { return merging_.valid(); }
@@ -35,15 +35,15 @@ class SparseAllreduce {
     bool replaces = false;
   };
 
-  bool step(bool agreed);
-  void start_merge(std::vector<EntriesView> parts, kernels::Form from);
+  bool step(bool checked);
+  void start_merge(std::vector<EntriesView> parts, kernels::Contents from);
   void charge_for(std::uint64_t entries);
   bool start_receiving(const Swap& swap);
   FrameId id(std::uint32_t tag) const { return {call_.number, FrameKind::kData, 0, tag}; }
 
-  Call& call_;
-  const GroupLayout& layout_;
-  FrameMatcher& exchange_;
+  NodeCall& call_;
+  const GroupLayout& group_;
+  FrameMatcher& matcher_;
   Workers& workers_;
   const Merge pattern_;
 

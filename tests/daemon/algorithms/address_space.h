@@ -38,10 +38,10 @@ class AddressSpace {
     std::size_t count = scratch_count_;
     if (span.buffer != Buffer::kScratch) {
       const std::vector<Side>& sides = span.buffer == Buffer::kInput ? inputs_ : outputs_;
-      if (span.seat >= sides.size() || !sides[span.seat].has(span.block)) {
+      if (span.local_rank >= sides.size() || !sides[span.local_rank].has(span.block)) {
         throw Violation(Fault::kMissingSide, node_, "touches a buffer or block that no rank has");
       }
-      const Side& side = sides[span.seat];
+      const Side& side = sides[span.local_rank];
       const std::size_t block = span.block - side.first_block;
       begin = side.base + side.starts[block];
       count = side.starts[block + 1] - side.starts[block];

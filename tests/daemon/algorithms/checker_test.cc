@@ -58,7 +58,7 @@ class Checker : public testing::Test {
 
 TEST_F(Checker, RejectsReadingAnInputThatOnlyTheRootHas) {
   start_broadcast(2);
-  first_send(0).span.seat = 1;
+  first_send(0).span.local_rank = 1;
   EXPECT_EQ(fault(), Fault::kMissingSide);
 }
 

@@ -109,7 +109,8 @@ class Inspector {
     }
     expect(step.sources.size() == seats_, Fault::kSeatOrder, "folds only some seats' inputs");
     for (std::size_t seat = 0; seat < seats_; ++seat) {
-      expect(step.sources[seat].seat == seat, Fault::kSeatOrder, "folds inputs out of seat order");
+      expect(step.sources[seat].local_rank == seat, Fault::kSeatOrder,
+             "folds inputs out of seat order");
     }
   }
 

@@ -105,7 +105,7 @@ struct Machine {
     space.for_each_block(Buffer::kInput, [&](const Span& block) {
       Value* values = at(block);
       for (std::uint32_t i = 0; i < block.count; ++i) {
-        values[i] = {static_cast<Expression>(ranks[block.seat]), block.block, i,
+        values[i] = {static_cast<Expression>(ranks[block.local_rank]), block.block, i,
                      Value::Stage::kOriginal};
       }
     });
@@ -124,8 +124,8 @@ struct Machine {
              "reads what nothing has written");
       expect(
           span.buffer != Buffer::kInput ||
-              values[i].key() == std::tuple(static_cast<Expression>(ranks[span.seat]), span.block,
-                                            span.offset + i, Value::Stage::kOriginal),
+              values[i].key() == std::tuple(static_cast<Expression>(ranks[span.local_rank]),
+                                            span.block, span.offset + i, Value::Stage::kOriginal),
           Fault::kOverwrittenInput, node, "reads an input that it has overwritten in place");
     }
     return values;
@@ -246,7 +246,7 @@ class Simulation {
   void check_outputs(Machine& machine) {
     const shm::Traits& traits = scenario_.traits();
     machine.space.for_each_block(Buffer::kOutput, [&](const Span& output) {
-      const auto rank = static_cast<std::uint32_t>(machine.ranks[output.seat]);
+      const auto rank = static_cast<std::uint32_t>(machine.ranks[output.local_rank]);
       const std::uint32_t block =
           scenario_.collective == Collective::kAlltoall ? rank : output.block;
       const Expression origin{traits.root_in ? static_cast<std::uint32_t>(scenario_.root)

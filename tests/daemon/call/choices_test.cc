@@ -11,20 +11,20 @@
 namespace huddle::daemon {
 namespace {
 
-TEST(Choices, NameTheFirstNodeAndTheFirstThatDiffersInAnyOrderOfMerging) {
+TEST(PlanDecisions, NameTheFirstNodeAndTheFirstThatDiffersInAnyOrderOfMerging) {
   std::minstd_rand random(1);
   for (int trial = 0; trial < 2000; ++trial) {
-    std::vector<Choices> parts(1 + random() % 8);
+    std::vector<PlanDecisions> parts(1 + random() % 8);
     std::vector<std::uint64_t> steps;
-    for (Choices& part : parts) {
+    for (PlanDecisions& part : parts) {
       steps.push_back(random() % 2 == 0 ? 1 : 1 + random() % 3);
-      part.add(static_cast<shm::Rank>(steps.size() - 1), Choice{.step = steps.back()});
+      part.add(static_cast<shm::Rank>(steps.size() - 1), PlanDecision{.step = steps.back()});
     }
     // This node has chosen nothing.
     parts.emplace_back();
     for (; parts.size() > 1; parts.pop_back()) {
       std::shuffle(parts.begin(), parts.end(), random);
-      parts.front().merge(decode<Choices>(encode(parts.back())));
+      parts.front().merge(decode<PlanDecisions>(encode(parts.back())));
     }
 
     const auto odd = std::find_if(steps.begin(), steps.end(),

@@ -43,12 +43,12 @@ struct Trial {
     wanted = outputs;
   }
 
-  std::unique_ptr<Call> call_on(const GroupLayout& layout, std::uint64_t number) {
-    auto call = std::make_unique<Call>();
+  std::unique_ptr<NodeCall> call_on(const GroupLayout& layout, std::uint64_t number) {
+    auto call = std::make_unique<NodeCall>();
     call->number = number;
     call->signature = signature;
     for (const Rank rank : layout.own_ranks()) {
-      call->parties.push_back({.shape = shapes[index(rank)],
+      call->buffers.push_back({.shape = shapes[index(rank)],
                                .in = {reinterpret_cast<std::byte*>(inputs[index(rank)].data())},
                                .out = {reinterpret_cast<std::byte*>(outputs[index(rank)].data())}});
       if (rank == rejecter) {

@@ -42,7 +42,7 @@ class SimulatedNode final : private Transport, private FrameSink {
 
   const GroupLayout& layout() const { return layout_; }
   Engine& engine() { return engine_; }
-  void compute() { workers_.help(); }
+  void compute() { workers_.run_one_tile(); }
   /// One write or one read, on every link.
   void write();
   void read();

@@ -131,7 +131,7 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
     Stream& stream = Stream::of(it, hStream);
     Operands operands(it, stream);
     auto fold = *static_cast<const kernels::DeviceFold*>(kernelParams[0]);
-    const kernels::KernelArgs& pass = fold.pass;
+    const kernels::KernelArgs& pass = fold.args;
     for (std::size_t i = 0; i < pass.source_count; ++i) {
       fold.sources[i] = operands.for_kernel(fold.sources[i], pass, pass.wide_sources, false);
     }
