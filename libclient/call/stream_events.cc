@@ -72,6 +72,35 @@ StreamEvent& StreamEvents::take_event(const DeviceMemory& memory) {
 
 bool StreamEvents::admit(Operation& operation, std::initializer_list<Buffer*> buffers) {
   if (operation.stream_event == nullptr) return true;
+  if (is_ready(operation, buffers)) {
+    stop_holding(operation);
+    return true;
+  }
+  const Time now = Clock::now();
+  if (held_.insert(&operation).second) {
+    holding_since_ = now;
+    queues_.submissions().awaits_gpu.store(1, std::memory_order_relaxed);
+    operation.deadline = deadline_after(now, operation.timeout_ms);
+    // A thread that is asleep has to start polling.
+    queues_.events().signal();
+  }
+  if (now >= operation.deadline) queues_.request_abort(shm::AbortReason::kGpuOverdue);
+  return false;
+}
+
+void StreamEvents::stop_holding(const Operation& operation) {
+  if (held_.erase(&operation) != 0 && held_.empty()) {
+    queues_.submissions().awaits_gpu.store(0, std::memory_order_relaxed);
+  }
+}
+
+Time StreamEvents::next_poll(Time now) const {
+  using namespace std::chrono_literals;
+  if (held_.empty()) return kNever;
+  return now + std::clamp<Duration>((now - holding_since_) / 16, 20us, 5ms);
+}
+
+bool StreamEvents::is_ready(Operation& operation, std::initializer_list<Buffer*> buffers) {
   StreamEvent& recorded = *operation.stream_event;
   bool is_opening = false;
   bool is_staged = false;
@@ -102,7 +131,8 @@ bool StreamEvents::admit(Operation& operation, std::initializer_list<Buffer*> bu
 void StreamEvents::pin_slots(const ContextState& context) {
   if (std::exchange(has_tried_pinning_, true)) return;
   try {
-    pinned_slots_ = context.device.pin(slots_.data(), slots_.size());
+    pinned_slots_ =
+        context.device.pin(queues_.staging_slot(0), shm::kWindow * queues_.segment().slot_bytes());
   } catch (const StatusError&) {
     // Copies through pageable memory are only slower.
   }
@@ -110,6 +140,7 @@ void StreamEvents::pin_slots(const ContextState& context) {
 
 void StreamEvents::release(Operation& operation) {
   if (StreamEvent* recorded = std::exchange(operation.stream_event, nullptr)) {
+    stop_holding(operation);
     recorded->context.spare_events.push_back(recorded);
   }
 }

@@ -6,9 +6,9 @@ namespace huddle::client {
 
 void CollectiveQueue::add(const std::shared_ptr<QueuedCall>& call) {
   try {
-    context_.stream_events.record(*call, call->in, call->out);
+    context_.stream_events().record(*call, call->in, call->out);
   } catch (const StatusError& mistake) {
-    call->reject(mistake, context_.rank);
+    call->reject(mistake, context_.rank());
   }
   pending_.push_back(call);
   call->number = next_number_++;
@@ -17,7 +17,7 @@ void CollectiveQueue::add(const std::shared_ptr<QueuedCall>& call) {
 
 bool CollectiveQueue::try_fast_path(QueuedCall& call, Time latest_start, Duration spin_time) {
   call.number = next_number_;
-  if (context_.collectives_error() || !lane_.has_room_for(call)) {
+  if (errors().collectives_error() || !lane_.has_room_for(call)) {
     call.schedule.reset();
     return false;
   }
@@ -25,12 +25,12 @@ bool CollectiveQueue::try_fast_path(QueuedCall& call, Time latest_start, Duratio
       *(call.early_header = lane_.publish_scheduled(call, *call.schedule, /*is_oldest=*/true));
   if (now >= latest_start || !lane_.try_complete(call, *call.schedule, now, now + spin_time))
     return false;
-  context_.poll_status();
+  errors().poll();
   if (has_failed(call)) return false;
   lane_.finish(call, *call.schedule);
   // The daemon reads no entry of a call that the rank has finished.
-  context_.submission_queue.posted.store(++next_number_);
-  context_.completion_queue.events.wake_watchers();
+  queues().submissions().posted.store(++next_number_);
+  queues().events().wake_watchers();
   call.early_header.reset();
   call.release_buffers();
   return true;
@@ -39,7 +39,7 @@ bool CollectiveQueue::try_fast_path(QueuedCall& call, Time latest_start, Duratio
 bool CollectiveQueue::step(Lock& lock) {
   if (pending_.empty()) return false;
   // As it was before the results were read, which another thread may change during a copy.
-  const bool closed = context_.collectives_error().has_value();
+  const bool closed = errors().collectives_error().has_value();
   const bool collected =
       posted_ != 0 && (pending_.front()->schedule ? progress_lane(lock) : collect(lock));
   // The daemon is told of a call before its copy, so that it wakes up meanwhile.
@@ -52,17 +52,23 @@ bool CollectiveQueue::post() {
   const std::size_t before = posted_;
   bool needs_daemon = false;
   // Even to a closed board, for the daemon to count, but never where a failed call might yet run.
-  while (context_.is_released() && posted_ < pending_.size() && may_post(*pending_[posted_])) {
+  while (errors().are_buffers_released() && posted_ < pending_.size() &&
+         may_post(*pending_[posted_])) {
     QueuedCall& call = *pending_[posted_];
-    if (!lane_.has_room_for(call) || !prepare(call)) break;
-    last_post_ = call.early_header
-                     ? *call.early_header
-                     : lane_.publish_header(call, call.schedule, /*is_oldest=*/posted_ == 0);
+    const bool is_failing = errors().collectives_error().has_value();
+    if ((!is_failing && !lane_.has_room_for(call)) || !prepare(call)) break;
+    if (call.early_header) {
+      last_post_ = *call.early_header;
+    } else {
+      last_post_ = is_failing
+                       ? Clock::now()
+                       : lane_.publish_header(call, call.schedule, /*is_oldest=*/posted_ == 0);
+    }
     const std::size_t index = call.number % shm::kQueueDepth;
-    if (call.rejection) context_.submission_queue.rejections[index].set(*call.rejection);
+    if (call.rejection) queues().submissions().rejections[index].set(*call.rejection);
     std::copy(call.list.begin(), call.list.end(),
-              context_.control_segment.list(context_.local_rank, call.number));
-    context_.submission_queue.entries[index] = {
+              queues().segment().list(queues().local_rank(), call.number));
+    queues().submissions().entries[index] = {
         .signature = call.signature,
         .in = context_.refer_to(call.in),
         .out = context_.refer_to(call.out),
@@ -74,15 +80,15 @@ bool CollectiveQueue::post() {
         .lane_state = call.schedule ? call.schedule->state : shm::LaneState{},
         .fallback = call.fallback,
         .event = call.event};
-    context_.submission_queue.posted.store(call.number + 1);
-    context_.completion_queue.events.wake_watchers();
+    queues().submissions().posted.store(call.number + 1);
+    queues().events().wake_watchers();
     call.deadline = deadline_after(last_post_, call.timeout_ms);
     ++posted_;
     if (call.schedule && !call.early_header) ++lane_calls_;
     needs_daemon |= !call.schedule;
-    is_urgent_ |= call.schedule && call.deadline < last_post_ + context_.longest_silence;
+    is_urgent_ |= call.schedule && call.deadline < last_post_ + context_.longest_silence();
   }
-  if (needs_daemon) context_.ring();
+  if (needs_daemon) queues().ring();
   return posted_ != before;
 }
 
@@ -94,19 +100,19 @@ bool CollectiveQueue::has_background_work() const {
     return true;
   }
   return posted_ < pending_.size() || next_slot_ > slots_freed_ + 1 ||
-         (staged_calls_ != 0 && next_slot_ != context_.submission_queue.slots_filled.load());
+         (staged_calls_ != 0 && next_slot_ != queues().submissions().slots_filled.load());
 }
 
 void CollectiveQueue::avoid_progress_thread(Lock& lock) {
-  if (lane_calls_ != 1 || pending_.size() != 1 || context_.is_busy()) return;
+  if (lane_calls_ != 1 || pending_.size() != 1 || context_.unlocked_work().is_running()) return;
   if (pending_.front()->schedule->state != shm::LaneState::kCopiedIn || progress_lane(lock)) return;
   // Should another rank decline, the daemon needs the input, and no thread may be here to copy it.
   // That rank rings. If it has done so during the copy, this one sees its bid, and rings again.
-  if (!context_.collectives_error() && fill(lock, /*is_speculative=*/true)) progress_lane(lock);
+  if (!errors().collectives_error() && fill(lock, /*is_speculative=*/true)) progress_lane(lock);
 }
 
 bool CollectiveQueue::has_failed(const QueuedCall& call) const {
-  return context_.collectives_error() && call.number >= context_.completion_queue.completed.load();
+  return errors().collectives_error() && call.number >= queues().completions().completed.load();
 }
 
 bool CollectiveQueue::progress_lane(Lock& lock) {
@@ -121,18 +127,18 @@ bool CollectiveQueue::progress_lane(Lock& lock) {
     case Lane::Outcome::kForDaemon:
       call.schedule.reset();
       --lane_calls_;
-      context_.ring();
+      queues().ring();
       return true;
     case Lane::Outcome::kDone:
       break;
   }
   // This rank may have been stopped in mid-call, and been blamed for it.
-  context_.poll_status();
+  errors().poll();
   if (has_failed(call)) return true;
   lane_.finish(call, *call.schedule);
   finish_oldest(std::nullopt);
   // The daemon holds its own calls back until those before them have crossed.
-  if (posted_ != 0 && !pending_.front()->schedule) context_.ring();
+  if (posted_ != 0 && !pending_.front()->schedule) queues().ring();
   return true;
 }
 
@@ -146,22 +152,22 @@ bool CollectiveQueue::may_post(const QueuedCall& call) const {
 
 bool CollectiveQueue::prepare(QueuedCall& call) {
   try {
-    if (!context_.admit(call, {&call.in, &call.out})) return false;
+    if (!context_.stream_events().admit(call, {&call.in, &call.out})) return false;
     if (call.prepare) std::exchange(call.prepare, nullptr)(call, copier_);
   } catch (const StatusError& mistake) {
     const char* subject =
         mistake.status == HUDDLE_ERROR_ARGUMENT ? "" : "a buffer that cannot be used: ";
-    call.reject(StatusError(mistake.status, subject + mistake.message), context_.rank);
+    call.reject(StatusError(mistake.status, subject + mistake.message), context_.rank());
   }
   if (!call.in.staged() && !call.out.staged()) return true;
-  call.slicing = call.shape.slicing(context_.control_segment.slot_bytes());
+  call.slicing = call.shape.slicing(queues().segment().slot_bytes());
   call.first_slot = std::exchange(next_slot_, next_slot_ + call.slicing.slices());
   ++staged_calls_;
   return true;
 }
 
 bool CollectiveQueue::collect(Lock& lock) {
-  const shm::CompletionQueue& completion_queue = context_.completion_queue;
+  const shm::CompletionQueue& completion_queue = queues().completions();
   const std::uint64_t completed = completion_queue.completed.load(std::memory_order_acquire);
 
   bool worked = false;
@@ -179,7 +185,7 @@ bool CollectiveQueue::collect(Lock& lock) {
     }
     worked = true;
   }
-  if (context_.collectives_error() || posted_ == 0 || pending_.front()->schedule) return worked;
+  if (errors().collectives_error() || posted_ == 0 || pending_.front()->schedule) return worked;
 
   QueuedCall& call = *pending_.front();
   const std::uint64_t finished = completion_queue.progress.load(std::memory_order_acquire) -
@@ -198,7 +204,7 @@ bool CollectiveQueue::fill(Lock& lock, bool is_speculative) {
     if (call.schedule && !is_speculative) return false;
     const std::uint64_t number = call.first_slot + call.filled;
     if (number >= slots_freed_ + shm::kWindow) return false;
-    std::byte* slot = context_.control_segment.slot(context_.local_rank, number);
+    std::byte* slot = queues().segment().slot(queues().local_rank(), number);
     const auto copy = [&] {
       call.in.for_each_in_slice(call.shape.in, 0, call.shape.width, call.slicing, call.filled,
                                 [&](std::span<std::byte> memory, std::size_t offset) {
@@ -208,8 +214,8 @@ bool CollectiveQueue::fill(Lock& lock, bool is_speculative) {
     };
     if (call.in.staged() && context_.copy_unlocked(lock, copy)) return false;
     ++call.filled;
-    context_.submission_queue.slots_filled.store(number + 1);
-    if (!is_speculative) context_.ring();
+    queues().submissions().slots_filled.store(number + 1);
+    if (!is_speculative) queues().ring();
     return true;
   }
   return false;
@@ -217,7 +223,7 @@ bool CollectiveQueue::fill(Lock& lock, bool is_speculative) {
 
 std::optional<StatusError> CollectiveQueue::drain(QueuedCall& call, Lock& lock) {
   const std::uint64_t number = call.first_slot + call.drained;
-  const std::byte* slot = context_.control_segment.slot(context_.local_rank, number);
+  const std::byte* slot = queues().segment().slot(queues().local_rank(), number);
   if (call.out.staged() && !call.keeps_output) {
     auto error = context_.copy_unlocked(lock, [&] {
       call.out.for_each_in_slice(
@@ -235,10 +241,10 @@ std::optional<StatusError> CollectiveQueue::drain(QueuedCall& call, Lock& lock) 
 
 std::optional<StatusError> CollectiveQueue::deliver(QueuedCall& call, Lock& lock) {
   try {
-    context_.unlocked(lock, [&] {
+    context_.unlocked_work().run(lock, [&] {
       // It was sent before the verdict, so there is no wait.
-      const auto result = context_.daemon.expect<shm::SparseResult>(Time());
-      call.deliver(shm::Mapping(context_.daemon.take_descriptor()), result.entries);
+      const auto result = context_.daemon().expect<shm::SparseResult>(Time());
+      call.deliver(shm::Mapping(context_.daemon().take_descriptor()), result.entries);
     });
   } catch (const StatusError& error) {
     return error;
@@ -261,7 +267,7 @@ void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error) {
   for (Buffer* buffer : {&call->in, &call->out}) {
     // The daemon may have had no room to map the segment. The next call offers it again.
     if (error && error->status == HUDDLE_ERROR_QUOTA && buffer->allocation) {
-      context_.daemon.offer_again(buffer->allocation->segment->id());
+      context_.daemon().offer_again(buffer->allocation->segment->id());
     }
     *buffer = {};
   }
@@ -272,16 +278,16 @@ bool CollectiveQueue::fail_pending() {
   const bool any = !pending_.empty();
   while (!pending_.empty()) {
     const QueuedCall& call = *pending_.front();
-    finish_oldest(posted_ == 0 ? *context_.collectives_error()
-                               : context_.unless_unconfirmed(*context_.collectives_error(),
-                                                             {&call.in, &call.out}));
+    finish_oldest(posted_ == 0 ? *errors().collectives_error()
+                               : errors().mark_if_unconfirmed(*errors().collectives_error(),
+                                                              {&call.in, &call.out}));
   }
   return any;
 }
 
 const Operation* CollectiveQueue::most_urgent() const {
   const Operation* urgent = nullptr;
-  const std::uint64_t completed = context_.completion_queue.completed.load();
+  const std::uint64_t completed = queues().completions().completed.load();
   for (std::size_t i = 0; i < posted_; ++i) {
     if (pending_[i]->number < completed) continue;
     if (urgent == nullptr || pending_[i]->deadline < urgent->deadline) urgent = pending_[i].get();

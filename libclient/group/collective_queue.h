@@ -16,7 +16,7 @@ namespace huddle::client {
 class CollectiveQueue {
  public:
   CollectiveQueue(RankContext& context, bool uses_lane)
-      : context_(context), lane_(context, uses_lane) {}
+      : context_(context), lane_(context.queues(), context.unlocked_work(), uses_lane) {}
 
   const std::deque<std::shared_ptr<QueuedCall>>& pending() const { return pending_; }
   /// Whether some pending call cannot end unless `step` is called.
@@ -48,10 +48,13 @@ class CollectiveQueue {
   /// For when the rank stops watching its calls. The daemon finds the lane's at its next pulse,
   /// which is too late to keep a short timeout.
   void ring_if_urgent() {
-    if (std::exchange(is_urgent_, false)) context_.ring();
+    if (std::exchange(is_urgent_, false)) queues().ring();
   }
 
  private:
+  RankQueues& queues() const { return context_.queues(); }
+  GroupErrors& errors() const { return context_.errors(); }
+
   bool may_post(const QueuedCall& call) const;
   /// False if the call has to wait for a GPU.
   bool prepare(QueuedCall& call);

@@ -13,9 +13,6 @@ using namespace std::chrono_literals;
 constexpr auto kSpin = 100us;
 /// Beyond this, a call on shared buffers outlasts the spin, and the daemon can use the CPU.
 constexpr std::size_t kMaxBytesWorthSpinning = 2 << 20;
-constexpr auto kCheckInterval = 100ms;
-/// The daemon reports timeouts, and may take a second to find out whom to blame.
-constexpr auto kTimeoutGrace = 2s;
 constexpr auto kAbortGrace = 700ms;
 /// How long leaving waits for the other ranks to hear of a rejected call.
 constexpr auto kRejectionGrace = 1s;
@@ -24,20 +21,19 @@ constexpr auto kRejectionGrace = 1s;
 
 Group::Group(shm::Roster roster, int rank, const shm::ControlSegmentReady& control_segment,
              std::shared_ptr<Connection> daemon, const GroupOptions& options)
-    : roster_(std::move(roster)),
-      options_(options),
-      daemon_(std::move(daemon)),
-      context_(roster_, rank, daemon_, control_segment) {}
+    : options_(options),
+      id_(control_segment.group),
+      context_(std::move(roster), rank, std::move(daemon), control_segment) {}
 
 Group::~Group() { stop_progress(); }
 
 bool Group::step(Lock& lock) {
-  if (context_.is_busy()) {
+  if (context_.unlocked_work().is_running()) {
     collectives_.post();
     p2p_.post();
     return false;
   }
-  context_.poll_status();
+  context_.errors().poll();
   const bool worked = collectives_.step(lock);
   return p2p_.step(lock) || worked;
 }
@@ -50,7 +46,7 @@ bool Group::is_worth_spinning() const {
 
 void Group::wait_for_event(Lock& lock, std::uint32_t seen, const shm::WatchedWord& watched,
                            Time now, Time wake) {
-  shm::EventCount& events = context_.completion_queue.events;
+  shm::EventCount& events = context_.queues().events();
   const Time spin_until = is_worth_spinning() ? std::min(wake, now + kSpin) : now;
   ++idle_threads_;
   lock.unlock();
@@ -67,18 +63,19 @@ void Group::wait_for_event(Lock& lock, std::uint32_t seen, const shm::WatchedWor
 template <class Condition>
 bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
   for (bool is_last_pass = false; !reached();) {
-    const std::uint32_t seen = context_.completion_queue.events.current();
+    const std::uint32_t seen = context_.queues().events().current();
     const bool worked = step(lock);
     const shm::WatchedWord watched = collectives_.take_watched_word();
     if (reached()) break;
     if (is_last_pass) return false;
     const Time now = Clock::now();
-    if (!worked && now >= next_check_) check_daemon(now);
+    if (!worked && now >= watchdog_.next_check()) check_daemon(now);
     is_last_pass = now >= deadline;
     if (worked || is_last_pass) continue;
 
-    wait_for_event(lock, seen, watched, now,
-                   std::min({deadline, next_check_, context_.next_poll(now)}));
+    wait_for_event(
+        lock, seen, watched, now,
+        std::min({deadline, watchdog_.next_check(), context_.stream_events().next_poll(now)}));
   }
   return true;
 }
@@ -93,25 +90,11 @@ bool Group::drive_in_foreground(Lock& lock, Time deadline, const Condition& reac
 }
 
 void Group::check_daemon(Time now) {
-  next_check_ = now + kCheckInterval;
-  if (const std::optional<StatusError> loss = context_.check_heartbeat(now)) {
-    context_.request_abort(shm::AbortReason::kDaemonSilent);
-    context_.give_up(*loss, /*released=*/daemon_->closed());
-    return;
-  }
-  // The grace runs from now, not from the deadline: this process may have been stopped too.
-  const Operation* urgent = collectives_.most_urgent();
+  const Operation* call = collectives_.most_urgent();
   const Operation* request = p2p_.most_urgent();
-  if (urgent == nullptr || (request != nullptr && request->deadline < urgent->deadline))
-    urgent = request;
-  overdue_since_ =
-      urgent != nullptr && urgent->deadline <= now ? std::min(overdue_since_, now) : kNever;
-  if (urgent != nullptr && overdue_since_ <= now - kTimeoutGrace) {
-    context_.request_abort(shm::AbortReason::kCallOverdue);
-    context_.give_up(
-        timeout_error(urgent->timeout_ms, daemon_->describe() + " does not answer", kNobody),
-        /*released=*/false);
-  }
+  const bool is_request_first =
+      call == nullptr || (request != nullptr && request->deadline < call->deadline);
+  watchdog_.check(now, is_request_first ? request : call);
 }
 
 void Group::submit(const std::shared_ptr<QueuedCall>& call, bool block) {
@@ -124,7 +107,7 @@ void Group::submit(const std::shared_ptr<QueuedCall>& call, bool block) {
 void Group::enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool block) {
   collectives_.add(call);
   step(lock);
-  if (collectives_.has_lane_calls() && collectives_.last_post() >= next_check_in_lane()) {
+  if (collectives_.has_lane_calls() && collectives_.last_post() >= watchdog_.next_check_in_lane()) {
     check_daemon(collectives_.last_post());
   }
   if (!call->is_awaited) {
@@ -135,16 +118,13 @@ void Group::enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool bl
   await_submitted(lock, *call, block);
 }
 
-// Calls in the lane would not notice by themselves that the daemon has gone.
-Time Group::next_check_in_lane() const { return next_check_ - kCheckInterval + 1ms; }
-
 void Group::run(const CallArgs& args,
                 std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller)) {
   Lock lock(mutex_);
   std::shared_ptr<QueuedCall> call;
   if (auto* kept = is_idle() && !context_.has_unseen_error() ? cache_.find(args) : nullptr) {
-    context_.poll_status();
-    if (collectives_.try_fast_path(**kept, next_check_in_lane(), kSpin)) return;
+    context_.errors().poll();
+    if (collectives_.try_fast_path(**kept, watchdog_.next_check_in_lane(), kSpin)) return;
     call = std::move(*kept);
   } else {
     // Checking a GPU's buffers calls the driver, which may take long.
@@ -189,7 +169,7 @@ bool Group::adopt(Operation& operation, Notification notification) {
     }
     operation.notification = notification;
   }
-  if (!std::exchange(operation.adopted, true)) ++context_.adopted;
+  context_.adopt(operation);
   hand_off_progress();
   return true;
 }
@@ -205,24 +185,24 @@ void Group::abandon(Operation& operation) {
 
 void Group::check() {
   const Lock lock(mutex_);
-  if (const Time now = Clock::now(); now >= next_check_) check_daemon(now);
-  context_.poll_status();
-  if (context_.group_error())
-    throw roster_.explain(*context_.group_error(), "group " + quote(roster_.name));
+  if (const Time now = Clock::now(); now >= watchdog_.next_check()) check_daemon(now);
+  context_.errors().poll();
+  if (context_.errors().group_error())
+    throw roster().explain(*context_.errors().group_error(), "group " + quote(roster().name));
 }
 
 void Group::require_daemon() {
   const Lock lock(mutex_);
-  if (const std::optional<StatusError> loss = context_.check_heartbeat(Clock::now()))
+  if (const std::optional<StatusError> loss = watchdog_.check_heartbeat(Clock::now()))
     throw StatusError(*loss);
 }
 
 void Group::fail_for_shrinking() {
   Lock lock(mutex_);
-  context_.request_abort(shm::AbortReason::kShrinking);
+  context_.queues().request_abort(shm::AbortReason::kShrinking);
   drive_in_foreground(lock, kNever, [this] {
-    context_.poll_status();
-    return context_.group_error() && is_idle();
+    context_.errors().poll();
+    return context_.errors().group_error() && is_idle();
   });
 }
 
@@ -230,16 +210,16 @@ void Group::abort() {
   ++aborts_;
   const auto has_ended = [this] { return is_idle(); };
   Lock lock(mutex_);
-  context_.request_abort(shm::AbortReason::kAborted);
+  context_.queues().request_abort(shm::AbortReason::kAborted);
   drive_in_foreground(lock, Clock::now() + kAbortGrace, has_ended);
-  context_.give_up(
+  context_.errors().give_up(
       StatusError(HUDDLE_ERROR_ABORTED, concat("rank ", rank(), " aborted the group"), rank()),
-      /*released=*/false);
+      /*are_buffers_released=*/false);
   drive_in_foreground(lock, kNever, has_ended);
-  if (context_.left_unconfirmed()) {
+  if (context_.errors().has_unconfirmed()) {
     throw StatusError(
         HUDDLE_ERROR_UNCONFIRMED,
-        concat("group ", quote(roster_.name), " is aborted, but ", daemon_->describe(),
+        concat("group ", quote(roster().name), " is aborted, but ", daemon().describe(),
                " does not answer, and may still use its buffers"));
   }
 }
@@ -255,20 +235,20 @@ void Group::leave() {
   drive_in_foreground(lock, Clock::now() + kRejectionGrace, [&] { return pending.empty(); });
   lock.unlock();
   stop_progress();
-  context_.stream_events.close_exports();
-  daemon_->leave();
+  context_.stream_events().close_exports();
+  daemon().leave();
 }
 
 bool Group::needs_progress() const {
   return waiters_ == 0 && !stopping_ &&
-         (collectives_.has_background_work() || p2p_.needs_steps() || context_.adopted != 0);
+         (collectives_.has_background_work() || p2p_.needs_steps() || context_.has_adopted());
 }
 
 void Group::hand_off_progress() {
   if (collectives_.has_lane_calls()) {
     collectives_.ring_if_urgent();
     // They may have begun to wait before there was anything to watch in the lane.
-    if (idle_threads_ != 0) context_.completion_queue.events.signal();
+    if (idle_threads_ != 0) context_.queues().events().signal();
   }
   if (!needs_progress()) return;
   if (progress_.joinable()) {
@@ -303,7 +283,7 @@ void Group::stop_progress() {
     if (!progress_.joinable()) return;
   }
   work_.notify_one();
-  context_.completion_queue.events.signal();
+  context_.queues().events().signal();
   progress_.join();
 }
 

@@ -8,6 +8,7 @@
 
 #include "libclient/group/call_cache.h"
 #include "libclient/group/collective_queue.h"
+#include "libclient/group/daemon_watchdog.h"
 #include "libclient/group/p2p_queue.h"
 
 namespace huddle::client {
@@ -28,13 +29,13 @@ class Group {
   Group(const Group&) = delete;
   ~Group();
 
-  int rank() const { return context_.rank; }
-  int size() const { return static_cast<int>(roster_.ranks.size()); }
-  const shm::Roster& roster() const { return roster_; }
+  int rank() const { return context_.rank(); }
+  int size() const { return static_cast<int>(roster().ranks.size()); }
+  const shm::Roster& roster() const { return context_.roster(); }
   const GroupOptions& options() const { return options_; }
   std::int64_t timeout_ms() const { return options_.timeout_ms; }
-  const Token& id() const { return context_.group_id; }
-  Connection& daemon() const { return *daemon_; }
+  const Token& id() const { return id_; }
+  Connection& daemon() const { return context_.daemon(); }
 
   /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
   void submit(const std::shared_ptr<QueuedCall>& call, bool block);
@@ -81,25 +82,21 @@ class Group {
   template <class Condition>
   bool drive_in_foreground(Lock& lock, Time deadline, const Condition& reached);
   void check_daemon(Time now);
-  Time next_check_in_lane() const;
 
   bool needs_progress() const;
   void hand_off_progress();
   void make_progress();
   void stop_progress();
 
-  const shm::Roster roster_;
   const GroupOptions options_;
-  const std::shared_ptr<Connection> daemon_;
+  const Token id_;
 
   std::mutex mutex_;
   RankContext context_;
   CollectiveQueue collectives_{context_, options_.uses_lane};
   P2pQueue p2p_{context_};
   CallCache cache_;
-  Time next_check_;
-  /// When this process first saw that a call was past its deadline.
-  Time overdue_since_ = kNever;
+  DaemonWatchdog watchdog_{context_};
 
   std::atomic<unsigned> aborts_ = 0;
   int waiters_ = 0;

@@ -29,16 +29,16 @@ void P2pQueue::add(const std::shared_ptr<P2pRequest>& added) {
   if (pending_.size() == shm::kMaxP2pRequests) {
     throw context_.explain(
         request, StatusError(HUDDLE_ERROR_QUOTA,
-                             concat("rank ", context_.rank, " already has ", shm::kMaxP2pRequests,
+                             concat("rank ", context_.rank(), " already has ", shm::kMaxP2pRequests,
                                     " sends and receives pending, which is the limit"),
-                             context_.rank));
+                             context_.rank()));
   }
-  if (context_.group_error()) return context_.finish(request, context_.group_error());
+  if (errors().group_error()) return context_.finish(request, errors().group_error());
 
   try {
-    context_.stream_events.record(request, request.buffer, {});
+    context_.stream_events().record(request, request.buffer, {});
   } catch (const StatusError& mistake) {
-    request.reject(mistake, context_.rank);
+    request.reject(mistake, context_.rank());
     throw context_.explain(request, *request.rejection);
   }
   if (request.buffer.staged() && !request.buffer.device && request.buffer.bytes <= kEagerBytes) {
@@ -57,14 +57,14 @@ void P2pQueue::admit_held() {
     P2pRequest& request = **it;
     try {
       if (blocked.contains({request.is_send, request.tag}) ||
-          !context_.admit(request, {&request.buffer})) {
+          !context_.stream_events().admit(request, {&request.buffer})) {
         blocked.emplace(request.is_send, request.tag);
         ++it;
         continue;
       }
     } catch (const StatusError&) {
       // Otherwise the next send would be taken for this one.
-      return context_.request_abort(shm::AbortReason::kGpuFailed);
+      return queues().request_abort(shm::AbortReason::kGpuFailed);
     }
     it = held_.erase(it);
     enqueue(request);
@@ -106,7 +106,7 @@ void P2pQueue::take_eager_buffer(P2pRequest& request) {
 
 bool P2pQueue::step(Lock& lock) {
   if (pending_.empty()) return false;
-  const bool failed = context_.group_error().has_value();
+  const bool failed = errors().group_error().has_value();
   bool worked = read_events();
 
   if (!copying_.empty()) {
@@ -120,19 +120,19 @@ bool P2pQueue::step(Lock& lock) {
 }
 
 bool P2pQueue::post() {
-  if (!held_.empty() && !context_.group_error()) admit_held();
+  if (!held_.empty() && !errors().group_error()) admit_held();
   const std::size_t before = unposted_.size();
-  while (!unposted_.empty() && !context_.group_error() &&
-         context_.submission_queue.p2p_submits.push(submits_written_, unposted_.front())) {
+  while (!unposted_.empty() && !errors().group_error() &&
+         queues().submissions().p2p_submits.push(submits_written_, unposted_.front())) {
     unposted_.pop_front();
   }
-  if (unposted_.size() != before) context_.ring();
+  if (unposted_.size() != before) queues().ring();
   return unposted_.size() != before;
 }
 
 bool P2pQueue::read_events() {
   const std::uint64_t before = events_read_;
-  while (const auto event = context_.submission_queue.p2p_events.pop(events_read_)) {
+  while (const auto event = queues().submissions().p2p_events.pop(events_read_)) {
     const auto found = pending_.find(event->id);
     if (found == pending_.end() || !found->second->is_admitted) continue;
     P2pRequest& request = *found->second;
@@ -140,8 +140,8 @@ bool P2pQueue::read_events() {
       finish(request,
              event->peer == shm::kAnySource
                  ? StatusError(HUDDLE_ERROR_RANK_LOST, "every other rank has left the group")
-                 : context_.roster.blame({shm::Rank{event->peer}}, HUDDLE_ERROR_RANK_LOST,
-                                         "has left the group"));
+                 : context_.roster().blame({shm::Rank{event->peer}}, HUDDLE_ERROR_RANK_LOST,
+                                           "has left the group"));
       continue;
     }
     request.moved = event->fragments;
@@ -154,7 +154,7 @@ bool P2pQueue::read_events() {
     }
   }
   // The daemon may have more that did not fit.
-  if (events_read_ != before && !pending_.empty()) context_.ring();
+  if (events_read_ != before && !pending_.empty()) queues().ring();
   return events_read_ != before;
 }
 
@@ -167,7 +167,7 @@ void P2pQueue::copy_fragment(P2pRequest& request, Lock& lock) {
       request.bounce = Buffer::shared(kWindow * kFragmentBytes);
     } catch (const StatusError& error) {
       // The other rank has begun too, and only a failure of the group can release it.
-      context_.request_abort(shm::AbortReason::kOutOfMemory);
+      queues().request_abort(shm::AbortReason::kOutOfMemory);
       return finish(request, error);
     }
   }
@@ -203,7 +203,7 @@ void P2pQueue::copy_fragment(P2pRequest& request, Lock& lock) {
 void P2pQueue::finish(P2pRequest& request, const std::optional<StatusError>& error) {
   const auto owner = pending_.extract(request.id);
   staged_requests_ -= request.is_admitted && request.buffer.staged() ? 1 : 0;
-  if (!context_.is_released()) {
+  if (!errors().are_buffers_released()) {
     quarantine(request.bounce.allocation);
   } else if (request.is_eager) {
     free_eager_buffers_.push_back(std::move(request.bounce));
@@ -222,8 +222,8 @@ bool P2pQueue::fail_pending() {
   while (!pending_.empty()) {
     P2pRequest& request = *pending_.begin()->second;
     finish(request, request.is_admitted
-                        ? context_.unless_unconfirmed(*context_.group_error(), {&request.buffer})
-                        : *context_.group_error());
+                        ? errors().mark_if_unconfirmed(*errors().group_error(), {&request.buffer})
+                        : *errors().group_error());
   }
   return any;
 }

@@ -58,6 +58,9 @@ class P2pQueue {
   bool post();
 
  private:
+  RankQueues& queues() const { return context_.queues(); }
+  GroupErrors& errors() const { return context_.errors(); }
+
   void admit_held();
   void enqueue(P2pRequest& request);
   void take_eager_buffer(P2pRequest& request);

@@ -11,33 +11,24 @@ namespace huddle::client {
 using shm::LaneHeader;
 using shm::LaneState;
 
-Lane::Lane(RankContext& context, bool is_on)
-    : context_(context), is_on_(is_on), clock_offset_(clock_offset()) {
-  if (!context.control_segment.has_lane()) return;
-  const std::size_t ranks = context.roster.ranks.size();
+Lane::Lane(RankQueues& queues, UnlockedWork& unlocked_work, bool is_on)
+    : queues_(queues), unlocked_work_(unlocked_work), is_on_(is_on), clock_offset_(clock_offset()) {
+  if (!queues_.segment().has_lane()) return;
+  const std::size_t ranks = queues.local_ranks();
   peers_.reserve(ranks);
   for (std::size_t rank = 0; rank < ranks; ++rank)
-    peers_.push_back({context.control_segment.lane_area(rank)});
-  own_ = &context.control_segment.lane_area(context.local_rank);
+    peers_.push_back({queues_.segment().lane_area(rank)});
+  own_ = &queues_.segment().lane_area(queues_.local_rank());
   slots_.resize(ranks);
   scales_.resize(ranks);
 }
 
-bool Lane::has_room_for(const CollectiveCall& call) {
-  if (own_ == nullptr || context_.collectives_error() ||
-      call.number < context_.completion_queue.completed.load() + shm::kTimingRingSize) {
-    return true;
-  }
-  context_.ring();
-  return false;
-}
-
 Time Lane::publish_header(const CollectiveCall& call, std::optional<LaneSchedule>& schedule,
                           bool is_oldest) {
-  if (own_ == nullptr || context_.collectives_error()) return Clock::now();
+  if (own_ == nullptr) return Clock::now();
   if (is_on_ && LaneSchedule::suits(call)) {
-    schedule.emplace(call, context_.rank, static_cast<int>(peers_.size()),
-                     context_.control_segment.slot_bytes(), writer_);
+    schedule.emplace(call, static_cast<int>(queues_.local_rank()), static_cast<int>(peers_.size()),
+                     queues_.segment().slot_bytes(), writer_);
     return publish_scheduled(call, *schedule, is_oldest);
   }
   cpu_ = static_cast<std::uint16_t>(sched_getcpu());
@@ -58,7 +49,7 @@ Time Lane::publish_scheduled(const CollectiveCall& call, LaneSchedule& schedule,
   } else if (is_oldest && is_free(first_chunk_)) {
     // If the call turns out to be the daemon's, nobody reads the slot, and the next one reuses it.
     schedule.copy_in(call, 0,
-                     context_.control_segment.lane_slot(context_.local_rank, first_chunk_) +
+                     queues_.segment().lane_slot(queues_.local_rank(), first_chunk_) +
                          schedule.offset_of(first_chunk_));
     const bool is_complete = schedule.chunks() == 1 && !schedule.has_reduce_scatter();
     schedule.state = is_complete ? LaneState::kCopiedIn : LaneState::kBegun;
@@ -142,7 +133,7 @@ Lane::Outcome Lane::advance(const CollectiveCall& call, const LaneSchedule& sche
 
 bool Lane::try_complete(const CollectiveCall& call, const LaneSchedule& schedule, Time now,
                         Time until) {
-  const shm::EventCount& events = context_.completion_queue.events;
+  const shm::EventCount& events = queues_.events();
   for (const std::uint32_t seen = events.current();;) {
     watched_ = {};
     if (const std::optional<shm::LaneVote> vote = count_headers(call, schedule)) {
@@ -208,7 +199,7 @@ void Lane::run_stage(const CollectiveCall& call, const LaneSchedule& schedule, s
                      Lock& lock) {
   const std::uint32_t chunk = passed_[stage]++;
   const Time start = Clock::now();
-  context_.unlocked(lock, [&] { move_data(call, schedule, stage, chunk); });
+  unlocked_work_.run(lock, [&] { move_data(call, schedule, stage, chunk); });
   own_->moved.store(to_shared_clock(start), std::memory_order_relaxed);
   publish_progress(stage, chunk);
   if (schedule.folds_in(stage)) {
@@ -219,10 +210,10 @@ void Lane::run_stage(const CollectiveCall& call, const LaneSchedule& schedule, s
 
 void Lane::move_data(const CollectiveCall& call, const LaneSchedule& schedule, shm::Stage stage,
                      std::uint32_t chunk) {
-  const shm::ControlSegment& control_segment = context_.control_segment;
+  const shm::ControlSegment& control_segment = queues_.segment();
   const std::uint64_t number = first_chunk_ + chunk;
   const std::size_t offset = schedule.offset_of(number);
-  std::byte* own = control_segment.lane_slot(context_.local_rank, number) + offset;
+  std::byte* own = control_segment.lane_slot(queues_.local_rank(), number) + offset;
   if (stage == shm::kCopyIn) return schedule.copy_in(call, chunk, own);
   for (std::size_t rank = 0; rank < slots_.size(); ++rank) {
     slots_[rank] = control_segment.lane_slot(rank, number) + offset;
@@ -232,7 +223,7 @@ void Lane::move_data(const CollectiveCall& call, const LaneSchedule& schedule, s
 
 void Lane::publish_progress(shm::Stage stage, std::uint32_t chunk) {
   own_->chunks[stage].store(first_chunk_ + chunk + 1);
-  context_.completion_queue.events.wake_watchers();
+  queues_.events().wake_watchers();
 }
 
 void Lane::finish(const CollectiveCall& call, const LaneSchedule& schedule) {
@@ -244,7 +235,7 @@ void Lane::finish(const CollectiveCall& call, const LaneSchedule& schedule) {
   own_->finished.store(call.number + 1, std::memory_order_release);
   // The daemon counts calls in batches, and sleeps in between.
   constexpr std::uint64_t kBatch = shm::kTimingRingSize / 2;
-  if (context_.local_rank == 0 && call.number % kBatch == kBatch - 1) context_.ring();
+  if (queues_.local_rank() == 0 && call.number % kBatch == kBatch - 1) queues_.ring();
 }
 
 }  // namespace huddle::client

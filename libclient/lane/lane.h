@@ -3,7 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "libclient/call/rank_context.h"
+#include "libclient/call/rank_queues.h"
+#include "libclient/call/unlocked_work.h"
 #include "libclient/lane/schedule.h"
 
 namespace huddle::client {
@@ -22,10 +23,17 @@ class Lane {
   };
 
   /// Unless it `is_on`, it declines every call, and so no rank of the group uses the lane.
-  Lane(RankContext& context, bool is_on);
+  Lane(RankQueues& queues, UnlockedWork& unlocked_work, bool is_on);
 
   /// False while the daemon is too far behind in its counting.
-  bool has_room_for(const CollectiveCall& call);
+  bool has_room_for(const CollectiveCall& call) {
+    if (own_ == nullptr ||
+        call.number < queues_.completions().completed.load() + shm::kTimingRingSize) {
+      return true;
+    }
+    queues_.ring();
+    return false;
+  }
   /// Comes just before the call's entry is posted. Gives the call a crossing unless it declines,
   /// and returns the time.
   Time publish_header(const CollectiveCall& call, std::optional<LaneSchedule>& schedule,
@@ -71,7 +79,8 @@ class Lane {
     return (time.time_since_epoch() - clock_offset_).count();
   }
 
-  RankContext& context_;
+  RankQueues& queues_;
+  UnlockedWork& unlocked_work_;
   const bool is_on_;
   const Duration clock_offset_;
   /// By rank, this one included. Empty if the group spans nodes.

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "shm/memory/control_segment.h"
+
+namespace huddle::client {
+
+/// One rank's view of its group's control segment: its own submission queue, the completion queue
+/// that it shares with the node's other ranks, and the doorbell that wakes the daemon.
+class RankQueues {
+ public:
+  /// Maps the segment. `doorbell` is an eventfd, which must stay open for as long as this is used.
+  RankQueues(const Descriptor& segment, const shm::ControlSegmentSize& size, std::size_t local_rank,
+             int doorbell)
+      : segment_(segment, size),
+        local_rank_(local_rank),
+        local_ranks_(size.local_ranks),
+        submissions_(segment_.submission_queue(local_rank)),
+        completions_(segment_.completion_queue()),
+        doorbell_(doorbell) {}
+
+  const shm::ControlSegment& segment() const { return segment_; }
+  std::size_t local_rank() const { return local_rank_; }
+  std::size_t local_ranks() const { return local_ranks_; }
+  shm::SubmissionQueue& submissions() { return submissions_; }
+  const shm::CompletionQueue& completions() const { return completions_; }
+  /// What the node's ranks sleep on. Both the daemon and the ranks signal it.
+  shm::EventCount& events() { return completions_.events; }
+  std::byte* staging_slot(std::uint64_t number) const { return segment_.slot(local_rank_, number); }
+
+  /// Wakes the daemon if it is asleep. Call it after writing to the submission queue.
+  void ring() { completions_.doorbell.ring(doorbell_); }
+
+  /// Asks the daemon to fail the group. Only the first reason that this rank gives is kept.
+  void request_abort(shm::AbortReason reason) {
+    if (submissions_.abort_reason.load() == shm::AbortReason::kNo) {
+      submissions_.abort_reason.store(reason);
+    }
+    ring();
+  }
+
+ private:
+  const shm::ControlSegment segment_;
+  const std::size_t local_rank_;
+  const std::size_t local_ranks_;
+  shm::SubmissionQueue& submissions_;
+  shm::CompletionQueue& completions_;
+  const int doorbell_;
+};
+
+}  // namespace huddle::client

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "libclient/call/rank_context.h"
+
+namespace huddle::client {
+
+/// Finds a daemon that has died, is frozen, or lets a call's timeout pass without a word, and then
+/// fails the group on this rank. It has no thread: whoever waits for a call runs `check`. The
+/// group's mutex guards it.
+class DaemonWatchdog {
+ public:
+  explicit DaemonWatchdog(RankContext& context) : context_(context) {}
+
+  /// When a thread that is waiting should next call `check`.
+  Time next_check() const { return last_check_ + std::chrono::milliseconds(100); }
+  /// The same for a thread that starts a call in the lane. It is sooner, because such calls succeed
+  /// without the daemon, and would not notice by themselves that it has gone.
+  Time next_check_in_lane() const { return last_check_ + std::chrono::milliseconds(1); }
+
+  /// `most_urgent` is the pending operation with the earliest deadline, or null.
+  void check(Time now, const Operation* most_urgent);
+  /// Returns an error if the daemon has died, or if its heartbeat has stood still for too long over
+  /// the calls to this function. It does not fail the group.
+  std::optional<StatusError> check_heartbeat(Time now);
+
+ private:
+  RankContext& context_;
+  Time last_check_;
+  /// When this process first saw that a call was past its deadline.
+  Time overdue_since_ = kNever;
+
+  std::uint32_t last_heartbeat_ = 0;
+  Time heartbeat_read_at_ = Clock::now();
+  Duration silence_{};
+};
+
+}  // namespace huddle::client
