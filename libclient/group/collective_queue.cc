@@ -99,8 +99,7 @@ bool CollectiveQueue::has_background_work() const {
        !pending_.front()->schedule->has_polled)) {
     return true;
   }
-  return posted_ < pending_.size() || next_slot_ > slots_freed_ + 1 ||
-         (staged_calls_ != 0 && next_slot_ != queues().submissions().slots_filled.load());
+  return posted_ < pending_.size() || stager_.has_background_work();
 }
 
 void CollectiveQueue::avoid_progress_thread(Lock& lock) {
@@ -159,10 +158,7 @@ bool CollectiveQueue::prepare(QueuedCall& call) {
         mistake.status == HUDDLE_ERROR_ARGUMENT ? "" : "a buffer that cannot be used: ";
     call.reject(StatusError(mistake.status, subject + mistake.message), context_.rank());
   }
-  if (!call.in.staged() && !call.out.staged()) return true;
-  call.slicing = call.shape.slicing(queues().segment().slot_bytes());
-  call.first_slot = std::exchange(next_slot_, next_slot_ + call.slicing.slices());
-  ++staged_calls_;
+  stager_.assign_slots(call);
   return true;
 }
 
@@ -179,7 +175,7 @@ bool CollectiveQueue::collect(Lock& lock) {
       finish_oldest(completion.get());
     } else {
       std::optional<StatusError> error;
-      if (call.drained < call.slicing.slices()) error = drain(call, lock);
+      if (call.drained < call.slicing.slices()) error = stager_.drain(call, lock);
       if (!error && call.drained < call.slicing.slices()) return true;
       finish_oldest(call.deliver ? deliver(call, lock) : error);
     }
@@ -194,49 +190,18 @@ bool CollectiveQueue::collect(Lock& lock) {
   if (finished > UINT32_MAX || call.drained >= std::min<std::uint64_t>(finished, call.filled)) {
     return worked;
   }
-  return !drain(call, lock) || worked;
+  return !stager_.drain(call, lock) || worked;
 }
 
 bool CollectiveQueue::fill(Lock& lock, bool is_speculative) {
-  for (std::size_t i = 0; staged_calls_ != 0 && i < posted_; ++i) {
+  for (std::size_t i = 0; stager_.has_calls() && i < posted_; ++i) {
     QueuedCall& call = *pending_[i];
     if (call.filled == call.slicing.slices()) continue;
-    if (call.schedule && !is_speculative) return false;
-    const std::uint64_t number = call.first_slot + call.filled;
-    if (number >= slots_freed_ + shm::kWindow) return false;
-    std::byte* slot = queues().segment().slot(queues().local_rank(), number);
-    const auto copy = [&] {
-      call.in.for_each_in_slice(call.shape.in, 0, call.shape.width, call.slicing, call.filled,
-                                [&](std::span<std::byte> memory, std::size_t offset) {
-                                  copy_for(call, call.in, slot + offset, memory.data(),
-                                           memory.size());
-                                });
-    };
-    if (call.in.staged() && context_.copy_unlocked(lock, copy)) return false;
-    ++call.filled;
-    queues().submissions().slots_filled.store(number + 1);
+    if ((call.schedule && !is_speculative) || !stager_.fill(call, lock)) return false;
     if (!is_speculative) queues().ring();
     return true;
   }
   return false;
-}
-
-std::optional<StatusError> CollectiveQueue::drain(QueuedCall& call, Lock& lock) {
-  const std::uint64_t number = call.first_slot + call.drained;
-  const std::byte* slot = queues().segment().slot(queues().local_rank(), number);
-  if (call.out.staged() && !call.keeps_output) {
-    auto error = context_.copy_unlocked(lock, [&] {
-      call.out.for_each_in_slice(
-          call.shape.out, call.shape.first_out_subslot, call.shape.width, call.slicing,
-          call.drained, [&](std::span<std::byte> memory, std::size_t offset) {
-            copy_for(call, call.out, memory.data(), slot + offset, memory.size());
-          });
-    });
-    if (error) return error;
-  }
-  ++call.drained;
-  slots_freed_ = number + 1;
-  return std::nullopt;
 }
 
 std::optional<StatusError> CollectiveQueue::deliver(QueuedCall& call, Lock& lock) {
@@ -260,10 +225,7 @@ void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error) {
   if (posted_ != 0) --posted_;
   if (call->schedule) --lane_calls_;
   is_urgent_ &= lane_calls_ != 0;
-  if (call->slicing.slices() != 0) {
-    slots_freed_ = call->first_slot + call->slicing.slices();
-    --staged_calls_;
-  }
+  stager_.release_slots(*call);
   for (Buffer* buffer : {&call->in, &call->out}) {
     // The daemon may have had no room to map the segment. The next call offers it again.
     if (error && error->status == HUDDLE_ERROR_QUOTA && buffer->allocation) {

@@ -6,6 +6,7 @@
 #include "libclient/call/copier.h"
 #include "libclient/call/rank_context.h"
 #include "libclient/group/queued_call.h"
+#include "libclient/group/slice_stager.h"
 #include "libclient/lane/lane.h"
 
 namespace huddle::client {
@@ -21,7 +22,7 @@ class CollectiveQueue {
   const std::deque<std::shared_ptr<QueuedCall>>& pending() const { return pending_; }
   /// Whether some pending call cannot end unless `step` is called.
   bool needs_steps() const {
-    return posted_ < pending_.size() || staged_calls_ != 0 || has_lane_calls();
+    return posted_ < pending_.size() || stager_.has_calls() || has_lane_calls();
   }
   /// Whether that is worth waking a thread for. To copy out one slice takes less time than that,
   /// and no other rank waits for it.
@@ -63,26 +64,22 @@ class CollectiveQueue {
   bool collect(Lock& lock);
   /// Calls that may be the lane's are staged only `is_speculative`.
   bool fill(Lock& lock, bool is_speculative);
-  std::optional<StatusError> drain(QueuedCall& call, Lock& lock);
   std::optional<StatusError> deliver(QueuedCall& call, Lock& lock);
   void finish_oldest(const std::optional<StatusError>& error);
   bool fail_pending();
 
   RankContext& context_;
   SharedCopier copier_;
+  SliceStager stager_{context_};
   Lane lane_;
   std::deque<std::shared_ptr<QueuedCall>> pending_;
   /// How many of `pending_` are on the board.
   std::size_t posted_ = 0;
-  std::size_t staged_calls_ = 0;
   std::size_t lane_calls_ = 0;
   /// One of those has a short timeout, of which the daemon may not know.
   bool is_urgent_ = false;
   Time last_post_;
   std::uint64_t next_number_ = 0;
-  std::uint64_t next_slot_ = 0;
-  /// Slots with lower numbers may be reused.
-  std::uint64_t slots_freed_ = 0;
 };
 
 }  // namespace huddle::client
