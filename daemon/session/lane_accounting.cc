@@ -96,7 +96,7 @@ std::vector<std::size_t> LaneAccounting::stalled(std::uint64_t call, Time since)
   for (std::size_t seat = 0; seat < stages.size(); ++seat) {
     shm::LaneArea& place = seating_.control_segment.lane_area(seat);
     if (place.moved.load() > (since.time_since_epoch() - clock_offset_).count()) return {};
-    for (const auto& pieces : place.pieces) stages[seat] += pieces.load();
+    for (const auto& chunks : place.chunks) stages[seat] += chunks.load();
     if (shm::LaneHeader::state_in(place.lane_header(call).stamp.load()) ==
         shm::LaneState::kCopiedIn)
       stages[seat] = UINT64_MAX;
