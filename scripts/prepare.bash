@@ -22,7 +22,7 @@ fi
 
 fuzz_needs=(clang:clang++ libclang-rt-dev)
 # shellcheck disable=SC2034 # The scripts that source this use it.
-lint_needs=("${fuzz_needs[@]}" git:git python3:python3 clang-format:clang-format clang-tidy:clang-tidy
+lint_needs=("${fuzz_needs[@]}" git:git python3:python3 clang-format:clang-format clang-tidy-22:clang-tidy-22
   shellcheck:shellcheck libgloo-dev)
 
 is_met() {
