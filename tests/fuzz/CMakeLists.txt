@@ -1,10 +1,10 @@
 # libFuzzer comes with Clang, so scripts/fuzz builds these apart. Other builds only show them to
 # clang-tidy.
-add_library(huddle_arena STATIC EXCLUDE_FROM_ALL arena.cc)
-target_link_libraries(huddle_arena PUBLIC huddle_simulated)
+add_library(huddle_fuzz_fixture STATIC EXCLUDE_FROM_ALL fixture.cc)
+target_link_libraries(huddle_fuzz_fixture PUBLIC huddle_simulated)
 
-foreach(name board control frames socket)
+foreach(name control control_segment frames socket)
   add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${name}.cc)
-  target_link_libraries(fuzz_${name} PRIVATE huddle_arena)
+  target_link_libraries(fuzz_${name} PRIVATE huddle_fuzz_fixture)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
 endforeach()

@@ -1,6 +1,6 @@
 // Control messages: from anyone, from a peer, and from a peer that holds a group's secret.
 #include "base/codec.h"
-#include "tests/fuzz/arena.h"
+#include "tests/fuzz/fixture.h"
 
 namespace huddle::fuzz {
 namespace {

@@ -5,7 +5,7 @@
 #include "daemon/engine/planner.h"
 #include "daemon/keys/route_token.h"
 #include "daemon/p2p/messages.h"
-#include "tests/fuzz/arena.h"
+#include "tests/fuzz/fixture.h"
 
 namespace huddle::fuzz {
 namespace {

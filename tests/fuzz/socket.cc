@@ -3,7 +3,7 @@
 
 #include "base/codec.h"
 #include "daemon/clients/client.h"
-#include "tests/fuzz/arena.h"
+#include "tests/fuzz/fixture.h"
 
 namespace huddle::fuzz {
 namespace {

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "libclient/bootstrap/rendezvous.h"
-#include "tests/simulation/seat.h"
-#include "tests/simulation/turns.h"
+#include "tests/simulation/actor.h"
+#include "tests/simulation/member.h"
 #include "tests/simulation/virtual_time.h"
 
 namespace huddle::simulation {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "tests/simulation/rank.h"
+#include "tests/simulation/scripted_rank.h"
 #include "tests/simulation/virtual_time.h"
 
 namespace huddle::simulation {

@@ -1,4 +1,4 @@
-#include "tests/simulation/turns.h"
+#include "tests/simulation/actor.h"
 
 #include <ctime>
 

@@ -1,4 +1,4 @@
-#include "tests/simulation/rank.h"
+#include "tests/simulation/scripted_rank.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "tests/fuzz/arena.h"
+#include "tests/fuzz/fixture.h"
 
 #include <algorithm>
 #include <cstdio>

@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "tests/simulation/seat.h"
+#include "tests/simulation/member.h"
 
 namespace huddle::fuzz {
 

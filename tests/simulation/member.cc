@@ -1,4 +1,4 @@
-#include "tests/simulation/seat.h"
+#include "tests/simulation/member.h"
 
 namespace huddle::simulation {
 

@@ -1,7 +1,7 @@
 // What ranks write on their board: entries, lists, commands, the lane, and anything anywhere.
 #include <cstring>
 
-#include "tests/fuzz/arena.h"
+#include "tests/fuzz/fixture.h"
 
 namespace huddle::fuzz {
 namespace {

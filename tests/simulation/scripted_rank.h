@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/simulation/seat.h"
+#include "tests/simulation/member.h"
 
 namespace huddle::simulation {
 
