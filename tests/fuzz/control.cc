@@ -24,13 +24,12 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
     case 5:
       return daemon::Report{call, {{rank, call}}, {rank}};
     case 6: {
-      daemon::ShrinkVote headcount{
-          std::vector<daemon::RankState>(likely<std::uint8_t>(input, 2) + 3U), input.ConsumeBool(),
-          input.ConsumeBool()};
-      for (auto& state : headcount.states) state = likely<daemon::RankState>(input, 4);
-      if (input.ConsumeBool()) headcount.refusal = cause;
-      headcount.timeout_ms = likely<std::int64_t>(input, 100);
-      return headcount;
+      daemon::ShrinkVote vote{std::vector<daemon::RankState>(likely<std::uint8_t>(input, 2) + 3U),
+                              input.ConsumeBool(), input.ConsumeBool()};
+      for (auto& state : vote.states) state = likely<daemon::RankState>(input, 4);
+      if (input.ConsumeBool()) vote.refusal = cause;
+      vote.timeout_ms = likely<std::int64_t>(input, 100);
+      return vote;
     }
     case 10:
       return daemon::OpenLinks{};
@@ -52,21 +51,21 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   FuzzedDataProvider input(data, size);
-  Arena arena;
-  simulation::Node& node = arena.nodes[0];
+  Fixture fixture;
+  simulation::Node& node = fixture.nodes[0];
   // The last that the peer said was Ready, for the abused group.
-  auto envelope = decode<daemon::Envelope>(arena.nodes[1].port.last_mail());
-  auto mail = std::get<daemon::ForGroup>(envelope.message);
+  auto envelope = decode<daemon::Envelope>(fixture.nodes[1].port.last_group_message());
+  auto for_group = std::get<daemon::ForGroup>(envelope.message);
   const daemon::Inspector::Survey survey(node.inspector, {}, 0, [](const shm::DaemonStatus&) {});
-  arena.seats[0].post_sum(0, 4, likely<std::int64_t>(input, 100));
-  arena.seats[1].post_sum(0, 4, Arena::kTimeoutMs);
+  fixture.members[0].post_sum(0, 4, likely<std::int64_t>(input, 100));
+  fixture.members[1].post_sum(0, 4, Fixture::kTimeoutMs);
   simulation::SimulatedMember candidate(nullptr);
   bool has_asked = false;
 
   for (int acts = 0; acts < 50 && input.remaining_bytes() != 0; ++acts) {
     const int act = input.ConsumeIntegralInRange(0, 7);
-    mail.message = some_message(input);
-    envelope.message = mail;
+    for_group.message = some_message(input);
+    envelope.message = for_group;
     if (act == 3) {
       envelope.message =
           daemon::Echo{likely<std::int64_t>(input, 3), likely<std::int64_t>(input, 3)};
@@ -78,16 +77,17 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       bytes.resize(input.ConsumeIntegralInRange<std::size_t>(0, bytes.size()));
       bytes += input.ConsumeRandomLengthString(200);
     } else if (act == 1 && !std::exchange(has_asked, true)) {
-      candidate.shrink(node, Arena::account(), {arena.seats[0].joined.group, shm::Rank{0}, 50});
+      candidate.shrink(node, Fixture::account(),
+                       {fixture.members[0].segment_info.group, shm::Rank{0}, 50});
     } else if (act == 2) {
-      arena.seats[input.ConsumeIntegralInRange(0, 1)].depart(
+      fixture.members[input.ConsumeIntegralInRange(0, 1)].depart(
           input.ConsumeBool() ? std::optional(shm::Leave{}) : std::nullopt);
     }
     node.port.owner().on_message(bytes);
-    arena.turn(input.ConsumeIntegralInRange(0, 5));
+    fixture.turn(input.ConsumeIntegralInRange(0, 5));
   }
-  arena.turn(20);
-  arena.check_bystanders();
+  fixture.turn(20);
+  fixture.check_bystanders();
   candidate.depart(std::nullopt);
   return 0;
 }

@@ -41,7 +41,7 @@ shm::SubmissionEntry some_entry(FuzzedDataProvider& input, std::vector<std::uint
   return entry;
 }
 
-shm::P2pSubmit some_command(FuzzedDataProvider& input) {
+shm::P2pSubmit some_p2p_submit(FuzzedDataProvider& input) {
   return {likely<shm::P2pSubmit::Kind>(input, 3),
           likely<std::uint32_t>(input, 8),
           likely<std::uint64_t>(input, 8),
@@ -58,66 +58,67 @@ void scribble(FuzzedDataProvider& input, void* memory, std::size_t size) {
   input.ConsumeData(static_cast<char*>(memory) + offset, std::min<std::size_t>(8, size - offset));
 }
 
-void misuse_lane(FuzzedDataProvider& input, SimulatedMember& seat) {
-  if (!seat.control_segment->has_lane()) return;
-  shm::LaneArea& place = seat.control_segment->lane_area(seat.joined.local_rank);
+void misuse_lane(FuzzedDataProvider& input, SimulatedMember& member) {
+  if (!member.control_segment->has_lane()) return;
+  shm::LaneArea& area = member.control_segment->lane_area(member.segment_info.local_rank);
   switch (input.ConsumeIntegralInRange(0, 3)) {
     case 0:
-      place.finished = seat.posted - 1 + likely<std::uint64_t>(input, 4);
+      area.finished = member.posted - 1 + likely<std::uint64_t>(input, 4);
       break;
     case 1:
-      place.pieces[input.ConsumeIntegralInRange(0, 2)] = likely<std::uint64_t>(input, 4);
-      place.moved = likely<std::int64_t>(input, 2);
+      area.pieces[input.ConsumeIntegralInRange(0, 2)] = likely<std::uint64_t>(input, 4);
+      area.moved = likely<std::int64_t>(input, 2);
       break;
     case 2:
-      scribble(input, &place.timing_ring[input.ConsumeIntegralInRange(0, 3)],
-               sizeof place.timing_ring[0]);
+      scribble(input, &area.timing_ring[input.ConsumeIntegralInRange(0, 3)],
+               sizeof area.timing_ring[0]);
       break;
     default:
-      scribble(input, &place, sizeof place);
+      scribble(input, &area, sizeof area);
   }
-  seat.ring();
+  member.ring();
 }
 
-void act(FuzzedDataProvider& input, Arena& arena, shm::SubmissionEntry& entry,
+void act(FuzzedDataProvider& input, Fixture& fixture, shm::SubmissionEntry& entry,
          std::vector<std::uint64_t>& list) {
-  const auto post = [&](SimulatedMember& seat) {
+  const auto post = [&](SimulatedMember& member) {
     std::copy(list.begin(), list.end(),
-              seat.control_segment->list(seat.joined.local_rank, seat.posted));
-    seat.post(entry);
+              member.control_segment->list(member.segment_info.local_rank, member.posted));
+    member.post(entry);
   };
-  SimulatedMember& seat = arena.seats[input.ConsumeIntegralInRange(0, 2)];
+  SimulatedMember& member = fixture.members[input.ConsumeIntegralInRange(0, 2)];
   switch (input.ConsumeIntegralInRange(0, 11)) {
     case 0:
       entry = some_entry(input, list);
       [[fallthrough]];
     case 1:
-      for (SimulatedMember& each : arena.seats) post(each);
+      for (SimulatedMember& each : fixture.members) post(each);
       return;
     case 2:
       entry.in = some_buffer(input);
       if (!list.empty())
         list[input.ConsumeIntegralInRange<std::size_t>(0, list.size() - 1)] = some_count(input);
-      return post(seat);
+      return post(member);
     case 3:
       return scribble(input, &entry, sizeof entry);
     case 4:
-      return seat.post(some_command(input));
+      return member.post(some_p2p_submit(input));
     case 5:
-      for (SimulatedMember& each : arena.seats)
-        each.place().slots_filled = likely<std::uint64_t>(input, 16);
-      return seat.ring();
+      for (SimulatedMember& each : fixture.members)
+        each.submission_queue().slots_filled = likely<std::uint64_t>(input, 16);
+      return member.ring();
     case 6:
-      scribble(input, &seat.place(), sizeof(shm::SubmissionQueue));
-      return seat.ring();
+      scribble(input, &member.submission_queue(), sizeof(shm::SubmissionQueue));
+      return member.ring();
     case 7:
-      scribble(input, &seat.completion_queue(), offsetof(shm::CompletionQueue, closure));
-      return seat.ring();
+      scribble(input, &member.completion_queue(),
+               offsetof(shm::CompletionQueue, collectives_error));
+      return member.ring();
     case 8:
     case 9:
-      return misuse_lane(input, seat);
+      return misuse_lane(input, member);
     default:
-      return arena.turn(3);
+      return fixture.turn(3);
   }
 }
 
@@ -125,13 +126,13 @@ void act(FuzzedDataProvider& input, Arena& arena, shm::SubmissionEntry& entry,
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   FuzzedDataProvider input(data, size);
-  Arena arena(input.ConsumeBool() ? 1 : 0);
+  Fixture fixture(input.ConsumeBool() ? 1 : 0);
   shm::SubmissionEntry entry{};
   std::vector<std::uint64_t> list;
   for (int acts = 0; acts < 100 && input.remaining_bytes() != 0; ++acts)
-    act(input, arena, entry, list);
-  arena.turn(20);
-  arena.check_bystanders();
+    act(input, fixture, entry, list);
+  fixture.turn(20);
+  fixture.check_bystanders();
   return 0;
 }
 

@@ -25,7 +25,7 @@ daemon::Account& account_of(uid_t user) {
 const std::shared_ptr<const shm::Mapping>& memory(std::size_t which) {
   static std::array<std::shared_ptr<const shm::Mapping>, kBystandersMemory + 2> all;
   if (!all[which]) {
-    all[which] = std::make_shared<shm::Mapping>(shm::create_segment("fuzz", Arena::kMemoryBytes));
+    all[which] = std::make_shared<shm::Mapping>(shm::create_segment("fuzz", Fixture::kMemoryBytes));
   }
   return all[which];
 }
@@ -38,23 +38,23 @@ void require(bool holds, const char* violation) {
 
 }  // namespace
 
-daemon::Account& Arena::account() { return account_of(1); }
+daemon::Account& Fixture::account() { return account_of(1); }
 
-Arena::Arena(std::size_t node_of_third) {
-  simulation::start_over(0);
+Fixture::Fixture(std::size_t node_of_third) {
+  simulation::start_simulation(0);
   for (const int number : {0, 1}) nodes.emplace_back(network_, number);
   join(bystanders_, account_of(2), {0, 1}, kBystandersMemory);
   check_bystanders();
-  join(seats, account(), {0, 0, node_of_third}, 0);
+  join(members, account(), {0, 0, node_of_third}, 0);
 }
 
-void Arena::join(std::deque<SimulatedMember>& joining, daemon::Account& payer,
-                 const std::vector<std::size_t>& places, std::size_t first_memory) {
+void Fixture::join(std::deque<SimulatedMember>& joining, daemon::Account& payer,
+                   const std::vector<std::size_t>& rank_nodes, std::size_t first_memory) {
   shm::Roster roster{.secret = Token::random()};
-  for (const std::size_t place : places) roster.add(nodes[place].card, 0, payer.user());
-  for (std::size_t rank = 0; rank < places.size(); ++rank) {
+  for (const std::size_t node : rank_nodes) roster.add(nodes[node].info, 0, payer.user());
+  for (std::size_t rank = 0; rank < rank_nodes.size(); ++rank) {
     joining.emplace_back(memory(first_memory + rank))
-        .attach(nodes[places[rank]], payer, {roster, static_cast<shm::Rank>(rank), kTimeoutMs});
+        .attach(nodes[rank_nodes[rank]], payer, {roster, static_cast<shm::Rank>(rank), kTimeoutMs});
   }
   for (int turns = 0; !std::ranges::all_of(joining, &SimulatedMember::has_joined); ++turns) {
     require(turns < 1000, "a join hangs");
@@ -62,16 +62,16 @@ void Arena::join(std::deque<SimulatedMember>& joining, daemon::Account& payer,
   }
 }
 
-void Arena::turn(int times) {
+void Fixture::turn(int times) {
   for (int i = 0; i < times; ++i) {
     for (simulation::Node& node : nodes) {
       for (int phase = 0; phase < 5; ++phase) node.step();
     }
-    simulation::pass(std::chrono::milliseconds(10));
+    simulation::advance_clock(std::chrono::milliseconds(10));
   }
 }
 
-void Arena::check_bystanders() {
+void Fixture::check_bystanders() {
   const auto word = [](std::size_t rank) -> std::uint32_t& {
     return *reinterpret_cast<std::uint32_t*>(memory(kBystandersMemory + rank)->data());
   };
@@ -79,9 +79,9 @@ void Arena::check_bystanders() {
     word(rank) = 20 + static_cast<std::uint32_t>(rank);
     bystanders_[rank].post_sum(0, 1, kTimeoutMs);
   }
-  for (const SimulatedMember& seat : bystanders_) {
-    for (int turns = 0; seat.completion_queue().completed.load() < seat.posted; ++turns) {
-      require(turns < 1000 && seat.completion_queue().collectives_failed.load() == 0,
+  for (const SimulatedMember& member : bystanders_) {
+    for (int turns = 0; member.completion_queue().completed.load() < member.posted; ++turns) {
+      require(turns < 1000 && member.completion_queue().collectives_failed.load() == 0,
               "another user's group is harmed");
       turn(1);
     }

@@ -10,13 +10,13 @@ namespace huddle::fuzz {
 
 /// Two simulated nodes with two running groups: one for the input to abuse, with three ranks, and
 /// another user's, which must not notice.
-class Arena {
+class Fixture {
  public:
   static constexpr std::size_t kMemoryBytes = 1 << 20;
   static constexpr std::int64_t kTimeoutMs = 5000;
 
   /// The abused group's first two ranks are on node 0.
-  explicit Arena(std::size_t node_of_third = 1);
+  explicit Fixture(std::size_t node_of_third = 1);
 
   /// Each node's loop turns so many times.
   void turn(int times);
@@ -27,13 +27,13 @@ class Arena {
 
  private:
   void join(std::deque<simulation::SimulatedMember>& joining, daemon::Account& payer,
-            const std::vector<std::size_t>& places, std::size_t first_memory);
+            const std::vector<std::size_t>& rank_nodes, std::size_t first_memory);
 
   simulation::Network network_;
   std::deque<simulation::SimulatedMember> bystanders_;
 
  public:
-  std::deque<simulation::SimulatedMember> seats;
+  std::deque<simulation::SimulatedMember> members;
   std::deque<simulation::Node> nodes;
 };
 

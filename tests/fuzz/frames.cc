@@ -14,34 +14,34 @@ using daemon::FrameKind;
 using simulation::SimulatedMember;
 
 /// Node 0 is left waiting for a sum, a sparse sum, a receive and a send.
-void start_calls(Arena& arena, shm::Signature& sum) {
+void start_calls(Fixture& fixture, shm::Signature& sum) {
   for (std::size_t rank = 0; rank < 2; ++rank) {
-    SimulatedMember& seat = arena.seats[rank];
-    seat.post_sum(0, 4, Arena::kTimeoutMs);
-    shm::SubmissionEntry sparse = seat.place().entries[0];
+    SimulatedMember& member = fixture.members[rank];
+    member.post_sum(0, 4, Fixture::kTimeoutMs);
+    shm::SubmissionEntry sparse = member.submission_queue().entries[0];
     sum = sparse.signature;
     sparse.signature.collective = shm::Collective::kSparseAllreduce;
     sparse.amount = 2;
-    seat.post(sparse);
-    seat.post(shm::P2pSubmit{
+    member.post(sparse);
+    member.post(shm::P2pSubmit{
         .kind = rank == 0 ? shm::P2pSubmit::Kind::kReceive : shm::P2pSubmit::Kind::kSend,
         .id = 1,
         .buffer = {SimulatedMember::kSegment, 4096},
         .peer = 2,
         .dtype = HUDDLE_UINT8,
         .count = 4,
-        .timeout_ms = Arena::kTimeoutMs});
+        .timeout_ms = Fixture::kTimeoutMs});
   }
 }
 
-std::string some_letter(FuzzedDataProvider& input) {
+std::string some_p2p_message(FuzzedDataProvider& input) {
   const daemon::SendId send{likely<shm::Rank>(input, 3), likely<std::uint64_t>(input, 2)};
   switch (input.ConsumeIntegralInRange(0, 4)) {
     case 0: {
-      daemon::Rts offer{send, likely<shm::Rank>(input, 2), 0, HUDDLE_UINT8,
-                        likely<std::uint64_t>(input, 5)};
-      if (input.ConsumeBool()) offer.payload = input.ConsumeRandomLengthString(8);
-      return encode(daemon::P2pMessage(std::move(offer)));
+      daemon::Rts rts{send, likely<shm::Rank>(input, 2), 0, HUDDLE_UINT8,
+                      likely<std::uint64_t>(input, 5)};
+      if (input.ConsumeBool()) rts.payload = input.ConsumeRandomLengthString(8);
+      return encode(daemon::P2pMessage(std::move(rts)));
     }
     case 1:
       return encode(daemon::P2pMessage(daemon::Cts{send, likely<std::uint32_t>(input, 3)}));
@@ -55,7 +55,7 @@ std::string some_letter(FuzzedDataProvider& input) {
 }
 
 /// What node 1 would send for its rank, with its planner's choice.
-daemon::SignatureSummary honest_tally(const shm::Signature& signature) {
+daemon::SignatureSummary honest_summary(const shm::Signature& signature) {
   using daemon::Node;
   const daemon::GroupLayout layout{daemon::Placement({Node{0}, Node{0}, Node{1}}), Node{1}};
   daemon::NodeCall call{.signature = signature};
@@ -69,10 +69,10 @@ std::string some_payload(FuzzedDataProvider& input, const daemon::FrameHeader& h
                          shm::Signature signature) {
   std::string payload;
   if (header.kind == FrameKind::kP2pMessage) {
-    payload = some_letter(input);
+    payload = some_p2p_message(input);
   } else if (header.kind == FrameKind::kSummary) {
     if (header.call == 1) signature.collective = shm::Collective::kSparseAllreduce;
-    payload = encode(honest_tally(signature));
+    payload = encode(honest_summary(signature));
   } else {
     payload.resize(input.PickValueInArray({0, 4, 8, 16, 24}));
   }
@@ -87,18 +87,18 @@ std::string some_payload(FuzzedDataProvider& input, const daemon::FrameHeader& h
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   FuzzedDataProvider input(data, size);
-  Arena arena;
+  Fixture fixture;
   shm::Signature sum;
-  start_calls(arena, sum);
-  simulation::Node& peer = arena.nodes[1];
-  const daemon::RouteToken route_token =
-      daemon::make_route_token(arena.seats[0].joined.group, peer.card.id, arena.nodes[0].card.id);
+  start_calls(fixture, sum);
+  simulation::Node& peer = fixture.nodes[1];
+  const daemon::RouteToken route_token = daemon::make_route_token(
+      fixture.members[0].segment_info.group, peer.info.id, fixture.nodes[0].info.id);
 
   for (int frames = 0; frames < 50 && input.remaining_bytes() != 0; ++frames) {
     if (input.ConsumeIntegral<std::uint8_t>() == 0xff) {
       // Bytes that are not even frames may cost the link, as the peer's death would.
       peer.port.inject(input.ConsumeRemainingBytesAsString());
-      arena.turn(20);
+      fixture.turn(20);
       return 0;
     }
     daemon::FrameHeader header{route_token, likely<std::uint64_t>(input, 2),
@@ -106,11 +106,11 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
                                likely<std::uint32_t>(input, 3)};
     std::string payload = some_payload(input, header, sum);
     header.bytes = static_cast<std::uint32_t>(payload.size());
-    peer.port.send(arena.nodes[0].card.id, {.header = header, .owned = std::move(payload)});
-    arena.turn(input.ConsumeIntegralInRange(0, 3));
+    peer.port.send(fixture.nodes[0].info.id, {.header = header, .owned = std::move(payload)});
+    fixture.turn(input.ConsumeIntegralInRange(0, 3));
   }
-  arena.turn(20);
-  arena.check_bystanders();
+  fixture.turn(20);
+  fixture.check_bystanders();
   return 0;
 }
 

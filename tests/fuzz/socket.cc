@@ -8,7 +8,7 @@
 namespace huddle::fuzz {
 namespace {
 
-shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
+shm::Request some_request(FuzzedDataProvider& input, Fixture& fixture) {
   switch (input.ConsumeIntegralInRange(0, 13)) {
     case 0:
       return shm::Hello{};
@@ -17,7 +17,7 @@ shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
     case 2: {
       shm::Roster roster{.name = "fuzz", .rules = {{}}};
       for (int ranks = input.ConsumeIntegralInRange(1, 3); ranks != 0; --ranks) {
-        roster.add(arena.nodes[input.ConsumeBool() ? 1 : 0].card, 0, Arena::account().user());
+        roster.add(fixture.nodes[input.ConsumeBool() ? 1 : 0].info, 0, Fixture::account().user());
       }
       return shm::Attach{roster, likely<shm::Rank>(input, 2), likely<std::int64_t>(input, 200),
                          input.ConsumeBool() ? std::optional(Token()) : std::nullopt,
@@ -28,7 +28,7 @@ shm::Request some_request(FuzzedDataProvider& input, Arena& arena) {
     case 4:
       return shm::DropSegment{likely<std::uint64_t>(input, 3)};
     case 5:
-      return shm::Shrink{arena.seats[0].joined.group, likely<shm::Rank>(input, 3),
+      return shm::Shrink{fixture.members[0].segment_info.group, likely<shm::Rank>(input, 3),
                          likely<std::int64_t>(input, 200)};
     case 6:
       return shm::AddExport{shm::kFirstExport + likely<std::uint64_t>(input, 3),
@@ -56,8 +56,8 @@ struct Connection {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) != 0) std::abort();
     channel.emplace(Descriptor(ends[0]));
-    client.emplace(node.loop, node.cluster, node.groups, node.inspector, Arena::account(), getpid(),
-                   daemon::Charge(), Descriptor(ends[1]), [this] { client.reset(); });
+    client.emplace(node.loop, node.cluster, node.groups, node.inspector, Fixture::account(),
+                   getpid(), daemon::Charge(), Descriptor(ends[1]), [this] { client.reset(); });
     channel->send(encode(shm::Request(shm::Hello{})), {}, Time());
   }
 
@@ -70,13 +70,13 @@ struct Connection {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const Descriptor kSegment = shm::create_segment("fuzz", 4096);
   FuzzedDataProvider input(data, size);
-  Arena arena;
+  Fixture fixture;
   std::array<std::optional<Connection>, 2> connections;
 
   for (int acts = 0; acts < 50 && input.remaining_bytes() != 0; ++acts) {
     std::optional<Connection>& connection = connections[input.ConsumeBool() ? 1 : 0];
-    if (!connection || !connection->client) connection.emplace(arena.nodes[0]);
-    std::string bytes = encode(some_request(input, arena));
+    if (!connection || !connection->client) connection.emplace(fixture.nodes[0]);
+    std::string bytes = encode(some_request(input, fixture));
     while (input.ConsumeIntegralInRange(0, 2) == 2) {
       bytes[input.ConsumeIntegralInRange<std::size_t>(0, bytes.size() - 1)] =
           input.ConsumeIntegral<char>();
@@ -90,10 +90,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
                                     form % 3 == 2 ? connection->channel->fd() : kSegment.get());
       connection->channel->send(bytes, descriptors, Time());
     }
-    arena.turn(input.ConsumeIntegralInRange(0, 3));
+    fixture.turn(input.ConsumeIntegralInRange(0, 3));
   }
-  arena.turn(20);
-  arena.check_bystanders();
+  fixture.turn(20);
+  fixture.check_bystanders();
   return 0;
 }
 

@@ -46,13 +46,13 @@ class SharedStore final : public client::Store {
 /// One process, and its connection to a simulated daemon.
 class Joiner final : public client::LocalDaemon {
  public:
-  Joiner(int its_job, client::JoinParams its_applicant, Node& node, daemon::Account& account)
-      : job(its_job), applicant(std::move(its_applicant)), node_(node), account_(account) {}
+  Joiner(int its_job, client::JoinParams its_params, Node& node, daemon::Account& account)
+      : job(its_job), params(std::move(its_params)), node_(node), account_(account) {}
 
   void join(SharedStore& store) {
-    applicant.deadline = deadline_after(Clock::now(), kJoinTimeoutMs);
+    params.deadline = deadline_after(Clock::now(), kJoinTimeoutMs);
     try {
-      client::rendezvous(applicant, store, *this);
+      client::rendezvous(params, store, *this);
       has_joined = true;
     } catch (const StatusError& error) {
       failure = error;
@@ -61,46 +61,46 @@ class Joiner final : public client::LocalDaemon {
   }
 
   void end(const std::optional<shm::Leave>& leave) {
-    node_.request([this, leave] { seat.depart(leave); });
+    node_.request([this, leave] { member.depart(leave); });
   }
 
   const int job;
-  client::JoinParams applicant;
-  SimulatedMember seat{nullptr};
+  client::JoinParams params;
+  SimulatedMember member{nullptr};
   shm::Roster roster;
   bool has_joined = false;
   std::optional<StatusError> failure;
 
  private:
-  const shm::NodeInfo& node() const override { return node_.card; }
+  const shm::NodeInfo& node() const override { return node_.info; }
   std::uint32_t user() const override { return 0; }
   void listen(bool /*spans_machines*/) override { Actor::yield(); }
 
   std::vector<Token> attach_first(shm::Roster its_roster) override {
     send({std::move(its_roster), shm::Rank{0}, kJoinTimeoutMs, std::nullopt, true});
-    return seat.attached->encrypted_secrets;
+    return member.attached->encrypted_secrets;
   }
 
   void attach(shm::Roster its_roster, const Token& encrypted_secret) override {
     if (its_roster.secret != Token()) throw std::logic_error("the store has held a secret");
-    send({std::move(its_roster), shm::Rank{applicant.rank}, kJoinTimeoutMs, encrypted_secret});
+    send({std::move(its_roster), shm::Rank{params.rank}, kJoinTimeoutMs, encrypted_secret});
   }
 
   void await_everyone(const std::function<void()>& check) override {
-    while (!is_answered(seat.has_joined, 20ms)) check();
+    while (!is_answered(member.has_joined, 20ms)) check();
   }
 
   void send(const shm::Attach& request) {
     Actor::yield();
     roster = request.roster;
-    node_.request([this, request] { seat.attach(node_, account_, request); });
-    while (!is_answered(seat.attached.has_value(), 100us)) {
+    node_.request([this, request] { member.attach(node_, account_, request); });
+    while (!is_answered(member.attached.has_value(), 100us)) {
     }
   }
 
   bool is_answered(bool has_answer, Duration pause) const {
     if (has_answer) return true;
-    if (seat.refusal) throw StatusError(*seat.refusal);
+    if (member.refusal) throw StatusError(*member.refusal);
     Actor::yield(Clock::now() + pause);
     return false;
   }
@@ -119,18 +119,18 @@ enum Difference {
   kDifferences
 };
 
-class Contest {
+class JoinRace {
  public:
-  explicit Contest(Story& story);
-  void to_the_end();
-  void judge();
+  explicit JoinRace(Outcome& outcome);
+  void run_to_end();
+  void check();
 
  private:
   void add(int job, int rank, int size);
   const Joiner& with_pid(std::int32_t pid) const { return joiners_.at(static_cast<size_t>(pid)); }
-  void judge_members(const Joiner& joiner) const;
+  void check_members(const Joiner& joiner) const;
 
-  Story& story_;
+  Outcome& outcome_;
   const Difference difference_ = static_cast<Difference>(pick(kDifferences));
   /// Within which the processes start.
   const Duration spread_ = std::array<Duration, 3>{1ms, 250ms, 5s}[pick(3)];
@@ -146,7 +146,7 @@ class Contest {
   bool has_killed_ = false;
 };
 
-Contest::Contest(Story& story) : story_(story) {
+JoinRace::JoinRace(Outcome& outcome) : outcome_(outcome) {
   for (std::size_t i = 0, count = 1 + pick(2); i < count; ++i) {
     nodes_.emplace_back(network_, static_cast<int>(i));
   }
@@ -158,31 +158,31 @@ Contest::Contest(Story& story) : story_(story) {
   }
   if (difference_ == kItIsOneRankOfTheFirst) add(0, static_cast<int>(pick(actors_.size())), size);
   if (difference_ == kThereIsNone || pick(4) == 0) victim_ = pick(actors_.size());
-  story_.text = concat("difference ", difference_, ", starts within ", spread_ / 1ms, " ms");
+  outcome_.text = concat("difference ", difference_, ", starts within ", spread_ / 1ms, " ms");
 }
 
-void Contest::add(int job, int rank, int size) {
-  client::JoinParams applicant{
+void JoinRace::add(int job, int rank, int size) {
+  client::JoinParams params{
       .group = "world", .rank = rank, .size = size, .timeout_ms = kJoinTimeoutMs};
-  applicant.process = {.host = "simulated", .pid = static_cast<std::int32_t>(joiners_.size())};
-  if (difference_ == kIdentity) applicant.job = concat("job ", job);
-  applicant.job_is_one_run = difference_ == kIdentity;
-  if (difference_ == kOrigin) applicant.process.origin = static_cast<std::uint64_t>(job);
+  params.process = {.host = "simulated", .pid = static_cast<std::int32_t>(joiners_.size())};
+  if (difference_ == kIdentity) params.job = concat("job ", job);
+  params.job_is_one_run = difference_ == kIdentity;
+  if (difference_ == kOrigin) params.process.origin = static_cast<std::uint64_t>(job);
   for (int i = 0; difference_ == kMembers && i < size; ++i) {
-    applicant.global_ranks.push_back(10 * (job + 1) + i);
+    params.global_ranks.push_back(10 * (job + 1) + i);
   }
-  Joiner& joiner = joiners_.emplace_back(job, applicant, nodes_[pick(nodes_.size())], account_);
+  Joiner& joiner = joiners_.emplace_back(job, params, nodes_[pick(nodes_.size())], account_);
   const auto delay = Duration(pick(static_cast<std::size_t>(spread_.count())));
   actors_.emplace_back(Clock::now() + delay, [this, &joiner] {
     try {
       joiner.join(store_);
     } catch (const std::logic_error& error) {
-      story_.violation = error.what();
+      outcome_.violation = error.what();
     }
   });
 }
 
-void Contest::to_the_end() {
+void JoinRace::run_to_end() {
   const Time limit = Clock::now() + 60s;
   for (Time next = Clock::now(); next != kNever;) {
     require(Clock::now() < limit, "a join hangs");
@@ -204,35 +204,34 @@ void Contest::to_the_end() {
     for (Node& node : nodes_) {
       for (int phase = 0; phase < 5; ++phase) node.step();
     }
-    if (next != kNever) pass(std::max<Duration>(next - Clock::now(), 20us));
+    if (next != kNever) advance_clock(std::max<Duration>(next - Clock::now(), 20us));
   }
 }
 
-void Contest::judge_members(const Joiner& joiner) const {
-  const auto rank = static_cast<std::size_t>(joiner.applicant.rank);
-  require(joiner.roster.ranks[rank].pid == joiner.applicant.process.pid,
-          "a rank has another's place");
-  for (const shm::RankInfo& card : joiner.roster.ranks) {
-    const Joiner& other = with_pid(card.pid);
+void JoinRace::check_members(const Joiner& joiner) const {
+  const auto rank = static_cast<std::size_t>(joiner.params.rank);
+  require(joiner.roster.ranks[rank].pid == joiner.params.process.pid, "a rank has another's place");
+  for (const shm::RankInfo& info : joiner.roster.ranks) {
+    const Joiner& other = with_pid(info.pid);
     // Jobs with no identity can be told apart only if both are at the store at once.
     const bool cannot_be_told = difference_ == kOrigin && (spread_ > 1s || has_killed_);
     require(other.job == joiner.job || cannot_be_told, "ranks of two jobs are in one group");
     if (has_killed_) continue;
-    require(other.has_joined && other.seat.joined.group == joiner.seat.joined.group,
+    require(other.has_joined && other.member.segment_info.group == joiner.member.segment_info.group,
             "a join has succeeded on some ranks only");
   }
 }
 
-void Contest::judge() {
+void JoinRace::check() {
   for (const Joiner& joiner : joiners_) {
-    story_.text += concat("\njob ", joiner.job, " rank ", joiner.applicant.rank, ": ",
-                          joiner.has_joined ? "joined"
-                          : joiner.failure  ? joiner.failure->message
-                                            : "killed");
-    story_.recovered += joiner.has_joined ? 1 : 0;
+    outcome_.text += concat("\njob ", joiner.job, " rank ", joiner.params.rank, ": ",
+                            joiner.has_joined ? "joined"
+                            : joiner.failure  ? joiner.failure->message
+                                              : "killed");
+    outcome_.recovered += joiner.has_joined ? 1 : 0;
   }
   for (const Joiner& joiner : joiners_) {
-    if (joiner.has_joined) judge_members(joiner);
+    if (joiner.has_joined) check_members(joiner);
     if (!joiner.failure) continue;
     const bool is_undisturbed = !has_killed_ || joiners_[*victim_].job != joiner.job;
     require(difference_ > kMembers || spread_ > 1s || !is_undisturbed,
@@ -245,18 +244,18 @@ void Contest::judge() {
 
 }  // namespace
 
-Story run_competing_joins(std::uint64_t seed) {
-  start_over(seed);
-  Story story;
+Outcome run_competing_joins(std::uint64_t seed) {
+  start_simulation(seed);
+  Outcome outcome;
   try {
-    Contest contest(story);
-    contest.to_the_end();
-    contest.judge();
+    JoinRace race(outcome);
+    race.run_to_end();
+    race.check();
   } catch (const std::exception& error) {
-    story.violation = error.what();
+    outcome.violation = error.what();
   }
   return_to_real_time();
-  return story;
+  return outcome;
 }
 
 }  // namespace huddle::simulation

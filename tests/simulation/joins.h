@@ -7,6 +7,6 @@ namespace huddle::simulation {
 /// Has two jobs, or two processes with one rank, join through one store under one name, with the
 /// library's own rendezvous and the daemons' own groups. One process may be killed meanwhile.
 /// `recovered` counts the ranks that joined.
-Story run_competing_joins(std::uint64_t seed);
+Outcome run_competing_joins(std::uint64_t seed);
 
 }  // namespace huddle::simulation

@@ -38,29 +38,30 @@ void SimulatedMember::post_sum(std::uint64_t offset, std::uint64_t count, std::i
 }
 
 void SimulatedMember::post(const shm::SubmissionEntry& entry) {
-  place().entries[posted % shm::kQueueDepth] = entry;
-  place().posted.store(++posted);
+  submission_queue().entries[posted % shm::kQueueDepth] = entry;
+  submission_queue().posted.store(++posted);
   ring();
 }
 
-void SimulatedMember::post(const shm::P2pSubmit& command) {
-  place().p2p_submits.push(commands_, command);
+void SimulatedMember::post(const shm::P2pSubmit& submit) {
+  submission_queue().p2p_submits.push(p2p_submits_written_, submit);
   ring();
 }
 
-void SimulatedMember::abort_reason(shm::AbortReason why) {
-  if (place().abort_reason.load() == shm::AbortReason::kNo) place().abort_reason.store(why);
+void SimulatedMember::abort(shm::AbortReason why) {
+  if (submission_queue().abort_reason.load() == shm::AbortReason::kNo)
+    submission_queue().abort_reason.store(why);
   ring();
 }
 
 void SimulatedMember::reply(const shm::Reply& message, std::span<const int> descriptors) {
   if (const auto* error = std::get_if<StatusError>(&message)) refusal = *error;
-  if (const auto* outcome = std::get_if<shm::Shrunk>(&message)) shrunk = *outcome;
+  if (const auto* answer = std::get_if<shm::Shrunk>(&message)) shrunk = *answer;
   if (const auto* answer = std::get_if<shm::Attached>(&message)) attached = *answer;
   has_joined |= std::holds_alternative<shm::Joined>(message);
-  if (const auto* admission = std::get_if<shm::ControlSegmentReady>(&message)) {
-    joined = *admission;
-    control_segment.emplace(Descriptor(dup(descriptors[0])), joined.size);
+  if (const auto* ready = std::get_if<shm::ControlSegmentReady>(&message)) {
+    segment_info = *ready;
+    control_segment.emplace(Descriptor(dup(descriptors[0])), segment_info.size);
     doorbell_.reset(dup(descriptors[1]));
     node_->request([this] {
       if (group_ != nullptr) group_->note_control_segment_mapped(*this);

@@ -25,19 +25,19 @@ class SimulatedMember final : public daemon::Member {
   void post_sum(std::uint64_t offset, std::uint64_t count, std::int64_t timeout_ms,
                 huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO);
   void post(const shm::SubmissionEntry& entry);
-  void post(const shm::P2pSubmit& command);
-  void abort_reason(shm::AbortReason why);
+  void post(const shm::P2pSubmit& submit);
+  void abort(shm::AbortReason why);
   void ring() { completion_queue().doorbell.ring(doorbell_.get()); }
 
-  shm::SubmissionQueue& place() const {
-    return control_segment->submission_queue(joined.local_rank);
+  shm::SubmissionQueue& submission_queue() const {
+    return control_segment->submission_queue(segment_info.local_rank);
   }
   shm::CompletionQueue& completion_queue() const { return control_segment->completion_queue(); }
 
   std::optional<shm::Attached> attached;
   std::optional<StatusError> refusal;
   std::optional<shm::Shrunk> shrunk;
-  shm::ControlSegmentReady joined;
+  shm::ControlSegmentReady segment_info;
   bool has_joined = false;
   std::optional<shm::ControlSegment> control_segment;
   std::uint64_t posted = 0;
@@ -54,7 +54,7 @@ class SimulatedMember final : public daemon::Member {
   Node* node_ = nullptr;
   daemon::Group* group_ = nullptr;
   Descriptor doorbell_;
-  std::uint64_t commands_ = 0;
+  std::uint64_t p2p_submits_written_ = 0;
 };
 
 }  // namespace huddle::simulation

@@ -29,30 +29,31 @@ void Network::set_cut(int a, int b, bool cut) {
   }
 }
 
-class Port::Caller final : public daemon::ControlChannel {
+class Port::Channel final : public daemon::ControlChannel {
  public:
-  Caller(Port& port, std::shared_ptr<Wire> wire) : port_(port), wire_(std::move(wire)) {}
-  ~Caller() override {
-    std::erase(port_.outgoing_, wire_);
-    wire_->is_closed = true;
-    if (!wire_->reached) wire_->messages.clear();
+  Channel(Port& port, std::shared_ptr<ControlConnection> connection)
+      : port_(port), connection_(std::move(connection)) {}
+  ~Channel() override {
+    std::erase(port_.outgoing_, connection_);
+    connection_->is_closed = true;
+    if (!connection_->reached) connection_->messages.clear();
   }
 
   void send(std::string_view message) override {
-    if (wire_->is_reset) return;
-    wire_->messages.emplace_back(Clock::now() + some_delay(), message);
+    if (connection_->is_reset) return;
+    connection_->messages.emplace_back(Clock::now() + some_delay(), message);
     if (std::holds_alternative<daemon::ForGroup>(decode<daemon::Envelope>(message).message)) {
-      port_.last_mail_ = message;
+      port_.last_group_message_ = message;
     }
   }
-  bool reached() const override { return wire_->reached; }
+  bool reached() const override { return connection_->reached; }
   void probe(std::function<void()> on_refusal) override {
-    wire_->on_refusal = std::move(on_refusal);
+    connection_->on_refusal = std::move(on_refusal);
   }
 
  private:
   Port& port_;
-  const std::shared_ptr<Wire> wire_;
+  const std::shared_ptr<ControlConnection> connection_;
 };
 
 Port::Port(Network& network, int number, const Token& self)
@@ -60,11 +61,12 @@ Port::Port(Network& network, int number, const Token& self)
 
 Port::~Port() {
   network_.ports_.erase(number_);
-  for (const auto& cable : arrivals_) cable->is_reset = true;
+  for (const auto& connection : arrivals_) connection->is_reset = true;
   // What it had queued, but not yet written, dies with it.
   for (const auto& [number, port] : network_.ports_) {
-    for (const auto& wire : port->incoming_) {
-      if (wire->from == number_) wire->messages.resize(pick(wire->messages.size() + 1));
+    for (const auto& connection : port->incoming_) {
+      if (connection->from == number_)
+        connection->messages.resize(pick(connection->messages.size() + 1));
     }
   }
 }
@@ -77,12 +79,12 @@ std::uint16_t Port::listen(const daemon::ListenAddresses& /*where*/, Owner& owne
 
 std::unique_ptr<daemon::ControlChannel> Port::connect(const daemon::Endpoint& endpoint,
                                                       std::function<void()> on_hang_up) {
-  outgoing_.push_back(std::make_shared<Wire>(
-      Wire{.from = number_, .to = port_at(endpoint), .on_hang_up = std::move(on_hang_up)}));
-  return std::make_unique<Caller>(*this, outgoing_.back());
+  outgoing_.push_back(std::make_shared<ControlConnection>(ControlConnection{
+      .from = number_, .to = port_at(endpoint), .on_hang_up = std::move(on_hang_up)}));
+  return std::make_unique<Channel>(*this, outgoing_.back());
 }
 
-Port::End& Port::end_for(const Token& node) {
+Port::LinkEnd& Port::end_for(const Token& node) {
   return ends_.try_emplace(node, *owner_).first->second;
 }
 
@@ -112,27 +114,27 @@ void Port::end_link(const Token& node, const char* reason, bool orderly) {
   owner_->link_ended(node, StatusError(HUDDLE_ERROR_DAEMON_LOST, reason), orderly);
 }
 
-void Port::break_a_link() {
+void Port::reset_a_link() {
   if (ends_.empty()) return;
-  const End& end = std::next(ends_.begin(), static_cast<long>(pick(ends_.size())))->second;
-  if (end.cable) end.cable->is_reset = true;
+  const LinkEnd& end = std::next(ends_.begin(), static_cast<long>(pick(ends_.size())))->second;
+  if (end.connection) end.connection->is_reset = true;
 }
 
-void Port::break_a_line() {
+void Port::reset_a_control_connection() {
   if (outgoing_.empty()) return;
-  Wire& wire = *outgoing_[pick(outgoing_.size())];
-  if (!wire.reached) return;
-  wire.is_reset = true;
-  wire.messages.clear();
+  ControlConnection& connection = *outgoing_[pick(outgoing_.size())];
+  if (!connection.reached) return;
+  connection.is_reset = true;
+  connection.messages.clear();
 }
 
 void Port::inject(std::string_view bytes) {
   for (auto& [node, end] : ends_) {
-    if (end.is_open) end.cable->written_by[end.side].bytes += bytes;
+    if (end.is_open) end.connection->written_by[end.side].bytes += bytes;
   }
 }
 
-void Port::dial(const Token& node, End& end) {
+void Port::dial(const Token& node, LinkEnd& end) {
   const auto dial_info = owner_->dial_info_for(node);
   if (!dial_info) return end_link(node, "it is unknown", false);
   if (node < self_) {
@@ -143,33 +145,34 @@ void Port::dial(const Token& node, End& end) {
   if (!reaches(port)) return;
   const auto other = network_.ports_.find(port);
   if (other == network_.ports_.end()) return end_link(node, "Connection refused", false);
-  end.cable = std::make_shared<Cable>(Cable{{number_, port}, self_, dial_info->credential});
-  other->second->arrivals_.push_back(end.cable);
+  end.connection = std::make_shared<DataConnection>(
+      DataConnection{{number_, port}, self_, dial_info->credential});
+  other->second->arrivals_.push_back(end.connection);
 }
 
-void Port::accept(const std::shared_ptr<Cable>& cable) {
-  const Token& node = cable->dialler;
-  if (!owner_->authenticate(node, cable->pass)) {
-    cable->is_reset = true;
+void Port::accept(const std::shared_ptr<DataConnection>& connection) {
+  const Token& node = connection->dialler;
+  if (!owner_->authenticate(node, connection->credential)) {
+    connection->is_reset = true;
     return;
   }
   if (has_link(node)) end_link(node, "it was replaced", false);
-  End& end = end_for(node);
-  end.cable = cable;
+  LinkEnd& end = end_for(node);
+  end.connection = connection;
   end.side = 1;
-  cable->accepted = true;
+  connection->accepted = true;
 }
 
 bool Port::write() {
   bool busy = false;
   for (const Token& node : linked_nodes()) {
-    End& end = ends_.at(node);
+    LinkEnd& end = ends_.at(node);
     if (!end.is_open && Clock::now() > end.since + kTimeToConnect) {
       end_link(node, "it has not connected", false);
-    } else if (!end.cable) {
+    } else if (!end.connection) {
       dial(node, end);
     } else if (end.is_open && end.link.has_output()) {
-      MemoryStream::Pipe& out = end.cable->written_by[end.side];
+      MemoryStream::Pipe& out = end.connection->written_by[end.side];
       const std::size_t before = out.bytes.size();
       MemoryStream stream(random(), out, out);
       end.link.write_frames(stream);
@@ -181,20 +184,21 @@ bool Port::write() {
 
 bool Port::read_link(const Token& node) {
   const auto found = ends_.find(node);
-  if (found == ends_.end() || !found->second.cable) return false;
-  End& end = found->second;
-  const std::shared_ptr<Cable> cable = end.cable;
-  if (!reaches(cable->ports[1 - end.side])) return false;
-  if (cable->is_reset) {
+  if (found == ends_.end() || !found->second.connection) return false;
+  LinkEnd& end = found->second;
+  const std::shared_ptr<DataConnection> connection = end.connection;
+  if (!reaches(connection->ports[1 - end.side])) return false;
+  if (connection->is_reset) {
     end_link(node, "Connection reset by peer", false);
     return true;
   }
-  if (!cable->accepted) return false;
+  if (!connection->accepted) return false;
   if (!std::exchange(end.is_open, true)) owner_->link_opened(node);
 
-  MemoryStream::Pipe& in = cable->written_by[1 - end.side];
+  MemoryStream::Pipe& in = connection->written_by[1 - end.side];
   if (in.read == in.bytes.size()) {
-    if (cable->closed_by[1 - end.side]) end_link(node, "the other end closed it", pick(2) == 0);
+    if (connection->closed_by[1 - end.side])
+      end_link(node, "the other end closed it", pick(2) == 0);
     return false;
   }
   try {
@@ -207,43 +211,44 @@ bool Port::read_link(const Token& node) {
   return true;
 }
 
-bool Port::read_lines() {
-  for (const auto& wire : std::vector(outgoing_)) {
-    if (!reaches(wire->to)) continue;
-    const auto other = network_.ports_.find(wire->to);
-    const bool is_up = other != network_.ports_.end() && !other->second->rejects_callers_;
-    if (!is_up && wire->reached) {
-      wire->is_reset = true;
-      wire->messages.clear();
+bool Port::read_control() {
+  for (const auto& connection : std::vector(outgoing_)) {
+    if (!reaches(connection->to)) continue;
+    const auto other = network_.ports_.find(connection->to);
+    const bool is_up =
+        other != network_.ports_.end() && !other->second->refuses_control_connections_;
+    if (!is_up && connection->reached) {
+      connection->is_reset = true;
+      connection->messages.clear();
     }
-    if (is_up && !std::exchange(wire->reached, true)) {
-      other->second->incoming_.push_back(wire);
-    } else if ((!is_up || wire->is_reset) && wire->reached && wire->on_hang_up) {
-      std::exchange(wire->on_hang_up, nullptr)();
+    if (is_up && !std::exchange(connection->reached, true)) {
+      other->second->incoming_.push_back(connection);
+    } else if ((!is_up || connection->is_reset) && connection->reached && connection->on_hang_up) {
+      std::exchange(connection->on_hang_up, nullptr)();
     }
-    const auto on_refusal = std::exchange(wire->on_refusal, nullptr);
+    const auto on_refusal = std::exchange(connection->on_refusal, nullptr);
     if (on_refusal && !is_up) on_refusal();
   }
   bool busy = false;
-  for (const auto& wire : std::vector(incoming_)) {
-    while (reaches(wire->from) && !wire->messages.empty() &&
-           wire->messages.front().first <= Clock::now()) {
-      const std::string message = std::move(wire->messages.front().second);
-      wire->messages.pop_front();
-      wire->sender = owner_->on_message(message).value_or(Token());
+  for (const auto& connection : std::vector(incoming_)) {
+    while (reaches(connection->from) && !connection->messages.empty() &&
+           connection->messages.front().first <= Clock::now()) {
+      const std::string message = std::move(connection->messages.front().second);
+      connection->messages.pop_front();
+      connection->sender = owner_->on_message(message).value_or(Token());
       busy = true;
     }
-    if (reaches(wire->from) && wire->messages.empty() && wire->is_closed) {
-      std::erase(incoming_, wire);
-      if (!wire->is_reset) owner_->on_close_by(wire->sender);
+    if (reaches(connection->from) && connection->messages.empty() && connection->is_closed) {
+      std::erase(incoming_, connection);
+      if (!connection->is_reset) owner_->on_close_by(connection->sender);
     }
   }
   return busy;
 }
 
 bool Port::read() {
-  bool busy = read_lines();
-  for (const auto& cable : std::exchange(arrivals_, {})) accept(cable);
+  bool busy = read_control();
+  for (const auto& connection : std::exchange(arrivals_, {})) accept(connection);
   for (const Token& node : linked_nodes()) busy |= read_link(node);
   return busy;
 }

@@ -39,15 +39,15 @@ class Port final : public daemon::Fabric {
   bool read();
 
   /// Resets a data link, as a firewall might.
-  void break_a_link();
+  void reset_a_link();
   /// The same for a control connection. What was on its way is lost.
-  void break_a_line();
+  void reset_a_control_connection();
   /// From now on a firewall resets and refuses the control connections to this node.
-  void reject_callers() { rejects_callers_ = true; }
+  void refuse_control_connections() { refuses_control_connections_ = true; }
 
   /// For a peer that misbehaves: the last message for a group that this node has sent, and a way to
   /// put any bytes on its links.
-  const std::string& last_mail() const { return last_mail_; }
+  const std::string& last_group_message() const { return last_group_message_; }
   void inject(std::string_view bytes);
   Owner& owner() { return *owner_; }
 
@@ -64,10 +64,10 @@ class Port final : public daemon::Fabric {
   void withdraw(const Token& node, const daemon::SendWaiter& waiter) override;
 
  private:
-  class Caller;
+  class Channel;
 
   /// A control connection.
-  struct Wire {
+  struct ControlConnection {
     int from = 0;
     int to = 0;
     std::deque<std::pair<Time, std::string>> messages;
@@ -82,37 +82,37 @@ class Port final : public daemon::Fabric {
   };
 
   /// A data connection. The end that dialled is side 0.
-  struct Cable {
+  struct DataConnection {
     std::array<int, 2> ports{};
     Token dialler;
-    daemon::NodeCredential pass{};
+    daemon::NodeCredential credential{};
     std::array<daemon::MemoryStream::Pipe, 2> written_by;
     std::array<bool, 2> closed_by{};
     bool accepted = false;
     bool is_reset = false;
   };
 
-  struct End {
-    explicit End(daemon::FrameSink& sink) : link(sink) {}
-    End(const End&) = delete;
-    ~End() {
-      if (cable) cable->closed_by[side] = true;
+  struct LinkEnd {
+    explicit LinkEnd(daemon::FrameSink& sink) : link(sink) {}
+    LinkEnd(const LinkEnd&) = delete;
+    ~LinkEnd() {
+      if (connection) connection->closed_by[side] = true;
     }
 
     daemon::Link link;
-    std::shared_ptr<Cable> cable;
+    std::shared_ptr<DataConnection> connection;
     std::size_t side = 0;
     bool has_asked = false;
     bool is_open = false;
     Time since = Clock::now();
   };
 
-  End& end_for(const Token& node);
+  LinkEnd& end_for(const Token& node);
   bool reaches(int port) const { return !network_.is_cut(number_, port); }
-  void dial(const Token& node, End& end);
-  void accept(const std::shared_ptr<Cable>& cable);
+  void dial(const Token& node, LinkEnd& end);
+  void accept(const std::shared_ptr<DataConnection>& connection);
   bool read_link(const Token& node);
-  bool read_lines();
+  bool read_control();
   void end_link(const Token& node, const char* reason, bool orderly);
   std::vector<Token> linked_nodes() const;
 
@@ -120,12 +120,12 @@ class Port final : public daemon::Fabric {
   const int number_;
   const Token self_;
   Owner* owner_ = nullptr;
-  std::vector<std::shared_ptr<Wire>> outgoing_;
-  std::vector<std::shared_ptr<Wire>> incoming_;
-  std::vector<std::shared_ptr<Cable>> arrivals_;
-  std::map<Token, End> ends_;
-  std::string last_mail_;
-  bool rejects_callers_ = false;
+  std::vector<std::shared_ptr<ControlConnection>> outgoing_;
+  std::vector<std::shared_ptr<ControlConnection>> incoming_;
+  std::vector<std::shared_ptr<DataConnection>> arrivals_;
+  std::map<Token, LinkEnd> ends_;
+  std::string last_group_message_;
+  bool refuses_control_connections_ = false;
 };
 
 }  // namespace huddle::simulation

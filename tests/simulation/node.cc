@@ -19,12 +19,12 @@ metrics::Metrics& shared_metrics() {
 Node::Node(Network& network, int number)
     : port(network, number, identity.id()),
       workers_(1, [] {}),
-      cluster(loop, shared_metrics(), port, identity, {.patience = kPatience}),
+      cluster(loop, shared_metrics(), port, identity, {.patience = kTimeouts}),
       gpus_(loop, shared_metrics(), {}),
-      services_{identity, loop, cluster, workers_, scratch_, shared_metrics(), gpus_, kPatience},
+      services_{identity, loop, cluster, workers_, scratch_, shared_metrics(), gpus_, kTimeouts},
       groups(services_) {
   cluster.listen({"127.0.0.1", 0});
-  card = cluster.announce({});
+  info = cluster.announce({});
 }
 
 bool Node::step() {

@@ -10,7 +10,7 @@
 
 namespace huddle::simulation {
 
-inline constexpr daemon::Timeouts kPatience{std::chrono::seconds(2)};
+inline constexpr daemon::Timeouts kTimeouts{std::chrono::seconds(2)};
 
 /// A daemon's real groups, engine and cluster, with no thread and no socket.
 class Node {
@@ -33,7 +33,7 @@ class Node {
 
  public:
   daemon::Cluster cluster;
-  shm::NodeInfo card;
+  shm::NodeInfo info;
 
  private:
   /// With no program to start, it refuses every export.

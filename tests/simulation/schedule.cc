@@ -11,11 +11,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kMostRanks = 8;
+constexpr std::size_t kMaxRanks = 8;
 /// Several timeouts in a row, for each of the faults.
-constexpr auto kLongestRun = 120s;
+constexpr auto kMaxJobTime = 120s;
 
-enum Fault {
+enum FaultKind {
   kKill,
   kLeave,
   kAbort,
@@ -24,30 +24,31 @@ enum Fault {
   kFreeze,
   kPartition,
   kCut,
-  kReset,
-  kResetLine,
+  kResetLink,
+  kResetControl,
   kReject,
-  kFaults
+  kFaultKinds
 };
 
-constexpr std::array<const char*, kFaults> kFaultNames{"kill rank",
-                                                       "leave rank",
-                                                       "abort rank",
-                                                       "stop rank",
-                                                       "kill the daemon of rank",
-                                                       "freeze the daemon of rank",
-                                                       "partition off the side of rank",
-                                                       "cut one path of rank",
-                                                       "reset a link of rank",
-                                                       "reset a control connection of rank",
-                                                       "have a firewall refuse callers of rank"};
+constexpr std::array<const char*, kFaultKinds> kFaultNames{
+    "kill rank",
+    "leave rank",
+    "abort rank",
+    "stop rank",
+    "kill the daemon of rank",
+    "freeze the daemon of rank",
+    "partition off the side of rank",
+    "cut one path of rank",
+    "reset a link of rank",
+    "reset a control connection of rank",
+    "have a firewall refuse callers of rank"};
 
 /// Mapping memory takes longer than most schedules do.
 std::shared_ptr<const shm::Mapping> memory_of(std::size_t rank) {
-  static std::array<std::shared_ptr<const shm::Mapping>, kMostRanks> all;
+  static std::array<std::shared_ptr<const shm::Mapping>, kMaxRanks> all;
   if (!all[rank]) {
     all[rank] = std::make_shared<shm::Mapping>(
-        shm::create_segment("rank", Script::kMostWords * Script::kMostPending * 4));
+        shm::create_segment("rank", Script::kMaxWords * Script::kMaxPending * 4));
   }
   return all[rank];
 }
@@ -57,7 +58,7 @@ Script make_script() {
                                    HUDDLE_ALGORITHM_RECURSIVE_DOUBLING,
                                    HUDDLE_ALGORITHM_HALVING_DOUBLING};
   constexpr std::array<std::size_t, 8> kScales{1,    10,   10,     1000,
-                                               1000, 1000, 30'000, Script::kMostWords};
+                                               1000, 1000, 30'000, Script::kMaxWords};
   Script script;
   for (std::size_t i = 0, calls = 2 + pick(4); i < calls; ++i) {
     script.sums.push_back(
@@ -70,20 +71,20 @@ bool says(const std::optional<StatusError>& error, std::string_view words) {
   return error && error->message.find(words) != std::string::npos;
 }
 
-bool is_outnumbered(const Rank& rank) { return says(rank.refusal(), "has no majority"); }
+bool is_outnumbered(const ScriptedRank& rank) { return says(rank.refusal(), "has no majority"); }
 
-enum class Aim : std::uint8_t { kAnywhere, kAtAShrink };
+enum class FaultTarget : std::uint8_t { kAnywhere, kShrink };
 
-class Run {
+class Job {
  public:
-  Run(Story& story, Aim aim);
-  void to_the_end();
-  void judge();
-  void tell_fates();
+  Job(Outcome& outcome, FaultTarget target);
+  void run_to_end();
+  void check();
+  void describe_ranks();
 
  private:
-  struct Event {
-    Fault fault;
+  struct Fault {
+    FaultKind kind;
     std::size_t rank;
     /// The first comes so many steps in, and the others so many steps after a failure or a fault.
     std::size_t steps;
@@ -92,31 +93,31 @@ class Run {
   };
 
   std::size_t node_of(std::size_t rank) const { return index(roster_.ranks[rank].node); }
-  void plan_faults(Aim aim);
+  void plan_faults(FaultTarget target);
   bool step();
-  void strike(const Event& event);
+  void inject(const Fault& fault);
   void cut(std::size_t a, std::size_t b, Duration length);
   void partition(std::size_t node, Duration length);
-  void judge_succession() const;
-  void judge_majority() const;
-  void judge_deaths() const;
-  void judge_agreement() const;
-  void judge_blame() const;
+  void check_no_split_brain() const;
+  void check_majority() const;
+  void check_deaths() const;
+  void check_agreement() const;
+  void check_blame() const;
 
-  Story& story_;
+  Outcome& outcome_;
   const Script script_ = make_script();
   daemon::Account account_{0, {}};
   Network network_;
   shm::Roster roster_{.secret = Token::random(), .name = "job"};
-  std::deque<Rank> ranks_;
+  std::deque<ScriptedRank> ranks_;
   std::vector<std::unique_ptr<Node>> nodes_;
   bool others_started_ = false;
 
-  std::deque<Event> coming_;
-  std::vector<Event> struck_;
+  std::deque<Fault> planned_;
+  std::vector<Fault> injected_;
   std::vector<Time> rank_resumes_;
   std::vector<Time> node_resumes_;
-  std::multimap<Time, std::pair<int, int>> healings_;
+  std::multimap<Time, std::pair<int, int>> cut_ends_;
   /// Ranks that a fault has hit, and whether any may have made live nodes lose each other.
   std::set<std::size_t> victims_;
   bool may_split_ = false;
@@ -124,71 +125,74 @@ class Run {
   std::vector<bool> side_;
 };
 
-Run::Run(Story& story, Aim aim) : story_(story), nodes_(1 + pick(5)), node_resumes_(nodes_.size()) {
+Job::Job(Outcome& outcome, FaultTarget target)
+    : outcome_(outcome), nodes_(1 + pick(5)), node_resumes_(nodes_.size()) {
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     nodes_[i] = std::make_unique<Node>(network_, static_cast<int>(i));
   }
   const std::size_t size =
-      std::max<std::size_t>(2, nodes_.size() + pick(kMostRanks - nodes_.size() + 1));
-  story_.text = "ranks on nodes";
+      std::max<std::size_t>(2, nodes_.size() + pick(kMaxRanks - nodes_.size() + 1));
+  outcome_.text = "ranks on nodes";
   for (std::size_t rank = 0; rank < size; ++rank) {
     std::unique_ptr<Node>& node = nodes_[rank < nodes_.size() ? rank : pick(nodes_.size())];
-    roster_.add(node->card, static_cast<std::int32_t>(rank), 0);
+    roster_.add(node->info, static_cast<std::int32_t>(rank), 0);
     ranks_.emplace_back(node, account_, script_, static_cast<int>(rank), memory_of(rank));
-    story_.text += concat(" ", node_of(rank));
+    outcome_.text += concat(" ", node_of(rank));
   }
   rank_resumes_.resize(size);
-  plan_faults(aim);
+  plan_faults(target);
   ranks_.front().join(roster_);
 }
 
-void Run::plan_faults(Aim aim) {
-  const auto add = [this](Fault fault, std::size_t most_steps) {
+void Job::plan_faults(FaultTarget target) {
+  const auto add = [this](FaultKind kind, std::size_t max_steps) {
     constexpr std::array<Duration, 4> kLengths{300ms, 4s, 8s, 20s};
-    coming_.push_back({fault, pick(ranks_.size()), pick(pick(2) == 0 ? 60 : most_steps),
-                       kLengths[pick(kLengths.size())]});
+    planned_.push_back({kind, pick(ranks_.size()), pick(pick(2) == 0 ? 60 : max_steps),
+                        kLengths[pick(kLengths.size())]});
   };
-  if (aim == Aim::kAnywhere) {
-    for (std::size_t left = pick(4); left != 0; --left) add(static_cast<Fault>(pick(kFaults)), 400);
+  if (target == FaultTarget::kAnywhere) {
+    for (std::size_t left = pick(4); left != 0; --left)
+      add(static_cast<FaultKind>(pick(kFaultKinds)), 400);
     return;
   }
-  coming_.push_back({pick(2) == 0 ? kAbort : kKill, pick(ranks_.size()), 30 + pick(60), 20s});
-  constexpr std::array kOfNodes{kKillDaemon, kResetLine, kReject, kResetLine, kFreeze, kCut};
-  for (std::size_t left = 1 + pick(2); left != 0; --left) add(kOfNodes[pick(kOfNodes.size())], 200);
+  planned_.push_back({pick(2) == 0 ? kAbort : kKill, pick(ranks_.size()), 30 + pick(60), 20s});
+  constexpr std::array kNodeFaults{kKillDaemon,   kResetControl, kReject,
+                                   kResetControl, kFreeze,       kCut};
+  for (std::size_t left = 1 + pick(2); left != 0; --left)
+    add(kNodeFaults[pick(kNodeFaults.size())], 200);
 }
 
-void Run::cut(std::size_t a, std::size_t b, Duration length) {
+void Job::cut(std::size_t a, std::size_t b, Duration length) {
   const std::pair path{static_cast<int>(a), static_cast<int>(b)};
   if (a == b) return;
   network_.set_cut(path.first, path.second, true);
-  healings_.emplace(Clock::now() + length, path);
+  cut_ends_.emplace(Clock::now() + length, path);
 }
 
-void Run::partition(std::size_t node, Duration length) {
+void Job::partition(std::size_t node, Duration length) {
   side_.assign(nodes_.size(), false);
   side_[node] = true;
   if (pick(2) == 0) side_[pick(nodes_.size())] = true;
   for (std::size_t a = 0; a < nodes_.size(); ++a) {
-    story_.text += side_[a] ? concat(", with node ", a) : "";
+    outcome_.text += side_[a] ? concat(", with node ", a) : "";
     for (std::size_t b = 0; b < nodes_.size(); ++b) {
       if (side_[a] && !side_[b]) cut(a, b, length);
     }
   }
 }
 
-void Run::strike(const Event& event) {
-  const std::size_t node = node_of(event.rank);
-  Rank& rank = ranks_[event.rank];
-  struck_.push_back(event);
-  story_.text += concat("\n", kFaultNames[event.fault], " ", event.rank, " for ",
-                        in_seconds(event.length / 1ms));
+void Job::inject(const Fault& fault) {
+  const std::size_t node = node_of(fault.rank);
+  ScriptedRank& rank = ranks_[fault.rank];
+  injected_.push_back(fault);
+  outcome_.text += concat("\n", kFaultNames[fault.kind], " ", fault.rank, " for ",
+                          in_seconds(fault.length / 1ms));
   for (std::size_t it = 0; it < ranks_.size(); ++it) {
-    if (it == event.rank || (event.fault >= kKillDaemon && node_of(it) == node))
-      victims_.insert(it);
+    if (it == fault.rank || (fault.kind >= kKillDaemon && node_of(it) == node)) victims_.insert(it);
   }
-  may_split_ |= event.fault > kKillDaemon;
+  may_split_ |= fault.kind > kKillDaemon;
 
-  switch (event.fault) {
+  switch (fault.kind) {
     case kKill:
       return rank.end(std::nullopt);
     case kLeave:
@@ -196,33 +200,33 @@ void Run::strike(const Event& event) {
     case kAbort:
       return rank.abort();
     case kStop:
-      rank_resumes_[event.rank] = Clock::now() + event.length;
+      rank_resumes_[fault.rank] = Clock::now() + fault.length;
       return;
     case kKillDaemon:
       return nodes_[node].reset();
     case kFreeze:
-      node_resumes_[node] = Clock::now() + event.length;
+      node_resumes_[node] = Clock::now() + fault.length;
       return;
     case kPartition:
-      return partition(node, event.length);
+      return partition(node, fault.length);
     case kCut:
-      return cut(node, pick(nodes_.size()), event.length);
-    case kReset:
-      if (nodes_[node]) nodes_[node]->port.break_a_link();
+      return cut(node, pick(nodes_.size()), fault.length);
+    case kResetLink:
+      if (nodes_[node]) nodes_[node]->port.reset_a_link();
       return;
-    case kResetLine:
-      if (nodes_[node]) nodes_[node]->port.break_a_line();
+    case kResetControl:
+      if (nodes_[node]) nodes_[node]->port.reset_a_control_connection();
       return;
     default:
-      if (nodes_[node]) nodes_[node]->port.reject_callers();
+      if (nodes_[node]) nodes_[node]->port.refuse_control_connections();
   }
 }
 
-bool Run::step() {
+bool Job::step() {
   const Time now = Clock::now();
-  for (; !healings_.empty() && healings_.begin()->first <= now;
-       healings_.erase(healings_.begin())) {
-    network_.set_cut(healings_.begin()->second.first, healings_.begin()->second.second, false);
+  for (; !cut_ends_.empty() && cut_ends_.begin()->first <= now;
+       cut_ends_.erase(cut_ends_.begin())) {
+    network_.set_cut(cut_ends_.begin()->second.first, cut_ends_.begin()->second.second, false);
   }
   if (!others_started_ && (ranks_[0].has_attached() || ranks_[0].has_ended())) {
     others_started_ = true;
@@ -241,66 +245,66 @@ bool Run::step() {
   return busy;
 }
 
-void Run::to_the_end() {
-  const Time limit = Clock::now() + kLongestRun;
+void Job::run_to_end() {
+  const Time limit = Clock::now() + kMaxJobTime;
   const auto is_over = [this] {
-    return std::all_of(ranks_.begin(), ranks_.end(), std::mem_fn(&Rank::has_ended)) &&
+    return std::all_of(ranks_.begin(), ranks_.end(), std::mem_fn(&ScriptedRank::has_ended)) &&
            std::all_of(nodes_.begin(), nodes_.end(),
                        [](auto& it) { return !it || it->groups.empty(); });
   };
   for (int idle = 0; !is_over();) {
     require(Clock::now() < limit, "the job hangs");
     idle = step() ? 0 : idle + 1;
-    pass(idle > 4 ? 10ms : 20us);
+    advance_clock(idle > 4 ? 10ms : 20us);
     // Counted in steps that do something, so that faults land in the thick of it.
-    if (idle <= 4 && !coming_.empty() && coming_.front().steps-- == 0) {
-      strike(coming_.front());
-      coming_.pop_front();
+    if (idle <= 4 && !planned_.empty() && planned_.front().steps-- == 0) {
+      inject(planned_.front());
+      planned_.pop_front();
     }
   }
 }
 
-void Run::judge() {
-  for (const Rank& rank : ranks_) {
+void Job::check() {
+  for (const ScriptedRank& rank : ranks_) {
     rank.check_buffers();
-    story_.recovered += rank.has_succeeded() && rank.lives().size() > 1 ? 1 : 0;
-    story_.outnumbered += is_outnumbered(rank) ? 1 : 0;
+    outcome_.recovered += rank.has_succeeded() && rank.memberships().size() > 1 ? 1 : 0;
+    outcome_.outnumbered += is_outnumbered(rank) ? 1 : 0;
   }
   for (const auto resource :
        {daemon::Resource::kMemory, daemon::Resource::kGroups, daemon::Resource::kCalls}) {
     require(account_.used(resource) == 0, "something is still charged");
   }
 
-  const auto is_brief = [](const Event& it) {
+  const auto is_brief = [](const Fault& it) {
     return it.length < 1s &&
-           (it.fault == kStop || it.fault == kFreeze || it.fault == kPartition || it.fault == kCut);
+           (it.kind == kStop || it.kind == kFreeze || it.kind == kPartition || it.kind == kCut);
   };
-  if (std::all_of(struck_.begin(), struck_.end(), is_brief)) {
-    for (const Rank& rank : ranks_) {
-      require(rank.has_succeeded() && rank.lives().size() == 1,
+  if (std::all_of(injected_.begin(), injected_.end(), is_brief)) {
+    for (const ScriptedRank& rank : ranks_) {
+      require(rank.has_succeeded() && rank.memberships().size() == 1,
               "a mere delay has failed the group");
     }
   }
-  judge_succession();
-  judge_majority();
-  judge_deaths();
+  check_no_split_brain();
+  check_majority();
+  check_deaths();
   if (may_split_) return;
-  judge_agreement();
-  if (struck_.size() == 1) judge_blame();
+  check_agreement();
+  if (injected_.size() == 1) check_blame();
 }
 
 // Of any two groups in which a call has succeeded, one was shrunk from the other. The exception is
 // a group whose daemons have all died, which nobody can be expected to know of.
-void Run::judge_succession() const {
-  std::vector<std::span<const Rank::Life>> lineages;
-  for (const Rank& rank : ranks_) {
-    for (std::size_t life = 0; life < rank.lives().size(); ++life) {
-      const Rank::Life& it = rank.lives()[life];
+void Job::check_no_split_brain() const {
+  std::vector<std::span<const ScriptedRank::Membership>> lineages;
+  for (const ScriptedRank& rank : ranks_) {
+    for (std::size_t generation = 0; generation < rank.memberships().size(); ++generation) {
+      const ScriptedRank::Membership& it = rank.memberships()[generation];
       const auto has_daemon = [&](int member) {
         return nodes_[node_of(static_cast<std::size_t>(member))] != nullptr;
       };
-      if (it.has_gone_on && std::ranges::any_of(it.members, has_daemon)) {
-        lineages.emplace_back(rank.lives().data(), life + 1);
+      if (it.has_completed_a_call && std::ranges::any_of(it.members, has_daemon)) {
+        lineages.emplace_back(rank.memberships().data(), generation + 1);
       }
     }
   }
@@ -313,12 +317,12 @@ void Run::judge_succession() const {
 }
 
 // After one lasting partition of a job that was running, the larger side goes on.
-void Run::judge_majority() const {
-  const auto was_running = [](const Rank& it) {
-    return !it.lives().empty() && it.lives().front().failure;
+void Job::check_majority() const {
+  const auto was_running = [](const ScriptedRank& it) {
+    return !it.memberships().empty() && it.memberships().front().failure;
   };
-  if (struck_.size() != 1 || struck_.front().fault != kPartition || struck_.front().length < 20s ||
-      !std::ranges::all_of(ranks_, was_running)) {
+  if (injected_.size() != 1 || injected_.front().kind != kPartition ||
+      injected_.front().length < 20s || !std::ranges::all_of(ranks_, was_running)) {
     return;
   }
   std::size_t with_rank_0 = 0;
@@ -335,83 +339,92 @@ void Run::judge_majority() const {
   }
 }
 
-void Run::judge_deaths() const {
-  const auto kills = [](const Event& it) { return it.fault == kKill || it.fault == kKillDaemon; };
-  if (std::ranges::any_of(struck_, kills)) return;
-  for (const Rank& rank : ranks_) {
-    const auto tells_of_death = [](const Rank::Life& it) { return says(it.failure, "died"); };
-    require(!says(rank.refusal(), "died") && std::ranges::none_of(rank.lives(), tells_of_death),
-            "something is said to have died, though nothing has");
+void Job::check_deaths() const {
+  const auto kills = [](const Fault& it) { return it.kind == kKill || it.kind == kKillDaemon; };
+  if (std::ranges::any_of(injected_, kills)) return;
+  for (const ScriptedRank& rank : ranks_) {
+    const auto tells_of_death = [](const ScriptedRank::Membership& it) {
+      return says(it.failure, "died");
+    };
+    require(
+        !says(rank.refusal(), "died") && std::ranges::none_of(rank.memberships(), tells_of_death),
+        "something is said to have died, though nothing has");
   }
 }
 
-void Run::judge_agreement() const {
-  const auto kills_daemon = [](const Event& it) { return it.fault == kKillDaemon; };
-  const auto has_joined = [](const Rank& it) { return !it.lives().empty(); };
-  const auto was_refused = [](const Rank& it) { return it.lives().empty() && it.refusal(); };
+void Job::check_agreement() const {
+  const auto kills_daemon = [](const Fault& it) { return it.kind == kKillDaemon; };
+  const auto has_joined = [](const ScriptedRank& it) { return !it.memberships().empty(); };
+  const auto was_refused = [](const ScriptedRank& it) {
+    return it.memberships().empty() && it.refusal();
+  };
   // Node 0's daemon may die when it has told only some nodes to start.
-  require(std::ranges::any_of(struck_, kills_daemon) || std::ranges::none_of(ranks_, has_joined) ||
-              std::ranges::none_of(ranks_, was_refused),
+  require(std::ranges::any_of(injected_, kills_daemon) ||
+              std::ranges::none_of(ranks_, has_joined) || std::ranges::none_of(ranks_, was_refused),
           "a join has succeeded on some ranks only");
-  const Rank* longest = nullptr;
+  const ScriptedRank* longest = nullptr;
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-    const Rank& it = ranks_[rank];
-    if (victims_.contains(rank) || it.lives().empty()) continue;
+    const ScriptedRank& it = ranks_[rank];
+    if (victims_.contains(rank) || it.memberships().empty()) continue;
     require(it.has_succeeded(), "rank ", rank, " met no fault, yet did not survive");
-    for (std::size_t life = 0;
-         longest != nullptr && life < std::min(it.lives().size(), longest->lives().size());
-         ++life) {
-      require(it.lives()[life].members == longest->lives()[life].members, "survivors disagree");
+    for (std::size_t generation = 0;
+         longest != nullptr &&
+         generation < std::min(it.memberships().size(), longest->memberships().size());
+         ++generation) {
+      require(it.memberships()[generation].members == longest->memberships()[generation].members,
+              "survivors disagree");
     }
-    if (longest == nullptr || it.lives().size() > longest->lives().size()) longest = &it;
+    if (longest == nullptr || it.memberships().size() > longest->memberships().size())
+      longest = &it;
   }
 }
 
-void Run::judge_blame() const {
+void Job::check_blame() const {
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-    const Rank& it = ranks_[rank];
-    if (victims_.contains(rank) || it.lives().empty() || !it.lives().front().failure) continue;
-    require(victims_.contains(static_cast<std::size_t>(it.lives().front().failure->culprit)),
+    const ScriptedRank& it = ranks_[rank];
+    if (victims_.contains(rank) || it.memberships().empty() || !it.memberships().front().failure)
+      continue;
+    require(victims_.contains(static_cast<std::size_t>(it.memberships().front().failure->culprit)),
             "rank ", rank, " blames a rank that is innocent");
   }
 }
 
-void Run::tell_fates() {
+void Job::describe_ranks() {
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-    const Rank& it = ranks_[rank];
-    story_.text += concat("\nrank ", rank, ":");
-    for (const Rank::Life& life : it.lives()) {
-      story_.text += " {";
-      for (const int member : life.members) story_.text += concat(member);
-      story_.text += concat("} ", life.failure ? life.failure->message + ";" : "");
+    const ScriptedRank& it = ranks_[rank];
+    outcome_.text += concat("\nrank ", rank, ":");
+    for (const ScriptedRank::Membership& generation : it.memberships()) {
+      outcome_.text += " {";
+      for (const int member : generation.members) outcome_.text += concat(member);
+      outcome_.text += concat("} ", generation.failure ? generation.failure->message + ";" : "");
     }
-    story_.text += it.has_succeeded() ? "succeeded"
-                   : it.refusal()     ? " " + it.refusal()->message
-                   : it.has_ended()   ? " ended"
-                                      : " hangs";
+    outcome_.text += it.has_succeeded() ? "succeeded"
+                     : it.refusal()     ? " " + it.refusal()->message
+                     : it.has_ended()   ? " ended"
+                                        : " hangs";
   }
-  story_.text += concat("\nended at ", Clock::now().time_since_epoch().count());
+  outcome_.text += concat("\nended at ", Clock::now().time_since_epoch().count());
 }
 
-Story run_aimed(std::uint64_t seed, Aim aim) {
-  start_over(seed);
-  Story story;
-  Run run(story, aim);
+Outcome run_job(std::uint64_t seed, FaultTarget target) {
+  start_simulation(seed);
+  Outcome outcome;
+  Job job(outcome, target);
   try {
-    run.to_the_end();
-    run.judge();
+    job.run_to_end();
+    job.check();
   } catch (const std::exception& error) {
-    story.violation = error.what();
+    outcome.violation = error.what();
   }
-  run.tell_fates();
+  job.describe_ranks();
   return_to_real_time();
-  return story;
+  return outcome;
 }
 
 }  // namespace
 
-Story run_schedule(std::uint64_t seed) { return run_aimed(seed, Aim::kAnywhere); }
+Outcome run_schedule(std::uint64_t seed) { return run_job(seed, FaultTarget::kAnywhere); }
 
-Story run_troubled_shrink(std::uint64_t seed) { return run_aimed(seed, Aim::kAtAShrink); }
+Outcome run_faulty_shrink(std::uint64_t seed) { return run_job(seed, FaultTarget::kShrink); }
 
 }  // namespace huddle::simulation

@@ -8,7 +8,7 @@
 
 namespace huddle::simulation {
 
-struct Story {
+struct Outcome {
   /// The job, its faults and each rank's fate, in words.
   std::string text;
   /// Empty if every promise held.
@@ -24,8 +24,8 @@ void require(bool holds, const auto&... violation) {
 }
 
 /// Runs one job of up to 5 nodes and 8 ranks, with up to 3 faults at random moments.
-Story run_schedule(std::uint64_t seed);
+Outcome run_schedule(std::uint64_t seed);
 /// The same, but a rank fails first, and then nodes meet faults while the others shrink the group.
-Story run_troubled_shrink(std::uint64_t seed);
+Outcome run_faulty_shrink(std::uint64_t seed);
 
 }  // namespace huddle::simulation

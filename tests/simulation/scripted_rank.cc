@@ -9,125 +9,129 @@
 namespace huddle::simulation {
 namespace {
 
-constexpr std::uint32_t kRefill = 0xdeadbeef;
-constexpr std::size_t kMostLives = 8;
+constexpr std::uint32_t kPoison = 0xdeadbeef;
+constexpr std::size_t kMaxGenerations = 8;
 
 }  // namespace
 
-Rank::Rank(std::unique_ptr<Node>& node, daemon::Account& account, const Script& script, int rank,
-           std::shared_ptr<const shm::Mapping> memory)
+ScriptedRank::ScriptedRank(std::unique_ptr<Node>& node, daemon::Account& account,
+                           const Script& script, int rank,
+                           std::shared_ptr<const shm::Mapping> memory)
     : node_(node),
       account_(account),
       script_(script),
       first_rank_(rank),
       memory_(std::move(memory)) {}
 
-void Rank::join(const shm::Roster& roster) {
+void ScriptedRank::join(const shm::Roster& roster) {
   if (ended_ || !node_) return;
   members_.resize(roster.ranks.size());
   std::iota(members_.begin(), members_.end(), 0);
-  stage_ = Stage::kEntering;
-  node_->request([this, &roster, &seat = seats_.emplace_back(memory_)] {
-    seat.attach(*node_, account_, {roster, shm::Rank{first_rank_}, Script::kTimeoutMs});
+  stage_ = Stage::kJoining;
+  node_->request([this, &roster, &connection = connections_.emplace_back(memory_)] {
+    connection.attach(*node_, account_, {roster, shm::Rank{first_rank_}, Script::kTimeoutMs});
   });
 }
 
-void Rank::end(const std::optional<shm::Leave>& leave) {
+void ScriptedRank::end(const std::optional<shm::Leave>& leave) {
   if (std::exchange(ended_, true) || !node_) return;
   // The kernel closes a dead process's sockets in no particular order.
   const bool backwards = pick(2) == 0;
-  for (std::size_t i = 0; i < seats_.size(); ++i) {
+  for (std::size_t i = 0; i < connections_.size(); ++i) {
     node_->request(
-        [leave, &seat = seats_[backwards ? seats_.size() - 1 - i : i]] { seat.depart(leave); });
+        [leave, &connection = connections_[backwards ? connections_.size() - 1 - i : i]] {
+          connection.depart(leave);
+        });
   }
 }
 
-void Rank::abort() {
-  if (!ended_ && stage_ == Stage::kWorking) seats_.back().abort_reason(shm::AbortReason::kAborted);
+void ScriptedRank::abort() {
+  if (!ended_ && stage_ == Stage::kWorking) connections_.back().abort(shm::AbortReason::kAborted);
 }
 
-bool Rank::step() {
+bool ScriptedRank::step() {
   if (ended_) return false;
   if (!node_) {
     ended_ = true;
     return true;
   }
   if (stage_ == Stage::kIdle) return false;
-  if (stage_ == Stage::kEntering) return enter();
+  if (stage_ == Stage::kJoining) return finish_join();
   if (finds_daemon_frozen()) return true;
   if (stage_ == Stage::kWorking) return work();
 
-  if (seats_.back().completion_queue().group_failed.load() == 0) return false;
-  if (lives_.size() == kMostLives)
+  if (connections_.back().completion_queue().group_failed.load() == 0) return false;
+  if (memberships_.size() == kMaxGenerations)
     throw std::logic_error("a group fails each time that it is shrunk");
   const auto own = std::find(members_.begin(), members_.end(), first_rank_) - members_.begin();
-  const shm::Shrink request{seats_.back().joined.group, static_cast<shm::Rank>(own),
+  const shm::Shrink request{connections_.back().segment_info.group, static_cast<shm::Rank>(own),
                             Script::kTimeoutMs};
-  stage_ = Stage::kEntering;
-  node_->request([this, request, &seat = seats_.emplace_back(memory_)] {
-    seat.shrink(*node_, account_, request);
+  stage_ = Stage::kJoining;
+  node_->request([this, request, &connection = connections_.emplace_back(memory_)] {
+    connection.shrink(*node_, account_, request);
   });
   return true;
 }
 
-bool Rank::enter() {
-  SimulatedMember& seat = seats_.back();
-  if (seat.refusal) {
-    refusal_ = seat.refusal;
+bool ScriptedRank::finish_join() {
+  SimulatedMember& connection = connections_.back();
+  if (connection.refusal) {
+    refusal_ = connection.refusal;
     end(shm::Leave{});
     return true;
   }
-  if (!seat.has_joined) return false;
-  if (seat.shrunk) {
+  if (!connection.has_joined) return false;
+  if (connection.shrunk) {
     std::vector<int> survivors;
-    for (const shm::Rank it : seat.shrunk->survivors) survivors.push_back(members_.at(index(it)));
+    for (const shm::Rank it : connection.shrunk->survivors)
+      survivors.push_back(members_.at(index(it)));
     if (std::count(survivors.begin(), survivors.end(), first_rank_) != 1) {
       throw std::logic_error("a rank is not in the group that it was given");
     }
     members_ = std::move(survivors);
-    node_->request([&old = seats_[seats_.size() - 2]] { old.depart(shm::Leave{}); });
+    node_->request([&old = connections_[connections_.size() - 2]] { old.depart(shm::Leave{}); });
   }
   check_buffers();
-  refilled_.clear();
-  lives_.push_back({members_, seat.joined.group});
+  overwritten_.clear();
+  memberships_.push_back({members_, connection.segment_info.group});
   checked_ = 0;
   last_heartbeat_at_ = Clock::now();
   stage_ = Stage::kWorking;
   return true;
 }
 
-bool Rank::finds_daemon_frozen() {
-  SimulatedMember& seat = seats_.back();
-  const std::uint32_t heartbeat = seat.completion_queue().heartbeat.load();
+bool ScriptedRank::finds_daemon_frozen() {
+  SimulatedMember& connection = connections_.back();
+  const std::uint32_t heartbeat = connection.completion_queue().heartbeat.load();
   if (std::exchange(last_heartbeat_, heartbeat) != heartbeat) last_heartbeat_at_ = Clock::now();
   if (Clock::now() - last_heartbeat_at_ <
-      std::chrono::milliseconds(seat.joined.longest_silence_ms)) {
+      std::chrono::milliseconds(connection.segment_info.longest_silence_ms)) {
     return false;
   }
   // The daemon may yet write to them. But no other rank may get a result from what they now hold.
-  seat.abort_reason(shm::AbortReason::kDaemonSilent);
-  take_back_buffers();
-  refilled_.clear();
+  connection.abort(shm::AbortReason::kDaemonSilent);
+  overwrite_buffers();
+  overwritten_.clear();
   end(shm::Leave{});
   return true;
 }
 
-bool Rank::work() {
-  SimulatedMember& seat = seats_.back();
-  const shm::CompletionQueue& completion_queue = seat.completion_queue();
-  const bool closed = completion_queue.collectives_failed.load() != 0;
+bool ScriptedRank::work() {
+  SimulatedMember& connection = connections_.back();
+  const shm::CompletionQueue& completion_queue = connection.completion_queue();
+  const bool has_failed = completion_queue.collectives_failed.load() != 0;
   if (checked_ < completion_queue.completed.load()) {
     check_result(checked_++);
-    lives_.back().has_gone_on = true;
+    memberships_.back().has_completed_a_call = true;
   } else if (checked_ == script_.sums.size()) {
     succeeded_ = true;
     end(shm::Leave{});
-  } else if (closed) {
-    lives_.back().failure = completion_queue.collectives_error.get();
-    take_back_buffers();
-    seat.abort_reason(shm::AbortReason::kShrinking);
+  } else if (has_failed) {
+    memberships_.back().failure = completion_queue.collectives_error.get();
+    overwrite_buffers();
+    connection.abort(shm::AbortReason::kShrinking);
     stage_ = Stage::kFailing;
-  } else if (seat.posted < std::min(script_.sums.size(), checked_ + Script::kMostPending)) {
+  } else if (connection.posted < std::min(script_.sums.size(), checked_ + Script::kMaxPending)) {
     post_next();
   } else {
     return false;
@@ -135,28 +139,29 @@ bool Rank::work() {
   return true;
 }
 
-std::span<std::uint32_t> Rank::words_of(std::uint64_t call) const {
+std::span<std::uint32_t> ScriptedRank::words_of(std::uint64_t call) const {
   auto* all = reinterpret_cast<std::uint32_t*>(memory_->data());
-  return {all + call % Script::kMostPending * Script::kMostWords, script_.sums[call].count};
+  return {all + call % Script::kMaxPending * Script::kMaxWords, script_.sums[call].count};
 }
 
-std::uint32_t Rank::input(int rank, std::uint64_t call, std::size_t i) const {
-  return static_cast<std::uint32_t>(i * 2654435761U + call * 40503 + lives_.size() * 977 + 1)
+std::uint32_t ScriptedRank::input(int rank, std::uint64_t call, std::size_t i) const {
+  return static_cast<std::uint32_t>(i * 2654435761U + call * 40503 + memberships_.size() * 977 + 1)
          << rank;
 }
 
-void Rank::post_next() {
-  SimulatedMember& seat = seats_.back();
-  const std::span<std::uint32_t> words = words_of(seat.posted);
-  for (std::size_t i = 0; i < words.size(); ++i) words[i] = input(first_rank_, seat.posted, i);
-  seat.post_sum(
+void ScriptedRank::post_next() {
+  SimulatedMember& connection = connections_.back();
+  const std::span<std::uint32_t> words = words_of(connection.posted);
+  for (std::size_t i = 0; i < words.size(); ++i)
+    words[i] = input(first_rank_, connection.posted, i);
+  connection.post_sum(
       static_cast<std::uint64_t>(reinterpret_cast<std::byte*>(words.data()) - memory_->data()),
-      words.size(), Script::kTimeoutMs, script_.sums[seat.posted].algorithm);
+      words.size(), Script::kTimeoutMs, script_.sums[connection.posted].algorithm);
 }
 
-void Rank::check_result(std::uint64_t call) const {
+void ScriptedRank::check_result(std::uint64_t call) const {
   const shm::Completion& completion =
-      seats_.back().completion_queue().completions[call % shm::kQueueDepth];
+      connections_.back().completion_queue().completions[call % shm::kQueueDepth];
   if (completion.status != HUDDLE_OK)
     throw std::logic_error("rejected: " + completion.get().message);
   std::uint32_t weight = 0;
@@ -169,16 +174,16 @@ void Rank::check_result(std::uint64_t call) const {
   }
 }
 
-void Rank::take_back_buffers() {
-  for (std::uint64_t call = checked_; call < seats_.back().posted; ++call) {
-    refilled_.push_back(words_of(call));
-    std::fill(refilled_.back().begin(), refilled_.back().end(), kRefill);
+void ScriptedRank::overwrite_buffers() {
+  for (std::uint64_t call = checked_; call < connections_.back().posted; ++call) {
+    overwritten_.push_back(words_of(call));
+    std::fill(overwritten_.back().begin(), overwritten_.back().end(), kPoison);
   }
 }
 
-void Rank::check_buffers() const {
-  for (const std::span<std::uint32_t> words : refilled_) {
-    if (std::all_of(words.begin(), words.end(), [](auto it) { return it == kRefill; })) continue;
+void ScriptedRank::check_buffers() const {
+  for (const std::span<std::uint32_t> words : overwritten_) {
+    if (std::all_of(words.begin(), words.end(), [](auto it) { return it == kPoison; })) continue;
     throw std::logic_error(concat("rank ", first_rank_, "'s buffer was written after its error"));
   }
 }

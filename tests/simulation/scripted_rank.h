@@ -15,8 +15,8 @@ struct Script {
     huddle_algorithm algorithm;
   };
 
-  static constexpr std::uint64_t kMostWords = 150'000;
-  static constexpr std::uint64_t kMostPending = 2;
+  static constexpr std::uint64_t kMaxWords = 150'000;
+  static constexpr std::uint64_t kMaxPending = 2;
   static constexpr std::int64_t kTimeoutMs = 6000;
 
   std::vector<Sum> sums;
@@ -24,21 +24,21 @@ struct Script {
 
 /// A program that joins, runs the script, and after each failure shrinks the group and starts over.
 /// It throws std::logic_error if it sees what no fault can excuse.
-class Rank {
+class ScriptedRank {
  public:
   /// One group that the rank was in.
-  struct Life {
+  struct Membership {
     /// By their ranks in the first group.
     std::vector<int> members;
     Token group;
     /// A call has succeeded in it.
-    bool has_gone_on = false;
+    bool has_completed_a_call = false;
     std::optional<StatusError> failure;
   };
 
   /// `node` is null once the daemon has died.
-  Rank(std::unique_ptr<Node>& node, daemon::Account& account, const Script& script, int rank,
-       std::shared_ptr<const shm::Mapping> memory);
+  ScriptedRank(std::unique_ptr<Node>& node, daemon::Account& account, const Script& script,
+               int rank, std::shared_ptr<const shm::Mapping> memory);
 
   void join(const shm::Roster& roster);
   /// Reports whether it did anything.
@@ -46,23 +46,25 @@ class Rank {
   void end(const std::optional<shm::Leave>& leave);
   void abort();
 
-  bool has_attached() const { return !seats_.empty() && (seats_[0].attached || seats_[0].refusal); }
+  bool has_attached() const {
+    return !connections_.empty() && (connections_[0].attached || connections_[0].refusal);
+  }
   bool has_ended() const { return ended_; }
   bool has_succeeded() const { return succeeded_; }
-  const std::vector<Life>& lives() const { return lives_; }
+  const std::vector<Membership>& memberships() const { return memberships_; }
   /// Why it could not join, or could not shrink.
   const std::optional<StatusError>& refusal() const { return refusal_; }
   /// Checks that nothing has written to its buffers since it was told that they are its own.
   void check_buffers() const;
 
  private:
-  enum class Stage { kIdle, kEntering, kWorking, kFailing };
+  enum class Stage { kIdle, kJoining, kWorking, kFailing };
 
-  bool enter();
+  bool finish_join();
   bool work();
   void post_next();
   void check_result(std::uint64_t call) const;
-  void take_back_buffers();
+  void overwrite_buffers();
   bool finds_daemon_frozen();
   std::span<std::uint32_t> words_of(std::uint64_t call) const;
   std::uint32_t input(int rank, std::uint64_t call, std::size_t i) const;
@@ -74,14 +76,14 @@ class Rank {
   const std::shared_ptr<const shm::Mapping> memory_;
 
   Stage stage_ = Stage::kIdle;
-  std::deque<SimulatedMember> seats_;
+  std::deque<SimulatedMember> connections_;
   std::vector<int> members_;
-  std::vector<Life> lives_;
+  std::vector<Membership> memberships_;
   std::uint64_t checked_ = 0;
   std::uint32_t last_heartbeat_ = 0;
   Time last_heartbeat_at_;
   /// The buffers that it has refilled, which must stay so.
-  std::vector<std::span<std::uint32_t>> refilled_;
+  std::vector<std::span<std::uint32_t>> overwritten_;
   std::optional<StatusError> refusal_;
   bool ended_ = false;
   bool succeeded_ = false;

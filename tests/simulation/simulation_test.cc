@@ -20,17 +20,18 @@ struct Coverage {
   std::uint64_t with_minority = 0;
 };
 
-Coverage run_many(Story (*run)(std::uint64_t), std::uint64_t usual) {
+Coverage run_many(Outcome (*run)(std::uint64_t), std::uint64_t usual) {
   const bool replays = std::getenv("HUDDLE_SEED") != nullptr;
   const std::uint64_t first = setting("HUDDLE_SEED", 0);
   Coverage coverage{setting("HUDDLE_SCHEDULES", replays ? 1 : usual)};
   int violations = 0;
   for (std::uint64_t seed = first; seed < first + coverage.schedules && violations < 5; ++seed) {
-    const Story story = run(seed);
-    EXPECT_EQ(story.violation, "") << "HUDDLE_SEED=" << seed << " replays this:\n" << story.text;
-    violations += story.violation.empty() ? 0 : 1;
-    coverage.with_recovery += story.recovered != 0 ? 1 : 0;
-    coverage.with_minority += story.outnumbered != 0 ? 1 : 0;
+    const Outcome outcome = run(seed);
+    EXPECT_EQ(outcome.violation, "") << "HUDDLE_SEED=" << seed << " replays this:\n"
+                                     << outcome.text;
+    violations += outcome.violation.empty() ? 0 : 1;
+    coverage.with_recovery += outcome.recovered != 0 ? 1 : 0;
+    coverage.with_minority += outcome.outnumbered != 0 ? 1 : 0;
   }
   return coverage;
 }
@@ -42,8 +43,8 @@ TEST(Simulation, EveryCallEndsRightOrInAnErrorAndTwoGroupsNeverBothGoOn) {
   EXPECT_GE(coverage.with_minority, coverage.schedules / 50);
 }
 
-TEST(Simulation, AShrinkEndsWhateverBefallsItsNodes) {
-  const Coverage coverage = run_many(run_troubled_shrink, 2000);
+TEST(Simulation, AShrinkEndsWhateverHappensToItsNodes) {
+  const Coverage coverage = run_many(run_faulty_shrink, 2000);
   EXPECT_GE(coverage.with_recovery, coverage.schedules / 4);
 }
 

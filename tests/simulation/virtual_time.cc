@@ -18,12 +18,12 @@ Random& random() {
   return generator;
 }
 
-void start_over(std::uint64_t seed) {
+void start_simulation(std::uint64_t seed) {
   now = Time(std::chrono::hours(1));
   random().seed(seed);
 }
 
-void pass(Duration time) { now = Clock::now() + time; }
+void advance_clock(Duration time) { now = Clock::now() + time; }
 
 void return_to_real_time() { now.reset(); }
 

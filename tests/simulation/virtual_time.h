@@ -11,8 +11,8 @@ namespace huddle::simulation {
 using Random = std::mt19937_64;
 
 /// Sets the clock back, and seeds both `random` and the system's random bytes.
-void start_over(std::uint64_t seed);
-void pass(Duration time);
+void start_simulation(std::uint64_t seed);
+void advance_clock(Duration time);
 void return_to_real_time();
 
 Random& random();
