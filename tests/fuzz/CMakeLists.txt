@@ -1,5 +1,5 @@
-# libFuzzer comes with Clang, so scripts/fuzz builds these apart. Other builds only show them to
-# clang-tidy.
+# libFuzzer comes with Clang, so scripts/fuzz builds these targets in a folder of their own. Other
+# builds declare them only so that clang-tidy sees their sources.
 add_library(huddle_fuzz_fixture STATIC EXCLUDE_FROM_ALL fixture.cc)
 target_link_libraries(huddle_fuzz_fixture PUBLIC huddle_simulated)
 

@@ -1,4 +1,5 @@
-// Control messages: from anyone, from a peer, and from a peer that holds a group's secret.
+// Fuzzes the control messages that a daemon receives: from anyone, from a peer, and from a peer
+// that holds a group's secret.
 #include "base/codec.h"
 #include "tests/fuzz/fixture.h"
 
@@ -53,7 +54,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   FuzzedDataProvider input(data, size);
   Fixture fixture;
   simulation::Node& node = fixture.nodes[0];
-  // The last that the peer said was Ready, for the abused group.
+  // The peer's last message was Ready for the fuzzed group, so it has valid credentials to reuse.
   auto envelope = decode<daemon::Envelope>(fixture.nodes[1].port.last_group_message());
   auto for_group = std::get<daemon::ForGroup>(envelope.message);
   const daemon::Inspector::Survey survey(node.inspector, {}, 0, [](const shm::DaemonStatus&) {});

@@ -1,4 +1,5 @@
-// What ranks write on their board: entries, lists, commands, the lane, and anything anywhere.
+// Fuzzes what ranks write to the control segment: submission entries, lists of counts, sends and
+// receives, the lane, and arbitrary bytes.
 #include <cstring>
 
 #include "tests/fuzz/fixture.h"

@@ -12,7 +12,7 @@ using simulation::SimulatedMember;
 
 constexpr std::size_t kBystandersMemory = 3;
 
-/// Never destroyed, as in the daemon.
+/// The accounts are never destroyed, as in the daemon.
 daemon::Account& account_of(uid_t user) {
   static auto* const accounts = [] {
     daemon::Quota quota;

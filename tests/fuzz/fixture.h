@@ -8,21 +8,21 @@
 
 namespace huddle::fuzz {
 
-/// Two simulated nodes with two running groups: one for the input to abuse, with three ranks, and
-/// another user's, which must not notice.
+/// Two simulated nodes with two running groups. The fuzzer's input acts on the first, which has
+/// three ranks. The second, the bystanders, belongs to another user and must keep working.
 class Fixture {
  public:
   static constexpr std::size_t kMemoryBytes = 1 << 20;
   static constexpr std::int64_t kTimeoutMs = 5000;
 
-  /// The abused group's first two ranks are on node 0.
+  /// The fuzzed group's first two ranks are on node 0.
   explicit Fixture(std::size_t node_of_third = 1);
 
-  /// Each node's loop turns so many times.
+  /// Runs this many iterations of each node's event loop, 10 ms apart.
   void turn(int times);
   /// Aborts unless the other user's group still gives the right sum.
   void check_bystanders();
-  /// The abused group's user.
+  /// The account of the fuzzed group's user.
   static daemon::Account& account();
 
  private:
@@ -37,7 +37,8 @@ class Fixture {
   std::deque<simulation::Node> nodes;
 };
 
-/// Mostly small, since few large values get past the first check, and sometimes anything.
+/// Usually a value below `small`, because few large values get past the daemon's first check, and
+/// sometimes any value.
 template <class Number>
 Number likely(FuzzedDataProvider& input, int small) {
   const int value = input.ConsumeIntegral<std::uint8_t>();

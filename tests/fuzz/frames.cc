@@ -1,4 +1,5 @@
-// What a peer that holds a group's secret puts on a link: frames, with their tallies and letters.
+// Fuzzes the frames that a peer which holds a group's secret puts on a link: data, signature
+// summaries and p2p messages.
 #include <algorithm>
 
 #include "base/codec.h"
@@ -13,7 +14,8 @@ namespace {
 using daemon::FrameKind;
 using simulation::SimulatedMember;
 
-/// Node 0 is left waiting for a sum, a sparse sum, a receive and a send.
+/// Leaves node 0 waiting in an allreduce, a sparse allreduce, a receive and a send. Sets `sum` to
+/// the allreduce's signature.
 void start_calls(Fixture& fixture, shm::Signature& sum) {
   for (std::size_t rank = 0; rank < 2; ++rank) {
     SimulatedMember& member = fixture.members[rank];
@@ -54,7 +56,7 @@ std::string some_p2p_message(FuzzedDataProvider& input) {
   }
 }
 
-/// What node 1 would send for its rank, with its planner's choice.
+/// The summary that a correct node 1 would send for its rank, including its planner's choice.
 daemon::SignatureSummary honest_summary(const shm::Signature& signature) {
   using daemon::Node;
   const daemon::GroupLayout layout{daemon::Placement({Node{0}, Node{0}, Node{1}}), Node{1}};
@@ -96,7 +98,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
   for (int frames = 0; frames < 50 && input.remaining_bytes() != 0; ++frames) {
     if (input.ConsumeIntegral<std::uint8_t>() == 0xff) {
-      // Bytes that are not even frames may cost the link, as the peer's death would.
+      // Bytes that are not frames may end the link, as the peer's death would. The bystanders share
+      // that link, so they are not checked.
       peer.port.inject(input.ConsumeRemainingBytesAsString());
       fixture.turn(20);
       return 0;

@@ -1,4 +1,4 @@
-// What a client writes to the Unix socket.
+// Fuzzes what a client writes to the daemon's Unix socket.
 #include <sys/socket.h>
 
 #include "base/codec.h"

@@ -1,4 +1,4 @@
-# Several nodes in one thread. The fuzz targets use it too.
+# Several simulated daemons that run in one thread. The fuzz targets use this library too.
 add_library(huddle_simulated STATIC
   member.cc network.cc node.cc virtual_time.cc ${PROJECT_SOURCE_DIR}/tests/daemon/engine/simulation.cc)
 target_link_libraries(huddle_simulated PUBLIC huddle_daemon_clients huddle_daemon_net_tcp)

@@ -7,7 +7,8 @@ namespace {
 
 thread_local Actor* current_actor = nullptr;
 
-/// No handler of Huddle's catches it.
+/// Unwinds a killed actor. It is not a std::exception, so that Huddle's own handlers let it
+/// through.
 struct Killed {};
 
 void await_post(sem_t& semaphore) {

@@ -10,22 +10,22 @@
 
 namespace huddle::simulation {
 
-/// A thread that runs only within `take_turn`. Its sleeps are on the simulated clock.
+/// A thread that runs only within `take_turn`. Its sleeps use the simulated clock.
 class Actor {
  public:
   Actor(Time start, std::function<void()> body);
   Actor(const Actor&) = delete;
-  /// Kills it first, if it is running.
+  /// Kills the actor first if it has not ended.
   ~Actor();
 
-  /// Lets it run until it next yields or sleeps.
+  /// Lets the actor run until it next yields or sleeps.
   void take_turn();
-  /// Its next `yield` unwinds it, and nothing that it does meanwhile gets past a `yield`.
+  /// From now on each `yield` throws on the actor's thread, which unwinds its stack.
   void kill() { is_killed_ = true; }
   bool has_ended() const { return has_ended_; }
   Time wakes_at() const { return has_ended_ ? kNever : wakes_at_; }
 
-  /// On an actor's thread: ends its turn, and takes no other before then.
+  /// Ends the turn of the calling actor, which asks for no other turn before `until`.
   static void yield(Time until = {});
 
  private:

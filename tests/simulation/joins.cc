@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 
 constexpr std::int64_t kJoinTimeoutMs = 8000;
 
-/// Any other process may run before each call.
+/// A store in memory. Each call first yields, so that any other process may run before it.
 class SharedStore final : public client::Store {
  public:
   void set(const std::string& key, const std::string& value) override {
@@ -109,7 +109,8 @@ class Joiner final : public client::LocalDaemon {
   daemon::Account& account_;
 };
 
-/// What the second job has that the first does not.
+/// How the second job differs from the first. With the last two values there is only one job, in
+/// which two processes claim one rank, or which has no competitor.
 enum Difference {
   kIdentity,
   kMembers,
@@ -119,6 +120,7 @@ enum Difference {
   kDifferences
 };
 
+/// One schedule of processes that join through the same store at about the same time.
 class JoinRace {
  public:
   explicit JoinRace(Outcome& outcome);
@@ -132,7 +134,7 @@ class JoinRace {
 
   Outcome& outcome_;
   const Difference difference_ = static_cast<Difference>(pick(kDifferences));
-  /// Within which the processes start.
+  /// The processes start at random times within this interval.
   const Duration spread_ = std::array<Duration, 3>{1ms, 250ms, 5s}[pick(3)];
   daemon::Account account_{0, {}};
   Network network_;
@@ -141,7 +143,7 @@ class JoinRace {
   std::deque<Node> nodes_;
   std::deque<Actor> actors_;
   std::optional<std::size_t> victim_;
-  /// It is killed after so many turns of its own.
+  /// The victim is killed after this many of its own turns.
   std::size_t turns_to_live_ = pick(40);
   bool has_killed_ = false;
 };

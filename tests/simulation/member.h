@@ -6,22 +6,23 @@
 
 namespace huddle::simulation {
 
-/// One rank's connection, and its place on the board. It stands in for libhuddle, whose calls
-/// block.
+/// Stands in for libhuddle and for its connection to the daemon, for one rank in one group. It
+/// writes to the control segment directly and never blocks, so it needs no thread, and a fuzzer can
+/// make it post anything.
 class SimulatedMember final : public daemon::Member {
  public:
   static constexpr std::uint64_t kSegment = 1;
 
-  /// `memory` is the one segment that it shares.
+  /// `memory` is the only segment that the rank shares with its daemon. Its id is `kSegment`.
   explicit SimulatedMember(std::shared_ptr<const shm::Mapping> memory)
       : memory_(std::move(memory)) {}
 
-  /// On the daemon's side. A refusal lands in `refusal`.
+  /// These do what the daemon does when it receives the request. An error is stored in `refusal`.
   void attach(Node& node, daemon::Account& account, const shm::Attach& request);
   void shrink(Node& node, daemon::Account& account, const shm::Shrink& request);
   void depart(const std::optional<shm::Leave>& leave);
 
-  /// A sum of 32-bit words, in place.
+  /// Posts an in-place allreduce that sums `count` 32-bit words, at byte `offset` of the segment.
   void post_sum(std::uint64_t offset, std::uint64_t count, std::int64_t timeout_ms,
                 huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO);
   void post(const shm::SubmissionEntry& entry);

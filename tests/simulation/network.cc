@@ -62,7 +62,7 @@ Port::Port(Network& network, int number, const Token& self)
 Port::~Port() {
   network_.ports_.erase(number_);
   for (const auto& connection : arrivals_) connection->is_reset = true;
-  // What it had queued, but not yet written, dies with it.
+  // Messages that the node had queued but not yet written are lost.
   for (const auto& [number, port] : network_.ports_) {
     for (const auto& connection : port->incoming_) {
       if (connection->from == number_)

@@ -1,4 +1,5 @@
-// Both planes in memory, with delays, short reads and writes, partitions and broken connections.
+// A simulated network for control messages and data links, with delays, short reads and writes,
+// partitions and broken connections.
 #pragma once
 
 #include <deque>
@@ -13,10 +14,10 @@ namespace huddle::simulation {
 
 class Port;
 
-/// Node k listens on port 2k + 2.
+/// The state that all nodes share. Node k listens on port 2k + 2.
 class Network {
  public:
-  /// Nothing passes between the two, in either direction, until it is undone.
+  /// While the path between nodes `a` and `b` is cut, nothing passes in either direction.
   void set_cut(int a, int b, bool cut);
   bool is_cut(int a, int b) const { return cuts_.contains(std::minmax(a, b)); }
 
@@ -27,26 +28,27 @@ class Network {
   std::set<std::pair<int, int>> cuts_;
 };
 
-/// One node's end of the network. Destroying it is what the kernel does for a daemon that dies.
+/// One node's end of the network. Its destructor closes the connections as the kernel does when a
+/// daemon dies.
 class Port final : public daemon::Fabric {
  public:
   Port(Network& network, int number, const Token& self);
   Port(const Port&) = delete;
   ~Port();
 
-  /// Both do a random part of what they could, and report whether more is on its way.
+  /// Each does a random part of the pending I/O, and returns whether more may follow.
   bool write();
   bool read();
 
   /// Resets a data link, as a firewall might.
   void reset_a_link();
-  /// The same for a control connection. What was on its way is lost.
+  /// Resets a control connection. The messages in flight are lost.
   void reset_a_control_connection();
   /// From now on a firewall resets and refuses the control connections to this node.
   void refuse_control_connections() { refuses_control_connections_ = true; }
 
-  /// For a peer that misbehaves: the last message for a group that this node has sent, and a way to
-  /// put any bytes on its links.
+  /// With these three, a fuzzer acts as a peer that misbehaves. It can read the last message that
+  /// this node sent to a group, put any bytes on the node's links, and hand messages to the node.
   const std::string& last_group_message() const { return last_group_message_; }
   void inject(std::string_view bytes);
   Owner& owner() { return *owner_; }
@@ -66,7 +68,6 @@ class Port final : public daemon::Fabric {
  private:
   class Channel;
 
-  /// A control connection.
   struct ControlConnection {
     int from = 0;
     int to = 0;
@@ -74,14 +75,14 @@ class Port final : public daemon::Fabric {
     bool reached = false;
     std::function<void()> on_hang_up;
     std::function<void()> on_refusal;
-    /// Once one of its messages has shown that.
+    /// The id of the node that dialled, once one of its messages has proved it.
     Token sender;
-    /// By the end that dialled, as when its process dies.
+    /// The end that dialled has closed the connection, as happens when its process dies.
     bool is_closed = false;
     bool is_reset = false;
   };
 
-  /// A data connection. The end that dialled is side 0.
+  /// The arrays are indexed by side. The end that dialled is side 0.
   struct DataConnection {
     std::array<int, 2> ports{};
     Token dialler;

@@ -12,15 +12,16 @@ namespace huddle::simulation {
 
 inline constexpr daemon::Timeouts kTimeouts{std::chrono::seconds(2)};
 
-/// A daemon's real groups, engine and cluster, with no thread and no socket.
+/// One simulated daemon. It runs the real groups, engine and cluster code, without threads or
+/// network sockets.
 class Node {
  public:
   Node(Network& network, int number);
 
-  /// One part of a turn of the daemon's loop, so that it can be frozen between any two. Reports
-  /// whether anything happened.
+  /// Runs one phase of an iteration of the daemon's event loop, so that the daemon can be frozen
+  /// between any two phases. Returns whether anything happened.
   bool step();
-  /// For what reaches a daemon through its Unix socket.
+  /// Queues work for the event loop, as if a request had arrived on the daemon's Unix socket.
   void request(std::function<void()> work) { requests_.push_back(std::move(work)); }
 
   daemon::EventLoop loop;
@@ -36,7 +37,7 @@ class Node {
   shm::NodeInfo info;
 
  private:
-  /// With no program to start, it refuses every export.
+  /// It has no helper program to start, so it refuses all GPU memory.
   daemon::cuda::HelperClients gpus_;
   const daemon::Services services_;
   std::vector<std::function<void()>> requests_;

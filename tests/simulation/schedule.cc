@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kMaxRanks = 8;
-/// Several timeouts in a row, for each of the faults.
+/// A job that takes longer has hung. This allows several timeouts in a row for each fault.
 constexpr auto kMaxJobTime = 120s;
 
 enum FaultKind {
@@ -43,7 +43,7 @@ constexpr std::array<const char*, kFaultKinds> kFaultNames{
     "reset a control connection of rank",
     "have a firewall refuse callers of rank"};
 
-/// Mapping memory takes longer than most schedules do.
+/// All schedules reuse these segments, because mapping one takes longer than most schedules run.
 std::shared_ptr<const shm::Mapping> memory_of(std::size_t rank) {
   static std::array<std::shared_ptr<const shm::Mapping>, kMaxRanks> all;
   if (!all[rank]) {
@@ -86,9 +86,9 @@ class Job {
   struct Fault {
     FaultKind kind;
     std::size_t rank;
-    /// The first comes so many steps in, and the others so many steps after a failure or a fault.
+    /// How many busy steps after the previous fault, or after the start, this one is injected.
     std::size_t steps;
-    /// For those that pass.
+    /// How long it lasts, if it is a stop, a freeze, a partition or a cut.
     Duration length;
   };
 
@@ -118,10 +118,11 @@ class Job {
   std::vector<Time> rank_resumes_;
   std::vector<Time> node_resumes_;
   std::multimap<Time, std::pair<int, int>> cut_ends_;
-  /// Ranks that a fault has hit, and whether any may have made live nodes lose each other.
+  /// The ranks that a fault has hit, directly or through their node.
   std::set<std::size_t> victims_;
+  /// Whether some fault may have made live nodes lose contact with each other.
   bool may_split_ = false;
-  /// By node: whether the last partition has put it with the node that was struck.
+  /// For each node, whether the last partition put it on the same side as the victim.
   std::vector<bool> side_;
 };
 
@@ -256,7 +257,8 @@ void Job::run_to_end() {
     require(Clock::now() < limit, "the job hangs");
     idle = step() ? 0 : idle + 1;
     advance_clock(idle > 4 ? 10ms : 20us);
-    // Counted in steps that do something, so that faults land in the thick of it.
+    // Only busy steps are counted, so that faults land in the middle of calls and not in long
+    // waits.
     if (idle <= 4 && !planned_.empty() && planned_.front().steps-- == 0) {
       inject(planned_.front());
       planned_.pop_front();
@@ -294,7 +296,7 @@ void Job::check() {
 }
 
 // Of any two groups in which a call has succeeded, one was shrunk from the other. The exception is
-// a group whose daemons have all died, which nobody can be expected to know of.
+// a group whose daemons have all died, because no surviving daemon can know of it.
 void Job::check_no_split_brain() const {
   std::vector<std::span<const ScriptedRank::Membership>> lineages;
   for (const ScriptedRank& rank : ranks_) {

@@ -1,3 +1,4 @@
+// Runs one simulated job. The seed chooses its size, its calls, its faults and who runs when.
 #pragma once
 
 #include <cstdint>
@@ -9,13 +10,14 @@
 namespace huddle::simulation {
 
 struct Outcome {
-  /// The job, its faults and each rank's fate, in words.
+  /// Describes the job, its faults and how each rank ended. The same seed always gives the same
+  /// text.
   std::string text;
-  /// Empty if every promise held.
+  /// The invariant that was broken, or empty if all of them held.
   std::string violation;
-  /// The ranks that went on to succeed in a shrunken group.
+  /// The number of ranks that finished the script in a group made by a shrink.
   int recovered = 0;
-  /// The ranks that were told that their side has no majority.
+  /// The number of ranks that were told that their side has no majority.
   int outnumbered = 0;
 };
 
@@ -25,7 +27,8 @@ void require(bool holds, const auto&... violation) {
 
 /// Runs one job of up to 5 nodes and 8 ranks, with up to 3 faults at random moments.
 Outcome run_schedule(std::uint64_t seed);
-/// The same, but a rank fails first, and then nodes meet faults while the others shrink the group.
+/// Runs a job in which a rank fails first, and nodes then have faults while the survivors shrink
+/// the group.
 Outcome run_faulty_shrink(std::uint64_t seed);
 
 }  // namespace huddle::simulation

@@ -108,7 +108,8 @@ bool ScriptedRank::finds_daemon_frozen() {
       std::chrono::milliseconds(connection.segment_info.longest_silence_ms)) {
     return false;
   }
-  // The daemon may yet write to them. But no other rank may get a result from what they now hold.
+  // The daemon may still write to the buffers when it resumes, so they are not checked later. But
+  // no other rank may get a result that was computed from their new contents.
   connection.abort(shm::AbortReason::kDaemonSilent);
   overwrite_buffers();
   overwritten_.clear();

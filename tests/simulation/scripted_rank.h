@@ -8,7 +8,8 @@
 
 namespace huddle::simulation {
 
-/// What every rank of a job does in each group: these sums, a few at a time.
+/// The calls that every rank of a job makes in each of its groups: in-place allreduces, of which up
+/// to `kMaxPending` are pending at once.
 struct Script {
   struct Sum {
     std::uint64_t count;
@@ -22,16 +23,15 @@ struct Script {
   std::vector<Sum> sums;
 };
 
-/// A program that joins, runs the script, and after each failure shrinks the group and starts over.
-/// It throws std::logic_error if it sees what no fault can excuse.
+/// A rank that joins and runs the script. After each failure it shrinks the group and starts the
+/// script again. It throws std::logic_error if it sees something that no fault can explain.
 class ScriptedRank {
  public:
   /// One group that the rank was in.
   struct Membership {
-    /// By their ranks in the first group.
+    /// The group's members, identified by their ranks in the job's first group.
     std::vector<int> members;
     Token group;
-    /// A call has succeeded in it.
     bool has_completed_a_call = false;
     std::optional<StatusError> failure;
   };
@@ -41,7 +41,7 @@ class ScriptedRank {
                int rank, std::shared_ptr<const shm::Mapping> memory);
 
   void join(const shm::Roster& roster);
-  /// Reports whether it did anything.
+  /// Lets the rank take its next action. Returns whether it had one.
   bool step();
   void end(const std::optional<shm::Leave>& leave);
   void abort();
@@ -52,9 +52,9 @@ class ScriptedRank {
   bool has_ended() const { return ended_; }
   bool has_succeeded() const { return succeeded_; }
   const std::vector<Membership>& memberships() const { return memberships_; }
-  /// Why it could not join, or could not shrink.
+  /// The error with which the rank's join or shrink failed, if one did.
   const std::optional<StatusError>& refusal() const { return refusal_; }
-  /// Checks that nothing has written to its buffers since it was told that they are its own.
+  /// Checks that nothing has written to the buffers of a failed call since the rank got the error.
   void check_buffers() const;
 
  private:
@@ -82,7 +82,7 @@ class ScriptedRank {
   std::uint64_t checked_ = 0;
   std::uint32_t last_heartbeat_ = 0;
   Time last_heartbeat_at_;
-  /// The buffers that it has refilled, which must stay so.
+  /// The buffers of failed calls, which the rank has filled with a pattern that must not change.
   std::vector<std::span<std::uint32_t>> overwritten_;
   std::optional<StatusError> refusal_;
   bool ended_ = false;

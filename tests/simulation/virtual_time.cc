@@ -8,7 +8,7 @@
 namespace huddle::simulation {
 namespace {
 
-/// Nothing while no simulation runs, when googletest wants the real time.
+/// Empty between simulations, so that googletest sees the real time.
 std::optional<Time> now;
 
 }  // namespace
@@ -27,7 +27,7 @@ void advance_clock(Duration time) { now = Clock::now() + time; }
 
 void return_to_real_time() { now.reset(); }
 
-/// std::chrono::steady_clock::now.
+// The mangled names are those of std::chrono::steady_clock::now.
 Time wrapped_now() asm("__wrap__ZNSt6chrono3_V212steady_clock3nowEv");
 Time real_now() asm("__real__ZNSt6chrono3_V212steady_clock3nowEv");
 Time wrapped_now() { return now ? *now : real_now(); }

@@ -1,4 +1,5 @@
-// The linker sends the program's clock and its random bytes here, so a seed gives one run.
+// The simulated clock and the source of all randomness. The linker redirects steady_clock::now and
+// getrandom here, so that a seed always gives the same run.
 #pragma once
 
 #include <cstdint>
@@ -10,13 +11,13 @@ namespace huddle::simulation {
 
 using Random = std::mt19937_64;
 
-/// Sets the clock back, and seeds both `random` and the system's random bytes.
+/// Resets the simulated clock, and seeds both `random` and getrandom.
 void start_simulation(std::uint64_t seed);
 void advance_clock(Duration time);
 void return_to_real_time();
 
 Random& random();
-/// Below `limit`.
+/// A random number below `limit`, or 0 if that is 0.
 inline std::size_t pick(std::size_t limit) { return limit == 0 ? 0 : random()() % limit; }
 
 }  // namespace huddle::simulation
