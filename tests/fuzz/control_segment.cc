@@ -67,7 +67,7 @@ void misuse_lane(FuzzedDataProvider& input, SimulatedMember& member) {
       area.finished = member.posted - 1 + likely<std::uint64_t>(input, 4);
       break;
     case 1:
-      area.pieces[input.ConsumeIntegralInRange(0, 2)] = likely<std::uint64_t>(input, 4);
+      area.chunks[input.ConsumeIntegralInRange(0, 2)] = likely<std::uint64_t>(input, 4);
       area.moved = likely<std::int64_t>(input, 2);
       break;
     case 2:
