@@ -1,18 +1,14 @@
 #include "daemon/p2p/gpu_stager.h"
 
-#include <algorithm>
-
 #include "daemon/p2p/rank_requests.h"
+#include "shm/memory/staging_window.h"
 
 namespace huddle::daemon {
-
-using shm::kFragmentBytes;
-using shm::kWindow;
 
 bool GpuStager::advance(P2pRequest& request) {
   if (!may_touch_buffer()) return false;
   if (!window_) {
-    window_ = gpu_.pin(kWindow * kFragmentBytes);
+    window_ = gpu_.pin(shm::FragmentWindow::kBytes);
     request.memory = window_.memory->host;
   }
   bool worked = false;
@@ -22,16 +18,17 @@ bool GpuStager::advance(P2pRequest& request) {
   }
 
   const bool is_send = request.is_send();
-  const std::uint32_t limit = std::min(request.fragments, request.moved + (is_send ? kWindow : 0));
-  for (auto fragment = static_cast<std::uint32_t>(copied_ + copies_.size()); fragment < limit;
-       ++fragment) {
-    const GpuPointer device = buffer_ + fragment * kFragmentBytes;
-    const GpuPointer host = window_ + fragment % kWindow * kFragmentBytes;
-    copies_.push_back(gpu_.run(
-        {{is_send ? device : host}, {is_send ? host : device}, request.fragment(fragment).size()}));
+  const shm::FragmentWindow window(request.bytes, is_send);
+  const std::uint32_t limit = window.copy_limit(request.moved);
+  for (auto next = static_cast<std::uint32_t>(copied_ + copies_.size()); next < limit; ++next) {
+    const shm::FragmentWindow::Fragment fragment = window.fragment(next);
+    const GpuPointer device = buffer_ + fragment.buffer_offset;
+    const GpuPointer host = window_ + fragment.window_offset;
+    copies_.push_back(
+        gpu_.run({{is_send ? device : host}, {is_send ? host : device}, fragment.bytes}));
     worked = true;
   }
-  const std::uint32_t ready = std::min(request.fragments, copied_ + (is_send ? 0 : kWindow));
+  const std::uint32_t ready = window.move_limit(copied_);
   return std::exchange(request.ready, ready) != ready || worked;
 }
 

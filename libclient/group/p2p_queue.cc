@@ -3,12 +3,11 @@
 #include <set>
 
 #include "kernels/copy.h"
+#include "shm/memory/staging_window.h"
 
 namespace huddle::client {
 namespace {
 
-using shm::kFragmentBytes;
-using shm::kWindow;
 using shm::P2pEvent;
 using shm::P2pSubmit;
 
@@ -164,7 +163,7 @@ void P2pQueue::copy_fragment(P2pRequest& request, Lock& lock) {
     free_windows_.pop_back();
   } else if (request.bounce.bytes == 0) {
     try {
-      request.bounce = Buffer::shared(kWindow * kFragmentBytes);
+      request.bounce = Buffer::shared(shm::FragmentWindow::kBytes);
     } catch (const StatusError& error) {
       // The other rank has begun too, and only a failure of the group can release it.
       queues().request_abort(shm::AbortReason::kOutOfMemory);
@@ -172,24 +171,24 @@ void P2pQueue::copy_fragment(P2pRequest& request, Lock& lock) {
     }
   }
 
-  const std::size_t bytes = request.buffer.bytes;
-  const auto fragments = static_cast<std::uint32_t>((bytes + kFragmentBytes - 1) / kFragmentBytes);
-  const std::uint32_t limit = std::min(fragments, request.moved + (request.is_send ? kWindow : 0));
+  const shm::FragmentWindow window(request.buffer.bytes, request.is_send);
+  const std::uint32_t limit = window.copy_limit(request.moved);
   if (request.copied < limit) {
-    const std::size_t offset = request.copied * kFragmentBytes;
-    std::byte* own = request.buffer.data + offset;
-    std::byte* shared = request.bounce.data + request.copied % kWindow * kFragmentBytes;
+    const shm::FragmentWindow::Fragment fragment = window.fragment(request.copied);
+    std::byte* own = request.buffer.data + fragment.buffer_offset;
+    std::byte* shared = request.bounce.data + fragment.window_offset;
     const auto error = context_.copy_unlocked(lock, [&] {
       copy_for(request, request.buffer, request.is_send ? shared : own,
-               request.is_send ? own : shared, std::min(kFragmentBytes, bytes - offset));
+               request.is_send ? own : shared, fragment.bytes);
     });
     // It ends with the group, which this has failed.
     if (error) return;
     ++request.copied;
   }
-  if (request.delivered && request.copied == fragments) return finish(request, std::nullopt);
+  if (request.delivered && request.copied == window.fragments())
+    return finish(request, std::nullopt);
 
-  const std::uint32_t ready = std::min(fragments, request.copied + (request.is_send ? 0 : kWindow));
+  const std::uint32_t ready = window.move_limit(request.copied);
   if (!request.is_eager && ready > request.announced) {
     unposted_.push_back({.kind = P2pSubmit::Kind::kReady,
                          .fragments = request.announced = ready,

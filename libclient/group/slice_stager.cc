@@ -1,5 +1,7 @@
 #include "libclient/group/slice_stager.h"
 
+#include "shm/memory/staging_window.h"
+
 namespace huddle::client {
 
 void SliceStager::assign_slots(QueuedCall& call) {
@@ -11,7 +13,7 @@ void SliceStager::assign_slots(QueuedCall& call) {
 
 bool SliceStager::fill(QueuedCall& call, Lock& lock) {
   const std::uint64_t number = call.first_slot + call.filled;
-  if (number >= slots_freed_ + shm::kWindow) return false;
+  if (slots_freed_ < shm::drained_before(number)) return false;
   std::byte* slot = context_.queues().staging_slot(number);
   const auto copy = [&] {
     call.in.for_each_in_slice(call.shape.in, 0, call.shape.width, call.slicing, call.filled,

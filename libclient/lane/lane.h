@@ -6,6 +6,7 @@
 #include "libclient/call/rank_queues.h"
 #include "libclient/call/unlocked_work.h"
 #include "libclient/lane/schedule.h"
+#include "shm/memory/staging_window.h"
 
 namespace huddle::client {
 
@@ -73,7 +74,7 @@ class Lane {
   /// Whether the other ranks have put all pieces below `end` through the stage.
   bool have_passed(shm::Stage stage, std::uint64_t end);
   bool is_free(std::uint64_t chunk) {
-    return chunk < shm::kWindow || have_passed(shm::kCopyOut, chunk + 1 - shm::kWindow);
+    return have_passed(shm::kCopyOut, shm::drained_before(chunk));
   }
   std::int64_t to_shared_clock(Time time) const {
     return (time.time_since_epoch() - clock_offset_).count();

@@ -17,6 +17,7 @@
 #include "shm/memory/lane.h"
 #include "shm/memory/p2p_queue.h"
 #include "shm/memory/segment.h"
+#include "shm/memory/staging_window.h"
 #include "shm/memory/wakeup.h"
 
 namespace huddle::shm {
@@ -164,7 +165,7 @@ class ControlSegment {
   }
   /// Each local rank has kWindow staging slots, and slot numbers wrap round them.
   std::byte* slot(std::size_t local_rank, std::uint64_t number) const {
-    return slots_ + (local_rank * kWindow + number % kWindow) * slot_bytes_;
+    return slots_ + (local_rank * kWindow + slot_of(number)) * slot_bytes_;
   }
 
   bool has_lane() const { return lane_areas_ != nullptr; }
