@@ -85,7 +85,7 @@ huddle_status p2p_call(const char* function, huddle_group* handle, huddle_reques
     made->count = args.count;
     made->sender = args.sender;
     try {
-      take_options(*made, options);
+      apply_options(*made, options);
       describe_p2p(*made, args, group.size());
     } catch (const StatusError& mistake) {
       made->reject(mistake, group.rank());

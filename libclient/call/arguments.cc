@@ -9,7 +9,7 @@ namespace {
 
 using shm::Collective;
 
-void take_reduction(CollectiveCall& call, huddle_op op, double scale) {
+void apply_reduction(CollectiveCall& call, huddle_op op, double scale) {
   const huddle_dtype dtype = call.signature.dtype;
   if (kernels::name(op).empty()) reject("the unknown op ", op);
   if (!kernels::is_defined(op, dtype)) {
@@ -24,7 +24,7 @@ void take_reduction(CollectiveCall& call, huddle_op op, double scale) {
   call.signature.op = op;
 }
 
-void take_algorithm(CollectiveCall& call, const huddle_call_options& options) {
+void apply_algorithm(CollectiveCall& call, const huddle_call_options& options) {
   shm::AlgorithmChoice& choice = call.signature.choice;
   choice.algorithm = options.algorithm;
   if (shm::name(choice.algorithm).empty()) reject("the unknown algorithm ", choice.algorithm);
@@ -53,7 +53,7 @@ bool is_in_place(const Buffer& in, const Buffer& out, const shm::Shape& shape) {
          out.data + shape.out.start(block) * shape.width;
 }
 
-void take_buffers(CollectiveCall& call, Caller caller, const void* in, void* out) {
+void apply_buffers(CollectiveCall& call, Caller caller, const void* in, void* out) {
   const shm::Shape& shape = call.shape = shape_of(call.signature, call.list, caller);
   const std::size_t out_bytes = shape.out.total() * shape.width;
   call.in = Buffer::of(in, shape.in.total() * shape.width, "an input");
@@ -81,7 +81,7 @@ void add_part(Buffer& whole, Buffer part, std::uint64_t count, std::uint64_t sta
   whole.data = whole.parts.empty() ? part.data : std::min(whole.data, part.data);
   whole.bytes = static_cast<std::size_t>(end - whole.data);
   whole.parts.push_back({part.data, count, start});
-  if (part.allocation) whole.kept.push_back(std::move(part.allocation));
+  if (part.allocation) whole.staged_allocations.push_back(std::move(part.allocation));
   whole.device = on_one_gpu(whole.device, part.device);
   whole.force_staging();
 }
@@ -111,7 +111,7 @@ void check_disjoint(std::vector<Extent> extents) {
 
 }  // namespace
 
-huddle_call_options take_options(Operation& operation, const huddle_call_options* given) {
+huddle_call_options apply_options(Operation& operation, const huddle_call_options* given) {
   const auto options =
       read_options<huddle_call_options>(given, HUDDLE_CALL_OPTIONS_INIT, "huddle_call_options");
   operation.timeout_ms = options.timeout_ms;
@@ -131,14 +131,14 @@ std::size_t width_of(huddle_dtype dtype) {
 
 void describe(CollectiveCall& call, const Arguments& arguments, Caller caller) {
   call.signature.collective = arguments.collective;
-  const huddle_call_options options = take_options(call, arguments.options);
+  const huddle_call_options options = apply_options(call, arguments.options);
   call.is_awaited = (options.flags & HUDDLE_CALL_WAIT_FOLLOWS) != 0;
-  take_algorithm(call, options);
+  apply_algorithm(call, options);
   if (arguments.collective == Collective::kBarrier) return;
 
   width_of(call.signature.dtype = arguments.dtype);
   const shm::Traits& kind = traits(arguments.collective);
-  if (kind.reduces) take_reduction(call, arguments.op, options.scale);
+  if (kind.reduces) apply_reduction(call, arguments.op, options.scale);
   if (kind.has_root()) {
     if (arguments.root < 0 || arguments.root >= caller.size) {
       reject("root ", arguments.root, ", but the group has ranks 0 to ", caller.size - 1);
@@ -150,7 +150,7 @@ void describe(CollectiveCall& call, const Arguments& arguments, Caller caller) {
 void describe_plain(CollectiveCall& call, Caller caller, const void* in, void* out,
                     std::size_t count) {
   call.signature.count = count;
-  take_buffers(call, caller, in, out);
+  apply_buffers(call, caller, in, out);
 }
 
 void describe_uneven(CollectiveCall& call, Caller caller, const void* in, void* out,
@@ -162,7 +162,7 @@ void describe_uneven(CollectiveCall& call, Caller caller, const void* in, void* 
   call.signature.form = shm::CountForm::kUneven;
   call.signature.list_size = static_cast<std::uint32_t>(call.list.size());
   call.signature.digest = is_alltoall ? 0 : shm::digest_of(call.list);
-  take_buffers(call, caller, in, out);
+  apply_buffers(call, caller, in, out);
 }
 
 void describe_coalesced(CollectiveCall& call, Caller caller, const huddle_tensor* tensors,
@@ -186,10 +186,10 @@ void describe_coalesced(CollectiveCall& call, Caller caller, const huddle_tensor
     } else {
       reject("tensor ", i, ", whose input and output overlap but are not in place");
     }
-    const bool is_kept = one.collective == Collective::kBroadcast && in.overlaps(out);
+    const bool keeps_output = one.collective == Collective::kBroadcast && in.overlaps(out);
     add_part(call.in, std::move(in), one.count, start);
     add_part(call.out, std::move(out), one.count, start);
-    if (is_kept) call.out.parts.back().is_kept = true;
+    if (keeps_output) call.out.parts.back().keeps_output = true;
     start = std::min(start + one.count, shm::kMaxBufferBytes + 1);
   }
   check_disjoint(std::move(extents));

@@ -27,7 +27,7 @@ template <class... Parts>
   throw StatusError(HUDDLE_ERROR_ARGUMENT, concat(parts...));
 }
 
-huddle_call_options take_options(Operation& operation, const huddle_call_options* given);
+huddle_call_options apply_options(Operation& operation, const huddle_call_options* given);
 std::size_t width_of(huddle_dtype dtype);
 
 /// This comes first. For a barrier it is all.

@@ -13,24 +13,24 @@
 namespace huddle::client {
 namespace {
 
-using Block = std::unique_ptr<void, decltype([](void* memory) { std::free(memory); })>;
+using MallocPointer = std::unique_ptr<void, decltype([](void* memory) { std::free(memory); })>;
 
 /// A large one is in huge pages if it can be, or faults would take longer than filling it does.
-Block allocate_block(std::size_t bytes) {
+MallocPointer allocate_values(std::size_t bytes) {
   constexpr std::size_t kHugePage = 2 << 20;
   const std::size_t alignment = bytes < 2 * kHugePage ? kCacheLine : kHugePage;
   void* memory = nullptr;
   if (posix_memalign(&memory, alignment, std::max<std::size_t>(bytes, 1)) != 0)
     throw std::bad_alloc();
   if (alignment == kHugePage) madvise(memory, bytes - bytes % kHugePage, MADV_HUGEPAGE);
-  return Block(memory);
+  return MallocPointer(memory);
 }
 
 /// The C struct, and the memory that it points to.
-struct Result final : huddle_sparse_tensor {
+struct SparseOutput final : huddle_sparse_tensor {
   std::vector<std::int64_t> own_sizes;
   std::unique_ptr<std::int64_t[]> own_indices;
-  Block own_values;
+  MallocPointer own_values;
 };
 
 std::uint64_t product(std::span<const std::int64_t> sizes, std::uint64_t limit, const char* what) {
@@ -63,16 +63,16 @@ Buffer keys_of(const std::int64_t* indices, std::size_t entries,
   return buffer;
 }
 
-std::unique_ptr<Result> unpack(const shm::Mapping& segment, std::uint64_t entries,
-                               const std::vector<std::int64_t>& sizes, std::size_t sparse_dims,
-                               std::size_t row_bytes) {
+std::unique_ptr<SparseOutput> unpack(const shm::Mapping& segment, std::uint64_t entries,
+                                     const std::vector<std::int64_t>& sizes,
+                                     std::size_t sparse_dims, std::size_t row_bytes) {
   if (entries > segment.size() / (sizeof(std::uint64_t) + row_bytes)) {
     throw StatusError(HUDDLE_ERROR_SYSTEM, "the daemon's result is cut short");
   }
-  auto result = std::make_unique<Result>();
+  auto result = std::make_unique<SparseOutput>();
   result->own_sizes = sizes;
   result->own_indices.reset(new std::int64_t[sparse_dims * entries]);
-  result->own_values = allocate_block(row_bytes * entries);
+  result->own_values = allocate_values(row_bytes * entries);
 
   const auto* keys = reinterpret_cast<const std::uint64_t*>(segment.data());
   for (std::size_t entry = 0; entry < entries && sparse_dims != 0; ++entry) {
@@ -147,6 +147,6 @@ void describe_sparse(CollectiveCall& call, const huddle_sparse_tensor* given,
   };
 }
 
-void free_sparse(huddle_sparse_tensor* result) { delete static_cast<Result*>(result); }
+void free_sparse(huddle_sparse_tensor* result) { delete static_cast<SparseOutput*>(result); }
 
 }  // namespace huddle::client

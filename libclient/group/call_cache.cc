@@ -66,15 +66,15 @@ std::shared_ptr<QueuedCall>* CallCache::find(const CallArgs& args) {
   if (!key) return nullptr;
   for (Entry& entry : entries_) {
     if (entry.key != *key || !entry.call) continue;
-    const std::int64_t tick = coarse_time();
+    const std::int64_t now = coarse_time();
     try {
-      if (rebind_buffers(*entry.call, args, std::exchange(entry.tick, tick) == tick))
+      if (rebind_buffers(*entry.call, args, std::exchange(entry.checked_at, now) == now))
         return &entry.call;
     } catch (const StatusError&) {
       // The call will be checked in full, which finds the same and words it.
     }
     entry.call->release_buffers();
-    entry.tick = 0;
+    entry.checked_at = 0;
     break;
   }
   return nullptr;

@@ -43,7 +43,7 @@ class CallCache {
     Key key;
     std::shared_ptr<QueuedCall> call;
     /// When its buffers were last found to be the host's.
-    std::int64_t tick = 0;
+    std::int64_t checked_at = 0;
   };
 
   /// Nothing for options that need a closer look.

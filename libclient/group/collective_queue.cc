@@ -39,12 +39,12 @@ bool CollectiveQueue::try_fast_path(QueuedCall& call, Time latest_start, Duratio
 bool CollectiveQueue::step(Lock& lock) {
   if (pending_.empty()) return false;
   // As it was before the results were read, which another thread may change during a copy.
-  const bool closed = errors().collectives_error().has_value();
+  const bool was_failing = errors().collectives_error().has_value();
   const bool collected =
       posted_ != 0 && (pending_.front()->schedule ? progress_lane(lock) : collect(lock));
   // The daemon is told of a call before its copy, so that it wakes up meanwhile.
   const bool posted = post();
-  if (closed) return collected || fail_pending();
+  if (was_failing) return collected || fail_pending();
   return fill(lock, /*is_speculative=*/false) || collected || posted;
 }
 

@@ -122,10 +122,10 @@ void Group::run(const CallArgs& args,
                 std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller)) {
   Lock lock(mutex_);
   std::shared_ptr<QueuedCall> call;
-  if (auto* kept = is_idle() && !context_.has_unseen_error() ? cache_.find(args) : nullptr) {
+  if (auto* cached = is_idle() && !context_.has_unseen_error() ? cache_.find(args) : nullptr) {
     context_.errors().poll();
-    if (collectives_.try_fast_path(**kept, watchdog_.next_check_in_lane(), kSpin)) return;
-    call = std::move(*kept);
+    if (collectives_.try_fast_path(**cached, watchdog_.next_check_in_lane(), kSpin)) return;
+    call = std::move(*cached);
   } else {
     // Checking a GPU's buffers calls the driver, which may take long.
     lock.unlock();

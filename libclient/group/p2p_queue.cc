@@ -144,11 +144,11 @@ bool P2pQueue::read_events() {
       continue;
     }
     request.moved = event->fragments;
-    request.delivered = event->kind == P2pEvent::Kind::kDone;
+    request.is_daemon_done = event->kind == P2pEvent::Kind::kDone;
     if (!request.is_send) request.peer = event->peer;
-    if (request.delivered && (request.is_send || !request.buffer.staged())) {
+    if (request.is_daemon_done && (request.is_send || !request.buffer.staged())) {
       finish(request, std::nullopt);
-    } else if (!std::exchange(request.queued, true)) {
+    } else if (!std::exchange(request.is_queued_for_copy, true)) {
       copying_.push_back(request.id);
     }
   }
@@ -185,7 +185,7 @@ void P2pQueue::copy_fragment(P2pRequest& request, Lock& lock) {
     if (error) return;
     ++request.copied;
   }
-  if (request.delivered && request.copied == window.fragments())
+  if (request.is_daemon_done && request.copied == window.fragments())
     return finish(request, std::nullopt);
 
   const std::uint32_t ready = window.move_limit(request.copied);
@@ -195,8 +195,8 @@ void P2pQueue::copy_fragment(P2pRequest& request, Lock& lock) {
                          .id = request.id,
                          .buffer = context_.refer_to(request.bounce)});
   }
-  request.queued = request.copied < limit;
-  if (request.queued) copying_.push_back(request.id);
+  request.is_queued_for_copy = request.copied < limit;
+  if (request.is_queued_for_copy) copying_.push_back(request.id);
 }
 
 void P2pQueue::finish(P2pRequest& request, const std::optional<StatusError>& error) {

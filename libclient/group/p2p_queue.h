@@ -33,8 +33,8 @@ struct P2pRequest final : Operation {
   std::uint32_t copied = 0;
   std::uint32_t announced = 0;
   /// Whether the daemon has finished its part, and whether this is in the queue for copying.
-  bool delivered = false;
-  bool queued = false;
+  bool is_daemon_done = false;
+  bool is_queued_for_copy = false;
 
   std::string title() const override;
 };

@@ -62,12 +62,12 @@ Time Lane::publish_scheduled(const CollectiveCall& call, LaneSchedule& schedule,
                      std::memory_order_release);
 
   const Time now = Clock::now();
-  shm::TimingRecord& entry = own_->timing_ring[call.number % shm::kTimingRingSize];
-  entry.collective = call.signature.collective;
-  entry.bytes = call.shape.bytes();
-  entry.posted = to_shared_clock(now);
+  shm::TimingRecord& record = own_->timing_ring[call.number % shm::kTimingRingSize];
+  record.collective = call.signature.collective;
+  record.bytes = call.shape.bytes();
+  record.posted = to_shared_clock(now);
   // To read the clock again would add a tenth to the time of a small call.
-  entry.began = is_oldest && call.is_awaited ? entry.posted : 0;
+  record.began = is_oldest && call.is_awaited ? record.posted : 0;
   return now;
 }
 
@@ -93,9 +93,9 @@ void Lane::begin(const CollectiveCall& call, const LaneSchedule& schedule,
   has_begun_ = true;
   is_copied_in_ = vote.is_copied_in;
   passed_ = {};
-  shm::TimingRecord& entry = own_->timing_ring[call.number % shm::kTimingRingSize];
-  if (entry.began == 0) entry.began = to_shared_clock(Clock::now());
-  entry.reducing = is_copied_in_ && schedule.folds_in(shm::kCopyOut) ? INT64_MAX : 0;
+  shm::TimingRecord& record = own_->timing_ring[call.number % shm::kTimingRingSize];
+  if (record.began == 0) record.began = to_shared_clock(Clock::now());
+  record.reducing = is_copied_in_ && schedule.folds_in(shm::kCopyOut) ? INT64_MAX : 0;
   if (schedule.chunks() == 0) return;
 
   for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
@@ -229,9 +229,9 @@ void Lane::publish_progress(shm::Stage stage, std::uint32_t chunk) {
 void Lane::finish(const CollectiveCall& call, const LaneSchedule& schedule) {
   first_chunk_ += schedule.chunks();
   has_begun_ = false;
-  shm::TimingRecord& entry = own_->timing_ring[call.number % shm::kTimingRingSize];
+  shm::TimingRecord& record = own_->timing_ring[call.number % shm::kTimingRingSize];
   // To take a result from the bids is hardly more work than to read the clock.
-  entry.ended = schedule.is_inline() ? entry.began : to_shared_clock(Clock::now());
+  record.ended = schedule.is_inline() ? record.began : to_shared_clock(Clock::now());
   own_->finished.store(call.number + 1, std::memory_order_release);
   // The daemon counts calls in batches, and sleeps in between.
   constexpr std::uint64_t kBatch = shm::kTimingRingSize / 2;

@@ -21,7 +21,7 @@ struct Buffer {
     std::uint64_t count = 0;
     std::uint64_t start = 0;
     /// As CollectiveCall::keeps_output.
-    bool is_kept = false;
+    bool keeps_output = false;
   };
 
   /// With parts, the least range that holds them all.
@@ -31,7 +31,7 @@ struct Buffer {
   std::shared_ptr<Allocation> allocation;
   std::vector<Part> parts;
   /// huddle_alloc memory that is staged all the same, and must not be freed meanwhile.
-  std::vector<std::shared_ptr<Allocation>> kept;
+  std::vector<std::shared_ptr<Allocation>> staged_allocations;
   /// Set if it is on a GPU, or if any of its parts is.
   std::shared_ptr<const DeviceMemory> device;
   shm::Fallback fallback = shm::Fallback::kNone;
@@ -49,7 +49,7 @@ struct Buffer {
            other.data < data + bytes;
   }
   void force_staging() {
-    if (allocation) kept.push_back(std::move(allocation));
+    if (allocation) staged_allocations.push_back(std::move(allocation));
     if (is_exported()) fallback = shm::Fallback::kLayout;
   }
 
@@ -73,7 +73,7 @@ struct Buffer {
                      std::uint64_t begin, std::uint64_t end, const auto& visit) const {
     for (std::uint64_t at = begin; at < end;) {
       const std::span<std::byte> memory = span_at(blocks, block, width, at, end);
-      if (parts.empty() || !part_at(at).is_kept) visit(memory, (at - begin) * width);
+      if (parts.empty() || !part_at(at).keeps_output) visit(memory, (at - begin) * width);
       at = parts.empty() ? end : at + memory.size() / width;
     }
   }

@@ -50,9 +50,9 @@ struct PointerInfo {
     std::array wanted{Attribute::kMemoryType, Attribute::kContext,   Attribute::kOrdinal,
                       Attribute::kBufferId,   Attribute::kIsManaged, Attribute::kHasIpcHandle,
                       Attribute::kRangeStart, Attribute::kRangeSize};
-    std::array<void*, wanted.size()> places{&type,       &context,    &ordinal, &buffer_id,
-                                            &is_managed, &has_handle, &base,    &bytes};
-    result = driver.attributes.attempt(wanted.size(), wanted.data(), places.data(), address);
+    std::array<void*, wanted.size()> results{&type,       &context,    &ordinal, &buffer_id,
+                                             &is_managed, &has_handle, &base,    &bytes};
+    result = driver.attributes.attempt(wanted.size(), wanted.data(), results.data(), address);
   }
 
   bool is_device_memory() const {
@@ -79,14 +79,14 @@ bool host_can_read(const void* address) {
 }
 
 /// The allocations that have a handle.
-class Registry {
+class AllocationRegistry {
  public:
   /// A forked child has one of its own. None is ever destroyed.
-  static Registry& instance() {
-    static Registry* current = nullptr;
+  static AllocationRegistry& instance() {
+    static AllocationRegistry* current = nullptr;
     const unsigned depth = fork_depth();
     const std::lock_guard lock(fork_mutex());
-    if (current == nullptr || current->depth_ != depth) current = new Registry(depth);
+    if (current == nullptr || current->depth_ != depth) current = new AllocationRegistry(depth);
     return *current;
   }
 
@@ -138,10 +138,10 @@ class Registry {
  private:
   using Entries = std::map<std::uint64_t, std::shared_ptr<const DeviceMemory>>;
 
-  explicit Registry(unsigned depth) : depth_(depth) {
+  explicit AllocationRegistry(unsigned depth) : depth_(depth) {
     // This runs before the driver's own handlers, which it registered when it was initialised.
     std::atexit([] {
-      Registry& registry = instance();
+      AllocationRegistry& registry = instance();
       const std::lock_guard lock(registry.mutex_);
       registry.is_exiting_ = true;
     });
@@ -226,7 +226,7 @@ std::shared_ptr<const DeviceMemory> find_device_memory(const void* buffer, std::
       return std::make_shared<DeviceMemory>(DeviceMemory{*driver, info.ordinal, info.context});
     }
     const std::size_t room = info.base + info.bytes - gpu::address_of(buffer);
-    if (bytes <= room) return Registry::instance().find(*driver, info);
+    if (bytes <= room) return AllocationRegistry::instance().find(*driver, info);
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       concat(role, " of ", bytes, " bytes where its GPU allocation has ", room));
   } catch (StatusError& error) {
@@ -254,11 +254,11 @@ void forget_device_memory(const void* memory) {
   const gpu::Driver* driver = program_driver();
   if (driver == nullptr) return;
   const PointerInfo info(*driver, gpu::address_of(memory));
-  if (info.is_device_memory()) Registry::instance().forget(info.buffer_id);
+  if (info.is_device_memory()) AllocationRegistry::instance().forget(info.buffer_id);
 }
 
 void register_exporter(const std::shared_ptr<DeviceExporter>& exporter) {
-  Registry::instance().add(exporter);
+  AllocationRegistry::instance().add(exporter);
 }
 
 std::uint64_t assign_export_id(shm::Export& what) {
