@@ -19,7 +19,7 @@ using huddle::StatusError;
 
 namespace {
 
-/// Whether the call has ended by the deadline.
+/// Waits until the deadline at the latest, and returns whether the operation has ended.
 bool ended(const huddle_request& request, huddle::Time deadline) {
   if (request.operation->done) return true;
   const auto group = request.group.lock();
@@ -144,7 +144,7 @@ huddle_status huddle_notify(huddle_request* request, void (*callback)(void*), vo
 }
 
 void huddle_request_free(huddle_request* request) {
-  // A forked child leaves its parent's objects alone: their locks may be held for good.
+  // A forked child must not touch its parent's objects, whose locks may be held for ever.
   if (request == nullptr || request->fork_depth != client::fork_depth()) return;
   guarded([&] {
     const std::unique_ptr<huddle_request> handle(request);

@@ -1,4 +1,5 @@
-// What every function of the C API does at its edge: no exception crosses it.
+// What every function of the C API does at its boundary: it checks pointers, and turns exceptions
+// into a status and the thread's last error.
 #pragma once
 
 #include <pthread.h>
@@ -10,12 +11,14 @@
 
 namespace huddle::client {
 
-/// It has no destructor, because a program's exit handlers run after its thread-locals' do.
+/// The calling thread's last error. Its type has no destructor, because a program's exit handlers
+/// may call Huddle after thread-local objects have been destroyed.
 inline thread_local shm::Completion last_error{HUDDLE_OK, kNobody, {}};
 
+/// Runs `body`, and returns the status of whatever it throws.
 template <class Body>
 huddle_status guarded(const Body& body) noexcept {
-  // A cancelled thread unwinds as by an exception that may not be stopped.
+  // Cancellation unwinds the stack like an exception that must not be stopped, so it is put off.
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   huddle_status status = HUDDLE_OK;
@@ -32,6 +35,7 @@ huddle_status guarded(const Body& body) noexcept {
   return status;
 }
 
+/// Dereferences a parameter, or throws if it is null.
 template <class T>
 T& required(T* pointer, const char* function, const char* parameter) {
   if (pointer == nullptr) {

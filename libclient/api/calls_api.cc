@@ -16,6 +16,8 @@ namespace {
 namespace client = huddle::client;
 using huddle::StatusError;
 
+/// Builds a call from its arguments. Bad arguments give a rejected call, which must still be
+/// submitted so that it fails on every rank.
 template <class Describe, class... Rest>
 std::shared_ptr<QueuedCall> make_call(const client::Arguments& arguments, Caller caller,
                                       const Describe& describe_buffers, Rest... rest) {
@@ -29,6 +31,8 @@ std::shared_ptr<QueuedCall> make_call(const client::Arguments& arguments, Caller
   return call;
 }
 
+/// Starts a collective that is never cached: one with a list of counts, coalesced tensors or a
+/// sparse tensor.
 template <class... Rest>
 huddle_status collective(const char* function, huddle_group* handle, huddle_request** request,
                          const client::Arguments& arguments, const Rest&... rest) {
@@ -44,6 +48,7 @@ std::shared_ptr<QueuedCall> make_plain(const client::CallArgs& args, Caller call
   return make_call(args.arguments, caller, describe_plain, args.in, args.out, args.count);
 }
 
+/// Starts a collective with a single count, or a barrier. A blocking one may take the fast path.
 huddle_status plain_call(const char* function, huddle_group* handle, huddle_request** request,
                          const client::CallArgs& args) {
   if (request == nullptr) {

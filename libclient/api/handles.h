@@ -23,6 +23,7 @@ struct huddle_request {
 
 namespace huddle::client {
 
+/// Dereferences a handle. Throws if it is null, or was inherited through a fork.
 template <class Handle>
 Handle& usable(Handle* pointer, const char* function, const char* parameter) {
   Handle& handle = required(pointer, function, parameter);
@@ -34,12 +35,14 @@ Handle& usable(Handle* pointer, const char* function, const char* parameter) {
   return handle;
 }
 
-/// A copy, so that the group outlives the function if another thread leaves it meanwhile.
+/// Returns a new reference, so that the group outlives the function even if another thread leaves
+/// it meanwhile.
 inline std::shared_ptr<Group> group_of(huddle_group* handle, const char* function) {
   return usable(handle, function, "group").group;
 }
 
-/// Submits what `make(group)` returns, and waits for it unless there is a request.
+/// Submits the operation that `make(group)` returns. It waits for the result if `request` is null,
+/// and otherwise stores a handle there.
 template <class Make>
 huddle_status start(const char* function, huddle_group* handle, huddle_request** request,
                     const Make& make) {

@@ -37,7 +37,8 @@ template <class Make>
 huddle_status make_store(const char* function, huddle_store** store, const Make& make) {
   return guarded([&] {
     required(store, function, "store") = nullptr;
-    // First, so that nothing fails once a store owns a caller's context.
+    // The handle is allocated first, so that nothing can fail once the store owns the caller's
+    // context.
     auto handle = std::make_unique<huddle_store>();
     handle->store = make(function);
     handle->url = handle->store->url();
@@ -99,7 +100,7 @@ void huddle_store_retain(huddle_store* store) {
 }
 
 void huddle_store_release(huddle_store* store) {
-  // A forked child leaves it alone: its thread, its locks and its context are the parent's.
+  // A forked child must not destroy the store: its thread, locks and context are the parent's.
   if (store == nullptr || store->fork_depth != client::fork_depth()) return;
   if (--store->references == 0) delete store;
 }
@@ -132,7 +133,7 @@ huddle_status huddle_store_wait_get(huddle_store* store, const char* key, int64_
       throw huddle::timeout_error(timeout_ms, "the store has no " + huddle::quote(key),
                                   huddle::kNobody);
     }
-    // With its terminator, so that an empty value too has an address.
+    // The terminator is copied too, so that even an empty value has an address.
     *value = std::malloc(found->size() + 1);
     if (*value == nullptr) throw std::bad_alloc();
     std::memcpy(*value, found->c_str(), found->size() + 1);

@@ -6,7 +6,8 @@
 
 namespace huddle::client {
 
-/// A share of the store behind a handle that `function` was passed. Throws if it cannot be used.
+/// Returns the store behind a handle that `function` was passed. Throws if the handle is null, or
+/// was inherited through a fork.
 std::shared_ptr<Store> store_of(const huddle_store* handle, const char* function);
 
 }  // namespace huddle::client

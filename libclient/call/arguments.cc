@@ -45,7 +45,8 @@ shm::Shape shape_of(const shm::Signature& signature, std::span<const std::uint64
   return {signature, list, shm::Rank{caller.rank}, caller.size, width_of(signature.dtype)};
 }
 
-/// Whether buffers that overlap do so in the way that plans allow for.
+/// Whether overlapping buffers are laid out as an in-place call, which is the only overlap that the
+/// algorithms allow for. The smaller buffer must be its own block of the larger.
 bool is_in_place(const Buffer& in, const Buffer& out, const shm::Shape& shape) {
   if (shape.first_out_subslot != 0) return false;
   const std::uint32_t block = std::max(shape.in.first(), shape.out.first());
@@ -67,13 +68,15 @@ void apply_buffers(CollectiveCall& call, Caller caller, const void* in, void* ou
     reject("an input and an output that overlap but are not the same");
   }
   call.in.force_staging();
-  // A slice's input is staged before its output is written, and here they cover the same memory.
+  // Staging is enough here: a slice's input is staged before its output is written, and the two
+  // cover the same memory. Any other overlap needs a copy of the whole input.
   if (in == out && call.signature.collective == Collective::kAlltoall && call.list.empty()) return;
   call.prepare = [](CollectiveCall& ready, SharedCopier& copier) {
     ready.in = copier.shared_copy(ready, ready.in);
   };
 }
 
+/// Adds one tensor to the buffer of a coalesced call, which is always staged.
 void add_part(Buffer& whole, Buffer part, std::uint64_t count, std::uint64_t start) {
   if (part.bytes == 0) return;
   std::byte* end = part.data + part.bytes;
@@ -86,6 +89,7 @@ void add_part(Buffer& whole, Buffer part, std::uint64_t count, std::uint64_t sta
   whole.force_staging();
 }
 
+/// The memory of one tensor's input or output.
 struct Extent {
   const std::byte* begin;
   const std::byte* end;
@@ -93,10 +97,11 @@ struct Extent {
   bool is_written;
 };
 
+/// Rejects the call if memory that it writes overlaps any other extent.
 void check_disjoint(std::vector<Extent> extents) {
   std::sort(extents.begin(), extents.end(),
             [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
-  // Of the extents so far, the one that reaches furthest, and the written one that does.
+  // Among the extents seen so far, these reach furthest: of all, and of those that are written.
   const Extent* furthest = nullptr;
   const Extent* furthest_written = nullptr;
   for (const Extent& extent : extents) {

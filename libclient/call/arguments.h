@@ -1,5 +1,5 @@
-// Checks the arguments of a collective, and fills in its call. Each function throws what the rank
-// "passed", such as "the unknown dtype 99".
+// Checks the arguments of a collective, and fills in its call. The message of each error completes
+// the sentence "rank N passed ...", as "the unknown dtype 99" does.
 #pragma once
 
 #include <huddle/huddle.h>
@@ -8,7 +8,8 @@
 
 namespace huddle::client {
 
-/// What all forms of all collectives have. Those that a collective lacks are ignored.
+/// The arguments that all forms of the collectives share. A collective ignores those that it does
+/// not have.
 struct Arguments {
   shm::Collective collective = shm::Collective::kBarrier;
   const huddle_call_options* options = nullptr;
@@ -17,6 +18,7 @@ struct Arguments {
   int root = 0;
 };
 
+/// The calling rank, and the size of its group.
 struct Caller {
   int rank = 0;
   int size = 0;
@@ -27,15 +29,18 @@ template <class... Parts>
   throw StatusError(HUDDLE_ERROR_ARGUMENT, concat(parts...));
 }
 
+/// Checks the options, and stores their timeout and stream in the operation.
 huddle_call_options apply_options(Operation& operation, const huddle_call_options* given);
+/// The bytes of one element. Throws if the dtype is unknown.
 std::size_t width_of(huddle_dtype dtype);
 
-/// This comes first. For a barrier it is all.
+/// Call this first, and then one of the functions below. A barrier needs only this one.
 void describe(CollectiveCall& call, const Arguments& arguments, Caller caller);
 
+/// For a collective with a single count.
 void describe_plain(CollectiveCall& call, Caller caller, const void* in, void* out,
                     std::size_t count);
-/// `out_counts` is for all-to-all alone.
+/// For the v forms, which have a count for each rank. Only all-to-all has `out_counts`.
 void describe_uneven(CollectiveCall& call, Caller caller, const void* in, void* out,
                      const std::size_t* counts, const std::size_t* out_counts);
 void describe_coalesced(CollectiveCall& call, Caller caller, const huddle_tensor* tensors,

@@ -14,32 +14,37 @@ class SharedCopier;
 /// One rank's part in one collective.
 struct CollectiveCall : Operation {
   shm::Signature signature;
+  /// The counts of a v form, or the shape of a sparse tensor. See shm::list_size.
   std::vector<std::uint64_t> list;
   shm::Shape shape;
   Buffer in;
   Buffer out;
   double scale = 1;
-  /// The output holds the result already, as that of a root that broadcasts in place does.
+  /// The output already holds the result and is not written, as on the root of an in-place
+  /// broadcast.
   bool keeps_output = false;
 
-  /// Runs just before the call is posted, when the calls that it depends on have ended. It may
-  /// replace the buffers, or throw to reject the call.
+  /// Runs just before the call is posted, once the earlier calls that conflict with it have ended.
+  /// It may replace the buffers, or throw to reject the call.
   std::function<void(CollectiveCall&, SharedCopier&)> prepare;
 
   std::uint64_t sparse_entries = 0;
-  /// For a sparse call: takes the daemon's result, of so many entries.
+  /// Receives a sparse call's result from the daemon, with its number of entries. It runs without
+  /// the group's mutex.
   std::function<void(const shm::Mapping&, std::uint64_t)> deliver;
 
   // The group's mutex guards these.
+  /// The call's position among the group's collectives, from 0.
   std::uint64_t number = 0;
-  /// Its caller blocks, or is about to.
+  /// The caller is waiting for the call, or has said that it is about to.
   bool is_awaited = false;
 
   std::string title() const override {
     return concat(name(signature.collective), " #", number + 1);
   }
 
-  /// The count of its vector, or of each of its blocks if they are all equal.
+  /// The call's count. For a v form it is the count that all blocks have, or nothing if they
+  /// differ.
   std::optional<std::uint64_t> even_count() const {
     if (list.empty()) return signature.count;
     const bool is_even = signature.form == shm::CountForm::kUneven &&
@@ -47,18 +52,20 @@ struct CollectiveCall : Operation {
     return is_even ? std::optional(list.front()) : std::nullopt;
   }
 
-  /// Whether the two give another result when they run at once than when they run in turn.
+  /// Whether one call writes memory that the other uses, so that they must not run at the same
+  /// time.
   bool conflicts_with(const CollectiveCall& other) const {
     return out.overlaps(other.out) || out.overlaps(other.in) || in.overlaps(other.out);
   }
 
-  /// For a call that is kept for a repeat: its buffers may be freed.
+  /// Lets go of the buffers' allocations, so that a cached call does not keep them from being
+  /// freed.
   void release_buffers() {
     in.allocation.reset();
     out.allocation.reset();
   }
 
-  /// The call is posted all the same, to fail on every rank.
+  /// A rejected call is still posted, with no buffers, so that it fails on every rank.
   void reject(const StatusError& mistake, int rank) override {
     Operation::reject(mistake, rank);
     in = out = {};

@@ -13,6 +13,7 @@ namespace huddle::client {
 
 struct StreamEvent;
 
+/// The callback of huddle_notify.
 struct Notification {
   void (*callback)(void*) = nullptr;
   void* context = nullptr;
@@ -22,38 +23,40 @@ struct Notification {
   }
 };
 
-/// Anything that a request stands for: a collective, a send or a receive.
+/// What a huddle_request stands for: a collective, a send or a receive.
 struct Operation {
   virtual ~Operation() = default;
 
-  /// "allreduce #7", "send to rank 2".
+  /// Names the operation in errors, as in "allreduce #7" or "send to rank 2".
   virtual std::string title() const = 0;
 
-  /// `mistake` is what the rank passed.
+  /// Records that the arguments are bad. The message of `mistake` completes the sentence "rank N
+  /// passed ...".
   virtual void reject(const StatusError& mistake, int rank) {
     rejection =
         StatusError(mistake.status, concat("rank ", rank, " passed ", mistake.message), rank);
   }
 
-  /// 0 for the group's.
+  /// 0 stands for the group's timeout, which replaces it on submission.
   std::int64_t timeout_ms = 0;
   void* stream = nullptr;
-  /// What is wrong with its arguments.
+  /// Set if the arguments are bad.
   std::optional<StatusError> rejection;
 
   // The group's mutex guards these.
   Time deadline = kNever;
-  /// Nobody will wait for it.
+  /// The progress thread sees the operation to its end if no other thread waits for it.
   bool adopted = false;
-  /// Nobody will hear of its error.
+  /// Its request has been freed, so the program will never see its error.
   bool is_abandoned = false;
   Notification notification;
-  /// Null unless it has a buffer on a GPU. The other two are as in shm::SubmissionEntry.
+  /// Null unless the operation has a buffer on a GPU.
   StreamEvent* stream_event = nullptr;
+  /// This and `fallback` go to the daemon, as the fields of the same names in shm::SubmissionEntry.
   std::uint64_t event = 0;
   shm::Fallback fallback = shm::Fallback::kNone;
 
-  /// `error` is written before this is set, and never after.
+  /// `error` is written before this is set and never after, so both can be read without the mutex.
   std::atomic<bool> done = false;
   std::optional<StatusError> error;
 };

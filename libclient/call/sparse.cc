@@ -15,7 +15,8 @@ namespace {
 
 using MallocPointer = std::unique_ptr<void, decltype([](void* memory) { std::free(memory); })>;
 
-/// A large one is in huge pages if it can be, or faults would take longer than filling it does.
+/// Asks for huge pages if the memory is large, because page faults would otherwise take longer than
+/// filling it does.
 MallocPointer allocate_values(std::size_t bytes) {
   constexpr std::size_t kHugePage = 2 << 20;
   const std::size_t alignment = bytes < 2 * kHugePage ? kCacheLine : kHugePage;
@@ -33,6 +34,7 @@ struct SparseOutput final : huddle_sparse_tensor {
   MallocPointer own_values;
 };
 
+/// The product of `sizes`. Rejects the call if that is above `limit`.
 std::uint64_t product(std::span<const std::int64_t> sizes, std::uint64_t limit, const char* what) {
   if (std::find(sizes.begin(), sizes.end(), 0) != sizes.end()) return 0;
   std::uint64_t all = 1;
@@ -44,6 +46,7 @@ std::uint64_t product(std::span<const std::int64_t> sizes, std::uint64_t limit, 
   return all;
 }
 
+/// Checks the indices, and returns the entries' keys in shared memory.
 Buffer keys_of(const std::int64_t* indices, std::size_t entries,
                std::span<const std::int64_t> sizes) {
   Buffer buffer = Buffer::shared(entries * sizeof(std::uint64_t));
@@ -63,6 +66,7 @@ Buffer keys_of(const std::int64_t* indices, std::size_t entries,
   return buffer;
 }
 
+/// Turns the daemon's result, which is all of the keys followed by all of the rows, into a tensor.
 std::unique_ptr<SparseOutput> unpack(const shm::Mapping& segment, std::uint64_t entries,
                                      const std::vector<std::int64_t>& sizes,
                                      std::size_t sparse_dims, std::size_t row_bytes) {
@@ -128,8 +132,8 @@ void describe_sparse(CollectiveCall& call, const huddle_sparse_tensor* given,
   }
   call.sparse_entries = in.entries;
 
-  // The rows go in the place of an output, as on the board. That also makes the call wait for any
-  // earlier one that uses them.
+  // The values take the place of the output, as they do in shm::SubmissionEntry. That also makes
+  // the call wait for any earlier one that uses them.
   call.in = Buffer::of(in.indices, in.entries * in.sparse_dims * sizeof(std::int64_t), "indices");
   call.out = Buffer::of(in.values, in.entries * row_bytes, "values");
   for (Buffer* buffer : {&call.in, &call.out}) {

@@ -8,10 +8,12 @@
 
 namespace huddle::client {
 
-/// As the functions of arguments.h.
+/// Checks a sparse allreduce's arguments and fills in its call, as the functions of arguments.h do.
+/// `*out` is set when the call succeeds.
 void describe_sparse(CollectiveCall& call, const huddle_sparse_tensor* given,
                      huddle_sparse_tensor** out);
 
+/// Frees what a sparse allreduce stored in `*out`.
 void free_sparse(huddle_sparse_tensor* result);
 
 }  // namespace huddle::client

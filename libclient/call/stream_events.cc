@@ -5,7 +5,7 @@
 namespace huddle::client {
 namespace {
 
-/// With more operations pending than this, the rank watches the further ones' streams itself.
+/// Events beyond this many are not exported, so the rank itself waits for their streams.
 constexpr std::size_t kMaxExportedEvents = 256;
 constexpr std::chrono::seconds kCloseTimeout{2};
 
@@ -64,7 +64,7 @@ StreamEvent& StreamEvents::take_event(const DeviceMemory& memory) {
       made.export_id = assign_export_id(made.what);
     }
   } catch (const StatusError&) {
-    // Not every platform has them, and the rank can do without.
+    // Not every platform has interprocess events. The rank then waits for the stream itself.
   }
   if (!made.event) made.event = context.device.make_event();
   return events_.emplace_back(std::move(made));
@@ -118,7 +118,8 @@ bool StreamEvents::is_ready(Operation& operation, std::initializer_list<Buffer*>
       recorded.is_reached || recorded.context.device->query_event.is_ready(recorded.event.get());
 
   if (operation.fallback != shm::Fallback::kNone) pin_slots(recorded.context);
-  // A staged buffer on the host counts too: the stream may still be copying into it.
+  // The daemon can wait for the event only if this rank has nothing to copy. That goes for a staged
+  // buffer on the host too, since the stream may still be copying into it.
   if (!is_staged && !recorded.is_reached && recorded.export_id != 0 &&
       exporter_->ensure_exported(recorded.export_id, recorded.what) == ExportState::kOpen) {
     operation.event = recorded.export_id;
@@ -134,7 +135,7 @@ void StreamEvents::pin_slots(const ContextState& context) {
     pinned_slots_ =
         context.device.pin(queues_.staging_slot(0), shm::kWindow * queues_.segment().slot_bytes());
   } catch (const StatusError&) {
-    // Copies through pageable memory are only slower.
+    // Copies through pageable memory still work, and are only slower.
   }
 }
 

@@ -15,28 +15,30 @@
 
 namespace huddle::client {
 
-/// One of the program's contexts, with what a group keeps in it.
+/// What a group keeps in one of the program's CUDA contexts.
 struct ContextState {
   explicit ContextState(const DeviceMemory& memory)
       : device(memory.driver, memory.ordinal, memory.context), copies(device.make_stream()) {}
 
   const gpu::Device device;
+  /// The stream on which this rank copies staged buffers.
   const gpu::Owned<gpu::Stream> copies;
   std::vector<StreamEvent*> spare_events;
 };
 
-/// An event, recorded on the caller's stream when an operation was submitted.
+/// A CUDA event that was recorded on the caller's stream when an operation was submitted.
 struct StreamEvent {
   ContextState& context;
   gpu::Owned<gpu::Event> event;
-  /// 0 if it is not an interprocess event.
+  /// 0 unless it is an interprocess event, for which the daemon can wait.
   std::uint64_t export_id = 0;
   shm::Export what;
+  /// The stream is known to have finished the work that came before the event.
   bool is_reached = false;
 };
 
-/// Copies to or from `own`, one of an operation's buffers, wherever that lies. Throws if a GPU
-/// fails.
+/// Copies to or from part of `own`, which is one of the operation's buffers and may be on a GPU. It
+/// returns when the copy has ended, and throws if the GPU fails.
 void copy_for(const Operation& operation, const Buffer& own, std::byte* to, const std::byte* from,
               std::size_t bytes);
 

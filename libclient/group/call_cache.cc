@@ -7,15 +7,16 @@
 namespace huddle::client {
 namespace {
 
-/// It changes every few milliseconds, and is much cheaper to read than the real clock.
+/// A clock that ticks only every few milliseconds, but is much cheaper to read than the real one.
 std::int64_t coarse_time() {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
-/// False for a GPU's memory. Throws as Buffer::of does. To ask whether memory is a GPU's costs a
-/// tenth of a small call, so the answer for an address holds while it `is_recent`.
+/// Points `buffer` to new memory. Returns false for null or for GPU memory, and throws as
+/// Buffer::of does. Asking whether memory is on a GPU costs a tenth of a small call, so that is
+/// skipped for an unchanged address whose last check `is_recent`.
 bool rebind(Buffer& buffer, const void* data, std::size_t bytes, bool is_recent) {
   const bool is_same = buffer.data == data;
   buffer.data = static_cast<std::byte*>(const_cast<void*>(data));
@@ -26,6 +27,7 @@ bool rebind(Buffer& buffer, const void* data, std::size_t bytes, bool is_recent)
   return buffer.allocation || (is_same && is_recent) || !find_device_memory(data, bytes, "");
 }
 
+/// Points a cached call to the buffers of `args`. Returns false if they need the full checks.
 bool rebind_buffers(QueuedCall& call, const CallArgs& args, bool is_recent) {
   const shm::Shape& shape = call.shape;
   const std::size_t out_bytes = shape.out.total() * shape.width;
@@ -71,7 +73,7 @@ std::shared_ptr<QueuedCall>* CallCache::find(const CallArgs& args) {
       if (rebind_buffers(*entry.call, args, std::exchange(entry.checked_at, now) == now))
         return &entry.call;
     } catch (const StatusError&) {
-      // The call will be checked in full, which finds the same and words it.
+      // The call will now be checked in full, which finds the same error and reports it properly.
     }
     entry.call->release_buffers();
     entry.checked_at = 0;

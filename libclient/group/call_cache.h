@@ -8,7 +8,7 @@
 
 namespace huddle::client {
 
-/// A blocking call on plain buffers, as the C API got it.
+/// The arguments of a collective with a single count, as the C API received them.
 struct CallArgs {
   Arguments arguments;
   const void* in = nullptr;
@@ -16,16 +16,19 @@ struct CallArgs {
   std::size_t count = 0;
 };
 
-/// Small calls that have ended, kept for when the program asks for the same again. To check and lay
-/// out a call takes longer than a small one takes in the lane. The group's mutex guards it.
+/// Keeps the last few small blocking calls, already checked and scheduled, for when the program
+/// repeats one. That preparation takes longer than such a call takes in the lane. The group's mutex
+/// guards it.
 class CallCache {
  public:
-  /// A call for the order, with its buffers checked and in place, or null. It may be taken away.
+  /// Returns a cached call that matches `args` and now points to their buffers, or null. The caller
+  /// may move the call out of the cache.
   std::shared_ptr<QueuedCall>* find(const CallArgs& args);
-  /// Takes a call that has succeeded, if it was given whole.
+  /// Caches a call that has succeeded, provided that it ran in the lane as a single chunk.
   void insert(const CallArgs& args, std::shared_ptr<QueuedCall> call);
 
  private:
+  /// All of a call's arguments except its buffers.
   struct Key {
     shm::Collective collective{};
     huddle_dtype dtype{};
@@ -42,11 +45,11 @@ class CallCache {
   struct Entry {
     Key key;
     std::shared_ptr<QueuedCall> call;
-    /// When its buffers were last found to be the host's.
+    /// When its buffers were last found to be host memory, by the coarse clock.
     std::int64_t checked_at = 0;
   };
 
-  /// Nothing for options that need a closer look.
+  /// Returns nothing for unusual options, which need the full checks.
   static std::optional<Key> key_of(const CallArgs& args);
 
   std::array<Entry, 8> entries_;

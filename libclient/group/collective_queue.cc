@@ -28,7 +28,8 @@ bool CollectiveQueue::try_fast_path(QueuedCall& call, Time latest_start, Duratio
   errors().poll();
   if (has_failed(call)) return false;
   lane_.finish(call, *call.schedule);
-  // The daemon reads no entry of a call that the rank has finished.
+  // The entry need not be written, because the daemon reads none for a call that the rank has
+  // finished.
   queues().submissions().posted.store(++next_number_);
   queues().events().wake_watchers();
   call.early_header.reset();
@@ -38,11 +39,11 @@ bool CollectiveQueue::try_fast_path(QueuedCall& call, Time latest_start, Duratio
 
 bool CollectiveQueue::step(Lock& lock) {
   if (pending_.empty()) return false;
-  // As it was before the results were read, which another thread may change during a copy.
+  // This is read before the results are, since another thread may set the error during a copy.
   const bool was_failing = errors().collectives_error().has_value();
   const bool collected =
       posted_ != 0 && (pending_.front()->schedule ? progress_lane(lock) : collect(lock));
-  // The daemon is told of a call before its copy, so that it wakes up meanwhile.
+  // A call is posted before its input is copied, so that the daemon wakes up meanwhile.
   const bool posted = post();
   if (was_failing) return collected || fail_pending();
   return fill(lock, /*is_speculative=*/false) || collected || posted;
@@ -51,7 +52,8 @@ bool CollectiveQueue::step(Lock& lock) {
 bool CollectiveQueue::post() {
   const std::size_t before = posted_;
   bool needs_daemon = false;
-  // Even to a closed board, for the daemon to count, but never where a failed call might yet run.
+  // Calls are posted even after collectives have failed, so that the daemon can count them. But
+  // none is posted once the rank has given up on a daemon that might yet run it.
   while (errors().are_buffers_released() && posted_ < pending_.size() &&
          may_post(*pending_[posted_])) {
     QueuedCall& call = *pending_[posted_];
@@ -93,7 +95,7 @@ bool CollectiveQueue::post() {
 }
 
 bool CollectiveQueue::has_background_work() const {
-  // The last rank to post must look at the bids, and ring if the call is the daemon's.
+  // The last rank to post a call must read the lane headers, and ring if the call is the daemon's.
   if (lane_calls_ != 0 &&
       (pending_.size() > 1 || pending_.front()->schedule->state != shm::LaneState::kCopiedIn ||
        !pending_.front()->schedule->has_polled)) {
@@ -105,8 +107,9 @@ bool CollectiveQueue::has_background_work() const {
 void CollectiveQueue::avoid_progress_thread(Lock& lock) {
   if (lane_calls_ != 1 || pending_.size() != 1 || context_.unlocked_work().is_running()) return;
   if (pending_.front()->schedule->state != shm::LaneState::kCopiedIn || progress_lane(lock)) return;
-  // Should another rank decline, the daemon needs the input, and no thread may be here to copy it.
-  // That rank rings. If it has done so during the copy, this one sees its bid, and rings again.
+  // If another rank declines the lane, the daemon will need the input when no thread may be here to
+  // copy it, so it is staged now. The rank that declines rings. In case it did so during the copy,
+  // this rank reads the headers again afterwards, and then rings too.
   if (!errors().collectives_error() && fill(lock, /*is_speculative=*/true)) progress_lane(lock);
 }
 
@@ -131,18 +134,19 @@ bool CollectiveQueue::progress_lane(Lock& lock) {
     case Lane::Outcome::kDone:
       break;
   }
-  // This rank may have been stopped in mid-call, and been blamed for it.
+  // This rank may have been stopped in the middle of the call, and the group failed because of it.
   errors().poll();
   if (has_failed(call)) return true;
   lane_.finish(call, *call.schedule);
   finish_oldest(std::nullopt);
-  // The daemon holds its own calls back until those before them have crossed.
+  // The daemon holds its own calls back until the lane calls before them have finished.
   if (posted_ != 0 && !pending_.front()->schedule) queues().ring();
   return true;
 }
 
 bool CollectiveQueue::may_post(const QueuedCall& call) const {
-  // The daemon overlaps the calls on the board, so one that depends on another waits here.
+  // The daemon overlaps the calls that are posted, so one that conflicts with any of them waits
+  // here.
   const auto end = pending_.begin() + static_cast<std::ptrdiff_t>(posted_);
   return posted_ < shm::kQueueDepth &&
          std::none_of(pending_.begin(), end,
@@ -186,7 +190,7 @@ bool CollectiveQueue::collect(Lock& lock) {
   QueuedCall& call = *pending_.front();
   const std::uint64_t finished = completion_queue.progress.load(std::memory_order_acquire) -
                                  shm::CompletionQueue::progress_of(call.number, 0);
-  // The difference is beyond 32 bits if the progress is another call's.
+  // The difference is beyond 32 bits if the progress is that of another call.
   if (finished > UINT32_MAX || call.drained >= std::min<std::uint64_t>(finished, call.filled)) {
     return worked;
   }
@@ -207,7 +211,7 @@ bool CollectiveQueue::fill(Lock& lock, bool is_speculative) {
 std::optional<StatusError> CollectiveQueue::deliver(QueuedCall& call, Lock& lock) {
   try {
     context_.unlocked_work().run(lock, [&] {
-      // It was sent before the verdict, so there is no wait.
+      // The daemon sent the result before it wrote the completion, so this does not wait.
       const auto result = context_.daemon().expect<shm::SparseResult>(Time());
       call.deliver(shm::Mapping(context_.daemon().take_descriptor()), result.entries);
     });
@@ -227,7 +231,7 @@ void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error) {
   is_urgent_ &= lane_calls_ != 0;
   stager_.release_slots(*call);
   for (Buffer* buffer : {&call->in, &call->out}) {
-    // The daemon may have had no room to map the segment. The next call offers it again.
+    // The daemon may have had no room to map the segment, so the next call must send it again.
     if (error && error->status == HUDDLE_ERROR_QUOTA && buffer->allocation) {
       context_.daemon().offer_again(buffer->allocation->segment->id());
     }

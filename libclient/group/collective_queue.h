@@ -11,9 +11,9 @@
 
 namespace huddle::client {
 
-/// Moves one rank's collectives over the board, in order. It posts each, and then either takes it
-/// across the lane, or copies its private buffers through the staging slots and collects the
-/// daemon's verdict. Only `dash` waits. The group's mutex guards it.
+/// Runs one rank's collectives, in order. It posts each to the submission queue. Then it either
+/// does the call in the lane, or stages its private buffers for the daemon and collects the
+/// completion. Only `try_fast_path` ever waits. The group's mutex guards it.
 class CollectiveQueue {
  public:
   CollectiveQueue(RankContext& context, bool uses_lane)
@@ -24,30 +24,37 @@ class CollectiveQueue {
   bool needs_steps() const {
     return posted_ < pending_.size() || stager_.has_calls() || has_lane_calls();
   }
-  /// Whether that is worth waking a thread for. To copy out one slice takes less time than that,
-  /// and no other rank waits for it.
+  /// Whether those steps are worth waking the progress thread for. Copying one last slice out is
+  /// not: it takes less time than the wake-up, and no other rank waits for it.
   bool has_background_work() const;
-  /// Whether some call that is on the board may be the lane's.
+  /// Whether some posted call is running in the lane, or may yet.
   bool has_lane_calls() const { return lane_calls_ != 0; }
+  /// When the latest call was posted.
   Time last_post() const { return last_post_; }
-  /// The earliest deadline on the board.
+  /// Of the posted calls that the daemon has not completed, the one with the earliest deadline, or
+  /// null.
   const Operation* most_urgent() const;
 
   /// Numbers the call and queues it.
   void add(const std::shared_ptr<QueuedCall>& call);
-  /// For a repeated call while none is pending: bids for it, and ends it there and then if it can,
-  /// which it reports. Otherwise the call must be added before the mutex is released.
+  /// Tries to run a cached call in the lane from start to end, without queueing it. No call may be
+  /// pending. It spins for the other ranks for up to `spin_time`, unless `latest_start` has passed.
+  /// If it returns false the other ranks may have seen the call, so it must be added before the
+  /// mutex is released.
   bool try_fast_path(QueuedCall& call, Time latest_start, Duration spin_time);
-  /// Does a bounded piece of work, and reports whether there was any.
+  /// Does a bounded amount of work, and returns whether there was any.
   bool step(Lock& lock);
-  /// The part of a step that may run while the station is busy.
+  /// Posts the calls that are ready, and returns whether there were any. This is the only part of a
+  /// step that may run during another thread's UnlockedWork.
   bool post();
-  /// What else than an event would give the last step more to do.
+  /// The word of another rank's for which the last step was waiting, if any. A thread that goes to
+  /// sleep must watch it as well as the events.
   shm::WatchedWord take_watched_word() { return lane_.take_watched_word(); }
-  /// Does what spares an asynchronous call a progress thread.
+  /// Takes a lone small asynchronous call far enough that it needs no progress thread.
   void avoid_progress_thread(Lock& lock);
-  /// For when the rank stops watching its calls. The daemon finds the lane's at its next pulse,
-  /// which is too late to keep a short timeout.
+  /// Call this when the rank stops polling. The daemon is not woken for calls in the lane, and
+  /// finds them only at its next heartbeat. That is too late for a short timeout, so this wakes it
+  /// if a call has one.
   void ring_if_urgent() {
     if (std::exchange(is_urgent_, false)) queues().ring();
   }
@@ -57,13 +64,18 @@ class CollectiveQueue {
   GroupErrors& errors() const { return context_.errors(); }
 
   bool may_post(const QueuedCall& call) const;
-  /// False if the call has to wait for a GPU.
+  /// Settles the call's buffers and staging slots. Returns false if it has to wait for a GPU.
   bool prepare(QueuedCall& call);
   bool has_failed(const QueuedCall& call) const;
+  /// Advances the oldest call, which has a lane schedule. Returns whether there was any work.
   bool progress_lane(Lock& lock);
+  /// Copies out what the daemon has finished, and ends the calls that it has completed. Returns
+  /// whether there was any work.
   bool collect(Lock& lock);
-  /// Calls that may be the lane's are staged only `is_speculative`.
+  /// Stages the next slice of input, and returns whether it did. A call that may run in the lane is
+  /// staged only if `is_speculative`.
   bool fill(Lock& lock, bool is_speculative);
+  /// Fetches the result of a sparse call from the connection.
   std::optional<StatusError> deliver(QueuedCall& call, Lock& lock);
   void finish_oldest(const std::optional<StatusError>& error);
   bool fail_pending();
@@ -73,10 +85,11 @@ class CollectiveQueue {
   SliceStager stager_{context_};
   Lane lane_;
   std::deque<std::shared_ptr<QueuedCall>> pending_;
-  /// How many of `pending_` are on the board.
+  /// How many calls at the front of `pending_` have been posted.
   std::size_t posted_ = 0;
+  /// How many pending calls have a lane schedule.
   std::size_t lane_calls_ = 0;
-  /// One of those has a short timeout, of which the daemon may not know.
+  /// One of those calls has a short timeout, and the daemon may not have seen it yet.
   bool is_urgent_ = false;
   Time last_post_;
   std::uint64_t next_number_ = 0;

@@ -9,10 +9,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a waiter yields before it sleeps.
+/// How long a waiting thread spins before it sleeps.
 constexpr auto kSpin = 100us;
-/// Beyond this, a call on shared buffers outlasts the spin, and the daemon can use the CPU.
+/// A larger call on shared buffers outlasts the spin, so the CPU is better left to the daemon.
 constexpr std::size_t kMaxBytesWorthSpinning = 2 << 20;
+/// How long an abort waits for the daemon to confirm it.
 constexpr auto kAbortGrace = 700ms;
 /// How long leaving waits for the other ranks to hear of a rejected call.
 constexpr auto kRejectionGrace = 1s;
@@ -140,7 +141,8 @@ void Group::run(const CallArgs& args,
 }
 
 void Group::submit(const std::shared_ptr<P2pRequest>& request, bool block) {
-  // Unlike a collective, it takes no number, so no other rank need hear of a mistake.
+  // Unlike a collective, a send or a receive takes no number, so no other rank need hear that it
+  // was rejected.
   if (request->rejection) throw context_.explain(*request, *request->rejection);
   if (request->timeout_ms == 0) request->timeout_ms = timeout_ms();
   Lock lock(mutex_);
@@ -247,7 +249,7 @@ bool Group::needs_progress() const {
 void Group::hand_off_progress() {
   if (collectives_.has_lane_calls()) {
     collectives_.ring_if_urgent();
-    // They may have begun to wait before there was anything to watch in the lane.
+    // Those threads may have begun to wait before there was anything to watch in the lane.
     if (idle_threads_ != 0) context_.queues().events().signal();
   }
   if (!needs_progress()) return;
@@ -259,7 +261,7 @@ void Group::hand_off_progress() {
     const BlockedSignals blocked;
     progress_ = std::thread(&Group::make_progress, this);
   } catch (const std::system_error&) {
-    // With no thread to be had, calls still progress whenever they are tested or awaited.
+    // If no thread can be started, calls still progress whenever they are tested or awaited.
   }
 }
 
@@ -272,7 +274,8 @@ void Group::make_progress() {
       work_.wait(lock, [this] { return stopping_ || needs_progress(); });
     }
   } catch (const std::bad_alloc&) {
-    // As above. An exception that left this thread would end the program.
+    // An exception that left this thread would end the program. Without the thread, calls still
+    // progress whenever they are tested or awaited.
   }
 }
 

@@ -13,15 +13,16 @@
 
 namespace huddle::client {
 
-/// What a rank chose when it joined, and keeps in the groups that it splits or shrinks from that.
+/// The options with which a rank joined. A group made by a split or a shrink inherits them.
 struct GroupOptions {
   std::int64_t timeout_ms = 0;
   bool uses_lane = true;
 };
 
-/// One rank's side of a group. A thread that waits for a call drives the pipeline and the mailbox
-/// itself. When none does and there is copying to do, a progress thread takes over; a program that
-/// makes only blocking calls never starts one.
+/// One rank's side of a group. It holds the mutex that guards all of its parts, and decides which
+/// thread drives them. A thread that waits for an operation drives both queues itself. When no
+/// thread waits and there is work to do, a progress thread takes over. A program that makes only
+/// blocking calls never starts one.
 class Group {
  public:
   Group(shm::Roster roster, int rank, const shm::ControlSegmentReady& control_segment,
@@ -34,18 +35,20 @@ class Group {
   const shm::Roster& roster() const { return context_.roster(); }
   const GroupOptions& options() const { return options_; }
   std::int64_t timeout_ms() const { return options_.timeout_ms; }
+  /// The name by which the daemon knows the group.
   const Token& id() const { return id_; }
   Connection& daemon() const { return context_.daemon(); }
 
   /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
   void submit(const std::shared_ptr<QueuedCall>& call, bool block);
   void submit(const std::shared_ptr<P2pRequest>& request, bool block);
-  /// A blocking call, which `make` describes unless it repeats an earlier one. Throws if it fails.
+  /// Runs a blocking collective, from the cache if it repeats an earlier one, and otherwise as
+  /// `make` builds it. Throws if it fails.
   void run(const CallArgs& args, std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller));
-  /// Whether the operation has ended by the deadline.
+  /// Waits until the deadline at the latest, and returns whether the operation has ended.
   bool wait(const Operation& operation, Time deadline);
-  /// Sees the operation to its end, though nobody may wait for it. False if it has ended already,
-  /// in which case the notification is the caller's to send.
+  /// Makes sure that the operation reaches its end even if no thread waits for it. Returns false if
+  /// it has ended already, in which case the caller must send the notification.
   bool adopt(Operation& operation, Notification notification = {});
 
   /// Adopts an operation whose outcome nobody will ask for. If it fails, so does the group.
@@ -54,36 +57,47 @@ class Group {
   /// Throws if the group has failed.
   void check();
 
-  /// Throws if the daemon has died or is frozen. It finds the latter only if it is called often.
+  /// Throws if the daemon has died or is frozen. It finds a frozen daemon only if it is called
+  /// often.
   void require_daemon();
 
-  /// How often this rank has called `abort`.
+  /// How many times this rank has called `abort`.
   unsigned aborts() const { return aborts_; }
 
-  /// Returns once the group has failed, and this rank's calls have ended.
+  /// Fails the group if it has not failed yet, and waits until this rank's operations have ended.
   void fail_for_shrinking();
+  /// Fails the group and ends this rank's operations, even if the daemon does not answer. Throws if
+  /// the daemon may then still use their buffers.
   void abort();
+  /// Waits for the pending operations, and then tells the daemon that the rank has left.
   void leave();
 
  private:
   void enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool block);
+  /// Waits for an operation that has just been queued if `block`, and otherwise leaves it to the
+  /// progress thread. Throws if it was rejected.
   void await_submitted(Lock& lock, const Operation& operation, bool block);
+  /// Does a bounded amount of work on both queues, and returns whether there was any.
   bool step(Lock& lock);
   bool is_idle() const { return collectives_.pending().empty() && p2p_.empty(); }
   bool is_worth_spinning() const;
-  /// Waits with `lock` released, for an event after `seen` or the end of the vigil.
+  /// Waits with `lock` released until there is an event after `seen`, the watched word changes, or
+  /// it is time to `wake`.
   void wait_for_event(Lock& lock, std::uint32_t seen, const shm::WatchedWord& watched, Time now,
                       Time wake);
 
-  /// Steps, and sleeps when that does nothing, until `reached()` or the deadline.
+  /// Steps until `reached()`, and sleeps whenever there is no work. Returns false if the deadline
+  /// comes first.
   template <class Condition>
   bool drive(Lock& lock, Time deadline, const Condition& reached);
-  /// The same, for a caller's thread, which relieves the progress thread meanwhile.
+  /// The same on one of the program's threads. The progress thread rests meanwhile.
   template <class Condition>
   bool drive_in_foreground(Lock& lock, Time deadline, const Condition& reached);
   void check_daemon(Time now);
 
   bool needs_progress() const;
+  /// Call this when a thread stops driving the queues. It wakes whoever must carry on, and starts
+  /// the progress thread if need be.
   void hand_off_progress();
   void make_progress();
   void stop_progress();
@@ -99,8 +113,9 @@ class Group {
   DaemonWatchdog watchdog_{context_};
 
   std::atomic<unsigned> aborts_ = 0;
+  /// How many threads are in `drive_in_foreground`.
   int waiters_ = 0;
-  /// The threads that are in `wait_for_event`.
+  /// How many threads are in `wait_for_event`.
   int idle_threads_ = 0;
   bool stopping_ = false;
   std::condition_variable work_;

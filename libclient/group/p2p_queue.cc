@@ -11,7 +11,8 @@ namespace {
 using shm::P2pEvent;
 using shm::P2pSubmit;
 
-/// A small private buffer takes a cell at once, if one is free, and so needs no turn.
+/// A small private buffer gets an eager buffer as soon as it is submitted, if one is free. It then
+/// need not wait for the daemon to ask for a staging window.
 constexpr std::size_t kEagerBytes = 16 << 10;
 constexpr std::size_t kEagerBuffers = 64;
 constexpr std::size_t kMaxFreeWindows = 2;
@@ -50,7 +51,8 @@ void P2pQueue::add(const std::shared_ptr<P2pRequest>& added) {
 }
 
 void P2pQueue::admit_held() {
-  // Only the order of those with one direction and one tag decides what matches what.
+  // Order affects matching only among requests of the same direction and tag, so others may
+  // overtake.
   std::set<std::pair<bool, std::int64_t>> blocked;
   for (auto it = held_.begin(); it != held_.end();) {
     P2pRequest& request = **it;
@@ -62,7 +64,7 @@ void P2pQueue::admit_held() {
         continue;
       }
     } catch (const StatusError&) {
-      // Otherwise the next send would be taken for this one.
+      // The whole group must fail, or the next send would be matched in place of this one.
       return queues().request_abort(shm::AbortReason::kGpuFailed);
     }
     it = held_.erase(it);
@@ -152,7 +154,7 @@ bool P2pQueue::read_events() {
       copying_.push_back(request.id);
     }
   }
-  // The daemon may have more that did not fit.
+  // The daemon may have more events, which did not fit in the ring.
   if (events_read_ != before && !pending_.empty()) queues().ring();
   return events_read_ != before;
 }
@@ -181,7 +183,7 @@ void P2pQueue::copy_fragment(P2pRequest& request, Lock& lock) {
       copy_for(request, request.buffer, request.is_send ? shared : own,
                request.is_send ? own : shared, fragment.bytes);
     });
-    // It ends with the group, which this has failed.
+    // The failed copy has aborted the group, and the request will end when the group does.
     if (error) return;
     ++request.copied;
   }

@@ -18,43 +18,46 @@ struct P2pRequest final : Operation {
   huddle_dtype dtype{};
   std::uint64_t count = 0;
   Buffer buffer;
-  /// Where a receive reports its sender, if anywhere.
+  /// If not null, a receive stores its sender's rank here.
   int* sender = nullptr;
 
   // The group's mutex guards these.
   std::uint64_t id = 0;
-  /// For a private buffer: a cell that holds it whole, or a window once its turn has come.
+  /// The shared memory through which a staged buffer passes. It is an eager buffer that holds all
+  /// of the data if `is_eager`, and otherwise a staging window, once the daemon is ready for one.
   Buffer bounce;
   bool is_eager = false;
-  /// Its command has been queued.
+  /// Its P2pSubmit has been queued, so the daemon may know of it.
   bool is_admitted = false;
-  /// Pieces that the daemon has moved, that this rank has copied, and that it has called ready.
+  /// How many fragments the daemon has moved, this rank has copied, and this rank has told the
+  /// daemon that it may move.
   std::uint32_t moved = 0;
   std::uint32_t copied = 0;
   std::uint32_t announced = 0;
-  /// Whether the daemon has finished its part, and whether this is in the queue for copying.
   bool is_daemon_done = false;
   bool is_queued_for_copy = false;
 
   std::string title() const override;
 };
 
-/// Moves one rank's sends and receives through its queues, as shm/memory/p2p_queue.h describes. It
-/// never waits. The group's mutex guards it.
+/// Runs one rank's sends and receives, by the protocol of shm/memory/p2p_queue.h. It never waits.
+/// The group's mutex guards it.
 class P2pQueue {
  public:
   explicit P2pQueue(RankContext& context) : context_(context) {}
 
   bool empty() const { return pending_.empty(); }
-  /// Whether some parcel cannot end unless `step` is called.
+  /// Whether some request cannot end unless `step` is called.
   bool needs_steps() const { return !unposted_.empty() || !held_.empty() || staged_requests_ != 0; }
+  /// The pending request with the earliest deadline, or null.
   const Operation* most_urgent() const;
 
-  /// Throws if too many are pending.
+  /// Throws if too many requests are pending, or if this one's GPU buffer or stream cannot be used.
   void add(const std::shared_ptr<P2pRequest>& added);
-  /// Does a bounded piece of work, and reports whether there was any.
+  /// Does a bounded amount of work, and returns whether there was any.
   bool step(Lock& lock);
-  /// The part of a step that may run while the station is busy.
+  /// Posts what is ready for the daemon, and returns whether there was anything. This is the only
+  /// part of a step that may run during another thread's UnlockedWork.
   bool post();
 
  private:
@@ -65,6 +68,7 @@ class P2pQueue {
   void enqueue(P2pRequest& request);
   void take_eager_buffer(P2pRequest& request);
   bool read_events();
+  /// Copies at most one fragment, and tells the daemon how far it may now go.
   void copy_fragment(P2pRequest& request, Lock& lock);
   void finish(P2pRequest& request, const std::optional<StatusError>& error);
   bool fail_pending();
@@ -74,13 +78,13 @@ class P2pQueue {
   std::size_t staged_requests_ = 0;
   std::uint64_t last_id_ = 0;
 
-  /// Parcels that wait for a GPU, or for an earlier one that they must not overtake.
+  /// Requests that wait for a GPU, or for an earlier request that they must not overtake.
   std::list<P2pRequest*> held_;
-  /// Those that have not fitted in the queue yet.
+  /// Submissions that have not been written to the shared ring yet, as when it is full.
   std::deque<shm::P2pSubmit> unposted_;
   std::uint64_t submits_written_ = 0;
   std::uint64_t events_read_ = 0;
-  /// The ids of parcels that may have a piece to copy. They take turns.
+  /// The ids of the requests that may have a fragment to copy. They take turns.
   std::deque<std::uint64_t> copying_;
 
   bool has_eager_buffers_ = false;

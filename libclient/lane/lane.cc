@@ -54,7 +54,8 @@ Time Lane::publish_scheduled(const CollectiveCall& call, LaneSchedule& schedule,
     const bool is_complete = schedule.chunks() == 1 && !schedule.has_reduce_scatter();
     schedule.state = is_complete ? LaneState::kCopiedIn : LaneState::kBegun;
   }
-  // All at once, because other ranks are polling this line and take it away each time.
+  // The header is written in one burst, because other ranks are polling its cache line, and each of
+  // their reads takes the line away from this core.
   LaneHeader& header = own_->lane_header(call.number);
   header.signature = schedule.signature();
   header.word = word;
@@ -66,7 +67,7 @@ Time Lane::publish_scheduled(const CollectiveCall& call, LaneSchedule& schedule,
   record.collective = call.signature.collective;
   record.bytes = call.shape.bytes();
   record.posted = to_shared_clock(now);
-  // To read the clock again would add a tenth to the time of a small call.
+  // Reading the clock again would add a tenth to the time of a small call.
   record.began = is_oldest && call.is_awaited ? record.posted : 0;
   return now;
 }
@@ -104,6 +105,7 @@ void Lane::begin(const CollectiveCall& call, const LaneSchedule& schedule,
     scales_[rank] = std::bit_cast<double>(header.word);
     if (LaneHeader::state_in(header.stamp.load(std::memory_order_relaxed)) == LaneState::kWilling)
       continue;
+    // The header says that the peer has finished all earlier calls and copied its first chunk in.
     peer.chunks[shm::kCopyIn] = first_chunk_ + 1;
     peer.chunks[shm::kCopyOut] = first_chunk_;
   }
@@ -160,7 +162,7 @@ void Lane::copy_out_at_once(const CollectiveCall& call, const LaneSchedule& sche
   schedule.receive(call, shm::kCopyOut, 0, {.all = slots_}, {});
 }
 
-// The oldest piece comes first, while it is still in the cache.
+// Later stages come first, so that the oldest chunk is finished while it is still in the cache.
 std::optional<shm::Stage> Lane::next_stage(const LaneSchedule& schedule) {
   const auto may_follow = [this](shm::Stage stage, shm::Stage before) {
     return passed_[stage] < passed_[before] &&
@@ -230,10 +232,10 @@ void Lane::finish(const CollectiveCall& call, const LaneSchedule& schedule) {
   first_chunk_ += schedule.chunks();
   has_begun_ = false;
   shm::TimingRecord& record = own_->timing_ring[call.number % shm::kTimingRingSize];
-  // To take a result from the bids is hardly more work than to read the clock.
+  // Reducing inline data is hardly more work than reading the clock, so it is not timed.
   record.ended = schedule.is_inline() ? record.began : to_shared_clock(Clock::now());
   own_->finished.store(call.number + 1, std::memory_order_release);
-  // The daemon counts calls in batches, and sleeps in between.
+  // The daemon reads the timing rings in batches, and sleeps in between.
   constexpr std::uint64_t kBatch = shm::kTimingRingSize / 2;
   if (queues_.local_rank() == 0 && call.number % kBatch == kBatch - 1) queues_.ring();
 }

@@ -8,19 +8,20 @@
 namespace huddle::client {
 namespace {
 
-/// Beyond this the daemon is quicker on shared buffers, since it copies nothing.
+/// The daemon is quicker for a larger call on shared buffers, since it need not copy them.
 constexpr std::size_t kMaxBytesOnSharedBuffers = 128 << 10;
-/// A rank's slots stay in its core's cache.
+/// Small enough for all of a rank's slots to stay in its core's cache.
 constexpr std::size_t kChunkBytes = 256 << 10;
 constexpr std::size_t kMinSubslotBytes = 16 << 10;
 /// Processors fetch cache lines in pairs.
 constexpr std::size_t kStrideUnit = 2 * kCacheLine;
-/// Sharing out costs one more wait. It pays once each rank would have to read this much otherwise.
+/// A reduce-scatter costs one more wait. It pays once each rank would otherwise read this much.
 constexpr std::size_t kMinReduceScatterBytes = 128 << 10;
 /// An output of this size would not stay in a cache anyway.
 constexpr std::size_t kMinBytesPastCache = 8 << 20;
 
-/// Calls `visit(memory, offset)` for each stretch of some elements of a block.
+/// Calls `visit(memory, offset)` for each contiguous span of a range, with its offset in the
+/// subslot.
 void for_each_in_range(const Buffer& buffer, const shm::BufferBlocks& blocks, std::uint32_t block,
                        std::size_t width, const auto& range, const auto& visit) {
   buffer.for_each_span(
@@ -52,7 +53,8 @@ void copy_from_slot(const CollectiveCall& call, std::uint32_t block, const auto&
                     });
 }
 
-/// Calls `visit(in, out, bytes, done)` for each stretch of what a rank passes to itself.
+/// Calls `visit(in, out, done)` for each contiguous span of the data that goes from a rank's input
+/// to its own output. `done` counts the bytes of the earlier spans.
 void for_each_own(const CollectiveCall& call, std::uint32_t rank, const auto& range,
                   const auto& visit) {
   const shm::Shape& shape = call.shape;
@@ -60,7 +62,7 @@ void for_each_own(const CollectiveCall& call, std::uint32_t rank, const auto& ra
   call.out.for_each_span(
       shape.out, block, shape.width, range.begin, range.end,
       [&](std::span<std::byte> out, std::size_t done) {
-        // A coalesced call's inputs and outputs end at the same places.
+        // A coalesced call's input and output are split at the same elements, so the spans match.
         const std::uint64_t at = range.begin + (done == 0 ? 0 : done / shape.width);
         visit(call.in.span_at(shape.in, block, shape.width, at, range.end).data(), out, done);
       });
@@ -132,7 +134,7 @@ void LaneSchedule::copy_in(const CollectiveCall& call, std::uint32_t chunk, std:
     copy_to_slot(call, 0, Range{own.end, whole.end, (own.end - whole.begin) * call.shape.width},
                  slot, *writer_);
   } else if (subslot_bytes_ == 0) {
-    // A root that alone has an output has nobody to give to.
+    // The root of a reduce or a gather has the only output, so no other rank needs its input.
     if (call.out.bytes != 0 && traits(call.signature.collective).root_out) return;
     copy_to_slot(call, call.shape.in.first(), whole, slot, *writer_);
   } else {

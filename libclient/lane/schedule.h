@@ -9,18 +9,19 @@
 
 namespace huddle::client {
 
-/// How the data of one call crosses the lane, piece by piece. It moves bytes, and knows nothing of
-/// when it may. All ranks of a call cut it alike.
+/// How the data of one call moves through the lane, chunk by chunk. It does the copying and
+/// reducing, and leaves it to Lane to say when. All ranks cut a call into the same chunks.
 ///
-/// A rank gives the others what they need of its input, by copying that into its slot, and takes
-/// its output from their slots and its own input. In a large allreduce that would have every rank
-/// fold everything, so there each first folds one share of the piece, and shares out the result.
+/// A rank copies what the others need of its input into its own slot. It then makes its output from
+/// their slots and its own input. In a large allreduce every rank would thus reduce all of the
+/// data, so that has a reduce-scatter stage in between: each rank reduces one shard of the chunk
+/// into its slot, from where the others copy it out.
 class LaneSchedule {
  public:
-  /// One piece's slots.
+  /// The ranks' slots for one chunk.
   struct Slots {
     std::byte* own = nullptr;
-    /// By rank. They are changed.
+    /// Indexed by rank. `receive` overwrites the pointers.
     std::span<const std::byte*> all;
   };
 
@@ -30,36 +31,38 @@ class LaneSchedule {
   LaneSchedule(const CollectiveCall& call, int rank, int ranks, std::size_t slot_bytes,
                SlotWriter& writer);
 
-  /// The call's, but that of a v form has the count that all of its blocks have.
+  /// The call's signature, except that for a v form it has the count that all blocks share.
   const shm::Signature& signature() const { return signature_; }
-  /// Its one piece lies in the bids' words, and takes no slot and no number.
+  /// Whether the input travels in the lane header itself, and so needs no slot.
   bool is_inline() const { return is_inline_; }
   bool has_reduce_scatter() const { return has_reduce_scatter_; }
-  /// That take a slot.
+  /// How many chunks pass through slots, which is none for an inline call.
   std::uint32_t chunks() const { return is_inline_ ? 0 : slicing_.slices(); }
-  /// Whether it can be given whole, and suits the lane on any host memory.
+  /// Whether one copy-in is all that the other ranks need, and the call suits the lane on any host
+  /// memory. Such a call can be cached.
   bool fits_one_chunk() const { return fits_one_chunk_; }
-  /// Whether the stage is the one in which it folds.
+  /// Whether this is the stage in which the call reduces.
   bool folds_in(shm::Stage stage) const {
     return reduces_ && stage == (has_reduce_scatter_ ? shm::kReduceScatter : shm::kCopyOut);
   }
-  /// Where in its slot the piece with this number lies. Small pieces wander through the slot, since
-  /// a line is slow to write while it is still in the cache of the core that last read it.
+  /// Where a chunk lies in its slot, by its number across all calls. Small chunks rotate through
+  /// the slot, because a cache line is slow to write while the core that last read it still has it.
   std::size_t offset_of(std::uint64_t number) const {
     return number / shm::kWindow % positions_ * stride_;
   }
 
   void copy_in(const CollectiveCall& call, std::uint32_t chunk, std::byte* slot) const;
-  /// The other two stages. `scales` are by rank.
+  /// Does the reduce-scatter or the copy-out stage. `scales` are indexed by rank.
   void receive(const CollectiveCall& call, shm::Stage stage, std::uint32_t chunk,
                const Slots& slots, std::span<const double> scales) const;
 
+  /// What this rank published in its header.
   shm::LaneState state = shm::LaneState::kWilling;
-  /// Since it posted the call, the rank has found a bid missing.
+  /// Since it posted the call, this rank has polled the lane and found that it had to wait.
   bool has_polled = false;
 
  private:
-  /// Elements of a block, and where in a slot's first bay they lie.
+  /// Some elements of a block, and the byte offset at which they lie in a subslot.
   struct Range {
     std::uint64_t begin;
     std::uint64_t end;
@@ -77,8 +80,9 @@ class LaneSchedule {
   std::uint32_t ranks_;
   shm::Signature signature_;
   shm::Slicing slicing_;
-  /// Between the blocks in a slot, or 0 if a rank gives all of the others the same.
+  /// The distance between the blocks in a slot, or 0 if all other ranks read the same data.
   std::size_t subslot_bytes_ = 0;
+  /// A slot has room for `positions_` chunks, which are `stride_` bytes apart.
   std::size_t stride_;
   std::size_t positions_;
   bool reduces_;

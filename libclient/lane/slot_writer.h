@@ -5,12 +5,12 @@
 
 namespace huddle::client {
 
-/// Copies data into a rank's own slots, for other cores to read.
+/// Copies data into a rank's own lane slots, for other cores to read.
 ///
-/// Between cores that share a cache, it is quickest to leave the data there. Between chiplets or
-/// sockets, lines that pass from cache to cache take several times as long as a trip through
-/// memory. A virtual machine does not say which holds, and it changes, so this goes by how long its
-/// copies take.
+/// If the cores share a cache, it is quickest to leave the data there. Between chiplets or sockets,
+/// a line takes several times as long from cache to cache as it does through memory. A virtual
+/// machine does not say which case holds, and it can change. So this class times its copies, and
+/// bypasses the cache while they are slow.
 class SlotWriter {
  public:
   bool bypasses_cache() const { return bypasses_left_ != 0; }
@@ -29,11 +29,12 @@ class SlotWriter {
   }
 
  private:
+  /// Smaller copies are not timed, and always go through the cache.
   static constexpr std::size_t kMinBytes = 32 << 10;
   static constexpr std::size_t kMinBytesPerNanosecond = 4;
   /// One slow copy may only have been interrupted.
   static constexpr std::size_t kSlowInARow = 3;
-  /// Then it tries the cache again.
+  /// After this many copies past the cache, it tries the cache again.
   static constexpr std::size_t kBypasses = 64;
 
   std::size_t slow_copies_ = 0;

@@ -12,36 +12,39 @@
 
 namespace huddle::client {
 
-/// A caller's input or output.
+/// A caller's input or output, and how the daemon reaches it. The daemon uses huddle_alloc memory
+/// and exported GPU memory in place. Any other buffer is staged: the rank copies it through shared
+/// memory.
 struct Buffer {
   /// One tensor of a coalesced call. Each block of the call is the tensors' blocks, end to end.
   struct Part {
     std::byte* data = nullptr;
-    /// Of one block, and where in the call's block that starts.
+    /// The elements in one of the tensor's blocks, and where they start in the call's block.
     std::uint64_t count = 0;
     std::uint64_t start = 0;
-    /// As CollectiveCall::keeps_output.
+    /// As CollectiveCall::keeps_output, for this tensor alone.
     bool keeps_output = false;
   };
 
-  /// With parts, the least range that holds them all.
+  /// For a buffer with parts, this is the smallest range that holds them all.
   std::byte* data = nullptr;
   std::size_t bytes = 0;
-  /// Set if the daemon uses the buffer in place.
+  /// Set if the buffer is host memory that the daemon uses in place.
   std::shared_ptr<Allocation> allocation;
   std::vector<Part> parts;
-  /// huddle_alloc memory that is staged all the same, and must not be freed meanwhile.
+  /// Keeps huddle_alloc memory alive that is staged even though the daemon could map it.
   std::vector<std::shared_ptr<Allocation>> staged_allocations;
-  /// Set if it is on a GPU, or if any of its parts is.
+  /// Set if the buffer, or any of its parts, is on a GPU.
   std::shared_ptr<const DeviceMemory> device;
+  /// Why a buffer on a GPU is staged, if it is.
   shm::Fallback fallback = shm::Fallback::kNone;
 
   /// Checks a caller's pointer. `role` names it in the error, as in "an input".
   static Buffer of(const void* data, std::size_t bytes, const char* role);
-  /// New memory that the daemon can use in place.
+  /// Allocates memory that the daemon can use in place.
   static Buffer shared(std::size_t bytes);
 
-  /// Whether the daemon uses it in place, on a GPU.
+  /// Whether the buffer is on a GPU, and the daemon uses it in place.
   bool is_exported() const { return device && fallback == shm::Fallback::kNone; }
   bool staged() const { return bytes != 0 && !allocation && !is_exported(); }
   bool overlaps(const Buffer& other) const {
@@ -58,7 +61,8 @@ struct Buffer {
                                  [&](const Part& it) { return it.start + it.count <= element; });
   }
 
-  /// As many of a block's elements from `begin` to before `end` as lie side by side.
+  /// The memory of a block's elements from `begin` on, up to `end` or as far as they are
+  /// contiguous.
   std::span<std::byte> span_at(const shm::BufferBlocks& blocks, std::uint32_t block,
                                std::size_t width, std::uint64_t begin, std::uint64_t end) const {
     if (parts.empty()) return {data + (blocks.start(block) + begin) * width, (end - begin) * width};
@@ -67,8 +71,8 @@ struct Buffer {
             (std::min(end, part.start + part.count) - begin) * width};
   }
 
-  /// Calls `visit(memory, offset)` for each stretch of those elements, with the bytes before it.
-  /// It skips the parts that are kept.
+  /// Calls `visit(memory, offset)` for each contiguous span of a block's elements from `begin` to
+  /// before `end`. `offset` is in bytes from `begin`. It skips the parts that keep their output.
   void for_each_span(const shm::BufferBlocks& blocks, std::uint32_t block, std::size_t width,
                      std::uint64_t begin, std::uint64_t end, const auto& visit) const {
     for (std::uint64_t at = begin; at < end;) {
@@ -78,7 +82,8 @@ struct Buffer {
     }
   }
 
-  /// The same for all that lies in a slice, with its offset in the staging slot.
+  /// The same for all blocks' elements in one slice. Here `offset` is the position in the staging
+  /// slot.
   void for_each_in_slice(const shm::BufferBlocks& blocks, std::uint32_t first_subslot,
                          std::size_t width, const shm::Slicing& slicing, std::uint32_t slice,
                          const auto& visit) const {

@@ -20,8 +20,9 @@ using gpu::Attribute;
 constexpr std::chrono::milliseconds kSweepInterval{100};
 constexpr std::chrono::seconds kForgetTimeout{10};
 
-/// A program that has not loaded the driver has no GPU memory. To look for it takes a search of the
-/// library path, so that is done only when some library has been loaded since the last time.
+/// The CUDA driver, or null if the program has not loaded it and so has no GPU memory. Finding it
+/// takes a search of the library path, so that is tried only if some library has been loaded since
+/// the last attempt.
 const gpu::Driver* program_driver() {
   static std::atomic<const gpu::Driver*> found = nullptr;
   static std::atomic<unsigned long long> loads_seen = 0;
@@ -44,7 +45,7 @@ const gpu::Driver* program_driver() {
   return found.load();
 }
 
-/// What the driver says of an address. All 0 for one that it does not know.
+/// What the driver says of an address. The fields are 0 if it does not know the address.
 struct PointerInfo {
   PointerInfo(const gpu::Driver& driver, gpu::Address address) {
     std::array wanted{Attribute::kMemoryType, Attribute::kContext,   Attribute::kOrdinal,
@@ -63,7 +64,7 @@ struct PointerInfo {
   unsigned type = 0;
   gpu::Context context = nullptr;
   gpu::Ordinal ordinal = 0;
-  /// Unlike an address, it is never used again.
+  /// Unlike an address, this id is never reused.
   std::uint64_t buffer_id = 0;
   unsigned is_managed = 0;
   unsigned has_handle = 0;
@@ -78,10 +79,11 @@ bool host_can_read(const void* address) {
   return process_vm_readv(getpid(), &into, 1, &from, 1, 0) == 1 || errno != EFAULT;
 }
 
-/// The allocations that have a handle.
+/// The GPU allocations with an IPC handle that the program has passed to Huddle. An entry with more
+/// than one owner is in use by a pending call.
 class AllocationRegistry {
  public:
-  /// A forked child has one of its own. None is ever destroyed.
+  /// A forked child makes a registry of its own. None is ever destroyed.
   static AllocationRegistry& instance() {
     static AllocationRegistry* current = nullptr;
     const unsigned depth = fork_depth();
@@ -139,7 +141,8 @@ class AllocationRegistry {
   using Entries = std::map<std::uint64_t, std::shared_ptr<const DeviceMemory>>;
 
   explicit AllocationRegistry(unsigned depth) : depth_(depth) {
-    // This runs before the driver's own handlers, which it registered when it was initialised.
+    // This stops the sweeper before the driver shuts down. Exit handlers run in reverse order, and
+    // the driver registered its own earlier, when it was initialised.
     std::atexit([] {
       AllocationRegistry& registry = instance();
       const std::lock_guard lock(registry.mutex_);
@@ -160,6 +163,7 @@ class AllocationRegistry {
     return entries_.erase(entry);
   }
 
+  /// Drops the allocations that the program has freed.
   void sweep() {
     for (auto it = entries_.begin(); it != entries_.end();) {
       const bool is_freed =
@@ -181,10 +185,11 @@ class AllocationRegistry {
       }).detach();
       is_sweeping_ = true;
     } catch (const std::system_error&) {
-      // With no thread to be had, each new allocation still makes a sweep.
+      // If no thread can be started, each new allocation still causes a sweep.
     }
   }
 
+  /// Returns whether the sweeper thread should go on.
   bool sweep_in_background() {
     const std::lock_guard lock(mutex_);
     try {
@@ -195,14 +200,15 @@ class AllocationRegistry {
       }
       return is_sweeping_ = is_needed && !is_exiting_;
     } catch (const std::exception&) {
-      // It would end the program. The next new allocation starts another thread.
+      // An exception that left the thread would end the program. The next new allocation starts
+      // another thread.
       return is_sweeping_ = false;
     }
   }
 
   const unsigned depth_;
   std::mutex mutex_;
-  /// By buffer id.
+  /// The key is the driver's buffer id.
   Entries entries_;
   std::vector<std::weak_ptr<DeviceExporter>> exporters_;
   bool is_sweeping_ = false;

@@ -1,5 +1,5 @@
-// Tells GPU memory from host memory, and keeps track of the allocations that daemons hold open.
-// The program frees those without a word to Huddle, so a thread looks for ones that have gone.
+// Tells GPU memory from host memory, and tracks the GPU allocations that daemons hold open. The
+// program frees those without telling Huddle, so a thread looks for ones that have gone.
 #pragma once
 
 #include <memory>
@@ -11,7 +11,7 @@ namespace huddle::client {
 
 class DeviceExporter;
 
-/// One allocation.
+/// One of the program's GPU allocations.
 struct DeviceMemory {
   const gpu::Driver& driver;
   gpu::Ordinal ordinal = 0;
@@ -23,23 +23,24 @@ struct DeviceMemory {
   shm::Export what;
 };
 
-/// Null for host memory. Throws if the buffer overruns its allocation. `role` names it in that
-/// error.
+/// The GPU allocation that holds a buffer, or null for host memory. Throws if the buffer overruns
+/// its allocation. `role` names the buffer in that error.
 std::shared_ptr<const DeviceMemory> find_device_memory(const void* buffer, std::size_t bytes,
                                                        const char* role);
 
-/// Of two buffers of one call, either of which may be null, the one whose context the call is to
-/// use. Throws if they are on different GPUs.
+/// Given the memory of two buffers of one call, either of which may be null, returns the one whose
+/// context the call is to use. Throws if they are on different GPUs or in different contexts.
 std::shared_ptr<const DeviceMemory> on_one_gpu(const std::shared_ptr<const DeviceMemory>& one,
                                                const std::shared_ptr<const DeviceMemory>& other);
 
-/// Returns when no daemon has the allocation open.
+/// Has every daemon close the allocation, and waits until they have. Throws if a pending call uses
+/// it, or if a daemon does not answer.
 void forget_device_memory(const void* memory);
 
-/// Has allocations dropped from the exporter when they are freed.
+/// From now on, allocations are dropped from this exporter when the program frees them.
 void register_exporter(const std::shared_ptr<DeviceExporter>& exporter);
 
-/// Gives it its nonce, and returns its id.
+/// Gives an export a random nonce, and returns a new id for it.
 std::uint64_t assign_export_id(shm::Export& what);
 
 }  // namespace huddle::client

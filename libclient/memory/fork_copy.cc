@@ -16,18 +16,19 @@ using SegmentRanges = std::vector<SegmentRange>;
 /// of them or none, because only a whole page can be made to fault.
 struct PageRun {
   SegmentRange range;
-  /// How much of it has been touched, and so would be copied.
+  /// How many of its bytes have been touched, and so would be copied.
   std::size_t cost = 0;
   bool is_chosen = false;
 };
 
-/// What a fork has found out about one segment.
+/// Which pages of one segment have been touched, and which belong to the program's allocations.
 struct SegmentUsage {
   SegmentRanges touched;
   std::vector<PageRun> runs;
 };
 
-/// The parts of a segment that have pages, in memory or in swap, as far as `end` at least.
+/// The parts of a segment that have pages, in memory or in swap, at least as far as `end`. Returns
+/// nothing if the kernel cannot tell.
 std::optional<SegmentRanges> touched_ranges(int fd, std::size_t end) {
   SegmentRanges touched;
   for (off_t hole = 0; static_cast<std::size_t>(hole) < end;) {
@@ -79,8 +80,8 @@ void choose_smallest(std::vector<SegmentUsage>& usages, std::uint64_t limit) {
   }
 }
 
-// A process may have only so many mappings. So chosen runs share one, along with the gaps between
-// them, unless a run that must fault lies in the way.
+// A process may have only so many mappings. So consecutive chosen runs share one, along with the
+// gaps between them. A run that was not chosen must fault, and so ends the mapping.
 void copy_chosen(const ForkSource& source, const SegmentUsage& usage) {
   const auto is_chosen = [](const PageRun& run) { return run.is_chosen; };
   const auto end = usage.runs.end();
@@ -99,7 +100,7 @@ void copy_chosen(const ForkSource& source, const SegmentUsage& usage) {
 }
 
 bool read_range(int fd, SegmentRange range, std::byte* destination) {
-  // At once, this is quicker than page by page. Before Linux 5.14 it does nothing.
+  // Faulting all pages in at once is quicker than one by one. Before Linux 5.14 this does nothing.
   madvise(destination, range.bytes(), MADV_POPULATE_WRITE);
   for (std::size_t done = 0; done < range.bytes();) {
     const ssize_t bytes =
@@ -114,7 +115,8 @@ bool read_range(int fd, SegmentRange range, std::byte* destination) {
 void make_fault(std::span<std::byte> memory) {
   if (mmap(memory.data(), memory.size(), PROT_NONE,
            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0) == MAP_FAILED) {
-    // This needs no new mapping, but keeps the parent's pages alive for as long as the child.
+    // This fallback needs no new mapping, but it keeps the parent's pages alive until the child
+    // ends.
     mprotect(memory.data(), memory.size(), PROT_NONE);
   }
 }
@@ -157,7 +159,7 @@ void ForkCopy::move_over(std::span<std::byte> segment) {
     if (mremap(part.memory, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place.data()) ==
         MAP_FAILED) {
       munmap(part.memory, bytes);
-      // The failure may have left the place unmapped, where other memory could turn up.
+      // The failure may have left the range unmapped, and other memory could then be mapped there.
       make_fault(place);
       part.range.end = part.range.begin;
     }

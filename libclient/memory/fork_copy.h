@@ -10,7 +10,7 @@
 
 namespace huddle::client {
 
-/// Bytes of a segment, by their offsets.
+/// A range of byte offsets in a segment.
 struct SegmentRange {
   std::size_t begin = 0;
   std::size_t end = 0;
@@ -28,12 +28,12 @@ class ForkCopy {
   /// Adds the pages of `range`, which lies after all that were added before. Those in `filled` are
   /// read from the segment's descriptor, and the others are zeros. Adds nothing if that fails.
   void add(int fd, SegmentRange range, std::span<const SegmentRange> filled);
-  /// For the parent, after the fork.
+  /// Frees the copy. The parent calls this after the fork.
   void discard();
-  /// For the child: puts the copy in the segment's place, and makes the rest of the segment fault.
-  /// It makes only system calls.
+  /// Puts the copy in the segment's place, and makes the rest of the segment fault. The child calls
+  /// this before fork() returns, so it makes only system calls.
   void move_over(std::span<std::byte> segment);
-  /// After `move_over`: whether the allocation at `offset` can be used.
+  /// Whether the allocation at `offset` was copied, and so can be used after `move_over`.
   bool holds(std::size_t offset) const;
 
  private:
@@ -43,15 +43,15 @@ class ForkCopy {
     void* memory = nullptr;
   };
 
-  /// In the order of their offsets.
+  /// Sorted by offset.
   std::vector<Part> parts_;
 };
 
-/// A segment, and what in it is the program's.
+/// A segment to copy, and the program's allocations in it.
 struct ForkSource {
   int fd = -1;
   ForkCopy* copy = nullptr;
-  /// In the order of their offsets.
+  /// Sorted by offset.
   std::vector<SegmentRange> allocations;
 };
 

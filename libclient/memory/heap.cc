@@ -23,6 +23,7 @@ std::size_t round_up(std::size_t bytes, std::size_t unit) {
 
 std::size_t alignment_for(std::size_t bytes) { return bytes < page_size() ? 64 : page_size(); }
 
+/// How much of a segment an allocation takes.
 std::size_t footprint(std::size_t bytes) {
   return round_up(std::max<std::size_t>(bytes, 1), alignment_for(bytes));
 }
@@ -51,11 +52,12 @@ struct Heap final : ForkWatcher {
   std::map<const std::byte*, std::shared_ptr<Allocation>> allocations;
   std::vector<std::shared_ptr<Allocation>> quarantined;
   std::uint64_t last_id = 0;
-  /// As of the latest huddle_alloc, because a fork has no way to report a bad value.
+  /// HUDDLE_FORK_LIMIT as read by the latest huddle_alloc, because a fork has no way to report a
+  /// bad value.
   std::uint64_t fork_limit = 0;
 };
 
-// The kernel sees to inherited segments, as it does to all private memory.
+// Inherited segments are private memory, which the kernel copies by itself.
 void Heap::before_fork() noexcept {
   release_mutex.lock();
   mutex.lock();
@@ -110,7 +112,8 @@ const typename Map::value_type* at_or_below(const Map& map, const std::byte* add
   return above == map.begin() ? nullptr : &*std::prev(above);
 }
 
-// Shared memory is not counted until it is touched, so too much of it would end in the OOM killer.
+// The kernel does not count shared memory until it is touched, so an excessive request would
+// succeed now and meet the OOM killer later.
 void check_against_machine(std::size_t bytes) {
   if (const std::uint64_t total = total_memory(); bytes > total) {
     throw StatusError(HUDDLE_ERROR_QUOTA,
@@ -211,7 +214,7 @@ std::shared_ptr<Allocation> reserve(std::size_t bytes) {
   const std::size_t needed = footprint(bytes);
 
   std::shared_ptr<Segment> segment;
-  // Declared last, because a segment takes the lock when it is destroyed.
+  // The lock is declared after `segment`, whose destructor may take the same mutex.
   const std::lock_guard lock(heap().mutex);
   std::optional<std::size_t> offset;
   std::size_t heap_bytes = 0;
@@ -219,7 +222,7 @@ std::shared_ptr<Allocation> reserve(std::size_t bytes) {
     if (entry.segment->inherited()) continue;
     heap_bytes += entry.segment->size();
     offset = entry.segment->allocate_range(needed, alignment_for(bytes));
-    // A segment whose last owner has just let go of it is about to be unmapped.
+    // This is null if the segment's last owner has just let go, and it is about to be unmapped.
     if (offset) segment = entry.owner.lock();
     if (segment) break;
   }

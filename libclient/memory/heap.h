@@ -1,5 +1,5 @@
-// huddle_alloc's memory. Allocations share segments, whose sizes grow with the heap, so a process
-// needs few descriptors however many buffers it has.
+// The heap behind huddle_alloc. Allocations share segments, whose sizes grow with the heap, so a
+// process needs few descriptors however many buffers it has. Any thread may call these functions.
 #pragma once
 
 #include <cstddef>
@@ -28,8 +28,8 @@ class Segment {
   int fd() const { return memfd_.get(); }
   std::byte* data() const { return mapping_.data(); }
   std::size_t size() const { return mapping_.size(); }
-  /// In a forked child the segment is ordinary private memory where the fork copied it, and faults
-  /// elsewhere.
+  /// Whether this process is a forked child of the one that made the segment. If so, the segment is
+  /// ordinary private memory where the fork copied it, and faults elsewhere.
   bool inherited() const { return !memfd_; }
   ForkCopy& fork_copy() { return fork_copy_; }
 
@@ -37,8 +37,9 @@ class Segment {
   /// It takes the heap's mutex.
   void share_with(const std::shared_ptr<Connection>& connection);
 
+  /// Returns the offset of the first free range that is large enough, if there is one.
   std::optional<std::size_t> allocate_range(std::size_t bytes, std::size_t alignment);
-  /// Returns the whole pages that have become free by this.
+  /// Marks a range as free, and returns the whole pages that have become unused as a result.
   SegmentRange free_range(std::size_t offset, std::size_t bytes);
   /// Gives whole pages back to the system. It needs no lock if nobody else can allocate them.
   void release_pages(SegmentRange pages) const;
@@ -55,7 +56,8 @@ class Segment {
   std::vector<std::weak_ptr<Connection>> connections_;
 };
 
-/// Owned by the heap until huddle_free, and by each call that uses it until that call ends.
+/// A range of a segment. The heap owns it until huddle_free, and each call that uses it owns it
+/// until that call ends.
 struct Allocation {
   Allocation(std::shared_ptr<Segment> its_segment, std::size_t its_offset, std::size_t its_bytes)
       : segment(std::move(its_segment)), offset(its_offset), bytes(its_bytes) {}
@@ -67,9 +69,11 @@ struct Allocation {
   const std::size_t bytes;
 };
 
-/// For the library's own use. It is freed with its last owner, and a forked child must not use it.
+/// Allocates memory for the library's own use. It is freed with its last owner, and a forked child
+/// must not use it.
 std::shared_ptr<Allocation> reserve(std::size_t bytes);
 
+/// These two implement huddle_alloc and huddle_free.
 void* allocate(std::size_t bytes);
 void deallocate(void* memory);
 
