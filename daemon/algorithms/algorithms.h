@@ -14,27 +14,29 @@ inline Position position_of(const PlanParams& params) {
   return {static_cast<int>(params.node), params.placement.nodes()};
 }
 
-// For two nodes or more.
+// An algorithm may assume that the group has two nodes or more.
 void ring_allreduce(PlanBuilder& plan, const PlanParams& params);
 void ring_chunked_allreduce(PlanBuilder& plan, const PlanParams& params);
 void recursive_doubling_allreduce(PlanBuilder& plan, const PlanParams& params);
-void bcube_allreduce(PlanBuilder& plan, const PlanParams& params, int base);
+void halving_doubling_allreduce(PlanBuilder& plan, const PlanParams& params);
+void bcube_allreduce(PlanBuilder& plan, const PlanParams& params);
 void tree_reduce(PlanBuilder& plan, const PlanParams& params);
 void chain_reduce(PlanBuilder& plan, const PlanParams& params);
+void tree_broadcast(PlanBuilder& plan, const PlanParams& params);
 void bruck_allgather(PlanBuilder& plan, const PlanParams& params);
 void ring_reduce_scatter(PlanBuilder& plan, const PlanParams& params);
 void direct_reduce_scatter(PlanBuilder& plan, const PlanParams& params);
+void dissemination_barrier(PlanBuilder& plan, const PlanParams& params);
 
-// For any number. On one node they are a single pass over the ranks' buffers.
-void tree_broadcast(PlanBuilder& plan, const PlanParams& params);
+// These algorithms also serve a group on one node.
 void chain_broadcast(PlanBuilder& plan, const PlanParams& params);
 void ring_allgather(PlanBuilder& plan, const PlanParams& params);
 void direct_gather(PlanBuilder& plan, const PlanParams& params);
 void direct_scatter(PlanBuilder& plan, const PlanParams& params);
 void direct_alltoall(PlanBuilder& plan, const PlanParams& params);
-void dissemination_barrier(PlanBuilder& plan, const PlanParams& params);
 
-// That pass, for the reductions.
+// The reductions for a group on one node.
+void local_allreduce(PlanBuilder& plan, const PlanParams& params);
 void local_reduce(PlanBuilder& plan, const PlanParams& params);
 void local_reduce_scatter(PlanBuilder& plan, const PlanParams& params);
 

@@ -87,13 +87,7 @@ void swap_results(PlanBuilder& plan, const Subgroup& subgroup, const LocalPhase&
   local.broadcast_result(plan, {after, subgroup.range.offset + subgroup.range.count - after});
 }
 
-}  // namespace
-
-/// Digit by digit, teams of `base` nodes split their range, and each member reduces one part. Then
-/// the same teams, in reverse, swap the finished parts. Base 2 is halving-doubling.
-/// With Q nodes in the cube: 2 log Q steps, the logarithm in `base` and rounded up; each node sends
-/// 2S(Q-1)/Q. Guests add 2 steps, and S for their hosts.
-void bcube_allreduce(PlanBuilder& plan, const PlanParams& params, int base) {
+void allreduce_in_base(PlanBuilder& plan, const PlanParams& params, int base) {
   const LocalPhase local(params);
   const Range all{0, params.count};
   const Cube cube(position_of(params), base, all);
@@ -122,6 +116,24 @@ void bcube_allreduce(PlanBuilder& plan, const PlanParams& params, int base) {
     swap_results(plan, *subgroup, local);
   }
   if (cube.extra) plan.send(*cube.extra, LocalPhase::result(all));
+}
+
+}  // namespace
+
+/// BCube allreduce: a reduce-scatter and then an allgather, each with one step for each digit of
+/// the nodes' numbers in the chosen base. In a step of the first, each subgroup splits its range
+/// and every member reduces one part. In the second, the same subgroups swap the finished parts, in
+/// the reverse order.
+///
+/// With Q nodes in the cube, it takes 2 log Q steps (in that base, rounded up), and each node sends
+/// 2S(Q-1)/Q. Extra nodes add 2 steps, and their proxies send S more.
+void bcube_allreduce(PlanBuilder& plan, const PlanParams& params) {
+  allreduce_in_base(plan, params, params.choice.base);
+}
+
+/// Halving-doubling allreduce (Rabenseifner's algorithm): BCube in base 2, at the same cost.
+void halving_doubling_allreduce(PlanBuilder& plan, const PlanParams& params) {
+  allreduce_in_base(plan, params, 2);
 }
 
 }  // namespace huddle::daemon

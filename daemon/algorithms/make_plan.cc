@@ -1,3 +1,6 @@
+// Finds the function that implements a collective's algorithm.
+#include <algorithm>
+#include <array>
 #include <stdexcept>
 #include <utility>
 
@@ -9,64 +12,76 @@ namespace {
 
 using shm::Collective;
 
-void allreduce(PlanBuilder& plan, const PlanParams& params) {
-  if (params.placement.nodes() == 1) {
-    const LocalPhase local(params);
-    return plan.fold(local.inputs({0, params.count}), local.outputs({0, params.count}));
-  }
-  switch (params.choice.algorithm) {
-    case HUDDLE_ALGORITHM_RING:
-      return ring_allreduce(plan, params);
-    case HUDDLE_ALGORITHM_RECURSIVE_DOUBLING:
-      return recursive_doubling_allreduce(plan, params);
-    case HUDDLE_ALGORITHM_HALVING_DOUBLING:
-      return bcube_allreduce(plan, params, 2);
-    case HUDDLE_ALGORITHM_BCUBE:
-      return bcube_allreduce(plan, params, params.choice.base);
-    default:
-      return ring_chunked_allreduce(plan, params);
-  }
-}
+struct Implementation {
+  Collective collective;
+  huddle_algorithm algorithm;
+  void (*add_steps)(PlanBuilder& plan, const PlanParams& params);
+};
 
-void add_steps(PlanBuilder& plan, const PlanParams& params) {
-  const bool one_node = params.placement.nodes() == 1;
-  const bool tree = params.choice.algorithm == HUDDLE_ALGORITHM_TREE;
-  const bool ring = params.choice.algorithm == HUDDLE_ALGORITHM_RING;
+/// Has a row for each algorithm that shm/collective/signature.cc lets a collective ask for. The
+/// sparse allreduce has none, because it does not run as a plan.
+constexpr auto kImplementations = std::to_array<Implementation>({
+    {Collective::kAllreduce, HUDDLE_ALGORITHM_RING, ring_allreduce},
+    {Collective::kAllreduce, HUDDLE_ALGORITHM_RING_CHUNKED, ring_chunked_allreduce},
+    {Collective::kAllreduce, HUDDLE_ALGORITHM_RECURSIVE_DOUBLING, recursive_doubling_allreduce},
+    {Collective::kAllreduce, HUDDLE_ALGORITHM_HALVING_DOUBLING, halving_doubling_allreduce},
+    {Collective::kAllreduce, HUDDLE_ALGORITHM_BCUBE, bcube_allreduce},
+    {Collective::kReduce, HUDDLE_ALGORITHM_TREE, tree_reduce},
+    {Collective::kReduce, HUDDLE_ALGORITHM_CHAIN, chain_reduce},
+    {Collective::kBroadcast, HUDDLE_ALGORITHM_TREE, tree_broadcast},
+    {Collective::kBroadcast, HUDDLE_ALGORITHM_CHAIN, chain_broadcast},
+    {Collective::kAllgather, HUDDLE_ALGORITHM_RING, ring_allgather},
+    {Collective::kAllgather, HUDDLE_ALGORITHM_BRUCK, bruck_allgather},
+    {Collective::kReduceScatter, HUDDLE_ALGORITHM_RING, ring_reduce_scatter},
+    {Collective::kReduceScatter, HUDDLE_ALGORITHM_DIRECT, direct_reduce_scatter},
+    {Collective::kGather, HUDDLE_ALGORITHM_DIRECT, direct_gather},
+    {Collective::kScatter, HUDDLE_ALGORITHM_DIRECT, direct_scatter},
+    {Collective::kAlltoall, HUDDLE_ALGORITHM_DIRECT, direct_alltoall},
+    {Collective::kBarrier, HUDDLE_ALGORITHM_DISSEMINATION, dissemination_barrier},
+});
+
+/// On one node, a collective is a single pass over the ranks' buffers, whichever algorithm was
+/// asked for. For a collective that does not reduce, one of its algorithms comes down to that pass.
+void add_steps_on_one_node(PlanBuilder& plan, const PlanParams& params) {
   switch (params.collective) {
-    case Collective::kBarrier:
-      return dissemination_barrier(plan, params);
     case Collective::kAllreduce:
-      return allreduce(plan, params);
+      return local_allreduce(plan, params);
     case Collective::kReduce:
-      if (one_node) return local_reduce(plan, params);
-      return tree ? tree_reduce(plan, params) : chain_reduce(plan, params);
+      return local_reduce(plan, params);
+    case Collective::kReduceScatter:
+      return local_reduce_scatter(plan, params);
     case Collective::kBroadcast:
-      return tree ? tree_broadcast(plan, params) : chain_broadcast(plan, params);
+      return chain_broadcast(plan, params);
     case Collective::kAllgather:
-      return ring || one_node ? ring_allgather(plan, params) : bruck_allgather(plan, params);
+      return ring_allgather(plan, params);
     case Collective::kGather:
       return direct_gather(plan, params);
     case Collective::kScatter:
       return direct_scatter(plan, params);
-    case Collective::kReduceScatter:
-      if (one_node) return local_reduce_scatter(plan, params);
-      return ring ? ring_reduce_scatter(plan, params) : direct_reduce_scatter(plan, params);
     case Collective::kAlltoall:
       return direct_alltoall(plan, params);
+    case Collective::kBarrier:
     case Collective::kSparseAllreduce:
-      throw std::invalid_argument("a sparse allreduce has no plan");
+      return;
   }
 }
 
 }  // namespace
 
 Plan make_plan(const PlanParams& params) {
-  if (params.choice.algorithm == HUDDLE_ALGORITHM_AUTO || !params.choice.suits(params.collective)) {
+  const auto* const found = std::ranges::find_if(kImplementations, [&](const Implementation& row) {
+    return row.collective == params.collective && row.algorithm == params.choice.algorithm;
+  });
+  if (found == kImplementations.end() || !params.choice.suits(params.collective)) {
     throw std::invalid_argument(concat("no plan for ", shm::name(params.collective), " by ",
                                        shm::name(params.choice.algorithm)));
   }
   PlanBuilder plan(params.frame_count);
-  add_steps(plan, params);
+  if (params.placement.nodes() == 1) {
+    add_steps_on_one_node(plan, params);
+  } else {
+    found->add_steps(plan, params);
+  }
   return std::move(plan).build();
 }
 

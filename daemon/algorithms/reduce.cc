@@ -43,6 +43,11 @@ void chain_reduce(PlanBuilder& plan, const PlanParams& params) {
   reduce_up(plan, params, Tree::chain(position_of(params), root));
 }
 
+void local_allreduce(PlanBuilder& plan, const PlanParams& params) {
+  const LocalPhase local(params);
+  plan.fold(local.inputs({0, params.count}), local.outputs({0, params.count}));
+}
+
 void local_reduce(PlanBuilder& plan, const PlanParams& params) {
   plan.fold(LocalPhase(params).inputs({0, params.count}), {root_output(params)});
 }

@@ -35,17 +35,10 @@ constexpr std::array kCollectives{
     Traits{"sparse_allreduce", kNone, kNone, false, false, true, kDoubling},
 };
 
-constexpr std::array<std::string_view, 11> kAlgorithmNames{"auto",
-                                                           "ring_chunked",
-                                                           "recursive_doubling",
-                                                           "ring",
-                                                           "halving_doubling",
-                                                           "bcube",
-                                                           "tree",
-                                                           "chain",
-                                                           "bruck",
-                                                           "direct",
-                                                           "dissemination"};
+/// Indexed by the value of huddle_algorithm.
+constexpr auto kAlgorithmNames = std::to_array<std::string_view>(
+    {"auto", "ring_chunked", "recursive_doubling", "ring", "halving_doubling", "bcube", "tree",
+     "chain", "bruck", "direct", "dissemination"});
 
 }  // namespace
 
