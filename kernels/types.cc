@@ -57,6 +57,14 @@ Facts facts(huddle_dtype dtype) {
 
 }  // namespace
 
+std::vector<huddle_dtype> reducible_dtypes() {
+  std::vector<huddle_dtype> dtypes;
+  for (int number = 1; is_defined(HUDDLE_SUM, static_cast<huddle_dtype>(number)); ++number) {
+    dtypes.push_back(static_cast<huddle_dtype>(number));
+  }
+  return dtypes;
+}
+
 std::size_t element_bytes(huddle_dtype dtype) { return facts(dtype).bytes; }
 
 bool is_floating(huddle_dtype dtype) { return facts(dtype).kind == Kind::kFloating; }

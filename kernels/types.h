@@ -3,10 +3,14 @@
 
 #include <cstddef>
 #include <string_view>
+#include <vector>
 
 #include <huddle/types.h>
 
 namespace huddle::kernels {
+
+/// Every dtype that can be reduced. These are numbered from 1, without gaps.
+std::vector<huddle_dtype> reducible_dtypes();
 
 /// 0 for a value that is no dtype.
 std::size_t element_bytes(huddle_dtype dtype);

@@ -158,10 +158,10 @@ TEST_F(Cuda, GivesTheBitsOfTheCpuForEveryDtypeAndOp) {
     run_on_gpus(nodes, sites, [](GpuSelf& self) {
       const Array on_gpu(self.gpu, Kind::kDevice, 2002);
       const Array on_host(self.gpu, Kind::kHost, 2002);
-      for (int dtype = HUDDLE_FLOAT16; dtype <= HUDDLE_BOOL; ++dtype) {
+      for (const huddle_dtype dtype : kernels::reducible_dtypes()) {
         for (int op = HUDDLE_SUM; op <= HUDDLE_BXOR; ++op) {
-          if (!kernels::is_defined(huddle_op(op), huddle_dtype(dtype))) continue;
-          expect_bits_of_the_cpu(self, huddle_dtype(dtype), huddle_op(op), {&on_gpu, &on_host});
+          if (!kernels::is_defined(huddle_op(op), dtype)) continue;
+          expect_bits_of_the_cpu(self, dtype, huddle_op(op), {&on_gpu, &on_host});
         }
       }
     });

@@ -192,11 +192,10 @@ std::string compare_shapes(const Variant& variant, Reduction reduction, Contents
 
 std::vector<Reduction> every_reduction() {
   std::vector<Reduction> reductions;
-  for (int dtype = HUDDLE_FLOAT16; dtype <= HUDDLE_BOOL; ++dtype) {
+  for (const huddle_dtype dtype : reducible_dtypes()) {
     for (int op = HUDDLE_SUM; op <= HUDDLE_BXOR; ++op) {
       for (const bool wide_partials : {false, true}) {
-        const Reduction reduction{static_cast<huddle_dtype>(dtype), static_cast<huddle_op>(op), 3,
-                                  wide_partials};
+        const Reduction reduction{dtype, static_cast<huddle_op>(op), 3, wide_partials};
         if (is_defined(reduction.op, reduction.dtype)) reductions.push_back(reduction);
       }
     }

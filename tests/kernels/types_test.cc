@@ -19,8 +19,7 @@ std::string ops_defined_for(huddle_dtype dtype) {
 
 TEST(Types, EveryDtypeHasANameAndAWidth) {
   std::string table;
-  for (int number = HUDDLE_FLOAT16; number <= HUDDLE_BOOL; ++number) {
-    const auto dtype = static_cast<huddle_dtype>(number);
+  for (const huddle_dtype dtype : reducible_dtypes()) {
     table.append(name(dtype)).append(":").append(std::to_string(element_bytes(dtype))).append(" ");
     EXPECT_EQ(is_floating(dtype), name(dtype).find("float") != std::string::npos);
   }

@@ -139,15 +139,15 @@ TEST_F(HuddleBench, GivesTheLibraryItsAlgorithmBaseAndRoot) {
 }
 
 TEST_F(HuddleBench, AgreesWithHuddleOnEveryDtypeAndOp) {
-  for (int dtype = HUDDLE_FLOAT16; dtype <= HUDDLE_BOOL; ++dtype) {
+  for (const huddle_dtype dtype : kernels::reducible_dtypes()) {
     for (int op = HUDDLE_SUM; op <= HUDDLE_BXOR; ++op) {
-      if (!kernels::is_defined(huddle_op(op), huddle_dtype(dtype))) continue;
+      if (!kernels::is_defined(huddle_op(op), dtype)) continue;
       std::string flags = "allreduce -n 5 --nodes 2 -b 40K -e 40K";
-      flags.append(" --dtype ").append(kernels::name(huddle_dtype(dtype)));
+      flags.append(" --dtype ").append(kernels::name(dtype));
       flags.append(" --op ").append(kernels::name(huddle_op(op)));
       const json report = bench(flags);
       EXPECT_EQ(report.at("op"), kernels::name(huddle_op(op)));
-      EXPECT_EQ(report.at("results").at(0).at("type"), kernels::name(huddle_dtype(dtype)));
+      EXPECT_EQ(report.at("results").at(0).at("type"), kernels::name(dtype));
       EXPECT_THAT(column(report, "wrong"), ElementsAre(0)) << flags;
     }
   }

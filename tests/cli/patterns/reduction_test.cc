@@ -21,9 +21,9 @@ constexpr std::size_t kCount = 2 * Pattern::kPeriod + 5;
 
 std::vector<Reduction> every_reduction(int ranks) {
   std::vector<Reduction> reductions;
-  for (int dtype = HUDDLE_FLOAT16; dtype <= HUDDLE_BOOL; ++dtype) {
+  for (const huddle_dtype dtype : kernels::reducible_dtypes()) {
     for (int op = HUDDLE_SUM; op <= HUDDLE_BXOR; ++op) {
-      const Reduction each{static_cast<huddle_dtype>(dtype), static_cast<huddle_op>(op), ranks};
+      const Reduction each{dtype, static_cast<huddle_op>(op), ranks};
       if (kernels::is_defined(each.op, each.dtype)) reductions.push_back(each);
     }
   }
