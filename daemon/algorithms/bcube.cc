@@ -83,8 +83,8 @@ void swap_results(PlanBuilder& plan, const Subgroup& subgroup, const LocalPhase&
   plan.end_round();
   const Range mine = subgroup.part(subgroup.me);
   const std::uint64_t after = mine.offset + mine.count;
-  local.broadcast_result(plan, {subgroup.range.offset, mine.offset - subgroup.range.offset});
-  local.broadcast_result(plan, {after, subgroup.range.offset + subgroup.range.count - after});
+  local.copy_result_to_others(plan, {subgroup.range.offset, mine.offset - subgroup.range.offset});
+  local.copy_result_to_others(plan, {after, subgroup.range.offset + subgroup.range.count - after});
 }
 
 void allreduce_in_base(PlanBuilder& plan, const PlanParams& params, int base) {

@@ -35,7 +35,7 @@ void chain_broadcast(PlanBuilder& plan, const PlanParams& params) {
     plan.receive(*chain.parent, LocalPhase::result(all));
     plan.end_round();
     for (const Node next : chain.children) plan.send(next, LocalPhase::result(all));
-    local.broadcast_result(plan, all);
+    local.copy_result_to_others(plan, all);
   } else {
     for (const Node next : chain.children) plan.send(next, root_input(params));
     plan.end_round();

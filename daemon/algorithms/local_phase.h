@@ -32,7 +32,7 @@ class LocalPhase {
   static Span result(Range range) { return span(Buffer::kOutput, range); }
 
   /// Copies a range of `result` to the other ranks.
-  void broadcast_result(PlanBuilder& plan, Range range) const {
+  void copy_result_to_others(PlanBuilder& plan, Range range) const {
     plan.copy(result(range), in_ranks_from(1, result(range)));
   }
 
@@ -44,7 +44,7 @@ class LocalPhase {
     plan.end_round();
     plan.receive(proxy, result(all));
     plan.end_round();
-    broadcast_result(plan, all);
+    copy_result_to_others(plan, all);
   }
 
   /// Like `contribution`, for any place in the first rank's input, and within the current round.

@@ -35,7 +35,7 @@ void ring_chunked_allreduce(PlanBuilder& plan, const PlanParams& params) {
     plan.send(ring.next(), LocalPhase::result(chunks[ring.behind(step)]));
     plan.receive(ring.previous(), LocalPhase::result(arriving));
     plan.end_round();
-    local.broadcast_result(plan, arriving);
+    local.copy_result_to_others(plan, arriving);
   }
 }
 

@@ -255,7 +255,7 @@ void P2pEngine::on(Node from, const Cts& cts) {
 
 bool P2pEngine::send_fragments(const SendId& send) {
   P2pRequest& request = *find_send(send);
-  const bool staged = request.stager && request.stager->advance(request);
+  const bool stager_worked = request.stager && request.stager->advance(request);
   const std::uint32_t before = request.sent;
   for (; request.sent < std::min(request.granted, request.ready); ++request.sent) {
     request.frames->send(
@@ -264,7 +264,8 @@ bool P2pEngine::send_fragments(const SendId& send) {
         request.fragment(request.sent));
   }
   const auto written = request.sent - static_cast<std::uint32_t>(request.frames->pending());
-  if (std::exchange(request.moved, written) == written) return request.sent != before || staged;
+  if (std::exchange(request.moved, written) == written)
+    return request.sent != before || stager_worked;
   requests_of(send.sender).report(request);
   if (written == request.fragments) send_message(Rank{request.peer}, Fin{send});
   return true;

@@ -7,7 +7,8 @@
 namespace huddle::daemon {
 namespace {
 
-static_assert(shm::kMaxRanks * sizeof(std::uint64_t) <= kMaxFrameBytes, "a claim is one frame");
+static_assert(shm::kMaxRanks * sizeof(std::uint64_t) <= kMaxFrameBytes,
+              "a list must fit in a frame");
 
 FrameId list_frame_id(const NodeCall& call, Rank from) {
   return {.call = call.number, .kind = FrameKind::kList, .tag = static_cast<std::uint32_t>(from)};
@@ -41,7 +42,7 @@ MismatchLocator::MismatchLocator(const GroupLayout& group, FrameMatcher& matcher
     : group_(group), matcher_(matcher), call_(call) {
   const Placement& placement = group_.placement;
   if (!is_summary_consistent(call, static_cast<std::size_t>(placement.ranks()))) {
-    throw StatusError(HUDDLE_ERROR_SYSTEM, "another node sent a malformed tally");
+    throw StatusError(HUDDLE_ERROR_SYSTEM, "another node sent a malformed signature summary");
   }
   const auto submit = [&](Rank from, Node to) {
     if (to == group_.node) {
