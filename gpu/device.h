@@ -8,16 +8,16 @@
 
 namespace huddle::gpu {
 
-/// A stream, an event or the like, which is destroyed under its own device. It must not outlive
-/// that.
+/// Owns a stream, an event or a similar handle, and destroys it with its device's context current.
+/// It must not outlive the Device.
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::function<void(Handle)>>;
 
-/// One context on one GPU.
+/// One CUDA context on one GPU.
 class Device {
  public:
-  /// Makes the device this thread's current one while it lives. It is the only way to the driver
-  /// that a Device gives, so no call can be made under another.
+  /// Makes the device's context current on this thread for as long as the guard lives. A Device
+  /// gives access to the driver only through a guard, so no call can be made in the wrong context.
   class Guard {
    public:
     explicit Guard(const Device& device) : driver_(device.driver_) {
@@ -35,7 +35,8 @@ class Device {
     const Driver& driver_;
   };
 
-  /// Without a context, it holds the device's primary one, which the CUDA runtime uses too.
+  /// If `context` is null, this retains the device's primary context, which the CUDA runtime uses
+  /// too.
   Device(const Driver& driver, Ordinal ordinal, Context context = nullptr)
       : driver_(driver), ordinal_(ordinal), context_(context), retains_(context == nullptr) {
     driver.device_uuid(&uuid_, ordinal);
@@ -46,7 +47,7 @@ class Device {
     if (retains_) driver_.release_context.attempt(ordinal_);
   }
 
-  /// Ordinals differ between processes, and UUIDs do not.
+  /// A GPU's ordinal can differ between processes, but its UUID cannot.
   Ordinal ordinal() const { return ordinal_; }
   const Uuid& uuid() const { return uuid_; }
   Context context() const { return context_; }
@@ -60,12 +61,12 @@ class Device {
               try {
                 destroy(Guard(*this), it);
               } catch (const std::exception&) {
-                // The context is broken or gone, and has taken the handle with it.
+                // The context is broken or destroyed, so the handle is gone already.
               }
             }};
   }
 
-  /// It neither waits for the default stream, nor holds that up.
+  /// The stream does not synchronise with the default stream.
   Owned<Stream> make_stream() const {
     Stream stream = nullptr;
     (*this)->create_stream(&stream, kNonBlockingStream);

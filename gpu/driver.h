@@ -1,6 +1,6 @@
 // The part of the CUDA driver API that Huddle uses. It is declared here and found with dlopen, so
-// the project builds without the toolkit and one binary runs with or without a driver.
-// tests/gpu/declarations_test.cc holds these declarations against NVIDIA's header.
+// the project builds without the toolkit, and one binary runs with or without a driver.
+// tests/gpu/declarations_test.cc checks these declarations against NVIDIA's header.
 #pragma once
 
 #include <array>
@@ -26,7 +26,7 @@ using Event = struct OpaqueEvent*;
 using Module = struct OpaqueModule*;
 using Kernel = struct OpaqueKernel*;
 using Uuid = std::array<char, 16>;
-/// Of memory or of an event.
+/// An IPC handle of memory or of an event.
 using IpcHandle = std::array<char, 64>;
 
 enum class Attribute : int {
@@ -55,7 +55,7 @@ inline std::byte* pointer_to(Address address) {
 
 class Driver;
 
-/// One of the driver's functions. If the driver is too old to have it, it is not supported.
+/// One of the driver's functions. If the driver is too old to have it, a call gives kNotSupported.
 template <class... Parameters>
 class Function {
  public:
@@ -65,9 +65,10 @@ class Function {
   Result attempt(Parameters... arguments) const {
     return function_ != nullptr ? function_(arguments...) : Result::kNotSupported;
   }
-  /// Throws unless it succeeds.
+  /// Calls the function, and throws unless it succeeds.
   void operator()(Parameters... arguments) const;
-  /// For a query: false if the work is not done yet.
+  /// Calls a query such as cuEventQuery. Returns false if the work is not done yet, and throws on
+  /// any other error.
   bool is_ready(Parameters... arguments) const;
 
  private:
@@ -76,19 +77,21 @@ class Function {
   Result (*const function_)(Parameters...);
 };
 
+/// The loaded libcuda, with one member for each function that Huddle calls.
 class Driver {
-  // First, because the functions are found through it.
+  // This member comes first, because the functions' initialisers use it.
   void* const library_;
 
  public:
   /// Loads and initialises the driver. Throws if the machine has none, or no GPU.
   static const Driver& load();
-  /// The driver that the program has loaded, if any. This initialises nothing, so it leaves the
-  /// program free to fork.
+  /// Returns the driver if the program has already loaded it, and otherwise null. This initialises
+  /// nothing, so the program remains free to fork.
   static const Driver* adopt();
 
   void* find(const char* symbol) const;
-  /// Throws "cuInit gave CUDA_ERROR_NO_DEVICE (no CUDA-capable device is detected)".
+  /// Throws an error such as "cuInit gave CUDA_ERROR_NO_DEVICE (no CUDA-capable device is
+  /// detected)".
   [[noreturn]] void fail(const char* symbol, Result result) const;
 
   const Function<unsigned> init{*this, "cuInit"};
@@ -130,7 +133,8 @@ class Driver {
   const Function<Module*, const void*> load_module{*this, "cuModuleLoadData"};
   const Function<Module> unload_module{*this, "cuModuleUnload"};
   const Function<Kernel*, Module, const char*> find_kernel{*this, "cuModuleGetFunction"};
-  /// The grid's three sizes, the block's, and the bytes of shared memory.
+  /// The seven unsigned parameters are the grid's three dimensions, the block's three dimensions,
+  /// and the bytes of shared memory.
   const Function<Kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                  Stream, void**, void**>
       launch{*this, "cuLaunchKernel"};

@@ -1,5 +1,6 @@
-// The loop for a GPU. It gives the same bits as the loops in variant.cc, from the same element
-// operations. The tests also compile this file for the CPU, inside their double of the driver.
+// The reduction kernel for GPUs. It uses the same element operations as the CPU's loops in
+// variant.cc, so it gives the same bits. The tests also compile this file for the CPU, as part of
+// their stand-in for the CUDA driver.
 #include "kernels/device_fold.h"
 #include "kernels/element.h"
 #include "kernels/select.h"

@@ -1,4 +1,4 @@
-// The fold as a CUDA kernel: what the helper passes to it, and where its code is.
+// The host's view of the reduction kernel for GPUs: its parameter, and its compiled code.
 #pragma once
 
 #include <cstddef>
@@ -8,13 +8,15 @@
 
 namespace huddle::kernels {
 
-/// Of sources, and of destinations. All of a kernel's parameters must fit in 4 KiB.
+/// The most sources, and the most destinations, of one launch. A kernel's parameters must fit in 4
+/// KiB.
 inline constexpr std::size_t kMaxDeviceBuffers = 64;
 inline constexpr const char* kDeviceFoldName = "huddle_fold";
 
-/// The kernel's one parameter. Pack buffer is aligned to its element.
+/// The kernel's only parameter. Each buffer must be aligned to its element size.
 struct DeviceFold {
-  /// Its arrays are those below, whatever its pointers say. Only whether `scales` is null counts.
+  /// The kernel ignores the pointers in here, and uses the arrays below. It only tests whether
+  /// `args.scales` is null.
   KernelArgs args;
   const std::byte* sources[kMaxDeviceBuffers];
   std::byte* destinations[kMaxDeviceBuffers];

@@ -1,3 +1,4 @@
+// Embeds the compiled GPU kernel in the program.
 #include "kernels/device_fold.h"
 
 #ifdef HUDDLE_FATBIN

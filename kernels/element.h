@@ -1,8 +1,9 @@
-// What happens to one element: load, combine, finish, store.
+// The arithmetic on one element: load, combine, finish and store.
 //
-// This is plain scalar code that a CUDA compiler can take. It has no branches, so the same source
-// also serves the compiler's vector types: `Width` says how many elements a value holds, and is
-// Scalar here or Simd in simd.h. variant.h explains the unnamed namespace.
+// This is plain scalar code that a CUDA compiler accepts. It has no branches, so the same source
+// also works on the compiler's vector types. The template parameter `Width` says how many elements
+// a value holds: it is Scalar, from this file, or Simd, from simd.h. variant.h explains the unnamed
+// namespace.
 #pragma once
 
 #include <cmath>
@@ -19,7 +20,7 @@
 namespace huddle::kernels {
 namespace {
 
-/// One T in each lane.
+/// A T if `Width` is Scalar, and otherwise a vector of them.
 template <class T, class Width>
 using Pack = typename Width::template Of<T>;
 
@@ -44,7 +45,8 @@ HUDDLE_ELEMENT_FUNCTION To same_bits(From from) {
   return to;
 }
 
-/// CPUs differ in which NaN an operation yields, so only this one is ever stored.
+/// Replaces any NaN with the one quiet NaN. CPUs differ in which NaN an operation yields, and
+/// results must have the same bits everywhere.
 template <class T, class Floats>
 HUDDLE_ELEMENT_FUNCTION Floats with_one_nan(Floats value) {
   return value <= static_cast<T>(INFINITY) ? value : static_cast<T>(NAN);
@@ -52,7 +54,7 @@ HUDDLE_ELEMENT_FUNCTION Floats with_one_nan(Floats value) {
 
 // A format says how buffers hold a value (Stored) and how it is accumulated (Value).
 
-/// Integers, float32 and float64. Only integer AVG has a Value wider than Stored.
+/// The format of integers, float32 and float64. Value is wider than Stored only for an integer AVG.
 template <class StoredType, class ValueType = StoredType>
 struct Native {
   using Stored = StoredType;
@@ -98,7 +100,8 @@ struct BFloat16 {
   template <class Width>
   HUDDLE_ELEMENT_FUNCTION static Pack<Stored, Width> store(Pack<Value, Width> value) {
     const auto bits = same_bits<Pack<std::uint32_t, Width>>(with_one_nan<float>(value));
-    // Just under half a unit carries above the midpoint. An odd last bit makes a tie carry too.
+    // Round to nearest even. Adding just under half a unit carries for values above the midpoint,
+    // and adding the last kept bit makes a tie carry only if that bit is odd.
     return Width::template convert<Stored>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
   }
 };
@@ -126,7 +129,8 @@ struct Float16 {
       const Bits normal = (magnitude << kDroppedBits) + kBiasDifference;
       const Bits subnormal = same_bits<Bits>(Width::template convert<float>(magnitude) * 0x1p-24F);
       const Bits finite = magnitude < kSmallestNormal ? subnormal : normal;
-      // Adding the difference again takes an exponent of all ones to all ones.
+      // For infinity and NaN, adding the difference twice turns float16's all-ones exponent into
+      // float32's.
       const Bits wide = magnitude < kInfinity ? finite : normal + kBiasDifference;
       return same_bits<Pack<float, Width>>(wide | (bits & kSign) << 16);
     }
@@ -161,8 +165,9 @@ struct Add {
   }
 };
 
-/// The sum of an integer AVG. T has room for 65,536 ranks, but partials come from other processes,
-/// so even a signed sum that cannot be genuine wraps.
+/// The sum of an integer AVG. T is wide enough for 65,536 ranks. But partials come from other
+/// processes and may hold anything, so the addition is unsigned, to keep an overflow from being
+/// undefined behaviour.
 struct AddExactly {
   template <class T, class Width>
   HUDDLE_ELEMENT_FUNCTION static T combine(T a, T b) {
@@ -187,7 +192,8 @@ struct Minimum {
   HUDDLE_ELEMENT_FUNCTION static Pack<T, Width> combine(Pack<T, Width> a, Pack<T, Width> b) {
     const Pack<T, Width> one_way = a < b ? a : b;
     if constexpr (std::is_floating_point_v<T>) {
-      // The two differ only for zeros and NaN, where OR keeps the minus sign and the NaN.
+      // The two results differ only for zeros and NaN. There, ORing them keeps the minus sign or
+      // the NaN.
       using Bits = Pack<std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>, Width>;
       const Pack<T, Width> other_way = b < a ? b : a;
       return same_bits<Pack<T, Width>>(same_bits<Bits>(one_way) | same_bits<Bits>(other_way));
@@ -229,21 +235,22 @@ struct Xor {
   }
 };
 
-/// Whether a pass of this operation may be the finish of an AVG.
+/// Whether a fold with this operation can be the one that finishes an AVG, and so has to divide.
 template <class Operation, class Value>
 constexpr bool kMayDivide = std::is_same_v<Operation, AddExactly> ||
                             (std::is_same_v<Operation, Add> && std::is_floating_point_v<Value>);
 
-/// The start of PREMUL_SUM. An integer's scale fits in an int64, and wraps to T.
+/// Scales an input of PREMUL_SUM. For an integer dtype, the scale fits in an int64, and wraps to T.
 template <class T, class Width>
 HUDDLE_ELEMENT_FUNCTION Pack<T, Width> scaled(Pack<T, Width> value, double scale) {
   using Whole = std::conditional_t<std::is_floating_point_v<T>, double, std::int64_t>;
   const auto factor = static_cast<T>(static_cast<Whole>(scale));
-  // Subtracting zero fills the lanes, and unlike adding it keeps the sign of -0.
+  // Subtracting a vector of zeros broadcasts the factor. Unlike adding them, it keeps the sign of
+  // -0.
   return Multiply::combine<T, Width>(value, factor - Pack<T, Width>{});
 }
 
-/// The finish of AVG. Integers truncate toward zero.
+/// Finishes an AVG. Integers truncate toward zero.
 template <class T, class Width>
 HUDDLE_ELEMENT_FUNCTION Pack<T, Width> divided(Pack<T, Width> sum, std::uint32_t ranks) {
   return sum / static_cast<T>(ranks);

@@ -9,10 +9,10 @@
 
 namespace huddle::kernels {
 
-/// While it lives, the thread rounds to nearest even, keeps subnormals and traps nothing.
+/// While this object lives, the thread rounds to nearest even, keeps subnormals and traps nothing.
 ///
-/// Ranks fold in their own processes, where torch.set_flush_denormal or a library built with
-/// -ffast-math may have changed the mode, and they must still all get the same bits.
+/// In the lane, ranks reduce in their own processes, where torch.set_flush_denormal or a library
+/// built with -ffast-math may have changed the mode. They must still all get the same bits.
 class DefaultFloatMode {
  public:
   DefaultFloatMode() {

@@ -19,7 +19,7 @@ void run_entry(const Fold& fold, std::size_t begin, std::size_t end) {
   run_variant(kEntry, fold, begin, end);
 }
 
-/// A CPU that can run one of these can run all that follow it.
+/// The fastest variant comes first. A CPU that can run one of them can run all that follow it.
 constexpr std::array kVariants = {
 #if defined(__x86_64__)
     Variant{"avx512", run_entry<fold_avx512>},

@@ -1,4 +1,5 @@
-// Element-wise reduction of any number of buffers into any number of buffers, in one pass.
+// A fold is an element-wise reduction of any number of source buffers into any number of
+// destination buffers, in one pass over memory.
 #pragma once
 
 #include <cstddef>
@@ -10,13 +11,13 @@
 
 namespace huddle::kernels {
 
-/// What a whole collective computes. `op` is defined for `dtype`.
+/// What a whole collective computes. `op` must be defined for `dtype`.
 struct Reduction {
   huddle_dtype dtype = HUDDLE_FLOAT32;
   huddle_op op = HUDDLE_SUM;
-  /// What AVG divides by: 1 to 65,536.
+  /// The number that AVG divides by, from 1 to 65,536.
   std::uint32_t ranks = 1;
-  /// Keep the partial sums and products of 16-bit floats as float32.
+  /// Whether partial sums and products of 16-bit floats are kept as float32.
   bool wide_partials = false;
 };
 
@@ -24,15 +25,17 @@ struct Reduction {
 enum class Contents : std::uint8_t {
   /// Values of the dtype: a rank's input as a source, the finished result as a destination.
   kElements,
-  /// A reduction over some of the ranks: already scaled, not yet divided. Partials have the
-  /// dtype's own format, unless `wide_partials` applies or AVG needs room for the sum: float32 for
-  /// float16, 32 bits for 8- and 16-bit integers, and twice the width for wider ones.
+  /// Partials, which are reductions over some of the ranks. They are already scaled (for
+  /// PREMUL_SUM), but not yet divided (for AVG). They have the dtype's own format, unless
+  /// `wide_partials` applies or AVG needs room for the sum. AVG uses float32 for float16, 32 bits
+  /// for 8- and 16-bit integers, and twice the width for wider integers.
   kPartials,
 };
 
 std::size_t partial_bytes(const Reduction& reduction);
 
-/// Whether a rank's input may be read as partials as it is: same format, and nothing to scale.
+/// Whether a rank's input can be read as partials unchanged: it has their format, and needs no
+/// scaling.
 bool inputs_are_partials(const Reduction& reduction);
 
 /// destinations[d][i] = (sources[0][i] op sources[1][i]) op sources[2][i] ..., for every d.
@@ -47,9 +50,9 @@ struct Fold {
   Reduction reduction;
   Contents from = Contents::kElements;
   Contents to = Contents::kElements;
-  /// At least one.
+  /// There must be at least one source.
   std::span<const std::byte* const> sources;
-  /// One for each source when PREMUL_SUM reads elements. Otherwise unused.
+  /// One scale for each source, if PREMUL_SUM reads elements. Otherwise it is unused.
   std::span<const double> scales;
   std::span<std::byte* const> destinations;
 };

@@ -1,5 +1,5 @@
-// Chooses the formats and the operation that carry out a pass. variant.h explains the unnamed
-// namespace.
+// Dispatches a fold, by its dtype and op, to the loop for the right formats and operation. The
+// CPU's and the GPU's loops share it. variant.h explains the unnamed namespace.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@
 namespace huddle::kernels {
 namespace {
 
-/// Runs `Loop<In, Operation, Out>::run(pass)`, where In and Out are the formats of the sources and
+/// Runs `Loop<In, Operation, Out>::run(args)`, where In and Out are the formats of the sources and
 /// the destinations. Cases that give the same bits share a loop, which keeps the code small.
 template <template <class In, class Operation, class Out> class Loop>
 class Select {
@@ -57,7 +57,8 @@ class Select {
   }
 
  private:
-  /// The caller skipped is_defined. Returning would pass the destinations off as a result.
+  /// Reached only if the caller did not check is_defined. It aborts, because returning would pass
+  /// the unwritten destinations off as a result.
   HUDDLE_SELECT_FUNCTION static void undefined() {
 #if defined(__CUDACC__)
     __trap();

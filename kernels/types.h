@@ -12,18 +12,18 @@ namespace huddle::kernels {
 /// Every dtype that can be reduced. These are numbered from 1, without gaps.
 std::vector<huddle_dtype> reducible_dtypes();
 
-/// 0 for a value that is no dtype.
+/// The size of one element, or 0 for a value that is not a dtype.
 std::size_t element_bytes(huddle_dtype dtype);
-/// Of the dtypes that can be reduced.
+/// Whether the dtype is a floating-point one that can be reduced. It is false for float8.
 bool is_floating(huddle_dtype dtype);
 
-/// "float32", "bool". Empty for a value that is no dtype.
+/// A name such as "float32" or "bool". It is empty for a value that is not a dtype.
 std::string_view name(huddle_dtype dtype);
-/// "sum", "premul_sum", "band". Empty for a value that is no op.
+/// A name such as "sum" or "premul_sum". It is empty for a value that is not an op.
 std::string_view name(huddle_op op);
 
-/// False for unknown values, for float8, for bitwise ops on floats, and for AVG and PREMUL_SUM on
-/// bool.
+/// Whether `dtype` can be reduced with `op`. It is false for unknown values, for float8, for
+/// bitwise ops on floats, and for AVG and PREMUL_SUM on bool.
 bool is_defined(huddle_op op, huddle_dtype dtype);
 
 /// Whether PREMUL_SUM takes `scale`: any value for floats, and for integers a whole number that

@@ -1,5 +1,6 @@
-// The loops. The build compiles this file once for each instruction set, and names the result in
-// HUDDLE_VARIANT_ENTRY and the size of its registers in HUDDLE_VECTOR_BYTES.
+// The CPU's reduction loops. The build compiles this file once for each instruction set. It passes
+// the name of the entry point in HUDDLE_VARIANT_ENTRY, and the size of a vector register in
+// HUDDLE_VECTOR_BYTES.
 #include "kernels/variant.h"
 
 #include <cstddef>
@@ -13,7 +14,8 @@
 namespace huddle::kernels {
 namespace {
 
-/// Registers in a block of a sum. The pragmas below repeat the number, since GCC wants a literal.
+/// How many registers a sum processes at once. The pragmas below repeat the number, since GCC wants
+/// a literal.
 constexpr int kUnroll = 4;
 constexpr std::size_t kCacheLine = 64;
 /// The CPU's own prefetcher stops at the end of each 4 KiB page.
@@ -23,7 +25,8 @@ template <class In, class Operation, class Out>
 class Loop {
  public:
   [[gnu::noinline]] static void run(const KernelArgs& shared) {
-    // Stores through byte pointers could alias the original, and would force it to be reread.
+    // Work on a copy. Stores through byte pointers could alias the original, which would force the
+    // compiler to reread it.
     const KernelArgs args = shared;
     std::size_t at = args.begin;
     // Integer AVG is bound by its division, for which there is no vector instruction.
@@ -46,8 +49,8 @@ class Loop {
   static constexpr bool kIsSum = std::is_same_v<Operation, Add>;
   static constexpr bool kIsIntegerAverage = std::is_same_v<Operation, AddExactly>;
 
-  /// The commonest shapes. With the counts constant, the loops over buffers vanish and the pointers
-  /// stay in registers.
+  /// The most common case: two sources, and one or two destinations. With the counts constant, the
+  /// loops over buffers vanish and the pointers stay in registers.
   template <class Width, std::size_t kDestinations>
   [[gnu::always_inline]] static std::size_t fold_pair(const KernelArgs& args) {
     const std::byte* const sources[] = {args.sources[0], args.sources[1]};

@@ -14,16 +14,17 @@ namespace huddle::kernels {
 
 struct Fold;
 
-/// A range of a Fold, with its forms resolved and without standard-library types.
+/// The arguments of a loop: one range of a Fold, with its formats worked out and without
+/// standard-library types.
 struct KernelArgs {
   huddle_dtype dtype;
   huddle_op op;
   /// Whether the buffers hold partials that are wider than the dtype.
   bool wide_sources;
   bool wide_destinations;
-  /// 1 unless this pass finishes an AVG.
+  /// It is 1 unless this fold finishes an AVG.
   std::uint32_t divisor;
-  /// Null unless this pass starts a PREMUL_SUM.
+  /// It is null unless this fold scales the inputs of a PREMUL_SUM.
   const double* scales;
   const std::byte* const* sources;
   std::size_t source_count;

@@ -11,6 +11,7 @@ using prometheus::MetricFamily;
 using prometheus::MetricType;
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 
+/// These bound the number of series. Of a group's ranks, those with the most lateness are listed.
 constexpr std::size_t kMaxGroupsPerUser = 256;
 constexpr std::size_t kMaxRanksPerGroup = 64;
 
@@ -43,6 +44,7 @@ struct Backlog {
   std::int64_t oldest;
 };
 
+/// Builds the series of one scrape. The members at the end of the class declare the metrics.
 class SeriesBuilder {
  public:
   explicit SeriesBuilder(const shm::DaemonStatus& status) {

@@ -1,4 +1,5 @@
-// The series that are made anew for each scrape, and so leave with what they describe.
+// The series that are computed afresh for each scrape, from the daemon's status. A series about a
+// group, a peer or a user therefore disappears when its subject does.
 #pragma once
 
 #include <prometheus/metric_family.h>

@@ -20,7 +20,7 @@ using prometheus::Family;
 using prometheus::Gauge;
 using prometheus::Histogram;
 
-/// Each class includes its lower bound.
+/// The value of the `size` label. Each class includes its lower bound.
 std::string_view size_class(std::uint64_t bytes) {
   constexpr std::array<std::string_view, 6> kClasses{"0-4K",   "4K-64K",   "64K-1M",
                                                      "1M-16M", "16M-256M", "256M+"};
@@ -31,7 +31,7 @@ std::string_view size_class(std::uint64_t bytes) {
   return kClasses[which];
 }
 
-/// 1, 2.5 and 5 in each decade, from a microsecond to 500 s.
+/// The bounds are 1, 2.5 and 5 in each decade, from a microsecond to 500 s.
 Histogram::BucketBoundaries duration_buckets() {
   Histogram::BucketBoundaries bounds;
   for (std::int64_t nanoseconds = 1000; nanoseconds <= 100'000'000'000; nanoseconds *= 10) {
@@ -44,12 +44,14 @@ Histogram::BucketBoundaries duration_buckets() {
 
 }  // namespace
 
+/// Adds the series of live.h to each scrape.
 struct Live final : prometheus::Collectable {
   std::vector<prometheus::MetricFamily> Collect() const override { return live_series(*source()); }
 
   Metrics::Source source;
 };
 
+/// Declares the metrics that are counted as events happen.
 struct Metrics::Catalogue {
   template <class Metric>
   Family<Metric>& add(prometheus::detail::Builder<Metric> builder, const char* name,
@@ -96,7 +98,8 @@ struct Metrics::Catalogue {
                                  .Add({});
   Family<Gauge>& build = add(prometheus::BuildGauge(), "huddle_build_info", "Always 1.");
 
-  /// Finding a series by its labels takes longer than a small collective does.
+  /// The series that a successful call updates. They are cached, because finding a series by its
+  /// labels takes longer than a small collective does.
   struct Success {
     Counter& operations;
     Counter& bytes;
@@ -128,7 +131,7 @@ struct Metrics::Catalogue {
   Counter& errors_of(std::string_view cause) { return errors.Add({{"cause", std::string(cause)}}); }
 };
 
-// Series start at 0, so that the first event shows as an increase.
+// The common series are created at 0, so that Prometheus sees their first event as an increase.
 Metrics::Metrics() : catalogue_(std::make_unique<Catalogue>()) {
   Catalogue& all = *catalogue_;
   all.build.Add({{"version", HUDDLE_RELEASE}}).Set(1);
@@ -154,12 +157,13 @@ std::uint16_t Metrics::serve(const std::string& endpoint) {
     std::shared_ptr<Live> live;
     prometheus::Exposer exposer;
   };
-  // Each connection holds a thread, so a silent one must not hold it for long.
+  // Each connection occupies a thread, so a client that sends nothing must time out soon.
   static auto* const server = new Server{
       catalogue_->registry, catalogue_->live,
       prometheus::Exposer(std::vector<std::string>{"listening_ports", endpoint, "num_threads", "16",
                                                    "request_timeout_ms", "1000"})};
-  // In this order, because asking the source brings the counters up to date.
+  // The live series come first, because fetching the daemon's status brings the counters up to
+  // date.
   server->exposer.RegisterCollectable(server->live);
   server->exposer.RegisterCollectable(server->registry);
   return static_cast<std::uint16_t>(server->exposer.GetListeningPorts().at(0));

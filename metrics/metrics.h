@@ -1,4 +1,6 @@
-// The metric catalogue and its exporter. Names and labels are part of the public interface.
+// The daemon's counters, and the Prometheus exporter. live.h adds the series that describe the
+// daemon's present state. Names and labels are part of the public interface, and docs/metrics.md
+// lists them.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +13,7 @@
 
 namespace huddle::metrics {
 
-/// One thread records, and others serve scrapes.
+/// Only the event loop's thread records. The exporter's own threads serve scrapes.
 class Metrics {
  public:
   using Source = std::function<std::shared_ptr<const shm::DaemonStatus>()>;
@@ -20,23 +22,26 @@ class Metrics {
   ~Metrics();
 
   /// Serves /metrics at "ADDR:PORT", and returns the port. Throws std::exception if it cannot.
-  /// A process serves once, and until it ends, because stopping the exporter takes seconds. It must
-  /// then end without running static destructors under the exporter's threads.
+  ///
+  /// A process may call this only once. The exporter is never stopped, because that takes seconds.
+  /// So the process must exit without running static destructors, which would race with the
+  /// exporter's threads.
   std::uint16_t serve(const std::string& endpoint);
 
-  /// Comes before `serve`. The exporter's threads call `source` for each scrape.
+  /// Must be called before `serve`. The exporter's threads call `source` for each scrape.
   void set_status_source(Source source);
 
-  /// A call has ended on this node.
+  /// Records a call that has ended on this node.
   void record(const shm::TraceEntry& call);
-  /// Some of those were done by the ranks themselves.
+  /// Counts how many of the recorded calls the ranks did among themselves, in the lane.
   void count_lane_calls(std::uint64_t calls);
   void count_failure(shm::Op op, huddle_status status);
   void count_reload(bool is_taken);
   void count_error(std::string_view cause);
   void count_link();
   void count_stranger();
-  /// One rank's call on GPU memory, that the daemon handles or that the rank stages for a reason.
+  /// Counts one rank's call on GPU memory. `path` is "ipc", or else the reason why the rank staged
+  /// the buffers itself.
   void count_gpu_call(std::string_view path);
   void add_gpu_allocations(int change);
   void count_helper_failure();

@@ -1,6 +1,9 @@
-// Every algorithm. Each adds one node's steps to a plan, and states its cost where it is defined:
-// for P nodes, and S bytes in one rank's larger buffer. Steps are counted along the longest path
-// through all the nodes' rounds that use the network.
+// The collective algorithms. Each is a pure function that adds one node's steps to a plan.
+// PlanParams lists the rules that it must keep, and make_plan.cc has the table that leads to it.
+//
+// Each algorithm states its cost where it is defined, for P nodes and S bytes in one rank's larger
+// buffer. Its steps are the rounds that use the network, counted along the longest path through all
+// the nodes' plans.
 #pragma once
 
 #include "daemon/algorithms/blocks.h"

@@ -5,8 +5,10 @@
 
 namespace huddle::daemon {
 
-/// Each node passes on the share that it received last, straight from output to output.
-/// P-1 steps; each node sends S(P-1)/P.
+/// Ring allgather: in each step, a node passes on the share that it received last, straight from
+/// its output to the next node's output.
+///
+/// It takes P-1 steps, and each node sends S(P-1)/P.
 void ring_allgather(PlanBuilder& plan, const PlanParams& params) {
   const LocalPhase local(params);
   const Blocks blocks(params);
@@ -22,15 +24,18 @@ void ring_allgather(PlanBuilder& plan, const PlanParams& params) {
       plan.copy(blocks.output(block, 0), local.in_ranks_from(1, blocks.output(block, 0)));
     }
   }
-  // Last, because in place this writes what the first step sends.
+  // The node's own blocks are copied last. In an in-place call, this copy writes the memory that
+  // the first step sends from.
   for (const Rank block : blocks.of(ring.behind(0))) {
     plan.copy(blocks.own_input(block), local.in_ranks_from(0, blocks.output(block, 0)));
   }
 }
 
-/// A node that has the shares of the next d nodes, its own first, gets d more from the node d
-/// ahead. Shares lie in scratch in that order, so each step is one transfer.
-/// log2 P steps, rounded up; each node sends S(P-1)/P.
+/// Bruck allgather: a node that holds the shares of d nodes, starting with its own, receives d more
+/// from the node d places ahead. The shares lie in scratch in that order, so each step is one
+/// contiguous transfer.
+///
+/// It takes log2 P steps, rounded up, and each node sends S(P-1)/P.
 void bruck_allgather(PlanBuilder& plan, const PlanParams& params) {
   const LocalPhase local(params);
   const Blocks blocks(params);

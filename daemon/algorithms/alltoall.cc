@@ -4,9 +4,10 @@
 
 namespace huddle::daemon {
 
-/// Every block goes straight from its input to its output. Between two nodes, blocks go in the
-/// order of their senders and then of their receivers.
-/// 1 step; a node of k ranks sends kS(P-1)/P.
+/// Direct all-to-all: every block goes straight from its sender's input to its receiver's output.
+/// Between two nodes, blocks are ordered by sending rank and then by receiving rank.
+///
+/// It takes 1 step, and a node of k ranks sends kS(P-1)/P.
 void direct_alltoall(PlanBuilder& plan, const PlanParams& params) {
   const Placement& placement = params.placement;
   const Ring ring(position_of(params));
@@ -26,7 +27,7 @@ void direct_alltoall(PlanBuilder& plan, const PlanParams& params) {
     }
   };
 
-  // Counting from this node, so that the nodes do not all send to one first.
+  // Each node starts with its next neighbour, so that they do not all send to the same node first.
   for (int step = 1; step < ring.size(); ++step) {
     const Node peer{ring.ahead(step)};
     for_each_pair(params.node, peer, [&](Rank from, Rank to) { plan.send(peer, input(from, to)); });
@@ -34,7 +35,7 @@ void direct_alltoall(PlanBuilder& plan, const PlanParams& params) {
                   [&](Rank from, Rank to) { plan.receive(peer, output(from, to)); });
   }
   for_each_pair(params.node, params.node, [&](Rank from, Rank to) {
-    // Two ranks' counts come from different clients. Even if they differ, stay within both buffers.
+    // The two counts come from different clients. Stay within both buffers even if they differ.
     const Range both{0, std::min(input(from, to).count, output(from, to).count)};
     plan.copy(input(from, to).part(both), {output(from, to).part(both)});
   });

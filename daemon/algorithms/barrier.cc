@@ -2,8 +2,10 @@
 
 namespace huddle::daemon {
 
-/// A node that has heard from the last d nodes, itself included, tells the node d ahead.
-/// log2 P steps, rounded up; each node sends an empty frame in each.
+/// Dissemination barrier: once a node knows that the last d nodes (itself included) have arrived,
+/// it signals the node d places ahead. So d doubles in each step.
+///
+/// It takes log2 P steps, rounded up, and each node sends one empty frame in each.
 void dissemination_barrier(PlanBuilder& plan, const PlanParams& params) {
   const Ring ring(position_of(params));
   for (int heard = 1; heard < ring.size(); heard *= 2) {

@@ -8,12 +8,13 @@
 namespace huddle::daemon {
 namespace {
 
-/// The nodes whose numbers differ from this node's in one digit, and the range that they share.
+/// The nodes whose numbers differ from this node's in one digit only, and the range of elements
+/// that they reduce together. A member is known by its value of that digit.
 struct Subgroup {
   int size = 0;
-  /// This node's digit.
+  /// This node's value of the digit.
   int me = 0;
-  /// The node with digit 0, and the digit's weight.
+  /// The node number of member 0, and the difference between consecutive members' node numbers.
   int first = 0;
   int stride = 1;
   Range range;
@@ -24,12 +25,14 @@ struct Subgroup {
     const Range chunk = Chunks(range.count, size)[member];
     return {range.offset + chunk.offset, chunk.count};
   }
-  /// Counting from this node, so that a team does not all send to one member first.
+  /// The member `steps` places after this node. Each member sends in this order, so that they do
+  /// not all send to the same one first.
   int ahead(int steps) const { return (me + steps) % size; }
 };
 
-/// The cube is the most nodes that can be numbered in `base` if the top digit may have a smaller
-/// one. That is over half of them, so each of the rest can be the guest of one inside.
+/// This node's position in the cube. The cube holds as many nodes as can be numbered in `base`, if
+/// the top digit may use a smaller base. That is more than half of all nodes, so each extra node
+/// outside the cube can have a proxy of its own inside it, as in Butterfly.
 struct Cube {
   Cube(Position position, int base, Range range) {
     int top_weight = 1;
@@ -50,12 +53,13 @@ struct Cube {
 
   std::optional<Node> proxy;
   std::optional<Node> extra;
-  /// Lowest digit first. Each shares this node's part of the one before.
+  /// One subgroup for each digit, lowest first. The range of each is this node's part of the range
+  /// before it.
   std::vector<Subgroup> subgroups;
 };
 
-/// Sends each member its part of `own`, which covers the team's range. Returns all the members'
-/// partials of this node's part, in node order.
+/// One step of the reduce-scatter. Sends each member its part of `own`, which covers the subgroup's
+/// range. Returns all members' partials of this node's part, in node order.
 std::vector<Span> swap_partials(PlanBuilder& plan, const Subgroup& subgroup, const Span& own) {
   const auto own_part = [&](int member) {
     const Range part = subgroup.part(member);
@@ -73,7 +77,8 @@ std::vector<Span> swap_partials(PlanBuilder& plan, const Subgroup& subgroup, con
   return partials;
 }
 
-/// Swaps finished parts, and leaves their copies to the other seats for the next round.
+/// One step of the allgather: the members swap their finished parts. The copies to this node's
+/// other ranks are left in the open round, so that they overlap the next step.
 void swap_results(PlanBuilder& plan, const Subgroup& subgroup, const LocalPhase& local) {
   for (int step = 1; step < subgroup.size; ++step) {
     const int member = subgroup.ahead(step);

@@ -9,7 +9,8 @@
 
 namespace huddle::daemon {
 
-/// The blocks of a collective that has one for each rank. A node's share is its ranks' blocks.
+/// Locates the blocks of a collective that has one block for each rank, such as an allgather. A
+/// block is named by its rank, and a node's share is the blocks of all its ranks.
 class Blocks {
  public:
   explicit Blocks(const PlanParams& params)
@@ -19,6 +20,7 @@ class Blocks {
   std::uint64_t count(Rank block) const { return counts_[index(block)]; }
   std::uint64_t total() const { return std::reduce(counts_.begin(), counts_.end()); }
 
+  /// The number of elements in a node's share.
   std::uint64_t share(int node) const {
     std::uint64_t sum = 0;
     for (const Rank block : of(node)) sum += count(block);
@@ -37,11 +39,12 @@ class Blocks {
   Span output(Rank block, std::uint32_t local_rank) const {
     return span(Buffer::kOutput, block, local_rank);
   }
-  /// For a rank of this node, its block in its own buffer.
+  /// The block of one of this node's ranks, in that rank's own buffer.
   Span own_input(Rank rank) const { return input(rank, placement_.local_rank_of(rank)); }
   Span own_output(Rank rank) const { return output(rank, placement_.local_rank_of(rank)); }
 
-  /// Lays a node's blocks end to end from the start of `scratch`, and gives their places by seat.
+  /// Lays a node's blocks end to end from the start of `scratch`. Returns their spans, indexed by
+  /// local rank.
   std::vector<Span> pack(int node, const Span& scratch) const {
     std::vector<Span> places;
     places.reserve(of(node).size());

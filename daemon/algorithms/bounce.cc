@@ -5,7 +5,8 @@
 namespace huddle::daemon {
 namespace {
 
-/// One round, as it becomes three.
+/// Splits one round into up to three: the copies from GPUs into the bounce buffer, the round
+/// itself, and the copies from the bounce buffer to GPUs.
 class RoundRewriter {
  public:
   RoundRewriter(const Round& round, const std::vector<RankLocations>& locations,
@@ -67,6 +68,8 @@ class RoundRewriter {
     return {.buffer = Buffer::kBounce, .offset = bounced_ - count, .count = count};
   }
 
+  /// If `span` is on a GPU, adds a copy of it into the bounce buffer, and points `span` at the
+  /// copy.
   void fetch(Span& span) {
     if (!is_on_gpu(span)) return;
     const Span copy = reserve(span.count);
@@ -74,7 +77,8 @@ class RoundRewriter {
     span = copy;
   }
 
-  /// Returns where to leave what all of the destinations are to get.
+  /// Adds copies from a new span of the bounce buffer to all of `destinations`, and returns that
+  /// span.
   Span store(const std::vector<Span>& destinations) {
     const Span copy = reserve(destinations.front().count);
     for (const Span& span : destinations) {

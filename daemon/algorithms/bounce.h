@@ -1,4 +1,4 @@
-// Fits any plan to buffers that lie on GPUs, so that no algorithm knows of them.
+// Adapts any plan to buffers that lie on GPUs, so that no algorithm has to know about GPUs.
 #pragma once
 
 #include <cstdint>
@@ -8,17 +8,19 @@
 
 namespace huddle::daemon {
 
-/// Where some memory lies. Sets of GPUs have a bit for each.
+/// Where one or more buffers lie. A set of GPUs is a bit mask, indexed by device ordinal. Adding
+/// two locations gives the location of both buffers together.
 struct MemoryLocation {
-  /// Empty for host memory.
+  /// The GPUs that hold the memory. The set is empty for host memory.
   std::uint64_t gpus = 0;
-  /// The GPUs that can reach all of it, and that it can reach.
+  /// The GPUs that have peer access, in both directions, with every GPU in `gpus`.
   std::uint64_t peers = UINT64_MAX;
-  /// Whether the kernel can fold it.
+  /// Whether the CUDA kernel can reduce the memory: the kernel is loaded, and the buffers are
+  /// aligned.
   bool folds = true;
 
   bool is_on_gpu() const { return gpus != 0; }
-  /// Whether any of its GPUs can work on all of it.
+  /// Whether each of the GPUs can access all of the memory.
   bool is_connected() const { return (gpus & ~peers) == 0; }
   MemoryLocation operator+(const MemoryLocation& other) const {
     return {gpus | other.gpus, peers & other.peers, folds && other.folds};
@@ -33,11 +35,12 @@ struct RankLocations {
   bool operator==(const RankLocations&) const = default;
 };
 
-/// The same plan, with GPU memory copied through the bounce buffer wherever it could not be used as
-/// it is. Afterwards no transfer touches GPU memory. A local step that does touches only that and
-/// the daemon's own buffers, its GPUs are connected, and a fold has up to `max_buffers` a side.
+/// Returns the same plan, with GPU memory copied through the bounce buffer wherever a step cannot
+/// use it in place. `locations` is indexed by local rank.
 ///
-/// A round that needs it gains one before it, which fetches, and one after it, which stores.
+/// In the result, no transfer touches GPU memory. A local step that touches GPU memory touches no
+/// rank's host memory, and its GPUs are connected. If it is a fold, it has at most `max_buffers`
+/// sources and as many destinations.
 Plan bounce_through_host(const Plan& plan, const std::vector<RankLocations>& locations,
                          std::size_t max_buffers);
 

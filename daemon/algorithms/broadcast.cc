@@ -9,9 +9,11 @@ Span root_input(const PlanParams& params) {
 
 }  // namespace
 
-/// Every node that has the vector sends it to one that has not, so their number doubles each step.
-/// It passes through scratch, so that no hop waits for the comparison of signatures.
-/// log2 P steps, rounded up; the root's node sends S in each.
+/// Binomial-tree broadcast: in each step, every node that has the vector sends it to one that does
+/// not. It is received into scratch, because a receive into an output would make every hop wait for
+/// the signature check.
+///
+/// It takes log2 P steps, rounded up, and the root's node sends S in each.
 void tree_broadcast(PlanBuilder& plan, const PlanParams& params) {
   const Tree tree = Tree::binomial(position_of(params), params.placement.node_of(params.root));
   const Span vector = tree.parent ? plan.scratch(params.count) : root_input(params);
@@ -24,9 +26,10 @@ void tree_broadcast(PlanBuilder& plan, const PlanParams& params) {
   plan.copy(vector, LocalPhase(params).outputs({0, params.count}));
 }
 
-/// Each node passes the vector to the next, straight from output to output. A call's slices follow
-/// one another down the chain, so a long call keeps every link busy.
-/// P-1 steps; each node but the last sends S.
+/// Chain broadcast: each node passes the vector to the next, straight from output to output. A
+/// call's slices are pipelined down the chain, so a long call keeps every link busy.
+///
+/// It takes P-1 steps, and each node but the last sends S.
 void chain_broadcast(PlanBuilder& plan, const PlanParams& params) {
   const LocalPhase local(params);
   const Tree chain = Tree::chain(position_of(params), params.placement.node_of(params.root));

@@ -2,8 +2,9 @@
 
 namespace huddle::daemon {
 
-/// Each node sends its share straight into the root's output.
-/// 1 step; each node but the root's sends S/P.
+/// Direct gather: each node sends its share straight into the root's output.
+///
+/// It takes 1 step, and each node but the root's sends S/P.
 void direct_gather(PlanBuilder& plan, const PlanParams& params) {
   const Placement& placement = params.placement;
   const Blocks blocks(params);
@@ -26,8 +27,10 @@ void direct_gather(PlanBuilder& plan, const PlanParams& params) {
   }
 }
 
-/// The root's node sends each share straight into its owners' outputs.
-/// 1 step; the root's node sends S(P-1)/P.
+/// Direct scatter: the root's node sends each block straight into the output of the rank that it is
+/// for.
+///
+/// It takes 1 step, and the root's node sends S(P-1)/P.
 void direct_scatter(PlanBuilder& plan, const PlanParams& params) {
   const Placement& placement = params.placement;
   const Blocks blocks(params);
@@ -44,7 +47,8 @@ void direct_scatter(PlanBuilder& plan, const PlanParams& params) {
     for (const Rank block : blocks.of(owner))
       plan.send(Node{owner}, blocks.input(block, root_local_rank));
   }
-  // The copies write outputs, and would make the sends wait for the comparison of signatures.
+  // The copies write outputs. In the same round, they would make the sends wait for the signature
+  // check.
   plan.end_round();
   for (const Rank block : mine)
     plan.copy(blocks.input(block, root_local_rank), {blocks.own_output(block)});

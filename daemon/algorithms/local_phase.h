@@ -7,8 +7,9 @@
 
 namespace huddle::daemon {
 
-/// The ranks on this node, and the steps that take a collective to and from them. The algorithms
-/// between nodes see one contribution and one result for the whole node.
+/// The intra-node phases of a collective: reducing the inputs of this node's ranks, and copying a
+/// result to their outputs. With it, an algorithm between nodes sees one contribution and one
+/// result for the whole node.
 class LocalPhase {
  public:
   explicit LocalPhase(const PlanParams& params)
@@ -20,24 +21,24 @@ class LocalPhase {
   }
   std::vector<Span> outputs(Range range) const { return in_ranks_from(0, result(range)); }
 
-  /// The node's ranks reduced in rank order. It may take a round, and must not be written to unless
-  /// it is scratch.
+  /// Reduces the inputs of the node's ranks, in rank order, and ends the round. Returns where the
+  /// partial lies. That may be a lone rank's input, so write to it only if it is in scratch.
   Span contribution(PlanBuilder& plan, Range range) const {
     const Span partial = reduce_inputs(plan, span(Buffer::kInput, range));
     plan.end_round();
     return partial;
   }
 
-  /// Where finished elements are sent from and received into: the first rank's output.
+  /// Where finished elements are sent from and received into: the output of local rank 0.
   static Span result(Range range) { return span(Buffer::kOutput, range); }
 
-  /// Copies a range of `result` to the other ranks.
+  /// Copies a range of `result` to the outputs of the node's other ranks.
   void copy_result_to_others(PlanBuilder& plan, Range range) const {
     plan.copy(result(range), in_ranks_from(1, result(range)));
   }
 
-  /// All that a guest does in an allreduce: it hands its host the contribution, and gets the
-  /// result.
+  /// The whole part of an extra node in an allreduce: it sends its contribution to its proxy, and
+  /// receives the result.
   void run_as_extra(PlanBuilder& plan, Node proxy, const Span& contribution) const {
     const Range all{0, contribution.count};
     plan.send(proxy, contribution);
@@ -47,7 +48,7 @@ class LocalPhase {
     copy_result_to_others(plan, all);
   }
 
-  /// Like `contribution`, for any place in the first rank's input, and within the current round.
+  /// Like `contribution`, but for any span of local rank 0's input, and without ending the round.
   Span reduce_inputs(PlanBuilder& plan, const Span& input) const {
     if (count_ == 1 && inputs_are_partials_) return input;
     const Span partial = plan.scratch(input.count);
@@ -55,7 +56,7 @@ class LocalPhase {
     return partial;
   }
 
-  /// The same place in the buffers of seat `first` and those after it.
+  /// The same span in the buffers of local rank `first` and of all later local ranks.
   std::vector<Span> in_ranks_from(std::uint32_t first, Span place) const {
     std::vector<Span> all;
     all.reserve(count_ - first);

@@ -1,5 +1,6 @@
-// A plan is what one node does for one slice of one collective. It names buffers and offsets, and
-// knows nothing of pointers, dtypes, sockets or time.
+// A plan is the schedule of what one node does for one slice of one collective. It names buffers
+// and offsets, and knows nothing of pointers, dtypes, sockets or time. daemon/engine/executor.h
+// runs it.
 #pragma once
 
 #include <cstdint>
@@ -14,21 +15,23 @@ using shm::Node;
 using shm::Rank;
 
 /// Inputs and outputs belong to the node's ranks, and hold elements. Scratch belongs to the daemon,
-/// and in a reduction holds partials. The bounce buffer is the daemon's too, and holds elements on
-/// their way to or from a GPU. No algorithm uses it.
+/// and in a reduction it holds partials (partly reduced values, which may be wider than elements).
+/// The bounce buffer is the daemon's too, and holds elements on their way to or from a GPU. Only
+/// bounce.h uses it, never an algorithm.
 enum class Buffer : std::uint8_t { kInput, kOutput, kScratch, kBounce };
 
-/// In elements, from the start of the slice of a block.
+/// A range of elements, counted from where the slice starts in a block.
 struct Range {
   std::uint64_t offset = 0;
   std::uint64_t count = 0;
 };
 
+/// A range of one buffer.
 struct Span {
   Buffer buffer = Buffer::kScratch;
-  /// Which of the node's ranks, in rank order.
+  /// For an input or an output, whose it is.
   std::uint32_t local_rank = 0;
-  /// In a collective on blocks, the rank that the block is from or for. Otherwise 0.
+  /// In a collective on blocks, the rank that the block comes from or goes to. Otherwise it is 0.
   std::uint32_t block = 0;
   std::uint64_t offset = 0;
   std::uint64_t count = 0;
@@ -39,21 +42,22 @@ struct Span {
   }
 };
 
-/// One frame. Each direction between two nodes numbers its frames from 0, so tags pair a send with
-/// its receive. A signal is a frame whose span is empty.
+/// A send or a receive of one frame. The frames from one node to another are numbered from 0, and
+/// that number is the tag that pairs a send with its receive. A signal is a frame whose span is
+/// empty.
 struct Transfer {
   Node peer{};
   std::uint32_t tag = 0;
   Span span;
 };
 
-/// Work within the node, on spans of one length.
+/// A copy or a reduction within the node. All of its spans have the same length.
 struct LocalStep {
   enum class Kind : std::uint8_t {
-    /// Gives every destination the one source.
+    /// Copies the one source to every destination.
     kCopy,
-    /// Gives every destination the reduction of the sources, in their order. What goes to an output
-    /// is finished: divided and rounded.
+    /// Reduces the sources, in their order, into every destination. A value that goes to an output
+    /// is finished: it is rounded to the dtype and, for AVG, divided.
     kFold,
   };
 
@@ -67,6 +71,7 @@ struct Round {
   std::vector<Transfer> receives;
   std::vector<Transfer> sends;
   std::vector<LocalStep> local_steps;
+  /// Such a round waits until the signature check has passed.
   bool writes_output = false;
 };
 
@@ -76,18 +81,19 @@ struct Plan {
   std::uint64_t bounce_count = 0;
 };
 
-/// Adds steps to the current round. It leaves out empty steps and rounds, so algorithms need no
-/// special case for fewer elements than nodes.
+/// Builds a plan by adding steps to the current round. It leaves out empty steps and rounds, so
+/// algorithms need no special case for fewer elements than nodes.
 class PlanBuilder {
  public:
-  /// Transfers of more than `frame_count` elements are split.
+  /// A transfer of more than `frame_count` elements is split into several frames.
   explicit PlanBuilder(std::uint64_t frame_count) : frame_count_(frame_count) {}
 
+  /// Reserves `count` new elements of scratch.
   Span scratch(std::uint64_t count);
 
   void send(Node peer, const Span& span);
   void receive(Node peer, const Span& span);
-  /// Empty frames, which are kept.
+  /// A signal is an empty frame. Unlike an empty `send` or `receive`, it is not left out.
   void send_signal(Node peer);
   void receive_signal(Node peer);
   void fold(std::vector<Span> sources, std::vector<Span> destinations);

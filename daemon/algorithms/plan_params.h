@@ -1,4 +1,4 @@
-// What an algorithm is asked to solve, and the two functions that the engine calls.
+// The input of an algorithm, and the two functions through which the engine uses this folder.
 #pragma once
 
 #include <cstdint>
@@ -10,10 +10,11 @@
 
 namespace huddle::daemon {
 
-/// Which ranks are on which node, in any arrangement. It is the same on all nodes.
+/// Says which ranks are on which node, in any arrangement. It is the same on all nodes.
 class Placement {
  public:
-  /// By rank. Nodes are numbered from 0, and each has a rank.
+  /// `nodes_of_ranks` is indexed by rank. Nodes are numbered from 0, and each has at least one
+  /// rank.
   explicit Placement(std::vector<Node> nodes_of_ranks) : nodes_(std::move(nodes_of_ranks)) {
     for (std::size_t rank = 0; rank < nodes_.size(); ++rank) {
       if (index(nodes_[rank]) >= ranks_.size()) ranks_.resize(index(nodes_[rank]) + 1);
@@ -27,7 +28,7 @@ class Placement {
   int nodes() const { return static_cast<int>(ranks_.size()); }
   Node node_of(Rank rank) const { return nodes_[index(rank)]; }
   std::uint32_t local_rank_of(Rank rank) const { return local_ranks_[index(rank)]; }
-  /// By seat, which is rank order.
+  /// A node's ranks in ascending order, so that a rank's index here is its local rank.
   const std::vector<Rank>& ranks_on(Node node) const { return ranks_[index(node)]; }
 
  private:
@@ -36,40 +37,44 @@ class Placement {
   std::vector<std::vector<Rank>> ranks_;
 };
 
-/// One slice of one collective, as one node sees it. Any count may be 0.
+/// Describes one slice of one collective, as one node sees it. Any count may be 0.
 ///
-/// A plan must be right when a rank's buffers are in place: when its whole input is its whole
-/// output, or its own block is that block of its other buffer. It writes no input, and touches no
-/// side that a rank lacks. All-to-all's buffers are never in place.
-///
-/// In a later slice of a call, a node receives only from nodes that it receives from in the first.
+/// Every algorithm must keep these rules, which tests/daemon/algorithms/ checks:
+/// - The plan is right when a rank's buffers are in place: when its whole input is its whole
+///   output, or its own block is that block of its other buffer. All-to-all is never in place.
+/// - The plan writes no input, and touches no buffer that a rank does not have in this collective.
+/// - In a later slice of a call, a node receives only from nodes that it receives from in the first
+///   slice. The engine grants credit only to those.
 struct PlanParams {
   const Placement& placement;
   Node node{};
-  /// Any but the sparse allreduce.
+  /// Any collective but the sparse allreduce.
   shm::Collective collective = shm::Collective::kBarrier;
-  /// Suits the collective, and is not auto.
+  /// An algorithm that suits the collective. It is never auto.
   shm::AlgorithmChoice choice;
   Rank root{};
-  /// Whether an input can stand for a partial, so that a lone rank's is sent without a copy.
+  /// Whether a rank's input is already a valid partial. If so, a node with one rank sends that
+  /// input without copying it.
   bool inputs_are_partials = true;
   /// The most elements that one frame may hold.
   std::uint64_t frame_count = 1;
 
-  /// For a collective on whole vectors.
+  /// For a collective on whole vectors, the number of elements.
   std::uint64_t count = 0;
-  /// For one on blocks, but for all-to-all: by rank.
+  /// For a collective on blocks other than all-to-all, the length of each rank's block.
   std::vector<std::uint64_t> blocks;
-  /// For all-to-all: what each of this node's seats has for each rank, and expects from each.
+  /// For all-to-all, how many elements each local rank sends to each rank, and expects from each
+  /// rank. Both are indexed by [local rank][rank].
   std::vector<std::vector<std::uint64_t>> sent;
   std::vector<std::vector<std::uint64_t>> expected;
 };
 
+/// Throws std::invalid_argument if the collective has no such algorithm.
 Plan make_plan(const PlanParams& params);
 
-/// What auto means: the first of `rules` that fits, or else the first of the built-in table.
-/// `bytes` is one rank's larger buffer for the whole call. A rule that says auto defers to the
-/// table.
+/// Chooses the algorithm that auto stands for. The first of `rules` that fits the call decides. If
+/// none fits, or that rule says auto, the built-in table in selection.cc decides. `bytes` is the
+/// size of one rank's larger buffer, for the whole call.
 shm::AlgorithmChoice choose_algorithm(std::span<const shm::Rule> rules, shm::Collective collective,
                                       std::uint64_t bytes, int nodes);
 

@@ -4,10 +4,11 @@
 
 namespace huddle::daemon {
 
-/// Partners swap all that they have, and both put the lower node's part first, so they get the same
-/// bits.
-/// log2 P steps, rounded down, and 2 more unless P is a power of two; a node sends at most S in
-/// each.
+/// Recursive-doubling allreduce: in each step, two partners swap their whole partials and both
+/// reduce them. Both put the lower node's partial first, so that they get the same bits.
+///
+/// It takes log2 P steps, rounded down, and 2 more unless P is a power of two. A node sends at most
+/// S in each step.
 void recursive_doubling_allreduce(PlanBuilder& plan, const PlanParams& params) {
   const LocalPhase local(params);
   const Position position = position_of(params);

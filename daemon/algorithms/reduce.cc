@@ -7,7 +7,8 @@ Span root_output(const PlanParams& params) {
   return {Buffer::kOutput, params.placement.local_rank_of(params.root), 0, 0, params.count};
 }
 
-/// A node folds its children's partials into its own, one at a time, and sends that to its parent.
+/// A node reduces its children's partials into its own, one at a time, and sends the sum to its
+/// parent.
 void reduce_up(PlanBuilder& plan, const PlanParams& params, const Tree& tree) {
   Span sum = LocalPhase(params).contribution(plan, {0, params.count});
   const Span incoming = plan.scratch(tree.children.empty() ? 0 : params.count);
@@ -28,16 +29,19 @@ void reduce_up(PlanBuilder& plan, const PlanParams& params, const Tree& tree) {
 
 }  // namespace
 
-/// Up a binomial tree: half of the nodes that are left hand over their partials in each step.
-/// log2 P steps, rounded up; each node but the root's sends S.
+/// Binomial-tree reduce: in each step, half of the remaining nodes send their partials to the other
+/// half.
+///
+/// It takes log2 P steps, rounded up, and each node but the root's sends S.
 void tree_reduce(PlanBuilder& plan, const PlanParams& params) {
   const Node root = params.placement.node_of(params.root);
   reduce_up(plan, params, Tree::binomial(position_of(params), root));
 }
 
-/// Along a chain that ends at the root. A call's slices follow one another, and no node receives
-/// more than S.
-/// P-1 steps; each node but the root's sends S.
+/// Chain reduce: the partial passes along a chain that ends at the root. A call's slices are
+/// pipelined, and no node receives more than S.
+///
+/// It takes P-1 steps, and each node but the root's sends S.
 void chain_reduce(PlanBuilder& plan, const PlanParams& params) {
   const Node root = params.placement.node_of(params.root);
   reduce_up(plan, params, Tree::chain(position_of(params), root));

@@ -8,8 +8,8 @@
 namespace huddle::daemon {
 namespace {
 
-/// This node's contribution to every block, by the block's node and then its seat. It may take a
-/// round.
+/// Reduces the inputs of this node's ranks for every block, and ends the round. The result is
+/// indexed by the node of the block's rank, and then by its local rank there.
 std::vector<std::vector<Span>> contributions(PlanBuilder& plan, const PlanParams& params) {
   const LocalPhase local(params);
   const Blocks blocks(params);
@@ -26,15 +26,17 @@ std::vector<std::vector<Span>> contributions(PlanBuilder& plan, const PlanParams
 
 }  // namespace
 
-/// Each node's share goes round the ring once, gathering contributions, and ends at its owner.
-/// P-1 steps; each node sends S(P-1)/P.
+/// Ring reduce-scatter: each node's share goes round the ring once, and ends at its owner. Every
+/// node on the way adds its contribution.
+///
+/// It takes P-1 steps, and each node sends S(P-1)/P.
 void ring_reduce_scatter(PlanBuilder& plan, const PlanParams& params) {
   const Blocks blocks(params);
   const Ring ring(position_of(params));
   const int steps = ring.size() - 1;
   const std::vector<std::vector<Span>> own = contributions(plan, params);
 
-  // One carrier is sent while the other is received into.
+  // One buffer is sent while the other is received into.
   const std::uint64_t largest = blocks.largest_share();
   const std::array buffers{plan.scratch(largest), plan.scratch(steps > 1 ? largest : 0)};
   std::vector<Span> outgoing = own[index(ring.previous())];
@@ -54,9 +56,11 @@ void ring_reduce_scatter(PlanBuilder& plan, const PlanParams& params) {
   }
 }
 
-/// Each node sends every share to its owner, which folds them in node order.
-/// 1 step; each node sends S(P-1)/P. If a share is over twice the mean, the nodes send in waves, a
-/// step each, so that no owner has more than 2S waiting.
+/// Direct reduce-scatter: each node sends its contribution to every share straight to the share's
+/// owner, which reduces the contributions in node order.
+///
+/// It takes 1 step, and each node sends S(P-1)/P. If some share is more than twice the mean, the
+/// nodes send in waves of one step each, so that no owner has to hold more than 2S at once.
 void direct_reduce_scatter(PlanBuilder& plan, const PlanParams& params) {
   const Blocks blocks(params);
   const Position position = position_of(params);

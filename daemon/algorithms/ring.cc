@@ -4,17 +4,19 @@
 
 namespace huddle::daemon {
 
-/// Each node's whole contribution goes round the ring, and every node folds them all. A node sends
-/// its own only after those of the nodes before it. So they arrive everywhere in node order, and
-/// can be folded as they come: all nodes get the same bits, and none holds more than four vectors.
-/// 3(P-1) steps, or 2 on two nodes; each node sends S(P-1).
+/// Unchunked ring allreduce: each node's whole contribution goes round the ring, and every node
+/// reduces them all. A node sends its own only after it has passed on those of the lower nodes. So
+/// the contributions arrive everywhere in node order, and can be reduced as they come. All nodes
+/// get the same bits, and none holds more than four vectors.
+///
+/// It takes 3(P-1) steps, or 2 on two nodes, and each node sends S(P-1).
 void ring_allreduce(PlanBuilder& plan, const PlanParams& params) {
   const LocalPhase local(params);
   const Ring ring(position_of(params));
   const Range all{0, params.count};
   const Span own = local.contribution(plan, all);
 
-  // One carrier is passed on and folded while the other is received into.
+  // One buffer is passed on and reduced while the other is received into.
   const Span sum = plan.scratch(all.count);
   const std::array buffers{plan.scratch(ring.size() > 2 ? all.count : 0), plan.scratch(all.count)};
   const auto part_of = [&](int origin) {
@@ -33,7 +35,8 @@ void ring_allreduce(PlanBuilder& plan, const PlanParams& params) {
       so_far = sum;
     }
   }
-  // In place, the outputs are what the last node is still sending.
+  // In an in-place call, the last node is still sending from an output, so that round must end
+  // first.
   plan.end_round();
   plan.fold({so_far, part_of(last)}, local.outputs(all));
 }

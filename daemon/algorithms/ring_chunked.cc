@@ -4,9 +4,11 @@
 
 namespace huddle::daemon {
 
-/// Each chunk goes round the ring twice: gathering contributions, then as the finished result. Only
-/// one node finishes a chunk, so all get the same bits.
-/// 2(P-1) steps; each node sends 2S(P-1)/P.
+/// Chunked ring allreduce: the vector is cut into one chunk for each node, and each chunk goes
+/// round the ring twice. The first pass is a reduce-scatter, and the second an allgather. Only one
+/// node finishes each chunk, so all nodes get the same bits.
+///
+/// It takes 2(P-1) steps, and each node sends 2S(P-1)/P.
 void ring_chunked_allreduce(PlanBuilder& plan, const PlanParams& params) {
   const LocalPhase local(params);
   const Ring ring(position_of(params));
@@ -14,7 +16,7 @@ void ring_chunked_allreduce(PlanBuilder& plan, const PlanParams& params) {
   const int steps = ring.size() - 1;
   const Span own = local.contribution(plan, {0, params.count});
 
-  // One carrier is sent while the other is received into.
+  // One buffer is sent while the other is received into.
   const std::array buffers{plan.scratch(chunks.longest()),
                            plan.scratch(steps > 1 ? chunks.longest() : 0)};
   Span outgoing = own.part(chunks[ring.behind(1)]);

@@ -1,3 +1,4 @@
+// The built-in table that says which algorithm auto stands for.
 #include <algorithm>
 #include <array>
 
@@ -14,9 +15,11 @@ constexpr std::uint64_t kMiB = 1024 * kKiB;
 constexpr std::uint64_t kAnySize = Rule().max_bytes;
 constexpr std::uint32_t kAnyNodes = Rule().max_nodes;
 
-// docs/algorithms.md gives the cost model behind the limits.
+// A row is a collective, a size limit, a limit on the number of nodes, and the algorithm. The first
+// row that fits a call applies. docs/algorithms.md gives the cost model behind the limits.
 constexpr std::array kRules{
-    // Two nodes send the same bytes either way, and the ring saves only half of the folding.
+    // On two nodes both algorithms send the same bytes, and the ring saves only half of the
+    // reducing.
     Rule{Collective::kAllreduce, 256 * kKiB, 2, {HUDDLE_ALGORITHM_RECURSIVE_DOUBLING}},
     Rule{Collective::kAllreduce, 64 * kKiB, kAnyNodes, {HUDDLE_ALGORITHM_RECURSIVE_DOUBLING}},
     Rule{Collective::kAllreduce, kAnySize, 8, {HUDDLE_ALGORITHM_RING_CHUNKED}},
@@ -27,7 +30,7 @@ constexpr std::array kRules{
     Rule{Collective::kAllreduce, kAnySize, 128, {HUDDLE_ALGORITHM_RING_CHUNKED}},
     Rule{Collective::kAllreduce, kAnySize, kAnyNodes, {HUDDLE_ALGORITHM_HALVING_DOUBLING}},
 
-    // A chain pays once the call has enough slices to fill it.
+    // A chain is faster once the call has enough slices to fill its pipeline.
     Rule{Collective::kReduce, 2 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
     Rule{Collective::kReduce, kAnySize, 4, {HUDDLE_ALGORITHM_CHAIN}},
     Rule{Collective::kReduce, 16 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
@@ -49,14 +52,16 @@ constexpr std::array kRules{
     Rule{Collective::kBroadcast, 512 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
     Rule{Collective::kBroadcast, kAnySize, kAnyNodes, {HUDDLE_ALGORITHM_CHAIN}},
 
-    // Both send the same bytes. Bruck saves steps, and the ring a copy.
+    // Both algorithms send the same bytes. Bruck takes fewer steps, and the ring makes one copy
+    // less.
     Rule{Collective::kAllgather, 256 * kKiB, kAnyNodes, {HUDDLE_ALGORITHM_BRUCK}},
     Rule{Collective::kAllgather, kAnySize, 4, {HUDDLE_ALGORITHM_RING}},
     Rule{Collective::kAllgather, 2 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_BRUCK}},
     Rule{Collective::kAllgather, kAnySize, 16, {HUDDLE_ALGORITHM_RING}},
     Rule{Collective::kAllgather, kAnySize, kAnyNodes, {HUDDLE_ALGORITHM_BRUCK}},
 
-    // Both send the same bytes. Direct saves steps, and the ring needs only two links.
+    // Both algorithms send the same bytes. Direct takes fewer steps, and the ring needs only two
+    // links.
     Rule{Collective::kReduceScatter, 256 * kKiB, kAnyNodes, {HUDDLE_ALGORITHM_DIRECT}},
     Rule{Collective::kReduceScatter, kAnySize, 8, {HUDDLE_ALGORITHM_RING}},
     Rule{Collective::kReduceScatter, 4 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_DIRECT}},
@@ -74,7 +79,8 @@ constexpr std::array kRules{
 
 shm::AlgorithmChoice choose_algorithm(std::span<const Rule> rules, Collective collective,
                                       std::uint64_t bytes, int nodes) {
-  // A group's rules come in its roster, which a client writes, so they may be nonsense.
+  // A group's rules come from its roster, which a client writes, so each must be checked with
+  // `suits`.
   const auto first_fit = [&](std::span<const Rule> table) {
     const auto rule = std::find_if(table.begin(), table.end(), [&](const Rule& row) {
       return row.collective == collective && bytes <= row.max_bytes &&

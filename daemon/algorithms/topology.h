@@ -1,4 +1,4 @@
-// The arithmetic of who talks to whom, shared by the algorithms.
+// The rings, hypercubes and trees that tell an algorithm which nodes are its peers.
 #pragma once
 
 #include <algorithm>
@@ -10,12 +10,13 @@
 
 namespace huddle::daemon {
 
-/// This node, among `size` nodes.
+/// This node's number, and the number of nodes.
 struct Position {
   int node = 0;
   int size = 1;
 };
 
+/// All nodes in a ring, in the order of their numbers, as seen from this node.
 class Ring {
  public:
   explicit Ring(Position position) : me_(position.node), size_(position.size) {}
@@ -36,8 +37,9 @@ class Ring {
   int size_;
 };
 
-/// A hypercube over the largest power of two of the nodes. Each node beyond it is the guest of one
-/// inside: it hands its part to that host first, and is handed the result last.
+/// This node's position in a hypercube, whose size is the largest power of two that the nodes can
+/// fill. Each extra node outside the hypercube has a proxy inside it. The extra node sends its data
+/// to the proxy before the exchange, and gets the result from it afterwards.
 struct Butterfly {
   explicit Butterfly(Position position) {
     const int inside = static_cast<int>(std::bit_floor(static_cast<unsigned>(position.size)));
@@ -49,14 +51,18 @@ struct Butterfly {
     for (int bit = 1; bit < inside; bit *= 2) partners.push_back(Node{position.node ^ bit});
   }
 
+  /// Set if this is an extra node.
   std::optional<Node> proxy;
+  /// Set if this node is the proxy of an extra node.
   std::optional<Node> extra;
+  /// This node's partner in each step. An extra node has none.
   std::vector<Node> partners;
 };
 
 /// This node's neighbours in a tree over all nodes.
 struct Tree {
-  /// Counting places from the root, a node's parent is at its place less the lowest set bit.
+  /// A binomial tree. With the nodes numbered from the root, clearing the lowest set bit of a
+  /// node's number gives its parent.
   static Tree binomial(Position position, Node root) {
     const Ring from_root({static_cast<int>(root), position.size});
     const int place = Ring(position).behind(static_cast<int>(root));
@@ -69,7 +75,7 @@ struct Tree {
     return tree;
   }
 
-  /// The ring, cut just before the root.
+  /// A chain that starts at the root and follows the ring.
   static Tree chain(Position position, Node root) {
     const Ring ring(position);
     Tree tree;
@@ -79,12 +85,12 @@ struct Tree {
   }
 
   std::optional<Node> parent;
-  /// Smallest subtree first.
+  /// The child with the smallest subtree comes first.
   std::vector<Node> children;
 };
 
-/// `count` elements cut into `parts` ranges whose lengths differ by at most one. No range is
-/// longer for a smaller count, so a call's last slice needs no peer that its first did not.
+/// Cuts `count` elements into `parts` ranges whose lengths differ by at most one. A smaller count
+/// never makes a range longer, so a call's last slice needs no peer that its first slice did not.
 class Chunks {
  public:
   Chunks(std::uint64_t count, int parts)

@@ -10,7 +10,8 @@
 
 namespace huddle::daemon {
 
-/// When the first and the last of some ranks made a call, by the clock of the node that holds this.
+/// Records when the first and the last of a set of ranks made a call, by this node's clock. It
+/// travels in the SignatureSummary, so that every node can tell a late rank from a slow network.
 class Arrivals {
  public:
   void add(shm::Rank rank, Time when) {
@@ -25,7 +26,9 @@ class Arrivals {
         std::max(std::tuple(last_, last_rank_), std::tuple(other.last_, other.last_rank_));
   }
 
-  /// For those that came from another node, whose clock is so far `ahead`, if that is known.
+  /// Converts times that came from another node to this node's clock. `ahead` is how far that
+  /// node's clock is ahead of this one's. If that is unknown, or the times make no sense, they are
+  /// dropped.
   void translate(std::optional<Duration> ahead) {
     std::int64_t first = 0;
     std::int64_t last = 0;
@@ -38,7 +41,7 @@ class Arrivals {
     last_ = last;
   }
 
-  // Other nodes have a say in these, so they may be anything.
+  // These values may have come from other nodes, so they cannot be trusted to be in range.
   Time first() const { return Time(Duration(first_)); }
   Time last() const { return Time(Duration(last_)); }
   shm::Rank last_rank() const { return last_rank_; }

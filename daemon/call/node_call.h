@@ -15,27 +15,29 @@
 
 namespace huddle::daemon {
 
-/// One rank's buffers for one call, already checked against their mappings.
+/// One rank's buffers for one call. They have already been checked against the rank's mappings.
 struct RankBuffers {
   shm::Shape shape;
-  /// The numbers that came with the call.
+  /// The list that came with the call: the counts of a v form, or the shape of a sparse tensor.
   std::vector<std::uint64_t> list;
   std::uint64_t sparse_entries = 0;
-  /// For one call in flight.
+  /// Counts this call against its user's quota of calls in flight.
   Charge charge;
   Time posted;
 
   RankMemory in;
   RankMemory out;
-  /// For the rank's earlier work on its GPU, unless that had ended when it posted.
+  /// Becomes true when the earlier work on the rank's CUDA stream has ended. It is null if there
+  /// was none left when the rank posted the call.
   GpuFuture stream;
 
-  /// The rank's kWindow slots. Slice k uses the one numbered first_slot + k.
+  /// The rank's kWindow staging slots. Slice k uses slot (first_slot + k) % kWindow, once the
+  /// rank's count in `slots_filled` has passed first_slot + k.
   std::byte* slots = nullptr;
   std::uint64_t first_slot = 0;
   const std::atomic<std::uint64_t>* slots_filled = nullptr;
 
-  /// How many slices use the slots.
+  /// How many of the call's slices pass through the staging slots.
   std::uint32_t staged_slices = 0;
 
   bool awaits_stream() const { return stream && !*stream; }
@@ -45,27 +47,29 @@ struct RankBuffers {
   }
 };
 
-/// One collective, as this node's ranks have posted it.
+/// One collective call on one node: the calls of all its local ranks, taken together. The session
+/// builds it from the ranks' submissions, and the engine runs it.
 struct NodeCall {
   std::uint64_t number = 0;
-  /// Of this node's ranks at first, and of all ranks once the engine has finished the call.
+  /// Covers this node's ranks at first, and all ranks once the engine has finished the call.
   SignatureSummary summary;
-  /// Apart from the collective, these mean nothing unless the tally is unanimous.
+  /// Except for `signature.collective`, the signature, the buffers and the scales are valid only if
+  /// the summary is unanimous. `buffers` and `scales` are indexed by local rank.
   shm::Signature signature;
   std::vector<RankBuffers> buffers;
   std::vector<double> scales;
   /// Null unless some buffer is on a GPU.
   Gpu* gpu = nullptr;
 
-  /// From when the first of the node's ranks posted it.
+  /// Runs from the time when the first of the node's ranks posted the call.
   Stopwatch stopwatch;
 
-  // From the engine.
+  // The engine fills in the rest.
 
   shm::AlgorithmChoice choice;
-  /// One rank's larger buffer.
+  /// The size of one rank's larger buffer.
   std::uint64_t bytes = 0;
-  /// As in shm::SparseResult.
+  /// The result of a sparse allreduce, laid out as shm::SparseResult describes.
   Descriptor sparse_result;
   std::uint64_t sparse_entries = 0;
 };

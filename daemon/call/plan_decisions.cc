@@ -5,7 +5,8 @@
 namespace huddle::daemon {
 namespace {
 
-/// What `own` has that `other` does not: "algorithm ring and slices of 65536 elements".
+/// Describes the fields in which `own` differs from `other`, such as "algorithm ring and slices of
+/// 65536 elements".
 std::string describe_difference(const PlanDecision& own, const PlanDecision& other) {
   std::string text;
   const auto note = [&](bool differs, const auto&... words) {

@@ -9,25 +9,26 @@
 
 namespace huddle::daemon {
 
-/// What a node's planner decided about a call. The nodes' plans fit together only if it is equal on
-/// all of them. The number of slices is not here, because in an uneven all-to-all each node has its
-/// own.
+/// What a node's planner decided about a call. The nodes' plans fit together only if they all
+/// decided alike, which daemons of different builds may not. The number of slices is left out,
+/// because in an uneven all-to-all it differs from node to node.
 struct PlanDecision {
-  /// Never auto.
+  /// The algorithm, which is never auto.
   shm::AlgorithmChoice choice;
   /// How many elements of each block a slice holds.
   std::uint64_t step = 0;
-  /// The width in which a partial result crosses the network.
+  /// The size of one partial as it crosses the network.
   std::uint32_t partial_bytes = 0;
-  /// The most that a plan puts in one frame.
+  /// The largest payload that a plan puts in one frame.
   std::uint32_t frame_bytes = 0;
 
   bool operator==(const PlanDecision&) const = default;
   void fields(auto& codec) { codec(choice, step, partial_bytes, frame_bytes); }
 };
 
-/// The choices of some of a group's nodes, each known by its lowest rank. Only two are kept: the
-/// first node's, and the first that differs from it. They are the same in any order of merging.
+/// Summarises the decisions of a set of nodes, each of which is identified by its lowest rank. Only
+/// two decisions are kept: that of the lowest node, and that of the lowest node that differs from
+/// it. The result does not depend on the order of merging.
 class PlanDecisions {
  public:
   void add(shm::Rank rank, const PlanDecision& decision) { add(Entry{rank, decision}); }
@@ -37,7 +38,7 @@ class PlanDecisions {
   }
 
   bool differ() const { return first_ && different_; }
-  /// If they differ, the error that gives both. It blames the later node's rank.
+  /// If the decisions differ, returns an error that states both, and blames the higher node's rank.
   std::optional<StatusError> fault() const;
 
   void fields(auto& codec) { codec(first_, different_); }

@@ -9,7 +9,8 @@ namespace {
 
 using shm::Signature;
 
-/// Two would show a mismatch. More keep the majority in sight while tallies merge.
+/// Two classes would be enough to detect a mismatch. Keeping more makes it unlikely that the
+/// majority's class is dropped while summaries are merged.
 constexpr std::size_t kMaxClasses = 8;
 
 std::string function_of(const Signature& signature) {
@@ -19,7 +20,7 @@ std::string function_of(const Signature& signature) {
   return concat(name(signature.collective), suffix);
 }
 
-/// What `own` has that `other` does not: "passed 9001 x int32", "called barrier".
+/// Describes how `own` differs from `other`, such as "passed 9001 x int32" or "called barrier".
 std::string difference(const Signature& own, const Signature& other) {
   if (function_of(own) != function_of(other)) return "called " + function_of(own);
   std::string text;
@@ -101,7 +102,7 @@ std::optional<std::pair<shm::Rank, shm::Rank>> SignatureSummary::ranks_whose_lis
   if (classes_.size() < 2 || classes_[0].signature.list_size == 0) return std::nullopt;
   Signature odd = classes_[1].signature;
   const Signature& most = classes_[0].signature;
-  // A sparse tensor's count follows from its list.
+  // Ignore the fields that depend on the list. For a sparse tensor, the count is one of them.
   odd.list_size = most.list_size;
   odd.count = most.count;
   odd.digest = most.digest;

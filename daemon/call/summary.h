@@ -14,31 +14,37 @@
 
 namespace huddle::daemon {
 
-/// What some of a group's ranks passed to one call, and what their nodes chose to do about it, in a
-/// size that does not grow with their number.
+/// Summarises what a set of ranks passed to one call, and what their nodes decided to do about it.
+/// Its size does not grow with the number of ranks. The nodes merge their summaries (see
+/// SignatureCheck) to find out whether all ranks made the same call.
 class SignatureSummary {
  public:
   void add(shm::Rank rank, const shm::Signature& signature);
-  /// A rank's bad argument. The lowest such rank's is kept.
+  /// Adds a rank's bad argument. Only the lowest such rank's error is kept.
   void add(const StatusError& rejection);
-  /// An uneven all-to-all's counts, which differ from rank to rank but must fit together.
+  /// Adds the counts of an uneven all-to-all, which differ from rank to rank but must fit together.
+  /// `list` holds the rank's send counts, followed by its receive counts.
   void add_pairs(shm::Rank rank, std::span<const std::uint64_t> list);
-  /// What the node whose lowest rank is `rank` chose. A node whose own ranks disagree, or one of
-  /// whose ranks is rejected, chooses nothing.
+  /// Adds the decision of the node whose lowest rank is `rank`. A node decides nothing if its own
+  /// ranks' calls differ, or if one of them has a bad argument.
   void add(shm::Rank rank, const PlanDecision& decision) { decisions_.add(rank, decision); }
-  /// `other` covers other ranks. Both orders give the same tally.
+  /// `other` must cover a disjoint set of ranks. Merging two summaries either way round gives the
+  /// same result.
   void merge(const SignatureSummary& other);
 
+  /// Whether all signatures and decisions are equal, and no rank has a bad argument.
   bool is_unanimous() const { return classes_.size() == 1 && !rejection_ && !decisions_.differ(); }
-  /// Whether a bad argument is all that is wrong, which leaves the group usable.
+  /// Whether a bad argument is all that is wrong. Such a call fails, but the group stays usable.
   bool is_rejected() const { return classes_.size() < 2 && rejection_; }
-  /// Of a whole group's tally: whether some rank sends another what that one does not expect.
+  /// Whether, in an uneven all-to-all, some rank sends another a count that the other does not
+  /// expect. It is meaningful only once the summary covers the whole group.
   bool is_unbalanced() const { return is_unanimous() && balance_ != 0; }
-  /// If the calls differ only in their lists, which a tally does not hold: a rank of the largest
-  /// camp, and an odd one.
+  /// If the calls differ only in their lists, which a summary does not hold, returns a rank of the
+  /// largest class and a rank that differs from it.
   std::optional<std::pair<shm::Rank, shm::Rank>> ranks_whose_lists_differ() const;
-  /// Why the call fails. For a mismatch it blames a rank outside the largest camp. The nodes'
-  /// choices count only if the ranks' calls are right, since different calls get different choices.
+  /// Returns why the call fails, if it does. For a mismatch, it blames a rank outside the largest
+  /// class. Differing decisions are reported only if the ranks' calls are right, since different
+  /// calls lead to different decisions anyway.
   std::optional<StatusError> fault() const;
 
   void fields(auto& codec) { codec(classes_, rejection_, balance_, arrivals, decisions_); }
@@ -46,7 +52,7 @@ class SignatureSummary {
   Arrivals arrivals;
 
  private:
-  /// The ranks that passed one signature.
+  /// The ranks that passed one signature: how many they are, and the lowest of them.
   struct SignatureClass {
     shm::Signature signature;
     std::uint32_t ranks = 0;
@@ -58,10 +64,11 @@ class SignatureSummary {
   void add(const SignatureClass& signature_class);
   void keep_largest();
 
-  /// Largest first.
+  /// The class with the most ranks comes first.
   std::vector<SignatureClass> classes_;
   std::optional<StatusError> rejection_;
-  /// Hashes of (sender, receiver, count), added by senders and subtracted by receivers.
+  /// A sum of hashes of (sender, receiver, count), which senders add and receivers subtract. It
+  /// ends at 0 if all counts fit together.
   std::uint64_t balance_ = 0;
   PlanDecisions decisions_;
 };

@@ -41,7 +41,7 @@ GpuFuture GroupGpu::await(std::shared_ptr<const GpuObject> event) {
   return future;
 }
 
-// Pinning takes milliseconds, so the memory is kept for as long as the group runs.
+// Pinning takes milliseconds, so the memory is kept for reuse for as long as the group runs.
 GpuPointer GroupGpu::pin(std::size_t bytes) {
   const std::size_t size = std::bit_ceil(std::max<std::size_t>(bytes, 1 << 20));
   const auto free = std::find_if(

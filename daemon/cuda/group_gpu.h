@@ -9,10 +9,11 @@
 
 namespace huddle::daemon::cuda {
 
-/// One group's work on its user's GPUs.
+/// Implements Gpu for one group, by passing its work to the user's CUDA helper. It tracks the
+/// group's unfinished steps and its first failure.
 class GroupGpu final : public Gpu {
  public:
-  /// `on_progress` is called from the loop when some work has ended.
+  /// `on_progress` is called from the event loop whenever some work has ended.
   GroupGpu(HelperClient& client, std::function<void()> on_progress)
       : client_(client), state_(std::make_shared<State>(State{std::move(on_progress)})) {}
 
@@ -20,16 +21,17 @@ class GroupGpu final : public Gpu {
   GpuFuture await(std::shared_ptr<const GpuObject> event) override;
   GpuPointer pin(std::size_t bytes) override;
 
-  /// Why some work that was waited for has failed.
+  /// The first failure of any work whose future was still held.
   const std::optional<std::string>& failure() const { return state_->failure; }
-  /// Whether a step that nobody waits for may still touch a rank's buffers. Until that is over,
-  /// the ranks must not be told that anything has ended.
+  /// Whether a step whose future was dropped may still touch a rank's buffers. While that is so,
+  /// the ranks must not be told that any call has ended.
   bool is_draining() const;
-  /// Frees the pinned memory that is not on loan.
+  /// Frees the pinned memory, each buffer as soon as it is no longer in use.
   void trim() { pinned_.clear(); }
 
  private:
-  /// The helper's answers may come after the group has gone.
+  /// The helper's replies may arrive after this object is destroyed, so callbacks hold weak
+  /// pointers to the state.
   struct State {
     std::function<void()> on_progress;
     std::list<std::weak_ptr<bool>> steps;
@@ -40,7 +42,7 @@ class GroupGpu final : public Gpu {
 
   HelperClient& client_;
   const std::shared_ptr<State> state_;
-  /// Those with no other owner are free.
+  /// A buffer is free for reuse if this vector holds the only reference to it.
   std::vector<HelperClient::Object> pinned_;
 };
 

@@ -7,17 +7,19 @@
 namespace huddle::daemon::cuda {
 namespace {
 
-/// About what the daemon, the helper and the driver keep for one export.
+/// Roughly the memory that the daemon, the helper and the driver keep for one export.
 constexpr std::uint64_t kBytesPerExport = 16 << 10;
 
 constexpr std::uint64_t kBytesPerWait = 256;
-/// A helper takes seconds to start, but each of its contexts takes hundreds of MiB of GPU memory.
+/// How long a helper with no objects is kept. It takes seconds to start again, but each of its
+/// contexts takes hundreds of MiB of GPU memory.
 constexpr std::chrono::seconds kIdleTimeout{1};
 
-void ignore(const HelperReply& /*answer*/) {}
+void ignore(const HelperReply& /*reply*/) {}
 
 }  // namespace
 
+/// A GpuObject with what is needed to open it again in a new helper. Its destructor closes it.
 struct HelperClient::OwnedObject final : GpuObject {
   HelperClient* client = nullptr;
   Charge charge;
@@ -25,7 +27,7 @@ struct HelperClient::OwnedObject final : GpuObject {
   Descriptor segment;
   std::optional<shm::Mapping> mapping;
 
-  /// Of the helper that was given it last.
+  /// The generation of the last helper that was asked to open the object.
   std::uint64_t generation = 0;
   /// Why that helper could not open it.
   std::optional<std::string> open_failure;
@@ -33,7 +35,8 @@ struct HelperClient::OwnedObject final : GpuObject {
   ~OwnedObject() { client->release(*this); }
 };
 
-// Orders hold objects, which come back here as they go.
+// Pending requests hold objects, whose destructors call `release`. So `helpers_` must already be
+// empty when the helpers are destroyed.
 HelperClient::~HelperClient() { std::exchange(helpers_, {}); }
 
 HelperProcess& HelperClient::helper() {
@@ -117,7 +120,7 @@ void HelperClient::run(const GpuStep& step, OnDone on_done) {
   };
   Run request{name(step.sources), name(step.destinations), step.count};
   if (step.fold) request.fold.emplace(*step.fold);
-  // The copy of the step keeps its memory open.
+  // The callback holds a copy of the step, which keeps the step's memory open until the reply.
   helper().request(std::move(request),
                    [this, step, on_done = std::move(on_done)](const HelperReply& it) {
                      --steps_;
@@ -128,7 +131,8 @@ void HelperClient::run(const GpuStep& step, OnDone on_done) {
 
 void HelperClient::await(const Object& event, OnDone on_done) {
   ensure_open(event);
-  // It lasts until the event happens, even if its call is rejected.
+  // The wait is charged to the user, because it lasts until the event happens, even if its call is
+  // rejected.
   const auto charge = std::make_shared<Charge>(account_.charge(Resource::kMemory, kBytesPerWait));
   helper().request(Await{event->id}, [charge, on_done = std::move(on_done)](const HelperReply& it) {
     on_done(it.failure);

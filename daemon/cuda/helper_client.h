@@ -10,12 +10,15 @@
 
 namespace huddle::daemon::cuda {
 
-/// One user's dealings with GPUs. The user has a helper process while it has any object.
-/// If the helper dies, the next one opens the objects again as they are used.
+/// The daemon's interface to one user's CUDA helper process. CUDA calls can block, and a sticky
+/// error needs a new process, so the daemon makes none itself.
+///
+/// A user has a helper for as long as it has any GpuObject. If the helper dies, the next one opens
+/// each object again when that is next used.
 class HelperClient {
  public:
   using Object = std::shared_ptr<const GpuObject>;
-  /// Is called later, from the loop.
+  /// It is called later, from the event loop.
   using OnDone = std::function<void(const std::optional<std::string>& failure)>;
 
   HelperClient(EventLoop& loop, const HelperProcess::Launch& launch, metrics::Metrics& metrics,
@@ -26,14 +29,18 @@ class HelperClient {
   HelperClient(const HelperClient&) = delete;
   ~HelperClient();
 
-  /// An export is opened once, however many groups use it. The object is of no use unless `on_done`
-  /// reports success. These four throw at the user's quota, or if no helper can be started.
+  /// Opens a rank's allocation or event. Each is opened only once, however many groups use it. The
+  /// object is usable only after `on_done` has reported success.
+  ///
+  /// This function and the next three throw if the user's quota is exceeded, or if no helper can be
+  /// started.
   Object open(const shm::Export& what, OnDone on_done);
   Object pin(std::size_t bytes);
   void run(const GpuStep& step, OnDone on_done);
   void await(const Object& event, OnDone on_done);
 
-  /// Calls back, perhaps at once, when the objects that have been let go of are closed.
+  /// Calls `callback`, perhaps at once, when the helper has closed every object that has been
+  /// released so far.
   void after_closing(std::function<void()> callback);
 
  private:
@@ -42,7 +49,7 @@ class HelperClient {
 
   HelperProcess& helper();
   std::shared_ptr<OwnedObject> make(std::uint64_t bytes, std::uint64_t charged);
-  /// Makes sure that the current helper has been given the object.
+  /// Asks the current helper to open the object, unless it has been asked already.
   void ensure_open(const Object& object);
   void release(const OwnedObject& object);
   void stop_if_idle();
@@ -59,21 +66,21 @@ class HelperClient {
   std::uint64_t last_id_ = 0;
   /// How many helpers have been started.
   std::uint64_t generation_ = 0;
-  /// All but the last are on their way out.
+  /// Only the last helper can be in service. Any others are exiting.
   std::list<std::optional<HelperProcess>> helpers_;
 };
 
-/// Every user's.
+/// Holds one HelperClient for each user.
 class HelperClients {
  public:
   HelperClients(EventLoop& loop, metrics::Metrics& metrics, HelperProcess::Launch launch)
       : loop_(loop), metrics_(metrics), launch_(std::move(launch)) {}
 
   HelperClient& of(Account& account);
-  /// Whether some step may be touching memory.
+  /// Whether a step of any user may still be touching memory.
   bool is_working() const;
   bool has_helpers() const;
-  /// Those that hold nothing.
+  /// Stops the helpers that have no objects open, without waiting for their idle timeout.
   void stop_idle_helpers();
 
  private:

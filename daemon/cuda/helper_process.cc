@@ -17,7 +17,7 @@ namespace {
 
 using Content = decltype(HelperRequest::content);
 
-/// To start the driver and make a context can take a minute on a machine with many GPUs.
+/// Starting the driver and creating a context can take a minute on a machine with many GPUs.
 constexpr std::chrono::milliseconds kOpenTimeout{120'000};
 constexpr std::chrono::milliseconds kCheckInterval{250};
 
@@ -59,7 +59,7 @@ HelperProcess::HelperProcess(EventLoop& loop, const Launch& launch, OnExit on_ex
   }
   channel_ = UnixChannel(Descriptor(ends[0]));
   pid_ = spawn(launch, Descriptor(ends[1]));
-  // The descriptor that has just been closed leaves room for this one.
+  // The helper's end of the socket has just been closed, so this cannot run out of descriptors.
   process_.reset(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));
   if (process_) process_watch_.emplace(loop, process_.get(), EPOLLIN, [this](auto) { reap(); });
   socket_watch_.emplace(loop, channel_.fd(), EPOLLIN, [this](std::uint32_t) {
@@ -91,7 +91,7 @@ void HelperProcess::stop() {
 
 void HelperProcess::write() {
   if (!socket_watch_) return;
-  // A Unix socket is writable only while most of its buffer is free, so an order goes whole.
+  // A Unix socket is writable only while most of its buffer is free, so a request is written whole.
   for (; !outbox_.empty() && await(channel_.fd(), POLLOUT, Time()); outbox_.pop_front()) {
     const auto& [message, descriptor] = outbox_.front();
     if (!channel_.send(message, {&descriptor, descriptor >= 0 ? 1U : 0U}, Time())) {
@@ -119,11 +119,11 @@ void HelperProcess::read() {
 }
 
 void HelperProcess::check_timeout() {
-  // Without a pidfd, this is how the end is found.
+  // If there is no pidfd, this is where the helper's exit is noticed.
   siginfo_t status{};
   waitid(P_PID, static_cast<id_t>(pid_), &status, WEXITED | WNOHANG | WNOWAIT);
   if (status.si_pid != 0) return reap();
-  // It may be the daemon that was frozen.
+  // Read the replies first, because it may be the daemon that was frozen.
   read();
 
   const auto awaits = [this](const auto& test) {
@@ -133,7 +133,8 @@ void HelperProcess::check_timeout() {
   if (pending_.empty() && is_serving()) return;
   watchdog_.set_after(kCheckInterval);
   if (is_serving() && !awaits([](std::size_t kind) { return kind != Content(Await{}).index(); })) {
-    // A rank's stream may take any time, so only this tells a frozen helper from a waiting one.
+    // Only Awaits are pending, and a rank's stream may take any time. A Ping tells a frozen helper
+    // from one that is waiting.
     last_reply_at_ = loop_.running_time();
     return request(Ping{}, [](const HelperReply&) {});
   }

@@ -15,37 +15,38 @@
 
 namespace huddle::daemon::cuda {
 
-/// The daemon's end of one helper. Every order is answered: if not by the helper, then with a
-/// failure once it has exited, and so can touch nothing more.
+/// The daemon's end of one helper process. Every request gets a reply. If the helper does not give
+/// one, the request fails, but only after the process has exited and so can touch no more memory.
 class HelperProcess {
  public:
   struct Launch {
     std::string program;
     std::vector<std::string> arguments;
-    /// Whether CUDA_VISIBLE_DEVICES is kept from the helper.
+    /// Whether CUDA_VISIBLE_DEVICES is removed from the helper's environment.
     bool sees_all_gpus = false;
-    /// A helper that owes an answer and gives none for this long is killed.
+    /// A helper that has requests pending, and sends no reply for this long, is killed.
     std::chrono::milliseconds timeout{};
   };
   using OnReply = std::function<void(const HelperReply&)>;
-  /// Is given why the helper ended, unless it was dismissed. It may destroy this.
+  /// Called when the helper has exited. `fault` says why, and is empty after a clean `stop`. The
+  /// callback may destroy this object.
   using OnExit = std::function<void(const std::optional<std::string>& fault)>;
 
   HelperProcess(EventLoop& loop, const Launch& launch, OnExit on_exit);
   HelperProcess(const HelperProcess&) = delete;
   ~HelperProcess();
 
-  /// Whether it is worth giving orders to.
+  /// Whether the helper still accepts requests.
   bool is_serving() const { return !stopping_ && !fault_; }
-  /// `on_reply` is called later, from the loop. `descriptor` must last until then.
+  /// `on_reply` is called later, from the event loop. `descriptor` must stay open until then.
   void request(decltype(HelperRequest::content) content, OnReply on_reply, int descriptor = -1);
-  /// It exits when it has taken the orders so far.
+  /// Makes the helper exit after it has read the requests made so far.
   void stop();
 
  private:
   struct Pending {
     OnReply on_reply;
-    /// An Await has no limit, and an Open a longer one.
+    /// The index of the request's type. An Await has no timeout, and an Open has a longer one.
     std::size_t kind;
   };
 

@@ -19,7 +19,8 @@ void Imports::add(const shm::AddExport& request) {
     if (const auto state = weak.lock()) state->settle(id, failure);
   };
   try {
-    // Even one that is refused stays, and keeps the helper from being started for each.
+    // The entry stays even if the helper cannot open it. That keeps the helper alive, so that it is
+    // not started again for every failing export.
     HelperClient::Object object = client_.open(request.what, on_done);
     state_->entries[request.id] = {std::move(object)};
   } catch (const StatusError& error) {

@@ -9,7 +9,8 @@
 
 namespace huddle::daemon::cuda {
 
-/// The GPU memory and the events that one client has exported.
+/// The GPU allocations and events that one client has exported to the daemon, by the client's ids
+/// for them.
 class Imports {
  public:
   using Reply = std::function<void(const shm::Reply&)>;
@@ -17,10 +18,10 @@ class Imports {
   Imports(HelperClient& client, pid_t pid, Reply reply)
       : client_(client), state_(std::make_shared<State>(State{pid, std::move(reply)})) {}
 
-  /// Both are answered, now or later. They throw if the client breaks the protocol.
+  /// Both reply to the client, now or later. They throw if the client breaks the protocol.
   void add(const shm::AddExport& request);
   void drop(const shm::DropExport& request);
-  /// Throws unless it is open.
+  /// Throws unless the export exists and has been opened.
   HelperClient::Object find(std::uint64_t id) const;
 
  private:
@@ -28,7 +29,8 @@ class Imports {
     HelperClient::Object object;
     bool is_open = false;
   };
-  /// The helper's answers may come after the client has gone.
+  /// The helper's replies may arrive after the client has gone, so callbacks hold weak pointers to
+  /// the state.
   struct State {
     pid_t pid;
     Reply reply;

@@ -1,5 +1,5 @@
-// What passes between the daemon and a CUDA helper. Both are the same program, so it has no
-// version. The helper takes orders in turn, but may answer them in any order.
+// The messages between the daemon and a CUDA helper. Both are the same program, so the protocol has
+// no version. The helper starts requests in order, but may reply to them in any order.
 #pragma once
 
 #include <cstdint>
@@ -13,10 +13,11 @@
 
 namespace huddle::daemon::cuda {
 
-/// The helper's end of the socket.
+/// The descriptor of the socket in the helper process.
 inline constexpr int kHelperSocket = 3;
 inline constexpr const char* kHelperFlag = "--cuda-helper";
 
+/// Opens a rank's IPC handle, of memory or of an event, as object `id`.
 struct Open {
   std::uint64_t id = 0;
   shm::Export what;
@@ -24,28 +25,28 @@ struct Open {
   void fields(auto& codec) { codec(id, what); }
 };
 
-/// Comes with a memfd.
+/// Maps the memfd that comes with this request as object `id`, to be used as pinned memory.
 struct Pin {
   std::uint64_t id = 0;
 
   void fields(auto& codec) { codec(id); }
 };
 
-/// No step that uses the object is under way. Waits for it are answered with a failure.
+/// Closes an object, which no running step may be using. Any Await on it fails.
 struct Close {
   std::uint64_t id = 0;
 
   void fields(auto& codec) { codec(id); }
 };
 
-/// Answered when the event has happened.
+/// Waits for an event. The reply comes when the event has happened.
 struct Await {
   std::uint64_t id = 0;
 
   void fields(auto& codec) { codec(id); }
 };
 
-/// A GpuStep. It is answered when nothing touches its memory any more, even if it has failed.
+/// Runs a GpuStep. Even if it fails, the reply comes only when nothing touches its memory any more.
 struct Run {
   struct Pointer {
     std::uint64_t id = 0;
@@ -63,13 +64,13 @@ struct Run {
   void fields(auto& codec) { codec(sources, destinations, count, fold); }
 };
 
-/// Its answer shows that the orders before it have been taken.
+/// Does nothing. Its reply shows that the helper has read all earlier requests.
 struct Ping {
   void fields(auto& /*codec*/) {}
 };
 
 struct HelperRequest {
-  /// Its answer has the same.
+  /// The reply carries the same number.
   std::uint64_t number = 0;
   std::variant<Open, Pin, Close, Await, Run, Ping> content;
 
@@ -77,12 +78,12 @@ struct HelperRequest {
 };
 
 struct HelperReply {
-  /// In place of a number: the helper is exiting, because of `failure`.
+  /// As `number`, this says that the helper is exiting because of `failure`.
   static constexpr std::uint64_t kFatalError = 0;
 
   std::uint64_t number = kFatalError;
   std::optional<std::string> failure;
-  /// Of what was opened.
+  /// In the reply to an Open, where the object lies.
   MemoryLocation location;
 
   void fields(auto& codec) {

@@ -14,7 +14,7 @@ void Transfers::send(Node to, const FrameId& id, std::span<const std::byte> payl
 }
 
 void Transfers::send_from_rank(Node to, const FrameId& id, std::span<const std::byte> payload) {
-  // Up to here, a copy costs less than a seal's system call.
+  // Up to this size, a copy costs less than the system call that sends a commit frame.
   constexpr std::size_t kLargestCopied = 64 << 10;
   if (payload.size() <= kLargestCopied) {
     add_send(to);
@@ -116,7 +116,7 @@ void FrameMatcher::on_recv(Node from, const FrameHeader& header) {
       credits_[{header.call, from}] = header.slice;
     return;
   }
-  // A link does not ask where an empty payload goes.
+  // A link does not call recv_buffer for an empty payload, so the entry may not exist yet.
   if (header.bytes == 0) recv_buffer(from, header);
   const auto found = entries_.find(key_of(from, header));
   if (found == entries_.end()) return;
@@ -128,7 +128,8 @@ void FrameMatcher::complete_if_matched(MatchTable::iterator found) {
   const MatchEntry& entry = found->second;
   if (!entry.arrived || entry.transfers == nullptr) return;
   if (entry.unexpected && entry.unexpected_bytes + entry.buffer.size() != 0) {
-    // A frame of the wrong size is from a call that does not match, which the tally will show.
+    // A frame of the wrong size belongs to a mismatched call, which the signature check will
+    // report.
     if (entry.unexpected_bytes != entry.buffer.size()) return;
     std::memcpy(entry.buffer.data(), entry.unexpected.get(), entry.unexpected_bytes);
   }

@@ -1,3 +1,5 @@
+// Sends and receives the frames of a group's collectives. For the matching of a user's
+// point-to-point sends and receives, see daemon/p2p/matcher.h.
 #pragma once
 
 #include <map>
@@ -13,7 +15,7 @@
 
 namespace huddle::daemon {
 
-/// Counts the unfinished transfers of one owner, such as a round.
+/// Tracks the unfinished sends and receives of one owner, such as a round of a plan.
 class Transfers final : public SendWaiter {
  public:
   explicit Transfers(Routes& routes) : routes_(routes) {}
@@ -21,16 +23,18 @@ class Transfers final : public SendWaiter {
   ~Transfers() { abandon(); }
 
   bool done() const { return pending_ == 0 && uncommitted_.empty(); }
-  /// Takes back the sends. Receives must be retired from the exchange before it is next used.
+  /// Withdraws the unfinished sends. If receives are unfinished too, the caller must retire their
+  /// call from the FrameMatcher before that is used again.
   void abandon();
-  /// Lends the payload until the transport has taken it.
+  /// Sends without a copy. The payload must stay valid until the transport has taken it.
   void send(Node to, const FrameId& id, std::span<const std::byte> payload);
-  /// For a payload in a rank's own buffer. A rank that has given up on a frozen daemon may refill
-  /// that while the frame is leaving, and no other node may build a result from it. So a small
-  /// payload is copied now, and a large one counts only once it is sealed.
+  /// Sends a payload that lies in a rank's own buffer. A rank that has given up on a frozen daemon
+  /// may refill the buffer while the frame is leaving, and no other node may build a result from
+  /// that data. So a small payload is copied now, and the receiver uses a large one only after a
+  /// commit frame has followed it.
   void send_from_rank(Node to, const FrameId& id, std::span<const std::byte> payload);
-  /// Seals the frames, if they have all left, and reports whether it did. The caller has checked,
-  /// since the transport last wrote, that no rank has quit.
+  /// Sends the commit frames if all data frames have left, and returns whether it did. The caller
+  /// must have checked, since the transport last wrote, that no rank has aborted.
   bool commit();
   std::size_t pending() const { return pending_; }
 
@@ -48,12 +52,13 @@ class Transfers final : public SendWaiter {
   std::vector<std::pair<Node, FrameId>> uncommitted_;
 };
 
-/// One group's traffic with its other nodes. It pairs arriving frames with receives. A frame goes
-/// straight into its buffer if the receive came first, and otherwise waits here. Credits and the
-/// window bound how many do, and if a peer ignores those, the user's quota does.
+/// Matches the frames that arrive for one group with the receives that the engine has posted. If
+/// the receive was posted first, the frame goes straight into its buffer. Otherwise the frame is
+/// unexpected, and waits here in scratch memory. Credits and the engine's window bound the number
+/// of unexpected frames. If a peer ignores those, the user's memory quota is the bound.
 class FrameMatcher {
  public:
-  /// The slices of a call that may be sent before the receiver has granted any.
+  /// How many slices of a call a node may send before the receiver has granted it any credit.
   static constexpr std::uint32_t kInitialCredit = 8;
 
   FrameMatcher(Routes& routes, ScratchPool& scratch, Account& account)
@@ -63,30 +68,35 @@ class FrameMatcher {
   Routes& routes() const { return routes_; }
   Account& account() const { return account_; }
 
-  /// The buffer must stay put until `transfers` is done, or the call is retired.
+  /// Posts a receive. The buffer must stay valid until `transfers` is done or the call is retired.
   void receive(Node from, const FrameId& id, std::span<std::byte> buffer, Transfers& transfers);
 
-  /// For a message that was posted, whose size the receiver does not know.
+  /// Returns a frame's payload if it has arrived. This is for messages whose size the receiver does
+  /// not know, and so cannot post a receive for.
   std::optional<std::string> take(Node from, const FrameId& id);
 
+  /// Allows node `to` to send the first `slices` slices of a call to this node.
   void grant(Node to, std::uint64_t call, std::uint32_t slices);
+  /// Whether this node may send the given slice to node `to`.
   bool has_credit(Node to, std::uint64_t call, std::uint32_t slice) const;
 
   /// Forgets the calls below `call`, and ignores their frames from now on.
   void retire_below(std::uint64_t call);
 
-  /// As in FrameSink. They throw what should fail the group.
+  /// These work as in FrameSink. If they throw, the caller must fail the group.
   std::byte* recv_buffer(Node from, const FrameHeader& header);
   void on_recv(Node from, const FrameHeader& header);
 
  private:
+  /// The call, the sending node, the kind of frame, the slice and the tag.
   using Key = std::tuple<std::uint64_t, Node, FrameKind, std::uint32_t, std::uint32_t>;
 
-  /// A frame, its receive, or both.
+  /// A posted receive, an unexpected frame, or both.
   struct MatchEntry {
     Transfers* transfers = nullptr;
     std::span<std::byte> buffer;
-    /// Holds a frame that began to arrive before its receive, or that does not fit it.
+    /// Holds a frame that began to arrive before its receive was posted, or that has the wrong
+    /// size.
     ScratchPool::Lease unexpected;
     std::size_t unexpected_bytes = 0;
     Charge charge;

@@ -1,4 +1,4 @@
-// What the engine and the post office know of GPUs. daemon/cuda/ has the rest.
+// The interface through which the collective and p2p engines use GPUs. daemon/cuda/ implements it.
 #pragma once
 
 #include <cstddef>
@@ -12,18 +12,19 @@
 
 namespace huddle::daemon {
 
-/// Something that a user's CUDA helper holds until its last owner lets go: a rank's allocation or
-/// event, or pinned host memory.
+/// A rank's GPU allocation, a rank's CUDA event, or pinned host memory. The user's CUDA helper
+/// keeps it open until the last reference to this object is dropped.
 struct GpuObject {
-  /// The helper's name for it.
+  /// The number by which the helper knows it.
   std::uint64_t id = 0;
-  /// 0 for an event.
+  /// The size of the memory, or 0 for an event.
   std::uint64_t bytes = 0;
   MemoryLocation location;
-  /// For pinned memory, the daemon's own view of it.
+  /// For pinned memory, its address in the daemon.
   std::byte* host = nullptr;
 };
 
+/// An address within a GpuObject. It keeps the object open.
 struct GpuPointer {
   std::shared_ptr<const GpuObject> memory;
   std::uint64_t offset = 0;
@@ -32,18 +33,19 @@ struct GpuPointer {
   GpuPointer operator+(std::uint64_t bytes) const { return {memory, offset + bytes}; }
 };
 
-/// Where a rank's buffer lies: in memory that the daemon maps, on a GPU, or with neither, in the
-/// rank's own memory, from where it is staged.
+/// Where a rank's buffer lies: in shared memory that the daemon maps (`host`), or on a GPU (`gpu`).
+/// If neither is set, the buffer is in the rank's private memory, and the rank stages it.
 struct RankMemory {
   std::byte* host = nullptr;
-  /// Keeps that mapped, whatever the rank does meanwhile.
+  /// Keeps `host` mapped, whatever the rank does meanwhile.
   std::shared_ptr<const void> owner;
   GpuPointer gpu;
 
   bool is_staged() const { return host == nullptr && !gpu; }
 };
 
-/// A plan's local step, on devices that can reach each other and on pinned memory.
+/// A copy or a reduction for the helper to run. Its buffers are in pinned memory, or on GPUs that
+/// have peer access to each other.
 struct GpuStep {
   struct Fold {
     kernels::Reduction reduction;
@@ -59,22 +61,23 @@ struct GpuStep {
 
   std::vector<GpuPointer> sources;
   std::vector<GpuPointer> destinations;
-  /// Elements for a fold, and bytes for a copy.
+  /// Counts elements for a fold, and bytes for a copy.
   std::uint64_t count = 0;
   std::optional<Fold> fold;
 };
 
-/// Becomes true when some work has succeeded. Work cannot be called back: dropping its ticket only
-/// says that nobody waits for it.
+/// Becomes true when some GPU work has succeeded. The work cannot be cancelled: dropping the future
+/// only says that nobody waits for it.
 using GpuFuture = std::shared_ptr<const bool>;
 
-/// One group's way to its user's GPUs. Nothing here blocks, and work that fails fails the group.
+/// One group's access to its user's GPUs. Nothing here blocks. If any work fails, the group fails.
 class Gpu {
  public:
   virtual GpuFuture run(const GpuStep& step) = 0;
-  /// Until a rank's stream has reached the event.
+  /// The future becomes true when the rank's stream has reached the event.
   virtual GpuFuture await(std::shared_ptr<const GpuObject> event) = 0;
-  /// Lends host memory that both the daemon and the GPUs can use. Throws at the user's quota.
+  /// Returns host memory that both the daemon and the GPUs can use. It is reused once the pointer
+  /// has been dropped. Throws if the user's quota is exceeded.
   virtual GpuPointer pin(std::size_t bytes) = 0;
 
  protected:

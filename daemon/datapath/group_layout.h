@@ -9,7 +9,7 @@
 
 namespace huddle::daemon {
 
-/// What a group settled when it joined, and where this node stands in it.
+/// The constants that were fixed when a group was formed, and this node's number in the group.
 struct GroupLayout {
   Placement placement;
   Node node{};
@@ -18,8 +18,8 @@ struct GroupLayout {
   Share share;
   bool narrow_partials = false;
 
-  /// A partial of float16 can overflow though the result would not, so it is wide by default.
-  /// bfloat16 has the range of float32.
+  /// A float16 partial can overflow even though the result would not, so it is kept as float32 by
+  /// default. bfloat16 has the range of float32, so it is widened only on request.
   bool has_wide_partials(huddle_dtype dtype) const {
     return dtype == HUDDLE_FLOAT16 ? !narrow_partials : wide_partials;
   }
@@ -28,8 +28,8 @@ struct GroupLayout {
 
   /// The size of a slice, and so of a staging slot. It is the same on all of the group's nodes.
   std::size_t slot_bytes() const {
-    // A ring cuts a slice into a chunk for each node, which should fill a frame. A collective on
-    // blocks cuts it into a bay for each rank.
+    // A ring cuts a slice into one chunk for each node, and each chunk should fill a frame. A
+    // collective on blocks cuts it into one subslot for each rank.
     const auto for_nodes = static_cast<std::size_t>(placement.nodes()) * kMaxFrameBytes;
     const auto for_ranks = static_cast<std::size_t>(placement.ranks()) * (64 << 10);
     return std::min<std::size_t>(std::max(for_nodes, for_ranks), 4 << 20);

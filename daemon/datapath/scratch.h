@@ -7,7 +7,8 @@
 
 namespace huddle::daemon {
 
-/// The daemon's own working memory. The buffer given back last is lent first, so it is in cache.
+/// A pool of working memory for the daemon's event loop. The buffer that was released last is
+/// handed out first, because it is likely to be in the cache.
 class ScratchPool {
  public:
   struct Release {
@@ -22,11 +23,11 @@ class ScratchPool {
   ~ScratchPool() { trim(); }
 
   Lease acquire(std::size_t bytes);
-  /// Frees the buffers that are not on loan.
+  /// Frees the buffers that are not in use.
   void trim();
 
  private:
-  /// By the logarithm of their size.
+  /// The free buffers, indexed by the base-2 logarithm of their size.
   std::array<std::vector<std::byte*>, 64> idle_;
 };
 

@@ -9,7 +9,8 @@ namespace huddle::daemon {
 
 using shm::Phase;
 
-/// Splits one call's time into phases. It reads the clock only when the phase changes.
+/// Splits one call's time into phases, such as waiting, reducing and network. It reads the clock
+/// only when the phase changes.
 class Stopwatch {
  public:
   Stopwatch() = default;
@@ -27,13 +28,13 @@ class Stopwatch {
     phase_ = phase;
   }
 
-  /// It has turned out that a rank of another node called only at `arrival`. Whatever this node did
-  /// before then held nobody up, so that time was all waiting.
+  /// Counts all time before `arrival` as waiting. This is for when it turns out that a rank on
+  /// another node made the call only then, so that nothing this node did earlier delayed the call.
   void recount_until(Time arrival) {
     enter(phase_, Clock::now());
     std::int64_t owed =
         (std::clamp(arrival, start_, since_) - start_).count() - of(Phase::kWaiting);
-    // In the order in which they come.
+    // Take the time from the phases in the order in which a call goes through them.
     for (const Phase phase :
          {Phase::kQueueing, Phase::kCopying, Phase::kReducing, Phase::kNetwork}) {
       const std::int64_t taken = std::clamp<std::int64_t>(owed, 0, of(phase));
@@ -43,7 +44,7 @@ class Stopwatch {
     }
   }
 
-  /// Fills in the entry's times.
+  /// Ends the current phase, and writes the times into `entry`.
   void stop(shm::TraceEntry& entry) {
     enter(phase_, Clock::now());
     entry.start = start_.time_since_epoch().count();

@@ -13,10 +13,11 @@
 namespace huddle::daemon {
 namespace {
 
-// Both count the bytes read and written, over all buffers.
+// Both limits count the bytes that are read and written, over all of a task's buffers.
 constexpr std::size_t kMaxInlineBytes = 1 << 20;
 constexpr std::size_t kTileBytes = 512 << 10;
-/// Pieces start on a cache line of every buffer that does.
+/// A tile starts at a multiple of this many elements, so it starts on a cache line in every buffer
+/// that itself does.
 constexpr std::size_t kTileAlignment = 4096;
 constexpr auto kSpin = std::chrono::microseconds(50);
 
@@ -72,7 +73,8 @@ void Workers::start(Task& task, const Share& share) {
 }
 
 // A worker is woken just as the ranks are about to sleep, when no CPU looks idle. The kernel would
-// often queue it behind the loop, and take milliseconds to move it to a CPU that had come free.
+// often queue it on the event loop's CPU, and take milliseconds to move it to one that had become
+// free.
 void Workers::keep_off_this_cpu() {
   const int cpu = sched_getcpu();
   cpu_set_t others;
@@ -118,7 +120,7 @@ bool Workers::run_one_tile() {
   lock.unlock();
 
   task->run(begin, end);
-  // The loop may reuse the task as soon as this reaches 0.
+  // The event loop may reuse the task as soon as this count reaches 0.
   task->unfinished_.fetch_sub(end - begin, std::memory_order_release);
   return true;
 }

@@ -14,19 +14,19 @@
 
 namespace huddle::daemon {
 
-/// A plan's local step, with real pointers.
+/// A copy or a reduction in host memory: a plan's local step, with its spans turned into pointers.
 class Task {
  public:
   std::vector<const std::byte*> sources;
   std::vector<std::byte*> destinations;
   std::size_t count = 0;
-  /// The bytes in an element, of the wider of the two sides.
+  /// The size of one element in bytes. If sources and destinations differ, it is the larger size.
   std::size_t width = 1;
-  /// Nothing for a copy.
+  /// Empty for a copy.
   std::optional<kernels::Fold> fold;
 
   bool done() const { return unfinished_.load(std::memory_order_acquire) == 0; }
-  /// Whether no thread has taken any of it yet.
+  /// Whether no thread has started on the task yet.
   bool is_queued() const { return !is_begun_.load(std::memory_order_relaxed); }
 
  private:
@@ -40,12 +40,13 @@ class Task {
   std::atomic<bool> is_begun_ = false;
 };
 
-/// Threads that share large tasks, piece by piece and fairly among groups. The event loop is one of
-/// them: it calls `help` between its other duties, so it needs no waking when a task ends.
+/// A thread pool that cuts large tasks into tiles, and shares its time fairly among groups. The
+/// event loop is one of the workers: it calls `run_one_tile` between its other duties, so it does
+/// not need to be woken when a task ends.
 class Workers {
  public:
-  /// `threads` counts the loop's. The others start when there is first work for them.
-  /// `on_job_done` is called on another thread, after each job.
+  /// `threads` includes the event loop's thread. The others start when there is first work for
+  /// them. `on_job_done` is called after each job, on the job's thread.
   Workers(unsigned threads, std::function<void()> on_job_done)
       : max_threads_(threads - 1), on_job_done_(std::move(on_job_done)) {}
   Workers(const Workers&) = delete;
@@ -53,13 +54,13 @@ class Workers {
 
   /// Runs a small task at once, and queues a large one.
   void start(Task& task, const Share& share);
-  /// Returns when no thread touches the task or its buffers, which takes at most one piece.
+  /// Returns once no thread touches the task or its buffers. That takes at most one tile's time.
   void cancel(Task& task);
-  /// Runs one piece, if there is one.
+  /// Runs one tile of a queued task. Returns false if there was none.
   bool run_one_tile();
 
-  /// For long work that cannot be cut into pieces, which the loop must never take up. A job cannot
-  /// be cancelled, so it owns all that it touches.
+  /// Queues long work that cannot be cut into tiles. Jobs have a thread of their own, so that they
+  /// never hold up the event loop. A job cannot be cancelled, so it must own all that it touches.
   void start_job(std::function<void()> job, const Share& share, std::size_t bytes);
 
  private:
@@ -69,12 +70,12 @@ class Workers {
 
   unsigned max_threads_;
   std::vector<std::thread> threads_;
-  /// The loop's, when it last looked.
+  /// The CPU that the event loop was last seen on.
   int avoided_cpu_ = -1;
   std::mutex mutex_;
   std::condition_variable wake_;
   FairQueue<Task*> queue_;
-  /// Whether the queue has anything, for those that spin.
+  /// Whether `queue_` holds any task. Spinning threads read this without the mutex.
   std::atomic<bool> busy_ = false;
   bool stopping_ = false;
 

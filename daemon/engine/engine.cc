@@ -30,7 +30,8 @@ void Engine::submit(std::unique_ptr<NodeCall> call) {
 bool Engine::advance() {
   bool worked = start_slices();
   worked |= run_slices();
-  // At once, so that the new slice's receives are there before its frames are read.
+  // If a slice has finished, start the next at once, so that its receives are posted before its
+  // frames are read from the link.
   if (worked && start_slices()) run_slices();
   update_stopwatches();
   return worked;
@@ -49,7 +50,8 @@ void Engine::update_stopwatches() {
   }
 }
 
-// Slices overlap, so several things go on at once. Work on this node counts before the network.
+// Slices overlap, so a call can be in several phases at once. Work on this node then takes
+// precedence over waiting for the network.
 std::optional<Phase> Engine::phase_of(const Operation& operation, std::size_t place) const {
   if (operation.sparse && operation.sparse->is_merging()) return Phase::kReducing;
   std::optional<Phase> local;
@@ -71,8 +73,8 @@ std::optional<Phase> Engine::phase_of(const Operation& operation, std::size_t pl
 
 bool Engine::start_slices() {
   bool worked = false;
-  // A call holds a place in the window even with no slice under way. Other nodes cannot finish a
-  // call that has not entered it, and that limits how far ahead of this node they can get.
+  // A call takes a place in the window even if none of its slices is running. Other nodes cannot
+  // finish a call until it has entered this node's window, which limits how far ahead they can get.
   std::uint32_t places = 0;
   for (Operation& operation : operations_) {
     if (places == kWindow) break;
@@ -132,7 +134,7 @@ void Engine::start_slice(Operation& operation) {
 
 bool Engine::run_slices() {
   bool worked = false;
-  // How many older slices are still under way. Slices finish in order.
+  // The number of older slices that are still running. Slices finish in order.
   std::size_t place = 0;
   for (Operation& operation : operations_) {
     if (place == running_) break;
@@ -155,7 +157,7 @@ void Engine::finish_slice(Operation& operation) {
   oldest_ = (oldest_ + 1) % kWindow;
   --running_;
 
-  // A sender may always send this node's oldest slice, so credit cannot cause a deadlock.
+  // A sender always has credit for this node's oldest slice, so waiting for credit cannot deadlock.
   constexpr std::uint32_t kGrantEvery = kWindow / 2;
   const std::uint32_t credit = ++operation.finished + FrameMatcher::kInitialCredit;
   if (operation.finished % kGrantEvery == 0 &&
@@ -178,7 +180,8 @@ std::unique_ptr<NodeCall> Engine::take_finished() {
     report_mismatch(*operation.call);
     return nullptr;
   }
-  // A GPU's step cannot be cancelled, as the workers' tasks can.
+  // Unlike a worker's task, a step on a GPU cannot be cancelled, so a rejected call has to wait for
+  // it.
   for (std::uint32_t place = 0; place < operation.started - operation.finished; ++place) {
     if (executors_[(oldest_ + place) % kWindow].is_on_gpu()) return nullptr;
   }
@@ -208,7 +211,8 @@ bool Engine::is_computing() const {
 
 std::vector<std::pair<std::uint32_t, bool>> Engine::local_ranks_awaited() const {
   std::vector<std::pair<std::uint32_t, bool>> awaited;
-  // A rank cannot fill a slot while the daemon has them all.
+  // While slices are running, a rank may be unable to fill a slot because the daemon holds them
+  // all.
   if (running_ != 0 || operations_.empty()) return awaited;
   const Operation& operation = operations_.front();
   if (operation.started == operation.layout.slicing.slices()) return awaited;

@@ -12,45 +12,53 @@
 
 namespace huddle::daemon {
 
-/// Runs one group's collectives on one node. Calls start and finish in order, with up to kWindow
-/// slices under way, which is what overlaps copying, reducing and sending. It knows no board or
-/// socket, and reads the clock only to time its calls.
+/// Runs one group's collectives on one node. Calls start and finish in order. Up to kWindow slices
+/// run at once, which is what overlaps copying, reducing and sending.
+///
+/// The engine knows nothing of control segments or sockets, and reads the clock only to time its
+/// calls.
 class Engine {
  public:
   Engine(const GroupLayout& group, FrameMatcher& matcher, Workers& workers, ScratchPool& scratch);
   Engine(const Engine&) = delete;
   ~Engine();
 
-  /// In the order of their numbers.
+  /// Calls must be submitted in the order of their numbers.
   void submit(std::unique_ptr<NodeCall> call);
-  /// Does what can be done now, and reports whether there was anything. The caller checks that no
-  /// rank has quit before this, and again before the transport writes or a result is reported.
+  /// Makes whatever progress is possible without blocking, and returns whether there was any. The
+  /// caller must check that no rank has aborted before it calls this, and again before the
+  /// transport writes or a result is reported.
   bool advance();
-  /// The oldest call, if it has succeeded or was rejected. Nothing touches its buffers. Throws if
-  /// the ranks' calls or the nodes' choices do not match.
+  /// Returns the oldest call if it has succeeded or was rejected, and otherwise null. Nothing
+  /// touches its buffers any more. Throws if the ranks' calls or the nodes' decisions do not match.
   std::unique_ptr<NodeCall> take_finished();
 
   /// How many slices of the oldest call have their result.
   std::uint32_t finished_slices() const;
-  /// Whether the workers have any of its tasks, whose end nothing announces.
+  /// Whether the workers are running any of its tasks. No event announces the end of a task, so the
+  /// caller must keep polling while this is true.
   bool is_computing() const;
-  /// The seats whose staging or stream holds up the next slice, and whether it is the stream.
+  /// The local ranks that hold up the next slice. The flag is true if the engine waits for that
+  /// rank's CUDA stream, and false if it waits for the rank to fill a staging slot.
   std::vector<std::pair<std::uint32_t, bool>> local_ranks_awaited() const;
 
  private:
+  /// A submitted call, and the engine's progress with it.
   struct Operation {
     std::unique_ptr<NodeCall> call;
     CallLayout layout;
-    /// Made when the call enters the window.
+    /// Created when the call enters the window.
     std::optional<SignatureCheck> check;
+    /// How many of its slices have started, and how many have finished.
     std::uint32_t started = 0;
     std::uint32_t finished = 0;
     /// The nodes that send to this one, and so need its credit.
     std::vector<Node> senders;
 
-    /// Runs in place of slices.
+    /// Set for a sparse allreduce, which has no slices.
     std::unique_ptr<SparseAllreduce> sparse;
 
+    /// Whether the signature check has ended, and has found that all ranks' calls match.
     bool checked() const {
       return check && check->done() && call->summary.is_unanimous() &&
              !call->summary.is_unbalanced();
@@ -64,7 +72,8 @@ class Engine {
   bool run_slices();
   void finish_slice(Operation& operation);
   void update_stopwatches();
-  /// Its slices under way start at `place` in the window. Nothing if it has nothing left to do.
+  /// The phase that an operation is in, or nothing if it has no work left. `place` is the position
+  /// of its first running slice in the window.
   std::optional<Phase> phase_of(const Operation& operation, std::size_t place) const;
 
   const GroupLayout& group_;
@@ -74,7 +83,8 @@ class Engine {
   Planner planner_;
   std::deque<Operation> operations_;
   std::optional<MismatchLocator> mismatch_locator_;
-  /// A ring. The slices under way start at `oldest_`, in the order of calls and slices.
+  /// A ring of kWindow executors. The running slices start at `oldest_`, in the order of calls and
+  /// slices.
   std::deque<Executor> executors_;
   std::size_t oldest_ = 0;
   std::size_t running_ = 0;

@@ -10,14 +10,15 @@
 
 namespace huddle::daemon {
 
-/// How the elements of a call's plans lie in memory.
+/// How one call is cut into slices, and how the spans of its plans map to bytes.
 struct CallLayout {
   shm::Slicing slicing;
   std::size_t slot_bytes = 0;
   kernels::Reduction reduction;
   std::size_t element_bytes = 1;
+  /// The size of one value in scratch. In a reduction, that is a partial.
   std::size_t scratch_bytes = 1;
-  /// Empty unless some buffer is on a GPU.
+  /// Indexed by local rank. It is empty unless some buffer is on a GPU.
   std::vector<RankLocations> locations;
 };
 
@@ -33,18 +34,20 @@ class Executor {
   Executor(const Executor&) = delete;
   ~Executor() { stop(); }
 
-  /// `call` and `layout` must last until `stop`.
+  /// `call` and `layout` must stay valid until `stop`.
   void start(std::shared_ptr<const Plan> plan, NodeCall& call, const CallLayout& layout,
              std::uint32_t slice);
-  /// Starts every round that can start, and reports whether any did or ended. Rounds that write a
-  /// rank's output wait for `agreed`, so a call that is refused leaves every buffer as it was.
+  /// Starts every round that can start, and returns whether any round started or ended. A round
+  /// that writes a rank's output waits until `checked` says that the signature check has passed. So
+  /// a mismatched or rejected call leaves every buffer as it was.
   bool advance(bool checked);
   bool done() const { return next_round_ == plan_->rounds.size() && !in_round_; }
   bool is_computing() const;
   bool is_on_gpu() const;
-  /// What its local steps are doing, if any are under way.
+  /// The phase of the local steps that are running, if any are.
   std::optional<Phase> local_phase() const;
-  /// Lets go of all buffers. If not done, the call must be retired from the exchange too.
+  /// Releases all buffers. If the plan is not done, the caller must also retire the call from the
+  /// FrameMatcher.
   void stop();
 
  private:
@@ -53,9 +56,11 @@ class Executor {
   void start_task(const LocalStep& step);
   void start_on_gpu(const LocalStep& step);
   std::size_t width(const Span& span) const;
-  /// The rank's own memory, or null for a span in the daemon's or in a staging slot.
+  /// The rank's buffer that holds the span. It is null if the span lies in a staging slot, in
+  /// scratch or in the bounce buffer.
   const RankMemory* buffer_of(const Span& span) const;
-  /// In bytes, from the start of that memory, or else of the daemon's or of the rank's slots.
+  /// The span's offset in bytes from the start of what holds it: the rank's buffer, the rank's
+  /// staging slots, or the daemon's memory.
   std::uint64_t offset_of(const Span& span) const;
   std::span<std::byte> locate(const Span& span) const;
 
@@ -68,14 +73,16 @@ class Executor {
   NodeCall* call_ = nullptr;
   const CallLayout* layout_ = nullptr;
   std::uint32_t slice_ = 0;
-  /// The daemon's memory holds scratch and then the bounce buffer. It is pinned for a GPU's call.
+  /// The daemon's memory for this slice: scratch, followed by the bounce buffer. A call with GPU
+  /// buffers uses `pinned_`, and any other call uses `scratch_`.
   ScratchPool::Lease scratch_;
   GpuPointer pinned_;
 
   std::size_t next_round_ = 0;
   bool in_round_ = false;
   Transfers transfers_;
-  /// The first `tasks_used_` are with the workers. The rest are kept for their memory.
+  /// The first `tasks_used_` tasks have been given to the workers. The rest are kept to save
+  /// allocations.
   std::deque<Task> tasks_;
   std::size_t tasks_used_ = 0;
   std::vector<GpuFuture> gpu_steps_;

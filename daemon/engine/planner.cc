@@ -9,8 +9,10 @@ namespace {
 
 using shm::Collective;
 
+/// The slice size on one node, when no buffer is staged or on a GPU.
 constexpr std::size_t kUnstagedSlice = 16 << 20;
-/// Each slice costs a round trip to the helper, in which a GPU could reduce tens of MiB.
+/// The slice size for a call that stays on one node's GPUs. Each slice costs a round trip to the
+/// helper, in which time a GPU could reduce tens of MiB.
 constexpr std::size_t kSliceOnGpus = 128 << 20;
 constexpr std::size_t kMaxCachedPlans = 32;
 
@@ -21,7 +23,7 @@ MemoryLocation location_of(const RankMemory& memory, std::size_t width) {
   return location;
 }
 
-/// Whether no byte of a call on one node has to pass through host memory.
+/// Whether a call on one node can run without passing any data through host memory.
 bool stays_on_gpus(const NodeCall& call, const CallLayout& layout) {
   MemoryLocation all;
   for (const RankLocations& rank : layout.locations) all = all + rank.in + rank.out;
@@ -86,7 +88,8 @@ shm::Slicing Planner::choose_slicing(const NodeCall& call, CallLayout& layout) c
     layout.locations.push_back(
         {location_of(buffers.in, shape.width), location_of(buffers.out, shape.width)});
   }
-  // Where nobody else needs to know the slices, larger ones keep more workers busy.
+  // If neither another node nor a staging rank depends on the slice size, larger slices keep more
+  // workers busy.
   std::size_t bytes = layout.slot_bytes;
   if (nodes == 1 && !staged && call.gpu == nullptr) {
     bytes = kUnstagedSlice;

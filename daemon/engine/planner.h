@@ -8,30 +8,32 @@
 
 namespace huddle::daemon {
 
-/// Turns a group's calls into slices and plans. Programs repeat their calls, so it keeps plans.
+/// Cuts a group's calls into slices, and makes a plan for each slice. Programs repeat their calls,
+/// so it caches the plans.
 class Planner {
  public:
   explicit Planner(const GroupLayout& group) : group_(group) {}
 
-  /// Also settles the call's method and size, and puts what it chose in the call's tally.
+  /// Decides how a call is sliced. It also sets the call's algorithm and size, and adds these
+  /// decisions to the call's summary.
   CallLayout lay_out(NodeCall& call) const;
   std::shared_ptr<const Plan> plan(const NodeCall& call, const CallLayout& layout,
                                    std::uint32_t slice);
 
  private:
   struct CachedPlan {
-    /// Of the slice, with the method that was chosen.
+    /// The call's signature, but with the slice's count and the chosen algorithm.
     shm::Signature signature;
     std::vector<RankLocations> locations;
     std::shared_ptr<const Plan> plan;
   };
 
-  /// Also notes in `layout` where the buffers are, if any is on a GPU.
+  /// If any buffer is on a GPU, this also fills in `layout.locations`.
   shm::Slicing choose_slicing(const NodeCall& call, CallLayout& layout) const;
   PlanParams params_for(const NodeCall& call, const CallLayout& layout, std::uint32_t slice) const;
 
   const GroupLayout& group_;
-  /// The last one used comes first.
+  /// The most recently used plan comes first.
   std::vector<CachedPlan> cache_;
 };
 

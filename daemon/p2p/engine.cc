@@ -14,7 +14,8 @@ using EventKind = shm::P2pEvent::Kind;
 static_assert(shm::kFragmentBytes <= kMaxFrameBytes);
 
 constexpr std::size_t kMaxEagerBytes = 16 << 10;
-/// What one node's unreceived sends may make all the others hold, for one group.
+/// Limits the eager data that one node's unreceived sends can make the other nodes hold, for one
+/// group.
 constexpr std::size_t kMaxEagerBytesInFlight = 1 << 20;
 constexpr std::uint32_t kFragmentsInFlight = 16;
 
@@ -90,7 +91,7 @@ P2pRequest* P2pEngine::find_send(const SendId& send) {
 void P2pEngine::start(RankRequests& requests, P2pRequest& request) {
   const shm::P2pSubmit& submission = request.submission;
   if (!request.is_send()) {
-    // Even when all others have left, the rank may have sent to itself.
+    // Try to match first. Even if all other ranks have left, this rank may have sent to itself.
     Matcher& matcher = matchers_[layout_.placement.local_rank_of(requests.rank())];
     if (auto rts = matcher.add(submission.tag, {submission.id, submission.peer})) {
       return on_match(submission.id, std::move(*rts));
@@ -154,7 +155,8 @@ void P2pEngine::on_match(std::uint64_t receive, Rts rts) {
 
 bool P2pEngine::move_oldest(RankRequests& requests, std::deque<Match>& matches) {
   bool worked = false;
-  // Small ones go together, but one turn copies little more than a piece.
+  // Several small transfers can finish in one turn, but a turn copies little more than one
+  // fragment.
   for (std::uint64_t bytes = 0; !matches.empty() && bytes < shm::kFragmentBytes;
        matches.pop_front()) {
     const SendId send = matches.front().rts.send;
@@ -258,6 +260,8 @@ bool P2pEngine::send_fragments(const SendId& send) {
   const bool stager_worked = request.stager && request.stager->advance(request);
   const std::uint32_t before = request.sent;
   for (; request.sent < std::min(request.granted, request.ready); ++request.sent) {
+    // In a fragment's header, `call` is the send's number, `slice` the fragment's, and `tag` the
+    // sending rank.
     request.frames->send(
         layout_.placement.node_of(Rank{request.peer}),
         {send.number, FrameKind::kFragment, request.sent, static_cast<std::uint32_t>(send.sender)},
@@ -339,6 +343,7 @@ std::optional<StatusError> P2pEngine::find_overdue(Time now) const {
             ranks_.roster.describe(requests.rank()) + " was still waiting for its GPU",
             static_cast<std::int32_t>(requests.rank()));
       }
+      // A transfer that has begun, and waits for this rank to stage more, is this rank's fault.
       const bool is_own_fault =
           request.begun && request.moved >= request.ready && request.moved < request.fragments;
       const auto culprit = is_own_fault ? static_cast<std::int32_t>(requests.rank()) : request.peer;

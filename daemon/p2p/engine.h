@@ -10,52 +10,60 @@
 
 namespace huddle::daemon {
 
-/// Runs one group's sends and receives on one node.
+/// Runs one group's sends and receives on one node. messages.h describes the protocol, and
+/// matcher.h matches a send with its receive.
 ///
-/// Matched parcels from one rank to another move one at a time, in the order in which they were
-/// matched. So both ranks give their windows to the same parcel, and a rank that has stopped
-/// holds up only its own.
+/// The matched requests from one rank to another move one at a time, in the order in which they
+/// were matched. So the two ranks always give their staging windows to the same transfer, and a
+/// stopped rank holds up only the transfers that it is part of.
 class P2pEngine {
  public:
   P2pEngine(const GroupLayout& layout, const LocalRanks& ranks, Routes& routes);
 
-  /// Does a bounded amount, and reports whether there was anything. Lowers `deadline` to that of
-  /// any new parcel. Throws what should fail the group.
+  /// Does a bounded amount of work, and returns whether there was any. Lowers `deadline` to the
+  /// deadline of any new request. If it throws, the caller must fail the group.
   bool advance(Time now, Time& deadline);
-  /// Tells the ranks and the other nodes what `advance` did, once the caller has checked that no
-  /// rank has quit meanwhile. Reports whether the ranks have anything new to see.
+  /// Tells the other nodes, and the ranks too if `to_ranks` is set, what `advance` has done. The
+  /// caller must first check that no rank has aborted meanwhile. Returns whether the ranks have
+  /// anything new to see.
   bool publish(bool to_ranks);
+  /// Records all pending requests as failed with `status`, and drops them.
   void abandon(huddle_status status);
 
-  /// As in FrameSink, for letters and pieces.
+  /// These work as in FrameSink, for p2p messages and fragments.
   std::byte* recv_buffer(Node from, const FrameHeader& header);
   void on_recv(Node from, const FrameHeader& header);
 
-  /// Fails the parcels with a rank that has left.
+  /// Fails the requests of a rank that has left, and those that only that rank could have matched.
   void forget(Rank rank);
-  /// Tells a node by letter that one of this node's ranks has left. False, with nothing sent, if no
-  /// letter has gone there that other news could overtake.
+  /// Sends RankLeft to a node, for one of this node's ranks. If no p2p message has ever gone to
+  /// that node, there is nothing that the news could overtake, so it sends nothing and returns
+  /// false.
   bool send_rank_left(Node to, Rank rank);
 
   const std::deque<RankRequests>& rank_requests() const { return requests_; }
   bool has_pending_sends() const;
   Time earliest_deadline() const;
+  /// If some request has passed its deadline, returns a timeout error that names the rank to blame.
   std::optional<StatusError> find_overdue(Time now) const;
 
  private:
+  /// A matched pair: the id of the receive, and the envelope of the send.
   struct Match {
     std::uint64_t receive = 0;
     Rts rts;
   };
+  /// An encoded P2pMessage that has arrived from another node.
   struct Arrival {
     Node from;
     std::string message;
     Charge charge;
   };
-  /// The sender, and the receiver.
+  /// The sending rank and the receiving rank.
   using Pair = std::pair<Rank, Rank>;
 
   bool is_on(Rank rank, Node node) const;
+  /// Whether `peer` has left or, for shm::kAnySource, whether all other ranks have.
   bool can_never_match(std::int32_t peer) const;
   RankRequests& requests_of(Rank rank) { return requests_[layout_.placement.local_rank_of(rank)]; }
   P2pRequest* find_send(const SendId& send);
@@ -72,28 +80,32 @@ class P2pEngine {
   bool move_oldest(RankRequests& requests, std::deque<Match>& matches);
   bool move_fragments(RankRequests& requests, P2pRequest& receive, const Rts& rts);
   bool send_fragments(const SendId& send);
+  /// The receive for which this node has sent node `from` a Cts, or null.
   P2pRequest* find_granted(Node from, const SendId& send);
+  /// The receive that expects exactly this fragment next, or null.
   P2pRequest* find_receive(Node from, const FrameHeader& fragment);
 
   const GroupLayout& layout_;
   const LocalRanks& ranks_;
   Routes& routes_;
-  /// By seat.
+  /// Both are indexed by local rank.
   std::deque<RankRequests> requests_;
   std::vector<Matcher> matchers_;
   std::set<Rank> departed_;
 
+  /// The matches whose receiver is on this node, oldest first.
   std::map<Pair, std::deque<Match>> matched_;
-  /// The receiver of each send whose pieces this node has pulled from another.
+  /// The receiving rank of each send from another node for which this node has sent a Cts.
   std::map<SendId, Rank> receiving_;
-  /// This node's sends that another has pulled.
+  /// This node's sends for which a Cts has arrived.
   std::set<SendId> sending_;
 
+  /// The message that is being read from each node's link.
   std::map<Node, std::string> arriving_;
   std::deque<Arrival> inbox_;
   std::vector<std::pair<Node, std::string>> outbox_;
   std::set<Node> messaged_nodes_;
-  /// The payload bytes in offers that have no receipt yet.
+  /// The total payload of this node's eager sends that have not been acknowledged yet.
   std::size_t eager_bytes_ = 0;
   bool submissions_taken_ = false;
 };

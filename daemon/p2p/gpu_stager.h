@@ -8,28 +8,29 @@ namespace huddle::daemon {
 
 struct P2pRequest;
 
-/// Moves a parcel whose buffer is on a GPU. It stands where the rank stands for a staged parcel,
-/// and copies the pieces through a window, of pinned memory.
+/// Stages a request whose buffer is on a GPU. It does what the rank itself does for a private
+/// buffer: it copies the fragments through a window, which here is pinned host memory.
 class GpuStager {
  public:
-  /// `stream` is null if the rank's earlier work has ended already.
+  /// `stream` is null if the earlier work on the rank's CUDA stream has already ended.
   GpuStager(Gpu& gpu, GpuPointer buffer, GpuFuture stream)
       : gpu_(gpu), buffer_(std::move(buffer)), stream_(std::move(stream)) {}
 
-  /// For a parcel that has begun. Starts the copies that can start, brings `parcel.ready` up to
-  /// date, and reports whether anything changed.
+  /// Starts the copies that can start, updates `request.ready`, and returns whether anything
+  /// changed. The request must have begun.
   bool advance(P2pRequest& request);
-  /// Whether all that has moved into a receive's window is in its buffer.
+  /// Whether all fragments of a receive have been copied to its GPU buffer.
   bool is_copied_out(const P2pRequest& request) const;
 
-  /// Whether the two buffers' GPUs can reach each other.
+  /// Whether the GPUs of the two buffers have peer access to each other.
   bool reaches(const GpuStager& other) const {
     return (buffer_.memory->location + other.buffer_.memory->location).is_connected();
   }
-  /// In place of `advance` on both: copies a send to this receive, whole and with no window.
+  /// Copies a whole send into this receive, from GPU to GPU and with no window. It replaces
+  /// `advance` for both requests.
   bool copy_directly(P2pRequest& receive, P2pRequest& send);
 
-  /// Whether the rank's earlier work has ended.
+  /// Whether the earlier work on the rank's CUDA stream has ended.
   bool may_touch_buffer() const { return !stream_ || *stream_; }
 
  private:
@@ -37,7 +38,7 @@ class GpuStager {
   const GpuPointer buffer_;
   const GpuFuture stream_;
   GpuPointer window_;
-  /// The pieces below this have been copied, and those of `copies_` follow.
+  /// How many fragments have been copied. `copies_` holds the running copies of the next ones.
   std::uint32_t copied_ = 0;
   std::deque<GpuFuture> copies_;
 };

@@ -10,29 +10,34 @@
 
 namespace huddle::daemon {
 
-/// Pairs one rank's receives with the offers made to it: each with the oldest that fits.
+/// Matches the sends that are addressed to one rank with that rank's receives, by source and tag.
+/// As in MPI, it keeps a queue of posted receives and a queue of unexpected sends, and a new send
+/// or receive is matched with the oldest entry that fits. A receive may name any source, but not
+/// any tag.
 class Matcher {
  public:
   struct Receive {
     std::uint64_t id = 0;
-    /// Or shm::kAnySource.
+    /// The sending rank, or shm::kAnySource.
     std::int32_t source = 0;
   };
 
-  /// These return the match, or else keep what they were given.
+  /// Returns the receive that matches a send. If there is none, it moves `rts` into the unexpected
+  /// queue.
   std::optional<Receive> add(Rts& rts) {
     const auto found =
         take(posted_, rts.tag, [&](const Receive& receive) { return fits(rts, receive); });
     if (!found) unexpected_[rts.tag].push_back(std::move(rts));
     return found;
   }
+  /// Returns the send that matches a receive. If there is none, it queues the receive.
   std::optional<Rts> add(std::int64_t tag, const Receive& receive) {
     auto found = take(unexpected_, tag, [&](const Rts& rts) { return fits(rts, receive); });
     if (!found) posted_[tag].push_back(receive);
     return found;
   }
 
-  /// Drops a rank's offers, and the receives that name it.
+  /// Drops the unexpected sends from `source`, and the posted receives that name it.
   void forget(std::int32_t source) {
     for (auto& [tag, waiting] : unexpected_) {
       waiting.remove_if([&](const Rts& rts) { return rts.send.sender == shm::Rank{source}; });

@@ -1,7 +1,19 @@
-// What nodes say to each other about sends and receives. Letters go over the link, in order.
+// The protocol between nodes for point-to-point calls. It is MPI's rendezvous protocol, with an
+// eager path for small sends. The messages travel over the data link, so they arrive in order.
 //
-// A send is offered to the receiver's node, which matches it. That node then pulls the pieces as it
-// has room for them, so a send that nobody receives holds only its offer.
+//   sender's node                    receiver's node
+//        | ------------ Rts ------------> |   matched with a receive, or queued as unexpected
+//        | <----------- Cts ------------- |   repeated as the receiver has room for more
+//        | --------- fragments ---------> |   straight into the receive's buffer or window
+//        | ------------ Fin ------------> |   the receive completes
+//        | <----------- Ack ------------- |   the send completes
+//
+// An eager send carries its data in the Rts, and needs only the Ack. Either way, a send completes
+// only once it has been received, like MPI_Ssend. A send that nobody receives costs the receiver's
+// node no more than its Rts, and both sides learn of a mismatch.
+//
+// Between two ranks of one node, the Rts and the Ack are function calls, and the daemon copies the
+// data directly.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +27,7 @@
 
 namespace huddle::daemon {
 
-/// Names a send throughout its group.
+/// Identifies a send within its group. `number` is the sender's id for the request.
 struct SendId {
   shm::Rank sender{};
   std::uint64_t number = 0;
@@ -26,21 +38,22 @@ struct SendId {
   void fields(auto& codec) { codec(sender, number); }
 };
 
+/// Request to send: the envelope of a send, which is matched against the receives of `receiver`.
 struct Rts {
   SendId send;
   shm::Rank receiver{};
   std::int64_t tag = 0;
   huddle_dtype dtype{};
   std::uint64_t count = 0;
-  /// A small send brings its data along, which saves a round trip.
+  /// The data of an eager send. Sending it along saves a round trip.
   std::optional<std::string> payload;
-  /// For one that has come from another node, while it is kept.
+  /// Charges the user for the memory of an Rts from another node while it is kept. It is not sent.
   Charge charge;
 
   void fields(auto& codec) { codec(send, receiver, tag, dtype, count, payload); }
 };
 
-/// Send the pieces below `pieces`.
+/// Clear to send: the sender may send the fragments below `fragments`.
 struct Cts {
   SendId send;
   std::uint32_t fragments = 0;
@@ -48,20 +61,23 @@ struct Cts {
   void fields(auto& codec) { codec(send, fragments); }
 };
 
-/// The sender had not quit when the last piece had left its buffer, so the pieces may be used.
+/// Follows the last fragment. It confirms that the sending rank had not aborted when that fragment
+/// left its buffer, so the rank cannot have overwritten the data, and the receiver may use it.
 struct Fin {
   SendId send;
 
   void fields(auto& codec) { codec(send); }
 };
 
+/// The receive has completed, so the send completes too.
 struct Ack {
   SendId send;
 
   void fields(auto& codec) { codec(send); }
 };
 
-/// A rank has left. As a letter, this cannot overtake the rank's receipts.
+/// A rank has left the group. This news could also come over the control connection, but on the
+/// data link it cannot overtake the Acks for that rank's last receives.
 struct RankLeft {
   shm::Rank rank{};
 

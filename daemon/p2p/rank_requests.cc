@@ -20,7 +20,7 @@ std::span<std::byte> P2pRequest::fragment(std::uint32_t number) const {
 }
 
 bool RankRequests::read(Time now, P2pRequest*& added) {
-  // A rank that takes no notices gets to cause no more.
+  // Stop reading from a rank that does not read its events, so that their backlog stays bounded.
   if (ranks_.occupants[local_rank_].member == nullptr ||
       events_.size() > 2 * shm::kMaxP2pRequests) {
     return false;
@@ -47,7 +47,8 @@ P2pRequest& RankRequests::add(const P2pSubmit& submission, Time now) {
     throw ranks_.blame(local_rank_, HUDDLE_ERROR_RANK_LOST, "has corrupted its shared memory");
   }
 
-  // A refusal fails the group. Otherwise the next send would be taken for this one.
+  // Exceeding the quota fails the group. If only this request were refused, the rank's next one
+  // would be matched in its place.
   Charge charge = ranks_.charge_call(local_rank_);
   P2pRequest& request = pending_[submission.id];
   request.charge = std::move(charge);
@@ -73,7 +74,7 @@ P2pRequest& RankRequests::add(const P2pSubmit& submission, Time now) {
 }
 
 void RankRequests::on_ready(const P2pSubmit& submission) {
-  // The parcel may have ended while this was on its way.
+  // The request may have ended while this submission was in the queue.
   P2pRequest* request = find(submission.id);
   if (request == nullptr || !request->staged) return;
   if (request->memory == nullptr) {
@@ -115,7 +116,8 @@ void RankRequests::report(P2pRequest& request) {
         ranks[index(shm::Rank{request.peer})].node == ranks[index(rank())].node;
     request.stopwatch.enter(is_same_node ? Phase::kCopying : Phase::kNetwork);
   }
-  // One notice stands for all before it, so a rank that is not listening costs nothing.
+  // A progress event supersedes the one before it, so they do not pile up for a rank that is not
+  // reading them.
   if (!request.staged || request.moved == request.fragments) return;
   if (!events_.empty() && events_.back().id == request.submission.id) events_.pop_back();
   events_.push_back(

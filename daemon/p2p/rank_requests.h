@@ -11,36 +11,43 @@
 
 namespace huddle::daemon {
 
-/// One rank's send or receive.
+/// The daemon's state for one send or one receive of a rank.
 struct P2pRequest {
   shm::P2pSubmit submission{};
   std::uint64_t bytes = 0;
   std::uint32_t fragments = 0;
   Stopwatch stopwatch;
   Time deadline;
-  /// Once a receive is matched, the sender.
+  /// The other rank. For a receive from any source, it is shm::kAnySource until the match.
   std::int32_t peer = 0;
 
-  /// The whole buffer, or a window once the rank or the ferry has given it.
+  /// The whole buffer if the daemon maps it. Otherwise it is the staging window, and is null until
+  /// the rank or the GpuStager has provided that.
   std::byte* memory = nullptr;
   std::shared_ptr<const void> owner;
+  /// Whether the buffer is in the rank's private memory, so that the rank stages it.
   bool staged = false;
-  /// For a buffer on a GPU.
+  /// Set if the buffer is on a GPU.
   std::optional<GpuStager> stager;
   Charge charge;
 
-  // Counts of pieces.
+  // These four count fragments from the start of the buffer.
+  /// How many `memory` has had data for (in a send) or room for (in a receive).
   std::uint32_t ready = 0;
+  /// How many a Cts has allowed.
   std::uint32_t granted = 0;
+  /// How many have been given to the transport.
   std::uint32_t sent = 0;
+  /// How many have left `memory` (in a send) or arrived in it (in a receive).
   std::uint32_t moved = 0;
-  /// Whether it has been matched, and its turn has come.
+  /// Whether the request has been matched, and its turn to move data has come.
   bool begun = false;
 
-  /// For a receive from another node.
+  /// For a receive from another node, whether a Cts has been sent and the Fin has not yet arrived.
   bool awaits_fin = false;
-  /// For a send to another node.
+  /// For a send to another node, the fragments that the transport still holds.
   std::optional<Transfers> frames;
+  /// For an eager send, the size of the payload in its Rts.
   std::size_t eager_bytes = 0;
 
   bool is_send() const { return submission.kind == shm::P2pSubmit::Kind::kSend; }
@@ -51,7 +58,8 @@ struct P2pRequest {
   std::span<std::byte> fragment(std::uint32_t number) const;
 };
 
-/// One seat's parcels, and its end of the queues. It believes nothing that it reads.
+/// One local rank's pending requests, and the daemon's end of that rank's p2p queues. The rank can
+/// write anything into those queues, so every submission is validated.
 class RankRequests {
  public:
   RankRequests(const LocalRanks& ranks, std::size_t local_rank)
@@ -59,22 +67,23 @@ class RankRequests {
 
   shm::Rank rank() const { return ranks_.occupants[local_rank_].rank; }
 
-  /// Reads one command, and reports whether there was one. Sets `added` if it was a new parcel.
-  /// Throws if it is malformed.
+  /// Reads one submission, and returns whether there was one. If it was a new request, `added` is
+  /// set to it. Throws if the submission is malformed.
   bool read(Time now, P2pRequest*& added);
   P2pRequest* find(std::uint64_t id);
   std::unordered_map<std::uint64_t, P2pRequest>& pending() { return pending_; }
   const std::unordered_map<std::uint64_t, P2pRequest>& pending() const { return pending_; }
-  /// Null if none is pending.
+  /// Returns null if no request is pending.
   const P2pRequest* oldest() const;
 
-  /// Tells the rank how far a staged parcel has come. The first time, that it has begun.
+  /// Marks the request as begun and, if it is staged, queues an event that tells the rank how far
+  /// it has come.
   void report(P2pRequest& request);
-  /// Destroys the parcel.
+  /// Queues the request's final event, and destroys the request.
   void finish(P2pRequest& request, shm::P2pEvent::Kind how);
-  /// Moves notices to the rank's queue, and reports whether any fitted.
+  /// Moves queued events into the rank's shared queue, and returns whether any fitted.
   bool flush();
-  /// Counts the pending parcels as failed, and lets go of them.
+  /// Records the pending requests as failed with `status`, and drops them.
   void abandon(huddle_status status);
 
  private:

@@ -11,7 +11,8 @@ namespace {
 
 constexpr int kMaxGpus = 64;
 constexpr unsigned kBlockThreads = 256;
-/// About the most that a large GPU holds at once. Further elements are reached by striding.
+/// About the most thread blocks that a large GPU runs at once. The kernel strides over any further
+/// elements.
 constexpr std::size_t kMaxGridBlocks = 1024;
 
 std::uint64_t peers_of(const gpu::Driver& driver, gpu::Ordinal own) {
@@ -36,7 +37,8 @@ HelperDevice::HelperDevice(const gpu::Driver& driver, gpu::Ordinal ordinal)
     throw StatusError(HUDDLE_ERROR_DEVICE, concat("it uses only ", kMaxGpus, " GPUs"));
   }
   for (auto& each : streams_) each = device.make_stream();
-  // If this cannot be done, ranks had better stage their buffers than fail in mid-call.
+  // Try pinning now. If it does not work, ranks should fall back to staging their buffers, not fail
+  // in the middle of a call.
   const shm::Mapping page(shm::create_segment("huddle-pinned", 1 << 16));
   device.pin(page.data(), page.size());
   try {

@@ -9,10 +9,10 @@
 
 namespace huddle::daemon::cuda {
 
-/// One GPU, as a helper uses it.
+/// One GPU in the helper process, with its streams and its reduction kernel.
 class HelperDevice {
  public:
-  /// Each has a stream of its own, since a GPU can do all three at once.
+  /// Each kind of work has a stream of its own, since a GPU can do all three at once.
   enum class StreamKind { kToHost, kFromHost, kOnDevice };
 
   HelperDevice(const gpu::Driver& driver, gpu::Ordinal ordinal);
@@ -22,18 +22,18 @@ class HelperDevice {
   bool reaches(const HelperDevice& other) const {
     return (location_ + other.location_).is_connected();
   }
-  /// For memory that is opened from now on.
+  /// Stops treating `other` as a peer. This affects only memory that is opened from now on.
   void remove_peer(const HelperDevice& other) { location_.peers &= ~other.location_.gpus; }
 
   void copy(StreamKind kind, gpu::Address to, gpu::Address from, std::size_t bytes);
-  /// In the track kOnDevice.
+  /// Launches the reduction kernel on the kOnDevice stream.
   void fold(kernels::DeviceFold& fold);
 
-  /// An event that follows all that is in the track. Give it back for use again.
+  /// Records an event behind all work in a stream. Pass it to `recycle` once it has happened.
   gpu::Owned<gpu::Event> record_event(StreamKind kind);
   void recycle(gpu::Owned<gpu::Event> event) { spare_events_.push_back(std::move(event)); }
-  /// Waits for all tracks. Throws if the context has met an error, which lasts as long as the
-  /// process.
+  /// Waits for all streams. Throws if the context has met a sticky error, which only a new process
+  /// can clear.
   void finish();
 
  private:

@@ -44,7 +44,8 @@ HelperDevice& HandleTable::open(const Open& request) {
   return home;
 }
 
-// Before any plan counts on it, since the driver may refuse what it has said that it can do.
+// The memory is opened for a peer before any plan relies on that, because the driver may refuse
+// peer access that it has reported as possible.
 void HandleTable::open_for_peer(Object& object, HelperDevice& peer) {
   if (object.views.empty() || !peer.reaches(*object.home)) return;
   try {
@@ -66,7 +67,7 @@ gpu::Address HandleTable::view(Object& object, HelperDevice& user) {
   auto opened = user.device.own<std::byte*>(
       gpu::pointer_to(address), [](auto& on, auto it) { on->close_memory(gpu::address_of(it)); });
 
-  // The daemon has checked calls against the size that the rank claimed.
+  // The daemon checks calls against the size that the rank stated, so that size must be true.
   gpu::Address base = 0;
   std::size_t bytes = 0;
   user.device->range(&base, &bytes, address);

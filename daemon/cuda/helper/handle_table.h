@@ -11,27 +11,29 @@
 
 namespace huddle::daemon::cuda {
 
-/// What a helper has open: GPUs, and the daemon's objects on them. Functions throw on failure.
+/// Everything that a helper has open: its GPUs, and the allocations, events and pinned memory that
+/// the daemon refers to by id. The functions throw on failure.
 class HandleTable {
  public:
-  /// Returns the GPU that it lies on.
+  /// Opens a rank's IPC handle, and returns the GPU that the memory or the event belongs to.
   HelperDevice& open(const Open& request);
   void pin(std::uint64_t id, const Descriptor& segment);
   void close(std::uint64_t id) { objects_.erase(id); }
 
-  /// Null for pinned memory.
+  /// The GPU that an object belongs to, or null for pinned host memory.
   HelperDevice* home_of(std::uint64_t id) { return find(id).home; }
-  /// The address of a place, for work on one GPU. Host memory is pinned at its first use.
+  /// The address at which the GPU `user` can access some memory. Host memory is pinned when it is
+  /// first used.
   gpu::Address address(const Run::Pointer& place, HelperDevice& user, bool for_kernel);
   bool has_happened(std::uint64_t event);
-  /// As HelperDevice's, on each.
+  /// Waits for all streams of all GPUs, and throws as HelperDevice::finish does.
   void finish();
 
  private:
   struct Object {
     HelperDevice* home = nullptr;
     shm::Export what;
-    /// A handle must be opened under each GPU that is to reach the memory.
+    /// A memory handle must be opened separately in the context of each GPU that accesses it.
     std::map<HelperDevice*, gpu::Owned<std::byte*>> views;
     gpu::Owned<gpu::Event> event;
     std::optional<shm::Mapping> mapping;

@@ -17,6 +17,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// The helper's main loop. It reads requests, and polls the GPU work that they have started.
 class Helper {
  public:
   /// Throws if a GPU has failed.
@@ -48,7 +49,9 @@ class Helper {
     std::uint64_t event;
   };
 
-  /// Runs what may fail one order.
+  /// Runs `work` for one request. If that throws, it waits until the GPUs are idle, replies with
+  /// the failure, and returns false. An error that has broken a context is thrown again by that
+  /// wait.
   bool attempt(std::uint64_t number, const auto& work) {
     try {
       work();
@@ -81,8 +84,9 @@ class Helper {
     handles_.close(close.id);
     reply({number});
   }
-  // The event is polled, and not waited for by a stream. Work queued behind it could never be
-  // called back, and would write the rank's buffer after its call had failed.
+  // The helper polls the event, and does not make a stream wait for it. Work that was queued behind
+  // a stuck event could never be cancelled, and would write the rank's buffer after its call had
+  // failed.
   void on(std::uint64_t number, const Await& await) { waits_.push_back({number, await.id}); }
   void on(std::uint64_t number, const Run& run) {
     steps_.push_back({number, start_step(handles_, run)});
@@ -112,8 +116,9 @@ class Helper {
     return waits_.remove_if(has_ended) != 0;
   }
 
-  /// A GPU rings no descriptor. So this looks again after a small part of the time that it has
-  /// waited already, which keeps both the delay and the CPU time small.
+  /// No descriptor signals the end of GPU work, so the helper has to poll. It sleeps for a small
+  /// fraction of the time that it has already been idle, which keeps both the added latency and the
+  /// CPU time small.
   void wait_for_work(Duration idle) {
     if (idle < 200us) {
       sched_yield();

@@ -2,8 +2,8 @@
 
 namespace huddle::daemon::cuda {
 
-/// The whole life of a helper process: it serves the orders on kHelperSocket until the daemon
-/// closes that, or until a GPU fails. Returns the exit code.
+/// The main function of a CUDA helper process. It serves the requests on kHelperSocket until the
+/// daemon closes that socket, or until a GPU fails. Returns the exit code.
 int run_helper();
 
 }  // namespace huddle::daemon::cuda

@@ -8,7 +8,7 @@ namespace {
 
 using StreamKind = HelperDevice::StreamKind;
 
-/// A GPU takes a share of a fold only if it has at least this many elements.
+/// A fold is split among GPUs only so far that each gets at least this many elements.
 constexpr std::uint64_t kMinElementsPerGpu = 64 << 10;
 
 std::vector<RecordedEvent> start_copy(HandleTable& handles, const Run& step) {
@@ -46,7 +46,8 @@ std::vector<HelperDevice*> devices_of(HandleTable& handles, const Run& step) {
   return devices;
 }
 
-/// Each GPU folds one range of all the buffers, so every link between them carries an equal part.
+/// Each GPU reduces one range of all the buffers, so that every link between GPUs carries an equal
+/// part of the traffic.
 std::vector<RecordedEvent> start_fold(HandleTable& handles, const Run& step,
                                       const GpuStep::Fold& how) {
   const std::vector<HelperDevice*> devices = devices_of(handles, step);

@@ -1,3 +1,4 @@
+// Turns a Run request into CUDA copies and kernel launches.
 #pragma once
 
 #include <vector>
@@ -6,14 +7,14 @@
 
 namespace huddle::daemon::cuda {
 
-/// Follows some work on one GPU.
+/// An event that was recorded behind some work on one GPU.
 struct RecordedEvent {
   HelperDevice* gpu;
   gpu::Owned<gpu::Event> event;
 };
 
-/// Queues a step on the GPUs that hold its buffers. It has ended when all the marks have happened.
-/// If this throws, part of it may be under way.
+/// Queues a step on the GPUs that hold its buffers. The step has ended when all of the returned
+/// events have happened. If this throws, part of the step may already be running.
 std::vector<RecordedEvent> start_step(HandleTable& handles, const Run& step);
 
 }  // namespace huddle::daemon::cuda

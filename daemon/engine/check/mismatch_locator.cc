@@ -25,7 +25,8 @@ std::string describe_shape(const std::vector<std::uint64_t>& list) {
   return concat("sizes [", sizes, "] with sparse_dims ", list.empty() ? 0 : list.front());
 }
 
-/// Other nodes have a say in a tally, so it may name any ranks, or pairs that the call lacks.
+/// A summary comes partly from other nodes, so it cannot be trusted. It may name ranks that do not
+/// exist, or report unbalanced counts for a call that has none.
 bool is_summary_consistent(const NodeCall& call, std::size_t ranks) {
   if (const auto named = call.summary.ranks_whose_lists_differ()) {
     return index(named->first) < ranks && index(named->second) < ranks;

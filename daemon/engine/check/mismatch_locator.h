@@ -6,8 +6,9 @@
 
 namespace huddle::daemon {
 
-/// A tally shows that ranks' counts or shapes differ, but is too small to show where. So the nodes
-/// send each other the lists, and one that finds the place fails the group with both values.
+/// Finds where the ranks' counts or shapes differ. A SignatureSummary holds only hashes of those
+/// lists, so it shows that they differ but not where. The nodes therefore send each other the
+/// lists, and a node that finds the difference fails the group with both values.
 class MismatchLocator {
  public:
   static bool is_needed(const SignatureSummary& summary) {
@@ -16,14 +17,15 @@ class MismatchLocator {
 
   MismatchLocator(const GroupLayout& group, FrameMatcher& matcher, const NodeCall& call);
 
-  /// Throws the mismatch, if it is this node that finds it.
+  /// Compares the lists that have arrived. Throws the mismatch error if this node finds it.
   void advance();
 
  private:
   using List = std::vector<std::uint64_t>;
 
   const List& list_of(Rank rank) const;
-  /// What rank `from` has to say to a node: its whole list, or its counts for that node's ranks.
+  /// What node `to` needs of rank `from`'s list: all of it or, in an unbalanced all-to-all, the
+  /// send counts for that node's ranks.
   List list_for(Rank from, Node to) const;
   [[noreturn]] void compare_lists(Rank most, Rank odd, const List& theirs) const;
   void compare_pairs(Rank sender, const List& sent) const;
@@ -31,7 +33,7 @@ class MismatchLocator {
   const GroupLayout& group_;
   FrameMatcher& matcher_;
   const NodeCall& call_;
-  /// The ranks whose claims this node has yet to check.
+  /// The ranks whose lists this node has yet to check.
   std::vector<Rank> awaited_;
 };
 

@@ -6,17 +6,21 @@
 
 namespace huddle::daemon {
 
-/// Gives every node the tally of all ranks for one call. It cannot ride on the plan, because calls
-/// that do not match may have plans that exchange nothing, so its pattern depends only on
-/// membership. The pattern is recursive doubling's, so for small calls each tally shares a write
-/// with the data.
+/// An allreduce of one call's SignatureSummary, which tells every node whether all ranks made the
+/// same call.
+///
+/// It cannot be part of the call's plan, because mismatched calls may have plans that exchange
+/// nothing. So its pattern depends only on the group's membership. That pattern is recursive
+/// doubling, as for a small allreduce, whose data therefore leaves in the same socket write as the
+/// summary.
 class SignatureCheck {
  public:
-  /// `tally` starts as this node's, and grows as others' arrive.
+  /// `summary` covers this node's ranks at first. The other nodes' summaries are merged into it as
+  /// they arrive.
   SignatureCheck(const Butterfly& butterfly, FrameMatcher& matcher, std::uint64_t call,
                  SignatureSummary& summary);
 
-  /// Reports whether anything happened.
+  /// Returns whether it made any progress.
   bool advance();
   bool done() const { return done_; }
 
@@ -26,7 +30,7 @@ class SignatureCheck {
 
   const Butterfly& butterfly_;
   FrameMatcher& matcher_;
-  /// Two nodes exchange at most one tally each way, so no tag is needed.
+  /// Two nodes exchange at most one summary in each direction, so the frames need no tag.
   const FrameId id_;
   SignatureSummary& summary_;
   bool awaiting_extra_;

@@ -22,7 +22,7 @@ struct Item {
   bool operator<(const Item& other) const { return key < other.key; }
 };
 
-// Keys are copied before they are compared, because a rank may be changing them.
+// The keys are copied before they are sorted, because a rank could change them during the sort.
 std::vector<Item> in_order(const std::vector<EntriesView>& parts, std::uint64_t row_bytes) {
   std::vector<Item> items;
   for (const EntriesView& part : parts) {
@@ -71,7 +71,8 @@ Entries Merge::run() const {
 
   const std::uint64_t stride = row_bytes(to);
   Entries merged(distinct, stride, to);
-  // At once, this takes half as long as page by page. Before Linux 5.14 it does nothing.
+  // Faulting the pages in at once takes half as long as doing so one by one. Before Linux 5.14,
+  // this call does nothing.
   if (to == kernels::Contents::kElements) {
     madvise(merged.bytes().data(), merged.bytes().size(), MADV_POPULATE_WRITE);
   }

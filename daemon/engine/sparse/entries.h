@@ -1,4 +1,5 @@
-// The entries of a sparse tensor, and how lists of them are merged.
+// Lists of a sparse tensor's entries, and how they are merged. An entry is a key and a row of
+// values.
 #pragma once
 
 #include <cstddef>
@@ -12,21 +13,23 @@
 
 namespace huddle::daemon {
 
-/// A view that keeps its memory alive. Neither pointer need be aligned.
+/// A view of a list of entries, which keeps their memory alive. Neither pointer needs to be
+/// aligned.
 struct EntriesView {
   std::uint64_t count = 0;
-  /// 64-bit positions, in row-major order of the sparse dimensions.
+  /// Each key is the entry's 64-bit position, in row-major order of the sparse dimensions.
   const std::byte* keys = nullptr;
   const std::byte* rows = nullptr;
   std::shared_ptr<const void> keys_owner;
   std::shared_ptr<const void> rows_owner;
 };
 
-/// Keys, then rows, in one buffer.
+/// Owns a list of entries. One buffer holds all the keys, followed by all the rows.
 class Entries {
  public:
   Entries() = default;
-  /// Finished elements go in a segment, to be handed to the ranks. Throws if the size is absurd.
+  /// Finished elements go in a shared segment that can be handed to the ranks, and partials go on
+  /// the heap. Throws if the size exceeds shm::kMaxBufferBytes.
   Entries(std::uint64_t count, std::uint64_t row_bytes, kernels::Contents contents);
 
   std::uint64_t count() const { return count_; }
@@ -42,18 +45,19 @@ class Entries {
   Descriptor segment_;
 };
 
+/// A merge of several lists of entries into one.
 struct Merge {
   kernels::Reduction reduction;
-  /// Elements in a row.
+  /// The number of elements in a row.
   std::uint64_t row = 1;
   kernels::Contents from = kernels::Contents::kElements;
   kernels::Contents to = kernels::Contents::kElements;
-  /// In any order each, with any repeats.
+  /// Each part may be unsorted, and may repeat keys.
   std::vector<EntriesView> parts;
 
   std::uint64_t row_bytes(kernels::Contents contents) const;
-  /// Sorted and distinct. Rows with one key are folded in the order of the parts, and within a part
-  /// in the order given.
+  /// Returns entries with sorted, distinct keys. Rows with the same key are reduced in the order of
+  /// the parts, and within a part in the order given.
   Entries run() const;
 };
 

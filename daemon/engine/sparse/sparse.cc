@@ -9,11 +9,13 @@ namespace {
 
 using kernels::Contents;
 
-/// A merge below both limits takes about as long as handing it to another thread.
+/// A merge below both limits runs on the event loop, because it takes about as long as handing it
+/// to another thread would.
 constexpr std::uint64_t kMaxInlineEntries = 2048;
 constexpr std::uint64_t kMaxInlineBytes = 1 << 20;
 
-/// Calls `visit(tag, frame)` for each frame. Tag 0 is the message that gives the size.
+/// Calls `visit(tag, frame)` for each frame of `bytes`. The tags start at 1, because tag 0 is the
+/// message that gives the number of entries.
 void for_each_frame(std::span<std::byte> bytes, const auto& visit) {
   for (std::uint32_t tag = 1; !bytes.empty(); ++tag) {
     const auto frame = bytes.first(std::min<std::size_t>(bytes.size(), kMaxFrameBytes));
@@ -48,7 +50,8 @@ SparseAllreduce::SparseAllreduce(NodeCall& call, const kernels::Reduction& reduc
 }
 
 void SparseAllreduce::charge_for(std::uint64_t entries) {
-  // Sorting takes 24 bytes for each, and a merge's parts and its result exist together.
+  // Sorting takes 24 bytes for each entry, and a merge's inputs and its result exist at the same
+  // time.
   const __uint128_t each = 24 + 2 * (8 + __uint128_t{pattern_.row_bytes(Contents::kPartials)});
   const auto bytes = static_cast<std::uint64_t>(std::min<__uint128_t>(each * entries, UINT64_MAX));
   charges_.push_back(matcher_.account().charge(Resource::kMemory, bytes));
@@ -91,7 +94,7 @@ bool SparseAllreduce::step(bool checked) {
     own_ = std::exchange(incoming_, {});
   } else if (swap.receives) {
     std::vector parts{std::exchange(own_, {}).view(), std::exchange(incoming_, {}).view()};
-    // Both ends put the lower node's entries first, so they get the same bits.
+    // Both nodes put the lower node's entries first, so that they get the same bits.
     if (swap.peer < group_.node) std::swap(parts[0], parts[1]);
     start_merge(std::move(parts), Contents::kPartials);
   }

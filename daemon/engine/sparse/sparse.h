@@ -12,26 +12,28 @@
 
 namespace huddle::daemon {
 
-/// Merges the entries of this node's ranks, then merges with the other nodes by recursive doubling.
-/// Its sizes depend on the data, so it cannot be a plan, and it is not sliced.
+/// Runs one sparse allreduce. It merges the entries of this node's ranks, and then merges with the
+/// other nodes by recursive doubling. The sizes of its messages depend on the data, so it cannot be
+/// a plan, and it is not sliced.
 class SparseAllreduce {
  public:
   SparseAllreduce(NodeCall& call, const kernels::Reduction& reduction, const GroupLayout& group,
                   const Butterfly& butterfly, FrameMatcher& matcher, Workers& workers);
 
-  /// Reports whether anything happened. Nothing is sent until `agreed`.
+  /// Returns whether it made any progress. Nothing is sent until `checked` says that the signature
+  /// check has passed.
   bool advance(bool checked);
-  /// The call has its result then.
+  /// Whether the result has been stored in the call.
   bool done() const { return done_; }
   bool is_merging() const { return merging_.valid(); }
 
  private:
-  /// What passes between this node and one other.
+  /// One step of the exchange, with one other node.
   struct Swap {
     Node peer{};
     bool sends = false;
     bool receives = false;
-    /// What is received is the result itself, not something to merge.
+    /// Whether the received entries are the final result, as they are for an extra node.
     bool replaces = false;
   };
 
@@ -45,6 +47,7 @@ class SparseAllreduce {
   const GroupLayout& group_;
   FrameMatcher& matcher_;
   Workers& workers_;
+  /// Holds the reduction and the row length, which are the same for every merge.
   const Merge pattern_;
 
   std::vector<Swap> swaps_;
@@ -53,7 +56,7 @@ class SparseAllreduce {
   bool receiving_ = false;
   bool done_ = false;
 
-  /// For the most that the merges of all the entries so far can take.
+  /// Charges the user for the most memory that merging all entries seen so far can take.
   std::vector<Charge> charges_;
   std::future<Entries> merging_;
   Entries own_;
