@@ -46,7 +46,7 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       reread_(std::move(reread)),
       accounts_(accounts),
       stop_timeout_(settings.stop_timeout),
-      supervisor_(loop_, /*heeded=*/!settings.is_private),
+      systemd_(loop_, /*is_enabled=*/!settings.is_private),
       signals_(catch_signals()),
       signal_watch_(loop_, signals_.get(), EPOLLIN, [this](std::uint32_t) { on_signals(); }),
       idle_(loop_, [this] { stopping_ = true; }),
@@ -65,11 +65,11 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       groups_(std::in_place, services_) {
   // It changes the environment, so it comes before any thread.
   Descriptor listener = settings.is_private ? Descriptor() : Systemd::take_socket();
-  shm::DaemonStatus& facts = inspector_.emplace(*groups_, cluster_, accounts).facts;
+  shm::DaemonStatus& fixed_status = inspector_.emplace(*groups_, cluster_, accounts).fixed_status;
   scrapes_.emplace(loop_, *inspector_, metrics_);
   const std::string peers = listen(settings.listen);
-  facts.is_private = settings.is_private;
-  facts.metrics = serve_metrics(settings.metrics);
+  fixed_status.is_private = settings.is_private;
+  fixed_status.metrics = serve_metrics(settings.metrics);
 
   const auto watch_for_idleness = [this] {
     const Time since = settings_.is_private ? clients_->idle_since() : kNever;
@@ -79,9 +79,9 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
                    settings.socket, watch_for_idleness);
   watch_for_idleness();
   log::info("version ", shm::kRelease, " ready: socket=", clients_->path(), " listen=", peers,
-            " metrics=", facts.metrics,
+            " metrics=", fixed_status.metrics,
             " cluster_key=", key ? key->fingerprint.hex().substr(0, 8) : "none");
-  supervisor_.tell_ready();
+  systemd_.tell_ready();
 }
 
 std::string Daemon::listen(const std::optional<Settings::Port>& port) {
@@ -125,7 +125,7 @@ void Daemon::on_signals() {
 }
 
 void Daemon::reload() {
-  supervisor_.tell_reloading();
+  systemd_.tell_reloading();
   try {
     const Settings wanted = reread_();
     accounts_.set_quotas(quotas_of(wanted));
@@ -148,7 +148,7 @@ void Daemon::reload() {
     metrics_.count_reload(/*is_taken=*/false);
     log::error("kept the running settings: ", error.what());
   }
-  supervisor_.tell_ready();
+  systemd_.tell_ready();
 }
 
 void Daemon::serve(const auto& is_over) {
@@ -166,7 +166,7 @@ void Daemon::serve(const auto& is_over) {
 void Daemon::run() {
   serve([this] { return stopping_; });
   log::info("stopping");
-  supervisor_.tell_stopping();
+  systemd_.tell_stopping();
   drain();
   stop();
 }
@@ -180,11 +180,11 @@ void Daemon::drain() {
   Timer limit(loop_, [this] { stopping_ = true; });
   limit.set_after(stop_timeout_);
   // A call that ends in a lane wakes nobody.
-  Timer look(loop_, [&] {
+  Timer lane_poll(loop_, [&] {
     groups_->catch_up();
-    look.set_after(10ms);
+    lane_poll.set_after(10ms);
   });
-  look.set_after(10ms);
+  lane_poll.set_after(10ms);
   serve([this] { return stopping_ || groups_->have_all_ended(); });
 }
 
@@ -197,7 +197,7 @@ void Daemon::stop() {
   scrapes_.reset();
   loop_.dispatch(/*may_sleep=*/false);
   groups_.reset();
-  cluster_.hang_up();
+  cluster_.disconnect_all();
 
   // Calls that have succeeded here may still have data on its way to other nodes.
   fabric_.wind_down();

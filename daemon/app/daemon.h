@@ -40,7 +40,7 @@ class Daemon {
   std::chrono::milliseconds stop_timeout_;
 
   EventLoop loop_;
-  Systemd supervisor_;
+  Systemd systemd_;
   Descriptor signals_;
   Watch signal_watch_;
   Timer idle_;

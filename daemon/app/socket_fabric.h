@@ -10,24 +10,24 @@ namespace huddle::daemon {
 /// ZeroMQ on one port, and TCP on the next. With a key, CURVE and TLS.
 class SocketFabric final : public Fabric {
  public:
-  SocketFabric(EventLoop& loop, const Token& self, const Timeouts& patience,
+  SocketFabric(EventLoop& loop, const Token& self, const Timeouts& timeouts,
                const std::optional<ClusterKey>& key)
-      : loop_(loop), self_(self), patience_(patience), key_(key) {}
+      : loop_(loop), self_(self), timeouts_(timeouts), key_(key) {}
 
   std::uint16_t listen(const ListenAddresses& where, Owner& owner) override {
     std::vector<PeerPorts> all = listen_for_peers(where);
-    if (!switchboard_) switchboard_.emplace(loop_, key_, owner);
-    if (!links_) links_.emplace(loop_, self_, patience_, key_, owner);
+    if (!control_) control_.emplace(loop_, key_, owner);
+    if (!links_) links_.emplace(loop_, self_, timeouts_, key_, owner);
     for (PeerPorts& ports : all) {
-      switchboard_->accept_from(std::move(ports.control), ports.control_endpoint);
+      control_->accept_from(std::move(ports.control), ports.control_endpoint);
       links_->accept_from(std::move(ports.data));
     }
     return all.front().control_endpoint.port;
   }
 
   std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
-                                          std::function<void()> on_hang_up) override {
-    return switchboard_->connect(endpoint, std::move(on_hang_up));
+                                          std::function<void()> on_disconnect) override {
+    return control_->connect(endpoint, std::move(on_disconnect));
   }
 
   void open_link(const Token& node) override { links_->open(node); }
@@ -46,16 +46,16 @@ class SocketFabric final : public Fabric {
   bool has_links() const { return links_ && !links_->empty(); }
   /// For stopping, when no line is left: sends the last control messages, and winds the links down.
   void wind_down() {
-    switchboard_.reset();
+    control_.reset();
     if (links_) links_->wind_down();
   }
 
  private:
   EventLoop& loop_;
   const Token self_;
-  const Timeouts patience_;
+  const Timeouts timeouts_;
   const std::optional<ClusterKey> key_;
-  std::optional<ZmqControl> switchboard_;
+  std::optional<ZmqControl> control_;
   std::optional<LinkTable> links_;
 };
 

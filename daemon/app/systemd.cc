@@ -20,13 +20,13 @@ Descriptor Systemd::take_socket() {
   return Descriptor(SD_LISTEN_FDS_START);
 }
 
-Systemd::Systemd(EventLoop& loop, bool heeded)
-    : heeded_(heeded), watchdog_(loop, [this] {
+Systemd::Systemd(EventLoop& loop, bool is_enabled)
+    : is_enabled_(is_enabled), watchdog_(loop, [this] {
         tell("WATCHDOG=1");
         watchdog_.set_after(interval_);
       }) {
   std::uint64_t limit = 0;
-  if (!heeded || sd_watchdog_enabled(/*unset_environment=*/0, &limit) <= 0) return;
+  if (!is_enabled || sd_watchdog_enabled(/*unset_environment=*/0, &limit) <= 0) return;
   interval_ = microseconds(limit / 4);
   watchdog_.set_after(interval_);
 }
@@ -37,7 +37,7 @@ void Systemd::tell_reloading() const {
 }
 
 void Systemd::tell(const std::string& state) const {
-  if (heeded_) sd_notify(/*unset_environment=*/0, state.c_str());
+  if (is_enabled_) sd_notify(/*unset_environment=*/0, state.c_str());
 }
 
 }  // namespace huddle::daemon

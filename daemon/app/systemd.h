@@ -11,7 +11,7 @@ class Systemd {
   static Descriptor take_socket();
 
   /// A private daemon is not `heeded`: its environment is that of a job, which may be a service.
-  Systemd(EventLoop& loop, bool heeded);
+  Systemd(EventLoop& loop, bool is_enabled);
 
   void tell_ready() const { tell("READY=1"); }
   void tell_reloading() const;
@@ -20,7 +20,7 @@ class Systemd {
  private:
   void tell(const std::string& state) const;
 
-  const bool heeded_;
+  const bool is_enabled_;
   std::chrono::microseconds interval_{};
   /// On the event loop, so that a loop that is stuck gets the daemon restarted.
   Timer watchdog_;

@@ -19,8 +19,8 @@ constexpr std::size_t kMaxSegments = 1024;
 constexpr int kMaxRequestsPerTurn = 2048;
 /// Any request but Attach, which comes once.
 constexpr std::size_t kMaxSmallRequest = 4096;
-constexpr int kMaxIntroductions = 16;
-constexpr std::chrono::milliseconds kTimeToDie{500};
+constexpr int kMaxSetupRequests = 16;
+constexpr std::chrono::milliseconds kExitGrace{500};
 /// SO_PEERPIDFD, since Linux 6.5. Unlike a pid, it works across PID namespaces.
 constexpr int kPeerPidfd = 77;
 
@@ -110,17 +110,17 @@ void Client::read_requests() {
 // A process that dies closes its socket before it ends, and long before if it has much memory to
 // free. But one that lives may close it too, as by exec.
 void Client::on_end_of_stream() {
-  if (death_overdue_) return;
+  if (exit_overdue_) return;
   if (group_ == nullptr) return close();
   const std::optional<bool> is_exiting = huddle::is_exiting(pid_);
   if (is_exiting.value_or(!process_ && pid_ != 0 && kill(pid_, 0) != 0 && errno == ESRCH)) {
     return close();
   }
   socket_watch_.reset();
-  const char* fate = is_exiting.has_value() && process_
-                         ? "closed its connection to the daemon"
-                         : "died, or closed its connection to the daemon";
-  death_overdue_.emplace(loop_, kTimeToDie, [this, fate] { drop(fate); });
+  const char* reason = is_exiting.has_value() && process_
+                           ? "closed its connection to the daemon"
+                           : "died, or closed its connection to the daemon";
+  exit_overdue_.emplace(loop_, kExitGrace, [this, reason] { drop(reason); });
 }
 
 std::optional<std::string> Client::receive() {
@@ -132,8 +132,8 @@ std::optional<std::string> Client::receive() {
   return message;
 }
 
-void Client::count_introduction() {
-  if (++introductions_ > kMaxIntroductions) {
+void Client::count_setup_request() {
+  if (++setup_requests_ > kMaxSetupRequests) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT, "a client has introduced itself too often");
   }
 }
@@ -152,13 +152,13 @@ void Client::on(const shm::Hello& hello) {
                              hello.protocol, "), but huddled is ", quote(shm::kRelease),
                              " (protocol ", shm::kClientProtocol, ")"));
   }
-  count_introduction();
-  if (!std::exchange(greeted_, true)) as_joiner_ = inspector_.admit(pid_, account_.user());
-  reply(shm::Welcome{cluster_.card(), account_.user()});
+  count_setup_request();
+  if (!std::exchange(greeted_, true)) as_joiner_ = inspector_.add_joiner(pid_, account_.user());
+  reply(shm::Welcome{cluster_.info(), account_.user()});
 }
 
 void Client::on(const shm::Listen& listen) {
-  count_introduction();
+  count_setup_request();
   reply(shm::Welcome{cluster_.announce(listen), account_.user()});
 }
 
@@ -181,7 +181,7 @@ void Client::on(const shm::CannotShrink& notice) {
 }
 
 void Client::on(const shm::FindRank& wanted) {
-  count_introduction();
+  count_setup_request();
   shm::FoundRank answer;
   for (const Group* group : groups_.all()) {
     if (const auto pid = group->find_rank(wanted, account_.user())) answer.pids.push_back(*pid);
@@ -191,16 +191,17 @@ void Client::on(const shm::FindRank& wanted) {
 
 void Client::on(const shm::Inspect& inspect) {
   claim_for_a_group();
-  survey_.emplace(inspector_, inspect, account_.user(), [this](const shm::DaemonStatus& status) {
-    try {
-      const std::string bytes = encode(status);
-      const Descriptor segment = shm::create_segment("huddle-status", bytes.size());
-      std::memcpy(shm::Mapping(segment).data(), bytes.data(), bytes.size());
-      reply(shm::StatusReply{}, std::array{segment.get()});
-    } catch (const StatusError& error) {
-      reply(error);
-    }
-  });
+  status_query_.emplace(
+      inspector_, inspect, account_.user(), [this](const shm::DaemonStatus& status) {
+        try {
+          const std::string bytes = encode(status);
+          const Descriptor segment = shm::create_segment("huddle-status", bytes.size());
+          std::memcpy(shm::Mapping(segment).data(), bytes.data(), bytes.size());
+          reply(shm::StatusReply{}, std::array{segment.get()});
+        } catch (const StatusError& error) {
+          reply(error);
+        }
+      });
 }
 
 void Client::on(const shm::AddSegment& add) {
@@ -246,8 +247,8 @@ void Client::reply(const shm::Reply& message, std::span<const int> descriptors) 
   if (!await(channel_.fd(), POLLRDHUP, Time())) drop("takes no message from its daemon");
 }
 
-void Client::drop(const std::string& fate) {
-  if (!closing_) left_ = shm::Leave{.cause = StatusError(HUDDLE_ERROR_RANK_LOST, fate)};
+void Client::drop(const std::string& reason) {
+  if (!closing_) left_ = shm::Leave{.cause = StatusError(HUDDLE_ERROR_RANK_LOST, reason)};
   close();
 }
 

@@ -24,7 +24,7 @@ class Client final : private Member {
   Client(const Client&) = delete;
   ~Client();  // NOLINT(bugprone-exception-escape)
 
-  bool is_onlooker() const { return survey_.has_value(); }
+  bool is_status_query() const { return status_query_.has_value(); }
 
  private:
   using Segment = std::variant<std::shared_ptr<const shm::Mapping>, StatusError>;
@@ -38,7 +38,7 @@ class Client final : private Member {
   void read_requests();
   std::optional<std::string> receive();
   /// Counts a request that a rank makes only a few times.
-  void count_introduction();
+  void count_setup_request();
   void claim_for_a_group();
   void on(const shm::Hello& hello);
   void on(const shm::Listen& listen);
@@ -57,7 +57,7 @@ class Client final : private Member {
   void reply(const shm::Reply& message) { reply(message, {}); }
   void on_end_of_stream();
   /// Drops a client that is alive, as far as the daemon knows. `fate` follows the rank's name.
-  void drop(const std::string& fate);
+  void drop(const std::string& reason);
   void close();
 
   EventLoop& loop_;
@@ -74,10 +74,10 @@ class Client final : private Member {
   std::optional<Watch> process_watch_;
   Timer resume_;
   Timer gone_;
-  std::optional<Countdown> death_overdue_;
+  std::optional<Countdown> exit_overdue_;
 
   bool greeted_ = false;
-  int introductions_ = 0;
+  int setup_requests_ = 0;
   bool claimed_ = false;
   /// In this turn of the loop.
   int requests_read_ = 0;
@@ -87,8 +87,8 @@ class Client final : private Member {
   Group* group_ = nullptr;
   std::unordered_map<std::uint64_t, Segment> segments_;
   cuda::Imports imports_;
-  Inspector::Listing as_joiner_;
-  std::optional<Inspector::Survey> survey_;
+  Inspector::JoinerEntry as_joiner_;
+  std::optional<Inspector::StatusQuery> status_query_;
 };
 
 }  // namespace huddle::daemon

@@ -9,7 +9,7 @@
 namespace huddle::daemon {
 namespace {
 
-constexpr ssize_t kLongestHello = 256;
+constexpr ssize_t kMaxHelloBytes = 256;
 
 Descriptor unix_socket() {
   return {::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "cannot open a socket"};
@@ -56,17 +56,17 @@ ucred credentials_of(const Descriptor& socket) {
   return credentials;
 }
 
-void turn_away(Descriptor socket, const StatusError& reason, Account& account) {
+void reject(Descriptor socket, const StatusError& reason, Account& account) {
   log::warn(reason.message);
   UnixChannel channel(std::move(socket));
   channel.send(encode(shm::Reply(reason)), {}, Time());
   ::shutdown(channel.fd(), SHUT_RDWR);
   // Only a socket with descriptors in it can be slow to close.
-  std::array<char, kLongestHello> unread{};
+  std::array<char, kMaxHelloBytes> unread{};
   iovec space{unread.data(), unread.size()};
   msghdr header{.msg_iov = &space, .msg_iovlen = 1};
   const ssize_t bytes = ::recvmsg(channel.fd(), &header, MSG_PEEK | MSG_DONTWAIT);
-  if (bytes == kLongestHello || (header.msg_flags & MSG_CTRUNC) != 0)
+  if (bytes == kMaxHelloBytes || (header.msg_flags & MSG_CTRUNC) != 0)
     account.discard(channel.release());
 }
 
@@ -88,8 +88,8 @@ Clients::Clients(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& i
           [this](Descriptor socket) { accept(std::move(socket)); },
           [this](Descriptor socket) {
             Account& account = accounts_.of(credentials_of(socket).uid);
-            turn_away(std::move(socket), system_error("the daemon cannot take a client", EMFILE),
-                      account);
+            reject(std::move(socket), system_error("the daemon cannot take a client", EMFILE),
+                   account);
           }) {}
 
 void Clients::stop_listening() {
@@ -104,15 +104,15 @@ void Clients::accept(Descriptor socket) {
   Charge charge;
   try {
     charge = account.charge(Resource::kConnections, 1);
-    require_descriptors(cluster_.headroom(), "to take a client");
+    require_descriptors(cluster_.descriptor_reserve(), "to take a client");
   } catch (const StatusError& error) {
-    return turn_away(std::move(socket), error, account);
+    return reject(std::move(socket), error, account);
   }
   const auto place = clients_.emplace(clients_.end());
   try {
     place->emplace(loop_, cluster_, groups_, inspector_, account, credentials.pid,
                    std::move(charge), std::move(socket), [this, place] {
-                     if (!(*place)->is_onlooker()) last_used_ = Clock::now();
+                     if (!(*place)->is_status_query()) last_used_ = Clock::now();
                      clients_.erase(place);
                      on_change_();
                    });

@@ -16,14 +16,14 @@ constexpr std::size_t kDescriptorsPerPeer = 7;
 /// A client takes two descriptors.
 constexpr std::size_t kConnectionsPerPeer = kDescriptorsPerPeer / 2;
 
-shm::NodeInfo own_card(const Identity& identity, const Cluster::Options& options) {
+shm::NodeInfo own_info(const Identity& identity, const Cluster::Options& options) {
   return {.id = identity.id(),
           .peer_protocol = kPeerProtocol,
           .release = std::string(shm::kRelease),
           .host = host_name(),
           .network = network_identity(),
           .rules = options.rules,
-          .heartbeat_ms = static_cast<std::uint32_t>(options.patience.heartbeat_interval().count()),
+          .heartbeat_ms = static_cast<std::uint32_t>(options.timeouts.heartbeat_interval().count()),
           .cluster = options.fingerprint,
           .key = identity.key(),
           .exchange_key = identity.exchange_key()};
@@ -36,11 +36,11 @@ StatusError blame(const shm::Roster& roster, Node node, huddle_status status,
 
 }  // namespace
 
-class Cluster::Membership final : public GroupRegistration {
+class Cluster::Registration final : public GroupRegistration {
  public:
-  Membership(Cluster& cluster, std::size_t nodes) : cluster_(cluster), ends_(nodes) {}
+  Registration(Cluster& cluster, std::size_t nodes) : cluster_(cluster), ends_(nodes) {}
 
-  ~Membership() override {
+  ~Registration() override {
     for (const auto& end : ends_) {
       if (!end) continue;
       cluster_.routes_.erase(end->incoming);
@@ -49,16 +49,18 @@ class Cluster::Membership final : public GroupRegistration {
   }
 
   void add(Peer& peer, const Token& other, const Token& id, const Route& route) {
-    const Token& self = cluster_.card_.id;
+    const Token& self = cluster_.info_.id;
     const End end{other, make_route_token(id, self, other), make_route_token(id, other, self)};
     peer.tickets.insert(end.incoming);
     cluster_.routes_[end.incoming] = route;
     ends_[index(route.from)] = end;
   }
 
-  const RouteToken& ticket_for(Node node) const override { return ends_[index(node)]->outgoing; }
+  const RouteToken& route_token_for(Node node) const override {
+    return ends_[index(node)]->outgoing;
+  }
 
-  void tell(Node node, const GroupMessage& message) override {
+  void send(Node node, const GroupMessage& message) override {
     const End& end = *ends_[index(node)];
     cluster_.send(end.node, ForGroup{end.outgoing, end.incoming, message});
   }
@@ -95,44 +97,44 @@ Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Fabric& fabric,
       metrics_(metrics),
       fabric_(fabric),
       identity_(identity),
-      patience_(options.patience),
-      card_(own_card(identity, options)),
+      timeouts_(options.timeouts),
+      info_(own_info(identity, options)),
       on_demand_(options.on_demand),
-      introductions_(loop, [this] { get_to_know_some(); }),
+      connect_timer_(loop, [this] { connect_some(); }),
       tick_(loop, [this] { on_tick(); }),
-      beat_(patience_.heartbeat_interval()),
+      interval_(timeouts_.heartbeat_interval()),
       loss_due_(loop, [this] { deliver_losses(); }) {}
 
 Cluster::~Cluster() = default;
 
 Endpoint Cluster::listen(const Endpoint& endpoint) {
-  require_descriptors(headroom(), "to listen for peers");
+  require_descriptors(descriptor_reserve(), "to listen for peers");
   const std::uint16_t port = fabric_.listen({{endpoint.address}, endpoint.port}, *this);
   return endpoint_.emplace(Endpoint{endpoint.address, port});
 }
 
 shm::NodeInfo Cluster::announce(const shm::Listen& request) {
   if (refusal_) throw StatusError(*refusal_);
-  shm::NodeInfo card = card_;
+  shm::NodeInfo info = info_;
   // Even where loopback is enough, so that a wrong name shows before the job is spread.
-  card.addresses = addresses(request.interfaces);
+  info.addresses = addresses(request.interfaces);
   if (endpoint_) {
-    card.port = endpoint_->port;
+    info.port = endpoint_->port;
   } else {
     if (const auto loopback = request.spans_machines ? std::nullopt : loopback_address()) {
-      card.addresses = {*loopback};
+      info.addresses = {*loopback};
     }
-    if (!ports_on_demand_.contains(card.addresses)) {
-      require_descriptors(headroom() + 3 * card.addresses.size(), "to listen for peers");
+    if (!ports_on_demand_.contains(info.addresses)) {
+      require_descriptors(descriptor_reserve() + 3 * info.addresses.size(), "to listen for peers");
       const std::uint16_t port =
-          fabric_.listen({.addresses = card.addresses, .may_be_tentative = true}, *this);
-      ports_on_demand_[card.addresses] = port;
+          fabric_.listen({.addresses = info.addresses, .may_be_tentative = true}, *this);
+      ports_on_demand_[info.addresses] = port;
     }
-    card.port = ports_on_demand_[card.addresses];
+    info.port = ports_on_demand_[info.addresses];
   }
-  identity_.sign(card);
-  if (request.spans_machines || !announced_) announced_ = card;
-  return card;
+  identity_.sign(info);
+  if (request.spans_machines || !announced_) announced_ = info;
+  return info;
 }
 
 std::vector<std::string> Cluster::addresses(const std::string& interfaces) const {
@@ -151,7 +153,7 @@ void Cluster::check(const shm::Roster& roster) const {
       throw blame(
           roster, static_cast<Node>(i), HUDDLE_ERROR_VERSION,
           concat("has huddled ", node.release, " (peer protocol ", node.peer_protocol, "), but ",
-                 card_.host, " has ", card_.release, " (peer protocol ", kPeerProtocol, ")"));
+                 info_.host, " has ", info_.release, " (peer protocol ", kPeerProtocol, ")"));
     }
     if (node.cluster != first.cluster) {
       throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_MISMATCH,
@@ -170,51 +172,53 @@ void Cluster::check(const shm::Roster& roster) const {
   }
 }
 
-std::unique_ptr<GroupRegistration> Cluster::enrol(const shm::Roster& roster, const Token& id,
-                                                  Account& account, GroupListener& group) {
+std::unique_ptr<GroupRegistration> Cluster::register_group(const shm::Roster& roster,
+                                                           const Token& id, Account& account,
+                                                           GroupListener& group) {
   check(roster);
   const auto is_new = [this](const shm::NodeInfo& node) {
-    return node.id != card_.id && !peers_.contains(node.id);
+    return node.id != info_.id && !peers_.contains(node.id);
   };
-  if (const auto strangers = static_cast<std::size_t>(
+  if (const auto new_peers = static_cast<std::size_t>(
           std::count_if(roster.nodes.begin(), roster.nodes.end(), is_new))) {
     // For all of them first, so that a refusal states the whole need.
-    account.charge(Resource::kConnections, kConnectionsPerPeer * strangers);
-    require_descriptors(headroom() + kDescriptorsPerPeer * strangers, "for this group's nodes");
+    account.charge(Resource::kConnections, kConnectionsPerPeer * new_peers);
+    require_descriptors(descriptor_reserve() + kDescriptorsPerPeer * new_peers,
+                        "for this group's nodes");
   }
-  auto membership = std::make_unique<Membership>(*this, roster.nodes.size());
+  auto registration = std::make_unique<Registration>(*this, roster.nodes.size());
   for (std::size_t i = 0; i < roster.nodes.size(); ++i) {
     const shm::NodeInfo& node = roster.nodes[i];
-    if (node.id == card_.id) continue;
-    membership->add(meet(node, account), node.id, id, {&group, static_cast<Node>(i)});
+    if (node.id == info_.id) continue;
+    registration->add(add_peer(node, account), node.id, id, {&group, static_cast<Node>(i)});
   }
-  return membership;
+  return registration;
 }
 
-Peer& Cluster::meet(const shm::NodeInfo& card, Account& account) {
-  auto found = peers_.find(card.id);
+Peer& Cluster::add_peer(const shm::NodeInfo& info, Account& account) {
+  auto found = peers_.find(info.id);
   if (found == peers_.end()) {
     Charge descriptors = account.charge(Resource::kConnections, kConnectionsPerPeer);
-    found = peers_.try_emplace(card.id, identity_, std::move(descriptors)).first;
+    found = peers_.try_emplace(info.id, identity_, std::move(descriptors)).first;
   }
   Peer& peer = found->second;
-  if (peer.lost) peer.forget();
-  if (!peer.is_known()) {
-    peer.add_card(card);
-    newcomers_.push_back(card.id);
-    introductions_.set(Time());
+  if (peer.lost) peer.reset();
+  if (!peer.is_verified()) {
+    peer.add_info(info);
+    unconnected_.push_back(info.id);
+    connect_timer_.set(Time());
   }
-  if (tick_.when() == kNever) tick_.set_after(beat_);
+  if (tick_.when() == kNever) tick_.set_after(interval_);
   return peer;
 }
 
-Peer* Cluster::known(const Token& node) {
+Peer* Cluster::verified_peer(const Token& node) {
   const auto found = peers_.find(node);
   if (found == peers_.end()) return nullptr;
   Peer& peer = found->second;
-  if (!peer.has_cards()) return peer.is_known() ? &peer : nullptr;
+  if (!peer.has_unverified_info()) return peer.is_verified() ? &peer : nullptr;
   try {
-    peer.get_to_know(*announced_, fabric_, [this, node, &peer] {
+    peer.verify_and_connect(*announced_, fabric_, [this, node, &peer] {
       peer.lost = true;
       const std::string place = peer.endpoint().text();
       report_loss(node,
@@ -230,18 +234,18 @@ Peer* Cluster::known(const Token& node) {
   }
   // It was forgotten while its death was being proved.
   if (peer.has_closed) on_close_by(node);
-  if (peer.wanted_beat() < beat_) {
-    beat_ = peer.wanted_beat();
-    tick_.set(std::min(tick_.when(), Clock::now() + beat_));
+  if (peer.heartbeat_interval() < interval_) {
+    interval_ = peer.heartbeat_interval();
+    tick_.set(std::min(tick_.when(), Clock::now() + interval_));
   }
   return &peer;
 }
 
-void Cluster::get_to_know_some() {
-  for (int i = 0; i < 8 && !newcomers_.empty(); ++i, newcomers_.pop_front()) {
-    known(newcomers_.front());
+void Cluster::connect_some() {
+  for (int i = 0; i < 8 && !unconnected_.empty(); ++i, unconnected_.pop_front()) {
+    verified_peer(unconnected_.front());
   }
-  if (!newcomers_.empty()) introductions_.set_after(std::chrono::microseconds(1));
+  if (!unconnected_.empty()) connect_timer_.set_after(std::chrono::microseconds(1));
 }
 
 void Cluster::send(const Token& node, ControlMessage message) {
@@ -258,10 +262,10 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
                                                      ", but this daemon speaks ", kPeerProtocol));
     }
     envelope = decode<Envelope>(bytes);
-    if (envelope.to != card_.id) throw StatusError(HUDDLE_ERROR_ARGUMENT, "it wants another node");
+    if (envelope.to != info_.id) throw StatusError(HUDDLE_ERROR_ARGUMENT, "it wants another node");
     // A peer may learn of a group, and so of this node, before this node does.
-    if (known(envelope.from) == nullptr) return Token();
-    if (!authenticate(envelope.from, envelope.pass)) {
+    if (verified_peer(envelope.from) == nullptr) return Token();
+    if (!authenticate(envelope.from, envelope.credential)) {
       throw StatusError(HUDDLE_ERROR_ARGUMENT, "it is not the node that it claims to be");
     }
   } catch (const StatusError& error) {
@@ -270,12 +274,12 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
   }
 
   Peer& peer = peers_.at(envelope.from);
-  peer.hear();
+  peer.note_received();
   peer.has_closed = false;
-  if (std::holds_alternative<DialMe>(envelope.message) && card_.id < envelope.from) {
+  if (std::holds_alternative<DialMe>(envelope.message) && info_.id < envelope.from) {
     fabric_.open_link(envelope.from);
-  } else if (const auto* mail = std::get_if<ForGroup>(&envelope.message)) {
-    route(envelope.from, *mail);
+  } else if (const auto* for_group = std::get_if<ForGroup>(&envelope.message)) {
+    route(envelope.from, *for_group);
   } else if (const auto* heartbeat = std::get_if<Heartbeat>(&envelope.message)) {
     peer.on(*heartbeat);
   } else if (const auto* echo = std::get_if<Echo>(&envelope.message)) {
@@ -286,21 +290,21 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
   return envelope.from;
 }
 
-void Cluster::route(const Token& from, const ForGroup& mail) {
-  if (const auto found = routes_.find(mail.route_token); found != routes_.end()) {
-    found->second.group->hear(found->second.from, mail.message);
-  } else if (mail.message.index() < GroupMessage(Unknown{}).index()) {
-    send(from, ForGroup{mail.return_ticket, mail.route_token, Unknown{}});
+void Cluster::route(const Token& from, const ForGroup& for_group) {
+  if (const auto found = routes_.find(for_group.route_token); found != routes_.end()) {
+    found->second.group->on_message(found->second.from, for_group.message);
+  } else if (for_group.message.index() < GroupMessage(UnknownGroup{}).index()) {
+    send(from, ForGroup{for_group.return_token, for_group.route_token, UnknownGroup{}});
   }
 }
 
-std::size_t Cluster::headroom() const {
+std::size_t Cluster::descriptor_reserve() const {
   return 16 + static_cast<std::size_t>(std::count_if(
                   peers_.begin(), peers_.end(),
                   [this](const auto& peer) { return !fabric_.has_link(peer.first); }));
 }
 
-void Cluster::hang_up() {
+void Cluster::disconnect_all() {
   tick_.set(kNever);
   peers_.clear();
 }
@@ -317,14 +321,14 @@ void Cluster::on_recv(const FrameHeader& header) {
 }
 
 std::optional<LinkOwner::DialInfo> Cluster::dial_info_for(const Token& node) {
-  const Peer* peer = known(node);
+  const Peer* peer = verified_peer(node);
   if (peer == nullptr) return std::nullopt;
-  return DialInfo{peer->endpoint().next_port(), peer->pass()};
+  return DialInfo{peer->endpoint().next_port(), peer->credential()};
 }
 
-bool Cluster::authenticate(const Token& node, const NodeCredential& pass) {
-  Peer* peer = known(node);
-  return peer != nullptr && peer->vouches_for(pass);
+bool Cluster::authenticate(const Token& node, const NodeCredential& credential) {
+  Peer* peer = verified_peer(node);
+  return peer != nullptr && peer->authenticate(credential);
 }
 
 void Cluster::link_opened(const Token& node) {

@@ -20,7 +20,7 @@ class Cluster final : public Network, private Fabric::Owner {
  public:
   struct Options {
     std::vector<shm::Rule> rules;
-    Timeouts patience;
+    Timeouts timeouts;
     /// Of the cluster key, or zero.
     Token fingerprint;
     /// Limits the addresses of a node that listens only when it is asked to.
@@ -34,7 +34,7 @@ class Cluster final : public Network, private Fabric::Owner {
   /// Returns the endpoint, with the port that it got.
   Endpoint listen(const Endpoint& endpoint);
   /// Without addresses.
-  const shm::NodeInfo& card() const { return card_; }
+  const shm::NodeInfo& info() const { return info_; }
   /// With addresses, and signed. A service's are the same for all users. A node that has not been
   /// told to `listen` starts to now, on just the addresses that the request needs.
   shm::NodeInfo announce(const shm::Listen& request);
@@ -43,21 +43,22 @@ class Cluster final : public Network, private Fabric::Owner {
   /// While there is a reason, `announce` throws it.
   void refuse_new_peers(std::optional<StatusError> reason) { refusal_ = std::move(reason); }
   /// For groups that join from now on.
-  void set_rules(std::vector<shm::Rule> rules) { card_.rules = std::move(rules); }
+  void set_rules(std::vector<shm::Rule> rules) { info_.rules = std::move(rules); }
   /// Fills in who this node is, and its peers.
   void describe(shm::DaemonStatus& status) const;
 
-  std::unique_ptr<GroupRegistration> enrol(const shm::Roster& roster, const Token& id,
-                                           Account& account, GroupListener& group) override;
+  std::unique_ptr<GroupRegistration> register_group(const shm::Roster& roster, const Token& id,
+                                                    Account& account,
+                                                    GroupListener& group) override;
   Transport& transport() override { return fabric_; }
 
   /// How many descriptors to keep free, for links that have yet to open and for ZeroMQ.
-  std::size_t headroom() const;
+  std::size_t descriptor_reserve() const;
   /// For stopping, when no group is enrolled: lets go of the lines.
-  void hang_up();
+  void disconnect_all();
 
  private:
-  class Membership;
+  class Registration;
   template <class Value>
   using ByToken = std::unordered_map<Token, Value, Token::Hash>;
 
@@ -79,12 +80,12 @@ class Cluster final : public Network, private Fabric::Owner {
   };
 
   void check(const shm::Roster& roster) const;
-  Peer& meet(const shm::NodeInfo& card, Account& account);
+  Peer& add_peer(const shm::NodeInfo& info, Account& account);
   /// Null unless a group has brought a genuine card.
-  Peer* known(const Token& node);
-  void get_to_know_some();
+  Peer* verified_peer(const Token& node);
+  void connect_some();
   void send(const Token& node, ControlMessage message);
-  void route(const Token& from, const ForGroup& mail);
+  void route(const Token& from, const ForGroup& for_group);
 
   shm::LinkStatus link_to(const Token& node) const;
   void on_tick();
@@ -103,7 +104,7 @@ class Cluster final : public Network, private Fabric::Owner {
   std::byte* recv_buffer(const FrameHeader& header) override;
   void on_recv(const FrameHeader& header) override;
   std::optional<DialInfo> dial_info_for(const Token& node) override;
-  bool authenticate(const Token& node, const NodeCredential& pass) override;
+  bool authenticate(const Token& node, const NodeCredential& credential) override;
   void ask_to_dial(const Token& node) override { send(node, DialMe{}); }
   void link_opened(const Token& node) override;
   void link_received(const Token& node) override;
@@ -114,8 +115,8 @@ class Cluster final : public Network, private Fabric::Owner {
   metrics::Metrics& metrics_;
   Fabric& fabric_;
   const Identity& identity_;
-  const Timeouts patience_;
-  shm::NodeInfo card_;
+  const Timeouts timeouts_;
+  shm::NodeInfo info_;
   /// Of `listen`.
   std::optional<Endpoint> endpoint_;
   const std::optional<Endpoint> on_demand_;
@@ -129,10 +130,10 @@ class Cluster final : public Network, private Fabric::Owner {
   ByToken<Route> routes_;
 
   /// Getting to know a peer takes a third of a millisecond, so thousands must not be done at once.
-  std::deque<Token> newcomers_;
-  Timer introductions_;
+  std::deque<Token> unconnected_;
+  Timer connect_timer_;
   Timer tick_;
-  std::chrono::milliseconds beat_;
+  std::chrono::milliseconds interval_;
   std::deque<Loss> losses_;
   Timer loss_due_;
 };

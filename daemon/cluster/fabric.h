@@ -42,10 +42,10 @@ class Fabric : public Transport {
   /// Comes before all the rest, and may be repeated with the same owner. Returns the port.
   virtual std::uint16_t listen(const ListenAddresses& where, Owner& owner) = 0;
 
-  /// `on_hang_up` is called if the connection drops, after which the line carries nothing. It must
-  /// not destroy the line.
+  /// `on_disconnect` is called if the connection drops, after which the line carries nothing. It
+  /// must not destroy the line.
   virtual std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
-                                                  std::function<void()> on_hang_up) = 0;
+                                                  std::function<void()> on_disconnect) = 0;
 
   virtual void open_link(const Token& node) = 0;
   virtual void close_link(const Token& node) = 0;

@@ -10,7 +10,7 @@ namespace huddle::daemon {
 void Cluster::link_received(const Token& node) {
   const auto peer = peers_.find(node);
   if (peer == peers_.end()) return;
-  peer->second.hear();
+  peer->second.note_received();
   peer->second.link_silence = {};
 }
 
@@ -23,21 +23,21 @@ shm::LinkStatus Cluster::link_to(const Token& node) const {
           peer.lost,
           fabric_.has_link(node),
           peer.clock().round_trip().count(),
-          silence > 2 * patience_.heartbeat_interval() ? Duration(silence).count() : 0,
+          silence > 2 * timeouts_.heartbeat_interval() ? Duration(silence).count() : 0,
           traffic.sent,
           traffic.received};
 }
 
 void Cluster::describe(shm::DaemonStatus& status) const {
-  status.id = card_.id;
-  status.host = card_.host;
-  status.release = card_.release;
-  status.has_cluster_key = card_.cluster != Token();
+  status.id = info_.id;
+  status.host = info_.host;
+  status.release = info_.release;
+  status.has_cluster_key = info_.cluster != Token();
   status.listen = endpoint_    ? endpoint_->text()
                   : announced_ ? Endpoint{announced_->addresses.front(), announced_->port}.text()
                                : "off";
   for (const auto& [id, peer] : peers_) {
-    if (peer.is_known())
+    if (peer.is_verified())
       status.peers.push_back({id, peer.host(), peer.endpoint().text(), link_to(id)});
   }
   std::ranges::sort(status.peers, {}, &shm::PeerStatus::address);
@@ -51,7 +51,8 @@ bool Cluster::is_awaited(const Peer& peer) const {
 }
 
 void Cluster::on_tick() {
-  const std::chrono::milliseconds elapsed = std::exchange(beat_, patience_.heartbeat_interval());
+  const std::chrono::milliseconds elapsed =
+      std::exchange(interval_, timeouts_.heartbeat_interval());
   for (auto it = peers_.begin(); it != peers_.end();) {
     auto& [id, peer] = *it;
     if (peer.tickets.empty() && (peer.lost || !peer.reached())) {
@@ -61,11 +62,11 @@ void Cluster::on_tick() {
       continue;
     }
     ++it;
-    if (peer.lost || !peer.is_known()) continue;
-    beat_ = std::min(beat_, peer.wanted_beat());
+    if (peer.lost || !peer.is_verified()) continue;
+    interval_ = std::min(interval_, peer.heartbeat_interval());
     watch(id, peer, elapsed);
   }
-  if (!peers_.empty()) tick_.set_after(beat_);
+  if (!peers_.empty()) tick_.set_after(interval_);
 }
 
 void Cluster::watch(const Token& node, Peer& peer, std::chrono::milliseconds elapsed) {
@@ -80,9 +81,9 @@ void Cluster::watch(const Token& node, Peer& peer, std::chrono::milliseconds ela
   peer.link_silence =
       awaited && is_linked ? peer.link_silence + elapsed : std::chrono::milliseconds();
 
-  if (peer.silence >= patience_.silence()) {
+  if (peer.silence >= timeouts_.silence()) {
     give_up_on(node, peer);
-  } else if (peer.link_silence >= patience_.link()) {
+  } else if (peer.link_silence >= timeouts_.link()) {
     give_up_on_link(node, peer);
   }
 }
@@ -104,7 +105,7 @@ void Cluster::give_up_on(const Token& node, Peer& peer) {
 // it still hears its peers, knows that the fault is its own, and must not have them put out.
 void Cluster::give_up_on_link(const Token& node, Peer& peer) {
   const std::string wait = in_seconds(peer.link_silence.count());
-  const auto long_enough = patience_.link() / 2;
+  const auto long_enough = timeouts_.link() / 2;
   std::vector<Token> silent;
   bool any_other = false;
   for (const auto& [id, other] : peers_) {
@@ -134,7 +135,7 @@ void Cluster::give_up_on_link(const Token& node, Peer& peer) {
 
 void Cluster::link_ended(const Token& node, const StatusError& reason, bool orderly) {
   const auto peer = peers_.find(node);
-  if (peer == peers_.end() || !peer->second.is_known()) return;
+  if (peer == peers_.end() || !peer->second.is_verified()) return;
   const std::string text =
       concat("the link to the daemon at ", peer->second.endpoint().next_port().text(),
              " broke: ", reason.message);
@@ -156,7 +157,7 @@ void Cluster::on_close_by(const Token& node) {
   const auto peer = peers_.find(node);
   if (peer == peers_.end()) return;
   peer->second.has_closed = true;
-  if (peer->second.is_known()) peer->second.probe([this, node] { report_refusal(node); });
+  if (peer->second.is_verified()) peer->second.probe([this, node] { report_refusal(node); });
 }
 
 // A goodbye may still be unread, so this is taken for a death only when it is delivered.

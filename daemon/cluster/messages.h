@@ -44,11 +44,11 @@ struct Ended {
   /// Whether the join had succeeded. This can overtake node 0's Start.
   bool started = false;
   /// The leaving that had closed its collectives before, if any. This can overtake that news too.
-  std::optional<StatusError> closure;
+  std::optional<StatusError> collectives_error;
   /// The nodes that the sender has given up, and will go on without.
   std::vector<shm::Node> given_up;
 
-  void fields(auto& codec) { codec(completed, cause, started, closure, given_up); }
+  void fields(auto& codec) { codec(completed, cause, started, collectives_error, given_up); }
 };
 
 /// One of the sender's ranks has left. Collectives from `completed` on fail, as under Ended, but
@@ -59,20 +59,20 @@ struct Left {
   /// This rank's leaving, or the earlier one that it followed from, whose news this may overtake.
   StatusError cause;
   /// A letter says the same, and the rank's parcels must not be failed before that has come.
-  bool also_by_letter = false;
+  bool also_on_link = false;
 
-  void fields(auto& codec) { codec(rank, completed, cause, also_by_letter); }
+  void fields(auto& codec) { codec(rank, completed, cause, also_on_link); }
 };
 
 /// A call has timed out: who is holding it up?
-struct Query {
+struct TimeoutQuery {
   std::uint64_t call = 0;
 
   void fields(auto& codec) { codec(call); }
 };
 
-struct Report {
-  struct Absentee {
+struct TimeoutReport {
+  struct AbsentRank {
     shm::Rank rank{};
     /// How many calls it has made.
     std::uint64_t posted = 0;
@@ -82,7 +82,7 @@ struct Report {
 
   std::uint64_t call = 0;
   /// Ranks that have not made the call.
-  std::vector<Absentee> absent;
+  std::vector<AbsentRank> absent;
   /// Ranks that have stopped copying their private buffers.
   std::vector<shm::Rank> stalled;
   /// Whether they are all held up by earlier work on their GPUs.
@@ -117,12 +117,12 @@ struct ShrinkVote {
 };
 
 /// The answer to any of the messages above, from a node that does not have the group.
-struct Unknown {
+struct UnknownGroup {
   void fields(auto& /*codec*/) {}
 };
 
 /// Answered by the receiver's view of the group, if it has the group.
-struct Probe {
+struct ViewRequest {
   void fields(auto& /*codec*/) {}
 };
 
@@ -135,8 +135,9 @@ struct Excluded {
   void fields(auto& codec) { codec(ranks, dead); }
 };
 
-using GroupMessage = std::variant<Ready, Withdrawal, OpenLinks, Start, Ended, Left, Query, Report,
-                                  ShrinkVote, Unknown, Probe, shm::NodeView, Excluded>;
+using GroupMessage =
+    std::variant<Ready, Withdrawal, OpenLinks, Start, Ended, Left, TimeoutQuery, TimeoutReport,
+                 ShrinkVote, UnknownGroup, ViewRequest, shm::NodeView, Excluded>;
 
 /// Answered by an Echo. Times are the nanoseconds of a steady clock.
 struct Heartbeat {
@@ -164,11 +165,11 @@ struct Goodbye {
 
 struct ForGroup {
   RouteToken route_token;
-  /// For Unknown, whose sender cannot work it out.
-  RouteToken return_ticket;
+  /// For UnknownGroup, whose sender cannot work it out.
+  RouteToken return_token;
   GroupMessage message;
 
-  void fields(auto& codec) { codec(route_token, return_ticket, message); }
+  void fields(auto& codec) { codec(route_token, return_token, message); }
 };
 
 using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup, Echo, Goodbye>;
@@ -178,10 +179,10 @@ struct Envelope {
   std::uint32_t protocol = kPeerProtocol;
   Token from;
   Token to;
-  NodeCredential pass{};
+  NodeCredential credential{};
   ControlMessage message;
 
-  void fields(auto& codec) { codec(protocol, from, to, pass, message); }
+  void fields(auto& codec) { codec(protocol, from, to, credential, message); }
 };
 
 }  // namespace huddle::daemon

@@ -19,7 +19,7 @@ class GroupListener {
   virtual std::byte* recv_buffer(Node from, const FrameHeader& header) = 0;
   virtual void on_recv(Node from, const FrameHeader& header) = 0;
 
-  virtual void hear(Node from, const GroupMessage& message) = 0;
+  virtual void on_message(Node from, const GroupMessage& message) = 0;
   virtual void link_opened() = 0;
   /// At once. `node_lost` follows, when a better cause has had time to arrive.
   virtual void link_severed(Node node) = 0;
@@ -43,8 +43,8 @@ class GroupRegistration {
   virtual ~GroupRegistration() = default;
 
   /// What this node puts on its frames for another.
-  virtual const RouteToken& ticket_for(Node node) const = 0;
-  virtual void tell(Node node, const GroupMessage& message) = 0;
+  virtual const RouteToken& route_token_for(Node node) const = 0;
+  virtual void send(Node node, const GroupMessage& message) = 0;
   /// Whether the link to the node is open. If not, it starts to open.
   virtual bool open_link(Node node) = 0;
   /// How far the node's clock is ahead of this one's. The value is kept up to date.
@@ -55,8 +55,9 @@ class GroupRegistration {
 class Network {
  public:
   /// Throws if the roster's nodes cannot work together.
-  virtual std::unique_ptr<GroupRegistration> enrol(const shm::Roster& roster, const Token& id,
-                                                   Account& account, GroupListener& group) = 0;
+  virtual std::unique_ptr<GroupRegistration> register_group(const shm::Roster& roster,
+                                                            const Token& id, Account& account,
+                                                            GroupListener& group) = 0;
   virtual Transport& transport() = 0;
 
  protected:

@@ -9,30 +9,31 @@
 
 namespace huddle::daemon {
 
-void Peer::get_to_know(const shm::NodeInfo& own, Fabric& fabric, std::function<void()> on_hang_up) {
-  const std::vector<shm::NodeInfo> cards = std::exchange(cards_, {});
-  const auto card = std::find_if(cards.begin(), cards.end(),
+void Peer::verify_and_connect(const shm::NodeInfo& own, Fabric& fabric,
+                              std::function<void()> on_disconnect) {
+  const std::vector<shm::NodeInfo> infos = std::exchange(unverified_, {});
+  const auto info = std::find_if(infos.begin(), infos.end(),
                                  [](const shm::NodeInfo& it) { return is_genuine(it); });
-  if (card == cards.end()) {
+  if (info == infos.end()) {
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
                       "the roster's addresses for it are not its daemon's own");
   }
-  const auto address = choose_address(own, *card);
+  const auto address = choose_address(own, *info);
   if (!address) {
     std::string offered;
-    for (const std::string& each : card->addresses) offered += (offered.empty() ? "" : ", ") + each;
+    for (const std::string& each : info->addresses) offered += (offered.empty() ? "" : ", ") + each;
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
                       concat("it has no address that leads away from ", own.host, ", among ",
                              offered, ". ", kAddressAdvice));
   }
-  id_ = card->id;
-  key_ = card->key;
-  host_ = card->host;
-  endpoint_ = {*address, card->port};
-  wanted_beat_ =
-      std::max(std::chrono::milliseconds(card->heartbeat_ms), Timeouts::kMinHeartbeatInterval);
-  own_pass_ = self_.credential_for(id_);
-  line_ = fabric.connect(endpoint_, std::move(on_hang_up));
+  id_ = info->id;
+  key_ = info->key;
+  host_ = info->host;
+  endpoint_ = {*address, info->port};
+  heartbeat_interval_ =
+      std::max(std::chrono::milliseconds(info->heartbeat_ms), Timeouts::kMinHeartbeatInterval);
+  own_credential_ = self_.credential_for(id_);
+  channel_ = fabric.connect(endpoint_, std::move(on_disconnect));
   send(Heartbeat{});
   send_unsent();
 }
@@ -41,25 +42,27 @@ void Peer::send_unsent() {
   for (ControlMessage& message : std::exchange(unsent_, {})) send(std::move(message));
 }
 
-void Peer::forget() {
+void Peer::reset() {
   send(Goodbye{});
-  line_.reset();
+  channel_.reset();
   unsent_.clear();
   silence = link_silence = {};
   lost = refuses = false;
-  was_forgotten_ = true;
+  was_reset_ = true;
 }
 
 void Peer::send(ControlMessage message) {
-  if (line_ && (was_heard_ || !std::holds_alternative<ForGroup>(message))) {
-    line_->send(encode(
-        Envelope{.from = self_.id(), .to = id_, .pass = own_pass_, .message = std::move(message)}));
-  } else if (line_ || has_cards()) {
+  if (channel_ && (was_heard_ || !std::holds_alternative<ForGroup>(message))) {
+    channel_->send(encode(Envelope{.from = self_.id(),
+                                   .to = id_,
+                                   .credential = own_credential_,
+                                   .message = std::move(message)}));
+  } else if (channel_ || has_unverified_info()) {
     unsent_.push_back(std::move(message));
   }
 }
 
-void Peer::hear() {
+void Peer::note_received() {
   if (reached()) silence = {};
   if (!std::exchange(was_heard_, true)) send_unsent();
 }
@@ -79,12 +82,13 @@ void Peer::on(const Echo& echo) {
   if (clock_.samples() > before && clock_.samples() < PeerClock::kSamples) send(Heartbeat{});
 }
 
-bool Peer::vouches_for(const NodeCredential& pass) {
-  if (!is_known()) return false;
+bool Peer::authenticate(const NodeCredential& credential) {
+  if (!is_verified()) return false;
   // Ed25519 signs alike every time, so there is only one right pass.
-  if (its_pass_) return CRYPTO_memcmp(its_pass_->data(), pass.data(), pass.size()) == 0;
-  if (is_genuine(pass, key_, self_.id())) its_pass_ = pass;
-  return its_pass_.has_value();
+  if (peer_credential_)
+    return CRYPTO_memcmp(peer_credential_->data(), credential.data(), credential.size()) == 0;
+  if (is_genuine(credential, key_, self_.id())) peer_credential_ = credential;
+  return peer_credential_.has_value();
 }
 
 }  // namespace huddle::daemon

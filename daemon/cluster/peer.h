@@ -22,35 +22,36 @@ class Peer {
   Peer(const Identity& self, Charge descriptors)
       : self_(self), descriptors_(std::move(descriptors)) {}
 
-  bool is_known() const { return line_ != nullptr; }
-  bool has_cards() const { return !cards_.empty(); }
-  void add_card(const shm::NodeInfo& card) { cards_.push_back(card); }
+  bool is_verified() const { return channel_ != nullptr; }
+  bool has_unverified_info() const { return !unverified_.empty(); }
+  void add_info(const shm::NodeInfo& info) { unverified_.push_back(info); }
   /// Connects by the first genuine card, and uses the cards up. Throws if none will do.
-  void get_to_know(const shm::NodeInfo& own, Fabric& fabric, std::function<void()> on_hang_up);
+  void verify_and_connect(const shm::NodeInfo& own, Fabric& fabric,
+                          std::function<void()> on_disconnect);
   /// Back to before it was known, for a new group.
-  void forget();
+  void reset();
 
   /// Messages wait until the peer is known, and those for groups until it has been heard. So a node
   /// that nobody can call never says that it is ready to join.
   void send(ControlMessage message);
   /// Something has come from it. That ends its silence only if it can be answered.
-  void hear();
-  bool vouches_for(const NodeCredential& pass);
+  void note_received();
+  bool authenticate(const NodeCredential& credential);
   /// As in ControlChannel.
-  void probe(std::function<void()> on_refusal) { line_->probe(std::move(on_refusal)); }
+  void probe(std::function<void()> on_refusal) { channel_->probe(std::move(on_refusal)); }
   /// All that the peer sent before this time has been heard, since its echoes come in order with
   /// its other messages.
-  Time heard_until() const { return was_forgotten_ ? Time() : last_echoed_; }
+  Time heard_until() const { return was_reset_ ? Time() : last_echoed_; }
   void on(const Heartbeat& heartbeat);
   void on(const Echo& echo);
   const PeerClock& clock() const { return clock_; }
 
-  bool reached() const { return line_ && line_->reached(); }
+  bool reached() const { return channel_ && channel_->reached(); }
   // These need it to be known.
   const Endpoint& endpoint() const { return endpoint_; }
   const std::string& host() const { return host_; }
-  const NodeCredential& pass() const { return own_pass_; }
-  std::chrono::milliseconds wanted_beat() const { return wanted_beat_; }
+  const NodeCredential& credential() const { return own_credential_; }
+  std::chrono::milliseconds heartbeat_interval() const { return heartbeat_interval_; }
 
   /// What it puts on its frames, for each group that it shares with this node.
   std::unordered_set<RouteToken, Token::Hash> tickets;
@@ -73,7 +74,7 @@ class Peer {
   const Identity& self_;
   /// To the user whose group first brought it.
   Charge descriptors_;
-  std::vector<shm::NodeInfo> cards_;
+  std::vector<shm::NodeInfo> unverified_;
   std::vector<ControlMessage> unsent_;
   bool was_heard_ = false;
 
@@ -85,12 +86,12 @@ class Peer {
   /// When the last heartbeat that it has echoed was sent.
   Time last_echoed_;
   /// Messages may have been lost between its old line and its new one.
-  bool was_forgotten_ = false;
-  std::chrono::milliseconds wanted_beat_{};
-  NodeCredential own_pass_{};
+  bool was_reset_ = false;
+  std::chrono::milliseconds heartbeat_interval_{};
+  NodeCredential own_credential_{};
   /// Once it has been verified.
-  std::optional<NodeCredential> its_pass_;
-  std::unique_ptr<ControlChannel> line_;
+  std::optional<NodeCredential> peer_credential_;
+  std::unique_ptr<ControlChannel> channel_;
 };
 
 }  // namespace huddle::daemon

@@ -30,11 +30,11 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
   LocalRank* const place = find_occupant(member);
   place->member = nullptr;
   if (!leave) dead_.insert(place->rank);
-  const auto seat = static_cast<std::size_t>(place - occupants_.data());
-  if (session_) session_->mark_dropped(seat);
+  const auto local_rank = static_cast<std::size_t>(place - occupants_.data());
+  if (session_) session_->mark_dropped(local_rank);
   std::string manner = !leave ? "died" : leave->by_exiting ? "exited" : "has left the group";
   if (stage_ == Stage::kRunning) {
-    const auto rejection = session_->pending_rejection(seat);
+    const auto rejection = session_->pending_rejection(local_rank);
     if (rejection) manner += ", after " + rejection->message;
   }
   const StatusError cause = roster_.blame({place->rank}, HUDDLE_ERROR_RANK_LOST, manner);
@@ -45,14 +45,14 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
     is_refused_ |= own.status != HUDDLE_ERROR_RANK_LOST;
     withdraw(own.culprit == kNobody ? roster_.blame({place->rank}, own.status, own.message) : own);
   } else if (leave && stage_ == Stage::kRunning && !failure_) {
-    Left left{place->rank, completed(), session_->is_closed() ? closure_->cause : cause};
+    Left left{place->rank, completed(), session_->collectives_failed() ? closure_->cause : cause};
     for (std::size_t i = 0; i < roster_.nodes.size(); ++i) {
       const auto node = static_cast<Node>(i);
       if (node == self_) continue;
-      left.also_by_letter = session_->p2p().send_rank_left(node, left.rank);
-      enrolment_->tell(node, left);
+      left.also_on_link = session_->p2p().send_rank_left(node, left.rank);
+      registration_->send(node, left);
     }
-    left.also_by_letter = false;
+    left.also_on_link = false;
     on(self_, left);
     // The other nodes need no second message.
     census_.take_own_exclusions();
@@ -73,7 +73,7 @@ void Group::on(Node from, const Left& left) {
   if (from != self_) advance_shrink();
   if (stage_ == Stage::kEnded || !session_ || remaining_[index(from)] == 0) return;
   --remaining_[index(from)];
-  if (!left.also_by_letter) session_->p2p().forget(left.rank);
+  if (!left.also_on_link) session_->p2p().forget(left.rank);
   owner_.wake(*this);
   doom(closure_, {left.completed, left.cause});
   if (stage_ == Stage::kRunning && remaining_[index(self_)] == 0) {
@@ -95,7 +95,7 @@ void Group::on(Node from, const Ended& ended) {
   }
   if (std::ranges::count(ended.given_up, self_) != 0) census_.contest(from, ended.given_up);
   advance_shrink();
-  if (ended.closure) doom(closure_, {ended.completed, *ended.closure});
+  if (ended.collectives_error) doom(closure_, {ended.completed, *ended.collectives_error});
   if (stage_ == Stage::kRunning && !failure_ && session_->p2p().has_pending_sends()) {
     receipts_overdue_.set_after(kReceiptGrace);
   }
@@ -165,16 +165,17 @@ void Group::meet_fate() {
     return;
   }
   const auto is_due = [this](const std::optional<Fate>& fate) {
-    return fate && (completed() >= fate->completed || session_->is_closed());
+    return fate && (completed() >= fate->completed || session_->collectives_failed());
   };
-  if (is_due(closure_)) session_->close(closure_->cause);
+  if (is_due(closure_)) session_->fail_collectives(closure_->cause);
   if (is_due(failure_) && receipts_overdue_.when() == kNever) end_in_failure();
 }
 
 void Group::end_in_failure() {
   const StatusError& cause = failure_->cause;
   Ended ended{completed(), cause, had_started_};
-  if (closure_ && session_ && session_->is_closed()) ended.closure = closure_->cause;
+  if (closure_ && session_ && session_->collectives_failed())
+    ended.collectives_error = closure_->cause;
   for (std::size_t node = 0; node < roster_.nodes.size(); ++node) {
     if (census_.is_out(static_cast<Node>(node))) ended.given_up.push_back(static_cast<Node>(node));
   }

@@ -18,7 +18,7 @@ constexpr auto kInquiryLimit = 1s;
 /// What the daemon keeps for a group, apart from its board.
 std::uint64_t footprint(const shm::Roster& roster) {
   std::uint64_t bytes =
-      (64 << 10) + 192 * roster.ranks.size() + GroupStats::kMostEntries * sizeof(shm::TraceEntry);
+      (64 << 10) + 192 * roster.ranks.size() + GroupStats::kMaxEntries * sizeof(shm::TraceEntry);
   for (const shm::NodeInfo& node : roster.nodes) {
     bytes += 1024 + node.network.size() + 64 * (node.addresses.size() + node.rules.size());
   }
@@ -42,7 +42,7 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const T
       ready_(roster_.nodes.size()),
       remaining_(roster_.nodes.size()),
       has_left_(roster_.ranks.size()),
-      enrolment_(services.network.enrol(roster_, id_, account, *this)),
+      registration_(services.network.register_group(roster_, id_, account, *this)),
       join_overdue_(services.loop, [this] { on_join_overdue(); }),
       call_overdue_(services.loop, [this] { on_call_overdue(); }),
       inquiry_overdue_(services.loop, [this] { conclude_inquiry(); }),
@@ -56,7 +56,8 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const T
   for (std::size_t i = 0; i < routes.size(); ++i) {
     const auto node = static_cast<Node>(i);
     if (node == self_) continue;
-    routes[i] = {roster_.nodes[i].id, enrolment_->ticket_for(node), &enrolment_->clock_ahead(node)};
+    routes[i] = {roster_.nodes[i].id, registration_->route_token_for(node),
+                 &registration_->clock_ahead(node)};
   }
   routes_.emplace(services.network.transport(), share(), std::move(routes),
                   [this] { owner_.wake(*this); });
@@ -137,7 +138,7 @@ void Group::on_recv(Node from, const FrameHeader& header) {
   poll(Clock::now());
 }
 
-void Group::hear(Node from, const GroupMessage& message) {
+void Group::on_message(Node from, const GroupMessage& message) {
   guarded([&] { std::visit([&](const auto& content) { on(from, content); }, message); });
 }
 
@@ -156,40 +157,40 @@ void Group::on_call_overdue() {
 
   inquiry_.emplace(roster_, deadline);
   inquiry_overdue_.set(now + kInquiryLimit);
-  tell_all(Query{deadline.call});
+  tell_all(TimeoutQuery{deadline.call});
   for (std::size_t node = 0; node < remaining_.size(); ++node) {
     if (remaining_[node] == 0)
-      inquiry_->add(static_cast<Node>(node), Report{.call = deadline.call});
+      inquiry_->add(static_cast<Node>(node), TimeoutReport{.call = deadline.call});
   }
   on(self_, report_on(deadline.call, now));
 }
 
-Report Group::report_on(std::uint64_t call, Time now) {
-  Report report = session_->report_on(call, now);
+TimeoutReport Group::report_on(std::uint64_t call, Time now) {
+  TimeoutReport report = session_->report_on(call, now);
   for (LocalRank& occupant : occupants_) {
     occupant.is_suspect =
         std::count(report.stalled.begin(), report.stalled.end(), occupant.rank) != 0 ||
         std::any_of(report.absent.begin(), report.absent.end(),
-                    [&](const Report::Absentee& it) { return it.rank == occupant.rank; });
+                    [&](const TimeoutReport::AbsentRank& it) { return it.rank == occupant.rank; });
   }
   return report;
 }
 
-void Group::on(Node from, const Query& query) {
+void Group::on(Node from, const TimeoutQuery& query) {
   const Time now = Clock::now();
   owner_.wake(*this);
   poll(now);
-  if (stage_ == Stage::kRunning) enrolment_->tell(from, report_on(query.call, now));
+  if (stage_ == Stage::kRunning) registration_->send(from, report_on(query.call, now));
 }
 
-void Group::on(Node from, const Report& report) {
+void Group::on(Node from, const TimeoutReport& report) {
   if (!inquiry_) return;
   inquiry_->add(from, report);
   if (inquiry_->is_complete()) conclude_inquiry();
 }
 
 void Group::conclude_inquiry() {
-  const bool still_pending = inquiry_->call() >= completed() && !session_->is_closed();
+  const bool still_pending = inquiry_->call() >= completed() && !session_->collectives_failed();
   const StatusError completion = inquiry_->conclude();
   inquiry_.reset();
   inquiry_overdue_.set(kNever);
@@ -202,7 +203,7 @@ void Group::conclude_inquiry() {
 
 void Group::tell_all(const GroupMessage& message) {
   for (std::size_t node = 0; node < roster_.nodes.size(); ++node) {
-    if (static_cast<Node>(node) != self_) enrolment_->tell(static_cast<Node>(node), message);
+    if (static_cast<Node>(node) != self_) registration_->send(static_cast<Node>(node), message);
   }
 }
 

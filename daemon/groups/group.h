@@ -23,7 +23,7 @@ class Group final : private GroupListener {
     /// Destroy the group, once it is off the stack.
     virtual void retire(Group& group) = 0;
     /// A new group, with nobody attached. Throws as the constructor does, or if it exists.
-    virtual Group& found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) = 0;
+    virtual Group& create(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) = 0;
     /// Null if this node has no such group.
     virtual Group* find(const Token& id) = 0;
 
@@ -96,7 +96,7 @@ class Group final : private GroupListener {
 
   std::byte* recv_buffer(Node from, const FrameHeader& header) override;
   void on_recv(Node from, const FrameHeader& header) override;
-  void hear(Node from, const GroupMessage& message) override;
+  void on_message(Node from, const GroupMessage& message) override;
   void link_opened() override;
   void link_severed(Node node) override { routes_->sever(node); }
   bool depends_on(Node node) const override;
@@ -110,12 +110,12 @@ class Group final : private GroupListener {
   void on(Node from, const Start&);
   void on(Node from, const Ended& ended);
   void on(Node from, const Left& left);
-  void on(Node from, const Query& query);
-  void on(Node from, const Report& report);
+  void on(Node from, const TimeoutQuery& query);
+  void on(Node from, const TimeoutReport& report);
   void on(Node from, const ShrinkVote& headcount);
   void on(Node from, const Excluded& excluded);
-  void on(Node from, const Unknown&);
-  void on(Node from, const Probe&);
+  void on(Node from, const UnknownGroup&);
+  void on(Node from, const ViewRequest&);
   void on(Node from, shm::NodeView view);
 
   /// Runs what may throw, and fails the group if it does. One group's fault must not end others.
@@ -142,7 +142,7 @@ class Group final : private GroupListener {
   void refuse(StatusError cause);
   void on_join_overdue();
   void on_call_overdue();
-  Report report_on(std::uint64_t call, Time now);
+  TimeoutReport report_on(std::uint64_t call, Time now);
   void conclude_inquiry();
   shm::NodeView view(Time now, bool with_links) const;
 
@@ -206,7 +206,7 @@ class Group final : private GroupListener {
   bool awaits_lead_ = false;
 
   /// Even after a failure, since the survivors may yet shrink the group.
-  const std::unique_ptr<GroupRegistration> enrolment_;
+  const std::unique_ptr<GroupRegistration> registration_;
   std::optional<Routes> routes_;
   /// From when all of this node's ranks have attached.
   std::optional<Session> session_;

@@ -42,14 +42,14 @@ std::optional<std::int32_t> Group::find_rank(const shm::FindRank& wanted, uid_t 
 
 shm::NodeView Group::view(Time now, bool with_links) const {
   shm::NodeView view = stats_->view(now);
-  for (std::size_t seat = 0; seat < occupants_.size(); ++seat) {
-    view.ranks[seat].is_gone = occupants_[seat].member == nullptr;
+  for (std::size_t local_rank = 0; local_rank < occupants_.size(); ++local_rank) {
+    view.ranks[local_rank].is_gone = occupants_[local_rank].member == nullptr;
   }
   if (stage_ == Stage::kRunning) session_->describe(view.ranks, now);
 
   for (std::size_t i = 0; with_links && i < roster_.nodes.size(); ++i) {
     const auto node = static_cast<Node>(i);
-    if (node != self_) view.links.push_back({node, enrolment_->link_to(node)});
+    if (node != self_) view.links.push_back({node, registration_->link_to(node)});
   }
   std::ranges::stable_sort(view.links, std::greater(),
                            [](const shm::NodeView::Link& it) { return it.status.badness(); });
@@ -64,19 +64,19 @@ std::size_t Group::probe(const std::shared_ptr<ViewListener>& listener) {
   std::size_t asked = 0;
   for (std::size_t i = 0; i < roster_.nodes.size(); ++i) {
     if (static_cast<Node>(i) == self_ || remaining_[i] == 0) continue;
-    enrolment_->tell(static_cast<Node>(i), Probe{});
+    registration_->send(static_cast<Node>(i), ViewRequest{});
     ++asked;
   }
   return asked;
 }
 
-void Group::on(Node from, const Probe& /*probe*/) {
+void Group::on(Node from, const ViewRequest& /*probe*/) {
   shm::NodeView own = view(Clock::now(), /*with_links=*/true);
   if (own.ranks.size() > kMostRanksInView) {
     std::ranges::stable_sort(own.ranks, {}, &shm::RankStatus::collectives);
     own.ranks.resize(kMostRanksInView);
   }
-  enrolment_->tell(from, own);
+  registration_->send(from, own);
 }
 
 void Group::on(Node from, shm::NodeView view) {

@@ -34,7 +34,7 @@ void Groups::attach(Member& member, shm::Attach request, Account& account) {
     roster.secret = decrypt_secret(services_.identity, roster, *request.encrypted_secret);
   }
   Group* group = find(group_id(roster));
-  if (group == nullptr) group = &found(roster, account, request.timeout_ms);
+  if (group == nullptr) group = &create(roster, account, request.timeout_ms);
   shm::Attached answer;
   // Only now, when the user's quotas have limited the number of nodes.
   if (request.wants_encrypted_secrets) {
@@ -54,7 +54,7 @@ Group* Groups::find(const Token& id) {
   return known != groups_.end() ? known->second.get() : nullptr;
 }
 
-Group& Groups::found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) {
+Group& Groups::create(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) {
   if (is_draining_) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "the daemon is stopping");
   const Token id = group_id(roster);
   if (groups_.contains(id)) throw StatusError(HUDDLE_ERROR_ARGUMENT, "the group exists already");
@@ -75,7 +75,7 @@ void Groups::catch_up() {
 
 void Groups::heartbeat() {
   for (const auto& [id, group] : groups_) group->heartbeat();
-  if (!groups_.empty()) heartbeat_timer_.set_after(services_.patience.heartbeat_interval());
+  if (!groups_.empty()) heartbeat_timer_.set_after(services_.timeouts.heartbeat_interval());
 }
 
 bool Groups::poll(Time now, bool linger) {
@@ -142,7 +142,7 @@ void Groups::retire(Group& group) {
     const auto known = groups_.find(id);
     if (known == groups_.end()) return;
     std::erase_if(awake_, [&](const Awake& it) { return it.group == known->second.get(); });
-    archive_.keep(known->second->stats());
+    history_.keep(known->second->stats());
     groups_.erase(known);
     services_.metrics.set_groups(groups_.size());
     trim_.set_after(kTrimAfter);

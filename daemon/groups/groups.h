@@ -37,7 +37,7 @@ class Groups final : private Group::Owner {
   bool have_all_ended() const;
 
   std::vector<Group*> all() const;
-  const GroupHistory& archive() const { return archive_; }
+  const GroupHistory& history() const { return history_; }
 
  private:
   struct Awake {
@@ -48,14 +48,14 @@ class Groups final : private Group::Owner {
 
   void wake(Group& group) override;
   void retire(Group& group) override;
-  Group& found(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) override;
+  Group& create(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) override;
   Group* find(const Token& id) override;
   void heartbeat();
 
   const Services& services_;
   std::unordered_map<Token, std::unique_ptr<Group>, Token::Hash> groups_;
   std::vector<Awake> awake_;
-  GroupHistory archive_;
+  GroupHistory history_;
   bool is_draining_ = false;
   Timer trim_;
   Timer heartbeat_timer_;

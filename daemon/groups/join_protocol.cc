@@ -43,7 +43,7 @@ void Group::open_session() {
   guarded([this] {
     session_.emplace(services_, roster_, self_, occupants_, account_, share(), *routes_, *stats_,
                      [this] { owner_.wake(*this); });
-    session_->hand_out_control_segment(id_, services_.patience);
+    session_->hand_out_control_segment(id_, services_.timeouts);
   });
 }
 
@@ -60,7 +60,7 @@ void Group::say_ready() {
   if (is_heir_) {
     tell_all(Ready{});
   } else if (self_ != kLead) {
-    enrolment_->tell(kLead, Ready{});
+    registration_->send(kLead, Ready{});
   }
   on(self_, Ready{});
 }
@@ -68,7 +68,7 @@ void Group::say_ready() {
 void Group::on(Node from, const Ready& /*ready*/) {
   // The node attached too late to hear this when it was first said.
   if (stage_ == Stage::kEnded && failure_) {
-    enrolment_->tell(from, Ended{0, failure_->cause, had_started_});
+    registration_->send(from, Ended{0, failure_->cause, had_started_});
   }
   if (stage_ >= Stage::kRunning) return;
   ready_[index(from)] = true;
@@ -93,7 +93,7 @@ void Group::link_opened() {
   if (stage_ != Stage::kLinking || ready_[index(self_)]) return;
   bool all_open = true;
   for (std::size_t i = 0; i < ready_.size(); ++i) {
-    if (static_cast<Node>(i) != self_) all_open &= enrolment_->open_link(static_cast<Node>(i));
+    if (static_cast<Node>(i) != self_) all_open &= registration_->open_link(static_cast<Node>(i));
   }
   if (all_open) say_ready();
 }
@@ -119,7 +119,7 @@ void Group::withdraw(StatusError cause) {
   }
   awaits_lead_ = true;
   doom(failure_, {0, std::move(cause)});
-  enrolment_->tell(kLead, Withdrawal{failure_->cause});
+  registration_->send(kLead, Withdrawal{failure_->cause});
 }
 
 void Group::on(Node /*from*/, const Withdrawal& withdrawal) {
@@ -152,7 +152,7 @@ void Group::on_join_overdue() {
   if (absent.empty()) {
     const auto late = static_cast<Node>(std::ranges::find(ready_, false) - ready_.begin());
     absent = roster_.ranks_on(late);
-    if (late != self_ && enrolment_->link_to(late).is_one_way()) {
+    if (late != self_ && registration_->link_to(late).is_one_way()) {
       // Node 0 knows a group before any other does, and so it has been calling.
       if (late == kLead) {
         return fail(blame_node(self_, HUDDLE_ERROR_TIMEOUT,

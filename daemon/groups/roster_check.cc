@@ -8,24 +8,25 @@ namespace {
 
 using shm::Node;
 
-constexpr std::size_t kLongestText = 255;
-constexpr std::size_t kMostInAList = 1024;
+constexpr std::size_t kMaxTextBytes = 255;
+constexpr std::size_t kMaxListEntries = 1024;
 
 /// These words go into logs, and into errors that other nodes must accept.
 bool is_plain_text(const std::string& text) {
-  return text.size() <= kLongestText && plain(text) == text;
+  return text.size() <= kMaxTextBytes && plain(text) == text;
 }
 
 bool is_well_formed(const shm::NodeInfo& node) {
   return is_plain_text(node.host) && is_plain_text(node.release) &&
-         node.addresses.size() <= kMostInAList &&
+         node.addresses.size() <= kMaxListEntries &&
          std::all_of(node.addresses.begin(), node.addresses.end(), is_plain_text);
 }
 
 bool is_well_formed(const shm::Roster& roster) {
   if (roster.ranks.empty() || roster.ranks.size() > shm::kMaxRanks ||
       roster.nodes.size() > roster.ranks.size() || roster.name.size() > shm::kMaxNameBytes ||
-      roster.rules.size() > kMostInAList || roster.weight < 1 || roster.weight > shm::kMaxWeight ||
+      roster.rules.size() > kMaxListEntries || roster.weight < 1 ||
+      roster.weight > shm::kMaxWeight ||
       (!roster.global_ranks.empty() && roster.global_ranks.size() != roster.ranks.size())) {
     return false;
   }
@@ -57,12 +58,12 @@ Node check_roster(const shm::Roster& roster, const Token& self, uid_t user) {
   // On every node, so that all of the group's ranks hear of it at once.
   std::vector<std::size_t> lowest;
   for (std::size_t rank = 0; rank < roster.ranks.size(); ++rank) {
-    const shm::RankInfo& card = roster.ranks[rank];
-    if (index(card.node) == lowest.size()) lowest.push_back(rank);
-    const std::size_t first = lowest[index(card.node)];
-    if (card.user == roster.ranks[first].user) continue;
+    const shm::RankInfo& info = roster.ranks[rank];
+    if (index(info.node) == lowest.size()) lowest.push_back(rank);
+    const std::size_t first = lowest[index(info.node)];
+    if (info.user == roster.ranks[first].user) continue;
     throw roster.blame({static_cast<shm::Rank>(rank)}, HUDDLE_ERROR_ARGUMENT,
-                       concat("runs as user ", card.user, ", but rank ", first,
+                       concat("runs as user ", info.user, ", but rank ", first,
                               " on the same node runs as user ", roster.ranks[first].user));
   }
   const auto place = static_cast<Node>(own - roster.nodes.begin());

@@ -54,13 +54,13 @@ StatusError Group::left_out(Rank rank) const {
 }
 
 void Group::on(Node from, const ShrinkVote& headcount) {
-  if (!had_started_) return enrolment_->tell(from, Unknown{});
+  if (!had_started_) return registration_->send(from, UnknownGroup{});
   if (heir_id_ && headcount.refusal && !census_.is_out(from)) {
     // The sender has agreed on the survivors, but could not make their group.
     if (Group* heir = owner_.find(*heir_id_)) heir->refuse(*headcount.refusal);
   }
   begin_census(headcount.timeout_ms);
-  census_.hear(from, headcount);
+  census_.merge(from, headcount);
   advance_shrink();
 }
 
@@ -107,7 +107,7 @@ StatusError Group::blame_dropouts(const std::vector<Rank>& ranks) const {
                       : roster_.blame(dead, HUDDLE_ERROR_RANK_LOST, "died");
 }
 
-void Group::on(Node from, const Unknown& /*unknown*/) {
+void Group::on(Node from, const UnknownGroup& /*unknown*/) {
   if (stage_ < Stage::kRunning && is_heir_) {
     // A node makes no heir if its ranks have all gone since it gave its last headcount.
     fail(blame_dropouts(roster_.ranks_on(from)));
@@ -164,12 +164,12 @@ void Group::advance_shrink() {
   }
   if (!has_begun) return;
 
-  std::optional<ShrinkVote> news = census_.take_news(now);
-  census_overdue_.set(census_.is_over() ? kNever : std::min(next_absence, census_.next_news()));
-  if (!news) return;
-  news->timeout_ms = census_timeout_ms_;
-  if (census_.is_over()) return bequeath(std::move(*news));
-  tell_all(*news);
+  std::optional<ShrinkVote> update = census_.take_update(now);
+  census_overdue_.set(census_.is_over() ? kNever : std::min(next_absence, census_.next_update()));
+  if (!update) return;
+  update->timeout_ms = census_timeout_ms_;
+  if (census_.is_over()) return bequeath(std::move(*update));
+  tell_all(*update);
 }
 
 void Group::bequeath(ShrinkVote last) {
@@ -180,9 +180,9 @@ void Group::bequeath(ShrinkVote last) {
   const auto wants_heir = [&](const LocalRank& it) { return !census_.is_out(it.rank); };
   if (!last.refusal && std::ranges::any_of(occupants_, wants_heir)) {
     try {
-      heir = &owner_.found(
+      heir = &owner_.create(
           roster_.subset(survivors, derive(id_, "heir", encode(survivors)), roster_.name), account_,
-          services_.patience.timeout.count());
+          services_.timeouts.timeout.count());
       heir_id_ = heir->id();
     } catch (const StatusError& error) {
       last.refusal =

@@ -43,17 +43,17 @@ ShrinkAgreement::ShrinkAgreement(const shm::Roster& roster, Node self)
     : roster_(roster),
       self_(self),
       states_(roster.ranks.size()),
-      left_on_(roster.nodes.size()),
+      ranks_in_(roster.nodes.size()),
       voted_weight_(roster.nodes.size()),
       dissent_(roster.nodes.size()) {
-  for (const shm::RankInfo& rank : roster.ranks) ++left_on_[index(rank.node)];
+  for (const shm::RankInfo& rank : roster.ranks) ++ranks_in_[index(rank.node)];
 }
 
 void ShrinkAgreement::raise(Rank rank, RankState state) {
   RankState& known = states_[index(rank)];
   if (state <= known) return;
   const Node node = roster_.ranks[index(rank)].node;
-  if (known == RankState::kIn) --left_on_[index(node)];
+  if (known == RankState::kIn) --ranks_in_[index(node)];
   if (known == RankState::kUnknown) --unknown_;
   if (node == self_) {
     state = RankState::kOut;
@@ -64,7 +64,7 @@ void ShrinkAgreement::raise(Rank rank, RankState state) {
   }
   weight_ += static_cast<std::size_t>(state) - static_cast<std::size_t>(known);
   known = state;
-  has_news_ = true;
+  has_update_ = true;
 }
 
 void ShrinkAgreement::raise(Node node, RankState state) {
@@ -89,7 +89,7 @@ void ShrinkAgreement::note_death(Node node, Duration silence) {
 
 void ShrinkAgreement::contest(Node from, const std::vector<Node>& given_up) {
   if (is_over() || is_out(from)) return;
-  std::vector<bool> is_given_up(left_on_.size());
+  std::vector<bool> is_given_up(ranks_in_.size());
   for (const Node node : given_up) {
     if (index(node) < is_given_up.size()) is_given_up[index(node)] = true;
   }
@@ -109,10 +109,10 @@ void ShrinkAgreement::yield_or_oppose(Node from, const std::vector<RankState>& t
 void ShrinkAgreement::refuse(const StatusError& reason) {
   if (is_over()) return;
   refusal_ = reason;
-  decided_ = has_news_ = true;
+  decided_ = has_update_ = true;
 }
 
-void ShrinkAgreement::hear(Node from, const ShrinkVote& theirs) {
+void ShrinkAgreement::merge(Node from, const ShrinkVote& theirs) {
   const auto is_valid = [](RankState state) { return state <= RankState::kOut; };
   if (is_over() || theirs.states.size() != states_.size() ||
       !std::ranges::all_of(theirs.states, is_valid)) {
@@ -146,31 +146,31 @@ void ShrinkAgreement::hear(Node from, const ShrinkVote& theirs) {
 // Ranks that this node has put out since it voted are in after all, and will fail the new group.
 void ShrinkAgreement::adopt(const ShrinkVote& decision) {
   states_ = decision.states;
-  std::ranges::fill(left_on_, 0);
-  for (const Rank rank : survivors()) ++left_on_[index(roster_.ranks[index(rank)].node)];
+  std::ranges::fill(ranks_in_, 0);
+  for (const Rank rank : survivors()) ++ranks_in_[index(roster_.ranks[index(rank)].node)];
   refusal_ = decision.refusal;
-  decided_ = has_news_ = true;
+  decided_ = has_update_ = true;
 }
 
-std::optional<ShrinkVote> ShrinkAgreement::take_news(Time now) {
+std::optional<ShrinkVote> ShrinkAgreement::take_update(Time now) {
   if (!is_over()) {
     if (std::exchange(owes_notice_, false)) vote_due_ = now + kNotice;
     const bool needs_notice = unknown_ != 0 && (roster_.flags & HUDDLE_JOIN_ALLOW_MINORITY) == 0;
     if (now >= vote_due_ || !needs_notice) vote_due_ = kNever;
     const bool votes = ranks_are_settled_ && vote_due_ == kNever;
-    has_news_ |= std::exchange(has_voted_, votes) != votes;
+    has_update_ |= std::exchange(has_voted_, votes) != votes;
     if (votes) decide();
   }
-  if (!std::exchange(has_news_, false)) return std::nullopt;
+  if (!std::exchange(has_update_, false)) return std::nullopt;
   return ShrinkVote{states_, has_voted_ || decided_, decided_, refusal_};
 }
 
 void ShrinkAgreement::decide() {
   voted_weight_[index(self_)] = weight_;
-  for (std::size_t node = 0; node < left_on_.size(); ++node) {
-    if (left_on_[node] != 0 && voted_weight_[node] != weight_) return;
+  for (std::size_t node = 0; node < ranks_in_.size(); ++node) {
+    if (ranks_in_[node] != 0 && voted_weight_[node] != weight_) return;
   }
-  decided_ = has_news_ = true;
+  decided_ = has_update_ = true;
   if (may_go_on(states_)) return;
   const std::size_t ours = survivors().size();
   const std::size_t theirs = opponents(states_).size();

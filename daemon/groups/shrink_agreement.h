@@ -45,17 +45,17 @@ class ShrinkAgreement {
   void settle() { ranks_are_settled_ = true; }
   /// Ends the shrink in failure, on every node.
   void refuse(const StatusError& reason);
-  void hear(shm::Node from, const ShrinkVote& theirs);
+  void merge(shm::Node from, const ShrinkVote& theirs);
 
   /// This node's ranks that have been put out since the last call. All other nodes must be told.
   std::vector<shm::Rank> take_own_exclusions() { return std::exchange(own_exclusions_, {}); }
   /// What to tell all other nodes, if anything has changed. This is where it decides.
-  std::optional<ShrinkVote> take_news(Time now);
-  /// When `take_news` may have more to say, if nothing else happens.
-  Time next_news() const { return is_over() || has_voted_ ? kNever : vote_due_; }
+  std::optional<ShrinkVote> take_update(Time now);
+  /// When `take_update` may have more to say, if nothing else happens.
+  Time next_update() const { return is_over() || has_voted_ ? kNever : vote_due_; }
 
   bool is_out(shm::Rank rank) const { return states_[index(rank)] != RankState::kIn; }
-  bool is_out(shm::Node node) const { return left_on_[index(node)] == 0; }
+  bool is_out(shm::Node node) const { return ranks_in_[index(node)] == 0; }
   /// It has decided, or this node has nobody left to decide for.
   bool is_over() const { return decided_ || is_out(self_); }
   std::vector<shm::Rank> survivors() const;
@@ -81,7 +81,7 @@ class ShrinkAgreement {
   std::size_t weight_ = 0;
   std::size_t unknown_ = 0;
   /// These three are by node.
-  std::vector<std::size_t> left_on_;
+  std::vector<std::size_t> ranks_in_;
   std::vector<std::optional<std::size_t>> voted_weight_;
   std::vector<Dissent> dissent_;
   std::vector<shm::Rank> own_exclusions_;
@@ -94,7 +94,7 @@ class ShrinkAgreement {
   /// Whether the last report was settled.
   bool has_voted_ = false;
   bool decided_ = false;
-  bool has_news_ = true;
+  bool has_update_ = true;
   std::optional<StatusError> refusal_;
 };
 

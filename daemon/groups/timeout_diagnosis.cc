@@ -6,14 +6,14 @@ namespace huddle::daemon {
 
 using shm::Rank;
 
-void TimeoutDiagnosis::add(shm::Node from, const Report& report) {
+void TimeoutDiagnosis::add(shm::Node from, const TimeoutReport& report) {
   if (report.call != missed_.call || heard_[index(from)]) return;
   heard_[index(from)] = true;
   const auto is_its_own = [&](Rank rank) {
     return index(rank) < roster_.ranks.size() && roster_.ranks[index(rank)].node == from;
   };
-  for (const Report::Absentee& absentee : report.absent) {
-    if (is_its_own(absentee.rank)) all_.absent.push_back(absentee);
+  for (const TimeoutReport::AbsentRank& absent_rank : report.absent) {
+    if (is_its_own(absent_rank.rank)) all_.absent.push_back(absent_rank);
   }
   if (!report.stalled.empty()) {
     all_.await_gpus = report.await_gpus && (all_.stalled.empty() || all_.await_gpus);
@@ -34,10 +34,11 @@ StatusError TimeoutDiagnosis::conclude() const {
   }
   // Ranks that are less far behind may only be waiting for the hindmost.
   std::uint64_t fewest = missed_.call;
-  for (const Report::Absentee& absentee : all_.absent) fewest = std::min(fewest, absentee.posted);
+  for (const TimeoutReport::AbsentRank& absent_rank : all_.absent)
+    fewest = std::min(fewest, absent_rank.posted);
   std::vector<Rank> hindmost;
-  for (const Report::Absentee& absentee : all_.absent) {
-    if (absentee.posted == fewest) hindmost.push_back(absentee.rank);
+  for (const TimeoutReport::AbsentRank& absent_rank : all_.absent) {
+    if (absent_rank.posted == fewest) hindmost.push_back(absent_rank.rank);
   }
 
   const auto blame = [&](std::vector<Rank> ranks, const char* one, const char* several) {

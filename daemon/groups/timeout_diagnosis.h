@@ -13,7 +13,7 @@ class TimeoutDiagnosis {
       : roster_(roster), missed_(missed), heard_(roster.nodes.size()) {}
 
   std::uint64_t call() const { return missed_.call; }
-  void add(shm::Node from, const Report& report);
+  void add(shm::Node from, const TimeoutReport& report);
   bool is_complete() const;
   /// Nodes that have not reported are suspects too.
   StatusError conclude() const;
@@ -22,7 +22,7 @@ class TimeoutDiagnosis {
   const shm::Roster& roster_;
   const SubmissionReader::Deadline missed_;
   std::vector<bool> heard_;
-  Report all_;
+  TimeoutReport all_;
 };
 
 }  // namespace huddle::daemon

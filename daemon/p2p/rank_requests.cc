@@ -59,7 +59,7 @@ P2pRequest& RankRequests::add(const P2pSubmit& submission, Time now) {
   request.stopwatch = Stopwatch(now);
   request.deadline = deadline_after(now, submission.timeout_ms);
   request.peer = submission.peer;
-  ranks_.stats.note(local_rank_, request.info(), now);
+  ranks_.stats.note_posted(local_rank_, request.info(), now);
   RankMemory buffer = ranks_.resolve(local_rank_, submission.buffer, request.bytes);
   request.staged = buffer.is_staged() && request.bytes != 0;
   request.memory = buffer.host;

@@ -13,34 +13,34 @@ using shm::TraceEntry;
 
 GroupStats::GroupStats(const shm::Roster& roster, const Token& id, shm::Node self,
                        std::uint32_t user)
-    : heading_{.name = plain(roster.name),
-               .id = derive(id, "label", "").hex().substr(0, 12),
-               .user = user,
-               .size = static_cast<std::uint32_t>(roster.ranks.size()),
-               .state = GroupStatus::State::kRunning},
+    : status_{.name = plain(roster.name),
+              .id = derive(id, "label", "").hex().substr(0, 12),
+              .user = user,
+              .size = static_cast<std::uint32_t>(roster.ranks.size()),
+              .state = GroupStatus::State::kRunning},
       self_(self) {
-  for (const shm::Rank rank : roster.ranks_on(self)) seats_.push_back({rank});
+  for (const shm::Rank rank : roster.ranks_on(self)) ranks_.push_back({rank});
 }
 
-void GroupStats::note(std::size_t seat, const shm::CallInfo& deed, Time now) {
-  seats_[seat].last = {deed, now};
-  if (is_p2p(deed.op)) return;
-  seats_[seat].collectives = deed.number + 1;
-  if (deed.number == completed_ + pending_.size()) pending_.push_back({deed, now});
+void GroupStats::note_posted(std::size_t local_rank, const shm::CallInfo& info, Time now) {
+  ranks_[local_rank].last = {info, now};
+  if (is_p2p(info.op)) return;
+  ranks_[local_rank].collectives = info.number + 1;
+  if (info.number == completed_ + pending_.size()) pending_.push_back({info, now});
 }
 
 void GroupStats::close(const StatusError* cause) {
-  heading_.state = cause != nullptr ? GroupStatus::State::kFailed : GroupStatus::State::kEnded;
-  if (cause != nullptr) heading_.cause = plain(cause->message);
+  status_.state = cause != nullptr ? GroupStatus::State::kFailed : GroupStatus::State::kEnded;
+  if (cause != nullptr) status_.cause = plain(cause->message);
   changed_ = Clock::now();
 }
 
 void GroupStats::add(const TraceEntry& entry) {
-  if (entry.status == HUDDLE_OK) heading_.totals.add(entry);
-  if (ring_.size() < kMostEntries) {
+  if (entry.status == HUDDLE_OK) status_.totals.add(entry);
+  if (ring_.size() < kMaxEntries) {
     ring_.push_back(entry);
   } else {
-    ring_[added_ % kMostEntries] = entry;
+    ring_[added_ % kMaxEntries] = entry;
   }
   ++added_;
 }
@@ -49,19 +49,19 @@ void GroupStats::complete(TraceEntry entry, Time first, Time last) {
   entry.lateness = lateness_of(first, last, counted_until_);
   pending_.pop_front();
   ++completed_;
-  if (static_cast<std::uint32_t>(entry.rank) >= heading_.size) entry.rank = kNobody;
+  if (static_cast<std::uint32_t>(entry.rank) >= status_.size) entry.rank = kNobody;
   add(entry);
   const shm::Rank rank{entry.rank};
-  if (seats_.size() != heading_.size && entry.rank != kNobody &&
-      !std::ranges::binary_search(seats_, rank, {}, &RankStats::rank)) {
+  if (ranks_.size() != status_.size && entry.rank != kNobody &&
+      !std::ranges::binary_search(ranks_, rank, {}, &RankStats::rank)) {
     blame_remote(rank, entry.lateness);
   }
 }
 
 void GroupStats::blame_remote(shm::Rank rank, std::int64_t lateness) {
-  std::vector<Lateness>& ranks = heading_.remote_lateness;
+  std::vector<Lateness>& ranks = status_.remote_lateness;
   auto place = std::ranges::find(ranks, rank, &Lateness::rank);
-  if (place == ranks.end() && ranks.size() < kMostRemoteRanks) {
+  if (place == ranks.end() && ranks.size() < kMaxRemoteRanks) {
     place = ranks.insert(place, {rank});
   } else if (place == ranks.end()) {
     // A newcomer always gets in, or ranks that were late long ago would hide one that is late now.
@@ -74,7 +74,7 @@ void GroupStats::blame_remote(shm::Rank rank, std::int64_t lateness) {
 
 void GroupStats::abandon(huddle_status status) {
   const Time now = Clock::now();
-  for (const Stamped& call : std::exchange(pending_, {})) add(call.until(now, status));
+  for (const TimedCall& call : std::exchange(pending_, {})) add(call.until(now, status));
 }
 
 shm::Totals GroupStats::recent() const {
@@ -86,7 +86,7 @@ shm::Totals GroupStats::recent() const {
 }
 
 GroupStatus GroupStats::status(Time now) const {
-  GroupStatus status = heading_;
+  GroupStatus status = status_;
   status.age = (now - changed_).count();
   status.recent = recent();
   return status;
@@ -118,11 +118,11 @@ shm::NodeView GroupStats::view(Time now) const {
   shm::NodeView view{self_, completed_, static_cast<std::uint32_t>(pending_.size())};
   if (!pending_.empty()) view.oldest = pending_.front().at(now);
   view.recent = recent();
-  for (const RankStats& seat : seats_) {
-    view.ranks.push_back({.rank = seat.rank,
-                          .collectives = seat.collectives,
-                          .lateness = seat.lateness,
-                          .last = seat.last ? std::optional(seat.last->at(now)) : std::nullopt});
+  for (const RankStats& rank : ranks_) {
+    view.ranks.push_back({.rank = rank.rank,
+                          .collectives = rank.collectives,
+                          .lateness = rank.lateness,
+                          .last = rank.last ? std::optional(rank.last->at(now)) : std::nullopt});
   }
   return view;
 }
@@ -131,7 +131,7 @@ std::vector<TraceEntry> GroupStats::trace(std::size_t most) const {
   std::vector<TraceEntry> entries;
   for (std::size_t i = std::min(most, ring_.size()); i-- > 0;) entries.push_back(back(i));
   const Time now = Clock::now();
-  for (const Stamped& call : pending_) entries.push_back(call.until(now, HUDDLE_PENDING));
+  for (const TimedCall& call : pending_) entries.push_back(call.until(now, HUDDLE_PENDING));
   return entries;
 }
 

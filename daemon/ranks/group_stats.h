@@ -12,13 +12,13 @@ namespace huddle::daemon {
 /// What one group has done on this node. It may outlive the group.
 class GroupStats {
  public:
-  static constexpr std::size_t kMostEntries = 4096;
-  static constexpr std::size_t kMostRemoteRanks = 8;
+  static constexpr std::size_t kMaxEntries = 4096;
+  static constexpr std::size_t kMaxRemoteRanks = 8;
 
   GroupStats(const shm::Roster& roster, const Token& id, shm::Node self, std::uint32_t user);
 
   /// A seat has made a call.
-  void note(std::size_t seat, const shm::CallInfo& deed, Time now);
+  void note_posted(std::size_t local_rank, const shm::CallInfo& info, Time now);
   /// The group has ended, in good order if there is no cause.
   void close(const StatusError* cause);
 
@@ -28,17 +28,17 @@ class GroupStats {
   /// and the entry names the last as some node has told it.
   void complete(shm::TraceEntry entry, Time first, Time last);
   /// A seat called that collective at `own`.
-  void add_lateness(std::size_t seat, Time first, Time own) {
-    seats_[seat].lateness += lateness_of(first, own, seats_[seat].counted_until);
+  void add_lateness(std::size_t local_rank, Time first, Time own) {
+    ranks_[local_rank].lateness += lateness_of(first, own, ranks_[local_rank].counted_until);
   }
   /// Ends all pending collectives.
   void abandon(huddle_status status);
 
-  std::uint32_t user() const { return heading_.user; }
-  Time founded() const { return founded_; }
+  std::uint32_t user() const { return status_.user; }
+  Time created() const { return created_; }
   /// When the oldest pending collective was first called.
   Time oldest_pending() const { return pending_.empty() ? kNever : pending_.front().when; }
-  bool has_failed() const { return heading_.state == shm::GroupStatus::State::kFailed; }
+  bool has_failed() const { return status_.state == shm::GroupStatus::State::kFailed; }
   std::size_t entries() const { return ring_.size(); }
 
   /// With no views. A group that has not ended is called running.
@@ -50,13 +50,13 @@ class GroupStats {
   std::vector<shm::TraceEntry> trace(std::size_t most) const;
 
  private:
-  struct Stamped {
-    shm::CallInfo deed;
+  struct TimedCall {
+    shm::CallInfo info;
     Time when;
 
-    shm::AgedCallInfo at(Time now) const { return {deed, (now - when).count()}; }
+    shm::AgedCallInfo at(Time now) const { return {info, (now - when).count()}; }
     shm::TraceEntry until(Time now, huddle_status status) const {
-      return {deed, when.time_since_epoch().count(), (now - when).count(), {}, status};
+      return {info, when.time_since_epoch().count(), (now - when).count(), {}, status};
     }
   };
   struct RankStats {
@@ -64,7 +64,7 @@ class GroupStats {
     std::uint64_t collectives = 0;
     std::int64_t lateness = 0;
     Time counted_until;
-    std::optional<Stamped> last;
+    std::optional<TimedCall> last;
   };
 
   /// A rank that is late for many pending calls is late only once.
@@ -76,20 +76,20 @@ class GroupStats {
   shm::Totals recent() const;
 
   const shm::TraceEntry& back(std::size_t steps) const {
-    return ring_[(added_ - 1 - steps) % kMostEntries];
+    return ring_[(added_ - 1 - steps) % kMaxEntries];
   }
   void blame_remote(shm::Rank rank, std::int64_t lateness);
 
   /// What a status holds that is kept up as calls end.
-  shm::GroupStatus heading_;
+  shm::GroupStatus status_;
   const shm::Node self_;
-  const Time founded_ = Clock::now();
-  Time changed_ = founded_;
+  const Time created_ = Clock::now();
+  Time changed_ = created_;
   /// In rank order.
-  std::vector<RankStats> seats_;
+  std::vector<RankStats> ranks_;
   std::uint64_t completed_ = 0;
   Time counted_until_;
-  std::deque<Stamped> pending_;
+  std::deque<TimedCall> pending_;
   std::vector<shm::TraceEntry> ring_;
   std::uint64_t added_ = 0;
 };

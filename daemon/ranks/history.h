@@ -13,29 +13,29 @@ namespace huddle::daemon {
 /// The logbooks of groups that have gone. Each user has a shelf, so none can push out another's.
 class GroupHistory {
  public:
-  using Shelf = std::vector<std::shared_ptr<const GroupStats>>;
+  using Entries = std::vector<std::shared_ptr<const GroupStats>>;
 
-  static constexpr std::size_t kMostGroups = 64;
-  static constexpr std::size_t kMostEntries = 8 * GroupStats::kMostEntries;
+  static constexpr std::size_t kMaxGroups = 64;
+  static constexpr std::size_t kMaxEntries = 8 * GroupStats::kMaxEntries;
 
   void keep(std::shared_ptr<const GroupStats> stats) {
-    Shelf& shelf = shelves_[stats->user()];
-    shelf.push_back(std::move(stats));
+    Entries& groups = by_user_[stats->user()];
+    groups.push_back(std::move(stats));
     const auto add = [](std::size_t sum, const auto& it) { return sum + it->entries(); };
-    while (shelf.size() > kMostGroups ||
-           std::accumulate(shelf.begin(), shelf.end(), std::size_t{0}, add) > kMostEntries) {
+    while (groups.size() > kMaxGroups ||
+           std::accumulate(groups.begin(), groups.end(), std::size_t{0}, add) > kMaxEntries) {
       // People come to look at the ones that have failed.
-      const auto sound = std::find_if(shelf.begin(), shelf.end() - 1,
+      const auto clean = std::find_if(groups.begin(), groups.end() - 1,
                                       [](const auto& it) { return !it->has_failed(); });
-      shelf.erase(sound != shelf.end() - 1 ? sound : shelf.begin());
+      groups.erase(clean != groups.end() - 1 ? clean : groups.begin());
     }
   }
 
   /// By user, and the oldest first.
-  const std::map<std::uint32_t, Shelf>& shelves() const { return shelves_; }
+  const std::map<std::uint32_t, Entries>& by_user() const { return by_user_; }
 
  private:
-  std::map<std::uint32_t, Shelf> shelves_;
+  std::map<std::uint32_t, Entries> by_user_;
 };
 
 }  // namespace huddle::daemon

@@ -2,54 +2,60 @@
 
 namespace huddle::daemon {
 
-StatusError LocalRanks::blame(std::size_t seat, huddle_status status, std::string_view deed) const {
-  return roster.blame({occupants[seat].rank}, status, deed);
+StatusError LocalRanks::blame(std::size_t local_rank, huddle_status status,
+                              std::string_view reason) const {
+  return roster.blame({occupants[local_rank].rank}, status, reason);
 }
 
 std::optional<StatusError> LocalRanks::find_aborted_rank() const {
-  for (std::size_t seat = 0; seat < size(); ++seat) {
-    switch (control_segment.submission_queue(seat).abort_reason.load()) {
+  for (std::size_t local_rank = 0; local_rank < size(); ++local_rank) {
+    switch (control_segment.submission_queue(local_rank).abort_reason.load()) {
       case shm::AbortReason::kNo:
         continue;
       case shm::AbortReason::kCallOverdue:
-        return blame(seat, HUDDLE_ERROR_TIMEOUT, "gave up on its daemon, which did not answer");
+        return blame(local_rank, HUDDLE_ERROR_TIMEOUT,
+                     "gave up on its daemon, which did not answer");
       case shm::AbortReason::kDaemonSilent:
-        return blame(seat, HUDDLE_ERROR_DAEMON_LOST, "gave up on its daemon, which was frozen");
+        return blame(local_rank, HUDDLE_ERROR_DAEMON_LOST,
+                     "gave up on its daemon, which was frozen");
       case shm::AbortReason::kOutOfMemory:
-        return blame(seat, HUDDLE_ERROR_QUOTA, "ran out of memory");
+        return blame(local_rank, HUDDLE_ERROR_QUOTA, "ran out of memory");
       case shm::AbortReason::kShrinking:
-        return blame(seat, HUDDLE_ERROR_ABORTED, "is shrinking the group");
+        return blame(local_rank, HUDDLE_ERROR_ABORTED, "is shrinking the group");
       case shm::AbortReason::kGpuFailed:
-        return blame(seat, HUDDLE_ERROR_DEVICE, "could not copy a buffer to or from its GPU");
+        return blame(local_rank, HUDDLE_ERROR_DEVICE, "could not copy a buffer to or from its GPU");
       case shm::AbortReason::kGpuOverdue:
-        return blame(seat, HUDDLE_ERROR_TIMEOUT, "was still waiting for its GPU at its timeout");
+        return blame(local_rank, HUDDLE_ERROR_TIMEOUT,
+                     "was still waiting for its GPU at its timeout");
       case shm::AbortReason::kErrorUnseen:
-        return blame(seat, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenReason);
+        return blame(local_rank, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenReason);
       default:
-        return blame(seat, HUDDLE_ERROR_ABORTED, "aborted the group");
+        return blame(local_rank, HUDDLE_ERROR_ABORTED, "aborted the group");
     }
   }
   return std::nullopt;
 }
 
-Charge LocalRanks::charge_call(std::size_t seat) const {
+Charge LocalRanks::charge_call(std::size_t local_rank) const {
   try {
     return account.charge(Resource::kCalls, 1);
   } catch (const StatusError& error) {
-    throw blame(seat, error.status, "was refused: " + error.message);
+    throw blame(local_rank, error.status, "was refused: " + error.message);
   }
 }
 
-auto LocalRanks::on_behalf_of(std::size_t seat, const auto& use) const {
+auto LocalRanks::on_behalf_of(std::size_t local_rank, const auto& use) const {
   try {
-    if (occupants[seat].member == nullptr) throw StatusError(HUDDLE_ERROR_RANK_LOST, "it has gone");
-    return use(*occupants[seat].member);
+    if (occupants[local_rank].member == nullptr)
+      throw StatusError(HUDDLE_ERROR_RANK_LOST, "it has gone");
+    return use(*occupants[local_rank].member);
   } catch (const StatusError& error) {
-    throw blame(seat, error.status, "passed a buffer that its daemon cannot use: " + error.message);
+    throw blame(local_rank, error.status,
+                "passed a buffer that its daemon cannot use: " + error.message);
   }
 }
 
-RankMemory LocalRanks::resolve(std::size_t seat, const shm::BufferRef& buffer,
+RankMemory LocalRanks::resolve(std::size_t local_rank, const shm::BufferRef& buffer,
                                std::uint64_t bytes) const {
   if (buffer.segment == shm::BufferRef::kStaged) return {};
   const auto require_within = [&](std::uint64_t size) {
@@ -57,7 +63,7 @@ RankMemory LocalRanks::resolve(std::size_t seat, const shm::BufferRef& buffer,
       throw StatusError(HUDDLE_ERROR_ARGUMENT, "it lies outside its segment");
     }
   };
-  return on_behalf_of(seat, [&](Member& member) {
+  return on_behalf_of(local_rank, [&](Member& member) {
     if (buffer.is_on_gpu()) {
       auto allocation = member.exported(buffer.segment);
       require_within(allocation->bytes);
@@ -69,9 +75,10 @@ RankMemory LocalRanks::resolve(std::size_t seat, const shm::BufferRef& buffer,
   });
 }
 
-GpuFuture LocalRanks::await_stream(std::size_t seat, std::uint64_t event) const {
+GpuFuture LocalRanks::await_stream(std::size_t local_rank, std::uint64_t event) const {
   if (event == 0) return nullptr;
-  return on_behalf_of(seat, [&](Member& member) { return gpu.await(member.exported(event)); });
+  return on_behalf_of(local_rank,
+                      [&](Member& member) { return gpu.await(member.exported(event)); });
 }
 
 void LocalRanks::count_path(bool is_exported, shm::Fallback fallback) const {

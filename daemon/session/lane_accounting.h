@@ -11,13 +11,13 @@ namespace huddle::daemon {
 /// there can falsify the group's own times and counts, and nothing else.
 class LaneAccounting {
  public:
-  explicit LaneAccounting(const LocalRanks& seating);
+  explicit LaneAccounting(const LocalRanks& local_ranks);
 
   /// Calls below this have been finished by the seat, or by some seat. 0 if there is no lane.
-  std::uint64_t finished(std::size_t seat) const;
+  std::uint64_t finished(std::size_t local_rank) const;
   std::uint64_t finished() const;
   /// Of a call that the seat has offered, and that has not been recorded.
-  Time posted_at(std::size_t seat, std::uint64_t call, Time now) const;
+  Time posted_at(std::size_t local_rank, std::uint64_t call, Time now) const;
 
   /// Enters the oldest call in the logbook and the metrics, as a success. LocalPhase have had so
   /// many of their entries `read`, and those are in the logbook already.
@@ -26,9 +26,9 @@ class LaneAccounting {
   std::vector<std::size_t> stalled(std::uint64_t call, Time since) const;
 
  private:
-  Time time_of(std::int64_t on_board, Time earliest, Time latest) const;
+  Time time_of(std::int64_t recorded, Time earliest, Time latest) const;
 
-  const LocalRanks& seating_;
+  const LocalRanks& local_ranks_;
   const Duration clock_offset_;
   /// When the last call in each place of the board ended. The next cannot have begun before.
   std::array<Time, shm::kQueueDepth> ends_;

@@ -19,7 +19,7 @@ struct Services {
   ScratchPool& scratch;
   metrics::Metrics& metrics;
   cuda::HelperClients& gpus;
-  Timeouts patience;
+  Timeouts timeouts;
 };
 
 }  // namespace huddle::daemon

@@ -21,9 +21,9 @@ class Session {
           const std::vector<LocalRank>& occupants, Account& account, const Share& share,
           Routes& routes, GroupStats& stats, const std::function<void()>& wake);
 
-  void hand_out_control_segment(const Token& group, const Timeouts& patience);
-  void mark_dropped(std::size_t seat) {
-    control_segment_.submission_queue(seat).is_dropped.store(1);
+  void hand_out_control_segment(const Token& group, const Timeouts& timeouts);
+  void mark_dropped(std::size_t local_rank) {
+    control_segment_.submission_queue(local_rank).is_dropped.store(1);
   }
   void heartbeat() {
     control_segment_.completion_queue().heartbeat.store(++heartbeats_, std::memory_order_relaxed);
@@ -35,7 +35,7 @@ class Session {
   bool advance(Time now, std::uint64_t limit);
   /// Lets go of the buffers of collectives that are not complete, then fails those and later ones.
   /// If a GPU is still at work on them, the ranks are told by a later `advance`.
-  void close(const StatusError& cause);
+  void fail_collectives(const StatusError& cause);
   /// The same for all calls. The post office is gone afterwards.
   void fail(const StatusError& cause);
 
@@ -45,7 +45,7 @@ class Session {
 
   std::uint64_t completed() const { return completed_; }
   bool has_lane() const { return control_segment_.has_lane(); }
-  bool is_closed() const { return !engine_; }
+  bool collectives_failed() const { return !engine_; }
   bool is_computing() const { return engine_ && engine_->is_computing(); }
   P2pEngine& p2p() { return *p2p_; }
 
@@ -55,8 +55,8 @@ class Session {
   SubmissionReader::Deadline earliest_deadline() const;
   /// What was wrong with a seat's part in the oldest collective, which others may not have made
   /// yet.
-  std::optional<StatusError> pending_rejection(std::size_t seat) const;
-  Report report_on(std::uint64_t call, Time now) const;
+  std::optional<StatusError> pending_rejection(std::size_t local_rank) const;
+  TimeoutReport report_on(std::uint64_t call, Time now) const;
   /// Adds what the logbook does not know to the statuses of the seats.
   void describe(std::vector<shm::RankStatus>& ranks, Time now) const;
   /// Whether any call that was made by then is pending.
@@ -69,7 +69,7 @@ class Session {
   void complete(NodeCall& call);
   void record(NodeCall& call, huddle_status status);
   bool count_failed_calls();
-  bool announce_ends();
+  bool publish_errors();
 
   metrics::Metrics& metrics_;
   const GroupLayout layout_;
@@ -79,13 +79,13 @@ class Session {
   Descriptor segment_;
   shm::ControlSegment control_segment_;
   cuda::GroupGpu gpu_;
-  const LocalRanks seating_;
+  const LocalRanks local_ranks_;
   Descriptor doorbell_;
   Watch doorbell_watch_;
 
-  FrameMatcher exchange_;
+  FrameMatcher frame_matcher_;
   /// Both until collectives are closed.
-  std::optional<SubmissionReader> intake_;
+  std::optional<SubmissionReader> reader_;
   std::optional<Engine> engine_;
   std::optional<P2pEngine> p2p_;
 
@@ -94,10 +94,10 @@ class Session {
   std::uint32_t heartbeats_ = 0;
   Time new_deadline_ = kNever;
   Time last_advance_;
-  huddle_status closure_ = HUDDLE_OK;
+  huddle_status collectives_status_ = HUDDLE_OK;
   /// Until they are on the board.
-  std::optional<StatusError> untold_closure_;
-  std::optional<StatusError> untold_failure_;
+  std::optional<StatusError> unpublished_collectives_error_;
+  std::optional<StatusError> unpublished_group_error_;
   std::uint64_t failures_counted_ = 0;
 };
 

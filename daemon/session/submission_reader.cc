@@ -38,31 +38,34 @@ bool is_well_formed(const SubmissionEntry& entry, int ranks) {
 
 bool SubmissionReader::read(std::uint64_t completed, Time now, Time& deadline) {
   bool is_for_daemon = false;
-  for (std::size_t seat = 0; seat < read_.size(); ++seat) {
-    const shm::SubmissionQueue& place = seating_.control_segment.submission_queue(seat);
-    const std::uint64_t posted = place.posted.load();
-    if (lane_.finished(seat) > completed) continue;
+  for (std::size_t local_rank = 0; local_rank < read_.size(); ++local_rank) {
+    const shm::SubmissionQueue& queue = local_ranks_.control_segment.submission_queue(local_rank);
+    const std::uint64_t posted = queue.posted.load();
+    if (lane_.finished(local_rank) > completed) continue;
     // The others may have finished a call that this rank has bid for, but not yet posted.
-    if (posted > completed + kQueueDepth || posted + (read_[seat] == completed) < read_[seat]) {
-      throw seating_.blame(seat, HUDDLE_ERROR_RANK_LOST, "has corrupted its shared memory");
+    if (posted > completed + kQueueDepth ||
+        posted + (read_[local_rank] == completed) < read_[local_rank]) {
+      throw local_ranks_.blame(local_rank, HUDDLE_ERROR_RANK_LOST,
+                               "has corrupted its shared memory");
     }
-    while (read_[seat] < posted) {
-      SubmissionEntry entry = snapshot(place.entries[read_[seat] % kQueueDepth]);
+    while (read_[local_rank] < posted) {
+      SubmissionEntry entry = snapshot(queue.entries[read_[local_rank] % kQueueDepth]);
       // A rank that has run ahead in the lane may have been writing over that entry.
-      if (lane_.finished(seat) > completed) break;
-      if (!seating_.control_segment.has_lane()) entry.lane_state = shm::LaneState::kDeclined;
+      if (lane_.finished(local_rank) > completed) break;
+      if (!local_ranks_.control_segment.has_lane()) entry.lane_state = shm::LaneState::kDeclined;
       is_for_daemon |= entry.lane_state == shm::LaneState::kDeclined;
-      deadline = std::min(deadline, add(seat, read_[seat]++, entry, now));
+      deadline = std::min(deadline, add(local_rank, read_[local_rank]++, entry, now));
     }
   }
   return is_for_daemon;
 }
 
-Time SubmissionReader::add(std::size_t seat, std::uint64_t number, const SubmissionEntry& entry,
-                           Time now) {
+Time SubmissionReader::add(std::size_t local_rank, std::uint64_t number,
+                           const SubmissionEntry& entry, Time now) {
   const std::size_t place = number % kQueueDepth;
-  const Time posted =
-      entry.lane_state != shm::LaneState::kDeclined ? lane_.posted_at(seat, number, now) : now;
+  const Time posted = entry.lane_state != shm::LaneState::kDeclined
+                          ? lane_.posted_at(local_rank, number, now)
+                          : now;
   Arrival& arrival = arrivals_[place];
   if (number == seen_) {
     ++seen_;
@@ -80,86 +83,87 @@ Time SubmissionReader::add(std::size_t seat, std::uint64_t number, const Submiss
   if (deadline < arrival.deadline.when) arrival.deadline = {deadline, number, entry.timeout_ms};
 
   NodeCall& call = *arrival.call;
-  const shm::Rank rank = seating_.occupants[seat].rank;
+  const shm::Rank rank = local_ranks_.occupants[local_rank].rank;
   try {
     if (entry.rejected != 0)
-      throw seating_.control_segment.submission_queue(seat).rejections[place].get();
-    call.buffers[seat].charge = seating_.charge_call(seat);
-    describe(call, seat, entry);
+      throw local_ranks_.control_segment.submission_queue(local_rank).rejections[place].get();
+    call.buffers[local_rank].charge = local_ranks_.charge_call(local_rank);
+    describe(call, local_rank, entry);
     call.summary.add(rank, entry.signature);
   } catch (StatusError& rejection) {
     if (!is_failure(rejection.status)) rejection.status = HUDDLE_ERROR_ARGUMENT;
     rejection.culprit = static_cast<std::int32_t>(rank);
     call.summary.add(rejection);
   }
-  RankBuffers& party = call.buffers[seat];
-  party.posted = posted;
+  RankBuffers& buffers = call.buffers[local_rank];
+  buffers.posted = posted;
   call.summary.arrivals.add(rank, posted);
   if (arrival.entries == read_.size()) call.stopwatch.enter(Phase::kQueueing, now);
-  seating_.stats.note(
-      seat,
-      {.op = op_of(entry.signature.collective), .number = number, .bytes = party.shape.bytes()},
+  local_ranks_.stats.note_posted(
+      local_rank,
+      {.op = op_of(entry.signature.collective), .number = number, .bytes = buffers.shape.bytes()},
       posted);
   return deadline;
 }
 
-void SubmissionReader::describe(NodeCall& call, std::size_t seat,
+void SubmissionReader::describe(NodeCall& call, std::size_t local_rank,
                                 const SubmissionEntry& entry) const {
-  const auto ranks = static_cast<int>(seating_.roster.ranks.size());
+  const auto ranks = static_cast<int>(local_ranks_.roster.ranks.size());
   if (!is_well_formed(entry, ranks)) {
-    throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+    throw local_ranks_.blame(local_rank, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
   }
   const shm::Signature& signature = entry.signature;
   const std::size_t width = kernels::element_bytes(signature.dtype);
-  RankBuffers& party = call.buffers[seat];
-  if (signature.list_size != 0) read_list(call, seat, signature);
-  party.shape = shm::Shape(signature, party.list, seating_.occupants[seat].rank, ranks, width);
+  RankBuffers& buffers = call.buffers[local_rank];
+  if (signature.list_size != 0) read_list(call, local_rank, signature);
+  buffers.shape =
+      shm::Shape(signature, buffers.list, local_ranks_.occupants[local_rank].rank, ranks, width);
 
-  std::uint64_t in_bytes = party.shape.in.total() * width;
-  std::uint64_t out_bytes = party.shape.out.total() * width;
+  std::uint64_t in_bytes = buffers.shape.in.total() * width;
+  std::uint64_t out_bytes = buffers.shape.out.total() * width;
   const bool is_sparse = signature.collective == Collective::kSparseAllreduce;
   if (is_sparse) {
-    party.sparse_entries = entry.amount;
+    buffers.sparse_entries = entry.amount;
     in_bytes = entry.amount * sizeof(std::uint64_t);
     out_bytes = entry.amount * signature.count * width;
   }
-  party.in = seating_.resolve(seat, entry.in, in_bytes);
-  party.out = seating_.resolve(seat, entry.out, out_bytes);
-  call.scales[seat] = entry.scale;
+  buffers.in = local_ranks_.resolve(local_rank, entry.in, in_bytes);
+  buffers.out = local_ranks_.resolve(local_rank, entry.out, out_bytes);
+  call.scales[local_rank] = entry.scale;
 
-  const bool is_on_gpu = party.in.gpu || party.out.gpu;
+  const bool is_on_gpu = buffers.in.gpu || buffers.out.gpu;
   const bool is_staged =
-      (party.in.is_staged() && in_bytes != 0) || (party.out.is_staged() && out_bytes != 0);
+      (buffers.in.is_staged() && in_bytes != 0) || (buffers.out.is_staged() && out_bytes != 0);
   if (is_sparse && (is_on_gpu || is_staged)) {
-    throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+    throw local_ranks_.blame(local_rank, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
   }
-  seating_.count_path(is_on_gpu, entry.fallback);
+  local_ranks_.count_path(is_on_gpu, entry.fallback);
   if (is_on_gpu) {
-    call.gpu = &seating_.gpu;
-    party.stream = seating_.await_stream(seat, entry.event);
+    call.gpu = &local_ranks_.gpu;
+    buffers.stream = local_ranks_.await_stream(local_rank, entry.event);
   }
   if (!is_staged) return;
-  party.slots = seating_.control_segment.slot(seat, 0);
-  party.first_slot = entry.first_slot;
-  party.slots_filled = &seating_.control_segment.submission_queue(seat).slots_filled;
-  party.staged_slices = party.shape.slicing(seating_.control_segment.slot_bytes()).slices();
+  buffers.slots = local_ranks_.control_segment.slot(local_rank, 0);
+  buffers.first_slot = entry.first_slot;
+  buffers.slots_filled = &local_ranks_.control_segment.submission_queue(local_rank).slots_filled;
+  buffers.staged_slices = buffers.shape.slicing(local_ranks_.control_segment.slot_bytes()).slices();
 }
 
-void SubmissionReader::read_list(NodeCall& call, std::size_t seat,
+void SubmissionReader::read_list(NodeCall& call, std::size_t local_rank,
                                  const shm::Signature& signature) const {
-  std::vector<std::uint64_t>& list = call.buffers[seat].list;
-  const std::uint64_t* posted = seating_.control_segment.list(seat, call.number);
+  std::vector<std::uint64_t>& list = call.buffers[local_rank].list;
+  const std::uint64_t* posted = local_ranks_.control_segment.list(local_rank, call.number);
   list.assign(posted, posted + signature.list_size);
   if (signature.collective == Collective::kSparseAllreduce) return;
   if (signature.collective == Collective::kAlltoall) {
-    call.summary.add_pairs(seating_.occupants[seat].rank, list);
+    call.summary.add_pairs(local_ranks_.occupants[local_rank].rank, list);
     return;
   }
   // One seat's counts are used on all seats' buffers, so equal hashes are not enough.
   for (const RankBuffers& other : call.buffers) {
     if (other.list.empty() || &other.list == &list) continue;
     if (signature == call.signature && call.summary.is_unanimous() && other.list != list) {
-      throw seating_.blame(seat, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+      throw local_ranks_.blame(local_rank, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
     }
     break;
   }
@@ -208,10 +212,11 @@ SubmissionReader::Deadline SubmissionReader::earliest_deadline(std::uint64_t com
   return earliest;
 }
 
-std::vector<Report::Absentee> SubmissionReader::absent_from(std::uint64_t call) const {
-  std::vector<Report::Absentee> absent;
-  for (std::size_t seat = 0; seat < read_.size(); ++seat) {
-    if (read_[seat] <= call) absent.push_back({seating_.occupants[seat].rank, read_[seat]});
+std::vector<TimeoutReport::AbsentRank> SubmissionReader::absent_from(std::uint64_t call) const {
+  std::vector<TimeoutReport::AbsentRank> absent;
+  for (std::size_t local_rank = 0; local_rank < read_.size(); ++local_rank) {
+    if (read_[local_rank] <= call)
+      absent.push_back({local_ranks_.occupants[local_rank].rank, read_[local_rank]});
   }
   return absent;
 }

@@ -21,8 +21,8 @@ class SubmissionReader {
     std::int64_t timeout_ms = 0;
   };
 
-  explicit SubmissionReader(const LocalRanks& seating)
-      : seating_(seating), lane_(seating), read_(seating.size()) {}
+  explicit SubmissionReader(const LocalRanks& local_ranks)
+      : local_ranks_(local_ranks), lane_(local_ranks), read_(local_ranks.size()) {}
 
   /// Copies out new entries, lowers `deadline` to theirs, and reports whether any of them needs the
   /// daemon. Throws if a rank has corrupted its seat.
@@ -35,7 +35,7 @@ class SubmissionReader {
   std::vector<std::size_t> stalled_in_lane(std::uint64_t completed, Time since) const;
 
   Deadline earliest_deadline(std::uint64_t completed) const;
-  std::vector<Report::Absentee> absent_from(std::uint64_t call) const;
+  std::vector<TimeoutReport::AbsentRank> absent_from(std::uint64_t call) const;
 
  private:
   struct Arrival {
@@ -49,13 +49,14 @@ class SubmissionReader {
   };
 
   /// Returns the entry's deadline.
-  Time add(std::size_t seat, std::uint64_t number, const shm::SubmissionEntry& entry, Time now);
+  Time add(std::size_t local_rank, std::uint64_t number, const shm::SubmissionEntry& entry,
+           Time now);
   /// Of the next call to be taken, or null until all have posted it.
   const shm::LaneVote* next_vote() const;
-  void describe(NodeCall& call, std::size_t seat, const shm::SubmissionEntry& entry) const;
-  void read_list(NodeCall& call, std::size_t seat, const shm::Signature& signature) const;
+  void describe(NodeCall& call, std::size_t local_rank, const shm::SubmissionEntry& entry) const;
+  void read_list(NodeCall& call, std::size_t local_rank, const shm::Signature& signature) const;
 
-  const LocalRanks& seating_;
+  const LocalRanks& local_ranks_;
   LaneAccounting lane_;
   /// How many entries have been read from each seat, and the most from any.
   std::vector<std::uint64_t> read_;

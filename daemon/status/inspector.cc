@@ -9,27 +9,27 @@
 namespace huddle::daemon {
 namespace {
 
-constexpr std::chrono::seconds kPatienceWithNodes{1};
+constexpr std::chrono::seconds kViewTimeout{1};
 /// However often a user asks, that gets only about one part in so many of the loop's time.
-constexpr int kRest = 20;
+constexpr int kRestFactor = 20;
 /// Among all the groups of one answer, which takes the loop some milliseconds to write.
-constexpr std::size_t kMostTraceEntries = 1 << 17;
+constexpr std::size_t kMaxTraceEntries = 1 << 17;
 
 std::vector<Group*> youngest_first(std::vector<Group*> groups) {
-  std::ranges::sort(groups, std::greater(), [](Group* it) { return it->stats()->founded(); });
+  std::ranges::sort(groups, std::greater(), [](Group* it) { return it->stats()->created(); });
   return groups;
 }
 
 /// The longest that any one trace may be, if together they are to keep to the limit.
-std::size_t longest_trace(const std::vector<const GroupStats*>& logbooks) {
-  for (std::size_t longest = GroupStats::kMostEntries;; longest /= 2) {
+std::size_t longest_trace(const std::vector<const GroupStats*>& all_stats) {
+  for (std::size_t longest = GroupStats::kMaxEntries;; longest /= 2) {
     std::size_t total = 0;
-    for (const GroupStats* stats : logbooks) total += std::min(stats->entries(), longest);
-    if (total <= kMostTraceEntries) return longest;
+    for (const GroupStats* stats : all_stats) total += std::min(stats->entries(), longest);
+    if (total <= kMaxTraceEntries) return longest;
   }
 }
 
-void add_pending_parcels(shm::GroupStatus& group, Time now) {
+void add_pending_p2p_requests(shm::GroupStatus& group, Time now) {
   if (group.views.empty()) return;
   for (const shm::RankStatus& rank : group.views.front().ranks) {
     if (!rank.oldest_p2p_request) continue;
@@ -45,35 +45,37 @@ void add_pending_parcels(shm::GroupStatus& group, Time now) {
 
 }  // namespace
 
-Inspector::Survey::Survey(Inspector& inspector, shm::Inspect request, uid_t user, OnDone on_done)
+Inspector::StatusQuery::StatusQuery(Inspector& inspector, shm::Inspect request, uid_t user,
+                                    OnDone on_done)
     : inspector_(inspector),
       request_(std::move(request)),
       user_(user),
-      turn_(inspector.groups_.services().loop, [this] { begin(); }),
+      start_(inspector.groups_.services().loop, [this] { begin(); }),
       end_(inspector.groups_.services().loop, [this, on_done = std::move(on_done)] {
         listeners_.clear();
         on_done(std::exchange(status_, {}));
       }) {
-  turn_.set(Time());
+  start_.set(Time());
 }
 
-void Inspector::Survey::begin() {
+void Inspector::StatusQuery::begin() {
   const Time began = Clock::now();
-  Time& rested = inspector_.rested_[user_];
-  if (began < rested) return turn_.set(rested);
+  Time& next_allowed = inspector_.next_allowed_[user_];
+  if (began < next_allowed) return start_.set(next_allowed);
   std::vector<Group*> groups;
   status_ = inspector_.describe(request_, user_, groups);
   end_.set(Time());
-  for (std::size_t i = 0; !request_.for_trace && i < groups.size(); ++i) ask(*groups[i], i);
-  rested = began + std::min<Duration>(kRest * (Clock::now() - began), kPatienceWithNodes);
+  for (std::size_t i = 0; !request_.for_trace && i < groups.size(); ++i)
+    request_views(*groups[i], i);
+  next_allowed = began + std::min<Duration>(kRestFactor * (Clock::now() - began), kViewTimeout);
 }
 
-Inspector::Listing Inspector::admit(pid_t pid, uid_t user) {
+Inspector::JoinerEntry Inspector::add_joiner(pid_t pid, uid_t user) {
   const auto place = joiners_.insert(joiners_.end(), {pid, user, Clock::now()});
   return {&*place, [this, place](void*) { joiners_.erase(place); }};
 }
 
-void Inspector::Survey::ask(Group& group, std::size_t place) {
+void Inspector::StatusQuery::request_views(Group& group, std::size_t place) {
   listeners_.push_back(std::make_shared<Group::ViewListener>([this, place](const auto& view) {
     std::vector<shm::NodeView>& views = status_.groups[place].views;
     if (std::ranges::find(views, view.node, &shm::NodeView::node) != views.end()) return;
@@ -81,11 +83,11 @@ void Inspector::Survey::ask(Group& group, std::size_t place) {
     if (awaited_ != 0 && --awaited_ == 0) end_.set(Time());
   }));
   awaited_ += group.probe(listeners_.back());
-  if (awaited_ != 0) end_.set_after(kPatienceWithNodes);
+  if (awaited_ != 0) end_.set_after(kViewTimeout);
 }
 
 shm::DaemonStatus Inspector::describe_node(const auto& is_visible) const {
-  shm::DaemonStatus status = facts;
+  shm::DaemonStatus status = fixed_status;
   const Time now = Clock::now();
   status.uptime = (now - started_).count();
   status.epoch =
@@ -127,22 +129,22 @@ shm::DaemonStatus Inspector::describe(const shm::Inspect& request, uid_t user,
   }
   groups = youngest_first(groups_.all());
   std::erase_if(groups, [&](Group* it) { return !is_visible(it->stats()->user()); });
-  std::vector<const GroupStats*> logbooks;
+  std::vector<const GroupStats*> all_stats;
   for (const Group* group : groups) {
     status.groups.push_back(group->status(now, /*in_full=*/!request.for_trace));
-    logbooks.push_back(group->stats().get());
+    all_stats.push_back(group->stats().get());
   }
-  for (const auto& [owner, shelf] : groups_.archive().shelves()) {
-    for (auto it = shelf.rbegin(); is_visible(owner) && it != shelf.rend(); ++it) {
+  for (const auto& [owner, past_groups] : groups_.history().by_user()) {
+    for (auto it = past_groups.rbegin(); is_visible(owner) && it != past_groups.rend(); ++it) {
       status.groups.emplace_back((*it)->status(now)).straggler = (*it)->straggler();
-      logbooks.push_back(it->get());
+      all_stats.push_back(it->get());
     }
   }
   if (request.for_trace) {
-    const std::size_t longest = longest_trace(logbooks);
-    for (std::size_t i = 0; i < logbooks.size(); ++i) {
-      status.groups[i].trace = logbooks[i]->trace(longest);
-      add_pending_parcels(status.groups[i], now);
+    const std::size_t longest = longest_trace(all_stats);
+    for (std::size_t i = 0; i < all_stats.size(); ++i) {
+      status.groups[i].trace = all_stats[i]->trace(longest);
+      add_pending_p2p_requests(status.groups[i], now);
     }
   }
   return status;

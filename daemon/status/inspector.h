@@ -15,15 +15,15 @@ class Inspector {
  public:
   /// Gathers what `user` may see, from other nodes too, and calls `on_done` once, from the loop.
   /// Destroying it calls it off.
-  class Survey {
+  class StatusQuery {
    public:
     using OnDone = std::function<void(const shm::DaemonStatus&)>;
 
-    Survey(Inspector& inspector, shm::Inspect request, uid_t user, OnDone on_done);
+    StatusQuery(Inspector& inspector, shm::Inspect request, uid_t user, OnDone on_done);
 
    private:
     void begin();
-    void ask(Group& group, std::size_t place);
+    void request_views(Group& group, std::size_t place);
 
     Inspector& inspector_;
     const shm::Inspect request_;
@@ -31,22 +31,22 @@ class Inspector {
     shm::DaemonStatus status_;
     std::vector<std::shared_ptr<Group::ViewListener>> listeners_;
     std::size_t awaited_ = 0;
-    Timer turn_;
+    Timer start_;
     Timer end_;
   };
 
   /// While this lasts, a client shows as joining.
-  using Listing = std::shared_ptr<void>;
+  using JoinerEntry = std::shared_ptr<void>;
 
   Inspector(Groups& groups, const Cluster& cluster, const Accounts& accounts)
       : groups_(groups), cluster_(cluster), accounts_(accounts) {}
 
   /// What only the daemon's main knows: `is_private` and `metrics`.
-  shm::DaemonStatus facts;
+  shm::DaemonStatus fixed_status;
 
   /// Every user's groups that have a rank here, as this node sees them.
   shm::DaemonStatus for_metrics() const;
-  Listing admit(pid_t pid, uid_t user);
+  JoinerEntry add_joiner(pid_t pid, uid_t user);
 
  private:
   struct Joiner {
@@ -66,7 +66,7 @@ class Inspector {
   const Time started_ = Clock::now();
   std::list<Joiner> joiners_;
   /// When each user may next be answered.
-  std::map<uid_t, Time> rested_;
+  std::map<uid_t, Time> next_allowed_;
 };
 
 }  // namespace huddle::daemon

@@ -10,22 +10,22 @@ namespace huddle::daemon {
 namespace {
 
 /// After this, a scrape gets the last description that there was.
-constexpr std::chrono::seconds kPatience{2};
+constexpr std::chrono::seconds kScrapeTimeout{2};
 /// However often anyone scrapes, that gets only one part in so many of the loop's time.
 constexpr int kRestFactor = 20;
 
 }  // namespace
 
-struct Scrapes::Hatch {
-  std::shared_ptr<const shm::DaemonStatus> ask() {
+struct Scrapes::Handoff {
+  std::shared_ptr<const shm::DaemonStatus> request() {
     std::unique_lock lock(mutex);
     const auto before = latest;
-    eventfd_write(bell.get(), 1);
-    answered.wait_for(lock, kPatience, [&] { return latest != before; });
+    eventfd_write(wakeup.get(), 1);
+    answered.wait_for(lock, kScrapeTimeout, [&] { return latest != before; });
     return latest;
   }
 
-  const Descriptor bell{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"};
+  const Descriptor wakeup{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"};
   std::mutex mutex;
   std::condition_variable answered;
   std::shared_ptr<const shm::DaemonStatus> latest = std::make_shared<shm::DaemonStatus>();
@@ -33,21 +33,22 @@ struct Scrapes::Hatch {
 
 Scrapes::Scrapes(EventLoop& loop, const Inspector& inspector, metrics::Metrics& metrics)
     : inspector_(inspector),
-      hatch_(std::make_shared<Hatch>()),
-      watch_(loop, hatch_->bell.get(), EPOLLIN | EPOLLET, [this](auto) { due_.set(rested_); }),
+      handoff_(std::make_shared<Handoff>()),
+      watch_(loop, handoff_->wakeup.get(), EPOLLIN | EPOLLET,
+             [this](auto) { due_.set(next_allowed_); }),
       due_(loop, [this] { answer(); }) {
-  metrics.set_status_source([hatch = hatch_] { return hatch->ask(); });
+  metrics.set_status_source([handoff = handoff_] { return handoff->request(); });
 }
 
 void Scrapes::answer() {
   const Time began = Clock::now();
   {
     // Held throughout, so that nobody gets a description from before they asked.
-    const std::lock_guard lock(hatch_->mutex);
-    hatch_->latest = std::make_shared<shm::DaemonStatus>(inspector_.for_metrics());
+    const std::lock_guard lock(handoff_->mutex);
+    handoff_->latest = std::make_shared<shm::DaemonStatus>(inspector_.for_metrics());
   }
-  hatch_->answered.notify_all();
-  rested_ = began + kRestFactor * (Clock::now() - began);
+  handoff_->answered.notify_all();
+  next_allowed_ = began + kRestFactor * (Clock::now() - began);
 }
 
 }  // namespace huddle::daemon

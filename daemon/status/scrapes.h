@@ -15,15 +15,15 @@ class Scrapes {
 
  private:
   /// The exporter outlives the daemon, and keeps this.
-  struct Hatch;
+  struct Handoff;
 
   void answer();
 
   const Inspector& inspector_;
-  const std::shared_ptr<Hatch> hatch_;
+  const std::shared_ptr<Handoff> handoff_;
   Watch watch_;
   Timer due_;
-  Time rested_;
+  Time next_allowed_;
 };
 
 }  // namespace huddle::daemon

@@ -21,9 +21,9 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
     case 3:
       return daemon::Left{rank, call, cause, input.ConsumeBool()};
     case 4:
-      return daemon::Query{call};
+      return daemon::TimeoutQuery{call};
     case 5:
-      return daemon::Report{call, {{rank, call}}, {rank}};
+      return daemon::TimeoutReport{call, {{rank, call}}, {rank}};
     case 6: {
       daemon::ShrinkVote vote{std::vector<daemon::RankState>(likely<std::uint8_t>(input, 2) + 3U),
                               input.ConsumeBool(), input.ConsumeBool()};
@@ -39,12 +39,12 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
     case 11:
       return daemon::Excluded{{rank}, {rank}};
     case 7:
-      return daemon::Probe{};
+      return daemon::ViewRequest{};
     case 8:
       return shm::NodeView{
           .completed = call, .ranks = {{rank}}, .links = {{likely<shm::Node>(input, 3)}}};
     default:
-      return daemon::Unknown{};
+      return daemon::UnknownGroup{};
   }
 }
 
@@ -57,7 +57,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   // The peer's last message was Ready for the fuzzed group, so it has valid credentials to reuse.
   auto envelope = decode<daemon::Envelope>(fixture.nodes[1].port.last_group_message());
   auto for_group = std::get<daemon::ForGroup>(envelope.message);
-  const daemon::Inspector::Survey survey(node.inspector, {}, 0, [](const shm::DaemonStatus&) {});
+  const daemon::Inspector::StatusQuery status_query(node.inspector, {}, 0,
+                                                    [](const shm::DaemonStatus&) {});
   fixture.members[0].post_sum(0, 4, likely<std::int64_t>(input, 100));
   fixture.members[1].post_sum(0, 4, Fixture::kTimeoutMs);
   simulation::SimulatedMember candidate(nullptr);

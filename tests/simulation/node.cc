@@ -19,7 +19,7 @@ metrics::Metrics& shared_metrics() {
 Node::Node(Network& network, int number)
     : port(network, number, identity.id()),
       workers_(1, [] {}),
-      cluster(loop, shared_metrics(), port, identity, {.patience = kTimeouts}),
+      cluster(loop, shared_metrics(), port, identity, {.timeouts = kTimeouts}),
       gpus_(loop, shared_metrics(), {}),
       services_{identity, loop, cluster, workers_, scratch_, shared_metrics(), gpus_, kTimeouts},
       groups(services_) {

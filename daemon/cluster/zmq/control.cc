@@ -97,14 +97,14 @@ class Authenticator {
 class Dealer final : public ControlChannel {
  public:
   Dealer(EventLoop& loop, zmq::context_t& context, const Endpoint& endpoint,
-         const std::optional<Curve>& curve, std::function<void()> on_hang_up)
+         const std::optional<Curve>& curve, std::function<void()> on_disconnect)
       : loop_(loop),
         endpoint_(endpoint),
         address_("tcp://" + endpoint.text()),
-        on_hang_up_(std::move(on_hang_up)),
+        on_disconnect_(std::move(on_disconnect)),
         socket_(context, zmq::socket_type::dealer),
-        doorman_(loop, context, socket_,
-                 {[this] { reached_ = true; }, [this](bool /*vouched*/) { hang_up(); }}) {
+        guard_(loop, context, socket_,
+               {[this] { reached_ = true; }, [this](bool /*was_peer*/) { disconnect(); }}) {
     socket_.set(zmq::sockopt::linger, 0);
     // Nothing may be dropped, and a peer that reads nothing is given up within seconds.
     socket_.set(zmq::sockopt::sndhwm, 0);
@@ -118,12 +118,12 @@ class Dealer final : public ControlChannel {
   }
 
   ~Dealer() override {
-    const int linger = hung_up_ || !reached_ ? 0 : kLingerMs;
+    const int linger = disconnected_ || !reached_ ? 0 : kLingerMs;
     zmq_setsockopt(socket_.handle(), ZMQ_LINGER, &linger, sizeof linger);
   }
 
   void send(std::string_view message) override {
-    while (!hung_up_ &&
+    while (!disconnected_ &&
            zmq_send(socket_.handle(), message.data(), message.size(), ZMQ_DONTWAIT) < 0 &&
            errno == EINTR) {
     }
@@ -136,21 +136,21 @@ class Dealer final : public ControlChannel {
   }
 
  private:
-  void hang_up() {
-    if (std::exchange(hung_up_, true)) return;
+  void disconnect() {
+    if (std::exchange(disconnected_, true)) return;
     // Or ZeroMQ would take what is left to whatever listens there next.
     zmq_disconnect(socket_.handle(), address_.c_str());
-    on_hang_up_();
+    on_disconnect_();
   }
 
   EventLoop& loop_;
   const Endpoint endpoint_;
   const std::string address_;
-  std::function<void()> on_hang_up_;
+  std::function<void()> on_disconnect_;
   zmq::socket_t socket_;
-  ZmqGuard doorman_;
+  ZmqGuard guard_;
   bool reached_ = false;
-  bool hung_up_ = false;
+  bool disconnected_ = false;
   std::optional<PortProbe> probe_;
 };
 
@@ -161,14 +161,14 @@ struct ZmqControl::Sockets {
   std::optional<Curve> curve;
   std::optional<Authenticator> authenticator;
   zmq::socket_t router{context, zmq::socket_type::router};
-  std::optional<ZmqGuard> doorman;
+  std::optional<ZmqGuard> guard;
   std::optional<ZmqReader> reader;
 };
 
 ZmqControl::ZmqControl(EventLoop& loop, const std::optional<ClusterKey>& key, Fabric::Owner& owner)
     : loop_(loop) {
-  const auto on_end = [&owner](bool was_vouched_for) {
-    if (was_vouched_for) return;
+  const auto on_end = [&owner](bool was_peer) {
+    if (was_peer) return;
     owner.stranger_dropped(StatusError(HUDDLE_ERROR_ARGUMENT,
                                        "a control connection carried no message for this node"));
   };
@@ -183,14 +183,14 @@ ZmqControl::ZmqControl(EventLoop& loop, const std::optional<ClusterKey>& key, Fa
       sockets_->authenticator.emplace(loop, sockets_->context, *sockets_->curve);
     }
     const auto on_close_by = [&owner](const Token& node) { owner.on_close_by(node); };
-    ZmqGuard& doorman =
-        sockets_->doorman.emplace(loop, sockets_->context, router,
-                                  ZmqGuard::Events{.on_end = on_end, .on_close_by = on_close_by});
+    ZmqGuard& guard =
+        sockets_->guard.emplace(loop, sockets_->context, router,
+                                ZmqGuard::Events{.on_end = on_end, .on_close_by = on_close_by});
     // The ROUTER puts the sender's name before each message, and envelopes have no use for it.
-    sockets_->reader.emplace(loop, router, [&owner, &doorman](zmq::message_t& frame) {
+    sockets_->reader.emplace(loop, router, [&owner, &guard](zmq::message_t& frame) {
       if (frame.more()) return;
       if (const auto sender = owner.on_message(frame.to_string_view())) {
-        doorman.vouch_for(frame, *sender);
+        guard.note_peer_message(frame, *sender);
       }
     });
   });
@@ -211,10 +211,10 @@ void ZmqControl::accept_from(Descriptor listener, const Endpoint& endpoint) {
 ZmqControl::~ZmqControl() = default;
 
 std::unique_ptr<ControlChannel> ZmqControl::connect(const Endpoint& endpoint,
-                                                    std::function<void()> on_hang_up) {
+                                                    std::function<void()> on_disconnect) {
   return translating_errors([&] {
     return std::make_unique<Dealer>(loop_, sockets_->context, endpoint, sockets_->curve,
-                                    std::move(on_hang_up));
+                                    std::move(on_disconnect));
   });
 }
 

@@ -20,7 +20,7 @@ class ZmqControl {
   void accept_from(Descriptor listener, const Endpoint& endpoint);
   /// As in Fabric. The line must not outlive the switchboard.
   std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
-                                          std::function<void()> on_hang_up);
+                                          std::function<void()> on_disconnect);
 
  private:
   struct Sockets;

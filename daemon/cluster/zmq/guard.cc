@@ -16,9 +16,9 @@ namespace {
 using namespace std::chrono_literals;
 
 /// A peer sends a heartbeat as soon as it has connected.
-constexpr auto kTimeToSpeak = 10s;
-constexpr int kMostAttempts = 3;
-constexpr std::uint64_t kMostUnexplained = 4 << 20;
+constexpr auto kFirstMessageTimeout = 10s;
+constexpr int kMaxAttempts = 3;
+constexpr std::uint64_t kMaxUnparsedBytes = 4 << 20;
 /// More than ZeroMQ and CURVE add to a message.
 constexpr std::uint64_t kFraming = 64;
 
@@ -41,7 +41,7 @@ ZmqGuard::ZmqGuard(EventLoop& loop, zmq::context_t& context, zmq::socket_t& sock
       monitor_(context, zmq::socket_type::pair),
       events_(std::move(events)),
       reader_(loop, monitor_, [this](const zmq::message_t& frame) { on_event(frame); }),
-      round_(loop, [this] { inspect(); }) {
+      inspect_timer_(loop, [this] { inspect_connections(); }) {
   const std::string address = "inproc://" + Token::random().hex();
   if (zmq_socket_monitor(socket_.handle(), address.c_str(),
                          ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_CONNECTED |
@@ -68,54 +68,54 @@ void ZmqGuard::on_event(const zmq::message_t& frame) {
   if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) return events_.on_handshake();
   if (event == ZMQ_EVENT_CONNECT_RETRIED) {
     // A daemon listens before anyone learns its address, so one that refuses has gone.
-    if (++failed_attempts_ == kMostAttempts) events_.on_end(true);
+    if (++failed_attempts_ == kMaxAttempts) events_.on_end(true);
     return;
   }
   if (event == ZMQ_EVENT_DISCONNECTED) {
     const auto ended = connections_.extract(fd);
-    const bool is_unknown = ended && !ended.mapped().vouched_for;
-    unknown_ -= is_unknown ? 1 : 0;
+    const bool is_stranger = ended && !ended.mapped().is_peer;
+    strangers_ -= is_stranger ? 1 : 0;
     if (ended && info_of(ended.mapped().copy.get()).tcpi_state == kClosedByOtherEnd) {
       events_.on_close_by(ended.mapped().sender);
     }
-    return events_.on_end(!is_unknown);
+    return events_.on_end(!is_stranger);
   }
-  connections_[fd] = {.since = loop_.running_time(), .vouched_for = event == ZMQ_EVENT_CONNECTED};
-  unknown_ += event == ZMQ_EVENT_ACCEPTED ? 1 : 0;
-  const auto delay = unknown_ > max_strangers() ? 0ms : unknown_ != 0 ? 20ms : 250ms;
-  round_.set(std::min(round_.when(), Clock::now() + delay));
+  connections_[fd] = {.since = loop_.running_time(), .is_peer = event == ZMQ_EVENT_CONNECTED};
+  strangers_ += event == ZMQ_EVENT_ACCEPTED ? 1 : 0;
+  const auto delay = strangers_ > max_strangers() ? 0ms : strangers_ != 0 ? 20ms : 250ms;
+  inspect_timer_.set(std::min(inspect_timer_.when(), Clock::now() + delay));
 }
 
-void ZmqGuard::vouch_for(zmq::message_t& frame, const Token& sender) {
+void ZmqGuard::note_peer_message(zmq::message_t& frame, const Token& sender) {
   const int fd = zmq_msg_get(frame.handle(), ZMQ_SRCFD);
   if (!connections_.contains(fd)) reader_.drain();
   const auto found = connections_.find(fd);
   if (found == connections_.end()) return;
-  found->second.explained += frame.size() + kFraming;
-  unknown_ -= std::exchange(found->second.vouched_for, true) ? 0 : 1;
+  found->second.message_bytes += frame.size() + kFraming;
+  strangers_ -= std::exchange(found->second.is_peer, true) ? 0 : 1;
   if (sender == Token()) return;
   found->second.sender = sender;
   if (found->second.copy) return;
   if (Descriptor copy = duplicate(fd)) connections_.at(fd).copy = std::move(copy);
 }
 
-void ZmqGuard::inspect() {
+void ZmqGuard::inspect_connections() {
   const Time now = loop_.running_time();
   std::vector<int> unwanted;
-  std::multimap<Time, int> unknown;
+  std::multimap<Time, int> strangers;
   for (const auto& [fd, connection] : connections_) {
-    if (info_of(fd).tcpi_bytes_received > connection.explained + kMostUnexplained) {
+    if (info_of(fd).tcpi_bytes_received > connection.message_bytes + kMaxUnparsedBytes) {
       unwanted.push_back(fd);
-    } else if (!connection.vouched_for) {
-      unknown.emplace(connection.since, fd);
+    } else if (!connection.is_peer) {
+      strangers.emplace(connection.since, fd);
     }
   }
-  std::size_t left = unknown.size();
-  for (const auto& [since, fd] : unknown) {
-    if (left-- > max_strangers() || now - since > kTimeToSpeak) unwanted.push_back(fd);
+  std::size_t left = strangers.size();
+  for (const auto& [since, fd] : strangers) {
+    if (left-- > max_strangers() || now - since > kFirstMessageTimeout) unwanted.push_back(fd);
   }
   for (const int fd : unwanted) cut(fd);
-  if (!connections_.empty()) round_.set_after(unknown_ != 0 ? 20ms : 250ms);
+  if (!connections_.empty()) inspect_timer_.set_after(strangers_ != 0 ? 20ms : 250ms);
 }
 
 // The descriptor is ZeroMQ's, which may close it at any moment, and then the number may be another

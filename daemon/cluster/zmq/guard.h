@@ -14,8 +14,8 @@ class ZmqGuard {
  public:
   struct Events {
     std::function<void()> on_handshake = [] {};
-    /// `was_vouched_for` is true for every connection that this end made, or failed to make.
-    std::function<void(bool was_vouched_for)> on_end;
+    /// `was_peer` is true for every connection that this end made, or failed to make.
+    std::function<void(bool was_peer)> on_end;
     /// As in Fabric::Owner.
     std::function<void(const Token&)> on_close_by = [](const Token& /*node*/) {};
   };
@@ -27,22 +27,22 @@ class ZmqGuard {
 
   /// The last frame of a message has been read, and it was a peer's. `sender` is zero if that
   /// peer is not known yet.
-  void vouch_for(zmq::message_t& frame, const Token& sender);
+  void note_peer_message(zmq::message_t& frame, const Token& sender);
 
  private:
   struct Connection {
     /// In running time.
     Time since;
     /// The bytes that have turned out to be peers' messages.
-    std::uint64_t explained = 0;
-    bool vouched_for = false;
+    std::uint64_t message_bytes = 0;
+    bool is_peer = false;
     Token sender;
     /// Once the sender is known. ZeroMQ does not say how a connection has ended, but this does.
     Descriptor copy;
   };
 
   void on_event(const zmq::message_t& frame);
-  void inspect();
+  void inspect_connections();
   /// Empty if the connection has ended.
   Descriptor duplicate(int fd);
   void cut(int fd);
@@ -52,10 +52,10 @@ class ZmqGuard {
   zmq::socket_t monitor_;
   const Events events_;
   std::map<int, Connection> connections_;
-  std::size_t unknown_ = 0;
+  std::size_t strangers_ = 0;
   int failed_attempts_ = 0;
   ZmqReader reader_;
-  Timer round_;
+  Timer inspect_timer_;
 };
 
 }  // namespace huddle::daemon
