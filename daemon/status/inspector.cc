@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::chrono::seconds kViewTimeout{1};
 /// However often a user asks, that gets only about one part in so many of the loop's time.
-constexpr int kRestFactor = 20;
+constexpr int kQueryRestFactor = 20;
 /// Among all the groups of one answer, which takes the loop some milliseconds to write.
 constexpr std::size_t kMaxTraceEntries = 1 << 17;
 
@@ -67,7 +67,8 @@ void Inspector::StatusQuery::begin() {
   end_.set(Time());
   for (std::size_t i = 0; !request_.for_trace && i < groups.size(); ++i)
     request_views(*groups[i], i);
-  next_allowed = began + std::min<Duration>(kRestFactor * (Clock::now() - began), kViewTimeout);
+  next_allowed =
+      began + std::min<Duration>(kQueryRestFactor * (Clock::now() - began), kViewTimeout);
 }
 
 Inspector::JoinerEntry Inspector::add_joiner(pid_t pid, uid_t user) {
