@@ -21,6 +21,8 @@ string(JOIN : lane_independent_tests
   Lane*
   # The groups of these span nodes, so they never use the lane.
   Network.* Protection.* */0_1* */0_0_1*
+  # These make no calls.
+  Harness.*
   # These are about who may join a group.
   AtOneStore.* GroupSecret.* JoinBlame.* TwoUsersWithNoJobIdentity.*)
 
@@ -71,6 +73,7 @@ huddle_test(daemon ALSO_WITHOUT_LANE
     daemon daemon/clients daemon/cluster daemon/config daemon/engine/check daemon/engine/sparse
     daemon/groups daemon/p2p
   EXCLUDE daemon/engine/check/mismatched_daemon.cc
+  SOURCES harness/harness_test.cc
   LIBRARIES huddle_harness PkgConfig::zeromq)
 target_compile_definitions(daemon_test PRIVATE
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" MISMATCHED_HUDDLED="$<TARGET_FILE:mismatched_huddled>")

@@ -330,7 +330,7 @@ TEST_F(Cuda, StagesWhatTheDaemonCannotOpenAndCountsIt) {
   });
   EXPECT_EQ(calls_by_path(nodes[0], "staged_refused"), 2);
   EXPECT_EQ(calls_by_path(nodes[0], "staged_no_handle"), 3);
-  EXPECT_EQ(calls_by_path(nodes[0], "ipc"), 0);
+  EXPECT_EQ(calls_by_path(nodes[0], "ipc"), std::nullopt);
   EXPECT_THAT(nodes[0].process().output(), testing::HasSubstr("CUDA_ERROR_NO_DEVICE"));
 }
 

@@ -210,8 +210,8 @@ std::vector<pid_t> helpers_of(const Daemon& daemon) {
   return children;
 }
 
-double calls_by_path(const Daemon& daemon, const char* path) {
-  return daemon.metric("huddle_cuda_calls_total", {concat("path=\"", path, "\"")});
+std::optional<double> calls_by_path(const Daemon& daemon, const char* path) {
+  return daemon.find_metric("huddle_cuda_calls_total", {concat("path=\"", path, "\"")});
 }
 
 }  // namespace huddle::harness

@@ -116,6 +116,7 @@ void run_on_gpus(Nodes& nodes, const Sites& sites, const std::function<void(GpuS
 
 /// The daemon's child processes.
 std::vector<pid_t> helpers_of(const Daemon& daemon);
-double calls_by_path(const Daemon& daemon, const char* path);
+/// The number of calls on GPU memory that took a path. Its series appears with its first call.
+std::optional<double> calls_by_path(const Daemon& daemon, const char* path);
 
 }  // namespace huddle::harness

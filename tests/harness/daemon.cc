@@ -93,15 +93,22 @@ std::string Daemon::scrape() const {
 }
 
 double Daemon::metric(const std::string& name, const std::vector<std::string>& labels) const {
+  const std::optional<double> sum = find_metric(name, labels);
+  if (!sum) ADD_FAILURE() << "there is no series " << name << " " << testing::PrintToString(labels);
+  return sum.value_or(0);
+}
+
+std::optional<double> Daemon::find_metric(const std::string& name,
+                                          const std::vector<std::string>& labels) const {
   std::istringstream lines(scrape());
-  double sum = 0;
+  std::optional<double> sum;
   for (std::string line; std::getline(lines, line);) {
     const auto has = [&](const std::string& label) {
       return line.find(label) != std::string::npos;
     };
     if (line.substr(0, line.find_first_of("{ ")) == name &&
         std::all_of(labels.begin(), labels.end(), has)) {
-      sum += std::stod(line.substr(line.rfind(' ')));
+      sum = sum.value_or(0) + std::stod(line.substr(line.rfind(' ')));
     }
   }
   return sum;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -38,8 +39,13 @@ class Daemon {
 
   /// The body of /metrics.
   std::string scrape() const;
-  /// The sum of a metric's series that have all of `labels`, each written as `op="barrier"`.
+  /// The sum of a metric's series that have all of `labels`, each written as `op="barrier"`. If
+  /// there is no such series, the test fails.
   double metric(const std::string& name, const std::vector<std::string>& labels = {}) const;
+  /// Like `metric`, but empty if there is no such series. Use it to wait for a series to appear, or
+  /// to check that one is absent.
+  std::optional<double> find_metric(const std::string& name,
+                                    const std::vector<std::string>& labels = {}) const;
 
  private:
   std::vector<std::string> command(const std::vector<std::string>& more_arguments,

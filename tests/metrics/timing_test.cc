@@ -119,7 +119,8 @@ TEST(Timing, APeerThatIsSlowOnceAllRanksHaveCalledIsNetworkTime) {
   });
   // Rank 1 has called, and its node has said so, before that node stops answering.
   ASSERT_TRUE(eventually([&] { return nodes[1].metric("huddle_calls_in_flight") == 1; }));
-  ASSERT_TRUE(eventually([&] { return nodes[0].metric("huddle_peer_received_bytes_total") > 0; }));
+  ASSERT_TRUE(
+      eventually([&] { return nodes[0].find_metric("huddle_peer_received_bytes_total") > 0; }));
   nodes[1].process().freeze();
   frozen.reach();
   EXPECT_TRUE(eventually([&] { return nodes[0].metric("huddle_oldest_call_age_seconds") > 0.5; }));

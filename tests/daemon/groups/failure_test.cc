@@ -34,7 +34,8 @@ TEST_P(Failure, SurvivorsNameTheRankThatDied) {
   EXPECT_EQ(nodes_[0].metric("huddle_errors_total", {"cause=\"rank_lost\""}), 1);
   // A call in a group that has already failed returns without waiting to be counted.
   EXPECT_TRUE(eventually([&] {
-    return nodes_[0].metric("huddle_operations_total", {"barrier", "status=\"rank_lost\""}) == 1;
+    return nodes_[0].find_metric("huddle_operations_total", {"barrier", "status=\"rank_lost\""}) ==
+           1;
   }));
 }
 
