@@ -4,8 +4,10 @@ if(HUDDLE_NVCC)
   find_path(HUDDLE_CUDA_INCLUDE_DIR cuda.h HINTS ${toolkit_bin}/../include)
 endif()
 if(NOT HUDDLE_NVCC OR NOT HUDDLE_CUDA_INCLUDE_DIR)
-  add_test(NAME Cuda.NeedsTheToolkit COMMAND echo "skipped: the CUDA tests need nvcc and cuda.h")
-  set_tests_properties(Cuda.NeedsTheToolkit PROPERTIES LABELS gpu SKIP_REGULAR_EXPRESSION skipped)
+  add_test(NAME Cuda.NeedsTheToolkit
+           COMMAND bash -c "source tests/harness/skip.bash && skip_or_fail nvcc and cuda.h"
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(Cuda.NeedsTheToolkit PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
   return()
 endif()
 include_directories(SYSTEM ${HUDDLE_CUDA_INCLUDE_DIR})

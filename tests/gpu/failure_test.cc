@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "tests/gpu/fixture.h"
+#include "tests/harness/skip.h"
 
 namespace huddle::harness {
 namespace {
@@ -164,7 +165,7 @@ TEST_F(CudaFault, ADriverThatRefusesPeersOrPinningMakesCallsSlowerButNotWrong) {
 
 TEST_F(CudaFault, AStickyErrorFailsOnlyItsUsersGroupsOnGpusAndLaterJobsWork) {
   SKIP_WITHOUT_DOUBLE();
-  if (geteuid() != 0) GTEST_SKIP() << "it needs root, to act as another user";
+  REQUIRE_ROOT_OR_SKIP();
   Nodes nodes(1);
   nodes[0].open_to_all();
   Milestone ready;

@@ -1,13 +1,13 @@
-#!/bin/sh
+#!/usr/bin/env bash
 # Usage: aarch64_test.sh SOURCE_DIR
 # Cross-compiles the portable kernels and compares them with the reference under emulation.
 set -eu
+# shellcheck source=tests/harness/skip.bash
+source "$(dirname "$0")/../harness/skip.bash"
 
 for tool in aarch64-linux-gnu-g++ qemu-aarch64; do
-  if ! command -v "$tool" >/dev/null; then
-    echo "Skipped: $tool is not installed (Debian: g++-aarch64-linux-gnu and qemu-user)."
-    exit 77
-  fi
+  command -v "$tool" >/dev/null ||
+    skip_or_fail "$tool (Debian: g++-aarch64-linux-gnu and qemu-user)"
 done
 
 scratch=$(mktemp -d)

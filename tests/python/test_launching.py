@@ -53,7 +53,8 @@ def test_the_example_trains_under_torchrun(outside):
 def joined_namespaces(addresses):
     names = [f"huddle-torch-{os.getpid()}-{i}" for i in range(2)]
     if shutil.which("ip") is None or subprocess.run(["ip", "netns", "add", names[0]]).returncode:
-        pytest.skip("making network namespaces takes root and the ip command")
+        give_up = pytest.fail if os.environ.get("HUDDLE_TESTS_MUST_RUN") == "1" else pytest.skip
+        give_up("making network namespaces takes root and the ip command")
     with contextlib.ExitStack() as stack:
         stack.callback(run_program, "ip", "netns", "delete", names[0])
         run_program("ip", "netns", "add", names[1])

@@ -1,4 +1,5 @@
 #include "tests/harness/inspect.h"
+#include "tests/harness/skip.h"
 
 namespace huddle::harness {
 namespace {
@@ -101,7 +102,7 @@ TEST(Status, ShowsARankThatIsStillJoining) {
 }
 
 TEST(Status, ShowsAnotherUserNothingOfAGroup) {
-  if (geteuid() != 0) GTEST_SKIP() << "it needs root, to act as another user";
+  REQUIRE_ROOT_OR_SKIP();
   Nodes nodes(1);
   nodes[0].open_to_all();
   Job(nodes, {0}, [&](Self& self) {

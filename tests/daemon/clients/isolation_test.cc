@@ -7,6 +7,7 @@
 #include <random>
 
 #include "tests/harness/faults.h"
+#include "tests/harness/skip.h"
 
 namespace huddle::harness {
 namespace {
@@ -25,9 +26,8 @@ void mount_own(const char* path, const char* options) {
 class TwoUsers : public testing::Test {
  protected:
   void SetUp() override {
-    if (geteuid() != 0) GTEST_SKIP() << "only root can act as two users";
-    if (Process({"unshare", "--mount", "true"}).wait() != 0)
-      GTEST_SKIP() << "this root may not mount";
+    REQUIRE_ROOT_OR_SKIP();
+    REQUIRE_OR_SKIP(Process({"unshare", "--mount", "true"}).wait() == 0, "mount namespaces");
     nodes_.add().open_to_all();
   }
 

@@ -1,4 +1,5 @@
 #include "tests/harness/faults.h"
+#include "tests/harness/skip.h"
 
 namespace huddle::harness {
 namespace {
@@ -134,7 +135,7 @@ TEST(Quota, OnCallsFailsTheGroupOfASendRatherThanLetTheNextTakeItsPlace) {
 }
 
 TEST(Quota, OfOneUserLeavesAnotherAlone) {
-  if (geteuid() != 0) GTEST_SKIP() << "only root can act as two users";
+  REQUIRE_ROOT_OR_SKIP();
   const Secret configuration(concat("[users.", kStranger, "]\nconnections = 2"));
   Nodes nodes(1, {"--config", configuration.path()});
   nodes[0].open_to_all();

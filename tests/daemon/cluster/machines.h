@@ -2,6 +2,7 @@
 
 #include "tests/harness/faults.h"
 #include "tests/harness/namespaces.h"
+#include "tests/harness/skip.h"
 
 namespace huddle::harness {
 
@@ -9,7 +10,7 @@ namespace huddle::harness {
 class Network : public testing::Test {
  protected:
   void SetUp() override {
-    if (!Namespaces::are_possible()) GTEST_SKIP() << "making a partition takes root, ip and nft";
+    REQUIRE_OR_SKIP(Namespaces::are_possible(), "root, ip and nft, to make network namespaces");
   }
 
   void make_machines(int count, bool with_addresses = true) {

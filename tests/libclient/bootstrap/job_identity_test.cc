@@ -4,6 +4,7 @@
 
 #include "libclient/bootstrap/bootstrap.h"
 #include "tests/harness/faults.h"
+#include "tests/harness/skip.h"
 #include "tests/harness/test_store.h"
 
 namespace huddle::harness {
@@ -384,7 +385,7 @@ TEST(JoinBlame, AnotherRunOnTheSameDaemonIsNotTakenForASecondClaim) {
 }
 
 TEST(TwoUsersWithNoJobIdentity, AreNotOneGroupOnOneMachine) {
-  if (geteuid() != 0) GTEST_SKIP() << "only root can act as two users";
+  REQUIRE_ROOT_OR_SKIP();
   Nodes nodes(2);
   nodes[1].open_to_all();
   const Venue venue(Kind::kTcp);

@@ -2,6 +2,7 @@
 #include <random>
 #include <thread>
 
+#include "tests/harness/skip.h"
 #include "tests/harness/tensor.h"
 #include "tests/harness/test_store.h"
 
@@ -304,7 +305,7 @@ class Launcher : public testing::Test {
 };
 
 TEST_F(Launcher, RanksJoinUnderARealMpirun) {
-  if (!has_program("mpirun.mpich")) GTEST_SKIP() << "Debian's mpich package is not installed";
+  REQUIRE_OR_SKIP(has_program("mpirun.mpich"), "mpirun.mpich, from Debian's mpich package");
   Process mpirun({"mpirun.mpich", "-launcher", "fork", "-hosts", "127.0.0.1", "-localhost",
                   "127.0.0.1", "-n", concat(kRanks), SUM_PATH},
                  environment({}));
