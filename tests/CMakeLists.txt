@@ -116,6 +116,7 @@ add_subdirectory(gpu)
 add_subdirectory(simulation)
 add_subdirectory(compatibility)
 add_subdirectory(package)
+add_subdirectory(scripts)
 
 # scripts/fuzz runs these. scripts/test-pytorch runs python/, and scripts/test-bazel runs bazel/.
 add_subdirectory(fuzz)
