@@ -64,7 +64,8 @@ class ReleasePrograms : public testing::TestWithParam<Placement> {
 };
 
 INSTANTIATE_TEST_SUITE_P(On, ReleasePrograms,
-                         testing::Values(Placement{0, 0, 0, 0}, Placement{0, 0, 1, 1}), spell);
+                         testing::Values(Placement{0, 0, 0, 0}, Placement{0, 0, 1, 1}),
+                         placement_name);
 
 TEST_P(ReleasePrograms, TheExamplesRun) {
   expect_to_print("release_sum", "4 ranks, whose numbers add up to 6");

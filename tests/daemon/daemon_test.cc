@@ -302,7 +302,7 @@ TEST(Daemon, StrangersOnItsPortsStopNeitherCollectivesNorScrapes) {
   }
   const UnixChannel local = connect_to(daemon);
   ::send(local.fd(), nonsense.data(), nonsense.size(), MSG_NOSIGNAL);
-  EXPECT_TRUE(await(local.fd(), POLLRDHUP, Clock::now() + kPatience));
+  EXPECT_TRUE(await(local.fd(), POLLRDHUP, Clock::now() + kWaitTimeout));
 
   Job(nodes, {0, 1}, [](Self& self) { expect_working_sum(self); }).finish();
   EXPECT_GE(daemon.metric("huddle_strangers_dropped_total"), 4);

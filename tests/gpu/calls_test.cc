@@ -33,13 +33,16 @@ class EverySpread : public GpuTest, public testing::WithParamInterface<Spread> {
 
 INSTANTIATE_TEST_SUITE_P(
     Cuda, EverySpread,
-    testing::Values(
-        Spread{"OneGpu", {{0, 0}, {0, 0}, {0, 0}}}, Spread{"Peers", {{0, 0}, {0, 1}, {0, 1}}},
-        Spread{"Islands", {{0, 0}, {0, 2}, {0, 3}}},
-        Spread{"TwoNodes", {{0, 0}, {0, 1}, {1, 2}, {1, 3}}},
-        Spread{"ThreeNodes", {{0, 1}, {1, 2}, {2, 3}}},
-        Spread{"WithCpuRanks", {{0, 0, Kind::kHost}, {0, 1}, {1, 0, Kind::kShared}, {1, 2}}},
-        Spread{"WithoutHandles", {{0, 1, Kind::kManaged}, {0, 1}, {1, 2, Kind::kPooled}}}),
+    testing::Values(Spread{"OneGpu", {{0, 0}, {0, 0}, {0, 0}}},
+                    Spread{"Peers", {{0, 0}, {0, 1}, {0, 1}}},
+                    Spread{"Islands", {{0, 0}, {0, 2}, {0, 3}}},
+                    Spread{"TwoNodes", {{0, 0}, {0, 1}, {1, 2}, {1, 3}}},
+                    Spread{"ThreeNodes", {{0, 1}, {1, 2}, {2, 3}}},
+                    Spread{
+                        "WithCpuRanks",
+                        {{0, 0, MemoryKind::kHost}, {0, 1}, {1, 0, MemoryKind::kShared}, {1, 2}}},
+                    Spread{"WithoutHandles",
+                           {{0, 1, MemoryKind::kManaged}, {0, 1}, {1, 2, MemoryKind::kPooled}}}),
     [](const auto& it) { return it.param.name; });
 
 TEST_P(EverySpread, ReducesAndBroadcasts) {
@@ -105,7 +108,7 @@ TEST_P(EverySpread, TakesUnevenOverlappingAndCoalescedBuffers) {
       return i < 90'000 ? input_of(0)(i) : input_of(self.size - 1)(i - 90'000);
     }));
 
-    const Array on_host(self.gpu, Kind::kHost, 7);
+    const Array on_host(self.gpu, MemoryKind::kHost, 7);
     all.fill(input_of(self.rank));
     on_host.fill(input_of(self.rank, 1));
     const std::array tensors{huddle_tensor{all.data(), all.data(), all.size()},
@@ -156,8 +159,8 @@ TEST_F(Cuda, GivesTheBitsOfTheCpuForEveryDtypeAndOp) {
   for (const Sites& sites : {Sites{{0, 0}, {0, 1}, {0, 0}}, Sites{{0, 0}, {0, 1}, {1, 2}}}) {
     Nodes nodes(sites.back().node + 1);
     run_on_gpus(nodes, sites, [](GpuSelf& self) {
-      const Array on_gpu(self.gpu, Kind::kDevice, 2002);
-      const Array on_host(self.gpu, Kind::kHost, 2002);
+      const Array on_gpu(self.gpu, MemoryKind::kDevice, 2002);
+      const Array on_host(self.gpu, MemoryKind::kHost, 2002);
       for (const huddle_dtype dtype : kernels::reducible_dtypes()) {
         for (int op = HUDDLE_SUM; op <= HUDDLE_BXOR; ++op) {
           if (!kernels::is_defined(huddle_op(op), dtype)) continue;
@@ -248,8 +251,8 @@ TEST_F(Cuda, KeepsEachOfManyUncollectedSparseResultsWithItsCall) {
 TEST_F(Cuda, TakesAnUnalignedStartAndAnOutputOnTheHost) {
   Nodes nodes(1);
   run_on_gpus(nodes, {{0, 0}, {0, 0}}, [](GpuSelf& self) {
-    const Array in(self.gpu, Kind::kDevice, 100'001, /*skew_bytes=*/self.rank);
-    const Array out(self.gpu, self.rank == 0 ? Kind::kHost : Kind::kShared, in.size());
+    const Array in(self.gpu, MemoryKind::kDevice, 100'001, /*skew_bytes=*/self.rank);
+    const Array out(self.gpu, self.rank == 0 ? MemoryKind::kHost : MemoryKind::kShared, in.size());
     for (const Array* to : {&out, &in}) {
       in.fill(input_of(self.rank));
       ASSERT_OK(huddle_allreduce(self.group, in.data(), to->data(), in.size(), kWord, HUDDLE_SUM,
@@ -317,17 +320,19 @@ TEST_F(Cuda, APrivateDaemonSeesGpusThatItsFirstRankDoesNot) {
 TEST_F(Cuda, StagesWhatTheDaemonCannotOpenAndCountsIt) {
   Nodes nodes(0);
   nodes.add({}, {"env", "CUDA_VISIBLE_DEVICES=-1"});
-  run_on_gpus(nodes, {{0, 0}, {0, 1, Kind::kManaged}, {0, 0, Kind::kPooled}}, [](GpuSelf& self) {
-    self.expect_working_sum(500'000);
-    const Array array(self.gpu, self.kind, 500'000);
-    if (self.rank == 0) {
-      array.fill(input_of(9));
-      ASSERT_OK(huddle_send(self.group, array.data(), array.size(), kWord, 1, 0, {}, {}));
-    } else if (self.rank == 1) {
-      ASSERT_OK(huddle_recv(self.group, array.data(), array.size(), kWord, 0, 0, {}, {}, {}));
-      EXPECT_TRUE(array.holds(input_of(9)));
-    }
-  });
+  run_on_gpus(
+      nodes, {{0, 0}, {0, 1, MemoryKind::kManaged}, {0, 0, MemoryKind::kPooled}},
+      [](GpuSelf& self) {
+        self.expect_working_sum(500'000);
+        const Array array(self.gpu, self.kind, 500'000);
+        if (self.rank == 0) {
+          array.fill(input_of(9));
+          ASSERT_OK(huddle_send(self.group, array.data(), array.size(), kWord, 1, 0, {}, {}));
+        } else if (self.rank == 1) {
+          ASSERT_OK(huddle_recv(self.group, array.data(), array.size(), kWord, 0, 0, {}, {}, {}));
+          EXPECT_TRUE(array.holds(input_of(9)));
+        }
+      });
   EXPECT_EQ(calls_by_path(nodes[0], "staged_refused"), 2);
   EXPECT_EQ(calls_by_path(nodes[0], "staged_no_handle"), 3);
   EXPECT_EQ(calls_by_path(nodes[0], "ipc"), std::nullopt);

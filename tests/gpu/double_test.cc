@@ -56,7 +56,7 @@ class Double : public GpuTest {
 
 TEST_F(Double, HasMemoryThatTheHostCannotTouch) {
   Process toucher = start([](const Gpu& gpu) {
-    const Array array(gpu, Kind::kDevice, 1);
+    const Array array(gpu, MemoryKind::kDevice, 1);
     std::signal(SIGSEGV, SIG_DFL);
     *static_cast<volatile std::uint32_t*>(array.data()) = 1;
   });
@@ -65,7 +65,7 @@ TEST_F(Double, HasMemoryThatTheHostCannotTouch) {
 
 TEST_F(Double, DefersTheWorkOfAStream) {
   const auto body = [&](const Gpu& gpu) {
-    const Array array(gpu, Kind::kDevice, 1);
+    const Array array(gpu, MemoryKind::kDevice, 1);
     array.fill([](std::size_t) { return 7; });
     std::uint32_t seen = 0;
     gpu.hold_until(done);

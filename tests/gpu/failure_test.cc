@@ -63,12 +63,12 @@ TEST_F(CudaFault, SurvivorsNameARankThatIsKilledAndGoOnWithoutIt) {
             under_way.reach();
             while (status == HUDDLE_OK) status = self.sum(array);
             expect_failure(status, HUDDLE_ERROR_RANK_LOST, 1, "rank 1 .* died");
-            GpuSelf heir{{self.rank / 2, 2}, self.gpu, self.kind};
-            ASSERT_OK(huddle_shrink(self.group, &heir.group));
-            array.fill(input_of(heir.rank));
-            ASSERT_OK(heir.sum(array));
+            GpuSelf survivor{{self.rank / 2, 2}, self.gpu, self.kind};
+            ASSERT_OK(huddle_shrink(self.group, &survivor.group));
+            array.fill(input_of(survivor.rank));
+            ASSERT_OK(survivor.sum(array));
             EXPECT_TRUE(array.holds(sum_of(2)));
-            EXPECT_OK(huddle_leave(heir.group));
+            EXPECT_OK(huddle_leave(survivor.group));
           }));
   under_way.await(3);
   job.kill(1);
@@ -105,7 +105,7 @@ TEST_F(CudaFault, ARejectionFromAnotherNodeWaitsForAKernelThatIsUnderWay) {
   Nodes nodes(2);
   world->stalls_kernels = true;
   Milestone looked;
-  run_on_gpus(nodes, {{0, 0}, {0, 1}, {1, 0, Kind::kHost}}, [&](GpuSelf& self) {
+  run_on_gpus(nodes, {{0, 0}, {0, 1}, {1, 0, MemoryKind::kHost}}, [&](GpuSelf& self) {
     const Array array(self.gpu, self.kind, 1000);
     if (self.rank == 2) {
       EXPECT_TRUE(eventually([&] { return world->kernels[0] + world->kernels[1] > 0; }));
@@ -237,7 +237,7 @@ TEST_F(CudaFault, ARankWhoseOwnGpuFailsIsNamed) {
   Nodes nodes(1);
   const auto break_gpu = reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "cuda_double_break"));
   Milestone broken;
-  run_on_gpus(nodes, {{0, 0}, {0, 1, Kind::kPooled}}, [&](GpuSelf& self) {
+  run_on_gpus(nodes, {{0, 0}, {0, 1, MemoryKind::kPooled}}, [&](GpuSelf& self) {
     const Array array(self.gpu, self.kind, 1'000'000);
     huddle_request* request = nullptr;
     if (self.rank == 0) broken.await();

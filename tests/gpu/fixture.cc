@@ -81,7 +81,7 @@ void Gpu::hold_until(const Milestone& milestone) const {
   EXPECT_CUDA(cuLaunchHostFunc(stream, wait, const_cast<Milestone*>(&milestone)));
 }
 
-Array::Array(const Gpu& gpu, Kind kind, std::size_t count, std::size_t skew_bytes)
+Array::Array(const Gpu& gpu, MemoryKind kind, std::size_t count, std::size_t skew_bytes)
     : gpu_(gpu),
       kind_(kind),
       count_(count),
@@ -90,19 +90,19 @@ Array::Array(const Gpu& gpu, Kind kind, std::size_t count, std::size_t skew_byte
   const Gpu::Current current(gpu);
   auto* device = reinterpret_cast<CUdeviceptr*>(&block_);
   switch (kind) {
-    case Kind::kDevice:
+    case MemoryKind::kDevice:
       EXPECT_CUDA(cuMemAlloc(device, bytes_));
       break;
-    case Kind::kManaged:
+    case MemoryKind::kManaged:
       EXPECT_CUDA(cuMemAllocManaged(device, bytes_, CU_MEM_ATTACH_GLOBAL));
       break;
-    case Kind::kPooled:
+    case MemoryKind::kPooled:
       EXPECT_CUDA(cuMemAllocAsync(device, bytes_, gpu.stream));
       break;
-    case Kind::kHost:
+    case MemoryKind::kHost:
       block_ = new std::byte[bytes_];
       break;
-    case Kind::kShared:
+    case MemoryKind::kShared:
       EXPECT_OK(huddle_alloc(bytes_, reinterpret_cast<void**>(&block_)));
   }
   transfer(block_, std::vector(bytes_, kPaint).data(), bytes_);
@@ -110,9 +110,9 @@ Array::Array(const Gpu& gpu, Kind kind, std::size_t count, std::size_t skew_byte
 
 Array::~Array() {
   const Gpu::Current current(gpu_);
-  if (kind_ == Kind::kHost) {
+  if (kind_ == MemoryKind::kHost) {
     delete[] block_;
-  } else if (kind_ == Kind::kShared) {
+  } else if (kind_ == MemoryKind::kShared) {
     huddle_free(block_);
   } else {
     if (!is_freed_unannounced) huddle_device_forget(block_);
@@ -122,7 +122,7 @@ Array::~Array() {
 
 void Array::transfer(void* to, const void* from, std::size_t bytes) const {
   if (bytes == 0) return;
-  if (kind_ == Kind::kHost || kind_ == Kind::kShared) {
+  if (kind_ == MemoryKind::kHost || kind_ == MemoryKind::kShared) {
     std::memcpy(to, from, bytes);
     return;
   }

@@ -59,7 +59,7 @@ class Gpu {
   CUcontext context_ = nullptr;
 };
 
-enum class Kind { kDevice, kManaged, kPooled, kHost, kShared };
+enum class MemoryKind { kDevice, kManaged, kPooled, kHost, kShared };
 
 /// Words in any kind of memory. They are a view into a larger block, as a caching allocator's
 /// tensors are, and what lies around them must stay as it is.
@@ -67,7 +67,7 @@ class Array {
  public:
   using Values = std::function<std::uint32_t(std::size_t)>;
 
-  Array(const Gpu& gpu, Kind kind, std::size_t count, std::size_t skew_bytes = 0);
+  Array(const Gpu& gpu, MemoryKind kind, std::size_t count, std::size_t skew_bytes = 0);
   Array(const Array&) = delete;
   ~Array();
 
@@ -86,7 +86,7 @@ class Array {
   void transfer(void* to, const void* from, std::size_t bytes) const;
 
   const Gpu& gpu_;
-  const Kind kind_;
+  const MemoryKind kind_;
   const std::size_t count_;
   const std::size_t lead_;
   const std::size_t bytes_;
@@ -97,13 +97,13 @@ class Array {
 struct Site {
   int node = 0;
   int gpu = 0;
-  Kind kind = Kind::kDevice;
+  MemoryKind kind = MemoryKind::kDevice;
 };
 using Sites = std::vector<Site>;
 
 struct GpuSelf : Self {
   const Gpu& gpu;
-  Kind kind;
+  MemoryKind kind;
 
   huddle_status sum(const Array& array, huddle_request** request = nullptr) const;
   void expect_working_sum(std::size_t count = 1000, std::uint32_t salt = 0) const;

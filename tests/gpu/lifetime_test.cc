@@ -103,7 +103,7 @@ TEST_F(Lifetime, ForgettingClosesAtOnceUnlessACallIsPending) {
 }
 
 TEST_F(Lifetime, RanksOnTheHostStartNoHelper) {
-  run_on_gpus(nodes, {{0, 0, Kind::kHost}, {0, 0, Kind::kShared}}, [&](GpuSelf& self) {
+  run_on_gpus(nodes, {{0, 0, MemoryKind::kHost}, {0, 0, MemoryKind::kShared}}, [&](GpuSelf& self) {
     self.expect_working_sum();
     EXPECT_THAT(helpers_of(nodes[0]), testing::IsEmpty());
   });

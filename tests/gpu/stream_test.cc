@@ -20,8 +20,9 @@ class LateStream : public GpuTest, public testing::WithParamInterface<Waiter> {
   }
 
   static Sites sites(int second_node) {
-    return {{0, 0, GetParam() == Waiter::kRankThatStages ? Kind::kPooled : Kind::kDevice},
-            {second_node, 1}};
+    return {
+        {0, 0, GetParam() == Waiter::kRankThatStages ? MemoryKind::kPooled : MemoryKind::kDevice},
+        {second_node, 1}};
   }
 
   /// Leaves `array` to get its input on the stream, which rank 0's gate holds up.
@@ -53,8 +54,8 @@ TEST_P(LateStream, HoldsUpItsCallButNotAnotherGroupOnTheSameGpus) {
   Nodes nodes(1);
   run_on_gpus(nodes, sites(0), [&](GpuSelf& self) {
     const Gpu beside(self.rank);
-    GpuSelf other{join_named(self, "other"), beside, Kind::kDevice};
-    const Array unrelated(beside, Kind::kDevice, kCount);
+    GpuSelf other{join_named(self, "other"), beside, MemoryKind::kDevice};
+    const Array unrelated(beside, MemoryKind::kDevice, kCount);
     const Array array(self.gpu, self.kind, kCount);
     const Array source(self.gpu, self.kind, kCount);
     EXPECT_OK(other.sum(unrelated));
@@ -177,12 +178,12 @@ TEST_F(Cuda, ManyPendingCallsFollowTheirStreamAndEachOther) {
 }
 
 TEST_F(Cuda, AnInputOnTheHostIsReadOnlyAfterTheStreamHasFilledIt) {
-  for (const Kind kind : {Kind::kHost, Kind::kShared}) {
+  for (const MemoryKind kind : {MemoryKind::kHost, MemoryKind::kShared}) {
     Nodes nodes(1);
     run_on_gpus(nodes, {{0, 0}, {0, 0}}, [&](GpuSelf& self) {
       const Array in(self.gpu, kind, 1000);
-      const Array out(self.gpu, Kind::kDevice, 1000);
-      const Array source(self.gpu, Kind::kDevice, 1000);
+      const Array out(self.gpu, MemoryKind::kDevice, 1000);
+      const Array source(self.gpu, MemoryKind::kDevice, 1000);
       // The first round also waits for the daemon to open things.
       for (std::uint32_t salt = 0; salt < 3; ++salt) {
         source.fill(input_of(self.rank, salt));
@@ -208,8 +209,8 @@ TEST_F(Cuda, WithNoStreamACallFollowsTheDefaultOne) {
     source.fill(input_of(self.rank));
     {
       const Gpu::Current current(self.gpu);
-      const auto dawdle = [](void*) { usleep(300'000); };
-      EXPECT_CUDA(cuLaunchHostFunc(nullptr, dawdle, nullptr));
+      const auto delay = [](void*) { usleep(300'000); };
+      EXPECT_CUDA(cuLaunchHostFunc(nullptr, delay, nullptr));
       EXPECT_CUDA(cuMemcpyAsync(CUdeviceptr(array.data()), CUdeviceptr(source.data()), 4 * kCount,
                                 nullptr));
     }

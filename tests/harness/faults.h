@@ -16,16 +16,16 @@
 
 namespace huddle::harness {
 
-inline constexpr uid_t kStranger = 65'534;
+inline constexpr uid_t kOtherUser = 65'534;
 
 inline void become(uid_t user) {
   ASSERT_TRUE(setgroups(0, nullptr) == 0 && setgid(user) == 0 && setuid(user) == 0);
 }
 
 /// A file that only this user may read.
-class Secret {
+class PrivateFile {
  public:
-  explicit Secret(const std::string& text) {
+  explicit PrivateFile(const std::string& text) {
     std::ofstream(path()) << text;
     chmod(path().c_str(), 0600);
   }
@@ -60,7 +60,7 @@ class RawClient {
   }
 
   void send(const shm::Request& request, std::span<const int> descriptors = {}) {
-    channel.send(encode(request), descriptors, Clock::now() + kPatience);
+    channel.send(encode(request), descriptors, Clock::now() + kWaitTimeout);
   }
   shm::Reply receive() {
     std::optional<std::string> reply;
@@ -71,17 +71,19 @@ class RawClient {
     send(request);
     return receive();
   }
-  shm::NodeInfo card() { return std::get<shm::Welcome>(ask(shm::Listen{})).node; }
+  shm::NodeInfo node_info() { return std::get<shm::Welcome>(ask(shm::Listen{})).node; }
 
   UnixChannel channel;
   shm::Reply greeting;
 };
 
-inline std::string words_of(const shm::Reply& reply) {
+inline std::string error_message(const shm::Reply& reply) {
   const auto* error = std::get_if<StatusError>(&reply);
   return error != nullptr ? error->message : "it was not refused";
 }
 
-inline bool is_hung_up_on(int socket) { return await(socket, POLLRDHUP, Clock::now() + kPatience); }
+inline bool is_hung_up_on(int socket) {
+  return await(socket, POLLRDHUP, Clock::now() + kWaitTimeout);
+}
 
 }  // namespace huddle::harness

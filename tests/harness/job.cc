@@ -78,7 +78,7 @@ void Job::kill(int rank) {
 }
 
 void Job::finish() {
-  const Time deadline = Clock::now() + 4 * kPatience;
+  const Time deadline = Clock::now() + 4 * kWaitTimeout;
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
     if (settled_[rank]) continue;
     settled_[rank] = true;

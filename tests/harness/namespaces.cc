@@ -64,14 +64,13 @@ void Namespaces::run(int which, const std::string& command) const {
   expect_success(words);
 }
 
-void Namespaces::drop(int which, const std::string& match, const std::string& completion) const {
+void Namespaces::drop(int which, const std::string& match, const std::string& action) const {
   // As it arrives, because a sender's own firewall would tell it that its packet was dropped.
   for (int i = 0; i + 1 < static_cast<int>(names_.size()); ++i) {
-    run(i,
-        concat("nft 'add table inet cut; add chain inet cut in { type filter hook input "
-               "priority 0; }; "
-               "add rule inet cut in iifname eth0 ",
-               i == which ? "" : "ip saddr " + address(which), " ", match, " ", completion, "'"));
+    run(i, concat("nft 'add table inet cut; add chain inet cut in { type filter hook input "
+                  "priority 0; }; "
+                  "add rule inet cut in iifname eth0 ",
+                  i == which ? "" : "ip saddr " + address(which), " ", match, " ", action, "'"));
   }
 }
 

@@ -26,7 +26,7 @@ class Namespaces {
   /// Runs a shell command there, and expects it to succeed.
   void run(int which, const std::string& command) const;
   /// Silently drops what passes in or out of one and fits an nftables match, such as "tcp dport 5".
-  void drop(int which, const std::string& match, const std::string& completion = "drop") const;
+  void drop(int which, const std::string& match, const std::string& action = "drop") const;
   void heal() const;
   /// The one that `drop` expects it to have been given.
   static std::string address(int which);

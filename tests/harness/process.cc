@@ -76,8 +76,8 @@ bool Process::running() {
   return !exit_code_;
 }
 
-int Process::wait(Duration patience) {
-  return eventually([this] { return !running(); }, patience) ? *exit_code_ : -1;
+int Process::wait(Duration timeout) {
+  return eventually([this] { return !running(); }, timeout) ? *exit_code_ : -1;
 }
 
 std::string Process::output() const { return read_file(concat("/proc/self/fd/", output_.get())); }

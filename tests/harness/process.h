@@ -32,7 +32,7 @@ class Process {
   void freeze() const;
   bool running();
   /// The exit code, or 128 plus the signal that ended it. -1 if it is still running in the end.
-  int wait(Duration patience = kPatience);
+  int wait(Duration timeout = kWaitTimeout);
   /// Standard output and standard error so far.
   std::string output() const;
 

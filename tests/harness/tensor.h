@@ -140,7 +140,7 @@ inline const auto kTypicalPlacements =
     testing::Values(Placement{0, 0, 0, 0}, Placement{0, 0, 1, 1}, Placement{0, 1, 2, 0});
 
 /// For test names: "0_0_1_1".
-inline std::string spell(const testing::TestParamInfo<Placement>& info) {
+inline std::string placement_name(const testing::TestParamInfo<Placement>& info) {
   std::string name;
   for (const int node : info.param) name += concat(name.empty() ? "" : "_", node);
   return name;

@@ -7,15 +7,15 @@
 namespace huddle::harness {
 namespace {
 
-struct Relay {
+struct Forwarder {
   Store inner;
-  Ledger* ledger;
+  CallbackCounts* counts;
 };
 
 huddle_store* count_call(void* context) {
-  const auto* relay = static_cast<Relay*>(context);
-  if (relay->ledger != nullptr) ++relay->ledger->calls;
-  return relay->inner.handle();
+  const auto* forwarder = static_cast<Forwarder*>(context);
+  if (forwarder->counts != nullptr) ++forwarder->counts->calls;
+  return forwarder->inner.handle();
 }
 
 sockaddr_in loopback(std::uint16_t port) {
@@ -55,9 +55,9 @@ bool has_ipv6_loopback() {
   return bind(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
 }
 
-Store through_callbacks(const Store& inner, Ledger* ledger, bool removes) {
+Store through_callbacks(const Store& inner, CallbackCounts* counts, bool removes) {
   huddle_store_callbacks callbacks = HUDDLE_STORE_CALLBACKS_INIT;
-  callbacks.context = new Relay{inner, ledger};
+  callbacks.context = new Forwarder{inner, counts};
   callbacks.set = [](void* context, const char* key, const void* value, std::size_t size) {
     return huddle_store_set(count_call(context), key, value, size);
   };
@@ -72,24 +72,24 @@ Store through_callbacks(const Store& inner, Ledger* ledger, bool removes) {
   }
   callbacks.last_error = [](void* /*context*/) { return huddle_last_error(); };
   callbacks.destroy = [](void* context) {
-    const std::unique_ptr<Relay> relay(static_cast<Relay*>(context));
-    if (relay->ledger != nullptr) ++relay->ledger->destructions;
+    const std::unique_ptr<Forwarder> forwarder(static_cast<Forwarder*>(context));
+    if (forwarder->counts != nullptr) ++forwarder->counts->destructions;
   };
   return Store::from_callbacks(callbacks);
 }
 
-std::string name_of(const testing::TestParamInfo<Kind>& info) {
+std::string store_kind_name(const testing::TestParamInfo<StoreKind>& info) {
   constexpr const char* kNames[] = {"File", "Tcp", "Redis", "Prefix", "Callbacks"};
   return kNames[static_cast<int>(info.param)];
 }
 
-Venue::Venue(Kind kind, std::vector<std::string> redis_arguments)
+TestStore::TestStore(StoreKind kind, std::vector<std::string> redis_arguments)
     : kind_(kind), redis_arguments_(std::move(redis_arguments)) {
-  if (kind == Kind::kTcp || kind == Kind::kRedis) start();
+  if (kind == StoreKind::kTcp || kind == StoreKind::kRedis) start();
 }
 
-void Venue::start() {
-  if (kind_ == Kind::kTcp) {
+void TestStore::start() {
+  if (kind_ == StoreKind::kTcp) {
     Milestone hosting;
     server_.emplace([&] {
       const Store store = Store::host(url());
@@ -111,15 +111,15 @@ void Venue::start() {
   }
 }
 
-std::string Venue::url() const {
-  if (kind_ == Kind::kTcp) return port_.url();
-  return kind_ == Kind::kRedis ? port_.url("redis") : "file://" + directory_.path();
+std::string TestStore::url() const {
+  if (kind_ == StoreKind::kTcp) return port_.url();
+  return kind_ == StoreKind::kRedis ? port_.url("redis") : "file://" + directory_.path();
 }
 
-Store Venue::open() const {
-  Store store = Store::open(url(), kPatience);
-  if (kind_ == Kind::kPrefix) return store.with_prefix("job");
-  return kind_ == Kind::kCallbacks ? through_callbacks(store) : store;
+Store TestStore::open() const {
+  Store store = Store::open(url(), kWaitTimeout);
+  if (kind_ == StoreKind::kPrefix) return store.with_prefix("job");
+  return kind_ == StoreKind::kCallbacks ? through_callbacks(store) : store;
 }
 
 std::string expect_error(huddle_status status, const std::string& pattern,

@@ -29,25 +29,26 @@ bool has_program(const std::string& name);
 bool has_ipv6_loopback();
 
 /// Counts what passes through a caller's store.
-struct Ledger {
+struct CallbackCounts {
   std::atomic<int> calls = 0;
   std::atomic<int> destructions = 0;
 };
 
 /// A caller's store that passes its calls on to `inner`, and cannot remove unless told to.
-Store through_callbacks(const Store& inner, Ledger* ledger = nullptr, bool removes = false);
+Store through_callbacks(const Store& inner, CallbackCounts* counts = nullptr, bool removes = false);
 
-enum class Kind { kFile, kTcp, kRedis, kPrefix, kCallbacks };
+enum class StoreKind { kFile, kTcp, kRedis, kPrefix, kCallbacks };
 
-inline const auto kEveryKind =
-    testing::Values(Kind::kFile, Kind::kTcp, Kind::kRedis, Kind::kPrefix, Kind::kCallbacks);
+inline const auto kEveryStoreKind =
+    testing::Values(StoreKind::kFile, StoreKind::kTcp, StoreKind::kRedis, StoreKind::kPrefix,
+                    StoreKind::kCallbacks);
 
-std::string name_of(const testing::TestParamInfo<Kind>& info);
+std::string store_kind_name(const testing::TestParamInfo<StoreKind>& info);
 
 /// Servers run in other processes, so that the test has no threads when it forks.
-class Venue {
+class TestStore {
  public:
-  explicit Venue(Kind kind, std::vector<std::string> redis_arguments = {});
+  explicit TestStore(StoreKind kind, std::vector<std::string> redis_arguments = {});
 
   Store open() const;
   std::string url() const;
@@ -57,7 +58,7 @@ class Venue {
   void kill() { server_.reset(); }
 
  private:
-  const Kind kind_;
+  const StoreKind kind_;
   const std::vector<std::string> redis_arguments_;
   TempDir directory_;
   ReservedPort port_;

@@ -118,9 +118,9 @@ TEST(Calls, MoveAndReduceEqualBlocks) {
     (void)calls.alltoall(row, column);
     EXPECT_EQ(column, pixels({rank, 10 + rank, 20 + rank}));
 
-    const Ints layout{rank, rank + 10, rank + 20};
+    const Ints addends{rank, rank + 10, rank + 20};
     Ints largest(1);
-    (void)calls.reduce_scatter(layout, largest, HUDDLE_MAX);
+    (void)calls.reduce_scatter(addends, largest, HUDDLE_MAX);
     EXPECT_EQ(largest, Ints{2 + 10 * rank});
   });
 }
@@ -146,9 +146,9 @@ TEST(Calls, MoveAndReduceBlocksOfEachRanksOwnLength) {
     (void)calls.alltoallv(row, column, Counts{0, 1, 2}, Counts(3, rank));
     EXPECT_EQ(column, pixels(IntLists{{}, {0, 1, 2}, {10, 20, 11, 21, 12, 22}}[rank]));
 
-    const Ints layout{rank, rank + 10, rank + 20};
+    const Ints addends{rank, rank + 10, rank + 20};
     Ints largest(counts[rank]);
-    (void)calls.reduce_scatterv(layout, largest, counts, HUDDLE_MAX);
+    (void)calls.reduce_scatterv(addends, largest, counts, HUDDLE_MAX);
     EXPECT_EQ(largest, (IntLists{{2, 12}, {}, {22}}[rank]));
   });
 }
@@ -185,9 +185,9 @@ TEST(Calls, CoalesceListsOfTensors) {
     (void)calls.allgather_coalesced(own, all);
     EXPECT_EQ(all, (PixelLists{pixels({0, 1, 2}), pixels({10, 20, 11, 21, 12, 22})}));
 
-    const IntLists layout{{1, 2, 3}, {rank, 0, rank, 1, rank, 2}};
+    const IntLists addends{{1, 2, 3}, {rank, 0, rank, 1, rank, 2}};
     IntLists sums{Ints(1), Ints(2)};
-    (void)calls.reduce_scatter_coalesced(layout, sums);
+    (void)calls.reduce_scatter_coalesced(addends, sums);
     EXPECT_EQ(sums, (IntLists{{3 * (rank + 1)}, {3, 3 * rank}}));
   });
 }

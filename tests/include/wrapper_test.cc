@@ -260,7 +260,7 @@ TEST(Request, IsPendingUntilThePeerCalls) {
       EXPECT_FALSE(request.wait_for(-1ms));
       looked.reach();
     }
-    EXPECT_TRUE(request.wait_for(harness::kPatience));
+    EXPECT_TRUE(request.wait_for(harness::kWaitTimeout));
     EXPECT_THAT(values, Each(2));
   });
 }

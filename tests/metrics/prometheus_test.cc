@@ -103,7 +103,7 @@ TEST(Prometheus, ScrapesTwoBusyDaemonsAndEveryQueryOfTheDashboardHasData) {
   EXPECT_EQ(latest[0]["metric"]["group"], kOddNameShown);
 
   const std::string scrape = nodes[0].scrape();
-  const Secret saved(scrape);
+  const PrivateFile saved(scrape);
   expect_success({"sh", "-c", "promtool check metrics <\"$0\"", saved.path()});
   const std::string manual = read_file(SOURCE_DIR "/docs/metrics.md");
   const std::regex name("\\bhuddle_\\w+");

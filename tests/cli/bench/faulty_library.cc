@@ -51,7 +51,7 @@ huddle_status spoil(huddle_group* group, const void* in, void* out, size_t count
 }
 
 using Options = const huddle_call_options*;
-using RouteToken = huddle_request**;
+using RequestOut = huddle_request**;
 
 }  // namespace
 
@@ -65,45 +65,45 @@ decltype(huddle_recv) __real_huddle_recv;
 
 huddle_status __wrap_huddle_allreduce(huddle_group* group, const void* in, void* out, size_t count,
                                       huddle_dtype dtype, huddle_op op, Options options,
-                                      RouteToken request) {
+                                      RequestOut request) {
   return spoil<__real_huddle_allreduce>(group, in, out, count, dtype, op, options, request);
 }
 huddle_status __wrap_huddle_reduce(huddle_group* group, const void* in, void* out, size_t count,
                                    huddle_dtype dtype, huddle_op op, int root, Options options,
-                                   RouteToken request) {
+                                   RequestOut request) {
   return spoil<__real_huddle_reduce>(group, in, out, count, dtype, op, root, options, request);
 }
 huddle_status __wrap_huddle_broadcast(huddle_group* group, const void* in, void* out, size_t count,
                                       huddle_dtype dtype, int root, Options options,
-                                      RouteToken request) {
+                                      RequestOut request) {
   return spoil<__real_huddle_broadcast>(group, in, out, count, dtype, root, options, request);
 }
 huddle_status __wrap_huddle_allgather(huddle_group* group, const void* in, void* out, size_t count,
-                                      huddle_dtype dtype, Options options, RouteToken request) {
+                                      huddle_dtype dtype, Options options, RequestOut request) {
   return spoil<__real_huddle_allgather>(group, in, out, count, dtype, options, request);
 }
 huddle_status __wrap_huddle_gather(huddle_group* group, const void* in, void* out, size_t count,
                                    huddle_dtype dtype, int root, Options options,
-                                   RouteToken request) {
+                                   RequestOut request) {
   return spoil<__real_huddle_gather>(group, in, out, count, dtype, root, options, request);
 }
 huddle_status __wrap_huddle_scatter(huddle_group* group, const void* in, void* out, size_t count,
                                     huddle_dtype dtype, int root, Options options,
-                                    RouteToken request) {
+                                    RequestOut request) {
   return spoil<__real_huddle_scatter>(group, in, out, count, dtype, root, options, request);
 }
 huddle_status __wrap_huddle_reduce_scatter(huddle_group* group, const void* in, void* out,
                                            size_t count, huddle_dtype dtype, huddle_op op,
-                                           Options options, RouteToken request) {
+                                           Options options, RequestOut request) {
   return spoil<__real_huddle_reduce_scatter>(group, in, out, count, dtype, op, options, request);
 }
 huddle_status __wrap_huddle_alltoall(huddle_group* group, const void* in, void* out, size_t count,
-                                     huddle_dtype dtype, Options options, RouteToken request) {
+                                     huddle_dtype dtype, Options options, RequestOut request) {
   return spoil<__real_huddle_alltoall>(group, in, out, count, dtype, options, request);
 }
 huddle_status __wrap_huddle_recv(huddle_group* group, void* out, size_t count, huddle_dtype dtype,
                                  int source, int64_t tag, int* sender, Options options,
-                                 RouteToken request) {
+                                 RequestOut request) {
   const huddle_status status =
       __real_huddle_recv(group, out, count, dtype, source, tag, sender, options, request);
   if (status == HUDDLE_OK && is_last(group) && fault_is("flip")) flip(out);

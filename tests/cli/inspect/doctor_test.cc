@@ -21,7 +21,7 @@ TEST(Doctor, NamesADeadSocket) {
 }
 
 TEST(Doctor, NamesLimitsThatAreNearOrReached) {
-  const Secret config("[quotas]\ngroups = 1");
+  const PrivateFile config("[quotas]\ngroups = 1");
   Nodes nodes(0);
   nodes.add({"--config", config.path()}, {"prlimit", "--nofile=512"});
   const std::string text = command(nodes[0], {"doctor"});

@@ -116,11 +116,11 @@ TEST(Status, ShowsAnotherUserNothingOfAGroup) {
             .groups.size();
       };
       EXPECT_EQ(groups_seen(), 2);
-      Process stranger([&] {
-        become(kStranger);
+      Process other_user([&] {
+        become(kOtherUser);
         EXPECT_EQ(groups_seen(), 0);
       });
-      EXPECT_EQ(stranger.wait(), 0) << stranger.output();
+      EXPECT_EQ(other_user.wait(), 0) << other_user.output();
     }
   }).finish();
 }

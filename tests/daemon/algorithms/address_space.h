@@ -55,10 +55,11 @@ class AddressSpace {
   /// Calls `visit` with the span of every block of all seats' inputs, or outputs.
   void for_each_block(Buffer buffer, const auto& visit) const {
     const std::vector<Side>& sides = buffer == Buffer::kInput ? inputs_ : outputs_;
-    for (std::uint32_t seat = 0; seat < sides.size(); ++seat) {
-      const Side& side = sides[seat];
+    for (std::uint32_t local_rank = 0; local_rank < sides.size(); ++local_rank) {
+      const Side& side = sides[local_rank];
       for (std::uint32_t i = 0; i < side.blocks(); ++i) {
-        visit(Span{buffer, seat, side.first_block + i, 0, side.starts[i + 1] - side.starts[i]});
+        visit(
+            Span{buffer, local_rank, side.first_block + i, 0, side.starts[i + 1] - side.starts[i]});
       }
     }
   }

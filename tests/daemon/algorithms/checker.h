@@ -19,7 +19,7 @@ enum class Fault {
   kWritesInput,
   kUndeclaredOutput,
   kMalformedStep,
-  kSeatOrder,
+  kLocalRankOrder,
   kWrongForm,
   kFinishedTwice,
   kRace,

@@ -17,21 +17,21 @@ constexpr Span kOutput{Buffer::kOutput, 0, 0, 0, 2};
 
 class Checker : public testing::Test {
  protected:
-  void start(Collective collective, huddle_algorithm algorithm, int nodes, int seats) {
-    scenario_ = {in_blocks(nodes, seats), collective, {algorithm}};
+  void start(Collective collective, huddle_algorithm algorithm, int nodes, int ranks_per_node) {
+    scenario_ = {in_blocks(nodes, ranks_per_node), collective, {algorithm}};
     scenario_.counts.assign(scenario_.counts_needed(), 2);
     plans_ = scenario_.plans();
     ASSERT_EQ(fault(), std::nullopt);
   }
 
   /// Two nodes: a round that folds the seats if there are several, a swap, and the finishing fold.
-  void start_allreduce(int seats) {
-    start(Collective::kAllreduce, HUDDLE_ALGORITHM_RECURSIVE_DOUBLING, 2, seats);
+  void start_allreduce(int ranks_per_node) {
+    start(Collective::kAllreduce, HUDDLE_ALGORITHM_RECURSIVE_DOUBLING, 2, ranks_per_node);
   }
 
   /// Node 0 sends and then copies. Node 1 receives into its first output, and then spreads.
-  void start_broadcast(int seats) {
-    start(Collective::kBroadcast, HUDDLE_ALGORITHM_CHAIN, 2, seats);
+  void start_broadcast(int ranks_per_node) {
+    start(Collective::kBroadcast, HUDDLE_ALGORITHM_CHAIN, 2, ranks_per_node);
   }
 
   std::vector<Round>& rounds(std::size_t node) { return plans_.at(node).rounds; }
@@ -110,11 +110,11 @@ TEST_F(Checker, RejectsANodeThatSendsToItself) {
   EXPECT_EQ(fault(), Fault::kMalformedStep);
 }
 
-TEST_F(Checker, RejectsFoldingSeatsOutOfOrder) {
+TEST_F(Checker, RejectsFoldingLocalRanksOutOfOrder) {
   start_allreduce(2);
   std::vector<Span>& inputs = rounds(0)[0].local_steps[0].sources;
   std::swap(inputs[0], inputs[1]);
-  EXPECT_EQ(fault(), Fault::kSeatOrder);
+  EXPECT_EQ(fault(), Fault::kLocalRankOrder);
 }
 
 TEST_F(Checker, RejectsAnInputThatCannotStandForAPartial) {

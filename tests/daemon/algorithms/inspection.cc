@@ -18,7 +18,7 @@ class Inspector {
   Inspector(const Scenario& scenario, Node node, const Plan& plan)
       : scenario_(scenario),
         node_(node),
-        seats_(scenario.placement.ranks_on(node).size()),
+        local_ranks_(scenario.placement.ranks_on(node).size()),
         reduces_(scenario.traits().reduces),
         space_(scenario, node, plan.scratch_count),
         uses_(space_.size()) {}
@@ -107,15 +107,16 @@ class Inspector {
       if (any_in(step.sources, Buffer::kInput)) expect_input_is_partial();
       return;
     }
-    expect(step.sources.size() == seats_, Fault::kSeatOrder, "folds only some seats' inputs");
-    for (std::size_t seat = 0; seat < seats_; ++seat) {
-      expect(step.sources[seat].local_rank == seat, Fault::kSeatOrder,
-             "folds inputs out of seat order");
+    expect(step.sources.size() == local_ranks_, Fault::kLocalRankOrder,
+           "folds only some local ranks' inputs");
+    for (std::size_t local_rank = 0; local_rank < local_ranks_; ++local_rank) {
+      expect(step.sources[local_rank].local_rank == local_rank, Fault::kLocalRankOrder,
+             "folds inputs out of local rank order");
     }
   }
 
   void expect_input_is_partial() const {
-    expect(seats_ == 1 && scenario_.inputs_are_partials, Fault::kWrongForm,
+    expect(local_ranks_ == 1 && scenario_.inputs_are_partials, Fault::kWrongForm,
            "takes an input for a partial");
   }
 
@@ -141,7 +142,7 @@ class Inspector {
 
   const Scenario& scenario_;
   Node node_;
-  std::size_t seats_;
+  std::size_t local_ranks_;
   bool reduces_;
   AddressSpace space_;
   std::vector<Use> uses_;

@@ -35,7 +35,7 @@ std::vector<Row> table(std::string_view header) {
 }
 
 /// The manual's letters, worked out from its words.
-Formula::Variables letters(int nodes, int seats, int base) {
+Formula::Variables letters(int nodes, int ranks_per_node, int base) {
   int cube = 1;
   int digits = 0;
   for (int power = 1, exponent = 0; power <= nodes; power *= base, ++exponent) {
@@ -45,7 +45,7 @@ Formula::Variables letters(int nodes, int seats, int base) {
     }
   }
   return {{'P', nodes},
-          {'k', seats},
+          {'k', ranks_per_node},
           {'Q', cube},
           {'D', digits},
           {'G', cube < nodes ? 1 : 0},
@@ -60,9 +60,9 @@ std::string_view case_for(std::string_view cases, int nodes) {
                                                     : cases.substr(0, at);
 }
 
-void expect_cost(const Row& row, Algorithm algorithm, int nodes, int seats, int base) {
-  Formula::Variables variables = letters(nodes, seats, base);
-  Scenario scenario{interleaved(nodes, seats),
+void expect_cost(const Row& row, Algorithm algorithm, int nodes, int ranks_per_node, int base) {
+  Formula::Variables variables = letters(nodes, ranks_per_node, base);
+  Scenario scenario{interleaved(nodes, ranks_per_node),
                     algorithm.collective,
                     {algorithm.name, algorithm.name == HUDDLE_ALGORITHM_BCUBE ? base : 0}};
   if (scenario.traits().has_root()) scenario.root = Rank{scenario.placement.ranks() / 2};

@@ -197,7 +197,7 @@ TEST(Plans, AnAlltoallStaysWithinTheBuffersOfRanksThatDisagree) {
   }
 }
 
-TEST(Plans, AMethodThatDoesNotSuitHasNoPlan) {
+TEST(Plans, AnAlgorithmThatDoesNotSuitHasNoPlan) {
   const auto plan = [](Collective collective, shm::AlgorithmChoice choice) {
     const Placement placement = in_blocks(2, 1);
     return make_plan({placement, Node{0}, collective, choice});
@@ -230,7 +230,7 @@ TEST(Auto, ARuleThatSaysAutoDefersToTheTableAndNotToLaterRules) {
             HUDDLE_ALGORITHM_RECURSIVE_DOUBLING);
 }
 
-TEST(Auto, SkipsARuleWhoseMethodDoesNotSuit) {
+TEST(Auto, SkipsARuleWhoseAlgorithmDoesNotSuit) {
   const std::array rules{shm::Rule{Collective::kAllreduce, 100, 4, {HUDDLE_ALGORITHM_BCUBE, 0}},
                          shm::Rule{Collective::kAllreduce, 100, 4, {HUDDLE_ALGORITHM_RING}}};
   EXPECT_EQ(choose_algorithm(rules, Collective::kAllreduce, 100, 4).algorithm,

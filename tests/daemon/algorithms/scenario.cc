@@ -85,12 +85,12 @@ std::string Scenario::describe() const {
                 inputs_are_partials ? "" : ", converted inputs");
 }
 
-Placement in_blocks(int nodes, int seats) {
-  return place(nodes * seats, [&](int rank) { return rank / seats; });
+Placement in_blocks(int nodes, int ranks_per_node) {
+  return place(nodes * ranks_per_node, [&](int rank) { return rank / ranks_per_node; });
 }
 
-Placement interleaved(int nodes, int seats) {
-  return place(nodes * seats, [&](int rank) { return rank % nodes; });
+Placement interleaved(int nodes, int ranks_per_node) {
+  return place(nodes * ranks_per_node, [&](int rank) { return rank % nodes; });
 }
 
 Placement lopsided(int nodes, int extra) {

@@ -45,8 +45,8 @@ struct Scenario {
   std::string describe() const;
 };
 
-Placement in_blocks(int nodes, int seats);
-Placement interleaved(int nodes, int seats);
+Placement in_blocks(int nodes, int ranks_per_node);
+Placement interleaved(int nodes, int ranks_per_node);
 /// One rank on each node, then `extra` more, crowded unevenly onto a few.
 Placement lopsided(int nodes, int extra);
 

@@ -95,8 +95,8 @@ class Frames {
 };
 
 /// One node, as it runs its plan.
-struct Machine {
-  Machine(const Scenario& scenario, Node id, const Plan& its_plan)
+struct NodeState {
+  NodeState(const Scenario& scenario, Node id, const Plan& its_plan)
       : node(id),
         ranks(scenario.placement.ranks_on(id)),
         plan(its_plan),
@@ -154,58 +154,58 @@ class Simulation {
       : scenario_(scenario),
         frames_(plans, scenario.traits().reduces),
         expressions_(scenario.placement.ranks()) {
-    machines_.reserve(plans.size());
+    states_.reserve(plans.size());
     for (const Plan& plan : plans) {
-      runnable_.push_back(static_cast<Node>(machines_.size()));
-      machines_.emplace_back(scenario, runnable_.back(), plan);
+      runnable_.push_back(static_cast<Node>(states_.size()));
+      states_.emplace_back(scenario, runnable_.back(), plan);
     }
   }
 
   Cost run() {
     while (!runnable_.empty()) {
-      Machine& machine = machines_[index(runnable_.back())];
+      NodeState& state = states_[index(runnable_.back())];
       runnable_.pop_back();
-      if (machine.next_round < machine.plan.rounds.size()) start_round(machine);
+      if (state.next_round < state.plan.rounds.size()) start_round(state);
     }
-    for (const Machine& machine : machines_) {
-      expect(machine.open_transfers == 0, Fault::kDeadlock, machine.node, "waits for ever");
+    for (const NodeState& state : states_) {
+      expect(state.open_transfers == 0, Fault::kDeadlock, state.node, "waits for ever");
     }
 
     Cost cost;
-    for (Machine& machine : machines_) {
-      check_outputs(machine);
-      check_crossings(machine);
-      expect(std::find(machine.heard.begin(), machine.heard.end(), false) == machine.heard.end(),
-             Fault::kLeavesEarly, machine.node, "may leave the barrier before all have arrived");
-      cost.steps = std::max<std::uint64_t>(cost.steps, machine.step);
-      cost.sent = std::max(cost.sent, machine.sent);
-      cost.received = std::max<std::uint64_t>(cost.received, machine.received.size());
+    for (NodeState& state : states_) {
+      check_outputs(state);
+      check_crossings(state);
+      expect(std::find(state.heard.begin(), state.heard.end(), false) == state.heard.end(),
+             Fault::kLeavesEarly, state.node, "may leave the barrier before all have arrived");
+      cost.steps = std::max<std::uint64_t>(cost.steps, state.step);
+      cost.sent = std::max(cost.sent, state.sent);
+      cost.received = std::max<std::uint64_t>(cost.received, state.received.size());
     }
     return cost;
   }
 
  private:
   // No steps of a round race, so any one order of them stands for all.
-  void start_round(Machine& machine) {
-    const Round& round = machine.plan.rounds[machine.next_round++];
-    for (const LocalStep& step : round.local_steps) compute(machine, step);
-    machine.open_transfers = round.sends.size() + round.receives.size();
-    if (machine.open_transfers == 0) return runnable_.push_back(machine.node);
+  void start_round(NodeState& state) {
+    const Round& round = state.plan.rounds[state.next_round++];
+    for (const LocalStep& step : round.local_steps) compute(state, step);
+    state.open_transfers = round.sends.size() + round.receives.size();
+    if (state.open_transfers == 0) return runnable_.push_back(state.node);
 
-    machine.heard_before = machine.heard;
-    const std::uint32_t step = ++machine.step;
+    state.heard_before = state.heard;
+    const std::uint32_t step = ++state.step;
     for (const Transfer& send : round.sends) {
-      Frame& frame = frames_.at(machine.node, send.peer, send.tag);
+      Frame& frame = frames_.at(state.node, send.peer, send.tag);
       frame.sent_at_step = step;
-      if (++frame.ends_ready == 2) deliver(frame, machine, machines_[index(send.peer)]);
+      if (++frame.ends_ready == 2) deliver(frame, state, states_[index(send.peer)]);
     }
     for (const Transfer& receive : round.receives) {
-      Frame& frame = frames_.at(receive.peer, machine.node, receive.tag);
-      if (++frame.ends_ready == 2) deliver(frame, machines_[index(receive.peer)], machine);
+      Frame& frame = frames_.at(receive.peer, state.node, receive.tag);
+      if (++frame.ends_ready == 2) deliver(frame, states_[index(receive.peer)], state);
     }
   }
 
-  void deliver(const Frame& frame, Machine& from, Machine& to) {
+  void deliver(const Frame& frame, NodeState& from, NodeState& to) {
     const Value* values = from.read(*frame.source);
     const std::uint64_t count = frame.source->count;
     std::copy_n(values, count, to.at(*frame.destination));
@@ -215,14 +215,14 @@ class Simulation {
     for (std::size_t node = 0; node < to.heard.size(); ++node) {
       if (from.heard_before[node]) to.heard[node] = true;
     }
-    for (Machine* end : {&from, &to}) {
+    for (NodeState* end : {&from, &to}) {
       if (--end->open_transfers == 0) runnable_.push_back(end->node);
     }
   }
 
-  void compute(Machine& machine, const LocalStep& step) {
+  void compute(NodeState& state, const LocalStep& step) {
     sources_.clear();
-    for (const Span& span : step.sources) sources_.push_back(machine.read(span));
+    for (const Span& span : step.sources) sources_.push_back(state.read(span));
     results_.assign(sources_.front(), sources_.front() + step.sources.front().count);
     if (step.kind == LocalStep::Kind::kFold) {
       const bool finishes = step.destinations.front().buffer == Buffer::kOutput;
@@ -231,7 +231,7 @@ class Simulation {
         operands_.clear();
         for (const Value* source : sources_) {
           expect(source[i].block == result.block && source[i].offset == result.offset,
-                 Fault::kMisplaced, machine.node, "folds elements from different places");
+                 Fault::kMisplaced, state.node, "folds elements from different places");
           operands_.push_back(source[i].expression);
         }
         result.expression = expressions_.fold(operands_);
@@ -239,24 +239,24 @@ class Simulation {
       }
     }
     for (const Span& span : step.destinations) {
-      std::copy(results_.begin(), results_.end(), machine.at(span));
+      std::copy(results_.begin(), results_.end(), state.at(span));
     }
   }
 
-  void check_outputs(Machine& machine) {
+  void check_outputs(NodeState& state) {
     const shm::Traits& traits = scenario_.traits();
-    machine.space.for_each_block(Buffer::kOutput, [&](const Span& output) {
-      const auto rank = static_cast<std::uint32_t>(machine.ranks[output.local_rank]);
+    state.space.for_each_block(Buffer::kOutput, [&](const Span& output) {
+      const auto rank = static_cast<std::uint32_t>(state.ranks[output.local_rank]);
       const std::uint32_t block =
           scenario_.collective == Collective::kAlltoall ? rank : output.block;
       const Expression origin{traits.root_in ? static_cast<std::uint32_t>(scenario_.root)
                                              : output.block};
-      const Value* values = machine.read(output);
+      const Value* values = state.read(output);
       for (std::uint32_t i = 0; i < output.count; ++i) {
         expect(values[i].block == block && values[i].offset == i &&
                    (traits.reduces || values[i].expression == origin),
-               Fault::kMisplaced, machine.node, "ends with an element in the wrong place");
-        if (traits.reduces) check_reduction(machine.node, values[i]);
+               Fault::kMisplaced, state.node, "ends with an element in the wrong place");
+        if (traits.reduces) check_reduction(state.node, values[i]);
       }
     });
   }
@@ -293,23 +293,23 @@ class Simulation {
            Fault::kNodeOrder, node, "does not fold in node order");
   }
 
-  void check_crossings(Machine& machine) const {
-    std::vector<Value>& values = machine.received;
+  void check_crossings(NodeState& state) const {
+    std::vector<Value>& values = state.received;
     std::sort(values.begin(), values.end(),
               [](const Value& a, const Value& b) { return a.key() < b.key(); });
     for (std::size_t i = 0; i < values.size(); ++i) {
       const bool is_own =
           values[i].stage == Value::Stage::kOriginal &&
-          scenario_.placement.node_of(static_cast<Rank>(values[i].expression)) == machine.node;
+          scenario_.placement.node_of(static_cast<Rank>(values[i].expression)) == state.node;
       expect(!is_own && (i == 0 || values[i].key() != values[i - 1].key()), Fault::kCrossesTwice,
-             machine.node, "receives an element that it already has");
+             state.node, "receives an element that it already has");
     }
   }
 
   const Scenario& scenario_;
   Frames frames_;
   Expressions expressions_;
-  std::vector<Machine> machines_;
+  std::vector<NodeState> states_;
   /// Nodes that are between rounds.
   std::vector<Node> runnable_;
   /// Expressions that are known to have every rank once.

@@ -4,7 +4,8 @@
 namespace huddle::harness {
 namespace {
 
-void reload(Daemon& daemon, const Secret& config, const std::string& text, const char* status) {
+void reload(Daemon& daemon, const PrivateFile& config, const std::string& text,
+            const char* status) {
   const std::vector<std::string> labels{concat("status=\"", status, "\"")};
   const double before = daemon.metric("huddle_config_reloads_total", labels);
   std::ofstream(config.path()) << text;
@@ -20,7 +21,7 @@ void await_log(Daemon& daemon, const std::string& words) {
 }
 
 TEST(Reload, AppliesQuotasAndRulesWhileGroupsRunAndABadOneChangesNothing) {
-  const Secret config("");
+  const PrivateFile config("");
   Nodes nodes(2, {"--config", config.path()});
   const auto quota = [&] { return status_of(nodes[0])["users"][0]["groups"]["quota"]; };
   Pause pause;
@@ -51,7 +52,7 @@ TEST(Reload, AppliesQuotasAndRulesWhileGroupsRunAndABadOneChangesNothing) {
 }
 
 TEST(Start, OnlyWarnsOfAUserWhoHasGone) {
-  const Secret config("[users.no-such-user]\nweight = 2");
+  const PrivateFile config("[users.no-such-user]\nweight = 2");
   Daemon daemon({"--config", config.path()});
   EXPECT_THAT(daemon.process().output(), ContainsRegex("warning: .*:1: .* has no such user"));
 }

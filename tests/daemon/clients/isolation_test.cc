@@ -49,19 +49,19 @@ class TwoUsers : public testing::Test {
 TEST_F(TwoUsers, KnowingAGroupsSecretDoesNotLetAnotherUserJoinOrShrinkIt) {
   RawClient owner(nodes_[0]);
   shm::Roster roster{.secret = Token::random()};
-  for (int rank = 0; rank < 2; ++rank) roster.add(owner.card(), 0, 0);
-  const auto as_stranger = [&](const shm::Request& request, const char* words) {
-    Process stranger([&] {
-      become(kStranger);
-      EXPECT_THAT(words_of(RawClient(nodes_[0]).ask(request)), HasSubstr(words));
+  for (int rank = 0; rank < 2; ++rank) roster.add(owner.node_info(), 0, 0);
+  const auto as_other_user = [&](const shm::Request& request, const char* words) {
+    Process other_user([&] {
+      become(kOtherUser);
+      EXPECT_THAT(error_message(RawClient(nodes_[0]).ask(request)), HasSubstr(words));
     });
-    EXPECT_EQ(stranger.wait(), 0);
+    EXPECT_EQ(other_user.wait(), 0);
   };
 
   const shm::Attach second{roster, shm::Rank{1}, 60'000};
-  as_stranger(second, "belongs to another user");
+  as_other_user(second, "belongs to another user");
   EXPECT_TRUE(std::holds_alternative<shm::Attached>(owner.ask(shm::Attach{roster, {}, 60'000})));
-  as_stranger(second, "belongs to another user");
+  as_other_user(second, "belongs to another user");
 
   RawClient partner(nodes_[0]);
   partner.ask(second);
@@ -69,7 +69,7 @@ TEST_F(TwoUsers, KnowingAGroupsSecretDoesNotLetAnotherUserJoinOrShrinkIt) {
   const shm::ControlSegment control_segment(owner.channel.take_descriptor(), joined.size);
   partner.send(shm::ControlSegmentMapped{});
   EXPECT_TRUE(std::holds_alternative<shm::Joined>(owner.ask(shm::ControlSegmentMapped{})));
-  as_stranger(shm::Shrink{joined.group, shm::Rank{1}, 0}, "no such rank here");
+  as_other_user(shm::Shrink{joined.group, shm::Rank{1}, 0}, "no such rank here");
   EXPECT_EQ(control_segment.completion_queue().collectives_failed, 0U);
 }
 
@@ -79,7 +79,7 @@ TEST_F(TwoUsers, RanksOfTwoUsersOnOneNodeAreBothToldAtOnce) {
     ASSERT_OK(huddle_store_host("tcp://127.0.0.1:0", &store));
     const std::string url = huddle_store_url(store);
     const auto body = [&](Self& self) {
-      if (self.rank == 1) become(kStranger);
+      if (self.rank == 1) become(kOtherUser);
       huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
       ASSERT_OK(huddle_store_open(url.c_str(), 60'000, &options.store));
       expect_failure(huddle_join(&options, &self.group), HUDDLE_ERROR_ARGUMENT, 1,
@@ -95,7 +95,7 @@ TEST_F(TwoUsers, ClientsWorkInTheirOwnPidAndMountNamespacesAsAnotherUser) {
     mount_own("/dev/shm", "size=1m");
     ASSERT_EQ(unshare(CLONE_NEWPID), 0);
     Process contained([&] {
-      become(kStranger);
+      become(kOtherUser);
       ASSERT_OK(huddle_join(nullptr, &self.group));
       expect_working_sum(self, 16 << 20, alternating(self.rank));
       if (self.rank == 1) return;
@@ -108,7 +108,7 @@ TEST_F(TwoUsers, ClientsWorkInTheirOwnPidAndMountNamespacesAsAnotherUser) {
 
 TEST_F(TwoUsers, AnOrdinaryOneSumsGibibytesWithNoServiceAndASmallDevShmAndLeavesNothing) {
   if (Process([] {
-        become(kStranger);
+        become(kOtherUser);
         _exit(access(huddled_path().c_str(), X_OK));
       }).wait() != 0) {
     GTEST_SKIP() << "other users cannot reach this build";
@@ -118,7 +118,7 @@ TEST_F(TwoUsers, AnOrdinaryOneSumsGibibytesWithNoServiceAndASmallDevShmAndLeaves
   run_unjoined({0, 0, 0, 0}, [&](Self& self) {
     mount_own("/run", "");
     mount_own("/dev/shm", "size=64m");
-    become(kStranger);
+    become(kOtherUser);
     unsetenv("HUDDLE_SOCKET");
     setenv("TMPDIR", temporary.path().c_str(), 1);
     ASSERT_OK(huddle_join(nullptr, &self.group));
@@ -134,7 +134,7 @@ TEST_F(TwoUsers, AnotherUserCannotPoseAsTheService) {
     Milestone listening;
     Milestone refused;
     Process impostor([&] {
-      become(kStranger);
+      become(kOtherUser);
       mkdir("/run/huddle", 0777);
       const Descriptor listener(::socket(AF_UNIX, SOCK_STREAM, 0));
       const sockaddr_un address = unix_address(std::string(shm::kServiceSocket));
@@ -177,7 +177,7 @@ void beside_a_job(const std::function<void(Daemon&)>& abuse) {
 /// The board of a new group, of which the client is the one rank. Its doorbell comes next.
 shm::ControlSegment join_alone(RawClient& client) {
   shm::Roster roster{.secret = Token::random()};
-  roster.add(client.card(), 0, geteuid());
+  roster.add(client.node_info(), 0, geteuid());
   client.ask(shm::Attach{roster, {}, 1000});
   const auto joined = std::get<shm::ControlSegmentReady>(client.receive());
   client.send(shm::ControlSegmentMapped{});
@@ -203,7 +203,7 @@ TEST(RogueClient, ThatPostsANumberWhichIsNoCollectiveHasItsCallRefused) {
   });
 }
 
-TEST(RogueClient, ThatScribblesOnItsBoardFailsOnlyItsOwnGroup) {
+TEST(RogueClient, ThatScribblesOnItsSubmissionQueueFailsOnlyItsOwnGroup) {
   beside_a_job([](Daemon& daemon) {
     std::mt19937_64 random(1);
     for (int round = 0; round < 100; ++round) {
@@ -267,13 +267,13 @@ TEST(RogueClient, ThatFloodsItsSocketOrSendsTooMuchAtOnceHarmsNobodyElse) {
   beside_a_job([](Daemon& daemon) {
     RawClient flooder(daemon);
     for (int i = 0; i < 20'000; ++i) flooder.send(shm::DropSegment{1});
-    EXPECT_THAT(words_of(flooder.ask(shm::Listen{std::string(1 << 20, 'x')})),
+    EXPECT_THAT(error_message(flooder.ask(shm::Listen{std::string(1 << 20, 'x')})),
                 HasSubstr("too long"));
 
     RawClient boaster(daemon);
     const std::uint32_t length = 1 << 30;
     ::send(boaster.channel.fd(), &length, sizeof length, MSG_NOSIGNAL);
-    EXPECT_THAT(words_of(boaster.receive()), HasSubstr("is beyond the limit"));
+    EXPECT_THAT(error_message(boaster.receive()), HasSubstr("is beyond the limit"));
   });
 }
 

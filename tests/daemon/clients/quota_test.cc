@@ -5,7 +5,7 @@ namespace huddle::harness {
 namespace {
 
 void run_with_quota(const std::string& quota, const Placement& placement, const Job::Body& body) {
-  const Secret configuration("[quotas]\n" + quota);
+  const PrivateFile configuration("[quotas]\n" + quota);
   Nodes nodes(1, {"--config", configuration.path()});
   if (placement.back() == 1) nodes.add();
   Job(nodes, placement, body).finish();
@@ -136,16 +136,16 @@ TEST(Quota, OnCallsFailsTheGroupOfASendRatherThanLetTheNextTakeItsPlace) {
 
 TEST(Quota, OfOneUserLeavesAnotherAlone) {
   REQUIRE_ROOT_OR_SKIP();
-  const Secret configuration(concat("[users.", kStranger, "]\nconnections = 2"));
+  const PrivateFile configuration(concat("[users.", kOtherUser, "]\nconnections = 2"));
   Nodes nodes(1, {"--config", configuration.path()});
   nodes[0].open_to_all();
   Milestone crowded;
   Milestone finished;
   Process greedy([&] {
-    become(kStranger);
+    become(kOtherUser);
     const RawClient first(nodes[0]);
     const RawClient second(nodes[0]);
-    EXPECT_THAT(words_of(RawClient(nodes[0]).greeting),
+    EXPECT_THAT(error_message(RawClient(nodes[0]).greeting),
                 testing::HasSubstr("user 65534 is at the quota for connections: 1 needed, 0 of 2"));
     crowded.reach();
     finished.await();

@@ -7,10 +7,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-const std::vector<std::string> kImpatient{"--peer-timeout", "3"};
+const std::vector<std::string> kShortPeerTimeout{"--peer-timeout", "3"};
 
 TEST(FrozenDaemon, IsNamedToItsOwnRanksAndToTheRestWhichGoOnWithoutIt) {
-  Nodes nodes(3, kImpatient);
+  Nodes nodes(3, kShortPeerTimeout);
   Milestone under_way;
   Milestone told;
   Job job(nodes, {0, 1, 1, 2}, [&](Self& self) {
@@ -34,7 +34,7 @@ TEST(FrozenDaemon, IsNamedToItsOwnRanksAndToTheRestWhichGoOnWithoutIt) {
 }
 
 TEST(FrozenDaemon, DoesNotHoldUpAnAbortOrAShrink) {
-  Nodes nodes(1, kImpatient);
+  Nodes nodes(1, kShortPeerTimeout);
   Milestone joined;
   Milestone frozen;
   Job job(nodes, {0, 0}, [&](Self& self) {
@@ -59,7 +59,7 @@ TEST(FrozenDaemon, DoesNotHoldUpAnAbortOrAShrink) {
 
 TEST(FrozenDaemon, ThatOnlyItsOwnRanksGaveUpKeepsThemInTheShrink) {
   Nodes nodes(1, {"--peer-timeout", "1000"});
-  nodes.add(kImpatient);
+  nodes.add(kShortPeerTimeout);
   Milestone under_way;
   Milestone told;
   Job job(nodes, {0, 1}, [&](Self& self) {
@@ -67,7 +67,7 @@ TEST(FrozenDaemon, ThatOnlyItsOwnRanksGaveUpKeepsThemInTheShrink) {
     told.reach();
     told.await(2);
     // Until then, the rank takes its daemon for frozen still.
-    if (self.rank == 1) RawClient(nodes[1]).card();
+    if (self.rank == 1) RawClient(nodes[1]).node_info();
     expect_shrink_to(self, {0, 1});
   });
   under_way.await(2);
@@ -77,7 +77,7 @@ TEST(FrozenDaemon, ThatOnlyItsOwnRanksGaveUpKeepsThemInTheShrink) {
 }
 
 TEST(LiveDaemon, IsNotGivenUpWhileItIsBusyOrItsRankIsLate) {
-  Nodes nodes(1, kImpatient);
+  Nodes nodes(1, kShortPeerTimeout);
   // It beats as often as its peer wants, not as it would itself.
   nodes.add({"--peer-timeout", "1000"});
   Milestone finished;
@@ -96,7 +96,7 @@ TEST(LiveDaemon, IsNotGivenUpWhileItIsBusyOrItsRankIsLate) {
 }
 
 TEST(LiveDaemon, IsNotGivenUpWhenTheWholeMachineIsPaused) {
-  Nodes nodes(2, kImpatient);
+  Nodes nodes(2, kShortPeerTimeout);
   Milestone joined;
   Milestone resumed;
   Job job(nodes, {0, 1}, [&](Self& self) {
@@ -113,7 +113,7 @@ TEST(LiveDaemon, IsNotGivenUpWhenTheWholeMachineIsPaused) {
 }
 
 TEST(LiveDaemon, IsNotGivenUpWhenTheMachineIsPausedWhileALinkOpens) {
-  Nodes nodes(2, kImpatient);
+  Nodes nodes(2, kShortPeerTimeout);
   Milestone joined;
   Milestone frozen;
   Job job(nodes, {0, 1}, [&](Self& self) {

@@ -17,9 +17,9 @@ constexpr const char* kKey = "0123456789abcdef0123456789abcdef";
 constexpr const char* kStrangers = "huddle_strangers_dropped_total";
 
 /// A ZeroMQ DEALER that is connected to a daemon's control port.
-class Caller {
+class ZmqDealer {
  public:
-  explicit Caller(const Daemon& daemon, const char* server_key = nullptr) {
+  explicit ZmqDealer(const Daemon& daemon, const char* server_key = nullptr) {
     const int none = 0;
     zmq_setsockopt(socket_.get(), ZMQ_LINGER, &none, sizeof none);
     if (server_key != nullptr) {
@@ -36,7 +36,7 @@ class Caller {
     zmq_connect(events_.get(), "inproc://events");
     zmq_connect(socket_.get(), concat("tcp://127.0.0.1:", daemon.control_port()).c_str());
   }
-  ~Caller() { zmq_socket_monitor(socket_.get(), nullptr, 0); }
+  ~ZmqDealer() { zmq_socket_monitor(socket_.get(), nullptr, 0); }
 
   void send(const std::string& bytes) { zmq_send(socket_.get(), bytes.data(), bytes.size(), 0); }
   int first_event() {
@@ -71,7 +71,7 @@ void during_a_job(Nodes& nodes, const std::function<void()>& meddle) {
 TEST(Impostor, ThatKnowsBothNodesIdsCanNeitherTakeTheirLinkNorSpeakForOne) {
   Nodes nodes(2);
   during_a_job(nodes, [&] {
-    std::array ids{RawClient(nodes[0]).card().id, RawClient(nodes[1]).card().id};
+    std::array ids{RawClient(nodes[0]).node_info().id, RawClient(nodes[1]).node_info().id};
     const int acceptor = ids[0] < ids[1] ? 1 : 0;
     const Daemon& daemon = nodes[acceptor];
     std::sort(ids.begin(), ids.end());
@@ -81,8 +81,8 @@ TEST(Impostor, ThatKnowsBothNodesIdsCanNeitherTakeTheirLinkNorSpeakForOne) {
     ASSERT_EQ(::write(link.get(), &hello, sizeof hello), ssize_t{sizeof hello});
     EXPECT_TRUE(is_hung_up_on(link.get()));
 
-    Caller caller(daemon);
-    caller.send(encode(daemon::Envelope{.from = ids[0], .to = ids[1]}));
+    ZmqDealer dealer(daemon);
+    dealer.send(encode(daemon::Envelope{.from = ids[0], .to = ids[1]}));
     EXPECT_TRUE(eventually([&] { return daemon.metric(kStrangers) >= 2; }));
     EXPECT_EQ(daemon.metric("huddle_links_opened_total"), 1);
   });
@@ -92,13 +92,14 @@ TEST(Impostor, CannotDivertOtherJobsByGivingAFalseAddressForANode) {
   Nodes nodes(2);
   RawClient client(nodes[0]);
   shm::Roster roster{.secret = Token::random()};
-  roster.add(client.card(), 0, geteuid());
-  shm::NodeInfo forged = RawClient(nodes[1]).card();
+  roster.add(client.node_info(), 0, geteuid());
+  shm::NodeInfo forged = RawClient(nodes[1]).node_info();
   forged.port = nodes[1].metrics_port();
   roster.add(forged, 0, geteuid());
   client.ask(shm::Attach{roster, {}, 60'000});
   EXPECT_TRUE(std::holds_alternative<shm::ControlSegmentReady>(client.receive()));
-  EXPECT_THAT(words_of(client.receive()), HasSubstr("addresses for it are not its daemon's own"));
+  EXPECT_THAT(error_message(client.receive()),
+              HasSubstr("addresses for it are not its daemon's own"));
   during_a_job(nodes, [] {});
 }
 
@@ -138,9 +139,9 @@ TEST(Stranger, ThatStaysSilentIsDroppedAndCountedOnBothPorts) {
 }
 
 TEST(ClusterKey, CarriesEveryKindOfTrafficHoweverEachNodesFileWasSaved) {
-  const Secret plain(kKey);
-  const Secret from_windows(concat("\xef\xbb\xbf", kKey, "\r\n"));
-  const Secret configuration("cluster_key = '" + plain.path() + "'");
+  const PrivateFile plain(kKey);
+  const PrivateFile from_windows(concat("\xef\xbb\xbf", kKey, "\r\n"));
+  const PrivateFile configuration("cluster_key = '" + plain.path() + "'");
   Nodes nodes(1, {"--cluster-key", plain.path()});
   nodes.add({"--cluster-key", from_windows.path()});
   nodes.add({"--config", configuration.path()});
@@ -166,8 +167,8 @@ TEST(ClusterKey, CarriesEveryKindOfTrafficHoweverEachNodesFileWasSaved) {
 }
 
 TEST(ClusterKey, ThatDiffersOrIsMissingFailsTheJoinAtOnce) {
-  const Secret key(kKey);
-  const Secret other(concat(kKey, "0"));
+  const PrivateFile key(kKey);
+  const PrivateFile other(concat(kKey, "0"));
   Nodes nodes(1, {"--cluster-key", key.path()});
   nodes.add({"--cluster-key", other.path()});
   nodes.add();
@@ -183,15 +184,15 @@ TEST(ClusterKey, ThatDiffersOrIsMissingFailsTheJoinAtOnce) {
 }
 
 TEST(ClusterKey, KeepsOutAPeerWithoutItOnBothPorts) {
-  const Secret key(kKey);
+  const PrivateFile key(kKey);
   Nodes nodes(2, {"--cluster-key", key.path()});
   during_a_job(nodes, [&] {
     const Daemon& daemon = nodes[0];
-    EXPECT_EQ(Caller(daemon).first_event(), ZMQ_EVENT_DISCONNECTED);
+    EXPECT_EQ(ZmqDealer(daemon).first_event(), ZMQ_EVENT_DISCONNECTED);
     // The public half of the CURVE key that kKey gives. Knowing it is enough, but for ZAP.
     std::array<char, 41> server_key{};
     zmq_curve_public(server_key.data(), R"z(Be@2wBK-V2b&LHMj9#LI&5Dt@E{#l+kDGReX/2/7)z");
-    EXPECT_EQ(Caller(daemon, server_key.data()).first_event(), ZMQ_EVENT_HANDSHAKE_FAILED_AUTH);
+    EXPECT_EQ(ZmqDealer(daemon, server_key.data()).first_event(), ZMQ_EVENT_HANDSHAKE_FAILED_AUTH);
 
     const Descriptor link = connect_to_loopback(daemon.control_port() + 1);
     daemon::LinkHello hello;
@@ -213,13 +214,13 @@ TEST(ClusterKey, KeepsOutAPeerWithoutItOnBothPorts) {
 }
 
 TEST(ClusterKey, FileThatIsShortOrOpenToAllIsRefused) {
-  const auto expect_refusal = [](const Secret& key, const char* words) {
+  const auto expect_refusal = [](const PrivateFile& key, const char* words) {
     Process daemon({huddled_path(), "--check-config", "--cluster-key", key.path()});
     EXPECT_EQ(daemon.wait(), 1);
     EXPECT_THAT(daemon.output(), HasSubstr(words));
   };
-  expect_refusal(Secret("hunter2\n"), "must hold one word of 32 to 1024");
-  const Secret exposed(kKey);
+  expect_refusal(PrivateFile("hunter2\n"), "must hold one word of 32 to 1024");
+  const PrivateFile exposed(kKey);
   chmod(exposed.path().c_str(), 0644);
   expect_refusal(exposed, "is open to every user");
 }

@@ -73,7 +73,7 @@ class Protection : public Network {
 
   /// Expects a broadcast to leave its bytes on the wire, or not to.
   void expect_readable(const Self& self, bool is_readable) const {
-    const std::string mark = "PATIENT-RECORD-0";
+    const std::string mark = "PLAINTEXT-MARK-0";
     const Descriptor tap = Namespaces::tap();
     std::string text = self.rank == 0 ? mark : std::string(mark.size(), ' ');
     ASSERT_OK(huddle_barrier(self.group, nullptr, nullptr));
@@ -95,7 +95,7 @@ class Protection : public Network {
   const TempDir temp_;
   const TempDir folder_;
   const std::string config_ = folder_ / "huddled.toml";
-  const Secret key_{kKeyText};
+  const PrivateFile key_{kKeyText};
   const std::string with_key_ = concat("cluster_key = \"", key_.path(), "\"\n");
 };
 
@@ -211,18 +211,18 @@ TEST_F(Protection, ALinkWithOnlyLinkLocalAddressesCarriesAJob) {
 }
 
 TEST(WantedKey, ThatANamedDaemonLacksFailsAJoinThatSpansNodes) {
-  const Secret key(kKeyText);
-  const Secret config(concat("cluster_key = \"", key.path(), "\"\n"));
-  for (const Environment& wish : {Environment{{"HUDDLE_CONFIG", config.path()}},
-                                  Environment{{"GLOO_DEVICE_TRANSPORT", "TCP_TLS"}}}) {
+  const PrivateFile key(kKeyText);
+  const PrivateFile config(concat("cluster_key = \"", key.path(), "\"\n"));
+  for (const Environment& setting : {Environment{{"HUDDLE_CONFIG", config.path()}},
+                                     Environment{{"GLOO_DEVICE_TRANSPORT", "TCP_TLS"}}}) {
     const auto join = [&](Self& self) {
-      const auto& [name, value] = *wish.begin();
+      const auto& [name, value] = *setting.begin();
       if (self.rank == 1) setenv(name.c_str(), value.c_str(), 1);
       return huddle_join(nullptr, &self.group);
     };
     const auto is_refused = [&](Self& self) {
       expect_failure(join(self), HUDDLE_ERROR_MISMATCH, 1,
-                     wish.begin()->first + ".* but its daemon has no cluster key");
+                     setting.begin()->first + ".* but its daemon has no cluster key");
     };
     const auto succeeds = [&](Self& self) { EXPECT_OK(join(self)); };
     run({0, 1}, is_refused, Job::Start::kUnjoined);
@@ -234,8 +234,8 @@ TEST(WantedKey, ThatANamedDaemonLacksFailsAJoinThatSpansNodes) {
 }
 
 TEST(WantedKey, ThatAReloadHasBroughtFailsJoinsThatSpanNodesUntilARestart) {
-  const Secret key(kKeyText);
-  const Secret config("");
+  const PrivateFile key(kKeyText);
+  const PrivateFile config("");
   Nodes nodes(1);
   Daemon& daemon = nodes.add({"--config", config.path()});
   std::ofstream(config.path()) << concat("cluster_key = \"", key.path(), "\"\n");
@@ -251,7 +251,7 @@ TEST(WantedKey, ThatAReloadHasBroughtFailsJoinsThatSpanNodesUntilARestart) {
 }
 
 TEST(Quota, OfAnyNodeFailsTheJoinOnAllWithItsCause) {
-  const Secret config("[quotas]\ngroups = 0");
+  const PrivateFile config("[quotas]\ngroups = 0");
   Nodes nodes(1);
   nodes.add({"--config", config.path()});
   const auto body = [](Self& self) {
@@ -264,7 +264,7 @@ TEST(Quota, OfAnyNodeFailsTheJoinOnAllWithItsCause) {
 }
 
 TEST(Quota, OfAnyNodeFailsAShrinkOnAllWithItsCause) {
-  const Secret config("[quotas]\ngroups = 1");
+  const PrivateFile config("[quotas]\ngroups = 1");
   Nodes nodes(1);
   nodes.add({"--config", config.path()});
   Job(nodes, {0, 1, 0}, [](Self& self) {

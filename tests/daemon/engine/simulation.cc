@@ -45,8 +45,8 @@ std::optional<std::size_t> MemoryStream::read(std::span<const iovec> parts) {
 SimulatedNode::SimulatedNode(const Placement& placement, Node node, Random& random, Pipes& pipes)
     : layout_{placement, node},
       routes_(*this, {}, make_routes(), [] {}),
-      exchange_(routes_, scratch_, account_),
-      engine_(layout_, exchange_, workers_, scratch_) {
+      matcher_(routes_, scratch_, account_),
+      engine_(layout_, matcher_, workers_, scratch_) {
   for (int i = 0; i < placement.nodes(); ++i) {
     const Node other{i};
     if (other == node) continue;
@@ -80,11 +80,11 @@ void SimulatedNode::withdraw(const Token& node, const SendWaiter& waiter) {
 }
 
 std::byte* SimulatedNode::recv_buffer(const FrameHeader& header) {
-  return exchange_.recv_buffer(node_of(header.ticket), header);
+  return matcher_.recv_buffer(node_of(header.ticket), header);
 }
 
 void SimulatedNode::on_recv(const FrameHeader& header) {
-  exchange_.on_recv(node_of(header.ticket), header);
+  matcher_.on_recv(node_of(header.ticket), header);
 }
 
 }  // namespace huddle::daemon

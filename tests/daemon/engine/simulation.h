@@ -67,7 +67,7 @@ class SimulatedNode final : private Transport, private FrameSink {
   /// With no thread but the caller's, so that a seed always gives the same run.
   Workers workers_{1, [] {}};
   Routes routes_;
-  FrameMatcher exchange_;
+  FrameMatcher matcher_;
   Engine engine_;
 };
 

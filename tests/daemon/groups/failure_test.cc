@@ -17,7 +17,7 @@ class Failure : public testing::TestWithParam<Placement> {
  protected:
   Nodes nodes_{*std::max_element(GetParam().begin(), GetParam().end()) + 1};
 };
-INSTANTIATE_TEST_SUITE_P(Nodes, Failure, kTypicalPlacements, spell);
+INSTANTIATE_TEST_SUITE_P(Nodes, Failure, kTypicalPlacements, placement_name);
 
 TEST_P(Failure, SurvivorsNameTheRankThatDied) {
   Milestone under_way;
@@ -50,7 +50,8 @@ TEST_P(Failure, ARankIsDeadEvenIfItsChildKeepsItsSocketOpen) {
       return;
     }
     // _Fork runs no handlers, so the child does keep the socket.
-    if (_Fork() == 0) _exit(eventually([&] { return named.count() == 3; }, 5 * kPatience) ? 0 : 1);
+    if (_Fork() == 0)
+      _exit(eventually([&] { return named.count() == 3; }, 5 * kWaitTimeout) ? 0 : 1);
     forked.reach();
     pause();
   });

@@ -10,7 +10,7 @@ class Shrink : public testing::TestWithParam<Placement> {
   Nodes nodes_{*std::max_element(GetParam().begin(), GetParam().end()) + 1};
 };
 
-INSTANTIATE_TEST_SUITE_P(, Shrink, kTypicalPlacements, spell);
+INSTANTIATE_TEST_SUITE_P(, Shrink, kTypicalPlacements, placement_name);
 
 TEST_P(Shrink, SurvivorsGoOnAfterEachDeathUntilOneIsLeft) {
   Milestone under_way;
@@ -92,7 +92,7 @@ TEST_P(Shrink, IsEndedByAnAbortFromAnotherThreadAndTheRestGoOn) {
     expect_failure(huddle_shrink(self.group, &smaller), HUDDLE_ERROR_ABORTED, 0,
                    "rank 0 aborted it");
     // Once its daemon has answered something else, it has seen the rank give up its place.
-    RawClient(nodes_[0]).card();
+    RawClient(nodes_[0]).node_info();
     interrupted.reach();
   }).finish();
 }

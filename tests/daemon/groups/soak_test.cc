@@ -122,7 +122,7 @@ TEST(Soak, RandomKillsGiveNoWrongResultHarmNoOtherJobAndLeaveNothing) {
                                  nullptr, nullptr));
     }
   });
-  for (Process* killer : {&across, &within}) EXPECT_EQ(killer->wait(length + kPatience), 0);
+  for (Process* killer : {&across, &within}) EXPECT_EQ(killer->wait(length + kWaitTimeout), 0);
   bystander.finish();
   EXPECT_EQ(faults.count(), 0);
   EXPECT_GT(calls.count(), kills.count());

@@ -27,7 +27,7 @@ Words filled(Memory memory, std::size_t count, int rank, std::uint32_t salt) {
 }
 
 using Send = testing::TestWithParam<Placement>;
-INSTANTIATE_TEST_SUITE_P(Nodes, Send, kTypicalPlacements, spell);
+INSTANTIATE_TEST_SUITE_P(Nodes, Send, kTypicalPlacements, placement_name);
 
 TEST_P(Send, EveryRankReachesEveryRankAtEverySizeInBothKindsOfMemory) {
   run(GetParam(), [](Self& self) {
@@ -154,7 +154,7 @@ TEST(Unreceived, SendsHoldBoundedMemoryAndAreLimitedInNumber) {
 TEST_P(Send, AMismatchGivesBothValuesAndWritesNothing) {
   run(GetParam(), [](Self& self) {
     for (const huddle_dtype dtype : {HUDDLE_UINT32, HUDDLE_FLOAT32}) {
-      const Self member = join_named(self, "mail");
+      const Self member = join_named(self, "p2p");
       const Words data(alternating(dtype), 100, self.rank);
       const std::size_t count = dtype == HUDDLE_UINT32 ? 99 : 100;
       const huddle_status status = self.rank == 0 ? send(member, data, 2, 5)

@@ -58,7 +58,7 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
 // One that has not been recorded counts as complete.
 CUresult cuEventQuery(CUevent hEvent) {
   return call(__func__, [&](Process& it) {
-    require(has_come(it.world, event_of(it, hEvent).recorded), CUDA_ERROR_NOT_READY);
+    require(has_reached(it.world, event_of(it, hEvent).recorded), CUDA_ERROR_NOT_READY);
   });
 }
 

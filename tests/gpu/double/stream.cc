@@ -8,7 +8,7 @@
 namespace huddle::cuda_double {
 namespace {
 
-constexpr std::chrono::microseconds kLateness{300};
+constexpr std::chrono::microseconds kStreamDelay{300};
 
 // Never destroyed, like the process's other state.
 auto& all_streams = *new std::set<Stream*>;
@@ -50,7 +50,7 @@ Stream::~Stream() {
 void Stream::add(std::function<void()> operation) {
   ++queued_;
   const std::lock_guard lock(mutex_);
-  operations_.emplace_back(Clock::now() + kLateness, std::move(operation));
+  operations_.emplace_back(Clock::now() + kStreamDelay, std::move(operation));
   wake_.notify_one();
 }
 
@@ -69,9 +69,9 @@ void Stream::run() {
   }
 }
 
-void Stream::wait_for(Moment moment) {
-  waited_for_[moment.stream] = std::max(waited_for_[moment.stream], moment.count);
-  add([&world = process_.world, moment] { await(world, moment); });
+void Stream::wait_for(StreamPosition position) {
+  waited_for_[position.stream] = std::max(waited_for_[position.stream], position.count);
+  add([&world = process_.world, position] { await(world, position); });
 }
 
 std::byte* Stream::touch(const Region& region, CUdeviceptr address, std::size_t bytes,
@@ -96,28 +96,28 @@ std::byte* Stream::touch(const Region& region, CUdeviceptr address, std::size_t 
   return region.backing + begin;
 }
 
-bool has_come(World& world, Moment moment) {
-  World::Stream& stream = world.streams[moment.stream];
-  if (stream.done < moment.count) return false;
-  stream.known = std::max(stream.known, moment.count);
+bool has_reached(World& world, StreamPosition position) {
+  World::Stream& stream = world.streams[position.stream];
+  if (stream.done < position.count) return false;
+  stream.known = std::max(stream.known, position.count);
   return true;
 }
 
-void await(World& world, Moment moment) {
-  for (;; std::this_thread::sleep_for(kLateness / 4)) {
+void await(World& world, StreamPosition position) {
+  for (;; std::this_thread::sleep_for(kStreamDelay / 4)) {
     const std::lock_guard lock(world);
-    if (has_come(world, moment)) return;
+    if (has_reached(world, position)) return;
   }
 }
 
 void finish_streams() {
-  std::vector<Moment> ends;
+  std::vector<StreamPosition> ends;
   call(__func__, [&](Process& it) {
     for (const Stream* stream : all_streams) {
       if (stream->gpu == it.current()) ends.push_back(stream->end());
     }
   });
-  for (const Moment end : ends) await(Process::instance->world, end);
+  for (const StreamPosition end : ends) await(Process::instance->world, end);
 }
 
 void prune_accesses(World& world) {
@@ -155,7 +155,7 @@ CUresult cuStreamDestroy(CUstream hStream) {
 }
 
 CUresult cuStreamSynchronize(CUstream hStream) {
-  Moment end;
+  StreamPosition end;
   const CUresult result = call(__func__, [&](Process& it) { end = Stream::of(it, hStream).end(); });
   if (result != CUDA_SUCCESS) return result;
   await(Process::instance->world, end);

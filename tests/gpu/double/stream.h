@@ -24,10 +24,10 @@ class Stream {
   bool is_capturing = false;
 
   /// After all that it holds now.
-  Moment end() const { return {index_, queued_}; }
+  StreamPosition end() const { return {index_, queued_}; }
   void add(std::function<void()> operation);
   /// Holds back later operations until the moment has come.
-  void wait_for(Moment moment);
+  void wait_for(StreamPosition position);
   /// For the next operation. Checks that it may use the range, and that whatever another stream
   /// does to it is known to come first. Returns where the bytes really are.
   std::byte* touch(const Region& region, CUdeviceptr address, std::size_t bytes, bool writes);
@@ -51,8 +51,8 @@ class Stream {
 };
 
 /// If it has, that is known from now on. With the world's lock.
-bool has_come(World& world, Moment moment);
+bool has_reached(World& world, StreamPosition position);
 /// Without it.
-void await(World& world, Moment moment);
+void await(World& world, StreamPosition position);
 
 }  // namespace huddle::cuda_double

@@ -45,16 +45,16 @@ class Operands {
   }
 
   /// Where a kernel's buffer really is.
-  std::byte* for_kernel(const std::byte* buffer, const kernels::KernelArgs& pass, bool is_wide,
+  std::byte* for_kernel(const std::byte* buffer, const kernels::KernelArgs& args, bool is_wide,
                         bool writes) {
-    std::size_t width = kernels::element_bytes(pass.dtype);
+    std::size_t width = kernels::element_bytes(args.dtype);
     if (is_wide) width = std::max<std::size_t>(4, 2 * width);
     const auto address = reinterpret_cast<CUdeviceptr>(buffer);
     require(address % width == 0, CUDA_ERROR_MISALIGNED_ADDRESS, "a buffer is not aligned");
     std::byte* first =
-        on_device(address + pass.begin * width, (pass.end - pass.begin) * width, writes);
+        on_device(address + args.begin * width, (args.end - args.begin) * width, writes);
     require(first != nullptr, CUDA_ERROR_ILLEGAL_ADDRESS, "a buffer is in host memory");
-    return first - pass.begin * width;
+    return first - args.begin * width;
   }
 
   std::vector<std::shared_ptr<Region>> regions;
@@ -131,13 +131,13 @@ CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsi
     Stream& stream = Stream::of(it, hStream);
     Operands operands(it, stream);
     auto fold = *static_cast<const kernels::DeviceFold*>(kernelParams[0]);
-    const kernels::KernelArgs& pass = fold.args;
-    for (std::size_t i = 0; i < pass.source_count; ++i) {
-      fold.sources[i] = operands.for_kernel(fold.sources[i], pass, pass.wide_sources, false);
+    const kernels::KernelArgs& args = fold.args;
+    for (std::size_t i = 0; i < args.source_count; ++i) {
+      fold.sources[i] = operands.for_kernel(fold.sources[i], args, args.wide_sources, false);
     }
-    for (std::size_t i = 0; i < pass.destination_count; ++i) {
+    for (std::size_t i = 0; i < args.destination_count; ++i) {
       fold.destinations[i] =
-          operands.for_kernel(fold.destinations[i], pass, pass.wide_destinations, true);
+          operands.for_kernel(fold.destinations[i], args, args.wide_destinations, true);
     }
     ++it.world.kernels.at(stream.gpu);
     stream.add([=, &world = it.world, kept = operands.regions] {

@@ -38,7 +38,7 @@ struct Table {
 };
 
 /// A place in a stream: after so many of its operations.
-struct Moment {
+struct StreamPosition {
   std::size_t stream = 0;
   std::uint64_t count = 0;
 };
@@ -96,11 +96,11 @@ struct World {
     int gpu;
     bool is_interprocess;
     bool is_destroyed;
-    Moment recorded;
+    StreamPosition recorded;
   };
   /// By an operation that is not known to have ended.
   struct Access {
-    Moment end;
+    StreamPosition end;
     std::size_t allocation;
     std::size_t begin;
     std::size_t bytes;

@@ -53,7 +53,7 @@ std::vector<Placement> all_spreads() {
 }
 
 using Spread = testing::TestWithParam<Placement>;
-INSTANTIATE_TEST_SUITE_P(Nodes, Spread, testing::ValuesIn(all_spreads()), spell);
+INSTANTIATE_TEST_SUITE_P(Nodes, Spread, testing::ValuesIn(all_spreads()), placement_name);
 
 TEST_P(Spread, SumsAreRightAtEverySizeOnMixedBuffers) {
   run(GetParam(), [](Self& self) {
@@ -67,14 +67,14 @@ TEST_P(Spread, SumsAreRightAtEverySizeOnMixedBuffers) {
 }
 
 using Allreduce = testing::TestWithParam<Placement>;
-INSTANTIATE_TEST_SUITE_P(Nodes, Allreduce, kTypicalPlacements, spell);
+INSTANTIATE_TEST_SUITE_P(Nodes, Allreduce, kTypicalPlacements, placement_name);
 
 TEST_P(Allreduce, SumsOf256MiBAreRight) {
   if (kSanitized) GTEST_SKIP() << "under a sanitizer this takes minutes and 10 GiB";
   run(GetParam(), [](Self& self) { expect_mixed_sum(self, 64 << 20, HUDDLE_ALGORITHM_AUTO, 0); });
 }
 
-TEST_P(Allreduce, EveryAlgorithmOutlastsItsFirstCredit) {
+TEST_P(Allreduce, EveryAlgorithmIsRightBeyondItsInitialCredit) {
   run(GetParam(), [](Self& self) {
     for (const huddle_algorithm algorithm : kAlgorithms) {
       expect_mixed_sum(self, 5'000'011, algorithm, 1);

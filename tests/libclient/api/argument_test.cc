@@ -62,7 +62,7 @@ const Mistake kMistakes[] = {
 };
 
 using BadArgument = testing::TestWithParam<Placement>;
-INSTANTIATE_TEST_SUITE_P(Nodes, BadArgument, kTypicalPlacements, spell);
+INSTANTIATE_TEST_SUITE_P(Nodes, BadArgument, kTypicalPlacements, placement_name);
 
 TEST_P(BadArgument, FailsOnEveryRankAndHarmsNeitherBuffersNorGroup) {
   run(GetParam(), [](Self& self) {

@@ -139,7 +139,7 @@ INSTANTIATE_TEST_SUITE_P(Nodes, Placed,
                                          in_blocks(4, 2), interleaved(4, 2), in_blocks(7, 3),
                                          interleaved(7, 3), interleaved(5, 5),
                                          Placement{0, 1, 1, 2, 3, 1, 0}),
-                         spell);
+                         placement_name);
 
 TEST_P(Placed, EveryCollectiveAndAlgorithmMatchesTheReference) {
   run(GetParam(), [](Self& self) {
@@ -166,7 +166,7 @@ TEST_P(Placed, EveryCollectiveAndAlgorithmMatchesTheReference) {
 }
 
 using Collectives = testing::TestWithParam<Placement>;
-INSTANTIATE_TEST_SUITE_P(Nodes, Collectives, kTypicalPlacements, spell);
+INSTANTIATE_TEST_SUITE_P(Nodes, Collectives, kTypicalPlacements, placement_name);
 
 TEST_P(Collectives, BlocksMayOverlapInAnyWay) {
   run(GetParam(), [](Self& self) {

@@ -7,7 +7,8 @@ namespace {
 class GlobalRanks : public testing::TestWithParam<Placement> {};
 
 INSTANTIATE_TEST_SUITE_P(, GlobalRanks,
-                         testing::Values(Placement{0, 0, 0, 0}, Placement{0, 0, 1, 1}), spell);
+                         testing::Values(Placement{0, 0, 0, 0}, Placement{0, 0, 1, 1}),
+                         placement_name);
 
 huddle_status join_members(Self& self, const std::vector<int>& members, std::int64_t timeout_ms) {
   huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;

@@ -14,14 +14,14 @@ using namespace std::chrono_literals;
 using testing::ContainsRegex;
 
 /// A store that outlasts the joins, or else the one that rank 0 hosts.
-enum class Place { kFile, kRedis, kCallbacks, kHosted };
+enum class StoreSetup { kFile, kRedis, kCallbacks, kHosted };
 
 /// Each process is described by its environment, and is on node `index % nodes`.
-class AtOneStore : public testing::TestWithParam<std::tuple<Place, int>> {
+class AtOneStore : public testing::TestWithParam<std::tuple<StoreSetup, int>> {
  protected:
   using Body = std::function<void(huddle_status, Self&)>;
 
-  Place place() const { return std::get<0>(GetParam()); }
+  StoreSetup setup() const { return std::get<0>(GetParam()); }
 
   Process& start(int rank, int size, Environment environment, const Body& body,
                  const std::vector<int>& members = {}) {
@@ -42,7 +42,7 @@ class AtOneStore : public testing::TestWithParam<std::tuple<Place, int>> {
   void join(int rank, int size, const Body& body, const std::vector<int>& members = {},
             const char* name = nullptr) const {
     const std::string address = url();
-    const Store store = place() == Place::kCallbacks ? venue_.open() : Store();
+    const Store store = setup() == StoreSetup::kCallbacks ? backend_.open() : Store();
     huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
     options.rank = rank;
     options.size = size;
@@ -77,12 +77,12 @@ class AtOneStore : public testing::TestWithParam<std::tuple<Place, int>> {
     return {{"SLURM_JOB_ID", "70"}, {"SLURM_STEP_ID", concat(step)}, {"SLURM_NTASKS", "3"}};
   }
 
-  std::string url() const { return place() == Place::kHosted ? port_.url() : venue_.url(); }
+  std::string url() const { return setup() == StoreSetup::kHosted ? port_.url() : backend_.url(); }
 
   /// Of a job with no identity.
   void await_key(const std::string& leaf) const {
     Process watcher([&] {
-      EXPECT_TRUE(Store::open(url(), kPatience).wait_get("huddle/world/" + leaf, kPatience));
+      EXPECT_TRUE(Store::open(url(), kWaitTimeout).wait_get("huddle/world/" + leaf, kWaitTimeout));
     });
     EXPECT_EQ(watcher.wait(), 0);
   }
@@ -107,23 +107,24 @@ class AtOneStore : public testing::TestWithParam<std::tuple<Place, int>> {
 
   Nodes nodes_{std::get<1>(GetParam())};
   const ReservedPort port_;
-  const Venue venue_{place() == Place::kRedis       ? Kind::kRedis
-                     : place() == Place::kCallbacks ? Kind::kCallbacks
-                                                    : Kind::kFile};
+  const TestStore backend_{setup() == StoreSetup::kRedis       ? StoreKind::kRedis
+                           : setup() == StoreSetup::kCallbacks ? StoreKind::kCallbacks
+                                                               : StoreKind::kFile};
   std::deque<Process> processes_;
 };
 
-std::string spell_case(const testing::TestParamInfo<AtOneStore::ParamType>& info) {
+std::string case_name(const testing::TestParamInfo<AtOneStore::ParamType>& info) {
   constexpr const char* kNames[] = {"File", "Redis", "Callbacks", "Hosted"};
   return concat(kNames[static_cast<int>(std::get<0>(info.param))], std::get<1>(info.param));
 }
 
 INSTANTIATE_TEST_SUITE_P(, AtOneStore,
-                         testing::Values(std::tuple(Place::kFile, 1), std::tuple(Place::kRedis, 2),
-                                         std::tuple(Place::kCallbacks, 2),
-                                         std::tuple(Place::kHosted, 1),
-                                         std::tuple(Place::kHosted, 2)),
-                         spell_case);
+                         testing::Values(std::tuple(StoreSetup::kFile, 1),
+                                         std::tuple(StoreSetup::kRedis, 2),
+                                         std::tuple(StoreSetup::kCallbacks, 2),
+                                         std::tuple(StoreSetup::kHosted, 1),
+                                         std::tuple(StoreSetup::kHosted, 2)),
+                         case_name);
 
 TEST_P(AtOneStore, JobsThatStartTogetherEachGetTheirOwnSumOrAnErrorThatNamesBoth) {
   const std::vector<std::function<Environment(const std::string&)>> launchers{
@@ -199,7 +200,7 @@ TEST_P(AtOneStore, TheSubgroupsOfTwoStepsAreKeptApartAsTheirWorldsAre) {
     if (job != rank) std::this_thread::sleep_for(300ms);
     const auto own_or_told = [&](huddle_status status, Self& self) {
       // One port can be hosted for only one job at a time.
-      if (status == HUDDLE_OK || place() != Place::kHosted) return sums(job)(status, self);
+      if (status == HUDDLE_OK || setup() != StoreSetup::kHosted) return sums(job)(status, self);
       EXPECT_THAT(huddle_last_error(), ContainsRegex("70.0.*70.1|70.1.*70.0"));
     };
     join(rank, 2, own_or_told, {0, 1}, "pair");
@@ -217,7 +218,7 @@ TEST_P(AtOneStore, ASubgroupTakesNoRankOfAnotherWorldThoughTheJobsHaveNoIdentity
       });
 }
 
-TEST_P(AtOneStore, ALaterJoinLeavesTimeForASecondClaimIfItsRanksHaveNotMet) {
+TEST_P(AtOneStore, ALaterJoinLeavesTimeForASecondClaimIfItsRanksShareNoGroup) {
   const TempDir folder;
   const auto in_own_folder = [&](int job) {
     return Environment{{"FOLDER", job == 0 ? "/" : folder.path()}};
@@ -310,29 +311,29 @@ TEST_P(AtOneStore, ARankThatIsGivenAgainAfterTheJoinIsToldWhoHasIt) {
 }
 
 TEST_P(AtOneStore, ARankBeyondRankZerosSizeIsToldBothSizes) {
-  Process& host = start(0, 2, {}, sums(0));
+  Process& root = start(0, 2, {}, sums(0));
   await_key("host");
   start(2, 3, {{"HUDDLE_TIMEOUT", "3"}},
         fails(HUDDLE_ERROR_MISMATCH, 2, "rank 2 has group size 3, but rank 0 has 2"))
       .wait();
-  EXPECT_TRUE(host.running());
+  EXPECT_TRUE(root.running());
   start(1, 2, {}, sums(0));
   finish();
 }
 
 TEST_P(AtOneStore, ARankZeroThatDiesInTheJoinIsNamedLongBeforeTheTimeout) {
   const Environment forever{{"HUDDLE_TIMEOUT", "-1"}};
-  Process& host = start(0, 3, forever, sums(0));
+  Process& root = start(0, 3, forever, sums(0));
   start(1, 3, forever, fails(HUDDLE_ERROR_RANK_LOST, 0, "rank 0 .*(died|was lost)"));
   Process watcher([&] {
-    const Store store = Store::open(url(), kPatience);
+    const Store store = Store::open(url(), kWaitTimeout);
     EXPECT_TRUE(eventually([&] {
-      const auto bytes = store.wait_get("huddle/world/greeting/1", kPatience);
+      const auto bytes = store.wait_get("huddle/world/greeting/1", kWaitTimeout);
       return decode<client::meeting::Greeting>(bytes.value()).round != Token();
     }));
   });
   EXPECT_EQ(watcher.wait(), 0);
-  host.signal(SIGKILL);
+  root.signal(SIGKILL);
   processes_.pop_front();
   finish();
 }
@@ -354,9 +355,9 @@ TEST(JoinBlame, ARankZeroThatStopsAnsweringIsBlamedAndNotTheRanksThatCameAfter) 
       expect_failure(huddle_join(nullptr, &self.group), HUDDLE_ERROR_TIMEOUT, 0, "rank 0 ");
     };
     Job job(nodes, placement, body, Job::Start::kUnjoined);
-    const Store store = Store::open("file://" + job.store(), kPatience);
+    const Store store = Store::open("file://" + job.store(), kWaitTimeout);
     EXPECT_TRUE(eventually([&] {
-      const auto bytes = store.wait_get("huddle/world/greeting/1", kPatience);
+      const auto bytes = store.wait_get("huddle/world/greeting/1", kWaitTimeout);
       return decode<client::meeting::Greeting>(bytes.value()).round != Token();
     }));
     job[0].freeze();
@@ -388,10 +389,10 @@ TEST(TwoUsersWithNoJobIdentity, AreNotOneGroupOnOneMachine) {
   REQUIRE_ROOT_OR_SKIP();
   Nodes nodes(2);
   nodes[1].open_to_all();
-  const Venue venue(Kind::kTcp);
+  const TestStore backend(StoreKind::kTcp);
   const auto body = [&](Self& self) {
-    if (self.rank == 1) become(kStranger);
-    const Store store = venue.open();
+    if (self.rank == 1) become(kOtherUser);
+    const Store store = backend.open();
     huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
     options.store = store.handle();
     expect_failure(huddle_join(&options, &self.group), HUDDLE_ERROR_MISMATCH, 1,
@@ -405,12 +406,12 @@ TEST(TwoUsersWithNoJobIdentity, AreNotOneGroupOnOneMachine) {
 TEST(GroupSecret, IsNotInWhatTheStoreHolds) {
   for (const Placement& placement : {Placement{0, 0}, Placement{0, 1}}) {
     Nodes nodes(2);
-    const Venue venue(Kind::kTcp);
+    const TestStore backend(StoreKind::kTcp);
     Milestone joined;
     Milestone tried;
     const auto body = [&](Self& self) {
       // It removes nothing, so the stranger need not be quick.
-      const Store store = through_callbacks(venue.open());
+      const Store store = through_callbacks(backend.open());
       huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
       options.store = store.handle();
       ASSERT_OK(huddle_join(&options, &self.group));
@@ -420,10 +421,10 @@ TEST(GroupSecret, IsNotInWhatTheStoreHolds) {
     };
     Job job(nodes, placement, body, Job::Start::kUnjoined);
     joined.await(2);
-    const auto bytes = venue.open().wait_get("huddle/world/roster", kPatience);
+    const auto bytes = backend.open().wait_get("huddle/world/roster", kWaitTimeout);
     auto [roster, copies, process_ids] = decode<client::meeting::PostedRoster>(bytes.value());
     const auto attach = [&, &read = roster](const std::optional<Token>& copy) {
-      return words_of(RawClient(nodes[0]).ask(shm::Attach{read, {}, 1000, copy}));
+      return error_message(RawClient(nodes[0]).ask(shm::Attach{read, {}, 1000, copy}));
     };
     // The daemon finds the running group only if it has the right secret.
     EXPECT_EQ(attach(copies.front()), "rank 0 has no free place on this node");

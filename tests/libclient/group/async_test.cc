@@ -12,7 +12,7 @@ huddle_request* start_sum(const Self& self, const Words& tensor) {
 }
 
 using Async = testing::TestWithParam<Placement>;
-INSTANTIATE_TEST_SUITE_P(Nodes, Async, kTypicalPlacements, spell);
+INSTANTIATE_TEST_SUITE_P(Nodes, Async, kTypicalPlacements, placement_name);
 
 TEST_P(Async, ACallProgressesWhileItsCallerIsElsewhere) {
   Milestone finished;
@@ -114,7 +114,7 @@ TEST_P(Async, AWaitThatRunsOutLeavesTheCallPending) {
   });
 }
 
-TEST_P(Async, ManyMoreCallsThanTheBoardHoldsMayBePending) {
+TEST_P(Async, ManyMoreCallsThanTheSubmissionQueueHoldsMayBePending) {
   run(GetParam(), [](Self& self) {
     std::vector<Words> tensors;
     std::vector<huddle_request*> requests;

@@ -305,7 +305,7 @@ TEST_F(Lane, LeavesLargeCallsOnSharedBuffersToTheDaemon) {
   expect_lane_calls(nodes_[0], 1);
 }
 
-TEST_F(Lane, CountsEveryCallAndByteOfManyMoreThanItsJournalHolds) {
+TEST_F(Lane, CountsEveryCallAndByteOfManyMoreThanItsTimingRingHolds) {
   constexpr int kCalls = 5000;
   start([](Self& self) {
     Words tensor(Memory::kPrivate, 2);
@@ -388,7 +388,7 @@ TEST_F(Lane, AnAlltoallIsTheDaemonsUnlessAllBlocksOfAllRanksAreEqual) {
   EXPECT_EQ(nodes_[0].metric(kLaneCalls), 0);
 }
 
-TEST_F(Lane, ARankThatLeftAfterItsLastCallHoldsUpNobodyWhoLooksLate) {
+TEST_F(Lane, ARankThatLeftAfterItsLastCallHoldsUpNoRankThatWaitsLater) {
   Milestone left;
   start([&](Self& self) {
     Words tensor(Memory::kPrivate, 100);
@@ -404,7 +404,7 @@ TEST_F(Lane, ARankThatLeftAfterItsLastCallHoldsUpNobodyWhoLooksLate) {
   expect_lane_calls(nodes_[0], 1);
 }
 
-TEST_F(Lane, ATimeoutDoesNotBlameARankThatGaveItsAllAndWentOff) {
+TEST_F(Lane, ATimeoutDoesNotBlameARankThatCopiedItsInputInAndIsNotWaiting) {
   Milestone posted;
   Milestone frozen;
   Milestone timed_out;

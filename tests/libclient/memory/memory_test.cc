@@ -148,7 +148,7 @@ TEST(Fork, AChildKeepsWhatItSawWhileItsParentWritesAndFrees) {
   EXPECT_EQ(child.wait(), 0);
 }
 
-TEST(Fork, AGrandchildKeepsWhatItSawOfBothItsElders) {
+TEST(Fork, AGrandchildKeepsWhatItSawOfItsParentsAndGrandparentsMemory) {
   Words elder(Memory::kShared, 100'000, 1);
   Milestone changed;
   Process child([&] {
@@ -253,7 +253,8 @@ TEST(Fork, ABadLimitIsAnErrorOfHuddleAlloc) {
 }
 
 using ForkedRanks = testing::TestWithParam<Placement>;
-INSTANTIATE_TEST_SUITE_P(On, ForkedRanks, testing::Values(Placement{0, 0}, Placement{0, 1}), spell);
+INSTANTIATE_TEST_SUITE_P(On, ForkedRanks, testing::Values(Placement{0, 0}, Placement{0, 1}),
+                         placement_name);
 
 TEST_P(ForkedRanks, KeepTheLastResultWhileTheDaemonWritesTheNext) {
   Milestone summed;

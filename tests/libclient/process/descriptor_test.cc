@@ -12,20 +12,20 @@ namespace {
 class Descriptors : public testing::TestWithParam<Placement> {};
 
 INSTANTIATE_TEST_SUITE_P(, Descriptors, testing::Values(Placement{0, 0, 0}, Placement{0, 1, 1}),
-                         spell);
+                         placement_name);
 
 /// Leaves the process only so many free descriptors.
-class Scarcity {
+class DescriptorShortage {
  public:
-  explicit Scarcity(std::size_t free) {
+  explicit DescriptorShortage(std::size_t free) {
     getrlimit(RLIMIT_NOFILE, &before_);
     const rlimit low{128, before_.rlim_max};
     setrlimit(RLIMIT_NOFILE, &low);
     while (Descriptor next{::open("/dev/null", O_RDONLY)}) taken_.push_back(std::move(next));
     taken_.resize(taken_.size() - free);
   }
-  Scarcity(const Scarcity&) = delete;
-  ~Scarcity() { setrlimit(RLIMIT_NOFILE, &before_); }
+  DescriptorShortage(const DescriptorShortage&) = delete;
+  ~DescriptorShortage() { setrlimit(RLIMIT_NOFILE, &before_); }
 
  private:
   rlimit before_{};
@@ -36,24 +36,24 @@ class Scarcity {
 constexpr std::size_t kEnough = 3;
 
 /// Has one rank make a group with too few descriptors, and expects all to be told so.
-void expect_all_to_fail(const Self& self, int poor, std::size_t free,
+void expect_all_to_fail(const Self& self, int short_rank, std::size_t free,
                         const std::function<huddle_status(huddle_group**)>& make) {
-  SCOPED_TRACE(concat("rank ", poor, " has ", free, " descriptors"));
-  std::optional<Scarcity> scarcity;
-  if (self.rank == poor) scarcity.emplace(free);
+  SCOPED_TRACE(concat("rank ", short_rank, " has ", free, " descriptors"));
+  std::optional<DescriptorShortage> shortage;
+  if (self.rank == short_rank) shortage.emplace(free);
   huddle_group* group = nullptr;
   const huddle_status status = make(&group);
-  scarcity.reset();
-  expect_failure(status, HUDDLE_ERROR_QUOTA, poor, "Too many open files.*ulimit -n");
+  shortage.reset();
+  expect_failure(status, HUDDLE_ERROR_QUOTA, short_rank, "Too many open files.*ulimit -n");
   EXPECT_THAT(huddle_last_error(), testing::Not(testing::HasSubstr("died")));
 }
 
 TEST_P(Descriptors, ASplitFailsOnEveryRankWhereverOneRunsOut) {
   run(GetParam(), [](Self& self) {
-    for (const int poor : {0, 1}) {
+    for (const int short_rank : {0, 1}) {
       for (std::size_t free = 0; free < kEnough; ++free) {
         // Rank 2 is in another part, and fails too.
-        expect_all_to_fail(self, poor, free, [&](huddle_group** part) {
+        expect_all_to_fail(self, short_rank, free, [&](huddle_group** part) {
           return huddle_split(self.group, self.rank / 2, 0, nullptr, part);
         });
       }
@@ -64,17 +64,17 @@ TEST_P(Descriptors, ASplitFailsOnEveryRankWhereverOneRunsOut) {
 
 TEST_P(Descriptors, AJoinFailsOnEveryRankIfOneRunsOutInItsLastStep) {
   run(GetParam(), [](Self& self) {
-    for (const int poor : {0, 1}) {
+    for (const int short_rank : {0, 1}) {
       // The store needs two at a time, and gives them back.
       huddle_store_callbacks callbacks = HUDDLE_STORE_CALLBACKS_INIT;
       ASSERT_OK(huddle_store_open(std::getenv("HUDDLE_STORE"), 0,
                                   reinterpret_cast<huddle_store**>(&callbacks.context)));
-      static std::optional<Scarcity> scarcity;
-      static bool is_poor = false;
+      static std::optional<DescriptorShortage> shortage;
+      static bool is_short = false;
       static const auto between_shortages = [](const auto& call) {
-        scarcity.reset();
+        shortage.reset();
         const huddle_status status = call();
-        if (is_poor) scarcity.emplace(1);
+        if (is_short) shortage.emplace(1);
         return status;
       };
       callbacks.set = [](void* store, const char* key, const void* value, std::size_t size) {
@@ -91,13 +91,13 @@ TEST_P(Descriptors, AJoinFailsOnEveryRankIfOneRunsOutInItsLastStep) {
       callbacks.destroy = [](void* store) {
         huddle_store_release(static_cast<huddle_store*>(store));
       };
-      is_poor = self.rank == poor;
+      is_short = self.rank == short_rank;
       huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
       ASSERT_OK(huddle_store_from_callbacks(&callbacks, &options.store));
       huddle_group* group = nullptr;
       const huddle_status status = huddle_join(&options, &group);
-      scarcity.reset();
-      expect_failure(status, HUDDLE_ERROR_QUOTA, poor, "Too many open files.*ulimit -n");
+      shortage.reset();
+      expect_failure(status, HUDDLE_ERROR_QUOTA, short_rank, "Too many open files.*ulimit -n");
       huddle_store_release(options.store);
       expect_working_sum(self);
     }

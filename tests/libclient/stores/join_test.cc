@@ -15,7 +15,7 @@ huddle_join_options through(const Store& store, const char* name = nullptr) {
   huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
   options.store = store.handle();
   options.name = name;
-  options.timeout_ms = std::chrono::milliseconds(kPatience).count();
+  options.timeout_ms = std::chrono::milliseconds(kWaitTimeout).count();
   return options;
 }
 
@@ -31,16 +31,16 @@ void join_sum_and_leave(Self self, const huddle_join_options& options, std::uint
   EXPECT_OK(huddle_leave(self.group));
 }
 
-class JoinThrough : public testing::TestWithParam<Kind> {
+class JoinThrough : public testing::TestWithParam<StoreKind> {
  protected:
-  Venue venue_{GetParam()};
+  TestStore backend_{GetParam()};
 };
 
-INSTANTIATE_TEST_SUITE_P(, JoinThrough, kEveryKind, name_of);
+INSTANTIATE_TEST_SUITE_P(, JoinThrough, kEveryStoreKind, store_kind_name);
 
 TEST_P(JoinThrough, OneStoreServesManyGroupsAtOnceAndAgain) {
   const auto body = [&](Self& self) {
-    const Store store = venue_.open();
+    const Store store = backend_.open();
     std::jthread threads[3];
     for (std::uint32_t group = 0; group < 3; ++group) {
       threads[group] = std::jthread([&, group] {
@@ -56,7 +56,7 @@ TEST_P(JoinThrough, OneStoreServesManyGroupsAtOnceAndAgain) {
 
 TEST_P(JoinThrough, AMismatchReachesEveryRankAndTheNextJoinWorks) {
   const auto body = [&](Self& self) {
-    const Store store = venue_.open();
+    const Store store = backend_.open();
     huddle_join_options options = through(store);
     options.rank = self.rank;
     options.size = 2 + self.rank;
@@ -67,14 +67,14 @@ TEST_P(JoinThrough, AMismatchReachesEveryRankAndTheNextJoinWorks) {
 }
 
 TEST(StoreJoin, ASlowRankStillHearsOfAFailureAfterRankZeroHasBegunAgain) {
-  const Venue venue(Kind::kFile);
+  const TestStore backend(StoreKind::kFile);
   Milestone retrying;
   const auto body = [&](Self& self) {
     struct Slow {
       Store inner;
       Milestone& retrying;
       int sets = 0;
-    } slow{venue.open(), retrying};
+    } slow{backend.open(), retrying};
     huddle_store_callbacks callbacks = HUDDLE_STORE_CALLBACKS_INIT;
     callbacks.context = &slow;
     callbacks.set = [](void* context, const char* key, const void* value, std::size_t size) {
@@ -95,44 +95,44 @@ TEST(StoreJoin, ASlowRankStillHearsOfAFailureAfterRankZeroHasBegunAgain) {
     options.size = 2 + self.rank;
     expect_failure(huddle_join(&options, &self.group), HUDDLE_ERROR_MISMATCH, 1, "group size 3");
 
-    Ledger ledger;
-    const Store counted = through_callbacks(store, &ledger);
+    CallbackCounts counts;
+    const Store counted = through_callbacks(store, &counts);
     const std::jthread again(join_sum_and_leave, self, through(counted), 0);
     // By then rank 0 has seen the old greeting more than once.
-    EXPECT_TRUE(eventually([&] { return self.rank != 0 || ledger.calls >= 8; }));
+    EXPECT_TRUE(eventually([&] { return self.rank != 0 || counts.calls >= 8; }));
     retrying.reach();
   };
   run({0, 0}, body, kUnjoined);
 }
 
 TEST(StoreJoin, ARedisUrlIsEnoughAndNoKeyIsLeft) {
-  const Venue venue(Kind::kRedis);
+  const TestStore backend(StoreKind::kRedis);
   run(
-      {0, 1, 1}, [&](Self& self) { join_sum_and_leave(self, at(venue.url())); }, kUnjoined);
-  const Descriptor redis = connect_to_loopback(venue.port());
+      {0, 1, 1}, [&](Self& self) { join_sum_and_leave(self, at(backend.url())); }, kUnjoined);
+  const Descriptor redis = connect_to_loopback(backend.port());
   ASSERT_EQ(write(redis.get(), "DBSIZE\r\n", 8), 8);
   char reply[8] = {};
   ASSERT_GT(read(redis.get(), reply, sizeof reply - 1), 0);
   EXPECT_STREQ(reply, ":0\r\n");
 }
 
-TEST(StoreJoin, AStoreOutlivesAMakerThatLetsGoInMidJoin) {
-  const Venue venue(Kind::kFile);
+TEST(StoreJoin, AStoreThatIsReleasedInMidJoinLastsUntilTheJoinEnds) {
+  const TestStore backend(StoreKind::kFile);
   Milestone released;
   const auto body = [&](Self& self) {
     if (self.rank == 1) {
       released.await();
-      return join_sum_and_leave(self, at(venue.url()));
+      return join_sum_and_leave(self, at(backend.url()));
     }
-    Ledger ledger;
-    Store store = through_callbacks(venue.open(), &ledger);
+    CallbackCounts counts;
+    Store store = through_callbacks(backend.open(), &counts);
     std::jthread joiner(join_sum_and_leave, self, through(store), 0);
-    EXPECT_TRUE(eventually([&] { return ledger.calls > 0; }));
+    EXPECT_TRUE(eventually([&] { return counts.calls > 0; }));
     store = Store();
-    EXPECT_EQ(ledger.destructions, 0);
+    EXPECT_EQ(counts.destructions, 0);
     released.reach();
     joiner.join();
-    EXPECT_EQ(ledger.destructions, 1);
+    EXPECT_EQ(counts.destructions, 1);
   };
   run({0, 0}, body, kUnjoined);
 }
@@ -140,16 +140,16 @@ TEST(StoreJoin, AStoreOutlivesAMakerThatLetsGoInMidJoin) {
 TEST(StoreJoin, EveryRankButTheFirstMakesNineCallsWhateverTheSizeAndAFewForEachLongWait) {
   Nodes nodes(2);
   for (const int size : {2, 5, 24}) {
-    const Venue venue(Kind::kTcp);
+    const TestStore backend(StoreKind::kTcp);
     const auto body = [&](Self& self) {
-      Ledger ledger;
-      const Store store = through_callbacks(venue.open(), &ledger, /*removes=*/true);
+      CallbackCounts counts;
+      const Store store = through_callbacks(backend.open(), &counts, /*removes=*/true);
       const Time start = Clock::now();
       join_sum_and_leave(self, through(store));
       if (self.rank == 0) return;
       const auto looks = (Clock::now() - start) / std::chrono::milliseconds(400);
-      EXPECT_GE(ledger.calls, 9) << "in a group of " << size;
-      EXPECT_LE(ledger.calls, 9 + 4 * looks) << "in a group of " << size;
+      EXPECT_GE(counts.calls, 9) << "in a group of " << size;
+      EXPECT_LE(counts.calls, 9 + 4 * looks) << "in a group of " << size;
     };
     Job(nodes, interleaved(size, 2), body, kUnjoined).finish();
   }
@@ -238,7 +238,7 @@ TEST(HostedJoin, RanksOutwaitAHostThatIsKilledAndStartedAgain) {
     join_sum_and_leave(self, at(url));
   };
   Job job(nodes, {0, 0, 0}, body, kUnjoined);
-  EXPECT_TRUE(Store::open(url, kPatience).wait_get("huddle/world/greeting/1", kPatience));
+  EXPECT_TRUE(Store::open(url, kWaitTimeout).wait_get("huddle/world/greeting/1", kWaitTimeout));
   job.kill(0);
   killed.reach();
   Process again(

@@ -8,16 +8,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class EveryStore : public testing::TestWithParam<Kind> {
+class EveryStore : public testing::TestWithParam<StoreKind> {
  protected:
-  Venue venue_{GetParam()};
+  TestStore backend_{GetParam()};
 };
 
-INSTANTIATE_TEST_SUITE_P(, EveryStore, kEveryKind, name_of);
+INSTANTIATE_TEST_SUITE_P(, EveryStore, kEveryStoreKind, store_kind_name);
 
 TEST_P(EveryStore, ValuesOfAnySizeComeBackWholeThroughAnotherHandle) {
-  const Store writer = venue_.open();
-  const Store reader = venue_.open();
+  const Store writer = backend_.open();
+  const Store reader = backend_.open();
   for (const std::size_t size : {0, 1, 4096, 70'001, 9'000'000, 2}) {
     std::string value(size, '\0');
     for (std::size_t i = 0; i < size; ++i) value[i] = static_cast<char>(i * i / 7);
@@ -28,7 +28,7 @@ TEST_P(EveryStore, ValuesOfAnySizeComeBackWholeThroughAnotherHandle) {
 }
 
 TEST_P(EveryStore, KeysThatLookAlikeAreDistinct) {
-  const Store store = venue_.open();
+  const Store store = backend_.open();
   const std::string stem(1000, 'k');
   const std::string keys[] = {"", "a/b", "a_b", "../a", "a\r\nb", stem + "1", stem + "2"};
   for (const auto& key : keys) store.set(key, key + "\r\n");
@@ -36,7 +36,7 @@ TEST_P(EveryStore, KeysThatLookAlikeAreDistinct) {
 }
 
 TEST_P(EveryStore, AWaitForAnAbsentKeyLastsItsTimeoutAndLeavesTheStoreUsable) {
-  const Store store = venue_.open();
+  const Store store = backend_.open();
   for (const auto timeout : {0ms, 1ms, 150ms}) {
     const Time start = Clock::now();
     EXPECT_EQ(store.wait_get("key", timeout), std::nullopt);
@@ -47,15 +47,15 @@ TEST_P(EveryStore, AWaitForAnAbsentKeyLastsItsTimeoutAndLeavesTheStoreUsable) {
 }
 
 TEST_P(EveryStore, ARemovedKeyIsGoneUnlessTheStoreCannotRemove) {
-  const Store store = venue_.open();
+  const Store store = backend_.open();
   store.set("key", "value");
   store.remove("key");
   store.remove("key");
-  EXPECT_EQ(store.wait_get("key", kAtOnce).has_value(), GetParam() == Kind::kCallbacks);
+  EXPECT_EQ(store.wait_get("key", kAtOnce).has_value(), GetParam() == StoreKind::kCallbacks);
 }
 
 TEST_P(EveryStore, WaitingThreadsHoldUpNoSetAndAllWake) {
-  const Store store = venue_.open();
+  const Store store = backend_.open();
   constexpr int kThreads = 8;
   constexpr int kRounds = 10;
   std::vector<std::jthread> threads(kThreads);
@@ -63,20 +63,20 @@ TEST_P(EveryStore, WaitingThreadsHoldUpNoSetAndAllWake) {
     threads[thread] = std::jthread([&, thread] {
       for (int round = 0; round < kRounds; ++round) {
         store.set(concat("ready/", round, "/", thread), "");
-        ASSERT_EQ(store.wait_get(concat("go/", round), kPatience), concat(round));
+        ASSERT_EQ(store.wait_get(concat("go/", round), kWaitTimeout), concat(round));
       }
     });
   }
   for (int round = 0; round < kRounds; ++round) {
     for (int thread = 0; thread < kThreads; ++thread) {
-      ASSERT_EQ(store.wait_get(concat("ready/", round, "/", thread), kPatience), "");
+      ASSERT_EQ(store.wait_get(concat("ready/", round, "/", thread), kWaitTimeout), "");
     }
     store.set(concat("go/", round), concat(round));
   }
 }
 
 TEST_P(EveryStore, AReaderSeesTheOldValueOrTheNewOne) {
-  const Store store = venue_.open();
+  const Store store = backend_.open();
   const std::string values[] = {std::string(100'000, 'a'), std::string(50'000, 'b')};
   store.set("key", values[0]);
   const std::jthread writer([&] {
@@ -89,19 +89,19 @@ TEST_P(EveryStore, AReaderSeesTheOldValueOrTheNewOne) {
 }
 
 TEST_P(EveryStore, PrefixesKeepKeysApartAndTheirBaseAlive) {
-  const Store a = venue_.open().with_prefix("a");
-  const Store ab = venue_.open().with_prefix("ab");
+  const Store a = backend_.open().with_prefix("a");
+  const Store ab = backend_.open().with_prefix("ab");
   a.set("bc", "first");
   ab.set("c", "second");
   a.with_prefix("b").set("c", "third");
-  const Store base = venue_.open();
+  const Store base = backend_.open();
   EXPECT_EQ(base.wait_get("a/bc", kAtOnce), "first");
   EXPECT_EQ(base.wait_get("ab/c", kAtOnce), "second");
   EXPECT_EQ(base.wait_get("a/b/c", kAtOnce), "third");
 }
 
 TEST_P(EveryStore, AForkedChildIsRefusedAndHarmsNothing) {
-  Store store = venue_.open();
+  Store store = backend_.open();
   store.set("key", "parent");
   const auto child = [&] {
     expect_error(HUDDLE_ERROR_ARGUMENT, "forked from", [&] { store.set("key", "child"); });
@@ -112,18 +112,18 @@ TEST_P(EveryStore, AForkedChildIsRefusedAndHarmsNothing) {
 }
 
 TEST(Callbacks, TheContextIsDestroyedOnceAfterItsLastUser) {
-  const Venue venue(Kind::kFile);
-  Ledger ledger;
-  Store made = through_callbacks(venue.open(), &ledger);
+  const TestStore backend(StoreKind::kFile);
+  CallbackCounts counts;
+  Store made = through_callbacks(backend.open(), &counts);
   Store copy = made;
   Store view = made.with_prefix("view");
   made = Store();
   copy.set("view/key", "value");
   copy = Store();
   EXPECT_EQ(view.wait_get("key", kAtOnce), "value");
-  EXPECT_EQ(ledger.destructions, 0);
+  EXPECT_EQ(counts.destructions, 0);
   view = Store();
-  EXPECT_EQ(ledger.destructions, 1);
+  EXPECT_EQ(counts.destructions, 1);
 }
 
 TEST(Callbacks, AFailureIsReportedInTheCallersWords) {
@@ -140,7 +140,7 @@ TEST(Callbacks, AWaitThatGivesUpEarlyIsRepeated) {
   callbacks.wait_get = [](void* context, const char*, std::int64_t, void**, std::size_t*) {
     return ++*static_cast<int*>(context) < 3 ? HUDDLE_ERROR_TIMEOUT : HUDDLE_OK;
   };
-  EXPECT_EQ(Store::from_callbacks(callbacks).wait_get("key", kPatience), "");
+  EXPECT_EQ(Store::from_callbacks(callbacks).wait_get("key", kWaitTimeout), "");
   EXPECT_EQ(calls, 3);
 }
 
@@ -154,8 +154,8 @@ TEST(Callbacks, AnIncompleteStructIsRefusedAndKeepsItsContext) {
 }
 
 TEST(StoreHandles, NullArgumentsAreRefusedByName) {
-  const Venue venue(Kind::kFile);
-  const Store store = venue.open();
+  const TestStore backend(StoreKind::kFile);
+  const Store store = backend.open();
   const auto refused = [](huddle_status status, const char* words) {
     expect_failure(status, HUDDLE_ERROR_ARGUMENT, -1, words);
   };

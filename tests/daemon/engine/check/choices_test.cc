@@ -5,8 +5,8 @@ namespace huddle::harness {
 namespace {
 
 /// The launcher runs the deviant daemon in place of the program that it is given.
-void add_deviant(Nodes& nodes, const std::string& deviation) {
-  nodes.add({}, {"env", "DEVIATION=" + deviation, "sh", "-c", R"(shift; exec "$0" "$@")",
+void add_mismatched_daemon(Nodes& nodes, const std::string& difference) {
+  nodes.add({}, {"env", "DIFFERENCE=" + difference, "sh", "-c", R"(shift; exec "$0" "$@")",
                  MISMATCHED_HUDDLED});
 }
 
@@ -24,7 +24,7 @@ void expect_sum_refused(Nodes& nodes, const Placement& placement, std::size_t co
 
 TEST(Choices, ADifferentAlgorithmFailsTheCallOnEveryRank) {
   Nodes nodes(1);
-  add_deviant(nodes, "algorithm");
+  add_mismatched_daemon(nodes, "algorithm");
   expect_sum_refused(nodes, {0, 0, 1, 1}, 100, 2,
                      "rank 2's daemon chose algorithm bcube with base 3, but rank 0's chose "
                      "algorithm recursive_doubling");
@@ -35,7 +35,7 @@ TEST(Choices, ADifferentAlgorithmFailsTheCallOnEveryRank) {
 
 TEST(Choices, DifferentSlicesFailTheCallOnEveryRank) {
   Nodes nodes(1);
-  add_deviant(nodes, "slices");
+  add_mismatched_daemon(nodes, "slices");
   for (const std::size_t count : {100, 3'000'000}) {
     expect_sum_refused(nodes, {0, 0, 1, 1}, count, 2,
                        "rank 2's daemon chose slices of 65536 elements, but rank 0's chose slices "
@@ -45,7 +45,7 @@ TEST(Choices, DifferentSlicesFailTheCallOnEveryRank) {
 
 TEST(Choices, ADifferentWidthOfPartialsFailsTheCallOnEveryRank) {
   Nodes nodes(1);
-  add_deviant(nodes, "partials");
+  add_mismatched_daemon(nodes, "partials");
   expect_sum_refused(
       nodes, {0, 1}, 100, 1,
       "rank 1's daemon chose partials of 8 bytes, but rank 0's chose partials of 4 bytes");
@@ -53,7 +53,7 @@ TEST(Choices, ADifferentWidthOfPartialsFailsTheCallOnEveryRank) {
 
 TEST(Choices, OneOddNodeAmongThreeIsFoundWhereverItStands) {
   Nodes nodes(2);
-  add_deviant(nodes, "algorithm");
+  add_mismatched_daemon(nodes, "algorithm");
   expect_sum_refused(nodes, {0, 1, 2}, 100, 2, "rank 2's daemon chose algorithm bcube");
   expect_sum_refused(nodes, {0, 2, 1}, 100, 1, "rank 1's daemon chose algorithm bcube");
   expect_sum_refused(nodes, {2, 0, 1}, 100, 1, "but rank 0's chose algorithm bcube");
@@ -61,7 +61,7 @@ TEST(Choices, OneOddNodeAmongThreeIsFoundWhereverItStands) {
 
 TEST(Choices, CallsThatTheNodesPlanAlikeWorkAndARanksMistakeComesFirst) {
   Nodes nodes(1);
-  add_deviant(nodes, "algorithm");
+  add_mismatched_daemon(nodes, "algorithm");
   Milestone summed;
   Job(nodes, {0, 0, 1, 1}, [&](Self& self) {
     Words tensor(Memory::kShared, 100);

@@ -1,5 +1,5 @@
 // Linked into huddled, this makes a daemon that plans as another build might. The environment
-// variable DEVIATION says in what: "algorithm", "slices" or "partials". The linker sends the
+// variable DIFFERENCE says in what: "algorithm", "slices" or "partials". The linker sends the
 // daemon's calls of three functions here, by their mangled names, which CMakeLists.txt gives.
 #include <cstdlib>
 #include <string_view>
@@ -8,14 +8,14 @@
 #include "kernels/fold.h"
 #include "shm/collective/shape.h"
 
-namespace huddle::deviant {
+namespace huddle::mismatched {
 
 using shm::Collective;
 using Rules = std::span<const shm::Rule>;
 using List = std::span<const std::uint64_t>;
 
-shm::AlgorithmChoice real_method(Rules, Collective, std::uint64_t,
-                                 int) asm("__real_" CHOOSE_ALGORITHM);
+shm::AlgorithmChoice real_choose_algorithm(Rules, Collective, std::uint64_t,
+                                           int) asm("__real_" CHOOSE_ALGORITHM);
 shm::AlgorithmChoice choice(Rules, Collective, std::uint64_t, int) asm("__wrap_" CHOOSE_ALGORITHM);
 
 void real_shape(shm::Shape*, const shm::Signature&, List, shm::Rank, int,
@@ -26,27 +26,27 @@ void shape(shm::Shape*, const shm::Signature&, List, shm::Rank, int,
 std::size_t real_partial_bytes(const kernels::Reduction&) asm("__real_" PARTIAL_BYTES);
 std::size_t partial_bytes(const kernels::Reduction&) asm("__wrap_" PARTIAL_BYTES);
 
-static bool deviates_in(std::string_view what) {
-  const char* deviation = std::getenv("DEVIATION");
-  return deviation != nullptr && deviation == what;
+static bool differs_in(std::string_view what) {
+  const char* difference = std::getenv("DIFFERENCE");
+  return difference != nullptr && difference == what;
 }
 
 shm::AlgorithmChoice choice(Rules rules, Collective collective, std::uint64_t bytes, int nodes) {
-  if (deviates_in("algorithm") && collective == Collective::kAllreduce) {
+  if (differs_in("algorithm") && collective == Collective::kAllreduce) {
     return {HUDDLE_ALGORITHM_BCUBE, 3};
   }
-  return real_method(rules, collective, bytes, nodes);
+  return real_choose_algorithm(rules, collective, bytes, nodes);
 }
 
 // With twice as many bays in a slot, a slice holds half as many elements.
 void shape(shm::Shape* self, const shm::Signature& signature, List list, shm::Rank rank, int ranks,
            std::size_t width) {
   real_shape(self, signature, list, rank, ranks, width);
-  if (deviates_in("slices")) self->subslots *= 2;
+  if (differs_in("slices")) self->subslots *= 2;
 }
 
 std::size_t partial_bytes(const kernels::Reduction& reduction) {
-  return real_partial_bytes(reduction) * (deviates_in("partials") ? 2 : 1);
+  return real_partial_bytes(reduction) * (differs_in("partials") ? 2 : 1);
 }
 
-}  // namespace huddle::deviant
+}  // namespace huddle::mismatched

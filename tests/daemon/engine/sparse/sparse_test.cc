@@ -98,7 +98,7 @@ using SparseAllreduce = testing::TestWithParam<Placement>;
 INSTANTIATE_TEST_SUITE_P(Nodes, SparseAllreduce,
                          testing::Values(Placement{0}, in_blocks(3, 1), in_blocks(4, 2),
                                          interleaved(7, 3), interleaved(6, 5)),
-                         spell);
+                         placement_name);
 
 TEST_P(SparseAllreduce, GivesEveryRankTheCoalescedSum) {
   run(GetParam(), [](Self& self) {
