@@ -156,5 +156,28 @@ TEST(Quota, OfOneUserLeavesAnotherAlone) {
   EXPECT_EQ(greedy.wait(), 0);
 }
 
+TEST(Quota, OfAnyNodeFailsTheJoinOnAllWithItsCause) {
+  const PrivateFile config("[quotas]\ngroups = 0");
+  Nodes nodes(1);
+  nodes.add({"--config", config.path()});
+  const auto body = [](Self& self) {
+    EXPECT_EQ(huddle_join(nullptr, &self.group), HUDDLE_ERROR_QUOTA);
+    EXPECT_THAT(huddle_last_error(), testing::HasSubstr("at the quota for groups"));
+  };
+  for (const Placement& placement : {Placement{0, 1, 0}, Placement{1, 0, 0}}) {
+    Job(nodes, placement, body, Job::Start::kUnjoined).finish();
+  }
+}
+
+TEST(Quota, OfAnyNodeFailsAShrinkOnAllWithItsCause) {
+  const PrivateFile config("[quotas]\ngroups = 1");
+  Nodes nodes(1);
+  nodes.add({"--config", config.path()});
+  Job(nodes, {0, 1, 0}, [](Self& self) {
+    huddle_group* smaller = nullptr;
+    expect_failure(huddle_shrink(self.group, &smaller), HUDDLE_ERROR_QUOTA, 1, "quota for groups");
+  }).finish();
+}
+
 }  // namespace
 }  // namespace huddle::harness

@@ -10,7 +10,6 @@ namespace huddle::harness {
 namespace {
 
 using testing::Each;
-using testing::HasSubstr;
 using testing::StartsWith;
 
 constexpr const char* kKeyText = "0123456789abcdef0123456789abcdef";
@@ -248,29 +247,6 @@ TEST(WantedKey, ThatAReloadHasBroughtFailsJoinsThatSpanNodesUntilARestart) {
   };
   Job(nodes, {0, 1}, body, Job::Start::kUnjoined).finish();
   Job(nodes, {1, 1}, [](Self& self) { expect_working_sum(self); }).finish();
-}
-
-TEST(Quota, OfAnyNodeFailsTheJoinOnAllWithItsCause) {
-  const PrivateFile config("[quotas]\ngroups = 0");
-  Nodes nodes(1);
-  nodes.add({"--config", config.path()});
-  const auto body = [](Self& self) {
-    EXPECT_EQ(huddle_join(nullptr, &self.group), HUDDLE_ERROR_QUOTA);
-    EXPECT_THAT(huddle_last_error(), HasSubstr("at the quota for groups"));
-  };
-  for (const Placement& placement : {Placement{0, 1, 0}, Placement{1, 0, 0}}) {
-    Job(nodes, placement, body, Job::Start::kUnjoined).finish();
-  }
-}
-
-TEST(Quota, OfAnyNodeFailsAShrinkOnAllWithItsCause) {
-  const PrivateFile config("[quotas]\ngroups = 1");
-  Nodes nodes(1);
-  nodes.add({"--config", config.path()});
-  Job(nodes, {0, 1, 0}, [](Self& self) {
-    huddle_group* smaller = nullptr;
-    expect_failure(huddle_shrink(self.group, &smaller), HUDDLE_ERROR_QUOTA, 1, "quota for groups");
-  }).finish();
 }
 
 }  // namespace
