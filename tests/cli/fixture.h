@@ -25,8 +25,9 @@ struct Outcome {
 Words split(const std::string& text, char separator);
 inline Words lines(const std::string& text) { return split(text, '\n'); }
 
-/// Runs commands, one at a time, in a directory and with a TMPDIR of their own. There, the files
-/// "output" and "errors" hold what they print. Every test also checks that they leave nothing.
+/// Runs commands one at a time, in a working directory and with a TMPDIR of their own. What a
+/// command prints goes to the files "output" and "errors" in that directory. After each test, the
+/// fixture checks that no process or temporary file is left.
 class CommandTest : public testing::Test {
  protected:
   void TearDown() override;
@@ -35,7 +36,7 @@ class CommandTest : public testing::Test {
   void signal(int number) { process_->signal(number); }
   Outcome finish();
   Outcome run(const Words& command);
-  /// Takes the arguments between spaces.
+  /// Runs `huddle` with arguments that are separated by spaces.
   Outcome run_huddle(const std::string& arguments);
   /// Expects status 2 and one line on stderr, which holds `reason`.
   void expect_refusal(const std::string& arguments, const std::string& reason);
@@ -46,7 +47,7 @@ class CommandTest : public testing::Test {
 
   /// The command lines of the living processes that descend from this test's commands.
   std::map<pid_t, std::string> processes() const;
-  /// Those, and the files in TMPDIR.
+  /// What the commands have left behind: their living processes, and the files in TMPDIR.
   Words remains() const;
 
  private:

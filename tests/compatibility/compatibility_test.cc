@@ -88,7 +88,8 @@ TEST(ReleaseLibrary, EverySymbolIsStillExportedUnderTheSameLibraryName) {
   dlclose(library);
 }
 
-// No result would show that two algorithms, or two 8-bit floats, had swapped numbers.
+// The numbers are compared directly, because no call's result would show that two algorithms, or
+// two 8-bit floats, had swapped numbers.
 TEST(ReleaseLibrary, EveryConstantKeepsItsNumber) {
   const auto released = constants_in(from_release("include/huddle"));
   const auto today = constants_in(COMPATIBILITY_DIR "/../../include/huddle");
@@ -98,7 +99,7 @@ TEST(ReleaseLibrary, EveryConstantKeepsItsNumber) {
   }
 }
 
-// After a refresh, this says what the program has yet to use.
+// After `release` has been refreshed, this test lists what must be added to c_api.c.
 TEST(ReleaseLibrary, TheCProgramUsesEveryFunctionAndConstant) {
   std::vector<std::string> names = lines_of(read_file(from_release("symbols.txt")));
   for (const auto& constant : constants_in(from_release("include/huddle"))) {
@@ -110,7 +111,8 @@ TEST(ReleaseLibrary, TheCProgramUsesEveryFunctionAndConstant) {
   }
 }
 
-/// The files lie beside a key that only their owner may read, which git cannot record.
+/// Copies the configurations and their key to a temporary folder. Only its owner may be able to
+/// read the key, and git cannot record that.
 class ReleaseConfigurations : public testing::Test {
  protected:
   ReleaseConfigurations() {
@@ -141,7 +143,7 @@ TEST_F(ReleaseConfigurations, AreUnderstoodAsTheReleaseUnderstoodThem) {
   }
 }
 
-// The fingerprint pins the derivation of keys, on which daemons of all releases must agree.
+// The fingerprint fixes how keys are derived, on which daemons of all releases must agree.
 TEST_F(ReleaseConfigurations, StartDaemonsThatHaveTheSameKeyAndRunAJob) {
   for (const auto& [name, key] : {std::pair{"shipped.toml", "none"},
                                   {"uncommented.toml", kFingerprint},

@@ -1,3 +1,5 @@
+// The daemon as a whole: its metrics, links, use of resources, flags and protocol versions.
+
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -187,7 +189,7 @@ TEST(Daemon, OwnMemoryDoesNotGrowWithTensorsAndIsSmallWhenIdle) {
   EXPECT_TRUE(eventually([&] { return process_status(daemon, "VmRSS") * 1024 < 30'000'000; }));
 }
 
-/// Of a daemon that the launcher has started, after a large call.
+/// Starts a daemon through `launcher`, and counts its worker threads after a large call.
 int workers_under(const std::vector<std::string>& launcher) {
   Nodes nodes(0);
   const Daemon& daemon = nodes.add({}, launcher);

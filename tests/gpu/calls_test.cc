@@ -12,7 +12,7 @@ namespace {
 
 constexpr huddle_dtype kWord = HUDDLE_UINT32;
 
-/// On each GPU.
+/// How many kernels have been launched on each GPU.
 std::vector<int> launches_in(const cuda_double::World& world) {
   return {world.kernels.begin(), world.kernels.end()};
 }
@@ -100,7 +100,8 @@ TEST_P(EverySpread, TakesUnevenOverlappingAndCoalescedBuffers) {
     counts.front() = 90'000;
     counts.back() = 5;
     const Array all(self.gpu, self.kind, 90'005);
-    // In place on the first rank, and on the last where another's block will land.
+    // The call is in place on the first rank. The last rank's input lies where another rank's block
+    // will be written.
     all.fill(input_of(self.rank));
     ASSERT_OK(huddle_allgatherv(self.group, all.data(), all.data(), counts.data(), kWord,
                                 &self.gpu.options, nullptr));
@@ -138,7 +139,8 @@ TEST_P(EverySpread, SendsAndReceives) {
   });
 }
 
-/// Of random bits, which hold every kind of float.
+/// Reduces the same input in both arrays, and expects the same bits. The input is random bits,
+/// which include every kind of float.
 void expect_bits_of_the_cpu(const GpuSelf& self, huddle_dtype dtype, huddle_op op,
                             const std::array<const Array*, 2>& arrays) {
   huddle_call_options options = self.gpu.options;
@@ -189,7 +191,7 @@ TEST_F(Cuda, RunsEveryAlgorithm) {
 TEST_F(Cuda, SumsSparseTensors) {
   Nodes nodes(2);
   run_on_gpus(nodes, {{0, 0}, {1, 2}}, [](GpuSelf& self) {
-    // The 64-bit indices 4 and the rank, each with a row of two.
+    // There are two entries, at the 64-bit indices 4 and `rank`. Each has a row of two values.
     const Array indices(self.gpu, self.kind, 4);
     const Array values(self.gpu, self.kind, 4);
     indices.fill([&](std::size_t i) { return i == 0 ? 4 : i == 2 ? self.rank : 0; });
@@ -209,7 +211,8 @@ TEST_F(Cuda, SumsSparseTensors) {
   EXPECT_EQ(calls_by_path(nodes[0], "staged_layout"), 1);
 }
 
-// huddle_device_forget reads the socket up to the daemon's answer, which is behind those results.
+// To get the daemon's answer, huddle_device_forget must read past the sparse results that wait on
+// the same socket.
 TEST_F(Cuda, KeepsEachOfManyUncollectedSparseResultsWithItsCall) {
   constexpr std::size_t kCalls = 12;
   Nodes nodes(2);

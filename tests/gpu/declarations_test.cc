@@ -1,4 +1,4 @@
-// gpu/driver.h against NVIDIA's own header.
+// Checks the declarations in gpu/driver.h against NVIDIA's own header.
 #include "gpu/driver.h"
 #include "tests/gpu/fixture.h"
 
@@ -32,7 +32,8 @@ static_assert(kEqual<gpu::kPortableHostMemory, CU_MEMHOSTREGISTER_PORTABLE>);
 static_assert(kEqual<gpu::kMappedHostMemory, CU_MEMHOSTREGISTER_DEVICEMAP>);
 static_assert(kEqual<0, CU_STREAM_CAPTURE_STATUS_NONE>);
 
-/// Its size, or for a pointer that of what it points to, where that is known.
+/// Gives a number by which two types can be compared: the size of a value, minus the size of what a
+/// pointer points to, or 0 for a pointer to an incomplete type.
 template <class T>
 constexpr std::ptrdiff_t measure() {
   using Target = std::remove_pointer_t<T>;
@@ -48,7 +49,8 @@ constexpr std::ptrdiff_t measure() {
 template <class... Ours, class... Theirs>
 void expect_alike(const gpu::Function<Ours...>& ours, CUresult (*theirs)(Theirs...)) {
   static_assert(((measure<Ours>() == measure<Theirs>()) && ...));
-  // The header's macros have chosen the version of the symbol.
+  // NVIDIA's macros have turned the function's name into that of its current version, such as
+  // cuMemAlloc_v2.
   EXPECT_EQ(gpu::Driver::adopt()->find(ours.symbol()), reinterpret_cast<void*>(theirs))
       << ours.symbol();
 }

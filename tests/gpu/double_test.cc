@@ -1,4 +1,5 @@
-// The other tests are worth only what the double catches. These make each mistake on purpose.
+// The other GPU tests rely on the double to catch misuse of the driver. These tests make each
+// mistake on purpose, to show that it does.
 #include <sys/mman.h>
 
 #include <csignal>

@@ -1,4 +1,4 @@
-// Mistakes, and faults of ranks, GPUs, helpers and daemons.
+// Bad arguments on GPU memory, and failures of ranks, GPUs, helpers and daemons.
 #include <dlfcn.h>
 
 #include <csignal>
@@ -171,7 +171,7 @@ TEST_F(CudaFault, AStickyErrorFailsOnlyItsUsersGroupsOnGpusAndLaterJobsWork) {
   Milestone ready;
   Milestone broken;
   const auto bystander = [&](GpuSelf& self) {
-    // With nothing open, a helper would exit by itself.
+    // Keep an allocation open, because a helper with nothing open would exit by itself.
     const Array kept(self.gpu, self.kind, 1000);
     EXPECT_OK(self.sum(kept));
     ready.reach();

@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t kMargin = 512;
 constexpr std::byte kPaint{0xa5};
 
-/// Null on a real GPU.
+/// The double's check for leaks. It is null with the real driver.
 auto* const kCheckLeaks =
     reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "cuda_double_check_leaks"));
 
@@ -24,7 +24,7 @@ CUdeviceptr address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(
 GpuTest::GpuTest() {
   Dl_info library{};
   if (kCheckLeaks == nullptr || dladdr(reinterpret_cast<void*>(kCheckLeaks), &library) == 0) return;
-  // For the daemons' helpers, and for other users.
+  // Let the daemons' helpers find the double too, also when they run as another user.
   std::string path = std::filesystem::path(library.dli_fname).parent_path();
   if (const char* before = std::getenv("LD_LIBRARY_PATH")) path += concat(":", before);
   setenv("LD_LIBRARY_PATH", path.c_str(), 1);

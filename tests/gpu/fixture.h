@@ -18,30 +18,31 @@
 
 namespace huddle::harness {
 
-/// Fails unless the double saw no violation, in any process. The test's own process never starts
-/// the driver, since it forks.
+/// Fails the test if the double saw a violation in any process. The test's own process never
+/// initialises the driver, because the driver does not survive a fork.
 class GpuTest : public testing::Test {
  protected:
   GpuTest();
   ~GpuTest() override;
 
-  /// Null on a real GPU.
+  /// The double's shared state. It is null with the real driver.
   cuda_double::World* world = nullptr;
 
  private:
   TempDir folder_;
 };
 
-/// A process's GPU, with a stream. It is not current, so that Huddle has to make it so.
+/// A GPU and a stream on it. Its context is not left current, so Huddle has to make it current
+/// itself.
 class Gpu {
  public:
-  /// Makes it current while it lives.
+  /// Makes the GPU's context current for as long as this object lives.
   struct Current {
     explicit Current(const Gpu& gpu) { EXPECT_CUDA(cuCtxPushCurrent(gpu.context_)); }
     ~Current();
   };
 
-  /// Ordinals wrap round those that the machine has.
+  /// The ordinal is taken modulo the number of GPUs that the machine has.
   explicit Gpu(int ordinal);
   Gpu(const Gpu&) = delete;
   ~Gpu();
@@ -61,8 +62,8 @@ class Gpu {
 
 enum class MemoryKind { kDevice, kManaged, kPooled, kHost, kShared };
 
-/// Words in any kind of memory. They are a view into a larger block, as a caching allocator's
-/// tensors are, and what lies around them must stay as it is.
+/// An array of 32-bit words in any kind of memory. It lies within a larger block, as a caching
+/// allocator's tensors do, and `read` checks that the bytes around it have not changed.
 class Array {
  public:
   using Values = std::function<std::uint32_t(std::size_t)>;
@@ -74,12 +75,12 @@ class Array {
   std::uint32_t* data() const { return reinterpret_cast<std::uint32_t*>(block_ + lead_); }
   std::size_t size() const { return count_; }
   void fill(const Values& value_at) const;
-  /// On the stream, behind whatever is there, and without waiting.
+  /// Queues a copy from `source` on the stream, and does not wait for it.
   void fill_later(const Array& source) const;
   std::vector<std::uint32_t> read() const;
   testing::AssertionResult holds(const Values& value_at) const;
 
-  /// Whether it is freed with no huddle_device_forget.
+  /// If set, the destructor frees the memory without calling huddle_device_forget.
   bool is_freed_unannounced = false;
 
  private:
@@ -109,7 +110,8 @@ struct GpuSelf : Self {
   void expect_working_sum(std::size_t count = 1000, std::uint32_t salt = 0) const;
 };
 
-/// Each rank leaves before its GPU is released, and then looks for leaks.
+/// Makes a job's body that runs `body` with each rank's GPU. Afterwards the rank leaves its group,
+/// releases the GPU, and checks for leaks.
 Job::Body on_gpus(const Sites& sites, const std::function<void(GpuSelf&)>& body);
 Placement placement_of(const Sites& sites);
 void run_on_gpus(Nodes& nodes, const Sites& sites, const std::function<void(GpuSelf&)>& body);

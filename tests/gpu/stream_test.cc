@@ -25,9 +25,10 @@ class LateStream : public GpuTest, public testing::WithParamInterface<Waiter> {
         {second_node, 1}};
   }
 
-  /// Leaves `array` to get its input on the stream, which rank 0's gate holds up.
+  /// Queues the copy that gives `array` its input. On rank 0, the copy waits until `gate` is
+  /// reached.
   void fill_behind_gate(const GpuSelf& self, const Array& array, const Array& source) const {
-    // The driver may wait for all streams while it sets things up.
+    // Make one call first, because the driver may wait for all streams while it sets things up.
     EXPECT_OK(self.sum(array));
     source.fill(input_of(self.rank));
     if (self.rank == 0) self.gpu.hold_until(gate);
@@ -106,7 +107,7 @@ TEST_P(LateStream, HoldsUpItsSendButNotOneWithAnotherTagToAnotherRank) {
       ASSERT_OK(huddle_recv(self.group, &received, 1, HUDDLE_INT32, 0, 1, {}, {}, {}));
       finish(to_itself);
       EXPECT_EQ(received, 5);
-      // With nobody waiting for it.
+      // The send must reach rank 1 while this rank is not waiting for it.
       open.await(2);
       finish(request);
     });
@@ -164,7 +165,8 @@ TEST_F(Cuda, ManyPendingCallsFollowTheirStreamAndEachOther) {
     source.fill(input_of(self.rank));
     self.gpu.hold_until(gate);
     array.fill_later(source);
-    // One for each element, which is more than get an interprocess event. Then one on them all.
+    // Make one call for each element, which is more calls than can have an interprocess event. Then
+    // make one call on all of the elements.
     std::vector<huddle_request*> requests(array.size() + 1);
     for (std::size_t i = 0; i < array.size(); ++i) {
       ASSERT_OK(huddle_allreduce(self.group, array.data() + i, array.data() + i, 1, HUDDLE_UINT32,
@@ -184,7 +186,8 @@ TEST_F(Cuda, AnInputOnTheHostIsReadOnlyAfterTheStreamHasFilledIt) {
       const Array in(self.gpu, kind, 1000);
       const Array out(self.gpu, MemoryKind::kDevice, 1000);
       const Array source(self.gpu, MemoryKind::kDevice, 1000);
-      // The first round also waits for the daemon to open things.
+      // There are several rounds, because the first is also delayed by the daemon's opening of
+      // handles.
       for (std::uint32_t salt = 0; salt < 3; ++salt) {
         source.fill(input_of(self.rank, salt));
         {

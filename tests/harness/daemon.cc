@@ -20,7 +20,7 @@ std::uint16_t port_after(const std::string& log, const std::string& key) {
 }  // namespace
 
 std::string huddled_path() {
-  // For tests that have been moved to another machine.
+  // scripts/gpu-tests sets this, because it runs the tests on another machine.
   const char* moved = std::getenv("HUDDLE_TEST_DAEMON");
   return moved != nullptr ? moved : HUDDLED_PATH;
 }
@@ -66,8 +66,8 @@ Daemon::~Daemon() {
 
 void Daemon::ask_to_stop() {
   if (std::exchange(was_asked_, true)) return;
-  // Never afterwards: it could cancel the SIGSTOP with which LeakSanitizer halts a process that is
-  // exiting, which then waits for good.
+  // SIGCONT wakes a daemon that the test has frozen. It must not come after SIGTERM, when it could
+  // cancel the SIGSTOP with which LeakSanitizer halts an exiting process. That process would hang.
   process_.signal(SIGCONT);
   process_.signal(SIGTERM);
 }

@@ -12,14 +12,15 @@ namespace huddle::harness {
 
 std::string huddled_path();
 
-/// A blocking TCP connection to a port on 127.0.0.1.
+/// Opens a blocking TCP connection to a port on 127.0.0.1.
 Descriptor connect_to_loopback(std::uint16_t port);
 
 /// A real huddled on free loopback ports. Unless the test has waited for its end, the destructor
 /// stops it with SIGTERM and expects a clean exit.
 class Daemon {
  public:
-  /// `launcher` is a command that becomes the daemon, such as `ip netns exec NAME`.
+  /// `launcher` is put before the daemon's command line and must exec it, as `ip netns exec NAME`
+  /// does.
   explicit Daemon(const std::vector<std::string>& more_arguments = {},
                   const std::vector<std::string>& launcher = {});
   ~Daemon();
@@ -32,12 +33,13 @@ class Daemon {
   std::uint16_t control_port() const { return control_port_; }
   std::uint16_t metrics_port() const { return metrics_port_; }
 
-  /// Does not wait.
+  /// Sends SIGTERM, and does not wait for the daemon to exit.
   void ask_to_stop();
-  /// Sends a signal, and returns the exit code.
+  /// Sends a signal, waits for the daemon to exit, and returns its exit code. The signal 0 only
+  /// waits.
   int end_with(int signal);
 
-  /// The body of /metrics.
+  /// Fetches /metrics, and returns the body of the response.
   std::string scrape() const;
   /// The sum of a metric's series that have all of `labels`, each written as `op="barrier"`. If
   /// there is no such series, the test fails.

@@ -1,4 +1,4 @@
-// What the tests of faults, isolation and peers have in common.
+// Fixtures for the tests of failures, of isolation between users, and of untrusted peers.
 #pragma once
 
 #include <grp.h>
@@ -18,6 +18,7 @@ namespace huddle::harness {
 
 inline constexpr uid_t kOtherUser = 65'534;
 
+/// Makes this process run as another user, for good. It needs root.
 inline void become(uid_t user) {
   ASSERT_TRUE(setgroups(0, nullptr) == 0 && setgid(user) == 0 && setuid(user) == 0);
 }
@@ -35,7 +36,8 @@ class PrivateFile {
   TempDir directory_;
 };
 
-/// Replaces the rank's group with its survivors, which must be these of its old ranks.
+/// Shrinks the rank's group, and replaces `self` with its place in the new group. Expects the new
+/// group to work, and to consist of `survivors`, which are ranks of the old group.
 inline void expect_shrink_to(Self& self, const std::vector<int>& survivors) {
   huddle_group* smaller = nullptr;
   ASSERT_OK(huddle_shrink(self.group, &smaller));
@@ -48,7 +50,7 @@ inline void expect_shrink_to(Self& self, const std::vector<int>& survivors) {
   expect_working_sum(self, 300'000);
 }
 
-/// A client that speaks the protocol itself, and so can break it.
+/// A client that speaks the daemon's protocol without libhuddle, and so can violate it.
 class RawClient {
  public:
   explicit RawClient(const Daemon& daemon)

@@ -41,7 +41,7 @@ Nodes::Nodes(int count, const std::vector<std::string>& arguments) {
   for (int node = 0; node < count; ++node) daemons_.emplace_back(arguments);
 }
 
-// All at once, because each takes a moment to stop.
+// Each daemon takes a moment to stop, so all are asked before any is waited for.
 Nodes::~Nodes() {
   for (Daemon& daemon : daemons_) daemon.ask_to_stop();
 }

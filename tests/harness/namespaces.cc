@@ -65,7 +65,8 @@ void Namespaces::run(int which, const std::string& command) const {
 }
 
 void Namespaces::drop(int which, const std::string& match, const std::string& action) const {
-  // As it arrives, because a sender's own firewall would tell it that its packet was dropped.
+  // Packets are dropped where they arrive, because a firewall on the sender would make its send
+  // fail, which a real partition does not.
   for (int i = 0; i + 1 < static_cast<int>(names_.size()); ++i) {
     run(i, concat("nft 'add table inet cut; add chain inet cut in { type filter hook input "
                   "priority 0; }; "

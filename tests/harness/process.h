@@ -13,7 +13,7 @@
 
 namespace huddle::harness {
 
-/// Added to the test's own. An empty value unsets the variable.
+/// Variables to add to the test's own environment. An empty value unsets the variable.
 using Environment = std::map<std::string, std::string>;
 
 /// A child process, which is killed if it outlives this object or the test.
@@ -21,7 +21,8 @@ class Process {
  public:
   /// Runs a program, and keeps what it prints.
   explicit Process(const std::vector<std::string>& command, const Environment& environment = {});
-  /// Runs `body` in a fork of the test. It exits with 1 if an expectation failed, which it prints.
+  /// Runs `body` in a fork of the test. The fork prints any expectation that fails, and then exits
+  /// with 1.
   explicit Process(const std::function<void()>& body, const Environment& environment = {});
   Process(const Process&) = delete;
   ~Process();
@@ -31,13 +32,14 @@ class Process {
   /// Sends SIGSTOP, and waits until it has taken effect.
   void freeze() const;
   bool running();
-  /// The exit code, or 128 plus the signal that ended it. -1 if it is still running in the end.
+  /// Waits for the process to end. Returns its exit code, or 128 plus the signal that ended it, or
+  /// -1 if it is still running at the timeout.
   int wait(Duration timeout = kWaitTimeout);
-  /// Standard output and standard error so far.
+  /// What a program has written to standard output and standard error so far.
   std::string output() const;
 
  private:
-  /// True in the child.
+  /// Forks, and returns true in the child.
   bool start(const Environment& environment);
 
   pid_t pid_ = 0;
@@ -48,7 +50,7 @@ class Process {
 /// A number from /proc/PID/status, such as "RssAnon" (in KiB) or "Threads".
 long process_status(pid_t pid, const std::string& field);
 std::size_t open_descriptors(pid_t pid);
-/// CPU time used by all of its threads.
+/// The CPU time that all threads of a process have used.
 Duration cpu_time(pid_t pid);
 
 }  // namespace huddle::harness

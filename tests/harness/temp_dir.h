@@ -5,7 +5,8 @@
 
 namespace huddle::harness {
 
-/// A new directory with a path short enough for Unix sockets, removed with all that is in it.
+/// A new directory, whose path is short enough for Unix sockets. The destructor removes it with all
+/// that it holds.
 class TempDir {
  public:
   TempDir();
@@ -19,7 +20,7 @@ class TempDir {
   std::string path_ = "/tmp/huddle-test-XXXXXX";
 };
 
-/// Empty if there is no such file or directory.
+/// These return an empty result if there is no such file or directory.
 std::string read_file(const std::string& path);
 std::vector<std::string> list_directory(const std::string& path);
 

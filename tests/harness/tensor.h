@@ -1,4 +1,4 @@
-// Buffers of either kind of memory, with contents whose sum is known.
+// Buffers for tests to pass to calls, and inputs whose sum is known.
 #pragma once
 
 #include <cstdint>
@@ -15,13 +15,15 @@ inline constexpr bool kSanitized = true;
 inline constexpr bool kSanitized = false;
 #endif
 
+/// Shared memory comes from huddle_alloc, and private memory from malloc.
 enum class Memory { kShared, kPrivate };
 
 inline constexpr Memory kBothMemories[] = {Memory::kShared, Memory::kPrivate};
 
-/// Shared on even numbers, private on odd.
+/// Gives shared memory for an even number, and private memory for an odd one.
 inline Memory alternating(int number) { return kBothMemories[number % 2]; }
 
+/// An array that owns its memory, which may be of either kind.
 template <class T>
 class Tensor {
  public:
@@ -40,6 +42,7 @@ class Tensor {
     for (std::size_t i = 0; i < count_; ++i) data()[i] = static_cast<T>(value_at(i));
   }
 
+  /// Checks that each element `i` is `value_at(i)`, and describes the first that is not.
   testing::AssertionResult holds(const auto& value_at) const {
     for (std::size_t i = 0; i < count_; ++i) {
       if (const auto expected = static_cast<T>(value_at(i)); data()[i] != expected) {
@@ -66,11 +69,12 @@ class Tensor {
 
 using Words = Tensor<std::uint32_t>;
 
-/// A call on so many words is the daemon's, if some rank has them in shared memory.
+/// A call on this many words goes through the daemon and not the lane, if some rank has them in
+/// shared memory.
 inline constexpr std::size_t kTooManyForLane = 50'000;
 
-/// Differs with every rank, index and salt, so that a part that is stale, shifted, missing or
-/// counted twice changes the sum.
+/// A rank's input, as a function of the index. It differs with every rank, index and salt, so data
+/// that is stale, shifted, missing or counted twice changes the sum.
 inline auto input_of(int rank, std::uint32_t salt = 0) {
   return [=](std::size_t i) {
     const std::uint32_t base = static_cast<std::uint32_t>(i) * 2654435761U + salt * 40503U + 1;
@@ -78,7 +82,7 @@ inline auto input_of(int rank, std::uint32_t salt = 0) {
   };
 }
 
-/// Of `input_of` over all ranks, modulo 2^32.
+/// The sum of `input_of` over `size` ranks, modulo 2^32.
 inline auto sum_of(int size, std::uint32_t salt = 0) {
   std::uint32_t weight = 0;
   for (int rank = 0; rank < size; ++rank) weight += 1U << (rank % 16);
@@ -94,6 +98,7 @@ inline huddle_status sum_in_place(huddle_group* group, const Tensor<std::uint32_
                           HUDDLE_SUM, options, request);
 }
 
+/// Runs an allreduce, and checks its result.
 inline void expect_working_sum(const Self& self, std::size_t count = 1000,
                                Memory memory = Memory::kPrivate, std::uint32_t salt = 0) {
   Tensor<std::uint32_t> tensor(memory, count);
@@ -102,7 +107,8 @@ inline void expect_working_sum(const Self& self, std::size_t count = 1000,
   EXPECT_TRUE(tensor.holds(sum_of(self.size, salt)));
 }
 
-/// Reaches `under_way` after the first success.
+/// Runs checked allreduces until one fails, and returns its status. Reaches `under_way` after the
+/// first success.
 inline huddle_status sum_until_it_fails(const Self& self, Milestone& under_way,
                                         Memory memory = Memory::kPrivate,
                                         std::size_t count = 200'000) {
@@ -115,6 +121,7 @@ inline huddle_status sum_until_it_fails(const Self& self, Milestone& under_way,
   }
 }
 
+/// Waits for a request, expects success, and frees it.
 inline void finish(huddle_request* request) {
   EXPECT_OK(huddle_wait(request, -1));
   huddle_request_free(request);
@@ -135,11 +142,12 @@ inline Self join_named(const Self& self, const char* name) {
   return other;
 }
 
-/// One node, and the smallest spreads in which nodes have neighbours and in which one is a guest.
+/// Four ranks on one node, on two nodes, and on three. Three is the fewest nodes that are not a
+/// power of two, so that a hypercube has an extra node.
 inline const auto kTypicalPlacements =
     testing::Values(Placement{0, 0, 0, 0}, Placement{0, 0, 1, 1}, Placement{0, 1, 2, 0});
 
-/// For test names: "0_0_1_1".
+/// Names a test's parameter, as in "0_0_1_1".
 inline std::string placement_name(const testing::TestParamInfo<Placement>& info) {
   std::string name;
   for (const int node : info.param) name += concat(name.empty() ? "" : "_", node);

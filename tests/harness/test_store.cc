@@ -30,8 +30,8 @@ bool listens(std::uint16_t port) {
 
 }  // namespace
 
-// A bound socket that does not listen keeps out all but those who ask for its port with
-// SO_REUSEADDR.
+// While this socket is bound but not listening, only a server that asks for its very port with
+// SO_REUSEADDR can get that port.
 ReservedPort::ReservedPort(std::uint16_t wanted)
     : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket") {
   sockaddr_in address = loopback(wanted);
@@ -96,7 +96,7 @@ void TestStore::start() {
       hosting.reach();
       for (;;) pause();
     });
-    // That something listens on the port would not show that it is this server.
+    // Wait until this server has started. Whatever listens on the port might be another one.
     hosting.await();
   } else {
     std::vector<std::string> command{"redis-server",    "--bind",       "127.0.0.1",

@@ -7,17 +7,17 @@
 
 namespace huddle::harness {
 
-/// A port on 127.0.0.1 where nothing listens, and that the kernel gives to nobody else.
+/// Reserves a port on 127.0.0.1. Nothing listens on it, and the kernel will not hand it out.
 class ReservedPort {
  public:
-  /// With 0, any. Otherwise `number()` is 0 if that port is taken.
+  /// Takes any free port if `wanted` is 0. If a wanted port is taken, `number()` is 0.
   explicit ReservedPort(std::uint16_t wanted = 0);
 
   std::uint16_t number() const { return number_; }
   std::string url(const char* scheme = "tcp") const {
     return concat(scheme, "://127.0.0.1:", number_);
   }
-  /// Makes it busy, with something that never answers.
+  /// Listens on the port, so that no server can. Connections to it are never answered.
   void occupy() const;
 
  private:
@@ -28,13 +28,14 @@ class ReservedPort {
 bool has_program(const std::string& name);
 bool has_ipv6_loopback();
 
-/// Counts what passes through a caller's store.
+/// How often the callbacks of `through_callbacks` have run.
 struct CallbackCounts {
   std::atomic<int> calls = 0;
   std::atomic<int> destructions = 0;
 };
 
-/// A caller's store that passes its calls on to `inner`, and cannot remove unless told to.
+/// Makes a store from callbacks that forward to `inner`. It has no remove callback unless `removes`
+/// is set.
 Store through_callbacks(const Store& inner, CallbackCounts* counts = nullptr, bool removes = false);
 
 enum class StoreKind { kFile, kTcp, kRedis, kPrefix, kCallbacks };
@@ -45,7 +46,8 @@ inline const auto kEveryStoreKind =
 
 std::string store_kind_name(const testing::TestParamInfo<StoreKind>& info);
 
-/// Servers run in other processes, so that the test has no threads when it forks.
+/// The directory or the server behind a store of one kind. A server runs in another process, so
+/// that the test has no threads when it forks.
 class TestStore {
  public:
   explicit TestStore(StoreKind kind, std::vector<std::string> redis_arguments = {});
@@ -67,7 +69,8 @@ class TestStore {
 
 inline constexpr std::chrono::milliseconds kAtOnce{0};
 
-/// Expects a huddle::Error, and returns its words.
+/// Expects `call` to throw a huddle::Error whose message matches `pattern`, and returns the
+/// message.
 std::string expect_error(huddle_status status, const std::string& pattern,
                          const std::function<void()>& call);
 

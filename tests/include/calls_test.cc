@@ -15,7 +15,7 @@ using IntLists = std::vector<Ints>;
 using Counts = std::vector<std::size_t>;
 using Indices = std::vector<std::int64_t>;
 
-/// Has no dtype, nor the size of one.
+/// An element type that has no dtype, and whose size is not that of any dtype.
 struct Pixel {
   std::uint8_t red, green, blue;
   bool operator==(const Pixel&) const = default;
@@ -223,7 +223,8 @@ TEST(Calls, SendByTagAndReportTheSender) {
   });
 }
 
-/// `call(extra)` has the right lengths for 0, and rank 1 gets 1. Checks what rank 1 is told.
+/// Runs `call(extra)`, whose lengths are right only if `extra` is 0. Rank 1 passes 1, so the call
+/// must fail on every rank, and rank 1's message must contain `words`.
 void expect_rejected(Group& group, const std::string& name, const std::string& words,
                      const std::function<void(std::size_t)>& call) {
   SCOPED_TRACE(name);

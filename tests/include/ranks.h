@@ -1,4 +1,4 @@
-// Ranks that join through the wrapper, and what its tests expect of them.
+// Runs ranks that join through the C++ wrapper, and has the checks that its tests share.
 #pragma once
 
 #include <array>

@@ -46,7 +46,8 @@ static_assert(!kReducesAsync<std::vector<int>> && !kReducesAsync<std::vector<int
 
 void on_two_ranks(const std::function<void(Group&)>& body) { on_ranks({0, 1}, body); }
 
-/// The maximum of -1 and 1 tells signed from unsigned, and the second element tells the width.
+/// Checks the dtype that is deduced for T. The maximum of -1 and 1 shows whether it is signed, and
+/// the second element shows its width.
 template <class T>
 void expect_maximum(Group& group) {
   std::array<T, 2> values{static_cast<T>(group.rank() == 0 ? -1 : 1), static_cast<T>(group.rank())};
@@ -67,7 +68,7 @@ TEST(Wrapper, DeducesTheDtypeOfEveryBuiltInNumber) {
 
 TEST(Wrapper, Sums16BitFloatsAsFloats) {
   on_two_ranks([](Group& group) {
-    // 1 + 1.
+    // Each value is 1, so each sum is 2.
     std::array half{Float16{0x3c00}};
     std::array brain{BFloat16{0x3f80}};
     std::array own{OwnHalf{0x3c00}};
@@ -137,7 +138,7 @@ TEST(Wrapper, WidePartialsRoundASumOnlyOnce) {
       {0, 1, 2},
       [](harness::Self& self) {
         Group group = Group::join({.wide_partials = true});
-        // 1 + 256 + 1. In bfloat16, 257 rounds back to 256.
+        // The sum is 1 + 256 + 1. In bfloat16, a partial sum of 257 would round back to 256.
         std::array value{BFloat16{static_cast<std::uint16_t>(self.rank == 1 ? 0x4380 : 0x3f80)}};
         group.allreduce(value, HUDDLE_SUM, {.algorithm = HUDDLE_ALGORITHM_RECURSIVE_DOUBLING});
         EXPECT_EQ(value[0].bits, 0x4381);
@@ -324,7 +325,7 @@ TEST(Request, DoesNotWaitOnceDetached) {
   });
 }
 
-/// Throws past a pending call.
+/// Throws an exception while a Request is still pending.
 void unwind(Group& group) {
   std::vector<int> values(1000);
   [[maybe_unused]] const Request request = group.async().allreduce(values);

@@ -1,4 +1,4 @@
-// The comparisons as a program of their own, for a target that has no googletest.
+// Runs the comparisons without googletest, which aarch64_test.sh's cross-compiler lacks.
 #include <cstdio>
 #include <string>
 

@@ -28,7 +28,7 @@ struct Shape {
   std::size_t destinations;
   std::size_t begin;
   std::size_t end;
-  /// Destinations are the first sources, where the widths allow it.
+  /// If set, the first sources are also the destinations, provided that their widths are equal.
   bool in_place = false;
 };
 
@@ -127,13 +127,13 @@ double special_float(Random& random) {
   return pick(kMagnitudes, random) * (random() % 2 == 0 ? 1 : -1);
 }
 
-/// Of a size at which sums round and long products stay finite.
+/// Gives a float of a magnitude at which sums have to round and long products stay finite.
 double ordinary_float(Random& random) {
   return std::ldexp(static_cast<double>(static_cast<std::int64_t>(random())), -63) * 2.7;
 }
 
-/// The sources agree on the kind of value at each index, or else a few hundred of them would make
-/// every float result NaN and every bool result the same.
+/// Writes a random element. All sources get the same kind of value at one index, because otherwise
+/// a few hundred sources would make every float result NaN and every bool result the same.
 void fill_element(const Reduction& reduction, Contents form, std::size_t index, Random& random,
                   std::byte* to) {
   const std::size_t width = reference::width(reduction, form);

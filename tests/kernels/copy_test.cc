@@ -8,7 +8,8 @@ namespace huddle::kernels {
 namespace {
 
 TEST(Copy, BothKindsWriteTheirRangeAndNoMoreAtEveryAlignmentAndSkew) {
-  // In one buffer, so that it is known where the two ranges lie in their pages.
+  // Both ranges are in one buffer, so that their offsets within their pages are known relative to
+  // each other.
   constexpr std::size_t kHalf = 3 * 4096;
   std::vector<std::byte> before(2 * kHalf);
   for (std::size_t i = 0; i < kHalf; ++i) before[i] = static_cast<std::byte>(i % 251 + 1);

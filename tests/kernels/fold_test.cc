@@ -1,4 +1,5 @@
-// Results written out in full, so that the kernels and the reference cannot share a mistake.
+// These tests give their expected results as literals, to catch a mistake that the kernels and the
+// reference share.
 #include "kernels/fold.h"
 
 #include <gtest/gtest.h>

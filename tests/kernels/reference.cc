@@ -23,7 +23,7 @@ void write(T value, std::byte* to) {
   std::memcpy(to, &value, sizeof(T));
 }
 
-/// A 16-bit float, by its definition.
+/// Converts a 16-bit float format by its mathematical definition, with no bit tricks.
 struct ShortFloat {
   int fraction_bits;
   int bias;

@@ -1,4 +1,5 @@
-// What a fold must compute, one element at a time. It shares no code with the kernels.
+// A slow and simple reduction, one element at a time, with which the kernels are compared. It
+// shares no code with them.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// The metrics, the alert rules and the dashboard, with a real Prometheus.
+// Checks the metrics, the alert rules and the dashboard with a real Prometheus.
 #include <regex>
 
 #include "tests/harness/inspect.h"
@@ -35,7 +35,7 @@ class Prometheus {
     })) << server_->output();
   }
 
-  /// The series that have a number for a value.
+  /// Runs a query, and returns the series whose value is not NaN.
   Json query(const std::string& expression) const {
     Process curl({"curl", "--silent", "--noproxy", "*", "--data-urlencode", "query=" + expression,
                   url_ + "/api/v1/query"});

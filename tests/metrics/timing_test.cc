@@ -1,4 +1,4 @@
-// The metrics say where calls' time goes, and whose fault that is.
+// The metrics must show where a call's time goes, and which rank is late.
 #include "tests/harness/inspect.h"
 
 namespace huddle::harness {
@@ -24,7 +24,8 @@ TEST_P(Straggler, IsNamedByEveryNodesScrapeAndStatusAndTheTimeIsWaiting) {
   const Placement& placement = GetParam();
   const int count = placement.back() + 1;
   Nodes nodes(count - 1);
-  // Nodes of a real cluster have booted at different times.
+  // The nodes of a real cluster have booted at different times, so shift one daemon's clock if the
+  // kernel allows.
   const std::vector<std::string> shifted{"unshare", "--time", "--monotonic=86400"};
   const bool can_shift = Process({"unshare", "--time", "--monotonic=86400", "true"}).wait() == 0;
   nodes.add({}, can_shift ? shifted : std::vector<std::string>());
@@ -117,7 +118,7 @@ TEST(Timing, APeerThatIsSlowOnceAllRanksHaveCalledIsNetworkTime) {
     finish(request);
     pause.hold();
   });
-  // Rank 1 has called, and its node has said so, before that node stops answering.
+  // Wait until rank 1 has called and its node has told node 0. Only then is its node frozen.
   ASSERT_TRUE(eventually([&] { return nodes[1].metric("huddle_calls_in_flight") == 1; }));
   ASSERT_TRUE(
       eventually([&] { return nodes[0].find_metric("huddle_peer_received_bytes_total") > 0; }));

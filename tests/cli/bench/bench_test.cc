@@ -14,20 +14,21 @@ using testing::ContainsRegex;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-/// With the last of three ranks as the root wherever only the root has an output.
+/// The collectives that move data. Where only the root has an output, the root is the last of three
+/// ranks, because that is the rank whose output the faults spoil.
 const Words kDataCollectives{"allreduce",       "reduce --root 2", "broadcast",      "allgather",
                              "gather --root 2", "scatter",         "reduce_scatter", "alltoall"};
 
 class HuddleBench : public CommandTest {
  protected:
-  /// The report of a run that must succeed.
+  /// Runs the benchmark, expects it to succeed, and returns its JSON report.
   json bench(const std::string& flags) {
     const Outcome outcome = run_huddle("bench " + flags + " --json --warmup 1 --iterations 2");
     EXPECT_EQ(outcome.code, 0) << flags << "\n" << outcome.errors;
     return json::parse(outcome.output);
   }
 
-  /// Four calls on three ranks of a launched job. See faulty_library.cc for the faults.
+  /// Runs four calls on three ranks, with one of the faults of faulty_library.cc.
   Outcome bench_with_fault(const std::string& fault, const std::string& flags) {
     Words command{HUDDLE_COMMAND,        "run",  "-n", "3", "--", "env", "FAULT=" + fault,
                   FAULTY_HUDDLE_COMMAND, "bench"};
@@ -36,7 +37,7 @@ class HuddleBench : public CommandTest {
     return run(command);
   }
 
-  /// The wrong elements that a run finds, which must then fail and say so.
+  /// Returns how many wrong elements a run reports, and expects the run to fail with that number.
   std::int64_t wrong_with_fault(const std::string& fault, const std::string& flags) {
     const Outcome outcome = bench_with_fault(fault, flags);
     const std::int64_t wrong = column(json::parse(outcome.output), "wrong").at(0);

@@ -34,7 +34,7 @@ void tell(huddle_request** /*request*/) { std::fputs("\n", stderr); }
 template <auto kReal>
 huddle_status spoil(huddle_group* group, const void* in, void* out, size_t count,
                     huddle_dtype dtype, auto... rest) {
-  // The command adds up its own figures as float64.
+  // Leave alone the calls with which the command adds up its own figures, which are float64.
   if (dtype != HUDDLE_FLOAT32) return kReal(group, in, out, count, dtype, rest...);
   static int calls = 0;
   if (fault_is("stale") && ++calls % 2 == 0) return HUDDLE_OK;

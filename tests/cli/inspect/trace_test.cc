@@ -5,7 +5,8 @@
 namespace huddle::harness {
 namespace {
 
-/// The calls of a trace, once it has been seen that the slices of each track nest, as viewers need.
+/// Returns the calls in a trace. It also checks that the events of each track nest, which trace
+/// viewers require.
 std::vector<Json> calls_in(const std::string& text) {
   const Json trace = Json::parse(text);
   EXPECT_EQ(trace["metadata"]["huddle_trace_format"], 1);

@@ -1,4 +1,4 @@
-// The check behind `huddle bench` is worth only the faults that it catches.
+// `huddle bench` checks every result. These tests show that its check catches wrong ones.
 #include "cli/patterns/reduction.h"
 
 #include <gtest/gtest.h>
@@ -41,7 +41,8 @@ Bytes written(const Pattern& pattern, huddle_dtype dtype, std::uint64_t iteratio
   return bytes;
 }
 
-/// Wrong elements when the inputs of `contributors` are folded, in that order.
+/// Reduces the inputs of `contributors` in that order, and returns how many elements the check
+/// finds wrong.
 template <class T, class Combine>
 std::uint64_t wrong_after(const Reduction& reduction, const std::vector<int>& contributors,
                           const Combine& combine) {

@@ -18,15 +18,15 @@ using testing::UnorderedElementsAre;
 
 class HuddleRun : public CommandTest {
  protected:
-  /// `huddle run FLAGS -- sh -c SCRIPT`.
+  /// The command line `huddle run FLAGS -- sh -c SCRIPT`.
   static Words job(Words flags, const std::string& script) {
     flags.insert(flags.begin(), {HUDDLE_COMMAND, "run"});
     flags.insert(flags.end(), {"--", "sh", "-c", script});
     return flags;
   }
 
-  /// Starts 2 ranks on 2 nodes, which run `prelude` and then stay. Each has a child in a session of
-  /// its own, which ignores SIGTERM.
+  /// Starts 2 ranks on 2 nodes, which run `prelude` and then wait for ever. Each has a child that
+  /// is in a session of its own and ignores SIGTERM.
   void start_lasting_job(const std::string& prelude, const std::string& grace = "60") {
     start(job({"-n", "2", "--nodes", "2", "--grace", grace}, prelude + R"(
       setsid sh -c 'trap "" TERM; touch up-$RANK; exec sleep 600' &
@@ -144,7 +144,7 @@ TEST_F(HuddleRun, EndsOnSigtermEvenIfTheRanksIgnoreIt) {
 
 TEST_F(HuddleRun, LeavesNothingAfterItsOwnSigkill) {
   start_lasting_job("");
-  // 2 of the command, 2 daemons, 2 ranks, their 2 children, and the directory.
+  // There are 2 processes of `huddle run`, 2 daemons, 2 ranks, their 2 children, and the directory.
   EXPECT_GE(remains().size(), 9);
   signal(SIGKILL);
   EXPECT_TRUE(harness::eventually([&] { return remains().empty(); }));

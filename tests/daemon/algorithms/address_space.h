@@ -9,7 +9,8 @@
 
 namespace huddle::daemon {
 
-/// Numbers all the elements of one node's buffers. In place, two spans can have one address.
+/// Gives an address to every element of one node's buffers. In a call that is in place, an input
+/// span and an output span can have the same address.
 class AddressSpace {
  public:
   AddressSpace(const Scenario& scenario, Node node, std::uint64_t scratch_count)
@@ -32,7 +33,7 @@ class AddressSpace {
 
   std::size_t size() const { return size_; }
 
-  /// Of the span's first element. Throws unless the whole span exists.
+  /// Returns the address of the span's first element. Throws unless the whole span exists.
   std::size_t address(const Span& span) const {
     std::size_t begin = 0;
     std::size_t count = scratch_count_;
@@ -52,7 +53,7 @@ class AddressSpace {
     return begin + span.offset;
   }
 
-  /// Calls `visit` with the span of every block of all seats' inputs, or outputs.
+  /// Calls `visit` with the span of each block of each local rank's input, or output.
   void for_each_block(Buffer buffer, const auto& visit) const {
     const std::vector<Side>& sides = buffer == Buffer::kInput ? inputs_ : outputs_;
     for (std::uint32_t local_rank = 0; local_rank < sides.size(); ++local_rank) {
@@ -65,10 +66,11 @@ class AddressSpace {
   }
 
  private:
+  /// One rank's input or output.
   struct Side {
     std::size_t base = 0;
     std::uint32_t first_block = 0;
-    /// Of each block, and then the end.
+    /// The offset from `base` of each block, followed by the total length.
     std::vector<std::size_t> starts{0};
 
     std::size_t blocks() const { return starts.size() - 1; }

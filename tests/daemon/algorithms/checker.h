@@ -13,7 +13,7 @@
 namespace huddle::daemon {
 
 enum class Fault {
-  // Found in one node's plan.
+  // These faults are found by looking at one node's plan.
   kMissingSide,
   kOutOfBounds,
   kWritesInput,
@@ -25,7 +25,7 @@ enum class Fault {
   kRace,
   kLongFrame,
   kTooMuchScratch,
-  // Found by running all.
+  // These are found by running all nodes' plans together.
   kUnmatchedFrame,
   kWrongLength,
   kDeadlock,
@@ -39,7 +39,7 @@ enum class Fault {
   kDifferentOrder,
   kNodeOrder,
   kLeavesEarly,
-  // Found by comparing two slices.
+  // This is found by comparing the plans of two slices.
   kNewSender,
 };
 
@@ -51,20 +51,22 @@ class Violation : public std::runtime_error {
   Fault fault;
 };
 
-/// Steps along the longest path, and the most elements that any one node sends and receives.
+/// The communication steps along the longest path, and the most elements that any one node sends
+/// and receives.
 struct Cost {
   std::uint64_t steps = 0;
   std::uint64_t sent = 0;
   std::uint64_t received = 0;
 };
 
-/// Throws the first Violation that it finds in `plans`, which are by node.
+/// Checks `plans`, which has one plan for each node, and returns their cost. Throws the first
+/// Violation that it finds.
 Cost check(const Scenario& scenario, const std::vector<Plan>& plans);
 
-/// The part of `check` that needs no other node.
+/// Makes those of the checks that need only one node's plan.
 void inspect(const Scenario& scenario, Node node, const Plan& plan);
 
-/// Throws unless the later slice's plan receives only from nodes that the first's does.
+/// Throws if a later slice's plan receives from a node that the first slice's plan does not.
 void check_senders(Node node, const Plan& first, const Plan& later);
 
 }  // namespace huddle::daemon

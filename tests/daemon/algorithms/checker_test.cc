@@ -24,12 +24,14 @@ class Checker : public testing::Test {
     ASSERT_EQ(fault(), std::nullopt);
   }
 
-  /// Two nodes: a round that folds the seats if there are several, a swap, and the finishing fold.
+  /// Plans an allreduce on two nodes. Each node reduces its local ranks if it has several, then
+  /// exchanges partials with the other, and then does the final reduction.
   void start_allreduce(int ranks_per_node) {
     start(Collective::kAllreduce, HUDDLE_ALGORITHM_RECURSIVE_DOUBLING, 2, ranks_per_node);
   }
 
-  /// Node 0 sends and then copies. Node 1 receives into its first output, and then spreads.
+  /// Plans a broadcast on two nodes. Node 0 sends and then copies. Node 1 receives into its first
+  /// rank's output, and then copies that to its other ranks.
   void start_broadcast(int ranks_per_node) {
     start(Collective::kBroadcast, HUDDLE_ALGORITHM_CHAIN, 2, ranks_per_node);
   }

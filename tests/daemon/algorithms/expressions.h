@@ -10,10 +10,11 @@
 
 namespace huddle::daemon {
 
-/// How a value was computed from the ranks' inputs. Equal expressions have one number, and give the
-/// same bits. A rank's own input has the rank's number.
+/// Identifies how a value was computed from the ranks' inputs. Equal expressions have the same
+/// number, and would give the same bits. The number of a rank's own input is the rank.
 enum class Expression : std::uint32_t {};
 
+/// Assigns the numbers of expressions, and remembers what each was made from.
 class Expressions {
  public:
   explicit Expressions(int ranks) : ranks_(static_cast<std::uint32_t>(ranks)) {}
@@ -25,8 +26,9 @@ class Expressions {
     return list;
   }
 
-  /// The ranks whose inputs occur, from left to right. An expression that folds itself again and
-  /// again is huge, so the list stops once it is longer than there are ranks.
+  /// Lists the ranks whose inputs occur in an expression, from left to right. A faulty plan can
+  /// make a huge expression by reducing a value with itself again and again, so the list stops once
+  /// it is longer than the number of ranks.
   std::vector<Rank> contributions(Expression expression) const {
     std::vector<Rank> ranks;
     std::vector pending{expression};
@@ -53,7 +55,8 @@ class Expressions {
     return entry->second;
   }
 
-  /// Also the number of the empty list. Longer lists of sources come after it.
+  /// The number of ranks. It is also the number of the empty list of sources, and longer lists get
+  /// the numbers after it.
   std::uint32_t ranks_;
   std::vector<std::pair<Expression, Expression>> lists_;
   std::unordered_map<std::uint64_t, Expression> numbers_;

@@ -8,8 +8,8 @@
 
 namespace huddle::daemon {
 
-/// Arithmetic as the manual writes it, such as "2S(P-1)/P": whole numbers, one-letter variables,
-/// brackets, + - /, and products without a sign.
+/// Evaluates a formula as docs/algorithms.md writes it, such as "2S(P-1)/P". It may have whole
+/// numbers, one-letter variables, brackets, the operators + - /, and products without a sign.
 class Formula {
  public:
   using Variables = std::map<char, double>;

@@ -1,4 +1,4 @@
-// What the executor requires of one node's plan.
+// Checks one node's plan against the rules that the executor relies on.
 #include <algorithm>
 #include <numeric>
 
@@ -46,9 +46,10 @@ class Inspector {
   }
 
  private:
-  /// Steps are numbered from 1 through the whole plan.
+  /// Which steps used an element, in the last round that used it. Steps are numbered from 1 through
+  /// the whole plan, and 0 means none.
   struct Use {
-    /// In the last round that used the element.
+    /// The first step of that round to read or write it.
     std::uint32_t first_user = 0;
     std::uint32_t writer = 0;
   };
@@ -76,7 +77,8 @@ class Inspector {
     }
   }
 
-  /// Workers share a step piece by piece, so a destination is a source exactly or not at all.
+  /// Workers split a step into tiles and run them in any order. So a destination must either be
+  /// exactly a source, or not overlap it at all.
   void inspect_overlap(const LocalStep& step) const {
     for (const Span& destination : step.destinations) {
       const std::size_t to = space_.address(destination);
@@ -151,7 +153,8 @@ class Inspector {
   std::uint32_t round_began_ = 0;
 };
 
-/// Four slices, and an element for each node, which rounding a range's parts up can add.
+/// The most scratch that a plan may use: four slices, plus one element for each node, because a
+/// range that is divided among the nodes is rounded up.
 std::uint64_t scratch_limit(const Scenario& scenario) {
   if (scenario.collective == shm::Collective::kAlltoall) return 0;
   return 4 * std::reduce(scenario.counts.begin(), scenario.counts.end()) +

@@ -1,4 +1,4 @@
-// Holds the tables of docs/algorithms.md to account.
+// Checks the tables of docs/algorithms.md against the real plans.
 #include <algorithm>
 #include <bit>
 #include <fstream>
@@ -34,7 +34,7 @@ std::vector<Row> table(std::string_view header) {
   return rows;
 }
 
-/// The manual's letters, worked out from its words.
+/// Computes the variables of the manual's formulas from the definitions that it gives.
 Formula::Variables letters(int nodes, int ranks_per_node, int base) {
   int cube = 1;
   int digits = 0;
@@ -52,7 +52,7 @@ Formula::Variables letters(int nodes, int ranks_per_node, int base) {
           {'L', std::bit_width(static_cast<unsigned>(nodes - 1))}};
 }
 
-/// Reads "3(P-1); on 2 nodes, 2".
+/// Picks the formula for this number of nodes from a cell such as "3(P-1); on 2 nodes, 2".
 std::string_view case_for(std::string_view cases, int nodes) {
   constexpr std::string_view kException = "; on 2 nodes, ";
   const std::size_t at = cases.find(kException);
@@ -67,7 +67,7 @@ void expect_cost(const Row& row, Algorithm algorithm, int nodes, int ranks_per_n
                     {algorithm.name, algorithm.name == HUDDLE_ALGORITHM_BCUBE ? base : 0}};
   if (scenario.traits().has_root()) scenario.root = Rank{scenario.placement.ranks() / 2};
 
-  // The fewest elements that divide evenly.
+  // Use the fewest elements that the formula's divisor divides evenly.
   const bool blocks = scenario.traits().has_blocks();
   double count = 1;
   if (!blocks && row[3].find("/P") != std::string::npos) count = variables['P'];
@@ -107,7 +107,7 @@ TEST_P(EveryCost, IsWhatTheManualSaysOnUpTo1024Nodes) {
 INSTANTIATE_TEST_SUITE_P(Manual, EveryCost, testing::ValuesIn(all_algorithms()),
                          [](const auto& test) { return test.param.describe(); });
 
-/// Reads "tree to 2 MiB, then chain".
+/// Picks the algorithm for this size from a cell such as "tree to 2 MiB, then chain".
 std::string algorithm_for(const std::string& choices, std::uint64_t bytes) {
   std::istringstream words(choices);
   for (std::string algorithm; words >> algorithm;) {
@@ -121,7 +121,7 @@ std::string algorithm_for(const std::string& choices, std::uint64_t bytes) {
   return "";
 }
 
-/// Reads "any", "2", "3 to 8" or "over 8".
+/// Whether a cell such as "any", "2", "3 to 8" or "over 8" includes this number of nodes.
 bool includes(const std::string& range, int nodes) {
   if (range == "any") return true;
   if (range.starts_with("over ")) return nodes > std::stoi(range.substr(5));

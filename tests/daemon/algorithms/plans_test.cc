@@ -1,5 +1,5 @@
-// Every algorithm, through the checker. manual_test.cc runs them again on even sizes, up to 1,024
-// nodes, to measure their cost.
+// Runs every algorithm's plans through the checker. manual_test.cc runs them again, with even sizes
+// on up to 1,024 nodes, to measure their cost.
 #include <algorithm>
 #include <array>
 #include <random>
@@ -13,12 +13,13 @@ namespace {
 
 using shm::Collective;
 
-/// A vector's length, or how the blocks' lengths vary.
+/// How long the data is, or for a collective with blocks, how their lengths vary.
 enum class Sizes { kEmpty, kSmall, kEven, kUneven, kOneLarge };
 
 class EveryAlgorithm : public testing::TestWithParam<Algorithm> {
  protected:
-  /// Draws what the caller does not give. The seed is fixed, so every run draws the same.
+  /// Makes a scenario whose other parameters are random. The seed is fixed, so every run gets the
+  /// same ones.
   Scenario draw(Placement placement, Sizes sizes) {
     const int nodes = placement.nodes();
     const Rank root{static_cast<int>(below(static_cast<std::uint64_t>(placement.ranks())))};
@@ -41,7 +42,8 @@ class EveryAlgorithm : public testing::TestWithParam<Algorithm> {
     scenario.in_place = in_place && scenario.collective != Collective::kAlltoall;
   }
 
-  /// Checks the scenario, and the senders of a later slice with less left of each block.
+  /// Checks the scenario. Also checks that a later slice, in which less is left of each block, has
+  /// no new senders.
   void verify(const Scenario& scenario) {
     Scenario later = scenario;
     for (std::uint64_t& count : later.counts) count = below(count + 1);
@@ -152,7 +154,7 @@ TEST(Plans, BcubeIsRightForEveryBaseOnUpTo33Nodes) {
     Scenario scenario{lopsided(nodes, 1), Collective::kAllreduce, {HUDDLE_ALGORITHM_BCUBE}};
     scenario.counts = {static_cast<std::uint64_t>(nodes) + 3};
     scenario.in_place = true;
-    // All bases above the node count give one plan.
+    // All bases above the number of nodes give the same plan.
     for (int base = 2; base <= nodes + 1; ++base) {
       scenario.choice.base = base;
       expect_right(scenario);

@@ -1,3 +1,4 @@
+// The calls that the checker is given: a collective, an algorithm, sizes and a placement.
 #pragma once
 
 #include <cstdint>
@@ -12,11 +13,11 @@ struct Algorithm {
   shm::Collective collective;
   huddle_algorithm name;
 
-  /// "allreduce_by_ring".
+  /// Gives a name such as "allreduce_by_ring".
   std::string describe() const;
 };
 
-/// All that have plans.
+/// Every algorithm of every collective, except the sparse allreduce, which has no plan.
 std::vector<Algorithm> all_algorithms();
 
 /// One slice of one collective, over all nodes.
@@ -28,29 +29,30 @@ struct Scenario {
   bool in_place = false;
   bool inputs_are_partials = true;
   std::uint64_t frame_count = 1 << 20;
-  /// One for a vector, one for each rank's block, or for all-to-all one for each pair, by sender.
+  /// The lengths in elements. A collective with blocks has one for each rank, an all-to-all has one
+  /// for each pair of ranks, ordered by sender, and any other collective has just one.
   std::vector<std::uint64_t> counts;
 
   const shm::Traits& traits() const { return shm::traits(collective); }
   /// How many `counts` the collective needs.
   std::size_t counts_needed() const;
-  /// Of one block of a rank's input or output.
+  /// The length of one block of a rank's input or output.
   std::uint64_t count(Rank rank, Buffer side, std::uint32_t block) const;
-  /// What that side holds on that rank.
+  /// Which blocks a rank's input or output holds.
   shm::Side holds(Rank rank, Buffer side) const;
 
   Plan plan(Node node) const;
-  /// By node.
+  /// One plan for each node.
   std::vector<Plan> plans() const;
   std::string describe() const;
 };
 
 Placement in_blocks(int nodes, int ranks_per_node);
 Placement interleaved(int nodes, int ranks_per_node);
-/// One rank on each node, then `extra` more, crowded unevenly onto a few.
+/// Puts one rank on each node, and then crowds `extra` more ranks unevenly onto a few nodes.
 Placement lopsided(int nodes, int extra);
 
-/// Every node count to 33, and four larger ones.
+/// Every number of nodes up to 33, and four larger ones.
 std::vector<int> node_counts();
 
 }  // namespace huddle::daemon

@@ -1,5 +1,5 @@
-// Runs all nodes' plans together. A send here waits for its receive, which is the strictest that a
-// transport could be.
+// Runs all nodes' plans together. A send completes only once its receive is posted, so plans that
+// do not deadlock here need no buffering from a transport.
 #include <algorithm>
 #include <numeric>
 #include <tuple>
@@ -18,7 +18,8 @@ void expect(bool holds, Fault fault, Node node, const char* otherwise) {
   if (!holds) throw Violation(fault, node, otherwise);
 }
 
-/// What an element of memory holds: an expression over one place of the ranks' inputs.
+/// What an element of memory holds: an expression over the elements at one block and offset of the
+/// ranks' inputs.
 struct Value {
   enum class Stage : std::uint8_t { kUnwritten, kOriginal, kPartial, kFinished };
 
@@ -35,7 +36,7 @@ struct Frame {
   const Span* source = nullptr;
   const Span* destination = nullptr;
   std::uint32_t sent_at_step = 0;
-  /// How many of its two ends are in their rounds.
+  /// How many of the sender and the receiver have reached the round that holds the transfer.
   int ends_ready = 0;
 };
 
@@ -94,7 +95,7 @@ class Frames {
   std::vector<Frame> frames_;
 };
 
-/// One node, as it runs its plan.
+/// The memory and the progress of one node as it runs its plan.
 struct NodeState {
   NodeState(const Scenario& scenario, Node id, const Plan& its_plan)
       : node(id),
@@ -139,11 +140,12 @@ struct NodeState {
 
   std::size_t next_round = 0;
   std::size_t open_transfers = 0;
-  /// When the current round ends, so far as is known, if sends need not wait.
+  /// The communication step at which the current round ends, as far as is known yet. It is counted
+  /// as if sends did not wait for their receives.
   std::uint32_t step = 0;
   std::uint64_t sent = 0;
   std::vector<Value> received;
-  /// In a barrier, the nodes that are known to have arrived: now, and when the round began.
+  /// In a barrier, the nodes that this node knows to have arrived: now, and when its round began.
   std::vector<bool> heard;
   std::vector<bool> heard_before;
 };
@@ -185,7 +187,8 @@ class Simulation {
   }
 
  private:
-  // No steps of a round race, so any one order of them stands for all.
+  // `inspect` has shown that the steps of a round do not race, so running them in one order is
+  // enough.
   void start_round(NodeState& state) {
     const Round& round = state.plan.rounds[state.next_round++];
     for (const LocalStep& step : round.local_steps) compute(state, step);
@@ -312,12 +315,12 @@ class Simulation {
   std::vector<NodeState> states_;
   /// Nodes that are between rounds.
   std::vector<Node> runnable_;
-  /// Expressions that are known to have every rank once.
+  /// The expressions that have been found to include every rank exactly once.
   std::unordered_set<Expression> complete_;
-  /// By offset, what the first rank of an allreduce ends with.
+  /// The result of an allreduce on the first rank, by offset. Every other rank's must be the same.
   std::vector<Expression> first_results_;
 
-  // Kept between steps for their capacity.
+  // `compute` reuses these, to avoid allocating for each step.
   std::vector<const Value*> sources_;
   std::vector<Expression> operands_;
   std::vector<Value> results_;

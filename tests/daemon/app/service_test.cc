@@ -1,4 +1,4 @@
-// Reloading and stopping. tests/package/machine has the same daemon under systemd.
+// Tests of reloading and stopping the daemon. tests/package/machine does the same under systemd.
 #include "tests/harness/inspect.h"
 
 namespace huddle::harness {

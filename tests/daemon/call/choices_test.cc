@@ -20,7 +20,7 @@ TEST(PlanDecisions, NameTheFirstNodeAndTheFirstThatDiffersInAnyOrderOfMerging) {
       steps.push_back(random() % 2 == 0 ? 1 : 1 + random() % 3);
       part.add(static_cast<shm::Rank>(steps.size() - 1), PlanDecision{.step = steps.back()});
     }
-    // This node has chosen nothing.
+    // Add a node that has made no choice.
     parts.emplace_back();
     for (; parts.size() > 1; parts.pop_back()) {
       std::shuffle(parts.begin(), parts.end(), random);

@@ -1,4 +1,4 @@
-// What one user, or one client that misbehaves, can do to the others on a node.
+// Neither another user nor a client that misbehaves may harm the other jobs on a node.
 #include <netinet/in.h>
 #include <sched.h>
 #include <sys/mount.h>
@@ -31,7 +31,7 @@ class TwoUsers : public testing::Test {
     nodes_.add().open_to_all();
   }
 
-  /// In a job whose store every user may write.
+  /// Runs ranks that have not joined yet, with a store that every user may write to.
   void run_unjoined(const Placement& placement, const Job::Body& body) {
     const TempDir store;
     chmod(store.path().c_str(), 0777);
@@ -174,7 +174,8 @@ void beside_a_job(const std::function<void(Daemon&)>& abuse) {
   abused.reach();
 }
 
-/// The board of a new group, of which the client is the one rank. Its doorbell comes next.
+/// Joins a new group as its only rank, and maps its control segment. The next descriptor on the
+/// client's channel is the group's doorbell.
 shm::ControlSegment join_alone(RawClient& client) {
   shm::Roster roster{.secret = Token::random()};
   roster.add(client.node_info(), 0, geteuid());
@@ -189,7 +190,7 @@ TEST(RogueClient, ThatPostsANumberWhichIsNoCollectiveHasItsCallRefused) {
     RawClient client(daemon);
     const shm::ControlSegment control_segment = join_alone(client);
     const Descriptor doorbell = client.channel.take_descriptor();
-    // Logbooks give sends and receives the first two numbers.
+    // The numbers are -1 to -3, which shm::Op uses for calls that are not collectives.
     for (std::uint64_t call = 0; call < 200; ++call) {
       const std::size_t place = call % shm::kQueueDepth;
       control_segment.submission_queue(0).entries[place] = {
@@ -226,7 +227,7 @@ TEST(RogueClient, ThatScribblesOnItsSubmissionQueueFailsOnlyItsOwnGroup) {
   });
 }
 
-/// Closing its last descriptor blocks for an hour, or until `other_end` is closed.
+/// Makes a socket whose last close blocks for an hour, or until `other_end` is closed.
 Descriptor lingering_socket(Descriptor& other_end) {
   other_end = Descriptor(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -246,7 +247,8 @@ Descriptor lingering_socket(Descriptor& other_end) {
 TEST(RogueClient, ThatPassesSocketsWhichNeverCloseDoesNotStallTheDaemon) {
   std::array<Descriptor, 3> other_ends;
   beside_a_job([&](Daemon& daemon) {
-    // As a segment, beside a request that takes none, and behind the last request that is read.
+    // The socket is passed as a segment, with a request that takes no descriptor, and behind the
+    // last request that the daemon reads.
     const std::array<shm::Request, 3> requests{shm::AddSegment{1}, shm::DropSegment{1},
                                                shm::Leave{}};
     for (std::size_t i = 0; i < requests.size(); ++i) {

@@ -1,3 +1,5 @@
+// A user who is at a quota is refused, and the user's other groups and other users go on.
+
 #include "tests/harness/faults.h"
 #include "tests/harness/skip.h"
 
@@ -32,7 +34,7 @@ TEST(Quota, OnMemoryRefusesTheCallOnEveryRankAndSparesTheGroup) {
 TEST(Quota, ThatOneGroupHasUsedUpDoesNotFailAnotherWhoseFramesComeEarly) {
   run_with_quota("memory = '64M'\nconnections = 5", {0, 1}, [&](Self& self) {
     const Self greedy = join_named(self, "greedy");
-    // The largest buffer that fits.
+    // Use up the quota with the largest buffer that it allows.
     std::optional<Words> hoard;
     for (std::size_t bytes = 64 << 20;; bytes -= 500 << 10) {
       hoard.reset();
@@ -47,7 +49,8 @@ TEST(Quota, ThatOneGroupHasUsedUpDoesNotFailAnotherWhoseFramesComeEarly) {
     if (self.rank == 1) {
       ASSERT_OK(sum_in_place(self.group, tensor, nullptr, &request));
     }
-    // Behind rank 1's first frames, on the same link.
+    // These barriers share a link with rank 1's first frames, which have therefore arrived when
+    // they end.
     for (int i = 0; i < 20; ++i) ASSERT_OK(huddle_barrier(greedy.group, nullptr, nullptr));
     if (self.rank == 0) {
       ASSERT_OK(sum_in_place(self.group, tensor, nullptr, &request));
@@ -104,7 +107,7 @@ TEST(Quota, OnCallsRefusesACollectiveAndLetsThoseInFlightFinish) {
     std::array<huddle_request*, 4> requests{};
     for (huddle_request*& request : requests)
       ASSERT_OK(huddle_barrier(self.group, nullptr, &request));
-    // The daemon has read them when it answers for another group.
+    // Once the daemon has answered a later join, it has read those four calls.
     huddle_join_options alone = HUDDLE_JOIN_OPTIONS_INIT;
     alone.size = 1;
     alone.name = self.rank == 0 ? "alone" : "apart";

@@ -1,3 +1,5 @@
+// Daemons that freeze or restart, and slow ones that must not be taken for lost.
+
 #include <thread>
 
 #include "tests/harness/faults.h"
@@ -66,7 +68,7 @@ TEST(FrozenDaemon, ThatOnlyItsOwnRanksGaveUpKeepsThemInTheShrink) {
     EXPECT_EQ(sum_until_it_fails(self, under_way), HUDDLE_ERROR_DAEMON_LOST);
     told.reach();
     told.await(2);
-    // Until then, the rank takes its daemon for frozen still.
+    // Wait until the daemon answers again. Before that, the rank would still take it for frozen.
     if (self.rank == 1) RawClient(nodes[1]).node_info();
     expect_shrink_to(self, {0, 1});
   });
@@ -78,7 +80,7 @@ TEST(FrozenDaemon, ThatOnlyItsOwnRanksGaveUpKeepsThemInTheShrink) {
 
 TEST(LiveDaemon, IsNotGivenUpWhileItIsBusyOrItsRankIsLate) {
   Nodes nodes(1, kShortPeerTimeout);
-  // It beats as often as its peer wants, not as it would itself.
+  // This daemon must send heartbeats as often as its peer's timeout needs, not as its own would.
   nodes.add({"--peer-timeout", "1000"});
   Milestone finished;
   Job busy(nodes, {1, 1}, [&](Self& self) {
@@ -122,7 +124,7 @@ TEST(LiveDaemon, IsNotGivenUpWhenTheMachineIsPausedWhileALinkOpens) {
     expect_working_sum(self);
   });
   joined.await(2);
-  // The other daemon stops first and resumes last, so the link is half open throughout.
+  // Node 1 stops first and resumes last, so the link is half open throughout.
   nodes[1].process().freeze();
   job[1].freeze();
   frozen.reach();
@@ -146,7 +148,7 @@ TEST(RestartedDaemon, IsANewNodeThatTheSameProcessesJoinWithTheirMemory) {
     kept.fill(input_of(self.rank));
     EXPECT_EQ(sum_until_it_fails(self, under_way, Memory::kShared), HUDDLE_ERROR_DAEMON_LOST);
     restarted.await();
-    // While the old group is still there on the other node, under the same name.
+    // The other node still has the old group, under the same name.
     const Self again = join_named(self, "world");
     ASSERT_OK(sum_in_place(again.group, kept));
     EXPECT_TRUE(kept.holds(sum_of(2)));

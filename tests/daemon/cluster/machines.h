@@ -6,7 +6,7 @@
 
 namespace huddle::harness {
 
-/// Nodes in network namespaces of their own, as on separate machines.
+/// A fixture whose nodes are in network namespaces of their own, as if on separate machines.
 class Network : public testing::Test {
  protected:
   void SetUp() override {

@@ -1,4 +1,5 @@
-// Which side of a cut goes on, and that the dead have no say in it.
+// Which side of a partition may shrink and go on. Ranks that are known to be dead do not count
+// towards a majority.
 #include "tests/daemon/cluster/machines.h"
 
 namespace huddle::harness {
@@ -7,7 +8,8 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-/// Sums until the group fails. Then the `survivors` must go on, and any other rank must not.
+/// Makes a body that sums until the group fails. The shrink must then succeed on the `survivors`,
+/// and fail on every other rank.
 Job::Body goes_on_as(
     const std::vector<int>& survivors, Milestone& under_way,
     const std::function<void()>& before_shrink = [] {}) {
@@ -56,7 +58,8 @@ TEST_F(Network, ADaemonThatHangsUpBehindAFirewallThatRefusesIsNotTakenForDead) {
   machines_->run(0,
                  "nft 'add table inet wall; add chain inet wall in { type filter hook input "
                  "priority 0; }; add rule inet wall in tcp dport 29600 reject with tcp reset'");
-  // The majority goes on and forgets the other node, which then has time to draw its conclusion.
+  // Wait until the majority has gone on and closed its connection. Then give the other node time to
+  // decide what that means.
   machines_->run(0,
                  "timeout 50 sh -c 'while ss -Htn state established dport = :29600 | grep -q .; "
                  "do sleep 0.1; done; sleep 1'");
@@ -73,7 +76,7 @@ TEST_F(Network, OnlyOneSideGoesOnAfterAConnectionIsReset) {
     under_way.await(4);
     machines_->run(0, concat("ss -HKtn state established '", which, "'"));
     job.finish();
-    // So that each round starts with sound connections.
+    // Restart the daemons, so that each round starts with sound connections.
     nodes_.clear();
     start_daemons(2);
   }
@@ -84,7 +87,7 @@ TEST_F(Network, TheDeadDoNotCountAgainstTheSideThatKnowsOfThem) {
   start_daemons(3);
   Milestone under_way;
   Milestone cut;
-  // Three die with their daemon, and then two outnumber one.
+  // Three ranks die with their daemon. In the partition that follows, two ranks outnumber one.
   Job job(nodes_, {0, 1, 1, 2, 2, 2}, [&](Self& self) {
     EXPECT_EQ(sum_until_it_fails(self, under_way), HUDDLE_ERROR_DAEMON_LOST);
     if (self.rank >= 3) return;

@@ -1,4 +1,4 @@
-// Nodes in network namespaces of their own, as on separate machines.
+// Partitions, firewalls and choices of address, with each node in a network namespace of its own.
 #include "tests/daemon/cluster/machines.h"
 
 namespace huddle::harness {
@@ -61,7 +61,7 @@ TEST_F(Network, ANodeWhoseLinksAreAllCutIsTheOneThatIsBlamedAndLeftOut) {
 TEST_F(Network, TheRealLinkIsUsedThoughBothNodesHaveABridgeWithOneAddress) {
   make_machines(2, /*with_addresses=*/false);
   for (const int i : {0, 1}) {
-    // So that it is listed ahead of the real one.
+    // The bridge's address goes on lo, so that it is listed before the real one.
     machines_->run(i,
                    concat("ip address add 172.17.0.1/16 dev lo label lo:docker && ip address add ",
                           Namespaces::address(i), "/24 dev eth0"));
@@ -111,7 +111,7 @@ TEST_F(Network, AFirewallThatOnlyKeepsCallersOutFailsTheJoinOnEveryRank) {
       } else if (walled == 1) {
         expect_failure(status, HUDDLE_ERROR_TIMEOUT, 1, "no call has come in.*firewall");
       } else {
-        // To node 0, this is just like a rank that never came to its daemon.
+        // Node 0 cannot tell this from a rank that never reached its daemon.
         expect_failure(status, HUDDLE_ERROR_TIMEOUT, 1, "or a firewall keeps callers out of this");
       }
     };
@@ -124,7 +124,7 @@ TEST_F(Network, AFirewallThatOnlyKeepsCallersOutFailsTheJoinOnEveryRank) {
 TEST_F(Network, EagerLinksThatDoNotAllOpenFailTheJoinOnEveryRank) {
   make_machines(3);
   start_daemons(3);
-  // Node 0's own links open.
+  // Only the link between nodes 1 and 2 is blocked, so all of node 0's links open.
   machines_->drop(2, "ip saddr != 10.77.0.1 ip daddr != 10.77.0.1 tcp dport 29601");
   const auto body = [](Self& self) {
     huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
@@ -155,7 +155,8 @@ TEST(Scale, ConnectionsGrowWithNodesAndNotWithRanksOrGroups) {
   for (int node = 0; node < kNodes; ++node) {
     EXPECT_EQ(nodes[node].metric("huddle_groups"), 20);
     EXPECT_LE(nodes[node].metric("huddle_links_opened_total"), kNodes - 1);
-    // A socket and a pidfd for each client, a doorbell for each group, and seven for each peer.
+    // The daemon needs a socket and a pidfd for each client, a doorbell for each group, and seven
+    // descriptors for each peer.
     EXPECT_LE(open_descriptors(nodes[node].pid()),
               20 * (2U * ranks / kNodes + 1) + 7 * (kNodes - 1) + 30);
   }

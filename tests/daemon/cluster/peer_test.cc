@@ -1,4 +1,4 @@
-// What another machine can do to a daemon, with a cluster key and without.
+// A machine that is not a real peer must not harm a daemon's jobs, with a cluster key or without.
 #include <netinet/in.h>
 #include <zmq.h>
 
@@ -53,7 +53,7 @@ class ZmqDealer {
   const Handle events_{zmq_socket(context_.get(), ZMQ_PAIR), zmq_close};
 };
 
-/// Runs `meddle` while a job on both nodes is in the middle of its life.
+/// Runs `meddle` between two calls of a job that spans both nodes, and expects both calls to work.
 void during_a_job(Nodes& nodes, const std::function<void()>& meddle) {
   Milestone linked;
   Milestone meddled;
@@ -108,18 +108,20 @@ TEST(Stranger, ThatSendsAMessageWithNoEndIsCutOffAndCounted) {
   during_a_job(nodes, [&] {
     const Descriptor socket = connect_to_loopback(nodes[0].control_port());
     using namespace std::string_literals;
-    // ZMTP 3.0's greeting, a DEALER's READY, and then frames that each say that more follow.
+    // Send ZMTP 3.0's greeting and a DEALER's READY, and then frames that each say that more
+    // follow.
     std::string bytes = "\xff\0\0\0\0\0\0\0\0\x7f\x03\0NULL"s;
     bytes.resize(64);
     bytes += "\x04\x1c\x05READY\x0bSocket-Type\0\0\0\x06"s + "DEALER";
     ASSERT_GT(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), 0);
-    // Its own greeting, and the start of its READY.
+    // Read the daemon's greeting and the start of its READY.
     ASSERT_EQ(::recv(socket.get(), bytes.data(), 66, MSG_WAITALL), 66);
     const std::string frame = "\x03\0\0\0\0\0\x01\0\0"s + std::string(1 << 16, 'x');
     int sent = 0;
     for (; sent < 4096 && ::send(socket.get(), frame.data(), frame.size(), MSG_NOSIGNAL) > 0;
          ++sent) {
-      // As a network would, so that the bound is in bytes however slow the machine is.
+      // Pace the frames as a network would, so that the bound on bytes holds however slow this
+      // machine is.
       std::this_thread::sleep_for(std::chrono::microseconds(500));
     }
     EXPECT_GT(sent, 32);
@@ -174,7 +176,7 @@ TEST(ClusterKey, ThatDiffersOrIsMissingFailsTheJoinAtOnce) {
   nodes.add();
   for (const auto& odd : {std::pair{1, "the cluster key [0-9a-f]{8}"}, {2, "no cluster key"}}) {
     const auto body = [&](Self& self) {
-      // The fingerprint pins the derivation, on which daemons of all releases must agree.
+      // The fingerprint fixes how keys are derived, on which daemons of all releases must agree.
       expect_failure(huddle_join(nullptr, &self.group), HUDDLE_ERROR_MISMATCH, 1,
                      concat("rank 1 .* has a daemon with ", odd.second,
                             ", but rank 0's has the cluster key 0d75b10c"));
@@ -189,7 +191,8 @@ TEST(ClusterKey, KeepsOutAPeerWithoutItOnBothPorts) {
   during_a_job(nodes, [&] {
     const Daemon& daemon = nodes[0];
     EXPECT_EQ(ZmqDealer(daemon).first_event(), ZMQ_EVENT_DISCONNECTED);
-    // The public half of the CURVE key that kKey gives. Knowing it is enough, but for ZAP.
+    // This is the server's public CURVE key, as derived from kKey. Knowing it would be enough to
+    // connect, if ZAP did not also check the client's key.
     std::array<char, 41> server_key{};
     zmq_curve_public(server_key.data(), R"z(Be@2wBK-V2b&LHMj9#LI&5Dt@E{#l+kDGReX/2/7)z");
     EXPECT_EQ(ZmqDealer(daemon, server_key.data()).first_event(), ZMQ_EVENT_HANDSHAKE_FAILED_AUTH);

@@ -1,4 +1,5 @@
-// The cluster key and the interfaces that a job asks for, with the daemons that its ranks start.
+// A job must get the cluster key and the interfaces that it asks for, also from the private daemons
+// that its ranks start.
 #include <sched.h>
 #include <sys/mount.h>
 
@@ -17,13 +18,14 @@ constexpr const char* kKeyText = "0123456789abcdef0123456789abcdef";
 class Protection : public Network {
  protected:
   ~Protection() override {
-    // Private daemons end by themselves, and hold the namespaces until then.
+    // Private daemons exit by themselves, and keep the namespaces in use until they do.
     for (int i = 0; machines_ && i < 2; ++i) {
       EXPECT_TRUE(eventually([&] { return !has_private_daemon(i); }));
     }
   }
 
-  /// Each rank has a /run of its own, and so sees no service unless `prepare` gives it one.
+  /// Runs a job on the machines. Each rank has a /run of its own, so it sees no Huddle service
+  /// unless `prepare` gives it one.
   void run_on(const Placement& placement, const std::function<void(int rank)>& prepare,
               const Job::Body& body) {
     const TempDir store;
@@ -64,13 +66,13 @@ class Protection : public Network {
     return process.output();
   }
 
-  /// In this process's namespace: "127.0.0.1:4001".
+  /// Lists the listening TCP sockets of this process's namespace, each as in "127.0.0.1:4001".
   static std::vector<std::string> listening() {
     std::istringstream words(output_of({"sh", "-c", "ss -Hltn | awk '{print $4}'"}));
     return {std::istream_iterator<std::string>(words), {}};
   }
 
-  /// Expects a broadcast to leave its bytes on the wire, or not to.
+  /// Broadcasts some text, and checks whether it can be read in the packets on the wire.
   void expect_readable(const Self& self, bool is_readable) const {
     const std::string mark = "PLAINTEXT-MARK-0";
     const Descriptor tap = Namespaces::tap();
@@ -192,7 +194,7 @@ TEST_F(Protection, AStoreForOneMachineListensOnlyWhereItsNameLeads) {
 TEST_F(Protection, ALinkWithOnlyLinkLocalAddressesCarriesAJob) {
   if (read_file("/proc/net/if_inet6").empty()) GTEST_SKIP() << "this kernel has no IPv6";
   make_machines(2, /*with_addresses=*/false);
-  // The two ends need not have one name.
+  // The interfaces at the two ends of a link may have different names.
   machines_->run(1, "ip link set eth0 down && ip link set eth0 name wire up");
   for (const int i : {0, 1}) {
     machines_->run(i,
@@ -225,7 +227,7 @@ TEST(WantedKey, ThatANamedDaemonLacksFailsAJoinThatSpansNodes) {
     };
     const auto succeeds = [&](Self& self) { EXPECT_OK(join(self)); };
     run({0, 1}, is_refused, Job::Start::kUnjoined);
-    // No byte of a group on one node reaches a network.
+    // A group on one node needs no key, because none of its data reaches a network.
     run({0, 0}, succeeds, Job::Start::kUnjoined);
     Nodes keyed(2, {"--cluster-key", key.path()});
     Job(keyed, {0, 1}, succeeds, Job::Start::kUnjoined).finish();

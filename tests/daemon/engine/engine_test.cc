@@ -1,3 +1,5 @@
+// Runs random collectives through the real engine, under the seeded schedules of simulation.h.
+
 #include <gtest/gtest.h>
 
 #include "tests/daemon/engine/simulation.h"
@@ -37,7 +39,7 @@ struct Trial {
     }
   }
 
-  /// The rank's part fails on every rank, and nothing is written.
+  /// Gives one rank a bad argument. The call must then fail on every rank, and write nothing.
   void reject(Rank rank) {
     rejecter = rank;
     wanted = outputs;
@@ -100,7 +102,7 @@ std::deque<Trial> random_trials(Random& random, const Placement& placement, bool
         static_cast<Collective>(random() % static_cast<int>(Collective::kSparseAllreduce));
     std::uint64_t count = random() % std::array{3, 40, 30'000}[random() % 3];
     if (with_a_large_one && i == 4) {
-      // Twelve slices or more, which takes credit.
+      // This makes twelve slices or more, so that a sender has to wait for credit.
       count = GroupLayout{placement}.slot_bytes() * 3 /
                   (traits(collective).has_blocks() ? placement.ranks() : 1) +
               1;
@@ -149,7 +151,8 @@ void run_seed(unsigned seed) {
         ASSERT_TRUE(trial.outputs[index(rank)] == trial.wanted[index(rank)])
             << name(trial.signature.collective) << " by "
             << shm::name(trial.signature.choice.algorithm);
-        // The rank may now do as it likes with its buffers, which must not reach anyone else.
+        // The rank may now reuse its buffers, so free them. No other node's result may depend on
+        // them any more.
         for (Words* buffer : {&trial.inputs[index(rank)], &trial.outputs[index(rank)]})
           *buffer = Words();
       }
@@ -174,8 +177,9 @@ TEST(RefilledBuffer, NeverBecomesPartOfAnotherNodesResult) {
       node.engine().submit(trial.call_on(node.layout(), 0));
       node.engine().advance();
     }
-    // Node 0 freezes with its frames queued, and its rank gives up and refills. When the node
-    // resumes it writes them, but its engine never runs again, because it then sees that.
+    // Node 0 freezes with its frames queued, and its rank gives up and refills its buffer. When the
+    // node resumes, it writes those frames. Its engine never runs again, because the daemon then
+    // sees that the rank has given up.
     std::fill(trial.inputs[0].begin(), trial.inputs[0].end(), 1000);
     bool succeeded = false;
     for (int turn = 0; turn < 1000 && !succeeded; ++turn) {
@@ -186,7 +190,8 @@ TEST(RefilledBuffer, NeverBecomesPartOfAnotherNodesResult) {
       world.nodes[1].engine().advance();
       succeeded = world.nodes[1].engine().take_finished() != nullptr;
     }
-    // A small payload was copied in time.
+    // Only the small call can succeed, because its payload was copied before the buffer was
+    // refilled.
     EXPECT_EQ(succeeded, count == 100);
     EXPECT_TRUE(!succeeded || trial.outputs[1] == trial.wanted[1]);
   }

@@ -5,7 +5,7 @@ namespace {
 
 constexpr std::size_t kPipeBytes = 600'000;
 
-/// Nothing, a few bytes, part of a frame, or several frames.
+/// Picks a random length: nothing, a few bytes, part of a frame, or several frames.
 std::size_t some_bytes(Random& random) {
   constexpr std::array<std::size_t, 5> kScales{1, 50, 9000, 300'000, 1'000'000};
   return random() % kScales[random() % kScales.size()];
@@ -55,7 +55,7 @@ SimulatedNode::SimulatedNode(const Placement& placement, Node node, Random& rand
   }
 }
 
-// A ticket here is just the sender's number.
+// In this simulation, a route token is just the sending node's number.
 std::vector<Routes::Route> SimulatedNode::make_routes() const {
   std::vector<Routes::Route> routes(static_cast<std::size_t>(layout_.placement.nodes()));
   for (std::size_t i = 0; i < routes.size(); ++i)

@@ -1,5 +1,6 @@
-// The real engine and links of several nodes in one thread, joined by streams in memory. A seed
-// decides who runs next, how short each read and write is, and how long bytes are delayed.
+// Runs the real engines and links of several nodes in one thread, connected by streams in memory. A
+// seed decides which node runs next, how short each read and write is, and how long bytes are
+// delayed.
 #pragma once
 
 #include <deque>
@@ -18,7 +19,7 @@ class MemoryStream final : public Stream {
  public:
   struct Pipe {
     std::string bytes;
-    /// How many have been read, and how many have arrived. The rest are delayed.
+    /// How many of the bytes have been read, and how many have arrived. The rest are still delayed.
     std::size_t read = 0;
     std::size_t arrived = 0;
   };
@@ -43,7 +44,7 @@ class SimulatedNode final : private Transport, private FrameSink {
   const GroupLayout& layout() const { return layout_; }
   Engine& engine() { return engine_; }
   void compute() { workers_.run_one_tile(); }
-  /// One write or one read, on every link.
+  /// Each of these does one write, or one read, on every link.
   void write();
   void read();
 
@@ -64,7 +65,7 @@ class SimulatedNode final : private Transport, private FrameSink {
   std::map<Node, Peer> peers_;
   Account account_{0, {}};
   ScratchPool scratch_;
-  /// With no thread but the caller's, so that a seed always gives the same run.
+  /// The workers have no thread but the caller's, so that a seed always gives the same run.
   Workers workers_{1, [] {}};
   Routes routes_;
   FrameMatcher matcher_;

@@ -1,3 +1,5 @@
+// When a rank or a daemon fails, every other rank gets an error that names it.
+
 #include <csignal>
 #include <thread>
 
@@ -49,7 +51,7 @@ TEST_P(Failure, ARankIsDeadEvenIfItsChildKeepsItsSocketOpen) {
       named.reach();
       return;
     }
-    // _Fork runs no handlers, so the child does keep the socket.
+    // _Fork runs no fork handlers, so libhuddle cannot close the socket in the child.
     if (_Fork() == 0)
       _exit(eventually([&] { return named.count() == 3; }, 5 * kWaitTimeout) ? 0 : 1);
     forked.reach();
@@ -188,7 +190,8 @@ TEST_P(Failure, AnAbortFromAnotherThreadEndsEveryRanksWait) {
   Milestone waiting;
   Milestone aborted;
   Job(nodes_, GetParam(), [&](Self& self) {
-    // Only once its own node has heard: before that, the call could still complete there.
+    // Rank 3 calls only after the others have seen the abort. Until its node has heard of it, the
+    // call could still complete there.
     if (self.rank == 3) aborted.await(3);
     const Words tensor(Memory::kShared, 1000, 1);
     huddle_request* request = nullptr;

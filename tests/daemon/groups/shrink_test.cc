@@ -91,7 +91,7 @@ TEST_P(Shrink, IsEndedByAnAbortFromAnotherThreadAndTheRestGoOn) {
     huddle_group* smaller = nullptr;
     expect_failure(huddle_shrink(self.group, &smaller), HUDDLE_ERROR_ABORTED, 0,
                    "rank 0 aborted it");
-    // Once its daemon has answered something else, it has seen the rank give up its place.
+    // Once the daemon has answered a later request, it has seen this rank withdraw from the shrink.
     RawClient(nodes_[0]).node_info();
     interrupted.reach();
   }).finish();

@@ -1,5 +1,5 @@
-// Several jobs at once on two daemons, with ranks killed at random. HUDDLE_SOAK_SECONDS sets how
-// long.
+// Runs several jobs at once on two daemons, and kills ranks at random. HUDDLE_SOAK_SECONDS sets for
+// how long.
 #include <numeric>
 #include <random>
 #include <thread>
@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 using Random = std::mt19937;
 
-/// One call of a random kind and size, which is the same on all ranks. Checks its result.
+/// Makes one call and checks its result. Its kind and size are random, but the same on all ranks.
 huddle_status make_a_call(const Self& self, std::uint32_t round) {
   Random random(round);
   const std::size_t count = random() % (random() % 4 == 0 ? 400'000 : 2000);
@@ -52,7 +52,7 @@ huddle_status make_a_call(const Self& self, std::uint32_t round) {
   return status != HUDDLE_OK ? status : of_send;
 }
 
-/// Works until it is killed. After each failure it shrinks the group.
+/// Makes calls until the rank is killed, and shrinks the group after each failure.
 void work_for_ever(Self& self, Milestone& joined, Milestone& calls, Milestone& faults) {
   joined.reach();
   while (!testing::Test::HasFailure()) {
@@ -65,7 +65,8 @@ void work_for_ever(Self& self, Milestone& joined, Milestone& calls, Milestone& f
     huddle_leave(self.group);
     self = {huddle_rank(smaller), huddle_size(smaller), smaller};
   }
-  // Its exit code would be lost if it were killed now.
+  // An expectation has failed. Report that through `faults`, because the exit code would be lost if
+  // the rank were killed now.
   std::fflush(nullptr);
   faults.reach();
 }

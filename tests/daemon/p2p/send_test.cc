@@ -109,7 +109,8 @@ TEST_P(Send, PendingReceivesHoldUpNothingAndDroppedOnesComplete) {
       huddle_request_free(request);
     }
     expect_working_sum(self, 1 << 20);
-    // These end only if the peer's dropped receives make progress while it is sending too.
+    // These sends end only if the peer's receives, whose requests it has freed, make progress while
+    // it is sending too.
     for (std::uint32_t tag = 300; tag-- > 0;) {
       ASSERT_OK(
           send(self, filled(Memory::kPrivate, buffers[tag].size(), self.rank, tag), peer, tag));
@@ -128,7 +129,8 @@ TEST(Unreceived, SendsHoldBoundedMemoryAndAreLimitedInNumber) {
     const Words large(Memory::kPrivate, 4 << 20);
     const Words token(Memory::kPrivate, 1);
     if (self.rank == 1) {
-      // Offers arrive in order, so all the others are there by then.
+      // Sends are announced in order, so once this one is received, the daemon knows of all earlier
+      // ones.
       ASSERT_OK(receive(self, token, 0, 1));
       EXPECT_EQ(receive(self, token, 0, 2), HUDDLE_ERROR_ABORTED);
       return;

@@ -19,7 +19,7 @@ int serve(FairQueue<int>& queue) {
   return served;
 }
 
-/// How many of 1,200 frames each group gets, if each always has two waiting.
+/// Counts how many of 1,200 frames each group gets to send, if each always has two waiting.
 std::map<int, int> split_among(const std::vector<Share>& shares) {
   FairQueue<int> queue;
   for (std::size_t i = 0; i < 2 * shares.size(); ++i)

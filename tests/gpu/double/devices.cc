@@ -1,4 +1,4 @@
-// Starting up, GPUs, contexts and errors.
+// The double's functions for initialisation, GPUs, contexts and errors.
 #include <algorithm>
 #include <cstdio>
 #include <sstream>

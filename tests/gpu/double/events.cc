@@ -1,3 +1,5 @@
+// The double's functions for events and their IPC handles.
+
 #include <cstring>
 
 #include "tests/gpu/double/stream.h"
@@ -5,7 +7,7 @@
 namespace huddle::cuda_double {
 namespace {
 
-/// Both the object and its IPC handle.
+/// What a CUevent points to. An IPC handle holds a copy of it.
 struct Event {
   std::size_t index;
 };
@@ -55,7 +57,7 @@ CUresult cuEventRecord(CUevent hEvent, CUstream hStream) {
   });
 }
 
-// One that has not been recorded counts as complete.
+// An event that has never been recorded counts as complete.
 CUresult cuEventQuery(CUevent hEvent) {
   return call(__func__, [&](Process& it) {
     require(has_reached(it.world, event_of(it, hEvent).recorded), CUDA_ERROR_NOT_READY);

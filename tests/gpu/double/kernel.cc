@@ -1,4 +1,4 @@
-// The kernel's own source, compiled for the CPU.
+// Compiles the real kernel's source for the CPU.
 #include <cstddef>
 
 #define __device__
@@ -21,7 +21,7 @@ namespace huddle::cuda_double {
 void run_fold(const void* parameter, unsigned blocks, unsigned threads) {
   gridDim.x = blocks;
   blockDim.x = threads;
-  // Backwards, since a GPU promises no order.
+  // The threads run backwards, to expose any reliance on an order that a GPU does not promise.
   for (blockIdx.x = blocks; blockIdx.x-- > 0;) {
     for (threadIdx.x = threads; threadIdx.x-- > 0;) {
       kernels::huddle_fold(*static_cast<const kernels::DeviceFold*>(parameter));

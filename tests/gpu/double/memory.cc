@@ -1,4 +1,4 @@
-// Allocations, their IPC handles, and pinned host memory.
+// The double's functions for allocations, their IPC handles, and pinned host memory.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -48,7 +48,8 @@ CUresult allocate(const char* name, CUdeviceptr* address, std::size_t bytes, Kin
   });
 }
 
-/// The region that starts at the address.
+/// Finds the region that starts at the address. It must be an opened handle if `is_opened`, and
+/// otherwise must not be.
 Region& whole(Process& process, CUdeviceptr address, bool is_opened) {
   const auto region = process.region_at(address);
   require(region && region->base == address && (region->kind == Kind::kOpened) == is_opened,
@@ -70,7 +71,8 @@ const Region& pinned_at(Process& process, const void* host, CUresult otherwise) 
   return *region;
 }
 
-/// `by_this_process` leaves out other processes' work.
+/// Whether an operation that uses the allocation may still be running. With `by_this_process`,
+/// other processes' operations do not count.
 bool is_in_use(Process& process, std::size_t allocation, bool by_this_process) {
   World& world = process.world;
   prune_accesses(world);

@@ -18,7 +18,8 @@
 
 namespace huddle::cuda_double {
 
-/// Ends a call with a result. With words, it is a violation too.
+/// Thrown to make a driver function return `result`. If `violation` is not empty, it is also
+/// reported to the test.
 struct Refusal {
   CUresult result;
   std::string violation;
@@ -38,16 +39,17 @@ struct Region {
 
   const Kind kind;
   const std::size_t bytes;
-  /// The one that may use it: that it was allocated on, or opened under.
+  /// The GPU that may use the region, which is the one that was current when it was allocated or
+  /// opened.
   const int gpu;
   const CUdeviceptr base;
   std::byte* backing = nullptr;
-  /// In the world's tables.
+  /// Indices into World::allocations and World::handles.
   std::size_t allocation = 0;
   std::size_t handle = 0;
 };
 
-/// The world's lock guards it.
+/// The driver's state in one process. The world's lock guards it.
 struct Process {
   World& world;
   const std::string folder;
@@ -55,7 +57,7 @@ struct Process {
   std::vector<int> visible;
   std::array<int, kGpus> retains{};
   std::map<CUdeviceptr, std::shared_ptr<Region>> regions;
-  /// Streams, events and modules, by their kind.
+  /// The live streams, events and modules, each with the words that describe it if it leaks.
   std::map<void*, const char*> objects;
   bool is_broken = false;
   const pid_t pid = getpid();
@@ -64,7 +66,7 @@ struct Process {
   static Process* instance;
 
   int gpu_of(CUdevice ordinal) const;
-  /// The GPU of this thread's context. To have none is a violation.
+  /// Returns the GPU of this thread's current context. It is a violation if there is none.
   int current() const;
   void require_current(int gpu) const;
   std::shared_ptr<Region> region_at(CUdeviceptr address) const;
@@ -73,7 +75,7 @@ struct Process {
 CUcontext context_of(int gpu);
 bool can_reach(int gpu, int other);
 
-/// Runs the body of a driver function, under the lock.
+/// Runs the body of a driver function under the world's lock, and turns a Refusal into its result.
 CUresult call(const char* name, const std::function<void(Process&)>& body,
               bool survives_faults = false);
 

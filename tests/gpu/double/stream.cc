@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::chrono::microseconds kStreamDelay{300};
 
-// Never destroyed, like the process's other state.
+// This is never destroyed, like the process's other state, because streams may outlive main.
 auto& all_streams = *new std::set<Stream*>;
 std::array<Stream*, kGpus> default_streams;
 
@@ -171,7 +171,7 @@ CUresult cuStreamEndCapture(CUstream hStream, CUgraph* phGraph) {
   return call(__func__, [&](Process& it) { Stream::of(it, hStream).is_capturing = false; });
 }
 
-// The real one takes a stream of any context.
+// The real function accepts a stream of any context, so this does not check the current one.
 CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus* captureStatus) {
   return call(__func__, [&](Process& it) {
     const bool is_capturing =

@@ -9,27 +9,29 @@
 
 namespace huddle::cuda_double {
 
-/// Runs operations in order on a thread of its own, each well after it was queued.
+/// A CUDA stream. It runs operations in order on a thread of its own, and delays each one, so that
+/// a caller who does not wait sees stale data.
 class Stream {
  public:
-  /// Checks the handle, and that its GPU is current. NULL is the default stream.
+  /// Finds the stream of a handle, and checks that its GPU is current. NULL is the default stream.
   static Stream& of(Process& process, CUstream handle);
 
   explicit Stream(Process& process);
   Stream(const Stream&) = delete;
-  /// Without the world's lock, since it finishes its work first.
+  /// Waits for the stream's work, so the caller must not hold the world's lock.
   ~Stream();
 
   const int gpu;
   bool is_capturing = false;
 
-  /// After all that it holds now.
+  /// The position after all of the operations that have been queued so far.
   StreamPosition end() const { return {index_, queued_}; }
   void add(std::function<void()> operation);
-  /// Holds back later operations until the moment has come.
+  /// Holds back later operations until another stream has reached the position.
   void wait_for(StreamPosition position);
-  /// For the next operation. Checks that it may use the range, and that whatever another stream
-  /// does to it is known to come first. Returns where the bytes really are.
+  /// Records that the next operation uses a range, and returns where its bytes really are. Checks
+  /// that this GPU may use the range, and that any conflicting work of another stream is known to
+  /// come first.
   std::byte* touch(const Region& region, CUdeviceptr address, std::size_t bytes, bool writes);
 
  private:
@@ -40,7 +42,7 @@ class Stream {
   Process& process_;
   const std::size_t index_;
   std::uint64_t queued_ = 0;
-  /// By stream.
+  /// For each other stream, how many of its operations this stream has waited for.
   std::map<std::size_t, std::uint64_t> waited_for_;
 
   std::mutex mutex_;
@@ -50,9 +52,10 @@ class Stream {
   std::thread thread_;
 };
 
-/// If it has, that is known from now on. With the world's lock.
+/// Whether a stream has reached the position. If so, its earlier operations count as known to have
+/// ended. The caller must hold the world's lock.
 bool has_reached(World& world, StreamPosition position);
-/// Without it.
+/// Waits until a stream has reached the position. The caller must not hold the world's lock.
 void await(World& world, StreamPosition position);
 
 }  // namespace huddle::cuda_double

@@ -1,4 +1,4 @@
-// Copies, modules and kernels.
+// The double's functions for copies, modules and kernels.
 #include <cstring>
 
 #include "kernels/device_fold.h"
@@ -31,12 +31,12 @@ bool is_pinned(const Process& process, const std::byte* host, std::size_t bytes)
   return false;
 }
 
-/// The memory of one operation, which it keeps until it has run.
+/// Collects the regions that one operation uses, so that they stay mapped until it has run.
 class Operands {
  public:
   Operands(Process& process, Stream& stream) : process_(process), stream_(stream) {}
 
-  /// Null for host memory.
+  /// Returns where the bytes at a device address really are, or null for a host address.
   std::byte* on_device(CUdeviceptr address, std::size_t bytes, bool writes) {
     const auto region = process_.region_at(address);
     if (!region) return nullptr;
@@ -44,7 +44,7 @@ class Operands {
     return stream_.touch(*region, address, bytes, writes);
   }
 
-  /// Where a kernel's buffer really is.
+  /// Checks one of a kernel's buffers, and returns where its bytes really are.
   std::byte* for_kernel(const std::byte* buffer, const kernels::KernelArgs& args, bool is_wide,
                         bool writes) {
     std::size_t width = kernels::element_bytes(args.dtype);
@@ -82,7 +82,8 @@ CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstr
       if (*place != nullptr) continue;
       *place = reinterpret_cast<std::byte*>(address);  // NOLINT(performance-no-int-to-ptr)
       if (!is_helper) continue;
-      // The real driver would block the helper, and so all of the user's groups.
+      // A copy with unpinned memory would block the helper in the real driver, and with it all of
+      // the user's groups.
       require(is_pinned(it, *place, ByteCount), CUDA_ERROR_INVALID_VALUE,
               "the host memory is not pinned");
       it.world.bytes_through_host += ByteCount;

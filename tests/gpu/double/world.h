@@ -2,9 +2,10 @@
 // installed.
 //
 // It has four GPUs, of which 0 and 1 can reach each other. The host cannot touch their memory.
-// Streams run late, on threads of their own. What the real driver leaves undefined, or lets pass by
-// luck, is a violation here: the call fails, and the test is told. The exception is to free memory
-// that another process has open but is not using, which Huddle cannot keep programs from doing.
+// Streams run with a delay, on threads of their own. What the real driver leaves undefined, or lets
+// pass by luck, is a violation here: the call fails, and so does the test. The one exception is
+// freeing memory that another process has open but is not using, because Huddle cannot keep
+// programs from doing that.
 //
 // This is the state that all processes share, through the folder that CUDA_DOUBLE_WORLD names.
 #pragma once
@@ -22,7 +23,8 @@ namespace huddle::cuda_double {
 inline constexpr int kGpus = 4;
 inline constexpr const char* kWorldVariable = "CUDA_DOUBLE_WORLD";
 
-/// Entries are never used again.
+/// An array in shared memory that only grows, so that an index never comes to mean another entry.
+/// Only the table of accesses, which nothing indexes, is ever compacted.
 template <class Entry, std::size_t kSize>
 struct Table {
   Entry& operator[](std::size_t index) { return entries.at(index); }
@@ -37,23 +39,24 @@ struct Table {
   std::array<Entry, kSize> entries;
 };
 
-/// A place in a stream: after so many of its operations.
+/// The position in a stream after `count` of its operations.
 struct StreamPosition {
   std::size_t stream = 0;
   std::uint64_t count = 0;
 };
 
+/// The state of all GPUs, and the faults and counters through which tests control and watch them.
 struct World {
-  /// Makes one in an empty folder, or opens the one that is there. It stays mapped.
+  /// Maps the world that a folder holds, and creates it if there is none. It is never unmapped.
   static World& in(const std::string& folder);
 
   void lock();
   void unlock() { pthread_mutex_unlock(&mutex); }
 
   void report(const std::string& violation);
-  /// One line for each.
+  /// Returns the violations so far, one on each line, and forgets them.
   std::string take_violations();
-  /// Of memory, by processes that are alive.
+  /// Counts the IPC memory handles that living processes have open.
   int open_handles();
 
   // Faults that tests ask for.
@@ -62,7 +65,7 @@ struct World {
   std::atomic<bool> breaks_next_kernel;
   /// Kernels do not start until this is cleared.
   std::atomic<bool> stalls_kernels;
-  /// The same for the helpers' copies to and from the host.
+  /// The helpers' copies to and from the host do not start until this is cleared.
   std::atomic<bool> stalls_copies;
   std::atomic<bool> refuses_peers;
   std::atomic<bool> refuses_pinning;
@@ -74,7 +77,7 @@ struct World {
   std::atomic<int> handles_opened;
   std::atomic<int> events_opened;
   std::array<std::atomic<int>, kGpus> kernels;
-  /// By those that have a handle open, which are the daemons' helpers.
+  /// The bytes that the daemons' helpers have copied between opened handles and host memory.
   std::atomic<std::uint64_t> bytes_through_host;
 
   // The lock guards the rest.
@@ -88,7 +91,7 @@ struct World {
   struct Stream {
     pid_t owner;
     std::uint64_t done;
-    /// How much of that some process has been told of.
+    /// How many of the `done` operations some process has seen end, by a query or a wait.
     std::uint64_t known;
   };
   struct Event {
@@ -98,7 +101,7 @@ struct World {
     bool is_destroyed;
     StreamPosition recorded;
   };
-  /// By an operation that is not known to have ended.
+  /// A use of memory by an operation that is not yet known to have ended.
   struct Access {
     StreamPosition end;
     std::size_t allocation;
@@ -109,7 +112,8 @@ struct World {
 
   pthread_mutex_t mutex;
   Table<Allocation, 1 << 14> allocations;
-  /// The process that has it open, or 0.
+  /// For each memory handle that was ever opened, the process that has it open, or 0 once it is
+  /// closed.
   Table<pid_t, 1 << 14> handles;
   Table<Stream, 1 << 12> streams;
   Table<Event, 1 << 14> events;
@@ -117,15 +121,16 @@ struct World {
   std::array<char, 4096> violations;
 };
 
-/// False for a zombie too.
+/// Whether a process is running. A zombie is not.
 bool is_alive(pid_t pid);
 
 }  // namespace huddle::cuda_double
 
-// The double's own functions, for the calling process.
+// These functions exist only in the double. They act on the calling process.
 extern "C" {
-/// Reports what is still allocated, open or retained. The end of the process does so too.
+/// Reports as violations whatever is still allocated, open or retained. This also runs when the
+/// process exits.
 void cuda_double_check_leaks();
-/// As a kernel that faults would.
+/// Breaks the process's context for good, as a kernel that faults would.
 void cuda_double_break();
 }

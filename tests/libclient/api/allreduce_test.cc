@@ -19,8 +19,8 @@ huddle_call_options using_algorithm(huddle_algorithm algorithm) {
   return options;
 }
 
-/// Ranks differ from one another, and from call to call, in the kind of each buffer and in whether
-/// they work in place.
+/// Runs a checked sum. The memory of each buffer, and whether the call is in place, vary with the
+/// rank and the salt.
 void expect_mixed_sum(const Self& self, std::size_t count, huddle_algorithm algorithm,
                       std::uint32_t salt) {
   SCOPED_TRACE(concat(count, " elements, algorithm ", algorithm, ", salt ", salt));
@@ -107,7 +107,8 @@ TEST_P(Allreduce, RoundedSumsHaveTheSameBitsOnEveryRankAndInEveryKindOfMemory) {
       }
       EXPECT_TRUE(second.holds([&](std::size_t i) { return first[i]; }));
       for (std::size_t i = 0; i < kCount; ++i) ASSERT_NEAR(first[i], exact[i], 1e-5);
-      // Ranks agree on a word exactly when the AND of their words is each one's own.
+      // All ranks have the same bits if, and only if, the AND of their results equals each rank's
+      // own.
       ASSERT_OK(huddle_allreduce(self.group, first.data(), second.data(), kCount, HUDDLE_UINT32,
                                  HUDDLE_BAND, nullptr, nullptr));
       EXPECT_TRUE(second.holds([&](std::size_t i) { return first[i]; }));
@@ -241,7 +242,8 @@ TEST(SeveralNodes, WidePartialsMakeBfloat16RoundOnceWithEveryAlgorithm) {
     join.flags = HUDDLE_JOIN_WIDE_PARTIALS;
     ASSERT_OK(huddle_join(&join, &self.group));
     for (const huddle_algorithm algorithm : kAlgorithms) {
-      // 256 and four 1s: 260 is exact, but each 257 on the way would round back to 256.
+      // The inputs are 256 and four 1s. Their sum of 260 is exact in bfloat16, but a partial sum of
+      // 257 would round back to 256.
       const Tensor<std::uint16_t> tensor(alternating(self.rank), 900'001,
                                          self.rank == 0 ? 0x4380 : 0x3f80);
       const huddle_call_options options = using_algorithm(algorithm);
@@ -262,7 +264,8 @@ TEST(TwoNodes, MoreThanTwoToThe32ElementsAreRightAtEveryOffset) {
   }
   run({0, 1}, [](Self& self) {
     constexpr std::size_t kWords = (std::size_t{1} << 29) + 1000;
-    // No byte of one rank's word shares a bit with the other's, so bytes add up as words do.
+    // The two ranks' words have no set bit in common, so adding their bytes gives the sum of the
+    // words.
     const std::uint64_t mask = self.rank == 0 ? 0x5555555555555555 : 0xaaaaaaaaaaaaaaaa;
     const auto word = [](std::size_t i) { return i * 0x9e3779b97f4a7c15; };
     Tensor<std::uint64_t> tensor(alternating(self.rank), kWords);

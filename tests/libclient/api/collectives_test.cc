@@ -12,7 +12,7 @@ using Counts = std::vector<std::size_t>;
 constexpr huddle_dtype kWord = HUDDLE_UINT32;
 constexpr std::uint32_t kGuard = 0xdeadbeef;
 
-/// One call, and the plain reference for it.
+/// Describes one call, and computes what its result must be.
 struct Case {
   Collective collective;
   huddle_algorithm algorithm = HUDDLE_ALGORITHM_AUTO;
@@ -97,7 +97,8 @@ struct Case {
     }
   }
 
-  /// With `shift`, an input that is in place moves that far from where it belongs.
+  /// Makes the call and checks every buffer. `shift` moves the input by that many elements, so that
+  /// an input and an output that are in place overlap in an unusual way.
   void check(const Self& self, std::size_t shift = 0) const {
     SCOPED_TRACE(concat(name(collective), uneven ? "v" : "", " by ", shm::name(algorithm), " of ",
                         count, in_place ? " in place" : "", ", root ", root, ", salt ", salt,
@@ -146,7 +147,7 @@ TEST_P(Placed, EveryCollectiveAndAlgorithmMatchesTheReference) {
     std::uint32_t salt = 0;
     for (const Collective collective : kCollectives) {
       const shm::Traits& kind = traits(collective);
-      // The largest is more slices than the first credit covers.
+      // The largest size has more slices than a sender's initial credit covers.
       const std::size_t large = kind.has_blocks() ? 650'011 : 3'000'017;
       for (const huddle_algorithm algorithm : kind.algorithms) {
         for (const std::size_t count : {std::size_t{0}, std::size_t{1}, std::size_t{1001}, large}) {
@@ -181,7 +182,7 @@ TEST_P(Collectives, BlocksMayOverlapInAnyWay) {
 TEST_P(Collectives, MovedBytesAreNotInterpreted) {
   run(GetParam(), [](Self& self) {
     for (const huddle_dtype dtype : {HUDDLE_BOOL, HUDDLE_FLOAT16, HUDDLE_FLOAT64}) {
-      // A signalling NaN in both floats, and bytes that are neither 0 nor 1.
+      // These bits are a signalling NaN in both float types, and as bools they are neither 0 nor 1.
       constexpr std::uint64_t kOdd = 0xfff07c01fc027c03;
       std::uint64_t word = self.rank == 2 ? kOdd : 0;
       const std::size_t count = dtype == HUDDLE_BOOL ? 8 : dtype == HUDDLE_FLOAT16 ? 4 : 1;

@@ -1,4 +1,4 @@
-// Errors in a group of some of a job's ranks say which of the job's ranks they mean.
+// In a group that has only some of a job's ranks, errors also give the global ranks that they mean.
 #include "tests/harness/tensor.h"
 
 namespace huddle::harness {
@@ -47,7 +47,7 @@ TEST_P(GlobalRanks, FollowRanksThroughSplitsAndShrinks) {
     ASSERT_OK(huddle_split(self.group, 0, -self.rank, nullptr, &reversed));
     ASSERT_OK(huddle_split(reversed, self.rank % 2, 0, nullptr, &pair));
     if (self.rank % 2 == 0) {
-      // Global ranks 2 and 0, in that order.
+      // This pair consists of the global ranks 2 and 0, in that order.
       huddle_group* again = nullptr;
       ASSERT_OK(huddle_shrink(pair, &again));
       std::array<int, 2> words{};

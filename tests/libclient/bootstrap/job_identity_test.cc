@@ -1,4 +1,5 @@
-// A group is of the ranks that were meant to be in it, whoever else is at the store.
+// A group must consist of the ranks that were meant to be in it, whichever other jobs use the same
+// store.
 #include <csignal>
 #include <thread>
 
@@ -13,10 +14,13 @@ namespace {
 using namespace std::chrono_literals;
 using testing::ContainsRegex;
 
-/// A store that outlasts the joins, or else the one that rank 0 hosts.
+/// The first three are stores that outlast the joins. With the last, rank 0 hosts the store during
+/// each join.
 enum class StoreSetup { kFile, kRedis, kCallbacks, kHosted };
 
-/// Each process is described by its environment, and is on node `index % nodes`.
+/// Starts ranks of several jobs, which all use one store. The parameters are the store and the
+/// number of nodes. Processes are dealt out to the nodes in turn, and their environments say which
+/// job they belong to.
 class AtOneStore : public testing::TestWithParam<std::tuple<StoreSetup, int>> {
  protected:
   using Body = std::function<void(huddle_status, Self&)>;
@@ -55,7 +59,8 @@ class AtOneStore : public testing::TestWithParam<std::tuple<StoreSetup, int>> {
     if (self.group != nullptr) huddle_leave(self.group);
   }
 
-  /// Two jobs of three ranks join their worlds in turn. Then `later(job, rank)` runs on all.
+  /// Lets two jobs of three ranks join their worlds, one job after the other. Then every rank runs
+  /// `later(job, rank)`.
   void after_two_worlds(const std::function<Environment(int)>& environment_of,
                         const std::function<void(int, int)>& later) {
     Milestone joined;
@@ -79,7 +84,7 @@ class AtOneStore : public testing::TestWithParam<std::tuple<StoreSetup, int>> {
 
   std::string url() const { return setup() == StoreSetup::kHosted ? port_.url() : backend_.url(); }
 
-  /// Of a job with no identity.
+  /// Waits until the group "world" of a job with no identity has set a key in the store.
   void await_key(const std::string& leaf) const {
     Process watcher([&] {
       EXPECT_TRUE(Store::open(url(), kWaitTimeout).wait_get("huddle/world/" + leaf, kWaitTimeout));
@@ -241,7 +246,7 @@ TEST_P(AtOneStore, RanksThatWaitForALaterOrAnotherGroupOfTheJobAreLeftToWait) {
   start(2, 3, {}, sums(1));
   start(1, 2, {}, sums(2), {5, 6});
   std::this_thread::sleep_for(4s);
-  // The first group's server goes with it.
+  // Wait for the first group's join to end, because a hosted store's server ends with it.
   EXPECT_EQ(start(1, 2, {}, sums(0)).wait(), 0);
   start(0, 3, {}, sums(1));
   EXPECT_EQ(start(1, 3, {}, sums(1)).wait(), 0);
@@ -267,9 +272,10 @@ TEST_P(AtOneStore, JobsWithNoIdentityThatOverlapAreNotMixed) {
     EXPECT_NE(status, HUDDLE_OK);
     EXPECT_THAT(huddle_last_error(), ContainsRegex("is claimed twice.*HUDDLE_JOB"));
   };
-  // All that is started in one allocation has the same id.
+  // Everything that is started in one Slurm allocation has the same job id, so that id tells jobs
+  // apart no better than none.
   for (const char* allocation : {"", "9"}) {
-    // The first job's rank 0 has all that it waits for, but for the other job's rank 1.
+    // The first job's rank 0 meets the other job's rank 1 first, which would complete its group.
     start(0, 2, {{"SLURM_JOB_ID", allocation}}, told);
     start(1, 2, {{"SLURM_JOB_ID", allocation}, {"FOLDER", folder.path()}}, told);
     start(1, 2, {{"SLURM_JOB_ID", allocation}, {"DELAY_MS", "200"}}, told);
@@ -410,7 +416,7 @@ TEST(GroupSecret, IsNotInWhatTheStoreHolds) {
     Milestone joined;
     Milestone tried;
     const auto body = [&](Self& self) {
-      // It removes nothing, so the stranger need not be quick.
+      // This store cannot remove keys, so the test can still read the roster after the join.
       const Store store = through_callbacks(backend.open());
       huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
       options.store = store.handle();

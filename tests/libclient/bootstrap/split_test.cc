@@ -74,7 +74,8 @@ TEST(Split, ARankThatDiesInTheMiddleOfOneIsNamedAsDead) {
 TEST(Split, DoesNotPairWithACallThatAnotherRankMakesMeanwhile) {
   for (const Placement& placement : {Placement{0, 0}, Placement{0, 1}}) {
     run(placement, [](Self& self) {
-      // As many bytes as a split gathers.
+      // The allgather has as many bytes as the one within a split, so its size does not tell them
+      // apart.
       std::array<char, 232> mine{};
       std::array<char, 2 * 232> all{};
       huddle_group* part = nullptr;

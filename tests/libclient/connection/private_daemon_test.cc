@@ -18,7 +18,8 @@ class PrivateDaemon : public testing::Test {
     }
   }
 
-  /// Ranks with different scheduler jobs get different daemons.
+  /// Runs one rank for each Slurm job id that is given. Ranks with different ids get different
+  /// private daemons.
   void run_ranks(const std::vector<std::string>& scheduler_jobs, const Job::Body& body) {
     const TempDir store;
     const int size = static_cast<int>(scheduler_jobs.size());
@@ -133,7 +134,8 @@ TEST_F(PrivateDaemon, AnUnknownInterfaceFailsEveryRanksJoin) {
 
 TEST_F(PrivateDaemon, ThatIsSlowToStartIsSaidToHaveTimedOut) {
   const TempDir directory;
-  // huddled waits for a writer as it opens this.
+  // As LD_PRELOAD, this makes huddled hang before it starts, because opening a FIFO waits for a
+  // writer.
   const std::string fifo = directory / "fifo";
   ASSERT_EQ(mkfifo(fifo.c_str(), 0600), 0);
   run_ranks({""}, [&](Self& self) {

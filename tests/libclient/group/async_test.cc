@@ -17,7 +17,8 @@ INSTANTIATE_TEST_SUITE_P(Nodes, Async, kTypicalPlacements, placement_name);
 TEST_P(Async, ACallProgressesWhileItsCallerIsElsewhere) {
   Milestone finished;
   run(GetParam(), [&](Self& self) {
-    // Far more than the staging area holds, so the others cannot finish unless this rank copies.
+    // This is far more than the staging area holds, so the other ranks can finish only if this rank
+    // keeps copying.
     Words tensor(Memory::kPrivate, 8 << 20);
     tensor.fill(input_of(self.rank));
     huddle_request* request = start_sum(self, tensor);
@@ -208,7 +209,7 @@ TEST(FreedRequest, WhoseErrorNobodyAskedForFailsTheGroup) {
                   HUDDLE_ERROR_ARGUMENT);
       }
       const std::string words = "rank 0 .* freed the request of a call that failed";
-      // The other rank's output is no concern of this one's, so it may finish a call more.
+      // Rank 0 aborts only once it sees the failure, so rank 1 may still complete one more call.
       if (self.rank == 1) huddle_barrier(self.group, nullptr, nullptr);
       expect_failure(huddle_barrier(self.group, nullptr, nullptr), HUDDLE_ERROR_ABORTED, 0, words);
       EXPECT_TRUE(eventually([&] { return huddle_check(self.group) != HUDDLE_OK; }));

@@ -1,4 +1,4 @@
-// What only the lane has. The other suites run with it on and off.
+// Tests of the lane itself. Most other tests run twice, with the lane on and off.
 #include <csignal>
 #include <cstring>
 #include <random>
@@ -36,7 +36,8 @@ class BothWays {
     EXPECT_OK(huddle_leave(daemon_.group));
   }
 
-  /// `call(group, in, out)` gets random bits, among which are NaNs, infinities and denormals.
+  /// Runs `call(group, in, out)` in both groups, and expects the same output. The input is random
+  /// bits, which include NaNs, infinities and subnormals.
   void expect_same_bits(std::size_t in_bytes, std::size_t out_bytes, const auto& call) {
     Bytes in(Memory::kPrivate, in_bytes);
     in.fill([&](std::size_t) { return random_() >> 8; });
@@ -60,7 +61,8 @@ class BothWays {
 
 class LaneOfRanks : public testing::TestWithParam<int> {
  protected:
-  /// Expects that every call of the lane's group took the lane.
+  /// Runs `body` on every rank, and expects every call in the group that has the lane to have taken
+  /// it.
   void compare(const auto& body) {
     Milestone calls;
     Job(
@@ -160,7 +162,7 @@ TEST_P(LaneOfRanks, GivesTheDaemonsBitsForEveryCollectiveOnBothSidesOfEachBounda
 TEST_P(LaneOfRanks, GivesTheDaemonsBitsForOutputsThatAreWrittenPastTheCache) {
   compare([](const Self& self, BothWays& both) {
     const auto size = static_cast<std::size_t>(self.size);
-    // Odd, so that blocks start within cache lines.
+    // The length is odd, so that blocks start in the middle of cache lines.
     const std::size_t one = (std::size_t{8} << 20) / size / 2 * 2 + 1001;
     const std::size_t all = one * size;
     both.expect_same_bits(all, all, [&](huddle_group* group, void* in, void* out) {
@@ -181,7 +183,8 @@ TEST_P(LaneOfRanks, GivesTheDaemonsBitsForCoalescedCalls) {
     for (const std::size_t longest : {1, 500, 150'001}) {
       const std::array<std::size_t, 4> counts{longest, 0, 1, longest / 3};
       const std::size_t one = 2 * (longest + 1 + longest / 3);
-      // In reverse, so that no two tensors could pass for one.
+      // The tensors lie in reverse order, so that no two of them can be treated as one contiguous
+      // range.
       const auto lay_out = [&](void* in, std::size_t in_blocks, void* out, std::size_t out_blocks) {
         std::vector<huddle_tensor> tensors;
         std::size_t offset = one;
@@ -253,7 +256,8 @@ TEST_P(LaneOfRanks, TakesTurnsWithTheDaemonWhileRanksDifferInMemoryAndInHowTheyW
 
 class Lane : public testing::Test {
  protected:
-  /// Three ranks on one node, whatever HUDDLE_LANE the suite was started with.
+  /// Starts three ranks on one node. They have the lane on, except `rank_without_lane`, whatever
+  /// HUDDLE_LANE the tests were started with.
   Job start(const Job::Body& body, int rank_without_lane = -1) {
     return {nodes_, in_blocks(3, 1),
             [&](Self& self) {
@@ -413,7 +417,8 @@ TEST_F(Lane, ATimeoutDoesNotBlameARankThatCopiedItsInputInAndIsNotWaiting) {
     const huddle_call_options options = with_timeout(self.rank == 2 ? 500 : -1);
     huddle_request* barrier = nullptr;
     huddle_request* sum = nullptr;
-    // Behind a pending call, rank 1 cannot give its input yet.
+    // Rank 1's sum is queued behind its pending barrier, so it is frozen before it can copy its
+    // input in.
     if (self.rank != 1) frozen.await();
     ASSERT_OK(huddle_barrier(self.group, nullptr, self.rank == 1 ? &barrier : nullptr));
     if (self.rank == 2) posted.await(2);
@@ -440,7 +445,8 @@ TEST_F(Lane, CallsThatEndedLongBeforeAnyoneLookedAreNotOverdue) {
         std::array<huddle_request*, 3> requests{};
         if (self.rank == 1) usleep(100'000);
         for (huddle_request*& request : requests) {
-          // Longer than the timeout, and than a rank gives its daemon beyond that.
+          // This is longer than the timeout plus the extra time that a rank gives its daemon to
+          // answer.
           if (&request != requests.data()) usleep(2'200'000);
           ASSERT_OK(huddle_barrier(self.group, &options, &request));
         }

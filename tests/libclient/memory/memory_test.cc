@@ -113,7 +113,8 @@ TEST(Memory, AForkedChildCannotHarmItsParent) {
 
 constexpr std::size_t kWordsPerMiB = (1 << 20) / sizeof(std::uint32_t);
 
-/// Whether reading the word ends a process. A sanitizer would otherwise catch the signal.
+/// Whether reading the word kills a forked child with SIGSEGV. The child restores the default
+/// handler, because a sanitizer would catch the signal.
 bool faults(const std::uint32_t& word) {
   Process reader([&] {
     const rlimit no_core{};
@@ -124,7 +125,7 @@ bool faults(const std::uint32_t& word) {
   return reader.wait() == 128 + SIGSEGV;
 }
 
-/// Runs `body` in a process of its own, whose forks copy so many MiB.
+/// Runs `body` in a process of its own, whose forks copy at most `limit` MiB of the heap.
 void with_fork_limit(const char* limit, const std::function<void()>& body) {
   EXPECT_EQ(Process(body, {{"HUDDLE_FORK_LIMIT", limit}}).wait(), 0);
 }
@@ -205,7 +206,7 @@ TEST(Fork, TheDefaultLimitIs256MiBAndTheParentKeepsNoCopy) {
 }
 
 TEST(Fork, UntouchedPagesAreNotCountedAndStayZeroInTheChild) {
-  // The limit leaves room for a machine on which each touched page is a huge one.
+  // The limit is large enough even on a machine where each touched page is a huge page.
   with_fork_limit("16", [] {
     void* memory = nullptr;
     ASSERT_OK(huddle_alloc(512 << 20, &memory));

@@ -1,4 +1,4 @@
-// Processes whose descriptors are closed, or have run out.
+// Tests of processes that have run out of descriptors, or have closed some.
 #include <fcntl.h>
 #include <sys/resource.h>
 
@@ -14,7 +14,7 @@ class Descriptors : public testing::TestWithParam<Placement> {};
 INSTANTIATE_TEST_SUITE_P(, Descriptors, testing::Values(Placement{0, 0, 0}, Placement{0, 1, 1}),
                          placement_name);
 
-/// Leaves the process only so many free descriptors.
+/// While it lives, the process has only `free` descriptors left.
 class DescriptorShortage {
  public:
   explicit DescriptorShortage(std::size_t free) {
@@ -32,10 +32,12 @@ class DescriptorShortage {
   std::vector<Descriptor> taken_;
 };
 
-/// A new group takes a socket, and then a board and a doorbell.
+/// A new group needs a descriptor for its socket, and then one each for its control segment and its
+/// doorbell.
 constexpr std::size_t kEnough = 3;
 
-/// Has one rank make a group with too few descriptors, and expects all to be told so.
+/// Makes a group while `short_rank` has only `free` descriptors, and expects every rank to be told
+/// so.
 void expect_all_to_fail(const Self& self, int short_rank, std::size_t free,
                         const std::function<huddle_status(huddle_group**)>& make) {
   SCOPED_TRACE(concat("rank ", short_rank, " has ", free, " descriptors"));
@@ -65,7 +67,8 @@ TEST_P(Descriptors, ASplitFailsOnEveryRankWhereverOneRunsOut) {
 TEST_P(Descriptors, AJoinFailsOnEveryRankIfOneRunsOutInItsLastStep) {
   run(GetParam(), [](Self& self) {
     for (const int short_rank : {0, 1}) {
-      // The store needs two at a time, and gives them back.
+      // The file store needs two descriptors at a time, so the shortage is lifted during each of
+      // its calls.
       huddle_store_callbacks callbacks = HUDDLE_STORE_CALLBACKS_INIT;
       ASSERT_OK(huddle_store_open(std::getenv("HUDDLE_STORE"), 0,
                                   reinterpret_cast<huddle_store**>(&callbacks.context)));
@@ -140,7 +143,7 @@ TEST_P(Descriptors, NoneTakesTheNumberOfAClosedStreamThoughAThreadKeepsPrinting)
     });
     huddle_status status = huddle_join(nullptr, &self.group);
     for (int round = 0; round < 50 && status == HUDDLE_OK; ++round) {
-      // Each is a segment of its own.
+      // Each round's tensor makes a new segment, and so a new descriptor.
       const Words tensor(Memory::kShared, 1000);
       status = sum_in_place(self.group, tensor);
     }

@@ -1,4 +1,4 @@
-// Joining through each store, and under launchers.
+// Tests of joining through each kind of store, and with the variables of each launcher.
 #include <random>
 #include <thread>
 
@@ -85,7 +85,8 @@ TEST(StoreJoin, ASlowRankStillHearsOfAFailureAfterRankZeroHasBegunAgain) {
     callbacks.wait_get = [](void* context, const char* key, std::int64_t timeout_ms, void** value,
                             std::size_t* size) {
       Slow& state = *static_cast<Slow*>(context);
-      // Only rank 1 waits, and after its second greeting it waits for the verdict.
+      // Only rank 1 makes blocking gets. The one after its second greeting is for rank 0's answer,
+      // and is held up here.
       if (timeout_ms != 0 && state.sets == 2) state.retrying.await();
       return huddle_store_wait_get(state.inner.handle(), key, timeout_ms, value, size);
     };
@@ -98,7 +99,7 @@ TEST(StoreJoin, ASlowRankStillHearsOfAFailureAfterRankZeroHasBegunAgain) {
     CallbackCounts counts;
     const Store counted = through_callbacks(store, &counts);
     const std::jthread again(join_sum_and_leave, self, through(counted), 0);
-    // By then rank 0 has seen the old greeting more than once.
+    // After eight calls of the store, rank 0 has seen the old greeting more than once.
     EXPECT_TRUE(eventually([&] { return self.rank != 0 || counts.calls >= 8; }));
     retrying.reach();
   };
@@ -218,7 +219,7 @@ TEST(HostedJoin, EveryRankHearsWhoNeverCame) {
     const auto body = [&](Self& self) {
       if (self.rank == absent) return;
       huddle_join_options options = at(url);
-      // Rank 3 would wait on, if rank 0 did not tell it.
+      // Rank 3 keeps its long timeout, so it fails in time only if rank 0 tells it.
       if (absent == 0 || self.rank != 3) options.timeout_ms = absent == 0 ? 300 : 2000;
       expect_failure(huddle_join(&options, &self.group), HUDDLE_ERROR_TIMEOUT, absent,
                      absent == 0 ? "no store answers at " + url + ".*rank 0 should host$"
@@ -273,7 +274,7 @@ class Launcher : public testing::Test {
     } while (next_->number() != master_->number() + 1);
   }
 
-  /// With the variables of `own`, and those that a job script exports.
+  /// Adds the variables that a job script exports to those of one rank.
   Environment environment(Environment own) {
     own.insert({{"MASTER_ADDR", "localhost"},
                 {"MASTER_PORT", concat(master_->number())},

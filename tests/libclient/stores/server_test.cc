@@ -1,4 +1,4 @@
-// The stores that have a server: TCP and Redis.
+// Tests of the stores that have a server: TCP and Redis.
 #include <poll.h>
 #include <sys/resource.h>
 
@@ -20,7 +20,7 @@ void send_bytes(const Descriptor& socket, const std::string& bytes) {
   ASSERT_EQ(send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), std::ssize(bytes));
 }
 
-/// Empty once the other end has hung up.
+/// Waits for some bytes and returns them. The result is empty once the other end has hung up.
 std::string receive_bytes(const Descriptor& socket) {
   EXPECT_TRUE(await(socket.get(), POLLIN, Clock::now() + kWaitTimeout));
   std::string bytes(65536, '\0');
@@ -63,7 +63,8 @@ TEST_P(EveryServer, ItsDeathEndsAWaitAndTheHandleWorksAfterARestart) {
                  [&] { store.wait_get("never", -1ms); });
   });
   waiting.await();
-  // A round trip, by which time the wait has usually reached the server. Either order must work.
+  // After this round trip, the wait has usually reached the server. The test must pass in either
+  // order.
   store.set("key", "lost");
   backend_.kill();
   waiter.join();

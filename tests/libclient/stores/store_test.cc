@@ -1,4 +1,4 @@
-// What every store does, and the handles.
+// Tests of what every kind of store must do, and of store handles.
 #include <thread>
 
 #include "tests/harness/test_store.h"

@@ -4,13 +4,14 @@
 namespace huddle::harness {
 namespace {
 
-/// The launcher runs the deviant daemon in place of the program that it is given.
+/// Adds a node that runs mismatched_daemon.cc. The launcher drops the path of the usual huddled
+/// from the command line, and runs that program instead.
 void add_mismatched_daemon(Nodes& nodes, const std::string& difference) {
   nodes.add({}, {"env", "DIFFERENCE=" + difference, "sh", "-c", R"(shift; exec "$0" "$@")",
                  MISMATCHED_HUDDLED});
 }
 
-/// A sum must fail on every rank, with its buffer as it was, and the group must stay failed.
+/// Expects a sum to fail on every rank without changing its buffer, and the group to stay failed.
 void expect_sum_refused(Nodes& nodes, const Placement& placement, std::size_t count, int culprit,
                         const std::string& words) {
   Job(nodes, placement, [&](Self& self) {
@@ -75,7 +76,8 @@ TEST(Choices, CallsThatTheNodesPlanAlikeWorkAndARanksMistakeComesFirst) {
     options.algorithm = HUDDLE_ALGORITHM_RING;
     ASSERT_OK(sum_in_place(self.group, tensor, &options));
     EXPECT_TRUE(tensor.holds(sum_of(self.size)));
-    // A group that fails takes with it the calls that other nodes have yet to finish.
+    // Wait for all ranks, because the next call fails the group, and with it any call that another
+    // node has yet to finish.
     summed.reach();
     summed.await(self.size);
 

@@ -1,6 +1,7 @@
-// Linked into huddled, this makes a daemon that plans as another build might. The environment
-// variable DIFFERENCE says in what: "algorithm", "slices" or "partials". The linker sends the
-// daemon's calls of three functions here, by their mangled names, which CMakeLists.txt gives.
+// Linked into huddled, this makes a daemon that plans differently, as another build might. The
+// environment variable DIFFERENCE says what differs: "algorithm", "slices" or "partials". The
+// linker redirects the daemon's calls of three functions to this file, by the mangled names that
+// tests/CMakeLists.txt gives.
 #include <cstdlib>
 #include <string_view>
 
@@ -38,7 +39,7 @@ shm::AlgorithmChoice choice(Rules rules, Collective collective, std::uint64_t by
   return real_choose_algorithm(rules, collective, bytes, nodes);
 }
 
-// With twice as many bays in a slot, a slice holds half as many elements.
+// With twice as many subslots in a slot, a slice holds half as many elements.
 void shape(shm::Shape* self, const shm::Signature& signature, List list, shm::Rank rank, int ranks,
            std::size_t width) {
   real_shape(self, signature, list, rank, ranks, width);

@@ -110,7 +110,7 @@ TEST_P(SparseAllreduce, GivesEveryRankTheCoalescedSum) {
     expect_sum(self, {4, 2}, 0, {2, 0});
     expect_sum(self, {}, 0, {1});
     expect_sum(self, {9, 0}, 1, {4});
-    // Large enough for many frames, and for merges on another thread.
+    // This is large enough to need many frames, and to be merged on another thread.
     expect_sum(self, {20'000, 32}, 1, {12'000, 3, 5000});
   });
 }
