@@ -11,6 +11,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # Tests spend their time compiling, not running.
 add_compile_options($<$<CONFIG:Release>:-O1>)
+# The precompiled headers must be built as their users are, and programs would otherwise get -fPIE.
+add_compile_options(-fPIC)
 add_library(huddle_test_precompiled OBJECT ${PROJECT_BINARY_DIR}/empty.cc)
 target_link_libraries(huddle_test_precompiled PRIVATE GTest::gmock)
 target_precompile_headers(huddle_test_precompiled PRIVATE ${huddle_standard_headers} <gmock/gmock.h>)

@@ -80,11 +80,11 @@ void SimulatedNode::withdraw(const Token& node, const SendWaiter& waiter) {
 }
 
 std::byte* SimulatedNode::recv_buffer(const FrameHeader& header) {
-  return matcher_.recv_buffer(node_of(header.ticket), header);
+  return matcher_.recv_buffer(node_of(header.route_token), header);
 }
 
 void SimulatedNode::on_recv(const FrameHeader& header) {
-  matcher_.on_recv(node_of(header.ticket), header);
+  matcher_.on_recv(node_of(header.route_token), header);
 }
 
 }  // namespace huddle::daemon

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "daemon/engine/engine.h"
+#include "daemon/net/tcp/link.h"
 
 namespace huddle::daemon {
 
