@@ -44,14 +44,14 @@ class Cluster::Registration final : public GroupRegistration {
     for (const auto& end : ends_) {
       if (!end) continue;
       cluster_.routes_.erase(end->incoming);
-      cluster_.peers_.at(end->node).tickets.erase(end->incoming);
+      cluster_.peers_.at(end->node).routes.erase(end->incoming);
     }
   }
 
-  void add(Peer& peer, const Token& other, const Token& id, const Route& route) {
+  void add(Peer& peer, const Token& other, const Token& id, const GroupRoute& route) {
     const Token& self = cluster_.info_.id;
     const End end{other, make_route_token(id, self, other), make_route_token(id, other, self)};
-    peer.tickets.insert(end.incoming);
+    peer.routes[end.incoming] = route;
     cluster_.routes_[end.incoming] = route;
     ends_[index(route.from)] = end;
   }
@@ -93,17 +93,14 @@ class Cluster::Registration final : public GroupRegistration {
 
 Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Fabric& fabric,
                  const Identity& identity, const Options& options)
-    : loop_(loop),
-      metrics_(metrics),
+    : metrics_(metrics),
       fabric_(fabric),
       identity_(identity),
-      timeouts_(options.timeouts),
+
       info_(own_info(identity, options)),
       on_demand_(options.on_demand),
       connect_timer_(loop, [this] { connect_some(); }),
-      tick_(loop, [this] { on_tick(); }),
-      interval_(timeouts_.heartbeat_interval()),
-      loss_due_(loop, [this] { deliver_losses(); }) {}
+      detector_(loop, fabric, options.timeouts, peers_) {}
 
 Cluster::~Cluster() = default;
 
@@ -140,6 +137,33 @@ shm::NodeInfo Cluster::announce(const shm::Listen& request) {
 std::vector<std::string> Cluster::addresses(const std::string& interfaces) const {
   if (endpoint_) return addresses_to_announce(*endpoint_, "");
   return addresses_to_announce(on_demand_ ? *on_demand_ : Endpoint::all_interfaces(), interfaces);
+}
+
+shm::LinkStatus Cluster::link_to(const Token& node) const {
+  const Peer& peer = peers_.at(node);
+  const Traffic traffic = fabric_.traffic_with(node);
+  return {peer.reached(),
+          peer.liveness.is_lost,
+          fabric_.has_link(node),
+          peer.clock().round_trip().count(),
+          detector_.unusual_silence(peer).count(),
+          traffic.sent,
+          traffic.received};
+}
+
+void Cluster::describe(shm::DaemonStatus& status) const {
+  status.id = info_.id;
+  status.host = info_.host;
+  status.release = info_.release;
+  status.has_cluster_key = info_.cluster != Token();
+  status.listen = endpoint_    ? endpoint_->text()
+                  : announced_ ? Endpoint{announced_->addresses.front(), announced_->port}.text()
+                               : "off";
+  for (const auto& [id, peer] : peers_) {
+    if (!peer.is_verified()) continue;
+    status.peers.push_back({id, peer.host(), peer.endpoint().text(), link_to(id)});
+  }
+  std::ranges::sort(status.peers, {}, &shm::PeerStatus::address);
 }
 
 void Cluster::check(const shm::Roster& roster) const {
@@ -202,13 +226,13 @@ Peer& Cluster::add_peer(const shm::NodeInfo& info, Account& account) {
     found = peers_.try_emplace(info.id, identity_, std::move(descriptors)).first;
   }
   Peer& peer = found->second;
-  if (peer.lost) peer.reset();
+  if (peer.liveness.is_lost) peer.reset();
   if (!peer.is_verified()) {
     peer.add_info(info);
     unconnected_.push_back(info.id);
     connect_timer_.set(Time());
   }
-  if (tick_.when() == kNever) tick_.set_after(interval_);
+  detector_.start();
   return peer;
 }
 
@@ -218,26 +242,12 @@ Peer* Cluster::verified_peer(const Token& node) {
   Peer& peer = found->second;
   if (!peer.has_unverified_info()) return peer.is_verified() ? &peer : nullptr;
   try {
-    peer.verify_and_connect(*announced_, fabric_, [this, node, &peer] {
-      peer.lost = true;
-      const std::string place = peer.endpoint().text();
-      report_loss(node,
-                  peer.reached()
-                      ? concat("the control connection to the daemon at ", place, " broke")
-                      : concat("nothing at ", place, " takes a connection. ", kAddressAdvice),
-                  /*frames_lost=*/false);
-    });
+    peer.verify_and_connect(*announced_, fabric_, [this, node] { detector_.on_disconnect(node); });
   } catch (const StatusError& error) {
-    peer.lost = true;
-    report_loss(node, error.message, /*frames_lost=*/true);
+    detector_.on_cannot_connect(node, error.message);
     return nullptr;
   }
-  // It was forgotten while its death was being proved.
-  if (peer.has_closed) on_close_by(node);
-  if (peer.heartbeat_interval() < interval_) {
-    interval_ = peer.heartbeat_interval();
-    tick_.set(std::min(tick_.when(), Clock::now() + interval_));
-  }
+  detector_.on_connecting(node, peer);
   return &peer;
 }
 
@@ -274,8 +284,7 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
   }
 
   Peer& peer = peers_.at(envelope.from);
-  peer.note_received();
-  peer.has_closed = false;
+  detector_.on_message(peer, envelope.message);
   if (std::holds_alternative<DialMe>(envelope.message) && info_.id < envelope.from) {
     fabric_.open_link(envelope.from);
   } else if (const auto* for_group = std::get_if<ForGroup>(&envelope.message)) {
@@ -284,8 +293,6 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
     peer.on(*heartbeat);
   } else if (const auto* echo = std::get_if<Echo>(&envelope.message)) {
     peer.on(*echo);
-  } else if (std::holds_alternative<Goodbye>(envelope.message)) {
-    peer.has_said_goodbye = true;
   }
   return envelope.from;
 }
@@ -305,7 +312,7 @@ std::size_t Cluster::descriptor_reserve() const {
 }
 
 void Cluster::disconnect_all() {
-  tick_.set(kNever);
+  detector_.stop();
   peers_.clear();
 }
 
@@ -336,8 +343,7 @@ void Cluster::link_opened(const Token& node) {
   metrics_.count_link();
   const auto peer = peers_.find(node);
   if (peer == peers_.end()) return;
-  const auto& tickets = peer->second.tickets;
-  for (const RouteToken& route_token : std::vector(tickets.begin(), tickets.end())) {
+  for (const RouteToken& route_token : peer->second.route_tokens()) {
     if (const auto route = routes_.find(route_token); route != routes_.end()) {
       route->second.group->link_opened();
     }

@@ -3,27 +3,23 @@
 #include <deque>
 #include <map>
 #include <optional>
-#include <unordered_map>
 
-#include "daemon/cluster/network.h"
-#include "daemon/cluster/peer.h"
-#include "daemon/runtime/event_loop.h"
-#include "daemon/runtime/timeouts.h"
+#include "daemon/cluster/failure_detector.h"
 #include "metrics/metrics.h"
 #include "shm/messages/messages.h"
 
 namespace huddle::daemon {
 
-/// This node among its peers. It routes frames and messages to groups by their tickets, and decides
-/// when a peer is lost. cluster.cc has the first, and cluster_watch.cc the second.
+/// This node among its peers. It listens for them, connects to those that groups name, checks who
+/// sent each message, and routes frames and messages to groups by their route tokens.
 class Cluster final : public Network, private Fabric::Owner {
  public:
   struct Options {
     std::vector<shm::Rule> rules;
     Timeouts timeouts;
-    /// Of the cluster key, or zero.
+    /// The cluster key's fingerprint, or zero if there is no key.
     Token fingerprint;
-    /// Limits the addresses of a node that listens only when it is asked to.
+    /// Limits the addresses of a node that listens only when a client asks it to.
     std::optional<Endpoint> on_demand;
   };
 
@@ -31,18 +27,18 @@ class Cluster final : public Network, private Fabric::Owner {
           const Options& options);
   ~Cluster();
 
-  /// Returns the endpoint, with the port that it got.
+  /// Returns the endpoint with the port that was bound.
   Endpoint listen(const Endpoint& endpoint);
-  /// Without addresses.
+  /// This node's info, without addresses.
   const shm::NodeInfo& info() const { return info_; }
-  /// With addresses, and signed. A service's are the same for all users. A node that has not been
-  /// told to `listen` starts to now, on just the addresses that the request needs.
+  /// This node's info with addresses, signed. After `listen`, they are the same for all users.
+  /// Otherwise the node starts to listen now, on just the addresses that the request needs.
   shm::NodeInfo announce(const shm::Listen& request);
-  /// Those that `announce` would give to a group that spans machines.
+  /// The addresses that `announce` would give to a group that spans machines.
   std::vector<std::string> addresses(const std::string& interfaces) const;
-  /// While there is a reason, `announce` throws it.
+  /// While a reason is set, `announce` throws it.
   void refuse_new_peers(std::optional<StatusError> reason) { refusal_ = std::move(reason); }
-  /// For groups that join from now on.
+  /// The rules apply to groups that join from now on.
   void set_rules(std::vector<shm::Rule> rules) { info_.rules = std::move(rules); }
   /// Fills in who this node is, and its peers.
   void describe(shm::DaemonStatus& status) const;
@@ -54,88 +50,57 @@ class Cluster final : public Network, private Fabric::Owner {
 
   /// How many descriptors to keep free, for links that have yet to open and for ZeroMQ.
   std::size_t descriptor_reserve() const;
-  /// For stopping, when no group is enrolled: lets go of the lines.
+  /// Closes all control channels, when the daemon stops. No group may still be registered.
   void disconnect_all();
 
  private:
   class Registration;
-  template <class Value>
-  using ByToken = std::unordered_map<Token, Value, Token::Hash>;
-
-  struct Route {
-    GroupListener* group;
-    Node from;
-  };
-
-  /// A loss that groups have not been told of yet.
-  struct Loss {
-    Time due;
-    std::vector<RouteToken> tickets;
-    std::string reason;
-    bool frames_lost;
-    Token node;
-    bool is_of_this_node = false;
-    /// If its port has refused a connection, as in GroupListener::node_died.
-    std::optional<Duration> silence_before_death;
-  };
 
   void check(const shm::Roster& roster) const;
   Peer& add_peer(const shm::NodeInfo& info, Account& account);
-  /// Null unless a group has brought a genuine card.
+  /// Null unless some group has brought a genuine NodeInfo. It connects now if it has not yet.
   Peer* verified_peer(const Token& node);
   void connect_some();
   void send(const Token& node, ControlMessage message);
   void route(const Token& from, const ForGroup& for_group);
-
   shm::LinkStatus link_to(const Token& node) const;
-  void on_tick();
-  bool is_awaited(const Peer& peer) const;
-  void watch(const Token& node, Peer& peer, std::chrono::milliseconds elapsed);
-  void give_up_on(const Token& node, Peer& peer);
-  void give_up_on_link(const Token& node, Peer& peer);
-  void sever(const Peer& peer);
-  /// Returns the report, or null if no group has the peer.
-  Loss* report_loss(const Token& node, std::string reason, bool frames_lost);
-  void report_refusal(const Token& node);
-  void deliver_losses();
 
+  // Fabric::Owner.
   std::optional<Token> on_message(std::string_view bytes) override;
-  void on_close_by(const Token& node) override;
+  void on_close_by(const Token& node) override { detector_.on_close_by(node); }
   std::byte* recv_buffer(const FrameHeader& header) override;
   void on_recv(const FrameHeader& header) override;
   std::optional<DialInfo> dial_info_for(const Token& node) override;
   bool authenticate(const Token& node, const NodeCredential& credential) override;
   void ask_to_dial(const Token& node) override { send(node, DialMe{}); }
   void link_opened(const Token& node) override;
-  void link_received(const Token& node) override;
-  void link_ended(const Token& node, const StatusError& reason, bool orderly) override;
+  void link_received(const Token& node) override { detector_.on_link_received(node); }
+  void link_ended(const Token& node, const StatusError& reason, bool orderly) override {
+    detector_.on_link_ended(node, reason, orderly);
+  }
   void stranger_dropped(const StatusError& reason) override;
 
-  EventLoop& loop_;
   metrics::Metrics& metrics_;
   Fabric& fabric_;
   const Identity& identity_;
-  const Timeouts timeouts_;
   shm::NodeInfo info_;
-  /// Of `listen`.
+  /// Set by `listen`.
   std::optional<Endpoint> endpoint_;
   const std::optional<Endpoint> on_demand_;
   /// The port of each set of addresses that `announce` has listened on.
   std::map<std::vector<std::string>, std::uint16_t> ports_on_demand_;
-  /// The card that `announce` last gave, unless an earlier one was for other machines and it was
-  /// not.
+  /// The last announcement for a group that spans machines, or else the first of all.
   std::optional<shm::NodeInfo> announced_;
   std::optional<StatusError> refusal_;
-  ByToken<Peer> peers_;
-  ByToken<Route> routes_;
+  Peers peers_;
+  /// The routes of all peers, so that a frame finds its group in one lookup.
+  GroupRoutes routes_;
 
-  /// Getting to know a peer takes a third of a millisecond, so thousands must not be done at once.
+  /// Verifying and connecting a peer takes a third of a millisecond. A group may name thousands, so
+  /// they are done a few in each turn of the loop.
   std::deque<Token> unconnected_;
   Timer connect_timer_;
-  Timer tick_;
-  std::chrono::milliseconds interval_;
-  std::deque<Loss> losses_;
-  Timer loss_due_;
+  FailureDetector detector_;
 };
 
 }  // namespace huddle::daemon

@@ -46,8 +46,8 @@ void Peer::reset() {
   send(Goodbye{});
   channel_.reset();
   unsent_.clear();
-  silence = link_silence = {};
-  lost = refuses = false;
+  // What is known of its last connection's end still holds.
+  liveness = {.has_closed = liveness.has_closed, .has_said_goodbye = liveness.has_said_goodbye};
   was_reset_ = true;
 }
 
@@ -63,12 +63,10 @@ void Peer::send(ControlMessage message) {
 }
 
 void Peer::note_received() {
-  if (reached()) silence = {};
   if (!std::exchange(was_heard_, true)) send_unsent();
 }
 
 void Peer::on(const Heartbeat& heartbeat) {
-  has_said_goodbye = false;
   send(Echo{heartbeat.sent});
   // This node's first may have come before the peer knew of it.
   if (clock_.samples() == 0) send(Heartbeat{});
@@ -80,6 +78,13 @@ void Peer::on(const Echo& echo) {
   clock_.add(echo.sent, echo.echoed, Clock::now());
   // The first calls are timed too, so the first samples are taken at once.
   if (clock_.samples() > before && clock_.samples() < PeerClock::kSamples) send(Heartbeat{});
+}
+
+std::vector<RouteToken> Peer::route_tokens() const {
+  std::vector<RouteToken> tokens;
+  tokens.reserve(routes.size());
+  for (const auto& [token, route] : routes) tokens.push_back(token);
+  return tokens;
 }
 
 bool Peer::authenticate(const NodeCredential& credential) {

@@ -3,76 +3,93 @@
 #include <chrono>
 #include <optional>
 #include <string>
-#include <unordered_set>
+#include <unordered_map>
 #include <vector>
 
 #include "daemon/cluster/fabric.h"
-#include "daemon/cluster/messages.h"
+#include "daemon/cluster/network.h"
 #include "daemon/cluster/peer_clock.h"
-#include "daemon/sharing/account.h"
 
 namespace huddle::daemon {
 
 inline constexpr std::string_view kAddressAdvice =
     "Choose the interface with HUDDLE_IFNAME, or with --listen for a service";
 
-/// Another node. Clients bring its cards, so it is known only once one of them has proved genuine.
+/// The group that a route token leads to, and the sender's number in that group.
+struct GroupRoute {
+  GroupListener* group;
+  Node from;
+};
+using GroupRoutes = std::unordered_map<RouteToken, GroupRoute, Token::Hash>;
+
+/// What the FailureDetector knows of a peer.
+struct Liveness {
+  /// How long nothing has come from the peer while a group needed it. It is added up tick by tick,
+  /// so that a pause of this daemon is not taken for the peer's.
+  std::chrono::milliseconds silence{};
+  /// The same for the link alone, which a firewall may cut while control messages still pass.
+  std::chrono::milliseconds link_silence{};
+  bool is_lost = false;
+  /// The peer's own end has closed the connection that its last message came by.
+  bool has_closed = false;
+  /// After such a close, its port has refused a new connection.
+  bool has_refused = false;
+  /// A Goodbye has come since its last heartbeat.
+  bool has_said_goodbye = false;
+};
+
+/// Another node, and the control channel to it. Its NodeInfo arrives in rosters, which clients
+/// write, so nothing connects to it until the signature on one has been verified.
 class Peer {
  public:
   Peer(const Identity& self, Charge descriptors)
       : self_(self), descriptors_(std::move(descriptors)) {}
 
-  bool is_verified() const { return channel_ != nullptr; }
-  bool has_unverified_info() const { return !unverified_.empty(); }
   void add_info(const shm::NodeInfo& info) { unverified_.push_back(info); }
-  /// Connects by the first genuine card, and uses the cards up. Throws if none will do.
+  bool has_unverified_info() const { return !unverified_.empty(); }
+  /// Connects to an address in the first genuine NodeInfo, and discards the rest. Throws if none is
+  /// genuine, or if this node can use none of its addresses.
   void verify_and_connect(const shm::NodeInfo& own, Fabric& fabric,
                           std::function<void()> on_disconnect);
-  /// Back to before it was known, for a new group.
+  bool is_verified() const { return channel_ != nullptr; }
+  bool reached() const { return channel_ && channel_->reached(); }
+  /// Makes a lost peer unverified again, so that a new group can try to reach it.
   void reset();
 
-  /// Messages wait until the peer is known, and those for groups until it has been heard. So a node
-  /// that nobody can call never says that it is ready to join.
+  /// Messages wait until the peer is verified, and those for groups also wait until something has
+  /// been received from it. So a node that nobody can connect to never says that it is ready.
   void send(ControlMessage message);
-  /// Something has come from it. That ends its silence only if it can be answered.
   void note_received();
+  /// Whether the credential is this peer's.
   bool authenticate(const NodeCredential& credential);
-  /// As in ControlChannel.
-  void probe(std::function<void()> on_refusal) { channel_->probe(std::move(on_refusal)); }
-  /// All that the peer sent before this time has been heard, since its echoes come in order with
-  /// its other messages.
-  Time heard_until() const { return was_reset_ ? Time() : last_echoed_; }
   void on(const Heartbeat& heartbeat);
   void on(const Echo& echo);
   const PeerClock& clock() const { return clock_; }
+  /// All that the peer sent before this time has been received, because its echoes come in order
+  /// with its other messages.
+  Time heard_until() const { return was_reset_ ? Time() : last_echoed_; }
 
-  bool reached() const { return channel_ && channel_->reached(); }
-  // These need it to be known.
+  // These need a verified peer.
   const Endpoint& endpoint() const { return endpoint_; }
   const std::string& host() const { return host_; }
+  /// What this node shows to the peer.
   const NodeCredential& credential() const { return own_credential_; }
+  /// How often the peer wants to hear from this node.
   std::chrono::milliseconds heartbeat_interval() const { return heartbeat_interval_; }
+  /// See ControlChannel.
+  void probe(std::function<void()> on_refusal) { channel_->probe(std::move(on_refusal)); }
 
-  /// What it puts on its frames, for each group that it shares with this node.
-  std::unordered_set<RouteToken, Token::Hash> tickets;
-  /// Added up in ticks, so that a pause of this daemon is not taken for its peers'.
-  std::chrono::milliseconds silence{};
-  /// The same for its link alone, which a firewall may cut while control messages pass.
-  std::chrono::milliseconds link_silence{};
-  bool lost = false;
-  /// Its own end has closed the connection that its last message came by.
-  bool has_closed = false;
-  /// It has closed its connection, and its port refuses new ones.
-  bool refuses = false;
-  /// Since its last heartbeat.
-  bool has_said_goodbye = false;
-  bool has_died() const { return refuses && !has_said_goodbye; }
+  /// The groups that this node shares with the peer, by the token that the peer puts on frames.
+  GroupRoutes routes;
+  /// A copy of the keys of `routes`, for a loop in which groups may be created.
+  std::vector<RouteToken> route_tokens() const;
+  Liveness liveness;
 
  private:
   void send_unsent();
 
   const Identity& self_;
-  /// To the user whose group first brought it.
+  /// They are charged to the user whose group first named the peer.
   Charge descriptors_;
   std::vector<shm::NodeInfo> unverified_;
   std::vector<ControlMessage> unsent_;
@@ -83,15 +100,18 @@ class Peer {
   Endpoint endpoint_;
   std::string host_;
   PeerClock clock_;
-  /// When the last heartbeat that it has echoed was sent.
+  /// When this node sent the last heartbeat that the peer has echoed.
   Time last_echoed_;
-  /// Messages may have been lost between its old line and its new one.
+  /// If so, messages may have been lost between its old channel and its new one.
   bool was_reset_ = false;
   std::chrono::milliseconds heartbeat_interval_{};
   NodeCredential own_credential_{};
-  /// Once it has been verified.
+  /// It is kept once it has been verified, to spare a signature check for every message.
   std::optional<NodeCredential> peer_credential_;
   std::unique_ptr<ControlChannel> channel_;
 };
+
+/// By node id.
+using Peers = std::unordered_map<Token, Peer, Token::Hash>;
 
 }  // namespace huddle::daemon

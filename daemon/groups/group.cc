@@ -1,21 +1,23 @@
-// How a group runs. group_joining.cc, group_ending.cc and group_shrinking.cc have the rest of its
-// life.
 #include "daemon/groups/group.h"
 
 #include <algorithm>
 
 #include "daemon/groups/roster_check.h"
+#include "daemon/runtime/log.h"
 
 namespace huddle::daemon {
 namespace {
 
-using namespace std::chrono_literals;
+constexpr std::chrono::seconds kLingerAfterFailedJoin{5};
 
-constexpr std::int64_t kLongestJoinMs = 600'000;
-/// Shorter than the grace that clients give the daemon.
-constexpr auto kInquiryLimit = 1s;
+template <class... Handlers>
+struct Overloaded : Handlers... {
+  using Handlers::operator()...;
+};
+template <class... Handlers>
+Overloaded(Handlers...) -> Overloaded<Handlers...>;
 
-/// What the daemon keeps for a group, apart from its board.
+/// An estimate of the memory that the daemon keeps for a group, apart from its control segment.
 std::uint64_t footprint(const shm::Roster& roster) {
   std::uint64_t bytes =
       (64 << 10) + 192 * roster.ranks.size() + GroupStats::kMaxEntries * sizeof(shm::TraceEntry);
@@ -23,6 +25,31 @@ std::uint64_t footprint(const shm::Roster& roster) {
     bytes += 1024 + node.network.size() + 64 * (node.addresses.size() + node.rules.size());
   }
   return bytes;
+}
+
+std::vector<Routes::Route> routes_of(const Membership& membership) {
+  const std::vector<shm::NodeInfo>& nodes = membership.roster().nodes;
+  const GroupRegistration& network = membership.network();
+  std::vector<Routes::Route> routes(nodes.size());
+  for (const Node node : membership.other_nodes()) {
+    routes[index(node)] = {nodes[index(node)].id, network.route_token_for(node),
+                           &network.clock_ahead(node)};
+  }
+  return routes;
+}
+
+StatusError cause_of(const std::exception& error, const Membership& membership) {
+  const auto blame_this_node = [&](const std::string& reason) {
+    return membership.blame_node(membership.self(), HUDDLE_ERROR_QUOTA, reason);
+  };
+  if (const auto* own = dynamic_cast<const StatusError*>(&error)) {
+    const bool is_exhaustion = own->status == HUDDLE_ERROR_QUOTA && own->culprit == kNobody;
+    return is_exhaustion ? blame_this_node("cannot go on: " + own->message) : *own;
+  }
+  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+    return blame_this_node("ran the daemon out of memory");
+  }
+  return {HUDDLE_ERROR_SYSTEM, concat("the daemon found a fault in itself: ", error.what())};
 }
 
 }  // namespace
@@ -35,34 +62,22 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const T
       id_(id),
       self_(check_roster(roster_, services.identity.id(), account.user())),
       account_(account),
-      as_group_(account.charge(Resource::kGroups, 1)),
-      for_roster_(account.charge(Resource::kMemory, footprint(roster_))),
-      join_timeout_ms_(std::clamp<std::int64_t>(join_timeout_ms, 0, kLongestJoinMs)),
+      group_charge_(account.charge(Resource::kGroups, 1)),
+      memory_charge_(account.charge(Resource::kMemory, footprint(roster_))),
       stats_(std::make_shared<GroupStats>(roster_, id_, self_, account.user())),
-      ready_(roster_.nodes.size()),
-      remaining_(roster_.nodes.size()),
-      has_left_(roster_.ranks.size()),
-      registration_(services.network.register_group(roster_, id_, account, *this)),
-      join_overdue_(services.loop, [this] { on_join_overdue(); }),
-      call_overdue_(services.loop, [this] { on_call_overdue(); }),
-      inquiry_overdue_(services.loop, [this] { conclude_inquiry(); }),
-      receipts_overdue_(services.loop, [this] { meet_fate(); }),
-      census_(roster_, self_),
-      census_overdue_(services.loop, [this] { advance_shrink(); }) {
-  for (const shm::RankInfo& rank : roster_.ranks) ++remaining_[index(rank.node)];
-  for (const Rank rank : roster_.ranks_on(self_)) occupants_.push_back({rank});
-
-  std::vector<Routes::Route> routes(roster_.nodes.size());
-  for (std::size_t i = 0; i < routes.size(); ++i) {
-    const auto node = static_cast<Node>(i);
-    if (node == self_) continue;
-    routes[i] = {roster_.nodes[i].id, registration_->route_token_for(node),
-                 &registration_->clock_ahead(node)};
-  }
-  routes_.emplace(services.network.transport(), share(), std::move(routes),
-                  [this] { owner_.wake(*this); });
-  join_overdue_.set_after(std::chrono::milliseconds(join_timeout_ms_));
-}
+      membership_(roster_, self_, services.network.register_group(roster_, id_, account, *this)),
+      routes_(services.network.transport(), share(), routes_of(membership_),
+              [this] { owner_.wake(*this); }),
+      failure_(services.loop, *this),
+      diagnosis_(services.loop, membership_, failure_,
+                 [this](Time now) {
+                   owner_.wake(*this);
+                   poll(now);
+                 }),
+      shrink_(services.loop, *this, id_, membership_, failure_, diagnosis_),
+      join_(services.loop, membership_, failure_, shrink_, join_timeout_ms, [this] { start(); }),
+      views_(membership_, *stats_),
+      linger_(services.loop, [this] { retire_if_unused(); }) {}
 
 Group::~Group() = default;
 
@@ -70,49 +85,96 @@ Share Group::share() const {
   return {account_.user(), account_.weight(), id_.words[0], roster_.weight};
 }
 
-StatusError Group::cause_of(const std::exception& error) const {
-  const auto blame_this_node = [this](const std::string& fate) {
-    return blame_node(self_, HUDDLE_ERROR_QUOTA, fate);
-  };
-  if (const auto* own = dynamic_cast<const StatusError*>(&error)) {
-    const bool is_exhaustion = own->status == HUDDLE_ERROR_QUOTA && own->culprit == kNobody;
-    return is_exhaustion ? blame_this_node("cannot go on: " + own->message) : *own;
+void Group::guarded(const auto& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    failure_.fail(cause_of(error, membership_));
   }
-  if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
-    return blame_this_node("ran the daemon out of memory");
-  }
-  return {HUDDLE_ERROR_SYSTEM, concat("the daemon found a fault in itself: ", error.what())};
 }
 
-LocalRank* Group::find_occupant(const Member& member) {
-  const auto place = std::ranges::find(occupants_, &member, &LocalRank::member);
-  return place != occupants_.end() ? &*place : nullptr;
+shm::GroupStatus Group::status(Time now, bool in_full) const {
+  shm::GroupStatus status = views_.status(running_session(), now, in_full);
+  if (stage_ == Stage::kJoining) status.state = shm::GroupStatus::State::kJoining;
+  return status;
 }
+
+std::optional<std::int32_t> Group::find_rank(const shm::FindRank& wanted, uid_t user) const {
+  if (stage_ != Stage::kRunning || user != account_.user() ||
+      roster_.rendezvous_id != wanted.rendezvous_id || roster_.name != wanted.name ||
+      std::cmp_not_equal(roster_.ranks.size(), wanted.size) ||
+      !membership_.is_on(self_, wanted.rank) ||
+      roster_.global_rank(wanted.rank) != wanted.global_rank) {
+    return std::nullopt;
+  }
+  return roster_.ranks[index(wanted.rank)].pid;
+}
+
+// Joining.
+
+void Group::attach(Member& member, Rank rank, uid_t user, const shm::Attached& answer) {
+  if (user != account_.user()) {
+    throw StatusError(HUDDLE_ERROR_ARGUMENT, "the group belongs to another user");
+  }
+  if (const StatusError* cause = failure_.group_error()) throw StatusError(*cause);
+  const auto local_rank = membership_.local_rank_of(rank);
+  if (!local_rank || membership_.members()[*local_rank] != nullptr || session_) {
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat("rank ", rank, " has no free place on this node"));
+  }
+  membership_.set_member(*local_rank, &member);
+  member.belongs_to(this);
+  member.reply(answer, {});
+  if (std::ranges::all_of(membership_.members(), std::identity())) open_session();
+}
+
+void Group::open_session() {
+  guarded([this] {
+    session_.emplace(services_, roster_, self_, membership_.members(), account_, share(), routes_,
+                     *stats_, [this] { owner_.wake(*this); });
+    join_.on_control_segment_created();
+    session_->hand_out_control_segment(id_, services_.timeouts);
+  });
+}
+
+void Group::note_control_segment_mapped(const Member& member) {
+  if (const auto local_rank = membership_.local_rank_of(member)) {
+    join_.on_control_segment_mapped(*local_rank);
+  }
+}
+
+void Group::start() {
+  if (stage_ != Stage::kJoining || !session_) return;
+  stage_ = Stage::kRunning;
+  has_started_ = true;
+  join_.stop();
+  failure_.start(*session_);
+  diagnosis_.start(*session_);
+  owner_.wake(*this);
+  membership_.reply_to_members(shm::Joined{});
+  log::info("group ", quote(roster_.name), " started: ", roster_.ranks.size(), " ranks on ",
+            roster_.nodes.size(), " nodes, ", membership_.own_ranks().size(), " here");
+}
+
+// Running.
 
 bool Group::poll(Time now) {
-  if (!session_ || stage_ < Stage::kRunning) return false;
-  std::uint64_t limit = UINT64_MAX;
-  for (const auto* fate : {&closure_, &failure_}) {
-    if (*fate) limit = std::min(limit, (*fate)->completed);
-  }
+  if (!session_ || stage_ == Stage::kJoining) return false;
   bool worked = true;
-  guarded([&] { worked = session_->advance(now, limit); });
-  meet_fate();
+  guarded([&] { worked = session_->advance(now, failure_.call_limit()); });
+  failure_.apply();
   if (draining_since_ != kNever && stage_ == Stage::kRunning &&
       !session_->has_calls_from(draining_since_)) {
     stop();
   }
-  if (stage_ != Stage::kRunning) return worked;
-  if (const Time deadline = session_->take_new_deadline(); deadline < call_overdue_.when()) {
-    // The timer is not moved when a call completes. It finds the next deadline when it fires.
-    call_overdue_.set(deadline);
-  }
+  if (stage_ == Stage::kRunning) diagnosis_.watch(session_->take_new_deadline());
   return worked;
 }
 
 bool Group::try_to_sleep(Time now) {
   if (!session_) return true;
   if (session_->is_computing()) return false;
+  // A rank that posted just before the doorbell was armed has not rung, so look once more.
   session_->doorbell().arm();
   if (!poll(now)) return true;
   on_wake();
@@ -120,91 +182,231 @@ bool Group::try_to_sleep(Time now) {
 }
 
 void Group::on_wake() {
-  if (session_ && stage_ >= Stage::kRunning) session_->doorbell().disarm();
+  if (session_ && stage_ != Stage::kJoining) session_->doorbell().disarm();
 }
 
 std::byte* Group::recv_buffer(Node from, const FrameHeader& header) {
-  if (!session_ || routes_->is_severed(from)) return nullptr;
-  std::byte* place = nullptr;
-  guarded([&] { place = session_->recv_buffer(from, header); });
-  return place;
+  if (!session_ || routes_.is_severed(from)) return nullptr;
+  std::byte* buffer = nullptr;
+  guarded([&] { buffer = session_->recv_buffer(from, header); });
+  return buffer;
 }
 
 void Group::on_recv(Node from, const FrameHeader& header) {
-  if (!session_ || routes_->is_severed(from)) return;
+  if (!session_ || routes_.is_severed(from)) return;
   guarded([&] { session_->on_recv(from, header); });
   owner_.wake(*this);
-  // Now, so that the receive for the link's next frame is there before that frame is read.
+  // Polling now posts the receive for the link's next frame before that frame is read.
   poll(Clock::now());
 }
 
 void Group::on_message(Node from, const GroupMessage& message) {
-  guarded([&] { std::visit([&](const auto& content) { on(from, content); }, message); });
+  const Overloaded dispatch{
+      [&](const Ready& ready) {
+        const StatusError* cause = failure_.group_error();
+        // The sender registered the group too late to get the first Ended.
+        if (has_ended() && cause != nullptr) membership_.send(from, Ended{0, *cause, has_started_});
+        join_.on(from, ready);
+      },
+      [&](const Withdrawal& withdrawal) { join_.on(from, withdrawal); },
+      [&](const OpenLinks& open_links) { join_.on(from, open_links); },
+      [&](const Start&) { start(); },
+      [&](const Ended& ended) { on_ended(from, ended); },
+      [&](const Left& left) { on_left(from, left); },
+      [&](const TimeoutQuery& query) { diagnosis_.on(from, query); },
+      [&](const TimeoutReport& report) { diagnosis_.on(from, report); },
+      [&](const ShrinkVote& vote) {
+        has_started_ ? shrink_.on(from, vote) : membership_.send(from, UnknownGroup{});
+      },
+      [&](const Excluded& excluded) { shrink_.on(from, excluded); },
+      [&](const UnknownGroup& unknown) {
+        join_.on(from, unknown);
+        if (has_started_) shrink_.exclude_node(from);
+      },
+      [&](const ViewRequest&) { views_.send_own(running_session(), from); },
+      [&](const shm::NodeView& view) { views_.on(from, view); },
+  };
+  guarded([&] { std::visit(dispatch, message); });
 }
 
-// Timeouts.
+// Losing ranks and nodes.
 
-void Group::on_call_overdue() {
-  const Time now = Clock::now();
-  owner_.wake(*this);
-  poll(now);
-  if (stage_ != Stage::kRunning || inquiry_) return;
-  if (auto overdue = session_->p2p().find_overdue(now)) return fail(std::move(*overdue));
-  const SubmissionReader::Deadline deadline = session_->earliest_deadline();
-  if (deadline.when > now) {
-    return call_overdue_.set(std::min(deadline.when, session_->p2p().earliest_deadline()));
+void Group::depart(const Member& member, const std::optional<shm::Leave>& leave) {
+  if (shrink_.drop_candidate(member, /*has_died=*/!leave)) return retire_if_unused();
+  // What the rank posted last may give a better cause, such as an abort.
+  poll(Clock::now());
+  const std::size_t local_rank = membership_.local_rank_of(member).value();
+  const Rank rank = membership_.own_ranks()[local_rank];
+  membership_.set_member(local_rank, nullptr);
+  if (!leave) shrink_.note_death(rank);
+  if (session_) session_->mark_dropped(local_rank);
+  std::string manner = !leave ? "died" : leave->by_exiting ? "exited" : "has left the group";
+  if (stage_ == Stage::kRunning) {
+    const auto rejection = session_->pending_rejection(local_rank);
+    if (rejection) manner += ", after " + rejection->message;
   }
+  const StatusError cause = roster_.blame({rank}, HUDDLE_ERROR_RANK_LOST, manner);
 
-  inquiry_.emplace(roster_, deadline);
-  inquiry_overdue_.set(now + kInquiryLimit);
-  tell_all(TimeoutQuery{deadline.call});
-  for (std::size_t node = 0; node < remaining_.size(); ++node) {
-    if (remaining_[node] == 0)
-      inquiry_->add(static_cast<Node>(node), TimeoutReport{.call = deadline.call});
-  }
-  on(self_, report_on(deadline.call, now));
-}
-
-TimeoutReport Group::report_on(std::uint64_t call, Time now) {
-  TimeoutReport report = session_->report_on(call, now);
-  for (LocalRank& occupant : occupants_) {
-    occupant.is_suspect =
-        std::count(report.stalled.begin(), report.stalled.end(), occupant.rank) != 0 ||
-        std::any_of(report.absent.begin(), report.absent.end(),
-                    [&](const TimeoutReport::AbsentRank& it) { return it.rank == occupant.rank; });
-  }
-  return report;
-}
-
-void Group::on(Node from, const TimeoutQuery& query) {
-  const Time now = Clock::now();
-  owner_.wake(*this);
-  poll(now);
-  if (stage_ == Stage::kRunning) registration_->send(from, report_on(query.call, now));
-}
-
-void Group::on(Node from, const TimeoutReport& report) {
-  if (!inquiry_) return;
-  inquiry_->add(from, report);
-  if (inquiry_->is_complete()) conclude_inquiry();
-}
-
-void Group::conclude_inquiry() {
-  const bool still_pending = inquiry_->call() >= completed() && !session_->collectives_failed();
-  const StatusError completion = inquiry_->conclude();
-  inquiry_.reset();
-  inquiry_overdue_.set(kNever);
-  if (still_pending) {
-    fail(completion);
+  if (leave && leave->cause) {
+    const StatusError& own = *leave->cause;
+    // A successor still starts if the rank was lost, as if it had died, so it can be shrunk again.
+    if (own.status != HUDDLE_ERROR_RANK_LOST) failure_.abandon_join();
+    join_.withdraw(own.culprit == kNobody ? roster_.blame({rank}, own.status, own.message) : own);
+  } else if (leave && stage_ == Stage::kRunning && failure_.group_error() == nullptr) {
+    announce_leaving(rank, session_->collectives_failed() ? *failure_.collectives_error() : cause);
   } else {
-    call_overdue_.set(Clock::now());
+    join_.withdraw(cause);
+  }
+  if (!shrink_.is_candidate(local_rank)) shrink_.exclude(rank);
+  shrink_.advance();
+  retire_if_unused();
+}
+
+void Group::announce_leaving(Rank rank, const StatusError& cause) {
+  Left left{rank, completed(), cause};
+  for (const Node node : membership_.other_nodes()) {
+    left.also_on_link = session_->p2p().send_rank_left(node, rank);
+    membership_.send(node, left);
+  }
+  left.also_on_link = false;
+  on_left(self_, left);
+  shrink_.mark_exclusions_sent();
+}
+
+void Group::on_left(Node from, const Left& left) {
+  // The rank could not have left unless the join had succeeded.
+  start();
+  if (!membership_.is_on(from, left.rank)) return;
+  membership_.note_left(left.rank);
+  shrink_.exclude(left.rank);
+  if (from != self_) shrink_.advance();
+  if (has_ended() || !session_ || !membership_.is_active(from)) return;
+  membership_.deactivate_one_rank(from);
+  if (!left.also_on_link) session_->p2p().forget(left.rank);
+  owner_.wake(*this);
+  failure_.schedule_collectives_error(left.completed, left.cause);
+  if (stage_ == Stage::kRunning && !membership_.is_active(self_)) {
+    log::info("group ", quote(roster_.name), " ended after ", completed(), " collectives");
+    session_->fail(*failure_.collectives_error());
+    stats_->close(nullptr);
+    end();
   }
 }
 
-void Group::tell_all(const GroupMessage& message) {
-  for (std::size_t node = 0; node < roster_.nodes.size(); ++node) {
-    if (static_cast<Node>(node) != self_) registration_->send(static_cast<Node>(node), message);
+void Group::on_ended(Node from, const Ended& ended) {
+  membership_.deactivate(from);
+  ended.started ? start() : failure_.abandon_join();
+  shrink_.on(from, ended);
+  failure_.on(ended);
+}
+
+bool Group::depends_on(Node node) const {
+  if (shrink_.has_begun()) return shrink_.awaits(node);
+  if (stage_ == Stage::kJoining) return join_.depends_on_all_nodes();
+  return stage_ == Stage::kRunning && membership_.is_active(node);
+}
+
+void Group::node_lost(Node node, const std::string& reason, bool frames_lost) {
+  shrink_.exclude_node(node);
+  if (!membership_.is_active(node) && !frames_lost) {
+    // The group does not need that node any more. But a RankLeft that has not come over the link by
+    // now never will, so the sends and receives that name its ranks must fail.
+    poll(Clock::now());
+    if (stage_ != Stage::kRunning || failure_.group_error() != nullptr) return;
+    for (const Rank rank : roster_.ranks_on(node)) session_->p2p().forget(rank);
+    return owner_.wake(*this);
   }
+  StatusError cause =
+      membership_.blame_node(node, HUDDLE_ERROR_DAEMON_LOST, "cannot be reached: " + reason);
+  if (node == JoinProtocol::kCoordinator) return failure_.fail(std::move(cause));
+  join_.withdraw(std::move(cause));
+}
+
+// Ending.
+
+void Group::stop() {
+  failure_.fail(membership_.blame_node(self_, HUDDLE_ERROR_DAEMON_LOST,
+                                       "cannot go on: the daemon was stopped"));
+}
+
+void Group::drain() {
+  if (stage_ != Stage::kRunning) return stop();
+  draining_since_ = Clock::now();
+  owner_.wake(*this);
+  poll(draining_since_);
+}
+
+void Group::end_in_failure(const StatusError& cause) {
+  Ended ended{completed(), cause, has_started_, std::nullopt, shrink_.excluded_nodes()};
+  if (failure_.collectives_error() != nullptr && session_ && session_->collectives_failed()) {
+    ended.collectives_error = *failure_.collectives_error();
+  }
+  membership_.send_to_others(ended);
+  log::warn(roster_.explain(cause, "group " + quote(roster_.name)).message);
+  services_.metrics.count_error(status_name(cause.status));
+  const StatusError with_global_ranks = shm::with_global_ranks(cause, roster_.global_ranks);
+  stats_->close(&with_global_ranks);
+
+  if (stage_ == Stage::kRunning) {
+    session_->fail(cause);
+  } else {
+    session_.reset();
+    membership_.reply_to_members(cause);
+  }
+  end();
+}
+
+void Group::end() {
+  stage_ = Stage::kEnded;
+  join_.stop();
+  failure_.stop();
+  diagnosis_.stop();
+  if (!has_started_) linger_.set_after(kLingerAfterFailedJoin);
+  retire_if_unused();
+}
+
+void Group::retire_if_unused() {
+  if (has_ended() && linger_.when() == kNever && !shrink_.has_candidates() &&
+      std::ranges::none_of(membership_.members(), std::identity())) {
+    owner_.retire(*this);
+  }
+}
+
+// Shrinking.
+
+void Group::shrink(Member& member, const shm::Shrink& request, uid_t user) {
+  const auto local_rank = membership_.local_rank_of(request.rank);
+  if (user != account_.user() || !local_rank || membership_.members()[*local_rank] == nullptr ||
+      shrink_.is_candidate(*local_rank) || !has_started_) {
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      "the group has no such rank here, or it has asked already");
+  }
+  shrink_.accept_request(request.rank);
+  member.belongs_to(this);
+  shrink_.add_candidate(*local_rank, member, request.timeout_ms);
+}
+
+void Group::refuse_shrink(const Member& member, const StatusError& obstacle) {
+  const auto local_rank = membership_.local_rank_of(member);
+  if (local_rank && has_started_) shrink_.refuse(membership_.own_ranks()[*local_rank], obstacle);
+}
+
+ShrinkProtocol& Group::create_successor(shm::Roster roster) {
+  return owner_.create(std::move(roster), account_, services_.timeouts.timeout.count()).shrink_;
+}
+
+ShrinkProtocol* Group::find_successor(const Token& id) {
+  Group* const successor = owner_.find(id);
+  return successor != nullptr ? &successor->shrink_ : nullptr;
+}
+
+void Group::adopt_ranks(const std::vector<Member*>& members) {
+  join_.mark_as_successor();
+  for (std::size_t local_rank = 0; local_rank < members.size(); ++local_rank) {
+    membership_.set_member(local_rank, members[local_rank]);
+    if (members[local_rank] != nullptr) members[local_rank]->belongs_to(this);
+  }
+  open_session();
 }
 
 }  // namespace huddle::daemon

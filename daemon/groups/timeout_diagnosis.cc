@@ -3,63 +3,137 @@
 #include <algorithm>
 
 namespace huddle::daemon {
+namespace {
 
-using shm::Rank;
+/// This must be shorter than the grace that a rank gives its daemon after a call's deadline.
+constexpr std::chrono::seconds kQueryTimeout{1};
 
-void TimeoutDiagnosis::add(shm::Node from, const TimeoutReport& report) {
-  if (report.call != missed_.call || heard_[index(from)]) return;
-  heard_[index(from)] = true;
-  const auto is_its_own = [&](Rank rank) {
-    return index(rank) < roster_.ranks.size() && roster_.ranks[index(rank)].node == from;
-  };
-  for (const TimeoutReport::AbsentRank& absent_rank : report.absent) {
-    if (is_its_own(absent_rank.rank)) all_.absent.push_back(absent_rank);
+}  // namespace
+
+TimeoutDiagnosis::TimeoutDiagnosis(EventLoop& loop, const Membership& membership,
+                                   FailureState& failure, std::function<void(Time)> poll_group)
+    : membership_(membership),
+      failure_(failure),
+      poll_group_(std::move(poll_group)),
+      call_deadline_(loop, [this] { on_call_deadline(); }),
+      query_deadline_(loop, [this] { conclude(); }) {}
+
+void TimeoutDiagnosis::stop() {
+  session_ = nullptr;
+  query_.reset();
+  call_deadline_.set(kNever);
+  query_deadline_.set(kNever);
+}
+
+void TimeoutDiagnosis::on_call_deadline() {
+  const Time now = Clock::now();
+  poll_group_(now);
+  if (session_ == nullptr || query_) return;
+  if (auto overdue = session_->p2p().find_overdue(now)) return failure_.fail(std::move(*overdue));
+  const SubmissionReader::Deadline deadline = session_->earliest_deadline();
+  if (deadline.when > now) {
+    return call_deadline_.set(std::min(deadline.when, session_->p2p().earliest_deadline()));
+  }
+
+  const std::size_t nodes = membership_.roster().nodes.size();
+  query_ = Query{deadline, std::vector<bool>(nodes)};
+  query_deadline_.set(now + kQueryTimeout);
+  membership_.send_to_others(TimeoutQuery{deadline.call});
+  // A node where the group no longer runs will not answer, and holds nothing up.
+  for (std::size_t node = 0; node < nodes; ++node) {
+    query_->has_reported[node] = !membership_.is_active(static_cast<Node>(node));
+  }
+  on(membership_.self(), make_own_report(deadline.call, now));
+}
+
+TimeoutReport TimeoutDiagnosis::make_own_report(std::uint64_t call, Time now) {
+  return last_own_report_ = session_->report_on(call, now);
+}
+
+void TimeoutDiagnosis::on(Node from, const TimeoutQuery& query) {
+  const Time now = Clock::now();
+  poll_group_(now);
+  if (session_ != nullptr) membership_.send(from, make_own_report(query.call, now));
+}
+
+void TimeoutDiagnosis::on(Node from, const TimeoutReport& report) {
+  if (!query_) return;
+  merge(from, report);
+  if (std::ranges::count(query_->has_reported, false) == 0) conclude();
+}
+
+void TimeoutDiagnosis::merge(Node from, const TimeoutReport& report) {
+  if (report.call != query_->missed.call || query_->has_reported[index(from)]) return;
+  query_->has_reported[index(from)] = true;
+  TimeoutReport& merged = query_->merged;
+  for (const TimeoutReport::AbsentRank& absent : report.absent) {
+    if (membership_.is_on(from, absent.rank)) merged.absent.push_back(absent);
   }
   if (!report.stalled.empty()) {
-    all_.await_gpus = report.await_gpus && (all_.stalled.empty() || all_.await_gpus);
+    merged.await_gpus = report.await_gpus && (merged.stalled.empty() || merged.await_gpus);
   }
   for (const Rank rank : report.stalled) {
-    if (is_its_own(rank)) all_.stalled.push_back(rank);
+    if (membership_.is_on(from, rank)) merged.stalled.push_back(rank);
   }
 }
 
-bool TimeoutDiagnosis::is_complete() const {
-  return std::find(heard_.begin(), heard_.end(), false) == heard_.end();
+void TimeoutDiagnosis::conclude() {
+  const bool is_still_pending =
+      query_->missed.call >= session_->completed() && !session_->collectives_failed();
+  const StatusError cause = blame(*query_);
+  query_.reset();
+  query_deadline_.set(kNever);
+  if (is_still_pending) return failure_.fail(cause);
+  call_deadline_.set(Clock::now());
 }
 
-StatusError TimeoutDiagnosis::conclude() const {
+// The first of these that exists is blamed: the ranks of nodes that did not report, ranks that have
+// stalled in mid-call, and the ranks that are furthest from making the call.
+StatusError TimeoutDiagnosis::blame(const Query& query) const {
+  const shm::Roster& roster = membership_.roster();
+  const TimeoutReport& merged = query.merged;
   std::vector<Rank> silent;
-  for (std::size_t rank = 0; rank < roster_.ranks.size(); ++rank) {
-    if (!heard_[index(roster_.ranks[rank].node)]) silent.push_back(static_cast<Rank>(rank));
+  for (std::size_t rank = 0; rank < roster.ranks.size(); ++rank) {
+    if (!query.has_reported[index(roster.ranks[rank].node)]) {
+      silent.push_back(static_cast<Rank>(rank));
+    }
   }
-  // Ranks that are less far behind may only be waiting for the hindmost.
-  std::uint64_t fewest = missed_.call;
-  for (const TimeoutReport::AbsentRank& absent_rank : all_.absent)
-    fewest = std::min(fewest, absent_rank.posted);
-  std::vector<Rank> hindmost;
-  for (const TimeoutReport::AbsentRank& absent_rank : all_.absent) {
-    if (absent_rank.posted == fewest) hindmost.push_back(absent_rank.rank);
+  // A rank that is less far behind may only be waiting for the one that is furthest behind.
+  std::uint64_t fewest = query.missed.call;
+  for (const auto& absent : merged.absent) fewest = std::min(fewest, absent.posted);
+  std::vector<Rank> furthest_behind;
+  for (const auto& absent : merged.absent) {
+    if (absent.posted == fewest) furthest_behind.push_back(absent.rank);
   }
 
-  const auto blame = [&](std::vector<Rank> ranks, const char* one, const char* several) {
+  const auto naming = [&](std::vector<Rank> ranks, const char* one, const char* several) {
     std::sort(ranks.begin(), ranks.end());
-    return timeout_error(missed_.timeout_ms,
-                         roster_.describe(ranks) + (ranks.size() == 1 ? one : several),
+    return timeout_error(query.missed.timeout_ms,
+                         roster.describe(ranks) + (ranks.size() == 1 ? one : several),
                          static_cast<std::int32_t>(ranks.front()));
   };
   if (!silent.empty()) {
-    return blame(silent, " has a daemon that does not answer", " have no daemon that answers");
+    return naming(silent, " has a daemon that does not answer", " have no daemon that answers");
   }
-  if (!all_.stalled.empty() && all_.await_gpus) {
-    return blame(all_.stalled, " was still waiting for its GPU",
-                 " were still waiting for their GPUs");
+  if (!merged.stalled.empty() && merged.await_gpus) {
+    return naming(merged.stalled, " was still waiting for its GPU",
+                  " were still waiting for their GPUs");
   }
-  if (!all_.stalled.empty()) {
-    return blame(all_.stalled, " has stopped in mid-call", " have stopped in mid-call");
+  if (!merged.stalled.empty()) {
+    return naming(merged.stalled, " has stopped in mid-call", " have stopped in mid-call");
   }
-  if (!hindmost.empty()) return blame(hindmost, " has not called it", " have not called it");
-  return timeout_error(missed_.timeout_ms,
+  if (!furthest_behind.empty()) {
+    return naming(furthest_behind, " has not called it", " have not called it");
+  }
+  return timeout_error(query.missed.timeout_ms,
                        "every rank has called it, but its data has not all arrived", kNobody);
+}
+
+bool TimeoutDiagnosis::is_suspect(Rank rank) const {
+  const StatusError* cause = failure_.group_error();
+  if (cause == nullptr || cause->status != HUDDLE_ERROR_TIMEOUT) return false;
+  return Rank{cause->culprit} == rank || std::ranges::count(last_own_report_.stalled, rank) != 0 ||
+         std::ranges::count(last_own_report_.absent, rank, &TimeoutReport::AbsentRank::rank) != 0;
 }
 
 }  // namespace huddle::daemon

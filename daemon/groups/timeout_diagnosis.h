@@ -1,28 +1,67 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <vector>
 
-#include "daemon/session/submission_reader.h"
+#include "daemon/groups/failure_state.h"
+#include "daemon/groups/membership.h"
 
 namespace huddle::daemon {
 
-/// Gathers every node's report on a call that has timed out, to find whom to blame.
+/// Notices that a call has timed out, and decides which rank to blame.
+///
+/// A node sees only its own ranks. So when a collective misses its deadline, it asks every node
+/// which ranks hold that call up, and waits a second for the reports. `blame` then picks the
+/// culprit, and the group fails.
+///
+/// `Session::report_on` makes one node's report. An overdue send or receive needs no query, and
+/// `P2pEngine::find_overdue` words its error. `JoinProtocol` blames the timeout of a join.
 class TimeoutDiagnosis {
  public:
-  TimeoutDiagnosis(const shm::Roster& roster, const SubmissionReader::Deadline& missed)
-      : roster_(roster), missed_(missed), heard_(roster.nodes.size()) {}
+  /// `poll_group` lets the group catch up with its ranks, so that a call is not judged on old news.
+  TimeoutDiagnosis(EventLoop& loop, const Membership& membership, FailureState& failure,
+                   std::function<void(Time now)> poll_group);
 
-  std::uint64_t call() const { return missed_.call; }
-  void add(shm::Node from, const TimeoutReport& report);
-  bool is_complete() const;
-  /// Nodes that have not reported are suspects too.
-  StatusError conclude() const;
+  /// The group has started. The session must last until `stop`.
+  void start(Session& session) { session_ = &session; }
+  void stop();
+
+  /// Watches the deadline of a new call. Nothing is cancelled when the call completes: the timer
+  /// looks for the next deadline when it fires.
+  void watch(Time deadline) {
+    if (deadline < call_deadline_.when()) call_deadline_.set(deadline);
+  }
+  void on(Node from, const TimeoutQuery& query);
+  void on(Node from, const TimeoutReport& report);
+
+  /// Whether the group has failed with a timeout, and this rank of this node was holding it up.
+  bool is_suspect(Rank rank) const;
 
  private:
-  const shm::Roster& roster_;
-  const SubmissionReader::Deadline missed_;
-  std::vector<bool> heard_;
-  TimeoutReport all_;
+  /// A query that is under way.
+  struct Query {
+    SubmissionReader::Deadline missed;
+    /// By node.
+    std::vector<bool> has_reported;
+    TimeoutReport merged;
+  };
+
+  void on_call_deadline();
+  TimeoutReport make_own_report(std::uint64_t call, Time now);
+  void merge(Node from, const TimeoutReport& report);
+  void conclude();
+  StatusError blame(const Query& query) const;
+
+  const Membership& membership_;
+  FailureState& failure_;
+  const std::function<void(Time)> poll_group_;
+  /// Null unless the group is running.
+  Session* session_ = nullptr;
+  std::optional<Query> query_;
+  TimeoutReport last_own_report_;
+  Timer call_deadline_;
+  Timer query_deadline_;
 };
 
 }  // namespace huddle::daemon

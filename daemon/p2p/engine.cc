@@ -21,7 +21,7 @@ constexpr std::uint32_t kFragmentsInFlight = 16;
 
 }  // namespace
 
-P2pEngine::P2pEngine(const GroupLayout& layout, const LocalRanks& ranks, Routes& routes)
+P2pEngine::P2pEngine(const GroupLayout& layout, LocalRanks& ranks, Routes& routes)
     : layout_(layout), ranks_(ranks), routes_(routes), matchers_(ranks.size()) {
   for (std::size_t local_rank = 0; local_rank < ranks.size(); ++local_rank)
     requests_.emplace_back(ranks, local_rank);
@@ -72,12 +72,12 @@ void P2pEngine::abandon(huddle_status status) {
 }
 
 bool P2pEngine::is_on(Rank rank, Node node) const {
-  return index(rank) < ranks_.roster.ranks.size() && layout_.placement.node_of(rank) == node;
+  return index(rank) < ranks_.roster().ranks.size() && layout_.placement.node_of(rank) == node;
 }
 
 bool P2pEngine::can_never_match(std::int32_t peer) const {
   if (peer != shm::kAnySource) return departed_.contains(Rank{peer});
-  return !departed_.empty() && departed_.size() + 1 == ranks_.roster.ranks.size();
+  return !departed_.empty() && departed_.size() + 1 == ranks_.roster().ranks.size();
 }
 
 P2pRequest* P2pEngine::find_send(const SendId& send) {
@@ -236,7 +236,7 @@ std::byte* P2pEngine::recv_buffer(Node from, const FrameHeader& header) {
 
 void P2pEngine::on_recv(Node from, const FrameHeader& header) {
   if (header.kind == FrameKind::kP2pMessage) {
-    Charge charge = ranks_.account.charge(Resource::kMemory, header.bytes + 2 * sizeof(Rts));
+    Charge charge = ranks_.account().charge(Resource::kMemory, header.bytes + 2 * sizeof(Rts));
     inbox_.push_back({from, std::exchange(arriving_[from], {}), std::move(charge)});
   } else if (P2pRequest* receive = find_receive(from, header)) {
     ++receive->moved;
@@ -340,7 +340,7 @@ std::optional<StatusError> P2pEngine::find_overdue(Time now) const {
       if (request.stager && !request.stager->may_touch_buffer()) {
         return timeout_error(
             submission.timeout_ms,
-            ranks_.roster.describe(requests.rank()) + " was still waiting for its GPU",
+            ranks_.roster().describe(requests.rank()) + " was still waiting for its GPU",
             static_cast<std::int32_t>(requests.rank()));
       }
       // A transfer that has begun, and waits for this rank to stage more, is this rank's fault.
@@ -349,7 +349,7 @@ std::optional<StatusError> P2pEngine::find_overdue(Time now) const {
       const auto culprit = is_own_fault ? static_cast<std::int32_t>(requests.rank()) : request.peer;
       const std::string who = culprit == shm::kAnySource
                                   ? "no rank has"
-                                  : ranks_.roster.describe(Rank{culprit}) + " has";
+                                  : ranks_.roster().describe(Rank{culprit}) + " has";
       const std::string negation = culprit == shm::kAnySource ? "" : " not";
       const std::string what = request.begun ? " not finished the transfer"
                                : request.is_send()
@@ -357,7 +357,7 @@ std::optional<StatusError> P2pEngine::find_overdue(Time now) const {
                                    : concat(negation, " sent to rank ", requests.rank());
       const std::string departed =
           culprit == shm::kAnySource && !departed_.empty()
-              ? ", and " + ranks_.roster.describe({departed_.begin(), departed_.end()}) +
+              ? ", and " + ranks_.roster().describe({departed_.begin(), departed_.end()}) +
                     " left earlier"
               : "";
       return timeout_error(submission.timeout_ms,

@@ -18,7 +18,7 @@ namespace huddle::daemon {
 /// stopped rank holds up only the transfers that it is part of.
 class P2pEngine {
  public:
-  P2pEngine(const GroupLayout& layout, const LocalRanks& ranks, Routes& routes);
+  P2pEngine(const GroupLayout& layout, LocalRanks& ranks, Routes& routes);
 
   /// Does a bounded amount of work, and returns whether there was any. Lowers `deadline` to the
   /// deadline of any new request. If it throws, the caller must fail the group.
@@ -86,7 +86,7 @@ class P2pEngine {
   P2pRequest* find_receive(Node from, const FrameHeader& fragment);
 
   const GroupLayout& layout_;
-  const LocalRanks& ranks_;
+  LocalRanks& ranks_;
   Routes& routes_;
   /// Both are indexed by local rank.
   std::deque<RankRequests> requests_;

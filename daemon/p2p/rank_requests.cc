@@ -21,12 +21,11 @@ std::span<std::byte> P2pRequest::fragment(std::uint32_t number) const {
 
 bool RankRequests::read(Time now, P2pRequest*& added) {
   // Stop reading from a rank that does not read its events, so that their backlog stays bounded.
-  if (ranks_.occupants[local_rank_].member == nullptr ||
-      events_.size() > 2 * shm::kMaxP2pRequests) {
+  if (!ranks_.is_attached(local_rank_) || events_.size() > 2 * shm::kMaxP2pRequests) {
     return false;
   }
   const auto submission =
-      ranks_.control_segment.submission_queue(local_rank_).p2p_submits.pop(submissions_read_);
+      ranks_.control_segment().submission_queue(local_rank_).p2p_submits.pop(submissions_read_);
   if (!submission) return false;
   if (submission->kind == P2pSubmit::Kind::kReady) {
     on_ready(*submission);
@@ -39,8 +38,9 @@ bool RankRequests::read(Time now, P2pRequest*& added) {
 P2pRequest& RankRequests::add(const P2pSubmit& submission, Time now) {
   const bool is_receive = submission.kind == P2pSubmit::Kind::kReceive;
   const std::size_t width = kernels::element_bytes(submission.dtype);
-  const bool knows_peer = static_cast<std::size_t>(submission.peer) < ranks_.roster.ranks.size() ||
-                          (is_receive && submission.peer == shm::kAnySource);
+  const bool knows_peer =
+      static_cast<std::size_t>(submission.peer) < ranks_.roster().ranks.size() ||
+      (is_receive && submission.peer == shm::kAnySource);
   if ((!is_receive && submission.kind != P2pSubmit::Kind::kSend) || !knows_peer || width == 0 ||
       submission.count > shm::kMaxBufferBytes / width || pending_.contains(submission.id) ||
       pending_.size() == shm::kMaxP2pRequests) {
@@ -59,13 +59,13 @@ P2pRequest& RankRequests::add(const P2pSubmit& submission, Time now) {
   request.stopwatch = Stopwatch(now);
   request.deadline = deadline_after(now, submission.timeout_ms);
   request.peer = submission.peer;
-  ranks_.stats.note_posted(local_rank_, request.info(), now);
+  ranks_.note_posted(local_rank_, request.info(), now);
   RankMemory buffer = ranks_.resolve(local_rank_, submission.buffer, request.bytes);
   request.staged = buffer.is_staged() && request.bytes != 0;
   request.memory = buffer.host;
   request.owner = std::move(buffer.owner);
   if (buffer.gpu) {
-    request.stager.emplace(ranks_.gpu, buffer.gpu,
+    request.stager.emplace(ranks_.gpu(), buffer.gpu,
                            ranks_.await_stream(local_rank_, submission.event));
   }
   ranks_.count_path(request.stager.has_value(), submission.fallback);
@@ -105,13 +105,12 @@ void RankRequests::record(P2pRequest& request, huddle_status status) {
   request.stopwatch.stop(entry);
   entry.status = status;
   entry.rank = static_cast<std::int32_t>(rank());
-  ranks_.stats.add(entry);
-  ranks_.metrics.record(entry);
+  ranks_.record_p2p(entry);
 }
 
 void RankRequests::report(P2pRequest& request) {
   if (!std::exchange(request.begun, true)) {
-    const auto& ranks = ranks_.roster.ranks;
+    const auto& ranks = ranks_.roster().ranks;
     const bool is_same_node =
         ranks[index(shm::Rank{request.peer})].node == ranks[index(rank())].node;
     request.stopwatch.enter(is_same_node ? Phase::kCopying : Phase::kNetwork);
@@ -132,7 +131,7 @@ void RankRequests::finish(P2pRequest& request, P2pEvent::Kind how) {
 
 bool RankRequests::flush() {
   const std::size_t before = events_.size();
-  auto& queue = ranks_.control_segment.submission_queue(local_rank_).p2p_events;
+  auto& queue = ranks_.control_segment().submission_queue(local_rank_).p2p_events;
   while (!events_.empty() && queue.push(events_written_, events_.front())) events_.pop_front();
   return events_.size() != before;
 }

@@ -62,10 +62,10 @@ struct P2pRequest {
 /// write anything into those queues, so every submission is validated.
 class RankRequests {
  public:
-  RankRequests(const LocalRanks& ranks, std::size_t local_rank)
+  RankRequests(LocalRanks& ranks, std::size_t local_rank)
       : ranks_(ranks), local_rank_(local_rank) {}
 
-  shm::Rank rank() const { return ranks_.occupants[local_rank_].rank; }
+  shm::Rank rank() const { return ranks_.rank(local_rank_); }
 
   /// Reads one submission, and returns whether there was one. If it was a new request, `added` is
   /// set to it. Throws if the submission is malformed.
@@ -91,7 +91,7 @@ class RankRequests {
   void on_ready(const shm::P2pSubmit& submission);
   void record(P2pRequest& request, huddle_status status);
 
-  const LocalRanks& ranks_;
+  LocalRanks& ranks_;
   const std::size_t local_rank_;
   std::unordered_map<std::uint64_t, P2pRequest> pending_;
   std::uint64_t submissions_read_ = 0;

@@ -1,15 +1,54 @@
 #include "daemon/ranks/local_ranks.h"
 
 namespace huddle::daemon {
+namespace {
+
+/// This is more than credits let the other nodes send ahead.
+constexpr std::size_t kSlicesInReserve = 32;
+
+}  // namespace
+
+LocalRanks::LocalRanks(const shm::Roster& roster, const GroupLayout& layout,
+                       const std::vector<Member*>& members, Account& account, Gpu& gpu,
+                       metrics::Metrics& metrics, GroupStats& stats)
+    : roster_(roster),
+      ranks_(layout.own_ranks()),
+      members_(members),
+      gpu_(gpu),
+      metrics_(metrics),
+      stats_(stats),
+      segment_size_{static_cast<std::uint32_t>(ranks_.size()),
+                    static_cast<std::uint32_t>(roster.ranks.size()), layout.slot_bytes()},
+      segment_charge_(account.charge(Resource::kMemory, shm::ControlSegment::bytes(segment_size_))),
+      reserve_(account, kSlicesInReserve * segment_size_.slot_bytes),
+      memfd_(shm::create_segment("huddle-control", shm::ControlSegment::bytes(segment_size_))),
+      control_segment_(memfd_, segment_size_) {}
+
+void LocalRanks::hand_out_control_segment(const Token& group, std::uint32_t longest_silence_ms,
+                                          int doorbell) {
+  for (std::uint32_t local_rank = 0; local_rank < size(); ++local_rank) {
+    if (!is_attached(local_rank)) continue;
+    members_[local_rank]->reply(
+        shm::ControlSegmentReady{local_rank, segment_size_, group, longest_silence_ms},
+        std::array{memfd_.get(), doorbell});
+  }
+  memfd_.reset();
+}
+
+void LocalRanks::reply_to_all(const shm::Reply& message, std::span<const int> descriptors) const {
+  for (Member* member : members_) {
+    if (member != nullptr) member->reply(message, descriptors);
+  }
+}
 
 StatusError LocalRanks::blame(std::size_t local_rank, huddle_status status,
                               std::string_view reason) const {
-  return roster.blame({occupants[local_rank].rank}, status, reason);
+  return roster_.blame({rank(local_rank)}, status, reason);
 }
 
 std::optional<StatusError> LocalRanks::find_aborted_rank() const {
   for (std::size_t local_rank = 0; local_rank < size(); ++local_rank) {
-    switch (control_segment.submission_queue(local_rank).abort_reason.load()) {
+    switch (control_segment_.submission_queue(local_rank).abort_reason.load()) {
       case shm::AbortReason::kNo:
         continue;
       case shm::AbortReason::kCallOverdue:
@@ -36,9 +75,9 @@ std::optional<StatusError> LocalRanks::find_aborted_rank() const {
   return std::nullopt;
 }
 
-Charge LocalRanks::charge_call(std::size_t local_rank) const {
+Charge LocalRanks::charge_call(std::size_t local_rank) {
   try {
-    return account.charge(Resource::kCalls, 1);
+    return reserve_.charge(Resource::kCalls, 1);
   } catch (const StatusError& error) {
     throw blame(local_rank, error.status, "was refused: " + error.message);
   }
@@ -46,9 +85,8 @@ Charge LocalRanks::charge_call(std::size_t local_rank) const {
 
 auto LocalRanks::on_behalf_of(std::size_t local_rank, const auto& use) const {
   try {
-    if (occupants[local_rank].member == nullptr)
-      throw StatusError(HUDDLE_ERROR_RANK_LOST, "it has gone");
-    return use(*occupants[local_rank].member);
+    if (!is_attached(local_rank)) throw StatusError(HUDDLE_ERROR_RANK_LOST, "it has gone");
+    return use(*members_[local_rank]);
   } catch (const StatusError& error) {
     throw blame(local_rank, error.status,
                 "passed a buffer that its daemon cannot use: " + error.message);
@@ -78,19 +116,19 @@ RankMemory LocalRanks::resolve(std::size_t local_rank, const shm::BufferRef& buf
 GpuFuture LocalRanks::await_stream(std::size_t local_rank, std::uint64_t event) const {
   if (event == 0) return nullptr;
   return on_behalf_of(local_rank,
-                      [&](Member& member) { return gpu.await(member.exported(event)); });
+                      [&](Member& member) { return gpu_.await(member.exported(event)); });
 }
 
 void LocalRanks::count_path(bool is_exported, shm::Fallback fallback) const {
   switch (fallback) {
     case shm::Fallback::kNoHandle:
-      return metrics.count_gpu_call("staged_no_handle");
+      return metrics_.count_gpu_call("staged_no_handle");
     case shm::Fallback::kRefused:
-      return metrics.count_gpu_call("staged_refused");
+      return metrics_.count_gpu_call("staged_refused");
     case shm::Fallback::kLayout:
-      return metrics.count_gpu_call("staged_layout");
+      return metrics_.count_gpu_call("staged_layout");
     default:
-      if (is_exported) metrics.count_gpu_call("ipc");
+      if (is_exported) metrics_.count_gpu_call("ipc");
   }
 }
 

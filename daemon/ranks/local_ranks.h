@@ -1,9 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "daemon/datapath/gpu.h"
+#include "daemon/datapath/group_layout.h"
 #include "daemon/ranks/group_stats.h"
 #include "daemon/ranks/member.h"
 #include "daemon/sharing/account.h"
@@ -12,36 +14,71 @@
 
 namespace huddle::daemon {
 
-/// A board, and who sits at it.
-struct LocalRanks {
-  const shm::ControlSegment& control_segment;
-  const shm::Roster& roster;
-  const std::vector<LocalRank>& occupants;
-  Account& account;
-  Gpu& gpu;
-  metrics::Metrics& metrics;
-  GroupStats& stats;
+/// A group's ranks on this node, as collectives and p2p calls see them. It owns the control segment
+/// that the ranks post to, checks the buffers that they name, and charges and records their calls.
+class LocalRanks {
+ public:
+  /// Creates the control segment at the user's expense. `members` is by local rank, and the caller
+  /// keeps it up to date. Throws if the user is at a quota.
+  LocalRanks(const shm::Roster& roster, const GroupLayout& layout,
+             const std::vector<Member*>& members, Account& account, Gpu& gpu,
+             metrics::Metrics& metrics, GroupStats& stats);
 
-  std::size_t size() const { return occupants.size(); }
+  std::size_t size() const { return ranks_.size(); }
+  shm::Rank rank(std::size_t local_rank) const { return ranks_[local_rank]; }
+  bool is_attached(std::size_t local_rank) const { return members_[local_rank] != nullptr; }
+  const shm::Roster& roster() const { return roster_; }
+  const shm::ControlSegment& control_segment() const { return control_segment_; }
+  /// Pays for the group's calls. It holds some memory in reserve for frames that arrive early.
+  Account& account() { return reserve_; }
+  Gpu& gpu() const { return gpu_; }
 
-  /// "rank 2 (pid 8141 on node-b) " and the deed.
+  /// Sends each rank the control segment and the doorbell. Call it once.
+  void hand_out_control_segment(const Token& group, std::uint32_t longest_silence_ms, int doorbell);
+  void reply_to_all(const shm::Reply& message, std::span<const int> descriptors) const;
+
+  /// An error such as "rank 2 (pid 8141 on node-b) " followed by the reason.
   StatusError blame(std::size_t local_rank, huddle_status status, std::string_view reason) const;
-  /// Why some rank wants the group to fail, if one does.
+  /// The error to fail the group with, if some rank has aborted it.
   std::optional<StatusError> find_aborted_rank() const;
-  /// For one call in flight. Throws, blaming the rank, at the quota.
-  Charge charge_call(std::size_t local_rank) const;
-  /// Throws, blaming the rank, unless the buffer is staged or all of its bytes lie in one of the
-  /// rank's segments or exports.
+
+  /// Charges for one pending call. At the quota, it throws an error that blames the rank.
+  Charge charge_call(std::size_t local_rank);
+  /// Finds a buffer that a rank has named. Throws an error that blames the rank, unless the buffer
+  /// is staged or lies wholly in one of the rank's segments or GPU exports.
   RankMemory resolve(std::size_t local_rank, const shm::BufferRef& buffer,
                      std::uint64_t bytes) const;
-  /// Waits for an entry's or a command's event. Null if it has none. Throws as `resolve` does.
+  /// A future for the event that a rank has recorded on its CUDA stream, or null if `event` is 0.
+  /// Throws as `resolve` does.
   GpuFuture await_stream(std::size_t local_rank, std::uint64_t event) const;
-  /// Counts a call in the metrics, if the rank passed any GPU memory.
+
+  void note_posted(std::size_t local_rank, const shm::CallInfo& call, Time when) const {
+    stats_.note_posted(local_rank, call, when);
+  }
+  /// Counts in the metrics which way a call's GPU memory has taken, if it has any.
   void count_path(bool is_exported, shm::Fallback fallback) const;
+  /// Records a send or a receive that has ended.
+  void record_p2p(const shm::TraceEntry& entry) const {
+    stats_.add(entry);
+    metrics_.record(entry);
+  }
 
  private:
-  /// Gives `use` the seat's member.
+  /// Calls `use` with the rank's connection, and blames the rank for what it throws.
   auto on_behalf_of(std::size_t local_rank, const auto& use) const;
+
+  const shm::Roster& roster_;
+  const std::vector<shm::Rank> ranks_;
+  const std::vector<Member*>& members_;
+  Gpu& gpu_;
+  metrics::Metrics& metrics_;
+  GroupStats& stats_;
+  const shm::ControlSegmentSize segment_size_;
+  const Charge segment_charge_;
+  Account reserve_;
+  /// It is closed once it has been handed out.
+  Descriptor memfd_;
+  const shm::ControlSegment control_segment_;
 };
 
 }  // namespace huddle::daemon

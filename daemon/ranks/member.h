@@ -12,30 +12,20 @@ namespace huddle::daemon {
 class Group;
 struct GpuObject;
 
-/// One of this node's ranks, as its group sees it. No function calls back into the group.
+/// The connection to one of this node's ranks, as its group sees it. The group calls these in the
+/// middle of its work, so none of them may call back into it.
 class Member {
  public:
   virtual void reply(const shm::Reply& message, std::span<const int> descriptors) = 0;
-  /// Throws if the rank has shared no such segment, or if it could not be mapped.
+  /// A segment that the rank has shared. Throws if there is none, or if it could not be mapped.
   virtual std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) = 0;
-  /// Throws unless the rank has exported it, and it is open.
+  /// A GPU allocation or event that the rank has exported. Throws unless it is open.
   virtual std::shared_ptr<const GpuObject> exported(std::uint64_t id) = 0;
-  /// The group that it must depart from before it is destroyed, if any.
+  /// Sets the group, if any, on which the member must call `depart` before it is destroyed.
   virtual void belongs_to(Group* group) = 0;
 
  protected:
   ~Member() = default;
-};
-
-struct LocalRank {
-  shm::Rank rank{};
-  /// Null before the rank attaches, and after it has gone.
-  Member* member = nullptr;
-  /// Its second connection, which waits for a place among the survivors.
-  Member* candidate = nullptr;
-  /// It was absent or stalled at the last inquiry into a timeout.
-  bool is_suspect = false;
-  bool has_control_segment = false;
 };
 
 }  // namespace huddle::daemon

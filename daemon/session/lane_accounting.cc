@@ -10,14 +10,19 @@ using shm::kQueueDepth;
 using shm::kTimingRingSize;
 using shm::TimingRecord;
 
-LaneAccounting::LaneAccounting(const LocalRanks& local_ranks)
-    : local_ranks_(local_ranks), clock_offset_(clock_offset()), arrivals_(local_ranks.size()) {
-  ends_.fill(local_ranks.stats.created());
+LaneAccounting::LaneAccounting(const LocalRanks& local_ranks, GroupStats& stats,
+                               metrics::Metrics& metrics)
+    : local_ranks_(local_ranks),
+      stats_(stats),
+      metrics_(metrics),
+      clock_offset_(clock_offset()),
+      arrivals_(local_ranks.size()) {
+  ends_.fill(stats.created());
 }
 
 std::uint64_t LaneAccounting::finished(std::size_t local_rank) const {
-  return local_ranks_.control_segment.has_lane()
-             ? local_ranks_.control_segment.lane_area(local_rank).finished.load()
+  return local_ranks_.control_segment().has_lane()
+             ? local_ranks_.control_segment().lane_area(local_rank).finished.load()
              : 0;
 }
 
@@ -36,12 +41,12 @@ Time LaneAccounting::time_of(std::int64_t recorded, Time earliest, Time latest) 
 
 Time LaneAccounting::posted_at(std::size_t local_rank, std::uint64_t call, Time now) const {
   const TimingRecord& entry =
-      local_ranks_.control_segment.lane_area(local_rank).timing_ring[call % kTimingRingSize];
+      local_ranks_.control_segment().lane_area(local_rank).timing_ring[call % kTimingRingSize];
   return time_of(snapshot(entry.posted), ends_[call % kQueueDepth], now);
 }
 
 void LaneAccounting::record(std::uint64_t call, std::span<const std::uint64_t> read, Time now) {
-  const shm::ControlSegment& control_segment = local_ranks_.control_segment;
+  const shm::ControlSegment& control_segment = local_ranks_.control_segment();
   // The first rank to have its result speaks for all. A call that was given whole may have none.
   TimingRecord first{.ended = INT64_MAX};
   for (std::size_t local_rank = 0; local_rank < local_ranks_.size(); ++local_rank) {
@@ -58,20 +63,19 @@ void LaneAccounting::record(std::uint64_t call, std::span<const std::uint64_t> r
                            .number = call,
                            .bytes = std::min(first.bytes, shm::kMaxBufferBytes)};
 
-  GroupStats& stats = local_ranks_.stats;
   Time& end = ends_[call % kQueueDepth];
   Time ended = time_of(first.ended, end, now);
   for (std::size_t local_rank = 0; local_rank < arrivals_.size(); ++local_rank) {
     // A rank bids before it posts, so the others may finish a call that it has yet to post.
     const bool has_posted = control_segment.submission_queue(local_rank).posted.load() > call;
     arrivals_[local_rank] = has_posted ? posted_at(local_rank, call, now) : ended;
-    if (read[local_rank] <= call) stats.note_posted(local_rank, info, arrivals_[local_rank]);
+    if (read[local_rank] <= call) stats_.note_posted(local_rank, info, arrivals_[local_rank]);
   }
   const auto [earliest, latest] = std::ranges::minmax_element(arrivals_);
   // A call that lay in the bids gives its rank's arrival as its end.
   ended = std::max(ended, *latest);
   for (std::size_t local_rank = 0; local_rank < arrivals_.size(); ++local_rank) {
-    stats.add_lateness(local_rank, *earliest, arrivals_[local_rank]);
+    stats_.add_lateness(local_rank, *earliest, arrivals_[local_rank]);
   }
 
   // A rank may leave a call alone for long, but that holds nobody up and is not the call's time.
@@ -87,15 +91,15 @@ void LaneAccounting::record(std::uint64_t call, std::span<const std::uint64_t> r
   add(info.bytes != 0 ? shm::Phase::kCopying : shm::Phase::kQueueing, work - reducing);
   entry.rank = static_cast<std::int32_t>(latest - arrivals_.begin());
   end = *earliest + Duration(entry.duration);
-  stats.complete(entry, *earliest, *latest);
-  if (info.op != shm::Op::kUnknown) local_ranks_.metrics.record(entry);
+  stats_.complete(entry, *earliest, *latest);
+  if (info.op != shm::Op::kUnknown) metrics_.record(entry);
 }
 
 // The others have done all that they can, which is more than the one that they wait for has.
 std::vector<std::size_t> LaneAccounting::stalled(std::uint64_t call, Time since) const {
   std::vector<std::uint64_t> stages(local_ranks_.size());
   for (std::size_t local_rank = 0; local_rank < stages.size(); ++local_rank) {
-    shm::LaneArea& area = local_ranks_.control_segment.lane_area(local_rank);
+    shm::LaneArea& area = local_ranks_.control_segment().lane_area(local_rank);
     if (area.moved.load() > (since.time_since_epoch() - clock_offset_).count()) return {};
     for (const auto& chunks : area.chunks) stages[local_rank] += chunks.load();
     if (shm::LaneHeader::state_in(area.lane_header(call).stamp.load()) == shm::LaneState::kCopiedIn)

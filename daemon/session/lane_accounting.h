@@ -11,7 +11,7 @@ namespace huddle::daemon {
 /// there can falsify the group's own times and counts, and nothing else.
 class LaneAccounting {
  public:
-  explicit LaneAccounting(const LocalRanks& local_ranks);
+  LaneAccounting(const LocalRanks& local_ranks, GroupStats& stats, metrics::Metrics& metrics);
 
   /// Calls below this have been finished by the seat, or by some seat. 0 if there is no lane.
   std::uint64_t finished(std::size_t local_rank) const;
@@ -29,6 +29,8 @@ class LaneAccounting {
   Time time_of(std::int64_t recorded, Time earliest, Time latest) const;
 
   const LocalRanks& local_ranks_;
+  GroupStats& stats_;
+  metrics::Metrics& metrics_;
   const Duration clock_offset_;
   /// When the last call in each place of the board ended. The next cannot have begun before.
   std::array<Time, shm::kQueueDepth> ends_;

@@ -10,9 +10,6 @@ namespace {
 
 using shm::kQueueDepth;
 
-/// More than credits let other nodes send ahead.
-constexpr std::size_t kSlicesInReserve = 32;
-
 GroupLayout layout_of(const shm::Roster& roster, Node self, const Share& share) {
   std::vector<Node> nodes;
   nodes.reserve(roster.ranks.size());
@@ -32,24 +29,19 @@ bool is_p2p_frame(const FrameHeader& header) {
 }  // namespace
 
 Session::Session(const Services& services, const shm::Roster& roster, Node self,
-                 const std::vector<LocalRank>& occupants, Account& account, const Share& share,
+                 const std::vector<Member*>& members, Account& account, const Share& share,
                  Routes& routes, GroupStats& stats, const std::function<void()>& wake)
     : metrics_(services.metrics),
+      stats_(stats),
       layout_(layout_of(roster, self, share)),
-      size_{static_cast<std::uint32_t>(occupants.size()),
-            static_cast<std::uint32_t>(roster.ranks.size()), layout_.slot_bytes()},
-      control_segment_charge_(account.charge(Resource::kMemory, shm::ControlSegment::bytes(size_))),
-      reserve_(account, kSlicesInReserve * size_.slot_bytes),
-      segment_(shm::create_segment("huddle-control", shm::ControlSegment::bytes(size_))),
-      control_segment_(segment_, size_),
       gpu_(services.gpus.of(account), wake),
-      local_ranks_{control_segment_, roster, occupants, reserve_, gpu_, metrics_, stats},
+      local_ranks_(roster, layout_, members, account, gpu_, metrics_, stats),
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create a doorbell"),
       // Edge-triggered and never read: ranks share the descriptor, and could make a read block.
       doorbell_watch_(services.loop, doorbell_.get(), EPOLLIN | EPOLLET,
                       [wake](std::uint32_t) { wake(); }),
-      frame_matcher_(routes, services.scratch, reserve_) {
-  reader_.emplace(local_ranks_);
+      frame_matcher_(routes, services.scratch, local_ranks_.account()) {
+  reader_.emplace(local_ranks_, stats_, metrics_);
   engine_.emplace(layout_, frame_matcher_, services.workers, services.scratch);
   p2p_.emplace(layout_, local_ranks_, routes);
   doorbell().arm();
@@ -57,13 +49,7 @@ Session::Session(const Services& services, const shm::Roster& roster, Node self,
 
 void Session::hand_out_control_segment(const Token& group, const Timeouts& timeouts) {
   const auto silence = static_cast<std::uint32_t>(timeouts.silence().count());
-  for (std::uint32_t local_rank = 0; local_rank < size_.local_ranks; ++local_rank) {
-    Member* member = local_ranks_.occupants[local_rank].member;
-    if (member == nullptr) continue;
-    member->reply(shm::ControlSegmentReady{local_rank, size_, group, silence},
-                  std::array{segment_.get(), doorbell_.get()});
-  }
-  segment_.reset();
+  local_ranks_.hand_out_control_segment(group, silence, doorbell_.get());
 }
 
 std::byte* Session::recv_buffer(Node from, const FrameHeader& header) {
@@ -86,8 +72,8 @@ bool Session::advance(Time now, std::uint64_t limit) {
   };
   check_for_abort();
   if (gpu_.failure()) {
-    throw local_ranks_.roster.blame(layout_.own_ranks(), HUDDLE_ERROR_DEVICE,
-                                    "cannot go on: " + *gpu_.failure());
+    throw local_ranks_.roster().blame(layout_.own_ranks(), HUDDLE_ERROR_DEVICE,
+                                      "cannot go on: " + *gpu_.failure());
   }
   bool worked = engine_ ? advance_collectives(now) : count_failed_calls();
   worked |= p2p_->advance(now, new_deadline_);
@@ -98,7 +84,7 @@ bool Session::advance(Time now, std::uint64_t limit) {
     last_advance_ = now;
     news = true;
   }
-  if (news) control_segment_.completion_queue().events.signal();
+  if (news) control_segment().completion_queue().events.signal();
   return worked || news || published;
 }
 
@@ -118,7 +104,7 @@ void Session::follow_lane() {
   const std::uint64_t calls = reader_->follow_lane(completed_);
   if (calls == 0) return;
   metrics_.count_lane_calls(calls);
-  shm::CompletionQueue& completion_queue = control_segment_.completion_queue();
+  shm::CompletionQueue& completion_queue = control_segment().completion_queue();
   completion_queue.completed.store(completed_ += calls, std::memory_order_release);
   progress_ = shm::CompletionQueue::progress_of(completed_, 0);
   completion_queue.progress.store(progress_, std::memory_order_release);
@@ -126,7 +112,7 @@ void Session::follow_lane() {
 }
 
 bool Session::publish_collectives(std::uint64_t limit) {
-  shm::CompletionQueue& completion_queue = control_segment_.completion_queue();
+  shm::CompletionQueue& completion_queue = control_segment().completion_queue();
   while (completed_ < limit) {
     const std::unique_ptr<NodeCall> call = engine_->take_finished();
     if (!call) break;
@@ -147,16 +133,15 @@ void Session::record(NodeCall& call, huddle_status status) {
   entry.status = status;
   if (layout_.placement.nodes() > 1) entry.algorithm = call.choice.algorithm;
 
-  GroupStats& stats = local_ranks_.stats;
   const Arrivals& arrivals = call.summary.arrivals;
   const Time start = call.stopwatch.start();
-  const Time first = std::min(std::max(arrivals.first(), stats.created()), start);
+  const Time first = std::min(std::max(arrivals.first(), stats_.created()), start);
   const Time last = std::clamp(arrivals.last(), start, start + Duration(entry.duration));
   entry.rank = static_cast<std::int32_t>(arrivals.last_rank());
   for (std::size_t local_rank = 0; local_rank < call.buffers.size(); ++local_rank) {
-    stats.add_lateness(local_rank, first, call.buffers[local_rank].posted);
+    stats_.add_lateness(local_rank, first, call.buffers[local_rank].posted);
   }
-  stats.complete(entry, first, last);
+  stats_.complete(entry, first, last);
   if (is_valid(call.signature.collective)) metrics_.record(entry);
 }
 
@@ -166,18 +151,15 @@ void Session::complete(NodeCall& call) {
   // Before the verdict, so that a scrape made after a call has returned counts it.
   record(call, status);
   shm::Completion& completion =
-      control_segment_.completion_queue().completions[call.number % kQueueDepth];
+      control_segment().completion_queue().completions[call.number % kQueueDepth];
   if (rejection) {
     metrics_.count_error(status_name(status));
     completion.set(*rejection);
     return;
   }
   if (call.sparse_result) {
-    for (const LocalRank& occupant : local_ranks_.occupants) {
-      if (occupant.member == nullptr) continue;
-      occupant.member->reply(shm::SparseResult{call.sparse_entries},
-                             std::array{call.sparse_result.get()});
-    }
+    local_ranks_.reply_to_all(shm::SparseResult{call.sparse_entries},
+                              std::array{call.sparse_result.get()});
   }
   completion.status = HUDDLE_OK;
 }
@@ -188,7 +170,7 @@ void Session::fail_collectives(const StatusError& cause) {
   engine_.reset();
   reader_.reset();
   collectives_status_ = cause.status;
-  local_ranks_.stats.abandon(cause.status);
+  stats_.abandon(cause.status);
   failures_counted_ = completed_;
   count_failed_calls();
   unpublished_collectives_error_ = cause;
@@ -207,7 +189,7 @@ void Session::fail(const StatusError& cause) {
 bool Session::publish_errors() {
   if ((!unpublished_collectives_error_ && !unpublished_group_error_) || gpu_.is_draining())
     return false;
-  shm::CompletionQueue& completion_queue = control_segment_.completion_queue();
+  shm::CompletionQueue& completion_queue = control_segment().completion_queue();
   if (const auto cause = std::exchange(unpublished_collectives_error_, std::nullopt)) {
     completion_queue.collectives_error.set(*cause);
     completion_queue.collectives_failed.store(1, std::memory_order_release);
@@ -223,8 +205,8 @@ bool Session::publish_errors() {
 // Ranks post their collectives even to a closed board, so that these show in the metrics.
 bool Session::count_failed_calls() {
   const std::uint64_t before = failures_counted_;
-  for (std::size_t local_rank = 0; local_rank < size_.local_ranks; ++local_rank) {
-    const shm::SubmissionQueue& queue = control_segment_.submission_queue(local_rank);
+  for (std::size_t local_rank = 0; local_rank < local_ranks_.size(); ++local_rank) {
+    const shm::SubmissionQueue& queue = control_segment().submission_queue(local_rank);
     const std::uint64_t posted = std::min(queue.posted.load(), completed_ + kQueueDepth);
     for (; failures_counted_ < posted; ++failures_counted_) {
       const auto entry = snapshot(queue.entries[failures_counted_ % kQueueDepth]);
@@ -240,7 +222,7 @@ SubmissionReader::Deadline Session::earliest_deadline() const {
 }
 
 std::optional<StatusError> Session::pending_rejection(std::size_t local_rank) const {
-  const shm::SubmissionQueue& queue = control_segment_.submission_queue(local_rank);
+  const shm::SubmissionQueue& queue = control_segment().submission_queue(local_rank);
   const std::size_t oldest = completed_ % kQueueDepth;
   if (queue.posted.load() <= completed_ || queue.entries[oldest].rejected == 0) return std::nullopt;
   return queue.rejections[oldest].get();
@@ -255,18 +237,18 @@ TimeoutReport Session::report_on(std::uint64_t call, Time now) const {
   };
   for (const TimeoutReport::AbsentRank& absent_rank : report.absent) {
     const shm::SubmissionQueue& queue =
-        control_segment_.submission_queue(layout_.placement.local_rank_of(absent_rank.rank));
+        control_segment().submission_queue(layout_.placement.local_rank_of(absent_rank.rank));
     if (queue.awaits_gpu.load(std::memory_order_relaxed) != 0) add_stalled(absent_rank.rank, true);
   }
   // The engine waits for some rank much of the time. One that keeps it this long has stopped.
   const Time lately = now - std::chrono::milliseconds(50);
   if (last_advance_ < lately) {
     for (const auto& [local_rank, awaits_gpu] : engine_->local_ranks_awaited()) {
-      add_stalled(local_ranks_.occupants[local_rank].rank, awaits_gpu);
+      add_stalled(local_ranks_.rank(local_rank), awaits_gpu);
     }
   }
   for (const std::size_t local_rank : reader_->stalled_in_lane(completed_, lately)) {
-    add_stalled(local_ranks_.occupants[local_rank].rank, false);
+    add_stalled(local_ranks_.rank(local_rank), false);
   }
   return report;
 }
@@ -286,7 +268,7 @@ void Session::describe(std::vector<shm::RankStatus>& ranks, Time now) const {
 }
 
 bool Session::has_calls_from(Time then) const {
-  return local_ranks_.stats.oldest_pending() <= then ||
+  return stats_.oldest_pending() <= then ||
          std::ranges::any_of(p2p_->rank_requests(), [&](const RankRequests& requests) {
            const P2pRequest* oldest = requests.oldest();
            return oldest != nullptr && oldest->stopwatch.start() <= then;

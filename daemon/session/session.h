@@ -18,17 +18,17 @@ class Session {
   /// `wake` is called when a rank has posted to a board that is not being polled, and when work on
   /// a GPU has ended.
   Session(const Services& services, const shm::Roster& roster, Node self,
-          const std::vector<LocalRank>& occupants, Account& account, const Share& share,
-          Routes& routes, GroupStats& stats, const std::function<void()>& wake);
+          const std::vector<Member*>& members, Account& account, const Share& share, Routes& routes,
+          GroupStats& stats, const std::function<void()>& wake);
 
   void hand_out_control_segment(const Token& group, const Timeouts& timeouts);
   void mark_dropped(std::size_t local_rank) {
-    control_segment_.submission_queue(local_rank).is_dropped.store(1);
+    control_segment().submission_queue(local_rank).is_dropped.store(1);
   }
   void heartbeat() {
-    control_segment_.completion_queue().heartbeat.store(++heartbeats_, std::memory_order_relaxed);
+    control_segment().completion_queue().heartbeat.store(++heartbeats_, std::memory_order_relaxed);
   }
-  shm::Doorbell& doorbell() { return control_segment_.completion_queue().doorbell; }
+  shm::Doorbell& doorbell() { return control_segment().completion_queue().doorbell; }
 
   /// Does what can be done now, completing no collective from `limit` on, and reports whether there
   /// was anything. Throws what should fail the group.
@@ -44,7 +44,7 @@ class Session {
   void on_recv(Node from, const FrameHeader& header);
 
   std::uint64_t completed() const { return completed_; }
-  bool has_lane() const { return control_segment_.has_lane(); }
+  bool has_lane() const { return control_segment().has_lane(); }
   bool collectives_failed() const { return !engine_; }
   bool is_computing() const { return engine_ && engine_->is_computing(); }
   P2pEngine& p2p() { return *p2p_; }
@@ -63,6 +63,7 @@ class Session {
   bool has_calls_from(Time then) const;
 
  private:
+  const shm::ControlSegment& control_segment() const { return local_ranks_.control_segment(); }
   bool advance_collectives(Time now);
   void follow_lane();
   bool publish_collectives(std::uint64_t limit);
@@ -72,14 +73,10 @@ class Session {
   bool publish_errors();
 
   metrics::Metrics& metrics_;
+  GroupStats& stats_;
   const GroupLayout layout_;
-  const shm::ControlSegmentSize size_;
-  const Charge control_segment_charge_;
-  Account reserve_;
-  Descriptor segment_;
-  shm::ControlSegment control_segment_;
   cuda::GroupGpu gpu_;
-  const LocalRanks local_ranks_;
+  LocalRanks local_ranks_;
   Descriptor doorbell_;
   Watch doorbell_watch_;
 

@@ -39,7 +39,7 @@ bool is_well_formed(const SubmissionEntry& entry, int ranks) {
 bool SubmissionReader::read(std::uint64_t completed, Time now, Time& deadline) {
   bool is_for_daemon = false;
   for (std::size_t local_rank = 0; local_rank < read_.size(); ++local_rank) {
-    const shm::SubmissionQueue& queue = local_ranks_.control_segment.submission_queue(local_rank);
+    const shm::SubmissionQueue& queue = local_ranks_.control_segment().submission_queue(local_rank);
     const std::uint64_t posted = queue.posted.load();
     if (lane_.finished(local_rank) > completed) continue;
     // The others may have finished a call that this rank has bid for, but not yet posted.
@@ -52,7 +52,7 @@ bool SubmissionReader::read(std::uint64_t completed, Time now, Time& deadline) {
       SubmissionEntry entry = snapshot(queue.entries[read_[local_rank] % kQueueDepth]);
       // A rank that has run ahead in the lane may have been writing over that entry.
       if (lane_.finished(local_rank) > completed) break;
-      if (!local_ranks_.control_segment.has_lane()) entry.lane_state = shm::LaneState::kDeclined;
+      if (!local_ranks_.control_segment().has_lane()) entry.lane_state = shm::LaneState::kDeclined;
       is_for_daemon |= entry.lane_state == shm::LaneState::kDeclined;
       deadline = std::min(deadline, add(local_rank, read_[local_rank]++, entry, now));
     }
@@ -83,10 +83,10 @@ Time SubmissionReader::add(std::size_t local_rank, std::uint64_t number,
   if (deadline < arrival.deadline.when) arrival.deadline = {deadline, number, entry.timeout_ms};
 
   NodeCall& call = *arrival.call;
-  const shm::Rank rank = local_ranks_.occupants[local_rank].rank;
+  const shm::Rank rank = local_ranks_.rank(local_rank);
   try {
     if (entry.rejected != 0)
-      throw local_ranks_.control_segment.submission_queue(local_rank).rejections[place].get();
+      throw local_ranks_.control_segment().submission_queue(local_rank).rejections[place].get();
     call.buffers[local_rank].charge = local_ranks_.charge_call(local_rank);
     describe(call, local_rank, entry);
     call.summary.add(rank, entry.signature);
@@ -99,7 +99,7 @@ Time SubmissionReader::add(std::size_t local_rank, std::uint64_t number,
   buffers.posted = posted;
   call.summary.arrivals.add(rank, posted);
   if (arrival.entries == read_.size()) call.stopwatch.enter(Phase::kQueueing, now);
-  local_ranks_.stats.note_posted(
+  local_ranks_.note_posted(
       local_rank,
       {.op = op_of(entry.signature.collective), .number = number, .bytes = buffers.shape.bytes()},
       posted);
@@ -108,7 +108,7 @@ Time SubmissionReader::add(std::size_t local_rank, std::uint64_t number,
 
 void SubmissionReader::describe(NodeCall& call, std::size_t local_rank,
                                 const SubmissionEntry& entry) const {
-  const auto ranks = static_cast<int>(local_ranks_.roster.ranks.size());
+  const auto ranks = static_cast<int>(local_ranks_.roster().ranks.size());
   if (!is_well_formed(entry, ranks)) {
     throw local_ranks_.blame(local_rank, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
   }
@@ -116,8 +116,7 @@ void SubmissionReader::describe(NodeCall& call, std::size_t local_rank,
   const std::size_t width = kernels::element_bytes(signature.dtype);
   RankBuffers& buffers = call.buffers[local_rank];
   if (signature.list_size != 0) read_list(call, local_rank, signature);
-  buffers.shape =
-      shm::Shape(signature, buffers.list, local_ranks_.occupants[local_rank].rank, ranks, width);
+  buffers.shape = shm::Shape(signature, buffers.list, local_ranks_.rank(local_rank), ranks, width);
 
   std::uint64_t in_bytes = buffers.shape.in.total() * width;
   std::uint64_t out_bytes = buffers.shape.out.total() * width;
@@ -139,24 +138,25 @@ void SubmissionReader::describe(NodeCall& call, std::size_t local_rank,
   }
   local_ranks_.count_path(is_on_gpu, entry.fallback);
   if (is_on_gpu) {
-    call.gpu = &local_ranks_.gpu;
+    call.gpu = &local_ranks_.gpu();
     buffers.stream = local_ranks_.await_stream(local_rank, entry.event);
   }
   if (!is_staged) return;
-  buffers.slots = local_ranks_.control_segment.slot(local_rank, 0);
+  buffers.slots = local_ranks_.control_segment().slot(local_rank, 0);
   buffers.first_slot = entry.first_slot;
-  buffers.slots_filled = &local_ranks_.control_segment.submission_queue(local_rank).slots_filled;
-  buffers.staged_slices = buffers.shape.slicing(local_ranks_.control_segment.slot_bytes()).slices();
+  buffers.slots_filled = &local_ranks_.control_segment().submission_queue(local_rank).slots_filled;
+  buffers.staged_slices =
+      buffers.shape.slicing(local_ranks_.control_segment().slot_bytes()).slices();
 }
 
 void SubmissionReader::read_list(NodeCall& call, std::size_t local_rank,
                                  const shm::Signature& signature) const {
   std::vector<std::uint64_t>& list = call.buffers[local_rank].list;
-  const std::uint64_t* posted = local_ranks_.control_segment.list(local_rank, call.number);
+  const std::uint64_t* posted = local_ranks_.control_segment().list(local_rank, call.number);
   list.assign(posted, posted + signature.list_size);
   if (signature.collective == Collective::kSparseAllreduce) return;
   if (signature.collective == Collective::kAlltoall) {
-    call.summary.add_pairs(local_ranks_.occupants[local_rank].rank, list);
+    call.summary.add_pairs(local_ranks_.rank(local_rank), list);
     return;
   }
   // One seat's counts are used on all seats' buffers, so equal hashes are not enough.
@@ -216,7 +216,7 @@ std::vector<TimeoutReport::AbsentRank> SubmissionReader::absent_from(std::uint64
   std::vector<TimeoutReport::AbsentRank> absent;
   for (std::size_t local_rank = 0; local_rank < read_.size(); ++local_rank) {
     if (read_[local_rank] <= call)
-      absent.push_back({local_ranks_.occupants[local_rank].rank, read_[local_rank]});
+      absent.push_back({local_ranks_.rank(local_rank), read_[local_rank]});
   }
   return absent;
 }

@@ -21,8 +21,8 @@ class SubmissionReader {
     std::int64_t timeout_ms = 0;
   };
 
-  explicit SubmissionReader(const LocalRanks& local_ranks)
-      : local_ranks_(local_ranks), lane_(local_ranks), read_(local_ranks.size()) {}
+  SubmissionReader(LocalRanks& local_ranks, GroupStats& stats, metrics::Metrics& metrics)
+      : local_ranks_(local_ranks), lane_(local_ranks, stats, metrics), read_(local_ranks.size()) {}
 
   /// Copies out new entries, lowers `deadline` to theirs, and reports whether any of them needs the
   /// daemon. Throws if a rank has corrupted its seat.
@@ -56,7 +56,7 @@ class SubmissionReader {
   void describe(NodeCall& call, std::size_t local_rank, const shm::SubmissionEntry& entry) const;
   void read_list(NodeCall& call, std::size_t local_rank, const shm::Signature& signature) const;
 
-  const LocalRanks& local_ranks_;
+  LocalRanks& local_ranks_;
   LaneAccounting lane_;
   /// How many entries have been read from each seat, and the most from any.
   std::vector<std::uint64_t> read_;

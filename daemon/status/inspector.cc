@@ -77,13 +77,13 @@ Inspector::JoinerEntry Inspector::add_joiner(pid_t pid, uid_t user) {
 }
 
 void Inspector::StatusQuery::request_views(Group& group, std::size_t place) {
-  listeners_.push_back(std::make_shared<Group::ViewListener>([this, place](const auto& view) {
+  listeners_.push_back(std::make_shared<StatusViews::Listener>([this, place](const auto& view) {
     std::vector<shm::NodeView>& views = status_.groups[place].views;
     if (std::ranges::find(views, view.node, &shm::NodeView::node) != views.end()) return;
     views.push_back(view);
     if (awaited_ != 0 && --awaited_ == 0) end_.set(Time());
   }));
-  awaited_ += group.probe(listeners_.back());
+  awaited_ += group.request_views(listeners_.back());
   if (awaited_ != 0) end_.set_after(kViewTimeout);
 }
 

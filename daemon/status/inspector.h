@@ -29,7 +29,7 @@ class Inspector {
     const shm::Inspect request_;
     const uid_t user_;
     shm::DaemonStatus status_;
-    std::vector<std::shared_ptr<Group::ViewListener>> listeners_;
+    std::vector<std::shared_ptr<StatusViews::Listener>> listeners_;
     std::size_t awaited_ = 0;
     Timer start_;
     Timer end_;

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "daemon/groups/shrink_agreement.h"
+#include "daemon/groups/timeout_diagnosis.h"
+
+namespace huddle::daemon {
+
+/// Turns the survivors of a failed group into a new group, its successor.
+///
+/// Each rank that wants to go on opens a second connection, and waits on it as a *candidate*. This
+/// class collects the candidates, excludes the ranks that die, leave or do not ask in time, and
+/// carries the messages of the ShrinkAgreement. Once the nodes have agreed, it creates the
+/// successor and hands the candidates to it. It follows exclusions from the start of the group,
+/// because the node that knows of one may be gone by the time that a shrink begins.
+class ShrinkProtocol {
+ public:
+  class Owner {
+   public:
+    /// Creates a group for the same user, and returns its ShrinkProtocol. Throws if it cannot.
+    virtual ShrinkProtocol& create_successor(shm::Roster roster) = 0;
+    /// Null if this node no longer has that group.
+    virtual ShrinkProtocol* find_successor(const Token& id) = 0;
+    /// Called on the successor's owner, in place of attaching its ranks. `members` is by local
+    /// rank, with null for a survivor that has gone since.
+    virtual void adopt_ranks(const std::vector<Member*>& members) = 0;
+    /// The candidates have been released, and may have been the group's last connections.
+    virtual void retire_if_unused() = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  ShrinkProtocol(EventLoop& loop, Owner& owner, const Token& group_id, const Membership& membership,
+                 FailureState& failure, const TimeoutDiagnosis& diagnosis);
+
+  /// Fails the group, because a rank has asked to shrink it. Throws if the rank is excluded.
+  void accept_request(Rank rank);
+  /// Follows `accept_request`. The candidate is answered now or later.
+  void add_candidate(std::size_t local_rank, Member& candidate, std::int64_t timeout_ms);
+  /// Excludes the rank whose candidate this is. Returns false if it is no candidate.
+  bool drop_candidate(const Member& member, bool has_died);
+  bool is_candidate(std::size_t local_rank) const { return candidates_[local_rank] != nullptr; }
+  bool has_candidates() const;
+  /// A rank of this node cannot take part, so the shrink fails on all ranks.
+  void refuse(Rank rank, const StatusError& obstacle);
+
+  /// Only for the wording of errors. The rank must still be excluded.
+  void note_death(Rank rank) { dead_.insert(rank); }
+  /// The rank will not go on. Call `advance` afterwards.
+  void exclude(Rank rank) { agreement_.exclude(rank); }
+  /// The other nodes have learnt of this node's exclusions so far by another message.
+  void mark_exclusions_sent() { agreement_.take_own_exclusions(); }
+  /// Sends whatever has changed, and finishes the shrink if the nodes have agreed.
+  void advance();
+
+  void exclude_node(Node node);
+  /// See GroupListener::node_died.
+  void on_node_died(Node node, Duration silence);
+  void on(Node from, const Ended& ended);
+  void on(Node from, const ShrinkVote& vote);
+  void on(Node from, const Excluded& excluded);
+
+  /// Whether this node has heard that some rank wants to shrink the group.
+  bool has_begun() const { return began_ != kNever; }
+  bool awaits(Node node) const { return !agreement_.is_over() && !agreement_.is_out(node); }
+  /// The nodes that have no rank left that could survive.
+  std::vector<Node> excluded_nodes() const;
+  /// In a successor: the error for ranks that were counted as survivors, but have not arrived.
+  StatusError blame_dropouts(const std::vector<Rank>& ranks) const;
+
+ private:
+  void begin(std::int64_t timeout_ms);
+  /// Excludes this node's ranks that have not asked in time, and returns the next such deadline.
+  Time exclude_absent_ranks(Time now);
+  void finish(ShrinkVote final_vote);
+  /// In a successor: takes over the predecessor's candidates.
+  void adopt(const std::vector<Member*>& members);
+  ShrinkProtocol* successor() const;
+  void forward_deaths(ShrinkProtocol& successor, const std::vector<Rank>& survivors) const;
+  void forward_exclusions();
+  StatusError exclusion_error(Rank rank) const;
+  std::vector<Rank> dead_among(std::vector<Rank> ranks) const;
+
+  Owner& owner_;
+  const Token group_id_;
+  const Membership& membership_;
+  const shm::Roster& roster_;
+  FailureState& failure_;
+  const TimeoutDiagnosis& diagnosis_;
+
+  ShrinkAgreement agreement_;
+  /// By local rank, and null for one that is not waiting.
+  std::vector<Member*> candidates_;
+  Time began_ = kNever;
+  /// How long after `began_` a rank may still ask to go on.
+  std::int64_t timeout_ms_ = 0;
+  std::optional<Token> successor_id_;
+  /// Ranks that their own nodes have excluded, and that the successor has not been told of.
+  std::set<Rank> excluded_elsewhere_;
+  /// Ranks that their own nodes have seen die.
+  std::set<Rank> dead_;
+  Timer next_deadline_;
+};
+
+}  // namespace huddle::daemon
