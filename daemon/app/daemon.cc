@@ -18,7 +18,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kIdleExit = 2s;
 constexpr auto kWindDownLimit = 1s;
-/// Reductions are bound by memory, which this many threads fill.
+/// Reductions are limited by memory bandwidth, which this many threads saturate.
 constexpr unsigned kMaxThreads = 8;
 
 Descriptor catch_signals() {
@@ -63,7 +63,7 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       gpus_(loop_, metrics_, helper_launch(settings)),
       services_{identity_, loop_, cluster_, workers_, scratch_, metrics_, gpus_, settings.timeouts},
       groups_(std::in_place, services_) {
-  // It changes the environment, so it comes before any thread.
+  // This changes the environment, so it must precede the start of any thread.
   Descriptor listener = settings.is_private ? Descriptor() : Systemd::take_socket();
   shm::DaemonStatus& fixed_status = inspector_.emplace(*groups_, cluster_, accounts).fixed_status;
   scrapes_.emplace(loop_, *inspector_, metrics_);
@@ -100,7 +100,7 @@ std::string Daemon::serve_metrics(const std::optional<Settings::Port>& port) {
   if (!port) return "off";
   Endpoint endpoint = port->endpoint;
   try {
-    // The exporter does not say why it cannot listen, so try first.
+    // The exporter does not say why it cannot listen, so the port is tried first.
     if (endpoint.port != 0) listen_on(endpoint);
     endpoint.port =
         metrics_.serve(endpoint.address == "::" ? concat("+", endpoint.port) : endpoint.text());
@@ -175,11 +175,11 @@ void Daemon::drain() {
   is_draining_ = true;
   clients_->stop_listening();
   groups_->drain();
-  // The time running out ends this, and so does a second signal.
+  // The drain ends early at the stop timeout, or at a second signal.
   stopping_ = false;
   Timer limit(loop_, [this] { stopping_ = true; });
   limit.set_after(stop_timeout_);
-  // A call that ends in a lane wakes nobody.
+  // A call that ends in a lane does not wake the daemon, so the lanes are polled.
   Timer lane_poll(loop_, [&] {
     groups_->catch_up();
     lane_poll.set_after(10ms);
@@ -190,7 +190,7 @@ void Daemon::drain() {
 
 void Daemon::stop() {
   groups_->stop();
-  // The ranks hear of it only when the GPUs have let go of their buffers.
+  // The ranks are told of the failure only when the GPUs have released their buffers.
   wind_down([this] { return !gpus_.is_working(); });
   groups_->poll(Clock::now(), /*linger=*/false);
   clients_.reset();

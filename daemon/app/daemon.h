@@ -10,15 +10,15 @@
 
 namespace huddle::daemon {
 
-/// Puts the parts together, and runs the loop.
+/// Owns all parts of the daemon, and runs the event loop.
 class Daemon {
  public:
-  /// When this returns, clients can connect. The process must have no other thread yet.
-  /// `reread` gives the settings as they are at a SIGHUP, or throws.
+  /// When this returns, clients can connect. The process must have no other thread yet. `reread` is
+  /// called at a SIGHUP, and returns the current settings or throws.
   Daemon(const Settings& settings, const std::optional<ClusterKey>& key, Accounts& accounts,
          std::function<Settings()> reread);
 
-  /// Until SIGTERM or SIGINT, or until a private daemon has been idle for a while.
+  /// Runs until SIGTERM or SIGINT, or until a private daemon has been idle for a while.
   void run();
 
  private:
@@ -26,14 +26,14 @@ class Daemon {
   std::string serve_metrics(const std::optional<Settings::Port>& port);
   void on_signals();
   void reload();
-  /// Runs the groups until the condition holds.
+  /// Runs the groups and the event loop until the condition holds.
   void serve(const auto& is_over);
   void drain();
   void stop();
-  /// Turns the loop until the condition holds, for a second at most.
+  /// Runs only the event loop until the condition holds, for a second at most.
   void wind_down(const std::function<bool()>& is_over);
 
-  /// As they were at the start.
+  /// The settings as they were at the start.
   const Settings settings_;
   const std::function<Settings()> reread_;
   Accounts& accounts_;
@@ -47,7 +47,7 @@ class Daemon {
   bool stopping_ = false;
   bool is_draining_ = false;
 
-  /// Rung by the workers' thread for long jobs.
+  /// An eventfd that the workers' thread for long jobs signals when it has finished one.
   Descriptor job_done_;
   Watch job_watch_;
 

@@ -1,10 +1,10 @@
-// A private daemon is started by one rank, but serves and outlives them all.
+// A private daemon is started by one rank, but serves all ranks of its user and outlives them.
 #pragma once
 
 namespace huddle::daemon {
 
-/// Returns in a new process that has left its starter's session, descriptors, directory and CPU
-/// binding behind. It keeps standard error, which the starter reads until `release_starter`.
+/// Returns in a new process that has left behind its starter's session, descriptors, directory and
+/// CPU binding. It keeps standard error, which the starter reads until `release_starter` is called.
 void detach();
 void release_starter();
 

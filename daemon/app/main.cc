@@ -67,7 +67,8 @@ void serve(const Settings& settings, const std::optional<ClusterKey>& key,
            std::function<Settings()> reread) {
   if (settings.is_private) detach();
   raise_descriptor_limit();
-  // Never destroyed: threads that close descriptors may hold charges until the process ends.
+  // This is never destroyed, because threads that close descriptors may hold charges until the
+  // process ends.
   static auto* const accounts = new Accounts(quotas_of(settings));
   Daemon daemon(settings, key, *accounts, std::move(reread));
   if (settings.is_private) release_starter();
@@ -79,7 +80,7 @@ void serve(const Settings& settings, const std::optional<ClusterKey>& key,
 int run(int argc, char** argv) {
   if (argc == 2 && std::string_view(argv[1]) == cuda::kHelperFlag) {
     log::start(log::Level::kWarn);
-    // Unlike the daemon, it lets the driver's exit handlers run.
+    // Unlike the daemon, the GPU helper lets the driver's exit handlers run.
     std::exit(cuda::run_helper());
   }
   std::string config;
@@ -94,7 +95,7 @@ int run(int argc, char** argv) {
   for (const Flag& flag : kFlags)
     app.add_option(flag.name, flag.help)->type_name(flag.type)->expected(1);
   app.add_flag("--check-config", only_check, "Check the settings, and exit");
-  // For libhuddle alone.
+  // These hidden flags are only for libhuddle.
   app.add_flag("--private", is_private)->group("")->excludes("--check-config");
   app.add_flag("--print-key-fingerprint", only_fingerprint)->group("");
   CLI11_PARSE(app, argc, argv);
@@ -137,7 +138,8 @@ int run(int argc, char** argv) {
 }  // namespace huddle::daemon
 
 int main(int argc, char** argv) {
-  // For good, since ZeroMQ and the exporter open descriptors of their own.
+  // The guard lasts for the whole run, because ZeroMQ and the exporter open descriptors of their
+  // own.
   const huddle::StandardStreamGuard guard;
   int code = 1;
   try {
@@ -148,7 +150,7 @@ int main(int argc, char** argv) {
 #ifdef __SANITIZE_ADDRESS__
   __lsan_do_leak_check();
 #endif
-  // The metrics exporter's threads are still running.
+  // Exit handlers are skipped, because the metrics exporter's threads are still running.
   std::fflush(nullptr);
   _exit(code);
 }

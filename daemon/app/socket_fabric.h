@@ -7,7 +7,8 @@
 
 namespace huddle::daemon {
 
-/// ZeroMQ on one port, and TCP on the next. With a key, CURVE and TLS.
+/// The daemon's real network: ZeroMQ for control messages on one port, and TCP links on the next.
+/// With a cluster key, they use CURVE and TLS.
 class SocketFabric final : public Fabric {
  public:
   SocketFabric(EventLoop& loop, const Token& self, const Timeouts& timeouts,
@@ -41,10 +42,11 @@ class SocketFabric final : public Fabric {
     links_->withdraw(node, waiter);
   }
 
-  /// As in LinkTable.
+  /// See LinkTable.
   bool flush() { return links_ && links_->flush(); }
   bool has_links() const { return links_ && !links_->empty(); }
-  /// For stopping, when no line is left: sends the last control messages, and winds the links down.
+  /// Sends the last control messages, and starts to close the links, when the daemon stops. No
+  /// ControlChannel may be left.
   void wind_down() {
     control_.reset();
     if (links_) links_->wind_down();

@@ -15,13 +15,14 @@ namespace {
 
 /// libhuddle's segments grow geometrically, so it needs a few dozen at most.
 constexpr std::size_t kMaxSegments = 1024;
-/// More than a socket's buffer holds, so one turn reaches all that was sent before it began.
+/// This is more than a socket's buffer holds, so one turn of the event loop reads all that was sent
+/// before the turn began.
 constexpr int kMaxRequestsPerTurn = 2048;
-/// Any request but Attach, which comes once.
+/// The limit in bytes for any request but Attach, which comes only once.
 constexpr std::size_t kMaxSmallRequest = 4096;
 constexpr int kMaxSetupRequests = 16;
 constexpr std::chrono::milliseconds kExitGrace{500};
-/// SO_PEERPIDFD, since Linux 6.5. Unlike a pid, it works across PID namespaces.
+/// This is SO_PEERPIDFD, from Linux 6.5 on. Unlike a pid, it works across PID namespaces.
 constexpr int kPeerPidfd = 77;
 
 }  // namespace
@@ -53,19 +54,21 @@ Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& ins
   watch_process();
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): a farewell is never too large for a frame.
+// NOLINTNEXTLINE(bugprone-exception-escape): a RankLeft is never too large for a frame.
 Client::~Client() {
-  // The group lets go of the rank's buffers before the socket ends, which the rank relies on.
+  // The group releases the rank's buffers before the socket ends, and the rank relies on that.
   if (group_ != nullptr) group_->depart(*this, left_);
   socket_watch_.reset();
   closing_ = true;
   channel_.discard_descriptors();
-  // Closing the socket closes the descriptors that are still in it.
+  // Closing the socket closes any descriptors that are still in it, which can block. So the account
+  // closes it on another thread.
   ::shutdown(channel_.fd(), SHUT_RDWR);
   account_.discard(channel_.release());
 }
 
-// The socket outlives the process if a child has inherited it.
+// A pidfd shows the death of the process. Its socket may not, because a child can have inherited
+// it.
 void Client::watch_process() {
   int fd = -1;
   socklen_t size = sizeof fd;
@@ -107,8 +110,8 @@ void Client::read_requests() {
   }
 }
 
-// A process that dies closes its socket before it ends, and long before if it has much memory to
-// free. But one that lives may close it too, as by exec.
+// A dying process closes its socket before it ends, and long before if it has much memory to free.
+// But a live process may close it too, for example by exec. So the two are told apart first.
 void Client::on_end_of_stream() {
   if (exit_overdue_) return;
   if (group_ == nullptr) return close();
@@ -213,7 +216,7 @@ void Client::on(const shm::AddSegment& add) {
   } catch (const StatusError& error) {
     segments_[add.id] = error;
     account_.discard(std::move(memfd));
-    // Or it could fill the daemon with descriptors.
+    // The client is dropped, or it could fill the daemon with descriptors that wait to be closed.
     if (account_.has_close_backlog()) throw;
   }
   if (segments_.size() > kMaxSegments) {
@@ -230,7 +233,7 @@ void Client::on(const shm::Leave& leave) {
 std::shared_ptr<const shm::Mapping> Client::segment(std::uint64_t id) {
   auto found = segments_.find(id);
   if (found == segments_.end() || std::holds_alternative<StatusError>(found->second)) {
-    // The rank sent it before it posted the call, so if it exists it is in the socket.
+    // The rank sent the segment before it posted the call, so if it exists it is in the socket.
     read_requests();
     found = segments_.find(id);
   }
@@ -241,8 +244,8 @@ std::shared_ptr<const shm::Mapping> Client::segment(std::uint64_t id) {
 }
 
 void Client::reply(const shm::Reply& message, std::span<const int> descriptors) {
-  // Replies are few and small. A client with no room for one is not reading. One that has hung up
-  // may have said why, so its socket is read to the end first.
+  // Replies are few and small, so a client with no room for one is not reading. But one that has
+  // closed its end may have said why, so its socket is left to be read to the end.
   if (channel_.send(encode(message), descriptors, Time())) return;
   if (!await(channel_.fd(), POLLRDHUP, Time())) drop("takes no message from its daemon");
 }
@@ -252,7 +255,7 @@ void Client::drop(const std::string& reason) {
   close();
 }
 
-// Later, from the loop, because the client's group may be on the stack.
+// The client is destroyed later, from the event loop, because its group may be on the stack.
 void Client::close() {
   if (!std::exchange(closing_, true)) gone_.set(Time());
 }

@@ -15,10 +15,11 @@
 
 namespace huddle::daemon {
 
-/// One connection to the Unix socket: a rank of one group, and the memory that it has shared.
+/// One connection to the Unix socket. It is one rank of one group, with the memory that the rank
+/// has shared, or else one status query.
 class Client final : private Member {
  public:
-  /// `on_gone` is called once, from the loop, and should destroy the client.
+  /// `on_gone` is called once from the event loop, and must destroy the client.
   Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector, Account& account,
          pid_t pid, Charge as_connection, Descriptor socket, std::function<void()> on_gone);
   Client(const Client&) = delete;
@@ -37,7 +38,7 @@ class Client final : private Member {
   void watch_process();
   void read_requests();
   std::optional<std::string> receive();
-  /// Counts a request that a rank makes only a few times.
+  /// Counts a request that a rank makes only a few times, and throws if there have been too many.
   void count_setup_request();
   void claim_for_a_group();
   void on(const shm::Hello& hello);
@@ -56,7 +57,8 @@ class Client final : private Member {
 
   void reply(const shm::Reply& message) { reply(message, {}); }
   void on_end_of_stream();
-  /// Drops a client that is alive, as far as the daemon knows. `fate` follows the rank's name.
+  /// Drops a client that is alive, as far as the daemon knows. In the group's error, `reason`
+  /// follows the rank's name.
   void drop(const std::string& reason);
   void close();
 
@@ -79,9 +81,9 @@ class Client final : private Member {
   bool greeted_ = false;
   int setup_requests_ = 0;
   bool claimed_ = false;
-  /// In this turn of the loop.
+  /// How many requests have been read in this turn of the event loop.
   int requests_read_ = 0;
-  /// Nothing if the process has died.
+  /// How the rank has left. If this is empty when the client is destroyed, the process has died.
   std::optional<shm::Leave> left_;
   bool closing_ = false;
   Group* group_ = nullptr;

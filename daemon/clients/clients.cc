@@ -32,7 +32,7 @@ Descriptor listen_at(const std::string& path) {
   }
 
   Descriptor socket = unix_socket();
-  // Anyone who can reach the directory may connect. Credentials tell them apart.
+  // Anyone who can reach the directory may connect. Their credentials tell users apart.
   if (::bind(socket.get(), address, sizeof unix_address) != 0 || chmod(path.c_str(), 0666) != 0 ||
       ::listen(socket.get(), SOMAXCONN) != 0) {
     const int code = errno;
@@ -48,7 +48,7 @@ std::string path_of(const Descriptor& listener) {
   return address.sun_path;
 }
 
-/// Another process's word for who it is would be worth nothing. This is the kernel's.
+/// The pid and the uid come from the kernel, because a client's own claim cannot be trusted.
 ucred credentials_of(const Descriptor& socket) {
   ucred credentials{.uid = static_cast<uid_t>(-1)};
   socklen_t size = sizeof credentials;
@@ -61,7 +61,8 @@ void reject(Descriptor socket, const StatusError& reason, Account& account) {
   UnixChannel channel(std::move(socket));
   channel.send(encode(shm::Reply(reason)), {}, Time());
   ::shutdown(channel.fd(), SHUT_RDWR);
-  // Only a socket with descriptors in it can be slow to close.
+  // Only a socket with descriptors in it can be slow to close. One that may have any is closed on
+  // another thread.
   std::array<char, kMaxHelloBytes> unread{};
   iovec space{unread.data(), unread.size()};
   msghdr header{.msg_iov = &space, .msg_iovlen = 1};
@@ -93,7 +94,7 @@ Clients::Clients(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& i
           }) {}
 
 void Clients::stop_listening() {
-  // While the listener is still open, so that this cannot remove a successor's socket.
+  // The listener is still open here, so this cannot remove the socket of the next daemon.
   if (acceptor_ && owns_path_) unlink(path_.c_str());
   acceptor_.reset();
 }

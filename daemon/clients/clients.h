@@ -10,11 +10,12 @@
 
 namespace huddle::daemon {
 
-/// The Unix socket, and everyone connected to it.
+/// The daemon's Unix socket, and all clients that are connected to it.
 class Clients {
  public:
-  /// Takes a `listener` that outlives the daemon, or else listens at `path`, in place of a socket
-  /// that a dead daemon left. `on_change` follows each arrival and departure.
+  /// Uses `listener` if systemd has passed one. Otherwise it listens at `path`, and replaces a
+  /// socket that a dead daemon has left there. `on_change` is called after each client comes or
+  /// goes.
   Clients(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector,
           Accounts& accounts, Descriptor listener, std::string path,
           std::function<void()> on_change);
@@ -23,7 +24,8 @@ class Clients {
 
   const std::string& path() const { return path_; }
   void stop_listening();
-  /// Since when there have been none but onlookers. kNever while anyone is connected.
+  /// When the last client left, not counting status queries. It is kNever while any client is
+  /// connected.
   Time idle_since() const { return clients_.empty() ? last_used_ : kNever; }
 
  private:

@@ -11,9 +11,10 @@
 namespace huddle::daemon {
 namespace {
 
-/// Three ZeroMQ sockets, a control connection each way, a copy of the incoming one, and a link.
+/// A peer takes three ZeroMQ sockets, a control connection in each direction, a duplicate of the
+/// incoming one, and a link.
 constexpr std::size_t kDescriptorsPerPeer = 7;
-/// A client takes two descriptors.
+/// The quota counts client connections, each of which takes two descriptors.
 constexpr std::size_t kConnectionsPerPeer = kDescriptorsPerPeer / 2;
 
 shm::NodeInfo own_info(const Identity& identity, const Cluster::Options& options) {
@@ -113,7 +114,8 @@ Endpoint Cluster::listen(const Endpoint& endpoint) {
 shm::NodeInfo Cluster::announce(const shm::Listen& request) {
   if (refusal_) throw StatusError(*refusal_);
   shm::NodeInfo info = info_;
-  // Even where loopback is enough, so that a wrong name shows before the job is spread.
+  // This runs even where loopback is enough, so that a wrong interface name shows before the job is
+  // spread over machines.
   info.addresses = addresses(request.interfaces);
   if (endpoint_) {
     info.port = endpoint_->port;
@@ -205,7 +207,8 @@ std::unique_ptr<GroupRegistration> Cluster::register_group(const shm::Roster& ro
   };
   if (const auto new_peers = static_cast<std::size_t>(
           std::count_if(roster.nodes.begin(), roster.nodes.end(), is_new))) {
-    // For all of them first, so that a refusal states the whole need.
+    // The charge is tried for all new peers at once, and dropped again, so that a refusal states
+    // the whole need.
     account.charge(Resource::kConnections, kConnectionsPerPeer * new_peers);
     require_descriptors(descriptor_reserve() + kDescriptorsPerPeer * new_peers,
                         "for this group's nodes");

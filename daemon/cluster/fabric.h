@@ -10,7 +10,7 @@
 
 namespace huddle::daemon {
 
-/// Carries control messages to one peer, in order. They wait until it has connected.
+/// Carries control messages to one peer, in order. Messages wait until it has connected.
 class ControlChannel {
  public:
   virtual ~ControlChannel() = default;
@@ -18,39 +18,42 @@ class ControlChannel {
   virtual void send(std::string_view message) = 0;
   /// Whether something that could be a daemon has ever answered.
   virtual bool reached() const = 0;
-  /// Calls `on_refusal`, from the loop, if the peer's machine says that nothing listens there any
-  /// more. It must not destroy the line.
+  /// Tries the peer's port, and calls `on_refusal` from the event loop if its machine says that
+  /// nothing listens there any more. The callback must not destroy the channel.
   virtual void probe(std::function<void()> on_refusal) = 0;
 };
 
-/// The control plane and the data plane, as the cluster sees them. The daemon's are sockets.
+/// The network as the cluster sees it: control channels, and links for frames. The daemon
+/// implements it with sockets, and the simulation in memory.
 class Fabric : public Transport {
  public:
   class Owner : public LinkOwner {
    public:
-    /// Takes any bytes, and returns their sender. That is zero for a daemon that this node does not
-    /// know yet, and nothing if they are not a daemon's message to this node.
+    /// Takes untrusted bytes, and returns the id of their sender. The id is zero for a daemon that
+    /// this node does not know yet. There is none if the bytes are not a daemon's message to this
+    /// node.
     virtual std::optional<Token> on_message(std::string_view bytes) = 0;
     /// The node's own end has closed the connection that its messages came by. A reset does not
-    /// count, since a firewall can cause that.
+    /// count, because a firewall can cause one.
     virtual void on_close_by(const Token& node) = 0;
 
    protected:
     ~Owner() = default;
   };
 
-  /// Comes before all the rest, and may be repeated with the same owner. Returns the port.
+  /// Returns the control port. Call it before anything else. It may be called again, with the same
+  /// owner.
   virtual std::uint16_t listen(const ListenAddresses& where, Owner& owner) = 0;
 
-  /// `on_disconnect` is called if the connection drops, after which the line carries nothing. It
-  /// must not destroy the line.
+  /// `on_disconnect` is called if the connection drops, after which the channel carries nothing.
+  /// The callback must not destroy the channel.
   virtual std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
                                                   std::function<void()> on_disconnect) = 0;
 
   virtual void open_link(const Token& node) = 0;
   virtual void close_link(const Token& node) = 0;
   virtual bool has_link(const Token& node) const = 0;
-  /// Over the present link.
+  /// The bytes that the current link has carried.
   virtual Traffic traffic_with(const Token& node) const = 0;
 
  protected:

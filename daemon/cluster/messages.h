@@ -1,4 +1,4 @@
-// What daemons say to each other over ZeroMQ.
+// The control messages that daemons send to each other over ZeroMQ.
 #pragma once
 
 #include <cstdint>
@@ -13,58 +13,63 @@
 
 namespace huddle::daemon {
 
-/// All of the sender's ranks have their board, or after OpenLinks, its links are open. It goes to
-/// node 0, or after a shrink to every node.
+/// All of the sender's ranks have mapped the control segment or, after OpenLinks, all of its links
+/// are open. It goes to node 0, or to every node in a shrink's successor.
 struct Ready {
   void fields(auto& /*codec*/) {}
 };
 
-/// To node 0, from a node that has said Ready: fail the join, unless it has succeeded already.
+/// Asks node 0 to fail the join, unless it has succeeded already. It comes from a node that has
+/// sent Ready.
 struct Withdrawal {
   StatusError cause;
 
   void fields(auto& codec) { codec(cause); }
 };
 
-/// From node 0, in a group with eager links: every node knows the group.
+/// From node 0, in a group with eager links. Every node knows the group now, so open the links.
 struct OpenLinks {
   void fields(auto& /*codec*/) {}
 };
 
-/// From node 0: every node is ready, so every node knows the group.
+/// From node 0. Every node is ready, and so knows the group.
 struct Start {
   void fields(auto& /*codec*/) {}
 };
 
-/// The group has failed on the sender, which says so once, to every node. Its first `completed`
-/// calls need nothing more from it, and may still succeed elsewhere. The later ones fail.
+/// The group has failed on the sender, which says so once to every node. The first `completed`
+/// collectives need nothing more from it, and may still succeed elsewhere. The later ones fail.
 struct Ended {
   std::uint64_t completed = 0;
   StatusError cause;
-  /// Whether the join had succeeded. This can overtake node 0's Start.
+  /// Whether the join had succeeded. This message can overtake node 0's Start.
   bool started = false;
-  /// The leaving that had closed its collectives before, if any. This can overtake that news too.
+  /// Set if a rank's leaving had already failed the sender's collectives. This message can overtake
+  /// that rank's Left too.
   std::optional<StatusError> collectives_error;
-  /// The nodes that the sender has given up, and will go on without.
+  /// The nodes that the sender has given up on, and will go on without.
   std::vector<shm::Node> given_up;
 
   void fields(auto& codec) { codec(completed, cause, started, collectives_error, given_up); }
 };
 
-/// One of the sender's ranks has left. Collectives from `completed` on fail, as under Ended, but
-/// the other ranks may go on sending to each other.
+/// One of the sender's ranks has left. Collectives from `completed` on fail, as with Ended, but the
+/// other ranks may go on sending to each other.
 struct Left {
   shm::Rank rank{};
   std::uint64_t completed = 0;
-  /// This rank's leaving, or the earlier one that it followed from, whose news this may overtake.
+  /// This rank's leaving, or an earlier one that caused it. This message may overtake the earlier
+  /// rank's Left.
   StatusError cause;
-  /// A letter says the same, and the rank's parcels must not be failed before that has come.
+  /// A RankLeft follows the rank's p2p messages on the link. Sends and receives that name the rank
+  /// must not fail before that has arrived.
   bool also_on_link = false;
 
   void fields(auto& codec) { codec(rank, completed, cause, also_on_link); }
 };
 
-/// A call has timed out: who is holding it up?
+/// A collective has timed out on the sender, which asks who is holding it up. It is answered by a
+/// TimeoutReport.
 struct TimeoutQuery {
   std::uint64_t call = 0;
 
@@ -74,29 +79,29 @@ struct TimeoutQuery {
 struct TimeoutReport {
   struct AbsentRank {
     shm::Rank rank{};
-    /// How many calls it has made.
+    /// How many collectives the rank has posted.
     std::uint64_t posted = 0;
 
     void fields(auto& codec) { codec(rank, posted); }
   };
 
   std::uint64_t call = 0;
-  /// Ranks that have not made the call.
+  /// The sender's ranks that have not made the call.
   std::vector<AbsentRank> absent;
-  /// Ranks that have stopped copying their private buffers.
+  /// Its ranks that have stopped copying their buffers.
   std::vector<shm::Rank> stalled;
-  /// Whether they are all held up by earlier work on their GPUs.
+  /// Whether the stalled ranks are all held up by earlier work on their GPUs.
   bool await_gpus = false;
 
   void fields(auto& codec) { codec(call, absent, stalled, await_gpus); }
 };
 
-/// What a node knows of a rank's part in a shrink. A later state is the better knowledge.
+/// What a node knows of a rank's part in a shrink. When two differ, the later in this list wins.
 enum class RankState : std::uint8_t {
   kIn,
-  /// Its node has been given up, and it may be going on with others.
+  /// Its node has been given up on, and the rank may be going on with another side.
   kUnknown,
-  /// It will not go on, but may have helped another side to.
+  /// It will not go on, but its node may have helped another side to.
   kOutButMayHaveVoted,
   /// It has died, left or been refused, and no side that leaves this node out has counted it.
   kOut,
@@ -108,20 +113,21 @@ struct ShrinkVote {
   std::vector<RankState> states;
   bool is_settled = false;
   bool is_final = false;
-  /// In a final one: why the survivors may not go on.
+  /// In a final vote, the reason why the survivors may not go on.
   std::optional<StatusError> refusal;
-  /// As in shm::Shrink.
+  /// See shm::Shrink.
   std::int64_t timeout_ms = 0;
 
   void fields(auto& codec) { codec(states, is_settled, is_final, refusal, timeout_ms); }
 };
 
-/// The answer to any of the messages above, from a node that does not have the group.
+/// The answer of a node that does not have the group, to any message that precedes this one in
+/// GroupMessage.
 struct UnknownGroup {
   void fields(auto& /*codec*/) {}
 };
 
-/// Answered by the receiver's view of the group, if it has the group.
+/// Asks for the receiver's shm::NodeView of the group. A node without the group does not answer.
 struct ViewRequest {
   void fields(auto& /*codec*/) {}
 };
@@ -129,7 +135,7 @@ struct ViewRequest {
 /// These ranks of the sender will have no part in a shrink.
 struct Excluded {
   std::vector<shm::Rank> ranks;
-  /// Those of them that have died.
+  /// Those among them that have died.
   std::vector<shm::Rank> dead;
 
   void fields(auto& codec) { codec(ranks, dead); }
@@ -139,7 +145,8 @@ using GroupMessage =
     std::variant<Ready, Withdrawal, OpenLinks, Start, Ended, Left, TimeoutQuery, TimeoutReport,
                  ShrinkVote, UnknownGroup, ViewRequest, shm::NodeView, Excluded>;
 
-/// Answered by an Echo. Times are the nanoseconds of a steady clock.
+/// It is answered by an Echo. Times are in nanoseconds, on the steady clock of the node that took
+/// them.
 struct Heartbeat {
   std::int64_t sent = Clock::now().time_since_epoch().count();
 
@@ -153,19 +160,20 @@ struct Echo {
   void fields(auto& codec) { codec(sent, echoed); }
 };
 
-/// The sender wants a link, and it is the receiver's part to dial.
+/// The sender wants a link, and the receiver has the lower id, so it is the one to dial.
 struct DialMe {
   void fields(auto& /*codec*/) {}
 };
 
-/// The sender has given the receiver up and will close this connection, but is not dying.
+/// The sender has given up on the receiver and will close this connection, but is not dying.
 struct Goodbye {
   void fields(auto& /*codec*/) {}
 };
 
+/// A message to the group that the route token names.
 struct ForGroup {
   RouteToken route_token;
-  /// For UnknownGroup, whose sender cannot work it out.
+  /// The token for an UnknownGroup answer, whose sender cannot derive it without the group.
   RouteToken return_token;
   GroupMessage message;
 
@@ -174,7 +182,7 @@ struct ForGroup {
 
 using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup, Echo, Goodbye>;
 
-/// The protocol comes first in every version.
+/// Wraps every control message. The protocol number comes first in every version.
 struct Envelope {
   std::uint32_t protocol = kPeerProtocol;
   Token from;

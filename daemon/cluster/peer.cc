@@ -46,7 +46,7 @@ void Peer::reset() {
   send(Goodbye{});
   channel_.reset();
   unsent_.clear();
-  // What is known of its last connection's end still holds.
+  // What is known about the end of its last connection still holds.
   liveness = {.has_closed = liveness.has_closed, .has_said_goodbye = liveness.has_said_goodbye};
   was_reset_ = true;
 }
@@ -68,7 +68,7 @@ void Peer::note_received() {
 
 void Peer::on(const Heartbeat& heartbeat) {
   send(Echo{heartbeat.sent});
-  // This node's first may have come before the peer knew of it.
+  // This node's first heartbeat may have arrived before the peer knew this node, and been dropped.
   if (clock_.samples() == 0) send(Heartbeat{});
 }
 
@@ -76,7 +76,7 @@ void Peer::on(const Echo& echo) {
   last_echoed_ = std::clamp(Time(Duration(echo.sent)), last_echoed_, Clock::now());
   const std::size_t before = clock_.samples();
   clock_.add(echo.sent, echo.echoed, Clock::now());
-  // The first calls are timed too, so the first samples are taken at once.
+  // A group's first calls are timed too, so the first samples are taken back to back.
   if (clock_.samples() > before && clock_.samples() < PeerClock::kSamples) send(Heartbeat{});
 }
 
@@ -89,7 +89,7 @@ std::vector<RouteToken> Peer::route_tokens() const {
 
 bool Peer::authenticate(const NodeCredential& credential) {
   if (!is_verified()) return false;
-  // Ed25519 signs alike every time, so there is only one right pass.
+  // Ed25519 signatures are deterministic, so there is only one valid credential.
   if (peer_credential_)
     return CRYPTO_memcmp(peer_credential_->data(), credential.data(), credential.size()) == 0;
   if (is_genuine(credential, key_, self_.id())) peer_credential_ = credential;

@@ -9,7 +9,8 @@
 
 namespace huddle::daemon {
 
-/// A peer's steady clock and its distance, from the echoes of the last few heartbeats.
+/// Estimates the offset of a peer's steady clock, and the round trip to it, from the echoes of the
+/// last few heartbeats.
 class PeerClock {
  public:
   static constexpr std::size_t kSamples = 8;
@@ -23,18 +24,18 @@ class PeerClock {
     samples_[taken_++ % kSamples] = {back - sent, theirs - (sent + (back - sent) / 2)};
     auto sorted = samples_;
     std::sort(sorted.begin(), sorted.begin() + static_cast<std::ptrdiff_t>(samples()));
-    // The error is at most half of the round trip, so the quickest is the one to believe.
+    // A sample's error is at most half of its round trip, so the quickest sample is the best.
     ahead_ = Duration(sorted.front().second);
     round_trip_ = Duration(sorted[samples() / 2].first);
   }
 
-  /// It stays where it is, for groups to point at.
+  /// Groups keep a pointer to this value.
   const std::optional<Duration>& ahead() const { return ahead_; }
-  /// The median, or 0.
+  /// The median, or 0 if there is no sample.
   Duration round_trip() const { return round_trip_; }
 
  private:
-  /// A round trip, and how far ahead it showed the peer to be.
+  /// Each is a round trip, and how far ahead it showed the peer's clock to be.
   std::array<std::pair<std::int64_t, std::int64_t>, kSamples> samples_{};
   std::size_t taken_ = 0;
   std::optional<Duration> ahead_;

@@ -10,7 +10,8 @@
 namespace huddle::daemon {
 namespace {
 
-/// Long enough to catch the next call of a loop, and the next frame of a call.
+/// How long an idle group is still polled. It is long enough to catch the next call of a loop, or
+/// the next frame of a call.
 constexpr std::chrono::microseconds kStayAwake{200};
 constexpr std::chrono::seconds kTrimAfter{1};
 
@@ -36,7 +37,8 @@ void Groups::attach(Member& member, shm::Attach request, Account& account) {
   Group* group = find(group_id(roster));
   if (group == nullptr) group = &create(roster, account, request.timeout_ms);
   shm::Attached answer;
-  // Only now, when the user's quotas have limited the number of nodes.
+  // This work grows with the number of nodes, so it comes after the user's quotas have limited
+  // that.
   if (request.wants_encrypted_secrets) {
     answer.encrypted_secrets = encrypt_secret(services_.identity, roster);
   }
@@ -81,13 +83,14 @@ void Groups::heartbeat() {
 bool Groups::poll(Time now, bool linger) {
   if (awake_.empty()) return false;
   bool worked = false;
-  // By index, because polling a group may wake another.
+  // The loop uses an index, because polling one group may wake another.
   for (std::size_t i = 0; i < awake_.size();) {
     Group& group = *awake_[i].group;
     const bool busy = group.poll(now);
     worked |= busy;
     Time& idle_since = awake_[i].idle_since;
-    // One with a lane may have been woken only to count, and its ranks need the CPU.
+    // A group with a lane may have been woken only to record its calls, and its ranks need the CPU.
+    // So it does not linger unless it has had work.
     if (!busy && idle_since == kNever) idle_since = group.has_lane() ? Time() : now;
     if (busy) idle_since = now;
     const bool is_idle = linger ? now - idle_since > kStayAwake : !busy;

@@ -9,30 +9,31 @@
 
 namespace huddle::daemon {
 
-/// All of this node's groups. The loop polls the boards of those that have just been busy, and the
-/// rest cost nothing until a doorbell or a frame wakes them.
+/// All of this node's groups. The event loop polls the control segments of those that have just
+/// been busy. The rest cost nothing until a doorbell or a frame wakes them.
 class Groups final : private Group::Owner {
  public:
   explicit Groups(const Services& services);
 
   const Services& services() const { return services_; }
 
-  /// A group lasts at least until its members have departed from it.
+  /// Creates the group if this is its first rank here. A group lasts at least until all of its
+  /// members have departed.
   void attach(Member& member, shm::Attach request, Account& account);
   void shrink(Member& member, const shm::Shrink& request, const Account& account);
   bool empty() const { return groups_.empty(); }
 
-  /// Reports whether any group had anything to do. Unless they may `linger`, those that had nothing
-  /// go to sleep at once.
+  /// Returns whether any group had anything to do. If `linger` is false, the groups that had
+  /// nothing go to sleep at once.
   bool poll(Time now, bool linger);
   bool any_awake() const { return !awake_.empty(); }
-  /// Looks at what ranks have done in their lanes, for which they do not ring.
+  /// Records the calls that ranks have done in their lanes, for which they ring no doorbell.
   void catch_up();
-  /// For when something has happened that no group was told of.
+  /// Polls every group, after an event whose group is not known.
   void wake_all();
-  /// Ends every group, because the daemon is stopping.
+  /// Fails every group, because the daemon is stopping.
   void stop();
-  /// Takes no more groups, and ends each once the calls that are pending now have ended.
+  /// Refuses new groups, and stops each group once the calls that are pending now have ended.
   void drain();
   bool have_all_ended() const;
 
@@ -42,7 +43,7 @@ class Groups final : private Group::Owner {
  private:
   struct Awake {
     Group* group;
-    /// kNever if it has been woken since the last poll.
+    /// This is kNever if the group has been woken since the last poll.
     Time idle_since;
   };
 

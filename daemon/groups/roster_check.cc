@@ -11,7 +11,7 @@ using shm::Node;
 constexpr std::size_t kMaxTextBytes = 255;
 constexpr std::size_t kMaxListEntries = 1024;
 
-/// These words go into logs, and into errors that other nodes must accept.
+/// Such text goes into logs, and into errors that other nodes must accept.
 bool is_plain_text(const std::string& text) {
   return text.size() <= kMaxTextBytes && plain(text) == text;
 }
@@ -55,7 +55,8 @@ Node check_roster(const shm::Roster& roster, const Token& self, uid_t user) {
                       "the roster is malformed, or does not list this daemon");
   }
 
-  // On every node, so that all of the group's ranks hear of it at once.
+  // All ranks of a node must run as one user. Every node checks this for all nodes, so that all of
+  // the group's ranks get the error at once.
   std::vector<std::size_t> lowest;
   for (std::size_t rank = 0; rank < roster.ranks.size(); ++rank) {
     const shm::RankInfo& info = roster.ranks[rank];

@@ -125,7 +125,7 @@ void ShrinkAgreement::merge(Node from, const ShrinkVote& theirs) {
   };
   const bool includes_this_node = includes(self_);
   if (!includes_this_node && !is_out(from)) {
-    // A node that has put itself out is on no side.
+    // A node that has excluded itself is on no side.
     includes(from) ? yield_or_oppose(from, theirs.states) : exclude(from);
   }
   if (is_out(from) || is_over()) {
@@ -143,7 +143,8 @@ void ShrinkAgreement::merge(Node from, const ShrinkVote& theirs) {
   if (theirs.is_settled) voted_weight_[index(from)] = weight_of(theirs.states);
 }
 
-// Ranks that this node has put out since it voted are in after all, and will fail the new group.
+// Ranks that this node has excluded since it voted count as survivors after all. Their absence will
+// fail the successor.
 void ShrinkAgreement::adopt(const ShrinkVote& decision) {
   states_ = decision.states;
   std::ranges::fill(ranks_in_, 0);

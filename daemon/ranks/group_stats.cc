@@ -64,7 +64,8 @@ void GroupStats::blame_remote(shm::Rank rank, std::int64_t lateness) {
   if (place == ranks.end() && ranks.size() < kMaxRemoteRanks) {
     place = ranks.insert(place, {rank});
   } else if (place == ranks.end()) {
-    // A newcomer always gets in, or ranks that were late long ago would hide one that is late now.
+    // A new rank always gets a place. Otherwise ranks that were late long ago would hide one that
+    // is late now.
     place = std::ranges::min_element(ranks, {}, &Lateness::total);
     *place = {rank};
   }
@@ -93,7 +94,7 @@ GroupStatus GroupStats::status(Time now) const {
 }
 
 std::optional<shm::Straggler> GroupStats::straggler() const {
-  // A step of a job may have more collectives than count as recent.
+  // One step of a job may have more than kRecent collectives, so look back at least 10 s.
   constexpr std::int64_t kLeastSpan = 10'000'000'000;
   shm::Straggler found;
   std::map<std::int32_t, Lateness> lasts;

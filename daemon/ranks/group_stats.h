@@ -9,7 +9,8 @@
 
 namespace huddle::daemon {
 
-/// What one group has done on this node. It may outlive the group.
+/// What one group has done on this node: its totals, its ranks' lateness, and a ring of its latest
+/// calls. It may outlive the group.
 class GroupStats {
  public:
   static constexpr std::size_t kMaxEntries = 4096;
@@ -17,21 +18,22 @@ class GroupStats {
 
   GroupStats(const shm::Roster& roster, const Token& id, shm::Node self, std::uint32_t user);
 
-  /// A seat has made a call.
+  /// A local rank has posted a call.
   void note_posted(std::size_t local_rank, const shm::CallInfo& info, Time now);
-  /// The group has ended, in good order if there is no cause.
+  /// The group has ended. A null cause means that it ended in good order.
   void close(const StatusError* cause);
 
-  /// A send or a receive has ended.
+  /// Records a call that has ended. Collectives come here through `complete` or `abandon`.
   void add(const shm::TraceEntry& entry);
-  /// The oldest pending collective has ended. The group's ranks called it from `first` to `last`,
-  /// and the entry names the last as some node has told it.
+  /// The oldest pending collective has ended. The group's ranks called it between `first` and
+  /// `last`. The entry's `rank` is the last to call, which may come from another node and is
+  /// checked.
   void complete(shm::TraceEntry entry, Time first, Time last);
-  /// A seat called that collective at `own`.
+  /// A local rank called the oldest pending collective at `own`.
   void add_lateness(std::size_t local_rank, Time first, Time own) {
     ranks_[local_rank].lateness += lateness_of(first, own, ranks_[local_rank].counted_until);
   }
-  /// Ends all pending collectives.
+  /// Records all pending collectives as failed.
   void abandon(huddle_status status);
 
   std::uint32_t user() const { return status_.user; }
@@ -41,12 +43,13 @@ class GroupStats {
   bool has_failed() const { return status_.state == shm::GroupStatus::State::kFailed; }
   std::size_t entries() const { return ring_.size(); }
 
-  /// With no views. A group that has not ended is called running.
+  /// The status without views. A group that has not ended is reported as running.
   shm::GroupStatus status(Time now) const;
   std::optional<shm::Straggler> straggler() const;
-  /// With what the logbook knows of this node's ranks.
+  /// This node's view, without what only the live group knows: links, p2p requests, and which ranks
+  /// have stalled or gone.
   shm::NodeView view(Time now) const;
-  /// The newest entries, and then the collectives that are pending.
+  /// The newest entries, oldest first, followed by the collectives that are pending.
   std::vector<shm::TraceEntry> trace(std::size_t most) const;
 
  private:
@@ -67,7 +70,7 @@ class GroupStats {
     std::optional<TimedCall> last;
   };
 
-  /// A rank that is late for many pending calls is late only once.
+  /// Each moment counts only once, even if the rank is late for many pending calls.
   static std::int64_t lateness_of(Time first, Time own, Time& counted_until) {
     const Time from = std::max(first, counted_until);
     counted_until = std::max(own, from);
@@ -80,12 +83,12 @@ class GroupStats {
   }
   void blame_remote(shm::Rank rank, std::int64_t lateness);
 
-  /// What a status holds that is kept up as calls end.
+  /// The fields of the status that are kept up to date as calls end.
   shm::GroupStatus status_;
   const shm::Node self_;
   const Time created_ = Clock::now();
   Time changed_ = created_;
-  /// In rank order.
+  /// By local rank, and so in rank order.
   std::vector<RankStats> ranks_;
   std::uint64_t completed_ = 0;
   Time counted_until_;

@@ -10,7 +10,8 @@
 
 namespace huddle::daemon {
 
-/// The logbooks of groups that have gone. Each user has a shelf, so none can push out another's.
+/// Keeps the statistics of groups that have gone. Each user has a separate list, so none can push
+/// out another's groups.
 class GroupHistory {
  public:
   using Entries = std::vector<std::shared_ptr<const GroupStats>>;
@@ -24,14 +25,14 @@ class GroupHistory {
     const auto add = [](std::size_t sum, const auto& it) { return sum + it->entries(); };
     while (groups.size() > kMaxGroups ||
            std::accumulate(groups.begin(), groups.end(), std::size_t{0}, add) > kMaxEntries) {
-      // People come to look at the ones that have failed.
+      // Groups that ended in good order go first, because people come to look at the failed ones.
       const auto clean = std::find_if(groups.begin(), groups.end() - 1,
                                       [](const auto& it) { return !it->has_failed(); });
       groups.erase(clean != groups.end() - 1 ? clean : groups.begin());
     }
   }
 
-  /// By user, and the oldest first.
+  /// Each list has its oldest group first.
   const std::map<std::uint32_t, Entries>& by_user() const { return by_user_; }
 
  private:

@@ -47,7 +47,8 @@ Time LaneAccounting::posted_at(std::size_t local_rank, std::uint64_t call, Time 
 
 void LaneAccounting::record(std::uint64_t call, std::span<const std::uint64_t> read, Time now) {
   const shm::ControlSegment& control_segment = local_ranks_.control_segment();
-  // The first rank to have its result speaks for all. A call that was given whole may have none.
+  // The times are those of the first rank to finish. If every rank copied its whole input in at
+  // once, none may have finished yet, and local rank 0's record describes the call.
   TimingRecord first{.ended = INT64_MAX};
   for (std::size_t local_rank = 0; local_rank < local_ranks_.size(); ++local_rank) {
     const bool has_finished = finished(local_rank) > call;
@@ -66,19 +67,22 @@ void LaneAccounting::record(std::uint64_t call, std::span<const std::uint64_t> r
   Time& end = ends_[call % kQueueDepth];
   Time ended = time_of(first.ended, end, now);
   for (std::size_t local_rank = 0; local_rank < arrivals_.size(); ++local_rank) {
-    // A rank bids before it posts, so the others may finish a call that it has yet to post.
+    // A rank publishes its lane header before it posts its entry, so the others may finish a call
+    // that it has yet to post.
     const bool has_posted = control_segment.submission_queue(local_rank).posted.load() > call;
     arrivals_[local_rank] = has_posted ? posted_at(local_rank, call, now) : ended;
     if (read[local_rank] <= call) stats_.note_posted(local_rank, info, arrivals_[local_rank]);
   }
   const auto [earliest, latest] = std::ranges::minmax_element(arrivals_);
-  // A call that lay in the bids gives its rank's arrival as its end.
+  // For a call whose data is inline in the lane headers, a rank records its own arrival as the end,
+  // which may be before the last arrival.
   ended = std::max(ended, *latest);
   for (std::size_t local_rank = 0; local_rank < arrivals_.size(); ++local_rank) {
     stats_.add_lateness(local_rank, *earliest, arrivals_[local_rank]);
   }
 
-  // A rank may leave a call alone for long, but that holds nobody up and is not the call's time.
+  // A rank may leave an asynchronous call alone for long. That holds nobody up, so it does not
+  // count as the call's time.
   const std::int64_t work = (ended - time_of(first.began, *latest, ended)).count();
   const std::int64_t reducing = std::clamp<std::int64_t>(first.reducing, 0, work);
   shm::TraceEntry entry{info, earliest->time_since_epoch().count()};
@@ -95,7 +99,7 @@ void LaneAccounting::record(std::uint64_t call, std::span<const std::uint64_t> r
   if (info.op != shm::Op::kUnknown) metrics_.record(entry);
 }
 
-// The others have done all that they can, which is more than the one that they wait for has.
+// The other ranks have done all that they can, so the ranks that they wait for have done the least.
 std::vector<std::size_t> LaneAccounting::stalled(std::uint64_t call, Time since) const {
   std::vector<std::uint64_t> stages(local_ranks_.size());
   for (std::size_t local_rank = 0; local_rank < stages.size(); ++local_rank) {

@@ -10,7 +10,7 @@
 
 namespace huddle::daemon {
 
-/// What all of a daemon's groups share.
+/// The parts of the daemon that all of its groups share.
 struct Services {
   const Identity& identity;
   EventLoop& loop;

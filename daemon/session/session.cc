@@ -37,7 +37,8 @@ Session::Session(const Services& services, const shm::Roster& roster, Node self,
       gpu_(services.gpus.of(account), wake),
       local_ranks_(roster, layout_, members, account, gpu_, metrics_, stats),
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create a doorbell"),
-      // Edge-triggered and never read: ranks share the descriptor, and could make a read block.
+      // The doorbell is edge-triggered and never read. Ranks share the descriptor, and could make a
+      // read block.
       doorbell_watch_(services.loop, doorbell_.get(), EPOLLIN | EPOLLET,
                       [wake](std::uint32_t) { wake(); }),
       frame_matcher_(routes, services.scratch, local_ranks_.account()) {
@@ -65,8 +66,9 @@ void Session::on_recv(Node from, const FrameHeader& header) {
 bool Session::advance(Time now, std::uint64_t limit) {
   const bool published = publish_errors();
   if (!p2p_) return count_failed_calls() || published;
-  // A rank that has quit may be refilling its buffers. Looking first spares them, and looking again
-  // after the last read keeps a result that was built from them from being reported.
+  // A rank that has aborted may be refilling its buffers. The first check keeps the daemon from
+  // touching them. The second, after the last read, keeps it from reporting a result that was built
+  // from them.
   const auto check_for_abort = [this] {
     if (const auto reason = local_ranks_.find_aborted_rank()) throw StatusError(*reason);
   };
@@ -98,7 +100,7 @@ bool Session::advance_collectives(Time now) {
   return worked || has_new_calls;
 }
 
-// This does not count as work, or the daemon would stay awake and take a CPU from the ranks.
+// This does not count as work. Otherwise the daemon would stay awake and take a CPU from the ranks.
 void Session::follow_lane() {
   if (!has_lane()) return;
   const std::uint64_t calls = reader_->follow_lane(completed_);
@@ -148,7 +150,7 @@ void Session::record(NodeCall& call, huddle_status status) {
 void Session::complete(NodeCall& call) {
   const auto rejection = call.summary.fault();
   const huddle_status status = rejection ? rejection->status : HUDDLE_OK;
-  // Before the verdict, so that a scrape made after a call has returned counts it.
+  // This precedes the completion, so that a scrape made after a call has returned counts that call.
   record(call, status);
   shm::Completion& completion =
       control_segment().completion_queue().completions[call.number % kQueueDepth];
@@ -202,7 +204,7 @@ bool Session::publish_errors() {
   return true;
 }
 
-// Ranks post their collectives even to a closed board, so that these show in the metrics.
+// Ranks post their collectives even after collectives have failed, so that the metrics count them.
 bool Session::count_failed_calls() {
   const std::uint64_t before = failures_counted_;
   for (std::size_t local_rank = 0; local_rank < local_ranks_.size(); ++local_rank) {
@@ -240,7 +242,7 @@ TimeoutReport Session::report_on(std::uint64_t call, Time now) const {
         control_segment().submission_queue(layout_.placement.local_rank_of(absent_rank.rank));
     if (queue.awaits_gpu.load(std::memory_order_relaxed) != 0) add_stalled(absent_rank.rank, true);
   }
-  // The engine waits for some rank much of the time. One that keeps it this long has stopped.
+  // The engine waits for some rank much of the time. Only one that keeps it this long has stalled.
   const Time lately = now - std::chrono::milliseconds(50);
   if (last_advance_ < lately) {
     for (const auto& [local_rank, awaits_gpu] : engine_->local_ranks_awaited()) {

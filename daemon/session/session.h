@@ -11,11 +11,11 @@
 
 namespace huddle::daemon {
 
-/// A group's board on this node, with the engine and the post office behind it: takes calls from
-/// the one to the others, and verdicts back.
+/// Runs one group's calls on this node. It passes what the ranks post in the control segment to the
+/// collective Engine and the P2pEngine, and publishes the completions.
 class Session {
  public:
-  /// `wake` is called when a rank has posted to a board that is not being polled, and when work on
+  /// `members` is by local rank. `wake` is called when a rank rings the doorbell, and when work on
   /// a GPU has ended.
   Session(const Services& services, const shm::Roster& roster, Node self,
           const std::vector<Member*>& members, Account& account, const Share& share, Routes& routes,
@@ -30,16 +30,16 @@ class Session {
   }
   shm::Doorbell& doorbell() { return control_segment().completion_queue().doorbell; }
 
-  /// Does what can be done now, completing no collective from `limit` on, and reports whether there
-  /// was anything. Throws what should fail the group.
+  /// Does whatever can be done without waiting, and returns whether there was anything. It
+  /// completes no collective from number `limit` on. What it throws must fail the group.
   bool advance(Time now, std::uint64_t limit);
-  /// Lets go of the buffers of collectives that are not complete, then fails those and later ones.
-  /// If a GPU is still at work on them, the ranks are told by a later `advance`.
+  /// Releases the buffers of pending collectives, and then fails those and all later ones. If a GPU
+  /// is still working on the buffers, the ranks are told by a later `advance`.
   void fail_collectives(const StatusError& cause);
-  /// The same for all calls. The post office is gone afterwards.
+  /// The same for all calls. `p2p` must not be used afterwards.
   void fail(const StatusError& cause);
 
-  /// As in FrameSink.
+  /// See FrameSink for these two.
   std::byte* recv_buffer(Node from, const FrameHeader& header);
   void on_recv(Node from, const FrameHeader& header);
 
@@ -51,15 +51,16 @@ class Session {
 
   /// The earliest deadline among the calls that `advance` has read since this was last called.
   Time take_new_deadline() { return std::exchange(new_deadline_, kNever); }
-  /// Among collectives.
+  /// The earliest deadline of any pending collective.
   SubmissionReader::Deadline earliest_deadline() const;
-  /// What was wrong with a seat's part in the oldest collective, which others may not have made
-  /// yet.
+  /// Why the rank's own library rejected its part of the oldest collective, if it did. The other
+  /// ranks may not have made that call yet.
   std::optional<StatusError> pending_rejection(std::size_t local_rank) const;
+  /// Which of this node's ranks are holding up the collective. See TimeoutDiagnosis.
   TimeoutReport report_on(std::uint64_t call, Time now) const;
-  /// Adds what the logbook does not know to the statuses of the seats.
+  /// Adds stalls and pending p2p requests to the statuses, which are by local rank.
   void describe(std::vector<shm::RankStatus>& ranks, Time now) const;
-  /// Whether any call that was made by then is pending.
+  /// Whether any call that was made by that time is still pending.
   bool has_calls_from(Time then) const;
 
  private:
@@ -81,7 +82,7 @@ class Session {
   Watch doorbell_watch_;
 
   FrameMatcher frame_matcher_;
-  /// Both until collectives are closed.
+  /// These two exist until collectives have failed.
   std::optional<SubmissionReader> reader_;
   std::optional<Engine> engine_;
   std::optional<P2pEngine> p2p_;
@@ -92,7 +93,7 @@ class Session {
   Time new_deadline_ = kNever;
   Time last_advance_;
   huddle_status collectives_status_ = HUDDLE_OK;
-  /// Until they are on the board.
+  /// Errors that the ranks have not been told of yet, because a GPU may still touch their buffers.
   std::optional<StatusError> unpublished_collectives_error_;
   std::optional<StatusError> unpublished_group_error_;
   std::uint64_t failures_counted_ = 0;

@@ -11,7 +11,8 @@ using shm::Collective;
 using shm::kQueueDepth;
 using shm::SubmissionEntry;
 
-/// libhuddle has checked all this already, with better words.
+/// libhuddle has checked all this already, with better messages. But a client need not be
+/// libhuddle.
 bool is_well_formed(const SubmissionEntry& entry, int ranks) {
   const shm::Signature& signature = entry.signature;
   if (!signature.choice.suits(signature.collective)) return false;
@@ -42,7 +43,8 @@ bool SubmissionReader::read(std::uint64_t completed, Time now, Time& deadline) {
     const shm::SubmissionQueue& queue = local_ranks_.control_segment().submission_queue(local_rank);
     const std::uint64_t posted = queue.posted.load();
     if (lane_.finished(local_rank) > completed) continue;
-    // The others may have finished a call that this rank has bid for, but not yet posted.
+    // `posted` may be one behind: the others can finish a call whose lane header this rank has
+    // published, but whose entry it has not posted yet.
     if (posted > completed + kQueueDepth ||
         posted + (read_[local_rank] == completed) < read_[local_rank]) {
       throw local_ranks_.blame(local_rank, HUDDLE_ERROR_RANK_LOST,
@@ -50,7 +52,7 @@ bool SubmissionReader::read(std::uint64_t completed, Time now, Time& deadline) {
     }
     while (read_[local_rank] < posted) {
       SubmissionEntry entry = snapshot(queue.entries[read_[local_rank] % kQueueDepth]);
-      // A rank that has run ahead in the lane may have been writing over that entry.
+      // A rank that has run ahead in the lane may have been overwriting that entry.
       if (lane_.finished(local_rank) > completed) break;
       if (!local_ranks_.control_segment().has_lane()) entry.lane_state = shm::LaneState::kDeclined;
       is_for_daemon |= entry.lane_state == shm::LaneState::kDeclined;
@@ -159,7 +161,8 @@ void SubmissionReader::read_list(NodeCall& call, std::size_t local_rank,
     call.summary.add_pairs(local_ranks_.rank(local_rank), list);
     return;
   }
-  // One seat's counts are used on all seats' buffers, so equal hashes are not enough.
+  // One rank's counts are applied to the buffers of all local ranks, so the lists themselves must
+  // be equal, and not just their hashes.
   for (const RankBuffers& other : call.buffers) {
     if (other.list.empty() || &other.list == &list) continue;
     if (signature == call.signature && call.summary.is_unanimous() && other.list != list) {

@@ -11,8 +11,9 @@
 
 namespace huddle::daemon {
 
-/// Reads what the ranks post on a board, believing none of it, and puts their entries together into
-/// calls.
+/// Reads the collectives that ranks post to their submission queues, and combines the ranks'
+/// entries for each into one NodeCall. It trusts nothing in them: an entry is copied, and then
+/// checked.
 class SubmissionReader {
  public:
   struct Deadline {
@@ -24,24 +25,27 @@ class SubmissionReader {
   SubmissionReader(LocalRanks& local_ranks, GroupStats& stats, metrics::Metrics& metrics)
       : local_ranks_(local_ranks), lane_(local_ranks, stats, metrics), read_(local_ranks.size()) {}
 
-  /// Copies out new entries, lowers `deadline` to theirs, and reports whether any of them needs the
-  /// daemon. Throws if a rank has corrupted its seat.
+  /// Reads the new entries, lowers `deadline` to the earliest of theirs, and returns whether any of
+  /// them needs the daemon. Throws if a rank has corrupted its queue.
   bool read(std::uint64_t completed, Time now, Time& deadline);
-  /// The next call, once all of the node's ranks have posted it, unless it is the lane's.
+  /// The next call, once all of the node's ranks have posted it. It is null before that, and if the
+  /// ranks do the call in the lane.
   std::unique_ptr<NodeCall> take();
-  /// Records the calls from `completed` on that have succeeded in the lane, and says how many.
+  /// Records the calls from `completed` on that have succeeded in the lane, and returns their
+  /// number.
   std::uint64_t follow_lane(std::uint64_t completed);
-  /// As LaneAccounting::stalled, if the oldest call is the lane's.
+  /// See LaneAccounting::stalled. The result is empty unless the oldest call is in the lane.
   std::vector<std::size_t> stalled_in_lane(std::uint64_t completed, Time since) const;
 
   Deadline earliest_deadline(std::uint64_t completed) const;
   std::vector<TimeoutReport::AbsentRank> absent_from(std::uint64_t call) const;
 
  private:
+  /// One collective, as far as the local ranks have posted it.
   struct Arrival {
-    /// Until it is taken.
+    /// This is null once the call has been taken.
     std::unique_ptr<NodeCall> call;
-    /// That of the first entry.
+    /// The `amount` of the first entry, which the others must match for the lane.
     std::uint64_t amount = 0;
     std::size_t entries = 0;
     Deadline deadline;
@@ -51,14 +55,14 @@ class SubmissionReader {
   /// Returns the entry's deadline.
   Time add(std::size_t local_rank, std::uint64_t number, const shm::SubmissionEntry& entry,
            Time now);
-  /// Of the next call to be taken, or null until all have posted it.
+  /// The lane vote on the next call to be taken, or null until all local ranks have posted it.
   const shm::LaneVote* next_vote() const;
   void describe(NodeCall& call, std::size_t local_rank, const shm::SubmissionEntry& entry) const;
   void read_list(NodeCall& call, std::size_t local_rank, const shm::Signature& signature) const;
 
   LocalRanks& local_ranks_;
   LaneAccounting lane_;
-  /// How many entries have been read from each seat, and the most from any.
+  /// How many entries have been read from each local rank. `seen_` is the most from any.
   std::vector<std::uint64_t> read_;
   std::uint64_t seen_ = 0;
   std::uint64_t taken_ = 0;

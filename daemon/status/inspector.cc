@@ -10,9 +10,10 @@ namespace huddle::daemon {
 namespace {
 
 constexpr std::chrono::seconds kViewTimeout{1};
-/// However often a user asks, that gets only about one part in so many of the loop's time.
+/// However often a user asks, the answers take only about 1/20 of the event loop's time.
 constexpr int kQueryRestFactor = 20;
-/// Among all the groups of one answer, which takes the loop some milliseconds to write.
+/// The limit for all groups of one answer together. So many take the loop some milliseconds to
+/// write.
 constexpr std::size_t kMaxTraceEntries = 1 << 17;
 
 std::vector<Group*> youngest_first(std::vector<Group*> groups) {
@@ -20,7 +21,7 @@ std::vector<Group*> youngest_first(std::vector<Group*> groups) {
   return groups;
 }
 
-/// The longest that any one trace may be, if together they are to keep to the limit.
+/// The longest that any one trace may be, if all together are to stay within kMaxTraceEntries.
 std::size_t longest_trace(const std::vector<const GroupStats*>& all_stats) {
   for (std::size_t longest = GroupStats::kMaxEntries;; longest /= 2) {
     std::size_t total = 0;

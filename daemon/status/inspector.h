@@ -10,11 +10,11 @@
 
 namespace huddle::daemon {
 
-/// Describes this daemon, for the metrics and for clients.
+/// Describes this daemon, for the metrics and for the `huddle` command.
 class Inspector {
  public:
-  /// Gathers what `user` may see, from other nodes too, and calls `on_done` once, from the loop.
-  /// Destroying it calls it off.
+  /// Gathers what `user` may see, from other nodes too, and calls `on_done` once from the event
+  /// loop. Destroying the query cancels it.
   class StatusQuery {
    public:
     using OnDone = std::function<void(const shm::DaemonStatus&)>;
@@ -35,16 +35,16 @@ class Inspector {
     Timer end_;
   };
 
-  /// While this lasts, a client shows as joining.
+  /// While this exists, the status lists a client as joining.
   using JoinerEntry = std::shared_ptr<void>;
 
   Inspector(Groups& groups, const Cluster& cluster, const Accounts& accounts)
       : groups_(groups), cluster_(cluster), accounts_(accounts) {}
 
-  /// What only the daemon's main knows: `is_private` and `metrics`.
+  /// The fields that only the Daemon knows, and sets once: `is_private` and `metrics`.
   shm::DaemonStatus fixed_status;
 
-  /// Every user's groups that have a rank here, as this node sees them.
+  /// The status with all users' groups, as this node alone sees them.
   shm::DaemonStatus for_metrics() const;
   JoinerEntry add_joiner(pid_t pid, uid_t user);
 
@@ -56,7 +56,7 @@ class Inspector {
   };
 
   shm::DaemonStatus describe_node(const auto& is_visible) const;
-  /// `groups` gets those that it describes first, in the same order.
+  /// `groups` receives the live groups, which come first in the status and in the same order.
   shm::DaemonStatus describe(const shm::Inspect& request, uid_t user,
                              std::vector<Group*>& groups) const;
 

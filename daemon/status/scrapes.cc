@@ -9,9 +9,9 @@
 namespace huddle::daemon {
 namespace {
 
-/// After this, a scrape gets the last description that there was.
+/// If the event loop has not answered by then, a scrape gets the previous status.
 constexpr std::chrono::seconds kScrapeTimeout{2};
-/// However often anyone scrapes, that gets only one part in so many of the loop's time.
+/// However often anyone scrapes, the answers take only about 1/20 of the event loop's time.
 constexpr int kRestFactor = 20;
 
 }  // namespace
@@ -43,7 +43,7 @@ Scrapes::Scrapes(EventLoop& loop, const Inspector& inspector, metrics::Metrics& 
 void Scrapes::answer() {
   const Time began = Clock::now();
   {
-    // Held throughout, so that nobody gets a description from before they asked.
+    // The lock is held throughout, so that no scrape gets a status from before it asked.
     const std::lock_guard lock(handoff_->mutex);
     handoff_->latest = std::make_shared<shm::DaemonStatus>(inspector_.for_metrics());
   }

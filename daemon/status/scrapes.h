@@ -6,15 +6,15 @@
 
 namespace huddle::daemon {
 
-/// Has the event loop describe the daemon when the exporter's threads ask. So a scrape shows that
-/// very moment, and with no scrape nothing is done.
+/// Has the event loop describe the daemon whenever the metrics exporter's threads ask. So a scrape
+/// shows that very moment, and nothing is done while nobody scrapes.
 class Scrapes {
  public:
   Scrapes(EventLoop& loop, const Inspector& inspector, metrics::Metrics& metrics);
   Scrapes(const Scrapes&) = delete;
 
  private:
-  /// The exporter outlives the daemon, and keeps this.
+  /// What the event loop shares with the exporter, which outlives the daemon and keeps this alive.
   struct Handoff;
 
   void answer();

@@ -10,7 +10,7 @@ namespace huddle::daemon {
 namespace {
 
 constexpr std::int64_t kMaxMessageBytes = 1 << 20;
-/// A DEALER is sent nothing but the handshake.
+/// A DEALER receives nothing but the handshake.
 constexpr std::int64_t kMaxHandshakeBytes = 1 << 10;
 constexpr int kLingerMs = 500;
 
@@ -25,7 +25,8 @@ auto translating_errors(const Action& action) {
 
 }  // namespace
 
-/// The cluster's one key pair. A peer shows that it is of the cluster by holding the secret half.
+/// The one CURVE key pair of the whole cluster. A peer proves that it belongs by holding the secret
+/// half.
 class Curve {
  public:
   explicit Curve(const ClusterKey& key) {
@@ -63,7 +64,7 @@ class Authenticator {
  public:
   Authenticator(EventLoop& loop, zmq::context_t& context, const Curve& curve)
       : curve_(curve),
-        // Not REP, which loses its place if a client goes between request and reply.
+        // A REP socket would lose its place if a client went away between request and reply.
         socket_(context, zmq::socket_type::router),
         reader_(loop, socket_, [this](const zmq::message_t& frame) { on_frame(frame); }) {
     socket_.set(zmq::sockopt::linger, 0);
@@ -94,6 +95,7 @@ class Authenticator {
   ZmqReader reader_;
 };
 
+/// The control channel to one peer.
 class Dealer final : public ControlChannel {
  public:
   Dealer(EventLoop& loop, zmq::context_t& context, const Endpoint& endpoint,
@@ -106,7 +108,8 @@ class Dealer final : public ControlChannel {
         guard_(loop, context, socket_,
                {[this] { reached_ = true; }, [this](bool /*was_peer*/) { disconnect(); }}) {
     socket_.set(zmq::sockopt::linger, 0);
-    // Nothing may be dropped, and a peer that reads nothing is given up within seconds.
+    // No message may be dropped, so the queue has no limit. A peer that reads nothing is given up
+    // on within seconds.
     socket_.set(zmq::sockopt::sndhwm, 0);
     socket_.set(zmq::sockopt::maxmsgsize, kMaxHandshakeBytes);
     socket_.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
@@ -138,7 +141,7 @@ class Dealer final : public ControlChannel {
  private:
   void disconnect() {
     if (std::exchange(disconnected_, true)) return;
-    // Or ZeroMQ would take what is left to whatever listens there next.
+    // Otherwise ZeroMQ would reconnect, and deliver what is left to whatever listens there next.
     zmq_disconnect(socket_.handle(), address_.c_str());
     on_disconnect_();
   }
@@ -186,7 +189,8 @@ ZmqControl::ZmqControl(EventLoop& loop, const std::optional<ClusterKey>& key, Fa
     ZmqGuard& guard =
         sockets_->guard.emplace(loop, sockets_->context, router,
                                 ZmqGuard::Events{.on_end = on_end, .on_close_by = on_close_by});
-    // The ROUTER puts the sender's name before each message, and envelopes have no use for it.
+    // The ROUTER puts a frame with the sender's name before each message. It is skipped, because an
+    // Envelope names its sender.
     sockets_->reader.emplace(loop, router, [&owner, &guard](zmq::message_t& frame) {
       if (frame.more()) return;
       if (const auto sender = owner.on_message(frame.to_string_view())) {
@@ -204,7 +208,7 @@ void ZmqControl::accept_from(Descriptor listener, const Endpoint& endpoint) {
     router.bind("tcp://" + endpoint.text());
     listener.release();
   });
-  // Any use of the socket may swallow the signal that it has something to read.
+  // Any use of a ZeroMQ socket may swallow the signal that it has something to read.
   sockets_->reader->drain_soon();
 }
 

@@ -8,17 +8,17 @@
 
 namespace huddle::daemon {
 
-/// The ZeroMQ sockets of the control plane: one ROUTER that hears every peer, and a DEALER for
-/// speaking to each.
+/// The ZeroMQ sockets that carry control messages: one ROUTER that receives from every peer, and a
+/// DEALER for sending to each.
 class ZmqControl {
  public:
   ZmqControl(EventLoop& loop, const std::optional<ClusterKey>& key, Fabric::Owner& owner);
   /// Waits a moment for messages that are still on their way out.
   ~ZmqControl();
 
-  /// `listener` is bound to `endpoint`.
+  /// `listener` must be bound to `endpoint`.
   void accept_from(Descriptor listener, const Endpoint& endpoint);
-  /// As in Fabric. The line must not outlive the switchboard.
+  /// See Fabric. The channel must not outlive this object.
   std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
                                           std::function<void()> on_disconnect);
 

@@ -19,13 +19,13 @@ using namespace std::chrono_literals;
 constexpr auto kFirstMessageTimeout = 10s;
 constexpr int kMaxAttempts = 3;
 constexpr std::uint64_t kMaxUnparsedBytes = 4 << 20;
-/// More than ZeroMQ and CURVE add to a message.
+/// An upper bound on the bytes that ZeroMQ and CURVE add to a message.
 constexpr std::uint64_t kFraming = 64;
 
-/// TCP_CLOSE_WAIT, whose header cannot be included beside the kernel's.
+/// This is TCP_CLOSE_WAIT, whose header cannot be included together with the kernel's.
 constexpr std::uint8_t kClosedByOtherEnd = 8;
 
-/// All zeros if the descriptor is no TCP socket.
+/// The result is all zeros if the descriptor is not a TCP socket.
 tcp_info info_of(int fd) {
   tcp_info info{};
   socklen_t size = sizeof info;
@@ -49,12 +49,12 @@ ZmqGuard::ZmqGuard(EventLoop& loop, zmq::context_t& context, zmq::socket_t& sock
     throw zmq::error_t();
   }
   monitor_.set(zmq::sockopt::linger, 0);
-  // ZeroMQ's thread would block on an event that had no room.
+  // ZeroMQ's I/O thread would block on an event for which the queue had no room.
   monitor_.set(zmq::sockopt::rcvhwm, 0);
   monitor_.connect(address);
 }
 
-// And it would block for good on one that had no reader.
+// The monitor must stop, or ZeroMQ's I/O thread would block for ever on an event with no reader.
 ZmqGuard::~ZmqGuard() { zmq_socket_monitor(socket_.handle(), nullptr, 0); }
 
 void ZmqGuard::on_event(const zmq::message_t& frame) {
@@ -67,7 +67,7 @@ void ZmqGuard::on_event(const zmq::message_t& frame) {
 
   if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) return events_.on_handshake();
   if (event == ZMQ_EVENT_CONNECT_RETRIED) {
-    // A daemon listens before anyone learns its address, so one that refuses has gone.
+    // A daemon listens before anyone learns its address, so one that refuses connections has gone.
     if (++failed_attempts_ == kMaxAttempts) events_.on_end(true);
     return;
   }
@@ -118,8 +118,9 @@ void ZmqGuard::inspect_connections() {
   if (!connections_.empty()) inspect_timer_.set_after(strangers_ != 0 ? 20ms : 250ms);
 }
 
-// The descriptor is ZeroMQ's, which may close it at any moment, and then the number may be another
-// connection's. But it reports the end before it closes.
+// ZeroMQ owns the descriptor and may close it at any moment, after which the number may belong to
+// another connection. But it reports the end before it closes. So the duplicate is good if no end
+// has been reported once it has been made.
 Descriptor ZmqGuard::duplicate(int fd) {
   const auto since = [&] {
     const auto found = connections_.find(fd);
@@ -134,7 +135,7 @@ Descriptor ZmqGuard::duplicate(int fd) {
 void ZmqGuard::cut(int fd) {
   const Descriptor copy = duplicate(fd);
   if (!copy) return;
-  // Unlike a shutdown, this also drops what has arrived and is not read yet.
+  // Unlike a shutdown, this disconnect also drops the bytes that have arrived and are not read yet.
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
   if (::connect(copy.get(), &nowhere, sizeof nowhere) != 0) ::shutdown(copy.get(), SHUT_RDWR);
 }

@@ -7,43 +7,46 @@
 
 namespace huddle::daemon {
 
-/// Watches the TCP connections under one ZeroMQ socket, and cuts those that ZeroMQ would put up
-/// with. It bounds a frame, but it holds any number of the frames of a message that never ends. And
-/// it keeps a connection for good once that has shaken hands.
+/// Watches the TCP connections under one ZeroMQ socket, and cuts those that could exhaust the
+/// daemon. ZeroMQ limits the size of a frame, but buffers any number of frames of a message that
+/// never ends. It also keeps a connection for ever after its handshake, even if a stranger has
+/// opened it.
 class ZmqGuard {
  public:
   struct Events {
     std::function<void()> on_handshake = [] {};
-    /// `was_peer` is true for every connection that this end made, or failed to make.
+    /// A connection has ended. `was_peer` is true if a peer's message has come over it, and for
+    /// every connection that this end made or failed to make.
     std::function<void(bool was_peer)> on_end;
-    /// As in Fabric::Owner.
+    /// See Fabric::Owner.
     std::function<void(const Token&)> on_close_by = [](const Token& /*node*/) {};
   };
 
-  /// Before the socket binds or connects. It must not outlive the socket.
+  /// Create it before the socket binds or connects. It must not outlive the socket.
   ZmqGuard(EventLoop& loop, zmq::context_t& context, zmq::socket_t& socket, Events events);
   ZmqGuard(const ZmqGuard&) = delete;
   ~ZmqGuard();
 
-  /// The last frame of a message has been read, and it was a peer's. `sender` is zero if that
-  /// peer is not known yet.
+  /// The frame was the last of a valid message from a daemon. `sender` is zero if this node does
+  /// not know that daemon yet.
   void note_peer_message(zmq::message_t& frame, const Token& sender);
 
  private:
   struct Connection {
-    /// In running time.
+    /// When it was opened, in the event loop's running time.
     Time since;
-    /// The bytes that have turned out to be peers' messages.
+    /// How many of its bytes have turned out to be peers' messages.
     std::uint64_t message_bytes = 0;
     bool is_peer = false;
     Token sender;
-    /// Once the sender is known. ZeroMQ does not say how a connection has ended, but this does.
+    /// A duplicate of ZeroMQ's descriptor, made once the sender is known. ZeroMQ does not say how a
+    /// connection has ended, but this socket's TCP state does.
     Descriptor copy;
   };
 
   void on_event(const zmq::message_t& frame);
   void inspect_connections();
-  /// Empty if the connection has ended.
+  /// The result is empty if the connection has ended.
   Descriptor duplicate(int fd);
   void cut(int fd);
 

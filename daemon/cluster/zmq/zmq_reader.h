@@ -22,7 +22,8 @@ class ZmqReader {
 
   void drain_soon() { resume_.set_after({}); }
 
-  /// Reads a bounded number of frames now, and the rest later. Reports whether that was all.
+  /// Reads a limited number of frames now, and the rest later. Returns whether it has read them
+  /// all.
   bool drain() {
     zmq::message_t frame;
     try {
@@ -33,7 +34,7 @@ class ZmqReader {
     } catch (const zmq::error_t& error) {
       if (error.num() != EINTR) throw;
     }
-    // The descriptor signals only the change from empty.
+    // The descriptor signals only when the queue stops being empty, so it will not do so for these.
     drain_soon();
     return false;
   }
