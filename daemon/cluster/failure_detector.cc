@@ -28,7 +28,8 @@ void note_sign_of_life(Peer& peer) {
 
 FailureDetector::FailureDetector(EventLoop& loop, Fabric& fabric, const Timeouts& timeouts,
                                  Peers& peers)
-    : fabric_(fabric),
+    : loop_(loop),
+      fabric_(fabric),
       timeouts_(timeouts),
       peers_(peers),
       tick_(loop, [this] { on_tick(); }),
@@ -36,7 +37,9 @@ FailureDetector::FailureDetector(EventLoop& loop, Fabric& fabric, const Timeouts
       next_loss_(loop, [this] { deliver_loss(); }) {}
 
 void FailureDetector::start() {
-  if (tick_.when() == kNever) tick_.set_after(interval_);
+  if (tick_.when() != kNever) return;
+  last_tick_ = loop_.running_time();
+  tick_.set_after(interval_);
 }
 
 void FailureDetector::on_connecting(const Token& node, Peer& peer) {
@@ -72,8 +75,10 @@ Duration FailureDetector::unusual_silence(const Peer& peer) const {
 }
 
 void FailureDetector::on_tick() {
-  const std::chrono::milliseconds elapsed =
+  const std::chrono::milliseconds interval =
       std::exchange(interval_, timeouts_.heartbeat_interval());
+  const Time now = loop_.running_time();
+  const std::int64_t elapsed_intervals = (now - std::exchange(last_tick_, now)) / interval;
   for (auto it = peers_.begin(); it != peers_.end();) {
     auto& [id, peer] = *it;
     if (peer.routes.empty() && (peer.liveness.is_lost || !peer.reached())) {
@@ -86,23 +91,28 @@ void FailureDetector::on_tick() {
     ++it;
     if (peer.liveness.is_lost || !peer.is_verified()) continue;
     interval_ = std::min(interval_, peer.heartbeat_interval());
-    check(id, peer, elapsed);
+    check(id, peer, interval, elapsed_intervals);
   }
   if (!peers_.empty()) tick_.set_after(interval_);
 }
 
-void FailureDetector::check(const Token& node, Peer& peer, std::chrono::milliseconds elapsed) {
+void FailureDetector::check(const Token& node, Peer& peer, std::chrono::milliseconds interval,
+                            std::int64_t elapsed_intervals) {
   const bool is_linked = fabric_.has_link(node);
   if (!peer.routes.empty()) {
     peer.send(Heartbeat{});
     // The link's heartbeat is an empty frame that belongs to no group.
     if (is_linked) fabric_.send(node, {});
   }
+  const auto lengthened = [&](std::chrono::milliseconds silence) {
+    // A peer that has been heard since the last tick is not charged for this tick's lateness.
+    return silence.count() == 0 ? interval : silence + elapsed_intervals * interval;
+  };
   const bool awaited = is_awaited(peer);
   Liveness& liveness = peer.liveness;
-  liveness.silence = awaited ? liveness.silence + elapsed : std::chrono::milliseconds();
+  liveness.silence = awaited ? lengthened(liveness.silence) : std::chrono::milliseconds();
   liveness.link_silence =
-      awaited && is_linked ? liveness.link_silence + elapsed : std::chrono::milliseconds();
+      awaited && is_linked ? lengthened(liveness.link_silence) : std::chrono::milliseconds();
 
   if (liveness.silence >= timeouts_.silence()) {
     give_up_on(node, peer);

@@ -60,7 +60,8 @@ class FailureDetector {
   };
 
   void on_tick();
-  void check(const Token& node, Peer& peer, std::chrono::milliseconds elapsed);
+  void check(const Token& node, Peer& peer, std::chrono::milliseconds interval,
+             std::int64_t elapsed_intervals);
   void give_up_on(const Token& node, Peer& peer);
   void give_up_on_link(const Token& node, Peer& peer);
   void on_refusal(const Token& node);
@@ -68,10 +69,13 @@ class FailureDetector {
   Loss* queue_loss(const Token& node, std::string reason, bool frames_lost);
   void deliver_loss();
 
+  EventLoop& loop_;
   Fabric& fabric_;
   const Timeouts timeouts_;
   Peers& peers_;
   Timer tick_;
+  /// In the event loop's running time.
+  Time last_tick_;
   /// The shortest heartbeat interval that this node or any of its peers wants.
   std::chrono::milliseconds interval_;
   std::deque<Loss> losses_;

@@ -24,8 +24,8 @@ using GroupRoutes = std::unordered_map<RouteToken, GroupRoute, Token::Hash>;
 
 /// What the FailureDetector knows of a peer.
 struct Liveness {
-  /// How long nothing has come from the peer while a group needed it. It is added up tick by tick,
-  /// so that a pause of this daemon is not taken for the peer's.
+  /// How long nothing has come from the peer while a group needed it. It is measured in the event
+  /// loop's running time, so that a pause of this daemon is not taken for the peer's.
   std::chrono::milliseconds silence{};
   /// The same for the link alone, which a firewall may cut while control messages still pass.
   std::chrono::milliseconds link_silence{};
