@@ -179,8 +179,13 @@ void Client::on(const shm::ControlSegmentMapped& /*mapped*/) {
   if (group_ != nullptr) group_->note_control_segment_mapped(*this);
 }
 
+// This fails the group, which is on the stack if `segment` is reading the requests. So it is done
+// from the event loop, where it still precedes the client's departure.
 void Client::on(const shm::CannotShrink& notice) {
-  if (group_ != nullptr) group_->refuse_shrink(*this, notice.obstacle);
+  refuse_shrink_.emplace(loop_, [this, obstacle = notice.obstacle] {
+    if (group_ != nullptr) group_->refuse_shrink(*this, obstacle);
+  });
+  refuse_shrink_->set(Time());
 }
 
 void Client::on(const shm::FindRank& wanted) {

@@ -76,6 +76,7 @@ class Client final : private Member {
   std::optional<Watch> process_watch_;
   Timer resume_;
   Timer gone_;
+  std::optional<Timer> refuse_shrink_;
   std::optional<Countdown> exit_overdue_;
 
   bool greeted_ = false;

@@ -1,9 +1,11 @@
 // Neither another user nor a client that misbehaves may harm the other jobs on a node.
 #include <netinet/in.h>
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <sys/mount.h>
 #include <sys/wait.h>
 
+#include <list>
 #include <random>
 
 #include "tests/harness/faults.h"
@@ -201,6 +203,39 @@ TEST(RogueClient, ThatPostsANumberWhichIsNoCollectiveHasItsCallRefused) {
       EXPECT_THAT(control_segment.completion_queue().completions[place].get().message,
                   HasSubstr("a malformed call"));
     }
+  });
+}
+
+TEST(RogueClient, ThatRefusesAShrinkWhileItsCallIsBeingReadFailsOnlyItsOwnGroup) {
+  beside_a_job([](Daemon& daemon) {
+    RawClient client(daemon);
+    const shm::ControlSegment control_segment = join_alone(client);
+    const Descriptor doorbell = client.channel.take_descriptor();
+    ASSERT_TRUE(std::holds_alternative<shm::Joined>(client.receive()));
+    std::list<RawClient> others;
+    for (int i = 0; i < 130; ++i) others.emplace_back(daemon);
+
+    // The event loop takes 64 events at a time. So the others' requests keep it from this client's
+    // socket until the group has read the call, and looks there for the call's segment.
+    daemon.process().freeze();
+    control_segment.submission_queue(0).entries[0] = {
+        .signature = {.collective = shm::Collective::kAllreduce,
+                      .dtype = HUDDLE_INT32,
+                      .op = HUDDLE_SUM,
+                      .count = 1},
+        .in = {.segment = 1},
+        .timeout_ms = -1};
+    control_segment.submission_queue(0).posted = 1;
+    eventfd_write(doorbell.get(), 1);
+    for (RawClient& other : others) other.send(shm::DropSegment{});
+    client.send(shm::CannotShrink{StatusError(HUDDLE_ERROR_QUOTA, "cannot take part")});
+    daemon.process().signal(SIGCONT);
+
+    const shm::CompletionQueue& results = control_segment.completion_queue();
+    ASSERT_TRUE(eventually([&] { return results.group_failed != 0; }));
+    EXPECT_THAT(results.group_error.get().message, HasSubstr("cannot take part"));
+    EXPECT_EQ(results.completed, 1U);
+    EXPECT_THAT(results.completions[0].get().message, HasSubstr("its segment is not shared"));
   });
 }
 
