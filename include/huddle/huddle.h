@@ -319,6 +319,51 @@ HUDDLE_API huddle_status huddle_sparse_allreduce(huddle_group* group,
 /* Frees a result of huddle_sparse_allreduce. NULL is ignored. */
 HUDDLE_API void huddle_sparse_free(huddle_sparse_tensor* tensor);
 
+/* Collectives with hooks. These are meant for a language binding that has to copy its caller's data
+ * into a buffer just before a collective, or out of one just after it. The hooks do that at the
+ * call's turn in the group's queue, so the binding needs no queue of its own. */
+
+/* Memory that a call's hooks read or write. Huddle only compares its address with others. */
+typedef struct huddle_range {
+  const void* data;
+  size_t bytes;
+  int is_written;
+} huddle_range;
+
+/* A hook runs on any thread that is making progress on the group: a thread that issues, tests or
+ * waits for any of its calls, or the group's background thread. The group's calls make no other
+ * progress on this rank meanwhile, and even huddle_abort waits for the hook. A hook may use
+ * Huddle's memory functions, but must not use the group or its requests except as described for
+ * `start`. */
+typedef struct huddle_hooks {
+  size_t struct_size;
+  /* Passed to both hooks. */
+  void* context;
+  /* Prepares the buffers, and calls one collective function on the group with `slot` as its
+   * `request`. That function only describes the call, and returns at once. Bad arguments are
+   * reported as the outcome of the call. This hook runs even if the group has failed. */
+  void (*start)(void* context, huddle_request** slot);
+  /* Receives the call's status and, for a failure, its message, which is valid until the hook
+   * returns. The call ends only when this hook returns, so a group's finish hooks run in order. */
+  void (*finish)(void* context, huddle_status status, const char* message);
+  /* All memory that the hooks use and that other calls may use too. The array may be freed as soon
+   * as huddle_enqueue returns. */
+  const huddle_range* ranges;
+  size_t range_count;
+} huddle_hooks;
+
+/* Issues a collective that hooks->start describes. The call takes its place in the group's order
+ * now, and the ranges count as its buffers: `start` runs only when the earlier calls that conflict
+ * with them have ended and fewer than 64 calls are ahead, and later calls that conflict with them
+ * wait for `finish`. If there are no ranges, `start` runs at once. Other ranks may issue the same
+ * collective with or without hooks.
+ *
+ * If this function succeeds, each hook runs exactly once, possibly before it returns. If it fails,
+ * no hook runs after it has returned. An error that `finish` receives counts as seen, so freeing
+ * the request never fails the group. */
+HUDDLE_API huddle_status huddle_enqueue(huddle_group* group, const huddle_hooks* hooks,
+                                        huddle_request** request);
+
 /* Sending and receiving. A receive matches the oldest send that has the same source and tag, and
  * the two must have the same count and dtype. A send completes only when it has been received.
  * Sends and receives are not otherwise ordered with each other or with collectives, and a pending

@@ -150,7 +150,14 @@ void huddle_request_free(huddle_request* request) {
     const std::unique_ptr<huddle_request> handle(request);
     if (handle->operation->done && (!handle->operation->error || handle->has_reported_error))
       return;
-    if (const auto group = handle->group.lock()) group->abandon(*handle->operation);
+    const auto group = handle->group.lock();
+    if (!group) return;
+    if (handle->has_reported_error) {
+      // Only a call with hooks gets here. Its finish hook will be told of any error.
+      group->adopt(*handle->operation);
+    } else {
+      group->abandon(*handle->operation);
+    }
   });
 }
 

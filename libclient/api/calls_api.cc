@@ -19,15 +19,20 @@ using huddle::StatusError;
 /// Builds a call from its arguments. Bad arguments give a rejected call, which must still be
 /// submitted so that it fails on every rank.
 template <class Describe, class... Rest>
-std::shared_ptr<QueuedCall> make_call(const client::Arguments& arguments, Caller caller,
-                                      const Describe& describe_buffers, Rest... rest) {
-  auto call = std::make_shared<QueuedCall>();
+void describe_or_reject(CollectiveCall& call, const client::Arguments& arguments, Caller caller,
+                        const Describe& describe_buffers, Rest... rest) {
   try {
-    describe(*call, arguments, caller);
-    describe_buffers(*call, caller, rest...);
+    describe(call, arguments, caller);
+    if (arguments.collective != Collective::kBarrier) describe_buffers(call, caller, rest...);
   } catch (const StatusError& mistake) {
-    call->reject(mistake, caller.rank);
+    call.reject(mistake, caller.rank);
   }
+}
+
+template <class... Rest>
+std::shared_ptr<QueuedCall> make_call(const Rest&... rest) {
+  auto call = std::make_shared<QueuedCall>();
+  describe_or_reject(*call, rest...);
   return call;
 }
 
@@ -36,15 +41,19 @@ std::shared_ptr<QueuedCall> make_call(const client::Arguments& arguments, Caller
 template <class... Rest>
 huddle_status collective(const char* function, huddle_group* handle, huddle_request** request,
                          const client::Arguments& arguments, const Rest&... rest) {
+  if (client::Hooks::Slot* slot = client::Hooks::find_slot(request)) {
+    return client::guarded([&] {
+      if (slot->is_filled) client::reject(function, " was passed a slot that holds a call already");
+      describe_or_reject(slot->call, arguments, {slot->rank, slot->size}, rest...);
+      slot->is_filled = true;
+    });
+  }
   return client::start(function, handle, request, [&](const client::Group& group) {
-    return make_call(arguments, {group.rank(), group.size()}, rest...);
+    return make_call(arguments, Caller{group.rank(), group.size()}, rest...);
   });
 }
 
 std::shared_ptr<QueuedCall> make_plain(const client::CallArgs& args, Caller caller) {
-  if (args.arguments.collective == Collective::kBarrier) {
-    return make_call(args.arguments, caller, [](CollectiveCall&, Caller) {});
-  }
   return make_call(args.arguments, caller, describe_plain, args.in, args.out, args.count);
 }
 
@@ -54,9 +63,8 @@ huddle_status plain_call(const char* function, huddle_group* handle, huddle_requ
   if (request == nullptr) {
     return client::guarded([&] { client::group_of(handle, function)->run(args, make_plain); });
   }
-  return client::start(function, handle, request, [&](const client::Group& group) {
-    return make_plain(args, {group.rank(), group.size()});
-  });
+  return collective(function, handle, request, args.arguments, describe_plain, args.in, args.out,
+                    args.count);
 }
 
 struct P2pArgs {
@@ -248,6 +256,24 @@ huddle_status huddle_sparse_allreduce(huddle_group* group, const huddle_sparse_t
 }
 
 void huddle_sparse_free(huddle_sparse_tensor* tensor) { client::free_sparse(tensor); }
+
+huddle_status huddle_enqueue(huddle_group* group, const huddle_hooks* hooks,
+                             huddle_request** request) {
+  const huddle_status status =
+      client::start(__func__, group, request, [&](const client::Group& joined) {
+        auto call = std::make_shared<QueuedCall>();
+        call->hooks =
+            std::make_unique<client::Hooks>(client::required(hooks, "huddle_enqueue", "hooks"));
+        if (!call->hooks->has_ranges()) {
+          call->hooks->start(*call, joined.rank(), joined.size());
+          call->hooks->stage = client::Hooks::Stage::kStarted;
+        }
+        return call;
+      });
+  // The finish hook is told of any error.
+  if (request != nullptr && *request != nullptr) (*request)->has_reported_error = true;
+  return status;
+}
 
 huddle_status huddle_send(huddle_group* group, const void* in, size_t count, huddle_dtype dtype,
                           int destination, int64_t tag, const huddle_call_options* options,

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <vector>
 
+#include "libclient/call/hooks.h"
 #include "libclient/call/operation.h"
 #include "libclient/memory/buffer.h"
 #include "shm/memory/segment.h"
@@ -33,14 +35,21 @@ struct CollectiveCall : Operation {
   /// the group's mutex.
   std::function<void(const shm::Mapping&, std::uint64_t)> deliver;
 
+  /// Null unless the call comes from huddle_enqueue.
+  std::unique_ptr<Hooks> hooks;
+
   // The group's mutex guards these.
   /// The call's position among the group's collectives, from 0.
   std::uint64_t number = 0;
   /// The caller is waiting for the call, or has said that it is about to.
   bool is_awaited = false;
 
+  /// Whether its start hook has yet to describe it. That hook runs without the group's mutex, so
+  /// other threads must not read the description meanwhile.
+  bool awaits_start() const { return hooks && hooks->stage == Hooks::Stage::kQueued; }
+
   std::string title() const override {
-    return concat(name(signature.collective), " #", number + 1);
+    return concat(awaits_start() ? "collective" : name(signature.collective), " #", number + 1);
   }
 
   /// The call's count. For a v form it is the count that all blocks have, or nothing if they
@@ -55,7 +64,9 @@ struct CollectiveCall : Operation {
   /// Whether one call writes memory that the other uses, so that they must not run at the same
   /// time.
   bool conflicts_with(const CollectiveCall& other) const {
-    return out.overlaps(other.out) || out.overlaps(other.in) || in.overlaps(other.out);
+    return out.overlaps(other.out) || out.overlaps(other.in) || in.overlaps(other.out) ||
+           (hooks && hooks->conflicts_with(other)) ||
+           (other.hooks && other.hooks->conflicts_with(*this));
   }
 
   /// Lets go of the buffers' allocations, so that a cached call does not keep them from being

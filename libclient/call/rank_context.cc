@@ -35,8 +35,14 @@ void RankContext::report_if_unseen(const Operation& operation) {
   unseen_error_ = roster_.blame({shm::Rank{rank_}}, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenReason);
 }
 
+std::optional<StatusError> RankContext::outcome_of(const Operation& operation,
+                                                   const std::optional<StatusError>& error) const {
+  if (!error && !unseen_error_) return std::nullopt;
+  return explain(operation, error ? *error : *unseen_error_);
+}
+
 void RankContext::finish(Operation& operation, const std::optional<StatusError>& error) {
-  if (error || unseen_error_) operation.error = explain(operation, error ? *error : *unseen_error_);
+  if (error || unseen_error_) operation.error = outcome_of(operation, error);
   report_if_unseen(operation);
   if (operation.adopted) --adopted_;
   stream_events_.release(operation);

@@ -51,6 +51,9 @@ class RankContext {
 
   /// Puts the operation and the group in front of an error: `allreduce #7 in group "train" failed`.
   StatusError explain(const Operation& operation, const StatusError& error) const;
+  /// The error that the program gets for an operation that ends with `error`, if it gets one.
+  std::optional<StatusError> outcome_of(const Operation& operation,
+                                        const std::optional<StatusError>& error) const;
   /// Marks the operation as done, and runs its callback.
   void finish(Operation& operation, const std::optional<StatusError>& error);
 

@@ -4,12 +4,16 @@
 
 namespace huddle::client {
 
-void CollectiveQueue::add(const std::shared_ptr<QueuedCall>& call) {
+void CollectiveQueue::record_stream_event(QueuedCall& call) {
   try {
-    context_.stream_events().record(*call, call->in, call->out);
+    context_.stream_events().record(call, call.in, call.out);
   } catch (const StatusError& mistake) {
-    call->reject(mistake, context_.rank());
+    call.reject(mistake, context_.rank());
   }
+}
+
+void CollectiveQueue::add(const std::shared_ptr<QueuedCall>& call) {
+  record_stream_event(*call);
   pending_.push_back(call);
   call->number = next_number_++;
   if (call->early_header) ++lane_calls_;
@@ -43,10 +47,21 @@ bool CollectiveQueue::step(Lock& lock) {
   const bool was_failing = errors().collectives_error().has_value();
   const bool collected =
       posted_ != 0 && (pending_.front()->schedule ? progress_lane(lock) : collect(lock));
+  const bool started = posted_ < pending_.size() && pending_[posted_]->awaits_start() &&
+                       run_start_hook(*pending_[posted_], lock);
   // A call is posted before its input is copied, so that the daemon wakes up meanwhile.
   const bool posted = post();
-  if (was_failing) return collected || fail_pending();
-  return fill(lock, /*is_speculative=*/false) || collected || posted;
+  if (was_failing) return collected || fail_pending(lock) || started;
+  return fill(lock, /*is_speculative=*/false) || collected || started || posted;
+}
+
+bool CollectiveQueue::run_start_hook(QueuedCall& call, Lock& lock) {
+  if (!may_post(call)) return false;
+  const auto size = static_cast<int>(context_.roster().ranks.size());
+  context_.unlocked_work().run(lock, [&] { call.hooks->start(call, context_.rank(), size); });
+  call.hooks->stage = Hooks::Stage::kStarted;
+  record_stream_event(call);
+  return true;
 }
 
 bool CollectiveQueue::post() {
@@ -54,9 +69,9 @@ bool CollectiveQueue::post() {
   bool needs_daemon = false;
   // Calls are posted even after collectives have failed, so that the daemon can count them. But
   // none is posted once the rank has given up on a daemon that might yet run it.
-  while (errors().are_buffers_released() && posted_ < pending_.size() &&
-         may_post(*pending_[posted_])) {
+  while (errors().are_buffers_released() && posted_ < pending_.size()) {
     QueuedCall& call = *pending_[posted_];
+    if ((call.hooks && call.hooks->stage != Hooks::Stage::kStarted) || !may_post(call)) break;
     const bool is_failing = errors().collectives_error().has_value();
     if ((!is_failing && !lane_.has_room_for(call)) || !prepare(call)) break;
     if (call.early_header) {
@@ -138,7 +153,7 @@ bool CollectiveQueue::progress_lane(Lock& lock) {
   errors().poll();
   if (has_failed(call)) return true;
   lane_.finish(call, *call.schedule);
-  finish_oldest(std::nullopt);
+  finish_oldest(std::nullopt, lock);
   // The daemon holds its own calls back until the lane calls before them have finished.
   if (posted_ != 0 && !pending_.front()->schedule) queues().ring();
   return true;
@@ -176,12 +191,12 @@ bool CollectiveQueue::collect(Lock& lock) {
     const shm::Completion& completion =
         completion_queue.completions[call.number % shm::kQueueDepth];
     if (completion.status != HUDDLE_OK) {
-      finish_oldest(completion.get());
+      finish_oldest(completion.get(), lock);
     } else {
       std::optional<StatusError> error;
       if (call.drained < call.slicing.slices()) error = stager_.drain(call, lock);
       if (!error && call.drained < call.slicing.slices()) return true;
-      finish_oldest(call.deliver ? deliver(call, lock) : error);
+      finish_oldest(call.deliver ? deliver(call, lock) : error, lock);
     }
     worked = true;
   }
@@ -223,7 +238,13 @@ std::optional<StatusError> CollectiveQueue::deliver(QueuedCall& call, Lock& lock
   return std::nullopt;
 }
 
-void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error) {
+void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error, Lock& lock) {
+  // The call stays in the queue while its hook runs, so that those that depend on it still wait.
+  if (const QueuedCall& oldest = *pending_.front(); oldest.hooks) {
+    oldest.hooks->stage = Hooks::Stage::kFinishing;
+    const std::optional<StatusError> outcome = context_.outcome_of(oldest, error);
+    context_.unlocked_work().run(lock, [&] { oldest.hooks->finish(outcome); });
+  }
   const std::shared_ptr<QueuedCall> call = std::move(pending_.front());
   pending_.pop_front();
   if (posted_ != 0) --posted_;
@@ -240,13 +261,15 @@ void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error) {
   context_.finish(*call, error);
 }
 
-bool CollectiveQueue::fail_pending() {
-  const bool any = !pending_.empty();
-  while (!pending_.empty()) {
+bool CollectiveQueue::fail_pending(Lock& lock) {
+  bool any = false;
+  // A start hook runs even in a failed group, since the error has to name the collective.
+  for (; !pending_.empty() && !pending_.front()->awaits_start(); any = true) {
     const QueuedCall& call = *pending_.front();
     finish_oldest(posted_ == 0 ? *errors().collectives_error()
                                : errors().mark_if_unconfirmed(*errors().collectives_error(),
-                                                              {&call.in, &call.out}));
+                                                              {&call.in, &call.out}),
+                  lock);
   }
   return any;
 }

@@ -63,6 +63,9 @@ class CollectiveQueue {
   RankQueues& queues() const { return context_.queues(); }
   GroupErrors& errors() const { return context_.errors(); }
 
+  void record_stream_event(QueuedCall& call);
+  /// For the next call to be posted. Returns false if it must still wait for earlier calls.
+  bool run_start_hook(QueuedCall& call, Lock& lock);
   bool may_post(const QueuedCall& call) const;
   /// Settles the call's buffers and staging slots. Returns false if it has to wait for a GPU.
   bool prepare(QueuedCall& call);
@@ -77,8 +80,8 @@ class CollectiveQueue {
   bool fill(Lock& lock, bool is_speculative);
   /// Fetches the result of a sparse call from the connection.
   std::optional<StatusError> deliver(QueuedCall& call, Lock& lock);
-  void finish_oldest(const std::optional<StatusError>& error);
-  bool fail_pending();
+  void finish_oldest(const std::optional<StatusError>& error, Lock& lock);
+  bool fail_pending(Lock& lock);
 
   RankContext& context_;
   SharedCopier copier_;

@@ -102,7 +102,13 @@ void Group::submit(const std::shared_ptr<QueuedCall>& call, bool block) {
   if (call->timeout_ms == 0) call->timeout_ms = timeout_ms();
   call->is_awaited |= block;
   Lock lock(mutex_);
-  enqueue(lock, call, block);
+  try {
+    enqueue(lock, call, block);
+  } catch (...) {
+    // The call stays in the queue, but its caller gets no request, and may free the hooks' context.
+    if (call->hooks) call->hooks->cancel();
+    throw;
+  }
 }
 
 void Group::enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool block) {
@@ -231,7 +237,7 @@ void Group::leave() {
   const auto& pending = collectives_.pending();
   drive_in_foreground(lock, kNever, [&] {
     return p2p_.empty() && std::all_of(pending.begin(), pending.end(), [](const auto& call) {
-             return call->rejection.has_value();
+             return !call->awaits_start() && call->rejection.has_value();
            });
   });
   drive_in_foreground(lock, Clock::now() + kRejectionGrace, [&] { return pending.empty(); });
