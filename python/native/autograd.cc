@@ -48,12 +48,12 @@ void Versions::bump() {
 }
 
 void record_write(const at::Tensor& tensor, const Derivative& derivative) {
-  using Verdict = torch::autograd::can_mutate_inplace_result;
+  using Mutability = torch::autograd::can_mutate_inplace_result;
   const bool has_source = derivative.source.defined() && derivative.source.requires_grad();
   if (!has_source && (!tensor.requires_grad() || derivative.by_itself == 1)) return;
   if (!at::GradMode::is_enabled() || tensor.is_inference()) return;
 
-  if (torch::autograd::can_mutate_inplace(tensor, /*requires_grad=*/true) != Verdict::success) {
+  if (torch::autograd::can_mutate_inplace(tensor, /*requires_grad=*/true) != Mutability::success) {
     // A parameter has no history to correct. It just gets a new value, as under no_grad.
     if (!tensor.requires_grad() || !tensor.is_view() || tensor._base().is_leaf()) return;
     reject("an output that requires grad, and is a view that autograd cannot modify in place");

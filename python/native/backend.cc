@@ -5,7 +5,7 @@
 
 #include "python/native/interpreter.h"
 #include "python/native/memory.h"
-#include "python/native/succession.h"
+#include "python/native/shrink_arbiter.h"
 
 namespace huddle::pytorch {
 namespace {
@@ -13,18 +13,18 @@ namespace {
 /// PyTorch's SHRINK_ABORT, which only its Python source defines.
 constexpr int kShrinkAbort = 1;
 
-Identity identity_of(const c10d::Backend::Options& options, int size) {
+GroupIdentity identity_of(const c10d::Backend::Options& options, int size) {
   const std::vector<std::uint64_t>& ranks = options.global_ranks_in_group;
   if (!ranks.empty()) return {options.group_name, {ranks.begin(), ranks.end()}};
-  Identity world{"world", std::vector<int>(static_cast<std::size_t>(std::max(size, 0))), true};
+  GroupIdentity world{"world", std::vector<int>(static_cast<std::size_t>(std::max(size, 0))), true};
   std::iota(world.members.begin(), world.members.end(), 0);
   return world;
 }
 
-std::shared_ptr<WorkQueue> join_channel(c10d::Store& store, const Identity& group, int rank,
+std::shared_ptr<WorkTracker> join_group(c10d::Store& store, const GroupIdentity& group, int rank,
                                         std::int64_t timeout_ms, const JoinGuard& guard) {
   if (rank == 0) forget_successor(store, group);
-  return WorkQueue::open(join(store, group, rank, timeout_ms, guard), group);
+  return WorkTracker::open(join(store, group, rank, timeout_ms, guard), group);
 }
 
 }  // namespace
@@ -35,15 +35,15 @@ Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, cons
       store_(std::move(store)),
       options_(options),
       timeout_(options.timeout),
-      channel_(join_channel(*store_, identity_of(options, size), rank,
-                            timeout_ms(c10d::kUnsetTimeout), guard)) {
+      tracker_(join_group(*store_, identity_of(options, size), rank,
+                          timeout_ms(c10d::kUnsetTimeout), guard)) {
   init();
 }
 
-std::int64_t Backend::timeout_ms(std::chrono::milliseconds of_call) const {
-  if (of_call.count() >= 0) return std::max<std::int64_t>(of_call.count(), 1);
-  const std::chrono::milliseconds of_group = timeout_;
-  return of_group > kNoTimeout ? of_group.count() : -1;
+std::int64_t Backend::timeout_ms(std::chrono::milliseconds call_timeout) const {
+  if (call_timeout.count() >= 0) return std::max<std::int64_t>(call_timeout.count(), 1);
+  const std::chrono::milliseconds group_timeout = timeout_;
+  return group_timeout > kNoTimeout ? group_timeout.count() : -1;
 }
 
 c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
@@ -55,7 +55,7 @@ c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
 
 c10d::ErrorType Backend::getError() {
   const WithoutGil released;
-  switch (channel_->health()) {
+  switch (tracker_->health()) {
     case HUDDLE_OK:
       return c10d::ErrorType::SUCCESS;
     case HUDDLE_ERROR_TIMEOUT:
@@ -69,12 +69,12 @@ c10d::ErrorType Backend::getError() {
 
 void Backend::abort() {
   const WithoutGil released;
-  channel_->abort();
+  tracker_->abort();
 }
 
 void Backend::shutdown() {
   const WithoutGil released;
-  channel_->close();
+  tracker_->close();
 }
 
 std::vector<int> Backend::global_ranks(const std::vector<int>& ranks) const {
@@ -89,25 +89,25 @@ std::vector<int> Backend::global_ranks(const std::vector<int>& ranks) const {
   return found;
 }
 
-c10::intrusive_ptr<Backend> Backend::join_part(const c10::intrusive_ptr<c10d::Store>& store,
-                                               const std::vector<int>& ranks,
-                                               const Options& options,
-                                               const JoinGuard& guard) const {
+c10::intrusive_ptr<Backend> Backend::join_subgroup(const c10::intrusive_ptr<c10d::Store>& store,
+                                                   const std::vector<int>& ranks,
+                                                   const Options& options,
+                                                   const JoinGuard& guard) const {
   const auto own = std::find(ranks.begin(), ranks.end(), getRank());
   if (own == ranks.end()) return nullptr;
-  Options of_part(getBackendName(), options.timeout);
-  of_part.group_name = options.group_name;
+  Options subgroup_options(getBackendName(), options.timeout);
+  subgroup_options.group_name = options.group_name;
   const std::vector<int> part = global_ranks(ranks);
-  of_part.global_ranks_in_group.assign(part.begin(), part.end());
+  subgroup_options.global_ranks_in_group.assign(part.begin(), part.end());
   return c10::make_intrusive<Backend>(store, static_cast<int>(own - ranks.begin()),
-                                      static_cast<int>(ranks.size()), of_part, guard);
+                                      static_cast<int>(ranks.size()), subgroup_options, guard);
 }
 
 // Through the store, not huddle_split: PyTorch does not make every rank of the parent call this.
 c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
                                                  const std::vector<int>& ranks,
                                                  const c10::intrusive_ptr<Options>& options) {
-  return join_part(store, ranks, *options, {});
+  return join_subgroup(store, ranks, *options, {});
 }
 
 // Not huddle_shrink, which finds the survivors itself. Here the caller says who they are.
@@ -118,16 +118,16 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t
   for (int rank = 0; rank < getSize(); ++rank) {
     if (std::find(excluded.begin(), excluded.end(), rank) == excluded.end()) ranks.push_back(rank);
   }
-  const auto of_survivors = getBackendOptions();
-  if (options) of_survivors->timeout = options->timeout;
-  const std::string& name = channel_->identity().name;
-  of_survivors->group_name = c10::str(name.substr(0, name.find('/')), "/", ranks.size());
-  Succession succession(*store_, channel_->identity(), global_ranks(ranks),
+  const auto survivor_options = getBackendOptions();
+  if (options) survivor_options->timeout = options->timeout;
+  const std::string& name = tracker_->identity().name;
+  survivor_options->group_name = c10::str(name.substr(0, name.find('/')), "/", ranks.size());
+  ShrinkArbiter arbiter(*store_, tracker_->identity(), global_ranks(ranks),
                         members()[static_cast<std::size_t>(getRank())]);
-  auto survivors = join_part(store_, ranks, *of_survivors, [&] { succession.poll(); });
+  auto survivors = join_subgroup(store_, ranks, *survivor_options, [&] { arbiter.poll(); });
   if (!survivors) return nullptr;
   // If this throws, this rank leaves the survivors' group as it lets go of it.
-  succession.claim(of_survivors->timeout);
+  arbiter.claim(survivor_options->timeout);
   // PyTorch 2.15 leaves this to the backend.
   if ((flags & kShrinkAbort) != 0) abort();
   return survivors;

@@ -18,7 +18,7 @@ class Backend final : public c10d::Backend {
   Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, const Options& options,
           const JoinGuard& guard = {});
 
-  const std::vector<int>& members() const { return channel_->identity().members; }
+  const std::vector<int>& members() const { return tracker_->identity().members; }
 
   const std::string getBackendName() const override { return "huddle"; }
   c10::intrusive_ptr<Options> getBackendOptions() override;
@@ -87,40 +87,40 @@ class Backend final : public c10d::Backend {
 
  private:
   /// What the options of all collectives have.
-  struct Manner {
-    Manner() = default;
+  struct CommonOptions {
+    CommonOptions() = default;
     // NOLINTNEXTLINE(google-explicit-constructor)
-    Manner(const auto& options) : timeout(options.timeout), is_blocking(!options.asyncOp) {}
+    CommonOptions(const auto& options) : timeout(options.timeout), is_blocking(!options.asyncOp) {}
 
     std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
     /// PyTorch then waits for the work at once.
     bool is_blocking = false;
   };
   /// What a Work needs, besides its calls.
-  struct Order {
-    Kind kind;
-    Manner manner;
+  struct Submission {
+    OpInfo op;
+    CommonOptions options;
     const Tensors& inputs;
     TensorLists results;
   };
 
-  Place place() const { return {getRank(), getSize()}; }
+  RankAndSize rank_and_size() const { return {getRank(), getSize()}; }
   /// As the C API counts it.
-  std::int64_t timeout_ms(std::chrono::milliseconds of_call) const;
+  std::int64_t timeout_ms(std::chrono::milliseconds call_timeout) const;
 
   /// The global ranks of some of this group's ranks.
   std::vector<int> global_ranks(const std::vector<int>& ranks) const;
   /// Joins the group of `ranks`, or gives null if this rank is not among them.
-  c10::intrusive_ptr<Backend> join_part(const c10::intrusive_ptr<c10d::Store>& store,
-                                        const std::vector<int>& ranks, const Options& options,
-                                        const JoinGuard& guard) const;
+  c10::intrusive_ptr<Backend> join_subgroup(const c10::intrusive_ptr<c10d::Store>& store,
+                                            const std::vector<int>& ranks, const Options& options,
+                                            const JoinGuard& guard) const;
 
   /// Makes one call, which `describe` describes or finds fault with.
-  WorkPtr submit(Order order, const auto& describe);
+  WorkPtr submit(Submission submission, const auto& describe);
   /// Makes a call for each dtype of the inputs, and gives `describe` the places of its tensors.
-  WorkPtr submit_by_dtype(Order order, const auto& describe);
-  WorkQueue::CallPtr make_call(const Order& order, const auto& describe);
-  WorkPtr make_work(Order order, std::vector<WorkQueue::CallPtr> calls);
+  WorkPtr submit_by_dtype(Submission submission, const auto& describe);
+  WorkTracker::CallPtr make_call(const Submission& submission, const auto& describe);
+  WorkPtr make_work(Submission submission, std::vector<WorkTracker::CallPtr> calls);
 
   /// Rank 0's store may be the server that the other ranks, and later groups, need.
   const c10::intrusive_ptr<c10d::Store> store_;
@@ -128,7 +128,7 @@ class Backend final : public c10d::Backend {
   std::atomic<std::chrono::milliseconds> timeout_;
   std::atomic<std::uint64_t> collectives_ = 0;
   GroupStreams streams_;
-  const std::shared_ptr<WorkQueue> channel_;
+  const std::shared_ptr<WorkTracker> tracker_;
 };
 
 }  // namespace huddle::pytorch

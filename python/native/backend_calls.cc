@@ -10,19 +10,19 @@ using WorkPtr = Backend::WorkPtr;
 using Indices = std::vector<std::size_t>;
 
 // The titles are Gloo's, so that tools that read profiles need only the new prefix.
-constexpr Kind kAllreduce{"huddle:all_reduce", OpType::ALLREDUCE, Family::kAllreduce};
-constexpr Kind kReduce{"huddle:reduce", OpType::REDUCE, Family::kReduce};
-constexpr Kind kBroadcast{"huddle:broadcast", OpType::BROADCAST, Family::kBroadcast};
-constexpr Kind kAllgather{"huddle:all_gather", OpType::ALLGATHER, Family::kAllgather};
-constexpr Kind kGather{"huddle:gather", OpType::GATHER, Family::kGather};
-constexpr Kind kScatter{"huddle:scatter", OpType::SCATTER, Family::kScatter};
-constexpr Kind kReduceScatter{"huddle:reduce_scatter", OpType::REDUCE_SCATTER,
-                              Family::kReduceScatter};
-constexpr Kind kAlltoall{"huddle:all_to_all", OpType::ALLTOALL, Family::kAlltoall};
-constexpr Kind kBarrier{"huddle:barrier", OpType::BARRIER, Family::kBarrier};
-constexpr Kind kSend{"huddle:send", OpType::SEND, Family::kSend};
-constexpr Kind kReceive{"huddle:recv", OpType::RECV, Family::kReceive};
-constexpr Kind kReceiveAny{"huddle:recvAnySource", OpType::RECVANYSOURCE, Family::kReceive};
+constexpr OpInfo kAllreduce{"huddle:all_reduce", OpType::ALLREDUCE, OpKind::kAllreduce};
+constexpr OpInfo kReduce{"huddle:reduce", OpType::REDUCE, OpKind::kReduce};
+constexpr OpInfo kBroadcast{"huddle:broadcast", OpType::BROADCAST, OpKind::kBroadcast};
+constexpr OpInfo kAllgather{"huddle:all_gather", OpType::ALLGATHER, OpKind::kAllgather};
+constexpr OpInfo kGather{"huddle:gather", OpType::GATHER, OpKind::kGather};
+constexpr OpInfo kScatter{"huddle:scatter", OpType::SCATTER, OpKind::kScatter};
+constexpr OpInfo kReduceScatter{"huddle:reduce_scatter", OpType::REDUCE_SCATTER,
+                                OpKind::kReduceScatter};
+constexpr OpInfo kAlltoall{"huddle:all_to_all", OpType::ALLTOALL, OpKind::kAlltoall};
+constexpr OpInfo kBarrier{"huddle:barrier", OpType::BARRIER, OpKind::kBarrier};
+constexpr OpInfo kSend{"huddle:send", OpType::SEND, OpKind::kSend};
+constexpr OpInfo kReceive{"huddle:recv", OpType::RECV, OpKind::kReceive};
+constexpr OpInfo kReceiveAny{"huddle:recvAnySource", OpType::RECVANYSOURCE, OpKind::kReceive};
 
 /// Out of range, it must not wrap around into range.
 int root_of(const auto& options) {
@@ -35,56 +35,57 @@ void check_same_length(std::size_t outputs, std::size_t inputs) {
 
 }  // namespace
 
-WorkQueue::CallPtr Backend::make_call(const Order& order, const auto& describe) {
-  auto call = std::make_shared<Call>(order.kind.family, timeout_ms(order.manner.timeout));
-  if (order.manner.is_blocking) call->expect_wait();
+WorkTracker::CallPtr Backend::make_call(const Submission& submission, const auto& describe) {
+  auto call =
+      std::make_shared<TensorCall>(submission.op.kind, timeout_ms(submission.options.timeout));
+  if (submission.options.is_blocking) call->set_wait_follows();
   try {
-    if (!order.inputs.empty()) call->set_device(order.inputs.front().device(), streams_);
+    if (!submission.inputs.empty()) call->set_device(submission.inputs.front().device(), streams_);
     describe(*call);
   } catch (const Mistake& mistake) {
     call->refuse(mistake.what());
   } catch (const c10::Error& error) {
-    call->refuse("a tensor that cannot be used: " + words_of(error));
+    call->refuse("a tensor that cannot be used: " + message_of(error));
   }
   return call;
 }
 
-WorkPtr Backend::make_work(Order order, std::vector<WorkQueue::CallPtr> calls) {
+WorkPtr Backend::make_work(Submission submission, std::vector<WorkTracker::CallPtr> calls) {
   const std::uint64_t number = calls.front()->is_collective() ? ++collectives_ : 0;
-  auto work = c10::make_intrusive<Work>(channel_, getRank(), order.kind, number, order.inputs,
-                                        std::move(order.results));
+  auto work = c10::make_intrusive<Work>(tracker_, getRank(), submission.op, number,
+                                        submission.inputs, std::move(submission.results));
   work->submit(std::move(calls));
   return work;
 }
 
-WorkPtr Backend::submit(Order order, const auto& describe) {
-  WorkQueue::CallPtr call = make_call(order, describe);
-  return make_work(std::move(order), {std::move(call)});
+WorkPtr Backend::submit(Submission submission, const auto& describe) {
+  WorkTracker::CallPtr call = make_call(submission, describe);
+  return make_work(std::move(submission), {std::move(call)});
 }
 
-WorkPtr Backend::submit_by_dtype(Order order, const auto& describe) {
+WorkPtr Backend::submit_by_dtype(Submission submission, const auto& describe) {
   std::vector<Indices> sets;
-  for (std::size_t i = 0; i < order.inputs.size(); ++i) {
+  for (std::size_t i = 0; i < submission.inputs.size(); ++i) {
     const auto same = std::find_if(sets.begin(), sets.end(), [&](const Indices& set) {
-      return order.inputs[set.front()].scalar_type() == order.inputs[i].scalar_type();
+      return submission.inputs[set.front()].scalar_type() == submission.inputs[i].scalar_type();
     });
     (same != sets.end() ? *same : sets.emplace_back()).push_back(i);
   }
   if (sets.empty()) sets.emplace_back();
-  std::vector<WorkQueue::CallPtr> calls;
+  std::vector<WorkTracker::CallPtr> calls;
   calls.reserve(sets.size());
   for (const Indices& set : sets) {
-    calls.push_back(make_call(order, [&](Call& call) { describe(call, set); }));
+    calls.push_back(make_call(submission, [&](TensorCall& call) { describe(call, set); }));
   }
-  return make_work(std::move(order), std::move(calls));
+  return make_work(std::move(submission), std::move(calls));
 }
 
 WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
-  return submit({kAllreduce, options, tensors, {tensors}}, [&](Call& call) {
+  return submit({kAllreduce, options, tensors, {tensors}}, [&](TensorCall& call) {
     if (only(tensors).is_sparse()) {
       describe_sparse_allreduce(call, tensors.front(), options.reduceOp);
     } else {
-      describe_allreduce(call, place(), tensors, options.reduceOp, /*is_coalesced=*/false);
+      describe_allreduce(call, rank_and_size(), tensors, options.reduceOp, /*is_coalesced=*/false);
     }
   });
 }
@@ -95,31 +96,32 @@ WorkPtr Backend::allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions
 
 WorkPtr Backend::allreduce_coalesced(Tensors& tensors,
                                      const c10d::AllreduceCoalescedOptions& options) {
-  const auto describe = [&](Call& call, const Indices& set) {
+  const auto describe = [&](TensorCall& call, const Indices& set) {
     Tensors chosen;
     for (const std::size_t i : set) chosen.push_back(tensors[i]);
-    describe_allreduce(call, place(), chosen, options.reduceOp, /*is_coalesced=*/true);
+    describe_allreduce(call, rank_and_size(), chosen, options.reduceOp, /*is_coalesced=*/true);
   };
   return submit_by_dtype({kAllreduce, options, tensors, {tensors}}, describe);
 }
 
 WorkPtr Backend::reduce(Tensors& tensors, const c10d::ReduceOptions& options) {
-  return submit({kReduce, options, tensors, {tensors}}, [&](Call& call) {
-    describe_reduce(call, place(), only(tensors), options.reduceOp, root_of(options));
+  return submit({kReduce, options, tensors, {tensors}}, [&](TensorCall& call) {
+    describe_reduce(call, rank_and_size(), only(tensors), options.reduceOp, root_of(options));
   });
 }
 
 WorkPtr Backend::broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) {
-  return submit({kBroadcast, options, tensors, {tensors}}, [&](Call& call) {
-    describe_broadcast(call, place(), only(tensors), root_of(options));
+  return submit({kBroadcast, options, tensors, {tensors}}, [&](TensorCall& call) {
+    describe_broadcast(call, rank_and_size(), only(tensors), root_of(options));
   });
 }
 
 WorkPtr Backend::allgather(TensorLists& outputs, Tensors& inputs,
                            const c10d::AllgatherOptions& options) {
-  return submit({kAllgather, options, inputs, outputs}, [&](Call& call) {
-    describe_allgather(call, place(),
-                       {{only(inputs), Blocks::listed(only(outputs), place(), "an output")}});
+  return submit({kAllgather, options, inputs, outputs}, [&](TensorCall& call) {
+    describe_allgather(
+        call, rank_and_size(),
+        {{only(inputs), RankTensors::listed(only(outputs), rank_and_size(), "an output")}});
   });
 }
 
@@ -132,40 +134,40 @@ WorkPtr Backend::all_gather_single(at::Tensor& output, at::Tensor& input,
 
 WorkPtr Backend::allgather_coalesced(TensorLists& outputs, Tensors& inputs,
                                      const c10d::AllgatherOptions& options) {
-  const auto describe = [&](Call& call, const Indices& set) {
-    std::vector<Pairing> tensors;
+  const auto describe = [&](TensorCall& call, const Indices& set) {
+    std::vector<TensorPair> tensors;
     for (const std::size_t i : set) {
       Tensors from_each;
-      for (const Tensors& of_rank : outputs) {
-        check_same_length(of_rank.size(), inputs.size());
-        from_each.push_back(of_rank[i]);
+      for (const Tensors& rank_outputs : outputs) {
+        check_same_length(rank_outputs.size(), inputs.size());
+        from_each.push_back(rank_outputs[i]);
       }
-      tensors.push_back({inputs[i], Blocks::listed(from_each, place(), "an output")});
+      tensors.push_back({inputs[i], RankTensors::listed(from_each, rank_and_size(), "an output")});
     }
-    describe_allgather(call, place(), tensors);
+    describe_allgather(call, rank_and_size(), tensors);
   };
   return submit_by_dtype({kAllgather, options, inputs, outputs}, describe);
 }
 
 WorkPtr Backend::all_gather_single_coalesced(Tensors& outputs, Tensors& inputs,
                                              const c10d::AllgatherOptions& options) {
-  const auto describe = [&](Call& call, const Indices& set) {
+  const auto describe = [&](TensorCall& call, const Indices& set) {
     check_same_length(outputs.size(), inputs.size());
-    std::vector<Pairing> tensors;
+    std::vector<TensorPair> tensors;
     for (const std::size_t i : set) {
-      tensors.push_back(
-          {inputs[i], Blocks::equal(outputs[i], inputs[i].numel(), place(), "an output")});
+      tensors.push_back({inputs[i], RankTensors::equal(outputs[i], inputs[i].numel(),
+                                                       rank_and_size(), "an output")});
     }
-    describe_allgather(call, place(), tensors);
+    describe_allgather(call, rank_and_size(), tensors);
   };
   return submit_by_dtype({kAllgather, options, inputs, {outputs}}, describe);
 }
 
 WorkPtr Backend::gather(TensorLists& outputs, Tensors& inputs, const c10d::GatherOptions& options) {
-  return submit({kGather, options, inputs, outputs}, [&](Call& call) {
-    Pairing tensors{only(inputs), {}};
+  return submit({kGather, options, inputs, outputs}, [&](TensorCall& call) {
+    TensorPair tensors{only(inputs), {}};
     if (options.rootRank == getRank()) {
-      tensors.all = Blocks::listed(only(outputs), place(), "an output");
+      tensors.all = RankTensors::listed(only(outputs), rank_and_size(), "an output");
     }
     describe_gather(call, tensors, root_of(options));
   });
@@ -175,19 +177,20 @@ WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
                                const c10d::GatherOptions& options) {
   const bool is_root = options.rootRank == getRank();
   const TensorLists results = is_root ? TensorLists{{output}} : TensorLists{};
-  return submit({kGather, options, {input}, results}, [&](Call& call) {
-    Pairing tensors{input, {}};
-    if (is_root) tensors.all = Blocks::equal(output, input.numel(), place(), "an output");
+  return submit({kGather, options, {input}, results}, [&](TensorCall& call) {
+    TensorPair tensors{input, {}};
+    if (is_root)
+      tensors.all = RankTensors::equal(output, input.numel(), rank_and_size(), "an output");
     describe_gather(call, tensors, root_of(options));
   });
 }
 
 WorkPtr Backend::scatter(Tensors& outputs, TensorLists& inputs,
                          const c10d::ScatterOptions& options) {
-  return submit({kScatter, options, outputs, {outputs}}, [&](Call& call) {
-    Pairing tensors{only(outputs), {}};
+  return submit({kScatter, options, outputs, {outputs}}, [&](TensorCall& call) {
+    TensorPair tensors{only(outputs), {}};
     if (options.rootRank == getRank()) {
-      tensors.all = Blocks::listed(only(inputs), place(), "an input");
+      tensors.all = RankTensors::listed(only(inputs), rank_and_size(), "an input");
     }
     describe_scatter(call, tensors, root_of(options));
   });
@@ -195,10 +198,11 @@ WorkPtr Backend::scatter(Tensors& outputs, TensorLists& inputs,
 
 WorkPtr Backend::reduce_scatter(Tensors& outputs, TensorLists& inputs,
                                 const c10d::ReduceScatterOptions& options) {
-  return submit({kReduceScatter, options, outputs, {outputs}}, [&](Call& call) {
-    describe_reduce_scatter(call, place(),
-                            {{only(outputs), Blocks::listed(only(inputs), place(), "an input")}},
-                            options.reduceOp);
+  return submit({kReduceScatter, options, outputs, {outputs}}, [&](TensorCall& call) {
+    describe_reduce_scatter(
+        call, rank_and_size(),
+        {{only(outputs), RankTensors::listed(only(inputs), rank_and_size(), "an input")}},
+        options.reduceOp);
   });
 }
 
@@ -211,23 +215,23 @@ WorkPtr Backend::reduce_scatter_single(at::Tensor& output, at::Tensor& input,
 
 WorkPtr Backend::reduce_scatter_single_coalesced(Tensors& outputs, Tensors& inputs,
                                                  const c10d::ReduceScatterOptions& options) {
-  const auto describe = [&](Call& call, const Indices& set) {
+  const auto describe = [&](TensorCall& call, const Indices& set) {
     check_same_length(outputs.size(), inputs.size());
-    std::vector<Pairing> tensors;
+    std::vector<TensorPair> tensors;
     for (const std::size_t i : set) {
-      tensors.push_back(
-          {outputs[i], Blocks::equal(inputs[i], outputs[i].numel(), place(), "an input")});
+      tensors.push_back({outputs[i], RankTensors::equal(inputs[i], outputs[i].numel(),
+                                                        rank_and_size(), "an input")});
     }
-    describe_reduce_scatter(call, place(), tensors, options.reduceOp);
+    describe_reduce_scatter(call, rank_and_size(), tensors, options.reduceOp);
   };
   return submit_by_dtype({kReduceScatter, options, inputs, {outputs}}, describe);
 }
 
 WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
-  return submit({kAlltoall, options, inputs, {outputs}}, [&](Call& call) {
-    describe_alltoall(call, Blocks::listed(inputs, place(), "an input"),
-                      Blocks::listed(outputs, place(), "an output"));
-    for (const at::Tensor& output : outputs) call.shows_write(output);
+  return submit({kAlltoall, options, inputs, {outputs}}, [&](TensorCall& call) {
+    describe_alltoall(call, RankTensors::listed(inputs, rank_and_size(), "an input"),
+                      RankTensors::listed(outputs, rank_and_size(), "an output"));
+    for (const at::Tensor& output : outputs) call.tell_autograd_of_write(output);
   });
 }
 
@@ -235,15 +239,16 @@ WorkPtr Backend::all_to_all_single(at::Tensor& output, at::Tensor& input,
                                    std::vector<std::int64_t>& output_splits,
                                    std::vector<std::int64_t>& input_splits,
                                    const c10d::AllToAllOptions& options) {
-  return submit({kAlltoall, options, {input}, {{output}}}, [&](Call& call) {
-    describe_alltoall(call, Blocks::split(input, input_splits, place(), "an input"),
-                      Blocks::split(output, output_splits, place(), "an output"));
+  return submit({kAlltoall, options, {input}, {{output}}}, [&](TensorCall& call) {
+    describe_alltoall(call, RankTensors::split(input, input_splits, rank_and_size(), "an input"),
+                      RankTensors::split(output, output_splits, rank_and_size(), "an output"));
   });
 }
 
 WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
-  return submit({kBarrier, options, {}, {}}, [](Call& call) {
-    call.runs([](Handles to) { return huddle_barrier(to.group, to.options, to.request); });
+  return submit({kBarrier, options, {}, {}}, [](TensorCall& call) {
+    call.set_issuer(
+        [](CommonArgs args) { return huddle_barrier(args.group, args.options, args.request); });
   });
 }
 
@@ -254,19 +259,20 @@ void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_
 
 WorkPtr Backend::send(Tensors& tensors, int destination, int tag) {
   return submit({kSend, {}, tensors, {tensors}},
-                [&](Call& call) { describe_send(call, only(tensors), destination, tag); });
+                [&](TensorCall& call) { describe_send(call, only(tensors), destination, tag); });
 }
 
 WorkPtr Backend::recv(Tensors& tensors, int source, int tag) {
-  return submit({kReceive, {}, tensors, {tensors}}, [&](Call& call) {
+  return submit({kReceive, {}, tensors, {tensors}}, [&](TensorCall& call) {
     if (source == HUDDLE_ANY_SOURCE) reject("rank ", source, " as the source");
     describe_receive(call, only(tensors), source, tag);
   });
 }
 
 WorkPtr Backend::recvAnysource(Tensors& tensors, int tag) {
-  return submit({kReceiveAny, {}, tensors, {tensors}},
-                [&](Call& call) { describe_receive(call, only(tensors), HUDDLE_ANY_SOURCE, tag); });
+  return submit({kReceiveAny, {}, tensors, {tensors}}, [&](TensorCall& call) {
+    describe_receive(call, only(tensors), HUDDLE_ANY_SOURCE, tag);
+  });
 }
 
 }  // namespace huddle::pytorch

@@ -23,31 +23,31 @@ CallbackPool& CallbackPool::instance() { return per_process<CallbackPool>(); }
 void CallbackPool::post(Task task) {
   const std::lock_guard lock(mutex_);
   tasks_.push_back(std::move(task));
-  summon();
+  wake_thread();
 }
 
-void CallbackPool::step_aside() {
+void CallbackPool::yield_turn() {
   if (current_task == 0) return;
-  CallbackPool& relay = instance();
-  const std::lock_guard lock(relay.mutex_);
-  if (current_task != relay.started_) return;
-  relay.next_start_ = {};
-  relay.summon();
+  CallbackPool& pool = instance();
+  const std::lock_guard lock(pool.mutex_);
+  if (current_task != pool.started_) return;
+  pool.next_start_ = {};
+  pool.wake_thread();
 }
 
-bool CallbackPool::close_when_idle(std::chrono::milliseconds patience) {
+bool CallbackPool::close_when_idle(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
-  if (drained_.wait_for(lock, patience, [this] { return tasks_.empty() && running_ == 0; })) {
+  if (drained_.wait_for(lock, timeout, [this] { return tasks_.empty() && running_ == 0; })) {
     closed_ = true;
   }
   return closed_;
 }
 
-void CallbackPool::summon() {
+void CallbackPool::wake_thread() {
   if (tasks_.empty() || closed_) return;
   if (idle_ != 0) return work_.notify_one();
   try {
-    start_thread("huddle-relay", [this] { serve(); });
+    start_thread("huddle-callback", [this] { serve(); });
     ++idle_;
   } catch (const std::system_error&) {
     // The task waits for a thread that is busy now, or for the next attempt.
@@ -78,7 +78,7 @@ void CallbackPool::serve() {
     ++running_;
     current_task = ++started_;
     next_start_ = Clock::now() + kLongestTurn;
-    summon();
+    wake_thread();
 
     lock.unlock();
     task();

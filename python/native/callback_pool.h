@@ -21,15 +21,15 @@ class CallbackPool {
   /// Never blocks, and neither runs nor destroys a task.
   void post(Task task);
   /// For a task that is about to block. On other threads it does nothing.
-  static void step_aside();
+  static void yield_turn();
 
   /// Whether all tasks have ended in time. If so, no other starts.
-  bool close_when_idle(std::chrono::milliseconds patience);
+  bool close_when_idle(std::chrono::milliseconds timeout);
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  void summon();
+  void wake_thread();
   void serve();
   bool await_turn(std::unique_lock<std::mutex>& lock);
 

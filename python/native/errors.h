@@ -15,21 +15,21 @@ struct Failure {
   static Failure last(huddle_status status) { return {status, huddle_last_error()}; }
 
   huddle_status status;
-  std::string words;
+  std::string message;
 };
 
-inline std::string words_of(const std::exception& error) {
+inline std::string message_of(const std::exception& error) {
   const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
   return from_torch != nullptr ? from_torch->what_without_backtrace() : error.what();
 }
 
 /// torch.distributed.DistBackendError, which is a RuntimeError.
-inline std::exception_ptr backend_error(const std::string& words) {
-  return std::make_exception_ptr(c10::DistBackendError(words));
+inline std::exception_ptr backend_error(const std::string& message) {
+  return std::make_exception_ptr(c10::DistBackendError(message));
 }
 
-[[noreturn]] inline void fail(const std::string& words) {
-  std::rethrow_exception(backend_error(words));
+[[noreturn]] inline void fail(const std::string& message) {
+  std::rethrow_exception(backend_error(message));
 }
 
 /// A bad argument. Its words complete "rank 3 passed ...", and every rank is told.
@@ -37,6 +37,6 @@ struct Mistake : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-[[noreturn]] void reject(const auto&... words) { throw Mistake(c10::str(words...)); }
+[[noreturn]] void reject(const auto&... message) { throw Mistake(c10::str(message...)); }
 
 }  // namespace huddle::pytorch

@@ -24,8 +24,8 @@ bool in_python_comm_hook() {
   bool in_reducer = torch::autograd::get_current_graph_task_id() >= 0;
   bool has_bucket = false;
   auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-  constexpr int kDeepestHook = 8;
-  for (int depth = 0; frame && !frame.is_none() && (in_reducer || depth < kDeepestHook); ++depth) {
+  constexpr int kMaxHookDepth = 8;
+  for (int depth = 0; frame && !frame.is_none() && (in_reducer || depth < kMaxHookDepth); ++depth) {
     const py::object code = frame.attr("f_code");
     // DDP insists on this name for a hook's parameter. Autograd's own hooks must not be held up.
     has_bucket = has_bucket || code.attr("co_varnames").contains("bucket");
@@ -42,7 +42,7 @@ bool in_python_comm_hook() {
 namespace ctrl_c {
 namespace {
 
-constexpr std::chrono::milliseconds kTimeToAnswer{150};
+constexpr std::chrono::milliseconds kTimeToHandle{150};
 
 void (*unblock_waiters)() = nullptr;
 /// The C function behind all of Python's handlers.
@@ -53,7 +53,7 @@ struct Watch {
 
   sem_t signalled{};
   std::once_flag started;
-  std::atomic<bool> unanswered = false;
+  std::atomic<bool> unhandled = false;
   /// Held while the thread uses Python.
   std::mutex mutex;
   bool stopped = false;
@@ -82,20 +82,20 @@ bool raises_keyboard_interrupt() {
 
 void follow_signal(Watch& state) {
   // Python runs a pending call where it runs signal handlers.
-  const auto answer = [](void* /*unused*/) {
-    per_process<Watch>().unanswered = false;
+  const auto mark_handled = [](void* /*unused*/) {
+    per_process<Watch>().unhandled = false;
     return 0;
   };
   std::unique_lock lock(state.mutex);
   if (state.stopped) return;
-  state.unanswered = true;
-  if (Py_AddPendingCall(answer, nullptr) != 0) state.unanswered = false;
-  while (state.unanswered) {
+  state.unhandled = true;
+  if (Py_AddPendingCall(mark_handled, nullptr) != 0) state.unhandled = false;
+  while (state.unhandled) {
     lock.unlock();
-    std::this_thread::sleep_for(kTimeToAnswer);
+    std::this_thread::sleep_for(kTimeToHandle);
     lock.lock();
     if (state.stopped) return;
-    if (state.unanswered && raises_keyboard_interrupt()) unblock_waiters();
+    if (state.unhandled && raises_keyboard_interrupt()) unblock_waiters();
   }
 }
 
@@ -130,7 +130,7 @@ void watch() {
   sigaction(SIGINT, &action, nullptr);
 }
 
-bool is_unanswered() { return per_process<Watch>().unanswered; }
+bool is_unhandled() { return per_process<Watch>().unhandled; }
 
 void stop_watching() {
   const WithoutGil released;

@@ -43,7 +43,7 @@ void configure(void (*unblock)());
 /// Before a future is handed out. Python drops the watch whenever a program sets a handler.
 void watch();
 /// Whether the main thread was unblocked, and has yet to raise KeyboardInterrupt.
-bool is_unanswered();
+bool is_unhandled();
 void stop_watching();
 
 }  // namespace ctrl_c

@@ -70,13 +70,13 @@ class StoreAdapter {
     // `get` blocks if the key is removed after `check`. A swap that cannot happen has no such gap:
     // it gives the value, or for an absent key what was expected.
     const Bytes impossible{0xff};
-    if (swaps_) {
+    if (has_compare_set_) {
       try {
         Bytes value = store_.compareSet(key, impossible, impossible);
         return value == impossible ? std::nullopt : std::optional(std::move(value));
       } catch (const std::exception&) {
         // A store written in Python need not have it.
-        swaps_ = false;
+        has_compare_set_ = false;
       }
     }
     return store_.check({key}) ? std::optional(store_.get(key)) : std::nullopt;
@@ -96,14 +96,14 @@ class StoreAdapter {
     try {
       return action();
     } catch (const std::exception& error) {
-      last_error_ = words_of(error);
+      last_error_ = message_of(error);
       return HUDDLE_ERROR_STORE;
     }
   }
 
   c10d::Store& store_;
   const JoinGuard& guard_;
-  bool swaps_ = true;
+  bool has_compare_set_ = true;
   std::string last_error_;
   std::exception_ptr interruption_;
 };
@@ -143,15 +143,15 @@ std::string note_on_host(c10d::Store& store) {
   return c10::str(" (", host, " hosts the store, at ", address, ")");
 }
 
-huddle_group* join(c10d::Store& store, const Identity& group, int rank, std::int64_t timeout_ms,
-                   const JoinGuard& guard) {
+huddle_group* join(c10d::Store& store, const GroupIdentity& group, int rank,
+                   std::int64_t timeout_ms, const JoinGuard& guard) {
   const WithoutGil released;
   StoreAdapter adapter(store, guard);
   const huddle_store_callbacks callbacks = adapter.callbacks();
   huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
   options.rank = rank;
   options.size = static_cast<int>(group.members.size());
-  options.members = group.stands_alone ? nullptr : group.members.data();
+  options.members = group.is_standalone ? nullptr : group.members.data();
   options.name = group.name.c_str();
   options.timeout_ms = timeout_ms;
   if (huddle_store_from_callbacks(&callbacks, &options.store) != HUDDLE_OK) {

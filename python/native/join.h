@@ -5,7 +5,7 @@
 #include <functional>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "python/native/identity.h"
+#include "python/native/group_identity.h"
 
 namespace huddle::pytorch {
 
@@ -13,8 +13,8 @@ namespace huddle::pytorch {
 using JoinGuard = std::function<void()>;
 
 /// Joins a group whose ranks meet in one of PyTorch's stores. It answers signals while it waits.
-huddle_group* join(c10d::Store& store, const Identity& group, int rank, std::int64_t timeout_ms,
-                   const JoinGuard& guard);
+huddle_group* join(c10d::Store& store, const GroupIdentity& group, int rank,
+                   std::int64_t timeout_ms, const JoinGuard& guard);
 
 /// What to add to an error that `store` has caused: where its server is, if it has one.
 std::string note_on_host(c10d::Store& store);

@@ -13,16 +13,16 @@
 namespace huddle::pytorch {
 namespace {
 
-constexpr std::size_t kMostCachedBytes = std::size_t{512} << 20;
-constexpr std::size_t kMostCachedBlocks = 256;
+constexpr std::size_t kMaxCachedBytes = std::size_t{512} << 20;
+constexpr std::size_t kMaxCachedBlocks = 256;
 
 class BlockCache;
 
 struct Block {
   void* memory = nullptr;
   std::size_t bytes = 0;
-  const BlockCache* home = nullptr;
-  unsigned era = 0;
+  const BlockCache* owner = nullptr;
+  unsigned generation = 0;
 };
 
 /// Freed pages go back to the system, and faulting them in again costs more than a collective on
@@ -32,10 +32,10 @@ class BlockCache {
   Block take(std::size_t bytes) {
     // Eight sizes for each power of two. Pages that are never touched cost nothing.
     const std::size_t unit = std::max<std::size_t>(std::bit_floor(bytes) / 8, 64);
-    Block block{.bytes = bytes > kMostCachedBytes ? bytes : (bytes + unit - 1) / unit * unit,
-                .home = this};
+    Block block{.bytes = bytes > kMaxCachedBytes ? bytes : (bytes + unit - 1) / unit * unit,
+                .owner = this};
     const std::lock_guard lock(mutex_);
-    block.era = era_;
+    block.generation = generation_;
     const auto found = std::find_if(blocks_.begin(), blocks_.end(),
                                     [&](const Block& it) { return it.bytes == block.bytes; });
     if (found != blocks_.end()) {
@@ -48,20 +48,20 @@ class BlockCache {
     return block;
   }
 
-  void give_back(const Block& block) {
+  void release_block(const Block& block) {
     const std::lock_guard lock(mutex_);
-    if (block.home != this || block.era != era_ || block.bytes > kMostCachedBytes) {
+    if (block.owner != this || block.generation != generation_ || block.bytes > kMaxCachedBytes) {
       huddle_free(block.memory);
       return;
     }
     blocks_.push_front(block);
     bytes_ += block.bytes;
-    while (bytes_ > kMostCachedBytes || blocks_.size() > kMostCachedBlocks) evict();
+    while (bytes_ > kMaxCachedBytes || blocks_.size() > kMaxCachedBlocks) evict();
   }
 
-  void retire() {
+  void quarantine() {
     const std::lock_guard lock(mutex_);
-    ++era_;
+    ++generation_;
     while (!blocks_.empty()) evict();
   }
 
@@ -92,7 +92,7 @@ class BlockCache {
   /// The most recently freed first.
   std::deque<Block> blocks_;
   std::size_t bytes_ = 0;
-  unsigned era_ = 0;
+  unsigned generation_ = 0;
 };
 
 class SharedAllocator final : public c10::Allocator {
@@ -111,7 +111,7 @@ class SharedAllocator final : public c10::Allocator {
  private:
   static void release(void* context) {
     const std::unique_ptr<Block> block(static_cast<Block*>(context));
-    per_process<BlockCache>().give_back(*block);
+    per_process<BlockCache>().release_block(*block);
   }
 };
 
@@ -123,6 +123,6 @@ at::Tensor shared_empty(at::IntArrayRef sizes, at::ScalarType dtype) {
                                    dtype, std::nullopt);
 }
 
-void retire_shared_memory() { per_process<BlockCache>().retire(); }
+void quarantine_shared_memory() { per_process<BlockCache>().quarantine(); }
 
 }  // namespace huddle::pytorch

@@ -8,6 +8,6 @@ namespace huddle::pytorch {
 at::Tensor shared_empty(at::IntArrayRef sizes, at::ScalarType dtype);
 
 /// Keeps all that is allocated now from being reused, because a daemon may yet write to some of it.
-void retire_shared_memory();
+void quarantine_shared_memory();
 
 }  // namespace huddle::pytorch

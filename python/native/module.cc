@@ -8,7 +8,7 @@
 #include "python/native/callback_pool.h"
 #include "python/native/interpreter.h"
 #include "python/native/memory.h"
-#include "python/native/temporaries.h"
+#include "python/native/view_kernels.h"
 
 namespace huddle::pytorch {
 namespace {
@@ -32,7 +32,7 @@ void stop_threads() {
   const WithoutGil released;
   try {
     while (!CallbackPool::instance().close_when_idle(500ms)) {
-      WorkQueue::abort_busy();
+      WorkTracker::abort_busy();
       check_signals();
     }
   } catch (const py::error_already_set&) {
@@ -54,15 +54,15 @@ void stop_threads_after_exit_handlers() {
 
 /// The error of a future that Ctrl-C has ended becomes the KeyboardInterrupt that it stands for.
 void translate(std::exception_ptr error) {
-  if (ctrl_c::is_unanswered() && PyErr_CheckSignals() != 0) return;
+  if (ctrl_c::is_unhandled() && PyErr_CheckSignals() != 0) return;
   std::rethrow_exception(std::move(error));
 }
 
 void define(py::module_& module) {
-  ctrl_c::configure(WorkQueue::abort_awaited);
+  ctrl_c::configure(WorkTracker::abort_awaited);
   py::register_exception_translator(translate);
   stop_threads_after_exit_handlers();
-  see_through_temporaries();
+  register_view_kernels();
 
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
       .def_property_readonly("options", &Backend::getBackendOptions)

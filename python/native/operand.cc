@@ -9,7 +9,7 @@
 #include <cstring>
 #include <mutex>
 
-#include "python/native/elements.h"
+#include "python/native/element_type.h"
 #include "python/native/errors.h"
 #include "python/native/memory.h"
 #include "python/native/process.h"
@@ -78,7 +78,7 @@ void copy_values(const at::Tensor& to, const at::Tensor& from) {
   }
 }
 
-/// `values` is plain. Elements that share memory can hold it only if it is equal in all of them.
+/// `values` is plain. ElementType that share memory can hold it only if it is equal in all of them.
 void write_overlapping(const at::Tensor& tensor, const at::Tensor& values) {
   at::Tensor to = tensor;
   at::Tensor from = values;
@@ -108,10 +108,10 @@ Operand::Operand(at::TensorList parts, at::ScalarType dtype, at::Device device, 
     // An alias keeps the memory and the shape, even if the caller assigns to `data` meanwhile.
     if (part.numel() != 0) parts_.push_back(part.tensor_data());
   }
-  direct_ = lies_flat();
+  direct_ = is_contiguous();
 }
 
-bool Operand::lies_flat() const {
+bool Operand::is_contiguous() const {
   const at::Tensor* previous = nullptr;
   for (const at::Tensor& part : parts_) {
     if (!is_plain(part)) return false;
@@ -130,7 +130,7 @@ void Operand::add_ranges(std::vector<Range>& ranges) const {
   }
 }
 
-at::Tensor Operand::place_of(const at::Tensor& part, std::size_t offset) const {
+at::Tensor Operand::view_of_copy(const at::Tensor& part, std::size_t offset) const {
   return at::from_blob(static_cast<std::byte*>(data_) + offset, part.sizes(), part.options());
 }
 
@@ -154,7 +154,7 @@ void Operand::load() {
     if (is_plain(part) && part.is_cpu()) {
       std::memcpy(static_cast<std::byte*>(data_) + offset, part.const_data_ptr(), part.nbytes());
     } else {
-      copy_values(place_of(part, offset), part);
+      copy_values(view_of_copy(part, offset), part);
     }
     offset += part.nbytes();
   }
@@ -167,23 +167,23 @@ void Operand::store() const {
     if (is_plain(part) && part.is_cpu()) {
       std::memcpy(part.mutable_data_ptr(), static_cast<std::byte*>(data_) + offset, part.nbytes());
     } else if (may_overlap_itself(part)) {
-      write_overlapping(part, place_of(part, offset));
+      write_overlapping(part, view_of_copy(part, offset));
     } else {
-      copy_values(part, place_of(part, offset));
+      copy_values(part, view_of_copy(part, offset));
     }
     offset += part.nbytes();
   }
 }
 
-void Operand::retire_gpu_memory() const {
+void Operand::quarantine_gpu_memory() const {
   if (parts_.empty() || parts_.front().is_cpu()) return;
-  struct Retired {
+  struct Quarantine {
     std::mutex mutex;
     std::vector<at::Tensor> tensors;
   };
-  Retired& retired = per_process<Retired>();
-  const std::lock_guard lock(retired.mutex);
-  retired.tensors.push_back(direct_ ? parts_.front() : copy_);
+  Quarantine& quarantine = per_process<Quarantine>();
+  const std::lock_guard lock(quarantine.mutex);
+  quarantine.tensors.push_back(direct_ ? parts_.front() : copy_);
 }
 
 }  // namespace huddle::pytorch

@@ -35,12 +35,12 @@ class Operand {
   void store() const;
   void release() { copy_.reset(); }
   /// The daemon may still write to it, so no other tensor may ever get it.
-  void retire_gpu_memory() const;
+  void quarantine_gpu_memory() const;
 
  private:
-  bool lies_flat() const;
+  bool is_contiguous() const;
   /// The stretch of the copy that holds `part`, in its shape.
-  at::Tensor place_of(const at::Tensor& part, std::size_t offset) const;
+  at::Tensor view_of_copy(const at::Tensor& part, std::size_t offset) const;
 
   std::vector<at::Tensor> parts_;
   Use use_;

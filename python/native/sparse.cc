@@ -4,8 +4,8 @@
 #include <c10/core/CPUAllocator.h>
 
 #include "python/native/descriptions.h"
-#include "python/native/elements.h"
-#include "python/native/temporaries.h"
+#include "python/native/element_type.h"
+#include "python/native/view_kernels.h"
 
 namespace huddle::pytorch {
 namespace {
@@ -14,11 +14,11 @@ namespace {
 class SparseSum {
  public:
   SparseSum(at::Tensor tensor, const c10d::ReduceOp& op)
-      : tensor_(std::move(tensor)), elements_(tensor_.scalar_type()), op_(elements_.op(op)) {}
+      : tensor_(std::move(tensor)), element_(tensor_.scalar_type()), op_(element_.op(op)) {}
   SparseSum(const SparseSum&) = delete;
   ~SparseSum() { huddle_sparse_free(result_); }
 
-  huddle_status issue(Handles to) {
+  huddle_status issue(CommonArgs args) {
     indices_ = tensor_._indices().contiguous();
     values_ = tensor_._values().resolve_conj().resolve_neg().contiguous();
     sizes_ = tensor_.sizes().vec();
@@ -31,8 +31,8 @@ class SparseSum {
                                   .entries = static_cast<std::size_t>(tensor_._nnz()),
                                   .indices = indices_.const_data_ptr<std::int64_t>(),
                                   .values = values_.const_data_ptr()};
-    return huddle_sparse_allreduce(to.group, &in, &result_, elements_.dtype(), op_, to.options,
-                                   to.request);
+    return huddle_sparse_allreduce(args.group, &in, &result_, element_.dtype(), op_, args.options,
+                                   args.request);
   }
 
   void store() {
@@ -58,7 +58,7 @@ class SparseSum {
  private:
   at::Tensor tensor_;
   PendingEntries pending_{tensor_};
-  const Elements elements_;
+  const ElementType element_;
   const huddle_op op_;
   at::Tensor indices_;
   at::Tensor values_;
@@ -68,7 +68,8 @@ class SparseSum {
 
 }  // namespace
 
-void describe_sparse_allreduce(Call& call, const at::Tensor& tensor, const c10d::ReduceOp& op) {
+void describe_sparse_allreduce(TensorCall& call, const at::Tensor& tensor,
+                               const c10d::ReduceOp& op) {
   const at::Tensor original = complex_original(tensor);
   const at::Tensor& target = original.defined() ? original : tensor;
   const auto sum = std::make_shared<SparseSum>(target, op);
@@ -80,8 +81,8 @@ void describe_sparse_allreduce(Call& call, const at::Tensor& tensor, const c10d:
                                   at::view_as_real(original._values()));
     tensor._coalesced_(true);
   });
-  call.runs([sum](Handles to) { return sum->issue(to); });
-  call.shows_write(target, {.by_itself = 1});
+  call.set_issuer([sum](CommonArgs args) { return sum->issue(args); });
+  call.tell_autograd_of_write(target, {.by_itself = 1});
 }
 
 }  // namespace huddle::pytorch

@@ -22,8 +22,8 @@ SideStreams GroupStreams::on(at::Device device) {
 }
 
 StreamPoint::StreamPoint(SideStreams side)
-    : side_(side), submitters_(cuda().getStream(side.inbound.device())), point_(c10::kCUDA) {
-  point_.record(submitters_);
+    : side_(side), submitter_stream_(cuda().getStream(side.inbound.device())), point_(c10::kCUDA) {
+  point_.record(submitter_stream_);
 }
 
 c10::Stream StreamPoint::enter() const {
@@ -33,8 +33,8 @@ c10::Stream StreamPoint::enter() const {
 
 void StreamPoint::finish() const { side_.outbound.synchronize(); }
 
-void StreamPoint::hand_over(const at::Tensor& tensor) const {
-  cuda().recordDataPtrOnStream(tensor.storage().data_ptr(), submitters_);
+void StreamPoint::record_on_submitter_stream(const at::Tensor& tensor) const {
+  cuda().recordDataPtrOnStream(tensor.storage().data_ptr(), submitter_stream_);
 }
 
 }  // namespace huddle::pytorch

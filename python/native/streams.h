@@ -39,11 +39,11 @@ class StreamPoint {
   /// Waits for what the outbound stream holds, which every stream then sees.
   void finish() const;
   /// Has the allocator treat a new tensor as if the submitter's stream had made it.
-  void hand_over(const at::Tensor& tensor) const;
+  void record_on_submitter_stream(const at::Tensor& tensor) const;
 
  private:
   const SideStreams side_;
-  const c10::Stream submitters_;
+  const c10::Stream submitter_stream_;
   c10::Event point_;
 };
 

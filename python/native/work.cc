@@ -17,35 +17,35 @@ std::optional<std::vector<at::Tensor>> if_profiled(const std::vector<at::Tensor>
 
 }  // namespace
 
-Work::Work(std::shared_ptr<WorkQueue> channel, int rank, const Kind& kind, std::uint64_t number,
+Work::Work(std::shared_ptr<WorkTracker> tracker, int rank, const OpInfo& op, std::uint64_t number,
            const std::vector<at::Tensor>& inputs, TensorLists results)
-    : c10d::Work(rank, kind.type, kind.title, if_profiled(inputs)),
-      channel_(std::move(channel)),
-      title_(kind.title),
+    : c10d::Work(rank, op.type, op.title, if_profiled(inputs)),
+      tracker_(std::move(tracker)),
+      title_(op.title),
       number_(number),
       results_(std::move(results)) {}
 
 Work::~Work() {
-  if (channel_->is_inherited()) return;
-  for (const WorkQueue::CallPtr& call : calls_) {
+  if (tracker_->is_inherited()) return;
+  for (const WorkTracker::CallPtr& call : calls_) {
     if (call->is_done() && !call->failure()) continue;
     const WithoutGil released;
-    if (call->is_collective() && !is_reported_) channel_->abandon(*call);
-    channel_->watch(call);
+    if (call->is_collective() && !is_reported_) tracker_->abandon(*call);
+    tracker_->watch(call);
   }
 }
 
-void Work::submit(std::vector<WorkQueue::CallPtr> calls) {
+void Work::submit(std::vector<WorkTracker::CallPtr> calls) {
   const WithoutGil released;
   std::optional<Failure> first_refusal;
-  for (WorkQueue::CallPtr& call : calls) {
-    std::optional<Failure> refusal = channel_->submit(call);
+  for (WorkTracker::CallPtr& call : calls) {
+    std::optional<Failure> refusal = tracker_->submit(call);
     if (!first_refusal) first_refusal = std::move(refusal);
     calls_.push_back(std::move(call));
   }
   if (first_refusal) {
     is_reported_ = true;
-    fail(first_refusal->words);
+    fail(first_refusal->message);
   }
   // A profile should show when the call ended, not when somebody came to wait for it.
   if (recordFunctionEndCallback_) conclude_in_background();
@@ -53,8 +53,8 @@ void Work::submit(std::vector<WorkQueue::CallPtr> calls) {
 
 void Work::conclude() {
   std::call_once(concluded_, [this] {
-    for (const WorkQueue::CallPtr& call : calls_) {
-      if (call->failure()) return finish(backend_error(call->failure()->words));
+    for (const WorkTracker::CallPtr& call : calls_) {
+      if (call->failure()) return finish(backend_error(call->failure()->message));
     }
     finish();
   });
@@ -62,17 +62,17 @@ void Work::conclude() {
 
 std::exception_ptr Work::report() {
   if (!is_reported_.exchange(true) && calls_.back()->is_collective() && !exception()) {
-    if (const std::optional<Failure> earlier = channel_->take_unheard_failure()) {
+    if (const std::optional<Failure> earlier = tracker_->take_unreported_failure()) {
       // It becomes this work's outcome, so that its future and all of its waits agree.
       const std::lock_guard lock(mutex_);
-      exception_ = backend_error(earlier->words);
+      exception_ = backend_error(earlier->message);
     }
   }
   return exception();
 }
 
 bool Work::conclude_in_background() {
-  return channel_->watch(calls_.back(), [self = c10::intrusive_ptr<Work>::reclaim_copy(this)] {
+  return tracker_->watch(calls_.back(), [self = c10::intrusive_ptr<Work>::reclaim_copy(this)] {
     self->conclude();
     self->complete_future();
   });
@@ -85,27 +85,27 @@ c10::intrusive_ptr<Future> Work::future() const {
 
 bool Work::isCompleted() {
   const WithoutGil released;
-  if (!channel_->await(calls_.back(), WorkQueue::Clock::time_point())) return false;
+  if (!tracker_->await(calls_.back(), WorkTracker::Clock::time_point())) return false;
   conclude();
-  const auto promised = future();
-  return !promised || promised->completed();
+  const auto pending_future = future();
+  return !pending_future || pending_future->completed();
 }
 
 bool Work::wait(std::chrono::milliseconds timeout) {
   const WithoutGil released;
   constexpr std::chrono::hours kCentury{24 * 365 * 100};
   const auto deadline = timeout <= kNoTimeout || timeout > kCentury
-                            ? WorkQueue::Clock::time_point::max()
-                            : WorkQueue::Clock::now() + timeout;
-  if (!channel_->await(calls_.back(), deadline)) {
-    channel_->give_up(*calls_.back());
-    fail(c10::str("the wait for ", title_, " in ", channel_->title(), " timed out after ",
+                            ? WorkTracker::Clock::time_point::max()
+                            : WorkTracker::Clock::now() + timeout;
+  if (!tracker_->await(calls_.back(), deadline)) {
+    tracker_->note_wait_timeout(*calls_.back());
+    fail(c10::str("the wait for ", title_, " in ", tracker_->title(), " timed out after ",
                   std::chrono::duration<double>(timeout).count(), " s. The call is still pending"));
   }
   conclude();
-  if (const auto promised = future(); promised && !promised->completed()) {
-    CallbackPool::step_aside();
-    promised->wait();
+  if (const auto pending_future = future(); pending_future && !pending_future->completed()) {
+    CallbackPool::yield_turn();
+    pending_future->wait();
   }
   if (const std::exception_ptr error = report()) std::rethrow_exception(error);
   synchronize();
@@ -117,7 +117,7 @@ c10::intrusive_ptr<Future> Work::getFuture() {
   const WithoutGil released;
   ctrl_c::watch();
   // A callback that takes a future is likely to wait for it.
-  CallbackPool::step_aside();
+  CallbackPool::yield_turn();
 
   std::unique_lock lock(mutex_);
   if (future_) return future_;
@@ -129,7 +129,7 @@ c10::intrusive_ptr<Future> Work::getFuture() {
   auto made = future_ = c10::make_intrusive<Future>(std::move(type), std::move(devices));
   // Hooks such as PowerSGD issue collectives from callbacks, while the backward pass issues the
   // next bucket's. All ranks must issue them in one order, so the callbacks go first.
-  if (in_hook) channel_->hold_next_collective(callbacks_ran_.emplace().get_future().share());
+  if (in_hook) tracker_->hold_next_collective(callbacks_ran_.emplace().get_future().share());
   lock.unlock();
 
   if (!conclude_in_background()) {
@@ -141,7 +141,7 @@ c10::intrusive_ptr<Future> Work::getFuture() {
 
 void Work::complete_future() {
   std::unique_lock lock(mutex_);
-  if (!future_ || std::exchange(future_is_taken_care_of_, true)) return;
+  if (!future_ || std::exchange(is_completing_future_, true)) return;
   lock.unlock();
 
   const at::ThreadLocalStateGuard state(calls_.back()->submitter());
@@ -158,10 +158,10 @@ void Work::complete_future() {
 
 std::vector<at::Tensor> Work::result() {
   if (!calls_.back()->is_done()) fail(c10::str(title_, " has no result yet: wait for it first"));
-  for (const WorkQueue::CallPtr& call : calls_) {
+  for (const WorkTracker::CallPtr& call : calls_) {
     if (!call->failure()) continue;
     is_reported_ = true;
-    fail(call->failure()->words);
+    fail(call->failure()->message);
   }
   std::vector<at::Tensor> all;
   for (const auto& list : results_) all.insert(all.end(), list.begin(), list.end());
@@ -169,8 +169,8 @@ std::vector<at::Tensor> Work::result() {
 }
 
 int Work::sourceRank() const {
-  const Call& call = *calls_.back();
-  if (call.family() != Family::kReceive || !call.is_done() || call.failure()) {
+  const TensorCall& call = *calls_.back();
+  if (call.kind() != OpKind::kReceive || !call.is_done() || call.failure()) {
     fail("only a receive that has succeeded has a source rank");
   }
   return call.sender;
@@ -178,7 +178,7 @@ int Work::sourceRank() const {
 
 void Work::abort() {
   const WithoutGil released;
-  channel_->abort();
+  tracker_->abort();
 }
 
 }  // namespace huddle::pytorch

@@ -4,16 +4,16 @@
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include "python/native/work_queue.h"
+#include "python/native/work_tracker.h"
 
 namespace huddle::pytorch {
 
 /// One function of c10d::Backend.
-struct Kind {
+struct OpInfo {
   /// As profiles show it: "huddle:all_reduce".
   const char* title;
   c10d::OpType type;
-  Family family;
+  OpKind kind;
 };
 
 using TensorLists = std::vector<std::vector<at::Tensor>>;
@@ -22,12 +22,12 @@ using TensorLists = std::vector<std::vector<at::Tensor>>;
 class Work final : public c10d::Work {
  public:
   /// A future gives `results` as a list of lists if there are several, and else as one list.
-  Work(std::shared_ptr<WorkQueue> channel, int rank, const Kind& kind, std::uint64_t number,
+  Work(std::shared_ptr<WorkTracker> tracker, int rank, const OpInfo& op, std::uint64_t number,
        const std::vector<at::Tensor>& inputs, TensorLists results);
   ~Work() override;
 
   /// Throws if a call is refused at once.
-  void submit(std::vector<WorkQueue::CallPtr> calls);
+  void submit(std::vector<WorkTracker::CallPtr> calls);
 
   bool isCompleted() override;
   bool wait(std::chrono::milliseconds timeout) override;
@@ -47,19 +47,19 @@ class Work final : public c10d::Work {
   std::exception_ptr report();
   c10::intrusive_ptr<c10::ivalue::Future> future() const;
 
-  const std::shared_ptr<WorkQueue> channel_;
+  const std::shared_ptr<WorkTracker> tracker_;
   const char* const title_;
   const std::uint64_t number_;
   const TensorLists results_;
   /// They finish in this order.
-  std::vector<WorkQueue::CallPtr> calls_;
+  std::vector<WorkTracker::CallPtr> calls_;
   std::once_flag concluded_;
   /// Whether the program has been told how the calls have ended.
   std::atomic<bool> is_reported_ = false;
 
   // The base class's mutex guards these.
   c10::intrusive_ptr<c10::ivalue::Future> future_;
-  bool future_is_taken_care_of_ = false;
+  bool is_completing_future_ = false;
   std::optional<std::promise<void>> callbacks_ran_;
 };
 

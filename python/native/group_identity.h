@@ -8,12 +8,12 @@
 namespace huddle::pytorch {
 
 /// What tells a group from the others that meet in its store.
-struct Identity {
+struct GroupIdentity {
   std::string name;
   /// The global rank of each member, which is the rank that it had in `init_process_group`.
   std::vector<int> members;
   /// PyTorch has named no members. It is the default group, or one that may be between two jobs.
-  bool stands_alone = false;
+  bool is_standalone = false;
 };
 
 /// As in "global ranks [0, 1, 3 to 511]".

@@ -6,18 +6,19 @@
 #include <chrono>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "python/native/identity.h"
+#include "python/native/group_identity.h"
 
 namespace huddle::pytorch {
 
 /// Removes the key that an earlier group of this identity has left. Rank 0 calls this before the
 /// group's join, and so before any member can shrink it.
-void forget_successor(c10d::Store& store, const Identity& group);
+void forget_successor(c10d::Store& store, const GroupIdentity& group);
 
 /// One survivor's part in its side's bid to succeed `parent`. Ranks are global.
-class Succession {
+class ShrinkArbiter {
  public:
-  Succession(c10d::Store& store, const Identity& parent, std::vector<int> survivors, int own_rank);
+  ShrinkArbiter(c10d::Store& store, const GroupIdentity& parent, std::vector<int> survivors,
+                int own_rank);
 
   /// For each turn of the survivors' join. Throws if another side has gone on, since a rank that
   /// they wait for may be on that side, and would never come. A majority also tells the other sides
@@ -38,7 +39,7 @@ class Succession {
   [[noreturn]] void refuse(const std::string& reason) const;
 
   c10d::Store& store_;
-  const Identity& parent_;
+  const GroupIdentity& parent_;
   const std::vector<int> survivors_;
   const int own_rank_;
   const std::string successor_key_;

@@ -1,4 +1,4 @@
-#include "python/native/work_queue.h"
+#include "python/native/work_tracker.h"
 
 #include <algorithm>
 
@@ -18,65 +18,65 @@ constexpr auto kReceiveGrace = 1s;
 
 }  // namespace
 
-struct WorkQueue::Registry {
+struct WorkTracker::Registry {
   std::mutex mutex;
-  std::vector<std::weak_ptr<WorkQueue>> channels;
+  std::vector<std::weak_ptr<WorkTracker>> trackers;
 };
 
-WorkQueue::WorkQueue(huddle_group* group, Identity identity)
+WorkTracker::WorkTracker(huddle_group* group, GroupIdentity identity)
     : identity_(std::move(identity)),
-      home_(&per_process<Registry>()),
+      owner_(&per_process<Registry>()),
       group_(group, huddle_leave) {}
 
-std::shared_ptr<WorkQueue> WorkQueue::open(huddle_group* group, Identity identity) {
-  std::shared_ptr<WorkQueue> channel(new WorkQueue(group, std::move(identity)),
-                                     [](const WorkQueue* it) {
-                                       if (!it->is_inherited()) delete it;
-                                     });
+std::shared_ptr<WorkTracker> WorkTracker::open(huddle_group* group, GroupIdentity identity) {
+  std::shared_ptr<WorkTracker> tracker(new WorkTracker(group, std::move(identity)),
+                                       [](const WorkTracker* it) {
+                                         if (!it->is_inherited()) delete it;
+                                       });
   Registry& registry = per_process<Registry>();
   const std::lock_guard lock(registry.mutex);
-  std::erase_if(registry.channels, [](const auto& weak) { return weak.expired(); });
-  registry.channels.push_back(channel);
-  return channel;
+  std::erase_if(registry.trackers, [](const auto& weak) { return weak.expired(); });
+  registry.trackers.push_back(tracker);
+  return tracker;
 }
 
-bool WorkQueue::is_inherited() const { return home_ != &per_process<Registry>(); }
+bool WorkTracker::is_inherited() const { return owner_ != &per_process<Registry>(); }
 
-void WorkQueue::check_not_inherited() const {
+void WorkTracker::check_not_inherited() const {
   if (is_inherited()) fail(title() + " belongs to the process that this one was forked from");
 }
 
-std::string WorkQueue::title() const {
+std::string WorkTracker::title() const {
   return c10::str("group \"", identity_.name, "\" of ", list_global_ranks(identity_.members));
 }
 
-huddle_status WorkQueue::health() {
+huddle_status WorkTracker::health() {
   if (is_inherited()) return HUDDLE_ERROR_ABORTED;
   const std::lock_guard lock(mutex_);
   return group_ ? huddle_check(group_.get()) : health_at_close_;
 }
 
-std::optional<Failure> WorkQueue::submit(const CallPtr& call) {
+std::optional<Failure> WorkTracker::submit(const CallPtr& call) {
   check_not_inherited();
-  if (call->is_collective()) pass_holds();
+  if (call->is_collective()) wait_for_holds();
   const std::lock_guard lock(mutex_);
   if (!group_) fail(title() + " has been destroyed");
   if (call->is_collective()) {
     collectives_.push_back(call);
     start_collectives();
   } else {
-    parcels_.insert(call);
+    p2p_calls_.insert(call);
     start(call);
   }
   return call->failure();
 }
 
-void WorkQueue::start(const CallPtr& call) {
+void WorkTracker::start(const CallPtr& call) {
   call->start(group_.get());
-  if (call->is_watched) notify_relay(call);
+  if (call->is_watched) notify_pool(call);
 }
 
-void WorkQueue::start_collectives() {
+void WorkTracker::start_collectives() {
   for (; started_ < collectives_.size(); ++started_) {
     const CallPtr& next = collectives_[started_];
     const auto end = collectives_.begin() + static_cast<std::ptrdiff_t>(started_);
@@ -88,20 +88,20 @@ void WorkQueue::start_collectives() {
   }
 }
 
-bool WorkQueue::finish(Call& call) {
+bool WorkTracker::finish(TensorCall& call) {
   if (!call.try_finish()) return false;
   if (call.is_abandoned) keep_failure(call);
   // Under the lock, so that futures are completed in order.
-  if (call.sequel) CallbackPool::instance().post(std::exchange(call.sequel, nullptr));
+  if (call.on_done) CallbackPool::instance().post(std::exchange(call.on_done, nullptr));
   return true;
 }
 
-void WorkQueue::advance(const CallPtr& call) {
+void WorkTracker::advance(const CallPtr& call) {
   // Letting go of a tensor may take the GIL, so this outlives the lock.
   std::vector<CallPtr> finished;
   const std::lock_guard lock(mutex_);
   if (!call->is_collective()) {
-    if (!call->is_done() && finish(*call)) parcels_.erase(call);
+    if (!call->is_done() && finish(*call)) p2p_calls_.erase(call);
     return;
   }
   while (started_ != 0 && finish(*collectives_.front())) {
@@ -112,7 +112,7 @@ void WorkQueue::advance(const CallPtr& call) {
   }
 }
 
-bool WorkQueue::await(const CallPtr& call, Clock::time_point deadline) {
+bool WorkTracker::await(const CallPtr& call, Clock::time_point deadline) {
   check_not_inherited();
   for (Clock::time_point next_check = Clock::now() + kSignalInterval; !call->is_done();) {
     CallPtr first = call;
@@ -123,11 +123,11 @@ bool WorkQueue::await(const CallPtr& call, Clock::time_point deadline) {
     }
     const Clock::time_point now = Clock::now();
     if (now >= next_check) {
-      answer_signals();
+      handle_signals();
       next_check = now + kSignalInterval;
     }
     const auto left = std::clamp(deadline, now, next_check) - now;
-    if (left > 0s) CallbackPool::step_aside();
+    if (left > 0s) CallbackPool::yield_turn();
     if (first->await(std::chrono::ceil<std::chrono::milliseconds>(left))) {
       advance(first);
     } else if (now >= deadline) {
@@ -137,7 +137,7 @@ bool WorkQueue::await(const CallPtr& call, Clock::time_point deadline) {
   return true;
 }
 
-void WorkQueue::answer_signals() {
+void WorkTracker::handle_signals() {
   try {
     check_signals();
   } catch (const std::exception&) {
@@ -147,46 +147,46 @@ void WorkQueue::answer_signals() {
   }
 }
 
-void WorkQueue::give_up(Call& call) {
+void WorkTracker::note_wait_timeout(TensorCall& call) {
   const std::lock_guard lock(mutex_);
-  call.is_given_up = true;
+  call.has_wait_timed_out = true;
 }
 
-void WorkQueue::abandon(Call& call) {
+void WorkTracker::abandon(TensorCall& call) {
   const std::lock_guard lock(mutex_);
   call.is_abandoned = true;
   if (call.is_done()) keep_failure(call);
 }
 
-void WorkQueue::keep_failure(const Call& call) {
-  if (!call.failure() || unheard_failure_) return;
-  unheard_failure_ = call.failure();
-  unheard_failure_->words.insert(0, "nobody waited for an earlier call, and ");
-  has_unheard_failure_ = true;
+void WorkTracker::keep_failure(const TensorCall& call) {
+  if (!call.failure() || unreported_failure_) return;
+  unreported_failure_ = call.failure();
+  unreported_failure_->message.insert(0, "nobody waited for an earlier call, and ");
+  has_unreported_failure_ = true;
 }
 
-std::optional<Failure> WorkQueue::take_unheard_failure() {
-  if (!has_unheard_failure_) return std::nullopt;
+std::optional<Failure> WorkTracker::take_unreported_failure() {
+  if (!has_unreported_failure_) return std::nullopt;
   const std::lock_guard lock(mutex_);
-  has_unheard_failure_ = false;
-  return std::exchange(unheard_failure_, std::nullopt);
+  has_unreported_failure_ = false;
+  return std::exchange(unreported_failure_, std::nullopt);
 }
 
-bool WorkQueue::watch(const CallPtr& call, std::function<void()> sequel) {
+bool WorkTracker::watch(const CallPtr& call, std::function<void()> on_done) {
   check_not_inherited();
   const std::lock_guard lock(mutex_);
   if (call->is_done()) return false;
-  if (sequel) call->sequel = std::move(sequel);
+  if (on_done) call->on_done = std::move(on_done);
   const auto end = collectives_.begin() + static_cast<std::ptrdiff_t>(started_);
   mark_watched(call, !call->is_collective() || std::find(collectives_.begin(), end, call) != end);
   return true;
 }
 
-void WorkQueue::mark_watched(const CallPtr& call, bool has_started) {
-  if (!std::exchange(call->is_watched, true) && has_started) notify_relay(call);
+void WorkTracker::mark_watched(const CallPtr& call, bool has_started) {
+  if (!std::exchange(call->is_watched, true) && has_started) notify_pool(call);
 }
 
-void WorkQueue::notify_relay(const CallPtr& call) {
+void WorkTracker::notify_pool(const CallPtr& call) {
   const auto post = [](void* context) {
     const std::unique_ptr<CallbackPool::Task> task(static_cast<CallbackPool::Task*>(context));
     CallbackPool::instance().post(std::move(*task));
@@ -199,12 +199,12 @@ void WorkQueue::notify_relay(const CallPtr& call) {
   }
 }
 
-void WorkQueue::hold_next_collective(std::shared_future<void> event) {
+void WorkTracker::hold_next_collective(std::shared_future<void> event) {
   const std::lock_guard lock(mutex_);
   holds_.push_back({std::this_thread::get_id(), std::move(event)});
 }
 
-void WorkQueue::pass_holds() {
+void WorkTracker::wait_for_holds() {
   for (;;) {
     std::unique_lock lock(mutex_);
     const auto mine = std::find_if(holds_.begin(), holds_.end(), [](const Hold& hold) {
@@ -214,18 +214,18 @@ void WorkQueue::pass_holds() {
     const std::shared_future<void> event = mine->event;
     holds_.erase(mine);
     lock.unlock();
-    while (event.wait_for(kSignalInterval) != std::future_status::ready) answer_signals();
+    while (event.wait_for(kSignalInterval) != std::future_status::ready) handle_signals();
   }
 }
 
-std::vector<WorkQueue::CallPtr> WorkQueue::pending() {
+std::vector<WorkTracker::CallPtr> WorkTracker::pending() {
   const std::lock_guard lock(mutex_);
   std::vector<CallPtr> calls(collectives_.begin(), collectives_.end());
-  calls.insert(calls.end(), parcels_.begin(), parcels_.end());
+  calls.insert(calls.end(), p2p_calls_.begin(), p2p_calls_.end());
   return calls;
 }
 
-void WorkQueue::abort() {
+void WorkTracker::abort() {
   if (is_inherited()) return;
   std::unique_lock lock(mutex_);
   const std::shared_ptr<huddle_group> group = group_;
@@ -236,23 +236,23 @@ void WorkQueue::abort() {
   for (const CallPtr& call : pending()) await(call, Clock::time_point::max());
 }
 
-void WorkQueue::close() {
+void WorkTracker::close() {
   if (is_inherited()) return;
   // Callbacks may submit more meanwhile.
   for (std::vector<CallPtr> calls = pending(); true; calls = pending()) {
     std::unique_lock lock(mutex_);
-    if (collectives_.empty() && parcels_.empty()) {
+    if (collectives_.empty() && p2p_calls_.empty()) {
       if (group_) health_at_close_ = huddle_check(group_.get());
       const std::shared_ptr<huddle_group> group = std::move(group_);
       lock.unlock();
       return;
     }
     // What a waiter gave up on, and a receive, may never end. The rest has a partner on its way.
-    const bool is_stuck =
-        std::any_of(calls.begin(), calls.end(), [](const CallPtr& it) { return it->is_given_up; });
+    const bool is_stuck = std::any_of(calls.begin(), calls.end(),
+                                      [](const CallPtr& it) { return it->has_wait_timed_out; });
     lock.unlock();
     for (const CallPtr& call : calls) {
-      const bool is_due = !is_stuck && call->family() != Family::kReceive;
+      const bool is_due = !is_stuck && call->kind() != OpKind::kReceive;
       if (is_due) await(call, Clock::time_point::max());
     }
     const Clock::time_point deadline = Clock::now() + kReceiveGrace;
@@ -262,27 +262,27 @@ void WorkQueue::close() {
   }
 }
 
-void WorkQueue::abort_awaited() {
-  abort_where_pending([](const CallPtr& call) { return bool(call->sequel); });
+void WorkTracker::abort_awaited() {
+  abort_where_pending([](const CallPtr& call) { return bool(call->on_done); });
 }
 
-void WorkQueue::abort_busy() {
+void WorkTracker::abort_busy() {
   abort_where_pending([](const CallPtr& /*call*/) { return true; });
 }
 
-void WorkQueue::abort_where_pending(bool (*matches)(const CallPtr&)) {
+void WorkTracker::abort_where_pending(bool (*matches)(const CallPtr&)) {
   Registry& registry = per_process<Registry>();
   std::unique_lock lock(registry.mutex);
-  const std::vector<std::weak_ptr<WorkQueue>> channels = registry.channels;
+  const std::vector<std::weak_ptr<WorkTracker>> trackers = registry.trackers;
   lock.unlock();
-  for (const auto& weak : channels) {
-    const std::shared_ptr<WorkQueue> channel = weak.lock();
-    if (!channel) continue;
-    const std::vector<CallPtr> calls = channel->pending();
-    std::unique_lock its_lock(channel->mutex_);
+  for (const auto& weak : trackers) {
+    const std::shared_ptr<WorkTracker> tracker = weak.lock();
+    if (!tracker) continue;
+    const std::vector<CallPtr> calls = tracker->pending();
+    std::unique_lock its_lock(tracker->mutex_);
     const bool has_match = std::any_of(calls.begin(), calls.end(), matches);
     its_lock.unlock();
-    if (has_match) channel->abort();
+    if (has_match) tracker->abort();
   }
 }
 

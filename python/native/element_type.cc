@@ -1,4 +1,4 @@
-#include "python/native/elements.h"
+#include "python/native/element_type.h"
 
 #include <optional>
 
@@ -52,7 +52,7 @@ std::optional<Value> look_up(const std::pair<Key, Value> (&table)[kSize], Key ke
 
 }  // namespace
 
-Elements::Elements(at::ScalarType type) : type_(type) {
+ElementType::ElementType(at::ScalarType type) : type_(type) {
   const auto known = look_up(kDtypes, c10::toRealValueType(type));
   opaque_ = !known;
   const std::size_t width = c10::elementSize(type);
@@ -62,7 +62,7 @@ Elements::Elements(at::ScalarType type) : type_(type) {
   dtype_ = known.value_or(width == 1 ? HUDDLE_UINT8 : HUDDLE_UINT16);
 }
 
-huddle_op Elements::op(const ReduceOp& op) const {
+huddle_op ElementType::op(const ReduceOp& op) const {
   const auto known = look_up(kOps, op.op_);
   if (!known) reject("the unknown ReduceOp ", static_cast<int>(op.op_));
   if (opaque_) reject("a tensor of ", dtype_name(type_), ", which can be moved but not reduced");

@@ -7,8 +7,8 @@
 #include <thread>
 #include <unordered_set>
 
-#include "python/native/call.h"
-#include "python/native/identity.h"
+#include "python/native/group_identity.h"
+#include "python/native/tensor_call.h"
 
 namespace huddle::pytorch {
 
@@ -18,17 +18,17 @@ namespace huddle::pytorch {
 ///
 /// Every pending call has a Work or a watch that owns the channel, so it is idle when it goes.
 /// Methods are called without the GIL, and those that block answer signals by aborting the group.
-class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
+class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
  public:
   using Clock = std::chrono::steady_clock;
-  using CallPtr = std::shared_ptr<Call>;
+  using CallPtr = std::shared_ptr<TensorCall>;
 
   /// Owns `group`.
-  static std::shared_ptr<WorkQueue> open(huddle_group* group, Identity identity);
+  static std::shared_ptr<WorkTracker> open(huddle_group* group, GroupIdentity identity);
 
   /// A forked child must leave the channel alone: its mutex may be held for good.
   bool is_inherited() const;
-  const Identity& identity() const { return identity_; }
+  const GroupIdentity& identity() const { return identity_; }
   /// For the backend's own errors, as in: group "1" of global ranks [0, 2].
   std::string title() const;
   /// Why the group has failed, or HUDDLE_OK. A closed channel says how it was when it closed.
@@ -38,16 +38,16 @@ class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
   std::optional<Failure> submit(const CallPtr& call);
   /// Whether the call is done by the deadline.
   bool await(const CallPtr& call, Clock::time_point deadline);
-  void give_up(Call& call);
+  void note_wait_timeout(TensorCall& call);
   /// Sees the call to its end with no waiter, and then runs `sequel`, if there is one. False if it
   /// is done already.
-  bool watch(const CallPtr& call, std::function<void()> sequel = nullptr);
+  bool watch(const CallPtr& call, std::function<void()> on_done = nullptr);
   /// Nobody will ask how this collective has ended, so a failure is kept for
-  /// `take_unheard_failure`.
-  void abandon(Call& call);
+  /// `take_unreported_failure`.
+  void abandon(TensorCall& call);
   /// The first failure of an abandoned collective, once. Some failures leave the group usable, and
   /// the program would otherwise go on with a result that never came.
-  std::optional<Failure> take_unheard_failure();
+  std::optional<Failure> take_unreported_failure();
   /// This thread's next collective waits for `event`.
   void hold_next_collective(std::shared_future<void> event);
 
@@ -68,27 +68,27 @@ class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
     std::shared_future<void> event;
   };
 
-  WorkQueue(huddle_group* group, Identity identity);
+  WorkTracker(huddle_group* group, GroupIdentity identity);
 
   static void abort_where_pending(bool (*matches)(const CallPtr&));
 
   void check_not_inherited() const;
-  void answer_signals();
-  void pass_holds();
+  void handle_signals();
+  void wait_for_holds();
   std::vector<CallPtr> pending();
   /// Finishes and starts what can be: `call` if it is a send or a receive, or else collectives.
   void advance(const CallPtr& call);
 
   // With the mutex held.
-  bool finish(Call& call);
-  void keep_failure(const Call& call);
+  bool finish(TensorCall& call);
+  void keep_failure(const TensorCall& call);
   void start(const CallPtr& call);
   void start_collectives();
   void mark_watched(const CallPtr& call, bool has_started);
-  void notify_relay(const CallPtr& call);
+  void notify_pool(const CallPtr& call);
 
-  const Identity identity_;
-  const Registry* const home_;
+  const GroupIdentity identity_;
+  const Registry* const owner_;
 
   std::mutex mutex_;
   /// Null once closed. The last owner leaves the group.
@@ -98,11 +98,11 @@ class WorkQueue : public std::enable_shared_from_this<WorkQueue> {
   /// How many of them have started.
   std::size_t started_ = 0;
   /// Sends and receives, which all have.
-  std::unordered_set<CallPtr> parcels_;
+  std::unordered_set<CallPtr> p2p_calls_;
   std::vector<Hold> holds_;
-  std::optional<Failure> unheard_failure_;
+  std::optional<Failure> unreported_failure_;
   /// Spares every wait the mutex.
-  std::atomic<bool> has_unheard_failure_ = false;
+  std::atomic<bool> has_unreported_failure_ = false;
 };
 
 }  // namespace huddle::pytorch

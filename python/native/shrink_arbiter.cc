@@ -1,4 +1,4 @@
-#include "python/native/succession.h"
+#include "python/native/shrink_arbiter.h"
 
 #include <c10/util/hash.h>
 
@@ -18,16 +18,16 @@ namespace huddle::pytorch {
 namespace {
 
 /// How long a minority waits for a majority's first heartbeat, and for each next one.
-constexpr std::chrono::seconds kMajoritysLead{2};
+constexpr std::chrono::seconds kMajorityHeadStart{2};
 constexpr std::chrono::milliseconds kHeartbeatInterval{400};
 
-std::string successor_key(const Identity& group) {
+std::string successor_key(const GroupIdentity& group) {
   const std::string members = c10::sha1(list_global_ranks(group.members)).str();
   return c10::str("huddle/", group.name, "/successor/", members);
 }
 
 /// A tie goes to the side that has the parent's rank 0.
-bool is_majority(const Identity& parent, const std::vector<int>& survivors) {
+bool is_majority(const GroupIdentity& parent, const std::vector<int>& survivors) {
   const std::size_t excluded = parent.members.size() - survivors.size();
   return survivors.size() > excluded ||
          (survivors.size() == excluded && survivors.front() == parent.members.front());
@@ -44,9 +44,9 @@ std::string peek(c10d::Store& store, const std::string& key) {
 
 /// Only its words tell that a store written in Python lacks a method.
 bool says_not_implemented(const std::exception& error) {
-  const std::string words = words_of(error);
-  return words.find("Not implemented") != std::string::npos ||
-         words.starts_with("NotImplementedError");
+  const std::string message = message_of(error);
+  return message.find("Not implemented") != std::string::npos ||
+         message.starts_with("NotImplementedError");
 }
 
 /// Sets the key unless it has a value, and gives its value. A store with no compareSet gives none.
@@ -62,7 +62,7 @@ std::optional<std::string> set_once(c10d::Store& store, const std::string& key,
 
 }  // namespace
 
-void forget_successor(c10d::Store& store, const Identity& group) {
+void forget_successor(c10d::Store& store, const GroupIdentity& group) {
   const WithoutGil released;
   const std::string key = successor_key(group);
   try {
@@ -75,8 +75,8 @@ void forget_successor(c10d::Store& store, const Identity& group) {
   }
 }
 
-Succession::Succession(c10d::Store& store, const Identity& parent, std::vector<int> survivors,
-                       int own_rank)
+ShrinkArbiter::ShrinkArbiter(c10d::Store& store, const GroupIdentity& parent,
+                             std::vector<int> survivors, int own_rank)
     : store_(store),
       parent_(parent),
       survivors_(std::move(survivors)),
@@ -85,13 +85,13 @@ Succession::Succession(c10d::Store& store, const Identity& parent, std::vector<i
       heartbeat_key_(successor_key_ + "-heartbeat"),
       is_majority_(is_majority(parent, survivors_)) {}
 
-void Succession::poll() {
+void ShrinkArbiter::poll() {
   const std::string successor = peek(store_, successor_key_);
   if (!successor.empty()) refuse_unless_successor(successor);
   if (is_majority_ && Clock::now() >= next_heartbeat_) send_heartbeat();
 }
 
-void Succession::claim(std::chrono::milliseconds timeout) {
+void ShrinkArbiter::claim(std::chrono::milliseconds timeout) {
   const WithoutGil released;
   if (!is_majority_) yield_to_a_majority(timeout);
 
@@ -100,7 +100,7 @@ void Succession::claim(std::chrono::milliseconds timeout) {
     successor = set_once(store_, successor_key_, list_global_ranks(survivors_));
   } catch (const std::exception& error) {
     // Not even a majority may go on, since a minority may still reach the store.
-    refuse(c10::str("the store has failed: ", words_of(error), note_on_host(store_)));
+    refuse(c10::str("the store has failed: ", message_of(error), note_on_host(store_)));
   }
   if (successor) {
     refuse_unless_successor(*successor);
@@ -111,7 +111,7 @@ void Succession::claim(std::chrono::milliseconds timeout) {
 }
 
 // A heartbeat is a word that differs each time, and then the ranks that the majority excludes.
-void Succession::send_heartbeat() {
+void ShrinkArbiter::send_heartbeat() {
   next_heartbeat_ = Clock::now() + kHeartbeatInterval;
   std::set<int> excluded(parent_.members.begin(), parent_.members.end());
   for (const int rank : survivors_) excluded.erase(rank);
@@ -123,17 +123,17 @@ void Succession::send_heartbeat() {
   }
 }
 
-bool Succession::is_excluded_by(const std::string& heartbeat) const {
-  std::istringstream words(heartbeat.substr(heartbeat.find(' ') + 1));
-  const std::set<int> excluded(std::istream_iterator<int>{words}, {});
+bool ShrinkArbiter::is_excluded_by(const std::string& heartbeat) const {
+  std::istringstream fields(heartbeat.substr(heartbeat.find(' ') + 1));
+  const std::set<int> excluded(std::istream_iterator<int>{fields}, {});
   return std::ranges::all_of(survivors_, [&](int rank) { return excluded.contains(rank); });
 }
 
-void Succession::yield_to_a_majority(std::chrono::milliseconds timeout) const {
+void ShrinkArbiter::yield_to_a_majority(std::chrono::milliseconds timeout) const {
   const Clock::time_point start = Clock::now();
   // It may be that of a process that has ended, so only a change counts.
   std::string heartbeat = peek(store_, heartbeat_key_);
-  for (Clock::time_point heard = start; Clock::now() < heard + kMajoritysLead;) {
+  for (Clock::time_point heard = start; Clock::now() < heard + kMajorityHeadStart;) {
     std::this_thread::sleep_for(kSignalInterval);
     check_signals();
     if (!peek(store_, successor_key_).empty()) return;
@@ -148,12 +148,12 @@ void Succession::yield_to_a_majority(std::chrono::milliseconds timeout) const {
   }
 }
 
-void Succession::refuse_unless_successor(const std::string& successor) const {
+void ShrinkArbiter::refuse_unless_successor(const std::string& successor) const {
   if (successor == list_global_ranks(survivors_)) return;
   refuse(c10::str("it has been shrunk to ", successor, ", and only one side may go on"));
 }
 
-void Succession::refuse(const std::string& reason) const {
+void ShrinkArbiter::refuse(const std::string& reason) const {
   fail(c10::str("shrinking group \"", parent_.name, "\" to ", list_global_ranks(survivors_),
                 " failed: ", reason));
 }

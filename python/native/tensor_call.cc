@@ -1,4 +1,4 @@
-#include "python/native/call.h"
+#include "python/native/tensor_call.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/StreamGuard.h>
@@ -11,33 +11,34 @@ namespace huddle::pytorch {
 namespace {
 
 /// With a mistake among the options, the function only gives the error its title.
-huddle_status issue_refusal(Family family, Handles to) {
+huddle_status issue_refusal(OpKind kind, CommonArgs args) {
   const huddle_dtype any = HUDDLE_UINT8;
-  switch (family) {
-    case Family::kAllreduce:
-      return huddle_allreduce(to.group, {}, {}, 0, any, HUDDLE_SUM, to.options, to.request);
-    case Family::kReduce:
-      return huddle_reduce(to.group, {}, {}, 0, any, HUDDLE_SUM, 0, to.options, to.request);
-    case Family::kBroadcast:
-      return huddle_broadcast(to.group, {}, {}, 0, any, 0, to.options, to.request);
-    case Family::kAllgather:
-      return huddle_allgather(to.group, {}, {}, 0, any, to.options, to.request);
-    case Family::kGather:
-      return huddle_gather(to.group, {}, {}, 0, any, 0, to.options, to.request);
-    case Family::kScatter:
-      return huddle_scatter(to.group, {}, {}, 0, any, 0, to.options, to.request);
-    case Family::kReduceScatter:
-      return huddle_reduce_scatter(to.group, {}, {}, 0, any, HUDDLE_SUM, to.options, to.request);
-    case Family::kAlltoall:
-      return huddle_alltoall(to.group, {}, {}, 0, any, to.options, to.request);
-    case Family::kSend:
-      return huddle_send(to.group, {}, 0, any, 0, 0, to.options, to.request);
-    case Family::kReceive:
-      return huddle_recv(to.group, {}, 0, any, 0, 0, nullptr, to.options, to.request);
-    case Family::kBarrier:
+  switch (kind) {
+    case OpKind::kAllreduce:
+      return huddle_allreduce(args.group, {}, {}, 0, any, HUDDLE_SUM, args.options, args.request);
+    case OpKind::kReduce:
+      return huddle_reduce(args.group, {}, {}, 0, any, HUDDLE_SUM, 0, args.options, args.request);
+    case OpKind::kBroadcast:
+      return huddle_broadcast(args.group, {}, {}, 0, any, 0, args.options, args.request);
+    case OpKind::kAllgather:
+      return huddle_allgather(args.group, {}, {}, 0, any, args.options, args.request);
+    case OpKind::kGather:
+      return huddle_gather(args.group, {}, {}, 0, any, 0, args.options, args.request);
+    case OpKind::kScatter:
+      return huddle_scatter(args.group, {}, {}, 0, any, 0, args.options, args.request);
+    case OpKind::kReduceScatter:
+      return huddle_reduce_scatter(args.group, {}, {}, 0, any, HUDDLE_SUM, args.options,
+                                   args.request);
+    case OpKind::kAlltoall:
+      return huddle_alltoall(args.group, {}, {}, 0, any, args.options, args.request);
+    case OpKind::kSend:
+      return huddle_send(args.group, {}, 0, any, 0, 0, args.options, args.request);
+    case OpKind::kReceive:
+      return huddle_recv(args.group, {}, 0, any, 0, 0, nullptr, args.options, args.request);
+    case OpKind::kBarrier:
       break;
   }
-  return huddle_barrier(to.group, to.options, to.request);
+  return huddle_barrier(args.group, args.options, args.request);
 }
 
 /// Follows ranges in the order of their beginnings.
@@ -58,59 +59,60 @@ class Sweep {
 
 }  // namespace
 
-Call::Call(Family family, std::int64_t timeout_ms) : family_(family) {
+TensorCall::TensorCall(OpKind kind, std::int64_t timeout_ms) : kind_(kind) {
   options_.timeout_ms = timeout_ms;
 }
 
-Call::~Call() { huddle_request_free(request_); }
+TensorCall::~TensorCall() { huddle_request_free(request_); }
 
-void Call::set_device(at::Device device, GroupStreams& streams) {
+void TensorCall::set_device(at::Device device, GroupStreams& streams) {
   if (device.is_cpu()) return;
   if (!device.is_cuda()) reject("a tensor on ", device);
   device_ = device;
   point_.emplace(streams.on(device));
 }
 
-std::optional<c10::Stream> Call::result_stream() const {
+std::optional<c10::Stream> TensorCall::result_stream() const {
   return point_ ? std::optional(point_->outbound()) : std::nullopt;
 }
 
-const Operand* Call::add(at::TensorList parts, at::ScalarType dtype, Operand::Use use) {
+const Operand* TensorCall::add(at::TensorList parts, at::ScalarType dtype, Operand::Use use) {
   const Operand& operand = operands_.emplace_back(parts, dtype, device_, use);
   copies_ |= !operand.is_direct();
   return &operand;
 }
 
-const Operand* Call::reads(at::TensorList parts, at::ScalarType dtype) {
+const Operand* TensorCall::reads(at::TensorList parts, at::ScalarType dtype) {
   return add(parts, dtype, Operand::Use::kRead);
 }
 
-const Operand* Call::writes(at::TensorList parts, at::ScalarType dtype) {
+const Operand* TensorCall::writes(at::TensorList parts, at::ScalarType dtype) {
   return add(parts, dtype, Operand::Use::kWritten);
 }
 
-const Operand* Call::updates(at::TensorList parts, at::ScalarType dtype) {
+const Operand* TensorCall::updates(at::TensorList parts, at::ScalarType dtype) {
   return add(parts, dtype, Operand::Use::kUpdated);
 }
 
-void Call::replaces(const at::Tensor& tensor, std::function<void()> store) {
+void TensorCall::replaces(const at::Tensor& tensor, std::function<void()> store) {
   // Its memory will move, so the tensor itself stands for it.
   const auto identity = reinterpret_cast<std::uintptr_t>(tensor.unsafeGetTensorImpl());
   ranges_ = {{identity, identity + 1, true}};
   store_ = [this, tensor, store = std::move(store)] {
     store();
     if (!point_) return;
-    for (const at::Tensor& part : {tensor._indices(), tensor._values()}) point_->hand_over(part);
+    for (const at::Tensor& part : {tensor._indices(), tensor._values()})
+      point_->record_on_submitter_stream(part);
   };
   copies_ = true;
 }
 
-void Call::shows_write(const at::Tensor& tensor, const Derivative& derivative) {
+void TensorCall::tell_autograd_of_write(const at::Tensor& tensor, const Derivative& derivative) {
   record_write(tensor, derivative);
   versions_.add(tensor);
 }
 
-void Call::keep_operands_apart() {
+void TensorCall::keep_operands_apart() {
   Sweep sweep;
   for (const Range& range : ranges()) {
     if (sweep.clashes(range)) {
@@ -122,12 +124,12 @@ void Call::keep_operands_apart() {
   }
 }
 
-void Call::refuse(std::string mistake) {
+void TensorCall::refuse(std::string mistake) {
   mistake_ = std::move(mistake);
   copies_ = false;
 }
 
-const std::vector<Range>& Call::ranges() {
+const std::vector<Range>& TensorCall::ranges() {
   if (!ranges_.empty()) return ranges_;
   for (const Operand& operand : operands_) operand.add_ranges(ranges_);
   std::sort(ranges_.begin(), ranges_.end(),
@@ -135,7 +137,7 @@ const std::vector<Range>& Call::ranges() {
   return ranges_;
 }
 
-bool Call::must_follow(Call& earlier) {
+bool TensorCall::must_follow(TensorCall& earlier) {
   if (mistake_ || (!copies_ && !earlier.copies_)) return false;
   auto mine = ranges().begin();
   auto theirs = earlier.ranges().begin();
@@ -153,7 +155,7 @@ bool Call::must_follow(Call& earlier) {
   return false;
 }
 
-void Call::as_submitter(std::optional<c10::Stream> stream, const auto& work) const {
+void TensorCall::as_submitter(std::optional<c10::Stream> stream, const auto& work) const {
   if (!copies_) return work();
   const at::ThreadLocalStateGuard state(submitter_);
   // It sets the device too.
@@ -163,8 +165,8 @@ void Call::as_submitter(std::optional<c10::Stream> stream, const auto& work) con
   work();
 }
 
-void Call::start(huddle_group* group) {
-  const Handles handles{group, &options_, &request_};
+void TensorCall::start(huddle_group* group) {
+  const CommonArgs args{group, &options_, &request_};
   huddle_status status = HUDDLE_OK;
   try {
     if (!mistake_) {
@@ -173,32 +175,32 @@ void Call::start(huddle_group* group) {
       if (stream) options_.stream = stream->native_handle();
       as_submitter(stream, [&] {
         for (Operand& operand : operands_) operand.load();
-        status = issue_(handles);
+        status = issuer_(args);
       });
     }
   } catch (const std::exception& error) {
-    mistake_ = "a tensor that could not be copied: " + words_of(error);
+    mistake_ = "a tensor that could not be copied: " + message_of(error);
   }
   if (mistake_) {
     options_.mistake = mistake_->c_str();
-    status = issue_refusal(family_, handles);
+    status = issue_refusal(kind_, args);
   }
   if (status != HUDDLE_OK) failure_ = Failure::last(status);
 }
 
-bool Call::await(std::chrono::milliseconds timeout) const {
+bool TensorCall::await(std::chrono::milliseconds timeout) const {
   if (request_ == nullptr) return true;
   if (timeout.count() > 0) return huddle_wait(request_, timeout.count()) != HUDDLE_PENDING;
   int ended = 0;
   return huddle_test(request_, &ended) != HUDDLE_OK || ended != 0;
 }
 
-void Call::store_results() {
+void TensorCall::store_results() {
   const auto attempt = [&](const auto& work) {
     try {
       work();
     } catch (const std::exception& error) {
-      failure_ = {HUDDLE_ERROR_ARGUMENT, "a result could not be stored: " + words_of(error)};
+      failure_ = {HUDDLE_ERROR_ARGUMENT, "a result could not be stored: " + message_of(error)};
     }
   };
   attempt([&] {
@@ -211,15 +213,15 @@ void Call::store_results() {
   if (point_) attempt([&] { point_->finish(); });
 }
 
-bool Call::try_finish() {
+bool TensorCall::try_finish() {
   if (request_ != nullptr) {
     int ended = 0;
     const huddle_status status = huddle_test(request_, &ended);
     if (ended == 0) return false;
     if (status != HUDDLE_OK) failure_ = Failure::last(status);
     if (status == HUDDLE_ERROR_UNCONFIRMED) {
-      retire_shared_memory();
-      for (const Operand& operand : operands_) operand.retire_gpu_memory();
+      quarantine_shared_memory();
+      for (const Operand& operand : operands_) operand.quarantine_gpu_memory();
     }
   }
   if (copies_ && !failure_) store_results();

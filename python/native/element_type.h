@@ -8,9 +8,9 @@
 
 namespace huddle::pytorch {
 
-class Elements {
+class ElementType {
  public:
-  explicit Elements(at::ScalarType type);
+  explicit ElementType(at::ScalarType type);
 
   huddle_dtype dtype() const { return dtype_; }
   /// How many of Huddle's elements so many of PyTorch's are. A complex one is two.

@@ -7,7 +7,7 @@
 namespace huddle::pytorch {
 
 /// Registers the kernels, once. Other backends get the same arguments as without them.
-void see_through_temporaries();
+void register_view_kernels();
 
 /// The complex sparse tensor of which this thread has just made `tensor` the real view, as
 /// `all_reduce` does. It is undefined for any other tensor.

@@ -1,4 +1,4 @@
-#include "python/native/temporaries.h"
+#include "python/native/view_kernels.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/native/SparseTensorUtils.h>
@@ -24,7 +24,7 @@ class LazyViewKernel final : public c10::OperatorKernel {
  public:
   /// `group_index` is the place of the process group among the operator's arguments.
   LazyViewKernel(const c10::OperatorHandle& op, DispatchKey key, std::size_t group_index)
-      : usual_(op.getComputedKernelForDispatchKey(key)),
+      : default_kernel_(op.getComputedKernelForDispatchKey(key)),
         below_(DispatchKeySet::FULL_AFTER, key),
         group_depth_(op.schema().arguments().size() - group_index) {}
 
@@ -36,12 +36,12 @@ class LazyViewKernel final : public c10::OperatorKernel {
         group->getBackend(device)->getBackendName() == "huddle") {
       op.redispatchBoxed(keys & below_, stack);
     } else {
-      usual_.callBoxed(op, keys, stack);
+      default_kernel_.callBoxed(op, keys, stack);
     }
   }
 
  private:
-  const c10::SafeKernelFunction usual_;
+  const c10::SafeKernelFunction default_kernel_;
   const DispatchKeySet below_;
   const std::size_t group_depth_;
 };
@@ -102,14 +102,14 @@ at::Tensor note_real_view(DispatchKeySet keys, const at::Tensor& tensor) {
 
 }  // namespace
 
-void see_through_temporaries() {
+void register_view_kernels() {
   // They are never destroyed, because other threads may use the kernels during exit.
-  static auto* const of_c10d =
+  static auto* const c10d_library =
       new torch::Library(torch::Library::IMPL, "c10d", std::nullopt, __FILE__, __LINE__);
-  static auto* const of_aten = new torch::Library(torch::Library::IMPL, "aten",
-                                                  DispatchKey::BackendSelect, __FILE__, __LINE__);
-  pass_lazy_views(*of_c10d);
-  of_aten->impl("view_as_real", TORCH_FN(note_real_view));
+  static auto* const aten_library = new torch::Library(
+      torch::Library::IMPL, "aten", DispatchKey::BackendSelect, __FILE__, __LINE__);
+  pass_lazy_views(*c10d_library);
+  aten_library->impl("view_as_real", TORCH_FN(note_real_view));
 }
 
 at::Tensor complex_original(const at::Tensor& tensor) {

@@ -17,7 +17,7 @@
 namespace huddle::pytorch {
 
 /// The C API's families of calls.
-enum class Family {
+enum class OpKind {
   kAllreduce,
   kReduce,
   kBroadcast,
@@ -32,7 +32,7 @@ enum class Family {
 };
 
 /// What every function of the C API takes, besides its buffers.
-struct Handles {
+struct CommonArgs {
   huddle_group* group;
   const huddle_call_options* options;
   huddle_request** request;
@@ -41,11 +41,11 @@ struct Handles {
 /// One call of the C API, with the copies before and after it. It is described on the submitter's
 /// thread, whose state it takes along, and may be started and finished on any other. From its
 /// submission on, its channel's mutex guards it.
-class Call {
+class TensorCall {
  public:
-  Call(Family family, std::int64_t timeout_ms);
-  Call(const Call&) = delete;
-  ~Call();
+  TensorCall(OpKind kind, std::int64_t timeout_ms);
+  TensorCall(const TensorCall&) = delete;
+  ~TensorCall();
 
   // Describing it.
 
@@ -57,22 +57,22 @@ class Call {
   /// For a sparse tensor, whose memory the call replaces. `store` runs after a success.
   void replaces(const at::Tensor& tensor, std::function<void()> store);
   /// Tells autograd that the call writes `tensor`. This comes after all checks of the arguments.
-  void shows_write(const at::Tensor& tensor, const Derivative& derivative = {});
+  void tell_autograd_of_write(const at::Tensor& tensor, const Derivative& derivative = {});
   /// For the coalesced forms, whose buffers must not overlap.
   void keep_operands_apart();
-  void expect_wait() { options_.flags |= HUDDLE_CALL_WAIT_FOLLOWS; }
+  void set_wait_follows() { options_.flags |= HUDDLE_CALL_WAIT_FOLLOWS; }
   void set_scale(double scale) { options_.scale = scale; }
-  void runs(std::function<huddle_status(Handles)> issue) { issue_ = std::move(issue); }
+  void set_issuer(std::function<huddle_status(CommonArgs)> issue) { issuer_ = std::move(issue); }
   /// The call is made all the same, to fail on every rank.
   void refuse(std::string mistake);
 
   // Running it.
 
-  Family family() const { return family_; }
-  bool is_collective() const { return family_ != Family::kSend && family_ != Family::kReceive; }
+  OpKind kind() const { return kind_; }
+  bool is_collective() const { return kind_ != OpKind::kSend && kind_ != OpKind::kReceive; }
   /// Whether it may not start before `earlier` has finished. The library orders calls that it
   /// sees the same memory in, but it cannot see through a copy.
-  bool must_follow(Call& earlier);
+  bool must_follow(TensorCall& earlier);
   void start(huddle_group* group);
   /// Null if the call ended as it started.
   huddle_request* request() const { return request_; }
@@ -92,11 +92,11 @@ class Call {
   /// Somebody other than a waiter must see it to its end.
   bool is_watched = false;
   /// A waiter has run out of time.
-  bool is_given_up = false;
+  bool has_wait_timed_out = false;
   /// Its Work has gone, so nobody can ask how it ended.
   bool is_abandoned = false;
   /// Runs once the call is done, with no lock held.
-  std::function<void()> sequel;
+  std::function<void()> on_done;
 
  private:
   const Operand* add(at::TensorList parts, at::ScalarType dtype, Operand::Use use);
@@ -105,7 +105,7 @@ class Call {
   void as_submitter(std::optional<c10::Stream> stream, const auto& work) const;
   void store_results();
 
-  const Family family_;
+  const OpKind kind_;
   const at::ThreadLocalState submitter_;
   at::Device device_ = at::kCPU;
   std::optional<StreamPoint> point_;
@@ -115,7 +115,7 @@ class Call {
   /// They move when the call starts and again when it ends, since it may write at any time between.
   Versions versions_;
   std::vector<Range> ranges_;
-  std::function<huddle_status(Handles)> issue_;
+  std::function<huddle_status(CommonArgs)> issuer_;
   std::function<void()> store_;
   std::optional<std::string> mistake_;
 
