@@ -4,6 +4,7 @@
 #include <c10/util/StringUtil.h>
 #include <huddle/huddle.h>
 
+#include <optional>
 #include <stdexcept>
 #include <string>
 
@@ -11,8 +12,11 @@ namespace huddle::pytorch {
 
 /// How a function of the C API failed.
 struct Failure {
-  /// Of the function that has just returned `status` on this thread.
-  static Failure last(huddle_status status) { return {status, huddle_last_error()}; }
+  /// The failure of the function that has just returned `status` on this thread, if it failed.
+  static std::optional<Failure> last(huddle_status status) {
+    if (status == HUDDLE_OK) return std::nullopt;
+    return Failure{status, huddle_last_error()};
+  }
 
   huddle_status status;
   std::string message;

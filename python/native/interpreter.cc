@@ -6,12 +6,41 @@
 #include <unistd.h>
 
 #include <mutex>
+#include <utility>
 
 #include "python/native/process.h"
 
 namespace huddle::pytorch {
 
 namespace py = pybind11;
+
+namespace exit_lock {
+namespace {
+
+struct ExitLock {
+  std::shared_mutex mutex;
+};
+
+thread_local std::shared_mutex* held_exit_mutex = nullptr;
+
+}  // namespace
+
+std::shared_lock<std::shared_mutex> share() {
+  return std::shared_lock(per_process<ExitLock>().mutex);
+}
+
+void take() {
+  held_exit_mutex = &per_process<ExitLock>().mutex;
+  held_exit_mutex->lock();
+}
+
+bool release() {
+  if (held_exit_mutex == nullptr) return false;
+  std::exchange(held_exit_mutex, nullptr)->unlock();
+  return true;
+}
+
+}  // namespace exit_lock
 
 void check_signals() {
   if (gettid() != getpid() || Py_IsInitialized() == 0) return;

@@ -38,6 +38,7 @@ void stop_threads() {
   } catch (const py::error_already_set&) {
     // Ctrl-C: a callback is stuck, and the user will not wait.
   }
+  exit_lock::take();
 }
 
 /// Exit handlers may still use futures, and those that were registered earlier run later. Python

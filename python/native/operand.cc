@@ -105,8 +105,12 @@ Operand::Operand(at::TensorList parts, at::ScalarType dtype, at::Device device, 
   const c10::impl::ExcludeDispatchKeyGuard below_python(c10::python_ks);
   for (const at::Tensor& part : parts) {
     check_dense(part, dtype, device);
+    if (part.numel() == 0) continue;
     // An alias keeps the memory and the shape, even if the caller assigns to `data` meanwhile.
-    if (part.numel() != 0) parts_.push_back(part.tensor_data());
+    parts_.push_back(part.tensor_data());
+    // A copy-on-write tensor moves at its first write. That has to happen now, because the library
+    // orders calls by their addresses.
+    if (use != Use::kRead) static_cast<void>(parts_.back().mutable_data_ptr());
   }
   direct_ = is_contiguous();
 }
@@ -124,9 +128,9 @@ bool Operand::is_contiguous() const {
   return true;
 }
 
-void Operand::add_ranges(std::vector<Range>& ranges) const {
+void Operand::add_ranges(std::vector<huddle_range>& ranges) const {
   for (const at::Tensor& part : parts_) {
-    ranges.push_back({address_of(part), address_of(part) + span_of(part), use_ != Use::kRead});
+    ranges.push_back({part.const_data_ptr(), span_of(part), use_ != Use::kRead ? 1 : 0});
   }
 }
 

@@ -1,18 +1,11 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <huddle/huddle.h>
 
-#include <cstdint>
 #include <vector>
 
 namespace huddle::pytorch {
-
-/// Memory that a call reads or writes.
-struct Range {
-  std::uintptr_t begin;
-  std::uintptr_t end;
-  bool is_written;
-};
 
 /// One buffer of the C API: the elements of some tensors, in their logical order and end to end.
 /// Tensors that lie so already are used directly. Others go through a copy: on their GPU, or in
@@ -26,7 +19,7 @@ class Operand {
 
   bool is_direct() const { return direct_; }
   void force_copy() { direct_ = false; }
-  void add_ranges(std::vector<Range>& ranges) const;
+  void add_ranges(std::vector<huddle_range>& ranges) const;
 
   /// Before the C call. `data` is valid from then on.
   void load();

@@ -41,21 +41,19 @@ huddle_status issue_refusal(OpKind kind, CommonArgs args) {
   return huddle_barrier(args.group, args.options, args.request);
 }
 
-/// Follows ranges in the order of their beginnings.
-class Sweep {
- public:
-  bool clashes(const Range& range) const {
-    return range.begin < (range.is_written ? reach_ : written_reach_);
+/// Whether any of the ranges overlaps another that is written.
+bool has_conflict(std::vector<huddle_range> ranges) {
+  std::ranges::sort(ranges, {}, &huddle_range::data);
+  const std::byte* used_end = nullptr;
+  const std::byte* written_end = nullptr;
+  for (const huddle_range& range : ranges) {
+    const auto* begin = static_cast<const std::byte*>(range.data);
+    if (begin < (range.is_written != 0 ? used_end : written_end)) return true;
+    used_end = std::max(used_end, begin + range.bytes);
+    if (range.is_written != 0) written_end = std::max(written_end, begin + range.bytes);
   }
-  void pass(const Range& range) {
-    reach_ = std::max(reach_, range.end);
-    if (range.is_written) written_reach_ = std::max(written_reach_, range.end);
-  }
-
- private:
-  std::uintptr_t reach_ = 0;
-  std::uintptr_t written_reach_ = 0;
-};
+  return false;
+}
 
 }  // namespace
 
@@ -63,7 +61,7 @@ TensorCall::TensorCall(OpKind kind, std::int64_t timeout_ms) : kind_(kind) {
   options_.timeout_ms = timeout_ms;
 }
 
-TensorCall::~TensorCall() { huddle_request_free(request_); }
+TensorCall::~TensorCall() { huddle_request_free(request); }
 
 void TensorCall::set_device(at::Device device, GroupStreams& streams) {
   if (device.is_cpu()) return;
@@ -95,9 +93,8 @@ const Operand* TensorCall::updates(at::TensorList parts, at::ScalarType dtype) {
 }
 
 void TensorCall::replaces(const at::Tensor& tensor, std::function<void()> store) {
-  // Its memory will move, so the tensor itself stands for it.
-  const auto identity = reinterpret_cast<std::uintptr_t>(tensor.unsafeGetTensorImpl());
-  ranges_ = {{identity, identity + 1, true}};
+  // The tensor's memory will move, so the address of the tensor itself stands for it.
+  ranges_ = {{tensor.unsafeGetTensorImpl(), 1, /*is_written=*/1}};
   store_ = [this, tensor, store = std::move(store)] {
     store();
     if (!point_) return;
@@ -113,15 +110,9 @@ void TensorCall::tell_autograd_of_write(const at::Tensor& tensor, const Derivati
 }
 
 void TensorCall::keep_operands_apart() {
-  Sweep sweep;
-  for (const Range& range : ranges()) {
-    if (sweep.clashes(range)) {
-      for (Operand& operand : operands_) operand.force_copy();
-      copies_ = true;
-      return;
-    }
-    sweep.pass(range);
-  }
+  if (!has_conflict(ranges())) return;
+  for (Operand& operand : operands_) operand.force_copy();
+  copies_ = true;
 }
 
 void TensorCall::refuse(std::string mistake) {
@@ -129,30 +120,15 @@ void TensorCall::refuse(std::string mistake) {
   copies_ = false;
 }
 
-const std::vector<Range>& TensorCall::ranges() {
+const std::vector<huddle_range>& TensorCall::ranges() {
   if (!ranges_.empty()) return ranges_;
   for (const Operand& operand : operands_) operand.add_ranges(ranges_);
-  std::sort(ranges_.begin(), ranges_.end(),
-            [](const Range& a, const Range& b) { return a.begin < b.begin; });
   return ranges_;
 }
 
-bool TensorCall::must_follow(TensorCall& earlier) {
-  if (mistake_ || (!copies_ && !earlier.copies_)) return false;
-  auto mine = ranges().begin();
-  auto theirs = earlier.ranges().begin();
-  Sweep my_past;
-  Sweep their_past;
-  while (mine != ranges_.end() || theirs != earlier.ranges_.end()) {
-    if (theirs == earlier.ranges_.end() || (mine != ranges_.end() && mine->begin < theirs->begin)) {
-      if (their_past.clashes(*mine)) return true;
-      my_past.pass(*mine++);
-    } else {
-      if (my_past.clashes(*theirs)) return true;
-      their_past.pass(*theirs++);
-    }
-  }
-  return false;
+std::span<const huddle_range> TensorCall::copied_ranges() {
+  if (!copies_ || !is_collective()) return {};
+  return ranges();
 }
 
 void TensorCall::as_submitter(std::optional<c10::Stream> stream, const auto& work) const {
@@ -165,8 +141,8 @@ void TensorCall::as_submitter(std::optional<c10::Stream> stream, const auto& wor
   work();
 }
 
-void TensorCall::start(huddle_group* group) {
-  const CommonArgs args{group, &options_, &request_};
+huddle_status TensorCall::start(huddle_group* group, huddle_request** slot) {
+  const CommonArgs args{group, &options_, slot};
   huddle_status status = HUDDLE_OK;
   try {
     if (!mistake_) {
@@ -181,18 +157,15 @@ void TensorCall::start(huddle_group* group) {
   } catch (const std::exception& error) {
     mistake_ = "a tensor that could not be copied: " + message_of(error);
   }
-  if (mistake_) {
-    options_.mistake = mistake_->c_str();
-    status = issue_refusal(kind_, args);
-  }
-  if (status != HUDDLE_OK) failure_ = Failure::last(status);
+  if (!mistake_) return status;
+  options_.mistake = mistake_->c_str();
+  return issue_refusal(kind_, args);
 }
 
 bool TensorCall::await(std::chrono::milliseconds timeout) const {
-  if (request_ == nullptr) return true;
-  if (timeout.count() > 0) return huddle_wait(request_, timeout.count()) != HUDDLE_PENDING;
+  if (timeout.count() > 0) return huddle_wait(request, timeout.count()) != HUDDLE_PENDING;
   int ended = 0;
-  return huddle_test(request_, &ended) != HUDDLE_OK || ended != 0;
+  return huddle_test(request, &ended) != HUDDLE_OK || ended != 0;
 }
 
 void TensorCall::store_results() {
@@ -213,22 +186,15 @@ void TensorCall::store_results() {
   if (point_) attempt([&] { point_->finish(); });
 }
 
-bool TensorCall::try_finish() {
-  if (request_ != nullptr) {
-    int ended = 0;
-    const huddle_status status = huddle_test(request_, &ended);
-    if (ended == 0) return false;
-    if (status != HUDDLE_OK) failure_ = Failure::last(status);
-    if (status == HUDDLE_ERROR_UNCONFIRMED) {
-      quarantine_shared_memory();
-      for (const Operand& operand : operands_) operand.quarantine_gpu_memory();
-    }
+void TensorCall::finish(std::optional<Failure> failure) {
+  failure_ = std::move(failure);
+  if (failure_ && failure_->status == HUDDLE_ERROR_UNCONFIRMED) {
+    quarantine_shared_memory();
+    for (const Operand& operand : operands_) operand.quarantine_gpu_memory();
   }
   if (copies_ && !failure_) store_results();
   if (!mistake_) versions_.bump();
   for (Operand& operand : operands_) operand.release();
-  done_.store(true, std::memory_order_release);
-  return true;
 }
 
 }  // namespace huddle::pytorch

@@ -7,7 +7,9 @@
 #include <chrono>
 #include <functional>
 #include <list>
+#include <memory>
 #include <optional>
+#include <span>
 
 #include "python/native/autograd.h"
 #include "python/native/errors.h"
@@ -38,10 +40,12 @@ struct CommonArgs {
   huddle_request** request;
 };
 
-/// One call of the C API, with the copies before and after it. It is described on the submitter's
-/// thread, whose state it takes along, and may be started and finished on any other. From its
-/// submission on, its channel's mutex guards it.
-class TensorCall {
+class WorkTracker;
+
+/// One call of the C API on tensors, with the copies that come before and after it. It is described
+/// on the submitter's thread, and may be started and finished on any other. It therefore keeps the
+/// submitter's thread-local state, such as its grad mode.
+class TensorCall : public std::enable_shared_from_this<TensorCall> {
  public:
   TensorCall(OpKind kind, std::int64_t timeout_ms);
   TensorCall(const TensorCall&) = delete;
@@ -70,37 +74,44 @@ class TensorCall {
 
   OpKind kind() const { return kind_; }
   bool is_collective() const { return kind_ != OpKind::kSend && kind_ != OpKind::kReceive; }
-  /// Whether it may not start before `earlier` has finished. The library orders calls that it
-  /// sees the same memory in, but it cannot see through a copy.
-  bool must_follow(TensorCall& earlier);
-  void start(huddle_group* group);
-  /// Null if the call ended as it started.
-  huddle_request* request() const { return request_; }
-  /// Whether the C call has ended in time. Needs no lock, once the call has started.
+  /// The tensors' memory, if this is a collective that copies any of it. The library sees only the
+  /// copies, and needs these ranges to order the call against others on the same tensors.
+  std::span<const huddle_range> copied_ranges();
+  /// Copies the inputs that need it, and makes the C call with `slot` as its request.
+  huddle_status start(huddle_group* group, huddle_request** slot);
+  /// Returns whether the C call has ended in time. Any thread may call this, with no lock.
   bool await(std::chrono::milliseconds timeout) const;
-  /// Stores the results if the C call has ended.
-  bool try_finish();
+  /// Once the C call has ended: stores the results, unless it failed, and frees the copies.
+  void finish(std::optional<Failure> failure);
 
+  void mark_done() { done_.store(true, std::memory_order_release); }
   bool is_done() const { return done_.load(std::memory_order_acquire); }
+  /// Valid once the call is done.
   const std::optional<Failure>& failure() const { return failure_; }
   const at::ThreadLocalState& submitter() const { return submitter_; }
   /// For CUDA tensors, a stream that is idle once the call is done.
   std::optional<c10::Stream> result_stream() const;
 
-  /// Of a receive.
+  /// For a receive: the rank that sent the data.
   int sender = -1;
-  /// Somebody other than a waiter must see it to its end.
+
+  // The tracker sets these when it submits the call.
+  WorkTracker* tracker = nullptr;
+  /// Null if the library refused the call at once.
+  huddle_request* request = nullptr;
+
+  // The tracker's `calls_mutex_` guards these.
+  /// A task is arranged that keeps the call alive until it is done.
   bool is_watched = false;
-  /// A waiter has run out of time.
   bool has_wait_timed_out = false;
-  /// Its Work has gone, so nobody can ask how it ended.
+  /// Its Work has been destroyed, so nobody can ask how it ended.
   bool is_abandoned = false;
-  /// Runs once the call is done, with no lock held.
+  /// Runs in the callback pool once the call is done.
   std::function<void()> on_done;
 
  private:
   const Operand* add(at::TensorList parts, at::ScalarType dtype, Operand::Use use);
-  const std::vector<Range>& ranges();
+  const std::vector<huddle_range>& ranges();
   /// Runs tensor operations as the submitter would, but unseen by autograd and by Python modes.
   void as_submitter(std::optional<c10::Stream> stream, const auto& work) const;
   void store_results();
@@ -114,12 +125,11 @@ class TensorCall {
   bool copies_ = false;
   /// They move when the call starts and again when it ends, since it may write at any time between.
   Versions versions_;
-  std::vector<Range> ranges_;
+  std::vector<huddle_range> ranges_;
   std::function<huddle_status(CommonArgs)> issuer_;
   std::function<void()> store_;
   std::optional<std::string> mistake_;
 
-  huddle_request* request_ = nullptr;
   /// Written before `done_`, and never after.
   std::optional<Failure> failure_;
   std::atomic<bool> done_ = false;

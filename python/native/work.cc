@@ -38,6 +38,8 @@ Work::~Work() {
 void Work::submit(std::vector<WorkTracker::CallPtr> calls) {
   const WithoutGil released;
   std::optional<Failure> first_refusal;
+  // A call must not lose its owner once it is submitted.
+  calls_.reserve(calls.size());
   for (WorkTracker::CallPtr& call : calls) {
     std::optional<Failure> refusal = tracker_->submit(call);
     if (!first_refusal) first_refusal = std::move(refusal);

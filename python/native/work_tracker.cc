@@ -11,10 +11,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// The library posts no more than this at once, so further copies would only take memory.
-constexpr std::size_t kMostStarted = 64;
-/// Aborting at once could fail a last collective that other nodes are still completing.
+/// How long `close` waits for a call that may never end, before it aborts the group. Aborting at
+/// once could fail a last collective that other nodes are still completing.
 constexpr auto kReceiveGrace = 1s;
+
+bool is_any_call(const TensorCall* /*call*/) { return true; }
 
 }  // namespace
 
@@ -52,75 +53,70 @@ std::string WorkTracker::title() const {
 
 huddle_status WorkTracker::health() {
   if (is_inherited()) return HUDDLE_ERROR_ABORTED;
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(group_mutex_);
   return group_ ? huddle_check(group_.get()) : health_at_close_;
 }
 
 std::optional<Failure> WorkTracker::submit(const CallPtr& call) {
   check_not_inherited();
   if (call->is_collective()) wait_for_holds();
-  const std::lock_guard lock(mutex_);
+  const std::span<const huddle_range> ranges = call->copied_ranges();
+  const std::lock_guard lock(group_mutex_);
   if (!group_) fail(title() + " has been destroyed");
-  if (call->is_collective()) {
-    collectives_.push_back(call);
-    start_collectives();
-  } else {
-    p2p_calls_.insert(call);
-    start(call);
+  call->tracker = this;
+  {
+    const std::lock_guard calls_lock(calls_mutex_);
+    pending_.insert(call.get());
   }
-  return call->failure();
+  const huddle_hooks hooks{.struct_size = sizeof(huddle_hooks),
+                           .context = call.get(),
+                           .start = start_hook,
+                           .finish = finish_hook,
+                           .ranges = ranges.data(),
+                           .range_count = ranges.size()};
+  const huddle_status status = call->is_collective()
+                                   ? huddle_enqueue(group_.get(), &hooks, &call->request)
+                                   : call->start(group_.get(), &call->request);
+  std::optional<Failure> refusal = Failure::last(status);
+  if (refusal && !call->is_done()) finish(*call, refusal);
+  return refusal;
 }
 
-void WorkTracker::start(const CallPtr& call) {
-  call->start(group_.get());
-  if (call->is_watched) notify_pool(call);
+void WorkTracker::start_hook(void* context, huddle_request** slot) {
+  const auto allowed = exit_lock::share();
+  auto& call = *static_cast<TensorCall*>(context);
+  call.start(call.tracker->group_.get(), slot);
 }
 
-void WorkTracker::start_collectives() {
-  for (; started_ < collectives_.size(); ++started_) {
-    const CallPtr& next = collectives_[started_];
-    const auto end = collectives_.begin() + static_cast<std::ptrdiff_t>(started_);
-    const auto obstacle = std::find_if(collectives_.begin(), end, [&](const CallPtr& earlier) {
-      return started_ == kMostStarted || next->must_follow(*earlier);
-    });
-    if (obstacle != end) return mark_watched(*obstacle, /*has_started=*/true);
-    start(next);
-  }
+void WorkTracker::finish_hook(void* context, huddle_status status, const char* message) {
+  const auto allowed = exit_lock::share();
+  auto& call = *static_cast<TensorCall*>(context);
+  call.tracker->finish(
+      call, status == HUDDLE_OK ? std::nullopt : std::optional(Failure{status, message}));
 }
 
-bool WorkTracker::finish(TensorCall& call) {
-  if (!call.try_finish()) return false;
+void WorkTracker::finish(TensorCall& call, std::optional<Failure> failure) {
+  call.finish(std::move(failure));
+  const std::lock_guard lock(calls_mutex_);
+  pending_.erase(&call);
   if (call.is_abandoned) keep_failure(call);
-  // Under the lock, so that futures are completed in order.
-  if (call.on_done) CallbackPool::instance().post(std::exchange(call.on_done, nullptr));
-  return true;
+  std::function<void()> on_done = std::exchange(call.on_done, nullptr);
+  // From here on, another thread may destroy the call.
+  call.mark_done();
+  if (on_done) CallbackPool::instance().post(std::move(on_done));
 }
 
-void WorkTracker::advance(const CallPtr& call) {
-  // Letting go of a tensor may take the GIL, so this outlives the lock.
-  std::vector<CallPtr> finished;
-  const std::lock_guard lock(mutex_);
-  if (!call->is_collective()) {
-    if (!call->is_done() && finish(*call)) p2p_calls_.erase(call);
-    return;
-  }
-  while (started_ != 0 && finish(*collectives_.front())) {
-    finished.push_back(std::move(collectives_.front()));
-    collectives_.pop_front();
-    --started_;
-    start_collectives();
-  }
+void WorkTracker::finish_p2p_if_ended(TensorCall& call) {
+  const std::lock_guard lock(group_mutex_);
+  if (call.is_done()) return;
+  int has_ended = 0;
+  const huddle_status status = huddle_test(call.request, &has_ended);
+  if (has_ended != 0) finish(call, Failure::last(status));
 }
 
 bool WorkTracker::await(const CallPtr& call, Clock::time_point deadline) {
   check_not_inherited();
   for (Clock::time_point next_check = Clock::now() + kSignalInterval; !call->is_done();) {
-    CallPtr first = call;
-    if (call->is_collective()) {
-      const std::lock_guard lock(mutex_);
-      if (call->is_done()) break;
-      first = collectives_.front();
-    }
     const Clock::time_point now = Clock::now();
     if (now >= next_check) {
       handle_signals();
@@ -128,10 +124,10 @@ bool WorkTracker::await(const CallPtr& call, Clock::time_point deadline) {
     }
     const auto left = std::clamp(deadline, now, next_check) - now;
     if (left > 0s) CallbackPool::yield_turn();
-    if (first->await(std::chrono::ceil<std::chrono::milliseconds>(left))) {
-      advance(first);
-    } else if (now >= deadline) {
-      return false;
+    if (!call->await(std::chrono::ceil<std::chrono::milliseconds>(left))) {
+      if (now >= deadline) return call->is_done();
+    } else if (!call->is_collective()) {
+      finish_p2p_if_ended(*call);
     }
   }
   return true;
@@ -141,19 +137,19 @@ void WorkTracker::handle_signals() {
   try {
     check_signals();
   } catch (const std::exception&) {
-    // Only this keeps the tensors from being written after the caller has gone.
+    // Only an abort keeps the tensors from being written after the wait has raised.
     abort();
     throw;
   }
 }
 
 void WorkTracker::note_wait_timeout(TensorCall& call) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(calls_mutex_);
   call.has_wait_timed_out = true;
 }
 
 void WorkTracker::abandon(TensorCall& call) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(calls_mutex_);
   call.is_abandoned = true;
   if (call.is_done()) keep_failure(call);
 }
@@ -167,46 +163,39 @@ void WorkTracker::keep_failure(const TensorCall& call) {
 
 std::optional<Failure> WorkTracker::take_unreported_failure() {
   if (!has_unreported_failure_) return std::nullopt;
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(calls_mutex_);
   has_unreported_failure_ = false;
   return std::exchange(unreported_failure_, std::nullopt);
 }
 
 bool WorkTracker::watch(const CallPtr& call, std::function<void()> on_done) {
   check_not_inherited();
-  const std::lock_guard lock(mutex_);
-  if (call->is_done()) return false;
-  if (on_done) call->on_done = std::move(on_done);
-  const auto end = collectives_.begin() + static_cast<std::ptrdiff_t>(started_);
-  mark_watched(call, !call->is_collective() || std::find(collectives_.begin(), end, call) != end);
-  return true;
-}
-
-void WorkTracker::mark_watched(const CallPtr& call, bool has_started) {
-  if (!std::exchange(call->is_watched, true) && has_started) notify_pool(call);
-}
-
-void WorkTracker::notify_pool(const CallPtr& call) {
+  {
+    const std::lock_guard lock(calls_mutex_);
+    if (call->is_done()) return false;
+    if (on_done) call->on_done = std::move(on_done);
+    if (std::exchange(call->is_watched, true)) return true;
+  }
   const auto post = [](void* context) {
     const std::unique_ptr<CallbackPool::Task> task(static_cast<CallbackPool::Task*>(context));
     CallbackPool::instance().post(std::move(*task));
   };
-  // A call that ended as it started may still be behind others, and finishes after them.
+  // The task finishes a send or a receive. For a collective it only releases the call, which must
+  // happen in the pool because freeing a tensor may take the GIL.
   auto* task = new CallbackPool::Task(
       [self = shared_from_this(), call] { self->await(call, Clock::time_point::max()); });
-  if (call->request() == nullptr || huddle_notify(call->request(), post, task) != HUDDLE_OK) {
-    post(task);
-  }
+  if (huddle_notify(call->request, post, task) != HUDDLE_OK) post(task);
+  return true;
 }
 
 void WorkTracker::hold_next_collective(std::shared_future<void> event) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(group_mutex_);
   holds_.push_back({std::this_thread::get_id(), std::move(event)});
 }
 
 void WorkTracker::wait_for_holds() {
   for (;;) {
-    std::unique_lock lock(mutex_);
+    std::unique_lock lock(group_mutex_);
     const auto mine = std::find_if(holds_.begin(), holds_.end(), [](const Hold& hold) {
       return hold.thread == std::this_thread::get_id();
     });
@@ -219,41 +208,50 @@ void WorkTracker::wait_for_holds() {
 }
 
 std::vector<WorkTracker::CallPtr> WorkTracker::pending() {
-  const std::lock_guard lock(mutex_);
-  std::vector<CallPtr> calls(collectives_.begin(), collectives_.end());
-  calls.insert(calls.end(), p2p_calls_.begin(), p2p_calls_.end());
+  // With the group's mutex too, because a call has no request until its submission is over.
+  const std::lock_guard lock(group_mutex_);
+  const std::lock_guard calls_lock(calls_mutex_);
+  std::vector<CallPtr> calls;
+  calls.reserve(pending_.size());
+  for (TensorCall* call : pending_) calls.push_back(call->shared_from_this());
   return calls;
+}
+
+bool WorkTracker::any_pending(Predicate matches) {
+  const std::lock_guard lock(calls_mutex_);
+  return std::any_of(pending_.begin(), pending_.end(), matches);
 }
 
 void WorkTracker::abort() {
   if (is_inherited()) return;
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(group_mutex_);
   const std::shared_ptr<huddle_group> group = group_;
   lock.unlock();
   if (!group) return;
-  // Its status is also that of the calls that it ends.
+  // If this fails, the calls that it ends report the same error.
   huddle_abort(group.get());
   for (const CallPtr& call : pending()) await(call, Clock::time_point::max());
 }
 
 void WorkTracker::close() {
   if (is_inherited()) return;
-  // Callbacks may submit more meanwhile.
-  for (std::vector<CallPtr> calls = pending(); true; calls = pending()) {
-    std::unique_lock lock(mutex_);
-    if (collectives_.empty() && p2p_calls_.empty()) {
+  // This repeats because callbacks may submit more calls meanwhile.
+  for (;;) {
+    std::unique_lock lock(group_mutex_);
+    if (!any_pending(is_any_call)) {
       if (group_) health_at_close_ = huddle_check(group_.get());
       const std::shared_ptr<huddle_group> group = std::move(group_);
       lock.unlock();
       return;
     }
-    // What a waiter gave up on, and a receive, may never end. The rest has a partner on its way.
-    const bool is_stuck = std::any_of(calls.begin(), calls.end(),
-                                      [](const CallPtr& it) { return it->has_wait_timed_out; });
     lock.unlock();
-    for (const CallPtr& call : calls) {
-      const bool is_due = !is_stuck && call->kind() != OpKind::kReceive;
-      if (is_due) await(call, Clock::time_point::max());
+    // A receive may never end, and neither may anything once a wait has timed out. Other calls can
+    // count on the other ranks to do their part.
+    const std::vector<CallPtr> calls = pending();
+    if (!any_pending([](const TensorCall* call) { return call->has_wait_timed_out; })) {
+      for (const CallPtr& call : calls) {
+        if (call->kind() != OpKind::kReceive) await(call, Clock::time_point::max());
+      }
     }
     const Clock::time_point deadline = Clock::now() + kReceiveGrace;
     for (const CallPtr& call : calls) {
@@ -263,26 +261,19 @@ void WorkTracker::close() {
 }
 
 void WorkTracker::abort_awaited() {
-  abort_where_pending([](const CallPtr& call) { return bool(call->on_done); });
+  abort_where_pending([](const TensorCall* call) { return bool(call->on_done); });
 }
 
-void WorkTracker::abort_busy() {
-  abort_where_pending([](const CallPtr& /*call*/) { return true; });
-}
+void WorkTracker::abort_busy() { abort_where_pending(is_any_call); }
 
-void WorkTracker::abort_where_pending(bool (*matches)(const CallPtr&)) {
+void WorkTracker::abort_where_pending(Predicate matches) {
   Registry& registry = per_process<Registry>();
   std::unique_lock lock(registry.mutex);
   const std::vector<std::weak_ptr<WorkTracker>> trackers = registry.trackers;
   lock.unlock();
   for (const auto& weak : trackers) {
     const std::shared_ptr<WorkTracker> tracker = weak.lock();
-    if (!tracker) continue;
-    const std::vector<CallPtr> calls = tracker->pending();
-    std::unique_lock its_lock(tracker->mutex_);
-    const bool has_match = std::any_of(calls.begin(), calls.end(), matches);
-    its_lock.unlock();
-    if (has_match) tracker->abort();
+    if (tracker && tracker->any_pending(matches)) tracker->abort();
   }
 }
 

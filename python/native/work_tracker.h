@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <future>
 #include <memory>
 #include <mutex>
@@ -12,53 +11,57 @@
 
 namespace huddle::pytorch {
 
-/// A Huddle group, and the calls on their way through it. Collectives start and finish in the order
-/// of their submission. A thread that waits does that work itself, and the relay does it for calls
-/// that are watched.
+/// Owns a Huddle group, and gives its pending calls what PyTorch expects of a Work: waits that
+/// Ctrl-C interrupts, futures, handles that may be dropped, and an orderly shutdown. It keeps no
+/// order of its own. Each collective goes straight to huddle_enqueue, whose hooks start and finish
+/// it. A send or a receive starts at once, and is finished by the thread that awaits it.
 ///
-/// Every pending call has a Work or a watch that owns the channel, so it is idle when it goes.
-/// Methods are called without the GIL, and those that block answer signals by aborting the group.
+/// Every pending call has a Work or a watch that owns both the call and the tracker, so the tracker
+/// is idle when it is destroyed. Methods are called without the GIL. If a signal handler raises
+/// while one of them blocks, it aborts the group.
 class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
  public:
   using Clock = std::chrono::steady_clock;
   using CallPtr = std::shared_ptr<TensorCall>;
 
-  /// Owns `group`.
+  /// Takes ownership of `group`.
   static std::shared_ptr<WorkTracker> open(huddle_group* group, GroupIdentity identity);
 
-  /// A forked child must leave the channel alone: its mutex may be held for good.
+  /// Whether this process is a forked child of the one that made the tracker. A child must leave
+  /// the tracker alone, because its mutexes may never be unlocked.
   bool is_inherited() const;
   const GroupIdentity& identity() const { return identity_; }
-  /// For the backend's own errors, as in: group "1" of global ranks [0, 2].
+  /// Names the group in the backend's own errors, as in: group "1" of global ranks [0, 2].
   std::string title() const;
-  /// Why the group has failed, or HUDDLE_OK. A closed channel says how it was when it closed.
+  /// Why the group has failed, or HUDDLE_OK. After `close`, the status that the group had then.
   huddle_status health();
 
-  /// Returns the call's failure if it is refused at once. It is pending all the same.
+  /// Returns the failure of a call that the library refuses at once. Such a call is done.
   std::optional<Failure> submit(const CallPtr& call);
-  /// Whether the call is done by the deadline.
+  /// Returns whether the call is done by the deadline.
   bool await(const CallPtr& call, Clock::time_point deadline);
+  /// Notes that a wait for the call has timed out, so that `close` does not wait for it either.
   void note_wait_timeout(TensorCall& call);
-  /// Sees the call to its end with no waiter, and then runs `sequel`, if there is one. False if it
-  /// is done already.
+  /// Keeps the call alive and progressing with no waiter, and then runs `on_done`, if there is one,
+  /// in the callback pool. Returns false, and does nothing, if the call is done already.
   bool watch(const CallPtr& call, std::function<void()> on_done = nullptr);
-  /// Nobody will ask how this collective has ended, so a failure is kept for
+  /// Notes that nobody will ask how this collective has ended, so that its failure is kept for
   /// `take_unreported_failure`.
   void abandon(TensorCall& call);
-  /// The first failure of an abandoned collective, once. Some failures leave the group usable, and
-  /// the program would otherwise go on with a result that never came.
+  /// Returns the first failure of an abandoned collective, once. Some failures leave the group
+  /// usable, and the program would otherwise go on with a result that never came.
   std::optional<Failure> take_unreported_failure();
-  /// This thread's next collective waits for `event`.
+  /// Makes this thread's next collective wait for `event` before it is submitted.
   void hold_next_collective(std::shared_future<void> event);
 
-  /// Returns once every call is done.
+  /// Fails the group, and returns once every call is done.
   void abort();
   /// Lets pending calls finish, and leaves the group.
   void close();
 
-  /// Of all the channels of this process, aborts those for which a future is pending.
+  /// Aborts each group of this process that has a pending future.
   static void abort_awaited();
-  /// The same, for those with any call pending.
+  /// Aborts each group of this process that has any pending call.
   static void abort_busy();
 
  private:
@@ -67,42 +70,43 @@ class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
     std::thread::id thread;
     std::shared_future<void> event;
   };
+  using Predicate = bool (*)(const TensorCall*);
 
   WorkTracker(huddle_group* group, GroupIdentity identity);
 
-  static void abort_where_pending(bool (*matches)(const CallPtr&));
+  static void abort_where_pending(Predicate matches);
+  /// The hooks of huddle_enqueue, whose context is the TensorCall.
+  static void start_hook(void* context, huddle_request** slot);
+  static void finish_hook(void* context, huddle_status status, const char* message);
 
   void check_not_inherited() const;
   void handle_signals();
   void wait_for_holds();
   std::vector<CallPtr> pending();
-  /// Finishes and starts what can be: `call` if it is a send or a receive, or else collectives.
-  void advance(const CallPtr& call);
-
-  // With the mutex held.
-  bool finish(TensorCall& call);
+  bool any_pending(Predicate matches);
+  void finish(TensorCall& call, std::optional<Failure> failure);
+  void finish_p2p_if_ended(TensorCall& call);
+  /// Needs `calls_mutex_`.
   void keep_failure(const TensorCall& call);
-  void start(const CallPtr& call);
-  void start_collectives();
-  void mark_watched(const CallPtr& call, bool has_started);
-  void notify_pool(const CallPtr& call);
 
   const GroupIdentity identity_;
   const Registry* const owner_;
 
-  std::mutex mutex_;
-  /// Null once closed. The last owner leaves the group.
-  std::shared_ptr<huddle_group> group_;
-  huddle_status health_at_close_ = HUDDLE_OK;
-  std::deque<CallPtr> collectives_;
-  /// How many of them have started.
-  std::size_t started_ = 0;
-  /// Sends and receives, which all have.
-  std::unordered_set<CallPtr> p2p_calls_;
-  std::vector<Hold> holds_;
+  /// Hooks take this mutex, so it is never held across a function that may run one.
+  std::mutex calls_mutex_;
+  std::unordered_set<TensorCall*> pending_;
   std::optional<Failure> unreported_failure_;
-  /// Spares every wait the mutex.
+  /// Lets every wait check for that failure without taking the mutex.
   std::atomic<bool> has_unreported_failure_ = false;
+
+  /// Guards the members below, and is held while a call is submitted. It is taken before
+  /// `calls_mutex_`, and never by a hook.
+  std::mutex group_mutex_;
+  std::vector<Hold> holds_;
+  huddle_status health_at_close_ = HUDDLE_OK;
+  /// Null once closed, and constant while a call is pending. Its last owner leaves the group. It is
+  /// destroyed first, since leaving waits for a hook that has yet to unlock `calls_mutex_`.
+  std::shared_ptr<huddle_group> group_;
 };
 
 }  // namespace huddle::pytorch
