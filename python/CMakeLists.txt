@@ -2,7 +2,8 @@
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
-# PyTorch's own CMake package insists on the CUDA toolkit that its build was made with.
+# PyTorch's own CMake package is not used, because it requires the CUDA toolkit that PyTorch was
+# built with.
 execute_process(COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/find_torch.py
                 OUTPUT_VARIABLE torch COMMAND_ERROR_IS_FATAL ANY)
 list(GET torch 0 torch_folder)
@@ -23,8 +24,8 @@ endif()
 target_compile_definitions(_native PRIVATE USE_DISTRIBUTED)
 target_link_directories(_native PRIVATE ${torch_folder}/lib)
 target_link_libraries(_native PRIVATE huddle::client c10 torch_cpu torch_python)
-# One translation unit, because PyTorch's headers take far longer than the code. The package imports
-# torch first, so its libraries need no search path.
+# One translation unit, because PyTorch's headers take far longer to compile than this code. The
+# package imports torch first, so PyTorch's libraries need no search path.
 set_target_properties(_native PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 INSTALL_RPATH "$ORIGIN/lib")
 
@@ -41,7 +42,7 @@ endforeach()
 install(TARGETS _native DESTINATION huddle)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_build.py DESTINATION huddle)
 install(TARGETS huddled huddle DESTINATION huddle/bin)
-# A wheel cannot hold links.
+# A wheel cannot hold symbolic links, so the library is installed under its soname.
 install(PROGRAMS $<TARGET_FILE:huddle_client> DESTINATION huddle/lib
         RENAME $<TARGET_SONAME_FILE_NAME:huddle_client>)
 install(CODE "set(programs \"$<TARGET_FILE:huddled>\" \"$<TARGET_FILE:huddle>\")")

@@ -1,7 +1,7 @@
 """Finds the PyTorch to build for: the one in the environment that pip is installing into.
 
 The extension works with one release, so the wheel must require exactly that. scikit-build-core
-calls the two hooks, and CMake runs this file.
+calls the two ``dynamic_metadata`` functions, and CMake runs this file as a script.
 """
 
 import os
@@ -26,8 +26,8 @@ class Torch(NamedTuple):
 
 
 def find() -> Torch | None:
-    # pip hides the environment from an isolated build through PYTHONPATH, which -E ignores. Its own
-    # build environment comes second, and has a PyTorch only if the user's has none.
+    # pip hides the environment from an isolated build through PYTHONPATH, which -E ignores. The
+    # second attempt looks in pip's build environment, which has PyTorch only if the user's has not.
     for flags in (["-E"], []):
         probe = subprocess.run(
             [sys.executable, "-P", *flags, "-c", _PROBE], check=True, capture_output=True
@@ -38,7 +38,7 @@ def find() -> Torch | None:
 
 
 def _describe(folder: Path) -> Torch:
-    # Importing it would take seconds, and its dependencies may be hidden.
+    # Importing PyTorch would take seconds, and its dependencies may be hidden.
     text = (folder / "version.py").read_text()
     found = re.search(r"""^__version__.*?=\s*['"]((\d+)\.(\d+)[^'"+]*)""", text, re.MULTILINE)
     if found is None:

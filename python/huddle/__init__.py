@@ -1,7 +1,7 @@
 """Huddle as a backend for ``torch.distributed``.
 
-``init_process_group("huddle")`` needs no import. This module adds only tensors that collectives
-use with no copy.
+``init_process_group("huddle")`` works without importing this module. The module only adds
+``empty``, which makes tensors that collectives use without a copy.
 """
 
 from __future__ import annotations
@@ -26,12 +26,12 @@ def empty(
 ) -> torch.Tensor:
     """Like ``torch.empty``, but in CPU memory that the daemon reads and writes in place.
 
-    Any group may use the tensor and its views, and it needs no group to exist.
+    The tensor can be made before any group exists, and any group may use it and its views.
     """
     import torch
 
     from huddle._loader import load_native
 
-    # PyTorch reads the arguments, so that they mean the same and give the same errors.
+    # Let PyTorch parse the arguments, so that they mean the same and give the same errors.
     model = torch.empty(*size, dtype=dtype, device="meta")  # type: ignore[arg-type]
     return load_native().empty(model.shape, model.dtype).requires_grad_(requires_grad)

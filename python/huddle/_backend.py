@@ -20,7 +20,11 @@ def register() -> None:
 
 
 def _create(group: Any, options: object) -> Any:
-    """`options` are a script's ``pg_options``. Gloo's choose devices and threads, and are moot."""
+    """Makes the backend of one process group.
+
+    `options` is the script's ``pg_options``. Gloo's options choose network devices and threads,
+    which do not apply to Huddle and are ignored.
+    """
     if getattr(options, "encryption_psk", None) is not None:
         raise ValueError(
             "Huddle cannot apply the encryption_psk of pg_options. It encrypts with a cluster key"

@@ -1,4 +1,4 @@
-"""Puts the programs that the package carries on the PATH."""
+"""The console scripts, which run the programs that are bundled in the package."""
 
 import os
 import signal
@@ -8,15 +8,15 @@ from typing import NoReturn
 
 
 def huddle() -> NoReturn:
-    _become("huddle")
+    _exec_program("huddle")
 
 
 def huddled() -> NoReturn:
-    _become("huddled")
+    _exec_program("huddled")
 
 
-def _become(name: str) -> NoReturn:
-    # Python ignores these, and a program would inherit that.
+def _exec_program(name: str) -> NoReturn:
+    # Python ignores these signals, and the program would inherit that setting.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     program = str(Path(__file__).parent / "bin" / name)

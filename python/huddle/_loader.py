@@ -14,7 +14,7 @@ from huddle._build import TORCH_VERSION
 
 
 class Native(Protocol):
-    """What python/native/module.cc defines."""
+    """The interface of the extension module, which python/native/module.cc defines."""
 
     Backend: type[Any]
 

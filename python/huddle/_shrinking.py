@@ -1,8 +1,9 @@
 """The last step of ``shrink_group``, which makes a process group of the survivors' backend.
 
-PyTorch's own was written for NCCL. It registers a CPU backend as Gloo, to whose class DDP then
-casts it. It also takes the excluded group ranks for global ones, and lets a subgroup's survivors
-count one group more than the other ranks do. So Huddle's groups take this step instead.
+PyTorch's version of this step was written for NCCL. It registers a CPU backend as Gloo, and DDP
+then casts the backend to Gloo's class. It also mistakes the excluded group ranks for global ranks,
+and leaves a subgroup's survivors with a count of groups that is one higher than the other ranks'.
+So this module replaces the step for Huddle's groups.
 """
 
 from __future__ import annotations
@@ -23,22 +24,22 @@ _c10d: Any = distributed_c10d
 
 @functools.cache
 def install() -> None:
-    usual = _c10d._finalize_shrunk_group
+    original = _c10d._finalize_shrunk_group
 
     # PyTorch passes the flags from 2.16 on.
     def finalize(parent_info: Any, excluded: set[int], backend: Any, *flags: int) -> Any:
         if not isinstance(backend, load_native().Backend):
-            return usual(parent_info, excluded, backend, *flags)
+            return original(parent_info, excluded, backend, *flags)
         return _replace(parent_info["process_group"], excluded, backend, flags)
 
     _c10d._finalize_shrunk_group = finalize
 
 
 def original_ranks(ranks: Sequence[int]) -> list[int]:
-    """The ranks that these had in ``init_process_group``.
+    """Converts ranks of the current default group to those given to ``init_process_group``.
 
-    PyTorch numbers the survivors of the default group afresh. Huddle keeps to the first numbers, so
-    that a rank that was excluded can never pass for the one that has taken its number.
+    PyTorch renumbers the survivors when the default group shrinks. Huddle keeps the original
+    numbers, so that an excluded rank is never mistaken for the one that has taken its number.
     """
     world: Any = dist.group.WORLD
     for device in world._device_types if world is not None else ():
@@ -60,7 +61,8 @@ def _replace(parent: Any, excluded: set[int], backend: Any, flags: tuple[int, ..
     ]
     identity = f"{parent.group_name}/{global_ranks}"
     name = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
-    # Later groups meet under the default group's prefix, and their names start again from 0.
+    # The prefix must be new: later groups join under the default group's prefix, and their names
+    # start again from 0.
     store = _c10d.PrefixStore(f"{name}/", parent_store)
 
     group = _c10d.ProcessGroup(store, backend.rank(), backend.size())

@@ -12,7 +12,7 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-/// Stands in the graph for the write that the call makes.
+/// The node of the autograd graph that stands for a call's write.
 struct CollectiveWrite : torch::autograd::Function<CollectiveWrite> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& tensor,
                             const std::optional<at::Tensor>& source, double by_itself,
@@ -38,7 +38,7 @@ struct CollectiveWrite : torch::autograd::Function<CollectiveWrite> {
 }  // namespace
 
 void Versions::add(const at::Tensor& tensor) {
-  // An inference tensor has none, and autograd never saves one.
+  // An inference tensor has no counter, and autograd never saves such a tensor.
   const c10::VariableVersion& counter = tensor.unsafeGetTensorImpl()->version_counter();
   if (counter.enabled()) counters_.push_back(counter);
 }

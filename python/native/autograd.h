@@ -1,6 +1,7 @@
-// What autograd is told of a call's writes. It is told exactly where it is with Gloo, which makes
-// some results with PyTorch's in-place operations and writes others behind autograd's back.
-// Programs rely on both: DDP broadcasts into buffers that a forward pass has saved.
+// Tells autograd about the tensors that a call writes, in exactly the cases in which Gloo does.
+// Gloo computes some results with PyTorch's in-place operations, which autograd sees, and writes
+// others unseen. Programs rely on both: for example, DDP broadcasts into buffers that a forward
+// pass has saved.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -9,7 +10,7 @@
 namespace huddle::pytorch {
 
 /// The version counters of some tensors. A backward pass refuses a saved tensor whose counter has
-/// moved. Any thread may move them.
+/// changed since it was saved. Any thread may call `bump`.
 class Versions {
  public:
   void add(const at::Tensor& tensor);
@@ -21,14 +22,16 @@ class Versions {
 
 /// How a result depends on this rank's own tensors, which is all that autograd can follow.
 struct Derivative {
-  /// With respect to what the tensor held before.
+  /// The derivative with respect to the tensor's previous value.
   double by_itself = 0;
-  /// An input with as many elements, or none.
+  /// An input with as many elements as the result, or an undefined tensor.
   at::Tensor source;
+  /// The derivative with respect to `source`.
   double by_source = 0;
 };
 
-/// Adds a write to the tensor's history, if gradients flow through it. It touches no element.
+/// Adds a write to the tensor's autograd history, if gradients flow through the tensor. It does not
+/// read or change any element.
 void record_write(const at::Tensor& tensor, const Derivative& derivative);
 
 }  // namespace huddle::pytorch

@@ -47,7 +47,7 @@ std::int64_t Backend::timeout_ms(std::chrono::milliseconds call_timeout) const {
 }
 
 c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
-  // A copy, because a split writes the new group's name and timeout into what it gets.
+  // This returns a copy, because a split writes the new group's name and timeout into it.
   auto copy = c10::make_intrusive<Options>(options_);
   copy->timeout = timeout_;
   return copy;
@@ -103,14 +103,16 @@ c10::intrusive_ptr<Backend> Backend::join_subgroup(const c10::intrusive_ptr<c10d
                                       static_cast<int>(ranks.size()), subgroup_options, guard);
 }
 
-// Through the store, not huddle_split: PyTorch does not make every rank of the parent call this.
+// This joins through the store. huddle_split needs every rank of the parent group to call it, and
+// PyTorch does not ensure that.
 c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
                                                  const std::vector<int>& ranks,
                                                  const c10::intrusive_ptr<Options>& options) {
   return join_subgroup(store, ranks, *options, {});
 }
 
-// Not huddle_shrink, which finds the survivors itself. Here the caller says who they are.
+// This joins through the store. huddle_shrink finds the survivors itself, but here the caller says
+// who they are.
 c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t>& excluded,
                                                   int flags,
                                                   const c10::intrusive_ptr<Options>& options) {
@@ -126,9 +128,9 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t
                         members()[static_cast<std::size_t>(getRank())]);
   auto survivors = join_subgroup(store_, ranks, *survivor_options, [&] { arbiter.poll(); });
   if (!survivors) return nullptr;
-  // If this throws, this rank leaves the survivors' group as it lets go of it.
+  // If this throws, `survivors` is destroyed, and so this rank leaves the new group.
   arbiter.claim(survivor_options->timeout);
-  // PyTorch 2.15 leaves this to the backend.
+  // PyTorch 2.15 expects the backend to abort the old group.
   if ((flags & kShrinkAbort) != 0) abort();
   return survivors;
 }

@@ -8,13 +8,15 @@
 
 namespace huddle::pytorch {
 
-/// One process group. backend.cc has its life, and backend_calls.cc its collectives.
+/// The c10d backend of one process group. backend.cc creates, splits, shrinks and ends it, and
+/// backend_calls.cc has its collectives, sends and receives.
 class Backend final : public c10d::Backend {
  public:
   using Tensors = std::vector<at::Tensor>;
   using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
-  /// Returns once every rank has joined. The options' ranks are empty for the default group.
+  /// Returns once every rank has joined. For the default group, the global ranks in `options` are
+  /// empty.
   Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, const Options& options,
           const JoinGuard& guard = {});
 
@@ -86,17 +88,17 @@ class Backend final : public c10d::Backend {
   WorkPtr recvAnysource(Tensors& tensors, int tag) override;
 
  private:
-  /// What the options of all collectives have.
+  /// The fields that the options of all c10d collectives have.
   struct CommonOptions {
     CommonOptions() = default;
     // NOLINTNEXTLINE(google-explicit-constructor)
     CommonOptions(const auto& options) : timeout(options.timeout), is_blocking(!options.asyncOp) {}
 
     std::chrono::milliseconds timeout = c10d::kUnsetTimeout;
-    /// PyTorch then waits for the work at once.
+    /// If set, PyTorch waits for the Work as soon as it gets it.
     bool is_blocking = false;
   };
-  /// What a Work needs, besides its calls.
+  /// Everything that is needed to make a Work, besides its calls.
   struct Submission {
     OpInfo op;
     CommonOptions options;
@@ -105,24 +107,25 @@ class Backend final : public c10d::Backend {
   };
 
   RankAndSize rank_and_size() const { return {getRank(), getSize()}; }
-  /// As the C API counts it.
+  /// Converts a call's timeout for the C API. An unset timeout becomes the group's.
   std::int64_t timeout_ms(std::chrono::milliseconds call_timeout) const;
 
   /// The global ranks of some of this group's ranks.
   std::vector<int> global_ranks(const std::vector<int>& ranks) const;
-  /// Joins the group of `ranks`, or gives null if this rank is not among them.
+  /// Joins the group of `ranks`, or returns null if this rank is not among them.
   c10::intrusive_ptr<Backend> join_subgroup(const c10::intrusive_ptr<c10d::Store>& store,
                                             const std::vector<int>& ranks, const Options& options,
                                             const JoinGuard& guard) const;
 
-  /// Makes one call, which `describe` describes or finds fault with.
+  /// Submits one call. `describe` fills it in, or throws a Mistake to fail it on every rank.
   WorkPtr submit(Submission submission, const auto& describe);
-  /// Makes a call for each dtype of the inputs, and gives `describe` the places of its tensors.
+  /// Submits a call for each dtype among the inputs. `describe` also gets the indices of the inputs
+  /// that have that dtype.
   WorkPtr submit_by_dtype(Submission submission, const auto& describe);
   WorkTracker::CallPtr make_call(const Submission& submission, const auto& describe);
   WorkPtr make_work(Submission submission, std::vector<WorkTracker::CallPtr> calls);
 
-  /// Rank 0's store may be the server that the other ranks, and later groups, need.
+  /// Kept alive because rank 0's store may be the server that other ranks and later groups need.
   const c10::intrusive_ptr<c10d::Store> store_;
   const Options options_;
   std::atomic<std::chrono::milliseconds> timeout_;

@@ -24,7 +24,7 @@ constexpr OpInfo kSend{"huddle:send", OpType::SEND, OpKind::kSend};
 constexpr OpInfo kReceive{"huddle:recv", OpType::RECV, OpKind::kReceive};
 constexpr OpInfo kReceiveAny{"huddle:recvAnySource", OpType::RECVANYSOURCE, OpKind::kReceive};
 
-/// Out of range, it must not wrap around into range.
+/// Clamps the root, so that one that is out of range cannot wrap around to a valid rank.
 int root_of(const auto& options) {
   return static_cast<int>(std::clamp<std::int64_t>(options.rootRank, INT_MIN, INT_MAX));
 }
@@ -252,7 +252,7 @@ WorkPtr Backend::barrier(const c10d::BarrierOptions& options) {
   });
 }
 
-// Every barrier is monitored: on a timeout, all ranks are told of all that are missing.
+// Every Huddle barrier is monitored: on a timeout, every rank is told which ranks are missing.
 void Backend::monitoredBarrier(const c10d::BarrierOptions& options, bool /*wait_all_ranks*/) {
   barrier(options)->wait();
 }

@@ -8,9 +8,10 @@
 namespace huddle::pytorch {
 namespace {
 
-/// Several of Python's 5 ms turns with the GIL, which a callback may have to wait for.
+/// How long a task runs before the next one starts beside it. A callback may have to wait for the
+/// GIL, so this is several times Python's switch interval of 5 ms.
 constexpr std::chrono::milliseconds kLongestTurn{20};
-/// One to run tasks, and one to take over from it.
+/// How many idle threads are kept: one to run tasks, and one to take over when a task blocks.
 constexpr int kThreadsKept = 2;
 
 /// The number of the task that this thread is running, or 0.

@@ -11,7 +11,8 @@ void huddle::pytorch::follow_cuda_allocator() {
   using c10::CachingDeviceAllocator::TraceEntry;
   static std::once_flag once;
   std::call_once(once, [] {
-    // Only virtual calls: linking c10_cuda would keep the module from loading without CUDA.
+    // This makes only virtual calls. If the module linked c10_cuda, it could not be loaded without
+    // CUDA.
     auto* allocator =
         static_cast<c10::cuda::CUDACachingAllocator::CUDAAllocator*>(c10::GetAllocator(c10::kCUDA));
     // The memory of the other allocator, cudaMallocAsync, is never opened by a daemon.
@@ -26,7 +27,7 @@ void huddle::pytorch::follow_cuda_allocator() {
 
 #else
 
-// Without CUDA's headers, the library's own watch for freed memory has to do.
+// Without CUDA's headers, the backend relies on the library to notice memory that was freed.
 void huddle::pytorch::follow_cuda_allocator() {}
 
 #endif

@@ -29,7 +29,7 @@ std::vector<std::size_t> counts_of(const RankTensors& blocks, const ElementType&
   return counts;
 }
 
-/// Whether every block is as long as this rank's tensor. Only some calls take ones that are not.
+/// Whether every block is as long as this rank's tensor. Only some collectives take uneven blocks.
 bool is_even(const TensorPair& pair) {
   const std::vector<std::int64_t>& all = pair.all.elements;
   return std::all_of(all.begin(), all.end(), [&](auto it) { return it == pair.one.numel(); });
@@ -45,7 +45,7 @@ void check_even(const TensorPair& pair) {
   for (std::size_t rank = 0; rank < pair.all.elements.size(); ++rank) check_block(pair, rank);
 }
 
-/// The counts for a v form, or none if the blocks are even.
+/// Returns the counts for a v form of the C API, or none if the blocks are even.
 std::vector<std::size_t> uneven_counts(const std::vector<TensorPair>& tensors, RankAndSize self,
                                        const ElementType& element) {
   if (tensors.size() == 1 && !is_even(tensors.front())) {
@@ -61,12 +61,13 @@ huddle_op take_op(TensorCall& call, const ElementType& element, const c10d::Redu
   return element.op(op);
 }
 
-/// The weight of one rank's tensor in a reduction. As with Gloo, it is 1 for ops that are no sum.
+/// The weight of one rank's tensor in a reduction. As in Gloo, it is 1 for ops that are not sums.
 double weight_in(const c10d::ReduceOp& op, RankAndSize self) {
   return op.op_ == c10d::ReduceOp::AVG ? 1.0 / self.size : scale_of(op);
 }
 
-/// The block of a reduce-scatter's input that goes into this rank's own output, if autograd cares.
+/// The block of a reduce-scatter's input that goes into this rank's own output. It may be undefined
+/// if autograd does not need it.
 at::Tensor own_block(const TensorPair& pair, RankAndSize self) {
   const std::vector<at::Tensor>& parts = pair.all.parts;
   if (parts.size() > 1) return parts[static_cast<std::size_t>(self.rank)];
@@ -260,7 +261,8 @@ void describe_alltoall(TensorCall& call, const RankTensors& in, const RankTensor
   const ElementType element(type);
   const Operand* from = call.reads(in.parts, type);
   const Operand* into = call.writes(out.parts, type);
-  // Always the v form: that this rank's blocks are even says nothing of the other ranks'.
+  // This always uses the v form, because other ranks' blocks may be uneven even if this rank's are
+  // even.
   call.set_issuer(
       [=, sent = counts_of(in, element), received = counts_of(out, element)](CommonArgs args) {
         return huddle_alltoallv(args.group, from->data(), into->data(), sent.data(),

@@ -1,5 +1,5 @@
-// Turns the tensors of each c10d call into a call of the C API. All of these throw a Mistake for
-// arguments that do not fit together. Only numbers of elements count, never shapes.
+// Turns the tensors of each c10d call into a call of the C API. Every function here throws a
+// Mistake if its arguments do not fit together. Only numbers of elements are compared, not shapes.
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Types.hpp>
@@ -8,39 +8,45 @@
 
 namespace huddle::pytorch {
 
+/// This process's rank in a group, and the group's size.
 struct RankAndSize {
   int rank;
   int size;
 };
 
-/// A tensor for each rank, or one tensor that holds them all.
+/// A block of data for each rank, given as a list of tensors or as one tensor that holds them all.
+/// `role` names it in errors, as in "an output".
 struct RankTensors {
+  /// From a list that has one tensor for each rank.
   static RankTensors listed(at::TensorList list, RankAndSize self, const char* role);
-  /// `splits` are along the first dimension, and if there are none, the blocks are equal.
+  /// From one tensor that is cut along its first dimension. If `splits` is empty, the blocks are
+  /// equal.
   static RankTensors split(const at::Tensor& whole, at::IntArrayRef splits, RankAndSize self,
                            const char* role);
-  /// Each of `each` elements.
+  /// From one tensor in which every block has `each` elements.
   static RankTensors equal(const at::Tensor& whole, std::int64_t each, RankAndSize self,
                            const char* role);
 
   std::vector<at::Tensor> parts;
+  /// The number of elements in each rank's block.
   std::vector<std::int64_t> elements;
 };
 
-/// One tensor of a coalesced call: this rank's block, and all ranks' blocks.
+/// The two sides of a gather, a scatter or the like: this rank's block, and all ranks' blocks. A
+/// coalesced call has several such pairs.
 struct TensorPair {
   at::Tensor one;
   RankTensors all;
 };
 
-/// c10d passes lists where there was once a tensor for each GPU.
+/// Returns the only element. c10d passes lists because a process once had a tensor for each GPU.
 template <class Element>
 const Element& only(const std::vector<Element>& list) {
   if (list.size() != 1) reject("a list of ", list.size(), ", but Huddle takes one for each rank");
   return list.front();
 }
 
-/// `is_coalesced` says which form the caller used, however many tensors there are.
+/// `is_coalesced` says whether the caller used the coalesced form, even for a single tensor.
 void describe_allreduce(TensorCall& call, RankAndSize self, at::TensorList tensors,
                         const c10d::ReduceOp& op, bool is_coalesced);
 void describe_sparse_allreduce(TensorCall& call, const at::Tensor& tensor,
@@ -51,7 +57,7 @@ void describe_broadcast(TensorCall& call, RankAndSize self, const at::Tensor& te
 void describe_allgather(TensorCall& call, RankAndSize self, const std::vector<TensorPair>& tensors);
 void describe_reduce_scatter(TensorCall& call, RankAndSize self,
                              const std::vector<TensorPair>& tensors, const c10d::ReduceOp& op);
-/// Only the root has `all`.
+/// In a gather and a scatter, `tensors.all` is empty except on the root.
 void describe_gather(TensorCall& call, const TensorPair& tensors, int root);
 void describe_scatter(TensorCall& call, const TensorPair& tensors, int root);
 void describe_alltoall(TensorCall& call, const RankTensors& in, const RankTensors& out);

@@ -1,4 +1,4 @@
-// PyTorch's dtypes and ops in Huddle's terms.
+// Translates PyTorch's dtypes and reduction ops to those of the C API.
 #pragma once
 
 #include <huddle/types.h>
@@ -8,18 +8,21 @@
 
 namespace huddle::pytorch {
 
+/// How the elements of one PyTorch dtype are passed to Huddle. The constructor throws a Mistake for
+/// a dtype that is not supported.
 class ElementType {
  public:
   explicit ElementType(at::ScalarType type);
 
   huddle_dtype dtype() const { return dtype_; }
-  /// How many of Huddle's elements so many of PyTorch's are. A complex one is two.
+  /// Converts a count of PyTorch's elements to Huddle's, in which a complex number counts as two.
   std::size_t count(std::int64_t elements) const {
     return static_cast<std::size_t>(elements) * (c10::isComplexType(type_) ? 2 : 1);
   }
   /// Whether Huddle has no name for the dtype, and moves it as integers of its width.
   bool is_opaque() const { return opaque_; }
-  /// Rejects an op that Huddle could not tell to be meaningless.
+  /// Throws a Mistake for an op that is meaningless for the PyTorch dtype. The library could not
+  /// tell, since it sees only the dtype that stands in for it.
   huddle_op op(const c10d::ReduceOp& op) const;
 
  private:
@@ -28,10 +31,10 @@ class ElementType {
   bool opaque_ = false;
 };
 
-/// PREMUL_SUM's factor, or 1.
+/// The factor of a PREMUL_SUM, or 1 for any other op.
 double scale_of(const c10d::ReduceOp& op);
 
-/// As Python spells it: "float32".
+/// The dtype's name as Python spells it, such as "float32".
 std::string dtype_name(at::ScalarType type);
 
 }  // namespace huddle::pytorch

@@ -1,3 +1,4 @@
+// The errors that the backend raises in Python, and those that it gets from the C API.
 #pragma once
 
 #include <c10/util/Exception.h>
@@ -27,7 +28,7 @@ inline std::string message_of(const std::exception& error) {
   return from_torch != nullptr ? from_torch->what_without_backtrace() : error.what();
 }
 
-/// torch.distributed.DistBackendError, which is a RuntimeError.
+/// Makes an exception that reaches Python as torch.distributed.DistBackendError.
 inline std::exception_ptr backend_error(const std::string& message) {
   return std::make_exception_ptr(c10::DistBackendError(message));
 }
@@ -36,7 +37,7 @@ inline std::exception_ptr backend_error(const std::string& message) {
   std::rethrow_exception(backend_error(message));
 }
 
-/// A bad argument. Its words complete "rank 3 passed ...", and every rank is told.
+/// A bad argument, which fails the call on every rank. Its message completes "rank 3 passed ...".
 struct Mistake : std::runtime_error {
   using std::runtime_error::runtime_error;
 };

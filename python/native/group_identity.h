@@ -7,16 +7,17 @@
 
 namespace huddle::pytorch {
 
-/// What tells a group from the others that meet in its store.
+/// What distinguishes a group from the others that join through the same store.
 struct GroupIdentity {
   std::string name;
   /// The global rank of each member, which is the rank that it had in `init_process_group`.
   std::vector<int> members;
-  /// PyTorch has named no members. It is the default group, or one that may be between two jobs.
+  /// Set if PyTorch gave no global ranks. It does so for the default group, and for a group that
+  /// may span two jobs.
   bool is_standalone = false;
 };
 
-/// As in "global ranks [0, 1, 3 to 511]".
+/// Formats a list of ranks, as in "global ranks [0, 1, 3 to 511]".
 inline std::string list_global_ranks(const std::vector<int>& ranks) {
   constexpr std::size_t kShortestRange = 5;
   std::vector<std::string> items;

@@ -56,7 +56,8 @@ bool in_python_comm_hook() {
   constexpr int kMaxHookDepth = 8;
   for (int depth = 0; frame && !frame.is_none() && (in_reducer || depth < kMaxHookDepth); ++depth) {
     const py::object code = frame.attr("f_code");
-    // DDP insists on this name for a hook's parameter. Autograd's own hooks must not be held up.
+    // DDP requires this name for a hook's parameter. It tells DDP's hooks from autograd's own,
+    // which must not be held up.
     has_bucket = has_bucket || code.attr("co_varnames").contains("bucket");
     // A rank that has run out of inputs under `join` calls the hooks with no backward pass.
     const py::object name = code.attr("co_name");
@@ -74,7 +75,7 @@ namespace {
 constexpr std::chrono::milliseconds kTimeToHandle{150};
 
 void (*unblock_waiters)() = nullptr;
-/// The C function behind all of Python's handlers.
+/// The C signal handler that Python installs for all of its own handlers.
 void (*pythons_handler)(int) = nullptr;
 
 struct Watch {
@@ -83,12 +84,13 @@ struct Watch {
   sem_t signalled{};
   std::once_flag started;
   std::atomic<bool> unhandled = false;
-  /// Held while the thread uses Python.
+  /// Held while the helper thread uses Python.
   std::mutex mutex;
   bool stopped = false;
 };
 
-/// A signal handler cannot use per_process, which allocates. A child may post its parent's copy.
+/// The signal handler cannot use per_process, which allocates. In a forked child this may still
+/// point to the copy of the parent's semaphore, which does no harm.
 std::atomic<sem_t*> signalled = nullptr;
 
 void on_sigint(int number) {
@@ -98,7 +100,8 @@ void on_sigint(int number) {
   errno = saved;
 }
 
-/// A program with a handler of its own may well mean to go on.
+/// Whether SIGINT has Python's default handler. A program that has set its own may mean to go on
+/// after Ctrl-C, so its groups must not be aborted.
 bool raises_keyboard_interrupt() {
   const py::gil_scoped_acquire gil;
   try {
@@ -110,7 +113,8 @@ bool raises_keyboard_interrupt() {
 }
 
 void follow_signal(Watch& state) {
-  // Python runs a pending call where it runs signal handlers.
+  // Python runs pending calls at the same points as signal handlers, so this one shows that the
+  // main thread has handled the signal.
   const auto mark_handled = [](void* /*unused*/) {
     per_process<Watch>().unhandled = false;
     return 0;

@@ -8,7 +8,7 @@
 
 namespace huddle::pytorch {
 
-/// How long a thread may block before it looks for signals.
+/// How long a thread may block before it checks for signals.
 inline constexpr std::chrono::milliseconds kSignalInterval{50};
 
 inline bool holds_gil() { return Py_IsInitialized() != 0 && PyGILState_Check() != 0; }
@@ -20,7 +20,7 @@ namespace exit_lock {
 
 std::shared_lock<std::shared_mutex> share();
 void take();
-/// Returns whether this thread held the lock.
+/// Releases the lock if this thread has taken it, and returns whether it had.
 bool release();
 
 }  // namespace exit_lock
@@ -46,19 +46,21 @@ class WithoutGil {
 /// Runs Python's signal handlers, if this is the main thread, and throws what they raise.
 void check_signals();
 
-/// Whether Python code that DistributedDataParallel has called, for a gradient bucket, is running
-/// on this thread.
+/// Whether this thread is running a Python communication hook that DistributedDataParallel has
+/// called for a gradient bucket.
 bool in_python_comm_hook();
 
-/// A future's wait cannot be interrupted: it ends only when the future does. So after a Ctrl-C that
-/// the main thread does not answer, a thread calls `unblock` until it does.
+/// Makes Ctrl-C end a wait for a future. PyTorch cannot interrupt such a wait, which ends only when
+/// the future completes. So if the main thread does not handle a Ctrl-C promptly, a helper thread
+/// calls `unblock` repeatedly until it has.
 namespace ctrl_c {
 
-/// Once, with the GIL.
+/// Must be called once, with the GIL.
 void configure(void (*unblock)());
-/// Before a future is handed out. Python drops the watch whenever a program sets a handler.
+/// Installs the signal handler, unless the program has one of its own in C. This is called for
+/// every future, because Python replaces the handler whenever the program calls signal.signal.
 void watch();
-/// Whether the main thread was unblocked, and has yet to raise KeyboardInterrupt.
+/// Whether there has been a Ctrl-C that the main thread has yet to handle.
 bool is_unhandled();
 void stop_watching();
 

@@ -14,7 +14,7 @@ namespace {
 
 using Bytes = std::vector<std::uint8_t>;
 
-/// Huddle's store callbacks, over a c10d::Store. Only the joining thread uses it.
+/// Implements Huddle's store callbacks with a c10d::Store. Only the joining thread uses it.
 class StoreAdapter {
  public:
   StoreAdapter(c10d::Store& store, const JoinGuard& guard) : store_(store), guard_(guard) {}
@@ -43,8 +43,8 @@ class StoreAdapter {
     });
   }
 
-  /// Looks once, and Huddle asks again. A c10d wait could not be interrupted, and it logs a warning
-  /// when it runs out.
+  /// Checks for the key once, and relies on Huddle to ask again. c10d's own wait cannot be
+  /// interrupted, and logs a warning when it times out.
   static huddle_status wait_get(void* self, const char* key, std::int64_t /*timeout_ms*/,
                                 void** value, std::size_t* size) {
     return of(self).guarded([&] {
@@ -67,15 +67,15 @@ class StoreAdapter {
   }
 
   std::optional<Bytes> look_up(const std::string& key) {
-    // `get` blocks if the key is removed after `check`. A swap that cannot happen has no such gap:
-    // it gives the value, or for an absent key what was expected.
+    // `get` would block if the key were removed just after `check`. A compareSet that never matches
+    // has no such race: it returns the value, or the expected value if the key is absent.
     const Bytes impossible{0xff};
     if (has_compare_set_) {
       try {
         Bytes value = store_.compareSet(key, impossible, impossible);
         return value == impossible ? std::nullopt : std::optional(std::move(value));
       } catch (const std::exception&) {
-        // A store written in Python need not have it.
+        // A store that is written in Python need not implement compareSet.
         has_compare_set_ = false;
       }
     }
@@ -108,7 +108,7 @@ class StoreAdapter {
   std::exception_ptr interruption_;
 };
 
-/// PrefixStore has no function that gives its prefix.
+/// Reads a PrefixStore's prefix, for which it has no public function.
 struct PrefixReader : c10d::PrefixStore {
   static const std::string& prefix_of(const c10d::PrefixStore& store) {
     return store.*&PrefixReader::prefix_;
@@ -128,8 +128,8 @@ bool is_served_by_torchrun(const c10d::TCPStore& store) {
 
 std::string note_on_host(c10d::Store& store) {
   c10d::Store* inner = &store;
-  // init_process_group gives this prefix to a store that it has made itself, and then rank 0 or
-  // torchrun serves it. One that the program has made could be served by any process.
+  // init_process_group gives the prefix "default_pg" to a store that it has made itself, and rank 0
+  // or torchrun hosts such a store. Any process could host a store that the program has made.
   bool is_pytorchs = false;
   while (auto* prefixed = dynamic_cast<c10d::PrefixStore*>(inner)) {
     is_pytorchs = PrefixReader::prefix_of(*prefixed) == "default_pg";

@@ -9,14 +9,16 @@
 
 namespace huddle::pytorch {
 
-/// Called without the GIL whenever a join looks for its peers. What it throws ends the join.
+/// Called without the GIL each time that a join polls the store. An exception from it ends the
+/// join.
 using JoinGuard = std::function<void()>;
 
-/// Joins a group whose ranks meet in one of PyTorch's stores. It answers signals while it waits.
+/// Joins a group through one of PyTorch's stores. It runs Python's signal handlers while it waits.
 huddle_group* join(c10d::Store& store, const GroupIdentity& group, int rank,
                    std::int64_t timeout_ms, const JoinGuard& guard);
 
-/// What to add to an error that `store` has caused: where its server is, if it has one.
+/// The text to append to an error that `store` has caused. It says where the store's server is, and
+/// is empty if there is none.
 std::string note_on_host(c10d::Store& store);
 
 }  // namespace huddle::pytorch

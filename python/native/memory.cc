@@ -21,16 +21,20 @@ class BlockCache;
 struct Block {
   void* memory = nullptr;
   std::size_t bytes = 0;
+  /// After a fork, this tells the parent's blocks from the child's.
   const BlockCache* owner = nullptr;
+  /// The cache's generation when the block was allocated. Older blocks are not reused.
   unsigned generation = 0;
 };
 
-/// Freed pages go back to the system, and faulting them in again costs more than a collective on
-/// them. A training step asks for the same sizes as the one before, so freed blocks are kept.
+/// Keeps freed blocks of shared memory for reuse. huddle_free returns pages to the system, and
+/// faulting them in again costs more than a collective on them. A training step asks for the same
+/// sizes as the step before it.
 class BlockCache {
  public:
   Block take(std::size_t bytes) {
-    // Eight sizes for each power of two. Pages that are never touched cost nothing.
+    // Round up to one of eight sizes for each power of two. Pages that are never touched cost
+    // nothing.
     const std::size_t unit = std::max<std::size_t>(std::bit_floor(bytes) / 8, 64);
     Block block{.bytes = bytes > kMaxCachedBytes ? bytes : (bytes + unit - 1) / unit * unit,
                 .owner = this};
@@ -65,11 +69,11 @@ class BlockCache {
     while (!blocks_.empty()) evict();
   }
 
-  /// A forked child gets a copy of every allocation, up to a limit, and kept blocks would use that
-  /// up. So they are given back, and no more are kept until the fork is over.
+  /// Empties the cache before each fork, and keeps it locked until the fork is over. A forked child
+  /// gets a copy of every allocation up to a limit, which cached blocks would use up.
   ///
-  /// This comes after a huddle_alloc, so that the library's handlers are older and prepare later.
-  /// The cache's mutex is then taken before the library's, as everywhere else.
+  /// This must be called after a huddle_alloc. The library's fork handlers are then older, and so
+  /// run later, which takes the cache's mutex before the library's, as everywhere else.
   static void empty_before_forks() {
     const auto prepare = [] {
       BlockCache& cache = per_process<BlockCache>();
@@ -89,7 +93,7 @@ class BlockCache {
   }
 
   std::mutex mutex_;
-  /// The most recently freed first.
+  /// The most recently freed block comes first.
   std::deque<Block> blocks_;
   std::size_t bytes_ = 0;
   unsigned generation_ = 0;

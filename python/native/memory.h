@@ -4,10 +4,11 @@
 
 namespace huddle::pytorch {
 
-/// A CPU tensor in memory that the daemon uses in place. Its storage can be resized.
+/// Makes a CPU tensor in shared memory, which the daemon uses in place. Its storage can be resized.
 at::Tensor shared_empty(at::IntArrayRef sizes, at::ScalarType dtype);
 
-/// Keeps all that is allocated now from being reused, because a daemon may yet write to some of it.
+/// Prevents the reuse of every block that is allocated now, because a daemon may still write to one
+/// of them.
 void quarantine_shared_memory();
 
 }  // namespace huddle::pytorch

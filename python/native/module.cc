@@ -1,4 +1,5 @@
-// huddle._native, whose types python/huddle/_loader.py repeats.
+// The extension module huddle._native. python/huddle/_loader.py repeats its signatures for type
+// checkers.
 #include <pybind11/chrono.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
@@ -25,8 +26,9 @@ c10::intrusive_ptr<Backend> create(c10::intrusive_ptr<c10d::Store> store, int ra
   return c10::make_intrusive<Backend>(std::move(store), rank, size, options);
 }
 
-/// A thread that asks for the GIL while Python shuts down is killed, and takes the process along.
-/// So this waits for callbacks, as Python does for threads, but not for calls that they wait for.
+/// Python kills a thread that asks for the GIL during shutdown, which aborts the process. So this
+/// waits for running callbacks, as Python does for threads. It aborts the calls that they are
+/// blocked on, since those might never end.
 void stop_threads() {
   ctrl_c::stop_watching();
   const WithoutGil released;
@@ -36,13 +38,14 @@ void stop_threads() {
       check_signals();
     }
   } catch (const py::error_already_set&) {
-    // Ctrl-C: a callback is stuck, and the user will not wait.
+    // The user has pressed Ctrl-C rather than wait for a callback that is stuck.
   }
   exit_lock::take();
 }
 
-/// Exit handlers may still use futures, and those that were registered earlier run later. Python
-/// lets go of the handlers' arguments after the last has run, and before it shuts down.
+/// Exit handlers may still use futures, and those that were registered before this module's run
+/// after it. So the threads are stopped by the destructor of a handler's argument, which Python
+/// releases after the last handler has run and before it shuts down.
 void stop_threads_after_exit_handlers() {
   // multiprocessing drops a forked child's handlers without running them.
   static bool is_exiting = false;
@@ -53,7 +56,7 @@ void stop_threads_after_exit_handlers() {
   py::module_::import("atexit").attr("register")(handler, argument);
 }
 
-/// The error of a future that Ctrl-C has ended becomes the KeyboardInterrupt that it stands for.
+/// If Ctrl-C made a future fail, this raises KeyboardInterrupt instead of the future's error.
 void translate(std::exception_ptr error) {
   if (ctrl_c::is_unhandled() && PyErr_CheckSignals() != 0) return;
   std::rethrow_exception(std::move(error));

@@ -17,12 +17,12 @@
 namespace huddle::pytorch {
 namespace {
 
-/// Whether the tensor's memory is its values, in order.
+/// Whether the tensor's memory holds exactly its values, in order.
 bool is_plain(const at::Tensor& tensor) {
   return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
 }
 
-/// From its first element to the end of its last.
+/// The number of bytes from the tensor's first element to the end of its last.
 std::size_t span_of(const at::Tensor& tensor) {
   if (tensor.is_contiguous()) return tensor.nbytes();
   return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
@@ -64,7 +64,8 @@ bool may_overlap_itself(const at::Tensor& tensor) {
   return false;
 }
 
-/// PyTorch has no copy for some dtypes, and changes the bits of others: a bool that is 2, or a NaN.
+/// Views a narrow dtype as integers for a copy. PyTorch cannot copy some of those dtypes, and
+/// changes the bits of others, such as a bool that is 2, or a NaN.
 at::Tensor as_bits(const at::Tensor& tensor) {
   if (tensor.itemsize() > 2 || tensor.is_neg()) return tensor;
   return tensor.view(tensor.itemsize() == 1 ? at::kByte : at::kShort);
@@ -78,7 +79,8 @@ void copy_values(const at::Tensor& to, const at::Tensor& from) {
   }
 }
 
-/// `values` is plain. ElementType that share memory can hold it only if it is equal in all of them.
+/// Writes contiguous `values` to a tensor whose elements share memory. Throws if elements that
+/// share a location get different values.
 void write_overlapping(const at::Tensor& tensor, const at::Tensor& values) {
   at::Tensor to = tensor;
   at::Tensor from = values;

@@ -10,8 +10,9 @@
 
 namespace huddle::pytorch {
 
-/// Never destroyed, because threads may use it during exit. A forked child makes its own, because
-/// the parent's may have been locked at that moment.
+/// Returns this process's one instance of `State`. It is never destroyed, because threads may use
+/// it during exit. A forked child makes its own, because a mutex in the parent's may have been
+/// locked at the fork.
 template <class State>
 State& per_process() {
   static std::atomic<State*> instance = nullptr;
@@ -23,7 +24,7 @@ State& per_process() {
   return instance.compare_exchange_strong(current, made.get()) ? *made.release() : *current;
 }
 
-/// A detached thread that leaves the program's signals to the program's threads.
+/// Starts a detached thread with signals blocked, so that they go to the program's own threads.
 inline void start_thread(const char* name, auto body) {
   struct Mask {
     Mask() {

@@ -33,7 +33,8 @@ bool is_majority(const GroupIdentity& parent, const std::vector<int>& survivors)
          (survivors.size() == excluded && survivors.front() == parent.members.front());
 }
 
-/// Empty if the key is absent or the store has failed, which the join or the claim will report.
+/// Returns the key's value, or "" if it is absent or the store has failed. The join or the claim
+/// will report such a failure.
 std::string peek(c10d::Store& store, const std::string& key) {
   try {
     return store.check({key}) ? store.get_to_str(key) : "";
@@ -42,14 +43,15 @@ std::string peek(c10d::Store& store, const std::string& key) {
   }
 }
 
-/// Only its words tell that a store written in Python lacks a method.
+/// Only the error's message shows that a store written in Python lacks a method.
 bool says_not_implemented(const std::exception& error) {
   const std::string message = message_of(error);
   return message.find("Not implemented") != std::string::npos ||
          message.starts_with("NotImplementedError");
 }
 
-/// Sets the key unless it has a value, and gives its value. A store with no compareSet gives none.
+/// Sets the key unless it has a value, and returns the value that it then has. Returns nothing if
+/// the store has no compareSet.
 std::optional<std::string> set_once(c10d::Store& store, const std::string& key,
                                     const std::string& value) {
   try {
@@ -67,11 +69,11 @@ void forget_successor(c10d::Store& store, const GroupIdentity& group) {
   const std::string key = successor_key(group);
   try {
     if (!store.check({key})) return;
-    // To compareSet an empty value is as good as none, and not every store can delete a key.
+    // compareSet treats an empty value as absent, which helps with stores that cannot delete a key.
     store.set(key, std::string());
     store.deleteKey(key);
   } catch (const std::exception&) {
-    // The join reports a store that has failed. An old claim can only refuse a shrink.
+    // The join reports a store that has failed. At worst, a stale key makes a later shrink fail.
   }
 }
 
@@ -110,7 +112,7 @@ void ShrinkArbiter::claim(std::chrono::milliseconds timeout) {
   }
 }
 
-// A heartbeat is a word that differs each time, and then the ranks that the majority excludes.
+// A heartbeat is a token that differs each time, followed by the ranks that the majority excludes.
 void ShrinkArbiter::send_heartbeat() {
   next_heartbeat_ = Clock::now() + kHeartbeatInterval;
   std::set<int> excluded(parent_.members.begin(), parent_.members.end());
@@ -131,14 +133,14 @@ bool ShrinkArbiter::is_excluded_by(const std::string& heartbeat) const {
 
 void ShrinkArbiter::yield_to_a_majority(std::chrono::milliseconds timeout) const {
   const Clock::time_point start = Clock::now();
-  // It may be that of a process that has ended, so only a change counts.
+  // The heartbeat may be from a process that has ended, so only a change counts.
   std::string heartbeat = peek(store_, heartbeat_key_);
   for (Clock::time_point heard = start; Clock::now() < heard + kMajorityHeadStart;) {
     std::this_thread::sleep_for(kSignalInterval);
     check_signals();
     if (!peek(store_, successor_key_).empty()) return;
     const std::string before = std::exchange(heartbeat, peek(store_, heartbeat_key_));
-    // A majority that counts on one of these survivors waits in vain.
+    // A majority that includes one of these survivors can never form, so it is not waited for.
     if (heartbeat == before || !is_excluded_by(heartbeat)) continue;
     heard = Clock::now();
     if (std::chrono::duration_cast<std::chrono::milliseconds>(heard - start) > timeout) {

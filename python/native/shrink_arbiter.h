@@ -1,6 +1,7 @@
-// Only one side of a cut may go on. In `shrink_group` the caller names the survivors, so two sides
-// that both reach the store can each exclude the other. One key of the parent group decides between
-// them: the first side to write its members there is the parent's successor.
+// Ensures that only one set of survivors goes on after `shrink_group`. The caller names the
+// survivors, so two sides that both reach the store could each exclude the other. One key in the
+// store decides between them: the first side to write its members there is the parent group's
+// successor.
 #pragma once
 
 #include <chrono>
@@ -10,23 +11,24 @@
 
 namespace huddle::pytorch {
 
-/// Removes the key that an earlier group of this identity has left. Rank 0 calls this before the
-/// group's join, and so before any member can shrink it.
+/// Removes the successor's key that an earlier group with this identity has left in the store. Rank
+/// 0 calls this before the group's join, and so before any member can shrink the group.
 void forget_successor(c10d::Store& store, const GroupIdentity& group);
 
-/// One survivor's part in its side's bid to succeed `parent`. Ranks are global.
+/// Decides, on one survivor, whether its side becomes the successor of `parent`. All ranks here are
+/// global ranks.
 class ShrinkArbiter {
  public:
   ShrinkArbiter(c10d::Store& store, const GroupIdentity& parent, std::vector<int> survivors,
                 int own_rank);
 
-  /// For each turn of the survivors' join. Throws if another side has gone on, since a rank that
-  /// they wait for may be on that side, and would never come. A majority also tells the other sides
-  /// that it is still gathering.
+  /// Called repeatedly while the survivors join. Throws if another side has gone on, because a rank
+  /// that they are waiting for may be on that side, and would never come. If the survivors are a
+  /// majority, this also sends the heartbeat that tells other sides to keep waiting.
   void poll();
 
-  /// Throws unless the survivors may go on. Each of them calls this once they have all joined, so
-  /// that a list with a dead rank in it never takes the place. It answers signals while it waits.
+  /// Throws unless the survivors may go on. Each calls this only once they have all joined, so that
+  /// a side that counts on a dead rank never wins. It runs Python's signal handlers while it waits.
   void claim(std::chrono::milliseconds timeout);
 
  private:

@@ -41,7 +41,8 @@ class SparseSum {
     shape.front() = entries;
     const std::shared_ptr<huddle_sparse_tensor> result(std::exchange(result_, nullptr),
                                                        huddle_sparse_free);
-    // On the CPU it is not copied: fresh pages cost more than the sum does.
+    // On the CPU, the result is adopted rather than copied, because faulting in fresh pages costs
+    // more than the sum does.
     const auto adopt = [&](const void* data, at::IntArrayRef sizes, const at::Tensor& like) {
       return at::for_blob(const_cast<void*>(data), sizes)
           .deleter([result](void* /*data*/) {})
@@ -76,7 +77,7 @@ void describe_sparse_allreduce(TensorCall& call, const at::Tensor& tensor,
   call.replaces(target, [sum, original, tensor] {
     sum->store();
     if (!original.defined()) return;
-    // A future gives the real view.
+    // A future's value is the real view, so that needs the new entries too.
     at::sparse::alias_into_sparse(tensor, original._indices(),
                                   at::view_as_real(original._values()));
     tensor._coalesced_(true);

@@ -1,5 +1,5 @@
-// How calls on CUDA tensors keep to stream order. This goes through PyTorch's device-neutral
-// interface, so it builds for a PyTorch without CUDA too.
+// Keeps calls on CUDA tensors in stream order. This uses PyTorch's device-neutral interface, so it
+// also builds for a PyTorch without CUDA.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -10,15 +10,17 @@
 
 namespace huddle::pytorch {
 
-/// Where a group copies tensors on one GPU, beside the program's own work.
+/// The streams on which a group copies tensors on one GPU, concurrently with the program's own
+/// work.
 struct SideStreams {
-  /// Waits for the submitters' streams, and fills what the C calls read.
+  /// Waits for the submitters' streams, and fills the buffers that the C calls read.
   c10::Stream inbound;
   /// Stores results. It waits for no other stream, so later calls cannot hold up an earlier one.
   c10::Stream outbound;
 };
 
-/// The caching allocator keeps memory for each stream, so a group keeps to the same ones.
+/// One group's side streams on each GPU. The caching allocator keeps separate memory for each
+/// stream, so a group always uses the same ones.
 class GroupStreams {
  public:
   SideStreams on(at::Device device);
@@ -28,17 +30,17 @@ class GroupStreams {
   std::vector<SideStreams> streams_;
 };
 
-/// The point of the submitter's current stream at which a call was made.
+/// The point in the submitter's current stream at which a call was issued.
 class StreamPoint {
  public:
   explicit StreamPoint(SideStreams side);
 
-  /// The inbound stream, from now on behind this point.
+  /// Makes the inbound stream wait for this point, and returns that stream.
   c10::Stream enter() const;
   c10::Stream outbound() const { return side_.outbound; }
-  /// Waits for what the outbound stream holds, which every stream then sees.
+  /// Waits for the work on the outbound stream, after which every stream sees its results.
   void finish() const;
-  /// Has the allocator treat a new tensor as if the submitter's stream had made it.
+  /// Makes the allocator treat a new tensor as being in use on the submitter's stream.
   void record_on_submitter_stream(const at::Tensor& tensor) const;
 
  private:

@@ -10,7 +10,8 @@
 namespace huddle::pytorch {
 namespace {
 
-/// With a mistake among the options, the function only gives the error its title.
+/// Makes a call whose options have a mistake. The library ignores the other arguments, and the
+/// choice of function only names the call in the error.
 huddle_status issue_refusal(OpKind kind, CommonArgs args) {
   const huddle_dtype any = HUDDLE_UINT8;
   switch (kind) {
@@ -134,7 +135,7 @@ std::span<const huddle_range> TensorCall::copied_ranges() {
 void TensorCall::as_submitter(std::optional<c10::Stream> stream, const auto& work) const {
   if (!copies_) return work();
   const at::ThreadLocalStateGuard state(submitter_);
-  // It sets the device too.
+  // This guard sets the current device too.
   const c10::OptionalStreamGuard on_stream(stream);
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   const c10::impl::ExcludeDispatchKeyGuard below_python(c10::python_ks);
@@ -182,7 +183,7 @@ void TensorCall::store_results() {
       if (store_) store_();
     });
   });
-  // After a failure too, since some copies may be under way.
+  // This is needed after a failure too, since some copies may be under way.
   if (point_) attempt([&] { point_->finish(); });
 }
 

@@ -18,7 +18,7 @@
 
 namespace huddle::pytorch {
 
-/// The C API's families of calls.
+/// The kinds of call in the C API. Each includes its v form and its coalesced form.
 enum class OpKind {
   kAllreduce,
   kReduce,
@@ -33,7 +33,7 @@ enum class OpKind {
   kReceive,
 };
 
-/// What every function of the C API takes, besides its buffers.
+/// The arguments that every call of the C API takes.
 struct CommonArgs {
   huddle_group* group;
   const huddle_call_options* options;
@@ -51,26 +51,28 @@ class TensorCall : public std::enable_shared_from_this<TensorCall> {
   TensorCall(const TensorCall&) = delete;
   ~TensorCall();
 
-  // Describing it.
+  // These functions describe the call.
 
-  /// Comes first, for tensors that are not on the CPU.
+  /// Must be called before any operand is added, if the tensors are not on the CPU.
   void set_device(at::Device device, GroupStreams& streams);
+  /// Each of these three adds a buffer that consists of `parts`. The call owns the result.
   const Operand* reads(at::TensorList parts, at::ScalarType dtype);
   const Operand* writes(at::TensorList parts, at::ScalarType dtype);
   const Operand* updates(at::TensorList parts, at::ScalarType dtype);
-  /// For a sparse tensor, whose memory the call replaces. `store` runs after a success.
+  /// Declares a sparse tensor, whose memory the call replaces. `store` runs if the call succeeds.
   void replaces(const at::Tensor& tensor, std::function<void()> store);
-  /// Tells autograd that the call writes `tensor`. This comes after all checks of the arguments.
+  /// Must be called after all checks of the arguments, since it changes the tensor's history.
   void tell_autograd_of_write(const at::Tensor& tensor, const Derivative& derivative = {});
-  /// For the coalesced forms, whose buffers must not overlap.
+  /// Copies all operands if any of them overlap, which the coalesced forms do not allow.
   void keep_operands_apart();
   void set_wait_follows() { options_.flags |= HUDDLE_CALL_WAIT_FOLLOWS; }
   void set_scale(double scale) { options_.scale = scale; }
+  /// `issue` makes the C call. It runs once the operands have their `data`.
   void set_issuer(std::function<huddle_status(CommonArgs)> issue) { issuer_ = std::move(issue); }
-  /// The call is made all the same, to fail on every rank.
+  /// Records a bad argument. The call is still made, so that a collective fails on every rank.
   void refuse(std::string mistake);
 
-  // Running it.
+  // These functions run the call.
 
   OpKind kind() const { return kind_; }
   bool is_collective() const { return kind_ != OpKind::kSend && kind_ != OpKind::kReceive; }
@@ -122,8 +124,9 @@ class TensorCall : public std::enable_shared_from_this<TensorCall> {
   std::optional<StreamPoint> point_;
   huddle_call_options options_ = HUDDLE_CALL_OPTIONS_INIT;
   std::list<Operand> operands_;
+  /// Whether any tensor is copied before or after the C call.
   bool copies_ = false;
-  /// They move when the call starts and again when it ends, since it may write at any time between.
+  /// Bumped when the call starts and again when it ends, since it may write at any time in between.
   Versions versions_;
   std::vector<huddle_range> ranges_;
   std::function<huddle_status(CommonArgs)> issuer_;

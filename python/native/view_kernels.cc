@@ -18,11 +18,12 @@ namespace {
 using c10::DispatchKey;
 using c10::DispatchKeySet;
 
-/// The c10d operators do not declare what they write, so PyTorch's kernel for lazily conjugated or
-/// negated views passes on a copy of each. An Operand reads and writes such views itself.
+/// Passes lazily conjugated or negated views to Huddle as they are, since an Operand can read and
+/// write them. The c10d operators do not declare what they write, so PyTorch's own kernel passes a
+/// copy of each such view, and never writes it back.
 class LazyViewKernel final : public c10::OperatorKernel {
  public:
-  /// `group_index` is the place of the process group among the operator's arguments.
+  /// `group_index` is the position of the process group among the operator's arguments.
   LazyViewKernel(const c10::OperatorHandle& op, DispatchKey key, std::size_t group_index)
       : default_kernel_(op.getComputedKernelForDispatchKey(key)),
         below_(DispatchKeySet::FULL_AFTER, key),
@@ -64,6 +65,7 @@ void pass_lazy_views(torch::Library& library) {
   }
 }
 
+/// A real view of a sparse tensor, and the complex tensor that it was made from.
 struct RealView {
   using Weak = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
   Weak view;
@@ -71,8 +73,9 @@ struct RealView {
   bool had_pending_entries = false;
 };
 
+/// The sparse tensors that pending calls will give new entries.
 struct Pending {
-  /// It is also held while a sparse tensor is viewed, or is given its new entries.
+  /// Also held while a view of a sparse tensor is made, and while a tensor gets its new entries.
   std::mutex mutex;
   std::map<const c10::TensorImpl*, std::set<const PendingEntries*>> by_tensor;
 
@@ -86,8 +89,9 @@ struct Pending {
 
 thread_local std::optional<RealView> last_sparse_view;
 
-/// A sparse view does not follow its base when either gets new entries. Nor can its `_base` stand
-/// in for this note: an inference tensor has none, and that of a transposed tensor is another.
+/// The kernel for view_as_real, which remembers the original of a sparse view. Such a view does not
+/// follow its original when either gets new entries. The view's `_base` would not do instead: an
+/// inference tensor has none, and for a transposed tensor it is a different tensor.
 at::Tensor note_real_view(DispatchKeySet keys, const at::Tensor& tensor) {
   const DispatchKeySet below(DispatchKeySet::FULL_AFTER, DispatchKey::BackendSelect);
   if (!tensor.is_sparse()) return at::_ops::view_as_real::redispatch(keys & below, tensor);
@@ -103,7 +107,7 @@ at::Tensor note_real_view(DispatchKeySet keys, const at::Tensor& tensor) {
 }  // namespace
 
 void register_view_kernels() {
-  // They are never destroyed, because other threads may use the kernels during exit.
+  // These are never destroyed, because other threads may use the kernels during exit.
   static auto* const c10d_library =
       new torch::Library(torch::Library::IMPL, "c10d", std::nullopt, __FILE__, __LINE__);
   static auto* const aten_library = new torch::Library(

@@ -10,7 +10,7 @@ namespace {
 
 using c10::ivalue::Future;
 
-/// Copying the inputs is worth it only for a profiler.
+/// Copies the list of inputs only if a profiler will use it.
 std::optional<std::vector<at::Tensor>> if_profiled(const std::vector<at::Tensor>& inputs) {
   return at::hasCallbacks() ? std::optional(inputs) : std::nullopt;
 }
@@ -50,11 +50,11 @@ void Work::submit(std::vector<WorkTracker::CallPtr> calls) {
     fail(first_refusal->message);
   }
   // A profile should show when the call ended, not when somebody came to wait for it.
-  if (recordFunctionEndCallback_) conclude_in_background();
+  if (recordFunctionEndCallback_) record_outcome_when_done();
 }
 
-void Work::conclude() {
-  std::call_once(concluded_, [this] {
+void Work::record_outcome() {
+  std::call_once(outcome_recorded_, [this] {
     for (const WorkTracker::CallPtr& call : calls_) {
       if (call->failure()) return finish(backend_error(call->failure()->message));
     }
@@ -65,7 +65,7 @@ void Work::conclude() {
 std::exception_ptr Work::report() {
   if (!is_reported_.exchange(true) && calls_.back()->is_collective() && !exception()) {
     if (const std::optional<Failure> earlier = tracker_->take_unreported_failure()) {
-      // It becomes this work's outcome, so that its future and all of its waits agree.
+      // The earlier failure becomes this work's outcome, so that its future and its waits agree.
       const std::lock_guard lock(mutex_);
       exception_ = backend_error(earlier->message);
     }
@@ -73,9 +73,9 @@ std::exception_ptr Work::report() {
   return exception();
 }
 
-bool Work::conclude_in_background() {
+bool Work::record_outcome_when_done() {
   return tracker_->watch(calls_.back(), [self = c10::intrusive_ptr<Work>::reclaim_copy(this)] {
-    self->conclude();
+    self->record_outcome();
     self->complete_future();
   });
 }
@@ -88,7 +88,7 @@ c10::intrusive_ptr<Future> Work::future() const {
 bool Work::isCompleted() {
   const WithoutGil released;
   if (!tracker_->await(calls_.back(), WorkTracker::Clock::time_point())) return false;
-  conclude();
+  record_outcome();
   const auto pending_future = future();
   return !pending_future || pending_future->completed();
 }
@@ -104,7 +104,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
     fail(c10::str("the wait for ", title_, " in ", tracker_->title(), " timed out after ",
                   std::chrono::duration<double>(timeout).count(), " s. The call is still pending"));
   }
-  conclude();
+  record_outcome();
   if (const auto pending_future = future(); pending_future && !pending_future->completed()) {
     CallbackPool::yield_turn();
     pending_future->wait();
@@ -125,17 +125,17 @@ c10::intrusive_ptr<Future> Work::getFuture() {
   if (future_) return future_;
   c10::TypePtr type = c10::ListType::ofTensors();
   if (results_.size() > 1) type = c10::ListType::create(type);
-  // With its device, a future orders the streams of its waiters and callbacks.
+  // A future that knows its device synchronises the streams of its waiters and callbacks.
   std::vector<c10::Device> devices;
   if (const auto stream = calls_.back()->result_stream()) devices.push_back(stream->device());
   auto made = future_ = c10::make_intrusive<Future>(std::move(type), std::move(devices));
-  // Hooks such as PowerSGD issue collectives from callbacks, while the backward pass issues the
-  // next bucket's. All ranks must issue them in one order, so the callbacks go first.
+  // DDP hooks such as PowerSGD issue collectives from callbacks, while the backward pass issues the
+  // next bucket's collective. All ranks must issue them in one order, so the callbacks go first.
   if (in_hook) tracker_->hold_next_collective(callbacks_ran_.emplace().get_future().share());
   lock.unlock();
 
-  if (!conclude_in_background()) {
-    conclude();
+  if (!record_outcome_when_done()) {
+    record_outcome();
     complete_future();
   }
   return made;

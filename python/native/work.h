@@ -8,9 +8,9 @@
 
 namespace huddle::pytorch {
 
-/// One function of c10d::Backend.
+/// Describes one function of c10d::Backend.
 struct OpInfo {
-  /// As profiles show it: "huddle:all_reduce".
+  /// The name that profiles show, such as "huddle:all_reduce".
   const char* title;
   c10d::OpType type;
   OpKind kind;
@@ -18,10 +18,11 @@ struct OpInfo {
 
 using TensorLists = std::vector<std::vector<at::Tensor>>;
 
-/// What PyTorch holds of a submission: one call, or one for each dtype of a coalesced list.
+/// PyTorch's handle to a submission, which is one call, or one call for each dtype of a coalesced
+/// list.
 class Work final : public c10d::Work {
  public:
-  /// A future gives `results` as a list of lists if there are several, and else as one list.
+  /// A future's value is `results` if that has several lists, and otherwise its one list.
   Work(std::shared_ptr<WorkTracker> tracker, int rank, const OpInfo& op, std::uint64_t number,
        const std::vector<at::Tensor>& inputs, TensorLists results);
   ~Work() override;
@@ -38,12 +39,14 @@ class Work final : public c10d::Work {
   void abort() override;
 
  private:
-  /// Once the calls are done: records their outcome, and ends the entry in the profile.
-  void conclude();
-  /// Has the relay conclude the work and complete the future, unless the calls are done already.
-  bool conclude_in_background();
+  /// Records the outcome of the calls, which must be done, and ends the entry in the profile.
+  void record_outcome();
+  /// Arranges for the callback pool to record the outcome and complete the future. Returns false,
+  /// and does nothing, if the calls are done already.
+  bool record_outcome_when_done();
   void complete_future();
-  /// What to tell the program, once the work is concluded. It is null after a success.
+  /// Returns the error to give to the program, or null after a success. Call `record_outcome`
+  /// first.
   std::exception_ptr report();
   c10::intrusive_ptr<c10::ivalue::Future> future() const;
 
@@ -51,9 +54,9 @@ class Work final : public c10d::Work {
   const char* const title_;
   const std::uint64_t number_;
   const TensorLists results_;
-  /// They finish in this order.
+  /// The calls finish in this order, so the work is done when the last one is.
   std::vector<WorkTracker::CallPtr> calls_;
-  std::once_flag concluded_;
+  std::once_flag outcome_recorded_;
   /// Whether the program has been told how the calls have ended.
   std::atomic<bool> is_reported_ = false;
 
