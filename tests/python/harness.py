@@ -104,15 +104,21 @@ class Daemon:
         assert self.process.poll() is None, self._log.read_text()
         self._metrics = re.search(r"metrics=(\S+)", self._log.read_text())[1]
 
-    def metric(self, name, *labels):
+    def metric(self, name, *labels, if_missing=None):
+        """The sum of the series that have these labels.
+
+        It is an error if there is none, unless `if_missing` gives the value for that case.
+        """
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://{self._metrics}/metrics", timeout=PATIENCE) as response:
             lines = response.read().decode().splitlines()
-        return sum(
+        values = [
             float(line.split()[-1])
             for line in lines
             if re.match(rf"{name}[{{ ]", line) and all(label in line for label in labels)
-        )
+        ]
+        assert values or if_missing is not None, f"the daemon has no series {name} with {labels}"
+        return sum(values) if values else if_missing
 
     def stop(self):
         if self.process.poll() is None:

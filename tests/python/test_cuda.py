@@ -211,7 +211,8 @@ def test_the_daemon_uses_tensors_in_place_until_the_cache_is_emptied(run_on_one_
     (daemon,) = run_on_one_daemon.daemons
 
     def body(rank, size):
-        before = daemon.metric("huddle_cuda_calls_total", 'path="ipc"')
+        # The series appears with the daemon's first such call.
+        before = daemon.metric("huddle_cuda_calls_total", 'path="ipc"', if_missing=0)
         dist.all_reduce(ramp(rank, "cuda"))
         dist.barrier()
         assert daemon.metric("huddle_cuda_calls_total", 'path="ipc"') > before
