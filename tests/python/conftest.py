@@ -14,7 +14,7 @@ def two_daemons(*flags):
     with contextlib.ExitStack() as stack:
         daemons = []
         for _ in range(2):
-            # pytest's own folders are too deep for a socket's path.
+            # The paths of pytest's own folders are too long for a Unix socket.
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             daemons.append(Daemon(Path(folder), *flags))
             stack.callback(daemons[-1].stop)
@@ -34,7 +34,7 @@ def run(request, daemons, tmp_path):
 
 @pytest.fixture(params=[1, 2], ids=["one_daemon", "two_daemons"])
 def run_with_few_calls(request, tmp_path):
-    """Its daemons let a user have 8 calls in flight."""
+    """Runs a job on daemons that let a user have only 8 calls in flight."""
     config = tmp_path / "huddled.toml"
     config.write_text("[quotas]\ncalls = 8\n")
     with two_daemons("--config", config) as started:
@@ -48,6 +48,6 @@ def run_on_one_daemon(daemons, tmp_path):
 
 @pytest.fixture
 def run_on_own_daemons(tmp_path):
-    """For a test that harms a daemon."""
+    """Runs a job on daemons that no other test uses, so that it may kill or stop them."""
     with two_daemons() as started:
         yield Job(started, tmp_path)

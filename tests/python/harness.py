@@ -1,4 +1,4 @@
-"""Real daemons, and ranks that are real processes."""
+"""Runs tests on real daemons, with a real process for each rank."""
 
 import contextlib
 import itertools
@@ -18,20 +18,20 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-import torch.distributed.tensor  # Or every rank would import it, in its first comparison.
+import torch.distributed.tensor  # Imported once here, instead of in every forked rank.
 
 # How long a test waits for something that should happen at once, on a slow and busy machine.
-PATIENCE = 60
+WAIT_TIMEOUT = 60
 SCRIPTS = Path(sys.executable).parent
 DAEMON = os.environ.get("HUDDLE_TEST_DAEMON", SCRIPTS / "huddled")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_ddp.py"
 
-# Forked, because a fresh interpreter spends seconds importing PyTorch.
+# Ranks are forked, because a fresh interpreter spends seconds importing PyTorch.
 processes = multiprocessing.get_context("fork")
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + WAIT_TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline, "a condition never came to hold"
         time.sleep(0.005)
@@ -69,7 +69,7 @@ class Milestone:
 
 
 class FolderStore(dist.Store):
-    """A store written in Python, with no more than Huddle needs."""
+    """A store written in Python, with only the methods that Huddle needs."""
 
     def __init__(self, folder):
         super().__init__()
@@ -92,6 +92,8 @@ class FolderStore(dist.Store):
 
 
 class Daemon:
+    """A running huddled, whose socket and log are in `folder`."""
+
     def __init__(self, folder, *flags):
         self.socket = folder / "socket"
         self._log = folder / "log"
@@ -110,7 +112,7 @@ class Daemon:
         It is an error if there is none, unless `if_missing` gives the value for that case.
         """
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{self._metrics}/metrics", timeout=PATIENCE) as response:
+        with direct.open(f"http://{self._metrics}/metrics", timeout=WAIT_TIMEOUT) as response:
             lines = response.read().decode().splitlines()
         values = [
             float(line.split()[-1])
@@ -124,19 +126,22 @@ class Daemon:
         if self.process.poll() is None:
             self.process.send_signal(signal.SIGCONT)
             self.process.terminate()
-            assert self.process.wait(PATIENCE) == 0, self._log.read_text()
+            assert self.process.wait(WAIT_TIMEOUT) == 0, self._log.read_text()
 
 
 class Job:
-    """Runs a function on each rank of a job that is spread over some daemons, in blocks."""
+    """Runs a function on every rank of a job. Each daemon gets a block of consecutive ranks."""
 
     def __init__(self, daemons, folder):
         self.daemons = daemons
         self.folder = folder
         self._runs = itertools.count()
 
-    def __call__(self, body, size=4, *, timeout=PATIENCE, join=True, killed=(), **options):
-        """`body(rank, size)` runs in the default group, or with `join=False` in none."""
+    def __call__(self, body, size=4, *, timeout=WAIT_TIMEOUT, join=True, killed=(), **options):
+        """Runs `body(rank, size)` on each rank, after joining the default group if `join` is set.
+
+        `killed` lists the ranks that are expected to end with SIGKILL.
+        """
         self.url = f"file://{self.folder}/store-{next(self._runs)}"
 
         def main(rank, report):
@@ -146,7 +151,7 @@ class Job:
                 os.environ["HUDDLE_SOCKET"] = str(daemon.socket)
                 if join:
                     self.join(rank, size, **options)
-                    # Ranks start slowly on a busy machine, so a short timeout is not for the join.
+                    # Ranks start slowly on a busy machine, so `timeout` is set only after the join.
                     dist.set_timeout(timedelta(seconds=timeout))
                 body(rank, size)
                 if dist.is_initialized():
@@ -158,13 +163,13 @@ class Job:
         ranks = [processes.Process(target=main, args=(i, pipes[i][1])) for i in range(size)]
         for rank in ranks:
             rank.start()
-        complaints = self._gather(ranks, [reader for reader, _ in pipes])
-        if complaints:
-            pytest.fail("\n".join(complaints), pytrace=False)
+        failures = self._gather(ranks, [reader for reader, _ in pipes])
+        if failures:
+            pytest.fail("\n".join(failures), pytrace=False)
         expected = [-signal.SIGKILL if i in killed else 0 for i in range(size)]
         assert [rank.exitcode for rank in ranks] == expected
 
-    def join(self, rank, size, backend="huddle", timeout=PATIENCE, **options):
+    def join(self, rank, size, backend="huddle", timeout=WAIT_TIMEOUT, **options):
         if "store" not in options:
             options["init_method"] = self.url
         dist.init_process_group(
@@ -173,18 +178,18 @@ class Job:
 
     @staticmethod
     def _gather(ranks, readers):
-        complaints = []
-        deadline = time.monotonic() + 2 * PATIENCE
+        failures = []
+        deadline = time.monotonic() + 2 * WAIT_TIMEOUT
         try:
             while any(rank.is_alive() for rank in ranks):
                 for reader in multiprocessing.connection.wait(readers, timeout=0.01):
-                    complaints.append(reader.recv())
+                    failures.append(reader.recv())
                     # The others may be waiting for the rank that failed.
                     deadline = min(deadline, time.monotonic() + 3)
                 if time.monotonic() > deadline:
                     stuck = [i for i, rank in enumerate(ranks) if rank.is_alive()]
-                    return [*complaints, f"ranks {stuck} did not end"]
-            return complaints + [reader.recv() for reader in readers if reader.poll()]
+                    return [*failures, f"ranks {stuck} did not end"]
+            return failures + [reader.recv() for reader in readers if reader.poll()]
         finally:
             for rank in ranks:
                 rank.kill()
@@ -193,7 +198,7 @@ class Job:
 
 @contextlib.contextmanager
 def running(command, **options):
-    """A process whose output is collected, and that does not outlast the test."""
+    """Starts a process with its output captured, and terminates it when the block ends."""
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
     ) as process:
@@ -204,7 +209,7 @@ def running(command, **options):
 
 
 def output_of(process):
-    output = process.communicate(timeout=3 * PATIENCE)[0]
+    output = process.communicate(timeout=3 * WAIT_TIMEOUT)[0]
     assert process.returncode == 0, output
     return output
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from harness import PATIENCE, Milestone, assert_same, eventually, fails
+from harness import WAIT_TIMEOUT, Milestone, assert_same, eventually, fails
 
 
 def strided(count, value):
@@ -18,7 +18,7 @@ def strided(count, value):
 
 
 def start_each_kind(rank, size):
-    """Yields a name, a pending call, and the tensors that it is to give."""
+    """Starts each kind of call, and yields its name, its Work and its expected result."""
 
     def ones(count=2):
         return strided(count, 1)
@@ -102,7 +102,7 @@ def test_a_call_is_pending_until_the_last_rank_makes_it(run):
             with fails(r"timed out after 0.01 s\. The call is still pending"):
                 work.wait(timedelta(milliseconds=10))
             looked.reach()
-        work.wait(timedelta(seconds=PATIENCE))
+        work.wait(timedelta(seconds=WAIT_TIMEOUT))
         assert future.done()
         assert_same(tensor, torch.full((3,), 2.0))
 
@@ -283,7 +283,7 @@ def test_threads_wait_for_one_groups_calls_in_any_order(run):
 def test_a_pending_receive_and_another_groups_call_hold_up_nothing(run):
     def body(rank, size):
         groups = [dist.new_group(), dist.new_group()]
-        receive = dist.irecv(letter := strided(3, 0), 1 - rank)
+        receive = dist.irecv(received := strided(3, 0), 1 - rank)
         tensors = [strided(300_000, 1), strided(300_000, 2)]
         works = [
             dist.all_reduce(tensors[i], group=groups[i], async_op=True) for i in (rank, 1 - rank)
@@ -293,7 +293,7 @@ def test_a_pending_receive_and_another_groups_call_hold_up_nothing(run):
         dist.send(strided(3, 9), 1 - rank)
         for work in [works[1], receive]:
             work.wait()
-        assert [tensors[0][-1], tensors[1][-1], letter[-1]] == [2, 4, 9]
+        assert [tensors[0][-1], tensors[1][-1], received[-1]] == [2, 4, 9]
 
     run(body, 2)
 

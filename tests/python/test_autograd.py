@@ -1,4 +1,4 @@
-"""Autograd learns of a collective's writes where it does with Gloo, and nowhere else."""
+"""Autograd learns of a collective's writes in exactly the same cases as with Gloo."""
 
 import contextlib
 
@@ -20,7 +20,7 @@ def _gloo_on_loopback(monkeypatch):
 
 
 class Tensors:
-    """Makes the tensors of one call, and keeps them in the order of their making."""
+    """Makes the tensors of one call, and keeps them in the order in which they were made."""
 
     def __init__(self, make):
         self.make = make
@@ -47,10 +47,10 @@ def at_root(make):
     return make() if dist.get_rank() == 0 else None
 
 
-def reduce_average(t, **how):
-    # Gloo leaves rubbish on the other ranks, where Huddle writes nothing.
+def reduce_average(t, **options):
+    # Gloo overwrites the tensors of ranks other than the root, but Huddle leaves them alone.
     tensor = t.written() if dist.get_rank() == 0 else torch.ones(4)
-    return dist.reduce(tensor, 0, ReduceOp.AVG, **how)
+    return dist.reduce(tensor, 0, ReduceOp.AVG, **options)
 
 
 def exchange(t, group, async_op):
@@ -70,29 +70,37 @@ def coalesced(call):
 
 
 CALLS = {
-    "all_reduce": lambda t, **how: dist.all_reduce(t.written(), **how),
-    "all_reduce max": lambda t, **how: dist.all_reduce(t.written(), ReduceOp.MAX, **how),
-    "all_reduce avg": lambda t, **how: dist.all_reduce(t.written(), ReduceOp.AVG, **how),
-    "all_reduce_coalesced": lambda t, **how: dist.all_reduce_coalesced([t.written()], **how),
-    "reduce": lambda t, **how: dist.reduce(t.written(), 0, **how),
+    "all_reduce": lambda t, **options: dist.all_reduce(t.written(), **options),
+    "all_reduce max": lambda t, **options: dist.all_reduce(t.written(), ReduceOp.MAX, **options),
+    "all_reduce avg": lambda t, **options: dist.all_reduce(t.written(), ReduceOp.AVG, **options),
+    "all_reduce_coalesced": lambda t, **options: dist.all_reduce_coalesced(
+        [t.written()], **options
+    ),
+    "reduce": lambda t, **options: dist.reduce(t.written(), 0, **options),
     "reduce avg": reduce_average,
-    "broadcast": lambda t, **how: dist.broadcast(t.written(), 0, **how),
-    "all_gather": lambda t, **how: dist.all_gather(t.each_written(), t.read(), **how),
-    "all_gather_single": lambda t, **how: dist.all_gather_single(t.written(8), t.read(), **how),
-    "all_gather_coalesced": lambda t, **how: dist.all_gather_coalesced(
-        [[it] for it in t.each_written()], [t.read()], **how
+    "broadcast": lambda t, **options: dist.broadcast(t.written(), 0, **options),
+    "all_gather": lambda t, **options: dist.all_gather(t.each_written(), t.read(), **options),
+    "all_gather_single": lambda t, **options: dist.all_gather_single(
+        t.written(8), t.read(), **options
     ),
-    "gather": lambda t, **how: dist.gather(t.read(), at_root(t.each_written), 0, **how),
-    "scatter": lambda t, **how: dist.scatter(t.written(), at_root(t.each_read), 0, **how),
-    "reduce_scatter": lambda t, **how: dist.reduce_scatter(t.written(), t.each_read(), **how),
-    "reduce_scatter_single": lambda t, **how: dist.reduce_scatter_single(
-        t.written(), t.read(8), **how
+    "all_gather_coalesced": lambda t, **options: dist.all_gather_coalesced(
+        [[it] for it in t.each_written()], [t.read()], **options
     ),
-    "reduce_scatter_single avg": lambda t, **how: dist.reduce_scatter_single(
-        t.written(), t.read(8), ReduceOp.AVG, **how
+    "gather": lambda t, **options: dist.gather(t.read(), at_root(t.each_written), 0, **options),
+    "scatter": lambda t, **options: dist.scatter(t.written(), at_root(t.each_read), 0, **options),
+    "reduce_scatter": lambda t, **options: dist.reduce_scatter(
+        t.written(), t.each_read(), **options
     ),
-    "all_to_all": lambda t, **how: dist.all_to_all(t.each_written(), t.each_read(), **how),
-    "all_to_all_single": lambda t, **how: dist.all_to_all_single(t.written(), t.read(), **how),
+    "reduce_scatter_single": lambda t, **options: dist.reduce_scatter_single(
+        t.written(), t.read(8), **options
+    ),
+    "reduce_scatter_single avg": lambda t, **options: dist.reduce_scatter_single(
+        t.written(), t.read(8), ReduceOp.AVG, **options
+    ),
+    "all_to_all": lambda t, **options: dist.all_to_all(t.each_written(), t.each_read(), **options),
+    "all_to_all_single": lambda t, **options: dist.all_to_all_single(
+        t.written(), t.read(), **options
+    ),
     "send and recv": exchange,
 }
 for name in ["all_reduce", "all_reduce avg", "all_gather_single", "reduce_scatter_single"]:
@@ -124,15 +132,15 @@ def issue(call, tensors, group, async_op=False):
 def no_autograd_fallback():
     """Keeps PyTorch from reading the history of a call's outputs as the call returns.
 
-    It reads it only to warn that the call has no derivative. Gloo's worker thread may be rewriting
-    that history at the same moment, which leaves a stale gradient or crashes the process.
+    PyTorch reads it only to warn that the call has no derivative. Gloo's worker thread may be
+    rewriting it at the same moment, which leaves a stale gradient or crashes the process.
     """
-    usual = torch._C._get_autograd_fallback_mode()
+    previous = torch._C._get_autograd_fallback_mode()
     torch._C._set_autograd_fallback_mode("nothing")
     try:
         yield
     finally:
-        torch._C._set_autograd_fallback_mode(usual)
+        torch._C._set_autograd_fallback_mode(previous)
 
 
 def moved(tensors):
@@ -155,10 +163,10 @@ def test_the_same_version_counters_move_as_with_gloo(run, mode):
             return tensors
 
         for name, call in CALLS.items():
-            # Gloo refuses some kinds of tensor, but which counters it moves depends on the call.
-            usual = moved(observe(call, torch.ones, gloo, False))
+            # Gloo refuses some kinds of tensor, so plain ones show which counters this call bumps.
+            with_gloo = moved(observe(call, torch.ones, gloo, False))
             for kind, make in KINDS.items():
-                expected = [it and kind != "inference" for it in usual]
+                expected = [it and kind != "inference" for it in with_gloo]
                 if kind in ("plain", "view"):
                     assert moved(observe(call, make, gloo, True)) == expected, (name, kind)
                 for async_op in (False, True):
@@ -196,7 +204,7 @@ def test_gradients_flow_through_results_as_with_gloo(run):
     def body(rank, size):
         gloo = dist.new_group(backend="gloo")
         for name, call in CALLS.items():
-            # Gloo raises for these. The next test has them.
+            # Gloo raises for these calls, so the next test covers them.
             if "all_gather_single" in name:
                 continue
             for inputs_too in {False, "reduce_scatter" in name}:

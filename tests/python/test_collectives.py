@@ -21,7 +21,7 @@ ONLY_MOVED = [
     torch.float8_e8m0fnu,
     torch.float4_e2m1fn_x2,
 ]
-# Empty, with no dimensions, fewer elements than ranks, odd, and several slices.
+# An empty tensor, a scalar, fewer elements than ranks, an odd count, and several slices.
 SHAPES = [(0,), (), (3,), (5, 7), (300_001,)]
 
 
@@ -250,7 +250,7 @@ def test_blocks_may_be_uneven(run):
         assert_same(block, inputs[rank] * size)
 
         def message(sender, receiver):
-            # Rank 0's blocks are all alike, and the others' are not.
+            # Rank 0's blocks all have the same size, but the other ranks' do not.
             return data(sender * size + receiver, ((sender * receiver + 1) % 3, 2))
 
         sent = [message(rank, i) for i in range(size)]

@@ -1,4 +1,4 @@
-"""CUDA tensors. Each test runs on the CPU too, which keeps it sound where there is no GPU."""
+"""CUDA tensors. Each test also runs on the CPU, so that its code is exercised without a GPU."""
 
 import pytest
 import torch
@@ -9,14 +9,14 @@ from torch.nn.parallel import DistributedDataParallel
 import training
 from harness import assert_same, fails
 
-# Counting does not initialise CUDA, which would break the ranks that are forked from here.
+# Initialising CUDA here would break the forked ranks, but counting devices does not initialise it.
 GPUS = torch.cuda.device_count()
 needs_gpu = pytest.mark.skipif(GPUS == 0, reason="PyTorch sees no GPU, and cannot use the double")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
 def device_of(request):
-    """Never made current, so the backend has to follow the tensors."""
+    """Maps a rank to its device, which is never made current: the backend must use the tensors'."""
     if request.param == "cpu":
         return lambda rank: torch.device("cpu")
     return lambda rank: torch.device("cuda", (rank + 1) % GPUS)
@@ -108,7 +108,7 @@ def test_a_call_follows_its_stream_and_any_stream_sees_the_result(run, device_of
     def body(rank, size):
         device = device_of(rank)
         tensor = torch.empty(1 << 20, device=device)[::step]
-        # The first turns also wait for the daemon to open things, which outlasts the delay.
+        # The first turns also wait for the daemon to open IPC handles, which outlasts the delay.
         for turn in range(1, 4):
             with new_stream(device):
                 delay(device)
@@ -146,12 +146,12 @@ def test_the_allocator_may_reuse_and_free_memory_around_calls(run, device_of):
             tensor = torch.full((count,), rank + turn + 0.0, device=device)
             work = dist.all_gather_single(output, tensor, async_op=True)
             del tensor
-            squatter = torch.full((count,), -1.0, device=device)
+            reuser = torch.full((count,), -1.0, device=device)
             work.wait()
             assert (
                 output.view(size, -1) == torch.tensor([[turn], [turn + 1]], device=device)
             ).all()
-            del work, output, squatter
+            del work, output, reuser
             torch.cuda.empty_cache()
 
     run(body, 2)

@@ -1,4 +1,4 @@
-"""DistributedDataParallel and ZeRO give what one process computes."""
+"""DistributedDataParallel and ZeRO give the same results as one process."""
 
 import pytest
 import torch
@@ -83,7 +83,7 @@ def with_power_sgd(group):
 
 def test_power_sgd_over_several_buckets(run):
     def body(rank, size):
-        # PowerSGD is linear, so one process compresses the mean gradient to the same.
+        # PowerSGD is linear, so one process that compresses the mean gradient gets the same result.
         alone, _ = dist.new_subgroups(1)
         expected = train(with_power_sgd(alone)[0], range(size), steps=range(20))
         model, state = with_power_sgd(None)

@@ -1,4 +1,4 @@
-"""Mistakes, timeouts, deaths and Ctrl-C."""
+"""Bad arguments, timeouts, deaths and Ctrl-C."""
 
 import os
 import signal
@@ -15,7 +15,7 @@ from torch._C._distributed_c10d import ErrorType
 from torch.distributed.distributed_c10d import _abort_process_group
 from torch.nn.parallel import DistributedDataParallel
 
-from harness import PATIENCE, Milestone, assert_same, eventually, fails
+from harness import WAIT_TIMEOUT, Milestone, assert_same, eventually, fails
 
 # Far longer than a test may take, so that no timeout can stand in for the error under test.
 LONG = 1800
@@ -62,8 +62,8 @@ def test_one_ranks_bad_argument_fails_the_call_everywhere_and_spares_the_group(r
     ]
 
     def body(rank, size):
-        for right, wrong, words in cases:
-            with fails(f'in group "world" failed: rank 2 passed {words}'):
+        for right, wrong, message in cases:
+            with fails(f'in group "world" failed: rank 2 passed {message}'):
                 (wrong if rank == 2 else right)()
             expect_working(size)
 
@@ -71,7 +71,7 @@ def test_one_ranks_bad_argument_fails_the_call_everywhere_and_spares_the_group(r
 
 
 @pytest.mark.parametrize(
-    ("odd", "words"),
+    ("odd", "message"),
     [
         (
             lambda: dist.broadcast(torch.ones(5), 0),
@@ -83,9 +83,9 @@ def test_one_ranks_bad_argument_fails_the_call_everywhere_and_spares_the_group(r
     ],
     ids=["count", "dtype", "root", "collective"],
 )
-def test_a_mismatch_gives_every_rank_both_values(run, odd, words):
+def test_a_mismatch_gives_every_rank_both_values(run, odd, message):
     def body(rank, size):
-        with fails(f"rank 3 .*{words}"):
+        with fails(f"rank 3 .*{message}"):
             odd() if rank == 3 else dist.broadcast(torch.ones(4), 0)
 
     run(body, timeout=LONG)
@@ -109,10 +109,10 @@ def test_a_dead_rank_is_named_by_waits_and_futures_with_its_global_rank(run):
         if rank == 2:
             return
         work = dist.all_reduce(torch.ones(3), group=group, async_op=True)
-        words = r"rank 2 \(pid \d+ on .*\) died \(rank 2 of this group is global rank 3\)"
-        with fails(words):
+        message = r"rank 2 \(pid \d+ on .*\) died \(rank 2 of this group is global rank 3\)"
+        with fails(message):
             work.get_future().wait()
-        with fails(words):
+        with fails(message):
             work.wait()
         assert work.is_completed()
 
@@ -483,4 +483,4 @@ def test_a_handler_that_raises_nothing_leaves_the_call_alone(run, through_future
         assert (tensor == size).all()
         assert handled == [True] * (rank == 0)
 
-    run(body, 2, timeout=PATIENCE)
+    run(body, 2, timeout=WAIT_TIMEOUT)

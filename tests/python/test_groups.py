@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 
-from harness import PATIENCE, FolderStore, Milestone, eventually, fails
+from harness import WAIT_TIMEOUT, FolderStore, Milestone, eventually, fails
 
 
 def sum_of_ranks(group=None):
@@ -44,7 +44,7 @@ def test_a_subgroup_is_made_by_its_members_alone(run):
 
 def test_a_group_is_split_and_split_again(run):
     def body(rank, size):
-        part = dist.split_group(split_ranks=[[0, 2, 3]], timeout=timedelta(seconds=PATIENCE))
+        part = dist.split_group(split_ranks=[[0, 2, 3]], timeout=timedelta(seconds=WAIT_TIMEOUT))
         if rank == 1:
             assert part in (None, dist.GroupMember.NON_GROUP_MEMBER)
         else:
@@ -178,8 +178,8 @@ def test_destroying_lets_pending_calls_finish(run):
             dist.isend(torch.full((3,), 7.0), 1)
             destroying.reach()
         else:
-            dist.recv(letter := torch.empty(3), 0)
-            assert (letter == 7).all()
+            dist.recv(received := torch.empty(3), 0)
+            assert (received == 7).all()
         dist.destroy_process_group()
         assert (tensor == 2).all()
         assert work.wait()
@@ -213,7 +213,7 @@ def test_a_destroyed_group_says_so(run):
 def test_groups_of_different_members_that_get_the_same_name_never_mix(run):
     def body(rank, size):
         ranks = [0, 1] if rank < 2 else [2, 3]
-        # Ranks 0 and 3 come first, and would make a group of two.
+        # Ranks 0 and 3 arrive first, and must not form a group with each other.
         time.sleep([0, 1, 1, 0][rank])
         group = dist.new_group(ranks)
         assert group.group_name == "1"
@@ -226,7 +226,7 @@ def test_ranks_of_different_jobs_are_refused_with_both_jobs_named(run):
     def body(rank, size):
         os.environ["HUDDLE_JOB"] = ["apples", "pears"][rank]
         with fails("apples.*pears|pears.*apples"):
-            # Rank 0 waits out its timeout for the right rank 1. The wrong one must not have to.
+            # Rank 0 waits for its own job's rank 1 until it times out, but rank 1 must fail sooner.
             run.join(rank, size, timeout=[10, 1800][rank])
 
     run(body, 2, join=False)

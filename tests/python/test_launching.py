@@ -1,4 +1,4 @@
-"""The installed package, from fresh interpreters outside the checkout, with no daemon running."""
+"""Uses the installed package from fresh interpreters outside the checkout, with no daemon up."""
 
 import contextlib
 import glob
@@ -23,11 +23,11 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 
 @pytest.fixture
 def outside():
-    """How to run a program as a user would, with private daemons of its own."""
+    """Options for subprocess that run a program as a user would, with its own private daemons."""
     with tempfile.TemporaryDirectory() as folder:
         keep = {name: os.environ[name] for name in ["PATH", "HOME"] if name in os.environ}
         yield {"cwd": folder, "env": {**keep, "TMPDIR": folder}}
-        # A private daemon ends by itself, and takes its folder along.
+        # A private daemon exits by itself, and removes its folder.
         eventually(lambda: not sockets_in(folder))
 
 

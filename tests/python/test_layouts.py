@@ -1,4 +1,4 @@
-"""However a tensor lies in memory, the result is that of a contiguous copy."""
+"""Whatever a tensor's layout, it gets the same result as a contiguous copy would."""
 
 import numpy
 import pytest
@@ -26,7 +26,7 @@ def values(seed):
 
 
 class Placed:
-    """Tensors in some layout, among memory that must stay as it is."""
+    """Makes tensors in one layout, surrounded by memory that calls must not change."""
 
     def __init__(self, layout, allocate):
         self.layout = layout
@@ -170,7 +170,7 @@ def test_a_lazy_view_gets_its_result(run, kind, mode):
 
     @mode()
     def body(rank, size):
-        # The functions of `dist` refuse conjugated tensors for some calls, but these never do.
+        # Some functions of `dist` refuse conjugated tensors, but the group's methods do not.
         world = dist.group.WORLD
         total = content(0) + content(1)
 

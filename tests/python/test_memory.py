@@ -76,7 +76,7 @@ def test_a_forked_child_harms_neither_its_parents_tensors_nor_its_group(run, all
         tensor = allocate(300_000).fill_(1)
         dist.all_reduce(tensor, async_op=True).get_future().wait()
         assert is_shared(tensor) == (allocate is huddle.empty)
-        pending = dist.irecv(letter := torch.zeros(1), 1 - rank)
+        pending = dist.irecv(received := torch.zeros(1), 1 - rank)
 
         def child():
             tensor.fill_(-1)
@@ -91,7 +91,7 @@ def test_a_forked_child_harms_neither_its_parents_tensors_nor_its_group(run, all
         dist.send(torch.ones(1), 1 - rank)
         pending.wait()
         assert (tensor == 4).all()
-        assert letter == 1
+        assert received == 1
 
     run(body, 2)
 
@@ -125,7 +125,7 @@ def test_freed_shared_memory_is_given_back_before_a_fork(run):
 
 def test_a_forked_child_keeps_what_a_shared_tensor_held_at_the_fork(run):
     def body(rank, size):
-        # Smaller allocations are copied first, and these would leave no room.
+        # A fork copies smaller allocations first, so these would use up its limit if cached.
         freed = [huddle.empty(2 << 20, dtype=torch.uint8) for _ in range(200)]
         overwritten, dropped = (huddle.empty(1 << 20).fill_(1) for _ in range(2))
         del freed

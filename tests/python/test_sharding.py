@@ -1,4 +1,4 @@
-"""FSDP2, DTensor, functional collectives, pipelines and checkpoints give what one process does."""
+"""FSDP2, DTensor, functional collectives, pipelines and checkpoints match a single process."""
 
 import pytest
 import torch

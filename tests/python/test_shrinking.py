@@ -1,4 +1,4 @@
-"""What follows shrink_group, and who may go on."""
+"""Training and new groups after shrink_group, and which side of a divided group may go on."""
 
 import os
 import signal
@@ -75,7 +75,7 @@ def test_groups_of_every_kind_are_made_after_a_shrink(run, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 
     def body(rank, size):
-        # Its keys stay in the store, and a group after the shrink gets its name.
+        # This group's keys stay in the store, and a group made after the shrink gets the same name.
         dist.barrier(dist.new_group(backend="gloo"))
         if rank == 1:
             return
@@ -128,7 +128,7 @@ def test_an_excluded_rank_cannot_pass_for_the_survivor_that_took_its_number(run)
             return done.reach()
         dist.shrink_group([1])
         waiting.wait()
-        # The second has the name and the ranks of the one that the excluded rank waits for.
+        # The second group has the same name and ranks as the one that the excluded rank is joining.
         for is_second in (False, True):
             if rank == 2 and is_second:
                 done.wait()
@@ -159,7 +159,7 @@ def shrink_to(side, size):
 
 def test_halves_that_exclude_each_other_never_mix_and_only_one_goes_on(run):
     def body(rank, size):
-        # Ranks 0 and 3 come first, and would make a group of two.
+        # Ranks 0 and 3 arrive first, and must not form a group with each other.
         time.sleep([0, 1, 1, 0][rank])
         if rank < 2:
             shrink_to([0, 1], size)

@@ -1,3 +1,5 @@
+"""All-reduce of sparse COO tensors."""
+
 import pytest
 import torch
 import torch.distributed as dist

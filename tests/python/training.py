@@ -1,11 +1,11 @@
-"""A small model, and what one process makes of it."""
+"""A small model and its training loop, which one process can run as a reference."""
 
 import torch
-import torch._dynamo  # Or every rank would import it, for its first optimizer.
+import torch._dynamo  # Imported once here, instead of by the first optimizer of every rank.
 from torch import nn
 
 STEPS = 5
-# Samples for each rank and step.
+# The number of samples for each rank in each step.
 BATCH = 4
 
 
