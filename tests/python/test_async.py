@@ -158,6 +158,23 @@ def test_pending_calls_take_effect_in_order_whatever_their_layouts(run):
     run(body, 2)
 
 
+def test_pending_calls_on_a_copy_on_write_tensor_take_effect_in_order(run):
+    issued = Milestone()
+
+    def body(rank, size):
+        if rank == 1:
+            issued.wait()
+        original = torch.ones(30, 30)
+        clone = original._lazy_clone()
+        works = [dist.all_reduce(view, async_op=True) for view in (clone.t(), clone)]
+        issued.reach()
+        works[-1].wait()
+        assert (clone == 4).all()
+        assert (original == 1).all()
+
+    run(body, 2)
+
+
 def test_thousands_of_calls_may_be_pending(run):
     issued = Milestone()
 

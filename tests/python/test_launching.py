@@ -126,6 +126,37 @@ def test_a_script_may_end_with_calls_pending_and_no_destroy(outside):
     assert python(script, outside) == "the end\n"
 
 
+def test_a_script_may_end_while_queued_calls_are_being_copied(outside):
+    script = """
+        import torch, torch.distributed as dist
+        dist.init_process_group("huddle", store=dist.HashStore(), rank=0, world_size=1)
+        strided = torch.ones(1 << 20, 2)[:, 0]
+        for _ in range(2000):
+            dist.all_reduce(strided, async_op=True)
+        print("the end")
+        """
+    assert python(script, outside) == "the end\n"
+
+
+def test_a_destructor_may_wait_for_queued_calls_while_python_shuts_down(outside):
+    script = """
+        import os, torch, torch.distributed as dist
+        dist.init_process_group("huddle", store=dist.HashStore(), rank=0, world_size=1)
+
+        class Waiter:
+            def __init__(self):
+                self.strided = torch.ones(1 << 20, 2)[:, 0]
+                self.works = [dist.all_reduce(self.strided, async_op=True) for _ in range(100)]
+
+            def __del__(self, write=os.write):
+                self.works[-1].wait()
+                write(1, b"the end")
+
+        waiter = Waiter()
+        """
+    assert python(script, outside) == "the end"
+
+
 def test_exit_handlers_may_use_futures_and_the_exit_waits_for_callbacks(outside):
     script = """
         import atexit, time, torch, torch.distributed as dist
