@@ -7,9 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <charconv>
-
 #include "base/error.h"
+#include "base/host_port.h"
 #include "cli/errors.h"
 #include "cli/run/children.h"
 #include "cli/run/job.h"
@@ -89,15 +88,14 @@ Exit relay_signals_until_exit(pid_t supervisor, const sigset_t& signals) {
 
 void LaunchSettings::set_metrics(const std::string& address) {
   if (address == "off") return;
-  const std::size_t colon = address.rfind(':');
-  const char* end = address.data() + address.size();
-  const auto [stop, error] = std::from_chars(address.data() + (colon + 1), end, metrics_port);
-  if (colon == std::string::npos || colon == 0 || error != std::errc() || stop != end ||
-      metrics_port < 0 || metrics_port > kHighestPort) {
+  const auto given = HostPort::parse(address);
+  // The daemons are given the host as it was typed, with any brackets.
+  metrics_host = address.substr(0, address.rfind(':'));
+  if (!given || metrics_host.empty()) {
     throw UsageError(
         fmt::format("--metrics is \"{}\", but must be ADDR:PORT, as in 127.0.0.1:29602", address));
   }
-  metrics_host = address.substr(0, colon);
+  metrics_port = given->port;
 }
 
 int launch(const LaunchSettings& settings) {

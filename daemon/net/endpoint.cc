@@ -7,28 +7,21 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <cstring>
 #include <functional>
 #include <memory>
 #include <set>
 #include <span>
 
 #include "base/descriptor.h"
+#include "base/host_port.h"
 
 namespace huddle::daemon {
 namespace {
 
-using AddressList = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
-
-AddressList look_up(const std::string& host, std::uint16_t port, int flags) {
-  const addrinfo hints{.ai_flags = flags | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int code = getaddrinfo(host.c_str(), concat(port).c_str(), &hints, &found)) {
-    throw StatusError(HUDDLE_ERROR_ARGUMENT,
-                      concat(quote(host), " is no address: ", gai_strerror(code)));
-  }
-  return {found, freeaddrinfo};
+SocketAddress first_address(const std::string& host, std::uint16_t port, bool only_numeric) {
+  const Resolution found = resolve(host, port, only_numeric);
+  if (!found.addresses.empty()) return found.addresses.front();
+  throw StatusError(HUDDLE_ERROR_ARGUMENT, concat(quote(host), " is no address: ", found.failure));
 }
 
 std::string numeric(const sockaddr* address) {
@@ -91,18 +84,14 @@ std::vector<Interface> interfaces_that_are_up() {
 }  // namespace
 
 Endpoint Endpoint::parse(const std::string& text) {
-  const std::size_t colon = text.rfind(':');
-  std::uint16_t port = 0;
-  const char* end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data() + (colon + 1), end, port);
-  if (colon == std::string::npos || parsed.ec != std::errc() || parsed.ptr != end) {
+  const auto given = HostPort::parse(text);
+  if (!given) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       concat(quote(text), " is not ADDR:PORT, with a PORT from 0 to 65535"));
   }
-  std::string host = text.substr(0, colon);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const auto& [host, port] = *given;
   if (host.empty()) return {all_interfaces().address, port};
-  return {numeric(look_up(host, port, 0)->ai_addr), port};
+  return {numeric(first_address(host, port, /*only_numeric=*/false).get()), port};
 }
 
 Endpoint Endpoint::all_interfaces() {
@@ -110,14 +99,10 @@ Endpoint Endpoint::all_interfaces() {
   return {probe ? "::" : "0.0.0.0", 0};
 }
 
-std::string Endpoint::text() const {
-  return is_ipv6() ? concat("[", address, "]:", port) : concat(address, ":", port);
-}
+std::string Endpoint::text() const { return HostPort{address, port}.text(); }
 
-SocketAddress::SocketAddress(const Endpoint& endpoint) {
-  const AddressList found = look_up(endpoint.address, endpoint.port, AI_NUMERICHOST);
-  size = found->ai_addrlen;
-  std::memcpy(&storage, found->ai_addr, size);
+SocketAddress Endpoint::socket_address() const {
+  return first_address(address, port, /*only_numeric=*/true);
 }
 
 std::vector<std::string> addresses_to_announce(const Endpoint& bound,
@@ -178,7 +163,7 @@ std::optional<std::string> choose_address(const shm::NodeInfo& self, const shm::
       address = address.substr(0, address.find('%')) +
                 own_link->substr(std::min(own_link->find('%'), own_link->size()));
     }
-    const auto bits = octets(SocketAddress({address, 0}).get());
+    const auto bits = octets(Endpoint{address, 0}.socket_address().get());
     const auto any = [&](const auto& test) { return std::any_of(own.begin(), own.end(), test); };
     // An address that both nodes have, as a container bridge's often is, leads back here.
     if (is_loopback(address) || any([&](const Interface& it) { return it.bits == bits; })) continue;

@@ -1,13 +1,12 @@
 // IP addresses: parsing them, finding this node's, and choosing among a peer's.
 #pragma once
 
-#include <sys/socket.h>
-
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/socket_address.h"
 #include "shm/messages/roster.h"
 
 namespace huddle::daemon {
@@ -25,6 +24,8 @@ struct Endpoint {
   bool is_wildcard() const { return address == "0.0.0.0" || address == "::"; }
   Endpoint next_port() const { return {address, static_cast<std::uint16_t>(port + 1)}; }
   std::string text() const;
+  /// Throws unless the address is numeric.
+  SocketAddress socket_address() const;
 };
 
 struct ListenAddresses {
@@ -34,16 +35,6 @@ struct ListenAddresses {
   std::uint16_t port = 0;
   /// They were read from the interfaces, which list an IPv6 address before it can be used.
   bool may_be_tentative = false;
-};
-
-struct SocketAddress {
-  /// Throws unless the address is numeric.
-  explicit SocketAddress(const Endpoint& endpoint);
-
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
-
-  sockaddr_storage storage{};
-  socklen_t size = 0;
 };
 
 /// The addresses at which a socket bound to `bound` can be reached, loopback last. For a wildcard,

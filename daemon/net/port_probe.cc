@@ -14,18 +14,11 @@ PortProbe::PortProbe(EventLoop& loop, Endpoint endpoint, std::function<void()> o
 
 void PortProbe::connect() {
   try {
-    const SocketAddress address(endpoint_);
-    socket_.reset(
-        ::socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    if (::connect(socket_.get(), address.get(), address.size) != 0 && errno != EINPROGRESS) {
-      return on_outcome(errno);
-    }
-    watch_.emplace(loop_, socket_.get(), EPOLLOUT, [this](std::uint32_t) {
-      int code = 0;
-      socklen_t size = sizeof code;
-      getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &code, &size);
-      on_outcome(code);
-    });
+    const SocketAddress address = endpoint_.socket_address();
+    socket_.reset(open_tcp_socket(address));
+    if (const int code = start_connect(socket_.get(), address)) return on_outcome(code);
+    watch_.emplace(loop_, socket_.get(), EPOLLOUT,
+                   [this](std::uint32_t) { on_outcome(finish_connect(socket_.get())); });
   } catch (const StatusError&) {
     // The loop has no room to watch it, so the answer stays unknown.
     socket_.reset();

@@ -11,6 +11,7 @@
 #include <huddle/huddle.h>
 
 #include "base/error.h"
+#include "base/host_port.h"
 #include "base/text.h"
 
 namespace huddle::client {
@@ -79,8 +80,7 @@ std::string default_store_url() {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       concat("MASTER_PORT is ", port, ", but must be ", expected));
   }
-  const bool bare_ipv6 = host.find(':') != std::string::npos && !host.starts_with('[');
-  return concat("tcp://", bare_ipv6 ? concat("[", host, "]") : host, ":", port + 1);
+  return "tcp://" + HostPort{host, static_cast<std::uint16_t>(port + 1)}.text();
 }
 
 std::int64_t default_timeout_ms() {

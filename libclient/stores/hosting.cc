@@ -23,7 +23,7 @@ std::shared_ptr<TcpServer> find_server(const std::string& url) {
 }
 
 /// Returns an errno, or 0.
-int listen_at(const UnsharedDescriptor& socket, const Address& address, bool v6_only) {
+int listen_at(const UnsharedDescriptor& socket, const SocketAddress& address, bool v6_only) {
   if (socket.error() != 0) return socket.error();
   // The last server's connections may be in TIME_WAIT.
   socket.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
@@ -35,19 +35,17 @@ int listen_at(const UnsharedDescriptor& socket, const Address& address, bool v6_
 
 /// Listens on those of the addresses that this machine has, all on one port. Returns an errno, or
 /// 0.
-int listen_at(const std::vector<Address>& addresses, std::uint16_t& port, Listeners& listeners) {
-  for (Address address : addresses) {
-    address.set_port(port);
-    const auto& socket = listeners.emplace_back([&] {
-      return ::socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    });
-    const int code = listen_at(socket, address, addresses.size() > 1);
+int listen_at(const std::vector<SocketAddress>& addresses, std::uint16_t& port,
+              Listeners& listeners) {
+  for (const SocketAddress& address : addresses) {
+    const auto& socket = listeners.emplace_back([&] { return open_tcp_socket(address); });
+    const int code = listen_at(socket, address.with_port(port), addresses.size() > 1);
     if (code == EADDRNOTAVAIL || code == EAFNOSUPPORT) {
       listeners.pop_back();
     } else if (code != 0) {
       return code;
     } else {
-      port = Address::of(socket.get(), getsockname).port();
+      port = SocketAddress::local_end(socket.get()).port();
     }
   }
   return listeners.empty() ? EADDRNOTAVAIL : 0;
@@ -71,14 +69,14 @@ std::shared_ptr<TcpServer> host_store(const StoreUrl& url, const HostingOptions&
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       concat("only tcp://HOST:PORT can be hosted, not ", url.text()));
   }
-  std::vector<Address> resolved;
+  std::vector<SocketAddress> resolved;
   try {
-    resolved = resolve(url.host, url.port);
+    resolved = resolve_store(url.host, url.port);
   } catch (const StoreLost& loss) {
     throw StatusError(HUDDLE_ERROR_STORE, concat("cannot host the store ", url.text(),
                                                  " (HUDDLE_STORE or MASTER_ADDR): ", loss.message));
   }
-  const std::vector<Address> addresses =
+  const std::vector<SocketAddress> addresses =
       options.is_for_this_machine ? resolved : listening_addresses(url.host, resolved);
   const Time deadline = Clock::now() + kPortPatience;
   for (Backoff backoff;;) {

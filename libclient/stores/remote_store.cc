@@ -21,7 +21,7 @@ RemoteStore::RemoteStore(StoreUrl url, std::int64_t timeout_ms, Hangup hangup)
       hangup_(hangup) {}
 
 void RemoteStore::connect(Time deadline) {
-  std::vector<Address> addresses;
+  std::vector<SocketAddress> addresses;
   std::string obstacle;
   Time next_lookup;
   Backoff backoff;
@@ -30,7 +30,7 @@ void RemoteStore::connect(Time deadline) {
       // A name may appear or move while its machine starts, but every rank is asking.
       if (Clock::now() >= next_lookup) {
         next_lookup = Clock::now() + seconds(1);
-        addresses = resolve(url_.host, url_.port);
+        addresses = resolve_store(url_.host, url_.port);
       }
       if (addresses.empty()) continue;
       keep(dial(addresses, std::clamp<Duration>(deadline - Clock::now(), seconds(1), seconds(5))));
@@ -61,7 +61,7 @@ void RemoteStore::exchange(Time deadline, const std::function<void(StoreConnecti
   }
 }
 
-std::unique_ptr<StoreConnection> RemoteStore::dial(const std::vector<Address>& addresses,
+std::unique_ptr<StoreConnection> RemoteStore::dial(const std::vector<SocketAddress>& addresses,
                                                    Duration limit) const {
   for (std::size_t i = 0;; ++i) {
     try {
@@ -83,7 +83,7 @@ std::unique_ptr<StoreConnection> RemoteStore::take_line() {
       if (hangup_ == Hangup::kLosesKeys || !line->closed()) return line;
     }
   }
-  return dial(resolve(url_.host, url_.port), patience_);
+  return dial(resolve_store(url_.host, url_.port), patience_);
 }
 
 void RemoteStore::keep(std::unique_ptr<StoreConnection> line) {

@@ -33,7 +33,7 @@ class RemoteStore : public Store {
   /// The first words on a new line.
   virtual void introduce(StoreConnection& line) const = 0;
 
-  std::unique_ptr<StoreConnection> dial(const std::vector<Address>& addresses,
+  std::unique_ptr<StoreConnection> dial(const std::vector<SocketAddress>& addresses,
                                         Duration limit) const;
   std::unique_ptr<StoreConnection> take_line();
   void keep(std::unique_ptr<StoreConnection> line);

@@ -17,12 +17,8 @@ namespace {
 
 }  // namespace
 
-StoreConnection::StoreConnection(const Address& address, Time deadline, Duration patience)
-    : socket_([&] {
-        return ::socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-      }),
-      patience_(patience),
-      due_(deadline) {
+StoreConnection::StoreConnection(const SocketAddress& address, Time deadline, Duration patience)
+    : socket_([&] { return open_tcp_socket(address); }), patience_(patience), due_(deadline) {
   if (socket_.error() == EAFNOSUPPORT) lose(EAFNOSUPPORT);
   if (socket_.error() != 0) throw system_error("cannot open a socket", socket_.error());
   // The kernel may give this end the very port that a server is about to bind.
@@ -34,16 +30,11 @@ StoreConnection::StoreConnection(const Address& address, Time deadline, Duration
   socket_.set_option(IPPROTO_TCP, TCP_KEEPINTVL, 5);
   socket_.set_option(IPPROTO_TCP, TCP_KEEPCNT, 6);
 
-  if (::connect(socket_.get(), address.get(), address.size()) != 0) {
-    if (errno != EINPROGRESS) lose(errno);
-    await(POLLOUT);
-    int code = 0;
-    socklen_t size = sizeof code;
-    getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &code, &size);
-    if (code != 0) lose(code);
-  }
+  if (const int code = start_connect(socket_.get(), address)) lose(code);
+  await(POLLOUT);
+  if (const int code = finish_connect(socket_.get())) lose(code);
   // Given the port that it dials, while nothing listens there, a socket connects to itself.
-  if (Address::of(socket_.get(), getsockname) == Address::of(socket_.get(), getpeername)) {
+  if (SocketAddress::local_end(socket_.get()) == SocketAddress::remote_end(socket_.get())) {
     lose(ECONNREFUSED);
   }
 }

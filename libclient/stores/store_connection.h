@@ -13,7 +13,7 @@ namespace huddle::client {
 /// the server hangs up, or is silent for longer than `patience` when it owes an answer.
 class StoreConnection {
  public:
-  StoreConnection(const Address& address, Time deadline, Duration patience);
+  StoreConnection(const SocketAddress& address, Time deadline, Duration patience);
 
   /// The server may take until then to start its next answer.
   void allow_until(Time time) { due_ = time; }

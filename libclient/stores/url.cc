@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/host_port.h"
 #include "base/text.h"
 
 namespace huddle::client {
@@ -36,20 +37,22 @@ std::string unescape(std::string_view text) {
   return plain;
 }
 
-/// HOST:PORT or [IPV6]:PORT. Only Redis has a usual port.
+/// Reads HOST:PORT or [IPV6]:PORT. Only a Redis URL may leave out the port.
 bool read_endpoint(std::string_view text, StoreUrl& url) {
-  const bool bracketed = skip(text, "[");
-  const std::size_t end = text.find(bracketed ? ']' : ':');
-  if (bracketed && end == kNowhere) return false;
-  url.host = text.substr(0, end);
-  text.remove_prefix(url.host.size() + (bracketed ? 1 : 0));
-  const auto is_odd = [](unsigned char c) {
-    return c <= ' ' || c == 0x7f ||
-           std::string_view("/@?#[]").find(static_cast<char>(c)) != kNowhere;
+  const bool is_bracketed = text.starts_with('[');
+  const bool has_port = is_bracketed ? !text.ends_with(']') : text.find(':') != kNowhere;
+  const bool takes_default = !has_port && url.scheme == StoreUrl::Scheme::kRedis;
+  const auto endpoint = HostPort::parse(concat(text, takes_default ? ":6379" : ""));
+  const auto is_forbidden = [&](char c) {
+    return static_cast<unsigned char>(c) <= ' ' || (c == ':' && !is_bracketed) ||
+           std::string_view("/@?#[]\x7f").find(c) != kNowhere;
   };
-  if (url.host.empty() || std::any_of(url.host.begin(), url.host.end(), is_odd)) return false;
-  if (text.empty() && url.scheme == StoreUrl::Scheme::kRedis) text = ":6379";
-  return skip(text, ":") && read_number(text, url.port);
+  if (!endpoint || endpoint->host.empty() || std::ranges::any_of(endpoint->host, is_forbidden)) {
+    return false;
+  }
+  url.host = endpoint->host;
+  url.port = endpoint->port;
+  return true;
 }
 
 bool read_redis(std::string_view text, StoreUrl& url) {
@@ -96,8 +99,7 @@ StoreUrl StoreUrl::parse(std::string_view text) {
 
 std::string StoreUrl::text() const {
   if (scheme == Scheme::kFile) return "file://" + directory;
-  return concat(scheme == Scheme::kTcp ? "tcp://" : "redis://",
-                host.find(':') == kNowhere ? host : concat("[", host, "]"), ":", port,
+  return concat(scheme == Scheme::kTcp ? "tcp://" : "redis://", HostPort{host, port}.text(),
                 database == 0 ? "" : concat("/", database));
 }
 

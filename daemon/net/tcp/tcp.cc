@@ -13,8 +13,7 @@ void set_option(const Descriptor& socket, int level, int option, int value) {
 }
 
 Descriptor open_socket(const SocketAddress& address) {
-  return {::socket(address.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
-          "cannot open a socket"};
+  return {open_tcp_socket(address), "cannot open a socket"};
 }
 
 msghdr message_of(std::span<const iovec> parts) {
@@ -23,15 +22,8 @@ msghdr message_of(std::span<const iovec> parts) {
 
 /// The kernel gives both ends the same address if it connects two processes of one machine.
 bool stays_on_machine(const Descriptor& socket) {
-  const auto host_of = [&](const auto& get_name) {
-    sockaddr_storage address{};
-    socklen_t size = sizeof address;
-    get_name(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
-    // The port is at the same offset in both families.
-    reinterpret_cast<sockaddr_in*>(&address)->sin_port = 0;
-    return std::string(reinterpret_cast<const char*>(&address), size);
-  };
-  return host_of(getsockname) == host_of(getpeername);
+  return SocketAddress::local_end(socket.get()).with_port(0) ==
+         SocketAddress::remote_end(socket.get()).with_port(0);
 }
 
 std::size_t bytes_moved(ssize_t result) {
@@ -43,20 +35,17 @@ std::size_t bytes_moved(ssize_t result) {
 }  // namespace
 
 Descriptor listen_on(Endpoint& endpoint, bool may_be_tentative) {
-  SocketAddress address(endpoint);
+  const SocketAddress address = endpoint.socket_address();
   Descriptor socket = open_socket(address);
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   if (may_be_tentative) set_option(socket, IPPROTO_IP, IP_FREEBIND, 1);
   if (endpoint.is_ipv6()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  if (::bind(socket.get(), address.get(), address.size) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0 ||
-      getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address.storage), &address.size) !=
-          0) {
+  if (::bind(socket.get(), address.get(), address.size()) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0) {
     const int code = errno;
     throw system_error("cannot listen on " + endpoint.text(), code);
   }
-  // The port is at the same offset in both families.
-  endpoint.port = ntohs(reinterpret_cast<const sockaddr_in*>(&address.storage)->sin_port);
+  endpoint.port = SocketAddress::local_end(socket.get()).port();
   return socket;
 }
 
@@ -83,10 +72,10 @@ std::vector<PeerPorts> listen_for_peers(const ListenAddresses& where) {
 }
 
 Descriptor dial(const Endpoint& endpoint) {
-  const SocketAddress address(endpoint);
+  const SocketAddress address = endpoint.socket_address();
   Descriptor socket = open_socket(address);
-  if (::connect(socket.get(), address.get(), address.size) != 0 && errno != EINPROGRESS) {
-    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(errno));
+  if (const int code = start_connect(socket.get(), address)) {
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(code));
   }
   return socket;
 }

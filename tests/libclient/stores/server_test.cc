@@ -117,14 +117,14 @@ TEST(TcpStore, PortZeroGivesAUrlThatOthersCanOpen) {
 
 TEST(TcpStore, OnlyANameThatHidesTheMachinesAddressListensEverywhere) {
   const auto listening = [](const char* host, const char* resolves_to) {
-    return client::listening_addresses(host, client::resolve(resolves_to, 7));
+    return client::listening_addresses(host, client::resolve_store(resolves_to, 7));
   };
-  EXPECT_EQ(listening("127.0.1.1", "127.0.1.1"), client::resolve("127.0.1.1", 7));
-  EXPECT_EQ(listening("::1", "::1"), client::resolve("::1", 7));
-  EXPECT_EQ(listening("LocalHost", "127.0.0.1"), client::resolve("127.0.0.1", 7));
-  EXPECT_EQ(listening("node-a", "192.0.2.1"), client::resolve("192.0.2.1", 7));
-  EXPECT_EQ(listening("node-a", "127.0.1.1"),
-            (std::vector{client::resolve("0.0.0.0", 7)[0], client::resolve("::", 7)[0]}));
+  EXPECT_EQ(listening("127.0.1.1", "127.0.1.1"), client::resolve_store("127.0.1.1", 7));
+  EXPECT_EQ(listening("::1", "::1"), client::resolve_store("::1", 7));
+  EXPECT_EQ(listening("LocalHost", "127.0.0.1"), client::resolve_store("127.0.0.1", 7));
+  EXPECT_EQ(listening("node-a", "192.0.2.1"), client::resolve_store("192.0.2.1", 7));
+  EXPECT_EQ(listening("node-a", "127.0.1.1"), (std::vector{client::resolve_store("0.0.0.0", 7)[0],
+                                                           client::resolve_store("::", 7)[0]}));
 }
 
 TEST(TcpStore, ALoopbackAddressIsAllThatItListensOn) {
