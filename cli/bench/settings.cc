@@ -3,11 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
-#include <limits>
 #include <string_view>
 #include <utility>
 
+#include "base/byte_size.h"
 #include "cli/bench/collectives.h"
 #include "cli/errors.h"
 #include "kernels/types.h"
@@ -64,20 +63,10 @@ Value choose(std::string_view flag, std::string_view typed, const Choices<Value>
       fmt::format("{} is \"{}\", but must be one of: {}", flag, typed, names(choices)));
 }
 
-/// "4096", "4K", "4k", "4KB" and "4KiB" are the same.
+/// Unlike the daemon's configuration, a flag takes no spaces, no fraction and no unit above G.
 std::size_t parse_bytes(std::string_view flag, std::string_view typed) {
-  std::size_t number = 0;
-  const char* end = typed.data() + typed.size();
-  const auto [digits_end, error] = std::from_chars(typed.data(), end, number);
-  std::string unit(digits_end, end);
-  for (char& letter : unit) letter = static_cast<char>(letter & ~('a' - 'A'));
-
-  const Choices<int> shifts{{"", 0},    {"B", 0},    {"K", 10}, {"KB", 10}, {"KIB", 10}, {"M", 20},
-                            {"MB", 20}, {"MIB", 20}, {"G", 30}, {"GB", 30}, {"GIB", 30}};
-  for (const auto& [name, shift] : shifts) {
-    const bool fits = number <= std::numeric_limits<std::size_t>::max() >> shift;
-    if (error == std::errc() && name == unit && fits) return number << shift;
-  }
+  const auto bytes = parse_byte_size(typed);
+  if (bytes && typed.find_first_of(" .Tt") == std::string_view::npos) return *bytes;
   throw UsageError(
       fmt::format("{} is \"{}\", but must be a size such as 512, 64K, 16M or 1G", flag, typed));
 }

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 #include <vector>
 
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "daemon/config/hints.h"
@@ -61,32 +61,11 @@ inline std::int64_t number_of(const toml::node& node, std::int64_t least, std::i
   return number->get();
 }
 
-/// 65536, "64K", "64 KiB" and "64 kB" are all the same. "1.5G" is a size too.
+/// Reads a size, given as a whole number or as text with a unit.
 inline std::uint64_t bytes_of(const toml::node& node) {
   if (!node.is_string()) return static_cast<std::uint64_t>(number_of(node, 0, INT64_MAX));
   const std::string given = with_plain_spaces(text_of(node));
-  const std::string_view text =
-      std::string_view(given).substr(std::min(given.find_first_not_of(' '), given.size()));
-  std::uint64_t number = 0;
-  auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  double fraction = 0;
-  if (end != text.end() && *end == '.') {
-    end = std::from_chars(end, text.end(), fraction, std::chars_format::fixed).ptr;
-  }
-  std::string unit;
-  for (const char c : std::string_view(end, text.end())) {
-    if (c != ' ') unit += static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  }
-  int shift = 0;
-  for (const std::string prefix : {"", "K", "M", "G", "T"}) {
-    const bool fits =
-        unit == prefix || unit == prefix + "B" || (shift != 0 && unit == prefix + "IB");
-    if (fits && error == std::errc() && number <= UINT64_MAX >> shift) {
-      if (shift == 0 && fraction != 0) break;
-      return (number << shift) + static_cast<std::uint64_t>(std::ldexp(fraction, shift));
-    }
-    shift += 10;
-  }
+  if (const auto bytes = parse_byte_size(given)) return *bytes;
   refuse(quote(given), " is not a size such as \"64K\" or \"512 MiB\"");
 }
 
