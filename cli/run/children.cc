@@ -1,12 +1,10 @@
 #include "cli/run/children.h"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
@@ -15,41 +13,12 @@
 
 #include <fmt/core.h>
 
-#include "base/descriptor.h"
+#include "base/error.h"
 
 namespace huddle::cli {
 namespace {
 
 using namespace std::chrono_literals;
-
-bool redirect(int target, const char* path, int flags) {
-  const int opened = open(path, flags, 0600);
-  if (opened < 0 || opened == target) return opened == target;
-  return dup2(opened, target) >= 0 && close(opened) == 0;
-}
-
-/// Runs in the child. Returns only on failure, with errno set.
-void become(const Command& command, pid_t parent) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) return;
-  if (command.process_group != 0) setpgid(0, command.process_group);
-  if (!command.keeps_input && !redirect(STDIN_FILENO, "/dev/null", O_RDONLY)) return;
-  if (!command.output_path.empty() &&
-      (!redirect(STDERR_FILENO, command.output_path.c_str(), O_WRONLY | O_CREAT | O_APPEND) ||
-       dup2(STDERR_FILENO, STDOUT_FILENO) < 0)) {
-    return;
-  }
-  for (const auto& [name, value] : command.environment) {
-    if ((value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str())) != 0) return;
-  }
-  std::vector<char*> arguments(command.arguments.size() + 1);
-  std::ranges::transform(command.arguments, arguments.begin(),
-                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
-  execvp(arguments[0], arguments.data());
-}
 
 /// 0 if the process is gone.
 pid_t parent_of(const std::filesystem::path& process) {
@@ -78,29 +47,6 @@ std::string Exit::describe() const {
 
 void adopt_orphans() {
   if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) throw system_error("cannot become a subreaper");
-}
-
-pid_t spawn(const Command& command) {
-  const std::string action = "cannot run " + command.arguments.front();
-  // A successful exec closes the pipe. A failed one sends its errno.
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw system_error(action);
-  const Descriptor completion(ends[0]);
-  Descriptor child_end(ends[1]);
-
-  const pid_t parent = getpid();
-  const pid_t child = fork();
-  if (child < 0) throw system_error(action);
-  if (child == 0) {
-    become(command, parent);
-    const int code = errno;
-    [[maybe_unused]] const ssize_t sent = write(child_end.get(), &code, sizeof code);
-    _exit(127);
-  }
-  child_end.reset();
-  int code = 0;
-  if (read(completion.get(), &code, sizeof code) > 0) throw system_error(action, code);
-  return child;
 }
 
 std::vector<Exit> reap() {

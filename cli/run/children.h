@@ -5,7 +5,6 @@
 #include <sys/types.h>
 
 #include <chrono>
-#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -14,18 +13,6 @@
 #include "base/clock.h"
 
 namespace huddle::cli {
-
-struct Command {
-  std::vector<std::string> arguments;
-  /// Changes to this process's environment. No value unsets the variable.
-  std::map<std::string, std::optional<std::string>> environment;
-  /// 0 keeps this process's.
-  pid_t process_group = 0;
-  /// Otherwise it reads /dev/null.
-  bool keeps_input = false;
-  /// A file for its stdout and stderr. Empty keeps this process's.
-  std::string output_path;
-};
 
 /// How a child ended.
 struct Exit {
@@ -41,10 +28,6 @@ struct Exit {
 
 /// Makes this process the parent of any descendant that loses its own, so that none can slip away.
 void adopt_orphans();
-
-/// The child starts with no signal blocked, and is killed if this process dies. Throws if the
-/// program cannot be run.
-pid_t spawn(const Command& command);
 
 /// Collects the children that have ended, without waiting. Those killed by a signal come first,
 /// as the likelier cause of the others' end.

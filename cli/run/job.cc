@@ -1,5 +1,6 @@
 #include "cli/run/job.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 
 #include <fmt/format.h>
 
+#include "base/spawn.h"
 #include "cli/errors.h"
 
 namespace huddle::cli {
@@ -25,6 +27,19 @@ constexpr int kCannotRun = 127;
 std::string daemon_program() {
   const std::filesystem::path beside = own_program().replace_filename("huddled");
   return access(beside.c_str(), X_OK) == 0 ? beside.string() : "huddled";
+}
+
+/// Starts a daemon or a rank. Unless it `keeps_input`, it reads /dev/null.
+pid_t start_child(Command command, bool keeps_input, pid_t process_group = 0) {
+  const std::string action = "cannot run " + command.arguments.front();
+  Descriptor null;
+  if (!keeps_input) {
+    null = {::open("/dev/null", O_RDONLY | O_CLOEXEC), action};
+    command.descriptors[STDIN_FILENO] = null.get();
+  }
+  const auto [pid, code] = spawn_dependent(command, process_group);
+  if (code != 0) throw system_error(action, code);
+  return pid;
 }
 
 std::string read_file(const std::string& path) {
@@ -72,13 +87,16 @@ void Job::start_daemon(int node) {
   const int port = settings_.metrics_port == 0 ? 0 : settings_.metrics_port + node;
   const std::string metrics =
       settings_.metrics_host.empty() ? "off" : fmt::format("{}:{}", settings_.metrics_host, port);
+  const Descriptor log(
+      ::open(workspace_.log(node).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600),
+      "cannot run " + daemon_program());
   Command command{.arguments = {daemon_program(), "--socket", workspace_.socket(node), "--listen",
                                 "127.0.0.1:0", "--metrics", metrics, "--log-level", "info"},
-                  .output_path = workspace_.log(node)};
+                  .descriptors = {{STDOUT_FILENO, log.get()}, {STDERR_FILENO, log.get()}}};
   if (const char* config = std::getenv("HUDDLE_CONFIG"); config != nullptr && *config != '\0') {
     command.arguments.insert(command.arguments.end(), {"--config", config});
   }
-  node_of_daemon_[spawn(command)] = node;
+  node_of_daemon_[start_child(std::move(command), /*keeps_input=*/false)] = node;
 }
 
 std::optional<std::string> Job::await_daemon(int node) {
@@ -99,7 +117,7 @@ std::optional<std::string> Job::await_daemon(int node) {
 void Job::start_ranks(int node, const std::string& metrics_address) {
   const int first = first_rank(node, settings_);
   const int end = first_rank(node + 1, settings_);
-  Command command{.arguments = settings_.program, .process_group = launcher_.process_group};
+  Command command{.arguments = settings_.program};
   command.environment = {{"WORLD_SIZE", std::to_string(settings_.ranks)},
                          {"LOCAL_WORLD_SIZE", std::to_string(end - first)},
                          {"HUDDLE_SOCKET", workspace_.socket(node)},
@@ -111,8 +129,8 @@ void Job::start_ranks(int node, const std::string& metrics_address) {
   for (int rank = first; rank < end; ++rank) {
     command.environment["RANK"] = std::to_string(rank);
     command.environment["LOCAL_RANK"] = std::to_string(rank - first);
-    command.keeps_input = rank == 0;
-    rank_of_process_[spawn(command)] = rank;
+    rank_of_process_[start_child(command, /*keeps_input=*/rank == 0, launcher_.process_group)] =
+        rank;
   }
 }
 

@@ -1,7 +1,6 @@
 #include "daemon/cuda/helper_process.h"
 
 #include <poll.h>
-#include <spawn.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -11,6 +10,7 @@
 #include <csignal>
 
 #include "base/codec.h"
+#include "base/spawn.h"
 
 namespace huddle::daemon::cuda {
 namespace {
@@ -21,27 +21,12 @@ using Content = decltype(HelperRequest::content);
 constexpr std::chrono::milliseconds kOpenTimeout{120'000};
 constexpr std::chrono::milliseconds kCheckInterval{250};
 
-pid_t spawn(const HelperProcess::Launch& launch, const Descriptor& socket) {
-  std::vector<char*> arguments;
-  arguments.reserve(launch.arguments.size() + 1);
-  for (const std::string& word : launch.arguments) {
-    arguments.push_back(const_cast<char*>(word.c_str()));
-  }
-  arguments.push_back(nullptr);
-  std::vector<char*> environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const bool hides_gpus = std::string_view(*entry).starts_with("CUDA_VISIBLE_DEVICES=");
-    if (!hides_gpus || !launch.sees_all_gpus) environment.push_back(*entry);
-  }
-  environment.push_back(nullptr);
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, socket.get(), kHelperSocket);
-  pid_t pid = 0;
-  const int code = posix_spawn(&pid, launch.program.c_str(), &actions, nullptr, arguments.data(),
-                               environment.data());
-  posix_spawn_file_actions_destroy(&actions);
+pid_t spawn_helper(const HelperProcess::Launch& launch, const Descriptor& socket) {
+  Command command{.arguments = launch.arguments,
+                  .program = launch.program,
+                  .descriptors = {{kHelperSocket, socket.get()}}};
+  if (launch.sees_all_gpus) command.environment["CUDA_VISIBLE_DEVICES"] = std::nullopt;
+  const auto [pid, code] = spawn(command);
   if (code != 0) throw system_error("cannot start a CUDA helper", code);
   return pid;
 }
@@ -58,7 +43,7 @@ HelperProcess::HelperProcess(EventLoop& loop, const Launch& launch, OnExit on_ex
     throw system_error("cannot start a CUDA helper");
   }
   channel_ = UnixChannel(Descriptor(ends[0]));
-  pid_ = spawn(launch, Descriptor(ends[1]));
+  pid_ = spawn_helper(launch, Descriptor(ends[1]));
   // The helper's end of the socket has just been closed, so this cannot run out of descriptors.
   process_.reset(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));
   if (process_) process_watch_.emplace(loop, process_.get(), EPOLLIN, [this](auto) { reap(); });

@@ -1,16 +1,14 @@
 #include "libclient/connection/daemon_program.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
-#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdlib>
 
+#include "base/spawn.h"
 #include "base/unix_channel.h"
 
 namespace huddle::client {
@@ -30,25 +28,12 @@ std::string daemon_beside_library() {
 // Found at load, because the library's path may be relative and the program may change directory.
 const std::string kDaemonBesideLibrary = daemon_beside_library();
 
-std::array<Descriptor, 2> open_pipe() {
-  const StandardStreamGuard guard;
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw system_error("cannot start huddled");
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
 pid_t spawn_huddled(std::vector<std::string> words, const Descriptor& output) {
   const bool beside = access(kDaemonBesideLibrary.c_str(), X_OK) == 0;
   words.insert(words.begin(), beside ? kDaemonBesideLibrary : "huddled");
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& it) { return it.data(); });
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, output.get(), STDERR_FILENO);
-  pid_t child = 0;
-  const int code = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
+  const auto [child, code] =
+      spawn({.arguments = words,
+             .descriptors = {{STDOUT_FILENO, output.get()}, {STDERR_FILENO, output.get()}}});
   if (code == ENOENT) {
     throw StatusError(
         HUDDLE_ERROR_DAEMON_LOST,
@@ -64,6 +49,7 @@ pid_t spawn_huddled(std::vector<std::string> words, const Descriptor& output) {
 DaemonOutcome run_huddled(std::vector<std::string> arguments, Time deadline) {
   const Time start = Clock::now();
   auto [output, child_end] = open_pipe();
+  if (!output || !child_end) throw system_error("cannot start huddled");
   const pid_t child = spawn_huddled(std::move(arguments), child_end);
   child_end.reset();
 

@@ -4,9 +4,10 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <csignal>
 #include <memory>
 #include <thread>
+
+#include "base/blocked_signals.h"
 
 namespace huddle::pytorch {
 
@@ -26,16 +27,7 @@ State& per_process() {
 
 /// Starts a detached thread with signals blocked, so that they go to the program's own threads.
 inline void start_thread(const char* name, auto body) {
-  struct Mask {
-    Mask() {
-      sigset_t all;
-      sigfillset(&all);
-      for (const int fault : {SIGSEGV, SIGBUS}) sigdelset(&all, fault);
-      pthread_sigmask(SIG_SETMASK, &all, &before);
-    }
-    ~Mask() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
-    sigset_t before{};
-  } const mask;
+  const BlockedSignals blocked;
   std::thread([name, body] {
     pthread_setname_np(pthread_self(), name);
     body();
