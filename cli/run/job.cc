@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <utility>
 
 #include <fmt/format.h>
 
+#include "base/machine.h"
 #include "base/spawn.h"
 #include "cli/errors.h"
 
@@ -42,21 +42,6 @@ pid_t start_child(Command command, bool keeps_input, pid_t process_group = 0) {
   return pid;
 }
 
-std::string read_file(const std::string& path) {
-  std::string text;
-  std::getline(std::ifstream(path), text, '\0');
-  return text;
-}
-
-/// Finds "ready: socket=PATH listen=ADDR:PORT metrics=ADDR:PORT" in a daemon's log.
-std::optional<std::string> announced_metrics(const std::string& log) {
-  constexpr std::string_view kKey = " metrics=";
-  const std::size_t line_end = log.find('\n', log.find("ready: socket="));
-  if (line_end == std::string::npos) return std::nullopt;
-  const std::size_t start = log.rfind(kKey, line_end) + kKey.size();
-  return log.substr(start, log.find_first_of(" \n", start) - start);
-}
-
 /// The first `ranks % nodes` nodes have one rank more than the rest.
 int first_rank(int node, const LaunchSettings& settings) {
   return node * (settings.ranks / settings.nodes) + std::min(node, settings.ranks % settings.nodes);
@@ -65,12 +50,8 @@ int first_rank(int node, const LaunchSettings& settings) {
 }  // namespace
 
 int Job::run() {
-  std::vector<std::string> metrics_addresses;
   try {
-    for (int node = 0; node < settings_.nodes; ++node) start_daemon(node);
-    for (int node = 0; node < settings_.nodes; ++node) {
-      if (const auto address = await_daemon(node)) metrics_addresses.push_back(*address);
-    }
+    const std::vector<std::string> metrics_addresses = start_daemons();
     if (exit_code_ == 0) {
       for (int node = 0; node < settings_.nodes; ++node) start_ranks(node, metrics_addresses[node]);
       await_ranks();
@@ -83,6 +64,22 @@ int Job::run() {
   return exit_code_;
 }
 
+std::vector<std::string> Job::start_daemons() {
+  // These close on return. A daemon's later notifications then fail, which it ignores.
+  std::vector<NotifySocket> notifications;
+  for (int node = 0; node < settings_.nodes; ++node) {
+    notifications.emplace_back(workspace_.notify_socket(node));
+    start_daemon(node);
+  }
+  std::vector<std::string> metrics_addresses;
+  for (int node = 0; node < settings_.nodes; ++node) {
+    if (const auto address = await_daemon(node, notifications[node])) {
+      metrics_addresses.push_back(*address);
+    }
+  }
+  return metrics_addresses;
+}
+
 void Job::start_daemon(int node) {
   const int port = settings_.metrics_port == 0 ? 0 : settings_.metrics_port + node;
   const std::string metrics =
@@ -92,6 +89,7 @@ void Job::start_daemon(int node) {
       "cannot run " + daemon_program());
   Command command{.arguments = {daemon_program(), "--socket", workspace_.socket(node), "--listen",
                                 "127.0.0.1:0", "--metrics", metrics, "--log-level", "info"},
+                  .environment = {{"NOTIFY_SOCKET", workspace_.notify_socket(node)}},
                   .descriptors = {{STDOUT_FILENO, log.get()}, {STDERR_FILENO, log.get()}}};
   if (const char* config = std::getenv("HUDDLE_CONFIG"); config != nullptr && *config != '\0') {
     command.arguments.insert(command.arguments.end(), {"--config", config});
@@ -99,17 +97,17 @@ void Job::start_daemon(int node) {
   node_of_daemon_[start_child(std::move(command), /*keeps_input=*/false)] = node;
 }
 
-std::optional<std::string> Job::await_daemon(int node) {
+std::optional<std::string> Job::await_daemon(int node, const NotifySocket& notifications) {
   const Clock::time_point deadline = Clock::now() + kDaemonStartLimit;
   while (exit_code_ == 0) {
-    const std::string log = read_file(workspace_.log(node));
-    if (auto address = announced_metrics(log)) return address;
+    if (auto address = notifications.await_ready(Clock::now() + 10ms)) return address;
     if (Clock::now() >= deadline) {
       complain(fmt::format("the daemon of node {} was not ready after {} s. Its log:\n{}", node,
-                           kDaemonStartLimit.count(), log));
+                           kDaemonStartLimit.count(), contents_of(workspace_.log(node))));
       fail(1);
     }
-    handle_event(2ms);
+    // This is how a daemon that exits, or a signal, ends the wait.
+    handle_event(0s);
   }
   return std::nullopt;
 }
@@ -189,7 +187,7 @@ void Job::note(const Exit& exit) {
   } else if (const auto node = node_of_daemon_.extract(exit.pid)) {
     // SIGTERM kills a daemon that has not yet set up its handler.
     if (daemons_told_to_stop_ && (exit.code() == 0 || exit.code() == 128 + SIGTERM)) return;
-    std::string log = read_file(workspace_.log(node.mapped()));
+    std::string log = contents_of(workspace_.log(node.mapped()));
     if (log.ends_with('\n')) log.pop_back();
     complain(fmt::format("the daemon of node {} (pid {}) {}. Its log:\n{}", node.mapped(), exit.pid,
                          exit.describe(), log));

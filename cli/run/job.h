@@ -7,6 +7,7 @@
 
 #include "cli/run/children.h"
 #include "cli/run/launch.h"
+#include "cli/run/notify_socket.h"
 #include "cli/run/workspace.h"
 
 namespace huddle::cli {
@@ -33,9 +34,11 @@ class Job {
   int run();
 
  private:
+  /// Returns the address of each node's metrics, once all daemons are ready or the job has failed.
+  std::vector<std::string> start_daemons();
   void start_daemon(int node);
-  /// Where the node's daemon serves metrics, or nothing if the job failed before it was ready.
-  std::optional<std::string> await_daemon(int node);
+  /// Returns the address of the node's metrics, or nothing if the job failed before it was ready.
+  std::optional<std::string> await_daemon(int node, const NotifySocket& notifications);
   void start_ranks(int node, const std::string& metrics_address);
   void await_ranks();
   void stop();

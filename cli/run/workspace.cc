@@ -45,6 +45,11 @@ std::string Workspace::socket(int node) const {
   return fmt::format("{}/node-{}.sock", path_, node);
 }
 
+std::string Workspace::notify_socket(int node) const {
+  // It does not end in .sock, or `huddle status` would take it for a daemon's.
+  return fmt::format("{}/notify-{}", path_, node);
+}
+
 std::string Workspace::log(int node) const { return fmt::format("{}/node-{}.log", path_, node); }
 
 std::string Workspace::store_url() const { return fmt::format("file://{}/store", path_); }

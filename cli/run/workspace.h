@@ -13,6 +13,7 @@ class Workspace {
   ~Workspace() { remove(); }
 
   std::string socket(int node) const;
+  std::string notify_socket(int node) const;
   std::string log(int node) const;
   std::string store_url() const;
 

@@ -81,7 +81,7 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
   log::info("version ", shm::kRelease, " ready: socket=", clients_->path(), " listen=", peers,
             " metrics=", fixed_status.metrics,
             " cluster_key=", key ? key->fingerprint.hex().substr(0, 8) : "none");
-  systemd_.tell_ready();
+  systemd_.tell_ready(fixed_status.metrics);
 }
 
 std::string Daemon::listen(const std::optional<Settings::Port>& port) {
@@ -148,7 +148,7 @@ void Daemon::reload() {
     metrics_.count_reload(/*is_taken=*/false);
     log::error("kept the running settings: ", error.what());
   }
-  systemd_.tell_ready();
+  systemd_.tell_ready(inspector_->fixed_status.metrics);
 }
 
 void Daemon::serve(const auto& is_over) {

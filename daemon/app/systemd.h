@@ -13,7 +13,10 @@ class Systemd {
   /// A private daemon is not `heeded`: its environment is that of a job, which may be a service.
   Systemd(EventLoop& loop, bool is_enabled);
 
-  void tell_ready() const { tell("READY=1"); }
+  /// `huddle run` reads the metrics' address from the notification. systemd ignores it.
+  void tell_ready(const std::string& metrics) const {
+    tell("READY=1\nX_HUDDLE_METRICS=" + metrics);
+  }
   void tell_reloading() const;
   void tell_stopping() const { tell("STOPPING=1"); }
 

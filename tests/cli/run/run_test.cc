@@ -167,6 +167,25 @@ TEST_F(HuddleRun, FailsWithTheLogOfADaemonThatDies) {
   EXPECT_THAT(outcome.errors, ContainsRegex("daemon of node 1 .* SIGKILL.*ready: socket="));
 }
 
+TEST_F(HuddleRun, StartsNoRankAndQuotesADaemonThatCannotStart) {
+  const Outcome outcome = run({"sh", "-c", R"(
+    echo 'colour = "red"' >huddled.toml
+    HUDDLE_CONFIG=huddled.toml exec "$0" run -n 1 -- echo ran)",
+                               HUDDLE_COMMAND});
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_THAT(outcome.output, IsEmpty());
+  EXPECT_THAT(outcome.errors, ContainsRegex("daemon of node 0 .* status 1.*colour.*no such key"));
+}
+
+TEST_F(HuddleRun, KeepsItsDaemonsNotifySocketFromItsRanks) {
+  const std::string script = "echo ${NOTIFY_SOCKET-unset}";
+  Words command = job({"-n", "1"}, script);
+  command.insert(command.begin(), {"env", "-u", "NOTIFY_SOCKET"});
+  EXPECT_EQ(run(command).output, "unset\n");
+  command.insert(command.begin() + 3, "NOTIFY_SOCKET=" + temporary_directory() + "/own");
+  EXPECT_EQ(run(command).output, temporary_directory() + "/own\n");
+}
+
 TEST_F(HuddleRun, ReportsAMissingProgramOnce) {
   const Outcome outcome = run({HUDDLE_COMMAND, "run", "-n", "4", "--", "./absent"});
   EXPECT_EQ(outcome.code, 127);
