@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/unix_channel.h"
-#include "shm/messages/messages.h"
+#include "shm/messages/daemon_socket.h"
 #include "shm/messages/status.h"
 
 namespace huddle::cli {
@@ -20,8 +19,7 @@ class DaemonLine {
   shm::DaemonStatus inspect(bool for_trace);
 
  private:
-  const std::string name_;
-  UnixChannel channel_;
+  shm::DaemonSocket socket_;
 };
 
 struct Sighting {
@@ -30,9 +28,6 @@ struct Sighting {
   /// Why there is no status, or empty.
   std::string fault;
 };
-
-/// An empty one counts as unset.
-std::string variable(const char* name);
 
 /// Asks the daemon at `named`, or else at HUDDLE_SOCKET. With neither, it asks the service, this
 /// user's private daemons and those of this user's `huddle run`.

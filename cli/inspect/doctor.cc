@@ -7,6 +7,7 @@
 
 #include <huddle/huddle.h>
 
+#include "base/environment.h"
 #include "cli/inspect/checkup.h"
 #include "cli/inspect/daemons.h"
 #include "cli/inspect/words.h"
@@ -47,15 +48,14 @@ Group try_a_job(Checkup& checkup, const std::string& name) {
     checkup.fail("limits", huddle_last_error(), "Raise that limit, or end some jobs");
   } else {
     checkup.fail("socket", huddle_last_error(),
-                 variable("HUDDLE_SOCKET").empty()
-                     ? "If there is a service, see `systemctl status huddled`"
-                     : "Start that daemon, or name none to get a private one");
+                 named_socket().empty() ? "If there is a service, see `systemctl status huddled`"
+                                        : "Start that daemon, or name none to get a private one");
   }
   return {nullptr, huddle_leave};
 }
 
 void check_socket(Checkup& checkup, const Sighting& found) {
-  const bool is_private = found.status.is_private && variable("HUDDLE_SOCKET").empty();
+  const bool is_private = found.status.is_private && named_socket().empty();
   if (is_private && access(std::string(shm::kServiceSocket).c_str(), F_OK) == 0) {
     return checkup.warn(
         "socket",

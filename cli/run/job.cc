@@ -8,6 +8,7 @@
 
 #include <fmt/format.h>
 
+#include "base/environment.h"
 #include "base/machine.h"
 #include "base/spawn.h"
 #include "cli/errors.h"
@@ -91,7 +92,7 @@ void Job::start_daemon(int node) {
                                 "127.0.0.1:0", "--metrics", metrics, "--log-level", "info"},
                   .environment = {{"NOTIFY_SOCKET", workspace_.notify_socket(node)}},
                   .descriptors = {{STDOUT_FILENO, log.get()}, {STDERR_FILENO, log.get()}}};
-  if (const char* config = std::getenv("HUDDLE_CONFIG"); config != nullptr && *config != '\0') {
+  if (const std::string config = named_configuration(); !config.empty()) {
     command.arguments.insert(command.arguments.end(), {"--config", config});
   }
   node_of_daemon_[start_child(std::move(command), /*keeps_input=*/false)] = node;

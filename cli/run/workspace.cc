@@ -10,6 +10,7 @@
 
 #include <fmt/core.h>
 
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace huddle::cli {
@@ -19,8 +20,7 @@ constexpr std::string_view kLongestSocket = "/huddle-run-XXXXXX/node-9999.sock";
 
 /// TMPDIR, unless it is unusable or a socket's path would not fit under it.
 std::string base_directory() {
-  const char* variable = std::getenv("TMPDIR");
-  std::string base = variable != nullptr ? variable : "";
+  std::string base = environment_variable("TMPDIR");
   const bool fits = base.size() + kLongestSocket.size() < sizeof(sockaddr_un::sun_path);
   if (base.starts_with('/') && fits && access(base.c_str(), W_OK | X_OK) == 0) return base;
   return "/tmp";

@@ -3,31 +3,18 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "base/codec.h"
-
 namespace huddle::client {
 
 /// For what a daemon does at once.
 constexpr std::chrono::seconds kPatience{10};
 
 std::shared_ptr<Connection> Connection::open(const std::string& path, Time deadline) {
-  const sockaddr_un address = unix_address(path);
   auto connection = std::make_shared<Connection>(path);
-  Backoff backoff;
-  while (::connect(connection->channel_.fd(), reinterpret_cast<const sockaddr*>(&address),
-                   sizeof address) != 0) {
-    if (errno == ENOENT || errno == ECONNREFUSED) return nullptr;
-    // EAGAIN: the daemon's backlog is full.
-    if (const int code = errno; code != EAGAIN || !backoff.pause(deadline)) {
-      throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
-                        system_error("cannot connect to " + connection->describe(), code).message);
-    }
-  }
-  return connection;
+  return connection->socket_.connect(deadline) ? connection : nullptr;
 }
 
 std::shared_ptr<Connection> Connection::open_another(const std::function<void()>& check) const {
-  auto another = open(path_, Clock::now() + kPatience);
+  auto another = open(path(), Clock::now() + kPatience);
   if (another) {
     another->send(shm::Hello{});
     another->welcome_ = another->expect<shm::Welcome>(check);
@@ -38,11 +25,9 @@ std::shared_ptr<Connection> Connection::open_another(const std::function<void()>
   return another;
 }
 
-Connection::Connection(std::string path) : path_(std::move(path)) {
+Connection::Connection(std::string path) : socket_(std::move(path)) {
   const std::lock_guard lock(fork_mutex());
-  const StandardStreamGuard guard;
-  channel_ = UnixChannel(Descriptor(
-      ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "cannot open a socket"));
+  socket_.open();
   watch_forks();
 }
 
@@ -58,19 +43,19 @@ Connection::~Connection() {
 }
 
 void Connection::in_child() {
-  channel_.close();
+  socket_.channel().close();
   doorbell_.reset();
 }
 
 void Connection::at_exit() {
   const std::unique_lock lock(send_mutex_, std::try_to_lock);
-  if (lock) channel_.send(encode(shm::Request(shm::Leave{.by_exiting = true})), {}, Time());
+  if (lock) socket_.send(shm::Leave{.by_exiting = true}, Time());
 }
 
 uid_t Connection::daemon_uid() const {
   ucred daemon{};
   socklen_t size = sizeof daemon;
-  if (getsockopt(channel_.fd(), SOL_SOCKET, SO_PEERCRED, &daemon, &size) != 0) {
+  if (getsockopt(socket_.fd(), SOL_SOCKET, SO_PEERCRED, &daemon, &size) != 0) {
     throw system_error("cannot identify " + describe());
   }
   return daemon.uid;
@@ -89,7 +74,7 @@ void Connection::send(const shm::Request& request) {
 void Connection::leave(std::optional<StatusError> cause) {
   // A forked child has no socket, and must not take its parent's lock. A daemon that has not been
   // greeted may not be trusted.
-  if (channel_.fd() < 0 || node().id == Token()) return;
+  if (socket_.fd() < 0 || node().id == Token()) return;
   constexpr std::size_t kLongestCause = 2048;
   if (cause) cause->message.resize(std::min(cause->message.size(), kLongestCause));
   const std::lock_guard lock(send_mutex_);
@@ -97,22 +82,21 @@ void Connection::leave(std::optional<StatusError> cause) {
 }
 
 void Connection::send_locked(const shm::Request& request, std::span<const int> descriptors) {
-  if (!channel_.send(encode(request), descriptors, Clock::now() + kPatience)) {
+  if (!socket_.send(request, Clock::now() + kPatience, descriptors)) {
     // The daemon then fails the group, if it is there to see it.
-    ::shutdown(channel_.fd(), SHUT_WR);
+    ::shutdown(socket_.fd(), SHUT_WR);
   }
 }
 
 bool Connection::read_for(const auto& queue) {
   while (queue.empty()) {
-    const auto message = channel_.receive();
-    if (!message) return false;
-    auto reply = decode<shm::Reply>(*message);
-    if (const auto* answer = std::get_if<shm::ExportAnswer>(&reply)) {
+    auto reply = socket_.receive();
+    if (!reply) return false;
+    if (const auto* answer = std::get_if<shm::ExportAnswer>(&*reply)) {
       export_answers_.push_back(*answer);
     } else {
-      Received& received = replies_.emplace_back(Received{std::move(reply)});
-      while (Descriptor next = channel_.take_descriptor()) {
+      Received& received = replies_.emplace_back(Received{std::move(*reply)});
+      while (Descriptor next = socket_.channel().take_descriptor()) {
         received.descriptors.push_back(std::move(next));
       }
     }
@@ -138,9 +122,10 @@ std::optional<shm::Reply> Connection::try_receive(Time deadline) {
       if (const auto* refusal = std::get_if<StatusError>(&reply)) throw StatusError(*refusal);
       return reply;
     }
-    if (channel_.ended()) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, describe() + " stopped");
+    if (socket_.channel().ended())
+      throw StatusError(HUDDLE_ERROR_DAEMON_LOST, describe() + " stopped");
     lock.unlock();
-    if (!await(channel_.fd(), POLLIN, deadline)) return std::nullopt;
+    if (!await(socket_.fd(), POLLIN, deadline)) return std::nullopt;
   }
 }
 
@@ -192,8 +177,6 @@ void Connection::drop(std::uint64_t segment) {
   send_locked(shm::DropSegment{segment});
 }
 
-bool Connection::closed() const { return await(channel_.fd(), POLLRDHUP, Time()); }
-
-std::string Connection::describe() const { return "the daemon at " + path_; }
+bool Connection::closed() const { return await(socket_.fd(), POLLRDHUP, Time()); }
 
 }  // namespace huddle::client

@@ -8,9 +8,8 @@
 #include <unordered_set>
 #include <vector>
 
-#include "base/unix_channel.h"
 #include "libclient/process/forks.h"
-#include "shm/messages/messages.h"
+#include "shm/messages/daemon_socket.h"
 
 namespace huddle::client {
 
@@ -27,7 +26,7 @@ class Connection final : public ForkWatcher {
   explicit Connection(std::string path);
   ~Connection();
 
-  const std::string& path() const { return path_; }
+  const std::string& path() const { return socket_.path(); }
   /// The user that the daemon runs as.
   uid_t daemon_uid() const;
   /// The daemon's latest description of itself.
@@ -70,7 +69,7 @@ class Connection final : public ForkWatcher {
   /// Whether the daemon has closed its end, which it does only after letting go of all segments.
   bool closed() const;
   /// "the daemon at PATH".
-  std::string describe() const;
+  std::string describe() const { return socket_.describe(); }
 
   void in_child() override;
   void at_exit() override;
@@ -88,8 +87,7 @@ class Connection final : public ForkWatcher {
   /// With `receive_mutex_` held: reads until `queue` has something, and reports whether it does.
   bool read_for(const auto& queue);
 
-  const std::string path_;
-  UnixChannel channel_{Descriptor()};
+  shm::DaemonSocket socket_;
   Descriptor doorbell_;
   shm::Welcome welcome_;
 

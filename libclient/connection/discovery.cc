@@ -37,15 +37,6 @@ void greet_if_trusted(Connection& connection, Time deadline) {
   connection.introduce(shm::Hello{}, deadline);
 }
 
-std::string private_directory() {
-  constexpr std::size_t kLongestThatFits = 60;
-  std::string base = temporary_directory();
-  if (!base.starts_with('/') || base.size() > kLongestThatFits || access(base.c_str(), W_OK) != 0) {
-    base = "/tmp";
-  }
-  return concat(base, "/huddle-", geteuid());
-}
-
 /// What HUDDLE_CONFIG names. All is empty if it is not set.
 struct Configuration {
   /// Absolute, so that ranks in different directories share a daemon.
@@ -104,8 +95,7 @@ class StartLock {
     }
     if (!directory_ && errno == ENOENT) return false;
     struct stat found {};
-    if (!directory_ || fstat(directory_.get(), &found) != 0 || found.st_uid != geteuid() ||
-        (found.st_mode & 077) != 0) {
+    if (!directory_ || fstat(directory_.get(), &found) != 0 || !shm::is_private_directory(found)) {
       throw StatusError(HUDDLE_ERROR_SYSTEM,
                         concat(path, " is not a directory that only you can use. ",
                                "Remove it, or set TMPDIR to another place"));
@@ -132,7 +122,7 @@ std::shared_ptr<Connection> start_daemon(const std::string& socket,
 
 std::shared_ptr<Connection> connect_to_private_daemon(const Configuration& configuration,
                                                       Time deadline, bool may_start) {
-  const std::string directory = private_directory();
+  const std::string directory = shm::private_socket_directory();
   // A rank must not get a daemon that was started with other settings than it would give one.
   const std::uint64_t settings =
       fingerprint(encode(std::array{network_identity(), scheduler_job(), named_interfaces(),

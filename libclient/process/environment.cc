@@ -6,7 +6,6 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <cstdlib>
 
 #include <huddle/huddle.h>
 
@@ -17,22 +16,17 @@
 namespace huddle::client {
 namespace {
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 /// The value of the first that is set.
 std::string first_of(std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    if (std::string value = variable(name); !value.empty()) return value;
+    if (std::string value = environment_variable(name); !value.empty()) return value;
   }
   return "";
 }
 
 template <class Number>
 Number number(const char* name, const char* expected) {
-  const std::string text = variable(name);
+  const std::string text = environment_variable(name);
   Number value{};
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) {
@@ -54,7 +48,7 @@ Membership membership_from_launcher() {
       {"SLURM_PROCID", "SLURM_NTASKS"},
   }};
   for (const auto& [rank, size] : kLaunchers) {
-    if (variable(rank).empty()) continue;
+    if (environment_variable(rank).empty()) continue;
     return {number<int>(rank, "a whole number"), number<int>(size, "a whole number")};
   }
   throw StatusError(
@@ -64,9 +58,9 @@ Membership membership_from_launcher() {
 }
 
 std::string default_store_url() {
-  if (std::string url = variable("HUDDLE_STORE"); !url.empty()) return url;
-  const std::string host = variable("MASTER_ADDR");
-  if (host.empty() || variable("MASTER_PORT").empty()) {
+  if (std::string url = environment_variable("HUDDLE_STORE"); !url.empty()) return url;
+  const std::string host = environment_variable("MASTER_ADDR");
+  if (host.empty() || environment_variable("MASTER_PORT").empty()) {
     throw StatusError(
         HUDDLE_ERROR_ARGUMENT,
         "HUDDLE_STORE is not set, so the ranks have nowhere to meet. Set it to "
@@ -84,7 +78,7 @@ std::string default_store_url() {
 }
 
 std::int64_t default_timeout_ms() {
-  if (variable("HUDDLE_TIMEOUT").empty()) return 30 * 60 * 1000;
+  if (environment_variable("HUDDLE_TIMEOUT").empty()) return 30 * 60 * 1000;
   const auto seconds = number<double>("HUDDLE_TIMEOUT", "a number of seconds");
   if (seconds == 0) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
@@ -94,12 +88,12 @@ std::int64_t default_timeout_ms() {
 }
 
 std::int64_t default_weight() {
-  if (variable("HUDDLE_WEIGHT").empty()) return 1;
+  if (environment_variable("HUDDLE_WEIGHT").empty()) return 1;
   return number<std::int64_t>("HUDDLE_WEIGHT", "a whole number");
 }
 
 std::uint64_t default_partials() {
-  const std::string text = variable("HUDDLE_PARTIALS");
+  const std::string text = environment_variable("HUDDLE_PARTIALS");
   if (text.empty()) return 0;
   if (strcasecmp(text.c_str(), "wide") == 0) return HUDDLE_JOIN_WIDE_PARTIALS;
   if (strcasecmp(text.c_str(), "narrow") == 0) return HUDDLE_JOIN_NARROW_PARTIALS;
@@ -108,28 +102,29 @@ std::uint64_t default_partials() {
 }
 
 JobIdentity job_identity(int world_size) {
-  if (std::string job = variable("HUDDLE_JOB"); !job.empty()) return {job, true};
+  if (std::string job = environment_variable("HUDDLE_JOB"); !job.empty()) return {job, true};
   // A launcher comes first, since its job may span several of a scheduler's, or reach other nodes
   // by ssh, which leaves the scheduler's variables behind.
-  if (const std::string id = variable("TORCHELASTIC_RUN_ID"); !id.empty() && id != "none") {
+  if (const std::string id = environment_variable("TORCHELASTIC_RUN_ID");
+      !id.empty() && id != "none") {
     return {"torchrun " + id, true};
   }
-  if (!variable("OMPI_COMM_WORLD_RANK").empty()) {
+  if (!environment_variable("OMPI_COMM_WORLD_RANK").empty()) {
     const std::string id = first_of({"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
     return id.empty() ? JobIdentity() : JobIdentity{"mpirun " + id, true};
   }
   // The parts of a heterogeneous job have ids of their own.
   if (const std::string id = first_of({"SLURM_JOB_ID_HET_GROUP_0", "SLURM_JOB_ID"}); !id.empty()) {
     // Some jobs start a step on each node, so a step counts only if it is the whole job.
-    const std::string step = variable("SLURM_STEP_ID");
-    const std::string tasks = variable("SLURM_NTASKS");
+    const std::string step = environment_variable("SLURM_STEP_ID");
+    const std::string tasks = environment_variable("SLURM_NTASKS");
     const bool is_whole = !step.empty() && tasks == concat(world_size) &&
                           tasks == first_of({"WORLD_SIZE", "SLURM_NTASKS"});
     return {concat("Slurm ", id, is_whole ? "." + step : ""), is_whole};
   }
-  if (const std::string id = variable("PBS_JOBID"); !id.empty()) return {"PBS " + id};
-  if (const std::string id = variable("LSB_JOBID"); !id.empty()) {
-    const std::string element = variable("LSB_JOBINDEX");
+  if (const std::string id = environment_variable("PBS_JOBID"); !id.empty()) return {"PBS " + id};
+  if (const std::string id = environment_variable("LSB_JOBID"); !id.empty()) {
+    const std::string element = environment_variable("LSB_JOBINDEX");
     return {concat("LSF ", id, element.empty() || element == "0" ? "" : "[" + element + "]")};
   }
   return {};
@@ -137,18 +132,19 @@ JobIdentity job_identity(int world_size) {
 
 bool is_on_one_machine(int size) {
   const auto has_all = [&](const char* local, const char* all) {
-    return variable(local) == concat(size) && variable(all) == concat(size);
+    return environment_variable(local) == concat(size) && environment_variable(all) == concat(size);
   };
   return size == 1 || named_interfaces() == "lo" || has_all("LOCAL_WORLD_SIZE", "WORLD_SIZE") ||
          has_all("OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_SIZE") ||
          has_all("MPI_LOCALNRANKS", "PMI_SIZE") ||
-         (variable("SLURM_STEP_NUM_NODES") == "1" && variable("SLURM_NTASKS") == concat(size));
+         (environment_variable("SLURM_STEP_NUM_NODES") == "1" &&
+          environment_variable("SLURM_NTASKS") == concat(size));
 }
 
-bool wants_encryption() { return variable("GLOO_DEVICE_TRANSPORT") == "TCP_TLS"; }
+bool wants_encryption() { return environment_variable("GLOO_DEVICE_TRANSPORT") == "TCP_TLS"; }
 
 bool lane_is_on() {
-  const std::string text = variable("HUDDLE_LANE");
+  const std::string text = environment_variable("HUDDLE_LANE");
   const auto is = [&](const char* word) { return strcasecmp(text.c_str(), word) == 0; };
   if (text.empty() || is("on") || is("1")) return true;
   if (is("off") || is("0")) return false;
@@ -156,25 +152,18 @@ bool lane_is_on() {
                     concat("HUDDLE_LANE is ", quote(text), ", but must be on or off"));
 }
 
-std::string named_configuration() { return variable("HUDDLE_CONFIG"); }
-
-std::string named_socket() { return variable("HUDDLE_SOCKET"); }
-
-std::string named_interfaces() { return first_of({"HUDDLE_IFNAME", "GLOO_SOCKET_IFNAME"}); }
-
 std::string scheduler_job() {
   std::string job;
   // Slurm ends each step's processes with the step.
   for (const char* name : {"SLURM_JOB_ID", "SLURM_STEP_ID", "PBS_JOBID", "LSB_JOBID"}) {
-    if (const std::string value = variable(name); !value.empty()) job += concat(name, "=", value);
+    if (const std::string value = environment_variable(name); !value.empty())
+      job += concat(name, "=", value);
   }
   return job;
 }
 
-std::string temporary_directory() { return variable("TMPDIR"); }
-
 std::uint64_t fork_limit() {
-  if (variable("HUDDLE_FORK_LIMIT").empty()) return 256 << 20;
+  if (environment_variable("HUDDLE_FORK_LIMIT").empty()) return 256 << 20;
   const auto mebibytes = number<std::uint64_t>("HUDDLE_FORK_LIMIT", "a whole number of MiB");
   return std::min(mebibytes, UINT64_MAX >> 20) << 20;
 }

@@ -1,8 +1,11 @@
-// Every environment variable that libhuddle reads. An empty one counts as unset.
+// The environment variables that libhuddle reads, beyond those in base/environment.h. An empty one
+// counts as unset.
 #pragma once
 
 #include <cstdint>
 #include <string>
+
+#include "base/environment.h"
 
 namespace huddle::client {
 
@@ -36,15 +39,8 @@ bool is_on_one_machine(int size);
 bool wants_encryption();
 /// HUDDLE_LANE.
 bool lane_is_on();
-/// The file that a private daemon reads, or empty.
-std::string named_configuration();
-
-/// These are empty when nothing is set.
-std::string named_socket();
-std::string named_interfaces();
 /// Tells apart the jobs of a scheduler, which ends a job's processes, daemons too, with the job.
 std::string scheduler_job();
-std::string temporary_directory();
 
 /// HUDDLE_FORK_LIMIT, or 256 MiB: how many bytes of huddle_alloc memory a fork copies.
 std::uint64_t fork_limit();

@@ -1,0 +1,93 @@
+#include "shm/messages/daemon_socket.h"
+
+#include <sys/socket.h>
+
+#include <filesystem>
+#include <set>
+
+#include "base/codec.h"
+#include "base/environment.h"
+
+namespace huddle::shm {
+namespace {
+
+/// The paths of the files in a directory, or none if it cannot be read.
+std::set<std::string> entries_of(const std::string& directory) {
+  std::set<std::string> paths;
+  std::error_code failure;
+  for (std::filesystem::directory_iterator it(directory, failure), end; !failure && it != end;
+       it.increment(failure)) {
+    paths.insert(it->path());
+  }
+  return paths;
+}
+
+}  // namespace
+
+DaemonSocket::DaemonSocket(std::string path)
+    : path_(std::move(path)), address_(unix_address(path_)) {}
+
+void DaemonSocket::open() {
+  const StandardStreamGuard guard;
+  channel_ = UnixChannel(Descriptor(
+      ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "cannot open a socket"));
+}
+
+bool DaemonSocket::connect(Time deadline) {
+  Backoff backoff;
+  while (::connect(fd(), reinterpret_cast<const sockaddr*>(&address_), sizeof address_) != 0) {
+    const int code = errno;
+    if (code == ENOENT || code == ECONNREFUSED) return false;
+    if (code != EAGAIN || !backoff.pause(deadline)) {
+      throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
+                        system_error("cannot connect to " + describe(), code).message);
+    }
+  }
+  return true;
+}
+
+bool DaemonSocket::send(const Request& request, Time deadline, std::span<const int> descriptors) {
+  return channel_.send(encode(request), descriptors, deadline);
+}
+
+std::optional<Reply> DaemonSocket::receive() {
+  const auto message = channel_.receive();
+  if (!message) return std::nullopt;
+  return decode<Reply>(*message);
+}
+
+std::string private_socket_directory() {
+  // Under a longer one, a socket's path might not fit in a sockaddr_un.
+  constexpr std::size_t kMaxBaseLength = 60;
+  std::string base = environment_variable("TMPDIR");
+  if (!base.starts_with('/') || base.size() > kMaxBaseLength || access(base.c_str(), W_OK) != 0) {
+    base = "/tmp";
+  }
+  return concat(base, "/huddle-", geteuid());
+}
+
+bool is_private_directory(const struct stat& file) {
+  return S_ISDIR(file.st_mode) && file.st_uid == geteuid() && (file.st_mode & 077) == 0;
+}
+
+std::vector<std::string> list_daemon_sockets() {
+  std::vector<std::string> sockets{std::string(kServiceSocket)};
+  // TMPDIR may be /tmp under another name.
+  std::set<std::pair<dev_t, ino_t>> seen;
+  for (const std::string& base : {environment_variable("TMPDIR"), std::string("/tmp")}) {
+    for (const std::filesystem::path directory : entries_of(base)) {
+      struct stat found {};
+      if (!directory.filename().string().starts_with("huddle-") ||
+          lstat(directory.c_str(), &found) != 0 || !is_private_directory(found) ||
+          !seen.emplace(found.st_dev, found.st_ino).second) {
+        continue;
+      }
+      for (const std::string& file : entries_of(directory)) {
+        if (std::filesystem::path(file).extension() == ".sock") sockets.push_back(file);
+      }
+    }
+  }
+  return sockets;
+}
+
+}  // namespace huddle::shm

@@ -1,0 +1,57 @@
+// How a client finds a daemon's socket and speaks to it. libhuddle and the `huddle` command share
+// this.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/unix_channel.h"
+#include "shm/messages/messages.h"
+
+namespace huddle::shm {
+
+/// The client's end of a daemon's socket. One thread may send while another receives.
+class DaemonSocket {
+ public:
+  /// Opens no descriptor yet. Throws if the path cannot be a socket's.
+  explicit DaemonSocket(std::string path);
+
+  /// Creates the descriptor. This is a step of its own so that the caller can keep forks out of it.
+  void open();
+  /// Returns false if nothing listens at the path. While the daemon's backlog is full, it tries
+  /// again until the deadline. Any other failure is thrown.
+  bool connect(Time deadline);
+
+  /// Returns false if the daemon has gone, or has not made room by the deadline.
+  bool send(const Request& request, Time deadline, std::span<const int> descriptors = {});
+  /// Returns the next reply if it has arrived. It never waits.
+  std::optional<Reply> receive();
+
+  /// For waiting, and for the descriptors that come with a reply.
+  UnixChannel& channel() { return channel_; }
+  int fd() const { return channel_.fd(); }
+  const std::string& path() const { return path_; }
+  /// Gives "the daemon at PATH", for messages.
+  std::string describe() const { return "the daemon at " + path_; }
+
+ private:
+  const std::string path_;
+  const sockaddr_un address_;
+  UnixChannel channel_{Descriptor()};
+};
+
+/// The directory in which this user's private daemons have their sockets. It may not exist yet.
+std::string private_socket_directory();
+
+/// Whether the file is a directory that only this user can use, so that its sockets are the user's.
+bool is_private_directory(const struct stat& file);
+
+/// The service's socket, then those of this user's private daemons and of this user's `huddle run`.
+/// A daemon need not be listening at any of them.
+std::vector<std::string> list_daemon_sockets();
+
+}  // namespace huddle::shm
