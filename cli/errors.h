@@ -18,7 +18,7 @@ struct UsageError : std::runtime_error {
 };
 
 /// One write, so that lines from several processes stay whole. A closed stderr is no error.
-inline void complain(std::string_view message) {
+inline void print_error(std::string_view message) {
   std::fputs(fmt::format("huddle: {}\n", message).c_str(), stderr);
 }
 

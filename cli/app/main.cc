@@ -23,9 +23,9 @@
 namespace huddle::cli {
 namespace {
 
-using Words = std::vector<std::string>;
+using Argv = std::vector<std::string>;
 
-constexpr int kMostCalls = 10'000'000;
+constexpr int kMaxCalls = 10'000'000;
 const std::string kPlacement = "Placement";
 
 /// A whole number from `least` to `most`.
@@ -44,10 +44,10 @@ CLI::Option* add_number(CLI::App& app, const std::string& names, int& value, int
 
 /// Adds -n and --nodes, and returns -n.
 CLI::Option* add_placement(CLI::App& app, LaunchSettings& settings) {
-  constexpr int kMost = LaunchSettings::kMostRanks;
+  constexpr int kMax = LaunchSettings::kMaxRanks;
   CLI::Option* ranks =
-      add_number(app, "-n,--ranks", settings.ranks, 1, kMost, "Ranks to start on this machine");
-  add_number(app, "--nodes", settings.nodes, 1, kMost, "Daemons to spread the ranks over")
+      add_number(app, "-n,--ranks", settings.ranks, 1, kMax, "Ranks to start on this machine");
+  add_number(app, "--nodes", settings.nodes, 1, kMax, "Daemons to spread the ranks over")
       ->needs(ranks)
       ->group(kPlacement);
   return ranks->group(kPlacement);
@@ -69,8 +69,8 @@ class RunCommand {
   bool chosen() const { return app_.parsed(); }
 
   /// `tail` is the first "--" and all that follows it.
-  int run(const Words& tail) {
-    Words& program = settings_.program = app_.remaining();
+  int run(const Argv& tail) {
+    Argv& program = settings_.program = app_.remaining();
     if (!program.empty() && program.front().starts_with('-')) {
       throw UsageError(fmt::format("run has no option {}. See huddle run --help", program.front()));
     }
@@ -109,8 +109,8 @@ class BenchCommand {
                "The root of a collective that has one (0)");
     add_text("--memory", flags_.memory, "KIND", "shared (from huddle_alloc) or private");
     add_text("--device", flags_.device, "KIND", "Where the buffers are: cpu or cuda");
-    add_number(app_, "--warmup", flags_.warmup, 0, kMostCalls, "Untimed calls at each size");
-    add_number(app_, "--iterations", flags_.iterations, 1, kMostCalls, "Timed calls at each size");
+    add_number(app_, "--warmup", flags_.warmup, 0, kMaxCalls, "Untimed calls at each size");
+    add_number(app_, "--iterations", flags_.iterations, 1, kMaxCalls, "Timed calls at each size");
     app_.add_flag("--json", flags_.json, "Print JSON instead of a table");
   }
 
@@ -132,14 +132,14 @@ class BenchCommand {
   }
 
   /// This command without its placement.
-  Words command_of_one_rank() const {
-    Words words{own_program(), "bench"};
+  Argv command_of_one_rank() const {
+    Argv argv{own_program(), "bench"};
     for (const CLI::Option* option : app_.parse_order()) {
       if (option->get_group() == kPlacement) continue;
       const std::string& value = option->results().back();
-      words.push_back(option->get_positional() ? value : option->get_name() + "=" + value);
+      argv.push_back(option->get_positional() ? value : option->get_name() + "=" + value);
     }
-    return words;
+    return argv;
   }
 
   CLI::App& app_;
@@ -158,7 +158,7 @@ class InspectCommands {
     status_.add_flag("--json", json_, "Print all of it as JSON");
     top_.add_option("-d,--interval", interval_, "Seconds between frames, from 0.1 to 3600 (1)")
         ->type_name("SECONDS");
-    add_number(top_, "-n,--frames", frames_, 1, kMostCalls, "Exit after so many frames");
+    add_number(top_, "-n,--frames", frames_, 1, kMaxCalls, "Exit after so many frames");
     trace_
         .add_option("-o,--output", tracing_.output,
                     "Where to write it (standard output, or for a terminal a new file)")
@@ -181,9 +181,9 @@ class InspectCommands {
       return 0;
     }
     if (!status_.parsed()) return std::nullopt;
-    const std::vector<Sighting> sightings = look(socket_, /*for_trace=*/false);
-    print(json_ ? status_as_json(sightings) : status_as_text(sightings));
-    return report_faults(sightings);
+    const std::vector<DaemonReport> reports = query_daemons(socket_, /*for_trace=*/false);
+    print(json_ ? status_as_json(reports) : status_as_text(reports));
+    return print_daemon_errors(reports);
   }
 
  private:
@@ -199,14 +199,14 @@ class InspectCommands {
   double interval_ = 1;
   int frames_ = 0;
   TraceSettings tracing_;
-  Words peers_;
+  Argv peers_;
   CLI::App& status_;
   CLI::App& top_;
   CLI::App& trace_;
   CLI::App& doctor_;
 };
 
-int dispatch(const Words& words) {
+int dispatch(const Argv& argv) {
   CLI::App app("Huddle: collective communication as a node service", "huddle");
   app.set_version_flag("--version", fmt::format("huddle {}", huddle_version()));
   app.require_subcommand(0, 1);
@@ -215,15 +215,15 @@ int dispatch(const Words& words) {
   InspectCommands inspect(app);
 
   // A program's arguments never pass through CLI11, which would reinterpret some of them.
-  const auto dashes = std::ranges::find(words, "--");
+  const auto dashes = std::ranges::find(argv, "--");
   try {
-    app.parse(Words(std::make_reverse_iterator(dashes), words.rend()));
+    app.parse(Argv(std::make_reverse_iterator(dashes), argv.rend()));
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     throw UsageError(fmt::format("{}. See --help", error.what()));
   }
-  if (run.chosen()) return run.run({dashes, words.end()});
-  if (dashes != words.end()) throw UsageError("only huddle run takes a program after --");
+  if (run.chosen()) return run.run({dashes, argv.end()});
+  if (dashes != argv.end()) throw UsageError("only huddle run takes a program after --");
   if (bench.chosen()) return bench.run();
   if (const auto code = inspect.run()) return *code;
   std::fputs(app.help().c_str(), stderr);
@@ -234,15 +234,15 @@ int dispatch(const Words& words) {
 }  // namespace huddle::cli
 
 int main(int argc, char** argv) {
-  using huddle::cli::complain;
+  using huddle::cli::print_error;
   using huddle::cli::UsageError;
   try {
     return huddle::cli::dispatch({argv + 1, argv + argc});
   } catch (const UsageError& error) {
-    complain(error.what());
+    print_error(error.what());
     return UsageError::kExitCode;
   } catch (const std::exception& error) {
-    complain(error.what());
+    print_error(error.what());
     return 1;
   }
 }

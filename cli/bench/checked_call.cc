@@ -69,7 +69,7 @@ CheckedCall::CheckedCall(Group& group, const BenchSettings& settings, std::size_
 
 void CheckedCall::prepare(std::uint64_t iteration) {
   for (int index = 0; index < in_blocks_; ++index) {
-    input_.write(block(in_, index), turn(iteration, rank_, index));
+    input_.write(block(in_, index), pattern_offset(iteration, rank_, index));
   }
   if (!mirrors_.empty()) mirrors_.back().upload();
 }
@@ -79,11 +79,12 @@ std::uint64_t CheckedCall::check(std::uint64_t iteration) {
   std::uint64_t wrong = 0;
   const int in_block = collective_.in == Side::kAllBlocks ? rank_ : 0;
   for (int index = 0; index < out_blocks_; ++index) {
-    wrong += result_.count_wrong(block(out_, index), turn(iteration, source_of(index), in_block));
+    wrong += result_.count_wrong(block(out_, index),
+                                 pattern_offset(iteration, source_of(index), in_block));
   }
   if (collective_.in_place) return wrong;
   for (int index = 0; index < in_blocks_; ++index) {
-    wrong += input_.count_wrong(block(in_, index), turn(iteration, rank_, index));
+    wrong += input_.count_wrong(block(in_, index), pattern_offset(iteration, rank_, index));
   }
   return wrong;
 }
@@ -102,7 +103,7 @@ int CheckedCall::source_of(int out_block) const {
   return collective_.root_in ? arguments_.root : (rank_ + ranks_ - 1) % ranks_;
 }
 
-std::uint64_t CheckedCall::turn(std::uint64_t iteration, int rank, int in_block) const {
+std::uint64_t CheckedCall::pattern_offset(std::uint64_t iteration, int rank, int in_block) const {
   // The period is prime, so changing any one of the three changes the start. The inputs of a
   // reduction must start together, and differ because each rank has a pattern of its own.
   constexpr std::uint64_t kPerRank = 1009;

@@ -33,7 +33,7 @@ class CheckedCall : public Trial {
   /// The rank whose input an output block is copied from.
   int source_of(int out_block) const;
   /// Where in its pattern a rank's input block starts.
-  std::uint64_t turn(std::uint64_t iteration, int rank, int in_block) const;
+  std::uint64_t pattern_offset(std::uint64_t iteration, int rank, int in_block) const;
 
   const Collective& collective_;
   Arguments arguments_;

@@ -41,7 +41,7 @@ int sweep(const BenchSettings& settings) {
   }
   if (report) {
     report->finish();
-    if (wrong != 0) complain(fmt::format("{} elements were wrong", wrong));
+    if (wrong != 0) print_error(fmt::format("{} elements were wrong", wrong));
   }
   return wrong == 0 ? 0 : 1;
 }

@@ -1,14 +1,14 @@
 #include <dlfcn.h>
 
-#include "cli/inspect/checkup.h"
 #include "cli/inspect/daemons.h"
+#include "cli/inspect/doctor_report.h"
 #include "gpu/device.h"
 
 namespace huddle::cli {
 namespace {
 
 /// As long as the daemon gives its helper to open a GPU.
-constexpr std::chrono::seconds kPatienceWithGpu{125};
+constexpr std::chrono::seconds kGpuTimeout{125};
 
 /// Why the daemon cannot open the GPU's memory, or nothing.
 std::string refusal_of(const gpu::Device& device, const std::string& socket) {
@@ -18,17 +18,17 @@ std::string refusal_of(const gpu::Device& device, const std::string& socket) {
   const auto memory = device.own<std::byte*>(
       gpu::pointer_to(address), [](auto& on, std::byte* it) { on->free(gpu::address_of(it)); });
   device->export_memory(&what.handle, address);
-  DaemonLine line(socket);
-  const auto answer = line.ask(shm::AddExport{shm::kFirstExport, what}, kPatienceWithGpu);
-  line.ask(shm::DropExport{shm::kFirstExport}, kPatienceWithGpu);
+  DaemonClient line(socket);
+  const auto answer = line.ask(shm::AddExport{shm::kFirstExport, what}, kGpuTimeout);
+  line.ask(shm::DropExport{shm::kFirstExport}, kGpuTimeout);
   return std::get<shm::ExportAnswer>(answer).refusal;
 }
 
 }  // namespace
 
-void check_cuda(Checkup& checkup, const std::string& socket) {
+void check_cuda(DoctorReport& checks, const std::string& socket) {
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) {
-    return checkup.pass("cuda", "there is no driver, so only host memory can be used");
+    return checks.pass("cuda", "there is no driver, so only host memory can be used");
   }
   const gpu::Driver* driver = nullptr;
   int count = 0;
@@ -36,8 +36,8 @@ void check_cuda(Checkup& checkup, const std::string& socket) {
     driver = &gpu::Driver::load();
     driver->device_count(&count);
   } catch (const StatusError& error) {
-    return checkup.warn("cuda", error.message,
-                        "If jobs are to use a GPU, see to nvidia-smi and CUDA_VISIBLE_DEVICES");
+    return checks.warn("cuda", error.message,
+                       "If jobs are to use a GPU, see to nvidia-smi and CUDA_VISIBLE_DEVICES");
   }
   for (gpu::Ordinal ordinal = 0; ordinal < count; ++ordinal) {
     std::string refusal;
@@ -47,12 +47,12 @@ void check_cuda(Checkup& checkup, const std::string& socket) {
       refusal = error.message;
     }
     if (refusal.empty()) {
-      checkup.pass("cuda", fmt::format("the daemon can use memory of GPU {} in place", ordinal));
+      checks.pass("cuda", fmt::format("the daemon can use memory of GPU {} in place", ordinal));
     } else {
-      checkup.warn("cuda",
-                   fmt::format("memory of GPU {} will take a slower path: {}", ordinal, refusal),
-                   "Let the daemon see this GPU and the same driver. A service has to be restarted "
-                   "once the driver's modules are loaded");
+      checks.warn("cuda",
+                  fmt::format("memory of GPU {} will take a slower path: {}", ordinal, refusal),
+                  "Let the daemon see this GPU and the same driver. A service has to be restarted "
+                  "once the driver's modules are loaded");
     }
   }
 }

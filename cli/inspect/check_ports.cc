@@ -5,12 +5,12 @@
 #include "base/host_port.h"
 #include "base/socket_address.h"
 #include "base/unix_channel.h"
-#include "cli/inspect/checkup.h"
+#include "cli/inspect/doctor_report.h"
 
 namespace huddle::cli {
 namespace {
 
-constexpr std::chrono::seconds kPatienceWithPort{3};
+constexpr std::chrono::seconds kConnectTimeout{3};
 
 /// Returns why no connection could be made, or an empty string if one was.
 std::string try_connect(const std::string& host, int port) {
@@ -21,7 +21,7 @@ std::string try_connect(const std::string& host, int port) {
     const Descriptor socket(open_tcp_socket(address));
     code = start_connect(socket.get(), address);
     if (code == 0) {
-      const bool has_ended = await(socket.get(), POLLOUT, Clock::now() + kPatienceWithPort);
+      const bool has_ended = await(socket.get(), POLLOUT, Clock::now() + kConnectTimeout);
       code = has_ended ? finish_connect(socket.get()) : ETIMEDOUT;
     }
     if (code == 0) return {};
@@ -31,7 +31,7 @@ std::string try_connect(const std::string& host, int port) {
 
 }  // namespace
 
-void check_ports(Checkup& checkup, const std::string& peer) {
+void check_ports(DoctorReport& checks, const std::string& peer) {
   const auto given = HostPort::parse(peer);
   if (!given || given->host.empty() || given->port < 1 || given->port > 65'534) {
     throw UsageError(fmt::format("--peer is {}, but must be ADDR:PORT", quote(peer)));
@@ -39,16 +39,15 @@ void check_ports(Checkup& checkup, const std::string& peer) {
   const std::string& host = given->host;
   const int port = given->port;
   for (const int each : {port, port + 1}) {
-    if (const std::string fault = try_connect(host, each); !fault.empty()) {
-      return checkup.fail(
-          "peers", fmt::format("port {} of {} takes no connection: {}", each, host, fault),
+    if (const std::string error = try_connect(host, each); !error.empty()) {
+      return checks.fail(
+          "peers", fmt::format("port {} of {} takes no connection: {}", each, host, error),
           fmt::format("Start its daemon with listen = \":{}\", and open ports {} and "
                       "{} in the firewall",
                       port, port, port + 1));
     }
   }
-  checkup.pass("peers",
-               fmt::format("ports {} and {} of {} take connections", port, port + 1, host));
+  checks.pass("peers", fmt::format("ports {} and {} of {} take connections", port, port + 1, host));
 }
 
 }  // namespace huddle::cli

@@ -10,11 +10,11 @@
 namespace huddle::cli {
 
 /// A connection that has said hello. Its functions throw StatusError.
-class DaemonLine {
+class DaemonClient {
  public:
-  explicit DaemonLine(const std::string& socket);
+  explicit DaemonClient(const std::string& socket);
 
-  shm::Reply ask(const shm::Request& request, Duration patience);
+  shm::Reply ask(const shm::Request& request, Duration timeout);
   /// Once for each line.
   shm::DaemonStatus inspect(bool for_trace);
 
@@ -22,18 +22,18 @@ class DaemonLine {
   shm::DaemonSocket socket_;
 };
 
-struct Sighting {
+struct DaemonReport {
   std::string socket;
   shm::DaemonStatus status;
   /// Why there is no status, or empty.
-  std::string fault;
+  std::string error;
 };
 
 /// Asks the daemon at `named`, or else at HUDDLE_SOCKET. With neither, it asks the service, this
 /// user's private daemons and those of this user's `huddle run`.
-std::vector<Sighting> look(const std::string& named, bool for_trace);
+std::vector<DaemonReport> query_daemons(const std::string& named, bool for_trace);
 
 /// Complains of the daemons that gave no status, or that there are none. Returns the exit code.
-int report_faults(const std::vector<Sighting>& sightings);
+int print_daemon_errors(const std::vector<DaemonReport>& reports);
 
 }  // namespace huddle::cli

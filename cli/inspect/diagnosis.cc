@@ -16,9 +16,9 @@ bool matters(const shm::Straggler& straggler) {
 
 Diagnosis::Diagnosis(const shm::GroupStatus& group) {
   if (group.straggler && matters(*group.straggler)) straggler = group.straggler;
-  std::set<shm::Node> heard;
+  std::set<shm::Node> answered;
   for (const shm::NodeView& view : group.views) {
-    heard.insert(view.node);
+    answered.insert(view.node);
     for (const shm::RankStatus& rank : view.ranks) ranks[rank.rank] = &rank;
     if (!view.oldest) continue;
     const shm::AgedCallInfo& call = *view.oldest;
@@ -29,7 +29,7 @@ Diagnosis::Diagnosis(const shm::GroupStatus& group) {
   }
   const bool were_asked = group.state <= shm::GroupStatus::State::kRunning;
   for (std::size_t node = 0; were_asked && node < group.hosts.size(); ++node) {
-    if (!heard.contains(static_cast<shm::Node>(node))) {
+    if (!answered.contains(static_cast<shm::Node>(node))) {
       silent_nodes.push_back(static_cast<shm::Node>(node));
     }
   }

@@ -8,9 +8,9 @@
 #include <huddle/huddle.h>
 
 #include "base/environment.h"
-#include "cli/inspect/checkup.h"
 #include "cli/inspect/daemons.h"
-#include "cli/inspect/words.h"
+#include "cli/inspect/doctor_report.h"
+#include "cli/inspect/format.h"
 #include "cli/run/workspace.h"
 
 namespace huddle::cli {
@@ -20,11 +20,11 @@ using Group = std::unique_ptr<huddle_group, huddle_status (*)(huddle_group*)>;
 using shm::DaemonStatus;
 
 /// A rank takes two of the daemon's for each group, and a peer six.
-constexpr std::uint64_t kFewestDescriptors = 4096;
+constexpr std::uint64_t kMinDescriptors = 4096;
 constexpr std::int64_t kSlowRoundTrip = 5'000'000;
 
 /// The library finds or starts the daemon, just as it will for a job. Null if that fails.
-Group try_a_job(Checkup& checkup, const std::string& name) {
+Group run_trial_job(DoctorReport& checks, const std::string& name) {
   const Workspace workspace;
   const std::string store = workspace.store_url();
   huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
@@ -42,136 +42,135 @@ Group try_a_job(Checkup& checkup, const std::string& name) {
   }
   if (status == HUDDLE_OK) return group;
   if (status == HUDDLE_ERROR_VERSION) {
-    checkup.fail("versions", huddle_last_error(),
-                 "Install one release of both, and restart the daemon");
+    checks.fail("versions", huddle_last_error(),
+                "Install one release of both, and restart the daemon");
   } else if (status == HUDDLE_ERROR_QUOTA) {
-    checkup.fail("limits", huddle_last_error(), "Raise that limit, or end some jobs");
+    checks.fail("limits", huddle_last_error(), "Raise that limit, or end some jobs");
   } else {
-    checkup.fail("socket", huddle_last_error(),
-                 named_socket().empty() ? "If there is a service, see `systemctl status huddled`"
-                                        : "Start that daemon, or name none to get a private one");
+    checks.fail("socket", huddle_last_error(),
+                named_socket().empty() ? "If there is a service, see `systemctl status huddled`"
+                                       : "Start that daemon, or name none to get a private one");
   }
   return {nullptr, huddle_leave};
 }
 
-void check_socket(Checkup& checkup, const Sighting& found) {
+void check_socket(DoctorReport& checks, const DaemonReport& found) {
   const bool is_private = found.status.is_private && named_socket().empty();
   if (is_private && access(std::string(shm::kServiceSocket).c_str(), F_OK) == 0) {
-    return checkup.warn(
+    return checks.warn(
         "socket",
         fmt::format("nothing listens at {}, so jobs start private daemons", shm::kServiceSocket),
         "Run `systemctl restart huddled.socket`");
   }
-  checkup.pass("socket", is_private ? "there is no service, and a job ran on a private daemon"
-                                    : "a job ran on the daemon at " + found.socket);
+  checks.pass("socket", is_private ? "there is no service, and a job ran on a private daemon"
+                                   : "a job ran on the daemon at " + found.socket);
 }
 
-void check_versions(Checkup& checkup, const DaemonStatus& daemon) {
+void check_versions(DoctorReport& checks, const DaemonStatus& daemon) {
   const std::string versions = fmt::format("huddle {}, libhuddle {}, huddled {}", shm::kRelease,
                                            huddle_version(), daemon.release);
   if (daemon.release == shm::kRelease && daemon.release == huddle_version()) {
-    return checkup.pass("versions", versions);
+    return checks.pass("versions", versions);
   }
-  checkup.warn("versions", versions, "These work together. After an upgrade, restart the daemon");
+  checks.warn("versions", versions, "These work together. After an upgrade, restart the daemon");
 }
 
-void check_limits(Checkup& checkup, const DaemonStatus& daemon) {
-  bool is_ample = daemon.descriptor_limit >= kFewestDescriptors;
+void check_limits(DoctorReport& checks, const DaemonStatus& daemon) {
+  bool has_room = daemon.descriptor_limit >= kMinDescriptors;
   const std::string descriptors =
       fmt::format("the daemon may open {} descriptors", daemon.descriptor_limit);
-  if (!is_ample) {
-    checkup.warn("limits",
-                 descriptors + ", and takes 2 for each rank of each group and 6 for each peer",
-                 "Raise LimitNOFILE in its unit, or `ulimit -Hn` where it starts");
+  if (!has_room) {
+    checks.warn("limits",
+                descriptors + ", and takes 2 for each rank of each group and 6 for each peer",
+                "Raise LimitNOFILE in its unit, or `ulimit -Hn` where it starts");
   }
   for (const shm::UserStatus& user : daemon.users) {
     for (const auto& use : user.uses) {
       if (!use.quota || use.used < *use.quota - *use.quota / 5) continue;
-      is_ample = false;
-      checkup.warn("limits",
-                   fmt::format("user {} has taken {} of its quota of {} for {}", user.user,
-                               use.used, *use.quota, use.resource),
-                   fmt::format("Raise quotas.{} in the daemon's configuration, and reload it",
-                               use.resource));
+      has_room = false;
+      checks.warn("limits",
+                  fmt::format("user {} has taken {} of its quota of {} for {}", user.user, use.used,
+                              *use.quota, use.resource),
+                  fmt::format("Raise quotas.{} in the daemon's configuration, and reload it",
+                              use.resource));
     }
   }
-  if (is_ample) checkup.pass("limits", descriptors + ", and no quota is near");
+  if (has_room) checks.pass("limits", descriptors + ", and no quota is near");
 }
 
-void check_address(Checkup& checkup, const DaemonStatus& daemon) {
+void check_address(DoctorReport& checks, const DaemonStatus& daemon) {
   if (!daemon.address_fault.empty()) {
-    return checkup.fail("address", daemon.address_fault,
-                        "Name one of those, or unset the variable");
+    return checks.fail("address", daemon.address_fault, "Name one of those, or unset the variable");
   }
   std::vector<std::string> outer = daemon.addresses;
   std::erase_if(outer, [](const std::string& it) { return it.starts_with("127.") || it == "::1"; });
   if (outer.empty()) {
-    return checkup.warn(
+    return checks.warn(
         "address", "the daemon announces only loopback, so its groups cannot span machines",
         daemon.is_private
             ? "For several machines, bring up an interface, and name it in HUDDLE_IFNAME"
             : "For several machines, set listen = \":29600\" and restart the daemon");
   }
-  checkup.pass("address",
-               fmt::format("the daemon announces {}{}", fmt::join(outer, ", "),
-                           outer.size() > 1 ? ", and peers prefer one on their own subnet" : ""));
+  checks.pass("address",
+              fmt::format("the daemon announces {}{}", fmt::join(outer, ", "),
+                          outer.size() > 1 ? ", and peers prefer one on their own subnet" : ""));
   if (!daemon.is_private && !daemon.has_cluster_key) {
-    checkup.warn("address", "traffic between nodes is not encrypted",
-                 "Unless the network is trusted, give every daemon the same cluster_key");
+    checks.warn("address", "traffic between nodes is not encrypted",
+                "Unless the network is trusted, give every daemon the same cluster_key");
   }
 }
 
-void check_peers(Checkup& checkup, const DaemonStatus& daemon) {
-  bool are_sound = true;
+void check_peers(DoctorReport& checks, const DaemonStatus& daemon) {
+  bool are_healthy = true;
   for (const shm::PeerStatus& peer : daemon.peers) {
     const std::string who = fmt::format("the daemon at {} ({})", peer.address, peer.host);
     const shm::LinkStatus& link = peer.link;
     if (link.is_lost || link.silence != 0) {
-      checkup.fail("peers",
-                   link.is_lost
-                       ? who + " is lost"
-                       : fmt::format("{} has been silent for {}", who, time_in_words(link.silence)),
-                   "See that it runs, and that the firewall passes that port and the next");
+      checks.fail("peers",
+                  link.is_lost
+                      ? who + " is lost"
+                      : fmt::format("{} has been silent for {}", who, format_time(link.silence)),
+                  "See that it runs, and that the firewall passes that port and the next");
     } else if (link.round_trip > kSlowRoundTrip) {
-      checkup.warn(
-          "peers", fmt::format("a round trip to {} takes {}", who, time_in_words(link.round_trip)),
-          "Unless the link or the node is just busy, have it listen on a faster interface");
+      checks.warn("peers",
+                  fmt::format("a round trip to {} takes {}", who, format_time(link.round_trip)),
+                  "Unless the link or the node is just busy, have it listen on a faster interface");
     } else {
       continue;
     }
-    are_sound = false;
+    are_healthy = false;
   }
-  if (!are_sound) return;
-  checkup.pass("peers", daemon.peers.empty() ? "it has none yet. To try one, give --peer ADDR:PORT"
-                                             : fmt::format("it has {}, and none is slow or silent",
-                                                           daemon.peers.size()));
+  if (!are_healthy) return;
+  checks.pass("peers", daemon.peers.empty() ? "it has none yet. To try one, give --peer ADDR:PORT"
+                                            : fmt::format("it has {}, and none is slow or silent",
+                                                          daemon.peers.size()));
 }
 
 }  // namespace
 
 int doctor(const std::string& socket, const std::vector<std::string>& peers) {
   if (!socket.empty()) setenv("HUDDLE_SOCKET", socket.c_str(), 1);
-  Checkup checkup;
-  for (const std::string& peer : peers) check_ports(checkup, peer);
+  DoctorReport checks;
+  for (const std::string& peer : peers) check_ports(checks, peer);
   const std::string name = "doctor-" + Token::random().hex().substr(0, 8);
-  if (const Group group = try_a_job(checkup, name)) {
-    const std::vector<Sighting> sightings = look(socket, /*for_trace=*/false);
-    const auto found = std::ranges::find_if(sightings, [&](const Sighting& it) {
+  if (const Group group = run_trial_job(checks, name)) {
+    const std::vector<DaemonReport> reports = query_daemons(socket, /*for_trace=*/false);
+    const auto found = std::ranges::find_if(reports, [&](const DaemonReport& it) {
       return std::ranges::count(it.status.groups, name, &shm::GroupStatus::name) != 0;
     });
-    if (found == sightings.end()) {
-      report_faults(sightings);
-      checkup.fail("socket", "a job ran, but its daemon gives no status", "See the daemon's log");
+    if (found == reports.end()) {
+      print_daemon_errors(reports);
+      checks.fail("socket", "a job ran, but its daemon gives no status", "See the daemon's log");
     } else {
-      check_socket(checkup, *found);
-      check_versions(checkup, found->status);
-      check_limits(checkup, found->status);
-      check_address(checkup, found->status);
-      if (peers.empty() || !found->status.peers.empty()) check_peers(checkup, found->status);
-      check_cuda(checkup, found->socket);
+      check_socket(checks, *found);
+      check_versions(checks, found->status);
+      check_limits(checks, found->status);
+      check_address(checks, found->status);
+      if (peers.empty() || !found->status.peers.empty()) check_peers(checks, found->status);
+      check_cuda(checks, found->socket);
     }
   }
-  return checkup.has_failed() ? 1 : 0;
+  return checks.has_failed() ? 1 : 0;
 }
 
 }  // namespace huddle::cli

@@ -2,25 +2,25 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/inspect/diagnosis.h"
+#include "cli/inspect/format.h"
 #include "cli/inspect/status.h"
-#include "cli/inspect/words.h"
 
 namespace huddle::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json json_of(const std::optional<shm::AgedCallInfo>& deed) {
-  if (!deed) return nullptr;
-  Json json{{"op", name(deed->op)}};
-  if (is_p2p(deed->op)) {
-    json["peer"] = deed->peer < 0 ? Json() : Json(deed->peer);
-    json["tag"] = deed->tag;
+Json json_of(const std::optional<shm::AgedCallInfo>& call) {
+  if (!call) return nullptr;
+  Json json{{"op", name(call->op)}};
+  if (is_p2p(call->op)) {
+    json["peer"] = call->peer < 0 ? Json() : Json(call->peer);
+    json["tag"] = call->tag;
   } else {
-    json["number"] = deed->number + 1;
+    json["number"] = call->number + 1;
   }
-  json["bytes"] = deed->bytes;
-  json["age"] = seconds(deed->age);
+  json["bytes"] = call->bytes;
+  json["age"] = seconds(call->age);
   return json;
 }
 
@@ -43,11 +43,12 @@ Json with_link(Json json, const shm::LinkStatus& link) {
   return json;
 }
 
-Json ranks_of(const shm::GroupStatus& group, const Diagnosis& seen) {
+Json ranks_of(const shm::GroupStatus& group, const Diagnosis& diagnosis) {
   Json ranks = Json::array();
   for (std::size_t i = 0; i < group.ranks.size(); ++i) {
     Json rank{{"rank", i}, {"node", group.ranks[i].node}, {"pid", group.ranks[i].pid}};
-    if (const auto found = seen.ranks.find(static_cast<shm::Rank>(i)); found != seen.ranks.end()) {
+    if (const auto found = diagnosis.ranks.find(static_cast<shm::Rank>(i));
+        found != diagnosis.ranks.end()) {
       const shm::RankStatus& status = *found->second;
       rank.update({{"gone", status.is_gone},
                    {"collectives", status.collectives},
@@ -80,15 +81,15 @@ Json nodes_of(const shm::GroupStatus& group) {
 }
 
 Json json_of(const shm::GroupStatus& group) {
-  const Diagnosis seen(group);
+  const Diagnosis diagnosis(group);
   Json waiting;
-  if (seen.wait) {
-    waiting = json_of(seen.wait->call);
-    waiting["missing"] = seen.wait->missing;
-    waiting["stalled"] = seen.wait->stalled;
+  if (diagnosis.wait) {
+    waiting = json_of(diagnosis.wait->call);
+    waiting["missing"] = diagnosis.wait->missing;
+    waiting["stalled"] = diagnosis.wait->stalled;
   }
   Json straggler;
-  if (const auto& late = seen.straggler) {
+  if (const auto& late = diagnosis.straggler) {
     straggler = {{"rank", late->rank},
                  {"held_up", late->calls},
                  {"among", late->among},
@@ -106,16 +107,16 @@ Json json_of(const shm::GroupStatus& group) {
           {"total", json_of(group.totals)},
           {"recent", json_of(group.recent)},
           {"nodes", nodes_of(group)},
-          {"ranks", ranks_of(group, seen)}};
+          {"ranks", ranks_of(group, diagnosis)}};
 }
 
-Json json_of(const Sighting& sighting) {
-  Json json{{"socket", plain(sighting.socket)}};
-  if (!sighting.fault.empty()) {
-    json["error"] = plain(sighting.fault);
+Json json_of(const DaemonReport& report) {
+  Json json{{"socket", plain(report.socket)}};
+  if (!report.error.empty()) {
+    json["error"] = plain(report.error);
     return json;
   }
-  const shm::DaemonStatus& daemon = sighting.status;
+  const shm::DaemonStatus& daemon = report.status;
   json.update({{"host", plain(daemon.host)},
                {"version", daemon.release},
                {"private", daemon.is_private},
@@ -146,9 +147,9 @@ Json json_of(const Sighting& sighting) {
 
 }  // namespace
 
-std::string status_as_json(std::span<const Sighting> sightings) {
+std::string status_as_json(std::span<const DaemonReport> reports) {
   Json json{{"format", 1}, {"daemons", Json::array()}};
-  for (const Sighting& sighting : sightings) json["daemons"].push_back(json_of(sighting));
+  for (const DaemonReport& report : reports) json["daemons"].push_back(json_of(report));
   return json.dump(2) + '\n';
 }
 

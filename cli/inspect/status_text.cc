@@ -3,8 +3,8 @@
 #include <set>
 
 #include "cli/inspect/diagnosis.h"
+#include "cli/inspect/format.h"
 #include "cli/inspect/status.h"
-#include "cli/inspect/words.h"
 
 namespace huddle::cli {
 namespace {
@@ -15,9 +15,9 @@ using shm::Rank;
 using State = GroupStatus::State;
 
 // The JSON has all of them.
-constexpr std::size_t kMostRanks = 16;
-constexpr std::size_t kMostInAList = 4;
-constexpr std::size_t kMostPastGroups = 5;
+constexpr std::size_t kMaxRanksShown = 16;
+constexpr std::size_t kMaxListed = 4;
+constexpr std::size_t kMaxPastGroups = 5;
 
 class Page {
  public:
@@ -27,7 +27,7 @@ class Page {
   }
 
   /// Calls `show` on the first few, and says how many more there are.
-  void some(const auto& all, std::size_t most, std::string_view noun, const auto& show) {
+  void list_first(const auto& all, std::size_t most, std::string_view noun, const auto& show) {
     for (std::size_t i = 0; i < std::min(all.size(), most); ++i) show(all[i]);
     if (all.size() > most)
       line("  and {}", counted(all.size() - most, fmt::format("more {}", noun)));
@@ -36,18 +36,18 @@ class Page {
   std::string text;
 };
 
-std::string link_in_words(const shm::LinkStatus& link) {
+std::string format_link(const shm::LinkStatus& link) {
   if (link.is_lost) return "lost";
   if (!link.is_reached) return "not reached";
-  if (link.silence != 0) return "silent for " + time_in_words(link.silence);
+  if (link.silence != 0) return "silent for " + format_time(link.silence);
   return fmt::format("round trip {}, {} sent, {} received for all groups",
-                     time_in_words(link.round_trip), size_in_words(link.bytes_sent),
-                     size_in_words(link.bytes_received));
+                     format_time(link.round_trip), format_size(link.bytes_sent),
+                     format_size(link.bytes_received));
 }
 
 class GroupPage {
  public:
-  GroupPage(Page& page, const GroupStatus& group) : page_(page), group_(group), seen_(group) {}
+  GroupPage(Page& page, const GroupStatus& group) : page_(page), group_(group), diagnosis_(group) {}
 
   /// `since` is the group as it was `elapsed` ago.
   void write(const GroupStatus* since, std::int64_t elapsed) {
@@ -55,23 +55,22 @@ class GroupPage {
     page_.line("group {} (id {}, uid {}): {}{}, {} {}{}{}", quote(group_.name), group_.id,
                group_.user, counted(group_.size, "rank"),
                group_.hosts.empty() ? "" : " on " + counted(group_.hosts.size(), "node"),
-               name(group_.state), is_over ? "" : "for ", time_in_words(group_.age),
+               name(group_.state), is_over ? "" : "for ", format_time(group_.age),
                is_over ? " ago" : "");
     if (!group_.cause.empty()) page_.line("  cause: {}", group_.cause);
     write_wait();
-    write_parcels();
-    if (const auto& late = seen_.straggler) {
-      page_.line("  straggler: {} held up {} of the last {}, by {} on average", who(late->rank),
-                 late->calls, counted(late->among, "collective"),
-                 time_in_words(late->total / static_cast<std::int64_t>(late->calls)));
+    write_p2p_requests();
+    if (const auto& late = diagnosis_.straggler) {
+      page_.line("  straggler: {} held up {} of the last {}, by {} on average",
+                 format_rank(late->rank), late->calls, counted(late->among, "collective"),
+                 format_time(late->total / static_cast<std::int64_t>(late->calls)));
     }
     write_time();
     if (since != nullptr && !is_over && elapsed > 0) {
       const auto rate = [&](auto more) { return static_cast<double>(more) / seconds(elapsed); };
-      page_.line("  now: {} calls/s, {}/s",
-                 rounded(rate(group_.totals.calls - since->totals.calls)),
-                 size_in_words(
-                     static_cast<std::uint64_t>(rate(group_.totals.bytes - since->totals.bytes))));
+      page_.line(
+          "  now: {} calls/s, {}/s", format_number(rate(group_.totals.calls - since->totals.calls)),
+          format_size(static_cast<std::uint64_t>(rate(group_.totals.bytes - since->totals.bytes))));
     }
     if (group_.state != State::kRunning) return;
     write_ranks();
@@ -81,56 +80,57 @@ class GroupPage {
  private:
   std::string host_of(shm::Node node) const { return group_.hosts.at(index(node)); }
 
-  std::string who(Rank rank) const {
+  std::string format_rank(Rank rank) const {
     if (index(rank) >= group_.ranks.size()) return fmt::format("rank {}", index(rank));
-    const shm::RankInfo& card = group_.ranks[index(rank)];
-    return fmt::format("rank {} (pid {} on {})", index(rank), card.pid, host_of(card.node));
+    const shm::RankInfo& info = group_.ranks[index(rank)];
+    return fmt::format("rank {} (pid {} on {})", index(rank), info.pid, host_of(info.node));
   }
 
-  std::string last_of(const shm::RankStatus& rank) const {
+  std::string format_last_call(const shm::RankStatus& rank) const {
     const std::string call =
-        rank.last ? fmt::format("{}, {} ago", title_of(*rank.last), time_in_words(rank.last->age))
+        rank.last ? fmt::format("{}, {} ago", format_call(*rank.last), format_time(rank.last->age))
                   : "none";
     return rank.is_gone ? call + "; it has gone" : call;
   }
 
   void write_wait() {
-    if (const auto& wait = seen_.wait) {
+    if (const auto& wait = diagnosis_.wait) {
       const bool is_moving =
-          wait->missing.empty() && wait->stalled.empty() && seen_.silent_nodes.empty();
-      page_.line("  {} has been {} for {}", title_of(wait->call),
+          wait->missing.empty() && wait->stalled.empty() && diagnosis_.silent_nodes.empty();
+      page_.line("  {} has been {} for {}", format_call(wait->call),
                  is_moving ? "under way, with every rank in it," : "waiting",
-                 time_in_words(wait->call.age));
-      page_.some(wait->missing, kMostInAList, "missing rank", [&](Rank rank) {
-        page_.line("  missing: {}, whose last call was {}", who(rank),
-                   last_of(*seen_.ranks.at(rank)));
+                 format_time(wait->call.age));
+      page_.list_first(wait->missing, kMaxListed, "missing rank", [&](Rank rank) {
+        page_.line("  missing: {}, whose last call was {}", format_rank(rank),
+                   format_last_call(*diagnosis_.ranks.at(rank)));
       });
-      page_.some(wait->stalled, kMostInAList, "stalled rank", [&](Rank rank) {
-        page_.line("  stalled: {} has called it, but its buffer is not ready", who(rank));
+      page_.list_first(wait->stalled, kMaxListed, "stalled rank", [&](Rank rank) {
+        page_.line("  stalled: {} has called it, but its buffer is not ready", format_rank(rank));
       });
     }
-    page_.some(seen_.silent_nodes, kMostInAList, "silent node", [&](shm::Node node) {
+    page_.list_first(diagnosis_.silent_nodes, kMaxListed, "silent node", [&](shm::Node node) {
       const auto first = std::ranges::find(group_.ranks, node, &shm::RankInfo::node);
       page_.line("  silent: the daemon of {} does not answer",
-                 who(static_cast<Rank>(first - group_.ranks.begin())));
+                 format_rank(static_cast<Rank>(first - group_.ranks.begin())));
     });
   }
 
-  void write_parcels() {
+  void write_p2p_requests() {
     std::vector<const shm::RankStatus*> waiting;
-    for (const auto& [rank, status] : seen_.ranks) {
+    for (const auto& [rank, status] : diagnosis_.ranks) {
       if (status->oldest_p2p_request) waiting.push_back(status);
     }
     std::ranges::stable_sort(waiting, std::greater(),
                              [](auto* it) { return it->oldest_p2p_request->age; });
-    page_.some(waiting, kMostInAList, "waiting rank", [&](const shm::RankStatus* rank) {
+    page_.list_first(waiting, kMaxListed, "waiting rank", [&](const shm::RankStatus* rank) {
       const shm::AgedCallInfo& call = *rank->oldest_p2p_request;
-      const auto peer = seen_.ranks.find(Rank{call.peer});
-      page_.line("  rank {}'s {} has been waiting for {}{}", index(rank->rank), title_of(call),
-                 time_in_words(call.age),
-                 peer == seen_.ranks.end() ? ""
-                                           : fmt::format("; the last call of {} was {}",
-                                                         who(peer->first), last_of(*peer->second)));
+      const auto peer = diagnosis_.ranks.find(Rank{call.peer});
+      page_.line("  rank {}'s {} has been waiting for {}{}", index(rank->rank), format_call(call),
+                 format_time(call.age),
+                 peer == diagnosis_.ranks.end()
+                     ? ""
+                     : fmt::format("; the last call of {} was {}", format_rank(peer->first),
+                                   format_last_call(*peer->second)));
     });
   }
 
@@ -148,8 +148,8 @@ class GroupPage {
     views.reserve(group_.views.size());
     for (const shm::NodeView& view : group_.views) views.push_back(&view);
     std::ranges::sort(views, {}, &shm::NodeView::node);
-    if (views.size() > kMostInAList) std::ranges::stable_sort(views, std::greater(), own_work);
-    page_.some(views, kMostInAList, "node", [&](const shm::NodeView* view) {
+    if (views.size() > kMaxListed) std::ranges::stable_sort(views, std::greater(), own_work);
+    page_.list_first(views, kMaxListed, "node", [&](const shm::NodeView* view) {
       write_time(fmt::format(" on node {} ({})", index(view->node), host_of(view->node)),
                  view->recent);
     });
@@ -165,24 +165,25 @@ class GroupPage {
       if (percent >= 0.5) shares += fmt::format(", {:.0f}% {}", percent, shm::kPhaseNames[i]);
     }
     const double mean = std::min(time / static_cast<double>(recent.calls), 1e9);
-    page_.line("  time{}: {} a call{}", where, time_in_words(std::llround(mean * 1e9)), shares);
+    page_.line("  time{}: {} a call{}", where, format_time(std::llround(mean * 1e9)), shares);
   }
 
   void write_ranks() {
     std::vector<const shm::RankStatus*> rows;
-    rows.reserve(seen_.ranks.size());
-    for (const auto& [rank, status] : seen_.ranks) rows.push_back(status);
-    if (rows.size() > kMostRanks) {
+    rows.reserve(diagnosis_.ranks.size());
+    for (const auto& [rank, status] : diagnosis_.ranks) rows.push_back(status);
+    if (rows.size() > kMaxRanksShown) {
       std::ranges::stable_sort(rows, std::greater(), &shm::RankStatus::lateness);
     }
     std::size_t width = 4;
     for (const std::string& host : group_.hosts) width = std::max(width, host.size());
     constexpr std::string_view kRow = "  {:>5}  {:<{}}  {:>7}  {:>11}  {:>11}  {}";
     page_.line(kRow, "RANK", "HOST", width, "PID", "COLLECTIVES", "LATE IN ALL", "LAST CALL");
-    page_.some(rows, kMostRanks, "rank", [&](const shm::RankStatus* rank) {
-      const shm::RankInfo& card = group_.ranks.at(index(rank->rank));
-      page_.line(kRow, index(rank->rank), host_of(card.node), width, card.pid, rank->collectives,
-                 rank->collectives != 0 ? time_in_words(rank->lateness) : "-", last_of(*rank));
+    page_.list_first(rows, kMaxRanksShown, "rank", [&](const shm::RankStatus* rank) {
+      const shm::RankInfo& info = group_.ranks.at(index(rank->rank));
+      page_.line(kRow, index(rank->rank), host_of(info.node), width, info.pid, rank->collectives,
+                 rank->collectives != 0 ? format_time(rank->lateness) : "-",
+                 format_last_call(*rank));
     });
   }
 
@@ -193,27 +194,27 @@ class GroupPage {
     }
     std::ranges::stable_sort(links, std::greater(),
                              [](const auto& it) { return it.second.status.badness(); });
-    page_.some(links, kMostInAList, "link", [&](const auto& it) {
+    page_.list_first(links, kMaxListed, "link", [&](const auto& it) {
       page_.line("  link from node {} ({}) to node {} ({}): {}", index(it.first), host_of(it.first),
-                 index(it.second.to), host_of(it.second.to), link_in_words(it.second.status));
+                 index(it.second.to), host_of(it.second.to), format_link(it.second.status));
     });
   }
 
   Page& page_;
   const GroupStatus& group_;
-  const Diagnosis seen_;
+  const Diagnosis diagnosis_;
 };
 
-void write_joiners(Page& page, std::span<const Sighting> sightings) {
+void write_joiners(Page& page, std::span<const DaemonReport> reports) {
   std::vector<shm::Joiner> all;
-  for (const Sighting& it : sightings) {
+  for (const DaemonReport& it : reports) {
     all.insert(all.end(), it.status.joiners.begin(), it.status.joiners.end());
   }
   if (all.empty()) return;
   page.line("");
   page.line("joining, and waiting for other ranks in their store:");
-  page.some(all, kMostRanks, "rank", [&](const shm::Joiner& it) {
-    page.line("  pid {} (uid {}), for {}", it.pid, it.user, time_in_words(it.age));
+  page.list_first(all, kMaxRanksShown, "rank", [&](const shm::Joiner& it) {
+    page.line("  pid {} (uid {}), for {}", it.pid, it.user, format_time(it.age));
   });
 }
 
@@ -224,9 +225,9 @@ struct Listed {
 
 /// Those that have ranks here, then those that have failed, then the rest. Daemons of one machine
 /// may share a group, which is listed once.
-std::vector<Listed> list_groups(std::span<const Sighting> sightings) {
+std::vector<Listed> list_groups(std::span<const DaemonReport> reports) {
   std::vector<Listed> all;
-  for (const Sighting& it : sightings) {
+  for (const DaemonReport& it : reports) {
     for (const GroupStatus& group : it.status.groups) all.push_back({&it.status, &group});
   }
   std::ranges::stable_sort(all, {}, [](const Listed& it) {
@@ -240,38 +241,39 @@ std::vector<Listed> list_groups(std::span<const Sighting> sightings) {
 
 }  // namespace
 
-std::string status_as_text(std::span<const Sighting> sightings, std::span<const Sighting> earlier) {
+std::string status_as_text(std::span<const DaemonReport> reports,
+                           std::span<const DaemonReport> earlier) {
   Page page;
-  for (const Sighting& sighting : sightings) {
-    if (!sighting.fault.empty()) continue;
-    const shm::DaemonStatus& daemon = sighting.status;
+  for (const DaemonReport& report : reports) {
+    if (!report.error.empty()) continue;
+    const shm::DaemonStatus& daemon = report.status;
     page.line("{} at {}: huddled {} on {}, up {}, {}",
-              daemon.is_private ? "private daemon" : "daemon", sighting.socket, daemon.release,
-              daemon.host, time_in_words(daemon.uptime), counted(daemon.peers.size(), "peer"));
+              daemon.is_private ? "private daemon" : "daemon", report.socket, daemon.release,
+              daemon.host, format_time(daemon.uptime), counted(daemon.peers.size(), "peer"));
   }
   if (page.text.empty()) return {};
 
-  write_joiners(page, sightings);
+  write_joiners(page, reports);
 
-  const std::vector<Listed> groups = list_groups(sightings);
+  const std::vector<Listed> groups = list_groups(reports);
   const auto past =
       std::ranges::find_if(groups, [](const Listed& it) { return it.group->views.empty(); });
   if (past == groups.begin()) page.text += "\nno group is running\n";
-  page.some(groups, static_cast<std::size_t>(past - groups.begin()) + kMostPastGroups, "past group",
-            [&](const Listed& it) {
-              const GroupStatus* since = nullptr;
-              std::int64_t elapsed = 0;
-              for (const Sighting& before : earlier) {
-                const auto found =
-                    std::ranges::find(before.status.groups, it.group->id, &GroupStatus::id);
-                if (before.status.id != it.daemon->id || found == before.status.groups.end())
-                  continue;
-                since = &*found;
-                elapsed = it.daemon->uptime - before.status.uptime;
-              }
-              page.line("");
-              GroupPage(page, *it.group).write(since, elapsed);
-            });
+  page.list_first(groups, static_cast<std::size_t>(past - groups.begin()) + kMaxPastGroups,
+                  "past group", [&](const Listed& it) {
+                    const GroupStatus* since = nullptr;
+                    std::int64_t elapsed = 0;
+                    for (const DaemonReport& before : earlier) {
+                      const auto found =
+                          std::ranges::find(before.status.groups, it.group->id, &GroupStatus::id);
+                      if (before.status.id != it.daemon->id || found == before.status.groups.end())
+                        continue;
+                      since = &*found;
+                      elapsed = it.daemon->uptime - before.status.uptime;
+                    }
+                    page.line("");
+                    GroupPage(page, *it.group).write(since, elapsed);
+                  });
   return page.text;
 }
 

@@ -74,16 +74,16 @@ class Screen {
 
 void top(const std::string& socket, Duration interval, int frames) {
   const Screen screen;
-  std::vector<Sighting> earlier;
+  std::vector<DaemonReport> earlier;
   for (std::int64_t frame = 1;; ++frame) {
     const Time next = Clock::now() + interval;
-    std::vector<Sighting> sightings = look(socket, /*for_trace=*/false);
-    std::string text = sightings.empty() ? "no daemon is running\n" : "";
-    for (const Sighting& sighting : sightings) {
-      if (!sighting.fault.empty()) text += plain(sighting.fault) + '\n';
+    std::vector<DaemonReport> reports = query_daemons(socket, /*for_trace=*/false);
+    std::string text = reports.empty() ? "no daemon is running\n" : "";
+    for (const DaemonReport& report : reports) {
+      if (!report.error.empty()) text += plain(report.error) + '\n';
     }
-    screen.show(text + status_as_text(sightings, earlier));
-    earlier = std::move(sightings);
+    screen.show(text + status_as_text(reports, earlier));
+    earlier = std::move(reports);
     if (frame == frames || !screen.await(next)) return;
   }
 }

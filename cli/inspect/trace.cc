@@ -9,7 +9,7 @@
 
 #include "cli/errors.h"
 #include "cli/inspect/daemons.h"
-#include "cli/inspect/words.h"
+#include "cli/inspect/format.h"
 
 namespace huddle::cli {
 namespace {
@@ -137,22 +137,22 @@ class Timeline {
 }  // namespace
 
 int trace(const std::string& socket, const TraceSettings& settings) {
-  std::vector<Sighting> sightings = look(socket, /*for_trace=*/true);
-  const int code = report_faults(sightings);
-  if (std::ranges::none_of(sightings, [](auto& it) { return it.fault.empty(); })) return code;
+  std::vector<DaemonReport> reports = query_daemons(socket, /*for_trace=*/true);
+  const int code = print_daemon_errors(reports);
+  if (std::ranges::none_of(reports, [](auto& it) { return it.error.empty(); })) return code;
 
   std::int64_t origin = std::chrono::system_clock::now().time_since_epoch().count();
   std::size_t calls = 0;
   std::size_t groups = 0;
-  for (Sighting& sighting : sightings) {
-    std::erase_if(sighting.status.groups, [&](const shm::GroupStatus& it) {
+  for (DaemonReport& report : reports) {
+    std::erase_if(report.status.groups, [&](const shm::GroupStatus& it) {
       return !settings.group.empty() && it.name != plain(settings.group) && it.id != settings.group;
     });
-    for (const shm::GroupStatus& group : sighting.status.groups) {
+    for (const shm::GroupStatus& group : report.status.groups) {
       ++groups;
       calls += group.trace.size();
       for (const TraceEntry& entry : group.trace) {
-        origin = std::min(origin, entry.start + sighting.status.epoch);
+        origin = std::min(origin, entry.start + report.status.epoch);
       }
     }
   }
@@ -161,8 +161,8 @@ int trace(const std::string& socket, const TraceSettings& settings) {
         fmt::format("there is no group {}. huddle status lists them", quote(settings.group)));
   }
   Timeline timeline(origin);
-  for (const Sighting& sighting : sightings) {
-    for (const auto& group : sighting.status.groups) timeline.add(sighting.status, group);
+  for (const DaemonReport& report : reports) {
+    for (const auto& group : report.status.groups) timeline.add(report.status, group);
   }
 
   if (settings.output == "-" || (settings.output.empty() && isatty(STDOUT_FILENO) == 0)) {

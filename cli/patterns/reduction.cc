@@ -55,9 +55,10 @@ struct Floats : Reduction {
       if (takes_part(index, rank, ranks, 2)) return sign * up_to(limit - 1);
       return static_cast<double>(op == HUDDLE_MIN ? limit : -limit);
     }
-    const std::int64_t layout = std::min<std::int64_t>(ranks, limit / 16);
-    const std::int64_t largest = limit / layout / (op == HUDDLE_PREMUL_SUM ? kLargestScale : 1);
-    return takes_part(index, rank, ranks, layout) ? sign * up_to(largest) : 0;
+    const std::int64_t contributors = std::min<std::int64_t>(ranks, limit / 16);
+    const std::int64_t largest =
+        limit / contributors / (op == HUDDLE_PREMUL_SUM ? kLargestScale : 1);
+    return takes_part(index, rank, ranks, contributors) ? sign * up_to(largest) : 0;
   }
 
   double combine(double left, double right) const {

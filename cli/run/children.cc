@@ -67,10 +67,10 @@ std::set<pid_t> list_children() {
   return children;
 }
 
-std::vector<Exit> end_descendants(const std::set<pid_t>& spared, Clock::duration patience) {
+std::vector<Exit> end_descendants(const std::set<pid_t>& spared, Clock::duration timeout) {
   // Only children are signalled, because their ids cannot be reused until they are reaped. Deeper
   // descendants become children as their parents die.
-  const Clock::time_point deadline = Clock::now() + patience;
+  const Clock::time_point deadline = Clock::now() + timeout;
   sigset_t child_ended;
   sigemptyset(&child_ended);
   sigaddset(&child_ended, SIGCHLD);

@@ -38,7 +38,7 @@ std::set<pid_t> list_children();
 
 /// Ends all descendants but the children in `spared`: with SIGTERM, and with SIGKILL once
 /// `patience` has run out. Returns every exit that it collected. SIGCHLD must be blocked.
-std::vector<Exit> end_descendants(const std::set<pid_t>& spared, Clock::duration patience);
+std::vector<Exit> end_descendants(const std::set<pid_t>& spared, Clock::duration timeout);
 
 /// Takes one of `signals`, which must be blocked, or nothing if the time runs out first.
 std::optional<siginfo_t> await_signal(const sigset_t& signals, Clock::duration limit);

@@ -18,10 +18,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kDaemonStartLimit = 30s;
+constexpr auto kDaemonStartTimeout = 30s;
 // From SIGTERM to SIGKILL.
-constexpr auto kRankPatience = 2s;
-constexpr auto kDaemonPatience = 10s;
+constexpr auto kRankStopTimeout = 2s;
+constexpr auto kDaemonStopTimeout = 10s;
 
 constexpr int kCannotRun = 127;
 
@@ -58,7 +58,7 @@ int Job::run() {
       await_ranks();
     }
   } catch (const std::exception& error) {
-    complain(error.what());
+    print_error(error.what());
     fail(kCannotRun);
   }
   stop();
@@ -99,12 +99,12 @@ void Job::start_daemon(int node) {
 }
 
 std::optional<std::string> Job::await_daemon(int node, const NotifySocket& notifications) {
-  const Clock::time_point deadline = Clock::now() + kDaemonStartLimit;
+  const Clock::time_point deadline = Clock::now() + kDaemonStartTimeout;
   while (exit_code_ == 0) {
     if (auto address = notifications.await_ready(Clock::now() + 10ms)) return address;
     if (Clock::now() >= deadline) {
-      complain(fmt::format("the daemon of node {} was not ready after {} s. Its log:\n{}", node,
-                           kDaemonStartLimit.count(), contents_of(workspace_.log(node))));
+      print_error(fmt::format("the daemon of node {} was not ready after {} s. Its log:\n{}", node,
+                              kDaemonStartTimeout.count(), contents_of(workspace_.log(node))));
       fail(1);
     }
     // This is how a daemon that exits, or a signal, ends the wait.
@@ -134,13 +134,13 @@ void Job::start_ranks(int node, const std::string& metrics_address) {
 }
 
 void Job::await_ranks() {
-  while (!rank_of_process_.empty() && !abandoned()) {
+  while (!rank_of_process_.empty() && !is_orphaned()) {
     if (grace_ends_ && Clock::now() >= *grace_ends_) {
       std::set<int> ranks;
       for (const auto& [pid, rank] : rank_of_process_) ranks.insert(rank);
-      complain(fmt::format("ending rank{} {}, still running after {:g} s",
-                           ranks.size() > 1 ? "s" : "", fmt::join(ranks, ", "),
-                           settings_.grace.count()));
+      print_error(fmt::format("ending rank{} {}, still running after {:g} s",
+                              ranks.size() > 1 ? "s" : "", fmt::join(ranks, ", "),
+                              settings_.grace.count()));
       fail(1);
       return;
     }
@@ -149,7 +149,7 @@ void Job::await_ranks() {
 }
 
 void Job::stop() {
-  if (abandoned()) {
+  if (is_orphaned()) {
     end_descendants({}, 0s);
     return;
   }
@@ -157,21 +157,21 @@ void Job::stop() {
   rank_of_process_.clear();
   std::set<pid_t> daemons;
   for (const auto& [pid, node] : node_of_daemon_) daemons.insert(pid);
-  for (const Exit& exit : end_descendants(daemons, kRankPatience)) note(exit);
+  for (const Exit& exit : end_descendants(daemons, kRankStopTimeout)) on_exit(exit);
   daemons_told_to_stop_ = true;
-  for (const Exit& exit : end_descendants({}, kDaemonPatience)) note(exit);
+  for (const Exit& exit : end_descendants({}, kDaemonStopTimeout)) on_exit(exit);
 }
 
 void Job::handle_event(Clock::duration limit) {
   const auto signal = await_signal(launcher_.signals, limit);
   if (signal && signal->si_signo != SIGCHLD) forward(*signal);
-  for (const Exit& exit : reap()) note(exit);
-  if (abandoned()) fail(1);
+  for (const Exit& exit : reap()) on_exit(exit);
+  if (is_orphaned()) fail(1);
 }
 
 void Job::forward(const siginfo_t& signal) {
   const int number = signal.si_signo;
-  if (signal.si_code != SI_QUEUE || signal.si_value.sival_int != Launcher::kRanksHaveIt) {
+  if (signal.si_code != SI_QUEUE || signal.si_value.sival_int != Launcher::kFromTerminal) {
     for (const auto& [pid, rank] : rank_of_process_) kill(pid, number);
   }
   if (number == SIGUSR1 || number == SIGUSR2) return;
@@ -180,18 +180,18 @@ void Job::forward(const siginfo_t& signal) {
   if (still_starting) fail(128 + number);
 }
 
-void Job::note(const Exit& exit) {
+void Job::on_exit(const Exit& exit) {
   if (const auto rank = rank_of_process_.extract(exit.pid)) {
     if (exit.code() == 0) return;
-    complain(fmt::format("rank {} (pid {}) {}", rank.mapped(), exit.pid, exit.describe()));
+    print_error(fmt::format("rank {} (pid {}) {}", rank.mapped(), exit.pid, exit.describe()));
     fail(exit.code());
   } else if (const auto node = node_of_daemon_.extract(exit.pid)) {
     // SIGTERM kills a daemon that has not yet set up its handler.
     if (daemons_told_to_stop_ && (exit.code() == 0 || exit.code() == 128 + SIGTERM)) return;
     std::string log = contents_of(workspace_.log(node.mapped()));
     if (log.ends_with('\n')) log.pop_back();
-    complain(fmt::format("the daemon of node {} (pid {}) {}. Its log:\n{}", node.mapped(), exit.pid,
-                         exit.describe(), log));
+    print_error(fmt::format("the daemon of node {} (pid {}) {}. Its log:\n{}", node.mapped(),
+                            exit.pid, exit.describe(), log));
     fail(1);
   }
 }
@@ -206,6 +206,6 @@ void Job::start_grace() {
   grace_ends_ = Clock::now() + std::chrono::duration_cast<Clock::duration>(settings_.grace);
 }
 
-bool Job::abandoned() const { return getppid() != launcher_.pid; }
+bool Job::is_orphaned() const { return getppid() != launcher_.pid; }
 
 }  // namespace huddle::cli

@@ -15,7 +15,7 @@ namespace huddle::cli {
 /// What the supervisor knows of the process that the user started.
 struct Launcher {
   /// Sent with a signal that was typed at the terminal, which signals the whole process group.
-  static constexpr int kRanksHaveIt = 1;
+  static constexpr int kFromTerminal = 1;
 
   pid_t pid = 0;
   /// The ranks join it, so that they can use the terminal.
@@ -46,10 +46,10 @@ class Job {
   /// Waits for one signal or exit, and acts on it.
   void handle_event(Clock::duration limit);
   void forward(const siginfo_t& signal);
-  void note(const Exit& exit);
+  void on_exit(const Exit& exit);
   void fail(int code);
   void start_grace();
-  bool abandoned() const;
+  bool is_orphaned() const;
 
   const LaunchSettings& settings_;
   const Workspace& workspace_;

@@ -66,7 +66,7 @@ int supervise(const LaunchSettings& settings, const Workspace& workspace,
     prctl(PR_SET_PDEATHSIG, SIGCHLD);
     code = Job(settings, workspace, launcher).run();
   } catch (const std::exception& error) {
-    complain(error.what());
+    print_error(error.what());
   }
   workspace.remove();
   return code;
@@ -80,7 +80,7 @@ Exit relay_signals_until_exit(pid_t supervisor, const sigset_t& signals) {
     const auto signal = await_signal(signals, 1h);
     if (!signal || signal->si_signo == SIGCHLD) continue;
     const bool typed = signal->si_code == SI_KERNEL && signal->si_signo != SIGHUP;
-    sigqueue(supervisor, signal->si_signo, {.sival_int = typed ? Launcher::kRanksHaveIt : 0});
+    sigqueue(supervisor, signal->si_signo, {.sival_int = typed ? Launcher::kFromTerminal : 0});
   }
 }
 
@@ -102,7 +102,7 @@ int launch(const LaunchSettings& settings) {
   validate(settings);
   const Launcher launcher{.pid = getpid(), .process_group = getpgrp(), .signals = block_signals()};
   // A shell that ran this command with exec may have left it children that are none of the job's.
-  const std::set<pid_t> strangers = list_children();
+  const std::set<pid_t> earlier_children = list_children();
   adopt_orphans();
   const Workspace workspace;
 
@@ -112,8 +112,8 @@ int launch(const LaunchSettings& settings) {
 
   const Exit exit = relay_signals_until_exit(supervisor, launcher.signals);
   if (WIFSIGNALED(exit.status)) {
-    complain(fmt::format("the job's supervisor (pid {}) {}", supervisor, exit.describe()));
-    end_descendants(strangers, 0s);
+    print_error(fmt::format("the job's supervisor (pid {}) {}", supervisor, exit.describe()));
+    end_descendants(earlier_children, 0s);
   }
   return exit.code();
 }

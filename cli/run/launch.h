@@ -9,7 +9,7 @@
 namespace huddle::cli {
 
 struct LaunchSettings {
-  static constexpr int kMostRanks = 4096;
+  static constexpr int kMaxRanks = 4096;
 
   int ranks = 0;
   int nodes = 1;

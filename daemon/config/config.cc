@@ -76,25 +76,25 @@ const toml::table& table_of(const toml::node& node, std::string_view heading) {
   return *node.as_table();
 }
 
-Settings::Grant read_grant(const toml::table& table) {
-  Settings::Grant grant;
+Settings::QuotaTable read_quota_table(const toml::table& table) {
+  Settings::QuotaTable quota_table;
   Keys keys(table);
   for (std::size_t i = 0; i < kResourceNames.size(); ++i) {
     keys.read(kResourceNames[i], [&](const toml::node& node) {
-      grant.quotas[i] = Resource{i} == Resource::kMemory
-                            ? std::min(bytes_of(node), Quota::kUnlimited)
-                            : static_cast<std::uint64_t>(number_of(node, 0, INT64_MAX));
-      if (const auto given = *grant.quotas[i];
+      quota_table.quotas[i] = Resource{i} == Resource::kMemory
+                                  ? std::min(bytes_of(node), Quota::kUnlimited)
+                                  : static_cast<std::uint64_t>(number_of(node, 0, INT64_MAX));
+      if (const auto given = *quota_table.quotas[i];
           Resource{i} == Resource::kMemory && given != 0 && given < 65'536) {
         refuse(given, " bytes are too few for any group; give a unit, as in \"", given, " MiB\"");
       }
     });
   }
   keys.read("weight", [&](const toml::node& node) {
-    grant.weight = static_cast<std::uint32_t>(number_of(node, 1, shm::kMaxWeight));
+    quota_table.weight = static_cast<std::uint32_t>(number_of(node, 1, shm::kMaxWeight));
   });
   keys.refuse_others();
-  return grant;
+  return quota_table;
 }
 
 std::optional<uid_t> user_named(const std::string& text) {
@@ -114,7 +114,7 @@ void read_users(const toml::table& users, Settings& settings) {
         refuse("a name with a dot needs quotes: [users.",
                quote(concat(name, ".", table.cbegin()->first.str())), "]");
       }
-      const Settings::User user{name, read_grant(table)};
+      const Settings::User user{name, read_quota_table(table)};
       const std::optional<uid_t> uid = user_named(name);
       if (!uid) {
         const toml::source_region& place = entry.first.source();
@@ -129,26 +129,26 @@ void read_users(const toml::table& users, Settings& settings) {
   }
 }
 
-toml::table describe(const Settings::Grant& grant) {
+toml::table describe(const Settings::QuotaTable& quota_table) {
   toml::table table;
   for (std::size_t i = 0; i < kResourceNames.size(); ++i) {
-    if (grant.quotas[i])
-      table.insert(kResourceNames[i], static_cast<std::int64_t>(*grant.quotas[i]));
+    if (quota_table.quotas[i])
+      table.insert(kResourceNames[i], static_cast<std::int64_t>(*quota_table.quotas[i]));
   }
-  if (grant.weight) table.insert("weight", std::int64_t{*grant.weight});
+  if (quota_table.weight) table.insert("weight", std::int64_t{*quota_table.weight});
   return table;
 }
 
 toml::table parse(const std::string& path) {
-  constexpr std::size_t kLargest = 1 << 20;
+  constexpr std::size_t kMaxBytes = 1 << 20;
   std::ifstream file(path, std::ios::binary);
-  std::string text(kLargest + 1, '\0');
-  if (!file || file.read(text.data(), kLargest + 1).bad()) {
+  std::string text(kMaxBytes + 1, '\0');
+  if (!file || file.read(text.data(), kMaxBytes + 1).bad()) {
     const int code = errno;
     throw system_error("cannot read " + path, code);
   }
   text.resize(static_cast<std::size_t>(file.gcount()));
-  if (text.size() > kLargest) refuse(path, ": a configuration may have at most 1 MiB");
+  if (text.size() > kMaxBytes) refuse(path, ": a configuration may have at most 1 MiB");
   if (text.find('\0') != std::string::npos)
     refuse(path, ": this is not UTF-8 text; save it as that");
   try {
@@ -157,7 +157,7 @@ toml::table parse(const std::string& path) {
     std::istringstream lines(text);
     std::string line;
     for (std::size_t i = 0; i < error.source().begin.line; ++i) std::getline(lines, line);
-    const std::string repair = repair_of(line);
+    const std::string repair = suggest_repair(line);
     const bool is_repeated = error.description().find("redefine") != std::string_view::npos;
     refuse(path, ":", error.source().begin.line, ": ", error.description(),
            is_repeated      ? "; give it only once"
@@ -207,7 +207,7 @@ void read_config(const std::string& path, Settings& settings) {
   keys.read("peer_timeout", [&](const auto& node) { set_peer_timeout(settings, time_of(node)); });
   keys.read("stop_timeout", [&](const auto& node) { set_stop_timeout(settings, time_of(node)); });
   keys.read("quotas", [&](const toml::node& node) {
-    settings.everyone = read_grant(table_of(node, "[quotas]"));
+    settings.everyone = read_quota_table(table_of(node, "[quotas]"));
   });
   keys.read("users",
             [&](const toml::node& node) { read_users(table_of(node, "[users.NAME]"), settings); });
@@ -235,7 +235,8 @@ std::string describe(const Settings& settings) {
     rules.push_back(std::move(table));
   }
   toml::table users;
-  for (const auto& [uid, user] : settings.users) users.insert(user.name, describe(user.grant));
+  for (const auto& [uid, user] : settings.users)
+    users.insert(user.name, describe(user.quota_table));
   toml::table all{{"format", kFormat},
                   {"socket", settings.socket},
                   {"listen", settings.listen->endpoint.text()},

@@ -39,7 +39,7 @@ inline std::string did_you_mean(std::string_view given, std::span<const std::str
 }
 
 /// For a line that is not TOML: how to write it, or nothing if that cannot be guessed.
-inline std::string repair_of(std::string_view line) {
+inline std::string suggest_repair(std::string_view line) {
   const auto trim = [](std::string_view it) {
     it.remove_prefix(std::min(it.find_first_not_of(" \t\r\"'"), it.size()));
     return it.substr(0, it.find_last_not_of(" \t\r\"',;") + 1);

@@ -6,11 +6,11 @@
 namespace huddle::daemon {
 namespace {
 
-Quota with(Quota quota, const Settings::Grant& grant) {
-  for (std::size_t i = 0; i < grant.quotas.size(); ++i) {
-    quota.quotas[i] = grant.quotas[i].value_or(quota.quotas[i]);
+Quota with(Quota quota, const Settings::QuotaTable& quota_table) {
+  for (std::size_t i = 0; i < quota_table.quotas.size(); ++i) {
+    quota.quotas[i] = quota_table.quotas[i].value_or(quota.quotas[i]);
   }
-  quota.weight = grant.weight.value_or(quota.weight);
+  quota.weight = quota_table.weight.value_or(quota.weight);
   return quota;
 }
 
@@ -27,7 +27,8 @@ Quotas quotas_of(const Settings& settings) {
     standard[Resource::kConnections] = descriptor_limit() / 4;
   }
   Quotas all{with(standard, settings.everyone)};
-  for (const auto& [uid, user] : settings.users) all.users[uid] = with(all.everyone, user.grant);
+  for (const auto& [uid, user] : settings.users)
+    all.users[uid] = with(all.everyone, user.quota_table);
   return all;
 }
 

@@ -20,14 +20,14 @@ struct Settings {
   };
 
   /// What a table of the configuration gives, of an Quota.
-  struct Grant {
+  struct QuotaTable {
     std::array<std::optional<std::uint64_t>, kResourceNames.size()> quotas;
     std::optional<std::uint32_t> weight;
   };
   struct User {
     /// As the configuration spells it.
     std::string name;
-    Grant grant;
+    QuotaTable quota_table;
   };
 
   std::string socket{shm::kServiceSocket};
@@ -44,7 +44,7 @@ struct Settings {
   std::chrono::milliseconds stop_timeout{5000};
   /// A path, or empty.
   std::string cluster_key;
-  Grant everyone;
+  QuotaTable everyone;
   std::map<uid_t, User> users;
   /// What was said of each user that the machine does not know. An account that has been deleted
   /// must not keep the daemon from starting.

@@ -6,11 +6,11 @@
 
 namespace huddle::daemon {
 
-Acceptor::Acceptor(EventLoop& loop, Descriptor listener, Handler accept, Handler turn_away)
+Acceptor::Acceptor(EventLoop& loop, Descriptor listener, Handler accept, Handler refuse)
     : listener_(std::move(listener)),
       spare_(fcntl(listener_.get(), F_DUPFD_CLOEXEC, 0)),
       accept_(std::move(accept)),
-      turn_away_(std::move(turn_away)),
+      refuse_(std::move(refuse)),
       watch_(loop, listener_.get(), EPOLLIN, [this](std::uint32_t) { on_ready(); }),
       resume_(loop, [this] { watch_.set_events(EPOLLIN); }) {}
 
@@ -27,7 +27,7 @@ void Acceptor::on_ready() {
 
   spare_.reset();
   if (Descriptor connection = take()) {
-    turn_away_(std::move(connection));
+    refuse_(std::move(connection));
   } else {
     // Another thread has taken the spare. The listener stays ready, so stop watching for a while.
     watch_.set_events(0);

@@ -11,9 +11,9 @@ class Acceptor {
  public:
   using Handler = std::function<void(Descriptor)>;
 
-  /// When the process is out of descriptors, connections go to `turn_away` instead, on one that is
+  /// When the process is out of descriptors, connections go to `refuse` instead, on one that is
   /// kept spare. It must close them before it returns.
-  Acceptor(EventLoop& loop, Descriptor listener, Handler accept, Handler turn_away);
+  Acceptor(EventLoop& loop, Descriptor listener, Handler accept, Handler refuse);
 
  private:
   void on_ready();
@@ -22,7 +22,7 @@ class Acceptor {
   Descriptor listener_;
   Descriptor spare_;
   Handler accept_;
-  Handler turn_away_;
+  Handler refuse_;
   Watch watch_;
   Timer resume_;
 };

@@ -70,9 +70,9 @@ void Watch::set_events(std::uint32_t events) {
 }
 
 void Timer::set(Time when) {
-  if (when_ != kNever) loop_.timers_.erase(place_);
+  if (when_ != kNever) loop_.timers_.erase(position_);
   when_ = when;
-  if (when_ != kNever) place_ = loop_.timers_.emplace(when, this);
+  if (when_ != kNever) position_ = loop_.timers_.emplace(when, this);
 }
 
 Countdown::Countdown(EventLoop& loop, Duration length, std::function<void()> handler)

@@ -81,7 +81,7 @@ class Timer {
   EventLoop& loop_;
   std::function<void()> handler_;
   Time when_ = kNever;
-  std::multimap<Time, Timer*>::iterator place_;
+  std::multimap<Time, Timer*>::iterator position_;
 };
 
 /// Calls a handler once, after so much of the loop's running time.

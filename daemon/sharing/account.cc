@@ -13,9 +13,9 @@ constexpr std::array<std::string_view, kResourceNames.size()> kUnits{
     "bytes of memory", "groups", "calls in flight", "connections"};
 
 /// Below this, a segment is unmapped sooner than a thread is started.
-constexpr std::size_t kLargestUnmappedInline = 8 << 20;
+constexpr std::size_t kMaxUnmappedInline = 8 << 20;
 /// The kernel allows a process 65,530 mappings, however small they are.
-constexpr std::size_t kMostSegments = 8192;
+constexpr std::size_t kMaxSegments = 8192;
 
 }  // namespace
 
@@ -23,7 +23,7 @@ Account::Account(uid_t user, const Quota& quota)
     : user_(user), quota_(quota), reaper_(std::make_shared<Reaper>()) {}
 
 Account::Account(Account& user, std::uint64_t reserve_bytes)
-    : behind_(&user), user_(user.user_), quota_{{reserve_bytes}}, reaper_(user.reaper_) {}
+    : parent_(&user), user_(user.user_), quota_{{reserve_bytes}}, reaper_(user.reaper_) {}
 
 Account::~Account() = default;
 
@@ -31,17 +31,17 @@ Charge Account::charge(Resource resource, std::uint64_t amount) {
   const auto which = static_cast<std::size_t>(resource);
   const std::uint64_t quota = quota_.quotas[which];
   const std::uint64_t available = quota - std::min(quota, used(resource));
-  if (amount > available && behind_ != nullptr) return behind_->charge(resource, amount);
+  if (amount > available && parent_ != nullptr) return parent_->charge(resource, amount);
   if (amount > available) {
     throw StatusError(HUDDLE_ERROR_QUOTA,
                       concat("user ", user_, " is at the quota for ", kUnits[which], ": ", amount,
                              " needed, ", available, " of ", quota, " available. Raise quotas.",
                              kResourceNames[which], " in the daemon's configuration"));
   }
-  return overdraw(resource, amount);
+  return charge_unchecked(resource, amount);
 }
 
-Charge Account::overdraw(Resource resource, std::uint64_t amount) {
+Charge Account::charge_unchecked(Resource resource, std::uint64_t amount) {
   Charge charge;
   charge.used_ = &used_[static_cast<std::size_t>(resource)];
   charge.amount_ = amount;
@@ -57,15 +57,15 @@ std::shared_ptr<const shm::Mapping> Account::map(const Descriptor& segment) {
   if (std::has_single_bit(mappings_.size())) {
     std::erase_if(mappings_, [](const auto& it) { return it.second.expired(); });
   }
-  if (mappings_.size() == kMostSegments) {
-    throw StatusError(HUDDLE_ERROR_QUOTA, concat("user ", user_, " has shared ", kMostSegments,
+  if (mappings_.size() == kMaxSegments) {
+    throw StatusError(HUDDLE_ERROR_QUOTA, concat("user ", user_, " has shared ", kMaxSegments,
                                                  " segments, which is the limit"));
   }
   auto held = std::make_shared<Charge>(charge(Resource::kMemory, file.bytes));
   const auto unmap = [held, reaper = reaper_](const shm::Mapping* it) {
     *held = {};
     std::shared_ptr<const shm::Mapping> last(it);
-    if (last->size() > kLargestUnmappedInline) reaper->defer_destroy(std::move(last));
+    if (last->size() > kMaxUnmappedInline) reaper->defer_destroy(std::move(last));
   };
   std::shared_ptr<const shm::Mapping> mapping(new shm::Mapping(segment), unmap);
   mappings_[file] = mapping;
@@ -75,7 +75,7 @@ std::shared_ptr<const shm::Mapping> Account::map(const Descriptor& segment) {
 void Account::discard(Descriptor descriptor) {
   if (!descriptor) return;
   reaper_->defer_destroy(std::make_shared<std::pair<Charge, Descriptor>>(
-      overdraw(Resource::kConnections, 1), std::move(descriptor)));
+      charge_unchecked(Resource::kConnections, 1), std::move(descriptor)));
 }
 
 bool Account::has_close_backlog() const { return reaper_->backlog() > 256; }

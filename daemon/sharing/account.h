@@ -89,9 +89,9 @@ class Account {
   bool has_close_backlog() const;
 
  private:
-  Charge overdraw(Resource resource, std::uint64_t amount);
+  Charge charge_unchecked(Resource resource, std::uint64_t amount);
 
-  Account* const behind_ = nullptr;
+  Account* const parent_ = nullptr;
   const uid_t user_;
   Quota quota_;
   std::array<std::atomic<std::uint64_t>, kResourceNames.size()> used_{};

@@ -27,8 +27,8 @@ class FairQueue {
   bool empty() const { return waiting_ == 0; }
 
   void push(const Share& share, Item item) {
-    User& user = users_.enter(share.user, share.user_weight);
-    user.groups.enter(share.group, share.group_weight).items.push_back(std::move(item));
+    User& user = users_.add_item(share.user, share.user_weight);
+    user.groups.add_item(share.group, share.group_weight).items.push_back(std::move(item));
     ++waiting_;
   }
 
@@ -43,20 +43,20 @@ class FairQueue {
     user.groups.charge(group, bytes);
     if (!finished) return;
     group.items.pop_front();
-    forget(user, group, 1);
+    count_removed(user, group, 1);
   }
 
   void erase_if(const auto& is_unwanted) {
-    for (User& user : users_.parties) {
-      for (Group& group : user.groups.parties) {
-        forget(user, group, std::erase_if(group.items, is_unwanted));
+    for (User& user : users_.flows) {
+      for (Group& group : user.groups.flows) {
+        count_removed(user, group, std::erase_if(group.items, is_unwanted));
       }
     }
   }
 
  private:
   static constexpr double kHeadStart = 512 << 10;
-  static constexpr std::size_t kMostRemembered = 16;
+  static constexpr std::size_t kMaxFlowsKept = 16;
 
   struct Flow {
     std::uint64_t key = 0;
@@ -67,33 +67,33 @@ class FairQueue {
 
   template <class Kind>
   struct Level {
-    Kind& enter(std::uint64_t key, double weight) {
-      auto party = std::find_if(parties.begin(), parties.end(),
-                                [&](const Kind& it) { return it.key == key; });
-      if (party == parties.end()) {
-        if (parties.size() >= kMostRemembered) {
-          parties.remove_if([](const Kind& it) { return it.waiting == 0; });
+    Kind& add_item(std::uint64_t key, double weight) {
+      auto flow =
+          std::find_if(flows.begin(), flows.end(), [&](const Kind& it) { return it.key == key; });
+      if (flow == flows.end()) {
+        if (flows.size() >= kMaxFlowsKept) {
+          flows.remove_if([](const Kind& it) { return it.waiting == 0; });
         }
-        party = parties.emplace(parties.end());
-        party->key = key;
+        flow = flows.emplace(flows.end());
+        flow->key = key;
       }
-      party->weight = weight;
-      if (party->waiting++ == 0) party->time = std::max(party->time, now - kHeadStart);
-      return *party;
+      flow->weight = weight;
+      if (flow->waiting++ == 0) flow->time = std::max(flow->time, now - kHeadStart);
+      return *flow;
     }
 
     Kind& next() {
-      return *std::min_element(parties.begin(), parties.end(), [](const Kind& a, const Kind& b) {
+      return *std::min_element(flows.begin(), flows.end(), [](const Kind& a, const Kind& b) {
         return a.waiting != 0 && (b.waiting == 0 || a.time < b.time);
       });
     }
 
-    void charge(Kind& party, std::size_t bytes) {
-      now = std::max(now, party.time);
-      party.time += static_cast<double>(bytes) / party.weight;
+    void charge(Kind& flow, std::size_t bytes) {
+      now = std::max(now, flow.time);
+      flow.time += static_cast<double>(bytes) / flow.weight;
     }
 
-    std::list<Kind> parties;
+    std::list<Kind> flows;
     double now = 0;
   };
 
@@ -104,7 +104,7 @@ class FairQueue {
     Level<Group> groups;
   };
 
-  void forget(User& user, Group& group, std::size_t items) {
+  void count_removed(User& user, Group& group, std::size_t items) {
     group.waiting -= items;
     user.waiting -= items;
     waiting_ -= items;

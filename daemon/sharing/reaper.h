@@ -12,9 +12,9 @@ namespace huddle::daemon {
 /// can pass a socket whose close lingers, and freeing a terabyte's pages takes a minute.
 class Reaper : public std::enable_shared_from_this<Reaper> {
  public:
-  void defer_destroy(std::shared_ptr<const void> thing) {
+  void defer_destroy(std::shared_ptr<const void> object) {
     const std::lock_guard lock(mutex_);
-    queue_.push_back(std::move(thing));
+    queue_.push_back(std::move(object));
     if (working_) return;
     try {
       std::thread([self = shared_from_this()] { self->work(); }).detach();
@@ -33,10 +33,10 @@ class Reaper : public std::enable_shared_from_this<Reaper> {
   void work() {
     std::unique_lock lock(mutex_);
     while (!queue_.empty()) {
-      std::shared_ptr<const void> thing = std::move(queue_.front());
+      std::shared_ptr<const void> object = std::move(queue_.front());
       queue_.pop_front();
       lock.unlock();
-      thing.reset();
+      object.reset();
       lock.lock();
     }
     working_ = false;

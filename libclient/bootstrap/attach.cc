@@ -5,16 +5,16 @@ namespace huddle::client {
 PendingAttach::PendingAttach(std::shared_ptr<Connection> daemon, shm::Attach request)
     : daemon_(std::move(daemon)), request_(std::move(request)) {
   // Every rank on the roster is known to have been there a moment ago.
-  constexpr std::int64_t kLongestMs = 60'000;
+  constexpr std::int64_t kMaxTimeoutMs = 60'000;
   std::int64_t& timeout_ms = request_.timeout_ms;
-  timeout_ms = timeout_ms < 0 ? kLongestMs : std::min(timeout_ms, kLongestMs);
+  timeout_ms = timeout_ms < 0 ? kMaxTimeoutMs : std::min(timeout_ms, kMaxTimeoutMs);
   // The daemon keeps the same time, and can say who is missing.
   deadline_ = deadline_after(Clock::now(), timeout_ms) + std::chrono::seconds(3);
   daemon_->send(request_);
   answer_ = daemon_->expect<shm::Attached>(deadline_);
 }
 
-std::shared_ptr<Group> PendingAttach::await_everyone(const GroupOptions& habits,
+std::shared_ptr<Group> PendingAttach::await_everyone(const GroupOptions& options,
                                                      const std::function<void()>& check) && {
   const auto check_time_too = [&] {
     check();
@@ -24,15 +24,15 @@ std::shared_ptr<Group> PendingAttach::await_everyone(const GroupOptions& habits,
   };
   const auto rank = static_cast<int>(request_.rank);
   const auto blame = [rank, name = request_.roster.describe(request_.rank)](
-                         huddle_status status, const std::string& words) {
-    return StatusError(status, concat(name, " ", words), rank);
+                         huddle_status status, const std::string& reason) {
+    return StatusError(status, concat(name, " ", reason), rank);
   };
-  return enter(daemon_, std::move(request_.roster), rank, habits, check_time_too, blame);
+  return enter_group(daemon_, std::move(request_.roster), rank, options, check_time_too, blame);
 }
 
-std::shared_ptr<Group> enter(
+std::shared_ptr<Group> enter_group(
     const std::shared_ptr<Connection>& daemon, shm::Roster roster, int rank,
-    const GroupOptions& habits, const std::function<void()>& check,
+    const GroupOptions& options, const std::function<void()>& check,
     const std::function<StatusError(huddle_status, const std::string&)>& blame) {
   const auto withdraw = [&](huddle_status status, const std::string& reason) {
     StatusError cause = blame(status, "cannot take its place: " + reason);
@@ -42,7 +42,7 @@ std::shared_ptr<Group> enter(
   const auto control_segment = daemon->expect<shm::ControlSegmentReady>(check);
   std::shared_ptr<Group> group;
   try {
-    group = std::make_shared<Group>(std::move(roster), rank, control_segment, daemon, habits);
+    group = std::make_shared<Group>(std::move(roster), rank, control_segment, daemon, options);
   } catch (const StatusError& error) {
     throw withdraw(error.status, error.message);
   } catch (const std::bad_alloc&) {

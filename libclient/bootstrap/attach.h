@@ -14,7 +14,7 @@ class PendingAttach {
 
   const shm::Attached& answer() const { return answer_; }
   /// As `enter`.
-  std::shared_ptr<Group> await_everyone(const GroupOptions& habits,
+  std::shared_ptr<Group> await_everyone(const GroupOptions& options,
                                         const std::function<void()>& check) &&;
 
  private:
@@ -26,9 +26,9 @@ class PendingAttach {
 
 /// Maps the board, and returns once every rank has. If this rank cannot, all fail with the error
 /// that `blame` makes of the words. `check` is called ten times a second meanwhile, and may throw.
-std::shared_ptr<Group> enter(
+std::shared_ptr<Group> enter_group(
     const std::shared_ptr<Connection>& daemon, shm::Roster roster, int rank,
-    const GroupOptions& habits, const std::function<void()>& check,
+    const GroupOptions& options, const std::function<void()>& check,
     const std::function<StatusError(huddle_status, const std::string&)>& blame);
 
 }  // namespace huddle::client

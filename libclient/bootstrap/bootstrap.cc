@@ -1,22 +1,22 @@
 #include "libclient/bootstrap/bootstrap.h"
 
-namespace huddle::client::meeting {
+namespace huddle::client::bootstrap {
 namespace {
 
-std::string members_of(const JoinParams& applicant) {
-  const std::vector<std::int32_t>& global = applicant.global_ranks;
-  if (global.empty()) return concat("global ranks 0 to ", applicant.size - 1);
-  constexpr std::size_t kMostShown = 16;
+std::string members_of(const JoinParams& params) {
+  const std::vector<std::int32_t>& global = params.global_ranks;
+  if (global.empty()) return concat("global ranks 0 to ", params.size - 1);
+  constexpr std::size_t kMaxShown = 16;
   std::string text = "global ranks [";
-  for (std::size_t i = 0; i < std::min(global.size(), kMostShown); ++i) {
+  for (std::size_t i = 0; i < std::min(global.size(), kMaxShown); ++i) {
     text += concat(i == 0 ? "" : ", ", global[i]);
   }
-  return text + (global.size() > kMostShown ? concat(", ...], ", global.size(), " in all") : "]");
+  return text + (global.size() > kMaxShown ? concat(", ...], ", global.size(), " in all") : "]");
 }
 
-std::uint64_t scope_of(const JoinParams& applicant) {
-  if (applicant.job.empty() && applicant.global_ranks.empty()) return 0;
-  return fingerprint(encode(applicant.job) + encode(applicant.global_ranks));
+std::uint64_t scope_of(const JoinParams& params) {
+  if (params.job.empty() && params.global_ranks.empty()) return 0;
+  return fingerprint(encode(params.job) + encode(params.global_ranks));
 }
 
 std::string name_of_job(const std::string& job) {
@@ -25,36 +25,35 @@ std::string name_of_job(const std::string& job) {
 
 }  // namespace
 
-std::optional<Details> Greeting::read_details() const {
+std::optional<GreetingDetails> Greeting::read_details() const {
   try {
-    if (version.protocol == shm::kClientProtocol) return decode<Details>(details);
+    if (version.protocol == shm::kClientProtocol) return decode<GreetingDetails>(details);
   } catch (const StatusError&) {
   }
   return std::nullopt;
 }
 
-Meeting::Meeting(const JoinParams& applicant, Store& store)
-    : me_(applicant), store_(store), claim_{Token::random(),        applicant.process,
-                                            applicant.job,          members_of(applicant),
-                                            scope_of(applicant),    applicant.size,
-                                            applicant.global_rank()} {}
+Bootstrap::Bootstrap(const JoinParams& params, Store& store)
+    : me_(params), store_(store), claim_{Token::random(),     params.process,   params.job,
+                                         members_of(params),  scope_of(params), params.size,
+                                         params.global_rank()} {}
 
-std::string Meeting::key(std::string_view leaf) const {
+std::string Bootstrap::key(std::string_view leaf) const {
   return shared_key(claim_.scope == 0 ? std::string(leaf) : concat(claim_.scope, "/", leaf));
 }
 
-std::string Meeting::shared_key(std::string_view leaf) const {
+std::string Bootstrap::shared_key(std::string_view leaf) const {
   return concat("huddle/", me_.group, "/", leaf);
 }
 
-void Meeting::try_to(const std::function<void()>& inform) {
+void Bootstrap::best_effort(const std::function<void()>& action) {
   try {
-    inform();
+    action();
   } catch (const StatusError&) {
   }
 }
 
-void Meeting::discard(const std::string& name) {
+void Bootstrap::remove_key(const std::string& name) {
   try {
     if (store_removes_) store_.remove(name);
   } catch (const StatusError&) {
@@ -63,23 +62,23 @@ void Meeting::discard(const std::string& name) {
   }
 }
 
-void Meeting::object(std::vector<Token> attempts, const StatusError& error) {
-  try_to([&] { store_.set(key("objection"), encode(Objection{attempts, error})); });
+void Bootstrap::post_objection(std::vector<Token> attempts, const StatusError& error) {
+  best_effort([&] { store_.set(key("objection"), encode(Objection{attempts, error})); });
 }
 
-StatusError Meeting::as_mine(const StatusError& fault) const {
+StatusError Bootstrap::blame_self(const StatusError& fault) const {
   if (fault.culprit != kNobody) return fault;
   return {fault.status, concat("rank ", me_.rank, ": ", fault.message), me_.rank};
 }
 
-StatusError Meeting::absence(const std::vector<int>& ranks) const {
+StatusError Bootstrap::absence_error(const std::vector<int>& ranks) const {
   const std::string who =
       list_ranks(ranks.size(), [&](std::size_t i) { return concat("rank ", ranks[i]); });
   const char* verb = ranks.size() == 1 ? " has not joined" : " have not joined";
   return timeout_error(me_.timeout_ms, who + verb, ranks.front());
 }
 
-StatusError Meeting::rivalry(const Process& rival) const {
+StatusError Bootstrap::duplicate_rank_error(const Process& rival) const {
   return {HUDDLE_ERROR_MISMATCH,
           concat("rank ", me_.rank, " is claimed twice, by ", me_.process.describe(), " and by ",
                  rival.describe(), ". Either two processes have the same RANK, or two jobs share ",
@@ -87,7 +86,7 @@ StatusError Meeting::rivalry(const Process& rival) const {
           me_.rank};
 }
 
-std::string Meeting::contrast(const Claim& other) const {
+std::string Bootstrap::describe_difference(const Claim& other) const {
   if (other.job == claim_.job) {
     return concat(other.process.describe(), " asks for ", plain(other.members),
                   ", but this rank for ", claim_.members);
@@ -97,15 +96,15 @@ std::string Meeting::contrast(const Claim& other) const {
                 ". Give each job its own store, or the ranks of one job the same HUDDLE_JOB");
 }
 
-std::optional<std::string> Meeting::confront_host() {
+std::optional<std::string> Bootstrap::check_other_root() {
   if (const auto rival = read<Beacon>(key("host"))) {
-    const StatusError error = rivalry(rival->host.process);
-    object({rival->host.attempt}, error);
+    const StatusError error = duplicate_rank_error(rival->root.process);
+    post_objection({rival->root.attempt}, error);
     throw StatusError(error);
   }
   const auto other = read<Beacon>(shared_key("any-host"));
-  if (!other || other->host.scope == claim_.scope) return std::nullopt;
-  return contrast(other->host);
+  if (!other || other->root.scope == claim_.scope) return std::nullopt;
+  return describe_difference(other->root);
 }
 
-}  // namespace huddle::client::meeting
+}  // namespace huddle::client::bootstrap

@@ -7,10 +7,10 @@
 #include "libclient/bootstrap/rendezvous.h"
 #include "shm/messages/messages.h"
 
-namespace huddle::client::meeting {
+namespace huddle::client::bootstrap {
 
 /// How often rank 0 rewrites its beacons, and how often the others look around while they wait.
-inline constexpr std::chrono::milliseconds kBeat{400};
+inline constexpr std::chrono::milliseconds kBeaconInterval{400};
 
 /// Who is joining, and what it has asked for.
 struct Claim {
@@ -29,27 +29,27 @@ struct Claim {
 };
 
 struct Beacon {
-  Claim host;
+  Claim root;
   /// Only a change in it shows that the beacon is not stale.
-  std::uint64_t beats = 0;
+  std::uint64_t sequence = 0;
 
-  void fields(auto& codec) { codec(host, beats); }
+  void fields(auto& codec) { codec(root, sequence); }
 };
 
-struct Details {
+struct GreetingDetails {
   Claim claim;
   shm::NodeInfo node;
   std::uint64_t flags = 0;
   std::uint32_t user = 0;
-  Protection protection;
+  EncryptionNeeds encryption;
   bool listens_for_other_machines = false;
   /// The rank's key held a greeting of another process, which may be alive.
   bool has_displaced_another = false;
-  bool has_met_its_members = false;
+  bool knows_its_members = false;
 
   void fields(auto& codec) {
-    codec(claim, node, flags, user, protection, listens_for_other_machines, has_displaced_another,
-          has_met_its_members);
+    codec(claim, node, flags, user, encryption, listens_for_other_machines, has_displaced_another,
+          knows_its_members);
   }
 };
 
@@ -63,7 +63,7 @@ struct Greeting {
   std::string details;
 
   /// Nothing if they are of another protocol.
-  std::optional<Details> read_details() const;
+  std::optional<GreetingDetails> read_details() const;
   void fields(auto& codec) { codec(nonce, round, version, withdrawal, details); }
 };
 
@@ -76,13 +76,13 @@ struct Invitation {
 };
 
 /// An invitation to a group that is known to span machines.
-struct WideInvitation : Invitation {};
+struct MultiMachineInvitation : Invitation {};
 
-struct RosterIsOut {
+struct RosterReady {
   void fields(auto& /*codec*/) {}
 };
 
-using Answer = std::variant<StatusError, Invitation, RosterIsOut, WideInvitation>;
+using Answer = std::variant<StatusError, Invitation, RosterReady, MultiMachineInvitation>;
 
 struct PostedRoster {
   /// Without its secret.
@@ -102,21 +102,21 @@ struct Objection {
 };
 
 /// From a rank that has long found only another group's beacon, for that beacon's writer.
-struct Bystander {
+struct OtherGroupNotice {
   Token round;
   Claim claim;
   /// The key at which it waits for an answer.
-  std::string mailbox;
+  std::string reply_key;
 
-  void fields(auto& codec) { codec(round, claim, mailbox); }
+  void fields(auto& codec) { codec(round, claim, reply_key); }
 };
 
-class Meeting {
+class Bootstrap {
  public:
-  Meeting(const JoinParams& applicant, Store& store);
+  Bootstrap(const JoinParams& params, Store& store);
 
   /// As the function in rendezvous.h.
-  std::optional<std::string> confront_host();
+  std::optional<std::string> check_other_root();
 
  protected:
   /// Of this job and these members.
@@ -137,17 +137,17 @@ class Meeting {
     return std::nullopt;
   }
   /// Runs what only informs others, whose failure must not hide the cause that is being reported.
-  static void try_to(const std::function<void()>& inform);
+  static void best_effort(const std::function<void()>& action);
   /// Old keys do no harm, so a store that cannot remove one does not change the join's outcome.
-  void discard(const std::string& name);
-  void object(std::vector<Token> attempts, const StatusError& error);
+  void remove_key(const std::string& name);
+  void post_objection(std::vector<Token> attempts, const StatusError& error);
 
   /// This rank's own fault, as the others are told it.
-  StatusError as_mine(const StatusError& fault) const;
-  StatusError absence(const std::vector<int>& ranks) const;
-  StatusError rivalry(const Process& rival) const;
+  StatusError blame_self(const StatusError& fault) const;
+  StatusError absence_error(const std::vector<int>& ranks) const;
+  StatusError duplicate_rank_error(const Process& rival) const;
   /// "pid 7 on node-b is of job "b", but this rank is of job "a"", or the same of their members.
-  std::string contrast(const Claim& other) const;
+  std::string describe_difference(const Claim& other) const;
 
   const JoinParams& me_;
   Store& store_;
@@ -158,10 +158,9 @@ class Meeting {
 };
 
 /// Each takes the rank's daemon, or else why it has none, and returns as rendezvous() does.
-std::vector<std::uint64_t> run_host(const JoinParams& applicant, Store& store, LocalDaemon* daemon,
+std::vector<std::uint64_t> run_root(const JoinParams& params, Store& store, LocalDaemon* daemon,
                                     const std::optional<StatusError>& fault);
-std::vector<std::uint64_t> run_visitor(const JoinParams& applicant, Store& store,
-                                       LocalDaemon* daemon,
-                                       const std::optional<StatusError>& fault);
+std::vector<std::uint64_t> run_non_root(const JoinParams& params, Store& store, LocalDaemon* daemon,
+                                        const std::optional<StatusError>& fault);
 
-}  // namespace huddle::client::meeting
+}  // namespace huddle::client::bootstrap

@@ -27,7 +27,7 @@ struct History {
 
   std::set<World> worlds;
   /// The ids of the processes that have been in a group with this one.
-  std::set<std::uint64_t> acquaintances;
+  std::set<std::uint64_t> known_processes;
 };
 
 }  // namespace huddle::client

@@ -12,7 +12,7 @@ namespace huddle::client {
 namespace {
 
 /// How long a daemon may take over something that waits for no other rank.
-constexpr std::chrono::seconds kDaemonPatience{30};
+constexpr std::chrono::seconds kDaemonTimeout{30};
 
 /// This process's, which fork_mutex() guards. A forked child starts afresh. It is never destroyed,
 /// since a thread may still be joining while the process exits.
@@ -22,40 +22,40 @@ History& history() {
   return by_fork_depth.second;
 }
 
-void remember(const JoinParams& joined, const std::vector<std::uint64_t>& process_ids) {
+void add_to_history(const JoinParams& joined, const std::vector<std::uint64_t>& process_ids) {
   const std::lock_guard lock(fork_mutex());
   History& own = history();
   if (!own.is_subgroup(joined.size, joined.global_ranks))
     own.worlds.insert({joined.size, joined.rank});
-  own.acquaintances.insert(process_ids.begin(), process_ids.end());
+  own.known_processes.insert(process_ids.begin(), process_ids.end());
 }
 
 class ConnectedDaemon final : public LocalDaemon {
  public:
-  ConnectedDaemon(const JoinParams& applicant, std::shared_ptr<Connection> connection)
-      : me_(applicant), connection_(std::move(connection)) {}
+  ConnectedDaemon(const JoinParams& params, std::shared_ptr<Connection> connection)
+      : me_(params), connection_(std::move(connection)) {}
 
   const shm::NodeInfo& node() const override { return connection_->node(); }
   std::uint32_t user() const override { return connection_->user(); }
 
   void listen(bool spans_machines) override {
-    connection_->introduce(shm::Listen{named_interfaces(), spans_machines},
-                           Clock::now() + kDaemonPatience);
+    connection_->request_welcome(shm::Listen{named_interfaces(), spans_machines},
+                                 Clock::now() + kDaemonTimeout);
   }
 
   std::vector<Token> attach_first(shm::Roster roster) override {
     shm::Attach request{std::move(roster), shm::Rank{0}, me_.timeout_ms};
     request.wants_encrypted_secrets = me_.size > 1;
-    return attachment_.emplace(connection_, std::move(request)).answer().encrypted_secrets;
+    return pending_attach_.emplace(connection_, std::move(request)).answer().encrypted_secrets;
   }
 
   void attach(shm::Roster roster, const Token& encrypted_secret) override {
-    attachment_.emplace(connection_, shm::Attach{std::move(roster), shm::Rank{me_.rank},
-                                                 me_.timeout_ms, encrypted_secret});
+    pending_attach_.emplace(connection_, shm::Attach{std::move(roster), shm::Rank{me_.rank},
+                                                     me_.timeout_ms, encrypted_secret});
   }
 
   void await_everyone(const std::function<void()>& check) override {
-    group = std::move(*attachment_).await_everyone({me_.timeout_ms, me_.uses_lane}, check);
+    group = std::move(*pending_attach_).await_everyone({me_.timeout_ms, me_.uses_lane}, check);
   }
 
   std::shared_ptr<Group> group;
@@ -63,21 +63,21 @@ class ConnectedDaemon final : public LocalDaemon {
  private:
   const JoinParams& me_;
   const std::shared_ptr<Connection> connection_;
-  std::optional<PendingAttach> attachment_;
+  std::optional<PendingAttach> pending_attach_;
 };
 
-std::shared_ptr<Group> meet(JoinParams applicant, Store& store) {
+std::shared_ptr<Group> join_at(JoinParams params, Store& store) {
   Discovery found;
   try {
-    found = connect_to_daemon(applicant.deadline);
+    found = connect_to_daemon(params.deadline);
   } catch (const StatusError& error) {
-    withdraw(applicant, store, error);
+    withdraw(params, store, error);
     throw;
   }
-  applicant.protection = {found.wanted_key, wants_encryption()};
-  ConnectedDaemon daemon(applicant, found.connection);
+  params.encryption = {found.wanted_key, wants_encryption()};
+  ConnectedDaemon daemon(params, found.connection);
   try {
-    remember(applicant, rendezvous(applicant, store, daemon));
+    add_to_history(params, rendezvous(params, store, daemon));
   } catch (const StatusError& error) {
     found.connection->leave(error.culprit != kNobody
                                 ? error
@@ -87,21 +87,21 @@ std::shared_ptr<Group> meet(JoinParams applicant, Store& store) {
   return std::move(daemon.group);
 }
 
-std::shared_ptr<TcpServer> host_for(const JoinParams& applicant, const StoreUrl& url) {
+std::shared_ptr<TcpServer> host_store_for(const JoinParams& params, const StoreUrl& url) {
   std::optional<std::string> other_job;
   bool may_be_a_store = true;
   const auto while_busy = [&] {
     std::shared_ptr<Store> store;
     try {
-      if (may_be_a_store) store = open_store(url, Time(), applicant.timeout_ms);
-      if (store) other_job = confront_host(applicant, *store);
+      if (may_be_a_store) store = open_store(url, Time(), params.timeout_ms);
+      if (store) other_job = check_other_root(params, *store);
     } catch (const StatusError& error) {
       if (error.status == HUDDLE_ERROR_MISMATCH) throw;
       may_be_a_store = store != nullptr;
     }
   };
   try {
-    return host_store(url, {is_on_one_machine(applicant.size), while_busy});
+    return host_store(url, {is_on_one_machine(params.size), while_busy});
   } catch (const StatusError& error) {
     if (!other_job || error.status != HUDDLE_ERROR_STORE) throw;
     throw StatusError(
@@ -111,10 +111,10 @@ std::shared_ptr<TcpServer> host_for(const JoinParams& applicant, const StoreUrl&
 }
 
 /// After a success every rank has attached, so none needs the store any more.
-std::shared_ptr<Group> meet_as_host(const JoinParams& applicant, const StoreUrl& url) {
-  const auto server = host_for(applicant, url);
+std::shared_ptr<Group> join_hosting_the_store(const JoinParams& params, const StoreUrl& url) {
+  const auto server = host_store_for(params, url);
   try {
-    return meet(applicant, *server);
+    return join_at(params, *server);
   } catch (const StatusError&) {
     // The others are still reading why.
     server->linger();
@@ -122,53 +122,53 @@ std::shared_ptr<Group> meet_as_host(const JoinParams& applicant, const StoreUrl&
   }
 }
 
-std::shared_ptr<Group> meet_at_rank_0(const JoinParams& applicant, const StoreUrl& url) {
+std::shared_ptr<Group> join_at_roots_store(const JoinParams& params, const StoreUrl& url) {
   // Set once rank 0 has answered, and its server has then hung up.
-  std::optional<StatusError> loss_of_host;
+  std::optional<StatusError> loss_of_root;
   for (;;) {
     std::shared_ptr<Store> store;
     try {
-      const Time limit = loss_of_host ? Clock::now() + kTimeToRestart : kNever;
-      store = open_store(url, std::min(applicant.deadline, limit), applicant.timeout_ms);
+      const Time limit = loss_of_root ? Clock::now() + kTimeToRestart : kNever;
+      store = open_store(url, std::min(params.deadline, limit), params.timeout_ms);
     } catch (const StatusError& error) {
       if (error.status != HUDDLE_ERROR_TIMEOUT) throw;
-      throw loss_of_host.value_or(
+      throw loss_of_root.value_or(
           StatusError(error.status, error.message + ", which rank 0 should host", 0));
     }
     try {
-      return meet(applicant, *store);
+      return join_at(params, *store);
     } catch (const StoreLost& loss) {
       // That was the server of an earlier join, or rank 0 has died and may be started again. A rank
       // is done with the store before it attaches, so it can start over.
-      loss_of_host.reset();
+      loss_of_root.reset();
       if (loss.was_invited && !loss.is_silence) {
-        loss_of_host.emplace(HUDDLE_ERROR_RANK_LOST,
+        loss_of_root.emplace(HUDDLE_ERROR_RANK_LOST,
                              "rank 0 was lost in the middle of the join: " + loss.message, 0);
       }
-      if (Clock::now() < applicant.deadline) continue;
-      throw timeout_error(applicant.timeout_ms, "rank 0 has not joined: " + loss.message, 0);
+      if (Clock::now() < params.deadline) continue;
+      throw timeout_error(params.timeout_ms, "rank 0 has not joined: " + loss.message, 0);
     }
   }
 }
 
-std::shared_ptr<Group> meet_at_store(JoinParams& applicant, const huddle_join_options& options,
-                                     Store* store) {
+std::shared_ptr<Group> open_store_and_join(JoinParams& params, const huddle_join_options& options,
+                                           Store* store) {
   const auto note_rendezvous_id = [&](const std::string& address) {
-    applicant.rendezvous_id = fingerprint(concat(
-        applicant.job, " ", applicant.job_is_one_run ? 0 : applicant.process.origin, " ", address));
+    params.rendezvous_id = fingerprint(
+        concat(params.job, " ", params.job_is_one_run ? 0 : params.process.origin, " ", address));
   };
   if (store != nullptr) {
     note_rendezvous_id(store->url());
-    return meet(applicant, *store);
+    return join_at(params, *store);
   }
   const auto url =
       StoreUrl::parse(options.store_url != nullptr ? options.store_url : default_store_url());
   note_rendezvous_id(url.text());
   // open_store refuses port 0, which no other rank could find.
   if (url.scheme != StoreUrl::Scheme::kTcp || url.port == 0) {
-    return meet(applicant, *open_store(url, applicant.deadline, applicant.timeout_ms));
+    return join_at(params, *open_store(url, params.deadline, params.timeout_ms));
   }
-  return applicant.rank == 0 ? meet_as_host(applicant, url) : meet_at_rank_0(applicant, url);
+  return params.rank == 0 ? join_hosting_the_store(params, url) : join_at_roots_store(params, url);
 }
 
 /// A join that has ended leaves nothing in the store. So a process that comes late for a rank that
@@ -202,19 +202,19 @@ std::string describe_join(const huddle_join_options& options) {
 }
 
 std::shared_ptr<Group> join(const huddle_join_options& options, Store* store) {
-  JoinParams applicant{.group = name_of(options)};
+  JoinParams params{.group = name_of(options)};
   try {
     {
       const std::lock_guard lock(fork_mutex());
-      applicant.history = history();
+      params.history = history();
     }
-    complete(applicant, options);
-    return meet_at_store(applicant, options, store);
+    fill_join_params(params, options);
+    return open_store_and_join(params, options, store);
   } catch (const StatusError& error) {
     const auto better =
-        error.status == HUDDLE_ERROR_TIMEOUT ? find_earlier_claim(applicant) : std::nullopt;
+        error.status == HUDDLE_ERROR_TIMEOUT ? find_earlier_claim(params) : std::nullopt;
     throw shm::with_global_ranks(better.value_or(error).about(describe_join(options)),
-                                 applicant.global_ranks);
+                                 params.global_ranks);
   }
 }
 

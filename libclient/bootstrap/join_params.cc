@@ -53,42 +53,42 @@ std::vector<std::int32_t> global_ranks_of(const huddle_join_options& options) {
   return members;
 }
 
-void identify_job(JoinParams& applicant, const huddle_join_options& options) {
-  const bool is_subgroup = applicant.history.is_subgroup(applicant.size, applicant.global_ranks);
-  JobIdentity job = job_identity(is_subgroup ? 0 : applicant.size);
+void identify_job(JoinParams& params, const huddle_join_options& options) {
+  const bool is_subgroup = params.history.is_subgroup(params.size, params.global_ranks);
+  JobIdentity job = job_identity(is_subgroup ? 0 : params.size);
   // A group that names no members may be one between two jobs, each with a world of its own.
   if (options.members != nullptr) {
-    const int highest = *std::max_element(options.members, options.members + applicant.size);
-    for (const History::World& world : applicant.history.worlds) {
+    const int highest = *std::max_element(options.members, options.members + params.size);
+    for (const History::World& world : params.history.worlds) {
       if (highest >= world.size) continue;
-      applicant.has_met_its_members |= world.rank == applicant.global_rank();
+      params.knows_its_members |= world.rank == params.global_rank();
       if (!job.is_of_one_run) job = job_identity(world.size);
     }
   }
-  applicant.job = job.name;
-  applicant.job_is_one_run = job.is_of_one_run;
-  check_length(applicant.job, "the job's identity (HUDDLE_JOB)");
+  params.job = job.name;
+  params.job_is_one_run = job.is_of_one_run;
+  check_length(params.job, "the job's identity (HUDDLE_JOB)");
 }
 
 }  // namespace
 
-void complete(JoinParams& applicant, const huddle_join_options& options) {
-  check_length(applicant.group, "the name");
+void fill_join_params(JoinParams& params, const huddle_join_options& options) {
+  check_length(params.group, "the name");
   const auto [rank, size] = membership_of(options);
-  applicant.rank = rank;
-  applicant.size = size;
-  applicant.global_ranks = global_ranks_of(options);
-  applicant.flags = flags_of(options);
+  params.rank = rank;
+  params.size = size;
+  params.global_ranks = global_ranks_of(options);
+  params.flags = flags_of(options);
   const std::int64_t weight = options.weight != 0 ? options.weight : default_weight();
   if (weight < 1 || weight > shm::kMaxWeight) {
     reject("the weight (HUDDLE_WEIGHT) is ", weight, ", but must be 1 to ", shm::kMaxWeight);
   }
-  applicant.weight = static_cast<std::uint32_t>(weight);
-  applicant.uses_lane = lane_is_on();
-  identify_job(applicant, options);
-  applicant.process = Process::self();
-  applicant.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : default_timeout_ms();
-  applicant.deadline = deadline_after(Clock::now(), applicant.timeout_ms);
+  params.weight = static_cast<std::uint32_t>(weight);
+  params.uses_lane = lane_is_on();
+  identify_job(params, options);
+  params.process = Process::self();
+  params.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : default_timeout_ms();
+  params.deadline = deadline_after(Clock::now(), params.timeout_ms);
 }
 
 }  // namespace huddle::client

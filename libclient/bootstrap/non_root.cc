@@ -1,17 +1,17 @@
 // The part of any rank but 0 in a rendezvous.
 #include "libclient/bootstrap/bootstrap.h"
 
-namespace huddle::client::meeting {
+namespace huddle::client::bootstrap {
 namespace {
 
 using namespace std::chrono_literals;
 
 /// How long a rank that cannot join waits for a rank 0 to tell.
-constexpr auto kTimeToTell = 2s;
+constexpr auto kTimeToWithdraw = 2s;
 /// How long a rank waits for its own rank 0 at a store where another job is gathering.
-constexpr auto kTimeForOwnHost = 3s;
+constexpr auto kTimeForOwnRoot = 3s;
 /// A beacon that does not change for this long is no longer being written.
-constexpr auto kLongestBeat = 4 * kBeat;
+constexpr auto kBeaconTimeout = 4 * kBeaconInterval;
 constexpr auto kTimeForRoster = 30s;
 
 /// Follows a beacon over several looks.
@@ -19,7 +19,7 @@ struct BeaconWatch {
   /// Whether its writer has shown life since the last look.
   bool take(const Beacon& beacon) {
     const bool is_alive =
-        last && last->host.attempt == beacon.host.attempt && last->beats != beacon.beats;
+        last && last->root.attempt == beacon.root.attempt && last->sequence != beacon.sequence;
     last = beacon;
     return is_alive;
   }
@@ -27,14 +27,14 @@ struct BeaconWatch {
   std::optional<Beacon> last;
 };
 
-class Visitor : Meeting {
+class NonRoot : Bootstrap {
  public:
-  Visitor(const JoinParams& applicant, Store& store, LocalDaemon* daemon,
+  NonRoot(const JoinParams& params, Store& store, LocalDaemon* daemon,
           const std::optional<StatusError>& fault)
-      : Meeting(applicant, store), daemon_(daemon) {
+      : Bootstrap(params, store), daemon_(daemon) {
     if (!fault) return;
-    withdrawal_ = as_mine(*fault);
-    deadline_ = std::min(deadline_, Clock::now() + kTimeToTell);
+    withdrawal_ = blame_self(*fault);
+    deadline_ = std::min(deadline_, Clock::now() + kTimeToWithdraw);
   }
 
   std::vector<std::uint64_t> run() {
@@ -49,17 +49,19 @@ class Visitor : Meeting {
       throw;
     } catch (const StatusError& error) {
       // It may have hosted the store, as it does PyTorch's.
-      if (error.status != HUDDLE_ERROR_STORE || !host_ || !host_->has_ended(/*wait=*/true)) throw;
-      throw death_of_host();
+      if (error.status != HUDDLE_ERROR_STORE || !root_process_ ||
+          !root_process_->has_ended(/*wait=*/true))
+        throw;
+      throw root_death_error();
     }
     // An earlier process of this rank may have died with an answer waiting.
-    if (old) discard(answer_key(old->nonce));
+    if (old) remove_key(answer_key(old->nonce));
     std::vector<std::uint64_t> process_ids;
     try {
       process_ids = attach();
     } catch (const StatusError& error) {
       // Its daemon may not know the group, and then cannot tell the others.
-      object({*round_}, as_mine(error));
+      post_objection({*round_}, blame_self(error));
       throw;
     }
     daemon_->await_everyone([] {});
@@ -70,39 +72,40 @@ class Visitor : Meeting {
   void await_roster() {
     // More than twice only if rank 0 restarts, or finds late that the group spans machines.
     for (;;) {
-      const std::string mailbox = answer_key(post_greeting());
+      const std::string reply_key = answer_key(post_greeting());
       if (withdrawal_ && round_) throw StatusError(*withdrawal_);
-      const auto answer = decode<Answer>(await_answer(mailbox));
+      const auto answer = decode<Answer>(await_answer(reply_key));
       // After a failure the greeting stays, for ranks that time out to see who is absent.
-      if (std::holds_alternative<RosterIsOut>(answer)) discard(greeting_key(me_.rank));
-      discard(mailbox);
-      if (std::holds_alternative<RosterIsOut>(answer) && round_) return;
+      if (std::holds_alternative<RosterReady>(answer)) remove_key(greeting_key(me_.rank));
+      remove_key(reply_key);
+      if (std::holds_alternative<RosterReady>(answer) && round_) return;
       if (const auto* refusal = std::get_if<StatusError>(&answer)) throw StatusError(*refusal);
-      if (const auto* wide = std::get_if<WideInvitation>(&answer)) accept(*wide, true);
+      if (const auto* multi_machine = std::get_if<MultiMachineInvitation>(&answer))
+        accept(*multi_machine, true);
       if (const auto* plain = std::get_if<Invitation>(&answer)) accept(*plain, false);
     }
   }
 
   void accept(const Invitation& invitation, bool spans_machines) {
-    if (round_ != invitation.round) host_.reset();
+    if (round_ != invitation.round) root_process_.reset();
     round_ = invitation.round;
-    host_ended_ = kNever;
+    root_ended_at_ = kNever;
     if (withdrawal_ || invitation.node == daemon_->node().id) return;
     try {
       daemon_->listen(spans_machines);
       listens_for_other_machines_ = spans_machines;
     } catch (const StatusError& error) {
-      withdrawal_ = as_mine(error);
+      withdrawal_ = blame_self(error);
     }
   }
 
   Token post_greeting() {
-    Details details{.claim = claim_,
-                    .flags = me_.flags,
-                    .protection = me_.protection,
-                    .listens_for_other_machines = listens_for_other_machines_,
-                    .has_displaced_another = has_displaced_another_,
-                    .has_met_its_members = me_.has_met_its_members};
+    GreetingDetails details{.claim = claim_,
+                            .flags = me_.flags,
+                            .encryption = me_.encryption,
+                            .listens_for_other_machines = listens_for_other_machines_,
+                            .has_displaced_another = has_displaced_another_,
+                            .knows_its_members = me_.knows_its_members};
     if (daemon_ != nullptr) {
       details.node = daemon_->node();
       details.user = daemon_->user();
@@ -116,26 +119,28 @@ class Visitor : Meeting {
     return greeting.nonce;
   }
 
-  std::string await_answer(const std::string& mailbox) {
+  std::string await_answer(const std::string& reply_key) {
     while (Clock::now() < deadline_) {
-      if (auto answer = store_.wait_get(mailbox, std::min(deadline_, Clock::now() + kBeat))) {
+      if (auto answer =
+              store_.wait_get(reply_key, std::min(deadline_, Clock::now() + kBeaconInterval))) {
         return std::move(*answer);
       }
       check_own_greeting();
-      if (!follow_host() && !round_) look_for_other_jobs(mailbox);
+      if (!watch_root() && !round_) check_for_other_jobs(reply_key);
     }
     if (withdrawal_) throw StatusError(*withdrawal_);
     if (!round_) {
-      discard(greeting_key(me_.rank));
-      throw likely_cause_.value_or(absence({0}));
+      remove_key(greeting_key(me_.rank));
+      throw likely_cause_.value_or(absence_error({0}));
     }
     // Ranks that come after rank 0 has gone cannot answer it, and must not be blamed for that.
-    for (const Time limit = Clock::now() + kLongestBeat; Clock::now() < limit;) {
-      if (follow_host()) give_up(absence(find_absent()));
-      if (auto answer = store_.wait_get(mailbox, Clock::now() + kBeat / 8)) return *answer;
+    for (const Time limit = Clock::now() + kBeaconTimeout; Clock::now() < limit;) {
+      if (watch_root()) give_up(absence_error(find_absent()));
+      if (auto answer = store_.wait_get(reply_key, Clock::now() + kBeaconInterval / 8))
+        return *answer;
     }
     give_up(timeout_error(me_.timeout_ms,
-                          describe_host() + " stopped answering in the middle of the join", 0));
+                          describe_root() + " stopped answering in the middle of the join", 0));
   }
 
   void check_own_greeting() {
@@ -150,52 +155,56 @@ class Visitor : Meeting {
     }
     const auto theirs = found->read_details();
     if (!theirs || theirs->claim.attempt == claim_.attempt) return;
-    const StatusError error = rivalry(theirs->claim.process);
-    object({claim_.attempt, theirs->claim.attempt}, error);
+    const StatusError error = duplicate_rank_error(theirs->claim.process);
+    post_objection({claim_.attempt, theirs->claim.attempt}, error);
     // The rival finds this greeting in place of its own.
     give_up(error);
   }
 
   /// Whether rank 0 has shown life since the last look.
-  bool follow_host() {
-    if (host_ && host_ended_ == kNever && host_->has_ended()) host_ended_ = Clock::now();
-    if (host_ended_ < Clock::now() - kTimeToRestart) give_up(death_of_host());
+  bool watch_root() {
+    if (root_process_ && root_ended_at_ == kNever && root_process_->has_ended())
+      root_ended_at_ = Clock::now();
+    if (root_ended_at_ < Clock::now() - kTimeToRestart) give_up(root_death_error());
     const auto beacon = read<Beacon>(key("host"));
     if (!beacon) return false;
-    if (!host_ && beacon->host.attempt == round_) host_.emplace(beacon->host.process);
+    if (!root_process_ && beacon->root.attempt == round_)
+      root_process_.emplace(beacon->root.process);
     if (!own_beacon_.take(*beacon)) return false;
     // Rank 0 will never look for this rank, but it may go on to a larger group of the same name.
-    if (beacon->host.size <= me_.rank) {
+    if (beacon->root.size <= me_.rank) {
       likely_cause_.emplace(HUDDLE_ERROR_MISMATCH,
                             concat("rank ", me_.rank, " has group size ", me_.size,
-                                   ", but rank 0 has ", beacon->host.size),
+                                   ", but rank 0 has ", beacon->root.size),
                             me_.rank);
     }
     return true;
   }
 
-  void look_for_other_jobs(const std::string& mailbox) {
+  void check_for_other_jobs(const std::string& reply_key) {
     std::optional<Beacon> beacon;
-    try_to([&] { beacon = read<Beacon>(shared_key("any-host")); });
-    if (!beacon || beacon->host.scope == claim_.scope || !other_beacon_.take(*beacon)) return;
+    best_effort([&] { beacon = read<Beacon>(shared_key("any-host")); });
+    if (!beacon || beacon->root.scope == claim_.scope || !other_beacon_.take(*beacon)) return;
     likely_cause_.emplace(
         HUDDLE_ERROR_MISMATCH,
-        "another group of that name is meeting at the store: " + contrast(beacon->host), me_.rank);
-    if (Clock::now() < std::min(began_ + kTimeForOwnHost, deadline_ - 2 * kBeat)) return;
-    try_to([&] {
-      store_.set(shared_key("bystander"), encode(Bystander{beacon->host.attempt, claim_, mailbox}));
+        "another group of that name is meeting at the store: " + describe_difference(beacon->root),
+        me_.rank);
+    if (Clock::now() < std::min(began_ + kTimeForOwnRoot, deadline_ - 2 * kBeaconInterval)) return;
+    best_effort([&] {
+      store_.set(shared_key("bystander"),
+                 encode(OtherGroupNotice{beacon->root.attempt, claim_, reply_key}));
     });
     // Within a job, only that rank 0 knows whether the two groups contradict each other.
-    if (beacon->host.job != claim_.job) give_up(*likely_cause_);
+    if (beacon->root.job != claim_.job) give_up(*likely_cause_);
   }
 
-  std::string describe_host() const {
+  std::string describe_root() const {
     const auto& beacon = own_beacon_.last;
-    return beacon ? concat("rank 0 (", beacon->host.process.describe(), ")") : "rank 0";
+    return beacon ? concat("rank 0 (", beacon->root.process.describe(), ")") : "rank 0";
   }
 
-  StatusError death_of_host() const {
-    return {HUDDLE_ERROR_RANK_LOST, describe_host() + " died", 0};
+  StatusError root_death_error() const {
+    return {HUDDLE_ERROR_RANK_LOST, describe_root() + " died", 0};
   }
 
   std::vector<int> find_absent() {
@@ -210,7 +219,7 @@ class Visitor : Meeting {
 
   [[noreturn]] void give_up(StatusError reason) {
     withdrawal_ = reason;
-    try_to([&] { post_greeting(); });
+    best_effort([&] { post_greeting(); });
     throw StatusError(std::move(reason));
   }
 
@@ -245,16 +254,15 @@ class Visitor : Meeting {
   BeaconWatch own_beacon_;
   BeaconWatch other_beacon_;
   /// Of the process that sent the invitation, and when it was found to have ended.
-  std::optional<ProcessWatch> host_;
-  Time host_ended_ = kNever;
+  std::optional<ProcessWatch> root_process_;
+  Time root_ended_at_ = kNever;
 };
 
 }  // namespace
 
-std::vector<std::uint64_t> run_visitor(const JoinParams& applicant, Store& store,
-                                       LocalDaemon* daemon,
-                                       const std::optional<StatusError>& fault) {
-  return Visitor(applicant, store, daemon, fault).run();
+std::vector<std::uint64_t> run_non_root(const JoinParams& params, Store& store, LocalDaemon* daemon,
+                                        const std::optional<StatusError>& fault) {
+  return NonRoot(params, store, daemon, fault).run();
 }
 
-}  // namespace huddle::client::meeting
+}  // namespace huddle::client::bootstrap

@@ -5,29 +5,28 @@
 namespace huddle::client {
 namespace {
 
-std::vector<std::uint64_t> take_part(const JoinParams& applicant, Store& store, LocalDaemon* daemon,
+std::vector<std::uint64_t> take_part(const JoinParams& params, Store& store, LocalDaemon* daemon,
                                      const std::optional<StatusError>& fault) {
-  return (applicant.rank == 0 ? meeting::run_host : meeting::run_visitor)(applicant, store, daemon,
-                                                                          fault);
+  return (params.rank == 0 ? bootstrap::run_root : bootstrap::run_non_root)(params, store, daemon,
+                                                                            fault);
 }
 
 }  // namespace
 
-std::vector<std::uint64_t> rendezvous(const JoinParams& applicant, Store& store,
-                                      LocalDaemon& daemon) {
-  return take_part(applicant, store, &daemon, std::nullopt);
+std::vector<std::uint64_t> rendezvous(const JoinParams& params, Store& store, LocalDaemon& daemon) {
+  return take_part(params, store, &daemon, std::nullopt);
 }
 
-void withdraw(const JoinParams& applicant, Store& store, const StatusError& fault) {
+void withdraw(const JoinParams& params, Store& store, const StatusError& fault) {
   try {
-    take_part(applicant, store, nullptr, fault);
+    take_part(params, store, nullptr, fault);
   } catch (const StatusError&) {
     // It always fails, and the caller has the first cause.
   }
 }
 
-std::optional<std::string> confront_host(const JoinParams& applicant, Store& store) {
-  return meeting::Meeting(applicant, store).confront_host();
+std::optional<std::string> check_other_root(const JoinParams& params, Store& store) {
+  return bootstrap::Bootstrap(params, store).check_other_root();
 }
 
 }  // namespace huddle::client

@@ -32,7 +32,7 @@ namespace huddle::client {
 inline constexpr std::chrono::seconds kTimeToRestart{2};
 
 /// What a rank asks of its daemon, if the group spans nodes.
-struct Protection {
+struct EncryptionNeeds {
   /// The fingerprint of the cluster key that its configuration names, in hex. Empty for none.
   std::string key;
   bool needs_some_key = false;
@@ -61,8 +61,8 @@ struct JoinParams {
   History history;
   /// It has named its members, and has had its global rank in a world that held them all. So it
   /// has met each of them.
-  bool has_met_its_members = false;
-  Protection protection;
+  bool knows_its_members = false;
+  EncryptionNeeds encryption;
 
   std::int32_t global_rank() const {
     return global_ranks.empty() ? rank : global_ranks[static_cast<std::size_t>(rank)];
@@ -89,14 +89,13 @@ class LocalDaemon {
 
 /// Returns once all ranks have attached to their daemons, and removes what it put in the store.
 /// Gives the ids of their processes.
-std::vector<std::uint64_t> rendezvous(const JoinParams& applicant, Store& store,
-                                      LocalDaemon& daemon);
+std::vector<std::uint64_t> rendezvous(const JoinParams& params, Store& store, LocalDaemon& daemon);
 
 /// For a rank that cannot join: tells those that are at the store within a moment.
-void withdraw(const JoinParams& applicant, Store& store, const StatusError& fault);
+void withdraw(const JoinParams& params, Store& store, const StatusError& fault);
 
 /// For a rank 0 that finds another process hosting its store. If that is a rival, both fail, and
 /// this throws. If it is gathering another job, this says which.
-std::optional<std::string> confront_host(const JoinParams& applicant, Store& store);
+std::optional<std::string> check_other_root(const JoinParams& params, Store& store);
 
 }  // namespace huddle::client

@@ -3,20 +3,18 @@
 
 #include "libclient/bootstrap/bootstrap.h"
 
-namespace huddle::client::meeting {
+namespace huddle::client::bootstrap {
 namespace {
 
 /// Long enough for a rival to look around twice.
 constexpr std::chrono::milliseconds kTimeToObject{1000};
 
-class Host : Meeting {
+class Root : Bootstrap {
  public:
-  Host(const JoinParams& applicant, Store& store, LocalDaemon* daemon,
+  Root(const JoinParams& params, Store& store, LocalDaemon* daemon,
        const std::optional<StatusError>& fault)
-      : Meeting(applicant, store),
-        daemon_(daemon),
-        guests_(static_cast<std::size_t>(applicant.size)) {
-    if (fault) fault_ = as_mine(*fault);
+      : Bootstrap(params, store), daemon_(daemon), peers_(static_cast<std::size_t>(params.size)) {
+    if (fault) fault_ = blame_self(*fault);
   }
 
   std::vector<std::uint64_t> run() {
@@ -26,121 +24,122 @@ class Host : Meeting {
       post_roster(make_roster());
     } catch (const StatusError& error) {
       // A quota is the user's, and no rank's fault.
-      try_to([&] { dismiss(error.status == HUDDLE_ERROR_QUOTA ? error : as_mine(error)); });
+      best_effort(
+          [&] { answer_all(error.status == HUDDLE_ERROR_QUOTA ? error : blame_self(error)); });
       throw;
     }
-    dismiss(RosterIsOut{});
+    answer_all(RosterReady{});
     // After a failure the roster stays: it leads a slow rank to its daemon, which has the cause.
     daemon_->await_everyone([this] {
-      look_for_objection();
+      check_for_objection();
       if (fault_) throw StatusError(*fault_);
     });
-    if (me_.size > 1) discard(key("roster"));
+    if (me_.size > 1) remove_key(key("roster"));
     return process_ids();
   }
 
  private:
-  struct Guest {
+  struct PeerState {
     /// The nonce of the last greeting that was given an invitation.
     std::optional<Token> invited;
     /// Of the last greeting that was read, if that was of this protocol.
-    std::optional<Details> details;
+    std::optional<GreetingDetails> details;
     std::optional<StatusError> withdrawal;
     /// The nonce of the greeting that answered the invitation.
     std::optional<Token> present;
   };
 
   const Token& round() const { return claim_.attempt; }
-  Guest& guest(int rank) { return guests_[static_cast<std::size_t>(rank)]; }
+  PeerState& peer(int rank) { return peers_[static_cast<std::size_t>(rank)]; }
 
   std::vector<std::uint64_t> process_ids() const {
     std::vector<std::uint64_t> ids;
-    ids.reserve(guests_.size());
-    for (const Guest& known : guests_) ids.push_back(known.details->claim.process.id());
+    ids.reserve(peers_.size());
+    for (const PeerState& known : peers_) ids.push_back(known.details->claim.process.id());
     return ids;
   }
 
   bool may_be_of_another_run(const Process& process) const {
-    return !me_.job_is_one_run && !me_.history.acquaintances.contains(process.id());
+    return !me_.job_is_one_run && !me_.history.known_processes.contains(process.id());
   }
 
   void gather() {
     Time deadline = me_.deadline;
     for (Backoff backoff;;) {
-      std::vector<int> absent = sweep(/*recheck=*/false);
-      if (absent.empty() && !is_holding()) {
+      std::vector<int> absent = poll_peers(/*recheck=*/false);
+      if (absent.empty() && !is_delaying_roster()) {
         // A rank that answered early may have withdrawn, restarted or been displaced since.
-        absent = sweep(/*recheck=*/true);
-        look_for_rivals();
-        if (absent.empty() && !is_holding()) return;
+        absent = poll_peers(/*recheck=*/true);
+        check_for_rival();
+        if (absent.empty() && !is_delaying_roster()) return;
       }
       // Stay a moment, so that ranks that are about to arrive hear of the fault too.
       if (fault_) deadline = std::min(deadline, Clock::now() + std::chrono::seconds(1));
-      if (std::exchange(news_, false)) backoff = {};
+      if (std::exchange(has_progressed_, false)) backoff = {};
       if (!backoff.pause(absent.empty() ? kNever : deadline)) {
         throw fault_.value_or(explain_absence(absent));
       }
     }
   }
 
-  bool is_holding() const { return !fault_ && Clock::now() < held_until_; }
+  bool is_delaying_roster() const { return !fault_ && Clock::now() < roster_delayed_until_; }
 
   /// Leaves time for an objection, but not so much that the others time out.
-  void hold() {
+  void delay_roster() {
     Duration length = kTimeToObject;
     if (me_.timeout_ms >= 0 && me_.timeout_ms < 4 * kTimeToObject.count()) {
       length = std::chrono::milliseconds(me_.timeout_ms / 4);
     }
-    held_until_ = std::min(Clock::now() + length, me_.deadline);
+    roster_delayed_until_ = std::min(Clock::now() + length, me_.deadline);
   }
 
   /// Returns the ranks that have not echoed this round.
-  std::vector<int> sweep(bool recheck) {
+  std::vector<int> poll_peers(bool recheck) {
     std::vector<int> absent;
     for (int rank = 1; rank < me_.size; ++rank) {
-      if (Clock::now() >= next_beat_) beat();
-      if (recheck || !guest(rank).present) look_for(rank);
-      if (!guest(rank).present) absent.push_back(rank);
+      if (Clock::now() >= next_beacon_) write_beacons();
+      if (recheck || !peer(rank).present) poll_peer(rank);
+      if (!peer(rank).present) absent.push_back(rank);
     }
     return absent;
   }
 
-  void beat() {
+  void write_beacons() {
     const Time began = Clock::now();
-    look_for_rivals();
-    const std::string beacon = encode(Beacon{claim_, beats_});
+    check_for_rival();
+    const std::string beacon = encode(Beacon{claim_, beacons_written_});
     store_.set(key("host"), beacon);
     // These keys are shared with other jobs, whose files in a directory may not be ours to use.
-    try_to([&] {
-      if (beats_ != 0) look_for_other_jobs();
+    best_effort([&] {
+      if (beacons_written_ != 0) check_for_other_jobs();
       store_.set(shared_key("any-host"), beacon);
     });
-    ++beats_;
+    ++beacons_written_;
     // A slow store must still have most of its time for the round itself.
     const Time now = Clock::now();
-    next_beat_ = now + std::max<Duration>(kBeat, 4 * (now - began));
+    next_beacon_ = now + std::max<Duration>(kBeaconInterval, 4 * (now - began));
   }
 
-  void look_for_rivals() {
+  void check_for_rival() {
     const auto beacon = read<Beacon>(key("host"));
-    if (beacon && beacon->host.attempt != round()) {
-      if (beats_ == 0) {
+    if (beacon && beacon->root.attempt != round()) {
+      if (beacons_written_ == 0) {
         // It may be stale. If it is not, its writer will find this one's, and object.
-        if (!beacon->host.process.is(me_.process)) hold();
+        if (!beacon->root.process.is(me_.process)) delay_roster();
       } else if (!fault_) {
-        look_for_objection();
-        if (!fault_) fault_ = rivalry(beacon->host.process);
-        object({round(), beacon->host.attempt}, *fault_);
+        check_for_objection();
+        if (!fault_) fault_ = duplicate_rank_error(beacon->root.process);
+        post_objection({round(), beacon->root.attempt}, *fault_);
       }
     }
-    if (beats_ != 0) look_for_objection();
+    if (beacons_written_ != 0) check_for_objection();
   }
 
-  void look_for_objection() {
+  void check_for_objection() {
     if (fault_) return;
     const auto objection = read<Objection>(key("objection"));
     const auto takes_part = [&](const Token& attempt) {
-      return attempt == round() || std::ranges::any_of(guests_, [&](const Guest& it) {
+      return attempt == round() || std::ranges::any_of(peers_, [&](const PeerState& it) {
                return it.present && it.details && it.details->claim.attempt == attempt;
              });
     };
@@ -149,30 +148,30 @@ class Host : Meeting {
     }
   }
 
-  void look_for_other_jobs() {
+  void check_for_other_jobs() {
     const auto beacon = read<Beacon>(shared_key("any-host"));
-    if (beacon && beacon->host.scope != claim_.scope) stranger_ = beacon->host;
-    const auto bystander = read<Bystander>(shared_key("bystander"));
-    if (!bystander || bystander->round != round()) return;
-    stranger_ = bystander->claim;
-    discard(shared_key("bystander"));
-    if (fault_ || stranger_->job != claim_.job) return;
+    if (beacon && beacon->root.scope != claim_.scope) other_group_ = beacon->root;
+    const auto notice = read<OtherGroupNotice>(shared_key("bystander"));
+    if (!notice || notice->round != round()) return;
+    other_group_ = notice->claim;
+    remove_key(shared_key("bystander"));
+    if (fault_ || other_group_->job != claim_.job) return;
     for (int rank = 1; rank < me_.size; ++rank) {
       const int global =
           me_.global_ranks.empty() ? rank : me_.global_ranks[static_cast<std::size_t>(rank)];
-      if (global != stranger_->global_rank || guest(rank).present) continue;
+      if (global != other_group_->global_rank || peer(rank).present) continue;
       fault_.emplace(HUDDLE_ERROR_MISMATCH,
-                     concat("rank ", rank, " (", stranger_->process.describe(), ") asks for ",
-                            plain(stranger_->members), ", but rank 0 for ", claim_.members),
+                     concat("rank ", rank, " (", other_group_->process.describe(), ") asks for ",
+                            plain(other_group_->members), ", but rank 0 for ", claim_.members),
                      rank);
-      if (bystander->mailbox.starts_with(shared_key(""))) {
-        store_.set(bystander->mailbox, encode(Answer(*fault_)));
+      if (notice->reply_key.starts_with(shared_key(""))) {
+        store_.set(notice->reply_key, encode(Answer(*fault_)));
       }
     }
   }
 
-  void look_for(int rank) {
-    Guest& known = guest(rank);
+  void poll_peer(int rank) {
+    PeerState& known = peer(rank);
     known.present.reset();
     const auto greeting = read<Greeting>(greeting_key(rank));
     if (!greeting || known.invited == greeting->nonce) return;
@@ -181,7 +180,7 @@ class Host : Meeting {
     // rank's old attempt would take part in this round.
     if (!is_echo && store_.get(answer_key(greeting->nonce))) return;
 
-    take_note(known, *greeting);
+    record_greeting(known, *greeting);
     if (is_echo && !fault_) fault_ = find_fault(rank, *greeting);
     if (is_echo && (fault_ || is_reachable(*known.details))) {
       known.present = greeting->nonce;
@@ -190,15 +189,15 @@ class Host : Meeting {
     }
   }
 
-  void take_note(Guest& known, const Greeting& greeting) {
-    std::optional<Details> details = greeting.read_details();
+  void record_greeting(PeerState& known, const Greeting& greeting) {
+    std::optional<GreetingDetails> details = greeting.read_details();
     known.withdrawal = greeting.withdrawal;
     if (details && (!known.details || known.details->claim.attempt != details->claim.attempt)) {
       const Process& process = details->claim.process;
       if ((may_be_of_another_run(process) && process.origin != me_.process.origin) ||
           details->has_displaced_another ||
           (known.details && !known.details->claim.process.is(process))) {
-        hold();
+        delay_roster();
       }
     }
     // Only an echo is sure not to be stale, and a stale greeting must not make daemons open ports.
@@ -208,28 +207,28 @@ class Host : Meeting {
     known.details = std::move(details);
   }
 
-  bool is_reachable(const Details& details) const {
+  bool is_reachable(const GreetingDetails& details) const {
     return !spans_machines_ || details.listens_for_other_machines ||
            details.node.id == daemon_->node().id;
   }
 
-  void invite(Guest& known, const Token& nonce) {
-    if (known.invited) discard(answer_key(*known.invited));
+  void invite(PeerState& known, const Token& nonce) {
+    if (known.invited) remove_key(answer_key(*known.invited));
     known.invited = nonce;
     const Invitation invitation{round(), daemon_ != nullptr ? daemon_->node().id : Token()};
-    const bool is_far = daemon_ != nullptr && known.details &&
-                        known.details->node.network != daemon_->node().network;
+    const bool is_remote = daemon_ != nullptr && known.details &&
+                           known.details->node.network != daemon_->node().network;
     store_.set(answer_key(nonce),
-               encode(spans_machines_ || is_far ? Answer(WideInvitation{invitation})
-                                                : Answer(invitation)));
-    news_ = true;
+               encode(spans_machines_ || is_remote ? Answer(MultiMachineInvitation{invitation})
+                                                   : Answer(invitation)));
+    has_progressed_ = true;
   }
 
   std::optional<StatusError> find_fault(int rank, const Greeting& greeting) {
-    const auto mismatch = [&](const auto&... words) {
-      return StatusError(HUDDLE_ERROR_MISMATCH, concat("rank ", rank, words...), rank);
+    const auto mismatch = [&](const auto&... parts) {
+      return StatusError(HUDDLE_ERROR_MISMATCH, concat("rank ", rank, parts...), rank);
     };
-    if (!guest(rank).details) {
+    if (!peer(rank).details) {
       return StatusError(HUDDLE_ERROR_VERSION,
                          concat("rank ", rank, " has libhuddle ", greeting.version.release,
                                 " (protocol ", greeting.version.protocol, "), but rank 0 has ",
@@ -237,14 +236,14 @@ class Host : Meeting {
                          rank);
     }
     if (greeting.withdrawal) return greeting.withdrawal;
-    const Details& theirs = *guest(rank).details;
+    const GreetingDetails& theirs = *peer(rank).details;
     if (theirs.flags != me_.flags) {
       return mismatch(" passed flags ", theirs.flags, ", but rank 0 passed ", me_.flags);
     }
     if (theirs.claim.size != me_.size) {
       return mismatch(" has group size ", theirs.claim.size, ", but rank 0 has ", me_.size);
     }
-    if (me_.has_met_its_members && theirs.has_met_its_members &&
+    if (me_.knows_its_members && theirs.knows_its_members &&
         may_be_of_another_run(theirs.claim.process)) {
       return mismatch(" (", theirs.claim.process.describe(),
                       ") has joined another world than rank 0 (", me_.process.describe(),
@@ -261,11 +260,11 @@ class Host : Meeting {
   }
 
   StatusError explain_absence(const std::vector<int>& absent) {
-    StatusError error = absence(absent);
-    if (const auto& withdrawal = guest(absent.front()).withdrawal) {
+    StatusError error = absence_error(absent);
+    if (const auto& withdrawal = peer(absent.front()).withdrawal) {
       error.message += ". Its last attempt failed: " + withdrawal->message;
-    } else if (stranger_) {
-      error.message += ". At the same store, " + contrast(*stranger_);
+    } else if (other_group_) {
+      error.message += ". At the same store, " + describe_difference(*other_group_);
     }
     return error;
   }
@@ -279,25 +278,26 @@ class Host : Meeting {
                        .rendezvous_id = me_.rendezvous_id,
                        .global_ranks = me_.global_ranks,
                        .round = round()};
-    guest(0).details = {claim_, daemon_->node(), me_.flags, daemon_->user(), me_.protection};
-    for (const Guest& known : guests_) {
+    peer(0).details = {claim_, daemon_->node(), me_.flags, daemon_->user(), me_.encryption};
+    for (const PeerState& known : peers_) {
       roster.add(known.details->node, known.details->claim.process.pid, known.details->user);
     }
     if (roster.nodes.size() == 1) return roster;
 
-    for (int rank = 0; rank < me_.size; ++rank) check_protection(roster, rank);
+    for (int rank = 0; rank < me_.size; ++rank) check_encryption(roster, rank);
     daemon_->listen(spans_machines_);
     roster.nodes.front() = daemon_->node();
     return roster;
   }
 
-  void check_protection(const shm::Roster& roster, int rank) {
-    const Details& about = *guest(rank).details;
-    const auto refuse = [&](const std::string& wish, const char* advice) {
-      return roster.blame({shm::Rank{rank}}, HUDDLE_ERROR_MISMATCH,
-                          concat(wish, ", but its daemon has ", about.node.describe_key(), advice));
+  void check_encryption(const shm::Roster& roster, int rank) {
+    const GreetingDetails& about = *peer(rank).details;
+    const auto refuse = [&](const std::string& request, const char* advice) {
+      return roster.blame(
+          {shm::Rank{rank}}, HUDDLE_ERROR_MISMATCH,
+          concat(request, ", but its daemon has ", about.node.describe_key(), advice));
     };
-    const auto& [key, needs_some_key] = about.protection;
+    const auto& [key, needs_some_key] = about.encryption;
     if (!key.empty() && key != about.node.cluster.hex()) {
       throw refuse("has a HUDDLE_CONFIG that names the cluster key " + key.substr(0, 8),
                    ". Start that daemon with the key, or unset HUDDLE_SOCKET");
@@ -317,16 +317,16 @@ class Host : Meeting {
                encode(PostedRoster{std::move(roster), std::move(encrypted), process_ids()}));
   }
 
-  void dismiss(const Answer& answer) {
+  void answer_all(const Answer& answer) {
     // Before the answers, after which another process may be rank 0 of the next join.
-    if (beats_ != 0) {
-      discard(key("host"));
-      try_to([&] { store_.remove(shared_key("any-host")); });
+    if (beacons_written_ != 0) {
+      remove_key(key("host"));
+      best_effort([&] { store_.remove(shared_key("any-host")); });
     }
     const std::string bytes = encode(answer);
-    for (const Guest& known : guests_) {
+    for (const PeerState& known : peers_) {
       if (!known.present) {
-        if (known.invited) discard(answer_key(*known.invited));
+        if (known.invited) remove_key(answer_key(*known.invited));
       } else if (!known.withdrawal) {
         store_.set(answer_key(*known.present), bytes);
       }
@@ -335,22 +335,22 @@ class Host : Meeting {
 
   /// Null only if there is a fault.
   LocalDaemon* const daemon_;
-  std::vector<Guest> guests_;
+  std::vector<PeerState> peers_;
   std::optional<StatusError> fault_;
   /// A process of another job, or of other members, that has been seen at the store.
-  std::optional<Claim> stranger_;
+  std::optional<Claim> other_group_;
   bool spans_machines_ = false;
-  bool news_ = false;
-  std::uint64_t beats_ = 0;
-  Time next_beat_;
-  Time held_until_;
+  bool has_progressed_ = false;
+  std::uint64_t beacons_written_ = 0;
+  Time next_beacon_;
+  Time roster_delayed_until_;
 };
 
 }  // namespace
 
-std::vector<std::uint64_t> run_host(const JoinParams& applicant, Store& store, LocalDaemon* daemon,
+std::vector<std::uint64_t> run_root(const JoinParams& params, Store& store, LocalDaemon* daemon,
                                     const std::optional<StatusError>& fault) {
-  return Host(applicant, store, daemon, fault).run();
+  return Root(params, store, daemon, fault).run();
 }
 
-}  // namespace huddle::client::meeting
+}  // namespace huddle::client::bootstrap

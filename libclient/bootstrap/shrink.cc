@@ -20,8 +20,8 @@ std::shared_ptr<Group> shrink(Group& old) {
       }
       old.require_daemon();
     };
-    const auto blame = [&](huddle_status status, const std::string& words) {
-      return roster.blame({rank}, status, words);
+    const auto blame = [&](huddle_status status, const std::string& reason) {
+      return roster.blame({rank}, status, reason);
     };
     check();
     std::shared_ptr<Connection> daemon;
@@ -36,8 +36,8 @@ std::shared_ptr<Group> shrink(Group& old) {
     daemon->send(shm::Shrink{old.id(), rank, old.timeout_ms()});
     const std::vector<shm::Rank> survivors = daemon->expect<shm::Shrunk>(check).survivors;
     const auto new_rank = static_cast<int>(std::ranges::find(survivors, rank) - survivors.begin());
-    return enter(daemon, roster.subset(survivors, {}, roster.name), new_rank, old.options(), check,
-                 blame);
+    return enter_group(daemon, roster.subset(survivors, {}, roster.name), new_rank, old.options(),
+                       check, blame);
   } catch (const StatusError& error) {
     throw roster.explain(error, "shrinking group " + quote(roster.name));
   }

@@ -23,8 +23,8 @@ struct SplitInfo {
 constexpr std::uint64_t kSplitDigest = 0x5b117;
 
 /// Runs a collective on the parent. With a `fault`, it fails on every rank instead.
-void meet(Group& parent, const std::optional<StatusError>& fault, const Arguments& arguments,
-          const void* in, void* out, std::size_t count) {
+void run_on_parent(Group& parent, const std::optional<StatusError>& fault,
+                   const Arguments& arguments, const void* in, void* out, std::size_t count) {
   const auto call = std::make_shared<QueuedCall>();
   const Caller caller{parent.rank(), parent.size()};
   describe(*call, arguments, caller);
@@ -47,15 +47,16 @@ void agree(Group& parent, const std::optional<StatusError>& fault) {
                            : fault->culprit == parent.rank() ? parent.rank()
                                                              : size + parent.rank();
   std::vector<std::int32_t> all(parent.roster().ranks.size());
-  meet(parent, {}, {.collective = shm::Collective::kAllgather, .dtype = HUDDLE_INT32}, &own,
-       all.data(), 1);
+  run_on_parent(parent, {}, {.collective = shm::Collective::kAllgather, .dtype = HUDDLE_INT32},
+                &own, all.data(), 1);
   const std::int32_t first = std::ranges::min(all);
   if (first == 2 * size) return;
   shm::Completion completion{};
   if (fault) completion.set(*fault);
-  meet(parent, {},
-       {.collective = shm::Collective::kBroadcast, .dtype = HUDDLE_UINT8, .root = first % size},
-       &completion, &completion, sizeof completion);
+  run_on_parent(
+      parent, {},
+      {.collective = shm::Collective::kBroadcast, .dtype = HUDDLE_UINT8, .root = first % size},
+      &completion, &completion, sizeof completion);
   throw completion.get();
 }
 
@@ -68,9 +69,9 @@ std::optional<StatusError> fault_of(const auto& action) {
   return std::nullopt;
 }
 
-SplitInfo make_wish(const Group& parent, const SplitArguments& arguments) {
+SplitInfo make_split_info(const Group& parent, const SplitArguments& arguments) {
   if (!arguments.has_place_for_result) reject("huddle_split was passed NULL as its result");
-  SplitInfo wish{arguments.color, arguments.key, Token::random()};
+  SplitInfo info{arguments.color, arguments.key, Token::random()};
   const std::string suffix = concat("/", arguments.color);
   const std::string name =
       arguments.name != nullptr
@@ -79,25 +80,25 @@ SplitInfo make_wish(const Group& parent, const SplitArguments& arguments) {
   if (name.size() > shm::kMaxNameBytes) {
     reject("the name has ", name.size(), " bytes, but the limit is ", shm::kMaxNameBytes);
   }
-  name.copy(wish.name.data(), name.size());
-  return wish;
+  name.copy(info.name.data(), name.size());
+  return info;
 }
 
 /// The parent's ranks that have the color, in their new order.
-std::vector<shm::Rank> members_of(const std::vector<SplitInfo>& wishes, int color) {
+std::vector<shm::Rank> members_of(const std::vector<SplitInfo>& infos, int color) {
   std::vector<shm::Rank> members;
-  for (std::size_t rank = 0; rank < wishes.size(); ++rank) {
-    if (wishes[rank].color == color) members.push_back(static_cast<shm::Rank>(rank));
+  for (std::size_t rank = 0; rank < infos.size(); ++rank) {
+    if (infos[rank].color == color) members.push_back(static_cast<shm::Rank>(rank));
   }
   std::stable_sort(members.begin(), members.end(), [&](shm::Rank a, shm::Rank b) {
-    return wishes[index(a)].key < wishes[index(b)].key;
+    return infos[index(a)].key < infos[index(b)].key;
   });
   return members;
 }
 
 /// An error of the new group's, with the culprit as the parent numbers it.
-StatusError as_of_parent(const StatusError& error, const shm::Roster& part,
-                         const std::vector<shm::Rank>& members, const Group& parent) {
+StatusError translate_to_parent(const StatusError& error, const shm::Roster& part,
+                                const std::vector<shm::Rank>& members, const Group& parent) {
   const auto culprit = static_cast<std::size_t>(error.culprit);
   if (culprit >= members.size()) {
     return shm::with_global_ranks(
@@ -116,34 +117,34 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
     SplitInfo own;
     std::shared_ptr<Connection> daemon;
     auto fault = fault_of([&] {
-      own = make_wish(parent, arguments);
+      own = make_split_info(parent, arguments);
       if (own.color >= 0) daemon = parent.daemon().open_another([&] { parent.require_daemon(); });
     });
-    std::vector<SplitInfo> wishes(parent.roster().ranks.size());
-    meet(parent, fault, {.collective = shm::Collective::kAllgather, .dtype = HUDDLE_UINT8}, &own,
-         wishes.data(), sizeof own);
+    std::vector<SplitInfo> infos(parent.roster().ranks.size());
+    run_on_parent(parent, fault, {.collective = shm::Collective::kAllgather, .dtype = HUDDLE_UINT8},
+                  &own, infos.data(), sizeof own);
 
-    const std::vector<shm::Rank> members = members_of(wishes, own.color);
+    const std::vector<shm::Rank> members = members_of(infos, own.color);
     const auto rank = static_cast<int>(
         std::find(members.begin(), members.end(), shm::Rank{parent.rank()}) - members.begin());
-    const SplitInfo& first = wishes[index(members.front())];
+    const SplitInfo& first = infos[index(members.front())];
     const shm::Roster roster = parent.roster().subset(
         members, first.secret, {first.name.data(), strnlen(first.name.data(), shm::kMaxNameBytes)});
     // Every rank of the parent passes every step together, so the split succeeds on all or on none.
     const auto step = [&](bool takes_part, const auto& action) {
       fault = daemon && takes_part ? fault_of(action) : std::nullopt;
-      if (fault) fault = as_of_parent(*fault, roster, members, parent);
+      if (fault) fault = translate_to_parent(*fault, roster, members, parent);
       agree(parent, fault);
     };
-    std::optional<PendingAttach> attachment;
+    std::optional<PendingAttach> pending_attach;
     const auto attach = [&] {
-      attachment.emplace(daemon, shm::Attach{roster, shm::Rank{rank}, parent.timeout_ms()});
+      pending_attach.emplace(daemon, shm::Attach{roster, shm::Rank{rank}, parent.timeout_ms()});
     };
     std::shared_ptr<Group> part;
     step(rank == 0, attach);
     // The new group cannot see the death of a rank that has not attached, but the parent can.
     step(rank != 0, attach);
-    step(true, [&] { part = std::move(*attachment).await_everyone(parent.options(), [] {}); });
+    step(true, [&] { part = std::move(*pending_attach).await_everyone(parent.options(), [] {}); });
     return part;
   } catch (const StatusError& error) {
     throw error.about("splitting group " + quote(parent.roster().name));

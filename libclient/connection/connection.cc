@@ -6,7 +6,7 @@
 namespace huddle::client {
 
 /// For what a daemon does at once.
-constexpr std::chrono::seconds kPatience{10};
+constexpr std::chrono::seconds kDaemonTimeout{10};
 
 std::shared_ptr<Connection> Connection::open(const std::string& path, Time deadline) {
   auto connection = std::make_shared<Connection>(path);
@@ -14,7 +14,7 @@ std::shared_ptr<Connection> Connection::open(const std::string& path, Time deadl
 }
 
 std::shared_ptr<Connection> Connection::open_another(const std::function<void()>& check) const {
-  auto another = open(path(), Clock::now() + kPatience);
+  auto another = open(path(), Clock::now() + kDaemonTimeout);
   if (another) {
     another->send(shm::Hello{});
     another->welcome_ = another->expect<shm::Welcome>(check);
@@ -61,7 +61,7 @@ uid_t Connection::daemon_uid() const {
   return daemon.uid;
 }
 
-void Connection::introduce(const shm::Request& request, Time deadline) {
+void Connection::request_welcome(const shm::Request& request, Time deadline) {
   send(request);
   welcome_ = expect<shm::Welcome>(deadline);
 }
@@ -75,14 +75,14 @@ void Connection::leave(std::optional<StatusError> cause) {
   // A forked child has no socket, and must not take its parent's lock. A daemon that has not been
   // greeted may not be trusted.
   if (socket_.fd() < 0 || node().id == Token()) return;
-  constexpr std::size_t kLongestCause = 2048;
-  if (cause) cause->message.resize(std::min(cause->message.size(), kLongestCause));
+  constexpr std::size_t kMaxCauseBytes = 2048;
+  if (cause) cause->message.resize(std::min(cause->message.size(), kMaxCauseBytes));
   const std::lock_guard lock(send_mutex_);
   if (!std::exchange(has_left_, true)) send_locked(shm::Leave{.cause = std::move(cause)});
 }
 
 void Connection::send_locked(const shm::Request& request, std::span<const int> descriptors) {
-  if (!socket_.send(request, Clock::now() + kPatience, descriptors)) {
+  if (!socket_.send(request, Clock::now() + kDaemonTimeout, descriptors)) {
     // The daemon then fails the group, if it is there to see it.
     ::shutdown(socket_.fd(), SHUT_WR);
   }
@@ -166,7 +166,7 @@ bool Connection::share(std::uint64_t segment, int fd) {
   return true;
 }
 
-void Connection::offer_again(std::uint64_t segment) {
+void Connection::mark_unshared(std::uint64_t segment) {
   const std::lock_guard lock(send_mutex_);
   shared_.erase(segment);
 }

@@ -35,7 +35,7 @@ class Connection final : public ForkWatcher {
   std::uint32_t user() const { return welcome_.user; }
 
   /// Sends Hello or Listen, and waits for the Welcome.
-  void introduce(const shm::Request& request, Time deadline);
+  void request_welcome(const shm::Request& request, Time deadline);
   /// A daemon that takes no message for seconds is treated as gone: see `closed`.
   void send(const shm::Request& request);
   /// Tells the daemon that the rank has gone and is not dead, unless it has been told. `cause` is
@@ -60,7 +60,7 @@ class Connection final : public ForkWatcher {
   /// was sent now, in which case the caller must see to it that `drop` follows.
   bool share(std::uint64_t segment, int fd);
   /// Makes the next `share` of the segment send it anew.
-  void offer_again(std::uint64_t segment);
+  void mark_unshared(std::uint64_t segment);
   void drop(std::uint64_t segment);
 
   /// Any thread may call this at any time. It never waits.

@@ -28,11 +28,11 @@ std::string daemon_beside_library() {
 // Found at load, because the library's path may be relative and the program may change directory.
 const std::string kDaemonBesideLibrary = daemon_beside_library();
 
-pid_t spawn_huddled(std::vector<std::string> words, const Descriptor& output) {
+pid_t spawn_huddled(std::vector<std::string> arguments, const Descriptor& output) {
   const bool beside = access(kDaemonBesideLibrary.c_str(), X_OK) == 0;
-  words.insert(words.begin(), beside ? kDaemonBesideLibrary : "huddled");
+  arguments.insert(arguments.begin(), beside ? kDaemonBesideLibrary : "huddled");
   const auto [child, code] =
-      spawn({.arguments = words,
+      spawn({.arguments = arguments,
              .descriptors = {{STDOUT_FILENO, output.get()}, {STDERR_FILENO, output.get()}}});
   if (code == ENOENT) {
     throw StatusError(
@@ -40,7 +40,7 @@ pid_t spawn_huddled(std::vector<std::string> words, const Descriptor& output) {
         concat("huddled is neither at ", kDaemonBesideLibrary,
                " nor on PATH. Install it, or set HUDDLE_SOCKET and no HUDDLE_CONFIG"));
   }
-  if (code != 0) throw system_error("cannot start " + words.front(), code);
+  if (code != 0) throw system_error("cannot start " + arguments.front(), code);
   return child;
 }
 

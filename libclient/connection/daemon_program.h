@@ -11,7 +11,7 @@ namespace huddle::client {
 struct DaemonOutcome {
   bool has_succeeded = false;
   /// What it printed. After a failure this is never empty.
-  std::string words;
+  std::string output;
 };
 
 /// Runs the huddled beside the library, or else the one on PATH, until it exits or the deadline.

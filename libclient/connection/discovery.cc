@@ -34,7 +34,7 @@ void greet_if_trusted(Connection& connection, Time deadline) {
         concat(connection.describe(), " runs as uid ", uid,
                ", which is not you, root or huddle. To trust it, name it in HUDDLE_SOCKET"));
   }
-  connection.introduce(shm::Hello{}, deadline);
+  connection.request_welcome(shm::Hello{}, deadline);
 }
 
 /// What HUDDLE_CONFIG names. All is empty if it is not set.
@@ -58,11 +58,11 @@ Configuration read_configuration(Time deadline) {
   const std::string path = real.data();
   const std::string no_key = Token().hex();
   // Only huddled can read the file. The dynamic linker may have printed something first.
-  const auto [has_succeeded, words] =
+  const auto [has_succeeded, output] =
       run_huddled({"--config", path, "--print-key-fingerprint"}, deadline);
-  const std::string key = words.substr(words.rfind('\n') + 1);
+  const std::string key = output.substr(output.rfind('\n') + 1);
   if (!has_succeeded || key.size() != no_key.size()) {
-    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "huddled cannot use HUDDLE_CONFIG: " + words);
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "huddled cannot use HUDDLE_CONFIG: " + output);
   }
   return {path, contents_of(path), key == no_key ? "" : key};
 }
@@ -113,11 +113,11 @@ std::shared_ptr<Connection> start_daemon(const std::string& socket,
     arguments.insert(arguments.end(), {"--config", configuration.path});
   }
   // It returns once its detached copy listens.
-  const std::string words = run_huddled(std::move(arguments), deadline).words;
+  const std::string output = run_huddled(std::move(arguments), deadline).output;
   if (auto connection = Connection::open(socket, deadline)) return connection;
   throw StatusError(
       HUDDLE_ERROR_DAEMON_LOST,
-      "huddled did not start: " + (words.empty() ? "it ended without a word" : words));
+      "huddled did not start: " + (output.empty() ? "it ended without a word" : output));
 }
 
 std::shared_ptr<Connection> connect_to_private_daemon(const Configuration& configuration,
@@ -161,7 +161,7 @@ Discovery connect_to_daemon(Time deadline, bool may_start) {
       throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
                         concat("no daemon listens at ", path, ", which HUDDLE_SOCKET names"));
     }
-    connection->introduce(shm::Hello{}, deadline);
+    connection->request_welcome(shm::Hello{}, deadline);
     return {connection, key};
   }
   if (auto service = Connection::open(std::string(shm::kServiceSocket), deadline)) {

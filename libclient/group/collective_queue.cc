@@ -254,7 +254,7 @@ void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error, Loc
   for (Buffer* buffer : {&call->in, &call->out}) {
     // The daemon may have had no room to map the segment, so the next call must send it again.
     if (error && error->status == HUDDLE_ERROR_QUOTA && buffer->allocation) {
-      context_.daemon().offer_again(buffer->allocation->segment->id());
+      context_.daemon().mark_unshared(buffer->allocation->segment->id());
     }
     *buffer = {};
   }

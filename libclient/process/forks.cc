@@ -16,7 +16,7 @@ struct Watchers {
 
 Watchers& watchers();
 
-void tell_of_fork() {
+void run_before_fork() {
   watchers().mutex.lock();
   // A thread that was cancelled in a watcher's system call would never unlock the mutex.
   int cancel_state = 0;
@@ -25,12 +25,12 @@ void tell_of_fork() {
   pthread_setcancelstate(cancel_state, &cancel_state);
 }
 
-void tell_in_parent() {
+void run_in_parent() {
   for (ForkWatcher* watcher : watchers().all) watcher->in_parent();
   watchers().mutex.unlock();
 }
 
-void tell_in_child() {
+void run_in_child() {
   ++depth;
   for (ForkWatcher* watcher : watchers().all) watcher->in_child();
   watchers().mutex.unlock();
@@ -39,13 +39,13 @@ void tell_in_child() {
 // Never destroyed: other threads may still be using Huddle while the process exits.
 Watchers& watchers() {
   static Watchers* const instance = [] {
-    pthread_atfork(tell_of_fork, tell_in_parent, tell_in_child);
+    pthread_atfork(run_before_fork, run_in_parent, run_in_child);
     return new Watchers;
   }();
   return *instance;
 }
 
-__attribute__((destructor)) void tell_of_exit() {
+__attribute__((destructor)) void run_at_exit() {
   // exit() may have been called from a signal handler, on a thread that holds the lock.
   const std::unique_lock lock(watchers().mutex, std::try_to_lock);
   if (!lock) return;

@@ -40,11 +40,11 @@ void CallbackStore::remove(const std::string& key) {
 void CallbackStore::check(huddle_status status, const char* callback,
                           const std::string& key) const {
   if (status == HUDDLE_OK) return;
-  const char* words =
+  const char* reason =
       callbacks_.last_error != nullptr ? callbacks_.last_error(callbacks_.context) : nullptr;
   throw StatusError(HUDDLE_ERROR_STORE,
                     concat("the store's ", callback, " callback failed for ", quote(key), ": ",
-                           words != nullptr ? words : status_name(status)));
+                           reason != nullptr ? reason : status_name(status)));
 }
 
 }  // namespace huddle::client

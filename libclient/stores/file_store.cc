@@ -43,13 +43,13 @@ FileStore::FileStore(std::string directory) : directory_(std::move(directory)) {
 }
 
 void FileStore::set(const std::string& key, const std::string& value) {
-  const std::string draft = concat(directory_, "/.", Token::random().hex());
+  const std::string temporary = concat(directory_, "/.", Token::random().hex());
   Descriptor file = open_descriptor(
-      [&] { return ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); });
+      [&] { return ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); });
   if (!file || !write_all(file.get(), value) || ::close(file.release()) != 0 ||
-      std::rename(draft.c_str(), concat(directory_, "/", file_name(key)).c_str()) != 0) {
+      std::rename(temporary.c_str(), concat(directory_, "/", file_name(key)).c_str()) != 0) {
     const int code = errno;
-    unlink(draft.c_str());
+    unlink(temporary.c_str());
     errno = code;
     fail("write to");
   }

@@ -7,7 +7,7 @@ namespace huddle::client {
 namespace {
 
 /// How long a port may stay busy. The server of the join before may be just about to close.
-constexpr std::chrono::seconds kPortPatience{3};
+constexpr std::chrono::seconds kBusyPortTimeout{3};
 
 /// By fork depth and URL, since a child has none of its parent's threads. Guarded by fork_mutex().
 auto& servers() {
@@ -78,7 +78,7 @@ std::shared_ptr<TcpServer> host_store(const StoreUrl& url, const HostingOptions&
   }
   const std::vector<SocketAddress> addresses =
       options.is_for_this_machine ? resolved : listening_addresses(url.host, resolved);
-  const Time deadline = Clock::now() + kPortPatience;
+  const Time deadline = Clock::now() + kBusyPortTimeout;
   for (Backoff backoff;;) {
     StoreUrl actual = url;
     // Nobody else could dial a wildcard.

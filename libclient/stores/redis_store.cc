@@ -8,9 +8,10 @@ namespace {
 /// Redis's own limit on a string.
 constexpr std::int64_t kMaxValueBytes = std::int64_t{512} << 20;
 
-std::string command(std::initializer_list<std::string_view> words) {
-  std::string bytes = concat("*", words.size(), "\r\n");
-  for (const std::string_view word : words) bytes += concat("$", word.size(), "\r\n", word, "\r\n");
+std::string command(std::initializer_list<std::string_view> arguments) {
+  std::string bytes = concat("*", arguments.size(), "\r\n");
+  for (const std::string_view word : arguments)
+    bytes += concat("$", word.size(), "\r\n", word, "\r\n");
   return bytes;
 }
 
@@ -20,8 +21,8 @@ std::string command(std::initializer_list<std::string_view> words) {
 
 /// Reads one RESP 2 reply, and returns its text if it is a bulk string. An array's elements are
 /// read only for their errors.
-std::optional<std::string> read_reply(StoreConnection& line, bool nested = false) {
-  const std::string head = line.read_line();
+std::optional<std::string> read_reply(StoreConnection& connection, bool nested = false) {
+  const std::string head = connection.read_line();
   if (head.starts_with('+') || head.starts_with(':')) return std::nullopt;
   // The server is up, but still reading its data.
   if (head.starts_with("-LOADING")) throw StoreLost("Redis is still loading");
@@ -36,57 +37,57 @@ std::optional<std::string> read_reply(StoreConnection& line, bool nested = false
   if (parsed.ec != std::errc() || size > kMaxValueBytes) reject_server();
   if (size < 0) return std::nullopt;
   if (is_array) {
-    while (size-- > 0) read_reply(line, /*nested=*/true);
+    while (size-- > 0) read_reply(connection, /*nested=*/true);
     return std::nullopt;
   }
-  std::string value = line.read(static_cast<std::size_t>(size));
-  line.read(2);
+  std::string value = connection.read(static_cast<std::size_t>(size));
+  connection.read(2);
   return value;
 }
 
-std::optional<std::string> ask(StoreConnection& line,
-                               std::initializer_list<std::string_view> words) {
-  line.write(command(words));
-  return read_reply(line);
+std::optional<std::string> ask(StoreConnection& connection,
+                               std::initializer_list<std::string_view> arguments) {
+  connection.write(command(arguments));
+  return read_reply(connection);
 }
 
 }  // namespace
 
 void RedisStore::set(const std::string& key, const std::string& value) {
-  exchange({}, [&](StoreConnection& line) {
-    line.write(command({"MULTI"}) + command({"DEL", key}) + command({"RPUSH", key, value}) +
-               command({"EXEC"}));
-    for (int reply = 0; reply < 4; ++reply) read_reply(line);
+  round_trip({}, [&](StoreConnection& connection) {
+    connection.write(command({"MULTI"}) + command({"DEL", key}) + command({"RPUSH", key, value}) +
+                     command({"EXEC"}));
+    for (int reply = 0; reply < 4; ++reply) read_reply(connection);
   });
 }
 
 std::optional<std::string> RedisStore::wait_get(const std::string& key, Time deadline) {
   std::optional<std::string> value;
-  exchange(deadline, [&](StoreConnection& line) {
+  round_trip(deadline, [&](StoreConnection& connection) {
     const std::int64_t timeout_ms = timeout_until(deadline);
     // Redis rounds down to milliseconds, and takes 0 for no limit.
     const double seconds = timeout_ms < 0 ? 0 : (static_cast<double>(timeout_ms) + 1.5) / 1000;
-    value = timeout_ms == 0 ? ask(line, {"LINDEX", key, "0"})
-                            : ask(line, {"BRPOPLPUSH", key, key, concat(seconds)});
+    value = timeout_ms == 0 ? ask(connection, {"LINDEX", key, "0"})
+                            : ask(connection, {"BRPOPLPUSH", key, key, concat(seconds)});
   });
   return value;
 }
 
 void RedisStore::remove(const std::string& key) {
-  exchange({}, [&](StoreConnection& line) { ask(line, {"DEL", key}); });
+  round_trip({}, [&](StoreConnection& connection) { ask(connection, {"DEL", key}); });
 }
 
-void RedisStore::introduce(StoreConnection& line) const {
+void RedisStore::handshake(StoreConnection& connection) const {
   if (!url_.user.empty() || !url_.password.empty()) {
-    line.write(url_.user.empty() ? command({"AUTH", url_.password})
-                                 : command({"AUTH", url_.user, url_.password}));
+    connection.write(url_.user.empty() ? command({"AUTH", url_.password})
+                                       : command({"AUTH", url_.user, url_.password}));
     // Not in the server's words, which may repeat the command.
-    if (line.read_line() != "+OK") {
+    if (connection.read_line() != "+OK") {
       throw StatusError(HUDDLE_ERROR_STORE, "Redis refused the user or the password");
     }
   }
-  if (url_.database != 0) ask(line, {"SELECT", concat(url_.database)});
-  ask(line, {"PING"});
+  if (url_.database != 0) ask(connection, {"SELECT", concat(url_.database)});
+  ask(connection, {"PING"});
 }
 
 }  // namespace huddle::client

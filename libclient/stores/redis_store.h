@@ -16,7 +16,7 @@ class RedisStore final : public RemoteStore {
   void remove(const std::string& key) override;
 
  private:
-  void introduce(StoreConnection& line) const override;
+  void handshake(StoreConnection& connection) const override;
 };
 
 }  // namespace huddle::client

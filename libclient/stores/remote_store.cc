@@ -5,9 +5,9 @@ namespace {
 
 using std::chrono::seconds;
 
-constexpr std::size_t kMaxIdleLines = 4;
+constexpr std::size_t kMaxIdleConnections = 4;
 
-Duration patience_for(std::int64_t timeout_ms) {
+Duration silence_limit_for(std::int64_t timeout_ms) {
   if (timeout_ms < 0) return seconds(30);
   return std::chrono::milliseconds(std::clamp<std::int64_t>(timeout_ms, 5'000, 30'000));
 }
@@ -17,12 +17,12 @@ Duration patience_for(std::int64_t timeout_ms) {
 RemoteStore::RemoteStore(StoreUrl url, std::int64_t timeout_ms, Hangup hangup)
     : url_(std::move(url)),
       timeout_ms_(timeout_ms),
-      patience_(patience_for(timeout_ms)),
+      silence_limit_(silence_limit_for(timeout_ms)),
       hangup_(hangup) {}
 
 void RemoteStore::connect(Time deadline) {
   std::vector<SocketAddress> addresses;
-  std::string obstacle;
+  std::string last_error;
   Time next_lookup;
   Backoff backoff;
   do {
@@ -33,25 +33,27 @@ void RemoteStore::connect(Time deadline) {
         addresses = resolve_store(url_.host, url_.port);
       }
       if (addresses.empty()) continue;
-      keep(dial(addresses, std::clamp<Duration>(deadline - Clock::now(), seconds(1), seconds(5))));
+      return_to_pool(
+          dial(addresses, std::clamp<Duration>(deadline - Clock::now(), seconds(1), seconds(5))));
       return;
     } catch (const StoreLost& loss) {
-      obstacle = loss.message;
+      last_error = loss.message;
     } catch (const StatusError& error) {
       throw explain(error);
     }
   } while (backoff.pause(deadline));
-  throw timeout_error(timeout_ms_, concat("no store answers at ", url(), " (", obstacle, ")"),
+  throw timeout_error(timeout_ms_, concat("no store answers at ", url(), " (", last_error, ")"),
                       kNobody);
 }
 
-void RemoteStore::exchange(Time deadline, const std::function<void(StoreConnection&)>& talk) {
+void RemoteStore::round_trip(Time deadline, const std::function<void(StoreConnection&)>& transact) {
   try {
     // After any failure the line is dropped, as an answer may still be on its way.
-    std::unique_ptr<StoreConnection> line = take_line();
-    line->allow_until(deadline == kNever ? deadline : std::max(deadline, Clock::now()) + patience_);
-    talk(*line);
-    keep(std::move(line));
+    std::unique_ptr<StoreConnection> connection = take_connection();
+    connection->set_deadline(
+        deadline == kNever ? deadline : std::max(deadline, Clock::now()) + silence_limit_);
+    transact(*connection);
+    return_to_pool(std::move(connection));
   } catch (const StoreLost& loss) {
     const std::lock_guard lock(mutex_);
     idle_.clear();
@@ -65,30 +67,31 @@ std::unique_ptr<StoreConnection> RemoteStore::dial(const std::vector<SocketAddre
                                                    Duration limit) const {
   for (std::size_t i = 0;; ++i) {
     try {
-      auto line = std::make_unique<StoreConnection>(addresses[i], Clock::now() + limit, patience_);
-      introduce(*line);
-      return line;
+      auto connection =
+          std::make_unique<StoreConnection>(addresses[i], Clock::now() + limit, silence_limit_);
+      handshake(*connection);
+      return connection;
     } catch (const StoreLost&) {
       if (i + 1 == addresses.size()) throw;
     }
   }
 }
 
-std::unique_ptr<StoreConnection> RemoteStore::take_line() {
+std::unique_ptr<StoreConnection> RemoteStore::take_connection() {
   {
     const std::lock_guard lock(mutex_);
     while (!idle_.empty()) {
-      std::unique_ptr<StoreConnection> line = std::move(idle_.back());
+      std::unique_ptr<StoreConnection> connection = std::move(idle_.back());
       idle_.pop_back();
-      if (hangup_ == Hangup::kLosesKeys || !line->closed()) return line;
+      if (hangup_ == Hangup::kLosesKeys || !connection->closed()) return connection;
     }
   }
-  return dial(resolve_store(url_.host, url_.port), patience_);
+  return dial(resolve_store(url_.host, url_.port), silence_limit_);
 }
 
-void RemoteStore::keep(std::unique_ptr<StoreConnection> line) {
+void RemoteStore::return_to_pool(std::unique_ptr<StoreConnection> connection) {
   const std::lock_guard lock(mutex_);
-  if (idle_.size() < kMaxIdleLines) idle_.push_back(std::move(line));
+  if (idle_.size() < kMaxIdleConnections) idle_.push_back(std::move(connection));
 }
 
 StatusError RemoteStore::explain(const StatusError& error) const {

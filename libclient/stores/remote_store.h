@@ -25,22 +25,22 @@ class RemoteStore : public Store {
   RemoteStore(StoreUrl url, std::int64_t timeout_ms, Hangup hangup);
 
   /// Runs one request and its answer, which the server may hold back until `deadline`.
-  void exchange(Time deadline, const std::function<void(StoreConnection&)>& talk);
+  void round_trip(Time deadline, const std::function<void(StoreConnection&)>& transact);
 
   const StoreUrl url_;
 
  private:
   /// The first words on a new line.
-  virtual void introduce(StoreConnection& line) const = 0;
+  virtual void handshake(StoreConnection& connection) const = 0;
 
   std::unique_ptr<StoreConnection> dial(const std::vector<SocketAddress>& addresses,
                                         Duration limit) const;
-  std::unique_ptr<StoreConnection> take_line();
-  void keep(std::unique_ptr<StoreConnection> line);
+  std::unique_ptr<StoreConnection> take_connection();
+  void return_to_pool(std::unique_ptr<StoreConnection> connection);
   StatusError explain(const StatusError& error) const;
 
   const std::int64_t timeout_ms_;
-  const Duration patience_;
+  const Duration silence_limit_;
   const Hangup hangup_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<StoreConnection>> idle_;

@@ -11,15 +11,18 @@
 namespace huddle::client {
 namespace {
 
-[[noreturn]] void lose(int code) {
+[[noreturn]] void throw_store_lost(int code) {
   throw StoreLost(std::generic_category().message(code), code == ETIMEDOUT || code == EHOSTUNREACH);
 }
 
 }  // namespace
 
-StoreConnection::StoreConnection(const SocketAddress& address, Time deadline, Duration patience)
-    : socket_([&] { return open_tcp_socket(address); }), patience_(patience), due_(deadline) {
-  if (socket_.error() == EAFNOSUPPORT) lose(EAFNOSUPPORT);
+StoreConnection::StoreConnection(const SocketAddress& address, Time deadline,
+                                 Duration silence_limit)
+    : socket_([&] { return open_tcp_socket(address); }),
+      silence_limit_(silence_limit),
+      deadline_(deadline) {
+  if (socket_.error() == EAFNOSUPPORT) throw_store_lost(EAFNOSUPPORT);
   if (socket_.error() != 0) throw system_error("cannot open a socket", socket_.error());
   // The kernel may give this end the very port that a server is about to bind.
   socket_.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
@@ -30,12 +33,12 @@ StoreConnection::StoreConnection(const SocketAddress& address, Time deadline, Du
   socket_.set_option(IPPROTO_TCP, TCP_KEEPINTVL, 5);
   socket_.set_option(IPPROTO_TCP, TCP_KEEPCNT, 6);
 
-  if (const int code = start_connect(socket_.get(), address)) lose(code);
+  if (const int code = start_connect(socket_.get(), address)) throw_store_lost(code);
   await(POLLOUT);
-  if (const int code = finish_connect(socket_.get())) lose(code);
+  if (const int code = finish_connect(socket_.get())) throw_store_lost(code);
   // Given the port that it dials, while nothing listens there, a socket connects to itself.
   if (SocketAddress::local_end(socket_.get()) == SocketAddress::remote_end(socket_.get())) {
-    lose(ECONNREFUSED);
+    throw_store_lost(ECONNREFUSED);
   }
 }
 
@@ -48,7 +51,7 @@ void StoreConnection::write(std::string_view bytes) {
       note_progress();
       await(POLLOUT);
     } else if (errno != EINTR) {
-      lose(errno);
+      throw_store_lost(errno);
     }
   }
 }
@@ -73,7 +76,7 @@ std::string StoreConnection::read_line() {
 bool StoreConnection::closed() const { return huddle::await(socket_.get(), POLLIN, Time()); }
 
 void StoreConnection::await(short events) const {
-  if (!huddle::await(socket_.get(), events, due_))
+  if (!huddle::await(socket_.get(), events, deadline_))
     throw StoreLost("it is silent", /*silence=*/true);
 }
 
@@ -84,9 +87,9 @@ void StoreConnection::receive() {
   if (bytes == 0) throw StoreLost("it closed the connection");
   if (bytes > 0) {
     input_.append(buffer.data(), static_cast<std::size_t>(bytes));
-    due_ = Clock::now() + patience_;
+    deadline_ = Clock::now() + silence_limit_;
   } else if (errno != EAGAIN && errno != EINTR) {
-    lose(errno);
+    throw_store_lost(errno);
   }
 }
 

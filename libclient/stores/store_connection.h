@@ -13,10 +13,10 @@ namespace huddle::client {
 /// the server hangs up, or is silent for longer than `patience` when it owes an answer.
 class StoreConnection {
  public:
-  StoreConnection(const SocketAddress& address, Time deadline, Duration patience);
+  StoreConnection(const SocketAddress& address, Time deadline, Duration silence_limit);
 
   /// The server may take until then to start its next answer.
-  void allow_until(Time time) { due_ = time; }
+  void set_deadline(Time time) { deadline_ = time; }
   void write(std::string_view bytes);
   std::string read(std::size_t size);
   /// Up to the next CR LF, which it drops.
@@ -27,11 +27,11 @@ class StoreConnection {
  private:
   void await(short events) const;
   void receive();
-  void note_progress() { due_ = std::max(due_, Clock::now() + patience_); }
+  void note_progress() { deadline_ = std::max(deadline_, Clock::now() + silence_limit_); }
 
   UnsharedDescriptor socket_;
-  const Duration patience_;
-  Time due_;
+  const Duration silence_limit_;
+  Time deadline_;
   std::string input_;
 };
 

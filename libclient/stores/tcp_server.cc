@@ -14,16 +14,18 @@ namespace {
 
 using std::chrono::seconds;
 
-constexpr seconds kIntroductionLimit{10};
+constexpr seconds kHandshakeTimeout{10};
 constexpr std::size_t kMaxHeldBytes = std::size_t{1} << 30;
 /// Descriptors that clients may not take from the program that hosts the store.
 constexpr std::size_t kReservedDescriptors = 32;
 
-std::shared_ptr<const std::string> share(const tcp::Reply& reply) {
+std::shared_ptr<const std::string> shared_frame(const tcp::Reply& reply) {
   return std::make_shared<const std::string>(tcp::frame(reply));
 }
 
-std::string welcome(const tcp::Reply& reply) { return concat(tcp::kMagic, tcp::frame(reply)); }
+std::string handshake_reply(const tcp::Reply& reply) {
+  return concat(tcp::kMagic, tcp::frame(reply));
+}
 
 /// Counts the table's own memory too, or empty values would cost nothing.
 std::size_t cost(const std::string& key, const std::string& frame) {
@@ -37,7 +39,7 @@ TcpServer::TcpServer(Listeners listeners, std::string url)
       url_(std::move(url)),
       epoll_([] { return epoll_create1(EPOLL_CLOEXEC); }),
       stop_([] { return eventfd(0, EFD_CLOEXEC); }),
-      nothing_(share(std::nullopt)) {
+      empty_reply_(shared_frame(std::nullopt)) {
   const std::string action = "cannot host the store " + url_;
   for (const int code : {epoll_.error(), stop_.error()}) {
     if (code != 0) throw system_error(action, code);
@@ -104,7 +106,7 @@ void TcpServer::serve() {
       const int fd = events[static_cast<std::size_t>(i)].data.fd;
       if (fd == stop_.get()) return;
       try {
-        if (clients_.contains(fd)) attend(fd);
+        if (clients_.contains(fd)) serve_client(fd);
         for (const auto& listener : listeners_) {
           if (fd == listener.get()) accept_from(fd);
         }
@@ -131,34 +133,34 @@ void TcpServer::accept_from(int listener) {
   // The kernel hands out the lowest free number, so a high one shows that few are left.
   if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
                       static_cast<std::size_t>(fd) + kReservedDescriptors >= limit.rlim_cur) {
-    return turn_away(fd, limit.rlim_cur);
+    return refuse(fd, limit.rlim_cur);
   }
   socket->set_option(IPPROTO_TCP, TCP_NODELAY, 1);
   socket->set_option(SOL_SOCKET, SO_KEEPALIVE, 1);
-  const Time deadline = Clock::now() + kIntroductionLimit;
+  const Time deadline = Clock::now() + kHandshakeTimeout;
   clients_.emplace(fd, Client{.socket = std::move(socket), .deadline = deadline});
   ++strangers_;
   deadlines_.emplace(deadline, fd);
   if (!watch(EPOLL_CTL_ADD, fd, EPOLLIN)) drop(fd);
 }
 
-void TcpServer::turn_away(int fd, std::size_t limit) {
+void TcpServer::refuse(int fd, std::size_t limit) {
   if (strangers_ > 0) {
     // A real client dials again, and then finds the room that these have taken.
     for (auto next = clients_.begin(); next != clients_.end();) {
       const auto& [its_fd, client] = *next++;
-      if (!client.introduced) drop(its_fd);
+      if (!client.is_greeted) drop(its_fd);
     }
     return;
   }
-  const std::string refusal = welcome(StatusError(
+  const std::string refusal = handshake_reply(StatusError(
       HUDDLE_ERROR_QUOTA,
       concat("its host has ", clients_.size(), " clients, and no more fit in its ", limit,
              " descriptors; raise `ulimit -n` where it runs, which in a join is rank 0")));
   ::send(fd, refusal.data(), refusal.size(), MSG_NOSIGNAL);
 }
 
-void TcpServer::attend(int fd) {
+void TcpServer::serve_client(int fd) {
   Client& client = clients_.at(fd);
   if (client.output) return flush(fd);
   std::array<char, 65536> buffer;
@@ -166,13 +168,13 @@ void TcpServer::attend(int fd) {
   if (bytes < 0 && (errno == EAGAIN || errno == EINTR)) return;
   if (bytes <= 0 || client.awaited) return drop(fd);
   client.input.append(buffer.data(), static_cast<std::size_t>(bytes));
-  if (!understand(fd, client)) drop(fd);
+  if (!handle_input(fd, client)) drop(fd);
 }
 
 /// Acts on the client's input if it is complete. False if it breaks the protocol.
-bool TcpServer::understand(int fd, Client& client) {
+bool TcpServer::handle_input(int fd, Client& client) {
   const std::string_view input = client.input;
-  if (!client.introduced) {
+  if (!client.is_greeted) {
     if (input.size() <= tcp::kMagic.size()) return tcp::kMagic.starts_with(input);
     if (input.substr(0, input.size() - 1) != tcp::kMagic) return false;
     tcp::Reply reply = std::nullopt;
@@ -183,9 +185,9 @@ bool TcpServer::understand(int fd, Client& client) {
                              +tcp::kProtocol, "), but this process has protocol ", +input.back()));
     }
     client.input.clear();
-    client.introduced = true;
+    client.is_greeted = true;
     --strangers_;
-    answer(fd, std::make_shared<const std::string>(welcome(reply)));
+    answer(fd, std::make_shared<const std::string>(handshake_reply(reply)));
     return true;
   }
 
@@ -203,14 +205,14 @@ bool TcpServer::understand(int fd, Client& client) {
     case tcp::Verb::kSet:
       try {
         put(request.key, request.value);
-        answer(fd, nothing_);
+        answer(fd, empty_reply_);
       } catch (const StatusError& error) {
-        answer(fd, share(error));
+        answer(fd, shared_frame(error));
       }
       return true;
     case tcp::Verb::kRemove:
       erase(request.key);
-      answer(fd, nothing_);
+      answer(fd, empty_reply_);
       return true;
     case tcp::Verb::kWaitGet:
       if (const auto found = values_.find(request.key); found != values_.end()) {
@@ -254,7 +256,7 @@ void TcpServer::drop(int fd) {
   const auto found = clients_.find(fd);
   if (found == clients_.end()) return;
   stop_waiting(fd, found->second);
-  if (!found->second.introduced) --strangers_;
+  if (!found->second.is_greeted) --strangers_;
   // Closing is not enough while a child that is being started has a copy.
   watch(EPOLL_CTL_DEL, fd, 0);
   clients_.erase(found);
@@ -265,8 +267,8 @@ void TcpServer::expire() {
   const Time now = Clock::now();
   while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
     const int fd = deadlines_.begin()->second;
-    if (clients_.at(fd).introduced) {
-      answer(fd, nothing_);
+    if (clients_.at(fd).is_greeted) {
+      answer(fd, empty_reply_);
     } else {
       drop(fd);
     }
@@ -279,7 +281,7 @@ void TcpServer::expire() {
 
 void TcpServer::put(const std::string& key, const std::string& value) {
   tcp::check_sizes(key, value);
-  const Frame frame = share(std::optional(value));
+  const Frame frame = shared_frame(std::optional(value));
   const auto old = values_.find(key);
   const std::size_t held =
       held_bytes_ + cost(key, *frame) - (old == values_.end() ? 0 : cost(key, *old->second));

@@ -40,14 +40,14 @@ class TcpServer final : public Store {
     std::optional<std::string> awaited;
     /// For its introduction, and after that for its wait.
     Time deadline = kNever;
-    bool introduced = false;
+    bool is_greeted = false;
   };
 
   // These run with mutex_ held, and know a client by its descriptor.
   void accept_from(int listener);
-  void turn_away(int fd, std::size_t limit);
-  void attend(int fd);
-  bool understand(int fd, Client& client);
+  void refuse(int fd, std::size_t limit);
+  void serve_client(int fd);
+  bool handle_input(int fd, Client& client);
   void answer(int fd, Frame frame);
   void flush(int fd);
   void stop_waiting(int fd, Client& client);
@@ -63,7 +63,7 @@ class TcpServer final : public Store {
   const std::string url_;
   const UnsharedDescriptor epoll_;
   const UnsharedDescriptor stop_;
-  const Frame nothing_;
+  const Frame empty_reply_;
 
   std::mutex mutex_;
   /// A value was set, or a client has gone.

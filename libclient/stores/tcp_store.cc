@@ -5,15 +5,15 @@
 namespace huddle::client {
 namespace {
 
-[[noreturn]] void reject_stranger() {
+[[noreturn]] void reject_foreign_server() {
   throw StatusError(HUDDLE_ERROR_STORE,
                     "what listens there is not a Huddle store. Name a free port in HUDDLE_STORE");
 }
 
-std::optional<std::string> read_answer(StoreConnection& line) {
-  const auto length = decode<tcp::FrameLength>(line.read(sizeof(tcp::FrameLength)));
-  if (length > tcp::kMaxFrameBytes) reject_stranger();
-  auto reply = decode<tcp::Reply>(line.read(length));
+std::optional<std::string> read_answer(StoreConnection& connection) {
+  const auto length = decode<tcp::FrameLength>(connection.read(sizeof(tcp::FrameLength)));
+  if (length > tcp::kMaxFrameBytes) reject_foreign_server();
+  auto reply = decode<tcp::Reply>(connection.read(length));
   if (const auto* refusal = std::get_if<StatusError>(&reply)) throw StatusError(*refusal);
   return std::get<1>(std::move(reply));
 }
@@ -30,18 +30,18 @@ std::optional<std::string> TcpStore::wait_get(const std::string& key, Time deadl
 
 void TcpStore::remove(const std::string& key) { ask({tcp::Verb::kRemove, key}); }
 
-void TcpStore::introduce(StoreConnection& line) const {
-  line.write(std::string(tcp::kMagic) + tcp::kProtocol);
-  if (line.read(tcp::kMagic.size()) != tcp::kMagic) reject_stranger();
-  read_answer(line);
+void TcpStore::handshake(StoreConnection& connection) const {
+  connection.write(std::string(tcp::kMagic) + tcp::kProtocol);
+  if (connection.read(tcp::kMagic.size()) != tcp::kMagic) reject_foreign_server();
+  read_answer(connection);
 }
 
 std::optional<std::string> TcpStore::ask(const tcp::Request& request, Time deadline) {
   tcp::check_sizes(request.key, request.value);
   std::optional<std::string> value;
-  exchange(deadline, [&](StoreConnection& line) {
-    line.write(tcp::frame(request));
-    value = read_answer(line);
+  round_trip(deadline, [&](StoreConnection& connection) {
+    connection.write(tcp::frame(request));
+    value = read_answer(connection);
   });
   return value;
 }

@@ -19,7 +19,7 @@ class TcpStore final : public RemoteStore {
   void remove(const std::string& key) override;
 
  private:
-  void introduce(StoreConnection& line) const override;
+  void handshake(StoreConnection& connection) const override;
   std::optional<std::string> ask(const tcp::Request& request, Time deadline = {});
 };
 

@@ -10,7 +10,7 @@
 namespace huddle::client {
 namespace {
 
-constexpr std::size_t kNowhere = std::string_view::npos;
+constexpr std::size_t kNotFound = std::string_view::npos;
 
 template <class Number>
 bool read_number(std::string_view text, Number& number, int base = 10) {
@@ -40,12 +40,12 @@ std::string unescape(std::string_view text) {
 /// Reads HOST:PORT or [IPV6]:PORT. Only a Redis URL may leave out the port.
 bool read_endpoint(std::string_view text, StoreUrl& url) {
   const bool is_bracketed = text.starts_with('[');
-  const bool has_port = is_bracketed ? !text.ends_with(']') : text.find(':') != kNowhere;
+  const bool has_port = is_bracketed ? !text.ends_with(']') : text.find(':') != kNotFound;
   const bool takes_default = !has_port && url.scheme == StoreUrl::Scheme::kRedis;
   const auto endpoint = HostPort::parse(concat(text, takes_default ? ":6379" : ""));
   const auto is_forbidden = [&](char c) {
     return static_cast<unsigned char>(c) <= ' ' || (c == ':' && !is_bracketed) ||
-           std::string_view("/@?#[]\x7f").find(c) != kNowhere;
+           std::string_view("/@?#[]\x7f").find(c) != kNotFound;
   };
   if (!endpoint || endpoint->host.empty() || std::ranges::any_of(endpoint->host, is_forbidden)) {
     return false;
@@ -56,15 +56,15 @@ bool read_endpoint(std::string_view text, StoreUrl& url) {
 }
 
 bool read_redis(std::string_view text, StoreUrl& url) {
-  if (const std::size_t at = text.rfind('@'); at != kNowhere) {
+  if (const std::size_t at = text.rfind('@'); at != kNotFound) {
     const std::string_view login = text.substr(0, at);
     const std::size_t colon = login.find(':');
-    if (colon != kNowhere) url.user = unescape(login.substr(0, colon));
-    url.password = unescape(colon == kNowhere ? login : login.substr(colon + 1));
+    if (colon != kNotFound) url.user = unescape(login.substr(0, colon));
+    url.password = unescape(colon == kNotFound ? login : login.substr(colon + 1));
     text.remove_prefix(at + 1);
   }
   const std::size_t slash = text.find('/');
-  const std::string_view database = slash == kNowhere ? "" : text.substr(slash + 1);
+  const std::string_view database = slash == kNotFound ? "" : text.substr(slash + 1);
   return read_endpoint(text.substr(0, slash), url) &&
          (database.empty() || read_number(database, url.database));
 }
@@ -91,7 +91,7 @@ StoreUrl StoreUrl::parse(std::string_view text) {
     expected = "redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]";
   }
   // In a URL that makes no sense, a password could be anywhere.
-  const bool secret = text.find_first_of("@?") != kNowhere || text.starts_with("redis");
+  const bool secret = text.find_first_of("@?") != kNotFound || text.starts_with("redis");
   throw StatusError(HUDDLE_ERROR_ARGUMENT,
                     concat("the store", secret ? "'s URL" : " " + quote(text),
                            " (HUDDLE_STORE) is not ", expected));

@@ -33,7 +33,7 @@ void Handshake::on_ready() {
 bool Handshake::advance() {
   watch_->set_events(EPOLLIN);
   if (!stream_->establish()) return false;
-  if (dialled_ && !said_hello_) say(own_);
+  if (dialled_ && !sent_hello_) send_hello(own_);
 
   const iovec rest{reinterpret_cast<char*>(&theirs_) + read_, sizeof theirs_ - read_};
   const auto bytes = stream_->read({&rest, 1});
@@ -45,18 +45,19 @@ bool Handshake::advance() {
   if (read_ < sizeof theirs_) return false;
 
   // Any daemon is told this one's version, but only one that knows this node's id is told that.
-  if (!dialled_) say({.from = theirs_.to == own_.from ? own_.from : Token(), .to = theirs_.from});
+  if (!dialled_)
+    send_hello({.from = theirs_.to == own_.from ? own_.from : Token(), .to = theirs_.from});
   check_theirs();
   return true;
 }
 
-void Handshake::say(LinkHello hello) {
+void Handshake::send_hello(LinkHello hello) {
   const iovec whole{&hello, sizeof hello};
   // A new connection always has room for this much.
   if (stream_->write({&whole, 1}) != sizeof hello || !stream_->flush()) {
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it takes no data");
   }
-  said_hello_ = true;
+  sent_hello_ = true;
 }
 
 void Handshake::check_theirs() const {

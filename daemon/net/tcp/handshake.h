@@ -39,7 +39,7 @@ class Handshake {
  private:
   void on_ready();
   bool advance();
-  void say(LinkHello hello);
+  void send_hello(LinkHello hello);
   void check_theirs() const;
 
   const LinkHello own_;
@@ -48,7 +48,7 @@ class Handshake {
   std::unique_ptr<TcpStream> stream_;
   std::optional<Watch> watch_;
   Countdown limit_;
-  bool said_hello_ = false;
+  bool sent_hello_ = false;
   LinkHello theirs_;
   std::size_t read_ = 0;
 };

@@ -56,7 +56,7 @@ bool LinkTable::flush() {
     try {
       if (link.stream) {
         write(link);
-      } else if (!link.dialling && !link.awaiting) {
+      } else if (!link.dialling && !link.awaiting_dial) {
         start_dialling(link);
       }
     } catch (const StatusError& error) {
@@ -102,21 +102,21 @@ void LinkTable::start_dialling(Entry& link) {
   } else {
     owner_.ask_to_dial(link.node);
     // Longer than a handshake's limit, because the end that dials has the better explanation.
-    link.awaiting.emplace(loop_, timeouts_.link() + timeouts_.heartbeat_interval(), [failed] {
+    link.awaiting_dial.emplace(loop_, timeouts_.link() + timeouts_.heartbeat_interval(), [failed] {
       failed(StatusError(HUDDLE_ERROR_DAEMON_LOST, "it has not connected"));
     });
   }
 }
 
 void LinkTable::accept(Descriptor socket) {
-  if (arrivals_.size() >= max_strangers() && !arrivals_.empty()) {
-    arrivals_.pop_front();
+  if (accepted_.size() >= max_strangers() && !accepted_.empty()) {
+    accepted_.pop_front();
     owner_.stranger_dropped(
         StatusError(HUDDLE_ERROR_QUOTA, "too many have connected and said nothing"));
   }
-  const auto place = arrivals_.emplace(arrivals_.end());
+  const auto place = accepted_.emplace(accepted_.end());
   const auto failed = [this, place](const StatusError& error) {
-    arrivals_.erase(place);
+    accepted_.erase(place);
     owner_.stranger_dropped(error);
   };
   const auto succeeded = [this, place, failed](const LinkHello& hello,
@@ -127,7 +127,7 @@ void LinkTable::accept(Descriptor socket) {
                          "it is no node that has shared a group with this one"));
       return;
     }
-    arrivals_.erase(place);
+    accepted_.erase(place);
     if (is_open(node)) end(node, StatusError(HUDDLE_ERROR_DAEMON_LOST, "it was replaced"), false);
     adopt(entry(node), std::move(stream));
   };
@@ -142,7 +142,7 @@ void LinkTable::accept(Descriptor socket) {
 
 void LinkTable::adopt(Entry& link, std::unique_ptr<TcpStream> stream) {
   link.dialling.reset();
-  link.awaiting.reset();
+  link.awaiting_dial.reset();
   link.stream = std::move(stream);
   link.more_input.emplace(loop_, [this, &link] { on_ready(link, EPOLLIN); });
   if (link.stream->has_input()) link.more_input->set_after({});
@@ -179,7 +179,7 @@ void LinkTable::end(Token node, const StatusError& reason, bool orderly) {
 void LinkTable::wind_down() {
   winding_down_ = true;
   acceptors_.clear();
-  arrivals_.clear();
+  accepted_.clear();
   std::erase_if(entries_, [](const auto& found) { return !found.second.stream; });
   for (auto& [node, link] : entries_) schedule(link);
 }

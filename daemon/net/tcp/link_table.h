@@ -50,7 +50,7 @@ class LinkTable {
     Link link;
     /// Until there is a stream: this node's dial, or the limit on the other's.
     std::optional<Handshake> dialling;
-    std::optional<Countdown> awaiting;
+    std::optional<Countdown> awaiting_dial;
     std::unique_ptr<TcpStream> stream;
     std::optional<Watch> watch;
     /// Set while the stream holds input that its socket no longer shows.
@@ -76,7 +76,7 @@ class LinkTable {
   std::optional<TlsContext> tls_;
   LinkOwner& owner_;
   std::list<Acceptor> acceptors_;
-  std::list<std::optional<Handshake>> arrivals_;
+  std::list<std::optional<Handshake>> accepted_;
   std::unordered_map<Token, Entry, Token::Hash> entries_;
   std::vector<Token> scheduled_;
   std::vector<Token> flushing_;

@@ -14,7 +14,7 @@ constexpr std::string_view kKeyName = "huddle";
 constexpr std::array<unsigned char, 2> kCipher{0x13, 0x01};
 constexpr std::size_t kRecordBytes = 16 << 10;
 /// What is encrypted is committed, and an urgent frame waits behind it.
-constexpr std::size_t kMostAtOnce = 128 << 10;
+constexpr std::size_t kMaxBurstBytes = 128 << 10;
 
 std::string take_reason() {
   const int code = errno;
@@ -45,16 +45,16 @@ struct TlsContext::Callbacks {
     return nullptr;
   }
 
-  static int offer(SSL* connection, const EVP_MD* /*digest*/, const unsigned char** name,
-                   std::size_t* size, SSL_SESSION** session) {
+  static int client_psk(SSL* connection, const EVP_MD* /*digest*/, const unsigned char** name,
+                        std::size_t* size, SSL_SESSION** session) {
     *name = reinterpret_cast<const unsigned char*>(kKeyName.data());
     *size = kKeyName.size();
     *session = session_with_key(connection);
     return *session != nullptr ? 1 : 0;
   }
 
-  static int find(SSL* connection, const unsigned char* /*name*/, std::size_t /*size*/,
-                  SSL_SESSION** session) {
+  static int server_psk(SSL* connection, const unsigned char* /*name*/, std::size_t /*size*/,
+                        SSL_SESSION** session) {
     *session = session_with_key(connection);
     return *session != nullptr ? 1 : 0;
   }
@@ -69,13 +69,13 @@ TlsContext::TlsContext(const ClusterKey& key)
     fail("OpenSSL cannot set up TLS 1.3: ");
   }
   SSL_CTX_set_app_data(context, this);
-  SSL_CTX_set_psk_use_session_callback(context, Callbacks::offer);
-  SSL_CTX_set_psk_find_session_callback(context, Callbacks::find);
+  SSL_CTX_set_psk_use_session_callback(context, Callbacks::client_psk);
+  SSL_CTX_set_psk_find_session_callback(context, Callbacks::server_psk);
   // Frames show where a stream may end.
   SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_TICKET);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_read_ahead(context, 1);
-  SSL_CTX_set_default_read_buffer_len(context, kMostAtOnce);
+  SSL_CTX_set_default_read_buffer_len(context, kMaxBurstBytes);
 }
 
 TlsStream::TlsStream(Descriptor socket, const TlsContext& context, bool dialled)
@@ -91,11 +91,13 @@ TlsStream::TlsStream(Descriptor socket, const TlsContext& context, bool dialled)
 
 bool TlsStream::establish() {
   const int result = SSL_do_handshake(session_.get());
-  const bool goes_on = result == 1 || SSL_get_error(session_.get(), result) == SSL_ERROR_WANT_READ;
-  const std::string reason = goes_on ? "" : take_reason();
+  const bool may_continue =
+      result == 1 || SSL_get_error(session_.get(), result) == SSL_ERROR_WANT_READ;
+  const std::string reason = may_continue ? "" : take_reason();
   // A new connection always has room for a handshake, and for the alert that ends one.
   if (!flush()) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it takes no data");
-  if (!goes_on) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "the TLS handshake failed: " + reason);
+  if (!may_continue)
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "the TLS handshake failed: " + reason);
   if (result == 1 && SSL_session_reused(session_.get()) != 1) {
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it does not hold the cluster key");
   }
@@ -123,9 +125,9 @@ std::size_t TlsStream::write(std::span<const iovec> parts) {
   std::size_t taken = 0;
   std::size_t offset = 0;
   while (!parts.empty() && flush()) {
-    for (const std::size_t before = taken; !parts.empty() && taken - before < kMostAtOnce;) {
+    for (const std::size_t before = taken; !parts.empty() && taken - before < kMaxBurstBytes;) {
       const char* bytes = static_cast<const char*>(parts.front().iov_base) + offset;
-      std::size_t size = std::min(parts.front().iov_len - offset, kMostAtOnce);
+      std::size_t size = std::min(parts.front().iov_len - offset, kMaxBurstBytes);
       if (gathered_.empty() && size >= kRecordBytes) {
         encrypt(bytes, size);
       } else {
@@ -138,7 +140,7 @@ std::size_t TlsStream::write(std::span<const iovec> parts) {
         parts = parts.subspan(1);
         offset = 0;
       }
-      if (gathered_.size() == kRecordBytes || parts.empty() || taken - before >= kMostAtOnce) {
+      if (gathered_.size() == kRecordBytes || parts.empty() || taken - before >= kMaxBurstBytes) {
         encrypt(gathered_.data(), gathered_.size());
         gathered_.clear();
       }
@@ -148,7 +150,7 @@ std::size_t TlsStream::write(std::span<const iovec> parts) {
   return taken;
 }
 
-bool TlsStream::can_go_on(int result) const {
+bool TlsStream::is_still_open(int result) const {
   const int outcome = SSL_get_error(session_.get(), result);
   if (outcome == SSL_ERROR_ZERO_RETURN) return false;
   if (outcome != SSL_ERROR_WANT_READ) fail(outcome == SSL_ERROR_SSL ? "TLS failed: " : "");
@@ -162,9 +164,10 @@ std::optional<std::size_t> TlsStream::read(std::span<const iovec> parts) {
       std::size_t bytes = 0;
       const int result = SSL_read_ex(session_.get(), static_cast<char*>(part.iov_base) + filled,
                                      part.iov_len - filled, &bytes);
-      starved_ = result != 1;
+      needs_input_ = result != 1;
       // The socket stays readable at its end, so the next read reports that.
-      if (starved_) return can_go_on(result) || total != 0 ? std::optional(total) : std::nullopt;
+      if (needs_input_)
+        return is_still_open(result) || total != 0 ? std::optional(total) : std::nullopt;
       filled += bytes;
       total += bytes;
     }
@@ -172,6 +175,6 @@ std::optional<std::size_t> TlsStream::read(std::span<const iovec> parts) {
   return total;
 }
 
-bool TlsStream::has_input() const { return !starved_ && SSL_has_pending(session_.get()) == 1; }
+bool TlsStream::has_input() const { return !needs_input_ && SSL_has_pending(session_.get()) == 1; }
 
 }  // namespace huddle::daemon

@@ -42,7 +42,7 @@ class TlsStream final : public TcpStream {
  private:
   void encrypt(const void* bytes, std::size_t size);
   /// For a call that has moved nothing: false at the end of the stream. Throws on a failure.
-  bool can_go_on(int result) const;
+  bool is_still_open(int result) const;
 
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> session_;
   /// The session owns it.
@@ -50,7 +50,7 @@ class TlsStream final : public TcpStream {
   std::size_t flushed_ = 0;
   /// Small parts are put together, since each record costs 22 bytes and a cipher's set-up.
   std::vector<char> gathered_;
-  bool starved_ = false;
+  bool needs_input_ = false;
 };
 
 }  // namespace huddle::daemon

@@ -335,7 +335,7 @@ TEST_P(AtOneStore, ARankZeroThatDiesInTheJoinIsNamedLongBeforeTheTimeout) {
     const Store store = Store::open(url(), kWaitTimeout);
     EXPECT_TRUE(eventually([&] {
       const auto bytes = store.wait_get("huddle/world/greeting/1", kWaitTimeout);
-      return decode<client::meeting::Greeting>(bytes.value()).round != Token();
+      return decode<client::bootstrap::Greeting>(bytes.value()).round != Token();
     }));
   });
   EXPECT_EQ(watcher.wait(), 0);
@@ -364,7 +364,7 @@ TEST(JoinBlame, ARankZeroThatStopsAnsweringIsBlamedAndNotTheRanksThatCameAfter) 
     const Store store = Store::open("file://" + job.store(), kWaitTimeout);
     EXPECT_TRUE(eventually([&] {
       const auto bytes = store.wait_get("huddle/world/greeting/1", kWaitTimeout);
-      return decode<client::meeting::Greeting>(bytes.value()).round != Token();
+      return decode<client::bootstrap::Greeting>(bytes.value()).round != Token();
     }));
     job[0].freeze();
     stopped.reach();
@@ -428,7 +428,7 @@ TEST(GroupSecret, IsNotInWhatTheStoreHolds) {
     Job job(nodes, placement, body, Job::Start::kUnjoined);
     joined.await(2);
     const auto bytes = backend.open().wait_get("huddle/world/roster", kWaitTimeout);
-    auto [roster, copies, process_ids] = decode<client::meeting::PostedRoster>(bytes.value());
+    auto [roster, copies, process_ids] = decode<client::bootstrap::PostedRoster>(bytes.value());
     const auto attach = [&, &read = roster](const std::optional<Token>& copy) {
       return error_message(RawClient(nodes[0]).ask(shm::Attach{read, {}, 1000, copy}));
     };
