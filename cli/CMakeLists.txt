@@ -6,11 +6,11 @@ include_directories(SYSTEM ${HUDDLE_CLI11_INCLUDE_DIR})
 huddle_folder(cli USES base LINKS huddle::client fmt::fmt)
 huddle_folder(cli/patterns USES kernels)
 huddle_folder(cli/run COLD USES cli)
-huddle_folder(cli/bench USES cli/patterns cli/run gpu shm/collective LINKS nlohmann_json::nlohmann_json)
+huddle_folder(cli/bench USES cli/patterns cli/run gpu shm/collective)
 huddle_folder(cli/inspect COLD USES cli/run gpu shm/messages LINKS nlohmann_json::nlohmann_json)
 huddle_folder(cli/app OBJECT COLD USES cli/bench cli/inspect)
 
-huddle_unoptimised(app/main.cc bench/report.cc inspect/status_json.cc)
+huddle_unoptimised(app/main.cc inspect/status_json.cc)
 
 add_executable(huddle)
 target_link_libraries(huddle PRIVATE huddle_cli_app)

@@ -1,11 +1,12 @@
 #include "cli/bench/report.h"
 
+#include <cmath>
 #include <cstdio>
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "cli/bench/collectives.h"
 #include "kernels/types.h"
 
@@ -22,6 +23,13 @@ void flush() {
 
 std::string memory_of(const BenchSettings& settings) {
   return settings.device == Device::kCuda ? "cuda" : settings.flags.memory;
+}
+
+/// Always has a point or an exponent, so that every reader takes it for a float.
+std::string json_float(double value) {
+  if (!std::isfinite(value)) return "null";
+  const std::string text = fmt::format("{}", value);
+  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
 }  // namespace
@@ -63,28 +71,46 @@ void Report::print_heading() const {
              "(GB/s)");
 }
 
+// This is written by hand because nlohmann-json takes longer to compile than the rest of the
+// folder. Every string is one of a fixed list of names, so none needs escaping.
 void Report::print_json() const {
   const BenchFlags& flags = settings_.flags;
-  nlohmann::ordered_json report{{"collective", flags.collective}, {"ranks", ranks_}};
-  if (settings_.collective->reduces) report["op"] = flags.op;
-  if (settings_.collective->has_root()) report["root"] = settings_.root;
-  report["algorithm"] = flags.algorithm;
-  if (settings_.base != 0) report["base"] = settings_.base;
-  if (settings_.collective->moves_data()) report["memory"] = memory_of(settings_);
-  report["iterations"] = flags.iterations;
-  report["units"] = {{"size", "B"}, {"time", "us"}, {"algbw", "GB/s"}, {"busbw", "GB/s"}};
+  const Collective& collective = *settings_.collective;
+  const auto print_field = [](std::string_view key, const std::string& value) {
+    fmt::print("  \"{}\": {},\n", key, value);
+  };
+  fmt::print("{{\n");
+  print_field("collective", quote(flags.collective));
+  print_field("ranks", concat(ranks_));
+  if (collective.reduces) print_field("op", quote(flags.op));
+  if (collective.has_root()) print_field("root", concat(settings_.root));
+  print_field("algorithm", quote(flags.algorithm));
+  if (settings_.base != 0) print_field("base", concat(settings_.base));
+  if (collective.moves_data()) print_field("memory", quote(memory_of(settings_)));
+  print_field("iterations", concat(flags.iterations));
+  fmt::print(R"(  "units": {{
+    "size": "B",
+    "time": "us",
+    "algbw": "GB/s",
+    "busbw": "GB/s"
+  }},
+  "results": [)");
   for (const Row& row : rows_) {
-    nlohmann::ordered_json wrong;
-    if (settings_.collective->moves_data()) wrong = row.timing.wrong;
-    report["results"].push_back({{"size", row.bytes},
-                                 {"count", row.count},
-                                 {"type", type_column(settings_)},
-                                 {"time", row.timing.microseconds},
-                                 {"algbw", row.algbw},
-                                 {"busbw", row.busbw},
-                                 {"wrong", wrong}});
+    fmt::print(R"({}
+    {{
+      "size": {},
+      "count": {},
+      "type": "{}",
+      "time": {},
+      "algbw": {},
+      "busbw": {},
+      "wrong": {}
+    }})",
+               &row == &rows_.front() ? "" : ",", row.bytes, row.count, type_column(settings_),
+               json_float(row.timing.microseconds), json_float(row.algbw), json_float(row.busbw),
+               collective.moves_data() ? concat(row.timing.wrong) : "null");
   }
-  fmt::print("{}\n", report.dump(2));
+  fmt::print("\n  ]\n}}\n");
 }
 
 }  // namespace huddle::cli

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <memory>
 
-#include <fmt/ranges.h>
-
 #include <huddle/huddle.h>
 
 #include "base/environment.h"
@@ -111,8 +109,10 @@ void check_address(DoctorReport& checks, const DaemonStatus& daemon) {
             ? "For several machines, bring up an interface, and name it in HUDDLE_IFNAME"
             : "For several machines, set listen = \":29600\" and restart the daemon");
   }
+  std::string list;
+  for (const std::string& address : outer) list += concat(list.empty() ? "" : ", ", address);
   checks.pass("address",
-              fmt::format("the daemon announces {}{}", fmt::join(outer, ", "),
+              fmt::format("the daemon announces {}{}", list,
                           outer.size() > 1 ? ", and peers prefer one on their own subnet" : ""));
   if (!daemon.is_private && !daemon.has_cluster_key) {
     checks.warn("address", "traffic between nodes is not encrypted",

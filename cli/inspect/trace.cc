@@ -5,8 +5,6 @@
 #include <fstream>
 #include <map>
 
-#include <fmt/chrono.h>
-
 #include "cli/errors.h"
 #include "cli/inspect/daemons.h"
 #include "cli/inspect/format.h"
@@ -28,6 +26,16 @@ std::string json_string(std::string_view text) {
 
 std::string microseconds(std::int64_t nanoseconds) {
   return fmt::format("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
+}
+
+/// Gives a name with the local time in it, such as "huddle-trace-20250131-120000.json".
+std::string default_file_name() {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  std::array<char, 64> name{};
+  std::strftime(name.data(), name.size(), "huddle-trace-%Y%m%d-%H%M%S.json",
+                localtime_r(&now, &local));
+  return name.data();
 }
 
 /// Each group on each node is a process, and its calls are slices on that process's tracks.
@@ -169,10 +177,7 @@ int trace(const std::string& socket, const TraceSettings& settings) {
     print(timeline.finish());
     return code;
   }
-  const std::string path =
-      !settings.output.empty()
-          ? settings.output
-          : fmt::format("huddle-trace-{:%Y%m%d-%H%M%S}.json", fmt::localtime(std::time(nullptr)));
+  const std::string path = settings.output.empty() ? default_file_name() : settings.output;
   std::ofstream file(path);
   if (!(file << timeline.finish() << std::flush)) throw system_error("cannot write " + path);
   print(fmt::format("wrote {} of {} to {}, which Perfetto opens\n", counted(calls, "call"),

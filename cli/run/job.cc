@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include "base/environment.h"
 #include "base/machine.h"
 #include "base/spawn.h"
@@ -138,9 +136,10 @@ void Job::await_ranks() {
     if (grace_ends_ && Clock::now() >= *grace_ends_) {
       std::set<int> ranks;
       for (const auto& [pid, rank] : rank_of_process_) ranks.insert(rank);
+      std::string list;
+      for (const int rank : ranks) list += concat(list.empty() ? "" : ", ", rank);
       print_error(fmt::format("ending rank{} {}, still running after {:g} s",
-                              ranks.size() > 1 ? "s" : "", fmt::join(ranks, ", "),
-                              settings_.grace.count()));
+                              ranks.size() > 1 ? "s" : "", list, settings_.grace.count()));
       fail(1);
       return;
     }
