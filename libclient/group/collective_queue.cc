@@ -51,7 +51,11 @@ bool CollectiveQueue::step(Lock& lock) {
                        run_start_hook(*pending_[posted_], lock);
   // A call is posted before its input is copied, so that the daemon wakes up meanwhile.
   const bool posted = post();
-  if (was_failing) return collected || fail_pending(lock) || started;
+  if (was_failing) {
+    // A call that left the fast path published its header before it was posted. The other ranks
+    // may have finished it since, and left. It has then succeeded, and the next step completes it.
+    return collected || (posted && !has_failed(*pending_.front())) || fail_pending(lock) || started;
+  }
   return fill(lock, /*is_speculative=*/false) || collected || started || posted;
 }
 
