@@ -57,6 +57,16 @@ void Actor::yield(Time until) {
   if (current_actor->is_killed_) throw Killed();
 }
 
+void Actor::wait(std::function<bool()> is_over, Time deadline) {
+  current_actor->wait_is_over_ = std::move(is_over);
+  yield(deadline);
+  current_actor->wait_is_over_ = nullptr;
+}
+
+bool Actor::can_run() const {
+  return !has_ended_ && (wakes_at_ <= Clock::now() || (wait_is_over_ && wait_is_over_()));
+}
+
 bool sleep_if_actor(Duration length) {
   if (current_actor != nullptr) current_actor->pause(Clock::now() + length);
   return current_actor != nullptr;

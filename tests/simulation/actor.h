@@ -23,10 +23,15 @@ class Actor {
   /// From now on each `yield` throws on the actor's thread, which unwinds its stack.
   void kill() { is_killed_ = true; }
   bool has_ended() const { return has_ended_; }
+  bool can_run() const;
+  /// For code that joins the thread itself, and takes it away for that.
+  std::thread& thread() { return thread_; }
   Time wakes_at() const { return has_ended_ ? kNever : wakes_at_; }
 
   /// Ends the turn of the calling actor, which asks for no other turn before `until`.
   static void yield(Time until = {});
+  /// Yields until `is_over` returns true or the deadline passes. `can_run` calls `is_over`.
+  static void wait(std::function<bool()> is_over, Time deadline = kNever);
 
  private:
   friend bool sleep_if_actor(Duration length);
@@ -34,6 +39,7 @@ class Actor {
   void pause(Time until);
 
   Time wakes_at_;
+  std::function<bool()> wait_is_over_;
   bool is_killed_ = false;
   bool has_ended_ = false;
   sem_t turn_begins_{};

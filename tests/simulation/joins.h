@@ -1,6 +1,8 @@
 #pragma once
 
-#include "tests/simulation/schedule.h"
+#include <cstdint>
+
+#include "tests/simulation/outcome.h"
 
 namespace huddle::simulation {
 

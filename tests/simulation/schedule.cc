@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "daemon/keys/route_token.h"
+#include "tests/simulation/library_rank.h"
 #include "tests/simulation/scripted_rank.h"
 #include "tests/simulation/virtual_time.h"
 
@@ -71,13 +73,24 @@ bool says(const std::optional<StatusError>& error, std::string_view words) {
   return error && error->message.find(words) != std::string::npos;
 }
 
-bool is_outnumbered(const ScriptedRank& rank) { return says(rank.refusal(), "has no majority"); }
+bool is_outnumbered(const Rank& rank) { return says(rank.refusal(), "has no majority"); }
 
-enum class FaultTarget : std::uint8_t { kAnywhere, kShrink };
+/// The first two have scripted ranks, and the other two have ranks that use libhuddle.
+enum class Scenario : std::uint8_t { kAnyFaults, kFaultyShrink, kLane, kP2p };
+
+std::size_t some_node_count(Scenario scenario) {
+  if (scenario == Scenario::kLane) return 1;
+  return 1 + pick(scenario == Scenario::kP2p ? 3 : 5);
+}
+
+/// What the daemons have added to the metric huddle_lane_operations_total.
+std::uint64_t lane_calls_counted = 0;
+
+/// The nodes and ranks of one job, the faults that hit them, and the invariants of the whole job.
 
 class Job {
  public:
-  Job(Outcome& outcome, FaultTarget target);
+  Job(Outcome& outcome, Scenario scenario);
   void run_to_end();
   void check();
   void describe_ranks();
@@ -92,8 +105,11 @@ class Job {
     Duration length;
   };
 
+  Rank& rank_at(std::size_t rank) const { return ranks_[rank]; }
   std::size_t node_of(std::size_t rank) const { return index(roster_.ranks[rank].node); }
-  void plan_faults(FaultTarget target);
+  void plan_faults(Scenario scenario);
+  bool is_delayed_only() const;
+  bool may_wait() const;
   bool step();
   void inject(const Fault& fault);
   void cut(std::size_t a, std::size_t b, Duration length);
@@ -103,13 +119,24 @@ class Job {
   void check_deaths() const;
   void check_agreement() const;
   void check_blame() const;
+  bool may_be_blamed(const StatusError& error) const;
+  void check_mismatch() const;
+  void check_lane_use() const;
+  void note_faults() const;
 
   Outcome& outcome_;
   const Script script_ = make_script();
-  daemon::Account account_{0, {}};
+  /// With this, the ranks use libhuddle, and the script is not used.
+  std::optional<Program> program_;
+  StepsBegun steps_begun_;
+  /// One for each node.
+  std::deque<daemon::Account> accounts_;
   Network network_;
   shm::Roster roster_{.secret = Token::random(), .name = "job"};
-  std::deque<ScriptedRank> ranks_;
+  std::deque<ScriptedRank> scripted_ranks_;
+  std::deque<LibraryRank> library_ranks_;
+  /// The elements of whichever of those two is in use.
+  std::vector<std::reference_wrapper<Rank>> ranks_;
   std::vector<std::unique_ptr<Node>> nodes_;
   bool others_started_ = false;
 
@@ -124,34 +151,59 @@ class Job {
   bool may_split_ = false;
   /// For each node, whether the last partition put it on the same side as the victim.
   std::vector<bool> side_;
+  /// The first group's entry of `steps_begun_`, from a moment at which the first fault had stalled
+  /// the job but no call had timed out yet.
+  Time stalled_at_ = kNever;
+  std::vector<std::size_t> steps_begun_when_stalled_;
 };
 
-Job::Job(Outcome& outcome, FaultTarget target)
-    : outcome_(outcome), nodes_(1 + pick(5)), node_resumes_(nodes_.size()) {
+Job::Job(Outcome& outcome, Scenario scenario)
+    : outcome_(outcome), nodes_(some_node_count(scenario)), node_resumes_(nodes_.size()) {
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
     nodes_[i] = std::make_unique<Node>(network_, static_cast<int>(i));
+    accounts_.emplace_back(0, daemon::Quota());
   }
+  const bool uses_library = scenario >= Scenario::kLane;
+  const std::size_t max_ranks = uses_library && pick(8) != 0 ? 4 : kMaxRanks;
   const std::size_t size =
-      std::max<std::size_t>(2, nodes_.size() + pick(kMaxRanks - nodes_.size() + 1));
+      std::max<std::size_t>(2, nodes_.size() + pick(max_ranks - nodes_.size() + 1));
+  if (uses_library) program_.emplace(size, /*with_sends=*/scenario == Scenario::kP2p);
   outcome_.text = "ranks on nodes";
   for (std::size_t rank = 0; rank < size; ++rank) {
-    std::unique_ptr<Node>& node = nodes_[rank < nodes_.size() ? rank : pick(nodes_.size())];
+    const std::size_t number = rank < nodes_.size() ? rank : pick(nodes_.size());
+    std::unique_ptr<Node>& node = nodes_[number];
     roster_.add(node->info, static_cast<std::int32_t>(rank), 0);
-    ranks_.emplace_back(node, account_, script_, static_cast<int>(rank), memory_of(rank));
+    if (program_) {
+      ranks_.emplace_back(library_ranks_.emplace_back(
+          node, accounts_[number], *program_, static_cast<int>(rank), steps_begun_, outcome_));
+    } else {
+      ranks_.emplace_back(scripted_ranks_.emplace_back(node, accounts_[number], script_,
+                                                       static_cast<int>(rank), memory_of(rank)));
+    }
     outcome_.text += concat(" ", node_of(rank));
   }
+  if (program_) outcome_.text += program_->describe();
   rank_resumes_.resize(size);
-  plan_faults(target);
-  ranks_.front().join(roster_);
+  plan_faults(scenario);
+  rank_at(0).join(roster_);
 }
 
-void Job::plan_faults(FaultTarget target) {
+void Job::plan_faults(Scenario scenario) {
   const auto add = [this](FaultKind kind, std::size_t max_steps) {
     constexpr std::array<Duration, 4> kLengths{300ms, 4s, 8s, 20s};
     planned_.push_back({kind, pick(ranks_.size()), pick(pick(2) == 0 ? 60 : max_steps),
                         kLengths[pick(kLengths.size())]});
   };
-  if (target == FaultTarget::kAnywhere) {
+  if (program_) {
+    // A longer program gets its faults later, and a job on one node gets none in the network.
+    const std::size_t max_steps = 60 + 15 * program_->steps.size() + (nodes_.size() - 1) * 150;
+    const std::size_t kinds = nodes_.size() == 1 ? kPartition : kFaultKinds;
+    for (std::size_t left = std::array<std::size_t, 5>{0, 1, 1, 1, 2}[pick(5)]; left != 0; --left) {
+      add(pick(6) == 0 ? kStop : static_cast<FaultKind>(pick(kinds)), max_steps);
+    }
+    return;
+  }
+  if (scenario == Scenario::kAnyFaults) {
     for (std::size_t left = pick(4); left != 0; --left)
       add(static_cast<FaultKind>(pick(kFaultKinds)), 400);
     return;
@@ -184,7 +236,8 @@ void Job::partition(std::size_t node, Duration length) {
 
 void Job::inject(const Fault& fault) {
   const std::size_t node = node_of(fault.rank);
-  ScriptedRank& rank = ranks_[fault.rank];
+  Rank& rank = rank_at(fault.rank);
+  if (injected_.empty()) stalled_at_ = Clock::now() + Rank::kTimeoutMs * 1ms / 2;
   injected_.push_back(fault);
   outcome_.text += concat("\n", kFaultNames[fault.kind], " ", fault.rank, " for ",
                           in_seconds(fault.length / 1ms));
@@ -229,9 +282,9 @@ bool Job::step() {
        cut_ends_.erase(cut_ends_.begin())) {
     network_.set_cut(cut_ends_.begin()->second.first, cut_ends_.begin()->second.second, false);
   }
-  if (!others_started_ && (ranks_[0].has_attached() || ranks_[0].has_ended())) {
+  if (!others_started_ && (rank_at(0).has_attached() || rank_at(0).has_ended())) {
     others_started_ = true;
-    for (std::size_t rank = 1; rank < ranks_.size(); ++rank) ranks_[rank].join(roster_);
+    for (std::size_t rank = 1; rank < ranks_.size(); ++rank) rank_at(rank).join(roster_);
   }
   bool busy = false;
   for (std::size_t node = 0; node < nodes_.size(); ++node) {
@@ -241,22 +294,45 @@ bool Job::step() {
     }
   }
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-    if (rank_resumes_[rank] <= now && pick(3) != 0) busy |= ranks_[rank].step();
+    if (rank_resumes_[rank] <= now && pick(3) != 0) busy |= rank_at(rank).step();
   }
   return busy;
+}
+
+bool Job::is_delayed_only() const {
+  return std::ranges::all_of(injected_, [](const Fault& it) {
+    return it.length < 1s &&
+           (it.kind == kStop || it.kind == kFreeze || it.kind == kPartition || it.kind == kCut);
+  });
+}
+
+// On one node and with no fault, there is nothing to wait for. If everything sleeps all the same, a
+// wake-up has been lost, which the library's and the daemon's periodic checks would otherwise hide.
+bool Job::may_wait() const {
+  return !program_ || nodes_.size() > 1 || !injected_.empty() ||
+         std::ranges::all_of(ranks_, &Rank::has_ended);
 }
 
 void Job::run_to_end() {
   const Time limit = Clock::now() + kMaxJobTime;
   const auto is_over = [this] {
-    return std::all_of(ranks_.begin(), ranks_.end(), std::mem_fn(&ScriptedRank::has_ended)) &&
+    return std::ranges::all_of(ranks_, &Rank::has_ended) &&
+           std::ranges::none_of(ranks_, &Rank::is_connected) &&
            std::all_of(nodes_.begin(), nodes_.end(),
                        [](auto& it) { return !it || it->groups.empty(); });
   };
   for (int idle = 0; !is_over();) {
     require(Clock::now() < limit, "the job hangs");
     idle = step() ? 0 : idle + 1;
-    advance_clock(idle > 4 ? 10ms : 20us);
+    require(idle < 100 || may_wait(), "a wake-up was lost");
+    advance_clock(idle > 4 && may_wait() ? 10ms : 20us);
+    if (Clock::now() >= stalled_at_ && !steps_begun_.empty()) {
+      stalled_at_ = kNever;
+      steps_begun_when_stalled_ = steps_begun_[daemon::group_id(roster_)];
+    }
+    // Scripted ranks cover the faults of a join, so these jobs get theirs once some rank has
+    // joined.
+    if (program_ && steps_begun_.empty()) continue;
     // Only busy steps are counted, so that faults land in the middle of calls and not in long
     // waits.
     if (idle <= 4 && !planned_.empty() && planned_.front().steps-- == 0) {
@@ -267,26 +343,32 @@ void Job::run_to_end() {
 }
 
 void Job::check() {
-  for (const ScriptedRank& rank : ranks_) {
+  for (const Rank& rank : ranks_) {
     rank.check_buffers();
     outcome_.recovered += rank.has_succeeded() && rank.memberships().size() > 1 ? 1 : 0;
     outcome_.outnumbered += is_outnumbered(rank) ? 1 : 0;
   }
-  for (const auto resource :
-       {daemon::Resource::kMemory, daemon::Resource::kGroups, daemon::Resource::kCalls}) {
-    require(account_.used(resource) == 0, "something is still charged");
+  for (std::size_t node = 0; node < nodes_.size(); ++node) {
+    // A Process never destroys the clients of a dead daemon, so their charges stay.
+    if (program_ && !nodes_[node]) continue;
+    for (const auto resource :
+         {daemon::Resource::kMemory, daemon::Resource::kGroups, daemon::Resource::kCalls}) {
+      require(accounts_[node].used(resource) == 0, "something is still charged");
+    }
   }
 
-  const auto is_brief = [](const Fault& it) {
-    return it.length < 1s &&
-           (it.kind == kStop || it.kind == kFreeze || it.kind == kPartition || it.kind == kCut);
-  };
-  if (std::all_of(injected_.begin(), injected_.end(), is_brief)) {
-    for (const ScriptedRank& rank : ranks_) {
+  if (is_delayed_only() && program_ && program_->mismatch() != nullptr) {
+    check_mismatch();
+  } else if (is_delayed_only()) {
+    for (const Rank& rank : ranks_) {
       require(rank.has_succeeded() && rank.memberships().size() == 1,
               "a mere delay has failed the group");
     }
+    if (program_ && nodes_.size() == 1) check_lane_use();
   }
+  if (program_) note_faults();
+  if (lane_calls_counted > shm::kTimingRingSize)
+    outcome_.note("more lane calls than timing records");
   check_no_split_brain();
   check_majority();
   check_deaths();
@@ -298,14 +380,14 @@ void Job::check() {
 // Of any two groups in which a call has succeeded, one was shrunk from the other. The exception is
 // a group whose daemons have all died, because no surviving daemon can know of it.
 void Job::check_no_split_brain() const {
-  std::vector<std::span<const ScriptedRank::Membership>> lineages;
-  for (const ScriptedRank& rank : ranks_) {
+  std::vector<std::span<const Rank::Membership>> lineages;
+  for (const Rank& rank : ranks_) {
     for (std::size_t generation = 0; generation < rank.memberships().size(); ++generation) {
-      const ScriptedRank::Membership& it = rank.memberships()[generation];
+      const Rank::Membership& it = rank.memberships()[generation];
       const auto has_daemon = [&](int member) {
         return nodes_[node_of(static_cast<std::size_t>(member))] != nullptr;
       };
-      if (it.has_completed_a_call && std::ranges::any_of(it.members, has_daemon)) {
+      if (it.has_completed_a_collective && std::ranges::any_of(it.members, has_daemon)) {
         lineages.emplace_back(rank.memberships().data(), generation + 1);
       }
     }
@@ -320,7 +402,7 @@ void Job::check_no_split_brain() const {
 
 // After one lasting partition of a job that was running, the larger side goes on.
 void Job::check_majority() const {
-  const auto was_running = [](const ScriptedRank& it) {
+  const auto was_running = [](const Rank& it) {
     return !it.memberships().empty() && it.memberships().front().failure;
   };
   if (injected_.size() != 1 || injected_.front().kind != kPartition ||
@@ -336,7 +418,7 @@ void Job::check_majority() const {
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
     const bool wins = is_with_rank_0(rank) == (2 * with_rank_0 >= ranks_.size());
     require(
-        wins ? ranks_[rank].has_succeeded() : is_outnumbered(ranks_[rank]), "rank ", rank,
+        wins ? rank_at(rank).has_succeeded() : is_outnumbered(rank_at(rank)), "rank ", rank,
         wins ? " is in the majority, yet did not go on" : " was not told that it is outnumbered");
   }
 }
@@ -344,10 +426,8 @@ void Job::check_majority() const {
 void Job::check_deaths() const {
   const auto kills = [](const Fault& it) { return it.kind == kKill || it.kind == kKillDaemon; };
   if (std::ranges::any_of(injected_, kills)) return;
-  for (const ScriptedRank& rank : ranks_) {
-    const auto tells_of_death = [](const ScriptedRank::Membership& it) {
-      return says(it.failure, "died");
-    };
+  for (const Rank& rank : ranks_) {
+    const auto tells_of_death = [](const Rank::Membership& it) { return says(it.failure, "died"); };
     require(
         !says(rank.refusal(), "died") && std::ranges::none_of(rank.memberships(), tells_of_death),
         "something is said to have died, though nothing has");
@@ -356,17 +436,15 @@ void Job::check_deaths() const {
 
 void Job::check_agreement() const {
   const auto kills_daemon = [](const Fault& it) { return it.kind == kKillDaemon; };
-  const auto has_joined = [](const ScriptedRank& it) { return !it.memberships().empty(); };
-  const auto was_refused = [](const ScriptedRank& it) {
-    return it.memberships().empty() && it.refusal();
-  };
+  const auto has_joined = [](const Rank& it) { return !it.memberships().empty(); };
+  const auto was_refused = [](const Rank& it) { return it.memberships().empty() && it.refusal(); };
   // Node 0's daemon may die when it has told only some nodes to start.
   require(std::ranges::any_of(injected_, kills_daemon) ||
               std::ranges::none_of(ranks_, has_joined) || std::ranges::none_of(ranks_, was_refused),
           "a join has succeeded on some ranks only");
-  const ScriptedRank* longest = nullptr;
+  const Rank* longest = nullptr;
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-    const ScriptedRank& it = ranks_[rank];
+    const Rank& it = rank_at(rank);
     if (victims_.contains(rank) || it.memberships().empty()) continue;
     require(it.has_succeeded(), "rank ", rank, " met no fault, yet did not survive");
     for (std::size_t generation = 0;
@@ -383,19 +461,88 @@ void Job::check_agreement() const {
 
 void Job::check_blame() const {
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-    const ScriptedRank& it = ranks_[rank];
+    const Rank& it = rank_at(rank);
     if (victims_.contains(rank) || it.memberships().empty() || !it.memberships().front().failure)
       continue;
-    require(victims_.contains(static_cast<std::size_t>(it.memberships().front().failure->culprit)),
-            "rank ", rank, " blames a rank that is innocent");
+    require(may_be_blamed(*it.memberships().front().failure), "rank ", rank,
+            " blames a rank that is innocent");
+  }
+}
+
+bool Job::may_be_blamed(const StatusError& error) const {
+  const auto culprit = static_cast<std::size_t>(error.culprit);
+  if (victims_.contains(culprit)) return true;
+  if (!program_) return false;
+  if (error.status == HUDDLE_ERROR_MISMATCH) return program_->mismatch() != nullptr;
+  if (!program_->has_sends()) return false;
+
+  // Sends and receives involve two ranks only, so a rank may hear of the victim at second hand.
+  const bool has_victim_left = injected_.front().kind == kLeave;
+  if (error.culprit == kNobody) {
+    return says(error, "no rank has sent") || (has_victim_left && says(error, "every other rank"));
+  }
+  if (error.status == HUDDLE_ERROR_ABORTED) {
+    // The culprit has lost a send or a collective to the victim's leaving, and is shrinking.
+    return has_victim_left && says(error, "is shrinking");
+  }
+  // The culprit is late because it is waiting for the victim itself.
+  const std::vector<std::size_t>& begun = steps_begun_when_stalled_;
+  return error.status == HUDDLE_ERROR_TIMEOUT && !begun.empty() &&
+         begun[culprit] < std::ranges::max(begun);
+}
+
+void Job::check_mismatch() const {
+  const Program::Step& step = *program_->mismatch();
+  for (const Rank& rank : ranks_) {
+    require(rank.has_succeeded() && rank.memberships().size() == 2 &&
+                rank.memberships().back().members.size() == ranks_.size(),
+            "the ranks did not all go on after a mismatch");
+    const StatusError& error = *rank.memberships().front().failure;
+    // Of two ranks that disagree on a collective, neither is the odd one out.
+    const bool has_culprit = step.collective == nullptr || ranks_.size() > 2;
+    require(error.status == HUDDLE_ERROR_MISMATCH &&
+                (!has_culprit || error.culprit == static_cast<int>(step.erring_rank)),
+            "a mismatch was reported as: ", error.message);
+  }
+  outcome_.note(step.collective != nullptr ? "mismatched collective" : "mismatched send");
+}
+
+// The daemon's count shows which calls took the lane, and that it has accounted for each just once.
+void Job::check_lane_use() const {
+  const std::vector<const Program::Step*> steps = program_->lane_steps();
+  require(lane_calls_counted == steps.size(), "the daemon counted ", lane_calls_counted,
+          " calls in the lane, not ", steps.size());
+  for (const Program::Step* step : steps) {
+    const std::size_t bytes = program_->bytes_of(*step);
+    outcome_.note(concat(step->collective->name, " in the lane"));
+    outcome_.note(bytes <= sizeof(shm::LaneHeader::word) ? "lane call within its headers"
+                  : bytes <= 256 << 10                   ? "lane call of one chunk"
+                  : bytes <= 1 << 20                     ? "lane call of a few chunks"
+                                                         : "lane call that reuses its slots");
+  }
+  if (!steps.empty() && steps.size() < program_->steps.size())
+    outcome_.note("both paths in one group");
+}
+
+// Notes the errors that show that faults have hit ranks in the middle of their calls.
+void Job::note_faults() const {
+  for (const Rank& rank : ranks_) {
+    if (rank.memberships().empty()) continue;
+    const std::optional<StatusError>& error = rank.memberships().front().failure;
+    for (const char* words : {"died", "exited", "aborted", "frozen", "cannot be reached",
+                              "has not called it", "stopped in mid-call", "with tag"}) {
+      if (!says(error, words) || error->status == HUDDLE_ERROR_MISMATCH) continue;
+      const bool is_p2p = says(error, "send to") || says(error, "recv from");
+      outcome_.note(concat(is_p2p ? "p2p error: " : "collective error: ", words));
+    }
   }
 }
 
 void Job::describe_ranks() {
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-    const ScriptedRank& it = ranks_[rank];
+    const Rank& it = rank_at(rank);
     outcome_.text += concat("\nrank ", rank, ":");
-    for (const ScriptedRank::Membership& generation : it.memberships()) {
+    for (const Rank::Membership& generation : it.memberships()) {
       outcome_.text += " {";
       for (const int member : generation.members) outcome_.text += concat(member);
       outcome_.text += concat("} ", generation.failure ? generation.failure->message + ";" : "");
@@ -408,25 +555,51 @@ void Job::describe_ranks() {
   outcome_.text += concat("\nended at ", Clock::now().time_since_epoch().count());
 }
 
-Outcome run_job(std::uint64_t seed, FaultTarget target) {
+Outcome run_job(std::uint64_t seed, Scenario scenario) {
   start_simulation(seed);
   Outcome outcome;
-  Job job(outcome, target);
+  auto job = std::make_unique<Job>(outcome, scenario);
   try {
-    job.run_to_end();
-    job.check();
+    job->run_to_end();
+    job->check();
   } catch (const std::exception& error) {
     outcome.violation = error.what();
   }
-  job.describe_ranks();
+  job->describe_ranks();
   return_to_real_time();
+  // A job that uses libhuddle has threads that can never be joined.
+  if (scenario >= Scenario::kLane) std::ignore = job.release();
   return outcome;
+}
+
+Outcome run_library_job(std::uint64_t seed, Scenario scenario) {
+  // This sets up OpenSSL and the metrics once, which would otherwise take much of each child's
+  // time.
+  [[maybe_unused]] static const bool is_warm = [] {
+    Network network;
+    const Node node(network, 0);
+    return true;
+  }();
+  return run_in_child([&] {
+    LibraryRank::prepare_heap();
+    return run_job(seed, scenario);
+  });
 }
 
 }  // namespace
 
-Outcome run_schedule(std::uint64_t seed) { return run_job(seed, FaultTarget::kAnywhere); }
+Outcome run_schedule(std::uint64_t seed) { return run_job(seed, Scenario::kAnyFaults); }
 
-Outcome run_faulty_shrink(std::uint64_t seed) { return run_job(seed, FaultTarget::kShrink); }
+Outcome run_faulty_shrink(std::uint64_t seed) { return run_job(seed, Scenario::kFaultyShrink); }
+
+Outcome run_lane_job(std::uint64_t seed) { return run_library_job(seed, Scenario::kLane); }
+
+Outcome run_p2p_job(std::uint64_t seed) { return run_library_job(seed, Scenario::kP2p); }
+
+// The linker puts this in place of Metrics::count_lane_calls.
+void count_lane_calls(metrics::Metrics*, std::uint64_t calls) asm("__wrap_" COUNT_LANE_CALLS);
+void count_lane_calls(metrics::Metrics* /*metrics*/, std::uint64_t calls) {
+  lane_calls_counted += calls;
+}
 
 }  // namespace huddle::simulation

@@ -2,12 +2,15 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <map>
 
 #include "tests/simulation/joins.h"
 #include "tests/simulation/schedule.h"
 
 namespace huddle::simulation {
 namespace {
+
+constexpr std::uint64_t kLibrarySchedules = 300;
 
 std::uint64_t setting(const char* name, std::uint64_t otherwise) {
   const char* text = std::getenv(name);
@@ -18,6 +21,8 @@ struct Coverage {
   std::uint64_t schedules = 0;
   std::uint64_t with_recovery = 0;
   std::uint64_t with_minority = 0;
+  /// How many schedules reached each situation.
+  std::map<std::string, std::uint64_t> reached;
 };
 
 Coverage run_many(Outcome (*run)(std::uint64_t), std::uint64_t usual) {
@@ -32,8 +37,18 @@ Coverage run_many(Outcome (*run)(std::uint64_t), std::uint64_t usual) {
     violations += outcome.violation.empty() ? 0 : 1;
     coverage.with_recovery += outcome.recovered != 0 ? 1 : 0;
     coverage.with_minority += outcome.outnumbered != 0 ? 1 : 0;
+    for (const std::string& situation : outcome.reached) ++coverage.reached[situation];
   }
+  for (auto& [k, v] : coverage.reached) std::printf("%s: %lu\n", k.c_str(), v);
   return coverage;
+}
+
+/// A replay of a few schedules is not expected to reach everything.
+void expect_reached(const Coverage& coverage, const std::vector<std::string>& situations) {
+  if (coverage.schedules < kLibrarySchedules) return;
+  for (const std::string& situation : situations) {
+    EXPECT_TRUE(coverage.reached.contains(situation)) << "no schedule reached: " << situation;
+  }
 }
 
 TEST(Simulation, EveryCallEndsRightOrInAnErrorAndTwoGroupsNeverBothGoOn) {
@@ -53,10 +68,46 @@ TEST(Simulation, CompetingJoinsNeverMixJobsAndSucceedOnAllRanksOrOnNone) {
   EXPECT_GE(coverage.with_recovery, coverage.schedules / 4);
 }
 
+TEST(Simulation, CallsInTheLaneEndRightOrBlameTheRankAtFault) {
+  const Coverage coverage = run_many(run_lane_job, kLibrarySchedules);
+  EXPECT_GE(coverage.with_recovery, coverage.schedules / 8);
+  for (const char* collective : {"allreduce", "reduce", "broadcast", "allgather", "gather",
+                                 "scatter", "reduce_scatter", "alltoall", "barrier"}) {
+    expect_reached(coverage, {concat(collective, " in the lane")});
+  }
+  expect_reached(coverage, {"lane call within its headers", "lane call of one chunk",
+                            "lane call of a few chunks", "lane call that reuses its slots",
+                            "more lane calls than timing records", "both paths in one group",
+                            "mismatched collective", "bad argument"});
+  for (const char* error :
+       {"died", "exited", "aborted", "frozen", "has not called it", "stopped in mid-call"}) {
+    expect_reached(coverage, {concat("collective error: ", error)});
+  }
+}
+
+TEST(Simulation, SendsArriveWholeAndInOrderOrEndInAnError) {
+  const Coverage coverage = run_many(run_p2p_job, kLibrarySchedules);
+  EXPECT_GE(coverage.with_recovery, coverage.schedules / 8);
+  for (const char* size : {"small", "medium", "large"}) {
+    for (const char* call : {" local send", " remote send", " local receive", " remote receive"}) {
+      expect_reached(coverage, {concat(size, call, " in shared memory"),
+                                concat(size, call, " in private memory")});
+    }
+  }
+  expect_reached(coverage, {"receive from any source", "send to self", "mismatched send"});
+  for (const char* error : {"died", "aborted", "frozen", "cannot be reached", "with tag"}) {
+    expect_reached(coverage, {concat("p2p error: ", error)});
+  }
+}
+
 TEST(Simulation, ASeedGivesTheSameRunAgain) {
   for (std::uint64_t seed = 0; seed < 50; ++seed) {
     EXPECT_EQ(run_schedule(seed).text, run_schedule(seed).text);
     EXPECT_EQ(run_competing_joins(seed).text, run_competing_joins(seed).text);
+  }
+  for (std::uint64_t seed = 0; seed < 10; ++seed) {
+    EXPECT_EQ(run_lane_job(seed).text, run_lane_job(seed).text);
+    EXPECT_EQ(run_p2p_job(seed).text, run_p2p_job(seed).text);
   }
   EXPECT_NE(run_schedule(1).text, run_schedule(2).text);
 }

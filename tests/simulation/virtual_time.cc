@@ -10,6 +10,7 @@ namespace {
 
 /// Empty between simulations, so that googletest sees the real time.
 std::optional<Time> now;
+thread_local void (*clock_hook)() = nullptr;
 
 }  // namespace
 
@@ -23,14 +24,21 @@ void start_simulation(std::uint64_t seed) {
   random().seed(seed);
 }
 
-void advance_clock(Duration time) { now = Clock::now() + time; }
+void advance_clock(Duration time) { now = simulated_now() + time; }
 
 void return_to_real_time() { now.reset(); }
+
+void set_clock_hook(void (*hook)()) { clock_hook = hook; }
+
+Time simulated_now() { return now.value_or(Time()); }
 
 // The mangled names are those of std::chrono::steady_clock::now.
 Time wrapped_now() asm("__wrap__ZNSt6chrono3_V212steady_clock3nowEv");
 Time real_now() asm("__real__ZNSt6chrono3_V212steady_clock3nowEv");
-Time wrapped_now() { return now ? *now : real_now(); }
+Time wrapped_now() {
+  if (clock_hook != nullptr) clock_hook();
+  return now ? *now : real_now();
+}
 
 extern "C" ssize_t __wrap_getrandom(void* bytes, std::size_t size, unsigned /*flags*/) {
   std::generate_n(static_cast<char*>(bytes), size, [] { return static_cast<char>(random()()); });

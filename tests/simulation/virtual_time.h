@@ -15,6 +15,10 @@ using Random = std::mt19937_64;
 void start_simulation(std::uint64_t seed);
 void advance_clock(Duration time);
 void return_to_real_time();
+/// Makes the calling thread run `hook` before each of its reads of the clock.
+void set_clock_hook(void (*hook)());
+/// Reads the simulated clock without running the hook.
+Time simulated_now();
 
 Random& random();
 /// A random number below `limit`, or 0 if that is 0.
