@@ -47,10 +47,10 @@ class [[nodiscard]] Request {
   }
   ~Request() {
     if (handle_ == nullptr) return;
-    constexpr std::int64_t kPatienceMs = 2000;
+    constexpr std::int64_t kUnwindingTimeoutMs = 2000;
     const bool is_unwinding = std::uncaught_exceptions() > exceptions_at_birth_;
     const huddle_status status =
-        huddle_wait(handle_, is_unwinding ? kPatienceMs : kForever.count());
+        huddle_wait(handle_, is_unwinding ? kUnwindingTimeoutMs : kForever.count());
     // Any other error has already failed the group, so its next collective reports the error.
     const bool leaves_group_usable = status == HUDDLE_ERROR_ARGUMENT ||
                                      status == HUDDLE_ERROR_QUOTA || status == HUDDLE_ERROR_DEVICE;
