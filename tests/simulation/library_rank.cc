@@ -143,12 +143,12 @@ void LibraryRank::run(const shm::Roster& roster) {
   huddle_leave(group_);
 }
 
-// The steps of huddle_join that follow the meeting at the store, which joins.cc simulates.
+// The steps of huddle_join that follow the bootstrap at the store, which joins.cc simulates.
 void LibraryRank::attach(const shm::Roster& roster) {
   try {
     const auto connection = client::Connection::open("simulated.sock", kNever);
     if (!connection) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "no daemon listens");
-    connection->introduce(shm::Hello{}, deadline_after(Clock::now(), kTimeoutMs));
+    connection->request_welcome(shm::Hello{}, deadline_after(Clock::now(), kTimeoutMs));
     client::PendingAttach attach(connection, {roster, shm::Rank{first_rank_}, kTimeoutMs});
     has_attached_ = true;
     group_ = new huddle_group{std::move(attach).await_everyone({kTimeoutMs}, [] {})};
