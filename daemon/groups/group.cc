@@ -216,6 +216,8 @@ void Group::on_message(Node from, const GroupMessage& message) {
       [&](const TimeoutQuery& query) { diagnosis_.on(from, query); },
       [&](const TimeoutReport& report) { diagnosis_.on(from, report); },
       [&](const ShrinkVote& vote) {
+        // Only a node that has started can vote, and its vote may overtake node 0's Start.
+        start();
         has_started_ ? shrink_.on(from, vote) : membership_.send(from, UnknownGroup{});
       },
       [&](const Excluded& excluded) { shrink_.on(from, excluded); },
@@ -240,12 +242,12 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
   membership_.set_member(local_rank, nullptr);
   if (!leave) shrink_.note_death(rank);
   if (session_) session_->mark_dropped(local_rank);
-  std::string manner = !leave ? "died" : leave->by_exiting ? "exited" : "has left the group";
+  std::string reason = !leave ? "died" : leave->by_exiting ? "exited" : "has left the group";
   if (stage_ == Stage::kRunning) {
     const auto rejection = session_->pending_rejection(local_rank);
-    if (rejection) manner += ", after " + rejection->message;
+    if (rejection) reason += ", after " + rejection->message;
   }
-  const StatusError cause = roster_.blame({rank}, HUDDLE_ERROR_RANK_LOST, manner);
+  const StatusError cause = roster_.blame({rank}, HUDDLE_ERROR_RANK_LOST, reason);
 
   if (leave && leave->cause) {
     const StatusError& own = *leave->cause;
