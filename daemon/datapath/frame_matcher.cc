@@ -14,7 +14,8 @@ void Transfers::send(Node to, const FrameId& id, std::span<const std::byte> payl
 }
 
 void Transfers::send_from_rank(Node to, const FrameId& id, std::span<const std::byte> payload) {
-  // Up to this size, a copy costs less than the system call that sends a commit frame.
+  // Up to this size, a copy costs less than the system call that sends a commit frame. Sending 64
+  // KiB without the copy is no faster.
   constexpr std::size_t kLargestCopied = 64 << 10;
   if (payload.size() <= kLargestCopied) {
     add_send(to);

@@ -10,14 +10,17 @@ namespace {
 
 /// The daemon is quicker for a larger call on shared buffers, since it need not copy them.
 constexpr std::size_t kMaxBytesOnSharedBuffers = 128 << 10;
-/// Small enough for all of a rank's slots to stay in its core's cache.
+/// Small enough for all of a rank's slots to stay in its core's cache. Smaller chunks are no
+/// faster.
 constexpr std::size_t kChunkBytes = 256 << 10;
 constexpr std::size_t kMinSubslotBytes = 16 << 10;
 /// Processors fetch cache lines in pairs.
 constexpr std::size_t kStrideUnit = 2 * kCacheLine;
 /// A reduce-scatter costs one more wait. It pays once each rank would otherwise read this much.
 constexpr std::size_t kMinReduceScatterBytes = 128 << 10;
-/// An output of this size would not stay in a cache anyway.
+/// An output of this size would not stay in a cache anyway. Streaming stores and prefetching speed
+/// up a large broadcast's output, but not an allreduce of 1 MiB. Nor do they help the slots, except
+/// in the case that SlotWriter detects.
 constexpr std::size_t kMinBytesPastCache = 8 << 20;
 
 /// Calls `visit(memory, offset)` for each contiguous span of a range, with its offset in the
