@@ -6,13 +6,13 @@
 
 namespace huddle::daemon {
 
-/// Changes the settings that a TOML file gives. A mistake is thrown with its file and line.
+/// Applies a TOML file to `settings`. If the file has a mistake, throws with its path and line.
 void read_config(const std::string& path, Settings& settings);
 
 /// The settings as a configuration file, with every value spelt out.
 std::string describe(const Settings& settings);
 
-// Settings that flags give too. These throw what is wrong with the text.
+// Setters for the settings that also have command-line flags. Each throws if the text is invalid.
 
 void set_listen(Settings& settings, const std::string& text);
 void set_metrics(Settings& settings, const std::string& text);

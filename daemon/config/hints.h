@@ -1,4 +1,4 @@
-// The likely fix for a mistake in the configuration.
+// Suggests the likely fix for a mistake in the configuration.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,7 @@
 
 namespace huddle::daemon::config {
 
-/// How many letters must be added, dropped or changed. Case does not count.
+/// How many letters must be added, dropped or changed to turn `from` into `to`, ignoring case.
 inline std::size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -38,7 +38,7 @@ inline std::string did_you_mean(std::string_view given, std::span<const std::str
   return concat("; did you mean ", *nearest, "?");
 }
 
-/// For a line that is not TOML: how to write it, or nothing if that cannot be guessed.
+/// Suggests a corrected form of a line that is not valid TOML. Empty if it cannot guess one.
 inline std::string suggest_repair(std::string_view line) {
   const auto trim = [](std::string_view it) {
     it.remove_prefix(std::min(it.find_first_not_of(" \t\r\"'"), it.size()));

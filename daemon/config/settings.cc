@@ -18,12 +18,12 @@ Quota with(Quota quota, const Settings::QuotaTable& quota_table) {
 
 Quotas quotas_of(const Settings& settings) {
   Quota standard;
-  // A private daemon's user has nobody to be kept from.
+  // A private daemon serves only one user, so it needs no default quotas.
   if (!settings.is_private) {
     standard[Resource::kMemory] = total_memory();
     standard[Resource::kGroups] = 8192;
     standard[Resource::kCalls] = 1 << 22;
-    // Each takes two descriptors, so one user leaves half of them to the rest.
+    // A connection takes two descriptors, so this leaves half of all descriptors to other users.
     standard[Resource::kConnections] = descriptor_limit() / 4;
   }
   Quotas all{with(standard, settings.everyone)};

@@ -13,13 +13,14 @@
 namespace huddle::daemon {
 
 struct Settings {
-  /// A default may give way when its port is taken. What the user asked for may not.
+  /// If a default port is taken, the daemon picks a free one for peers, or turns metrics off. If a
+  /// port that the user asked for is taken, it does not start.
   struct Port {
     Endpoint endpoint;
     bool is_default = false;
   };
 
-  /// What a table of the configuration gives, of an Quota.
+  /// The parts of a Quota that one table of the configuration sets.
   struct QuotaTable {
     std::array<std::optional<std::uint64_t>, kResourceNames.size()> quotas;
     std::optional<std::uint32_t> weight;
@@ -31,32 +32,32 @@ struct Settings {
   };
 
   std::string socket{shm::kServiceSocket};
-  /// Nothing: listen only once a group spans nodes.
+  /// If empty, the daemon starts to listen only when a group spans nodes.
   std::optional<Port> listen = Port{{"127.0.0.1", 29600}, true};
   /// For a private daemon: the address that its configuration limits it to.
   std::optional<Endpoint> listen_on_demand;
   std::optional<Port> metrics = Port{{"127.0.0.1", 29602}, true};
   log::Level log_level = log::Level::kInfo;
-  /// They come before the built-in table.
+  /// Rules for choosing algorithms, which are tried before the built-in table.
   std::vector<shm::Rule> rules;
   Timeouts timeouts;
-  /// How long a stop waits for calls in flight.
+  /// How long the daemon waits for calls in flight when it is told to stop.
   std::chrono::milliseconds stop_timeout{5000};
-  /// A path, or empty.
+  /// The path of the key file, or empty for no encryption.
   std::string cluster_key;
   QuotaTable everyone;
   std::map<uid_t, User> users;
-  /// What was said of each user that the machine does not know. An account that has been deleted
-  /// must not keep the daemon from starting.
+  /// A warning for each configured user that this machine does not know. These are not errors,
+  /// because a deleted account must not keep the daemon from starting.
   std::vector<std::string> unknown_users;
-  /// Started by libhuddle for one user, and exits when it has no clients.
+  /// A private daemon is started by libhuddle for one user, and exits when it has no clients.
   bool is_private = false;
 };
 
-/// With the defaults, some of which depend on the machine.
+/// The configured quotas with the defaults filled in. Some defaults depend on the machine.
 Quotas quotas_of(const Settings& settings);
 
-/// The keys that differ, among those that a running daemon cannot change.
+/// The configuration keys that have changed but take effect only after a restart.
 std::vector<std::string_view> needing_restart(const Settings& running, const Settings& wanted);
 
 }  // namespace huddle::daemon

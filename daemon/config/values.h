@@ -20,7 +20,7 @@ template <class... Parts>
   throw StatusError(HUDDLE_ERROR_ARGUMENT, concat(parts...));
 }
 
-/// An error that already says where it is.
+/// An error whose message already names the file and line.
 struct Located : StatusError {
   using StatusError::StatusError;
 };
@@ -43,7 +43,7 @@ inline std::string text_of(const toml::node& node, std::string_view examples = "
   return node.as_string()->get();
 }
 
-/// Text that is copied from a document may have spaces that do not break.
+/// Replaces no-break spaces, which text that was pasted from a document may contain.
 inline std::string with_plain_spaces(std::string text) {
   for (const std::string_view space : {"\u00a0", "\u202f"}) {
     for (std::size_t at = 0; (at = text.find(space, at)) != std::string::npos;) {
@@ -69,7 +69,7 @@ inline std::uint64_t bytes_of(const toml::node& node) {
   refuse(quote(given), " is not a size such as \"64K\" or \"512 MiB\"");
 }
 
-/// 10, 2.5, "10", "10 s" and "500ms".
+/// Parses a time such as "10", "2.5", "10 s" or "500ms".
 inline double seconds_in(std::string_view text) {
   double number = 0;
   text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
@@ -83,7 +83,7 @@ inline double seconds_in(std::string_view text) {
   refuse(quote(text), " is not a time such as 10, \"10 s\" or \"1500 ms\"");
 }
 
-/// Hands out a table's values, and then refuses any that nobody asked for.
+/// Reads a table key by key, and then rejects any key that was not asked for.
 class Keys {
  public:
   explicit Keys(const toml::table& table) : table_(table) {}
@@ -108,7 +108,7 @@ class Keys {
 
  private:
   std::string hint_for(std::string_view key) const {
-    // A key belongs to the last heading above it, which surprises those who append one.
+    // In TOML a key belongs to the last heading above it, which surprises users who append one.
     for (const std::string_view outer : {"format", "socket", "listen", "metrics", "log_level",
                                          "cluster_key", "peer_timeout", "stop_timeout"}) {
       if (key == outer) return "; move it above the first [heading]";

@@ -11,7 +11,7 @@ std::string digest_without_secret(shm::Roster roster) {
   return encode(group_id(roster));
 }
 
-/// Encrypts, and decrypts too.
+/// XORs `text` with a one-time pad, so the same function encrypts and decrypts.
 Token apply_pad(Token text, const Token& shared, std::string_view roster_digest) {
   const Token pad = derive(shared, "secret", roster_digest);
   for (std::size_t i = 0; i < text.words.size(); ++i) text.words[i] ^= pad.words[i];

@@ -9,11 +9,11 @@
 
 namespace huddle::daemon {
 
-/// On node 0: the roster's secret, encrypted for each of its nodes.
+/// Runs on node 0. Returns the roster's secret, encrypted once for each of its nodes.
 std::vector<Token> encrypt_secret(const Identity& self, const shm::Roster& roster);
 
-/// On any node: the secret of a roster, from this node's copy. If the roster has been altered, the
-/// result is of no use to anybody.
+/// Recovers the roster's secret from this node's encrypted copy. If the roster has been altered,
+/// the result is garbage.
 Token decrypt_secret(const Identity& self, const shm::Roster& roster, const Token& copy);
 
 }  // namespace huddle::daemon

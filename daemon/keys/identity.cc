@@ -35,7 +35,7 @@ bool verify(const shm::PublicKey& key, std::string_view message,
       EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, theirs.get()) == 1 &&
       EVP_DigestVerify(context.get(), signature.data(), signature.size(), bytes_of(message),
                        message.size()) == 1;
-  // TLS takes what is left in this thread's queue for its own failure.
+  // TLS would mistake an error left in this thread's OpenSSL queue for a failure of its own.
   ERR_clear_error();
   return holds;
 }

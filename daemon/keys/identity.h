@@ -9,8 +9,8 @@ struct evp_pkey_st;
 
 namespace huddle::daemon {
 
-/// Shows one node that a link or a control message comes from another. Node ids are no secret: any
-/// user who has had a rank on a node knows its id.
+/// Proves to a node that a link or a control message comes from the node that it claims to. The id
+/// alone proves nothing, because any user who has had a rank on a node knows that node's id.
 using NodeCredential = shm::Ed25519Signature;
 
 /// A node's Ed25519 and X25519 key pairs, which are made at its start and never leave it.
@@ -22,10 +22,10 @@ class Identity {
   const shm::PublicKey& key() const { return key_; }
   const shm::PublicKey& exchange_key() const { return exchange_key_; }
 
-  /// What only this node and the one with that exchange key can compute.
+  /// The Diffie-Hellman secret that only this node and the owner of `theirs` can compute.
   Token shared_with(const shm::PublicKey& theirs) const;
   void sign(shm::NodeInfo& info) const;
-  /// To be shown only at the addresses on that node's own card.
+  /// This node's credential for `node`. Send it only to the addresses in that node's own NodeInfo.
   NodeCredential credential_for(const Token& node) const;
 
  private:
@@ -38,7 +38,7 @@ class Identity {
   shm::PublicKey exchange_key_{};
 };
 
-/// Whether the card is as the node that it names wrote it.
+/// Whether `info` was signed by the node that it names, and has not been altered since.
 bool is_genuine(const shm::NodeInfo& info);
 bool is_genuine(const NodeCredential& credential, const shm::PublicKey& from, const Token& to);
 

@@ -1,4 +1,4 @@
-// What is derived from a group's secret.
+// The tokens that are derived from a group's secret.
 #pragma once
 
 #include <string_view>
@@ -10,8 +10,8 @@ namespace huddle::daemon {
 /// HMAC-SHA-256 of a purpose and a message, cut to 128 bits.
 Token derive(const Token& secret, std::string_view purpose, std::string_view message);
 
-/// What daemons know a group by, and as secret as its secret. It covers the whole roster, so ranks
-/// that differ in any part of that are in different groups.
+/// The id by which daemons know a group. It is as confidential as the group's secret. It covers the
+/// whole roster, so ranks whose rosters differ in any way are in different groups.
 Token group_id(const shm::Roster& roster);
 
 /// See RouteToken.

@@ -59,7 +59,8 @@ struct Interface {
   }
 };
 
-/// Each address of each. An interface that has another has its link-local ones left out.
+/// Returns one entry for each address of each interface. Link-local addresses are left out for an
+/// interface that also has an ordinary one.
 std::vector<Interface> interfaces_that_are_up() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw system_error("cannot list the network interfaces");
@@ -159,13 +160,14 @@ std::optional<std::string> choose_address(const shm::NodeInfo& self, const shm::
   for (std::string address : peer.addresses) {
     if (is_link_local(address)) {
       if (own_link == self.addresses.end()) continue;
-      // The peer's name for its interface means nothing here.
+      // The name after % is the peer's interface, so replace it with this node's.
       address = address.substr(0, address.find('%')) +
                 own_link->substr(std::min(own_link->find('%'), own_link->size()));
     }
     const auto bits = octets(Endpoint{address, 0}.socket_address().get());
     const auto any = [&](const auto& test) { return std::any_of(own.begin(), own.end(), test); };
-    // An address that both nodes have, as a container bridge's often is, leads back here.
+    // Skip an address that this node has too, such as a container bridge's: it would lead back
+    // here.
     if (is_loopback(address) || any([&](const Interface& it) { return it.bits == bits; })) continue;
     if (any([&](const Interface& it) { return it.is_on_subnet(bits); })) return address;
     if (!routed) routed = address;

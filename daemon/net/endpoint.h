@@ -12,7 +12,7 @@
 namespace huddle::daemon {
 
 struct Endpoint {
-  /// Numeric. A link-local IPv6 address ends in % and this machine's interface.
+  /// A numeric address. A link-local IPv6 one ends in % and the name of this machine's interface.
   std::string address;
   std::uint16_t port = 0;
 
@@ -29,28 +29,28 @@ struct Endpoint {
 };
 
 struct ListenAddresses {
-  /// At least one.
+  /// There is always at least one.
   std::vector<std::string> addresses;
-  /// 0 finds a free one.
+  /// With 0, a free port is chosen.
   std::uint16_t port = 0;
-  /// They were read from the interfaces, which list an IPv6 address before it can be used.
+  /// The addresses were read from the interfaces, which list an IPv6 address before it is usable.
   bool may_be_tentative = false;
 };
 
-/// The addresses at which a socket bound to `bound` can be reached, loopback last. For a wildcard,
-/// those of the `interfaces` named (separated by commas), or else of all that are up. An
-/// interface's link-local address counts only if it has no other, and only if it is named or no
-/// interface has a better one.
+/// The addresses at which a socket bound to `bound` can be reached, with loopback last. For a
+/// wildcard, these are the addresses of `interfaces` (a comma-separated list), or of all interfaces
+/// that are up if that is empty. A link-local address is included only if its interface has no
+/// other, and either that interface is named or no interface has a routable address.
 std::vector<std::string> addresses_to_announce(const Endpoint& bound,
                                                const std::string& interfaces);
 
-/// One of loopback's, if that is up.
+/// An address of the loopback interface, if that is up.
 std::optional<std::string> loopback_address();
 
 bool listens_only_on_loopback(const shm::NodeInfo& node);
 
-/// The address by which `self` is most likely to reach `peer`, judged from the interfaces alone.
-/// A link-local one is taken to be on the link that `self` has such an address on.
+/// The address by which `self` is most likely to reach `peer`, judged from the interfaces alone. A
+/// link-local address is assumed to be on the same link as the link-local address of `self`.
 std::optional<std::string> choose_address(const shm::NodeInfo& self, const shm::NodeInfo& peer);
 
 }  // namespace huddle::daemon

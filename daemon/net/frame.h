@@ -9,8 +9,11 @@
 
 namespace huddle::daemon {
 
-/// Covers frames, control messages, plans and slice sizes. All of a group's nodes have the same.
+/// The version of the protocol between daemons. It covers frames, control messages, plans and slice
+/// sizes. All nodes of a group must have the same version.
 inline constexpr std::uint32_t kPeerProtocol = 2;
+/// Writes of 1 MiB are 12% faster on loopback, but other jobs' small calls then wait four times as
+/// long.
 inline constexpr std::uint32_t kMaxFrameBytes = 256 << 10;
 
 /// Names one direction between two nodes of one group. It is derived from the group's secret, so
@@ -18,21 +21,24 @@ inline constexpr std::uint32_t kMaxFrameBytes = 256 << 10;
 using RouteToken = Token;
 
 enum class FrameKind : std::uint32_t {
-  /// A transfer of a plan.
+  /// The data of one of a plan's transfers.
   kData,
-  /// The same, straight from a rank's buffer, and not to be used until its seal has come.
+  /// Like kData, but sent straight from a rank's buffer. It must not be used until its kCommit
+  /// arrives.
   kUncommittedData,
-  /// No payload: the rank had not quit when the frame of this slice and tag had left its buffer.
+  /// Confirms that the rank had not abandoned the call when the frame with this slice and tag had
+  /// left its buffer. It has no payload.
   kCommit,
-  /// A step of the comparison of signatures.
+  /// One step of the check that all ranks' signatures match.
   kSummary,
-  /// No payload: the receiver may send this call's slices below `slice`.
+  /// Allows the receiver to send this call's slices below `slice`. It has no payload.
   kCredit,
-  /// A rank's list of counts, sent to find where lists differ.
+  /// A rank's list of counts, sent to find where the ranks' lists differ.
   kList,
-  /// A message about a send and its receive. Letters are not part of any call.
+  /// A point-to-point protocol message about a send and its receive. It is not part of any call.
   kP2pMessage,
-  /// Piece `slice` of the send that rank `tag` numbered `call`.
+  /// Fragment number `slice` of a point-to-point send. `tag` is the sending rank, and `call` is
+  /// that rank's number for the send.
   kFragment,
 };
 
@@ -54,11 +60,11 @@ struct FrameHeader {
 
 static_assert(sizeof(FrameHeader) == 40 && std::has_unique_object_representations_v<FrameHeader>);
 
-/// Where a link delivers.
+/// Receives the frames that arrive on a link.
 class FrameSink {
  public:
-  /// Where the whole payload goes, or null to drop it. It is asked again before every read, so the
-  /// answer may turn to null in mid-frame.
+  /// Returns the buffer for the whole payload, or null to drop it. The link asks again before every
+  /// read, so the sink may switch to null in the middle of a frame.
   virtual std::byte* recv_buffer(const FrameHeader& header) = 0;
   virtual void on_recv(const FrameHeader& header) = 0;
 

@@ -16,17 +16,17 @@ class LinkOwner : public FrameSink {
     NodeCredential credential;
   };
 
-  /// Nothing for a node that no group has introduced.
+  /// How to connect to a node. Empty if the node has not been in any group with this one.
   virtual std::optional<DialInfo> dial_info_for(const Token& node) = 0;
-  /// Whether a group has introduced the node, and the pass is its own.
+  /// Whether the node has been in a group with this one, and the credential is really that node's.
   virtual bool authenticate(const Token& node, const NodeCredential& credential) = 0;
   virtual void ask_to_dial(const Token& node) = 0;
 
   virtual void link_opened(const Token& node) = 0;
-  /// Bytes have come over the link.
+  /// Called whenever bytes arrive on the link.
   virtual void link_received(const Token& node) = 0;
-  /// The link is gone, with all that was queued on it. If `orderly`, all that the other end sent
-  /// has been read.
+  /// The link has ended, and its queued frames are lost. If `orderly`, everything that the other
+  /// end sent has been read.
   virtual void link_ended(const Token& node, const StatusError& reason, bool orderly) = 0;
   virtual void stranger_dropped(const StatusError& reason) = 0;
 

@@ -20,7 +20,7 @@ void PortProbe::connect() {
     watch_.emplace(loop_, socket_.get(), EPOLLOUT,
                    [this](std::uint32_t) { on_outcome(finish_connect(socket_.get())); });
   } catch (const StatusError&) {
-    // The loop has no room to watch it, so the answer stays unknown.
+    // The loop cannot watch another socket, so the probe gives up without an answer.
     socket_.reset();
   }
 }

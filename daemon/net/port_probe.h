@@ -8,8 +8,8 @@
 
 namespace huddle::daemon {
 
-/// Finds out whether a port refuses connections. It tries a few times within a moment, because a
-/// dying process closes its sockets one by one.
+/// Finds out whether a port refuses connections. It tries a few times in quick succession, because
+/// a dying process closes its sockets one by one.
 class PortProbe {
  public:
   /// `on_refusal` is called at most once, from the loop.

@@ -10,7 +10,7 @@
 
 namespace huddle::daemon {
 
-/// Told when a link has written a frame. It must not call the link.
+/// Is notified when a link has written a frame. `sent` must not call back into the link.
 class SendWaiter {
  public:
   virtual void sent() = 0;
@@ -21,16 +21,16 @@ class SendWaiter {
 
 struct OutgoingFrame {
   FrameHeader header;
-  /// Only a frame that has one can be withdrawn.
+  /// A frame can be withdrawn only if it has a waiter.
   SendWaiter* waiter = nullptr;
-  /// The payload, which must stay put until the waiter is told or the frame is withdrawn. If it is
-  /// null, the payload is `owned`.
+  /// The payload of a zero-copy send, which must stay valid until the waiter is notified or the
+  /// frame is withdrawn. If this is null, the payload is `owned`.
   const std::byte* borrowed = nullptr;
   std::string owned;
   Share share;
 };
 
-/// In bytes, with the frames' headers.
+/// The bytes that a link has carried, including frame headers.
 struct Traffic {
   std::uint64_t sent = 0;
   std::uint64_t received = 0;

@@ -29,7 +29,8 @@ void Acceptor::on_ready() {
   if (Descriptor connection = take()) {
     refuse_(std::move(connection));
   } else {
-    // Another thread has taken the spare. The listener stays ready, so stop watching for a while.
+    // Another thread took the spare descriptor. The listener stays ready, so pause rather than
+    // spin.
     watch_.set_events(0);
     resume_.set_after(std::chrono::milliseconds(100));
   }

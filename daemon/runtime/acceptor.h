@@ -11,8 +11,8 @@ class Acceptor {
  public:
   using Handler = std::function<void(Descriptor)>;
 
-  /// When the process is out of descriptors, connections go to `refuse` instead, on one that is
-  /// kept spare. It must close them before it returns.
+  /// When the process is out of descriptors, a spare one is used to accept each connection and pass
+  /// it to `refuse`, which must close it before returning.
   Acceptor(EventLoop& loop, Descriptor listener, Handler accept, Handler refuse);
 
  private:

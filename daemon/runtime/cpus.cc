@@ -11,7 +11,8 @@
 namespace huddle::daemon {
 namespace {
 
-/// In whole CPUs, rounded down: a thread too many would have the event loop throttled with it.
+/// The cgroup's quota in whole CPUs. It rounds down, because one thread too many would get the
+/// whole process throttled, including the event loop.
 long quota_of(const std::filesystem::path& cgroup) {
   long runtime = 0;
   long period = 0;

@@ -12,19 +12,20 @@
 
 namespace huddle::daemon {
 
-/// Descriptors and timers, for the one thread that owns clients, groups and links. A callback may
-/// destroy any Watch or Timer, its own included.
+/// Dispatches descriptor events and timers on the one thread that owns clients, groups and links. A
+/// callback may destroy any Watch or Timer, including its own.
 class EventLoop {
  public:
   EventLoop();
 
-  /// Runs what is ready, after waiting for something if `may_sleep`. Reports whether anything was.
+  /// Runs the callbacks that are ready, first waiting for one if `may_sleep`. Returns whether any
+  /// ran.
   bool dispatch(bool may_sleep);
   /// Runs `work` at the end of the current or next dispatch, when no callback is on the stack.
   void defer(std::function<void()> work) { deferred_.push_back(std::move(work)); }
-  /// A clock that stands still while the loop is held up, as when the machine is paused. Whoever
-  /// the daemon waits for was perhaps paused too, so patience is measured on this one. A pause
-  /// counts from when the next timer is due.
+  /// A clock that stands still while the loop is stalled, as when the machine is paused. Timeouts
+  /// use this clock, because whoever the daemon waits for may have been paused too. A pause is
+  /// counted from when the next timer was due.
   Time running_time() {
     const Time now = read_clock();
     return now - paused_;
@@ -70,7 +71,7 @@ class Timer {
   Timer(const Timer&) = delete;
   ~Timer() { set(kNever); }
 
-  /// kNever cancels.
+  /// Setting kNever cancels the timer.
   void set(Time when);
   void set_after(Duration delay) { set(Clock::now() + delay); }
   Time when() const { return when_; }
@@ -84,7 +85,7 @@ class Timer {
   std::multimap<Time, Timer*>::iterator position_;
 };
 
-/// Calls a handler once, after so much of the loop's running time.
+/// Calls a handler once, when `length` has passed on the loop's running_time() clock.
 class Countdown {
  public:
   Countdown(EventLoop& loop, Duration length, std::function<void()> handler);

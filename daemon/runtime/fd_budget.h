@@ -19,11 +19,11 @@ inline std::size_t descriptor_limit() {
   return std::min<rlim_t>(limit.rlim_cur, 1 << 20);
 }
 
-/// How many connections each port keeps that have not shown themselves to be a peer's.
+/// How many unauthenticated connections each port keeps open.
 inline std::size_t max_strangers() { return std::min<std::size_t>(descriptor_limit() / 8, 1024); }
 
-/// Throws unless so many more descriptors could be opened. Newcomers are refused while some are
-/// left, because running groups still need them for links, and ZeroMQ spins or aborts without.
+/// Throws unless `needed` more descriptors can be opened. New work is refused before they run out,
+/// because running groups still need some for links, and ZeroMQ spins or aborts when it has none.
 inline void require_descriptors(std::size_t needed, std::string_view purpose) {
   std::vector<Descriptor> probes;
   while (probes.size() < needed) {

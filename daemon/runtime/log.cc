@@ -34,7 +34,7 @@ bool is_journal() {
   return kIsJournal;
 }
 
-/// The journal has its own clock, and takes a line's level from its first characters.
+/// The systemd journal adds its own timestamps, and reads a line's level from its prefix.
 void emit(Level level, std::string_view text) {
   constexpr std::array kPriorities{SD_DEBUG, SD_INFO, SD_WARNING, SD_ERR};
   const std::string line =
@@ -51,7 +51,7 @@ void start(Level threshold) {
 
 void write(Level level, std::string_view line) {
   if (!logger().should_log(translate(level))) return;
-  // The loop must not wait for whoever reads the log, or does not.
+  // The loop must never block on the log's reader, so lines are dropped while stderr is full.
   static std::uint64_t dropped = 0;
   if (!await(STDERR_FILENO, POLLOUT, Time())) {
     ++dropped;

@@ -1,4 +1,4 @@
-// The daemon's log, on standard error. spdlog stays behind this, because it is slow to compile.
+// The daemon's log, on standard error. This header hides spdlog, which is slow to compile.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ enum class Level { kDebug, kInfo, kWarn, kError };
 
 void start(Level threshold);
 void write(Level level, std::string_view line);
-/// Why the daemon cannot start or go on. It needs no `start`.
+/// Prints why the daemon cannot start or continue. It may be called before `start`.
 void fatal(std::string_view line);
 
 void debug(const auto&... parts) { write(Level::kDebug, concat(parts...)); }

@@ -11,17 +11,19 @@ struct Timeouts {
   using Milliseconds = std::chrono::milliseconds;
 
   static constexpr Milliseconds kMinHeartbeatInterval{50};
-  /// A daemon that stops in good order ends its groups first, but that news takes another
-  /// connection than the news of its end.
+  /// How long to wait before reporting a daemon as lost. One that stops cleanly ends its groups
+  /// first, but that message travels on another connection, and may arrive after the disconnect.
   static constexpr Milliseconds kLossGrace{250};
 
-  /// Between heartbeats, and between the pulses that ranks see.
+  /// The time between heartbeats, both those to other daemons and those that local ranks see.
   Milliseconds heartbeat_interval() const {
     return std::clamp(timeout / 20, kMinHeartbeatInterval, Milliseconds(500));
   }
-  /// A silence this long is a loss. The rest of the timeout is for noticing and reporting it.
+  /// A peer that is silent for this long is lost. The rest of the timeout is left for noticing and
+  /// reporting that.
   Milliseconds silence() const { return timeout - 2 * heartbeat_interval() - kLossGrace; }
-  /// For a link alone. If heartbeats have stopped too, they give the better explanation first.
+  /// How long a link may take to open, or stay silent. It is longer than silence(), so that if
+  /// heartbeats have stopped too, their clearer error comes first.
   Milliseconds link() const { return silence() + heartbeat_interval(); }
 
   Milliseconds timeout{10'000};

@@ -12,7 +12,7 @@ namespace {
 constexpr std::array<std::string_view, kResourceNames.size()> kUnits{
     "bytes of memory", "groups", "calls in flight", "connections"};
 
-/// Below this, a segment is unmapped sooner than a thread is started.
+/// Up to this size, unmapping a segment is quicker than starting a thread to do it.
 constexpr std::size_t kMaxUnmappedInline = 8 << 20;
 /// The kernel allows a process 65,530 mappings, however small they are.
 constexpr std::size_t kMaxSegments = 8192;

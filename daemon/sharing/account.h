@@ -1,4 +1,4 @@
-// What each user of the node holds in the daemon, against that user's quotas.
+// Tracks what each user of the node holds in the daemon, and enforces that user's quotas.
 #pragma once
 
 #include <sys/types.h>
@@ -30,11 +30,11 @@ struct Quota {
 
   std::array<std::uint64_t, kResourceNames.size()> quotas{kUnlimited, kUnlimited, kUnlimited,
                                                           kUnlimited};
-  /// Against other users, on links and workers.
+  /// The user's share of links and workers, relative to other users.
   std::uint32_t weight = 1;
 };
 
-/// Some of a resource, given back when this goes. That may be on any thread.
+/// An amount of a resource that is held until this object is destroyed, on any thread.
 class Charge {
  public:
   Charge() = default;
@@ -59,12 +59,12 @@ class Charge {
 
 class Reaper;
 
-/// One user's. Only the loop's thread calls it, and it outlives its charges.
+/// What one user holds. Only the event loop's thread calls it, and it must outlive its charges.
 class Account {
  public:
   Account(uid_t user, const Quota& quota);
-  /// For one group: some memory of its own, before `user`'s is charged. So a group that keeps to
-  /// the protocol runs on when another has used up the quota.
+  /// An account for one group, with a reserve of memory that is used before `user` is charged. So a
+  /// group that follows the protocol keeps running when another has used up the user's quota.
   Account(Account& user, std::uint64_t reserve_bytes);
   Account(const Account&) = delete;
   ~Account();
@@ -74,10 +74,11 @@ class Account {
   std::uint64_t used(Resource resource) const { return used_[static_cast<std::size_t>(resource)]; }
   bool is_idle() const;
   shm::UserStatus status() const;
-  /// What is held already stays, even beyond the new quotas.
+  /// Existing charges are kept, even if they exceed the new quota.
   void set_quota(const Quota& quota) { quota_ = quota; }
 
-  /// Throws, with what is needed and what is available, if it would pass the quota.
+  /// Throws if the charge would exceed the quota. The error says what is needed and what is
+  /// available.
   Charge charge(Resource resource, std::uint64_t amount);
 
   /// A segment is mapped and charged once, however many of the user's groups use it.
@@ -85,7 +86,7 @@ class Account {
 
   /// Closes a descriptor that came from the user. Until that is done it counts as a connection.
   void discard(Descriptor descriptor);
-  /// Whether many are waiting behind one that is slow to close.
+  /// Whether many descriptors are queued behind one that is slow to close.
   bool has_close_backlog() const;
 
  private:

@@ -7,7 +7,7 @@
 
 namespace huddle::daemon {
 
-/// Whose work something is.
+/// The user and the group that an item of work belongs to, with their weights.
 struct Share {
   std::uint32_t user = 0;
   std::uint32_t user_weight = 1;
@@ -18,9 +18,10 @@ struct Share {
 /// Weighted fair queueing, among users and then among each user's groups, so that no user gains by
 /// having more groups. A group's items keep their order.
 ///
-/// Each party has a virtual time: the bytes that it has been served, over its weight. The one that
-/// is furthest behind goes next. One that had nothing waiting comes back a little behind the rest,
-/// so a small call goes first, and a group that waits a moment for its peer keeps its share.
+/// Each flow (a user or a group) has a virtual time: the bytes that it has been served, divided by
+/// its weight. The flow with the lowest time goes next. An idle flow comes back with a time a
+/// little below the others', so a small call goes first, and a group that waits briefly for its
+/// peer keeps its share.
 template <class Item>
 class FairQueue {
  public:
@@ -32,8 +33,8 @@ class FairQueue {
     ++waiting_;
   }
 
-  /// Calls `serve(item, bytes)` on the item whose turn it is. It sets the bytes that it took, and
-  /// returns whether the item is finished.
+  /// Calls `serve(item, bytes)` on the next item. `serve` sets `bytes` to the amount that it
+  /// handled, and returns whether the item is finished.
   void serve_next(const auto& serve) {
     User& user = users_.next();
     Group& group = user.groups.next();

@@ -8,8 +8,9 @@
 
 namespace huddle::daemon {
 
-/// Destroys things on a thread that lasts only while there are some. The loop must not: a client
-/// can pass a socket whose close lingers, and freeing a terabyte's pages takes a minute.
+/// Destroys objects on a background thread, which exits when its queue is empty. That can be too
+/// slow for the event loop: a client can pass a socket whose close lingers, and freeing a terabyte
+/// of pages takes a minute.
 class Reaper : public std::enable_shared_from_this<Reaper> {
  public:
   void defer_destroy(std::shared_ptr<const void> object) {
@@ -20,7 +21,7 @@ class Reaper : public std::enable_shared_from_this<Reaper> {
       std::thread([self = shared_from_this()] { self->work(); }).detach();
       working_ = true;
     } catch (const std::system_error&) {
-      // The next burial tries again.
+      // The object stays queued, and the next call tries again to start the thread.
     }
   }
 

@@ -44,7 +44,7 @@ bool Handshake::advance() {
   }
   if (read_ < sizeof theirs_) return false;
 
-  // Any daemon is told this one's version, but only one that knows this node's id is told that.
+  // Every caller is told this daemon's version, but its id only if the caller already knew it.
   if (!dialled_)
     send_hello({.from = theirs_.to == own_.from ? own_.from : Token(), .to = theirs_.from});
   check_theirs();

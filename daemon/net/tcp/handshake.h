@@ -11,7 +11,7 @@
 
 namespace huddle::daemon {
 
-/// The first bytes in each direction of a link. The layout is the same in every protocol.
+/// The first bytes in each direction of a link. The layout is the same in every protocol version.
 struct LinkHello {
   static constexpr std::uint32_t kMagic = 0x4c445548;  // "HUDL"
 
@@ -19,20 +19,20 @@ struct LinkHello {
   std::uint32_t protocol = kPeerProtocol;
   Token from;
   Token to;
-  /// From the end that dialled. The other is known by its address.
+  /// Set only by the end that dialled. The end that accepted is identified by its address.
   NodeCredential credential{};
 };
 
 /// Exchanges hellos on a new connection, within a time limit. The end that dialled speaks first.
 class Handshake {
  public:
-  /// Exactly one is called, from the loop, and may destroy the handshake.
+  /// The loop calls exactly one of these, which may destroy the handshake.
   struct Outcome {
     std::function<void(const LinkHello& theirs, std::unique_ptr<TcpStream>)> succeeded;
     std::function<void(const StatusError&)> failed;
   };
 
-  /// For an accepted connection, `own` is addressed to nobody.
+  /// For an accepted connection, leave `own.to` empty.
   Handshake(EventLoop& loop, std::unique_ptr<TcpStream> stream, const LinkHello& own,
             std::chrono::milliseconds limit, Outcome outcome);
 

@@ -13,10 +13,13 @@ namespace {
 
 constexpr std::size_t kHeaderBytes = sizeof(FrameHeader);
 constexpr std::size_t kMaxBatchFrames = 128;
-/// No frame joins a batch that has this much left, because later ones could not overtake it.
+/// A batch takes no more frames once it has this many unwritten bytes, because a more urgent frame
+/// cannot overtake those in the batch. See kMaxFrameBytes for what larger writes gain and cost.
 constexpr std::size_t kBatchBytes = 64 << 10;
+/// Larger reads do not speed up calls of 64 KiB or less.
 constexpr std::size_t kOverflowBytes = 8 << 10;
-/// Keeps one busy link from holding up the loop.
+/// Limits the system calls in one turn of the loop, so that a busy link does not hold it up.
+/// Allowing up to 4 writes helps calls of 1 to 16 MiB.
 constexpr int kMaxCallsPerTurn = 4;
 
 std::size_t wire_bytes(const OutgoingFrame& frame) { return kHeaderBytes + frame.header.bytes; }
@@ -31,7 +34,7 @@ void Link::queue_frame(OutgoingFrame frame) {
 void Link::withdraw(const SendWaiter& waiter) {
   const auto unwanted = [&](const OutgoingFrame& frame) { return frame.waiter == &waiter; };
   if (written_ != 0 && unwanted(batch_.front())) {
-    // The stream has part of this frame, so it must get the rest.
+    // Part of this frame has been written already, so the rest must follow.
     OutgoingFrame& begun = batch_.front();
     if (const std::byte* payload = std::exchange(begun.borrowed, nullptr)) {
       begun.owned.assign(reinterpret_cast<const char*>(payload), begun.header.bytes);

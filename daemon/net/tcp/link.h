@@ -19,14 +19,14 @@ class Link {
   explicit Link(FrameSink& sink) : sink_(sink) {}
 
   void queue_frame(OutgoingFrame frame);
-  /// Drops a waiter's frames and lets go of their payloads, without telling it.
+  /// Drops a waiter's frames and stops using their payloads. The waiter is not notified.
   void withdraw(const SendWaiter& waiter);
   bool has_output() const { return !batch_.empty() || !queue_.empty(); }
   const Traffic& traffic() const { return traffic_; }
 
-  /// Writes a bounded amount. False if the stream is full.
+  /// Writes a bounded amount. Returns false if the stream is full.
   bool write_frames(Stream& stream);
-  /// Reads a bounded amount. False if the stream has ended, between two frames.
+  /// Reads a bounded amount. Returns false if the stream has ended cleanly, between two frames.
   bool read_frames(Stream& stream);
 
  private:
@@ -40,14 +40,16 @@ class Link {
   Traffic traffic_;
 
   FairQueue<OutgoingFrame> queue_;
-  /// Frames whose order on the stream is settled. `written_` bytes of the first have gone.
+  /// The frames whose order on the stream is fixed. `written_` bytes of the first have been
+  /// written.
   std::deque<OutgoingFrame> batch_;
   std::size_t written_ = 0;
 
   FrameHeader incoming_;
   std::size_t header_read_ = 0;
   std::size_t payload_read_ = 0;
-  /// Lets one read bring in a header with its payload, or many small frames.
+  /// Takes what a read returns beyond the current payload, so that one read can bring in a header
+  /// with its payload, or many small frames.
   std::vector<std::byte> overflow_;
 };
 

@@ -101,7 +101,8 @@ void LinkTable::start_dialling(Entry& link) {
         timeouts_.link(), Handshake::Outcome{succeeded, failed});
   } else {
     owner_.ask_to_dial(link.node);
-    // Longer than a handshake's limit, because the end that dials has the better explanation.
+    // Wait longer than a handshake may take, because the end that dials can explain a failure
+    // better.
     link.awaiting_dial.emplace(loop_, timeouts_.link() + timeouts_.heartbeat_interval(), [failed] {
       failed(StatusError(HUDDLE_ERROR_DAEMON_LOST, "it has not connected"));
     });

@@ -33,12 +33,12 @@ class LinkTable {
 
   void send(const Token& node, OutgoingFrame frame);
   void withdraw(const Token& node, const SendWaiter& waiter);
-  /// Writes what was queued since the last time, so that frames share system calls. Reports whether
-  /// there was anything.
+  /// Writes the frames that were queued since the last flush, so that they share system calls.
+  /// Returns whether there was anything to do.
   bool flush();
 
-  /// For stopping: ends each link once its output is written. Closing a socket with unread input
-  /// would discard its unsent output, so a link stays until the other end has closed it too.
+  /// Ends each link once its output is written, when the daemon stops. Closing a socket with unread
+  /// input would discard its unsent output, so a link stays until the other end has closed it too.
   void wind_down();
   bool empty() const { return entries_.empty(); }
 
@@ -48,15 +48,16 @@ class LinkTable {
 
     const Token node;
     Link link;
-    /// Until there is a stream: this node's dial, or the limit on the other's.
+    /// Until there is a stream, this node is either dialling, or timing its wait for the peer to
+    /// dial.
     std::optional<Handshake> dialling;
     std::optional<Countdown> awaiting_dial;
     std::unique_ptr<TcpStream> stream;
     std::optional<Watch> watch;
-    /// Set while the stream holds input that its socket no longer shows.
+    /// Schedules another read while the stream has buffered input, which epoll does not report.
     std::optional<Timer> more_input;
     bool scheduled = false;
-    /// The stream is full, and will say when it has room.
+    /// The stream is full, and the link is waiting for EPOLLOUT.
     bool blocked = false;
   };
 

@@ -82,12 +82,14 @@ Descriptor dial(const Endpoint& endpoint) {
 
 TcpStream::TcpStream(Descriptor socket) : socket_(std::move(socket)) {
   set_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
-  // Frames wait in the link, where groups take turns, and not in the kernel, where they cannot.
+  // Keep frames queued in the link, where groups take turns, rather than in the kernel, where they
+  // cannot. Allowing more unsent bytes gains no speed, and neither does MSG_MORE.
   set_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 64 << 10);
-  // There is no congestion to control then, and BBR's pacing would halve the speed. Any user may
-  // choose Reno.
+  // Within one machine there is no congestion, and BBR's pacing would halve the speed. Choosing
+  // Reno needs no privileges.
   if (stays_on_machine(socket_)) setsockopt(fd(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
-  // Heartbeats watch a peer while it shares a group with this node. This watches it in between.
+  // Heartbeats detect a dead peer only while it shares a group with this node. Keepalives do so the
+  // rest of the time.
   set_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, 60);
   set_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, 10);

@@ -6,18 +6,18 @@
 
 namespace huddle::daemon {
 
-/// Listening sockets on two ports in a row.
+/// Listening sockets on two consecutive ports.
 struct PeerPorts {
   Endpoint control_endpoint;
   Descriptor control;
   Descriptor data;
 };
 
-/// The same pair of ports on each of the addresses.
+/// Listens on the same pair of ports at each of the addresses.
 std::vector<PeerPorts> listen_for_peers(const ListenAddresses& where);
 
-/// A non-blocking listener. Port 0 is replaced with the port that it got. `may_be_tentative` is as
-/// in ListenAddresses.
+/// Opens a non-blocking listener. If the port is 0, it is replaced with the one that the kernel
+/// chose. See ListenAddresses for `may_be_tentative`.
 Descriptor listen_on(Endpoint& endpoint, bool may_be_tentative = false);
 
 /// Starts to connect. Success or failure shows at the first write.
@@ -28,16 +28,16 @@ class TcpStream : public Stream {
   explicit TcpStream(Descriptor socket);
 
   int fd() const { return socket_.get(); }
-  /// The other end reads to the last byte written, then sees the end.
+  /// Half-closes the connection: the other end reads all that was written, and then end of stream.
   void finish_writing();
 
-  // For a stream that has a layer of its own above the socket.
+  // The next three are for a stream that adds a layer above the socket, as TLS does.
 
-  /// Whether it is ready for bytes. If not, call again when the socket is readable.
+  /// Advances the layer's handshake. If it returns false, call again when the socket is readable.
   virtual bool establish() { return true; }
-  /// Whether the socket has all that `write` took. If not, call again when it is writable.
+  /// Writes buffered output to the socket. If it returns false, call again when that is writable.
   virtual bool flush() { return true; }
-  /// Whether `read` has more, although the socket may not be readable.
+  /// Whether `read` has buffered input to return, even if the socket is not readable.
   virtual bool has_input() const { return false; }
 
   std::size_t write(std::span<const iovec> parts) override;

@@ -13,7 +13,7 @@ constexpr std::string_view kKeyName = "huddle";
 /// TLS_AES_128_GCM_SHA256.
 constexpr std::array<unsigned char, 2> kCipher{0x13, 0x01};
 constexpr std::size_t kRecordBytes = 16 << 10;
-/// What is encrypted is committed, and an urgent frame waits behind it.
+/// Limits how much is encrypted at once, because an urgent frame cannot overtake encrypted bytes.
 constexpr std::size_t kMaxBurstBytes = 128 << 10;
 
 std::string take_reason() {
@@ -71,7 +71,7 @@ TlsContext::TlsContext(const ClusterKey& key)
   SSL_CTX_set_app_data(context, this);
   SSL_CTX_set_psk_use_session_callback(context, Callbacks::client_psk);
   SSL_CTX_set_psk_find_session_callback(context, Callbacks::server_psk);
-  // Frames show where a stream may end.
+  // An end of stream without close_notify is safe, because the link detects a truncated frame.
   SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_TICKET);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_read_ahead(context, 1);
@@ -165,7 +165,8 @@ std::optional<std::size_t> TlsStream::read(std::span<const iovec> parts) {
       const int result = SSL_read_ex(session_.get(), static_cast<char*>(part.iov_base) + filled,
                                      part.iov_len - filled, &bytes);
       needs_input_ = result != 1;
-      // The socket stays readable at its end, so the next read reports that.
+      // If some bytes were read, return them. The socket stays readable at the end of the stream,
+      // so the next read reports the end.
       if (needs_input_)
         return is_still_open(result) || total != 0 ? std::optional(total) : std::nullopt;
       filled += bytes;

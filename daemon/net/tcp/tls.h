@@ -26,8 +26,8 @@ class TlsContext {
   std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)> context_;
 };
 
-/// Encrypts into a buffer of its own, so bytes that it has taken are never asked for again, as
-/// OpenSSL would ask after a short write. By then their frame may have been withdrawn.
+/// Encrypts into a buffer of its own. After a short write to a socket, OpenSSL would ask for the
+/// same plaintext again, but by then its frame may have been withdrawn.
 class TlsStream final : public TcpStream {
  public:
   TlsStream(Descriptor socket, const TlsContext& context, bool dialled);
@@ -41,14 +41,15 @@ class TlsStream final : public TcpStream {
 
  private:
   void encrypt(const void* bytes, std::size_t size);
-  /// For a call that has moved nothing: false at the end of the stream. Throws on a failure.
+  /// Interprets the result of a read that returned no bytes: false at the end of the stream. Throws
+  /// on a failure.
   bool is_still_open(int result) const;
 
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> session_;
-  /// The session owns it.
+  /// Owned by `session_`.
   bio_st* ciphertext_ = nullptr;
   std::size_t flushed_ = 0;
-  /// Small parts are put together, since each record costs 22 bytes and a cipher's set-up.
+  /// Collects small parts into one record, since each record costs 22 bytes and a cipher set-up.
   std::vector<char> gathered_;
   bool needs_input_ = false;
 };
