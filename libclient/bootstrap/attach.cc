@@ -4,11 +4,11 @@ namespace huddle::client {
 
 PendingAttach::PendingAttach(std::shared_ptr<Connection> daemon, shm::Attach request)
     : daemon_(std::move(daemon)), request_(std::move(request)) {
-  // Every rank on the roster is known to have been there a moment ago.
+  // The timeout can be short, because every rank on the roster was alive a moment ago.
   constexpr std::int64_t kMaxTimeoutMs = 60'000;
   std::int64_t& timeout_ms = request_.timeout_ms;
   timeout_ms = timeout_ms < 0 ? kMaxTimeoutMs : std::min(timeout_ms, kMaxTimeoutMs);
-  // The daemon keeps the same time, and can say who is missing.
+  // Let the daemon's timeout expire first, because it can say which ranks are missing.
   deadline_ = deadline_after(Clock::now(), timeout_ms) + std::chrono::seconds(3);
   daemon_->send(request_);
   answer_ = daemon_->expect<shm::Attached>(deadline_);

@@ -1,4 +1,5 @@
-// The last steps of a join, a split or a shrink, in which a rank gets its place from its daemon.
+// The last steps of a join, a split or a shrink, in which a rank attaches to the group at its
+// daemon.
 #pragma once
 
 #include "libclient/group/group.h"
@@ -13,7 +14,7 @@ class PendingAttach {
   PendingAttach(std::shared_ptr<Connection> daemon, shm::Attach request);
 
   const shm::Attached& answer() const { return answer_; }
-  /// As `enter`.
+  /// Finishes attaching: see enter_group.
   std::shared_ptr<Group> await_everyone(const GroupOptions& options,
                                         const std::function<void()>& check) &&;
 
@@ -24,8 +25,9 @@ class PendingAttach {
   shm::Attached answer_;
 };
 
-/// Maps the board, and returns once every rank has. If this rank cannot, all fail with the error
-/// that `blame` makes of the words. `check` is called ten times a second meanwhile, and may throw.
+/// Maps the control segment, and returns once every rank has done so. If this rank cannot, all
+/// ranks fail with the error that `blame` builds from the reason. `check` is called ten times a
+/// second while waiting, and may throw.
 std::shared_ptr<Group> enter_group(
     const std::shared_ptr<Connection>& daemon, shm::Roster roster, int rank,
     const GroupOptions& options, const std::function<void()>& check,

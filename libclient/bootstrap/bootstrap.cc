@@ -57,7 +57,7 @@ void Bootstrap::remove_key(const std::string& name) {
   try {
     if (store_removes_) store_.remove(name);
   } catch (const StatusError&) {
-    // Each try at a silent server would take long.
+    // Give up on removing keys, because each attempt at a silent server would take a long time.
     store_removes_ = false;
   }
 }

@@ -1,4 +1,5 @@
-// The records of a rendezvous, and what rank 0 and the others have in common.
+// The records that ranks exchange through the store, and the code that all ranks share. The
+// protocol is described in rendezvous.h.
 #pragma once
 
 #include <variant>
@@ -9,16 +10,16 @@
 
 namespace huddle::client::bootstrap {
 
-/// How often rank 0 rewrites its beacons, and how often the others look around while they wait.
+/// How often rank 0 rewrites its beacons, and how often waiting ranks read them.
 inline constexpr std::chrono::milliseconds kBeaconInterval{400};
 
 /// Who is joining, and what it has asked for.
 struct Claim {
-  /// New for each join by each process. Rank 0's names the round.
+  /// A random id, new for each join by each process. Rank 0's attempt is also the id of the round.
   Token attempt;
   Process process;
   std::string job;
-  /// "global ranks 2 and 3".
+  /// The members as text for errors, such as "global ranks [2, 3]".
   std::string members;
   /// A hash of the job and the members.
   std::uint64_t scope = 0;
@@ -30,7 +31,7 @@ struct Claim {
 
 struct Beacon {
   Claim root;
-  /// Only a change in it shows that the beacon is not stale.
+  /// Counts the writes. A reader knows that the beacon is not stale only when it sees this change.
   std::uint64_t sequence = 0;
 
   void fields(auto& codec) { codec(root, sequence); }
@@ -43,7 +44,7 @@ struct GreetingDetails {
   std::uint32_t user = 0;
   EncryptionNeeds encryption;
   bool listens_for_other_machines = false;
-  /// The rank's key held a greeting of another process, which may be alive.
+  /// The rank's key already held the greeting of another process, which may still be alive.
   bool has_displaced_another = false;
   bool knows_its_members = false;
 
@@ -53,8 +54,8 @@ struct GreetingDetails {
   }
 };
 
-// Greeting, StatusError and Invitation keep their layout in every protocol, so that a difference
-// can be reported.
+// Greeting, StatusError and Invitation have the same layout in every protocol version, so that a
+// version mismatch can be reported.
 struct Greeting {
   Token nonce;
   Token round;
@@ -62,14 +63,14 @@ struct Greeting {
   std::optional<StatusError> withdrawal;
   std::string details;
 
-  /// Nothing if they are of another protocol.
+  /// Returns nullopt if the details are from another protocol version.
   std::optional<GreetingDetails> read_details() const;
   void fields(auto& codec) { codec(nonce, round, version, withdrawal, details); }
 };
 
 struct Invitation {
   Token round;
-  /// Rank 0's node. A rank elsewhere learns from it that its daemon has to listen.
+  /// Rank 0's node. A rank on another node learns from this that its daemon has to listen.
   Token node;
 
   void fields(auto& codec) { codec(round, node); }
@@ -85,7 +86,7 @@ struct RosterReady {
 using Answer = std::variant<StatusError, Invitation, RosterReady, MultiMachineInvitation>;
 
 struct PostedRoster {
-  /// Without its secret.
+  /// The roster's secret is cleared. Each node gets it from `encrypted_secrets`.
   shm::Roster roster;
   std::vector<Token> encrypted_secrets;
   std::vector<std::uint64_t> process_ids;
@@ -101,11 +102,12 @@ struct Objection {
   void fields(auto& codec) { codec(attempts, error); }
 };
 
-/// From a rank that has long found only another group's beacon, for that beacon's writer.
+/// Posted by a rank that has waited a while and found only another group's beacon. It is addressed
+/// to that group's rank 0.
 struct OtherGroupNotice {
   Token round;
   Claim claim;
-  /// The key at which it waits for an answer.
+  /// The key at which the sender waits for an answer.
   std::string reply_key;
 
   void fields(auto& codec) { codec(round, claim, reply_key); }
@@ -115,18 +117,19 @@ class Bootstrap {
  public:
   Bootstrap(const JoinParams& params, Store& store);
 
-  /// As the function in rendezvous.h.
+  /// See check_other_root in rendezvous.h.
   std::optional<std::string> check_other_root();
 
  protected:
-  /// Of this job and these members.
+  /// A key that is private to this job and these members.
   std::string key(std::string_view leaf) const;
-  /// Of all groups with this name.
+  /// A key that is shared by all groups with this name.
   std::string shared_key(std::string_view leaf) const;
   std::string greeting_key(int rank) const { return key(concat("greeting/", rank)); }
   std::string answer_key(const Token& nonce) const { return key("answer/" + nonce.hex()); }
 
-  /// Nothing for debris too, which will be overwritten.
+  /// Returns nullopt if the key is absent or cannot be decoded. Such a leftover will be
+  /// overwritten.
   template <class Record>
   std::optional<Record> read(const std::string& name) {
     const auto bytes = store_.get(name);
@@ -136,17 +139,19 @@ class Bootstrap {
     }
     return std::nullopt;
   }
-  /// Runs what only informs others, whose failure must not hide the cause that is being reported.
+  /// Runs an action that only informs other ranks. Its errors are ignored, so that they do not hide
+  /// the one that is being reported.
   static void best_effort(const std::function<void()>& action);
   /// Old keys do no harm, so a store that cannot remove one does not change the join's outcome.
   void remove_key(const std::string& name);
   void post_objection(std::vector<Token> attempts, const StatusError& error);
 
-  /// This rank's own fault, as the others are told it.
+  /// Names this rank as the culprit of a fault that has none, for reporting to the other ranks.
   StatusError blame_self(const StatusError& fault) const;
   StatusError absence_error(const std::vector<int>& ranks) const;
   StatusError duplicate_rank_error(const Process& rival) const;
-  /// "pid 7 on node-b is of job "b", but this rank is of job "a"", or the same of their members.
+  /// Describes how another claim's job or members differ from this rank's, as in: pid 7 on node-b
+  /// is of job "b", but this rank is of job "a".
   std::string describe_difference(const Claim& other) const;
 
   const JoinParams& me_;
@@ -157,7 +162,7 @@ class Bootstrap {
   bool store_removes_ = true;
 };
 
-/// Each takes the rank's daemon, or else why it has none, and returns as rendezvous() does.
+/// The two sides of rendezvous(). If the rank has no daemon, `daemon` is null and `fault` says why.
 std::vector<std::uint64_t> run_root(const JoinParams& params, Store& store, LocalDaemon* daemon,
                                     const std::optional<StatusError>& fault);
 std::vector<std::uint64_t> run_non_root(const JoinParams& params, Store& store, LocalDaemon* daemon,

@@ -1,5 +1,5 @@
-// What a process remembers of the groups that it has joined. Where a job's identity does not tell
-// one run from another, this is what keeps their later groups apart.
+// What a process remembers of the groups that it has joined. If two runs have the same job
+// identity, this keeps their later groups apart.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 namespace huddle::client {
 
 struct History {
-  /// A group that was of all of a job's ranks, as far as this process could tell.
+  /// A group that held all of its job's ranks, as far as this process could tell.
   struct World {
     int size = 0;
     int rank = 0;
@@ -20,7 +20,7 @@ struct History {
     }
   };
 
-  /// Whether such a group is only a part of its job.
+  /// Whether a group with this size and these members is only a part of its job.
   bool is_subgroup(int size, const std::vector<std::int32_t>& global_ranks) const {
     return !global_ranks.empty() || (!worlds.empty() && size < worlds.rbegin()->size);
   }

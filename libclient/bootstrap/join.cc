@@ -11,11 +11,11 @@
 namespace huddle::client {
 namespace {
 
-/// How long a daemon may take over something that waits for no other rank.
+/// The timeout for a request to the daemon that does not depend on other ranks.
 constexpr std::chrono::seconds kDaemonTimeout{30};
 
-/// This process's, which fork_mutex() guards. A forked child starts afresh. It is never destroyed,
-/// since a thread may still be joining while the process exits.
+/// This process's history, guarded by fork_mutex(). A forked child starts with an empty one. It is
+/// never destroyed, since a thread may still be joining while the process exits.
 History& history() {
   static auto& by_fork_depth = *new std::pair<unsigned, History>();
   if (by_fork_depth.first != fork_depth()) by_fork_depth = {fork_depth(), {}};
@@ -110,13 +110,13 @@ std::shared_ptr<TcpServer> host_store_for(const JoinParams& params, const StoreU
   }
 }
 
-/// After a success every rank has attached, so none needs the store any more.
+/// The store stops on return. After a success every rank has attached, so none needs it any more.
 std::shared_ptr<Group> join_hosting_the_store(const JoinParams& params, const StoreUrl& url) {
   const auto server = host_store_for(params, url);
   try {
     return join_at(params, *server);
   } catch (const StatusError&) {
-    // The others are still reading why.
+    // Keep serving for a moment, so that the other ranks can read the error.
     server->linger();
     throw;
   }
@@ -138,8 +138,8 @@ std::shared_ptr<Group> join_at_roots_store(const JoinParams& params, const Store
     try {
       return join_at(params, *store);
     } catch (const StoreLost& loss) {
-      // That was the server of an earlier join, or rank 0 has died and may be started again. A rank
-      // is done with the store before it attaches, so it can start over.
+      // Either that server belonged to an earlier join, or rank 0 has died and may be restarted. A
+      // rank finishes with the store before it attaches, so it is safe to start over.
       loss_of_root.reset();
       if (loss.was_invited && !loss.is_silence) {
         loss_of_root.emplace(HUDDLE_ERROR_RANK_LOST,
@@ -171,8 +171,8 @@ std::shared_ptr<Group> open_store_and_join(JoinParams& params, const huddle_join
   return params.rank == 0 ? join_hosting_the_store(params, url) : join_at_roots_store(params, url);
 }
 
-/// A join that has ended leaves nothing in the store. So a process that comes late for a rank that
-/// another has taken finds nobody there, and only its daemon can tell it why.
+/// Asks the daemon whether another process already holds this rank. A finished join leaves nothing
+/// in the store, so a duplicate that comes late just times out, and only its daemon knows why.
 std::optional<StatusError> find_earlier_claim(const JoinParams& me) {
   try {
     const auto daemon = connect_to_daemon(Clock::now(), /*may_start=*/false).connection;

@@ -9,7 +9,7 @@
 
 namespace huddle::client {
 
-/// Meets the other ranks at `store`, or if that is null at the URL in the options or the
+/// Joins a group through `store`, or if that is null through the URL in the options or the
 /// environment. `options.store` is not read.
 std::shared_ptr<Group> join(const huddle_join_options& options, Store* store);
 

@@ -39,7 +39,7 @@ std::uint64_t flags_of(const huddle_join_options& options) {
   return (options.flags & kPartials) != 0 ? options.flags : options.flags | default_partials();
 }
 
-/// Empty if each rank is its own global rank.
+/// Returns an empty list if every rank equals its global rank.
 std::vector<std::int32_t> global_ranks_of(const huddle_join_options& options) {
   if (options.members == nullptr) return {};
   std::vector<std::int32_t> members(options.members, options.members + options.size);
@@ -56,7 +56,8 @@ std::vector<std::int32_t> global_ranks_of(const huddle_join_options& options) {
 void identify_job(JoinParams& params, const huddle_join_options& options) {
   const bool is_subgroup = params.history.is_subgroup(params.size, params.global_ranks);
   JobIdentity job = job_identity(is_subgroup ? 0 : params.size);
-  // A group that names no members may be one between two jobs, each with a world of its own.
+  // Earlier worlds count only if members are given. A group without them may connect two jobs, each
+  // with a world of its own.
   if (options.members != nullptr) {
     const int highest = *std::max_element(options.members, options.members + params.size);
     for (const History::World& world : params.history.worlds) {

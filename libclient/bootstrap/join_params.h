@@ -6,8 +6,8 @@
 
 namespace huddle::client {
 
-/// Fills in what a join's options and the environment say, given the group's name and the
-/// process's history. Throws if they make no sense.
+/// Fills in `params` from the options and the environment, and throws if they are invalid. The
+/// caller has already set `params.group` and `params.history`.
 void fill_join_params(JoinParams& params, const huddle_join_options& options);
 
 }  // namespace huddle::client

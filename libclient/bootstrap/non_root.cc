@@ -1,4 +1,4 @@
-// The part of any rank but 0 in a rendezvous.
+// The side of the rendezvous that every rank except rank 0 runs.
 #include "libclient/bootstrap/bootstrap.h"
 
 namespace huddle::client::bootstrap {
@@ -6,18 +6,18 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a rank that cannot join waits for a rank 0 to tell.
+/// How long a rank that cannot join waits for rank 0, in order to report its error.
 constexpr auto kTimeToWithdraw = 2s;
-/// How long a rank waits for its own rank 0 at a store where another job is gathering.
+/// How long a rank waits for its own rank 0 at a store where another job is joining.
 constexpr auto kTimeForOwnRoot = 3s;
 /// A beacon that does not change for this long is no longer being written.
 constexpr auto kBeaconTimeout = 4 * kBeaconInterval;
 constexpr auto kTimeForRoster = 30s;
 
-/// Follows a beacon over several looks.
+/// Follows a beacon over several reads.
 struct BeaconWatch {
-  /// Whether its writer has shown life since the last look.
-  bool take(const Beacon& beacon) {
+  /// Records a read. Returns whether the same writer has updated the beacon since the last one.
+  bool observe(const Beacon& beacon) {
     const bool is_alive =
         last && last->root.attempt == beacon.root.attempt && last->sequence != beacon.sequence;
     last = beacon;
@@ -48,7 +48,7 @@ class NonRoot : Bootstrap {
       loss.was_invited = round_.has_value();
       throw;
     } catch (const StatusError& error) {
-      // It may have hosted the store, as it does PyTorch's.
+      // The store may have failed because rank 0 died while hosting it, as it hosts PyTorch's.
       if (error.status != HUDDLE_ERROR_STORE || !root_process_ ||
           !root_process_->has_ended(/*wait=*/true))
         throw;
@@ -60,7 +60,7 @@ class NonRoot : Bootstrap {
     try {
       process_ids = attach();
     } catch (const StatusError& error) {
-      // Its daemon may not know the group, and then cannot tell the others.
+      // This rank's daemon may not know the group and so cannot tell the others. Use the store.
       post_objection({*round_}, blame_self(error));
       throw;
     }
@@ -70,12 +70,13 @@ class NonRoot : Bootstrap {
 
  private:
   void await_roster() {
-    // More than twice only if rank 0 restarts, or finds late that the group spans machines.
+    // This loops more than twice only if rank 0 restarts, or learns late that the group spans
+    // machines.
     for (;;) {
       const std::string reply_key = answer_key(post_greeting());
       if (withdrawal_ && round_) throw StatusError(*withdrawal_);
       const auto answer = decode<Answer>(await_answer(reply_key));
-      // After a failure the greeting stays, for ranks that time out to see who is absent.
+      // After a failure the greeting stays, so that ranks that time out can see who is absent.
       if (std::holds_alternative<RosterReady>(answer)) remove_key(greeting_key(me_.rank));
       remove_key(reply_key);
       if (std::holds_alternative<RosterReady>(answer) && round_) return;
@@ -133,7 +134,8 @@ class NonRoot : Bootstrap {
       remove_key(greeting_key(me_.rank));
       throw likely_cause_.value_or(absence_error({0}));
     }
-    // Ranks that come after rank 0 has gone cannot answer it, and must not be blamed for that.
+    // Blame the absent ranks only if rank 0 is alive: those that came after it died could not
+    // answer.
     for (const Time limit = Clock::now() + kBeaconTimeout; Clock::now() < limit;) {
       if (watch_root()) give_up(absence_error(find_absent()));
       if (auto answer = store_.wait_get(reply_key, Clock::now() + kBeaconInterval / 8))
@@ -157,11 +159,11 @@ class NonRoot : Bootstrap {
     if (!theirs || theirs->claim.attempt == claim_.attempt) return;
     const StatusError error = duplicate_rank_error(theirs->claim.process);
     post_objection({claim_.attempt, theirs->claim.attempt}, error);
-    // The rival finds this greeting in place of its own.
+    // This posts the greeting again, so the rival finds it in place of its own and fails too.
     give_up(error);
   }
 
-  /// Whether rank 0 has shown life since the last look.
+  /// Returns whether rank 0 has updated its beacon since the last call. Throws if rank 0 has died.
   bool watch_root() {
     if (root_process_ && root_ended_at_ == kNever && root_process_->has_ended())
       root_ended_at_ = Clock::now();
@@ -170,8 +172,9 @@ class NonRoot : Bootstrap {
     if (!beacon) return false;
     if (!root_process_ && beacon->root.attempt == round_)
       root_process_.emplace(beacon->root.process);
-    if (!own_beacon_.take(*beacon)) return false;
-    // Rank 0 will never look for this rank, but it may go on to a larger group of the same name.
+    if (!own_beacon_.observe(*beacon)) return false;
+    // Rank 0 will never look for this rank. Keep waiting, as it may next join a larger group of the
+    // same name.
     if (beacon->root.size <= me_.rank) {
       likely_cause_.emplace(HUDDLE_ERROR_MISMATCH,
                             concat("rank ", me_.rank, " has group size ", me_.size,
@@ -184,7 +187,7 @@ class NonRoot : Bootstrap {
   void check_for_other_jobs(const std::string& reply_key) {
     std::optional<Beacon> beacon;
     best_effort([&] { beacon = read<Beacon>(shared_key("any-host")); });
-    if (!beacon || beacon->root.scope == claim_.scope || !other_beacon_.take(*beacon)) return;
+    if (!beacon || beacon->root.scope == claim_.scope || !other_beacon_.observe(*beacon)) return;
     likely_cause_.emplace(
         HUDDLE_ERROR_MISMATCH,
         "another group of that name is meeting at the store: " + describe_difference(beacon->root),
@@ -194,7 +197,7 @@ class NonRoot : Bootstrap {
       store_.set(shared_key("bystander"),
                  encode(OtherGroupNotice{beacon->root.attempt, claim_, reply_key}));
     });
-    // Within a job, only that rank 0 knows whether the two groups contradict each other.
+    // If the job is the same, keep waiting: only that rank 0 knows whether the two groups conflict.
     if (beacon->root.job != claim_.job) give_up(*likely_cause_);
   }
 
@@ -240,12 +243,12 @@ class NonRoot : Bootstrap {
     return std::move(process_ids);
   }
 
-  /// Null only if there is a withdrawal.
+  /// Null only if `withdrawal_` is set.
   LocalDaemon* const daemon_;
   const Time began_ = Clock::now();
   Time deadline_ = me_.deadline;
   std::optional<StatusError> withdrawal_;
-  /// For a timeout with no invitation.
+  /// The error to report if the join times out before any invitation has come.
   std::optional<StatusError> likely_cause_;
   std::optional<Token> round_;
   bool has_displaced_another_ = false;
@@ -253,7 +256,7 @@ class NonRoot : Bootstrap {
 
   BeaconWatch own_beacon_;
   BeaconWatch other_beacon_;
-  /// Of the process that sent the invitation, and when it was found to have ended.
+  /// Watches the process that sent the invitation. `root_ended_at_` is when it was found dead.
   std::optional<ProcessWatch> root_process_;
   Time root_ended_at_ = kNever;
 };

@@ -21,7 +21,7 @@ void withdraw(const JoinParams& params, Store& store, const StatusError& fault) 
   try {
     take_part(params, store, nullptr, fault);
   } catch (const StatusError&) {
-    // It always fails, and the caller has the first cause.
+    // A withdrawal always ends in an error, and the caller already has the original cause.
   }
 }
 

@@ -1,4 +1,4 @@
-// Rank 0's part in a rendezvous.
+// Rank 0's side of the rendezvous.
 #include <algorithm>
 
 #include "libclient/bootstrap/bootstrap.h"
@@ -6,7 +6,7 @@
 namespace huddle::client::bootstrap {
 namespace {
 
-/// Long enough for a rival to look around twice.
+/// Long enough for a rival to read its key twice.
 constexpr std::chrono::milliseconds kTimeToObject{1000};
 
 class Root : Bootstrap {
@@ -23,7 +23,7 @@ class Root : Bootstrap {
       if (fault_) throw StatusError(*fault_);
       post_roster(make_roster());
     } catch (const StatusError& error) {
-      // A quota is the user's, and no rank's fault.
+      // A quota belongs to the user, so no rank is blamed for exceeding it.
       best_effort(
           [&] { answer_all(error.status == HUDDLE_ERROR_QUOTA ? error : blame_self(error)); });
       throw;
@@ -40,9 +40,9 @@ class Root : Bootstrap {
 
  private:
   struct PeerState {
-    /// The nonce of the last greeting that was given an invitation.
+    /// The nonce of the last greeting that was answered with an invitation.
     std::optional<Token> invited;
-    /// Of the last greeting that was read, if that was of this protocol.
+    /// The details of the last greeting that was read, if it had this protocol version.
     std::optional<GreetingDetails> details;
     std::optional<StatusError> withdrawal;
     /// The nonce of the greeting that answered the invitation.
@@ -115,7 +115,7 @@ class Root : Bootstrap {
       store_.set(shared_key("any-host"), beacon);
     });
     ++beacons_written_;
-    // A slow store must still have most of its time for the round itself.
+    // With a slow store, write beacons less often, so that they take at most a fifth of the time.
     const Time now = Clock::now();
     next_beacon_ = now + std::max<Duration>(kBeaconInterval, 4 * (now - began));
   }
@@ -124,7 +124,7 @@ class Root : Bootstrap {
     const auto beacon = read<Beacon>(key("host"));
     if (beacon && beacon->root.attempt != round()) {
       if (beacons_written_ == 0) {
-        // It may be stale. If it is not, its writer will find this one's, and object.
+        // The beacon may be stale. If it is not, its writer will see this rank's beacon and object.
         if (!beacon->root.process.is(me_.process)) delay_roster();
       } else if (!fault_) {
         check_for_objection();
@@ -176,8 +176,8 @@ class Root : Bootstrap {
     const auto greeting = read<Greeting>(greeting_key(rank));
     if (!greeting || known.invited == greeting->nonce) return;
     const bool is_echo = greeting->round == round();
-    // The verdict of the join before, which a slow rank has yet to read. If it were replaced, that
-    // rank's old attempt would take part in this round.
+    // This greeting has an answer from the previous join, which a slow rank has yet to read. If it
+    // were replaced, that rank's old attempt would take part in this round.
     if (!is_echo && store_.get(answer_key(greeting->nonce))) return;
 
     record_greeting(known, *greeting);
@@ -200,7 +200,8 @@ class Root : Bootstrap {
         delay_roster();
       }
     }
-    // Only an echo is sure not to be stale, and a stale greeting must not make daemons open ports.
+    // Only a greeting that echoes the round is surely fresh. A stale one must not make daemons open
+    // ports.
     if (details && daemon_ != nullptr && greeting.round == round() && !greeting.withdrawal) {
       spans_machines_ |= details->node.network != daemon_->node().network;
     }
@@ -249,7 +250,8 @@ class Root : Bootstrap {
                       ") has joined another world than rank 0 (", me_.process.describe(),
                       "). Two jobs share the store, and need different values of HUDDLE_JOB");
     }
-    // Machines may number one user differently. On one node, the daemon refuses two users.
+    // Compare uids only within a machine, as machines may number one user differently. Ranks that
+    // share a daemon need no check here, because the daemon refuses a group of two users.
     if (me_.job.empty() && theirs.claim.process.boot == me_.process.boot &&
         theirs.user != daemon_->user() && theirs.node.id != daemon_->node().id) {
       return mismatch(" (", theirs.claim.process.describe(), ") runs as user ", theirs.user,
@@ -309,7 +311,7 @@ class Root : Bootstrap {
   }
 
   void post_roster(shm::Roster roster) {
-    // First, so that this daemon knows the group before any other mentions it.
+    // Attach first, so that this daemon knows the group before any other daemon mentions it.
     std::vector<Token> encrypted = daemon_->attach_first(roster);
     if (me_.size == 1) return;
     roster.secret = {};
@@ -318,7 +320,8 @@ class Root : Bootstrap {
   }
 
   void answer_all(const Answer& answer) {
-    // Before the answers, after which another process may be rank 0 of the next join.
+    // Remove the beacons first. Once the answers are out, another process may be rank 0 of the next
+    // join.
     if (beacons_written_ != 0) {
       remove_key(key("host"));
       best_effort([&] { store_.remove(shared_key("any-host")); });
@@ -333,11 +336,11 @@ class Root : Bootstrap {
     }
   }
 
-  /// Null only if there is a fault.
+  /// Null only if `fault_` is set.
   LocalDaemon* const daemon_;
   std::vector<PeerState> peers_;
   std::optional<StatusError> fault_;
-  /// A process of another job, or of other members, that has been seen at the store.
+  /// A process that was seen at the store, but has another job or asked for other members.
   std::optional<Claim> other_group_;
   bool spans_machines_ = false;
   bool has_progressed_ = false;

@@ -12,7 +12,7 @@ std::shared_ptr<Group> shrink(Group& old) {
   try {
     const unsigned aborts = old.aborts();
     old.fail_for_shrinking();
-    // The daemon keeps the time, so it is the daemon that needs watching.
+    // The daemon enforces the timeout, so this rank checks only for an abort or the daemon's death.
     const auto check = [&] {
       if (old.aborts() != aborts) {
         throw StatusError(HUDDLE_ERROR_ABORTED, concat("rank ", old.rank(), " aborted it"),

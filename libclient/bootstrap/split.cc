@@ -14,12 +14,12 @@ namespace {
 struct SplitInfo {
   std::int32_t color = 0;
   std::int32_t key = 0;
-  /// The new group takes its rank 0's.
+  /// The new group uses the secret of its rank 0.
   Token secret;
   std::array<char, shm::kMaxNameBytes + 8> name{};
 };
 
-/// Keeps a split's calls from pairing with the program's own, on a rank that is not splitting.
+/// Keeps a split's collectives from matching the program's own on a rank that is not splitting.
 constexpr std::uint64_t kSplitDigest = 0x5b117;
 
 /// Runs a collective on the parent. With a `fault`, it fails on every rank instead.
@@ -39,8 +39,8 @@ void run_on_parent(Group& parent, const std::optional<StatusError>& fault,
   if (call->error) throw StatusError(*call->error);
 }
 
-/// Returns on all of the parent's ranks, or throws the same fault on all. A rank's own fault comes
-/// before one that it has only heard of. The faults blame ranks of the parent.
+/// If no rank of the parent has a fault, returns on all. Otherwise it throws the same fault on all,
+/// preferring one that a rank reports about itself. Culprits are numbered as ranks of the parent.
 void agree(Group& parent, const std::optional<StatusError>& fault) {
   const int size = parent.size();
   const std::int32_t own = !fault                            ? 2 * size
@@ -96,7 +96,7 @@ std::vector<shm::Rank> members_of(const std::vector<SplitInfo>& infos, int color
   return members;
 }
 
-/// An error of the new group's, with the culprit as the parent numbers it.
+/// Converts an error of the new group, so that its culprit is numbered as a rank of the parent.
 StatusError translate_to_parent(const StatusError& error, const shm::Roster& part,
                                 const std::vector<shm::Rank>& members, const Group& parent) {
   const auto culprit = static_cast<std::size_t>(error.culprit);
@@ -130,7 +130,7 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
     const SplitInfo& first = infos[index(members.front())];
     const shm::Roster roster = parent.roster().subset(
         members, first.secret, {first.name.data(), strnlen(first.name.data(), shm::kMaxNameBytes)});
-    // Every rank of the parent passes every step together, so the split succeeds on all or on none.
+    // All ranks of the parent agree after each step, so the split succeeds on all or on none.
     const auto step = [&](bool takes_part, const auto& action) {
       fault = daemon && takes_part ? fault_of(action) : std::nullopt;
       if (fault) fault = translate_to_parent(*fault, roster, members, parent);

@@ -5,7 +5,7 @@
 
 namespace huddle::client {
 
-/// For what a daemon does at once.
+/// The timeout for requests that a healthy daemon handles at once.
 constexpr std::chrono::seconds kDaemonTimeout{10};
 
 std::shared_ptr<Connection> Connection::open(const std::string& path, Time deadline) {
@@ -35,7 +35,7 @@ Connection::~Connection() {
   try {
     leave();
   } catch (const std::bad_alloc&) {
-    // The daemon then says that the rank has closed its connection.
+    // Without the Leave message, the daemon reports that the rank closed its connection.
   }
   const std::lock_guard lock(fork_mutex());
   stop_watching_forks();
@@ -72,8 +72,8 @@ void Connection::send(const shm::Request& request) {
 }
 
 void Connection::leave(std::optional<StatusError> cause) {
-  // A forked child has no socket, and must not take its parent's lock. A daemon that has not been
-  // greeted may not be trusted.
+  // A forked child has no socket, and must not take its parent's lock. A daemon that was never sent
+  // a Hello may be an untrusted one, so it is told nothing.
   if (socket_.fd() < 0 || node().id == Token()) return;
   constexpr std::size_t kMaxCauseBytes = 2048;
   if (cause) cause->message.resize(std::min(cause->message.size(), kMaxCauseBytes));
@@ -83,7 +83,7 @@ void Connection::leave(std::optional<StatusError> cause) {
 
 void Connection::send_locked(const shm::Request& request, std::span<const int> descriptors) {
   if (!socket_.send(request, Clock::now() + kDaemonTimeout, descriptors)) {
-    // The daemon then fails the group, if it is there to see it.
+    // If the daemon is still running, it sees the shutdown and fails the group.
     ::shutdown(socket_.fd(), SHUT_WR);
   }
 }

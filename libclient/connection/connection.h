@@ -16,7 +16,7 @@ namespace huddle::client {
 /// One rank's socket to its daemon. Any thread may send, and one at a time may expect a reply.
 class Connection final : public ForkWatcher {
  public:
-  /// Connects without a word to the daemon. Null if nothing listens at `path`.
+  /// Connects, but sends nothing yet. Returns null if nothing listens at `path`.
   static std::shared_ptr<Connection> open(const std::string& path, Time deadline);
 
   /// Another connection to the same daemon, for another group. Throws if that daemon has gone.
@@ -31,42 +31,43 @@ class Connection final : public ForkWatcher {
   uid_t daemon_uid() const;
   /// The daemon's latest description of itself.
   const shm::NodeInfo& node() const { return welcome_.node; }
-  /// Who the daemon takes this process for.
+  /// This process's uid, as the daemon sees it.
   std::uint32_t user() const { return welcome_.user; }
 
   /// Sends Hello or Listen, and waits for the Welcome.
   void request_welcome(const shm::Request& request, Time deadline);
-  /// A daemon that takes no message for seconds is treated as gone: see `closed`.
+  /// If the daemon accepts no message for 10 seconds, it is treated as gone: see `closed`.
   void send(const shm::Request& request);
-  /// Tells the daemon that the rank has gone and is not dead, unless it has been told. `cause` is
-  /// as in shm::Leave. The destructor does this too.
+  /// Tells the daemon, once, that the rank is leaving and has not died. See shm::Leave for `cause`.
+  /// The destructor calls this too.
   void leave(std::optional<StatusError> cause = std::nullopt);
-  /// Throws the daemon's refusal, or an error if it is gone or silent.
-  /// In place of a deadline it takes a check, as `open_another` does.
+  /// Waits for a reply of this type. Throws if the daemon refuses the request, is gone or is
+  /// silent. `limit` is either a deadline, or a check function like that of `open_another`.
   template <class Reply>
   Reply expect(const auto& limit) {
     shm::Reply reply = receive(limit);
     if (auto* wanted = std::get_if<Reply>(&reply)) return std::move(*wanted);
     throw StatusError(HUDDLE_ERROR_SYSTEM, describe() + " sent an unexpected reply");
   }
-  /// The descriptors that came with ControlSegmentReady: returns the board, and keeps the doorbell.
+  /// Takes the two descriptors that came with ControlSegmentReady. Returns the control segment's,
+  /// and keeps the doorbell.
   Descriptor take_control_segment();
-  /// The next descriptor of the reply that `expect` gave last. Throws if this process had no room
-  /// for it.
+  /// Takes the next descriptor that came with the reply that `expect` last returned. Throws if this
+  /// process was out of descriptors and could not receive it.
   Descriptor take_descriptor();
   int doorbell() const { return doorbell_.get(); }
 
-  /// Makes sure that the daemon has the segment before it reads the next call. Returns whether it
-  /// was sent now, in which case the caller must see to it that `drop` follows.
+  /// Makes sure that the daemon has the segment before it reads the next call. Returns true if the
+  /// segment had to be sent, in which case the caller must later call `drop`.
   bool share(std::uint64_t segment, int fd);
-  /// Makes the next `share` of the segment send it anew.
+  /// Makes the next `share` of the segment send it again.
   void mark_unshared(std::uint64_t segment);
   void drop(std::uint64_t segment);
 
   /// Any thread may call this at any time. It never waits.
   std::optional<shm::ExportAnswer> take_export_answer();
 
-  /// Whether the daemon has closed its end, which it does only after letting go of all segments.
+  /// Whether the daemon has closed its end, which it does only after releasing all segments.
   bool closed() const;
   /// "the daemon at PATH".
   std::string describe() const { return socket_.describe(); }
@@ -84,7 +85,8 @@ class Connection final : public ForkWatcher {
   shm::Reply receive(Time deadline);
   shm::Reply receive(const std::function<void()>& check);
   std::optional<shm::Reply> try_receive(Time deadline);
-  /// With `receive_mutex_` held: reads until `queue` has something, and reports whether it does.
+  /// Reads available replies until `queue` is not empty, and returns whether it got that far. The
+  /// caller holds `receive_mutex_`.
   bool read_for(const auto& queue);
 
   shm::DaemonSocket socket_;
@@ -93,7 +95,7 @@ class Connection final : public ForkWatcher {
 
   std::mutex receive_mutex_;
   std::vector<Received> replies_;
-  /// What is left of the descriptors of the last reply.
+  /// The descriptors of the last reply that have not been taken yet.
   std::vector<Descriptor> descriptors_;
   std::vector<shm::ExportAnswer> export_answers_;
 

@@ -25,7 +25,8 @@ std::string daemon_beside_library() {
   return concat(path.substr(0, path.rfind('/')), "/" HUDDLE_LIB_TO_BIN "/huddled");
 }
 
-// Found at load, because the library's path may be relative and the program may change directory.
+// This is computed at load time, because the library's path may be relative and the program may
+// change directory.
 const std::string kDaemonBesideLibrary = daemon_beside_library();
 
 pid_t spawn_huddled(std::vector<std::string> arguments, const Descriptor& output) {
@@ -61,7 +62,7 @@ DaemonOutcome run_huddled(std::vector<std::string> arguments, Time deadline) {
     has_ended = bytes <= 0;
     if (bytes > 0) printed.append(buffer.data(), static_cast<std::size_t>(bytes));
   }
-  // It stays 0 in a program that reaps its children by itself.
+  // The status stays 0 if the program reaps its children itself.
   int status = 0;
   while (waitpid(child, &status, has_ended ? 0 : WNOHANG) < 0 && errno == EINTR) {
   }

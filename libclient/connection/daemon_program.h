@@ -14,7 +14,8 @@ struct DaemonOutcome {
   std::string output;
 };
 
-/// Runs the huddled beside the library, or else the one on PATH, until it exits or the deadline.
+/// Runs the huddled that is installed with the library, or else the one on PATH. Waits until it
+/// exits or the deadline passes.
 DaemonOutcome run_huddled(std::vector<std::string> arguments, Time deadline);
 
 }  // namespace huddle::client

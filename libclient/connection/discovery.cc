@@ -26,7 +26,8 @@ bool is_trusted(uid_t uid) {
   return service != nullptr && service->pw_uid == uid;
 }
 
-/// For a daemon that the user did not name. It will be handed this process's memory.
+/// Sends Hello to a daemon that the user did not name. Its owner is checked first, because the
+/// daemon will be given access to this process's memory.
 void greet_if_trusted(Connection& connection, Time deadline) {
   if (const uid_t uid = connection.daemon_uid(); !is_trusted(uid)) {
     throw StatusError(
@@ -37,12 +38,12 @@ void greet_if_trusted(Connection& connection, Time deadline) {
   connection.request_welcome(shm::Hello{}, deadline);
 }
 
-/// What HUDDLE_CONFIG names. All is empty if it is not set.
+/// The file that HUDDLE_CONFIG names. All fields are empty if that is not set.
 struct Configuration {
-  /// Absolute, so that ranks in different directories share a daemon.
+  /// The path is absolute, so that ranks in different directories share a daemon.
   std::string path;
   std::string text;
-  /// As in Discovery.
+  /// See Discovery::wanted_key.
   std::string key;
 };
 
@@ -57,7 +58,7 @@ Configuration read_configuration(Time deadline) {
   }
   const std::string path = real.data();
   const std::string no_key = Token().hex();
-  // Only huddled can read the file. The dynamic linker may have printed something first.
+  // Only huddled can parse the file. Take its last line, as the dynamic linker may print first.
   const auto [has_succeeded, output] =
       run_huddled({"--config", path, "--print-key-fingerprint"}, deadline);
   const std::string key = output.substr(output.rfind('\n') + 1);
@@ -112,7 +113,7 @@ std::shared_ptr<Connection> start_daemon(const std::string& socket,
   if (!configuration.path.empty()) {
     arguments.insert(arguments.end(), {"--config", configuration.path});
   }
-  // It returns once its detached copy listens.
+  // This returns once the daemon has detached and is listening.
   const std::string output = run_huddled(std::move(arguments), deadline).output;
   if (auto connection = Connection::open(socket, deadline)) return connection;
   throw StatusError(
@@ -123,7 +124,7 @@ std::shared_ptr<Connection> start_daemon(const std::string& socket,
 std::shared_ptr<Connection> connect_to_private_daemon(const Configuration& configuration,
                                                       Time deadline, bool may_start) {
   const std::string directory = shm::private_socket_directory();
-  // A rank must not get a daemon that was started with other settings than it would give one.
+  // The socket is named after the settings, so that a rank never gets a daemon with different ones.
   const std::uint64_t settings =
       fingerprint(encode(std::array{network_identity(), scheduler_job(), named_interfaces(),
                                     configuration.path, configuration.text, configuration.key}));

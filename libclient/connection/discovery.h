@@ -8,14 +8,15 @@
 namespace huddle::client {
 
 struct Discovery {
-  /// The daemon has answered Hello. Null only if none runs and none may be started.
+  /// A connection whose Hello has been answered. Null only if no daemon runs and `may_start` is
+  /// false.
   std::shared_ptr<Connection> connection;
   /// The fingerprint of the cluster key that HUDDLE_CONFIG names, in hex. Empty if it names none.
   std::string wanted_key;
 };
 
-/// Connects to HUDDLE_SOCKET, else to the system service unless that lacks the wanted key, else to
-/// this user's private daemon, which it starts if need be.
+/// Connects to HUDDLE_SOCKET if that is set. Otherwise it uses the system service, if that runs and
+/// has the wanted key. Otherwise it uses this user's private daemon, and starts it if necessary.
 Discovery connect_to_daemon(Time deadline, bool may_start = true);
 
 }  // namespace huddle::client

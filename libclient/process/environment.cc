@@ -16,7 +16,7 @@
 namespace huddle::client {
 namespace {
 
-/// The value of the first that is set.
+/// The value of the first of these variables that is set.
 std::string first_of(std::initializer_list<const char*> names) {
   for (const char* name : names) {
     if (std::string value = environment_variable(name); !value.empty()) return value;
@@ -103,8 +103,8 @@ std::uint64_t default_partials() {
 
 JobIdentity job_identity(int world_size) {
   if (std::string job = environment_variable("HUDDLE_JOB"); !job.empty()) return {job, true};
-  // A launcher comes first, since its job may span several of a scheduler's, or reach other nodes
-  // by ssh, which leaves the scheduler's variables behind.
+  // The launcher's id is preferred to the scheduler's. A launcher's job may span several scheduler
+  // jobs, or reach other nodes by ssh, which does not pass on the scheduler's variables.
   if (const std::string id = environment_variable("TORCHELASTIC_RUN_ID");
       !id.empty() && id != "none") {
     return {"torchrun " + id, true};
@@ -113,9 +113,10 @@ JobIdentity job_identity(int world_size) {
     const std::string id = first_of({"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"});
     return id.empty() ? JobIdentity() : JobIdentity{"mpirun " + id, true};
   }
-  // The parts of a heterogeneous job have ids of their own.
+  // Each part of a heterogeneous job has its own SLURM_JOB_ID, so use the first part's.
   if (const std::string id = first_of({"SLURM_JOB_ID_HET_GROUP_0", "SLURM_JOB_ID"}); !id.empty()) {
-    // Some jobs start a step on each node, so a step counts only if it is the whole job.
+    // Some jobs start a separate step on each node, so use the step's id only if it holds all
+    // ranks.
     const std::string step = environment_variable("SLURM_STEP_ID");
     const std::string tasks = environment_variable("SLURM_NTASKS");
     const bool is_whole = !step.empty() && tasks == concat(world_size) &&

@@ -17,7 +17,8 @@ struct Membership {
 struct JobIdentity {
   /// Empty if nothing names the job.
   std::string name;
-  /// Otherwise several runs may share it, as all that are started in one allocation do.
+  /// Whether the name identifies a single run. If not, several runs may share it, such as all those
+  /// started in one allocation.
   bool is_of_one_run = false;
 };
 
@@ -30,16 +31,17 @@ std::int64_t default_timeout_ms();
 std::int64_t default_weight();
 /// HUDDLE_PARTIALS, as a HUDDLE_JOIN_ flag or 0.
 std::uint64_t default_partials();
-/// HUDDLE_JOB, or else what the launcher or the scheduler calls the job. `world_size` is that of
-/// the group that is being joined, or 0 if that is known to be only a part of the job.
+/// HUDDLE_JOB, or else the launcher's or scheduler's name for the job. `world_size` is the size of
+/// the group being joined, or 0 if that group is known to be only a part of the job.
 JobIdentity job_identity(int world_size);
 /// Whether the launcher or HUDDLE_IFNAME says that a group of `size` is all on this machine.
 bool is_on_one_machine(int size);
 /// Whether GLOO_DEVICE_TRANSPORT asks for TLS.
 bool wants_encryption();
-/// HUDDLE_LANE.
+/// Whether HUDDLE_LANE allows the lane, as it does by default.
 bool lane_is_on();
-/// Tells apart the jobs of a scheduler, which ends a job's processes, daemons too, with the job.
+/// Identifies the scheduler's job and step, if any. Jobs must not share a private daemon, because
+/// the scheduler kills it along with the job that started it.
 std::string scheduler_job();
 
 /// HUDDLE_FORK_LIMIT, or 256 MiB: how many bytes of huddle_alloc memory a fork copies.

@@ -9,17 +9,17 @@ namespace huddle::client {
 /// Grows by one in each forked child, so a handle can tell whether this process made it.
 unsigned fork_depth();
 
-/// Held across fork(). Whoever holds it may change what `ForkWatcher::in_child` touches.
+/// This is held across fork(). Hold it to change anything that `ForkWatcher::in_child` touches.
 std::mutex& fork_mutex();
 
-/// Something that a forked child must let go of. A watcher starts and stops watching with
-/// fork_mutex() held.
+/// An object with resources that a forked child must release. It must hold fork_mutex() when it
+/// starts or stops watching.
 class ForkWatcher {
  public:
   ForkWatcher(const ForkWatcher&) = delete;
   ForkWatcher& operator=(const ForkWatcher&) = delete;
 
-  /// Runs in the parent just before it forks. The child finds what this leaves.
+  /// Runs in the parent just before it forks, so the child inherits its effects.
   virtual void before_fork() noexcept {}
   /// Runs in the parent before fork() returns, even if it has failed.
   virtual void in_parent() noexcept {}

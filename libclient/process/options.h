@@ -15,7 +15,7 @@ Options read_options(const Options* given, Options defaults, const char* type) {
   if (given == nullptr) return defaults;
   constexpr std::size_t kLargest = 4096;
   const std::size_t size = given->struct_size;
-  // The size of a pointer is the likely mistake, and would have every field ignored.
+  // The likely mistake is to pass the size of a pointer, which would make every field be ignored.
   if (size <= sizeof size || size > kLargest || size % alignof(Options) != 0) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       concat("options whose struct_size is ", size, ", not sizeof(", type, ")"));

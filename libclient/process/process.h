@@ -13,7 +13,7 @@ struct Process {
 
   /// "pid 8141 on node-b".
   std::string describe() const;
-  /// Equal where is() holds.
+  /// A hash that is equal for two records of the same process: see is().
   std::uint64_t id() const;
   bool is(const Process& other) const { return pid == other.pid && shares_pids_with(other); }
   bool shares_pids_with(const Process& other) const {
@@ -21,22 +21,23 @@ struct Process {
   }
 
   std::string host;
-  /// Equal for the processes of one machine, in containers or not.
+  /// The kernel's boot id, which is equal for all processes of one machine, in containers or not.
   std::string boot;
   std::uint64_t pid_namespace = 0;
   std::int32_t pid = 0;
-  /// Equal for processes that one parent started, with one command line and in one directory.
+  /// A hash that is equal for processes with the same parent, command line and working directory.
   std::uint64_t origin = 0;
 
   void fields(auto& codec) { codec(host, boot, pid_namespace, pid, origin); }
 };
 
-/// Tells whether a process has ended, if it is one that this process can see.
+/// Tells whether a process has ended. It works only within this process's pid namespace.
 class ProcessWatch {
  public:
   explicit ProcessWatch(const Process& process);
 
-  /// Waits a moment if asked to, since a process closes its sockets just before it ends.
+  /// With `wait`, allows the process half a second, since it closes its sockets just before it
+  /// ends.
   bool has_ended(bool wait = false) const;
 
  private:

@@ -6,7 +6,7 @@
 
 namespace huddle::client {
 
-/// A store of the caller's. It owns the callbacks' context.
+/// A store that the application implements with callbacks. It owns the callbacks' context.
 class CallbackStore final : public Store {
  public:
   explicit CallbackStore(const huddle_store_callbacks& callbacks) : callbacks_(callbacks) {}

@@ -11,7 +11,7 @@
 namespace huddle::client {
 namespace {
 
-/// Readable, short enough for any file system, and with a hash to keep distinct keys distinct.
+/// The name is readable and short enough for any file system. A hash keeps different keys apart.
 std::string file_name(const std::string& key) {
   std::string name = key.substr(0, 128);
   for (char& c : name) {

@@ -6,10 +6,11 @@
 namespace huddle::client {
 namespace {
 
-/// How long a port may stay busy. The server of the join before may be just about to close.
+/// How long to wait for a busy port. The previous join's server may be just about to close it.
 constexpr std::chrono::seconds kBusyPortTimeout{3};
 
-/// By fork depth and URL, since a child has none of its parent's threads. Guarded by fork_mutex().
+/// The running servers, by fork depth and URL: a forked child has none of its parent's server
+/// threads. Guarded by fork_mutex().
 auto& servers() {
   static auto* const all = new std::map<std::pair<unsigned, std::string>, std::weak_ptr<TcpServer>>;
   return *all;
@@ -81,7 +82,7 @@ std::shared_ptr<TcpServer> host_store(const StoreUrl& url, const HostingOptions&
   const Time deadline = Clock::now() + kBusyPortTimeout;
   for (Backoff backoff;;) {
     StoreUrl actual = url;
-    // Nobody else could dial a wildcard.
+    // Clients cannot dial a wildcard, so give them the host's name.
     if (resolved.front().is_wildcard()) actual.host = host_name();
     if (auto running = find_server(actual.text())) return running;
     Listeners listeners;

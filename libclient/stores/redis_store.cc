@@ -81,7 +81,7 @@ void RedisStore::handshake(StoreConnection& connection) const {
   if (!url_.user.empty() || !url_.password.empty()) {
     connection.write(url_.user.empty() ? command({"AUTH", url_.password})
                                        : command({"AUTH", url_.user, url_.password}));
-    // Not in the server's words, which may repeat the command.
+    // Do not quote the server's error, which may repeat the command and so the password.
     if (connection.read_line() != "+OK") {
       throw StatusError(HUDDLE_ERROR_STORE, "Redis refused the user or the password");
     }

@@ -27,7 +27,8 @@ void RemoteStore::connect(Time deadline) {
   Backoff backoff;
   do {
     try {
-      // A name may appear or move while its machine starts, but every rank is asking.
+      // A name may appear or change while its machine starts, so look it up again. Do so only once
+      // a second, because every rank is asking.
       if (Clock::now() >= next_lookup) {
         next_lookup = Clock::now() + seconds(1);
         addresses = resolve_store(url_.host, url_.port);
@@ -48,7 +49,7 @@ void RemoteStore::connect(Time deadline) {
 
 void RemoteStore::round_trip(Time deadline, const std::function<void(StoreConnection&)>& transact) {
   try {
-    // After any failure the line is dropped, as an answer may still be on its way.
+    // After any failure the connection is dropped, as an answer may still be on its way.
     std::unique_ptr<StoreConnection> connection = take_connection();
     connection->set_deadline(
         deadline == kNever ? deadline : std::max(deadline, Clock::now()) + silence_limit_);

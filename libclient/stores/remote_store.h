@@ -10,7 +10,7 @@
 
 namespace huddle::client {
 
-/// A store behind a server. Each call has a line to itself, so a wait holds up no other call.
+/// A store behind a server. Each call has its own connection, so one that waits blocks no other.
 class RemoteStore : public Store {
  public:
   /// Tries until the server answers. Throws HUDDLE_ERROR_TIMEOUT if the deadline passes first.
@@ -19,7 +19,7 @@ class RemoteStore : public Store {
   std::string url() const override { return url_.text(); }
 
  protected:
-  /// What it means that the server has closed a line between calls.
+  /// What it means if the server has closed a connection between calls.
   enum class Hangup { kLosesKeys, kHarmless };
 
   RemoteStore(StoreUrl url, std::int64_t timeout_ms, Hangup hangup);
@@ -30,7 +30,7 @@ class RemoteStore : public Store {
   const StoreUrl url_;
 
  private:
-  /// The first words on a new line.
+  /// Runs the first exchange on a new connection.
   virtual void handshake(StoreConnection& connection) const = 0;
 
   std::unique_ptr<StoreConnection> dial(const std::vector<SocketAddress>& addresses,

@@ -9,32 +9,32 @@
 
 namespace huddle::client {
 
-/// Keys and values that all ranks can reach, used only to meet. Any thread may call, and one that
-/// waits holds up no other. Faults are thrown as HUDDLE_ERROR_STORE.
+/// A key-value store that all ranks can reach, used only for the bootstrap. Any thread may call it,
+/// and a call that waits blocks no other. Failures are thrown as HUDDLE_ERROR_STORE.
 class Store {
  public:
   virtual ~Store() = default;
 
   /// Readers see the old value or the new one, never a part.
   virtual void set(const std::string& key, const std::string& value) = 0;
-  /// The value, once there is one. Nothing if the deadline passes first.
+  /// Waits for the key to have a value. Returns nullopt if the deadline passes first.
   virtual std::optional<std::string> wait_get(const std::string& key, Time deadline) = 0;
-  /// A key that is absent is no error. A caller's own store may keep the key.
+  /// Removing an absent key is not an error. A store made from callbacks may keep the key.
   virtual void remove(const std::string& key) = 0;
-  /// Where others can open it, if anywhere. It holds no password.
+  /// The URL at which others can open the store, or empty if there is none. It holds no password.
   virtual std::string url() const { return ""; }
 
   std::optional<std::string> get(const std::string& key) { return wait_get(key, Time()); }
 };
 
-/// The server cannot be reached, or has gone, and its keys perhaps with it.
+/// The server cannot be reached or has gone, and its keys may be lost.
 struct StoreLost : StatusError {
   explicit StoreLost(std::string text, bool silence = false)
       : StatusError(HUDDLE_ERROR_STORE, std::move(text)), is_silence(silence) {}
 
   /// The server has not hung up, and may only be suspended.
   bool is_silence;
-  /// Set by a join: rank 0 had answered in this store.
+  /// A join sets this if rank 0 had already answered it through this store.
   bool was_invited = false;
 };
 
@@ -47,7 +47,7 @@ inline std::int64_t timeout_until(Time deadline) {
 
 struct StoreUrl;
 
-/// Waits until the deadline for a server to come up. `timeout_ms` is the caller's whole allowance,
+/// Waits until the deadline for a server to come up. `timeout_ms` is the caller's whole timeout,
 /// which also decides how long the server may be silent later.
 std::shared_ptr<Store> open_store(const StoreUrl& url, Time deadline, std::int64_t timeout_ms);
 

@@ -27,7 +27,7 @@ StoreConnection::StoreConnection(const SocketAddress& address, Time deadline,
   // The kernel may give this end the very port that a server is about to bind.
   socket_.set_option(SOL_SOCKET, SO_REUSEADDR, 1);
   socket_.set_option(IPPROTO_TCP, TCP_NODELAY, 1);
-  // A long wait is silent, so only probes show that the server's machine has gone.
+  // A long wait has no traffic, so only keepalives can show that the server's machine has gone.
   socket_.set_option(SOL_SOCKET, SO_KEEPALIVE, 1);
   socket_.set_option(IPPROTO_TCP, TCP_KEEPIDLE, 30);
   socket_.set_option(IPPROTO_TCP, TCP_KEEPINTVL, 5);
@@ -36,7 +36,8 @@ StoreConnection::StoreConnection(const SocketAddress& address, Time deadline,
   if (const int code = start_connect(socket_.get(), address)) throw_store_lost(code);
   await(POLLOUT);
   if (const int code = finish_connect(socket_.get())) throw_store_lost(code);
-  // Given the port that it dials, while nothing listens there, a socket connects to itself.
+  // If nothing listens and the kernel gives this end the dialled port, the socket connects to
+  // itself.
   if (SocketAddress::local_end(socket_.get()) == SocketAddress::remote_end(socket_.get())) {
     throw_store_lost(ECONNREFUSED);
   }

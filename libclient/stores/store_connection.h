@@ -10,16 +10,16 @@
 namespace huddle::client {
 
 /// A client's TCP connection to a store's server, for one request at a time. It throws StoreLost if
-/// the server hangs up, or is silent for longer than `patience` when it owes an answer.
+/// the server hangs up, or is silent for longer than `silence_limit` when it owes an answer.
 class StoreConnection {
  public:
   StoreConnection(const SocketAddress& address, Time deadline, Duration silence_limit);
 
-  /// The server may take until then to start its next answer.
+  /// Sets the time by which the server must start its next answer.
   void set_deadline(Time time) { deadline_ = time; }
   void write(std::string_view bytes);
   std::string read(std::size_t size);
-  /// Up to the next CR LF, which it drops.
+  /// Reads up to the next CR LF, and returns the line without it.
   std::string read_line();
   /// Whether the server has hung up since its last answer.
   bool closed() const;

@@ -1,5 +1,5 @@
-// What a TCP store's clients and its server say. A client sends kMagic and the protocol's number in
-// one byte, and gets kMagic and a reply. From then on it sends one request and awaits its reply.
+// The TCP store's wire protocol. A client sends kMagic and a one-byte protocol version, and gets
+// kMagic and a reply. After that it sends one request at a time, and waits for each reply.
 #pragma once
 
 #include "base/codec.h"
@@ -20,7 +20,7 @@ struct Request {
   Verb verb = Verb::kSet;
   std::string key;
   std::string value;
-  /// Negative: no limit.
+  /// A negative value means no limit.
   std::int64_t timeout_ms = 0;
 
   void fields(auto& codec) { codec(verb, key, value, timeout_ms); }
@@ -29,7 +29,7 @@ struct Request {
 /// Has a value only for a kWaitGet that found one.
 using Reply = std::variant<StatusError, std::optional<std::string>>;
 
-/// Requests and replies travel behind their length.
+/// Each request and reply is preceded by its length.
 using FrameLength = std::uint32_t;
 
 template <class Message>

@@ -16,7 +16,7 @@ using std::chrono::seconds;
 
 constexpr seconds kHandshakeTimeout{10};
 constexpr std::size_t kMaxHeldBytes = std::size_t{1} << 30;
-/// Descriptors that clients may not take from the program that hosts the store.
+/// How many descriptors are left for the program that hosts the store, however many clients come.
 constexpr std::size_t kReservedDescriptors = 32;
 
 std::shared_ptr<const std::string> shared_frame(const tcp::Reply& reply) {
@@ -27,7 +27,8 @@ std::string handshake_reply(const tcp::Reply& reply) {
   return concat(tcp::kMagic, tcp::frame(reply));
 }
 
-/// Counts the table's own memory too, or empty values would cost nothing.
+/// The bytes that an entry counts against the limit. It includes the table's overhead, or empty
+/// values would cost nothing.
 std::size_t cost(const std::string& key, const std::string& frame) {
   return key.size() + frame.size() + 200;
 }
@@ -55,7 +56,7 @@ TcpServer::TcpServer(Listeners listeners, std::string url)
 TcpServer::~TcpServer() {
   eventfd_write(stop_.get(), 1);
   thread_.join();
-  // Before the clients are dropped, so that one that dials again does not reach this server.
+  // Stop listening before the clients are dropped, so that none reconnects to this server.
   for (const auto& listener : listeners_) ::shutdown(listener.get(), SHUT_RDWR);
 }
 
@@ -111,7 +112,7 @@ void TcpServer::serve() {
           if (fd == listener.get()) accept_from(fd);
         }
       } catch (const std::exception&) {
-        // A malformed request, or no memory for it.
+        // The request was malformed, or there was no memory for it.
         drop(fd);
       }
     }
@@ -124,7 +125,8 @@ void TcpServer::accept_from(int listener) {
       [&] { return accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK); });
   if (const int code = socket->error(); code != 0) {
     if (code == EAGAIN || code == ECONNABORTED) return;
-    // Something has run out. The connection stays queued, and would wake this thread for ever.
+    // Descriptors or memory have run out. The connection stays queued and would make this thread
+    // spin, so stop accepting for a while.
     for (const auto& each : listeners_) watch(EPOLL_CTL_MOD, each.get(), 0);
     resume_ = Clock::now() + std::chrono::milliseconds(100);
     return;
@@ -146,7 +148,7 @@ void TcpServer::accept_from(int listener) {
 
 void TcpServer::refuse(int fd, std::size_t limit) {
   if (strangers_ > 0) {
-    // A real client dials again, and then finds the room that these have taken.
+    // Make room by dropping the connections that have sent no handshake. A real client dials again.
     for (auto next = clients_.begin(); next != clients_.end();) {
       const auto& [its_fd, client] = *next++;
       if (!client.is_greeted) drop(its_fd);
@@ -171,7 +173,7 @@ void TcpServer::serve_client(int fd) {
   if (!handle_input(fd, client)) drop(fd);
 }
 
-/// Acts on the client's input if it is complete. False if it breaks the protocol.
+/// Acts on the client's input if it is complete. Returns false if it breaks the protocol.
 bool TcpServer::handle_input(int fd, Client& client) {
   const std::string_view input = client.input;
   if (!client.is_greeted) {
@@ -257,7 +259,7 @@ void TcpServer::drop(int fd) {
   if (found == clients_.end()) return;
   stop_waiting(fd, found->second);
   if (!found->second.is_greeted) --strangers_;
-  // Closing is not enough while a child that is being started has a copy.
+  // Closing does not remove it from epoll while a child that is being spawned still has a copy.
   watch(EPOLL_CTL_DEL, fd, 0);
   clients_.erase(found);
   changed_.notify_all();

@@ -29,7 +29,7 @@ class TcpServer final : public Store {
   void linger();
 
  private:
-  /// Ready to send. A value is kept in this form, so all of its readers share one copy.
+  /// An encoded reply, ready to send. Values are kept in this form, so all readers share one copy.
   using Frame = std::shared_ptr<const std::string>;
 
   struct Client {
@@ -38,12 +38,12 @@ class TcpServer final : public Store {
     Frame output;
     std::size_t sent = 0;
     std::optional<std::string> awaited;
-    /// For its introduction, and after that for its wait.
+    /// The deadline for the client's handshake, and after that for its current wait.
     Time deadline = kNever;
     bool is_greeted = false;
   };
 
-  // These run with mutex_ held, and know a client by its descriptor.
+  // These run with mutex_ held, and identify a client by its descriptor.
   void accept_from(int listener);
   void refuse(int fd, std::size_t limit);
   void serve_client(int fd);
@@ -66,7 +66,7 @@ class TcpServer final : public Store {
   const Frame empty_reply_;
 
   std::mutex mutex_;
-  /// A value was set, or a client has gone.
+  /// Signalled when a value is set or a client leaves.
   std::condition_variable changed_;
   std::map<std::string, Frame> values_;
   std::size_t held_bytes_ = 0;
@@ -75,7 +75,7 @@ class TcpServer final : public Store {
   std::set<std::pair<std::string, int>> waiters_;
   std::set<std::pair<Time, int>> deadlines_;
   Time last_request_;
-  /// While accepting is paused, when it resumes.
+  /// When to resume accepting connections, if that is paused.
   Time resume_ = kNever;
   std::thread thread_;
 };

@@ -10,7 +10,7 @@ namespace huddle::client {
 /// A descriptor that a forked child closes, so that the child holds no port and no connection.
 class UnsharedDescriptor final : ForkWatcher {
  public:
-  /// `open` is a system call that gives a descriptor, or -1. No fork can come in between.
+  /// `open` makes a system call that returns a descriptor, or -1. Forks are held off while it runs.
   template <class Open>
   explicit UnsharedDescriptor(const Open& open) {
     const std::lock_guard lock(fork_mutex());
@@ -25,7 +25,7 @@ class UnsharedDescriptor final : ForkWatcher {
   }
 
   int get() const { return descriptor_.get(); }
-  /// Why it could not be opened, or 0.
+  /// The errno with which opening failed, or 0.
   int error() const { return error_; }
 
   void set_option(int level, int name, int value) const {

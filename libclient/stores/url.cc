@@ -90,7 +90,7 @@ StoreUrl StoreUrl::parse(std::string_view text) {
     if (read_redis(rest, url)) return url;
     expected = "redis://[[USER]:PASSWORD@]HOST[:PORT][/DB]";
   }
-  // In a URL that makes no sense, a password could be anywhere.
+  // Do not quote a malformed URL that may hold a password, since that could be anywhere in it.
   const bool secret = text.find_first_of("@?") != kNotFound || text.starts_with("redis");
   throw StatusError(HUDDLE_ERROR_ARGUMENT,
                     concat("the store", secret ? "'s URL" : " " + quote(text),

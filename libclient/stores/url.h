@@ -9,9 +9,9 @@ namespace huddle::client {
 struct StoreUrl {
   enum class Scheme { kFile, kTcp, kRedis };
 
-  /// Throws HUDDLE_ERROR_ARGUMENT, in words that hold no password.
+  /// Throws HUDDLE_ERROR_ARGUMENT for an invalid URL. The message never holds a password.
   static StoreUrl parse(std::string_view text);
-  /// Without the user and the password.
+  /// The URL without its user and password.
   std::string text() const;
 
   Scheme scheme = Scheme::kFile;
