@@ -1,4 +1,4 @@
-// How the command tells its user what it has found, or that something is wrong.
+// How the command prints its output and its errors.
 #pragma once
 
 #include <cstdio>
@@ -17,12 +17,13 @@ struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// One write, so that lines from several processes stay whole. A closed stderr is no error.
+/// Uses a single write, so that lines from several processes stay whole. A closed stderr is
+/// ignored.
 inline void print_error(std::string_view message) {
   std::fputs(fmt::format("huddle: {}\n", message).c_str(), stderr);
 }
 
-/// To standard output, at once. Throws if it cannot be written.
+/// Writes to standard output and flushes it. Throws if that fails.
 inline void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw system_error("cannot write the output");

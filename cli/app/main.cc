@@ -28,7 +28,7 @@ using Argv = std::vector<std::string>;
 constexpr int kMaxCalls = 10'000'000;
 const std::string kPlacement = "Placement";
 
-/// A whole number from `least` to `most`.
+/// Adds an option that takes a whole number from `least` to `most`.
 CLI::Option* add_number(CLI::App& app, const std::string& names, int& value, int least, int most,
                         const std::string& help) {
   const auto take = [&value, names, least, most](const std::string& typed) {
@@ -131,7 +131,7 @@ class BenchCommand {
     return app_.add_option(names, value, help)->type_name(kind)->capture_default_str();
   }
 
-  /// This command without its placement.
+  /// The command line that each rank runs: this one, without -n and --nodes.
   Argv command_of_one_rank() const {
     Argv argv{own_program(), "bench"};
     for (const CLI::Option* option : app_.parse_order()) {
@@ -147,7 +147,7 @@ class BenchCommand {
   BenchFlags flags_;
 };
 
-/// The commands that look at daemons.
+/// The commands that inspect daemons: status, top, trace and doctor.
 class InspectCommands {
  public:
   explicit InspectCommands(CLI::App& parent)
@@ -169,7 +169,7 @@ class InspectCommands {
         ->type_name("ADDR:PORT");
   }
 
-  /// The exit code, if one of them was chosen.
+  /// Runs the chosen command and returns its exit code, or nullopt if none of these was chosen.
   std::optional<int> run() {
     if (doctor_.parsed()) return doctor(socket_, peers_);
     if (trace_.parsed()) return trace(socket_, tracing_);

@@ -13,7 +13,7 @@ namespace {
 
 using shm::Side;
 
-/// The same on every rank. Any bits will do, since they are only copied.
+/// A pattern that is the same on every rank. Any bits will do, since they are only copied.
 Pattern random_bits(huddle_dtype dtype) {
   std::vector<std::uint64_t> words(Pattern::kPeriod);
   std::ranges::generate(words, std::mt19937_64());
@@ -55,7 +55,7 @@ CheckedCall::CheckedCall(Group& group, const BenchSettings& settings, std::size_
                                   : input_),
       out_(allocate(out_blocks_, settings.memory)),
       in_(collective_.in_place ? out_ : allocate(in_blocks_, settings.memory)) {
-  // Memory from the size before may hold this one's first answer.
+  // Memory reused from the previous size may already hold the right answer, so overwrite it.
   std::ranges::fill(out_, std::byte{0xa5});
   arguments_.in = in_;
   arguments_.out = out_;
@@ -104,8 +104,8 @@ int CheckedCall::source_of(int out_block) const {
 }
 
 std::uint64_t CheckedCall::pattern_offset(std::uint64_t iteration, int rank, int in_block) const {
-  // The period is prime, so changing any one of the three changes the start. The inputs of a
-  // reduction must start together, and differ because each rank has a pattern of its own.
+  // The period is prime, so changing the iteration, the rank or the block changes the offset. A
+  // reduction's inputs must share one offset. They differ because each rank has its own pattern.
   constexpr std::uint64_t kPerRank = 1009;
   constexpr std::uint64_t kPerBlock = 2477;
   return iteration + (collective_.reduces ? 0 : kPerRank * rank) + kPerBlock * in_block;

@@ -15,7 +15,7 @@
 
 namespace huddle::cli {
 
-/// Any collective at one size. What each block must hold follows from the collective's traits.
+/// Runs and checks any collective at one size. What each block must hold follows from its traits.
 class CheckedCall : public Trial {
  public:
   /// `gpu` is null for buffers in host memory.
@@ -23,11 +23,11 @@ class CheckedCall : public Trial {
 
   void prepare(std::uint64_t iteration) override;
   void call() override { collective_.call(arguments_); }
-  /// Counts the elements of an input that has changed, too.
+  /// Input elements that the call has changed also count as wrong.
   std::uint64_t check(std::uint64_t iteration) override;
 
  private:
-  /// In the kind of memory that --memory asks for.
+  /// Allocates a buffer in the kind of memory that --memory asks for.
   std::span<std::byte> allocate(int blocks, Memory memory);
   std::span<std::byte> block(std::span<std::byte> buffer, int index) const;
   /// The rank whose input an output block is copied from.
@@ -40,7 +40,7 @@ class CheckedCall : public Trial {
   int rank_;
   int ranks_;
   std::size_t block_bytes_;
-  /// 0 for a side that this rank lacks.
+  /// Each is 0 if this rank has no such buffer.
   int in_blocks_;
   int out_blocks_;
   Pattern input_;
@@ -49,7 +49,7 @@ class CheckedCall : public Trial {
   std::vector<std::vector<std::byte>> private_;
   std::span<std::byte> out_;
   std::span<std::byte> in_;
-  /// Of the output, and then of the input unless that is the same.
+  /// The output's mirror, and then the input's unless the call is in place.
   std::vector<GpuMirror> mirrors_;
 };
 

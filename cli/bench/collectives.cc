@@ -16,8 +16,8 @@ double once(int /*ranks*/) { return 1; }
 double all_but_own(int ranks) { return (ranks - 1.0) / ranks; }
 double twice_all_but_own(int ranks) { return 2 * all_but_own(ranks); }
 
-/// Through the C API, since the dtype is known only at run time. `kRest` names the arguments that
-/// `kFunction` takes after that.
+/// Calls the C API, since the dtype is known only at run time. `kRest` names the members of
+/// Arguments that `kFunction` takes after the dtype.
 template <auto kFunction, auto... kRest>
 void call(const Arguments& with) {
   detail::check(kFunction(with.group.handle(), with.in.data(), with.out.data(), with.count,
@@ -42,7 +42,7 @@ void sendrecv(const Arguments& with) {
 std::span<const Collective> collectives() {
   constexpr auto kOp = &Arguments::op;
   constexpr auto kRoot = &Arguments::root;
-  // As training frameworks call them.
+  // Allreduce and broadcast run in place, as training frameworks call them.
   constexpr bool kInPlace = true;
   static const auto table = std::to_array<Collective>({
       {traits(Kind::kAllreduce), twice_all_but_own, call<huddle_allreduce, kOp>, kInPlace},

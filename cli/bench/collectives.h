@@ -14,12 +14,12 @@ class Group;
 
 namespace huddle::cli {
 
-/// What one rank passes. Each collective takes the part that it needs.
+/// One rank's arguments. Each collective uses those that it needs.
 struct Arguments {
   Group& group;
   std::span<const std::byte> in;
   std::span<std::byte> out;
-  /// Of the vector, or of one block.
+  /// The number of elements in the vector, or in one block if the collective has blocks.
   std::size_t count;
   huddle_dtype dtype;
   huddle_op op;
@@ -28,7 +28,7 @@ struct Arguments {
 };
 
 struct Collective : shm::Traits {
-  /// busbw over algbw, as nccl-tests defines it.
+  /// The ratio of busbw to algbw, as nccl-tests defines it.
   double (*bus_factor)(int ranks);
   /// Blocks, and throws if the call fails.
   void (*call)(const Arguments& arguments);
@@ -36,7 +36,7 @@ struct Collective : shm::Traits {
   bool in_place = false;
 
   bool moves_data() const { return out != shm::Side::kNone; }
-  /// How many blocks make up the size, which is that of the larger buffer.
+  /// The number of blocks in the larger buffer, which is the one whose size is reported.
   std::size_t blocks(int ranks) const { return has_blocks() ? ranks : 1; }
 };
 

@@ -7,7 +7,7 @@
 
 namespace huddle::cli {
 
-/// The GPU that a rank uses: the ranks of a launch take the visible ones in turn.
+/// The GPU that a rank uses. Ranks are assigned to the visible GPUs round-robin.
 class RankGpu {
  public:
   /// Throws a UsageError if there is none.
@@ -17,15 +17,15 @@ class RankGpu {
   const gpu::Owned<gpu::Stream> stream;
 };
 
-/// GPU memory that a call uses in place of a host buffer, where inputs are written and results
-/// checked.
+/// A GPU copy of a host buffer. The call uses the copy, while inputs are written and results are
+/// checked in the host buffer.
 class GpuMirror {
  public:
   GpuMirror(const RankGpu& gpu, std::span<std::byte> host);
 
-  /// Not for the host to touch.
+  /// A device address, which the host must not dereference.
   std::span<std::byte> on_gpu() const { return {memory_.get(), host_.size()}; }
-  /// Both return when the copy has ended.
+  /// Both block until the copy is complete.
   void upload() const { copy(memory_.get(), host_.data()); }
   void download() const { copy(host_.data(), memory_.get()); }
 

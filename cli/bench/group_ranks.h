@@ -6,7 +6,7 @@
 
 namespace huddle::cli {
 
-/// A group, as measure() sees it.
+/// Adapts a Group to the interface that measure() needs.
 struct GroupRanks {
   Group& group;
 

@@ -100,7 +100,7 @@ int bcube_base(int typed, huddle_algorithm algorithm) {
   return 0;
 }
 
-/// How many buffers of the full size so many ranks have between them, at most.
+/// An upper bound on the number of full-size buffers that `ranks` ranks hold in total.
 int full_buffers(const Collective& collective, int ranks) {
   const auto on = [ranks](shm::Side side, bool root_only) {
     return root_only || side == shm::Side::kOwnBlock ? 1 : ranks;
@@ -109,7 +109,7 @@ int full_buffers(const Collective& collective, int ranks) {
   return collective.in_place ? outputs : outputs + on(collective.in, collective.root_in);
 }
 
-/// Memory that runs out while it is being written ends in an OOM kill, not in an error.
+/// Checks in advance, since running out while writing the buffers gives an OOM kill, not an error.
 void require_memory(std::size_t bytes, int buffers) {
   const auto machine = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   if (bytes <= machine / buffers) return;

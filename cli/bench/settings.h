@@ -14,7 +14,7 @@ struct Collective;
 /// The flags of `huddle bench`, as they were typed.
 struct BenchFlags {
   std::string collective;
-  /// Empty for the default, which gives way to the other bound.
+  /// Each is empty for its default, which is adjusted so that it does not cross the other bound.
   std::string min_bytes;
   std::string max_bytes;
   int factor = 2;
@@ -34,15 +34,16 @@ struct BenchFlags {
 enum class Memory { kShared, kPrivate };
 enum class Device { kCpu, kCuda };
 
-/// The flags, checked and looked up.
+/// The flags after validation, with names resolved to values.
 struct BenchSettings {
-  /// Throws a UsageError that says what would do instead. `local_ranks` will share this machine.
+  /// Throws a UsageError that says what is valid. `local_ranks` is how many ranks share this
+  /// machine.
   BenchSettings(const BenchFlags& typed, int local_ranks);
 
-  /// Throws a UsageError unless the root is one of so many ranks.
+  /// Throws a UsageError unless the root is below `ranks`.
   void require_root_among(int ranks) const;
-  /// The count in each row of the table. Sizes are rounded down to whole elements in every block,
-  /// and each count comes once.
+  /// The element count for each row of the table. Sizes are rounded down to whole elements in every
+  /// block, and duplicates are dropped.
   std::vector<std::size_t> counts(int ranks) const;
 
   BenchFlags flags;
@@ -55,7 +56,7 @@ struct BenchSettings {
   int root;
   Memory memory;
   Device device;
-  /// In bytes, as they were asked for.
+  /// The requested sizes in bytes, before rounding.
   std::vector<std::size_t> sizes;
 };
 
@@ -63,7 +64,7 @@ struct BenchSettings {
 std::string collective_names();
 std::string dtype_names();
 std::string op_names();
-/// A line for each collective.
+/// Lists the algorithms, with one line for each collective.
 std::string algorithm_names();
 
 }  // namespace huddle::cli

@@ -23,7 +23,7 @@ Group join_launched_job() {
 }  // namespace
 
 int sweep(const BenchSettings& settings) {
-  // Before the group, which keeps events in its context.
+  // This is declared first so that it outlives the group, which keeps events in the GPU's context.
   std::optional<RankGpu> gpu;
   Group group = join_launched_job();
   if (settings.device == Device::kCuda) gpu.emplace(group.rank());

@@ -8,7 +8,7 @@
 
 namespace huddle::cli {
 
-/// One rank's part in a call that is made again and again.
+/// One rank's part in a call that is timed repeatedly.
 class Trial {
  public:
   virtual ~Trial() = default;
@@ -26,13 +26,13 @@ struct Timing {
   std::uint64_t wrong = 0;
 };
 
-/// What one rank has seen.
+/// One rank's measurements.
 struct Samples {
   std::vector<double> microseconds;
   std::uint64_t wrong = 0;
 };
 
-/// `ranks` gives barrier().
+/// Times the calls on this rank. `ranks` must provide barrier().
 template <class Ranks>
 Samples sample(Trial& trial, Ranks& ranks, int warmup, int iterations) {
   using std::chrono::steady_clock;
@@ -51,7 +51,8 @@ Samples sample(Trial& trial, Ranks& ranks, int warmup, int iterations) {
   return samples;
 }
 
-/// `ranks` also gives max() and sum(), which reduce a vector of doubles in place.
+/// Times the calls and combines all ranks' results. `ranks` must also provide max() and sum(),
+/// which reduce a vector of doubles in place.
 template <class Ranks>
 Timing measure(Trial& trial, Ranks& ranks, int warmup, int iterations) {
   auto [times, wrong] = sample(trial, ranks, warmup, iterations);
@@ -61,7 +62,7 @@ Timing measure(Trial& trial, Ranks& ranks, int warmup, int iterations) {
   ranks.sum(all_wrong);
   return {
       .microseconds = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2,
-      // The library under test added these up, so it must not be able to hide this rank's own.
+      // The library under test computed the sum, so a broken one must not hide this rank's errors.
       .wrong = std::max(wrong, static_cast<std::uint64_t>(all_wrong[0])),
   };
 }

@@ -7,10 +7,10 @@
 namespace huddle::cli {
 namespace {
 
-/// As long as the daemon gives its helper to open a GPU.
+/// This allows for the time that the daemon gives its helper to open a GPU.
 constexpr std::chrono::seconds kGpuTimeout{125};
 
-/// Why the daemon cannot open the GPU's memory, or nothing.
+/// Returns why the daemon cannot open the GPU's memory, or an empty string if it can.
 std::string refusal_of(const gpu::Device& device, const std::string& socket) {
   shm::Export what{.gpu = device.uuid(), .bytes = 2 << 20, .nonce = Token::random().words[0]};
   gpu::Address address = 0;
@@ -18,9 +18,9 @@ std::string refusal_of(const gpu::Device& device, const std::string& socket) {
   const auto memory = device.own<std::byte*>(
       gpu::pointer_to(address), [](auto& on, std::byte* it) { on->free(gpu::address_of(it)); });
   device->export_memory(&what.handle, address);
-  DaemonClient line(socket);
-  const auto answer = line.ask(shm::AddExport{shm::kFirstExport, what}, kGpuTimeout);
-  line.ask(shm::DropExport{shm::kFirstExport}, kGpuTimeout);
+  DaemonClient daemon(socket);
+  const auto answer = daemon.ask(shm::AddExport{shm::kFirstExport, what}, kGpuTimeout);
+  daemon.ask(shm::DropExport{shm::kFirstExport}, kGpuTimeout);
   return std::get<shm::ExportAnswer>(answer).refusal;
 }
 

@@ -11,10 +11,10 @@
 namespace huddle::cli {
 namespace {
 
-/// The daemon itself waits a second for other nodes.
+/// This allows for the second that the daemon itself waits for other nodes.
 constexpr std::chrono::seconds kReplyTimeout{4};
 
-/// A socket that a daemon has left behind.
+/// No daemon is running at the socket, as when one has exited and left the file behind.
 struct NoDaemon : StatusError {
   using StatusError::StatusError;
 };
@@ -64,7 +64,7 @@ std::vector<DaemonReport> query_daemons(const std::string& named, bool for_trace
       return DaemonReport{socket, {}, error.message};
     }
   };
-  // At once, since each may take seconds.
+  // Query the daemons in parallel, since each may take seconds.
   std::vector<std::future<std::optional<DaemonReport>>> queries;
   for (const std::string& socket :
        chosen.empty() ? shm::list_daemon_sockets() : std::vector{chosen}) {

@@ -9,13 +9,13 @@
 
 namespace huddle::cli {
 
-/// A connection that has said hello. Its functions throw StatusError.
+/// A connection to a daemon, which sends Hello when it opens. Its functions throw StatusError.
 class DaemonClient {
  public:
   explicit DaemonClient(const std::string& socket);
 
   shm::Reply ask(const shm::Request& request, Duration timeout);
-  /// Once for each line.
+  /// Fetches the daemon's status. Call it at most once on each connection.
   shm::DaemonStatus inspect(bool for_trace);
 
  private:
@@ -33,7 +33,8 @@ struct DaemonReport {
 /// user's private daemons and those of this user's `huddle run`.
 std::vector<DaemonReport> query_daemons(const std::string& named, bool for_trace);
 
-/// Complains of the daemons that gave no status, or that there are none. Returns the exit code.
+/// Prints an error for each daemon that gave no status, or if there are none. Returns the exit
+/// code.
 int print_daemon_errors(const std::vector<DaemonReport>& reports);
 
 }  // namespace huddle::cli

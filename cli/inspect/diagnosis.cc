@@ -7,7 +7,7 @@ namespace huddle::cli {
 namespace {
 
 bool matters(const shm::Straggler& straggler) {
-  // One long wait, such as for a checkpoint, makes no straggler.
+  // One long wait, such as for a checkpoint, does not make a rank a straggler.
   return straggler.calls >= 3 &&
          (straggler.total >= straggler.span / 20 || straggler.calls >= straggler.among / 2);
 }

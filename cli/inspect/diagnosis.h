@@ -8,24 +8,24 @@
 
 namespace huddle::cli {
 
-/// What the views of a group's nodes add up to. It points into the status.
+/// Combines the nodes' views of a group. It holds pointers into the GroupStatus.
 struct Diagnosis {
   /// The group's oldest pending collective.
   struct Wait {
     shm::AgedCallInfo call;
-    /// They have not called it. Those that are furthest behind come first.
+    /// The ranks that have not called it, with those that are furthest behind first.
     std::vector<shm::Rank> missing;
-    /// They have, but it waits for their buffers.
+    /// The ranks that have called it, but whose buffers are not ready.
     std::vector<shm::Rank> stalled;
   };
 
   explicit Diagnosis(const shm::GroupStatus& group);
 
-  /// Of the nodes that have answered.
+  /// The ranks on the nodes that have answered.
   std::map<shm::Rank, const shm::RankStatus*> ranks;
   std::vector<shm::Node> silent_nodes;
   std::optional<Wait> wait;
-  /// Only one that is last often enough, and by enough, to matter.
+  /// Set only if a rank is last often enough, or late enough, to matter.
   std::optional<shm::Straggler> straggler;
 };
 

@@ -17,11 +17,12 @@ namespace {
 using Group = std::unique_ptr<huddle_group, huddle_status (*)(huddle_group*)>;
 using shm::DaemonStatus;
 
-/// A rank takes two of the daemon's for each group, and a peer six.
+/// The daemon uses two descriptors for each rank of each group, and six for each peer.
 constexpr std::uint64_t kMinDescriptors = 4096;
 constexpr std::int64_t kSlowRoundTrip = 5'000'000;
 
-/// The library finds or starts the daemon, just as it will for a job. Null if that fails.
+/// Runs an allreduce on one rank, and returns its group, or null on failure. The library finds or
+/// starts the daemon, just as it will for a real job.
 Group run_trial_job(DoctorReport& checks, const std::string& name) {
   const Workspace workspace;
   const std::string store = workspace.store_url();

@@ -14,7 +14,7 @@ class DoctorReport {
   void pass(std::string_view topic, std::string_view finding) {
     print_line("ok", topic, finding, "");
   }
-  /// Some jobs will work, and others will not or will be slow.
+  /// A warning means that some jobs will work, but others will fail or be slow.
   void warn(std::string_view topic, std::string_view finding, std::string_view advice) {
     print_line("warn", topic, finding, advice);
   }
@@ -34,9 +34,9 @@ class DoctorReport {
   bool has_failed_ = false;
 };
 
-/// Whether the daemon at `socket` can open memory of each GPU that this process sees.
+/// Checks that the daemon at `socket` can open memory of each GPU that this process sees.
 void check_cuda(DoctorReport& checks, const std::string& socket);
-/// Whether both ports of another daemon take a connection.
+/// Checks that both ports of another daemon accept a connection.
 void check_ports(DoctorReport& checks, const std::string& peer);
 
 }  // namespace huddle::cli

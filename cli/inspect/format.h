@@ -1,4 +1,4 @@
-// Times, sizes and calls, as people read them.
+// Formats times, sizes and calls for people to read.
 #pragma once
 
 #include <array>
@@ -12,7 +12,7 @@ namespace huddle::cli {
 
 inline double seconds(std::int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
 
-/// With three digits at most, and no exponent.
+/// Formats with about three significant digits, and no exponent.
 inline std::string format_number(double value) {
   return fmt::format("{:.{}f}", value, value < 9.995 ? 2 : value < 99.95 ? 1 : 0);
 }

@@ -8,12 +8,13 @@
 
 namespace huddle::cli {
 
-/// With an `earlier` look at the same daemons, it gives rates too.
+/// Given `earlier` reports from the same daemons, it also shows rates.
 std::string status_as_text(std::span<const DaemonReport> reports,
                            std::span<const DaemonReport> earlier = {});
 std::string status_as_json(std::span<const DaemonReport> reports);
 
-/// Shows the status anew at each interval, for so many frames, or with 0 until it is ended.
+/// Redraws the status at each interval. It stops after `frames`, or if that is 0 when the user
+/// quits.
 void top(const std::string& socket, Duration interval, int frames);
 
 }  // namespace huddle::cli

@@ -14,7 +14,7 @@ using shm::Phase;
 using shm::Rank;
 using State = GroupStatus::State;
 
-// The JSON has all of them.
+// These limit only the text output. The JSON lists everything.
 constexpr std::size_t kMaxRanksShown = 16;
 constexpr std::size_t kMaxListed = 4;
 constexpr std::size_t kMaxPastGroups = 5;
@@ -136,7 +136,7 @@ class GroupPage {
 
   void write_time() {
     if (group_.views.size() < 2) return write_time("", group_.recent);
-    // The node that works longest on its own is the one that the others see as the network.
+    // List the busiest nodes first. The others count their wait for such a node as network time.
     const auto own_work = [](const shm::NodeView* it) {
       double sum = 0;
       for (const Phase phase : {Phase::kQueueing, Phase::kCopying, Phase::kReducing}) {
@@ -223,8 +223,8 @@ struct Listed {
   const GroupStatus* group;
 };
 
-/// Those that have ranks here, then those that have failed, then the rest. Daemons of one machine
-/// may share a group, which is listed once.
+/// Lists the groups that have ranks here, then those that have failed, then the rest. A group that
+/// several daemons of this machine share is listed once.
 std::vector<Listed> list_groups(std::span<const DaemonReport> reports) {
   std::vector<Listed> all;
   for (const DaemonReport& it : reports) {

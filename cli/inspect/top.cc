@@ -12,8 +12,8 @@
 namespace huddle::cli {
 namespace {
 
-/// The terminal's other screen, with keys taken one by one. Where there is no terminal, frames just
-/// follow each other.
+/// Switches to the terminal's alternate screen, and reads keys without waiting for Enter. If the
+/// output is not a terminal, frames are printed one after another.
 class Screen {
  public:
   Screen() {
@@ -27,7 +27,7 @@ class Screen {
     if (termios mode{}; tcgetattr(STDIN_FILENO, &mode) == 0) {
       before_ = mode;
       mode.c_lflag &= ~tcflag_t{ICANON | ECHO};
-      // Suspended, it would leave the shell on this screen.
+      // Disable Ctrl-Z, which would leave the shell on the alternate screen.
       mode.c_cc[VSUSP] = _POSIX_VDISABLE;
       tcsetattr(STDIN_FILENO, TCSANOW, &mode);
     }
@@ -51,7 +51,7 @@ class Screen {
     print(frame + "\033[J" + (lines.peek() != EOF ? "(huddle status has more) " : "") + "q quits");
   }
 
-  /// False if the user wants no more.
+  /// Waits until the deadline. Returns false if the user quits or a signal arrives.
   bool await(Time deadline) const {
     std::array sources{pollfd{signals_.get(), POLLIN}, pollfd{before_ ? STDIN_FILENO : -1, POLLIN}};
     do {

@@ -14,7 +14,7 @@ namespace {
 
 using shm::TraceEntry;
 
-/// Plain text has no control characters, so these two are all that JSON needs escaped.
+/// plain() leaves no control characters, so only quotes and backslashes need escaping.
 std::string json_string(std::string_view text) {
   std::string json = "\"";
   for (const char c : plain(text)) {
@@ -38,10 +38,12 @@ std::string default_file_name() {
   return name.data();
 }
 
-/// Each group on each node is a process, and its calls are slices on that process's tracks.
+/// Builds a Chrome trace. Each group on each node appears as a process, and its calls as slices on
+/// that process's tracks.
 class Timeline {
  public:
-  /// In Unix time. Times count from there, since a double could not hold them to the nanosecond.
+  /// `origin` is a Unix time. Timestamps are relative to it, since a double cannot hold a Unix time
+  /// to the nanosecond.
   explicit Timeline(std::int64_t origin) : origin_(origin) {}
 
   void add(const shm::DaemonStatus& daemon, const shm::GroupStatus& group) {
@@ -89,7 +91,7 @@ class Timeline {
           track);
   }
 
-  /// The slices of a track must nest, so calls that overlap get one each.
+  /// The slices of a track must nest, so calls that overlap go on separate tracks.
   int track_for(const TraceEntry& entry) {
     const std::int32_t owner = is_p2p(entry.op) ? entry.rank : kNobody;
     std::vector<Track>& tracks = tracks_[owner];
@@ -136,9 +138,9 @@ class Timeline {
   const std::int64_t origin_;
   std::string events_;
   int process_ = 0;
-  /// Above the numbers of processes, since a thread with its process's number would name it.
+  /// Track ids start above all process ids, since a thread with its process's id would name it.
   int last_track_ = 1'000'000;
-  /// By rank, and for collectives.
+  /// Sends and receives are keyed by rank, and collectives by kNobody.
   std::map<std::int32_t, std::vector<Track>> tracks_;
 };
 

@@ -5,9 +5,10 @@
 namespace huddle::cli {
 
 struct TraceSettings {
-  /// A name or an id. Empty for all.
+  /// A group's name or id, or empty for all groups.
   std::string group;
-  /// "-" for standard output. Empty for that too, unless it is a terminal.
+  /// A path, or "-" for standard output. Empty means standard output too, unless that is a
+  /// terminal, in which case a new file is written.
   std::string output;
 };
 

@@ -7,11 +7,12 @@
 
 namespace huddle::cli {
 
-/// Elements that repeat, so that a buffer of any size is written and checked at the speed of
-/// memory. Each iteration starts at another place in the period, so a stale buffer differs.
+/// A repeating sequence of elements, so that a buffer of any size is written and checked at memory
+/// speed. Each iteration starts at a different place in the period, so stale data fails the check.
 class Pattern {
  public:
-  /// Prime, so that data moved by a segment, a page or a vector differs too.
+  /// The period is prime, so that data shifted by a segment, a page or a vector fails the check
+  /// too.
   static constexpr std::size_t kPeriod = 4099;
 
   /// Takes kPeriod elements, each as the low bytes of a word.
@@ -25,7 +26,7 @@ class Pattern {
   std::span<const std::byte> period(std::uint64_t iteration) const;
 
   std::size_t element_bytes_;
-  /// Two periods, so that one is contiguous wherever it starts.
+  /// Holds two periods, so that a whole period is contiguous wherever it starts.
   std::vector<std::byte> bytes_;
 };
 

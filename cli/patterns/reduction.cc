@@ -39,7 +39,7 @@ Word to_16_bits(float value, int fraction_bits) {
   return std::signbit(value) ? magnitude | 0x8000 : magnitude;
 }
 
-/// Floats are worked out as doubles.
+/// Floats are computed as doubles.
 struct Floats : Reduction {
   double value(std::size_t index, int rank) const {
     const Word random = noise(index, rank);
@@ -47,7 +47,7 @@ struct Floats : Reduction {
     const auto up_to = [&](std::int64_t most) { return static_cast<double>(1 + random % most); };
     const std::int64_t limit = exact_up_to();
     if (op == HUDDLE_PRODUCT) {
-      // Four of these need at most 7 bits of significand.
+      // A product of four of these needs at most 7 bits of significand.
       constexpr std::array kFactors{0.5, 1.5, 2.0, 3.0};
       return takes_part(index, rank, ranks, 4) ? sign * kFactors[random % kFactors.size()] : 1;
     }
@@ -75,7 +75,7 @@ struct Floats : Reduction {
     return to_16_bits(single, dtype == HUDDLE_FLOAT16 ? 10 : 7);
   }
 
-  /// The dtype holds every whole number up to this.
+  /// The dtype represents every whole number up to this exactly.
   std::int64_t exact_up_to() const {
     if (dtype == HUDDLE_BFLOAT16) return 1 << 8;
     if (dtype == HUDDLE_FLOAT16) return 1 << 11;
@@ -83,7 +83,7 @@ struct Floats : Reduction {
   }
 };
 
-/// Integers are worked out in 128 bits, and bool as an unsigned integer of one bit.
+/// Integers are computed in 128 bits, and bool as an unsigned integer of one bit.
 struct Integers : Reduction {
   using Wide = __int128;
 

@@ -6,12 +6,12 @@
 
 namespace huddle::cli {
 
-/// Inputs for a reduction, and its answer, worked out without Huddle's kernels.
+/// Inputs for a reduction, and its expected result, computed without Huddle's kernels.
 ///
-/// Every partial result is exact, so the answer has the same bits in any order of folding. Where
-/// many ranks would make it inexact, or would hide one another as in a MAX, only a few take part
-/// in each element and the rest give the op's identity. Which few changes from element to element,
-/// so the loss of any rank shows.
+/// Every partial result is exact, so the result has the same bits in any order of reduction. Where
+/// many ranks would make it inexact, or would hide one another as in a MAX, only a few contribute
+/// to each element and the rest give the op's identity. The contributors change from element to
+/// element, so the loss of any rank's input is detected.
 struct Reduction {
   huddle_dtype dtype;
   huddle_op op;

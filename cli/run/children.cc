@@ -20,7 +20,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// 0 if the process is gone.
+/// Returns 0 if the process is gone.
 pid_t parent_of(const std::filesystem::path& process) {
   // "pid (name) state parent ...", where the name may hold any character.
   std::string stat;
@@ -57,7 +57,7 @@ std::vector<Exit> reap() {
 }
 
 std::set<pid_t> list_children() {
-  // Not /proc/self/task/*/children, which some kernels lack.
+  // This scans /proc, because some kernels lack /proc/self/task/*/children.
   std::set<pid_t> children;
   const pid_t self = getpid();
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
@@ -80,14 +80,14 @@ std::vector<Exit> end_descendants(const std::set<pid_t>& spared, Clock::duration
     for (const Exit& exit : reap()) exits.push_back(exit);
     bool remaining = false;
     for (const pid_t child : list_children()) {
-      // One that has become another user is beyond reach, and must not be waited for.
+      // A child that has changed its user cannot be signalled, so it must not be waited for.
       if (spared.contains(child) || kill(child, 0) != 0) continue;
       remaining = true;
       if (Clock::now() >= deadline) {
         kill(child, SIGKILL);
       } else if (asked.insert(child).second) {
-        // SIGCONT is only for one that needs it. It would cancel the SIGSTOP of a debugger, or of
-        // a sanitizer that looks for leaks as the child exits.
+        // Send SIGCONT only to a child that is stopped. Otherwise it could cancel the SIGSTOP of a
+        // debugger, or of a sanitizer that looks for leaks as the child exits.
         siginfo_t stop{};
         waitid(P_PID, static_cast<id_t>(child), &stop, WSTOPPED | WNOHANG | WNOWAIT);
         kill(child, SIGTERM);

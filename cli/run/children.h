@@ -1,4 +1,4 @@
-// Starting, reaping and ending child processes. All of it needs a process with one thread.
+// Starting, reaping and ending child processes. The calling process must have only one thread.
 #pragma once
 
 #include <signal.h>
@@ -20,27 +20,28 @@ struct Exit {
   /// From waitpid.
   int status = 0;
 
-  /// As a shell gives it: 128 plus the signal's number for a child that was killed.
+  /// The exit code as a shell reports it: 128 plus the signal's number for a child that was killed.
   int code() const;
   /// "exited with status 3", "was killed by SIGSEGV".
   std::string describe() const;
 };
 
-/// Makes this process the parent of any descendant that loses its own, so that none can slip away.
+/// Makes this process a subreaper, so that orphaned descendants become its children and none
+/// escapes.
 void adopt_orphans();
 
 /// Collects the children that have ended, without waiting. Those killed by a signal come first,
-/// as the likelier cause of the others' end.
+/// because they probably caused the others to exit.
 std::vector<Exit> reap();
 
-/// Living or not yet reaped.
+/// Includes children that have ended but have not been reaped.
 std::set<pid_t> list_children();
 
-/// Ends all descendants but the children in `spared`: with SIGTERM, and with SIGKILL once
-/// `patience` has run out. Returns every exit that it collected. SIGCHLD must be blocked.
+/// Ends all descendants except the children in `spared`, with SIGTERM and then, after `timeout`,
+/// with SIGKILL. Returns every exit that it collected. SIGCHLD must be blocked.
 std::vector<Exit> end_descendants(const std::set<pid_t>& spared, Clock::duration timeout);
 
-/// Takes one of `signals`, which must be blocked, or nothing if the time runs out first.
+/// Waits for one of `signals`, which must be blocked. Returns nullopt if `limit` passes first.
 std::optional<siginfo_t> await_signal(const sigset_t& signals, Clock::duration limit);
 
 }  // namespace huddle::cli

@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kDaemonStartTimeout = 30s;
-// From SIGTERM to SIGKILL.
+// How long a rank and a daemon each get between SIGTERM and SIGKILL.
 constexpr auto kRankStopTimeout = 2s;
 constexpr auto kDaemonStopTimeout = 10s;
 
@@ -105,7 +105,7 @@ std::optional<std::string> Job::await_daemon(int node, const NotifySocket& notif
                               kDaemonStartTimeout.count(), contents_of(workspace_.log(node))));
       fail(1);
     }
-    // This is how a daemon that exits, or a signal, ends the wait.
+    // A daemon's exit or a signal sets exit_code_ here, which ends the wait.
     handle_event(0s);
   }
   return std::nullopt;

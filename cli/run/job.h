@@ -14,13 +14,14 @@ namespace huddle::cli {
 
 /// What the supervisor knows of the process that the user started.
 struct Launcher {
-  /// Sent with a signal that was typed at the terminal, which signals the whole process group.
+  /// Marks a forwarded signal that came from the terminal. The ranks have had it already, because
+  /// the terminal signals the whole process group.
   static constexpr int kFromTerminal = 1;
 
   pid_t pid = 0;
-  /// The ranks join it, so that they can use the terminal.
+  /// The ranks join this process group, so that they can use the terminal.
   pid_t process_group = 0;
-  /// Blocked in both processes, and taken by waiting.
+  /// The signals that both processes block, and receive with await_signal.
   sigset_t signals{};
 };
 
@@ -30,7 +31,7 @@ class Job {
   Job(const LaunchSettings& settings, const Workspace& workspace, const Launcher& launcher)
       : settings_(settings), workspace_(workspace), launcher_(launcher) {}
 
-  /// Returns the exit code, which the first failure decides, once no descendant is left.
+  /// Runs the job until no descendant is left. The first failure decides the exit code.
   int run();
 
  private:
@@ -55,7 +56,7 @@ class Job {
   const Workspace& workspace_;
   const Launcher& launcher_;
 
-  // The living, by process id.
+  // The daemons and ranks that are still running, by pid.
   std::map<pid_t, int> node_of_daemon_;
   std::map<pid_t, int> rank_of_process_;
 

@@ -1,6 +1,6 @@
-// A process cannot clean up after its own SIGKILL, so a job has two. The launcher, which the user
-// started, only passes signals on. Its child, the supervisor, runs the job. Whichever of them
-// outlives the other ends all descendants and removes the workspace.
+// A process cannot clean up after its own SIGKILL, so a job is run by two processes. The launcher,
+// which the user started, only forwards signals. Its child, the supervisor, runs the job. Whichever
+// of them outlives the other ends all descendants and removes the workspace.
 #include "cli/run/launch.h"
 
 #include <sys/prctl.h>
@@ -101,7 +101,7 @@ void LaunchSettings::set_metrics(const std::string& address) {
 int launch(const LaunchSettings& settings) {
   validate(settings);
   const Launcher launcher{.pid = getpid(), .process_group = getpgrp(), .signals = block_signals()};
-  // A shell that ran this command with exec may have left it children that are none of the job's.
+  // A shell that ran this command with exec may have left it children that are not part of the job.
   const std::set<pid_t> earlier_children = list_children();
   adopt_orphans();
   const Workspace workspace;

@@ -15,7 +15,7 @@ struct LaunchSettings {
   int nodes = 1;
   /// Empty turns metrics off.
   std::string metrics_host;
-  /// Node k serves on this plus k. 0 picks free ports.
+  /// Node k serves metrics on this port plus k. With 0, free ports are chosen.
   int metrics_port = 0;
   /// How long ranks may run on after a failure, or after a signal that asks the job to end.
   std::chrono::duration<double> grace{5};
@@ -25,7 +25,7 @@ struct LaunchSettings {
   void set_metrics(const std::string& address);
 };
 
-/// Runs the job, and returns the exit code once nothing of it is left.
+/// Runs the job, and returns the exit code once all of its processes have ended.
 int launch(const LaunchSettings& settings);
 
 /// The file that this process was started from, with links resolved.

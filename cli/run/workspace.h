@@ -4,7 +4,7 @@
 
 namespace huddle::cli {
 
-/// A job's temporary directory, which only its user can enter. It goes with this object.
+/// A job's temporary directory, which only its user can enter. The destructor removes it.
 class Workspace {
  public:
   Workspace();
