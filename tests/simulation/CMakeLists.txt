@@ -12,7 +12,7 @@ huddle_test(simulation
   LIBRARIES huddle_simulated huddle_libclient_api)
 
 # The calls that the linker redirects to the simulation. The C++ functions go by their mangled names.
-foreach(function connect eventfd_write nanosleep poll pthread_mutex_lock pthread_mutex_unlock
+foreach(function close connect eventfd_write nanosleep poll pthread_mutex_lock pthread_mutex_unlock
                  sched_getcpu sched_yield syscall)
   target_link_options(simulation_test PRIVATE LINKER:--wrap=${function})
 endforeach()

@@ -157,6 +157,12 @@ bool Job::may_be_blamed(const StatusError& error) const {
   if (victims_.contains(culprit)) return true;
   if (!program_) return false;
   if (error.status == HUDDLE_ERROR_MISMATCH) return program_->mismatch() != nullptr;
+  // A rank gets the error for its bad argument at once, and may leave while that call still waits
+  // for the victim.
+  if (says(error, "has left the group, after")) {
+    const Program::Step& last = program_->steps.back();
+    return last.error == Program::Error::kBadArgument && last.erring_rank == culprit;
+  }
   if (!program_->has_sends()) return false;
 
   // Sends and receives involve two ranks only, so a rank may hear of the victim at second hand.

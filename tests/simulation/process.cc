@@ -81,13 +81,20 @@ bool Process::connect(int fd) {
       dup3(ends[0], fd, O_CLOEXEC) < 0) {
     throw system_error("cannot make a socket pair");
   }
-  sockets_.emplace_back(ends[0], ends[1]);
+  sockets_.emplace_back(fd, ends[0], ends[1]);
   node_->request([this, &node = *node_, &socket = sockets_.back()] {
     socket.client.emplace(node.loop, node.cluster, node.groups, node.inspector, account_, getpid(),
                           daemon::Charge(), Descriptor(dup(socket.daemon_end.get())),
                           [&socket] { socket.client.reset(); });
   });
   return true;
+}
+
+void Process::on_close(int fd) {
+  const auto socket = std::ranges::find(sockets_, fd, &Socket::library_fd);
+  if (socket == sockets_.end()) return;
+  socket->library_fd = -1;
+  shutdown(socket->own_end.fd(), SHUT_RDWR);
 }
 
 void Process::maybe_preempt() const {

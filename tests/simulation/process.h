@@ -37,6 +37,8 @@ class Process {
   // The process's own threads call these.
   /// Connects the socket `fd` to the node's daemon. Returns false if that has died.
   bool connect(int fd);
+  /// If `fd` is such a socket, the daemon now sees its end.
+  void on_close(int fd);
   /// Ends the calling thread's turn, if the seed says so.
   void maybe_preempt() const;
   int cpu() const { return cpu_; }
@@ -44,8 +46,11 @@ class Process {
  private:
   /// Copies of both ends are kept, so that the simulation can act for a process that is gone.
   struct Socket {
-    Socket(int own_fd, int daemon_fd) : own_end(Descriptor(own_fd)), daemon_end(daemon_fd) {}
+    Socket(int fd, int own_fd, int daemon_fd)
+        : library_fd(fd), own_end(Descriptor(own_fd)), daemon_end(daemon_fd) {}
 
+    /// The library's descriptor for `own_end`, or -1 once it has closed that.
+    int library_fd;
     UnixChannel own_end;
     Descriptor daemon_end;
     std::optional<daemon::Client> client;

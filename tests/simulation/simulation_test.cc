@@ -39,7 +39,6 @@ Coverage run_many(Outcome (*run)(std::uint64_t), std::uint64_t usual) {
     coverage.with_minority += outcome.outnumbered != 0 ? 1 : 0;
     for (const std::string& situation : outcome.reached) ++coverage.reached[situation];
   }
-  for (auto& [k, v] : coverage.reached) std::printf("%s: %lu\n", k.c_str(), v);
   return coverage;
 }
 

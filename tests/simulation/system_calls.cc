@@ -80,6 +80,12 @@ long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f)
   return 0;
 }
 
+int __real_close(int fd);
+int __wrap_close(int fd) {
+  if (Process* process = Process::current()) process->on_close(fd);
+  return __real_close(fd);
+}
+
 int __real_poll(pollfd* fds, nfds_t count, int timeout_ms);
 int __wrap_poll(pollfd* fds, nfds_t count, int timeout_ms) {
   if (Process::current() == nullptr || timeout_ms == 0) return __real_poll(fds, count, timeout_ms);
