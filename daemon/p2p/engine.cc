@@ -333,38 +333,47 @@ Time P2pEngine::earliest_deadline() const {
 }
 
 std::optional<StatusError> P2pEngine::find_overdue(Time now) const {
+  // The transfers between two ranks run one at a time, so a request that has not begun may have
+  // been matched, and only be waiting for one that has. The one that has begun shows the cause.
+  const auto order = [](const P2pRequest& it) { return std::pair(!it.begun, it.deadline); };
+  const P2pRequest* overdue = nullptr;
+  Rank owner{};
   for (const RankRequests& requests : requests_) {
     for (const auto& [id, request] : requests.pending()) {
-      if (request.deadline > now) continue;
-      const shm::P2pSubmit& submission = request.submission;
-      if (request.stager && !request.stager->may_touch_buffer()) {
-        return timeout_error(
-            submission.timeout_ms,
-            ranks_.roster().describe(requests.rank()) + " was still waiting for its GPU",
-            static_cast<std::int32_t>(requests.rank()));
-      }
-      // A transfer that has begun, and waits for this rank to stage more, is this rank's fault.
-      const bool is_own_fault =
-          request.begun && request.moved >= request.ready && request.moved < request.fragments;
-      const auto culprit = is_own_fault ? static_cast<std::int32_t>(requests.rank()) : request.peer;
-      const std::string who = culprit == shm::kAnySource
-                                  ? "no rank has"
-                                  : ranks_.roster().describe(Rank{culprit}) + " has";
-      const std::string negation = culprit == shm::kAnySource ? "" : " not";
-      const std::string what = request.begun ? " not finished the transfer"
-                               : request.is_send()
-                                   ? concat(" not received from rank ", requests.rank())
-                                   : concat(negation, " sent to rank ", requests.rank());
-      const std::string departed =
-          culprit == shm::kAnySource && !departed_.empty()
-              ? ", and " + ranks_.roster().describe({departed_.begin(), departed_.end()}) +
-                    " left earlier"
-              : "";
-      return timeout_error(submission.timeout_ms,
-                           concat(who, what, " with tag ", submission.tag, departed), culprit);
+      if (request.deadline > now || (overdue != nullptr && order(*overdue) <= order(request)))
+        continue;
+      overdue = &request;
+      owner = requests.rank();
     }
   }
-  return std::nullopt;
+  if (overdue == nullptr) return std::nullopt;
+  return blame(owner, *overdue);
+}
+
+StatusError P2pEngine::blame(Rank owner, const P2pRequest& request) const {
+  const shm::P2pSubmit& submission = request.submission;
+  const shm::Roster& roster = ranks_.roster();
+  if (request.stager && !request.stager->may_touch_buffer()) {
+    return timeout_error(submission.timeout_ms,
+                         roster.describe(owner) + " was still waiting for its GPU",
+                         static_cast<std::int32_t>(owner));
+  }
+  // A transfer that has begun, and waits for this rank to stage more, is this rank's fault.
+  const bool is_own_fault =
+      request.begun && request.moved >= request.ready && request.moved < request.fragments;
+  const auto culprit = is_own_fault ? static_cast<std::int32_t>(owner) : request.peer;
+  const std::string who =
+      culprit == shm::kAnySource ? "no rank has" : roster.describe(Rank{culprit}) + " has";
+  const std::string negation = culprit == shm::kAnySource ? "" : " not";
+  const std::string what = request.begun       ? " not finished the transfer"
+                           : request.is_send() ? concat(" not received from rank ", owner)
+                                               : concat(negation, " sent to rank ", owner);
+  const std::string departed =
+      culprit == shm::kAnySource && !departed_.empty()
+          ? ", and " + roster.describe({departed_.begin(), departed_.end()}) + " left earlier"
+          : "";
+  return timeout_error(submission.timeout_ms,
+                       concat(who, what, " with tag ", submission.tag, departed), culprit);
 }
 
 }  // namespace huddle::daemon

@@ -84,6 +84,8 @@ class P2pEngine {
   P2pRequest* find_granted(Node from, const SendId& send);
   /// The receive that expects exactly this fragment next, or null.
   P2pRequest* find_receive(Node from, const FrameHeader& fragment);
+  /// The error for a request of `owner` that has timed out.
+  StatusError blame(Rank owner, const P2pRequest& request) const;
 
   const GroupLayout& layout_;
   LocalRanks& ranks_;
