@@ -7,14 +7,10 @@ huddle_folder(cli USES base LINKS huddle::client fmt::fmt)
 huddle_folder(cli/patterns USES kernels)
 huddle_folder(cli/run COLD USES cli)
 huddle_folder(cli/bench USES cli/patterns cli/run gpu shm/collective)
-huddle_folder(cli/inspect USES cli/run gpu shm/messages LINKS nlohmann_json::nlohmann_json)
+huddle_folder(cli/inspect UNOPTIMISED USES cli/run gpu shm/messages LINKS nlohmann_json::nlohmann_json)
 huddle_folder(cli/app OBJECT COLD USES cli/bench cli/inspect)
 
 huddle_unoptimised(app/main.cc)
-# These commands mostly wait for daemons, and the folder uses nlohmann-json. Unoptimised, it
-# compiles as one unit in two thirds of the time.
-target_compile_options(huddle_cli_inspect PRIVATE -O0)
-set_target_properties(huddle_cli_inspect PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 
 add_executable(huddle)
 target_link_libraries(huddle PRIVATE huddle_cli_app)

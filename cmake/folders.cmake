@@ -8,14 +8,15 @@ function(huddle_folder_target path result)
   set(${result} ${name} PARENT_SCOPE)
 endfunction()
 
-# huddle_folder(PATH [OBJECT] [COLD] [USES folder...] [LINKS library...] [EXCLUDE file...])
+# huddle_folder(PATH [OBJECT] [COLD | UNOPTIMISED] [USES folder...] [LINKS library...] [EXCLUDE file...])
 #
 # Builds the .cc files that lie directly in PATH, but for those under EXCLUDE. The folders under USES
 # must have been declared earlier, which rules out cycles. LINKS names libraries from elsewhere. An
 # OBJECT folder is linked whole, as a program's main function or a library's exports must be. A COLD
-# folder moves no data and does little for each call, so it is optimised less, to compile sooner.
+# folder moves no data and does little for each call, so it is optimised less, to compile sooner. An
+# UNOPTIMISED folder is one whose compile time goes on a header-only library, such as toml++.
 function(huddle_folder path)
-  cmake_parse_arguments(PARSE_ARGV 1 folder "OBJECT;COLD" "" "USES;LINKS;EXCLUDE")
+  cmake_parse_arguments(PARSE_ARGV 1 folder "OBJECT;COLD;UNOPTIMISED" "" "USES;LINKS;EXCLUDE")
   huddle_folder_target(${path} target)
   set(directory ${PROJECT_SOURCE_DIR}/${path})
   file(GLOB sources CONFIGURE_DEPENDS ${directory}/*.cc)
@@ -43,12 +44,16 @@ function(huddle_folder path)
     add_library(${target} STATIC ${sources})
   endif()
   target_link_libraries(${target} PUBLIC ${used} PRIVATE ${folder_LINKS})
+  if(folder_UNOPTIMISED)
+    target_compile_options(${target} PRIVATE -O0)
+    return()
+  endif()
   # -O3 takes twice as long as -O2. Only the kernels' variants, which are not folders, gain from it.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:$<IF:$<BOOL:${folder_COLD}>,-O1,-O2>>)
   target_precompile_headers(${target} REUSE_FROM huddle_precompiled)
 endfunction()
 
-# For files whose time goes on CLI11 or nlohmann-json, where optimising gains nothing.
+# The same as UNOPTIMISED, for single files.
 function(huddle_unoptimised)
   set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
