@@ -3,10 +3,10 @@ find_package(nlohmann_json REQUIRED)
 find_path(HUDDLE_CLI11_INCLUDE_DIR CLI/CLI.hpp REQUIRED)
 include_directories(SYSTEM ${HUDDLE_CLI11_INCLUDE_DIR})
 
-huddle_folder(cli USES base LINKS huddle::client fmt::fmt)
+huddle_folder(cli COLD USES base LINKS huddle::client fmt::fmt)
 huddle_folder(cli/patterns USES kernels)
 huddle_folder(cli/run COLD USES cli)
-huddle_folder(cli/bench USES cli/patterns cli/run gpu shm/collective)
+huddle_folder(cli/bench COLD USES cli/patterns cli/run gpu shm/collective)
 huddle_folder(cli/inspect UNOPTIMISED USES cli/run gpu shm/messages LINKS nlohmann_json::nlohmann_json)
 huddle_folder(cli/app OBJECT COLD USES cli/bench cli/inspect)
 

@@ -22,6 +22,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
                     -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
+# By default GCC starts to collect its garbage at 128 MiB, which costs a tenth of its time.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=786432>)
+
 if(HUDDLE_WERROR)
   add_compile_options(-Werror)
 endif()

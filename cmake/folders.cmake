@@ -58,10 +58,13 @@ function(huddle_unoptimised)
   set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
-# Parsing the standard library would otherwise take much of each folder's time.
+# Parsing the standard library, base/ and shm/ would otherwise take much of each folder's time. This
+# can hide a missing #include, which scripts/lint and Bazel find because they do not precompile.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cc CONTENT "")
 add_library(huddle_precompiled OBJECT ${PROJECT_BINARY_DIR}/empty.cc)
 set(huddle_standard_headers
   <algorithm> <array> <atomic> <chrono> <condition_variable> <deque> <filesystem> <functional> <map>
   <memory> <mutex> <optional> <set> <span> <string> <thread> <unordered_map> <variant> <vector>)
-target_precompile_headers(huddle_precompiled PRIVATE ${huddle_standard_headers})
+file(GLOB_RECURSE huddle_common_headers CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/base/*.h ${PROJECT_SOURCE_DIR}/shm/*.h)
+target_precompile_headers(huddle_precompiled PRIVATE ${huddle_standard_headers} ${huddle_common_headers})
