@@ -99,6 +99,14 @@ TEST(Simulation, SendsArriveWholeAndInOrderOrEndInAnError) {
   }
 }
 
+// In these schedules, a transfer with a healthy peer is queued behind one with a frozen peer.
+TEST(Simulation, ATimeoutBlamesTheTransferThatHoldsTheOthersUp) {
+  for (const std::uint64_t seed : {1763U, 3533U}) {
+    const Outcome outcome = run_p2p_job(seed);
+    EXPECT_EQ(outcome.violation, "") << outcome.text;
+  }
+}
+
 TEST(Simulation, ASeedGivesTheSameRunAgain) {
   for (std::uint64_t seed = 0; seed < 50; ++seed) {
     EXPECT_EQ(run_schedule(seed).text, run_schedule(seed).text);
