@@ -99,7 +99,7 @@ class Decoder {
   template <class T>
   void get(T& value) {
     if constexpr (Scalar<T>) {
-      std::memcpy(&value, take(sizeof value).data(), sizeof value);
+      take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     } else {
       value.fields(*this);
     }

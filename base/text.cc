@@ -6,7 +6,8 @@ namespace huddle {
 namespace {
 
 std::size_t write_number(std::array<char, 32>& digits, auto number) {
-  return static_cast<std::size_t>(std::to_chars(digits.begin(), digits.end(), number).ptr - digits.begin());
+  return static_cast<std::size_t>(std::to_chars(digits.begin(), digits.end(), number).ptr -
+                                  digits.begin());
 }
 
 }  // namespace

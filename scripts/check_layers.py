@@ -19,7 +19,8 @@ SOURCE_SUFFIXES = {".cc", ".cu", ".h"}
 def read_layers(root: Path) -> dict[str, set[str]]:
     """Maps each folder to all of the folders that it may include."""
     layers: dict[str, set[str]] = {}
-    for component in re.findall(r"add_subdirectory\((\w+)\)", (root / "CMakeLists.txt").read_text()):
+    top_level = (root / "CMakeLists.txt").read_text()
+    for component in re.findall(r"add_subdirectory\((\w+)\)", top_level):
         for arguments in FOLDER.findall((root / component / "CMakeLists.txt").read_text()):
             folder = arguments.split()[0]
             uses = USES.search(arguments)

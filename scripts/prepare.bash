@@ -23,7 +23,7 @@ fi
 fuzz_needs=(clang:clang++ libclang-rt-dev)
 # shellcheck disable=SC2034 # The scripts that source this use it.
 lint_needs=("${fuzz_needs[@]}" git:git python3:python3 clang-format:clang-format clang-tidy-22:clang-tidy-22
-  shellcheck:shellcheck libgloo-dev)
+  libclang-rt-22-dev shellcheck:shellcheck libgloo-dev)
 
 is_met() {
   local package=${1%%:*} proof=${1#*:}

@@ -61,7 +61,7 @@ void run(const std::vector<std::string>& arguments) {
   const std::string pipes = assignment.directory + "/" + std::to_string(assignment.rank);
   std::ifstream orders(pipes + ".orders");
   std::ofstream answers(pipes + ".times");
-  answers << library->version() << std::endl;
+  answers << library->version() << '\n' << std::flush;
 
   std::optional<Sum> sum;
   std::string kind;
@@ -77,7 +77,7 @@ void run(const std::vector<std::string>& arguments) {
                                " wrong elements at " + std::to_string(bytes) + " bytes");
     }
     for (const double time : samples.microseconds) answers << time << ' ';
-    answers << std::endl;
+    answers << '\n' << std::flush;
   }
 }
 

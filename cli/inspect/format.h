@@ -31,7 +31,8 @@ inline std::string format_size(std::uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   auto value = static_cast<double>(bytes);
   for (const char* unit : {"KiB", "MiB", "GiB"}) {
-    if ((value /= 1024) < 1024) return fmt::format("{} {}", format_number(value), unit);
+    value /= 1024;
+    if (value < 1024) return fmt::format("{} {}", format_number(value), unit);
   }
   return format_number(value / 1024) + " TiB";
 }

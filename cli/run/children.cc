@@ -61,7 +61,7 @@ std::set<pid_t> list_children() {
   std::set<pid_t> children;
   const pid_t self = getpid();
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-    const pid_t pid = std::atoi(entry.path().filename().c_str());
+    const auto pid = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
     if (pid > 0 && parent_of(entry.path()) == self) children.insert(pid);
   }
   return children;

@@ -21,7 +21,7 @@ GpuFuture GroupGpu::run(const GpuStep& step) {
     client_.run(step, [weak = std::weak_ptr(state_), place](const auto& outcome) {
       const auto state = weak.lock();
       if (!state) return;
-      const std::weak_ptr<bool> ended = *place;
+      const std::weak_ptr<bool> ended = std::move(*place);
       state->steps.erase(place);
       state->settle(ended, outcome);
     });

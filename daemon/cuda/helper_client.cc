@@ -32,6 +32,7 @@ struct HelperClient::OwnedObject final : GpuObject {
   /// Why that helper could not open it.
   std::optional<std::string> open_failure;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): the request is never a valueless variant.
   ~OwnedObject() { client->release(*this); }
 };
 

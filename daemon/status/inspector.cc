@@ -82,7 +82,8 @@ void Inspector::StatusQuery::request_views(Group& group, std::size_t place) {
     std::vector<shm::NodeView>& views = status_.groups[place].views;
     if (std::ranges::find(views, view.node, &shm::NodeView::node) != views.end()) return;
     views.push_back(view);
-    if (awaited_ != 0 && --awaited_ == 0) end_.set(Time());
+    if (awaited_ == 0) return;
+    if (--awaited_ == 0) end_.set(Time());
   }));
   awaited_ += group.request_views(listeners_.back());
   if (awaited_ != 0) end_.set_after(kViewTimeout);

@@ -29,6 +29,7 @@ std::optional<GreetingDetails> Greeting::read_details() const {
   try {
     if (version.protocol == shm::kClientProtocol) return decode<GreetingDetails>(details);
   } catch (const StatusError&) {
+    // Details that cannot be decoded count as absent.
   }
   return std::nullopt;
 }
@@ -50,6 +51,7 @@ void Bootstrap::best_effort(const std::function<void()>& action) {
   try {
     action();
   } catch (const StatusError&) {
+    // The outcome of the join does not depend on this action.
   }
 }
 

@@ -136,6 +136,7 @@ class Bootstrap {
     try {
       if (bytes) return decode<Record>(*bytes);
     } catch (const StatusError&) {
+      // A record that cannot be decoded counts as absent.
     }
     return std::nullopt;
   }

@@ -34,7 +34,9 @@ std::optional<SegmentRanges> touched_ranges(int fd, std::size_t end) {
   for (off_t hole = 0; static_cast<std::size_t>(hole) < end;) {
     const off_t data = lseek(fd, hole, SEEK_DATA);
     if (data < 0 && errno == ENXIO) break;
-    if (data < 0 || (hole = lseek(fd, data, SEEK_HOLE)) <= data) return std::nullopt;
+    if (data < 0) return std::nullopt;
+    hole = lseek(fd, data, SEEK_HOLE);
+    if (hole <= data) return std::nullopt;
     touched.push_back({static_cast<std::size_t>(data), static_cast<std::size_t>(hole)});
   }
   return touched;

@@ -25,6 +25,7 @@ Work::Work(std::shared_ptr<WorkTracker> tracker, int rank, const OpInfo& op, std
       number_(number),
       results_(std::move(results)) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the tracker is owned, so shared_from_this succeeds.
 Work::~Work() {
   if (tracker_->is_inherited()) return;
   for (const WorkTracker::CallPtr& call : calls_) {

@@ -58,7 +58,7 @@ void CommandTest::await_file(const std::string& name) const {
 std::map<pid_t, std::string> CommandTest::processes() const {
   std::map<pid_t, std::string> found;
   for (const std::string& entry : harness::list_directory("/proc")) {
-    const pid_t pid = std::atoi(entry.c_str());
+    const auto pid = static_cast<pid_t>(std::strtol(entry.c_str(), nullptr, 10));
     if (pid == 0) continue;
     const std::string environment = harness::read_file("/proc/" + entry + "/environ");
     if (environment.find("TMPDIR=" + temporary_.path()) == std::string::npos) continue;

@@ -147,6 +147,7 @@ void use_stores() {
 void use_groups_and_failures(huddle::Group& world) {
   const int rank = world.rank();
   const char* const url = std::getenv("HUDDLE_STORE");
+  if (url == nullptr) throw std::runtime_error("HUDDLE_STORE is not set");
   huddle::Group reversed = huddle::Group::join({.rank = kRanks - 1 - rank,
                                                 .size = kRanks,
                                                 .name = "reversed",

@@ -40,6 +40,7 @@ Namespaces::Namespaces(int count) {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a test that cannot clean up should end loudly.
 Namespaces::~Namespaces() {
   for (const std::string& name : names_) expect_success({"ip", "netns", "delete", name});
 }

@@ -27,6 +27,7 @@ Actor::Actor(Time start, std::function<void()> body) : wakes_at_(start) {
     try {
       if (!is_killed_) body();
     } catch (const Killed&) {
+      // The schedule has killed this rank, and the exception has unwound its stack.
     }
     has_ended_ = true;
     sem_post(&turn_ends_);

@@ -241,10 +241,10 @@ void LibraryRank::check_collective(const PendingCall& call) const {
   const Program::Step& step = program_.steps[call.step];
   const Collective& collective = *step.collective;
   require(error_in(call.step) == Program::Error::kNone, "step ", call.step, " hid an error");
+  const std::size_t root = step.root % size_;
   for (std::size_t rank = 0; rank < size_; ++rank) require_begun(rank, call.step);
   if (step.count == 0) return;
 
-  const std::size_t root = step.root % size_;
   const std::size_t source_block = collective.in >= Collective::kAllBlocks ? rank_ : 0;
   const bool is_from_root = blocks_on(collective.in, /*is_root=*/false, size_) == 0;
   for (std::size_t block = 0; block < call.out.size() / step.count; ++block) {

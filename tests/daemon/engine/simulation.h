@@ -51,7 +51,7 @@ class SimulatedNode final : private Transport, private FrameSink {
 
  private:
   struct Peer {
-    Peer(FrameSink& sink, MemoryStream its_stream) : link(sink), stream(std::move(its_stream)) {}
+    Peer(FrameSink& sink, const MemoryStream& its_stream) : link(sink), stream(its_stream) {}
     Link link;
     MemoryStream stream;
   };

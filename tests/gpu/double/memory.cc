@@ -32,6 +32,7 @@ Region& map_allocation(Process& process, Kind kind, std::size_t allocation) {
   Region& region = add_region(process, kind, process.world.allocations[allocation].bytes);
   region.allocation = allocation;
   const int fd = open(file_of(process, allocation).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (fd < 0) throw Refusal{CUDA_ERROR_OUT_OF_MEMORY, ""};
   fchmod(fd, 0666);
   require(ftruncate(fd, static_cast<off_t>(region.bytes)) == 0, CUDA_ERROR_OUT_OF_MEMORY);
   region.backing = static_cast<std::byte*>(

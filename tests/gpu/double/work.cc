@@ -53,7 +53,7 @@ class Operands {
     require(address % width == 0, CUDA_ERROR_MISALIGNED_ADDRESS, "a buffer is not aligned");
     std::byte* first =
         on_device(address + args.begin * width, (args.end - args.begin) * width, writes);
-    require(first != nullptr, CUDA_ERROR_ILLEGAL_ADDRESS, "a buffer is in host memory");
+    if (first == nullptr) throw Refusal{CUDA_ERROR_ILLEGAL_ADDRESS, "a buffer is in host memory"};
     return first - args.begin * width;
   }
 

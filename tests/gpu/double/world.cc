@@ -16,7 +16,7 @@ namespace huddle::cuda_double {
 
 World& World::in(const std::string& folder) {
   const int fd = open((folder + "/world").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  const bool is_new = lseek(fd, 0, SEEK_END) == 0;
+  const bool is_new = fd >= 0 && lseek(fd, 0, SEEK_END) == 0;
   if (fd < 0 || (is_new && (fchmod(fd, 0666) != 0 || ftruncate(fd, sizeof(World)) != 0))) {
     throw std::system_error(errno, std::generic_category(), folder);
   }

@@ -61,7 +61,8 @@ class CopiedSum {
 };
 
 using Enqueue = testing::TestWithParam<Placement>;
-INSTANTIATE_TEST_SUITE_P(Nodes, Enqueue, testing::Values(Placement{0, 0}, Placement{0, 1}), placement_name);
+INSTANTIATE_TEST_SUITE_P(Nodes, Enqueue, testing::Values(Placement{0, 0}, Placement{0, 1}),
+                         placement_name);
 
 TEST_P(Enqueue, CallsWithAndWithoutHooksOnTheSameMemoryTakeEffectInOrder) {
   run(GetParam(), [](Self& self) {
