@@ -15,8 +15,9 @@ namespace {
 /// A command in the form that exec takes. It points into the command and into `environ`.
 class ExecArguments {
  public:
-  explicit ExecArguments(const Command& command)
-      : program((command.program.empty() ? command.arguments.front() : command.program).c_str()) {
+  explicit ExecArguments(const Command& command) : program(command.program.c_str()) {
+    if (command.program.empty() && !command.arguments.empty())
+      program = command.arguments.front().c_str();
     for (const std::string& word : command.arguments)
       argv.push_back(const_cast<char*>(word.c_str()));
     argv.push_back(nullptr);
@@ -34,7 +35,7 @@ class ExecArguments {
   }
   ExecArguments(const ExecArguments&) = delete;
 
-  const char* const program;
+  const char* program;
   std::vector<char*> argv;
   std::vector<char*> envp;
 

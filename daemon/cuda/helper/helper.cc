@@ -28,7 +28,9 @@ class Helper {
         handle(decode<HelperRequest>(*message));
         worked = true;
       }
-      if (check_steps() | check_waits() || worked) {
+      worked |= check_steps();
+      worked |= check_waits();
+      if (worked) {
         busy = Clock::now();
       } else if (!channel_.ended()) {
         wait_for_work(Clock::now() - busy);
