@@ -48,6 +48,11 @@ struct CollectiveCall : Operation {
   /// other threads must not read the description meanwhile.
   bool awaits_start() const { return hooks && hooks->stage == Hooks::Stage::kQueued; }
 
+  /// A hook runs without the group's mutex, and the caller must not return while it does.
+  bool is_rejected() const override {
+    return (!hooks || hooks->stage == Hooks::Stage::kStarted) && rejection;
+  }
+
   std::string title() const override {
     return concat(awaits_start() ? "collective" : name(signature.collective), " #", number + 1);
   }

@@ -37,6 +37,9 @@ struct Operation {
         StatusError(mistake.status, concat("rank ", rank, " passed ", mistake.message), rank);
   }
 
+  /// Whether the caller may be told now that the arguments are bad.
+  virtual bool is_rejected() const { return rejection.has_value(); }
+
   /// 0 stands for the group's timeout, which replaces it on submission.
   std::int64_t timeout_ms = 0;
   void* stream = nullptr;

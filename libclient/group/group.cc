@@ -159,7 +159,7 @@ void Group::submit(const std::shared_ptr<P2pRequest>& request, bool block) {
 
 void Group::await_submitted(Lock& lock, const Operation& operation, bool block) {
   drive_in_foreground(lock, kNever,
-                      [&] { return !block || operation.rejection || operation.done; });
+                      [&] { return !block || operation.is_rejected() || operation.done; });
   if (operation.rejection) throw context_.explain(operation, *operation.rejection);
 }
 
@@ -236,9 +236,8 @@ void Group::leave() {
   Lock lock(mutex_);
   const auto& pending = collectives_.pending();
   drive_in_foreground(lock, kNever, [&] {
-    return p2p_.empty() && std::all_of(pending.begin(), pending.end(), [](const auto& call) {
-             return !call->awaits_start() && call->rejection.has_value();
-           });
+    return p2p_.empty() && std::all_of(pending.begin(), pending.end(),
+                                       [](const auto& call) { return call->is_rejected(); });
   });
   drive_in_foreground(lock, Clock::now() + kRejectionGrace, [&] { return pending.empty(); });
   lock.unlock();

@@ -1,6 +1,7 @@
 // huddle_enqueue, used as a language binding would use it.
 #include <atomic>
 #include <deque>
+#include <thread>
 
 #include "tests/harness/tensor.h"
 
@@ -167,6 +168,64 @@ TEST_P(Enqueue, ASlotTakesOneCallAndTheEnqueueMayBlock) {
             },
         .finish = [](void*, huddle_status status, const char*) { EXPECT_OK(status); }};
     EXPECT_OK(huddle_enqueue(self.group, &hooks, nullptr));
+    expect_working_sum(self);
+  });
+}
+
+TEST_P(Enqueue, ABlockingEnqueueOutlastsAStartHookThatRunsOnAnotherThread) {
+  Milestone issued;
+  run(GetParam(), [&](Self& self) {
+    if (self.rank == 1) {
+      issued.await();
+      EXPECT_OK(huddle_barrier(self.group, nullptr, nullptr));
+      expect_failure(huddle_barrier(self.group, nullptr, nullptr), HUDDLE_ERROR_ARGUMENT, 0,
+                     "unknown dtype 99");
+      return expect_working_sum(self);
+    }
+    struct Context {
+      huddle_group* group;
+      std::atomic<bool> is_finishing = false;
+      std::atomic<bool> has_returned = false;
+    } context{self.group};
+
+    // The progress thread stays in this finish hook while the second call is issued. It then goes
+    // straight on to that call's start hook.
+    const huddle_hooks first{
+        .struct_size = sizeof(huddle_hooks),
+        .context = &context,
+        .start =
+            [](void* it, huddle_request** slot) {
+              EXPECT_OK(huddle_barrier(static_cast<Context*>(it)->group, nullptr, slot));
+            },
+        .finish =
+            [](void* it, huddle_status, const char*) {
+              static_cast<Context*>(it)->is_finishing = true;
+              std::this_thread::sleep_for(200ms);
+            }};
+    const huddle_hooks second{
+        .struct_size = sizeof(huddle_hooks),
+        .context = &context,
+        .start =
+            [](void* it, huddle_request** slot) {
+              auto& own = *static_cast<Context*>(it);
+              int word = 0;
+              EXPECT_OK(huddle_allreduce(own.group, &word, &word, 1, huddle_dtype{99}, HUDDLE_SUM,
+                                         nullptr, slot));
+              // A waiting thread wakes several times a second, to check on the daemon.
+              std::this_thread::sleep_for(1s);
+              EXPECT_FALSE(own.has_returned);
+            },
+        .finish = [](void* it, huddle_status,
+                     const char*) { EXPECT_FALSE(static_cast<Context*>(it)->has_returned); }};
+
+    huddle_request* request = nullptr;
+    ASSERT_OK(huddle_enqueue(self.group, &first, &request));
+    huddle_request_free(request);
+    issued.reach();
+    ASSERT_TRUE(eventually([&] { return context.is_finishing.load(); }));
+    expect_failure(huddle_enqueue(self.group, &second, nullptr), HUDDLE_ERROR_ARGUMENT, 0,
+                   "unknown dtype 99");
+    context.has_returned = true;
     expect_working_sum(self);
   });
 }
