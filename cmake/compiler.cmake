@@ -32,5 +32,7 @@ endif()
 if(HUDDLE_SANITIZE)
   add_compile_options(-fsanitize=${HUDDLE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
+  # A sanitizer's checks make GCC see uninitialised reads where there are none.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   add_link_options(-fsanitize=${HUDDLE_SANITIZE})
 endif()

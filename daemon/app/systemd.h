@@ -10,7 +10,8 @@ class Systemd {
   /// The listening socket that systemd has passed, if any.
   static Descriptor take_socket();
 
-  /// A private daemon is not `heeded`: its environment is that of a job, which may be a service.
+  /// `is_enabled` is false for a private daemon. It inherits the environment of a job, and if that
+  /// job is a systemd service, the notification socket in it is the job's.
   Systemd(EventLoop& loop, bool is_enabled);
 
   /// `huddle run` reads the metrics' address from the notification. systemd ignores it.

@@ -18,7 +18,7 @@ void sever_routes(const Peer& peer) {
   for (const auto& [token, route] : peer.routes) route.group->link_severed(route.from);
 }
 
-/// What a peer sends ends its silence only if it can also be answered.
+/// A message counts as a sign of life only if this node can also connect to its sender.
 void note_sign_of_life(Peer& peer) {
   if (peer.reached()) peer.liveness.silence = {};
   peer.note_received();

@@ -97,13 +97,14 @@ struct TimeoutReport {
 };
 
 /// What a node knows of a rank's part in a shrink. When two differ, the later in this list wins.
+/// A side is a set of nodes that a network partition has left together.
 enum class RankState : std::uint8_t {
   kIn,
   /// Its node has been given up on, and the rank may be going on with another side.
   kUnknown,
-  /// It will not go on, but its node may have helped another side to.
+  /// It will not go on, but its node may have voted for another side.
   kOutButMayHaveVoted,
-  /// It has died, left or been refused, and no side that leaves this node out has counted it.
+  /// It has died, left or been refused, and no side without this node has counted it.
   kOut,
 };
 

@@ -78,7 +78,7 @@ struct HelperRequest {
 };
 
 struct HelperReply {
-  /// As `number`, this says that the helper is exiting because of `failure`.
+  /// A reply with this number says that the helper is exiting because of `failure`.
   static constexpr std::uint64_t kFatalError = 0;
 
   std::uint64_t number = kFatalError;

@@ -24,7 +24,7 @@ class Actor {
   void kill() { is_killed_ = true; }
   bool has_ended() const { return has_ended_; }
   bool can_run() const;
-  /// For code that joins the thread itself, and takes it away for that.
+  /// Lets the caller move the thread out and join it.
   std::thread& thread() { return thread_; }
   Time wakes_at() const { return has_ended_ ? kNever : wakes_at_; }
 

@@ -32,7 +32,7 @@ enum class Fault {
   kUnwritten,
   kOverwrittenInput,
   kMisplaced,
-  kCrossesTwice,
+  kReceivedTwice,
   kLostContribution,
   kRepeatedContribution,
   kUnfinished,

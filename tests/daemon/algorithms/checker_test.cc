@@ -254,7 +254,7 @@ TEST_F(Checker, RejectsSendingOnceForEachRank) {
   rounds(0)[0].sends.push_back({Node{1}, 1, kInput});
   rounds(1)[0].receives.push_back({Node{0}, 1, last_step(1).destinations[0]});
   rounds(1).pop_back();
-  EXPECT_EQ(fault(), Fault::kCrossesTwice);
+  EXPECT_EQ(fault(), Fault::kReceivedTwice);
 }
 
 TEST_F(Checker, RejectsALostContribution) {

@@ -176,7 +176,7 @@ class Simulation {
     Cost cost;
     for (NodeState& state : states_) {
       check_outputs(state);
-      check_crossings(state);
+      check_no_duplicate_receives(state);
       expect(std::find(state.heard.begin(), state.heard.end(), false) == state.heard.end(),
              Fault::kLeavesEarly, state.node, "may leave the barrier before all have arrived");
       cost.steps = std::max<std::uint64_t>(cost.steps, state.step);
@@ -296,7 +296,7 @@ class Simulation {
            Fault::kNodeOrder, node, "does not fold in node order");
   }
 
-  void check_crossings(NodeState& state) const {
+  void check_no_duplicate_receives(NodeState& state) const {
     std::vector<Value>& values = state.received;
     std::sort(values.begin(), values.end(),
               [](const Value& a, const Value& b) { return a.key() < b.key(); });
@@ -304,7 +304,7 @@ class Simulation {
       const bool is_own =
           values[i].stage == Value::Stage::kOriginal &&
           scenario_.placement.node_of(static_cast<Rank>(values[i].expression)) == state.node;
-      expect(!is_own && (i == 0 || values[i].key() != values[i - 1].key()), Fault::kCrossesTwice,
+      expect(!is_own && (i == 0 || values[i].key() != values[i - 1].key()), Fault::kReceivedTwice,
              state.node, "receives an element that it already has");
     }
   }

@@ -150,22 +150,22 @@ TEST(Fork, AChildKeepsWhatItSawWhileItsParentWritesAndFrees) {
 }
 
 TEST(Fork, AGrandchildKeepsWhatItSawOfItsParentsAndGrandparentsMemory) {
-  Words elder(Memory::kShared, 100'000, 1);
+  Words parent_buffer(Memory::kShared, 100'000, 1);
   Milestone changed;
   Process child([&] {
-    elder[0] = 2;
+    parent_buffer[0] = 2;
     Words younger(Memory::kShared, 100'000, 3);
     Process grandchild([&] {
       changed.await(2);
-      EXPECT_TRUE(elder.holds([](std::size_t i) { return i == 0 ? 2 : 1; }));
+      EXPECT_TRUE(parent_buffer.holds([](std::size_t i) { return i == 0 ? 2 : 1; }));
       EXPECT_TRUE(younger.holds([](std::size_t) { return 3; }));
     });
     younger.fill(input_of(0));
-    EXPECT_OK(huddle_free(elder.data()));
+    EXPECT_OK(huddle_free(parent_buffer.data()));
     changed.reach();
     EXPECT_EQ(grandchild.wait(), 0);
   });
-  elder.fill(input_of(0));
+  parent_buffer.fill(input_of(0));
   changed.reach();
   EXPECT_EQ(child.wait(), 0);
 }
