@@ -167,8 +167,8 @@ void LaneSchedule::fold(const CollectiveCall& call, Range range, const Slots& sl
   std::size_t next = rank_ * subslot_bytes_ + range.offset;
   for_each_own(call, rank_, range,
                [&](const std::byte* in, std::span<std::byte> out, std::size_t done) {
-                 for (const std::byte*& source : slots.all) source += next;
-                 slots.all[rank_] = in;
+                 for (std::uint32_t from = 0; from < ranks_; ++from)
+                   slots.all[from] = from == rank_ ? in : slots.all[from] + next;
                  next = out.size();
                  const std::array destinations{out.data(), slots.own + range.offset + done};
                  kernels::run({.reduction = {call.signature.dtype, call.signature.op, ranks_},
