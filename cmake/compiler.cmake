@@ -34,5 +34,6 @@ if(HUDDLE_SANITIZE)
                       -fno-omit-frame-pointer)
   # A sanitizer's checks make GCC see uninitialised reads where there are none.
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  add_compile_definitions(HUDDLE_SANITIZED)
   add_link_options(-fsanitize=${HUDDLE_SANITIZE})
 endif()
