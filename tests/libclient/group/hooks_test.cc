@@ -202,6 +202,8 @@ TEST_P(Enqueue, ABlockingEnqueueOutlastsAStartHookThatRunsOnAnotherThread) {
               static_cast<Context*>(it)->is_finishing = true;
               std::this_thread::sleep_for(200ms);
             }};
+    // Without a range, the start hook would run at once, on the thread that issues the call.
+    const huddle_range range{&context, sizeof context, 1};
     const huddle_hooks second{
         .struct_size = sizeof(huddle_hooks),
         .context = &context,
@@ -211,12 +213,14 @@ TEST_P(Enqueue, ABlockingEnqueueOutlastsAStartHookThatRunsOnAnotherThread) {
               int word = 0;
               EXPECT_OK(huddle_allreduce(own.group, &word, &word, 1, huddle_dtype{99}, HUDDLE_SUM,
                                          nullptr, slot));
-              // A waiting thread wakes several times a second, to check on the daemon.
-              std::this_thread::sleep_for(1s);
+              // The waiting thread wakes meanwhile, to check on the daemon.
+              std::this_thread::sleep_for(1500ms);
               EXPECT_FALSE(own.has_returned);
             },
         .finish = [](void* it, huddle_status,
-                     const char*) { EXPECT_FALSE(static_cast<Context*>(it)->has_returned); }};
+                     const char*) { EXPECT_FALSE(static_cast<Context*>(it)->has_returned); },
+        .ranges = &range,
+        .range_count = 1};
 
     huddle_request* request = nullptr;
     ASSERT_OK(huddle_enqueue(self.group, &first, &request));
