@@ -6,6 +6,7 @@
 
 #include "base/codec.h"
 #include "base/descriptor.h"
+#include "base/spawn.h"
 
 namespace huddle::simulation {
 namespace {
@@ -26,12 +27,11 @@ constexpr unsigned kChildTimeoutSeconds = 120;
 }  // namespace
 
 Outcome run_in_child(const std::function<Outcome()>& run) {
-  std::array<int, 2> ends{};
-  if (pipe(ends.data()) != 0) throw system_error("cannot make a pipe");
-  const Descriptor from_child(ends[0]);
+  auto [from_child, to_parent] = open_pipe();
+  if (!from_child || !to_parent) throw system_error("cannot make a pipe");
   const pid_t child = fork();
-  if (child == 0) be_child(run, ends[1]);
-  close(ends[1]);
+  if (child == 0) be_child(run, to_parent.get());
+  to_parent.reset();
   if (child < 0) throw system_error("cannot fork");
 
   std::string bytes;
