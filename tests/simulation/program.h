@@ -10,7 +10,8 @@ namespace huddle::simulation {
 /// The calls that the ranks of a job make through libhuddle's C API, in each of their groups. All
 /// data is 32-bit words. A rank number in a step is taken modulo the size of the current group.
 struct Program {
-  /// Which buffers a collective has.
+  /// Which buffers a collective has. This does not use shm::Traits, so that a mistake there cannot
+  /// also change the results that the simulation expects.
   struct Collective {
     enum Kind {
       kAllreduce,
