@@ -25,15 +25,15 @@ struct alignas(cmsghdr) ControlBuffer {
 
 }  // namespace
 
-sockaddr_un unix_address(const std::string& path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  if (path.empty() || path.size() >= sizeof address.sun_path) {
+UnixAddress::UnixAddress(const std::string& path)
+    : size_(static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + path.size())) {
+  if (path.empty() || path.size() >= sizeof address_.sun_path) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       concat("the socket path ", quote(path), " has ", path.size(),
-                             " bytes, but must have 1 to ", sizeof address.sun_path - 1));
+                             " bytes, but must have 1 to ", sizeof address_.sun_path - 1));
   }
-  path.copy(address.sun_path, path.size());
-  return address;
+  path.copy(address_.sun_path, path.size());
+  if (is_abstract(path)) address_.sun_path[0] = '\0';
 }
 
 bool await(int fd, short events, Time deadline) {

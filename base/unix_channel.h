@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/un.h>
 
 #include <cstddef>
@@ -16,8 +17,21 @@
 
 namespace huddle {
 
-/// Throws if the path is too long for a Unix socket.
-sockaddr_un unix_address(const std::string& path);
+/// The address of a Unix socket. A path that starts with @ is a name in Linux's abstract namespace,
+/// which belongs to the network namespace, has no permissions, and leaves no file behind.
+class UnixAddress {
+ public:
+  /// Throws if the path is empty or too long.
+  explicit UnixAddress(const std::string& path);
+
+  static bool is_abstract(std::string_view path) { return path.starts_with('@'); }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
+  socklen_t size() const { return size_; }
+
+ private:
+  sockaddr_un address_{.sun_family = AF_UNIX};
+  socklen_t size_;
+};
 
 /// Waits for poll() events on a descriptor. Returns false if the deadline passes first.
 bool await(int fd, short events, Time deadline);

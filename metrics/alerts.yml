@@ -28,6 +28,14 @@ groups:
           summary: 'Rank {{ $labels.rank }} keeps group "{{ $labels.group }}" waiting for {{ $value | humanizePercentage }} of the time.'
           description: '`huddle status` gives its host and pid. Look at its input, and at what else runs there.'
 
+      - alert: HuddlePeerSilent
+        expr: huddle_peer_silence_seconds > 10
+        labels:
+          severity: warning
+        annotations:
+          summary: The daemon on {{ $labels.peer_host }} has not answered {{ $labels.instance }} for {{ $value | humanizeDuration }}.
+          description: Calls that need it are waiting. Check that node, and the network to {{ $labels.peer }}.
+
       - alert: HuddlePeerLost
         expr: increase(huddle_errors_total{cause="daemon_lost"}[10m]) > 0
         labels:

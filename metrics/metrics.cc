@@ -84,6 +84,10 @@ struct Metrics::Catalogue {
   Counter& links = add(prometheus::BuildCounter(), "huddle_links_opened_total",
                        "Data links opened to other nodes.")
                        .Add({});
+  Family<Counter>& reconnections = add(prometheus::BuildCounter(), "huddle_reconnections_total",
+                                       "Connections to peers that have been opened again.");
+  Counter& link_reconnections = reconnections.Add({{"connection", "link"}});
+  Counter& control_reconnections = reconnections.Add({{"connection", "control"}});
   Counter& strangers = add(prometheus::BuildCounter(), "huddle_strangers_dropped_total",
                            "Connections and control messages dropped for not being a peer's.")
                            .Add({});
@@ -197,6 +201,10 @@ void Metrics::count_reload(bool is_taken) {
 void Metrics::count_error(std::string_view cause) { catalogue_->errors_of(cause).Increment(); }
 
 void Metrics::count_link() { catalogue_->links.Increment(); }
+
+void Metrics::count_reconnection(bool is_link) {
+  (is_link ? catalogue_->link_reconnections : catalogue_->control_reconnections).Increment();
+}
 
 void Metrics::count_stranger() { catalogue_->strangers.Increment(); }
 

@@ -39,6 +39,8 @@ class Metrics {
   void count_reload(bool is_taken);
   void count_error(std::string_view cause);
   void count_link();
+  /// Counts a link or a control connection that has been opened again.
+  void count_reconnection(bool is_link);
   void count_stranger();
   /// Counts one rank's call on GPU memory. `path` is "ipc", or else the reason why the rank staged
   /// the buffers itself.

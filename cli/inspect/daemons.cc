@@ -26,6 +26,10 @@ DaemonClient::DaemonClient(const std::string& socket) : socket_(socket) {
   if (!socket_.connect(Time())) {
     throw NoDaemon(HUDDLE_ERROR_DAEMON_LOST, "no daemon listens at " + socket);
   }
+  // Anyone can bind a private daemon's name.
+  if (socket.starts_with(shm::private_socket_prefix()) && socket_.daemon_uid() != geteuid()) {
+    throw NoDaemon(HUDDLE_ERROR_DAEMON_LOST, "another user listens at " + socket);
+  }
   ask(shm::Hello{}, kReplyTimeout);
 }
 

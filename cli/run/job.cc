@@ -86,10 +86,11 @@ void Job::start_daemon(int node) {
   const Descriptor log(
       ::open(workspace_.log(node).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600),
       "cannot run " + daemon_program());
-  Command command{.arguments = {daemon_program(), "--socket", workspace_.socket(node), "--listen",
-                                "127.0.0.1:0", "--metrics", metrics, "--log-level", "info"},
-                  .environment = {{"NOTIFY_SOCKET", workspace_.notify_socket(node)}},
-                  .descriptors = {{STDOUT_FILENO, log.get()}, {STDERR_FILENO, log.get()}}};
+  Command command{
+      .arguments = {daemon_program(), "--socket", workspace_.socket(node), "--listen",
+                    "127.0.0.1:0", "--metrics", metrics, "--log-level", "info", "--supervised"},
+      .environment = {{"NOTIFY_SOCKET", workspace_.notify_socket(node)}},
+      .descriptors = {{STDOUT_FILENO, log.get()}, {STDERR_FILENO, log.get()}}};
   if (const std::string config = named_configuration(); !config.empty()) {
     command.arguments.insert(command.arguments.end(), {"--config", config});
   }

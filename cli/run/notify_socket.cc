@@ -25,8 +25,8 @@ std::string notified_value(std::string_view notification, std::string_view name)
 NotifySocket::NotifySocket(const std::string& path)
     : socket_(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
               "cannot open a socket") {
-  const sockaddr_un address = unix_address(path);
-  if (::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+  const UnixAddress address{path};
+  if (::bind(socket_.get(), address.get(), address.size()) != 0) {
     const int code = errno;
     throw system_error("cannot listen at " + path, code);
   }

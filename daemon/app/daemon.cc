@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <utility>
 
 #include "base/spinner.h"
 #include "daemon/runtime/cpus.h"
@@ -21,11 +22,17 @@ constexpr auto kWindDownLimit = 1s;
 /// Reductions are limited by memory bandwidth, which this many threads saturate.
 constexpr unsigned kMaxThreads = 8;
 
-Descriptor catch_signals() {
+/// A scheduler warns a job with a signal of the user's choice, which it may send to all of the
+/// job's processes. The ranks then need their daemon for a checkpoint, so no signal may kill it.
+Descriptor catch_signals(bool belongs_to_a_job) {
   std::signal(SIGPIPE, SIG_IGN);
   sigset_t caught;
   sigemptyset(&caught);
   for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&caught, signal);
+  if (belongs_to_a_job) {
+    sigfillset(&caught);
+    for (const int signal : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV}) sigdelset(&caught, signal);
+  }
   pthread_sigmask(SIG_SETMASK, &caught, nullptr);
   return {signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK), "cannot watch for signals"};
 }
@@ -35,7 +42,7 @@ cuda::HelperProcess::Launch helper_launch(const Settings& settings) {
           .arguments = {"huddled", cuda::kHelperFlag},
           // A private daemon has the environment of one rank, which may see only its own GPU.
           .sees_all_gpus = settings.is_private,
-          .timeout = settings.timeouts.silence()};
+          .timeout = settings.timeouts.first_contact()};
 }
 
 }  // namespace
@@ -47,7 +54,7 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       accounts_(accounts),
       stop_timeout_(settings.stop_timeout),
       systemd_(loop_, /*is_enabled=*/!settings.is_private),
-      signals_(catch_signals()),
+      signals_(catch_signals(settings.is_private || settings.is_supervised)),
       signal_watch_(loop_, signals_.get(), EPOLLIN, [this](std::uint32_t) { on_signals(); }),
       idle_(loop_, [this] { stopping_ = true; }),
       job_done_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"),
@@ -61,7 +68,8 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
                {settings.rules, settings.timeouts, key ? key->fingerprint : Token(),
                 settings.listen_on_demand}),
       gpus_(loop_, metrics_, helper_launch(settings)),
-      services_{identity_, loop_, cluster_, workers_, scratch_, metrics_, gpus_, settings.timeouts},
+      services_{identity_, loop_, cluster_,          workers_,           scratch_,
+                metrics_,  gpus_, settings.timeouts, settings.is_private},
       groups_(std::in_place, services_) {
   // This changes the environment, so it must precede the start of any thread.
   Descriptor listener = settings.is_private ? Descriptor() : Systemd::take_socket();
@@ -117,11 +125,10 @@ std::string Daemon::serve_metrics(const std::optional<Settings::Port>& port) {
 void Daemon::on_signals() {
   signalfd_siginfo caught{};
   if (::read(signals_.get(), &caught, sizeof caught) != sizeof caught) return;
-  if (caught.ssi_signo != SIGHUP) {
-    stopping_ = true;
-  } else if (!is_draining_) {
-    reload();
-  }
+  if (caught.ssi_signo == SIGHUP && !is_draining_) return reload();
+  const bool is_obeyed =
+      settings_.is_supervised ? std::cmp_equal(caught.ssi_pid, getppid()) : !settings_.is_private;
+  stopping_ |= is_obeyed && (caught.ssi_signo == SIGTERM || caught.ssi_signo == SIGINT);
 }
 
 void Daemon::reload() {

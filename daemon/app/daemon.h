@@ -18,7 +18,8 @@ class Daemon {
   Daemon(const Settings& settings, const std::optional<ClusterKey>& key, Accounts& accounts,
          std::function<Settings()> reread);
 
-  /// Runs until SIGTERM or SIGINT, or until a private daemon has been idle for a while.
+  /// Runs until SIGTERM or SIGINT. A private daemon runs until it has been idle for a while
+  /// instead.
   void run();
 
  private:

@@ -1,4 +1,5 @@
-// A private daemon is started by one rank, but serves all ranks of its user and outlives them.
+// A private daemon is started by one rank, but serves all ranks of its job on the node and outlives
+// them.
 #pragma once
 
 namespace huddle::daemon {

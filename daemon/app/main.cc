@@ -33,7 +33,7 @@ const std::array kFlags{
          "Where Prometheus scrapes /metrics, or \"off\" (127.0.0.1:29602)", set_metrics},
     Flag{"--cluster-key", "FILE", "The key that peers must hold, and that encrypts their traffic",
          set_cluster_key},
-    Flag{"--peer-timeout", "SECONDS", "How soon a frozen or unreachable daemon is reported (10)",
+    Flag{"--peer-timeout", "SECONDS", "How long a call waits for a silent node (300)",
          set_peer_timeout},
     Flag{"--stop-timeout", "SECONDS", "How long a stop waits for calls in flight (5)",
          set_stop_timeout},
@@ -73,8 +73,6 @@ void serve(const Settings& settings, const std::optional<ClusterKey>& key,
   Daemon daemon(settings, key, *accounts, std::move(reread));
   if (settings.is_private) release_starter();
   daemon.run();
-  // This fails, as it should, while another private daemon has its socket there.
-  if (settings.is_private) rmdir(settings.socket.substr(0, settings.socket.rfind('/')).c_str());
 }
 
 int run(int argc, char** argv) {
@@ -85,6 +83,7 @@ int run(int argc, char** argv) {
   }
   std::string config;
   bool is_private = false;
+  bool is_supervised = false;
   bool only_check = false;
   bool only_fingerprint = false;
 
@@ -95,17 +94,21 @@ int run(int argc, char** argv) {
   for (const Flag& flag : kFlags)
     app.add_option(flag.name, flag.help)->type_name(flag.type)->expected(1);
   app.add_flag("--check-config", only_check, "Check the settings, and exit");
-  // These hidden flags are only for libhuddle.
+  // These hidden flags are only for libhuddle and the `huddle` command.
+  app.add_flag("--supervised", is_supervised)->group("");
   app.add_flag("--private", is_private)->group("")->excludes("--check-config");
   app.add_flag("--print-key-fingerprint", only_fingerprint)->group("");
   CLI11_PARSE(app, argc, argv);
 
   const auto read_settings = [&] {
-    Settings settings{.is_private = is_private};
+    Settings settings{.is_private = is_private, .is_supervised = is_supervised};
     if (app.count("--config") != 0) read_config(config, settings);
     apply_flags(app, settings);
     if (is_private) {
       if (!settings.listen->is_default) settings.listen_on_demand = settings.listen->endpoint;
+      // Several jobs may share a configuration, so only HUDDLE_LISTEN can fix the port.
+      if (settings.listen_on_demand && app.count("--listen") == 0)
+        settings.listen_on_demand->port = 0;
       settings.listen.reset();
       settings.metrics.reset();
       settings.log_level = log::Level::kError;

@@ -27,14 +27,16 @@ class SocketFabric final : public Fabric {
   }
 
   std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
-                                          std::function<void()> on_disconnect) override {
-    return control_->connect(endpoint, std::move(on_disconnect));
+                                          ControlChannel::Events events) override {
+    return control_->connect(endpoint, std::move(events));
   }
 
-  void open_link(const Token& node) override { links_->open(node); }
+  void ping_link(const Token& node) override { links_->ping(node); }
   void close_link(const Token& node) override { links_->close(node); }
-  bool has_link(const Token& node) const override { return links_->is_open(node); }
-  Traffic traffic_with(const Token& node) const override { return links_->traffic_with(node); }
+  LinkState link_state(const Token& node) const override { return links_->state(node); }
+  bool has_unacknowledged(const Token& node, const RouteToken& route_token) const override {
+    return links_->has_unacknowledged(node, route_token);
+  }
   void send(const Token& node, OutgoingFrame frame) override {
     links_->send(node, std::move(frame));
   }

@@ -22,6 +22,7 @@ constexpr int kMaxRequestsPerTurn = 2048;
 constexpr std::size_t kMaxSmallRequest = 4096;
 constexpr int kMaxSetupRequests = 16;
 constexpr std::chrono::milliseconds kExitGrace{500};
+constexpr std::chrono::microseconds kLongestDeliveryPoll{50'000};
 /// This is SO_PEERPIDFD, from Linux 6.5 on. Unlike a pid, it works across PID namespaces.
 constexpr int kPeerPidfd = 77;
 
@@ -48,7 +49,8 @@ Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& ins
               [this] {
                 if (std::exchange(requests_read_, 0) == kMaxRequestsPerTurn) read_requests();
               }),
-      gone_(loop, std::move(on_gone)),
+      on_gone_(std::move(on_gone)),
+      gone_(loop, [this] { on_closed(); }),
       imports_(groups.services().gpus.of(account), pid,
                [this](const shm::Reply& answer) { reply(answer); }) {
   watch_process();
@@ -148,6 +150,12 @@ void Client::claim_for_a_group() {
   }
 }
 
+shm::Welcome Client::welcome(shm::NodeInfo node) const {
+  const Services& services = groups_.services();
+  return {std::move(node), account_.user(), services.is_private,
+          static_cast<std::uint32_t>(services.timeouts.peer.count())};
+}
+
 void Client::on(const shm::Hello& hello) {
   if (hello.protocol != shm::kClientProtocol) {
     throw StatusError(HUDDLE_ERROR_VERSION,
@@ -157,12 +165,12 @@ void Client::on(const shm::Hello& hello) {
   }
   count_setup_request();
   if (!std::exchange(greeted_, true)) as_joiner_ = inspector_.add_joiner(pid_, account_.user());
-  reply(shm::Welcome{cluster_.info(), account_.user()});
+  reply(welcome(cluster_.info()));
 }
 
 void Client::on(const shm::Listen& listen) {
   count_setup_request();
-  reply(shm::Welcome{cluster_.announce(listen), account_.user()});
+  reply(welcome(cluster_.announce(listen)));
 }
 
 void Client::on(const shm::Attach& attach) {
@@ -263,6 +271,24 @@ void Client::drop(const std::string& reason) {
 // The client is destroyed later, from the event loop, because its group may be on the stack.
 void Client::close() {
   if (!std::exchange(closing_, true)) gone_.set(Time());
+}
+
+void Client::on_closed() {
+  if (group_ != nullptr && left_ && left_->awaits_delivery) {
+    socket_watch_.reset();
+    process_watch_.reset();
+    Group& group = *std::exchange(group_, nullptr);
+    group.depart(*this, left_);
+    is_delivered_ = group.watch_delivery();
+  }
+  // A rank that has closed its end is no longer waiting.
+  if (is_delivered_ && !is_delivered_() && !await(channel_.fd(), POLLRDHUP, Time())) {
+    gone_.set_after(delivery_poll_);
+    delivery_poll_ = std::min(delivery_poll_ + delivery_poll_ / 4, kLongestDeliveryPoll);
+    return;
+  }
+  const std::function<void()> destroy = on_gone_;
+  destroy();
 }
 
 }  // namespace huddle::daemon

@@ -25,7 +25,7 @@ class Client final : private Member {
   Client(const Client&) = delete;
   ~Client();  // NOLINT(bugprone-exception-escape)
 
-  bool is_status_query() const { return status_query_.has_value(); }
+  bool is_a_rank() const { return greeted_ && !status_query_; }
 
  private:
   using Segment = std::variant<std::shared_ptr<const shm::Mapping>, StatusError>;
@@ -61,6 +61,8 @@ class Client final : private Member {
   /// follows the rank's name.
   void drop(const std::string& reason);
   void close();
+  void on_closed();
+  shm::Welcome welcome(shm::NodeInfo node) const;
 
   EventLoop& loop_;
   Cluster& cluster_;
@@ -75,7 +77,11 @@ class Client final : private Member {
   Descriptor process_;
   std::optional<Watch> process_watch_;
   Timer resume_;
+  const std::function<void()> on_gone_;
   Timer gone_;
+  /// Set while a rank that has left waits for its group's last data to arrive at the other nodes.
+  DeliveryCheck is_delivered_;
+  std::chrono::microseconds delivery_poll_{500};
   std::optional<Timer> refuse_shrink_;
   std::optional<Countdown> exit_overdue_;
 

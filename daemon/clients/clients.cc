@@ -1,7 +1,5 @@
 #include "daemon/clients/clients.h"
 
-#include <sys/stat.h>
-
 #include "base/codec.h"
 #include "daemon/runtime/fd_budget.h"
 #include "daemon/runtime/log.h"
@@ -10,36 +8,6 @@ namespace huddle::daemon {
 namespace {
 
 constexpr ssize_t kMaxHelloBytes = 256;
-
-Descriptor unix_socket() {
-  return {::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "cannot open a socket"};
-}
-
-Descriptor listen_at(const std::string& path) {
-  const sockaddr_un unix_address = huddle::unix_address(path);
-  const auto* address = reinterpret_cast<const sockaddr*>(&unix_address);
-
-  if (struct stat old{}; lstat(path.c_str(), &old) == 0) {
-    if (!S_ISSOCK(old.st_mode)) {
-      throw StatusError(HUDDLE_ERROR_ARGUMENT, path + " exists, and is not a socket");
-    }
-    if (::connect(unix_socket().get(), address, sizeof unix_address) == 0 || errno == EAGAIN) {
-      throw StatusError(HUDDLE_ERROR_ARGUMENT, "another daemon listens at " + path);
-    }
-    unlink(path.c_str());
-  } else if (path == shm::kServiceSocket) {
-    mkdir(path.substr(0, path.rfind('/')).c_str(), 0755);
-  }
-
-  Descriptor socket = unix_socket();
-  // Anyone who can reach the directory may connect. Their credentials tell users apart.
-  if (::bind(socket.get(), address, sizeof unix_address) != 0 || chmod(path.c_str(), 0666) != 0 ||
-      ::listen(socket.get(), SOMAXCONN) != 0) {
-    const int code = errno;
-    throw system_error("cannot listen at " + path + " (--socket)", code);
-  }
-  return socket;
-}
 
 std::string path_of(const Descriptor& listener) {
   sockaddr_un address{};
@@ -83,20 +51,26 @@ Clients::Clients(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& i
       accounts_(accounts),
       owns_path_(!listener),
       path_(listener ? path_of(listener) : std::move(path)),
-      on_change_(std::move(on_change)),
-      acceptor_(
-          std::in_place, loop, listener ? std::move(listener) : listen_at(path_),
-          [this](Descriptor socket) { accept(std::move(socket)); },
-          [this](Descriptor socket) {
-            Account& account = accounts_.of(credentials_of(socket).uid);
-            reject(std::move(socket), system_error("the daemon cannot take a client", EMFILE),
-                   account);
-          }) {}
+      on_change_(std::move(on_change)) {
+  accept_from(listener ? std::move(listener) : listen_at(path_));
+  if (!groups.services().is_private) return;
+  if (Descriptor alias = alias_.emplace().listen(path_)) accept_from(std::move(alias));
+}
+
+void Clients::accept_from(Descriptor listener) {
+  acceptors_.emplace_back(
+      loop_, std::move(listener), [this](Descriptor socket) { accept(std::move(socket)); },
+      [this](Descriptor socket) {
+        Account& account = accounts_.of(credentials_of(socket).uid);
+        reject(std::move(socket), system_error("the daemon cannot take a client", EMFILE), account);
+      });
+}
 
 void Clients::stop_listening() {
   // The listener is still open here, so this cannot remove the socket of the next daemon.
-  if (acceptor_ && owns_path_) unlink(path_.c_str());
-  acceptor_.reset();
+  if (!acceptors_.empty() && owns_path_ && !UnixAddress::is_abstract(path_)) unlink(path_.c_str());
+  alias_.reset();
+  acceptors_.clear();
 }
 
 void Clients::accept(Descriptor socket) {
@@ -104,6 +78,10 @@ void Clients::accept(Descriptor socket) {
   Account& account = accounts_.of(credentials.uid);
   Charge charge;
   try {
+    // An abstract socket has no permissions that would keep other users out.
+    if (groups_.services().is_private && credentials.uid != geteuid()) {
+      throw StatusError(HUDDLE_ERROR_ARGUMENT, "it is the private daemon of another user");
+    }
     charge = account.charge(Resource::kConnections, 1);
     require_descriptors(cluster_.descriptor_reserve(), "to take a client");
   } catch (const StatusError& error) {
@@ -113,7 +91,7 @@ void Clients::accept(Descriptor socket) {
   try {
     place->emplace(loop_, cluster_, groups_, inspector_, account, credentials.pid,
                    std::move(charge), std::move(socket), [this, place] {
-                     if (!(*place)->is_status_query()) last_used_ = Clock::now();
+                     if ((*place)->is_a_rank()) last_used_ = Clock::now();
                      clients_.erase(place);
                      on_change_();
                    });

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "daemon/clients/client.h"
+#include "daemon/clients/listeners.h"
 #include "daemon/runtime/acceptor.h"
 
 namespace huddle::daemon {
@@ -13,9 +14,8 @@ namespace huddle::daemon {
 /// The daemon's Unix socket, and all clients that are connected to it.
 class Clients {
  public:
-  /// Uses `listener` if systemd has passed one. Otherwise it listens at `path`, and replaces a
-  /// socket that a dead daemon has left there. `on_change` is called after each client comes or
-  /// goes.
+  /// Uses `listener` if systemd has passed one. Otherwise it listens at `path`. `on_change` is
+  /// called after each client comes or goes.
   Clients(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector,
           Accounts& accounts, Descriptor listener, std::string path,
           std::function<void()> on_change);
@@ -29,6 +29,7 @@ class Clients {
   Time idle_since() const { return clients_.empty() ? last_used_ : kNever; }
 
  private:
+  void accept_from(Descriptor listener);
   void accept(Descriptor socket);
 
   EventLoop& loop_;
@@ -40,7 +41,8 @@ class Clients {
   const std::string path_;
   std::function<void()> on_change_;
   Time last_used_ = Clock::now();
-  std::optional<Acceptor> acceptor_;
+  std::list<Acceptor> acceptors_;
+  std::optional<SocketAlias> alias_;
   std::list<std::optional<Client>> clients_;
 };
 

@@ -17,6 +17,9 @@ constexpr std::size_t kDescriptorsPerPeer = 7;
 /// The quota counts client connections, each of which takes two descriptors.
 constexpr std::size_t kConnectionsPerPeer = kDescriptorsPerPeer / 2;
 
+/// The private daemon of a job that has just ended keeps its ports for 2 s more.
+constexpr std::chrono::seconds kTimeForEarlierDaemon{4};
+
 shm::NodeInfo own_info(const Identity& identity, const Cluster::Options& options) {
   return {.id = identity.id(),
           .peer_protocol = kPeerProtocol,
@@ -24,7 +27,6 @@ shm::NodeInfo own_info(const Identity& identity, const Cluster::Options& options
           .host = host_name(),
           .network = network_identity(),
           .rules = options.rules,
-          .heartbeat_ms = static_cast<std::uint32_t>(options.timeouts.heartbeat_interval().count()),
           .cluster = options.fingerprint,
           .key = identity.key(),
           .exchange_key = identity.exchange_key()};
@@ -68,9 +70,28 @@ class Cluster::Registration final : public GroupRegistration {
 
   bool open_link(Node node) override {
     const Token& id = ends_[index(node)]->node;
-    if (cluster_.fabric_.has_link(id)) return true;
-    cluster_.fabric_.open_link(id);
+    if (cluster_.is_link_open(id)) return true;
+    cluster_.fabric_.ping_link(id);
     return false;
+  }
+
+  bool has_link(Node node) const override {
+    return cluster_.fabric_.link_state(ends_[index(node)]->node).stage != LinkState::Stage::kUnused;
+  }
+
+  DeliveryCheck watch_delivery(const std::vector<Node>& nodes, Duration longest_silence) override {
+    std::vector<Sent> owed;
+    for (const Node node : nodes) {
+      const End& end = *ends_[index(node)];
+      Peer& peer = cluster_.peers_.at(end.node);
+      owed.push_back({end.node, end.outgoing, peer.sequence().last_kept()});
+      peer.send(Heartbeat{});
+      if (has_link(node)) cluster_.fabric_.ping_link(end.node);
+    }
+    return [&cluster = cluster_, owed = std::move(owed), longest_silence]() mutable {
+      std::erase_if(owed, [&](const Sent& it) { return !cluster.awaits(it, longest_silence); });
+      return owed.empty();
+    };
   }
 
   const std::optional<Duration>& clock_ahead(Node node) const override {
@@ -97,7 +118,6 @@ Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Fabric& fabric,
     : metrics_(metrics),
       fabric_(fabric),
       identity_(identity),
-
       info_(own_info(identity, options)),
       on_demand_(options.on_demand),
       connect_timer_(loop, [this] { connect_some(); }),
@@ -120,20 +140,38 @@ shm::NodeInfo Cluster::announce(const shm::Listen& request) {
   if (endpoint_) {
     info.port = endpoint_->port;
   } else {
-    if (const auto loopback = request.spans_machines ? std::nullopt : loopback_address()) {
+    const bool is_address_fixed = on_demand_ && on_demand_->port != 0 && !on_demand_->is_wildcard();
+    if (const auto loopback =
+            request.spans_machines || is_address_fixed ? std::nullopt : loopback_address()) {
       info.addresses = {*loopback};
     }
-    if (!ports_on_demand_.contains(info.addresses)) {
-      require_descriptors(descriptor_reserve() + 3 * info.addresses.size(), "to listen for peers");
-      const std::uint16_t port =
-          fabric_.listen({.addresses = info.addresses, .may_be_tentative = true}, *this);
-      ports_on_demand_[info.addresses] = port;
-    }
-    info.port = ports_on_demand_[info.addresses];
+    info.port = listen_on_demand(info.addresses);
   }
   identity_.sign(info);
   if (request.spans_machines || !announced_) announced_ = info;
   return info;
+}
+
+std::uint16_t Cluster::listen_on_demand(const std::vector<std::string>& addresses) {
+  const auto known = ports_on_demand_.find(addresses);
+  if (known != ports_on_demand_.end()) return known->second;
+  require_descriptors(descriptor_reserve() + 3 * addresses.size(), "to listen for peers");
+  ListenAddresses where{addresses, on_demand_ ? on_demand_->port : std::uint16_t{0},
+                        /*may_be_tentative=*/true};
+  if (where.port == 0) return ports_on_demand_[addresses] = fabric_.listen(where, *this);
+
+  for (const auto& [open, port] : ports_on_demand_) {
+    std::erase_if(where.addresses,
+                  [&all = open](const auto& it) { return std::ranges::count(all, it) != 0; });
+  }
+  where.patience = kTimeForEarlierDaemon;
+  try {
+    if (!where.addresses.empty()) fabric_.listen(where, *this);
+  } catch (const StatusError& error) {
+    throw StatusError(error.status, concat("HUDDLE_LISTEN: ", error.message,
+                                           ". Each job on a node needs two ports of its own"));
+  }
+  return ports_on_demand_[addresses] = where.port;
 }
 
 std::vector<std::string> Cluster::addresses(const std::string& interfaces) const {
@@ -143,14 +181,24 @@ std::vector<std::string> Cluster::addresses(const std::string& interfaces) const
 
 shm::LinkStatus Cluster::link_to(const Token& node) const {
   const Peer& peer = peers_.at(node);
-  const Traffic traffic = fabric_.traffic_with(node);
+  const Traffic traffic = fabric_.link_state(node).traffic;
+  const Duration silence = detector_.unusual_silence(peer);
   return {peer.reached(),
           peer.liveness.is_lost,
-          fabric_.has_link(node),
+          is_link_open(node),
           peer.clock().round_trip().count(),
-          detector_.unusual_silence(peer).count(),
+          silence != Duration() && peer.is_needed() ? silence.count() : 0,
           traffic.sent,
           traffic.received};
+}
+
+bool Cluster::awaits(const Sent& sent, Duration longest_silence) const {
+  const auto found = peers_.find(sent.node);
+  if (found == peers_.end()) return false;
+  const Peer& peer = found->second;
+  return !peer.liveness.is_lost && detector_.unusual_silence(peer) < longest_silence &&
+         (peer.sequence().keeps_any_up_to(sent.last_message) ||
+          fabric_.has_unacknowledged(sent.node, sent.route_token));
 }
 
 void Cluster::describe(shm::DaemonStatus& status) const {
@@ -245,7 +293,15 @@ Peer* Cluster::verified_peer(const Token& node) {
   Peer& peer = found->second;
   if (!peer.has_unverified_info()) return peer.is_verified() ? &peer : nullptr;
   try {
-    peer.verify_and_connect(*announced_, fabric_, [this, node] { detector_.on_disconnect(node); });
+    const auto on_connected = [this, &peer] {
+      if (peer.clock().samples() != 0) metrics_.count_reconnection(/*is_link=*/false);
+      peer.on_connected();
+    };
+    const auto on_unreachable = [this, &peer, node] {
+      detector_.on_cannot_connect(node, concat("nothing at ", peer.endpoint().text(),
+                                               " takes a connection. ", kAddressAdvice));
+    };
+    peer.verify_and_connect(*announced_, fabric_, {on_connected, on_unreachable});
   } catch (const StatusError& error) {
     detector_.on_cannot_connect(node, error.message);
     return nullptr;
@@ -287,15 +343,13 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
   }
 
   Peer& peer = peers_.at(envelope.from);
-  detector_.on_message(peer, envelope.message);
+  FailureDetector::on_message(peer, envelope.message);
+  if (!peer.receive(envelope)) return envelope.from;
   if (std::holds_alternative<DialMe>(envelope.message) && info_.id < envelope.from) {
-    fabric_.open_link(envelope.from);
+    // If this end still has a connection, the ping shows whether that is broken.
+    fabric_.ping_link(envelope.from);
   } else if (const auto* for_group = std::get_if<ForGroup>(&envelope.message)) {
     route(envelope.from, *for_group);
-  } else if (const auto* heartbeat = std::get_if<Heartbeat>(&envelope.message)) {
-    peer.on(*heartbeat);
-  } else if (const auto* echo = std::get_if<Echo>(&envelope.message)) {
-    peer.on(*echo);
   }
   return envelope.from;
 }
@@ -309,9 +363,9 @@ void Cluster::route(const Token& from, const ForGroup& for_group) {
 }
 
 std::size_t Cluster::descriptor_reserve() const {
-  return 16 + static_cast<std::size_t>(std::count_if(
-                  peers_.begin(), peers_.end(),
-                  [this](const auto& peer) { return !fabric_.has_link(peer.first); }));
+  return 16 + static_cast<std::size_t>(
+                  std::count_if(peers_.begin(), peers_.end(),
+                                [this](const auto& peer) { return !is_link_open(peer.first); }));
 }
 
 void Cluster::disconnect_all() {
@@ -341,9 +395,9 @@ bool Cluster::authenticate(const Token& node, const NodeCredential& credential) 
   return peer != nullptr && peer->authenticate(credential);
 }
 
-void Cluster::link_opened(const Token& node) {
-  log::debug("opened a link to node ", node.hex());
-  metrics_.count_link();
+void Cluster::link_opened(const Token& node, bool is_resumed) {
+  log::debug(is_resumed ? "resumed the" : "opened a", " link to node ", node.hex());
+  is_resumed ? metrics_.count_reconnection(/*is_link=*/true) : metrics_.count_link();
   const auto peer = peers_.find(node);
   if (peer == peers_.end()) return;
   for (const RouteToken& route_token : peer->second.route_tokens()) {

@@ -19,7 +19,8 @@ class Cluster final : public Network, private Fabric::Owner {
     Timeouts timeouts;
     /// The cluster key's fingerprint, or zero if there is no key.
     Token fingerprint;
-    /// Limits the addresses of a node that listens only when a client asks it to.
+    /// Limits the addresses, and perhaps the port, of a node that listens only when a client asks
+    /// it to.
     std::optional<Endpoint> on_demand;
   };
 
@@ -56,6 +57,15 @@ class Cluster final : public Network, private Fabric::Owner {
  private:
   class Registration;
 
+  /// What one group has sent to a node up to some moment.
+  struct Sent {
+    Token node;
+    RouteToken route_token;
+    std::uint64_t last_message = 0;
+  };
+
+  /// Returns the control port.
+  std::uint16_t listen_on_demand(const std::vector<std::string>& addresses);
   void check(const shm::Roster& roster) const;
   Peer& add_peer(const shm::NodeInfo& info, Account& account);
   /// Null unless some group has brought a genuine NodeInfo. It connects now if it has not yet.
@@ -64,6 +74,11 @@ class Cluster final : public Network, private Fabric::Owner {
   void send(const Token& node, ControlMessage message);
   void route(const Token& from, const ForGroup& for_group);
   shm::LinkStatus link_to(const Token& node) const;
+  bool is_link_open(const Token& node) const {
+    return fabric_.link_state(node).stage == LinkState::Stage::kOpen;
+  }
+  /// Whether the node has yet to acknowledge some of it, and may still do so.
+  bool awaits(const Sent& sent, Duration longest_silence) const;
 
   // Fabric::Owner.
   std::optional<Token> on_message(std::string_view bytes) override;
@@ -73,10 +88,10 @@ class Cluster final : public Network, private Fabric::Owner {
   std::optional<DialInfo> dial_info_for(const Token& node) override;
   bool authenticate(const Token& node, const NodeCredential& credential) override;
   void ask_to_dial(const Token& node) override { send(node, DialMe{}); }
-  void link_opened(const Token& node) override;
+  void link_opened(const Token& node, bool is_resumed) override;
   void link_received(const Token& node) override { detector_.on_link_received(node); }
-  void link_ended(const Token& node, const StatusError& reason, bool orderly) override {
-    detector_.on_link_ended(node, reason, orderly);
+  void link_down(const Token& node, const StatusError& reason) override {
+    detector_.on_link_down(node, reason);
   }
   void stranger_dropped(const StatusError& reason) override;
 

@@ -10,12 +10,23 @@
 
 namespace huddle::daemon {
 
-/// Carries control messages to one peer, in order. Messages wait until it has connected.
+/// Carries control messages to one peer. It reconnects whenever its connection breaks, and the
+/// messages that were under way are lost.
 class ControlChannel {
  public:
+  /// These are called from the event loop, and must not destroy the channel.
+  struct Events {
+    /// There is a new connection.
+    std::function<void()> on_connected;
+    /// The first few attempts to connect have all been refused.
+    std::function<void()> on_unreachable;
+  };
+
   virtual ~ControlChannel() = default;
 
+  /// Drops the message if there is no connection.
   virtual void send(std::string_view message) = 0;
+  virtual bool is_connected() const = 0;
   /// Whether something that could be a daemon has ever answered.
   virtual bool reached() const = 0;
   /// Tries the peer's port, and calls `on_refusal` from the event loop if its machine says that
@@ -45,16 +56,16 @@ class Fabric : public Transport {
   /// owner.
   virtual std::uint16_t listen(const ListenAddresses& where, Owner& owner) = 0;
 
-  /// `on_disconnect` is called if the connection drops, after which the channel carries nothing.
-  /// The callback must not destroy the channel.
   virtual std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
-                                                  std::function<void()> on_disconnect) = 0;
+                                                  ControlChannel::Events events) = 0;
 
-  virtual void open_link(const Token& node) = 0;
+  /// Opens the link if need be, and asks its other end to acknowledge what it has received.
+  virtual void ping_link(const Token& node) = 0;
+  /// Drops the link with all of its frames. No group may still use it.
   virtual void close_link(const Token& node) = 0;
-  virtual bool has_link(const Token& node) const = 0;
-  /// The bytes that the current link has carried.
-  virtual Traffic traffic_with(const Token& node) const = 0;
+  virtual LinkState link_state(const Token& node) const = 0;
+  /// Whether some frame with this token has yet to be acknowledged.
+  virtual bool has_unacknowledged(const Token& node, const RouteToken& route_token) const = 0;
 
  protected:
   ~Fabric() = default;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,18 +11,21 @@
 
 namespace huddle::daemon {
 
-/// Sends heartbeats, decides when a peer is lost or dead, and tells the groups that share it.
+/// Sends heartbeats, and tells the groups that share a peer when they have lost it.
 ///
-/// A peer is *lost* when it has been silent for too long, or when its control connection or its
-/// link breaks. It may still be running. It is *dead* if its own end has closed a connection with
-/// no Goodbye and its port then refuses new ones. A refusal alone may come from a firewall, and a
-/// close alone from a proxy.
+/// - A peer is *silent* while its control channel or its link does not answer heartbeats. A broken
+///   connection is only that, because it is redialled. Each group decides for itself when it has
+///   waited long enough, and the other groups go on waiting.
+/// - It is *lost* to all groups if its own end has closed the control connection and it is not
+///   heard again at once, or if this node finds no way to connect to it at all.
+/// - It is *dead* if it said no Goodbye before that close, and its port then refuses connections.
+///   A refusal alone may come from a firewall, and a close alone from a proxy.
 ///
-/// Groups hear of a loss only after Timeouts::kLossGrace, so that a better cause can arrive first.
+/// Groups hear of a loss only after a short grace, so that a better cause can arrive first.
 class FailureDetector {
  public:
-  /// The detector keeps each peer's `liveness`, and erases from `peers` those that no group uses
-  /// and that are lost or were never reached.
+  /// The detector keeps each peer's `liveness`. It erases from `peers` those that no group uses and
+  /// that are lost, were never reached, or have been silent for the peer timeout.
   FailureDetector(EventLoop& loop, Fabric& fabric, const Timeouts& timeouts, Peers& peers);
 
   /// Starts the heartbeats, unless they are running. They stop when there is no peer left.
@@ -30,16 +33,14 @@ class FailureDetector {
   void stop() { tick_.set(kNever); }
 
   /// A peer has been verified, and its control connection is being opened.
-  void on_connecting(const Token& node, Peer& peer);
+  void on_connecting(const Token& node, const Peer& peer);
   void on_cannot_connect(const Token& node, std::string reason);
-  /// This node's control connection to the peer has broken, or could not be opened.
-  void on_disconnect(const Token& node);
   /// See Fabric::Owner.
   void on_close_by(const Token& node);
-  void on_message(Peer& peer, const ControlMessage& message);
+  static void on_message(Peer& peer, const ControlMessage& message);
   /// See LinkOwner for these two.
   void on_link_received(const Token& node);
-  void on_link_ended(const Token& node, const StatusError& reason, bool orderly);
+  void on_link_down(const Token& node, const StatusError& reason);
 
   /// Zero for a peer whose silence is no more than the gap between heartbeats explains.
   Duration unusual_silence(const Peer& peer) const;
@@ -47,26 +48,27 @@ class FailureDetector {
  private:
   /// A loss that the groups have not been told of yet.
   struct Loss {
-    Time due;
     Token node;
-    /// The groups that shared the peer when it was lost.
     std::vector<RouteToken> groups;
     std::string reason;
-    bool frames_lost;
     /// It is this node that has been cut off, and not the peer.
     bool is_of_this_node = false;
+    /// The peer has closed its connection, which is no loss if it has been heard since.
+    bool is_by_close = false;
     /// Set if the peer's port has refused a connection. See GroupListener::node_died.
     std::optional<Duration> silence_before_death;
   };
 
   void on_tick();
-  void check(const Token& node, Peer& peer, std::chrono::milliseconds interval,
-             std::int64_t elapsed_intervals);
-  void give_up_on(const Token& node, Peer& peer);
-  void give_up_on_link(const Token& node, Peer& peer);
+  bool is_to_be_forgotten(const Peer& peer) const;
+  /// Sends the peer its heartbeats, and adds `elapsed` to its silence.
+  void ping(const Token& node, Peer& peer, std::chrono::milliseconds elapsed);
+  void report_suspicion(const Token& node, Peer& peer) const;
+  void ask_groups(const Token& node, const Peer& peer);
+  std::string describe_silence(const Token& node, const Peer& peer) const;
+  bool are_all_links_silent(std::chrono::milliseconds length) const;
   void on_refusal(const Token& node);
-  /// Returns the queued loss, or null if no group shares the peer.
-  Loss* queue_loss(const Token& node, std::string reason, bool frames_lost);
+  void queue(Loss loss, Duration grace = Timeouts::kLossGrace);
   void deliver_loss();
 
   EventLoop& loop_;
@@ -76,9 +78,8 @@ class FailureDetector {
   Timer tick_;
   /// In the event loop's running time.
   Time last_tick_;
-  /// The shortest heartbeat interval that this node or any of its peers wants.
-  std::chrono::milliseconds interval_;
-  std::deque<Loss> losses_;
+  /// By when they are due.
+  std::multimap<Time, Loss> losses_;
   Timer next_loss_;
 };
 

@@ -156,17 +156,20 @@ struct Heartbeat {
 
 struct Echo {
   std::int64_t sent = 0;
+  /// Messages that preceded the heartbeat are missing, and must be sent again.
+  bool has_gap = false;
   std::int64_t echoed = Clock::now().time_since_epoch().count();
 
-  void fields(auto& codec) { codec(sent, echoed); }
+  void fields(auto& codec) { codec(sent, has_gap, echoed); }
 };
 
-/// The sender wants a link, and the receiver has the lower id, so it is the one to dial.
+/// The sender's link has no connection, and the receiver has the lower id, so it is the one to
+/// dial.
 struct DialMe {
   void fields(auto& /*codec*/) {}
 };
 
-/// The sender has given up on the receiver and will close this connection, but is not dying.
+/// The sender has no more use for this connection and will close it, but is not dying.
 struct Goodbye {
   void fields(auto& /*codec*/) {}
 };
@@ -183,15 +186,28 @@ struct ForGroup {
 
 using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup, Echo, Goodbye>;
 
+/// A message's place among those between two nodes. See ControlSequence.
+struct Sequencing {
+  /// 0 for a message that may be lost.
+  std::uint64_t number = 0;
+  /// The last message before this one that had not been acknowledged, or 0.
+  std::uint64_t previous = 0;
+  /// The last message that the sender has received.
+  std::uint64_t acknowledged = 0;
+
+  void fields(auto& codec) { codec(number, previous, acknowledged); }
+};
+
 /// Wraps every control message. The protocol number comes first in every version.
 struct Envelope {
   std::uint32_t protocol = kPeerProtocol;
   Token from;
   Token to;
   NodeCredential credential{};
+  Sequencing place;
   ControlMessage message;
 
-  void fields(auto& codec) { codec(protocol, from, to, credential, message); }
+  void fields(auto& codec) { codec(protocol, from, to, credential, place, message); }
 };
 
 }  // namespace huddle::daemon

@@ -1,6 +1,7 @@
 // The interface between a group and the cluster, in both directions.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -12,6 +13,16 @@ namespace huddle::daemon {
 
 using shm::Node;
 
+/// A node that does not answer.
+struct Silence {
+  Duration length;
+  /// The longest that it is worth waiting, whatever the peer timeout.
+  Duration limit;
+};
+
+/// Tells whether the other nodes have received what a group had sent them, or will never do so.
+using DeliveryCheck = std::function<bool()>;
+
 /// What the network tells a group.
 class GroupListener {
  public:
@@ -21,14 +32,13 @@ class GroupListener {
 
   virtual void on_message(Node from, const GroupMessage& message) = 0;
   virtual void link_opened() = 0;
-  /// Called as soon as the link breaks. `node_lost` follows when a better cause has had time to
-  /// arrive.
-  virtual void link_severed(Node node) = 0;
-  /// Whether the group needs the node now, so that its silence counts towards its loss.
+  /// Whether the group still needs the node, so that its silence is worth reporting.
   virtual bool depends_on(Node node) const = 0;
-  /// Nothing more will come from the node. If `frames_lost`, some frames that it sent may be
-  /// missing.
-  virtual void node_lost(Node node, const std::string& reason, bool frames_lost) = 0;
+  /// Whether the group has waited long enough for a silent node. If so, `node_lost` follows.
+  virtual bool gives_up_on(Node node, const Silence& silence) const = 0;
+  /// The group must do without the node. Unless `may_lack_frames`, those that the node has sent are
+  /// still on their way.
+  virtual void node_lost(Node node, const std::string& reason, bool may_lack_frames) = 0;
   /// There is proof that the node's daemon has died. All that it sent until `silence` before the
   /// proof has been received. This may come before or after `node_lost`.
   virtual void node_died(Node node, Duration silence) = 0;
@@ -49,6 +59,12 @@ class GroupRegistration {
   virtual void send(Node node, const GroupMessage& message) = 0;
   /// Returns whether the link to the node is open. If not, it starts to open.
   virtual bool open_link(Node node) = 0;
+  /// Whether any group has used the link to the node.
+  virtual bool has_link(Node node) const = 0;
+  /// Checks on what has been sent to these nodes so far. A node is not waited for once it has been
+  /// silent for `longest_silence`. The result may outlive the registration.
+  virtual DeliveryCheck watch_delivery(const std::vector<Node>& nodes,
+                                       Duration longest_silence) = 0;
   /// How far the node's clock is ahead of this node's. The referenced value is kept up to date.
   virtual const std::optional<Duration>& clock_ahead(Node node) const = 0;
   virtual shm::LinkStatus link_to(Node node) const = 0;

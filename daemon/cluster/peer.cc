@@ -5,12 +5,11 @@
 #include <algorithm>
 
 #include "base/codec.h"
-#include "daemon/runtime/timeouts.h"
 
 namespace huddle::daemon {
 
 void Peer::verify_and_connect(const shm::NodeInfo& own, Fabric& fabric,
-                              std::function<void()> on_disconnect) {
+                              ControlChannel::Events events) {
   const std::vector<shm::NodeInfo> infos = std::exchange(unverified_, {});
   const auto info = std::find_if(infos.begin(), infos.end(),
                                  [](const shm::NodeInfo& it) { return is_genuine(it); });
@@ -30,54 +29,69 @@ void Peer::verify_and_connect(const shm::NodeInfo& own, Fabric& fabric,
   key_ = info->key;
   host_ = info->host;
   endpoint_ = {*address, info->port};
-  heartbeat_interval_ =
-      std::max(std::chrono::milliseconds(info->heartbeat_ms), Timeouts::kMinHeartbeatInterval);
   own_credential_ = self_.credential_for(id_);
-  channel_ = fabric.connect(endpoint_, std::move(on_disconnect));
-  send(Heartbeat{});
-  send_unsent();
-}
-
-void Peer::send_unsent() {
-  for (ControlMessage& message : std::exchange(unsent_, {})) send(std::move(message));
+  channel_ = fabric.connect(endpoint_, std::move(events));
 }
 
 void Peer::reset() {
   send(Goodbye{});
   channel_.reset();
-  unsent_.clear();
   // What is known about the end of its last connection still holds.
   liveness = {.has_closed = liveness.has_closed, .has_said_goodbye = liveness.has_said_goodbye};
-  was_reset_ = true;
 }
 
 void Peer::send(ControlMessage message) {
-  if (channel_ && (was_heard_ || !std::holds_alternative<ForGroup>(message))) {
-    channel_->send(encode(Envelope{.from = self_.id(),
-                                   .to = id_,
-                                   .credential = own_credential_,
-                                   .message = std::move(message)}));
-  } else if (channel_ || has_unverified_info()) {
-    unsent_.push_back(std::move(message));
+  const Sequencing place = sequence_.add(message);
+  transmit(place, std::move(message));
+}
+
+void Peer::transmit(const Sequencing& place, ControlMessage message) {
+  if (!is_connected() || (!was_heard_ && std::holds_alternative<ForGroup>(message))) return;
+  channel_->send(encode(Envelope{.from = self_.id(),
+                                 .to = id_,
+                                 .credential = own_credential_,
+                                 .place = place,
+                                 .message = std::move(message)}));
+}
+
+void Peer::resend() {
+  last_resend_ = Clock::now();
+  for (auto& [place, message] : sequence_.kept()) transmit(place, std::move(message));
+}
+
+void Peer::on_connected() {
+  resend();
+  send(Heartbeat{});
+}
+
+bool Peer::receive(const Envelope& envelope) {
+  const bool is_next = sequence_.accept(envelope.place);
+  if (!std::exchange(was_heard_, true)) resend();
+  const bool follows_gap = sequence_.is_gap_before(envelope.place);
+  if (const auto* heartbeat = std::get_if<Heartbeat>(&envelope.message)) {
+    send(Echo{heartbeat->sent, follows_gap});
+    // This node's first heartbeat may have arrived before the peer knew this node, and been
+    // dropped.
+    if (clock_.samples() == 0) send(Heartbeat{});
+  } else if (const auto* echo = std::get_if<Echo>(&envelope.message)) {
+    on(*echo, follows_gap);
   }
+  return is_next;
 }
 
-void Peer::note_received() {
-  if (!std::exchange(was_heard_, true)) send_unsent();
-}
-
-void Peer::on(const Heartbeat& heartbeat) {
-  send(Echo{heartbeat.sent});
-  // This node's first heartbeat may have arrived before the peer knew this node, and been dropped.
-  if (clock_.samples() == 0) send(Heartbeat{});
-}
-
-void Peer::on(const Echo& echo) {
-  last_echoed_ = std::clamp(Time(Duration(echo.sent)), last_echoed_, Clock::now());
+void Peer::on(const Echo& echo, bool follows_gap) {
+  const Time sent{Duration(echo.sent)};
+  if (echo.has_gap && sent >= last_resend_) resend();
+  if (!follows_gap) last_echoed_ = std::clamp(sent, last_echoed_, Clock::now());
   const std::size_t before = clock_.samples();
   clock_.add(echo.sent, echo.echoed, Clock::now());
   // A group's first calls are timed too, so the first samples are taken back to back.
   if (clock_.samples() > before && clock_.samples() < PeerClock::kSamples) send(Heartbeat{});
+}
+
+bool Peer::is_needed() const {
+  return std::ranges::any_of(
+      routes, [](const auto& entry) { return entry.second.group->depends_on(entry.second.from); });
 }
 
 std::vector<RouteToken> Peer::route_tokens() const {

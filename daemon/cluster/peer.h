@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
+#include "daemon/cluster/control_sequence.h"
 #include "daemon/cluster/fabric.h"
 #include "daemon/cluster/network.h"
 #include "daemon/cluster/peer_clock.h"
@@ -24,11 +26,18 @@ using GroupRoutes = std::unordered_map<RouteToken, GroupRoute, Token::Hash>;
 
 /// What the FailureDetector knows of a peer.
 struct Liveness {
-  /// How long nothing has come from the peer while a group needed it. It is measured in the event
-  /// loop's running time, so that a pause of this daemon is not taken for the peer's.
-  std::chrono::milliseconds silence{};
-  /// The same for the link alone, which a firewall may cut while control messages still pass.
+  std::chrono::milliseconds silence() const { return std::max(control_silence, link_silence); }
+  bool is_only_link_silent() const { return link_silence > 2 * control_silence; }
+
+  /// How long heartbeats have gone unanswered. It is measured in the event loop's running time, so
+  /// that a pause of this daemon is not taken for the peer's.
+  std::chrono::milliseconds control_silence{};
+  /// The same for the link, which a firewall may cut while control messages still pass.
   std::chrono::milliseconds link_silence{};
+  /// Why the link has no connection, if that is known.
+  std::string link_fault;
+  /// Its silence has been logged.
+  bool is_suspected = false;
   bool is_lost = false;
   /// The peer's own end has closed the connection that its last message came by.
   bool has_closed = false;
@@ -49,33 +58,34 @@ class Peer {
   bool has_unverified_info() const { return !unverified_.empty(); }
   /// Connects to an address in the first genuine NodeInfo, and discards the rest. Throws if none is
   /// genuine, or if this node can use none of its addresses.
-  void verify_and_connect(const shm::NodeInfo& own, Fabric& fabric,
-                          std::function<void()> on_disconnect);
+  void verify_and_connect(const shm::NodeInfo& own, Fabric& fabric, ControlChannel::Events events);
   bool is_verified() const { return channel_ != nullptr; }
   bool reached() const { return channel_ && channel_->reached(); }
+  bool is_connected() const { return channel_ && channel_->is_connected(); }
   /// Makes a lost peer unverified again, so that a new group can try to reach it.
   void reset();
 
-  /// Messages wait until the peer is verified, and those for groups also wait until something has
-  /// been received from it. So a node that nobody can connect to never says that it is ready.
+  /// Messages for groups wait until something has been received from the peer. So a node that
+  /// nobody can connect to never says that it is ready.
   void send(ControlMessage message);
-  void note_received();
+  /// Catches up with the peer over a new connection.
+  void on_connected();
+  /// Takes an authentic message, and answers it if it is a heartbeat or an echo. Returns false if
+  /// the message must be dropped.
+  bool receive(const Envelope& envelope);
+  const ControlSequence& sequence() const { return sequence_; }
   /// Whether the credential is this peer's.
   bool authenticate(const NodeCredential& credential);
-  void on(const Heartbeat& heartbeat);
-  void on(const Echo& echo);
   const PeerClock& clock() const { return clock_; }
-  /// All that the peer sent before this time has been received, because its echoes come in order
-  /// with its other messages.
-  Time heard_until() const { return was_reset_ ? Time() : last_echoed_; }
+  /// All that the peer sent before this time has been received, because an echo has come with no
+  /// gap before it.
+  Time heard_until() const { return sequence_.was_forgotten() ? Time() : last_echoed_; }
 
   // These need a verified peer.
   const Endpoint& endpoint() const { return endpoint_; }
   const std::string& host() const { return host_; }
   /// What this node shows to the peer.
   const NodeCredential& credential() const { return own_credential_; }
-  /// How often the peer wants to hear from this node.
-  std::chrono::milliseconds heartbeat_interval() const { return heartbeat_interval_; }
   /// See ControlChannel.
   void probe(std::function<void()> on_refusal) { channel_->probe(std::move(on_refusal)); }
 
@@ -83,16 +93,21 @@ class Peer {
   GroupRoutes routes;
   /// A copy of the keys of `routes`, for a loop in which groups may be created.
   std::vector<RouteToken> route_tokens() const;
+  /// Whether any of those groups still needs the peer.
+  bool is_needed() const;
   Liveness liveness;
 
  private:
-  void send_unsent();
+  void transmit(const Sequencing& place, ControlMessage message);
+  void resend();
+  void on(const Echo& echo, bool follows_gap);
 
   const Identity& self_;
   /// They are charged to the user whose group first named the peer.
   Charge descriptors_;
   std::vector<shm::NodeInfo> unverified_;
-  std::vector<ControlMessage> unsent_;
+  ControlSequence sequence_;
+  Time last_resend_;
   bool was_heard_ = false;
 
   Token id_;
@@ -102,9 +117,6 @@ class Peer {
   PeerClock clock_;
   /// When this node sent the last heartbeat that the peer has echoed.
   Time last_echoed_;
-  /// If so, messages may have been lost between its old channel and its new one.
-  bool was_reset_ = false;
-  std::chrono::milliseconds heartbeat_interval_{};
   NodeCredential own_credential_{};
   /// It is kept once it has been verified, to spare a signature check for every message.
   std::optional<NodeCredential> peer_credential_;

@@ -175,8 +175,9 @@ void read_config(const std::string& path, Settings& settings) {
     if (number_of(node, 1, INT32_MAX) != kFormat)
       refuse("this huddled reads only format ", kFormat);
   });
-  keys.read("socket",
-            [&](const toml::node& node) { unix_address(settings.socket = text_of(node)); });
+  keys.read("socket", [&](const toml::node& node) {
+    const UnixAddress checked(settings.socket = text_of(node));
+  });
   keys.read("listen", [&](const toml::node& node) {
     set_listen(settings, text_of(node, "\"127.0.0.1:29600\" or \":29600\""));
   });
@@ -242,7 +243,7 @@ std::string describe(const Settings& settings) {
                   {"listen", settings.listen->endpoint.text()},
                   {"metrics", settings.metrics ? settings.metrics->endpoint.text() : "off"},
                   {"log_level", kLevels.at(static_cast<std::size_t>(settings.log_level))},
-                  {"peer_timeout", in_seconds(settings.timeouts.timeout.count())},
+                  {"peer_timeout", in_seconds(settings.timeouts.peer.count())},
                   {"stop_timeout", in_seconds(settings.stop_timeout.count())},
                   {"quotas", describe(settings.everyone)},
                   {"users", std::move(users)},
@@ -269,7 +270,7 @@ void set_cluster_key(Settings& settings, const std::string& path) {
 }
 
 void set_peer_timeout(Settings& settings, const std::string& text) {
-  settings.timeouts.timeout = time_in(text, 1, 86'400);
+  settings.timeouts.peer = time_in(text, 1, 86'400);
 }
 
 void set_stop_timeout(Settings& settings, const std::string& text) {

@@ -39,7 +39,7 @@ std::vector<std::string_view> needing_restart(const Settings& running, const Set
   if (text(running.listen) != text(wanted.listen)) keys.emplace_back("listen");
   if (text(running.metrics) != text(wanted.metrics)) keys.emplace_back("metrics");
   if (running.cluster_key != wanted.cluster_key) keys.emplace_back("cluster_key");
-  if (running.timeouts.timeout != wanted.timeouts.timeout) keys.emplace_back("peer_timeout");
+  if (running.timeouts.peer != wanted.timeouts.peer) keys.emplace_back("peer_timeout");
   return keys;
 }
 

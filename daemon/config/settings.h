@@ -34,7 +34,7 @@ struct Settings {
   std::string socket{shm::kServiceSocket};
   /// If empty, the daemon starts to listen only when a group spans nodes.
   std::optional<Port> listen = Port{{"127.0.0.1", 29600}, true};
-  /// For a private daemon: the address that its configuration limits it to.
+  /// For a private daemon: the address that it is limited to, and its port unless that is 0.
   std::optional<Endpoint> listen_on_demand;
   std::optional<Port> metrics = Port{{"127.0.0.1", 29602}, true};
   log::Level log_level = log::Level::kInfo;
@@ -50,8 +50,10 @@ struct Settings {
   /// A warning for each configured user that this machine does not know. These are not errors,
   /// because a deleted account must not keep the daemon from starting.
   std::vector<std::string> unknown_users;
-  /// A private daemon is started by libhuddle for one user, and exits when it has no clients.
+  /// A private daemon is started by libhuddle for one job, and exits when it has no clients.
   bool is_private = false;
+  /// The daemon belongs to one job of `huddle run`, which is its parent and tells it when to stop.
+  bool is_supervised = false;
 };
 
 /// The configured quotas with the defaults filled in. Some defaults depend on the machine.

@@ -8,40 +8,16 @@
 
 namespace huddle::daemon {
 
-void Transfers::send(Node to, const FrameId& id, std::span<const std::byte> payload) {
-  add_send(to);
-  routes_.send_zcopy(to, id, payload, *this);
-}
-
-void Transfers::send_from_rank(Node to, const FrameId& id, std::span<const std::byte> payload) {
-  // Up to this size, a copy costs less than the system call that sends a commit frame. Sending 64
-  // KiB without the copy is no faster.
-  constexpr std::size_t kLargestCopied = 64 << 10;
-  if (payload.size() <= kLargestCopied) {
-    add_send(to);
-    routes_.send_bcopy(to, id, {reinterpret_cast<const char*>(payload.data()), payload.size()},
-                       this);
-    return;
-  }
-  send(to, {id.call, FrameKind::kUncommittedData, id.slice, id.tag}, payload);
-  uncommitted_.emplace_back(to, FrameId{id.call, FrameKind::kCommit, id.slice, id.tag});
-}
-
-bool Transfers::commit() {
-  if (sending_ != 0 || uncommitted_.empty()) return false;
-  for (const auto& [node, id] : uncommitted_) routes_.send_bcopy(node, id, {});
-  uncommitted_.clear();
-  return true;
+void Transfers::send(Node to, const FrameId& id, std::span<const std::byte> payload,
+                     bool is_volatile) {
+  add();
+  ++sending_;
+  if (receivers_.empty() || receivers_.back() != to) receivers_.push_back(to);
+  routes_.send_zcopy(to, id, payload, *this, is_volatile);
 }
 
 void Transfers::add() {
   if (pending_++ == 0) receivers_.clear();
-}
-
-void Transfers::add_send(Node to) {
-  add();
-  ++sending_;
-  if (receivers_.empty() || receivers_.back() != to) receivers_.push_back(to);
 }
 
 void Transfers::sent() {
@@ -52,7 +28,6 @@ void Transfers::sent() {
 
 void Transfers::abandon() {
   pending_ = 0;
-  uncommitted_.clear();
   if (std::exchange(sending_, 0) == 0) return;
   for (const Node node : receivers_) routes_.withdraw(node, *this);
 }
@@ -94,10 +69,7 @@ void FrameMatcher::retire_below(std::uint64_t call) {
 }
 
 std::byte* FrameMatcher::recv_buffer(Node from, const FrameHeader& header) {
-  if (header.call < first_live_call_ || header.kind == FrameKind::kCredit ||
-      header.kind == FrameKind::kCommit) {
-    return nullptr;
-  }
+  if (header.call < first_live_call_ || header.kind == FrameKind::kCredit) return nullptr;
   MatchEntry& entry = entries_[key_of(from, header)];
   if (!entry.unexpected) {
     if (entry.transfers != nullptr && entry.buffer.size() == header.bytes) {
@@ -111,7 +83,7 @@ std::byte* FrameMatcher::recv_buffer(Node from, const FrameHeader& header) {
 }
 
 void FrameMatcher::on_recv(Node from, const FrameHeader& header) {
-  if (header.call < first_live_call_ || header.kind == FrameKind::kUncommittedData) return;
+  if (header.call < first_live_call_) return;
   if (header.kind == FrameKind::kCredit) {
     if (header.call - first_live_call_ < shm::kQueueDepth)
       credits_[{header.call, from}] = header.slice;

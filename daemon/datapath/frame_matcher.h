@@ -22,34 +22,27 @@ class Transfers final : public SendWaiter {
   Transfers(const Transfers&) = delete;
   ~Transfers() { abandon(); }
 
-  bool done() const { return pending_ == 0 && uncommitted_.empty(); }
+  bool done() const { return pending_ == 0; }
   /// Withdraws the unfinished sends. If receives are unfinished too, the caller must retire their
   /// call from the FrameMatcher before that is used again.
   void abandon();
-  /// Sends without a copy. The payload must stay valid until the transport has taken it.
-  void send(Node to, const FrameId& id, std::span<const std::byte> payload);
-  /// Sends a payload that lies in a rank's own buffer. A rank that has given up on a frozen daemon
-  /// may refill the buffer while the frame is leaving, and no other node may build a result from
-  /// that data. So a small payload is copied now, and the receiver uses a large one only after a
-  /// commit frame has followed it.
-  void send_from_rank(Node to, const FrameId& id, std::span<const std::byte> payload);
-  /// Sends the commit frames if all data frames have left, and returns whether it did. The caller
-  /// must have checked, since the transport last wrote, that no rank has aborted.
-  bool commit();
+  /// Sends without a copy. The payload must stay valid until the transport has released it. See
+  /// OutgoingFrame for `is_volatile`.
+  void send(Node to, const FrameId& id, std::span<const std::byte> payload,
+            bool is_volatile = false);
   std::size_t pending() const { return pending_; }
 
  private:
   friend class FrameMatcher;
 
   void add();
-  void add_send(Node to);
   void sent() override;
+  bool are_payloads_intact() const override { return !routes_.has_aborted_rank(); }
 
   Routes& routes_;
   std::size_t pending_ = 0;
   std::size_t sending_ = 0;
   std::vector<Node> receivers_;
-  std::vector<std::pair<Node, FrameId>> uncommitted_;
 };
 
 /// Matches the frames that arrive for one group with the receives that the engine has posted. If
@@ -105,9 +98,7 @@ class FrameMatcher {
   using MatchTable = std::map<Key, MatchEntry>;
 
   static Key key_of(Node node, const auto& frame) {
-    const bool is_data =
-        frame.kind == FrameKind::kUncommittedData || frame.kind == FrameKind::kCommit;
-    return {frame.call, node, is_data ? FrameKind::kData : frame.kind, frame.slice, frame.tag};
+    return {frame.call, node, frame.kind, frame.slice, frame.tag};
   }
 
   void complete_if_matched(MatchTable::iterator found);

@@ -33,7 +33,6 @@ bool Executor::advance(bool checked) {
   bool worked = false;
   for (;;) {
     if (in_round_) {
-      worked |= transfers_.commit();
       if (!transfers_.done() || is_computing() || is_on_gpu()) return worked;
       in_round_ = false;
       gpu_steps_.clear();
@@ -97,11 +96,8 @@ void Executor::start_round(const Round& round) {
     matcher_.receive(receive.peer, id(receive), locate(receive.span), transfers_);
   }
   for (const Transfer& send : round.sends) {
-    if (buffer_of(send.span) != nullptr) {
-      transfers_.send_from_rank(send.peer, id(send), locate(send.span));
-    } else {
-      transfers_.send(send.peer, id(send), locate(send.span));
-    }
+    transfers_.send(send.peer, id(send), locate(send.span),
+                    /*is_volatile=*/buffer_of(send.span) != nullptr);
   }
   const auto touches_gpu = [this](const std::vector<Span>& spans) {
     return std::any_of(spans.begin(), spans.end(), [this](const Span& span) {

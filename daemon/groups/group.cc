@@ -66,17 +66,21 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const T
       memory_charge_(account.charge(Resource::kMemory, footprint(roster_))),
       stats_(std::make_shared<GroupStats>(roster_, id_, self_, account.user())),
       membership_(roster_, self_, services.network.register_group(roster_, id_, account, *this)),
-      routes_(services.network.transport(), share(), routes_of(membership_),
-              [this] { owner_.wake(*this); }),
+      routes_(
+          services.network.transport(), share(), routes_of(membership_),
+          [this] { owner_.wake(*this); },
+          [this] { return session_ && session_->has_aborted_rank(); }),
       failure_(services.loop, *this),
       diagnosis_(services.loop, membership_, failure_,
                  [this](Time now) {
+                   discount_suspension(now);
                    owner_.wake(*this);
                    poll(now);
                  }),
       shrink_(services.loop, *this, id_, membership_, failure_, diagnosis_),
       join_(services.loop, membership_, failure_, shrink_, join_timeout_ms, [this] { start(); }),
       views_(membership_, *stats_),
+      suspension_(services.loop, membership_.own_ranks().size()),
       linger_(services.loop, [this] { retire_if_unused(); }) {}
 
 Group::~Group() = default;
@@ -112,7 +116,9 @@ std::optional<std::int32_t> Group::find_rank(const shm::FindRank& wanted, uid_t 
 
 // Joining.
 
-void Group::attach(Member& member, Rank rank, uid_t user, const shm::Attached& answer) {
+void Group::attach(Member& member, const shm::Attach& request, uid_t user,
+                   const shm::Attached& answer) {
+  const Rank rank = request.rank;
   if (user != account_.user()) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT, "the group belongs to another user");
   }
@@ -122,6 +128,7 @@ void Group::attach(Member& member, Rank rank, uid_t user, const shm::Attached& a
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       concat("rank ", rank, " has no free place on this node"));
   }
+  if (request.peer_timeout_ms != 0) peer_timeout_ = Timeouts::Milliseconds(request.peer_timeout_ms);
   membership_.set_member(*local_rank, &member);
   member.belongs_to(this);
   member.reply(answer, {});
@@ -133,7 +140,7 @@ void Group::open_session() {
     session_.emplace(services_, roster_, self_, membership_.members(), account_, share(), routes_,
                      *stats_, [this] { owner_.wake(*this); });
     join_.on_control_segment_created();
-    session_->hand_out_control_segment(id_, services_.timeouts);
+    session_->hand_out_control_segment(id_, peer_timeout_);
   });
 }
 
@@ -171,6 +178,18 @@ bool Group::poll(Time now) {
   return worked;
 }
 
+void Group::heartbeat() {
+  if (session_) session_->heartbeat();
+  discount_suspension(Clock::now());
+}
+
+void Group::discount_suspension(Time now) {
+  const bool is_running = stage_ == Stage::kRunning;
+  const Duration length =
+      suspension_.measure(now, is_running ? &session_->control_segment() : nullptr);
+  if (is_running && length != Duration()) session_->postpone_deadlines(length, now);
+}
+
 bool Group::try_to_sleep(Time now) {
   if (!session_) return true;
   if (session_->is_computing()) return false;
@@ -186,14 +205,15 @@ void Group::on_wake() {
 }
 
 std::byte* Group::recv_buffer(Node from, const FrameHeader& header) {
-  if (!session_ || routes_.is_severed(from)) return nullptr;
+  if (!session_ || header.kind == FrameKind::kLast) return nullptr;
   std::byte* buffer = nullptr;
   guarded([&] { buffer = session_->recv_buffer(from, header); });
   return buffer;
 }
 
 void Group::on_recv(Node from, const FrameHeader& header) {
-  if (!session_ || routes_.is_severed(from)) return;
+  if (header.kind == FrameKind::kLast) return membership_.note_last_frame(from);
+  if (!session_) return;
   guarded([&] { session_->on_recv(from, header); });
   owner_.wake(*this);
   // Polling now posts the receive for the link's next frame before that frame is read.
@@ -264,6 +284,14 @@ void Group::depart(const Member& member, const std::optional<shm::Leave>& leave)
   retire_if_unused();
 }
 
+DeliveryCheck Group::watch_delivery() {
+  if (!has_ended() || std::ranges::any_of(membership_.members(), std::identity())) return {};
+  // A failed group still owes the data of its last good calls, but not to a node that may be the
+  // cause of the failure.
+  const Duration longest_silence = failure_.group_error() != nullptr ? Duration(1) : peer_timeout_;
+  return membership_.network().watch_delivery(membership_.active_nodes(), longest_silence);
+}
+
 void Group::announce_leaving(Rank rank, const StatusError& cause) {
   Left left{rank, completed(), cause};
   for (const Node node : membership_.other_nodes()) {
@@ -304,13 +332,28 @@ void Group::on_ended(Node from, const Ended& ended) {
 
 bool Group::depends_on(Node node) const {
   if (shrink_.has_begun()) return shrink_.awaits(node);
-  if (stage_ == Stage::kJoining) return join_.depends_on_all_nodes();
+  if (stage_ == Stage::kJoining) return join_.depends_on(node);
   return stage_ == Stage::kRunning && membership_.is_active(node);
 }
 
-void Group::node_lost(Node node, const std::string& reason, bool frames_lost) {
+bool Group::gives_up_on(Node node, const Silence& silence) const {
+  const Duration limit = std::min<Duration>(peer_timeout_, silence.limit);
+  if (shrink_.has_begun() && shrink_.awaits(node) &&
+      silence.length >= std::min(limit, shrink_.patience_with(node))) {
+    return true;
+  }
+  const Time waiting_since = stage_ == Stage::kRunning ? session_->waiting_since(node)
+                             : stage_ == Stage::kJoining && join_.depends_on(node)
+                                 ? stats_->created()
+                                 : kNever;
+  return silence.length >= limit && waiting_since <= Clock::now() - limit;
+}
+
+void Group::node_lost(Node node, const std::string& reason, bool may_lack_frames) {
   shrink_.exclude_node(node);
-  if (!membership_.is_active(node) && !frames_lost) {
+  const bool lacks_frames =
+      may_lack_frames && !membership_.has_last_frame(node) && completed() < failure_.call_limit();
+  if (!membership_.is_active(node) && !lacks_frames) {
     // The group does not need that node any more. But a RankLeft that has not come over the link by
     // now never will, so the sends and receives that name its ranks must fail.
     poll(Clock::now());
@@ -363,6 +406,10 @@ void Group::end() {
   join_.stop();
   failure_.stop();
   diagnosis_.stop();
+  for (const Node node : membership_.active_nodes()) {
+    if (membership_.network().has_link(node))
+      routes_.send_bcopy(node, {.kind = FrameKind::kLast}, {});
+  }
   if (!has_started_) linger_.set_after(kLingerAfterFailedJoin);
   retire_if_unused();
 }
@@ -394,7 +441,9 @@ void Group::refuse_shrink(const Member& member, const StatusError& obstacle) {
 }
 
 ShrinkProtocol& Group::create_successor(shm::Roster roster) {
-  return owner_.create(std::move(roster), account_, services_.timeouts.timeout.count()).shrink_;
+  Group& successor = owner_.create(std::move(roster), account_, shrink_.timeout_ms());
+  successor.peer_timeout_ = peer_timeout_;
+  return successor.shrink_;
 }
 
 ShrinkProtocol* Group::find_successor(const Token& id) {

@@ -7,6 +7,7 @@
 
 #include "daemon/groups/join_protocol.h"
 #include "daemon/groups/status_views.h"
+#include "daemon/groups/suspension.h"
 
 namespace huddle::daemon {
 
@@ -19,6 +20,7 @@ namespace huddle::daemon {
 /// - FailureState: which error the group ends with, and when.
 /// - TimeoutDiagnosis: which rank is to blame for a timeout.
 /// - ShrinkProtocol: turns the survivors of a failure into a new group.
+/// - Suspension: which time does not count towards timeouts.
 /// - StatusViews: describes the group.
 class Group final : private GroupListener,
                     private FailureState::Owner,
@@ -57,7 +59,7 @@ class Group final : private GroupListener,
   // Requests from this node's ranks.
 
   /// Throws if the group is another user's, has failed, or has no free place for the rank here.
-  void attach(Member& member, Rank rank, uid_t user, const shm::Attached& answer);
+  void attach(Member& member, const shm::Attach& request, uid_t user, const shm::Attached& answer);
   void note_control_segment_mapped(const Member& member);
   /// The pid of the wanted rank, if this is its group, the user owns it, and it runs on this node.
   std::optional<std::int32_t> find_rank(const shm::FindRank& wanted, uid_t user) const;
@@ -68,6 +70,8 @@ class Group final : private GroupListener,
   void refuse_shrink(const Member& member, const StatusError& obstacle);
   /// A connection has ended. If there is no `leave`, the rank has died.
   void depart(const Member& member, const std::optional<shm::Leave>& leave);
+  /// Call it after `depart`. The result is empty unless that rank was the group's last here.
+  DeliveryCheck watch_delivery();
 
   // Calls from the event loop.
 
@@ -79,9 +83,7 @@ class Group final : private GroupListener,
   bool try_to_sleep(Time now);
   void on_wake();
   /// Shows the ranks that the daemon is alive.
-  void heartbeat() {
-    if (session_) session_->heartbeat();
-  }
+  void heartbeat();
   /// Fails the group, because the daemon is stopping.
   void stop();
   /// Stops the group once the calls that are pending now have ended.
@@ -97,12 +99,12 @@ class Group final : private GroupListener,
   void on_recv(Node from, const FrameHeader& header) override;
   void on_message(Node from, const GroupMessage& message) override;
   void link_opened() override { join_.on_link_opened(); }
-  void link_severed(Node node) override { routes_.sever(node); }
   bool depends_on(Node node) const override;
-  void node_lost(Node node, const std::string& reason, bool frames_lost) override;
+  bool gives_up_on(Node node, const Silence& silence) const override;
+  void node_lost(Node node, const std::string& reason, bool may_lack_frames) override;
   void node_died(Node node, Duration silence) override { shrink_.on_node_died(node, silence); }
   void cut_off(const std::string& reason) override {
-    node_lost(self_, reason, /*frames_lost=*/true);
+    node_lost(self_, reason, /*may_lack_frames=*/true);
   }
 
   // FailureState::Owner.
@@ -123,6 +125,7 @@ class Group final : private GroupListener,
   }
   std::uint64_t completed() const { return session_ ? session_->completed() : 0; }
   void open_session();
+  void discount_suspension(Time now);
   void announce_leaving(Rank rank, const StatusError& cause);
   void on_left(Node from, const Left& left);
   void on_ended(Node from, const Ended& ended);
@@ -147,7 +150,9 @@ class Group final : private GroupListener,
   ShrinkProtocol shrink_;
   JoinProtocol join_;
   StatusViews views_;
+  Suspension suspension_;
 
+  Timeouts::Milliseconds peer_timeout_ = services_.timeouts.peer;
   Stage stage_ = Stage::kJoining;
   bool has_started_ = false;
   Time draining_since_ = kNever;

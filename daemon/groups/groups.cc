@@ -42,7 +42,7 @@ void Groups::attach(Member& member, shm::Attach request, Account& account) {
   if (request.wants_encrypted_secrets) {
     answer.encrypted_secrets = encrypt_secret(services_.identity, roster);
   }
-  group->attach(member, request.rank, account.user(), answer);
+  group->attach(member, request, account.user(), answer);
 }
 
 void Groups::shrink(Member& member, const shm::Shrink& request, const Account& account) {

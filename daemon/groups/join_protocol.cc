@@ -9,7 +9,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::int64_t kMaxJoinTimeoutMs = 600'000;
+constexpr std::int64_t kMaxWaitForRanksMs = 60'000;
+constexpr std::int64_t kExtensionMs = 5000;
 
 bool all_set(const std::vector<bool>& flags) { return std::ranges::count(flags, false) == 0; }
 
@@ -18,21 +19,30 @@ bool all_set(const std::vector<bool>& flags) { return std::ranges::count(flags, 
 JoinProtocol::JoinProtocol(EventLoop& loop, const Membership& membership, FailureState& failure,
                            ShrinkProtocol& shrink, std::int64_t timeout_ms,
                            std::function<void()> start_group)
-    : membership_(membership),
+    : loop_(loop),
+      membership_(membership),
       self_(membership.self()),
       failure_(failure),
       shrink_(shrink),
-      timeout_ms_(std::clamp<std::int64_t>(timeout_ms, 0, kMaxJoinTimeoutMs)),
+      limit_(deadline_after(loop.running_time(), timeout_ms)),
+      timeout_ms_(timeout_ms < 0 ? kMaxWaitForRanksMs : std::min(timeout_ms, kMaxWaitForRanksMs)),
       start_group_(std::move(start_group)),
       has_mapped_(membership.own_ranks().size()),
-      is_ready_(membership.roster().nodes.size()),
-      deadline_(loop, [this] { on_timeout(); }) {
-  deadline_.set_after(std::chrono::milliseconds(timeout_ms_));
+      is_ready_(membership.roster().nodes.size()) {
+  wait_for(std::chrono::milliseconds(timeout_ms_));
+}
+
+void JoinProtocol::wait_for(Duration length) {
+  deadline_.emplace(loop_, length, [this] { on_timeout(); });
+}
+
+bool JoinProtocol::depends_on(Node node) const {
+  return is_successor_ || !membership_.network().link_to(node).is_one_way();
 }
 
 void JoinProtocol::stop() {
   step_ = Step::kOver;
-  deadline_.set(kNever);
+  deadline_.reset();
 }
 
 void JoinProtocol::on_control_segment_mapped(std::size_t local_rank) {
@@ -112,7 +122,20 @@ std::vector<Rank> JoinProtocol::absent_ranks() const {
   return absent;
 }
 
+bool JoinProtocol::is_held_up_by_silence() const {
+  return std::ranges::any_of(membership_.other_nodes(), [this](Node node) {
+    return membership_.network().link_to(node).silence != 0;
+  });
+}
+
 void JoinProtocol::on_timeout() {
+  // A node that has just come back gets one more extension.
+  const bool was_held_up = std::exchange(was_held_up_, is_held_up_by_silence());
+  const std::chrono::milliseconds extension(kExtensionMs);
+  if ((was_held_up || was_held_up_) && loop_.running_time() + extension <= limit_) {
+    timeout_ms_ += kExtensionMs;
+    return wait_for(extension);
+  }
   if (step_ == Step::kLinking) {
     return failure_.fail(
         timeout_error(timeout_ms_, "the links to the other nodes have not opened", kNobody));
@@ -123,7 +146,7 @@ void JoinProtocol::on_timeout() {
   // A node that misses one of its own ranks knows the cause best, and node 0 next best. The others
   // wait a little longer, so that they hear that cause first.
   if (absent.empty() && !std::exchange(is_deadline_extended_, true)) {
-    return deadline_.set_after(self_ == kCoordinator ? 500ms : 1000ms);
+    return wait_for(self_ == kCoordinator ? 500ms : 1000ms);
   }
   std::string other_cause;
   if (absent.empty()) {

@@ -19,8 +19,9 @@ namespace huddle::daemon {
 /// the others that it is ready, and starts when it has heard that from all.
 class JoinProtocol {
  public:
-  /// The timeout runs from now. `start_group` is called when all nodes are ready, and must `stop`
-  /// this.
+  /// The timeout runs from now. Every rank was alive a moment ago, so the join waits out a long
+  /// timeout only for a silent node. `start_group` is called when all nodes are ready, and must
+  /// `stop` this.
   JoinProtocol(EventLoop& loop, const Membership& membership, FailureState& failure,
                ShrinkProtocol& shrink, std::int64_t timeout_ms, std::function<void()> start_group);
 
@@ -40,8 +41,9 @@ class JoinProtocol {
   /// node 0 decide whether the join fails or the running group does, because node 0 may already
   /// have told others to start.
   void withdraw(StatusError cause);
-  /// Whether the other nodes are sure to know the group already, so that their silence is a loss.
-  bool depends_on_all_nodes() const { return is_successor_ && step_ < Step::kLinking; }
+  /// Whether the node's silence is the network's or its daemon's fault. Otherwise it may only not
+  /// know this node yet, because its ranks have not attached.
+  bool depends_on(Node node) const;
 
   static constexpr Node kCoordinator{0};
 
@@ -49,15 +51,21 @@ class JoinProtocol {
   enum class Step { kAttaching, kMapping, kLinking, kOver };
 
   void send_ready();
+  void wait_for(Duration length);
   void on_timeout();
+  bool is_held_up_by_silence() const;
   /// This node's ranks that have not done their part of the current step.
   std::vector<Rank> absent_ranks() const;
 
+  EventLoop& loop_;
   const Membership& membership_;
   const Node self_;
   FailureState& failure_;
   ShrinkProtocol& shrink_;
-  const std::int64_t timeout_ms_;
+  /// When the whole timeout ends, in the event loop's running time.
+  const Time limit_;
+  /// How long the join has been allowed so far.
+  std::int64_t timeout_ms_;
   const std::function<void()> start_group_;
 
   Step step_ = Step::kAttaching;
@@ -66,7 +74,8 @@ class JoinProtocol {
   std::vector<bool> has_mapped_;
   /// By node. Only node 0 hears from the others, unless the group is a successor.
   std::vector<bool> is_ready_;
-  Timer deadline_;
+  std::optional<Countdown> deadline_;
+  bool was_held_up_ = false;
   bool is_deadline_extended_ = false;
 };
 

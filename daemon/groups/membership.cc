@@ -9,6 +9,7 @@ Membership::Membership(const shm::Roster& roster, Node self,
       own_ranks_(roster.ranks_on(self)),
       members_(own_ranks_.size()),
       active_ranks_(roster.nodes.size()),
+      has_last_frame_(roster.nodes.size()),
       has_left_(roster.ranks.size()),
       registration_(std::move(registration)) {
   for (const shm::RankInfo& rank : roster.ranks) ++active_ranks_[index(rank.node)];
@@ -25,6 +26,12 @@ void Membership::reply_to_members(const shm::Reply& message) const {
 
 void Membership::send_to_others(const GroupMessage& message) const {
   for (const Node node : other_nodes_) send(node, message);
+}
+
+std::vector<Node> Membership::active_nodes() const {
+  std::vector<Node> nodes = other_nodes_;
+  std::erase_if(nodes, [this](Node node) { return !is_active(node); });
+  return nodes;
 }
 
 StatusError Membership::blame_node(Node node, huddle_status status, std::string_view reason) const {

@@ -44,9 +44,15 @@ class Membership {
   /// Whether the group still runs on the node: it has not failed there, and not all ranks there
   /// have left.
   bool is_active(Node node) const { return active_ranks_[index(node)] != 0; }
+  /// The other nodes that are active.
+  std::vector<Node> active_nodes() const;
   void deactivate(Node node) { active_ranks_[index(node)] = 0; }
   /// The node must be active.
   void deactivate_one_rank(Node node) { --active_ranks_[index(node)]; }
+
+  /// All frames that the node has sent for the group have arrived.
+  void note_last_frame(Node node) { has_last_frame_[index(node)] = true; }
+  bool has_last_frame(Node node) const { return has_last_frame_[index(node)]; }
 
   /// The rank has left in good order, so it is not to blame for what later happens to its node.
   void note_left(Rank rank) { has_left_[index(rank)] = true; }
@@ -65,8 +71,9 @@ class Membership {
   const std::vector<Rank> own_ranks_;
   std::vector<Member*> members_;
   std::vector<Node> other_nodes_;
-  /// By node.
+  /// These two are by node.
   std::vector<std::size_t> active_ranks_;
+  std::vector<bool> has_last_frame_;
   /// By rank.
   std::vector<bool> has_left_;
   /// It is kept after a failure, because the survivors may still shrink the group.

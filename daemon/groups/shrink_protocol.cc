@@ -119,6 +119,15 @@ void ShrinkProtocol::on(Node from, const Excluded& excluded) {
   forward_exclusions();
 }
 
+Duration ShrinkProtocol::patience_with(Node node) const {
+  const StatusError* cause = failure_.group_error();
+  const bool is_blamed =
+      cause != nullptr && membership_.is_on(node, Rank{cause->culprit}) &&
+      (cause->status == HUDDLE_ERROR_TIMEOUT || cause->status == HUDDLE_ERROR_DAEMON_LOST);
+  const Duration timeout = deadline_after(Time(), timeout_ms_) - Time();
+  return is_blamed ? std::min<Duration>(timeout, kSuspectGrace) : timeout;
+}
+
 std::vector<Node> ShrinkProtocol::excluded_nodes() const {
   std::vector<Node> nodes;
   for (std::size_t node = 0; node < roster_.nodes.size(); ++node) {

@@ -67,6 +67,10 @@ class ShrinkProtocol {
   /// Whether this node has heard that some rank wants to shrink the group.
   bool has_begun() const { return began_ != kNever; }
   bool awaits(Node node) const { return !agreement_.is_over() && !agreement_.is_out(node); }
+  /// See shm::Shrink.
+  std::int64_t timeout_ms() const { return timeout_ms_; }
+  /// How long a node may be silent before the shrink goes on without it.
+  Duration patience_with(Node node) const;
   /// The nodes that have no rank left that could survive.
   std::vector<Node> excluded_nodes() const;
   /// In a successor: the error for ranks that were counted as survivors, but have not arrived.

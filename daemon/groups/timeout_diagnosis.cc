@@ -88,7 +88,8 @@ void TimeoutDiagnosis::conclude() {
 }
 
 // The first of these that exists is blamed: the ranks of nodes that did not report, ranks that have
-// stalled in mid-call, and the ranks that are furthest from making the call.
+// stalled in mid-call, the ranks that are furthest from making the call, and the ranks at the other
+// end of a silent link.
 StatusError TimeoutDiagnosis::blame(const Query& query) const {
   const shm::Roster& roster = membership_.roster();
   const TimeoutReport& merged = query.merged;
@@ -124,6 +125,11 @@ StatusError TimeoutDiagnosis::blame(const Query& query) const {
   }
   if (!furthest_behind.empty()) {
     return naming(furthest_behind, " has not called it", " have not called it");
+  }
+  for (const Node node : membership_.other_nodes()) {
+    if (membership_.network().link_to(node).silence == 0) continue;
+    return naming(roster.ranks_on(node), " has a link that is silent",
+                  " have a link that is silent");
   }
   return timeout_error(query.missed.timeout_ms,
                        "every rank has called it, but its data has not all arrived", kNobody);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/socket_address.h"
 #include "shm/messages/roster.h"
 
@@ -35,6 +36,8 @@ struct ListenAddresses {
   std::uint16_t port = 0;
   /// The addresses were read from the interfaces, which list an IPv6 address before it is usable.
   bool may_be_tentative = false;
+  /// How long to wait for a port that is in use.
+  Duration patience{};
 };
 
 /// The addresses at which a socket bound to `bound` can be reached, with loopback last. For a

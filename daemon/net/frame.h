@@ -23,12 +23,6 @@ using RouteToken = Token;
 enum class FrameKind : std::uint32_t {
   /// The data of one of a plan's transfers.
   kData,
-  /// Like kData, but sent straight from a rank's buffer. It must not be used until its kCommit
-  /// arrives.
-  kUncommittedData,
-  /// Confirms that the rank had not abandoned the call when the frame with this slice and tag had
-  /// left its buffer. It has no payload.
-  kCommit,
   /// One step of the check that all ranks' signatures match.
   kSummary,
   /// Allows the receiver to send this call's slices below `slice`. It has no payload.
@@ -40,6 +34,8 @@ enum class FrameKind : std::uint32_t {
   /// Fragment number `slice` of a point-to-point send. `tag` is the sending rank, and `call` is
   /// that rank's number for the send.
   kFragment,
+  /// The group has ended on the sender, and no frame of it follows. It has no payload.
+  kLast,
 };
 
 struct FrameId {
@@ -64,7 +60,8 @@ static_assert(sizeof(FrameHeader) == 40 && std::has_unique_object_representation
 class FrameSink {
  public:
   /// Returns the buffer for the whole payload, or null to drop it. The link asks again before every
-  /// read, so the sink may switch to null in the middle of a frame.
+  /// read, so the sink may switch to null in the middle of a frame. A frame may start over, or
+  /// never be finished, so its payload must not be used before `on_recv`.
   virtual std::byte* recv_buffer(const FrameHeader& header) = 0;
   virtual void on_recv(const FrameHeader& header) = 0;
 

@@ -4,9 +4,25 @@
 
 #include "daemon/keys/identity.h"
 #include "daemon/net/endpoint.h"
-#include "daemon/net/frame.h"
+#include "daemon/net/transport.h"
 
 namespace huddle::daemon {
+
+/// How a link is doing. The defaults describe one that does not exist.
+struct LinkState {
+  enum class Stage {
+    kUnused,
+    /// It is wanted, but has never had a connection.
+    kOpening,
+    kOpen,
+    /// It has lost its connection, and is trying to get another.
+    kBroken,
+  };
+
+  Stage stage = Stage::kUnused;
+  bool has_unacknowledged = false;
+  Traffic traffic;
+};
 
 /// What links need to know about nodes, and what they report.
 class LinkOwner : public FrameSink {
@@ -22,12 +38,13 @@ class LinkOwner : public FrameSink {
   virtual bool authenticate(const Token& node, const NodeCredential& credential) = 0;
   virtual void ask_to_dial(const Token& node) = 0;
 
-  virtual void link_opened(const Token& node) = 0;
+  /// The link has a connection. It `is_resumed` if that is not its first.
+  virtual void link_opened(const Token& node, bool is_resumed) = 0;
   /// Called whenever bytes arrive on the link.
   virtual void link_received(const Token& node) = 0;
-  /// The link has ended, and its queued frames are lost. If `orderly`, everything that the other
-  /// end sent has been read.
-  virtual void link_ended(const Token& node, const StatusError& reason, bool orderly) = 0;
+  /// The link's connection has ended, or could not be opened. The link keeps its frames and tries
+  /// again, unless the owner closes it, which it may do from here.
+  virtual void link_down(const Token& node, const StatusError& reason) = 0;
   virtual void stranger_dropped(const StatusError& reason) = 0;
 
  protected:

@@ -39,11 +39,9 @@ bool P2pEngine::advance(Time now, Time& deadline) {
   for (RankRequests& requests : requests_) {
     for (std::uint64_t i = 0; i < shm::Queue<shm::P2pSubmit>::kCapacity; ++i) {
       P2pRequest* added = nullptr;
-      if (!requests.read(now, added)) break;
+      if (!requests.read(now, added, deadline)) break;
       worked = submissions_taken_ = true;
-      if (added == nullptr) continue;
-      deadline = std::min(deadline, added->deadline);
-      start(requests, *added);
+      if (added != nullptr) start(requests, *added);
     }
   }
 
@@ -162,7 +160,7 @@ bool P2pEngine::move_oldest(RankRequests& requests, std::deque<Match>& matches) 
     const SendId send = matches.front().rts.send;
     P2pRequest& receive = *requests.find(matches.front().receive);
     worked |= move_fragments(requests, receive, matches.front().rts);
-    if (receive.moved < receive.fragments || receive.awaits_fin) break;
+    if (receive.moved < receive.fragments) break;
     if (receive.stager && !receive.stager->is_copied_out(receive)) break;
     bytes += receive.bytes;
     receiving_.erase(send);
@@ -200,26 +198,17 @@ bool P2pEngine::move_fragments(RankRequests& requests, P2pRequest& receive, cons
     const std::uint32_t room = std::min(receive.ready, receive.moved + kFragmentsInFlight);
     if (room <= receive.granted) return worked;
     receiving_[rts.send] = rts.receiver;
-    receive.awaits_fin = true;
     send_message(rts.send.sender, Cts{rts.send, receive.granted = room});
   }
   return true;
 }
 
-P2pRequest* P2pEngine::find_granted(Node from, const SendId& send) {
+P2pRequest* P2pEngine::find_receive(Node from, const FrameHeader& fragment) {
+  const SendId send{static_cast<Rank>(fragment.tag), fragment.call};
   const auto receiver = receiving_.find(send);
   if (receiver == receiving_.end() || !is_on(send.sender, from)) return nullptr;
-  return requests_of(receiver->second)
-      .find(matched_.at({send.sender, receiver->second}).front().receive);
-}
-
-void P2pEngine::on(Node from, const Fin& fin) {
-  if (P2pRequest* receive = find_granted(from, fin.send)) receive->awaits_fin = false;
-}
-
-P2pRequest* P2pEngine::find_receive(Node from, const FrameHeader& fragment) {
-  P2pRequest* receive = find_granted(from, {static_cast<Rank>(fragment.tag), fragment.call});
-  if (receive == nullptr) return nullptr;
+  P2pRequest* receive = requests_of(receiver->second)
+                            .find(matched_.at({send.sender, receiver->second}).front().receive);
   const bool is_next = fragment.slice == receive->moved && fragment.slice < receive->granted;
   return is_next && fragment.bytes == receive->fragment(fragment.slice).size() ? receive : nullptr;
 }
@@ -265,13 +254,12 @@ bool P2pEngine::send_fragments(const SendId& send) {
     request.frames->send(
         layout_.placement.node_of(Rank{request.peer}),
         {send.number, FrameKind::kFragment, request.sent, static_cast<std::uint32_t>(send.sender)},
-        request.fragment(request.sent));
+        request.fragment(request.sent), /*is_volatile=*/true);
   }
-  const auto written = request.sent - static_cast<std::uint32_t>(request.frames->pending());
-  if (std::exchange(request.moved, written) == written)
+  const auto released = request.sent - static_cast<std::uint32_t>(request.frames->pending());
+  if (std::exchange(request.moved, released) == released)
     return request.sent != before || stager_worked;
   requests_of(send.sender).report(request);
-  if (written == request.fragments) send_message(Rank{request.peer}, Fin{send});
   return true;
 }
 
@@ -330,6 +318,27 @@ Time P2pEngine::earliest_deadline() const {
       earliest = std::min(earliest, request.deadline);
   }
   return earliest;
+}
+
+Time P2pEngine::waiting_since(Node node) const {
+  Time since = kNever;
+  for (const RankRequests& requests : requests_) {
+    for (const auto& [id, request] : requests.pending()) {
+      if (request.peer == shm::kAnySource || is_on(Rank{request.peer}, node)) {
+        since = std::min(since, request.awaited_since);
+      }
+    }
+  }
+  return since;
+}
+
+void P2pEngine::postpone_deadlines(Duration delay, Time now) {
+  for (RankRequests& requests : requests_) {
+    for (auto& [id, request] : requests.pending()) {
+      if (request.awaited_since != kNever)
+        request.await_from(std::min(request.awaited_since + delay, now));
+    }
+  }
 }
 
 std::optional<StatusError> P2pEngine::find_overdue(Time now) const {

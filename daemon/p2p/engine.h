@@ -44,6 +44,10 @@ class P2pEngine {
   const std::deque<RankRequests>& rank_requests() const { return requests_; }
   bool has_pending_sends() const;
   Time earliest_deadline() const;
+  /// Since when some rank has been waiting for a request that needs the node, or kNever.
+  Time waiting_since(Node node) const;
+  /// See Session.
+  void postpone_deadlines(Duration delay, Time now);
   /// If some request has passed its deadline, returns a timeout error that names the rank to blame.
   std::optional<StatusError> find_overdue(Time now) const;
 
@@ -72,7 +76,6 @@ class P2pEngine {
   void send_message(Rank to, P2pMessage message);
   void on(Node from, Rts& rts);
   void on(Node from, const Cts& cts);
-  void on(Node from, const Fin& fin);
   void on(Node from, const Ack& ack);
   void on(Node from, const RankLeft& left);
   void on_match(std::uint64_t receive, Rts rts);
@@ -80,8 +83,6 @@ class P2pEngine {
   bool move_oldest(RankRequests& requests, std::deque<Match>& matches);
   bool move_fragments(RankRequests& requests, P2pRequest& receive, const Rts& rts);
   bool send_fragments(const SendId& send);
-  /// The receive for which this node has sent node `from` a Cts, or null.
-  P2pRequest* find_granted(Node from, const SendId& send);
   /// The receive that expects exactly this fragment next, or null.
   P2pRequest* find_receive(Node from, const FrameHeader& fragment);
   /// The error for a request of `owner` that has timed out.

@@ -5,7 +5,6 @@
 //        | ------------ Rts ------------> |   matched with a receive, or queued as unexpected
 //        | <----------- Cts ------------- |   repeated as the receiver has room for more
 //        | --------- fragments ---------> |   straight into the receive's buffer or window
-//        | ------------ Fin ------------> |   the receive completes
 //        | <----------- Ack ------------- |   the send completes
 //
 // An eager send carries its data in the Rts, and needs only the Ack. Either way, a send completes
@@ -61,14 +60,6 @@ struct Cts {
   void fields(auto& codec) { codec(send, fragments); }
 };
 
-/// Follows the last fragment. It confirms that the sending rank had not aborted when that fragment
-/// left its buffer, so the rank cannot have overwritten the data, and the receiver may use it.
-struct Fin {
-  SendId send;
-
-  void fields(auto& codec) { codec(send); }
-};
-
 /// The receive has completed, so the send completes too.
 struct Ack {
   SendId send;
@@ -84,6 +75,6 @@ struct RankLeft {
   void fields(auto& codec) { codec(rank); }
 };
 
-using P2pMessage = std::variant<Rts, Cts, Fin, Ack, RankLeft>;
+using P2pMessage = std::variant<Rts, Cts, Ack, RankLeft>;
 
 }  // namespace huddle::daemon

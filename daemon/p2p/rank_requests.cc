@@ -19,7 +19,7 @@ std::span<std::byte> P2pRequest::fragment(std::uint32_t number) const {
           std::min(kFragmentBytes, bytes - number * kFragmentBytes)};
 }
 
-bool RankRequests::read(Time now, P2pRequest*& added) {
+bool RankRequests::read(Time now, P2pRequest*& added, Time& deadline) {
   // Stop reading from a rank that does not read its events, so that their backlog stays bounded.
   if (!ranks_.is_attached(local_rank_) || events_.size() > 2 * shm::kMaxP2pRequests) {
     return false;
@@ -29,8 +29,13 @@ bool RankRequests::read(Time now, P2pRequest*& added) {
   if (!submission) return false;
   if (submission->kind == P2pSubmit::Kind::kReady) {
     on_ready(*submission);
-  } else {
-    added = &add(*submission, now);
+    return true;
+  }
+  if (submission->kind != P2pSubmit::Kind::kAwait) added = &add(*submission, now);
+  // The request may have ended while a kAwait was in the queue.
+  if (P2pRequest* request = submission->is_awaited != 0 ? find(submission->id) : nullptr) {
+    request->await_from(std::min(now, request->awaited_since));
+    deadline = std::min(deadline, request->deadline);
   }
   return true;
 }
@@ -57,7 +62,6 @@ P2pRequest& RankRequests::add(const P2pSubmit& submission, Time now) {
   request.fragments =
       static_cast<std::uint32_t>((request.bytes + kFragmentBytes - 1) / kFragmentBytes);
   request.stopwatch = Stopwatch(now);
-  request.deadline = deadline_after(now, submission.timeout_ms);
   request.peer = submission.peer;
   ranks_.note_posted(local_rank_, request.info(), now);
   RankMemory buffer = ranks_.resolve(local_rank_, submission.buffer, request.bytes);

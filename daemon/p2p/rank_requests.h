@@ -17,7 +17,9 @@ struct P2pRequest {
   std::uint64_t bytes = 0;
   std::uint32_t fragments = 0;
   Stopwatch stopwatch;
-  Time deadline;
+  /// The timeout runs from the moment at which the rank begins to wait for the request.
+  Time awaited_since = kNever;
+  Time deadline = kNever;
   /// The other rank. For a receive from any source, it is shm::kAnySource until the match.
   std::int32_t peer = 0;
 
@@ -43,13 +45,15 @@ struct P2pRequest {
   /// Whether the request has been matched, and its turn to move data has come.
   bool begun = false;
 
-  /// For a receive from another node, whether a Cts has been sent and the Fin has not yet arrived.
-  bool awaits_fin = false;
   /// For a send to another node, the fragments that the transport still holds.
   std::optional<Transfers> frames;
   /// For an eager send, the size of the payload in its Rts.
   std::size_t eager_bytes = 0;
 
+  void await_from(Time start) {
+    awaited_since = start;
+    deadline = deadline_after(start, submission.timeout_ms);
+  }
   bool is_send() const { return submission.kind == shm::P2pSubmit::Kind::kSend; }
   bool has_window() const { return staged || stager; }
   shm::CallInfo info() const {
@@ -68,8 +72,9 @@ class RankRequests {
   shm::Rank rank() const { return ranks_.rank(local_rank_); }
 
   /// Reads one submission, and returns whether there was one. If it was a new request, `added` is
-  /// set to it. Throws if the submission is malformed.
-  bool read(Time now, P2pRequest*& added);
+  /// set to it. If it started a timeout, `deadline` is lowered to that. Throws if the submission is
+  /// malformed.
+  bool read(Time now, P2pRequest*& added, Time& deadline);
   P2pRequest* find(std::uint64_t id);
   std::unordered_map<std::uint64_t, P2pRequest>& pending() { return pending_; }
   const std::unordered_map<std::uint64_t, P2pRequest>& pending() const { return pending_; }

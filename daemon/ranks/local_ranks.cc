@@ -24,12 +24,12 @@ LocalRanks::LocalRanks(const shm::Roster& roster, const GroupLayout& layout,
       memfd_(shm::create_segment("huddle-control", shm::ControlSegment::bytes(segment_size_))),
       control_segment_(memfd_, segment_size_) {}
 
-void LocalRanks::hand_out_control_segment(const Token& group, std::uint32_t longest_silence_ms,
+void LocalRanks::hand_out_control_segment(const Token& group, std::uint32_t peer_timeout_ms,
                                           int doorbell) {
   for (std::uint32_t local_rank = 0; local_rank < size(); ++local_rank) {
     if (!is_attached(local_rank)) continue;
     members_[local_rank]->reply(
-        shm::ControlSegmentReady{local_rank, segment_size_, group, longest_silence_ms},
+        shm::ControlSegmentReady{local_rank, segment_size_, group, peer_timeout_ms},
         std::array{memfd_.get(), doorbell});
   }
   memfd_.reset();

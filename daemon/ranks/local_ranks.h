@@ -34,7 +34,7 @@ class LocalRanks {
   Gpu& gpu() const { return gpu_; }
 
   /// Sends each rank the control segment and the doorbell. Call it once.
-  void hand_out_control_segment(const Token& group, std::uint32_t longest_silence_ms, int doorbell);
+  void hand_out_control_segment(const Token& group, std::uint32_t peer_timeout_ms, int doorbell);
   void reply_to_all(const shm::Reply& message, std::span<const int> descriptors) const;
 
   /// An error such as "rank 2 (pid 8141 on node-b) " followed by the reason.

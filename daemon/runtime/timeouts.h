@@ -5,28 +5,34 @@
 
 namespace huddle::daemon {
 
-/// The intervals that follow from `peer_timeout`, the time within which ranks hear of a daemon that
-/// is frozen or cut off.
+/// How long the daemon waits for other daemons.
 struct Timeouts {
   using Milliseconds = std::chrono::milliseconds;
 
-  static constexpr Milliseconds kMinHeartbeatInterval{50};
+  /// A connection whose bytes the other machine has not acknowledged for this long is replaced.
+  /// Otherwise TCP would back off for minutes after a blip, or never learn that a firewall has
+  /// forgotten the connection.
+  static constexpr Milliseconds kStalledConnection{5000};
+  static constexpr Milliseconds kMinRedialDelay{10};
+  static constexpr Milliseconds kMaxRedialDelay{1000};
   /// How long to wait before reporting a daemon as lost. One that stops cleanly ends its groups
-  /// first, but that message travels on another connection, and may arrive after the disconnect.
+  /// first, and that message may still be unread.
   static constexpr Milliseconds kLossGrace{250};
+  /// A daemon that has closed its connection is lost, unless it is heard again within this time.
+  static constexpr Milliseconds kCloseGrace{600};
 
   /// The time between heartbeats, both those to other daemons and those that local ranks see.
   Milliseconds heartbeat_interval() const {
-    return std::clamp(timeout / 20, kMinHeartbeatInterval, Milliseconds(500));
+    return std::clamp(peer / 20, Milliseconds(50), Milliseconds(500));
   }
-  /// A peer that is silent for this long is lost. The rest of the timeout is left for noticing and
-  /// reporting that.
-  Milliseconds silence() const { return timeout - 2 * heartbeat_interval() - kLossGrace; }
-  /// How long a link may take to open, or stay silent. It is longer than silence(), so that if
-  /// heartbeats have stopped too, their clearer error comes first.
-  Milliseconds link() const { return silence() + heartbeat_interval(); }
+  /// A peer that is silent for this long is named in the log. Nothing fails for it.
+  Milliseconds suspicion() const { return std::min(peer / 2, Milliseconds(5000)); }
+  /// How long a port that has never answered is waited for. The likely cause is a wrong address or
+  /// a firewall, which waiting does not cure.
+  Milliseconds first_contact() const { return std::min(peer, Milliseconds(10'000)); }
 
-  Milliseconds timeout{10'000};
+  /// The peer timeout: how long a call waits for a silent node, unless its group has its own value.
+  Milliseconds peer{300'000};
 };
 
 }  // namespace huddle::daemon

@@ -20,6 +20,8 @@ struct Services {
   metrics::Metrics& metrics;
   cuda::HelperClients& gpus;
   Timeouts timeouts;
+  /// See Settings.
+  bool is_private = false;
 };
 
 }  // namespace huddle::daemon

@@ -48,9 +48,9 @@ Session::Session(const Services& services, const shm::Roster& roster, Node self,
   doorbell().arm();
 }
 
-void Session::hand_out_control_segment(const Token& group, const Timeouts& timeouts) {
-  const auto silence = static_cast<std::uint32_t>(timeouts.silence().count());
-  local_ranks_.hand_out_control_segment(group, silence, doorbell_.get());
+void Session::hand_out_control_segment(const Token& group, Timeouts::Milliseconds peer_timeout) {
+  local_ranks_.hand_out_control_segment(group, static_cast<std::uint32_t>(peer_timeout.count()),
+                                        doorbell_.get());
 }
 
 std::byte* Session::recv_buffer(Node from, const FrameHeader& header) {
@@ -217,6 +217,15 @@ bool Session::count_failed_calls() {
     }
   }
   return failures_counted_ != before;
+}
+
+void Session::postpone_deadlines(Duration delay, Time now) {
+  if (reader_) reader_->postpone_deadlines(completed_, delay, now);
+  p2p_->postpone_deadlines(delay, now);
+}
+
+Time Session::waiting_since(Node node) const {
+  return std::min(reader_ ? reader_->waiting_since(completed_) : kNever, p2p_->waiting_since(node));
 }
 
 SubmissionReader::Deadline Session::earliest_deadline() const {

@@ -21,7 +21,7 @@ class Session {
           const std::vector<Member*>& members, Account& account, const Share& share, Routes& routes,
           GroupStats& stats, const std::function<void()>& wake);
 
-  void hand_out_control_segment(const Token& group, const Timeouts& timeouts);
+  void hand_out_control_segment(const Token& group, Timeouts::Milliseconds peer_timeout);
   void mark_dropped(std::size_t local_rank) {
     control_segment().submission_queue(local_rank).is_dropped.store(1);
   }
@@ -44,6 +44,8 @@ class Session {
   void on_recv(Node from, const FrameHeader& header);
 
   std::uint64_t completed() const { return completed_; }
+  const shm::ControlSegment& control_segment() const { return local_ranks_.control_segment(); }
+  bool has_aborted_rank() const { return local_ranks_.find_aborted_rank().has_value(); }
   bool has_lane() const { return control_segment().has_lane(); }
   bool collectives_failed() const { return !engine_; }
   bool is_computing() const { return engine_ && engine_->is_computing(); }
@@ -51,6 +53,10 @@ class Session {
 
   /// The earliest deadline among the calls that `advance` has read since this was last called.
   Time take_new_deadline() { return std::exchange(new_deadline_, kNever); }
+  /// Moves the deadlines of the pending calls back, though none beyond a whole timeout from now.
+  void postpone_deadlines(Duration delay, Time now);
+  /// Since when some call has been waiting that may need the node, or kNever.
+  Time waiting_since(Node node) const;
   /// The earliest deadline of any pending collective.
   SubmissionReader::Deadline earliest_deadline() const;
   /// Why the rank's own library rejected its part of the oldest collective, if it did. The other
@@ -64,7 +70,6 @@ class Session {
   bool has_calls_from(Time then) const;
 
  private:
-  const shm::ControlSegment& control_segment() const { return local_ranks_.control_segment(); }
   bool advance_collectives(Time now);
   void follow_lane();
   bool publish_collectives(std::uint64_t limit);

@@ -71,7 +71,8 @@ Time SubmissionReader::add(std::size_t local_rank, std::uint64_t number,
   Arrival& arrival = arrivals_[place];
   if (number == seen_) {
     ++seen_;
-    arrival = {.call = std::make_unique<NodeCall>(), .amount = entry.amount};
+    arrival = {
+        .call = std::make_unique<NodeCall>(), .amount = entry.amount, .waiting_since = posted};
     arrival.call->number = number;
     arrival.call->stopwatch = Stopwatch(posted);
     arrival.call->signature = entry.signature;
@@ -204,6 +205,16 @@ std::vector<std::size_t> SubmissionReader::stalled_in_lane(std::uint64_t complet
   const shm::LaneVote* vote = next_vote();
   if (taken_ != completed || vote == nullptr || !vote->is_for_lane) return {};
   return lane_.stalled(completed, since);
+}
+
+void SubmissionReader::postpone_deadlines(std::uint64_t completed, Duration delay, Time now) {
+  for (std::uint64_t number = completed; number < seen_; ++number) {
+    Arrival& arrival = arrivals_[number % kQueueDepth];
+    arrival.waiting_since = std::min(arrival.waiting_since + delay, now);
+    Deadline& deadline = arrival.deadline;
+    if (deadline.when == kNever) continue;
+    deadline.when = std::min(deadline.when + delay, deadline_after(now, deadline.timeout_ms));
+  }
 }
 
 SubmissionReader::Deadline SubmissionReader::earliest_deadline(std::uint64_t completed) const {

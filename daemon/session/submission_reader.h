@@ -37,6 +37,11 @@ class SubmissionReader {
   /// See LaneAccounting::stalled. The result is empty unless the oldest call is in the lane.
   std::vector<std::size_t> stalled_in_lane(std::uint64_t completed, Time since) const;
 
+  /// See Session for these two.
+  void postpone_deadlines(std::uint64_t completed, Duration delay, Time now);
+  Time waiting_since(std::uint64_t completed) const {
+    return completed < seen_ ? arrivals_[completed % shm::kQueueDepth].waiting_since : kNever;
+  }
   Deadline earliest_deadline(std::uint64_t completed) const;
   std::vector<TimeoutReport::AbsentRank> absent_from(std::uint64_t call) const;
 
@@ -48,6 +53,8 @@ class SubmissionReader {
     /// The `amount` of the first entry, which the others must match for the lane.
     std::uint64_t amount = 0;
     std::size_t entries = 0;
+    /// When the first rank posted it, plus the time for which the group has been suspended since.
+    Time waiting_since;
     Deadline deadline;
     shm::LaneVote vote;
   };

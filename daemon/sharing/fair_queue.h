@@ -47,6 +47,14 @@ class FairQueue {
     count_removed(user, group, 1);
   }
 
+  bool any_of(const auto& test) const {
+    return std::ranges::any_of(users_.flows, [&](const User& user) {
+      return std::ranges::any_of(user.groups.flows, [&](const Group& group) {
+        return std::ranges::any_of(group.items, test);
+      });
+    });
+  }
+
   void erase_if(const auto& is_unwanted) {
     for (User& user : users_.flows) {
       for (Group& group : user.groups.flows) {

@@ -1,4 +1,4 @@
-// Joining, splitting, shrinking and leaving groups.
+// Joining, splitting, shrinking, growing and leaving groups.
 #pragma once
 
 #include <memory>
@@ -28,7 +28,7 @@ class Group : public Calls<detail::Mode::kBlocking> {
 
   /// Refers to no group. Calls on it throw, as they do on a Group that was left or moved from.
   Group() : Calls(nullptr) {}
-  /// Takes ownership of a handle from huddle_join, huddle_split or huddle_shrink.
+  /// Takes ownership of a handle from huddle_join, huddle_split, huddle_shrink or huddle_grow.
   explicit Group(huddle_group* handle) : Group() {
     if (handle != nullptr) handle_.reset(handle, huddle_leave);
     group_ = handle_;
@@ -60,6 +60,15 @@ class Group : public Calls<detail::Mode::kBlocking> {
     huddle_group* survivors = nullptr;
     detail::check(huddle_shrink(handle(), &survivors));
     return Group(survivors);
+  }
+
+  /// Makes a new group of these ranks, which must all call this, and of newcomers, which call
+  /// `join`. See huddle_grow.
+  [[nodiscard]] Group grow(const GrowOptions& options = {}) {
+    const huddle_grow_options plain = detail::to_c(options);
+    huddle_group* grown = nullptr;
+    detail::check(huddle_grow(handle(), &plain, &grown));
+    return Group(grown);
   }
 
   /// Throws if the group has failed.

@@ -60,10 +60,13 @@ typedef struct huddle_join_options {
    * order. Only ranks that pass the same list join each other, and errors also give the global
    * ranks. NULL means the ranks 0 to size - 1. */
   const int* members;
+  /* An identity for this join that no other run has, and that all of its ranks pass. NULL means the
+   * value of HUDDLE_JOB, or else the launcher's or the scheduler's id. */
+  const char* job;
 } huddle_join_options;
 
 #define HUDDLE_JOIN_OPTIONS_INIT \
-  { sizeof(huddle_join_options), 0, 0, NULL, NULL, 0, NULL, 0, 0, NULL }
+  { sizeof(huddle_join_options), 0, 0, NULL, NULL, 0, NULL, 0, 0, NULL, NULL }
 
 /* Open the connections between all of the group's nodes during the join, instead of at first
  * use. */
@@ -78,11 +81,31 @@ typedef struct huddle_join_options {
  * result would not. */
 #define HUDDLE_JOIN_NARROW_PARTIALS 8
 
+typedef struct huddle_grow_options {
+  size_t struct_size;
+  /* The number of ranks in the new group. 0 means as many as the group had before it shrank. */
+  int size;
+  /* The store at which the newcomers join, as in huddle_join_options. If both are NULL, it is the
+   * store_url that the group joined with, or else the value of HUDDLE_STORE. */
+  const char* store_url;
+  huddle_store* store;
+  /* How long to wait for the newcomers. 0 means the group's timeout, and a negative value means no
+   * limit. */
+  int64_t timeout_ms;
+  /* As in huddle_join_options. It is needed only if the group joined with members, and grows beyond
+   * them. */
+  const int* members;
+} huddle_grow_options;
+
+#define HUDDLE_GROW_OPTIONS_INIT \
+  { sizeof(huddle_grow_options), 0, NULL, NULL, 0, NULL }
+
 typedef struct huddle_call_options {
   size_t struct_size;
   /* The call's timeout. If it runs out, the whole group fails. 0 means the group's timeout, and a
    * negative value means no limit. If a collective is queued behind others, its timeout starts when
-   * its turn comes. */
+   * its turn comes. That of a send or a receive starts when its request is first waited for,
+   * tested, given a callback or freed. Time for which the job is suspended does not count. */
   int64_t timeout_ms;
   /* The factor by which HUDDLE_PREMUL_SUM multiplies this rank's input. Other ops ignore it. */
   double scale;
@@ -121,7 +144,8 @@ typedef struct huddle_call_options {
 HUDDLE_API huddle_status huddle_join(const huddle_join_options* options, huddle_group** group);
 /* Waits for this rank's pending calls, leaves the group and frees the handle. This works for a
  * failed group too. It does not disturb ranks that are still finishing the same calls, or that go
- * on sending to each other. A process that exits leaves its groups without waiting. */
+ * on sending to each other. A process that exits leaves its groups without waiting for its calls.
+ * With a private daemon, both also wait until the other nodes have the data of finished calls. */
 HUDDLE_API huddle_status huddle_leave(huddle_group* group);
 /* Fails the group on every rank, and returns once this rank's pending calls have ended, which takes
  * less than a second. You must still call huddle_leave. */
@@ -147,6 +171,16 @@ HUDDLE_API huddle_status huddle_split(huddle_group* parent, int color, int key, 
  * not counted. Any other side gets HUDDLE_ERROR_RANK_LOST, unless the group joined with
  * HUDDLE_JOIN_ALLOW_MINORITY. */
 HUDDLE_API huddle_status huddle_shrink(huddle_group* group, huddle_group** survivors);
+/* Makes a new group of this group's ranks and some newcomers. Every rank of `group` must call it.
+ * Each gets back the rank that it had before any shrink, and the newcomers take the other places.
+ * A newcomer calls huddle_join with its rank, the new size, and the group's name, store and flags.
+ * So a process that replaces a lost rank can start exactly as that rank did.
+ *
+ * The new group inherits the timeout and the flags. `group` stays usable whether or not this
+ * succeeds, and you must still call huddle_leave on it. If `group` has failed, or fails meanwhile,
+ * this returns its error: shrink it, and grow the survivors. */
+HUDDLE_API huddle_status huddle_grow(huddle_group* group, const huddle_grow_options* options,
+                                     huddle_group** grown);
 /* Returns HUDDLE_OK, or, if the group has failed, the error that its next call would return. It
  * never blocks. A rank that leaves normally does not make the group count as failed. */
 HUDDLE_API huddle_status huddle_check(huddle_group* group);
@@ -386,7 +420,8 @@ HUDDLE_API huddle_status huddle_recv(huddle_group* group, void* out, size_t coun
  * ended, and HUDDLE_OK if it is still pending. */
 HUDDLE_API huddle_status huddle_test(huddle_request* request, int* done);
 /* Waits for the call to end, and returns its status. Returns HUDDLE_PENDING if timeout_ms runs out
- * first, in which case the call goes on. A negative timeout means no limit. */
+ * first, in which case the call goes on. A negative timeout means no limit. A timeout of 0 only
+ * looks, and so does not start the timeout of a send or a receive. */
 HUDDLE_API huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms);
 /* Arranges for callback(context) to be called once, when the call has ended, even if the request is
  * freed before then. If the call has already ended, the callback runs before this function returns.

@@ -33,6 +33,17 @@ struct JoinOptions {
   bool narrow_partials = false;
   /// The global rank of each member. It must be empty or have `size` entries.
   std::vector<int> members{};
+  std::string job{};
+};
+
+/// See huddle_grow_options for the fields. A field that is zero or empty takes its default.
+struct GrowOptions {
+  int size = 0;
+  std::string store_url{};
+  Store store{};
+  std::chrono::milliseconds timeout{0};
+  /// It must be empty or have `size` entries.
+  std::vector<int> members{};
 };
 
 /// See huddle_call_options for the fields.
@@ -50,6 +61,13 @@ inline const char* null_if_empty(const std::string& text) {
   return text.empty() ? nullptr : text.c_str();
 }
 
+inline const int* members_of(const std::vector<int>& members, int size) {
+  if (members.empty()) return nullptr;
+  if (members.size() == static_cast<std::size_t>(size)) return members.data();
+  throw Error(HUDDLE_ERROR_ARGUMENT, "there are " + std::to_string(members.size()) +
+                                         " members, but the size is " + std::to_string(size));
+}
+
 /// The result points into `options`.
 inline huddle_join_options to_c(const JoinOptions& options) {
   huddle_join_options plain = HUDDLE_JOIN_OPTIONS_INIT;
@@ -64,13 +82,19 @@ inline huddle_join_options to_c(const JoinOptions& options) {
   if (options.wide_partials) plain.flags |= HUDDLE_JOIN_WIDE_PARTIALS;
   if (options.allow_minority) plain.flags |= HUDDLE_JOIN_ALLOW_MINORITY;
   if (options.narrow_partials) plain.flags |= HUDDLE_JOIN_NARROW_PARTIALS;
-  if (options.members.empty()) return plain;
-  if (options.members.size() != static_cast<std::size_t>(options.size)) {
-    throw Error(HUDDLE_ERROR_ARGUMENT, "there are " + std::to_string(options.members.size()) +
-                                           " members, but the size is " +
-                                           std::to_string(options.size));
-  }
-  plain.members = options.members.data();
+  plain.members = members_of(options.members, options.size);
+  plain.job = null_if_empty(options.job);
+  return plain;
+}
+
+/// The result points into `options`.
+inline huddle_grow_options to_c(const GrowOptions& options) {
+  huddle_grow_options plain = HUDDLE_GROW_OPTIONS_INIT;
+  plain.size = options.size;
+  plain.store_url = null_if_empty(options.store_url);
+  plain.store = options.store.handle();
+  plain.timeout_ms = options.timeout.count();
+  plain.members = members_of(options.members, options.size);
   return plain;
 }
 

@@ -51,10 +51,13 @@ typedef struct huddle_store_callbacks {
   const char* (*last_error)(void* context);
   /* Called once, when nothing uses the store any more. */
   void (*destroy)(void* context);
+  /* Any text that is the same on all of a job's ranks and differs between stores, such as the
+   * server's address. It keeps jobs that have no other identity from sharing a private daemon. */
+  const char* address;
 } huddle_store_callbacks;
 
 #define HUDDLE_STORE_CALLBACKS_INIT \
-  { sizeof(huddle_store_callbacks), NULL, NULL, NULL, NULL, NULL, NULL }
+  { sizeof(huddle_store_callbacks), NULL, NULL, NULL, NULL, NULL, NULL, NULL }
 
 /* Creates a store from a copy of `callbacks`. If this fails, `destroy` is not called, and the
  * caller still owns the context. */

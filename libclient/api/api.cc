@@ -3,6 +3,7 @@
 
 #include "libclient/api/handles.h"
 #include "libclient/api/store_api.h"
+#include "libclient/bootstrap/grow.h"
 #include "libclient/bootstrap/join.h"
 #include "libclient/bootstrap/shrink.h"
 #include "libclient/bootstrap/split.h"
@@ -20,10 +21,11 @@ using huddle::StatusError;
 namespace {
 
 /// Waits until the deadline at the latest, and returns whether the operation has ended.
-bool ended(const huddle_request& request, huddle::Time deadline) {
+bool ended(const huddle_request& request, huddle::Time deadline, bool starts_timeout) {
   if (request.operation->done) return true;
   const auto group = request.group.lock();
-  return group ? group->wait(*request.operation, deadline) : request.operation->done.load();
+  return group ? group->wait(*request.operation, deadline, starts_timeout)
+               : request.operation->done.load();
 }
 
 void throw_if_failed(huddle_request& request) {
@@ -32,12 +34,12 @@ void throw_if_failed(huddle_request& request) {
   throw StatusError(*request.operation->error);
 }
 
-huddle_join_options read_join_options(const huddle_join_options* given) {
+template <class Options>
+Options read_options(const char* function, const Options* given, const Options& defaults) {
   try {
-    return client::read_options<huddle_join_options>(given, HUDDLE_JOIN_OPTIONS_INIT,
-                                                     "huddle_join_options");
+    return client::read_options<Options>(given, defaults, concat(function, "_options").c_str());
   } catch (const StatusError& error) {
-    throw StatusError(error.status, "huddle_join was passed " + error.message);
+    throw StatusError(error.status, concat(function, " was passed ", error.message));
   }
 }
 
@@ -55,7 +57,8 @@ std::shared_ptr<client::Store> store_in(const huddle_join_options& options) {
 huddle_status huddle_join(const huddle_join_options* options, huddle_group** group) {
   return guarded([&] {
     required(group, "huddle_join", "group") = nullptr;
-    const huddle_join_options known = read_join_options(options);
+    const auto known =
+        read_options<huddle_join_options>("huddle_join", options, HUDDLE_JOIN_OPTIONS_INIT);
     *group = new huddle_group{client::join(known, store_in(known).get())};
   });
 }
@@ -74,6 +77,19 @@ huddle_status huddle_shrink(huddle_group* group, huddle_group** survivors) {
   return guarded([&] {
     required(survivors, "huddle_shrink", "result") = nullptr;
     *survivors = new huddle_group{client::shrink(*group_of(group, "huddle_shrink"))};
+  });
+}
+
+huddle_status huddle_grow(huddle_group* group, const huddle_grow_options* options,
+                          huddle_group** grown) {
+  return guarded([&] {
+    required(grown, "huddle_grow", "result") = nullptr;
+    const auto old = group_of(group, "huddle_grow");
+    const auto known =
+        read_options<huddle_grow_options>("huddle_grow", options, HUDDLE_GROW_OPTIONS_INIT);
+    const auto store =
+        known.store != nullptr ? client::store_of(known.store, "huddle_grow") : nullptr;
+    *grown = new huddle_group{client::grow(*old, known, store.get())};
   });
 }
 
@@ -118,7 +134,10 @@ huddle_status huddle_device_forget(const void* memory) {
 huddle_status huddle_test(huddle_request* request, int* done) {
   return guarded([&] {
     required(done, "huddle_test", "result") = 0;
-    *done = ended(usable(request, "huddle_test", "request"), huddle::Time()) ? 1 : 0;
+    *done =
+        ended(usable(request, "huddle_test", "request"), huddle::Time(), /*starts_timeout=*/true)
+            ? 1
+            : 0;
     if (*done != 0) throw_if_failed(*request);
   });
 }
@@ -126,7 +145,8 @@ huddle_status huddle_test(huddle_request* request, int* done) {
 huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms) {
   return guarded([&] {
     const auto deadline = huddle::deadline_after(huddle::Clock::now(), timeout_ms);
-    if (!ended(usable(request, "huddle_wait", "request"), deadline)) {
+    if (!ended(usable(request, "huddle_wait", "request"), deadline,
+               /*starts_timeout=*/timeout_ms != 0)) {
       throw StatusError(HUDDLE_PENDING,
                         concat(request->operation->title(), " is still pending after ",
                                huddle::in_seconds(timeout_ms)));

@@ -4,23 +4,30 @@ namespace huddle::client {
 
 PendingAttach::PendingAttach(std::shared_ptr<Connection> daemon, shm::Attach request)
     : daemon_(std::move(daemon)), request_(std::move(request)) {
-  // The timeout can be short, because every rank on the roster was alive a moment ago.
-  constexpr std::int64_t kMaxTimeoutMs = 60'000;
-  std::int64_t& timeout_ms = request_.timeout_ms;
-  timeout_ms = timeout_ms < 0 ? kMaxTimeoutMs : std::min(timeout_ms, kMaxTimeoutMs);
-  // Let the daemon's timeout expire first, because it can say which ranks are missing.
-  deadline_ = deadline_after(Clock::now(), timeout_ms) + std::chrono::seconds(3);
+  // The daemon waits a minute for ranks, and the peer timeout for silent nodes. Its limit must
+  // expire first, because it can say which ranks are missing.
+  const std::int64_t longest_ms =
+      60'000 + std::max(request_.peer_timeout_ms, daemon_->peer_timeout_ms());
+  const std::int64_t timeout_ms = request_.timeout_ms;
+  time_left_ =
+      std::chrono::milliseconds(timeout_ms < 0 ? longest_ms : std::min(timeout_ms, longest_ms)) +
+      std::chrono::seconds(3);
   daemon_->send(request_);
-  answer_ = daemon_->expect<shm::Attached>(deadline_);
+  answer_ = daemon_->expect<shm::Attached>(std::function([this] { check_time(); }));
+}
+
+void PendingAttach::check_time() {
+  time_left_ -= Connection::kCheckInterval;
+  if (time_left_ <= Duration()) {
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST, daemon_->describe() + " does not answer");
+  }
 }
 
 std::shared_ptr<Group> PendingAttach::await_everyone(const GroupOptions& options,
                                                      const std::function<void()>& check) && {
   const auto check_time_too = [&] {
     check();
-    if (Clock::now() >= deadline_) {
-      throw StatusError(HUDDLE_ERROR_DAEMON_LOST, daemon_->describe() + " does not answer");
-    }
+    check_time();
   };
   const auto rank = static_cast<int>(request_.rank);
   const auto blame = [rank, name = request_.roster.describe(request_.rank)](

@@ -8,7 +8,7 @@ namespace huddle::client {
 
 class PendingAttach {
  public:
-  /// Sends the request, with at most a minute as its timeout, and returns once the daemon knows the
+  /// Sends the request, and returns once the daemon knows the
   /// group. Rank 0 must get that far before any other rank starts, or its daemon would hear of a
   /// group that it does not know.
   PendingAttach(std::shared_ptr<Connection> daemon, shm::Attach request);
@@ -19,9 +19,12 @@ class PendingAttach {
                                         const std::function<void()>& check) &&;
 
  private:
+  void check_time();
+
   std::shared_ptr<Connection> daemon_;
   shm::Attach request_;
-  Time deadline_;
+  /// How long the daemon may take, counting only the time in which this process runs.
+  Duration time_left_;
   shm::Attached answer_;
 };
 

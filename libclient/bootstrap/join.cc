@@ -30,9 +30,16 @@ void add_to_history(const JoinParams& joined, const std::vector<std::uint64_t>& 
   own.known_processes.insert(process_ids.begin(), process_ids.end());
 }
 
+/// What a join needs beyond its rendezvous.
+struct Join : JoinParams {
+  GroupOptions options;
+  /// See connect_to_private_daemon.
+  std::string rendezvous;
+};
+
 class ConnectedDaemon final : public LocalDaemon {
  public:
-  ConnectedDaemon(const JoinParams& params, std::shared_ptr<Connection> connection)
+  ConnectedDaemon(const Join& params, std::shared_ptr<Connection> connection)
       : me_(params), connection_(std::move(connection)) {}
 
   const shm::NodeInfo& node() const override { return connection_->node(); }
@@ -46,30 +53,34 @@ class ConnectedDaemon final : public LocalDaemon {
   std::vector<Token> attach_first(shm::Roster roster) override {
     shm::Attach request{std::move(roster), shm::Rank{0}, me_.timeout_ms};
     request.wants_encrypted_secrets = me_.size > 1;
-    return pending_attach_.emplace(connection_, std::move(request)).answer().encrypted_secrets;
+    return send(std::move(request)).encrypted_secrets;
   }
 
   void attach(shm::Roster roster, const Token& encrypted_secret) override {
-    pending_attach_.emplace(connection_, shm::Attach{std::move(roster), shm::Rank{me_.rank},
-                                                     me_.timeout_ms, encrypted_secret});
+    send({std::move(roster), shm::Rank{me_.rank}, me_.timeout_ms, encrypted_secret});
   }
 
   void await_everyone(const std::function<void()>& check) override {
-    group = std::move(*pending_attach_).await_everyone({me_.timeout_ms, me_.uses_lane}, check);
+    group = std::move(*pending_attach_).await_everyone(me_.options, check);
   }
 
   std::shared_ptr<Group> group;
 
  private:
-  const JoinParams& me_;
+  const shm::Attached& send(shm::Attach request) {
+    request.peer_timeout_ms = me_.options.peer_timeout_ms;
+    return pending_attach_.emplace(connection_, std::move(request)).answer();
+  }
+
+  const Join& me_;
   const std::shared_ptr<Connection> connection_;
   std::optional<PendingAttach> pending_attach_;
 };
 
-std::shared_ptr<Group> join_at(JoinParams params, Store& store) {
+std::shared_ptr<Group> join_at(Join params, Store& store) {
   Discovery found;
   try {
-    found = connect_to_daemon(params.deadline);
+    found = connect_to_daemon(params.rendezvous, params.deadline);
   } catch (const StatusError& error) {
     withdraw(params, store, error);
     throw;
@@ -111,7 +122,7 @@ std::shared_ptr<TcpServer> host_store_for(const JoinParams& params, const StoreU
 }
 
 /// The store stops on return. After a success every rank has attached, so none needs it any more.
-std::shared_ptr<Group> join_hosting_the_store(const JoinParams& params, const StoreUrl& url) {
+std::shared_ptr<Group> join_hosting_the_store(const Join& params, const StoreUrl& url) {
   const auto server = host_store_for(params, url);
   try {
     return join_at(params, *server);
@@ -122,14 +133,14 @@ std::shared_ptr<Group> join_hosting_the_store(const JoinParams& params, const St
   }
 }
 
-std::shared_ptr<Group> join_at_roots_store(const JoinParams& params, const StoreUrl& url) {
+std::shared_ptr<Group> join_at_roots_store(const Join& params, const StoreUrl& url) {
   // Set once rank 0 has answered, and its server has then hung up.
   std::optional<StatusError> loss_of_root;
   for (;;) {
     std::shared_ptr<Store> store;
     try {
       const Time limit = loss_of_root ? Clock::now() + kTimeToRestart : kNever;
-      store = open_store(url, std::min(params.deadline, limit), params.timeout_ms);
+      store = open_store(url, std::min(params.deadline, limit), params.timeout_ms, params.check);
     } catch (const StatusError& error) {
       if (error.status != HUDDLE_ERROR_TIMEOUT) throw;
       throw loss_of_root.value_or(
@@ -151,14 +162,15 @@ std::shared_ptr<Group> join_at_roots_store(const JoinParams& params, const Store
   }
 }
 
-std::shared_ptr<Group> open_store_and_join(JoinParams& params, const huddle_join_options& options,
+std::shared_ptr<Group> open_store_and_join(Join& params, const huddle_join_options& options,
                                            Store* store) {
   const auto note_rendezvous_id = [&](const std::string& address) {
     params.rendezvous_id = fingerprint(
         concat(params.job, " ", params.job_is_one_run ? 0 : params.process.origin, " ", address));
+    params.rendezvous = concat(address, " ", params.group);
   };
   if (store != nullptr) {
-    note_rendezvous_id(store->url());
+    note_rendezvous_id(store->address());
     return join_at(params, *store);
   }
   const auto url =
@@ -173,9 +185,10 @@ std::shared_ptr<Group> open_store_and_join(JoinParams& params, const huddle_join
 
 /// Asks the daemon whether another process already holds this rank. A finished join leaves nothing
 /// in the store, so a duplicate that comes late just times out, and only its daemon knows why.
-std::optional<StatusError> find_earlier_claim(const JoinParams& me) {
+std::optional<StatusError> find_earlier_claim(const Join& me) {
   try {
-    const auto daemon = connect_to_daemon(Clock::now(), /*may_start=*/false).connection;
+    const auto daemon =
+        connect_to_daemon(me.rendezvous, Clock::now(), /*may_start=*/false).connection;
     if (!daemon) return std::nullopt;
     daemon->send(
         shm::FindRank{me.rendezvous_id, me.group, me.size, shm::Rank{me.rank}, me.global_rank()});
@@ -191,6 +204,16 @@ std::optional<StatusError> find_earlier_claim(const JoinParams& me) {
   }
 }
 
+GroupOptions group_options(const JoinParams& params, const huddle_join_options& given,
+                           const JoinPurpose& purpose) {
+  const auto text = [](const char* it) { return it != nullptr ? it : ""; };
+  return {.timeout_ms = purpose.call_timeout_ms != 0 ? purpose.call_timeout_ms : params.timeout_ms,
+          .uses_lane = lane_is_on(),
+          .peer_timeout_ms = peer_timeout_ms(),
+          .origin = {params.rank, params.size, params.global_ranks, text(given.store_url),
+                     text(given.job)}};
+}
+
 std::string name_of(const huddle_join_options& options) {
   return options.name != nullptr ? options.name : "world";
 }
@@ -201,20 +224,24 @@ std::string describe_join(const huddle_join_options& options) {
   return "joining group " + quote(name_of(options).substr(0, shm::kMaxNameBytes));
 }
 
-std::shared_ptr<Group> join(const huddle_join_options& options, Store* store) {
-  JoinParams params{.group = name_of(options)};
+std::shared_ptr<Group> join(const huddle_join_options& options, Store* store,
+                            const JoinPurpose& purpose) {
+  Join params{{.group = name_of(options), .check = purpose.check}};
   try {
     {
       const std::lock_guard lock(fork_mutex());
       params.history = history();
     }
     fill_join_params(params, options);
+    params.options = group_options(params, options, purpose);
     return open_store_and_join(params, options, store);
   } catch (const StatusError& error) {
     const auto better =
         error.status == HUDDLE_ERROR_TIMEOUT ? find_earlier_claim(params) : std::nullopt;
-    throw shm::with_global_ranks(better.value_or(error).about(describe_join(options)),
-                                 params.global_ranks);
+    throw shm::with_global_ranks(
+        better.value_or(error).about(purpose.subject.empty() ? describe_join(options)
+                                                             : purpose.subject),
+        params.global_ranks);
   }
 }
 

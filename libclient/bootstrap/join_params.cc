@@ -66,6 +66,7 @@ void identify_job(JoinParams& params, const huddle_join_options& options) {
       if (!job.is_of_one_run) job = job_identity(world.size);
     }
   }
+  if (options.job != nullptr) job = {options.job, /*is_of_one_run=*/true};
   params.job = job.name;
   params.job_is_one_run = job.is_of_one_run;
   check_length(params.job, "the job's identity (HUDDLE_JOB)");
@@ -85,7 +86,6 @@ void fill_join_params(JoinParams& params, const huddle_join_options& options) {
     reject("the weight (HUDDLE_WEIGHT) is ", weight, ", but must be 1 to ", shm::kMaxWeight);
   }
   params.weight = static_cast<std::uint32_t>(weight);
-  params.uses_lane = lane_is_on();
   identify_job(params, options);
   params.process = Process::self();
   params.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : default_timeout_ms();

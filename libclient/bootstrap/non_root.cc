@@ -126,6 +126,7 @@ class NonRoot : Bootstrap {
               store_.wait_get(reply_key, std::min(deadline_, Clock::now() + kBeaconInterval))) {
         return std::move(*answer);
       }
+      run_check();
       check_own_greeting();
       if (!watch_root() && !round_) check_for_other_jobs(reply_key);
     }
@@ -143,6 +144,14 @@ class NonRoot : Bootstrap {
     }
     give_up(timeout_error(me_.timeout_ms,
                           describe_root() + " stopped answering in the middle of the join", 0));
+  }
+
+  void run_check() {
+    try {
+      me_.check();
+    } catch (const StatusError& error) {
+      give_up(blame_self(error));
+    }
   }
 
   void check_own_greeting() {

@@ -50,7 +50,8 @@ struct JoinParams {
   Time deadline;
   std::uint64_t flags = 0;
   std::uint32_t weight = 1;
-  bool uses_lane = true;
+  /// Called while the rank waits for others at the store. What it throws ends the join.
+  std::function<void()> check = [] {};
   /// The job's identity. Empty if neither the user nor a launcher has given one.
   std::string job;
   /// Whether `job` tells this run from all others.

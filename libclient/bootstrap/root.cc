@@ -65,7 +65,7 @@ class Root : Bootstrap {
 
   void gather() {
     Time deadline = me_.deadline;
-    for (Backoff backoff;;) {
+    for (Backoff backoff;; me_.check()) {
       std::vector<int> absent = poll_peers(/*recheck=*/false);
       if (absent.empty() && !is_delaying_roster()) {
         // A rank that answered early may have withdrawn, restarted or been displaced since.

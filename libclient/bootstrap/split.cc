@@ -136,15 +136,22 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
       if (fault) fault = translate_to_parent(*fault, roster, members, parent);
       agree(parent, fault);
     };
+    GroupOptions options = parent.options();
+    options.origin.rank = rank;
+    options.origin.size = static_cast<int>(members.size());
+    options.origin.members.clear();
     std::optional<PendingAttach> pending_attach;
     const auto attach = [&] {
-      pending_attach.emplace(daemon, shm::Attach{roster, shm::Rank{rank}, parent.timeout_ms()});
+      pending_attach.emplace(daemon, shm::Attach{.roster = roster,
+                                                 .rank = shm::Rank{rank},
+                                                 .timeout_ms = options.timeout_ms,
+                                                 .peer_timeout_ms = options.peer_timeout_ms});
     };
     std::shared_ptr<Group> part;
     step(rank == 0, attach);
     // The new group cannot see the death of a rank that has not attached, but the parent can.
     step(rank != 0, attach);
-    step(true, [&] { part = std::move(*pending_attach).await_everyone(parent.options(), [] {}); });
+    step(true, [&] { part = std::move(*pending_attach).await_everyone(options, [] {}); });
     return part;
   } catch (const StatusError& error) {
     throw error.about("splitting group " + quote(parent.roster().name));

@@ -7,7 +7,7 @@ RankContext::RankContext(shm::Roster roster, int rank, std::shared_ptr<Connectio
     : roster_(std::move(roster)),
       rank_(rank),
       daemon_(std::move(daemon)),
-      longest_silence_(ready.longest_silence_ms),
+      peer_timeout_(ready.peer_timeout_ms),
       // The braces fix the order: the connection has the doorbell only once the segment is taken.
       queues_{daemon_->take_control_segment(), ready.size, ready.local_rank, daemon_->doorbell()} {}
 

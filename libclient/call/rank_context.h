@@ -25,8 +25,8 @@ class RankContext {
   const shm::Roster& roster() const { return roster_; }
   int rank() const { return rank_; }
   Connection& daemon() const { return *daemon_; }
-  /// The daemon's heartbeat changes several times within this time, unless it is frozen.
-  std::chrono::milliseconds longest_silence() const { return longest_silence_; }
+  /// See shm::ControlSegmentReady.
+  std::chrono::milliseconds peer_timeout() const { return peer_timeout_; }
 
   RankQueues& queues() { return queues_; }
   GroupErrors& errors() { return errors_; }
@@ -74,7 +74,7 @@ class RankContext {
   const shm::Roster roster_;
   const int rank_;
   const std::shared_ptr<Connection> daemon_;
-  const std::chrono::milliseconds longest_silence_;
+  const std::chrono::milliseconds peer_timeout_;
 
   RankQueues queues_;
   GroupErrors errors_{queues_};

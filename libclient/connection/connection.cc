@@ -3,10 +3,44 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <csignal>
+
 namespace huddle::client {
+
+namespace {
 
 /// The timeout for requests that a healthy daemon handles at once.
 constexpr std::chrono::seconds kDaemonTimeout{10};
+constexpr std::chrono::seconds kHurryAfterAbort{10};
+constexpr std::chrono::milliseconds kDeliveryTimeInAHurry{200};
+
+std::atomic<Time> last_abort = Time::min();
+/// When the first wait for a delivery began after that abort.
+std::atomic<Time> hurried_since = kNever;
+
+/// This process's open connections, guarded by fork_mutex(). It is never destroyed, since a thread
+/// may still be using Huddle while the process exits.
+std::unordered_set<const Connection*>& all_connections() {
+  static auto& all = *new std::unordered_set<const Connection*>;
+  return all;
+}
+
+}  // namespace
+
+std::optional<std::string> Connection::find_path_in_use(std::string_view prefix) {
+  const std::lock_guard lock(fork_mutex());
+  for (const Connection* connection : all_connections()) {
+    // A forked child has closed the sockets that it inherited.
+    if (connection->socket_.fd() >= 0 && connection->path().starts_with(prefix))
+      return connection->path();
+  }
+  return std::nullopt;
+}
+
+void Connection::note_abort() {
+  last_abort = Clock::now();
+  hurried_since = kNever;
+}
 
 std::shared_ptr<Connection> Connection::open(const std::string& path, Time deadline) {
   auto connection = std::make_shared<Connection>(path);
@@ -28,6 +62,7 @@ std::shared_ptr<Connection> Connection::open_another(const std::function<void()>
 Connection::Connection(std::string path) : socket_(std::move(path)) {
   const std::lock_guard lock(fork_mutex());
   socket_.open();
+  all_connections().insert(this);
   watch_forks();
 }
 
@@ -39,6 +74,7 @@ Connection::~Connection() {
   }
   const std::lock_guard lock(fork_mutex());
   stop_watching_forks();
+  all_connections().erase(this);
   in_child();
 }
 
@@ -49,16 +85,32 @@ void Connection::in_child() {
 
 void Connection::at_exit() {
   const std::unique_lock lock(send_mutex_, std::try_to_lock);
-  if (lock) socket_.send(shm::Leave{.by_exiting = true}, Time());
+  const Duration limit = delivery_limit_;
+  if (lock && socket_.send(shm::Leave{.by_exiting = true, .awaits_delivery = limit != Duration()},
+                           Time())) {
+    await_delivery(limit);
+  }
 }
 
-uid_t Connection::daemon_uid() const {
-  ucred daemon{};
-  socklen_t size = sizeof daemon;
-  if (getsockopt(socket_.fd(), SOL_SOCKET, SO_PEERCRED, &daemon, &size) != 0) {
-    throw system_error("cannot identify " + describe());
+void Connection::await_delivery(Duration limit) const {
+  if (limit == Duration()) return;
+  const Time now = Clock::now();
+  Time deadline = now + limit;
+  if (now < last_abort.load() + kHurryAfterAbort) {
+    hurried_since = std::min(hurried_since.load(), now);
+    deadline = hurried_since.load() + kDeliveryTimeInAHurry;
   }
-  return daemon.uid;
+  // The wait ends at a signal that asks the process to end, even if the program handles it.
+  sigset_t blocked;
+  sigfillset(&blocked);
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP}) sigdelset(&blocked, signal);
+  sigset_t own;
+  pthread_sigmask(SIG_BLOCK, nullptr, &own);
+  sigorset(&blocked, &blocked, &own);
+  const auto left = std::max(deadline - now, Duration()).count();
+  const timespec timeout{left / 1'000'000'000, left % 1'000'000'000};
+  pollfd hang_up{.fd = socket_.fd(), .events = POLLRDHUP};
+  ppoll(&hang_up, 1, &timeout, &blocked);
 }
 
 void Connection::request_welcome(const shm::Request& request, Time deadline) {
@@ -77,8 +129,12 @@ void Connection::leave(std::optional<StatusError> cause) {
   if (socket_.fd() < 0 || node().id == Token()) return;
   constexpr std::size_t kMaxCauseBytes = 2048;
   if (cause) cause->message.resize(std::min(cause->message.size(), kMaxCauseBytes));
-  const std::lock_guard lock(send_mutex_);
-  if (!std::exchange(has_left_, true)) send_locked(shm::Leave{.cause = std::move(cause)});
+  const Duration limit = cause ? Duration() : delivery_limit_.load();
+  std::unique_lock lock(send_mutex_);
+  if (std::exchange(has_left_, true)) return;
+  send_locked(shm::Leave{.cause = std::move(cause), .awaits_delivery = limit != Duration()});
+  lock.unlock();
+  await_delivery(limit);
 }
 
 void Connection::send_locked(const shm::Request& request, std::span<const int> descriptors) {
@@ -136,7 +192,7 @@ shm::Reply Connection::receive(Time deadline) {
 
 shm::Reply Connection::receive(const std::function<void()>& check) {
   for (;; check()) {
-    if (auto reply = try_receive(Clock::now() + std::chrono::milliseconds(100))) {
+    if (auto reply = try_receive(Clock::now() + kCheckInterval)) {
       return std::move(*reply);
     }
   }

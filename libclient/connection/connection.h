@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -16,23 +17,31 @@ namespace huddle::client {
 /// One rank's socket to its daemon. Any thread may send, and one at a time may expect a reply.
 class Connection final : public ForkWatcher {
  public:
+  static constexpr std::chrono::milliseconds kCheckInterval{100};
+
   /// Connects, but sends nothing yet. Returns null if nothing listens at `path`.
   static std::shared_ptr<Connection> open(const std::string& path, Time deadline);
 
   /// Another connection to the same daemon, for another group. Throws if that daemon has gone.
-  /// `check` is called ten times a second while the daemon does not answer, and may throw.
+  /// `check` is called at every kCheckInterval while the daemon does not answer, and may throw.
   std::shared_ptr<Connection> open_another(const std::function<void()>& check) const;
+
+  /// The path of a daemon that this process is connected to, if any such path starts with `prefix`.
+  static std::optional<std::string> find_path_in_use(std::string_view prefix);
 
   explicit Connection(std::string path);
   ~Connection();
 
   const std::string& path() const { return socket_.path(); }
   /// The user that the daemon runs as.
-  uid_t daemon_uid() const;
+  uid_t daemon_uid() const { return socket_.daemon_uid(); }
   /// The daemon's latest description of itself.
   const shm::NodeInfo& node() const { return welcome_.node; }
   /// This process's uid, as the daemon sees it.
   std::uint32_t user() const { return welcome_.user; }
+
+  /// The daemon's own peer timeout.
+  std::uint32_t peer_timeout_ms() const { return welcome_.peer_timeout_ms; }
 
   /// Sends Hello or Listen, and waits for the Welcome.
   void request_welcome(const shm::Request& request, Time deadline);
@@ -41,6 +50,15 @@ class Connection final : public ForkWatcher {
   /// Tells the daemon, once, that the rank is leaving and has not died. See shm::Leave for `cause`.
   /// The destructor calls this too.
   void leave(std::optional<StatusError> cause = std::nullopt);
+  /// A private daemon may be killed as soon as its job's ranks have exited, along with their
+  /// container. From now on, leaving or exiting therefore waits up to `limit` until the other nodes
+  /// have all that the group has sent them. Zero turns that off again.
+  void await_delivery_on_leaving(Duration limit) {
+    delivery_limit_ = welcome_.is_private ? limit : Duration();
+  }
+  /// The process has aborted a group, and so is probably on its way out of a hang. For a while,
+  /// none of its groups then waits long for a delivery.
+  static void note_abort();
   /// Waits for a reply of this type. Throws if the daemon refuses the request, is gone or is
   /// silent. `limit` is either a deadline, or a check function like that of `open_another`.
   template <class Reply>
@@ -82,6 +100,7 @@ class Connection final : public ForkWatcher {
   };
 
   void send_locked(const shm::Request& request, std::span<const int> descriptors = {});
+  void await_delivery(Duration limit) const;
   shm::Reply receive(Time deadline);
   shm::Reply receive(const std::function<void()>& check);
   std::optional<shm::Reply> try_receive(Time deadline);
@@ -102,6 +121,7 @@ class Connection final : public ForkWatcher {
   std::mutex send_mutex_;
   std::unordered_set<std::uint64_t> shared_;
   bool has_left_ = false;
+  std::atomic<Duration> delivery_limit_{};
 };
 
 }  // namespace huddle::client

@@ -16,7 +16,8 @@ struct Discovery {
 };
 
 /// Connects to HUDDLE_SOCKET if that is set. Otherwise it uses the system service, if that runs and
-/// has the wanted key. Otherwise it uses this user's private daemon, and starts it if necessary.
-Discovery connect_to_daemon(Time deadline, bool may_start = true);
+/// has the wanted key. Otherwise it uses this job's private daemon, and starts it if necessary.
+/// See connect_to_private_daemon for `rendezvous`.
+Discovery connect_to_daemon(const std::string& rendezvous, Time deadline, bool may_start = true);
 
 }  // namespace huddle::client

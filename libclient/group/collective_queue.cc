@@ -77,7 +77,13 @@ bool CollectiveQueue::post() {
     QueuedCall& call = *pending_[posted_];
     if ((call.hooks && call.hooks->stage != Hooks::Stage::kStarted) || !may_post(call)) break;
     const bool is_failing = errors().collectives_error().has_value();
-    if ((!is_failing && !lane_.has_room_for(call)) || !prepare(call)) break;
+    if (!is_failing && !lane_.has_room_for(call)) {
+      // The call's turn has come, and only the daemon holds it up.
+      if (posted_ == 0)
+        call.deadline = std::min(call.deadline, deadline_after(Clock::now(), call.timeout_ms));
+      break;
+    }
+    if (!prepare(call)) break;
     if (call.early_header) {
       last_post_ = *call.early_header;
     } else {
@@ -107,7 +113,7 @@ bool CollectiveQueue::post() {
     ++posted_;
     if (call.schedule && !call.early_header) ++lane_calls_;
     needs_daemon |= !call.schedule;
-    is_urgent_ |= call.schedule && call.deadline < last_post_ + context_.longest_silence();
+    is_urgent_ |= call.schedule && call.deadline < last_post_ + 4 * shm::kLongestHeartbeatInterval;
   }
   if (needs_daemon) queues().ring();
   return posted_ != before;
@@ -281,7 +287,7 @@ bool CollectiveQueue::fail_pending(Lock& lock) {
 const Operation* CollectiveQueue::most_urgent() const {
   const Operation* urgent = nullptr;
   const std::uint64_t completed = queues().completions().completed.load();
-  for (std::size_t i = 0; i < posted_; ++i) {
+  for (std::size_t i = 0; i < std::min(posted_ + 1, pending_.size()); ++i) {
     if (pending_[i]->number < completed) continue;
     if (urgent == nullptr || pending_[i]->deadline < urgent->deadline) urgent = pending_[i].get();
   }

@@ -31,7 +31,7 @@ class CollectiveQueue {
   bool has_lane_calls() const { return lane_calls_ != 0; }
   /// When the latest call was posted.
   Time last_post() const { return last_post_; }
-  /// Of the posted calls that the daemon has not completed, the one with the earliest deadline, or
+  /// Of the calls that wait for the daemon, the one with the earliest deadline, or
   /// null.
   const Operation* most_urgent() const;
 

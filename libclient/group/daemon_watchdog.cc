@@ -3,21 +3,29 @@
 #include <algorithm>
 
 namespace huddle::client {
+namespace {
+
+constexpr auto kFrozenAfter = 4 * shm::kLongestHeartbeatInterval;
+constexpr std::chrono::milliseconds kLongestGap{250};
+
+}  // namespace
 
 void DaemonWatchdog::check(Time now, const Operation* most_urgent) {
-  // It is the daemon that reports timeouts, and it may take a second to find out whom to blame.
-  constexpr std::chrono::seconds kTimeoutGrace{2};
   last_check_ = now;
+  if (most_urgent == nullptr) {
+    silence_ = {};
+    heartbeat_read_at_ = now;
+  }
   if (const std::optional<StatusError> loss = check_heartbeat(now)) {
     context_.queues().request_abort(shm::AbortReason::kDaemonSilent);
+    context_.daemon().await_delivery_on_leaving({});
     context_.errors().give_up(*loss, /*are_buffers_released=*/context_.daemon().closed());
     return;
   }
-  // The grace runs from now, not from the deadline, since this process may have been stopped too.
-  const bool is_overdue = most_urgent != nullptr && most_urgent->deadline <= now;
-  overdue_since_ = is_overdue ? std::min(overdue_since_, now) : kNever;
-  if (is_overdue && overdue_since_ <= now - kTimeoutGrace) {
+  // A daemon that runs reports timeouts itself, and knows when a suspension has put them off.
+  if (most_urgent != nullptr && most_urgent->deadline <= now && silence_ >= kFrozenAfter) {
     context_.queues().request_abort(shm::AbortReason::kCallOverdue);
+    context_.daemon().await_delivery_on_leaving({});
     context_.errors().give_up(
         timeout_error(most_urgent->timeout_ms, context_.daemon().describe() + " does not answer",
                       kNobody),
@@ -34,12 +42,12 @@ std::optional<StatusError> DaemonWatchdog::check_heartbeat(Time now) {
         HUDDLE_ERROR_DAEMON_LOST,
         daemon.describe() + (has_dropped_rank ? " has stopped, or dropped this rank" : " died"));
   }
-  const std::chrono::milliseconds limit = context_.longest_silence();
+  const std::chrono::milliseconds limit = context_.peer_timeout();
   const std::uint32_t heartbeat =
       context_.queues().completions().heartbeat.load(std::memory_order_relaxed);
   // A long gap between two readings counts for little, because the whole machine or the whole job
   // may have been paused.
-  const auto gap = std::min<Duration>(now - std::exchange(heartbeat_read_at_, now), limit / 4);
+  const auto gap = std::min<Duration>(now - std::exchange(heartbeat_read_at_, now), kLongestGap);
   silence_ = std::exchange(last_heartbeat_, heartbeat) == heartbeat ? silence_ + gap : Duration();
   if (silence_ < limit) return std::nullopt;
   return StatusError(HUDDLE_ERROR_DAEMON_LOST,

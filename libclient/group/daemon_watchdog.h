@@ -6,9 +6,9 @@
 
 namespace huddle::client {
 
-/// Finds a daemon that has died, is frozen, or lets a call's timeout pass without a word, and then
-/// fails the group on this rank. It has no thread: whoever waits for a call runs `check`. The
-/// group's mutex guards it.
+/// Finds a daemon that has died, or that stays frozen while a call waits out the peer timeout or
+/// its own, and then fails the group on this rank. It has no thread: whoever waits for a call runs
+/// `check`. The group's mutex guards it.
 class DaemonWatchdog {
  public:
   explicit DaemonWatchdog(RankContext& context) : context_(context) {}
@@ -19,7 +19,8 @@ class DaemonWatchdog {
   /// without the daemon, and would not notice by themselves that it has gone.
   Time next_check_in_lane() const { return last_check_ + std::chrono::milliseconds(1); }
 
-  /// `most_urgent` is the pending operation with the earliest deadline, or null.
+  /// `most_urgent` is the operation with the earliest deadline among those that are waiting for the
+  /// daemon. If it is null, a frozen daemon does no harm.
   void check(Time now, const Operation* most_urgent);
   /// Returns an error if the daemon has died, or if its heartbeat has stood still for too long over
   /// the calls to this function. It does not fail the group.
@@ -28,8 +29,6 @@ class DaemonWatchdog {
  private:
   RankContext& context_;
   Time last_check_;
-  /// When this process first saw that a call was past its deadline.
-  Time overdue_since_ = kNever;
 
   std::uint32_t last_heartbeat_ = 0;
   Time heartbeat_read_at_ = Clock::now();

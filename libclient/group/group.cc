@@ -24,7 +24,11 @@ Group::Group(shm::Roster roster, int rank, const shm::ControlSegmentReady& contr
              std::shared_ptr<Connection> daemon, const GroupOptions& options)
     : options_(options),
       id_(control_segment.group),
-      context_(std::move(roster), rank, std::move(daemon), control_segment) {}
+      context_(std::move(roster), rank, std::move(daemon), control_segment) {
+  if (context_.roster().nodes.size() == 1) return;
+  const Duration timeout = deadline_after(Time(), options.timeout_ms) - Time();
+  context_.daemon().await_delivery_on_leaving(std::min<Duration>(timeout, context_.peer_timeout()));
+}
 
 Group::~Group() { stop_progress(); }
 
@@ -63,12 +67,13 @@ void Group::wait_for_event(Lock& lock, std::uint32_t seen, const shm::WatchedWor
 
 template <class Condition>
 bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
-  for (bool is_last_pass = false; !reached();) {
+  bool is_last_pass = false;
+  while (!reached()) {
+    set_pulse(pulse_ += 2);
     const std::uint32_t seen = context_.queues().events().current();
     const bool worked = step(lock);
     const shm::WatchedWord watched = collectives_.take_watched_word();
-    if (reached()) break;
-    if (is_last_pass) return false;
+    if (reached() || is_last_pass) break;
     const Time now = Clock::now();
     if (!worked && now >= watchdog_.next_check()) check_daemon(now);
     is_last_pass = now >= deadline;
@@ -78,7 +83,8 @@ bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
         lock, seen, watched, now,
         std::min({deadline, watchdog_.next_check(), context_.stream_events().next_poll(now)}));
   }
-  return true;
+  if (idle_threads_ == 0) set_pulse(0);
+  return reached();
 }
 
 template <class Condition>
@@ -115,7 +121,7 @@ void Group::enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool bl
   collectives_.add(call);
   step(lock);
   if (collectives_.has_lane_calls() && collectives_.last_post() >= watchdog_.next_check_in_lane()) {
-    check_daemon(collectives_.last_post());
+    watchdog_.check(collectives_.last_post(), /*most_urgent=*/nullptr);
   }
   if (!call->is_awaited) {
     collectives_.avoid_progress_thread(lock);
@@ -152,6 +158,7 @@ void Group::submit(const std::shared_ptr<P2pRequest>& request, bool block) {
   if (request->rejection) throw context_.explain(*request, *request->rejection);
   if (request->timeout_ms == 0) request->timeout_ms = timeout_ms();
   Lock lock(mutex_);
+  request->is_awaited = block;
   p2p_.add(request);
   step(lock);
   await_submitted(lock, *request, block);
@@ -163,8 +170,9 @@ void Group::await_submitted(Lock& lock, const Operation& operation, bool block) 
   if (operation.rejection) throw context_.explain(operation, *operation.rejection);
 }
 
-bool Group::wait(const Operation& operation, Time deadline) {
+bool Group::wait(const Operation& operation, Time deadline, bool starts_timeout) {
   Lock lock(mutex_);
+  if (starts_timeout) p2p_.start_timeout(operation);
   return drive_in_foreground(lock, deadline, [&] { return operation.done.load(); });
 }
 
@@ -177,6 +185,7 @@ bool Group::adopt(Operation& operation, Notification notification) {
     }
     operation.notification = notification;
   }
+  p2p_.start_timeout(operation);
   context_.adopt(operation);
   hand_off_progress();
   return true;
@@ -216,6 +225,7 @@ void Group::fail_for_shrinking() {
 
 void Group::abort() {
   ++aborts_;
+  Connection::note_abort();
   const auto has_ended = [this] { return is_idle(); };
   Lock lock(mutex_);
   context_.queues().request_abort(shm::AbortReason::kAborted);
@@ -235,6 +245,7 @@ void Group::abort() {
 void Group::leave() {
   Lock lock(mutex_);
   const auto& pending = collectives_.pending();
+  p2p_.start_all_timeouts();
   drive_in_foreground(lock, kNever, [&] {
     return p2p_.empty() && std::all_of(pending.begin(), pending.end(),
                                        [](const auto& call) { return call->is_rejected(); });

@@ -13,10 +13,24 @@
 
 namespace huddle::client {
 
+/// A rank's place in the group that it joined or that a split made, before any shrink. It goes back
+/// to that place when the group grows.
+struct Origin {
+  int rank = 0;
+  int size = 0;
+  /// These three are as in huddle_join_options, and empty where that had NULL.
+  std::vector<int> members;
+  std::string store_url;
+  std::string job;
+};
+
 /// The options with which a rank joined. A group made by a split or a shrink inherits them.
 struct GroupOptions {
   std::int64_t timeout_ms = 0;
   bool uses_lane = true;
+  /// 0 for the daemon's.
+  std::uint32_t peer_timeout_ms = 0;
+  Origin origin;
 };
 
 /// One rank's side of a group. It holds the mutex that guards all of its parts, and decides which
@@ -45,8 +59,9 @@ class Group {
   /// Runs a blocking collective, from the cache if it repeats an earlier one, and otherwise as
   /// `make` builds it. Throws if it fails.
   void run(const CallArgs& args, std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller));
-  /// Waits until the deadline at the latest, and returns whether the operation has ended.
-  bool wait(const Operation& operation, Time deadline);
+  /// Waits until the deadline at the latest, and returns whether the operation has ended. The
+  /// timeout of a send or a receive runs from the first wait that `starts_timeout`.
+  bool wait(const Operation& operation, Time deadline, bool starts_timeout);
   /// Makes sure that the operation reaches its end even if no thread waits for it. Returns false if
   /// it has ended already, in which case the caller must send the notification.
   bool adopt(Operation& operation, Notification notification = {});
@@ -94,6 +109,10 @@ class Group {
   template <class Condition>
   bool drive_in_foreground(Lock& lock, Time deadline, const Condition& reached);
   void check_daemon(Time now);
+  /// See shm::SubmissionQueue::pulse.
+  void set_pulse(std::uint32_t pulse) {
+    context_.queues().submissions().pulse.store(pulse, std::memory_order_relaxed);
+  }
 
   bool needs_progress() const;
   /// Call this when a thread stops driving the queues. It wakes whoever must carry on, and starts
@@ -117,6 +136,7 @@ class Group {
   int waiters_ = 0;
   /// How many threads are in `wait_for_event`.
   int idle_threads_ = 0;
+  std::uint32_t pulse_ = 1;
   bool stopping_ = false;
   std::condition_variable work_;
   std::thread progress_;

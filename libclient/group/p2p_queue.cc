@@ -50,6 +50,21 @@ void P2pQueue::add(const std::shared_ptr<P2pRequest>& added) {
   held_.push_back(&request);
 }
 
+void P2pQueue::start_timeout(const Operation& operation) {
+  const auto* request = dynamic_cast<const P2pRequest*>(&operation);
+  if (request != nullptr && !request->done) start_timeout(*pending_.at(request->id));
+}
+
+void P2pQueue::start_all_timeouts() {
+  for (const auto& [id, request] : pending_) start_timeout(*request);
+}
+
+void P2pQueue::start_timeout(P2pRequest& request) {
+  if (std::exchange(request.is_awaited, true) || !request.is_admitted) return;
+  request.deadline = deadline_after(Clock::now(), request.timeout_ms);
+  unposted_.push_back({.kind = P2pSubmit::Kind::kAwait, .id = request.id, .is_awaited = 1});
+}
+
 void P2pQueue::admit_held() {
   // Order affects matching only among requests of the same direction and tag, so others may
   // overtake.
@@ -74,7 +89,7 @@ void P2pQueue::admit_held() {
 
 void P2pQueue::enqueue(P2pRequest& request) {
   request.is_admitted = true;
-  request.deadline = deadline_after(Clock::now(), request.timeout_ms);
+  if (request.is_awaited) request.deadline = deadline_after(Clock::now(), request.timeout_ms);
   staged_requests_ += request.buffer.staged() ? 1 : 0;
   unposted_.push_back(
       {.kind = request.is_send ? P2pSubmit::Kind::kSend : P2pSubmit::Kind::kReceive,
@@ -86,7 +101,8 @@ void P2pQueue::enqueue(P2pRequest& request) {
        .tag = request.tag,
        .timeout_ms = request.timeout_ms,
        .event = request.event,
-       .fallback = request.fallback});
+       .fallback = request.fallback,
+       .is_awaited = request.is_awaited});
 }
 
 void P2pQueue::take_eager_buffer(P2pRequest& request) {
@@ -232,6 +248,7 @@ bool P2pQueue::fail_pending() {
 const Operation* P2pQueue::most_urgent() const {
   const Operation* urgent = nullptr;
   for (const auto& [id, request] : pending_) {
+    if (!request->is_awaited) continue;
     if (urgent == nullptr || request->deadline < urgent->deadline) urgent = request.get();
   }
   return urgent;

@@ -34,6 +34,8 @@ struct P2pRequest final : Operation {
   std::uint32_t moved = 0;
   std::uint32_t copied = 0;
   std::uint32_t announced = 0;
+  /// The program has begun to wait for it, and so its timeout is running.
+  bool is_awaited = false;
   bool is_daemon_done = false;
   bool is_queued_for_copy = false;
 
@@ -49,11 +51,14 @@ class P2pQueue {
   bool empty() const { return pending_.empty(); }
   /// Whether some request cannot end unless `step` is called.
   bool needs_steps() const { return !unposted_.empty() || !held_.empty() || staged_requests_ != 0; }
-  /// The pending request with the earliest deadline, or null.
+  /// The awaited request with the earliest deadline, or null.
   const Operation* most_urgent() const;
 
   /// Throws if too many requests are pending, or if this one's GPU buffer or stream cannot be used.
   void add(const std::shared_ptr<P2pRequest>& added);
+  /// Does nothing unless the operation is a pending send or receive.
+  void start_timeout(const Operation& operation);
+  void start_all_timeouts();
   /// Does a bounded amount of work, and returns whether there was any.
   bool step(Lock& lock);
   /// Posts what is ready for the daemon, and returns whether there was anything. This is the only
@@ -64,6 +69,7 @@ class P2pQueue {
   RankQueues& queues() const { return context_.queues(); }
   GroupErrors& errors() const { return context_.errors(); }
 
+  void start_timeout(P2pRequest& request);
   void admit_held();
   void enqueue(P2pRequest& request);
   void take_eager_buffer(P2pRequest& request);

@@ -153,10 +153,31 @@ bool lane_is_on() {
                     concat("HUDDLE_LANE is ", quote(text), ", but must be on or off"));
 }
 
+std::uint32_t peer_timeout_ms() {
+  if (environment_variable("HUDDLE_PEER_TIMEOUT").empty()) return 0;
+  const char* expected = "from 1 to 86400 seconds";
+  const auto seconds = number<double>("HUDDLE_PEER_TIMEOUT", expected);
+  if (seconds < 1 || seconds > 86'400) {
+    throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                      concat("HUDDLE_PEER_TIMEOUT is ", seconds, ", but must be ", expected));
+  }
+  return static_cast<std::uint32_t>(std::lround(seconds * 1000));
+}
+
+std::string named_listen_address() {
+  std::string text = environment_variable("HUDDLE_LISTEN");
+  const std::optional<HostPort> address = HostPort::parse(text);
+  if (text.empty() || (address && address->port != UINT16_MAX)) return text;
+  throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                    concat("HUDDLE_LISTEN is ", quote(text),
+                           ", but must be ADDR:PORT or :PORT, with a PORT of at most 65534"));
+}
+
 std::string scheduler_job() {
   std::string job;
   // Slurm ends each step's processes with the step.
-  for (const char* name : {"SLURM_JOB_ID", "SLURM_STEP_ID", "PBS_JOBID", "LSB_JOBID"}) {
+  for (const char* name : {"SLURM_JOB_ID", "SLURM_STEP_ID", "PBS_JOBID", "LSB_JOBID",
+                           "LSB_JOBINDEX", "JOB_ID", "SGE_TASK_ID"}) {
     if (const std::string value = environment_variable(name); !value.empty())
       job += concat(name, "=", value);
   }

@@ -40,8 +40,11 @@ bool is_on_one_machine(int size);
 bool wants_encryption();
 /// Whether HUDDLE_LANE allows the lane, as it does by default.
 bool lane_is_on();
-/// Identifies the scheduler's job and step, if any. Jobs must not share a private daemon, because
-/// the scheduler kills it along with the job that started it.
+/// HUDDLE_PEER_TIMEOUT, or 0 if the daemon's setting applies.
+std::uint32_t peer_timeout_ms();
+/// HUDDLE_LISTEN, checked. Empty if it is not set.
+std::string named_listen_address();
+/// Identifies the scheduler's job and step, if any.
 std::string scheduler_job();
 
 /// HUDDLE_FORK_LIMIT, or 256 MiB: how many bytes of huddle_alloc memory a fork copies.

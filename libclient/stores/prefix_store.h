@@ -17,6 +17,7 @@ class PrefixStore final : public Store {
     return base_->wait_get(prefix_ + key, deadline);
   }
   void remove(const std::string& key) override { base_->remove(prefix_ + key); }
+  std::string address() const override { return base_->address() + " " + prefix_; }
 
  private:
   const std::shared_ptr<Store> base_;

@@ -20,12 +20,13 @@ RemoteStore::RemoteStore(StoreUrl url, std::int64_t timeout_ms, Hangup hangup)
       silence_limit_(silence_limit_for(timeout_ms)),
       hangup_(hangup) {}
 
-void RemoteStore::connect(Time deadline) {
+void RemoteStore::connect(Time deadline, const std::function<void()>& check) {
   std::vector<SocketAddress> addresses;
   std::string last_error;
   Time next_lookup;
   Backoff backoff;
   do {
+    check();
     try {
       // A name may appear or change while its machine starts, so look it up again. Do so only once
       // a second, because every rank is asking.

@@ -14,7 +14,7 @@ namespace huddle::client {
 class RemoteStore : public Store {
  public:
   /// Tries until the server answers. Throws HUDDLE_ERROR_TIMEOUT if the deadline passes first.
-  void connect(Time deadline);
+  void connect(Time deadline, const std::function<void()>& check);
 
   std::string url() const override { return url_.text(); }
 

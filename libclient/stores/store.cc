@@ -6,7 +6,8 @@
 
 namespace huddle::client {
 
-std::shared_ptr<Store> open_store(const StoreUrl& url, Time deadline, std::int64_t timeout_ms) {
+std::shared_ptr<Store> open_store(const StoreUrl& url, Time deadline, std::int64_t timeout_ms,
+                                  const std::function<void()>& check) {
   if (url.scheme == StoreUrl::Scheme::kFile) return std::make_shared<FileStore>(url.directory);
   if (url.port == 0) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
@@ -18,7 +19,7 @@ std::shared_ptr<Store> open_store(const StoreUrl& url, Time deadline, std::int64
   } else {
     store = std::make_shared<RedisStore>(url, timeout_ms);
   }
-  store->connect(deadline);
+  store->connect(deadline, check);
   return store;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,6 +24,8 @@ class Store {
   virtual void remove(const std::string& key) = 0;
   /// The URL at which others can open the store, or empty if there is none. It holds no password.
   virtual std::string url() const { return ""; }
+  /// Tells this store from those that other jobs may be using, as far as that is known.
+  virtual std::string address() const { return url(); }
 
   std::optional<std::string> get(const std::string& key) { return wait_get(key, Time()); }
 };
@@ -48,7 +51,10 @@ inline std::int64_t timeout_until(Time deadline) {
 struct StoreUrl;
 
 /// Waits until the deadline for a server to come up. `timeout_ms` is the caller's whole timeout,
-/// which also decides how long the server may be silent later.
-std::shared_ptr<Store> open_store(const StoreUrl& url, Time deadline, std::int64_t timeout_ms);
+/// which also decides how long the server may be silent later. `check` is called between attempts,
+/// and may throw.
+std::shared_ptr<Store> open_store(
+    const StoreUrl& url, Time deadline, std::int64_t timeout_ms,
+    const std::function<void()>& check = [] {});
 
 }  // namespace huddle::client

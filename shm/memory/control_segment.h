@@ -8,6 +8,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -21,6 +22,8 @@
 #include "shm/memory/wakeup.h"
 
 namespace huddle::shm {
+
+inline constexpr std::chrono::milliseconds kLongestHeartbeatInterval{500};
 
 /// The outcome of a call: success, or a StatusError in a fixed size.
 struct Completion {
@@ -88,6 +91,9 @@ struct SubmissionQueue {
   std::atomic<std::uint32_t> awaits_gpu;
   /// Set by the daemon before it hangs up, so that the rank does not take the daemon for dead.
   std::atomic<std::uint32_t> is_dropped;
+  /// While the rank waits for a call, it gives this a new nonzero value ten times a second or more.
+  /// So the daemon can tell that it has been suspended.
+  alignas(kCacheLine) std::atomic<std::uint32_t> pulse;
   std::array<SubmissionEntry, kQueueDepth> entries;
   std::array<Completion, kQueueDepth> rejections;
   Queue<P2pSubmit> p2p_submits;
@@ -110,7 +116,7 @@ struct CompletionQueue {
   /// `collectives_failed`.
   std::atomic<std::uint32_t> group_failed;
   alignas(kCacheLine) Doorbell doorbell;
-  /// The daemon changes this several times within ControlSegmentReady's `longest_silence_ms`.
+  /// The daemon changes this at least every kLongestHeartbeatInterval.
   std::atomic<std::uint32_t> heartbeat;
   alignas(kCacheLine) Completion collectives_error;
   Completion group_error;
@@ -127,7 +133,7 @@ static_assert(std::is_trivially_copyable_v<SubmissionEntry>);
 // A change to any of these needs a new kClientProtocol.
 static_assert(sizeof(Completion) == 768);
 static_assert(sizeof(SubmissionEntry) == 128);
-static_assert(sizeof(SubmissionQueue) == 70'976);
+static_assert(sizeof(SubmissionQueue) == 71'040);
 static_assert(sizeof(CompletionQueue) == 50'816);
 static_assert(sizeof(LaneHeader) == kCacheLine);
 static_assert(sizeof(LaneArea) == 57'600);

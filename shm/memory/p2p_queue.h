@@ -46,6 +46,8 @@ struct P2pSubmit {
     /// Progress on a staged request. `buffer` is its window. The rank has filled the fragments
     /// below `fragments` (for a send), or has room for them (for a receive).
     kReady,
+    /// The rank has begun to wait for a request that it submitted earlier.
+    kAwait,
   };
 
   Kind kind;
@@ -61,6 +63,8 @@ struct P2pSubmit {
   /// As in SubmissionEntry.
   std::uint64_t event;
   Fallback fallback;
+  /// Nonzero if the rank is waiting for the request, so that its timeout starts now.
+  std::uint16_t is_awaited;
 };
 
 struct P2pEvent {

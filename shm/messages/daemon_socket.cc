@@ -4,9 +4,11 @@
 
 #include <filesystem>
 #include <set>
+#include <sstream>
 
 #include "base/codec.h"
 #include "base/environment.h"
+#include "base/machine.h"
 
 namespace huddle::shm {
 namespace {
@@ -22,10 +24,27 @@ std::set<std::string> entries_of(const std::string& directory) {
   return paths;
 }
 
+std::string alias_name(const std::string& private_socket) {
+  return concat(fingerprint(private_socket), ".sock");
+}
+
+/// The abstract names of this user's private daemons in this network namespace.
+std::set<std::string> listening_private_sockets() {
+  // Each line ends with the socket's name. This flag marks the sockets that listen.
+  constexpr std::string_view kListening = " 00010000 ";
+  const std::string prefix = private_socket_prefix();
+  std::set<std::string> names;
+  std::istringstream table(contents_of("/proc/net/unix"));
+  for (std::string line; std::getline(table, line);) {
+    const std::string name = line.substr(line.rfind(' ') + 1);
+    if (name.starts_with(prefix) && line.find(kListening) != std::string::npos) names.insert(name);
+  }
+  return names;
+}
+
 }  // namespace
 
-DaemonSocket::DaemonSocket(std::string path)
-    : path_(std::move(path)), address_(unix_address(path_)) {}
+DaemonSocket::DaemonSocket(std::string path) : path_(std::move(path)), address_(path_) {}
 
 void DaemonSocket::open() {
   const StandardStreamGuard guard;
@@ -35,7 +54,7 @@ void DaemonSocket::open() {
 
 bool DaemonSocket::connect(Time deadline) {
   Backoff backoff;
-  while (::connect(fd(), reinterpret_cast<const sockaddr*>(&address_), sizeof address_) != 0) {
+  while (::connect(fd(), address_.get(), address_.size()) != 0) {
     const int code = errno;
     if (code == ENOENT || code == ECONNREFUSED) return false;
     if (code != EAGAIN || !backoff.pause(deadline)) {
@@ -56,14 +75,25 @@ std::optional<Reply> DaemonSocket::receive() {
   return decode<Reply>(*message);
 }
 
-std::string private_socket_directory() {
+uid_t DaemonSocket::daemon_uid() const {
+  ucred daemon{};
+  socklen_t size = sizeof daemon;
+  if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &daemon, &size) != 0) {
+    throw system_error("cannot identify " + describe());
+  }
+  return daemon.uid;
+}
+
+std::string private_socket_prefix() { return concat("@huddle-", geteuid(), "/"); }
+
+std::string alias_of(const std::string& private_socket) {
   // Under a longer one, a socket's path might not fit in a sockaddr_un.
   constexpr std::size_t kMaxBaseLength = 60;
   std::string base = environment_variable("TMPDIR");
   if (!base.starts_with('/') || base.size() > kMaxBaseLength || access(base.c_str(), W_OK) != 0) {
     base = "/tmp";
   }
-  return concat(base, "/huddle-", geteuid());
+  return concat(base, "/huddle-", geteuid(), "/", alias_name(private_socket));
 }
 
 bool is_private_directory(const struct stat& file) {
@@ -72,6 +102,11 @@ bool is_private_directory(const struct stat& file) {
 
 std::vector<std::string> list_daemon_sockets() {
   std::vector<std::string> sockets{std::string(kServiceSocket)};
+  std::set<std::string> aliases;
+  for (const std::string& socket : listening_private_sockets()) {
+    sockets.push_back(socket);
+    aliases.insert(alias_name(socket));
+  }
   // TMPDIR may be /tmp under another name.
   std::set<std::pair<dev_t, ino_t>> seen;
   for (const std::string& base : {environment_variable("TMPDIR"), std::string("/tmp")}) {
@@ -82,8 +117,9 @@ std::vector<std::string> list_daemon_sockets() {
           !seen.emplace(found.st_dev, found.st_ino).second) {
         continue;
       }
-      for (const std::string& file : entries_of(directory)) {
-        if (std::filesystem::path(file).extension() == ".sock") sockets.push_back(file);
+      for (const std::filesystem::path file : entries_of(directory)) {
+        if (file.extension() == ".sock" && !aliases.contains(file.filename()))
+          sockets.push_back(file);
       }
     }
   }

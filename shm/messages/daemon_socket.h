@@ -34,24 +34,30 @@ class DaemonSocket {
   /// For waiting, and for the descriptors that come with a reply.
   UnixChannel& channel() { return channel_; }
   int fd() const { return channel_.fd(); }
+  /// The user that the daemon runs as.
+  uid_t daemon_uid() const;
   const std::string& path() const { return path_; }
   /// Gives "the daemon at PATH", for messages.
   std::string describe() const { return "the daemon at " + path_; }
 
  private:
   const std::string path_;
-  const sockaddr_un address_;
+  const UnixAddress address_;
   UnixChannel channel_{Descriptor()};
 };
 
-/// The directory in which this user's private daemons have their sockets. It may not exist yet.
-std::string private_socket_directory();
+/// How the abstract names of this user's private daemons start.
+std::string private_socket_prefix();
+
+/// The file at which a private daemon listens too, if it can, so that the `huddle` command finds it
+/// from another network namespace. The directory may not exist yet.
+std::string alias_of(const std::string& private_socket);
 
 /// Whether the file is a directory that only this user can use, so that its sockets are the user's.
 bool is_private_directory(const struct stat& file);
 
 /// The service's socket, then those of this user's private daemons and of this user's `huddle run`.
-/// A daemon need not be listening at any of them.
+/// A daemon need not be listening at any of them, and another user may hold an abstract name.
 std::vector<std::string> list_daemon_sockets();
 
 }  // namespace huddle::shm

@@ -50,9 +50,11 @@ struct Attach {
   std::optional<Token> encrypted_secret;
   /// Set by rank 0, which will pass the roster on through a store.
   bool wants_encrypted_secrets = false;
+  /// The group's peer timeout on this node, or 0 for the daemon's.
+  std::uint32_t peer_timeout_ms = 0;
 
   void fields(auto& codec) {
-    codec(roster, rank, timeout_ms, encrypted_secret, wants_encrypted_secrets);
+    codec(roster, rank, timeout_ms, encrypted_secret, wants_encrypted_secrets, peer_timeout_ms);
   }
 };
 
@@ -82,8 +84,11 @@ struct Leave {
   /// Why the rank could not finish joining. The group then fails with this cause. If it has no
   /// culprit, this rank is blamed, and the message is put after its name.
   std::optional<StatusError> cause;
+  /// The rank waits for the daemon to hang up. If it is the group's last rank on this node, the
+  /// daemon does that only once the other nodes have all that the group has sent them.
+  bool awaits_delivery = false;
 
-  void fields(auto& codec) { codec(by_exiting, cause); }
+  void fields(auto& codec) { codec(by_exiting, cause, awaits_delivery); }
 };
 
 /// Sent in place of Attach by a rank that wants to be among the survivors of a group that has
@@ -154,8 +159,11 @@ struct Welcome {
   NodeInfo node;
   /// The client's uid, as the daemon sees it.
   std::uint32_t user = 0;
+  /// The daemon may be killed as soon as its job's ranks have exited.
+  bool is_private = false;
+  std::uint32_t peer_timeout_ms = 0;
 
-  void fields(auto& codec) { codec(node, user); }
+  void fields(auto& codec) { codec(node, user, is_private, peer_timeout_ms); }
 };
 
 struct Attached {
@@ -179,10 +187,10 @@ struct ControlSegmentReady {
   ControlSegmentSize size;
   /// Names the group to this daemon.
   Token group;
-  /// A daemon whose heartbeat has stopped for this long is frozen.
-  std::uint32_t longest_silence_ms = 0;
+  /// How long a call waits for a daemon whose heartbeat has stopped.
+  std::uint32_t peer_timeout_ms = 0;
 
-  void fields(auto& codec) { codec(local_rank, size, group, longest_silence_ms); }
+  void fields(auto& codec) { codec(local_rank, size, group, peer_timeout_ms); }
 };
 
 struct Joined {

@@ -40,8 +40,6 @@ struct NodeInfo {
   std::uint16_t port = 0;
   /// The rules from the daemon's configuration, which apply before the built-in ones.
   std::vector<Rule> rules;
-  /// How often it wants to hear from its peers.
-  std::uint32_t heartbeat_ms = 0;
   /// Equal for daemons with the same cluster key, and zero for those with none.
   Token cluster;
   PublicKey key{};
@@ -56,8 +54,8 @@ struct NodeInfo {
   }
 
   void fields(auto& codec) {
-    codec(id, peer_protocol, release, host, network, addresses, port, rules, heartbeat_ms, cluster,
-          key, exchange_key, key_signature);
+    codec(id, peer_protocol, release, host, network, addresses, port, rules, cluster, key,
+          exchange_key, key_signature);
   }
 };
 

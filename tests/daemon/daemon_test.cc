@@ -23,9 +23,8 @@ using testing::HasSubstr;
 
 UnixChannel connect_to(const Daemon& daemon) {
   Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const sockaddr_un address = unix_address(daemon.socket());
-  EXPECT_EQ(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
-            0);
+  const UnixAddress address{daemon.socket()};
+  EXPECT_EQ(::connect(socket.get(), address.get(), address.size()), 0);
   return UnixChannel(std::move(socket));
 }
 

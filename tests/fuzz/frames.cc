@@ -38,7 +38,7 @@ void start_calls(Fixture& fixture, shm::Signature& sum) {
 
 std::string some_p2p_message(FuzzedDataProvider& input) {
   const daemon::SendId send{likely<shm::Rank>(input, 3), likely<std::uint64_t>(input, 2)};
-  switch (input.ConsumeIntegralInRange(0, 4)) {
+  switch (input.ConsumeIntegralInRange(0, 3)) {
     case 0: {
       daemon::Rts rts{send, likely<shm::Rank>(input, 2), 0, HUDDLE_UINT8,
                       likely<std::uint64_t>(input, 5)};
@@ -48,8 +48,6 @@ std::string some_p2p_message(FuzzedDataProvider& input) {
     case 1:
       return encode(daemon::P2pMessage(daemon::Cts{send, likely<std::uint32_t>(input, 3)}));
     case 2:
-      return encode(daemon::P2pMessage(daemon::Fin{send}));
-    case 3:
       return encode(daemon::P2pMessage(daemon::Ack{send}));
     default:
       return encode(daemon::P2pMessage(daemon::RankLeft{send.sender}));

@@ -55,9 +55,8 @@ class RawClient {
  public:
   explicit RawClient(const Daemon& daemon)
       : channel(Descriptor(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0))) {
-    const sockaddr_un address = unix_address(daemon.socket());
-    EXPECT_EQ(::connect(channel.fd(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
-              0);
+    const UnixAddress address{daemon.socket()};
+    EXPECT_EQ(::connect(channel.fd(), address.get(), address.size()), 0);
     greeting = ask(shm::Hello{});
   }
 

@@ -10,8 +10,6 @@ namespace {
 using namespace std::chrono_literals;
 using daemon::MemoryStream;
 
-constexpr auto kTimeToConnect = 2s;
-
 int port_at(const daemon::Endpoint& endpoint) { return endpoint.port / 2 - 1; }
 
 Duration some_delay() {
@@ -31,30 +29,70 @@ void Network::set_cut(int a, int b, bool cut) {
 
 class Port::Channel final : public daemon::ControlChannel {
  public:
-  Channel(Port& port, std::shared_ptr<ControlConnection> connection)
-      : port_(port), connection_(std::move(connection)) {}
+  Channel(Port& port, int to, Events events) : port_(port), to_(to), events_(std::move(events)) {
+    port_.channels_.push_back(this);
+  }
   ~Channel() override {
-    std::erase(port_.outgoing_, connection_);
-    connection_->is_closed = true;
-    if (!connection_->reached) connection_->messages.clear();
+    std::erase(port_.channels_, this);
+    if (connection_) connection_->is_closed = true;
   }
 
   void send(std::string_view message) override {
-    if (connection_->is_reset) return;
+    if (!connection_ || connection_->is_reset) return;
     connection_->messages.emplace_back(Clock::now() + some_delay(), message);
     if (std::holds_alternative<daemon::ForGroup>(decode<daemon::Envelope>(message).message)) {
       port_.last_group_message_ = message;
     }
   }
-  bool reached() const override { return connection_->reached; }
-  void probe(std::function<void()> on_refusal) override {
-    connection_->on_refusal = std::move(on_refusal);
+  bool is_connected() const override { return connection_ != nullptr; }
+  bool reached() const override { return reached_; }
+  void probe(std::function<void()> on_refusal) override { on_refusal_ = std::move(on_refusal); }
+
+  void reset() {
+    if (!connection_) return;
+    connection_->is_reset = connection_->is_closed = true;
+    connection_->messages.resize(pick(connection_->messages.size() + 1));
+  }
+
+  /// Notices a broken connection, and makes a new one.
+  void advance() {
+    if (!port_.reaches(to_)) return;
+    const auto other = port_.network_.ports_.find(to_);
+    const bool is_up =
+        other != port_.network_.ports_.end() && !other->second->refuses_control_connections_;
+    if (!is_up) reset();
+    if (connection_ && connection_->is_reset) {
+      connection_.reset();
+      next_dial_ = Clock::now() + some_delay();
+    }
+    if (is_up && !connection_ && Clock::now() >= next_dial_) {
+      connection_ = std::make_shared<ControlConnection>(ControlConnection{port_.number_, to_});
+      other->second->incoming_.push_back(connection_);
+      reached_ = true;
+      events_.on_connected();
+    }
+    const auto on_refusal = std::exchange(on_refusal_, nullptr);
+    if (on_refusal && !is_up) on_refusal();
   }
 
  private:
   Port& port_;
-  const std::shared_ptr<ControlConnection> connection_;
+  const int to_;
+  const Events events_;
+  std::shared_ptr<ControlConnection> connection_;
+  Time next_dial_;
+  bool reached_ = false;
+  std::function<void()> on_refusal_;
 };
+
+Port::LinkEnd::LinkEnd(daemon::FrameSink& sink) : link(sink) {
+  // A link with a short round trip borrows its large payloads, and any other copies them.
+  if (pick(4) != 0) link.note_round_trip({});
+}
+
+void Port::LinkEnd::close_connection() {
+  if (connection) std::exchange(connection, nullptr)->closed_by[side] = true;
+}
 
 Port::Port(Network& network, int number, const Token& self)
     : network_(network), number_(number), self_(self) {}
@@ -78,19 +116,12 @@ std::uint16_t Port::listen(const daemon::ListenAddresses& /*where*/, Owner& owne
 }
 
 std::unique_ptr<daemon::ControlChannel> Port::connect(const daemon::Endpoint& endpoint,
-                                                      std::function<void()> on_hang_up) {
-  outgoing_.push_back(std::make_shared<ControlConnection>(ControlConnection{
-      .from = number_, .to = port_at(endpoint), .on_hang_up = std::move(on_hang_up)}));
-  return std::make_unique<Channel>(*this, outgoing_.back());
+                                                      daemon::ControlChannel::Events events) {
+  return std::make_unique<Channel>(*this, port_at(endpoint), std::move(events));
 }
 
 Port::LinkEnd& Port::end_for(const Token& node) {
   return ends_.try_emplace(node, *owner_).first->second;
-}
-
-bool Port::has_link(const Token& node) const {
-  const auto found = ends_.find(node);
-  return found != ends_.end() && found->second.is_open;
 }
 
 void Port::send(const Token& node, daemon::OutgoingFrame frame) {
@@ -109,42 +140,45 @@ std::vector<Token> Port::linked_nodes() const {
   return nodes;
 }
 
-void Port::end_link(const Token& node, const char* reason, bool orderly) {
-  ends_.erase(node);
-  owner_->link_ended(node, StatusError(HUDDLE_ERROR_DAEMON_LOST, reason), orderly);
+void Port::disconnect(const Token& node, const char* reason) {
+  LinkEnd& end = ends_.at(node);
+  end.close_connection();
+  end.link.on_end();
+  end.next_dial = Clock::now() + some_delay();
+  owner_->link_down(node, StatusError(HUDDLE_ERROR_DAEMON_LOST, reason));
 }
 
 void Port::reset_a_link() {
   if (ends_.empty()) return;
   const LinkEnd& end = std::next(ends_.begin(), static_cast<long>(pick(ends_.size())))->second;
-  if (end.connection) end.connection->is_reset = true;
+  if (!end.connection) return;
+  end.connection->is_reset = true;
+  for (MemoryStream::Pipe& pipe : end.connection->written_by) {
+    pipe.bytes.resize(pipe.read + pick(pipe.bytes.size() - pipe.read + 1));
+    pipe.arrived = pipe.bytes.size();
+  }
 }
 
 void Port::reset_a_control_connection() {
-  if (outgoing_.empty()) return;
-  ControlConnection& connection = *outgoing_[pick(outgoing_.size())];
-  if (!connection.reached) return;
-  connection.is_reset = true;
-  connection.messages.clear();
+  if (!channels_.empty()) channels_[pick(channels_.size())]->reset();
 }
 
 void Port::inject(std::string_view bytes) {
   for (auto& [node, end] : ends_) {
-    if (end.is_open) end.connection->written_by[end.side].bytes += bytes;
+    if (end.is_open()) end.connection->written_by[end.side].bytes += bytes;
   }
 }
 
 void Port::dial(const Token& node, LinkEnd& end) {
+  if (Clock::now() < end.next_dial) return;
+  end.next_dial = Clock::now() + 100ms;
   const auto dial_info = owner_->dial_info_for(node);
-  if (!dial_info) return end_link(node, "it is unknown", false);
-  if (node < self_) {
-    if (!std::exchange(end.has_asked, true)) owner_->ask_to_dial(node);
-    return;
-  }
+  if (!dial_info) return disconnect(node, "it is unknown");
+  if (node < self_) return owner_->ask_to_dial(node);
   const int port = port_at(dial_info->endpoint);
   if (!reaches(port)) return;
   const auto other = network_.ports_.find(port);
-  if (other == network_.ports_.end()) return end_link(node, "Connection refused", false);
+  if (other == network_.ports_.end()) return disconnect(node, "Connection refused");
   end.connection = std::make_shared<DataConnection>(
       DataConnection{{number_, port}, self_, dial_info->credential});
   other->second->arrivals_.push_back(end.connection);
@@ -156,8 +190,9 @@ void Port::accept(const std::shared_ptr<DataConnection>& connection) {
     connection->is_reset = true;
     return;
   }
-  if (has_link(node)) end_link(node, "it was replaced", false);
   LinkEnd& end = end_for(node);
+  end.close_connection();
+  end.link.on_end();
   end.connection = connection;
   end.side = 1;
   connection->accepted = true;
@@ -167,12 +202,12 @@ bool Port::write() {
   bool busy = false;
   for (const Token& node : linked_nodes()) {
     LinkEnd& end = ends_.at(node);
-    if (!end.is_open && Clock::now() > end.since + kTimeToConnect) {
-      end_link(node, "it has not connected", false);
-    } else if (!end.connection) {
+    if (!end.connection) {
       dial(node, end);
-    } else if (end.is_open && end.link.has_output()) {
-      MemoryStream::Pipe& out = end.connection->written_by[end.side];
+    } else if (end.is_open() && end.link.has_output()) {
+      MemoryStream::Pipe lost;
+      MemoryStream::Pipe& out =
+          end.connection->is_reset ? lost : end.connection->written_by[end.side];
       const std::size_t before = out.bytes.size();
       MemoryStream stream(random(), out, out);
       end.link.write_frames(stream);
@@ -188,47 +223,30 @@ bool Port::read_link(const Token& node) {
   LinkEnd& end = found->second;
   const std::shared_ptr<DataConnection> connection = end.connection;
   if (!reaches(connection->ports[1 - end.side])) return false;
-  if (connection->is_reset) {
-    end_link(node, "Connection reset by peer", false);
-    return true;
+  if (connection->accepted && !end.is_open()) {
+    const bool is_resumed = end.link.state().stage != daemon::LinkState::Stage::kOpening;
+    end.link.on_open();
+    owner_->link_opened(node, is_resumed);
   }
-  if (!connection->accepted) return false;
-  if (!std::exchange(end.is_open, true)) owner_->link_opened(node);
 
   MemoryStream::Pipe& in = connection->written_by[1 - end.side];
   if (in.read == in.bytes.size()) {
-    if (connection->closed_by[1 - end.side])
-      end_link(node, "the other end closed it", pick(2) == 0);
-    return false;
+    if (!connection->is_reset && !connection->closed_by[1 - end.side]) return false;
+    disconnect(node, connection->is_reset ? "Connection reset by peer" : "the other end closed it");
+    return true;
   }
   try {
     MemoryStream stream(random(), in, in);
     end.link.read_frames(stream);
     owner_->link_received(node);
   } catch (const StatusError& error) {
-    end_link(node, error.what(), false);
+    disconnect(node, error.what());
   }
   return true;
 }
 
 bool Port::read_control() {
-  for (const auto& connection : std::vector(outgoing_)) {
-    if (!reaches(connection->to)) continue;
-    const auto other = network_.ports_.find(connection->to);
-    const bool is_up =
-        other != network_.ports_.end() && !other->second->refuses_control_connections_;
-    if (!is_up && connection->reached) {
-      connection->is_reset = true;
-      connection->messages.clear();
-    }
-    if (is_up && !std::exchange(connection->reached, true)) {
-      other->second->incoming_.push_back(connection);
-    } else if ((!is_up || connection->is_reset) && connection->reached && connection->on_hang_up) {
-      std::exchange(connection->on_hang_up, nullptr)();
-    }
-    const auto on_refusal = std::exchange(connection->on_refusal, nullptr);
-    if (on_refusal && !is_up) on_refusal();
-  }
+  for (Channel* channel : channels_) channel->advance();
   bool busy = false;
   for (const auto& connection : std::vector(incoming_)) {
     while (reaches(connection->from) && !connection->messages.empty() &&

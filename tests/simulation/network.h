@@ -40,9 +40,9 @@ class Port final : public daemon::Fabric {
   bool write();
   bool read();
 
-  /// Resets a data link, as a firewall might.
+  /// These reset a connection, as a firewall might. Each end reads some of what was in flight, so
+  /// frames, messages and their acknowledgements are all lost at times.
   void reset_a_link();
-  /// Resets a control connection. The messages in flight are lost.
   void reset_a_control_connection();
   /// From now on a firewall resets and refuses the control connections to this node.
   void refuse_control_connections() { refuses_control_connections_ = true; }
@@ -55,12 +55,14 @@ class Port final : public daemon::Fabric {
 
   std::uint16_t listen(const daemon::ListenAddresses& where, Owner& owner) override;
   std::unique_ptr<daemon::ControlChannel> connect(const daemon::Endpoint& endpoint,
-                                                  std::function<void()> on_hang_up) override;
-  void open_link(const Token& node) override { end_for(node); }
+                                                  daemon::ControlChannel::Events events) override;
+  void ping_link(const Token& node) override { end_for(node).link.ping(); }
   void close_link(const Token& node) override { ends_.erase(node); }
-  bool has_link(const Token& node) const override;
-  daemon::Traffic traffic_with(const Token& node) const override {
-    return ends_.contains(node) ? ends_.at(node).link.traffic() : daemon::Traffic();
+  daemon::LinkState link_state(const Token& node) const override {
+    return ends_.contains(node) ? ends_.at(node).link.state() : daemon::LinkState();
+  }
+  bool has_unacknowledged(const Token& node, const daemon::RouteToken& token) const override {
+    return ends_.contains(node) && ends_.at(node).link.has_unacknowledged(token);
   }
   void send(const Token& node, daemon::OutgoingFrame frame) override;
   void withdraw(const Token& node, const daemon::SendWaiter& waiter) override;
@@ -72,9 +74,6 @@ class Port final : public daemon::Fabric {
     int from = 0;
     int to = 0;
     std::deque<std::pair<Time, std::string>> messages;
-    bool reached = false;
-    std::function<void()> on_hang_up;
-    std::function<void()> on_refusal;
     /// The id of the node that dialled, once one of its messages has proved it.
     Token sender;
     /// The end that dialled has closed the connection, as happens when its process dies.
@@ -94,18 +93,17 @@ class Port final : public daemon::Fabric {
   };
 
   struct LinkEnd {
-    explicit LinkEnd(daemon::FrameSink& sink) : link(sink) {}
+    explicit LinkEnd(daemon::FrameSink& sink);
     LinkEnd(const LinkEnd&) = delete;
-    ~LinkEnd() {
-      if (connection) connection->closed_by[side] = true;
-    }
+    ~LinkEnd() { close_connection(); }
+
+    void close_connection();
+    bool is_open() const { return link.state().stage == daemon::LinkState::Stage::kOpen; }
 
     daemon::Link link;
     std::shared_ptr<DataConnection> connection;
     std::size_t side = 0;
-    bool has_asked = false;
-    bool is_open = false;
-    Time since = Clock::now();
+    Time next_dial;
   };
 
   LinkEnd& end_for(const Token& node);
@@ -114,14 +112,14 @@ class Port final : public daemon::Fabric {
   void accept(const std::shared_ptr<DataConnection>& connection);
   bool read_link(const Token& node);
   bool read_control();
-  void end_link(const Token& node, const char* reason, bool orderly);
+  void disconnect(const Token& node, const char* reason);
   std::vector<Token> linked_nodes() const;
 
   Network& network_;
   const int number_;
   const Token self_;
   Owner* owner_ = nullptr;
-  std::vector<std::shared_ptr<ControlConnection>> outgoing_;
+  std::vector<Channel*> channels_;
   std::vector<std::shared_ptr<ControlConnection>> incoming_;
   std::vector<std::shared_ptr<DataConnection>> arrivals_;
   std::map<Token, LinkEnd> ends_;

@@ -104,7 +104,7 @@ bool ScriptedRank::finds_daemon_frozen() {
   const std::uint32_t heartbeat = connection.completion_queue().heartbeat.load();
   if (std::exchange(last_heartbeat_, heartbeat) != heartbeat) last_heartbeat_at_ = Clock::now();
   if (Clock::now() - last_heartbeat_at_ <
-      std::chrono::milliseconds(connection.segment_info.longest_silence_ms)) {
+      std::chrono::milliseconds(connection.segment_info.peer_timeout_ms)) {
     return false;
   }
   // The daemon may still write to the buffers when it resumes, so they are not checked later. But

@@ -5,6 +5,7 @@
 
 #include "daemon/cluster/zmq/guard.h"
 #include "daemon/net/port_probe.h"
+#include "daemon/runtime/timeouts.h"
 
 namespace huddle::daemon {
 namespace {
@@ -13,6 +14,15 @@ constexpr std::int64_t kMaxMessageBytes = 1 << 20;
 /// A DEALER receives nothing but the handshake.
 constexpr std::int64_t kMaxHandshakeBytes = 1 << 10;
 constexpr int kLingerMs = 500;
+/// These take about a second.
+constexpr int kMaxFirstAttempts = 7;
+
+/// Heartbeats find a dead connection only while a group uses it. Keepalives do so at other times.
+void keep_alive(zmq::socket_t& socket) {
+  socket.set(zmq::sockopt::tcp_keepalive, 1);
+  socket.set(zmq::sockopt::tcp_keepalive_idle, 60);
+  socket.set(zmq::sockopt::tcp_keepalive_intvl, 10);
+}
 
 template <class Action>
 auto translating_errors(const Action& action) {
@@ -99,39 +109,44 @@ class Authenticator {
 class Dealer final : public ControlChannel {
  public:
   Dealer(EventLoop& loop, zmq::context_t& context, const Endpoint& endpoint,
-         const std::optional<Curve>& curve, std::function<void()> on_disconnect)
+         const std::optional<Curve>& curve, Events events)
       : loop_(loop),
         endpoint_(endpoint),
-        address_("tcp://" + endpoint.text()),
-        on_disconnect_(std::move(on_disconnect)),
+        events_(std::move(events)),
         socket_(context, zmq::socket_type::dealer),
         guard_(loop, context, socket_,
-               {[this] { reached_ = true; }, [this](bool /*was_peer*/) { disconnect(); }}) {
+               {.on_handshake = [this] { on_handshake(); },
+                .on_failed_attempt = [this] { on_failed_attempt(); },
+                .on_end = [this](bool /*was_peer*/) { is_connected_ = false; }}) {
     socket_.set(zmq::sockopt::linger, 0);
-    // No message may be dropped, so the queue has no limit. A peer that reads nothing is given up
-    // on within seconds.
+    // The queue needs no limit, because a connection that takes nothing is dropped within seconds,
+    // and nothing is queued without one.
     socket_.set(zmq::sockopt::sndhwm, 0);
     socket_.set(zmq::sockopt::maxmsgsize, kMaxHandshakeBytes);
     socket_.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
-    socket_.set(zmq::sockopt::tcp_keepalive, 1);
-    socket_.set(zmq::sockopt::tcp_keepalive_idle, 60);
-    socket_.set(zmq::sockopt::tcp_keepalive_intvl, 10);
+    keep_alive(socket_);
+    const auto in_ms = [](Timeouts::Milliseconds time) { return static_cast<int>(time.count()); };
+    socket_.set(zmq::sockopt::tcp_maxrt, in_ms(Timeouts::kStalledConnection));
+    socket_.set(zmq::sockopt::connect_timeout, in_ms(Timeouts::kStalledConnection));
+    socket_.set(zmq::sockopt::reconnect_ivl, in_ms(Timeouts::kMinRedialDelay));
+    socket_.set(zmq::sockopt::reconnect_ivl_max, in_ms(Timeouts::kMaxRedialDelay));
     if (curve) curve->call(socket_);
-    socket_.connect(address_);
+    socket_.connect("tcp://" + endpoint.text());
   }
 
   ~Dealer() override {
-    const int linger = disconnected_ || !reached_ ? 0 : kLingerMs;
+    const int linger = is_connected_ ? kLingerMs : 0;
     zmq_setsockopt(socket_.handle(), ZMQ_LINGER, &linger, sizeof linger);
   }
 
   void send(std::string_view message) override {
-    while (!disconnected_ &&
+    while (is_connected_ &&
            zmq_send(socket_.handle(), message.data(), message.size(), ZMQ_DONTWAIT) < 0 &&
            errno == EINTR) {
     }
   }
 
+  bool is_connected() const override { return is_connected_; }
   bool reached() const override { return reached_; }
 
   void probe(std::function<void()> on_refusal) override {
@@ -139,21 +154,24 @@ class Dealer final : public ControlChannel {
   }
 
  private:
-  void disconnect() {
-    if (std::exchange(disconnected_, true)) return;
-    // Otherwise ZeroMQ would reconnect, and deliver what is left to whatever listens there next.
-    zmq_disconnect(socket_.handle(), address_.c_str());
-    on_disconnect_();
+  void on_handshake() {
+    reached_ = is_connected_ = true;
+    events_.on_connected();
+  }
+
+  // A daemon listens before anyone learns its address, so one that refuses from the start has gone.
+  void on_failed_attempt() {
+    if (!reached_ && ++failed_attempts_ == kMaxFirstAttempts) events_.on_unreachable();
   }
 
   EventLoop& loop_;
   const Endpoint endpoint_;
-  const std::string address_;
-  std::function<void()> on_disconnect_;
+  const Events events_;
   zmq::socket_t socket_;
   ZmqGuard guard_;
   bool reached_ = false;
-  bool disconnected_ = false;
+  bool is_connected_ = false;
+  int failed_attempts_ = 0;
   std::optional<PortProbe> probe_;
 };
 
@@ -180,7 +198,7 @@ ZmqControl::ZmqControl(EventLoop& loop, const std::optional<ClusterKey>& key, Fa
     zmq::socket_t& router = sockets_->router;
     router.set(zmq::sockopt::linger, 0);
     router.set(zmq::sockopt::maxmsgsize, kMaxMessageBytes);
-    router.set(zmq::sockopt::tcp_keepalive, 1);
+    keep_alive(router);
     if (key) {
       sockets_->curve.emplace(*key).serve(router);
       sockets_->authenticator.emplace(loop, sockets_->context, *sockets_->curve);
@@ -215,10 +233,10 @@ void ZmqControl::accept_from(Descriptor listener, const Endpoint& endpoint) {
 ZmqControl::~ZmqControl() = default;
 
 std::unique_ptr<ControlChannel> ZmqControl::connect(const Endpoint& endpoint,
-                                                    std::function<void()> on_disconnect) {
+                                                    ControlChannel::Events events) {
   return translating_errors([&] {
     return std::make_unique<Dealer>(loop_, sockets_->context, endpoint, sockets_->curve,
-                                    std::move(on_disconnect));
+                                    std::move(events));
   });
 }
 

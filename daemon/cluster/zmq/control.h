@@ -19,8 +19,7 @@ class ZmqControl {
   /// `listener` must be bound to `endpoint`.
   void accept_from(Descriptor listener, const Endpoint& endpoint);
   /// See Fabric. The channel must not outlive this object.
-  std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
-                                          std::function<void()> on_disconnect);
+  std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint, ControlChannel::Events events);
 
  private:
   struct Sockets;

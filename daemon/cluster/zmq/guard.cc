@@ -17,7 +17,6 @@ using namespace std::chrono_literals;
 
 /// A peer sends a heartbeat as soon as it has connected.
 constexpr auto kFirstMessageTimeout = 10s;
-constexpr int kMaxAttempts = 3;
 constexpr std::uint64_t kMaxUnparsedBytes = 4 << 20;
 /// An upper bound on the bytes that ZeroMQ and CURVE add to a message.
 constexpr std::uint64_t kFraming = 64;
@@ -66,11 +65,7 @@ void ZmqGuard::on_event(const zmq::message_t& frame) {
   std::memcpy(&fd, frame.data<char>() + sizeof event, sizeof fd);
 
   if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) return events_.on_handshake();
-  if (event == ZMQ_EVENT_CONNECT_RETRIED) {
-    // A daemon listens before anyone learns its address, so one that refuses connections has gone.
-    if (++failed_attempts_ == kMaxAttempts) events_.on_end(true);
-    return;
-  }
+  if (event == ZMQ_EVENT_CONNECT_RETRIED) return events_.on_failed_attempt();
   if (event == ZMQ_EVENT_DISCONNECTED) {
     const auto ended = connections_.extract(fd);
     const bool is_stranger = ended && !ended.mapped().is_peer;

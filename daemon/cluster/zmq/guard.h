@@ -15,8 +15,9 @@ class ZmqGuard {
  public:
   struct Events {
     std::function<void()> on_handshake = [] {};
+    std::function<void()> on_failed_attempt = [] {};
     /// A connection has ended. `was_peer` is true if a peer's message has come over it, and for
-    /// every connection that this end made or failed to make.
+    /// every connection that this end made.
     std::function<void(bool was_peer)> on_end;
     /// See Fabric::Owner.
     std::function<void(const Token&)> on_close_by = [](const Token& /*node*/) {};
@@ -56,7 +57,6 @@ class ZmqGuard {
   const Events events_;
   std::map<int, Connection> connections_;
   std::size_t strangers_ = 0;
-  int failed_attempts_ = 0;
   ZmqReader reader_;
   Timer inspect_timer_;
 };

@@ -5,8 +5,9 @@
 namespace huddle::daemon {
 
 Handshake::Handshake(EventLoop& loop, std::unique_ptr<TcpStream> stream, const LinkHello& own,
-                     std::chrono::milliseconds limit, Outcome outcome)
-    : own_(own),
+                     LinkOwner& owner, std::chrono::milliseconds limit, Outcome outcome)
+    : owner_(owner),
+      own_(own),
       dialled_(own.to != Token()),
       outcome_(std::move(outcome)),
       stream_(std::move(stream)),
@@ -44,11 +45,20 @@ bool Handshake::advance() {
   }
   if (read_ < sizeof theirs_) return false;
 
-  // Every caller is told this daemon's version, but its id only if the caller already knew it.
-  if (!dialled_)
-    send_hello({.from = theirs_.to == own_.from ? own_.from : Token(), .to = theirs_.from});
-  check_theirs();
+  const bool is_genuine = theirs_.protocol == kPeerProtocol && theirs_.to == own_.from &&
+                          owner_.authenticate(theirs_.from, theirs_.credential);
+  if (!dialled_) answer(is_genuine);
+  check_theirs(is_genuine);
   return true;
+}
+
+// Every caller is told this daemon's version, but its id only if the caller already knew it.
+void Handshake::answer(bool is_genuine) {
+  LinkHello hello{.from = theirs_.to == own_.from ? own_.from : Token(), .to = theirs_.from};
+  if (const auto info = is_genuine ? owner_.dial_info_for(theirs_.from) : std::nullopt) {
+    hello.credential = info->credential;
+  }
+  send_hello(hello);
 }
 
 void Handshake::send_hello(LinkHello hello) {
@@ -60,13 +70,18 @@ void Handshake::send_hello(LinkHello hello) {
   sent_hello_ = true;
 }
 
-void Handshake::check_theirs() const {
+void Handshake::check_theirs(bool is_genuine) const {
   if (theirs_.protocol != kPeerProtocol) {
     throw StatusError(HUDDLE_ERROR_VERSION, concat("it speaks peer protocol ", theirs_.protocol,
                                                    ", but this daemon speaks ", kPeerProtocol));
   }
   if (theirs_.to != own_.from || (dialled_ && theirs_.from != own_.to)) {
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "another daemon has taken the address");
+  }
+  if (!is_genuine) {
+    throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
+                      dialled_ ? "it does not know this node, or has not proved who it is"
+                               : "it is no node that has shared a group with this one");
   }
 }
 

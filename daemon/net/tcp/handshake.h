@@ -4,8 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "daemon/keys/identity.h"
-#include "daemon/net/frame.h"
+#include "daemon/net/link_owner.h"
 #include "daemon/net/tcp/tcp.h"
 #include "daemon/runtime/event_loop.h"
 
@@ -19,11 +18,12 @@ struct LinkHello {
   std::uint32_t protocol = kPeerProtocol;
   Token from;
   Token to;
-  /// Set only by the end that dialled. The end that accepted is identified by its address.
+  /// The end that accepted shows its credential only to a node that has shown its own.
   NodeCredential credential{};
 };
 
 /// Exchanges hellos on a new connection, within a time limit. The end that dialled speaks first.
+/// Each end proves which node it is.
 class Handshake {
  public:
   /// The loop calls exactly one of these, which may destroy the handshake.
@@ -32,16 +32,18 @@ class Handshake {
     std::function<void(const StatusError&)> failed;
   };
 
-  /// For an accepted connection, leave `own.to` empty.
+  /// For an accepted connection, leave `own.to` empty. `owner` checks the other end's credential.
   Handshake(EventLoop& loop, std::unique_ptr<TcpStream> stream, const LinkHello& own,
-            std::chrono::milliseconds limit, Outcome outcome);
+            LinkOwner& owner, std::chrono::milliseconds limit, Outcome outcome);
 
  private:
   void on_ready();
   bool advance();
   void send_hello(LinkHello hello);
-  void check_theirs() const;
+  void answer(bool is_genuine);
+  void check_theirs(bool is_genuine) const;
 
+  LinkOwner& owner_;
   const LinkHello own_;
   const bool dialled_;
   Outcome outcome_;

@@ -1,56 +1,46 @@
 #pragma once
 
-#include <deque>
-#include <span>
-#include <string>
-#include <vector>
-
-#include "daemon/net/tcp/stream.h"
-#include "daemon/net/transport.h"
-#include "daemon/sharing/fair_queue.h"
+#include "daemon/net/link_owner.h"
+#include "daemon/net/tcp/frame_reader.h"
+#include "daemon/net/tcp/frame_writer.h"
 
 namespace huddle::daemon {
 
-/// Frames to and from one other node. Payloads move straight between the stream and their buffers.
-/// Groups share it fairly, frame by frame, and the link always reads, so no group can block
-/// another.
+/// Frames to and from one other node, over one stream after another. Groups share it fairly, frame
+/// by frame, and the link always reads, so no group can block another.
+///
+/// Frames are numbered, and every header acknowledges the last frame that its sender has received.
+/// On a new stream each end writes again whatever has not been acknowledged, and drops what it has
+/// received before. So resuming takes no negotiation, and a stream may break at any byte.
 class Link {
  public:
-  explicit Link(FrameSink& sink) : sink_(sink) {}
+  explicit Link(FrameSink& sink) : reader_(sink) {}
 
-  void queue_frame(OutgoingFrame frame);
-  /// Drops a waiter's frames and stops using their payloads. The waiter is not notified.
-  void withdraw(const SendWaiter& waiter);
-  bool has_output() const { return !batch_.empty() || !queue_.empty(); }
-  const Traffic& traffic() const { return traffic_; }
+  /// See FrameWriter for these five.
+  void queue_frame(OutgoingFrame frame) { writer_.queue_frame(std::move(frame)); }
+  void withdraw(const SendWaiter& waiter) { writer_.withdraw(waiter); }
+  void note_round_trip(std::chrono::microseconds time) { writer_.note_round_trip(time); }
+  void ping() { writer_.ping(); }
+  bool has_unacknowledged(const RouteToken& token) const {
+    return writer_.has_unacknowledged(token);
+  }
 
+  LinkState state() const;
+  /// The link has a new stream, or has lost its stream. In either case, nothing more is read from
+  /// the last one or written to it.
+  void on_open();
+  void on_end();
+
+  bool has_output() const { return writer_.has_output() || reader_.owes_ack(); }
   /// Writes a bounded amount. Returns false if the stream is full.
   bool write_frames(Stream& stream);
   /// Reads a bounded amount. Returns false if the stream has ended cleanly, between two frames.
   bool read_frames(Stream& stream);
 
  private:
-  void fill_batch();
-  bool write_batch(Stream& stream);
-  void retire(std::size_t written);
-  void parse(std::span<const std::byte> bytes);
-  void advance_payload(std::size_t bytes);
-
-  FrameSink& sink_;
-  Traffic traffic_;
-
-  FairQueue<OutgoingFrame> queue_;
-  /// The frames whose order on the stream is fixed. `written_` bytes of the first have been
-  /// written.
-  std::deque<OutgoingFrame> batch_;
-  std::size_t written_ = 0;
-
-  FrameHeader incoming_;
-  std::size_t header_read_ = 0;
-  std::size_t payload_read_ = 0;
-  /// Takes what a read returns beyond the current payload, so that one read can bring in a header
-  /// with its payload, or many small frames.
-  std::vector<std::byte> overflow_;
+  FrameReader reader_;
+  FrameWriter writer_;
+  LinkState::Stage stage_ = LinkState::Stage::kOpening;
 };
 
 }  // namespace huddle::daemon

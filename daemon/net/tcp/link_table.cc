@@ -2,6 +2,8 @@
 
 #include <sys/epoll.h>
 
+#include <algorithm>
+
 #include "daemon/runtime/fd_budget.h"
 
 namespace huddle::daemon {
@@ -22,12 +24,22 @@ LinkTable::Entry& LinkTable::entry(const Token& node) {
   return entries_.try_emplace(node, node, owner_).first->second;
 }
 
-bool LinkTable::is_open(const Token& node) const {
+LinkState LinkTable::state(const Token& node) const {
   const auto found = entries_.find(node);
-  return found != entries_.end() && found->second.stream;
+  return found != entries_.end() ? found->second.link.state() : LinkState();
 }
 
-void LinkTable::open(const Token& node) { schedule(entry(node)); }
+bool LinkTable::has_unacknowledged(const Token& node, const RouteToken& route_token) const {
+  const auto found = entries_.find(node);
+  return found != entries_.end() && found->second.link.has_unacknowledged(route_token);
+}
+
+void LinkTable::ping(const Token& node) {
+  Entry& link = entry(node);
+  if (link.stream) link.link.note_round_trip(link.stream->round_trip());
+  link.link.ping();
+  schedule(link);
+}
 
 void LinkTable::send(const Token& node, OutgoingFrame frame) {
   Entry& link = entry(node);
@@ -56,11 +68,11 @@ bool LinkTable::flush() {
     try {
       if (link.stream) {
         write(link);
-      } else if (!link.dialling && !link.awaiting_dial) {
+      } else if (!link.dialling && !link.retry) {
         start_dialling(link);
       }
     } catch (const StatusError& error) {
-      end(node, error, /*orderly=*/false);
+      disconnect(link, error);
     }
   }
   flushing_.clear();
@@ -68,12 +80,14 @@ bool LinkTable::flush() {
 }
 
 void LinkTable::write(Entry& link) {
+  if (link.has_finished_writing) return;
   link.blocked = !link.link.write_frames(*link.stream) || !link.stream->flush();
   link.watch->set_events(link.blocked ? EPOLLIN | EPOLLOUT : EPOLLIN);
   if (link.link.has_output()) {
     schedule(link);
   } else if (winding_down_ && !link.blocked) {
     link.stream->finish_writing();
+    link.has_finished_writing = true;
   }
 }
 
@@ -83,9 +97,6 @@ std::unique_ptr<TcpStream> LinkTable::make_stream(Descriptor socket, bool dialle
 }
 
 void LinkTable::start_dialling(Entry& link) {
-  const auto failed = [this, node = link.node](const StatusError& error) {
-    end(node, error, false);
-  };
   const auto dial_info = owner_.dial_info_for(link.node);
   if (!dial_info) {
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it has never shared a group with this node");
@@ -95,18 +106,26 @@ void LinkTable::start_dialling(Entry& link) {
     const auto succeeded = [this, &link](const LinkHello&, std::unique_ptr<TcpStream> stream) {
       adopt(link, std::move(stream));
     };
+    const auto failed = [this, &link](const StatusError& error) { disconnect(link, error); };
     link.dialling.emplace(
         loop_, make_stream(dial(dial_info->endpoint), /*dialled=*/true),
-        LinkHello{.from = self_, .to = link.node, .credential = dial_info->credential},
-        timeouts_.link(), Handshake::Outcome{succeeded, failed});
+        LinkHello{.from = self_, .to = link.node, .credential = dial_info->credential}, owner_,
+        timeouts_.first_contact(), Handshake::Outcome{succeeded, failed});
   } else {
     owner_.ask_to_dial(link.node);
-    // Wait longer than a handshake may take, because the end that dials can explain a failure
-    // better.
-    link.awaiting_dial.emplace(loop_, timeouts_.link() + timeouts_.heartbeat_interval(), [failed] {
-      failed(StatusError(HUDDLE_ERROR_DAEMON_LOST, "it has not connected"));
-    });
+    retry_later(link);
   }
+}
+
+// The first retry comes at once, because a reset says nothing against the path.
+void LinkTable::retry_later(Entry& link) {
+  link.retry.emplace(loop_, [this, &link] {
+    link.retry.reset();
+    schedule(link);
+  });
+  link.retry->set_after(link.retry_delay);
+  link.retry_delay =
+      std::clamp(2 * link.retry_delay, Timeouts::kMinRedialDelay, Timeouts::kMaxRedialDelay);
 }
 
 void LinkTable::accept(Descriptor socket) {
@@ -122,19 +141,15 @@ void LinkTable::accept(Descriptor socket) {
   };
   const auto succeeded = [this, place, failed](const LinkHello& hello,
                                                std::unique_ptr<TcpStream> stream) {
-    const Token& node = hello.from;
-    if (!(node < self_) || !owner_.authenticate(node, hello.credential)) {
-      failed(StatusError(HUDDLE_ERROR_DAEMON_LOST,
-                         "it is no node that has shared a group with this one"));
-      return;
+    if (self_ < hello.from) {
+      return failed(StatusError(HUDDLE_ERROR_DAEMON_LOST, "it is not the end that dials"));
     }
     accepted_.erase(place);
-    if (is_open(node)) end(node, StatusError(HUDDLE_ERROR_DAEMON_LOST, "it was replaced"), false);
-    adopt(entry(node), std::move(stream));
+    adopt(entry(hello.from), std::move(stream));
   };
   try {
     place->emplace(loop_, make_stream(std::move(socket), /*dialled=*/false),
-                   LinkHello{.from = self_}, timeouts_.link(),
+                   LinkHello{.from = self_}, owner_, timeouts_.first_contact(),
                    Handshake::Outcome{succeeded, failed});
   } catch (const StatusError& error) {
     failed(error);
@@ -143,14 +158,20 @@ void LinkTable::accept(Descriptor socket) {
 
 void LinkTable::adopt(Entry& link, std::unique_ptr<TcpStream> stream) {
   link.dialling.reset();
-  link.awaiting_dial.reset();
+  link.retry.reset();
+  // The other end may have given up on a connection that still looks sound from here.
+  link.watch.reset();
+  link.blocked = false;
   link.stream = std::move(stream);
+  const bool is_resumed = link.link.state().stage != LinkState::Stage::kOpening;
+  link.link.on_open();
+  link.link.note_round_trip(link.stream->round_trip());
   link.more_input.emplace(loop_, [this, &link] { on_ready(link, EPOLLIN); });
   if (link.stream->has_input()) link.more_input->set_after({});
   link.watch.emplace(loop_, link.stream->fd(), EPOLLIN,
                      [this, &link](std::uint32_t events) { on_ready(link, events); });
   schedule(link);
-  owner_.link_opened(link.node);
+  owner_.link_opened(link.node, is_resumed);
 }
 
 void LinkTable::on_ready(Entry& link, std::uint32_t events) {
@@ -162,19 +183,27 @@ void LinkTable::on_ready(Entry& link, std::uint32_t events) {
   try {
     if (link.link.read_frames(*link.stream)) {
       if (link.stream->has_input()) link.more_input->set_after({});
+      if (link.link.has_output()) schedule(link);
+      link.retry_delay = {};
       return owner_.link_received(link.node);
     }
   } catch (const StatusError& error) {
-    end(link.node, error, /*orderly=*/false);
-    return;
+    return disconnect(link, error);
   }
-  end(link.node, StatusError(HUDDLE_ERROR_DAEMON_LOST, "the other end closed it"),
-      /*orderly=*/true);
+  disconnect(link, StatusError(HUDDLE_ERROR_DAEMON_LOST, "the other end closed it"));
 }
 
-void LinkTable::end(Token node, const StatusError& reason, bool orderly) {
-  entries_.erase(node);
-  owner_.link_ended(node, reason, orderly);
+void LinkTable::disconnect(Entry& link, const StatusError& reason) {
+  const Token node = link.node;
+  if (winding_down_) return close(node);
+  link.dialling.reset();
+  link.watch.reset();
+  link.more_input.reset();
+  link.stream.reset();
+  link.blocked = false;
+  link.link.on_end();
+  retry_later(link);
+  owner_.link_down(node, reason);
 }
 
 void LinkTable::wind_down() {

@@ -14,22 +14,20 @@
 
 namespace huddle::daemon {
 
-/// One TCP link to each node that this one exchanges data with, opened at first use and kept for
-/// as long as both daemons run. Only the node with the lower id ever dials, so there is exactly one
-/// however many calls want it at once; the other node asks it to.
+/// One link to each node that this one exchanges data with. It gets a TCP connection at first use,
+/// and a new one whenever that breaks, until the link is closed. Only the node with the lower id
+/// ever dials, so there is no race to settle. The other node asks it to.
 class LinkTable {
  public:
   LinkTable(EventLoop& loop, const Token& self, const Timeouts& timeouts,
             const std::optional<ClusterKey>& key, LinkOwner& owner);
 
   void accept_from(Descriptor listener);
-  void open(const Token& node);
+  /// See Fabric for these four.
+  void ping(const Token& node);
   void close(const Token& node) { entries_.erase(node); }
-  bool is_open(const Token& node) const;
-  Traffic traffic_with(const Token& node) const {
-    const auto found = entries_.find(node);
-    return found != entries_.end() ? found->second.link.traffic() : Traffic();
-  }
+  LinkState state(const Token& node) const;
+  bool has_unacknowledged(const Token& node, const RouteToken& route_token) const;
 
   void send(const Token& node, OutgoingFrame frame);
   void withdraw(const Token& node, const SendWaiter& waiter);
@@ -48,10 +46,10 @@ class LinkTable {
 
     const Token node;
     Link link;
-    /// Until there is a stream, this node is either dialling, or timing its wait for the peer to
-    /// dial.
+    /// Until there is a stream, this node is either dialling, or waiting to try again.
     std::optional<Handshake> dialling;
-    std::optional<Countdown> awaiting_dial;
+    std::optional<Timer> retry;
+    std::chrono::milliseconds retry_delay{};
     std::unique_ptr<TcpStream> stream;
     std::optional<Watch> watch;
     /// Schedules another read while the stream has buffered input, which epoll does not report.
@@ -59,6 +57,7 @@ class LinkTable {
     bool scheduled = false;
     /// The stream is full, and the link is waiting for EPOLLOUT.
     bool blocked = false;
+    bool has_finished_writing = false;
   };
 
   Entry& entry(const Token& node);
@@ -69,7 +68,9 @@ class LinkTable {
   void on_ready(Entry& link, std::uint32_t events);
   void schedule(Entry& link);
   void write(Entry& link);
-  void end(Token node, const StatusError& reason, bool orderly);
+  void retry_later(Entry& link);
+  /// Drops the link's connection, or its attempt at one. It may destroy the entry.
+  void disconnect(Entry& link, const StatusError& reason);
 
   EventLoop& loop_;
   const Token self_;

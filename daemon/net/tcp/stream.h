@@ -8,6 +8,10 @@
 
 namespace huddle::daemon {
 
+/// Limits the system calls on one stream in one turn of the loop, so that a busy link does not hold
+/// it up. Allowing up to 4 writes helps calls of 1 to 16 MiB.
+inline constexpr int kMaxCallsPerTurn = 4;
+
 /// All that a link needs from a transport: an ordered, non-blocking byte stream in each direction.
 /// Both calls return the bytes moved, which may be 0, and throw StatusError if the connection
 /// breaks.

@@ -5,6 +5,8 @@
 
 #include <system_error>
 
+#include "daemon/runtime/timeouts.h"
+
 namespace huddle::daemon {
 namespace {
 
@@ -50,6 +52,8 @@ Descriptor listen_on(Endpoint& endpoint, bool may_be_tentative) {
 }
 
 std::vector<PeerPorts> listen_for_peers(const ListenAddresses& where) {
+  const Time deadline = Clock::now() + where.patience;
+  Backoff backoff;
   for (int attempts_left = where.port == 0 ? 100 : 0;; --attempts_left) {
     try {
       std::vector<PeerPorts> all;
@@ -66,7 +70,7 @@ std::vector<PeerPorts> listen_for_peers(const ListenAddresses& where) {
       }
       return all;
     } catch (const StatusError&) {
-      if (attempts_left == 0) throw;
+      if (attempts_left <= 0 && !backoff.pause(deadline)) throw;
     }
   }
 }
@@ -88,11 +92,19 @@ TcpStream::TcpStream(Descriptor socket) : socket_(std::move(socket)) {
   // Within one machine there is no congestion, and BBR's pacing would halve the speed. Choosing
   // Reno needs no privileges.
   if (stays_on_machine(socket_)) setsockopt(fd(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
+  set_option(socket_, IPPROTO_TCP, TCP_USER_TIMEOUT, Timeouts::kStalledConnection.count());
   // Heartbeats detect a dead peer only while it shares a group with this node. Keepalives do so the
   // rest of the time.
   set_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
   set_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, 60);
   set_option(socket_, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+}
+
+std::chrono::microseconds TcpStream::round_trip() const {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
+  return std::chrono::microseconds(info.tcpi_min_rtt);
 }
 
 void TcpStream::finish_writing() { ::shutdown(fd(), SHUT_WR); }

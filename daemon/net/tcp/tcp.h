@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "base/descriptor.h"
 #include "daemon/net/endpoint.h"
 #include "daemon/net/tcp/stream.h"
@@ -28,6 +30,8 @@ class TcpStream : public Stream {
   explicit TcpStream(Descriptor socket);
 
   int fd() const { return socket_.get(); }
+  /// The shortest round trip that the kernel has seen on this connection.
+  std::chrono::microseconds round_trip() const;
   /// Half-closes the connection: the other end reads all that was written, and then end of stream.
   void finish_writing();
 

@@ -139,9 +139,8 @@ TEST_F(TwoUsers, AnotherUserCannotPoseAsTheService) {
       become(kOtherUser);
       mkdir("/run/huddle", 0777);
       const Descriptor listener(::socket(AF_UNIX, SOCK_STREAM, 0));
-      const sockaddr_un address = unix_address(std::string(shm::kServiceSocket));
-      ASSERT_EQ(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
-                0);
+      const UnixAddress address{std::string(shm::kServiceSocket)};
+      ASSERT_EQ(bind(listener.get(), address.get(), address.size()), 0);
       ASSERT_EQ(listen(listener.get(), 1), 0);
       listening.reach();
       refused.await();

@@ -44,7 +44,8 @@ std::optional<std::size_t> MemoryStream::read(std::span<const iovec> parts) {
 
 SimulatedNode::SimulatedNode(const Placement& placement, Node node, Random& random, Pipes& pipes)
     : layout_{placement, node},
-      routes_(*this, {}, make_routes(), [] {}),
+      routes_(
+          *this, {}, make_routes(), [] {}, [] { return false; }),
       matcher_(routes_, scratch_, account_),
       engine_(layout_, matcher_, workers_, scratch_) {
   for (int i = 0; i < placement.nodes(); ++i) {
