@@ -75,6 +75,11 @@ class Cluster::Registration final : public GroupRegistration {
     return false;
   }
 
+  bool is_one_way(Node node) const override {
+    const Peer& peer = cluster_.peers_.at(ends_[index(node)]->node);
+    return peer.reached() && peer.clock().samples() == 0;
+  }
+
   bool has_link(Node node) const override {
     return cluster_.fabric_.link_state(ends_[index(node)]->node).stage != LinkState::Stage::kUnused;
   }

@@ -59,6 +59,8 @@ class GroupRegistration {
   virtual void send(Node node, const GroupMessage& message) = 0;
   /// Returns whether the link to the node is open. If not, it starts to open.
   virtual bool open_link(Node node) = 0;
+  /// Whether the node's daemon takes connections, but has never answered.
+  virtual bool is_one_way(Node node) const = 0;
   /// Whether any group has used the link to the node.
   virtual bool has_link(Node node) const = 0;
   /// Checks on what has been sent to these nodes so far. A node is not waited for once it has been

@@ -37,7 +37,7 @@ void JoinProtocol::wait_for(Duration length) {
 }
 
 bool JoinProtocol::depends_on(Node node) const {
-  return is_successor_ || !membership_.network().link_to(node).is_one_way();
+  return is_successor_ || !membership_.network().is_one_way(node);
 }
 
 void JoinProtocol::stop() {
@@ -152,7 +152,7 @@ void JoinProtocol::on_timeout() {
   if (absent.empty()) {
     const auto late = static_cast<Node>(std::ranges::find(is_ready_, false) - is_ready_.begin());
     absent = roster.ranks_on(late);
-    if (late != self_ && membership_.network().link_to(late).is_one_way()) {
+    if (late != self_ && membership_.network().is_one_way(late)) {
       // Node 0 knows a group before any other node does, so it has been trying to connect.
       if (late == kCoordinator) {
         return failure_.fail(

@@ -141,8 +141,6 @@ struct LinkStatus {
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
 
-  /// The peer accepts connections, but has never answered.
-  bool is_one_way() const { return is_reached && round_trip == 0; }
   /// A key that sorts links from the healthiest to the least healthy.
   auto badness() const { return std::tuple(is_lost, !is_reached, silence, round_trip); }
 
