@@ -19,6 +19,7 @@ target_precompile_headers(huddle_test_precompiled PRIVATE ${huddle_standard_head
 
 # The tests that are not worth a second run with the lane off.
 string(JOIN : lane_independent_tests
+  Resume.* Silence.* *Suspension.* JobDaemon* Grow.* *Replacement.*
   # These turn the lane on and off themselves.
   Lane*
   # The groups of these span nodes, so they never use the lane.

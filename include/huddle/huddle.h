@@ -377,9 +377,10 @@ typedef struct huddle_hooks {
    * `request`. That function only describes the call, and returns at once. Bad arguments are
    * reported as the outcome of the call. This hook runs even if the group has failed. */
   void (*start)(void* context, huddle_request** slot);
-  /* Receives the call's status and, for a failure, its message, which is valid until the hook
-   * returns. The call ends only when this hook returns, so a group's finish hooks run in order. */
-  void (*finish)(void* context, huddle_status status, const char* message);
+  /* Receives the call's status and, for a failure, its culprit and its message, which is valid
+   * until the hook returns. The call ends only when this hook returns, so a group's finish hooks
+   * run in order. */
+  void (*finish)(void* context, huddle_status status, int culprit, const char* message);
   /* All memory that the hooks use and that other calls may use too. The array may be freed as soon
    * as huddle_enqueue returns. */
   const huddle_range* ranges;

@@ -70,7 +70,7 @@ void Hooks::start(CollectiveCall& call, int rank, int size) const {
 
 void Hooks::finish(const std::optional<StatusError>& error) const {
   if (hooks_.finish == nullptr) return;
-  hooks_.finish(hooks_.context, error ? error->status : HUDDLE_OK,
+  hooks_.finish(hooks_.context, error ? error->status : HUDDLE_OK, error ? error->culprit : kNobody,
                 error ? error->message.c_str() : "");
 }
 

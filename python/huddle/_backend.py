@@ -14,9 +14,16 @@ from huddle._loader import load_native
 def register() -> None:
     load_native()
     _shrinking.install()
+    # PyTorch makes the exception objects itself, so the attribute has to be on their class.
+    dist.DistBackendError.culprit = property(_culprit)  # type: ignore[attr-defined]
     # PyTorch for ROCm calls its devices "cuda" too, but the library would not know their memory.
     devices = ["cpu"] if torch.version.hip else ["cpu", "cuda"]
     dist.Backend.register_backend("huddle", _create, extended_api=True, devices=devices)
+
+
+def _culprit(error: BaseException) -> int | None:
+    """The global rank that the error blames, if it is one of Huddle's and blames any."""
+    return load_native().find_culprit(str(error))
 
 
 def _create(group: Any, options: object) -> Any:
@@ -36,4 +43,7 @@ def _create(group: Any, options: object) -> Any:
         group.timeout,
         group.group_id,
         _shrinking.original_ranks(group.global_ranks_in_group),
+        group.global_ranks_in_group,
+        # PyTorch has this from 2.16 on.
+        getattr(group, "enable_reconfigure", False) or getattr(options, "enable_reconfigure", False),
     )

@@ -25,9 +25,13 @@ class Native(Protocol):
         size: int,
         timeout: timedelta,
         name: str,
-        global_ranks: Sequence[int],
+        members: Sequence[int],
+        world_ranks: Sequence[int],
+        awaits_reconfigure: bool,
         /,
     ) -> Any: ...
+
+    def find_culprit(self, text: str, /) -> int | None: ...
 
     def empty(self, sizes: Sequence[int], dtype: torch.dtype, /) -> torch.Tensor: ...
 

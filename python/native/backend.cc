@@ -1,7 +1,10 @@
 #include "python/native/backend.h"
 
 #include <algorithm>
+#include <iomanip>
 #include <numeric>
+#include <random>
+#include <sstream>
 
 #include "python/native/interpreter.h"
 #include "python/native/memory.h"
@@ -13,31 +16,39 @@ namespace {
 /// PyTorch's SHRINK_ABORT, which only its Python source defines.
 constexpr int kShrinkAbort = 1;
 
-GroupIdentity identity_of(const c10d::Backend::Options& options, int size) {
-  const std::vector<std::uint64_t>& ranks = options.global_ranks_in_group;
-  if (!ranks.empty()) return {options.group_name, {ranks.begin(), ranks.end()}};
-  GroupIdentity world{"world", std::vector<int>(static_cast<std::size_t>(std::max(size, 0))), true};
-  std::iota(world.members.begin(), world.members.end(), 0);
-  return world;
-}
-
-std::shared_ptr<WorkTracker> join_group(c10d::Store& store, const GroupIdentity& group, int rank,
-                                        std::int64_t timeout_ms, const JoinGuard& guard) {
-  if (rank == 0) forget_successor(store, group);
-  return WorkTracker::open(join(store, group, rank, timeout_ms, guard), group);
+std::string make_handle(int rank) {
+  std::random_device random;
+  std::ostringstream handle;
+  handle << kHandlePrefix << std::setfill('0') << std::setw(6) << rank << ':' << std::hex
+         << random() << random();
+  return handle.str();
 }
 
 }  // namespace
 
-Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, const Options& options,
-                 const JoinGuard& guard)
-    : c10d::Backend(rank, size),
+Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, GroupIdentity identity,
+                 const Options& options)
+    : c10d::Backend(rank, static_cast<int>(identity.members.size())),
       store_(std::move(store)),
       options_(options),
       timeout_(options.timeout),
-      tracker_(join_group(*store_, identity_of(options, size), rank,
-                          timeout_ms(c10d::kUnsetTimeout), guard)) {
+      identity_(std::move(identity)),
+      handle_(make_handle(rank)) {
   init();
+}
+
+void Backend::connect(const JoinGuard& guard) {
+  if (getRank() == 0) forget_successor(*store_, identity_);
+  const JoinRequest request{.rank = getRank(),
+                            .timeout_ms = timeout_ms(c10d::kUnsetTimeout),
+                            .guard = guard,
+                            .store_address = address_of(*store_)};
+  tracker_ = WorkTracker::open(join(*store_, identity_, request), identity_);
+}
+
+std::shared_ptr<WorkTracker> Backend::tracker() const {
+  const std::lock_guard lock(tracker_mutex_);
+  return tracker_;
 }
 
 std::int64_t Backend::timeout_ms(std::chrono::milliseconds call_timeout) const {
@@ -55,7 +66,8 @@ c10::intrusive_ptr<Backend::Options> Backend::getBackendOptions() {
 
 c10d::ErrorType Backend::getError() {
   const WithoutGil released;
-  switch (tracker_->health()) {
+  const std::shared_ptr<WorkTracker> group = tracker();
+  switch (group ? group->health() : HUDDLE_OK) {
     case HUDDLE_OK:
       return c10d::ErrorType::SUCCESS;
     case HUDDLE_ERROR_TIMEOUT:
@@ -69,38 +81,41 @@ c10d::ErrorType Backend::getError() {
 
 void Backend::abort() {
   const WithoutGil released;
-  tracker_->abort();
+  if (const auto group = tracker()) group->abort();
 }
 
 void Backend::shutdown() {
   const WithoutGil released;
-  tracker_->close();
+  if (const auto group = tracker()) group->close();
 }
 
-std::vector<int> Backend::global_ranks(const std::vector<int>& ranks) const {
-  std::vector<int> found;
+GroupIdentity Backend::subgroup(const std::vector<int>& ranks, std::string name) const {
+  GroupIdentity part{std::move(name)};
   for (const int rank : ranks) {
     if (rank < 0 || rank >= getSize()) {
       fail(c10::str("cannot split rank ", rank, " from a group of ", getSize(), ", which has ",
                     list_global_ranks(members())));
     }
-    found.push_back(members()[static_cast<std::size_t>(rank)]);
+    part.members.push_back(members()[static_cast<std::size_t>(rank)]);
+    part.world_ranks.push_back(identity_.world_ranks[static_cast<std::size_t>(rank)]);
   }
-  return found;
+  return part;
 }
 
 c10::intrusive_ptr<Backend> Backend::join_subgroup(const c10::intrusive_ptr<c10d::Store>& store,
                                                    const std::vector<int>& ranks,
-                                                   const Options& options,
+                                                   GroupIdentity group,
+                                                   std::chrono::milliseconds timeout,
                                                    const JoinGuard& guard) const {
   const auto own = std::find(ranks.begin(), ranks.end(), getRank());
   if (own == ranks.end()) return nullptr;
-  Options subgroup_options(getBackendName(), options.timeout);
-  subgroup_options.group_name = options.group_name;
-  const std::vector<int> part = global_ranks(ranks);
-  subgroup_options.global_ranks_in_group.assign(part.begin(), part.end());
-  return c10::make_intrusive<Backend>(store, static_cast<int>(own - ranks.begin()),
-                                      static_cast<int>(ranks.size()), subgroup_options, guard);
+  Options options(getBackendName(), timeout);
+  options.group_name = group.name;
+  options.global_ranks_in_group.assign(group.members.begin(), group.members.end());
+  auto part = c10::make_intrusive<Backend>(store, static_cast<int>(own - ranks.begin()),
+                                           std::move(group), options);
+  part->connect(guard);
+  return part;
 }
 
 // This joins through the store. huddle_split needs every rank of the parent group to call it, and
@@ -108,7 +123,7 @@ c10::intrusive_ptr<Backend> Backend::join_subgroup(const c10::intrusive_ptr<c10d
 c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
                                                  const std::vector<int>& ranks,
                                                  const c10::intrusive_ptr<Options>& options) {
-  return join_subgroup(store, ranks, *options, {});
+  return join_subgroup(store, ranks, subgroup(ranks, options->group_name), options->timeout, {});
 }
 
 // This joins through the store. huddle_shrink finds the survivors itself, but here the caller says
@@ -120,16 +135,19 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t
   for (int rank = 0; rank < getSize(); ++rank) {
     if (std::find(excluded.begin(), excluded.end(), rank) == excluded.end()) ranks.push_back(rank);
   }
-  const auto survivor_options = getBackendOptions();
-  if (options) survivor_options->timeout = options->timeout;
-  const std::string& name = tracker_->identity().name;
-  survivor_options->group_name = c10::str(name.substr(0, name.find('/')), "/", ranks.size());
-  ShrinkArbiter arbiter(*store_, tracker_->identity(), global_ranks(ranks),
+  const std::chrono::milliseconds timeout = options ? options->timeout : timeout_.load();
+  const std::string& name = identity_.name;
+  GroupIdentity group =
+      subgroup(ranks, c10::str(name.substr(0, name.find('/')), "/", ranks.size()));
+  // PyTorch renumbers the survivors of the default group.
+  group.is_default = identity_.is_default;
+  if (group.is_default) std::iota(group.world_ranks.begin(), group.world_ranks.end(), 0);
+  ShrinkArbiter arbiter(*store_, identity_, group.members,
                         members()[static_cast<std::size_t>(getRank())]);
-  auto survivors = join_subgroup(store_, ranks, *survivor_options, [&] { arbiter.poll(); });
+  auto survivors = join_subgroup(store_, ranks, std::move(group), timeout, [&] { arbiter.poll(); });
   if (!survivors) return nullptr;
   // If this throws, `survivors` is destroyed, and so this rank leaves the new group.
-  arbiter.claim(survivor_options->timeout);
+  arbiter.claim(timeout);
   // PyTorch 2.15 expects the backend to abort the old group.
   if ((flags & kShrinkAbort) != 0) abort();
   return survivors;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
 #include "python/native/descriptions.h"
@@ -8,19 +9,23 @@
 
 namespace huddle::pytorch {
 
-/// The c10d backend of one process group. backend.cc creates, splits, shrinks and ends it, and
-/// backend_calls.cc has its collectives, sends and receives.
+inline constexpr std::string_view kHandlePrefix = "huddle:";
+
+/// The c10d backend of one process group. backend.cc creates, splits, shrinks and ends it,
+/// backend_reconfigure.cc changes its ranks, and backend_calls.cc has its collectives, sends and
+/// receives.
 class Backend final : public c10d::Backend {
  public:
   using Tensors = std::vector<at::Tensor>;
   using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 
-  /// Returns once every rank has joined. For the default group, the global ranks in `options` are
-  /// empty.
-  Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size, const Options& options,
-          const JoinGuard& guard = {});
+  /// The backend has no group until `connect` or `reconfigure` is called.
+  Backend(c10::intrusive_ptr<c10d::Store> store, int rank, GroupIdentity identity,
+          const Options& options);
 
-  const std::vector<int>& members() const { return tracker_->identity().members; }
+  /// Returns once every rank has joined.
+  void connect(const JoinGuard& guard = {});
+  const std::vector<int>& members() const { return identity_.members; }
 
   const std::string getBackendName() const override { return "huddle"; }
   c10::intrusive_ptr<Options> getBackendOptions() override;
@@ -39,6 +44,12 @@ class Backend final : public c10d::Backend {
   bool supportsShrinking() const override { return true; }
   c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<std::int64_t>& excluded, int flags,
                                            const c10::intrusive_ptr<Options>& options) override;
+
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+  bool supportsReconfigure() const override { return true; }
+  c10d::ReconfigureHandle get_reconfigure_handle() const override { return handle_; }
+  WorkPtr reconfigure(const c10d::ReconfigureOptions& options) override;
+#endif
 
   bool supportsTensorAlloc(c10::DeviceIndex /*device*/) override { return true; }
   at::Tensor allocateTensor(long size, at::TensorOptions options) override;
@@ -110,11 +121,14 @@ class Backend final : public c10d::Backend {
   /// Converts a call's timeout for the C API. An unset timeout becomes the group's.
   std::int64_t timeout_ms(std::chrono::milliseconds call_timeout) const;
 
-  /// The global ranks of some of this group's ranks.
-  std::vector<int> global_ranks(const std::vector<int>& ranks) const;
-  /// Joins the group of `ranks`, or returns null if this rank is not among them.
+  /// Null until the backend has joined a group.
+  std::shared_ptr<WorkTracker> tracker() const;
+  /// The group of some of this group's ranks.
+  GroupIdentity subgroup(const std::vector<int>& ranks, std::string name) const;
+  /// Joins `group`, which consists of `ranks`, or returns null if this rank is not among them.
   c10::intrusive_ptr<Backend> join_subgroup(const c10::intrusive_ptr<c10d::Store>& store,
-                                            const std::vector<int>& ranks, const Options& options,
+                                            const std::vector<int>& ranks, GroupIdentity group,
+                                            std::chrono::milliseconds timeout,
                                             const JoinGuard& guard) const;
 
   /// Submits one call. `describe` fills it in, or throws a Mistake to fail it on every rank.
@@ -131,7 +145,16 @@ class Backend final : public c10d::Backend {
   std::atomic<std::chrono::milliseconds> timeout_;
   std::atomic<std::uint64_t> collectives_ = 0;
   GroupStreams streams_;
-  const std::shared_ptr<WorkTracker> tracker_;
+  GroupIdentity identity_;
+  /// Guards `tracker_`, since one thread may abort while another reconfigures.
+  mutable std::mutex tracker_mutex_;
+  std::shared_ptr<WorkTracker> tracker_;
+
+  /// Names this backend in a reconfiguration.
+  const std::string handle_;
+  /// Those of the last reconfiguration.
+  std::set<std::string> handles_;
+  std::set<std::int64_t> used_uuids_;
 };
 
 }  // namespace huddle::pytorch

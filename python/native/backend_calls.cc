@@ -51,8 +51,14 @@ WorkTracker::CallPtr Backend::make_call(const Submission& submission, const auto
 }
 
 WorkPtr Backend::make_work(Submission submission, std::vector<WorkTracker::CallPtr> calls) {
+  std::shared_ptr<WorkTracker> group = tracker();
+  if (!group) {
+    fail(
+        "the group has not been initialized. With enable_reconfigure=True, call reconfigure() "
+        "first");
+  }
   const std::uint64_t number = calls.front()->is_collective() ? ++collectives_ : 0;
-  auto work = c10::make_intrusive<Work>(tracker_, getRank(), submission.op, number,
+  auto work = c10::make_intrusive<Work>(std::move(group), getRank(), submission.op, number,
                                         submission.inputs, std::move(submission.results));
   work->submit(std::move(calls));
   return work;

@@ -16,11 +16,13 @@ struct Failure {
   /// The failure of the function that has just returned `status` on this thread, if it failed.
   static std::optional<Failure> last(huddle_status status) {
     if (status == HUDDLE_OK) return std::nullopt;
-    return Failure{status, huddle_last_error()};
+    return Failure{status, huddle_last_error(), huddle_last_culprit()};
   }
 
   huddle_status status;
   std::string message;
+  /// A rank of the group, or -1.
+  int culprit = -1;
 };
 
 inline std::string message_of(const std::exception& error) {

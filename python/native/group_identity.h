@@ -2,6 +2,8 @@
 
 #include <c10/util/StringUtil.h>
 
+#include <algorithm>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -9,12 +11,22 @@ namespace huddle::pytorch {
 
 /// What distinguishes a group from the others that join through the same store.
 struct GroupIdentity {
+  static GroupIdentity standalone(std::string name, int size) {
+    std::vector<int> ranks(static_cast<std::size_t>(std::max(size, 0)));
+    std::iota(ranks.begin(), ranks.end(), 0);
+    return {std::move(name), ranks, ranks, /*is_standalone=*/true, /*is_default=*/true};
+  }
+
   std::string name;
   /// The global rank of each member, which is the rank that it had in `init_process_group`.
   std::vector<int> members;
+  /// The rank of each member in today's default group, which differs once that has been shrunk.
+  std::vector<int> world_ranks;
   /// Set if PyTorch gave no global ranks. It does so for the default group, and for a group that
   /// may span two jobs.
   bool is_standalone = false;
+  /// The group is standalone, or was shrunk from such a group.
+  bool is_default = false;
 };
 
 /// Formats a list of ranks, as in "global ranks [0, 1, 3 to 511]".

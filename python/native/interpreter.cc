@@ -48,6 +48,20 @@ void check_signals() {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
+void SignalCheck::run_handlers() {
+  constexpr std::chrono::milliseconds kTimeAfterCtrlC{200};
+  if (gettid() != getpid() || Py_IsInitialized() == 0) return;
+  const py::gil_scoped_acquire gil;
+  // Asking whether SIGINT has arrived clears it, so it is set again for its handler.
+  const bool is_ctrl_c = PyOS_InterruptOccurred() != 0;
+  if (is_ctrl_c) PyErr_SetInterrupt();
+  if (PyErr_CheckSignals() == 0) return;
+  const py::error_already_set error;
+  if (!raised_ || is_ctrl_c) raised_ = std::make_exception_ptr(error);
+  if (is_ctrl_c)
+    give_up_at_ = std::min(give_up_at_, std::chrono::steady_clock::now() + kTimeAfterCtrlC);
+}
+
 bool in_python_comm_hook() {
   if (!holds_gil()) return false;
   bool in_reducer = torch::autograd::get_current_graph_task_id() >= 0;

@@ -4,6 +4,7 @@
 #include <Python.h>
 
 #include <chrono>
+#include <exception>
 #include <shared_mutex>
 
 namespace huddle::pytorch {
@@ -45,6 +46,22 @@ class WithoutGil {
 
 /// Runs Python's signal handlers, if this is the main thread, and throws what they raise.
 void check_signals();
+
+/// Runs Python's signal handlers during one wait for a call. What a handler raises is held back
+/// until the wait is over, as on Gloo, so that the ranks stay in step and can save a checkpoint.
+/// Only after Ctrl-C is the wait cut short, if the call does not end within a moment.
+class SignalCheck {
+ public:
+  void run_handlers();
+  bool must_give_up() const { return std::chrono::steady_clock::now() >= give_up_at_; }
+  void throw_if_raised() const {
+    if (raised_) std::rethrow_exception(raised_);
+  }
+
+ private:
+  std::exception_ptr raised_;
+  std::chrono::steady_clock::time_point give_up_at_ = std::chrono::steady_clock::time_point::max();
+};
 
 /// Whether this thread is running a Python communication hook that DistributedDataParallel has
 /// called for a gradient bucket.

@@ -3,10 +3,11 @@
 #include <cstdlib>
 #include <cstring>
 #include <optional>
+#include <torch/csrc/distributed/c10d/FileStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
-#include "python/native/errors.h"
+#include "python/native/culprits.h"
 #include "python/native/interpreter.h"
 
 namespace huddle::pytorch {
@@ -143,26 +144,40 @@ std::string note_on_host(c10d::Store& store) {
   return c10::str(" (", host, " hosts the store, at ", address, ")");
 }
 
-huddle_group* join(c10d::Store& store, const GroupIdentity& group, int rank,
-                   std::int64_t timeout_ms, const JoinGuard& guard) {
+std::string address_of(c10d::Store& store) {
+  if (auto* prefixed = dynamic_cast<c10d::PrefixStore*>(&store)) {
+    return address_of(*prefixed->getUnderlyingStore()) + " " + PrefixReader::prefix_of(*prefixed);
+  }
+  if (const auto* client = dynamic_cast<const c10d::TCPStore*>(&store)) {
+    return c10::str(client->getHost(), ":", client->getPort());
+  }
+  const auto* file = dynamic_cast<const c10d::FileStore*>(&store);
+  return file != nullptr ? file->getPath() : "";
+}
+
+huddle_group* join(c10d::Store& store, const GroupIdentity& group, const JoinRequest& request) {
   const WithoutGil released;
-  StoreAdapter adapter(store, guard);
-  const huddle_store_callbacks callbacks = adapter.callbacks();
+  StoreAdapter adapter(store, request.guard);
+  huddle_store_callbacks callbacks = adapter.callbacks();
+  callbacks.address = request.store_address.c_str();
   huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
-  options.rank = rank;
+  options.rank = request.rank;
   options.size = static_cast<int>(group.members.size());
   options.members = group.is_standalone ? nullptr : group.members.data();
   options.name = group.name.c_str();
-  options.timeout_ms = timeout_ms;
+  options.timeout_ms = request.timeout_ms;
+  options.job = request.job.empty() ? nullptr : request.job.c_str();
   if (huddle_store_from_callbacks(&callbacks, &options.store) != HUDDLE_OK) {
     fail(huddle_last_error());
   }
   const std::unique_ptr<huddle_store, void (*)(huddle_store*)> owner(options.store,
                                                                      huddle_store_release);
   huddle_group* joined = nullptr;
-  if (huddle_join(&options, &joined) == HUDDLE_OK) return joined;
+  const std::optional<Failure> failure = Failure::last(huddle_join(&options, &joined));
+  if (!failure) return joined;
   if (adapter.interruption()) std::rethrow_exception(adapter.interruption());
-  fail(huddle_last_error() + (adapter.has_failed() ? note_on_host(store) : ""));
+  note_culprit(*failure, group);
+  fail(failure->message + (adapter.has_failed() ? note_on_host(store) : ""));
 }
 
 }  // namespace huddle::pytorch

@@ -13,9 +13,21 @@ namespace huddle::pytorch {
 /// join.
 using JoinGuard = std::function<void()>;
 
+struct JoinRequest {
+  int rank = 0;
+  std::int64_t timeout_ms = 0;
+  JoinGuard guard;
+  /// See huddle_join_options. Empty for the launcher's.
+  std::string job;
+  /// See huddle_store_callbacks.
+  std::string store_address;
+};
+
 /// Joins a group through one of PyTorch's stores. It runs Python's signal handlers while it waits.
-huddle_group* join(c10d::Store& store, const GroupIdentity& group, int rank,
-                   std::int64_t timeout_ms, const JoinGuard& guard);
+huddle_group* join(c10d::Store& store, const GroupIdentity& group, const JoinRequest& request);
+
+/// Where the store's keys are: its server or its file, and its prefixes.
+std::string address_of(c10d::Store& store);
 
 /// The text to append to an error that `store` has caused. It says where the store's server is, and
 /// is empty if there is none.

@@ -7,6 +7,7 @@
 
 #include "python/native/backend.h"
 #include "python/native/callback_pool.h"
+#include "python/native/culprits.h"
 #include "python/native/interpreter.h"
 #include "python/native/memory.h"
 #include "python/native/view_kernels.h"
@@ -17,13 +18,20 @@ namespace {
 namespace py = pybind11;
 using namespace std::chrono_literals;
 
+/// For the default group, `members` and `world_ranks` are empty. See GroupIdentity.
 c10::intrusive_ptr<Backend> create(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
                                    std::chrono::milliseconds timeout, std::string name,
-                                   std::vector<std::uint64_t> global_ranks) {
+                                   std::vector<int> members, std::vector<int> world_ranks,
+                                   bool awaits_reconfigure) {
   Backend::Options options("huddle", timeout);
-  options.group_name = std::move(name);
-  options.global_ranks_in_group = std::move(global_ranks);
-  return c10::make_intrusive<Backend>(std::move(store), rank, size, options);
+  options.group_name = name;
+  options.global_ranks_in_group.assign(members.begin(), members.end());
+  GroupIdentity group =
+      members.empty() ? GroupIdentity::standalone("world", size)
+                      : GroupIdentity{std::move(name), std::move(members), std::move(world_ranks)};
+  auto backend = c10::make_intrusive<Backend>(std::move(store), rank, std::move(group), options);
+  if (!awaits_reconfigure) backend->connect();
+  return backend;
 }
 
 /// Python kills a thread that asks for the GIL during shutdown, which aborts the process. So this
@@ -74,6 +82,7 @@ void define(py::module_& module) {
       // PyTorch calls this on the ranks that a new group leaves out. They have nothing to do.
       .def("perform_nocolor_split", [](Backend& /*self*/, const py::object& /*device*/) {});
   module.def("create", torch::wrap_pybind_function(create));
+  module.def("find_culprit", find_culprit);
   module.def("empty", torch::wrap_pybind_function(
                           [](const std::vector<std::int64_t>& sizes, at::ScalarType dtype) {
                             return shared_empty(sizes, dtype);

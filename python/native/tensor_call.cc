@@ -164,9 +164,8 @@ huddle_status TensorCall::start(huddle_group* group, huddle_request** slot) {
 }
 
 bool TensorCall::await(std::chrono::milliseconds timeout) const {
-  if (timeout.count() > 0) return huddle_wait(request, timeout.count()) != HUDDLE_PENDING;
-  int ended = 0;
-  return huddle_test(request, &ended) != HUDDLE_OK || ended != 0;
+  // Unlike huddle_test, a wait of 0 does not start the timeout of a send or a receive.
+  return huddle_wait(request, timeout.count()) != HUDDLE_PENDING;
 }
 
 void TensorCall::store_results() {

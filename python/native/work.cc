@@ -50,8 +50,9 @@ void Work::submit(std::vector<WorkTracker::CallPtr> calls) {
     is_reported_ = true;
     fail(first_refusal->message);
   }
-  // A profile should show when the call ended, not when somebody came to wait for it.
-  if (recordFunctionEndCallback_) record_outcome_when_done();
+  // A profile should show when the call ended, not when somebody came to wait for it. But
+  // watching a send or a receive would start its timeout.
+  if (recordFunctionEndCallback_ && calls_.back()->is_collective()) record_outcome_when_done();
 }
 
 void Work::record_outcome() {

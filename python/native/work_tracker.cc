@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "python/native/callback_pool.h"
-#include "python/native/interpreter.h"
+#include "python/native/culprits.h"
 #include "python/native/process.h"
 
 namespace huddle::pytorch {
@@ -88,14 +88,16 @@ void WorkTracker::start_hook(void* context, huddle_request** slot) {
   call.start(call.tracker->group_.get(), slot);
 }
 
-void WorkTracker::finish_hook(void* context, huddle_status status, const char* message) {
+void WorkTracker::finish_hook(void* context, huddle_status status, int culprit,
+                              const char* message) {
   const auto allowed = exit_lock::share();
   auto& call = *static_cast<TensorCall*>(context);
   call.tracker->finish(
-      call, status == HUDDLE_OK ? std::nullopt : std::optional(Failure{status, message}));
+      call, status == HUDDLE_OK ? std::nullopt : std::optional(Failure{status, message, culprit}));
 }
 
 void WorkTracker::finish(TensorCall& call, std::optional<Failure> failure) {
+  if (failure) note_culprit(*failure, identity_);
   call.finish(std::move(failure));
   const std::lock_guard lock(calls_mutex_);
   pending_.erase(&call);
@@ -116,31 +118,31 @@ void WorkTracker::finish_p2p_if_ended(TensorCall& call) {
 
 bool WorkTracker::await(const CallPtr& call, Clock::time_point deadline) {
   check_not_inherited();
+  SignalCheck signals;
   for (Clock::time_point next_check = Clock::now() + kSignalInterval; !call->is_done();) {
     const Clock::time_point now = Clock::now();
     if (now >= next_check) {
-      handle_signals();
+      handle_signals(signals);
       next_check = now + kSignalInterval;
     }
     const auto left = std::clamp(deadline, now, next_check) - now;
     if (left > 0s) CallbackPool::yield_turn();
     if (!call->await(std::chrono::ceil<std::chrono::milliseconds>(left))) {
-      if (now >= deadline) return call->is_done();
+      if (now >= deadline) break;
     } else if (!call->is_collective()) {
       finish_p2p_if_ended(*call);
     }
   }
-  return true;
+  signals.throw_if_raised();
+  return call->is_done();
 }
 
-void WorkTracker::handle_signals() {
-  try {
-    check_signals();
-  } catch (const std::exception&) {
-    // Only an abort keeps the tensors from being written after the wait has raised.
-    abort();
-    throw;
-  }
+void WorkTracker::handle_signals(SignalCheck& signals) {
+  signals.run_handlers();
+  if (!signals.must_give_up()) return;
+  // Only an abort keeps the tensors from being written after the wait has raised.
+  abort();
+  signals.throw_if_raised();
 }
 
 void WorkTracker::note_wait_timeout(TensorCall& call) {
@@ -203,7 +205,9 @@ void WorkTracker::wait_for_holds() {
     const std::shared_future<void> event = mine->event;
     holds_.erase(mine);
     lock.unlock();
-    while (event.wait_for(kSignalInterval) != std::future_status::ready) handle_signals();
+    SignalCheck signals;
+    while (event.wait_for(kSignalInterval) != std::future_status::ready) handle_signals(signals);
+    signals.throw_if_raised();
   }
 }
 
@@ -221,6 +225,8 @@ bool WorkTracker::any_pending(Predicate matches) {
   const std::lock_guard lock(calls_mutex_);
   return std::any_of(pending_.begin(), pending_.end(), matches);
 }
+
+bool WorkTracker::is_busy() { return any_pending(is_any_call); }
 
 void WorkTracker::abort() {
   if (is_inherited()) return;

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "python/native/group_identity.h"
+#include "python/native/interpreter.h"
 #include "python/native/tensor_call.h"
 
 namespace huddle::pytorch {
@@ -17,8 +18,8 @@ namespace huddle::pytorch {
 /// it. A send or a receive starts at once, and is finished by the thread that awaits it.
 ///
 /// Every pending call has a Work or a watch that owns both the call and the tracker, so the tracker
-/// is idle when it is destroyed. Methods are called without the GIL. If a signal handler raises
-/// while one of them blocks, it aborts the group.
+/// is idle when it is destroyed. Methods are called without the GIL. See SignalCheck for a signal
+/// handler that raises while one of them blocks.
 class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
  public:
   using Clock = std::chrono::steady_clock;
@@ -54,6 +55,7 @@ class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
   /// Makes this thread's next collective wait for `event` before it is submitted.
   void hold_next_collective(std::shared_future<void> event);
 
+  bool is_busy();
   /// Fails the group, and returns once every call is done.
   void abort();
   /// Lets pending calls finish, and leaves the group.
@@ -77,10 +79,10 @@ class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
   static void abort_where_pending(Predicate matches);
   /// The hooks of huddle_enqueue, whose context is the TensorCall.
   static void start_hook(void* context, huddle_request** slot);
-  static void finish_hook(void* context, huddle_status status, const char* message);
+  static void finish_hook(void* context, huddle_status status, int culprit, const char* message);
 
   void check_not_inherited() const;
-  void handle_signals();
+  void handle_signals(SignalCheck& signals);
   void wait_for_holds();
   std::vector<CallPtr> pending();
   bool any_pending(Predicate matches);

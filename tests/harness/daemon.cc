@@ -25,6 +25,17 @@ std::string huddled_path() {
   return moved != nullptr ? moved : HUDDLED_PATH;
 }
 
+std::vector<pid_t> private_daemons(const TempDir& tmpdir) {
+  std::vector<pid_t> found;
+  for (const std::string& name : list_directory("/proc")) {
+    if (read_file("/proc/" + name + "/cmdline").find("--private") != std::string::npos &&
+        read_file("/proc/" + name + "/environ").find(tmpdir.path()) != std::string::npos) {
+      found.push_back(std::stoi(name));
+    }
+  }
+  return found;
+}
+
 Descriptor connect_to_loopback(std::uint16_t port) {
   Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "cannot open a socket");
   const sockaddr_in address{

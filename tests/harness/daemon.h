@@ -12,6 +12,9 @@ namespace huddle::harness {
 
 std::string huddled_path();
 
+/// The private daemons that ranks with this TMPDIR have started.
+std::vector<pid_t> private_daemons(const TempDir& tmpdir);
+
 /// Opens a blocking TCP connection to a port on 127.0.0.1.
 Descriptor connect_to_loopback(std::uint16_t port);
 

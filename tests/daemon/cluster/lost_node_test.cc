@@ -23,7 +23,7 @@ TEST(FrozenDaemon, IsNamedToItsOwnRanksAndToTheRestWhichGoOnWithoutIt) {
       expect_shrink_to(self, {0, 3});
     } else {
       expect_failure(status, self.rank == 1 ? HUDDLE_ERROR_DAEMON_LOST : HUDDLE_ERROR_UNCONFIRMED,
-                     -1, "the daemon at .* has been frozen for 2.45 s");
+                     -1, "the daemon at .* has been frozen for 3 s");
     }
     told.reach();
   });
@@ -80,7 +80,7 @@ TEST(FrozenDaemon, ThatOnlyItsOwnRanksGaveUpKeepsThemInTheShrink) {
 
 TEST(LiveDaemon, IsNotGivenUpWhileItIsBusyOrItsRankIsLate) {
   Nodes nodes(1, kShortPeerTimeout);
-  // This daemon must send heartbeats as often as its peer's timeout needs, not as its own would.
+  // This daemon's own heartbeats are too rare for its peer's timeout.
   nodes.add({"--peer-timeout", "1000"});
   Milestone finished;
   Job busy(nodes, {1, 1}, [&](Self& self) {

@@ -57,29 +57,14 @@ TEST_F(Network, ADaemonThatHangsUpBehindAFirewallThatRefusesIsNotTakenForDead) {
   under_way.await(3);
   machines_->run(0,
                  "nft 'add table inet wall; add chain inet wall in { type filter hook input "
-                 "priority 0; }; add rule inet wall in tcp dport 29600 reject with tcp reset'");
+                 "priority 0; }; add rule inet wall in tcp dport { 29600, 29601 } reject with tcp "
+                 "reset; add rule inet wall in tcp sport 29601 drop'");
   // Wait until the majority has gone on and closed its connection. Then give the other node time to
   // decide what that means.
   machines_->run(0,
                  "timeout 50 sh -c 'while ss -Htn state established dport = :29600 | grep -q .; "
                  "do sleep 0.1; done; sleep 1'");
   hung_up.reach();
-}
-
-TEST_F(Network, OnlyOneSideGoesOnAfterAConnectionIsReset) {
-  make_machines(2);
-  start_daemons(2);
-  for (const char* which :
-       {"dport = :29600", "sport = :29600", "( dport = :29601 or sport = :29601 )"}) {
-    Milestone under_way;
-    Job job(nodes_, {1, 1, 0, 0}, goes_on_as({0, 1}, under_way, expect_no_word_of_death));
-    under_way.await(4);
-    machines_->run(0, concat("ss -HKtn state established '", which, "'"));
-    job.finish();
-    // Restart the daemons, so that each round starts with sound connections.
-    nodes_.clear();
-    start_daemons(2);
-  }
 }
 
 TEST_F(Network, TheDeadDoNotCountAgainstTheSideThatKnowsOfThem) {

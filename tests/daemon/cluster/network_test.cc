@@ -33,8 +33,9 @@ TEST_F(Network, ALinkThatIsCutIsFoundThoughHeartbeatsPass) {
     Milestone under_way;
     Job job(nodes_, {0, 1}, [&](Self& self) {
       EXPECT_EQ(sum_until_it_fails(self, under_way), HUDDLE_ERROR_DAEMON_LOST);
-      EXPECT_THAT(huddle_last_error(),
-                  testing::ContainsRegex("the link to the daemon at .*:29601 broke"));
+      EXPECT_THAT(huddle_last_error(), testing::ContainsRegex(concat(
+                                           "the link to the daemon at .*:29601 has ",
+                                           is_open ? "been silent" : "(been silent|not opened)")));
     });
     if (!is_open) continue;
     under_way.await(2);

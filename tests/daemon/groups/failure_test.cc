@@ -232,23 +232,6 @@ TEST(LostDaemon, OneThatIsStoppedSaysSo) {
   expect_loss_of_second_node(SIGTERM, words, words);
 }
 
-TEST(LostDaemon, OneThatIsFrozenIsNamedByItsPeers) {
-  Nodes nodes(2);
-  Milestone under_way;
-  Milestone named;
-  Job job(nodes, {0, 1}, [&](Self& self) {
-    const huddle_status status = sum_until_failure(self, under_way);
-    EXPECT_EQ(status, HUDDLE_ERROR_DAEMON_LOST) << huddle_last_error();
-    if (self.rank == 0) expect_failure(status, status, 1, "rank 1 .* has been silent for");
-    if (self.rank == 1) expect_failure(status, status, -1, "has been frozen for");
-    named.reach();
-  });
-  under_way.await(2);
-  nodes[1].process().freeze();
-  named.await(2);
-  nodes[1].process().signal(SIGCONT);
-}
-
 TEST(LostDaemon, AFrozenOneCannotConfirmAndNeverReportsSuccessFromRefilledBuffers) {
   Nodes nodes(1);
   Milestone joined;

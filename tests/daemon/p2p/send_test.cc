@@ -1,5 +1,6 @@
 
 #include <set>
+#include <thread>
 
 #include "tests/harness/tensor.h"
 
@@ -226,6 +227,33 @@ TEST(Receiver, ThatDiesAtOnceAfterwardsDoesNotFailTheSend) {
       self.group = nullptr;
     }).finish();
   }
+}
+
+TEST_P(Send, ATimeoutRunsFromTheFirstWait) {
+  run(GetParam(), [](Self& self) {
+    const huddle_call_options options = with_timeout(400);
+    std::array<int, 2> words{self.rank, self.rank};
+    std::array<huddle_request*, 2> early{};
+    for (std::size_t tag = 0; self.rank == 0 && tag < early.size(); ++tag) {
+      ASSERT_OK(huddle_recv(self.group, &words[tag], 1, HUDDLE_INT32, 2, static_cast<int>(tag),
+                            nullptr, &options, &early[tag]));
+      EXPECT_EQ(huddle_wait(early[tag], 0), HUDDLE_PENDING);
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(800));
+    if (self.rank == 2) {
+      EXPECT_OK(huddle_send(self.group, words.data(), 1, HUDDLE_INT32, 0, 0, nullptr, nullptr));
+    }
+    EXPECT_OK(huddle_barrier(self.group, nullptr, nullptr));
+    if (self.rank != 0) {
+      EXPECT_EQ(huddle_barrier(self.group, nullptr, nullptr), HUDDLE_ERROR_TIMEOUT);
+      return;
+    }
+    finish(early[0]);
+    EXPECT_EQ(words[0], 2);
+    expect_failure(huddle_wait(early[1], -1), HUDDLE_ERROR_TIMEOUT, 2,
+                   "after 0.4 s: rank 2 .* with tag 1$");
+    huddle_request_free(early[1]);
+  });
 }
 
 TEST_P(Send, ATimeoutNamesTheRankThatNeverSent) {

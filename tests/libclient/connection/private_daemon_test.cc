@@ -39,15 +39,7 @@ class PrivateDaemon : public testing::Test {
     for (Process& rank : ranks) EXPECT_EQ(rank.wait(), 0);
   }
 
-  std::vector<pid_t> daemons() const {
-    std::vector<pid_t> found;
-    for (const std::string& name : list_directory("/proc")) {
-      if (read_file("/proc/" + name + "/cmdline").find(temp_.path()) != std::string::npos) {
-        found.push_back(std::stoi(name));
-      }
-    }
-    return found;
-  }
+  std::vector<pid_t> daemons() const { return private_daemons(temp_); }
 
   void expect_nothing_left() const {
     EXPECT_TRUE(eventually([&] { return daemons().empty(); }));
@@ -147,13 +139,13 @@ TEST_F(PrivateDaemon, ThatIsSlowToStartIsSaidToHaveTimedOut) {
   for (const pid_t stuck : daemons()) kill(stuck, SIGKILL);
 }
 
-TEST_F(PrivateDaemon, ADirectoryThatOthersCanUseIsRefused) {
+TEST_F(PrivateDaemon, PutsNoSocketInADirectoryThatOthersCanUse) {
   const std::string directory = temp_ / concat("huddle-", geteuid());
   ASSERT_EQ(mkdir(directory.c_str(), 0700), 0);
   ASSERT_EQ(chmod(directory.c_str(), 0777), 0);
-  run_ranks({""}, [](Self& self) {
-    expect_failure(huddle_join(nullptr, &self.group), HUDDLE_ERROR_SYSTEM, -1,
-                   "is not a directory that only you can use");
+  run_ranks({""}, [&](Self& self) {
+    ASSERT_OK(huddle_join(nullptr, &self.group));
+    EXPECT_THAT(list_directory(directory), testing::IsEmpty());
   });
 }
 

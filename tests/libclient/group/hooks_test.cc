@@ -46,7 +46,7 @@ class CopiedSum {
     ++sum.starts;
   }
 
-  static void finish(void* context, huddle_status status, const char* message) {
+  static void finish(void* context, huddle_status status, int /*culprit*/, const char* message) {
     auto& sum = *static_cast<CopiedSum*>(context);
     if (status == HUDDLE_OK) std::ranges::copy(sum.copy_.value(), sum.words_.begin());
     sum.copy_.reset();
@@ -132,10 +132,10 @@ TEST_P(Enqueue, ABadArgumentOfACallThatWasHeldBackReachesTheHookAndSparesTheGrou
 TEST_P(Enqueue, ACallThatIsRefusedAtOnceRunsNoHookAfterwards) {
   Milestone refused;
   run(GetParam(), [&](Self& self) {
-    const huddle_hooks idle{
-        .struct_size = sizeof(huddle_hooks),
-        .start = [](void*, huddle_request**) {},
-        .finish = [](void*, huddle_status, const char*) { ADD_FAILURE() << "finish has run"; }};
+    const huddle_hooks idle{.struct_size = sizeof(huddle_hooks),
+                            .start = [](void*, huddle_request**) {},
+                            .finish = [](void*, huddle_status, int,
+                                         const char*) { ADD_FAILURE() << "finish has run"; }};
     huddle_request* request = nullptr;
     if (self.rank == 1) refused.await();
     expect_failure(self.rank == 0 ? huddle_enqueue(self.group, &idle, &request)
@@ -166,7 +166,7 @@ TEST_P(Enqueue, ASlotTakesOneCallAndTheEnqueueMayBlock) {
               expect_failure(huddle_barrier(group, nullptr, slot), HUDDLE_ERROR_ARGUMENT, -1,
                              "holds a call already");
             },
-        .finish = [](void*, huddle_status status, const char*) { EXPECT_OK(status); }};
+        .finish = [](void*, huddle_status status, int, const char*) { EXPECT_OK(status); }};
     EXPECT_OK(huddle_enqueue(self.group, &hooks, nullptr));
     expect_working_sum(self);
   });
@@ -198,7 +198,7 @@ TEST_P(Enqueue, ABlockingEnqueueOutlastsAStartHookThatRunsOnAnotherThread) {
               EXPECT_OK(huddle_barrier(static_cast<Context*>(it)->group, nullptr, slot));
             },
         .finish =
-            [](void* it, huddle_status, const char*) {
+            [](void* it, huddle_status, int, const char*) {
               static_cast<Context*>(it)->is_finishing = true;
               std::this_thread::sleep_for(200ms);
             }};
@@ -217,7 +217,7 @@ TEST_P(Enqueue, ABlockingEnqueueOutlastsAStartHookThatRunsOnAnotherThread) {
               std::this_thread::sleep_for(1500ms);
               EXPECT_FALSE(own.has_returned);
             },
-        .finish = [](void* it, huddle_status,
+        .finish = [](void* it, huddle_status, int,
                      const char*) { EXPECT_FALSE(static_cast<Context*>(it)->has_returned); },
         .ranges = &range,
         .range_count = 1};
