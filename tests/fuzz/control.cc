@@ -56,6 +56,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   simulation::Node& node = fixture.nodes[0];
   // The peer's last message was Ready for the fuzzed group, so it has valid credentials to reuse.
   auto envelope = decode<daemon::Envelope>(fixture.nodes[1].port.last_group_message());
+  const std::uint64_t last_number = envelope.place.number;
   auto for_group = std::get<daemon::ForGroup>(envelope.message);
   const daemon::Inspector::StatusQuery status_query(node.inspector, {}, 0,
                                                     [](const shm::DaemonStatus&) {});
@@ -68,11 +69,20 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     const int act = input.ConsumeIntegralInRange(0, 7);
     for_group.message = some_message(input);
     envelope.message = for_group;
+    // An unnumbered message is always taken.
+    envelope.place = {};
     if (act == 3) {
-      envelope.message =
-          daemon::Echo{likely<std::int64_t>(input, 3), likely<std::int64_t>(input, 3)};
+      envelope.message = daemon::Echo{likely<std::int64_t>(input, 3), input.ConsumeBool(), likely<std::int64_t>(input, 3)};
     } else if (act == 4) {
       envelope.message = daemon::Goodbye{};
+    } else if (act == 5) {
+      envelope.message = daemon::Heartbeat{likely<std::int64_t>(input, 3)};
+    } else if (act == 6) {
+      input.ConsumeBool() ? node.port.reset_a_link() : node.port.reset_a_control_connection();
+    }
+    if (input.ConsumeBool()) {
+      const auto nearby = [&] { return last_number + likely<std::uint64_t>(input, 5) - 2; };
+      envelope.place = {nearby(), nearby(), nearby()};
     }
     std::string bytes = encode(envelope);
     if (act == 0) {

@@ -1,5 +1,5 @@
 // Fuzzes the frames that a peer which holds a group's secret puts on a link: data, signature
-// summaries and p2p messages.
+// summaries and p2p messages, and the numbers, acknowledgements and commits in their headers.
 #include <algorithm>
 
 #include "base/codec.h"
@@ -94,6 +94,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const daemon::RouteToken route_token = daemon::make_route_token(
       fixture.members[0].segment_info.group, peer.info.id, fixture.nodes[0].info.id);
 
+  bool harms_bystanders = false;
   for (int frames = 0; frames < 50 && input.remaining_bytes() != 0; ++frames) {
     if (input.ConsumeIntegral<std::uint8_t>() == 0xff) {
       // Bytes that are not frames may end the link, as the peer's death would. The bystanders share
@@ -102,16 +103,24 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       fixture.turn(20);
       return 0;
     }
+    if (input.ConsumeIntegral<std::uint8_t>() >= 0xf0) peer.port.reset_a_link();
     daemon::FrameHeader header{route_token, likely<std::uint64_t>(input, 2),
                                likely<FrameKind>(input, 8), likely<std::uint32_t>(input, 2),
                                likely<std::uint32_t>(input, 3)};
     std::string payload = some_payload(input, header, sum);
     header.bytes = static_cast<std::uint32_t>(payload.size());
+    // A peer that numbers or acknowledges frames wrongly can break its link for all groups.
+    if (input.ConsumeIntegral<std::uint8_t>() >= 0xe0) {
+      harms_bystanders = true;
+      const auto number = [&] { return input.ConsumeBool() ? likely<std::uint64_t>(input, 3) : UINT64_MAX - 60 + frames; };
+      const daemon::WireHeader wire{header, number(), number(), likely<std::uint64_t>(input, 8)};
+      peer.port.inject(std::string(reinterpret_cast<const char*>(&wire), sizeof wire) + payload);
+    }
     peer.port.send(fixture.nodes[0].info.id, {.header = header, .owned = std::move(payload)});
     fixture.turn(input.ConsumeIntegralInRange(0, 3));
   }
   fixture.turn(20);
-  fixture.check_bystanders();
+  if (!harms_bystanders) fixture.check_bystanders();
   return 0;
 }
 

@@ -110,10 +110,10 @@ def test_a_dead_rank_is_named_by_waits_and_futures_with_its_global_rank(run):
             return
         work = dist.all_reduce(torch.ones(3), group=group, async_op=True)
         message = r"rank 2 \(pid \d+ on .*\) died \(rank 2 of this group is global rank 3\)"
-        with fails(message):
-            work.get_future().wait()
-        with fails(message):
-            work.wait()
+        for awaited in (work.get_future(), work):
+            with fails(message) as failure:
+                awaited.wait()
+            assert failure.value.culprit == 3
         assert work.is_completed()
 
     run(body, timeout=LONG, killed=[3])
@@ -151,7 +151,8 @@ def test_survivors_shrink_the_group_and_go_on(run):
     run(body, timeout=LONG, killed=[1])
 
 
-def test_a_frozen_daemon_is_named_on_both_nodes(run_on_own_daemons):
+def test_a_frozen_daemon_is_named_on_both_nodes(run_on_own_daemons, monkeypatch):
+    monkeypatch.setenv("HUDDLE_PEER_TIMEOUT", "2")
     run = run_on_own_daemons
     frozen = Milestone()
 
@@ -400,8 +401,8 @@ def test_an_abort_from_another_thread_ends_every_wait_and_a_new_group_works(run)
     run(body, 2, timeout=LONG)
 
 
-def interrupt_when_blocked():
-    """Sends SIGINT once the main thread has stayed on one instruction for a while."""
+def interrupt_when_blocked(number=signal.SIGINT):
+    """Sends the signal once the main thread has stayed on one instruction for a while."""
 
     def place():
         frame = sys._current_frames()[threading.main_thread().ident]
@@ -412,7 +413,7 @@ def interrupt_when_blocked():
         while len(seen) < 30 or len(set(seen[-30:])) > 1:
             seen.append(place())
             time.sleep(0.01)
-        os.kill(os.getpid(), signal.SIGINT)
+        os.kill(os.getpid(), number)
 
     threading.Thread(target=interrupt, daemon=True).start()
 
@@ -484,3 +485,75 @@ def test_a_handler_that_raises_nothing_leaves_the_call_alone(run, through_future
         assert handled == [True] * (rank == 0)
 
     run(body, 2, timeout=WAIT_TIMEOUT)
+
+
+class PreemptedError(Exception):
+    pass
+
+
+@pytest.mark.parametrize("raised", [PreemptedError, SystemExit, KeyboardInterrupt])
+def test_a_sigterm_handler_that_raises_leaves_the_group_able_to_save(run, raised):
+    handled = Milestone()
+
+    def on_sigterm(*_):
+        handled.reach()
+        raise raised
+
+    def body(rank, size):
+        tensor = torch.ones(3)
+        if rank == 0:
+            signal.signal(signal.SIGTERM, on_sigterm)
+            interrupt_when_blocked(signal.SIGTERM)
+            with pytest.raises(raised):
+                dist.all_reduce(tensor)
+        else:
+            handled.wait()
+            # Longer than Ctrl-C would be given.
+            time.sleep(0.6)
+            dist.all_reduce(tensor)
+        assert (tensor == size).all()
+        expect_working(size)
+
+    run(body, 2, timeout=LONG)
+
+
+def test_ctrl_c_ends_a_hang_whatever_its_handler_raises_and_after_a_sigterm(run):
+    interrupted = Milestone()
+
+    def on_sigterm(*_):
+        interrupt_when_blocked()
+        raise PreemptedError
+
+    def body(rank, size):
+        if rank == 1:
+            interrupted.wait()
+            return
+        signal.signal(signal.SIGTERM, on_sigterm)
+        signal.signal(signal.SIGINT, lambda *_: sys.exit(3))
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        with pytest.raises(SystemExit):
+            dist.barrier()
+        interrupted.reach()
+
+    run(body, 2, timeout=LONG)
+
+
+def test_a_receive_that_is_posted_early_times_out_only_once_it_is_waited_for(run):
+    def body(rank, size):
+        inboxes = torch.zeros(2, 1)
+        with torch.profiler.profile():
+            early = [dist.irecv(inboxes[tag], 0, tag=tag) for tag in range(2 * rank)]
+        for _ in range(4):
+            assert not any(work.is_completed() for work in early)
+            time.sleep(0.4)
+        dist.set_timeout(timedelta(seconds=LONG))
+        dist.barrier()
+        if rank == 0:
+            dist.send(torch.ones(1), 1)
+        else:
+            early[0].wait()
+            assert inboxes[0] == 1
+        with fails("timed out after 1 s: rank 0 .* has not sent"):
+            early[1].wait() if rank == 1 else dist.barrier()
+
+    run(body, 2, timeout=1)

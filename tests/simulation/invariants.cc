@@ -47,6 +47,8 @@ void Job::check() {
       require(rank.has_succeeded() && rank.memberships().size() == 1,
               "a mere delay has failed the group");
     }
+    const auto resets = [](const Fault& it) { return it.kind == kResetLink; };
+    if (std::ranges::any_of(injected_, resets)) outcome_.note("success through resets");
     if (program_ && nodes_.size() == 1) check_lane_use();
   }
   if (program_) note_faults();

@@ -170,13 +170,21 @@ void Job::inject(const Fault& fault) {
     case kCut:
       return cut(node, pick(nodes_.size()), fault.length);
     case kResetLink:
-      if (nodes_[node]) nodes_[node]->port.reset_a_link();
-      return;
     case kResetControl:
-      if (nodes_[node]) nodes_[node]->port.reset_a_control_connection();
-      return;
+      resets_.insert(resets_.end(), 1 + pick(10), {fault.kind, node});
+      return reset_some_connection();
     default:
       if (nodes_[node]) nodes_[node]->port.refuse_control_connections();
+  }
+}
+
+void Job::reset_some_connection() {
+  const auto [kind, node] = resets_.back();
+  resets_.pop_back();
+  if (!nodes_[node]) return;
+  Port& port = nodes_[node]->port;
+  if (const char* loss = kind == kResetLink ? port.reset_a_link() : port.reset_a_control_connection()) {
+    outcome_.note(concat(loss, " lost in a reset"));
   }
 }
 
@@ -205,6 +213,7 @@ bool Job::step() {
 
 bool Job::is_delayed_only() const {
   return std::ranges::all_of(injected_, [](const Fault& it) {
+    if (it.kind == kResetLink || it.kind == kResetControl) return true;
     return it.length < 1s &&
            (it.kind == kStop || it.kind == kFreeze || it.kind == kPartition || it.kind == kCut);
   });
@@ -239,6 +248,7 @@ void Job::run_to_end() {
     if (program_ && steps_begun_.empty()) continue;
     // Only busy steps are counted, so that faults land in the middle of calls and not in long
     // waits.
+    if (idle == 0 && !resets_.empty() && pick(10) == 0) reset_some_connection();
     if (idle <= 4 && !planned_.empty() && planned_.front().steps-- == 0) {
       inject(planned_.front());
       planned_.pop_front();

@@ -53,6 +53,7 @@ class Job {
   bool may_wait() const;
   bool step();
   void inject(const Fault& fault);
+  void reset_some_connection();
   void cut(std::size_t a, std::size_t b, Duration length);
   void partition(std::size_t node, Duration length);
   void check_no_split_brain() const;
@@ -83,6 +84,8 @@ class Job {
 
   std::deque<Fault> planned_;
   std::vector<Fault> injected_;
+  /// The resets that are still to come. One fault brings a burst of them.
+  std::vector<std::pair<FaultKind, std::size_t>> resets_;
   std::vector<Time> rank_resumes_;
   std::vector<Time> node_resumes_;
   std::multimap<Time, std::pair<int, int>> cut_ends_;

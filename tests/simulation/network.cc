@@ -48,10 +48,13 @@ class Port::Channel final : public daemon::ControlChannel {
   bool reached() const override { return reached_; }
   void probe(std::function<void()> on_refusal) override { on_refusal_ = std::move(on_refusal); }
 
-  void reset() {
-    if (!connection_) return;
+  /// Returns whether any message was lost.
+  bool reset() {
+    if (!connection_) return false;
     connection_->is_reset = connection_->is_closed = true;
-    connection_->messages.resize(pick(connection_->messages.size() + 1));
+    const std::size_t in_flight = connection_->messages.size();
+    connection_->messages.resize(pick(in_flight + 1));
+    return connection_->messages.size() != in_flight;
   }
 
   /// Notices a broken connection, and makes a new one.
@@ -148,19 +151,26 @@ void Port::disconnect(const Token& node, const char* reason) {
   owner_->link_down(node, StatusError(HUDDLE_ERROR_DAEMON_LOST, reason));
 }
 
-void Port::reset_a_link() {
-  if (ends_.empty()) return;
+const char* Port::reset_a_link() {
+  if (ends_.empty()) return nullptr;
   const LinkEnd& end = std::next(ends_.begin(), static_cast<long>(pick(ends_.size())))->second;
-  if (!end.connection) return;
+  if (!end.connection) return nullptr;
   end.connection->is_reset = true;
+  std::size_t most_lost = 0;
   for (MemoryStream::Pipe& pipe : end.connection->written_by) {
-    pipe.bytes.resize(pipe.read + pick(pipe.bytes.size() - pipe.read + 1));
-    pipe.arrived = pipe.bytes.size();
+    const std::size_t lost = pick(pipe.bytes.size() - pipe.read + 1);
+    pipe.bytes.resize(pipe.arrived = pipe.bytes.size() - lost);
+    most_lost = std::max(most_lost, lost);
   }
+  if (most_lost > sizeof(daemon::WireHeader)) return "frames";
+  // With nothing in flight, what this end still keeps has arrived, and will be sent twice.
+  const MemoryStream::Pipe& out = end.connection->written_by[end.side];
+  const bool has_arrived = out.read == out.bytes.size() && !end.link.has_output();
+  return has_arrived && end.link.state().has_unacknowledged ? "only acknowledgements" : nullptr;
 }
 
-void Port::reset_a_control_connection() {
-  if (!channels_.empty()) channels_[pick(channels_.size())]->reset();
+const char* Port::reset_a_control_connection() {
+  return !channels_.empty() && channels_[pick(channels_.size())]->reset() ? "control messages" : nullptr;
 }
 
 void Port::inject(std::string_view bytes) {

@@ -40,10 +40,10 @@ class Port final : public daemon::Fabric {
   bool write();
   bool read();
 
-  /// These reset a connection, as a firewall might. Each end reads some of what was in flight, so
-  /// frames, messages and their acknowledgements are all lost at times.
-  void reset_a_link();
-  void reset_a_control_connection();
+  /// These reset a connection, as a firewall might. Each end still reads some of what was in flight.
+  /// They return what was lost, or null if nothing was.
+  const char* reset_a_link();
+  const char* reset_a_control_connection();
   /// From now on a firewall resets and refuses the control connections to this node.
   void refuse_control_connections() { refuses_control_connections_ = true; }
 

@@ -1,5 +1,6 @@
 #include "tests/simulation/schedule.h"
 
+#include "tests/simulation/growth.h"
 #include "tests/simulation/job.h"
 #include "tests/simulation/virtual_time.h"
 
@@ -23,7 +24,7 @@ Outcome run_job(std::uint64_t seed, Scenario scenario) {
   return outcome;
 }
 
-Outcome run_library_job(std::uint64_t seed, Scenario scenario) {
+Outcome run_with_library(const std::function<Outcome()>& run) {
   // This sets up OpenSSL and the metrics once, which would otherwise take much of each child's
   // time.
   [[maybe_unused]] static const bool is_warm = [] {
@@ -33,7 +34,7 @@ Outcome run_library_job(std::uint64_t seed, Scenario scenario) {
   }();
   return run_in_child([&] {
     LibraryRank::prepare_heap();
-    return run_job(seed, scenario);
+    return run();
   });
 }
 
@@ -43,8 +44,10 @@ Outcome run_schedule(std::uint64_t seed) { return run_job(seed, Scenario::kAnyFa
 
 Outcome run_faulty_shrink(std::uint64_t seed) { return run_job(seed, Scenario::kFaultyShrink); }
 
-Outcome run_lane_job(std::uint64_t seed) { return run_library_job(seed, Scenario::kLane); }
+Outcome run_lane_job(std::uint64_t seed) { return run_with_library([=] { return run_job(seed, Scenario::kLane); }); }
 
-Outcome run_p2p_job(std::uint64_t seed) { return run_library_job(seed, Scenario::kP2p); }
+Outcome run_p2p_job(std::uint64_t seed) { return run_with_library([=] { return run_job(seed, Scenario::kP2p); }); }
+
+Outcome run_growing_job(std::uint64_t seed) { return run_with_library([=] { return run_growing_job_here(seed); }); }
 
 }  // namespace huddle::simulation

@@ -18,5 +18,7 @@ Outcome run_lane_job(std::uint64_t seed);
 /// Runs a job on up to 3 nodes, whose ranks use the real libhuddle and mix sends and receives with
 /// their collectives.
 Outcome run_p2p_job(std::uint64_t seed);
+/// See growth.h.
+Outcome run_growing_job(std::uint64_t seed);
 
 }  // namespace huddle::simulation

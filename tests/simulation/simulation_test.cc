@@ -43,8 +43,8 @@ Coverage run_many(Outcome (*run)(std::uint64_t), std::uint64_t usual) {
 }
 
 /// A replay of a few schedules is not expected to reach everything.
-void expect_reached(const Coverage& coverage, const std::vector<std::string>& situations) {
-  if (coverage.schedules < kLibrarySchedules) return;
+void expect_reached(const Coverage& coverage, const std::vector<std::string>& situations, std::uint64_t usual = kLibrarySchedules) {
+  if (coverage.schedules < usual) return;
   for (const std::string& situation : situations) {
     EXPECT_TRUE(coverage.reached.contains(situation)) << "no schedule reached: " << situation;
   }
@@ -55,6 +55,7 @@ TEST(Simulation, EveryCallEndsRightOrInAnErrorAndTwoGroupsNeverBothGoOn) {
   // Otherwise the faults are missing the job.
   EXPECT_GE(coverage.with_recovery, coverage.schedules / 8);
   EXPECT_GE(coverage.with_minority, coverage.schedules / 50);
+  expect_reached(coverage, {"success through resets", "frames lost in a reset", "only acknowledgements lost in a reset", "control messages lost in a reset"});
 }
 
 TEST(Simulation, AShrinkEndsWhateverHappensToItsNodes) {
@@ -97,6 +98,12 @@ TEST(Simulation, SendsArriveWholeAndInOrderOrEndInAnError) {
   for (const char* error : {"died", "aborted", "frozen", "cannot be reached", "with tag"}) {
     expect_reached(coverage, {concat("p2p error: ", error)});
   }
+}
+
+TEST(Simulation, ReplacementsTakeThePlacesOfKilledRanks) {
+  const Coverage coverage = run_many(run_growing_job, 100);
+  EXPECT_GE(coverage.with_recovery, coverage.schedules / 2);
+  expect_reached(coverage, {"death during a grow", "a survivor gets its rank back"}, 100);
 }
 
 // In these schedules, a transfer with a healthy peer is queued behind one with a frozen peer.
