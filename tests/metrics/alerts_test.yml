@@ -50,6 +50,23 @@ tests:
               summary: Rank 1 keeps group "late" waiting for 25% of the time.
               description: '`huddle status` gives its host and pid. Look at its input, and at what else runs there.'
 
+  - name: a peer that stays silent fires, and a short pause does not
+    interval: 1m
+    input_series:
+      - series: huddle_peer_silence_seconds{instance="a",peer="10.0.0.2:29600",peer_host="b"}
+        values: 0 30 90 0
+      - series: huddle_peer_silence_seconds{instance="a",peer="10.0.0.3:29600",peer_host="c"}
+        values: 0 3 3 0
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: HuddlePeerSilent
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, peer: "10.0.0.2:29600", peer_host: b}
+            exp_annotations:
+              summary: The daemon on b has not answered a for 1m 30s.
+              description: Calls that need it are waiting. Check that node, and the network to 10.0.0.2:29600.
+      - {eval_time: 3m, alertname: HuddlePeerSilent, exp_alerts: []}
+
   - name: a lost daemon fires for ten minutes, and a lost rank does not
     interval: 1m
     input_series:

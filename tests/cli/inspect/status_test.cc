@@ -146,10 +146,12 @@ TEST(Status, FindsAPrivateDaemonWhichTopDoesNotKeepAlive) {
       environment);
   pause.await(1);
   Process top({command_path(), "top", "-d", "0.1"}, environment);
-  EXPECT_TRUE(
-      eventually([&] { return top.output().find("now: 0.00 calls/s") != std::string::npos; }));
-  EXPECT_THAT(top.output(), HasSubstr("private daemon at " + directory.path()));
-  EXPECT_THAT(top.output(), HasSubstr("group \"found\""));
+  // The private daemons of other tests may be listed too.
+  EXPECT_TRUE(eventually([&] {
+    const std::string output = top.output();
+    return output.find("now: 0.00 calls/s", output.find("group \"found\"")) != std::string::npos;
+  }));
+  EXPECT_THAT(top.output(), HasSubstr(concat("private daemon at @huddle-", geteuid(), "/")));
   pause.release();
   EXPECT_EQ(rank.wait(), 0);
   EXPECT_TRUE(eventually(

@@ -167,33 +167,40 @@ TEST_P(Seeds, EveryCallEndsRightUnderShortWritesAndDelays) {
   for (unsigned seed = GetParam(); seed < GetParam() + 100 && !HasFailure(); ++seed) run_seed(seed);
 }
 
-TEST(RefilledBuffer, NeverBecomesPartOfAnotherNodesResult) {
-  for (const std::uint64_t count : {100, 60'000}) {
-    Random random(1);
-    Trial trial(random, 2, Collective::kAllreduce, count);
-    trial.signature.choice = {HUDDLE_ALGORITHM_RECURSIVE_DOUBLING};
-    World world(random, Placement({Node{0}, Node{1}}));
-    for (SimulatedNode& node : world.nodes) {
-      node.engine().submit(trial.call_on(node.layout(), 0));
-      node.engine().advance();
-    }
-    // Node 0 freezes with its frames queued, and its rank gives up and refills its buffer. When the
-    // node resumes, it writes those frames. Its engine never runs again, because the daemon then
-    // sees that the rank has given up.
+/// Node 0 freezes with its frames queued. When it resumes, it writes those frames, but its engine
+/// never runs again. Returns whether node 1 finishes the call, which it must do with the right sum.
+bool finishes_after_a_freeze(std::uint64_t count, bool is_refilled) {
+  Random random(1);
+  Trial trial(random, 2, Collective::kAllreduce, count);
+  trial.signature.choice = {HUDDLE_ALGORITHM_RECURSIVE_DOUBLING};
+  World world(random, Placement({Node{0}, Node{1}}));
+  for (SimulatedNode& node : world.nodes) {
+    node.engine().submit(trial.call_on(node.layout(), 0));
+    node.engine().advance();
+  }
+  if (is_refilled) {
+    world.nodes[0].abort_rank();
     std::fill(trial.inputs[0].begin(), trial.inputs[0].end(), 1000);
-    bool succeeded = false;
-    for (int turn = 0; turn < 1000 && !succeeded; ++turn) {
-      world.nodes[0].write();
-      world.nodes[0].read();
-      world.nodes[1].write();
-      world.nodes[1].read();
-      world.nodes[1].engine().advance();
-      succeeded = world.nodes[1].engine().take_finished() != nullptr;
+  }
+  for (int turn = 0; turn < 1000; ++turn) {
+    for (SimulatedNode& node : world.nodes) {
+      node.write();
+      node.read();
     }
-    // Only the small call can succeed, because its payload was copied before the buffer was
-    // refilled.
-    EXPECT_EQ(succeeded, count == 100);
-    EXPECT_TRUE(!succeeded || trial.outputs[1] == trial.wanted[1]);
+    world.nodes[1].compute();
+    world.nodes[1].engine().advance();
+    if (world.nodes[1].engine().take_finished() == nullptr) continue;
+    EXPECT_EQ(trial.outputs[1], trial.wanted[1]);
+    return true;
+  }
+  return false;
+}
+
+TEST(RefilledBuffer, NeverBecomesPartOfAnotherNodesResult) {
+  // The link copies the small payload, and sends the large one straight from the rank's buffer.
+  for (const std::uint64_t count : {100, 60'000}) {
+    EXPECT_TRUE(finishes_after_a_freeze(count, /*is_refilled=*/false)) << count;
+    EXPECT_FALSE(finishes_after_a_freeze(count, /*is_refilled=*/true)) << count;
   }
 }
 

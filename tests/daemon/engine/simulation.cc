@@ -45,7 +45,7 @@ std::optional<std::size_t> MemoryStream::read(std::span<const iovec> parts) {
 SimulatedNode::SimulatedNode(const Placement& placement, Node node, Random& random, Pipes& pipes)
     : layout_{placement, node},
       routes_(
-          *this, {}, make_routes(), [] {}, [] { return false; }),
+          *this, {}, make_routes(), [] {}, [this] { return has_aborted_rank_; }),
       matcher_(routes_, scratch_, account_),
       engine_(layout_, matcher_, workers_, scratch_) {
   for (int i = 0; i < placement.nodes(); ++i) {

@@ -48,10 +48,15 @@ class SimulatedNode final : private Transport, private FrameSink {
   /// Each of these does one write, or one read, on every link.
   void write();
   void read();
+  /// The node's rank gives the group up, and so may refill its buffers.
+  void abort_rank() { has_aborted_rank_ = true; }
 
  private:
   struct Peer {
-    Peer(FrameSink& sink, const MemoryStream& its_stream) : link(sink), stream(its_stream) {}
+    Peer(FrameSink& sink, const MemoryStream& its_stream) : link(sink), stream(its_stream) {
+      // On a short path, large payloads are sent without a copy.
+      link.note_round_trip({});
+    }
     Link link;
     MemoryStream stream;
   };
@@ -64,6 +69,7 @@ class SimulatedNode final : private Transport, private FrameSink {
 
   const GroupLayout layout_;
   std::map<Node, Peer> peers_;
+  bool has_aborted_rank_ = false;
   Account account_{0, {}};
   ScratchPool scratch_;
   /// The workers have no thread but the caller's, so that a seed always gives the same run.
