@@ -91,6 +91,11 @@ class Rank:
                     break
             except RuntimeError as error:
                 self.supervisor.send(("failed", getattr(error, "culprit", None), str(error)))
+                if dist.get_backend() == "gloo":
+                    # Gloo tells only the ranks that were reading from the dead one. They pass the
+                    # news on by dropping their connections, or the rest would wait out the timeout.
+                    uuid = (self.rank + 1) << 32 | generation
+                    dist._reconfigure(uuid, [dist._get_reconfigure_handle()]).wait()
         weights = b"".join(tensor.numpy().tobytes() for tensor in self.state.model.values())
         self.supervisor.send(("done", self.state.step, hashlib.sha256(weights).hexdigest()[:16]))
         dist.destroy_process_group()
