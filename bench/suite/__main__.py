@@ -14,8 +14,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from bench.suite.cases import CASES, Case, Trial
-from bench.suite.launch import ROOT, Launch, RunError, machines_for
+from bench.suite.cases import CASES, ROOT, Case, Trial
+from bench.suite.launch import Launch, RunError, machines_for
 from bench.suite.results import Json, describe_machine, row_of
 from bench.suite.table import tables
 
@@ -52,6 +52,12 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
         default=ROOT / "build/bench",
         help="where to write the results (build/bench)",
     )
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        metavar="BUILD",
+        help="also time the C library in this build/release of another checkout",
+    )
     parser.add_argument("--needs", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
 
@@ -61,6 +67,8 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
             parser.error(f"there is no case called {name}; there are {', '.join(known)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if options.baseline and not (options.baseline / "bench/time_huddle").exists():
+        parser.error(f"--baseline: {options.baseline} has no bench/time_huddle")
     try:
         wanted = re.compile(options.only, re.IGNORECASE)
     except re.error as error:
@@ -76,7 +84,8 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
             if not options.needs:
                 say(f"skipping the case {case.name}, because network namespaces need root")
             continue
-        cases.append(replace(case, trials=trials, entrants=entrants))
+        chosen = replace(case, trials=trials, entrants=entrants)
+        cases.append(chosen.with_baseline(options.baseline) if options.baseline else chosen)
     if not cases:
         parser.error("that leaves nothing to run. The case called link needs root")
     return options, cases

@@ -1,7 +1,9 @@
 """The benchmark cases: which calls are timed, on which libraries, and how they are compared."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+ROOT = Path(__file__).resolve().parents[2]
 KIB = 1 << 10
 MIB = 1 << 20
 SIZES = (8, 4 * KIB, 64 * KIB, MIB, 16 * MIB, 128 * MIB)
@@ -20,6 +22,8 @@ class Entrant:
     is_bound: bool = True
     # The largest size, in bytes, that this entrant runs. It skips larger trials.
     largest: int = SIZES[-1]
+    # The folder that its timer and its daemon were built in.
+    build: Path = ROOT / "build/release"
 
     @property
     def has_daemon(self) -> bool:
@@ -69,6 +73,15 @@ class Case:
     @property
     def uses_sockets(self) -> bool:
         return self.nodes > 1 or any(it.setting == "gloo" for it in self.entrants)
+
+    def with_baseline(self, build: Path) -> "Case":
+        """Compares each entrant that uses the C library with the same one from another build."""
+        own = [it for it in self.entrants if it.program == "huddle"]
+        others = [replace(it, name=f"{it.name} (baseline)", build=build) for it in own]
+        pairs = [Comparison(it.name, (f"{it.name} (baseline)",)) for it in own]
+        return replace(
+            self, entrants=(*self.entrants, *others), comparisons=(*self.comparisons, *pairs)
+        )
 
 
 def sweep(most_calls: int, sizes: tuple[int, ...] = SIZES, kind: str = "allreduce") -> list[Trial]:

@@ -11,10 +11,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.suite.cases import Case, Entrant, Trial
+from bench.suite.cases import ROOT, Case, Entrant, Trial
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILT = ROOT / "build/release"
 LONGEST_TURN_SECONDS = 300
 
 
@@ -127,7 +125,7 @@ class Launch:
         arguments = [str(self.directory), machine.address, self.entrant.setting]
         if self.entrant.program == "torch":
             return [sys.executable, "-m", "bench.pytorch", *arguments]
-        return [str(BUILT / f"bench/time_{self.entrant.program}"), *arguments]
+        return [str(self.entrant.build / f"bench/time_{self.entrant.program}"), *arguments]
 
     def start_daemons(self, machines: list[Machine]) -> None:
         for node, machine in enumerate(machines):
@@ -137,7 +135,7 @@ class Launch:
                 [
                     *machine.entry,
                     *binding,
-                    str(BUILT / "bin/huddled"),
+                    str(self.entrant.build / "bin/huddled"),
                     *("--socket", str(self.directory / f"{node}.sock")),
                     *("--listen", f"{machine.address}:0", "--metrics", "127.0.0.1:0"),
                 ],
