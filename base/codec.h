@@ -25,6 +25,9 @@ concept Scalar = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
 class Encoder {
  public:
+  /// This is room for the messages that are made for every call.
+  Encoder() { bytes_.reserve(200); }
+
   template <class... Values>
   void operator()(const Values&... values) {
     (put(values), ...);

@@ -14,7 +14,10 @@ struct Token {
   static Token random();
   std::string hex() const;
 
-  bool operator==(const Token&) const = default;
+  /// The default comparison of the arrays calls memcmp, and this runs for every frame.
+  bool operator==(const Token& other) const {
+    return words[0] == other.words[0] && words[1] == other.words[1];
+  }
   bool operator<(const Token& other) const { return words < other.words; }
   void fields(auto& codec) { codec(words); }
 

@@ -66,7 +66,8 @@ struct LocalStep {
   std::vector<Span> destinations;
 };
 
-/// Steps that may run at once, in any order. A round starts when the one before it has ended.
+/// Steps that may run at once, in any order. A round starts when the one before it has ended,
+/// though that round's sends may not have arrived yet.
 struct Round {
   std::vector<Transfer> receives;
   std::vector<Transfer> sends;

@@ -23,6 +23,7 @@ class Transfers final : public SendWaiter {
   ~Transfers() { abandon(); }
 
   bool done() const { return pending_ == 0; }
+  bool is_receiving() const { return pending_ != sending_; }
   /// Withdraws the unfinished sends. If receives are unfinished too, the caller must retire their
   /// call from the FrameMatcher before that is used again.
   void abandon();

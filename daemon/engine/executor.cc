@@ -33,13 +33,16 @@ bool Executor::advance(bool checked) {
   bool worked = false;
   for (;;) {
     if (in_round_) {
-      if (!transfers_.done() || is_computing() || is_on_gpu()) return worked;
+      if (transfers_.is_receiving() || is_computing() || is_on_gpu()) return worked;
       in_round_ = false;
       gpu_steps_.clear();
       tasks_used_ = 0;
       worked = true;
     }
-    if (done() || !may_start(plan_->rounds[next_round_], checked)) return worked;
+    if (transfers_.done()) lent_.clear();
+    if (next_round_ == plan_->rounds.size() || !may_start(plan_->rounds[next_round_], checked)) {
+      return worked;
+    }
     start_round(plan_->rounds[next_round_++]);
     worked = true;
   }
@@ -73,6 +76,7 @@ void Executor::stop() {
   tasks_used_ = 0;
   in_round_ = false;
   transfers_.abandon();
+  lent_.clear();
   gpu_steps_.clear();
   scratch_.reset();
   pinned_ = {};
@@ -81,8 +85,25 @@ void Executor::stop() {
 
 bool Executor::may_start(const Round& round, bool checked) const {
   return (checked || !round.writes_output) &&
-         std::all_of(round.sends.begin(), round.sends.end(), [this](const Transfer& send) {
-           return matcher_.has_credit(send.peer, call_->number, slice_);
+         std::all_of(round.sends.begin(), round.sends.end(),
+                     [this](const Transfer& send) {
+                       return matcher_.has_credit(send.peer, call_->number, slice_);
+                     }) &&
+         (lent_.empty() || !overwrites_a_lent_payload(round));
+}
+
+bool Executor::overwrites_a_lent_payload(const Round& round) const {
+  const auto is_lent = [this](const Span& span) {
+    if (is_in_gpu_memory(span)) return false;
+    const std::span<const std::byte> target = locate(span);
+    return std::ranges::any_of(lent_, [&](std::span<const std::byte> payload) {
+      return std::less()(target.data(), payload.data() + payload.size()) &&
+             std::less()(payload.data(), target.data() + target.size());
+    });
+  };
+  return std::ranges::any_of(round.receives, is_lent, &Transfer::span) ||
+         std::ranges::any_of(round.local_steps, [&](const LocalStep& step) {
+           return std::ranges::any_of(step.destinations, is_lent);
          });
 }
 
@@ -96,14 +117,13 @@ void Executor::start_round(const Round& round) {
     matcher_.receive(receive.peer, id(receive), locate(receive.span), transfers_);
   }
   for (const Transfer& send : round.sends) {
-    transfers_.send(send.peer, id(send), locate(send.span),
-                    /*is_volatile=*/buffer_of(send.span) != nullptr);
+    const std::size_t before = transfers_.pending();
+    const std::span<const std::byte> payload = locate(send.span);
+    transfers_.send(send.peer, id(send), payload, /*is_volatile=*/buffer_of(send.span) != nullptr);
+    if (transfers_.pending() != before) lent_.push_back(payload);
   }
   const auto touches_gpu = [this](const std::vector<Span>& spans) {
-    return std::any_of(spans.begin(), spans.end(), [this](const Span& span) {
-      const RankMemory* memory = buffer_of(span);
-      return memory != nullptr && memory->gpu;
-    });
+    return std::ranges::any_of(spans, [this](const Span& span) { return is_in_gpu_memory(span); });
   };
   for (const LocalStep& step : round.local_steps) {
     if (call_->gpu != nullptr && (touches_gpu(step.sources) || touches_gpu(step.destinations))) {
@@ -165,6 +185,11 @@ const RankMemory* Executor::buffer_of(const Span& span) const {
   const RankBuffers& buffers = call_->buffers[span.local_rank];
   const RankMemory& memory = span.buffer == Buffer::kInput ? buffers.in : buffers.out;
   return memory.is_staged() ? nullptr : &memory;
+}
+
+bool Executor::is_in_gpu_memory(const Span& span) const {
+  const RankMemory* memory = buffer_of(span);
+  return memory != nullptr && memory->gpu;
 }
 
 std::uint64_t Executor::offset_of(const Span& span) const {

@@ -22,7 +22,8 @@ struct CallLayout {
   std::vector<RankLocations> locations;
 };
 
-/// Runs any plan on one slice of one call, round by round, and never blocks.
+/// Runs any plan on one slice of one call, round by round, and never blocks. A round does not wait
+/// for the transport to release the payloads of earlier rounds, unless it would overwrite one.
 class Executor {
  public:
   Executor(FrameMatcher& matcher, Workers& workers, const Share& share, ScratchPool& scratch)
@@ -41,7 +42,9 @@ class Executor {
   /// that writes a rank's output waits until `checked` says that the signature check has passed. So
   /// a mismatched or rejected call leaves every buffer as it was.
   bool advance(bool checked);
-  bool done() const { return next_round_ == plan_->rounds.size() && !in_round_; }
+  bool done() const {
+    return next_round_ == plan_->rounds.size() && !in_round_ && transfers_.done();
+  }
   bool is_computing() const;
   bool is_on_gpu() const;
   /// The phase of the local steps that are running, if any are.
@@ -52,6 +55,7 @@ class Executor {
 
  private:
   bool may_start(const Round& round, bool checked) const;
+  bool overwrites_a_lent_payload(const Round& round) const;
   void start_round(const Round& round);
   void start_task(const LocalStep& step);
   void start_on_gpu(const LocalStep& step);
@@ -59,6 +63,7 @@ class Executor {
   /// The rank's buffer that holds the span. It is null if the span lies in a staging slot, in
   /// scratch or in the bounce buffer.
   const RankMemory* buffer_of(const Span& span) const;
+  bool is_in_gpu_memory(const Span& span) const;
   /// The span's offset in bytes from the start of what holds it: the rank's buffer, the rank's
   /// staging slots, or the daemon's memory.
   std::uint64_t offset_of(const Span& span) const;
@@ -81,6 +86,8 @@ class Executor {
   std::size_t next_round_ = 0;
   bool in_round_ = false;
   Transfers transfers_;
+  /// The payloads that the transport may still hold.
+  std::vector<std::span<const std::byte>> lent_;
   /// The first `tasks_used_` tasks have been given to the workers. The rest are kept to save
   /// allocations.
   std::deque<Task> tasks_;

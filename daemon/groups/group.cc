@@ -68,7 +68,10 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const T
       membership_(roster_, self_, services.network.register_group(roster_, id_, account, *this)),
       routes_(
           services.network.transport(), share(), routes_of(membership_),
-          [this] { owner_.wake(*this); },
+          [this] {
+            has_sent_since_poll_ = true;
+            owner_.wake(*this);
+          },
           [this] { return session_ && session_->has_aborted_rank(); }),
       failure_(services.loop, *this),
       diagnosis_(services.loop, membership_, failure_,
@@ -169,6 +172,7 @@ bool Group::poll(Time now) {
   if (!session_ || stage_ == Stage::kJoining) return false;
   bool worked = true;
   guarded([&] { worked = session_->advance(now, failure_.call_limit()); });
+  has_sent_since_poll_ = false;
   failure_.apply();
   if (draining_since_ != kNever && stage_ == Stage::kRunning &&
       !session_->has_calls_from(draining_since_)) {
@@ -205,6 +209,8 @@ void Group::on_wake() {
 }
 
 std::byte* Group::recv_buffer(Node from, const FrameHeader& header) {
+  // The receive for this frame may have been waiting for the acknowledgement in its header.
+  if (has_sent_since_poll_) poll(Clock::now());
   if (!session_ || header.kind == FrameKind::kLast) return nullptr;
   std::byte* buffer = nullptr;
   guarded([&] { buffer = session_->recv_buffer(from, header); });

@@ -155,6 +155,8 @@ class Group final : private GroupListener,
   Timeouts::Milliseconds peer_timeout_ = services_.timeouts.peer;
   Stage stage_ = Stage::kJoining;
   bool has_started_ = false;
+  /// The transport has released a payload.
+  bool has_sent_since_poll_ = false;
   Time draining_since_ = kNever;
   /// While this is set, a group whose join has failed stays, to give the cause to late arrivals.
   Timer linger_;

@@ -50,7 +50,7 @@ struct Traffic {
 /// The links to all other nodes.
 class Transport {
  public:
-  /// Opens the link if this is its first use.
+  /// Opens the link if this is its first use. The payload may be released before this returns.
   virtual void send(const Token& node, OutgoingFrame frame) = 0;
   /// Stops using the waiter's payloads, without notifying it. Its frames may or may not arrive.
   virtual void withdraw(const Token& node, const SendWaiter& waiter) = 0;

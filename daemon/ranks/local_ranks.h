@@ -41,6 +41,14 @@ class LocalRanks {
   StatusError blame(std::size_t local_rank, huddle_status status, std::string_view reason) const;
   /// The error to fail the group with, if some rank has aborted it.
   std::optional<StatusError> find_aborted_rank() const;
+  /// Whether there is such a rank. This is quick enough to ask for every frame.
+  bool has_aborted_rank() const {
+    for (std::size_t local_rank = 0; local_rank < size(); ++local_rank) {
+      const auto& reason = control_segment_.submission_queue(local_rank).abort_reason;
+      if (reason.load() != shm::AbortReason::kNo) return true;
+    }
+    return false;
+  }
 
   /// Charges for one pending call. At the quota, it throws an error that blames the rank.
   Charge charge_call(std::size_t local_rank);

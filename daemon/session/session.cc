@@ -70,6 +70,7 @@ bool Session::advance(Time now, std::uint64_t limit) {
   // touching them. The second, after the last read, keeps it from reporting a result that was built
   // from them.
   const auto check_for_abort = [this] {
+    if (!has_aborted_rank()) return;
     if (const auto reason = local_ranks_.find_aborted_rank()) throw StatusError(*reason);
   };
   check_for_abort();

@@ -45,7 +45,7 @@ class Session {
 
   std::uint64_t completed() const { return completed_; }
   const shm::ControlSegment& control_segment() const { return local_ranks_.control_segment(); }
-  bool has_aborted_rank() const { return local_ranks_.find_aborted_rank().has_value(); }
+  bool has_aborted_rank() const { return local_ranks_.has_aborted_rank(); }
   bool has_lane() const { return control_segment().has_lane(); }
   bool collectives_failed() const { return !engine_; }
   bool is_computing() const { return engine_ && engine_->is_computing(); }

@@ -249,6 +249,27 @@ TEST(Group, ShrinksToTheRanksThatAreLeft) {
   });
 }
 
+TEST(Group, GrowsBackToItsFirstSizeWithARankThatJoinsAgain) {
+  Milestone shrunk;
+  on_two_ranks([&](Group& group) {
+    const int place = group.rank();
+    if (place == 0) {
+      group.leave();
+      shrunk.await();
+      group = Group::join();
+    } else {
+      expect_error([&] { group.barrier(); }, HUDDLE_ERROR_RANK_LOST, 0, "rank 0");
+      group = group.shrink();
+      expect_error([&] { group = group.grow({.timeout = 50ms}); }, HUDDLE_ERROR_TIMEOUT, 0,
+                   "rank 0 has not joined");
+      shrunk.reach();
+      group = group.grow();
+    }
+    EXPECT_EQ(std::pair(group.rank(), group.size()), std::pair(place, 2));
+    expect_usable(group);
+  });
+}
+
 TEST(Request, IsPendingUntilThePeerCalls) {
   Milestone looked;
   on_two_ranks([&](Group& group) {

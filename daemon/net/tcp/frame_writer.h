@@ -11,15 +11,11 @@
 namespace huddle::daemon {
 
 /// The sending half of a Link. It keeps each frame until the other end has acknowledged it, so that
-/// it can write the frame again to a new stream. A frame passes through these queues:
-///
-///     queue_ ──▶ batch_ ──▶ written_ ──▶ acknowledged, and dropped
-///                 ▲  │         │
-///                 │  ▼         │ the stream breaks
-///                resend_ ◀─────┘
+/// it can write the frame again to a new stream. A frame waits in a fair queue until its turn
+/// comes, and only then gets its number, which fixes its place in the stream.
 class FrameWriter {
  public:
-  void queue_frame(OutgoingFrame frame);
+  void queue_frame(OutgoingFrame&& frame);
   /// See Transport.
   void withdraw(const SendWaiter& waiter);
   /// A borrowed payload is either copied, or kept from its waiter until it is acknowledged. This
@@ -55,20 +51,19 @@ class FrameWriter {
   };
 
   bool may_number_more() const;
-  void fill_batch();
+  /// Numbers frames until there are enough for one write, and returns where that batch ends.
+  std::size_t fill_batch();
   void number_next(OutgoingFrame& frame);
-  void stamp_headers(std::uint64_t received);
-  void retire(std::size_t written);
-  void release(const Numbered& frame);
+  void stamp_headers(std::size_t batch_end, std::uint64_t received);
+  void retire(std::size_t bytes);
 
   FairQueue<OutgoingFrame> queue_;
-  /// The frames whose order on the stream is fixed. `batch_written_` bytes of the first have been
-  /// written.
-  std::deque<Numbered> batch_;
-  std::size_t batch_written_ = 0;
-  std::deque<Numbered> written_;
-  std::deque<Numbered> resend_;
-  /// The size of the frames in those three queues.
+  /// The frames that have a number and no acknowledgement, in order. The first `written_` have been
+  /// written to this stream, and `begun_` bytes of the next.
+  std::deque<Numbered> kept_;
+  std::size_t written_ = 0;
+  std::size_t begun_ = 0;
+  /// The size of those frames, without bare headers.
   std::size_t kept_bytes_ = 0;
 
   std::size_t largest_copied_ = kMaxFrameBytes;

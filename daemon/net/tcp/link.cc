@@ -34,4 +34,14 @@ bool Link::read_frames(Stream& stream) {
   return is_open;
 }
 
+std::byte* Link::recv_buffer(const FrameHeader& header) {
+  writer_.acknowledge(reader_.acknowledged());
+  return sink_.recv_buffer(header);
+}
+
+void Link::on_recv(const FrameHeader& header) {
+  writer_.acknowledge(reader_.acknowledged());
+  sink_.on_recv(header);
+}
+
 }  // namespace huddle::daemon

@@ -12,12 +12,13 @@ namespace huddle::daemon {
 /// Frames are numbered, and every header acknowledges the last frame that its sender has received.
 /// On a new stream each end writes again whatever has not been acknowledged, and drops what it has
 /// received before. So resuming takes no negotiation, and a stream may break at any byte.
-class Link {
+class Link final : private FrameSink {
  public:
-  explicit Link(FrameSink& sink) : reader_(sink) {}
+  explicit Link(FrameSink& sink) : sink_(sink), reader_(*this) {}
+  Link(const Link&) = delete;
 
   /// See FrameWriter for these five.
-  void queue_frame(OutgoingFrame frame) { writer_.queue_frame(std::move(frame)); }
+  void queue_frame(OutgoingFrame&& frame) { writer_.queue_frame(std::move(frame)); }
   void withdraw(const SendWaiter& waiter) { writer_.withdraw(waiter); }
   void note_round_trip(std::chrono::microseconds time) { writer_.note_round_trip(time); }
   void ping() { writer_.ping(); }
@@ -38,6 +39,11 @@ class Link {
   bool read_frames(Stream& stream);
 
  private:
+  // FrameSink. The sink learns what a header acknowledges before it sees the header's frame.
+  std::byte* recv_buffer(const FrameHeader& header) override;
+  void on_recv(const FrameHeader& header) override;
+
+  FrameSink& sink_;
   FrameReader reader_;
   FrameWriter writer_;
   LinkState::Stage stage_ = LinkState::Stage::kOpening;

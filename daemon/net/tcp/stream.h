@@ -9,8 +9,8 @@
 namespace huddle::daemon {
 
 /// Limits the system calls on one stream in one turn of the loop, so that a busy link does not hold
-/// it up. Allowing up to 4 writes helps calls of 1 to 16 MiB.
-inline constexpr int kMaxCallsPerTurn = 4;
+/// it up. Bare headers count too, and a lower limit slows calls of 1 to 16 MiB.
+inline constexpr int kMaxCallsPerTurn = 6;
 
 /// All that a link needs from a transport: an ordered, non-blocking byte stream in each direction.
 /// Both calls return the bytes moved, which may be 0, and throw StatusError if the connection

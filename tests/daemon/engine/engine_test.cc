@@ -197,11 +197,10 @@ bool finishes_after_a_freeze(std::uint64_t count, bool is_refilled) {
 }
 
 TEST(RefilledBuffer, NeverBecomesPartOfAnotherNodesResult) {
-  // The link copies the small payload, and sends the large one straight from the rank's buffer.
-  for (const std::uint64_t count : {100, 60'000}) {
-    EXPECT_TRUE(finishes_after_a_freeze(count, /*is_refilled=*/false)) << count;
-    EXPECT_FALSE(finishes_after_a_freeze(count, /*is_refilled=*/true)) << count;
-  }
+  // A small payload has been copied by then, and a large one leaves straight from the buffer.
+  EXPECT_TRUE(finishes_after_a_freeze(100, /*is_refilled=*/true));
+  EXPECT_TRUE(finishes_after_a_freeze(60'000, /*is_refilled=*/false));
+  EXPECT_FALSE(finishes_after_a_freeze(60'000, /*is_refilled=*/true));
 }
 
 }  // namespace
