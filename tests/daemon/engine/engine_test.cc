@@ -78,6 +78,14 @@ class World {
       nodes.emplace_back(placement, Node{node}, random, pipes_);
   }
 
+  /// Replaces the connection between two nodes. Whatever was under way on it is lost.
+  void reset(Node one, Node other) {
+    for (const auto& [from, to] : {std::pair(one, other), std::pair(other, one)}) {
+      pipes_[{from, to}] = {};
+      nodes[index(from)].reconnect(to);
+    }
+  }
+
  private:
   SimulatedNode::Pipes pipes_;
 
@@ -135,6 +143,10 @@ void run_seed(unsigned seed) {
       node.engine().submit(trials[submitted[i]].call_on(node.layout(), submitted[i]));
       ++submitted[i];
     }
+    if (const std::size_t other = random() % world.nodes.size();
+        other != i && random() % 400 == 0) {
+      world.reset(static_cast<Node>(i), static_cast<Node>(other));
+    }
     if (action == 1) node.write();
     if (action == 2) node.read();
     if (action == 3) node.compute();
@@ -163,7 +175,7 @@ void run_seed(unsigned seed) {
 using Seeds = testing::TestWithParam<unsigned>;
 INSTANTIATE_TEST_SUITE_P(From, Seeds, testing::Range(0U, 600U, 100U));
 
-TEST_P(Seeds, EveryCallEndsRightUnderShortWritesAndDelays) {
+TEST_P(Seeds, EveryCallEndsRightUnderShortWritesDelaysAndResets) {
   for (unsigned seed = GetParam(); seed < GetParam() + 100 && !HasFailure(); ++seed) run_seed(seed);
 }
 

@@ -48,6 +48,7 @@ class SimulatedNode final : private Transport, private FrameSink {
   /// Each of these does one write, or one read, on every link.
   void write();
   void read();
+  void reconnect(Node other) { peers_.at(other).link.on_open(); }
   /// The node's rank gives the group up, and so may refill its buffers.
   void abort_rank() { has_aborted_rank_ = true; }
 
@@ -56,6 +57,7 @@ class SimulatedNode final : private Transport, private FrameSink {
     Peer(FrameSink& sink, const MemoryStream& its_stream) : link(sink), stream(its_stream) {
       // On a short path, large payloads are sent without a copy.
       link.note_round_trip({});
+      link.on_open();
     }
     Link link;
     MemoryStream stream;
