@@ -18,7 +18,7 @@ namespace huddle::daemon {
 class SendWaiter {
  public:
   /// The transport is done with one payload, because the other node has acknowledged it or the
-  /// transport has copied it. Payloads of equal size are released in the order of their sends.
+  /// transport has copied it. Payloads of kMaxFrameBytes are released in the order of their sends.
   virtual void sent() = 0;
   /// Whether the volatile payloads have kept their contents until now.
   virtual bool are_payloads_intact() const = 0;

@@ -49,7 +49,8 @@ std::optional<StatusError> DaemonWatchdog::check_heartbeat(Time now) {
   // may have been paused.
   const auto gap = std::min<Duration>(now - std::exchange(heartbeat_read_at_, now), kLongestGap);
   silence_ = std::exchange(last_heartbeat_, heartbeat) == heartbeat ? silence_ + gap : Duration();
-  if (silence_ < limit) return std::nullopt;
+  // The heartbeat may have stood still for one interval before the daemon froze.
+  if (silence_ < limit + shm::kLongestHeartbeatInterval) return std::nullopt;
   return StatusError(HUDDLE_ERROR_DAEMON_LOST,
                      concat(daemon.describe(), " has been frozen for ", in_seconds(limit.count())));
 }

@@ -34,8 +34,12 @@ bool take_copy(OutgoingFrame& frame) {
 }  // namespace
 
 // A small payload is released at once, so that its call need not wait for another turn of the loop.
+// On a link that is backed up, that would only let the call run ahead, and its successor wait
+// twice.
 void FrameWriter::queue_frame(OutgoingFrame&& frame) {
-  if (frame.waiter != nullptr && frame.header.bytes <= kAlwaysCopied && !take_copy(frame)) return;
+  const bool is_copied_now =
+      frame.waiter != nullptr && frame.header.bytes <= kAlwaysCopied && written_ == kept_.size();
+  if (is_copied_now && !take_copy(frame)) return;
   const Share share = frame.share;
   queue_.push(share, std::move(frame));
 }
@@ -43,7 +47,7 @@ void FrameWriter::queue_frame(OutgoingFrame&& frame) {
 void FrameWriter::note_round_trip(std::chrono::microseconds round_trip) {
   // The limit only falls, so that a later payload is never released before an earlier one.
   const auto worth_copying = static_cast<std::size_t>(round_trip.count()) * kCopiedPerMicrosecond;
-  largest_copied_ = std::min(largest_copied_, worth_copying);
+  largest_copied_ = std::min(largest_copied_, std::max(worth_copying, kAlwaysCopied));
 }
 
 void FrameWriter::withdraw(const SendWaiter& waiter) {
