@@ -114,7 +114,8 @@ class Rank:
         for steps_taken in itertools.count(1):
             step = self.state.step + 1
             random_numbers = torch.Generator().manual_seed(step * 1000 + self.rank)
-            images, labels = self.data[torch.randint(len(self.data), (16,), generator=random_numbers)]
+            batch = torch.randint(len(self.data), (16,), generator=random_numbers)
+            images, labels = self.data[batch]
             optimizer.zero_grad()
             nn.functional.cross_entropy(parallel(images), labels).backward()
             optimizer.step()

@@ -32,9 +32,11 @@ Duration Suspension::measure(Time now, const shm::ControlSegment* segment) {
 
   if (segment == nullptr || !have_pulses_stopped(*segment)) {
     stillness_ = counted_stillness_ = {};
-  } else if ((stillness_ += running) >= kLongestGap) {
-    suspended += stillness_ - std::exchange(counted_stillness_, stillness_);
+    return suspended;
   }
+  stillness_ += running;
+  if (stillness_ >= kLongestGap)
+    suspended += stillness_ - std::exchange(counted_stillness_, stillness_);
   return suspended;
 }
 

@@ -45,5 +45,6 @@ def _create(group: Any, options: object) -> Any:
         _shrinking.original_ranks(group.global_ranks_in_group),
         group.global_ranks_in_group,
         # PyTorch has this from 2.16 on.
-        getattr(group, "enable_reconfigure", False) or getattr(options, "enable_reconfigure", False),
+        getattr(group, "enable_reconfigure", False)
+        or getattr(options, "enable_reconfigure", False),
     )

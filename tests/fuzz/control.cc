@@ -72,7 +72,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     // An unnumbered message is always taken.
     envelope.place = {};
     if (act == 3) {
-      envelope.message = daemon::Echo{likely<std::int64_t>(input, 3), input.ConsumeBool(), likely<std::int64_t>(input, 3)};
+      envelope.message = daemon::Echo{likely<std::int64_t>(input, 3), input.ConsumeBool(),
+                                      likely<std::int64_t>(input, 3)};
     } else if (act == 4) {
       envelope.message = daemon::Goodbye{};
     } else if (act == 5) {

@@ -112,7 +112,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     // A peer that numbers or acknowledges frames wrongly can break its link for all groups.
     if (input.ConsumeIntegral<std::uint8_t>() >= 0xe0) {
       harms_bystanders = true;
-      const auto number = [&] { return input.ConsumeBool() ? likely<std::uint64_t>(input, 3) : UINT64_MAX - 60 + frames; };
+      const auto number = [&] {
+        return input.ConsumeBool() ? likely<std::uint64_t>(input, 3) : UINT64_MAX - 60 + frames;
+      };
       const daemon::WireHeader wire{header, number(), number(), likely<std::uint64_t>(input, 8)};
       peer.port.inject(std::string(reinterpret_cast<const char*>(&wire), sizeof wire) + payload);
     }

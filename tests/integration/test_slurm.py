@@ -74,7 +74,7 @@ class SlurmJob:
         self.folder = folder
         folder.mkdir()
         script = Path(__file__).with_name("slurm_rank.py")
-        command = ["srun", "--ntasks=2", f"--job-name={folder.name}", sys.executable, script, folder]
+        command = ["srun", "-n2", "-J", folder.name, sys.executable, script, folder]
         # With the lane off, every call needs the daemon.
         self.srun = stack.enter_context(running(command, env={**os.environ, "HUDDLE_LANE": "off"}))
         self.expect_progress()

@@ -23,7 +23,8 @@ huddle_store* make_store(Keys& keys) {
     (*static_cast<Keys*>(all))[key].assign(static_cast<const char*>(value), size);
     return HUDDLE_OK;
   };
-  callbacks.wait_get = [](void* all, const char* key, std::int64_t, void** value, std::size_t* size) {
+  callbacks.wait_get = [](void* all, const char* key, std::int64_t, void** value,
+                          std::size_t* size) {
     Actor::yield();
     const auto found = static_cast<Keys*>(all)->find(key);
     if (found == static_cast<Keys*>(all)->end()) return HUDDLE_ERROR_TIMEOUT;
@@ -59,7 +60,8 @@ class GrowingJob {
       advance_clock(idle > 4 ? 5ms : 20us);
       if (idle == 0 && calls_ != 0) inject_faults();
       for (std::size_t place = 0; place < places_.size(); ++place) {
-        if (places_[place].process == nullptr && Clock::now() >= places_[place].returns_at) start(place);
+        if (places_[place].process == nullptr && Clock::now() >= places_[place].returns_at)
+          start(place);
       }
     }
   }
@@ -76,7 +78,8 @@ class GrowingJob {
     for (const auto& node : nodes_) {
       for (std::size_t turns = pick(6); turns != 0; --turns) busy |= node->step();
     }
-    for (const Place& place : places_) busy |= place.process != nullptr && pick(3) != 0 && place.process->step();
+    for (const Place& place : places_)
+      busy |= place.process != nullptr && pick(3) != 0 && place.process->step();
     return busy;
   }
 
@@ -151,7 +154,8 @@ class GrowingJob {
       return survivors;
     }
     ++outcome_.recovered;
-    outcome_.note(huddle_rank(grown) != huddle_rank(survivors) ? "a survivor gets its rank back" : "a survivor keeps its rank");
+    outcome_.note(huddle_rank(grown) != huddle_rank(survivors) ? "a survivor gets its rank back"
+                                                               : "a survivor keeps its rank");
     huddle_leave(survivors);
     return grown;
   }
@@ -161,7 +165,8 @@ class GrowingJob {
     const std::uint32_t everyone = (1U << places_.size()) - 1;
     for (;;) {
       std::array<std::uint32_t, 2> words{1U << place, kills_left_ == 0 ? 0U : 1U};
-      if (huddle_allreduce(group, words.data(), words.data(), 2, HUDDLE_UINT32, HUDDLE_SUM, nullptr, nullptr) != HUDDLE_OK) {
+      if (huddle_allreduce(group, words.data(), words.data(), 2, HUDDLE_UINT32, HUDDLE_SUM, nullptr,
+                           nullptr) != HUDDLE_OK) {
         log_error(place);
         return false;
       }

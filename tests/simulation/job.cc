@@ -183,7 +183,8 @@ void Job::reset_some_connection() {
   resets_.pop_back();
   if (!nodes_[node]) return;
   Port& port = nodes_[node]->port;
-  if (const char* loss = kind == kResetLink ? port.reset_a_link() : port.reset_a_control_connection()) {
+  if (const char* loss =
+          kind == kResetLink ? port.reset_a_link() : port.reset_a_control_connection()) {
     outcome_.note(concat(loss, " lost in a reset"));
   }
 }

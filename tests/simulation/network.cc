@@ -170,7 +170,8 @@ const char* Port::reset_a_link() {
 }
 
 const char* Port::reset_a_control_connection() {
-  return !channels_.empty() && channels_[pick(channels_.size())]->reset() ? "control messages" : nullptr;
+  return !channels_.empty() && channels_[pick(channels_.size())]->reset() ? "control messages"
+                                                                          : nullptr;
 }
 
 void Port::inject(std::string_view bytes) {

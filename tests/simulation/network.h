@@ -40,8 +40,8 @@ class Port final : public daemon::Fabric {
   bool write();
   bool read();
 
-  /// These reset a connection, as a firewall might. Each end still reads some of what was in flight.
-  /// They return what was lost, or null if nothing was.
+  /// These reset a connection, as a firewall might. Each end still reads some of what was in
+  /// flight. They return what was lost, or null if nothing was.
   const char* reset_a_link();
   const char* reset_a_control_connection();
   /// From now on a firewall resets and refuses the control connections to this node.

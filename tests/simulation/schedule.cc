@@ -44,10 +44,16 @@ Outcome run_schedule(std::uint64_t seed) { return run_job(seed, Scenario::kAnyFa
 
 Outcome run_faulty_shrink(std::uint64_t seed) { return run_job(seed, Scenario::kFaultyShrink); }
 
-Outcome run_lane_job(std::uint64_t seed) { return run_with_library([=] { return run_job(seed, Scenario::kLane); }); }
+Outcome run_lane_job(std::uint64_t seed) {
+  return run_with_library([=] { return run_job(seed, Scenario::kLane); });
+}
 
-Outcome run_p2p_job(std::uint64_t seed) { return run_with_library([=] { return run_job(seed, Scenario::kP2p); }); }
+Outcome run_p2p_job(std::uint64_t seed) {
+  return run_with_library([=] { return run_job(seed, Scenario::kP2p); });
+}
 
-Outcome run_growing_job(std::uint64_t seed) { return run_with_library([=] { return run_growing_job_here(seed); }); }
+Outcome run_growing_job(std::uint64_t seed) {
+  return run_with_library([=] { return run_growing_job_here(seed); });
+}
 
 }  // namespace huddle::simulation

@@ -43,7 +43,8 @@ Coverage run_many(Outcome (*run)(std::uint64_t), std::uint64_t usual) {
 }
 
 /// A replay of a few schedules is not expected to reach everything.
-void expect_reached(const Coverage& coverage, const std::vector<std::string>& situations, std::uint64_t usual = kLibrarySchedules) {
+void expect_reached(const Coverage& coverage, const std::vector<std::string>& situations,
+                    std::uint64_t usual = kLibrarySchedules) {
   if (coverage.schedules < usual) return;
   for (const std::string& situation : situations) {
     EXPECT_TRUE(coverage.reached.contains(situation)) << "no schedule reached: " << situation;
@@ -55,7 +56,9 @@ TEST(Simulation, EveryCallEndsRightOrInAnErrorAndTwoGroupsNeverBothGoOn) {
   // Otherwise the faults are missing the job.
   EXPECT_GE(coverage.with_recovery, coverage.schedules / 8);
   EXPECT_GE(coverage.with_minority, coverage.schedules / 50);
-  expect_reached(coverage, {"success through resets", "frames lost in a reset", "only acknowledgements lost in a reset", "control messages lost in a reset"});
+  expect_reached(coverage,
+                 {"success through resets", "frames lost in a reset",
+                  "only acknowledgements lost in a reset", "control messages lost in a reset"});
 }
 
 TEST(Simulation, AShrinkEndsWhateverHappensToItsNodes) {

@@ -157,7 +157,8 @@ void FrameWriter::retire(std::size_t bytes) {
     is_commit_due_ = false;
     const std::size_t taken = std::min(bytes, frame.header.bytes_with_payload() - begun_);
     bytes -= taken;
-    if ((begun_ += taken) < frame.header.bytes_with_payload()) return;
+    begun_ += taken;
+    if (begun_ < frame.header.bytes_with_payload()) return;
     begun_ = 0;
     if (frame.header.has(WireHeader::kAwaitsCommit)) {
       is_commit_due_ = frame.waiter != nullptr && frame.waiter->are_payloads_intact();
