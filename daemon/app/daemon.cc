@@ -18,6 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kIdleExit = 2s;
+constexpr auto kLongestStayForPeers = 2min;
 constexpr auto kWindDownLimit = 1s;
 /// Reductions are limited by memory bandwidth, which this many threads saturate.
 constexpr unsigned kMaxThreads = 8;
@@ -56,7 +57,7 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       systemd_(loop_, /*is_enabled=*/!settings.is_private),
       signals_(catch_signals(settings.is_private || settings.is_supervised)),
       signal_watch_(loop_, signals_.get(), EPOLLIN, [this](std::uint32_t) { on_signals(); }),
-      idle_(loop_, [this] { stopping_ = true; }),
+      idle_(loop_, [this] { on_idle(); }),
       job_done_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"),
       job_watch_(loop_, job_done_.get(), EPOLLIN | EPOLLET,
                  [this](std::uint32_t) {
@@ -129,6 +130,17 @@ void Daemon::on_signals() {
   const bool is_obeyed =
       settings_.is_supervised ? std::cmp_equal(caught.ssi_pid, getppid()) : !settings_.is_private;
   stopping_ |= is_obeyed && (caught.ssi_signo == SIGTERM || caught.ssi_signo == SIGINT);
+}
+
+// During a blip, only this daemon knows that its ranks have died or left. But it must not keep
+// fixed ports from the next job.
+void Daemon::on_idle() {
+  const bool has_fixed_ports = settings_.listen_on_demand && settings_.listen_on_demand->port != 0;
+  if (cluster_.owes_any_peer() && !has_fixed_ports &&
+      Clock::now() < clients_->idle_since() + kLongestStayForPeers) {
+    return idle_.set_after(250ms);
+  }
+  stopping_ = true;
 }
 
 void Daemon::reload() {

@@ -26,6 +26,7 @@ class Daemon {
   std::string listen(const std::optional<Settings::Port>& port);
   std::string serve_metrics(const std::optional<Settings::Port>& port);
   void on_signals();
+  void on_idle();
   void reload();
   /// Runs the groups and the event loop until the condition holds.
   void serve(const auto& is_over);

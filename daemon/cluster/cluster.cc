@@ -162,7 +162,7 @@ std::uint16_t Cluster::listen_on_demand(const std::vector<std::string>& addresse
   if (known != ports_on_demand_.end()) return known->second;
   require_descriptors(descriptor_reserve() + 3 * addresses.size(), "to listen for peers");
   ListenAddresses where{addresses, on_demand_ ? on_demand_->port : std::uint16_t{0},
-                        /*may_be_tentative=*/true};
+                        /*may_be_tentative=*/!on_demand_ || on_demand_->is_wildcard()};
   if (where.port == 0) return ports_on_demand_[addresses] = fabric_.listen(where, *this);
 
   for (const auto& [open, port] : ports_on_demand_) {
@@ -173,8 +173,10 @@ std::uint16_t Cluster::listen_on_demand(const std::vector<std::string>& addresse
   try {
     if (!where.addresses.empty()) fabric_.listen(where, *this);
   } catch (const StatusError& error) {
-    throw StatusError(error.status, concat("HUDDLE_LISTEN: ", error.message,
-                                           ". Each job on a node needs two ports of its own"));
+    throw StatusError(
+        error.status,
+        concat("HUDDLE_LISTEN: ", error.message,
+               ". It needs an address of this node, and two ports that no other job uses"));
   }
   return ports_on_demand_[addresses] = where.port;
 }
@@ -204,6 +206,14 @@ bool Cluster::awaits(const Sent& sent, Duration longest_silence) const {
   return !peer.liveness.is_lost && detector_.unusual_silence(peer) < longest_silence &&
          (peer.sequence().keeps_any_up_to(sent.last_message) ||
           fabric_.has_unacknowledged(sent.node, sent.route_token));
+}
+
+bool Cluster::owes_any_peer() const {
+  return std::ranges::any_of(peers_, [this](const auto& entry) {
+    const auto& [id, peer] = entry;
+    return !peer.liveness.is_lost &&
+           (peer.sequence().last_kept() != 0 || fabric_.link_state(id).has_unacknowledged);
+  });
 }
 
 void Cluster::describe(shm::DaemonStatus& status) const {

@@ -53,6 +53,8 @@ class Cluster final : public Network, private Fabric::Owner {
   std::size_t descriptor_reserve() const;
   /// Closes all control channels, when the daemon stops. No group may still be registered.
   void disconnect_all();
+  /// Whether some peer has yet to acknowledge a message or a frame, and may still do so.
+  bool owes_any_peer() const;
 
  private:
   class Registration;

@@ -15,7 +15,7 @@
 namespace huddle::daemon {
 
 inline constexpr std::string_view kAddressAdvice =
-    "Choose the interface with HUDDLE_IFNAME, or with --listen for a service";
+    "Choose the interface with HUDDLE_IFNAME or HUDDLE_LISTEN, or with --listen for a service";
 
 /// The group that a route token leads to, and the sender's number in that group.
 struct GroupRoute {

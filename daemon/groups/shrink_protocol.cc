@@ -23,7 +23,8 @@ Rank rank_among(const std::vector<Rank>& survivors, Rank old) {
 ShrinkProtocol::ShrinkProtocol(EventLoop& loop, Owner& owner, const Token& group_id,
                                const Membership& membership, FailureState& failure,
                                const TimeoutDiagnosis& diagnosis)
-    : owner_(owner),
+    : loop_(loop),
+      owner_(owner),
       group_id_(group_id),
       membership_(membership),
       roster_(membership.roster()),
@@ -141,17 +142,19 @@ std::vector<Node> ShrinkProtocol::excluded_nodes() const {
 void ShrinkProtocol::begin(std::int64_t timeout_ms) {
   if (has_begun()) return;
   timeout_ms_ = timeout_ms;
-  began_ = Clock::now();
+  began_ = loop_.running_time();
 }
 
 Time ShrinkProtocol::exclude_absent_ranks(Time now) {
+  // Time in which this daemon stood still does not count, because its ranks probably did too.
+  const Time began = now - (loop_.running_time() - began_);
   Time next = kNever;
   bool is_settled = true;
   for (std::size_t local_rank = 0; local_rank < candidates_.size(); ++local_rank) {
     const Rank rank = membership_.own_ranks()[local_rank];
     if (is_candidate(local_rank) || agreement_.is_out(rank)) continue;
-    Time deadline = deadline_after(began_, timeout_ms_);
-    if (diagnosis_.is_suspect(rank)) deadline = std::min(deadline, began_ + kSuspectGrace);
+    Time deadline = deadline_after(began, timeout_ms_);
+    if (diagnosis_.is_suspect(rank)) deadline = std::min(deadline, began + kSuspectGrace);
     if (deadline <= now) {
       exclude(rank);
     } else {

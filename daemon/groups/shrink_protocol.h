@@ -89,6 +89,7 @@ class ShrinkProtocol {
   StatusError exclusion_error(Rank rank) const;
   std::vector<Rank> dead_among(std::vector<Rank> ranks) const;
 
+  EventLoop& loop_;
   Owner& owner_;
   const Token group_id_;
   const Membership& membership_;
@@ -99,6 +100,7 @@ class ShrinkProtocol {
   ShrinkAgreement agreement_;
   /// By local rank, and null for one that is not waiting.
   std::vector<Member*> candidates_;
+  /// In the event loop's running time.
   Time began_ = kNever;
   /// How long after `began_` a rank may still ask to go on.
   std::int64_t timeout_ms_ = 0;

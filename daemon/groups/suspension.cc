@@ -18,7 +18,7 @@ bool Suspension::have_pulses_stopped(const shm::ControlSegment& segment) {
   for (std::size_t local_rank = 0; local_rank < pulses_.size(); ++local_rank) {
     const shm::SubmissionQueue& queue = segment.submission_queue(local_rank);
     const std::uint32_t pulse = queue.is_dropped.load() != 0 ? 0 : queue.pulse.load();
-    is_any_waiting |= pulse != 0;
+    is_any_waiting |= pulse % 2 != 0;
     has_any_changed |= std::exchange(pulses_[local_rank], pulse) != pulse;
   }
   return is_any_waiting && !has_any_changed;

@@ -10,8 +10,9 @@ namespace huddle::daemon {
 /// Measures how long a group has been suspended on this node. That time counts towards no timeout,
 /// because whoever the group waits for has probably been suspended too.
 ///
-/// A group is suspended while the daemon stands still, and while all of its ranks that wait for a
-/// call do. A waiting rank shows that it runs by changing its `pulse` in the control segment.
+/// A group is suspended while the daemon stands still, and while a rank that waits for a
+/// call does and no other waits or tests. A rank shows that it runs by changing its `pulse` in the
+/// control segment.
 class Suspension {
  public:
   Suspension(EventLoop& loop, std::size_t local_ranks)

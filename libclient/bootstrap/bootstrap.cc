@@ -77,7 +77,9 @@ StatusError Bootstrap::absence_error(const std::vector<int>& ranks) const {
   const std::string who =
       list_ranks(ranks.size(), [&](std::size_t i) { return concat("rank ", ranks[i]); });
   const char* verb = ranks.size() == 1 ? " has not joined" : " have not joined";
-  return timeout_error(me_.timeout_ms, who + verb, ranks.front());
+  StatusError error = timeout_error(me_.timeout_ms, who + verb, ranks.front());
+  if (me_.is_growing) error.status = HUDDLE_PENDING;
+  return error;
 }
 
 StatusError Bootstrap::duplicate_rank_error(const Process& rival) const {

@@ -44,7 +44,10 @@ std::shared_ptr<Group> grow(Group& old, const huddle_grow_options& options, Stor
   check();
   try {
     return join(plan, store,
-                {.subject = subject, .call_timeout_ms = inherited.timeout_ms, .check = check});
+                {.subject = subject,
+                 .call_timeout_ms = inherited.timeout_ms,
+                 .check = check,
+                 .is_growing = true});
   } catch (const StatusError&) {
     // The old group's own error names the culprit by the number that the caller knows.
     check();

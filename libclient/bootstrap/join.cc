@@ -167,7 +167,8 @@ std::shared_ptr<Group> open_store_and_join(Join& params, const huddle_join_optio
   const auto note_rendezvous_id = [&](const std::string& address) {
     params.rendezvous_id = fingerprint(
         concat(params.job, " ", params.job_is_one_run ? 0 : params.process.origin, " ", address));
-    params.rendezvous = concat(address, " ", params.group);
+    // The ranks of one job may start with different groups.
+    params.rendezvous = concat(address, " ", params.job_is_one_run ? "" : params.group);
   };
   if (store != nullptr) {
     note_rendezvous_id(store->address());
@@ -181,6 +182,22 @@ std::shared_ptr<Group> open_store_and_join(Join& params, const huddle_join_optio
     return join_at(params, *open_store(url, params.deadline, params.timeout_ms));
   }
   return params.rank == 0 ? join_hosting_the_store(params, url) : join_at_roots_store(params, url);
+}
+
+/// A newcomer outlasts the tries of a group to grow that time out. See JoinParams::is_growing.
+std::shared_ptr<Group> join_at_any_try(Join& params, const huddle_join_options& options,
+                                       Store* store) {
+  // A store that rank 0 hosts stops only once every rank has disconnected.
+  constexpr std::chrono::milliseconds kPause{400};
+  for (;; std::this_thread::sleep_for(kPause)) {
+    try {
+      return open_store_and_join(params, options, store);
+    } catch (StatusError& error) {
+      if (error.status != HUDDLE_PENDING) throw;
+      error.status = HUDDLE_ERROR_TIMEOUT;
+      if (params.is_growing || Clock::now() + kPause >= params.deadline) throw;
+    }
+  }
 }
 
 /// Asks the daemon whether another process already holds this rank. A finished join leaves nothing
@@ -226,7 +243,8 @@ std::string describe_join(const huddle_join_options& options) {
 
 std::shared_ptr<Group> join(const huddle_join_options& options, Store* store,
                             const JoinPurpose& purpose) {
-  Join params{{.group = name_of(options), .check = purpose.check}};
+  Join params{
+      {.group = name_of(options), .check = purpose.check, .is_growing = purpose.is_growing}};
   try {
     {
       const std::lock_guard lock(fork_mutex());
@@ -234,7 +252,7 @@ std::shared_ptr<Group> join(const huddle_join_options& options, Store* store,
     }
     fill_join_params(params, options);
     params.options = group_options(params, options, purpose);
-    return open_store_and_join(params, options, store);
+    return join_at_any_try(params, options, store);
   } catch (const StatusError& error) {
     const auto better =
         error.status == HUDDLE_ERROR_TIMEOUT ? find_earlier_claim(params) : std::nullopt;

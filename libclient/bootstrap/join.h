@@ -15,8 +15,9 @@ struct JoinPurpose {
   std::string subject;
   /// The timeout of the new group's calls, or 0 for that of the join.
   std::int64_t call_timeout_ms = 0;
-  /// See JoinParams.
+  /// See JoinParams for these two.
   std::function<void()> check = [] {};
+  bool is_growing = false;
 };
 
 /// Joins a group through `store`, or if that is null through the URL in the options or the

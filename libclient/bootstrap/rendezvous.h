@@ -52,6 +52,9 @@ struct JoinParams {
   std::uint32_t weight = 1;
   /// Called while the rank waits for others at the store. What it throws ends the join.
   std::function<void()> check = [] {};
+  /// The rank has an old group to go back to. If it times out, it gives the other ranks the status
+  /// HUDDLE_PENDING, so that the newcomers wait for its next try.
+  bool is_growing = false;
   /// The job's identity. Empty if neither the user nor a launcher has given one.
   std::string job;
   /// Whether `job` tells this run from all others.

@@ -24,9 +24,9 @@ struct Configuration {
 /// Returns a connection whose Hello has been answered. It is null only if no daemon runs and
 /// `may_start` is false.
 ///
-/// `rendezvous` says where and under which name the group is joining, which two jobs that run at
-/// once cannot have in common. It counts only for a process's first group: while the process is in
-/// any group, it keeps that group's daemon.
+/// `rendezvous` says where the group is joining, and under which name if the job has no identity.
+/// Two jobs that run at once cannot have that in common. It counts only for a process's first
+/// group: while the process is in any group, it keeps that group's daemon.
 std::shared_ptr<Connection> connect_to_private_daemon(const Configuration& configuration,
                                                       const std::string& rendezvous, Time deadline,
                                                       bool may_start);

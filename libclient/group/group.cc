@@ -69,7 +69,7 @@ template <class Condition>
 bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
   bool is_last_pass = false;
   while (!reached()) {
-    set_pulse(pulse_ += 2);
+    beat(/*is_waiting=*/true);
     const std::uint32_t seen = context_.queues().events().current();
     const bool worked = step(lock);
     const shm::WatchedWord watched = collectives_.take_watched_word();
@@ -83,7 +83,7 @@ bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
         lock, seen, watched, now,
         std::min({deadline, watchdog_.next_check(), context_.stream_events().next_poll(now)}));
   }
-  if (idle_threads_ == 0) set_pulse(0);
+  if (idle_threads_ == 0) beat(/*is_waiting=*/false);
   return reached();
 }
 

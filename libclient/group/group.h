@@ -110,7 +110,8 @@ class Group {
   bool drive_in_foreground(Lock& lock, Time deadline, const Condition& reached);
   void check_daemon(Time now);
   /// See shm::SubmissionQueue::pulse.
-  void set_pulse(std::uint32_t pulse) {
+  void beat(bool is_waiting) {
+    const std::uint32_t pulse = 2 * ++beats_ + (is_waiting ? 1 : 0);
     context_.queues().submissions().pulse.store(pulse, std::memory_order_relaxed);
   }
 
@@ -136,7 +137,7 @@ class Group {
   int waiters_ = 0;
   /// How many threads are in `wait_for_event`.
   int idle_threads_ = 0;
-  std::uint32_t pulse_ = 1;
+  std::uint32_t beats_ = 0;
   bool stopping_ = false;
   std::condition_variable work_;
   std::thread progress_;

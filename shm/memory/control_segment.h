@@ -91,8 +91,8 @@ struct SubmissionQueue {
   std::atomic<std::uint32_t> awaits_gpu;
   /// Set by the daemon before it hangs up, so that the rank does not take the daemon for dead.
   std::atomic<std::uint32_t> is_dropped;
-  /// While the rank waits for a call, it gives this a new nonzero value ten times a second or more.
-  /// So the daemon can tell that it has been suspended.
+  /// The rank changes this whenever it tests a call, and ten times a second or more while it waits
+  /// for one. It is odd during a wait. So the daemon can tell that the rank has been suspended.
   alignas(kCacheLine) std::atomic<std::uint32_t> pulse;
   std::array<SubmissionEntry, kQueueDepth> entries;
   std::array<Completion, kQueueDepth> rejections;

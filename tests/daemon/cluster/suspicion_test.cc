@@ -122,6 +122,60 @@ INSTANTIATE_TEST_SUITE_P(Daemons, Suspension,
                          testing::Values(std::vector<int>{}, std::vector{1}, std::vector{0, 1}),
                          [](const auto& it) { return concat(it.param.size(), "_of_2"); });
 
+TEST(StoppedRank, DoesNotPutOffTheTimeoutOfOneThatPolls) {
+  Nodes nodes(1);
+  Milestone stopped;
+  Milestone timed_out;
+  Job job(nodes, {0, 0, 0}, [&](Self& self) {
+    if (self.rank == 2) return timed_out.await();
+    if (self.rank == 1) {
+      EXPECT_EQ(huddle_barrier(self.group, nullptr, nullptr), HUDDLE_ERROR_TIMEOUT);
+      return;
+    }
+    stopped.await();
+    const huddle_call_options options = with_timeout(1500);
+    huddle_request* request = nullptr;
+    ASSERT_OK(huddle_barrier(self.group, &options, &request));
+    int done = 0;
+    EXPECT_TRUE(eventually([&] { return huddle_test(request, &done) != HUDDLE_OK; }));
+    timed_out.reach();
+    expect_failure(huddle_wait(request, 0), HUDDLE_ERROR_TIMEOUT, 2, "has not called it");
+    huddle_request_free(request);
+  });
+  ASSERT_TRUE(eventually([&] { return nodes[0].metric("huddle_calls_in_flight") == 1; }));
+  job[1].freeze();
+  stopped.reach();
+  timed_out.await();
+  job[1].signal(SIGCONT);
+}
+
+TEST(SuspendedShrink, LeavesOutNoRankForTheTimeOfTheSuspension) {
+  Nodes nodes(1);
+  Milestone shrinking;
+  Milestone resumed;
+  const auto body = [&](Self& self) {
+    huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+    options.timeout_ms = 2500;
+    ASSERT_OK(huddle_join(&options, &self.group));
+    if (self.rank == 1) {
+      EXPECT_TRUE(eventually([&] { return huddle_check(self.group) != HUDDLE_OK; }));
+      // The daemon has the request to shrink a moment after the group has failed.
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+      shrinking.reach();
+      resumed.await();
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    }
+    expect_shrink_to(self, {0, 1});
+  };
+  Job job(nodes, {0, 0}, body, Job::Start::kUnjoined);
+  shrinking.await();
+  const std::array suspended{&job[0], &job[1], &nodes[0].process()};
+  for (const Process* process : suspended) process->freeze();
+  std::this_thread::sleep_for(kLongSilence);
+  for (const Process* process : suspended) process->signal(SIGCONT);
+  resumed.reach();
+}
+
 TEST(PeerTimeout, ThatIsNoNumberOfSecondsIsRefused) {
   const auto body = [](Self& self) {
     for (const char* value : {"soon", "0", "-1", "1e9"}) {

@@ -30,6 +30,8 @@ Process newcomer(const Daemon& daemon, const std::string& store, int rank, int s
 
 class Replacement : public testing::TestWithParam<int> {};
 
+INSTANTIATE_TEST_SUITE_P(Rank, Replacement, testing::Values(0, 2));
+
 TEST_P(Replacement, TakesTheLostRanksNumberAndTheSurvivorsGetTheirsBack) {
   const int lost = GetParam();
   Nodes nodes(3);
@@ -47,8 +49,6 @@ TEST_P(Replacement, TakesTheLostRanksNumberAndTheSurvivorsGetTheirsBack) {
   EXPECT_EQ(newcomer(nodes[2], "file://" + job.store(), lost, 4).wait(), 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Rank, Replacement, testing::Values(0, 2));
-
 TEST(Grow, AdmitsNewcomersBeyondTheOldSizeAtAnotherStore) {
   Nodes nodes(2);
   const TempDir directory;
@@ -62,6 +62,32 @@ TEST(Grow, AdmitsNewcomersBeyondTheOldSizeAtAnotherStore) {
   Process third = newcomer(nodes[1], store, 2, 4);
   EXPECT_EQ(newcomer(nodes[0], store, 3, 4).wait(), 0);
   EXPECT_EQ(third.wait(), 0);
+}
+
+TEST_P(Replacement, WaitsForTheNextTryIfAnotherNewcomerIsLate) {
+  const int early = GetParam();
+  Nodes nodes(2);
+  Milestone under_way;
+  Milestone tries;
+  Job job(nodes, {0, 0, 1, 1}, [&](Self& self) {
+    const int place = self.rank;
+    under_way.reach();
+    if (place == early || place == 3) return;
+    EXPECT_NE(huddle_barrier(self.group, nullptr, nullptr), HUDDLE_OK);
+    expect_shrink_to(self, early == 0 ? std::vector{1, 2} : std::vector{0, 1});
+    huddle_grow_options options = HUDDLE_GROW_OPTIONS_INIT;
+    options.timeout_ms = 1000;
+    huddle_group* grown = nullptr;
+    EXPECT_EQ(huddle_grow(self.group, &options, &grown), HUDDLE_ERROR_TIMEOUT);
+    EXPECT_OK(huddle_barrier(self.group, nullptr, nullptr));
+    tries.reach();
+    expect_growth(self, place, 4);
+  });
+  under_way.await(4);
+  Process first = newcomer(nodes[0], "file://" + job.store(), early, 4);
+  tries.await(2);
+  EXPECT_EQ(newcomer(nodes[1], "file://" + job.store(), 3, 4).wait(), 0);
+  EXPECT_EQ(first.wait(), 0);
 }
 
 TEST(Grow, ThatTimesOutNamesTheNewcomerAndLeavesTheGroupUsable) {

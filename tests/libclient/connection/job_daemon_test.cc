@@ -53,6 +53,25 @@ void join_and_sum(Self& self) {
   expect_working_sum(self, kTooManyForLane, Memory::kShared);
 }
 
+TEST_F(JobDaemon, IsSharedByRanksOfANamedJobThatStartWithDifferentGroups) {
+  Milestone joined;
+  Milestone counted;
+  for (const char* name : {"one", "other"}) {
+    const auto body = [&, name](Self& self) {
+      huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+      options.name = name;
+      ASSERT_OK(huddle_join(&options, &self.group));
+      joined.reach();
+      counted.await();
+    };
+    start(0, 1, body, {{"HUDDLE_JOB", "named"}});
+  }
+  joined.await(2);
+  EXPECT_EQ(daemons().size(), 1U);
+  counted.reach();
+  finish();
+}
+
 TEST_F(JobDaemon, IsSharedWithNoJobThatDiffersInAnyWay) {
   const TempDir other_store;
   const auto limit = [](auto resource, rlim_t value) {
@@ -221,6 +240,37 @@ TEST_F(JobDaemonOnMachines, ListensOnThePortsThatAFirewallLetsThrough) {
         },
         {{"HUDDLE_LISTEN", "31000"}});
   finish();
+}
+
+TEST_F(JobDaemonOnMachines, RefusesToListenAtAnotherNodesAddress) {
+  const auto body = [&](Self& self) {
+    machines_->enter(self.rank);
+    expect_failure(huddle_join(nullptr, &self.group), HUDDLE_ERROR_SYSTEM, 1,
+                   "HUDDLE_LISTEN: cannot listen on 10.77.0.1:31000");
+  };
+  for (const int rank : {0, 1}) start(rank, 2, body, {{"HUDDLE_LISTEN", "10.77.0.1:31000"}});
+  finish();
+}
+
+TEST_F(JobDaemonOnMachines, StaysToTellOfADeathDuringABlip) {
+  Milestone under_way;
+  const auto body = [&](Self& self) {
+    machines_->enter(self.rank);
+    ASSERT_OK(huddle_join(nullptr, &self.group));
+    expect_failure(sum_until_it_fails(self, under_way), HUDDLE_ERROR_RANK_LOST, 1, "died");
+    expect_shrink_to(self, {0});
+  };
+  start(0, 2, body);
+  const Process& victim = start(1, 2, body);
+  under_way.await(2);
+  machines_->drop(0, "");
+  machines_->drop(1, "");
+  victim.signal(SIGKILL);
+  // This outlasts the time after which an idle daemon exits.
+  std::this_thread::sleep_for(std::chrono::seconds(4));
+  machines_->heal();
+  EXPECT_EQ(ranks_.front().wait(), 0);
+  EXPECT_TRUE(eventually([&] { return daemons().empty(); }));
 }
 
 TEST_F(JobDaemonOnMachines, OwesNothingWhenItsContainerEnds) {
