@@ -224,7 +224,10 @@ def main() -> int:
     parser.add_argument("--ranks", type=int, default=4, help="at least 2")
     parser.add_argument("--kills", type=int, default=5)
     parser.add_argument("--steps", type=int, default=100, help="the fewest steps to take")
-    return Supervisor(parser.parse_args()).run()
+    options = parser.parse_args()
+    if options.ranks < 2:
+        parser.error("--ranks must be at least 2, so that one survives each kill")
+    return Supervisor(options).run()
 
 
 if __name__ == "__main__":

@@ -34,7 +34,8 @@ bool RankRequests::read(Time now, P2pRequest*& added, Time& deadline) {
   if (submission->kind != P2pSubmit::Kind::kAwait) added = &add(*submission, now);
   // The request may have ended while a kAwait was in the queue.
   if (P2pRequest* request = submission->is_awaited != 0 ? find(submission->id) : nullptr) {
-    request->await_from(std::min(now, request->awaited_since));
+    request->submission.timeout_ms = submission->timeout_ms;
+    request->await_from(now);
     deadline = std::min(deadline, request->deadline);
   }
   return true;

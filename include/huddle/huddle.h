@@ -424,6 +424,9 @@ HUDDLE_API huddle_status huddle_test(huddle_request* request, int* done);
  * first, in which case the call goes on. A negative timeout means no limit. A timeout of 0 only
  * looks, and so does not start the timeout of a send or a receive. */
 HUDDLE_API huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms);
+/* Gives a pending send or receive a new timeout, which starts now. 0 means the group's timeout,
+ * and a negative value means no limit. It does nothing to a collective. */
+HUDDLE_API huddle_status huddle_restart_timeout(huddle_request* request, int64_t timeout_ms);
 /* Arranges for callback(context) to be called once, when the call has ended, even if the request is
  * freed before then. If the call has already ended, the callback runs before this function returns.
  * Otherwise it runs on any thread that is executing Huddle's code. It must return promptly and must

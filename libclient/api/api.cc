@@ -155,6 +155,13 @@ huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms) {
   });
 }
 
+huddle_status huddle_restart_timeout(huddle_request* request, int64_t timeout_ms) {
+  return guarded([&] {
+    const auto group = usable(request, "huddle_restart_timeout", "request").group.lock();
+    if (group) group->restart_timeout(*request->operation, timeout_ms);
+  });
+}
+
 huddle_status huddle_notify(huddle_request* request, void (*callback)(void*), void* context) {
   return guarded([&] {
     const auto group = usable(request, "huddle_notify", "request").group.lock();

@@ -176,6 +176,12 @@ bool Group::wait(const Operation& operation, Time deadline, bool starts_timeout)
   return drive_in_foreground(lock, deadline, [&] { return operation.done.load(); });
 }
 
+void Group::restart_timeout(const Operation& operation, std::int64_t new_timeout_ms) {
+  Lock lock(mutex_);
+  p2p_.restart_timeout(operation, new_timeout_ms != 0 ? new_timeout_ms : timeout_ms());
+  drive_in_foreground(lock, Time(), [&] { return operation.done.load(); });
+}
+
 bool Group::adopt(Operation& operation, Notification notification) {
   const Lock lock(mutex_);
   if (operation.done) return false;

@@ -62,6 +62,8 @@ class Group {
   /// Waits until the deadline at the latest, and returns whether the operation has ended. The
   /// timeout of a send or a receive runs from the first wait that `starts_timeout`.
   bool wait(const Operation& operation, Time deadline, bool starts_timeout);
+  /// See huddle_restart_timeout.
+  void restart_timeout(const Operation& operation, std::int64_t new_timeout_ms);
   /// Makes sure that the operation reaches its end even if no thread waits for it. Returns false if
   /// it has ended already, in which case the caller must send the notification.
   bool adopt(Operation& operation, Notification notification = {});

@@ -50,9 +50,21 @@ void P2pQueue::add(const std::shared_ptr<P2pRequest>& added) {
   held_.push_back(&request);
 }
 
-void P2pQueue::start_timeout(const Operation& operation) {
+P2pRequest* P2pQueue::find_pending(const Operation& operation) const {
   const auto* request = dynamic_cast<const P2pRequest*>(&operation);
-  if (request != nullptr && !request->done) start_timeout(*pending_.at(request->id));
+  return request != nullptr && !request->done ? pending_.at(request->id).get() : nullptr;
+}
+
+void P2pQueue::start_timeout(const Operation& operation) {
+  if (P2pRequest* request = find_pending(operation)) start_timeout(*request);
+}
+
+void P2pQueue::restart_timeout(const Operation& operation, std::int64_t timeout_ms) {
+  P2pRequest* request = find_pending(operation);
+  if (request == nullptr) return;
+  request->timeout_ms = timeout_ms;
+  request->is_awaited = false;
+  start_timeout(*request);
 }
 
 void P2pQueue::start_all_timeouts() {
@@ -62,7 +74,10 @@ void P2pQueue::start_all_timeouts() {
 void P2pQueue::start_timeout(P2pRequest& request) {
   if (std::exchange(request.is_awaited, true) || !request.is_admitted) return;
   request.deadline = deadline_after(Clock::now(), request.timeout_ms);
-  unposted_.push_back({.kind = P2pSubmit::Kind::kAwait, .id = request.id, .is_awaited = 1});
+  unposted_.push_back({.kind = P2pSubmit::Kind::kAwait,
+                       .id = request.id,
+                       .timeout_ms = request.timeout_ms,
+                       .is_awaited = 1});
 }
 
 void P2pQueue::admit_held() {

@@ -56,8 +56,9 @@ class P2pQueue {
 
   /// Throws if too many requests are pending, or if this one's GPU buffer or stream cannot be used.
   void add(const std::shared_ptr<P2pRequest>& added);
-  /// Does nothing unless the operation is a pending send or receive.
+  /// These two do nothing unless the operation is a pending send or receive.
   void start_timeout(const Operation& operation);
+  void restart_timeout(const Operation& operation, std::int64_t timeout_ms);
   void start_all_timeouts();
   /// Does a bounded amount of work, and returns whether there was any.
   bool step(Lock& lock);
@@ -69,6 +70,7 @@ class P2pQueue {
   RankQueues& queues() const { return context_.queues(); }
   GroupErrors& errors() const { return context_.errors(); }
 
+  P2pRequest* find_pending(const Operation& operation) const;
   void start_timeout(P2pRequest& request);
   void admit_held();
   void enqueue(P2pRequest& request);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -15,7 +16,9 @@ def register() -> None:
     load_native()
     _shrinking.install()
     # PyTorch makes the exception objects itself, so the attribute has to be on their class.
-    dist.DistBackendError.culprit = property(_culprit)  # type: ignore[attr-defined]
+    culprit = functools.cached_property(_culprit)
+    culprit.__set_name__(dist.DistBackendError, "culprit")
+    dist.DistBackendError.culprit = culprit  # type: ignore[attr-defined]
     # PyTorch for ROCm calls its devices "cuda" too, but the library would not know their memory.
     devices = ["cpu"] if torch.version.hip else ["cpu", "cuda"]
     dist.Backend.register_backend("huddle", _create, extended_api=True, devices=devices)

@@ -16,7 +16,11 @@ namespace {
 /// PyTorch's SHRINK_ABORT, which only its Python source defines.
 constexpr int kShrinkAbort = 1;
 
-std::string make_handle(int rank) {
+/// A handle holds the process's rank in `init_process_group`, or for a subgroup, in today's default
+/// group.
+std::string make_handle(const GroupIdentity& group, int group_rank) {
+  const int rank = (group.is_default ? group.members : group.world_ranks)
+                       .at(static_cast<std::size_t>(group_rank));
   std::random_device random;
   std::ostringstream handle;
   handle << kHandlePrefix << std::setfill('0') << std::setw(6) << rank << ':' << std::hex
@@ -33,7 +37,7 @@ Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, GroupIdentity 
       options_(options),
       timeout_(options.timeout),
       identity_(std::move(identity)),
-      handle_(make_handle(rank)) {
+      handle_(make_handle(identity_, rank)) {
   init();
 }
 
@@ -136,9 +140,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t
     if (std::find(excluded.begin(), excluded.end(), rank) == excluded.end()) ranks.push_back(rank);
   }
   const std::chrono::milliseconds timeout = options ? options->timeout : timeout_.load();
-  const std::string& name = identity_.name;
-  GroupIdentity group =
-      subgroup(ranks, c10::str(name.substr(0, name.find('/')), "/", ranks.size()));
+  GroupIdentity group = subgroup(ranks, c10::str(identity_.first_name(), "/", ranks.size()));
   // PyTorch renumbers the survivors of the default group.
   group.is_default = identity_.is_default;
   if (group.is_default) std::iota(group.world_ranks.begin(), group.world_ranks.end(), 0);

@@ -152,8 +152,6 @@ class Backend final : public c10d::Backend {
 
   /// Names this backend in a reconfiguration.
   const std::string handle_;
-  /// Those of the last reconfiguration.
-  std::set<std::string> handles_;
   std::set<std::int64_t> used_uuids_;
 };
 

@@ -54,8 +54,8 @@ WorkPtr Backend::make_work(Submission submission, std::vector<WorkTracker::CallP
   std::shared_ptr<WorkTracker> group = tracker();
   if (!group) {
     fail(
-        "the group has not been initialized. With enable_reconfigure=True, call reconfigure() "
-        "first");
+        "the group has not been initialized. With enable_reconfigure=True, or after a reconfigure "
+        "has failed, call reconfigure() first");
   }
   const std::uint64_t number = calls.front()->is_collective() ? ++collectives_ : 0;
   auto work = c10::make_intrusive<Work>(std::move(group), getRank(), submission.op, number,

@@ -7,6 +7,7 @@
 #include <c10/util/hash.h>
 
 #include <algorithm>
+#include <charconv>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include "python/native/interpreter.h"
@@ -27,6 +28,12 @@ class FinishedWork final : public c10d::Work {
     return future;
   }
 };
+
+int rank_in(const c10d::ReconfigureHandle& handle) {
+  int rank = -1;
+  std::from_chars(handle.data() + kHandlePrefix.size(), handle.data() + handle.size(), rank);
+  return rank;
+}
 
 /// Handles sort by the rank that their process was started with. So in a set, a replacement gets
 /// the place of the rank that it replaces.
@@ -62,17 +69,16 @@ c10::intrusive_ptr<c10d::Work> Backend::reconfigure(const c10d::ReconfigureOptio
 
   if (const std::shared_ptr<WorkTracker> old = tracker()) {
     const WithoutGil released;
-    // Leaving in good order would wait for pending calls, and for nodes that may have been dropped
-    // because they are silent.
-    const std::set<std::string> next(handles.begin(), handles.end());
-    const bool keeps_all = !handles_.empty() && std::ranges::includes(next, handles_);
-    if (!keeps_all || old->is_busy()) old->abort();
-    old->close();
+    old->close_quickly();
+    const std::lock_guard lock(tracker_mutex_);
+    tracker_.reset();
   }
 
   const auto rank = static_cast<int>(own - handles.begin());
   const auto size = static_cast<int>(handles.size());
-  GroupIdentity group = GroupIdentity::standalone(identity_.name, size);
+  GroupIdentity group = GroupIdentity::standalone(identity_.first_name(), size);
+  group.is_default = identity_.is_default;
+  if (!group.is_default) std::ranges::transform(handles, group.world_ranks.begin(), rank_in);
   c10d::PrefixStore store(c10::str("reconfigure/", options.uuid), store_);
   // The handles tell these processes from all others, whichever launchers have started them.
   const JoinRequest request{
@@ -85,7 +91,6 @@ c10::intrusive_ptr<c10d::Work> Backend::reconfigure(const c10d::ReconfigureOptio
   const std::lock_guard lock(tracker_mutex_);
   tracker_ = std::move(joined);
   identity_ = std::move(group);
-  handles_ = {handles.begin(), handles.end()};
   rank_ = rank;
   size_ = size;
   collectives_ = 0;

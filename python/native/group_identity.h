@@ -17,6 +17,9 @@ struct GroupIdentity {
     return {std::move(name), ranks, ranks, /*is_standalone=*/true, /*is_default=*/true};
   }
 
+  /// The name without the suffix that a shrink adds.
+  std::string first_name() const { return name.substr(0, name.find('/')); }
+
   std::string name;
   /// The global rank of each member, which is the rank that it had in `init_process_group`.
   std::vector<int> members;

@@ -2,6 +2,7 @@
 
 #include <pybind11/pybind11.h>
 #include <semaphore.h>
+#include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/graph_task.h>
 #include <unistd.h>
 
@@ -42,24 +43,38 @@ bool release() {
 
 }  // namespace exit_lock
 
-void check_signals() {
+void check_ctrl_c() {
   if (gettid() != getpid() || Py_IsInitialized() == 0) return;
   const py::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  // This takes the signal, so the handler must be called here. Python code in it lets the handlers
+  // of other signals run too.
+  if (PyOS_InterruptOccurred() == 0) return;
+  const py::object handler = py::module_::import("_signal").attr("getsignal")(SIGINT);
+  if (PyCallable_Check(handler.ptr()) == 0) return;
+  const py::handle frame(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  handler(SIGINT, frame ? frame : py::handle(Py_None));
 }
 
-void SignalCheck::run_handlers() {
+void Interruption::check() {
   constexpr std::chrono::milliseconds kTimeAfterCtrlC{200};
-  if (gettid() != getpid() || Py_IsInitialized() == 0) return;
-  const py::gil_scoped_acquire gil;
-  // Asking whether SIGINT has arrived clears it, so it is set again for its handler.
-  const bool is_ctrl_c = PyOS_InterruptOccurred() != 0;
-  if (is_ctrl_c) PyErr_SetInterrupt();
-  if (PyErr_CheckSignals() == 0) return;
-  const py::error_already_set error;
-  if (!raised_ || is_ctrl_c) raised_ = std::make_exception_ptr(error);
-  if (is_ctrl_c)
+  try {
+    check_ctrl_c();
+  } catch (const py::error_already_set&) {
+    raised_ = std::current_exception();
     give_up_at_ = std::min(give_up_at_, std::chrono::steady_clock::now() + kTimeAfterCtrlC);
+  }
+}
+
+void run_handlers_for_backward_pass() {
+  if (gettid() != getpid() || torch::autograd::get_current_graph_task_id() < 0) return;
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() == 0) return;
+  const auto raise = [raised = std::make_exception_ptr(py::error_already_set())] {
+    std::rethrow_exception(raised);
+  };
+  // Queueing it twice over puts it behind the callback in which DDP waits for its buckets.
+  auto& engine = torch::autograd::Engine::get_default_engine();
+  engine.queue_callback([&engine, raise] { engine.queue_callback(raise); });
 }
 
 bool in_python_comm_hook() {

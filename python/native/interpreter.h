@@ -44,15 +44,16 @@ class WithoutGil {
   const bool had_exit_lock_ = exit_lock::release();
 };
 
-/// Runs Python's signal handlers, if this is the main thread, and throws what they raise.
-void check_signals();
+/// Runs Python's handler for SIGINT, if that has arrived and this is the main thread, and throws
+/// what it raises. The handlers of other signals wait until the backend returns, as they do on
+/// Gloo. So they see finished calls, and the ranks stay in step and can save a checkpoint.
+void check_ctrl_c();
 
-/// Runs Python's signal handlers during one wait for a call. What a handler raises is held back
-/// until the wait is over, as on Gloo, so that the ranks stay in step and can save a checkpoint.
-/// Only after Ctrl-C is the wait cut short, if the call does not end within a moment.
-class SignalCheck {
+/// Lets Ctrl-C end one wait. The call gets a moment to end by itself, which keeps its group usable.
+class Interruption {
  public:
-  void run_handlers();
+  void check();
+  bool has_raised() const { return bool(raised_); }
   bool must_give_up() const { return std::chrono::steady_clock::now() >= give_up_at_; }
   void throw_if_raised() const {
     if (raised_) std::rethrow_exception(raised_);
@@ -62,6 +63,10 @@ class SignalCheck {
   std::exception_ptr raised_;
   std::chrono::steady_clock::time_point give_up_at_ = std::chrono::steady_clock::time_point::max();
 };
+
+/// Runs the pending signal handlers during a backward pass, and raises their exception at its end.
+/// In a communication hook, it would keep DDP from issuing the calls for its other buckets.
+void run_handlers_for_backward_pass();
 
 /// Whether this thread is running a Python communication hook that DistributedDataParallel has
 /// called for a gradient bucket.

@@ -85,7 +85,7 @@ class StoreAdapter {
 
   void allow_interruption() {
     try {
-      check_signals();
+      check_ctrl_c();
       if (guard_) guard_();
     } catch (const std::exception&) {
       interruption_ = std::current_exception();

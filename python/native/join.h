@@ -23,7 +23,7 @@ struct JoinRequest {
   std::string store_address;
 };
 
-/// Joins a group through one of PyTorch's stores. It runs Python's signal handlers while it waits.
+/// Joins a group through one of PyTorch's stores. Ctrl-C ends the wait.
 huddle_group* join(c10d::Store& store, const GroupIdentity& group, const JoinRequest& request);
 
 /// Where the store's keys are: its server or its file, and its prefixes.

@@ -43,7 +43,7 @@ void stop_threads() {
   try {
     while (!CallbackPool::instance().close_when_idle(500ms)) {
       WorkTracker::abort_busy();
-      check_signals();
+      check_ctrl_c();
     }
   } catch (const py::error_already_set&) {
     // The user has pressed Ctrl-C rather than wait for a callback that is stuck.

@@ -137,7 +137,7 @@ void ShrinkArbiter::yield_to_a_majority(std::chrono::milliseconds timeout) const
   std::string heartbeat = peek(store_, heartbeat_key_);
   for (Clock::time_point heard = start; Clock::now() < heard + kMajorityHeadStart;) {
     std::this_thread::sleep_for(kSignalInterval);
-    check_signals();
+    check_ctrl_c();
     if (!peek(store_, successor_key_).empty()) return;
     const std::string before = std::exchange(heartbeat, peek(store_, heartbeat_key_));
     // A majority that includes one of these survivors can never form, so it is not waited for.

@@ -28,7 +28,7 @@ class ShrinkArbiter {
   void poll();
 
   /// Throws unless the survivors may go on. Each calls this only once they have all joined, so that
-  /// a side that counts on a dead rank never wins. It runs Python's signal handlers while it waits.
+  /// a side that counts on a dead rank never wins. Ctrl-C ends the wait.
   void claim(std::chrono::milliseconds timeout);
 
  private:

@@ -168,6 +168,11 @@ bool TensorCall::await(std::chrono::milliseconds timeout) const {
   return huddle_wait(request, timeout.count()) != HUDDLE_PENDING;
 }
 
+void TensorCall::outlast(std::chrono::milliseconds wait) const {
+  if (is_collective() || is_done() || options_.timeout_ms < 0) return;
+  if (wait.count() > options_.timeout_ms) huddle_restart_timeout(request, wait.count());
+}
+
 void TensorCall::store_results() {
   const auto attempt = [&](const auto& work) {
     try {

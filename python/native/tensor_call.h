@@ -83,6 +83,8 @@ class TensorCall : public std::enable_shared_from_this<TensorCall> {
   huddle_status start(huddle_group* group, huddle_request** slot);
   /// Returns whether the C call has ended in time. Any thread may call this, with no lock.
   bool await(std::chrono::milliseconds timeout) const;
+  /// Keeps a send or a receive from timing out before a wait of this length does, as on Gloo.
+  void outlast(std::chrono::milliseconds wait) const;
   /// Once the C call has ended: stores the results, unless it failed, and frees the copies.
   void finish(std::optional<Failure> failure);
 

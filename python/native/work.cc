@@ -101,6 +101,7 @@ bool Work::wait(std::chrono::milliseconds timeout) {
   const auto deadline = timeout <= kNoTimeout || timeout > kCentury
                             ? WorkTracker::Clock::time_point::max()
                             : WorkTracker::Clock::now() + timeout;
+  calls_.back()->outlast(timeout);
   if (!tracker_->await(calls_.back(), deadline)) {
     tracker_->note_wait_timeout(*calls_.back());
     fail(c10::str("the wait for ", title_, " in ", tracker_->title(), " timed out after ",

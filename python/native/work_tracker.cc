@@ -118,11 +118,12 @@ void WorkTracker::finish_p2p_if_ended(TensorCall& call) {
 
 bool WorkTracker::await(const CallPtr& call, Clock::time_point deadline) {
   check_not_inherited();
-  SignalCheck signals;
+  Interruption interruption;
   for (Clock::time_point next_check = Clock::now() + kSignalInterval; !call->is_done();) {
     const Clock::time_point now = Clock::now();
     if (now >= next_check) {
-      handle_signals(signals);
+      abort_if_interrupted(interruption);
+      if (interruption.has_raised()) deadline = Clock::time_point::max();
       next_check = now + kSignalInterval;
     }
     const auto left = std::clamp(deadline, now, next_check) - now;
@@ -133,16 +134,16 @@ bool WorkTracker::await(const CallPtr& call, Clock::time_point deadline) {
       finish_p2p_if_ended(*call);
     }
   }
-  signals.throw_if_raised();
+  interruption.throw_if_raised();
   return call->is_done();
 }
 
-void WorkTracker::handle_signals(SignalCheck& signals) {
-  signals.run_handlers();
-  if (!signals.must_give_up()) return;
+void WorkTracker::abort_if_interrupted(Interruption& interruption) {
+  interruption.check();
+  if (!interruption.must_give_up()) return;
   // Only an abort keeps the tensors from being written after the wait has raised.
   abort();
-  signals.throw_if_raised();
+  interruption.throw_if_raised();
 }
 
 void WorkTracker::note_wait_timeout(TensorCall& call) {
@@ -205,9 +206,13 @@ void WorkTracker::wait_for_holds() {
     const std::shared_future<void> event = mine->event;
     holds_.erase(mine);
     lock.unlock();
-    SignalCheck signals;
-    while (event.wait_for(kSignalInterval) != std::future_status::ready) handle_signals(signals);
-    signals.throw_if_raised();
+    Interruption interruption;
+    while (event.wait_for(kSignalInterval) != std::future_status::ready) {
+      abort_if_interrupted(interruption);
+    }
+    interruption.check();
+    interruption.throw_if_raised();
+    run_handlers_for_backward_pass();
   }
 }
 
@@ -225,8 +230,6 @@ bool WorkTracker::any_pending(Predicate matches) {
   const std::lock_guard lock(calls_mutex_);
   return std::any_of(pending_.begin(), pending_.end(), matches);
 }
-
-bool WorkTracker::is_busy() { return any_pending(is_any_call); }
 
 void WorkTracker::abort() {
   if (is_inherited()) return;
@@ -264,6 +267,17 @@ void WorkTracker::close() {
       if (!await(call, deadline)) abort();
     }
   }
+}
+
+void WorkTracker::close_quickly() {
+  if (is_inherited()) return;
+  const Clock::time_point deadline = Clock::now() + kReceiveGrace;
+  for (const CallPtr& call : pending()) {
+    if (!await(call, deadline)) abort();
+  }
+  // Leaving may wait for a node that is silent. Aborting would not, but would fail the sends that
+  // other ranks are still making among themselves.
+  start_thread("huddle-leave", [self = shared_from_this()] { self->close(); });
 }
 
 void WorkTracker::abort_awaited() {

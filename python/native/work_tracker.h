@@ -18,8 +18,7 @@ namespace huddle::pytorch {
 /// it. A send or a receive starts at once, and is finished by the thread that awaits it.
 ///
 /// Every pending call has a Work or a watch that owns both the call and the tracker, so the tracker
-/// is idle when it is destroyed. Methods are called without the GIL. See SignalCheck for a signal
-/// handler that raises while one of them blocks.
+/// is idle when it is destroyed. Methods are called without the GIL. See Interruption for Ctrl-C.
 class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
  public:
   using Clock = std::chrono::steady_clock;
@@ -55,11 +54,12 @@ class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
   /// Makes this thread's next collective wait for `event` before it is submitted.
   void hold_next_collective(std::shared_future<void> event);
 
-  bool is_busy();
   /// Fails the group, and returns once every call is done.
   void abort();
   /// Lets pending calls finish, and leaves the group.
   void close();
+  /// Gives pending calls only a moment, and does not wait for the other nodes.
+  void close_quickly();
 
   /// Aborts each group of this process that has a pending future.
   static void abort_awaited();
@@ -82,7 +82,7 @@ class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
   static void finish_hook(void* context, huddle_status status, int culprit, const char* message);
 
   void check_not_inherited() const;
-  void handle_signals(SignalCheck& signals);
+  void abort_if_interrupted(Interruption& interruption);
   void wait_for_holds();
   std::vector<CallPtr> pending();
   bool any_pending(Predicate matches);

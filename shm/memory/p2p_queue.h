@@ -46,7 +46,7 @@ struct P2pSubmit {
     /// Progress on a staged request. `buffer` is its window. The rank has filled the fragments
     /// below `fragments` (for a send), or has room for them (for a receive).
     kReady,
-    /// The rank has begun to wait for a request that it submitted earlier.
+    /// The rank has begun to wait, for `timeout_ms`, for a request that it submitted earlier.
     kAwait,
   };
 

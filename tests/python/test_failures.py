@@ -12,6 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import ErrorType
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.distributed_c10d import _abort_process_group
 from torch.nn.parallel import DistributedDataParallel
 
@@ -401,7 +402,7 @@ def test_an_abort_from_another_thread_ends_every_wait_and_a_new_group_works(run)
     run(body, 2, timeout=LONG)
 
 
-def interrupt_when_blocked(number=signal.SIGINT):
+def interrupt_when_blocked(number=signal.SIGINT, then=lambda: None):
     """Sends the signal once the main thread has stayed on one instruction for a while."""
 
     def place():
@@ -414,6 +415,7 @@ def interrupt_when_blocked(number=signal.SIGINT):
             seen.append(place())
             time.sleep(0.01)
         os.kill(os.getpid(), number)
+        then()
 
     threading.Thread(target=interrupt, daemon=True).start()
 
@@ -491,28 +493,76 @@ class PreemptedError(Exception):
     pass
 
 
-@pytest.mark.parametrize("raised", [PreemptedError, SystemExit, KeyboardInterrupt])
-def test_a_sigterm_handler_that_raises_leaves_the_group_able_to_save(run, raised):
-    handled = Milestone()
+def hooked_backward_pass():
+    layers = torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(4)])
+    model = DistributedDataParallel(layers, bucket_cap_mb=0.01)
+    model.register_comm_hook(None, allreduce_hook)
+
+    def step():
+        model(torch.ones(64)).sum().backward()
+
+    # DDP makes its several buckets in the second step.
+    step()
+    step()
+    return step
+
+
+@pytest.mark.parametrize(
+    ("raised", "prepare"),
+    [
+        (PreemptedError, lambda: dist.barrier),
+        (KeyboardInterrupt, lambda: dist.barrier),
+        (SystemExit, lambda: dist.new_group),
+        (PreemptedError, hooked_backward_pass),
+    ],
+    ids=["call", "keyboard_interrupt", "join", "ddp_hook"],
+)
+def test_a_sigterm_handler_that_raises_leaves_the_group_able_to_save(run, raised, prepare):
+    signalled = Milestone()
 
     def on_sigterm(*_):
-        handled.reach()
         raise raised
 
     def body(rank, size):
-        tensor = torch.ones(3)
+        call = prepare()
         if rank == 0:
             signal.signal(signal.SIGTERM, on_sigterm)
-            interrupt_when_blocked(signal.SIGTERM)
+            interrupt_when_blocked(signal.SIGTERM, then=signalled.reach)
             with pytest.raises(raised):
-                dist.all_reduce(tensor)
+                call()
         else:
-            handled.wait()
+            signalled.wait()
             # Longer than Ctrl-C would be given.
             time.sleep(0.6)
-            dist.all_reduce(tensor)
-        assert (tensor == size).all()
+            call()
         expect_working(size)
+
+    run(body, 2, timeout=LONG)
+
+
+def test_a_sigterm_handler_sees_the_call_finished_and_one_ctrl_c_is_one_wakeup(run):
+    signalled, interrupted = Milestone(), Milestone()
+
+    def body(rank, size):
+        tensor, seen = torch.ones(1), []
+        reader, writer = os.pipe2(os.O_NONBLOCK)
+        if rank == 0:
+            signal.set_wakeup_fd(writer)
+            signal.signal(signal.SIGTERM, lambda *_: seen.append(tensor.item()))
+            interrupt_when_blocked(signal.SIGTERM, then=signalled.reach)
+        else:
+            signalled.wait()
+            time.sleep(0.3)
+        dist.all_reduce(tensor)
+        if rank == 0:
+            assert seen == [size]
+            signal.signal(signal.SIGINT, lambda *_: interrupted.reach())
+            interrupt_when_blocked()
+        else:
+            interrupted.wait()
+        dist.barrier()
+        if rank == 0:
+            assert list(os.read(reader, 10)) == [signal.SIGTERM, signal.SIGINT]
 
     run(body, 2, timeout=LONG)
 
@@ -520,22 +570,32 @@ def test_a_sigterm_handler_that_raises_leaves_the_group_able_to_save(run, raised
 def test_ctrl_c_ends_a_hang_whatever_its_handler_raises_and_after_a_sigterm(run):
     interrupted = Milestone()
 
-    def on_sigterm(*_):
-        interrupt_when_blocked()
-        raise PreemptedError
-
     def body(rank, size):
         if rank == 1:
             interrupted.wait()
             return
-        signal.signal(signal.SIGTERM, on_sigterm)
+        signal.signal(signal.SIGTERM, lambda *_: None)
         signal.signal(signal.SIGINT, lambda *_: sys.exit(3))
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        interrupt_when_blocked(signal.SIGTERM, then=interrupt_when_blocked)
         with pytest.raises(SystemExit):
             dist.barrier()
         interrupted.reach()
 
     run(body, 2, timeout=LONG)
+
+
+def test_a_wait_for_a_receive_may_be_longer_than_the_groups_timeout(run):
+    def body(rank, size):
+        dist.barrier()
+        dist.set_timeout(timedelta(seconds=0.5))
+        if rank == 0:
+            dist.irecv(inbox := torch.zeros(1), 1).wait(timedelta(seconds=LONG))
+            assert inbox == 1
+        else:
+            time.sleep(1.5)
+            dist.isend(torch.ones(1), 0).wait(timedelta(seconds=LONG))
+
+    run(body, 2)
 
 
 def test_a_receive_that_is_posted_early_times_out_only_once_it_is_waited_for(run):

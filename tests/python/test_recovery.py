@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+import time
 from datetime import timedelta
 
 import pytest
@@ -110,6 +111,63 @@ def test_reconfiguring_cancels_pending_calls_and_works_after_a_timeout(run):
         assert everyones(rank) == [0, 1]
 
     run(body, 2)
+
+
+@needs_reconfigure
+def test_a_replacement_joins_survivors_that_have_shrunk(run):
+    def body(process, size):
+        store = start_unconfigured(run, 1 if process == 3 else process, 3)
+        if process != 3:
+            dist._reconfigure(1, exchange_handles(store, process, [0, 1, 2])).wait()
+            if process == 1:
+                return
+            dist.shrink_group([1])
+        names = [f"later {it}" for it in (0, 2, 3)]
+        dist._reconfigure(2, set(exchange_handles(store, f"later {process}", names))).wait()
+        assert everyones(process) == [0, 3, 2]
+
+    run(body, join=False)
+
+
+@needs_reconfigure
+def test_a_reconfigure_lets_earlier_calls_and_other_ranks_sends_finish(run):
+    reconfiguring = Milestone()
+
+    def body(rank, size):
+        handles = everyones(dist._get_reconfigure_handle())
+        pending = dist.all_reduce(total := torch.ones(1), async_op=True)
+        if rank == 1:
+            pending.wait()
+            reconfiguring.reach()
+        else:
+            reconfiguring.wait()
+            time.sleep(0.3)
+            inbox = torch.zeros(1)
+            dist.send(torch.ones(1), 2) if rank == 0 else dist.recv(inbox, 0)
+            assert inbox == rank // 2
+        if rank != 2:
+            dist._reconfigure(1, handles[:2]).wait()
+        pending.wait()
+        assert total == size
+
+    run(body, 3)
+
+
+@needs_reconfigure
+def test_a_reconfigured_subgroup_names_its_culprit_by_its_global_rank(run):
+    def body(rank, size):
+        group = dist.new_group([1, 2, 3])
+        handles = everyones(dist._get_reconfigure_handle(group) if rank != 0 else None)
+        if rank == 0:
+            return
+        dist._reconfigure(1, handles[:0:-1], group).wait()
+        if rank == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+        with fails("died") as failure:
+            dist.barrier(group)
+        assert failure.value.culprit == 3
+
+    run(body, killed=[3])
 
 
 @needs_reconfigure

@@ -256,6 +256,23 @@ TEST_P(Send, ATimeoutRunsFromTheFirstWait) {
   });
 }
 
+TEST_P(Send, ATimeoutThatIsRunningCanBeReplaced) {
+  run(GetParam(), [](Self& self) {
+    if (self.rank != 0) {
+      EXPECT_EQ(huddle_barrier(self.group, nullptr, nullptr), HUDDLE_ERROR_TIMEOUT);
+      return;
+    }
+    const huddle_call_options options = with_timeout(3000);
+    int word = 0;
+    huddle_request* request = nullptr;
+    ASSERT_OK(huddle_recv(self.group, &word, 1, HUDDLE_INT32, 2, 0, nullptr, &options, &request));
+    EXPECT_EQ(huddle_wait(request, 10), HUDDLE_PENDING);
+    EXPECT_OK(huddle_restart_timeout(request, 200));
+    expect_failure(huddle_wait(request, -1), HUDDLE_ERROR_TIMEOUT, 2, "after 0.2 s: rank 2");
+    huddle_request_free(request);
+  });
+}
+
 TEST_P(Send, ATimeoutNamesTheRankThatNeverSent) {
   run(GetParam(), [](Self& self) {
     const Words data(Memory::kPrivate, 1);
