@@ -22,12 +22,19 @@ import torch.distributed.tensor  # Imported once here, instead of in every forke
 
 # How long a test waits for something that should happen at once, on a slow and busy machine.
 WAIT_TIMEOUT = 60
+# Far longer than a test may take, so that no timeout can stand in for the error under test.
+LONG = 1800
 SCRIPTS = Path(sys.executable).parent
 DAEMON = os.environ.get("HUDDLE_TEST_DAEMON", SCRIPTS / "huddled")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_ddp.py"
 
 # Ranks are forked, because a fresh interpreter spends seconds importing PyTorch.
 processes = multiprocessing.get_context("fork")
+
+
+def expect_working(size):
+    dist.all_reduce(tensor := torch.ones(3))
+    assert (tensor == size).all()
 
 
 def eventually(condition):
