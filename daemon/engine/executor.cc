@@ -116,6 +116,8 @@ void Executor::start_round(const Round& round) {
   for (const Transfer& receive : round.receives) {
     matcher_.receive(receive.peer, id(receive), locate(receive.span), transfers_);
   }
+  // A small send ends at once, and would otherwise be counted under the phase before it.
+  if (!round.sends.empty()) call_->stopwatch.enter(Phase::kNetwork);
   for (const Transfer& send : round.sends) {
     const std::size_t before = transfers_.pending();
     const std::span<const std::byte> payload = locate(send.span);

@@ -28,7 +28,7 @@ State& per_process() {
 /// Starts a detached thread with signals blocked, so that they go to the program's own threads.
 inline void start_thread(const char* name, auto body) {
   const BlockedSignals blocked;
-  std::thread([name, body] {
+  std::thread([name, body = std::move(body)] {
     pthread_setname_np(pthread_self(), name);
     body();
   }).detach();
