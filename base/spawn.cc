@@ -65,8 +65,13 @@ SpawnResult spawn(const Command& command) {
   const ExecArguments exec(command);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
+  std::vector<Descriptor> copies;
   for (const auto& [number, fd] : command.descriptors) {
-    posix_spawn_file_actions_adddup2(&actions, fd, number);
+    // Before glibc 2.29, a descriptor that already has its number would be closed by the exec.
+    const int above_all = command.descriptors.rbegin()->first + 1;
+    const int from =
+        fd != number ? fd : copies.emplace_back(fcntl(fd, F_DUPFD_CLOEXEC, above_all)).get();
+    posix_spawn_file_actions_adddup2(&actions, from, number);
   }
   SpawnResult result;
   result.error = posix_spawnp(&result.pid, exec.program, &actions, nullptr, exec.argv.data(),

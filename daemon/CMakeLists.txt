@@ -1,14 +1,18 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(zeromq REQUIRED IMPORTED_TARGET libzmq)
-pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
+find_library(HUDDLE_SYSTEMD_LIBRARY NAMES systemd libsystemd.so.0 REQUIRED)
 find_path(HUDDLE_CPPZMQ_INCLUDE_DIR zmq.hpp REQUIRED)
-find_path(HUDDLE_TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
+find_path(HUDDLE_TOML_INCLUDE_DIR toml++/toml.h)
+if(NOT HUDDLE_TOML_INCLUDE_DIR)
+  message(FATAL_ERROR "toml++ 3 is missing. Debian 12 and Ubuntu 24.04 are the first releases that "
+                      "have it, as libtomlplusplus-dev. On older ones, install a wheel.")
+endif()
 find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
 find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
 include_directories(SYSTEM ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DIR})
 
-huddle_folder(daemon/runtime USES base LINKS spdlog::spdlog)
+huddle_folder(daemon/runtime USES base LINKS spdlog::spdlog_header_only)
 huddle_folder(daemon/sharing USES shm/messages)
 huddle_folder(daemon/keys COLD USES shm/messages LINKS OpenSSL::Crypto)
 huddle_folder(daemon/net USES daemon/keys daemon/runtime daemon/sharing)
@@ -32,7 +36,7 @@ huddle_folder(daemon/status COLD USES daemon/groups)
 huddle_folder(daemon/clients COLD USES daemon/status)
 huddle_folder(daemon/app OBJECT COLD
   USES daemon/clients daemon/cluster/zmq daemon/config daemon/cuda/helper daemon/net/tcp
-  LINKS PkgConfig::systemd CLI11::CLI11)
+  LINKS ${HUDDLE_SYSTEMD_LIBRARY} CLI11::CLI11)
 
 huddle_unoptimised(app/main.cc)
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <string>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "shm/messages/status.h"
 

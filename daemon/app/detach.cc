@@ -6,11 +6,12 @@
 #include <cstring>
 
 #include "base/descriptor.h"
+#include "base/linux.h"
 
 namespace huddle::daemon {
 
 void detach() {
-  closefrom(STDERR_FILENO + 1);
+  close_from(STDERR_FILENO + 1);
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) {
     ::close(fd);
     // open() takes the lowest free number.

@@ -2,11 +2,11 @@
 
 #include <poll.h>
 #include <sys/epoll.h>
-#include <sys/syscall.h>
 
 #include <csignal>
 
 #include "base/codec.h"
+#include "base/linux.h"
 #include "base/machine.h"
 #include "daemon/runtime/log.h"
 
@@ -75,7 +75,7 @@ void Client::watch_process() {
   int fd = -1;
   socklen_t size = sizeof fd;
   if (getsockopt(channel_.fd(), SOL_SOCKET, kPeerPidfd, &fd, &size) != 0) {
-    fd = static_cast<int>(syscall(SYS_pidfd_open, pid_, 0));
+    fd = open_pidfd(pid_);
   }
   process_.reset(fd);
   if (!process_) return;

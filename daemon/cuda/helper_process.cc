@@ -3,13 +3,13 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "base/codec.h"
+#include "base/linux.h"
 #include "base/spawn.h"
 
 namespace huddle::daemon::cuda {
@@ -45,7 +45,7 @@ HelperProcess::HelperProcess(EventLoop& loop, const Launch& launch, OnExit on_ex
   channel_ = UnixChannel(Descriptor(ends[0]));
   pid_ = spawn_helper(launch, Descriptor(ends[1]));
   // The helper's end of the socket has just been closed, so this cannot run out of descriptors.
-  process_.reset(static_cast<int>(syscall(SYS_pidfd_open, pid_, 0)));
+  process_.reset(open_pidfd(pid_));
   if (process_) process_watch_.emplace(loop, process_.get(), EPOLLIN, [this](auto) { reap(); });
   socket_watch_.emplace(loop, channel_.fd(), EPOLLIN, [this](std::uint32_t) {
     read();

@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <optional>
 
+#include "base/linux.h"
+
 namespace huddle::client {
 namespace {
 
@@ -102,8 +104,8 @@ void copy_chosen(const ForkSource& source, const SegmentUsage& usage) {
 }
 
 bool read_range(int fd, SegmentRange range, std::byte* destination) {
-  // Faulting all pages in at once is quicker than one by one. Before Linux 5.14 this does nothing.
-  madvise(destination, range.bytes(), MADV_POPULATE_WRITE);
+  // Faulting all pages in at once is quicker than one by one.
+  madvise(destination, range.bytes(), kPopulateWrite);
   for (std::size_t done = 0; done < range.bytes();) {
     const ssize_t bytes =
         pread(fd, destination + done, range.bytes() - done, static_cast<off_t>(range.begin + done));

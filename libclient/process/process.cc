@@ -1,10 +1,10 @@
 #include "libclient/process/process.h"
 
 #include <poll.h>
-#include <sys/syscall.h>
 
 #include <filesystem>
 
+#include "base/linux.h"
 #include "base/machine.h"
 #include "base/unix_channel.h"
 
@@ -27,8 +27,7 @@ std::string Process::describe() const { return concat("pid ", pid, " on ", plain
 
 ProcessWatch::ProcessWatch(const Process& process) {
   if (process.pid_namespace == 0 || !process.shares_pids_with(Process::self())) return;
-  pidfd_ =
-      open_descriptor([&] { return static_cast<int>(syscall(SYS_pidfd_open, process.pid, 0)); });
+  pidfd_ = open_descriptor([&] { return open_pidfd(process.pid); });
   was_gone_ = !pidfd_ && errno == ESRCH;
 }
 

@@ -9,6 +9,7 @@
 #include <list>
 
 #include "base/codec.h"
+#include "base/linux.h"
 #include "base/unix_channel.h"
 #include "daemon/cuda/helper/steps.h"
 
@@ -142,7 +143,7 @@ class Helper {
 int run_helper() {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   prctl(PR_SET_NAME, "huddled-cuda");
-  closefrom(kHelperSocket + 1);
+  close_from(kHelperSocket + 1);
   Helper helper;
   try {
     helper.serve();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/linux.h"
 #include "base/text.h"
 #include "kernels/types.h"
 #include "shm/collective/slicing.h"
@@ -71,10 +72,9 @@ Entries Merge::run() const {
 
   const std::uint64_t stride = row_bytes(to);
   Entries merged(distinct, stride, to);
-  // Faulting the pages in at once takes half as long as doing so one by one. Before Linux 5.14,
-  // this call does nothing.
+  // Faulting the pages in at once takes half as long as doing so one by one.
   if (to == kernels::Contents::kElements) {
-    madvise(merged.bytes().data(), merged.bytes().size(), MADV_POPULATE_WRITE);
+    madvise(merged.bytes().data(), merged.bytes().size(), kPopulateWrite);
   }
   std::byte* key = merged.bytes().data();
   std::byte* destination = merged.rows();
