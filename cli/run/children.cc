@@ -11,9 +11,10 @@
 #include <fstream>
 #include <sstream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/error.h"
+#include "base/linux.h"
 
 namespace huddle::cli {
 namespace {
@@ -40,9 +41,7 @@ int Exit::code() const {
 
 std::string Exit::describe() const {
   if (!WIFSIGNALED(status)) return fmt::format("exited with status {}", code());
-  const char* name = sigabbrev_np(WTERMSIG(status));
-  return name != nullptr ? fmt::format("was killed by SIG{}", name)
-                         : fmt::format("was killed by signal {}", WTERMSIG(status));
+  return "was killed by " + signal_name(WTERMSIG(status));
 }
 
 void adopt_orphans() {

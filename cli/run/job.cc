@@ -8,6 +8,7 @@
 
 #include "base/environment.h"
 #include "base/machine.h"
+#include "base/socket_address.h"
 #include "base/spawn.h"
 #include "cli/errors.h"
 
@@ -41,6 +42,21 @@ pid_t start_child(Command command, bool keeps_input, pid_t process_group = 0) {
   return pid;
 }
 
+/// Binds a free port of loopback without listening. The kernel then gives the port to nobody who
+/// asks for a free one, but PyTorch's store can still listen on it.
+Descriptor reserve_port() {
+  SocketAddress address;
+  address.v4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  const char* const action = "cannot find a port for MASTER_PORT";
+  Descriptor socket(open_tcp_socket(address), action);
+  const int on = 1;
+  if (bind(socket.get(), address.get(), address.size()) != 0 ||
+      setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0) {
+    throw system_error(action);
+  }
+  return socket;
+}
+
 /// The first `ranks % nodes` nodes have one rank more than the rest.
 int first_rank(int node, const LaunchSettings& settings) {
   return node * (settings.ranks / settings.nodes) + std::min(node, settings.ranks % settings.nodes);
@@ -50,6 +66,7 @@ int first_rank(int node, const LaunchSettings& settings) {
 
 int Job::run() {
   try {
+    master_port_ = reserve_port();
     const std::vector<std::string> metrics_addresses = start_daemons();
     if (exit_code_ == 0) {
       for (int node = 0; node < settings_.nodes; ++node) start_ranks(node, metrics_addresses[node]);
@@ -116,15 +133,32 @@ void Job::start_ranks(int node, const std::string& metrics_address) {
   const int first = first_rank(node, settings_);
   const int end = first_rank(node + 1, settings_);
   Command command{.arguments = settings_.program};
-  command.environment = {{"WORLD_SIZE", std::to_string(settings_.ranks)},
-                         {"LOCAL_WORLD_SIZE", std::to_string(end - first)},
-                         {"HUDDLE_SOCKET", workspace_.socket(node)},
-                         {"HUDDLE_STORE", workspace_.store_url()},
-                         {"HUDDLE_METRICS_URL", std::nullopt}};
+  // All but the last three are torchrun's.
+  command.environment = {
+      {"WORLD_SIZE", std::to_string(settings_.ranks)},
+      {"GROUP_RANK", std::to_string(node)},
+      {"GROUP_WORLD_SIZE", std::to_string(settings_.nodes)},
+      {"ROLE_NAME", "default"},
+      {"ROLE_WORLD_SIZE", std::to_string(settings_.ranks)},
+      {"MASTER_ADDR", "127.0.0.1"},
+      {"MASTER_PORT", std::to_string(SocketAddress::local_end(master_port_.get()).port())},
+      {"TORCHELASTIC_RUN_ID", workspace_.name()},
+      {"TORCHELASTIC_RESTART_COUNT", "0"},
+      {"TORCHELASTIC_MAX_RESTARTS", "0"},
+      {"TORCHELASTIC_USE_AGENT_STORE", "False"},
+      {"LOCAL_WORLD_SIZE", std::to_string(end - first)},
+      {"HUDDLE_SOCKET", workspace_.socket(node)},
+      {"HUDDLE_STORE", workspace_.store_url()},
+      {"HUDDLE_METRICS_URL", std::nullopt}};
   if (!settings_.metrics_host.empty()) {
     command.environment["HUDDLE_METRICS_URL"] = fmt::format("http://{}/metrics", metrics_address);
   }
+  // As under torchrun, so that each rank does not start a thread for every core.
+  if (settings_.ranks > 1 && environment_variable("OMP_NUM_THREADS").empty()) {
+    command.environment["OMP_NUM_THREADS"] = "1";
+  }
   for (int rank = first; rank < end; ++rank) {
+    command.environment["ROLE_RANK"] = std::to_string(rank);
     command.environment["RANK"] = std::to_string(rank);
     command.environment["LOCAL_RANK"] = std::to_string(rank - first);
     rank_of_process_[start_child(command, /*keeps_input=*/rank == 0, launcher_.process_group)] =

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/descriptor.h"
 #include "cli/run/children.h"
 #include "cli/run/launch.h"
 #include "cli/run/notify_socket.h"
@@ -55,6 +56,8 @@ class Job {
   const LaunchSettings& settings_;
   const Workspace& workspace_;
   const Launcher& launcher_;
+  /// Keeps MASTER_PORT for this job.
+  Descriptor master_port_;
 
   // The daemons and ranks that are still running, by pid.
   std::map<pid_t, int> node_of_daemon_;

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/environment.h"
 #include "base/error.h"

@@ -16,6 +16,8 @@ class Workspace {
   std::string notify_socket(int node) const;
   std::string log(int node) const;
   std::string store_url() const;
+  /// The folder's own name, which no other running job has.
+  std::string name() const { return path_.substr(path_.rfind('/') + 1); }
 
   void remove() const noexcept;
 

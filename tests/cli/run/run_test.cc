@@ -48,6 +48,13 @@ TEST_F(HuddleRun, PlacesRanksOnNodesInBlocks) {
                            "3/5 1/2 node-1.sock", "4/5 0/1 node-2.sock"));
 }
 
+TEST_F(HuddleRun, SetsTorchrunsVariables) {
+  const Outcome outcome = run(job({"-n", "2", "--nodes", "2"}, R"(
+    test "$MASTER_PORT" -gt 0 && test -n "$TORCHELASTIC_RUN_ID" && test "$OMP_NUM_THREADS" || exit
+    echo $GROUP_RANK/$GROUP_WORLD_SIZE $ROLE_RANK/$ROLE_WORLD_SIZE $MASTER_ADDR)"));
+  EXPECT_THAT(lines(outcome.output), UnorderedElementsAre("0/2 0/2 127.0.0.1", "1/2 1/2 127.0.0.1"));
+}
+
 TEST_F(HuddleRun, GivesAnEmptyStoreInAPrivateDirectory) {
   const Outcome outcome = run(job({"-n", "1"}, R"(
     store=${HUDDLE_STORE#file://}
