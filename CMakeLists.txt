@@ -3,7 +3,7 @@ project(huddle VERSION 0.1.0 LANGUAGES C CXX
         DESCRIPTION "Collective communication as a node service")
 
 option(BUILD_TESTING "Build the tests" ON)
-option(HUDDLE_PYTHON "Build the PyTorch backend, and install as a Python package" OFF)
+option(HUDDLE_PYTHON "Build the extension modules, and install as a Python package" OFF)
 option(HUDDLE_CUDA_KERNEL "Build the GPU's reduction kernel, if there is an nvcc" ON)
 set(HUDDLE_CUDA_ARCHITECTURES "" CACHE STRING "To build it for, oldest first, as in 80;90")
 option(HUDDLE_WERROR "Treat compiler warnings as errors" OFF)
@@ -22,6 +22,7 @@ find_package(Threads REQUIRED)
 add_compile_definitions(HUDDLE_RELEASE="${PROJECT_VERSION}")
 
 include(cmake/folders.cmake)
+include(cmake/notices.cmake)
 
 add_subdirectory(base)
 add_subdirectory(shm)

@@ -1,5 +1,6 @@
 # Copies the shared libraries that `programs` need to `destination`, so that they run on a machine
-# that has only the C and C++ runtimes. `left_out` may hold more patterns to exclude.
+# that has only the C and C++ runtimes, and lists them in `libraries`. `left_out` may hold more
+# patterns to exclude.
 
 file(GET_RUNTIME_DEPENDENCIES
   EXECUTABLES ${programs}

@@ -49,8 +49,12 @@ function(huddle_folder path)
     return()
   endif()
   # -O3 takes twice as long as -O2. Only the kernels' variants, which are not folders, gain from it.
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:$<IF:$<BOOL:${folder_COLD}>,-O1,-O2>>)
-  target_precompile_headers(${target} REUSE_FROM huddle_precompiled)
+  set(level O2)
+  if(folder_COLD)
+    set(level O1)
+  endif()
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-${level}>)
+  target_precompile_headers(${target} REUSE_FROM huddle_precompiled_${level})
 endfunction()
 
 # The same as UNOPTIMISED, for single files.
@@ -61,10 +65,15 @@ endfunction()
 # Parsing the standard library, base/ and shm/ would otherwise take much of each folder's time. This
 # can hide a missing #include, which scripts/lint and Bazel find because they do not precompile.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cc CONTENT "")
-add_library(huddle_precompiled OBJECT ${PROJECT_BINARY_DIR}/empty.cc)
 set(huddle_standard_headers
   <algorithm> <array> <atomic> <chrono> <condition_variable> <deque> <filesystem> <functional> <map>
   <memory> <mutex> <optional> <set> <span> <string> <thread> <unordered_map> <variant> <vector>)
 file(GLOB_RECURSE huddle_common_headers CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/base/*.h ${PROJECT_SOURCE_DIR}/shm/*.h)
-target_precompile_headers(huddle_precompiled PRIVATE ${huddle_standard_headers} ${huddle_common_headers})
+# From release 13 on, GCC refuses a header that was precompiled at another level.
+foreach(level O1 O2)
+  add_library(huddle_precompiled_${level} OBJECT ${PROJECT_BINARY_DIR}/empty.cc)
+  target_compile_options(huddle_precompiled_${level} PRIVATE $<$<CONFIG:Release>:-${level}>)
+  target_precompile_headers(huddle_precompiled_${level} PRIVATE
+                            ${huddle_standard_headers} ${huddle_common_headers})
+endforeach()

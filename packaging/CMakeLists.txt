@@ -7,6 +7,7 @@ install(FILES ${units}/huddled.service ${units}/huddled.socket
         DESTINATION /lib/systemd/system ${service})
 install(FILES ${units}/huddle.sysusers DESTINATION lib/sysusers.d RENAME huddle.conf ${service})
 install(FILES ${units}/huddled.toml DESTINATION /etc/huddle ${service})
+huddle_install_notices(${CMAKE_INSTALL_DOCDIR} OPTIONS ${service})
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Huddle project" CACHE STRING "The packages' Maintainer field")

@@ -12,7 +12,7 @@ build_needs=(
   libzmq3-dev cppzmq-dev:/usr/include/zmq.hpp libboost-dev prometheus-cpp-dev libssl-dev
   libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libsystemd-dev
 )
-package_needs=(dpkg-dev:dpkg-shlibdeps file:file)
+package_needs=(dpkg-dev:dpkg-shlibdeps file:file python3:python3)
 test_needs=("${build_needs[@]}" "${package_needs[@]}" libgtest-dev libgmock-dev curl:curl ccache:ccache
   redis-server:redis-server mpich:mpirun.mpich iproute2:ip nftables:nft openssl:openssl
   prometheus:promtool systemd-container:systemd-nspawn systemd:systemd-analyze groff-base:groff)
@@ -37,6 +37,16 @@ is_met() {
   fi
 }
 
+# Older releases of Debian and Ubuntu lack toml++.
+require_recent_release() {
+  local id version
+  read -r id version < <(sh -c '. /etc/os-release && echo "$ID" "${VERSION_ID%%.*}"')
+  if [[ -n $version && ($id == debian && $version -lt 12 || $id == ubuntu && $version -lt 24) ]]; then
+    die "building from source needs Debian 12 or Ubuntu 24.04, or later. Here, install a wheel:" \
+      "scripts/wheel makes one on this system too"
+  fi
+}
+
 # install_missing NEED...
 install_missing() {
   local need missing=()
@@ -50,6 +60,8 @@ install_missing() {
     say "if a step fails, install your system's equivalents of: ${missing[*]}"
     return 0
   fi
+
+  [[ " ${missing[*]} " != *" libtomlplusplus-dev "* ]] || require_recent_release
 
   local advice="as root, run: apt-get update && apt-get install ${missing[*]}"
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)

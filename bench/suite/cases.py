@@ -27,7 +27,7 @@ class Entrant:
 
     @property
     def has_daemon(self) -> bool:
-        return self.program == "huddle" or self.setting == "huddle"
+        return self.program in ("huddle", "numpy") or self.setting == "huddle"
 
     def describe(self) -> str:
         words = [self.setting, *(f"{name}={value}" for name, value in self.variables.items())]
@@ -137,6 +137,23 @@ CASES = (
             Entrant("memory floor", "memory_floor"),
         ),
         comparisons=(Comparison("Huddle shared", MPIS), Comparison("Huddle private", MPIS)),
+    ),
+    Case(
+        "numpy",
+        "NumPy, 1 node, 2 ranks",
+        ranks=2,
+        nodes=1,
+        trials=tuple(sweep(400, SIZES[:-1])),
+        entrants=(
+            Entrant("Huddle, out=", "numpy", "out"),
+            Entrant("Huddle, new array", "numpy", "new array"),
+            *(replace(it, name="mpi4py on Open MPI", setting="mpi4py") for it in open_mpi("sm")),
+            Entrant("mpi4py on MPICH", "mpich", "mpi4py", {"UCX_TLS": "self,sm"}),
+        ),
+        comparisons=tuple(
+            Comparison(name, ("mpi4py on Open MPI", "mpi4py on MPICH"))
+            for name in ("Huddle, out=", "Huddle, new array")
+        ),
     ),
     Case(
         "four",

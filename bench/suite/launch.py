@@ -125,6 +125,8 @@ class Launch:
         arguments = [str(self.directory), machine.address, self.entrant.setting]
         if self.entrant.program == "torch":
             return [sys.executable, "-m", "bench.pytorch", *arguments]
+        if self.entrant.program == "numpy" or self.entrant.setting == "mpi4py":
+            return [sys.executable, "-m", "bench.arrays", *arguments]
         return [str(self.entrant.build / f"bench/time_{self.entrant.program}"), *arguments]
 
     def start_daemons(self, machines: list[Machine]) -> None:
@@ -156,7 +158,8 @@ class Launch:
         for rank in range(self.case.ranks):
             command += [":"] if rank else []
             command += ["-n", "1", *self.binding(rank, True), *self.program(machine)]
-        return [self.start(command, {})]
+        library = ROOT / f"build/mpi/{program}/lib/libmpi.so"
+        return [self.start(command, {"MPI4PY_LIBMPI": str(library), "OMP_NUM_THREADS": "1"})]
 
     def start_ranks(self, machines: list[Machine]) -> list[subprocess.Popen[bytes]]:
         if self.entrant.program in ("openmpi", "mpich"):

@@ -1,11 +1,12 @@
-"""Huddle as a backend for ``torch.distributed``.
+"""Huddle's collectives on NumPy arrays, and its backend for ``torch.distributed``.
 
-``init_process_group("huddle")`` works without importing this module. The module only adds
-``empty``, which makes tensors that collectives use without a copy.
+``join`` gives a group whose methods take arrays, and needs no PyTorch. The backend needs no import
+of this module, which only adds ``empty`` for it.
 """
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,9 +15,28 @@ from huddle._build import VERSION
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["__version__", "empty"]
+    from huddle._arrays import Error, Group, Pending, array, join
+else:
+    # NumPy takes a while to import and starts threads, so it waits until it is needed.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'huddle' has no attribute {name!r}")
+        from huddle import _arrays
+
+        return globals().setdefault(name, getattr(_arrays, name))
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+__all__ = ["Error", "Group", "Pending", "__version__", "array", "empty", "get_include", "join"]
 
 __version__: str = VERSION
+
+
+def get_include() -> str:
+    """The folder of the C and C++ headers. The library is in ``lib`` beside it."""
+    return os.path.join(os.path.dirname(__file__), "include")
 
 
 def empty(
@@ -30,8 +50,8 @@ def empty(
     """
     import torch
 
-    from huddle._loader import load_native
+    from huddle._pytorch import shim
 
     # Let PyTorch parse the arguments, so that they mean the same and give the same errors.
     model = torch.empty(*size, dtype=dtype, device="meta")  # type: ignore[arg-type]
-    return load_native().empty(model.shape, model.dtype).requires_grad_(requires_grad)
+    return shim.load().empty(model.shape, model.dtype).requires_grad_(requires_grad)

@@ -1,3 +1,2 @@
 # The build writes this module.
 VERSION: str
-TORCH_VERSION: str

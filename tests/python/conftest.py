@@ -1,4 +1,5 @@
 import contextlib
+import os
 import tempfile
 from pathlib import Path
 
@@ -6,7 +7,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Daemon, Job  # noqa: E402
+import huddle  # noqa: E402
+from harness import WAIT_TIMEOUT, Daemon, Job, eventually, sockets_in  # noqa: E402
 
 
 @contextlib.contextmanager
@@ -42,6 +44,20 @@ def run_with_few_calls(request, tmp_path):
 
 
 @pytest.fixture
+def on_arrays(run):
+    """Runs `body(group)` on each rank of a group of the NumPy API."""
+
+    def run_on_arrays(body, size=4, timeout=WAIT_TIMEOUT):
+        def main(rank, size):
+            with huddle.join(rank, size, store=run.url, timeout=timeout) as group:
+                body(group)
+
+        run(main, size, join=False)
+
+    return run_on_arrays
+
+
+@pytest.fixture
 def run_on_one_daemon(daemons, tmp_path):
     return Job(daemons[:1], tmp_path)
 
@@ -51,3 +67,13 @@ def run_on_own_daemons(tmp_path):
     """Runs a job on daemons that no other test uses, so that it may kill or stop them."""
     with two_daemons() as started:
         yield Job(started, tmp_path)
+
+
+@pytest.fixture
+def outside():
+    """Options for subprocess that run a program as a user would, with its own private daemons."""
+    with tempfile.TemporaryDirectory() as folder:
+        keep = {name: os.environ[name] for name in ["PATH", "HOME"] if name in os.environ}
+        yield {"cwd": folder, "env": {**keep, "TMPDIR": folder}}
+        # A private daemon exits by itself, and removes its folder.
+        eventually(lambda: not sockets_in(folder))

@@ -1,6 +1,7 @@
 """Runs tests on real daemons, with a real process for each rank."""
 
 import contextlib
+import glob
 import itertools
 import multiprocessing
 import multiprocessing.connection
@@ -9,6 +10,7 @@ import re
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 import traceback
 import urllib.request
@@ -27,9 +29,24 @@ LONG = 1800
 SCRIPTS = Path(sys.executable).parent
 DAEMON = os.environ.get("HUDDLE_TEST_DAEMON", SCRIPTS / "huddled")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_ddp.py"
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+ON_LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
+# The tests use the newest names of PyTorch's functions.
+for new, old in [
+    ("all_gather_single", dist.all_gather_into_tensor),
+    ("reduce_scatter_single", dist.reduce_scatter_tensor),
+    ("set_timeout", lambda *args: dist.distributed_c10d._set_pg_timeout(*args)),
+]:
+    vars(dist).setdefault(new, old)
 
 # Ranks are forked, because a fresh interpreter spends seconds importing PyTorch.
 processes = multiprocessing.get_context("fork")
+
+
+def since(release, reason):
+    """Skips a test on earlier releases of PyTorch."""
+    return pytest.mark.skipif(torch.__version__ < release, reason=f"before {release}, {reason}")
 
 
 def expect_working(size):
@@ -55,9 +72,13 @@ def assert_same(actual, expected):
 
 def is_shared(tensor):
     """Whether the tensor lies in memory that a daemon can map."""
+    return is_shared_address(tensor.data_ptr())
+
+
+def is_shared_address(address):
     for line in Path("/proc/self/maps").read_text().splitlines():
         begin, end = (int(bound, 16) for bound in line.split()[0].split("-"))
-        if begin <= tensor.data_ptr() < end:
+        if begin <= address < end:
             return "huddle-heap" in line
     return False
 
@@ -215,8 +236,8 @@ def running(command, **options):
             process.terminate()
 
 
-def output_of(process):
-    output = process.communicate(timeout=3 * WAIT_TIMEOUT)[0]
+def output_of(process, timeout=3 * WAIT_TIMEOUT):
+    output = process.communicate(timeout=timeout)[0]
     assert process.returncode == 0, output
     return output
 
@@ -224,3 +245,12 @@ def output_of(process):
 def run_program(*command, **options):
     with running(command, **options) as process:
         return output_of(process)
+
+
+def sockets_in(folder):
+    # Path.glob raises if a daemon removes its folder during the search.
+    return glob.glob("huddle-*/*.sock", root_dir=folder)
+
+
+def python(script, outside):
+    return run_program(sys.executable, "-c", textwrap.dedent(script), **outside)

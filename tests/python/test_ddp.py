@@ -1,5 +1,9 @@
 """DistributedDataParallel and ZeRO give the same results as one process."""
 
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -9,7 +13,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
-from harness import is_shared
+from harness import Milestone, is_shared
 from training import (
     BATCH,
     STEPS,
@@ -102,6 +106,76 @@ def test_power_sgd_under_join(run):
         dist.all_gather(weights, model.module[2].weight.detach())
         assert weights[0].isfinite().all()
         assert torch.equal(*weights)
+
+    run(body, 2)
+
+
+@pytest.mark.parametrize("compression", ["fp16", "power_sgd"])
+def test_a_backward_pass_goes_on_while_its_hooks_calls_wait(run, compression):
+    reached_first_layer = Milestone()
+
+    def body(rank, size):
+        if compression == "fp16":
+            model = DistributedDataParallel(make_model(), **SMALL_BUCKETS)
+            model.register_comm_hook(None, default_hooks.fp16_compress_hook)
+        else:
+            model, _ = with_power_sgd(None)
+        # DDP makes its several buckets in the second step, and PowerSGD starts in the third.
+        train(model, [rank], steps=range(3))
+        loss = loss_of(model, batch(0, [rank]))
+        if rank == 0:
+            loss.register_hook(
+                lambda _: torch.autograd.Variable._execution_engine.queue_callback(
+                    reached_first_layer.reach
+                )
+            )
+        else:
+            reached_first_layer.wait()
+        loss.backward()
+
+    run(body, 2)
+
+
+def test_collectives_from_callbacks_and_from_the_backward_pass_keep_one_order(run):
+    def body(rank, size):
+        def exchange(value):
+            dist.all_gather(seen := [torch.zeros(1) for _ in range(size)], torch.tensor([value]))
+            assert all(it == value for it in seen)
+
+        def in_two_steps(_state, bucket):
+            index = float(bucket.index())
+
+            def second_step(first):
+                time.sleep(random.random() / 200)
+                exchange(index)
+                return first.value()[0] / size
+
+            time.sleep(random.random() / 200)
+            return dist.all_reduce(bucket.buffer(), async_op=True).get_future().then(second_step)
+
+        random.seed(rank)
+        model = DistributedDataParallel(make_model(), **SMALL_BUCKETS)
+        model.register_comm_hook(None, in_two_steps)
+        model.module[0].weight.register_hook(lambda _: exchange(-1.0))
+        assert_same_weights(train(model, [rank]), train(make_model(), range(size)))
+
+    run(body, 2)
+
+
+def test_a_hook_may_leave_its_collective_to_another_thread(run):
+    def body(rank, size):
+        def on_a_thread(pool, bucket):
+            counting = dist.all_reduce(ranks := torch.ones(1), async_op=True).get_future()
+
+            def average():
+                dist.all_reduce(bucket.buffer())
+                return bucket.buffer() / ranks
+
+            return counting.then(lambda _: pool.submit(average).result())
+
+        model = DistributedDataParallel(make_model(), **SMALL_BUCKETS)
+        model.register_comm_hook(ThreadPoolExecutor(1), on_a_thread)
+        assert_same_weights(train(model, [rank]), train(make_model(), range(size)))
 
     run(body, 2)
 

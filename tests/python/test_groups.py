@@ -198,18 +198,6 @@ def test_destroying_does_not_wait_for_a_receive_that_nobody_answers(run):
     run(body, 2, timeout=1800)
 
 
-def test_a_destroyed_group_says_so(run):
-    def body(rank, size):
-        group = dist.new_group()
-        dist.destroy_process_group(group)
-        with pytest.raises(ValueError, match="not initialized") as raised:
-            dist.all_reduce(torch.ones(1), group=group)
-        assert "has been destroyed" in str(raised.value.__context__)
-        assert sum_of_ranks() == 1
-
-    run(body, 2)
-
-
 def test_groups_of_different_members_that_get_the_same_name_never_mix(run):
     def body(rank, size):
         ranks = [0, 1] if rank < 2 else [2, 3]

@@ -15,29 +15,8 @@ import pytest
 import torch
 
 import huddle
-from harness import EXAMPLE, SCRIPTS, eventually, output_of, run_program, running
+from harness import EXAMPLE, ON_LOOPBACK, SCRIPTS, TORCHRUN, eventually, output_of, python, run_program, running, sockets_in
 
-PACKAGE = Path(huddle.__file__).parent
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
-
-
-@pytest.fixture
-def outside():
-    """Options for subprocess that run a program as a user would, with its own private daemons."""
-    with tempfile.TemporaryDirectory() as folder:
-        keep = {name: os.environ[name] for name in ["PATH", "HOME"] if name in os.environ}
-        yield {"cwd": folder, "env": {**keep, "TMPDIR": folder}}
-        # A private daemon exits by itself, and removes its folder.
-        eventually(lambda: not sockets_in(folder))
-
-
-def sockets_in(folder):
-    # Path.glob raises if a daemon removes its folder during the search.
-    return glob.glob("huddle-*/*.sock", root_dir=folder)
-
-
-def python(script, outside):
-    return run_program(sys.executable, "-c", textwrap.dedent(script), **outside)
 
 
 def assert_learned(output):
@@ -45,8 +24,12 @@ def assert_learned(output):
 
 
 def test_the_example_trains_under_torchrun(outside):
-    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    assert_learned(run_program(*TORCHRUN, *rendezvous, "--nproc-per-node=2", EXAMPLE, **outside))
+    assert_learned(run_program(*TORCHRUN, *ON_LOOPBACK, "--nproc-per-node=2", EXAMPLE, **outside))
+
+
+def test_the_example_trains_under_huddle_run(outside):
+    job = [SCRIPTS / "huddle", "run", "-n", "2", "--nodes", "2", "--"]
+    assert_learned(run_program(*job, sys.executable, EXAMPLE, **outside))
 
 
 @contextlib.contextmanager
@@ -81,36 +64,6 @@ def test_two_agents_in_two_namespaces_train_together_on_private_daemons(outside)
         outputs = [output_of(agent) for agent in agents]
     assert daemons == 2
     assert_learned(outputs[0])
-
-
-def test_importing_loads_no_pytorch_and_registering_starts_no_thread(outside):
-    script = """
-        import os, sys
-        import huddle
-        assert "torch" not in sys.modules and len(os.listdir("/proc/self/task")) == 1
-        import torch.distributed as dist
-        before = os.listdir("/proc/self/task")
-        assert dist.is_backend_available("huddle")
-        huddle.empty(3)
-        assert os.listdir("/proc/self/task") == before
-        print(huddle.__version__)
-        """
-    assert python(script, outside).split()[-1] in run_program(SCRIPTS / "huddle", "--version")
-
-
-def test_a_build_for_another_pytorch_says_so(outside):
-    copy = Path(outside["cwd"]) / "huddle"
-    shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__", "bundled"))
-    release = torch.__version__.partition("+")[0]
-    (copy / "_build.py").write_text((copy / "_build.py").read_text().replace(release, "2.9.1"))
-    script = """
-        import torch.distributed as dist
-        try:
-            dist.init_process_group("huddle", store=dist.HashStore(), rank=0, world_size=1)
-        except ImportError as error:
-            print(error)
-        """
-    assert f"built for PyTorch 2.9.1, but this is PyTorch {release}" in python(script, outside)
 
 
 def test_a_script_may_end_with_calls_pending_and_no_destroy(outside):
@@ -178,17 +131,3 @@ def test_exit_handlers_may_use_futures_and_the_exit_waits_for_callbacks(outside)
         dist.init_process_group("huddle", store=dist.HashStore(), rank=0, world_size=1)
         """
     assert python(script, outside) == "the end\n"
-
-
-def test_the_programs_need_only_the_c_and_cpp_runtimes_of_the_system():
-    runtimes = re.compile(r"lib(c|m|dl|rt|pthread|resolv|util|gcc_s|stdc\+\+)\.so")
-    for program in ["huddled", "huddle"]:
-        found = re.findall(r"(\S+) => (\S+)", run_program("ldd", PACKAGE / "bin" / program))
-        others = [Path(path).resolve() for name, path in found if not runtimes.match(name)]
-        assert others
-        assert all(path.is_relative_to(PACKAGE.resolve()) for path in others), found
-
-
-def test_the_command_comes_with_the_package(outside):
-    bench = ["bench", "allreduce", "-n", "2", "--nodes", "2", "-b", "1K", "-e", "1K"]
-    assert "busbw" in run_program(SCRIPTS / "huddle", *bench, **outside)

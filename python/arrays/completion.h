@@ -1,0 +1,68 @@
+// How a call that has ended wakes an event loop. The library reports the end on any thread, which
+// must not wait for the GIL.
+#pragma once
+
+#include <sys/eventfd.h>
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "base/descriptor.h"
+
+namespace huddle::arrays {
+
+/// Collects the tokens of the calls that one event loop awaits. Its descriptor is readable while it
+/// has any.
+class Waker {
+ public:
+  int fileno() const { return event_.get(); }
+
+  void post(std::uint64_t token) {
+    const std::lock_guard lock(mutex_);
+    tokens_.push_back(token);
+    eventfd_write(event_.get(), 1);
+  }
+
+  std::vector<std::uint64_t> take() {
+    const std::lock_guard lock(mutex_);
+    eventfd_t ignored = 0;
+    eventfd_read(event_.get(), &ignored);
+    return std::exchange(tokens_, {});
+  }
+
+ private:
+  const Descriptor event_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot await a call"};
+  std::mutex mutex_;
+  std::vector<std::uint64_t> tokens_;
+};
+
+/// Whether one call has ended, and who is waiting to hear of it.
+class Completion {
+ public:
+  bool has_ended() {
+    const std::lock_guard lock(mutex_);
+    return has_ended_;
+  }
+
+  void end() {
+    const std::lock_guard lock(mutex_);
+    has_ended_ = true;
+    for (const auto& [waker, token] : std::exchange(waiters_, {})) waker->post(token);
+  }
+
+  void then_post(std::shared_ptr<Waker> waker, std::uint64_t token) {
+    const std::lock_guard lock(mutex_);
+    if (has_ended_) return waker->post(token);
+    waiters_.emplace_back(std::move(waker), token);
+  }
+
+ private:
+  std::mutex mutex_;
+  bool has_ended_ = false;
+  std::vector<std::pair<std::shared_ptr<Waker>, std::uint64_t>> waiters_;
+};
+
+}  // namespace huddle::arrays

@@ -1,0 +1,76 @@
+"""HUDDLE_REPLACE_GLOO, in fresh interpreters that do not import Huddle."""
+
+import contextlib
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import output_of, python, running
+
+ANNOUNCEMENT = "huddle: serving this job's Gloo groups, because HUDDLE_REPLACE_GLOO is set\n"
+
+
+def run_two_ranks(arguments, outside, *variables):
+    with contextlib.ExitStack() as stack:
+        ranks = []
+        for rank, own in enumerate(variables):
+            environment = outside["env"] | {"HUDDLE_REPLACE_GLOO": "1", "RANK": str(rank)} | own
+            command = [sys.executable, *arguments]
+            ranks.append(stack.enter_context(running(command, env=environment, cwd=outside["cwd"])))
+        return [output_of(rank) for rank in ranks]
+
+
+def test_huddle_serves_every_request_for_gloo_and_rank_0_says_so_once(run_on_own_daemons, outside):
+    daemons = run_on_own_daemons.daemons
+    program = [Path(__file__).with_name("gloo_user.py"), "store"]
+    outputs = run_two_ranks(program, outside, *({"HUDDLE_SOCKET": str(it.socket)} for it in daemons))
+    assert [output.count(ANNOUNCEMENT) for output in outputs] == [1, 0]
+    for output, daemon in zip(outputs, daemons, strict=True):
+        assert "made 10 sums" in output
+        assert daemon.metric("huddle_operations_total", 'op="reduce"') == 10
+
+
+def test_a_group_that_is_built_by_hand_spans_two_jobs(outside):
+    script = """if True:
+        import os, torch, torch.distributed as dist
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        group = dist.ProcessGroupGloo(dist.FileStore("store"), int(os.environ["RANK"]), 2)
+        group.allreduce([total := torch.ones(1)]).wait()
+        print(total.item())
+        """
+    jobs = [{"TORCHELASTIC_RUN_ID": "trainer"}, {"SLURM_JOB_ID": "7"}]
+    assert run_two_ranks(["-c", script], outside, *jobs) == [ANNOUNCEMENT + "2.0\n"] * 2
+
+
+def test_pytorchs_debug_mode_and_rpc_work(outside):
+    script = """if True:
+        import os, torch, torch.distributed as dist, torch.distributed.rpc as rpc
+        rank = int(os.environ["RANK"])
+        dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+        dist.all_reduce(total := torch.ones(1), group=dist.new_group())
+        options = rpc.TensorPipeRpcBackendOptions(init_method=f"file://{os.getcwd()}/rpc")
+        rpc.init_rpc(f"worker{rank}", rank=rank, world_size=2, rpc_backend_options=options)
+        print("total", rpc.rpc_sync(1 - rank, torch.add, (total, 1)).item())
+        rpc.shutdown()
+        """
+    variables = {"TORCH_DISTRIBUTED_DEBUG": "DETAIL", "TP_SOCKET_IFNAME": "lo"}
+    assert all("total 3.0" in it for it in run_two_ranks(["-c", script], outside, *[variables] * 2))
+
+
+def test_a_devices_interface_is_used(outside):
+    script = """
+        import torch.distributed as dist
+        options = dist.ProcessGroupGloo._Options()
+        options._devices = [dist.ProcessGroupGloo.create_device(interface="absent0")]
+        dist.ProcessGroupGloo(dist.HashStore(), 0, 1, options)
+        """
+    outside["env"]["HUDDLE_REPLACE_GLOO"] = "1"
+    with pytest.raises(AssertionError, match=r'is "absent0", but the interfaces that are up are'):
+        python(script, outside)
+
+
+def test_a_value_that_means_nothing_is_an_error(outside):
+    outside["env"]["HUDDLE_REPLACE_GLOO"] = "maybe"
+    with pytest.raises(AssertionError, match="HUDDLE_REPLACE_GLOO is 'maybe', but must be 1 or 0"):
+        python("import torch", outside)
