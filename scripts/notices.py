@@ -63,7 +63,9 @@ def main() -> None:
         packages.add(found or Package(file.name, ()))
     output = sys.stdout.buffer
     output.write(b"Huddle contains or comes with these libraries, each under its own licence.\n")
-    for title, licences in sorted({package.title: package for package in sorted(packages)}.values()):
+    for title, licences in sorted(
+        {package.title: package for package in sorted(packages)}.values()
+    ):
         output.write(f"\n{'=' * 100}\n{title}\n{'=' * 100}\n\n".encode())
         output.write(b"\n".join(map(Path.read_bytes, licences)))
         if not licences:

@@ -26,7 +26,7 @@ def run() -> None:
 
 
 def devices() -> list[str]:
-    """The devices that the name "huddle" claims. PyTorch takes a claim to mean that there is one."""
+    """The devices that the name "huddle" claims. PyTorch takes a claim to mean that one exists."""
     # PyTorch for ROCm calls its devices "cuda" too, but the library would not know their memory.
     # Asking CUDA itself would be slow, and would break it in forked children.
     has_driver = any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg", "/dev/nvhost-gpu"]))

@@ -74,7 +74,9 @@ def test_the_failure_of_a_dropped_call_is_not_lost(on_arrays):
         else:
             with pytest.raises(huddle.Error):
                 group.allreduce(None)
-        with pytest.raises(huddle.Error, match=["nobody waited for an earlier call", ""][group.rank]):
+        with pytest.raises(
+            huddle.Error, match=["nobody waited for an earlier call", ""][group.rank]
+        ):
             go_on()
 
     on_arrays(body, 2)
@@ -158,7 +160,7 @@ def test_a_timeout_names_the_rank_that_is_missing(on_arrays):
     def body(group):
         if group.rank == 1:
             return timed_out.wait()
-        with pytest.raises(huddle.Error, match="rank 1 .* has not called it") as raised:
+        with pytest.raises(huddle.Error, match=r"rank 1 .* has not called it") as raised:
             group.barrier(timeout=0.1)
         timed_out.reach()
         copy = pickle.loads(pickle.dumps(raised.value))

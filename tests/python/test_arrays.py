@@ -95,7 +95,9 @@ def test_every_number_type_is_reduced_and_other_dtypes_are_moved(on_arrays):
         for dtype in [*"bBhHiIlLqQefdFD", ml_dtypes.bfloat16]:
             total = group.allreduce(values(group.rank, 5, dtype=dtype))
             expect(total, values(0, 5, dtype=dtype) + values(1, 5, dtype=dtype))
-        expect(group.allreduce([True, False, group.rank == 0], "band"), np.array([True, False, False]))
+        expect(
+            group.allreduce([True, False, group.rank == 0], "band"), np.array([True, False, False])
+        )
         for dtype in ["U3", "S2", "M8[s]", ">m8[s]", "g", "i2,f8", ml_dtypes.float8_e5m2]:
             moved = group.allgather(values(group.rank, 5, dtype="i8").astype(dtype))
             expect(moved[1], values(1, 5, dtype="i8").astype(dtype))
@@ -228,7 +230,9 @@ def test_one_ranks_bad_array_fails_every_ranks_call_and_leaves_the_group_usable(
             with refused(f"rank 1 passed {text}") as raised:
                 group.allreduce(**{"x": np.ones(4), **(arguments if group.rank == 1 else {})})
             assert raised.value.culprit == 1
-        with refused("rank 1 passed an array of shape (4,), but a block for each rank makes 3 rows"):
+        with refused(
+            "rank 1 passed an array of shape (4,), but a block for each rank makes 3 rows"
+        ):
             group.alltoall(np.ones(3 + (group.rank == 1)))
         with refused("rank 2 passed 2 counts, but the group has 3 ranks"):
             group.allgather(np.ones(1), counts=[1] * (3 - (group.rank == 2)))

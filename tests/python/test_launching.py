@@ -1,22 +1,26 @@
 """Uses the installed package from fresh interpreters outside the checkout, with no daemon up."""
 
 import contextlib
-import glob
 import os
 import re
 import shutil
 import subprocess
 import sys
-import tempfile
-import textwrap
-from pathlib import Path
 
 import pytest
-import torch
 
-import huddle
-from harness import EXAMPLE, ON_LOOPBACK, SCRIPTS, TORCHRUN, eventually, output_of, python, run_program, running, sockets_in
-
+from harness import (
+    EXAMPLE,
+    ON_LOOPBACK,
+    SCRIPTS,
+    TORCHRUN,
+    eventually,
+    output_of,
+    python,
+    run_program,
+    running,
+    sockets_in,
+)
 
 
 def assert_learned(output):

@@ -112,7 +112,10 @@ def test_a_build_that_fails_runs_once_for_the_ranks_that_wait_and_leaves_its_log
     compiler.write_text(
         """#!/bin/sh
         inode=$(stat -c %i "$XDG_CACHE_HOME"/huddle/shims/*.lock)
-        timeout 60 sh -c "until [ \\$(grep -c -- '->.*:$inode ' /proc/locks) = 2 ]; do sleep 0.1; done"
+        for _ in $(seq 600); do
+          [ $(grep -c -- "->.*:$inode " /proc/locks) = 2 ] && break
+          sleep 0.1
+        done
         echo out of memory && exit 1"""
     )
     compiler.chmod(0o755)

@@ -24,7 +24,9 @@ def run_two_ranks(arguments, outside, *variables):
 def test_huddle_serves_every_request_for_gloo_and_rank_0_says_so_once(run_on_own_daemons, outside):
     daemons = run_on_own_daemons.daemons
     program = [Path(__file__).with_name("gloo_user.py"), "store"]
-    outputs = run_two_ranks(program, outside, *({"HUDDLE_SOCKET": str(it.socket)} for it in daemons))
+    outputs = run_two_ranks(
+        program, outside, *({"HUDDLE_SOCKET": str(it.socket)} for it in daemons)
+    )
     assert [output.count(ANNOUNCEMENT) for output in outputs] == [1, 0]
     for output, daemon in zip(outputs, daemons, strict=True):
         assert "made 10 sums" in output

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib.machinery
 import importlib.util
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -46,8 +47,8 @@ def load() -> Shim:
         path = compiling.provide_shim(folder, interface)
     # A shim that was built here may serve several installations, so it has no path to the library.
     ctypes.CDLL(LIBRARY)
-    spec = importlib.util.spec_from_file_location("huddle._shim", path)
-    assert spec and spec.loader
+    loader = importlib.machinery.ExtensionFileLoader("huddle._shim", str(path))
+    spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path)
     module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    loader.exec_module(module)
     return cast(Shim, module)

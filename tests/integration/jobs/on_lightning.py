@@ -23,7 +23,12 @@ class Module(lightning.LightningModule):
 
 
 trainer = lightning.Trainer(
-    accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, logger=False, enable_progress_bar=False
+    accelerator="cpu",
+    devices=2,
+    strategy="ddp",
+    max_epochs=2,
+    logger=False,
+    enable_progress_bar=False,
 )
 trainer.fit(Module(), torch.utils.data.DataLoader(samples, 16))
 if trainer.is_global_zero:
