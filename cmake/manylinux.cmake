@@ -6,6 +6,7 @@ set(triple ${CMAKE_HOST_SYSTEM_PROCESSOR}-conda-linux-gnu)
 set(CMAKE_C_COMPILER ${toolchain}/new/bin/${triple}-gcc)
 set(CMAKE_CXX_COMPILER ${toolchain}/new/bin/${triple}-g++)
 set(CMAKE_PREFIX_PATH ${toolchain}/new)
+set(CMAKE_BUILD_RPATH ${toolchain}/new/lib)
 set(CMAKE_IGNORE_PREFIX_PATH / /usr /usr/local)
 set(ENV{PKG_CONFIG_LIBDIR} ${toolchain}/new/lib/pkgconfig)
 
@@ -14,7 +15,9 @@ set(CMAKE_CXX_FLAGS_INIT "-DFMT_HEADER_ONLY -isystem ${toolchain}/include")
 
 # `link` holds a libstdc++.so that is a linker script. It takes what it can from the old runtime, and
 # only the rest from the new one's archive. A shim must share its runtime with PyTorch, since
-# exceptions and streams pass between them, so it cannot link the whole archive.
+# exceptions and streams pass between them, so it cannot link the whole archive. The toolchain's own
+# specs would leave its folder in every binary's search path.
 foreach(kind EXE SHARED MODULE)
-  set(CMAKE_${kind}_LINKER_FLAGS_INIT "-L${toolchain}/link -pthread -Wl,--exclude-libs,ALL")
+  set(CMAKE_${kind}_LINKER_FLAGS_INIT
+      "-L${toolchain}/link -specs=builtin.specs -pthread -Wl,--exclude-libs,ALL")
 endforeach()

@@ -83,8 +83,8 @@ install(TARGETS huddled huddle DESTINATION huddle/bin)
 
 # A wheel cannot hold symbolic links. So the library is installed under its soname, and a linker
 # script lets -lhuddle find it.
-install(PROGRAMS $<TARGET_FILE:huddle_client> DESTINATION huddle/lib
-        RENAME $<TARGET_SONAME_FILE_NAME:huddle_client>)
+set_property(TARGET huddle_client PROPERTY VERSION)
+install(TARGETS huddle_client LIBRARY DESTINATION huddle/lib NAMELINK_SKIP)
 file(GENERATE OUTPUT libhuddle.so CONTENT "INPUT($<TARGET_SONAME_FILE_NAME:huddle_client>)\n")
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/libhuddle.so DESTINATION huddle/lib)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION huddle)

@@ -169,7 +169,7 @@ nb::object Pending::wait(std::optional<double> timeout) {
   throw nb::python_error();
 }
 
-void Pending::then_post(const std::shared_ptr<Waker>& waker, std::uint64_t token) {
+void Pending::then_post(const Waker& waker, std::uint64_t token) {
   call_->completion().then_post(waker, token);
 }
 

@@ -102,7 +102,7 @@ class Pending {
 
   bool done() { return call_->await(Clock::time_point()); }
   nb::object wait(std::optional<double> timeout);
-  void then_post(const std::shared_ptr<Waker>& waker, std::uint64_t token);
+  void then_post(const Waker& waker, std::uint64_t token);
 
   /// Releases the oldest calls whose handles were dropped, as far as they have ended.
   static void release_dropped();

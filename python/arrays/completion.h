@@ -15,28 +15,33 @@
 namespace huddle::arrays {
 
 /// Collects the tokens of the calls that one event loop awaits. Its descriptor is readable while it
-/// has any.
+/// has any. Copies share their state, and unlike a pointer to Python's object, they can be released
+/// without the GIL.
 class Waker {
  public:
-  int fileno() const { return event_.get(); }
+  int fileno() const { return state_->event.get(); }
 
-  void post(std::uint64_t token) {
-    const std::lock_guard lock(mutex_);
-    tokens_.push_back(token);
-    eventfd_write(event_.get(), 1);
+  void post(std::uint64_t token) const {
+    const std::lock_guard lock(state_->mutex);
+    state_->tokens.push_back(token);
+    eventfd_write(fileno(), 1);
   }
 
-  std::vector<std::uint64_t> take() {
-    const std::lock_guard lock(mutex_);
+  std::vector<std::uint64_t> take() const {
+    const std::lock_guard lock(state_->mutex);
     eventfd_t ignored = 0;
-    eventfd_read(event_.get(), &ignored);
-    return std::exchange(tokens_, {});
+    eventfd_read(fileno(), &ignored);
+    return std::exchange(state_->tokens, {});
   }
 
  private:
-  const Descriptor event_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot await a call"};
-  std::mutex mutex_;
-  std::vector<std::uint64_t> tokens_;
+  struct State {
+    const Descriptor event{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot await a call"};
+    std::mutex mutex;
+    std::vector<std::uint64_t> tokens;
+  };
+
+  std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
 /// Whether one call has ended, and who is waiting to hear of it.
@@ -50,19 +55,19 @@ class Completion {
   void end() {
     const std::lock_guard lock(mutex_);
     has_ended_ = true;
-    for (const auto& [waker, token] : std::exchange(waiters_, {})) waker->post(token);
+    for (const auto& [waker, token] : std::exchange(waiters_, {})) waker.post(token);
   }
 
-  void then_post(std::shared_ptr<Waker> waker, std::uint64_t token) {
+  void then_post(const Waker& waker, std::uint64_t token) {
     const std::lock_guard lock(mutex_);
-    if (has_ended_) return waker->post(token);
-    waiters_.emplace_back(std::move(waker), token);
+    if (has_ended_) return waker.post(token);
+    waiters_.emplace_back(waker, token);
   }
 
  private:
   std::mutex mutex_;
   bool has_ended_ = false;
-  std::vector<std::pair<std::shared_ptr<Waker>, std::uint64_t>> waiters_;
+  std::vector<std::pair<Waker, std::uint64_t>> waiters_;
 };
 
 }  // namespace huddle::arrays

@@ -1,7 +1,6 @@
 // The extension module huddle._arrays: groups and their calls on NumPy arrays.
 // python/huddle/_arrays.pyi has its types and its documentation.
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 

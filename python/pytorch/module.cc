@@ -106,6 +106,7 @@ void define(py::module_& module) {
       .def(py::init(torch::wrap_pybind_function(create)))
       .def_property_readonly("options", &Backend::options)
       .def_property_readonly("members", &Backend::members)
+      .def("get_error", &Backend::getError)
       .def("_set_default_timeout", &Backend::setTimeout, py::arg("timeout"))
       // PyTorch calls this on the ranks that a new group leaves out. They have nothing to do.
       .def("perform_nocolor_split", [](Backend& /*self*/, const py::object& /*device*/) {});

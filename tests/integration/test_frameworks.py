@@ -23,6 +23,7 @@ QUIET = {
     "VLLM_NO_USAGE_STATS": "1",
 }
 ON_CPU = {
+    "CUDA_VISIBLE_DEVICES": "",
     "DS_ACCELERATOR": "cpu",
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",

@@ -51,7 +51,7 @@ def by_name(store):
     check_sum(part := dist.group.WORLD.split_group([0, 1]))
     assert isinstance(part._get_backend(CPU), ProcessGroupGloo)
 
-    dist.all_reduce(conjugated := torch.tensor([1j]).conj())
+    dist.group.WORLD.allreduce([conjugated := torch.tensor([1j]).conj()]).wait()
     assert conjugated == -2j
     with torch.profiler.profile() as profile:
         dist.barrier()

@@ -7,6 +7,7 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -47,6 +48,11 @@ processes = multiprocessing.get_context("fork")
 def since(release, reason):
     """Skips a test on earlier releases of PyTorch."""
     return pytest.mark.skipif(torch.__version__ < release, reason=f"before {release}, {reason}")
+
+
+BOUND_CPU = pytest.param(
+    torch.device("cpu", 0), id="bound", marks=since("2.15", "a group cannot be bound to a CPU")
+)
 
 
 def expect_working(size):
@@ -245,6 +251,25 @@ def output_of(process, timeout=3 * WAIT_TIMEOUT):
 def run_program(*command, **options):
     with running(command, **options) as process:
         return output_of(process)
+
+
+@contextlib.contextmanager
+def joined_namespaces(addresses):
+    names = [f"huddle-torch-{os.getpid()}-{i}" for i in range(2)]
+    if shutil.which("ip") is None or subprocess.run(["ip", "netns", "add", names[0]]).returncode:
+        give_up = pytest.fail if os.environ.get("HUDDLE_TESTS_MUST_RUN") == "1" else pytest.skip
+        give_up("making network namespaces takes root and the ip command")
+    with contextlib.ExitStack() as stack:
+        stack.callback(run_program, "ip", "netns", "delete", names[0])
+        run_program("ip", "netns", "add", names[1])
+        stack.callback(run_program, "ip", "netns", "delete", names[1])
+        peer = ["peer", "name", "eth0", "netns", names[1]]
+        run_program("ip", "-n", names[0], "link", "add", "eth0", "type", "veth", *peer)
+        for name, address in zip(names, addresses, strict=True):
+            run_program("ip", "-n", name, "address", "add", f"{address}/24", "dev", "eth0")
+            for link in ["lo", "eth0"]:
+                run_program("ip", "-n", name, "link", "set", link, "up")
+        yield names
 
 
 def sockets_in(folder):

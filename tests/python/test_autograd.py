@@ -105,6 +105,8 @@ CALLS = {
 }
 for name in ["all_reduce", "all_reduce avg", "all_gather_single", "reduce_scatter_single"]:
     CALLS[f"coalesced {name}"] = coalesced(CALLS[name])
+if torch.__version__ < "2.12":
+    del CALLS["all_to_all"]  # Gloo lacks it, so there is nothing to compare with.
 
 
 def inference_tensor(count):

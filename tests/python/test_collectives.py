@@ -93,18 +93,20 @@ def test_an_integer_average_neither_overflows_nor_rounds_away_from_zero(run):
 
 
 def test_premul_sum_takes_each_ranks_own_factor_as_a_number_or_a_tensor(run):
+    premul_sum = (
+        ReduceOp.PREMUL_SUM if callable(ReduceOp.PREMUL_SUM) else dist._make_nccl_premul_sum
+    )
+
     def body(rank, size):
         for dtype in [*FLOATS, torch.int32, torch.complex64]:
             expected = total([data(i, (8,), dtype) * (i + 1) for i in range(size)])
             for factor in [rank + 1.0, torch.tensor([rank + 1.0])]:
                 tensor = data(rank, (8,), dtype)
-                dist.all_reduce(tensor, ReduceOp.PREMUL_SUM(factor))
+                dist.all_reduce(tensor, premul_sum(factor))
                 assert_same(tensor, expected)
 
                 block = torch.empty(2, dtype=dtype)
-                dist.reduce_scatter_single(
-                    block, data(rank, (8,), dtype), ReduceOp.PREMUL_SUM(factor)
-                )
+                dist.reduce_scatter_single(block, data(rank, (8,), dtype), premul_sum(factor))
                 assert_same(block, expected.chunk(size)[rank])
 
     run(body)
@@ -223,9 +225,10 @@ def test_tensor_forms_take_concatenated_and_stacked_blocks(run, combine):
         dist.all_gather_single(output, inputs[rank])
         assert_same(output, whole)
 
-        output = torch.empty_like(whole)
-        dist.gather_single(inputs[rank], output if rank == 1 else None, 1)
-        assert rank != 1 or torch.equal(output, whole)
+        if torch.__version__ >= "2.14":
+            output = torch.empty_like(whole)
+            dist.gather_single(inputs[rank], output if rank == 1 else None, 1)
+            assert rank != 1 or torch.equal(output, whole)
 
         block = torch.empty(2, 3)
         dist.reduce_scatter_single(block, whole * (rank + 1))

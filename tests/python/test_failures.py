@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import ErrorType
 from torch.distributed.distributed_c10d import _abort_process_group
 
-from harness import LONG, Milestone, assert_same, eventually, expect_working, fails
+from harness import LONG, Milestone, assert_same, eventually, expect_working, fails, since
 
 
 def freed():
@@ -199,7 +199,10 @@ def barrier_after_change(timeout):
     [
         barrier_in_new_group,
         barrier_after_change,
-        lambda timeout: lambda: dist.barrier(timeout=timeout),
+        pytest.param(
+            lambda timeout: lambda: dist.barrier(timeout=timeout),
+            marks=since("2.14", "a barrier takes no timeout"),
+        ),
         lambda timeout: lambda: dist.monitored_barrier(timeout=timeout, wait_all_ranks=True),
     ],
     ids=["of_group", "changed_later", "of_call", "monitored"],

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 
-from harness import WAIT_TIMEOUT, FolderStore, Milestone, eventually, fails
+from harness import BOUND_CPU, WAIT_TIMEOUT, FolderStore, Milestone, eventually, fails, since
 
 
 def sum_of_ranks(group=None):
@@ -42,6 +42,7 @@ def test_a_subgroup_is_made_by_its_members_alone(run):
     run(body)
 
 
+@since("2.15", "dist.split_group needs an accelerator")
 def test_a_group_is_split_and_split_again(run):
     def body(rank, size):
         part = dist.split_group(split_ranks=[[0, 2, 3]], timeout=timedelta(seconds=WAIT_TIMEOUT))
@@ -56,7 +57,7 @@ def test_a_group_is_split_and_split_again(run):
     run(body, device_id=torch.device("cpu", 0))
 
 
-@pytest.mark.parametrize("device", [None, torch.device("cpu", 0)], ids=["unbound", "bound"])
+@pytest.mark.parametrize("device", [pytest.param(None, id="unbound"), BOUND_CPU])
 def test_a_device_mesh_has_a_group_for_each_dimension(run, device):
     def body(rank, size):
         mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "model"))

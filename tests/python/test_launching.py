@@ -1,13 +1,8 @@
 """Uses the installed package from fresh interpreters outside the checkout, with no daemon up."""
 
 import contextlib
-import os
 import re
-import shutil
-import subprocess
 import sys
-
-import pytest
 
 from harness import (
     EXAMPLE,
@@ -15,6 +10,7 @@ from harness import (
     SCRIPTS,
     TORCHRUN,
     eventually,
+    joined_namespaces,
     output_of,
     python,
     run_program,
@@ -34,25 +30,6 @@ def test_the_example_trains_under_torchrun(outside):
 def test_the_example_trains_under_huddle_run(outside):
     job = [SCRIPTS / "huddle", "run", "-n", "2", "--nodes", "2", "--"]
     assert_learned(run_program(*job, sys.executable, EXAMPLE, **outside))
-
-
-@contextlib.contextmanager
-def joined_namespaces(addresses):
-    names = [f"huddle-torch-{os.getpid()}-{i}" for i in range(2)]
-    if shutil.which("ip") is None or subprocess.run(["ip", "netns", "add", names[0]]).returncode:
-        give_up = pytest.fail if os.environ.get("HUDDLE_TESTS_MUST_RUN") == "1" else pytest.skip
-        give_up("making network namespaces takes root and the ip command")
-    with contextlib.ExitStack() as stack:
-        stack.callback(run_program, "ip", "netns", "delete", names[0])
-        run_program("ip", "netns", "add", names[1])
-        stack.callback(run_program, "ip", "netns", "delete", names[1])
-        peer = ["peer", "name", "eth0", "netns", names[1]]
-        run_program("ip", "-n", names[0], "link", "add", "eth0", "type", "veth", *peer)
-        for name, address in zip(names, addresses, strict=True):
-            run_program("ip", "-n", name, "address", "add", f"{address}/24", "dev", "eth0")
-            for link in ["lo", "eth0"]:
-                run_program("ip", "-n", name, "link", "set", link, "up")
-        yield names
 
 
 def test_two_agents_in_two_namespaces_train_together_on_private_daemons(outside):

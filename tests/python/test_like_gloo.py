@@ -85,8 +85,11 @@ def test_a_works_result_tells_how_it_ended(run):
     def body(rank, size):
         dist.group.WORLD._enable_collectives_timing()
         assert result_of(torch.ones(3)) == c10d.WorkResult.SUCCESS
-        assert result_of(torch.ones(3).to(torch.float8_e5m2)) == c10d.WorkResult.COMM_ERROR
-        if rank == 0:
+        if rank == 1:
+            with fails("not defined for float8"):
+                result_of(torch.ones(3).to(torch.float8_e5m2))
+        else:
+            assert result_of(torch.ones(3)) == c10d.WorkResult.COMM_ERROR
             dist.set_timeout(timedelta(seconds=0.1))
             assert result_of(torch.ones(3)) == c10d.WorkResult.TIMEOUT
             timed_out.reach()

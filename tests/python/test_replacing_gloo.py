@@ -6,17 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from harness import output_of, python, running
+from harness import joined_namespaces, output_of, python, running
 
 ANNOUNCEMENT = "huddle: serving this job's Gloo groups, because HUDDLE_REPLACE_GLOO is set\n"
 
 
-def run_two_ranks(arguments, outside, *variables):
+def run_two_ranks(arguments, outside, *variables, namespaces=None):
     with contextlib.ExitStack() as stack:
         ranks = []
         for rank, own in enumerate(variables):
             environment = outside["env"] | {"HUDDLE_REPLACE_GLOO": "1", "RANK": str(rank)} | own
-            command = [sys.executable, *arguments]
+            enter = ["ip", "netns", "exec", namespaces[rank]] if namespaces else []
+            command = [*enter, sys.executable, *arguments]
             ranks.append(stack.enter_context(running(command, env=environment, cwd=outside["cwd"])))
         return [output_of(rank) for rank in ranks]
 
@@ -45,31 +46,54 @@ def test_a_group_that_is_built_by_hand_spans_two_jobs(outside):
     assert run_two_ranks(["-c", script], outside, *jobs) == [ANNOUNCEMENT + "2.0\n"] * 2
 
 
-def test_pytorchs_debug_mode_and_rpc_work(outside):
+def test_pytorchs_debug_mode_works(outside):
     script = """if True:
-        import os, torch, torch.distributed as dist, torch.distributed.rpc as rpc
+        import os, torch, torch.distributed as dist
         rank = int(os.environ["RANK"])
         dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
         dist.all_reduce(total := torch.ones(1), group=dist.new_group())
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+        model(total).backward()
+        assert "gloo_num_threads" not in model._get_ddp_logging_data()
+        assert dist.get_backend() == "gloo"
+        dist.monitored_barrier()
+        print("total", total.item())
+        """
+    variables = {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"}
+    assert all("total 2.0" in it for it in run_two_ranks(["-c", script], outside, *[variables] * 2))
+
+
+def test_rpc_works(outside):
+    script = """if True:
+        import os, torch, torch.distributed.rpc as rpc
+        rank = int(os.environ["RANK"])
         options = rpc.TensorPipeRpcBackendOptions(init_method=f"file://{os.getcwd()}/rpc")
         rpc.init_rpc(f"worker{rank}", rank=rank, world_size=2, rpc_backend_options=options)
-        print("total", rpc.rpc_sync(1 - rank, torch.add, (total, 1)).item())
+        print("total", rpc.rpc_sync(1 - rank, torch.add, (torch.ones(1), 2)).item())
         rpc.shutdown()
         """
-    variables = {"TORCH_DISTRIBUTED_DEBUG": "DETAIL", "TP_SOCKET_IFNAME": "lo"}
+    variables = {"TP_SOCKET_IFNAME": "lo"}
     assert all("total 3.0" in it for it in run_two_ranks(["-c", script], outside, *[variables] * 2))
 
 
-def test_a_devices_interface_is_used(outside):
-    script = """
-        import torch.distributed as dist
-        options = dist.ProcessGroupGloo._Options()
-        options._devices = [dist.ProcessGroupGloo.create_device(interface="absent0")]
-        dist.ProcessGroupGloo(dist.HashStore(), 0, 1, options)
+def test_a_devices_interface_is_used_between_machines(outside):
+    script = """if True:
+        import os, torch.distributed as dist
+        for name in ["absent0", "eth0"]:
+            options = dist.ProcessGroupGloo._Options()
+            options._devices = [dist.ProcessGroupGloo.create_device(interface=name)]
+            try:
+                rank = int(os.environ["RANK"])
+                dist.ProcessGroupGloo(dist.FileStore(name), rank, 2, options).barrier().wait()
+                print("joined on", name)
+            except dist.DistBackendError as error:
+                print(error)
         """
-    outside["env"]["HUDDLE_REPLACE_GLOO"] = "1"
-    with pytest.raises(AssertionError, match=r'is "absent0", but the interfaces that are up are'):
-        python(script, outside)
+    with joined_namespaces(["10.77.0.1", "10.77.0.2"]) as names:
+        outputs = run_two_ranks(["-c", script], outside, {}, {}, namespaces=names)
+    for output in outputs:
+        assert 'is "absent0", but the interfaces that are up are' in output
+        assert output.endswith("joined on eth0\n")
 
 
 def test_a_value_that_means_nothing_is_an_error(outside):

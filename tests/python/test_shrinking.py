@@ -14,7 +14,7 @@ from torch.distributed.distributed_c10d import SHRINK_ABORT
 from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
-from harness import FolderStore, Milestone, eventually, fails
+from harness import BOUND_CPU, FolderStore, Milestone, eventually, fails, since
 from training import assert_same_weights, make_model, train
 
 
@@ -30,7 +30,7 @@ def expect_training(group=None):
     assert_same_weights(model, train(make_model(), range(dist.get_world_size(group))))
 
 
-@pytest.mark.parametrize("device", [None, torch.device("cpu", 0)], ids=["unbound", "bound"])
+@pytest.mark.parametrize("device", [pytest.param(None, id="unbound"), BOUND_CPU])
 def test_ddp_trains_after_each_of_two_shrinks(run, device):
     def body(rank, size):
         for excluded, survivors in [(1, [0, 2, 3]), (0, [2, 3])]:
@@ -82,9 +82,11 @@ def test_groups_of_every_kind_are_made_after_a_shrink(run, monkeypatch):
         dist.shrink_group([1])
         some = dist.new_group([1, 2])
         assert everyones(rank, dist.new_group(backend="gloo")) == [0, 2, 3]
-        part = dist.split_group(split_ranks=[[0], [1, 2]])
-        assert everyones(rank, part) == ([0] if rank == 0 else [2, 3])
-        expect_training(part)
+        # Before 2.15, PyTorch splits only the groups of accelerators.
+        if torch.__version__ >= "2.15":
+            part = dist.split_group(split_ranks=[[0], [1, 2]])
+            assert everyones(rank, part) == ([0] if rank == 0 else [2, 3])
+            expect_training(part)
         if rank != 0:
             assert everyones(rank, some) == [2, 3]
             expect_training(some)
@@ -322,6 +324,7 @@ def test_not_even_a_majority_goes_on_if_the_store_fails_to_compare(run, tmp_path
     run(body, 3, join=False)
 
 
+@since("2.12", "its wrapper cannot shrink")
 def test_a_group_that_detailed_debugging_wraps_is_shrunk(run, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
 

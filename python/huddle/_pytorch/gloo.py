@@ -50,9 +50,20 @@ def _new_process_group_helper(original: Any, *args: Any, **kwargs: Any) -> Any:
     given = inspect.signature(original).bind(*args, **kwargs).arguments
     outer = _new_group.set((given["group_name"], given["global_ranks_in_group"]))
     try:
-        return original(*args, **kwargs)
+        group, store = original(*args, **kwargs)
     finally:
         _new_group.reset(outer)
+    if isinstance(group, dist.ProcessGroup) and group.name() == "gloo":
+        _hide_wrapper(group)
+    return group, store
+
+
+def _hide_wrapper(group: Any) -> None:
+    """DDP's logger would take the wrapper of TORCH_DISTRIBUTED_DEBUG=DETAIL for Gloo, and crash."""
+    for device in group._device_types:
+        if hasattr(wrapper := group._get_backend(device), "wrapped_pg"):
+            group._register_backend(device, group.BackendType.CUSTOM, wrapper)
+            group._set_default_backend(group.BackendType.CUSTOM)
 
 
 def _make_class() -> type:

@@ -52,7 +52,8 @@ TEST_F(HuddleRun, SetsTorchrunsVariables) {
   const Outcome outcome = run(job({"-n", "2", "--nodes", "2"}, R"(
     test "$MASTER_PORT" -gt 0 && test -n "$TORCHELASTIC_RUN_ID" && test "$OMP_NUM_THREADS" || exit
     echo $GROUP_RANK/$GROUP_WORLD_SIZE $ROLE_RANK/$ROLE_WORLD_SIZE $MASTER_ADDR)"));
-  EXPECT_THAT(lines(outcome.output), UnorderedElementsAre("0/2 0/2 127.0.0.1", "1/2 1/2 127.0.0.1"));
+  EXPECT_THAT(lines(outcome.output),
+              UnorderedElementsAre("0/2 0/2 127.0.0.1", "1/2 1/2 127.0.0.1"));
 }
 
 TEST_F(HuddleRun, GivesAnEmptyStoreInAPrivateDirectory) {
