@@ -33,8 +33,6 @@ class TestGloo(distributed_test.TestDistBackend, distributed_test.DistributedTes
     def _check_return_codes(self, *args):
         if self._testMethodName not in GLOOS_WORDING:
             return super()._check_return_codes(*args)
-        with pytest.raises(
-            RuntimeError, match=r'does not match "barrier .* timed out .* not called'
-        ):
+        with pytest.raises(RuntimeError, match=r'not match "barrier .* timed out .* not called'):
             super()._check_return_codes(*args)
         pytest.xfail("Huddle words the timeout differently")

@@ -63,7 +63,7 @@ def install() -> None:
     _dist.DistBackendError.culprit = culprit
     replace_function(dist, "_register_comm_hook", _register_comm_hook)
     replace_function(dist.ProcessGroup, "_register_backend", _register_backend)
-    if torch.__version__ < (2, 14):
+    if torch.__version__ < "2.14":
         replace_function(dist, "monitored_barrier", _monitored_barrier)
         replace_function(dist.distributed_c10d, "_set_pg_timeout", _set_pg_timeout)
 
@@ -120,11 +120,11 @@ def _monitored_barrier(
     if not shrinking.huddle_backend(group):
         return original(group, timeout, wait_all_ranks)  # type: ignore[no-any-return]
     limit = _dist.default_pg_timeout if timeout is None else timeout
-    (group or dist.group.WORLD).monitored_barrier(limit, wait_all_ranks=wait_all_ranks)
+    (group or _dist.group.WORLD).monitored_barrier(limit, wait_all_ranks=wait_all_ranks)
 
 
 def _set_pg_timeout(original: Any, timeout: Any, group: Any = None) -> None:
     """Before 2.14, PyTorch sets the timeouts only of its own backends."""
     if not shrinking.huddle_backend(group):
         return original(timeout, group)  # type: ignore[no-any-return]
-    (group or dist.group.WORLD).set_timeout(timeout)
+    (group or _dist.group.WORLD).set_timeout(timeout)

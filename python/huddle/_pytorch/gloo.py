@@ -40,7 +40,7 @@ def replace() -> None:
     except ImportError as error:
         replacement = _make_failing_class(error)
     for module in [torch._C._distributed_c10d, _c10d, dist]:
-        module.ProcessGroupGloo = replacement
+        vars(module)["ProcessGroupGloo"] = replacement
     backend.replace_function(_c10d, "_new_process_group_helper", _new_process_group_helper)
     # In 2.15, PyTorch would count on the backend to feed the flight recorder by itself.
     getattr(_c10d, "_FR_SELF_RECORDING_BACKENDS", set()).discard("gloo")
@@ -83,7 +83,7 @@ def _make_class() -> type:
 
         def __init__(
             self,
-            store: dist.Store,
+            store: torch._C._distributed_c10d.Store,
             rank: int,
             size: int,
             timeout: timedelta | float = timedelta(minutes=30),

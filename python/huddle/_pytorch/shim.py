@@ -46,7 +46,7 @@ def load() -> Shim:
 
         path = compiling.provide_shim(folder, interface)
     # A shim that was built here may serve several installations, so it has no path to the library.
-    ctypes.CDLL(LIBRARY)
+    ctypes.CDLL(str(LIBRARY))
     loader = importlib.machinery.ExtensionFileLoader("huddle._shim", str(path))
     spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path)
     module = importlib.util.module_from_spec(spec)

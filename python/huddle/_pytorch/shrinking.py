@@ -95,7 +95,7 @@ def _replace(parent: Any, excluded: set[int], backend: Any, flags: tuple[int, ..
         global_ranks = list(range(backend.size()))
     register = (
         functools.partial(_c10d._register_pg_in_world, add_to_default_tag=True)
-        if torch.__version__ >= (2, 13)
+        if torch.__version__ >= "2.13"
         else _c10d._update_process_group_global_state
     )
     register(
