@@ -132,7 +132,8 @@ typedef struct huddle_call_options {
 /* Promises that the caller will wait for the request next. It is meant for a binding that
  * implements a blocking call with huddle_wait, so that it can handle signals in between. With this
  * flag a collective does not wake the background thread, so it may make no progress until its
- * request is first waited for, tested, given a callback or freed. */
+ * request is first waited for, tested, given a callback or freed. A small one that repeats an
+ * earlier one may spin for up to 100 microseconds, so as to have ended when it returns. */
 #define HUDDLE_CALL_WAIT_FOLLOWS 1
 
 /* Groups */

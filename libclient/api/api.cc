@@ -175,11 +175,14 @@ void huddle_request_free(huddle_request* request) {
   if (request == nullptr || request->fork_depth != client::fork_depth()) return;
   guarded([&] {
     const std::unique_ptr<huddle_request> handle(request);
-    if (handle->operation->done && (!handle->operation->error || handle->has_reported_error))
-      return;
     const auto group = handle->group.lock();
     if (!group) return;
-    if (handle->has_reported_error) {
+    if (handle->operation->done && !handle->operation->error) {
+      if (!handle->cache_key) return;
+      group->recycle(*handle->cache_key,
+                     std::static_pointer_cast<client::QueuedCall>(handle->operation));
+    } else if (handle->has_reported_error) {
+      if (handle->operation->done) return;
       // Only a call with hooks gets here. Its finish hook will be told of any error.
       group->adopt(*handle->operation);
     } else {

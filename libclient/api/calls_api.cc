@@ -57,11 +57,41 @@ std::shared_ptr<QueuedCall> make_plain(const client::CallArgs& args, Caller call
   return make_call(args.arguments, caller, describe_plain, args.in, args.out, args.count);
 }
 
-/// Starts a collective with a single count, or a barrier. A blocking one may take the fast path.
+/// What the request of a call stands for if the call has succeeded on the fast path.
+std::shared_ptr<client::Operation> succeeded() {
+  struct Succeeded final : client::Operation {
+    Succeeded() { done = true; }
+    std::string title() const override { return "a call that has succeeded"; }
+  };
+  static auto* const operation = new Succeeded;
+  return {std::shared_ptr<void>(), operation};
+}
+
+bool does_wait_follow(const huddle_call_options* options) {
+  return options != nullptr && options->struct_size == sizeof *options &&
+         options->flags == HUDDLE_CALL_WAIT_FOLLOWS;
+}
+
+/// Starts a collective with a single count, or a barrier. One that its caller waits for at once may
+/// take the fast path.
 huddle_status plain_call(const char* function, huddle_group* handle, huddle_request** request,
                          const client::CallArgs& args) {
   if (request == nullptr) {
-    return client::guarded([&] { client::group_of(handle, function)->run(args, make_plain); });
+    return client::guarded(
+        [&] { client::group_of(handle, function)->run(args, make_plain, /*block=*/true); });
+  }
+  if (does_wait_follow(args.arguments.options) && client::Hooks::find_slot(request) == nullptr) {
+    return client::guarded([&] {
+      *request = nullptr;
+      const auto group = client::group_of(handle, function);
+      std::unique_ptr<huddle_request> made(new huddle_request{succeeded()});
+      if (auto call = group->run(args, make_plain, /*block=*/false)) {
+        made->operation = std::move(call);
+        made->group = group;
+        made->cache_key = client::CallCache::key_of(args);
+      }
+      *request = made.release();
+    });
   }
   return collective(function, handle, request, args.arguments, describe_plain, args.in, args.out,
                     args.count);

@@ -17,6 +17,8 @@ struct huddle_request {
   std::shared_ptr<huddle::client::Operation> operation;
   /// Expires when the group is left, by which time the operation has ended.
   std::weak_ptr<huddle::client::Group> group;
+  /// Set if the operation is a collective that may go to its group's cache after a success.
+  std::optional<huddle::client::CallCache::Key> cache_key;
   std::atomic<bool> has_reported_error = false;
   unsigned fork_depth = huddle::client::fork_depth();
 };

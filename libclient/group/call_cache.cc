@@ -49,7 +49,7 @@ std::optional<CallCache::Key> CallCache::key_of(const CallArgs& args) {
   const Arguments& given = args.arguments;
   const huddle_call_options* options = given.options != nullptr ? given.options : &kDefaults;
   if (options->struct_size != sizeof *options || options->mistake != nullptr ||
-      options->flags != 0) {
+      (options->flags & ~std::uint64_t{HUDDLE_CALL_WAIT_FOLLOWS}) != 0) {
     return std::nullopt;
   }
   return Key{given.collective,
@@ -82,13 +82,12 @@ std::shared_ptr<QueuedCall>* CallCache::find(const CallArgs& args) {
   return nullptr;
 }
 
-void CallCache::insert(const CallArgs& args, std::shared_ptr<QueuedCall> call) {
-  const std::optional<Key> key = key_of(args);
-  if (!key || !call->schedule || !call->schedule->fits_one_chunk()) return;
+void CallCache::insert(const Key& key, std::shared_ptr<QueuedCall> call) {
+  if (call->adopted || !call->schedule || !call->schedule->fits_one_chunk()) return;
   call->rewind();
-  auto* entry = std::ranges::find(entries_, *key, &Entry::key);
+  auto* entry = std::ranges::find(entries_, key, &Entry::key);
   if (entry == entries_.end()) entry = &entries_[next_victim_++ % entries_.size()];
-  *entry = {*key, std::move(call)};
+  *entry = {key, std::move(call)};
 }
 
 }  // namespace huddle::client

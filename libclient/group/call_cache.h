@@ -16,18 +16,11 @@ struct CallArgs {
   std::size_t count = 0;
 };
 
-/// Keeps the last few small blocking calls, already checked and scheduled, for when the program
-/// repeats one. That preparation takes longer than such a call takes in the lane. The group's mutex
-/// guards it.
+/// Keeps the last few small calls that the program waited for at once, already checked and
+/// scheduled, for when it repeats one. That preparation takes longer than such a call takes in the
+/// lane. The group's mutex guards it.
 class CallCache {
  public:
-  /// Returns a cached call that matches `args` and now points to their buffers, or null. The caller
-  /// may move the call out of the cache.
-  std::shared_ptr<QueuedCall>* find(const CallArgs& args);
-  /// Caches a call that has succeeded, provided that it ran in the lane as a single chunk.
-  void insert(const CallArgs& args, std::shared_ptr<QueuedCall> call);
-
- private:
   /// All of a call's arguments except its buffers.
   struct Key {
     shm::Collective collective{};
@@ -42,15 +35,22 @@ class CallCache {
 
     bool operator==(const Key&) const = default;
   };
+
+  /// Returns nothing for unusual options, which need the full checks.
+  static std::optional<Key> key_of(const CallArgs& args);
+  /// Returns a cached call that matches `args` and now points to their buffers, or null. The caller
+  /// may move the call out of the cache.
+  std::shared_ptr<QueuedCall>* find(const CallArgs& args);
+  /// Caches a call that has succeeded, provided that it ran in the lane as a single chunk.
+  void insert(const Key& key, std::shared_ptr<QueuedCall> call);
+
+ private:
   struct Entry {
     Key key;
     std::shared_ptr<QueuedCall> call;
     /// When its buffers were last found to be host memory, by the coarse clock.
     std::int64_t checked_at = 0;
   };
-
-  /// Returns nothing for unusual options, which need the full checks.
-  static std::optional<Key> key_of(const CallArgs& args);
 
   std::array<Entry, 8> entries_;
   std::size_t next_victim_ = 0;

@@ -131,13 +131,14 @@ void Group::enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool bl
   await_submitted(lock, *call, block);
 }
 
-void Group::run(const CallArgs& args,
-                std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller)) {
+std::shared_ptr<QueuedCall> Group::run(const CallArgs& args,
+                                       std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller),
+                                       bool block) {
   Lock lock(mutex_);
   std::shared_ptr<QueuedCall> call;
   if (auto* cached = is_idle() && !context_.has_unseen_error() ? cache_.find(args) : nullptr) {
     context_.errors().poll();
-    if (collectives_.try_fast_path(**cached, watchdog_.next_check_in_lane(), kSpin)) return;
+    if (collectives_.try_fast_path(**cached, watchdog_.next_check_in_lane(), kSpin)) return nullptr;
     call = std::move(*cached);
   } else {
     // Checking a GPU's buffers calls the driver, which may take long.
@@ -147,9 +148,16 @@ void Group::run(const CallArgs& args,
     call->is_awaited = true;
     lock.lock();
   }
-  enqueue(lock, call, /*block=*/true);
+  enqueue(lock, call, block);
+  if (!block) return call;
   if (call->error) throw StatusError(*call->error);
-  cache_.insert(args, std::move(call));
+  if (const auto key = CallCache::key_of(args)) cache_.insert(*key, std::move(call));
+  return nullptr;
+}
+
+void Group::recycle(const CallCache::Key& key, std::shared_ptr<QueuedCall> call) {
+  const Lock lock(mutex_);
+  cache_.insert(key, std::move(call));
 }
 
 void Group::submit(const std::shared_ptr<P2pRequest>& request, bool block) {

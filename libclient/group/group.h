@@ -56,9 +56,14 @@ class Group {
   /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
   void submit(const std::shared_ptr<QueuedCall>& call, bool block);
   void submit(const std::shared_ptr<P2pRequest>& request, bool block);
-  /// Runs a blocking collective, from the cache if it repeats an earlier one, and otherwise as
-  /// `make` builds it. Throws if it fails.
-  void run(const CallArgs& args, std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller));
+  /// Runs a collective that its caller waits for, from the cache if it repeats an earlier one, and
+  /// otherwise as `make` builds it. If `block` is set, this throws if the call fails. Otherwise it
+  /// returns the call, or null if that has succeeded already.
+  std::shared_ptr<QueuedCall> run(const CallArgs& args,
+                                  std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller),
+                                  bool block);
+  /// Takes back a call that `run` has returned, once it has succeeded and its request is freed.
+  void recycle(const CallCache::Key& key, std::shared_ptr<QueuedCall> call);
   /// Waits until the deadline at the latest, and returns whether the operation has ended. The
   /// timeout of a send or a receive runs from the first wait that `starts_timeout`.
   bool wait(const Operation& operation, Time deadline, bool starts_timeout);

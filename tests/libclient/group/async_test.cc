@@ -56,6 +56,44 @@ TEST_P(Async, ACallWhoseWaitFollowsStartsNoThreadUnlessTheWaitEndsFirst) {
   });
 }
 
+TEST_P(Async, RepeatedSmallCallsWhoseWaitsFollowEachKeepTheirOwnOutcome) {
+  run(GetParam(), [](Self& self) {
+    huddle_call_options options = HUDDLE_CALL_OPTIONS_INIT;
+    options.flags = HUDDLE_CALL_WAIT_FOLLOWS;
+    huddle_request* previous = nullptr;
+    std::atomic<std::uint32_t> notified = 0;
+    const auto count = [](void* counter) { ++*static_cast<std::atomic<std::uint32_t>*>(counter); };
+    constexpr std::uint32_t kCalls = 300;
+    for (std::uint32_t call = 0; call < kCalls; ++call) {
+      Words tensor(alternating(static_cast<int>(call)), 4);
+      tensor.fill(input_of(self.rank, call));
+      huddle_request* request = nullptr;
+      ASSERT_OK(sum_in_place(self.group, tensor, &options, &request));
+      if (call % 5 == 0) {
+        ASSERT_OK(huddle_notify(request, count, &notified));
+      }
+      // The earlier request has ended, whatever has become of this one.
+      if (previous != nullptr) {
+        EXPECT_OK(huddle_wait(previous, 0));
+      }
+      huddle_request_free(std::exchange(previous, nullptr));
+      ASSERT_OK(huddle_wait(request, -1));
+      ASSERT_TRUE(tensor.holds(sum_of(self.size, call)));
+      huddle_request_free(call % 3 == 0 ? std::exchange(previous, request) : request);
+    }
+    huddle_request_free(previous);
+    EXPECT_TRUE(eventually([&] { return notified == kCalls / 5; }));
+    EXPECT_OK(huddle_barrier(self.group, nullptr, nullptr));
+    EXPECT_EQ(notified, kCalls / 5);
+
+    Words tensor(Memory::kPrivate, self.rank == 1 ? 5 : 4);
+    huddle_request* request = nullptr;
+    ASSERT_OK(sum_in_place(self.group, tensor, &options, &request));
+    EXPECT_EQ(huddle_wait(request, -1), HUDDLE_ERROR_MISMATCH);
+    huddle_request_free(request);
+  });
+}
+
 TEST_P(Async, ACallThatIsOnlyPolledCompletes) {
   run(GetParam(), [](Self& self) {
     Words tensor(alternating(self.rank), 3 << 20);
