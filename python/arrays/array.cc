@@ -44,6 +44,27 @@ Element element_of(PyArray_Descr* dtype) {
   return {HUDDLE_UINT8, bytes, /*is_opaque=*/true};
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): records nest.
+void find_swapped(nb::handle dtype, std::size_t offset, std::vector<SwappedNumber>& found) {
+  auto* const type = reinterpret_cast<PyArray_Descr*>(dtype.ptr());
+  const auto bytes = static_cast<std::size_t>(PyDataType_ELSIZE(type));
+  if (PyDataType_HASFIELDS(type)) {
+    for (const nb::handle name : dtype.attr("names")) {
+      const nb::object field = dtype.attr("fields")[name];
+      find_swapped(field[0], offset + nb::cast<std::size_t>(field[1]), found);
+    }
+  } else if (PyDataType_HASSUBARRAY(type)) {
+    const nb::object base = dtype.attr("base");
+    const auto step = nb::cast<std::size_t>(base.attr("itemsize"));
+    for (std::size_t at = 0; at < bytes; at += step) find_swapped(base, offset + at, found);
+  } else if (!PyArray_ISNBO(type->byteorder)) {
+    const std::size_t step = type->type_num == NPY_UNICODE ? sizeof(npy_ucs4)
+                             : PyDataType_ISCOMPLEX(type)  ? bytes / 2
+                                                           : bytes;
+    for (std::size_t at = 0; at < bytes; at += step) found.push_back({offset + at, step});
+  }
+}
+
 /// Whether some elements may share memory, as they can after `as_strided`.
 bool may_overlap_itself(const Array& array) {
   std::vector<std::pair<npy_intp, npy_intp>> dims;
@@ -63,7 +84,15 @@ bool may_overlap_itself(const Array& array) {
 }  // namespace
 
 Array::Array(nb::object array)
-    : array_(std::move(array)), element_(element_of(PyArray_DESCR(get()))) {}
+    : array_(std::move(array)), element_(element_of(PyArray_DESCR(get()))) {
+  find_swapped(reinterpret_cast<PyObject*>(PyArray_DESCR(get())), 0, swapped_numbers_);
+}
+
+nb::object Array::native_dtype() const {
+  PyArray_Descr* const dtype = PyArray_DESCR(get());
+  return swapped_numbers_.empty() ? nb::borrow(reinterpret_cast<PyObject*>(dtype))
+                                  : checked(PyArray_DescrNewByteorder(dtype, NPY_NATIVE));
+}
 
 std::optional<Array> Array::view(nb::handle object) {
   if (PyArray_CheckExact(object.ptr())) return Array(nb::borrow(object));
@@ -104,7 +133,7 @@ Array Array::output(nb::handle object) {
 }
 
 Array Array::like(Shape shape) const {
-  nb::object dtype = nb::borrow(reinterpret_cast<PyObject*>(PyArray_DESCR(get())));
+  nb::object dtype = native_dtype();
   if (foreign_dtype_ != nullptr) {
     PyObject* const package = PyImport_ImportModule("ml_dtypes");
     if (package == nullptr) {
@@ -113,8 +142,6 @@ Array Array::like(Shape shape) const {
              ", which NumPy lacks. Pass `out`, or install ml_dtypes");
     }
     dtype = nb::module_::import_("numpy").attr("dtype")(nb::steal(package).attr(foreign_dtype_));
-  } else if (is_byte_swapped()) {
-    dtype = checked(PyArray_DescrNewByteorder(PyArray_DESCR(get()), NPY_NATIVE));
   }
   return Array(checked(PyArray_NewFromDescr(
       &PyArray_Type, reinterpret_cast<PyArray_Descr*>(dtype.release().ptr()),
@@ -129,7 +156,7 @@ std::size_t Array::size() const {
 
 bool Array::is_plain() const {
   return PyArray_IS_C_CONTIGUOUS(get()) && (element_.is_opaque || PyArray_ISALIGNED(get())) &&
-         !is_byte_swapped();
+         swapped_numbers_.empty();
 }
 
 bool Array::has_dtype_of(const Array& other) const {
@@ -138,7 +165,7 @@ bool Array::has_dtype_of(const Array& other) const {
   if (foreign_dtype_ != nullptr || other.foreign_dtype_ != nullptr) {
     return dtype_name() == other.dtype_name();
   }
-  return PyArray_EquivTypes(PyArray_DESCR(get()), PyArray_DESCR(other.get())) != 0;
+  return native_dtype().equal(other.native_dtype());
 }
 
 std::string Array::dtype_name() const {

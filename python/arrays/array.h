@@ -4,6 +4,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "python/arrays/numpy.h"
 
@@ -21,6 +22,12 @@ struct Element {
   bool is_opaque = false;
 
   bool operator==(const Element&) const = default;
+};
+
+/// A number within an element, whose bytes are not in the machine's order.
+struct SwappedNumber {
+  std::size_t offset;
+  std::size_t bytes;
 };
 
 /// A caller's array of any kind, seen as a NumPy array on the same memory. It needs the GIL.
@@ -41,7 +48,7 @@ class Array {
   std::byte* data() const { return static_cast<std::byte*>(PyArray_DATA(get())); }
   std::size_t size() const;
   std::size_t item_bytes() const { return static_cast<std::size_t>(PyArray_ITEMSIZE(get())); }
-  bool is_byte_swapped() const { return !element_.is_opaque && PyArray_ISBYTESWAPPED(get()); }
+  const std::vector<SwappedNumber>& swapped_numbers() const { return swapped_numbers_; }
   /// Whether its memory holds exactly its values, in order, as the C API wants them.
   bool is_plain() const;
   bool has_dtype_of(const Array& other) const;
@@ -57,10 +64,13 @@ class Array {
   static Array from_dlpack(nb::handle object);
 
   PyArrayObject* get() const { return reinterpret_cast<PyArrayObject*>(array_.ptr()); }
+  /// The dtype, in the machine's byte order.
+  nb::object native_dtype() const;
   std::size_t dims() const { return static_cast<std::size_t>(PyArray_NDIM(get())); }
 
   nb::object array_;
   Element element_;
+  std::vector<SwappedNumber> swapped_numbers_;
   /// The name of a dtype that DLPack has and NumPy has not. `array_` then has integers of its
   /// width.
   const char* foreign_dtype_ = nullptr;

@@ -1,18 +1,21 @@
 #include "python/arrays/call.h"
 
 #include <array>
-#include <deque>
+#include <unordered_map>
 
 #include "python/arrays/group.h"
 
 namespace huddle::arrays {
 namespace {
 
+struct DroppedCalls {
+  std::unordered_map<std::uint64_t, std::unique_ptr<Call>> calls;
+  std::uint64_t last_token = 0;
+  Waker ended;
+};
+
 /// The GIL guards this. It is never destroyed, because its calls may outlast Python.
-std::deque<std::unique_ptr<Call>>& dropped_calls() {
-  static auto* const calls = new std::deque<std::unique_ptr<Call>>;
-  return *calls;
-}
+DroppedCalls* dropped = nullptr;
 
 }  // namespace
 
@@ -20,6 +23,7 @@ Call::Call(Group& group, Issuer issuer, bool is_collective)
     : group_(group), issuer_(issuer), is_collective_(is_collective) {}
 
 Call::~Call() {
+  if (is_counted_) --group_.pending_calls;
   huddle_request_free(request_);
   huddle_sparse_free(sparse_out);
 }
@@ -63,6 +67,7 @@ void Call::finish_hook(void* context, huddle_status status, int /*culprit*/,
 
 nb::object Call::run() {
   options.flags |= HUDDLE_CALL_WAIT_FOLLOWS;
+  count_as_pending();
   huddle_status status = HUDDLE_OK;
   {
     // Most calls end within this first wait, and so release the GIL only once.
@@ -86,6 +91,11 @@ void Call::start() {
   }
   check(status);
   group_object_ = nb::find(group_);
+  count_as_pending();
+}
+
+void Call::count_as_pending() {
+  is_counted_ = true;
   ++group_.pending_calls;
 }
 
@@ -118,7 +128,7 @@ bool Call::await(Clock::time_point deadline) {
 void Call::collect(huddle_status status) {
   // Several threads may have waited.
   if (std::exchange(is_collected_, true)) return;
-  if (group_object_.is_valid()) --group_.pending_calls;
+  if (std::exchange(is_counted_, false)) --group_.pending_calls;
   if (status != HUDDLE_OK) failure_ = Failure::last(status);
   if (status == HUDDLE_ERROR_UNCONFIRMED) {
     in.leak();
@@ -128,7 +138,14 @@ void Call::collect(huddle_status status) {
 }
 
 nb::object Call::outcome() {
-  if (failure_) throw *failure_;
+  is_seen_ = true;
+  if (failure_) {
+    group_.note_error();
+    throw *failure_;
+  }
+  // This call may have read what an earlier one has failed to write.
+  Pending::release_dropped();
+  group_.throw_unseen_failure();
   if (make_result != nullptr) result = std::exchange(make_result, nullptr)(*this);
   return result;
 }
@@ -147,14 +164,25 @@ Completion& Call::completion() {
 }
 
 void Call::collect_unseen() {
-  collect(huddle_wait(request_, 0));
-  if (failure_) group_.fail(*failure_);
+  if (!is_collected_) collect(huddle_wait(request_, 0));
+  if (failure_ && !is_seen_) group_.fail(*failure_);
+}
+
+Pending::Pending(std::unique_ptr<Call> call) {
+  if (dropped == nullptr) dropped = new DroppedCalls;
+  call->start();
+  call_ = std::move(call);
 }
 
 Pending::~Pending() {
-  if (!call_ || call_->is_collected()) return;
-  call_->completion();
-  dropped_calls().push_back(std::move(call_));
+  if (!call_) return;
+  if (call_->is_collected()) {
+    call_->collect_unseen();
+    return;
+  }
+  const std::uint64_t token = ++dropped->last_token;
+  Call& call = *(dropped->calls[token] = std::move(call_));
+  call.completion().then_post(dropped->ended, token);
 }
 
 nb::object Pending::wait(std::optional<double> timeout) {
@@ -174,17 +202,9 @@ void Pending::then_post(const Waker& waker, std::uint64_t token) {
 }
 
 void Pending::release_dropped() {
-  auto& calls = dropped_calls();
-  // A call that has not ended goes to the back, so that a receive that idles holds up no others.
-  for (int misses = 0; misses < 2 && !calls.empty();) {
-    std::unique_ptr<Call> call = std::move(calls.front());
-    calls.pop_front();
-    if (call->completion().has_ended()) {
-      call->collect_unseen();
-    } else {
-      calls.push_back(std::move(call));
-      ++misses;
-    }
+  if (dropped == nullptr) return;
+  for (const std::uint64_t token : dropped->ended.take()) {
+    dropped->calls.extract(token).mapped()->collect_unseen();
   }
 }
 

@@ -59,15 +59,15 @@ class Call {
   void start();
   /// Returns whether a call that was started has ended by the deadline.
   bool await(Clock::time_point deadline);
-  /// The result of a call that has ended. Throws its failure.
+  /// The result of a call that has ended. Throws its failure, or that of a dropped call.
   nb::object outcome();
 
   bool is_collected() const { return is_collected_; }
   /// Tells of the call's end without a waiter. Like a wait, this starts the timeout of a send or a
   /// receive.
   Completion& completion();
-  /// Called when a call that nobody has waited for has ended. If it has failed, so does the group,
-  /// so that the program does not go on with an output that was never written.
+  /// Called when a call has ended and has no handle. If nobody has seen its failure, the group
+  /// fails, so that the program does not go on with an output that was never written.
   void collect_unseen();
 
  private:
@@ -76,6 +76,8 @@ class Call {
   static void start_hook(void* context, huddle_request** slot);
   static void finish_hook(void* context, huddle_status status, int culprit, const char* message);
 
+  /// Counts the call among the group's pending ones until it is collected.
+  void count_as_pending();
   /// Takes the status with which the call has just ended on this thread.
   void collect(huddle_status status);
 
@@ -88,14 +90,17 @@ class Call {
   std::string mistake_;
   huddle_request* request_ = nullptr;
   std::shared_ptr<Completion> completion_;
+  bool is_counted_ = false;
   bool is_collected_ = false;
+  bool is_seen_ = false;
   std::optional<Failure> failure_;
 };
 
 /// huddle.Pending: the handle of a call that was made with wait=False.
 class Pending {
  public:
-  explicit Pending(std::unique_ptr<Call> call) : call_(std::move(call)) {}
+  /// Starts the call.
+  explicit Pending(std::unique_ptr<Call> call);
   Pending(Pending&&) = default;
   /// A call that is still pending goes on, and is released by `release_dropped` once it has ended.
   ~Pending();
@@ -104,7 +109,7 @@ class Pending {
   nb::object wait(std::optional<double> timeout);
   void then_post(const Waker& waker, std::uint64_t token);
 
-  /// Releases the oldest calls whose handles were dropped, as far as they have ended.
+  /// Releases the calls whose handles were dropped and which have ended.
   static void release_dropped();
 
  private:

@@ -37,7 +37,6 @@ nb::object submit(const Submission& submission, Call::Issuer issuer, const auto&
   }
   auto call = std::make_unique<Call>(submission.group, issuer, submission.is_collective);
   describe_or_refuse(*call, submission.timeout, describe);
-  call->start();
   return nb::cast(Pending(std::move(call)));
 }
 
@@ -214,8 +213,10 @@ nb::object sparse_allreduce(Group& group, Object indices, Object values, Object 
   return submit({group, wait, timeout}, issue, [&](Call& call) {
     const Array rows = take_input(call, values);
     take_op(call, op, rows);
-    const Array where =
-        Array::input(checked(PyArray_FROM_OT(Array::input(indices).object().ptr(), NPY_INT64)));
+    // NumPy makes an empty list an array of floats.
+    const Array given = Array::input(indices);
+    const Array where = Array::input(checked(PyArray_FROM_OTF(
+        given.object().ptr(), NPY_INT64, given.size() == 0 ? NPY_ARRAY_FORCECAST : 0)));
     call.indices.assign(where);
     call.sparse_sizes = read_lengths(shape, "a shape");
     const Shape sizes = call.sparse_sizes;
@@ -254,9 +255,9 @@ nb::object send(Group& group, Object x, int destination, std::int64_t tag, bool 
                        request);
   };
   return submit({group, wait, timeout, /*is_collective=*/false}, issue, [&](Call& call) {
-    take_input(call, x);
     call.peer = destination;
     call.tag = tag;
+    take_input(call, x);
   });
 }
 
@@ -267,13 +268,13 @@ nb::object recv(Group& group, Object out, std::optional<int> source, std::int64_
                        &it.options, request);
   };
   return submit({group, wait, timeout, /*is_collective=*/false}, issue, [&](Call& call) {
+    call.peer = source.value_or(HUDDLE_ANY_SOURCE);
+    call.tag = tag;
     if (source == HUDDLE_ANY_SOURCE) reject("rank ", *source, " as the source");
     const Array into = Array::output(out);
     call.out.assign(into);
     call.dtype = into.element().dtype;
     call.count = into.size() * into.element().parts;
-    call.peer = source.value_or(HUDDLE_ANY_SOURCE);
-    call.tag = tag;
     call.make_result = [](Call& ended) -> nb::object { return nb::int_(ended.sender); };
   });
 }

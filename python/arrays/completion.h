@@ -29,6 +29,7 @@ class Waker {
 
   std::vector<std::uint64_t> take() const {
     const std::lock_guard lock(state_->mutex);
+    if (state_->tokens.empty()) return {};
     eventfd_t ignored = 0;
     eventfd_read(fileno(), &ignored);
     return std::exchange(state_->tokens, {});

@@ -69,19 +69,31 @@ Group Group::join(std::optional<int> rank, std::optional<int> size, const Name& 
   return Group(make_interruptibly(make, [] {}));
 }
 
-const std::shared_ptr<huddle_group>& Group::handle() const {
+const std::shared_ptr<huddle_group>& Group::handle() {
   if (!handle_) throw Failure(HUDDLE_ERROR_ARGUMENT, "this rank has left the group");
-  if (unseen_failure_) throw *unseen_failure_;
+  throw_unseen_failure();
   return handle_;
 }
 
-std::optional<Group> Group::derive(auto make) {
-  // A failed group can be shrunk, whoever has seen its failure.
-  unseen_failure_.reset();
+void Group::throw_unseen_failure() {
+  if (!unseen_failure_) return;
+  is_failure_known_ = true;
+  throw *unseen_failure_;
+}
+
+void Group::note_error() {
+  if (handle_ && huddle_check(handle_.get()) != HUDDLE_OK) is_failure_known_ = true;
+}
+
+std::optional<Group> Group::derive(const auto& make) {
+  Pending::release_dropped();
   huddle_group* const made = make_interruptibly(
       [make, parent = handle()](huddle_group** into) { return make(parent.get(), into); },
       [this] { abort(); });
-  return made != nullptr ? std::optional(Group(made)) : std::nullopt;
+  std::optional<Group> derived = made != nullptr ? std::optional(Group(made)) : std::nullopt;
+  Pending::release_dropped();
+  throw_unseen_failure();
+  return derived;
 }
 
 std::optional<Group> Group::split(std::optional<int> color, int key, const Name& name) {
@@ -90,7 +102,12 @@ std::optional<Group> Group::split(std::optional<int> color, int key, const Name&
   });
 }
 
-Group Group::shrink() { return derive(huddle_shrink).value(); }
+Group Group::shrink() {
+  // A failed group can be shrunk, whoever has seen its failure.
+  is_failure_known_ = true;
+  unseen_failure_.reset();
+  return derive(huddle_shrink).value();
+}
 
 Group Group::grow(std::optional<int> size, const Name& store, std::optional<double> timeout) {
   const auto make = [=, limit = timeout_ms(timeout)](huddle_group* parent, huddle_group** made) {
@@ -110,6 +127,7 @@ void Group::check_health() {
 }
 
 void Group::abort() {
+  is_failure_known_ = true;
   std::shared_ptr<huddle_group> group = handle_;
   if (!group) return;
   const WithoutGil released;
@@ -119,29 +137,37 @@ void Group::abort() {
 }
 
 void Group::fail(const Failure& unseen) {
-  if (!handle_ || unseen_failure_) return;
+  if (is_failure_known_ || unseen_failure_) return;
   unseen_failure_.emplace(unseen.status,
                           concat("nobody waited for an earlier call, and ", unseen.what()),
                           unseen.culprit);
-  if (huddle_check(handle_.get()) == HUDDLE_OK) abort();
+  if (handle_ && huddle_check(handle_.get()) == HUDDLE_OK) abort();
+  is_failure_known_ = false;
 }
 
 void Group::leave() {
+  release();
+  if (!is_failure_known_) throw_unseen_failure();
+}
+
+void Group::release() {
   if (!handle_) return;
   // Leaving waits for the pending calls. After Ctrl-C it goes on in the background.
   auto owner = std::make_shared<std::shared_ptr<huddle_group>>(std::move(handle_));
-  const auto release = [owner](huddle_group** /*none*/) {
+  const auto let_go = [owner](huddle_group** /*none*/) {
     owner->reset();
     return HUDDLE_OK;
   };
-  make_interruptibly(release, [] {});
+  make_interruptibly(let_go, [] {});
   Pending::release_dropped();
 }
 
 void Group::exit(bool has_raised) {
   Pending::release_dropped();
-  if (has_raised && pending_calls != 0) abort();
-  leave();
+  if (!has_raised) return leave();
+  is_failure_known_ = true;
+  if (pending_calls != 0) abort();
+  release();
 }
 
 }  // namespace huddle::arrays

@@ -37,6 +37,10 @@ class Group {
   void abort();
   /// Aborts the group because of a call whose failure nobody has seen. Later calls report it.
   void fail(const Failure& unseen);
+  void throw_unseen_failure();
+  /// Notes that the program is being given a call's failure, which may be the whole group's.
+  void note_error();
+  /// Throws a failure that nobody has seen.
   void leave();
   /// Ends a `with` block. After an exception, it does not wait for calls that may never end.
   void exit(bool has_raised);
@@ -44,7 +48,7 @@ class Group {
   /// Releases the GIL, and keeps other threads from leaving the group meanwhile.
   class Use {
    public:
-    explicit Use(const Group& group) : handle_(group.handle()) {}
+    explicit Use(Group& group) : handle_(group.handle()) {}
     Use(const Use&) = delete;
     ~Use() { handle_.reset(); }
 
@@ -55,22 +59,26 @@ class Group {
     const WithoutGil released_;
   };
 
-  /// The asynchronous calls whose end has not been collected.
+  /// The calls whose end has not been collected.
   std::size_t pending_calls = 0;
 
  private:
   explicit Group(huddle_group* joined);
 
   /// Throws if the group has been left, or has a failure that nobody has seen.
-  const std::shared_ptr<huddle_group>& handle() const;
+  const std::shared_ptr<huddle_group>& handle();
+  /// Leaves, and waits for the pending calls.
+  void release();
   /// Runs a function of the C API that makes a group of this one's ranks.
-  std::optional<Group> derive(auto make);
+  std::optional<Group> derive(const auto& make);
 
   /// Null once left. Its last owner leaves the group, without the GIL.
   std::shared_ptr<huddle_group> handle_;
   int rank_;
   int size_;
   std::optional<Failure> unseen_failure_;
+  /// Once the program knows that the group has failed, it need not hear of each dropped call.
+  bool is_failure_known_ = false;
 };
 
 }  // namespace huddle::arrays

@@ -15,30 +15,23 @@ void copy_row(std::byte* to, npy_intp to_stride, const std::byte* from, npy_intp
   }
 }
 
-void reverse_units(std::byte* data, std::size_t bytes, std::size_t unit) {
-  for (std::size_t at = 0; unit != 0 && at < bytes; at += unit) {
-    std::reverse(data + at, data + at + unit);
-  }
-}
-
 }  // namespace
 
 void Operand::assign(const Array& array) {
   array_ = array;
   data_ = array.data();
-  bytes_ = array.size() * array.item_bytes();
+  element_bytes_ = array.item_bytes();
+  bytes_ = array.size() * element_bytes_;
   if (!array.is_plain()) force_copy();
 }
 
 void Operand::force_copy() {
   if (!array_ || bytes_ == 0 || copy_) return;
   const Array& array = *array_;
-  copy_ = std::make_unique<Copy>(
-      Copy{{array.shape().begin(), array.shape().end()},
-           {array.strides().begin(), array.strides().end()},
-           array.item_bytes(),
-           array.is_byte_swapped() ? array.item_bytes() / array.element().parts : 0,
-           std::make_unique_for_overwrite<std::byte[]>(bytes_)});
+  copy_ = std::make_unique<Copy>(Copy{{array.shape().begin(), array.shape().end()},
+                                      {array.strides().begin(), array.strides().end()},
+                                      array.item_bytes(),
+                                      std::make_unique_for_overwrite<std::byte[]>(bytes_)});
   // Trailing dimensions that are contiguous are copied as one item.
   while (!copy_->shape.empty() &&
          copy_->strides.back() == static_cast<npy_intp>(copy_->item_bytes)) {
@@ -65,13 +58,13 @@ huddle_range Operand::range(bool is_written) const {
 
 void Operand::transfer(bool is_packing) const {
   if (!copy_) return;
-  const auto& [shape, strides, item_bytes, swapped_bytes, packed] = *copy_;
+  const auto& [shape, strides, item_bytes, packed] = *copy_;
   const auto copy = item_bytes == 1   ? copy_row<1>
                     : item_bytes == 2 ? copy_row<2>
                     : item_bytes == 4 ? copy_row<4>
                     : item_bytes == 8 ? copy_row<8>
                                       : copy_row<0>;
-  if (!is_packing) reverse_units(packed.get(), bytes_, swapped_bytes);
+  if (!is_packing) swap_bytes();
   const auto item = static_cast<npy_intp>(item_bytes);
   std::array<npy_intp, NPY_MAXDIMS> index{};
   std::byte* row = data_;
@@ -88,7 +81,17 @@ void Operand::transfer(bool is_packing) const {
       index[dim] = 0;
     }
   }
-  if (is_packing) reverse_units(packed.get(), bytes_, swapped_bytes);
+  if (is_packing) swap_bytes();
+}
+
+void Operand::swap_bytes() const {
+  if (!array_ || array_->swapped_numbers().empty()) return;
+  for (std::size_t element = 0; element < bytes_; element += element_bytes_) {
+    for (const auto& [offset, bytes] : array_->swapped_numbers()) {
+      std::byte* const number = copy_->packed.get() + element + offset;
+      std::reverse(number, number + bytes);
+    }
+  }
 }
 
 void Operand::leak() const {

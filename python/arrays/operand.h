@@ -33,16 +33,17 @@ class Operand {
     std::vector<npy_intp> shape;
     std::vector<npy_intp> strides;
     std::size_t item_bytes;
-    /// The size of the units whose bytes are reversed, or 0.
-    std::size_t swapped_bytes;
     std::unique_ptr<std::byte[]> packed;
   };
 
   void transfer(bool is_packing) const;
+  /// Turns the copy from the array's byte order into the machine's, or back.
+  void swap_bytes() const;
 
   std::optional<Array> array_;
   std::byte* data_ = nullptr;
   std::size_t bytes_ = 0;
+  std::size_t element_bytes_ = 0;
   std::unique_ptr<Copy> copy_;
 };
 

@@ -115,7 +115,7 @@ class Group:
     def reduce(
         self,
         x: Input,
-        root: int = 0,
+        root: SupportsIndex = 0,
         op: Op = "sum",
         out: Output | None = None,
         *,
@@ -127,7 +127,7 @@ class Group:
     def reduce(
         self,
         x: Input,
-        root: int = 0,
+        root: SupportsIndex = 0,
         op: Op = "sum",
         out: Output | None = None,
         *,
@@ -138,7 +138,7 @@ class Group:
     def broadcast(
         self,
         x: Input | None,
-        root: int = 0,
+        root: SupportsIndex = 0,
         out: Output | None = None,
         *,
         wait: Literal[True] = True,
@@ -149,7 +149,7 @@ class Group:
     def broadcast(
         self,
         x: Input | None,
-        root: int = 0,
+        root: SupportsIndex = 0,
         out: Output | None = None,
         *,
         wait: Literal[False],
@@ -180,7 +180,7 @@ class Group:
     def gather(
         self,
         x: Input,
-        root: int = 0,
+        root: SupportsIndex = 0,
         out: Output | None = None,
         *,
         counts: Lengths | None = None,
@@ -192,7 +192,7 @@ class Group:
     def gather(
         self,
         x: Input,
-        root: int = 0,
+        root: SupportsIndex = 0,
         out: Output | None = None,
         *,
         counts: Lengths | None = None,
@@ -203,7 +203,7 @@ class Group:
     def scatter(
         self,
         x: Input | None,
-        root: int = 0,
+        root: SupportsIndex = 0,
         out: Output | None = None,
         *,
         counts: Lengths | None = None,
@@ -215,7 +215,7 @@ class Group:
     def scatter(
         self,
         x: Input | None,
-        root: int = 0,
+        root: SupportsIndex = 0,
         out: Output | None = None,
         *,
         counts: Lengths | None = None,
@@ -300,7 +300,7 @@ class Group:
     def send(
         self,
         x: Input,
-        destination: int,
+        destination: SupportsIndex,
         tag: int = 0,
         *,
         wait: Literal[True] = True,
@@ -311,7 +311,7 @@ class Group:
     def send(
         self,
         x: Input,
-        destination: int,
+        destination: SupportsIndex,
         tag: int = 0,
         *,
         wait: Literal[False],
@@ -321,7 +321,7 @@ class Group:
     def recv(
         self,
         out: Output,
-        source: int | None = None,
+        source: SupportsIndex | None = None,
         tag: int = 0,
         *,
         wait: Literal[True] = True,
@@ -332,7 +332,7 @@ class Group:
     def recv(
         self,
         out: Output,
-        source: int | None = None,
+        source: SupportsIndex | None = None,
         tag: int = 0,
         *,
         wait: Literal[False],

@@ -1,12 +1,14 @@
 """The NumPy API: pending calls, threads, failures, and making one group of another."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import pickle
 import signal
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -63,21 +65,40 @@ def test_a_dropped_call_keeps_its_arrays_until_it_has_ended(on_arrays):
     on_arrays(body, 2)
 
 
-def test_the_failure_of_a_dropped_call_is_not_lost(on_arrays):
-    def body(group):
-        def go_on():
-            for _ in range(1000):
-                group.barrier()
+@pytest.mark.parametrize("is_polled", [False, True], ids=["dropped", "polled"])
+@pytest.mark.parametrize("then", ["barrier", "split", "leave"])
+def test_the_failure_of_a_dropped_call_is_not_lost(on_arrays, then, is_polled):
+    issued, refused = Milestone(), Milestone()
 
-        if group.rank == 0:
-            group.allreduce(np.ones(3), wait=False)
-        else:
+    def body(group):
+        go_on = {"barrier": group.barrier, "split": lambda: group.split(0), "leave": group.leave}
+        if group.rank == 1:
+            issued.wait()
             with pytest.raises(huddle.Error):
                 group.allreduce(None)
-        with pytest.raises(
-            huddle.Error, match=["nobody waited for an earlier call", ""][group.rank]
-        ):
-            go_on()
+            refused.reach()
+            with contextlib.suppress(huddle.Error):
+                go_on[then]()
+            return
+        pending = group.allreduce(np.ones(3), wait=False)
+        issued.reach()
+        if is_polled:
+            eventually(pending.done)
+        del pending
+        with pytest.raises(huddle.Error, match="nobody waited for an earlier call") as raised:
+            go_on[then]()
+        assert raised.value.culprit == 1
+        refused.wait()
+
+    on_arrays(body, 2)
+
+
+def test_a_dropped_receive_still_writes_a_strided_array(on_arrays):
+    def body(group):
+        out = np.zeros((3, 2))[:, 0]
+        group.recv(out, 1 - group.rank, wait=False)
+        group.send(np.ones(3), 1 - group.rank)
+        eventually(lambda: group.check() or out.all())
 
     on_arrays(body, 2)
 
@@ -152,6 +173,26 @@ def test_an_exception_leaves_the_block_without_waiting_for_a_receive(on_arrays):
             group.barrier()
 
     on_arrays(body, 1, timeout=LONG)
+
+
+def test_an_exception_ends_another_threads_call_as_it_leaves_the_block(on_arrays):
+    left = Milestone()
+
+    def body(group):
+        if group.rank == 1:
+            group.recv(np.zeros(1), 0)
+            return left.wait()
+        with ThreadPoolExecutor() as pool:
+            # Rank 1 takes the first tag only.
+            stuck = pool.submit(group.send, 1.0, 1, 7)
+            eventually(stuck.running)
+            group.send(1.0, 1)
+            with contextlib.suppress(ZeroDivisionError), group:
+                raise ZeroDivisionError
+            assert isinstance(stuck.exception(WAIT_TIMEOUT), huddle.Error)
+        left.reach()
+
+    on_arrays(body, 2, timeout=LONG)
 
 
 def test_a_timeout_names_the_rank_that_is_missing(on_arrays):

@@ -84,6 +84,7 @@ def test_sparse_sums_have_distinct_sorted_entries(on_arrays):
         indices, sums = group.sparse_allreduce([[7, group.rank, 7]], rows[::-1], (10, 2))
         expect(indices, np.array([[0, 1, 7]]))
         expect(sums, np.array([[2, 2j], [2, 2j], [10, 10j]]))
+        assert group.sparse_allreduce([[]], [], (10,))[0].shape == (1, 0)
         with refused("for a sparse array of shape (10, 3)"):
             group.sparse_allreduce([[7, 0, 7]], rows, (10, 3))
 
@@ -98,7 +99,7 @@ def test_every_number_type_is_reduced_and_other_dtypes_are_moved(on_arrays):
         expect(
             group.allreduce([True, False, group.rank == 0], "band"), np.array([True, False, False])
         )
-        for dtype in ["U3", "S2", "M8[s]", ">m8[s]", "g", "i2,f8", ml_dtypes.float8_e5m2]:
+        for dtype in ["U3", "S2", "M8[s]", "m8[s]", "g", "i2,f8", ml_dtypes.float8_e5m2]:
             moved = group.allgather(values(group.rank, 5, dtype="i8").astype(dtype))
             expect(moved[1], values(1, 5, dtype="i8").astype(dtype))
         assert group.allreduce(group.rank + 0.5) == 2
@@ -153,6 +154,19 @@ def test_any_layout_may_be_an_input_or_an_output_and_ranks_may_differ(on_arrays,
             assert_array_equal(out, everyone[1 - rank])
             assert_array_equal(given, everyone[rank])
             assert_array_equal(group.allreduce(given, out=given), everyone.sum(0))
+
+    on_arrays(body, 2)
+
+
+def test_ranks_may_differ_in_the_byte_order_of_dtypes_that_are_only_moved(on_arrays):
+    def body(group):
+        nested = [("a", "i2", (2,)), ("b", [("c", "c8"), ("d", "U2")])]
+        for dtype in map(np.dtype, ["U3", "M8[s]", "g", "G", "i2,f8", nested]):
+            expected = np.stack([values(it, 5, dtype="i8").astype(dtype) for it in range(2)])
+            swapped = dtype.newbyteorder()
+            own = expected[group.rank].astype(swapped if group.rank else dtype)
+            expect(group.allgather(own), expected)
+            expect(group.allgather(own, np.zeros((2, 5), swapped)).astype(dtype), expected)
 
     on_arrays(body, 2)
 
@@ -236,6 +250,8 @@ def test_one_ranks_bad_array_fails_every_ranks_call_and_leaves_the_group_usable(
             group.alltoall(np.ones(3 + (group.rank == 1)))
         with refused("rank 2 passed 2 counts, but the group has 3 ranks"):
             group.allgather(np.ones(1), counts=[1] * (3 - (group.rank == 2)))
+        with refused("send to rank 2"):
+            group.send(None, 2)
         with refused("a read-only"):
             group.recv(read_only(), 0)
         assert group.allreduce(1) == 3
