@@ -1,7 +1,7 @@
 """The entry point that every ``import torch`` runs.
 
-It is outside the ``huddle`` package, so that it imports nothing unless it has work to do, and so
-that a program's own module of that name cannot break ``import torch``.
+It is outside the ``huddle`` package, so that it imports nothing unless it has work to do. Until
+then, a program's own module of that name cannot break ``import torch``.
 """
 
 import os

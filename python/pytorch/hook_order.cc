@@ -10,8 +10,12 @@ thread_local std::shared_ptr<HookTurn> current_turn;
 
 }  // namespace
 
-HookTurn::~HookTurn() {
-  for (const std::shared_ptr<HookOrder>& group : groups_) group->end(this);
+void HookTurn::end() {
+  std::unique_lock lock(mutex_);
+  has_ended_ = true;
+  const auto groups = std::exchange(groups_, {});
+  lock.unlock();
+  for (const std::shared_ptr<HookOrder>& group : groups) group->end(this);
 }
 
 const std::shared_ptr<HookTurn>& HookTurn::current() { return current_turn; }
@@ -31,9 +35,10 @@ HookOrder::Place* HookOrder::find_place() {
   }
   auto place = std::ranges::find(places_, turn, &Place::turn);
   if (place == places_.end()) {
+    const std::lock_guard lock(turn->mutex_);
+    if (turn->has_ended_) return nullptr;
     place = places_.insert(place, {turn, turn->thread_});
     has_turns_ = true;
-    const std::lock_guard lock(turn->mutex_);
     turn->groups_.push_back(shared_from_this());
   }
   return place == places_.begin() ? nullptr : &*place;

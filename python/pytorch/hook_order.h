@@ -19,12 +19,16 @@ namespace huddle::pytorch {
 class HookOrder;
 
 /// One call of a hook. The running hook owns it, and so does each future that it or its callbacks
-/// take, until that future's callbacks have run. The last owner ends it, without the GIL.
+/// take, until that future's callbacks have run. It ends with its last owner, or when the future
+/// that the hook has returned is complete.
 class HookTurn {
  public:
   HookTurn() = default;
   HookTurn(const HookTurn&) = delete;
-  ~HookTurn();
+  ~HookTurn() { end(); }
+
+  /// It is called without the GIL, any number of times.
+  void end();
 
   /// The turn whose hook or callback this thread is running, if there is one.
   static const std::shared_ptr<HookTurn>& current();
@@ -46,6 +50,7 @@ class HookTurn {
   /// The thread that has called the hook.
   const std::thread::id thread_ = std::this_thread::get_id();
   std::mutex mutex_;
+  bool has_ended_ = false;
   /// The groups on which the turn has issued collectives.
   std::vector<std::shared_ptr<HookOrder>> groups_;
 };

@@ -41,6 +41,7 @@ class StoreAdapter {
     const auto* bytes = static_cast<const std::uint8_t*>(value);
     return of(self).guarded([&] {
       of(self).store_.set(key, Bytes(bytes, bytes + size));
+      of(self).mark(key);
       return HUDDLE_OK;
     });
   }
@@ -63,6 +64,7 @@ class StoreAdapter {
 
   static huddle_status remove(void* self, const char* key) {
     return of(self).guarded([&] {
+      if (!of(self).has_check_) of(self).store_.deleteKey(std::string(key) + "/is-set");
       of(self).store_.deleteKey(key);
       return HUDDLE_OK;
     });
@@ -81,7 +83,27 @@ class StoreAdapter {
         has_compare_set_ = false;
       }
     }
-    return store_.check({key}) ? std::optional(store_.get(key)) : std::nullopt;
+    return has(key) ? std::optional(store_.get(key)) : std::nullopt;
+  }
+
+  bool has(const std::string& key) {
+    if (has_check_) {
+      try {
+        return store_.check({key});
+      } catch (const std::exception& error) {
+        if (std::strstr(error.what(), "pure virtual") == nullptr) throw;
+      }
+      // Nor need it implement `check`, which Gloo does not use. Reading a counter never blocks, so
+      // each key then gets one that says that it is set.
+      has_check_ = false;
+      for (const std::string& written : std::exchange(unmarked_keys_, {})) mark(written);
+    }
+    return store_.add(key + "/is-set", 0) != 0;
+  }
+
+  void mark(const std::string& key) {
+    if (has_check_) return unmarked_keys_.push_back(key);
+    store_.add(key + "/is-set", 1);
   }
 
   void allow_interruption() {
@@ -106,6 +128,8 @@ class StoreAdapter {
   c10d::Store& store_;
   const JoinGuard& guard_;
   bool has_compare_set_ = true;
+  bool has_check_ = true;
+  std::vector<std::string> unmarked_keys_;
   std::string last_error_;
   std::exception_ptr interruption_;
 };

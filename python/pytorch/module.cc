@@ -42,7 +42,15 @@ py::object run_hook(const py::function& hook, const py::object& state, const py:
     const WithoutGil released;
     turn.reset();
   });
-  return hook(state, bucket);
+  py::object future = hook(state, bucket);
+  if (HookTurn::current().use_count() > 1 && py::hasattr(future, "add_done_callback")) {
+    const auto end = [weak = std::weak_ptr(HookTurn::current())](const py::object& /*future*/) {
+      const WithoutGil released;
+      if (const std::shared_ptr<HookTurn> over = weak.lock()) over->end();
+    };
+    future.attr("add_done_callback")(py::cpp_function(end));
+  }
+  return future;
 }
 
 /// Python kills a thread that asks for the GIL during shutdown, which aborts the process. So this
@@ -111,6 +119,10 @@ void define(py::module_& module) {
       // PyTorch calls this on the ranks that a new group leaves out. They have nothing to do.
       .def("perform_nocolor_split", [](Backend& /*self*/, const py::object& /*device*/) {});
   module.def("run_hook", run_hook);
+  module.def("leave_idle_groups", [] {
+    const WithoutGil released;
+    WorkTracker::close_idle();
+  });
   module.def("find_culprit", find_culprit);
   module.def("empty", torch::wrap_pybind_function(
                           [](const std::vector<std::int64_t>& sizes, at::ScalarType dtype) {

@@ -277,12 +277,21 @@ void WorkTracker::abort_awaited() {
 
 void WorkTracker::abort_busy() { abort_where_pending(is_any_call); }
 
-void WorkTracker::abort_where_pending(Predicate matches) {
+void WorkTracker::close_idle() {
+  for (const auto& weak : all()) {
+    const std::shared_ptr<WorkTracker> tracker = weak.lock();
+    if (tracker && !tracker->any_pending(is_any_call)) tracker->close();
+  }
+}
+
+std::vector<std::weak_ptr<WorkTracker>> WorkTracker::all() {
   Registry& registry = per_process<Registry>();
-  std::unique_lock lock(registry.mutex);
-  const std::vector<std::weak_ptr<WorkTracker>> trackers = registry.trackers;
-  lock.unlock();
-  for (const auto& weak : trackers) {
+  const std::lock_guard lock(registry.mutex);
+  return registry.trackers;
+}
+
+void WorkTracker::abort_where_pending(Predicate matches) {
+  for (const auto& weak : all()) {
     const std::shared_ptr<WorkTracker> tracker = weak.lock();
     if (tracker && tracker->any_pending(matches)) tracker->abort();
   }

@@ -68,6 +68,8 @@ class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
   static void abort_awaited();
   /// Aborts each group of this process that has any pending call.
   static void abort_busy();
+  /// Leaves each group of this process that has no pending call.
+  static void close_idle();
 
  private:
   struct Registry;
@@ -75,6 +77,7 @@ class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
 
   WorkTracker(huddle_group* group, GroupIdentity identity);
 
+  static std::vector<std::weak_ptr<WorkTracker>> all();
   static void abort_where_pending(Predicate matches);
   /// The hooks of huddle_enqueue, whose context is the TensorCall.
   static void start_hook(void* context, huddle_request** slot);

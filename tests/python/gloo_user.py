@@ -61,7 +61,19 @@ def by_name(store):
         assert (last["profiling_name"], last["state"]) == ("gloo:barrier", "completed")
 
 
+def inside_another_backend():
+    def create(store, rank, _size, timeout):
+        alone = ProcessGroupGloo(dist.PrefixStore(f"node {rank}", store), 0, 1, timeout)
+        assert alone.size() == 1
+        return ProcessGroupGloo(store, rank, 2, timeout)
+
+    dist.Backend.register_backend("layered", create, devices=["cpu"])
+    check_sum(dist.new_group(backend="layered", timeout=MINUTE))
+
+
 def by_hand(store):
+    assert pickle.loads(pickle.dumps(ProcessGroupGloo)) is ProcessGroupGloo
+
     class Subclass(ProcessGroupGloo):
         def __init__(self, prefix):
             super().__init__(dist.PrefixStore(prefix, store), RANK, 2, timeout=MINUTE)
@@ -90,6 +102,7 @@ def by_hand(store):
 def main():
     store = dist.FileStore(sys.argv[1])
     by_name(store)
+    inside_another_backend()
     by_hand(store)
     dist.barrier()
     print(f"made {sums} sums")

@@ -162,6 +162,26 @@ def test_collectives_from_callbacks_and_from_the_backward_pass_keep_one_order(ru
     run(body, 2)
 
 
+def test_a_future_that_a_hook_keeps_holds_up_no_later_bucket(run):
+    def body(rank, size):
+        other, kept = dist.new_group(), []
+
+        def with_a_call_on_the_side(_state, bucket):
+            if rank == 0:
+                kept.append(dist.barrier(other, async_op=True).get_future())
+            else:
+                kept.append(None)
+            return default_hooks.allreduce_hook(None, bucket)
+
+        model = DistributedDataParallel(make_model(), **SMALL_BUCKETS)
+        model.register_comm_hook(None, with_a_call_on_the_side)
+        assert_same_weights(train(model, [rank]), train(make_model(), range(size)))
+        for future in kept:
+            future.wait() if rank == 0 else dist.barrier(other)
+
+    run(body, 2)
+
+
 def test_a_hook_may_leave_its_collective_to_another_thread(run):
     def body(rank, size):
         def on_a_thread(pool, bucket):

@@ -1,5 +1,6 @@
 """Less common parts of ProcessGroup, which must work as they do on Gloo."""
 
+import os
 import pickle
 from datetime import timedelta
 
@@ -10,7 +11,16 @@ from torch.distributed._shard import sharded_tensor
 from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.nn.parallel import DistributedDataParallel
 
-from harness import WAIT_TIMEOUT, Milestone, assert_same, eventually, fails, since
+from harness import (
+    WAIT_TIMEOUT,
+    Milestone,
+    assert_same,
+    eventually,
+    expect_working,
+    fails,
+    processes,
+    since,
+)
 
 c10d = torch._C._distributed_c10d
 
@@ -149,6 +159,54 @@ def test_a_model_trains_on_after_its_group_has_been_destroyed(run):
         assert model.module.weight.grad == 0.5
 
     run(body, 2)
+
+
+def test_a_forked_rank_that_returns_with_its_group_alive_has_not_died(run):
+    pid = processes.RawValue("i", 0)
+
+    def join_and_return(size):
+        run.join(2, size)
+        pid.value = os.getpid()
+
+    def body(rank, size):
+        if rank == 2:
+            (child := processes.Process(target=join_and_return, args=(size,))).start()
+            return child.join()
+        run.join(rank, size)
+        eventually(lambda: pid.value and not os.path.exists(f"/proc/{pid.value}"))
+        with fails("rank 2 .* has left the group"):
+            dist.recv(torch.ones(1), 2)
+        dist.recv(torch.ones(1), 0) if rank else dist.send(torch.ones(1), 1)
+
+    run(body, 3, join=False)
+
+
+def test_a_store_needs_no_more_methods_than_gloo_uses(run, tmp_path):
+    class Minimal(dist.Store):
+        def __init__(self):
+            super().__init__()
+            self.files = dist.FileStore(str(tmp_path / "minimal"))
+
+        def set(self, key, value):
+            self.files.set(key, value)
+
+        def get(self, key):
+            return self.files.get(key)
+
+        def add(self, key, amount):
+            return self.files.add(key, amount)
+
+        def wait(self, keys, timeout=None):
+            self.files.wait(keys)
+
+    def body(rank, size):
+        run.join(rank, size, store=(store := Minimal()))
+        expect_working(size)
+        dist.barrier(dist.new_group())
+        dist.destroy_process_group()
+        del store
+
+    run(body, 3, join=False)
 
 
 def test_destroying_ends_though_nobody_receives_the_ranks_sends(run_on_one_daemon):

@@ -106,6 +106,14 @@ def test_with_no_shim_and_no_compiler_the_first_group_says_what_to_do(without_sh
     ]
 
 
+@pytest.mark.parametrize("cache", ["/proc/version", "relative"])
+def test_with_nowhere_to_keep_a_shim_the_first_group_says_what_to_do(without_shims, cache):
+    without_shims["env"] |= {"XDG_CACHE_HOME": cache, "CXX": "true", "HUDDLE_REPLACE_GLOO": "1"}
+    imported, error = python(USE_THE_BACKEND.format("gloo"), without_shims).splitlines()
+    assert imported == "imported"
+    assert "Set XDG_CACHE_HOME" in error
+
+
 def test_a_build_that_fails_runs_once_for_the_ranks_that_wait_and_leaves_its_log(without_shims):
     # This fails once the other two ranks are waiting for the lock.
     compiler = Path(without_shims["cwd"], "compiler")

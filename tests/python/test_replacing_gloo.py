@@ -30,20 +30,31 @@ def test_huddle_serves_every_request_for_gloo_and_rank_0_says_so_once(run_on_own
     )
     assert [output.count(ANNOUNCEMENT) for output in outputs] == [1, 0]
     for output, daemon in zip(outputs, daemons, strict=True):
-        assert "made 10 sums" in output
-        assert daemon.metric("huddle_operations_total", 'op="reduce"') == 10
+        assert "made 11 sums" in output
+        assert daemon.metric("huddle_operations_total", 'op="reduce"') == 11
 
 
-def test_a_group_that_is_built_by_hand_spans_two_jobs(outside):
+def test_groups_that_are_built_by_hand_span_two_jobs_of_which_one_has_a_default_group(outside):
     script = """if True:
-        import os, torch, torch.distributed as dist
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-        group = dist.ProcessGroupGloo(dist.FileStore("store"), int(os.environ["RANK"]), 2)
-        group.allreduce([total := torch.ones(1)]).wait()
+        import datetime, os, torch, torch.distributed as dist
+        rank = int(os.environ["RANK"])
+        if rank == 0:
+            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        options = dist.ProcessGroupGloo._Options()
+        options.group_name = f"rank {rank}"
+        plain = dist.ProcessGroupGloo(dist.FileStore("store"), rank, 2, options)
+        # Servers of models get their weights from a trainer through such a group.
+        weights, _ = dist.distributed_c10d._new_process_group_helper(
+            2, rank, [], dist.Backend("gloo"), dist.FileStore("other"), "weights",
+            timeout=datetime.timedelta(minutes=1),
+        )
+        total = torch.ones(1)
+        for group in [plain, weights]:
+            group.allreduce([total]).wait()
         print(total.item())
         """
     jobs = [{"TORCHELASTIC_RUN_ID": "trainer"}, {"SLURM_JOB_ID": "7"}]
-    assert run_two_ranks(["-c", script], outside, *jobs) == [ANNOUNCEMENT + "2.0\n"] * 2
+    assert run_two_ranks(["-c", script], outside, *jobs) == [ANNOUNCEMENT + "4.0\n", "4.0\n"]
 
 
 def test_pytorchs_debug_mode_works(outside):

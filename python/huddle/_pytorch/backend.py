@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import functools
+import multiprocessing.util
+import os
+import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,22 +38,40 @@ def create(group: Any, pg_options: object) -> Any:
     options._timeout = group.timeout
     # PyTorch has this from 2.14 on.
     awaits_reconfigure = any(getattr(it, "enable_reconfigure", False) for it in [group, pg_options])
-    identity = identify(options, group.group_id, group.global_ranks_in_group)
+    identity = prepare_join(options, group.group_id, group.global_ranks_in_group)
     return shim.load().Backend(
-        group.store, group.group_rank, group.group_size, *identity, False, awaits_reconfigure
+        group.store, group.group_rank, group.group_size, *identity, awaits_reconfigure
     )
 
 
-def identify(options: Any, name: str, ranks: Sequence[int]) -> tuple[Any, ...]:
+def prepare_join(options: Any, name: str | None, ranks: Sequence[int]) -> tuple[Any, ...]:
     """Gives the arguments of the shim's Backend that say which group it is.
 
-    `ranks` are ranks of the default group. PyTorch gives none for the default group itself.
+    `name` is PyTorch's, and None for a group that is built by hand. `ranks` are ranks of the
+    default group. There are none for that group itself, whose name is a number, nor for a group
+    that a program makes to reach the ranks of another job.
     """
+    if multiprocessing.parent_process():
+        _leave_before_exit(os.getpid())
     members = shrinking.original_ranks(ranks)
+    if name is None:
+        return options, "gloo", members, ranks, True
     options.group_name = name
     options.global_ranks_in_group = members
-    is_default = not ranks and not dist.is_initialized()
-    return options, "world" if is_default else name, members, ranks
+    is_default = not ranks and name.isdigit()
+    return options, "world" if is_default else name, members, ranks, not ranks and not is_default
+
+
+@functools.cache
+def _leave_before_exit(_pid: int) -> None:
+    """A child that multiprocessing has forked ends with _exit, which would count as a death."""
+
+    def leave() -> None:
+        is_forked = multiprocessing.get_start_method() != "spawn"
+        if is_forked and sum(not thread.daemon for thread in threading.enumerate()) == 1:
+            shim.load().leave_idle_groups()
+
+    multiprocessing.util.Finalize(None, leave, exitpriority=-sys.maxsize)
 
 
 @functools.cache

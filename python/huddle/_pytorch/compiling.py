@@ -23,15 +23,18 @@ def provide_shim(torch_folder: Path, interface: str) -> Path:
     """Many processes may call this together. One builds, and the others wait for it."""
     sources = sorted(path for path in SOURCE.rglob("*") if path.is_file())
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huddle", "shims")
+    home_cache = os.path.expanduser("~/.cache")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or home_cache, "huddle", "shims")
+    if not cache.is_absolute():
+        raise _no_shim("has no folder to keep one in. Set XDG_CACHE_HOME to an absolute path")
     shim = cache / f"{interface}-{digest}-{sysconfig.get_config_var('SOABI')}.so"
-    if shim.exists():
+    if os.path.exists(shim):
         return shim
 
     command = _command(torch_folder)
     log = shim.with_suffix(".log")
-    earlier_failure = _stamp(log)
     try:
+        earlier_failure = _stamp(log)
         cache.mkdir(parents=True, exist_ok=True)
         with shim.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -41,7 +44,7 @@ def provide_shim(torch_folder: Path, interface: str) -> Path:
     except OSError as error:
         raise _no_shim(
             f"cannot keep one in {cache}: {error.strerror}. Set XDG_CACHE_HOME to another folder"
-        ) from error
+        ) from None
     if not shim.exists():
         raise _no_shim(f"could not build one: see {log}. It needs GCC 11 or later, named in CXX")
     return shim

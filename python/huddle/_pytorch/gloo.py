@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import copy
 import functools
 import inspect
 import os
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -24,10 +26,21 @@ from huddle._pytorch import backend, shim
 # What follows uses PyTorch's private functions.
 _c10d: Any = dist.distributed_c10d
 
-# The name and the ranks of the group that PyTorch is making. It tells Gloo only after the
-# constructor, but Huddle needs them to join.
-_new_group: contextvars.ContextVar[tuple[str, Sequence[int]] | None]
-_new_group = contextvars.ContextVar("huddle_new_group", default=None)
+
+class _NewGroup(NamedTuple):
+    """The group that PyTorch is making. It tells Gloo only later, but Huddle needs this to join."""
+
+    # This process's rank in the group, and the group's size.
+    place: tuple[int, int]
+    name: str
+    ranks: Sequence[int]
+
+
+_new_group = contextvars.ContextVar[_NewGroup | None]("huddle_new_group", default=None)
+
+# How many threads' joins rely on the HUDDLE_IFNAME that the first of them has set.
+_joins_on_interfaces = 0
+_interfaces_lock = threading.Lock()
 
 
 def replace() -> None:
@@ -39,6 +52,8 @@ def replace() -> None:
         replacement = _make_class()
     except ImportError as error:
         replacement = _make_failing_class(error)
+    # pickle finds a class by these.
+    replacement.__module__, replacement.__qualname__ = _c10d.__name__, "ProcessGroupGloo"
     for module in [torch._C._distributed_c10d, _c10d, dist]:
         vars(module)["ProcessGroupGloo"] = replacement
     backend.replace_function(_c10d, "_new_process_group_helper", _new_process_group_helper)
@@ -48,7 +63,8 @@ def replace() -> None:
 
 def _new_process_group_helper(original: Any, *args: Any, **kwargs: Any) -> Any:
     given = inspect.signature(original).bind(*args, **kwargs).arguments
-    outer = _new_group.set((given["group_name"], given["global_ranks_in_group"]))
+    place = given["group_rank"], given["group_size"]
+    outer = _new_group.set(_NewGroup(place, given["group_name"], given["global_ranks_in_group"]))
     try:
         group, store = original(*args, **kwargs)
     finally:
@@ -94,17 +110,19 @@ def _make_class() -> type:
             # Gloo's other constructor takes its options in the place of the timeout.
             if isinstance(timeout, native.Options):
                 options = timeout
-            elif options is None:
+            if options is None:
                 options = native.Options()
                 options._timeout = timeout
+                options._devices = [self.create_default_device()]
             enable_reconfigure |= getattr(options, "enable_reconfigure", False)
-            made_by_pytorch = _new_group.get()
-            name, ranks = made_by_pytorch or (options.group_name or "gloo", [])
-            # Programs build a group by hand to reach the ranks of another job.
-            spans_jobs = not ranks and (dist.is_initialized() or not made_by_pytorch)
-            identity = backend.identify(options, name, ranks)
+            # Another backend's creator may build a smaller group while PyTorch is making its own.
+            made = _new_group.get()
+            name, ranks = (
+                (made.name, made.ranks) if made and made.place == (rank, size) else (None, [])
+            )
+            identity = backend.prepare_join(copy.copy(options), name, ranks)
             with _on_interfaces(options._devices):
-                super().__init__(store, rank, size, *identity, spans_jobs, enable_reconfigure)
+                super().__init__(store, rank, size, *identity, enable_reconfigure)
             if (dist.get_rank() if dist.is_initialized() else rank) == 0:
                 _say("serving this job's Gloo groups, because HUDDLE_REPLACE_GLOO is set")
 
@@ -134,15 +152,20 @@ def _make_failing_class(error: ImportError) -> type:
 @contextlib.contextmanager
 def _on_interfaces(devices: Sequence[Any]) -> Iterator[None]:
     """Makes a join use the interfaces that Gloo's devices name, unless HUDDLE_IFNAME names some."""
+    global _joins_on_interfaces
     names = ",".join(device.interface for device in devices if device.interface)
-    if not names or "HUDDLE_IFNAME" in os.environ:
-        yield
-        return
-    os.environ["HUDDLE_IFNAME"] = names
+    with _interfaces_lock:
+        takes_part = bool(names and (_joins_on_interfaces or "HUDDLE_IFNAME" not in os.environ))
+        if takes_part:
+            _joins_on_interfaces += 1
+            os.environ.setdefault("HUDDLE_IFNAME", names)
     try:
         yield
     finally:
-        del os.environ["HUDDLE_IFNAME"]
+        with _interfaces_lock:
+            _joins_on_interfaces -= takes_part
+            if takes_part and not _joins_on_interfaces:
+                del os.environ["HUDDLE_IFNAME"]
 
 
 @functools.cache
