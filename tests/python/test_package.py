@@ -136,6 +136,8 @@ def test_a_build_that_fails_runs_once_for_the_ranks_that_wait_and_leaves_its_log
 
 @needs_a_compiler
 def test_ranks_that_start_together_build_one_shim_and_later_runs_need_no_compiler(without_shims):
+    # Optimising would make this take three times as long.
+    without_shims["env"]["CXX"] = """sh -c 'c++ "$@" -O0' c++"""
     outputs = start_together("huddle", without_shims)
     assert sum("building its backend" in output for output in outputs) == 1
     assert all(output.endswith("reduced\n") for output in outputs), outputs
