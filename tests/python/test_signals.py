@@ -51,12 +51,21 @@ def test_ctrl_c_ends_a_wait_and_the_tensor_is_not_written_afterwards(run, wait):
         def start():
             return dist.all_reduce(tensor, async_op=True)
 
+        def backward():
+            try:
+                model(torch.ones(2)).sum().backward()
+            except dist.DistBackendError:
+                # Older releases raise this first. Python handles the signal in its next call.
+                if torch.__version__ < "2.14":
+                    time.sleep(0)
+                raise
+
         block = {
             "blocking": lambda: dist.all_reduce(tensor),
             "receive": lambda: dist.recv(tensor, 1),
             "future": lambda: start().get_future().wait(),
             "chain": lambda: start().get_future().then(lambda it: it.value()).wait(),
-            "backward": lambda: model(torch.ones(2)).sum().backward(),
+            "backward": backward,
             "destroy": lambda: (start(), dist.destroy_process_group()),
         }[wait]
         interrupt_when_blocked()
