@@ -175,14 +175,15 @@ void huddle_request_free(huddle_request* request) {
   if (request == nullptr || request->fork_depth != client::fork_depth()) return;
   guarded([&] {
     const std::unique_ptr<huddle_request> handle(request);
+    const bool is_done = handle->operation->done;
+    const bool has_succeeded = is_done && !handle->operation->error;
+    if (has_succeeded ? !handle->cache_key : is_done && handle->has_reported_error) return;
     const auto group = handle->group.lock();
     if (!group) return;
-    if (handle->operation->done && !handle->operation->error) {
-      if (!handle->cache_key) return;
+    if (has_succeeded) {
       group->recycle(*handle->cache_key,
                      std::static_pointer_cast<client::QueuedCall>(handle->operation));
     } else if (handle->has_reported_error) {
-      if (handle->operation->done) return;
       // Only a call with hooks gets here. Its finish hook will be told of any error.
       group->adopt(*handle->operation);
     } else {
