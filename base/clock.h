@@ -51,4 +51,10 @@ inline std::string in_seconds(std::int64_t milliseconds) {
   return concat(static_cast<double>(milliseconds) / 1000, " s");
 }
 
+/// Rounds a wait down for a message: to seconds, as in "60 s", or to tenths if it is under one.
+inline std::string in_whole_seconds(Duration wait) {
+  const auto milliseconds = std::chrono::floor<std::chrono::milliseconds>(wait).count();
+  return in_seconds(milliseconds - milliseconds % (milliseconds < 1000 ? 100 : 1000));
+}
+
 }  // namespace huddle

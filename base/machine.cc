@@ -4,6 +4,7 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 
@@ -11,6 +12,34 @@
 #include "base/text.h"
 
 namespace huddle {
+namespace {
+
+/// The fields of a `stat` file in /proc that follow the program's name, which may hold any
+/// character.
+std::istringstream stat_fields(const std::string& directory) {
+  const std::string line = contents_of(directory + "/stat");
+  return std::istringstream(line.substr(line.rfind(')') + 1));
+}
+
+ProcessState thread_state(const std::string& directory) {
+  char letter = 0;
+  stat_fields(directory) >> letter;
+  switch (letter) {
+    case 'S':
+      return ProcessState::kAsleep;
+    case 'R':
+      return ProcessState::kComputing;
+    case 'D':
+      return ProcessState::kInDiskWait;
+    case 'T':
+    case 't':
+      return ProcessState::kStopped;
+    default:
+      return ProcessState::kUnknown;
+  }
+}
+
+}  // namespace
 
 std::string host_name() {
   std::array<char, 256> host{};
@@ -42,13 +71,26 @@ std::string contents_of(const std::string& path) {
 
 std::optional<bool> is_exiting(pid_t pid) {
   constexpr unsigned kExiting = 4;  // The kernel's PF_EXITING.
-  const std::string line = contents_of(concat("/proc/", pid, "/stat"));
-  // The flags are the seventh field after the program's name, which may hold any character.
-  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  // The flags are the seventh field.
+  std::istringstream fields = stat_fields(concat("/proc/", pid));
   std::string skipped;
   for (int i = 0; i < 6; ++i) fields >> skipped;
   unsigned flags = 0;
   return fields >> flags ? std::optional((flags & kExiting) != 0) : std::nullopt;
+}
+
+ProcessState process_state(pid_t pid, int other_threads) {
+  const std::string threads = concat("/proc/", pid, "/task");
+  ProcessState state = thread_state(concat(threads, "/", pid));
+  if (state != ProcessState::kAsleep || other_threads == 0) return state;
+  std::error_code failure;
+  for (std::filesystem::directory_iterator it(threads, failure), end;
+       !failure && it != end && other_threads-- >= 0; it.increment(failure)) {
+    const ProcessState other = thread_state(it->path());
+    if (other == ProcessState::kComputing) return other;
+    if (other == ProcessState::kInDiskWait) state = other;
+  }
+  return state;
 }
 
 std::string boot_id() {

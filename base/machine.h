@@ -22,6 +22,12 @@ std::string contents_of(const std::string& path);
 /// Whether a process has begun to exit, or nullopt if /proc does not show the process.
 std::optional<bool> is_exiting(pid_t pid);
 
+enum class ProcessState : std::uint8_t { kUnknown, kAsleep, kComputing, kInDiskWait, kStopped };
+
+/// What a process is doing, or kUnknown if /proc does not show it. If its main thread is asleep, up
+/// to `other_threads` more are looked at. This needs no right to trace the process.
+ProcessState process_state(pid_t pid, int other_threads);
+
 /// Names this boot of this machine.
 std::string boot_id();
 

@@ -7,8 +7,9 @@ huddle_folder(cli COLD USES base LINKS huddle::client fmt::fmt)
 huddle_folder(cli/patterns USES kernels)
 huddle_folder(cli/run COLD USES cli)
 huddle_folder(cli/bench COLD USES cli/patterns cli/run gpu shm/collective)
-huddle_folder(cli/inspect UNOPTIMISED USES cli/run gpu shm/messages LINKS nlohmann_json::nlohmann_json)
-huddle_folder(cli/app OBJECT COLD USES cli/bench cli/inspect)
+huddle_folder(cli/inspect UNOPTIMISED USES cli/run diagnosis gpu LINKS nlohmann_json::nlohmann_json)
+huddle_folder(cli/report COLD USES cli/inspect diagnosis/records)
+huddle_folder(cli/app OBJECT COLD USES cli/bench cli/report)
 
 huddle_unoptimised(app/main.cc)
 

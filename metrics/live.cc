@@ -14,6 +14,8 @@ using Labels = std::vector<prometheus::ClientMetric::Label>;
 /// These bound the number of series. Of a group's ranks, those with the most lateness are listed.
 constexpr std::size_t kMaxGroupsPerUser = 256;
 constexpr std::size_t kMaxRanksPerGroup = 64;
+/// A collective that has been pending this long has its series in any group, for the alert's sake.
+constexpr std::int64_t kAlwaysListedAge = 1'000'000'000;
 
 double seconds(std::int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
 
@@ -26,6 +28,15 @@ void put(MetricFamily& family, Labels labels, auto value) {
   prometheus::ClientMetric& series = family.metric.emplace_back();
   series.label = std::move(labels);
   series.counter.value = series.gauge.value = static_cast<double>(value);
+}
+
+/// Prometheus keeps the label `job` for itself.
+Labels labels_of(const shm::GroupStatus& group) {
+  return {{"group", group.name},
+          {"group_id", group.id},
+          {"job_name", group.job.name},
+          {"job_id", group.job.short_id()},
+          {"uid", concat(group.user)}};
 }
 
 /// What a node's ranks have pending in one group.
@@ -58,8 +69,11 @@ class SeriesBuilder {
       oldest = std::max(oldest, backlog.oldest);
       if (++groups_of[group.user] <= kMaxGroupsPerUser) {
         add(group, backlog);
-      } else {
-        ++unlisted;
+        continue;
+      }
+      ++unlisted;
+      if (backlog.oldest_collective >= kAlwaysListedAge) {
+        put(group_oldest_, labels_of(group), seconds(backlog.oldest_collective));
       }
     }
     put(calls_, {}, calls);
@@ -79,7 +93,7 @@ class SeriesBuilder {
 
  private:
   void add(const shm::GroupStatus& group, const Backlog& backlog) {
-    const Labels labels{{"group", group.name}, {"group_id", group.id}, {"uid", concat(group.user)}};
+    const Labels labels = labels_of(group);
     put(group_ranks_, labels, group.size);
     put(group_operations_, labels, group.totals.calls);
     put(group_bytes_, labels, group.totals.bytes);
@@ -98,7 +112,10 @@ class SeriesBuilder {
     std::ranges::stable_sort(ranks, std::greater(), &shm::Lateness::total);
     ranks.resize(std::min(ranks.size(), kMaxRanksPerGroup));
     for (const shm::Lateness& rank : ranks) {
-      put(lateness_, with(labels, "rank", concat(rank.rank)), seconds(rank.total));
+      put(lateness_,
+          with(with(labels, "rank", concat(rank.rank)), "global_rank",
+               concat(group.global_rank(rank.rank))),
+          seconds(rank.total));
     }
   }
 

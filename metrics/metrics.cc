@@ -20,17 +20,6 @@ using prometheus::Family;
 using prometheus::Gauge;
 using prometheus::Histogram;
 
-/// The value of the `size` label. Each class includes its lower bound.
-std::string_view size_class(std::uint64_t bytes) {
-  constexpr std::array<std::string_view, 6> kClasses{"0-4K",   "4K-64K",   "64K-1M",
-                                                     "1M-16M", "16M-256M", "256M+"};
-  std::size_t which = 0;
-  for (std::uint64_t bound = 4096; bytes >= bound && which + 1 < kClasses.size(); bound *= 16) {
-    ++which;
-  }
-  return kClasses[which];
-}
-
 /// The bounds are 1, 2.5 and 5 in each decade, from a microsecond to 500 s.
 Histogram::BucketBoundaries duration_buckets() {
   Histogram::BucketBoundaries bounds;
@@ -113,7 +102,7 @@ struct Metrics::Catalogue {
   std::map<std::tuple<shm::Op, huddle_algorithm, const char*>, Success> successes;
 
   Success& success_of(const shm::TraceEntry& call) {
-    const std::string_view size = size_class(call.bytes);
+    const std::string_view size = shm::kSizeClasses[shm::size_class_of(call.bytes)];
     const std::tuple key{call.op, call.algorithm, size.data()};
     if (const auto known = successes.find(key); known != successes.end()) return known->second;
     const std::string op(name(call.op));

@@ -80,6 +80,8 @@ foreach(program huddled huddle)
   target_link_options(${program} PRIVATE LINKER:--disable-new-dtags)
 endforeach()
 install(TARGETS huddled huddle DESTINATION huddle/bin)
+install(FILES ${PROJECT_SOURCE_DIR}/metrics/alerts.yml ${PROJECT_SOURCE_DIR}/metrics/dashboard.json
+        DESTINATION huddle/share/huddle)
 
 # A wheel cannot hold symbolic links. So the library is installed under its soname, and a linker
 # script lets -lhuddle find it.

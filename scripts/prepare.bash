@@ -3,6 +3,9 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# Tests and benchmarks fail jobs on purpose, and their records must not push out the user's own.
+export XDG_STATE_HOME=$root/build/state
+
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
 die() { say "$@"; exit 1; }
 

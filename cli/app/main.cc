@@ -11,12 +11,14 @@
 
 #include <huddle/huddle.h>
 
+#include "base/environment.h"
 #include "cli/bench/settings.h"
 #include "cli/bench/sweep.h"
 #include "cli/errors.h"
 #include "cli/inspect/doctor.h"
 #include "cli/inspect/status.h"
 #include "cli/inspect/trace.h"
+#include "cli/report/report.h"
 #include "cli/run/launch.h"
 #include "shm/collective/signature.h"
 
@@ -77,7 +79,12 @@ class RunCommand {
     // After the program's name, "--" is one of its arguments.
     const bool separates = program.empty() && !tail.empty();
     program.insert(program.end(), tail.begin() + (separates ? 1 : 0), tail.end());
-    settings_.set_metrics(metrics_);
+    const std::string named = named_metrics_address();
+    if (app_.count("--metrics") != 0 || named.empty()) {
+      settings_.set_metrics(metrics_, "--metrics");
+    } else {
+      settings_.set_metrics(named, "HUDDLE_METRICS");
+    }
     settings_.grace = std::chrono::seconds(grace_seconds_);
     return launch(settings_);
   }
@@ -147,22 +154,33 @@ class BenchCommand {
   BenchFlags flags_;
 };
 
-/// The commands that inspect daemons: status, top, trace and doctor.
+/// The commands that inspect daemons: status, top, report, trace and doctor.
 class InspectCommands {
  public:
   explicit InspectCommands(CLI::App& parent)
-      : status_(add(parent, "status", "Show groups, ranks and links, and whom calls wait for")),
-        top_(add(parent, "top", "The same, live")),
+      : status_(add(parent, "status", "Show jobs and their groups, and why any is stuck")),
+        top_(add(parent, "top", "Show a row for each job, live")),
+        report_(add(parent, "report",
+                    "Write an HTML page about a running job, or the last that failed")),
         trace_(add(parent, "trace", "Write recent calls to a file that Perfetto opens")),
         doctor_(add(parent, "doctor", "Check this node, and say what to change")) {
-    status_.add_flag("--json", json_, "Print all of it as JSON");
+    status_.add_flag("--json", showing_.is_json, "Print all of it as JSON");
+    status_.add_flag("--check", showing_.is_check,
+                     "Show only stuck jobs, and exit with 1 if there is one");
     top_.add_option("-d,--interval", interval_, "Seconds between frames, from 0.1 to 3600 (1)")
         ->type_name("SECONDS");
     add_number(top_, "-n,--frames", frames_, 1, kMaxCalls, "Exit after so many frames");
-    trace_
-        .add_option("-o,--output", tracing_.output,
-                    "Where to write it (standard output, or for a terminal a new file)")
-        ->type_name("FILE");
+    add_output(report_, reporting_.output);
+    CLI::Option* job = report_.add_option("--job", reporting_.job, "The job with this name or id")
+                           ->type_name("NAME");
+    CLI::Option* failed =
+        report_.add_flag("--failed", reporting_.wants_failed, "Pass over running jobs");
+    report_
+        .add_option("--record", reporting_.record, "Draw this kept file, as from another machine")
+        ->type_name("FILE")
+        ->excludes(job, failed);
+    add_output(trace_, tracing_.output);
+    trace_.add_option("--job", tracing_.job, "Only jobs with this name or id")->type_name("NAME");
     trace_.add_option("--group", tracing_.group, "Only groups with this name or id")
         ->type_name("NAME");
     doctor_.add_option("--peer", peers_, "Try the ports of another daemon too")
@@ -172,6 +190,7 @@ class InspectCommands {
   /// Runs the chosen command and returns its exit code, or nullopt if none of these was chosen.
   std::optional<int> run() {
     if (doctor_.parsed()) return doctor(socket_, peers_);
+    if (report_.parsed()) return report(socket_, reporting_);
     if (trace_.parsed()) return trace(socket_, tracing_);
     if (top_.parsed()) {
       if (!(interval_ >= 0.1 && interval_ <= 3600)) {
@@ -181,9 +200,7 @@ class InspectCommands {
       return 0;
     }
     if (!status_.parsed()) return std::nullopt;
-    const std::vector<DaemonReport> reports = query_daemons(socket_, /*for_trace=*/false);
-    print(json_ ? status_as_json(reports) : status_as_text(reports));
-    return print_daemon_errors(reports);
+    return status(socket_, showing_);
   }
 
  private:
@@ -194,14 +211,22 @@ class InspectCommands {
     return app;
   }
 
+  static void add_output(CLI::App& app, std::string& path) {
+    app.add_option("-o,--output", path,
+                   "Where to write it (standard output, or for a terminal a new file)")
+        ->type_name("FILE");
+  }
+
   std::string socket_;
-  bool json_ = false;
+  StatusSettings showing_;
+  ReportSettings reporting_;
   double interval_ = 1;
   int frames_ = 0;
   TraceSettings tracing_;
   Argv peers_;
   CLI::App& status_;
   CLI::App& top_;
+  CLI::App& report_;
   CLI::App& trace_;
   CLI::App& doctor_;
 };

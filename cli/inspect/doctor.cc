@@ -8,8 +8,8 @@
 #include "base/environment.h"
 #include "cli/inspect/daemons.h"
 #include "cli/inspect/doctor_report.h"
-#include "cli/inspect/format.h"
 #include "cli/run/workspace.h"
+#include "diagnosis/format.h"
 
 namespace huddle::cli {
 namespace {
@@ -155,7 +155,7 @@ int doctor(const std::string& socket, const std::vector<std::string>& peers) {
   for (const std::string& peer : peers) check_ports(checks, peer);
   const std::string name = "doctor-" + Token::random().hex().substr(0, 8);
   if (const Group group = run_trial_job(checks, name)) {
-    const std::vector<DaemonReport> reports = query_daemons(socket, /*for_trace=*/false);
+    const std::vector<DaemonReport> reports = query_daemons(socket);
     const auto found = std::ranges::find_if(reports, [&](const DaemonReport& it) {
       return std::ranges::count(it.status.groups, name, &shm::GroupStatus::name) != 0;
     });

@@ -1,9 +1,11 @@
 // The keys are part of the public interface. Times are in seconds.
 #include <nlohmann/json.hpp>
 
-#include "cli/inspect/diagnosis.h"
-#include "cli/inspect/format.h"
+#include "cli/inspect/group_diagnosis.h"
+#include "cli/inspect/job_diagnosis.h"
 #include "cli/inspect/status.h"
+#include "diagnosis/explanation.h"
+#include "diagnosis/format.h"
 
 namespace huddle::cli {
 namespace {
@@ -43,12 +45,15 @@ Json with_link(Json json, const shm::LinkStatus& link) {
   return json;
 }
 
-Json ranks_of(const shm::GroupStatus& group, const Diagnosis& diagnosis) {
+Json ranks_of(const shm::GroupStatus& group, const GroupDiagnosis& views) {
   Json ranks = Json::array();
   for (std::size_t i = 0; i < group.ranks.size(); ++i) {
-    Json rank{{"rank", i}, {"node", group.ranks[i].node}, {"pid", group.ranks[i].pid}};
-    if (const auto found = diagnosis.ranks.find(static_cast<shm::Rank>(i));
-        found != diagnosis.ranks.end()) {
+    Json rank{{"rank", i},
+              {"global_rank", group.global_rank(static_cast<int>(i))},
+              {"node", group.ranks[i].node},
+              {"pid", group.ranks[i].pid}};
+    if (const auto found = views.ranks.find(static_cast<shm::Rank>(i));
+        found != views.ranks.end()) {
       const shm::RankStatus& status = *found->second;
       rank.update({{"gone", status.is_gone},
                    {"collectives", status.collectives},
@@ -80,25 +85,89 @@ Json nodes_of(const shm::GroupStatus& group) {
   return nodes;
 }
 
-Json json_of(const shm::GroupStatus& group) {
-  const Diagnosis diagnosis(group);
+Json json_of(const diagnosis::JobStraggler& late, std::int32_t rank) {
+  const shm::Straggler& in_group = late.in_group;
+  return {{"rank", rank},
+          {"global_rank", late.rank},
+          {"group", plain(late.group->name)},
+          {"held_up", in_group.calls},
+          {"among", in_group.among},
+          {"mean_lateness", seconds(in_group.total) / static_cast<double>(in_group.calls)},
+          {"cost", seconds(late.cost)},
+          {"span", seconds(late.span)}};
+}
+
+Json json_of(const diagnosis::GroupCall& call) {
+  Json json = json_of(std::optional<shm::AgedCallInfo>(call));
+  json["group"] = plain(call.group);
+  return json;
+}
+
+Json root_cause_of(const JobDiagnosis& job) {
+  constexpr std::array kFaults{"silent_node", "silent_link", "gone",     "stalled",
+                               "awaits_gpu",  "absent",      "under_way"};
+  const diagnosis::RootCause& cause = *job.cause;
+  Json json{{"text", diagnosis::Explanation(job.index, cause).summary},
+            {"waited", seconds(cause.waited)},
+            {"idle", cause.is_idle},
+            {"cycle", cause.is_cycle},
+            {"culprits", Json::array()},
+            {"victims", Json::array()}};
+  for (const auto& culprit : cause.culprits) {
+    const diagnosis::JobIndex::Rank* rank = job.index.find(culprit.rank);
+    json["culprits"].push_back(
+        {{"rank", culprit.rank},
+         {"pid", rank != nullptr ? Json(rank->process->pid) : Json()},
+         {"host", rank != nullptr ? Json(plain(rank->node->host)) : Json()},
+         {"state", rank != nullptr ? diagnosis::state_of(*rank->process) : "unknown"},
+         {"fault", kFaults.at(static_cast<std::size_t>(culprit.fault))},
+         {"holds_up", json_of(culprit.call)},
+         {"last_call", rank != nullptr && rank->last ? json_of(*rank->last) : Json()}});
+  }
+  for (const auto& victim : cause.victims) {
+    json["victims"].push_back(
+        {{"rank", victim.rank}, {"waits_for", victim.waits_for}, {"call", json_of(victim.call)}});
+  }
+  return json;
+}
+
+Json json_of(const JobDiagnosis& it) {
+  const shm::JobStatus& job = it.job;
+  const auto* late = it.stragglers.empty() ? nullptr : &it.stragglers.front();
+  return {{"name", plain(job.name)},
+          {"id", job.short_id()},
+          {"identity", job.identity.empty() ? Json() : Json(plain(job.identity))},
+          {"uid", job.user},
+          {"state", name(it.state)},
+          {"age", seconds(job.age)},
+          {"size", it.ranks},
+          {"stuck", it.is_stuck},
+          {"root_cause", it.cause ? root_cause_of(it) : Json()},
+          {"straggler", late != nullptr ? json_of(*late, late->rank) : Json()}};
+}
+
+Json json_of(const shm::GroupStatus& group, const JobDiagnosis& job) {
+  const GroupDiagnosis views(group);
+  Json global_ranks = Json::array();
+  for (int rank = 0; std::cmp_less(rank, group.size); ++rank)
+    global_ranks.push_back(group.global_rank(rank));
   Json waiting;
-  if (diagnosis.wait) {
-    waiting = json_of(diagnosis.wait->call);
-    waiting["missing"] = diagnosis.wait->missing;
-    waiting["stalled"] = diagnosis.wait->stalled;
+  if (views.wait) {
+    waiting = json_of(views.wait->call);
+    waiting["missing"] = views.wait->missing;
+    waiting["stalled"] = views.wait->stalled;
   }
   Json straggler;
-  if (const auto& late = diagnosis.straggler) {
-    straggler = {{"rank", late->rank},
-                 {"held_up", late->calls},
-                 {"among", late->among},
-                 {"mean_lateness", seconds(late->total) / static_cast<double>(late->calls)}};
+  if (const diagnosis::JobStraggler* late = job.straggler_in(group)) {
+    straggler = json_of(*late, static_cast<std::int32_t>(late->in_group.rank));
   }
   return {{"name", plain(group.name)},
           {"id", group.id},
+          {"job", plain(group.job.name)},
+          {"job_id", group.job.short_id()},
           {"uid", group.user},
           {"size", group.size},
+          {"global_ranks", std::move(global_ranks)},
           {"state", name(group.state)},
           {"age", seconds(group.age)},
           {"cause", group.cause.empty() ? Json() : Json(plain(group.cause))},
@@ -107,7 +176,7 @@ Json json_of(const shm::GroupStatus& group) {
           {"total", json_of(group.totals)},
           {"recent", json_of(group.recent)},
           {"nodes", nodes_of(group)},
-          {"ranks", ranks_of(group, diagnosis)}};
+          {"ranks", ranks_of(group, views)}};
 }
 
 Json json_of(const DaemonReport& report) {
@@ -123,11 +192,17 @@ Json json_of(const DaemonReport& report) {
                {"uptime", seconds(daemon.uptime)},
                {"listen", daemon.listen},
                {"metrics", daemon.metrics},
+               {"jobs", Json::array()},
                {"groups", Json::array()},
                {"joining", Json::array()},
                {"peers", Json::array()},
                {"users", Json::array()}});
-  for (const shm::GroupStatus& group : daemon.groups) json["groups"].push_back(json_of(group));
+  const JobDiagnoses jobs = list_jobs({&report, 1});
+  for (const auto& job : jobs) json["jobs"].push_back(json_of(*job));
+  for (const shm::GroupStatus& group : daemon.groups) {
+    const auto job = std::ranges::find_if(jobs, [&](const auto& it) { return it->has(group); });
+    if (job != jobs.end()) json["groups"].push_back(json_of(group, **job));
+  }
   for (const shm::Joiner& it : daemon.joiners) {
     json["joining"].push_back({{"pid", it.pid}, {"uid", it.user}, {"age", seconds(it.age)}});
   }

@@ -2,9 +2,11 @@
 #include <cmath>
 #include <set>
 
-#include "cli/inspect/diagnosis.h"
-#include "cli/inspect/format.h"
+#include "cli/inspect/group_diagnosis.h"
+#include "cli/inspect/job_diagnosis.h"
 #include "cli/inspect/status.h"
+#include "diagnosis/explanation.h"
+#include "diagnosis/format.h"
 
 namespace huddle::cli {
 namespace {
@@ -45,33 +47,24 @@ std::string format_link(const shm::LinkStatus& link) {
                      format_size(link.bytes_received));
 }
 
+/// Writes one group, with global ranks.
 class GroupPage {
  public:
-  GroupPage(Page& page, const GroupStatus& group) : page_(page), group_(group), diagnosis_(group) {}
+  GroupPage(Page& page, const GroupStatus& group, const JobDiagnosis& job)
+      : page_(page), group_(group), job_(job), diagnosis_(group) {}
 
-  /// `since` is the group as it was `elapsed` ago.
-  void write(const GroupStatus* since, std::int64_t elapsed) {
-    const bool is_over = group_.state > State::kRunning;
-    page_.line("group {} (id {}, uid {}): {}{}, {} {}{}{}", quote(group_.name), group_.id,
-               group_.user, counted(group_.size, "rank"),
-               group_.hosts.empty() ? "" : " on " + counted(group_.hosts.size(), "node"),
-               name(group_.state), is_over ? "" : "for ", format_time(group_.age),
-               is_over ? " ago" : "");
+  void write() {
+    const bool is_over = group_.is_over();
+    const bool is_whole_job = group_.global_ranks.empty() && group_.size == job_.ranks;
+    page_.line(
+        "group {} (id {}, uid {}): {}{}{}, {} {}{}{}", quote(group_.name), group_.id, group_.user,
+        counted(group_.size, "rank"), is_whole_job ? "" : " (" + format_members(group_) + ")",
+        group_.hosts.empty() ? "" : " on " + counted(group_.hosts.size(), "node"),
+        name(group_.state), is_over ? "" : "for ", format_time(group_.age), is_over ? " ago" : "");
     if (!group_.cause.empty()) page_.line("  cause: {}", group_.cause);
     write_wait();
     write_p2p_requests();
-    if (const auto& late = diagnosis_.straggler) {
-      page_.line("  straggler: {} held up {} of the last {}, by {} on average",
-                 format_rank(late->rank), late->calls, counted(late->among, "collective"),
-                 format_time(late->total / static_cast<std::int64_t>(late->calls)));
-    }
     write_time();
-    if (since != nullptr && !is_over && elapsed > 0) {
-      const auto rate = [&](auto more) { return static_cast<double>(more) / seconds(elapsed); };
-      page_.line(
-          "  now: {} calls/s, {}/s", format_number(rate(group_.totals.calls - since->totals.calls)),
-          format_size(static_cast<std::uint64_t>(rate(group_.totals.bytes - since->totals.bytes))));
-    }
     if (group_.state != State::kRunning) return;
     write_ranks();
     write_links();
@@ -81,16 +74,22 @@ class GroupPage {
   std::string host_of(shm::Node node) const { return group_.hosts.at(index(node)); }
 
   std::string format_rank(Rank rank) const {
-    if (index(rank) >= group_.ranks.size()) return fmt::format("rank {}", index(rank));
+    if (index(rank) >= group_.ranks.size()) return fmt::format("rank {}", group_.global_rank(rank));
     const shm::RankInfo& info = group_.ranks[index(rank)];
-    return fmt::format("rank {} (pid {} on {})", index(rank), info.pid, host_of(info.node));
+    return fmt::format("rank {} (pid {} on {})", group_.global_rank(rank), info.pid,
+                       host_of(info.node));
   }
 
   std::string format_last_call(const shm::RankStatus& rank) const {
     const std::string call =
-        rank.last ? fmt::format("{}, {} ago", format_call(*rank.last), format_time(rank.last->age))
+        rank.last ? fmt::format("{}, {} ago", format_call(with_global_peer(*rank.last, group_)),
+                                format_time(rank.last->age))
                   : "none";
     return rank.is_gone ? call + "; it has gone" : call;
+  }
+
+  const char* victim_note(Rank rank) const {
+    return job_.victims.contains(group_.global_rank(rank)) ? "; it is only a victim" : "";
   }
 
   void write_wait() {
@@ -101,8 +100,8 @@ class GroupPage {
                  is_moving ? "under way, with every rank in it," : "waiting",
                  format_time(wait->call.age));
       page_.list_first(wait->missing, kMaxListed, "missing rank", [&](Rank rank) {
-        page_.line("  missing: {}, whose last call was {}", format_rank(rank),
-                   format_last_call(*diagnosis_.ranks.at(rank)));
+        page_.line("  missing: {}, whose last call was {}{}", format_rank(rank),
+                   format_last_call(*diagnosis_.ranks.at(rank)), victim_note(rank));
       });
       page_.list_first(wait->stalled, kMaxListed, "stalled rank", [&](Rank rank) {
         page_.line("  stalled: {} has called it, but its buffer is not ready", format_rank(rank));
@@ -125,8 +124,8 @@ class GroupPage {
     page_.list_first(waiting, kMaxListed, "waiting rank", [&](const shm::RankStatus* rank) {
       const shm::AgedCallInfo& call = *rank->oldest_p2p_request;
       const auto peer = diagnosis_.ranks.find(Rank{call.peer});
-      page_.line("  rank {}'s {} has been waiting for {}{}", index(rank->rank), format_call(call),
-                 format_time(call.age),
+      page_.line("  rank {}'s {} has been waiting for {}{}", group_.global_rank(rank->rank),
+                 format_call(with_global_peer(call, group_)), format_time(call.age),
                  peer == diagnosis_.ranks.end()
                      ? ""
                      : fmt::format("; the last call of {} was {}", format_rank(peer->first),
@@ -181,8 +180,8 @@ class GroupPage {
     page_.line(kRow, "RANK", "HOST", width, "PID", "COLLECTIVES", "LATE IN ALL", "LAST CALL");
     page_.list_first(rows, kMaxRanksShown, "rank", [&](const shm::RankStatus* rank) {
       const shm::RankInfo& info = group_.ranks.at(index(rank->rank));
-      page_.line(kRow, index(rank->rank), host_of(info.node), width, info.pid, rank->collectives,
-                 rank->collectives != 0 ? format_time(rank->lateness) : "-",
+      page_.line(kRow, group_.global_rank(rank->rank), host_of(info.node), width, info.pid,
+                 rank->collectives, rank->collectives != 0 ? format_time(rank->lateness) : "-",
                  format_last_call(*rank));
     });
   }
@@ -202,7 +201,8 @@ class GroupPage {
 
   Page& page_;
   const GroupStatus& group_;
-  const Diagnosis diagnosis_;
+  const JobDiagnosis& job_;
+  const GroupDiagnosis diagnosis_;
 };
 
 void write_joiners(Page& page, std::span<const DaemonReport> reports) {
@@ -218,62 +218,73 @@ void write_joiners(Page& page, std::span<const DaemonReport> reports) {
   });
 }
 
-struct Listed {
-  const shm::DaemonStatus* daemon;
-  const GroupStatus* group;
-};
-
 /// Lists the groups that have ranks here, then those that have failed, then the rest. A group that
 /// several daemons of this machine share is listed once.
-std::vector<Listed> list_groups(std::span<const DaemonReport> reports) {
-  std::vector<Listed> all;
+std::vector<const GroupStatus*> list_groups(std::span<const DaemonReport> reports) {
+  std::vector<const GroupStatus*> all;
   for (const DaemonReport& it : reports) {
-    for (const GroupStatus& group : it.status.groups) all.push_back({&it.status, &group});
+    for (const GroupStatus& group : it.status.groups) all.push_back(&group);
   }
-  std::ranges::stable_sort(all, {}, [](const Listed& it) {
-    return std::tuple(it.group->views.empty(), it.group->state,
-                      it.group->views.empty() ? it.group->age : 0);
+  std::ranges::stable_sort(all, {}, [](const GroupStatus* it) {
+    return std::tuple(it->views.empty(), it->state, it->views.empty() ? it->age : -it->age);
   });
   std::set<std::string> seen;
-  std::erase_if(all, [&](const Listed& it) { return !seen.insert(it.group->id).second; });
+  std::erase_if(all, [&](const GroupStatus* it) { return !seen.insert(it->id).second; });
   return all;
+}
+
+void write_job(Page& page, const JobDiagnosis& it) {
+  const shm::JobStatus& job = it.job;
+  const bool has_identity = !job.identity.empty() && job.identity != job.name;
+  page.line("job {} (id {}, uid {}{}): {} in {}{}", quote(job.name), job.short_id(), job.user,
+            has_identity ? ", " + job.identity : "", counted(it.ranks, "rank"),
+            counted(it.groups, "group"),
+            it.is_running()
+                ? fmt::format(" on {}, up {}", counted(it.nodes, "node"), format_time(job.age))
+                : fmt::format(", {}", name(it.state)));
+  if (it.cause) {
+    page.text += format_root_cause(job, it.index, *it.cause) + '\n';
+    if (it.cause->is_idle) page.line("  only receives are waiting, so the job may just be idle");
+  }
+  if (!it.stragglers.empty()) {
+    page.line("  straggler: {}", format_straggler(it.index, it.stragglers.front()));
+  }
 }
 
 }  // namespace
 
-std::string status_as_text(std::span<const DaemonReport> reports,
-                           std::span<const DaemonReport> earlier) {
+std::string status_as_text(std::span<const DaemonReport> reports) {
   Page page;
   for (const DaemonReport& report : reports) {
     if (!report.error.empty()) continue;
     const shm::DaemonStatus& daemon = report.status;
-    page.line("{} at {}: huddled {} on {}, up {}, {}",
+    page.line("{} at {}: huddled {} on {}, up {}, {}{}",
               daemon.is_private ? "private daemon" : "daemon", report.socket, daemon.release,
-              daemon.host, format_time(daemon.uptime), counted(daemon.peers.size(), "peer"));
+              daemon.host, format_time(daemon.uptime), counted(daemon.peers.size(), "peer"),
+              daemon.metrics != "off" ? ", metrics at " + daemon.metrics : "");
   }
   if (page.text.empty()) return {};
 
   write_joiners(page, reports);
 
-  const std::vector<Listed> groups = list_groups(reports);
-  const auto past =
-      std::ranges::find_if(groups, [](const Listed& it) { return it.group->views.empty(); });
-  if (past == groups.begin()) page.text += "\nno group is running\n";
-  page.list_first(groups, static_cast<std::size_t>(past - groups.begin()) + kMaxPastGroups,
-                  "past group", [&](const Listed& it) {
-                    const GroupStatus* since = nullptr;
-                    std::int64_t elapsed = 0;
-                    for (const DaemonReport& before : earlier) {
-                      const auto found =
-                          std::ranges::find(before.status.groups, it.group->id, &GroupStatus::id);
-                      if (before.status.id != it.daemon->id || found == before.status.groups.end())
-                        continue;
-                      since = &*found;
-                      elapsed = it.daemon->uptime - before.status.uptime;
-                    }
-                    page.line("");
-                    GroupPage(page, *it.group).write(since, elapsed);
-                  });
+  std::vector<const GroupStatus*> groups = list_groups(reports);
+  const auto live = static_cast<std::size_t>(
+      std::ranges::count_if(groups, [](const GroupStatus* it) { return !it->views.empty(); }));
+  if (live == 0) page.text += "\nno group is running\n";
+  const std::size_t hidden = groups.size() - std::min(groups.size(), live + kMaxPastGroups);
+  groups.resize(groups.size() - hidden);
+  for (const auto& job : list_jobs(reports)) {
+    if (std::ranges::none_of(groups, [&](const GroupStatus* it) { return job->has(*it); }))
+      continue;
+    page.line("");
+    write_job(page, *job);
+    for (const GroupStatus* group : groups) {
+      if (!job->has(*group)) continue;
+      page.line("");
+      GroupPage(page, *group, *job).write();
+    }
+  }
+  if (hidden != 0) page.line("  and {}", counted(hidden, "more past group"));
   return page.text;
 }
 

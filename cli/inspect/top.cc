@@ -77,12 +77,12 @@ void top(const std::string& socket, Duration interval, int frames) {
   std::vector<DaemonReport> earlier;
   for (std::int64_t frame = 1;; ++frame) {
     const Time next = Clock::now() + interval;
-    std::vector<DaemonReport> reports = query_daemons(socket, /*for_trace=*/false);
-    std::string text = reports.empty() ? "no daemon is running\n" : "";
+    std::vector<DaemonReport> reports = query_daemons(socket);
+    std::string text = jobs_as_table(reports, earlier);
     for (const DaemonReport& report : reports) {
       if (!report.error.empty()) text += plain(report.error) + '\n';
     }
-    screen.show(text + status_as_text(reports, earlier));
+    screen.show(text);
     earlier = std::move(reports);
     if (frame == frames || !screen.await(next)) return;
   }

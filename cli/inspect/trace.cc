@@ -1,13 +1,12 @@
 #include "cli/inspect/trace.h"
 
 #include <algorithm>
-#include <ctime>
-#include <fstream>
 #include <map>
 
 #include "cli/errors.h"
 #include "cli/inspect/daemons.h"
-#include "cli/inspect/format.h"
+#include "cli/inspect/output_file.h"
+#include "diagnosis/format.h"
 
 namespace huddle::cli {
 namespace {
@@ -28,16 +27,6 @@ std::string microseconds(std::int64_t nanoseconds) {
   return fmt::format("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
 }
 
-/// Gives a name with the local time in it, such as "huddle-trace-20250131-120000.json".
-std::string default_file_name() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  std::array<char, 64> name{};
-  std::strftime(name.data(), name.size(), "huddle-trace-%Y%m%d-%H%M%S.json",
-                localtime_r(&now, &local));
-  return name.data();
-}
-
 /// Builds a Chrome trace. Each group on each node appears as a process, and its calls as slices on
 /// that process's tracks.
 class Timeline {
@@ -50,13 +39,13 @@ class Timeline {
     ++process_;
     tracks_.clear();
     label("process_name", 0,
-          fmt::format("{} ({}) on {} ({})", group.name, group.id, daemon.host,
-                      daemon.id.hex().substr(0, 12)));
+          fmt::format("{} ({}) on {} ({}) in job {} ({})", group.name, group.id, daemon.host,
+                      daemon.id.hex().substr(0, 12), group.job.name, group.job.short_id()));
     std::vector<TraceEntry> entries = group.trace;
     std::ranges::stable_sort(entries, {}, &TraceEntry::start);
     for (TraceEntry& entry : entries) {
       entry.start += daemon.epoch - origin_;
-      add(entry, group.cause);
+      add(entry, group);
     }
   }
 
@@ -92,31 +81,35 @@ class Timeline {
   }
 
   /// The slices of a track must nest, so calls that overlap go on separate tracks.
-  int track_for(const TraceEntry& entry) {
+  int track_for(const TraceEntry& entry, const shm::GroupStatus& group) {
     const std::int32_t owner = is_p2p(entry.op) ? entry.rank : kNobody;
     std::vector<Track>& tracks = tracks_[owner];
     auto track = std::ranges::find_if(tracks, [&](auto& it) { return it.free_from < entry.start; });
     if (track == tracks.end()) {
       track = tracks.insert(track, {++last_track_});
-      label("thread_name", track->id, owner < 0 ? "collectives" : fmt::format("rank {}", owner));
+      label("thread_name", track->id,
+            owner < 0 ? "collectives" : fmt::format("rank {}", group.global_rank(owner)));
     }
     track->free_from = entry.start + entry.duration;
     return track->id;
   }
 
-  void add(const TraceEntry& entry, const std::string& cause) {
+  void add(const TraceEntry& entry, const shm::GroupStatus& group) {
+    const std::string& cause = group.cause;
     const bool is_pending = entry.status == HUDDLE_PENDING;
     std::string arguments =
         fmt::format(R"("status":"{}","bytes":{})",
                     is_pending ? "pending" : status_name(entry.status), entry.bytes);
     if (is_p2p(entry.op)) {
-      arguments += fmt::format(R"(,"peer":{},"tag":{})", entry.peer, entry.tag);
+      arguments += fmt::format(R"(,"peer":{},"global_peer":{},"tag":{})", entry.peer,
+                               group.global_rank(entry.peer), entry.tag);
     } else {
       arguments += fmt::format(R"(,"number":{})", entry.number + 1);
     }
     if (!is_p2p(entry.op) && entry.rank != kNobody) {
-      arguments += fmt::format(R"(,"last_rank":{},"lateness_us":{})", entry.rank,
-                               microseconds(entry.lateness));
+      arguments +=
+          fmt::format(R"(,"last_rank":{},"last_global_rank":{},"lateness_us":{})", entry.rank,
+                      group.global_rank(entry.rank), microseconds(entry.lateness));
     }
     if (entry.algorithm != HUDDLE_ALGORITHM_AUTO) {
       arguments += fmt::format(R"(,"algorithm":"{}")", shm::name(entry.algorithm));
@@ -125,7 +118,7 @@ class Timeline {
     if (entry.status != HUDDLE_OK && !was_rejected && !cause.empty()) {
       arguments += R"(,"cause":)" + json_string(cause);
     }
-    const int track = track_for(entry);
+    const int track = track_for(entry, group);
     slice(track, name(entry.op), is_failure(entry.status) ? "failed" : "call", entry.start,
           entry.duration, arguments);
     std::int64_t start = entry.start;
@@ -147,7 +140,7 @@ class Timeline {
 }  // namespace
 
 int trace(const std::string& socket, const TraceSettings& settings) {
-  std::vector<DaemonReport> reports = query_daemons(socket, /*for_trace=*/true);
+  std::vector<DaemonReport> reports = query_daemons(socket, shm::Inspect::Purpose::kTrace);
   const int code = print_daemon_errors(reports);
   if (std::ranges::none_of(reports, [](auto& it) { return it.error.empty(); })) return code;
 
@@ -156,7 +149,8 @@ int trace(const std::string& socket, const TraceSettings& settings) {
   std::size_t groups = 0;
   for (DaemonReport& report : reports) {
     std::erase_if(report.status.groups, [&](const shm::GroupStatus& it) {
-      return !settings.group.empty() && it.name != plain(settings.group) && it.id != settings.group;
+      return !is_wanted(settings.group, it.name, it.id) ||
+             !is_wanted(settings.job, it.job.name, it.job.short_id());
     });
     for (const shm::GroupStatus& group : report.status.groups) {
       ++groups;
@@ -166,24 +160,22 @@ int trace(const std::string& socket, const TraceSettings& settings) {
       }
     }
   }
-  if (groups == 0 && !settings.group.empty()) {
-    throw std::runtime_error(
-        fmt::format("there is no group {}. huddle status lists them", quote(settings.group)));
+  if (groups == 0 && !(settings.group + settings.job).empty()) {
+    const bool has_both = !settings.group.empty() && !settings.job.empty();
+    throw std::runtime_error(fmt::format(
+        "there is no {}{}{}. huddle status lists them",
+        settings.group.empty() ? "" : "group " + quote(settings.group), has_both ? " in " : "",
+        settings.job.empty() ? "" : "job " + quote(settings.job)));
   }
   Timeline timeline(origin);
   for (const DaemonReport& report : reports) {
     for (const auto& group : report.status.groups) timeline.add(report.status, group);
   }
 
-  if (settings.output == "-" || (settings.output.empty() && isatty(STDOUT_FILENO) == 0)) {
-    print(timeline.finish());
-    return code;
+  if (const auto path = write_output(settings.output, timeline.finish(), "trace", "json")) {
+    print(fmt::format("wrote {} of {} to {}, which Perfetto opens\n", counted(calls, "call"),
+                      counted(groups, "group"), *path));
   }
-  const std::string path = settings.output.empty() ? default_file_name() : settings.output;
-  std::ofstream file(path);
-  if (!(file << timeline.finish() << std::flush)) throw system_error("cannot write " + path);
-  print(fmt::format("wrote {} of {} to {}, which Perfetto opens\n", counted(calls, "call"),
-                    counted(groups, "group"), path));
   return code;
 }
 

@@ -7,8 +7,9 @@ namespace huddle::cli {
 struct TraceSettings {
   /// A group's name or id, or empty for all groups.
   std::string group;
-  /// A path, or "-" for standard output. Empty means standard output too, unless that is a
-  /// terminal, in which case a new file is written.
+  /// The same for jobs.
+  std::string job;
+  /// See write_output.
   std::string output;
 };
 

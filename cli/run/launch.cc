@@ -86,14 +86,14 @@ Exit relay_signals_until_exit(pid_t supervisor, const sigset_t& signals) {
 
 }  // namespace
 
-void LaunchSettings::set_metrics(const std::string& address) {
+void LaunchSettings::set_metrics(const std::string& address, const char* source) {
   if (address == "off") return;
   const auto given = HostPort::parse(address);
   // The daemons are given the host as it was typed, with any brackets.
-  metrics_host = address.substr(0, address.rfind(':'));
-  if (!given || metrics_host.empty()) {
-    throw UsageError(
-        fmt::format("--metrics is \"{}\", but must be ADDR:PORT, as in 127.0.0.1:29602", address));
+  metrics_host = address.starts_with(':') ? "0.0.0.0" : address.substr(0, address.rfind(':'));
+  if (!given) {
+    throw UsageError(fmt::format("{} is {}, but must be ADDR:PORT, as in 127.0.0.1:29602", source,
+                                 quote(address)));
   }
   metrics_port = given->port;
 }

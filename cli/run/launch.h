@@ -22,7 +22,7 @@ struct LaunchSettings {
   std::vector<std::string> program;
 
   /// Takes "ADDR:PORT" or "off".
-  void set_metrics(const std::string& address);
+  void set_metrics(const std::string& address, const char* source);
 };
 
 /// Runs the job, and returns the exit code once all of its processes have ended.

@@ -20,6 +20,8 @@ using namespace std::chrono_literals;
 constexpr auto kIdleExit = 2s;
 constexpr auto kLongestStayForPeers = 2min;
 constexpr auto kWindDownLimit = 1s;
+constexpr auto kLongestStayForRecords = 3s;
+constexpr auto kMetricsRetry = 500ms;
 /// Reductions are limited by memory bandwidth, which this many threads saturate.
 constexpr unsigned kMaxThreads = 8;
 
@@ -58,6 +60,12 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       signals_(catch_signals(settings.is_private || settings.is_supervised)),
       signal_watch_(loop_, signals_.get(), EPOLLIN, [this](std::uint32_t) { on_signals(); }),
       idle_(loop_, [this] { on_idle(); }),
+      retry_metrics_(loop_,
+                     [this] {
+                       if (serve_metrics(settings_.metrics->endpoint)) {
+                         retry_metrics_.set_after(kMetricsRetry);
+                       }
+                     }),
       job_done_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create an eventfd"),
       job_watch_(loop_, job_done_.get(), EPOLLIN | EPOLLET,
                  [this](std::uint32_t) {
@@ -71,14 +79,15 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       gpus_(loop_, metrics_, helper_launch(settings)),
       services_{identity_, loop_, cluster_,          workers_,           scratch_,
                 metrics_,  gpus_, settings.timeouts, settings.is_private},
-      groups_(std::in_place, services_) {
+      groups_(std::in_place, services_, &records_) {
   // This changes the environment, so it must precede the start of any thread.
   Descriptor listener = settings.is_private ? Descriptor() : Systemd::take_socket();
   shm::DaemonStatus& fixed_status = inspector_.emplace(*groups_, cluster_, accounts).fixed_status;
   scrapes_.emplace(loop_, *inspector_, metrics_);
   const std::string peers = listen(settings.listen);
   fixed_status.is_private = settings.is_private;
-  fixed_status.metrics = serve_metrics(settings.metrics);
+  fixed_status.metrics = "off";
+  if (settings.metrics) start_metrics(*settings.metrics);
 
   const auto watch_for_idleness = [this] {
     const Time since = settings_.is_private ? clients_->idle_since() : kNever;
@@ -105,21 +114,30 @@ std::string Daemon::listen(const std::optional<Settings::Port>& port) {
   }
 }
 
-std::string Daemon::serve_metrics(const std::optional<Settings::Port>& port) {
-  if (!port) return "off";
-  Endpoint endpoint = port->endpoint;
+std::optional<std::string> Daemon::serve_metrics(Endpoint endpoint) {
   try {
     // The exporter does not say why it cannot listen, so the port is tried first.
     if (endpoint.port != 0) listen_on(endpoint);
     endpoint.port =
         metrics_.serve(endpoint.address == "::" ? concat("+", endpoint.port) : endpoint.text());
-    return endpoint.text();
   } catch (const std::exception& error) {
-    if (!port->is_default) {
-      throw StatusError(HUDDLE_ERROR_SYSTEM, concat("--metrics: ", error.what()));
-    }
-    log::warn(error.what(), "; metrics are off. Choose a port with --metrics");
-    return "off";
+    return error.what();
+  }
+  inspector_->fixed_status.metrics = endpoint.text();
+  return std::nullopt;
+}
+
+void Daemon::start_metrics(const Settings::Port& port) {
+  const std::optional<std::string> fault = serve_metrics(port.endpoint);
+  if (!fault) return;
+  if (settings_.is_private) {
+    // A job must not fail for its metrics, and the port may be that of a job that has just ended.
+    log::error("HUDDLE_METRICS: ", *fault, ". The job runs without metrics until that changes");
+    retry_metrics_.set_after(kMetricsRetry);
+  } else if (port.is_default) {
+    log::warn(*fault, "; metrics are off. Choose a port with --metrics");
+  } else {
+    throw StatusError(HUDDLE_ERROR_SYSTEM, "--metrics: " + *fault);
   }
 }
 
@@ -212,6 +230,7 @@ void Daemon::stop() {
   // The ranks are told of the failure only when the GPUs have released their buffers.
   wind_down([this] { return !gpus_.is_working(); });
   groups_->poll(Clock::now(), /*linger=*/false);
+  wind_down([this] { return !groups_->jobs().is_recording(); });
   clients_.reset();
   scrapes_.reset();
   loop_.dispatch(/*may_sleep=*/false);
@@ -222,6 +241,7 @@ void Daemon::stop() {
   fabric_.wind_down();
   gpus_.stop_idle_helpers();
   wind_down([this] { return !fabric_.has_links() && !gpus_.has_helpers(); });
+  records_.flush(Clock::now() + kLongestStayForRecords);
 }
 
 void Daemon::wind_down(const std::function<bool()>& is_over) {

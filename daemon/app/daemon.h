@@ -6,6 +6,7 @@
 #include "daemon/app/systemd.h"
 #include "daemon/clients/clients.h"
 #include "daemon/config/settings.h"
+#include "daemon/jobs/record_writer.h"
 #include "daemon/status/scrapes.h"
 
 namespace huddle::daemon {
@@ -24,7 +25,9 @@ class Daemon {
 
  private:
   std::string listen(const std::optional<Settings::Port>& port);
-  std::string serve_metrics(const std::optional<Settings::Port>& port);
+  /// Returns why it cannot, if it cannot.
+  std::optional<std::string> serve_metrics(Endpoint endpoint);
+  void start_metrics(const Settings::Port& port);
   void on_signals();
   void on_idle();
   void reload();
@@ -46,6 +49,7 @@ class Daemon {
   Descriptor signals_;
   Watch signal_watch_;
   Timer idle_;
+  Timer retry_metrics_;
   bool stopping_ = false;
   bool is_draining_ = false;
 
@@ -61,6 +65,7 @@ class Daemon {
   Cluster cluster_;
   cuda::HelperClients gpus_;
   const Services services_;
+  RecordWriter records_;
   std::optional<Groups> groups_;
   std::optional<Inspector> inspector_;
   std::optional<Scrapes> scrapes_;

@@ -106,11 +106,12 @@ int run(int argc, char** argv) {
     apply_flags(app, settings);
     if (is_private) {
       if (!settings.listen->is_default) settings.listen_on_demand = settings.listen->endpoint;
-      // Several jobs may share a configuration, so only HUDDLE_LISTEN can fix the port.
+      // Several jobs may share a configuration, so only HUDDLE_LISTEN and HUDDLE_METRICS can fix
+      // a port.
       if (settings.listen_on_demand && app.count("--listen") == 0)
         settings.listen_on_demand->port = 0;
       settings.listen.reset();
-      settings.metrics.reset();
+      if (app.count("--metrics") == 0) settings.metrics.reset();
       settings.log_level = log::Level::kError;
     }
     return settings;

@@ -10,7 +10,7 @@
 
 namespace huddle::daemon {
 
-/// Records when the first and the last of a set of ranks made a call, by this node's clock. It
+/// Records when the first and the last two of a set of ranks made a call, by this node's clock. It
 /// travels in the SignatureSummary, so that every node can tell a late rank from a slow network.
 class Arrivals {
  public:
@@ -22,6 +22,7 @@ class Arrivals {
   }
   void merge(const Arrivals& other) {
     first_ = std::min(first_, other.first_);
+    second_last_ = std::max({second_last_, other.second_last_, std::min(last_, other.last_)});
     std::tie(last_, last_rank_) =
         std::max(std::tuple(last_, last_rank_), std::tuple(other.last_, other.last_rank_));
   }
@@ -37,19 +38,26 @@ class Arrivals {
       *this = {};
       return;
     }
+    if (second_last_ < first_ || second_last_ > last_) {
+      second_last_ = INT64_MIN;
+    } else {
+      second_last_ -= ahead->count();
+    }
     first_ = first;
     last_ = last;
   }
 
   // These values may have come from other nodes, so they cannot be trusted to be in range.
   Time first() const { return Time(Duration(first_)); }
+  Time second_last() const { return Time(Duration(second_last_)); }
   Time last() const { return Time(Duration(last_)); }
   shm::Rank last_rank() const { return last_rank_; }
 
-  void fields(auto& codec) { codec(first_, last_, last_rank_); }
+  void fields(auto& codec) { codec(first_, second_last_, last_, last_rank_); }
 
  private:
   std::int64_t first_ = INT64_MAX;
+  std::int64_t second_last_ = INT64_MIN;
   std::int64_t last_ = INT64_MIN;
   shm::Rank last_rank_{kNobody};
 };

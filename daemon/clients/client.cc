@@ -1,5 +1,6 @@
 #include "daemon/clients/client.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/epoll.h>
 
@@ -9,6 +10,7 @@
 #include "base/linux.h"
 #include "base/machine.h"
 #include "daemon/runtime/log.h"
+#include "diagnosis/records/record_store.h"
 
 namespace huddle::daemon {
 namespace {
@@ -164,7 +166,8 @@ void Client::on(const shm::Hello& hello) {
                              " (protocol ", shm::kClientProtocol, ")"));
   }
   count_setup_request();
-  if (!std::exchange(greeted_, true)) as_joiner_ = inspector_.add_joiner(pid_, account_.user());
+  if (!std::exchange(greeted_, true))
+    as_joiner_ = groups_.jobs().joiners().add(pid_, account_.user());
   reply(welcome(cluster_.info()));
 }
 
@@ -203,6 +206,17 @@ void Client::on(const shm::FindRank& wanted) {
     if (const auto pid = group->find_rank(wanted, account_.user())) answer.pids.push_back(*pid);
   }
   reply(answer);
+}
+
+void Client::on(const shm::FindRecord& wanted) {
+  count_setup_request();
+  asks_for_records_ = true;
+  as_joiner_.reset();
+  const auto paths = diagnosis::RecordStore(account_.user()).list();
+  const Descriptor file(
+      wanted.place < paths.size() ? ::open(paths[wanted.place].c_str(), O_RDONLY | O_CLOEXEC) : -1);
+  if (!file) return reply(shm::FoundRecord{});
+  reply(shm::FoundRecord{paths[wanted.place]}, std::array{file.get()});
 }
 
 void Client::on(const shm::Inspect& inspect) {

@@ -25,7 +25,7 @@ class Client final : private Member {
   Client(const Client&) = delete;
   ~Client();  // NOLINT(bugprone-exception-escape)
 
-  bool is_a_rank() const { return greeted_ && !status_query_; }
+  bool is_a_rank() const { return greeted_ && !status_query_ && !asks_for_records_; }
 
  private:
   using Segment = std::variant<std::shared_ptr<const shm::Mapping>, StatusError>;
@@ -33,6 +33,7 @@ class Client final : private Member {
   void reply(const shm::Reply& message, std::span<const int> descriptors) override;
   std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) override;
   std::shared_ptr<const GpuObject> exported(std::uint64_t id) override { return imports_.find(id); }
+  pid_t pid() const override { return pid_; }
   void belongs_to(Group* group) override { group_ = group; }
 
   void watch_process();
@@ -54,6 +55,7 @@ class Client final : private Member {
   void on(const shm::ControlSegmentMapped& mapped);
   void on(const shm::CannotShrink& notice);
   void on(const shm::FindRank& wanted);
+  void on(const shm::FindRecord& wanted);
 
   void reply(const shm::Reply& message) { reply(message, {}); }
   void on_end_of_stream();
@@ -88,6 +90,7 @@ class Client final : private Member {
   bool greeted_ = false;
   int setup_requests_ = 0;
   bool claimed_ = false;
+  bool asks_for_records_ = false;
   /// How many requests have been read in this turn of the event loop.
   int requests_read_ = 0;
   /// How the rank has left. If this is empty when the client is destroyed, the process has died.
@@ -96,7 +99,7 @@ class Client final : private Member {
   Group* group_ = nullptr;
   std::unordered_map<std::uint64_t, Segment> segments_;
   cuda::Imports imports_;
-  Inspector::JoinerEntry as_joiner_;
+  Joiners::Entry as_joiner_;
   std::optional<Inspector::StatusQuery> status_query_;
 };
 

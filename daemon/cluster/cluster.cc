@@ -199,6 +199,14 @@ shm::LinkStatus Cluster::link_to(const Token& node) const {
           traffic.received};
 }
 
+std::optional<PeerState> Cluster::peer_state(const Token& node) const {
+  const auto found = peers_.find(node);
+  if (found == peers_.end() || found->second.liveness.is_lost) return std::nullopt;
+  const Peer& peer = found->second;
+  return PeerState{detector_.unusual_silence(peer) != Duration(),
+                   peer.clock().ahead().value_or(Duration())};
+}
+
 bool Cluster::awaits(const Sent& sent, Duration longest_silence) const {
   const auto found = peers_.find(sent.node);
   if (found == peers_.end()) return false;
@@ -365,6 +373,9 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
     fabric_.ping_link(envelope.from);
   } else if (const auto* for_group = std::get_if<ForGroup>(&envelope.message)) {
     route(envelope.from, *for_group);
+  } else if (const auto* for_job = std::get_if<ForJob>(&envelope.message);
+             for_job && job_listener_) {
+    job_listener_(envelope.from, *for_job);
   }
   return envelope.from;
 }

@@ -48,6 +48,9 @@ class Cluster final : public Network, private Fabric::Owner {
                                                     Account& account,
                                                     GroupListener& group) override;
   Transport& transport() override { return fabric_; }
+  void set_job_listener(JobListener listener) override { job_listener_ = std::move(listener); }
+  void send_to_job(const Token& node, ForJob message) override { send(node, std::move(message)); }
+  std::optional<PeerState> peer_state(const Token& node) const override;
 
   /// How many descriptors to keep free, for links that have yet to open and for ZeroMQ.
   std::size_t descriptor_reserve() const;
@@ -112,6 +115,7 @@ class Cluster final : public Network, private Fabric::Owner {
   Peers peers_;
   /// The routes of all peers, so that a frame finds its group in one lookup.
   GroupRoutes routes_;
+  JobListener job_listener_;
 
   /// Verifying and connecting a peer takes a third of a millisecond. A group may name thousands, so
   /// they are done a few in each turn of the loop.

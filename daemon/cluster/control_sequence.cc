@@ -7,12 +7,10 @@ namespace {
 /// is met again, starts above the last number that the peer has seen.
 std::uint64_t last_number = 0;
 
-/// The rest are repeated by their senders, or serve only `huddle status`. So a silent peer makes
+/// The rest are repeated by their senders, or serve only a survey. So a silent peer makes
 /// this node keep no more than the few messages that each of its groups sends in its life.
 bool must_arrive(const ControlMessage& message) {
-  const auto* for_group = std::get_if<ForGroup>(&message);
-  return for_group != nullptr && !std::holds_alternative<ViewRequest>(for_group->message) &&
-         !std::holds_alternative<shm::NodeView>(for_group->message);
+  return std::holds_alternative<ForGroup>(message);
 }
 
 }  // namespace

@@ -128,11 +128,6 @@ struct UnknownGroup {
   void fields(auto& /*codec*/) {}
 };
 
-/// Asks for the receiver's shm::NodeView of the group. A node without the group does not answer.
-struct ViewRequest {
-  void fields(auto& /*codec*/) {}
-};
-
 /// These ranks of the sender will have no part in a shrink.
 struct Excluded {
   std::vector<shm::Rank> ranks;
@@ -142,9 +137,8 @@ struct Excluded {
   void fields(auto& codec) { codec(ranks, dead); }
 };
 
-using GroupMessage =
-    std::variant<Ready, Withdrawal, OpenLinks, Start, Ended, Left, TimeoutQuery, TimeoutReport,
-                 ShrinkVote, UnknownGroup, ViewRequest, shm::NodeView, Excluded>;
+using GroupMessage = std::variant<Ready, Withdrawal, OpenLinks, Start, Ended, Left, TimeoutQuery,
+                                  TimeoutReport, ShrinkVote, UnknownGroup, Excluded>;
 
 /// It is answered by an Echo. Times are in nanoseconds, on the steady clock of the node that took
 /// them.
@@ -184,7 +178,55 @@ struct ForGroup {
   void fields(auto& codec) { codec(route_token, return_token, message); }
 };
 
-using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup, Echo, Goodbye>;
+/// Asks a node of a job for its part of a shm::JobStatus. See daemon/jobs/survey.h.
+struct SurveyRequest {
+  /// Each asks for more than the one before it, except for kWarning.
+  enum class Purpose : std::uint8_t {
+    /// The ranks' waits and states.
+    kRootCause,
+    /// The same, from a node that means to print the cause. Others may object.
+    kWarning,
+    /// Links and recent waits too.
+    kStatus,
+    /// The latest calls too.
+    kReport,
+  };
+
+  Token id;
+  Purpose purpose{};
+  /// The node that has started the survey.
+  Token origin;
+  /// A hash of the job's nodes that the sender knows of, all of which have been asked.
+  std::uint64_t asked = 0;
+
+  void fields(auto& codec) { codec(id, purpose, origin, asked); }
+};
+
+/// A node with many groups sends several answers, of which all but the last have only groups.
+struct SurveyAnswer {
+  Token id;
+  shm::JobNode node;
+  bool is_last = true;
+  /// That node prints the job's warnings, or has the better claim to.
+  bool objects = false;
+  /// The nodes that it has asked in turn.
+  std::vector<shm::JobNode> asked;
+
+  void fields(auto& codec) { codec(id, node, is_last, objects, asked); }
+};
+
+/// A message to a job. Unlike a group, a job has no secret, and outlasts its groups for a moment.
+/// So the receiver takes it only if the job runs on the sender's node, and as that user.
+struct ForJob {
+  std::uint64_t job = 0;
+  std::uint32_t from_user = 0;
+  std::uint32_t to_user = 0;
+  std::variant<SurveyRequest, SurveyAnswer> message;
+
+  void fields(auto& codec) { codec(job, from_user, to_user, message); }
+};
+
+using ControlMessage = std::variant<Heartbeat, DialMe, ForGroup, Echo, Goodbye, ForJob>;
 
 /// A message's place among those between two nodes. See ControlSequence.
 struct Sequencing {

@@ -20,6 +20,13 @@ struct Silence {
   Duration limit;
 };
 
+struct PeerState {
+  /// Whether it has not answered for a while, on its link or on its control connection.
+  bool is_silent = false;
+  /// How far its clock is ahead of this node's, or 0 if that is not known yet.
+  Duration clock_ahead{};
+};
+
 /// Tells whether the other nodes have received what a group had sent them, or will never do so.
 using DeliveryCheck = std::function<bool()>;
 
@@ -72,7 +79,7 @@ class GroupRegistration {
   virtual shm::LinkStatus link_to(Node node) const = 0;
 };
 
-/// What groups use of the Cluster.
+/// What groups and jobs use of the Cluster.
 class Network {
  public:
   /// Throws if the roster's nodes cannot work together, or if the user may not have so many peers.
@@ -80,6 +87,13 @@ class Network {
                                                             const Token& id, Account& account,
                                                             GroupListener& group) = 0;
   virtual Transport& transport() = 0;
+
+  // A job's messages go to nodes that its groups have named. They may be lost.
+  using JobListener = std::function<void(const Token& from, const ForJob& message)>;
+  virtual void set_job_listener(JobListener listener) = 0;
+  virtual void send_to_job(const Token& node, ForJob message) = 0;
+  /// Empty if the node has been lost or forgotten.
+  virtual std::optional<PeerState> peer_state(const Token& node) const = 0;
 
  protected:
   ~Network() = default;

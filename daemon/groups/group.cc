@@ -18,9 +18,9 @@ template <class... Handlers>
 Overloaded(Handlers...) -> Overloaded<Handlers...>;
 
 /// An estimate of the memory that the daemon keeps for a group, apart from its control segment.
-std::uint64_t footprint(const shm::Roster& roster) {
+std::uint64_t footprint(const shm::Roster& roster, Node self) {
   std::uint64_t bytes =
-      (64 << 10) + 192 * roster.ranks.size() + GroupStats::kMaxEntries * sizeof(shm::TraceEntry);
+      (64 << 10) + 192 * roster.ranks.size() + CallLog::bytes(roster.ranks_on(self).size());
   for (const shm::NodeInfo& node : roster.nodes) {
     bytes += 1024 + node.network.size() + 64 * (node.addresses.size() + node.rules.size());
   }
@@ -54,17 +54,19 @@ StatusError cause_of(const std::exception& error, const Membership& membership) 
 
 }  // namespace
 
-Group::Group(const Services& services, Owner& owner, shm::Roster roster, const Token& id,
-             Account& account, std::int64_t join_timeout_ms)
+Group::Group(const Services& services, Owner& owner, Jobs& jobs, shm::Roster roster,
+             const Token& id, Account& account, std::int64_t join_timeout_ms)
     : services_(services),
       owner_(owner),
+      jobs_(jobs),
       roster_(std::move(roster)),
       id_(id),
       self_(check_roster(roster_, services.identity.id(), account.user())),
       account_(account),
       group_charge_(account.charge(Resource::kGroups, 1)),
-      memory_charge_(account.charge(Resource::kMemory, footprint(roster_))),
+      memory_charge_(account.charge(Resource::kMemory, footprint(roster_, self_))),
       stats_(std::make_shared<GroupStats>(roster_, id_, self_, account.user())),
+      job_(jobs.job_for(stats_->job(), account.user())),
       membership_(roster_, self_, services.network.register_group(roster_, id_, account, *this)),
       routes_(
           services.network.transport(), share(), routes_of(membership_),
@@ -74,7 +76,7 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const T
           },
           [this] { return session_ && session_->has_aborted_rank(); }),
       failure_(services.loop, *this),
-      diagnosis_(services.loop, membership_, failure_,
+      diagnosis_(services.loop, membership_, failure_, job_->surveys, stats_->id(),
                  [this](Time now) {
                    discount_suspension(now);
                    owner_.wake(*this);
@@ -82,11 +84,13 @@ Group::Group(const Services& services, Owner& owner, shm::Roster roster, const T
                  }),
       shrink_(services.loop, *this, id_, membership_, failure_, diagnosis_),
       join_(services.loop, membership_, failure_, shrink_, join_timeout_ms, [this] { start(); }),
-      views_(membership_, *stats_),
       suspension_(services.loop, membership_.own_ranks().size()),
-      linger_(services.loop, [this] { retire_if_unused(); }) {}
+      views_(membership_, *stats_, suspension_),
+      linger_(services.loop, [this] { retire_if_unused(); }) {
+  Jobs::add(*job_, *this);
+}
 
-Group::~Group() = default;
+Group::~Group() { jobs_.remove(job_, *this); }
 
 Share Group::share() const {
   return {account_.user(), account_.weight(), id_.words[0], roster_.weight};
@@ -108,7 +112,7 @@ shm::GroupStatus Group::status(Time now, bool in_full) const {
 
 std::optional<std::int32_t> Group::find_rank(const shm::FindRank& wanted, uid_t user) const {
   if (stage_ != Stage::kRunning || user != account_.user() ||
-      roster_.rendezvous_id != wanted.rendezvous_id || roster_.name != wanted.name ||
+      roster_.rendezvous_id != wanted.rendezvous_id ||
       std::cmp_not_equal(roster_.ranks.size(), wanted.size) ||
       !membership_.is_on(self_, wanted.rank) ||
       roster_.global_rank(wanted.rank) != wanted.global_rank) {
@@ -174,6 +178,11 @@ bool Group::poll(Time now) {
   guarded([&] { worked = session_->advance(now, failure_.call_limit()); });
   has_sent_since_poll_ = false;
   failure_.apply();
+  // A rank that leaves is no failure of the job's, unless a call fails for lack of it.
+  if (const StatusError* cause = failure_.collectives_error();
+      cause != nullptr && (session_->has_failed_a_collective() || stats_->has_failed_p2p_wait())) {
+    report_failure(*cause);
+  }
   if (draining_since_ != kNever && stage_ == Stage::kRunning &&
       !session_->has_calls_from(draining_since_)) {
     stop();
@@ -251,8 +260,6 @@ void Group::on_message(Node from, const GroupMessage& message) {
         join_.on(from, unknown);
         if (has_started_) shrink_.exclude_node(from);
       },
-      [&](const ViewRequest&) { views_.send_own(running_session(), from); },
-      [&](const shm::NodeView& view) { views_.on(from, view); },
   };
   guarded([&] { std::visit(dispatch, message); });
 }
@@ -387,7 +394,14 @@ void Group::drain() {
   poll(draining_since_);
 }
 
+void Group::report_failure(const StatusError& cause) {
+  if (std::exchange(has_reported_failure_, true)) return;
+  job_->recorder.on_failure(roster_.explain(cause, "group " + quote(roster_.name)).message,
+                            stats_->created());
+}
+
 void Group::end_in_failure(const StatusError& cause) {
+  report_failure(cause);
   Ended ended{completed(), cause, has_started_, std::nullopt, shrink_.excluded_nodes()};
   if (failure_.collectives_error() != nullptr && session_ && session_->collectives_failed()) {
     ended.collectives_error = *failure_.collectives_error();

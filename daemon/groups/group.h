@@ -8,6 +8,7 @@
 #include "daemon/groups/join_protocol.h"
 #include "daemon/groups/status_views.h"
 #include "daemon/groups/suspension.h"
+#include "daemon/jobs/jobs.h"
 
 namespace huddle::daemon {
 
@@ -22,7 +23,10 @@ namespace huddle::daemon {
 /// - ShrinkProtocol: turns the survivors of a failure into a new group.
 /// - Suspension: which time does not count towards timeouts.
 /// - StatusViews: describes the group.
+///
+/// It is also part of a Job, which explains waits that reach across groups.
 class Group final : private GroupListener,
+                    private JobGroup,
                     private FailureState::Owner,
                     private ShrinkProtocol::Owner {
  public:
@@ -43,18 +47,16 @@ class Group final : private GroupListener,
 
   /// `id` is the roster's `group_id`. Throws if the roster is not valid, if its nodes cannot work
   /// together, or if the user is at a quota.
-  Group(const Services& services, Owner& owner, shm::Roster roster, const Token& id,
+  Group(const Services& services, Owner& owner, Jobs& jobs, shm::Roster roster, const Token& id,
         Account& account, std::int64_t join_timeout_ms);
   Group(const Group&) = delete;
   ~Group();
 
   const Token& id() const { return id_; }
-  const std::shared_ptr<GroupStats>& stats() const { return stats_; }
-  /// See StatusViews for these two.
+  const std::shared_ptr<GroupStats>& stats() const override { return stats_; }
+  const std::shared_ptr<Job>& job() const { return job_; }
+  /// See StatusViews.
   shm::GroupStatus status(Time now, bool in_full) const;
-  std::size_t request_views(const std::shared_ptr<StatusViews::Listener>& listener) {
-    return has_ended() ? 0 : views_.request(listener);
-  }
 
   // Requests from this node's ranks.
 
@@ -79,6 +81,10 @@ class Group final : private GroupListener,
   bool poll(Time now);
   /// Whether its ranks can make calls without ringing the doorbell.
   bool has_lane() const { return stage_ == Stage::kRunning && session_->has_lane(); }
+  /// Records the calls that they have made that way.
+  void catch_up(Time now) override {
+    if (has_lane() && poll(now)) owner_.wake(*this);
+  }
   /// Asks the ranks to ring the doorbell from now on. Returns false if there is work after all.
   bool try_to_sleep(Time now);
   void on_wake();
@@ -107,6 +113,16 @@ class Group final : private GroupListener,
     node_lost(self_, reason, /*may_lack_frames=*/true);
   }
 
+  // JobGroup.
+  const shm::Roster& roster() const override { return roster_; }
+  shm::NodeView own_view(Time now, bool with_links) const override {
+    return views_.own_view(running_session(), now, with_links);
+  }
+  bool runs_on(Node node) const override { return !has_ended() && membership_.is_active(node); }
+  Member* member(std::size_t local_rank) const override {
+    return membership_.members()[local_rank];
+  }
+
   // FailureState::Owner.
   void start() override;
   void end_in_failure(const StatusError& cause) override;
@@ -129,10 +145,12 @@ class Group final : private GroupListener,
   void announce_leaving(Rank rank, const StatusError& cause);
   void on_left(Node from, const Left& left);
   void on_ended(Node from, const Ended& ended);
+  void report_failure(const StatusError& cause);
   void end();
 
   const Services& services_;
   Owner& owner_;
+  Jobs& jobs_;
   const shm::Roster roster_;
   const Token id_;
   const Node self_;
@@ -140,6 +158,7 @@ class Group final : private GroupListener,
   const Charge group_charge_;
   const Charge memory_charge_;
   const std::shared_ptr<GroupStats> stats_;
+  const std::shared_ptr<Job> job_;
 
   Membership membership_;
   Routes routes_;
@@ -149,12 +168,13 @@ class Group final : private GroupListener,
   TimeoutDiagnosis diagnosis_;
   ShrinkProtocol shrink_;
   JoinProtocol join_;
-  StatusViews views_;
   Suspension suspension_;
+  StatusViews views_;
 
   Timeouts::Milliseconds peer_timeout_ = services_.timeouts.peer;
   Stage stage_ = Stage::kJoining;
   bool has_started_ = false;
+  bool has_reported_failure_ = false;
   /// The transport has released a payload.
   bool has_sent_since_poll_ = false;
   Time draining_since_ = kNever;

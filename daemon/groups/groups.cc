@@ -17,8 +17,9 @@ constexpr std::chrono::seconds kTrimAfter{1};
 
 }  // namespace
 
-Groups::Groups(const Services& services)
+Groups::Groups(const Services& services, RecordWriter* records)
     : services_(services),
+      jobs_(services.identity.id(), services.loop, services.network, history_, records),
       trim_(services.loop,
             [this] {
               services_.scratch.trim();
@@ -60,8 +61,8 @@ Group& Groups::create(shm::Roster roster, Account& account, std::int64_t join_ti
   if (is_draining_) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "the daemon is stopping");
   const Token id = group_id(roster);
   if (groups_.contains(id)) throw StatusError(HUDDLE_ERROR_ARGUMENT, "the group exists already");
-  auto group = std::make_unique<Group>(services_, static_cast<Owner&>(*this), std::move(roster), id,
-                                       account, join_timeout_ms);
+  auto group = std::make_unique<Group>(services_, static_cast<Owner&>(*this), jobs_,
+                                       std::move(roster), id, account, join_timeout_ms);
   Group& made = *groups_.emplace(id, std::move(group)).first->second;
   services_.metrics.set_groups(groups_.size());
   if (heartbeat_timer_.when() == kNever) heartbeat();
@@ -70,9 +71,7 @@ Group& Groups::create(shm::Roster roster, Account& account, std::int64_t join_ti
 
 void Groups::catch_up() {
   const Time now = Clock::now();
-  for (Group* group : all()) {
-    if (group->has_lane() && group->poll(now)) wake(*group);
-  }
+  for (Group* group : all()) group->catch_up(now);
 }
 
 void Groups::heartbeat() {

@@ -13,7 +13,8 @@ namespace huddle::daemon {
 /// been busy. The rest cost nothing until a doorbell or a frame wakes them.
 class Groups final : private Group::Owner {
  public:
-  explicit Groups(const Services& services);
+  /// `records` is null if failed jobs are not to be recorded.
+  explicit Groups(const Services& services, RecordWriter* records = nullptr);
 
   const Services& services() const { return services_; }
 
@@ -39,6 +40,7 @@ class Groups final : private Group::Owner {
 
   std::vector<Group*> all() const;
   const GroupHistory& history() const { return history_; }
+  Jobs& jobs() { return jobs_; }
 
  private:
   struct Awake {
@@ -54,9 +56,10 @@ class Groups final : private Group::Owner {
   void heartbeat();
 
   const Services& services_;
+  GroupHistory history_;
+  Jobs jobs_;
   std::unordered_map<Token, std::unique_ptr<Group>, Token::Hash> groups_;
   std::vector<Awake> awake_;
-  GroupHistory history_;
   bool is_draining_ = false;
   Timer trim_;
   Timer heartbeat_timer_;

@@ -25,8 +25,9 @@ bool is_well_formed(const shm::NodeInfo& node) {
 bool is_well_formed(const shm::Roster& roster) {
   if (roster.ranks.empty() || roster.ranks.size() > shm::kMaxRanks ||
       roster.nodes.size() > roster.ranks.size() || roster.name.size() > shm::kMaxNameBytes ||
-      roster.rules.size() > kMaxListEntries || roster.weight < 1 ||
-      roster.weight > shm::kMaxWeight ||
+      roster.job.name.size() > shm::kMaxNameBytes ||
+      roster.job.identity.size() > shm::kMaxNameBytes || roster.rules.size() > kMaxListEntries ||
+      roster.weight < 1 || roster.weight > shm::kMaxWeight ||
       (!roster.global_ranks.empty() && roster.global_ranks.size() != roster.ranks.size())) {
     return false;
   }

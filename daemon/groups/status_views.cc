@@ -3,19 +3,12 @@
 #include <algorithm>
 
 namespace huddle::daemon {
-namespace {
-
-/// This many fit in a control message.
-constexpr std::size_t kMaxRanksInView = 4096;
-
-}  // namespace
 
 shm::GroupStatus StatusViews::status(const Session* session, Time now, bool in_full) const {
   const shm::Roster& roster = membership_.roster();
   shm::GroupStatus status = stats_.status(now);
   status.views.push_back(own_view(session, now, in_full));
   if (!in_full) return status;
-  status.straggler = stats_.straggler();
   status.ranks = roster.ranks;
   for (const shm::NodeInfo& node : roster.nodes) status.hosts.push_back(node.host);
   for (const Node node : membership_.other_nodes()) {
@@ -33,6 +26,8 @@ shm::NodeView StatusViews::own_view(const Session* session, Time now, bool with_
   shm::NodeView view = stats_.view(now);
   for (std::size_t local_rank = 0; local_rank < view.ranks.size(); ++local_rank) {
     view.ranks[local_rank].is_gone = membership_.members()[local_rank] == nullptr;
+    if (session == nullptr) continue;
+    view.ranks[local_rank].waiter = waiter(session->control_segment(), local_rank, now);
   }
   if (session != nullptr) session->describe(view.ranks, now);
   if (!with_links) return view;
@@ -46,36 +41,18 @@ shm::NodeView StatusViews::own_view(const Session* session, Time now, bool with_
   return view;
 }
 
-std::size_t StatusViews::request(const std::shared_ptr<Listener>& listener) {
-  std::erase_if(listeners_, [](const auto& it) { return it.expired(); });
-  listeners_.push_back(listener);
-  std::size_t asked = 0;
-  for (const Node node : membership_.other_nodes()) {
-    if (!membership_.is_active(node)) continue;
-    membership_.send(node, ViewRequest{});
-    ++asked;
-  }
-  return asked;
-}
-
-void StatusViews::send_own(const Session* session, Node to) const {
-  shm::NodeView view = own_view(session, Clock::now(), /*with_links=*/true);
-  if (view.ranks.size() > kMaxRanksInView) {
-    // The ranks that are furthest behind are the ones of interest.
-    std::ranges::stable_sort(view.ranks, {}, &shm::RankStatus::collectives);
-    view.ranks.resize(kMaxRanksInView);
-  }
-  membership_.send(to, view);
-}
-
-void StatusViews::on(Node from, shm::NodeView view) const {
-  const std::size_t nodes = membership_.roster().nodes.size();
-  view.node = from;
-  std::erase_if(view.ranks, [&](const auto& it) { return !membership_.is_on(from, it.rank); });
-  std::erase_if(view.links, [&](const auto& it) { return index(it.to) >= nodes; });
-  for (const auto& weak : listeners_) {
-    if (const auto listener = weak.lock()) (*listener)(view);
-  }
+// A rank that waits changes its pulse ten times a second. One that is stopped in a wait leaves its
+// pulse odd, but so does one that the scheduler passes over, which therefore gets more time.
+shm::Waiter StatusViews::waiter(const shm::ControlSegment& segment, std::size_t local_rank,
+                                Time now) const {
+  const shm::SubmissionQueue& queue = segment.submission_queue(local_rank);
+  const std::uint32_t pulse = queue.pulse.load();
+  const bool is_in_wait = pulse % 2 != 0;
+  const Duration allowed = (is_in_wait ? 4 : 1) * shm::kLongestHeartbeatInterval;
+  if (suspension_.stillness_of(local_rank, pulse, now) > allowed) return shm::Waiter::kNone;
+  const std::uint32_t threads = queue.waiting_threads.load();
+  if ((threads & shm::kJoiningThread) != 0) return shm::Waiter::kForeground;
+  return threads != 0 || !is_in_wait ? shm::Waiter::kBackground : shm::Waiter::kNone;
 }
 
 }  // namespace huddle::daemon

@@ -12,14 +12,16 @@ constexpr std::chrono::milliseconds kShortestPause{100};
 
 }  // namespace
 
-bool Suspension::have_pulses_stopped(const shm::ControlSegment& segment) {
+bool Suspension::have_pulses_stopped(const shm::ControlSegment& segment, Time now) {
   bool is_any_waiting = false;
   bool has_any_changed = false;
   for (std::size_t local_rank = 0; local_rank < pulses_.size(); ++local_rank) {
     const shm::SubmissionQueue& queue = segment.submission_queue(local_rank);
     const std::uint32_t pulse = queue.is_dropped.load() != 0 ? 0 : queue.pulse.load();
     is_any_waiting |= pulse % 2 != 0;
-    has_any_changed |= std::exchange(pulses_[local_rank], pulse) != pulse;
+    if (pulses_[local_rank].value == pulse) continue;
+    pulses_[local_rank] = {pulse, now};
+    has_any_changed = true;
   }
   return is_any_waiting && !has_any_changed;
 }
@@ -30,7 +32,7 @@ Duration Suspension::measure(Time now, const shm::ControlSegment* segment) {
   const Duration paused = now - std::exchange(last_measured_, now) - running;
   Duration suspended = paused >= kShortestPause ? paused : Duration();
 
-  if (segment == nullptr || !have_pulses_stopped(*segment)) {
+  if (segment == nullptr || !have_pulses_stopped(*segment, now)) {
     stillness_ = counted_stillness_ = {};
     return suspended;
   }

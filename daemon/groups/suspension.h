@@ -21,13 +21,23 @@ class Suspension {
   /// Returns the time that the group has spent suspended since the last call. Call it at every
   /// heartbeat. `segment` is null unless the group is running.
   Duration measure(Time now, const shm::ControlSegment* segment);
+  /// For how long the rank's pulse has been `pulse`, as far as the measurements show.
+  Duration stillness_of(std::size_t local_rank, std::uint32_t pulse, Time now) const {
+    const Pulse& seen = pulses_[local_rank];
+    return pulse == seen.value ? now - seen.since : Duration();
+  }
 
  private:
-  bool have_pulses_stopped(const shm::ControlSegment& segment);
+  struct Pulse {
+    std::uint32_t value = 0;
+    Time since;
+  };
+
+  bool have_pulses_stopped(const shm::ControlSegment& segment, Time now);
 
   EventLoop& loop_;
   /// By local rank.
-  std::vector<std::uint32_t> pulses_;
+  std::vector<Pulse> pulses_;
   Time last_measured_ = Clock::now();
   Time last_running_time_;
   /// How long the pulses have stood still, and how much of that has been returned.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "diagnosis/explanation.h"
+
 namespace huddle::daemon {
 namespace {
 
@@ -11,16 +13,20 @@ constexpr std::chrono::seconds kQueryTimeout{1};
 }  // namespace
 
 TimeoutDiagnosis::TimeoutDiagnosis(EventLoop& loop, const Membership& membership,
-                                   FailureState& failure, std::function<void(Time)> poll_group)
+                                   FailureState& failure, Surveys& surveys, std::string group_id,
+                                   std::function<void(Time)> poll_group)
     : membership_(membership),
       failure_(failure),
+      surveys_(surveys),
+      group_id_(std::move(group_id)),
       poll_group_(std::move(poll_group)),
       call_deadline_(loop, [this] { on_call_deadline(); }),
-      query_deadline_(loop, [this] { conclude(); }) {}
+      query_deadline_(loop, [this] { end_query(); }) {}
 
 void TimeoutDiagnosis::stop() {
   session_ = nullptr;
   query_.reset();
+  survey_.reset();
   call_deadline_.set(kNever);
   query_deadline_.set(kNever);
 }
@@ -28,12 +34,17 @@ void TimeoutDiagnosis::stop() {
 void TimeoutDiagnosis::on_call_deadline() {
   const Time now = Clock::now();
   poll_group_(now);
-  if (session_ == nullptr || query_) return;
-  if (auto overdue = session_->p2p().find_overdue(now)) return failure_.fail(std::move(*overdue));
+  if (session_ == nullptr || query_ || survey_) return;
+  const bool is_p2p_overdue = session_->p2p().find_overdue(now).has_value();
   const SubmissionReader::Deadline deadline = session_->earliest_deadline();
-  if (deadline.when > now) {
+  if (deadline.when > now && !is_p2p_overdue) {
     return call_deadline_.set(std::min(deadline.when, session_->p2p().earliest_deadline()));
   }
+
+  overdue_at_ = now;
+  survey_.emplace(surveys_, SurveyRequest::Purpose::kRootCause,
+                  [this](const shm::JobStatus& status, bool) { on_surveyed(status); });
+  if (is_p2p_overdue) return;
 
   const std::size_t nodes = membership_.roster().nodes.size();
   query_ = Query{deadline, std::vector<bool>(nodes)};
@@ -57,9 +68,9 @@ void TimeoutDiagnosis::on(Node from, const TimeoutQuery& query) {
 }
 
 void TimeoutDiagnosis::on(Node from, const TimeoutReport& report) {
-  if (!query_) return;
+  if (!query_ || query_->is_over) return;
   merge(from, report);
-  if (std::ranges::count(query_->has_reported, false) == 0) conclude();
+  if (std::ranges::count(query_->has_reported, false) == 0) end_query();
 }
 
 void TimeoutDiagnosis::merge(Node from, const TimeoutReport& report) {
@@ -77,14 +88,37 @@ void TimeoutDiagnosis::merge(Node from, const TimeoutReport& report) {
   }
 }
 
-void TimeoutDiagnosis::conclude() {
-  const bool is_still_pending =
-      query_->missed.call >= session_->completed() && !session_->collectives_failed();
-  const StatusError cause = blame(*query_);
-  query_.reset();
+void TimeoutDiagnosis::on_surveyed(const shm::JobStatus& status) {
+  const diagnosis::JobIndex index(status);
+  root_cause_ = {};
+  if (const auto cause = find_root_cause_in(index, group_id_)) {
+    const diagnosis::Explanation words(index, *cause);
+    root_cause_ = {
+        cause->is_cycle ? kNobody : cause->culprits.front().rank,
+        concat(shm::kRootCause, words.summary, words.culprit.empty() ? "" : ". ", words.culprit)};
+  }
+  survey_.reset();
+  if (!query_ || query_->is_over) conclude();
+}
+
+void TimeoutDiagnosis::end_query() {
+  query_->is_over = true;
   query_deadline_.set(kNever);
-  if (is_still_pending) return failure_.fail(cause);
-  call_deadline_.set(Clock::now());
+  if (!survey_) conclude();
+}
+
+// The call may have completed meanwhile.
+void TimeoutDiagnosis::conclude() {
+  std::optional<StatusError> cause;
+  if (!query_) {
+    cause = session_->p2p().find_overdue(overdue_at_);
+  } else if (query_->missed.call >= session_->completed() && !session_->collectives_failed()) {
+    cause = blame(*query_);
+  }
+  query_.reset();
+  if (!cause) return call_deadline_.set(Clock::now());
+  cause->message += root_cause_.text;
+  failure_.fail(std::move(*cause));
 }
 
 // The first of these that exists is blamed: the ranks of nodes that did not report, ranks that have
@@ -108,7 +142,9 @@ StatusError TimeoutDiagnosis::blame(const Query& query) const {
   }
 
   const auto naming = [&](std::vector<Rank> ranks, const char* one, const char* several) {
-    std::sort(ranks.begin(), ranks.end());
+    std::ranges::sort(ranks, {}, [&](Rank it) {
+      return std::pair(roster.global_rank(it) != root_cause_.rank, it);
+    });
     return timeout_error(query.missed.timeout_ms,
                          roster.describe(ranks) + (ranks.size() == 1 ? one : several),
                          static_cast<std::int32_t>(ranks.front()));

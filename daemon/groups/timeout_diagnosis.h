@@ -6,6 +6,7 @@
 
 #include "daemon/groups/failure_state.h"
 #include "daemon/groups/membership.h"
+#include "daemon/jobs/survey.h"
 
 namespace huddle::daemon {
 
@@ -17,10 +18,14 @@ namespace huddle::daemon {
 ///
 /// `Session::report_on` makes one node's report. An overdue send or receive needs no query, and
 /// `P2pEngine::find_overdue` words its error. `JoinProtocol` blames the timeout of a join.
+///
+/// The rank that is blamed may itself be waiting, in another group. So the node also surveys the
+/// job, and the error ends with the root cause.
 class TimeoutDiagnosis {
  public:
   /// `poll_group` lets the group catch up with its ranks, so that a call is not judged on old news.
   TimeoutDiagnosis(EventLoop& loop, const Membership& membership, FailureState& failure,
+                   Surveys& surveys, std::string group_id,
                    std::function<void(Time now)> poll_group);
 
   /// The group has started. The session must last until `stop`.
@@ -45,20 +50,36 @@ class TimeoutDiagnosis {
     /// By node.
     std::vector<bool> has_reported;
     TimeoutReport merged;
+    /// All nodes have reported, or their time is up.
+    bool is_over = false;
+  };
+  struct RootCause {
+    /// The global rank.
+    std::int32_t rank = kNobody;
+    /// What to add to the error.
+    std::string text;
   };
 
   void on_call_deadline();
   TimeoutReport make_own_report(std::uint64_t call, Time now);
   void merge(Node from, const TimeoutReport& report);
+  void on_surveyed(const shm::JobStatus& status);
+  void end_query();
   void conclude();
   StatusError blame(const Query& query) const;
 
   const Membership& membership_;
   FailureState& failure_;
+  Surveys& surveys_;
+  const std::string group_id_;
   const std::function<void(Time)> poll_group_;
   /// Null unless the group is running.
   Session* session_ = nullptr;
   std::optional<Query> query_;
+  std::optional<Survey> survey_;
+  /// When the call that is being diagnosed was found overdue.
+  Time overdue_at_;
+  RootCause root_cause_;
   TimeoutReport last_own_report_;
   Timer call_deadline_;
   Timer query_deadline_;

@@ -362,14 +362,13 @@ std::optional<StatusError> P2pEngine::find_overdue(Time now) const {
 StatusError P2pEngine::blame(Rank owner, const P2pRequest& request) const {
   const shm::P2pSubmit& submission = request.submission;
   const shm::Roster& roster = ranks_.roster();
-  if (request.stager && !request.stager->may_touch_buffer()) {
+  if (request.stage() == shm::Wait::Stage::kAwaitsOwnGpu) {
     return timeout_error(submission.timeout_ms,
                          roster.describe(owner) + " was still waiting for its GPU",
                          static_cast<std::int32_t>(owner));
   }
   // A transfer that has begun, and waits for this rank to stage more, is this rank's fault.
-  const bool is_own_fault =
-      request.begun && request.moved >= request.ready && request.moved < request.fragments;
+  const bool is_own_fault = request.stage() == shm::Wait::Stage::kAwaitsOwnBuffer;
   const auto culprit = is_own_fault ? static_cast<std::int32_t>(owner) : request.peer;
   const std::string who =
       culprit == shm::kAnySource ? "no rank has" : roster.describe(Rank{culprit}) + " has";

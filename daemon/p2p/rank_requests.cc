@@ -19,6 +19,13 @@ std::span<std::byte> P2pRequest::fragment(std::uint32_t number) const {
           std::min(kFragmentBytes, bytes - number * kFragmentBytes)};
 }
 
+shm::Wait::Stage P2pRequest::stage() const {
+  using Stage = shm::Wait::Stage;
+  if (stager && !stager->may_touch_buffer()) return Stage::kAwaitsOwnGpu;
+  if (!begun) return Stage::kUnmatched;
+  return moved >= ready && moved < fragments ? Stage::kAwaitsOwnBuffer : Stage::kMoving;
+}
+
 bool RankRequests::read(Time now, P2pRequest*& added, Time& deadline) {
   // Stop reading from a rank that does not read its events, so that their backlog stays bounded.
   if (!ranks_.is_attached(local_rank_) || events_.size() > 2 * shm::kMaxP2pRequests) {
@@ -105,12 +112,33 @@ const P2pRequest* RankRequests::oldest() const {
   return found == pending_.end() ? nullptr : &found->second;
 }
 
+std::vector<shm::Wait> RankRequests::longest_waits(std::size_t most, Time now) const {
+  std::vector<const P2pRequest*> awaited;
+  for (const auto& [id, request] : pending_) {
+    if (request.awaited_since != kNever) awaited.push_back(&request);
+  }
+  const auto end = awaited.begin() + static_cast<std::ptrdiff_t>(std::min(most, awaited.size()));
+  std::ranges::partial_sort(awaited, end, {}, [](const P2pRequest* it) {
+    return std::pair(it->awaited_since, it->submission.id);
+  });
+  std::vector<shm::Wait> waits;
+  for (const P2pRequest* request : std::span(awaited.begin(), end)) {
+    waits.push_back({{request->info(), (now - request->awaited_since).count()}, request->stage()});
+  }
+  return waits;
+}
+
 void RankRequests::record(P2pRequest& request, huddle_status status) {
   shm::TraceEntry entry{request.info()};
   request.stopwatch.stop(entry);
   entry.status = status;
   entry.rank = static_cast<std::int32_t>(rank());
-  ranks_.record_p2p(entry);
+  const bool was_awaited = request.awaited_since != kNever;
+  if (was_awaited) {
+    const std::int64_t since = request.awaited_since.time_since_epoch().count();
+    entry.cost = std::max<std::int64_t>(entry.start + entry.duration - since, 0);
+  }
+  ranks_.record_p2p(local_rank_, entry, was_awaited);
 }
 
 void RankRequests::report(P2pRequest& request) {

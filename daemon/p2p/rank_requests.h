@@ -57,8 +57,10 @@ struct P2pRequest {
   bool is_send() const { return submission.kind == shm::P2pSubmit::Kind::kSend; }
   bool has_window() const { return staged || stager; }
   shm::CallInfo info() const {
-    return {is_send() ? shm::Op::kSend : shm::Op::kReceive, 0, peer, submission.tag, bytes};
+    return {is_send() ? shm::Op::kSend : shm::Op::kReceive, submission.id, peer, submission.tag,
+            bytes};
   }
+  shm::Wait::Stage stage() const;
   std::span<std::byte> fragment(std::uint32_t number) const;
 };
 
@@ -80,6 +82,8 @@ class RankRequests {
   const std::unordered_map<std::uint64_t, P2pRequest>& pending() const { return pending_; }
   /// Returns null if no request is pending.
   const P2pRequest* oldest() const;
+  /// The requests that the rank has waited for longest.
+  std::vector<shm::Wait> longest_waits(std::size_t most, Time now) const;
 
   /// Marks the request as begun and, if it is staged, queues an event that tells the rank how far
   /// it has come.

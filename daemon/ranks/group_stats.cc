@@ -1,9 +1,9 @@
 #include "daemon/ranks/group_stats.h"
 
 #include <algorithm>
-#include <map>
 
 #include "daemon/keys/route_token.h"
+#include "daemon/ranks/recent_waits.h"
 
 namespace huddle::daemon {
 
@@ -13,19 +13,26 @@ using shm::TraceEntry;
 
 GroupStats::GroupStats(const shm::Roster& roster, const Token& id, shm::Node self,
                        std::uint32_t user)
-    : status_{.name = plain(roster.name),
-              .id = derive(id, "label", "").hex().substr(0, 12),
-              .user = user,
-              .size = static_cast<std::uint32_t>(roster.ranks.size()),
-              .state = GroupStatus::State::kRunning},
-      self_(self) {
-  for (const shm::Rank rank : roster.ranks_on(self)) ranks_.push_back({rank});
+    : status_{{.name = plain(roster.name),
+               .id = derive(id, "label", "").hex().substr(0, 12),
+               .size = static_cast<std::uint32_t>(roster.ranks.size()),
+               .global_ranks = roster.global_ranks,
+               .state = GroupStatus::State::kRunning},
+              roster.job,
+              user},
+      self_(self),
+      ranks_(roster.ranks_on(self).size()) {
+  auto own = ranks_.begin();
+  for (const shm::Rank rank : roster.ranks_on(self)) *own++ = {rank, roster.ranks[index(rank)].pid};
+  status_.job.name = plain(roster.job.name);
+  status_.job.identity = plain(roster.job.identity);
 }
 
 void GroupStats::note_posted(std::size_t local_rank, const shm::CallInfo& info, Time now) {
   ranks_[local_rank].last = {info, now};
   if (is_p2p(info.op)) return;
   ranks_[local_rank].collectives = info.number + 1;
+  log_.note_arrival(info.number, local_rank, now);
   if (info.number == completed_ + pending_.size()) pending_.push_back({info, now});
 }
 
@@ -37,16 +44,30 @@ void GroupStats::close(const StatusError* cause) {
 
 void GroupStats::add(const TraceEntry& entry) {
   if (entry.status == HUDDLE_OK) status_.totals.add(entry);
-  if (ring_.size() < kMaxEntries) {
-    ring_.push_back(entry);
-  } else {
-    ring_[added_ % kMaxEntries] = entry;
-  }
-  ++added_;
+  log_.add(entry);
 }
 
-void GroupStats::complete(TraceEntry entry, Time first, Time last) {
+void GroupStats::add_p2p(std::size_t local_rank, const TraceEntry& entry, bool was_awaited) {
+  add(entry);
+  if (entry.status == HUDDLE_OK || !was_awaited) return;
+  has_failed_p2p_wait_ = true;
+  note_failed_wait(ranks_[local_rank], {entry, entry.cost},
+                   Time(Duration(entry.start + entry.duration)));
+}
+
+// Of the calls that fail together, the one that has waited longest is kept.
+void GroupStats::note_failed_wait(RankStats& rank, const shm::AgedCallInfo& wait, Time now) {
+  const bool has_another =
+      rank.failed_at != kNever && rank.last && rank.failed_at > rank.last->when;
+  if (has_another && rank.failed.age >= wait.age) return;
+  rank.failed = wait;
+  rank.failed_at = now;
+}
+
+void GroupStats::complete(TraceEntry entry, Time first, Time second_last, Time last) {
   entry.lateness = lateness_of(first, last, counted_until_);
+  entry.cost = std::min(entry.lateness, (last - second_last).count());
+  last_end_ = Time(Duration(entry.start + entry.duration));
   pending_.pop_front();
   ++completed_;
   if (static_cast<std::uint32_t>(entry.rank) >= status_.size) entry.rank = kNobody;
@@ -75,13 +96,18 @@ void GroupStats::blame_remote(shm::Rank rank, std::int64_t lateness) {
 
 void GroupStats::abandon(huddle_status status) {
   const Time now = Clock::now();
+  for (std::size_t local_rank = 0; local_rank < ranks_.size(); ++local_rank) {
+    if (const auto wait = collective_wait(local_rank, now)) {
+      note_failed_wait(ranks_[local_rank], *wait, now);
+    }
+  }
   for (const TimedCall& call : std::exchange(pending_, {})) add(call.until(now, status));
 }
 
 shm::Totals GroupStats::recent() const {
   shm::Totals totals;
-  for (std::size_t i = 0; i < ring_.size() && totals.calls < GroupStatus::kRecent; ++i) {
-    if (back(i).status == HUDDLE_OK) totals.add(back(i));
+  for (std::size_t i = 0; i < log_.size() && totals.calls < GroupStatus::kRecent; ++i) {
+    if (log_.back(i).status == HUDDLE_OK) totals.add(log_.back(i));
   }
   return totals;
 }
@@ -93,47 +119,89 @@ GroupStatus GroupStats::status(Time now) const {
   return status;
 }
 
-std::optional<shm::Straggler> GroupStats::straggler() const {
-  // One step of a job may have more than kRecent collectives, so look back at least 10 s.
-  constexpr std::int64_t kLeastSpan = 10'000'000'000;
-  shm::Straggler found;
-  std::map<std::int32_t, Lateness> lasts;
-  for (std::size_t i = 0; i < ring_.size(); ++i) {
-    const TraceEntry& entry = back(i);
-    if (entry.status != HUDDLE_OK || is_p2p(entry.op) || entry.rank == kNobody) continue;
-    const std::int64_t span = back(0).start + back(0).duration - entry.start;
-    if (found.among >= GroupStatus::kRecent && span > kLeastSpan) break;
-    ++found.among;
-    found.span = span;
-    if (entry.lateness < shm::Straggler::kLeast) continue;
-    Lateness& last = lasts[entry.rank];
-    last = {shm::Rank{entry.rank}, last.total + entry.lateness, last.calls + 1};
+std::vector<shm::JobRank> GroupStats::processes() const {
+  std::vector<shm::JobRank> all;
+  all.reserve(ranks_.size());
+  for (const RankStats& rank : ranks_) {
+    all.push_back({status_.global_rank(rank.rank), rank.pid, /*is_gone=*/true});
   }
-  if (lasts.empty()) return std::nullopt;
-  static_cast<Lateness&>(found) =
-      std::ranges::max_element(lasts, {}, [](const auto& it) { return it.second.total; })->second;
-  return found;
+  return all;
+}
+
+Time GroupStats::last_posted() const {
+  Time latest;
+  for (const RankStats& rank : ranks_) {
+    if (rank.last) latest = std::max(latest, rank.last->when);
+  }
+  return latest;
+}
+
+std::optional<shm::AgedCallInfo> GroupStats::collective_wait(std::size_t local_rank,
+                                                             Time now) const {
+  if (pending_.empty() || ranks_[local_rank].collectives <= completed_) return std::nullopt;
+  // A call that was queued behind others has waited only since its turn came.
+  const Time since = std::max(log_.arrival(completed_, local_rank), last_end_);
+  return TimedCall{pending_.front().info, since}.at(now);
 }
 
 shm::NodeView GroupStats::view(Time now) const {
   shm::NodeView view{self_, completed_, static_cast<std::uint32_t>(pending_.size())};
   if (!pending_.empty()) view.oldest = pending_.front().at(now);
   view.recent = recent();
-  for (const RankStats& rank : ranks_) {
-    view.ranks.push_back({.rank = rank.rank,
-                          .collectives = rank.collectives,
-                          .lateness = rank.lateness,
-                          .last = rank.last ? std::optional(rank.last->at(now)) : std::nullopt});
+  for (std::size_t local_rank = 0; local_rank < ranks_.size(); ++local_rank) {
+    const RankStats& rank = ranks_[local_rank];
+    shm::RankStatus& status = view.ranks.emplace_back(shm::RankStatus{
+        .rank = rank.rank, .collectives = rank.collectives, .lateness = rank.lateness});
+    if (rank.last) status.last = rank.last->at(now);
+    if (const auto wait = collective_wait(local_rank, now)) status.waits.push_back({*wait});
+    if (rank.failed_at != kNever) {
+      status.waits.push_back({rank.failed, {}, (now - rank.failed_at).count()});
+    }
   }
   return view;
 }
 
 std::vector<TraceEntry> GroupStats::trace(std::size_t most) const {
   std::vector<TraceEntry> entries;
-  for (std::size_t i = std::min(most, ring_.size()); i-- > 0;) entries.push_back(back(i));
+  for (std::size_t i = std::min(most, log_.size()); i-- > 0;) entries.push_back(log_.back(i));
   const Time now = Clock::now();
   for (const TimedCall& call : pending_) entries.push_back(call.until(now, HUDDLE_PENDING));
   return entries;
+}
+
+shm::GroupPart GroupStats::part(shm::NodeView view, Time now) const {
+  shm::GroupPart part{status_, std::move(view)};
+  part.age = (now - changed_).count();
+  return part;
+}
+
+void GroupStats::add_recent_waits(shm::GroupPart& part, Time now) const {
+  part.recent_waits = sum_recent_waits(log_, part.view.ranks, now);
+}
+
+void GroupStats::add_trace(shm::GroupPart& part, std::size_t most) const {
+  part.trace = trace(most);
+  for (const TraceEntry& entry : part.trace) {
+    for (std::size_t local_rank = 0; !is_p2p(entry.op) && local_rank < ranks_.size();
+         ++local_rank) {
+      if (ranks_[local_rank].collectives <= entry.number) {
+        part.arrivals.push_back(-1);
+        continue;
+      }
+      const Duration when = log_.arrival(entry.number, local_rank).time_since_epoch();
+      part.arrivals.push_back(std::max<std::int64_t>(when.count() - entry.start, 0));
+    }
+  }
+  const std::int64_t now = Clock::now().time_since_epoch().count();
+  for (const shm::RankStatus& rank : part.view.ranks) {
+    for (const shm::Wait& wait : rank.waits) {
+      if (!is_p2p(wait.op) || wait.since_failure) continue;
+      TraceEntry& entry =
+          part.trace.emplace_back(TraceEntry{wait, now - wait.age, wait.age, {}, HUDDLE_PENDING});
+      entry.rank = static_cast<std::int32_t>(rank.rank);
+      entry.cost = wait.age;
+    }
+  }
 }
 
 }  // namespace huddle::daemon

@@ -5,15 +5,15 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "daemon/ranks/call_log.h"
 #include "shm/messages/status.h"
 
 namespace huddle::daemon {
 
-/// What one group has done on this node: its totals, its ranks' lateness, and a ring of its latest
+/// What one group has done on this node: its totals, its ranks' lateness, and a log of its latest
 /// calls. It may outlive the group.
 class GroupStats {
  public:
-  static constexpr std::size_t kMaxEntries = 4096;
   static constexpr std::size_t kMaxRemoteRanks = 8;
 
   GroupStats(const shm::Roster& roster, const Token& id, shm::Node self, std::uint32_t user);
@@ -23,12 +23,12 @@ class GroupStats {
   /// The group has ended. A null cause means that it ended in good order.
   void close(const StatusError* cause);
 
-  /// Records a call that has ended. Collectives come here through `complete` or `abandon`.
-  void add(const shm::TraceEntry& entry);
-  /// The oldest pending collective has ended. The group's ranks called it between `first` and
-  /// `last`. The entry's `rank` is the last to call, which may come from another node and is
-  /// checked.
-  void complete(shm::TraceEntry entry, Time first, Time last);
+  /// A local rank's send or receive has ended.
+  void add_p2p(std::size_t local_rank, const shm::TraceEntry& entry, bool was_awaited);
+  /// The oldest pending collective has ended. The times are those at which the first of the group's
+  /// ranks called it, the last but one, and the last. The entry's `rank` is the last to call, which
+  /// may come from another node and is checked.
+  void complete(shm::TraceEntry entry, Time first, Time second_last, Time last);
   /// A local rank called the oldest pending collective at `own`.
   void add_lateness(std::size_t local_rank, Time first, Time own) {
     ranks_[local_rank].lateness += lateness_of(first, own, ranks_[local_rank].counted_until);
@@ -37,20 +37,31 @@ class GroupStats {
   void abandon(huddle_status status);
 
   std::uint32_t user() const { return status_.user; }
+  const std::string& id() const { return status_.id; }
+  const shm::JobInfo& job() const { return status_.job; }
   Time created() const { return created_; }
   /// When the oldest pending collective was first called.
   Time oldest_pending() const { return pending_.empty() ? kNever : pending_.front().when; }
   bool has_failed() const { return status_.state == shm::GroupStatus::State::kFailed; }
-  std::size_t entries() const { return ring_.size(); }
+  /// Whether a send or a receive has failed while its rank waited for it.
+  bool has_failed_p2p_wait() const { return has_failed_p2p_wait_; }
+  std::size_t entries() const { return log_.size(); }
+  /// The local ranks, for when they have gone.
+  std::vector<shm::JobRank> processes() const;
+  /// When a local rank last made a call.
+  Time last_posted() const;
 
   /// The status without views. A group that has not ended is reported as running.
   shm::GroupStatus status(Time now) const;
-  std::optional<shm::Straggler> straggler() const;
   /// This node's view, without what only the live group knows: links, p2p requests, and which ranks
-  /// have stalled or gone.
+  /// wait, have stalled or have gone.
   shm::NodeView view(Time now) const;
   /// The newest entries, oldest first, followed by the collectives that are pending.
   std::vector<shm::TraceEntry> trace(std::size_t most) const;
+  /// This node's part of the group, for a survey of its job. `view` is this node's.
+  shm::GroupPart part(shm::NodeView view, Time now) const;
+  void add_recent_waits(shm::GroupPart& part, Time now) const;
+  void add_trace(shm::GroupPart& part, std::size_t most) const;
 
  private:
   struct TimedCall {
@@ -64,10 +75,14 @@ class GroupStats {
   };
   struct RankStats {
     shm::Rank rank{};
+    std::int32_t pid = 0;
     std::uint64_t collectives = 0;
     std::int64_t lateness = 0;
     Time counted_until;
     std::optional<TimedCall> last;
+    /// The wait that has last ended in failure, and when.
+    shm::AgedCallInfo failed;
+    Time failed_at = kNever;
   };
 
   /// Each moment counts only once, even if the rank is late for many pending calls.
@@ -77,10 +92,10 @@ class GroupStats {
     return (counted_until - from).count();
   }
   shm::Totals recent() const;
-
-  const shm::TraceEntry& back(std::size_t steps) const {
-    return ring_[(added_ - 1 - steps) % kMaxEntries];
-  }
+  void add(const shm::TraceEntry& entry);
+  /// The oldest pending collective, if the rank has made it, with the time that it has waited.
+  std::optional<shm::AgedCallInfo> collective_wait(std::size_t local_rank, Time now) const;
+  static void note_failed_wait(RankStats& rank, const shm::AgedCallInfo& wait, Time now);
   void blame_remote(shm::Rank rank, std::int64_t lateness);
 
   /// The fields of the status that are kept up to date as calls end.
@@ -92,9 +107,11 @@ class GroupStats {
   std::vector<RankStats> ranks_;
   std::uint64_t completed_ = 0;
   Time counted_until_;
+  /// When the last collective ended.
+  Time last_end_;
   std::deque<TimedCall> pending_;
-  std::vector<shm::TraceEntry> ring_;
-  std::uint64_t added_ = 0;
+  CallLog log_{ranks_.size()};
+  bool has_failed_p2p_wait_ = false;
 };
 
 }  // namespace huddle::daemon

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <numeric>
+#include <span>
 #include <vector>
 
 #include "daemon/ranks/group_stats.h"
@@ -17,7 +18,7 @@ class GroupHistory {
   using Entries = std::vector<std::shared_ptr<const GroupStats>>;
 
   static constexpr std::size_t kMaxGroups = 64;
-  static constexpr std::size_t kMaxEntries = 8 * GroupStats::kMaxEntries;
+  static constexpr std::size_t kMaxEntries = 8 * CallLog::kMaxEntries;
 
   void keep(std::shared_ptr<const GroupStats> stats) {
     Entries& groups = by_user_[stats->user()];
@@ -34,6 +35,10 @@ class GroupHistory {
 
   /// Each list has its oldest group first.
   const std::map<std::uint32_t, Entries>& by_user() const { return by_user_; }
+  std::span<const Entries::value_type> of(std::uint32_t user) const {
+    const auto found = by_user_.find(user);
+    return found != by_user_.end() ? std::span(found->second) : std::span<Entries::value_type>();
+  }
 
  private:
   std::map<std::uint32_t, Entries> by_user_;

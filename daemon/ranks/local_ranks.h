@@ -66,8 +66,8 @@ class LocalRanks {
   /// Counts in the metrics which way a call's GPU memory has taken, if it has any.
   void count_path(bool is_exported, shm::Fallback fallback) const;
   /// Records a send or a receive that has ended.
-  void record_p2p(const shm::TraceEntry& entry) const {
-    stats_.add(entry);
+  void record_p2p(std::size_t local_rank, const shm::TraceEntry& entry, bool was_awaited) const {
+    stats_.add_p2p(local_rank, entry, was_awaited);
     metrics_.record(entry);
   }
 

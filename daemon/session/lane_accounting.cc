@@ -95,7 +95,14 @@ void LaneAccounting::record(std::uint64_t call, std::span<const std::uint64_t> r
   add(info.bytes != 0 ? shm::Phase::kCopying : shm::Phase::kQueueing, work - reducing);
   entry.rank = static_cast<std::int32_t>(latest - arrivals_.begin());
   end = *earliest + Duration(entry.duration);
-  stats_.complete(entry, *earliest, *latest);
+  Time second_last = *latest;
+  if ((*latest - *earliest).count() >= shm::TraceEntry::kLeastLateness) {
+    second_last = *earliest;
+    for (const Time& arrival : arrivals_) {
+      if (&arrival != &*latest) second_last = std::max(second_last, arrival);
+    }
+  }
+  stats_.complete(entry, *earliest, second_last, *latest);
   if (info.op != shm::Op::kUnknown) metrics_.record(entry);
 }
 

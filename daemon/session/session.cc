@@ -144,7 +144,7 @@ void Session::record(NodeCall& call, huddle_status status) {
   for (std::size_t local_rank = 0; local_rank < call.buffers.size(); ++local_rank) {
     stats_.add_lateness(local_rank, first, call.buffers[local_rank].posted);
   }
-  stats_.complete(entry, first, last);
+  stats_.complete(entry, first, std::clamp(arrivals.second_last(), first, last), last);
   if (is_valid(call.signature.collective)) metrics_.record(entry);
 }
 
@@ -266,11 +266,24 @@ TimeoutReport Session::report_on(std::uint64_t call, Time now) const {
 }
 
 void Session::describe(std::vector<shm::RankStatus>& ranks, Time now) const {
-  for (const Rank rank : report_on(completed_, now).stalled) {
-    ranks[layout_.placement.local_rank_of(rank)].is_stalled = true;
+  const TimeoutReport report = report_on(completed_, now);
+  for (const Rank rank : report.stalled) {
+    shm::RankStatus& status = ranks[layout_.placement.local_rank_of(rank)];
+    status.is_stalled = true;
+    status.awaits_gpu = report.await_gpus;
   }
+  // This leaves out the time for which the group has been suspended.
+  const Time waiting_since = std::min(reader_ ? reader_->waiting_since(completed_) : now, now);
   for (std::size_t local_rank = 0; local_rank < ranks.size(); ++local_rank) {
     const RankRequests& requests = p2p_->rank_requests()[local_rank];
+    std::vector<shm::Wait>& waits = ranks[local_rank].waits;
+    for (shm::Wait& wait : waits) {
+      if (!wait.since_failure) wait.age = std::min(wait.age, (now - waiting_since).count());
+    }
+    for (const shm::Wait& wait :
+         requests.longest_waits(shm::RankStatus::kMaxWaits - waits.size(), now)) {
+      waits.push_back(wait);
+    }
     ranks[local_rank].p2p_requests = static_cast<std::uint32_t>(requests.pending().size());
     if (const P2pRequest* oldest = requests.oldest()) {
       ranks[local_rank].oldest_p2p_request = {oldest->info(),

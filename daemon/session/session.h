@@ -48,6 +48,8 @@ class Session {
   bool has_aborted_rank() const { return local_ranks_.has_aborted_rank(); }
   bool has_lane() const { return control_segment().has_lane(); }
   bool collectives_failed() const { return !engine_; }
+  /// Whether some rank has made a collective that failed because the group had.
+  bool has_failed_a_collective() const { return failures_counted_ > completed_; }
   bool is_computing() const { return engine_ && engine_->is_computing(); }
   P2pEngine& p2p() { return *p2p_; }
 
@@ -64,7 +66,8 @@ class Session {
   std::optional<StatusError> pending_rejection(std::size_t local_rank) const;
   /// Which of this node's ranks are holding up the collective. See TimeoutDiagnosis.
   TimeoutReport report_on(std::uint64_t call, Time now) const;
-  /// Adds stalls and pending p2p requests to the statuses, which are by local rank.
+  /// Adds stalls, and pending p2p requests and their waits, to the statuses, which are by local
+  /// rank.
   void describe(std::vector<shm::RankStatus>& ranks, Time now) const;
   /// Whether any call that was made by that time is still pending.
   bool has_calls_from(Time then) const;

@@ -23,48 +23,41 @@ class Inspector {
 
    private:
     void begin();
-    void request_views(Group& group, std::size_t place);
+    void add_jobs();
 
     Inspector& inspector_;
     const shm::Inspect request_;
     const uid_t user_;
     shm::DaemonStatus status_;
-    std::vector<std::shared_ptr<StatusViews::Listener>> listeners_;
+    /// The jobs must outlast their surveys.
+    std::vector<std::shared_ptr<Job>> jobs_;
+    std::list<Survey> surveys_;
     std::size_t awaited_ = 0;
     Timer start_;
+    std::optional<Timer> charge_;
     Timer end_;
   };
-
-  /// While this exists, the status lists a client as joining.
-  using JoinerEntry = std::shared_ptr<void>;
 
   Inspector(Groups& groups, const Cluster& cluster, const Accounts& accounts)
       : groups_(groups), cluster_(cluster), accounts_(accounts) {}
 
-  /// The fields that only the Daemon knows, and sets once: `is_private` and `metrics`.
+  /// The fields that only the Daemon knows: `is_private` and `metrics`.
   shm::DaemonStatus fixed_status;
 
   /// The status with all users' groups, as this node alone sees them.
   shm::DaemonStatus for_metrics() const;
-  JoinerEntry add_joiner(pid_t pid, uid_t user);
 
  private:
-  struct Joiner {
-    pid_t pid;
-    uid_t user;
-    Time since;
-  };
-
   shm::DaemonStatus describe_node(const auto& is_visible) const;
-  /// `groups` receives the live groups, which come first in the status and in the same order.
-  shm::DaemonStatus describe(const shm::Inspect& request, uid_t user,
-                             std::vector<Group*>& groups) const;
+  /// The status without its jobs.
+  shm::DaemonStatus describe(const shm::Inspect& request, uid_t user) const;
+  /// What is left of a job that has gone: this node's part of its groups.
+  shm::JobStatus describe_past_job(const shm::GroupStatus& newest_group) const;
 
   Groups& groups_;
   const Cluster& cluster_;
   const Accounts& accounts_;
   const Time started_ = Clock::now();
-  std::list<Joiner> joiners_;
   /// When each user may next be answered.
   std::map<uid_t, Time> next_allowed_;
 };

@@ -63,10 +63,14 @@ typedef struct huddle_join_options {
   /* An identity for this join that no other run has, and that all of its ranks pass. NULL means the
    * value of HUDDLE_JOB, or else the launcher's or the scheduler's id. */
   const char* job;
+  /* What errors, statuses and metrics call the group, in place of its name. It is cut to 200 bytes.
+   * Only rank 0's value is used, so unlike the name it may differ between ranks. NULL means the
+   * name. */
+  const char* label;
 } huddle_join_options;
 
 #define HUDDLE_JOIN_OPTIONS_INIT \
-  { sizeof(huddle_join_options), 0, 0, NULL, NULL, 0, NULL, 0, 0, NULL, NULL }
+  { sizeof(huddle_join_options), 0, 0, NULL, NULL, 0, NULL, 0, 0, NULL, NULL, NULL }
 
 /* Open the connections between all of the group's nodes during the join, instead of at first
  * use. */

@@ -34,6 +34,7 @@ struct JoinOptions {
   /// The global rank of each member. It must be empty or have `size` entries.
   std::vector<int> members{};
   std::string job{};
+  std::string label{};
 };
 
 /// See huddle_grow_options for the fields. A field that is zero or empty takes its default.
@@ -84,6 +85,7 @@ inline huddle_join_options to_c(const JoinOptions& options) {
   if (options.narrow_partials) plain.flags |= HUDDLE_JOIN_NARROW_PARTIALS;
   plain.members = members_of(options.members, options.size);
   plain.job = null_if_empty(options.job);
+  plain.label = null_if_empty(options.label);
   return plain;
 }
 

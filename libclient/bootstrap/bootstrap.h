@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "base/codec.h"
+#include "libclient/bootstrap/join_warning.h"
 #include "libclient/bootstrap/rendezvous.h"
 #include "shm/messages/messages.h"
 
@@ -158,6 +159,7 @@ class Bootstrap {
   const JoinParams& me_;
   Store& store_;
   const Claim claim_;
+  JoinWarning warning_{me_};
 
  private:
   bool store_removes_ = true;

@@ -31,7 +31,8 @@ std::shared_ptr<Group> grow(Group& old, const huddle_grow_options& options, Stor
   huddle_join_options plan = HUDDLE_JOIN_OPTIONS_INIT;
   plan.rank = origin.rank;
   plan.size = size;
-  plan.name = roster.name.c_str();
+  plan.name = origin.name.c_str();
+  plan.label = roster.name.c_str();
   plan.store_url = options.store_url != nullptr ? options.store_url : url;
   plan.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : inherited.timeout_ms;
   plan.flags = roster.flags;

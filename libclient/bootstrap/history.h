@@ -7,6 +7,8 @@
 #include <tuple>
 #include <vector>
 
+#include "libclient/bootstrap/job_membership.h"
+
 namespace huddle::client {
 
 struct History {
@@ -28,6 +30,7 @@ struct History {
   std::set<World> worlds;
   /// The ids of the processes that have been in a group with this one.
   std::set<std::uint64_t> known_processes;
+  KnownJobs jobs;
 };
 
 }  // namespace huddle::client

@@ -22,20 +22,24 @@ History& history() {
   return by_fork_depth.second;
 }
 
-void add_to_history(const JoinParams& joined, const std::vector<std::uint64_t>& process_ids) {
+/// What a join needs beyond its rendezvous.
+struct Join : JoinParams {
+  GroupOptions options;
+  /// `options` holds this too. It is filled in once the join has succeeded.
+  std::shared_ptr<JobMembership> job_membership = std::make_shared<JobMembership>();
+  /// See connect_to_private_daemon.
+  std::string rendezvous;
+};
+
+void add_to_history(const Join& joined, const shm::Roster& roster,
+                    const std::vector<std::uint64_t>& process_ids) {
   const std::lock_guard lock(fork_mutex());
   History& own = history();
   if (!own.is_subgroup(joined.size, joined.global_ranks))
     own.worlds.insert({joined.size, joined.rank});
   own.known_processes.insert(process_ids.begin(), process_ids.end());
+  own.jobs.add(joined.job_membership, roster, process_ids);
 }
-
-/// What a join needs beyond its rendezvous.
-struct Join : JoinParams {
-  GroupOptions options;
-  /// See connect_to_private_daemon.
-  std::string rendezvous;
-};
 
 class ConnectedDaemon final : public LocalDaemon {
  public:
@@ -88,7 +92,8 @@ std::shared_ptr<Group> join_at(Join params, Store& store) {
   params.encryption = {found.wanted_key, wants_encryption()};
   ConnectedDaemon daemon(params, found.connection);
   try {
-    add_to_history(params, rendezvous(params, store, daemon));
+    const std::vector<std::uint64_t> process_ids = rendezvous(params, store, daemon);
+    add_to_history(params, daemon.group->roster(), process_ids);
   } catch (const StatusError& error) {
     found.connection->leave(error.culprit != kNobody
                                 ? error
@@ -165,8 +170,12 @@ std::shared_ptr<Group> join_at_roots_store(const Join& params, const StoreUrl& u
 std::shared_ptr<Group> open_store_and_join(Join& params, const huddle_join_options& options,
                                            Store* store) {
   const auto note_rendezvous_id = [&](const std::string& address) {
-    params.rendezvous_id = fingerprint(
-        concat(params.job, " ", params.job_is_one_run ? 0 : params.process.origin, " ", address));
+    params.rendezvous_id =
+        fingerprint(concat(params.job, " ", params.job_is_one_run ? 0 : params.process.origin, " ",
+                           address, " ", params.group));
+    // If a job has no world, only its identity and its store tie its groups together.
+    if (options.members != nullptr)
+      params.new_job.id = fingerprint(concat(params.job, " ", address));
     // The ranks of one job may start with different groups.
     params.rendezvous = concat(address, " ", params.job_is_one_run ? "" : params.group);
   };
@@ -207,8 +216,7 @@ std::optional<StatusError> find_earlier_claim(const Join& me) {
     const auto daemon =
         connect_to_daemon(me.rendezvous, Clock::now(), /*may_start=*/false).connection;
     if (!daemon) return std::nullopt;
-    daemon->send(
-        shm::FindRank{me.rendezvous_id, me.group, me.size, shm::Rank{me.rank}, me.global_rank()});
+    daemon->send(shm::FindRank{me.rendezvous_id, me.size, shm::Rank{me.rank}, me.global_rank()});
     const auto found = daemon->expect<shm::FoundRank>(Clock::now() + std::chrono::seconds(1));
     if (found.pids.empty() || std::ranges::count(found.pids, getpid()) != 0) return std::nullopt;
     return timeout_error(
@@ -221,30 +229,39 @@ std::optional<StatusError> find_earlier_claim(const Join& me) {
   }
 }
 
-GroupOptions group_options(const JoinParams& params, const huddle_join_options& given,
+GroupOptions group_options(const Join& params, const huddle_join_options& given,
                            const JoinPurpose& purpose) {
   const auto text = [](const char* it) { return it != nullptr ? it : ""; };
   return {.timeout_ms = purpose.call_timeout_ms != 0 ? purpose.call_timeout_ms : params.timeout_ms,
           .uses_lane = lane_is_on(),
           .peer_timeout_ms = peer_timeout_ms(),
           .origin = {params.rank, params.size, params.global_ranks, text(given.store_url),
-                     text(given.job)}};
+                     text(given.job), params.group},
+          .job_membership = params.job_membership};
 }
 
 std::string name_of(const huddle_join_options& options) {
   return options.name != nullptr ? options.name : "world";
 }
 
+std::string label_of(const huddle_join_options& options) {
+  return options.label != nullptr ? std::string(options.label).substr(0, shm::kMaxNameBytes) : "";
+}
+
 }  // namespace
 
 std::string describe_join(const huddle_join_options& options) {
-  return "joining group " + quote(name_of(options).substr(0, shm::kMaxNameBytes));
+  const std::string label = label_of(options);
+  return "joining group " +
+         quote(label.empty() ? name_of(options).substr(0, shm::kMaxNameBytes) : label);
 }
 
 std::shared_ptr<Group> join(const huddle_join_options& options, Store* store,
                             const JoinPurpose& purpose) {
-  Join params{
-      {.group = name_of(options), .check = purpose.check, .is_growing = purpose.is_growing}};
+  Join params{{.group = name_of(options),
+               .label = label_of(options),
+               .check = purpose.check,
+               .is_growing = purpose.is_growing}};
   try {
     {
       const std::lock_guard lock(fork_mutex());

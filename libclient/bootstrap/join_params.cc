@@ -70,6 +70,13 @@ void identify_job(JoinParams& params, const huddle_join_options& options) {
   params.job = job.name;
   params.job_is_one_run = job.is_of_one_run;
   check_length(params.job, "the job's identity (HUDDLE_JOB)");
+  params.new_job = {
+      .name = job_name().substr(0, shm::kMaxNameBytes),
+      .identity = params.job,
+      .warn_after_ms = named_warn_after_ms().value_or(shm::JobInfo::kDefaultWarnAfterMs)};
+  // A world numbers its job.
+  params.latitude = {.may_renumber = options.members == nullptr && params.group != "world",
+                     .may_replace = params.is_growing};
 }
 
 }  // namespace

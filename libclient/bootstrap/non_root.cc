@@ -54,6 +54,7 @@ class NonRoot : Bootstrap {
         throw;
       throw root_death_error();
     }
+    warning_.on_all_present();
     // An earlier process of this rank may have died with an answer waiting.
     if (old) remove_key(answer_key(old->nonce));
     std::vector<std::uint64_t> process_ids;
@@ -128,6 +129,8 @@ class NonRoot : Bootstrap {
       }
       run_check();
       check_own_greeting();
+      // Rank 0 warns of the others, so just one rank is left to warn of it.
+      if (me_.rank == 1 && !round_) warning_.on_absent({0});
       if (!watch_root() && !round_) check_for_other_jobs(reply_key);
     }
     if (withdrawal_) throw StatusError(*withdrawal_);

@@ -44,6 +44,8 @@ struct EncryptionNeeds {
 
 struct JoinParams {
   std::string group;
+  /// What users see in place of `group`, if that is not empty.
+  std::string label;
   int rank = 0;
   int size = 0;
   std::int64_t timeout_ms = 0;
@@ -59,6 +61,10 @@ struct JoinParams {
   std::string job;
   /// Whether `job` tells this run from all others.
   bool job_is_one_run = false;
+  /// The job that the group starts, unless it is part of one in `history`. An id of 0 stands for a
+  /// new one.
+  shm::JobInfo new_job;
+  JobLatitude latitude;
   /// See shm::Roster.
   std::uint64_t rendezvous_id = 0;
   /// See shm::Roster.
@@ -70,9 +76,11 @@ struct JoinParams {
   bool knows_its_members = false;
   EncryptionNeeds encryption;
 
-  std::int32_t global_rank() const {
-    return global_ranks.empty() ? rank : global_ranks[static_cast<std::size_t>(rank)];
+  const std::string& shown_name() const { return label.empty() ? group : label; }
+  std::int32_t global_rank_of(int member) const {
+    return global_ranks.empty() ? member : global_ranks[static_cast<std::size_t>(member)];
   }
+  std::int32_t global_rank() const { return global_rank_of(rank); }
 };
 
 /// A rank's daemon, as the rendezvous needs it.

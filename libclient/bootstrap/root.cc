@@ -28,6 +28,7 @@ class Root : Bootstrap {
           [&] { answer_all(error.status == HUDDLE_ERROR_QUOTA ? error : blame_self(error)); });
       throw;
     }
+    warning_.on_all_present();
     answer_all(RosterReady{});
     // After a failure the roster stays: it leads a slow rank to its daemon, which has the cause.
     daemon_->await_everyone([this] {
@@ -73,6 +74,7 @@ class Root : Bootstrap {
         check_for_rival();
         if (absent.empty() && !is_delaying_roster()) return;
       }
+      if (!absent.empty()) warning_.on_absent(absent);
       // Stay a moment, so that ranks that are about to arrive hear of the fault too.
       if (fault_) deadline = std::min(deadline, Clock::now() + std::chrono::seconds(1));
       if (std::exchange(has_progressed_, false)) backoff = {};
@@ -273,17 +275,20 @@ class Root : Bootstrap {
 
   shm::Roster make_roster() {
     shm::Roster roster{.secret = Token::random(),
-                       .name = me_.group,
+                       .name = me_.shown_name(),
                        .flags = me_.flags,
                        .rules = daemon_->node().rules,
                        .weight = me_.weight,
                        .rendezvous_id = me_.rendezvous_id,
                        .global_ranks = me_.global_ranks,
-                       .round = round()};
+                       .round = round(),
+                       .job = me_.new_job};
     peer(0).details = {claim_, daemon_->node(), me_.flags, daemon_->user(), me_.encryption};
     for (const PeerState& known : peers_) {
       roster.add(known.details->node, known.details->claim.process.pid, known.details->user);
     }
+    if (roster.job.id == 0) roster.job.id = fingerprint(round().hex());
+    me_.history.jobs.adopt(roster, process_ids(), me_.latitude);
     if (roster.nodes.size() == 1) return roster;
 
     for (int rank = 0; rank < me_.size; ++rank) check_encryption(roster, rank);

@@ -140,6 +140,7 @@ std::shared_ptr<Group> split(Group& parent, const SplitArguments& arguments) {
     options.origin.rank = rank;
     options.origin.size = static_cast<int>(members.size());
     options.origin.members.clear();
+    options.origin.name = roster.name;
     std::optional<PendingAttach> pending_attach;
     const auto attach = [&] {
       pending_attach.emplace(daemon, shm::Attach{.roster = roster,

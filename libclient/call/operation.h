@@ -53,6 +53,8 @@ struct Operation {
   /// Its request has been freed, so the program will never see its error.
   bool is_abandoned = false;
   Notification notification;
+  /// If the rank has printed why this operation waits: when that wait began.
+  Time warned_wait_began = kNever;
   /// Null unless the operation has a buffer on a GPU.
   StreamEvent* stream_event = nullptr;
   /// This and `fallback` go to the daemon, as the fields of the same names in shm::SubmissionEntry.

@@ -1,5 +1,7 @@
 #include "libclient/call/rank_context.h"
 
+#include "libclient/process/standard_error.h"
+
 namespace huddle::client {
 
 RankContext::RankContext(shm::Roster roster, int rank, std::shared_ptr<Connection> daemon,
@@ -41,9 +43,20 @@ std::optional<StatusError> RankContext::outcome_of(const Operation& operation,
   return explain(operation, error ? *error : *unseen_error_);
 }
 
+void RankContext::warn(Operation& operation, Duration waited, std::string_view text) {
+  operation.warned_wait_began = Clock::now() - waited;
+  print_warning(text);
+}
+
+void RankContext::announce_end_of_wait(Operation& operation) const {
+  const Time began = std::exchange(operation.warned_wait_began, kNever);
+  if (!operation.error) print_warning(roster_.job.has_moved_on(Clock::now() - began));
+}
+
 void RankContext::finish(Operation& operation, const std::optional<StatusError>& error) {
   if (error || unseen_error_) operation.error = outcome_of(operation, error);
   report_if_unseen(operation);
+  if (operation.warned_wait_began != kNever) announce_end_of_wait(operation);
   if (operation.adopted) --adopted_;
   stream_events_.release(operation);
   operation.done.store(true, std::memory_order_release);

@@ -57,6 +57,9 @@ class RankContext {
   /// Marks the operation as done, and runs its callback.
   void finish(Operation& operation, const std::optional<StatusError>& error);
 
+  /// Prints why the operation has waited so long. If it then succeeds, that is printed too.
+  static void warn(Operation& operation, Duration waited, std::string_view text);
+
   /// Notes that a pending operation must reach its end even if no thread waits for it.
   void adopt(Operation& operation) {
     if (!std::exchange(operation.adopted, true)) ++adopted_;
@@ -71,6 +74,8 @@ class RankContext {
   bool has_unseen_error() const { return unseen_error_.has_value(); }
 
  private:
+  void announce_end_of_wait(Operation& operation) const;
+
   const shm::Roster roster_;
   const int rank_;
   const std::shared_ptr<Connection> daemon_;

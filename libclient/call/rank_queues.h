@@ -30,6 +30,11 @@ class RankQueues {
   /// Wakes the daemon if it is asleep. Call it after writing to the submission queue.
   void ring() { completions_.doorbell.ring(doorbell_); }
 
+  /// Returns true to only the first of the node's ranks that calls it with this heartbeat.
+  bool claim_warning_of(std::uint32_t heartbeat) {
+    return completions_.heartbeat_warned_of.exchange(heartbeat + 1) != heartbeat + 1;
+  }
+
   /// Asks the daemon to fail the group. Only the first reason that this rank gives is kept.
   void request_abort(shm::AbortReason reason) {
     if (submissions_.abort_reason.load() == shm::AbortReason::kNo) {

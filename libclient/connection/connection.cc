@@ -150,6 +150,8 @@ bool Connection::read_for(const auto& queue) {
     if (!reply) return false;
     if (const auto* answer = std::get_if<shm::ExportAnswer>(&*reply)) {
       export_answers_.push_back(*answer);
+    } else if (const auto* warning = std::get_if<shm::Warning>(&*reply)) {
+      warnings_.push_back(*warning);
     } else {
       Received& received = replies_.emplace_back(Received{std::move(*reply)});
       while (Descriptor next = socket_.channel().take_descriptor()) {
@@ -160,13 +162,20 @@ bool Connection::read_for(const auto& queue) {
   return true;
 }
 
-std::optional<shm::ExportAnswer> Connection::take_export_answer() {
+template <class Message>
+std::optional<Message> Connection::take_from(std::vector<Message>& queue) {
   const std::lock_guard lock(receive_mutex_);
-  if (!read_for(export_answers_)) return std::nullopt;
-  shm::ExportAnswer answer = std::move(export_answers_.front());
-  export_answers_.erase(export_answers_.begin());
-  return answer;
+  if (!read_for(queue)) return std::nullopt;
+  Message message = std::move(queue.front());
+  queue.erase(queue.begin());
+  return message;
 }
+
+std::optional<shm::ExportAnswer> Connection::take_export_answer() {
+  return take_from(export_answers_);
+}
+
+std::optional<shm::Warning> Connection::take_warning() { return take_from(warnings_); }
 
 std::optional<shm::Reply> Connection::try_receive(Time deadline) {
   for (;;) {

@@ -82,8 +82,9 @@ class Connection final : public ForkWatcher {
   void mark_unshared(std::uint64_t segment);
   void drop(std::uint64_t segment);
 
-  /// Any thread may call this at any time. It never waits.
+  /// Any thread may call these two at any time. They never wait.
   std::optional<shm::ExportAnswer> take_export_answer();
+  std::optional<shm::Warning> take_warning();
 
   /// Whether the daemon has closed its end, which it does only after releasing all segments.
   bool closed() const;
@@ -107,6 +108,8 @@ class Connection final : public ForkWatcher {
   /// Reads available replies until `queue` is not empty, and returns whether it got that far. The
   /// caller holds `receive_mutex_`.
   bool read_for(const auto& queue);
+  template <class Message>
+  std::optional<Message> take_from(std::vector<Message>& queue);
 
   shm::DaemonSocket socket_;
   Descriptor doorbell_;
@@ -117,6 +120,7 @@ class Connection final : public ForkWatcher {
   /// The descriptors of the last reply that have not been taken yet.
   std::vector<Descriptor> descriptors_;
   std::vector<shm::ExportAnswer> export_answers_;
+  std::vector<shm::Warning> warnings_;
 
   std::mutex send_mutex_;
   std::unordered_set<std::uint64_t> shared_;

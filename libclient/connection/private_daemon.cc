@@ -11,6 +11,7 @@
 #include "base/machine.h"
 #include "libclient/connection/daemon_program.h"
 #include "libclient/process/environment.h"
+#include "libclient/process/standard_error.h"
 
 namespace huddle::client {
 namespace {
@@ -44,9 +45,9 @@ std::string inheritance() {
 /// A socket's name starts with a hash of the settings, so that a rank never gets a daemon with
 /// other settings than its own.
 std::string socket_prefix(const Configuration& configuration) {
-  const std::uint64_t settings =
-      fingerprint(encode(std::array{network_identity(), named_interfaces(), named_listen_address(),
-                                    configuration.path, configuration.text, configuration.key}));
+  const std::uint64_t settings = fingerprint(encode(std::array{
+      network_identity(), named_interfaces(), named_listen_address(), checked_metrics_address(),
+      configuration.path, configuration.text, configuration.key}));
   return concat(shm::private_socket_prefix(), shm::kClientProtocol, "-", settings, "-");
 }
 
@@ -83,9 +84,17 @@ std::shared_ptr<Connection> start_daemon(const std::string& socket,
   if (const std::string address = named_listen_address(); !address.empty()) {
     arguments.insert(arguments.end(), {"--listen", address});
   }
+  if (const std::string address = checked_metrics_address(); !address.empty()) {
+    arguments.insert(arguments.end(), {"--metrics", address});
+  }
   // This returns once the daemon has detached and is listening.
-  const std::string output = run_huddled(std::move(arguments), deadline).output;
-  if (auto connection = Connection::open(socket, deadline)) return connection;
+  const auto [has_started, output] = run_huddled(std::move(arguments), deadline);
+  if (auto connection = Connection::open(socket, deadline)) {
+    if (const auto at = output.find("HUDDLE_METRICS: "); has_started && at != std::string::npos) {
+      print_warning(output.substr(at));
+    }
+    return connection;
+  }
   throw StatusError(
       HUDDLE_ERROR_DAEMON_LOST,
       "huddled did not start: " + (output.empty() ? "it ended without a word" : output));

@@ -284,8 +284,8 @@ bool CollectiveQueue::fail_pending(Lock& lock) {
   return any;
 }
 
-const Operation* CollectiveQueue::most_urgent() const {
-  const Operation* urgent = nullptr;
+Operation* CollectiveQueue::most_urgent() const {
+  Operation* urgent = nullptr;
   const std::uint64_t completed = queues().completions().completed.load();
   for (std::size_t i = 0; i < std::min(posted_ + 1, pending_.size()); ++i) {
     if (pending_[i]->number < completed) continue;

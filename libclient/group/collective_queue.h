@@ -33,7 +33,7 @@ class CollectiveQueue {
   Time last_post() const { return last_post_; }
   /// Of the calls that wait for the daemon, the one with the earliest deadline, or
   /// null.
-  const Operation* most_urgent() const;
+  Operation* most_urgent() const;
 
   /// Numbers the call and queues it.
   void add(const std::shared_ptr<QueuedCall>& call);

@@ -10,7 +10,7 @@ constexpr std::chrono::milliseconds kLongestGap{250};
 
 }  // namespace
 
-void DaemonWatchdog::check(Time now, const Operation* most_urgent) {
+void DaemonWatchdog::check(Time now, Operation* most_urgent) {
   last_check_ = now;
   if (most_urgent == nullptr) {
     silence_ = {};
@@ -22,6 +22,11 @@ void DaemonWatchdog::check(Time now, const Operation* most_urgent) {
     context_.errors().give_up(*loss, /*are_buffers_released=*/context_.daemon().closed());
     return;
   }
+  if (silence_ < kFrozenAfter) {
+    warned_silence_ = {};
+  } else if (most_urgent != nullptr) {
+    warn_of_silence(*most_urgent);
+  }
   // A daemon that runs reports timeouts itself, and knows when a suspension has put them off.
   if (most_urgent != nullptr && most_urgent->deadline <= now && silence_ >= kFrozenAfter) {
     context_.queues().request_abort(shm::AbortReason::kCallOverdue);
@@ -31,6 +36,19 @@ void DaemonWatchdog::check(Time now, const Operation* most_urgent) {
                       kNobody),
         /*are_buffers_released=*/false);
   }
+}
+
+// Any other cause is found by a daemon. So is this one, if the group has other nodes.
+void DaemonWatchdog::warn_of_silence(Operation& operation) {
+  const shm::Roster& roster = context_.roster();
+  const Duration due = deadline_after(Time(), roster.job.warn_after_ms) - Time();
+  if (roster.nodes.size() != 1 || silence_ < std::max(due, 2 * warned_silence_)) return;
+  if (warned_silence_ == Duration() && !context_.queues().claim_warning_of(last_heartbeat_)) return;
+  warned_silence_ = silence_;
+  const std::string cause =
+      concat(context_.daemon().describe(), " on ", roster.nodes.front().host,
+             " is frozen, and holds up ", operation.title(), " in group ", quote(roster.name));
+  RankContext::warn(operation, silence_, roster.job.has_waited(silence_, cause));
 }
 
 std::optional<StatusError> DaemonWatchdog::check_heartbeat(Time now) {

@@ -21,18 +21,22 @@ class DaemonWatchdog {
 
   /// `most_urgent` is the operation with the earliest deadline among those that are waiting for the
   /// daemon. If it is null, a frozen daemon does no harm.
-  void check(Time now, const Operation* most_urgent);
+  void check(Time now, Operation* most_urgent);
   /// Returns an error if the daemon has died, or if its heartbeat has stood still for too long over
   /// the calls to this function. It does not fail the group.
   std::optional<StatusError> check_heartbeat(Time now);
 
  private:
+  void warn_of_silence(Operation& operation);
+
   RankContext& context_;
   Time last_check_;
 
   std::uint32_t last_heartbeat_ = 0;
   Time heartbeat_read_at_ = Clock::now();
   Duration silence_{};
+  /// The silence at which this rank last warned of it, or 0.
+  Duration warned_silence_{};
 };
 
 }  // namespace huddle::client

@@ -53,6 +53,8 @@ void Group::wait_for_event(Lock& lock, std::uint32_t seen, const shm::WatchedWor
                            Time now, Time wake) {
   shm::EventCount& events = context_.queues().events();
   const Time spin_until = is_worth_spinning() ? std::min(wake, now + kSpin) : now;
+  if (waiters_ != 0 || context_.has_adopted())
+    set_waiting_threads(waiting_threads_ | this_thread());
   ++idle_threads_;
   lock.unlock();
   if (!events.spin(seen, watched, now, spin_until)) {
@@ -84,7 +86,9 @@ bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
         std::min({deadline, watchdog_.next_check(), context_.stream_events().next_poll(now)}));
   }
   if (idle_threads_ == 0) beat(/*is_waiting=*/false);
-  return reached();
+  if (!reached()) return false;
+  if (waiting_threads_ != 0) set_waiting_threads(waiting_threads_ & ~this_thread());
+  return true;
 }
 
 template <class Condition>
@@ -97,11 +101,23 @@ bool Group::drive_in_foreground(Lock& lock, Time deadline, const Condition& reac
 }
 
 void Group::check_daemon(Time now) {
-  const Operation* call = collectives_.most_urgent();
-  const Operation* request = p2p_.most_urgent();
+  Operation* call = collectives_.most_urgent();
+  Operation* request = p2p_.most_urgent();
   const bool is_request_first =
       call == nullptr || (request != nullptr && request->deadline < call->deadline);
   watchdog_.check(now, is_request_first ? request : call);
+  if (!is_idle()) print_warnings();
+}
+
+void Group::print_warnings() {
+  while (const std::optional<shm::Warning> warning = daemon().take_warning()) {
+    const shm::AgedCallInfo& call = warning->call;
+    Operation* operation = is_p2p(call.op) ? p2p_.find(call.number) : nullptr;
+    for (const std::shared_ptr<QueuedCall>& pending : collectives_.pending()) {
+      if (!is_p2p(call.op) && pending->number == call.number) operation = pending.get();
+    }
+    if (operation != nullptr) RankContext::warn(*operation, Duration(call.age), warning->text);
+  }
 }
 
 void Group::submit(const std::shared_ptr<QueuedCall>& call, bool block) {

@@ -18,10 +18,11 @@ namespace huddle::client {
 struct Origin {
   int rank = 0;
   int size = 0;
-  /// These three are as in huddle_join_options, and empty where that had NULL.
+  /// These four are as in huddle_join_options, and empty where that had NULL.
   std::vector<int> members;
   std::string store_url;
   std::string job;
+  std::string name;
 };
 
 /// The options with which a rank joined. A group made by a split or a shrink inherits them.
@@ -31,6 +32,8 @@ struct GroupOptions {
   /// 0 for the daemon's.
   std::uint32_t peer_timeout_ms = 0;
   Origin origin;
+  /// The process counts as a member of the group's job for as long as this is held.
+  std::shared_ptr<const void> job_membership;
 };
 
 /// One rank's side of a group. It holds the mutex that guards all of its parts, and decides which
@@ -116,6 +119,15 @@ class Group {
   template <class Condition>
   bool drive_in_foreground(Lock& lock, Time deadline, const Condition& reached);
   void check_daemon(Time now);
+  void print_warnings();
+  /// See shm::SubmissionQueue::waiting_threads.
+  void set_waiting_threads(std::uint32_t threads) {
+    if (std::exchange(waiting_threads_, threads) == threads) return;
+    context_.queues().submissions().waiting_threads.store(threads, std::memory_order_relaxed);
+  }
+  shm::WaitingThread this_thread() const {
+    return std::this_thread::get_id() == joining_thread_ ? shm::kJoiningThread : shm::kOtherThread;
+  }
   /// See shm::SubmissionQueue::pulse.
   void beat(bool is_waiting) {
     const std::uint32_t pulse = 2 * ++beats_ + (is_waiting ? 1 : 0);
@@ -131,6 +143,7 @@ class Group {
 
   const GroupOptions options_;
   const Token id_;
+  const std::thread::id joining_thread_ = std::this_thread::get_id();
 
   std::mutex mutex_;
   RankContext context_;
@@ -145,6 +158,7 @@ class Group {
   /// How many threads are in `wait_for_event`.
   int idle_threads_ = 0;
   std::uint32_t beats_ = 0;
+  std::uint32_t waiting_threads_ = 0;
   bool stopping_ = false;
   std::condition_variable work_;
   std::thread progress_;

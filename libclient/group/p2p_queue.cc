@@ -260,8 +260,8 @@ bool P2pQueue::fail_pending() {
   return any;
 }
 
-const Operation* P2pQueue::most_urgent() const {
-  const Operation* urgent = nullptr;
+Operation* P2pQueue::most_urgent() const {
+  Operation* urgent = nullptr;
   for (const auto& [id, request] : pending_) {
     if (!request->is_awaited) continue;
     if (urgent == nullptr || request->deadline < urgent->deadline) urgent = request.get();

@@ -52,7 +52,12 @@ class P2pQueue {
   /// Whether some request cannot end unless `step` is called.
   bool needs_steps() const { return !unposted_.empty() || !held_.empty() || staged_requests_ != 0; }
   /// The awaited request with the earliest deadline, or null.
-  const Operation* most_urgent() const;
+  Operation* most_urgent() const;
+  /// The pending request with this id, or null.
+  Operation* find(std::uint64_t id) const {
+    const auto found = pending_.find(id);
+    return found != pending_.end() ? found->second.get() : nullptr;
+  }
 
   /// Throws if too many requests are pending, or if this one's GPU buffer or stream cannot be used.
   void add(const std::shared_ptr<P2pRequest>& added);

@@ -4,13 +4,14 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
+#include <sstream>
 
 #include <huddle/huddle.h>
 
 #include "base/error.h"
 #include "base/host_port.h"
+#include "base/machine.h"
 #include "base/text.h"
 
 namespace huddle::client {
@@ -24,17 +25,19 @@ std::string first_of(std::initializer_list<const char*> names) {
   return "";
 }
 
-template <class Number>
-Number number(const char* name, const char* expected) {
-  const std::string text = environment_variable(name);
-  Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || !std::isfinite(value)) {
-    const std::string found = text.empty() ? "not set" : quote(text);
-    throw StatusError(HUDDLE_ERROR_ARGUMENT,
-                      concat(name, " is ", found, ", but must be ", expected));
+std::string file_name_in(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+/// This process's program or, if that is Python, the script or module that it runs.
+std::string program_name() {
+  std::istringstream words(contents_of("/proc/self/cmdline"));
+  std::string word;
+  std::getline(words, word, '\0');
+  std::string program = file_name_in(word);
+  while (program.starts_with("python") && std::getline(words, word, '\0') && word != "-c") {
+    if (!word.starts_with('-')) return file_name_in(word);
+    if (word == "-W" || word == "-X") std::getline(words, word, '\0');
   }
-  return value;
+  return program;
 }
 
 }  // namespace
@@ -49,7 +52,7 @@ Membership membership_from_launcher() {
   }};
   for (const auto& [rank, size] : kLaunchers) {
     if (environment_variable(rank).empty()) continue;
-    return {number<int>(rank, "a whole number"), number<int>(size, "a whole number")};
+    return {number_in<int>(rank, "a whole number"), number_in<int>(size, "a whole number")};
   }
   throw StatusError(
       HUDDLE_ERROR_ARGUMENT,
@@ -69,7 +72,7 @@ std::string default_store_url() {
   }
   // MASTER_PORT itself belongs to PyTorch's store.
   const char* expected = "1 to 65534, because the default HUDDLE_STORE is on the next port";
-  const int port = number<int>("MASTER_PORT", expected);
+  const int port = number_in<int>("MASTER_PORT", expected);
   if (port < 1 || port > 65534) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       concat("MASTER_PORT is ", port, ", but must be ", expected));
@@ -79,7 +82,7 @@ std::string default_store_url() {
 
 std::int64_t default_timeout_ms() {
   if (environment_variable("HUDDLE_TIMEOUT").empty()) return 30 * 60 * 1000;
-  const auto seconds = number<double>("HUDDLE_TIMEOUT", "a number of seconds");
+  const auto seconds = number_in<double>("HUDDLE_TIMEOUT", "a number of seconds");
   if (seconds == 0) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       "HUDDLE_TIMEOUT is 0. Give it seconds, or -1 for no limit");
@@ -89,7 +92,7 @@ std::int64_t default_timeout_ms() {
 
 std::int64_t default_weight() {
   if (environment_variable("HUDDLE_WEIGHT").empty()) return 1;
-  return number<std::int64_t>("HUDDLE_WEIGHT", "a whole number");
+  return number_in<std::int64_t>("HUDDLE_WEIGHT", "a whole number");
 }
 
 std::uint64_t default_partials() {
@@ -131,6 +134,16 @@ JobIdentity job_identity(int world_size) {
   return {};
 }
 
+std::string job_name() {
+  if (std::string job = environment_variable("HUDDLE_JOB"); !job.empty()) return job;
+  // A scheduler names a job after its command, which may be only a shell or an interpreter.
+  const std::string name = first_of({"SLURM_JOB_NAME", "PBS_JOBNAME", "LSB_JOBNAME"});
+  constexpr std::array kUnspecific{"", "bash", "sh", "interactive", "wrap", "STDIN", "torchrun"};
+  const bool says_nothing =
+      name.starts_with("python") || std::ranges::count(kUnspecific, name) != 0;
+  return says_nothing ? program_name() : name;
+}
+
 bool is_on_one_machine(int size) {
   const auto has_all = [&](const char* local, const char* all) {
     return environment_variable(local) == concat(size) && environment_variable(all) == concat(size);
@@ -156,7 +169,7 @@ bool lane_is_on() {
 std::uint32_t peer_timeout_ms() {
   if (environment_variable("HUDDLE_PEER_TIMEOUT").empty()) return 0;
   const char* expected = "from 1 to 86400 seconds";
-  const auto seconds = number<double>("HUDDLE_PEER_TIMEOUT", expected);
+  const auto seconds = number_in<double>("HUDDLE_PEER_TIMEOUT", expected);
   if (seconds < 1 || seconds > 86'400) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       concat("HUDDLE_PEER_TIMEOUT is ", seconds, ", but must be ", expected));
@@ -173,6 +186,15 @@ std::string named_listen_address() {
                            ", but must be ADDR:PORT or :PORT, with a PORT of at most 65534"));
 }
 
+std::string checked_metrics_address() {
+  std::string text = named_metrics_address();
+  if (text.empty() || text == "off") return "";
+  if (HostPort::parse(text)) return text;
+  throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                    concat("HUDDLE_METRICS is ", quote(text),
+                           ", but must be ADDR:PORT or :PORT, as in 127.0.0.1:29602"));
+}
+
 std::string scheduler_job() {
   std::string job;
   // Slurm ends each step's processes with the step.
@@ -186,7 +208,7 @@ std::string scheduler_job() {
 
 std::uint64_t fork_limit() {
   if (environment_variable("HUDDLE_FORK_LIMIT").empty()) return 256 << 20;
-  const auto mebibytes = number<std::uint64_t>("HUDDLE_FORK_LIMIT", "a whole number of MiB");
+  const auto mebibytes = number_in<std::uint64_t>("HUDDLE_FORK_LIMIT", "a whole number of MiB");
   return std::min(mebibytes, UINT64_MAX >> 20) << 20;
 }
 

@@ -34,6 +34,8 @@ std::uint64_t default_partials();
 /// HUDDLE_JOB, or else the launcher's or scheduler's name for the job. `world_size` is the size of
 /// the group being joined, or 0 if that group is known to be only a part of the job.
 JobIdentity job_identity(int world_size);
+/// What the user knows the job as: HUDDLE_JOB, the scheduler's name for it, or else its program.
+std::string job_name();
 /// Whether the launcher or HUDDLE_IFNAME says that a group of `size` is all on this machine.
 bool is_on_one_machine(int size);
 /// Whether GLOO_DEVICE_TRANSPORT asks for TLS.
@@ -44,6 +46,8 @@ bool lane_is_on();
 std::uint32_t peer_timeout_ms();
 /// HUDDLE_LISTEN, checked. Empty if it is not set.
 std::string named_listen_address();
+/// HUDDLE_METRICS, checked. Empty if it is not set, or is "off".
+std::string checked_metrics_address();
 /// Identifies the scheduler's job and step, if any.
 std::string scheduler_job();
 

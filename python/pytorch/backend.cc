@@ -152,7 +152,9 @@ c10::intrusive_ptr<Backend> Backend::join_subgroup(const c10::intrusive_ptr<c10d
 c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store>& store,
                                                  const std::vector<int>& ranks,
                                                  const c10::intrusive_ptr<Options>& options) {
-  return join_subgroup(store, ranks, subgroup(ranks, options->group_name), options->timeout, {});
+  GroupIdentity part = subgroup(ranks, options->group_name);
+  part.label = options->group_desc;
+  return join_subgroup(store, ranks, std::move(part), options->timeout, {});
 }
 
 c10::intrusive_ptr<c10d::Backend> Backend::merge(const c10::intrusive_ptr<c10d::Store>& store,
@@ -176,6 +178,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<std::int64_t
   }
   const std::chrono::milliseconds timeout = options ? options->timeout : timeout_.load();
   GroupIdentity group = subgroup(ranks, c10::str(identity_.first_name(), "/", ranks.size()));
+  group.label = identity_.label;
   // PyTorch renumbers the survivors of the default group.
   group.is_default = identity_.is_default;
   if (group.is_default) std::iota(group.world_ranks.begin(), group.world_ranks.end(), 0);

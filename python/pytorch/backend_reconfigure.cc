@@ -78,6 +78,7 @@ c10::intrusive_ptr<c10d::Work> Backend::reconfigure(const c10d::ReconfigureOptio
   const auto size = static_cast<int>(handles.size());
   GroupIdentity group = GroupIdentity::standalone(identity_.first_name(), size);
   group.is_default = identity_.is_default;
+  group.label = identity_.label;
   if (!group.is_default) std::ranges::transform(handles, group.world_ranks.begin(), rank_in);
   c10d::PrefixStore store(c10::str("reconfigure/", options.uuid), store_);
   // The handles tell these processes from all others, whichever launchers have started them.

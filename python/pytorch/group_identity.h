@@ -20,6 +20,10 @@ struct GroupIdentity {
   /// The name without the suffix that a shrink adds.
   std::string first_name() const { return name.substr(0, name.find('/')); }
 
+  /// What errors and statuses call the group.
+  const std::string& shown_name() const { return label.empty() ? name : label; }
+
+  /// PyTorch's name, which is equal on all ranks.
   std::string name;
   /// The global rank of each member, which is the rank that it had in `init_process_group`.
   std::vector<int> members;
@@ -30,6 +34,8 @@ struct GroupIdentity {
   bool is_standalone = false;
   /// The group is standalone, or was shrunk from such a group.
   bool is_default = false;
+  /// The user's `group_desc`, or empty.
+  std::string label;
 };
 
 /// Formats a list of ranks, as in "global ranks [0, 1, 3 to 511]".

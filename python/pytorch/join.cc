@@ -201,6 +201,7 @@ huddle_group* join(c10d::Store& store, const GroupIdentity& group, const JoinReq
   options.size = static_cast<int>(group.members.size());
   options.members = group.is_standalone ? nullptr : group.members.data();
   options.name = group.name.c_str();
+  options.label = group.shown_name().c_str();
   options.timeout_ms = request.timeout_ms;
   options.job = request.job.empty() ? nullptr : request.job.c_str();
   if (huddle_store_from_callbacks(&callbacks, &options.store) != HUDDLE_OK) {

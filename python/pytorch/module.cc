@@ -23,14 +23,14 @@ using namespace std::chrono_literals;
 /// is set, the ranks need not have one launcher.
 c10::intrusive_ptr<Backend> create(const c10::intrusive_ptr<c10d::Store>& store, int rank, int size,
                                    const c10::intrusive_ptr<BackendOptions>& options,
-                                   const std::string& name, const std::vector<int>& members,
+                                   const std::string& name, const std::string& label,
+                                   const std::vector<int>& members,
                                    const std::vector<int>& world_ranks, bool spans_jobs,
                                    bool awaits_reconfigure) {
-  auto backend =
-      c10::make_intrusive<Backend>(store, rank,
-                                   members.empty() ? GroupIdentity::standalone(name, size)
-                                                   : GroupIdentity{name, members, world_ranks},
-                                   options);
+  GroupIdentity identity = members.empty() ? GroupIdentity::standalone(name, size)
+                                           : GroupIdentity{name, members, world_ranks};
+  identity.label = label;
+  auto backend = c10::make_intrusive<Backend>(store, rank, std::move(identity), options);
   if (!awaits_reconfigure) backend->connect({}, spans_jobs ? agree_on_job(*store) : "");
   return backend;
 }

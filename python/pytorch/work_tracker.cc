@@ -50,7 +50,8 @@ void WorkTracker::check_not_inherited() const {
 }
 
 std::string WorkTracker::title() const {
-  return c10::str("group \"", identity_.name, "\" of ", list_global_ranks(identity_.members));
+  return c10::str("group \"", identity_.shown_name(), "\" of ",
+                  list_global_ranks(identity_.members));
 }
 
 huddle_status WorkTracker::health() {

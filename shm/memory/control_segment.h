@@ -79,6 +79,13 @@ enum class AbortReason : std::int32_t {
 inline constexpr std::string_view kErrorUnseenReason =
     "freed the request of a call that failed, and never asked for its error";
 
+/// The threads of a rank that may wait for its calls.
+enum WaitingThread : std::uint32_t {
+  kJoiningThread = 1,
+  /// Any other of the program's threads, or the progress thread on behalf of a callback.
+  kOtherThread = 2,
+};
+
 /// One local rank's calls. The rank writes all of it, except `is_dropped` and the daemon's ends of
 /// the point-to-point queues. Collective n uses element n % kQueueDepth of each array.
 struct SubmissionQueue {
@@ -94,6 +101,9 @@ struct SubmissionQueue {
   /// The rank changes this whenever it tests a call, and ten times a second or more while it waits
   /// for one. It is odd during a wait. So the daemon can tell that the rank has been suspended.
   alignas(kCacheLine) std::atomic<std::uint32_t> pulse;
+  /// WaitingThread bits. A wait that runs out of time leaves its bit set, so they mean something
+  /// only while the pulse changes or is odd.
+  std::atomic<std::uint32_t> waiting_threads;
   std::array<SubmissionEntry, kQueueDepth> entries;
   std::array<Completion, kQueueDepth> rejections;
   Queue<P2pSubmit> p2p_submits;
@@ -118,6 +128,8 @@ struct CompletionQueue {
   alignas(kCacheLine) Doorbell doorbell;
   /// The daemon changes this at least every kLongestHeartbeatInterval.
   std::atomic<std::uint32_t> heartbeat;
+  /// Only ranks use this, to agree on which of them warns of a frozen daemon.
+  std::atomic<std::uint32_t> heartbeat_warned_of;
   alignas(kCacheLine) Completion collectives_error;
   Completion group_error;
   /// An element is reused only after every local rank has posted the call that reuses it.

@@ -75,13 +75,13 @@ std::optional<Reply> DaemonSocket::receive() {
   return decode<Reply>(*message);
 }
 
-uid_t DaemonSocket::daemon_uid() const {
+ucred DaemonSocket::daemon_credentials() const {
   ucred daemon{};
   socklen_t size = sizeof daemon;
   if (getsockopt(fd(), SOL_SOCKET, SO_PEERCRED, &daemon, &size) != 0) {
     throw system_error("cannot identify " + describe());
   }
-  return daemon.uid;
+  return daemon;
 }
 
 std::string private_socket_prefix() { return concat("@huddle-", geteuid(), "/"); }

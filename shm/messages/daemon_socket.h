@@ -2,6 +2,7 @@
 // this.
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <optional>
@@ -35,12 +36,16 @@ class DaemonSocket {
   UnixChannel& channel() { return channel_; }
   int fd() const { return channel_.fd(); }
   /// The user that the daemon runs as.
-  uid_t daemon_uid() const;
+  uid_t daemon_uid() const { return daemon_credentials().uid; }
+  /// It is 0 if the daemon is in another pid namespace.
+  pid_t daemon_pid() const { return daemon_credentials().pid; }
   const std::string& path() const { return path_; }
   /// Gives "the daemon at PATH", for messages.
   std::string describe() const { return "the daemon at " + path_; }
 
  private:
+  ucred daemon_credentials() const;
+
   const std::string path_;
   const UnixAddress address_;
   UnixChannel channel_{Descriptor()};

@@ -30,7 +30,9 @@ std::set<std::size_t> ranks_named_in(std::string_view text) {
 
 StatusError with_global_ranks(StatusError error, std::span<const std::int32_t> global) {
   if (error.message.find(kLegend) != std::string::npos) return error;
-  std::set<std::size_t> named = ranks_named_in(error.message);
+  const std::string_view own_part =
+      std::string_view(error.message).substr(0, error.message.find(kRootCause));
+  std::set<std::size_t> named = ranks_named_in(own_part);
   named.insert(static_cast<std::size_t>(error.culprit));
   std::string legend;
   for (const std::size_t rank : named) {
@@ -38,7 +40,7 @@ StatusError with_global_ranks(StatusError error, std::span<const std::int32_t> g
     legend += legend.empty() ? concat(kRank, rank, kLegend, global[rank])
                              : concat("; ", kRank, rank, " is global rank ", global[rank]);
   }
-  if (!legend.empty()) error.message += concat(" (", legend, ")");
+  if (!legend.empty()) error.message.insert(own_part.size(), concat(" (", legend, ")"));
   return error;
 }
 

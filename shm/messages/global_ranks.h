@@ -2,10 +2,14 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "base/error.h"
 
 namespace huddle::shm {
+
+/// In an error, this comes before the job's root cause, which gives global ranks.
+inline constexpr std::string_view kRootCause = ". root cause: ";
 
 /// An error names ranks as its group numbers them. This adds the global rank of each one that it
 /// names, where that differs: "… (rank 0 of this group is global rank 1; rank 2 is global rank 3)".

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "shm/memory/control_segment.h"
+#include "shm/messages/call_info.h"
 #include "shm/messages/roster.h"
 
 namespace huddle::shm {
@@ -117,12 +118,11 @@ struct CannotShrink {
 struct FindRank {
   /// As in the roster.
   std::uint64_t rendezvous_id = 0;
-  std::string name;
   std::int32_t size = 0;
   Rank rank{};
   std::int32_t global_rank = 0;
 
-  void fields(auto& codec) { codec(rendezvous_id, name, size, rank, global_rank); }
+  void fields(auto& codec) { codec(rendezvous_id, size, rank, global_rank); }
 };
 
 /// Answered by ExportAnswer. No call may name the export unless that says it is open.
@@ -143,17 +143,33 @@ struct DropExport {
 
 /// Sent in place of Attach by the `huddle` command. Answered by StatusReply, within about a second.
 struct Inspect {
-  /// Asks for each group's trace, in place of the views of its other nodes.
-  bool for_trace = false;
+  enum class Purpose : std::uint8_t {
+    /// All nodes of each job are asked about it.
+    kStatus,
+    /// They are asked for their latest calls too.
+    kReport,
+    /// No other node is asked, and each group comes with its trace.
+    kTrace,
+  };
+
+  Purpose purpose = Purpose::kStatus;
   /// As in Listen.
   std::string interfaces;
 
-  void fields(auto& codec) { codec(for_trace, interfaces); }
+  void fields(auto& codec) { codec(purpose, interfaces); }
+};
+
+/// Asks for a record that the daemon has kept of one of the user's jobs. Answered by FoundRecord.
+struct FindRecord {
+  /// 0 is the newest.
+  std::uint32_t place = 0;
+
+  void fields(auto& codec) { codec(place); }
 };
 
 using Request =
     std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink, AddExport,
-                 DropExport, Inspect, ControlSegmentMapped, CannotShrink, FindRank>;
+                 DropExport, Inspect, ControlSegmentMapped, CannotShrink, FindRank, FindRecord>;
 
 struct Welcome {
   NodeInfo node;
@@ -225,7 +241,23 @@ struct StatusReply {
   void fields(auto& /*codec*/) {}
 };
 
-using Reply = std::variant<StatusError, Welcome, Attached, ControlSegmentReady, SparseResult,
-                           Shrunk, ExportAnswer, StatusReply, Joined, FoundRank>;
+/// Comes with the record's file, unless `path` is empty.
+struct FoundRecord {
+  std::string path;
+
+  void fields(auto& codec) { codec(path); }
+};
+
+/// Asks a rank that is waiting for a call to print why. It is ignored if that call has ended.
+struct Warning {
+  AgedCallInfo call;
+  std::string text;
+
+  void fields(auto& codec) { codec(call, text); }
+};
+
+using Reply =
+    std::variant<StatusError, Welcome, Attached, ControlSegmentReady, SparseResult, Shrunk,
+                 ExportAnswer, StatusReply, Joined, FoundRank, FoundRecord, Warning>;
 
 }  // namespace huddle::shm

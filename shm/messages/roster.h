@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/token.h"
@@ -69,10 +70,42 @@ struct RankInfo {
   void fields(auto& codec) { codec(node, pid, user); }
 };
 
+/// The job that a group is part of. Its groups share one numbering of global ranks.
+struct JobInfo {
+  static constexpr std::int64_t kDefaultWarnAfterMs = 60'000;
+
+  /// It tells this run from all others, and is not secret.
+  std::uint64_t id = 0;
+  /// What the user knows the job as, such as "train.py".
+  std::string name;
+  /// The launcher's or the scheduler's id for it, such as "Slurm 8141.0". It may be empty.
+  std::string identity;
+  /// HUDDLE_WARN_AFTER. It is negative for never.
+  std::int64_t warn_after_ms = kDefaultWarnAfterMs;
+
+  /// How long the job must wait to count as stuck. Turning its warnings off does not change that.
+  std::int64_t stuck_after_ms() const {
+    return warn_after_ms >= 0 ? warn_after_ms : kDefaultWarnAfterMs;
+  }
+  /// The id as users see it.
+  std::string short_id() const { return Token{{id}}.hex().substr(0, 12); }
+  /// The line that says why the job is stuck.
+  std::string has_waited(Duration wait, std::string_view root_cause) const {
+    return concat("job ", quote(name), " has waited ", in_whole_seconds(wait), kRootCause,
+                  root_cause);
+  }
+  std::string has_moved_on(Duration wait) const {
+    return concat("job ", quote(name), " has moved on after ", in_whole_seconds(wait));
+  }
+
+  void fields(auto& codec) { codec(id, name, identity, warn_after_ms); }
+};
+
 struct Roster {
   /// The group's secret never passes between daemons, and passes through a store only encrypted. A
   /// rank other than rank 0 may therefore have zero here.
   Token secret;
+  /// The name that users see.
   std::string name;
   std::vector<NodeInfo> nodes;
   std::vector<RankInfo> ranks;
@@ -82,12 +115,14 @@ struct Roster {
   std::vector<Rule> rules;
   /// The group's share of links and workers, relative to the other groups of the same user.
   std::uint32_t weight = 1;
-  /// A hash of the job and the store, which is equal for processes that meant to join each other.
+  /// A hash of the job, the store and the name that the ranks joined under. It is equal for
+  /// processes that meant to join each other.
   std::uint64_t rendezvous_id = 0;
   /// Each rank's global rank. It is empty if the two are the same for all ranks.
   std::vector<std::int32_t> global_ranks;
   /// A nonce that is new for each join through a store.
   Token round;
+  JobInfo job;
 
   std::int32_t global_rank(Rank rank) const {
     return global_ranks.empty() ? static_cast<std::int32_t>(rank) : global_ranks[index(rank)];
@@ -108,6 +143,7 @@ struct Roster {
   Roster subset(const std::vector<Rank>& members, const Token& its_secret,
                 std::string its_name) const {
     Roster part{its_secret, std::move(its_name), {}, {}, flags, rules, weight, rendezvous_id};
+    part.job = job;
     std::vector<std::size_t> places(nodes.size(), SIZE_MAX);
     for (const Rank member : members) {
       part.global_ranks.push_back(global_rank(member));
@@ -153,7 +189,8 @@ struct Roster {
   }
 
   void fields(auto& codec) {
-    codec(secret, name, nodes, ranks, flags, rules, weight, rendezvous_id, global_ranks, round);
+    codec(secret, name, nodes, ranks, flags, rules, weight, rendezvous_id, global_ranks, round,
+          job);
   }
 };
 

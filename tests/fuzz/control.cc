@@ -38,11 +38,6 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
       return daemon::Withdrawal{cause};
     case 11:
       return daemon::Excluded{{rank}, {rank}};
-    case 7:
-      return daemon::ViewRequest{};
-    case 8:
-      return shm::NodeView{
-          .completed = call, .ranks = {{rank}}, .links = {{likely<shm::Node>(input, 3)}}};
     default:
       return daemon::UnknownGroup{};
   }

@@ -36,13 +36,14 @@ shm::Request some_request(FuzzedDataProvider& input, Fixture& fixture) {
     case 7:
       return shm::DropExport{shm::kFirstExport + likely<std::uint64_t>(input, 3)};
     case 8:
-      return shm::Inspect{input.ConsumeBool(), input.ConsumeRandomLengthString(8)};
+      return shm::Inspect{likely<shm::Inspect::Purpose>(input, 3),
+                          input.ConsumeRandomLengthString(8)};
     case 9:
       return shm::ControlSegmentMapped{};
     case 10:
       return shm::CannotShrink{{likely<huddle_status>(input, 13), "words"}};
     case 11:
-      return shm::FindRank{0, "fuzz", likely<int>(input, 3), likely<shm::Rank>(input, 3)};
+      return shm::FindRank{0, likely<int>(input, 3), likely<shm::Rank>(input, 3)};
     case 12:
       return shm::Leave{.cause = StatusError(likely<huddle_status>(input, 13), "words",
                                              likely<int>(input, 3) - 1)};

@@ -49,6 +49,7 @@ class SimulatedMember final : public daemon::Member {
   std::shared_ptr<const daemon::GpuObject> exported(std::uint64_t /*id*/) override {
     throw StatusError(HUDDLE_ERROR_ARGUMENT, "it has no GPU");
   }
+  pid_t pid() const override { return 0; }
   void belongs_to(daemon::Group* group) override { group_ = group; }
 
   const std::shared_ptr<const shm::Mapping> memory_;

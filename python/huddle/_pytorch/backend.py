@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
+import inspect
 import multiprocessing.util
 import os
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -18,6 +20,20 @@ from huddle._pytorch import shim, shrinking
 
 # What follows uses PyTorch's private functions.
 _dist: Any = dist
+
+
+class NewGroup(NamedTuple):
+    """The group that PyTorch is making. It tells a backend some of this only after the join."""
+
+    # This process's rank in the group, and the group's size.
+    place: tuple[int, int]
+    name: str
+    ranks: Sequence[int]
+    # The user's group_desc, or empty.
+    label: str
+
+
+new_group = contextvars.ContextVar[NewGroup | None]("huddle_new_group", default=None)
 
 
 def register() -> None:
@@ -55,11 +71,14 @@ def prepare_join(options: Any, name: str | None, ranks: Sequence[int]) -> tuple[
         _leave_before_exit(os.getpid())
     members = shrinking.original_ranks(ranks)
     if name is None:
-        return options, "gloo", members, ranks, True
+        return options, "gloo", "", members, ranks, True
     options.group_name = name
     options.global_ranks_in_group = members
     is_default = not ranks and name.isdigit()
-    return options, "world" if is_default else name, members, ranks, not ranks and not is_default
+    made = new_group.get()
+    label = made.label if made and made.name == name else ""
+    spans_jobs = not ranks and not is_default
+    return options, "world" if is_default else name, label, members, ranks, spans_jobs
 
 
 @functools.cache
@@ -83,6 +102,7 @@ def install() -> None:
     culprit = functools.cached_property(_culprit)
     culprit.__set_name__(dist.DistBackendError, "culprit")
     _dist.DistBackendError.culprit = culprit
+    replace_function(dist.distributed_c10d, "_new_process_group_helper", _new_process_group_helper)
     replace_function(dist, "_register_comm_hook", _register_comm_hook)
     replace_function(dist.ProcessGroup, "_register_backend", _register_backend)
     if torch.__version__ < "2.14":
@@ -104,6 +124,22 @@ def replace_function(owner: object, name: str, replacement: Callable[..., Any]) 
 def _culprit(error: BaseException) -> int | None:
     """The global rank that the error blames, if it is one of Huddle's and blames any."""
     return shim.load().find_culprit(str(error))
+
+
+def _new_process_group_helper(original: Any, *args: Any, **kwargs: Any) -> Any:
+    given = inspect.signature(original).bind(*args, **kwargs).arguments
+    label = given.get("group_desc")
+    made = NewGroup(
+        (given["group_rank"], given["group_size"]),
+        given["group_name"],
+        given["global_ranks_in_group"],
+        "" if label in (None, "undefined", "default_pg") else str(label),
+    )
+    outer = new_group.set(made)
+    try:
+        return original(*args, **kwargs)
+    finally:
+        new_group.reset(outer)
 
 
 def _register_comm_hook(original: Any, reducer: object, state: object, comm_hook: Any) -> None:

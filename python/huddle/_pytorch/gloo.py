@@ -7,16 +7,14 @@ constructor of ``ProcessGroupGloo``. So this module replaces that class.
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import copy
 import functools
-import inspect
 import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -25,18 +23,6 @@ from huddle._pytorch import backend, shim
 
 # What follows uses PyTorch's private functions.
 _c10d: Any = dist.distributed_c10d
-
-
-class _NewGroup(NamedTuple):
-    """The group that PyTorch is making. It tells Gloo only later, but Huddle needs this to join."""
-
-    # This process's rank in the group, and the group's size.
-    place: tuple[int, int]
-    name: str
-    ranks: Sequence[int]
-
-
-_new_group = contextvars.ContextVar[_NewGroup | None]("huddle_new_group", default=None)
 
 # How many threads' joins rely on the HUDDLE_IFNAME that the first of them has set.
 _joins_on_interfaces = 0
@@ -62,13 +48,7 @@ def replace() -> None:
 
 
 def _new_process_group_helper(original: Any, *args: Any, **kwargs: Any) -> Any:
-    given = inspect.signature(original).bind(*args, **kwargs).arguments
-    place = given["group_rank"], given["group_size"]
-    outer = _new_group.set(_NewGroup(place, given["group_name"], given["global_ranks_in_group"]))
-    try:
-        group, store = original(*args, **kwargs)
-    finally:
-        _new_group.reset(outer)
+    group, store = original(*args, **kwargs)
     if isinstance(group, dist.ProcessGroup) and group.name() == "gloo":
         _hide_wrapper(group)
     return group, store
@@ -116,7 +96,7 @@ def _make_class() -> type:
                 options._devices = [self.create_default_device()]
             enable_reconfigure |= getattr(options, "enable_reconfigure", False)
             # Another backend's creator may build a smaller group while PyTorch is making its own.
-            made = _new_group.get()
+            made = backend.new_group.get()
             name, ranks = (
                 (made.name, made.ranks) if made and made.place == (rank, size) else (None, [])
             )

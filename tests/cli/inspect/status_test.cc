@@ -107,10 +107,11 @@ TEST(Status, ShowsAnotherUserNothingOfAGroup) {
   nodes[0].open_to_all();
   Job(nodes, {0}, [&](Self& self) {
     EXPECT_OK(huddle_leave(join_named(self, "over").group));
-    for (const bool for_trace : {false, true}) {
+    using enum shm::Inspect::Purpose;
+    for (const auto purpose : {kStatus, kReport, kTrace}) {
       const auto groups_seen = [&] {
         RawClient client(nodes[0]);
-        client.ask(shm::Inspect{for_trace});
+        client.ask(shm::Inspect{purpose});
         const shm::Mapping answer(client.channel.take_descriptor());
         return decode<shm::DaemonStatus>({reinterpret_cast<char*>(answer.data()), answer.size()})
             .groups.size();

@@ -1,21 +1,11 @@
-#include "cli/inspect/diagnosis.h"
+#include "cli/inspect/group_diagnosis.h"
 
 #include <algorithm>
 #include <set>
 
 namespace huddle::cli {
-namespace {
 
-bool matters(const shm::Straggler& straggler) {
-  // One long wait, such as for a checkpoint, does not make a rank a straggler.
-  return straggler.calls >= 3 &&
-         (straggler.total >= straggler.span / 20 || straggler.calls >= straggler.among / 2);
-}
-
-}  // namespace
-
-Diagnosis::Diagnosis(const shm::GroupStatus& group) {
-  if (group.straggler && matters(*group.straggler)) straggler = group.straggler;
+GroupDiagnosis::GroupDiagnosis(const shm::GroupStatus& group) {
   std::set<shm::Node> answered;
   for (const shm::NodeView& view : group.views) {
     answered.insert(view.node);
@@ -27,7 +17,7 @@ Diagnosis::Diagnosis(const shm::GroupStatus& group) {
       wait = {call};
     }
   }
-  const bool were_asked = group.state <= shm::GroupStatus::State::kRunning;
+  const bool were_asked = !group.is_over();
   for (std::size_t node = 0; were_asked && node < group.hosts.size(); ++node) {
     if (!answered.contains(static_cast<shm::Node>(node))) {
       silent_nodes.push_back(static_cast<shm::Node>(node));

@@ -9,7 +9,7 @@
 namespace huddle::cli {
 
 /// Combines the nodes' views of a group. It holds pointers into the GroupStatus.
-struct Diagnosis {
+struct GroupDiagnosis {
   /// The group's oldest pending collective.
   struct Wait {
     shm::AgedCallInfo call;
@@ -19,14 +19,12 @@ struct Diagnosis {
     std::vector<shm::Rank> stalled;
   };
 
-  explicit Diagnosis(const shm::GroupStatus& group);
+  explicit GroupDiagnosis(const shm::GroupStatus& group);
 
   /// The ranks on the nodes that have answered.
   std::map<shm::Rank, const shm::RankStatus*> ranks;
   std::vector<shm::Node> silent_nodes;
   std::optional<Wait> wait;
-  /// Set only if a rank is last often enough, or late enough, to matter.
-  std::optional<shm::Straggler> straggler;
 };
 
 }  // namespace huddle::cli

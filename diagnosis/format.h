@@ -3,12 +3,13 @@
 
 #include <array>
 #include <string>
+#include <vector>
 
 #include <fmt/format.h>
 
-#include "shm/messages/status.h"
+#include "shm/messages/job_status.h"
 
-namespace huddle::cli {
+namespace huddle {
 
 inline double seconds(std::int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
 
@@ -50,9 +51,41 @@ inline std::string format_call(const shm::CallInfo& call) {
                      call.peer < 0 ? "any rank" : fmt::format("rank {}", call.peer), call.tag);
 }
 
-inline std::string_view name(shm::GroupStatus::State state) {
+inline std::string_view name(shm::GroupSummary::State state) {
   constexpr std::array<std::string_view, 4> kNames{"joining", "running", "failed", "ended"};
   return kNames.at(static_cast<std::size_t>(state));
 }
 
-}  // namespace huddle::cli
+/// The same with its group: `allreduce #7 in group "train"`.
+inline std::string format_call(const shm::CallInfo& call, std::string_view group) {
+  return fmt::format("{} in group {}", format_call(call), quote(group));
+}
+
+/// "0, 2, 4 to 9", with at most `most` items.
+inline std::string format_ranks(const std::vector<std::int32_t>& ranks, std::size_t most = 8) {
+  std::string text;
+  for (std::size_t first = 0, end = 0; first < ranks.size(); first = end) {
+    if (most-- == 0) return fmt::format("{} and {} more", text, ranks.size() - first);
+    for (end = first + 1; end < ranks.size() && ranks[end] - std::int64_t{1} == ranks[end - 1];)
+      ++end;
+    if (end - first < 4) end = first + 1;
+    text += fmt::format("{}{}", first == 0 ? "" : ", ", ranks[first]);
+    if (end - first > 1) text += fmt::format(" to {}", ranks[end - 1]);
+  }
+  return text;
+}
+
+/// The group's global ranks, in the same form.
+inline std::string format_members(const shm::GroupSummary& group) {
+  if (!group.global_ranks.empty()) return format_ranks(group.global_ranks);
+  return group.size == 1 ? "0" : fmt::format("0 to {}", group.size - 1);
+}
+
+/// The call, with the global rank of its peer.
+template <class Call>
+Call with_global_peer(Call call, const shm::GroupSummary& group) {
+  call.peer = group.global_rank(call.peer);
+  return call;
+}
+
+}  // namespace huddle

@@ -1,0 +1,110 @@
+#include <algorithm>
+
+#include "diagnosis/explanation.h"
+#include "diagnosis/format.h"
+#include "diagnosis/records/record.h"
+#include "diagnosis/straggler.h"
+
+namespace huddle::diagnosis {
+namespace {
+
+/// Times come from other nodes, so they are brought into a range in which sums cannot overflow.
+std::int64_t bounded(std::int64_t time) { return std::clamp(time, INT64_MIN / 16, INT64_MAX / 16); }
+
+void add_calls(const shm::GroupPart& part, std::uint32_t group, std::int64_t now,
+               std::vector<Record::Call>& calls) {
+  auto arrival = part.arrivals.begin();
+  for (const shm::TraceEntry& entry : part.trace) {
+    const std::int64_t start = bounded(entry.start) - now;
+    Record::Call call{
+        .group = group,
+        .op = std::string(name(entry.op)),
+        .bytes = entry.bytes,
+        .status = entry.status == HUDDLE_PENDING ? "pending" : status_name(entry.status),
+        .end = start + bounded(entry.duration)};
+    std::ranges::transform(entry.phases, call.phases.begin(),
+                           [](std::int64_t it) { return std::max<std::int64_t>(bounded(it), 0); });
+    if (is_p2p(entry.op)) {
+      call.peer = part.global_rank(entry.peer);
+      call.tag = entry.tag;
+      call.arrivals.emplace_back(part.global_rank(entry.rank), call.end - bounded(entry.cost));
+    } else {
+      call.number = entry.number + 1;
+      for (const shm::RankStatus& rank : part.view.ranks) {
+        const std::int64_t offset = arrival != part.arrivals.end() ? bounded(*arrival++) : -1;
+        if (offset >= 0) call.arrivals.emplace_back(part.global_rank(rank.rank), start + offset);
+      }
+    }
+    calls.push_back(std::move(call));
+  }
+}
+
+void add_groups_and_calls(const shm::JobStatus& job, Record& record) {
+  std::map<std::string, std::uint32_t> places;
+  for (const shm::JobNode& node : job.nodes) {
+    for (const shm::GroupPart& part : node.groups) {
+      if (part.trace.empty() && part.state != shm::GroupSummary::State::kFailed) continue;
+      const auto [place, is_new] = places.emplace(part.id, record.groups.size());
+      if (is_new) {
+        record.groups.push_back({plain(part.name), plain(part.id), format_members(part),
+                                 std::string(name(part.state))});
+      }
+      add_calls(part, place->second, job.now, record.calls);
+    }
+  }
+  std::ranges::stable_sort(record.calls, {}, &Record::Call::end);
+}
+
+void add_ranks(const shm::JobStatus& job, const JobIndex& index,
+               const std::optional<RootCause>& cause, Record& record) {
+  for (const shm::JobNode& node : job.nodes) {
+    if (node.presence != shm::JobNode::Presence::kAnswered) {
+      record.missing_hosts.push_back(static_cast<std::uint32_t>(record.hosts.size()));
+    }
+    record.hosts.push_back(plain(node.host));
+  }
+  std::map<std::int32_t, const char*> roles;
+  if (cause && !cause->is_idle) {
+    for (const RootCause::Victim& victim : cause->victims) roles[victim.rank] = "victim";
+    for (const RootCause::Culprit& culprit : cause->culprits) {
+      if (culprit.fault != WaitGraph::Fault::kUnderWay) roles[culprit.rank] = "culprit";
+    }
+  }
+  for (const auto& [number, rank] : index.ranks) {
+    record.ranks.push_back({number, rank.process->pid,
+                            static_cast<std::uint32_t>(rank.node - job.nodes.data()),
+                            roles.contains(number) ? roles[number] : ""});
+  }
+}
+
+}  // namespace
+
+Record make_record(const shm::JobStatus& job, const std::string& error) {
+  const JobIndex index(job);
+  std::optional<RootCause> cause =
+      find_root_cause(index, error.empty() ? Calls::kPending : Calls::kPendingOrFailed);
+  // A node that has not told its part would be blamed for the waits of those that have.
+  if (cause && cause->culprits.front().fault == WaitGraph::Fault::kGone) cause.reset();
+  Record record{.job = plain(job.name),
+                .id = job.short_id(),
+                .identity = plain(job.identity),
+                .state = !error.empty()                                   ? "failed"
+                         : cause && cause->is_stuck(job.stuck_after_ms()) ? "stuck"
+                                                                          : "running",
+                .unix_time = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()),
+                .error = plain(error)};
+  if (cause) {
+    const Explanation explanation(index, *cause);
+    record.root_cause = explanation.details;
+    record.root_cause.insert(record.root_cause.begin(),
+                             job.has_waited(Duration(cause->waited), explanation.summary));
+  }
+  if (const std::vector<JobStraggler> late = find_stragglers(index); !late.empty()) {
+    record.straggler = format_straggler(index, late.front());
+  }
+  add_ranks(job, index, cause, record);
+  add_groups_and_calls(job, record);
+  return record;
+}
+
+}  // namespace huddle::diagnosis
