@@ -78,7 +78,8 @@ inline std::string format_ranks(const std::vector<std::int32_t>& ranks, std::siz
 /// The group's global ranks, in the same form.
 inline std::string format_members(const shm::GroupSummary& group) {
   if (!group.global_ranks.empty()) return format_ranks(group.global_ranks);
-  return group.size == 1 ? "0" : fmt::format("0 to {}", group.size - 1);
+  if (group.size >= 4) return fmt::format("0 to {}", group.size - 1);
+  return group.size == 1 ? "0" : group.size == 2 ? "0, 1" : "0, 1, 2";
 }
 
 /// The call, with the global rank of its peer.

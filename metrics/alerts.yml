@@ -2,17 +2,19 @@ groups:
   - name: huddle
     rules:
       - alert: HuddleCollectiveStuck
-        expr: max by (group, group_id, uid) (huddle_group_oldest_collective_age_seconds) > 300
+        expr: max by (job_name, job_id, group, group_id, uid) (huddle_group_oldest_collective_age_seconds) > 300
         labels:
           severity: critical
         annotations:
-          summary: 'A collective of group "{{ $labels.group }}" has been pending for {{ $value | humanizeDuration }}.'
-          description: Run `huddle status` on one of its nodes to see which ranks are missing.
+          summary: 'A collective of group "{{ $labels.group }}" in job "{{ $labels.job_name }}" has been pending for {{ $value | humanizeDuration }}.'
+          description: Run `huddle status` on one of its nodes to see the root cause.
 
       # A rank's own node reports all of its lateness, and other nodes report only a part of it, so
       # take the maximum over the nodes.
       - record: rank:huddle_rank_lateness_seconds:rate5m
-        expr: max by (group, group_id, uid, rank) (rate(huddle_rank_lateness_seconds_total[5m]))
+        expr: >-
+          max by (job_name, job_id, group, group_id, uid, rank, global_rank)
+          (rate(huddle_rank_lateness_seconds_total[5m]))
 
       # A straggler must also be well above its group's mean. If all ranks but one are late, that
       # one is merely early, and no rank is a straggler.
@@ -25,8 +27,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: 'Rank {{ $labels.rank }} keeps group "{{ $labels.group }}" waiting for {{ $value | humanizePercentage }} of the time.'
-          description: '`huddle status` gives its host and pid. Look at its input, and at what else runs there.'
+          summary: 'Rank {{ $labels.global_rank }} of job "{{ $labels.job_name }}" keeps group "{{ $labels.group }}" waiting for {{ $value | humanizePercentage }} of the time.'
+          description: '`huddle status` names the straggler, which this rank may only be waiting for. Look at its input, and at what else runs there.'
 
       - alert: HuddlePeerSilent
         expr: huddle_peer_silence_seconds > 10

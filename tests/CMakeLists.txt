@@ -26,6 +26,8 @@ string(JOIN : lane_independent_tests
   Network.* Protection.* */0_1* */0_0_1*
   # These make no calls.
   Harness.*
+  # These are about what is made of calls' times, which other tests get from both paths.
+  Culprit.* Jobs.* NoStraggler.* Report.* Warning.*
   # These are about who may join a group.
   AtOneStore.* GroupSecret.* JoinBlame.* TwoUsersWithNoJobIdentity.*)
 
@@ -105,7 +107,7 @@ target_compile_definitions(commands_test PRIVATE
 add_dependencies(commands_test huddle faulty_huddle)
 
 huddle_test(operations ALSO_WITHOUT_LANE
-  FOLDERS cli/inspect daemon/app metrics
+  FOLDERS cli/inspect daemon/app diagnosis metrics
   SOURCES harness/inspect.cc
   LIBRARIES huddle_harness nlohmann_json::nlohmann_json)
 # Optimising nlohmann-json takes long and gains nothing.

@@ -84,7 +84,7 @@ class GroupPage {
     const std::string call =
         rank.last ? fmt::format("{}, {} ago", format_call(with_global_peer(*rank.last, group_)),
                                 format_time(rank.last->age))
-                  : "none";
+                  : "none in this group";
     return rank.is_gone ? call + "; it has gone" : call;
   }
 

@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
@@ -67,6 +68,8 @@ void serve(const Settings& settings, const std::optional<ClusterKey>& key,
            std::function<Settings()> reread) {
   if (settings.is_private) detach();
   raise_descriptor_limit();
+  // malloc_trim gives back the top of only the main arena, and writing a record takes megabytes.
+  mallopt(M_ARENA_MAX, 1);
   // This is never destroyed, because threads that close descriptors may hold charges until the
   // process ends.
   static auto* const accounts = new Accounts(quotas_of(settings));

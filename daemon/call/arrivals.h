@@ -22,7 +22,11 @@ class Arrivals {
   }
   void merge(const Arrivals& other) {
     first_ = std::min(first_, other.first_);
-    second_last_ = std::max({second_last_, other.second_last_, std::min(last_, other.last_)});
+    second_last_ = std::max(second_last_, other.second_last_);
+    // The two sets may overlap.
+    if (last_rank_ != other.last_rank_) {
+      second_last_ = std::max(second_last_, std::min(last_, other.last_));
+    }
     std::tie(last_, last_rank_) =
         std::max(std::tuple(last_, last_rank_), std::tuple(other.last_, other.last_rank_));
   }

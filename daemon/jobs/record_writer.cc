@@ -1,5 +1,7 @@
 #include "daemon/jobs/record_writer.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
@@ -29,6 +31,7 @@ struct RecordWriter::Queue {
       } catch (const std::exception& error) {
         log::warn("a job's record was not kept: ", error.what());
       }
+      malloc_trim(0);
       lock.lock();
     }
     is_running = false;

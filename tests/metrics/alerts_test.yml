@@ -5,50 +5,50 @@ tests:
   - name: a collective that stays pending is stuck, and slow ones that end are not
     interval: 1m
     input_series:
-      - series: huddle_group_oldest_collective_age_seconds{instance="a",group="stuck",group_id="1",uid="5"}
+      - series: huddle_group_oldest_collective_age_seconds{instance="a",job_name="train.py",job_id="7",group="stuck",group_id="1",uid="5"}
         values: 0+60x10
-      - series: huddle_group_oldest_collective_age_seconds{instance="b",group="stuck",group_id="1",uid="5"}
+      - series: huddle_group_oldest_collective_age_seconds{instance="b",job_name="train.py",job_id="7",group="stuck",group_id="1",uid="5"}
         values: 0x10
-      - series: huddle_group_oldest_collective_age_seconds{instance="a",group="slow",group_id="2",uid="5"}
+      - series: huddle_group_oldest_collective_age_seconds{instance="a",job_name="train.py",job_id="7",group="slow",group_id="2",uid="5"}
         values: 0+60x4 0+60x4
     alert_rule_test:
       - {eval_time: 4m, alertname: HuddleCollectiveStuck, exp_alerts: []}
       - eval_time: 6m
         alertname: HuddleCollectiveStuck
         exp_alerts:
-          - exp_labels: {severity: critical, group: stuck, group_id: "1", uid: "5"}
+          - exp_labels: {severity: critical, job_name: train.py, job_id: "7", group: stuck, group_id: "1", uid: "5"}
             exp_annotations:
-              summary: A collective of group "stuck" has been pending for 6m 0s.
-              description: Run `huddle status` on one of its nodes to see which ranks are missing.
+              summary: A collective of group "stuck" in job "train.py" has been pending for 6m 0s.
+              description: Run `huddle status` on one of its nodes to see the root cause.
 
   - name: one late rank is a straggler, but ranks behind an early one are not
     interval: 1m
     input_series:
-      - series: huddle_rank_lateness_seconds_total{instance="a",group="late",group_id="1",uid="5",rank="0"}
+      - series: huddle_rank_lateness_seconds_total{instance="a",job_name="train.py",job_id="7",group="late",group_id="1",uid="5",rank="0",global_rank="4"}
         values: 0x20
-      - series: huddle_rank_lateness_seconds_total{instance="a",group="late",group_id="1",uid="5",rank="1"}
+      - series: huddle_rank_lateness_seconds_total{instance="a",job_name="train.py",job_id="7",group="late",group_id="1",uid="5",rank="1",global_rank="5"}
         values: 0+12x20
-      - series: huddle_rank_lateness_seconds_total{instance="b",group="late",group_id="1",uid="5",rank="1"}
+      - series: huddle_rank_lateness_seconds_total{instance="b",job_name="train.py",job_id="7",group="late",group_id="1",uid="5",rank="1",global_rank="5"}
         values: 0+15x20
-      - series: huddle_rank_lateness_seconds_total{instance="a",group="early",group_id="2",uid="5",rank="0"}
+      - series: huddle_rank_lateness_seconds_total{instance="a",job_name="train.py",job_id="7",group="early",group_id="2",uid="5",rank="0",global_rank="4"}
         values: 0x20
-      - series: huddle_rank_lateness_seconds_total{instance="a",group="early",group_id="2",uid="5",rank="1"}
+      - series: huddle_rank_lateness_seconds_total{instance="a",job_name="train.py",job_id="7",group="early",group_id="2",uid="5",rank="1",global_rank="5"}
         values: 0+15x20
-      - series: huddle_rank_lateness_seconds_total{instance="a",group="early",group_id="2",uid="5",rank="2"}
+      - series: huddle_rank_lateness_seconds_total{instance="a",job_name="train.py",job_id="7",group="early",group_id="2",uid="5",rank="2",global_rank="6"}
         values: 0+15x20
-      - series: huddle_rank_lateness_seconds_total{instance="a",group="even",group_id="3",uid="5",rank="0"}
+      - series: huddle_rank_lateness_seconds_total{instance="a",job_name="train.py",job_id="7",group="even",group_id="3",uid="5",rank="0",global_rank="4"}
         values: 0x20
-      - series: huddle_rank_lateness_seconds_total{instance="a",group="even",group_id="3",uid="5",rank="1"}
+      - series: huddle_rank_lateness_seconds_total{instance="a",job_name="train.py",job_id="7",group="even",group_id="3",uid="5",rank="1",global_rank="5"}
         values: 0+1x20
     alert_rule_test:
       - {eval_time: 8m, alertname: HuddleStraggler, exp_alerts: []}
       - eval_time: 18m
         alertname: HuddleStraggler
         exp_alerts:
-          - exp_labels: {severity: warning, group: late, group_id: "1", uid: "5", rank: "1"}
+          - exp_labels: {severity: warning, job_name: train.py, job_id: "7", group: late, group_id: "1", uid: "5", rank: "1", global_rank: "5"}
             exp_annotations:
-              summary: Rank 1 keeps group "late" waiting for 25% of the time.
-              description: '`huddle status` gives its host and pid. Look at its input, and at what else runs there.'
+              summary: Rank 5 of job "train.py" keeps group "late" waiting for 25% of the time.
+              description: '`huddle status` names the straggler, which this rank may only be waiting for. Look at its input, and at what else runs there.'
 
   - name: a peer that stays silent fires, and a short pause does not
     interval: 1m

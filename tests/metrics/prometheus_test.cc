@@ -66,7 +66,8 @@ std::vector<std::string> dashboard_queries() {
     for (const Json& target : panel.value("targets", Json::array())) {
       const std::string query = std::regex_replace(target["expr"].get<std::string>(),
                                                    std::regex("\\$__rate_interval"), "1m");
-      queries.push_back(std::regex_replace(query, std::regex("\\$(instance|group)"), ".*"));
+      queries.push_back(
+          std::regex_replace(query, std::regex("\\$(instance|job_name|group)"), ".*"));
     }
   }
   return queries;

@@ -10,6 +10,8 @@ pytest.register_assert_rewrite("harness")
 import huddle  # noqa: E402
 from harness import WAIT_TIMEOUT, Daemon, Job, eventually, sockets_in  # noqa: E402
 
+KEPT_VARIABLES = ["PATH", "HOME", "XDG_STATE_HOME"]
+
 
 @contextlib.contextmanager
 def two_daemons(*flags):
@@ -73,7 +75,7 @@ def run_on_own_daemons(tmp_path):
 def outside():
     """Options for subprocess that run a program as a user would, with its own private daemons."""
     with tempfile.TemporaryDirectory() as folder:
-        keep = {name: os.environ[name] for name in ["PATH", "HOME"] if name in os.environ}
+        keep = {name: os.environ[name] for name in KEPT_VARIABLES if name in os.environ}
         yield {"cwd": folder, "env": {**keep, "TMPDIR": folder}}
         # A private daemon exits by itself, and removes its folder.
         eventually(lambda: not sockets_in(folder))

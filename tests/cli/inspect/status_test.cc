@@ -131,7 +131,8 @@ TEST(Status, FindsAPrivateDaemonWhichTopDoesNotKeepAlive) {
     GTEST_SKIP() << "the rank would use this machine's Huddle service";
   }
   const TempDir directory;
-  const Environment environment{{"TMPDIR", directory.path()}, {"HUDDLE_SOCKET", ""}};
+  const Environment environment{
+      {"TMPDIR", directory.path()}, {"HUDDLE_SOCKET", ""}, {"HUDDLE_JOB", "found"}};
   Pause pause;
   Process rank(
       [&] {
@@ -150,9 +151,11 @@ TEST(Status, FindsAPrivateDaemonWhichTopDoesNotKeepAlive) {
   // The private daemons of other tests may be listed too.
   EXPECT_TRUE(eventually([&] {
     const std::string output = top.output();
-    return output.find("now: 0.00 calls/s", output.find("group \"found\"")) != std::string::npos;
+    return testing::Value(output, ContainsRegex("\nfound [^\n]* 0.00 +0 B  running\n"));
   }));
-  EXPECT_THAT(top.output(), HasSubstr(concat("private daemon at @huddle-", geteuid(), "/")));
+  Process status({command_path(), "status"}, environment);
+  status.wait();
+  EXPECT_THAT(status.output(), HasSubstr(concat("private daemon at @huddle-", geteuid(), "/")));
   pause.release();
   EXPECT_EQ(rank.wait(), 0);
   EXPECT_TRUE(eventually(
@@ -166,24 +169,32 @@ TEST(Status, SaysWhenNoDaemonListensWhereItWasToldToLook) {
   for (const char* verb : {"status", "trace"}) {
     Process process({command_path(), verb, "--socket", directory / "none"});
     EXPECT_EQ(process.wait(), 1);
-    EXPECT_EQ(process.output(), "huddle: no daemon listens at " + directory / "none" + "\n");
+    EXPECT_EQ(process.output(), "huddle: no daemon listens at " + directory / "none" +
+                                    ". Without --socket and HUDDLE_SOCKET, the usual places are "
+                                    "tried. If its job has failed, `huddle report` says why\n");
   }
 }
 
 TEST(Names, StayPlainTextInTheTerminalJsonTracesAndLogs) {
   Nodes nodes(1);
-  Job(nodes, {0}, [&](Self& self) {
-    const Self odd = join_named(self, kOddName);
-    expect_working_sum(odd);
-    EXPECT_THAT(command(nodes[0], {"status"}), HasSubstr(kOddNameShown));
-    EXPECT_THAT(command(nodes[0], {"top", "-n", "1"}), HasSubstr(kOddNameShown));
-    EXPECT_EQ(group_on(nodes[0])["name"], kOddNameShown);
-    const Json trace = Json::parse(command(nodes[0], {"trace", "--group", kOddName}));
-    EXPECT_THAT(trace["traceEvents"][0]["args"]["name"], testing::Truly([](const Json& name) {
-                  return name.get<std::string>().starts_with(kOddNameShown);
-                }));
-    EXPECT_OK(huddle_leave(odd.group));
-  }).finish();
+  Job(
+      nodes, {0},
+      [&](Self& self) {
+        setenv("HUDDLE_JOB", kOddName, 1);
+        const Self odd = join_named(self, kOddName);
+        expect_working_sum(odd);
+        EXPECT_THAT(command(nodes[0], {"status"}), HasSubstr(kOddNameShown));
+        EXPECT_THAT(command(nodes[0], {"top", "-n", "1"}), HasSubstr(kOddNameShown));
+        EXPECT_EQ(group_on(nodes[0])["name"], kOddNameShown);
+        EXPECT_EQ(group_on(nodes[0])["job"], kOddNameShown);
+        const Json trace = Json::parse(command(nodes[0], {"trace", "--group", kOddName}));
+        EXPECT_THAT(trace["traceEvents"][0]["args"]["name"], testing::Truly([](const Json& name) {
+                      return name.get<std::string>().starts_with(kOddNameShown);
+                    }));
+        EXPECT_OK(huddle_leave(odd.group));
+      },
+      Job::Start::kUnjoined)
+      .finish();
   EXPECT_THAT(nodes[0].process().output(), HasSubstr(concat(kOddNameShown, "\" started")));
 }
 

@@ -101,7 +101,9 @@ TEST_P(Failure, ATimeoutNamesTheRankThatNeverCalled) {
     ASSERT_OK(huddle_barrier(self.group, &options, &request));
     expect_failure(huddle_wait(request, -1), HUDDLE_ERROR_TIMEOUT, 2,
                    concat("^barrier #2 in group \"world\" timed out after 1.5 s: rank 2 ", kPlace,
-                          " has not called it$"));
+                          " has not called it\\. root cause: rank 2 ", kPlace,
+                          " has not called barrier #2 in group \"world\"\\. rank 2 is [a-z]+, and "
+                          "its last call was barrier #1 in group \"world\", [0-9.]+ s ago$"));
     huddle_request_free(request);
     timed_out.reach();
   }).finish();

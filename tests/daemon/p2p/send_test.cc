@@ -251,7 +251,8 @@ TEST_P(Send, ATimeoutRunsFromTheFirstWait) {
     finish(early[0]);
     EXPECT_EQ(words[0], 2);
     expect_failure(huddle_wait(early[1], -1), HUDDLE_ERROR_TIMEOUT, 2,
-                   "after 0.4 s: rank 2 .* with tag 1$");
+                   "after 0.4 s: rank 2 .* with tag 1\\. root cause: a cycle: rank 0 .* which rank "
+                   "0 has not called$");
     huddle_request_free(early[1]);
   });
 }
@@ -278,7 +279,8 @@ TEST_P(Send, ATimeoutNamesTheRankThatNeverSent) {
     const Words data(Memory::kPrivate, 1);
     const huddle_call_options options = with_timeout(self.rank == 0 ? 200 : -1);
     expect_failure(receive(self, data, 2, 7, nullptr, nullptr, &options), HUDDLE_ERROR_TIMEOUT, 2,
-                   "timed out after 0.2 s: rank 2 .* has not sent to rank 0 with tag 7$");
+                   "timed out after 0.2 s: rank 2 .* has not sent to rank 0 with tag 7\\. root "
+                   "cause: a cycle: rank 2 .* which rank 2 has not sent$");
   });
 }
 
