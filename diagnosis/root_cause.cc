@@ -85,12 +85,16 @@ class Search {
         }
       }
     }
+    // The root that has made the fewest collectives has been stuck for longest. The call that it
+    // should make next is the one whose waiter has made the fewest. Ages count only if they differ
+    // much, because each node measures them at another moment, and the answer must not flicker.
+    std::int64_t oldest = 0;
+    for (const Step& step : steps) oldest = std::max(oldest, step.edge->age);
     std::ranges::stable_sort(steps, {}, [&](const Step& it) {
       const JobIndex::Rank* root = index_.find(it.blocker.rank);
-      // The root that has made the fewest calls has been stuck for longest. The call that it should
-      // make next is the one whose waiter has made the fewest.
       return std::tuple(it.blocker.fault, is_ordinary(it), root != nullptr ? root->collectives : 0,
-                        it.blocker.rank, index_.ranks.at(it.edge->rank).collectives, ~it.edge->age);
+                        it.blocker.rank, is_receive(*it.edge), it.edge->age < oldest / 2,
+                        index_.ranks.at(it.edge->rank).collectives, it.edge->rank);
     });
     return steps;
   }
@@ -201,7 +205,7 @@ std::optional<RootCause> follow(const JobIndex& index, const auto& counts) {
   const std::vector<const Edge*> starts = choose_starts(graph, counts);
   if (starts.empty()) return std::nullopt;
   const std::int64_t oldest = starts.front()->age;
-  graph.drop_younger_than(std::min({oldest / 10, oldest, kSecond}));
+  graph.drop_younger_than(std::min(oldest / 10, kSecond));
   return Search(index, graph).run(choose_starts(graph, counts));
 }
 

@@ -12,7 +12,11 @@ using shm::Wait;
 using shm::Waiter;
 
 /// How many ranks a receive from any source is taken to wait for. All ranks may be in one.
-constexpr std::size_t kMaxSenders = 256;
+constexpr std::size_t kMaxSenders = 32;
+
+/// These two are far beyond any real job. They bound what a node's false answer can cost.
+constexpr std::int64_t kLongestWait = INT64_MAX / 16;
+constexpr std::size_t kMaxBlockersTried = std::size_t{64} * shm::kMaxRanks;
 
 struct Candidate {
   const JobIndex::Place* place;
@@ -71,14 +75,17 @@ WaitGraph::WaitGraph(const JobIndex& index) : index_(index) {
 void WaitGraph::add_waits_of(std::int32_t number, const JobIndex::Rank& rank) {
   std::vector<Edge> edges;
   for (const auto& [place, wait] : blocking_waits(rank)) {
+    if (blockers_tried_ > kMaxBlockersTried) break;
     Call& call =
         is_p2p(wait->op) ? transfer(number, *place, *wait) : collective(number, *place, *wait);
     const bool has_failed = wait->since_failure.has_value();
     if (call.blockers.empty() || (has_failed && call.blockers.front().fault == Fault::kUnderWay)) {
       continue;
     }
-    const std::int64_t age =
-        wait->op == Op::kReceive && rank.last ? std::min(wait->age, rank.last->age) : wait->age;
+    // A rank that has made a call since it began to receive has been held up only since then.
+    const std::int64_t since =
+        wait->op == Op::kReceive && rank.last ? rank.last->age : kLongestWait;
+    const std::int64_t age = std::clamp<std::int64_t>(std::min(wait->age, since), 0, kLongestWait);
     call.info.age = std::max(call.info.age, age);
     edges.push_back({number, &call, age, place->status->waiter, has_failed});
   }
@@ -97,6 +104,7 @@ WaitGraph::Call& WaitGraph::collective(std::int32_t waiter, const JobIndex::Plac
   std::vector<Blocker> cut_off;
   const auto size =
       static_cast<std::int32_t>(std::min<std::uint32_t>(place.part->size, shm::kMaxRanks));
+  blockers_tried_ += static_cast<std::size_t>(size);
   for (std::int32_t member = 0; member < size; ++member) {
     const std::int32_t rank = place.part->global_rank(member);
     const auto found = group.ranks.find(rank);
@@ -128,9 +136,9 @@ WaitGraph::Call& WaitGraph::transfer(std::int32_t waiter, const JobIndex::Place&
   } else if (peer == kNobody) {
     // Any of the other ranks could send, if it has not left.
     for (const auto& [rank, status] : group.ranks) {
-      if (rank != waiter && !status->is_gone && call.blockers.size() < kMaxSenders) {
-        call.blockers.push_back({rank});
-      }
+      if (call.blockers.size() == kMaxSenders) break;
+      ++blockers_tried_;
+      if (rank != waiter && !status->is_gone) call.blockers.push_back({rank});
     }
   } else if (found == group.ranks.end() ||
              (wait.stage == Wait::Stage::kUnmatched &&

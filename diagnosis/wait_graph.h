@@ -70,6 +70,7 @@ class WaitGraph {
   std::map<std::pair<const JobIndex::Group*, std::uint64_t>, Call> collectives_;
   std::deque<Call> transfers_;
   std::map<std::int32_t, std::vector<Edge>> waits_;
+  std::size_t blockers_tried_ = 0;
 };
 
 }  // namespace huddle::diagnosis

@@ -71,15 +71,16 @@ std::string cause_box(const Record& record) {
     if (text.empty()) return;
     html += fmt::format("<p{}>{}{}</p>", html.empty() ? " class=first" : "", label, escaped(text));
   };
+  if (!record.was_stuck) add("Error: ", record.error);
   if (!record.root_cause.empty()) {
-    add("", record.root_cause.front());
+    add(html.empty() ? "" : "At that moment, ", record.root_cause.front());
     html += "<ul>";
     for (const std::string& line : std::span(record.root_cause).subspan(1)) {
       html += "<li>" + escaped(line) + "</li>";
     }
     html += "</ul>";
   }
-  add("Error: ", record.error);
+  if (record.was_stuck) add("Error: ", record.error);
   add("Straggler: ", record.straggler);
   if (html.empty()) add("", "No rank was holding the job up.");
   if (const std::size_t missing = record.missing_hosts.size(); missing != 0) {

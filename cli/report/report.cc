@@ -91,9 +91,10 @@ Record find_job(const std::string& socket, const ReportSettings& settings) {
                             running.size()));
   }
   if (!running.empty()) {
-    Record record = diagnosis::make_record(running.front()->job, "");
+    Record record = diagnosis::make_record(running.front()->job, std::nullopt);
     record.error = running.front()->error;
-    if (running.front()->is_stuck) record.state = "stuck";
+    record.was_stuck = running.front()->is_stuck;
+    record.state = record.was_stuck ? "stuck" : "running";
     return record;
   }
 
@@ -119,7 +120,9 @@ int report(const std::string& socket, const ReportSettings& settings) {
                             ? find_job(socket, settings)
                             : read_record(settings.record, open_file(settings.record)).record;
   if (const auto path = write_output(settings.output, report_page(record), "report", "html")) {
-    const std::string& cause = record.root_cause.empty() ? record.error : record.root_cause.front();
+    const bool is_error_first = !record.was_stuck && !record.error.empty();
+    const std::string& cause =
+        is_error_first || record.root_cause.empty() ? record.error : record.root_cause.front();
     if (!cause.empty()) print(plain(cause) + '\n');
     print(fmt::format("wrote the report on job {} (id {}, {}) to {}\n", quote(record.job),
                       plain(record.id), plain(record.state), *path));

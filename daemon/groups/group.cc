@@ -396,8 +396,10 @@ void Group::drain() {
 
 void Group::report_failure(const StatusError& cause) {
   if (std::exchange(has_reported_failure_, true)) return;
-  job_->recorder.on_failure(roster_.explain(cause, "group " + quote(roster_.name)).message,
-                            stats_->created());
+  StatusError error = roster_.explain(cause, "group " + quote(roster_.name));
+  const Rank culprit{cause.culprit};
+  error.culprit = index(culprit) < roster_.ranks.size() ? roster_.global_rank(culprit) : kNobody;
+  job_->recorder.on_failure(std::move(error), stats_->created());
 }
 
 void Group::end_in_failure(const StatusError& cause) {

@@ -46,7 +46,7 @@ struct RecordWriter::Queue {
 
 RecordWriter::RecordWriter() : queue_(std::make_shared<Queue>()) {}
 
-void RecordWriter::keep(shm::JobStatus job, std::string error, bool replaces) {
+void RecordWriter::keep(shm::JobStatus job, std::optional<StatusError> error, bool replaces) {
   const std::uint32_t user = job.user;
   add(user, [job = std::move(job), error = std::move(error), replaces] {
     diagnosis::RecordStore(job.user).keep(job.short_id(),

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "base/clock.h"
 #include "shm/messages/job_status.h"
@@ -15,7 +16,7 @@ class RecordWriter {
   RecordWriter();
 
   /// See diagnosis::make_record and diagnosis::RecordStore::keep.
-  void keep(shm::JobStatus job, std::string error, bool replaces);
+  void keep(shm::JobStatus job, std::optional<StatusError> error, bool replaces);
   void remove(const shm::JobInfo& job, std::uint32_t user);
   /// Waits until all is written, or until the deadline.
   void flush(Time deadline) const;

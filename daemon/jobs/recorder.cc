@@ -23,7 +23,7 @@ Recorder::Recorder(LocalJob& job, Surveys& surveys)
         if (!is_whole && job_.own_place() < kMaxGatheringNodes) gather();
       }) {}
 
-void Recorder::on_failure(std::string error, Time group_created) {
+void Recorder::on_failure(StatusError error, Time group_created) {
   const Time now = Clock::now();
   if (job_.services().records == nullptr ||
       (group_created < failed_at_ && now < failed_at_ + kAftermath)) {
@@ -38,12 +38,12 @@ void Recorder::on_failure(std::string error, Time group_created) {
 // The record of a job that has failed says more, unless the job has made new groups since.
 void Recorder::on_stuck() {
   if (job_.services().records == nullptr || is_busy() || failed_at_ > job_.last_joined()) return;
-  error_.clear();
+  error_.reset();
   gather();
 }
 
 void Recorder::on_moved_on() {
-  if (job_.services().records == nullptr || !error_.empty()) return;
+  if (job_.services().records == nullptr || error_) return;
   survey_.reset();
   job_.services().records->remove(job_.info(), job_.user());
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
 #include "daemon/jobs/survey.h"
 
@@ -13,8 +12,9 @@ class Recorder {
  public:
   Recorder(LocalJob& job, Surveys& surveys);
 
-  /// A call or a group has failed. `group_created` is when that group came to this node.
-  void on_failure(std::string error, Time group_created);
+  /// A call or a group has failed. The culprit is a global rank, and `group_created` is when that
+  /// group came to this node.
+  void on_failure(StatusError error, Time group_created);
   void on_stuck();
   /// The wait of `on_stuck` has ended, and not in a failure.
   void on_moved_on();
@@ -27,7 +27,7 @@ class Recorder {
   LocalJob& job_;
   Surveys& surveys_;
   /// The failure that has been recorded last, and when.
-  std::string error_;
+  std::optional<StatusError> error_;
   Time failed_at_ = Time::min();
   std::optional<Survey> survey_;
   Timer keep_own_part_;

@@ -11,6 +11,10 @@ using Presence = shm::JobNode::Presence;
 
 /// A control message holds 1 MiB.
 constexpr std::size_t kMaxAnswerBytes = 400 << 10;
+/// Answers beyond this are dropped. The largest job needs a fraction of it.
+constexpr std::size_t kMaxSurveyBytes = 256 << 20;
+/// Only users' commands ask for traces and the like, and each of their daemons spaces them out.
+constexpr std::size_t kMaxRecentLargeAnswers = 64;
 
 /// Drops what matters least, until the group fits in an answer.
 std::size_t trim_to_fit(shm::GroupPart& part) {
@@ -36,8 +40,11 @@ void Surveys::ask_others(const shm::JobStatus& status, SurveyRequest request,
 void Surveys::on(const Token& from, const SurveyRequest& request) {
   const Time now = Clock::now();
   std::erase_if(answered_, [&](const auto& it) { return it.second.when < now - 2 * kTimeout; });
+  const bool is_large = request.purpose >= SurveyRequest::Purpose::kStatus;
+  const auto large = std::ranges::count_if(answered_, [](auto& it) { return it.second.is_large; });
   if (request.origin == job_.services().self ||
-      !answered_.emplace(request.id, Answered{from, now}).second) {
+      (is_large && std::cmp_greater(large, kMaxRecentLargeAnswers)) ||
+      !answered_.emplace(request.id, Answered{from, now, is_large}).second) {
     return;
   }
   SurveyAnswer answer{request.id};
@@ -121,7 +128,8 @@ shm::JobNode& Survey::node_for(const shm::JobNode& listed) {
 }
 
 void Survey::add(SurveyAnswer answer) {
-  if (places_.empty() || places_.size() > shm::kMaxRanks) return;
+  bytes_ += encode(answer).size();
+  if (places_.empty() || bytes_ > kMaxSurveyBytes) return;
   shm::JobNode& node = node_for(answer.node);
   if (node.presence == Presence::kAnswered) return;
   std::ranges::move(answer.node.groups, std::back_inserter(node.groups));

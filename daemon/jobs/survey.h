@@ -35,6 +35,7 @@ class Surveys {
   struct Answered {
     Token asker;
     Time when;
+    bool is_large = false;
   };
 
   void ask_others(const shm::JobStatus& status, SurveyRequest request, const Token& except) const;
@@ -73,6 +74,7 @@ class Survey {
   /// Each node's place in `status_`.
   std::map<Token, std::size_t> places_;
   std::size_t awaited_ = 0;
+  std::size_t bytes_ = 0;
   bool has_objection_ = false;
   Timer begin_;
   Timer finish_;

@@ -56,43 +56,61 @@ void add_groups_and_calls(const shm::JobStatus& job, Record& record) {
 }
 
 void add_ranks(const shm::JobStatus& job, const JobIndex& index,
-               const std::optional<RootCause>& cause, Record& record) {
+               const std::map<std::int32_t, std::string>& roles, Record& record) {
   for (const shm::JobNode& node : job.nodes) {
     if (node.presence != shm::JobNode::Presence::kAnswered) {
       record.missing_hosts.push_back(static_cast<std::uint32_t>(record.hosts.size()));
     }
     record.hosts.push_back(plain(node.host));
   }
-  std::map<std::int32_t, const char*> roles;
-  if (cause && !cause->is_idle) {
-    for (const RootCause::Victim& victim : cause->victims) roles[victim.rank] = "victim";
-    for (const RootCause::Culprit& culprit : cause->culprits) {
-      if (culprit.fault != WaitGraph::Fault::kUnderWay) roles[culprit.rank] = "culprit";
-    }
-  }
   for (const auto& [number, rank] : index.ranks) {
     record.ranks.push_back({number, rank.process->pid,
                             static_cast<std::uint32_t>(rank.node - job.nodes.data()),
-                            roles.contains(number) ? roles[number] : ""});
+                            roles.contains(number) ? roles.at(number) : ""});
   }
+}
+
+std::map<std::int32_t, std::string> roles_in(const RootCause& cause) {
+  std::map<std::int32_t, std::string> roles;
+  for (const RootCause::Victim& victim : cause.victims) roles[victim.rank] = "victim";
+  for (const RootCause::Culprit& culprit : cause.culprits) {
+    if (culprit.fault != WaitGraph::Fault::kUnderWay) roles[culprit.rank] = "culprit";
+  }
+  return roles;
+}
+
+/// Whether a failure came of the wait. A user who gives up on a job kills ranks that are innocent.
+bool explains(const RootCause& cause, const StatusError& error, const shm::JobInfo& job) {
+  constexpr std::int64_t kLongWaitMs = 5000;
+  return error.status == HUDDLE_ERROR_TIMEOUT ||
+         cause.is_stuck(std::min(job.stuck_after_ms(), kLongWaitMs));
 }
 
 }  // namespace
 
-Record make_record(const shm::JobStatus& job, const std::string& error) {
+Record make_record(const shm::JobStatus& job, const std::optional<StatusError>& error) {
   const JobIndex index(job);
   std::optional<RootCause> cause =
-      find_root_cause(index, error.empty() ? Calls::kPending : Calls::kPendingOrFailed);
+      find_root_cause(index, error ? Calls::kPendingOrFailed : Calls::kPending);
   // A node that has not told its part would be blamed for the waits of those that have.
   if (cause && cause->culprits.front().fault == WaitGraph::Fault::kGone) cause.reset();
+  const bool was_stuck =
+      cause && (error ? explains(*cause, *error, job) : cause->is_stuck(job.stuck_after_ms()));
   Record record{.job = plain(job.name),
                 .id = job.short_id(),
                 .identity = plain(job.identity),
-                .state = !error.empty()                                   ? "failed"
-                         : cause && cause->is_stuck(job.stuck_after_ms()) ? "stuck"
-                                                                          : "running",
+                .state = error       ? "failed"
+                         : was_stuck ? "stuck"
+                                     : "running",
                 .unix_time = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()),
-                .error = plain(error)};
+                .error = error ? plain(error->message) : "",
+                .was_stuck = was_stuck};
+  std::map<std::int32_t, std::string> roles;
+  if (error && !was_stuck) {
+    roles[error->culprit] = "culprit";
+  } else if (cause && (was_stuck || !cause->is_idle)) {
+    roles = roles_in(*cause);
+  }
   if (cause) {
     const Explanation explanation(index, *cause);
     record.root_cause = explanation.details;
@@ -102,7 +120,7 @@ Record make_record(const shm::JobStatus& job, const std::string& error) {
   if (const std::vector<JobStraggler> late = find_stragglers(index); !late.empty()) {
     record.straggler = format_straggler(index, late.front());
   }
-  add_ranks(job, index, cause, record);
+  add_ranks(job, index, roles, record);
   add_groups_and_calls(job, record);
   return record;
 }

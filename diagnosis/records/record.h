@@ -63,6 +63,8 @@ struct Record {
   std::int64_t unix_time = 0;
   /// The first error of a job that has failed.
   std::string error;
+  /// Whether the root cause explains the job's state. If not, a rank was lost during a short wait.
+  bool was_stuck = false;
   /// The lines that `huddle status` gives for the root cause, and for the straggler.
   std::vector<std::string> root_cause;
   std::string straggler;
@@ -76,8 +78,8 @@ struct Record {
   std::vector<Call> calls;
 };
 
-/// `error` is empty unless the job has failed.
-Record make_record(const shm::JobStatus& job, const std::string& error);
+/// `error` is set if the job has failed. Its culprit is a global rank.
+Record make_record(const shm::JobStatus& job, const std::optional<StatusError>& error);
 
 /// Leaves out the oldest calls, if that is needed to stay within Record::kMaxBytes.
 std::string to_json(Record record);

@@ -10,8 +10,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record::Rank, rank, pid, host, role)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record::Group, name, id, members, state)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record::Call, group, op, number, peer, tag, bytes, status, end,
                                    phases, arrivals)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, job, id, identity, state, unix_time, error, root_cause,
-                                   straggler, hosts, missing_hosts, ranks, groups, calls)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, job, id, identity, state, unix_time, error, was_stuck,
+                                   root_cause, straggler, hosts, missing_hosts, ranks, groups,
+                                   calls)
 
 namespace {
 

@@ -99,6 +99,8 @@ TEST_P(Report, IsKeptWhenARankLeavesEarlyButNotWhenAllEndInGoodOrder) {
     EXPECT_EQ(records().size(), leaves_early ? 1 : 0);
   }
   EXPECT_THAT(text_of(report()),
+              ContainsRegex("rank 1 [^ ]+pid [0-9]+ on [^\n]*culprit · last call: allreduce #1"));
+  EXPECT_THAT(text_of(report()),
               ContainsRegex("Error: group \"world\" failed: rank 1 [^\n]* has left"));
 }
 

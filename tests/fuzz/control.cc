@@ -61,12 +61,19 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   bool has_asked = false;
 
   for (int acts = 0; acts < 50 && input.remaining_bytes() != 0; ++acts) {
-    const int act = input.ConsumeIntegralInRange(0, 7);
+    const int act = input.ConsumeIntegralInRange(0, 8);
     for_group.message = some_message(input);
     envelope.message = for_group;
     // An unnumbered message is always taken.
     envelope.place = {};
-    if (act == 3) {
+    if (act == 7) {
+      const uid_t user = Fixture::account().user();
+      envelope.message =
+          daemon::ForJob{likely<std::uint64_t>(input, 2), user, user,
+                         daemon::SurveyRequest{{{likely<std::uint64_t>(input, 3)}},
+                                               likely<daemon::SurveyRequest::Purpose>(input, 4),
+                                               envelope.from}};
+    } else if (act == 3) {
       envelope.message = daemon::Echo{likely<std::int64_t>(input, 3), input.ConsumeBool(),
                                       likely<std::int64_t>(input, 3)};
     } else if (act == 4) {
