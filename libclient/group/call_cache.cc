@@ -14,28 +14,42 @@ std::int64_t coarse_time() {
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
+/// Tells whether a cached call's private buffers were checked in this tick of that clock. It reads
+/// the clock only if it is asked, and counts them as checked from then on.
+class LastCheck {
+ public:
+  explicit LastCheck(std::int64_t& checked_at) : checked_at_(checked_at), before_(checked_at) {}
+
+  bool is_recent() { return (checked_at_ = coarse_time()) == before_; }
+
+ private:
+  std::int64_t& checked_at_;
+  const std::int64_t before_;
+};
+
 /// Points `buffer` to new memory. Returns false for null or for GPU memory, and throws as
 /// Buffer::of does. Asking whether memory is on a GPU costs a tenth of a small call, so that is
-/// skipped for an unchanged address whose last check `is_recent`.
-bool rebind(Buffer& buffer, const void* data, std::size_t bytes, bool is_recent) {
+/// skipped for an unchanged address whose last check is recent.
+bool rebind(Buffer& buffer, const void* data, std::size_t bytes, LastCheck& last_check) {
   const bool is_same = buffer.data == data;
   buffer.data = static_cast<std::byte*>(const_cast<void*>(data));
   buffer.bytes = bytes;
   if (bytes == 0) return true;
   if (data == nullptr) return false;
   buffer.allocation = find_allocation(data, bytes, "");
-  return buffer.allocation || (is_same && is_recent) || !find_device_memory(data, bytes, "");
+  return buffer.allocation || (last_check.is_recent() && is_same) ||
+         !find_device_memory(data, bytes, "");
 }
 
 /// Points a cached call to the buffers of `args`. Returns false if they need the full checks.
-bool rebind_buffers(QueuedCall& call, const CallArgs& args, bool is_recent) {
+bool rebind_buffers(QueuedCall& call, const CallArgs& args, LastCheck last_check) {
   const shm::Shape& shape = call.shape;
   const std::size_t out_bytes = shape.out.total() * shape.width;
-  if (!rebind(call.in, args.in, shape.in.total() * shape.width, is_recent)) return false;
+  if (!rebind(call.in, args.in, shape.in.total() * shape.width, last_check)) return false;
   const bool is_in_place = args.in == args.out && shape.subslots == 1 && call.in.bytes == out_bytes;
   call.keeps_output = is_in_place && call.signature.collective == shm::Collective::kBroadcast;
   if (!is_in_place)
-    return rebind(call.out, args.out, out_bytes, is_recent) && !call.in.overlaps(call.out);
+    return rebind(call.out, args.out, out_bytes, last_check) && !call.in.overlaps(call.out);
   call.out.data = call.in.data;
   call.out.bytes = out_bytes;
   call.out.allocation = call.in.allocation;
@@ -68,10 +82,8 @@ std::shared_ptr<QueuedCall>* CallCache::find(const CallArgs& args) {
   if (!key) return nullptr;
   for (Entry& entry : entries_) {
     if (entry.key != *key || !entry.call) continue;
-    const std::int64_t now = coarse_time();
     try {
-      if (rebind_buffers(*entry.call, args, std::exchange(entry.checked_at, now) == now))
-        return &entry.call;
+      if (rebind_buffers(*entry.call, args, LastCheck(entry.checked_at))) return &entry.call;
     } catch (const StatusError&) {
       // The call will now be checked in full, which finds the same error and reports it properly.
     }

@@ -45,6 +45,8 @@ struct Heap final : ForkWatcher {
   /// Held while a large allocation's pages go back to the system, which takes too long to do under
   /// `mutex`, which every call needs. It keeps pages from vanishing while a fork counts them.
   std::mutex release_mutex;
+  /// Set before the first segment is handed out, so that calls on private memory need no lock.
+  std::atomic<bool> was_used = false;
   /// Guards the rest, and the segments.
   std::mutex mutex;
 
@@ -229,6 +231,7 @@ std::shared_ptr<Allocation> reserve(std::size_t bytes) {
   if (!segment) {
     const std::size_t size = std::max({needed, kSmallestSegment, heap_bytes / 4});
     segment = std::make_shared<Segment>(++heap().last_id, round_up(size, page_size()));
+    heap().was_used = true;
     heap().segments.emplace(segment->data(), Heap::Entry{segment.get(), segment});
     offset = segment->allocate_range(needed, alignment_for(bytes));
   }
@@ -259,6 +262,7 @@ void deallocate(void* memory) {
 
 std::shared_ptr<Allocation> find_allocation(const void* buffer, std::size_t bytes,
                                             const char* role) {
+  if (!heap().was_used) return nullptr;
   const auto* address = static_cast<const std::byte*>(buffer);
   const std::lock_guard lock(heap().mutex);
   const auto* containing = at_or_below(heap().segments, address);
