@@ -123,7 +123,8 @@ void StuckWarning::on_surveyed(const shm::JobStatus& status, bool has_objection)
   next_survey_ = last_survey_ + waited;
   const std::string text = format_root_cause(job_.info(), index, *cause);
   log::warn(text.substr(0, text.find('\n')));
-  find_waiting(*speaker)->reply(shm::Warning{{speaker->call, cause->waited}, text}, {});
+  const shm::CallInfo& call = speaker->call;
+  find_waiting(*speaker)->reply(shm::Warning{{call, cause->waited}, text}, {});
   recorder_.on_stuck();
 }
 

@@ -34,7 +34,7 @@ class StuckWarning {
   void on_surveyed(const shm::JobStatus& status, bool has_objection);
   std::optional<LocalWait> choose_speaker(const diagnosis::RootCause& cause) const;
   /// Null unless the rank is here, and still waits in that call.
-  Member* find_waiting(const LocalWait& wait) const;
+  Member* find_waiting(const LocalWait& wanted) const;
   Duration limit() const;
 
   LocalJob& job_;

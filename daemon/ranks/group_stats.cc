@@ -170,7 +170,7 @@ std::vector<TraceEntry> GroupStats::trace(std::size_t most) const {
 }
 
 shm::GroupPart GroupStats::part(shm::NodeView view, Time now) const {
-  shm::GroupPart part{status_, std::move(view)};
+  shm::GroupPart part{static_cast<const shm::GroupSummary&>(status_), std::move(view)};
   part.age = (now - changed_).count();
   return part;
 }
@@ -196,8 +196,8 @@ void GroupStats::add_trace(shm::GroupPart& part, std::size_t most) const {
   for (const shm::RankStatus& rank : part.view.ranks) {
     for (const shm::Wait& wait : rank.waits) {
       if (!is_p2p(wait.op) || wait.since_failure) continue;
-      TraceEntry& entry =
-          part.trace.emplace_back(TraceEntry{wait, now - wait.age, wait.age, {}, HUDDLE_PENDING});
+      TraceEntry& entry = part.trace.emplace_back(TraceEntry{
+          static_cast<const shm::CallInfo&>(wait), now - wait.age, wait.age, {}, HUDDLE_PENDING});
       entry.rank = static_cast<std::int32_t>(rank.rank);
       entry.cost = wait.age;
     }

@@ -84,7 +84,9 @@ class DiagnosisTest : public testing::TestWithParam<Placement> {
 
   /// A rank calls this, so that `printed` has what it prints.
   void capture_errors() const {
-    dup2(open((folder_ / "errors").c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600), STDERR_FILENO);
+    const Descriptor file(open((folder_ / "errors").c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600),
+                          "cannot open a file");
+    dup2(file.get(), STDERR_FILENO);
   }
   std::string printed() const { return read_file(folder_ / "errors"); }
   std::string records_folder() const { return folder_ / "huddle/jobs"; }

@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "base/environment.h"
 #include "tests/diagnosis/fixture.h"
 #include "tests/harness/skip.h"
 
@@ -168,7 +169,7 @@ TEST_F(Report, OfAServiceGoesToTheJobsUserAndToNoOther) {
   Job(
       nodes, {0},
       [&](Self& self) {
-        chmod(std::getenv("HUDDLE_STORE") + std::strlen("file://"), 0777);
+        chmod(environment_variable("HUDDLE_STORE").substr(std::strlen("file://")).c_str(), 0777);
         become(kOtherUser);
         ASSERT_OK(huddle_join(nullptr, &self.group));
         EXPECT_OK(huddle_abort(self.group));

@@ -48,7 +48,11 @@ shm::GroupPart some_part(FuzzedDataProvider& input, const shm::JobNode& node) {
                                        likely<std::uint64_t>(input, 9)},
                                       9,
                                       some_time(input)}};
-  part.trace = {{some_call(input), some_time(input), some_time(input), {some_time(input)}}};
+  const shm::AgedCallInfo call = some_call(input);
+  part.trace = {{static_cast<const shm::CallInfo&>(call),
+                 some_time(input),
+                 some_time(input),
+                 {some_time(input)}}};
   part.arrivals = {some_time(input)};
   return part;
 }

@@ -120,7 +120,10 @@ def test_any_description_of_a_group_joins_as_on_gloo(run, label):
 
 
 def test_a_job_whose_metrics_port_is_taken_runs_and_takes_it_once_it_is_free(outside):
-    script = "import huddle; group = huddle.join(0, 1, store='file://' + input()); print('joined', flush=True); input()"
+    script = (
+        "import huddle; group = huddle.join(0, 1, store='file://' + input()); "
+        "print('joined', flush=True); input()"
+    )
     with socket.create_server(("127.0.0.1", 0)) as holder:
         address = f"127.0.0.1:{holder.getsockname()[1]}"
         outside["env"]["HUDDLE_METRICS"] = address
