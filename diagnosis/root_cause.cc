@@ -133,9 +133,9 @@ class Search {
       if (other.size() < best.size()) best = std::move(other);
     }
     // A cycle with a receive in it most often comes from a send that was skipped.
-    std::ranges::rotate(best, std::ranges::min_element(best, {}, [](const Step& it) {
-                          return std::pair(!is_receive(*it.edge), it.edge->rank);
-                        }));
+    const auto first = std::ranges::min_element(
+        best, {}, [](const Step& it) { return std::pair(!is_receive(*it.edge), it.edge->rank); });
+    std::rotate(best.begin(), first, best.end());
     return best;
   }
 

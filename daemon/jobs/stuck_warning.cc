@@ -137,7 +137,7 @@ std::optional<StuckWarning::LocalWait> StuckWarning::choose_speaker(
   for (const auto& victim : cause.victims) candidates.push_back({victim.rank, victim.call});
   for (const auto& culprit : cause.culprits) candidates.push_back({culprit.waiter, culprit.call});
   // A receive may go on idling after the job has moved on.
-  std::ranges::stable_partition(candidates, [&](const LocalWait& it) {
+  std::stable_partition(candidates.begin(), candidates.end(), [&](const LocalWait& it) {
     return it.call.op != shm::Op::kReceive || (speaker_ && it.rank == speaker_->rank);
   });
   for (const LocalWait& candidate : candidates) {
