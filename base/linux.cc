@@ -1,5 +1,6 @@
 #include "base/linux.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -27,6 +28,8 @@ static_assert(kSignalNames.size() == SIGSYS);
 }  // namespace
 
 int open_pidfd(pid_t pid) { return static_cast<int>(syscall(kPidfdOpen, pid, 0)); }
+
+pid_t thread_id() { return static_cast<pid_t>(syscall(SYS_gettid)); }
 
 void close_from(int lowest) {
   if (syscall(kCloseRange, lowest, UINT_MAX, 0) == 0) return;

@@ -14,6 +14,9 @@ inline constexpr int kPopulateWrite = 23;
 /// Returns a pidfd, or -1 with errno set, as it always does before Linux 5.3.
 int open_pidfd(pid_t pid);
 
+/// The kernel's id of this thread. For the main thread, it equals the pid.
+pid_t thread_id();
+
 /// Closes this descriptor and all higher ones.
 void close_from(int lowest);
 

@@ -22,6 +22,7 @@ std::string as_made_by(const Culprit& culprit) {
 
 std::string what_is_missing(const Culprit& culprit) {
   const GroupCall& call = culprit.call;
+  if (call.op == shm::Op::kJoin) return "not joined group " + quote(call.group);
   if (!is_p2p(call.op)) return "not called " + in_its_group(call);
   return fmt::format("not {} rank {} with tag {} in group {}",
                      call.op == shm::Op::kSend ? "received from" : "sent to", culprit.waiter,
@@ -82,7 +83,8 @@ std::string describe_cycle(const JobIndex& index, const std::vector<Culprit>& cy
     const shm::Op op = next.call.op;
     text += fmt::format("{} {} waits in {}, which rank {} has not {}", i == 0 ? ":" : ";",
                         index.describe(next.waiter), in_its_group(next.call), next.rank,
-                        !is_p2p(op)            ? "called"
+                        op == shm::Op::kJoin   ? "joined"
+                        : !is_p2p(op)          ? "called"
                         : op == shm::Op::kSend ? "received"
                                                : "sent");
   }
@@ -116,6 +118,14 @@ void add_victims(const std::vector<RootCause::Victim>& victims, std::vector<std:
 Explanation::Explanation(const JobIndex& index, const RootCause& cause) {
   if (cause.is_cycle) {
     summary = describe_cycle(index, cause.culprits);
+    if (const Culprit& first = cause.culprits.front(); cause.is_first_in_background) {
+      details.push_back(
+          fmt::format("rank {} waits only on another thread or for a callback, so its program may "
+                      "be held up by something else",
+                      first.rank));
+      if (std::string line = describe_process(index, first); !line.empty())
+        details.push_back(std::move(line));
+    }
     add_victims(cause.victims, details);
     return;
   }
@@ -144,7 +154,6 @@ Explanation::Explanation(const JobIndex& index, const RootCause& cause) {
 
 std::string_view state_of(const shm::JobRank& process) {
   if (process.is_gone) return "gone";
-  if (process.is_joining && process.state != ProcessState::kStopped) return "joining another group";
   switch (process.state) {
     case ProcessState::kAsleep:
       return "asleep";

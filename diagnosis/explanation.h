@@ -21,8 +21,8 @@ struct Explanation {
   std::vector<std::string> details;
 };
 
-/// What a rank's process is doing: "asleep", "computing", "in disk wait", "stopped", "joining
-/// another group", "gone" or "unknown".
+/// What a rank's process is doing: "asleep", "computing", "in disk wait", "stopped", "gone" or
+/// "unknown".
 std::string_view state_of(const shm::JobRank& process);
 
 /// The job's first line, and the details indented below it, with no final newline.

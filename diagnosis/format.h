@@ -58,6 +58,7 @@ inline std::string_view name(shm::GroupSummary::State state) {
 
 /// The same with its group: `allreduce #7 in group "train"`.
 inline std::string format_call(const shm::CallInfo& call, std::string_view group) {
+  if (call.op == shm::Op::kJoin) return "the join of group " + quote(group);
   return fmt::format("{} in group {}", format_call(call), quote(group));
 }
 

@@ -15,6 +15,7 @@ JobIndex::JobIndex(const shm::JobStatus& job) {
   for (const shm::JobNode& node : job.nodes) {
     for (const shm::GroupPart& part : node.groups) {
       Group& group = groups.try_emplace(part.id, Group{&part}).first->second;
+      group.parts.push_back(&part);
       for (const shm::RankStatus& status : part.view.ranks) {
         const auto found = ranks.find(part.global_rank(status.rank));
         if (found == ranks.end() || found->second.node != &node) continue;

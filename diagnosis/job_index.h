@@ -20,6 +20,7 @@ struct GroupCall : shm::AgedCallInfo {
 struct JobIndex {
   struct Group {
     const shm::GroupSummary* summary = nullptr;
+    std::vector<const shm::GroupPart*> parts;
     /// By global rank, for the ranks whose nodes have told of the group.
     std::map<std::int32_t, const shm::RankStatus*> ranks;
   };

@@ -28,12 +28,15 @@ class Search {
 
   /// `starts` has the oldest first.
   RootCause run(const std::vector<const Edge*>& starts) const {
-    RootCause cause{.waited = starts.front()->age};
-    const std::vector<Step> reached = reach({starts.front()});
-    std::vector<Step> steps = roots_among(reached);
-    cause.is_cycle = steps.empty();
-    if (cause.is_cycle) steps = shortest_cycle(reached.front().blocker.rank);
-    if (is_receive(*starts.front())) judge_receives(steps, cause);
+    // A receive that idles must not hide one that is stuck.
+    constexpr std::size_t kMaxReceivesTried = 64;
+    RootCause cause;
+    std::vector<Step> steps;
+    std::tie(cause, steps) = trace(*starts.front());
+    for (std::size_t i = 1; cause.is_idle && i < std::min(starts.size(), kMaxReceivesTried); ++i) {
+      auto other = trace(*starts[i]);
+      if (!other.first.is_idle) std::tie(cause, steps) = std::move(other);
+    }
 
     // Ranks that hold up only the job's other waits come after those of the oldest.
     if (!cause.is_cycle) {
@@ -50,6 +53,28 @@ class Search {
   }
 
  private:
+  /// The cause of one wait, without its culprits and victims, and the steps to those culprits.
+  std::pair<RootCause, std::vector<Step>> trace(const Edge& start) const {
+    RootCause cause{.waited = start.age};
+    const std::vector<Step> reached = reach({&start});
+    std::vector<Step> steps = roots_among(reached);
+    cause.is_cycle = steps.empty();
+    if (cause.is_cycle) {
+      steps = shortest_cycle(reached.front().blocker.rank);
+      cause.is_first_in_background =
+          is_in_background(steps.front()) &&
+          !std::ranges::all_of(steps, [&](const Step& it) { return is_in_background(it); });
+    }
+    if (is_receive(start)) judge_receives(steps, cause);
+    return {std::move(cause), std::move(steps)};
+  }
+
+  /// Whether the rank that a step of a cycle leads to waits only in the background.
+  bool is_in_background(const Step& step) const {
+    const Edge& onward = graph_.waits().at(step.blocker.rank).front();
+    return onward.waiter != shm::Waiter::kForeground && !onward.has_failed;
+  }
+
   /// Every step that can be reached from these waits, breadth first.
   std::vector<Step> reach(std::vector<const Edge*> queue) const {
     std::vector<Step> steps;
@@ -132,9 +157,11 @@ class Search {
       std::vector<Step> other = cycle_through(best[i].blocker.rank);
       if (other.size() < best.size()) best = std::move(other);
     }
-    // A cycle with a receive in it most often comes from a send that was skipped.
-    const auto first = std::ranges::min_element(
-        best, {}, [](const Step& it) { return std::pair(!is_receive(*it.edge), it.edge->rank); });
+    // A rank whose program is not waiting could end the cycle. Failing that, a cycle with a receive
+    // in it most often comes from a send that was skipped.
+    const auto first = std::ranges::min_element(best, {}, [&](const Step& it) {
+      return std::tuple(!is_in_background(it), !is_receive(*it.edge), it.edge->rank);
+    });
     std::rotate(best.begin(), first, best.end());
     return best;
   }

@@ -33,6 +33,9 @@ struct RootCause {
   /// Only receives wait, and for ranks that may just have nothing to send yet.
   bool is_idle = false;
   bool is_cycle = false;
+  /// The cycle's first culprit waits only in the background, and some other rank does not. So that
+  /// rank's program may yet make the call that ends the cycle.
+  bool is_first_in_background = false;
   /// The main one comes first. In a cycle, each holds up the one before it.
   std::vector<Culprit> culprits;
   /// The ranks that wait because of the culprits, the nearest to those first.

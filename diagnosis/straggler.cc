@@ -41,6 +41,18 @@ double share_waited_elsewhere(const JobIndex::Rank& rank, const shm::GroupPart& 
   return share;
 }
 
+/// What the group's straggler has cost it. Its lateness costs only as much as some other rank has
+/// slept, if they have overlapped their calls with other work.
+double cost_to(const JobIndex::Group& group, const shm::Straggler& late) {
+  double held_up = 0;
+  for (const shm::GroupPart* part : group.parts) {
+    held_up = std::max(held_up, seconds(part->recent_waits.held_up));
+  }
+  // A rank reports a sleep only once it has woken, so the last call's is missing.
+  const auto calls = static_cast<double>(late.calls);
+  return std::min(seconds(late.cost), held_up * calls / std::max(calls - 1, 1.0));
+}
+
 }  // namespace
 
 std::vector<JobStraggler> find_stragglers(const JobIndex& index) {
@@ -53,10 +65,11 @@ std::vector<JobStraggler> find_stragglers(const JobIndex& index) {
       if (!late || late->rank != place.status->rank || late->calls == 0 || waits.span <= 0)
         continue;
       const double span = std::min(span_of(waits, rank), 1e9);
-      const double cost =
-          std::min(seconds(late->cost), span) - span * share_waited_elsewhere(rank, *place.part);
+      const double cost = std::min(cost_to(*place.group, *late), span) -
+                          span * share_waited_elsewhere(rank, *place.part);
       // What is left of a victim's lateness is only the error of that subtraction.
-      if (cost < seconds(late->cost) / 4 || !is_real_time(cost, cost / span, late->calls)) continue;
+      if (cost < cost_to(*place.group, *late) / 4 || !is_real_time(cost, cost / span, late->calls))
+        continue;
       found.push_back(
           {number, place.part, *late, std::llround(cost * 1e9), std::llround(span * 1e9)});
     }

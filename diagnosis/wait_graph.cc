@@ -7,6 +7,7 @@
 namespace huddle::diagnosis {
 namespace {
 
+using Presence = shm::JobNode::Presence;
 using shm::Op;
 using shm::Wait;
 using shm::Waiter;
@@ -17,6 +18,8 @@ constexpr std::size_t kMaxSenders = 32;
 /// These two are far beyond any real job. They bound what a node's false answer can cost.
 constexpr std::int64_t kLongestWait = INT64_MAX / 16;
 constexpr std::size_t kMaxBlockersTried = std::size_t{64} * shm::kMaxRanks;
+
+constexpr std::int64_t kTimeToExit = 2'000'000'000;
 
 struct Candidate {
   const JobIndex::Place* place;
@@ -35,7 +38,9 @@ std::vector<Candidate> blocking_waits(const JobIndex::Rank& rank) {
         const bool is_last = wait.op == Op::kReceive
                                  ? wait.age / 2 + *wait.since_failure / 2 <= quiet / 2
                                  : *wait.since_failure <= quiet;
-        if (is_last) failed.push_back({&place, &wait});
+        // A rank that lingers long after its error has become a cause of its own.
+        const bool is_recent = *wait.since_failure <= std::max(kTimeToExit, wait.age / 10);
+        if (is_last && (is_recent || rank.process->is_gone)) failed.push_back({&place, &wait});
       } else if (place.status->waiter != Waiter::kNone && !place.status->is_gone) {
         pending.push_back({&place, &wait});
         strongest = std::max(strongest, place.status->waiter);
@@ -73,6 +78,9 @@ WaitGraph::WaitGraph(const JobIndex& index) : index_(index) {
 }
 
 void WaitGraph::add_waits_of(std::int32_t number, const JobIndex::Rank& rank) {
+  if (rank.process->join && rank.process->state != ProcessState::kStopped) {
+    return add_join(number, *rank.process->join);
+  }
   std::vector<Edge> edges;
   for (const auto& [place, wait] : blocking_waits(rank)) {
     if (blockers_tried_ > kMaxBlockersTried) break;
@@ -91,6 +99,20 @@ void WaitGraph::add_waits_of(std::int32_t number, const JobIndex::Rank& rank) {
   }
   std::ranges::stable_sort(edges, std::greater(), &Edge::age);
   if (!edges.empty()) waits_[number] = std::move(edges);
+}
+
+void WaitGraph::add_join(std::int32_t waiter, const shm::JoinWait& join) {
+  const std::int64_t age = std::clamp<std::int64_t>(join.age, 0, kLongestWait);
+  Call& call = other_calls_.emplace_back(Call{{{{shm::Op::kJoin}, age}, join.group}});
+  for (const std::int32_t rank : join.absent) {
+    const JobIndex::Rank* found = index_.find(rank);
+    if (found == nullptr) continue;
+    const Presence presence = found->node->presence;
+    call.blockers.push_back({rank, presence == Presence::kSilent   ? Fault::kSilentNode
+                                   : presence == Presence::kAbsent ? Fault::kGone
+                                                                   : Fault::kAbsent});
+  }
+  if (!call.blockers.empty()) waits_[waiter] = {{waiter, &call, age, Waiter::kForeground}};
 }
 
 WaitGraph::Call& WaitGraph::collective(std::int32_t waiter, const JobIndex::Place& place,
@@ -125,7 +147,7 @@ WaitGraph::Call& WaitGraph::collective(std::int32_t waiter, const JobIndex::Plac
 WaitGraph::Call& WaitGraph::transfer(std::int32_t waiter, const JobIndex::Place& place,
                                      const Wait& wait) {
   const JobIndex::Group& group = *place.group;
-  Call& call = transfers_.emplace_back();
+  Call& call = other_calls_.emplace_back();
   call.info = {
       {with_global_peer<shm::CallInfo>(wait, *place.part), 0}, place.part->name, place.part->id};
   const std::int32_t peer = call.info.peer;
@@ -156,7 +178,7 @@ WaitGraph::Call& WaitGraph::transfer(std::int32_t waiter, const JobIndex::Place&
 
 WaitGraph::Blocker WaitGraph::absent(std::int32_t rank, const JobIndex::Group& group) const {
   const JobIndex::Rank* found = index_.find(rank);
-  if (found == nullptr || found->node->presence == shm::JobNode::Presence::kSilent) {
+  if (found == nullptr || found->node->presence == Presence::kSilent) {
     return {rank, Fault::kSilentNode};
   }
   return {rank, group.ranks.contains(rank) ? Fault::kAbsent : Fault::kGone};

@@ -61,6 +61,7 @@ class WaitGraph {
 
  private:
   void add_waits_of(std::int32_t number, const JobIndex::Rank& rank);
+  void add_join(std::int32_t waiter, const shm::JoinWait& join);
   Call& collective(std::int32_t waiter, const JobIndex::Place& place, const shm::Wait& wait);
   Call& transfer(std::int32_t waiter, const JobIndex::Place& place, const shm::Wait& wait);
   Blocker absent(std::int32_t rank, const JobIndex::Group& group) const;
@@ -68,7 +69,7 @@ class WaitGraph {
 
   const JobIndex& index_;
   std::map<std::pair<const JobIndex::Group*, std::uint64_t>, Call> collectives_;
-  std::deque<Call> transfers_;
+  std::deque<Call> other_calls_;
   std::map<std::int32_t, std::vector<Edge>> waits_;
   std::size_t blockers_tried_ = 0;
 };

@@ -20,6 +20,7 @@ using State = GroupStatus::State;
 constexpr std::size_t kMaxRanksShown = 16;
 constexpr std::size_t kMaxListed = 4;
 constexpr std::size_t kMaxPastGroups = 5;
+constexpr std::size_t kMaxGroupsOfJob = 12;
 
 class Page {
  public:
@@ -274,15 +275,20 @@ std::string status_as_text(std::span<const DaemonReport> reports) {
   const std::size_t hidden = groups.size() - std::min(groups.size(), live + kMaxPastGroups);
   groups.resize(groups.size() - hidden);
   for (const auto& job : list_jobs(reports)) {
-    if (std::ranges::none_of(groups, [&](const GroupStatus* it) { return job->has(*it); }))
-      continue;
+    std::vector<const GroupStatus*> own = groups;
+    std::erase_if(own, [&](const GroupStatus* it) { return !job->has(*it); });
+    if (own.empty()) continue;
+    if (own.size() > kMaxGroupsOfJob) {
+      std::stable_partition(own.begin(), own.end(), [](const GroupStatus* it) {
+        return !it->cause.empty() || std::ranges::any_of(it->views, &shm::NodeView::pending);
+      });
+    }
     page.line("");
     write_job(page, *job);
-    for (const GroupStatus* group : groups) {
-      if (!job->has(*group)) continue;
+    page.list_first(own, kMaxGroupsOfJob, "group", [&](const GroupStatus* group) {
       page.line("");
       GroupPage(page, *group, *job).write();
-    }
+    });
   }
   if (hidden != 0) page.line("  and {}", counted(hidden, "more past group"));
   return page.text;

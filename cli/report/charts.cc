@@ -17,7 +17,7 @@ using Span = RankCalls::Span;
 // In the SVG's own units. A row has a label, then the plot, then a remark.
 constexpr double kWidth = 1100;
 constexpr double kPlotLeft = 150;
-constexpr double kPlotRight = 720;
+constexpr double kPlotRight = 660;
 constexpr double kRemarkLeft = kPlotRight + 14;
 constexpr double kRowHeight = 22;
 constexpr double kAxisHeight = 24;

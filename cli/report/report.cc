@@ -91,8 +91,7 @@ Record find_job(const std::string& socket, const ReportSettings& settings) {
                             running.size()));
   }
   if (!running.empty()) {
-    Record record = diagnosis::make_record(running.front()->job, std::nullopt);
-    record.error = running.front()->error;
+    Record record = diagnosis::make_record(running.front()->job, /*has_failed=*/false);
     record.was_stuck = running.front()->is_stuck;
     record.state = record.was_stuck ? "stuck" : "running";
     return record;

@@ -147,6 +147,7 @@ void Client::count_setup_request() {
 
 void Client::claim_for_a_group() {
   as_joiner_.reset();
+  pending_join_.reset();
   if (std::exchange(claimed_, true)) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT, "a connection serves only one group");
   }
@@ -166,8 +167,7 @@ void Client::on(const shm::Hello& hello) {
                              " (protocol ", shm::kClientProtocol, ")"));
   }
   count_setup_request();
-  if (!std::exchange(greeted_, true))
-    as_joiner_ = groups_.jobs().joiners().add(pid_, account_.user());
+  if (!std::exchange(greeted_, true)) as_joiner_ = inspector_.joiners.add(pid_, account_.user());
   reply(welcome(cluster_.info()));
 }
 
@@ -206,6 +206,15 @@ void Client::on(const shm::FindRank& wanted) {
     if (const auto pid = group->find_rank(wanted, account_.user())) answer.pids.push_back(*pid);
   }
   reply(answer);
+}
+
+void Client::on(const shm::WaitingToJoin& wait) {
+  if (claimed_ || wait.wait.absent.size() > shm::JoinWait::kMaxAbsent) return;
+  if (pending_join_) return pending_join_->update(wait.wait);
+  std::shared_ptr<Job> job = groups_.jobs().find(account_.user(), wait.job);
+  if (job && job->local.is_here(wait.global_rank)) {
+    pending_join_.emplace(std::move(job), static_cast<Member&>(*this), wait);
+  }
 }
 
 void Client::on(const shm::FindRecord& wanted) {
@@ -253,6 +262,7 @@ void Client::on(const shm::AddSegment& add) {
 }
 
 void Client::on(const shm::Leave& leave) {
+  if (pending_join_ && leave.cause) pending_join_->fail(*leave.cause);
   left_ = leave;
   close();
 }

@@ -11,6 +11,7 @@
 #include "daemon/cluster/cluster.h"
 #include "daemon/cuda/imports.h"
 #include "daemon/groups/groups.h"
+#include "daemon/jobs/pending_join.h"
 #include "daemon/status/inspector.h"
 
 namespace huddle::daemon {
@@ -56,6 +57,7 @@ class Client final : private Member {
   void on(const shm::CannotShrink& notice);
   void on(const shm::FindRank& wanted);
   void on(const shm::FindRecord& wanted);
+  void on(const shm::WaitingToJoin& wait);
 
   void reply(const shm::Reply& message) { reply(message, {}); }
   void on_end_of_stream();
@@ -100,6 +102,7 @@ class Client final : private Member {
   std::unordered_map<std::uint64_t, Segment> segments_;
   cuda::Imports imports_;
   Joiners::Entry as_joiner_;
+  std::optional<PendingJoin> pending_join_;
   std::optional<Inspector::StatusQuery> status_query_;
 };
 

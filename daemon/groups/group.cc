@@ -178,11 +178,7 @@ bool Group::poll(Time now) {
   guarded([&] { worked = session_->advance(now, failure_.call_limit()); });
   has_sent_since_poll_ = false;
   failure_.apply();
-  // A rank that leaves is no failure of the job's, unless a call fails for lack of it.
-  if (const StatusError* cause = failure_.collectives_error();
-      cause != nullptr && (session_->has_failed_a_collective() || stats_->has_failed_p2p_wait())) {
-    report_failure(*cause);
-  }
+  if (failure_.collectives_error() != nullptr || has_ended()) report_failed_calls();
   if (draining_since_ != kNever && stage_ == Stage::kRunning &&
       !session_->has_calls_from(draining_since_)) {
     stop();
@@ -394,16 +390,32 @@ void Group::drain() {
   poll(draining_since_);
 }
 
-void Group::report_failure(const StatusError& cause) {
-  if (std::exchange(has_reported_failure_, true)) return;
+// A rank that leaves is no failure of the job's, unless a call fails for lack of it.
+void Group::report_failed_calls() {
+  const StatusError* cause = failure_.group_error();
+  if (cause == nullptr) cause = failure_.collectives_error();
+  std::vector<std::int32_t> victims;
+  for (std::size_t local_rank = 0; local_rank < has_reported_call_.size(); ++local_rank) {
+    const Rank rank = membership_.own_ranks()[local_rank];
+    if (cause == nullptr || has_reported_call_[local_rank] || member(local_rank) == nullptr ||
+        rank == Rank{cause->culprit} || !session_->has_failed_a_call_of(local_rank)) {
+      continue;
+    }
+    has_reported_call_[local_rank] = true;
+    victims.push_back(roster_.global_rank(rank));
+  }
+  if (!victims.empty()) report_failure(*cause, victims);
+}
+
+void Group::report_failure(const StatusError& cause, const std::vector<std::int32_t>& victims) {
   StatusError error = roster_.explain(cause, "group " + quote(roster_.name));
   const Rank culprit{cause.culprit};
   error.culprit = index(culprit) < roster_.ranks.size() ? roster_.global_rank(culprit) : kNobody;
-  job_->recorder.on_failure(std::move(error), stats_->created());
+  job_->recorder.on_failure(error, victims, stats_->created());
 }
 
 void Group::end_in_failure(const StatusError& cause) {
-  report_failure(cause);
+  report_failure(cause, {});
   Ended ended{completed(), cause, has_started_, std::nullopt, shrink_.excluded_nodes()};
   if (failure_.collectives_error() != nullptr && session_ && session_->collectives_failed()) {
     ended.collectives_error = *failure_.collectives_error();

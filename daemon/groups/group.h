@@ -81,9 +81,10 @@ class Group final : private GroupListener,
   bool poll(Time now);
   /// Whether its ranks can make calls without ringing the doorbell.
   bool has_lane() const { return stage_ == Stage::kRunning && session_->has_lane(); }
-  /// Records the calls that they have made that way.
+  /// Records the calls that they have made that way, and those that have just failed.
   void catch_up(Time now) override {
-    if (has_lane() && poll(now)) owner_.wake(*this);
+    if ((has_lane() || failure_.collectives_error() != nullptr || has_ended()) && poll(now))
+      owner_.wake(*this);
   }
   /// Asks the ranks to ring the doorbell from now on. Returns false if there is work after all.
   bool try_to_sleep(Time now);
@@ -145,7 +146,8 @@ class Group final : private GroupListener,
   void announce_leaving(Rank rank, const StatusError& cause);
   void on_left(Node from, const Left& left);
   void on_ended(Node from, const Ended& ended);
-  void report_failure(const StatusError& cause);
+  void report_failed_calls();
+  void report_failure(const StatusError& cause, const std::vector<std::int32_t>& victims);
   void end();
 
   const Services& services_;
@@ -174,7 +176,8 @@ class Group final : private GroupListener,
   Timeouts::Milliseconds peer_timeout_ = services_.timeouts.peer;
   Stage stage_ = Stage::kJoining;
   bool has_started_ = false;
-  bool has_reported_failure_ = false;
+  /// By local rank: whether the job knows that one of its calls has failed.
+  std::vector<bool> has_reported_call_ = std::vector<bool>(membership_.own_ranks().size());
   /// The transport has released a payload.
   bool has_sent_since_poll_ = false;
   Time draining_since_ = kNever;

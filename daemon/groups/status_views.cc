@@ -51,7 +51,7 @@ shm::Waiter StatusViews::waiter(const shm::ControlSegment& segment, std::size_t 
   const Duration allowed = (is_in_wait ? 4 : 1) * shm::kLongestHeartbeatInterval;
   if (suspension_.stillness_of(local_rank, pulse, now) > allowed) return shm::Waiter::kNone;
   const std::uint32_t threads = queue.waiting_threads.load();
-  if ((threads & shm::kJoiningThread) != 0) return shm::Waiter::kForeground;
+  if ((threads & shm::kProgramThread) != 0) return shm::Waiter::kForeground;
   return threads != 0 || !is_in_wait ? shm::Waiter::kBackground : shm::Waiter::kNone;
 }
 

@@ -11,8 +11,7 @@ constexpr std::chrono::seconds kLinger{3};
 
 Jobs::Jobs(const Token& self, EventLoop& loop, Network& network, const GroupHistory& history,
            RecordWriter* records)
-    : services_{self, loop, network, history, joiners_, records},
-      forget_(loop, [this] { forget_old(); }) {
+    : services_{self, loop, network, history, records}, forget_(loop, [this] { forget_old(); }) {
   network.set_job_listener(
       [this](const Token& from, const ForJob& message) { on_message(from, message); });
 }
@@ -27,12 +26,12 @@ std::shared_ptr<Job> Jobs::job_for(const shm::JobInfo& info, uid_t user) {
 
 void Jobs::add(Job& job, JobGroup& group) {
   job.local.add(group);
-  job.warning.on_groups_changed();
+  job.warning.on_waits_changed();
 }
 
 void Jobs::remove(const std::shared_ptr<Job>& job, JobGroup& group) {
   job->local.remove(group);
-  job->warning.on_groups_changed();
+  job->warning.on_waits_changed();
   if (!job->local.groups().empty()) return;
   lingering_.emplace_back(Clock::now() + kLinger, job);
   forget_.set(lingering_.front().first);

@@ -26,13 +26,11 @@ class Jobs {
   /// Null if there is no such job.
   std::shared_ptr<Job> find(uid_t user, std::uint64_t id) const;
   bool is_recording() const;
-  Joiners& joiners() { return joiners_; }
 
  private:
   void on_message(const Token& from, const ForJob& message);
   void forget_old();
 
-  Joiners joiners_;
   const JobServices services_;
   std::map<std::pair<uid_t, std::uint64_t>, std::weak_ptr<Job>> jobs_;
   /// The jobs that have lost their last group, and until when each is kept.

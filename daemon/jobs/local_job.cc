@@ -71,6 +71,34 @@ void LocalJob::catch_up() {
   for (JobGroup* group : std::vector(groups_)) group->catch_up(now);
 }
 
+void LocalJob::set_join(Member& member, std::int32_t rank, shm::JoinWait wait) {
+  const Time now = Clock::now();
+  const Duration age = std::clamp(Duration(wait.age), Duration(), now - created_);
+  wait.group = plain(wait.group.substr(0, shm::kMaxNameBytes));
+  joins_.try_emplace(&member, Join{rank, now - age}).first->second.wait = std::move(wait);
+}
+
+// A rank's death fails all of its groups alike, and one entry stands for them all.
+void LocalJob::add_failure(const StatusError& error, const std::vector<std::int32_t>& victims,
+                           Time since) {
+  constexpr std::size_t kMaxFailures = 64;
+  auto known = std::ranges::find_if(failures_, [&](const Failure& it) {
+    return it.error.status == error.status && it.error.culprit == error.culprit && it.when >= since;
+  });
+  const Time now = Clock::now();
+  if (known == failures_.end()) {
+    if (failures_.size() == kMaxFailures) {
+      // The first failure of many is the one that matters.
+      if (failures_.front().when >= since) return;
+      failures_.erase(failures_.begin());
+    }
+    known = failures_.insert(failures_.end(), {error, now});
+  }
+  // The error that a call has got names a group that was in use.
+  if (known->victims.empty() && !victims.empty()) known->error = error;
+  known->victims.insert(victims.begin(), victims.end());
+}
+
 bool LocalJob::is_at(const Token& node, std::uint32_t user) const {
   const auto found = nodes_.find(node);
   return found != nodes_.end() && found->second.user == user;
@@ -115,6 +143,16 @@ shm::JobStatus LocalJob::status(Purpose purpose) const {
   }
   add_groups(own, purpose, now);
   add_processes(own);
+  for (const auto& [member, join] : joins_) {
+    const auto rank = std::ranges::find(own.ranks, join.rank, &shm::JobRank::rank);
+    if (rank == own.ranks.end()) continue;
+    rank->join = join.wait;
+    rank->join->age = (now - join.since).count();
+  }
+  for (const Failure& it : failures_) {
+    own.failures.push_back(
+        {it.error, (now - it.when).count(), {it.victims.begin(), it.victims.end()}});
+  }
   return status;
 }
 
@@ -174,7 +212,6 @@ void LocalJob::add_processes(shm::JobNode& own) const {
     rank.is_gone = found == attached.end();
     if (rank.is_gone || found->second.is_busy || found->second.pid == 0) continue;
     const Process& process = found->second;
-    rank.is_joining = services_.joiners.has(process.pid);
     const bool reads_threads = !process.is_waiting && with_threads++ < kMaxRanksWithThreads;
     rank.state = process_state(process.pid, reads_threads ? kMaxThreadsPerRank : 0);
   }

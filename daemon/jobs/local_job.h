@@ -1,10 +1,10 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "daemon/cluster/network.h"
-#include "daemon/jobs/joiners.h"
 #include "daemon/ranks/history.h"
 #include "daemon/ranks/member.h"
 #include "daemon/runtime/event_loop.h"
@@ -19,7 +19,6 @@ struct JobServices {
   EventLoop& loop;
   Network& network;
   const GroupHistory& history;
-  const Joiners& joiners;
   /// Null if the daemon keeps no records.
   RecordWriter* records;
 };
@@ -61,6 +60,20 @@ class LocalJob {
   Time last_joined() const { return last_joined_; }
   void catch_up();
 
+  /// A local rank that is waiting in a join.
+  struct Join {
+    std::int32_t rank = 0;
+    Time since;
+    shm::JoinWait wait;
+  };
+  void set_join(Member& member, std::int32_t rank, shm::JoinWait wait);
+  void remove_join(Member& member) { joins_.erase(&member); }
+  /// By the connection on which each is joining.
+  const std::map<Member*, Join>& joins() const { return joins_; }
+
+  /// See shm::JobFailure. `since` is when the group that has failed came to this node.
+  void add_failure(const StatusError& error, const std::vector<std::int32_t>& victims, Time since);
+
   /// Whether the job runs on that node as that user.
   bool is_at(const Token& node, std::uint32_t user) const;
   bool is_here(std::int32_t global_rank) const {
@@ -89,6 +102,12 @@ class LocalJob {
     std::int32_t pid = 0;
   };
 
+  struct Failure {
+    StatusError error;
+    Time when;
+    std::set<std::int32_t> victims;
+  };
+
   void add_groups(shm::JobNode& own, Purpose purpose, Time now) const;
   void add_processes(shm::JobNode& own) const;
 
@@ -102,6 +121,9 @@ class LocalJob {
   /// These two outlast the groups that have named them. The ranks are by global rank.
   std::map<Token, NodeEntry> nodes_;
   std::map<std::int32_t, RankEntry> ranks_;
+  std::map<Member*, Join> joins_;
+  /// The oldest comes first.
+  std::vector<Failure> failures_;
 };
 
 /// This node's part of a group that has gone.

@@ -10,7 +10,6 @@
 
 #include "daemon/runtime/log.h"
 #include "diagnosis/records/record.h"
-#include "diagnosis/records/record_store.h"
 
 namespace huddle::daemon {
 
@@ -46,16 +45,16 @@ struct RecordWriter::Queue {
 
 RecordWriter::RecordWriter() : queue_(std::make_shared<Queue>()) {}
 
-void RecordWriter::keep(shm::JobStatus job, std::optional<StatusError> error, bool replaces) {
+void RecordWriter::keep(shm::JobStatus job, diagnosis::RecordKind kind) {
   const std::uint32_t user = job.user;
-  add(user, [job = std::move(job), error = std::move(error), replaces] {
-    diagnosis::RecordStore(job.user).keep(job.short_id(),
-                                          to_json(diagnosis::make_record(job, error)), replaces);
+  add(user, [job = std::move(job), kind] {
+    const bool has_failed = kind == diagnosis::RecordKind::kFailed;
+    diagnosis::RecordStore(job.user).keep(diagnosis::make_record(job, has_failed), kind);
   });
 }
 
-void RecordWriter::remove(const shm::JobInfo& job, std::uint32_t user) {
-  add(user, [id = job.short_id(), user] { diagnosis::RecordStore(user).remove(id); });
+void RecordWriter::remove(const shm::JobInfo& job, std::uint32_t user, diagnosis::RecordKind kind) {
+  add(user, [id = job.short_id(), user, kind] { diagnosis::RecordStore(user).remove(id, kind); });
 }
 
 void RecordWriter::add(std::uint32_t user, std::function<void()> work) {
@@ -63,7 +62,7 @@ void RecordWriter::add(std::uint32_t user, std::function<void()> work) {
   std::deque<Queue::Task>& tasks = queue_->tasks;
   // A user's older records would only be pushed out by those that are waiting.
   if (std::cmp_greater(std::ranges::count(tasks, user, &Queue::Task::user),
-                       2 * diagnosis::RecordStore::kMaxRecords)) {
+                       3 * diagnosis::RecordStore::kMaxRecords)) {
     tasks.erase(std::ranges::find(tasks, user, &Queue::Task::user));
   }
   tasks.push_back({user, std::move(work)});

@@ -2,9 +2,9 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 
 #include "base/clock.h"
+#include "diagnosis/records/record_store.h"
 #include "shm/messages/job_status.h"
 
 namespace huddle::daemon {
@@ -16,8 +16,8 @@ class RecordWriter {
   RecordWriter();
 
   /// See diagnosis::make_record and diagnosis::RecordStore::keep.
-  void keep(shm::JobStatus job, std::optional<StatusError> error, bool replaces);
-  void remove(const shm::JobInfo& job, std::uint32_t user);
+  void keep(shm::JobStatus job, diagnosis::RecordKind kind);
+  void remove(const shm::JobInfo& job, std::uint32_t user, diagnosis::RecordKind kind);
   /// Waits until all is written, or until the deadline.
   void flush(Time deadline) const;
 

@@ -19,18 +19,22 @@ struct LocalWaits {
     for (const JobGroup* group : job.groups()) {
       for (const shm::RankStatus& rank : group->own_view(now, /*with_links=*/false).ranks) {
         for (const shm::Wait& wait : rank.waits) {
-          const Duration age(wait.age);
-          if (wait.since_failure) continue;
-          if (age < limit) {
-            oldest_in_time = std::max(oldest_in_time, age);
-          } else if (rank.waiter == shm::Waiter::kNone) {
-            has_unattended = true;
-          } else {
-            youngest_overdue = std::min(youngest_overdue.value_or(age), age);
-            oldest_overdue = std::max(oldest_overdue, age);
-          }
+          if (!wait.since_failure)
+            add(Duration(wait.age), rank.waiter != shm::Waiter::kNone, limit);
         }
       }
+    }
+    for (const auto& [member, join] : job.joins()) add(now - join.since, true, limit);
+  }
+
+  void add(Duration age, bool is_attended, Duration limit) {
+    if (age < limit) {
+      oldest_in_time = std::max(oldest_in_time, age);
+    } else if (!is_attended) {
+      has_unattended = true;
+    } else {
+      youngest_overdue = std::min(youngest_overdue.value_or(age), age);
+      oldest_overdue = std::max(oldest_overdue, age);
     }
   }
 
@@ -40,6 +44,20 @@ struct LocalWaits {
   /// A call is overdue, and its rank may begin to wait for it at any moment.
   bool has_unattended = false;
 };
+
+/// It differs if another rank is to blame, or if the same one has made a call since.
+std::string identity_of(const diagnosis::JobIndex& index, const diagnosis::RootCause& cause) {
+  const std::int32_t culprit = cause.culprits.front().rank;
+  const diagnosis::JobIndex::Rank* rank = index.find(culprit);
+  if (rank == nullptr || !rank->last) return concat(culprit);
+  return concat(culprit, " ", rank->last->group_id, " ", rank->last->op, " ", rank->last->number);
+}
+
+/// Whether the main culprit has made a call so lately that it may just be slow.
+bool is_busy(const diagnosis::JobIndex& index, const diagnosis::RootCause& cause, Duration limit) {
+  const diagnosis::JobIndex::Rank* rank = index.find(cause.culprits.front().rank);
+  return rank != nullptr && rank->last && Duration(rank->last->age) < limit / 2;
+}
 
 }  // namespace
 
@@ -54,10 +72,12 @@ Duration StuckWarning::limit() const {
                     Duration(diagnosis::RootCause::kLeastWait), Duration(24h * 365));
 }
 
-void StuckWarning::on_groups_changed() {
+void StuckWarning::on_waits_changed() {
   end_if_over();
   if (job_.info().warn_after_ms < 0 || job_.groups().empty()) return check_.set(kNever);
-  check_.set(std::min(check_.when(), Clock::now() + limit()));
+  Time oldest = Clock::now();
+  for (const auto& [member, join] : job_.joins()) oldest = std::min(oldest, join.since);
+  check_.set(std::min(check_.when(), oldest + limit()));
 }
 
 void StuckWarning::end_if_over() {
@@ -65,12 +85,13 @@ void StuckWarning::end_if_over() {
   speaker_.reset();
   survey_.reset();
   next_survey_ = Time();
-  recorder_.on_moved_on();
+  recorder_.on_wait_over();
 }
 
 bool StuckWarning::objects_to(const Token& claimant) {
   job_.catch_up();
   end_if_over();
+  has_new_wait_ |= speaker_.has_value();
   if (speaker_ || (survey_ && job_.services().self < claimant)) return true;
   if (survey_) next_survey_ = Time();
   survey_.reset();
@@ -88,11 +109,12 @@ void StuckWarning::check() {
   if (speaker_ || waits.has_unattended) pause = std::min(pause, kLookInterval);
 
   if (waits.youngest_overdue) {
-    const bool is_new = !speaker_ && now - (*waits.youngest_overdue - limit()) > last_survey_;
+    const bool is_new = has_new_wait_ || now - (*waits.youngest_overdue - limit()) > last_survey_;
     const Time due = std::max(is_new ? now : next_survey_, holds_back_until_);
     if (due <= now && !survey_) {
+      has_new_wait_ = false;
       last_survey_ = now;
-      next_survey_ = now + waits.oldest_overdue;
+      next_survey_ = speaker_ && now < repeat_at_ ? repeat_at_ : now + waits.oldest_overdue;
       survey_.emplace(surveys_, SurveyRequest::Purpose::kWarning,
                       [this](const shm::JobStatus& status, bool has_objection) {
                         on_surveyed(status, has_objection);
@@ -116,11 +138,16 @@ void StuckWarning::on_surveyed(const shm::JobStatus& status, bool has_objection)
     next_survey_ = last_survey_ + limit() - waited;
     return;
   }
-  const std::optional<LocalWait> speaker = choose_speaker(*cause);
+  const std::string identity = identity_of(index, *cause);
+  const bool is_repeat = speaker_ && identity == printed_cause_;
+  if (speaker_ && last_survey_ < repeat_at_ && (is_repeat || is_busy(index, *cause, limit())))
+    return;
+  const std::optional<LocalWait> speaker = choose_speaker(*cause, is_repeat);
   if (!speaker) return;
 
   speaker_ = speaker;
-  next_survey_ = last_survey_ + waited;
+  printed_cause_ = identity;
+  next_survey_ = repeat_at_ = last_survey_ + waited;
   const std::string text = format_root_cause(job_.info(), index, *cause);
   log::warn(text.substr(0, text.find('\n')));
   const shm::CallInfo& call = speaker->call;
@@ -131,14 +158,15 @@ void StuckWarning::on_surveyed(const shm::JobStatus& status, bool has_objection)
 // The rank that prints the cause also says when its own wait has ended. So it must be one that
 // waits because of that cause, and the nearer it is to it the better.
 std::optional<StuckWarning::LocalWait> StuckWarning::choose_speaker(
-    const diagnosis::RootCause& cause) const {
+    const diagnosis::RootCause& cause, bool is_repeat) const {
   std::vector<LocalWait> candidates;
-  if (speaker_) candidates.push_back(*speaker_);
+  if (is_repeat) candidates.push_back(*speaker_);
   for (const auto& victim : cause.victims) candidates.push_back({victim.rank, victim.call});
   for (const auto& culprit : cause.culprits) candidates.push_back({culprit.waiter, culprit.call});
-  // A receive may go on idling after the job has moved on.
+  // A receive may go on idling after the job has moved on, and an old wait may have other causes.
   std::stable_partition(candidates.begin(), candidates.end(), [&](const LocalWait& it) {
-    return it.call.op != shm::Op::kReceive || (speaker_ && it.rank == speaker_->rank);
+    const bool has_spoken = speaker_ && it.rank == speaker_->rank;
+    return has_spoken ? is_repeat : it.call.op != shm::Op::kReceive;
   });
   for (const LocalWait& candidate : candidates) {
     if (job_.is_here(candidate.rank) && find_waiting(candidate) != nullptr) return candidate;
@@ -147,6 +175,9 @@ std::optional<StuckWarning::LocalWait> StuckWarning::choose_speaker(
 }
 
 Member* StuckWarning::find_waiting(const LocalWait& wanted) const {
+  for (const auto& [member, join] : job_.joins()) {
+    if (wanted.call.op == shm::Op::kJoin && join.rank == wanted.rank) return member;
+  }
   for (const JobGroup* group : job_.groups()) {
     if (group->stats()->id() != wanted.call.group_id) continue;
     const shm::NodeView view = group->own_view(Clock::now(), /*with_links=*/false);

@@ -18,8 +18,8 @@ class StuckWarning {
  public:
   StuckWarning(LocalJob& job, Surveys& surveys, Recorder& recorder);
 
-  /// Call this when the job has gained or lost a group.
-  void on_groups_changed();
+  /// Call this when the job has gained or lost a group or a join.
+  void on_waits_changed();
   bool objects_to(const Token& claimant);
 
  private:
@@ -32,7 +32,7 @@ class StuckWarning {
   void check();
   void end_if_over();
   void on_surveyed(const shm::JobStatus& status, bool has_objection);
-  std::optional<LocalWait> choose_speaker(const diagnosis::RootCause& cause) const;
+  std::optional<LocalWait> choose_speaker(const diagnosis::RootCause& cause, bool is_repeat) const;
   /// Null unless the rank is here, and still waits in that call.
   Member* find_waiting(const LocalWait& wanted) const;
   Duration limit() const;
@@ -42,6 +42,11 @@ class StuckWarning {
   Recorder& recorder_;
   /// The wait of the rank that has printed the cause, for as long as that lasts.
   std::optional<LocalWait> speaker_;
+  /// The main culprit of that cause, and its last call. A wait that has become overdue since is
+  /// printed at once if it has another cause.
+  std::string printed_cause_;
+  bool has_new_wait_ = false;
+  Time repeat_at_;
   std::optional<Survey> survey_;
   /// The waits that were overdue at the last survey cause no other before `next_survey_`.
   Time last_survey_;

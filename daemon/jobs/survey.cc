@@ -137,6 +137,7 @@ void Survey::add(SurveyAnswer answer) {
 
   has_objection_ |= answer.objects;
   awaited_ -= std::exchange(node.presence, Presence::kAnswered) == Presence::kSilent ? 1 : 0;
+  node.failures = std::move(answer.node.failures);
   node.silent_links = std::move(answer.node.silent_links);
   // A node that no longer has the job lists no ranks.
   for (shm::JobRank& rank : node.ranks) rank.is_gone = true;

@@ -50,7 +50,6 @@ void GroupStats::add(const TraceEntry& entry) {
 void GroupStats::add_p2p(std::size_t local_rank, const TraceEntry& entry, bool was_awaited) {
   add(entry);
   if (entry.status == HUDDLE_OK || !was_awaited) return;
-  has_failed_p2p_wait_ = true;
   note_failed_wait(ranks_[local_rank], {entry, entry.cost},
                    Time(Duration(entry.start + entry.duration)));
 }

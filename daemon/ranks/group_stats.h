@@ -43,8 +43,10 @@ class GroupStats {
   /// When the oldest pending collective was first called.
   Time oldest_pending() const { return pending_.empty() ? kNever : pending_.front().when; }
   bool has_failed() const { return status_.state == shm::GroupStatus::State::kFailed; }
-  /// Whether a send or a receive has failed while its rank waited for it.
-  bool has_failed_p2p_wait() const { return has_failed_p2p_wait_; }
+  /// Whether a call has failed while the rank was waiting for it.
+  bool has_failed_wait(std::size_t local_rank) const {
+    return ranks_[local_rank].failed_at != kNever;
+  }
   std::size_t entries() const { return log_.size(); }
   /// The local ranks, for when they have gone.
   std::vector<shm::JobRank> processes() const;
@@ -111,7 +113,6 @@ class GroupStats {
   Time last_end_;
   std::deque<TimedCall> pending_;
   CallLog log_{ranks_.size()};
-  bool has_failed_p2p_wait_ = false;
 };
 
 }  // namespace huddle::daemon

@@ -119,6 +119,18 @@ GpuFuture LocalRanks::await_stream(std::size_t local_rank, std::uint64_t event) 
                       [&](Member& member) { return gpu_.await(member.exported(event)); });
 }
 
+std::int64_t LocalRanks::take_time_held_up(std::int32_t last) {
+  // A rank may have written any number there.
+  constexpr std::uint64_t kLongest = INT64_MAX / CallLog::kMaxEntries;
+  std::uint64_t longest = 0;
+  for (std::size_t local_rank = 0; local_rank < size(); ++local_rank) {
+    const std::uint64_t total = control_segment_.submission_queue(local_rank).time_held_up.load();
+    const std::uint64_t more = total - std::exchange(times_held_up_[local_rank], total);
+    if (rank(local_rank) != shm::Rank{last}) longest = std::max(longest, std::min(more, kLongest));
+  }
+  return static_cast<std::int64_t>(longest);
+}
+
 void LocalRanks::count_path(bool is_exported, shm::Fallback fallback) const {
   switch (fallback) {
     case shm::Fallback::kNoHandle:

@@ -63,6 +63,8 @@ class LocalRanks {
   void note_posted(std::size_t local_rank, const shm::CallInfo& call, Time when) const {
     stats_.note_posted(local_rank, call, when);
   }
+  /// See shm::TraceEntry::held_up. `last` is the rank that was late.
+  std::int64_t take_time_held_up(std::int32_t last);
   /// Counts in the metrics which way a call's GPU memory has taken, if it has any.
   void count_path(bool is_exported, shm::Fallback fallback) const;
   /// Records a send or a receive that has ended.
@@ -87,6 +89,8 @@ class LocalRanks {
   /// It is closed once it has been handed out.
   Descriptor memfd_;
   const shm::ControlSegment control_segment_;
+  /// By local rank, as it was at the last `take_time_held_up`.
+  std::vector<std::uint64_t> times_held_up_ = std::vector<std::uint64_t>(ranks_.size());
 };
 
 }  // namespace huddle::daemon

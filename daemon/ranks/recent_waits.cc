@@ -99,6 +99,7 @@ shm::RecentWaits sum_recent_waits(const CallLog& log, std::span<const shm::RankS
         entry.start + entry.phases[static_cast<std::size_t>(shm::Phase::kWaiting)];
     first = std::min({first, entry.start, all_in - entry.lateness});
     ++collectives;
+    waits.held_up += entry.held_up;
     if (entry.lateness < TraceEntry::kLeastLateness || entry.rank == kNobody) continue;
     if (entry.cost >= TraceEntry::kLeastLateness) {
       by_rank[entry.rank].push_back(static_cast<double>(entry.cost));

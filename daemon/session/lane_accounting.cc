@@ -10,7 +10,7 @@ using shm::kQueueDepth;
 using shm::kTimingRingSize;
 using shm::TimingRecord;
 
-LaneAccounting::LaneAccounting(const LocalRanks& local_ranks, GroupStats& stats,
+LaneAccounting::LaneAccounting(LocalRanks& local_ranks, GroupStats& stats,
                                metrics::Metrics& metrics)
     : local_ranks_(local_ranks),
       stats_(stats),
@@ -97,6 +97,7 @@ void LaneAccounting::record(std::uint64_t call, std::span<const std::uint64_t> r
   end = *earliest + Duration(entry.duration);
   Time second_last = *latest;
   if ((*latest - *earliest).count() >= shm::TraceEntry::kLeastLateness) {
+    entry.held_up = local_ranks_.take_time_held_up(entry.rank);
     second_last = *earliest;
     for (const Time& arrival : arrivals_) {
       if (&arrival != &*latest) second_last = std::max(second_last, arrival);

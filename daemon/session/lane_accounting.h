@@ -11,7 +11,7 @@ namespace huddle::daemon {
 /// that writes nonsense there can falsify its own group's times and counts, and nothing else.
 class LaneAccounting {
  public:
-  LaneAccounting(const LocalRanks& local_ranks, GroupStats& stats, metrics::Metrics& metrics);
+  LaneAccounting(LocalRanks& local_ranks, GroupStats& stats, metrics::Metrics& metrics);
 
   /// How many calls that local rank has finished, and the most that any has. Both are 0 if there is
   /// no lane.
@@ -33,7 +33,7 @@ class LaneAccounting {
   /// Converts a time that a rank has recorded to the daemon's clock, and clamps it.
   Time time_of(std::int64_t recorded, Time earliest, Time latest) const;
 
-  const LocalRanks& local_ranks_;
+  LocalRanks& local_ranks_;
   GroupStats& stats_;
   metrics::Metrics& metrics_;
   const Duration clock_offset_;

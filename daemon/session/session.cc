@@ -144,6 +144,9 @@ void Session::record(NodeCall& call, huddle_status status) {
   for (std::size_t local_rank = 0; local_rank < call.buffers.size(); ++local_rank) {
     stats_.add_lateness(local_rank, first, call.buffers[local_rank].posted);
   }
+  if ((last - first).count() >= shm::TraceEntry::kLeastLateness) {
+    entry.held_up = local_ranks_.take_time_held_up(entry.rank);
+  }
   stats_.complete(entry, first, std::clamp(arrivals.second_last(), first, last), last);
   if (is_valid(call.signature.collective)) metrics_.record(entry);
 }

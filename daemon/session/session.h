@@ -48,8 +48,12 @@ class Session {
   bool has_aborted_rank() const { return local_ranks_.has_aborted_rank(); }
   bool has_lane() const { return control_segment().has_lane(); }
   bool collectives_failed() const { return !engine_; }
-  /// Whether some rank has made a collective that failed because the group had.
-  bool has_failed_a_collective() const { return failures_counted_ > completed_; }
+  /// Whether the rank has had a call fail, because the group has failed or a rank has left it.
+  bool has_failed_a_call_of(std::size_t local_rank) const {
+    return stats_.has_failed_wait(local_rank) ||
+           (collectives_failed() &&
+            control_segment().submission_queue(local_rank).posted.load() > completed_);
+  }
   bool is_computing() const { return engine_ && engine_->is_computing(); }
   P2pEngine& p2p() { return *p2p_; }
 

@@ -152,7 +152,7 @@ shm::DaemonStatus Inspector::describe(const shm::Inspect& request, uid_t user) c
   }
 
   const Time now = Clock::now();
-  for (const Joiners::Joiner& it : groups_.jobs().joiners().all()) {
+  for (const Joiners::Joiner& it : joiners.all()) {
     if (is_visible(it.user)) status.joiners.push_back({it.pid, it.user, (now - it.since).count()});
   }
   std::vector<Group*> groups = youngest_first(groups_.all());

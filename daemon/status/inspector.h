@@ -7,6 +7,7 @@
 
 #include "daemon/cluster/cluster.h"
 #include "daemon/groups/groups.h"
+#include "daemon/status/joiners.h"
 
 namespace huddle::daemon {
 
@@ -43,6 +44,7 @@ class Inspector {
 
   /// The fields that only the Daemon knows: `is_private` and `metrics`.
   shm::DaemonStatus fixed_status;
+  Joiners joiners;
 
   /// The status with all users' groups, as this node alone sees them.
   shm::DaemonStatus for_metrics() const;

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "diagnosis/explanation.h"
 #include "diagnosis/format.h"
@@ -83,33 +84,64 @@ std::map<std::int32_t, std::string> roles_in(const RootCause& cause) {
 bool explains(const RootCause& cause, const StatusError& error, const shm::JobInfo& job) {
   constexpr std::int64_t kLongWaitMs = 5000;
   return error.status == HUDDLE_ERROR_TIMEOUT ||
+         (error.status == HUDDLE_ERROR_ABORTED && !cause.is_idle) ||
          cause.is_stuck(std::min(job.stuck_after_ms(), kLongWaitMs));
+}
+
+/// The failure that the others follow from. A rank that has gone after one of its calls had failed
+/// is not the cause, though the news of that may have come first.
+std::optional<StatusError> first_failure(const shm::JobStatus& job) {
+  std::vector<const shm::JobFailure*> all;
+  std::set<std::int32_t> victims;
+  for (const shm::JobNode& node : job.nodes) {
+    for (const shm::JobFailure& failure : node.failures) {
+      all.push_back(&failure);
+      victims.insert(failure.victims.begin(), failure.victims.end());
+    }
+  }
+  if (all.empty()) return std::nullopt;
+  const auto is_consequence = [&](const shm::JobFailure* it) {
+    const huddle_status status = it->error.status;
+    return (status == HUDDLE_ERROR_RANK_LOST || status == HUDDLE_ERROR_ABORTED) &&
+           victims.contains(it->error.culprit);
+  };
+  return std::ranges::max(
+             all, {},
+             [&](const shm::JobFailure* it) { return std::pair(!is_consequence(it), it->age); })
+      ->error;
+}
+
+/// An error numbers the ranks as its group does, so this starts with the global rank.
+std::string describe_error(const StatusError& error, bool was_stuck) {
+  if (error.culprit == kNobody || was_stuck) return plain(error.message);
+  return plain(concat("rank ", error.culprit, " is at fault: ", error.message));
 }
 
 }  // namespace
 
-Record make_record(const shm::JobStatus& job, const std::optional<StatusError>& error) {
+Record make_record(const shm::JobStatus& job, bool has_failed) {
+  const std::optional<StatusError> error = first_failure(job);
   const JobIndex index(job);
   std::optional<RootCause> cause =
-      find_root_cause(index, error ? Calls::kPendingOrFailed : Calls::kPending);
+      find_root_cause(index, has_failed ? Calls::kPendingOrFailed : Calls::kPending);
   // A node that has not told its part would be blamed for the waits of those that have.
   if (cause && cause->culprits.front().fault == WaitGraph::Fault::kGone) cause.reset();
-  const bool was_stuck =
-      cause && (error ? explains(*cause, *error, job) : cause->is_stuck(job.stuck_after_ms()));
+  const bool was_stuck = cause && (has_failed && error ? explains(*cause, *error, job)
+                                                       : cause->is_stuck(job.stuck_after_ms()));
   Record record{.job = plain(job.name),
                 .id = job.short_id(),
                 .identity = plain(job.identity),
-                .state = error       ? "failed"
+                .state = has_failed  ? "failed"
                          : was_stuck ? "stuck"
                                      : "running",
                 .unix_time = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()),
-                .error = error ? plain(error->message) : "",
+                .error = error ? describe_error(*error, was_stuck) : "",
                 .was_stuck = was_stuck};
   std::map<std::int32_t, std::string> roles;
-  if (error && !was_stuck) {
-    roles[error->culprit] = "culprit";
-  } else if (cause && (was_stuck || !cause->is_idle)) {
-    roles = roles_in(*cause);
+  if (cause && (was_stuck || !cause->is_idle)) roles = roles_in(*cause);
+  if (has_failed && error && !was_stuck) {
+    const char* role = roles.empty() ? "culprit" : "lost";
+    if (roles[error->culprit] != "culprit") roles[error->culprit] = role;
   }
   if (cause) {
     const Explanation explanation(index, *cause);

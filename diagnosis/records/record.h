@@ -24,7 +24,7 @@ struct Record {
     std::int32_t pid = 0;
     /// An index into `hosts`.
     std::uint32_t host = 0;
-    /// "culprit", "victim", or empty.
+    /// "culprit", "victim", "lost" for one that failed while others waited, or empty.
     std::string role;
   };
   struct Group {
@@ -78,8 +78,8 @@ struct Record {
   std::vector<Call> calls;
 };
 
-/// `error` is set if the job has failed. Its culprit is a global rank.
-Record make_record(const shm::JobStatus& job, const std::optional<StatusError>& error);
+/// A job that has not failed may still have had an error, and got over it.
+Record make_record(const shm::JobStatus& job, bool has_failed);
 
 /// Leaves out the oldest calls, if that is needed to stay within Record::kMaxBytes.
 std::string to_json(Record record);

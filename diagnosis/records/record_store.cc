@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pwd.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -39,6 +40,32 @@ void make_private_folders(const fs::path& folder) {
   }
 }
 
+/// Keeps other daemons out, where the file system allows. It does not wait long for one that hangs.
+Descriptor lock_folder(const fs::path& folder) {
+  Descriptor lock(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const Time deadline = Clock::now() + std::chrono::seconds(1);
+  for (Backoff backoff; flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+                        backoff.pause(deadline);) {
+  }
+  return lock;
+}
+
+/// Whether another node has just written a record that has the calls of more nodes.
+bool has_fuller_record(const fs::path& path, std::size_t missing_hosts) {
+  constexpr std::chrono::seconds kSameFailureWithin{30};
+  std::error_code absent;
+  const fs::file_time_type written = fs::last_write_time(path, absent);
+  if (missing_hosts == 0 || absent ||
+      written < fs::file_time_type::clock::now() - kSameFailureWithin) {
+    return false;
+  }
+  try {
+    return parse_record(contents_of(path)).missing_hosts.size() < missing_hosts;
+  } catch (const StatusError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 RecordStore::RecordStore(uid_t user)
@@ -66,22 +93,29 @@ std::vector<fs::path> RecordStore::list() const {
   return files;
 }
 
-void RecordStore::keep(const std::string& job_id, const std::string& text, bool replaces) const {
-  const fs::path path = folder_ / (job_id + ".json");
-  if (!replaces && fs::exists(path)) return;
+void RecordStore::keep(Record record, RecordKind kind) const {
+  const fs::path path = path_of(record.id, kind);
+  const std::size_t missing = record.missing_hosts.size();
+  const std::string text = to_json(std::move(record));
   make_private_folders(folder_);
+  const Descriptor lock = lock_folder(folder_);
+  if (has_fuller_record(path, missing)) return;
+
   const fs::path draft = folder_ / (Token::random().hex() + ".draft");
   const std::string action = "cannot write " + path.string();
   const Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
                         action);
   // A write to a file is short only if there is no room.
   errno = ENOSPC;
-  // Unlike rename, link never replaces what another daemon has written meanwhile.
-  const bool is_kept = ::write(file.get(), text.data(), text.size()) == std::ssize(text) &&
-                       (replaces ? rename : link)(draft.c_str(), path.c_str()) == 0;
-  const int code = errno;
-  unlink(draft.c_str());
-  if (!is_kept && code != EEXIST) throw system_error(action, code);
+  const bool is_written = ::write(file.get(), text.data(), text.size()) == std::ssize(text);
+  // Records are ordered by their files' times, which the kernel would round to its tick.
+  std::error_code unchanged;
+  if (is_written) fs::last_write_time(draft, fs::file_time_type::clock::now(), unchanged);
+  if (!is_written || rename(draft.c_str(), path.c_str()) != 0) {
+    const int code = errno;
+    unlink(draft.c_str());
+    throw system_error(action, code);
+  }
 
   // A draft that is older than all of the records was left by a daemon that was killed.
   std::size_t newer = 0;
@@ -92,8 +126,8 @@ void RecordStore::keep(const std::string& job_id, const std::string& text, bool 
   }
 }
 
-void RecordStore::remove(const std::string& job_id) const {
-  unlink((folder_ / (job_id + ".json")).c_str());
+void RecordStore::remove(const std::string& job_id, RecordKind kind) const {
+  unlink(path_of(job_id, kind).c_str());
 }
 
 }  // namespace huddle::diagnosis

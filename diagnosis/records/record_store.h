@@ -6,10 +6,15 @@
 #include <string>
 #include <vector>
 
+#include "diagnosis/records/record.h"
+
 namespace huddle::diagnosis {
 
-/// The folder in which this process keeps one user's records, one file for each job. Only this
-/// process's own user can read it. Several daemons may share it, as on a shared home directory.
+enum class RecordKind { kStuck, kFailed };
+
+/// The folder in which this process keeps one user's records, one file for each job and kind. Only
+/// this process's own user can read it. Several daemons may share it, as on a shared home
+/// directory.
 class RecordStore {
  public:
   static constexpr std::size_t kMaxRecords = 10;
@@ -20,12 +25,16 @@ class RecordStore {
   /// The newest comes first.
   std::vector<std::filesystem::path> list() const;
 
-  /// Writes the job's record in one step, and removes the oldest beyond kMaxRecords. If the job has
-  /// one already, that stays unless `replaces`. Throws std::exception if it cannot.
-  void keep(const std::string& job_id, const std::string& text, bool replaces) const;
-  void remove(const std::string& job_id) const;
+  /// Writes the record in one step, and removes the oldest beyond kMaxRecords. It replaces the
+  /// job's earlier one, unless that is recent and covers more nodes. Throws std::exception if it
+  /// cannot.
+  void keep(Record record, RecordKind kind) const;
+  void remove(const std::string& job_id, RecordKind kind) const;
 
  private:
+  std::filesystem::path path_of(const std::string& job_id, RecordKind kind) const {
+    return folder_ / (job_id + (kind == RecordKind::kStuck ? "-stuck.json" : "-failed.json"));
+  }
   std::vector<std::filesystem::path> all_files() const;
 
   std::filesystem::path folder_;

@@ -81,6 +81,18 @@ void KnownJobs::adopt(shm::Roster& roster, std::span<const std::uint64_t> proces
   }
 }
 
+std::optional<std::uint64_t> KnownJobs::find(std::uint64_t process_id, std::int32_t global_rank,
+                                             std::optional<std::size_t> size) const {
+  for (const auto& known : newest_of_each()) {
+    const GlobalRanks& job = *known->global_ranks;
+    const auto own = job.find(process_id);
+    if (own != job.end() && own->second == global_rank && size.value_or(job.size()) == job.size()) {
+      return known->job.id;
+    }
+  }
+  return std::nullopt;
+}
+
 void KnownJobs::add(const std::shared_ptr<JobMembership>& membership, const shm::Roster& roster,
                     std::span<const std::uint64_t> process_ids) {
   membership->job = roster.job;

@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -39,6 +40,10 @@ class KnownJobs {
   /// the roster, and renumbers it if it may.
   void adopt(shm::Roster& roster, std::span<const std::uint64_t> process_ids,
              JobLatitude latitude) const;
+  /// The job in which this process has that global rank, if it is in one. If `size` is given, the
+  /// job must have so many ranks.
+  std::optional<std::uint64_t> find(std::uint64_t process_id, std::int32_t global_rank,
+                                    std::optional<std::size_t> size) const;
   /// Fills in the membership of a group that has been joined, and remembers it while it is held.
   void add(const std::shared_ptr<JobMembership>& membership, const shm::Roster& roster,
            std::span<const std::uint64_t> process_ids);

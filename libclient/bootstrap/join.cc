@@ -68,17 +68,36 @@ class ConnectedDaemon final : public LocalDaemon {
     group = std::move(*pending_attach_).await_everyone(me_.options, check);
   }
 
+  void report_wait(const shm::WaitingToJoin& wait) override { connection_->send(wait); }
+  std::optional<shm::Warning> take_warning() override { return connection_->take_warning(); }
+
+  /// Tells the daemon why the join has failed.
+  void leave(const StatusError& error) const {
+    if (has_attached_) {
+      return connection_->leave(
+          error.culprit != kNobody ? error
+                                   : StatusError(error.status, "could not join: " + error.message));
+    }
+    StatusError own = shm::with_global_ranks(
+        error.about("joining group " + quote(me_.shown_name())), me_.global_ranks);
+    const bool is_member = error.culprit >= 0 && error.culprit < me_.size;
+    own.culprit = is_member ? me_.global_rank_of(error.culprit) : kNobody;
+    connection_->leave(std::move(own));
+  }
+
   std::shared_ptr<Group> group;
 
  private:
   const shm::Attached& send(shm::Attach request) {
     request.peer_timeout_ms = me_.options.peer_timeout_ms;
+    has_attached_ = true;
     return pending_attach_.emplace(connection_, std::move(request)).answer();
   }
 
   const Join& me_;
   const std::shared_ptr<Connection> connection_;
   std::optional<PendingAttach> pending_attach_;
+  bool has_attached_ = false;
 };
 
 std::shared_ptr<Group> join_at(Join params, Store& store) {
@@ -95,9 +114,7 @@ std::shared_ptr<Group> join_at(Join params, Store& store) {
     const std::vector<std::uint64_t> process_ids = rendezvous(params, store, daemon);
     add_to_history(params, daemon.group->roster(), process_ids);
   } catch (const StatusError& error) {
-    found.connection->leave(error.culprit != kNobody
-                                ? error
-                                : StatusError(error.status, "could not join: " + error.message));
+    daemon.leave(error);
     throw;
   }
   return std::move(daemon.group);

@@ -95,6 +95,11 @@ void fill_join_params(JoinParams& params, const huddle_join_options& options) {
   params.weight = static_cast<std::uint32_t>(weight);
   identify_job(params, options);
   params.process = Process::self();
+  if (!params.is_growing) {
+    params.own_job = params.history.jobs.find(
+        params.process.id(), params.global_rank(),
+        options.members != nullptr ? std::nullopt : std::optional<std::size_t>(size));
+  }
   params.timeout_ms = options.timeout_ms != 0 ? options.timeout_ms : default_timeout_ms();
   params.deadline = deadline_after(Clock::now(), params.timeout_ms);
 }

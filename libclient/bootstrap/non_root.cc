@@ -130,7 +130,7 @@ class NonRoot : Bootstrap {
       run_check();
       check_own_greeting();
       // Rank 0 warns of the others, so just one rank is left to warn of it.
-      if (me_.rank == 1 && !round_) warning_.on_absent({0});
+      warning_.on_absent(daemon_, {0}, /*may_print=*/me_.rank == 1 && !round_);
       if (!watch_root() && !round_) check_for_other_jobs(reply_key);
     }
     if (withdrawal_) throw StatusError(*withdrawal_);

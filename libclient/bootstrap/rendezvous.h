@@ -26,7 +26,7 @@
 #include "libclient/bootstrap/history.h"
 #include "libclient/process/process.h"
 #include "libclient/stores/store.h"
-#include "shm/messages/roster.h"
+#include "shm/messages/messages.h"
 
 namespace huddle::client {
 
@@ -65,6 +65,8 @@ struct JoinParams {
   /// new one.
   shm::JobInfo new_job;
   JobLatitude latitude;
+  /// The job that this process is in already, if the group's global ranks are known to be its.
+  std::optional<std::uint64_t> own_job;
   /// See shm::Roster.
   std::uint64_t rendezvous_id = 0;
   /// See shm::Roster.
@@ -96,6 +98,9 @@ class LocalDaemon {
   virtual void attach(shm::Roster roster, const Token& encrypted_secret) = 0;
   /// Returns once every rank has attached. Meanwhile it calls `check`, which may throw.
   virtual void await_everyone(const std::function<void()>& check) = 0;
+  /// See JoinWarning for these two.
+  virtual void report_wait(const shm::WaitingToJoin& /*wait*/) {}
+  virtual std::optional<shm::Warning> take_warning() { return std::nullopt; }
 
  protected:
   ~LocalDaemon() = default;

@@ -74,7 +74,7 @@ class Root : Bootstrap {
         check_for_rival();
         if (absent.empty() && !is_delaying_roster()) return;
       }
-      if (!absent.empty()) warning_.on_absent(absent);
+      if (!absent.empty()) warning_.on_absent(daemon_, absent, /*may_print=*/true);
       // Stay a moment, so that ranks that are about to arrive hear of the fault too.
       if (fault_) deadline = std::min(deadline, Clock::now() + std::chrono::seconds(1));
       if (std::exchange(has_progressed_, false)) backoff = {};

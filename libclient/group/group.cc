@@ -43,6 +43,14 @@ bool Group::step(Lock& lock) {
   return p2p_.step(lock) || worked;
 }
 
+shm::WaitingThread Group::this_thread() const {
+  // The id is kept, to save a system call. A forked child finds another pid with it.
+  thread_local std::pair<pid_t, pid_t> known;
+  if (known.first != main_thread_) known = {main_thread_, thread_id()};
+  const bool is_programs = known.second == main_thread_ || known.second == joining_thread_;
+  return is_programs ? shm::kProgramThread : shm::kOtherThread;
+}
+
 bool Group::is_worth_spinning() const {
   if (collectives_.pending().empty() || collectives_.needs_steps()) return true;
   const QueuedCall& oldest = *collectives_.pending().front();
@@ -53,8 +61,8 @@ void Group::wait_for_event(Lock& lock, std::uint32_t seen, const shm::WatchedWor
                            Time now, Time wake) {
   shm::EventCount& events = context_.queues().events();
   const Time spin_until = is_worth_spinning() ? std::min(wake, now + kSpin) : now;
-  if (waiters_ != 0 || context_.has_adopted())
-    set_waiting_threads(waiting_threads_ | this_thread());
+  const bool is_held_up = waiters_ != 0 || context_.has_adopted();
+  if (is_held_up) set_waiting_threads(waiting_threads_ | this_thread());
   ++idle_threads_;
   lock.unlock();
   if (!events.spin(seen, watched, now, spin_until)) {
@@ -62,6 +70,7 @@ void Group::wait_for_event(Lock& lock, std::uint32_t seen, const shm::WatchedWor
     collectives_.ring_if_urgent();
     lock.unlock();
     events.sleep(seen, watched, wake);
+    if (is_held_up) context_.queues().submissions().time_held_up += (Clock::now() - now).count();
   }
   lock.lock();
   --idle_threads_;

@@ -6,6 +6,7 @@
 #include <string>
 #include <thread>
 
+#include "base/linux.h"
 #include "libclient/group/call_cache.h"
 #include "libclient/group/collective_queue.h"
 #include "libclient/group/daemon_watchdog.h"
@@ -125,9 +126,7 @@ class Group {
     if (std::exchange(waiting_threads_, threads) == threads) return;
     context_.queues().submissions().waiting_threads.store(threads, std::memory_order_relaxed);
   }
-  shm::WaitingThread this_thread() const {
-    return std::this_thread::get_id() == joining_thread_ ? shm::kJoiningThread : shm::kOtherThread;
-  }
+  shm::WaitingThread this_thread() const;
   /// See shm::SubmissionQueue::pulse.
   void beat(bool is_waiting) {
     const std::uint32_t pulse = 2 * ++beats_ + (is_waiting ? 1 : 0);
@@ -143,7 +142,8 @@ class Group {
 
   const GroupOptions options_;
   const Token id_;
-  const std::thread::id joining_thread_ = std::this_thread::get_id();
+  const pid_t main_thread_ = getpid();
+  const pid_t joining_thread_ = thread_id();
 
   std::mutex mutex_;
   RankContext context_;

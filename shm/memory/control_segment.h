@@ -81,7 +81,8 @@ inline constexpr std::string_view kErrorUnseenReason =
 
 /// The threads of a rank that may wait for its calls.
 enum WaitingThread : std::uint32_t {
-  kJoiningThread = 1,
+  /// The main thread, or the one that joined the group.
+  kProgramThread = 1,
   /// Any other of the program's threads, or the progress thread on behalf of a callback.
   kOtherThread = 2,
 };
@@ -104,6 +105,9 @@ struct SubmissionQueue {
   /// WaitingThread bits. A wait that runs out of time leaves its bit set, so they mean something
   /// only while the pulse changes or is odd.
   std::atomic<std::uint32_t> waiting_threads;
+  /// The nanoseconds for which such threads have slept. Lateness that the rank overlaps with other
+  /// work adds nothing to it.
+  std::atomic<std::uint64_t> time_held_up;
   std::array<SubmissionEntry, kQueueDepth> entries;
   std::array<Completion, kQueueDepth> rejections;
   Queue<P2pSubmit> p2p_submits;

@@ -30,7 +30,7 @@ inline std::size_t size_class_of(std::uint64_t bytes) {
 }
 
 /// An operation: the number of a Collective, or one of these values.
-enum class Op : std::int32_t { kSend = -1, kReceive = -2, kUnknown = -3 };
+enum class Op : std::int32_t { kSend = -1, kReceive = -2, kUnknown = -3, kJoin = -4 };
 
 /// A rank may post any number as its collective, and that must not pass for a send.
 inline Op op_of(Collective collective) {
@@ -39,6 +39,7 @@ inline Op op_of(Collective collective) {
 constexpr bool is_p2p(Op op) { return op == Op::kSend || op == Op::kReceive; }
 
 inline std::string_view name(Op op) {
+  if (op == Op::kJoin) return "join";
   if (is_p2p(op)) return op == Op::kSend ? "send" : "recv";
   const auto collective = static_cast<Collective>(op);
   return is_valid(collective) ? name(collective) : "unknown";
@@ -83,10 +84,13 @@ struct TraceEntry : CallInfo {
   /// For a collective, the part of the lateness in which all other ranks had called. For a send or
   /// a receive, how long its rank waited for it.
   std::int64_t cost = 0;
+  /// For a collective that was late: the longest that any other rank of the node has slept in the
+  /// group's calls since the previous such collective.
+  std::int64_t held_up = 0;
 
   void fields(auto& codec) {
     codec(static_cast<CallInfo&>(*this), start, duration, phases, status, algorithm, rank, lateness,
-          cost);
+          cost, held_up);
   }
 };
 

@@ -54,6 +54,28 @@ struct GroupPart : GroupSummary {
   }
 };
 
+/// A join in which a rank of the job is waiting at a store. Ranks are global ranks.
+struct JoinWait {
+  static constexpr std::size_t kMaxAbsent = 64;
+
+  std::string group;
+  std::int64_t age = 0;
+  /// The join's rank 0 waits for the ranks that have not come, and the others wait for it.
+  std::vector<std::int32_t> absent;
+
+  void fields(auto& codec) { codec(group, age, absent); }
+};
+
+/// One way in which the job's groups or joins have failed on a node. Ranks are global ranks.
+struct JobFailure {
+  StatusError error;
+  std::int64_t age = 0;
+  /// The node's ranks, other than the culprit, that have had a call fail of it.
+  std::vector<std::int32_t> victims;
+
+  void fields(auto& codec) { codec(error, age, victims); }
+};
+
 struct JobRank {
   /// The global rank.
   std::int32_t rank = 0;
@@ -61,12 +83,11 @@ struct JobRank {
   std::int32_t pid = 0;
   /// It has died, or has left all of the job's groups.
   bool is_gone = false;
-  /// It is waiting for other ranks in a store.
-  bool is_joining = false;
+  std::optional<JoinWait> join;
   /// This is found only for a rank that has made no call for a moment.
   ProcessState state = ProcessState::kUnknown;
 
-  void fields(auto& codec) { codec(rank, pid, is_gone, is_joining, state); }
+  void fields(auto& codec) { codec(rank, pid, is_gone, join, state); }
 };
 
 struct JobNode {
@@ -85,8 +106,9 @@ struct JobNode {
   /// The job's nodes from which it has heard nothing for a while, on one of its connections.
   std::vector<Token> silent_links;
   std::vector<GroupPart> groups;
+  std::vector<JobFailure> failures;
 
-  void fields(auto& codec) { codec(id, host, presence, ranks, silent_links, groups); }
+  void fields(auto& codec) { codec(id, host, presence, ranks, silent_links, groups, failures); }
 };
 
 struct JobStatus : JobInfo {

@@ -10,8 +10,7 @@
 
 #include "base/error.h"
 #include "shm/memory/control_segment.h"
-#include "shm/messages/call_info.h"
-#include "shm/messages/roster.h"
+#include "shm/messages/job_status.h"
 
 namespace huddle::shm {
 
@@ -83,7 +82,8 @@ struct Leave {
   /// The process is exiting, and did not call huddle_leave.
   bool by_exiting = false;
   /// Why the rank could not finish joining. The group then fails with this cause. If it has no
-  /// culprit, this rank is blamed, and the message is put after its name.
+  /// culprit, this rank is blamed, and the message is put after its name. After WaitingToJoin and
+  /// no Attach, it is the error that the rank has got, with a global rank as its culprit.
   std::optional<StatusError> cause;
   /// The rank waits for the daemon to hang up. If it is the group's last rank on this node, the
   /// daemon does that only once the other nodes have all that the group has sent them.
@@ -167,9 +167,19 @@ struct FindRecord {
   void fields(auto& codec) { codec(place); }
 };
 
-using Request =
-    std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink, AddExport,
-                 DropExport, Inspect, ControlSegmentMapped, CannotShrink, FindRank, FindRecord>;
+/// Sent before Attach, by a rank that is in a job already and has waited a while in a join. It is
+/// sent again whenever the absent ranks change. The daemon may answer with a Warning at any time.
+struct WaitingToJoin {
+  std::uint64_t job = 0;
+  std::int32_t global_rank = 0;
+  JoinWait wait;
+
+  void fields(auto& codec) { codec(job, global_rank, wait); }
+};
+
+using Request = std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink,
+                             AddExport, DropExport, Inspect, ControlSegmentMapped, CannotShrink,
+                             FindRank, FindRecord, WaitingToJoin>;
 
 struct Welcome {
   NodeInfo node;

@@ -58,12 +58,14 @@ struct RecentWaits {
   /// The time from the start of the first of those calls to the end of the last, and since then.
   std::int64_t span = 0;
   std::int64_t age = 0;
+  /// For how long the ranks here have really slept in those calls, if they were late.
+  std::int64_t held_up = 0;
   /// By local rank.
   std::vector<OfRank> ranks;
   /// It may itself have been waiting in another group: see diagnosis/straggler.h.
   std::optional<Straggler> straggler;
 
-  void fields(auto& codec) { codec(span, age, ranks, straggler); }
+  void fields(auto& codec) { codec(span, age, held_up, ranks, straggler); }
 };
 
 /// A call that a rank has made, and that has not succeeded. Its age is how long it has waited.
@@ -83,7 +85,7 @@ enum class Waiter : std::uint8_t {
   kNone,
   /// Another thread, a callback or a loop that tests. The program may be busy meanwhile.
   kBackground,
-  /// The thread that joined the group, so the program itself is held up.
+  /// The main thread or the one that joined the group, so the program itself is held up.
   kForeground,
 };
 

@@ -31,6 +31,14 @@ class Report : public DiagnosisTest {
     return process.output();
   }
 
+  /// Waits until a record has the calls of all nodes, which it can get only while they run.
+  void await_whole_record() const {
+    EXPECT_TRUE(eventually([&] {
+      const std::vector<std::string> kept = records();
+      return !kept.empty() && Json::parse(read_file(kept[0]))["missing_hosts"].empty();
+    }));
+  }
+
   void fail_a_job(Nodes& nodes, const std::string& name) const {
     const Variable job_name("HUDDLE_JOB", name);
     Job(nodes, {0}, [](Self& self) { EXPECT_OK(huddle_abort(self.group)); }).finish();
@@ -65,10 +73,7 @@ TEST_P(Report, OfAStuckJobAndOfItsFailureHaveTheCauseAndEveryRanksCalls) {
 
   // As when a user gives up on the job, the first rank to die is only a victim.
   job.kill(2);
-  EXPECT_TRUE(eventually([&] {
-    const std::vector<std::string> kept = records();
-    return !kept.empty() && Json::parse(read_file(kept[0]))["missing_hosts"].empty();
-  }));
+  await_whole_record();
   pause_.release();
   job.finish();
   nodes.clear();
@@ -96,13 +101,75 @@ TEST_P(Report, IsKeptWhenARankLeavesEarlyButNotWhenAllEndInGoodOrder) {
           EXPECT_EQ(sum_one(self.group), HUDDLE_ERROR_RANK_LOST);
         }
       }).finish();
+      if (leaves_early) await_whole_record();
     }
     EXPECT_EQ(records().size(), leaves_early ? 1 : 0);
   }
   EXPECT_THAT(text_of(report()),
               ContainsRegex("rank 1 [^ ]+pid [0-9]+ on [^\n]*culprit · last call: allreduce #1"));
-  EXPECT_THAT(text_of(report()),
-              ContainsRegex("Error: group \"world\" failed: rank 1 [^\n]* has left"));
+  EXPECT_THAT(
+      text_of(report()),
+      ContainsRegex("Error: rank 1 is at fault: group \"world\" failed: rank 1 [^\n]* has left"));
+}
+
+// In each case, the ranks that get the first error go on to fail the job's other groups.
+TEST_P(Report, BlamesTheFirstFailureAndNotTheRanksThatItHasEnded) {
+  const std::map<std::string, std::function<void(Self&)>> cases{
+      {"has left the group",
+       [](Self& self) {
+         const Mesh mesh(self);
+         for (int step = 0; step < (self.rank == 3 ? 2 : 3) && mesh.step() == HUDDLE_OK;) ++step;
+       }},
+      {"passed 2 x int32",
+       [](Self& self) {
+         const Mesh mesh(self);
+         std::array<int, 2> words{};
+         if (huddle_allreduce(mesh.tp, words.data(), words.data(), self.rank == 3 ? 2 : 1,
+                              HUDDLE_INT32, HUDDLE_SUM, nullptr, nullptr) == HUDDLE_OK) {
+           sum_one(self.group);
+         }
+       }},
+      {"has not joined", [](Self& self) {
+         const std::array members{2, 3};
+         huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+         options.size = 2;
+         options.members = members.data();
+         options.name = "part";
+         options.timeout_ms = 600;
+         huddle_group* part = nullptr;
+         EXPECT_NE(self.rank == 2 ? huddle_join(&options, &part) : sum_one(self.group), HUDDLE_OK);
+       }}};
+  for (const auto& [words, body] : cases) {
+    {
+      Nodes nodes(node_count());
+      Job(nodes, GetParam(), body).finish();
+      await_whole_record();
+    }
+    const std::vector<std::string> kept = records();
+    ASSERT_EQ(kept.size(), 1) << words;
+    const Json record = Json::parse(read_file(kept[0]));
+    EXPECT_THAT(record["error"].get<std::string>(),
+                AllOf(HasSubstr(words), ContainsRegex("rank 3( is at fault|\\))")));
+    std::filesystem::remove(kept[0]);
+  }
+}
+
+TEST_F(Report, OfAFailureSurvivesTheWarningsOfTheShrunkJob) {
+  const Variable warn_after("HUDDLE_WARN_AFTER", "0.5");
+  {
+    Nodes nodes(1);
+    Job job(nodes, {0, 0, 0}, [&](Self& self) {
+      capture_errors();
+      if (self.rank == 2) _exit(0);
+      EXPECT_EQ(sum_one(self.group), HUDDLE_ERROR_RANK_LOST);
+      expect_shrink_to(self, {0, 1});
+      if (self.rank == 1) pause_.hold();
+      EXPECT_OK(sum_one(self.group));
+    });
+    EXPECT_TRUE(eventually([&] { return records().size() == 2; }));
+    pause_.release();
+  }
+  EXPECT_THAT(text_of(report()), HasSubstr("rank 2 is at fault"));
 }
 
 TEST_F(Report, OutlastsAStuckJobThatIsKilledTogetherWithItsDaemon) {

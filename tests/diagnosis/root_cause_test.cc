@@ -286,17 +286,41 @@ TEST_F(Culprit, ThatSleepsUninterruptiblyIsInDiskWait) {
   });
 }
 
-TEST_F(Culprit, ThatIsInAJoinIsSaidToBe) {
+TEST_F(Culprit, ThatLingersAfterItsTimeoutIsNoLongerAVictim) {
   Nodes nodes(1);
   Pause pause;
-  Job job(nodes, {0, 0, 0}, [&](Self& self) {
-    if (self.rank == 2) pause.hold();
-    if (self.rank > 0) {
-      EXPECT_OK(huddle_leave(join_part(self, {1, 2}, "late")));
+  Job job(nodes, {0, 0}, [&](Self& self) {
+    const Self optional = join_named(self, "optional");
+    if (self.rank == 0) {
+      const huddle_call_options soon = with_timeout(100);
+      EXPECT_EQ(sum_one(optional.group, &soon), HUDDLE_ERROR_TIMEOUT);
+      pause.hold();
     }
     EXPECT_OK(sum_one(self.group));
   });
-  await_status(nodes[0], "\n  rank 1 is joining another group, ");
+  pause.await(1);
+  expect_root_cause(nodes[0], named(job, 0) + " has not called allreduce #1 in group \"world\"");
+  pause.release();
+}
+
+TEST_F(Culprit, ThatWaitsOnlyOnAnotherThreadComesFirstInItsCycle) {
+  Nodes nodes(1);
+  Pause pause;
+  Job job(nodes, {0, 0}, [&](Self& self) {
+    const Self saving = join_named(self, "saving");
+    std::thread saver;
+    if (self.rank == 0) {
+      saver = std::thread([&] { EXPECT_OK(sum_one(saving.group)); });
+      pause.hold();
+    }
+    EXPECT_OK(sum_one(self.group));
+    if (self.rank == 0) return saver.join();
+    EXPECT_OK(sum_one(saving.group));
+  });
+  await_status(nodes[0],
+               "a cycle: " + named(job, 1) +
+                   " waits in [^;]* which rank 0 has not called;.*\n  rank 0 waits only on "
+                   "another thread.*\n  rank 0 is asleep");
   pause.release();
 }
 

@@ -72,6 +72,24 @@ TEST_F(NoStraggler, WhenOneRankIsMerelyEarly) {
   expect_none(20, [](int rank, int) { return rank == 0 ? 0 : 40'000 + 1000 * rank; });
 }
 
+TEST_F(NoStraggler, WhenTheEarlyRankOverlapsItsCallWithWork) {
+  Nodes nodes(1);
+  Pause pause;
+  Job job(nodes, {0, 0}, [&](Self& self) {
+    for (int step = 0; step < 15; ++step) {
+      huddle_request* request = nullptr;
+      if (self.rank == 1) usleep(40'000);
+      ASSERT_OK(huddle_barrier(self.group, nullptr, &request));
+      if (self.rank == 0) usleep(45'000);
+      finish(request);
+    }
+    pause.hold();
+  });
+  pause.await(2);
+  EXPECT_THAT(command(nodes[0], {"status"}), Not(HasSubstr("straggler")));
+  pause.release();
+}
+
 TEST_F(NoStraggler, ForTheLastStageOfAPipelineThatIsLateForEachBarrier) {
   Nodes nodes(2);
   Pause pause;

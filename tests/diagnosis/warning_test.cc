@@ -110,21 +110,53 @@ TEST_F(Warning, IsNeverPrintedIfItIsTurnedOffAndTheCheckThenTakesItsOwnLimit) {
   pause_.release();
 }
 
-TEST_F(Warning, NamesARankThatHasNotJoined) {
-  for (const int late : {1, 3}) {
+TEST_F(Warning, NamesARankThatHasNotJoinedTheFirstGroup) {
+  for (const int late : {0, 2}) {
     Nodes nodes(1);
     Pause pause;
-    Job job(nodes, {0, 0, 0, 0}, [&](Self& self) {
-      capture_errors();
-      if (self.rank == late) pause.hold();
-      if (self.rank > 0) {
-        EXPECT_OK(huddle_leave(join_part(self, {1, 2, 3}, "part")));
-      }
-    });
-    await_printed(concat("root cause: rank ", late, " has not joined group \"part\"\n"));
+    Job job(
+        nodes, {0, 0, 0},
+        [&](Self& self) {
+          capture_errors();
+          if (self.rank == late) pause.hold();
+          EXPECT_OK(huddle_join(nullptr, &self.group));
+        },
+        Job::Start::kUnjoined);
+    await_printed(concat("root cause: rank ", late, " has not joined group \"world\"\n"));
     pause.release();
   }
   EXPECT_EQ(occurrences(printed(), "has moved on"), 2) << printed();
+}
+
+TEST_P(Warning, FollowsJoinsToTheRankThatIsLateForAMesh) {
+  Nodes nodes(node_count());
+  Job job(nodes, GetParam(), [&](Self& self) {
+    capture_errors();
+    if (self.rank == 3) pause_.hold();
+    Mesh(self).steps(1);
+  });
+  const std::string line =
+      "root cause: " + named(job, 3) + " has not joined group \"mesh_[dt]p\"\n";
+  await_printed(line + ".*\n(  victim.*\n){3}");
+  EXPECT_THAT(command(nodes[0], {"status", "--check"}, 1), ContainsRegex(line));
+  pause_.release();
+  job.finish();
+  EXPECT_EQ(occurrences(printed(), "root cause"), occurrences(printed(), line)) << printed();
+  EXPECT_EQ(occurrences(printed(), "has moved on"), 1) << printed();
+}
+
+TEST_P(Warning, IsPrintedForADeadlockBesideAnOlderReceiveThatIdles) {
+  Nodes nodes(node_count());
+  Job job(nodes, GetParam(), [&](Self& self) {
+    capture_errors();
+    if (self.rank == 0) return Milestone().await();
+    if (self.rank != 3) pause_.hold();
+    EXPECT_NE(receive_one(self.group, self.rank == 3 ? 0 : 3 - self.rank), HUDDLE_OK);
+  });
+  await_status(nodes[0], "has waited [1-9][0-9]* s.*the job may just be idle");
+  pause_.release();
+  await_printed("root cause: a cycle: " + named(job, 1) + " waits in recv from rank 2");
+  job.kill(0);
 }
 
 TEST_F(Warning, NamesAFrozenDaemonWhenNoOtherDaemonCan) {

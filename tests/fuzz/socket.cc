@@ -9,7 +9,7 @@ namespace huddle::fuzz {
 namespace {
 
 shm::Request some_request(FuzzedDataProvider& input, Fixture& fixture) {
-  switch (input.ConsumeIntegralInRange(0, 13)) {
+  switch (input.ConsumeIntegralInRange(0, 14)) {
     case 0:
       return shm::Hello{};
     case 1:
@@ -44,6 +44,10 @@ shm::Request some_request(FuzzedDataProvider& input, Fixture& fixture) {
       return shm::CannotShrink{{likely<huddle_status>(input, 13), "words"}};
     case 11:
       return shm::FindRank{0, likely<int>(input, 3), likely<shm::Rank>(input, 3)};
+    case 13:
+      return shm::WaitingToJoin{likely<std::uint64_t>(input, 2),
+                                likely<int>(input, 3),
+                                {"fuzz", likely<std::int64_t>(input, 3), {likely<int>(input, 4)}}};
     case 12:
       return shm::Leave{.cause = StatusError(likely<huddle_status>(input, 13), "words",
                                              likely<int>(input, 3) - 1)};

@@ -43,6 +43,7 @@ shm::GroupPart some_part(FuzzedDataProvider& input, const shm::JobNode& node) {
     part.view.ranks.push_back(some_rank(input, rank.rank));
   part.recent_waits = {some_time(input),
                        some_time(input),
+                       some_time(input),
                        {{some_time(input), some_time(input)}},
                        shm::Straggler{{likely<shm::Rank>(input, kRanks), some_time(input),
                                        likely<std::uint64_t>(input, 9)},
@@ -68,14 +69,19 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     node.presence = likely<shm::JobNode::Presence>(input, 3);
     node.ranks = {{first}, {likely<int>(input, 8) == 7 ? likely<int>(input, kRanks) : first + 1}};
     node.ranks.front().state = likely<ProcessState>(input, 5);
+    if (likely<int>(input, 8) == 7) {
+      node.ranks.front().join = {"", some_time(input), {likely<int>(input, kRanks)}};
+    }
+    node.failures = {{{likely<huddle_status>(input, 13), "words", likely<int>(input, kRanks)},
+                      some_time(input),
+                      {likely<int>(input, kRanks)}}};
     if (likely<int>(input, 8) == 7) node.silent_links.emplace_back();
     for (int groups = 0; groups < 2; ++groups) node.groups.push_back(some_part(input, node));
   }
   const diagnosis::JobIndex index(job);
   if (const auto cause = find_root_cause_in(index, "0")) format_root_cause(job, index, *cause);
   // Whatever a daemon writes, the command must be able to read.
-  diagnosis::parse_record(to_json(diagnosis::make_record(
-      job, input.ConsumeBool() ? std::optional(StatusError()) : std::nullopt)));
+  diagnosis::parse_record(to_json(diagnosis::make_record(job, input.ConsumeBool())));
   return 0;
 }
 

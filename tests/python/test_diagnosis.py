@@ -108,6 +108,18 @@ def test_a_timeout_names_the_meshs_groups_and_its_root_cause(run):
     run(body)
 
 
+def test_a_cycle_of_numpy_receives_is_stuck(outside):
+    script = """
+import huddle, numpy
+group = huddle.join()
+group.recv(numpy.ones(1), 1 - group.rank)
+"""
+    outside["env"]["HUDDLE_WARN_AFTER"] = "0.5"
+    command = [SCRIPTS / "huddle", "run", "-n", "2", "--", sys.executable, "-c", script]
+    with running(command, **outside) as job:
+        assert "root cause: a cycle: rank 0" in job.stdout.readline()
+
+
 @pytest.mark.parametrize("label", ["of rank {rank}", "é" * 150], ids=["differing", "long"])
 def test_any_description_of_a_group_joins_as_on_gloo(run, label):
     def body(rank, size):

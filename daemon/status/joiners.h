@@ -2,7 +2,6 @@
 
 #include <sys/types.h>
 
-#include <algorithm>
 #include <list>
 #include <memory>
 
@@ -27,7 +26,6 @@ class Joiners {
     return {&*place, [this, place](void*) { all_.erase(place); }};
   }
   const std::list<Joiner>& all() const { return all_; }
-  bool has(pid_t pid) const { return pid != 0 && std::ranges::count(all_, pid, &Joiner::pid) != 0; }
 
  private:
   std::list<Joiner> all_;
