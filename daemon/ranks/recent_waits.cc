@@ -41,8 +41,21 @@ bool is_significant(const Costs& own, const Costs& rivals) {
   return mean * std::sqrt(count) > (4 + 20 / count) * std::sqrt(variance);
 }
 
-std::optional<shm::Straggler> find_straggler(const std::map<std::int32_t, Costs>& by_rank,
+/// Drops the few delays that dwarf all others, such as a slow start or a checkpoint. They would
+/// hide a rank that is late in every step.
+void drop_outliers(std::map<std::int32_t, Costs>& by_rank) {
+  Costs all;
+  for (const auto& [rank, costs] : by_rank) all.insert(all.end(), costs.begin(), costs.end());
+  if (all.size() < 10) return;
+  std::ranges::sort(all, std::greater());
+  const double most = 3 * all[std::min<std::size_t>(all.size() / 10 + 1, 3)];
+  for (auto& [rank, costs] : by_rank) std::erase_if(costs, [&](double it) { return it > most; });
+  std::erase_if(by_rank, [](const auto& it) { return it.second.empty(); });
+}
+
+std::optional<shm::Straggler> find_straggler(std::map<std::int32_t, Costs> by_rank,
                                              std::uint64_t among) {
+  drop_outliers(by_rank);
   std::vector<std::pair<double, std::int32_t>> totals;
   totals.reserve(by_rank.size());
   for (const auto& [rank, costs] : by_rank) totals.emplace_back(sum_of(costs), rank);
@@ -115,7 +128,7 @@ shm::RecentWaits sum_recent_waits(const CallLog& log, std::span<const shm::RankS
   if (first > last) return waits;
   waits.span = last - first;
   waits.age = now.time_since_epoch().count() - last;
-  waits.straggler = find_straggler(by_rank, collectives);
+  waits.straggler = find_straggler(std::move(by_rank), collectives);
   return waits;
 }
 

@@ -88,27 +88,36 @@ bool explains(const RootCause& cause, const StatusError& error, const shm::JobIn
          cause.is_stuck(std::min(job.stuck_after_ms(), kLongWaitMs));
 }
 
-/// The failure that the others follow from. A rank that has gone after one of its calls had failed
-/// is not the cause, though the news of that may have come first.
+bool is_departure(const StatusError& error) {
+  return error.status == HUDDLE_ERROR_RANK_LOST || error.status == HUDDLE_ERROR_ABORTED;
+}
+
+/// The ranks that have had a call or a join fail because of another rank.
+std::set<std::int32_t> victims_of_failures(const shm::JobStatus& job) {
+  std::set<std::int32_t> victims;
+  for (const shm::JobNode& node : job.nodes) {
+    for (const shm::JobFailure& it : node.failures)
+      victims.insert(it.victims.begin(), it.victims.end());
+  }
+  return victims;
+}
+
+/// The failure that the others follow from. A rank's departure after an error of its own is not
+/// that, though the news of it may have come first.
 std::optional<StatusError> first_failure(const shm::JobStatus& job) {
   std::vector<const shm::JobFailure*> all;
-  std::set<std::int32_t> victims;
+  std::set<std::int32_t> in_error = victims_of_failures(job);
   for (const shm::JobNode& node : job.nodes) {
     for (const shm::JobFailure& failure : node.failures) {
       all.push_back(&failure);
-      victims.insert(failure.victims.begin(), failure.victims.end());
+      if (!is_departure(failure.error)) in_error.insert(failure.error.culprit);
     }
   }
   if (all.empty()) return std::nullopt;
-  const auto is_consequence = [&](const shm::JobFailure* it) {
-    const huddle_status status = it->error.status;
-    return (status == HUDDLE_ERROR_RANK_LOST || status == HUDDLE_ERROR_ABORTED) &&
-           victims.contains(it->error.culprit);
+  const auto order = [&](const shm::JobFailure* it) {
+    return std::pair(!is_departure(it->error) || !in_error.contains(it->error.culprit), it->age);
   };
-  return std::ranges::max(
-             all, {},
-             [&](const shm::JobFailure* it) { return std::pair(!is_consequence(it), it->age); })
-      ->error;
+  return std::ranges::max(all, {}, order)->error;
 }
 
 /// An error numbers the ranks as its group does, so this starts with the global rank.
@@ -126,6 +135,12 @@ Record make_record(const shm::JobStatus& job, bool has_failed) {
       find_root_cause(index, has_failed ? Calls::kPendingOrFailed : Calls::kPending);
   // A node that has not told its part would be blamed for the waits of those that have.
   if (cause && cause->culprits.front().fault == WaitGraph::Fault::kGone) cause.reset();
+  // A rank whose join has just failed no longer waits, but is not to blame for that.
+  if (has_failed && cause && !cause->is_cycle &&
+      victims_of_failures(job).contains(cause->culprits.front().rank) &&
+      cause->culprits.front().call.op == shm::Op::kJoin) {
+    cause.reset();
+  }
   const bool was_stuck = cause && (has_failed && error ? explains(*cause, *error, job)
                                                        : cause->is_stuck(job.stuck_after_ms()));
   Record record{.job = plain(job.name),

@@ -16,6 +16,8 @@ TEST_P(JobStraggler, IsNamedWithItsCostAndTheRankThatItMakesLateIsNot) {
     const Mesh mesh(self);
     for (int step = 0; step < 30; ++step) {
       usleep(self.rank == 3 ? 60'000 : 10'000);
+      // One checkpoint must not hide it.
+      if (self.rank == 3 && step == 5) usleep(900'000);
       mesh.steps(1);
     }
     pause.hold();
