@@ -394,10 +394,11 @@ void Group::drain() {
 void Group::report_failed_calls() {
   const StatusError* cause = failure_.group_error();
   if (cause == nullptr) cause = failure_.collectives_error();
+  if (cause == nullptr) return;
   std::vector<std::int32_t> victims;
   for (std::size_t local_rank = 0; local_rank < has_reported_call_.size(); ++local_rank) {
     const Rank rank = membership_.own_ranks()[local_rank];
-    if (cause == nullptr || has_reported_call_[local_rank] || member(local_rank) == nullptr ||
+    if (has_reported_call_[local_rank] || member(local_rank) == nullptr ||
         rank == Rank{cause->culprit} || !session_->has_failed_a_call_of(local_rank)) {
       continue;
     }

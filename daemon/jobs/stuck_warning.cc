@@ -85,6 +85,7 @@ void StuckWarning::end_if_over() {
   speaker_.reset();
   survey_.reset();
   next_survey_ = Time();
+  quiet_until_ = Clock::now() + limit() / 2;
   recorder_.on_wait_over();
 }
 
@@ -92,7 +93,8 @@ bool StuckWarning::objects_to(const Token& claimant) {
   job_.catch_up();
   end_if_over();
   has_new_wait_ |= speaker_.has_value();
-  if (speaker_ || (survey_ && job_.services().self < claimant)) return true;
+  if (speaker_ || Clock::now() < quiet_until_) return true;
+  if (survey_ && job_.services().self < claimant) return true;
   if (survey_) next_survey_ = Time();
   survey_.reset();
   holds_back_until_ = Clock::now() + Surveys::kTimeout + kLookInterval / 2;
@@ -110,7 +112,7 @@ void StuckWarning::check() {
 
   if (waits.youngest_overdue) {
     const bool is_new = has_new_wait_ || now - (*waits.youngest_overdue - limit()) > last_survey_;
-    const Time due = std::max(is_new ? now : next_survey_, holds_back_until_);
+    const Time due = std::max({is_new ? now : next_survey_, holds_back_until_, quiet_until_});
     if (due <= now && !survey_) {
       has_new_wait_ = false;
       last_survey_ = now;

@@ -52,6 +52,9 @@ class StuckWarning {
   Time last_survey_;
   Time next_survey_;
   Time holds_back_until_;
+  /// No node speaks just after the job has moved on. The victims that were freed first have yet to
+  /// free those that wait for them, and would be taken for the cause of those old waits.
+  Time quiet_until_;
   Timer check_;
 };
 

@@ -54,6 +54,25 @@ TEST_P(Warning, IsPrintedOnceForTheJobAtGrowingIntervalsAndThenThatItHasMovedOn)
   EXPECT_EQ(command(nodes[0], {"status", "--check"}), "no job is stuck\n");
 }
 
+TEST_P(Warning, BlamesNoVictimThatIsStillCatchingUpAfterTheJobHasMovedOn) {
+  const Variable longer("HUDDLE_WARN_AFTER", "4");
+  Nodes nodes(node_count());
+  Job job(nodes, GetParam(), [&](Self& self) {
+    capture_errors();
+    const Mesh mesh(self);
+    if (self.rank == 3) pause_.hold();
+    EXPECT_OK(sum_one(mesh.tp));
+    if (self.rank == 2) std::this_thread::sleep_for(std::chrono::seconds(1));
+    EXPECT_OK(sum_one(mesh.dp));
+  });
+  const std::string line = "root cause: " + named(job, 3);
+  await_printed(line);
+  pause_.release();
+  job.finish();
+  EXPECT_EQ(occurrences(printed(), "root cause"), occurrences(printed(), line)) << printed();
+  EXPECT_EQ(occurrences(printed(), "has moved on"), 1) << printed();
+}
+
 TEST_P(Warning, IsNotPrintedForReceivesThatIdleButIsOnceTheirSenderIsStopped) {
   Nodes nodes(node_count());
   Job job(nodes, GetParam(), [&](Self& self) {
