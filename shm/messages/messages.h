@@ -16,7 +16,7 @@ namespace huddle::shm {
 
 /// The version of these messages, of the control segment and of the records in the store. Both ends
 /// must have the same.
-inline constexpr std::uint32_t kClientProtocol = 2;
+inline constexpr std::uint32_t kClientProtocol = 3;
 inline constexpr std::string_view kRelease = HUDDLE_RELEASE;
 inline constexpr std::string_view kServiceSocket = "/run/huddle/huddled.sock";
 
