@@ -14,6 +14,11 @@ using Fault = WaitGraph::Fault;
 
 bool is_receive(const Edge& edge) { return edge.call->info.op == shm::Op::kReceive; }
 
+/// Whether the rank's program may be busy with something else during this wait.
+bool is_in_background(const Edge& edge) {
+  return edge.waiter != shm::Waiter::kForeground && !edge.has_failed;
+}
+
 /// A blocker that a search has reached, and the wait through which it did.
 struct Step {
   const Edge* edge = nullptr;
@@ -62,17 +67,16 @@ class Search {
     if (cause.is_cycle) {
       steps = shortest_cycle(reached.front().blocker.rank);
       cause.is_first_in_background =
-          is_in_background(steps.front()) &&
-          !std::ranges::all_of(steps, [&](const Step& it) { return is_in_background(it); });
+          leads_to_background(steps.front()) &&
+          !std::ranges::all_of(steps, [&](const Step& it) { return leads_to_background(it); });
     }
     if (is_receive(start)) judge_receives(steps, cause);
     return {std::move(cause), std::move(steps)};
   }
 
   /// Whether the rank that a step of a cycle leads to waits only in the background.
-  bool is_in_background(const Step& step) const {
-    const Edge& onward = graph_.waits().at(step.blocker.rank).front();
-    return onward.waiter != shm::Waiter::kForeground && !onward.has_failed;
+  bool leads_to_background(const Step& step) const {
+    return is_in_background(graph_.waits().at(step.blocker.rank).front());
   }
 
   /// Every step that can be reached from these waits, breadth first.
@@ -160,7 +164,7 @@ class Search {
     // A rank whose program is not waiting could end the cycle. Failing that, a cycle with a receive
     // in it most often comes from a send that was skipped.
     const auto first = std::ranges::min_element(best, {}, [&](const Step& it) {
-      return std::tuple(!is_in_background(it), !is_receive(*it.edge), it.edge->rank);
+      return std::tuple(!leads_to_background(it), !is_receive(*it.edge), it.edge->rank);
     });
     std::rotate(best.begin(), first, best.end());
     return best;
@@ -174,7 +178,7 @@ class Search {
       return;
     }
     for (const Step& step : steps) {
-      cause.is_idle |= step.edge->waiter != shm::Waiter::kForeground && !step.edge->has_failed;
+      cause.is_idle |= is_in_background(*step.edge);
       cause.waited = std::min(cause.waited, step.edge->age);
     }
   }

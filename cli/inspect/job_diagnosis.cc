@@ -22,8 +22,7 @@ JobDiagnosis::JobDiagnosis(const shm::DaemonStatus& its_daemon, const shm::JobSt
   std::int64_t error_age = -1;
   for (const auto& [id, group] : index.groups) {
     const shm::GroupSummary& summary = *group.summary;
-    const State its_state = summary.is_over() ? summary.state : State::kRunning;
-    state = std::min(state, std::clamp(its_state, State::kRunning, State::kEnded));
+    state = std::min(state, std::clamp(summary.state, State::kRunning, State::kEnded));
     if (summary.state != State::kFailed || summary.age <= error_age) continue;
     error = plain(concat("group ", quote(summary.name), ": ", summary.cause));
     error_age = summary.age;

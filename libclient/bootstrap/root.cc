@@ -159,9 +159,7 @@ class Root : Bootstrap {
     remove_key(shared_key("bystander"));
     if (fault_ || other_group_->job != claim_.job) return;
     for (int rank = 1; rank < me_.size; ++rank) {
-      const int global =
-          me_.global_ranks.empty() ? rank : me_.global_ranks[static_cast<std::size_t>(rank)];
-      if (global != other_group_->global_rank || peer(rank).present) continue;
+      if (me_.global_rank_of(rank) != other_group_->global_rank || peer(rank).present) continue;
       fault_.emplace(HUDDLE_ERROR_MISMATCH,
                      concat("rank ", rank, " (", other_group_->process.describe(), ") asks for ",
                             plain(other_group_->members), ", but rank 0 for ", claim_.members),

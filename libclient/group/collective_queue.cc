@@ -284,6 +284,13 @@ bool CollectiveQueue::fail_pending(Lock& lock) {
   return any;
 }
 
+Operation* CollectiveQueue::find(std::uint64_t number) const {
+  for (const std::shared_ptr<QueuedCall>& call : pending_) {
+    if (call->number == number) return call.get();
+  }
+  return nullptr;
+}
+
 Operation* CollectiveQueue::most_urgent() const {
   Operation* urgent = nullptr;
   const std::uint64_t completed = queues().completions().completed.load();

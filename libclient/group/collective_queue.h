@@ -34,6 +34,8 @@ class CollectiveQueue {
   /// Of the calls that wait for the daemon, the one with the earliest deadline, or
   /// null.
   Operation* most_urgent() const;
+  /// The pending call with this number, or null.
+  Operation* find(std::uint64_t number) const;
 
   /// Numbers the call and queues it.
   void add(const std::shared_ptr<QueuedCall>& call);

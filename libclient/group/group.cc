@@ -121,10 +121,8 @@ void Group::check_daemon(Time now) {
 void Group::print_warnings() {
   while (const std::optional<shm::Warning> warning = daemon().take_warning()) {
     const shm::AgedCallInfo& call = warning->call;
-    Operation* operation = is_p2p(call.op) ? p2p_.find(call.number) : nullptr;
-    for (const std::shared_ptr<QueuedCall>& pending : collectives_.pending()) {
-      if (!is_p2p(call.op) && pending->number == call.number) operation = pending.get();
-    }
+    Operation* operation =
+        is_p2p(call.op) ? p2p_.find(call.number) : collectives_.find(call.number);
     if (operation != nullptr) RankContext::warn(*operation, Duration(call.age), warning->text);
   }
 }
