@@ -29,8 +29,8 @@ void run_on_parent(Group& parent, const std::optional<StatusError>& fault,
   const Caller caller{parent.rank(), parent.size()};
   describe(*call, arguments, caller);
   if (fault) {
-    call->rejection =
-        StatusError(fault->status, concat("rank ", caller.rank, ": ", fault->message), caller.rank);
+    call->rejection = std::make_unique<StatusError>(
+        fault->status, concat("rank ", caller.rank, ": ", fault->message), caller.rank);
   } else {
     describe_plain(*call, caller, in, out, count);
     call->signature.digest = kSplitDigest;

@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <string>
 
 #include "base/clock.h"
@@ -23,7 +23,8 @@ struct Notification {
   }
 };
 
-/// What a huddle_request stands for: a collective, a send or a receive.
+/// What a huddle_request stands for: a collective, a send or a receive. A rank may have tens of
+/// thousands pending, so the errors, which few of them have, are held by pointer.
 struct Operation {
   virtual ~Operation() = default;
 
@@ -33,18 +34,18 @@ struct Operation {
   /// Records that the arguments are bad. The message of `mistake` completes the sentence "rank N
   /// passed ...".
   virtual void reject(const StatusError& mistake, int rank) {
-    rejection =
-        StatusError(mistake.status, concat("rank ", rank, " passed ", mistake.message), rank);
+    rejection = std::make_unique<StatusError>(
+        mistake.status, concat("rank ", rank, " passed ", mistake.message), rank);
   }
 
   /// Whether the caller may be told now that the arguments are bad.
-  virtual bool is_rejected() const { return rejection.has_value(); }
+  virtual bool is_rejected() const { return rejection != nullptr; }
 
   /// 0 stands for the group's timeout, which replaces it on submission.
   std::int64_t timeout_ms = 0;
   void* stream = nullptr;
   /// Set if the arguments are bad.
-  std::optional<StatusError> rejection;
+  std::unique_ptr<const StatusError> rejection;
 
   // The group's mutex guards these.
   Time deadline = kNever;
@@ -63,7 +64,7 @@ struct Operation {
 
   /// `error` is written before this is set and never after, so both can be read without the mutex.
   std::atomic<bool> done = false;
-  std::optional<StatusError> error;
+  std::unique_ptr<const StatusError> error;
 };
 
 }  // namespace huddle::client

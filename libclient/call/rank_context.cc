@@ -54,7 +54,9 @@ void RankContext::announce_end_of_wait(Operation& operation) const {
 }
 
 void RankContext::finish(Operation& operation, const std::optional<StatusError>& error) {
-  if (error || unseen_error_) operation.error = outcome_of(operation, error);
+  if (error || unseen_error_) {
+    operation.error = std::make_unique<StatusError>(*outcome_of(operation, error));
+  }
   report_if_unseen(operation);
   if (operation.warned_wait_began != kNever) announce_end_of_wait(operation);
   if (operation.adopted) --adopted_;

@@ -103,7 +103,7 @@ bool CollectiveQueue::post() {
         .scale = call.scale,
         .timeout_ms = call.timeout_ms,
         .first_slot = call.first_slot,
-        .rejected = call.rejection.has_value(),
+        .rejected = call.rejection != nullptr,
         .lane_state = call.schedule ? call.schedule->state : shm::LaneState{},
         .fallback = call.fallback,
         .event = call.event};

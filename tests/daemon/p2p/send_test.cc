@@ -1,4 +1,5 @@
 
+#include <csignal>
 #include <set>
 #include <thread>
 
@@ -136,11 +137,14 @@ TEST(Unreceived, SendsHoldBoundedMemoryAndAreLimitedInNumber) {
       EXPECT_EQ(receive(self, token, 0, 2), HUDDLE_ERROR_ABORTED);
       return;
     }
+    // The rank holds most when its daemon lags, since its submissions then queue up too.
+    ASSERT_EQ(kill(nodes[0].pid(), SIGSTOP), 0);
     huddle_request* request = nullptr;
     for (int i = 0; i < 65'535; ++i) {
       ASSERT_OK(send(self, i % 2 == 0 ? small : large, 1, 0, &request));
       huddle_request_free(request);
     }
+    ASSERT_EQ(kill(nodes[0].pid(), SIGCONT), 0);
     ASSERT_OK(send(self, token, 1, 1));
     for (const pid_t pid : {getpid(), nodes[0].pid(), nodes[1].pid()}) {
       EXPECT_LT(process_status(pid, "RssAnon") + process_status(pid, "RssShmem"), 64'000)
