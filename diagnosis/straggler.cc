@@ -65,11 +65,11 @@ std::vector<JobStraggler> find_stragglers(const JobIndex& index) {
       if (!late || late->rank != place.status->rank || late->calls == 0 || waits.span <= 0)
         continue;
       const double span = std::min(span_of(waits, rank), 1e9);
-      const double cost = std::min(cost_to(*place.group, *late), span) -
-                          span * share_waited_elsewhere(rank, *place.part);
+      const double group_cost = cost_to(*place.group, *late);
+      const double cost =
+          std::min(group_cost, span) - span * share_waited_elsewhere(rank, *place.part);
       // What is left of a victim's lateness is only the error of that subtraction.
-      if (cost < cost_to(*place.group, *late) / 4 || !is_real_time(cost, cost / span, late->calls))
-        continue;
+      if (cost < group_cost / 4 || !is_real_time(cost, cost / span, late->calls)) continue;
       found.push_back(
           {number, place.part, *late, std::llround(cost * 1e9), std::llround(span * 1e9)});
     }

@@ -104,9 +104,10 @@ std::set<std::int32_t> victims_of_failures(const shm::JobStatus& job) {
 
 /// The failure that the others follow from. A rank's departure after an error of its own is not
 /// that, though the news of it may have come first.
-std::optional<StatusError> first_failure(const shm::JobStatus& job) {
+std::optional<StatusError> first_failure(const shm::JobStatus& job,
+                                         const std::set<std::int32_t>& victims) {
   std::vector<const shm::JobFailure*> all;
-  std::set<std::int32_t> in_error = victims_of_failures(job);
+  std::set<std::int32_t> in_error = victims;
   for (const shm::JobNode& node : job.nodes) {
     for (const shm::JobFailure& failure : node.failures) {
       all.push_back(&failure);
@@ -129,15 +130,15 @@ std::string describe_error(const StatusError& error, bool was_stuck) {
 }  // namespace
 
 Record make_record(const shm::JobStatus& job, bool has_failed) {
-  const std::optional<StatusError> error = first_failure(job);
+  const std::set<std::int32_t> victims = victims_of_failures(job);
+  const std::optional<StatusError> error = first_failure(job, victims);
   const JobIndex index(job);
   std::optional<RootCause> cause =
       find_root_cause(index, has_failed ? Calls::kPendingOrFailed : Calls::kPending);
   // A node that has not told its part would be blamed for the waits of those that have.
   if (cause && cause->culprits.front().fault == WaitGraph::Fault::kGone) cause.reset();
   // A rank whose join has just failed no longer waits, but is not to blame for that.
-  if (has_failed && cause && !cause->is_cycle &&
-      victims_of_failures(job).contains(cause->culprits.front().rank) &&
+  if (has_failed && cause && !cause->is_cycle && victims.contains(cause->culprits.front().rank) &&
       cause->culprits.front().call.op == shm::Op::kJoin) {
     cause.reset();
   }
