@@ -15,10 +15,7 @@ inline const auto kOneNodeAndThree = testing::Values(Placement{0, 0, 0, 0}, Plac
 /// Joins a group of these global ranks, which must include this one.
 inline huddle_group* join_part(const Self& self, const std::vector<int>& members,
                                const char* name) {
-  huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
-  options.rank = static_cast<int>(std::ranges::find(members, self.rank) - members.begin());
-  options.size = static_cast<int>(members.size());
-  options.members = members.data();
+  huddle_join_options options = options_to_join(self, members);
   options.name = name;
   huddle_group* group = nullptr;
   EXPECT_OK(huddle_join(&options, &group));

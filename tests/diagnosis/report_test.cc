@@ -130,10 +130,8 @@ TEST_P(Report, BlamesTheFirstFailureAndNotTheRanksThatItHasEnded) {
          }
        }},
       {"has not joined", [](Self& self) {
-         const std::array members{2, 3};
-         huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
-         options.size = 2;
-         options.members = members.data();
+         const std::vector members{2, 3};
+         huddle_join_options options = options_to_join(self, members);
          options.name = "part";
          options.timeout_ms = 600;
          huddle_group* part = nullptr;

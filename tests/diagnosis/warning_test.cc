@@ -13,6 +13,14 @@ class Warning : public DiagnosisTest {
         << printed();
   }
 
+  /// Lets the job end. It must have printed no other cause, and once that it has moved on.
+  void finish_with_only_cause(Job& job, const std::string& line) {
+    pause_.release();
+    job.finish();
+    EXPECT_EQ(occurrences(printed(), "root cause"), occurrences(printed(), line)) << printed();
+    EXPECT_EQ(occurrences(printed(), "has moved on"), 1) << printed();
+  }
+
   const Variable warn_after_{"HUDDLE_WARN_AFTER", "1"};
   Pause pause_;
 };
@@ -67,10 +75,7 @@ TEST_P(Warning, BlamesNoVictimThatIsStillCatchingUpAfterTheJobHasMovedOn) {
   });
   const std::string line = "root cause: " + named(job, 3);
   await_printed(line);
-  pause_.release();
-  job.finish();
-  EXPECT_EQ(occurrences(printed(), "root cause"), occurrences(printed(), line)) << printed();
-  EXPECT_EQ(occurrences(printed(), "has moved on"), 1) << printed();
+  finish_with_only_cause(job, line);
 }
 
 TEST_P(Warning, IsNotPrintedForReceivesThatIdleButIsOnceTheirSenderIsStopped) {
@@ -158,10 +163,7 @@ TEST_P(Warning, FollowsJoinsToTheRankThatIsLateForAMesh) {
       "root cause: " + named(job, 3) + " has not joined group \"mesh_[dt]p\"\n";
   await_printed(line + ".*\n(  victim.*\n){3}");
   EXPECT_THAT(command(nodes[0], {"status", "--check"}, 1), ContainsRegex(line));
-  pause_.release();
-  job.finish();
-  EXPECT_EQ(occurrences(printed(), "root cause"), occurrences(printed(), line)) << printed();
-  EXPECT_EQ(occurrences(printed(), "has moved on"), 1) << printed();
+  finish_with_only_cause(job, line);
 }
 
 TEST_P(Warning, IsPrintedForADeadlockBesideAnOlderReceiveThatIdles) {

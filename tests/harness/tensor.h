@@ -142,6 +142,15 @@ inline Self join_named(const Self& self, const char* name) {
   return other;
 }
 
+/// The options with which this rank joins a group of these global ranks. They point to `members`.
+inline huddle_join_options options_to_join(const Self& self, const std::vector<int>& members) {
+  huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
+  options.rank = static_cast<int>(std::ranges::find(members, self.rank) - members.begin());
+  options.size = static_cast<int>(members.size());
+  options.members = members.data();
+  return options;
+}
+
 /// Four ranks on one node, on two nodes, and on three. Three is the fewest nodes that are not a
 /// power of two, so that a hypercube has an extra node.
 inline const auto kTypicalPlacements =

@@ -125,6 +125,12 @@ class FolderStore(dist.Store):
         return all(self._path(key).exists() for key in keys)
 
 
+def scrape(address, timeout=WAIT_TIMEOUT):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://{address}/metrics", timeout=timeout) as response:
+        return response.read().decode()
+
+
 class Daemon:
     """A running huddled, whose socket and log are in `folder`."""
 
@@ -145,12 +151,9 @@ class Daemon:
 
         It is an error if there is none, unless `if_missing` gives the value for that case.
         """
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{self._metrics}/metrics", timeout=WAIT_TIMEOUT) as response:
-            lines = response.read().decode().splitlines()
         values = [
             float(line.split()[-1])
-            for line in lines
+            for line in scrape(self._metrics).splitlines()
             if re.match(rf"{name}[{{ ]", line) and all(label in line for label in labels)
         ]
         assert values or if_missing is not None, f"the daemon has no series {name} with {labels}"

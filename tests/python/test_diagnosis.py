@@ -5,7 +5,6 @@ import re
 import socket
 import subprocess
 import sys
-import urllib.request
 from datetime import timedelta
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from harness import (
     output_of,
     run_program,
     running,
+    scrape,
 )
 
 MESH = """
@@ -45,11 +45,9 @@ CAUSE = (
 )
 
 
-def fetch(url):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+def metrics_if_served(address):
     try:
-        with direct.open(url, timeout=1) as response:
-            return response.read().decode()
+        return scrape(address, timeout=1)
     except OSError:
         return ""
 
@@ -70,7 +68,7 @@ def test_an_unchanged_mesh_under_torchrun_names_its_sleeping_rank_and_leaves_a_r
             assert check.wait() == 1
         daemons = json.loads(run_program(SCRIPTS / "huddle", "status", "--json", **outside))
         (daemon,) = (it for it in daemons["daemons"] if "train.py" in json.dumps(it["jobs"]))
-        metrics = fetch(f"http://{daemon['metrics']}/metrics")
+        metrics = metrics_if_served(daemon["metrics"])
         assert re.search(r'huddle_group_ranks\{group="mesh_tp",.*job_name="train.py"', metrics)
         (folder / "crash").touch()
         job.communicate()
@@ -144,7 +142,7 @@ def test_a_job_whose_metrics_port_is_taken_runs_and_takes_it_once_it_is_free(out
             assert job.stdout.readline().startswith("huddle: HUDDLE_METRICS: cannot listen on")
             assert job.stdout.readline() == "joined\n"
             holder.close()
-            eventually(lambda: "huddle_groups 1" in fetch(f"http://{address}/metrics"))
+            eventually(lambda: "huddle_groups 1" in metrics_if_served(address))
             print(file=job.stdin)
             output_of(job)
 

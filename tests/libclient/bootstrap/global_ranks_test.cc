@@ -11,10 +11,7 @@ INSTANTIATE_TEST_SUITE_P(, GlobalRanks,
                          placement_name);
 
 huddle_status join_members(Self& self, const std::vector<int>& members, std::int64_t timeout_ms) {
-  huddle_join_options options = HUDDLE_JOIN_OPTIONS_INIT;
-  options.rank = static_cast<int>(std::ranges::find(members, self.rank) - members.begin());
-  options.size = static_cast<int>(members.size());
-  options.members = members.data();
+  huddle_join_options options = options_to_join(self, members);
   options.timeout_ms = timeout_ms;
   return huddle_join(&options, &self.group);
 }
