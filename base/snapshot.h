@@ -14,4 +14,14 @@ T snapshot(const T& shared) {
   return copy;
 }
 
+/// The same for one number, which stays in a register.
+template <class T>
+T read_once(const T& shared) {
+  return __atomic_load_n(&shared, __ATOMIC_RELAXED);
+}
+
+/// Orders all earlier loads and stores before all later ones. GCC refuses std::atomic_thread_fence
+/// under ThreadSanitizer, which cannot follow memory that other processes write anyway.
+inline void full_fence() { __sync_synchronize(); }
+
 }  // namespace huddle

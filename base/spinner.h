@@ -9,15 +9,6 @@
 
 namespace huddle {
 
-/// Tells the CPU that this thread is polling memory.
-inline void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#else
-  asm volatile("yield");
-#endif
-}
-
 /// One thread's policy for waiting without sleeping.
 ///
 /// It yields, because what it waits for may need its CPU. But a process that only computes keeps a

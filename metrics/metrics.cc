@@ -20,14 +20,11 @@ using prometheus::Family;
 using prometheus::Gauge;
 using prometheus::Histogram;
 
-/// The bounds are 1, 2.5 and 5 in each decade, from a microsecond to 500 s.
+double in_seconds(auto nanoseconds) { return static_cast<double>(nanoseconds) / 1e9; }
+
 Histogram::BucketBoundaries duration_buckets() {
   Histogram::BucketBoundaries bounds;
-  for (std::int64_t nanoseconds = 1000; nanoseconds <= 100'000'000'000; nanoseconds *= 10) {
-    for (const double factor : {1.0, 2.5, 5.0}) {
-      bounds.push_back(factor * static_cast<double>(nanoseconds) / 1e9);
-    }
-  }
+  for (const std::int64_t bound : shm::kDurationBounds) bounds.push_back(in_seconds(bound));
   return bounds;
 }
 
@@ -62,7 +59,7 @@ struct Metrics::Catalogue {
   Family<Counter>& phases = add(prometheus::BuildCounter(), "huddle_operation_phase_seconds_total",
                                 "The time of successful calls, by what it went on.");
   Counter& lane_calls = add(prometheus::BuildCounter(), "huddle_lane_operations_total",
-                            "Successful collectives that the ranks did among themselves.")
+                            "Successful calls that the ranks did among themselves.")
                             .Add({});
   Family<Counter>& reloads = add(prometheus::BuildCounter(), "huddle_config_reloads_total",
                                  "Reloads of the configuration, taken or refused.");
@@ -112,13 +109,12 @@ struct Metrics::Catalogue {
   };
   std::map<std::tuple<shm::Op, huddle_algorithm, const char*>, Success> successes;
 
-  Success& success_of(const shm::TraceEntry& call) {
-    const std::string_view size = shm::kSizeClasses[shm::size_class_of(call.bytes)];
-    const std::tuple key{call.op, call.algorithm, size.data()};
+  Success& success_of(shm::Op call, huddle_algorithm choice, std::size_t size_class) {
+    const std::string_view size = shm::kSizeClasses[size_class];
+    const std::tuple key{call, choice, size.data()};
     if (const auto known = successes.find(key); known != successes.end()) return known->second;
-    const std::string op(name(call.op));
-    const std::string algorithm(
-        call.algorithm == HUDDLE_ALGORITHM_AUTO ? "none" : shm::name(call.algorithm));
+    const std::string op(name(call));
+    const std::string algorithm(choice == HUDDLE_ALGORITHM_AUTO ? "none" : shm::name(choice));
     prometheus::Labels labels{{"op", op}, {"size", std::string(size)}, {"algorithm", algorithm}};
     Success made{operations_of(op, "ok"), bytes_of(op), durations.Add(labels, duration_buckets())};
     for (std::size_t i = 0; i < made.phases.size(); ++i) {
@@ -177,17 +173,27 @@ void Metrics::set_status_source(Source source) { catalogue_->live->source = std:
 
 void Metrics::record(const shm::TraceEntry& call) {
   if (call.status != HUDDLE_OK) return count_failure(call.op, call.status);
-  Catalogue::Success& series = catalogue_->success_of(call);
+  Catalogue::Success& series =
+      catalogue_->success_of(call.op, call.algorithm, shm::size_class_of(call.bytes));
   series.operations.Increment();
   series.bytes.Increment(static_cast<double>(call.bytes));
-  series.durations.Observe(static_cast<double>(call.duration) / 1e9);
+  series.durations.Observe(in_seconds(call.duration));
   for (std::size_t i = 0; i < call.phases.size(); ++i) {
-    if (call.phases[i] != 0) series.phases[i]->Increment(static_cast<double>(call.phases[i]) / 1e9);
+    if (call.phases[i] != 0) series.phases[i]->Increment(in_seconds(call.phases[i]));
   }
 }
 
-void Metrics::count_lane_calls(std::uint64_t calls) {
-  catalogue_->lane_calls.Increment(static_cast<double>(calls));
+void Metrics::record_lane_calls(shm::Op op, std::size_t size_class, const shm::CallSums& calls) {
+  Catalogue::Success& series = catalogue_->success_of(op, HUDDLE_ALGORITHM_AUTO, size_class);
+  series.operations.Increment(static_cast<double>(calls.calls()));
+  catalogue_->lane_calls.Increment(static_cast<double>(calls.calls()));
+  series.bytes.Increment(static_cast<double>(calls.bytes));
+  double seconds = 0;
+  for (std::size_t i = 0; i < calls.phases.size(); ++i) {
+    series.phases[i]->Increment(in_seconds(calls.phases[i]));
+    seconds += in_seconds(calls.phases[i]);
+  }
+  series.durations.ObserveMultiple({calls.buckets.begin(), calls.buckets.end()}, seconds);
 }
 
 void Metrics::count_failure(shm::Op op, huddle_status status) {

@@ -33,8 +33,8 @@ class Metrics {
 
   /// Records a call that has ended on this node.
   void record(const shm::TraceEntry& call);
-  /// Counts how many of the recorded calls the ranks did among themselves, in the lane.
-  void count_lane_calls(std::uint64_t calls);
+  /// Records successful calls that the ranks did among themselves, in the lane.
+  void record_lane_calls(shm::Op op, std::size_t size_class, const shm::CallSums& calls);
   void count_failure(shm::Op op, huddle_status status);
   void count_reload(bool is_taken);
   void count_error(std::string_view cause);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/types.h"
+#include "shm/collective/shape.h"
 
 namespace huddle::daemon {
 namespace {
@@ -44,15 +45,6 @@ std::string difference(const Signature& own, const Signature& other) {
   return text;
 }
 
-std::uint64_t pair_hash(std::uint64_t sender, std::uint64_t receiver, std::uint64_t count) {
-  // Hashes are summed, so every input bit must reach every output bit.
-  const auto mix = [](std::uint64_t x) {
-    for (int round = 0; round < 3; ++round) x = (x ^ x >> 31) * 0x9e3779b97f4a7c15;
-    return x ^ x >> 32;
-  };
-  return mix(mix((sender << 32 | receiver) + 1) + count);
-}
-
 }  // namespace
 
 void SignatureSummary::add(shm::Rank rank, const Signature& signature) {
@@ -65,11 +57,7 @@ void SignatureSummary::add(const StatusError& rejection) {
 }
 
 void SignatureSummary::add_pairs(shm::Rank rank, std::span<const std::uint64_t> list) {
-  const std::size_t ranks = list.size() / 2;
-  for (std::size_t other = 0; other < ranks; ++other) {
-    balance_ += pair_hash(index(rank), other, list[other]) -
-                pair_hash(other, index(rank), list[ranks + other]);
-  }
+  balance_ += shm::balance_of(rank, list);
 }
 
 void SignatureSummary::merge(const SignatureSummary& other) {

@@ -67,8 +67,7 @@ class SignatureSummary {
   /// The class with the most ranks comes first.
   std::vector<SignatureClass> classes_;
   std::optional<StatusError> rejection_;
-  /// A sum of hashes of (sender, receiver, count), which senders add and receivers subtract. It
-  /// ends at 0 if all counts fit together.
+  /// The sum of the ranks' shm::balance_of.
   std::uint64_t balance_ = 0;
   PlanDecisions decisions_;
 };

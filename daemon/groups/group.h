@@ -79,13 +79,10 @@ class Group final : private GroupListener,
 
   /// Does whatever can be done without waiting, and returns whether there was anything.
   bool poll(Time now);
-  /// Whether its ranks can make calls without ringing the doorbell.
+  /// Whether its ranks can make collectives without ringing the doorbell.
   bool has_lane() const { return stage_ == Stage::kRunning && session_->has_lane(); }
-  /// Records the calls that they have made that way, and those that have just failed.
-  void catch_up(Time now) override {
-    if ((has_lane() || failure_.collectives_error() != nullptr || has_ended()) && poll(now))
-      owner_.wake(*this);
-  }
+  /// Records the calls that its ranks have made in the lane, and those that have just failed.
+  void catch_up(Time now) override;
   /// Asks the ranks to ring the doorbell from now on. Returns false if there is work after all.
   bool try_to_sleep(Time now);
   void on_wake();

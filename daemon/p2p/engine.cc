@@ -10,6 +10,7 @@ namespace huddle::daemon {
 namespace {
 
 using EventKind = shm::P2pEvent::Kind;
+using Route = shm::P2pSubmit::Route;
 
 static_assert(shm::kFragmentBytes <= kMaxFrameBytes);
 
@@ -36,20 +37,35 @@ bool P2pEngine::advance(Time now, Time& deadline) {
     std::visit([&](auto& content) { this->on(arrival.from, content); }, message);
   }
 
-  for (RankRequests& requests : requests_) {
-    for (std::uint64_t i = 0; i < shm::Queue<shm::P2pSubmit>::kCapacity; ++i) {
-      P2pRequest* added = nullptr;
-      if (!requests.read(now, added, deadline)) break;
-      worked = submissions_taken_ = true;
-      if (added != nullptr) start(requests, *added);
-    }
-  }
+  for (RankRequests& requests : requests_) worked |= read_submissions(requests, now, deadline);
 
   for (auto it = matched_.begin(); it != matched_.end();) {
     worked |= move_oldest(requests_of(it->first.second), it->second);
     it = it->second.empty() ? matched_.erase(it) : std::next(it);
   }
   for (const SendId& send : sending_) worked |= send_fragments(send);
+  return worked;
+}
+
+// What only tells of the lane does not count as work, unless it has filled the ring. Otherwise the
+// daemon would stay awake and take a CPU from the ranks.
+bool P2pEngine::read_submissions(RankRequests& requests, Time now, Time& deadline) {
+  bool worked = false;
+  for (std::uint64_t left = shm::Queue<shm::P2pSubmit>::kCapacity; left != 0; --left) {
+    const std::optional<shm::P2pSubmit> submission = requests.read();
+    if (!submission) break;
+    const bool is_withdrawal = submission->kind == shm::P2pSubmit::Kind::kWithdraw;
+    worked |= left == 1 || !(is_withdrawal || submission->route == Route::kLane);
+    const bool may_replace = submission->kind != shm::P2pSubmit::Kind::kAwait &&
+                             submission->kind != shm::P2pSubmit::Kind::kReady;
+    if (const P2pRequest* old = may_replace ? requests.find(submission->id) : nullptr;
+        old != nullptr && old->route() == Route::kContested) {
+      matchers_of(requests.rank()).by_tag.remove(old->submission.tag, submission->id);
+    }
+    P2pRequest* added = requests.apply(*submission, now, deadline);
+    if (added != nullptr && added->route() != Route::kLane) start(requests, *added);
+  }
+  submissions_taken_ |= worked;
   return worked;
 }
 
@@ -81,21 +97,27 @@ bool P2pEngine::can_never_match(std::int32_t peer) const {
 P2pRequest* P2pEngine::find_send(const SendId& send) {
   if (!is_on(send.sender, layout_.node)) return nullptr;
   P2pRequest* request = requests_of(send.sender).find(send.number);
-  return request != nullptr && request->is_send() ? request : nullptr;
+  return request != nullptr && request->is_send() && request->route() != Route::kLane ? request
+                                                                                      : nullptr;
 }
 
 // Matching.
 
 void P2pEngine::start(RankRequests& requests, P2pRequest& request) {
   const shm::P2pSubmit& submission = request.submission;
+  const bool is_handed_over = request.route() == Route::kHandedOver;
   if (!request.is_send()) {
     // Try to match first. Even if all other ranks have left, this rank may have sent to itself.
-    Matcher& matcher = matchers_[layout_.placement.local_rank_of(requests.rank())];
-    if (auto rts = matcher.add(submission.tag, {submission.id, submission.peer})) {
+    Matchers& matchers = matchers_of(requests.rank());
+    Matcher& matcher = is_handed_over ? matchers.by_slot : matchers.by_tag;
+    if (auto rts = matcher.add(is_handed_over ? submission.send : submission.tag,
+                               {submission.id, submission.peer},
+                               [&] { return requests.claim(request); })) {
       return on_match(submission.id, std::move(*rts));
     }
     if (!can_never_match(submission.peer)) return;
     matcher.forget(submission.peer);
+    if (!requests.claim(request)) return;
   }
   if (can_never_match(submission.peer)) return requests.finish(request, EventKind::kPeerLeft);
 
@@ -105,6 +127,7 @@ void P2pEngine::start(RankRequests& requests, P2pRequest& request) {
           submission.tag,
           submission.dtype,
           submission.count};
+  if (is_handed_over) return match(matchers_of(receiver).by_slot, submission.send, rts);
   if (!is_on(receiver, layout_.node) && !request.has_window() && request.fragments == 1 &&
       request.bytes <= kMaxEagerBytes && eager_bytes_ + request.bytes <= kMaxEagerBytesInFlight) {
     rts.payload.emplace(reinterpret_cast<const char*>(request.memory), request.bytes);
@@ -127,8 +150,13 @@ void P2pEngine::on(Node from, Rts& rts) {
       departed_.contains(rts.send.sender) || departed_.contains(rts.receiver)) {
     return;
   }
-  if (const auto receive = matchers_[layout_.placement.local_rank_of(rts.receiver)].add(rts)) {
-    on_match(receive->id, std::move(rts));
+  match(matchers_of(rts.receiver).by_tag, rts.tag, rts);
+}
+
+void P2pEngine::match(Matcher& matcher, std::int64_t key, Rts& rts) {
+  RankRequests& requests = requests_of(rts.receiver);
+  while (const auto receive = matcher.add(key, rts)) {
+    if (requests.claim(*requests.find(receive->id))) return on_match(receive->id, std::move(rts));
   }
 }
 
@@ -292,11 +320,18 @@ void P2pEngine::forget(Rank rank) {
 
   for (std::size_t local_rank = 0; local_rank < requests_.size(); ++local_rank) {
     RankRequests& requests = requests_[local_rank];
-    matchers_[local_rank].forget(static_cast<std::int32_t>(rank));
-    if (can_never_match(shm::kAnySource)) matchers_[local_rank].forget(shm::kAnySource);
+    const auto forget_source = [&](std::int32_t source, bool concerns_lane) {
+      matchers_[local_rank].by_tag.forget(source);
+      matchers_[local_rank].by_slot.forget(source);
+      if (concerns_lane && requests_.size() > 1) requests.announce_departure(source);
+    };
+    forget_source(static_cast<std::int32_t>(rank), is_on(rank, layout_.node));
+    if (can_never_match(shm::kAnySource)) forget_source(shm::kAnySource, true);
     for (auto it = requests.pending().begin(); it != requests.pending().end();) {
       P2pRequest& request = (it++)->second;
       if (requests.rank() != rank && !can_never_match(request.peer)) continue;
+      // Only the rank can tell whether a request in the lane has succeeded just before.
+      if (requests.rank() != rank && !requests.claim(request)) continue;
       eager_bytes_ -= request.eager_bytes;
       sending_.erase({requests.rank(), request.submission.id});
       requests.finish(request, EventKind::kPeerLeft);
@@ -306,8 +341,9 @@ void P2pEngine::forget(Rank rank) {
 
 bool P2pEngine::has_pending_sends() const {
   return std::any_of(requests_.begin(), requests_.end(), [](const RankRequests& requests) {
-    return std::any_of(requests.pending().begin(), requests.pending().end(),
-                       [](const auto& it) { return it.second.is_send(); });
+    return std::any_of(requests.pending().begin(), requests.pending().end(), [](const auto& it) {
+      return it.second.is_send() && it.second.route() != Route::kLane;
+    });
   });
 }
 
@@ -346,35 +382,35 @@ std::optional<StatusError> P2pEngine::find_overdue(Time now) const {
   // been matched, and only be waiting for one that has. The one that has begun shows the cause.
   const auto order = [](const P2pRequest& it) { return std::pair(!it.begun, it.deadline); };
   const P2pRequest* overdue = nullptr;
-  Rank owner{};
+  const RankRequests* owner = nullptr;
   for (const RankRequests& requests : requests_) {
     for (const auto& [id, request] : requests.pending()) {
       if (request.deadline > now || (overdue != nullptr && order(*overdue) <= order(request)))
         continue;
       overdue = &request;
-      owner = requests.rank();
+      owner = &requests;
     }
   }
   if (overdue == nullptr) return std::nullopt;
-  return blame(owner, *overdue);
+  return blame(owner->rank(), *overdue, owner->stage_of(*overdue, now));
 }
 
-StatusError P2pEngine::blame(Rank owner, const P2pRequest& request) const {
+StatusError P2pEngine::blame(Rank owner, const P2pRequest& request, shm::Wait::Stage stage) const {
   const shm::P2pSubmit& submission = request.submission;
   const shm::Roster& roster = ranks_.roster();
-  if (request.stage() == shm::Wait::Stage::kAwaitsOwnGpu) {
+  if (stage == shm::Wait::Stage::kAwaitsOwnGpu) {
     return timeout_error(submission.timeout_ms,
                          roster.describe(owner) + " was still waiting for its GPU",
                          static_cast<std::int32_t>(owner));
   }
   // A transfer that has begun, and waits for this rank to stage more, is this rank's fault.
-  const bool is_own_fault = request.stage() == shm::Wait::Stage::kAwaitsOwnBuffer;
+  const bool is_own_fault = stage == shm::Wait::Stage::kAwaitsOwnBuffer;
   const auto culprit = is_own_fault ? static_cast<std::int32_t>(owner) : request.peer;
   const std::string who =
       culprit == shm::kAnySource ? "no rank has" : roster.describe(Rank{culprit}) + " has";
   const std::string negation = culprit == shm::kAnySource ? "" : " not";
-  const std::string what = request.begun       ? " not finished the transfer"
-                           : request.is_send() ? concat(" not received from rank ", owner)
+  const std::string what = request.begun || is_own_fault ? " not finished the transfer"
+                           : request.is_send()           ? concat(" not received from rank ", owner)
                                                : concat(negation, " sent to rank ", owner);
   const std::string departed =
       culprit == shm::kAnySource && !departed_.empty()

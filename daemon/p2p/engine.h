@@ -11,7 +11,8 @@
 namespace huddle::daemon {
 
 /// Runs one group's sends and receives on one node. messages.h describes the protocol, and
-/// matcher.h matches a send with its receive.
+/// matcher.h matches a send with its receive. Of the requests that ranks do in their lane, it only
+/// keeps those that wait for long, to show them and to time them out.
 ///
 /// The matched requests from one rank to another move one at a time, in the order in which they
 /// were matched. So the two ranks always give their staging windows to the same transfer, and a
@@ -63,6 +64,12 @@ class P2pEngine {
     std::string message;
     Charge charge;
   };
+  /// One receiving rank's queues.
+  struct Matchers {
+    Matcher by_tag;
+    /// For the pairs that the lane has handed over. The slot of the send stands in for the tag.
+    Matcher by_slot;
+  };
   /// The sending rank and the receiving rank.
   using Pair = std::pair<Rank, Rank>;
 
@@ -70,14 +77,17 @@ class P2pEngine {
   /// Whether `peer` has left or, for shm::kAnySource, whether all other ranks have.
   bool can_never_match(std::int32_t peer) const;
   RankRequests& requests_of(Rank rank) { return requests_[layout_.placement.local_rank_of(rank)]; }
+  Matchers& matchers_of(Rank rank) { return matchers_[layout_.placement.local_rank_of(rank)]; }
   P2pRequest* find_send(const SendId& send);
 
+  bool read_submissions(RankRequests& requests, Time now, Time& deadline);
   void start(RankRequests& requests, P2pRequest& request);
   void send_message(Rank to, P2pMessage message);
   void on(Node from, Rts& rts);
   void on(Node from, const Cts& cts);
   void on(Node from, const Ack& ack);
   void on(Node from, const RankLeft& left);
+  void match(Matcher& matcher, std::int64_t key, Rts& rts);
   void on_match(std::uint64_t receive, Rts rts);
 
   bool move_oldest(RankRequests& requests, std::deque<Match>& matches);
@@ -86,14 +96,14 @@ class P2pEngine {
   /// The receive that expects exactly this fragment next, or null.
   P2pRequest* find_receive(Node from, const FrameHeader& fragment);
   /// The error for a request of `owner` that has timed out.
-  StatusError blame(Rank owner, const P2pRequest& request) const;
+  StatusError blame(Rank owner, const P2pRequest& request, shm::Wait::Stage stage) const;
 
   const GroupLayout& layout_;
   LocalRanks& ranks_;
   Routes& routes_;
   /// Both are indexed by local rank.
   std::deque<RankRequests> requests_;
-  std::vector<Matcher> matchers_;
+  std::vector<Matchers> matchers_;
   std::set<Rank> departed_;
 
   /// The matches whose receiver is on this node, oldest first.

@@ -24,17 +24,25 @@ class Matcher {
 
   /// Returns the receive that matches a send. If there is none, it moves `rts` into the unexpected
   /// queue.
-  std::optional<Receive> add(Rts& rts) {
+  std::optional<Receive> add(std::int64_t tag, Rts& rts) {
     const auto found =
-        take(posted_, rts.tag, [&](const Receive& receive) { return fits(rts, receive); });
-    if (!found) unexpected_[rts.tag].push_back(std::move(rts));
+        take(posted_, tag, [&](const Receive& receive) { return fits(rts, receive); });
+    if (!found) unexpected_[tag].push_back(std::move(rts));
     return found;
   }
-  /// Returns the send that matches a receive. If there is none, it queues the receive.
-  std::optional<Rts> add(std::int64_t tag, const Receive& receive) {
-    auto found = take(unexpected_, tag, [&](const Rts& rts) { return fits(rts, receive); });
-    if (!found) posted_[tag].push_back(receive);
+  /// Returns the send that matches a receive. If there is none, it queues the receive. It calls
+  /// `claim` before it takes a send, and drops the receive if that returns false.
+  std::optional<Rts> add(std::int64_t tag, const Receive& receive, const auto& claim) {
+    bool is_lost = false;
+    auto found = take(unexpected_, tag, [&](const Rts& rts) {
+      return !is_lost && fits(rts, receive) && !(is_lost = !claim());
+    });
+    if (!found && !is_lost) posted_[tag].push_back(receive);
     return found;
+  }
+  /// Drops a receive, if it is queued.
+  void remove(std::int64_t tag, std::uint64_t id) {
+    take(posted_, tag, [&](const Receive& receive) { return receive.id == id; });
   }
 
   /// Drops the unexpected sends from `source`, and the posted receives that name it.

@@ -11,8 +11,8 @@
 // only once it has been received, like MPI_Ssend. A send that nobody receives costs the receiver's
 // node no more than its Rts, and both sides learn of a mismatch.
 //
-// Between two ranks of one node, the Rts and the Ack are function calls, and the daemon copies the
-// data directly.
+// Two ranks of one node need the daemon only for what their lane does not do. The Rts and the Ack
+// are then function calls, and the daemon copies the data directly.
 #pragma once
 
 #include <cstdint>

@@ -13,6 +13,8 @@ namespace huddle::daemon {
 
 /// The daemon's state for one send or one receive of a rank.
 struct P2pRequest {
+  using Route = shm::P2pSubmit::Route;
+
   shm::P2pSubmit submission{};
   std::uint64_t bytes = 0;
   std::uint32_t fragments = 0;
@@ -55,12 +57,13 @@ struct P2pRequest {
     deadline = deadline_after(start, submission.timeout_ms);
   }
   bool is_send() const { return submission.kind == shm::P2pSubmit::Kind::kSend; }
+  Route route() const { return submission.route; }
+  bool may_be_in_lane() const { return route() == Route::kLane || route() == Route::kContested; }
   bool has_window() const { return staged || stager; }
   shm::CallInfo info() const {
-    return {is_send() ? shm::Op::kSend : shm::Op::kReceive, submission.id, peer, submission.tag,
-            bytes};
+    return {is_send() ? shm::Op::kSend : shm::Op::kReceive, shm::request_number(submission.id),
+            peer, submission.tag, bytes};
   }
-  shm::Wait::Stage stage() const;
   std::span<std::byte> fragment(std::uint32_t number) const;
 };
 
@@ -73,10 +76,13 @@ class RankRequests {
 
   shm::Rank rank() const { return ranks_.rank(local_rank_); }
 
-  /// Reads one submission, and returns whether there was one. If it was a new request, `added` is
-  /// set to it. If it started a timeout, `deadline` is lowered to that. Throws if the submission is
-  /// malformed.
-  bool read(Time now, P2pRequest*& added, Time& deadline);
+  std::optional<shm::P2pSubmit> read();
+  /// Acts on a submission, and returns the request if it was a send or a receive. If it started a
+  /// timeout, `deadline` is lowered to that. Throws if the submission is malformed.
+  P2pRequest* apply(const shm::P2pSubmit& submission, Time now, Time& deadline);
+  /// Whether the daemon may match or fail the request. The lane may have taken a contested one.
+  bool claim(P2pRequest& request);
+  shm::Wait::Stage stage_of(const P2pRequest& request, Time now) const;
   P2pRequest* find(std::uint64_t id);
   std::unordered_map<std::uint64_t, P2pRequest>& pending() { return pending_; }
   const std::unordered_map<std::uint64_t, P2pRequest>& pending() const { return pending_; }
@@ -90,13 +96,21 @@ class RankRequests {
   void report(P2pRequest& request);
   /// Queues the request's final event, and destroys the request.
   void finish(P2pRequest& request, shm::P2pEvent::Kind how);
+  /// Tells the rank's lane that this peer has left, or all others for shm::kAnySource.
+  void announce_departure(std::int32_t peer) {
+    events_.push_back({shm::P2pEvent::Kind::kDeparture, 0, 0, peer});
+  }
   /// Moves queued events into the rank's shared queue, and returns whether any fitted.
   bool flush();
   /// Records the pending requests as failed with `status`, and drops them.
   void abandon(huddle_status status);
 
  private:
+  /// Whether the peer exists, and the route can reach it.
+  bool has_valid_peer(const shm::P2pSubmit& submission) const;
   P2pRequest& add(const shm::P2pSubmit& submission, Time now);
+  void give_buffer(P2pRequest& request);
+  bool has_stalled_in_lane(const P2pRequest& request, Time now) const;
   void on_ready(const shm::P2pSubmit& submission);
   void record(P2pRequest& request, huddle_status status);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "base/clock.h"
@@ -21,12 +22,27 @@ class CallLog {
   }
 
   void add(const shm::TraceEntry& entry) {
-    if (entries_.size() < kMaxEntries) {
-      entries_.push_back(entry);
-    } else {
-      entries_[added_ % kMaxEntries] = entry;
+    const std::size_t place = added_++ % kMaxEntries;
+    if (place == entries_.size()) return entries_.push_back(entry);
+    entries_[place] = entry;
+  }
+  /// Adds entries that may have ended before some of those in the log. They are in the order in
+  /// which they ended.
+  void merge(std::span<const shm::TraceEntry> entries) {
+    if (entries.empty()) return;
+    const auto end_of = [](const shm::TraceEntry& it) { return it.start + it.duration; };
+    std::vector<shm::TraceEntry> later;
+    while (later.size() < size() && end_of(back(later.size())) > end_of(entries.front())) {
+      later.push_back(back(later.size()));
     }
-    ++added_;
+    added_ -= later.size();
+    for (const shm::TraceEntry& entry : entries) {
+      for (; !later.empty() && end_of(later.back()) <= end_of(entry); later.pop_back()) {
+        add(later.back());
+      }
+      add(entry);
+    }
+    for (; !later.empty(); later.pop_back()) add(later.back());
   }
   std::size_t size() const { return entries_.size(); }
   /// The newest entry is 0 steps back.
@@ -38,6 +54,12 @@ class CallLog {
     const std::size_t place = place_of(collective, local_rank);
     if (place >= arrivals_.size()) arrivals_.resize(place - local_rank + local_ranks_);
     arrivals_[place] = when;
+  }
+  /// `when` is by local rank.
+  void note_arrivals(std::uint64_t collective, std::span<const Time> when) {
+    const std::size_t place = place_of(collective, 0);
+    if (place >= arrivals_.size()) arrivals_.resize(place + local_ranks_);
+    for (std::size_t i = 0; i < when.size(); ++i) arrivals_[place + i] = when[i];
   }
   /// The rank must have made the collective, which must be in the log or be pending.
   Time arrival(std::uint64_t collective, std::size_t local_rank) const {

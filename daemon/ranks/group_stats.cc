@@ -29,7 +29,9 @@ GroupStats::GroupStats(const shm::Roster& roster, const Token& id, shm::Node sel
 }
 
 void GroupStats::note_posted(std::size_t local_rank, const shm::CallInfo& info, Time now) {
-  ranks_[local_rank].last = {info, now};
+  // The daemon learns of calls in the lane late, and not in order.
+  std::optional<TimedCall>& last = ranks_[local_rank].last;
+  if (!last || last->when <= now) last = {info, now};
   if (is_p2p(info.op)) return;
   ranks_[local_rank].collectives = info.number + 1;
   log_.note_arrival(info.number, local_rank, now);
@@ -49,9 +51,23 @@ void GroupStats::add(const TraceEntry& entry) {
 
 void GroupStats::add_p2p(std::size_t local_rank, const TraceEntry& entry, bool was_awaited) {
   add(entry);
-  if (entry.status == HUDDLE_OK || !was_awaited) return;
+  if (entry.status != HUDDLE_OK && was_awaited) note_failed_p2p(local_rank, entry);
+}
+
+void GroupStats::note_failed_p2p(std::size_t local_rank, const TraceEntry& entry) {
   note_failed_wait(ranks_[local_rank], {entry, entry.cost},
                    Time(Duration(entry.start + entry.duration)));
+}
+
+void GroupStats::add_lane_calls(const shm::CallSums& calls) {
+  shm::Totals& totals = status_.totals;
+  // A rank may have written any numbers there, so these sums wrap round instead of overflowing.
+  totals.calls += calls.calls();
+  totals.bytes += calls.bytes;
+  for (std::size_t i = 0; i < totals.phases.size(); ++i) {
+    totals.phases[i] = static_cast<std::int64_t>(
+        (static_cast<std::uint64_t>(totals.phases[i]) + calls.phases[i]) % (1ULL << 60));
+  }
 }
 
 // Of the calls that fail together, the one that has waited longest is kept.

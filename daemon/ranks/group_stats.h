@@ -25,10 +25,19 @@ class GroupStats {
 
   /// A local rank's send or receive has ended.
   void add_p2p(std::size_t local_rank, const shm::TraceEntry& entry, bool was_awaited);
+  /// Adds calls that have succeeded in the lane to the totals.
+  void add_lane_calls(const shm::CallSums& calls);
+  /// The latest sends and receives that have ended in the lane, in the order in which they did.
+  void log_lane_p2p(std::span<const shm::TraceEntry> entries) { log_.merge(entries); }
+  /// One has failed while its rank was waiting for it.
+  void note_failed_p2p(std::size_t local_rank, const shm::TraceEntry& entry);
   /// The oldest pending collective has ended. The times are those at which the first of the group's
   /// ranks called it, the last but one, and the last. The entry's `rank` is the last to call, which
   /// may come from another node and is checked.
   void complete(shm::TraceEntry entry, Time first, Time second_last, Time last);
+  /// The same for a collective in the lane, which need not have been noted as posted. `arrivals` is
+  /// by rank. This fills in the entry's lateness and cost, and leaves the totals alone.
+  void complete_in_lane(shm::TraceEntry& entry, std::span<const Time> arrivals);
   /// A local rank called the oldest pending collective at `own`.
   void add_lateness(std::size_t local_rank, Time first, Time own) {
     ranks_[local_rank].lateness += lateness_of(first, own, ranks_[local_rank].counted_until);
@@ -116,5 +125,22 @@ class GroupStats {
   std::deque<TimedCall> pending_;
   CallLog log_{ranks_.size()};
 };
+
+inline void GroupStats::complete_in_lane(shm::TraceEntry& entry, std::span<const Time> arrivals) {
+  const Time first{Duration(entry.start)};
+  const auto last_rank = static_cast<std::size_t>(entry.rank);
+  Time second_last = first;
+  for (std::size_t rank = 0; rank < arrivals.size(); ++rank) {
+    add_lateness(rank, first, arrivals[rank]);
+    if (rank != last_rank) second_last = std::max(second_last, arrivals[rank]);
+  }
+  log_.note_arrivals(entry.number, arrivals);
+  entry.lateness = lateness_of(first, arrivals[last_rank], counted_until_);
+  entry.cost = std::min(entry.lateness, (arrivals[last_rank] - second_last).count());
+  last_end_ = first + Duration(entry.duration);
+  if (!pending_.empty()) pending_.pop_front();
+  ++completed_;
+  log_.add(entry);
+}
 
 }  // namespace huddle::daemon

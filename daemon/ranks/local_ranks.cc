@@ -70,6 +70,8 @@ std::optional<StatusError> LocalRanks::find_aborted_rank() const {
                      "was still waiting for its GPU at its timeout");
       case shm::AbortReason::kErrorUnseen:
         return blame(local_rank, HUDDLE_ERROR_ABORTED, shm::kErrorUnseenReason);
+      case shm::AbortReason::kLaneCorrupted:
+        return blame(local_rank, HUDDLE_ERROR_RANK_LOST, "has found its shared memory corrupted");
       default:
         return blame(local_rank, HUDDLE_ERROR_ABORTED, "aborted the group");
     }

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/machine.h"
 #include "daemon/datapath/gpu.h"
 #include "daemon/datapath/group_layout.h"
 #include "daemon/ranks/group_stats.h"
@@ -50,6 +51,15 @@ class LocalRanks {
     return false;
   }
 
+  /// Converts a time that a rank has written to the daemon's clock, and clamps it. `earliest` wins
+  /// if the bounds cross.
+  Time time_of(std::int64_t written, Time earliest, Time latest) const {
+    const auto bound = [this](Time time) { return time.time_since_epoch() - clock_offset_; };
+    return Time(std::max(std::min(Duration(written), bound(latest)), bound(earliest)) +
+                clock_offset_);
+  }
+  Time created() const { return stats_.created(); }
+
   /// Charges for one pending call. At the quota, it throws an error that blames the rank.
   Charge charge_call(std::size_t local_rank);
   /// Finds a buffer that a rank has named. Throws an error that blames the rank, unless the buffer
@@ -85,6 +95,7 @@ class LocalRanks {
   GroupStats& stats_;
   const shm::ControlSegmentSize segment_size_;
   const Charge segment_charge_;
+  const Duration clock_offset_ = clock_offset();
   Account reserve_;
   /// It is closed once it has been handed out.
   Descriptor memfd_;

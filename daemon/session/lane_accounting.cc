@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/machine.h"
-
 namespace huddle::daemon {
 
 using shm::kQueueDepth;
@@ -15,7 +13,7 @@ LaneAccounting::LaneAccounting(LocalRanks& local_ranks, GroupStats& stats,
     : local_ranks_(local_ranks),
       stats_(stats),
       metrics_(metrics),
-      clock_offset_(clock_offset()),
+      ranks_(local_ranks.size()),
       arrivals_(local_ranks.size()) {
   ends_.fill(stats.created());
 }
@@ -33,78 +31,96 @@ std::uint64_t LaneAccounting::finished() const {
   return most;
 }
 
-Time LaneAccounting::time_of(std::int64_t recorded, Time earliest, Time latest) const {
-  const auto bound = [this](Time time) { return time.time_since_epoch() - clock_offset_; };
-  const auto time = std::max(std::min(Duration(recorded), bound(latest)), bound(earliest));
-  return Time(time + clock_offset_);
-}
-
 Time LaneAccounting::posted_at(std::size_t local_rank, std::uint64_t call, Time now) const {
   const TimingRecord& entry =
       local_ranks_.control_segment().lane_area(local_rank).timing_ring[call % kTimingRingSize];
-  return time_of(snapshot(entry.posted), ends_[call % kQueueDepth], now);
+  return local_ranks_.time_of(snapshot(entry.posted), ends_[call % kQueueDepth], now);
 }
 
-void LaneAccounting::record(std::uint64_t call, std::span<const std::uint64_t> read, Time now) {
-  const shm::ControlSegment& control_segment = local_ranks_.control_segment();
-  // The times are those of the first rank to finish. If every rank copied its whole input in at
-  // once, none may have finished yet, and local rank 0's record describes the call.
-  TimingRecord first{.ended = INT64_MAX};
-  for (std::size_t local_rank = 0; local_rank < local_ranks_.size(); ++local_rank) {
-    const bool has_finished = finished(local_rank) > call;
-    const TimingRecord entry =
-        snapshot(control_segment.lane_area(local_rank).timing_ring[call % kTimingRingSize]);
-    if (has_finished && entry.ended < first.ended) {
-      first = entry;
-    } else if (local_rank == 0) {
-      first = {entry.collective, entry.bytes, entry.posted, INT64_MAX, INT64_MAX, 0};
-    }
+void LaneAccounting::record(std::uint64_t first, std::uint64_t end,
+                            std::span<const std::uint64_t> read) {
+  const shm::ControlSegment& segment = local_ranks_.control_segment();
+  for (std::size_t local_rank = 0; local_rank < ranks_.size(); ++local_rank) {
+    const std::uint64_t has_finished = finished(local_rank);
+    ranks_[local_rank] = {
+        segment.lane_area(local_rank).timing_ring.data(),
+        std::max(has_finished, segment.submission_queue(local_rank).posted.load()), has_finished};
   }
-  const shm::CallInfo info{.op = op_of(first.collective),
-                           .number = call,
-                           .bytes = std::min(first.bytes, shm::kMaxBufferBytes)};
+  const Time now = Clock::now();
+  shm::TraceEntry entry;
+  for (std::uint64_t call = first; call < end; ++call) {
+    describe(call, now, entry);
+    stats_.complete_in_lane(entry, arrivals_);
+    add_to_series(entry);
+  }
+  for (std::size_t local_rank = 0; local_rank < ranks_.size(); ++local_rank) {
+    if (read[local_rank] < end) stats_.note_posted(local_rank, entry, arrivals_[local_rank]);
+  }
+  for (const Series& series : series_) {
+    stats_.add_lane_calls(series.sums);
+    if (series.op == shm::Op::kUnknown) continue;
+    metrics_.record_lane_calls(series.op, series.size_class, series.sums);
+  }
+  series_.clear();
+}
 
+inline void LaneAccounting::describe(std::uint64_t call, Time now, shm::TraceEntry& entry) {
+  const std::size_t place = call % kTimingRingSize;
   Time& end = ends_[call % kQueueDepth];
-  Time ended = time_of(first.ended, end, now);
-  for (std::size_t local_rank = 0; local_rank < arrivals_.size(); ++local_rank) {
+  // The times are those of the first rank to finish. If every rank copied its whole input in at
+  // once, none may have finished yet.
+  TimingRecord first{.began = INT64_MAX, .ended = INT64_MAX};
+  const TimingRecord* lowest = nullptr;
+  for (const Rank& rank : ranks_) {
+    const TimingRecord& record = rank.ring[place];
+    if (lowest == nullptr && rank.posted > call) lowest = &record;
+    if (rank.finished > call && record.ended < first.ended) first = snapshot(record);
+  }
+  Time ended = local_ranks_.time_of(first.ended, end, now);
+
+  Time earliest = kNever;
+  Time latest;
+  for (std::size_t local_rank = 0; local_rank < ranks_.size(); ++local_rank) {
     // A rank publishes its lane header before it posts its entry, so the others may finish a call
     // that it has yet to post.
-    const bool has_posted = control_segment.submission_queue(local_rank).posted.load() > call;
-    arrivals_[local_rank] = has_posted ? posted_at(local_rank, call, now) : ended;
-    if (read[local_rank] <= call) stats_.note_posted(local_rank, info, arrivals_[local_rank]);
+    const Rank& rank = ranks_[local_rank];
+    const Time arrival = arrivals_[local_rank] =
+        rank.posted > call ? local_ranks_.time_of(read_once(rank.ring[place].posted), end, now)
+                           : ended;
+    earliest = std::min(earliest, arrival);
+    if (arrival > latest) entry.rank = static_cast<std::int32_t>(local_rank);
+    latest = std::max(latest, arrival);
   }
-  const auto [earliest, latest] = std::ranges::minmax_element(arrivals_);
   // For a call whose data is inline in the lane headers, a rank records its own arrival as the end,
   // which may be before the last arrival.
-  ended = std::max(ended, *latest);
-  for (std::size_t local_rank = 0; local_rank < arrivals_.size(); ++local_rank) {
-    stats_.add_lateness(local_rank, *earliest, arrivals_[local_rank]);
-  }
+  ended = std::max(ended, latest);
 
+  const TimingRecord described = lowest != nullptr ? snapshot(*lowest) : first;
+  entry.op = op_of(static_cast<shm::Collective>(described.collective));
+  entry.number = call;
+  entry.bytes = std::min<std::uint64_t>(described.bytes, shm::kMaxBufferBytes);
   // A rank may leave an asynchronous call alone for long. That holds nobody up, so it does not
   // count as the call's time.
-  const std::int64_t work = (ended - time_of(first.began, *latest, ended)).count();
+  const std::int64_t work = (ended - local_ranks_.time_of(first.began, latest, ended)).count();
   const std::int64_t reducing = std::clamp<std::int64_t>(first.reducing, 0, work);
-  shm::TraceEntry entry{info, earliest->time_since_epoch().count()};
-  const auto add = [&](shm::Phase phase, std::int64_t time) {
-    entry.phases[static_cast<std::size_t>(phase)] += time;
-    entry.duration += time;
-  };
-  add(shm::Phase::kWaiting, (*latest - *earliest).count());
-  add(shm::Phase::kReducing, reducing);
-  add(info.bytes != 0 ? shm::Phase::kCopying : shm::Phase::kQueueing, work - reducing);
-  entry.rank = static_cast<std::int32_t>(latest - arrivals_.begin());
-  end = *earliest + Duration(entry.duration);
-  Time second_last = *latest;
-  if ((*latest - *earliest).count() >= shm::TraceEntry::kLeastLateness) {
-    entry.held_up = local_ranks_.take_time_held_up(entry.rank);
-    second_last = *earliest;
-    for (const Time& arrival : arrivals_) {
-      if (&arrival != &*latest) second_last = std::max(second_last, arrival);
-    }
-  }
-  stats_.complete(entry, *earliest, second_last, *latest);
-  if (info.op != shm::Op::kUnknown) metrics_.record(entry);
+  const std::int64_t waiting = (latest - earliest).count();
+  entry.start = earliest.time_since_epoch().count();
+  entry.duration = waiting + work;
+  entry.phases[index(shm::Phase::kWaiting)] = waiting;
+  entry.phases[index(shm::Phase::kReducing)] = reducing;
+  entry.phases[index(shm::Phase::kCopying)] = entry.bytes != 0 ? work - reducing : 0;
+  entry.phases[index(shm::Phase::kQueueing)] = entry.bytes != 0 ? 0 : work - reducing;
+  entry.held_up =
+      waiting >= shm::TraceEntry::kLeastLateness ? local_ranks_.take_time_held_up(entry.rank) : 0;
+  end = earliest + Duration(entry.duration);
+}
+
+inline void LaneAccounting::add_to_series(const shm::TraceEntry& entry) {
+  const std::size_t size_class = shm::size_class_of(entry.bytes);
+  auto series = std::ranges::find_if(
+      series_, [&](const Series& it) { return it.op == entry.op && it.size_class == size_class; });
+  if (series == series_.end()) series = series_.insert(series, {entry.op, size_class});
+  series->sums.add(entry.bytes, entry.phases);
 }
 
 // The other ranks have done all that they can, so the ranks that they wait for have done the least.
@@ -112,10 +128,10 @@ std::vector<std::size_t> LaneAccounting::stalled(std::uint64_t call, Time since)
   std::vector<std::uint64_t> stages(local_ranks_.size());
   for (std::size_t local_rank = 0; local_rank < stages.size(); ++local_rank) {
     shm::LaneArea& area = local_ranks_.control_segment().lane_area(local_rank);
-    if (area.moved.load() > (since.time_since_epoch() - clock_offset_).count()) return {};
+    if (local_ranks_.time_of(area.moved.load(), since, Clock::now()) > since) return {};
     for (const auto& chunks : area.chunks) stages[local_rank] += chunks.load();
-    if (shm::LaneHeader::state_in(area.lane_header(call).stamp.load()) == shm::LaneState::kCopiedIn)
-      stages[local_rank] = UINT64_MAX;
+    const auto stamp = shm::LaneHeader::Stamp::unpack(area.lane_header(call).stamp.load());
+    if (stamp.state == shm::LaneState::kCopiedIn) stages[local_rank] = UINT64_MAX;
   }
   const auto [fewest, most] = std::ranges::minmax(stages);
   std::vector<std::size_t> laggards;

@@ -7,8 +7,8 @@
 
 namespace huddle::daemon {
 
-/// Records the calls that ranks do among themselves in the lane, from their timing rings. A rank
-/// that writes nonsense there can falsify its own group's times and counts, and nothing else.
+/// Records the collectives that ranks do among themselves in the lane, from their timing rings. A
+/// rank that writes nonsense there can falsify its own group's times and counts, and nothing else.
 class LaneAccounting {
  public:
   LaneAccounting(LocalRanks& local_ranks, GroupStats& stats, metrics::Metrics& metrics);
@@ -21,26 +21,45 @@ class LaneAccounting {
   /// yet.
   Time posted_at(std::size_t local_rank, std::uint64_t call, Time now) const;
 
-  /// Records the oldest call as a success, in the group's statistics and the metrics. `read` has
-  /// the number of entries that have been read from each local rank. Those are noted as posted
-  /// already.
-  void record(std::uint64_t call, std::span<const std::uint64_t> read, Time now);
+  /// Records the oldest calls, from `first` to before `end`, as successes in the group's statistics
+  /// and the metrics. `read` has the number of entries that have been read from each local rank.
+  /// Those are noted as posted already.
+  ///
+  /// On a busy machine the time that this takes is taken from a rank. So it does little for each
+  /// call, and the rest once for each batch.
+  void record(std::uint64_t first, std::uint64_t end, std::span<const std::uint64_t> read);
   /// The local ranks that hold up a call that is under way. There are none if any rank has made
   /// progress after `since`.
   std::vector<std::size_t> stalled(std::uint64_t call, Time since) const;
 
  private:
-  /// Converts a time that a rank has recorded to the daemon's clock, and clamps it.
-  Time time_of(std::int64_t recorded, Time earliest, Time latest) const;
+  /// One local rank, as it was at the start of a batch.
+  struct Rank {
+    const shm::TimingRecord* ring = nullptr;
+    std::uint64_t posted = 0;
+    std::uint64_t finished = 0;
+  };
+  /// The calls of one operation and size class in a batch.
+  struct Series {
+    shm::Op op;
+    std::size_t size_class;
+    shm::CallSums sums;
+  };
+
+  /// Works out a call's times, and when each rank arrived.
+  void describe(std::uint64_t call, Time now, shm::TraceEntry& entry);
+  void add_to_series(const shm::TraceEntry& entry);
 
   LocalRanks& local_ranks_;
   GroupStats& stats_;
   metrics::Metrics& metrics_;
-  const Duration clock_offset_;
   /// When the last call in each place of the submission queue ended. The next call in that place
   /// cannot have been posted earlier.
   std::array<Time, shm::kQueueDepth> ends_;
+  /// These two are by local rank.
+  std::vector<Rank> ranks_;
   std::vector<Time> arrivals_;
+  std::vector<Series> series_;
 };
 
 }  // namespace huddle::daemon

@@ -108,7 +108,6 @@ void Session::follow_lane() {
   if (!has_lane()) return;
   const std::uint64_t calls = reader_->follow_lane(completed_);
   if (calls == 0) return;
-  metrics_.count_lane_calls(calls);
   shm::CompletionQueue& completion_queue = control_segment().completion_queue();
   completion_queue.completed.store(completed_ += calls, std::memory_order_release);
   progress_ = shm::CompletionQueue::progress_of(completed_, 0);
@@ -198,6 +197,7 @@ void Session::fail_collectives(const StatusError& cause) {
 
 void Session::fail(const StatusError& cause) {
   fail_collectives(cause);
+  record_lane_p2p();
   p2p_->abandon(cause.status);
   p2p_.reset();
   gpu_.trim();

@@ -6,6 +6,7 @@
 #include "daemon/cuda/group_gpu.h"
 #include "daemon/engine/engine.h"
 #include "daemon/p2p/engine.h"
+#include "daemon/session/p2p_accounting.h"
 #include "daemon/session/services.h"
 #include "daemon/session/submission_reader.h"
 
@@ -33,6 +34,8 @@ class Session {
   /// Does whatever can be done without waiting, and returns whether there was anything. It
   /// completes no collective from number `limit` on. What it throws must fail the group.
   bool advance(Time now, std::uint64_t limit);
+  /// Records the sends and receives that have ended in the lane.
+  void record_lane_p2p() { p2p_accounting_.catch_up(); }
   /// Releases the buffers of pending collectives, and then fails those and all later ones. If a GPU
   /// is still working on the buffers, the ranks are told by a later `advance`.
   void fail_collectives(const StatusError& cause);
@@ -99,6 +102,7 @@ class Session {
   std::optional<SubmissionReader> reader_;
   std::optional<Engine> engine_;
   std::optional<P2pEngine> p2p_;
+  P2pAccounting p2p_accounting_{local_ranks_, stats_, metrics_};
 
   std::uint64_t completed_ = 0;
   std::uint64_t progress_ = 0;

@@ -71,8 +71,7 @@ Time SubmissionReader::add(std::size_t local_rank, std::uint64_t number,
   Arrival& arrival = arrivals_[place];
   if (number == seen_) {
     ++seen_;
-    arrival = {
-        .call = std::make_unique<NodeCall>(), .amount = entry.amount, .waiting_since = posted};
+    arrival = {.call = std::make_unique<NodeCall>(), .waiting_since = posted};
     arrival.call->number = number;
     arrival.call->stopwatch = Stopwatch(posted);
     arrival.call->signature = entry.signature;
@@ -80,8 +79,7 @@ Time SubmissionReader::add(std::size_t local_rank, std::uint64_t number,
     arrival.call->scales.resize(read_.size());
   }
   ++arrival.entries;
-  arrival.vote.add(entry.lane_state,
-                   entry.signature == arrival.call->signature && entry.amount == arrival.amount);
+  arrival.vote.add(entry.lane_state, entry.signature == arrival.call->signature, entry.amount);
   const Time deadline = deadline_after(posted, entry.timeout_ms);
   if (deadline < arrival.deadline.when) arrival.deadline = {deadline, number, entry.timeout_ms};
 
@@ -177,7 +175,7 @@ void SubmissionReader::read_list(NodeCall& call, std::size_t local_rank,
 std::unique_ptr<NodeCall> SubmissionReader::take() {
   Arrival& arrival = arrivals_[taken_ % kQueueDepth];
   const shm::LaneVote* vote = next_vote();
-  if (vote == nullptr || vote->is_for_lane) return nullptr;
+  if (vote == nullptr || vote->is_for_lane()) return nullptr;
   ++taken_;
   return std::move(arrival.call);
 }
@@ -190,21 +188,24 @@ const shm::LaneVote* SubmissionReader::next_vote() const {
 std::uint64_t SubmissionReader::follow_lane(std::uint64_t completed) {
   if (taken_ != completed) return 0;
   const std::uint64_t finished = std::min(lane_.finished(), completed + shm::kTimingRingSize);
-  Time now;
-  while (taken_ < finished || (next_vote() != nullptr && next_vote()->is_copied_in)) {
-    if (taken_ == completed) now = Clock::now();
-    lane_.record(taken_, read_, now);
-    arrivals_[taken_ % kQueueDepth].call.reset();
-    seen_ = std::max(seen_, ++taken_);
-    for (std::uint64_t& read : read_) read = std::max(read, taken_);
-  }
-  return taken_ - completed;
+  std::uint64_t end = std::max(taken_, finished);
+  const auto is_settled = [this](const Arrival& arrival) {
+    return arrival.entries == read_.size() && arrival.vote.is_copied_in();
+  };
+  while (end < seen_ && is_settled(arrivals_[end % kQueueDepth])) ++end;
+  if (end == completed) return 0;
+
+  lane_.record(completed, end, read_);
+  for (; taken_ < std::min(end, seen_); ++taken_) arrivals_[taken_ % kQueueDepth].call.reset();
+  seen_ = std::max(seen_, taken_ = end);
+  for (std::uint64_t& read : read_) read = std::max(read, end);
+  return end - completed;
 }
 
 std::vector<std::size_t> SubmissionReader::stalled_in_lane(std::uint64_t completed,
                                                            Time since) const {
   const shm::LaneVote* vote = next_vote();
-  if (taken_ != completed || vote == nullptr || !vote->is_for_lane) return {};
+  if (taken_ != completed || vote == nullptr || !vote->is_for_lane()) return {};
   return lane_.stalled(completed, since);
 }
 

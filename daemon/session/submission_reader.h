@@ -50,8 +50,6 @@ class SubmissionReader {
   struct Arrival {
     /// This is null once the call has been taken.
     std::unique_ptr<NodeCall> call;
-    /// The `amount` of the first entry, which the others must match for the lane.
-    std::uint64_t amount = 0;
     std::size_t entries = 0;
     /// When the first rank posted it, plus the time for which the group has been suspended since.
     Time waiting_since;

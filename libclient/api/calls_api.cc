@@ -20,7 +20,7 @@ using huddle::StatusError;
 /// submitted so that it fails on every rank.
 template <class Describe, class... Rest>
 void describe_or_reject(CollectiveCall& call, const client::Arguments& arguments, Caller caller,
-                        const Describe& describe_buffers, Rest... rest) {
+                        const Describe& describe_buffers, const Rest&... rest) {
   try {
     describe(call, arguments, caller);
     if (arguments.collective != Collective::kBarrier) describe_buffers(call, caller, rest...);
@@ -36,8 +36,8 @@ std::shared_ptr<QueuedCall> make_call(const Rest&... rest) {
   return call;
 }
 
-/// Starts a collective that is never cached: one with a list of counts, coalesced tensors or a
-/// sparse tensor.
+/// Starts a collective that is never cached: one with coalesced tensors or a sparse tensor, or one
+/// that its caller does not wait for at once.
 template <class... Rest>
 huddle_status collective(const char* function, huddle_group* handle, huddle_request** request,
                          const client::Arguments& arguments, const Rest&... rest) {
@@ -53,8 +53,15 @@ huddle_status collective(const char* function, huddle_group* handle, huddle_requ
   });
 }
 
-std::shared_ptr<QueuedCall> make_plain(const client::CallArgs& args, Caller caller) {
-  return make_call(args.arguments, caller, describe_plain, args.in, args.out, args.count);
+void describe_dense(CollectiveCall& call, Caller caller, const client::CallArgs& args) {
+  if (args.is_uneven) {
+    return describe_uneven(call, caller, args.in, args.out, args.counts, args.out_counts);
+  }
+  describe_plain(call, caller, args.in, args.out, args.count);
+}
+
+std::shared_ptr<QueuedCall> make_dense(const client::CallArgs& args, Caller caller) {
+  return make_call(args.arguments, caller, describe_dense, args);
 }
 
 /// What the request of a call stands for if the call has succeeded on the fast path.
@@ -72,20 +79,20 @@ bool does_wait_follow(const huddle_call_options* options) {
          options->flags == HUDDLE_CALL_WAIT_FOLLOWS;
 }
 
-/// Starts a collective with a single count, or a barrier. One that its caller waits for at once may
-/// take the fast path.
-huddle_status plain_call(const char* function, huddle_group* handle, huddle_request** request,
+/// Starts a collective on one input and one output, or a barrier. One that its caller waits for at
+/// once may take the fast path.
+huddle_status dense_call(const char* function, huddle_group* handle, huddle_request** request,
                          const client::CallArgs& args) {
   if (request == nullptr) {
     return client::guarded(
-        [&] { client::group_of(handle, function)->run(args, make_plain, /*block=*/true); });
+        [&] { client::group_of(handle, function)->run(args, make_dense, /*block=*/true); });
   }
   if (does_wait_follow(args.arguments.options) && client::Hooks::find_slot(request) == nullptr) {
     return client::guarded([&] {
       *request = nullptr;
       const auto group = client::group_of(handle, function);
       std::unique_ptr<huddle_request> made(new huddle_request{succeeded()});
-      if (auto call = group->run(args, make_plain, /*block=*/false)) {
+      if (auto call = group->run(args, make_dense, /*block=*/false)) {
         made->operation = std::move(call);
         made->group = group;
         made->cache_key = client::CallCache::key_of(args);
@@ -93,8 +100,14 @@ huddle_status plain_call(const char* function, huddle_group* handle, huddle_requ
       *request = made.release();
     });
   }
-  return collective(function, handle, request, args.arguments, describe_plain, args.in, args.out,
-                    args.count);
+  return collective(function, handle, request, args.arguments, describe_dense, args);
+}
+
+huddle_status uneven_call(const char* function, huddle_group* handle, huddle_request** request,
+                          const client::Arguments& arguments, const void* in, void* out,
+                          const std::size_t* counts, const std::size_t* out_counts = nullptr) {
+  return dense_call(function, handle, request,
+                    {arguments, in, out, 0, /*is_uneven=*/true, counts, out_counts});
 }
 
 struct P2pArgs {
@@ -142,42 +155,42 @@ huddle_status p2p_call(const char* function, huddle_group* handle, huddle_reques
 huddle_status huddle_allreduce(huddle_group* group, const void* in, void* out, size_t count,
                                huddle_dtype dtype, huddle_op op, const huddle_call_options* options,
                                huddle_request** request) {
-  return plain_call(__func__, group, request,
+  return dense_call(__func__, group, request,
                     {{Collective::kAllreduce, options, dtype, op}, in, out, count});
 }
 
 huddle_status huddle_reduce(huddle_group* group, const void* in, void* out, size_t count,
                             huddle_dtype dtype, huddle_op op, int root,
                             const huddle_call_options* options, huddle_request** request) {
-  return plain_call(__func__, group, request,
+  return dense_call(__func__, group, request,
                     {{Collective::kReduce, options, dtype, op, root}, in, out, count});
 }
 
 huddle_status huddle_broadcast(huddle_group* group, const void* in, void* out, size_t count,
                                huddle_dtype dtype, int root, const huddle_call_options* options,
                                huddle_request** request) {
-  return plain_call(__func__, group, request,
+  return dense_call(__func__, group, request,
                     {{Collective::kBroadcast, options, dtype, {}, root}, in, out, count});
 }
 
 huddle_status huddle_allgather(huddle_group* group, const void* in, void* out, size_t count,
                                huddle_dtype dtype, const huddle_call_options* options,
                                huddle_request** request) {
-  return plain_call(__func__, group, request,
+  return dense_call(__func__, group, request,
                     {{Collective::kAllgather, options, dtype}, in, out, count});
 }
 
 huddle_status huddle_allgatherv(huddle_group* group, const void* in, void* out,
                                 const size_t* counts, huddle_dtype dtype,
                                 const huddle_call_options* options, huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kAllgather, options, dtype},
-                    describe_uneven, in, out, counts, nullptr);
+  return uneven_call(__func__, group, request, {Collective::kAllgather, options, dtype}, in, out,
+                     counts);
 }
 
 huddle_status huddle_gather(huddle_group* group, const void* in, void* out, size_t count,
                             huddle_dtype dtype, int root, const huddle_call_options* options,
                             huddle_request** request) {
-  return plain_call(__func__, group, request,
+  return dense_call(__func__, group, request,
                     {{Collective::kGather, options, dtype, {}, root}, in, out, count});
 }
 
@@ -191,7 +204,7 @@ huddle_status huddle_gatherv(huddle_group* group, const void* in, void* out, con
 huddle_status huddle_scatter(huddle_group* group, const void* in, void* out, size_t count,
                              huddle_dtype dtype, int root, const huddle_call_options* options,
                              huddle_request** request) {
-  return plain_call(__func__, group, request,
+  return dense_call(__func__, group, request,
                     {{Collective::kScatter, options, dtype, {}, root}, in, out, count});
 }
 
@@ -205,21 +218,21 @@ huddle_status huddle_scatterv(huddle_group* group, const void* in, void* out, co
 huddle_status huddle_reduce_scatter(huddle_group* group, const void* in, void* out, size_t count,
                                     huddle_dtype dtype, huddle_op op,
                                     const huddle_call_options* options, huddle_request** request) {
-  return plain_call(__func__, group, request,
+  return dense_call(__func__, group, request,
                     {{Collective::kReduceScatter, options, dtype, op}, in, out, count});
 }
 
 huddle_status huddle_reduce_scatterv(huddle_group* group, const void* in, void* out,
                                      const size_t* counts, huddle_dtype dtype, huddle_op op,
                                      const huddle_call_options* options, huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kReduceScatter, options, dtype, op},
-                    describe_uneven, in, out, counts, nullptr);
+  return uneven_call(__func__, group, request, {Collective::kReduceScatter, options, dtype, op}, in,
+                     out, counts);
 }
 
 huddle_status huddle_alltoall(huddle_group* group, const void* in, void* out, size_t count,
                               huddle_dtype dtype, const huddle_call_options* options,
                               huddle_request** request) {
-  return plain_call(__func__, group, request,
+  return dense_call(__func__, group, request,
                     {{Collective::kAlltoall, options, dtype}, in, out, count});
 }
 
@@ -227,8 +240,8 @@ huddle_status huddle_alltoallv(huddle_group* group, const void* in, void* out,
                                const size_t* in_counts, const size_t* out_counts,
                                huddle_dtype dtype, const huddle_call_options* options,
                                huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kAlltoall, options, dtype},
-                    describe_uneven, in, out, in_counts, out_counts);
+  return uneven_call(__func__, group, request, {Collective::kAlltoall, options, dtype}, in, out,
+                     in_counts, out_counts);
 }
 
 huddle_status huddle_allreduce_coalesced(huddle_group* group, const huddle_tensor* tensors,
@@ -273,7 +286,7 @@ huddle_status huddle_reduce_scatter_coalesced(huddle_group* group, const huddle_
 
 huddle_status huddle_barrier(huddle_group* group, const huddle_call_options* options,
                              huddle_request** request) {
-  return plain_call(__func__, group, request, {{Collective::kBarrier, options}});
+  return dense_call(__func__, group, request, {{Collective::kBarrier, options}});
 }
 
 huddle_status huddle_sparse_allreduce(huddle_group* group, const huddle_sparse_tensor* in,

@@ -57,15 +57,6 @@ struct CollectiveCall : Operation {
     return concat(awaits_start() ? "collective" : name(signature.collective), " #", number + 1);
   }
 
-  /// The call's count. For a v form it is the count that all blocks have, or nothing if they
-  /// differ.
-  std::optional<std::uint64_t> even_count() const {
-    if (list.empty()) return signature.count;
-    const bool is_even = signature.form == shm::CountForm::kUneven &&
-                         std::equal(list.begin() + 1, list.end(), list.begin());
-    return is_even ? std::optional(list.front()) : std::nullopt;
-  }
-
   /// Whether one call writes memory that the other uses, so that they must not run at the same
   /// time.
   bool conflicts_with(const CollectiveCall& other) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/machine.h"
 #include "shm/memory/control_segment.h"
 
 namespace huddle::client {
@@ -27,8 +28,22 @@ class RankQueues {
   shm::EventCount& events() { return completions_.events; }
   std::byte* staging_slot(std::uint64_t number) const { return segment_.slot(local_rank_, number); }
 
+  /// Nanoseconds outside any time namespace, as the daemon reads them.
+  std::int64_t to_shared_clock(Time time) const {
+    return (time.time_since_epoch() - clock_offset_).count();
+  }
+
   /// Wakes the daemon if it is asleep. Call it after writing to the submission queue.
   void ring() { completions_.doorbell.ring(doorbell_); }
+
+  /// As shm::EventCount::sleep. Other ranks wake it if they write to a channel that it watches.
+  void sleep(std::uint32_t seen, const shm::Watches& watches, Time deadline) {
+    if (watches.channels.empty()) return events().sleep(seen, watches, deadline, local_rank_);
+    std::atomic<std::uint32_t>& sleepers = segment_.p2p_area(local_rank_).sleepers;
+    ++sleepers;
+    events().sleep(seen, watches, deadline, local_rank_);
+    --sleepers;
+  }
 
   /// Returns true to only the first of the node's ranks that calls it with this heartbeat.
   bool claim_warning_of(std::uint32_t heartbeat) {
@@ -50,6 +65,7 @@ class RankQueues {
   shm::SubmissionQueue& submissions_;
   shm::CompletionQueue& completions_;
   const int doorbell_;
+  const Duration clock_offset_ = clock_offset();
 };
 
 }  // namespace huddle::client

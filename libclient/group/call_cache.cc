@@ -56,6 +56,13 @@ bool rebind_buffers(QueuedCall& call, const CallArgs& args, LastCheck last_check
   return true;
 }
 
+bool has_counts_of(const QueuedCall& call, const CallArgs& args, std::size_t ranks) {
+  const auto holds = [&](const std::size_t* counts, std::size_t from) {
+    return counts != nullptr && std::equal(counts, counts + ranks, call.list.data() + from);
+  };
+  return holds(args.counts, 0) && (call.list.size() == ranks || holds(args.out_counts, ranks));
+}
+
 }  // namespace
 
 std::optional<CallCache::Key> CallCache::key_of(const CallArgs& args) {
@@ -74,14 +81,16 @@ std::optional<CallCache::Key> CallCache::key_of(const CallArgs& args) {
              options->timeout_ms,
              std::bit_cast<std::uint64_t>(options->scale),
              options->algorithm,
-             options->base};
+             options->base,
+             args.is_uneven};
 }
 
-std::shared_ptr<QueuedCall>* CallCache::find(const CallArgs& args) {
+std::shared_ptr<QueuedCall>* CallCache::find(const CallArgs& args, int ranks) {
   const std::optional<Key> key = key_of(args);
   if (!key) return nullptr;
   for (Entry& entry : entries_) {
     if (entry.key != *key || !entry.call) continue;
+    if (args.is_uneven && !has_counts_of(*entry.call, args, static_cast<std::size_t>(ranks))) break;
     try {
       if (rebind_buffers(*entry.call, args, LastCheck(entry.checked_at))) return &entry.call;
     } catch (const StatusError&) {
@@ -95,7 +104,7 @@ std::shared_ptr<QueuedCall>* CallCache::find(const CallArgs& args) {
 }
 
 void CallCache::insert(const Key& key, std::shared_ptr<QueuedCall> call) {
-  if (call->adopted || !call->schedule || !call->schedule->fits_one_chunk()) return;
+  if (call->adopted || !call->schedule || !LaneSchedule::always_suits(*call)) return;
   call->rewind();
   auto* entry = std::ranges::find(entries_, key, &Entry::key);
   if (entry == entries_.end()) entry = &entries_[next_victim_++ % entries_.size()];

@@ -8,12 +8,17 @@
 
 namespace huddle::client {
 
-/// The arguments of a collective with a single count, as the C API received them.
+/// The arguments of a collective with a single count or a v form's counts, as the C API received
+/// them.
 struct CallArgs {
   Arguments arguments;
   const void* in = nullptr;
   void* out = nullptr;
   std::size_t count = 0;
+  bool is_uneven = false;
+  /// As for describe_uneven.
+  const std::size_t* counts = nullptr;
+  const std::size_t* out_counts = nullptr;
 };
 
 /// Keeps the last few small calls that the program waited for at once, already checked and
@@ -21,7 +26,7 @@ struct CallArgs {
 /// lane. The group's mutex guards it.
 class CallCache {
  public:
-  /// All of a call's arguments except its buffers.
+  /// All of a call's arguments except its buffers and its lists of counts.
   struct Key {
     shm::Collective collective{};
     huddle_dtype dtype{};
@@ -32,6 +37,7 @@ class CallCache {
     std::uint64_t scale_bits = 0;
     huddle_algorithm algorithm{};
     int base = 0;
+    bool is_uneven = false;
 
     bool operator==(const Key&) const = default;
   };
@@ -40,8 +46,8 @@ class CallCache {
   static std::optional<Key> key_of(const CallArgs& args);
   /// Returns a cached call that matches `args` and now points to their buffers, or null. The caller
   /// may move the call out of the cache.
-  std::shared_ptr<QueuedCall>* find(const CallArgs& args);
-  /// Caches a call that has succeeded, provided that it ran in the lane as a single chunk.
+  std::shared_ptr<QueuedCall>* find(const CallArgs& args, int ranks);
+  /// Caches a call that has succeeded, provided that it ran in the lane and is small.
   void insert(const Key& key, std::shared_ptr<QueuedCall> call);
 
  private:

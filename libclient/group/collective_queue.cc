@@ -21,20 +21,21 @@ void CollectiveQueue::add(const std::shared_ptr<QueuedCall>& call) {
 
 bool CollectiveQueue::try_fast_path(QueuedCall& call, Time latest_start, Duration spin_time) {
   call.number = next_number_;
-  if (errors().collectives_error() || !lane_.has_room_for(call)) {
+  if (!call.schedule && !call.prepare) lane_.plan(call, call.schedule);
+  if (!call.schedule || errors().collectives_error() || !lane_.has_room_for(call)) {
     call.schedule.reset();
     return false;
   }
   const Time now =
-      *(call.early_header = lane_.publish_scheduled(call, *call.schedule, /*is_oldest=*/true));
+      *(call.early_header = lane_.publish_header(call, call.schedule, /*is_oldest=*/true));
   if (now >= latest_start || !lane_.try_complete(call, *call.schedule, now, now + spin_time))
     return false;
   errors().poll();
   if (has_failed(call)) return false;
-  lane_.finish(call, *call.schedule);
+  lane_.finish(call);
   // The entry need not be written, because the daemon reads none for a call that the rank has
   // finished.
-  queues().submissions().posted.store(++next_number_);
+  queues().submissions().posted.store(++next_number_, std::memory_order_release);
   queues().events().wake_watchers();
   call.early_header.reset();
   call.release_buffers();
@@ -86,10 +87,11 @@ bool CollectiveQueue::post() {
     if (!prepare(call)) break;
     if (call.early_header) {
       last_post_ = *call.early_header;
+    } else if (is_failing) {
+      last_post_ = Clock::now();
     } else {
-      last_post_ = is_failing
-                       ? Clock::now()
-                       : lane_.publish_header(call, call.schedule, /*is_oldest=*/posted_ == 0);
+      lane_.plan(call, call.schedule);
+      last_post_ = lane_.publish_header(call, call.schedule, /*is_oldest=*/posted_ == 0);
     }
     const std::size_t index = call.number % shm::kQueueDepth;
     if (call.rejection) queues().submissions().rejections[index].set(*call.rejection);
@@ -99,7 +101,7 @@ bool CollectiveQueue::post() {
         .signature = call.signature,
         .in = context_.refer_to(call.in),
         .out = context_.refer_to(call.out),
-        .amount = call.schedule ? call.schedule->signature().count : call.sparse_entries,
+        .amount = call.schedule ? call.schedule->balance() : call.sparse_entries,
         .scale = call.scale,
         .timeout_ms = call.timeout_ms,
         .first_slot = call.first_slot,
@@ -162,7 +164,7 @@ bool CollectiveQueue::progress_lane(Lock& lock) {
   // This rank may have been stopped in the middle of the call, and the group failed because of it.
   errors().poll();
   if (has_failed(call)) return true;
-  lane_.finish(call, *call.schedule);
+  lane_.finish(call);
   finish_oldest(std::nullopt, lock);
   // The daemon holds its own calls back until the lane calls before them have finished.
   if (posted_ != 0 && !pending_.front()->schedule) queues().ring();

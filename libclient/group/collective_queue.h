@@ -16,8 +16,9 @@ namespace huddle::client {
 /// completion. Only `try_fast_path` ever waits. The group's mutex guards it.
 class CollectiveQueue {
  public:
-  CollectiveQueue(RankContext& context, bool uses_lane)
-      : context_(context), lane_(context.queues(), context.unlocked_work(), uses_lane) {}
+  CollectiveQueue(RankContext& context, PeerMemory& peer_memory, bool uses_lane)
+      : context_(context),
+        lane_(context.queues(), context.unlocked_work(), peer_memory, uses_lane) {}
 
   const std::deque<std::shared_ptr<QueuedCall>>& pending() const { return pending_; }
   /// Whether some pending call cannot end unless `step` is called.
@@ -39,7 +40,7 @@ class CollectiveQueue {
 
   /// Numbers the call and queues it.
   void add(const std::shared_ptr<QueuedCall>& call);
-  /// Tries to run a cached call in the lane from start to end, without queueing it. No call may be
+  /// Tries to run a call in the lane from start to end, without queueing it. No call may be
   /// pending. It spins for the other ranks for up to `spin_time`, unless `latest_start` has passed.
   /// If it returns false the other ranks may have seen the call, so it must be added before the
   /// mutex is released.
@@ -51,7 +52,7 @@ class CollectiveQueue {
   bool post();
   /// The word of another rank's for which the last step was waiting, if any. A thread that goes to
   /// sleep must watch it as well as the events.
-  shm::WatchedWord take_watched_word() { return lane_.take_watched_word(); }
+  shm::Watches take_watches() { return lane_.take_watches(); }
   /// Takes a lone small asynchronous call far enough that it needs no progress thread.
   void avoid_progress_thread(Lock& lock);
   /// Call this when the rank stops polling. The daemon is not woken for calls in the lane, and

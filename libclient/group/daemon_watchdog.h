@@ -22,6 +22,13 @@ class DaemonWatchdog {
   /// `most_urgent` is the operation with the earliest deadline among those that are waiting for the
   /// daemon. If it is null, a frozen daemon does no harm.
   void check(Time now, Operation* most_urgent);
+  /// For a thread that starts a send or a receive in the lane, as often as `next_check_in_lane`
+  /// says. It finds only a daemon that has died.
+  void check_connection(Time now) {
+    if (now < connection_checked_at_ + std::chrono::milliseconds(1)) return;
+    connection_checked_at_ = now;
+    if (context_.daemon().closed()) check(now, nullptr);
+  }
   /// Returns an error if the daemon has died, or if its heartbeat has stood still for too long over
   /// the calls to this function. It does not fail the group.
   std::optional<StatusError> check_heartbeat(Time now);
@@ -31,6 +38,7 @@ class DaemonWatchdog {
 
   RankContext& context_;
   Time last_check_;
+  Time connection_checked_at_;
 
   std::uint32_t last_heartbeat_ = 0;
   Time heartbeat_read_at_ = Clock::now();

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/blocked_signals.h"
-
 namespace huddle::client {
 namespace {
 
@@ -32,7 +30,7 @@ Group::Group(shm::Roster roster, int rank, const shm::ControlSegmentReady& contr
 
 Group::~Group() { stop_progress(); }
 
-bool Group::step(Lock& lock) {
+bool Group::step(Lock& lock, Time& now) {
   if (context_.unlocked_work().is_running()) {
     collectives_.post();
     p2p_.post();
@@ -40,7 +38,8 @@ bool Group::step(Lock& lock) {
   }
   context_.errors().poll();
   const bool worked = collectives_.step(lock);
-  return p2p_.step(lock) || worked;
+  if (worked) now = kNever;
+  return p2p_.step(lock, now) || worked;
 }
 
 shm::WaitingThread Group::this_thread() const {
@@ -57,41 +56,53 @@ bool Group::is_worth_spinning() const {
   return std::max(oldest.in.bytes, oldest.out.bytes) <= kMaxBytesWorthSpinning;
 }
 
-void Group::wait_for_event(Lock& lock, std::uint32_t seen, const shm::WatchedWord& watched,
-                           Time now, Time wake) {
-  shm::EventCount& events = context_.queues().events();
+void Group::wait_for_event(Lock& lock, std::uint32_t seen, Time& now, Time wake) {
+  shm::Watches watches = collectives_.take_watches();
+  watches.channels = std::move(spare_watches_);
+  // While another thread copies, this one cannot read the channels, and is woken when it can.
+  if (!context_.unlocked_work().is_running()) p2p_.watch(watches);
+  const Time start = now;
   const Time spin_until = is_worth_spinning() ? std::min(wake, now + kSpin) : now;
   const bool is_held_up = waiters_ != 0 || context_.has_adopted();
   if (is_held_up) set_waiting_threads(waiting_threads_ | this_thread());
   ++idle_threads_;
   lock.unlock();
-  if (!events.spin(seen, watched, now, spin_until)) {
-    lock.lock();
-    collectives_.ring_if_urgent();
-    lock.unlock();
-    events.sleep(seen, watched, wake);
-    if (is_held_up) context_.queues().submissions().time_held_up += (Clock::now() - now).count();
+  if (!context_.queues().events().spin(seen, watches, now, spin_until)) {
+    sleep(lock, seen, watches, wake);
+    now = Clock::now();
+    if (is_held_up) context_.queues().submissions().time_held_up += (now - start).count();
   }
   lock.lock();
   --idle_threads_;
+  watches.channels.clear();
+  spare_watches_ = std::move(watches.channels);
+}
+
+void Group::sleep(Lock& lock, std::uint32_t seen, const shm::Watches& watches, Time wake) {
+  lock.lock();
+  collectives_.ring_if_urgent();
+  p2p_.report_lane_requests(kNever);
+  lock.unlock();
+  context_.queues().sleep(seen, watches, wake);
 }
 
 template <class Condition>
-bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
+bool Group::drive(Lock& lock, Time deadline, const Condition& reached, Time now) {
   bool is_last_pass = false;
   while (!reached()) {
     beat(/*is_waiting=*/true);
     const std::uint32_t seen = context_.queues().events().current();
-    const bool worked = step(lock);
-    const shm::WatchedWord watched = collectives_.take_watched_word();
+    const bool worked = step(lock, now);
     if (reached() || is_last_pass) break;
-    const Time now = Clock::now();
+    if (now == kNever) now = Clock::now();
     if (!worked && now >= watchdog_.next_check()) check_daemon(now);
     is_last_pass = now >= deadline;
-    if (worked || is_last_pass) continue;
-
+    if (worked || is_last_pass) {
+      now = kNever;
+      continue;
+    }
     wait_for_event(
-        lock, seen, watched, now,
+        lock, seen, now,
         std::min({deadline, watchdog_.next_check(), context_.stream_events().next_poll(now)}));
   }
   if (idle_threads_ == 0) beat(/*is_waiting=*/false);
@@ -101,9 +112,9 @@ bool Group::drive(Lock& lock, Time deadline, const Condition& reached) {
 }
 
 template <class Condition>
-bool Group::drive_in_foreground(Lock& lock, Time deadline, const Condition& reached) {
+bool Group::drive_in_foreground(Lock& lock, Time deadline, const Condition& reached, Time now) {
   ++waiters_;
-  const bool result = drive(lock, deadline, reached);
+  const bool result = drive(lock, deadline, reached, now);
   --waiters_;
   hand_off_progress();
   return result;
@@ -142,7 +153,8 @@ void Group::submit(const std::shared_ptr<QueuedCall>& call, bool block) {
 
 void Group::enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool block) {
   collectives_.add(call);
-  step(lock);
+  Time now = kNever;
+  step(lock, now);
   if (collectives_.has_lane_calls() && collectives_.last_post() >= watchdog_.next_check_in_lane()) {
     watchdog_.check(collectives_.last_post(), /*most_urgent=*/nullptr);
   }
@@ -151,7 +163,7 @@ void Group::enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool bl
   } else if (!block && !call->rejection && idle_threads_ == 0) {
     return;
   }
-  await_submitted(lock, *call, block);
+  await_submitted(lock, *call, block, now);
 }
 
 std::shared_ptr<QueuedCall> Group::run(const CallArgs& args,
@@ -159,9 +171,14 @@ std::shared_ptr<QueuedCall> Group::run(const CallArgs& args,
                                        bool block) {
   Lock lock(mutex_);
   std::shared_ptr<QueuedCall> call;
-  if (auto* cached = is_idle() && !context_.has_unseen_error() ? cache_.find(args) : nullptr) {
+  bool has_succeeded = false;
+  const auto may_take_fast_path = [this] { return is_idle() && !context_.has_unseen_error(); };
+  const auto try_fast_path = [this](QueuedCall& it) {
     context_.errors().poll();
-    if (collectives_.try_fast_path(**cached, watchdog_.next_check_in_lane(), kSpin)) return nullptr;
+    return collectives_.try_fast_path(it, watchdog_.next_check_in_lane(), kSpin);
+  };
+  if (auto* cached = may_take_fast_path() ? cache_.find(args, size()) : nullptr) {
+    if (try_fast_path(**cached)) return nullptr;
     call = std::move(*cached);
   } else {
     // Checking a GPU's buffers calls the driver, which may take long.
@@ -170,10 +187,13 @@ std::shared_ptr<QueuedCall> Group::run(const CallArgs& args,
     if (call->timeout_ms == 0) call->timeout_ms = timeout_ms();
     call->is_awaited = true;
     lock.lock();
+    has_succeeded = may_take_fast_path() && try_fast_path(*call);
   }
-  enqueue(lock, call, block);
-  if (!block) return call;
-  if (call->error) throw StatusError(*call->error);
+  if (!has_succeeded) {
+    enqueue(lock, call, block);
+    if (!block) return call;
+    if (call->error) throw StatusError(*call->error);
+  }
   if (const auto key = CallCache::key_of(args)) cache_.insert(*key, std::move(call));
   return nullptr;
 }
@@ -190,14 +210,15 @@ void Group::submit(const std::shared_ptr<P2pRequest>& request, bool block) {
   if (request->timeout_ms == 0) request->timeout_ms = timeout_ms();
   Lock lock(mutex_);
   request->is_awaited = block;
-  p2p_.add(request);
-  step(lock);
-  await_submitted(lock, *request, block);
+  Time now = p2p_.add(request);
+  if (now != kNever) watchdog_.check_connection(now);
+  if (!block) step(lock, now);
+  await_submitted(lock, *request, block, now);
 }
 
-void Group::await_submitted(Lock& lock, const Operation& operation, bool block) {
-  drive_in_foreground(lock, kNever,
-                      [&] { return !block || operation.is_rejected() || operation.done; });
+void Group::await_submitted(Lock& lock, const Operation& operation, bool block, Time now) {
+  drive_in_foreground(
+      lock, kNever, [&] { return !block || operation.done || operation.is_rejected(); }, now);
   if (operation.rejection) throw context_.explain(operation, *operation.rejection);
 }
 
@@ -295,36 +316,28 @@ void Group::leave() {
 }
 
 bool Group::needs_progress() const {
-  return waiters_ == 0 && !stopping_ &&
-         (collectives_.has_background_work() || p2p_.needs_steps() || context_.has_adopted());
+  return waiters_ == 0 && !stopping_ && (needs_progress_at_once() || p2p_.has_lane_requests());
+}
+
+bool Group::needs_progress_at_once() const {
+  return collectives_.has_background_work() || p2p_.has_background_work() || context_.has_adopted();
 }
 
 void Group::hand_off_progress() {
-  if (collectives_.has_lane_calls()) {
-    collectives_.ring_if_urgent();
-    // Those threads may have begun to wait before there was anything to watch in the lane.
-    if (idle_threads_ != 0) context_.queues().events().signal();
+  if (collectives_.has_lane_calls()) collectives_.ring_if_urgent();
+  // Those threads may have begun to wait before there was anything to watch in the lane.
+  if (idle_threads_ != 0 && (collectives_.has_lane_calls() || p2p_.has_lane_requests())) {
+    context_.queues().events().signal(context_.queues().local_rank());
   }
-  if (!needs_progress()) return;
-  if (progress_.joinable()) {
-    work_.notify_one();
-    return;
-  }
-  try {
-    const BlockedSignals blocked;
-    progress_ = std::thread(&Group::make_progress, this);
-  } catch (const std::system_error&) {
-    // If no thread can be started, calls still progress whenever they are tested or awaited.
-  }
+  if (needs_progress()) progress_.wake(needs_progress_at_once());
 }
 
 void Group::make_progress() {
-  pthread_setname_np(pthread_self(), "huddle-progress");
   Lock lock(mutex_);
   try {
     while (!stopping_) {
       drive(lock, kNever, [this] { return !needs_progress(); });
-      work_.wait(lock, [this] { return stopping_ || needs_progress(); });
+      if (!stopping_) progress_.rest(lock);
     }
   } catch (const std::bad_alloc&) {
     // An exception that left this thread would end the program. Without the thread, calls still
@@ -333,14 +346,10 @@ void Group::make_progress() {
 }
 
 void Group::stop_progress() {
-  {
-    const Lock lock(mutex_);
-    stopping_ = true;
-    if (!progress_.joinable()) return;
-  }
-  work_.notify_one();
-  context_.queues().events().signal();
-  progress_.join();
+  Lock lock(mutex_);
+  stopping_ = true;
+  if (idle_threads_ != 0) context_.queues().events().signal(context_.queues().local_rank());
+  progress_.join(lock);
 }
 
 }  // namespace huddle::client

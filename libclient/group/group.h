@@ -1,16 +1,15 @@
 #pragma once
 
-#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <string>
-#include <thread>
 
 #include "base/linux.h"
 #include "libclient/group/call_cache.h"
 #include "libclient/group/collective_queue.h"
 #include "libclient/group/daemon_watchdog.h"
 #include "libclient/group/p2p_queue.h"
+#include "libclient/group/progress_thread.h"
 
 namespace huddle::client {
 
@@ -102,23 +101,24 @@ class Group {
   void enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool block);
   /// Waits for an operation that has just been queued if `block`, and otherwise leaves it to the
   /// progress thread. Throws if it was rejected.
-  void await_submitted(Lock& lock, const Operation& operation, bool block);
-  /// Does a bounded amount of work on both queues, and returns whether there was any.
-  bool step(Lock& lock);
+  void await_submitted(Lock& lock, const Operation& operation, bool block, Time now);
+  /// Does a bounded amount of work on both queues, and returns whether there was any. `now` is the
+  /// time before and after, or kNever where that is unknown.
+  bool step(Lock& lock, Time& now);
   bool is_idle() const { return collectives_.pending().empty() && p2p_.empty(); }
   bool is_worth_spinning() const;
-  /// Waits with `lock` released until there is an event after `seen`, the watched word changes, or
-  /// it is time to `wake`.
-  void wait_for_event(Lock& lock, std::uint32_t seen, const shm::WatchedWord& watched, Time now,
-                      Time wake);
+  /// Waits with `lock` released until there is an event after `seen`, another rank writes what the
+  /// last step was waiting for, or it is time to `wake`. It keeps `now` up to date.
+  void wait_for_event(Lock& lock, std::uint32_t seen, Time& now, Time wake);
+  void sleep(Lock& lock, std::uint32_t seen, const shm::Watches& watches, Time wake);
 
   /// Steps until `reached()`, and sleeps whenever there is no work. Returns false if the deadline
-  /// comes first.
+  /// comes first. A caller that has just read the clock passes the time.
   template <class Condition>
-  bool drive(Lock& lock, Time deadline, const Condition& reached);
+  bool drive(Lock& lock, Time deadline, const Condition& reached, Time now = kNever);
   /// The same on one of the program's threads. The progress thread rests meanwhile.
   template <class Condition>
-  bool drive_in_foreground(Lock& lock, Time deadline, const Condition& reached);
+  bool drive_in_foreground(Lock& lock, Time deadline, const Condition& reached, Time now = kNever);
   void check_daemon(Time now);
   void print_warnings();
   /// See shm::SubmissionQueue::waiting_threads.
@@ -134,6 +134,7 @@ class Group {
   }
 
   bool needs_progress() const;
+  bool needs_progress_at_once() const;
   /// Call this when a thread stops driving the queues. It wakes whoever must carry on, and starts
   /// the progress thread if need be.
   void hand_off_progress();
@@ -147,8 +148,9 @@ class Group {
 
   std::mutex mutex_;
   RankContext context_;
-  CollectiveQueue collectives_{context_, options_.uses_lane};
-  P2pQueue p2p_{context_};
+  PeerMemory peer_memory_{context_.queues()};
+  CollectiveQueue collectives_{context_, peer_memory_, options_.uses_lane};
+  P2pQueue p2p_{context_, peer_memory_, options_.uses_lane};
   CallCache cache_;
   DaemonWatchdog watchdog_{context_};
 
@@ -159,9 +161,10 @@ class Group {
   int idle_threads_ = 0;
   std::uint32_t beats_ = 0;
   std::uint32_t waiting_threads_ = 0;
+  /// Keeps its memory from one wait to the next.
+  std::vector<shm::WatchedWord> spare_watches_;
   bool stopping_ = false;
-  std::condition_variable work_;
-  std::thread progress_;
+  ProgressThread progress_{[this] { make_progress(); }};
 };
 
 }  // namespace huddle::client

@@ -1,39 +1,36 @@
 #include "libclient/group/p2p_queue.h"
 
-#include <set>
-
-#include "kernels/copy.h"
-#include "shm/memory/staging_window.h"
+#include "libclient/lane/p2p_log.h"
 
 namespace huddle::client {
 namespace {
 
 using shm::P2pEvent;
 using shm::P2pSubmit;
+using Route = P2pRequest::Route;
 
-/// A small private buffer gets an eager buffer as soon as it is submitted, if one is free. It then
-/// need not wait for the daemon to ask for a staging window.
-constexpr std::size_t kEagerBytes = 16 << 10;
-constexpr std::size_t kEagerBuffers = 64;
-constexpr std::size_t kMaxFreeWindows = 2;
+/// A rank that never sleeps reports a request in the lane once it is this old.
+constexpr std::chrono::milliseconds kReportAfter{10};
+constexpr Time kLatest = kNever - Duration(1);
 
 }  // namespace
 
-std::string P2pRequest::title() const {
-  if (is_send) return concat("send to rank ", peer);
-  return peer == shm::kAnySource ? "recv from any rank" : concat("recv from rank ", peer);
-}
+// Adding requests.
 
-void P2pQueue::add(const std::shared_ptr<P2pRequest>& added) {
+Time P2pQueue::add(const std::shared_ptr<P2pRequest>& added) {
   P2pRequest& request = *added;
-  if (pending_.size() == shm::kMaxP2pRequests) {
+  if (table_.size() == shm::kMaxP2pRequests) {
     throw context_.explain(
         request, StatusError(HUDDLE_ERROR_QUOTA,
                              concat("rank ", context_.rank(), " already has ", shm::kMaxP2pRequests,
                                     " sends and receives pending, which is the limit"),
                              context_.rank()));
   }
-  if (errors().group_error()) return context_.finish(request, errors().group_error());
+  errors().poll();
+  if (errors().group_error()) {
+    context_.finish(request, errors().group_error());
+    return kNever;
+  }
 
   try {
     context_.stream_events().record(request, request.buffer, {});
@@ -41,43 +38,13 @@ void P2pQueue::add(const std::shared_ptr<P2pRequest>& added) {
     request.reject(mistake, context_.rank());
     throw context_.explain(request, *request.rejection);
   }
-  if (request.buffer.staged() && !request.buffer.device && request.buffer.bytes <= kEagerBytes) {
-    take_eager_buffer(request);
+  table_.add(added);
+  if (request.stream_event != nullptr || !held_.empty()) {
+    held_.push_back(&request);
+    return kNever;
   }
-  request.id = ++last_id_;
-  pending_.emplace(request.id, added);
-  if (request.stream_event == nullptr && held_.empty()) return enqueue(request);
-  held_.push_back(&request);
-}
-
-P2pRequest* P2pQueue::find_pending(const Operation& operation) const {
-  const auto* request = dynamic_cast<const P2pRequest*>(&operation);
-  return request != nullptr && !request->done ? pending_.at(request->id).get() : nullptr;
-}
-
-void P2pQueue::start_timeout(const Operation& operation) {
-  if (P2pRequest* request = find_pending(operation)) start_timeout(*request);
-}
-
-void P2pQueue::restart_timeout(const Operation& operation, std::int64_t timeout_ms) {
-  P2pRequest* request = find_pending(operation);
-  if (request == nullptr) return;
-  request->timeout_ms = timeout_ms;
-  request->is_awaited = false;
-  start_timeout(*request);
-}
-
-void P2pQueue::start_all_timeouts() {
-  for (const auto& [id, request] : pending_) start_timeout(*request);
-}
-
-void P2pQueue::start_timeout(P2pRequest& request) {
-  if (std::exchange(request.is_awaited, true) || !request.is_admitted) return;
-  request.deadline = deadline_after(Clock::now(), request.timeout_ms);
-  unposted_.push_back({.kind = P2pSubmit::Kind::kAwait,
-                       .id = request.id,
-                       .timeout_ms = request.timeout_ms,
-                       .is_awaited = 1});
+  route(request);
+  return request.route == Route::kDaemon ? kNever : request.posted_at;
 }
 
 void P2pQueue::admit_held() {
@@ -98,175 +65,319 @@ void P2pQueue::admit_held() {
       return queues().request_abort(shm::AbortReason::kGpuFailed);
     }
     it = held_.erase(it);
-    enqueue(request);
+    route(request);
   }
 }
 
-void P2pQueue::enqueue(P2pRequest& request) {
+void P2pQueue::route(P2pRequest& request) {
   request.is_admitted = true;
-  if (request.is_awaited) request.deadline = deadline_after(Clock::now(), request.timeout_ms);
-  staged_requests_ += request.buffer.staged() ? 1 : 0;
-  unposted_.push_back(
-      {.kind = request.is_send ? P2pSubmit::Kind::kSend : P2pSubmit::Kind::kReceive,
-       .id = request.id,
-       .buffer = context_.refer_to(request.is_eager ? request.bounce : request.buffer),
-       .peer = request.peer,
-       .dtype = request.dtype,
-       .count = request.count,
-       .tag = request.tag,
-       .timeout_ms = request.timeout_ms,
-       .event = request.event,
-       .fallback = request.fallback,
-       .is_awaited = request.is_awaited});
+  if (lane_.reaches(request.peer)) return add_to_lane(request);
+  submit(request, Route::kDaemon);
 }
 
-void P2pQueue::take_eager_buffer(P2pRequest& request) {
-  if (!has_eager_buffers_) {
-    const Buffer all = Buffer::shared(kEagerBuffers * kEagerBytes);
-    for (std::size_t i = 0; i < kEagerBuffers; ++i) {
-      free_eager_buffers_.push_back({all.data + i * kEagerBytes, kEagerBytes, all.allocation});
+void P2pQueue::add_to_lane(P2pRequest& request) {
+  request.route = Route::kLane;
+  request.deadline = kNever;
+  lane_.set_now(kNever);
+  if (request.peer != shm::kAnySource && departed_.contains(request.peer)) {
+    request.posted_at = request.awaited_at = lane_.now();
+    return fail_in_lane(request, departure_of(request.peer));
+  }
+  lane_.add(request);
+  if (request.is_awaited) request.awaited_at = request.posted_at;
+  if (request.peer == shm::kAnySource && context_.roster().nodes.size() > 1 &&
+      !departed_.contains(shm::kAnySource)) {
+    queues().segment().p2p_area(queues().local_rank()).claims[shm::request_slot(request.id)] =
+        request.id;
+    request.lane.is_posted_for_any = true;
+    return submit(request, Route::kContested);
+  }
+  has_new_any_source_ |= request.peer == shm::kAnySource;
+  schedule_report(request);
+}
+
+// Timeouts.
+
+P2pRequest* P2pQueue::find_pending(const Operation& operation) const {
+  const auto* request = dynamic_cast<const P2pRequest*>(&operation);
+  return request != nullptr && !request->done ? table_.find(request->id) : nullptr;
+}
+
+void P2pQueue::start_timeout(const Operation& operation) {
+  if (P2pRequest* request = find_pending(operation)) start_timeout(*request);
+}
+
+void P2pQueue::restart_timeout(const Operation& operation, std::int64_t timeout_ms) {
+  P2pRequest* request = find_pending(operation);
+  if (request == nullptr) return;
+  request->timeout_ms = timeout_ms;
+  request->is_awaited = false;
+  start_timeout(*request);
+}
+
+void P2pQueue::start_all_timeouts() {
+  table_.for_each([this](P2pRequest& request) { start_timeout(request); });
+}
+
+void P2pQueue::start_timeout(P2pRequest& request) {
+  if (std::exchange(request.is_awaited, true) || !request.is_admitted) return;
+  request.awaited_at = Clock::now();
+  if (request.route == Route::kLane) {
+    request.deadline = kNever;
+    return schedule_report(request);
+  }
+  request.deadline = deadline_after(request.awaited_at, request.timeout_ms);
+  send_to_daemon({.kind = P2pSubmit::Kind::kAwait,
+                  .id = request.id,
+                  .timeout_ms = request.timeout_ms,
+                  .is_awaited = 1});
+}
+
+Operation* P2pQueue::most_urgent() const {
+  Operation* urgent = nullptr;
+  table_.for_each([&](P2pRequest& request) {
+    if (request.is_awaited && (urgent == nullptr || request.deadline < urgent->deadline)) {
+      urgent = &request;
     }
-    has_eager_buffers_ = true;
-  }
-  if (free_eager_buffers_.empty()) return;
-  request.bounce = std::move(free_eager_buffers_.back());
-  free_eager_buffers_.pop_back();
-  request.is_eager = true;
-  if (request.is_send)
-    kernels::copy(request.bounce.data, request.buffer.data, request.buffer.bytes);
+  });
+  return urgent;
 }
 
-bool P2pQueue::step(Lock& lock) {
-  if (pending_.empty()) return false;
-  const bool failed = errors().group_error().has_value();
-  bool worked = read_events();
+Operation* P2pQueue::find(std::uint64_t number) const {
+  Operation* found = nullptr;
+  table_.for_each([&](P2pRequest& request) {
+    if (shm::request_number(request.id) == number) found = &request;
+  });
+  return found;
+}
 
-  if (!copying_.empty()) {
-    const auto found = pending_.find(copying_.front());
-    copying_.pop_front();
-    if (found != pending_.end()) copy_fragment(*found->second, lock);
-    worked = true;
+// Telling the daemon.
+
+P2pSubmit P2pQueue::describe(P2pRequest& request) const {
+  P2pSubmit submission{.kind = request.is_send ? P2pSubmit::Kind::kSend : P2pSubmit::Kind::kReceive,
+                       .id = request.id,
+                       .peer = request.peer,
+                       .dtype = request.dtype,
+                       .count = request.count,
+                       .tag = request.tag,
+                       .timeout_ms = request.timeout_ms,
+                       .route = request.route,
+                       .is_matched = request.lane.is_matched,
+                       .send = request.lane.send};
+  const bool starts_timeout = request.is_awaited && request.deadline == kNever;
+  if (request.route == Route::kDaemon && !starts_timeout) return submission;
+  // The timeout runs from now. Were it to run from the wait, a job that was suspended in between
+  // would time out as it resumed.
+  const Time now = Clock::now();
+  submission.posted = queues().to_shared_clock(request.posted_at);
+  submission.written = queues().to_shared_clock(now);
+  submission.is_awaited = starts_timeout;
+  // A timeout that never ends must not seem to be one that has not started.
+  if (starts_timeout) request.deadline = std::min(deadline_after(now, request.timeout_ms), kLatest);
+  return submission;
+}
+
+void P2pQueue::submit(P2pRequest& request, Route route) {
+  request.route = route;
+  if (route == Route::kDaemon) request.deadline = kNever;
+  P2pSubmit submission = describe(request);
+  submission.buffer = context_.refer_to(stager_.add(request));
+  submission.event = request.event;
+  submission.fallback = request.fallback;
+  send_to_daemon(submission);
+}
+
+void P2pQueue::send_to_daemon(const P2pSubmit& submission) {
+  unposted_.push_back(submission);
+  must_ring_ = true;
+}
+
+void P2pQueue::schedule_report(P2pRequest& request) {
+  if (!std::exchange(request.is_report_due, true)) unreported_.push_back(request.id);
+}
+
+void P2pQueue::report_lane_requests(Time made_by) {
+  for (; !unreported_.empty(); unreported_.pop_front()) {
+    P2pRequest* request = table_.find(unreported_.front());
+    if (request == nullptr || request->route != Route::kLane) continue;
+    // Reports do not pile up for a daemon that is not reading them.
+    if (request->posted_at > made_by || !unposted_.empty()) return;
+    request->is_reported = true;
+    request->is_report_due = false;
+    unposted_.push_back(describe(*request));
+    // The daemon would otherwise find it at its next heartbeat, which is too late for a short
+    // timeout.
+    must_ring_ |= request->is_awaited && request->timeout_ms >= 0 &&
+                  request->timeout_ms < 4 * shm::kLongestHeartbeatInterval.count();
+    write_submissions();
   }
-  if (failed) return worked || fail_pending();
-  return post() || worked;
+}
+
+void P2pQueue::withdraw(const P2pRequest& request) {
+  unposted_.push_back({.kind = P2pSubmit::Kind::kWithdraw, .id = request.id});
 }
 
 bool P2pQueue::post() {
   if (!held_.empty() && !errors().group_error()) admit_held();
-  const std::size_t before = unposted_.size();
-  while (!unposted_.empty() && !errors().group_error() &&
-         queues().submissions().p2p_submits.push(submits_written_, unposted_.front())) {
+  return !unposted_.empty() && write_submissions();
+}
+
+bool P2pQueue::write_submissions() {
+  if (errors().group_error()) unposted_.clear();
+  shm::Queue<P2pSubmit>& ring = queues().submissions().p2p_submits;
+  const std::uint64_t before = submits_written_;
+  while (!unposted_.empty() && ring.push(submits_written_, unposted_.front()))
     unposted_.pop_front();
+  if (submits_written_ == before) return false;
+  constexpr std::uint64_t kBatch = shm::Queue<P2pSubmit>::kCapacity / 2;
+  if (must_ring_ || submits_written_ / kBatch != before / kBatch) queues().ring();
+  must_ring_ &= !unposted_.empty();
+  return true;
+}
+
+// What the lane tells of its requests.
+
+bool P2pQueue::claim(P2pRequest& receive) {
+  if (receive.route != Route::kContested) return true;
+  receive.lane.is_posted_for_any = false;
+  if (!queues().segment().p2p_area(queues().local_rank()).claim(receive.id)) return false;
+  stager_.release(receive);
+  receive.route = Route::kLane;
+  receive.is_reported = true;
+  return true;
+}
+
+void P2pQueue::on_done(P2pRequest& request, Duration copying) {
+  record_p2p(queues(), request, HUDDLE_OK, lane_.now(), copying);
+  if (request.is_reported) withdraw(request);
+  finish(request, std::nullopt);
+}
+
+void P2pQueue::hand_over(P2pRequest& request) { submit(request, Route::kHandedOver); }
+
+// Progress.
+
+bool P2pQueue::step(Lock& lock, Time& now) {
+  if (table_.empty()) return post();
+  const bool failed = errors().group_error().has_value();
+  bool worked = read_events();
+  if (const std::optional<std::uint64_t> id = stager_.take_turn()) {
+    if (P2pRequest* request = table_.find(*id)) copy_fragment(*request, lock);
+    now = kNever;
+    worked = true;
   }
-  if (unposted_.size() != before) queues().ring();
-  return unposted_.size() != before;
+  if (failed) return worked || fail_pending();
+
+  if (lane_.is_busy()) {
+    lane_.set_now(now);
+    const bool has_moved = lane_.step(lock);
+    now = lane_.now();
+    if (!has_moved && has_new_any_source_) fail_receives_from_any();
+    report_lane_requests(now - kReportAfter);
+    worked |= has_moved || table_.empty();
+  }
+  return post() || worked;
 }
 
 bool P2pQueue::read_events() {
   const std::uint64_t before = events_read_;
   while (const auto event = queues().submissions().p2p_events.pop(events_read_)) {
-    const auto found = pending_.find(event->id);
-    if (found == pending_.end() || !found->second->is_admitted) continue;
-    P2pRequest& request = *found->second;
-    if (event->kind == P2pEvent::Kind::kPeerLeft) {
-      finish(request,
-             event->peer == shm::kAnySource
-                 ? StatusError(HUDDLE_ERROR_RANK_LOST, "every other rank has left the group")
-                 : context_.roster().blame({shm::Rank{event->peer}}, HUDDLE_ERROR_RANK_LOST,
-                                           "has left the group"));
-      continue;
-    }
-    request.moved = event->fragments;
-    request.is_daemon_done = event->kind == P2pEvent::Kind::kDone;
-    if (!request.is_send) request.peer = event->peer;
-    if (request.is_daemon_done && (request.is_send || !request.buffer.staged())) {
-      finish(request, std::nullopt);
-    } else if (!std::exchange(request.is_queued_for_copy, true)) {
-      copying_.push_back(request.id);
+    if (event->kind == P2pEvent::Kind::kDeparture) {
+      on_departure(event->peer);
+    } else if (P2pRequest* request = table_.find(event->id); request && request->is_at_daemon()) {
+      on_event(*request, *event);
     }
   }
   // The daemon may have more events, which did not fit in the ring.
-  if (events_read_ != before && !pending_.empty()) queues().ring();
+  if (events_read_ != before && !table_.empty()) queues().ring();
   return events_read_ != before;
 }
 
-void P2pQueue::copy_fragment(P2pRequest& request, Lock& lock) {
-  if (request.bounce.bytes == 0 && !free_windows_.empty()) {
-    request.bounce = std::move(free_windows_.back());
-    free_windows_.pop_back();
-  } else if (request.bounce.bytes == 0) {
-    try {
-      request.bounce = Buffer::shared(shm::FragmentWindow::kBytes);
-    } catch (const StatusError& error) {
-      // The other rank has begun too, and only a failure of the group can release it.
-      queues().request_abort(shm::AbortReason::kOutOfMemory);
-      return finish(request, error);
-    }
-  }
-
-  const shm::FragmentWindow window(request.buffer.bytes, request.is_send);
-  const std::uint32_t limit = window.copy_limit(request.moved);
-  if (request.copied < limit) {
-    const shm::FragmentWindow::Fragment fragment = window.fragment(request.copied);
-    std::byte* own = request.buffer.data + fragment.buffer_offset;
-    std::byte* shared = request.bounce.data + fragment.window_offset;
-    const auto error = context_.copy_unlocked(lock, [&] {
-      copy_for(request, request.buffer, request.is_send ? shared : own,
-               request.is_send ? own : shared, fragment.bytes);
-    });
-    // The failed copy has aborted the group, and the request will end when the group does.
-    if (error) return;
-    ++request.copied;
-  }
-  if (request.is_daemon_done && request.copied == window.fragments())
+void P2pQueue::on_event(P2pRequest& request, const P2pEvent& event) {
+  if (std::exchange(request.lane.is_posted_for_any, false)) lane_.forget_any_source(request);
+  if (event.kind == P2pEvent::Kind::kPeerLeft) return finish(request, departure_of(event.peer));
+  request.daemon.moved = event.fragments;
+  request.daemon.is_done = event.kind == P2pEvent::Kind::kDone;
+  if (!request.is_send) request.peer = event.peer;
+  if (request.daemon.is_done && (request.is_send || !request.buffer.staged())) {
     return finish(request, std::nullopt);
-
-  const std::uint32_t ready = window.move_limit(request.copied);
-  if (!request.is_eager && ready > request.announced) {
-    unposted_.push_back({.kind = P2pSubmit::Kind::kReady,
-                         .fragments = request.announced = ready,
-                         .id = request.id,
-                         .buffer = context_.refer_to(request.bounce)});
   }
-  request.is_queued_for_copy = request.copied < limit;
-  if (request.is_queued_for_copy) copying_.push_back(request.id);
+  stager_.on_progress(request);
+}
+
+void P2pQueue::copy_fragment(P2pRequest& request, Lock& lock) {
+  const P2pStager::Outcome outcome = stager_.copy_fragment(request, lock);
+  if (outcome.ready) send_to_daemon(*outcome.ready);
+  if (outcome.has_ended) finish(request, outcome.error);
+}
+
+// Ending requests.
+
+StatusError P2pQueue::departure_of(std::int32_t peer) const {
+  if (peer == shm::kAnySource) {
+    return {HUDDLE_ERROR_RANK_LOST, "every other rank has left the group"};
+  }
+  return context_.roster().blame({shm::Rank{peer}}, HUDDLE_ERROR_RANK_LOST, "has left the group");
+}
+
+void P2pQueue::on_departure(std::int32_t peer) {
+  if (!lane_.reaches(peer)) return;
+  departed_.insert(peer);
+  if (peer == shm::kAnySource) {
+    has_new_any_source_ = true;
+    return;
+  }
+  lane_.set_now(kNever);
+  lane_.close(peer);
+  table_.for_each([&](P2pRequest& request) {
+    if (request.route == Route::kLane && request.peer == peer) {
+      fail_in_lane(request, departure_of(peer));
+    }
+  });
+}
+
+// The lane has had its chance to match these with what the rank has sent to itself.
+void P2pQueue::fail_receives_from_any() {
+  has_new_any_source_ = false;
+  if (!departed_.contains(shm::kAnySource)) return;
+  table_.for_each([&](P2pRequest& request) {
+    if (request.route != Route::kLane || request.peer != shm::kAnySource) return;
+    lane_.forget_any_source(request);
+    fail_in_lane(request, departure_of(shm::kAnySource));
+  });
+}
+
+void P2pQueue::fail_in_lane(P2pRequest& request, const StatusError& error) {
+  record_p2p(queues(), request, error.status, lane_.now(), {});
+  if (request.is_reported) withdraw(request);
+  finish(request, error);
 }
 
 void P2pQueue::finish(P2pRequest& request, const std::optional<StatusError>& error) {
-  const auto owner = pending_.extract(request.id);
-  staged_requests_ -= request.is_admitted && request.buffer.staged() ? 1 : 0;
-  if (!errors().are_buffers_released()) {
-    quarantine(request.bounce.allocation);
-  } else if (request.is_eager) {
-    free_eager_buffers_.push_back(std::move(request.bounce));
-  } else if (request.bounce.bytes != 0 && free_windows_.size() < kMaxFreeWindows) {
-    free_windows_.push_back(std::move(request.bounce));
-  }
-  request.buffer = request.bounce = {};
+  const std::shared_ptr<P2pRequest> owner = table_.take(request);
+  if (request.is_at_daemon()) stager_.release(request);
+  request.buffer = {};
   if (!error && request.sender != nullptr) *request.sender = request.peer;
   context_.finish(request, error);
 }
 
 bool P2pQueue::fail_pending() {
-  unposted_.clear();
+  const bool any = !table_.empty();
   held_.clear();
-  const bool any = !pending_.empty();
-  while (!pending_.empty()) {
-    P2pRequest& request = *pending_.begin()->second;
-    finish(request, request.is_admitted
-                        ? errors().mark_if_unconfirmed(*errors().group_error(), {&request.buffer})
-                        : *errors().group_error());
-  }
+  lane_.set_now(kNever);
+  lane_.close(shm::kAnySource);
+  const StatusError error = *errors().group_error();
+  table_.for_each([&](P2pRequest& request) {
+    if (request.is_at_daemon()) {
+      return finish(request, errors().mark_if_unconfirmed(error, {&request.buffer}));
+    }
+    // The daemon has recorded the failure of those that it knew of.
+    request.is_admitted && !request.is_reported ? fail_in_lane(request, error)
+                                                : finish(request, error);
+  });
+  unposted_.clear();
+  unreported_.clear();
   return any;
-}
-
-Operation* P2pQueue::most_urgent() const {
-  Operation* urgent = nullptr;
-  for (const auto& [id, request] : pending_) {
-    if (!request->is_awaited) continue;
-    if (urgent == nullptr || request->deadline < urgent->deadline) urgent = request.get();
-  }
-  return urgent;
 }
 
 }  // namespace huddle::client

@@ -4,15 +4,14 @@
 
 #include <bit>
 
-#include "base/machine.h"
-
 namespace huddle::client {
 
 using shm::LaneHeader;
 using shm::LaneState;
+using Stamp = LaneHeader::Stamp;
 
-Lane::Lane(RankQueues& queues, UnlockedWork& unlocked_work, bool is_on)
-    : queues_(queues), unlocked_work_(unlocked_work), is_on_(is_on), clock_offset_(clock_offset()) {
+Lane::Lane(RankQueues& queues, UnlockedWork& unlocked_work, PeerMemory& peer_memory, bool is_on)
+    : queues_(queues), unlocked_work_(unlocked_work), peer_memory_(peer_memory), is_on_(is_on) {
   if (!queues_.segment().has_lane()) return;
   const std::size_t ranks = queues.local_ranks();
   peers_.reserve(ranks);
@@ -20,69 +19,111 @@ Lane::Lane(RankQueues& queues, UnlockedWork& unlocked_work, bool is_on)
     peers_.push_back({queues_.segment().lane_area(rank)});
   own_ = &queues_.segment().lane_area(queues_.local_rank());
   slots_.resize(ranks);
+  layouts_.resize(ranks);
   scales_.resize(ranks);
+  copies_.resize(shm::all_collectives().size());
+}
+
+void Lane::plan(const CollectiveCall& call, std::optional<LaneSchedule>& schedule) {
+  if (own_ == nullptr || !is_on_ || !LaneSchedule::suits(call)) return;
+  schedule.emplace(call, static_cast<int>(queues_.local_rank()), static_cast<int>(peers_.size()),
+                   queues_.segment().slot_bytes(), writer_);
+}
+
+bool Lane::may_take_one_copy(const CollectiveCall& call, const LaneSchedule& schedule) {
+  return schedule.has_own_layouts() ||
+         (schedule.signature().longest * call.shape.width >= CopyChoice::kMinBytes &&
+          !schedule.traits().reduces);
+}
+
+bool Lane::decides_copies(const CollectiveCall& call, const LaneSchedule& schedule) const {
+  const auto root = static_cast<std::size_t>(call.signature.root);
+  return queues_.local_rank() == (!schedule.traits().root_in ? root : root == 0 ? 1 : 0);
 }
 
 Time Lane::publish_header(const CollectiveCall& call, std::optional<LaneSchedule>& schedule,
                           bool is_oldest) {
   if (own_ == nullptr) return Clock::now();
-  if (is_on_ && LaneSchedule::suits(call)) {
-    schedule.emplace(call, static_cast<int>(queues_.local_rank()), static_cast<int>(peers_.size()),
-                     queues_.segment().slot_bytes(), writer_);
-    return publish_scheduled(call, *schedule, is_oldest);
-  }
-  cpu_ = static_cast<std::uint16_t>(sched_getcpu());
-  own_->lane_header(call.number)
-      .stamp.store(LaneHeader::stamp_of(call.number, cpu_, LaneState::kDeclined),
-                   std::memory_order_release);
-  return Clock::now();
-}
-
-Time Lane::publish_scheduled(const CollectiveCall& call, LaneSchedule& schedule, bool is_oldest) {
-  cpu_ = static_cast<std::uint16_t>(sched_getcpu());
-  schedule.state = LaneState::kWilling;
-  schedule.has_polled = false;
-  auto word = std::bit_cast<decltype(LaneHeader::word)>(call.scale);
-  if (schedule.chunks() == 0) {
-    schedule.copy_in(call, 0, word.data());
-    schedule.state = LaneState::kCopiedIn;
-  } else if (is_oldest && is_free(first_chunk_)) {
-    // If the call turns out to be the daemon's, nobody reads the slot, and the next one reuses it.
-    schedule.copy_in(call, 0,
-                     queues_.segment().lane_slot(queues_.local_rank(), first_chunk_) +
-                         schedule.offset_of(first_chunk_));
-    const bool is_complete = schedule.chunks() == 1 && !schedule.has_reduce_scatter();
-    schedule.state = is_complete ? LaneState::kCopiedIn : LaneState::kBegun;
-  }
-  // The header is written in one burst, because other ranks are polling its cache line, and each of
-  // their reads takes the line away from this core.
   LaneHeader& header = own_->lane_header(call.number);
-  header.signature = schedule.signature();
-  header.word = word;
-  header.stamp.store(LaneHeader::stamp_of(call.number, cpu_, schedule.state),
-                     std::memory_order_release);
+  Stamp stamp{.cpu = cpu_ = static_cast<std::uint16_t>(sched_getcpu())};
+  if (!schedule) {
+    header.stamp.store(stamp.pack(call.number), std::memory_order_release);
+    return Clock::now();
+  }
+
+  const bool is_open = may_take_one_copy(call, *schedule);
+  const std::size_t longest = schedule->signature().longest * call.shape.width;
+  Time start = kNever;
+  if (is_open && BlockReader::suits(call) && peer_memory_.can_read_all()) {
+    const Copies& copies = copies_of(call);
+    const bool decides = decides_copies(call, *schedule);
+    stamp.one_copy_sizes = decides ? copies.choice.one_copy_sizes() : UINT16_MAX;
+    // The first chunk would be copied in vain.
+    is_oldest &= !CopyChoice::has_size(decides ? stamp.one_copy_sizes : copies.last, longest);
+    if (decides && longest >= CopyChoice::kMinBytes) start = Clock::now();
+  }
+  // The other ranks need these counts to find their blocks in this rank's input.
+  if (schedule->has_own_layouts()) {
+    std::ranges::copy(call.list, queues_.segment().list(queues_.local_rank(), call.number));
+  }
+  stamp.state = copy_in_early(call, *schedule, is_oldest);
+  if (stamp.state == LaneState::kCopiedIn && is_open) stamp.state = LaneState::kAllIn;
+
+  header.signature = schedule->signature();
+  header.word = schedule->traits().reduces ? std::bit_cast<std::uint64_t>(call.scale)
+                                           : reinterpret_cast<std::uintptr_t>(call.in.data);
+  header.stamp.store(stamp.pack(call.number), std::memory_order_release);
 
   const Time now = Clock::now();
-  shm::TimingRecord& record = own_->timing_ring[call.number % shm::kTimingRingSize];
-  record.collective = call.signature.collective;
+  schedule->state = stamp.state;
+  schedule->has_polled = false;
+  schedule->time_to_publish = now - std::min(start, now);
+  shm::TimingRecord& record = record_of(call);
+  record.collective = static_cast<std::uint8_t>(call.signature.collective);
   record.bytes = call.shape.bytes();
-  record.posted = to_shared_clock(now);
+  record.posted = queues_.to_shared_clock(now);
   // Reading the clock again would add a tenth to the time of a small call.
   record.began = is_oldest && call.is_awaited ? record.posted : 0;
   return now;
 }
 
+LaneState Lane::copy_in_early(const CollectiveCall& call, const LaneSchedule& schedule,
+                              bool is_oldest) {
+  const SlotLayout& layout = schedule.layout();
+  if (layout.is_inline()) {
+    schedule.copy_in(call, 0, own_->lane_header(call.number).data.data());
+    return LaneState::kCopiedIn;
+  }
+  if (!is_oldest || !is_free(first_chunk_)) return LaneState::kWilling;
+  // If the call turns out to be the daemon's, nobody reads the slot, and the next one reuses it.
+  move_data(call, schedule, shm::kCopyIn, 0);
+  return layout.chunks == 1 && !schedule.has_reduce_scatter() ? LaneState::kCopiedIn
+                                                              : LaneState::kBegun;
+}
+
 std::optional<shm::LaneVote> Lane::count_headers(const CollectiveCall& call,
                                                  const LaneSchedule& schedule) {
+  const shm::LaneSignature& own = schedule.signature();
+  const bool may_differ = schedule.has_own_layouts();
   shm::LaneVote vote;
+  watched_ = {};
+  needs_this_cpu_ = false;
+  one_copy_sizes_ = UINT16_MAX;
   for (Peer& peer : peers_) {
     const LaneHeader& header = peer.area.lane_header(call.number);
-    const std::uint64_t stamp = header.stamp.load(std::memory_order_acquire);
-    if (LaneHeader::is_for(stamp, call.number)) {
-      peer.cpu = LaneHeader::cpu_in(stamp);
-      vote.add(LaneHeader::state_in(stamp), header.signature == schedule.signature());
-    } else if (!watched_.needs_this_cpu) {
-      watched_ = {&header.stamp, stamp, peer.cpu == cpu_ || peer.cpu == UINT16_MAX};
+    const std::uint64_t word = header.stamp.load(std::memory_order_acquire);
+    if (Stamp::is_for(word, call.number)) {
+      const Stamp stamp = Stamp::unpack(word);
+      const shm::LaneSignature& other = header.signature;
+      peer.cpu = stamp.cpu;
+      one_copy_sizes_ &= stamp.one_copy_sizes;
+      vote.add(stamp.state,
+               other.kind == own.kind &&
+                   (may_differ || (other.longest == own.longest && other.digest == own.digest)),
+               may_differ ? other.digest : 0);
+    } else if (!needs_this_cpu_) {
+      watched_ = {&header.stamp, word};
+      needs_this_cpu_ = peer.cpu == cpu_ || peer.cpu == UINT16_MAX;
     }
   }
   if (watched_.word == nullptr) return vote;
@@ -92,148 +133,103 @@ std::optional<shm::LaneVote> Lane::count_headers(const CollectiveCall& call,
 void Lane::begin(const CollectiveCall& call, const LaneSchedule& schedule,
                  const shm::LaneVote& vote) {
   has_begun_ = true;
-  is_copied_in_ = vote.is_copied_in;
+  is_copied_in_ = vote.is_copied_in();
   passed_ = {};
-  shm::TimingRecord& record = own_->timing_ring[call.number % shm::kTimingRingSize];
-  if (record.began == 0) record.began = to_shared_clock(Clock::now());
+  shm::TimingRecord& record = record_of(call);
+  if (record.began == 0) record.began = queues_.to_shared_clock(Clock::now());
   record.reducing = is_copied_in_ && schedule.folds_in(shm::kCopyOut) ? INT64_MAX : 0;
-  if (schedule.chunks() == 0) return;
+  for (std::size_t rank = 0; call.signature.op == HUDDLE_PREMUL_SUM && rank < peers_.size();
+       ++rank) {
+    scales_[rank] = std::bit_cast<double>(peers_[rank].area.lane_header(call.number).word);
+  }
+  longest_bytes_ = measure_blocks(call, schedule);
+  if (chunks_ == 0) return;
+  if (longest_bytes_ >= CopyChoice::kMinBytes && one_copy_sizes_ != 0)
+    choose_copies(call, schedule);
 
   for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
     Peer& peer = peers_[rank];
-    const LaneHeader& header = peer.area.lane_header(call.number);
-    scales_[rank] = std::bit_cast<double>(header.word);
-    if (LaneHeader::state_in(header.stamp.load(std::memory_order_relaxed)) == LaneState::kWilling)
+    const std::uint64_t word = peer.area.lane_header(call.number).stamp.load();
+    // An inline input is published however far its rank is with earlier calls.
+    if (Stamp::unpack(word).state == LaneState::kWilling ||
+        (schedule.has_own_layouts() && layouts_[rank].is_inline())) {
       continue;
+    }
     // The header says that the peer has finished all earlier calls and copied its first chunk in.
     peer.chunks[shm::kCopyIn] = first_chunk_ + 1;
     peer.chunks[shm::kCopyOut] = first_chunk_;
   }
-  if (schedule.state == LaneState::kWilling) return;
+  if (schedule.state == LaneState::kWilling && !reader_) return;
   passed_[shm::kCopyIn] = 1;
-  own_->chunks[shm::kCopyIn].store(first_chunk_ + 1, std::memory_order_release);
+  publish_progress(shm::kCopyIn, 0);
+}
+
+std::size_t Lane::measure_blocks(const CollectiveCall& call, const LaneSchedule& schedule) {
+  std::uint64_t longest = schedule.signature().longest;
+  chunks_ = schedule.layout().chunks;
+  for (std::size_t rank = 0; schedule.has_own_layouts() && rank < peers_.size(); ++rank) {
+    const std::uint64_t its = peers_[rank].area.lane_header(call.number).signature.longest;
+    layouts_[rank] = schedule.layout_for(its);
+    longest = std::max(longest, its);
+    chunks_ = std::max(chunks_, layouts_[rank].chunks);
+  }
+  return longest * call.shape.width;
+}
+
+void Lane::choose_copies(const CollectiveCall& call, const LaneSchedule& schedule) {
+  Copies& copies = copies_of(call);
+  const bool takes_one = !is_copied_in_ && CopyChoice::has_size(one_copy_sizes_, longest_bytes_);
+  CopyChoice::set_size(copies.last, longest_bytes_, takes_one);
+  if (decides_copies(call, schedule)) {
+    copies.choice.count(longest_bytes_);
+    timed_since_ = Clock::now() - schedule.time_to_publish;
+  }
+  if (takes_one) reader_.emplace(queues_, peer_memory_);
 }
 
 Lane::Outcome Lane::advance(const CollectiveCall& call, const LaneSchedule& schedule, Lock& lock) {
-  watched_ = {};
   if (!has_begun_) {
     const std::optional<shm::LaneVote> vote = count_headers(call, schedule);
     if (!vote) return Outcome::kWaiting;
-    if (!vote->is_for_lane) return Outcome::kForDaemon;
+    if (!vote->is_for_lane()) return Outcome::kForDaemon;
     begin(call, schedule, *vote);
   }
-  if (is_copied_in_) {
-    copy_out_at_once(call, schedule);
-  } else if (passed_[shm::kCopyOut] < schedule.chunks()) {
-    const std::optional<shm::Stage> stage = next_stage(schedule);
-    if (!stage) return Outcome::kWaiting;
-    run_stage(call, schedule, *stage, lock);
-    watched_ = {};
-  }
-  return passed_[shm::kCopyOut] >= schedule.chunks() ? Outcome::kDone : Outcome::kProgressed;
+  if (reader_) return read_blocks(call, lock);
+  if (!is_copied_in_) return run_stages(call, schedule, lock);
+  copy_out_at_once(call, schedule);
+  return Outcome::kDone;
 }
 
 bool Lane::try_complete(const CollectiveCall& call, const LaneSchedule& schedule, Time now,
                         Time until) {
+  if (schedule.state < LaneState::kAllIn) return false;
   const shm::EventCount& events = queues_.events();
   for (const std::uint32_t seen = events.current();;) {
-    watched_ = {};
     if (const std::optional<shm::LaneVote> vote = count_headers(call, schedule)) {
-      if (!vote->is_copied_in) return false;
+      if (!vote->is_copied_in()) return false;
       begin(call, schedule, *vote);
       copy_out_at_once(call, schedule);
       return true;
     }
-    const shm::WatchedWord watched = take_watched_word();
-    if (!events.spin(seen, watched, now, until) || !watched.is_over()) return false;
+    const shm::Watches watches = take_watches();
+    if (!events.spin(seen, watches, now, until) || !watches.has_changed()) return false;
   }
 }
 
-void Lane::copy_out_at_once(const CollectiveCall& call, const LaneSchedule& schedule) {
-  if (std::exchange(passed_[shm::kCopyOut], 1) != 0) return;
-  if (schedule.chunks() != 0) {
-    move_data(call, schedule, shm::kCopyOut, 0);
-    publish_progress(shm::kCopyOut, 0);
-    return;
-  }
-  for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
-    slots_[rank] = peers_[rank].area.lane_header(call.number).word.data();
-  }
-  schedule.receive(call, shm::kCopyOut, 0, {.all = slots_}, {});
-}
-
-// Later stages come first, so that the oldest chunk is finished while it is still in the cache.
-std::optional<shm::Stage> Lane::next_stage(const LaneSchedule& schedule) {
-  const auto may_follow = [this](shm::Stage stage, shm::Stage before) {
-    return passed_[stage] < passed_[before] &&
-           have_passed(before, first_chunk_ + passed_[stage] + 1);
-  };
-  if (may_follow(shm::kCopyOut,
-                 schedule.has_reduce_scatter() ? shm::kReduceScatter : shm::kCopyIn)) {
-    return shm::kCopyOut;
-  }
-  if (schedule.has_reduce_scatter() && may_follow(shm::kReduceScatter, shm::kCopyIn))
-    return shm::kReduceScatter;
-  if (passed_[shm::kCopyIn] < schedule.chunks() && is_free(first_chunk_ + passed_[shm::kCopyIn])) {
-    return shm::kCopyIn;
-  }
-  // Any rank that shares this CPU may have a stage to do meanwhile.
-  watched_.needs_this_cpu = std::count_if(peers_.begin(), peers_.end(),
-                                          [&](const Peer& it) { return it.cpu == cpu_; }) > 1;
-  return std::nullopt;
-}
-
-bool Lane::have_passed(shm::Stage stage, std::uint64_t end) {
-  for (Peer& peer : peers_) {
-    if (&peer.area == own_ || peer.chunks[stage] >= end) continue;
-    const std::uint64_t passed = peer.area.chunks[stage].load(std::memory_order_acquire);
-    if (passed >= end) {
-      peer.chunks[stage] = passed;
-      continue;
-    }
-    if (watched_.word == nullptr) watched_ = {&peer.area.chunks[stage], passed};
-    return false;
-  }
-  return true;
-}
-
-void Lane::run_stage(const CollectiveCall& call, const LaneSchedule& schedule, shm::Stage stage,
-                     Lock& lock) {
-  const std::uint32_t chunk = passed_[stage]++;
-  const Time start = Clock::now();
-  unlocked_work_.run(lock, [&] { move_data(call, schedule, stage, chunk); });
-  own_->moved.store(to_shared_clock(start), std::memory_order_relaxed);
-  publish_progress(stage, chunk);
-  if (schedule.folds_in(stage)) {
-    own_->timing_ring[call.number % shm::kTimingRingSize].reducing +=
-        (Clock::now() - start).count();
-  }
-}
-
-void Lane::move_data(const CollectiveCall& call, const LaneSchedule& schedule, shm::Stage stage,
-                     std::uint32_t chunk) {
-  const shm::ControlSegment& control_segment = queues_.segment();
-  const std::uint64_t number = first_chunk_ + chunk;
-  const std::size_t offset = schedule.offset_of(number);
-  std::byte* own = control_segment.lane_slot(queues_.local_rank(), number) + offset;
-  if (stage == shm::kCopyIn) return schedule.copy_in(call, chunk, own);
-  for (std::size_t rank = 0; rank < slots_.size(); ++rank) {
-    slots_[rank] = control_segment.lane_slot(rank, number) + offset;
-  }
-  schedule.receive(call, stage, chunk, {own, slots_}, scales_);
-}
-
-void Lane::publish_progress(shm::Stage stage, std::uint32_t chunk) {
-  own_->chunks[stage].store(first_chunk_ + chunk + 1);
-  queues_.events().wake_watchers();
-}
-
-void Lane::finish(const CollectiveCall& call, const LaneSchedule& schedule) {
-  first_chunk_ += schedule.chunks();
-  has_begun_ = false;
-  shm::TimingRecord& record = own_->timing_ring[call.number % shm::kTimingRingSize];
+void Lane::finish(const CollectiveCall& call) {
+  shm::TimingRecord& record = record_of(call);
   // Reducing inline data is hardly more work than reading the clock, so it is not timed.
-  record.ended = schedule.is_inline() ? record.began : to_shared_clock(Clock::now());
+  record.ended = record.began;
+  if (chunks_ != 0) {
+    const Time now = Clock::now();
+    record.ended = queues_.to_shared_clock(now);
+    if (const Time since = std::exchange(timed_since_, kNever); since != kNever) {
+      copies_of(call).choice.record(longest_bytes_, reader_.has_value(), now - since);
+    }
+    first_chunk_ += reader_ ? 1 : chunks_;
+    reader_.reset();
+  }
+  has_begun_ = false;
   own_->finished.store(call.number + 1, std::memory_order_release);
   // The daemon reads the timing rings in batches, and sleeps in between.
   constexpr std::uint64_t kBatch = shm::kTimingRingSize / 2;

@@ -5,14 +5,18 @@
 
 #include "libclient/call/rank_queues.h"
 #include "libclient/call/unlocked_work.h"
+#include "libclient/lane/block_reader.h"
+#include "libclient/lane/copy_choice.h"
 #include "libclient/lane/schedule.h"
-#include "shm/memory/staging_window.h"
 
 namespace huddle::client {
 
-/// One rank's side of the lane, whose protocol is in shm/memory/lane.h. It publishes the rank's
-/// lane headers, learns from the other ranks' headers whether a call runs in the lane, and takes
-/// the oldest call through its stages in step with them. The group's mutex guards it.
+/// One rank's side of the lane for collectives, whose protocol is in shm/memory/lane.h. It
+/// publishes the rank's lane headers, learns from the other ranks' headers whether a call runs in
+/// the lane and how, and takes the oldest call through its stages in step with them. The group's
+/// mutex guards it.
+///
+/// lane.cc starts and ends a call, and lane_stages.cc moves its data.
 class Lane {
  public:
   enum class Outcome {
@@ -25,7 +29,7 @@ class Lane {
   };
 
   /// Unless `is_on`, this rank declines every call, and so no rank of the group uses the lane.
-  Lane(RankQueues& queues, UnlockedWork& unlocked_work, bool is_on);
+  Lane(RankQueues& queues, UnlockedWork& unlocked_work, PeerMemory& peer_memory, bool is_on);
 
   /// Whether the call's timing record is free. If the daemon has yet to read it, this wakes the
   /// daemon and returns false.
@@ -37,24 +41,25 @@ class Lane {
     queues_.ring();
     return false;
   }
-  /// Publishes the call's lane header, which must come just before its entry is posted. Sets
-  /// `schedule` unless this rank declines the lane. Returns the current time, to save the caller a
-  /// reading of the clock.
+  /// Sets `schedule` unless this rank declines the lane. The call's buffers must be settled.
+  void plan(const CollectiveCall& call, std::optional<LaneSchedule>& schedule);
+  /// Publishes the call's lane header, which must come just before its entry is posted. Returns the
+  /// current time, to save the caller a reading of the clock.
   Time publish_header(const CollectiveCall& call, std::optional<LaneSchedule>& schedule,
                       bool is_oldest);
-  /// The same for a cached call, which has a schedule already.
-  Time publish_scheduled(const CollectiveCall& call, LaneSchedule& schedule, bool is_oldest);
   /// The fast path's replacement for `advance`. It spins for the other ranks' headers, until
   /// `until` at the latest. If every rank has copied all of its input in, it writes the output and
   /// returns true.
   bool try_complete(const CollectiveCall& call, const LaneSchedule& schedule, Time now, Time until);
-  /// Does at most one stage of one chunk of the oldest call. It may release `lock` for the copy.
+  /// Does a bounded amount of work on the oldest call. It may release `lock` for a copy.
   Outcome advance(const CollectiveCall& call, const LaneSchedule& schedule, Lock& lock);
   /// Records for the daemon that this rank has finished the call.
-  void finish(const CollectiveCall& call, const LaneSchedule& schedule);
+  void finish(const CollectiveCall& call);
 
   /// Returns the word for which the last `advance` was waiting, and forgets it.
-  shm::WatchedWord take_watched_word() { return std::exchange(watched_, {}); }
+  shm::Watches take_watches() {
+    return {std::exchange(watched_, {}), {}, std::exchange(needs_this_cpu_, false)};
+  }
 
  private:
   struct Peer {
@@ -65,16 +70,41 @@ class Lane {
     std::uint16_t cpu = UINT16_MAX;
   };
 
+  /// How one collective has moved its large blocks.
+  struct Copies {
+    /// Only the rank that decides uses this.
+    CopyChoice choice;
+    /// A bit for each size whose last call took one copy.
+    std::uint16_t last = 0;
+  };
+
+  /// Whether the call has blocks that may be large enough for one copy.
+  static bool may_take_one_copy(const CollectiveCall& call, const LaneSchedule& schedule);
+  /// One rank times the two ways for all. It is one that has an output.
+  bool decides_copies(const CollectiveCall& call, const LaneSchedule& schedule) const;
+  Copies& copies_of(const CollectiveCall& call) {
+    return copies_[static_cast<std::size_t>(call.signature.collective)];
+  }
+  /// Copies the first chunk in, if its slot is free, and returns the state that this leads to.
+  shm::LaneState copy_in_early(const CollectiveCall& call, const LaneSchedule& schedule,
+                               bool is_oldest);
   /// Returns nothing while some rank's header is missing, and then watches such a header.
   std::optional<shm::LaneVote> count_headers(const CollectiveCall& call,
                                              const LaneSchedule& schedule);
   void begin(const CollectiveCall& call, const LaneSchedule& schedule, const shm::LaneVote& vote);
-  /// Returns nothing if every stage has to wait for another rank.
-  std::optional<shm::Stage> next_stage(const LaneSchedule& schedule);
+  /// Reads the ranks' layouts if they differ, and returns the bytes of the longest block.
+  std::size_t measure_blocks(const CollectiveCall& call, const LaneSchedule& schedule);
+  void choose_copies(const CollectiveCall& call, const LaneSchedule& schedule);
+  shm::TimingRecord& record_of(const CollectiveCall& call) {
+    return own_->timing_ring[call.number % shm::kTimingRingSize];
+  }
+
   /// Writes the whole output of a call for which every rank has copied all of its input in.
   void copy_out_at_once(const CollectiveCall& call, const LaneSchedule& schedule);
-  void run_stage(const CollectiveCall& call, const LaneSchedule& schedule, shm::Stage stage,
-                 Lock& lock);
+  Outcome run_stages(const CollectiveCall& call, const LaneSchedule& schedule, Lock& lock);
+  Outcome read_blocks(const CollectiveCall& call, Lock& lock);
+  /// Returns nothing if every stage has to wait for another rank.
+  std::optional<shm::Stage> next_stage(const LaneSchedule& schedule);
   void move_data(const CollectiveCall& call, const LaneSchedule& schedule, shm::Stage stage,
                  std::uint32_t chunk);
   void publish_progress(shm::Stage stage, std::uint32_t chunk);
@@ -85,31 +115,40 @@ class Lane {
   bool is_free(std::uint64_t chunk) {
     return have_passed(shm::kCopyOut, shm::drained_before(chunk));
   }
-  /// Nanoseconds outside any time namespace, as the daemon reads them.
-  std::int64_t to_shared_clock(Time time) const {
-    return (time.time_since_epoch() - clock_offset_).count();
-  }
+  Outcome wait_for_stage();
 
   RankQueues& queues_;
   UnlockedWork& unlocked_work_;
+  PeerMemory& peer_memory_;
   const bool is_on_;
-  const Duration clock_offset_;
   /// Indexed by rank, this one included. It is empty, and `own_` is null, if the group has no lane.
   std::vector<Peer> peers_;
   shm::LaneArea* own_ = nullptr;
   std::uint16_t cpu_ = 0;
-  /// Scratch space for LaneSchedule::receive, indexed by rank.
+  /// These three are for LaneSchedule::Slots.
   std::vector<const std::byte*> slots_;
+  std::vector<SlotLayout> layouts_;
   std::vector<double> scales_;
   shm::WatchedWord watched_;
+  bool needs_this_cpu_ = false;
   SlotWriter writer_;
+  /// Indexed by shm::Collective.
+  std::vector<Copies> copies_;
 
   // The state of the oldest call.
   /// The number of its first chunk, counted across all calls.
   std::uint64_t first_chunk_ = 0;
+  std::uint32_t chunks_ = 0;
   bool has_begun_ = false;
   /// Every rank had copied all of its input in when it published its header.
   bool is_copied_in_ = false;
+  /// The sizes for which all ranks have agreed to one copy.
+  std::uint16_t one_copy_sizes_ = 0;
+  std::size_t longest_bytes_ = 0;
+  /// Set if the call takes one copy. It then counts as one chunk, with no slot.
+  std::optional<BlockReader> reader_;
+  /// If this rank times the call for its CopyChoice, when all ranks had arrived.
+  Time timed_since_ = kNever;
   /// How many of its chunks this rank has put through each stage.
   std::array<std::uint32_t, shm::kStages> passed_{};
 };

@@ -2,26 +2,16 @@
 
 #include <algorithm>
 
-#include "kernels/copy.h"
 #include "kernels/fold.h"
+#include "libclient/lane/output.h"
 
 namespace huddle::client {
 namespace {
 
 /// The daemon is quicker for a larger call on shared buffers, since it need not copy them.
 constexpr std::size_t kMaxBytesOnSharedBuffers = 128 << 10;
-/// Small enough for all of a rank's slots to stay in its core's cache. Smaller chunks are no
-/// faster.
-constexpr std::size_t kChunkBytes = 256 << 10;
-constexpr std::size_t kMinSubslotBytes = 16 << 10;
-/// Processors fetch cache lines in pairs.
-constexpr std::size_t kStrideUnit = 2 * kCacheLine;
 /// A reduce-scatter costs one more wait. It pays once each rank would otherwise read this much.
 constexpr std::size_t kMinReduceScatterBytes = 128 << 10;
-/// An output of this size would not stay in a cache anyway. Streaming stores and prefetching speed
-/// up a large broadcast's output, but not an allreduce of 1 MiB. Nor do they help the slots, except
-/// in the case that SlotWriter detects.
-constexpr std::size_t kMinBytesPastCache = 8 << 20;
 
 /// Calls `visit(memory, offset)` for each contiguous span of a range, with its offset in the
 /// subslot.
@@ -40,19 +30,17 @@ void copy_to_slot(const CollectiveCall& call, std::uint32_t block, const auto& r
                     });
 }
 
-void write_output(const CollectiveCall& call, std::span<std::byte> out, const std::byte* from) {
+void copy_out(const CollectiveCall& call, std::span<std::byte> out, const std::byte* from) {
   // An allreduce is mostly in place, so its output is in the cache from being read.
-  const bool is_cold = call.out.bytes >= kMinBytesPastCache &&
-                       call.signature.collective != shm::Collective::kAllreduce;
-  if (is_cold) return kernels::copy_past_cache(out.data(), from, out.size());
-  kernels::copy(out.data(), from, out.size());
+  const bool is_warm = call.signature.collective == shm::Collective::kAllreduce;
+  write_output(out, from, is_warm ? 0 : call.out.bytes);
 }
 
 void copy_from_slot(const CollectiveCall& call, std::uint32_t block, const auto& range,
                     const std::byte* slot) {
   for_each_in_range(call.out, call.shape.out, block, call.shape.width, range,
                     [&](std::span<std::byte> memory, std::size_t offset) {
-                      write_output(call, memory, slot + offset);
+                      copy_out(call, memory, slot + offset);
                     });
 }
 
@@ -74,52 +62,47 @@ void for_each_own(const CollectiveCall& call, std::uint32_t rank, const auto& ra
 }  // namespace
 
 bool LaneSchedule::suits(const CollectiveCall& call) {
-  if (call.rejection || !call.even_count() || call.in.device || call.out.device) {
+  if (call.rejection || call.signature.collective == shm::Collective::kSparseAllreduce ||
+      call.in.device || call.out.device) {
     return false;
   }
-  return call.shape.bytes() <= kMaxBytesOnSharedBuffers || call.in.staged() || call.out.staged();
+  return always_suits(call) || call.in.staged() || call.out.staged() ||
+         call.in.bytes + call.out.bytes == 0;
+}
+
+bool LaneSchedule::always_suits(const CollectiveCall& call) {
+  return std::max(call.shape.bytes(), call.shape.out.total() * call.shape.width) <=
+         kMaxBytesOnSharedBuffers;
 }
 
 LaneSchedule::LaneSchedule(const CollectiveCall& call, int rank, int ranks, std::size_t slot_bytes,
                            SlotWriter& writer)
     : writer_(&writer),
+      traits_(&shm::traits(call.signature.collective)),
       rank_(static_cast<std::uint32_t>(rank)),
       ranks_(static_cast<std::uint32_t>(ranks)),
-      signature_(call.signature) {
-  signature_.count = call.even_count().value();
-  const shm::Signature& signature = signature_;
-  const shm::Traits& kind = traits(signature.collective);
-  const std::size_t block_bytes = signature.count * call.shape.width;
-  const std::size_t subslots = kind.in == shm::Side::kAllBlocks ? ranks_ : 1;
-  reduces_ = kind.reduces;
-  is_inline_ =
-      subslots * block_bytes <= sizeof(shm::LaneHeader::word) && signature.op != HUDDLE_PREMUL_SUM;
-  has_reduce_scatter_ = signature.collective == shm::Collective::kAllreduce &&
-                        block_bytes * (ranks_ - 1) > kMinReduceScatterBytes;
-
-  std::size_t step_bytes = std::min(kChunkBytes, slot_bytes);
-  if (subslots != 1) {
-    step_bytes =
-        std::min(std::max(kChunkBytes / subslots, kMinSubslotBytes), slot_bytes / subslots);
-    step_bytes -= step_bytes % kCacheLine;
-    subslot_bytes_ = std::min(step_bytes, block_bytes);
-  }
-  slicing_ = shm::Slicing(signature.count, step_bytes / call.shape.width);
-  const std::size_t used = subslots * std::min(step_bytes, block_bytes);
-  stride_ = (used / kStrideUnit + (used % kStrideUnit != 0 || used == 0 ? 1 : 0)) * kStrideUnit;
-  positions_ = slot_bytes / stride_;
-  fits_one_chunk_ =
-      chunks() <= 1 && !has_reduce_scatter_ && call.shape.bytes() <= kMaxBytesOnSharedBuffers;
+      signature_{shm::LaneSignature::kind_of(call.signature), call.shape.all.longest(),
+                 call.signature.digest},
+      terms_{call.shape.width, traits_->in == shm::Side::kAllBlocks ? ranks_ : 1U, slot_bytes,
+             traits_->has_root()},
+      layout_(terms_, signature_.longest),
+      has_own_layouts_(call.signature.collective == shm::Collective::kAlltoall &&
+                       !call.list.empty()),
+      has_reduce_scatter_(call.signature.collective == shm::Collective::kAllreduce &&
+                          !layout_.is_inline() &&
+                          call.shape.bytes() * (ranks_ - 1) > kMinReduceScatterBytes) {
+  if (has_own_layouts_) signature_.digest = shm::balance_of(shm::Rank{rank}, call.list);
 }
 
-LaneSchedule::Range LaneSchedule::range_of(std::uint32_t chunk) const {
-  const std::uint64_t begin = slicing_.begin(chunk);
-  return {begin, begin + slicing_.part_of(signature_.count, chunk), 0};
+LaneSchedule::Range LaneSchedule::range_of(std::uint64_t count, std::uint32_t chunk,
+                                           const SlotLayout& layout) {
+  const std::uint64_t begin = std::min(count, chunk * layout.step);
+  return {begin, std::min(count, begin + layout.step), 0};
 }
 
 LaneSchedule::Range LaneSchedule::shard_of(const CollectiveCall& call, std::uint32_t chunk,
                                            std::uint32_t rank) const {
-  const Range whole = range_of(chunk);
+  const Range whole = range_of(signature_.longest, chunk, layout_);
   // No two ranks' shares have a cache line in common.
   const std::uint64_t lines = (whole.end - whole.begin + kCacheLine - 1) / kCacheLine;
   const auto start = [&](std::uint64_t of) {
@@ -130,41 +113,44 @@ LaneSchedule::Range LaneSchedule::shard_of(const CollectiveCall& call, std::uint
 
 void LaneSchedule::copy_in(const CollectiveCall& call, std::uint32_t chunk, std::byte* slot) const {
   if (call.in.bytes == 0) return;
-  const Range whole = range_of(chunk);
+  const shm::BufferBlocks& blocks = call.shape.in;
   if (has_reduce_scatter_) {
+    const Range whole = range_of(signature_.longest, chunk, layout_);
     const Range own = shard_of(call, chunk, rank_);
     copy_to_slot(call, 0, Range{whole.begin, own.begin, 0}, slot, *writer_);
     copy_to_slot(call, 0, Range{own.end, whole.end, (own.end - whole.begin) * call.shape.width},
                  slot, *writer_);
-  } else if (subslot_bytes_ == 0) {
-    // The root of a reduce or a gather has the only output, so no other rank needs its input.
-    if (call.out.bytes != 0 && traits(call.signature.collective).root_out) return;
-    copy_to_slot(call, call.shape.in.first(), whole, slot, *writer_);
-  } else {
-    for (std::uint32_t block = 0; block < ranks_; ++block) {
-      if (block != rank_) copy_to_slot(call, block, whole, slot + block * subslot_bytes_, *writer_);
-    }
+    return;
+  }
+  // The root of a reduce or a gather has the only output, so no other rank needs its input.
+  if (traits_->root_out && call.out.bytes != 0) return;
+  for (std::uint32_t block = blocks.first(); block < blocks.end(); ++block) {
+    if (terms_.subslots != 1 && block == rank_) continue;
+    copy_to_slot(call, block, range_of(blocks.count(block), chunk, layout_),
+                 slot + block * layout_.subslot_bytes, *writer_);
   }
 }
 
 void LaneSchedule::receive(const CollectiveCall& call, shm::Stage stage, std::uint32_t chunk,
-                           const Slots& slots, std::span<const double> scales) const {
+                           const Slots& slots) const {
   if (call.out.bytes == 0) return;
   if (folds_in(stage)) {
-    fold(call, has_reduce_scatter_ ? shard_of(call, chunk, rank_) : range_of(chunk), slots, scales);
+    fold(call,
+         has_reduce_scatter_ ? shard_of(call, chunk, rank_)
+                             : range_of(call.shape.out.longest(), chunk, layout_),
+         slots);
   } else if (has_reduce_scatter_) {
     for (std::uint32_t from = 0; from < ranks_; ++from) {
       if (from != rank_) copy_from_slot(call, 0, shard_of(call, chunk, from), slots.all[from]);
     }
   } else {
-    copy_blocks(call, range_of(chunk), slots);
+    copy_blocks(call, chunk, slots);
   }
 }
 
-void LaneSchedule::fold(const CollectiveCall& call, Range range, const Slots& slots,
-                        std::span<const double> scales) const {
+void LaneSchedule::fold(const CollectiveCall& call, Range range, const Slots& slots) const {
   const bool writes_twice = has_reduce_scatter_ && !writer_->bypasses_cache();
-  std::size_t next = rank_ * subslot_bytes_ + range.offset;
+  std::size_t next = rank_ * layout_.subslot_bytes + range.offset;
   for_each_own(call, rank_, range,
                [&](const std::byte* in, std::span<std::byte> out, std::size_t done) {
                  for (std::uint32_t from = 0; from < ranks_; ++from)
@@ -173,25 +159,28 @@ void LaneSchedule::fold(const CollectiveCall& call, Range range, const Slots& sl
                  const std::array destinations{out.data(), slots.own + range.offset + done};
                  kernels::run({.reduction = {call.signature.dtype, call.signature.op, ranks_},
                                .sources = slots.all,
-                               .scales = scales,
+                               .scales = slots.scales,
                                .destinations = {destinations.data(), writes_twice ? 2U : 1U}},
-                              0, out.size() / call.shape.width);
+                              0, out.size() >> std::countr_zero(call.shape.width));
                  if (has_reduce_scatter_ && !writes_twice)
                    writer_->copy(destinations[1], out.data(), out.size());
                });
 }
 
-void LaneSchedule::copy_blocks(const CollectiveCall& call, Range range, const Slots& slots) const {
-  const bool is_from_root = traits(call.signature.collective).root_in;
-  for (std::uint32_t block = call.shape.out.first(); block < call.shape.out.end(); ++block) {
+void LaneSchedule::copy_blocks(const CollectiveCall& call, std::uint32_t chunk,
+                               const Slots& slots) const {
+  const shm::BufferBlocks& blocks = call.shape.out;
+  for (std::uint32_t block = blocks.first(); block < blocks.end(); ++block) {
     const std::uint32_t from =
-        is_from_root ? static_cast<std::uint32_t>(call.signature.root) : block;
+        traits_->root_in ? static_cast<std::uint32_t>(call.signature.root) : block;
+    const SlotLayout& layout = has_own_layouts_ ? slots.layouts[from] : layout_;
+    const Range range = range_of(blocks.count(block), chunk, layout);
     if (from != rank_) {
-      copy_from_slot(call, block, range, slots.all[from] + rank_ * subslot_bytes_);
+      copy_from_slot(call, block, range, slots.all[from] + rank_ * layout.subslot_bytes);
       continue;
     }
     for_each_own(call, rank_, range, [&](const std::byte* in, std::span<std::byte> out, auto) {
-      if (in != out.data()) write_output(call, out, in);
+      if (in != out.data()) copy_out(call, out, in);
     });
   }
 }

@@ -4,13 +4,13 @@
 #include <span>
 
 #include "libclient/call/call.h"
+#include "libclient/lane/slot_layout.h"
 #include "libclient/lane/slot_writer.h"
-#include "shm/memory/lane.h"
 
 namespace huddle::client {
 
-/// How the data of one call moves through the lane, chunk by chunk. It does the copying and
-/// reducing, and leaves it to Lane to say when. All ranks cut a call into the same chunks.
+/// How the data of one call moves through the lane's slots, chunk by chunk. It does the copying and
+/// reducing, and leaves it to Lane to say when.
 ///
 /// A rank copies what the others need of its input into its own slot. It then makes its output from
 /// their slots and its own input. In a large allreduce every rank would thus reduce all of the
@@ -23,43 +23,45 @@ class LaneSchedule {
     std::byte* own = nullptr;
     /// Indexed by rank. `receive` overwrites the pointers.
     std::span<const std::byte*> all;
+    /// Indexed by rank if the call `has_own_layouts`, and otherwise unused.
+    std::span<const SlotLayout> layouts;
+    /// Indexed by rank if the call scales its inputs.
+    std::span<const double> scales;
   };
 
   /// Whether this rank can do the call in the lane, and it would be quicker there.
   static bool suits(const CollectiveCall& call);
+  /// Whether that holds for every call like this one on host memory. Such a call can be cached.
+  static bool always_suits(const CollectiveCall& call);
 
   LaneSchedule(const CollectiveCall& call, int rank, int ranks, std::size_t slot_bytes,
                SlotWriter& writer);
 
-  /// The call's signature, except that for a v form it has the count that all blocks share.
-  const shm::Signature& signature() const { return signature_; }
-  /// Whether the input travels in the lane header itself, and so needs no slot.
-  bool is_inline() const { return is_inline_; }
+  const shm::LaneSignature& signature() const { return signature_; }
+  const shm::Traits& traits() const { return *traits_; }
+  const SlotLayout& layout() const { return layout_; }
+  /// Whether it is an uneven all-to-all, in which no rank knows the sizes of the others' inputs.
+  bool has_own_layouts() const { return has_own_layouts_; }
+  SlotLayout layout_for(std::uint64_t longest) const { return {terms_, longest}; }
+  /// What this rank adds to the shm::LaneVote.
+  std::uint64_t balance() const { return has_own_layouts_ ? signature_.digest : 0; }
   bool has_reduce_scatter() const { return has_reduce_scatter_; }
-  /// How many chunks pass through slots, which is none for an inline call.
-  std::uint32_t chunks() const { return is_inline_ ? 0 : slicing_.slices(); }
-  /// Whether one copy-in is all that the other ranks need, and the call suits the lane on any host
-  /// memory. Such a call can be cached.
-  bool fits_one_chunk() const { return fits_one_chunk_; }
   /// Whether this is the stage in which the call reduces.
   bool folds_in(shm::Stage stage) const {
-    return reduces_ && stage == (has_reduce_scatter_ ? shm::kReduceScatter : shm::kCopyOut);
-  }
-  /// Where a chunk lies in its slot, by its number across all calls. Small chunks rotate through
-  /// the slot, because a cache line is slow to write while the core that last read it still has it.
-  std::size_t offset_of(std::uint64_t number) const {
-    return number / shm::kWindow % positions_ * stride_;
+    return traits_->reduces && stage == (has_reduce_scatter_ ? shm::kReduceScatter : shm::kCopyOut);
   }
 
   void copy_in(const CollectiveCall& call, std::uint32_t chunk, std::byte* slot) const;
-  /// Does the reduce-scatter or the copy-out stage. `scales` are indexed by rank.
+  /// Does the reduce-scatter or the copy-out stage.
   void receive(const CollectiveCall& call, shm::Stage stage, std::uint32_t chunk,
-               const Slots& slots, std::span<const double> scales) const;
+               const Slots& slots) const;
 
   /// What this rank published in its header.
   shm::LaneState state = shm::LaneState::kWilling;
   /// Since it posted the call, this rank has polled the lane and found that it had to wait.
   bool has_polled = false;
+  /// If the call may be large enough for one copy, how long it took to publish.
+  Duration time_to_publish{};
 
  private:
   /// Some elements of a block, and the byte offset at which they lie in a subslot.
@@ -69,26 +71,21 @@ class LaneSchedule {
     std::size_t offset;
   };
 
-  Range range_of(std::uint32_t chunk) const;
+  /// The part of a block of `count` elements that is in a chunk.
+  static Range range_of(std::uint64_t count, std::uint32_t chunk, const SlotLayout& layout);
   Range shard_of(const CollectiveCall& call, std::uint32_t chunk, std::uint32_t rank) const;
-  void fold(const CollectiveCall& call, Range range, const Slots& slots,
-            std::span<const double> scales) const;
-  void copy_blocks(const CollectiveCall& call, Range range, const Slots& slots) const;
+  void fold(const CollectiveCall& call, Range range, const Slots& slots) const;
+  void copy_blocks(const CollectiveCall& call, std::uint32_t chunk, const Slots& slots) const;
 
   SlotWriter* writer_;
+  const shm::Traits* traits_;
   std::uint32_t rank_;
   std::uint32_t ranks_;
-  shm::Signature signature_;
-  shm::Slicing slicing_;
-  /// The distance between the blocks in a slot, or 0 if all other ranks read the same data.
-  std::size_t subslot_bytes_ = 0;
-  /// A slot has room for `positions_` chunks, which are `stride_` bytes apart.
-  std::size_t stride_;
-  std::size_t positions_;
-  bool reduces_;
-  bool is_inline_;
+  shm::LaneSignature signature_;
+  SlotLayout::Terms terms_;
+  SlotLayout layout_;
+  bool has_own_layouts_;
   bool has_reduce_scatter_;
-  bool fits_one_chunk_;
 };
 
 }  // namespace huddle::client

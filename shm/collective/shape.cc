@@ -4,6 +4,18 @@
 #include "base/text.h"
 
 namespace huddle::shm {
+namespace {
+
+std::uint64_t pair_hash(std::uint64_t sender, std::uint64_t receiver, std::uint64_t count) {
+  // Hashes are summed, so every input bit must reach every output bit.
+  const auto mix = [](std::uint64_t x) {
+    for (int round = 0; round < 3; ++round) x = (x ^ x >> 31) * 0x9e3779b97f4a7c15;
+    return x ^ x >> 32;
+  };
+  return mix(mix((sender << 32 | receiver) + 1) + count);
+}
+
+}  // namespace
 
 std::size_t list_size(Collective collective, CountForm form, int ranks) {
   if (collective == Collective::kSparseAllreduce) return 1 + kMaxSparseDims;
@@ -13,6 +25,16 @@ std::size_t list_size(Collective collective, CountForm form, int ranks) {
 
 std::uint64_t digest_of(std::span<const std::uint64_t> list) {
   return fingerprint({reinterpret_cast<const char*>(list.data()), list.size_bytes()});
+}
+
+std::uint64_t balance_of(Rank rank, std::span<const std::uint64_t> list) {
+  const std::size_t ranks = list.size() / 2;
+  std::uint64_t balance = 0;
+  for (std::size_t other = 0; other < ranks; ++other) {
+    balance += pair_hash(index(rank), other, list[other]) -
+               pair_hash(other, index(rank), list[ranks + other]);
+  }
+  return balance;
 }
 
 BufferBlocks::BufferBlocks(std::uint32_t first, std::uint32_t end, std::uint64_t count,
@@ -27,6 +49,12 @@ BufferBlocks::BufferBlocks(std::uint32_t first, std::uint32_t end, std::uint64_t
     if (count > limit / (end - first)) refuse(count);
     return;
   }
+  // One block needs no table.
+  if (end - first == 1) {
+    if ((longest_ = counts[first]) > limit) refuse(longest_);
+    return;
+  }
+  starts_.reserve(end - first + 1);
   starts_.push_back(0);
   for (const std::uint64_t each : counts.subspan(first, end - first)) {
     if (each > limit - starts_.back()) refuse(each);

@@ -20,6 +20,10 @@ inline constexpr std::size_t kMaxSparseDims = 64;
 /// output's. A sparse call lists sparse_dims and then the tensor's sizes.
 std::size_t list_size(Collective collective, CountForm form, int ranks);
 std::uint64_t digest_of(std::span<const std::uint64_t> list);
+/// For one rank's list in an uneven all-to-all: a sum of hashes of (sender, receiver, count), to
+/// which its sends add and from which its receives subtract. The ranks' balances add up to 0 if all
+/// counts fit together.
+std::uint64_t balance_of(Rank rank, std::span<const std::uint64_t> list);
 
 /// The blocks of one buffer, numbered from `first` to before `end`. A block is the part of a buffer
 /// that comes from, or goes to, one rank. All sizes are in elements.

@@ -17,11 +17,21 @@ std::size_t lists_offset(const ControlSegmentSize& size) {
   return sizeof(CompletionQueue) + size.local_ranks * sizeof(SubmissionQueue);
 }
 
-std::size_t slots_offset(const ControlSegmentSize& size) {
+std::size_t whole_pages(std::size_t bytes) {
   constexpr std::size_t kPage = 4096;
+  return (bytes + kPage - 1) / kPage * kPage;
+}
+
+std::size_t slots_offset(const ControlSegmentSize& size) {
   const std::size_t lists =
       size.local_ranks * kQueueDepth * list_capacity(size) * sizeof(std::uint64_t);
-  return (lists_offset(size) + lists + kPage - 1) / kPage * kPage;
+  return whole_pages(lists_offset(size) + lists);
+}
+
+std::size_t windows_offset(const ControlSegmentSize& size) {
+  const std::size_t slots = size.slot_bytes * kWindow;
+  const std::size_t for_each = size.has_lane() ? 2 * slots + sizeof(LaneArea) : slots;
+  return whole_pages(slots_offset(size) + for_each * size.local_ranks);
 }
 
 }  // namespace
@@ -39,9 +49,10 @@ StatusError Completion::get() const {
 }
 
 std::size_t ControlSegment::bytes(const ControlSegmentSize& size) {
-  const std::size_t slots = size.slot_bytes * kWindow;
-  return slots_offset(size) +
-         (size.has_lane() ? 2 * slots + sizeof(LaneArea) : slots) * size.local_ranks;
+  const std::size_t ranks = size.has_p2p_lane() ? size.local_ranks : 0;
+  if (ranks == 0) return windows_offset(size);
+  return windows_offset(size) +
+         ranks * (WindowMemory::bytes(ranks) + sizeof(P2pArea) + ranks * sizeof(P2pChannel));
 }
 
 ControlSegment::ControlSegment(const Descriptor& segment, const ControlSegmentSize& size)
@@ -55,6 +66,11 @@ ControlSegment::ControlSegment(const Descriptor& segment, const ControlSegmentSi
     throw StatusError(HUDDLE_ERROR_SYSTEM, "the control segment is too small for its ranks");
   }
   if (size.has_lane()) lane_areas_ = reinterpret_cast<LaneArea*>(lane_slot(local_ranks_, 0));
+  if (size.has_p2p_lane()) {
+    windows_ = mapping_.data() + windows_offset(size);
+    p2p_areas_ = reinterpret_cast<P2pArea*>(windows(local_ranks_));
+    p2p_channels_ = reinterpret_cast<P2pChannel*>(p2p_areas_ + local_ranks_);
+  }
   // A forked child cannot use the group, and must not keep the memory alive.
   madvise(mapping_.data(), mapping_.size(), MADV_DONTFORK);
 }

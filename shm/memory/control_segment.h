@@ -16,6 +16,7 @@
 #include "base/error.h"
 #include "shm/collective/shape.h"
 #include "shm/memory/lane.h"
+#include "shm/memory/p2p_lane.h"
 #include "shm/memory/p2p_queue.h"
 #include "shm/memory/segment.h"
 #include "shm/memory/staging_window.h"
@@ -43,8 +44,8 @@ struct alignas(kCacheLine) SubmissionEntry {
   /// rows.
   BufferRef in;
   BufferRef out;
-  /// The number of sparse entries. For a call that the rank can do in the lane, the count in its
-  /// LaneHeader.
+  /// The number of sparse entries. For a call that the rank can do in the lane, the balance that it
+  /// adds to the LaneVote.
   std::uint64_t amount;
   double scale;
   std::int64_t timeout_ms;
@@ -74,6 +75,8 @@ enum class AbortReason : std::int32_t {
   kGpuOverdue,
   /// A call failed, and the rank freed its request without asking for the error.
   kErrorUnseen,
+  /// What another rank wrote in the lane makes no sense.
+  kLaneCorrupted,
 };
 
 inline constexpr std::string_view kErrorUnseenReason =
@@ -85,6 +88,17 @@ enum WaitingThread : std::uint32_t {
   kProgramThread = 1,
   /// Any other of the program's threads, or the progress thread on behalf of a callback.
   kOtherThread = 2,
+};
+
+/// What another rank needs in order to read this rank's memory with process_vm_readv. It is
+/// written before the join ends.
+struct ProcessIdentity {
+  std::int64_t pid;
+  std::uint64_t pid_namespace;
+  /// A word in the process's private memory, and its random value. A reader reads it along with the
+  /// data, and so knows that the pid still stands for that process.
+  std::uint64_t cookie_address;
+  std::uint64_t cookie;
 };
 
 /// One local rank's calls. The rank writes all of it, except `is_dropped` and the daemon's ends of
@@ -108,6 +122,7 @@ struct SubmissionQueue {
   /// The nanoseconds for which such threads have slept. Lateness that the rank overlaps with other
   /// work adds nothing to it.
   std::atomic<std::uint64_t> time_held_up;
+  alignas(kCacheLine) ProcessIdentity process;
   std::array<SubmissionEntry, kQueueDepth> entries;
   std::array<Completion, kQueueDepth> rejections;
   Queue<P2pSubmit> p2p_submits;
@@ -149,10 +164,12 @@ static_assert(std::is_trivially_copyable_v<SubmissionEntry>);
 // A change to any of these needs a new kClientProtocol.
 static_assert(sizeof(Completion) == 768);
 static_assert(sizeof(SubmissionEntry) == 128);
-static_assert(sizeof(SubmissionQueue) == 71'040);
+static_assert(sizeof(SubmissionQueue) == 74'176);
 static_assert(sizeof(CompletionQueue) == 50'816);
-static_assert(sizeof(LaneHeader) == kCacheLine);
-static_assert(sizeof(LaneArea) == 57'600);
+static_assert(sizeof(LaneHeader) == 4 * kCacheLine);
+static_assert(sizeof(LaneArea) == 196'864);
+static_assert(sizeof(P2pChannel::Cell) == 2 * kCacheLine);
+static_assert(sizeof(P2pRecord) == kCacheLine);
 
 struct ControlSegmentSize {
   std::uint32_t local_ranks = 0;
@@ -160,12 +177,14 @@ struct ControlSegmentSize {
   std::uint64_t slot_bytes = 0;
 
   bool has_lane() const { return local_ranks == ranks && local_ranks > 1; }
+  bool has_p2p_lane() const { return local_ranks > 1; }
   void fields(auto& codec) { codec(local_ranks, ranks, slot_bytes); }
 };
 
 /// A mapped control segment. In order, it holds the CompletionQueue, then the local ranks'
-/// SubmissionQueues, their lists and their staging slots. If the group has a lane, the ranks' lane
-/// slots and LaneAreas follow.
+/// SubmissionQueues, their lists and their staging slots. If the group has a lane for collectives,
+/// the ranks' lane slots and LaneAreas follow. If it has one for sends, the ranks' WindowMemory,
+/// P2pAreas and P2pChannels come last.
 class ControlSegment {
  public:
   static std::size_t bytes(const ControlSegmentSize& size);
@@ -196,6 +215,15 @@ class ControlSegment {
     return slot(local_ranks_ + local_rank, chunk);
   }
 
+  bool has_p2p_lane() const { return p2p_areas_ != nullptr; }
+  P2pArea& p2p_area(std::size_t local_rank) const { return p2p_areas_[local_rank]; }
+  P2pChannel& p2p_channel(std::size_t from, std::size_t to) const {
+    return p2p_channels_[from * local_ranks_ + to];
+  }
+  std::byte* windows(std::size_t local_rank) const {
+    return windows_ + local_rank * WindowMemory::bytes(local_ranks_);
+  }
+
  private:
   Mapping mapping_;
   std::size_t local_ranks_;
@@ -204,6 +232,9 @@ class ControlSegment {
   std::uint64_t* lists_;
   std::byte* slots_;
   LaneArea* lane_areas_ = nullptr;
+  std::byte* windows_ = nullptr;
+  P2pArea* p2p_areas_ = nullptr;
+  P2pChannel* p2p_channels_ = nullptr;
 };
 
 }  // namespace huddle::shm

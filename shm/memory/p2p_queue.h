@@ -26,6 +26,14 @@ inline constexpr std::size_t kFragmentBytes = 256 << 10;
 inline constexpr std::size_t kMaxP2pRequests = 65'536;
 inline constexpr std::int32_t kAnySource = -1;
 
+/// A request's id holds its number, which counts the rank's requests from 1, and its slot in the
+/// rank's table of pending requests.
+constexpr std::uint64_t request_id(std::uint64_t number, std::uint16_t slot) {
+  return number * kMaxP2pRequests + slot;
+}
+constexpr std::uint64_t request_number(std::uint64_t id) { return id / kMaxP2pRequests; }
+constexpr std::uint16_t request_slot(std::uint64_t id) { return id % kMaxP2pRequests; }
+
 /// Where a buffer lies, in terms that mean the same to a rank and to its daemon.
 struct BufferRef {
   /// Stands in place of a segment's id for a private buffer, which the rank copies through staging
@@ -48,11 +56,26 @@ struct P2pSubmit {
     kReady,
     /// The rank has begun to wait, for `timeout_ms`, for a request that it submitted earlier.
     kAwait,
+    /// The lane has ended a request that was submitted as kLane, or taken one that was kContested.
+    kWithdraw,
+  };
+
+  /// Who matches a send or a receive, and who moves its data. See shm/memory/p2p_lane.h.
+  enum class Route : std::uint8_t {
+    kDaemon,
+    /// The daemon only shows the request, and times it out.
+    kLane,
+    /// A receive from any source, which the lane or the daemon may match. See P2pArea::claims.
+    kContested,
+    /// The lane has matched it with the send in the sender's slot `send`, and the daemon moves the
+    /// data.
+    kHandedOver,
   };
 
   Kind kind;
   std::uint32_t fragments;
-  /// The rank's id for the request. It never reuses one.
+  /// A send or a receive with the id of a pending kLane or kContested request replaces that one,
+  /// and keeps its times.
   std::uint64_t id;
   BufferRef buffer;
   std::int32_t peer;
@@ -64,7 +87,15 @@ struct P2pSubmit {
   std::uint64_t event;
   Fallback fallback;
   /// Nonzero if the rank is waiting for the request, so that its timeout starts now.
-  std::uint16_t is_awaited;
+  std::uint8_t is_awaited;
+  Route route;
+  /// Nonzero if the lane has matched the request.
+  std::uint8_t is_matched;
+  std::uint16_t send;
+  /// For a request that has been in the lane, when it was made and when this was written. The
+  /// daemon is not woken for most of those, and so reads them late. Times are as in TimingRecord.
+  std::int64_t posted;
+  std::int64_t written;
 };
 
 struct P2pEvent {
@@ -74,6 +105,9 @@ struct P2pEvent {
     /// After this or kPeerLeft, the daemon has let go of the request's memory.
     kDone,
     kPeerLeft,
+    /// This one is about no request, but for the lane. `peer`, a rank of this node, has left. If it
+    /// is kAnySource, all other ranks of the group have.
+    kDeparture,
   };
 
   Kind kind;
@@ -87,9 +121,11 @@ struct P2pEvent {
 template <class Item>
 class Queue {
  public:
+  bool is_full(std::uint64_t position) const { return position - read_.load() >= kCapacity; }
+
   /// Returns false if the ring is full.
   bool push(std::uint64_t& position, const Item& item) {
-    if (position - read_.load() >= kCapacity) return false;
+    if (is_full(position)) return false;
     items_[position % kCapacity] = item;
     written_.store(++position);
     return true;

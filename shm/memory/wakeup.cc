@@ -6,28 +6,29 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <climits>
 #include <ctime>
 
+#include "base/snapshot.h"
 #include "base/spinner.h"
 
 namespace huddle::shm {
 
-void EventCount::signal() {
+void EventCount::wake(std::uint32_t bits) {
   count_.fetch_add(1);
-  if (sleepers_.load() != 0) syscall(SYS_futex, &count_, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  if (sleepers_.load() == 0) return;
+  syscall(SYS_futex, &count_, FUTEX_WAKE_BITSET, INT_MAX, nullptr, nullptr, bits);
 }
 
-bool EventCount::spin(std::uint32_t seen, const WatchedWord& watched, Time now, Time until) const {
-  const auto has_news = [&] { return watched.is_over() || current() != seen; };
-  // A rank on another CPU usually answers sooner than a yield returns.
-  if (watched.word != nullptr && !watched.needs_this_cpu) {
+bool EventCount::spin(std::uint32_t seen, const Watches& watches, Time& now, Time until) const {
+  const auto has_news = [&] { return watches.has_changed() || current() != seen; };
+  // A rank on another CPU usually answers sooner than a yield returns. Reading the clock paces this
+  // loop as a pause would.
+  if (!watches.empty() && !watches.needs_this_cpu) {
     constexpr std::chrono::microseconds kHoldCpu{10};
     for (const Time end = std::min(until, now + kHoldCpu); now < end; now = Clock::now()) {
-      for (int i = 0; i < 64; ++i) {
-        if (has_news()) return true;
-        relax();
-      }
+      if (has_news()) return true;
     }
   }
   thread_local Spinner spinner;
@@ -37,18 +38,27 @@ bool EventCount::spin(std::uint32_t seen, const WatchedWord& watched, Time now, 
   return true;
 }
 
-void EventCount::sleep(std::uint32_t seen, const WatchedWord& watched, Time deadline) {
-  const auto left = std::chrono::nanoseconds(deadline - Clock::now()).count();
-  if (left <= 0) return;
-  const timespec timeout{.tv_sec = left / 1'000'000'000, .tv_nsec = left % 1'000'000'000};
+void EventCount::sleep(std::uint32_t seen, const Watches& watches, Time deadline,
+                       std::size_t local_rank) {
+  const auto times_out_at = [&](Time end) {
+    const auto at = std::chrono::nanoseconds(end.time_since_epoch()).count();
+    const timespec timeout{.tv_sec = at / 1'000'000'000, .tv_nsec = at % 1'000'000'000};
+    return !watches.has_changed() &&
+           syscall(SYS_futex, &count_, FUTEX_WAIT_BITSET, seen, &timeout, nullptr,
+                   bit_of(local_rank)) != 0 &&
+           errno == ETIMEDOUT;
+  };
+  const bool is_watcher = watches.collective.word != nullptr;
   sleepers_.fetch_add(1);
-  if (watched.word != nullptr) watchers_.fetch_add(1);
-  if (!watched.is_over()) syscall(SYS_futex, &count_, FUTEX_WAIT, seen, &timeout, nullptr, 0);
-  if (watched.word != nullptr) watchers_.fetch_sub(1);
+  if (is_watcher) watchers_.fetch_add(1);
+  const Time second_look = watches.empty() ? deadline : Clock::now() + std::chrono::milliseconds(1);
+  if (second_look >= deadline || times_out_at(second_look)) times_out_at(deadline);
+  if (is_watcher) watchers_.fetch_sub(1);
   sleepers_.fetch_sub(1);
 }
 
 void Doorbell::ring(int eventfd) {
+  full_fence();
   if (armed_.load() != 0) eventfd_write(eventfd, 1);
 }
 

@@ -3,52 +3,81 @@
 
 #include <atomic>
 #include <cstdint>
+#include <vector>
 
 #include "base/clock.h"
 
 namespace huddle::shm {
 
-/// A word in another rank's LaneArea. A waiter wakes when it changes, as well as on events.
+/// A word that another rank writes in the lane, and the value that it had.
 struct WatchedWord {
-  /// Null if the waiter watches nothing.
   const std::atomic<std::uint64_t>* word = nullptr;
   std::uint64_t seen = 0;
-  /// The other rank may share the waiter's CPU, and so be unable to run until the waiter yields.
-  bool needs_this_cpu = false;
 
-  bool is_over() const { return word != nullptr && word->load() != seen; }
+  bool has_changed() const { return word->load() != seen; }
 };
 
-/// Counts events in shared memory, for any number of waiting threads and processes. A waiter that
-/// is killed costs later signals a system call, and nothing worse.
+/// The words for which a thread waits, as well as for events.
+struct Watches {
+  /// A word in a LaneArea, or null.
+  WatchedWord collective;
+  /// Words in P2pChannels.
+  std::vector<WatchedWord> channels;
+  /// A rank that writes one may share the waiter's CPU, and so be unable to run until the waiter
+  /// yields.
+  bool needs_this_cpu = false;
+
+  bool empty() const { return collective.word == nullptr && channels.empty(); }
+  bool has_changed() const {
+    for (const WatchedWord& watched : channels) {
+      if (watched.has_changed()) return true;
+    }
+    return collective.word != nullptr && collective.has_changed();
+  }
+};
+
+/// Counts events, for any number of waiting threads and processes. A waiter that is killed costs
+/// later signals a system call, and nothing worse.
+///
+/// A rank that writes a watched word then looks for sleepers, with no fence in between, since that
+/// would cost as much as a small call. So it may miss one that is just falling asleep. The word is
+/// in memory a moment later, and a sleeper therefore looks at it once more after a millisecond.
 class EventCount {
  public:
   /// Read this before looking at the state that is waited for.
   std::uint32_t current() const { return count_.load(std::memory_order_acquire); }
-  void signal();
-  /// A rank calls this after it has written a word that others may watch. That store, or a later
-  /// one, must have been sequentially consistent.
+  /// Wakes all sleepers.
+  void signal() { wake(kEveryone); }
+  /// Wakes the sleepers of one local rank, and perhaps a few others.
+  void signal(std::size_t local_rank) { wake(bit_of(local_rank)); }
+  /// A rank calls this after it has written a word in its LaneArea.
   void wake_watchers() {
-    if (watchers_.load() != 0) signal();
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if (watchers_.load(std::memory_order_relaxed) != 0) signal();
   }
-  /// Spins until the count differs from `seen` or the watched word changes, and then returns true.
-  /// Returns false at `until`, or sooner if the CPUs are too busy for spinning.
-  bool spin(std::uint32_t seen, const WatchedWord& watched, Time now, Time until) const;
+  /// Spins until the count differs from `seen` or a watched word changes, and then returns true.
+  /// Returns false at `until`, or sooner if the CPUs are too busy for spinning. It keeps `now` up
+  /// to date.
+  bool spin(std::uint32_t seen, const Watches& watches, Time& now, Time until) const;
   /// Sleeps until either of those changes, or until `deadline`. It may return early.
-  void sleep(std::uint32_t seen, const WatchedWord& watched, Time deadline);
+  void sleep(std::uint32_t seen, const Watches& watches, Time deadline, std::size_t local_rank = 0);
 
  private:
+  static constexpr std::uint32_t kEveryone = UINT32_MAX;
+  static constexpr std::uint32_t bit_of(std::size_t local_rank) { return 1U << local_rank % 32; }
+
+  void wake(std::uint32_t bits);
+
   std::atomic<std::uint32_t> count_;
   std::atomic<std::uint32_t> sleepers_;
-  /// How many of the sleepers watch a word.
+  /// How many of the sleepers watch a word in a LaneArea.
   std::atomic<std::uint32_t> watchers_;
 };
 
 /// Says whether the daemon is polling a control segment. If not, a rank that has written to the
 /// segment must ring the group's eventfd.
 ///
-/// Each side writes, then reads what the other wrote, so all of those accesses are sequentially
-/// consistent, the rank's counters among them.
+/// Each side writes, and then reads what the other wrote, with a fence in between.
 class Doorbell {
  public:
   /// The daemon calls this before it sleeps, and must then poll the segment once more.

@@ -1,33 +1,14 @@
 // How calls are described in statuses, traces and metrics. Times are in nanoseconds.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string_view>
 
 #include "base/error.h"
 #include "shm/collective/signature.h"
+#include "shm/collective/timing.h"
 
 namespace huddle::shm {
-
-/// What a call spends its time on. At each moment it is in exactly one phase.
-enum class Phase : std::size_t { kWaiting, kQueueing, kCopying, kReducing, kNetwork };
-
-inline constexpr std::array<std::string_view, 5> kPhaseNames{"waiting", "queueing", "copying",
-                                                             "reducing", "network"};
-using PhaseTimes = std::array<std::int64_t, kPhaseNames.size()>;
-
-/// The ranges of sizes by which calls are counted. Each includes its lower bound.
-inline constexpr std::array<std::string_view, 6> kSizeClasses{"0-4K",   "4K-64K",   "64K-1M",
-                                                              "1M-16M", "16M-256M", "256M+"};
-
-inline std::size_t size_class_of(std::uint64_t bytes) {
-  std::size_t which = 0;
-  for (std::uint64_t bound = 4096; bytes >= bound && which + 1 < kSizeClasses.size(); bound *= 16) {
-    ++which;
-  }
-  return which;
-}
 
 /// An operation: the number of a Collective, or one of these values.
 enum class Op : std::int32_t { kSend = -1, kReceive = -2, kUnknown = -3, kJoin = -4 };

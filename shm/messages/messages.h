@@ -16,7 +16,7 @@ namespace huddle::shm {
 
 /// The version of these messages, of the control segment, of the records in the store and of the
 /// CUDA helper's messages. Both ends must have the same.
-inline constexpr std::uint32_t kClientProtocol = 4;
+inline constexpr std::uint32_t kClientProtocol = 5;
 inline constexpr std::string_view kRelease = HUDDLE_RELEASE;
 inline constexpr std::string_view kServiceSocket = "/run/huddle/huddled.sock";
 /// `huddled FLAG SOCKET DAEMON_UID TICKET` is a CUDA helper. It prints kHelperReady once the daemon

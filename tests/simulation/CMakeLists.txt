@@ -12,16 +12,14 @@ huddle_test(simulation
   LIBRARIES huddle_simulated huddle_libclient_api)
 
 # The calls that the linker redirects to the simulation. The C++ functions go by their mangled names.
-foreach(function close connect eventfd_write nanosleep poll pthread_mutex_lock pthread_mutex_unlock
-                 sched_getcpu sched_yield syscall)
+foreach(function close connect eventfd_write nanosleep poll process_vm_readv pthread_mutex_lock
+                 pthread_mutex_unlock sched_getcpu sched_yield syscall)
   target_link_options(simulation_test PRIVATE LINKER:--wrap=${function})
 endforeach()
-set(CV_WAIT _ZNSt18condition_variable4waitERSt11unique_lockISt5mutexE)
-set(CV_NOTIFY_ONE _ZNSt18condition_variable10notify_oneEv)
 set(THREAD_START _ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE)
 set(THREAD_JOIN _ZNSt6thread4joinEv)
-set(COUNT_LANE_CALLS _ZN6huddle7metrics7Metrics16count_lane_callsEm)
-foreach(function CV_WAIT CV_NOTIFY_ONE THREAD_START THREAD_JOIN COUNT_LANE_CALLS)
+set(RECORD_LANE_CALLS _ZN6huddle7metrics7Metrics17record_lane_callsENS_3shm2OpEmRKNS2_8CallSumsE)
+foreach(function THREAD_START THREAD_JOIN RECORD_LANE_CALLS)
   target_compile_definitions(simulation_test PRIVATE ${function}="${${function}}")
   target_link_options(simulation_test PRIVATE LINKER:--wrap=${${function}})
 endforeach()

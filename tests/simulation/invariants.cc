@@ -10,6 +10,7 @@ using namespace std::chrono_literals;
 
 /// What the daemons have added to the metric huddle_lane_operations_total.
 std::uint64_t lane_calls_counted = 0;
+std::uint64_t lane_p2p_counted = 0;
 
 bool says(const std::optional<StatusError>& error, std::string_view words) {
   return error && error->message.find(words) != std::string::npos;
@@ -19,10 +20,12 @@ bool is_outnumbered(const Rank& rank) { return says(rank.refusal(), "has no majo
 
 }  // namespace
 
-// The linker puts this in place of Metrics::count_lane_calls.
-void count_lane_calls(metrics::Metrics*, std::uint64_t calls) asm("__wrap_" COUNT_LANE_CALLS);
-void count_lane_calls(metrics::Metrics* /*metrics*/, std::uint64_t calls) {
-  lane_calls_counted += calls;
+// The linker puts this in place of Metrics::record_lane_calls.
+void record_lane_calls(metrics::Metrics*, shm::Op, std::size_t,
+                       const shm::CallSums&) asm("__wrap_" RECORD_LANE_CALLS);
+void record_lane_calls(metrics::Metrics* /*metrics*/, shm::Op op, std::size_t /*size_class*/,
+                       const shm::CallSums& calls) {
+  (is_p2p(op) ? lane_p2p_counted : lane_calls_counted) += calls.calls();
 }
 
 void Job::check() {
@@ -189,8 +192,12 @@ void Job::check_mismatch() const {
                 rank.memberships().back().members.size() == ranks_.size(),
             "the ranks did not all go on after a mismatch");
     const StatusError& error = *rank.memberships().front().failure;
-    // Of two ranks that disagree on a collective, neither is the odd one out.
-    const bool has_culprit = step.collective == nullptr || ranks_.size() > 2;
+    // Of two ranks that disagree on a collective, or on the count between them, neither is the odd
+    // one out.
+    const bool has_culprit =
+        step.collective == nullptr ||
+        (ranks_.size() > 2 &&
+         (step.unevenness == 0 || step.collective->kind != Program::Collective::kAlltoall));
     require(error.status == HUDDLE_ERROR_MISMATCH &&
                 (!has_culprit || error.culprit == static_cast<int>(step.erring_rank)),
             "a mismatch was reported as: ", error.message);
@@ -203,10 +210,18 @@ void Job::check_lane_use() const {
   const std::vector<const Program::Step*> steps = program_->lane_steps();
   require(lane_calls_counted == steps.size(), "the daemon counted ", lane_calls_counted,
           " calls in the lane, not ", steps.size());
+  std::size_t messages = 0;
+  for (const Program::Step& step : program_->steps) {
+    for (const Program::Traffic& traffic : step.traffic) messages += traffic.senders.size();
+  }
+  const bool is_on = program_->rank_without_lane >= ranks_.size();
+  require(lane_p2p_counted == (is_on ? 2 * messages : 0), "the daemon counted ", lane_p2p_counted,
+          " sends and receives in the lane, for ", messages, " messages");
+  if (!is_on) outcome_.note("lane off");
   for (const Program::Step* step : steps) {
     const std::size_t bytes = program_->bytes_of(*step);
-    outcome_.note(concat(step->collective->name, " in the lane"));
-    outcome_.note(bytes <= sizeof(shm::LaneHeader::word) ? "lane call within its headers"
+    outcome_.note(concat(step->collective->name, step->unevenness != 0 ? "v" : "", " in the lane"));
+    outcome_.note(bytes <= shm::LaneHeader::kInlineBytes ? "lane call within its headers"
                   : bytes <= 256 << 10                   ? "lane call of one chunk"
                   : bytes <= 1 << 20                     ? "lane call of a few chunks"
                                                          : "lane call that reuses its slots");

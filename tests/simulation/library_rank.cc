@@ -1,6 +1,7 @@
 #include "tests/simulation/library_rank.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "libclient/api/handles.h"
 #include "libclient/bootstrap/attach.h"
@@ -68,6 +69,28 @@ huddle_status call_collective(Collective::Kind kind, huddle_group* group, const 
     default:
       return huddle_barrier(group, options, request);
   }
+}
+
+huddle_status call_uneven(Collective::Kind kind, huddle_group* group, const void* in, void* out,
+                          const std::size_t* counts, const std::size_t* out_counts, int root,
+                          const huddle_call_options* options, huddle_request** request) {
+  constexpr huddle_dtype kType = HUDDLE_UINT32;
+  switch (kind) {
+    case Collective::kAllgather:
+      return huddle_allgatherv(group, in, out, counts, kType, options, request);
+    case Collective::kGather:
+      return huddle_gatherv(group, in, out, counts, kType, root, options, request);
+    case Collective::kScatter:
+      return huddle_scatterv(group, in, out, counts, kType, root, options, request);
+    case Collective::kReduceScatter:
+      return huddle_reduce_scatterv(group, in, out, counts, kType, HUDDLE_SUM, options, request);
+    default:
+      return huddle_alltoallv(group, in, out, counts, out_counts, kType, options, request);
+  }
+}
+
+std::size_t sum_of(const std::vector<std::size_t>& counts) {
+  return std::accumulate(counts.begin(), counts.end(), std::size_t{0});
 }
 
 StatusError last_error(huddle_status status) {
@@ -140,6 +163,8 @@ void LibraryRank::run(const shm::Roster& roster) {
   while (group_ != nullptr && !run_program()) shrink();
   if (group_ == nullptr) return;
   succeeded_ = true;
+  if (process_.has_read_a_block()) outcome_.note("block read from a peer");
+  if (process_.was_refused_a_block()) outcome_.note("read of a block refused");
   huddle_leave(group_);
 }
 
@@ -151,7 +176,8 @@ void LibraryRank::attach(const shm::Roster& roster) {
     connection->request_welcome(shm::Hello{}, deadline_after(Clock::now(), kTimeoutMs));
     client::PendingAttach attach(connection, {roster, shm::Rank{first_rank_}, kTimeoutMs});
     has_attached_ = true;
-    group_ = new huddle_group{std::move(attach).await_everyone({kTimeoutMs}, [] {})};
+    const bool uses_lane = std::cmp_not_equal(first_rank_, program_.rank_without_lane);
+    group_ = new huddle_group{std::move(attach).await_everyone({kTimeoutMs, uses_lane}, [] {})};
   } catch (const StatusError& error) {
     refusal_ = error;
   }
@@ -206,34 +232,57 @@ void LibraryRank::shrink() {
   huddle_leave(std::exchange(group_, survivors));
 }
 
+std::vector<std::size_t> LibraryRank::counts_of(const Program::Step& step, bool is_input,
+                                                bool of_all) const {
+  const Collective::Side side = is_input ? step.collective->in : step.collective->out;
+  std::vector<std::size_t> counts(of_all ? size_
+                                         : blocks_on(side, rank_ == step.root % size_, size_));
+  for (std::size_t block = 0; block < counts.size(); ++block) {
+    const bool is_own = !of_all && side < Collective::kAllBlocks;
+    counts[block] = step.count_of(rank_, is_own ? rank_ : block, is_input);
+  }
+  return counts;
+}
+
 void LibraryRank::start_collective(std::size_t number) {
   const Program::Step& step = program_.steps[number];
   const Collective& collective = *step.collective;
   const Program::Error error = error_in(number);
   const bool errs = rank_ == step.erring_rank;
-  const std::size_t count = step.count + (errs && error == Program::Error::kMismatch ? 1 : 0);
-  const std::size_t root = step.root % size_;
-  const std::size_t in_blocks = blocks_on(collective.in, rank_ == root, size_);
-  const std::size_t out_blocks = blocks_on(collective.out, rank_ == root, size_);
+  const std::size_t extra = errs && error == Program::Error::kMismatch ? 1 : 0;
+  const auto counts_with_extra = [&](bool is_input, bool of_all) {
+    std::vector<std::size_t> counts = counts_of(step, is_input, of_all);
+    for (std::size_t& count : counts) count += extra;
+    return counts;
+  };
+  const std::vector<std::size_t> in_counts = counts_with_extra(/*is_input=*/true, /*of_all=*/false);
+  const std::vector<std::size_t> out_counts =
+      counts_with_extra(/*is_input=*/false, /*of_all=*/false);
 
   PendingCall& call = pending_.emplace_back(PendingCall{number});
-  call.in = allocate(number, in_blocks * count);
+  call.in = allocate(number, sum_of(in_counts));
   // In place, an all-to-all is staged even in shared memory, and would upset `Program::lane_steps`.
-  const bool is_staged_anyway =
-      collective.kind == Collective::kAlltoall && uses_shared_memory(number);
-  const bool is_in_place = !is_staged_anyway && in_blocks == out_blocks &&
+  const bool is_staged_anyway = collective.kind == Collective::kAlltoall &&
+                                (uses_shared_memory(number) || step.unevenness != 0);
+  const bool is_in_place = !is_staged_anyway && in_counts == out_counts &&
                            error == Program::Error::kNone && pick(2) == 0;
-  call.out = is_in_place ? call.in : allocate(number, out_blocks * count);
-  for (std::size_t block = 0; block < in_blocks; ++block) {
-    fill_words(call.in.subspan(block * count, count), seed_of(number, block), 1U << rank_);
+  call.out = is_in_place ? call.in : allocate(number, sum_of(out_counts));
+  for (std::size_t block = 0, start = 0; block < in_counts.size(); start += in_counts[block++]) {
+    fill_words(call.in.subspan(start, in_counts[block]), seed_of(number, block), 1U << rank_);
   }
   call.check_success = [this](const PendingCall& it) { check_collective(it); };
 
   huddle_call_options options = HUDDLE_CALL_OPTIONS_INIT;
   if (errs && error == Program::Error::kBadArgument) options.mistake = "a bad argument";
+  const auto root = static_cast<int>(step.root % size_);
   start(call, makes_blocking_calls_, [&](huddle_request** request) {
-    return call_collective(collective.kind, group_, call.in.data(), call.out.data(), count,
-                           static_cast<int>(root), &options, request);
+    if (step.unevenness == 0) {
+      return call_collective(collective.kind, group_, call.in.data(), call.out.data(),
+                             step.count + extra, root, &options, request);
+    }
+    return call_uneven(collective.kind, group_, call.in.data(), call.out.data(),
+                       counts_with_extra(/*is_input=*/true, /*of_all=*/true).data(),
+                       out_counts.data(), root, &options, request);
   });
 }
 
@@ -243,22 +292,23 @@ void LibraryRank::check_collective(const PendingCall& call) const {
   require(error_in(call.step) == Program::Error::kNone, "step ", call.step, " hid an error");
   const std::size_t root = step.root % size_;
   for (std::size_t rank = 0; rank < size_; ++rank) require_begun(rank, call.step);
-  if (step.count == 0) return;
 
   const std::size_t source_block = collective.in >= Collective::kAllBlocks ? rank_ : 0;
   const bool is_from_root = blocks_on(collective.in, /*is_root=*/false, size_) == 0;
-  for (std::size_t block = 0; block < call.out.size() / step.count; ++block) {
+  std::vector<std::size_t> counts = counts_of(step, /*is_input=*/false, /*of_all=*/false);
+  for (std::size_t block = 0, start = 0; block < counts.size(); start += counts[block++]) {
     const std::uint32_t weight =
         collective.reduces ? (1U << size_) - 1 : 1U << (is_from_root ? root : block);
-    require(holds_words(call.out.subspan(block * step.count, step.count),
-                        seed_of(call.step, source_block), weight),
+    require(holds_words(call.out.subspan(start, counts[block]), seed_of(call.step, source_block),
+                        weight),
             "step ", call.step, " gave a wrong block ", block);
   }
   if (call.in.data() == call.out.data()) return;
-  for (std::size_t block = 0; block < call.in.size() / step.count; ++block) {
-    require(holds_words(call.in.subspan(block * step.count, step.count), seed_of(call.step, block),
-                        1U << rank_),
-            "step ", call.step, " changed its input");
+  counts = counts_of(step, /*is_input=*/true, /*of_all=*/false);
+  for (std::size_t block = 0, start = 0; block < counts.size(); start += counts[block++]) {
+    require(
+        holds_words(call.in.subspan(start, counts[block]), seed_of(call.step, block), 1U << rank_),
+        "step ", call.step, " changed its input");
   }
 }
 
@@ -332,7 +382,14 @@ void LibraryRank::start_receive(std::size_t number, const Program::Traffic& traf
             " does not hold the next message from rank ", it.sender);
     ++order;
     note_message("receive", number, sender, it.out.size());
-    if (source == HUDDLE_ANY_SOURCE) outcome_.note("receive from any source");
+    if (source != HUDDLE_ANY_SOURCE) return;
+    outcome_.note("receive from any source");
+    const auto is_near = [&](shm::Node node) { return node == nodes_of_ranks_[rank_]; };
+    const auto near = static_cast<std::size_t>(std::ranges::count_if(nodes_of_ranks_, is_near));
+    if (near > 1 && near < size_) {
+      outcome_.note(is_near(nodes_of_ranks_[sender]) ? "contested receive, local send"
+                                                     : "contested receive, remote send");
+    }
   };
   start(call, makes_blocking_calls_ && is_last, [&](huddle_request** request) {
     return huddle_recv(group_, call.out.data(), call.out.size(), HUDDLE_UINT32, source, traffic.tag,
@@ -394,6 +451,8 @@ void LibraryRank::note_message(const char* call, std::size_t step, std::size_t p
   const char* size = bytes <= 16 << 10 ? "small" : bytes <= 1 << 20 ? "medium" : "large";
   outcome_.note(concat(size, is_local ? " local " : " remote ", call,
                        uses_shared_memory(step) ? " in shared memory" : " in private memory"));
+  if (is_local && program_.rank_without_lane < program_.ranks)
+    outcome_.note("local send with the lane off");
   if (peer == rank_) outcome_.note("send to self");
 }
 

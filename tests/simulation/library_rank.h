@@ -57,6 +57,8 @@ class LibraryRank final : public Rank {
   void attach(const shm::Roster& roster);
   bool run_program();
   void shrink();
+  /// The counts of the blocks that this rank's input or output has, or of every rank's block.
+  std::vector<std::size_t> counts_of(const Program::Step& step, bool is_input, bool of_all) const;
   void start_collective(std::size_t number);
   void start_sends(std::size_t number);
   void start_send(std::size_t number, const Program::Traffic& traffic, std::size_t message,

@@ -24,7 +24,8 @@ Process::Process(std::unique_ptr<Node>& node, daemon::Account& account)
     : node_(node),
       account_(account),
       cpu_(static_cast<int>(pick(3))),
-      preemption_period_(std::array<std::size_t, 3>{2, 6, 40}[pick(3)]) {}
+      preemption_period_(std::array<std::size_t, 3>{2, 6, 40}[pick(3)]),
+      reads_left_(pick(6) == 0 ? pick(6) : SIZE_MAX) {}
 
 Process* Process::current() { return current_process; }
 
@@ -95,6 +96,13 @@ void Process::on_close(int fd) {
   if (socket == sockets_.end()) return;
   socket->library_fd = -1;
   shutdown(socket->own_end.fd(), SHUT_RDWR);
+}
+
+bool Process::may_read(std::size_t bytes) {
+  const bool may = reads_left_ != 0;
+  reads_left_ -= may ? 1 : 0;
+  (may ? has_read_a_block_ : was_refused_a_block_) |= bytes != 0;
+  return may;
 }
 
 void Process::maybe_preempt() const {

@@ -41,6 +41,10 @@ class Process {
   void on_close(int fd);
   /// Ends the calling thread's turn, if the seed says so.
   void maybe_preempt() const;
+  /// Whether the kernel lets it read so many bytes of another process. The seed decides.
+  bool may_read(std::size_t bytes);
+  bool has_read_a_block() const { return has_read_a_block_; }
+  bool was_refused_a_block() const { return was_refused_a_block_; }
   int cpu() const { return cpu_; }
 
  private:
@@ -62,6 +66,10 @@ class Process {
   const int cpu_;
   /// A thread is preempted at one in so many of the places where it can be.
   const std::size_t preemption_period_;
+  /// How many more reads of another process succeed.
+  std::size_t reads_left_;
+  bool has_read_a_block_ = false;
+  bool was_refused_a_block_ = false;
   std::deque<Actor> threads_;
   std::map<std::thread::id, Actor*> threads_by_id_;
   std::list<Socket> sockets_;

@@ -30,11 +30,11 @@ constexpr auto kCollectives = [] {
 /// because they take most of the time.
 std::size_t some_count() {
   const std::size_t range = pick(32);
-  if (range < 8) return pick(4);                 // Fits in a lane header, or nearly.
-  if (range < 22) return pick(4000);             // One chunk, or an eager send.
-  if (range < 27) return 4200 + pick(40'000);    // A rendezvous send of one fragment.
-  if (range < 30) return 60'000 + pick(80'000);  // A few chunks or fragments.
-  return 270'000 + pick(70'000);                 // More of them than the staging window holds.
+  if (range < 8) return pick(2) == 0 ? pick(4) : pick(64);  // Fits in a lane header, or nearly.
+  if (range < 22) return pick(4000);                        // One chunk, or an eager send.
+  if (range < 27) return 4200 + pick(40'000);               // A rendezvous send of one fragment.
+  if (range < 30) return 60'000 + pick(80'000);             // A few chunks or fragments.
+  return 270'000 + pick(70'000);  // More of them than the staging window holds.
 }
 
 bool has_blocks(const Collective& collective) {
@@ -46,6 +46,7 @@ Program::Step some_collective(std::size_t ranks) {
                      .count = some_count(),
                      .root = pick(ranks)};
   if (has_blocks(*step.collective) && step.count > 4000) step.count /= ranks;
+  if (has_blocks(*step.collective) && pick(2) == 0) step.unevenness = 1 + pick(1000);
   if (step.collective->kind == Collective::kBarrier) step.count = 0;
   return step;
 }
@@ -70,16 +71,17 @@ Program::Step some_sends(std::size_t ranks, std::size_t number) {
 }
 
 /// How often in a row a program makes a call. Repeats take the library's cached fast path, and long
-/// runs wrap round the lane's ring of 128 headers and its ring of 1,024 timing records.
+/// runs wrap round the lane's ring of 128 headers and its ring of 4,096 timing records.
 std::size_t some_repeats(const Program::Step& step, std::size_t ranks) {
   if (step.collective == nullptr || step.count > 50'000 || pick(2) == 0) return 1;
-  if (step.count < 4 && ranks == 2 && pick(4) == 0) return 1100;
+  if (step.count < 4 && ranks == 2 && pick(8) == 0) return 4200;
   return step.count < 4 && ranks <= 4 && pick(8) == 0 ? 140 : 2 + pick(5);
 }
 
 }  // namespace
 
-Program::Program(std::size_t its_ranks, bool with_sends) : ranks(its_ranks) {
+Program::Program(std::size_t its_ranks, bool with_sends)
+    : ranks(its_ranks), rank_without_lane(pick(6 * its_ranks)) {
   for (std::size_t left = 2 + pick(5); left != 0; --left) {
     Step step = with_sends && pick(3) != 0 ? some_sends(ranks, left) : some_collective(ranks);
     step.shared_memory_ranks = std::array{0U, ~0U, static_cast<unsigned>(random()())}[pick(3)];
@@ -106,28 +108,57 @@ bool Program::has_sends() const {
   return std::ranges::any_of(steps, [](const Step& it) { return it.collective == nullptr; });
 }
 
-std::size_t Program::bytes_of(const Step& step) const {
-  return step.count * sizeof(std::uint32_t) * (has_blocks(*step.collective) ? ranks : 1);
+std::size_t Program::Step::count_of(std::size_t rank, std::size_t block, bool is_input) const {
+  if (unevenness == 0) return count;
+  const bool is_pair = collective->kind == Collective::kAlltoall;
+  const std::size_t from = !is_pair || !is_input ? block : rank;
+  const std::size_t to = !is_pair ? 0 : is_input ? block : rank;
+  // Some ranks send only a few words, while the others' blocks may be large.
+  if (is_pair && (unevenness + from) % 3 == 0) return (unevenness + to) % 4;
+  return std::array{count, count / 2, std::size_t{0}, count + 3,
+                    count / 50}[(unevenness + from + 3 * to) % 5];
+}
+
+std::size_t Program::bytes_of(const Step& step, std::size_t rank) const {
+  std::size_t in = 0;
+  std::size_t out = 0;
+  for (std::size_t block = 0; block < (has_blocks(*step.collective) ? ranks : 1); ++block) {
+    in += step.count_of(rank, block, /*is_input=*/true);
+    out += step.count_of(rank, block, /*is_input=*/false);
+  }
+  return std::max(in, out) * sizeof(std::uint32_t);
 }
 
 std::vector<const Program::Step*> Program::lane_steps() const {
+  const auto is_willing = [this](const Step& step, std::size_t rank) {
+    const Collective& collective = *step.collective;
+    const bool has_only_own_block =
+        std::max(collective.in, collective.out) == Collective::kAllBlocksOnRoot &&
+        rank != step.root;
+    return bytes_of(step, rank) <= 128 << 10 || (step.shared_memory_ranks >> rank & 1) == 0 ||
+           (has_only_own_block && step.count_of(rank, rank, /*is_input=*/true) == 0);
+  };
   std::vector<const Step*> found;
   for (const Step& step : steps) {
-    if (step.collective == nullptr || step.error != Error::kNone) continue;
-    const bool are_all_private = step.shared_memory_ranks % (1U << ranks) == 0;
-    if (bytes_of(step) <= 128 << 10 || are_all_private) found.push_back(&step);
+    bool takes_lane =
+        step.collective != nullptr && step.error == Error::kNone && rank_without_lane >= ranks;
+    for (std::size_t rank = 0; takes_lane && rank < ranks; ++rank)
+      takes_lane = is_willing(step, rank);
+    if (takes_lane) found.push_back(&step);
   }
   return found;
 }
 
 std::string Program::describe() const {
-  std::string text;
+  std::string text =
+      rank_without_lane < ranks ? concat(", lane off on rank ", rank_without_lane) : "";
   std::string previous;
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const Step& step = steps[i];
     std::string line;
     if (step.collective != nullptr) {
-      line = concat(step.collective->name, " of ", step.count, ", root ", step.root, "; ");
+      line = concat(step.collective->name, " of ", step.count, ", root ", step.root,
+                    ", unevenness ", step.unevenness, "; ");
     }
     for (const Traffic& traffic : step.traffic) {
       line += concat(traffic.count, " words to ", traffic.receiver, " from ");

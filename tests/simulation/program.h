@@ -52,12 +52,18 @@ struct Program {
     const Collective* collective = nullptr;
     std::size_t count = 0;
     std::size_t root = 0;
+    /// If not 0, the collective is a v form, and this decides its counts.
+    std::size_t unevenness = 0;
     std::vector<Traffic> traffic;
     /// A bit for each rank that takes its buffers from huddle_alloc. The others' are private.
     std::uint32_t shared_memory_ranks = 0;
     Error error = Error::kNone;
     /// In a step of sends, this is the first sender, whose first message is too long.
     std::size_t erring_rank = 0;
+
+    /// The words of a block of `rank`'s input, or of its output. Only the counts of an all-to-all
+    /// depend on the rank.
+    std::size_t count_of(std::size_t rank, std::size_t block, bool is_input) const;
   };
 
   /// Draws a program for a job of `ranks` ranks from the seed.
@@ -68,11 +74,13 @@ struct Program {
   bool has_sends() const;
   /// The steps that must take the lane if the job runs on one node, by the rule in docs/api.md.
   std::vector<const Step*> lane_steps() const;
-  /// The size of the larger buffer of a collective in the first group.
-  std::size_t bytes_of(const Step& step) const;
+  /// The size of a collective in the first group, as a rank sees it.
+  std::size_t bytes_of(const Step& step, std::size_t rank = 0) const;
   std::string describe() const;
 
   std::size_t ranks;
+  /// The rank that sets HUDDLE_LANE=off, or none if this is `ranks` or more.
+  std::size_t rank_without_lane;
   std::vector<Step> steps;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "tests/harness/ptrace_rules.h"
 #include "tests/simulation/joins.h"
 #include "tests/simulation/schedule.h"
 
@@ -51,6 +52,11 @@ void expect_reached(const Coverage& coverage, const std::vector<std::string>& si
   }
 }
 
+void expect_reads_of_peers(const Coverage& coverage) {
+  if (!harness::may_read_other_processes()) return;
+  expect_reached(coverage, {"block read from a peer", "read of a block refused"});
+}
+
 TEST(Simulation, EveryCallEndsRightOrInAnErrorAndTwoGroupsNeverBothGoOn) {
   const Coverage coverage = run_many(run_schedule, 3000);
   // Otherwise the faults are missing the job.
@@ -75,13 +81,15 @@ TEST(Simulation, CallsInTheLaneEndRightOrBlameTheRankAtFault) {
   const Coverage coverage = run_many(run_lane_job, kLibrarySchedules);
   EXPECT_GE(coverage.with_recovery, coverage.schedules / 8);
   for (const char* collective : {"allreduce", "reduce", "broadcast", "allgather", "gather",
-                                 "scatter", "reduce_scatter", "alltoall", "barrier"}) {
+                                 "scatter", "reduce_scatter", "alltoall", "barrier", "allgatherv",
+                                 "gatherv", "scatterv", "reduce_scatterv", "alltoallv"}) {
     expect_reached(coverage, {concat(collective, " in the lane")});
   }
   expect_reached(coverage, {"lane call within its headers", "lane call of one chunk",
                             "lane call of a few chunks", "lane call that reuses its slots",
                             "more lane calls than timing records", "both paths in one group",
-                            "mismatched collective", "bad argument"});
+                            "mismatched collective", "bad argument", "lane off"});
+  expect_reads_of_peers(coverage);
   for (const char* error :
        {"died", "exited", "aborted", "frozen", "has not called it", "stopped in mid-call"}) {
     expect_reached(coverage, {concat("collective error: ", error)});
@@ -97,7 +105,10 @@ TEST(Simulation, SendsArriveWholeAndInOrderOrEndInAnError) {
                                 concat(size, call, " in private memory")});
     }
   }
-  expect_reached(coverage, {"receive from any source", "send to self", "mismatched send"});
+  expect_reached(coverage, {"receive from any source", "send to self", "mismatched send",
+                            "local send with the lane off", "contested receive, local send",
+                            "contested receive, remote send"});
+  expect_reads_of_peers(coverage);
   for (const char* error : {"died", "aborted", "frozen", "cannot be reached", "with tag"}) {
     expect_reached(coverage, {concat("p2p error: ", error)});
   }

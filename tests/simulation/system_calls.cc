@@ -11,8 +11,9 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
-#include <condition_variable>
+#include <cerrno>
 
 #include "tests/simulation/process.h"
 #include "tests/simulation/virtual_time.h"
@@ -23,13 +24,13 @@ namespace {
 struct FutexWaiter {
   const std::atomic<std::uint32_t>& word;
   std::uint32_t expected;
+  std::uint32_t bits;
   bool is_woken = false;
 };
 
 // Only one simulated thread runs at a time, so these need no lock.
 std::vector<FutexWaiter*> futex_waiters;
 std::uint64_t mutex_unlocks = 0;
-std::map<const std::condition_variable*, std::uint64_t> notifications;
 
 /// Simulated processes share libhuddle's global mutexes, as real ones do not. A thread that was
 /// stopped with one of those would block them all, so it is not preempted between nested locks.
@@ -39,20 +40,22 @@ void preemption_point() {
   if (const Process* process = Process::current()) process->maybe_preempt();
 }
 
-void futex_wait(FutexWaiter waiter, const timespec& timeout) {
-  if (waiter.word.load() != waiter.expected) return;
+/// Returns false if it times out.
+bool futex_wait(FutexWaiter waiter, const timespec& deadline) {
+  if (waiter.word.load() != waiter.expected) return true;
   futex_waiters.push_back(&waiter);
   Actor::wait([&] { return waiter.is_woken; },
-              simulated_now() + std::chrono::seconds(timeout.tv_sec) + Duration(timeout.tv_nsec));
+              Time(std::chrono::seconds(deadline.tv_sec) + Duration(deadline.tv_nsec)));
   std::erase(futex_waiters, &waiter);
+  return waiter.is_woken;
 }
 
 /// Each process maps a futex word at an address of its own, so the waker's address says nothing.
 /// But Huddle changes a word before it wakes its waiters, so those are the ones whose word has
 /// changed.
-void futex_wake() {
+void futex_wake(std::uint32_t bits) {
   for (FutexWaiter* waiter : futex_waiters) {
-    waiter->is_woken |= waiter->word.load() != waiter->expected;
+    waiter->is_woken |= (waiter->bits & bits) != 0 && waiter->word.load() != waiter->expected;
   }
 }
 
@@ -65,19 +68,40 @@ long __real_syscall(long number, ...);
 long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f) {
   // Huddle's futexes are shared between processes. Private ones have other operation codes.
   const int operation = static_cast<int>(b);
-  if (number != SYS_futex || (operation != FUTEX_WAIT && operation != FUTEX_WAKE)) {
+  if (number != SYS_futex || (operation != FUTEX_WAIT_BITSET && operation != FUTEX_WAKE_BITSET)) {
     return __real_syscall(number, a, b, c, d, e, f);
   }
   preemption_point();
-  if (operation == FUTEX_WAKE) {
-    futex_wake();
-  } else {
-    // NOLINTBEGIN(performance-no-int-to-ptr): this is how a system call takes pointers.
-    futex_wait({*reinterpret_cast<std::atomic<std::uint32_t>*>(a), static_cast<std::uint32_t>(c)},
-               *reinterpret_cast<const timespec*>(d));
-    // NOLINTEND(performance-no-int-to-ptr)
+  const auto bits = static_cast<std::uint32_t>(f);
+  if (operation == FUTEX_WAKE_BITSET) {
+    futex_wake(bits);
+    return 0;
   }
-  return 0;
+  // NOLINTBEGIN(performance-no-int-to-ptr): this is how a system call takes pointers.
+  const auto& word = *reinterpret_cast<std::atomic<std::uint32_t>*>(a);
+  const auto& deadline = *reinterpret_cast<const timespec*>(d);
+  // NOLINTEND(performance-no-int-to-ptr)
+  if (futex_wait({word, static_cast<std::uint32_t>(c), bits}, deadline)) return 0;
+  errno = ETIMEDOUT;
+  return -1;
+}
+
+ssize_t __real_process_vm_readv(pid_t pid, const iovec* own, unsigned long owns,
+                                const iovec* theirs, unsigned long their_count,
+                                unsigned long flags);
+// All simulated processes have one pid. The other rank may be stopped or killed just before a read.
+ssize_t __wrap_process_vm_readv(pid_t pid, const iovec* own, unsigned long owns,
+                                const iovec* theirs, unsigned long their_count,
+                                unsigned long flags) {
+  preemption_point();
+  if (Process* process = Process::current();
+      process != nullptr && !process->may_read(own[1].iov_len)) {
+    errno = EPERM;
+    return -1;
+  }
+  const ssize_t bytes = __real_process_vm_readv(pid, own, owns, theirs, their_count, flags);
+  preemption_point();
+  return bytes;
 }
 
 int __real_close(int fd);
@@ -142,27 +166,9 @@ int __wrap_pthread_mutex_unlock(pthread_mutex_t* mutex) {
 
 }  // extern "C"
 
-// The rest are members of std::condition_variable and std::thread. They call pthreads from inside
+// The rest are members of std::thread. They call pthreads from inside
 // libstdc++, where the linker cannot redirect the calls. CMakeLists.txt defines their mangled
 // names.
-
-void real_wait(std::condition_variable*, std::unique_lock<std::mutex>&) asm("__real_" CV_WAIT);
-void wrapped_wait(std::condition_variable*, std::unique_lock<std::mutex>&) asm("__wrap_" CV_WAIT);
-void wrapped_wait(std::condition_variable* condition, std::unique_lock<std::mutex>& lock) {
-  if (Process::current() == nullptr) return real_wait(condition, lock);
-  const std::uint64_t& count = notifications[condition];
-  const std::uint64_t seen = count;
-  lock.unlock();
-  Actor::wait([&] { return count != seen; });
-  lock.lock();
-}
-
-void real_notify(std::condition_variable*) asm("__real_" CV_NOTIFY_ONE);
-void wrapped_notify(std::condition_variable*) asm("__wrap_" CV_NOTIFY_ONE);
-void wrapped_notify(std::condition_variable* condition) {
-  if (Process::current() == nullptr) return real_notify(condition);
-  ++notifications[condition];
-}
 
 /// Has the layout of std::thread::_State, which newer releases of libstdc++ keep private.
 struct ThreadState {

@@ -1,0 +1,64 @@
+#include "libclient/group/progress_thread.h"
+
+#include <pthread.h>
+
+#include "base/blocked_signals.h"
+
+namespace huddle::client {
+namespace {
+
+constexpr std::chrono::microseconds kNap{200};
+
+}  // namespace
+
+void ProgressThread::wake(bool is_urgent) {
+  if (is_urgent) {
+    is_urgent_ = true;
+  } else {
+    visits_.store(visits_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
+  if (state_ == State::kAsleep || (state_ == State::kNapping && is_urgent)) {
+    state_ = is_urgent ? State::kWorking : State::kNapping;
+    wakeups_.signal();
+  }
+  if (thread_.joinable()) return;
+  try {
+    const BlockedSignals blocked;
+    thread_ = std::thread([this] {
+      pthread_setname_np(pthread_self(), "huddle-progress");
+      body_();
+    });
+  } catch (const std::system_error&) {
+    // If no thread can be started, calls still progress whenever they are tested or awaited.
+  }
+}
+
+void ProgressThread::rest(Lock& lock) {
+  is_urgent_ = false;
+  if (visits_ == visits_seen_) {
+    state_ = State::kAsleep;
+    const std::uint32_t seen = wakeups_.current();
+    lock.unlock();
+    wakeups_.sleep(seen, {}, kNever);
+    lock.lock();
+  }
+  if (!is_urgent_) {
+    state_ = State::kNapping;
+    const std::uint32_t seen = wakeups_.current();
+    lock.unlock();
+    do {
+      visits_seen_ = visits_;
+      wakeups_.sleep(seen, {}, Clock::now() + kNap);
+    } while (wakeups_.current() == seen && visits_ != visits_seen_);
+    lock.lock();
+  }
+  state_ = State::kWorking;
+}
+
+void ProgressThread::join(Lock& lock) {
+  if (thread_.joinable()) wake(/*is_urgent=*/true);
+  lock.unlock();
+  if (thread_.joinable()) thread_.join();
+}
+
+}  // namespace huddle::client
