@@ -1,5 +1,6 @@
 set(HUDDLE_OPENMPI_PREFIX "" CACHE PATH "Where the Open MPI to compare with is installed")
 set(HUDDLE_MPICH_PREFIX "" CACHE PATH "Where the MPICH to compare with is installed")
+set(HUDDLE_INTELMPI_PREFIX "" CACHE PATH "Where the Intel MPI to compare with is installed")
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
@@ -8,7 +9,7 @@ add_executable(tenant tenant.cc)
 target_link_libraries(tenant PRIVATE huddle::client)
 
 # The ranks that bench/compare runs: one main, linked with one library each.
-add_library(huddle_timer OBJECT timers/main.cc)
+add_library(huddle_timer OBJECT timers/checked_call.cc timers/main.cc)
 
 # huddle_timer(NAME SOURCE library...)
 function(huddle_timer name source)
@@ -42,3 +43,4 @@ endfunction()
 
 huddle_time_mpi(openmpi "${HUDDLE_OPENMPI_PREFIX}")
 huddle_time_mpi(mpich "${HUDDLE_MPICH_PREFIX}")
+huddle_time_mpi(intelmpi "${HUDDLE_INTELMPI_PREFIX}")

@@ -64,10 +64,11 @@ def main() -> None:
         open(f"{directory}/{library.rank}.times", "w") as out,
     ):
         print(library.version, file=out, flush=True)
-        for _, size, warmup, calls in map(str.split, orders):
+        for _, size, _, calls in map(str.split, orders):
+            warmup = (int(calls) + 2) // 4
             given, result = np.zeros((2, int(size) // 4), np.float32)
             times = []
-            for iteration in itertools.islice(iterations, int(warmup) + int(calls)):
+            for iteration in itertools.islice(iterations, warmup + int(calls)):
                 # Each iteration has its own sum, so that an output left over fails the check.
                 given.fill(iteration % 31 + library.rank)
                 library.barrier()
@@ -76,7 +77,7 @@ def main() -> None:
                 times.append(nanoseconds / 1000)
                 if (total != sum(iteration % 31 + rank for rank in range(library.size))).any():
                     sys.exit(f"{library.version} gave a wrong result")
-            print(*times[int(warmup) :], file=out, flush=True)
+            print(*times[warmup:], file=out, flush=True)
 
 
 main()

@@ -41,9 +41,10 @@ def main() -> None:
         for (kind, count), turns in itertools.groupby(map(str.split, orders), lambda it: it[:2]):
             model = {"ddp_step": DdpStep, "token": Token}.get(kind)
             trial = model() if model else trial_of(kind, int(count))
-            for *_, warmup, calls in turns:
-                times = sample(trial, itertools.islice(iterations, int(warmup) + int(calls)))
-                print(*times[int(warmup) :], file=out, flush=True)
+            for *_, calls in turns:
+                warmup = (int(calls) + 2) // 4
+                times = sample(trial, itertools.islice(iterations, warmup + int(calls)))
+                print(*times[warmup:], file=out, flush=True)
     dist.destroy_process_group()
 
 

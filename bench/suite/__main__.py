@@ -1,4 +1,4 @@
-"""Times Huddle beside Gloo, Open MPI and MPICH, and checks every result.
+"""Times Huddle beside Gloo, three MPIs and DeepSpeed, and checks every result.
 
 It also times two "floors": minimal loops over shared memory and over a socket, which show what the
 hardware allows."""
@@ -6,7 +6,6 @@ hardware allows."""
 import argparse
 import json
 import os
-import random
 import re
 import signal
 import sys
@@ -14,9 +13,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from bench.suite.cases import CASES, ROOT, Case, Trial
+from bench.suite.cases import CASES, ROOT, Case
 from bench.suite.launch import Launch, RunError, can_make_namespaces, machines_for
-from bench.suite.results import Json, describe_machine, row_of
+from bench.suite.results import Json, describe_machine
+from bench.suite.rounds import run_trial
 from bench.suite.table import tables
 
 
@@ -31,6 +31,14 @@ def sizes_in(text: str) -> set[int]:
     return {int(it[1]) << {"": 0, "K": 10, "M": 20}[it[2]] for it in found if it}
 
 
+def calls_in(text: str) -> set[str]:
+    known = list(dict.fromkeys(trial.call for case in CASES for trial in case.trials))
+    for name in text.split(","):
+        if name not in known:
+            raise argparse.ArgumentTypeError(f"there is no {name}; there are {', '.join(known)}")
+    return set(text.split(","))
+
+
 def parse() -> tuple[argparse.Namespace, list[Case]]:
     parser = argparse.ArgumentParser(
         "bench/compare",
@@ -43,6 +51,9 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
         "--rounds", type=int, default=21, help="how many times each library runs each size (21)"
     )
     parser.add_argument("--sizes", type=sizes_in, help="run only these sizes, as in 8,64K,16M")
+    parser.add_argument(
+        "--calls", type=calls_in, help="run only these calls, as in allreduce,round_trip"
+    )
     parser.add_argument(
         "--only", default="", metavar="REGEX", help="run only the libraries whose names match"
     )
@@ -72,8 +83,9 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
             parser.error(f"there is no case called {name}; there are {', '.join(known)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if options.baseline and not (options.baseline / "bench/time_huddle").exists():
-        parser.error(f"--baseline: {options.baseline} has no bench/time_huddle")
+    for file in ("lib/libhuddle.so.0", "bin/huddled"):
+        if options.baseline and not (options.baseline / file).exists():
+            parser.error(f"--baseline: {options.baseline} has no {file}")
     try:
         wanted = re.compile(options.only, re.IGNORECASE)
     except re.error as error:
@@ -81,10 +93,17 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
 
     cases = []
     for case in CASES:
-        trials = tuple(it for it in case.trials if not options.sizes or it.size in options.sizes)
-        entrants = tuple(it for it in case.entrants if wanted.search(it.name))
+        named = [it for it in case.entrants if wanted.search(it.name)]
+        trials = tuple(
+            trial
+            for trial in case.trials
+            if (not options.sizes or trial.size in options.sizes)
+            and (not options.calls or trial.call in options.calls)
+            and any(it.runs(trial) for it in named)
+        )
+        entrants = tuple(it for it in named if any(map(it.runs, trials)))
         is_chosen = case.name in options.cases if options.cases else not case.needs_gpu
-        if not is_chosen or not trials or not entrants:
+        if not is_chosen or not trials:
             continue
         if case.link_rate and os.geteuid() != 0:
             if not options.needs:
@@ -101,22 +120,6 @@ def needs_of(cases: list[Case]) -> set[str]:
     needs = {entrant.program for case in cases for entrant in case.entrants}
     needs |= {"namespaces" for case in cases if case.uses_sockets and os.geteuid() == 0}
     return needs | {"transformers" for case in cases if case.name == "models"}
-
-
-def run_trial(case: Case, trial: Trial, launches: list[Launch], rounds: int) -> Json:
-    turns: dict[Launch, list[list[float]]] = {
-        launch: [] for launch in launches if trial.size <= launch.entrant.largest
-    }
-    order = list(turns)
-    # The first turn is not counted, because it allocates the buffers and faults their pages in.
-    for launch in order:
-        launch.take_turn(trial)
-    shuffler = random.Random(0)
-    for _ in range(rounds):
-        shuffler.shuffle(order)
-        for launch in order:
-            turns[launch].append(launch.take_turn(trial))
-    return row_of(case, trial, [(launch.entrant, times) for launch, times in turns.items()])
 
 
 def run_case(case: Case, rounds: int) -> Json:

@@ -22,12 +22,19 @@ class Entrant:
     is_bound: bool = True
     # The largest size, in bytes, that this entrant runs. It skips larger trials.
     largest: int = SIZES[-1]
+    # The calls that this entrant runs, or None for all of the case's.
+    calls: tuple[str, ...] | None = None
     # The folder that its timer and its daemon were built in.
     build: Path = ROOT / "build/release"
+    # Another build, whose library and daemon run under this build's timer.
+    baseline: Path | None = None
 
     @property
     def has_daemon(self) -> bool:
         return self.program in ("huddle", "numpy") or self.setting == "huddle"
+
+    def runs(self, trial: "Trial") -> bool:
+        return trial.size <= self.largest and (self.calls is None or trial.call in self.calls)
 
     def describe(self) -> str:
         words = [self.setting, *(f"{name}={value}" for name, value in self.variables.items())]
@@ -36,13 +43,19 @@ class Entrant:
 
 @dataclass(frozen=True)
 class Trial:
-    """One call at one size, timed repeatedly. Only the PyTorch ranks support a kind other than
-    allreduce."""
+    """One call at one size, timed repeatedly."""
 
+    call: str
+    # The bytes in one block.
     size: int
-    # The timed calls in each round. A quarter as many untimed calls come first, as a warm-up.
-    calls: int
-    kind: str = "allreduce"
+    # How many calls a round times with barriers between them.
+    apart: int
+    # How many calls a round times back to back, as one batch. A slow entrant makes fewer.
+    batch: int = 0
+    # Whether a second batch has each of its calls timed.
+    times_each: bool = False
+    # Whether a rival's rank may return before the other rank has called.
+    rival_may_return_early: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +66,11 @@ class Comparison:
     rivals: tuple[str, ...]
     # The largest size, in bytes, for which the speed-up is shown.
     largest: int = SIZES[-1]
+    # What the results call the rivals, if not by their names.
+    rivals_name: str = ""
+
+    def title(self) -> str:
+        return f"{self.entrant} over {self.rivals_name or ', '.join(self.rivals)}"
 
 
 @dataclass(frozen=True)
@@ -72,7 +90,7 @@ class Case:
 
     @property
     def needs_gpu(self) -> bool:
-        return any(it.kind == "cuda" for it in self.trials)
+        return any(it.call == "cuda" for it in self.trials)
 
     @property
     def uses_sockets(self) -> bool:
@@ -84,26 +102,41 @@ class Case:
     def with_baseline(self, build: Path) -> "Case":
         """Compares each entrant that uses the C library with the same one from another build."""
         own = [it for it in self.entrants if it.program == "huddle"]
-        others = [replace(it, name=f"{it.name} (baseline)", build=build) for it in own]
+        others = [replace(it, name=f"{it.name} (baseline)", baseline=build) for it in own]
         pairs = [Comparison(it.name, (f"{it.name} (baseline)",)) for it in own]
         return replace(
             self, entrants=(*self.entrants, *others), comparisons=(*self.comparisons, *pairs)
         )
 
 
-def sweep(most_calls: int, sizes: tuple[int, ...] = SIZES, kind: str = "allreduce") -> list[Trial]:
-    return [Trial(size, max(1, min(most_calls, 64 * MIB // size)), kind) for size in sizes]
+def sweep(most_calls: int, sizes: tuple[int, ...] = SIZES, call: str = "allreduce") -> list[Trial]:
+    return [Trial(call, size, max(1, min(most_calls, 64 * MIB // size))) for size in sizes]
+
+
+def c_trials(call: str) -> list[Trial]:
+    sizes = (8,) if call == "barrier" else (8, 64, 4 * KIB, 64 * KIB, MIB, 4 * MIB, 16 * MIB)
+    return [
+        Trial(
+            call,
+            size,
+            apart=max(2, min(400, 8 * MIB // size)),
+            batch=max(2, min(20480, 32 * MIB // size)),
+            times_each=call == "allreduce" and size == 8,
+            rival_may_return_early=call in ONE_WAY_CALLS,
+        )
+        for size in sizes
+    ]
 
 
 def with_and_without_lane(name: str, program: str, setting: str, **more: bool) -> list[Entrant]:
     return [
         Entrant(name, program, setting, **more),
-        Entrant(f"{name}, lane off", program, setting, {"HUDDLE_LANE": "off"}, **more),
+        Entrant(f"{name}, lane off", program, setting, LANE_OFF, **more),
     ]
 
 
 def open_mpi(transport: str, *algorithms: str, **parameters: str) -> list[Entrant]:
-    """One entrant that lets Open MPI choose its algorithm, and one for each of `algorithms`."""
+    """One entrant that lets Open MPI choose its algorithm, and one for each allreduce algorithm."""
     common = {"pml": "ob1", "btl": f"self,{transport}", **parameters}
     forced = [
         {"coll_tuned_use_dynamic_rules": "1", "coll_tuned_allreduce_algorithm": algorithm}
@@ -114,12 +147,24 @@ def open_mpi(transport: str, *algorithms: str, **parameters: str) -> list[Entran
             "Open MPI",
             "openmpi",
             variables={f"OMPI_MCA_{key}": value for key, value in (common | more).items()},
+            calls=("allreduce",) if more else None,
         )
         for more in [{}, *forced]
     ]
 
 
-MPIS = ("Open MPI", "MPICH")
+C_CALLS = (
+    *("allreduce", "reduce", "broadcast", "allgather", "gather", "scatter", "reduce_scatter"),
+    *("alltoall", "barrier", "allgatherv", "gatherv", "scatterv", "reduce_scatterv", "alltoallv"),
+    *("round_trip", "stream"),
+)
+# In these, a rank that only sends data need not wait for the receiver.
+ONE_WAY_CALLS = (
+    *("reduce", "broadcast", "gather", "scatter", "gatherv", "scatterv"),
+    *("round_trip", "stream"),
+)
+MPIS = ("Open MPI", "MPICH", "Intel MPI")
+LANE_OFF = {"HUDDLE_LANE": "off"}
 GLOO = tuple(
     Entrant("Gloo", "gloo", setting, is_bound=False) for setting in ("default", "ring_chunked")
 )
@@ -135,15 +180,23 @@ CASES = (
         "1 node, 2 ranks",
         ranks=2,
         nodes=1,
-        trials=tuple(sweep(400)),
+        trials=tuple(trial for call in C_CALLS for trial in c_trials(call)),
         entrants=(
-            *with_and_without_lane("Huddle shared", "huddle", "shared"),
-            *with_and_without_lane("Huddle private", "huddle", "private"),
+            Entrant("Huddle private", "huddle", "private"),
+            Entrant("Huddle shared", "huddle", "shared"),
+            *(
+                Entrant(f"Huddle {it}, lane off", "huddle", it, LANE_OFF, calls=("allreduce",))
+                for it in ("private", "shared")
+            ),
             *open_mpi("sm", "segmented_ring"),
             Entrant("MPICH", "mpich", variables={"UCX_TLS": "self,sm"}),
-            Entrant("memory floor", "memory_floor"),
+            Entrant("Intel MPI", "intelmpi", variables={"I_MPI_FABRICS": "shm"}),
+            Entrant("memory floor", "memory_floor", calls=("allreduce",)),
         ),
-        comparisons=(Comparison("Huddle shared", MPIS), Comparison("Huddle private", MPIS)),
+        comparisons=(
+            Comparison("Huddle private", MPIS, rivals_name="the fastest MPI"),
+            Comparison("Huddle shared", MPIS, rivals_name="the fastest MPI"),
+        ),
     ),
     Case(
         "numpy",
@@ -202,7 +255,7 @@ CASES = (
         "2 nodes on 1 Gbit/s, 4 ranks each",
         ranks=8,
         nodes=2,
-        trials=(Trial(64 * MIB, 1),),
+        trials=(Trial("allreduce", 64 * MIB, 1),),
         entrants=(Entrant("Huddle", "huddle", "shared", is_bound=False), *GLOO),
         comparisons=(Comparison("Huddle", ("Gloo",)),),
         link_rate=10**9,
@@ -235,7 +288,7 @@ CASES = (
         "PyTorch, models, 1 node, 2 ranks",
         ranks=2,
         nodes=1,
-        trials=(Trial(0, 1, "ddp_step"), Trial(0, 12, "token")),
+        trials=(Trial("ddp_step", 0, 1), Trial("token", 0, 12)),
         entrants=TORCH,
         comparisons=(Comparison("huddle", ("gloo",)),),
     ),

@@ -85,12 +85,13 @@ class Launch:
         versions = [self.line_from(pipe) for pipe in self.answers]
         self.version = " ".join(versions[0].split())
 
-    def take_turn(self, trial: Trial) -> list[float]:
-        """Runs one round, and returns the slowest rank's time for each call, in microseconds."""
+    def time(self, trial: Trial, method: str, calls: int) -> list[list[float]]:
+        """Each rank's times in microseconds. bench/timers/main.cc describes the methods."""
         for pipe in self.orders:
-            os.write(pipe, f"{trial.kind} {trial.size} {trial.calls // 4} {trial.calls}\n".encode())
-        lines = [self.line_from(pipe).split() for pipe in self.answers]
-        return [max(map(float, call)) for call in zip(*lines, strict=True)]
+            os.write(pipe, f"{trial.call} {trial.size} {method} {calls}\n".encode())
+        # All lines are read before any is parsed, which would take a CPU from a rank.
+        lines = [self.line_from(pipe) for pipe in self.answers]
+        return [list(map(float, line.split())) for line in lines]
 
     def pipe(self, name: str) -> int:
         os.mkfifo(self.directory / name)
@@ -111,6 +112,8 @@ class Launch:
 
     def start(self, command: list[str], variables: dict[str, str]) -> subprocess.Popen[bytes]:
         inherited = {key: value for key, value in os.environ.items() if key != "HUDDLE_LANE"}
+        if self.entrant.baseline:
+            inherited["LD_LIBRARY_PATH"] = str(self.entrant.baseline / "lib")
         with self.log.open("ab") as log:
             process = subprocess.Popen(
                 command,
@@ -142,7 +145,7 @@ class Launch:
                 [
                     *machine.entry,
                     *binding,
-                    str(self.entrant.build / "bin/huddled"),
+                    str((self.entrant.baseline or self.entrant.build) / "bin/huddled"),
                     *("--socket", str(self.directory / f"{node}.sock")),
                     *("--listen", f"{machine.address}:0", "--metrics", "127.0.0.1:0"),
                 ],
@@ -155,7 +158,8 @@ class Launch:
 
     def start_mpi(self, machine: Machine) -> list[subprocess.Popen[bytes]]:
         program = self.entrant.program
-        command = [*machine.entry, str(ROOT / f"build/mpi/{program}/bin/mpiexec")]
+        prefix = ROOT / "build/mpi" / program
+        command = [*machine.entry, str(prefix / "bin/mpiexec")]
         if program == "openmpi":
             command += ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
         else:
@@ -163,11 +167,14 @@ class Launch:
         for rank in range(self.case.ranks):
             command += [":"] if rank else []
             command += ["-n", "1", *self.binding(rank, True), *self.program(machine)]
-        library = ROOT / f"build/mpi/{program}/lib/libmpi.so"
-        return [self.start(command, {"MPI4PY_LIBMPI": str(library), "OMP_NUM_THREADS": "1"})]
+        variables = {"MPI4PY_LIBMPI": str(prefix / "lib/libmpi.so"), "OMP_NUM_THREADS": "1"}
+        if program == "intelmpi":
+            # Intel MPI finds its tuning files under its root. Binding the ranks is left to taskset.
+            variables |= {"I_MPI_ROOT": str(prefix), "I_MPI_PIN": "0", "I_MPI_HYDRA_IFACE": "lo"}
+        return [self.start(command, variables)]
 
     def start_ranks(self, machines: list[Machine]) -> list[subprocess.Popen[bytes]]:
-        if self.entrant.program in ("openmpi", "mpich"):
+        if self.entrant.program in ("openmpi", "mpich", "intelmpi"):
             return self.start_mpi(machines[0])
         if self.entrant.has_daemon:
             self.start_daemons(machines)

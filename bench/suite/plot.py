@@ -1,62 +1,88 @@
-"""Draws the results as an SVG plot."""
+"""Draws the speed-ups as heat maps, in which losses are red and wins are blue."""
 
 import math
 from pathlib import Path
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from bench.suite.results import Json
-from bench.suite.table import label_of
+from bench.suite.results import MEASURES, Json
+from bench.suite.table import EARLY, call_of, column_of, is_grid
+
+# Speed-ups, keyed by the heading of a line and then by that of a column.
+Panel = dict[str, dict[str, float]]
+
+# The colours are at their strongest from this factor on, for a win and a loss alike.
+STRONGEST = 4
+MEASURE_NAMES = {"median": "by the median", "mean": "by the mean, back to back"}
+LINE_INCHES = 0.19
+# The height of a panel's title and column headings, in lines.
+MARGIN_LINES = 4
 
 
-def style_of(name: str) -> dict[str, str]:
-    if name.lower().startswith("huddle"):
-        colour = "tab:cyan" if "private" in name else "tab:blue"
-        return {"color": colour, "linestyle": ":" if "lane off" in name else "-", "marker": "o"}
-    if "floor" in name:
-        return {"color": "grey", "linestyle": "--"}
-    colours = {"Open MPI": "tab:orange", "MPICH": "tab:green", "Gloo polling": "tab:pink"}
-    return {"color": colours.get(name, "tab:red"), "marker": "s"}
+def panels_of(case: Json) -> dict[str, Panel]:
+    """A case with several calls has a panel for each comparison and measure. Any other case has one
+    panel, with a line for each."""
+    panels: dict[str, Panel] = {}
+    for row in case["rows"]:
+        for it in row["speedups"]:
+            measures = [measure for measure in MEASURES if measure in it]
+            for measure in measures:
+                what = it["title"] + (f", {MEASURE_NAMES[measure]}" if len(measures) > 1 else "")
+                if is_grid(case):
+                    title, line = f"{case['title']}\n{what}", call_of(row)
+                else:
+                    title, line = case["title"], what
+                cells = panels.setdefault(title, {}).setdefault(line, {})
+                cells[column_of(row)] = it[measure]["speedup"]
+    return panels
 
 
-def draw(axes: Axes, case: Json) -> None:
-    """Draws one case. Times span six orders of magnitude, so each library is drawn as a speed
-    relative to the fastest of the libraries that Huddle is compared with."""
-    rows = case["rows"]
-    peers = {rival for row in rows for it in row["speedups"] for rival in it["rivals"]}
-    names = list(rows[0]["best"])
-    times = [{name: it["median_us"] for name, it in row["best"].items()} for row in rows]
-    fastest = [
-        min((row[name] for name in peers or row if name in row), default=math.nan) for row in times
-    ]
-    is_sweep = len(rows) > 1 and len({row["call"] for row in rows}) == 1
-    for name in names:
-        speeds = [base / row.get(name, math.nan) for base, row in zip(fastest, times, strict=True)]
-        style = style_of(name)
-        if not is_sweep:
-            style |= {"linestyle": "", "fillstyle": "none" if "lane off" in name else "full"}
-        axes.plot(speeds, label=name, markersize=4, **style)
-    labels = [label_of(row, case) for row in rows]
-    slant = {"rotation": 45, "ha": "right"} if len(rows) > 6 else {}
-    axes.set_xticks(range(len(rows)), labels, **slant)
-    axes.set_yscale("log", base=2)
-    # With a lower top, 1x would be the only tick.
-    axes.set_ylim(top=max(axes.get_ylim()[1], 2.1))
-    axes.yaxis.set_major_formatter(lambda value, _: f"{value:.2g}x" if value < 1 else f"{value:g}x")
-    axes.set_title(case["title"])
-    axes.set_ylabel("speed over the fastest peer")
-    axes.grid(alpha=0.3)
-    axes.legend(fontsize=7)
+def draw(axes: Axes, title: str, panel: Panel) -> None:
+    columns = list(dict.fromkeys(column for line in panel.values() for column in line))
+    values = [[line.get(column, math.nan) for column in columns] for line in panel.values()]
+    axes.pcolormesh(
+        values, cmap="RdBu", norm=LogNorm(1 / STRONGEST, STRONGEST), edgecolors="white", lw=0.5
+    )
+    for y, line in enumerate(values):
+        for x, value in enumerate(line):
+            if math.isnan(value):
+                continue
+            is_dark = abs(math.log(value, STRONGEST)) > 0.6
+            axes.text(
+                x + 0.5,
+                y + 0.5,
+                f"{value:.{2 if value < 10 else 0}f}",
+                ha="center",
+                va="center_baseline",
+                color="white" if is_dark else "black",
+                weight="bold" if value < 1 else "normal",
+            )
+    axes.set_xticks([x + 0.5 for x in range(len(columns))], columns)
+    axes.set_yticks([y + 0.5 for y in range(len(panel))], list(panel))
+    axes.invert_yaxis()
+    axes.tick_params(length=0)
+    axes.set_frame_on(False)
+    axes.set_title(title, fontsize=8, weight="bold")
 
 
 def plot(results: Json, path: Path) -> None:
-    cases = results["cases"]
-    columns = min(2, len(cases))
-    lines = math.ceil(len(cases) / columns)
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 8}):
-        figure = Figure(figsize=(5 * columns, 3.2 * lines), layout="constrained")
-        for place, case in enumerate(cases, 1):
-            draw(figure.add_subplot(lines, columns, place), case)
+    panels = [it for case in results["cases"] for it in panels_of(case).items()]
+    if not panels:
+        path.unlink(missing_ok=True)
+        return
+    pairs = [panels[at : at + 2] for at in range(0, len(panels), 2)]
+    heights = [max(len(panel) for _, panel in pair) for pair in pairs]
+    inches = LINE_INCHES * (sum(heights) + MARGIN_LINES * len(pairs) + 2)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 7}):
+        figure = Figure(figsize=(10, inches), layout="constrained")
+        figure.suptitle(
+            "Speed-ups: blue is a win, and red is a loss. "
+            f"{EARLY} MPI may return before the peer has called."
+        )
+        places = figure.add_gridspec(len(pairs), 2, height_ratios=heights)
+        for place, (title, panel) in enumerate(panels):
+            draw(figure.add_subplot(places[divmod(place, 2)]), title, panel)
         figure.savefig(path, metadata={"Date": None, "Creator": None})

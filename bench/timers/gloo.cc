@@ -18,7 +18,7 @@
 namespace huddle::bench {
 namespace {
 
-class Gloo : public Library {
+class Gloo : public AllreduceLibrary {
  public:
   explicit Gloo(const Assignment& assignment)
       : setting_(assignment.setting),
@@ -39,13 +39,13 @@ class Gloo : public Library {
            "." + std::to_string(GLOO_VERSION_PATCH);
   }
 
-  std::span<float> allocate(std::size_t count) override {
-    const std::span<float> values = Library::allocate(count);
+  BoundCall bind(Kind kind, const Arguments& with) override {
+    const std::span<float> values = with.out;
     if (setting_.ends_with("ring")) set_up<gloo::AllreduceRing<float>>(values);
     if (setting_.ends_with("ring_chunked")) set_up<gloo::AllreduceRingChunked<float>>(values);
     if (setting_.ends_with("halving_doubling"))
       set_up<gloo::AllreduceHalvingDoubling<float>>(values);
-    return values;
+    return AllreduceLibrary::bind(kind, with);
   }
 
   void allreduce(std::span<float> values) override {

@@ -1,10 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <new>
 #include <span>
+#include <stdexcept>
 #include <string>
-#include <vector>
+
+#include "bench/timers/calls.h"
 
 namespace huddle::bench {
 
@@ -20,6 +24,10 @@ struct Assignment {
   std::string setting;
 };
 
+using Memory = std::unique_ptr<void, void (*)(void*)>;
+/// Makes one blocking call, with arguments that were prepared beforehand.
+using BoundCall = std::function<void()>;
+
 /// One rank of a collective library under comparison.
 class Library {
  public:
@@ -27,15 +35,27 @@ class Library {
 
   /// The library's name and release.
   virtual std::string version() const = 0;
-  /// Allocates the buffer for the following calls. By default it is ordinary memory, aligned to a
-  /// cache line.
-  virtual std::span<float> allocate(std::size_t count);
-  /// The call that is timed: an in-place sum.
-  virtual void allreduce(std::span<float> values) = 0;
+  /// Allocates a buffer. By default it is ordinary memory, aligned to a cache line.
+  virtual Memory allocate(std::size_t bytes) {
+    static constexpr std::align_val_t kCacheLine{64};
+    return {operator new(bytes, kCacheLine),
+            [](void* memory) { operator delete(memory, kCacheLine); }};
+  }
+  /// `with` must outlive the result.
+  virtual BoundCall bind(Kind kind, const Arguments& with) = 0;
   virtual void barrier() = 0;
+};
+
+/// A library of which only the in-place sum is timed.
+class AllreduceLibrary : public Library {
+ public:
+  BoundCall bind(Kind kind, const Arguments& with) override {
+    if (kind != Kind::kAllreduce) throw std::invalid_argument(version() + " has only allreduce");
+    return [this, &with] { allreduce(with.out); };
+  }
 
  private:
-  std::vector<float> memory_;
+  virtual void allreduce(std::span<float> values) = 0;
 };
 
 /// Joins the other ranks. Each timer program links its own definition of this function.

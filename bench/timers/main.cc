@@ -1,10 +1,15 @@
-// One rank of one library: times an in-place float32 sum, and fails on a wrong result.
+// One rank of one library: times its calls, and fails on a wrong result.
 //
 //   time_LIBRARY DIRECTORY ADDRESS SETTING
 //
 // It first writes the library's version to the pipe DIRECTORY/RANK.times. Then, for each line
-// "KIND BYTES WARMUP CALLS" that it reads from the pipe DIRECTORY/RANK.orders, it makes those calls
-// and writes a line with their times in microseconds. It sleeps while it waits for a line.
+// "CALL BYTES METHOD CALLS" that it reads from the pipe DIRECTORY/RANK.orders, it makes those calls
+// and writes a line of times in microseconds. It sleeps while it waits for a line. A quarter as
+// many untimed calls come first, as a warm-up. The methods are:
+//
+//   apart   The time of each call, with barriers and a check between the calls.
+//   batch   One time: the mean of calls made back to back.
+//   each    The time of each of the calls made back to back.
 #include <cstdio>
 #include <fstream>
 #include <optional>
@@ -12,45 +17,30 @@
 #include <string>
 #include <utility>
 
+#include "bench/timers/checked_call.h"
 #include "bench/timers/library.h"
 #include "cli/bench/timing.h"
-#include "cli/patterns/reduction.h"
 
 namespace huddle::bench {
 namespace {
-
-class Sum : public cli::Trial {
- public:
-  Sum(Library& library, const Assignment& assignment, std::size_t count)
-      : library_(library),
-        reduction_{HUDDLE_FLOAT32, HUDDLE_SUM, assignment.size},
-        input_(reduction_.input(assignment.rank)),
-        result_(reduction_.result()),
-        values_(library.allocate(count)) {}
-
-  void prepare(std::uint64_t /*iteration*/) override {
-    input_.write(std::as_writable_bytes(values_), ++calls_);
-  }
-  void call() override { library_.allreduce(values_); }
-  std::uint64_t check(std::uint64_t /*iteration*/) override {
-    return result_.count_wrong(std::as_bytes(values_), calls_);
-  }
-
- private:
-  Library& library_;
-  cli::Reduction reduction_;
-  cli::Pattern input_;
-  cli::Pattern result_;
-  std::span<float> values_;
-  /// Counts the calls of all rounds, so that no call has the same input as the one before it.
-  std::uint64_t calls_ = 0;
-};
 
 int from_launcher(std::initializer_list<const char*> names) {
   for (const char* name : names) {
     if (const char* value = std::getenv(name)) return std::stoi(value);
   }
   throw std::runtime_error("this is a rank, which bench/compare starts");
+}
+
+/// In a stream, each message counts as a call.
+cli::Samples sample(CheckedCall& trial, Library& library, const std::string& method, int calls) {
+  const int windows = (calls + trial.window() - 1) / trial.window();
+  const int warmup = (windows + 2) / 4;
+  cli::Samples samples = method == "apart"
+                             ? cli::sample(trial, library, warmup, windows)
+                             : cli::sample_back_to_back(trial, library, warmup, windows,
+                                                        method == "each" ? 1 : windows);
+  for (double& time : samples.microseconds) time /= trial.window();
+  return samples;
 }
 
 void run(const std::vector<std::string>& arguments) {
@@ -63,18 +53,20 @@ void run(const std::vector<std::string>& arguments) {
   std::ofstream answers(pipes + ".times");
   answers << library->version() << '\n' << std::flush;
 
-  std::optional<Sum> sum;
-  std::string kind;
-  int warmup = 0;
-  int calls = 0;
-  for (std::size_t bytes = 0, before = 0; orders >> kind >> bytes >> warmup >> calls;) {
-    if (std::exchange(before, bytes) != bytes) {
-      sum.emplace(*library, assignment, bytes / sizeof(float));
+  std::optional<CheckedCall> trial;
+  std::pair<std::string, std::size_t> wanted;
+  std::pair<std::string, std::size_t> before;
+  auto& [name, bytes] = wanted;
+  std::string method;
+  for (int calls = 0; orders >> name >> bytes >> method >> calls;) {
+    if (std::exchange(before, wanted) != wanted) {
+      trial.emplace(*library, assignment, call_named(name), bytes / sizeof(float));
     }
-    const cli::Samples samples = cli::sample(sum.value(), *library, warmup, calls);
+    const cli::Samples samples = sample(trial.value(), *library, method, calls);
     if (samples.wrong != 0) {
       throw std::runtime_error(library->version() + " gave " + std::to_string(samples.wrong) +
-                               " wrong elements at " + std::to_string(bytes) + " bytes");
+                               " wrong elements in " + name + " of " + std::to_string(bytes) +
+                               " bytes");
     }
     for (const double time : samples.microseconds) answers << time << ' ';
     answers << '\n' << std::flush;
@@ -82,16 +74,6 @@ void run(const std::vector<std::string>& arguments) {
 }
 
 }  // namespace
-
-std::span<float> Library::allocate(std::size_t count) {
-  constexpr std::size_t kAlignment = 64;
-  memory_ = {};
-  memory_.resize(count + kAlignment / sizeof(float));
-  void* start = memory_.data();
-  std::size_t room = memory_.size() * sizeof(float);
-  return {static_cast<float*>(std::align(kAlignment, count * sizeof(float), start, room)), count};
-}
-
 }  // namespace huddle::bench
 
 int main(int argc, char** argv) {

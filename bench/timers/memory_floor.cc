@@ -37,7 +37,7 @@ struct alignas(4096) Slot {
   }
 };
 
-class MemoryFloor : public Library {
+class MemoryFloor : public AllreduceLibrary {
  public:
   explicit MemoryFloor(const Assignment& assignment)
       : rank_(static_cast<std::size_t>(assignment.rank)),

@@ -41,7 +41,7 @@ Descriptor connect_pair(const Assignment& assignment) {
   return socket;
 }
 
-class SocketFloor : public Library {
+class SocketFloor : public AllreduceLibrary {
  public:
   explicit SocketFloor(const Assignment& assignment)
       : rank_(static_cast<std::size_t>(assignment.rank)), socket_(connect_pair(assignment)) {

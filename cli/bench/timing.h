@@ -1,4 +1,4 @@
-// The one timing loop, for `huddle bench` and for the comparisons in bench/.
+// The timing loops, for `huddle bench` and for the comparisons in bench/.
 #pragma once
 
 #include <algorithm>
@@ -48,6 +48,30 @@ Samples sample(Trial& trial, Ranks& ranks, int warmup, int iterations) {
     samples.wrong += trial.check(iteration);
     if (iteration >= warmup) samples.microseconds.push_back(took.count());
   }
+  return samples;
+}
+
+/// Times calls that are made back to back on one input, and checks the last result. Each sample is
+/// the mean of `calls_per_sample` calls, and includes one reading of the clock.
+template <class Ranks>
+Samples sample_back_to_back(Trial& trial, Ranks& ranks, int warmup, int iterations,
+                            int calls_per_sample) {
+  using std::chrono::steady_clock;
+  Samples samples{.microseconds = std::vector<double>(iterations / calls_per_sample)};
+  trial.prepare(0);
+  for (int call = 0; call < warmup; ++call) trial.call();
+  // A new input, so that a result left over from the warm-up fails the check.
+  trial.prepare(1);
+  ranks.barrier();
+  auto start = steady_clock::now();
+  for (double& mean : samples.microseconds) {
+    for (int call = 0; call < calls_per_sample; ++call) trial.call();
+    const auto end = steady_clock::now();
+    mean = std::chrono::duration<double, std::micro>(end - start).count() / calls_per_sample;
+    start = end;
+  }
+  ranks.barrier();
+  samples.wrong = trial.check(1);
   return samples;
 }
 
