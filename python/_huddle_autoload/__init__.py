@@ -19,6 +19,8 @@ def run() -> None:
     # From 2.14 on, PyTorch looks for a backend's own entry point when its name is first used.
     if not hasattr(backends, "_ensure_backend_registered"):
         backends.register_backend("huddle", _create, extended_api=True, devices=devices())
+    # A namespace of operators is a module, so this function sees the names that it lacks.
+    vars(sys.modules["torch"].ops.huddle)["__getattr__"] = _load_operator
     if value in ("1", "on"):
         from huddle._pytorch import gloo
 
@@ -31,6 +33,15 @@ def devices() -> list[str]:
     # Asking CUDA itself would be slow, and would break it in forked children.
     has_driver = any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg", "/dev/nvhost-gpu"]))
     return ["cpu", "cuda"] if has_driver and sys.modules["torch"].version.cuda else ["cpu"]
+
+
+def _load_operator(name: str) -> None:
+    if name in ("all_reduce_", "_all_reduce"):
+        from huddle._pytorch import operators
+
+        operators.install()
+    # PyTorch then looks the name up in its dispatcher.
+    raise AttributeError(name)
 
 
 def _create(group: Any, options: object) -> Any:

@@ -67,6 +67,16 @@ std::shared_ptr<WorkTracker> Backend::tracker() const {
   return tracker_;
 }
 
+std::shared_ptr<WorkTracker> Backend::joined_tracker() const {
+  std::shared_ptr<WorkTracker> group = tracker();
+  if (!group) {
+    fail(
+        "the group has not been initialized. With enable_reconfigure=True, or after a reconfigure "
+        "has failed, call reconfigure() first");
+  }
+  return group;
+}
+
 std::int64_t Backend::timeout_ms(std::chrono::milliseconds call_timeout) const {
   if (call_timeout.count() >= 0) return std::max<std::int64_t>(call_timeout.count(), 1);
   const std::chrono::milliseconds group_timeout = timeout_;

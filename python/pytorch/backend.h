@@ -63,6 +63,9 @@ class Backend final : public BackendBase<BackendOptions> {
   bool supportsTensorAlloc(c10::DeviceIndex /*device*/) override { return true; }
   at::Tensor allocateTensor(long size, at::TensorOptions options) override;
 
+  /// A blocking sum that counts as a write for autograd, and usually needs no Work.
+  void sum_in_place(const at::Tensor& tensor);
+
   WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override;
   WorkPtr allreduce_coalesced(Tensors& tensors,
@@ -122,7 +125,7 @@ class Backend final : public BackendBase<BackendOptions> {
   struct Submission {
     OpInfo op;
     CommonOptions options;
-    const Tensors& inputs;
+    at::TensorList inputs;
     TensorLists results;
   };
 
@@ -132,6 +135,8 @@ class Backend final : public BackendBase<BackendOptions> {
 
   /// Null until the backend has joined a group.
   std::shared_ptr<WorkTracker> tracker() const;
+  /// Like `tracker`, but throws if there is none.
+  std::shared_ptr<WorkTracker> joined_tracker() const;
   /// The group of some of this group's ranks.
   GroupIdentity subgroup(const std::vector<int>& ranks, std::string name) const;
   /// This backend's options, for another group.
@@ -149,7 +154,7 @@ class Backend final : public BackendBase<BackendOptions> {
   /// that have that dtype.
   WorkPtr submit_by_dtype(Submission submission, const auto& describe);
   WorkTracker::CallPtr make_call(const Submission& submission, const auto& describe);
-  WorkPtr make_work(Submission submission, std::vector<WorkTracker::CallPtr> calls);
+  WorkPtr make_work(Submission submission, Calls calls);
 
   /// Kept alive because rank 0's store may be the server that other ranks and later groups need.
   const c10::intrusive_ptr<c10d::Store> store_;

@@ -7,7 +7,7 @@ namespace {
 
 using c10d::OpType;
 using WorkPtr = Backend::WorkPtr;
-using Indices = std::vector<std::size_t>;
+using Indices = c10::SmallVector<std::size_t, 4>;
 
 constexpr OpInfo kAllreduce{"huddle:all_reduce", "gloo:all_reduce", OpType::ALLREDUCE,
                             OpKind::kAllreduce};
@@ -54,13 +54,8 @@ WorkTracker::CallPtr Backend::make_call(const Submission& submission, const auto
   return call;
 }
 
-WorkPtr Backend::make_work(Submission submission, std::vector<WorkTracker::CallPtr> calls) {
-  std::shared_ptr<WorkTracker> group = tracker();
-  if (!group) {
-    fail(
-        "the group has not been initialized. With enable_reconfigure=True, or after a reconfigure "
-        "has failed, call reconfigure() first");
-  }
+WorkPtr Backend::make_work(Submission submission, Calls calls) {
+  std::shared_ptr<WorkTracker> group = joined_tracker();
   const std::uint64_t number = calls.front()->is_collective() ? ++collectives_ : 0;
   const OpInfo& op = submission.op;
   auto work = c10::make_intrusive<Work>(std::move(group), getRank(), op.type,
@@ -72,12 +67,13 @@ WorkPtr Backend::make_work(Submission submission, std::vector<WorkTracker::CallP
 }
 
 WorkPtr Backend::submit(Submission submission, const auto& describe) {
-  WorkTracker::CallPtr call = make_call(submission, describe);
-  return make_work(std::move(submission), {std::move(call)});
+  Calls calls;
+  calls.push_back(make_call(submission, describe));
+  return make_work(std::move(submission), std::move(calls));
 }
 
 WorkPtr Backend::submit_by_dtype(Submission submission, const auto& describe) {
-  std::vector<Indices> sets;
+  c10::SmallVector<Indices, 1> sets;
   for (std::size_t i = 0; i < submission.inputs.size(); ++i) {
     const auto same = std::find_if(sets.begin(), sets.end(), [&](const Indices& set) {
       return submission.inputs[set.front()].scalar_type() == submission.inputs[i].scalar_type();
@@ -85,12 +81,32 @@ WorkPtr Backend::submit_by_dtype(Submission submission, const auto& describe) {
     (same != sets.end() ? *same : sets.emplace_back()).push_back(i);
   }
   if (sets.empty()) sets.emplace_back();
-  std::vector<WorkTracker::CallPtr> calls;
-  calls.reserve(sets.size());
+  Calls calls;
   for (const Indices& set : sets) {
     calls.push_back(make_call(submission, [&](TensorCall& call) { describe(call, set); }));
   }
   return make_work(std::move(submission), std::move(calls));
+}
+
+void Backend::sum_in_place(const at::Tensor& tensor) {
+  Submission submission{kAllreduce, {}, tensor, {}};
+  submission.options.is_blocking = true;
+  const auto describe = [&](TensorCall& call) {
+    describe_list_allreduce(call, rank_and_size(), tensor, c10d::ReduceOp::SUM);
+    call.tell_autograd_of_write(tensor, {.by_itself = 1});
+  };
+  const std::shared_ptr<WorkTracker> group = joined_tracker();
+  if (group->hook_order().applies()) {
+    submit(std::move(submission), describe)->wait();
+    return;
+  }
+  const WorkTracker::CallPtr call = make_call(submission, describe);
+  const WithoutGil released;
+  group->check_not_inherited();
+  ++collectives_;
+  group->run(call);
+  if (const std::optional<Failure>& own = call->failure()) fail(own->message);
+  if (const auto earlier = group->take_unreported_failure()) fail(earlier->message);
 }
 
 WorkPtr Backend::allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) {
@@ -185,8 +201,7 @@ WorkPtr Backend::gather_single(at::Tensor& output, at::Tensor& input,
   const bool is_root = options.rootRank == getRank();
   TensorLists results;
   if (is_root) results.push_back({output});
-  const Tensors inputs{input};
-  return submit({kGather, options, inputs, results}, [&](TensorCall& call) {
+  return submit({kGather, options, input, results}, [&](TensorCall& call) {
     TensorPair tensors{input, {}};
     if (is_root)
       tensors.all = RankTensors::equal(output, input.numel(), rank_and_size(), "an output");
@@ -248,8 +263,7 @@ WorkPtr Backend::all_to_all_single(at::Tensor& output, at::Tensor& input,
                                    std::vector<std::int64_t>& output_splits,
                                    std::vector<std::int64_t>& input_splits,
                                    const c10d::AllToAllOptions& options) {
-  const Tensors inputs{input};
-  return submit({kAlltoall, options, inputs, {{output}}}, [&](TensorCall& call) {
+  return submit({kAlltoall, options, input, {{output}}}, [&](TensorCall& call) {
     describe_alltoall(call, RankTensors::split(input, input_splits, rank_and_size(), "an input"),
                       RankTensors::split(output, output_splits, rank_and_size(), "an output"));
   });

@@ -15,7 +15,9 @@ struct Buffers {
   std::size_t count;
 };
 
-std::vector<huddle_tensor> resolve(const std::vector<Buffers>& list) {
+using BufferList = c10::SmallVector<Buffers, 1>;
+
+std::vector<huddle_tensor> resolve(const BufferList& list) {
   std::vector<huddle_tensor> tensors;
   tensors.reserve(list.size());
   for (const Buffers& it : list) tensors.push_back({it.in->data(), it.out->data(), it.count});
@@ -124,7 +126,7 @@ void describe_allreduce(TensorCall& call, RankAndSize self, at::TensorList tenso
   if (tensors.empty()) reject("no tensors");
   const at::ScalarType type = tensors.front().scalar_type();
   const ElementType element(type);
-  std::vector<Buffers> list;
+  BufferList list;
   for (const at::Tensor& tensor : tensors) {
     const Operand* data = call.updates(tensor, type);
     list.push_back({data, data, element.count(tensor.numel())});
@@ -175,8 +177,7 @@ void describe_allgather(TensorCall& call, RankAndSize self,
   if (tensors.empty()) reject("no tensors");
   const at::ScalarType type = tensors.front().one.scalar_type();
   const ElementType element(type);
-  std::vector<Buffers> list;
-  list.reserve(tensors.size());
+  BufferList list;
   for (const TensorPair& it : tensors) {
     list.push_back(
         {call.reads(it.one, type), call.writes(it.all.parts, type), element.count(it.one.numel())});
@@ -204,8 +205,7 @@ void describe_reduce_scatter(TensorCall& call, RankAndSize self,
   if (tensors.empty()) reject("no tensors");
   const at::ScalarType type = tensors.front().one.scalar_type();
   const ElementType element(type);
-  std::vector<Buffers> list;
-  list.reserve(tensors.size());
+  BufferList list;
   for (const TensorPair& it : tensors) {
     list.push_back(
         {call.reads(it.all.parts, type), call.writes(it.one, type), element.count(it.one.numel())});

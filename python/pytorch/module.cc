@@ -11,6 +11,7 @@
 #include "python/pytorch/culprits.h"
 #include "python/pytorch/interpreter.h"
 #include "python/pytorch/memory.h"
+#include "python/pytorch/operators.h"
 #include "python/pytorch/view_kernels.h"
 
 namespace huddle::pytorch {
@@ -94,6 +95,7 @@ void define(py::module_& module) {
   py::register_exception_translator(translate);
   stop_threads_after_exit_handlers();
   register_view_kernels();
+  register_operators();
 
   py::class_<NetworkDevice, std::shared_ptr<NetworkDevice>>(module, "Device")
       .def(py::init<std::string>())
@@ -118,6 +120,7 @@ void define(py::module_& module) {
       .def("_set_default_timeout", &Backend::setTimeout, py::arg("timeout"))
       // PyTorch calls this on the ranks that a new group leaves out. They have nothing to do.
       .def("perform_nocolor_split", [](Backend& /*self*/, const py::object& /*device*/) {});
+  module.def("set_default_group", set_default_group);
   module.def("run_hook", run_hook);
   module.def("leave_idle_groups", [] {
     const WithoutGil released;

@@ -28,8 +28,8 @@ std::size_t span_of(const at::Tensor& tensor) {
   return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
 }
 
-std::uintptr_t address_of(const at::Tensor& tensor) {
-  return reinterpret_cast<std::uintptr_t>(tensor.const_data_ptr());
+std::size_t offset_of(const at::Tensor& tensor) {
+  return static_cast<std::size_t>(tensor.storage_offset()) * tensor.itemsize();
 }
 
 void check_dense(const at::Tensor& tensor, at::ScalarType dtype, at::Device device) {
@@ -42,9 +42,8 @@ void check_dense(const at::Tensor& tensor, at::ScalarType dtype, at::Device devi
     reject("tensors of both ", dtype_name(dtype), " and ", dtype_name(tensor.scalar_type()));
   }
   if (tensor.numel() == 0) return;
-  const std::size_t start = static_cast<std::size_t>(tensor.storage_offset()) * tensor.itemsize();
   if (!tensor.has_storage() || tensor.storage().data() == nullptr ||
-      start + span_of(tensor) > tensor.storage().nbytes()) {
+      offset_of(tensor) + span_of(tensor) > tensor.storage().nbytes()) {
     reject("a tensor of shape ", tensor.sizes(), " whose storage has been freed or is too small");
   }
 }
@@ -69,6 +68,11 @@ bool may_overlap_itself(const at::Tensor& tensor) {
 at::Tensor as_bits(const at::Tensor& tensor) {
   if (tensor.itemsize() > 2 || tensor.is_neg()) return tensor;
   return tensor.view(tensor.itemsize() == 1 ? at::kByte : at::kShort);
+}
+
+/// A contiguous view of `memory`, with the shape and dtype of `model`.
+at::Tensor view_like(const at::Tensor& model, void* memory) {
+  return at::from_blob(memory, model.sizes(), model.options());
 }
 
 void copy_values(const at::Tensor& to, const at::Tensor& from) {
@@ -103,26 +107,29 @@ void write_overlapping(const at::Tensor& tensor, const at::Tensor& values) {
 }  // namespace
 
 Operand::Operand(at::TensorList parts, at::ScalarType dtype, at::Device device, Use use)
-    : use_(use) {
-  const c10::impl::ExcludeDispatchKeyGuard below_python(c10::python_ks);
-  for (const at::Tensor& part : parts) {
-    check_dense(part, dtype, device);
-    if (part.numel() == 0) continue;
-    // An alias keeps the memory and the shape, even if the caller assigns to `data` meanwhile.
-    parts_.push_back(part.tensor_data());
+    : use_(use), device_(device) {
+  for (const at::Tensor& tensor : parts) {
+    check_dense(tensor, dtype, device);
+    if (tensor.numel() == 0) continue;
+    Part& part = parts_.emplace_back(Part{tensor.storage(), offset_of(tensor), tensor.nbytes()});
+    if (!device.is_cpu() || !is_plain(tensor)) {
+      const c10::impl::ExcludeDispatchKeyGuard below_python(c10::python_ks);
+      part.alias = tensor.tensor_data();
+      needs_pytorch_ = true;
+    }
     // A copy-on-write tensor moves at its first write. That has to happen now, because the library
     // orders calls by their addresses.
-    if (use != Use::kRead) static_cast<void>(parts_.back().mutable_data_ptr());
+    if (use != Use::kRead) static_cast<void>(part.mutable_begin());
   }
   direct_ = is_contiguous();
 }
 
 bool Operand::is_contiguous() const {
-  const at::Tensor* previous = nullptr;
-  for (const at::Tensor& part : parts_) {
-    if (!is_plain(part)) return false;
-    if (previous != nullptr && (!part.is_alias_of(*previous) ||
-                                address_of(part) != address_of(*previous) + previous->nbytes())) {
+  const Part* previous = nullptr;
+  for (const Part& part : parts_) {
+    if (part.alias.defined() && !is_plain(part.alias)) return false;
+    if (previous != nullptr && (!part.storage.is_alias_of(previous->storage) ||
+                                part.begin() != previous->begin() + previous->bytes)) {
       return false;
     }
     previous = &part;
@@ -131,65 +138,61 @@ bool Operand::is_contiguous() const {
 }
 
 void Operand::add_ranges(std::vector<huddle_range>& ranges) const {
-  for (const at::Tensor& part : parts_) {
-    ranges.push_back({part.const_data_ptr(), span_of(part), use_ != Use::kRead ? 1 : 0});
+  for (const Part& part : parts_) {
+    const std::size_t span = part.alias.defined() ? span_of(part.alias) : part.bytes;
+    ranges.push_back({part.begin(), span, use_ != Use::kRead ? 1 : 0});
   }
-}
-
-at::Tensor Operand::view_of_copy(const at::Tensor& part, std::size_t offset) const {
-  return at::from_blob(static_cast<std::byte*>(data_) + offset, part.sizes(), part.options());
 }
 
 void Operand::load() {
   if (parts_.empty()) return;
   if (direct_) {
-    data_ = use_ == Use::kRead ? const_cast<void*>(parts_.front().const_data_ptr())
-                               : parts_.front().mutable_data_ptr();
+    data_ = use_ == Use::kRead ? const_cast<std::byte*>(parts_.front().begin())
+                               : parts_.front().mutable_begin();
     return;
   }
   std::int64_t bytes = 0;
-  for (const at::Tensor& part : parts_) bytes += static_cast<std::int64_t>(part.nbytes());
-  const at::Device device = parts_.front().device();
-  copy_ = device.is_cpu() ? shared_empty({bytes}, at::kByte)
-                          : at::empty({bytes}, at::device(device).dtype(at::kByte));
+  for (const Part& part : parts_) bytes += static_cast<std::int64_t>(part.bytes);
+  copy_ = device_.is_cpu() ? shared_empty({bytes}, at::kByte)
+                           : at::empty({bytes}, at::device(device_).dtype(at::kByte));
   data_ = copy_.mutable_data_ptr();
   if (use_ == Use::kWritten) return;
 
-  std::size_t offset = 0;
-  for (const at::Tensor& part : parts_) {
-    if (is_plain(part) && part.is_cpu()) {
-      std::memcpy(static_cast<std::byte*>(data_) + offset, part.const_data_ptr(), part.nbytes());
+  auto* place = static_cast<std::byte*>(data_);
+  for (const Part& part : parts_) {
+    if (part.alias.defined()) {
+      copy_values(view_like(part.alias, place), part.alias);
     } else {
-      copy_values(view_of_copy(part, offset), part);
+      std::memcpy(place, part.begin(), part.bytes);
     }
-    offset += part.nbytes();
+    place += part.bytes;
   }
 }
 
 void Operand::store() const {
   if (direct_ || use_ == Use::kRead) return;
-  std::size_t offset = 0;
-  for (const at::Tensor& part : parts_) {
-    if (is_plain(part) && part.is_cpu()) {
-      std::memcpy(part.mutable_data_ptr(), static_cast<std::byte*>(data_) + offset, part.nbytes());
-    } else if (may_overlap_itself(part)) {
-      write_overlapping(part, view_of_copy(part, offset));
+  auto* place = static_cast<std::byte*>(data_);
+  for (const Part& part : parts_) {
+    if (!part.alias.defined()) {
+      std::memcpy(part.mutable_begin(), place, part.bytes);
+    } else if (may_overlap_itself(part.alias)) {
+      write_overlapping(part.alias, view_like(part.alias, place));
     } else {
-      copy_values(part, view_of_copy(part, offset));
+      copy_values(part.alias, view_like(part.alias, place));
     }
-    offset += part.nbytes();
+    place += part.bytes;
   }
 }
 
 void Operand::quarantine_gpu_memory() const {
-  if (parts_.empty() || parts_.front().is_cpu()) return;
+  if (parts_.empty() || device_.is_cpu()) return;
   struct Quarantine {
     std::mutex mutex;
     std::vector<at::Tensor> tensors;
   };
   Quarantine& quarantine = per_process<Quarantine>();
   const std::lock_guard lock(quarantine.mutex);
-  quarantine.tensors.push_back(direct_ ? parts_.front() : copy_);
+  quarantine.tensors.push_back(direct_ ? parts_.front().alias : copy_);
 }
 
 }  // namespace huddle::pytorch

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
 #include <huddle/huddle.h>
 
 #include <vector>
@@ -19,6 +20,8 @@ class Operand {
   Operand(at::TensorList parts, at::ScalarType dtype, at::Device device, Use use);
 
   bool is_direct() const { return direct_; }
+  /// Whether `load` and `store` need PyTorch's operations. Otherwise they only copy bytes, if that.
+  bool needs_pytorch() const { return needs_pytorch_; }
   void force_copy() { direct_ = false; }
   /// Appends the memory of the tensors themselves, not of the copy.
   void add_ranges(std::vector<huddle_range>& ranges) const;
@@ -35,13 +38,31 @@ class Operand {
   void quarantine_gpu_memory() const;
 
  private:
-  bool is_contiguous() const;
-  /// A view of the copy at `offset` bytes, with the shape and dtype of `part`.
-  at::Tensor view_of_copy(const at::Tensor& part, std::size_t offset) const;
+  /// One tensor as it was when the call was issued, even if the caller assigns to its `data` later.
+  struct Part {
+    const std::byte* begin() const {
+      return static_cast<const std::byte*>(storage.data()) + offset;
+    }
+    std::byte* mutable_begin() const {
+      return static_cast<std::byte*>(storage.mutable_data()) + offset;
+    }
 
-  std::vector<at::Tensor> parts_;
+    c10::Storage storage;
+    /// The position of the first element in the storage, in bytes.
+    std::size_t offset;
+    /// The size of the elements, without any gaps between them.
+    std::size_t bytes;
+    /// Undefined if the tensor is plain and on the CPU, since `memcpy` then needs nothing more.
+    at::Tensor alias;
+  };
+
+  bool is_contiguous() const;
+
+  c10::SmallVector<Part, 2> parts_;
   Use use_;
+  const at::Device device_;
   bool direct_ = false;
+  bool needs_pytorch_ = false;
   at::Tensor copy_;
   void* data_ = nullptr;
 };

@@ -85,6 +85,7 @@ std::optional<c10::Stream> TensorCall::result_stream() const {
 const Operand* TensorCall::add(at::TensorList parts, at::ScalarType dtype, Operand::Use use) {
   const Operand& operand = operands_.emplace_back(parts, dtype, device_, use);
   copies_ |= !operand.is_direct();
+  needs_pytorch_ |= operand.needs_pytorch();
   return &operand;
 }
 
@@ -108,7 +109,7 @@ void TensorCall::replaces(const at::Tensor& tensor, std::function<void()> store)
     for (const at::Tensor& part : {tensor._indices(), tensor._values()})
       point_->record_on_submitter_stream(part);
   };
-  copies_ = true;
+  copies_ = needs_pytorch_ = true;
 }
 
 void TensorCall::mirrors(const at::Tensor& result, const at::Tensor& copy) {
@@ -123,7 +124,7 @@ void TensorCall::mirrors(const at::Tensor& result, const at::Tensor& copy) {
         .add_ranges(other_ranges_);
   }
   mirrors_.emplace_back(result, copy);
-  copies_ = true;
+  copies_ = needs_pytorch_ = true;
 }
 
 void TensorCall::tell_autograd_of_write(const at::Tensor& tensor, const Derivative& derivative) {
@@ -142,6 +143,10 @@ void TensorCall::refuse(std::string mistake) {
   copies_ = false;
 }
 
+void TensorCall::keep_submitter_state() {
+  submitter_ = std::make_unique<const at::ThreadLocalState>();
+}
+
 std::vector<huddle_range> TensorCall::operand_ranges() const {
   std::vector<huddle_range> ranges;
   for (const Operand& operand : operands_) operand.add_ranges(ranges);
@@ -156,8 +161,8 @@ std::vector<huddle_range> TensorCall::copied_ranges() const {
 }
 
 void TensorCall::as_submitter(std::optional<c10::Stream> stream, const auto& work) const {
-  if (!copies_) return work();
-  const at::ThreadLocalStateGuard state(submitter_);
+  if (!copies_ || !needs_pytorch_) return work();
+  const at::ThreadLocalStateGuard state(*submitter_);
   // This guard sets the current device too.
   const c10::OptionalStreamGuard on_stream(stream);
   const at::AutoDispatchBelowADInplaceOrView below_autograd;

@@ -42,8 +42,7 @@ struct CommonArgs {
 class WorkTracker;
 
 /// One call of the C API on tensors, with the copies that come before and after it. It is described
-/// on the submitter's thread, and may be started and finished on any other. It therefore keeps the
-/// submitter's thread-local state, such as its grad mode.
+/// on the submitter's thread, and may be started and finished on any other.
 class TensorCall : public std::enable_shared_from_this<TensorCall> {
  public:
   TensorCall(OpKind kind, std::int64_t timeout_ms);
@@ -75,6 +74,9 @@ class TensorCall : public std::enable_shared_from_this<TensorCall> {
   void set_issuer(std::function<huddle_status(CommonArgs)> issue) { issuer_ = std::move(issue); }
   /// Records a bad argument. The call is still made, so that a collective fails on every rank.
   void refuse(std::string mistake);
+  /// Keeps this thread's PyTorch state, such as its grad mode, for the call's copies and for its
+  /// future's callbacks. Only a plain call that has ended when its submitter goes on needs none.
+  void keep_submitter_state();
 
   // These functions run the call.
 
@@ -83,6 +85,9 @@ class TensorCall : public std::enable_shared_from_this<TensorCall> {
     return std::chrono::milliseconds(std::max<std::int64_t>(options_.timeout_ms, 0));
   }
   bool is_collective() const { return kind_ != OpKind::kSend && kind_ != OpKind::kReceive; }
+  /// Whether it has valid arguments on the CPU, and needs none of PyTorch's operations.
+  bool is_plain() const { return !needs_pytorch_ && !point_ && !mistake_; }
+  bool copies() const { return copies_; }
   /// The tensors' memory, if this is a collective that copies any of it. The library sees only the
   /// copies, and needs these ranges to order the call against others on the same tensors.
   std::vector<huddle_range> copied_ranges() const;
@@ -99,7 +104,8 @@ class TensorCall : public std::enable_shared_from_this<TensorCall> {
   bool is_done() const { return done_.load(std::memory_order_acquire); }
   /// Valid once the call is done.
   const std::optional<Failure>& failure() const { return failure_; }
-  const at::ThreadLocalState& submitter() const { return submitter_; }
+  /// Null unless `keep_submitter_state` has been called.
+  const at::ThreadLocalState* submitter() const { return submitter_.get(); }
   /// For CUDA tensors, a stream that is idle once the call is done.
   std::optional<c10::Stream> result_stream() const;
 
@@ -110,8 +116,12 @@ class TensorCall : public std::enable_shared_from_this<TensorCall> {
   WorkTracker* tracker = nullptr;
   /// Null if the library refused the call at once.
   huddle_request* request = nullptr;
+  /// Whether the library's hooks start and finish the call. If not, a thread that awaits it does.
+  bool has_hooks = false;
 
   // The tracker's `calls_mutex_` guards these.
+  /// The call's index among the tracker's pending calls, while it is one of them.
+  std::optional<std::size_t> pending_index;
   /// A task is arranged that keeps the call alive until it is done.
   bool is_watched = false;
   bool has_wait_timed_out = false;
@@ -130,13 +140,15 @@ class TensorCall : public std::enable_shared_from_this<TensorCall> {
   void store_results();
 
   const OpKind kind_;
-  const at::ThreadLocalState submitter_;
+  std::unique_ptr<const at::ThreadLocalState> submitter_;
   at::Device device_ = at::kCPU;
   std::optional<StreamPoint> point_;
   huddle_call_options options_ = HUDDLE_CALL_OPTIONS_INIT;
   std::list<Operand> operands_;
   /// Whether any tensor is copied before or after the C call.
   bool copies_ = false;
+  /// Whether such a copy may take more than `memcpy`.
+  bool needs_pytorch_ = false;
   /// Bumped when the call starts and again when it ends, since it may write at any time in between.
   Versions versions_;
   /// The memory that the call uses besides its operands.

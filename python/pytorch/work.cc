@@ -12,8 +12,8 @@ namespace {
 using c10::ivalue::Future;
 
 /// Copies the list of inputs only if a profiler will use it.
-std::optional<std::vector<at::Tensor>> if_profiled(const std::vector<at::Tensor>& inputs) {
-  return at::hasCallbacks() ? std::optional(inputs) : std::nullopt;
+std::optional<std::vector<at::Tensor>> if_profiled(at::TensorList inputs) {
+  return at::hasCallbacks() ? std::optional(inputs.vec()) : std::nullopt;
 }
 
 }  // namespace
@@ -22,7 +22,7 @@ std::optional<std::vector<at::Tensor>> if_profiled(const std::vector<at::Tensor>
 /// It does not own the Work, so that a dropped handle still counts as dropped.
 class Work::ResultFuture {
  public:
-  explicit ResultFuture(std::vector<WorkTracker::CallPtr> calls) : calls_(std::move(calls)) {}
+  explicit ResultFuture(Calls calls) : calls_(std::move(calls)) {}
 
   const c10::intrusive_ptr<Future>& future() const { return future_; }
 
@@ -40,13 +40,13 @@ class Work::ResultFuture {
   }
 
  private:
-  const std::vector<WorkTracker::CallPtr> calls_;
+  const Calls calls_;
   const c10::intrusive_ptr<Future> future_ = c10::make_intrusive<Future>(c10::AnyEnumType::get());
   std::atomic<bool> is_completing_ = false;
 };
 
 Work::Work(std::shared_ptr<WorkTracker> tracker, int rank, c10d::OpType type, const char* title,
-           std::uint64_t number, const std::vector<at::Tensor>& inputs, TensorLists results)
+           std::uint64_t number, at::TensorList inputs, TensorLists results)
     : WorkBase(rank, type, title, if_profiled(inputs)),
       tracker_(std::move(tracker)),
       title_(title),
@@ -64,17 +64,23 @@ Work::~Work() {
   }
 }
 
-void Work::submit(std::vector<WorkTracker::CallPtr> calls) {
+void Work::submit(Calls calls) {
   const WithoutGil released;
   tracker_->check_not_inherited();
   calls_ = std::move(calls);
   const bool is_collective = calls_.back()->is_collective();
-  if (is_collective && tracker_->hook_order().applies()) {
+  const bool needs_turn = is_collective && tracker_->hook_order().applies();
+  const bool runs_now = calls_.size() == 1 && calls_.back()->wait_follows() && !needs_turn;
+  if (!runs_now) {
+    for (const WorkTracker::CallPtr& call : calls_) call->keep_submitter_state();
+  }
+  if (needs_turn) {
     is_deferred_ = true;
     return tracker_->hook_order().submit_in_turn(
         [self = c10::intrusive_ptr<Work>::reclaim_copy(this)] { self->submit_in_turn(); });
   }
-  if (const std::optional<Failure> refusal = submit_calls()) {
+  if (const std::optional<Failure> refusal =
+          runs_now ? tracker_->run(calls_.back()) : submit_calls()) {
     is_reported_ = true;
     fail(refusal->message);
   }
@@ -106,6 +112,7 @@ void Work::submit_in_turn() {
 bool Work::await(WorkTracker::Clock::time_point deadline) {
   using Clock = WorkTracker::Clock;
   tracker_->check_not_inherited();
+  if (calls_.back()->is_done()) return true;
   Interruption interruption;
   std::unique_lock lock(mutex_);
   while (is_deferred_) {
@@ -235,7 +242,8 @@ void Work::complete_future() {
   const HookTurn::Scope turn(std::move(turn_));
   lock.unlock();
 
-  const at::ThreadLocalStateGuard state(calls_.back()->submitter());
+  std::optional<at::ThreadLocalStateGuard> state;
+  if (const at::ThreadLocalState* submitter = calls_.back()->submitter()) state.emplace(*submitter);
   const RelaxedCapture relaxed(calls_.back()->result_stream().has_value());
   const c10::OptionalStreamGuard on_stream(calls_.back()->result_stream());
   if (const std::exception_ptr error = report()) {

@@ -18,6 +18,7 @@ struct OpInfo {
 };
 
 using TensorLists = std::vector<std::vector<at::Tensor>>;
+using Calls = c10::SmallVector<WorkTracker::CallPtr, 1>;
 
 /// PyTorch's handle to a submission, which is one call, or one call for each dtype of a coalesced
 /// list.
@@ -25,11 +26,12 @@ class Work final : public WorkBase {
  public:
   /// A future's value is `results` if that has several lists, and otherwise its one list.
   Work(std::shared_ptr<WorkTracker> tracker, int rank, c10d::OpType type, const char* title,
-       std::uint64_t number, const std::vector<at::Tensor>& inputs, TensorLists results);
+       std::uint64_t number, at::TensorList inputs, TensorLists results);
   ~Work() override;
 
-  /// Throws if a call is refused at once.
-  void submit(std::vector<WorkTracker::CallPtr> calls);
+  /// Throws if a call is refused at once. A single call that PyTorch would wait for next is done
+  /// when this returns, unless it has to wait for its turn. Its error is still left to `wait`.
+  void submit(Calls calls);
 
   bool isCompleted() override;
   bool wait(std::chrono::milliseconds timeout) override;
@@ -69,7 +71,7 @@ class Work final : public WorkBase {
   const std::uint64_t number_;
   const TensorLists results_;
   /// The calls finish in this order, so the work is done when the last one is.
-  std::vector<WorkTracker::CallPtr> calls_;
+  Calls calls_;
   std::once_flag outcome_recorded_;
   /// Whether the program has been told how the calls have ended.
   std::atomic<bool> is_reported_ = false;

@@ -61,29 +61,65 @@ huddle_status WorkTracker::health() {
 }
 
 std::optional<Failure> WorkTracker::submit(const CallPtr& call) {
-  const std::vector<huddle_range> ranges = call->copied_ranges();
   const std::lock_guard lock(group_mutex_);
-  if (!group_) {
-    finish(*call, Failure{HUDDLE_ERROR_ABORTED, title() + " has been reconfigured"});
-    return call->failure();
-  }
-  call->tracker = this;
+  return start(*call, /*is_run=*/false);
+}
+
+std::optional<Failure> WorkTracker::run(const CallPtr& call) {
+  if (!call->is_plain()) call->keep_submitter_state();
   {
-    const std::lock_guard calls_lock(calls_mutex_);
-    pending_.insert(call.get());
+    const std::lock_guard lock(group_mutex_);
+    if (std::optional<Failure> refusal = start(*call, /*is_run=*/true)) return refusal;
+    if (!call->has_hooks) finish_if_ended(*call);
   }
+  if (!call->is_done()) await(call, Clock::time_point::max());
+  return std::nullopt;
+}
+
+std::optional<Failure> WorkTracker::start(TensorCall& call, bool is_run) {
+  if (!group_) {
+    finish(call, Failure{HUDDLE_ERROR_ABORTED, title() + " has been reconfigured"});
+    return call.failure();
+  }
+  call.tracker = this;
+  {
+    const std::lock_guard lock(calls_mutex_);
+    // The library's fast path takes no hooks. But only hooks make a copy wait for earlier calls.
+    const bool can_start_now = call.is_plain() && (!call.copies() || pending_collectives_ == 0);
+    call.has_hooks = call.is_collective() && !(is_run && can_start_now);
+    add_pending(call);
+  }
+  const huddle_status status =
+      call.has_hooks ? enqueue(call) : call.start(group_.get(), &call.request);
+  std::optional<Failure> refusal = Failure::last(status);
+  if (refusal && !call.is_done()) finish(call, refusal);
+  return refusal;
+}
+
+huddle_status WorkTracker::enqueue(TensorCall& call) {
+  const std::vector<huddle_range> ranges = call.copied_ranges();
   const huddle_hooks hooks{.struct_size = sizeof(huddle_hooks),
-                           .context = call.get(),
+                           .context = &call,
                            .start = start_hook,
                            .finish = finish_hook,
                            .ranges = ranges.data(),
                            .range_count = ranges.size()};
-  const huddle_status status = call->is_collective()
-                                   ? huddle_enqueue(group_.get(), &hooks, &call->request)
-                                   : call->start(group_.get(), &call->request);
-  std::optional<Failure> refusal = Failure::last(status);
-  if (refusal && !call->is_done()) finish(*call, refusal);
-  return refusal;
+  return huddle_enqueue(group_.get(), &hooks, &call.request);
+}
+
+void WorkTracker::add_pending(TensorCall& call) {
+  pending_.push_back(&call);
+  call.pending_index = pending_.size() - 1;
+  if (call.is_collective()) ++pending_collectives_;
+}
+
+void WorkTracker::remove_pending(TensorCall& call) {
+  if (!call.pending_index) return;
+  pending_[*call.pending_index] = pending_.back();
+  pending_.back()->pending_index = call.pending_index;
+  pending_.pop_back();
+  call.pending_index.reset();
+  if (call.is_collective()) --pending_collectives_;
 }
 
 void WorkTracker::start_hook(void* context, huddle_request** slot) {
@@ -104,7 +140,7 @@ void WorkTracker::finish(TensorCall& call, std::optional<Failure> failure) {
   if (failure) note_culprit(*failure, identity_);
   call.finish(std::move(failure));
   const std::lock_guard lock(calls_mutex_);
-  pending_.erase(&call);
+  remove_pending(call);
   if (call.is_abandoned) keep_failure(call);
   std::function<void()> on_result = std::exchange(call.on_result, nullptr);
   std::function<void()> on_done = std::exchange(call.on_done, nullptr);
@@ -114,8 +150,7 @@ void WorkTracker::finish(TensorCall& call, std::optional<Failure> failure) {
   if (on_done) CallbackPool::instance().post(std::move(on_done));
 }
 
-void WorkTracker::finish_p2p_if_ended(TensorCall& call) {
-  const std::lock_guard lock(group_mutex_);
+void WorkTracker::finish_if_ended(TensorCall& call) {
   if (call.is_done()) return;
   int has_ended = 0;
   const huddle_status status = huddle_test(call.request, &has_ended);
@@ -136,8 +171,9 @@ bool WorkTracker::await(const CallPtr& call, Clock::time_point deadline,
     if (left > 0s) CallbackPool::yield_turn();
     if (!call->await(std::chrono::ceil<std::chrono::milliseconds>(left))) {
       if (now >= deadline) break;
-    } else if (!call->is_collective()) {
-      finish_p2p_if_ended(*call);
+    } else if (!call->has_hooks) {
+      const std::lock_guard lock(group_mutex_);
+      finish_if_ended(*call);
     }
   }
   interruption.throw_if_raised();

@@ -2,7 +2,7 @@
 
 #include <memory>
 #include <mutex>
-#include <unordered_set>
+#include <vector>
 
 #include "python/pytorch/group_identity.h"
 #include "python/pytorch/hook_order.h"
@@ -13,11 +13,13 @@ namespace huddle::pytorch {
 
 /// Owns a Huddle group, and gives its pending calls what PyTorch expects of a Work: waits that
 /// Ctrl-C interrupts, futures, handles that may be dropped, and an orderly shutdown. It keeps no
-/// order of its own. Each collective goes straight to huddle_enqueue, whose hooks start and finish
-/// it. A send or a receive starts at once, and is finished by the thread that awaits it.
+/// order of its own. A send, a receive and most blocking collectives start at once, and are
+/// finished by the thread that awaits them. Any other collective goes straight to huddle_enqueue,
+/// whose hooks start and finish it.
 ///
-/// Every pending call has a Work or a watch that owns both the call and the tracker, so the tracker
-/// is idle when it is destroyed. Methods are called without the GIL. See Interruption for Ctrl-C.
+/// Every pending call has a Work, a watch or a blocked caller that owns both the call and the
+/// tracker, so the tracker is idle when it is destroyed. Methods are called without the GIL. See
+/// Interruption for Ctrl-C.
 class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
  public:
   using Clock = std::chrono::steady_clock;
@@ -39,6 +41,8 @@ class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
 
   /// Returns the failure of a call that the library refuses at once. Such a call is done.
   std::optional<Failure> submit(const CallPtr& call);
+  /// Like `submit`, but for a collective that this thread waits for. It returns once that is done.
+  std::optional<Failure> run(const CallPtr& call);
   /// Returns whether the call is done by the deadline.
   bool await(const CallPtr& call, Clock::time_point deadline, Interruption interruption = {});
   /// Aborts the group and throws, if Ctrl-C has raised and the wait has had its moment.
@@ -87,8 +91,13 @@ class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
   std::vector<CallPtr> pending();
   bool any_pending(Predicate matches);
   void finish(TensorCall& call, std::optional<Failure> failure);
-  void finish_p2p_if_ended(TensorCall& call);
-  /// Needs `calls_mutex_`.
+  /// These three need `group_mutex_`. `is_run` says that the caller stays until the call is done.
+  std::optional<Failure> start(TensorCall& call, bool is_run);
+  huddle_status enqueue(TensorCall& call);
+  void finish_if_ended(TensorCall& call);
+  /// These three need `calls_mutex_`.
+  void add_pending(TensorCall& call);
+  void remove_pending(TensorCall& call);
   void keep_failure(const TensorCall& call);
 
   const GroupIdentity identity_;
@@ -97,7 +106,9 @@ class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
 
   /// Hooks take this mutex, so it is never held across a function that may run one.
   std::mutex calls_mutex_;
-  std::unordered_set<TensorCall*> pending_;
+  /// In no particular order.
+  std::vector<TensorCall*> pending_;
+  std::size_t pending_collectives_ = 0;
   std::optional<Failure> unreported_failure_;
   /// Lets every wait check for that failure without taking the mutex.
   std::atomic<bool> has_unreported_failure_ = false;

@@ -40,7 +40,9 @@ def interrupt_when_blocked(number=signal.SIGINT, then=lambda: None):
     threading.Thread(target=interrupt, daemon=True).start()
 
 
-@pytest.mark.parametrize("wait", ["blocking", "receive", "future", "chain", "backward", "destroy"])
+@pytest.mark.parametrize(
+    "wait", ["blocking", "operator", "receive", "future", "chain", "backward", "destroy"]
+)
 def test_ctrl_c_ends_a_wait_and_the_tensor_is_not_written_afterwards(run, wait):
     interrupted = Milestone()
     called = Milestone()
@@ -70,6 +72,7 @@ def test_ctrl_c_ends_a_wait_and_the_tensor_is_not_written_afterwards(run, wait):
 
         block = {
             "blocking": lambda: dist.all_reduce(tensor),
+            "operator": lambda: torch.ops.huddle.all_reduce_(tensor),
             "receive": lambda: dist.recv(tensor, 1),
             "future": lambda: start().get_future().wait(),
             "chain": lambda: start().get_future().then(lambda it: it.value()).wait(),

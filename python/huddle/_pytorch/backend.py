@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 
 import _huddle_autoload
-from huddle._pytorch import shim, shrinking
+from huddle._pytorch import operators, shim, shrinking
 
 # What follows uses PyTorch's private functions.
 _dist: Any = dist
@@ -97,6 +97,7 @@ def _leave_before_exit(_pid: int) -> None:
 def install() -> None:
     """Changes PyTorch where it assumes another backend. Other backends' groups work as before."""
     shim.load()
+    operators.install()
     shrinking.install()
     # PyTorch makes the exception objects itself, so the attribute has to be on their class.
     culprit = functools.cached_property(_culprit)
