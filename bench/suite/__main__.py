@@ -48,7 +48,7 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help="by default, all that need no GPU")
     parser.add_argument(
-        "--rounds", type=int, default=21, help="how many times each library runs each size (21)"
+        "--rounds", type=int, help="how many times each library runs each size (21 in most cases)"
     )
     parser.add_argument("--sizes", type=sizes_in, help="run only these sizes, as in 8,64K,16M")
     parser.add_argument(
@@ -81,7 +81,7 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
     for name in options.cases:
         if name not in known:
             parser.error(f"there is no case called {name}; there are {', '.join(known)}")
-    if options.rounds < 1:
+    if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be at least 1")
     for file in ("lib/libhuddle.so.0", "bin/huddled"):
         if options.baseline and not (options.baseline / file).exists():
@@ -109,7 +109,10 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
             if not options.needs:
                 say(f"skipping the case {case.name}, because network namespaces need root")
             continue
-        chosen = replace(case, trials=trials, entrants=entrants).with_build(options.build)
+        chosen = replace(
+            case, trials=trials, entrants=entrants, rounds=options.rounds or case.rounds
+        )
+        chosen = chosen.with_build(options.build)
         cases.append(chosen.with_baseline(options.baseline) if options.baseline else chosen)
     if not cases:
         parser.error("that leaves nothing to run. The case called link needs root")
@@ -122,16 +125,24 @@ def needs_of(cases: list[Case]) -> set[str]:
     return needs | {"transformers" for case in cases if case.name == "models"}
 
 
-def run_case(case: Case, rounds: int) -> Json:
+def run_case(case: Case) -> Json:
     say(case.title)
     if case.uses_sockets and not can_make_namespaces():
         say("with no namespace, Gloo and MPI use this machine's congestion control; BBR slows them")
     with ExitStack() as stack:
         machines = machines_for(case, stack)
         launches = [Launch(case, entrant, machines, stack) for entrant in case.entrants]
-        rows = [run_trial(case, trial, launches, rounds) for trial in case.trials]
+        rows = [run_trial(case, trial, launches) for trial in case.trials]
+        for launch in launches:
+            launch.finish()
     versions = sorted({launch.version for launch in launches})
-    return {"name": case.name, "title": case.title, "versions": versions, "rows": rows}
+    return {
+        "name": case.name,
+        "title": case.title,
+        "rounds": case.rounds,
+        "versions": versions,
+        "rows": rows,
+    }
 
 
 def main() -> None:
@@ -141,9 +152,9 @@ def main() -> None:
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     options.out.mkdir(parents=True, exist_ok=True)
-    results: Json = {"machine": describe_machine(), "rounds": options.rounds, "cases": []}
+    results: Json = {"machine": describe_machine(), "cases": []}
     for case in cases:
-        results["cases"].append(run_case(case, options.rounds))
+        results["cases"].append(run_case(case))
         (options.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
         (options.out / "results.md").write_text(tables(results))
         if not options.no_plot:

@@ -1,5 +1,6 @@
 """The benchmark cases: which calls are timed, on which libraries, and how they are compared."""
 
+import platform
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -87,6 +88,8 @@ class Case:
     # The rate of the link between the nodes, in bits a second, or 0 for no limit. With a limit, the
     # nodes are network namespaces, which need root.
     link_rate: int = 0
+    # How many turns each entrant takes at each trial.
+    rounds: int = 21
 
     @property
     def needs_gpu(self) -> bool:
@@ -164,6 +167,26 @@ ONE_WAY_CALLS = (
     *("round_trip", "stream"),
 )
 MPIS = ("Open MPI", "MPICH", "Intel MPI")
+# Open MPI reads a large message with process_vm_readv by default. On some machines it is over twice
+# as fast to copy it through shared memory, which these parameters choose.
+TWO_COPIES = {"smsc": "^cma", "btl_sm_eager_limit": "32768", "btl_sm_fbox_size": "65536"}
+OPEN_MPI_ON_UCX = Entrant(
+    "Open MPI",
+    "openmpi",
+    variables={
+        "UCX_TLS": "self,posix",
+        "OMPI_MCA_pml": "ucx",
+        "OMPI_MCA_btl": "self",
+        # Otherwise Open MPI uses UCX only with an RDMA device.
+        "OMPI_MCA_pml_ucx_tls": "any",
+        "OMPI_MCA_pml_ucx_devices": "any",
+    },
+)
+# Intel MPI's own choice of copying routines is not always its fastest on another maker's CPU.
+INTEL_MPI = tuple(
+    Entrant("Intel MPI", "intelmpi", variables={"I_MPI_FABRICS": "shm", "I_MPI_SHM": routines})
+    for routines in ("auto", "bdw_avx2")
+)
 LANE_OFF = {"HUDDLE_LANE": "off"}
 GLOO = tuple(
     Entrant("Gloo", "gloo", setting, is_bound=False) for setting in ("default", "ring_chunked")
@@ -189,14 +212,17 @@ CASES = (
                 for it in ("private", "shared")
             ),
             *open_mpi("sm", "segmented_ring"),
+            *open_mpi("sm", "segmented_ring", **TWO_COPIES),
+            OPEN_MPI_ON_UCX,
             Entrant("MPICH", "mpich", variables={"UCX_TLS": "self,sm"}),
-            Entrant("Intel MPI", "intelmpi", variables={"I_MPI_FABRICS": "shm"}),
+            *(INTEL_MPI if platform.machine() == "x86_64" else ()),
             Entrant("memory floor", "memory_floor", calls=("allreduce",)),
         ),
         comparisons=(
             Comparison("Huddle private", MPIS, rivals_name="the fastest MPI"),
             Comparison("Huddle shared", MPIS, rivals_name="the fastest MPI"),
         ),
+        rounds=11,
     ),
     Case(
         "numpy",
@@ -207,7 +233,10 @@ CASES = (
         entrants=(
             Entrant("Huddle, out=", "numpy", "out"),
             Entrant("Huddle, new array", "numpy", "new array"),
-            *(replace(it, name="mpi4py on Open MPI", setting="mpi4py") for it in open_mpi("sm")),
+            *(
+                replace(it, name="mpi4py on Open MPI", setting="mpi4py")
+                for it in (*open_mpi("sm"), *open_mpi("sm", **TWO_COPIES))
+            ),
             Entrant("mpi4py on MPICH", "mpich", "mpi4py", {"UCX_TLS": "self,sm"}),
         ),
         comparisons=tuple(
@@ -224,6 +253,7 @@ CASES = (
         entrants=(
             *with_and_without_lane("Huddle", "huddle", "private"),
             *open_mpi("sm", "segmented_ring", mpi_yield_when_idle="1"),
+            *open_mpi("sm", mpi_yield_when_idle="1", **TWO_COPIES),
             Entrant("memory floor", "memory_floor", "yielding"),
         ),
         comparisons=(Comparison("Huddle", ("Open MPI",)),),

@@ -8,8 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from io import FileIO
 from pathlib import Path
 
 from bench.suite.cases import ROOT, Case, Entrant, Trial
@@ -88,24 +89,30 @@ class Launch:
     def time(self, trial: Trial, method: str, calls: int) -> list[list[float]]:
         """Each rank's times in microseconds. bench/timers/main.cc describes the methods."""
         for pipe in self.orders:
-            os.write(pipe, f"{trial.call} {trial.size} {method} {calls}\n".encode())
+            pipe.write(f"{trial.call} {trial.size} {method} {calls}\n".encode())
         # All lines are read before any is parsed, which would take a CPU from a rank.
         lines = [self.line_from(pipe) for pipe in self.answers]
         return [list(map(float, line.split())) for line in lines]
 
-    def pipe(self, name: str) -> int:
+    def finish(self) -> None:
+        """Lets the ranks exit by themselves. A terminated MPI leaves its files in /dev/shm."""
+        for pipe in self.orders:
+            pipe.close()
+        with suppress(subprocess.TimeoutExpired):
+            for rank in self.ranks:
+                rank.wait(timeout=5)
+
+    def pipe(self, name: str) -> FileIO:
         os.mkfifo(self.directory / name)
         # Opened for both reading and writing, so that neither side blocks in open().
-        pipe = os.open(self.directory / name, os.O_RDWR)
-        self.stack.callback(os.close, pipe)
-        return pipe
+        return self.stack.enter_context(FileIO(self.directory / name, "r+"))
 
-    def line_from(self, pipe: int) -> str:
+    def line_from(self, pipe: FileIO) -> str:
         deadline = time.monotonic() + LONGEST_TURN_SECONDS
         line = b""
         while not line.endswith(b"\n"):
             if select.select([pipe], [], [], 1)[0]:
-                line += os.read(pipe, 1 << 16)
+                line += pipe.read(1 << 16)
             elif time.monotonic() > deadline or any(it.poll() is not None for it in self.ranks):
                 raise self.failure()
         return line.decode()

@@ -34,11 +34,11 @@ def take_turn(launch: Launch, trial: Trial, times: Times) -> None:
         times.each += [time for rank in launch.time(trial, "each", times.batch) for time in rank]
 
 
-def run_trial(case: Case, trial: Trial, launches: list[Launch], rounds: int) -> Json:
+def run_trial(case: Case, trial: Trial, launches: list[Launch]) -> Json:
     turns = {launch: warm_up(launch, trial) for launch in launches if launch.entrant.runs(trial)}
     order = list(turns)
     shuffler = random.Random(0)
-    for _ in range(rounds):
+    for _ in range(case.rounds):
         shuffler.shuffle(order)
         for launch in order:
             take_turn(launch, trial, turns[launch])

@@ -117,10 +117,7 @@ def case_tables(case: Json) -> list[str]:
 def tables(results: Json) -> str:
     machine = results["machine"]
     versions = sorted({version for case in results["cases"] for version in case["versions"]})
-    parts = [
-        f"{machine['cpu']}, {machine['cpus']} CPUs, {results['rounds']} rounds: "
-        f"{'; '.join(versions)}.\n{LEGEND}"
-    ]
+    parts = [f"{machine['cpu']}, {machine['cpus']} CPUs: {'; '.join(versions)}.\n{LEGEND}"]
     for case in results["cases"]:
         parts += [f"### {case['title']}\n", *case_tables(case)]
     return "\n".join(parts)

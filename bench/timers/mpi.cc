@@ -1,5 +1,4 @@
-// Times an MPI. With the setting "shared", the buffers come from MPI_Alloc_mem. MPI's default error
-// handler ends the job, so return values need no checking.
+// Times an MPI. MPI's default error handler ends the job, so return values need no checking.
 #include <mpi.h>
 
 #include <array>
@@ -25,8 +24,7 @@ struct Layout {
 
 class Mpi : public Library {
  public:
-  explicit Mpi(const Assignment& assignment)
-      : rank_(assignment.rank), is_shared_(assignment.setting == "shared") {
+  explicit Mpi(const Assignment& assignment) : rank_(assignment.rank) {
     MPI_Init(nullptr, nullptr);
   }
   ~Mpi() override { MPI_Finalize(); }
@@ -41,10 +39,7 @@ class Mpi : public Library {
 
   Memory allocate(std::size_t bytes) override {
     if (bytes > std::numeric_limits<int>::max()) throw std::length_error("MPI's counts are ints");
-    if (!is_shared_) return Library::allocate(bytes);
-    void* memory = nullptr;
-    MPI_Alloc_mem(static_cast<MPI_Aint>(bytes), MPI_INFO_NULL, static_cast<void*>(&memory));
-    return {memory, [](void* allocated) { MPI_Free_mem(allocated); }};
+    return Library::allocate(bytes);
   }
 
   BoundCall bind(Kind kind, const Arguments& with) override {
@@ -141,7 +136,6 @@ class Mpi : public Library {
   }
 
   const int rank_;
-  const bool is_shared_;
   std::vector<MPI_Request> requests_;
 };
 
