@@ -1,50 +1,43 @@
-"""One rank of a PyTorch backend under test. It takes the same arguments and uses the same pipes as
-bench/timers/main.cc, and its timing loop mirrors cli/bench/timing.h."""
+"""One rank of a library that is called from PyTorch. It takes the same arguments and uses the same
+pipes as bench/timers/main.cc."""
 
 import itertools
-import os
 import sys
-import time
-from collections.abc import Iterable
+from pathlib import Path
 
-import torch
 import torch.distributed as dist
 
-from bench.pytorch.calls import Trial, trial_of
-from bench.pytorch.models import DdpStep, Token
+from bench.pytorch import calls
+from bench.pytorch.libraries import Library, join
+from bench.pytorch.timing import Timer, Trial
 
 
-def sample(trial: Trial, iterations: Iterable[int]) -> list[float]:
-    times = []
-    for iteration in iterations:
-        trial.prepare(iteration)
-        dist.barrier()
-        start = time.perf_counter_ns()
-        trial.call()
-        times.append((time.perf_counter_ns() - start) / 1000)
-        dist.barrier()
-        if not trial.is_right(iteration):
-            sys.exit(f"{dist.get_backend()} gave a wrong result in {type(trial).__name__}")
-    return times
+def trial_of(name: str, size: int, library: Library) -> Trial:
+    if size:
+        return calls.trial_of(name, size, library.all_reduce)
+    # Imported this late because only the models need transformers.
+    from bench.pytorch import tensor_parallel, training
+
+    if name == "token":
+        return tensor_parallel.Token(library.all_reduce)
+    return training.DdpStep() if name == "ddp_step" else training.PipelineStep()
 
 
 def main() -> None:
-    directory, _, backend = sys.argv[1:]
-    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group(backend, f"file://{directory}/store", rank=rank, world_size=size)
-    iterations = itertools.count()
+    directory, _, setting = sys.argv[1:]
+    library = join(Path(directory), setting)
     with (
-        open(f"{directory}/{rank}.orders") as orders,
-        open(f"{directory}/{rank}.times", "w") as out,
+        open(f"{directory}/{dist.get_rank()}.orders") as orders,
+        open(f"{directory}/{dist.get_rank()}.times", "w") as out,
     ):
-        print("PyTorch", torch.__version__, file=out, flush=True)
-        for (kind, count), turns in itertools.groupby(map(str.split, orders), lambda it: it[:2]):
-            model = {"ddp_step": DdpStep, "token": Token}.get(kind)
-            trial = model() if model else trial_of(kind, int(count))
-            for *_, calls in turns:
-                warmup = (int(calls) + 2) // 4
-                times = sample(trial, itertools.islice(iterations, warmup + int(calls)))
-                print(*times[warmup:], file=out, flush=True)
+        print(library.version, file=out, flush=True)
+        for (name, size), turns in itertools.groupby(map(str.split, orders), lambda it: it[:2]):
+            timer = Timer(f"{name} of {size} bytes", trial_of(name, int(size), library), library)
+            for *_, method, count in turns:
+                sample = {"apart": timer.apart, "batch": timer.batch}[method]
+                if warmup := (int(count) + 2) // 4:
+                    sample(warmup)
+                print(*sample(int(count)), file=out, flush=True)
     dist.destroy_process_group()
 
 

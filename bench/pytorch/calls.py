@@ -1,22 +1,23 @@
-"""Single calls on ordinary tensors. A call's size is the larger of one rank's input and output."""
+"""Single calls on ordinary tensors. A call's size is the bytes in one block."""
 
 import sys
 from collections.abc import Callable
-from typing import Protocol
+from functools import partial
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from bench.pytorch.libraries import AllReduce
+from bench.pytorch.timing import Trial
+
 # The period of the input pattern. It is prime, and small enough that sums over a few ranks are
 # exact in bfloat16.
 PERIOD = 31
+ROOT = 0
 
-
-class Trial(Protocol):
-    def prepare(self, iteration: int) -> None: ...
-    def call(self) -> None: ...
-    def is_right(self, iteration: int) -> bool: ...
+# Takes the output and the input, and returns the call with all of its arguments in place.
+Bind = Callable[[Tensor, Tensor], Callable[[], object]]
 
 
 def pattern(rank: int, count: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -29,24 +30,23 @@ class Dense:
     output left over from the previous call fails the check."""
 
     def __init__(
-        self,
-        given: Tensor,
-        expected: Tensor,
-        run: Callable[[Tensor, Tensor], object],
-        summed: int = 1,
-        in_place: bool = False,
+        self, given: Tensor, expected: Tensor, bind: Bind, summed: int = 1, in_place: bool = False
     ) -> None:
-        self.given, self.expected, self.run, self.summed = given, expected, run, summed
+        """`expected` is empty on a rank that gets no result. `summed` is the number of inputs that
+        add up to each element of it."""
+        self.given, self.expected, self.summed, self.in_place = given, expected, summed, in_place
         self.input = torch.empty_like(given)
-        self.output = self.input if in_place else torch.empty_like(expected)
+        self.output = self.input if in_place else torch.zeros_like(expected)
+        self.call = bind(self.output, self.input)
 
     def prepare(self, iteration: int) -> None:
         torch.add(self.given, iteration % PERIOD, out=self.input)
 
-    def call(self) -> None:
-        self.run(self.output, self.input)
-
-    def is_right(self, iteration: int) -> bool:
+    def is_right(self, iteration: int, calls: int) -> bool:
+        if self.expected.numel() == 0:
+            return True
+        if self.in_place and calls > 1:
+            self.output.div_(float(self.summed ** (calls - 1)))
         return torch.equal(self.output.sub_(self.summed * (iteration % PERIOD)), self.expected)
 
 
@@ -60,7 +60,7 @@ class CudaAllreduce(Dense):
         super().__init__(
             given.to(self.device),
             expected.to(self.device),
-            lambda tensor, _: dist.all_reduce(tensor),
+            lambda tensor, _: partial(self.all_reduce, tensor),
             dist.get_world_size(),
             in_place=True,
         )
@@ -69,8 +69,8 @@ class CudaAllreduce(Dense):
         super().prepare(iteration)
         torch.cuda.synchronize(self.device)
 
-    def call(self) -> None:
-        super().call()
+    def all_reduce(self, tensor: Tensor) -> None:
+        dist.all_reduce(tensor)
         torch.cuda.synchronize(self.device)
 
 
@@ -95,7 +95,7 @@ class Sparse:
     def call(self) -> None:
         dist.all_reduce(self.tensor)
 
-    def is_right(self, iteration: int) -> bool:
+    def is_right(self, iteration: int, calls: int) -> bool:
         expected = self.tensor_of(0, iteration)
         for rank in range(1, dist.get_world_size()):
             expected = expected + self.tensor_of(rank, iteration)
@@ -105,25 +105,76 @@ class Sparse:
         )
 
 
-def trial_of(kind: str, size: int) -> Trial:
-    if kind == "sparse":
-        return Sparse(size)
+def round_trip(output: Tensor, given: Tensor) -> None:
+    if dist.get_rank() == ROOT:
+        dist.send(given, 1)
+        dist.recv(output, 1)
+    else:
+        dist.recv(output, ROOT)
+        dist.send(given, ROOT)
+
+
+def reduction(name: str, size: int, all_reduce: AllReduce) -> Dense:
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    dtype = torch.bfloat16 if kind == "bfloat16" else torch.float32
-    count = size // dtype.itemsize // (ranks if kind == "allgather" else 1)
+    dtype = torch.bfloat16 if name == "allreduce_bfloat16" else torch.float32
+    count = size // dtype.itemsize * (ranks if name == "reduce_scatter" else 1)
     inputs = [pattern(each, count, dtype) for each in range(ranks)]
-    own = inputs[rank]
-    if kind == "allgather":
-        return Dense(own, torch.cat(inputs), dist.all_gather_single)
-    if kind == "alltoall":
-        return Dense(
-            own, torch.cat([it.chunk(ranks)[rank] for it in inputs]), dist.all_to_all_single
-        )
-    if kind == "broadcast":
-        return Dense(own, inputs[0], lambda tensor, _: dist.broadcast(tensor, 0), in_place=True)
-    total = sum(inputs[1:], inputs[0])
-    if kind == "cuda":
+    own, total = inputs[rank], sum(inputs[1:], inputs[0])
+    if name == "cuda":
         return CudaAllreduce(own, total)
-    if kind == "reduce_scatter":
-        return Dense(own, total.chunk(ranks)[rank], dist.reduce_scatter_single, ranks)
-    return Dense(own, total, lambda tensor, _: dist.all_reduce(tensor), ranks, in_place=True)
+    if name == "reduce_scatter":
+        expected = total.chunk(ranks)[rank]
+        return Dense(own, expected, lambda *both: partial(dist.reduce_scatter_single, *both), ranks)
+    if name == "reduce":
+        expected = total if rank == ROOT else total[:0]
+        return Dense(
+            own, expected, lambda it, _: partial(dist.reduce, it, ROOT), ranks, in_place=True
+        )
+    return Dense(own, total, lambda it, _: partial(all_reduce, it), ranks, in_place=True)
+
+
+def alltoall(count: int, is_uneven: bool) -> Dense:
+    """If it is uneven, even ranks receive blocks of half the size, and odd ranks of 3/2 of it."""
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    counts = [count * (1 + each % 2 * 2) // 2 if is_uneven else count for each in range(ranks)]
+    inputs = [pattern(each, sum(counts)) for each in range(ranks)]
+    expected = torch.cat([it.split_with_sizes(counts)[rank] for it in inputs])
+    splits = ([counts[rank]] * ranks, counts) if is_uneven else ()
+    return Dense(
+        inputs[rank], expected, lambda *both: partial(dist.all_to_all_single, *both, *splits)
+    )
+
+
+def movement(name: str, count: int) -> Dense:
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    blocks = [pattern(each, count) for each in range(ranks)]
+    own, whole = blocks[rank], torch.stack(blocks)
+    on_root = whole if rank == ROOT else whole[:0]
+    match name:
+        case "broadcast":
+            return Dense(
+                own, blocks[ROOT], lambda it, _: partial(dist.broadcast, it, ROOT), in_place=True
+            )
+        case "allgather":
+            return Dense(own, whole.flatten(), lambda *both: partial(dist.all_gather_single, *both))
+        case "allgather_list":
+            return Dense(own, whole, lambda out, it: partial(dist.all_gather, list(out), it))
+        case "gather":
+            return Dense(own, on_root, lambda out, it: partial(dist.gather, it, list(out), ROOT))
+        case "scatter":
+            return Dense(on_root, own, lambda out, it: partial(dist.scatter, out, list(it), ROOT))
+        case "round_trip":
+            return Dense(own, blocks[1 - rank], lambda *both: partial(round_trip, *both))
+        case "barrier":
+            return Dense(own[:0], own[:0], lambda *_: dist.barrier)
+    raise ValueError(f"no call is named {name}")
+
+
+def trial_of(name: str, size: int, all_reduce: AllReduce) -> Trial:
+    if name == "sparse":
+        return Sparse(size)
+    if name in ("allreduce", "allreduce_bfloat16", "cuda", "reduce", "reduce_scatter"):
+        return reduction(name, size, all_reduce)
+    if name in ("alltoall", "alltoallv"):
+        return alltoall(size // 4, is_uneven=name == "alltoallv")
+    return movement(name, size // 4)

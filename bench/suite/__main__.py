@@ -13,11 +13,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from bench.suite.cases import CASES, ROOT, Case
+from bench.suite import c_cases, torch_cases
+from bench.suite.case import ROOT, Case
 from bench.suite.launch import Launch, RunError, can_make_namespaces, machines_for
 from bench.suite.results import Json, describe_machine
 from bench.suite.rounds import run_trial
 from bench.suite.table import tables
+
+CASES = (*c_cases.CASES, *torch_cases.CASES)
 
 
 def say(text: str) -> None:
@@ -122,7 +125,7 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
 def needs_of(cases: list[Case]) -> set[str]:
     needs = {entrant.program for case in cases for entrant in case.entrants}
     needs |= {"namespaces" for case in cases if case.uses_sockets and os.geteuid() == 0}
-    return needs | {"transformers" for case in cases if case.name == "models"}
+    return needs
 
 
 def run_case(case: Case) -> Json:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 
-from bench.suite.cases import ROOT, Case, Entrant, Trial
+from bench.suite.case import ROOT, Case, Entrant, Trial
 
 LONGEST_TURN_SECONDS = 300
 

@@ -1,6 +1,7 @@
 """Draws the speed-ups as heat maps, in which losses are red and wins are blue."""
 
 import math
+import textwrap
 from pathlib import Path
 
 import matplotlib
@@ -9,7 +10,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from bench.suite.results import MEASURES, Json
-from bench.suite.table import EARLY, call_of, column_of, is_grid
+from bench.suite.table import EARLY, call_of, column_of, factor, is_grid
 
 # Speed-ups, keyed by the heading of a line and then by that of a column.
 Panel = dict[str, dict[str, float]]
@@ -19,7 +20,9 @@ STRONGEST = 4
 MEASURE_NAMES = {"median": "by the median", "mean": "by the mean, back to back"}
 LINE_INCHES = 0.19
 # The height of a panel's title and column headings, in lines.
-MARGIN_LINES = 4
+MARGIN_LINES = 3
+# The heading of a line is wrapped at this many characters.
+HEADING_WIDTH = 34
 
 
 def panels_of(case: Json) -> dict[str, Panel]:
@@ -54,18 +57,25 @@ def draw(axes: Axes, title: str, panel: Panel) -> None:
             axes.text(
                 x + 0.5,
                 y + 0.5,
-                f"{value:.{2 if value < 10 else 0}f}",
+                factor(value),
                 ha="center",
                 va="center_baseline",
                 color="white" if is_dark else "black",
                 weight="bold" if value < 1 else "normal",
             )
     axes.set_xticks([x + 0.5 for x in range(len(columns))], columns)
-    axes.set_yticks([y + 0.5 for y in range(len(panel))], list(panel))
+    axes.set_yticks(
+        [y + 0.5 for y in range(len(panel))], [textwrap.fill(it, HEADING_WIDTH) for it in panel]
+    )
     axes.invert_yaxis()
     axes.tick_params(length=0)
     axes.set_frame_on(False)
     axes.set_title(title, fontsize=8, weight="bold")
+
+
+def lines_in(panel: Panel) -> int:
+    """The height of a panel, whose lines all have room for the longest heading."""
+    return len(panel) * max(len(textwrap.wrap(it, HEADING_WIDTH)) for it in panel)
 
 
 def plot(results: Json, path: Path) -> None:
@@ -73,16 +83,17 @@ def plot(results: Json, path: Path) -> None:
     if not panels:
         path.unlink(missing_ok=True)
         return
+    # Panels of similar height go side by side.
+    panels.sort(key=lambda it: -lines_in(it[1]))
     pairs = [panels[at : at + 2] for at in range(0, len(panels), 2)]
-    heights = [max(len(panel) for _, panel in pair) for pair in pairs]
-    inches = LINE_INCHES * (sum(heights) + MARGIN_LINES * len(pairs) + 2)
+    heights = [lines_in(pair[0][1]) + MARGIN_LINES for pair in pairs]
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 7}):
-        figure = Figure(figsize=(10, inches), layout="constrained")
+        figure = Figure(figsize=(10, LINE_INCHES * (sum(heights) + 1)), layout="constrained")
         figure.suptitle(
-            "Speed-ups: blue is a win, and red is a loss. "
+            "Speed-ups, by the median unless stated: blue is a win, and red is a loss. "
             f"{EARLY} MPI may return before the peer has called."
         )
         places = figure.add_gridspec(len(pairs), 2, height_ratios=heights)
         for place, (title, panel) in enumerate(panels):
-            draw(figure.add_subplot(places[divmod(place, 2)]), title, panel)
+            draw(figure.add_subfigure(places[divmod(place, 2)]).add_subplot(), title, panel)
         figure.savefig(path, metadata={"Date": None, "Creator": None})

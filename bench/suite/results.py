@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bench.suite.cases import Case, Entrant, Trial
+from bench.suite.case import Case, Entrant, Trial
 
 Json = dict[str, Any]
 # The median of calls with barriers between them, and the mean of calls made back to back.

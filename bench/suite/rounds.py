@@ -2,7 +2,7 @@
 
 import random
 
-from bench.suite.cases import Case, Trial
+from bench.suite.case import Case, Trial
 from bench.suite.launch import Launch
 from bench.suite.results import Json, Times, row_of
 

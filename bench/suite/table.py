@@ -40,6 +40,13 @@ def number(value: float) -> str:
     return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
 
 
+def factor(speedup: float) -> str:
+    """A loss is never rounded to 0 or to 1."""
+    if speedup >= 1:
+        return number(speedup)
+    return f"{speedup:.1g}" if speedup < 0.01 else number(min(speedup, 0.99))
+
+
 def time_cell(figures: Json) -> str:
     median = figures["median"]
     text = f"{number(median['us'])} ({number(median['p99_us'])})"
@@ -50,7 +57,7 @@ def time_cell(figures: Json) -> str:
 
 def speedup_cell(speedups: Json) -> str:
     factors = [speedups[it]["speedup"] for it in MEASURES if it in speedups]
-    return " / ".join(f"**{number(it)}x**" if it < 1 else f"{number(it)}x" for it in factors)
+    return " / ".join(f"**{factor(it)}x**" if it < 1 else f"{factor(it)}x" for it in factors)
 
 
 def table(corner: str, cells: Cells) -> str:
