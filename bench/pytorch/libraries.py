@@ -51,8 +51,8 @@ def load_deepspeed(name: str, barrier: Callable[[], object]) -> str:
         MASTER_ADDR=name,
         MASTER_PORT="0",
     )
-    import deepspeed
-    from deepspeed.comm.torch import build_shm_op
+    import deepspeed  # type: ignore[import-untyped]
+    from deepspeed.comm.torch import build_shm_op  # type: ignore[import-untyped]
 
     build_shm_op().initialize(dist.get_world_size(), dist.get_rank())
     barrier()

@@ -11,7 +11,8 @@ VOCABULARY = 50257
 
 def load_model() -> Any:
     """DistilGPT-2 from Hugging Face. Dropout is off, so that its results can be checked."""
-    return GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2").eval()
+    model: Any = GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2")
+    return model.eval()
 
 
 def random_tokens(*shape: int) -> Tensor:

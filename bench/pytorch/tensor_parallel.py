@@ -49,7 +49,8 @@ class Layer:
         hidden = torch.addmm(self.up_bias, self.norms[1](state), self.up)
         part = functional.gelu(hidden, approximate="tanh") @ self.down
         self.all_reduce(part)
-        return state + part + self.down_bias
+        result: Tensor = state + part + self.down_bias
+        return result
 
 
 class Token:

@@ -90,7 +90,7 @@ class PipelineStep(Step):
         for part in parts:
             examples.append(part(examples[-1]).detach().requires_grad_())
         stage = PipelineStage(
-            parts[rank], rank, len(parts), torch.device("cpu"), *examples[rank : rank + 2]
+            parts[rank], rank, len(parts), torch.device("cpu"), examples[rank], examples[rank + 1]
         )
         self.schedule = Schedule1F1B(stage, self.MICROBATCHES, loss_of)
         self.optimizer = torch.optim.SGD(parts[rank].parameters(), lr=0)

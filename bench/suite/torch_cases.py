@@ -14,7 +14,7 @@ CALLS = (
 
 
 def trials_of(call: str) -> list[Trial]:
-    sizes = (64, 4 * KIB, 64 * KIB, MIB, 16 * MIB)
+    sizes = [64, 4 * KIB, 64 * KIB, MIB, 16 * MIB]
     # One row of the sparse tensor is larger than the first size.
     sizes = {"barrier": sizes[:1], "sparse": sizes[1:]}.get(call, sizes)
     return [Trial(call, size, max(2, min(24, 8 * MIB // size))) for size in sizes]
@@ -54,6 +54,7 @@ CASES = (
         trials=tuple(trial for call in CALLS for trial in trials_of(call)),
         entrants=(HUDDLE, HUDDLE_LANE_OFF, GLOO),
         comparisons=(OVER_GLOO,),
+        rounds=11,
     ),
     Case(
         "torch4",
@@ -109,6 +110,7 @@ CASES = (
             OVER_DEEPSPEED,
             Comparison("huddle operator", ("no communication",)),
         ),
+        rounds=11,
     ),
     *(
         Case(
