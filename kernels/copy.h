@@ -28,6 +28,12 @@ inline bool is_just_ahead(const std::byte* to, const std::byte* from, std::size_
 /// glibc uses vector instructions.
 inline void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
   constexpr std::size_t kShort = 2048;
+  if (bytes <= kShort) {
+    // The compiler must not see this bound either.
+    asm("" : "+r"(bytes));
+    if (bytes != 0) std::memcpy(to, from, bytes);
+    return;
+  }
   std::size_t step = is_just_ahead(to, from, 64) ? kShort : bytes;
   // Hide the value from the compiler. If it knew a bound on the length, it would emit `rep movs`
   // itself.

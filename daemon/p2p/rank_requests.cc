@@ -108,8 +108,8 @@ P2pRequest& RankRequests::add(const P2pSubmit& submission, Time now) {
   if (known == nullptr) {
     const bool has_been_in_lane = submission.route != Route::kDaemon;
     request.charge = std::move(charge);
-    request.stopwatch =
-        Stopwatch(has_been_in_lane ? ranks_.time_of(submission.posted, ranks_.created(), now) : now);
+    request.stopwatch = Stopwatch(
+        has_been_in_lane ? ranks_.time_of(submission.posted, ranks_.created(), now) : now);
   }
   request.submission = submission;
   request.bytes = submission.count * width;

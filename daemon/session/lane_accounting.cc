@@ -120,7 +120,11 @@ inline void LaneAccounting::add_to_series(const shm::TraceEntry& entry) {
   auto series = std::ranges::find_if(
       series_, [&](const Series& it) { return it.op == entry.op && it.size_class == size_class; });
   if (series == series_.end()) series = series_.insert(series, {entry.op, size_class});
-  series->sums.add(entry.bytes, entry.phases);
+  series->sums.count(entry.bytes, entry.duration);
+  for (const shm::Phase phase :
+       {shm::Phase::kWaiting, shm::Phase::kQueueing, shm::Phase::kCopying, shm::Phase::kReducing}) {
+    series->sums.add_time(phase, entry.phases[index(phase)]);
+  }
 }
 
 // The other ranks have done all that they can, so the ranks that they wait for have done the least.

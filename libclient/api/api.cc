@@ -28,6 +28,11 @@ bool ended(const huddle_request& request, huddle::Time deadline, bool starts_tim
                : request.operation->done.load();
 }
 
+bool has_succeeded(const huddle_request* request) {
+  return request != nullptr && request->fork_depth == client::fork_depth() &&
+         request->operation->done && !request->operation->error;
+}
+
 void throw_if_failed(huddle_request& request) {
   if (!request.operation->error) return;
   request.has_reported_error = true;
@@ -143,8 +148,10 @@ huddle_status huddle_test(huddle_request* request, int* done) {
 }
 
 huddle_status huddle_wait(huddle_request* request, int64_t timeout_ms) {
+  if (has_succeeded(request)) return HUDDLE_OK;
   return guarded([&] {
-    const auto deadline = huddle::deadline_after(huddle::Clock::now(), timeout_ms);
+    const auto deadline =
+        timeout_ms < 0 ? huddle::kNever : huddle::deadline_after(huddle::Clock::now(), timeout_ms);
     if (!ended(usable(request, "huddle_wait", "request"), deadline,
                /*starts_timeout=*/timeout_ms != 0)) {
       throw StatusError(HUDDLE_PENDING,
@@ -173,14 +180,15 @@ huddle_status huddle_notify(huddle_request* request, void (*callback)(void*), vo
 void huddle_request_free(huddle_request* request) {
   // A forked child must not touch its parent's objects, whose locks may be held for ever.
   if (request == nullptr || request->fork_depth != client::fork_depth()) return;
+  if (has_succeeded(request) && !request->cache_key) return delete request;
   guarded([&] {
     const std::unique_ptr<huddle_request> handle(request);
     const bool is_done = handle->operation->done;
-    const bool has_succeeded = is_done && !handle->operation->error;
-    if (has_succeeded ? !handle->cache_key : is_done && handle->has_reported_error) return;
+    const bool is_good = is_done && !handle->operation->error;
+    if (is_good ? !handle->cache_key : is_done && handle->has_reported_error) return;
     const auto group = handle->group.lock();
     if (!group) return;
-    if (has_succeeded) {
+    if (is_good) {
       group->recycle(*handle->cache_key,
                      std::static_pointer_cast<client::QueuedCall>(handle->operation));
     } else if (handle->has_reported_error) {

@@ -2,10 +2,9 @@
 // into a status and the thread's last error.
 #pragma once
 
-#include <pthread.h>
-
 #include <new>
 
+#include "base/no_cancellation.h"
 #include "base/text.h"
 #include "shm/memory/control_segment.h"
 
@@ -18,9 +17,7 @@ inline thread_local shm::Completion last_error{HUDDLE_OK, kNobody, {}};
 /// Runs `body`, and returns the status of whatever it throws.
 template <class Body>
 huddle_status guarded(const Body& body) noexcept {
-  // Cancellation unwinds the stack like an exception that must not be stopped, so it is put off.
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  const NoCancellation no_cancellation;
   huddle_status status = HUDDLE_OK;
   try {
     body();
@@ -31,7 +28,6 @@ huddle_status guarded(const Body& body) noexcept {
   } catch (const std::exception& error) {
     last_error.set(status = HUDDLE_ERROR_SYSTEM, error.what(), kNobody);
   }
-  pthread_setcancelstate(cancel_state, &cancel_state);
   return status;
 }
 

@@ -79,28 +79,39 @@ bool does_wait_follow(const huddle_call_options* options) {
          options->flags == HUDDLE_CALL_WAIT_FOLLOWS;
 }
 
+client::Group::Attempt try_fast_path(huddle_group* handle, const auto& args) {
+  if (handle == nullptr || handle->fork_depth != client::fork_depth()) return {};
+  return handle->group->try_fast_path(args);
+}
+
 /// Starts a collective on one input and one output, or a barrier. One that its caller waits for at
 /// once may take the fast path.
 huddle_status dense_call(const char* function, huddle_group* handle, huddle_request** request,
                          const client::CallArgs& args) {
   if (request == nullptr) {
-    return client::guarded(
-        [&] { client::group_of(handle, function)->run(args, make_dense, /*block=*/true); });
-  }
-  if (does_wait_follow(args.arguments.options) && client::Hooks::find_slot(request) == nullptr) {
+    client::Group::Attempt attempt = try_fast_path(handle, args);
+    if (attempt.has_succeeded) return HUDDLE_OK;
     return client::guarded([&] {
-      *request = nullptr;
-      const auto group = client::group_of(handle, function);
-      std::unique_ptr<huddle_request> made(new huddle_request{succeeded()});
-      if (auto call = group->run(args, make_dense, /*block=*/false)) {
-        made->operation = std::move(call);
-        made->group = group;
-        made->cache_key = client::CallCache::key_of(args);
-      }
-      *request = made.release();
+      client::group_of(handle, function)->run(args, make_dense, /*block=*/true, std::move(attempt));
     });
   }
-  return collective(function, handle, request, args.arguments, describe_dense, args);
+  if (!does_wait_follow(args.arguments.options) || client::Hooks::find_slot(request) != nullptr) {
+    return collective(function, handle, request, args.arguments, describe_dense, args);
+  }
+  return client::guarded([&] {
+    *request = nullptr;
+    const auto group = client::group_of(handle, function);
+    std::unique_ptr<huddle_request> made(new huddle_request{succeeded()});
+    client::Group::Attempt attempt = group->try_fast_path(args);
+    if (auto call = attempt.has_succeeded
+                        ? nullptr
+                        : group->run(args, make_dense, /*block=*/false, std::move(attempt))) {
+      made->operation = std::move(call);
+      made->group = group;
+      made->cache_key = client::CallCache::key_of(args);
+    }
+    *request = made.release();
+  });
 }
 
 huddle_status uneven_call(const char* function, huddle_group* handle, huddle_request** request,
@@ -110,43 +121,20 @@ huddle_status uneven_call(const char* function, huddle_group* handle, huddle_req
                     {arguments, in, out, 0, /*is_uneven=*/true, counts, out_counts});
 }
 
-struct P2pArgs {
-  bool is_send;
-  const void* data;
-  std::size_t count;
-  huddle_dtype dtype;
-  int peer;
-  std::int64_t tag;
-  int* sender;
-};
-
-void describe_p2p(client::P2pRequest& request, const P2pArgs& args, int size) {
-  const std::size_t width = client::width_of(args.dtype);
-  if ((args.peer < 0 || args.peer >= size) && (args.is_send || args.peer != HUDDLE_ANY_SOURCE)) {
-    client::reject("rank ", args.peer, ", but the group has ranks 0 to ", size - 1);
-  }
-  const huddle::shm::BufferBlocks whole(0, 1, args.count, {}, huddle::shm::kMaxBufferBytes / width);
-  request.buffer =
-      client::Buffer::of(args.data, whole.total() * width, args.is_send ? "an input" : "an output");
-}
-
 huddle_status p2p_call(const char* function, huddle_group* handle, huddle_request** request,
-                       const huddle_call_options* options, const P2pArgs& args) {
-  return client::start(function, handle, request, [&](const client::Group& group) {
-    auto made = std::make_shared<client::P2pRequest>();
-    made->is_send = args.is_send;
-    made->peer = args.peer;
-    made->tag = args.tag;
-    made->dtype = args.dtype;
-    made->count = args.count;
-    made->sender = args.sender;
-    try {
-      apply_options(*made, options);
-      describe_p2p(*made, args, group.size());
-    } catch (const StatusError& mistake) {
-      made->reject(mistake, group.rank());
-    }
-    return made;
+                       const client::P2pArgs& args) {
+  if (request == nullptr) {
+    client::Group::Attempt attempt = try_fast_path(handle, args);
+    if (attempt.has_succeeded) return HUDDLE_OK;
+    return client::guarded(
+        [&] { client::group_of(handle, function)->run(args, /*block=*/true, std::move(attempt)); });
+  }
+  return client::guarded([&] {
+    *request = nullptr;
+    const auto group = client::group_of(handle, function);
+    std::unique_ptr<huddle_request> made(new huddle_request{nullptr, group});
+    made->operation = group->run(args, /*block=*/false, {});
+    *request = made.release();
   });
 }
 
@@ -321,13 +309,13 @@ huddle_status huddle_enqueue(huddle_group* group, const huddle_hooks* hooks,
 huddle_status huddle_send(huddle_group* group, const void* in, size_t count, huddle_dtype dtype,
                           int destination, int64_t tag, const huddle_call_options* options,
                           huddle_request** request) {
-  return p2p_call(__func__, group, request, options,
-                  {true, in, count, dtype, destination, tag, nullptr});
+  return p2p_call(__func__, group, request,
+                  {true, const_cast<void*>(in), count, dtype, destination, tag, nullptr, options});
 }
 
 huddle_status huddle_recv(huddle_group* group, void* out, size_t count, huddle_dtype dtype,
                           int source, int64_t tag, int* sender, const huddle_call_options* options,
                           huddle_request** request) {
-  return p2p_call(__func__, group, request, options,
-                  {false, out, count, dtype, source, tag, sender});
+  return p2p_call(__func__, group, request,
+                  {false, out, count, dtype, source, tag, sender, options});
 }

@@ -204,4 +204,22 @@ void describe_coalesced(CollectiveCall& call, Caller caller, const huddle_tensor
   call.shape = shape_of(call.signature, {}, caller);
 }
 
+std::shared_ptr<P2pRequest> make_request(const P2pArgs& args, Caller caller) {
+  auto request = std::make_shared<P2pRequest>(args);
+  try {
+    if (args.options != nullptr) apply_options(*request, args.options);
+    const std::size_t width = width_of(args.dtype);
+    if ((args.peer < 0 || args.peer >= caller.size) &&
+        (args.is_send || args.peer != HUDDLE_ANY_SOURCE)) {
+      reject("rank ", args.peer, ", but the group has ranks 0 to ", caller.size - 1);
+    }
+    const shm::BufferBlocks whole(0, 1, args.count, {}, shm::kMaxBufferBytes / width);
+    request->buffer =
+        Buffer::of(args.data, whole.total() * width, args.is_send ? "an input" : "an output");
+  } catch (const StatusError& mistake) {
+    request->reject(mistake, caller.rank);
+  }
+  return request;
+}
+
 }  // namespace huddle::client

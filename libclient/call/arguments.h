@@ -1,10 +1,11 @@
-// Checks the arguments of a collective, and fills in its call. The message of each error completes
+// Checks the arguments of a call, and fills in its Operation. The message of each error completes
 // the sentence "rank N passed ...", as "the unknown dtype 99" does.
 #pragma once
 
 #include <huddle/huddle.h>
 
 #include "libclient/call/call.h"
+#include "libclient/call/p2p_request.h"
 
 namespace huddle::client {
 
@@ -29,6 +30,12 @@ template <class... Parts>
   throw StatusError(HUDDLE_ERROR_ARGUMENT, concat(parts...));
 }
 
+/// Whether the options are sure to be valid, apart from what only a collective looks at.
+inline bool are_plain(const huddle_call_options* options) {
+  return options == nullptr ||
+         (options->struct_size == sizeof *options && options->mistake == nullptr &&
+          (options->flags & ~std::uint64_t{HUDDLE_CALL_WAIT_FOLLOWS}) == 0);
+}
 /// Checks the options, and stores their timeout and stream in the operation.
 huddle_call_options apply_options(Operation& operation, const huddle_call_options* given);
 /// The bytes of one element. Throws if the dtype is unknown.
@@ -45,5 +52,8 @@ void describe_uneven(CollectiveCall& call, Caller caller, const void* in, void* 
                      const std::size_t* counts, const std::size_t* out_counts);
 void describe_coalesced(CollectiveCall& call, Caller caller, const huddle_tensor* tensors,
                         std::size_t count);
+
+/// A request with bad arguments is returned as rejected.
+std::shared_ptr<P2pRequest> make_request(const P2pArgs& args, Caller caller);
 
 }  // namespace huddle::client

@@ -65,13 +65,6 @@ struct CollectiveCall : Operation {
            (other.hooks && other.hooks->conflicts_with(*this));
   }
 
-  /// Lets go of the buffers' allocations, so that a cached call does not keep them from being
-  /// freed.
-  void release_buffers() {
-    in.allocation.reset();
-    out.allocation.reset();
-  }
-
   /// A rejected call is still posted, with no buffers, so that it fails on every rank.
   void reject(const StatusError& mistake, int rank) override {
     Operation::reject(mistake, rank);

@@ -4,8 +4,15 @@
 
 namespace huddle::client {
 
-void GroupErrors::take_group_error() {
-  group_error_ = queues_.completions().group_error.get();
+void GroupErrors::read_published() {
+  // The daemon's error replaces one that this rank gave itself.
+  if (group_error_ && !has_given_up_) return;
+  const shm::CompletionQueue& published = queues_.completions();
+  const bool has_group_failed = published.group_failed.load(std::memory_order_acquire) != 0;
+  if (!collectives_error_ || has_group_failed)
+    collectives_error_ = published.collectives_error.get();
+  if (!has_group_failed) return;
+  group_error_ = published.group_error.get();
   are_buffers_released_ = true;
   has_given_up_ = false;
 }

@@ -17,16 +17,10 @@ class GroupErrors {
   /// Reads any errors that the daemon has published. Read the calls' results after this, because
   /// they stop changing only once an error is published.
   void poll() {
-    // The daemon's error replaces one that this rank gave itself.
-    if (group_error_ && !has_given_up_) return;
-    const shm::CompletionQueue& published = queues_.completions();
-    const bool has_group_failed = published.group_failed.load(std::memory_order_acquire) != 0;
-    if ((!collectives_error_ || has_group_failed) &&
-        published.collectives_failed.load(std::memory_order_acquire) != 0) {
-      collectives_error_ = published.collectives_error.get();
-    }
-    if (has_group_failed) take_group_error();
+    if (has_published()) read_published();
   }
+  /// Whether there is no error of either kind, read or not.
+  bool are_none() const { return !has_published() && !collectives_error_; }
 
   /// Why collectives fail, if they do. When a rank leaves, this alone is set.
   const std::optional<StatusError>& collectives_error() const { return collectives_error_; }
@@ -44,7 +38,10 @@ class GroupErrors {
   bool has_unconfirmed() const { return has_unconfirmed_; }
 
  private:
-  void take_group_error();
+  bool has_published() const {
+    return queues_.completions().collectives_failed.load(std::memory_order_acquire) != 0;
+  }
+  void read_published();
 
   RankQueues& queues_;
   std::optional<StatusError> collectives_error_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <huddle/huddle.h>
+
 #include <memory>
 
 #include "libclient/call/operation.h"
@@ -7,6 +9,18 @@
 #include "shm/memory/p2p_lane.h"
 
 namespace huddle::client {
+
+/// The arguments of a send or a receive, as the C API received them.
+struct P2pArgs {
+  bool is_send;
+  void* data;
+  std::size_t count;
+  huddle_dtype dtype;
+  int peer;
+  std::int64_t tag;
+  int* sender;
+  const huddle_call_options* options;
+};
 
 /// One send or receive. A rank may have tens of thousands pending, so it is kept small.
 struct P2pRequest final : Operation {
@@ -52,14 +66,22 @@ struct P2pRequest final : Operation {
     bool is_queued_for_copy = false;
   };
 
-  bool is_send = false;
-  std::int32_t peer = 0;
-  std::int64_t tag = 0;
-  huddle_dtype dtype{};
-  std::uint64_t count = 0;
+  explicit P2pRequest(const P2pArgs& args)
+      : is_send(args.is_send),
+        peer(args.peer),
+        tag(args.tag),
+        dtype(args.dtype),
+        count(args.count),
+        sender(args.sender) {}
+
+  const bool is_send;
+  std::int32_t peer;
+  const std::int64_t tag;
+  const huddle_dtype dtype;
+  const std::uint64_t count;
   Buffer buffer;
   /// If not null, a receive stores its sender's rank here.
-  int* sender = nullptr;
+  int* const sender;
 
   // The group's mutex guards these.
   std::uint64_t id = 0;
@@ -93,6 +115,12 @@ class P2pTable {
   std::size_t size() const { return slots_.size() - free_.size(); }
   bool empty() const { return slots_.size() == free_.size(); }
 
+  /// The slot that the next request will get.
+  std::uint16_t next_slot() const {
+    return free_.empty() ? static_cast<std::uint16_t>(slots_.size()) : free_.back();
+  }
+  /// An id for a request that has ended without being added.
+  std::uint64_t take_id() { return shm::request_id(++last_number_, 0); }
   /// Gives the request its id. Fewer than shm::kMaxP2pRequests must be pending.
   void add(std::shared_ptr<P2pRequest> request) {
     if (free_.empty()) {

@@ -2,105 +2,74 @@
 
 #include <algorithm>
 #include <bit>
-#include <ctime>
 
 namespace huddle::client {
 namespace {
 
-/// A clock that ticks only every few milliseconds, but is much cheaper to read than the real one.
-std::int64_t coarse_time() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
-}
-
-/// Tells whether a cached call's private buffers were checked in this tick of that clock. It reads
-/// the clock only if it is asked, and counts them as checked from then on.
-class LastCheck {
- public:
-  explicit LastCheck(std::int64_t& checked_at) : checked_at_(checked_at), before_(checked_at) {}
-
-  bool is_recent() { return (checked_at_ = coarse_time()) == before_; }
-
- private:
-  std::int64_t& checked_at_;
-  const std::int64_t before_;
-};
-
-/// Points `buffer` to new memory. Returns false for null or for GPU memory, and throws as
-/// Buffer::of does. Asking whether memory is on a GPU costs a tenth of a small call, so that is
-/// skipped for an unchanged address whose last check is recent.
-bool rebind(Buffer& buffer, const void* data, std::size_t bytes, LastCheck& last_check) {
-  const bool is_same = buffer.data == data;
-  buffer.data = static_cast<std::byte*>(const_cast<void*>(data));
-  buffer.bytes = bytes;
-  if (bytes == 0) return true;
-  if (data == nullptr) return false;
-  buffer.allocation = find_allocation(data, bytes, "");
-  return buffer.allocation || (last_check.is_recent() && is_same) ||
-         !find_device_memory(data, bytes, "");
-}
-
-/// Points a cached call to the buffers of `args`. Returns false if they need the full checks.
-bool rebind_buffers(QueuedCall& call, const CallArgs& args, LastCheck last_check) {
-  const shm::Shape& shape = call.shape;
-  const std::size_t out_bytes = shape.out.total() * shape.width;
-  if (!rebind(call.in, args.in, shape.in.total() * shape.width, last_check)) return false;
-  const bool is_in_place = args.in == args.out && shape.subslots == 1 && call.in.bytes == out_bytes;
-  call.keeps_output = is_in_place && call.signature.collective == shm::Collective::kBroadcast;
-  if (!is_in_place)
-    return rebind(call.out, args.out, out_bytes, last_check) && !call.in.overlaps(call.out);
-  call.out.data = call.in.data;
-  call.out.bytes = out_bytes;
-  call.out.allocation = call.in.allocation;
-  return true;
-}
-
 bool has_counts_of(const QueuedCall& call, const CallArgs& args, std::size_t ranks) {
-  const auto holds = [&](const std::size_t* counts, std::size_t from) {
-    return counts != nullptr && std::equal(counts, counts + ranks, call.list.data() + from);
+  const auto holds = [&](const std::size_t* counts, const std::uint64_t* known) {
+    bool is_equal = counts != nullptr;
+    for (std::size_t i = 0; is_equal && i < ranks; ++i) is_equal = counts[i] == known[i];
+    return is_equal;
   };
-  return holds(args.counts, 0) && (call.list.size() == ranks || holds(args.out_counts, ranks));
+  return holds(args.counts, call.list.data()) &&
+         (call.list.size() == ranks || holds(args.out_counts, call.list.data() + ranks));
 }
 
 }  // namespace
 
 std::optional<CallCache::Key> CallCache::key_of(const CallArgs& args) {
-  static constexpr huddle_call_options kDefaults = HUDDLE_CALL_OPTIONS_INIT;
   const Arguments& given = args.arguments;
-  const huddle_call_options* options = given.options != nullptr ? given.options : &kDefaults;
-  if (options->struct_size != sizeof *options || options->mistake != nullptr ||
-      (options->flags & ~std::uint64_t{HUDDLE_CALL_WAIT_FOLLOWS}) != 0) {
-    return std::nullopt;
-  }
-  return Key{given.collective,
-             given.dtype,
-             given.op,
-             given.root,
-             args.count,
-             options->timeout_ms,
-             std::bit_cast<std::uint64_t>(options->scale),
-             options->algorithm,
-             options->base,
-             args.is_uneven};
+  Key key{given.collective, given.dtype, given.op, given.root, args.count, args.is_uneven};
+  if (given.options == nullptr) return key;
+  if (!are_plain(given.options)) return std::nullopt;
+  key.timeout_ms = given.options->timeout_ms;
+  key.scale_bits = std::bit_cast<std::uint64_t>(given.options->scale);
+  key.algorithm = given.options->algorithm;
+  key.base = given.options->base;
+  key.has_options = true;
+  return key;
 }
 
-std::shared_ptr<QueuedCall>* CallCache::find(const CallArgs& args, int ranks) {
+std::shared_ptr<QueuedCall>* CallCache::find(const CallArgs& args, int ranks) noexcept {
   const std::optional<Key> key = key_of(args);
   if (!key) return nullptr;
-  for (Entry& entry : entries_) {
-    if (entry.key != *key || !entry.call) continue;
-    if (args.is_uneven && !has_counts_of(*entry.call, args, static_cast<std::size_t>(ranks))) break;
-    try {
-      if (rebind_buffers(*entry.call, args, LastCheck(entry.checked_at))) return &entry.call;
-    } catch (const StatusError&) {
-      // The call will now be checked in full, which finds the same error and reports it properly.
-    }
-    entry.call->release_buffers();
-    entry.checked_at = 0;
-    break;
+  if (entries_[last_hit_].key != *key) {
+    const auto* entry = std::ranges::find(entries_, *key, &Entry::key);
+    if (entry == entries_.end()) return nullptr;
+    last_hit_ = static_cast<std::size_t>(entry - entries_.begin());
   }
-  return nullptr;
+  Entry& entry = entries_[last_hit_];
+  if (!entry.call) return nullptr;
+  if (args.is_uneven && !has_counts_of(*entry.call, args, static_cast<std::size_t>(ranks))) {
+    return nullptr;
+  }
+  return rebind(entry, args) ? &entry.call : nullptr;
+}
+
+bool CallCache::rebind(Entry& entry, const CallArgs& args) {
+  QueuedCall& call = *entry.call;
+  if (call.in.bytes + call.out.bytes == 0) return true;
+  call.in.data = static_cast<std::byte*>(const_cast<void*>(args.in));
+  call.out.data = static_cast<std::byte*>(args.out);
+  const bool is_in_place =
+      args.in == args.out && call.shape.subslots == 1 && call.in.bytes == call.out.bytes;
+  call.keeps_output = is_in_place && call.signature.collective == shm::Collective::kBroadcast;
+  const std::uint64_t epoch = CheckedRange::epoch();
+  return entry.in.is_host_memory(args.in, call.in.bytes, epoch) &&
+         (is_in_place || (entry.out.is_host_memory(args.out, call.out.bytes, epoch) &&
+                          !call.in.overlaps(call.out)));
+}
+
+std::shared_ptr<QueuedCall> CallCache::take(std::shared_ptr<QueuedCall>& cached) noexcept {
+  for (Buffer* buffer : {&cached->in, &cached->out}) {
+    try {
+      if (buffer->bytes != 0) buffer->allocation = find_allocation(buffer->data, buffer->bytes, "");
+    } catch (const std::exception&) {
+      // Another thread has just freed it. The other ranks may have seen the call, so it must go on.
+    }
+  }
+  return std::move(cached);
 }
 
 void CallCache::insert(const Key& key, std::shared_ptr<QueuedCall> call) {
@@ -108,7 +77,8 @@ void CallCache::insert(const Key& key, std::shared_ptr<QueuedCall> call) {
   call->rewind();
   auto* entry = std::ranges::find(entries_, key, &Entry::key);
   if (entry == entries_.end()) entry = &entries_[next_victim_++ % entries_.size()];
-  *entry = {key, std::move(call)};
+  entry->key = key;
+  entry->call = std::move(call);
 }
 
 }  // namespace huddle::client

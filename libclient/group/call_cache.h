@@ -5,6 +5,7 @@
 
 #include "libclient/call/arguments.h"
 #include "libclient/group/queued_call.h"
+#include "libclient/memory/checked_range.h"
 
 namespace huddle::client {
 
@@ -33,20 +34,24 @@ class CallCache {
     huddle_op op{};
     int root = 0;
     std::size_t count = 0;
-    std::int64_t timeout_ms = 0;
-    std::uint64_t scale_bits = 0;
+    bool is_uneven = false;
+    /// The rest are 0 without options.
+    bool has_options = false;
     huddle_algorithm algorithm{};
     int base = 0;
-    bool is_uneven = false;
+    std::int64_t timeout_ms = 0;
+    std::uint64_t scale_bits = 0;
 
     bool operator==(const Key&) const = default;
   };
 
   /// Returns nothing for unusual options, which need the full checks.
   static std::optional<Key> key_of(const CallArgs& args);
-  /// Returns a cached call that matches `args` and now points to their buffers, or null. The caller
-  /// may move the call out of the cache.
-  std::shared_ptr<QueuedCall>* find(const CallArgs& args, int ranks);
+  /// Returns a cached call that matches `args` and now points to their buffers, or null. It does
+  /// not keep those buffers from being freed.
+  std::shared_ptr<QueuedCall>* find(const CallArgs& args, int ranks) noexcept;
+  /// Moves a call that `find` has returned out of the cache, so that it can be queued.
+  static std::shared_ptr<QueuedCall> take(std::shared_ptr<QueuedCall>& cached) noexcept;
   /// Caches a call that has succeeded, provided that it ran in the lane and is small.
   void insert(const Key& key, std::shared_ptr<QueuedCall> call);
 
@@ -54,11 +59,15 @@ class CallCache {
   struct Entry {
     Key key;
     std::shared_ptr<QueuedCall> call;
-    /// When its buffers were last found to be host memory, by the coarse clock.
-    std::int64_t checked_at = 0;
+    CheckedRange in;
+    CheckedRange out;
   };
 
+  /// Points the entry's call to the buffers of `args`. Returns false if they need the full checks.
+  static bool rebind(Entry& entry, const CallArgs& args);
+
   std::array<Entry, 8> entries_;
+  std::size_t last_hit_ = 0;
   std::size_t next_victim_ = 0;
 };
 

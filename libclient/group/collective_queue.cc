@@ -19,26 +19,24 @@ void CollectiveQueue::add(const std::shared_ptr<QueuedCall>& call) {
   if (call->early_header) ++lane_calls_;
 }
 
-bool CollectiveQueue::try_fast_path(QueuedCall& call, Time latest_start, Duration spin_time) {
+bool CollectiveQueue::try_fast_path(QueuedCall& call, Time latest_start) noexcept {
   call.number = next_number_;
   if (!call.schedule && !call.prepare) lane_.plan(call, call.schedule);
-  if (!call.schedule || errors().collectives_error() || !lane_.has_room_for(call)) {
+  if (!call.schedule || !errors().are_none() || !lane_.has_room_for(call)) {
     call.schedule.reset();
     return false;
   }
-  const Time now =
-      *(call.early_header = lane_.publish_header(call, call.schedule, /*is_oldest=*/true));
-  if (now >= latest_start || !lane_.try_complete(call, *call.schedule, now, now + spin_time))
+  const Time now = lane_.publish_header(call, call.schedule, /*is_oldest=*/true);
+  if (now >= latest_start || !lane_.try_complete(call, *call.schedule, now) ||
+      !errors().are_none()) {
+    call.early_header = now;
     return false;
-  errors().poll();
-  if (has_failed(call)) return false;
+  }
   lane_.finish(call);
   // The entry need not be written, because the daemon reads none for a call that the rank has
   // finished.
   queues().submissions().posted.store(++next_number_, std::memory_order_release);
   queues().events().wake_watchers();
-  call.early_header.reset();
-  call.release_buffers();
   return true;
 }
 

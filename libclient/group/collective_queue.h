@@ -41,10 +41,10 @@ class CollectiveQueue {
   /// Numbers the call and queues it.
   void add(const std::shared_ptr<QueuedCall>& call);
   /// Tries to run a call in the lane from start to end, without queueing it. No call may be
-  /// pending. It spins for the other ranks for up to `spin_time`, unless `latest_start` has passed.
+  /// pending. It spins for the other ranks for a moment, unless `latest_start` has passed.
   /// If it returns false the other ranks may have seen the call, so it must be added before the
   /// mutex is released.
-  bool try_fast_path(QueuedCall& call, Time latest_start, Duration spin_time);
+  bool try_fast_path(QueuedCall& call, Time latest_start) noexcept;
   /// Does a bounded amount of work, and returns whether there was any.
   bool step(Lock& lock);
   /// Posts the calls that are ready, and returns whether there were any. This is the only part of a

@@ -15,17 +15,17 @@ class DaemonWatchdog {
 
   /// When a thread that is waiting should next call `check`.
   Time next_check() const { return last_check_ + std::chrono::milliseconds(100); }
-  /// The same for a thread that starts a call in the lane. It is sooner, because such calls succeed
-  /// without the daemon, and would not notice by themselves that it has gone.
-  Time next_check_in_lane() const { return last_check_ + std::chrono::milliseconds(1); }
+  /// The same for `check_connection`. It is sooner, because calls in the lane succeed without the
+  /// daemon, and would not notice by themselves that it has gone.
+  Time next_check_in_lane() const { return connection_checked_at_ + std::chrono::milliseconds(1); }
 
   /// `most_urgent` is the operation with the earliest deadline among those that are waiting for the
   /// daemon. If it is null, a frozen daemon does no harm.
   void check(Time now, Operation* most_urgent);
-  /// For a thread that starts a send or a receive in the lane, as often as `next_check_in_lane`
-  /// says. It finds only a daemon that has died.
+  /// For a thread that starts a call in the lane. It finds only a daemon that has died, and does
+  /// nothing before `next_check_in_lane`.
   void check_connection(Time now) {
-    if (now < connection_checked_at_ + std::chrono::milliseconds(1)) return;
+    if (now < next_check_in_lane()) return;
     connection_checked_at_ = now;
     if (context_.daemon().closed()) check(now, nullptr);
   }

@@ -7,8 +7,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a waiting thread spins before it sleeps.
-constexpr auto kSpin = 100us;
 /// A larger call on shared buffers outlasts the spin, so the CPU is better left to the daemon.
 constexpr std::size_t kMaxBytesWorthSpinning = 2 << 20;
 /// How long an abort waits for the daemon to confirm it.
@@ -62,7 +60,7 @@ void Group::wait_for_event(Lock& lock, std::uint32_t seen, Time& now, Time wake)
   // While another thread copies, this one cannot read the channels, and is woken when it can.
   if (!context_.unlocked_work().is_running()) p2p_.watch(watches);
   const Time start = now;
-  const Time spin_until = is_worth_spinning() ? std::min(wake, now + kSpin) : now;
+  const Time spin_until = is_worth_spinning() ? std::min(wake, now + shm::kSpinTime) : now;
   const bool is_held_up = waiters_ != 0 || context_.has_adopted();
   if (is_held_up) set_waiting_threads(waiting_threads_ | this_thread());
   ++idle_threads_;
@@ -155,9 +153,8 @@ void Group::enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool bl
   collectives_.add(call);
   Time now = kNever;
   step(lock, now);
-  if (collectives_.has_lane_calls() && collectives_.last_post() >= watchdog_.next_check_in_lane()) {
-    watchdog_.check(collectives_.last_post(), /*most_urgent=*/nullptr);
-  }
+  if (collectives_.has_lane_calls() || call->early_header)
+    watchdog_.check_connection(collectives_.last_post());
   if (!call->is_awaited) {
     collectives_.avoid_progress_thread(lock);
   } else if (!block && !call->rejection && idle_threads_ == 0) {
@@ -166,30 +163,34 @@ void Group::enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool bl
   await_submitted(lock, *call, block, now);
 }
 
+Group::Attempt Group::try_fast_path(const CallArgs& args) noexcept {
+  Attempt attempt{.lock = Lock(mutex_, std::try_to_lock)};
+  if (!attempt.lock || !may_take_fast_path()) return attempt;
+  attempt.cached = cache_.find(args, size());
+  attempt.has_succeeded =
+      attempt.cached != nullptr &&
+      collectives_.try_fast_path(**attempt.cached, watchdog_.next_check_in_lane());
+  return attempt;
+}
+
 std::shared_ptr<QueuedCall> Group::run(const CallArgs& args,
                                        std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller),
-                                       bool block) {
-  Lock lock(mutex_);
+                                       bool block, Attempt attempt) {
+  Lock& lock = attempt.lock;
   std::shared_ptr<QueuedCall> call;
-  bool has_succeeded = false;
-  const auto may_take_fast_path = [this] { return is_idle() && !context_.has_unseen_error(); };
-  const auto try_fast_path = [this](QueuedCall& it) {
-    context_.errors().poll();
-    return collectives_.try_fast_path(it, watchdog_.next_check_in_lane(), kSpin);
-  };
-  if (auto* cached = may_take_fast_path() ? cache_.find(args, size()) : nullptr) {
-    if (try_fast_path(**cached)) return nullptr;
-    call = std::move(*cached);
+  if (attempt.cached != nullptr) {
+    call = CallCache::take(*attempt.cached);
   } else {
     // Checking a GPU's buffers calls the driver, which may take long.
-    lock.unlock();
+    if (lock) lock.unlock();
     call = make(args, {rank(), size()});
     if (call->timeout_ms == 0) call->timeout_ms = timeout_ms();
     call->is_awaited = true;
     lock.lock();
-    has_succeeded = may_take_fast_path() && try_fast_path(*call);
+    attempt.has_succeeded =
+        may_take_fast_path() && collectives_.try_fast_path(*call, watchdog_.next_check_in_lane());
   }
-  if (!has_succeeded) {
+  if (!attempt.has_succeeded) {
     enqueue(lock, call, block);
     if (!block) return call;
     if (call->error) throw StatusError(*call->error);
@@ -203,17 +204,41 @@ void Group::recycle(const CallCache::Key& key, std::shared_ptr<QueuedCall> call)
   cache_.insert(key, std::move(call));
 }
 
-void Group::submit(const std::shared_ptr<P2pRequest>& request, bool block) {
-  // Unlike a collective, a send or a receive takes no number, so no other rank need hear that it
-  // was rejected.
-  if (request->rejection) throw context_.explain(*request, *request->rejection);
-  if (request->timeout_ms == 0) request->timeout_ms = timeout_ms();
-  Lock lock(mutex_);
-  request->is_awaited = block;
-  Time now = p2p_.add(request);
+Group::Attempt Group::try_fast_path(const P2pArgs& args) noexcept {
+  Attempt attempt{.lock = Lock(mutex_, std::try_to_lock)};
+  attempt.has_succeeded = attempt.lock && may_take_fast_path() &&
+                          p2p_.try_fast_path(args, watchdog_.next_check_in_lane());
+  return attempt;
+}
+
+std::shared_ptr<P2pRequest> Group::run(const P2pArgs& args, bool block, Attempt attempt) {
+  Lock& lock = attempt.lock;
+  // Checking a GPU's buffer calls the driver, which may take long.
+  if (lock && !p2p_.has_early_send()) lock.unlock();
+  std::shared_ptr<P2pRequest> request;
+  Time now = kNever;
+  try {
+    request = make_request(args, {rank(), size()});
+    // Unlike a collective, a send or a receive takes no number, so no other rank need hear that it
+    // was rejected.
+    if (request->rejection) throw context_.explain(*request, *request->rejection);
+    if (request->timeout_ms == 0) request->timeout_ms = timeout_ms();
+    request->is_awaited = block;
+    if (!lock) lock = Lock(mutex_);
+    now = p2p_.add(request);
+  } catch (...) {
+    if (lock && p2p_.has_early_send())
+      context_.queues().request_abort(shm::AbortReason::kOutOfMemory);
+    throw;
+  }
   if (now != kNever) watchdog_.check_connection(now);
-  if (!block) step(lock, now);
+  // Looking at a channel takes its cache lines from the peer, so a burst of calls does that only
+  // now and then.
+  constexpr std::uint32_t kBurst = 16;
+  if (!block && (needs_progress_at_once() || ++p2p_submissions_ % kBurst == 0)) step(lock, now);
   await_submitted(lock, *request, block, now);
+  if (block && request->error) throw StatusError(*request->error);
+  return request;
 }
 
 void Group::await_submitted(Lock& lock, const Operation& operation, bool block, Time now) {

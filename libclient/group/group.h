@@ -56,15 +56,32 @@ class Group {
   const Token& id() const { return id_; }
   Connection& daemon() const { return context_.daemon(); }
 
-  /// Queues an operation, and waits for it if `block`. Throws if it was rejected.
+  /// What a fast path leaves to the general one if it does not finish its call. The other ranks may
+  /// have seen the call, so the mutex stays locked in between.
+  struct Attempt {
+    bool has_succeeded = false;
+    Lock lock;
+    /// The cached collective that it has tried, if any.
+    std::shared_ptr<QueuedCall>* cached = nullptr;
+  };
+
+  /// These two try a small blocking call in the lane, if nothing else is pending. They neither
+  /// throw nor reach a cancellation point, and hold the mutex from start to end, so their caller
+  /// needs no guard and no reference to the group.
+  Attempt try_fast_path(const CallArgs& args) noexcept;
+  Attempt try_fast_path(const P2pArgs& args) noexcept;
+
+  /// Queues a collective, and waits for it if `block`. Throws if it was rejected.
   void submit(const std::shared_ptr<QueuedCall>& call, bool block);
-  void submit(const std::shared_ptr<P2pRequest>& request, bool block);
-  /// Runs a collective that its caller waits for, from the cache if it repeats an earlier one, and
-  /// otherwise as `make` builds it. If `block` is set, this throws if the call fails. Otherwise it
-  /// returns the call, or null if that has succeeded already.
+  /// Starts a send or a receive, and returns its request. If `block` is set, it waits, and throws
+  /// if the call fails. The attempt has not succeeded, or is empty.
+  std::shared_ptr<P2pRequest> run(const P2pArgs& args, bool block, Attempt attempt);
+  /// Runs a collective that its caller waits for, after an attempt that has not succeeded. Unless
+  /// that has found it in the cache, `make` builds it. If `block` is set, this throws if the call
+  /// fails. Otherwise it returns the call, or null if that has succeeded already.
   std::shared_ptr<QueuedCall> run(const CallArgs& args,
                                   std::shared_ptr<QueuedCall> (*make)(const CallArgs&, Caller),
-                                  bool block);
+                                  bool block, Attempt attempt);
   /// Takes back a call that `run` has returned, once it has succeeded and its request is freed.
   void recycle(const CallCache::Key& key, std::shared_ptr<QueuedCall> call);
   /// Waits until the deadline at the latest, and returns whether the operation has ended. The
@@ -106,6 +123,7 @@ class Group {
   /// time before and after, or kNever where that is unknown.
   bool step(Lock& lock, Time& now);
   bool is_idle() const { return collectives_.pending().empty() && p2p_.empty(); }
+  bool may_take_fast_path() const { return is_idle() && !context_.has_unseen_error(); }
   bool is_worth_spinning() const;
   /// Waits with `lock` released until there is an event after `seen`, another rank writes what the
   /// last step was waiting for, or it is time to `wake`. It keeps `now` up to date.
@@ -160,6 +178,7 @@ class Group {
   /// How many threads are in `wait_for_event`.
   int idle_threads_ = 0;
   std::uint32_t beats_ = 0;
+  std::uint32_t p2p_submissions_ = 0;
   std::uint32_t waiting_threads_ = 0;
   /// Keeps its memory from one wait to the next.
   std::vector<shm::WatchedWord> spare_watches_;

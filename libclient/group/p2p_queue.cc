@@ -1,5 +1,7 @@
 #include "libclient/group/p2p_queue.h"
 
+#include "kernels/types.h"
+#include "libclient/call/arguments.h"
 #include "libclient/lane/p2p_log.h"
 
 namespace huddle::client {
@@ -17,6 +19,21 @@ constexpr Time kLatest = kNever - Duration(1);
 
 // Adding requests.
 
+bool P2pQueue::try_fast_path(const P2pArgs& args, Time latest_start) noexcept {
+  const std::size_t width = kernels::element_bytes(args.dtype);
+  const std::size_t bytes = args.count * width;
+  const bool is_healthy =
+      queues().completions().group_failed.load() == 0 && !errors().group_error();
+  if (!is_healthy || !unposted_.empty() || !are_plain(args.options) || width == 0 ||
+      args.count > shm::kMaxBufferBytes ||
+      !checked_[args.is_send ? 1 : 0].is_host_memory(args.data, bytes, CheckedRange::epoch()) ||
+      !lane_.try_fast_path(args, bytes, latest_start)) {
+    return false;
+  }
+  if (args.sender != nullptr) *args.sender = args.peer;
+  return true;
+}
+
 Time P2pQueue::add(const std::shared_ptr<P2pRequest>& added) {
   P2pRequest& request = *added;
   if (table_.size() == shm::kMaxP2pRequests) {
@@ -33,7 +50,7 @@ Time P2pQueue::add(const std::shared_ptr<P2pRequest>& added) {
   }
 
   try {
-    context_.stream_events().record(request, request.buffer, {});
+    if (request.buffer.device) context_.stream_events().record(request, request.buffer, {});
   } catch (const StatusError& mistake) {
     request.reject(mistake, context_.rank());
     throw context_.explain(request, *request.rejection);
@@ -261,8 +278,8 @@ bool P2pQueue::step(Lock& lock, Time& now) {
   if (table_.empty()) return post();
   const bool failed = errors().group_error().has_value();
   bool worked = read_events();
-  if (const std::optional<std::uint64_t> id = stager_.take_turn()) {
-    if (P2pRequest* request = table_.find(*id)) copy_fragment(*request, lock);
+  if (stager_.has_turns()) {
+    if (P2pRequest* request = table_.find(stager_.take_turn())) copy_fragment(*request, lock);
     now = kNever;
     worked = true;
   }
@@ -356,7 +373,8 @@ void P2pQueue::fail_in_lane(P2pRequest& request, const StatusError& error) {
 void P2pQueue::finish(P2pRequest& request, const std::optional<StatusError>& error) {
   const std::shared_ptr<P2pRequest> owner = table_.take(request);
   if (request.is_at_daemon()) stager_.release(request);
-  request.buffer = {};
+  request.buffer.allocation.reset();
+  request.buffer.device.reset();
   if (!error && request.sender != nullptr) *request.sender = request.peer;
   context_.finish(request, error);
 }

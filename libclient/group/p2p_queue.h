@@ -7,12 +7,13 @@
 
 #include "libclient/group/p2p_stager.h"
 #include "libclient/lane/p2p_lane.h"
+#include "libclient/memory/checked_range.h"
 
 namespace huddle::client {
 
 /// Runs one rank's sends and receives. Those whose peer is on this node go to the P2pLane, and the
-/// rest to the daemon, by the protocol of shm/memory/p2p_queue.h. It never waits. The group's mutex
-/// guards it.
+/// rest to the daemon, by the protocol of shm/memory/p2p_queue.h. Only `try_fast_path` ever waits.
+/// The group's mutex guards it.
 class P2pQueue final : private P2pLane::Owner {
  public:
   P2pQueue(RankContext& context, PeerMemory& peer_memory, bool uses_lane)
@@ -30,6 +31,9 @@ class P2pQueue final : private P2pLane::Owner {
   /// The pending request with this number, or null.
   Operation* find(std::uint64_t number) const;
 
+  /// See P2pLane. Here the arguments may be invalid.
+  bool try_fast_path(const P2pArgs& args, Time latest_start) noexcept;
+  bool has_early_send() const { return lane_.has_early_send(); }
   /// Returns the time if it has read the clock, and otherwise kNever. Throws if too many requests
   /// are pending, or if this one's GPU buffer or stream cannot be used.
   Time add(const std::shared_ptr<P2pRequest>& added);
@@ -87,6 +91,8 @@ class P2pQueue final : private P2pLane::Owner {
   P2pTable table_;
   P2pLane lane_;
   P2pStager stager_{context_};
+  /// The fast path's last buffers, of a receive and of a send.
+  std::array<CheckedRange, 2> checked_;
 
   /// Requests that wait for a GPU, or for an earlier request that they must not overtake.
   std::list<P2pRequest*> held_;

@@ -46,8 +46,7 @@ void P2pStager::on_progress(P2pRequest& request) {
   if (!std::exchange(request.daemon.is_queued_for_copy, true)) copying_.push_back(request.id);
 }
 
-std::optional<std::uint64_t> P2pStager::take_turn() {
-  if (copying_.empty()) return std::nullopt;
+std::uint64_t P2pStager::take_turn() {
   const std::uint64_t id = copying_.front();
   copying_.pop_front();
   return id;

@@ -32,8 +32,9 @@ class P2pStager {
   const Buffer& add(P2pRequest& request);
   /// The daemon has moved more of the request's data.
   void on_progress(P2pRequest& request);
-  /// The id of the next request that may have a fragment to copy. They take turns.
-  std::optional<std::uint64_t> take_turn();
+  /// The requests that may have a fragment to copy take turns. This returns the next one's id.
+  bool has_turns() const { return !copying_.empty(); }
+  std::uint64_t take_turn();
   Outcome copy_fragment(P2pRequest& request, Lock& lock);
   /// Takes back the shared memory of a request that was added.
   void release(P2pRequest& request);

@@ -22,8 +22,11 @@ struct QueuedCall final : CollectiveCall {
   std::uint32_t filled = 0;
   std::uint32_t drained = 0;
 
-  /// Makes a call that has ended in the lane ready to run again, on new buffers.
+  /// Makes a call that has ended in the lane ready to run again, on new buffers. It
+  /// does not keep the old ones from being freed.
   void rewind() {
+    in = {.bytes = shape.in.total() * shape.width};
+    out = {.bytes = shape.out.total() * shape.width};
     done = false;
     deadline = kNever;
     early_header.reset();

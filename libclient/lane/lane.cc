@@ -200,10 +200,10 @@ Lane::Outcome Lane::advance(const CollectiveCall& call, const LaneSchedule& sche
   return Outcome::kDone;
 }
 
-bool Lane::try_complete(const CollectiveCall& call, const LaneSchedule& schedule, Time now,
-                        Time until) {
+bool Lane::try_complete(const CollectiveCall& call, const LaneSchedule& schedule, Time now) {
   if (schedule.state < LaneState::kAllIn) return false;
   const shm::EventCount& events = queues_.events();
+  const Time until = now + shm::kSpinTime;
   for (const std::uint32_t seen = events.current();;) {
     if (const std::optional<shm::LaneVote> vote = count_headers(call, schedule)) {
       if (!vote->is_copied_in()) return false;
@@ -211,8 +211,7 @@ bool Lane::try_complete(const CollectiveCall& call, const LaneSchedule& schedule
       copy_out_at_once(call, schedule);
       return true;
     }
-    const shm::Watches watches = take_watches();
-    if (!events.spin(seen, watches, now, until) || !watches.has_changed()) return false;
+    if (!events.spin_on(watched_, needs_this_cpu_, seen, now, until)) return false;
   }
 }
 

@@ -47,10 +47,10 @@ class Lane {
   /// current time, to save the caller a reading of the clock.
   Time publish_header(const CollectiveCall& call, std::optional<LaneSchedule>& schedule,
                       bool is_oldest);
-  /// The fast path's replacement for `advance`. It spins for the other ranks' headers, until
-  /// `until` at the latest. If every rank has copied all of its input in, it writes the output and
+  /// The fast path's replacement for `advance`. It spins for the other ranks' headers for a
+  /// moment. If every rank has copied all of its input in, it writes the output and
   /// returns true.
-  bool try_complete(const CollectiveCall& call, const LaneSchedule& schedule, Time now, Time until);
+  bool try_complete(const CollectiveCall& call, const LaneSchedule& schedule, Time now);
   /// Does a bounded amount of work on the oldest call. It may release `lock` for a copy.
   Outcome advance(const CollectiveCall& call, const LaneSchedule& schedule, Lock& lock);
   /// Records for the daemon that this rank has finished the call.

@@ -46,12 +46,17 @@ class P2pChannels {
     if (read_ % (kCells / 2) == 0) wake_peer();
   }
 
-  /// Adds the words that change when a message comes, and when there is room if it `wants_room`.
+  /// The word that changes when the next message comes.
+  shm::WatchedWord next_stamp() const {
+    return {&in_.cells[read_ % kCells].stamp, read_ < kCells ? 0 : read_ + 1 - kCells};
+  }
+  /// Whether the peer may be unable to run until this thread yields.
+  bool needs_this_cpu() const { return peer_cpu_ == UINT16_MAX || peer_cpu_ == sched_getcpu(); }
+  /// Adds that word, and the one that changes when there is room if it `wants_room`.
   void watch(shm::Watches& watches, bool wants_room) const {
-    const std::uint64_t stamp_before = read_ < kCells ? 0 : read_ + 1 - kCells;
-    watches.channels.push_back({&in_.cells[read_ % kCells].stamp, stamp_before});
+    watches.channels.push_back(next_stamp());
     if (wants_room) watches.channels.push_back({&out_.read, peer_has_read_});
-    watches.needs_this_cpu |= peer_cpu_ == UINT16_MAX || peer_cpu_ == sched_getcpu();
+    watches.needs_this_cpu |= needs_this_cpu();
   }
 
  private:

@@ -4,7 +4,7 @@
 
 namespace huddle::client {
 
-P2pLane::P2pLane(RankContext& context, const P2pTable& table, PeerMemory& peer_memory, Owner& owner,
+P2pLane::P2pLane(RankContext& context, P2pTable& table, PeerMemory& peer_memory, Owner& owner,
                  bool is_on)
     : context_(context),
       queues_(context.queues()),
@@ -54,7 +54,8 @@ void P2pLane::make_ready(Peer& peer, P2pRequest& request) {
 
 void P2pLane::add(P2pRequest& request) {
   request.is_send ? add_send(peer_of(request.peer), request) : add_receive(request);
-  request.posted_at = now();
+  request.posted_at = early_send_ ? early_send_->posted_at : now();
+  early_send_.reset();
   publish_work();
 }
 

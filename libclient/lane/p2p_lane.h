@@ -15,10 +15,10 @@
 namespace huddle::client {
 
 /// One rank's side of the lane for sends and receives, whose protocol is in shm/memory/p2p_lane.h.
-/// It never waits. The group's mutex guards it.
+/// The group's mutex guards it.
 ///
-/// p2p_lane.cc has what both sides share, p2p_lane_send.cc the sender's side, and
-/// p2p_lane_receive.cc the receiver's.
+/// p2p_lane.cc has what both sides share, p2p_lane_send.cc the sender's side, p2p_lane_receive.cc
+/// the receiver's, and p2p_lane_fast_path.cc the one function that waits.
 class P2pLane {
  public:
   /// Each of these functions may be called from any of the lane's.
@@ -38,8 +38,7 @@ class P2pLane {
   };
 
   /// Unless `is_on`, no rank of this node uses the lane.
-  P2pLane(RankContext& context, const P2pTable& table, PeerMemory& peer_memory, Owner& owner,
-          bool is_on);
+  P2pLane(RankContext& context, P2pTable& table, PeerMemory& peer_memory, Owner& owner, bool is_on);
 
   /// Whether the lane serves requests that name this peer, which may be shm::kAnySource.
   bool reaches(std::int32_t peer);
@@ -51,6 +50,13 @@ class P2pLane {
   Time now() { return now_ != kNever ? now_ : now_ = Clock::now(); }
   /// Saves that reading. kNever stands for an unknown time.
   void set_now(Time now) { now_ = now; }
+
+  /// Tries to do a small blocking send or receive from start to end, with no request. None may be
+  /// pending, and the arguments must be valid. It spins for the peer for a moment, unless
+  /// `latest_start` has passed. If it returns false and `has_early_send`, the peer may have seen
+  /// the send, so its request must be added before the mutex is released.
+  bool try_fast_path(const P2pArgs& args, std::size_t bytes, Time latest_start) noexcept;
+  bool has_early_send() const { return early_send_.has_value(); }
 
   /// This may be called during another thread's UnlockedWork, and ends no request.
   void add(P2pRequest& request);
@@ -104,11 +110,23 @@ class P2pLane {
     Time last_received;
   };
 
+  /// A send that the fast path has announced.
+  struct EarlySend {
+    shm::Window window;
+    Time posted_at;
+  };
+
+  /// A smaller send is copied into its window at one go.
+  static constexpr std::size_t kMinFragmentBytes = 8 << 10;
   /// How much one step may copy through shared memory.
   static constexpr std::size_t kStepBytes = 256 << 10;
 
   Peer& peer_at(std::size_t local_rank);
-  Peer& peer_of(std::int32_t rank) { return peer_at(local_rank_of(rank)); }
+  Peer& peer_of(std::int32_t rank) {
+    if (last_peer_ == nullptr || last_peer_->rank != rank)
+      last_peer_ = &peer_at(local_rank_of(rank));
+    return *last_peer_;
+  }
   std::size_t local_rank_of(std::int32_t rank) const;
   void count_request(Peer& peer);
   static void make_ready(Peer& peer, P2pRequest& request);
@@ -118,6 +136,14 @@ class P2pLane {
   /// Copies part of the request's data, with `lock` released if the request is large.
   void copy(const P2pRequest& request, std::size_t bytes, Lock& lock, const auto& work);
   void publish_work();
+
+  /// These two return when the call began and when it ended, or nothing.
+  std::optional<std::pair<Time, Time>> try_send(Peer& peer, const P2pArgs& args, std::size_t bytes,
+                                                Time latest_start);
+  std::optional<std::pair<Time, Time>> try_receive(Peer& peer, const P2pArgs& args,
+                                                   std::size_t bytes, Time latest_start);
+  /// Spins for the peer's next message, and returns null if that takes too long.
+  const shm::P2pMessage* await_message(Peer& peer, Time& now);
 
   void add_send(Peer& peer, P2pRequest& send);
   void announce(Peer& peer, P2pRequest& send);
@@ -142,7 +168,7 @@ class P2pLane {
 
   RankContext& context_;
   RankQueues& queues_;
-  const P2pTable& table_;
+  P2pTable& table_;
   PeerMemory& peer_memory_;
   Owner& owner_;
   /// Null if the group has no lane on this node.
@@ -161,6 +187,9 @@ class P2pLane {
   /// Where the next step begins, so that peers take turns.
   std::size_t turn_ = 0;
 
+  /// The peer that was last named.
+  Peer* last_peer_ = nullptr;
+  std::optional<EarlySend> early_send_;
   WindowPool pool_;
   SlotWriter writer_;
   CopyChoice copy_choice_;

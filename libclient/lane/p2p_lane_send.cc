@@ -10,17 +10,18 @@ using shm::P2pMessage;
 using shm::WindowMemory;
 using Kind = P2pMessage::Kind;
 
-/// The receiver copies one fragment out while the sender copies the next one in. Each costs a
-/// message, so small ones pay only in a small send.
-std::size_t fragment_bytes(std::size_t bytes) {
-  return std::clamp<std::size_t>(std::bit_floor(bytes / 4), 8 << 10, 64 << 10);
-}
+constexpr std::size_t kMaxFragmentBytes = 64 << 10;
 
 }  // namespace
 
 void P2pLane::add_send(Peer& peer, P2pRequest& send) {
   count_request(peer);
   send.lane.send = shm::request_slot(send.id);
+  if (early_send_) {
+    send.lane.window = early_send_->window;
+    send.lane.carrier = send.lane.window.bytes != 0 ? Kind::kInWindow : Kind::kInline;
+    return;
+  }
   // A copy in another thread may be about to use the channel's last cell.
   if (peer.unannounced.empty() && peer.channels.has_room() &&
       !context_.unlocked_work().is_running()) {
@@ -70,9 +71,13 @@ std::span<std::byte> P2pLane::next_fragment(const P2pRequest& send) const {
   if (window.bytes == 0) return {};
   const std::size_t at =
       window.filled < window.bytes ? window.filled : window.filled % window.bytes;
+  // The receiver copies one fragment out while the sender copies the next one in. Each costs a
+  // message, so small ones pay only in a small send.
+  const std::size_t fragment =
+      std::clamp(std::bit_floor(send.buffer.bytes / 4), kMinFragmentBytes, kMaxFragmentBytes);
   const std::size_t room = window.bytes - std::max(at, window.filled - send.lane.drained);
   return {queues_.segment().windows(queues_.local_rank()) + window.offset + at,
-          std::min({room, send.buffer.bytes - window.filled, fragment_bytes(send.buffer.bytes)})};
+          std::min({room, send.buffer.bytes - window.filled, fragment})};
 }
 
 void P2pLane::fill(Peer& peer, P2pRequest& send, Lock& lock) {

@@ -75,10 +75,18 @@ struct Buffer {
   /// before `end`. `offset` is in bytes from `begin`. It skips the parts that keep their output.
   void for_each_span(const shm::BufferBlocks& blocks, std::uint32_t block, std::size_t width,
                      std::uint64_t begin, std::uint64_t end, const auto& visit) const {
+    if (!parts.empty()) return for_each_span_of_parts(blocks, block, width, begin, end, visit);
+    if (begin >= end) return;
+    visit({data + (blocks.start(block) + begin) * width, (end - begin) * width}, std::size_t{0});
+  }
+  [[gnu::noinline]] void for_each_span_of_parts(const shm::BufferBlocks& blocks,
+                                                std::uint32_t block, std::size_t width,
+                                                std::uint64_t begin, std::uint64_t end,
+                                                const auto& visit) const {
     for (std::uint64_t at = begin; at < end;) {
       const std::span<std::byte> memory = span_at(blocks, block, width, at, end);
-      if (parts.empty() || !part_at(at).keeps_output) visit(memory, (at - begin) * width);
-      at = parts.empty() ? end : at + memory.size() / width;
+      if (!part_at(at).keeps_output) visit(memory, (at - begin) * width);
+      at += memory.size() / width;
     }
   }
 

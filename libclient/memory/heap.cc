@@ -245,6 +245,7 @@ void* allocate(std::size_t bytes) {
   heap().fork_limit = limit;
   std::byte* memory = allocation->segment->data() + allocation->offset;
   heap().allocations.emplace(memory, allocation);
+  ++heap_changes;
   return memory;
 }
 
@@ -252,6 +253,7 @@ void deallocate(void* memory) {
   if (memory == nullptr) return;
   std::unique_lock lock(heap().mutex);
   const auto removed = heap().allocations.extract(static_cast<const std::byte*>(memory));
+  ++heap_changes;
   lock.unlock();
   if (removed.empty()) {
     throw StatusError(

@@ -2,6 +2,7 @@
 // process needs few descriptors however many buffers it has. Any thread may call these functions.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -76,6 +77,8 @@ std::shared_ptr<Allocation> reserve(std::size_t bytes);
 /// These two implement huddle_alloc and huddle_free.
 void* allocate(std::size_t bytes);
 void deallocate(void* memory);
+/// Counts the calls of those two.
+inline std::atomic<std::uint64_t> heap_changes = 0;
 
 /// The allocation that holds a buffer, or null for memory that a daemon cannot map. Throws if the
 /// buffer overruns its allocation, or lies in memory that was freed or that a fork did not copy.

@@ -4,6 +4,8 @@
 
 #include <unordered_set>
 
+#include "base/no_cancellation.h"
+
 namespace huddle::client {
 namespace {
 
@@ -19,10 +21,8 @@ Watchers& watchers();
 void run_before_fork() {
   watchers().mutex.lock();
   // A thread that was cancelled in a watcher's system call would never unlock the mutex.
-  int cancel_state = 0;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  const NoCancellation no_cancellation;
   for (ForkWatcher* watcher : watchers().all) watcher->before_fork();
-  pthread_setcancelstate(cancel_state, &cancel_state);
 }
 
 void run_in_parent() {

@@ -46,16 +46,15 @@ struct CallSums {
   /// How many calls are in each bucket of kDurationBounds, and how many took longer still.
   std::array<std::uint64_t, kDurationBounds.size() + 1> buckets{};
 
-  void add(std::uint64_t its_bytes, const PhaseTimes& times) {
+  /// The call's phases are added separately.
+  void count(std::uint64_t its_bytes, std::int64_t duration) {
     bytes += its_bytes;
-    std::int64_t duration = 0;
-    for (std::size_t i = 0; i < times.size(); ++i) {
-      phases[i] += static_cast<std::uint64_t>(times[i]);
-      duration += times[i];
-    }
     std::size_t bucket = 0;
     while (bucket < kDurationBounds.size() && duration > kDurationBounds[bucket]) ++bucket;
     ++buckets[bucket];
+  }
+  void add_time(Phase phase, std::int64_t time) {
+    phases[index(phase)] += static_cast<std::uint64_t>(time);
   }
 
   std::uint64_t calls() const {

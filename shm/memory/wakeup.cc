@@ -10,6 +10,7 @@
 #include <climits>
 #include <ctime>
 
+#include "base/no_cancellation.h"
 #include "base/snapshot.h"
 #include "base/spinner.h"
 
@@ -21,20 +22,10 @@ void EventCount::wake(std::uint32_t bits) {
   syscall(SYS_futex, &count_, FUTEX_WAKE_BITSET, INT_MAX, nullptr, nullptr, bits);
 }
 
-bool EventCount::spin(std::uint32_t seen, const Watches& watches, Time& now, Time until) const {
-  const auto has_news = [&] { return watches.has_changed() || current() != seen; };
-  // A rank on another CPU usually answers sooner than a yield returns. Reading the clock paces this
-  // loop as a pause would.
-  if (!watches.empty() && !watches.needs_this_cpu) {
-    constexpr std::chrono::microseconds kHoldCpu{10};
-    for (const Time end = std::min(until, now + kHoldCpu); now < end; now = Clock::now()) {
-      if (has_news()) return true;
-    }
-  }
+bool EventCount::yield(Time& now) {
   thread_local Spinner spinner;
-  for (; !has_news(); now = spinner.yield(now)) {
-    if (now >= until || !spinner.should_spin(now)) return false;
-  }
+  if (!spinner.should_spin(now)) return false;
+  now = spinner.yield(now);
   return true;
 }
 
@@ -59,7 +50,9 @@ void EventCount::sleep(std::uint32_t seen, const Watches& watches, Time deadline
 
 void Doorbell::ring(int eventfd) {
   full_fence();
-  if (armed_.load() != 0) eventfd_write(eventfd, 1);
+  if (armed_.load() == 0) return;
+  const NoCancellation no_cancellation;
+  eventfd_write(eventfd, 1);
 }
 
 }  // namespace huddle::shm

@@ -9,6 +9,9 @@
 
 namespace huddle::shm {
 
+/// How long a waiting thread spins before it sleeps.
+inline constexpr std::chrono::microseconds kSpinTime{100};
+
 /// A word that another rank writes in the lane, and the value that it had.
 struct WatchedWord {
   const std::atomic<std::uint64_t>* word = nullptr;
@@ -58,7 +61,17 @@ class EventCount {
   /// Spins until the count differs from `seen` or a watched word changes, and then returns true.
   /// Returns false at `until`, or sooner if the CPUs are too busy for spinning. It keeps `now` up
   /// to date.
-  bool spin(std::uint32_t seen, const Watches& watches, Time& now, Time until) const;
+  bool spin(std::uint32_t seen, const Watches& watches, Time& now, Time until) const {
+    return spin_until([&] { return watches.has_changed() || current() != seen; },
+                      !watches.empty() && !watches.needs_this_cpu, now, until);
+  }
+  /// The same for one word, except that it returns whether that word has changed.
+  bool spin_on(WatchedWord watched, bool needs_this_cpu, std::uint32_t seen, Time& now,
+               Time until) const {
+    return spin_until([&] { return watched.has_changed() || current() != seen; }, !needs_this_cpu,
+                      now, until) &&
+           watched.has_changed();
+  }
   /// Sleeps until either of those changes, or until `deadline`. It may return early.
   void sleep(std::uint32_t seen, const Watches& watches, Time deadline, std::size_t local_rank = 0);
 
@@ -66,6 +79,22 @@ class EventCount {
   static constexpr std::uint32_t kEveryone = UINT32_MAX;
   static constexpr std::uint32_t bit_of(std::size_t local_rank) { return 1U << local_rank % 32; }
 
+  static bool spin_until(const auto& has_news, bool holds_cpu, Time& now, Time until) {
+    // A rank on another CPU usually answers sooner than a yield returns. Reading the clock paces
+    // this loop as a pause would.
+    constexpr std::chrono::microseconds kHoldCpu{10};
+    const Time hold_until = holds_cpu ? std::min(until, now + kHoldCpu) : now;
+    while (!has_news()) {
+      if (now < hold_until) {
+        now = Clock::now();
+      } else if (now >= until || !yield(now)) {
+        return false;
+      }
+    }
+    return true;
+  }
+  /// Returns false instead if the CPUs are too busy for spinning.
+  static bool yield(Time& now);
   void wake(std::uint32_t bits);
 
   std::atomic<std::uint32_t> count_;
