@@ -45,7 +45,8 @@ inline void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
 
 /// Like `copy`, but on x86-64 it uses non-temporal stores, which bypass the cache. Later stores are
 /// ordered after them.
-inline void copy_past_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
+[[gnu::noinline]] inline void copy_past_cache(std::byte* to, const std::byte* from,
+                                              std::size_t bytes) {
 #if defined(__x86_64__)
   constexpr std::size_t kLine = 64;
   // The processor's own prefetching stops at the end of each page.

@@ -189,7 +189,7 @@ bool Group::poll(Time now) {
 
 void Group::catch_up(Time now) {
   if (!session_) return;
-  session_->record_lane_p2p();
+  session_->record_lane_calls();
   const bool may_have_news = session_->control_segment().has_p2p_lane() ||
                              failure_.collectives_error() != nullptr || has_ended();
   if (may_have_news && poll(now)) owner_.wake(*this);
@@ -272,7 +272,7 @@ void Group::on_message(Node from, const GroupMessage& message) {
 
 void Group::depart(const Member& member, const std::optional<shm::Leave>& leave) {
   if (shrink_.drop_candidate(member, /*has_died=*/!leave)) return retire_if_unused();
-  if (session_) session_->record_lane_p2p();
+  if (session_) session_->record_lane_calls();
   // What the rank posted last may give a better cause, such as an abort.
   poll(Clock::now());
   const std::size_t local_rank = membership_.local_rank_of(member).value();

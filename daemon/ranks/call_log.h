@@ -55,12 +55,6 @@ class CallLog {
     if (place >= arrivals_.size()) arrivals_.resize(place - local_rank + local_ranks_);
     arrivals_[place] = when;
   }
-  /// `when` is by local rank.
-  void note_arrivals(std::uint64_t collective, std::span<const Time> when) {
-    const std::size_t place = place_of(collective, 0);
-    if (place >= arrivals_.size()) arrivals_.resize(place + local_ranks_);
-    for (std::size_t i = 0; i < when.size(); ++i) arrivals_[place + i] = when[i];
-  }
   /// The rank must have made the collective, which must be in the log or be pending.
   Time arrival(std::uint64_t collective, std::size_t local_rank) const {
     return arrivals_[place_of(collective, local_rank)];

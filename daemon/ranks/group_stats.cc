@@ -79,12 +79,30 @@ void GroupStats::note_failed_wait(RankStats& rank, const shm::AgedCallInfo& wait
   rank.failed_at = now;
 }
 
-void GroupStats::complete(TraceEntry entry, Time first, Time second_last, Time last) {
+void GroupStats::end_oldest(TraceEntry& entry, Time first, Time second_last, Time last) {
   entry.lateness = lateness_of(first, last, counted_until_);
   entry.cost = std::min(entry.lateness, (last - second_last).count());
   last_end_ = Time(Duration(entry.start + entry.duration));
-  pending_.pop_front();
+  if (!pending_.empty()) pending_.pop_front();
   ++completed_;
+}
+
+void GroupStats::complete_in_lane(TraceEntry entry, std::span<const Time> arrivals) {
+  entry.number = completed_;
+  const Time first{Duration(entry.start)};
+  Time second_last = first;
+  for (std::size_t rank = 0; rank < arrivals.size(); ++rank) {
+    if (std::cmp_not_equal(rank, entry.rank)) second_last = std::max(second_last, arrivals[rank]);
+  }
+  end_oldest(entry, first, second_last, arrivals[static_cast<std::size_t>(entry.rank)]);
+  for (std::size_t rank = 0; rank < arrivals.size(); ++rank) {
+    if (ranks_[rank].collectives <= entry.number) note_posted(rank, entry, arrivals[rank]);
+  }
+  log_.add(entry);
+}
+
+void GroupStats::complete(TraceEntry entry, Time first, Time second_last, Time last) {
+  end_oldest(entry, first, second_last, last);
   if (static_cast<std::uint32_t>(entry.rank) >= status_.size) entry.rank = kNobody;
   add(entry);
   const shm::Rank rank{entry.rank};

@@ -36,8 +36,14 @@ class GroupStats {
   /// may come from another node and is checked.
   void complete(shm::TraceEntry entry, Time first, Time second_last, Time last);
   /// The same for a collective in the lane, which need not have been noted as posted. `arrivals` is
-  /// by rank. This fills in the entry's lateness and cost, and leaves the totals alone.
-  void complete_in_lane(shm::TraceEntry& entry, std::span<const Time> arrivals);
+  /// by rank. It leaves the totals alone.
+  void complete_in_lane(shm::TraceEntry entry, std::span<const Time> arrivals);
+  /// The collectives below `end` have ended in the lane, and so many follow that the log need not
+  /// have them.
+  void skip_to(std::uint64_t end) {
+    while (!pending_.empty() && pending_.front().info.number < end) pending_.pop_front();
+    completed_ = end;
+  }
   /// A local rank called the oldest pending collective at `own`.
   void add_lateness(std::size_t local_rank, Time first, Time own) {
     ranks_[local_rank].lateness += lateness_of(first, own, ranks_[local_rank].counted_until);
@@ -104,6 +110,8 @@ class GroupStats {
     counted_until = std::max(own, from);
     return (counted_until - from).count();
   }
+  /// Fills in the lateness and the cost of the oldest pending collective, and counts it as ended.
+  void end_oldest(shm::TraceEntry& entry, Time first, Time second_last, Time last);
   shm::Totals recent() const;
   void add(const shm::TraceEntry& entry);
   /// The oldest pending collective, if the rank has made it, with the time that it has waited.
@@ -125,22 +133,5 @@ class GroupStats {
   std::deque<TimedCall> pending_;
   CallLog log_{ranks_.size()};
 };
-
-inline void GroupStats::complete_in_lane(shm::TraceEntry& entry, std::span<const Time> arrivals) {
-  const Time first{Duration(entry.start)};
-  const auto last_rank = static_cast<std::size_t>(entry.rank);
-  Time second_last = first;
-  for (std::size_t rank = 0; rank < arrivals.size(); ++rank) {
-    add_lateness(rank, first, arrivals[rank]);
-    if (rank != last_rank) second_last = std::max(second_last, arrivals[rank]);
-  }
-  log_.note_arrivals(entry.number, arrivals);
-  entry.lateness = lateness_of(first, arrivals[last_rank], counted_until_);
-  entry.cost = std::min(entry.lateness, (arrivals[last_rank] - second_last).count());
-  last_end_ = first + Duration(entry.duration);
-  if (!pending_.empty()) pending_.pop_front();
-  ++completed_;
-  log_.add(entry);
-}
 
 }  // namespace huddle::daemon

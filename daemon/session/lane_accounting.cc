@@ -8,6 +8,21 @@ using shm::kQueueDepth;
 using shm::kTimingRingSize;
 using shm::TimingRecord;
 
+namespace {
+
+static_assert(CallLog::kMaxEntries + shm::kTimingBatch < kTimingRingSize);
+
+std::uint64_t bytes_in(std::uint64_t what) {
+  return std::min(TimingRecord::bytes_in(what), shm::kMaxBufferBytes);
+}
+
+/// What the time of a call counts as, apart from waiting and reducing.
+shm::Phase phase_of_rest(std::uint64_t bytes) {
+  return bytes != 0 ? shm::Phase::kCopying : shm::Phase::kQueueing;
+}
+
+}  // namespace
+
 LaneAccounting::LaneAccounting(LocalRanks& local_ranks, GroupStats& stats,
                                metrics::Metrics& metrics)
     : local_ranks_(local_ranks),
@@ -37,8 +52,14 @@ Time LaneAccounting::posted_at(std::size_t local_rank, std::uint64_t call, Time 
   return local_ranks_.time_of(snapshot(entry.posted), ends_[call % kQueueDepth], now);
 }
 
-void LaneAccounting::record(std::uint64_t first, std::uint64_t end,
-                            std::span<const std::uint64_t> read) {
+void LaneAccounting::add(std::uint64_t first, std::uint64_t end) {
+  if (backlog() == 0) first_ = first;
+  end_ = end;
+  if (backlog() > CallLog::kMaxEntries) record(end - CallLog::kMaxEntries);
+}
+
+void LaneAccounting::record(std::uint64_t end) {
+  if (end == first_) return;
   const shm::ControlSegment& segment = local_ranks_.control_segment();
   for (std::size_t local_rank = 0; local_rank < ranks_.size(); ++local_rank) {
     const std::uint64_t has_finished = finished(local_rank);
@@ -47,15 +68,25 @@ void LaneAccounting::record(std::uint64_t first, std::uint64_t end,
         std::max(has_finished, segment.submission_queue(local_rank).posted.load()), has_finished};
   }
   const Time now = Clock::now();
-  shm::TraceEntry entry;
-  for (std::uint64_t call = first; call < end; ++call) {
-    describe(call, now, entry);
-    stats_.complete_in_lane(entry, arrivals_);
-    add_to_series(entry);
+  const bool logs = end == end_;
+  shm::CallSums* sums = nullptr;
+  std::uint64_t what = 0;
+  for (std::uint64_t call = std::exchange(first_, end); call < end; ++call) {
+    const Times times = times_of(call, now);
+    if (sums == nullptr || times.what != what) sums = &sums_of(what = times.what);
+    const std::uint64_t bytes = bytes_in(what);
+    const std::int64_t waiting = (times.last - times.first).count();
+    sums->count(bytes, waiting + times.work);
+    sums->add_time(shm::Phase::kWaiting, waiting);
+    sums->add_time(shm::Phase::kReducing, times.reducing);
+    sums->add_time(phase_of_rest(bytes), times.work - times.reducing);
+    for (std::size_t local_rank = 0; local_rank < arrivals_.size(); ++local_rank) {
+      stats_.add_lateness(local_rank, times.first, arrivals_[local_rank]);
+    }
+    if (logs) log(times);
   }
-  for (std::size_t local_rank = 0; local_rank < ranks_.size(); ++local_rank) {
-    if (read[local_rank] < end) stats_.note_posted(local_rank, entry, arrivals_[local_rank]);
-  }
+  if (!logs) stats_.skip_to(end);
+
   for (const Series& series : series_) {
     stats_.add_lane_calls(series.sums);
     if (series.op == shm::Op::kUnknown) continue;
@@ -64,67 +95,72 @@ void LaneAccounting::record(std::uint64_t first, std::uint64_t end,
   series_.clear();
 }
 
-inline void LaneAccounting::describe(std::uint64_t call, Time now, shm::TraceEntry& entry) {
+// Which rank comes first is a toss-up, so this has no branch that depends on it.
+[[gnu::always_inline]] inline LaneAccounting::Times LaneAccounting::times_of(std::uint64_t call,
+                                                                             Time now) {
   const std::size_t place = call % kTimingRingSize;
   Time& end = ends_[call % kQueueDepth];
   // The times are those of the first rank to finish. If every rank copied its whole input in at
   // once, none may have finished yet.
-  TimingRecord first{.began = INT64_MAX, .ended = INT64_MAX};
-  const TimingRecord* lowest = nullptr;
-  for (const Rank& rank : ranks_) {
-    const TimingRecord& record = rank.ring[place];
-    if (lowest == nullptr && rank.posted > call) lowest = &record;
-    if (rank.finished > call && record.ended < first.ended) first = snapshot(record);
+  static constexpr TimingRecord kUnfinished{.began = INT64_MAX, .ended = INT64_MAX};
+  const TimingRecord* first = &kUnfinished;
+  std::int64_t first_end = INT64_MAX;
+  const TimingRecord* lowest = &kUnfinished;
+  for (std::size_t local_rank = ranks_.size(); local_rank-- > 0;) {
+    const Rank& rank = ranks_[local_rank];
+    const TimingRecord* record = rank.ring + place;
+    const std::int64_t its_end = rank.finished > call ? read_once(record->ended) : INT64_MAX;
+    first = its_end <= first_end && rank.finished > call ? record : first;
+    first_end = std::min(first_end, its_end);
+    lowest = rank.posted > call ? record : lowest;
   }
-  Time ended = local_ranks_.time_of(first.ended, end, now);
+  const Time ended = local_ranks_.time_of(first_end, end, now);
 
-  Time earliest = kNever;
-  Time latest;
-  for (std::size_t local_rank = 0; local_rank < ranks_.size(); ++local_rank) {
+  Times times{read_once(lowest->what), kNever};
+  Time* arrival = arrivals_.data();
+  for (const Rank& rank : ranks_) {
     // A rank publishes its lane header before it posts its entry, so the others may finish a call
     // that it has yet to post.
-    const Rank& rank = ranks_[local_rank];
-    const Time arrival = arrivals_[local_rank] =
-        rank.posted > call ? local_ranks_.time_of(read_once(rank.ring[place].posted), end, now)
-                           : ended;
-    earliest = std::min(earliest, arrival);
-    if (arrival > latest) entry.rank = static_cast<std::int32_t>(local_rank);
-    latest = std::max(latest, arrival);
+    const Time when = rank.posted > call
+                          ? local_ranks_.time_of(read_once(rank.ring[place].posted), end, now)
+                          : ended;
+    times.first = std::min(times.first, when);
+    times.last = std::max(times.last, when);
+    *arrival++ = when;
   }
   // For a call whose data is inline in the lane headers, a rank records its own arrival as the end,
-  // which may be before the last arrival.
-  ended = std::max(ended, latest);
-
-  const TimingRecord described = lowest != nullptr ? snapshot(*lowest) : first;
-  entry.op = op_of(static_cast<shm::Collective>(described.collective));
-  entry.number = call;
-  entry.bytes = std::min<std::uint64_t>(described.bytes, shm::kMaxBufferBytes);
-  // A rank may leave an asynchronous call alone for long. That holds nobody up, so it does not
-  // count as the call's time.
-  const std::int64_t work = (ended - local_ranks_.time_of(first.began, latest, ended)).count();
-  const std::int64_t reducing = std::clamp<std::int64_t>(first.reducing, 0, work);
-  const std::int64_t waiting = (latest - earliest).count();
-  entry.start = earliest.time_since_epoch().count();
-  entry.duration = waiting + work;
-  entry.phases[index(shm::Phase::kWaiting)] = waiting;
-  entry.phases[index(shm::Phase::kReducing)] = reducing;
-  entry.phases[index(shm::Phase::kCopying)] = entry.bytes != 0 ? work - reducing : 0;
-  entry.phases[index(shm::Phase::kQueueing)] = entry.bytes != 0 ? 0 : work - reducing;
-  entry.held_up =
-      waiting >= shm::TraceEntry::kLeastLateness ? local_ranks_.take_time_held_up(entry.rank) : 0;
-  end = earliest + Duration(entry.duration);
+  // which may be before the last arrival. And a rank may leave an asynchronous call alone for long.
+  // That holds nobody up, so it does not count as the call's time.
+  const Time began = local_ranks_.time_of(read_once(first->began), times.last, ended);
+  times.work = std::max<std::int64_t>((ended - began).count(), 0);
+  times.reducing = std::min(std::max<std::int64_t>(read_once(first->reducing), 0), times.work);
+  end = times.last + Duration(times.work);
+  return times;
 }
 
-inline void LaneAccounting::add_to_series(const shm::TraceEntry& entry) {
-  const std::size_t size_class = shm::size_class_of(entry.bytes);
-  auto series = std::ranges::find_if(
-      series_, [&](const Series& it) { return it.op == entry.op && it.size_class == size_class; });
-  if (series == series_.end()) series = series_.insert(series, {entry.op, size_class});
-  series->sums.count(entry.bytes, entry.duration);
-  for (const shm::Phase phase :
-       {shm::Phase::kWaiting, shm::Phase::kQueueing, shm::Phase::kCopying, shm::Phase::kReducing}) {
-    series->sums.add_time(phase, entry.phases[index(phase)]);
+shm::CallSums& LaneAccounting::sums_of(std::uint64_t what) {
+  const shm::Op op = op_of(TimingRecord::collective_in(what));
+  const std::size_t size_class = shm::size_class_of(bytes_in(what));
+  for (Series& series : series_) {
+    if (series.op == op && series.size_class == size_class) return series.sums;
   }
+  return series_.emplace_back(Series{op, size_class}).sums;
+}
+
+void LaneAccounting::log(const Times& times) {
+  const std::int64_t waiting = (times.last - times.first).count();
+  shm::TraceEntry entry{
+      {.op = op_of(TimingRecord::collective_in(times.what)), .bytes = bytes_in(times.what)},
+      times.first.time_since_epoch().count(),
+      waiting + times.work};
+  entry.phases[index(shm::Phase::kWaiting)] = waiting;
+  entry.phases[index(shm::Phase::kReducing)] = times.reducing;
+  entry.phases[index(phase_of_rest(entry.bytes))] = times.work - times.reducing;
+  entry.rank = static_cast<std::int32_t>(std::ranges::max_element(arrivals_) - arrivals_.begin());
+  if (waiting >= shm::TraceEntry::kLeastLateness) {
+    entry.held_up = local_ranks_.take_time_held_up(entry.rank);
+  }
+  stats_.complete_in_lane(entry, arrivals_);
 }
 
 // The other ranks have done all that they can, so the ranks that they wait for have done the least.

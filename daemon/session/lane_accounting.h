@@ -9,6 +9,10 @@ namespace huddle::daemon {
 
 /// Records the collectives that ranks do among themselves in the lane, from their timing rings. A
 /// rank that writes nonsense there can falsify its own group's times and counts, and nothing else.
+///
+/// On a busy machine, the time that this takes is taken from a rank, and all others wait for that
+/// one. Most of it would go on the group's log, which keeps only the latest calls. So those stay in
+/// the rings until somebody looks, and a call that drops out of them is only added to the sums.
 class LaneAccounting {
  public:
   LaneAccounting(LocalRanks& local_ranks, GroupStats& stats, metrics::Metrics& metrics);
@@ -21,16 +25,17 @@ class LaneAccounting {
   /// yet.
   Time posted_at(std::size_t local_rank, std::uint64_t call, Time now) const;
 
-  /// Records the oldest calls, from `first` to before `end`, as successes in the group's statistics
-  /// and the metrics. `read` has the number of entries that have been read from each local rank.
-  /// Those are noted as posted already.
-  ///
-  /// On a busy machine the time that this takes is taken from a rank. So it does little for each
-  /// call, and the rest once for each batch.
-  void record(std::uint64_t first, std::uint64_t end, std::span<const std::uint64_t> read);
+  /// The calls from `first` to before `end` have succeeded in the lane. They must directly follow
+  /// any that have yet to be recorded.
+  void add(std::uint64_t first, std::uint64_t end);
+  /// Brings the group's statistics and the metrics up to date.
+  void flush() { record(end_); }
   /// The local ranks that hold up a call that is under way. There are none if any rank has made
   /// progress after `since`.
   std::vector<std::size_t> stalled(std::uint64_t call, Time since) const;
+
+  /// How many of the calls that were added have yet to be recorded.
+  std::uint64_t backlog() const { return end_ - first_; }
 
  private:
   /// One local rank, as it was at the start of a batch.
@@ -45,14 +50,31 @@ class LaneAccounting {
     std::size_t size_class;
     shm::CallSums sums;
   };
+  /// The times of one call.
+  struct Times {
+    /// As in shm::TimingRecord.
+    std::uint64_t what;
+    /// When the first rank called, and the last.
+    Time first;
+    Time last;
+    /// The time from then on, and the part of it that went on reducing.
+    std::int64_t work;
+    std::int64_t reducing;
+  };
 
-  /// Works out a call's times, and when each rank arrived.
-  void describe(std::uint64_t call, Time now, shm::TraceEntry& entry);
-  void add_to_series(const shm::TraceEntry& entry);
+  /// Records the calls below `end`.
+  void record(std::uint64_t end);
+  /// Leaves in `arrivals_` when each rank called.
+  Times times_of(std::uint64_t call, Time now);
+  shm::CallSums& sums_of(std::uint64_t what);
+  void log(const Times& times);
 
   LocalRanks& local_ranks_;
   GroupStats& stats_;
   metrics::Metrics& metrics_;
+  /// The calls from `first_` to before `end_` have yet to be recorded.
+  std::uint64_t first_ = 0;
+  std::uint64_t end_ = 0;
   /// When the last call in each place of the submission queue ended. The next call in that place
   /// cannot have been posted earlier.
   std::array<Time, shm::kQueueDepth> ends_;

@@ -112,7 +112,24 @@ void Session::follow_lane() {
   completion_queue.completed.store(completed_ += calls, std::memory_order_release);
   progress_ = shm::CompletionQueue::progress_of(completed_, 0);
   completion_queue.progress.store(progress_, std::memory_order_release);
+  publish_recorded();
   completion_queue.events.signal();
+}
+
+bool Session::publish_recorded() {
+  const std::uint64_t recorded = completed_ - reader_->lane_accounting().backlog();
+  if (std::exchange(recorded_, recorded) == recorded) return false;
+  control_segment().completion_queue().recorded.store(recorded, std::memory_order_release);
+  return true;
+}
+
+void Session::record_lane_calls() {
+  if (reader_ && has_lane()) {
+    follow_lane();
+    reader_->lane_accounting().flush();
+    if (publish_recorded()) control_segment().completion_queue().events.signal();
+  }
+  p2p_accounting_.catch_up();
 }
 
 bool Session::publish_collectives(std::uint64_t limit) {
@@ -122,6 +139,7 @@ bool Session::publish_collectives(std::uint64_t limit) {
     if (!call) break;
     complete(*call);
     completion_queue.completed.store(++completed_, std::memory_order_release);
+    publish_recorded();
   }
   const std::uint64_t progress =
       shm::CompletionQueue::progress_of(completed_, engine_->finished_slices());
@@ -184,7 +202,7 @@ void Session::count_gpu_reduction(const NodeCall& call) {
 
 void Session::fail_collectives(const StatusError& cause) {
   if (collectives_failed()) return;
-  follow_lane();
+  record_lane_calls();
   engine_.reset();
   reader_.reset();
   collectives_status_ = cause.status;
@@ -197,7 +215,7 @@ void Session::fail_collectives(const StatusError& cause) {
 
 void Session::fail(const StatusError& cause) {
   fail_collectives(cause);
-  record_lane_p2p();
+  p2p_accounting_.catch_up();
   p2p_->abandon(cause.status);
   p2p_.reset();
   gpu_.trim();

@@ -34,8 +34,8 @@ class Session {
   /// Does whatever can be done without waiting, and returns whether there was anything. It
   /// completes no collective from number `limit` on. What it throws must fail the group.
   bool advance(Time now, std::uint64_t limit);
-  /// Records the sends and receives that have ended in the lane.
-  void record_lane_p2p() { p2p_accounting_.catch_up(); }
+  /// Brings the statistics and the metrics up to date with the calls that have ended in the lane.
+  void record_lane_calls();
   /// Releases the buffers of pending collectives, and then fails those and all later ones. If a GPU
   /// is still working on the buffers, the ranks are told by a later `advance`.
   void fail_collectives(const StatusError& cause);
@@ -82,6 +82,8 @@ class Session {
  private:
   bool advance_collectives(Time now);
   void follow_lane();
+  /// Returns whether that gives the ranks more room in their timing rings.
+  bool publish_recorded();
   bool publish_collectives(std::uint64_t limit);
   void complete(NodeCall& call);
   void count_gpu_reduction(const NodeCall& call);
@@ -105,6 +107,7 @@ class Session {
   P2pAccounting p2p_accounting_{local_ranks_, stats_, metrics_};
 
   std::uint64_t completed_ = 0;
+  std::uint64_t recorded_ = 0;
   std::uint64_t progress_ = 0;
   std::uint32_t heartbeats_ = 0;
   Time new_deadline_ = kNever;

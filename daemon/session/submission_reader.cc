@@ -64,6 +64,7 @@ bool SubmissionReader::read(std::uint64_t completed, Time now, Time& deadline) {
 
 Time SubmissionReader::add(std::size_t local_rank, std::uint64_t number,
                            const SubmissionEntry& entry, Time now) {
+  lane_.flush();
   const std::size_t place = number % kQueueDepth;
   const Time posted = entry.lane_state != shm::LaneState::kDeclined
                           ? lane_.posted_at(local_rank, number, now)
@@ -195,7 +196,9 @@ std::uint64_t SubmissionReader::follow_lane(std::uint64_t completed) {
   while (end < seen_ && is_settled(arrivals_[end % kQueueDepth])) ++end;
   if (end == completed) return 0;
 
-  lane_.record(completed, end, read_);
+  lane_.add(completed, end);
+  // The statistics count the calls whose entries have been read as pending.
+  if (seen_ != completed) lane_.flush();
   for (; taken_ < std::min(end, seen_); ++taken_) arrivals_[taken_ % kQueueDepth].call.reset();
   seen_ = std::max(seen_, taken_ = end);
   for (std::uint64_t& read : read_) read = std::max(read, end);

@@ -31,9 +31,10 @@ class SubmissionReader {
   /// The next call, once all of the node's ranks have posted it. It is null before that, and if the
   /// ranks do the call in the lane.
   std::unique_ptr<NodeCall> take();
-  /// Records the calls from `completed` on that have succeeded in the lane, and returns their
-  /// number.
+  /// Returns how many calls from `completed` on have succeeded in the lane. They are recorded by
+  /// the time that any later call is read.
   std::uint64_t follow_lane(std::uint64_t completed);
+  LaneAccounting& lane_accounting() { return lane_; }
   /// See LaneAccounting::stalled. The result is empty unless the oldest call is in the lane.
   std::vector<std::size_t> stalled_in_lane(std::uint64_t completed, Time since) const;
 

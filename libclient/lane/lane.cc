@@ -41,8 +41,8 @@ bool Lane::decides_copies(const CollectiveCall& call, const LaneSchedule& schedu
   return queues_.local_rank() == (!schedule.traits().root_in ? root : root == 0 ? 1 : 0);
 }
 
-Time Lane::publish_header(const CollectiveCall& call, std::optional<LaneSchedule>& schedule,
-                          bool is_oldest) {
+[[gnu::flatten]] Time Lane::publish_header(const CollectiveCall& call,
+                                           std::optional<LaneSchedule>& schedule, bool is_oldest) {
   if (own_ == nullptr) return Clock::now();
   LaneHeader& header = own_->lane_header(call.number);
   Stamp stamp{.cpu = cpu_ = static_cast<std::uint16_t>(sched_getcpu())};
@@ -79,8 +79,7 @@ Time Lane::publish_header(const CollectiveCall& call, std::optional<LaneSchedule
   schedule->has_polled = false;
   schedule->time_to_publish = now - std::min(start, now);
   shm::TimingRecord& record = record_of(call);
-  record.collective = static_cast<std::uint8_t>(call.signature.collective);
-  record.bytes = call.shape.bytes();
+  record.what = shm::TimingRecord::pack(call.signature.collective, call.shape.bytes());
   record.posted = queues_.to_shared_clock(now);
   // Reading the clock again would add a tenth to the time of a small call.
   record.began = is_oldest && call.is_awaited ? record.posted : 0;
@@ -176,7 +175,8 @@ std::size_t Lane::measure_blocks(const CollectiveCall& call, const LaneSchedule&
   return longest * call.shape.width;
 }
 
-void Lane::choose_copies(const CollectiveCall& call, const LaneSchedule& schedule) {
+[[gnu::noinline]] void Lane::choose_copies(const CollectiveCall& call,
+                                           const LaneSchedule& schedule) {
   Copies& copies = copies_of(call);
   const bool takes_one = !is_copied_in_ && CopyChoice::has_size(one_copy_sizes_, longest_bytes_);
   CopyChoice::set_size(copies.last, longest_bytes_, takes_one);
@@ -200,7 +200,8 @@ Lane::Outcome Lane::advance(const CollectiveCall& call, const LaneSchedule& sche
   return Outcome::kDone;
 }
 
-bool Lane::try_complete(const CollectiveCall& call, const LaneSchedule& schedule, Time now) {
+[[gnu::flatten]] bool Lane::try_complete(const CollectiveCall& call, const LaneSchedule& schedule,
+                                         Time now) {
   if (schedule.state < LaneState::kAllIn) return false;
   const shm::EventCount& events = queues_.events();
   const Time until = now + shm::kSpinTime;
@@ -230,9 +231,7 @@ void Lane::finish(const CollectiveCall& call) {
   }
   has_begun_ = false;
   own_->finished.store(call.number + 1, std::memory_order_release);
-  // The daemon reads the timing rings in batches, and sleeps in between.
-  constexpr std::uint64_t kBatch = shm::kTimingRingSize / 2;
-  if (queues_.local_rank() == 0 && call.number % kBatch == kBatch - 1) queues_.ring();
+  if (queues_.local_rank() == 0 && (call.number + 1) % shm::kTimingBatch == 0) queues_.ring();
 }
 
 }  // namespace huddle::client

@@ -35,7 +35,7 @@ class Lane {
   /// daemon and returns false.
   bool has_room_for(const CollectiveCall& call) {
     if (own_ == nullptr ||
-        call.number < queues_.completions().completed.load() + shm::kTimingRingSize) {
+        call.number < queues_.completions().recorded.load() + shm::kTimingRingSize) {
       return true;
     }
     queues_.ring();

@@ -12,8 +12,15 @@ constexpr std::size_t kStagesInAStep = 16;
 
 void Lane::copy_out_at_once(const CollectiveCall& call, const LaneSchedule& schedule) {
   if (std::exchange(passed_[shm::kCopyOut], 1) != 0) return;
-  move_data(call, schedule, shm::kCopyOut, 0);
-  if (chunks_ != 0) publish_progress(shm::kCopyOut, 0);
+  if (chunks_ != 0) {
+    move_data(call, schedule, shm::kCopyOut, 0);
+    return publish_progress(shm::kCopyOut, 0);
+  }
+  if (call.out.bytes == 0) return;
+  for (std::size_t rank = 0; rank < slots_.size(); ++rank) {
+    slots_[rank] = peers_[rank].area.lane_header(call.number).data.data();
+  }
+  schedule.receive(call, shm::kCopyOut, 0, {nullptr, slots_, layouts_, scales_});
 }
 
 Lane::Outcome Lane::run_stages(const CollectiveCall& call, const LaneSchedule& schedule,
@@ -108,8 +115,8 @@ bool Lane::have_passed(shm::Stage stage, std::uint64_t end) {
   return true;
 }
 
-void Lane::move_data(const CollectiveCall& call, const LaneSchedule& schedule, shm::Stage stage,
-                     std::uint32_t chunk) {
+[[gnu::noinline]] void Lane::move_data(const CollectiveCall& call, const LaneSchedule& schedule,
+                                       shm::Stage stage, std::uint32_t chunk) {
   const std::uint64_t number = first_chunk_ + chunk;
   const auto slot_of = [&](std::size_t rank, const SlotLayout& layout) {
     return queues_.segment().lane_slot(rank, number) + layout.offset_of(number);

@@ -38,7 +38,7 @@ PeerMemory::PeerMemory(RankQueues& queues)
                                   reinterpret_cast<std::uintptr_t>(&cookie_), cookie_};
 }
 
-bool PeerMemory::can_read(std::size_t local_rank) {
+[[gnu::noinline]] bool PeerMemory::can_read(std::size_t local_rank) {
   if (access_[local_rank] == Access::kUntried) {
     const shm::ProcessIdentity& peer = queues_.segment().submission_queue(local_rank).process;
     const bool works = pid_namespace_ != 0 && peer.pid_namespace == pid_namespace_ &&

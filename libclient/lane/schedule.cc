@@ -50,11 +50,16 @@ void for_each_own(const CollectiveCall& call, std::uint32_t rank, const auto& ra
                   const auto& visit) {
   const shm::Shape& shape = call.shape;
   const std::uint32_t block = shape.subslots == 1 ? 0 : rank;
-  call.out.for_each_span(
+  if (call.out.parts.empty()) {
+    if (range.begin >= range.end) return;
+    const std::span out = call.out.span_at(shape.out, block, shape.width, range.begin, range.end);
+    return visit(call.in.data + (shape.in.start(block) + range.begin) * shape.width, out, 0);
+  }
+  call.out.for_each_span_of_parts(
       shape.out, block, shape.width, range.begin, range.end,
       [&](std::span<std::byte> out, std::size_t done) {
         // A coalesced call's input and output are split at the same elements, so the spans match.
-        const std::uint64_t at = range.begin + (done == 0 ? 0 : done / shape.width);
+        const std::uint64_t at = range.begin + done / shape.width;
         visit(call.in.span_at(shape.in, block, shape.width, at, range.end).data(), out, done);
       });
 }

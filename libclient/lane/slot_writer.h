@@ -17,6 +17,11 @@ class SlotWriter {
 
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
     if (bytes < kMinBytes) return kernels::copy(to, from, bytes);
+    copy_large(to, from, bytes);
+  }
+
+ private:
+  [[gnu::noinline]] void copy_large(std::byte* to, const std::byte* from, std::size_t bytes) {
     if (bypasses_cache()) {
       --bypasses_left_;
       return kernels::copy_past_cache(to, from, bytes);
@@ -28,7 +33,6 @@ class SlotWriter {
     if (slow_copies_ >= kSlowInARow) bypasses_left_ = kBypasses;
   }
 
- private:
   /// Smaller copies are not timed, and always go through the cache.
   static constexpr std::size_t kMinBytes = 32 << 10;
   static constexpr std::size_t kMinBytesPerNanosecond = 4;

@@ -44,9 +44,8 @@ constexpr auto kAlgorithmNames = std::to_array<std::string_view>(
 
 std::span<const Traits> all_collectives() { return kCollectives; }
 
-bool is_valid(Collective collective) {
-  return static_cast<std::size_t>(collective) < kCollectives.size();
-}
+static_assert(is_valid(Collective{kCollectives.size() - 1}) &&
+              !is_valid(Collective{kCollectives.size()}));
 
 const Traits& traits(Collective collective) {
   return kCollectives.at(static_cast<std::size_t>(collective));

@@ -51,7 +51,9 @@ struct Traits {
 
 /// Indexed by Collective.
 std::span<const Traits> all_collectives();
-bool is_valid(Collective collective);
+constexpr bool is_valid(Collective collective) {
+  return collective >= Collective::kBarrier && collective <= Collective::kSparseAllreduce;
+}
 const Traits& traits(Collective collective);
 /// Returns an empty name for a value that is not a collective.
 std::string_view name(Collective collective);

@@ -135,6 +135,8 @@ struct CompletionQueue {
   /// Each collective with a lower number either has its completion, and the daemon has let go of
   /// its buffers, or was done in the lane and has got so far that every rank can finish it.
   std::atomic<std::uint64_t> completed;
+  /// The timing records of the calls below this number may be overwritten.
+  std::atomic<std::uint64_t> recorded;
   /// How many slices of the oldest pending call have finished, packed by `progress_of`.
   std::atomic<std::uint64_t> progress;
   /// Nonzero once every collective from `completed` on has failed with `collectives_error`. The
@@ -167,7 +169,7 @@ static_assert(sizeof(SubmissionEntry) == 128);
 static_assert(sizeof(SubmissionQueue) == 74'176);
 static_assert(sizeof(CompletionQueue) == 50'816);
 static_assert(sizeof(LaneHeader) == 4 * kCacheLine);
-static_assert(sizeof(LaneArea) == 196'864);
+static_assert(sizeof(LaneArea) == 360'704);
 static_assert(sizeof(P2pChannel::Cell) == 2 * kCacheLine);
 static_assert(sizeof(P2pRecord) == kCacheLine);
 

@@ -27,8 +27,11 @@ namespace huddle::shm {
 /// How many collectives a rank may have in its submission queue. Later ones wait in its own
 /// process.
 inline constexpr std::uint64_t kQueueDepth = 64;
-/// How many calls the ranks may be ahead of what the daemon has counted.
-inline constexpr std::uint64_t kTimingRingSize = 4096;
+/// How many calls the ranks may be ahead of what the daemon has recorded.
+inline constexpr std::uint64_t kTimingRingSize = 8192;
+/// The daemon sleeps while the ranks use the lane. Local rank 0 wakes it once in so many calls, to
+/// make room in the timing rings.
+inline constexpr std::uint64_t kTimingBatch = 3072;
 
 /// A rank's notice of whether it can do a call in the lane, and of how far it has got.
 enum class LaneState : std::uint8_t {
@@ -122,9 +125,8 @@ struct alignas(2 * kCacheLine) LaneHeader {
 /// nanoseconds by the machine's monotonic clock, outside any time namespace.
 struct TimingRecord {
   // Written before the call is posted.
-  std::uint64_t bytes : 56;
-  /// A Collective.
-  std::uint64_t collective : 8;
+  /// The collective and its bytes.
+  std::uint64_t what;
   std::int64_t posted;
 
   // Written before the call is counted as finished.
@@ -133,6 +135,14 @@ struct TimingRecord {
   std::int64_t ended;
   /// The time spent on reducing. A value above `ended - began` means all of that time.
   std::int64_t reducing;
+
+  static constexpr std::uint64_t pack(Collective collective, std::uint64_t bytes) {
+    return bytes << 8 | static_cast<std::uint8_t>(collective);
+  }
+  static constexpr Collective collective_in(std::uint64_t what) {
+    return static_cast<Collective>(what & 0xff);
+  }
+  static constexpr std::uint64_t bytes_in(std::uint64_t what) { return what >> 8; }
 };
 
 /// What a rank does with each chunk of a call, in this order. Only a large allreduce has the second

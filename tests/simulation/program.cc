@@ -71,10 +71,10 @@ Program::Step some_sends(std::size_t ranks, std::size_t number) {
 }
 
 /// How often in a row a program makes a call. Repeats take the library's cached fast path, and long
-/// runs wrap round the lane's ring of 128 headers and its ring of 4,096 timing records.
+/// runs wrap round the lane's ring of 128 headers and its ring of 8,192 timing records.
 std::size_t some_repeats(const Program::Step& step, std::size_t ranks) {
   if (step.collective == nullptr || step.count > 50'000 || pick(2) == 0) return 1;
-  if (step.count < 4 && ranks == 2 && pick(8) == 0) return 4200;
+  if (step.count < 4 && ranks == 2 && pick(12) == 0) return 8300;
   return step.count < 4 && ranks <= 4 && pick(8) == 0 ? 140 : 2 + pick(5);
 }
 
