@@ -4,6 +4,7 @@
 #include <c10/core/StreamGuard.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "python/pytorch/cuda_driver.h"
 #include "python/pytorch/memory.h"
@@ -127,6 +128,13 @@ void TensorCall::mirrors(const at::Tensor& result, const at::Tensor& copy) {
   copies_ = needs_pytorch_ = true;
 }
 
+void TensorCall::copies_own_block(const at::Tensor& from, const at::Tensor& to) {
+  const at::ScalarType dtype = from.scalar_type();
+  own_block_ = {reads(from, dtype), writes(to, dtype), from.nbytes()};
+  copies_ = true;
+  keep_operands_apart();
+}
+
 void TensorCall::tell_autograd_of_write(const at::Tensor& tensor, const Derivative& derivative) {
   record_write(tensor, derivative);
   versions_.add(tensor);
@@ -213,6 +221,8 @@ void TensorCall::store_results() {
   };
   attempt([&] {
     as_submitter(result_stream(), [&] {
+      if (own_block_)
+        std::memcpy(own_block_->to->data(), own_block_->from->data(), own_block_->bytes);
       for (const Operand& operand : operands_) operand.store();
       if (store_) store_();
       for (const auto& [result, copy] : mirrors_) copy.copy_(result);

@@ -111,6 +111,27 @@ def test_an_input_may_lie_anywhere_inside_the_output(run, allocate, count):
     run(body)
 
 
+@pytest.mark.parametrize("size", [2, 3])
+def test_large_lists_of_any_layout_may_overlap_in_all_to_all(run, size):
+    count = 40_000
+
+    def block(source, destination):
+        return torch.arange(count) + count * (10 * source + destination)
+
+    def body(rank, size):
+        def blanks(step):
+            return [torch.zeros(count * step, dtype=torch.int64)[::step] for _ in range(size)]
+
+        for step in [1, 2]:
+            for outputs_for in [lambda _: blanks(1), lambda _: blanks(2), list, reversed]:
+                inputs = [it.copy_(block(rank, i)) for i, it in enumerate(blanks(step))]
+                outputs = list(outputs_for(inputs))
+                dist.all_to_all(outputs, inputs)
+                assert_same(outputs, [block(i, rank) for i in range(size)])
+
+    run(body, size)
+
+
 def test_an_expanded_tensor_holds_a_result_if_it_can(run):
     def body(rank, size):
         tensor = torch.full((3, 1), rank + 1.0).expand(3, 5)
