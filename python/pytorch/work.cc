@@ -129,6 +129,19 @@ bool Work::await(WorkTracker::Clock::time_point deadline) {
   return tracker_->await(calls_.back(), deadline, interruption);
 }
 
+void Work::await_end() {
+  tracker_->check_not_inherited();
+  TensorCall& last = *calls_.back();
+  if (last.is_done()) return;
+  const std::function<void()> task = tracker_->take_back_task(last);
+  try {
+    await(WorkTracker::Clock::time_point::max());
+  } catch (const std::exception&) {
+    if (task && !tracker_->post_when_done(last, task)) CallbackPool::instance().post(task);
+    throw;
+  }
+}
+
 void Work::record_outcome() {
   std::call_once(outcome_recorded_, [this] {
     for (const WorkTracker::CallPtr& call : calls_) {
@@ -178,11 +191,10 @@ bool Work::isCompleted() {
 bool Work::wait(std::chrono::milliseconds timeout) {
   const WithoutGil released;
   constexpr std::chrono::hours kCentury{24 * 365 * 100};
-  const auto deadline = timeout <= kNoTimeout || timeout > kCentury
-                            ? WorkTracker::Clock::time_point::max()
-                            : WorkTracker::Clock::now() + timeout;
   calls_.back()->outlast(timeout);
-  if (!await(deadline)) {
+  if (timeout <= kNoTimeout || timeout > kCentury) {
+    await_end();
+  } else if (!await(WorkTracker::Clock::now() + timeout)) {
     tracker_->note_wait_timeout(*calls_.back());
     fail(c10::str("the wait for ", title_, " in ", tracker_->title(), " timed out after ",
                   std::chrono::duration<double>(timeout).count(), " s. The call is still pending"));

@@ -53,6 +53,9 @@ class Work final : public WorkBase {
   void submit_in_turn();
   /// Returns whether the calls are done by the deadline.
   bool await(WorkTracker::Clock::time_point deadline);
+  /// Like `await` with no deadline, for a caller that calls `record_outcome` next. That completes
+  /// the result future, so no thread of the pool need be woken for it.
+  void await_end();
   /// Records the outcome of the calls, which must be done, and ends the entry in the profile.
   void record_outcome();
   /// A task that owns the work, records its outcome and completes its future.

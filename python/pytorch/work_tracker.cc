@@ -240,6 +240,11 @@ bool WorkTracker::post_when_done(TensorCall& call, std::function<void()> task) {
   return true;
 }
 
+std::function<void()> WorkTracker::take_back_task(TensorCall& call) {
+  const std::lock_guard lock(calls_mutex_);
+  return std::exchange(call.on_result, nullptr);
+}
+
 std::vector<WorkTracker::CallPtr> WorkTracker::pending() {
   // With the group's mutex too, because a call has no request until its submission is over.
   const std::lock_guard lock(group_mutex_);

@@ -54,6 +54,8 @@ class WorkTracker : public std::enable_shared_from_this<WorkTracker> {
   bool watch(const CallPtr& call, std::function<void()> on_done = nullptr);
   /// Like `watch`, but neither keeps the call alive nor starts its timeout.
   bool post_when_done(TensorCall& call, std::function<void()> task);
+  /// Removes and returns that task, or null if there is none or it has been posted.
+  std::function<void()> take_back_task(TensorCall& call);
   /// Notes that nobody will ask how this collective has ended, so that its failure is kept for
   /// `take_unreported_failure`.
   void abandon(TensorCall& call);

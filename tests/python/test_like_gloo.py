@@ -108,6 +108,21 @@ def test_a_works_result_tells_how_it_ended(run):
     run(body, 2)
 
 
+def test_a_wait_completes_the_future_of_the_result(run):
+    taken = Milestone()
+
+    def body(rank, size):
+        if rank == 1:
+            taken.wait()
+        work = dist.barrier(async_op=True)
+        result = work.get_future_result()
+        taken.reach()
+        work.wait()
+        assert c10d.WorkResult(result.wait()) == c10d.WorkResult.SUCCESS
+
+    run(body, 2)
+
+
 @since("2.14", "its Work has no timeout")
 def test_a_work_knows_its_timeout(run_on_one_daemon):
     def body(rank, size):
