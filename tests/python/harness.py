@@ -51,6 +51,7 @@ def since(release, reason):
     return pytest.mark.skipif(torch.__version__ < release, reason=f"before {release}, {reason}")
 
 
+needs_a_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="the PATH has no compiler")
 BOUND_CPU = pytest.param(
     torch.device("cpu", 0), id="bound", marks=since("2.15", "a group cannot be bound to a CPU")
 )
@@ -84,6 +85,12 @@ def fails(pattern):
 
 def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def freed():
+    tensor = torch.ones(4)
+    tensor.untyped_storage().resize_(0)
+    return tensor
 
 
 def is_shared(tensor):

@@ -158,6 +158,18 @@ def test_pending_calls_take_effect_in_order_whatever_their_layouts(run):
     run(body, 2)
 
 
+def test_a_blocking_call_packs_its_list_after_the_pending_calls_on_it(run):
+    def body(rank, size):
+        for _ in range(10):
+            blocks = [torch.ones(100_000) for _ in range(size)]
+            for block in blocks:
+                dist.all_reduce(block, async_op=True)
+            dist.reduce_scatter(output := torch.empty(100_000), blocks)
+            assert (output == size**2).all()
+
+    run(body, 2)
+
+
 def test_pending_calls_on_a_copy_on_write_tensor_take_effect_in_order(run):
     issued = Milestone()
 

@@ -52,6 +52,8 @@ def test_every_call_takes_tensors_of_the_device(run, device_of):
 
         dist.all_reduce(tensor := own())
         assert_same(tensor, total)
+        torch.ops.huddle.all_reduce_(tensor := own())
+        assert_same(tensor, total)
         dist.reduce(tensor := own(), 1, dist.ReduceOp.MAX)
         assert_same(tensor, everyones[-1] if rank == 1 else own())
         dist.broadcast(tensor := own(), 1)

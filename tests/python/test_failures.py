@@ -21,15 +21,10 @@ from harness import (
     eventually,
     expect_working,
     fails,
+    freed,
     since,
     wait_until_group_has_failed,
 )
-
-
-def freed():
-    tensor = torch.ones(4)
-    tensor.untyped_storage().resize_(0)
-    return tensor
 
 
 def gather_into(count):

@@ -1,7 +1,6 @@
 """torch.ops.huddle.all_reduce_, called eagerly and from compiled code."""
 
 import os
-import shutil
 import signal
 from datetime import timedelta
 
@@ -15,27 +14,17 @@ from harness import (
     assert_same,
     expect_working,
     fails,
+    freed,
+    needs_a_compiler,
     processes,
     python,
 )
 
-COMPILERS = [
-    "aot_eager",
-    pytest.param(
-        "inductor",
-        marks=pytest.mark.skipif(not shutil.which("c++"), reason="the PATH has no compiler"),
-    ),
-]
+COMPILERS = ["aot_eager", pytest.param("inductor", marks=needs_a_compiler)]
 
 
 def summed(tensor, *group_name):
     torch.ops.huddle.all_reduce_(tensor, *group_name)
-    return tensor
-
-
-def freed():
-    tensor = torch.ones(4)
-    tensor.untyped_storage().resize_(0)
     return tensor
 
 
@@ -249,14 +238,17 @@ def compiled(function, compiler):
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_compiled_calls_keep_their_order_and_none_is_dropped(run_on_one_daemon, compiler):
     # The calls differ in size, so any other order would not match that of the eager rank.
-    def step(state, weight, group):
+    def step(state, group):
         first, second = state[:2] + 1, state[:3] * 2
         summed(second)
         summed(state.new_ones(50_000))
         summed(first, group.group_name)
         summed(state[1:])
-        hidden = summed(state * weight)
-        return first + 1, hidden.sin(), second + summed(state).sum()
+        hidden = state.view(3, 2) @ state.view(2, 3)
+        old_hidden, old_state = hidden * 2, state * 2
+        summed(hidden)
+        summed(state)
+        return first + 1, second + state.sum(), hidden - old_hidden / 4, old_state + state * 3
 
     def body(rank, size):
         group = dist.group.WORLD
@@ -265,8 +257,7 @@ def test_compiled_calls_keep_their_order_and_none_is_dropped(run_on_one_daemon, 
             outcomes = []
             for attempt in [step, function, function]:
                 with mode():
-                    state, weight = torch.arange(6.0) + rank, torch.ones(6, requires_grad=True)
-                    results = attempt(state, weight if mode is torch.inference_mode else 1, group)
+                    results = attempt(state := torch.arange(6.0) + rank, group)
                 outcomes.append([state, *results])
             torch.testing.assert_close(outcomes[1:], outcomes[:1] * 2)
 
@@ -289,13 +280,13 @@ def test_compiled_code_has_the_same_gradients_and_errors(run_on_one_daemon, comp
     run_on_one_daemon(body, 2)
 
 
-@pytest.mark.parametrize("compiler", COMPILERS[1:])
-def test_inductor_makes_no_copy(run_on_one_daemon, compiler):
+@needs_a_compiler
+def test_inductor_makes_no_copy(run_on_one_daemon):
     def step(state, matrix):
         return summed(summed(state) @ matrix).relu()
 
     def body(rank, size):
-        function = compiled(step, compiler)
+        function = compiled(step, "inductor")
         function(torch.ones(2, 8), torch.ones(8, 8))
         arguments = torch.ones(2, 8), torch.ones(8, 8)
         with torch.profiler.profile() as profile:

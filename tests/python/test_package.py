@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import huddle
-from harness import EXAMPLE, SCRIPTS, output_of, python, run_program, running
+from harness import EXAMPLE, SCRIPTS, needs_a_compiler, output_of, python, run_program, running
 
 PACKAGE = Path(huddle.__file__).parent
 JOB = [SCRIPTS / "huddle", "run", "-n", "3", "--nodes", "2", "--"]
@@ -25,7 +25,6 @@ try:
 except Exception as error:
     print(error.__cause__ or error)
 """
-needs_a_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="the PATH has no compiler")
 
 
 def test_importing_loads_no_pytorch_and_registering_starts_no_thread(outside):

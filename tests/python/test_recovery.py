@@ -90,6 +90,8 @@ def test_a_replacement_takes_a_lost_ranks_place(run):
             joined.reach()
         dist._reconfigure(3, set(exchange_handles(store, process, [0, 2, 3]))).wait()
         assert everyones(process) == [0, 3, 2]
+        torch.ops.huddle.all_reduce_(total := torch.tensor(process))
+        assert total == 5
 
     run(body, join=False, killed=[1])
 
