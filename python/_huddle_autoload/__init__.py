@@ -35,13 +35,14 @@ def devices() -> list[str]:
     return ["cpu", "cuda"] if has_driver and sys.modules["torch"].version.cuda else ["cpu"]
 
 
-def _load_operator(name: str) -> None:
-    if name in ("all_reduce_", "_all_reduce"):
-        from huddle._pytorch import operators
+def _load_operator(name: str) -> Any:
+    if name not in ("all_reduce_", "_all_reduce"):
+        # PyTorch then looks the name up in its dispatcher.
+        raise AttributeError(name)
+    from huddle._pytorch import operators
 
-        operators.install()
-    # PyTorch then looks the name up in its dispatcher.
-    raise AttributeError(name)
+    operators.install()
+    return getattr(sys.modules["torch"].ops.huddle, name)
 
 
 def _create(group: Any, options: object) -> Any:

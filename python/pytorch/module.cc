@@ -121,6 +121,7 @@ void define(py::module_& module) {
       // PyTorch calls this on the ranks that a new group leaves out. They have nothing to do.
       .def("perform_nocolor_split", [](Backend& /*self*/, const py::object& /*device*/) {});
   module.def("set_default_group", set_default_group);
+  module.def("add_shortcut", add_shortcut);
   module.def("run_hook", run_hook);
   module.def("leave_idle_groups", [] {
     const WithoutGil released;

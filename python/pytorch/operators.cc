@@ -1,5 +1,8 @@
 #include "python/pytorch/operators.h"
 
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/python_variable.h>
 #include <torch/library.h>
 
 #include <mutex>
@@ -59,7 +62,40 @@ at::Tensor all_reduce_copy(const at::Tensor& tensor, GroupName group_name) {
   return sum;
 }
 
+PyObject* call_from_python(PyObject* general, PyObject* const* arguments, Py_ssize_t count,
+                           PyObject* keywords) {
+  const bool has_name = count == 2 && PyUnicode_Check(arguments[1]);
+  if ((count != 1 && !has_name) || keywords != nullptr || !THPVariable_CheckExact(arguments[0]) ||
+      at::impl::torch_function_mode_enabled()) {
+    return PyObject_Vectorcall(general, arguments, static_cast<std::size_t>(count), keywords);
+  }
+  HANDLE_TH_ERRORS
+  static const auto all_reduce = c10::Dispatcher::singleton()
+                                     .findSchemaOrThrow("huddle::all_reduce_", "")
+                                     .typed<decltype(all_reduce_in_place)>();
+  GroupName group_name;
+  if (has_name) group_name = pybind11::handle(arguments[1]).cast<std::string_view>();
+  // Another thread may swap the tensor inside the Python object once the GIL is released.
+  const at::Tensor tensor = THPVariable_Unpack(arguments[0]);
+  {
+    const WithoutGil released;
+    all_reduce.call(tensor, group_name);
+  }
+  Py_RETURN_NONE;
+  END_HANDLE_TH_ERRORS
+}
+
 }  // namespace
+
+pybind11::object add_shortcut(const pybind11::object& general) {
+  // The cast goes through this type because the compiler accepts it for any function.
+  const auto function = reinterpret_cast<void (*)()>(call_from_python);
+  static PyMethodDef method{"all_reduce_", reinterpret_cast<PyCFunction>(function),
+                            METH_FASTCALL | METH_KEYWORDS, nullptr};
+  PyObject* const made = PyCFunction_New(&method, general.ptr());
+  if (made == nullptr) throw pybind11::error_already_set();
+  return pybind11::reinterpret_steal<pybind11::object>(made);
+}
 
 void register_operators() {
   using c10::DispatchKey;

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness import (
     LONG,
@@ -66,6 +67,34 @@ def test_it_sums_over_a_named_group(run):
             summed(torch.ones(1), "nameless")
 
     run(body)
+
+
+def test_it_takes_keywords_and_modes_see_it(run_on_one_daemon):
+    seen = []
+
+    class FunctionMode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(str(function))
+            return function(*args, **kwargs or {})
+
+    class DispatchMode(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.append(str(function))
+            return function(*args, **kwargs or {})
+
+    def body(rank, size):
+        tensor = torch.ones(1)
+        torch.ops.huddle.all_reduce_(tensor=tensor, group_name=dist.group.WORLD.group_name)
+        summed(tensor, None)
+        for mode in [FunctionMode(), DispatchMode()]:
+            with mode:
+                summed(tensor)
+        assert seen == ["huddle.all_reduce_", "huddle.all_reduce_.default"]
+        assert tensor == size**4
+        with pytest.raises(RuntimeError, match="Expected a value of type 'Tensor'"):
+            summed([tensor])
+
+    run_on_one_daemon(body, 2)
 
 
 def test_it_follows_the_default_group(run):

@@ -20,12 +20,16 @@ from huddle._pytorch import shim
 
 # What follows uses PyTorch's private functions.
 _c10d: Any = dist.distributed_c10d
+_jit: Any = torch.jit
 _library: Any = torch.library
 
 
 @functools.cache
 def install() -> None:
     shim.load()
+    # The hook of _huddle_autoload has done its job.
+    vars(torch.ops.huddle).pop("__getattr__", None)
+    _add_shortcut()
     _follow_default_group()
     torch.library.register_fake("huddle::all_reduce_", lambda tensor, group_name=None: None)
     torch.library.register_fake(
@@ -33,6 +37,13 @@ def install() -> None:
     )
     _library._register_effectful_op("huddle::_all_reduce", EffectType.ORDERED)
     torch.library.register_torch_dispatch("huddle::all_reduce_", FunctionalTensorMode, _trace)
+
+
+def _add_shortcut() -> None:
+    operator = torch.ops.huddle.all_reduce_
+    operator._op = shim.load().add_shortcut(operator._op)
+    # TorchScript knows an operator by that function.
+    _jit._builtins._register_builtin(operator._op, "huddle::all_reduce_")
 
 
 def _follow_default_group() -> None:
