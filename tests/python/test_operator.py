@@ -19,6 +19,7 @@ from harness import (
     needs_a_compiler,
     processes,
     python,
+    since,
 )
 
 COMPILERS = ["aot_eager", pytest.param("inductor", marks=needs_a_compiler)]
@@ -310,6 +311,7 @@ def test_compiled_code_has_the_same_gradients_and_errors(run_on_one_daemon, comp
 
 
 @needs_a_compiler
+@since("2.16", "Inductor sums a copy")
 def test_inductor_makes_no_copy(run_on_one_daemon):
     def step(state, matrix):
         return summed(summed(state) @ matrix).relu()

@@ -58,10 +58,13 @@ def _follow_default_group() -> None:
 
 
 def _trace(mode: Any, _op: object, _types: object, args: Any, kwargs: Any) -> None:
-    # Inductor takes seconds to import, so this waits until something is compiled.
-    from torch._inductor.fx_passes.reinplace import InplaceableOp, inplaceable_ops
-
     ops = torch.ops.huddle
-    inplaceable_ops[ops._all_reduce.default] = InplaceableOp(ops.all_reduce_.default, 0)
+    # In 2.11, Inductor fails on a graph in which it turns back two calls. The releases between
+    # that and 2.16 have not been tried.
+    if torch.__version__ >= "2.16":
+        # Inductor takes seconds to import, so this waits until something is compiled.
+        from torch._inductor.fx_passes.reinplace import InplaceableOp, inplaceable_ops
+
+        inplaceable_ops[ops._all_reduce.default] = InplaceableOp(ops.all_reduce_.default, 0)
     with mode:
         args[0].copy_(ops._all_reduce.default(*args, **kwargs))
