@@ -139,6 +139,12 @@ typedef struct huddle_call_options {
  * request is first waited for, tested, given a callback or freed. A small one that repeats an
  * earlier one may spin for up to 100 microseconds, so as to have ended when it returns. */
 #define HUDDLE_CALL_WAIT_FOLLOWS 1
+/* For a collective whose input, or whose output, has a block for each rank: `in` or `out` points to
+ * an array with the address of each block, so the blocks need not lie side by side. The array is
+ * read before the function returns. No block that the call writes may overlap another block or
+ * buffer. The coalesced forms do not take these flags. */
+#define HUDDLE_CALL_IN_BY_BLOCK 0x100
+#define HUDDLE_CALL_OUT_BY_BLOCK 0x200
 
 /* Groups */
 

@@ -76,7 +76,7 @@ std::shared_ptr<client::Operation> succeeded() {
 
 bool does_wait_follow(const huddle_call_options* options) {
   return options != nullptr && options->struct_size == sizeof *options &&
-         options->flags == HUDDLE_CALL_WAIT_FOLLOWS;
+         (options->flags & HUDDLE_CALL_WAIT_FOLLOWS) != 0;
 }
 
 client::Group::Attempt try_fast_path(huddle_group* handle, const auto& args) {

@@ -9,6 +9,8 @@ namespace {
 
 using shm::Collective;
 
+constexpr std::uint64_t kByBlock = HUDDLE_CALL_IN_BY_BLOCK | HUDDLE_CALL_OUT_BY_BLOCK;
+
 void apply_reduction(CollectiveCall& call, huddle_op op, double scale) {
   const huddle_dtype dtype = call.signature.dtype;
   if (kernels::name(op).empty()) reject("the unknown op ", op);
@@ -54,8 +56,83 @@ bool is_in_place(const Buffer& in, const Buffer& out, const shm::Shape& shape) {
          out.data + shape.out.start(block) * shape.width;
 }
 
+/// Adds a tensor or a block to a buffer that has parts, which is always staged.
+void add_part(Buffer& whole, Buffer part, std::uint64_t count, std::uint64_t start) {
+  if (part.bytes != 0 || whole.is_by_block) whole.parts.push_back({part.data, count, start});
+  if (part.bytes == 0) return;
+  std::byte* end = part.data + part.bytes;
+  if (whole.bytes != 0) end = std::max(end, whole.data + whole.bytes);
+  whole.data = whole.bytes == 0 ? part.data : std::min(whole.data, part.data);
+  whole.bytes = static_cast<std::size_t>(end - whole.data);
+  if (part.allocation) whole.staged_allocations.push_back(std::move(part.allocation));
+  whole.device = on_one_gpu(whole.device, part.device);
+  whole.force_staging();
+}
+
+/// The memory of one tensor's input or output, or of one block.
+struct Extent {
+  const std::byte* begin;
+  const std::byte* end;
+  std::size_t number;
+  bool is_written;
+};
+
+/// Rejects the call if memory that it writes overlaps any other extent. `noun` says what they are.
+void check_disjoint(std::vector<Extent> extents, const char* noun) {
+  std::sort(extents.begin(), extents.end(),
+            [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
+  // Among the extents seen so far, these reach furthest: of all, and of those that are written.
+  const Extent* furthest = nullptr;
+  const Extent* furthest_written = nullptr;
+  for (const Extent& extent : extents) {
+    const Extent* other = extent.is_written ? furthest : furthest_written;
+    if (other != nullptr && other->end > extent.begin) {
+      reject(noun, " ", other->number, " and ", extent.number, ", which overlap");
+    }
+    if (furthest == nullptr || extent.end > furthest->end) furthest = &extent;
+    if (extent.is_written) furthest_written = &extent;
+  }
+}
+
+/// The input or the output of a call that has either of them by block. It adds each block to
+/// `extents`.
+Buffer buffer_of_blocks(const CollectiveCall& call, const void* given, bool is_output,
+                        std::vector<Extent>& extents) {
+  const shm::BufferBlocks& blocks = is_output ? call.shape.out : call.shape.in;
+  const shm::Traits& kind = traits(call.signature.collective);
+  const std::size_t width = call.shape.width;
+  const char* role = is_output ? "an output" : "an input";
+  const bool is_by_block =
+      (call.by_block & (is_output ? HUDDLE_CALL_OUT_BY_BLOCK : HUDDLE_CALL_IN_BY_BLOCK)) != 0;
+  if (is_by_block && (is_output ? kind.out : kind.in) != shm::Side::kAllBlocks) {
+    reject(role, " by block, but that of ", kind.name, " has no block for each rank");
+  }
+  if (blocks.total() == 0) return {};
+  if (is_by_block && given == nullptr) reject("NULL as the addresses of ", role);
+
+  Buffer whole =
+      is_by_block ? Buffer{.is_by_block = true} : Buffer::of(given, blocks.total() * width, role);
+  for (std::uint32_t block = blocks.first(); block < blocks.end(); ++block) {
+    const std::size_t bytes = blocks.count(block) * width;
+    if (is_by_block) {
+      add_part(whole, Buffer::of(static_cast<const void* const*>(given)[block], bytes, role),
+               blocks.count(block), 0);
+    }
+    if (bytes == 0) continue;
+    const std::byte* begin = whole.span_at(blocks, block, width, 0, 0).data();
+    extents.push_back({begin, begin + bytes, block, is_output});
+  }
+  return whole;
+}
+
 void apply_buffers(CollectiveCall& call, Caller caller, const void* in, void* out) {
   const shm::Shape& shape = call.shape = shape_of(call.signature, call.list, caller);
+  if (call.by_block != 0) {
+    std::vector<Extent> extents;
+    call.in = buffer_of_blocks(call, in, /*is_output=*/false, extents);
+    call.out = buffer_of_blocks(call, out, /*is_output=*/true, extents);
+    return check_disjoint(std::move(extents), "blocks");
+  }
   const std::size_t out_bytes = shape.out.total() * shape.width;
   call.in = Buffer::of(in, shape.in.total() * shape.width, "an input");
   call.out =
@@ -76,44 +153,6 @@ void apply_buffers(CollectiveCall& call, Caller caller, const void* in, void* ou
   };
 }
 
-/// Adds one tensor to the buffer of a coalesced call, which is always staged.
-void add_part(Buffer& whole, Buffer part, std::uint64_t count, std::uint64_t start) {
-  if (part.bytes == 0) return;
-  std::byte* end = part.data + part.bytes;
-  if (!whole.parts.empty()) end = std::max(end, whole.data + whole.bytes);
-  whole.data = whole.parts.empty() ? part.data : std::min(whole.data, part.data);
-  whole.bytes = static_cast<std::size_t>(end - whole.data);
-  whole.parts.push_back({part.data, count, start});
-  if (part.allocation) whole.staged_allocations.push_back(std::move(part.allocation));
-  whole.device = on_one_gpu(whole.device, part.device);
-  whole.force_staging();
-}
-
-/// The memory of one tensor's input or output.
-struct Extent {
-  const std::byte* begin;
-  const std::byte* end;
-  std::size_t tensor;
-  bool is_written;
-};
-
-/// Rejects the call if memory that it writes overlaps any other extent.
-void check_disjoint(std::vector<Extent> extents) {
-  std::sort(extents.begin(), extents.end(),
-            [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
-  // Among the extents seen so far, these reach furthest: of all, and of those that are written.
-  const Extent* furthest = nullptr;
-  const Extent* furthest_written = nullptr;
-  for (const Extent& extent : extents) {
-    const Extent* other = extent.is_written ? furthest : furthest_written;
-    if (other != nullptr && other->end > extent.begin) {
-      reject("tensors ", other->tensor, " and ", extent.tensor, ", which overlap");
-    }
-    if (furthest == nullptr || extent.end > furthest->end) furthest = &extent;
-    if (extent.is_written) furthest_written = &extent;
-  }
-}
-
 }  // namespace
 
 huddle_call_options apply_options(Operation& operation, const huddle_call_options* given) {
@@ -122,7 +161,7 @@ huddle_call_options apply_options(Operation& operation, const huddle_call_option
   operation.timeout_ms = options.timeout_ms;
   operation.stream = options.stream;
   if (options.mistake != nullptr) reject(options.mistake);
-  if (const std::uint64_t unknown = options.flags & ~std::uint64_t{HUDDLE_CALL_WAIT_FOLLOWS}) {
+  if (const std::uint64_t unknown = options.flags & ~(kByBlock | HUDDLE_CALL_WAIT_FOLLOWS)) {
     reject("the unknown flags ", unknown);
   }
   return options;
@@ -138,6 +177,10 @@ void describe(CollectiveCall& call, const Arguments& arguments, Caller caller) {
   call.signature.collective = arguments.collective;
   const huddle_call_options options = apply_options(call, arguments.options);
   call.is_awaited = (options.flags & HUDDLE_CALL_WAIT_FOLLOWS) != 0;
+  call.by_block = options.flags & kByBlock;
+  if (call.by_block != 0 && !traits(arguments.collective).has_blocks()) {
+    reject("a buffer by block, but ", name(arguments.collective), " has no blocks");
+  }
   apply_algorithm(call, options);
   if (arguments.collective == Collective::kBarrier) return;
 
@@ -172,6 +215,7 @@ void describe_uneven(CollectiveCall& call, Caller caller, const void* in, void* 
 
 void describe_coalesced(CollectiveCall& call, Caller caller, const huddle_tensor* tensors,
                         std::size_t count) {
+  if (call.by_block != 0) reject("a buffer by block, which no coalesced form takes");
   if (tensors == nullptr && count != 0) reject("NULL as its ", count, " tensors");
   std::vector<std::uint64_t> counts;
   std::vector<Extent> extents;
@@ -197,7 +241,7 @@ void describe_coalesced(CollectiveCall& call, Caller caller, const huddle_tensor
     if (keeps_output) call.out.parts.back().keeps_output = true;
     start = std::min(start + one.count, shm::kMaxBufferBytes + 1);
   }
-  check_disjoint(std::move(extents));
+  check_disjoint(std::move(extents), "tensors");
   call.signature.form = shm::CountForm::kCoalesced;
   call.signature.count = start;
   call.signature.digest = shm::digest_of(counts);
@@ -207,7 +251,9 @@ void describe_coalesced(CollectiveCall& call, Caller caller, const huddle_tensor
 std::shared_ptr<P2pRequest> make_request(const P2pArgs& args, Caller caller) {
   auto request = std::make_shared<P2pRequest>(args);
   try {
-    if (args.options != nullptr) apply_options(*request, args.options);
+    if (args.options != nullptr && (apply_options(*request, args.options).flags & kByBlock) != 0) {
+      reject("a buffer by block, but a send or a receive has no blocks");
+    }
     const std::size_t width = width_of(args.dtype);
     if ((args.peer < 0 || args.peer >= caller.size) &&
         (args.is_send || args.peer != HUDDLE_ANY_SOURCE)) {

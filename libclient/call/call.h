@@ -22,6 +22,8 @@ struct CollectiveCall : Operation {
   Buffer in;
   Buffer out;
   double scale = 1;
+  /// HUDDLE_CALL_IN_BY_BLOCK and HUDDLE_CALL_OUT_BY_BLOCK, if they were given.
+  std::uint64_t by_block = 0;
   /// The output already holds the result and is not written, as on the root of an in-place
   /// broadcast.
   bool keeps_output = false;

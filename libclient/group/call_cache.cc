@@ -73,7 +73,7 @@ std::shared_ptr<QueuedCall> CallCache::take(std::shared_ptr<QueuedCall>& cached)
 }
 
 void CallCache::insert(const Key& key, std::shared_ptr<QueuedCall> call) {
-  if (call->adopted || !call->schedule || !LaneSchedule::always_suits(*call)) return;
+  if (call->adopted || !call->schedule || !LaneSchedule::is_small(*call)) return;
   call->rewind();
   auto* entry = std::ranges::find(entries_, key, &Entry::key);
   if (entry == entries_.end()) entry = &entries_[next_victim_++ % entries_.size()];

@@ -28,7 +28,7 @@ BlockReader::Outcome BlockReader::read_next(const CollectiveCall& call) {
                                : block;
   const std::size_t width = call.shape.width;
   const std::size_t left = blocks.count(block) * width - bytes_;
-  const std::span to(call.out.data + blocks.start(block) * width + bytes_,
+  const std::span to(call.out.span_at(blocks, block, width, 0, 0).data() + bytes_,
                      std::min(left, PeerMemory::kMaxReadBytes));
   const std::size_t offset = start_in(call, from) * width + bytes_;
 

@@ -13,7 +13,7 @@ class BlockReader {
 
   /// Whether this rank's buffers allow it. Its input must not change until all ranks have read it.
   static bool suits(const CollectiveCall& call) {
-    return call.signature.form != shm::CountForm::kCoalesced &&
+    return call.signature.form != shm::CountForm::kCoalesced && !call.in.is_by_block &&
            (call.signature.collective != shm::Collective::kAlltoall || !call.in.overlaps(call.out));
   }
 

@@ -47,8 +47,10 @@ class CopyChoice {
     const float one = size.one_copy.best();
     const float two = size.two_copies.best();
     bool takes_one = one < two;
-    if (++size.blocks < 2 * kSamples) {
-      takes_one = size.blocks % 2 == 0;
+    if (++size.blocks < kSamples) {
+      takes_one = true;
+    } else if (size.blocks < 2 * kSamples + kWarmUpBytes / bytes) {
+      takes_one = false;
     } else if (static_cast<float>(++size.since_trial) * std::min(one, two) >
                kTrialPeriod * std::min(std::max(one, two), kWorstRatio * std::min(one, two))) {
       size.since_trial = 0;
@@ -65,6 +67,9 @@ class CopyChoice {
 
  private:
   static constexpr std::size_t kSamples = 4;
+  /// Until this much has passed through shared memory, its pages are being touched for the first
+  /// time.
+  static constexpr std::size_t kWarmUpBytes = 2 << 20;
   /// The slower way is tried once in so many blocks, times how much slower it is. That costs about
   /// 1% of the time.
   static constexpr float kTrialPeriod = 64;

@@ -8,9 +8,11 @@
 namespace huddle::client {
 namespace {
 
-/// The daemon is quicker for a larger call on shared buffers, since it need not copy them.
+/// The daemon is quicker for a larger call on shared buffers, since it need not copy them. A v form
+/// stays in the lane, because one rank's large block would take every rank's small ones along.
 constexpr std::size_t kMaxBytesOnSharedBuffers = 128 << 10;
-/// A reduce-scatter costs one more wait. It pays once each rank would otherwise read this much.
+/// A reduce-scatter costs one more wait. It pays once each rank would otherwise read this much. Of
+/// two ranks, each reads as much of the other's memory either way.
 constexpr std::size_t kMinReduceScatterBytes = 128 << 10;
 
 /// Calls `visit(memory, offset)` for each contiguous span of a range, with its offset in the
@@ -50,12 +52,12 @@ void for_each_own(const CollectiveCall& call, std::uint32_t rank, const auto& ra
                   const auto& visit) {
   const shm::Shape& shape = call.shape;
   const std::uint32_t block = shape.subslots == 1 ? 0 : rank;
-  if (call.out.parts.empty()) {
+  if (call.out.parts.empty() && call.in.parts.empty()) {
     if (range.begin >= range.end) return;
     const std::span out = call.out.span_at(shape.out, block, shape.width, range.begin, range.end);
     return visit(call.in.data + (shape.in.start(block) + range.begin) * shape.width, out, 0);
   }
-  call.out.for_each_span_of_parts(
+  call.out.for_each_span(
       shape.out, block, shape.width, range.begin, range.end,
       [&](std::span<std::byte> out, std::size_t done) {
         // A coalesced call's input and output are split at the same elements, so the spans match.
@@ -71,11 +73,11 @@ bool LaneSchedule::suits(const CollectiveCall& call) {
       call.in.device || call.out.device) {
     return false;
   }
-  return always_suits(call) || call.in.staged() || call.out.staged() ||
-         call.in.bytes + call.out.bytes == 0;
+  return is_small(call) || call.in.staged() || call.out.staged() ||
+         call.signature.form == shm::CountForm::kUneven;
 }
 
-bool LaneSchedule::always_suits(const CollectiveCall& call) {
+bool LaneSchedule::is_small(const CollectiveCall& call) {
   return std::max(call.shape.bytes(), call.shape.out.total() * call.shape.width) <=
          kMaxBytesOnSharedBuffers;
 }
@@ -93,7 +95,7 @@ LaneSchedule::LaneSchedule(const CollectiveCall& call, int rank, int ranks, std:
       layout_(terms_, signature_.longest),
       has_own_layouts_(call.signature.collective == shm::Collective::kAlltoall &&
                        !call.list.empty()),
-      has_reduce_scatter_(call.signature.collective == shm::Collective::kAllreduce &&
+      has_reduce_scatter_(call.signature.collective == shm::Collective::kAllreduce && ranks > 2 &&
                           !layout_.is_inline() &&
                           call.shape.bytes() * (ranks_ - 1) > kMinReduceScatterBytes) {
   if (has_own_layouts_) signature_.digest = shm::balance_of(shm::Rank{rank}, call.list);
@@ -154,21 +156,22 @@ void LaneSchedule::receive(const CollectiveCall& call, shm::Stage stage, std::ui
 }
 
 void LaneSchedule::fold(const CollectiveCall& call, Range range, const Slots& slots) const {
-  const bool writes_twice = has_reduce_scatter_ && !writer_->bypasses_cache();
   std::size_t next = rank_ * layout_.subslot_bytes + range.offset;
   for_each_own(call, rank_, range,
                [&](const std::byte* in, std::span<std::byte> out, std::size_t done) {
                  for (std::uint32_t from = 0; from < ranks_; ++from)
                    slots.all[from] = from == rank_ ? in : slots.all[from] + next;
                  next = out.size();
-                 const std::array destinations{out.data(), slots.own + range.offset + done};
+                 const std::array destinations{out.data()};
                  kernels::run({.reduction = {call.signature.dtype, call.signature.op, ranks_},
                                .sources = slots.all,
                                .scales = slots.scales,
-                               .destinations = {destinations.data(), writes_twice ? 2U : 1U}},
+                               .destinations = destinations},
                               0, out.size() >> std::countr_zero(call.shape.width));
-                 if (has_reduce_scatter_ && !writes_twice)
-                   writer_->copy(destinations[1], out.data(), out.size());
+                 // A copy overwrites lines that another core has read without fetching them first,
+                 // which a second destination of the fold would.
+                 if (has_reduce_scatter_)
+                   writer_->copy(slots.own + range.offset + done, out.data(), out.size());
                });
 }
 

@@ -13,9 +13,9 @@ namespace huddle::client {
 /// reducing, and leaves it to Lane to say when.
 ///
 /// A rank copies what the others need of its input into its own slot. It then makes its output from
-/// their slots and its own input. In a large allreduce every rank would thus reduce all of the
-/// data, so that has a reduce-scatter stage in between: each rank reduces one shard of the chunk
-/// into its slot, from where the others copy it out.
+/// their slots and its own input. In a large allreduce on many ranks, every rank would thus reduce
+/// all of the data, so that has a reduce-scatter stage in between: each rank reduces one shard of
+/// the chunk into its slot, from where the others copy it out.
 class LaneSchedule {
  public:
   /// The ranks' slots for one chunk.
@@ -31,8 +31,8 @@ class LaneSchedule {
 
   /// Whether this rank can do the call in the lane, and it would be quicker there.
   static bool suits(const CollectiveCall& call);
-  /// Whether that holds for every call like this one on host memory. Such a call can be cached.
-  static bool always_suits(const CollectiveCall& call);
+  /// Whether it is so small that this holds on any host memory. Such a call can be cached.
+  static bool is_small(const CollectiveCall& call);
 
   LaneSchedule(const CollectiveCall& call, int rank, int ranks, std::size_t slot_bytes,
                SlotWriter& writer);

@@ -33,7 +33,8 @@ struct SlotLayout {
 
     std::size_t step_bytes = std::max(kChunkBytes / terms.subslots, kMinSubslotBytes);
     if (terms.is_one_way) {
-      step_bytes = std::clamp(std::bit_floor(block_bytes / 4), kMinPipelinedBytes, step_bytes);
+      step_bytes =
+          std::min(std::max(std::bit_floor(block_bytes / 4), kMinPipelinedBytes), step_bytes);
     }
     step_bytes = std::min(step_bytes, terms.slot_bytes / terms.subslots) / kCacheLine * kCacheLine;
     chunks = 1;
@@ -66,7 +67,7 @@ struct SlotLayout {
   /// Small enough for all of a rank's slots to stay in its core's cache.
   static constexpr std::size_t kChunkBytes = 256 << 10;
   static constexpr std::size_t kMinSubslotBytes = 16 << 10;
-  static constexpr std::size_t kMinPipelinedBytes = 16 << 10;
+  static constexpr std::size_t kMinPipelinedBytes = 32 << 10;
 };
 
 }  // namespace huddle::client

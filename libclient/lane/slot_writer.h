@@ -13,8 +13,6 @@ namespace huddle::client {
 /// bypasses the cache while they are slow.
 class SlotWriter {
  public:
-  bool bypasses_cache() const { return bypasses_left_ != 0; }
-
   void copy(std::byte* to, const std::byte* from, std::size_t bytes) {
     if (bytes < kMinBytes) return kernels::copy(to, from, bytes);
     copy_large(to, from, bytes);
@@ -22,7 +20,7 @@ class SlotWriter {
 
  private:
   [[gnu::noinline]] void copy_large(std::byte* to, const std::byte* from, std::size_t bytes) {
-    if (bypasses_cache()) {
+    if (bypasses_left_ != 0) {
       --bypasses_left_;
       return kernels::copy_past_cache(to, from, bytes);
     }

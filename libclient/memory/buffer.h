@@ -16,7 +16,8 @@ namespace huddle::client {
 /// and exported GPU memory in place. Any other buffer is staged: the rank copies it through shared
 /// memory.
 struct Buffer {
-  /// One tensor of a coalesced call. Each block of the call is the tensors' blocks, end to end.
+  /// One tensor of a coalesced call. Each block of the call is the tensors' blocks, end to end. Or
+  /// one block, if the buffer `is_by_block`.
   struct Part {
     std::byte* data = nullptr;
     /// The elements in one of the tensor's blocks, and where they start in the call's block.
@@ -38,6 +39,8 @@ struct Buffer {
   std::shared_ptr<const DeviceMemory> device;
   /// Why a buffer on a GPU is staged, if it is.
   shm::Fallback fallback = shm::Fallback::kNone;
+  /// `parts` has an entry for each block, even for an empty one.
+  bool is_by_block = false;
 
   /// Checks a caller's pointer. `role` names it in the error, as in "an input".
   static Buffer of(const void* data, std::size_t bytes, const char* role);
@@ -66,6 +69,7 @@ struct Buffer {
   std::span<std::byte> span_at(const shm::BufferBlocks& blocks, std::uint32_t block,
                                std::size_t width, std::uint64_t begin, std::uint64_t end) const {
     if (parts.empty()) return {data + (blocks.start(block) + begin) * width, (end - begin) * width};
+    if (is_by_block) return {parts[block].data + begin * width, (end - begin) * width};
     const Part& part = part_at(begin);
     return {part.data + ((block - blocks.first()) * part.count + begin - part.start) * width,
             (std::min(end, part.start + part.count) - begin) * width};
@@ -85,7 +89,7 @@ struct Buffer {
                                                 const auto& visit) const {
     for (std::uint64_t at = begin; at < end;) {
       const std::span<std::byte> memory = span_at(blocks, block, width, at, end);
-      if (!part_at(at).keeps_output) visit(memory, (at - begin) * width);
+      if (is_by_block || !part_at(at).keeps_output) visit(memory, (at - begin) * width);
       at += memory.size() / width;
     }
   }

@@ -253,9 +253,9 @@ WorkPtr Backend::reduce_scatter_single_coalesced(Tensors& outputs, Tensors& inpu
 
 WorkPtr Backend::alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) {
   return submit({kAlltoall, options, inputs, {outputs}}, [&](TensorCall& call) {
-    describe_list_alltoall(call, rank_and_size(),
-                           RankTensors::listed(inputs, rank_and_size(), "an input"),
-                           RankTensors::listed(outputs, rank_and_size(), "an output"));
+    describe_alltoall(call, RankTensors::listed(inputs, rank_and_size(), "an input"),
+                      RankTensors::listed(outputs, rank_and_size(), "an output"));
+    for (const at::Tensor& output : outputs) call.tell_autograd_of_write(output);
   });
 }
 

@@ -78,21 +78,6 @@ at::Tensor own_block(const TensorPair& pair, RankAndSize self) {
   return parts.front().flatten().narrow(0, self.rank * count, count);
 }
 
-/// Whether a list on the CPU has to be packed, and its block for `rank` is so large that packing it
-/// costs more than the checks that leaving it out takes.
-bool is_worth_leaving_out(const RankTensors& list, std::size_t rank) {
-  constexpr std::int64_t kMinBytes = 64 << 10;
-  const at::Tensor& own = list.parts[rank];
-  return list.parts.size() > 1 && own.is_cpu() && own.numel() * own.element_size() >= kMinBytes &&
-         !Operand(list.parts, own.scalar_type(), own.device(), Operand::Use::kRead).is_direct();
-}
-
-RankTensors without_block(RankTensors list, std::size_t rank) {
-  list.parts.erase(list.parts.begin() + static_cast<std::ptrdiff_t>(rank));
-  list.elements[rank] = 0;
-  return list;
-}
-
 }  // namespace
 
 RankTensors RankTensors::listed(at::TensorList list, RankAndSize self, const char* role) {
@@ -197,7 +182,7 @@ void describe_allgather(TensorCall& call, RankAndSize self,
     list.push_back(
         {call.reads(it.one, type), call.writes(it.all.parts, type), element.count(it.one.numel())});
   }
-  if (list.size() > 1) call.keep_operands_apart();
+  list.size() > 1 ? call.keep_operands_apart() : call.pass_lists_by_block();
   call.set_issuer([list = std::move(list), counts = uneven_counts(tensors, self, element),
                    dtype = element.dtype()](CommonArgs args) {
     if (list.size() > 1) {
@@ -225,7 +210,7 @@ void describe_reduce_scatter(TensorCall& call, RankAndSize self,
     list.push_back(
         {call.reads(it.all.parts, type), call.writes(it.one, type), element.count(it.one.numel())});
   }
-  if (list.size() > 1) call.keep_operands_apart();
+  list.size() > 1 ? call.keep_operands_apart() : call.pass_lists_by_block();
   call.set_issuer([list = std::move(list), counts = uneven_counts(tensors, self, element),
                    dtype = element.dtype(),
                    reduce_op = take_op(call, element, op)](CommonArgs args) {
@@ -252,6 +237,7 @@ void describe_gather(TensorCall& call, const TensorPair& tensors, int root) {
   const Operand* in = call.reads(tensors.one, type);
   const Operand* out = call.writes(tensors.all.parts, type);
   check_even(tensors);
+  call.pass_lists_by_block();
   call.set_issuer([=, count = element.count(tensors.one.numel())](CommonArgs args) {
     return huddle_gather(args.group, in->data(), out->data(), count, element.dtype(), root,
                          args.options, args.request);
@@ -265,6 +251,7 @@ void describe_scatter(TensorCall& call, const TensorPair& tensors, int root) {
   const Operand* in = call.reads(tensors.all.parts, type);
   const Operand* out = call.writes(tensors.one, type);
   check_even(tensors);
+  call.pass_lists_by_block();
   call.set_issuer([=, count = element.count(tensors.one.numel())](CommonArgs args) {
     return huddle_scatter(args.group, in->data(), out->data(), count, element.dtype(), root,
                           args.options, args.request);
@@ -276,6 +263,7 @@ void describe_alltoall(TensorCall& call, const RankTensors& in, const RankTensor
   const ElementType element(type);
   const Operand* from = call.reads(in.parts, type);
   const Operand* into = call.writes(out.parts, type);
+  call.pass_lists_by_block();
   // This always uses the v form, because other ranks' blocks may be uneven even if this rank's are
   // even.
   call.set_issuer(
@@ -283,20 +271,6 @@ void describe_alltoall(TensorCall& call, const RankTensors& in, const RankTensor
         return huddle_alltoallv(args.group, from->data(), into->data(), sent.data(),
                                 received.data(), element.dtype(), args.options, args.request);
       });
-}
-
-void describe_list_alltoall(TensorCall& call, RankAndSize self, const RankTensors& in,
-                            const RankTensors& out) {
-  // A packed block is copied three times. The rank's own block needs only one copy.
-  const auto own = static_cast<std::size_t>(self.rank);
-  if (in.elements[own] == out.elements[own] && is_worth_leaving_out(in, own) &&
-      is_worth_leaving_out(out, own)) {
-    describe_alltoall(call, without_block(in, own), without_block(out, own));
-    call.copies_own_block(in.parts[own], out.parts[own]);
-  } else {
-    describe_alltoall(call, in, out);
-  }
-  for (const at::Tensor& output : out.parts) call.tell_autograd_of_write(output);
 }
 
 void describe_send(TensorCall& call, const at::Tensor& tensor, int destination, int tag) {

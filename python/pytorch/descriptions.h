@@ -62,9 +62,6 @@ void describe_reduce_scatter(TensorCall& call, RankAndSize self,
 void describe_gather(TensorCall& call, const TensorPair& tensors, int root);
 void describe_scatter(TensorCall& call, const TensorPair& tensors, int root);
 void describe_alltoall(TensorCall& call, const RankTensors& in, const RankTensors& out);
-/// Like `describe_alltoall`, for lists that have a tensor for each rank.
-void describe_list_alltoall(TensorCall& call, RankAndSize self, const RankTensors& in,
-                            const RankTensors& out);
 /// Three of ProcessGroup's methods take several tensors from each rank, as from a rank with several
 /// GPUs. These functions describe them, with one tensor or more.
 void describe_list_allreduce(TensorCall& call, RankAndSize self, at::TensorList tensors,

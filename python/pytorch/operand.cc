@@ -107,11 +107,13 @@ void write_overlapping(const at::Tensor& tensor, const at::Tensor& values) {
 }  // namespace
 
 Operand::Operand(at::TensorList parts, at::ScalarType dtype, at::Device device, Use use)
-    : use_(use), device_(device) {
-  for (const at::Tensor& tensor : parts) {
+    : tensors_(parts.size()), use_(use), device_(device) {
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    const at::Tensor& tensor = parts[index];
     check_dense(tensor, dtype, device);
     if (tensor.numel() == 0) continue;
-    Part& part = parts_.emplace_back(Part{tensor.storage(), offset_of(tensor), tensor.nbytes()});
+    Part& part =
+        parts_.emplace_back(Part{tensor.storage(), offset_of(tensor), tensor.nbytes(), index});
     if (!device.is_cpu() || !is_plain(tensor)) {
       const c10::impl::ExcludeDispatchKeyGuard below_python(c10::python_ks);
       part.alias = tensor.tensor_data();
@@ -146,6 +148,12 @@ void Operand::add_ranges(std::vector<huddle_range>& ranges) const {
 
 void Operand::load() {
   if (parts_.empty()) return;
+  if (!addresses_.empty()) {
+    for (const Part& part : parts_)
+      addresses_[part.index] = is_written() ? part.mutable_begin() : part.begin();
+    data_ = static_cast<void*>(addresses_.data());
+    return;
+  }
   if (direct_) {
     data_ = use_ == Use::kRead ? const_cast<std::byte*>(parts_.front().begin())
                                : parts_.front().mutable_begin();

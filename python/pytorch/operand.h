@@ -23,6 +23,14 @@ class Operand {
   /// Whether `load` and `store` need PyTorch's operations. Otherwise they only copy bytes, if that.
   bool needs_pytorch() const { return needs_pytorch_; }
   void force_copy() { direct_ = false; }
+  /// Whether it is a list of plain tensors on the CPU that would have to be packed.
+  bool is_scattered() const { return !direct_ && !needs_pytorch_ && tensors_ > 1; }
+  /// Makes `data` an array with the address of each tensor of such a list, and so needs no copy.
+  void pass_by_block() {
+    addresses_.resize(tensors_);
+    direct_ = true;
+  }
+  bool is_written() const { return use_ != Use::kRead; }
   /// Appends the memory of the tensors themselves, not of the copy.
   void add_ranges(std::vector<huddle_range>& ranges) const;
 
@@ -52,6 +60,8 @@ class Operand {
     std::size_t offset;
     /// The size of the elements, without any gaps between them.
     std::size_t bytes;
+    /// The tensor's place in the list. Empty tensors have no part.
+    std::size_t index;
     /// Undefined if the tensor is plain and on the CPU, since `memcpy` then needs nothing more.
     at::Tensor alias;
   };
@@ -59,6 +69,9 @@ class Operand {
   bool is_contiguous() const;
 
   c10::SmallVector<Part, 2> parts_;
+  const std::size_t tensors_;
+  /// Empty unless the tensors are passed by block.
+  std::vector<const void*> addresses_;
   Use use_;
   const at::Device device_;
   bool direct_ = false;

@@ -4,7 +4,6 @@
 #include <c10/core/StreamGuard.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "python/pytorch/cuda_driver.h"
 #include "python/pytorch/memory.h"
@@ -128,13 +127,6 @@ void TensorCall::mirrors(const at::Tensor& result, const at::Tensor& copy) {
   copies_ = needs_pytorch_ = true;
 }
 
-void TensorCall::copies_own_block(const at::Tensor& from, const at::Tensor& to) {
-  const at::ScalarType dtype = from.scalar_type();
-  own_block_ = {reads(from, dtype), writes(to, dtype), from.nbytes()};
-  copies_ = true;
-  keep_operands_apart();
-}
-
 void TensorCall::tell_autograd_of_write(const at::Tensor& tensor, const Derivative& derivative) {
   record_write(tensor, derivative);
   versions_.add(tensor);
@@ -144,6 +136,17 @@ void TensorCall::keep_operands_apart() {
   if (!has_conflict(operand_ranges())) return;
   for (Operand& operand : operands_) operand.force_copy();
   copies_ = true;
+}
+
+void TensorCall::pass_lists_by_block() {
+  if (std::ranges::none_of(operands_, &Operand::is_scattered) || has_conflict(operand_ranges()))
+    return;
+  for (Operand& operand : operands_) {
+    if (!operand.is_scattered()) continue;
+    operand.pass_by_block();
+    options_.flags |= operand.is_written() ? HUDDLE_CALL_OUT_BY_BLOCK : HUDDLE_CALL_IN_BY_BLOCK;
+  }
+  copies_ = !std::ranges::all_of(operands_, &Operand::is_direct);
 }
 
 void TensorCall::refuse(std::string mistake) {
@@ -221,8 +224,6 @@ void TensorCall::store_results() {
   };
   attempt([&] {
     as_submitter(result_stream(), [&] {
-      if (own_block_)
-        std::memcpy(own_block_->to->data(), own_block_->from->data(), own_block_->bytes);
       for (const Operand& operand : operands_) operand.store();
       if (store_) store_();
       for (const auto& [result, copy] : mirrors_) copy.copy_(result);

@@ -61,15 +61,15 @@ class TensorCall : public std::enable_shared_from_this<TensorCall> {
   void replaces(const at::Tensor& tensor, std::function<void()> store);
   /// Makes `copy` get the value that `result` has after the call.
   void mirrors(const at::Tensor& result, const at::Tensor& copy);
-  /// Copies a block on the CPU that the C call leaves out, once that has succeeded. It must be
-  /// called after the other operands are added.
-  void copies_own_block(const at::Tensor& from, const at::Tensor& to);
   /// `prepare` runs before the operands are read. It may use the tensors of `mirrors`.
   void set_preparation(std::function<void()> prepare) { prepare_ = std::move(prepare); }
   /// Must be called after all checks of the arguments, since it changes the tensor's history.
   void tell_autograd_of_write(const at::Tensor& tensor, const Derivative& derivative = {});
   /// Copies all operands if any of them overlap, which the coalesced forms do not allow.
   void keep_operands_apart();
+  /// Has the library use the tensors of each list where they are, if it can. Every list must have
+  /// one tensor for each rank, and all operands must have been added.
+  void pass_lists_by_block();
   void set_wait_follows() { options_.flags |= HUDDLE_CALL_WAIT_FOLLOWS; }
   bool wait_follows() const { return (options_.flags & HUDDLE_CALL_WAIT_FOLLOWS) != 0; }
   void set_scale(double scale) { options_.scale = scale; }
@@ -136,12 +136,6 @@ class TensorCall : public std::enable_shared_from_this<TensorCall> {
   std::function<void()> on_result;
 
  private:
-  struct OwnBlock {
-    const Operand* from;
-    const Operand* to;
-    std::size_t bytes;
-  };
-
   const Operand* add(at::TensorList parts, at::ScalarType dtype, Operand::Use use);
   std::vector<huddle_range> operand_ranges() const;
   /// Runs tensor operations as the submitter would, but unseen by autograd and by Python modes.
@@ -167,7 +161,6 @@ class TensorCall : public std::enable_shared_from_this<TensorCall> {
   std::function<void()> store_;
   /// Each result, and a tensor that gets a copy of it.
   std::vector<std::pair<at::Tensor, at::Tensor>> mirrors_;
-  std::optional<OwnBlock> own_block_;
   std::optional<std::string> mistake_;
 
   /// Written before `done_`, and never after.

@@ -149,10 +149,10 @@ struct P2pArea {
 struct WindowMemory {
   static constexpr std::size_t kPage = 4096;
   static constexpr std::size_t kPoolBytes = 1 << 20;
-  static constexpr std::size_t kMaxWindowBytes = 256 << 10;
+  static constexpr std::size_t kMaxWindowBytes = kPoolBytes / 2;
 
   static constexpr std::size_t reserve_bytes(std::size_t local_ranks) {
-    return std::clamp(kPoolBytes / local_ranks / kPage * kPage, kPage, kMaxWindowBytes);
+    return std::clamp(kPoolBytes / local_ranks / kPage * kPage, kPage, kPoolBytes / 4);
   }
   static constexpr std::size_t bytes(std::size_t local_ranks) {
     return kPoolBytes + local_ranks * reserve_bytes(local_ranks);

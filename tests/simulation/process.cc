@@ -25,7 +25,7 @@ Process::Process(std::unique_ptr<Node>& node, daemon::Account& account)
       account_(account),
       cpu_(static_cast<int>(pick(3))),
       preemption_period_(std::array<std::size_t, 3>{2, 6, 40}[pick(3)]),
-      reads_left_(pick(6) == 0 ? pick(6) : SIZE_MAX) {}
+      reads_left_(pick(3) == 0 ? pick(8) : SIZE_MAX) {}
 
 Process* Process::current() { return current_process; }
 

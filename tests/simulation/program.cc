@@ -131,12 +131,8 @@ std::size_t Program::bytes_of(const Step& step, std::size_t rank) const {
 
 std::vector<const Program::Step*> Program::lane_steps() const {
   const auto is_willing = [this](const Step& step, std::size_t rank) {
-    const Collective& collective = *step.collective;
-    const bool has_only_own_block =
-        std::max(collective.in, collective.out) == Collective::kAllBlocksOnRoot &&
-        rank != step.root;
-    return bytes_of(step, rank) <= 128 << 10 || (step.shared_memory_ranks >> rank & 1) == 0 ||
-           (has_only_own_block && step.count_of(rank, rank, /*is_input=*/true) == 0);
+    return step.unevenness != 0 || bytes_of(step, rank) <= 128 << 10 ||
+           (step.shared_memory_ranks >> rank & 1) == 0;
   };
   std::vector<const Step*> found;
   for (const Step& step : steps) {
