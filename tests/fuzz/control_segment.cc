@@ -43,15 +43,22 @@ shm::SubmissionEntry some_entry(FuzzedDataProvider& input, std::vector<std::uint
 }
 
 shm::P2pSubmit some_p2p_submit(FuzzedDataProvider& input) {
-  return {likely<shm::P2pSubmit::Kind>(input, 3),
-          likely<std::uint32_t>(input, 8),
-          likely<std::uint64_t>(input, 8),
-          some_buffer(input),
-          likely<std::int32_t>(input, 3),
-          static_cast<huddle_dtype>(likely<std::uint8_t>(input, 2) + 3),
-          some_count(input),
-          likely<std::int64_t>(input, 2),
-          likely<std::int64_t>(input, 240)};
+  shm::P2pSubmit submit{likely<shm::P2pSubmit::Kind>(input, 5),
+                        likely<std::uint32_t>(input, 8),
+                        likely<std::uint64_t>(input, 8),
+                        some_buffer(input),
+                        likely<std::int32_t>(input, 3),
+                        static_cast<huddle_dtype>(likely<std::uint8_t>(input, 2) + 3),
+                        some_count(input),
+                        likely<std::int64_t>(input, 2),
+                        likely<std::int64_t>(input, 240)};
+  submit.is_awaited = likely<std::uint8_t>(input, 2);
+  submit.route = likely<shm::P2pSubmit::Route>(input, 4);
+  submit.is_matched = likely<std::uint8_t>(input, 2);
+  submit.send = likely<std::uint16_t>(input, 8);
+  submit.posted = likely<std::int64_t>(input, 2);
+  submit.written = likely<std::int64_t>(input, 2);
+  return submit;
 }
 
 void scribble(FuzzedDataProvider& input, void* memory, std::size_t size) {
@@ -80,6 +87,28 @@ void misuse_lane(FuzzedDataProvider& input, SimulatedMember& member) {
   member.ring();
 }
 
+void misuse_p2p_lane(FuzzedDataProvider& input, SimulatedMember& member) {
+  if (!member.control_segment->has_p2p_lane()) return;
+  shm::P2pArea& area = member.control_segment->p2p_area(member.segment_info.local_rank);
+  switch (input.ConsumeIntegralInRange(0, 3)) {
+    case 0:
+      area.recorded = likely<std::uint64_t>(input, 4);
+      area.has_work = likely<std::uint32_t>(input, 2);
+      area.polled = likely<std::int64_t>(input, 2);
+      break;
+    case 1:
+      scribble(input, area.records.data(), 4 * sizeof area.records[0]);
+      break;
+    case 2:
+      scribble(input, &area.sums, sizeof area.sums);
+      break;
+    default:
+      const auto id = likely<std::uint64_t>(input, 8);
+      area.claims[shm::request_slot(id)] = id;
+  }
+  member.ring();
+}
+
 void act(FuzzedDataProvider& input, Fixture& fixture, shm::SubmissionEntry& entry,
          std::vector<std::uint64_t>& list) {
   const auto post = [&](SimulatedMember& member) {
@@ -88,7 +117,7 @@ void act(FuzzedDataProvider& input, Fixture& fixture, shm::SubmissionEntry& entr
     member.post(entry);
   };
   SimulatedMember& member = fixture.members[input.ConsumeIntegralInRange(0, 2)];
-  switch (input.ConsumeIntegralInRange(0, 11)) {
+  switch (input.ConsumeIntegralInRange(0, 12)) {
     case 0:
       entry = some_entry(input, list);
       [[fallthrough]];
@@ -118,6 +147,8 @@ void act(FuzzedDataProvider& input, Fixture& fixture, shm::SubmissionEntry& entr
     case 8:
     case 9:
       return misuse_lane(input, member);
+    case 12:
+      return misuse_p2p_lane(input, member);
     default:
       return fixture.turn(3);
   }

@@ -1,6 +1,8 @@
 #include <map>
+#include <set>
 
 #include "tests/harness/inspect.h"
+#include "tests/harness/sends.h"
 
 namespace huddle::harness {
 namespace {
@@ -68,6 +70,35 @@ TEST(Trace, HoldsTheCallsOfAFailedGroupUpToItsCauseWhateverRunsAfterwards) {
   EXPECT_EQ(calls[3]["args"]["algorithm"], "recursive_doubling");
   EXPECT_EQ(calls[4]["args"]["status"], "rank_lost");
   EXPECT_THAT(calls[4]["args"]["cause"].get<std::string>(), ContainsRegex("rank 1 .* died"));
+}
+
+TEST(Trace, HoldsTheLatestSendsAndReceivesOfOneNodeInOrderWithItsCollectives) {
+  Nodes nodes(1);
+  Pause pause;
+  Job job(nodes, {0, 0}, [&](Self& self) {
+    for (std::uint32_t salt = 0; salt < 3000; ++salt) {
+      expect_working_exchange(self, 1 - self.rank, 2, salt);
+    }
+    expect_working_sum(self);
+    expect_working_exchange(self, 1 - self.rank, 100'000);
+    pause.hold();
+  });
+  pause.await(2);
+  std::vector<Json> calls = calls_in(command(nodes[0], {"trace"}));
+  ASSERT_EQ(calls.size(), 4096);
+  std::ranges::sort(calls, {}, [](const Json& call) {
+    return call["ts"].get<double>() + call["dur"].get<double>();
+  });
+  std::multiset<std::string> last;
+  for (const Json& call : std::span(calls).last(5)) {
+    EXPECT_EQ(call["args"]["status"], "ok");
+    last.insert(concat(call["name"].get<std::string>().substr(0, 4), " ",
+                       call["args"]["bytes"].get<int>()));
+  }
+  EXPECT_THAT(last, testing::ElementsAre("allr 4000", "recv 400000", "recv 400000", "send 400000",
+                                         "send 400000"));
+  EXPECT_EQ(group_on(nodes[0])["ranks"][1]["sends_and_receives_in_flight"], 0);
+  pause.release();
 }
 
 TEST(Trace, NamesAGroupOrAFileThatIsNotThere) {

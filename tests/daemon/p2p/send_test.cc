@@ -3,30 +3,10 @@
 #include <set>
 #include <thread>
 
-#include "tests/harness/tensor.h"
+#include "tests/harness/sends.h"
 
 namespace huddle::harness {
 namespace {
-
-huddle_status send(const Self& self, const Words& data, int to, std::int64_t tag,
-                   huddle_request** request = nullptr,
-                   const huddle_call_options* options = nullptr) {
-  return huddle_send(self.group, data.data(), data.size(), HUDDLE_UINT32, to, tag, options,
-                     request);
-}
-
-huddle_status receive(const Self& self, const Words& data, int from, std::int64_t tag,
-                      huddle_request** request = nullptr, int* sender = nullptr,
-                      const huddle_call_options* options = nullptr) {
-  return huddle_recv(self.group, data.data(), data.size(), HUDDLE_UINT32, from, tag, sender,
-                     options, request);
-}
-
-Words filled(Memory memory, std::size_t count, int rank, std::uint32_t salt) {
-  Words words(memory, count);
-  words.fill(input_of(rank, salt));
-  return words;
-}
 
 using Send = testing::TestWithParam<Placement>;
 INSTANTIATE_TEST_SUITE_P(Nodes, Send, kTypicalPlacements, placement_name);

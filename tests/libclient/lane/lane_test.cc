@@ -1,27 +1,15 @@
-// Tests of the lane itself. Most other tests run twice, with the lane on and off.
+// Tests of collectives in the lane. Most other tests run twice, with the lane on and off.
 #include <csignal>
 #include <cstring>
+#include <numeric>
 #include <random>
 
-#include "tests/harness/tensor.h"
+#include "tests/libclient/lane/fixture.h"
 
 namespace huddle::harness {
 namespace {
 
 using Bytes = Tensor<std::uint8_t>;
-
-constexpr const char* kLaneCalls = "huddle_lane_operations_total";
-constexpr Job::Start kUnjoined = Job::Start::kUnjoined;
-
-Self join_with_lane(const Self& self, const char* setting, const char* name = "lane") {
-  setenv("HUDDLE_LANE", setting, 1);
-  return join_named(self, name);
-}
-
-void expect_lane_calls(Daemon& daemon, double calls) {
-  EXPECT_TRUE(eventually([&] { return daemon.metric(kLaneCalls) == calls; }))
-      << daemon.metric(kLaneCalls) << " calls took the lane, not " << calls;
-}
 
 /// Runs each call in a group with the lane and in one without.
 class BothWays {
@@ -58,6 +46,25 @@ class BothWays {
   std::minstd_rand random_;
   int calls_ = 0;
 };
+
+/// Compares the v forms that take one list of counts, on floats. `one` is the bytes of this rank's
+/// block, and `all` those of all blocks.
+void expect_same_bits_of_v_forms(BothWays& both, std::size_t one, std::size_t all,
+                                 const std::size_t* counts, int root) {
+  constexpr huddle_dtype kType = HUDDLE_FLOAT32;
+  both.expect_same_bits(one, all, [&](huddle_group* group, void* in, void* out) {
+    return huddle_allgatherv(group, in, out, counts, kType, nullptr, nullptr);
+  });
+  both.expect_same_bits(one, all, [&](huddle_group* group, void* in, void* out) {
+    return huddle_gatherv(group, in, out, counts, kType, root, nullptr, nullptr);
+  });
+  both.expect_same_bits(all, one, [&](huddle_group* group, void* in, void* out) {
+    return huddle_scatterv(group, in, out, counts, kType, root, nullptr, nullptr);
+  });
+  both.expect_same_bits(all, one, [&](huddle_group* group, void* in, void* out) {
+    return huddle_reduce_scatterv(group, in, out, counts, kType, HUDDLE_MAX, nullptr, nullptr);
+  });
+}
 
 class LaneOfRanks : public testing::TestWithParam<int> {
  protected:
@@ -143,18 +150,42 @@ TEST_P(LaneOfRanks, GivesTheDaemonsBitsForEveryCollectiveOnBothSidesOfEachBounda
       both.expect_same_bits(all, all, [&](huddle_group* group, void* in, void* out) {
         return huddle_alltoallv(group, in, out, even, even, kType, nullptr, nullptr);
       });
-      both.expect_same_bits(one, all, [&](huddle_group* group, void* in, void* out) {
-        return huddle_allgatherv(group, in, out, even, kType, nullptr, nullptr);
-      });
-      both.expect_same_bits(one, all, [&](huddle_group* group, void* in, void* out) {
-        return huddle_gatherv(group, in, out, even, kType, root, nullptr, nullptr);
-      });
-      both.expect_same_bits(all, one, [&](huddle_group* group, void* in, void* out) {
-        return huddle_scatterv(group, in, out, even, kType, root, nullptr, nullptr);
-      });
-      both.expect_same_bits(all, one, [&](huddle_group* group, void* in, void* out) {
-        return huddle_reduce_scatterv(group, in, out, even, kType, HUDDLE_MAX, nullptr, nullptr);
-      });
+      expect_same_bits_of_v_forms(both, one, all, even, root);
+    }
+  });
+}
+
+TEST_P(LaneOfRanks, GivesTheDaemonsBitsForUnevenBlocks) {
+  compare([](const Self& self, BothWays& both) {
+    constexpr huddle_dtype kType = HUDDLE_FLOAT32;
+    // Empty blocks, and blocks that take a header, one slot, several chunks and one copy.
+    constexpr std::size_t kCounts[] = {0, 0, 1, 7, 55, 1000, 16'385, 70'001, 400'003};
+    const auto ranks = static_cast<std::size_t>(self.size);
+    const auto own = static_cast<std::size_t>(self.rank);
+    const auto bytes_of = [](const auto& counts) {
+      return 4 * std::accumulate(counts.begin(), counts.end(), std::size_t{0});
+    };
+    std::minstd_rand by_all(1);
+    for (std::size_t round = 0; round < 3 * std::size(kCounts); ++round) {
+      SCOPED_TRACE(concat("round ", round));
+      // Row i holds what rank i sends in the all-to-all.
+      std::vector matrix(ranks, std::vector<std::size_t>(ranks));
+      std::vector<std::size_t> received;
+      for (std::vector<std::size_t>& row : matrix) {
+        for (std::size_t& count : row) count = kCounts[by_all() % (round / 3 + 1)];
+        received.push_back(row[own]);
+      }
+      both.expect_same_bits(bytes_of(matrix[own]), bytes_of(received),
+                            [&](huddle_group* group, void* in, void* out) {
+                              return huddle_alltoallv(group, in, out, matrix[own].data(),
+                                                      received.data(), kType, nullptr, nullptr);
+                            });
+
+      const std::size_t* counts = matrix[0].data();
+      const std::size_t one = 4 * counts[own];
+      const std::size_t all = bytes_of(matrix[0]);
+      const int root = static_cast<int>(round % ranks);
+      expect_same_bits_of_v_forms(both, one, all, counts, root);
     }
   });
 }
@@ -256,15 +287,8 @@ TEST_P(LaneOfRanks, TakesTurnsWithTheDaemonWhileRanksDifferInMemoryAndInHowTheyW
 
 class Lane : public testing::Test {
  protected:
-  /// Starts three ranks on one node. They have the lane on, except `rank_without_lane`, whatever
-  /// HUDDLE_LANE the tests were started with.
   Job start(const Job::Body& body, int rank_without_lane = -1) {
-    return {nodes_, in_blocks(3, 1),
-            [&](Self& self) {
-              self = join_with_lane(self, self.rank == rank_without_lane ? "off" : "on");
-              body(self);
-            },
-            kUnjoined};
+    return start_with_lane(nodes_, in_blocks(3, 1), body, rank_without_lane);
   }
 
   Nodes nodes_{1, {"--peer-timeout", "3"}};
@@ -310,7 +334,7 @@ TEST_F(Lane, LeavesLargeCallsOnSharedBuffersToTheDaemon) {
 }
 
 TEST_F(Lane, CountsEveryCallAndByteOfManyMoreThanItsTimingRingHolds) {
-  constexpr int kCalls = 5000;
+  constexpr int kCalls = 20'000;
   start([](Self& self) {
     Words tensor(Memory::kPrivate, 2);
     for (std::uint32_t salt = 0; salt < kCalls; ++salt) {
@@ -369,27 +393,55 @@ TEST_F(Lane, AMismatchAmongRepeatedCallsNamesTheOddRankAndWritesNothing) {
   }).finish();
 }
 
-TEST_F(Lane, AnAlltoallIsTheDaemonsUnlessAllBlocksOfAllRanksAreEqual) {
+TEST_F(Lane, AnUnevenAlltoallWhoseCountsDoNotPairUpWritesNothing) {
   start([](Self& self) {
     const Words in(Memory::kPrivate, 30, static_cast<std::uint32_t>(self.rank));
     const Words out(Memory::kPrivate, 30);
-    const auto exchange = [&](const std::array<std::size_t, 3>& counts) {
-      return huddle_alltoallv(self.group, in.data(), out.data(), counts.data(), counts.data(),
+    using Three = std::array<std::size_t, 3>;
+    const auto exchange = [&](const Three& sent, const Three& received) {
+      return huddle_alltoallv(self.group, in.data(), out.data(), sent.data(), received.data(),
                               HUDDLE_UINT32, nullptr, nullptr);
     };
-    // Only rank 0's blocks are equal.
     const std::size_t others = self.rank == 0 ? 5 : 7;
-    ASSERT_OK(exchange({5, others, others}));
+    const Three counts{5, others, others};
+    ASSERT_OK(exchange(counts, counts));
     const auto sender_of = [&](std::size_t i) {
       return i < 5 || i >= 5 + 2 * others ? 0 : 1 + (i - 5) / others;
     };
     EXPECT_TRUE(out.holds(sender_of));
 
-    const std::size_t own = self.rank == 2 ? 6 : 5;
-    EXPECT_EQ(exchange({own, own, own}), HUDDLE_ERROR_MISMATCH) << huddle_last_error();
+    // Rank 2 expects as much in all as it is sent, but from the wrong ranks.
+    EXPECT_EQ(exchange(counts, self.rank == 2 ? Three{7, 5, 7} : counts), HUDDLE_ERROR_MISMATCH)
+        << huddle_last_error();
     EXPECT_TRUE(out.holds(sender_of));
   }).finish();
-  EXPECT_EQ(nodes_[0].metric(kLaneCalls), 0);
+  expect_lane_calls(nodes_[0], 1);
+}
+
+TEST_F(Lane, UnevenBlocksNeedNoDaemon) {
+  Milestone joined;
+  Milestone frozen;
+  Milestone done;
+  Job job = start([&](Self& self) {
+    joined.reach();
+    frozen.await();
+    for (const std::size_t unit : {1, 100, 100'000}) {
+      const auto own = static_cast<std::size_t>(self.rank);
+      const std::array<std::size_t, 3> sent{own * unit, own * unit, own * unit};
+      const std::array<std::size_t, 3> received{0, unit, 2 * unit};
+      const Words in(Memory::kPrivate, 3 * own * unit, static_cast<std::uint32_t>(own));
+      const Words out(Memory::kPrivate, 3 * unit);
+      ASSERT_OK(huddle_alltoallv(self.group, in.data(), out.data(), sent.data(), received.data(),
+                                 HUDDLE_UINT32, nullptr, nullptr));
+      EXPECT_TRUE(out.holds([&](std::size_t i) { return i < unit ? 1 : 2; }));
+    }
+    done.reach();
+  });
+  joined.await(3);
+  nodes_[0].process().freeze();
+  frozen.reach();
+  done.await(3);
+  nodes_[0].process().signal(SIGCONT);
 }
 
 TEST_F(Lane, ARankThatLeftAfterItsLastCallHoldsUpNoRankThatWaitsLater) {
