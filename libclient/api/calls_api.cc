@@ -185,8 +185,8 @@ huddle_status huddle_gather(huddle_group* group, const void* in, void* out, size
 huddle_status huddle_gatherv(huddle_group* group, const void* in, void* out, const size_t* counts,
                              huddle_dtype dtype, int root, const huddle_call_options* options,
                              huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kGather, options, dtype, {}, root},
-                    describe_uneven, in, out, counts, nullptr);
+  return uneven_call(__func__, group, request, {Collective::kGather, options, dtype, {}, root}, in,
+                     out, counts);
 }
 
 huddle_status huddle_scatter(huddle_group* group, const void* in, void* out, size_t count,
@@ -199,8 +199,8 @@ huddle_status huddle_scatter(huddle_group* group, const void* in, void* out, siz
 huddle_status huddle_scatterv(huddle_group* group, const void* in, void* out, const size_t* counts,
                               huddle_dtype dtype, int root, const huddle_call_options* options,
                               huddle_request** request) {
-  return collective(__func__, group, request, {Collective::kScatter, options, dtype, {}, root},
-                    describe_uneven, in, out, counts, nullptr);
+  return uneven_call(__func__, group, request, {Collective::kScatter, options, dtype, {}, root}, in,
+                     out, counts);
 }
 
 huddle_status huddle_reduce_scatter(huddle_group* group, const void* in, void* out, size_t count,
