@@ -203,16 +203,15 @@ Lane::Outcome Lane::advance(const CollectiveCall& call, const LaneSchedule& sche
 [[gnu::flatten]] bool Lane::try_complete(const CollectiveCall& call, const LaneSchedule& schedule,
                                          Time now) {
   if (schedule.state < LaneState::kAllIn) return false;
-  const shm::EventCount& events = queues_.events();
   const Time until = now + shm::kSpinTime;
-  for (const std::uint32_t seen = events.current();;) {
+  while (true) {
     if (const std::optional<shm::LaneVote> vote = count_headers(call, schedule)) {
       if (!vote->is_copied_in()) return false;
       begin(call, schedule, *vote);
       copy_out_at_once(call, schedule);
       return true;
     }
-    if (!events.spin_on(watched_, needs_this_cpu_, seen, now, until)) return false;
+    if (!shm::EventCount::spin_on(watched_, needs_this_cpu_, now, until)) return false;
   }
 }
 

@@ -33,9 +33,8 @@ bool P2pLane::try_fast_path(const P2pArgs& args, std::size_t bytes, Time latest_
 
 inline const shm::P2pMessage* P2pLane::await_message(Peer& peer, Time& now) {
   if (const shm::P2pMessage* message = peer.channels.peek()) return message;
-  const shm::EventCount& events = queues_.events();
-  events.spin_on(peer.channels.next_stamp(), peer.channels.needs_this_cpu(), events.current(), now,
-                 now + shm::kSpinTime);
+  shm::EventCount::spin_on(peer.channels.next_stamp(), peer.channels.needs_this_cpu(), now,
+                           now + shm::kSpinTime);
   return peer.channels.peek();
 }
 

@@ -65,14 +65,13 @@ class EventCount {
     return spin_until([&] { return watches.has_changed() || current() != seen; },
                       !watches.empty() && !watches.needs_this_cpu, now, until);
   }
-  /// The same for one word, except that it returns whether that word has changed.
-  bool spin_on(WatchedWord watched, bool needs_this_cpu, std::uint32_t seen, Time& now,
-               Time until) const {
-    return spin_until([&] { return watched.has_changed() || current() != seen; }, !needs_this_cpu,
-                      now, until) &&
-           watched.has_changed();
+  /// The same for one word alone. It ignores events, since the daemon signals one whenever it
+  /// records calls, and a rank that left its fast path for that would give it more to do.
+  static bool spin_on(WatchedWord watched, bool needs_this_cpu, Time& now, Time until) {
+    return spin_until([&] { return watched.has_changed(); }, !needs_this_cpu, now, until);
   }
-  /// Sleeps until either of those changes, or until `deadline`. It may return early.
+  /// Sleeps until the count differs or a watched word changes, or until `deadline`. It may return
+  /// early.
   void sleep(std::uint32_t seen, const Watches& watches, Time deadline, std::size_t local_rank = 0);
 
  private:
