@@ -77,7 +77,10 @@ bool P2pEngine::publish(bool to_ranks) {
   outbox_.clear();
   if (!to_ranks) return false;
   bool news = std::exchange(submissions_taken_, false);
-  for (RankRequests& requests : requests_) news |= requests.flush();
+  for (RankRequests& requests : requests_) {
+    requests.publish_remote_sends(matchers_of(requests.rank()).by_tag.has_unexpected());
+    news |= requests.flush();
+  }
   return news;
 }
 
@@ -107,6 +110,7 @@ void P2pEngine::start(RankRequests& requests, P2pRequest& request) {
   const shm::P2pSubmit& submission = request.submission;
   const bool is_handed_over = request.route() == Route::kHandedOver;
   if (!request.is_send()) {
+    if (submission.wants_answer != 0) requests.answer(request);
     // Try to match first. Even if all other ranks have left, this rank may have sent to itself.
     Matchers& matchers = matchers_of(requests.rank());
     Matcher& matcher = is_handed_over ? matchers.by_slot : matchers.by_tag;

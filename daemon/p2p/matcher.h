@@ -40,6 +40,7 @@ class Matcher {
     if (!found && !is_lost) posted_[tag].push_back(receive);
     return found;
   }
+  bool has_unexpected() const { return !unexpected_.empty(); }
   /// Drops a receive, if it is queued.
   void remove(std::int64_t tag, std::uint64_t id) {
     take(posted_, tag, [&](const Receive& receive) { return receive.id == id; });
@@ -50,6 +51,7 @@ class Matcher {
     for (auto& [tag, waiting] : unexpected_) {
       waiting.remove_if([&](const Rts& rts) { return rts.send.sender == shm::Rank{source}; });
     }
+    std::erase_if(unexpected_, [](const auto& it) { return it.second.empty(); });
     for (auto& [tag, receives] : posted_) {
       receives.remove_if([&](const Receive& receive) { return receive.source == source; });
     }

@@ -228,6 +228,12 @@ void RankRequests::finish(P2pRequest& request, P2pEvent::Kind how) {
   pending_.erase(events_.back().id);
 }
 
+void RankRequests::publish_remote_sends(bool has_any) {
+  if (std::exchange(has_remote_sends_, has_any) == has_any) return;
+  const shm::ControlSegment& segment = ranks_.control_segment();
+  if (segment.has_p2p_lane()) segment.p2p_area(local_rank_).has_remote_sends = has_any ? 1 : 0;
+}
+
 bool RankRequests::flush() {
   const std::size_t before = events_.size();
   auto& queue = ranks_.control_segment().submission_queue(local_rank_).p2p_events;

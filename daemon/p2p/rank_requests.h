@@ -100,6 +100,11 @@ class RankRequests {
   void announce_departure(std::int32_t peer) {
     events_.push_back({shm::P2pEvent::Kind::kDeparture, 0, 0, peer});
   }
+  void answer(const P2pRequest& receive) {
+    events_.push_back({shm::P2pEvent::Kind::kAnswer, 0, receive.submission.id});
+  }
+  /// See shm::P2pArea::has_remote_sends.
+  void publish_remote_sends(bool has_any);
   /// Moves queued events into the rank's shared queue, and returns whether any fitted.
   bool flush();
   /// Records the pending requests as failed with `status`, and drops them.
@@ -120,6 +125,7 @@ class RankRequests {
   std::uint64_t submissions_read_ = 0;
   std::uint64_t events_written_ = 0;
   std::deque<shm::P2pEvent> events_;
+  bool has_remote_sends_ = false;
 };
 
 }  // namespace huddle::daemon

@@ -42,6 +42,8 @@ struct P2pRequest final : Operation {
     bool owes_answer = false;
     /// A contested receive is still among those that the lane tries to match.
     bool is_posted_for_any = false;
+    /// The lane gets a contested receive only once the daemon has had a look at it.
+    bool awaits_answer = false;
     shm::Window window;
     /// How many bytes the receiver has, as far as this rank knows.
     std::uint64_t drained = 0;

@@ -63,6 +63,7 @@ void Group::wait_for_event(Lock& lock, std::uint32_t seen, Time& now, Time wake)
   const Time spin_until = is_worth_spinning() ? std::min(wake, now + shm::kSpinTime) : now;
   const bool is_held_up = waiters_ != 0 || context_.has_adopted();
   if (is_held_up) set_waiting_threads(waiting_threads_ | this_thread());
+  progress_.hurry_other();
   ++idle_threads_;
   lock.unlock();
   if (!context_.queues().events().spin(seen, watches, now, spin_until)) {
@@ -164,6 +165,7 @@ void Group::enqueue(Lock& lock, const std::shared_ptr<QueuedCall>& call, bool bl
 }
 
 Group::Attempt Group::try_fast_path(const CallArgs& args) noexcept {
+  progress_.hurry_other();
   Attempt attempt{.lock = Lock(mutex_, std::try_to_lock)};
   if (!attempt.lock || !may_take_fast_path()) return attempt;
   attempt.cached = cache_.find(args, size());
@@ -205,6 +207,7 @@ void Group::recycle(const CallCache::Key& key, std::shared_ptr<QueuedCall> call)
 }
 
 Group::Attempt Group::try_fast_path(const P2pArgs& args) noexcept {
+  progress_.hurry_other();
   Attempt attempt{.lock = Lock(mutex_, std::try_to_lock)};
   attempt.has_succeeded = attempt.lock && may_take_fast_path() &&
                           p2p_.try_fast_path(args, watchdog_.next_check_in_lane());
@@ -354,7 +357,7 @@ void Group::hand_off_progress() {
   if (idle_threads_ != 0 && (collectives_.has_lane_calls() || p2p_.has_lane_requests())) {
     context_.queues().events().signal(context_.queues().local_rank());
   }
-  if (needs_progress()) progress_.wake(needs_progress_at_once());
+  needs_progress() ? progress_.wake(needs_progress_at_once()) : progress_.note_idle();
 }
 
 void Group::make_progress() {

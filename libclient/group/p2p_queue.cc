@@ -56,7 +56,7 @@ Time P2pQueue::add(const std::shared_ptr<P2pRequest>& added) {
     throw context_.explain(request, *request.rejection);
   }
   table_.add(added);
-  if (request.stream_event != nullptr || !held_.empty()) {
+  if (request.stream_event != nullptr || !held_.empty() || offer_to_daemon(request)) {
     held_.push_back(&request);
     return kNever;
   }
@@ -71,8 +71,9 @@ void P2pQueue::admit_held() {
   for (auto it = held_.begin(); it != held_.end();) {
     P2pRequest& request = **it;
     try {
-      if (blocked.contains({request.is_send, request.tag}) ||
-          !context_.stream_events().admit(request, {&request.buffer})) {
+      if (request.lane.awaits_answer || blocked.contains({request.is_send, request.tag}) ||
+          (!request.is_admitted && (!context_.stream_events().admit(request, {&request.buffer}) ||
+                                    offer_to_daemon(request)))) {
         blocked.emplace(request.is_send, request.tag);
         ++it;
         continue;
@@ -86,6 +87,30 @@ void P2pQueue::admit_held() {
   }
 }
 
+bool P2pQueue::is_contested(const P2pRequest& request) {
+  return request.peer == shm::kAnySource && context_.roster().nodes.size() > 1 &&
+         !departed_.contains(shm::kAnySource) && lane_.reaches(request.peer);
+}
+
+void P2pQueue::contest(P2pRequest& receive) {
+  own_area().claims[shm::request_slot(receive.id)] = receive.id;
+  submit(receive, Route::kContested);
+}
+
+// The lane finds its sends sooner, so it would starve those of other nodes. While the daemon holds
+// some, it has the first look at a share of the receives, which is that of its ranks in the group.
+bool P2pQueue::offer_to_daemon(P2pRequest& request) {
+  if (!is_contested(request) || own_area().has_remote_sends.load() == 0) return false;
+  const std::size_t ranks = context_.roster().ranks.size();
+  daemon_turns_ += ranks - queues().local_ranks();
+  if (daemon_turns_ < ranks - 1) return false;
+  daemon_turns_ -= ranks - 1;
+  request.is_admitted = request.lane.awaits_answer = true;
+  request.posted_at = Clock::now();
+  contest(request);
+  return true;
+}
+
 void P2pQueue::route(P2pRequest& request) {
   request.is_admitted = true;
   if (lane_.reaches(request.peer)) return add_to_lane(request);
@@ -93,21 +118,24 @@ void P2pQueue::route(P2pRequest& request) {
 }
 
 void P2pQueue::add_to_lane(P2pRequest& request) {
+  lane_.set_now(kNever);
+  if (request.route == Route::kContested) {
+    request.lane.is_posted_for_any = true;
+    lane_.add(request);
+    if (request.is_awaited) request.awaited_at = request.posted_at;
+    return;
+  }
   request.route = Route::kLane;
   request.deadline = kNever;
-  lane_.set_now(kNever);
   if (request.peer != shm::kAnySource && departed_.contains(request.peer)) {
     request.posted_at = request.awaited_at = lane_.now();
     return fail_in_lane(request, departure_of(request.peer));
   }
   lane_.add(request);
   if (request.is_awaited) request.awaited_at = request.posted_at;
-  if (request.peer == shm::kAnySource && context_.roster().nodes.size() > 1 &&
-      !departed_.contains(shm::kAnySource)) {
-    queues().segment().p2p_area(queues().local_rank()).claims[shm::request_slot(request.id)] =
-        request.id;
+  if (is_contested(request)) {
     request.lane.is_posted_for_any = true;
-    return submit(request, Route::kContested);
+    return contest(request);
   }
   has_new_any_source_ |= request.peer == shm::kAnySource;
   schedule_report(request);
@@ -180,6 +208,7 @@ P2pSubmit P2pQueue::describe(P2pRequest& request) const {
                        .timeout_ms = request.timeout_ms,
                        .route = request.route,
                        .is_matched = request.lane.is_matched,
+                       .wants_answer = request.lane.awaits_answer,
                        .send = request.lane.send};
   const bool starts_timeout = request.is_awaited && request.deadline == kNever;
   if (request.route == Route::kDaemon && !starts_timeout) return submission;
@@ -257,7 +286,7 @@ bool P2pQueue::write_submissions() {
 bool P2pQueue::claim(P2pRequest& receive) {
   if (receive.route != Route::kContested) return true;
   receive.lane.is_posted_for_any = false;
-  if (!queues().segment().p2p_area(queues().local_rank()).claim(receive.id)) return false;
+  if (!own_area().claim(receive.id)) return false;
   stager_.release(receive);
   receive.route = Route::kLane;
   receive.is_reported = true;
@@ -311,6 +340,12 @@ bool P2pQueue::read_events() {
 }
 
 void P2pQueue::on_event(P2pRequest& request, const P2pEvent& event) {
+  if (event.kind == P2pEvent::Kind::kAnswer) {
+    request.lane.awaits_answer = false;
+    return;
+  }
+  // The daemon has claimed it, perhaps before the lane has had it.
+  if (request.route == Route::kContested) held_.remove(&request);
   if (std::exchange(request.lane.is_posted_for_any, false)) lane_.forget_any_source(request);
   if (event.kind == P2pEvent::Kind::kPeerLeft) return finish(request, departure_of(event.peer));
   request.daemon.moved = event.fragments;

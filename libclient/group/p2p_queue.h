@@ -56,6 +56,7 @@ class P2pQueue final : private P2pLane::Owner {
  private:
   RankQueues& queues() const { return context_.queues(); }
   GroupErrors& errors() const { return context_.errors(); }
+  shm::P2pArea& own_area() const { return queues().segment().p2p_area(queues().local_rank()); }
 
   // P2pLane::Owner.
   bool claim(P2pRequest& receive) override;
@@ -66,6 +67,11 @@ class P2pQueue final : private P2pLane::Owner {
   P2pRequest* find_pending(const Operation& operation) const;
   void start_timeout(P2pRequest& request);
   void admit_held();
+  /// Whether both the lane and the daemon could find a send for it.
+  bool is_contested(const P2pRequest& request);
+  void contest(P2pRequest& receive);
+  /// Returns true if the daemon is to have the first look at the request, which must then be held.
+  bool offer_to_daemon(P2pRequest& request);
   void route(P2pRequest& request);
   void add_to_lane(P2pRequest& request);
   /// Describes the request apart from its buffer, and starts its timeout if it is awaited.
@@ -94,7 +100,8 @@ class P2pQueue final : private P2pLane::Owner {
   /// The fast path's last buffers, of a receive and of a send.
   std::array<CheckedRange, 2> checked_;
 
-  /// Requests that wait for a GPU, or for an earlier request that they must not overtake.
+  /// Requests that wait for a GPU, for the daemon's answer, or for an earlier request that they
+  /// must not overtake.
   std::list<P2pRequest*> held_;
   /// Submissions that have not been written to the shared ring yet, as when it is full.
   std::deque<shm::P2pSubmit> unposted_;
@@ -107,6 +114,8 @@ class P2pQueue final : private P2pLane::Owner {
   std::set<std::int32_t> departed_;
   /// The lane may have a receive from any source for which no other rank is left.
   bool has_new_any_source_ = false;
+  /// The fraction of a first look that the daemon is owed, times the number of other ranks.
+  std::size_t daemon_turns_ = 0;
 };
 
 }  // namespace huddle::client

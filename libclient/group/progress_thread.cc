@@ -2,19 +2,43 @@
 
 #include <pthread.h>
 
+#include <set>
+
 #include "base/blocked_signals.h"
+#include "libclient/process/forks.h"
 
 namespace huddle::client {
 namespace {
 
 constexpr std::chrono::microseconds kNap{200};
 
+/// Those whose threads have been started. fork_mutex() guards it.
+std::set<const ProgressThread*>& started() {
+  static auto* const threads = new std::set<const ProgressThread*>;
+  return *threads;
+}
+
 }  // namespace
+
+ProgressThread::~ProgressThread() {
+  const std::lock_guard lock(fork_mutex());
+  started().erase(this);
+}
+
+void ProgressThread::hurry_last() {
+  ProgressThread* other = std::exchange(left_with_work, nullptr);
+  const std::lock_guard lock(fork_mutex());
+  if (!started().contains(other)) return;
+  other->is_urgent_ = true;
+  other->wakeups_.signal();
+}
 
 void ProgressThread::wake(bool is_urgent) {
   if (is_urgent) {
-    is_urgent_ = true;
+    is_urgent_.store(true, std::memory_order_relaxed);
   } else {
+    hurry_other();
+    left_with_work = this;
     visits_.store(visits_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
   if (state_ == State::kAsleep || (state_ == State::kNapping && is_urgent)) {
@@ -28,6 +52,8 @@ void ProgressThread::wake(bool is_urgent) {
       pthread_setname_np(pthread_self(), "huddle-progress");
       body_();
     });
+    const std::lock_guard lock(fork_mutex());
+    started().insert(this);
   } catch (const std::system_error&) {
     // If no thread can be started, calls still progress whenever they are tested or awaited.
   }
@@ -42,9 +68,8 @@ void ProgressThread::rest(Lock& lock) {
     wakeups_.sleep(seen, {}, kNever);
     lock.lock();
   }
-  if (!is_urgent_) {
+  if (const std::uint32_t seen = wakeups_.current(); !is_urgent_) {
     state_ = State::kNapping;
-    const std::uint32_t seen = wakeups_.current();
     lock.unlock();
     do {
       visits_seen_ = visits_;

@@ -12,14 +12,25 @@ namespace huddle::client {
 ///
 /// Waking a thread takes longer than many small sends, and a program that has started some usually
 /// goes on to wait for them itself. So work that is not urgent is left to the thread only once the
-/// program has stayed away from the group for a moment.
+/// program has stayed away from the group for a moment, or has turned to another group.
 class ProgressThread {
  public:
   /// The thread runs `body`, which should call `rest` whenever it has nothing to do.
   explicit ProgressThread(std::function<void()> body) : body_(std::move(body)) {}
+  ProgressThread(const ProgressThread&) = delete;
+  ~ProgressThread();
 
   /// Starts the thread if need be, and has it return from `rest`.
   void wake(bool is_urgent);
+  /// The calling thread has left this one nothing to do.
+  void note_idle() const {
+    if (left_with_work == this) left_with_work = nullptr;
+  }
+  /// The calling thread is about to wait in this group, so it will not be back soon in another one
+  /// where it has left work.
+  void hurry_other() const {
+    if (left_with_work != nullptr && left_with_work != this) hurry_last();
+  }
   /// Sleeps with `lock` released. It may return when there is nothing to do.
   void rest(Lock& lock);
   /// Waits for the body to return, which the caller has arranged. `lock` is released.
@@ -28,10 +39,17 @@ class ProgressThread {
  private:
   enum class State { kWorking, kAsleep, kNapping };
 
+  static void hurry_last();
+
+  /// The one to which this thread has last left work that is not urgent. It may have been destroyed
+  /// since.
+  static inline thread_local ProgressThread* left_with_work = nullptr;
+
   const std::function<void()> body_;
   std::thread thread_;
   State state_ = State::kWorking;
-  bool is_urgent_ = false;
+  /// `hurry_last` sets this without the mutex.
+  std::atomic<bool> is_urgent_ = false;
   shm::EventCount wakeups_{};
   /// Counts the calls of `wake` that were not urgent. A napping thread reads it without the mutex.
   std::atomic<std::uint32_t> visits_ = 0;

@@ -168,7 +168,7 @@ std::size_t Lane::measure_blocks(const CollectiveCall& call, const LaneSchedule&
   chunks_ = schedule.layout().chunks;
   for (std::size_t rank = 0; schedule.has_own_layouts() && rank < peers_.size(); ++rank) {
     const std::uint64_t its = peers_[rank].area.lane_header(call.number).signature.longest;
-    layouts_[rank] = schedule.layout_for(its);
+    layouts_[rank] = schedule.layout_for(its, queues_.segment().list(rank, call.number));
     longest = std::max(longest, its);
     chunks_ = std::max(chunks_, layouts_[rank].chunks);
   }

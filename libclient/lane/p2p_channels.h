@@ -32,6 +32,15 @@ class P2pChannels {
     wake_peer();
   }
 
+  /// Dates the envelope that has just been written.
+  void set_sent(std::int64_t time) {
+    out_.cells[(written_ - 1) % kCells].sent.store(time, std::memory_order_relaxed);
+  }
+  /// The date of the next message, if that is an envelope.
+  std::int64_t next_sent() const {
+    return in_.cells[read_ % kCells].sent.load(std::memory_order_relaxed);
+  }
+
   /// The next message, or null. It stays in place until `pop`.
   const shm::P2pMessage* peek() {
     const shm::P2pChannel::Cell& cell = in_.cells[read_ % kCells];

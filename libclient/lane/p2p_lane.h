@@ -158,6 +158,9 @@ class P2pLane {
   void release_window(Peer& peer, P2pRequest& send);
 
   void add_receive(P2pRequest& receive);
+  /// Reads the envelopes at the heads of all channels.
+  void collect_envelopes();
+  /// `envelope` is the next message in the peer's channel.
   void on_envelope(Peer& peer, const shm::P2pMessage& envelope);
   void on_filled(Peer& peer, const shm::P2pMessage& message);
   void match(Peer& peer, P2pRequest& receive, const shm::P2pMessage& envelope);
@@ -183,7 +186,6 @@ class P2pLane {
   std::vector<Peer*> busy_peers_;
   TagQueues any_source_;
   std::size_t any_source_receives_ = 0;
-  std::uint64_t arrivals_ = 0;
   /// Where the next step begins, so that peers take turns.
   std::size_t turn_ = 0;
 

@@ -62,9 +62,11 @@ inline std::optional<std::pair<Time, Time>> P2pLane::try_send(Peer& peer, const 
                         envelope.dtype = static_cast<std::uint8_t>(args.dtype);
                         envelope.tag = args.tag;
                         envelope.count = args.count;
+                        envelope.suits_daemon = 0;
                       });
 
   const Time start = Clock::now();
+  peer.channels.set_sent(queues_.to_shared_clock(start));
   Time now = start;
   const shm::P2pMessage* answer = start < latest_start ? await_message(peer, now) : nullptr;
   if (answer == nullptr || answer->kind != Kind::kAck || answer->send != slot) {

@@ -19,14 +19,13 @@ bool is_older(const RequestList* one, const RequestList* other) {
 }  // namespace
 
 void P2pLane::add_receive(P2pRequest& receive) {
-  // Of the unexpected envelopes that fit, the one that came first.
+  // Of the unexpected envelopes that fit, the one that was sent first.
   Peer* source = nullptr;
   std::list<TagQueues::Envelope>* unexpected = nullptr;
   const auto look_at = [&](Peer& peer) {
     TagQueues::Queues* queues = peer.tags.find(receive.tag);
     if (queues == nullptr || queues->unexpected.empty()) return;
-    if (source != nullptr && unexpected->front().arrival < queues->unexpected.front().arrival)
-      return;
+    if (source != nullptr && unexpected->front().sent <= queues->unexpected.front().sent) return;
     source = &peer;
     unexpected = &queues->unexpected;
   };
@@ -37,19 +36,31 @@ void P2pLane::add_receive(P2pRequest& receive) {
     if (source == nullptr) peer.tags.of(receive.tag).posted.push_back(receive);
     count_request(peer);
   } else {
-    for (const std::unique_ptr<Peer>& peer : peers_) {
-      if (peer) look_at(*peer);
-    }
+    collect_envelopes();
+    for (const std::unique_ptr<Peer>& peer : peers_) look_at(*peer);
     if (source == nullptr) {
       any_source_.of(receive.tag).posted.push_back(receive);
       ++any_source_receives_;
-    } else {
-      count_request(*source);
+      return;
     }
+    if (!owner_.claim(receive)) return;
+    count_request(*source);
   }
   if (source == nullptr) return;
   match(*source, receive, unexpected->front().message);
   unexpected->pop_front();
+}
+
+void P2pLane::collect_envelopes() {
+  for (std::size_t local_rank = 0; local_rank < peers_.size(); ++local_rank) {
+    Peer& peer = peer_at(local_rank);
+    for (std::size_t left = shm::P2pChannel::kCells; left != 0 && !peer.is_closed; --left) {
+      const P2pMessage* message = peer.channels.peek();
+      if (message == nullptr || message->kind >= Kind::kFilled) break;
+      on_envelope(peer, *message);
+      peer.channels.pop();
+    }
+  }
 }
 
 void P2pLane::forget_any_source(P2pRequest& receive) {
@@ -71,7 +82,7 @@ void P2pLane::on_envelope(Peer& peer, const P2pMessage& envelope) {
     return match(peer, receive, envelope);
   }
   if (!queues.posted.empty()) return match(peer, queues.posted.pop_front(), envelope);
-  queues.unexpected.push_back({++arrivals_, envelope});
+  queues.unexpected.push_back({peer.channels.next_sent(), envelope});
 }
 
 void P2pLane::match(Peer& peer, P2pRequest& receive, const P2pMessage& envelope) {
@@ -83,8 +94,9 @@ void P2pLane::match(Peer& peer, P2pRequest& receive, const P2pMessage& envelope)
   state.send = envelope.send;
   state.carrier = envelope.kind;
   make_ready(peer, receive);
-  if (receive.buffer.device || envelope.count != receive.count || envelope.dtype != receive.dtype) {
-    state.carrier = Kind::kOnGpu;
+  if (receive.buffer.device || envelope.count != receive.count || envelope.dtype != receive.dtype ||
+      (envelope.suits_daemon != 0 && receive.buffer.allocation)) {
+    state.carrier = Kind::kForDaemon;
   } else if (state.carrier == Kind::kInline) {
     state.drained = std::min(bytes, envelope.data.size());
     std::copy_n(envelope.data.begin(), state.drained, receive.buffer.data);
@@ -116,8 +128,8 @@ void P2pLane::drain(Peer& peer, P2pRequest& receive, Lock& lock) {
   if (state.carrier == Kind::kAtAddress) read_from_sender(peer, receive, lock);
   if (state.carrier == Kind::kInWindow) copy_from_window(peer, receive, lock);
 
-  const bool is_done = state.carrier != Kind::kOnGpu && state.drained == receive.buffer.bytes;
-  if (!is_done && state.carrier != Kind::kOnGpu) {
+  const bool is_done = state.carrier != Kind::kForDaemon && state.drained == receive.buffer.bytes;
+  if (!is_done && state.carrier != Kind::kForDaemon) {
     if (std::exchange(state.owes_answer, false)) {
       peer.channels.write(Kind::kDrained, state.send,
                           [&](P2pMessage& answer) { answer.count = state.drained; });

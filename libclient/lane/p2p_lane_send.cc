@@ -11,6 +11,8 @@ using shm::WindowMemory;
 using Kind = P2pMessage::Kind;
 
 constexpr std::size_t kMaxFragmentBytes = 64 << 10;
+/// The daemon moves data between shared buffers with one plain copy, but takes a while to wake.
+constexpr std::size_t kMinBytesForDaemon = 2 << 20;
 
 }  // namespace
 
@@ -33,15 +35,18 @@ void P2pLane::add_send(Peer& peer, P2pRequest& send) {
 void P2pLane::announce(Peer& peer, P2pRequest& send) {
   P2pRequest::InLane& state = send.lane;
   const std::size_t bytes = send.buffer.bytes;
+  const bool suits_daemon = send.buffer.allocation && bytes >= kMinBytesForDaemon;
   const auto write_envelope = [&](Kind carrier, const auto& add_data) {
     peer.channels.write(state.carrier = carrier, state.send, [&](P2pMessage& envelope) {
       add_data(envelope);
       envelope.dtype = static_cast<std::uint8_t>(send.dtype);
       envelope.tag = send.tag;
       envelope.count = send.count;
+      envelope.suits_daemon = suits_daemon ? 1 : 0;
     });
+    peer.channels.set_sent(queues_.to_shared_clock(now()));
   };
-  if (send.buffer.device) return write_envelope(Kind::kOnGpu, [](P2pMessage&) {});
+  if (send.buffer.device) return write_envelope(Kind::kForDaemon, [](P2pMessage&) {});
   if (bytes <= P2pMessage::kInlineBytes) {
     return write_envelope(Kind::kInline, [&](P2pMessage& envelope) {
       std::copy_n(send.buffer.data, bytes, envelope.data.begin());
@@ -57,9 +62,9 @@ void P2pLane::announce(Peer& peer, P2pRequest& send) {
     }
   }
 
-  state.window = pool_.take(bytes);
+  if (!suits_daemon) state.window = pool_.take(bytes);
   const std::span<std::byte> first = next_fragment(send);
-  writer_.copy(first.data(), send.buffer.data, first.size());
+  if (!first.empty()) writer_.copy(first.data(), send.buffer.data, first.size());
   state.window.filled = first.size();
   copied_ += first.size();
   write_envelope(Kind::kInWindow, [&](P2pMessage& envelope) { envelope.window = state.window; });

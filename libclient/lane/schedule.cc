@@ -91,8 +91,8 @@ LaneSchedule::LaneSchedule(const CollectiveCall& call, int rank, int ranks, std:
       signature_{shm::LaneSignature::kind_of(call.signature), call.shape.all.longest(),
                  call.signature.digest},
       terms_{call.shape.width, traits_->in == shm::Side::kAllBlocks ? ranks_ : 1U, slot_bytes,
-             traits_->has_root()},
-      layout_(terms_, signature_.longest),
+             traits_->has_root(), traits_->in == shm::Side::kAllBlocks ? rank_ : 0U},
+      layout_(terms_, signature_.longest, call.list.empty() ? nullptr : call.list.data()),
       has_own_layouts_(call.signature.collective == shm::Collective::kAlltoall &&
                        !call.list.empty()),
       has_reduce_scatter_(call.signature.collective == shm::Collective::kAllreduce && ranks > 2 &&
@@ -103,8 +103,9 @@ LaneSchedule::LaneSchedule(const CollectiveCall& call, int rank, int ranks, std:
 
 LaneSchedule::Range LaneSchedule::range_of(std::uint64_t count, std::uint32_t chunk,
                                            const SlotLayout& layout) {
-  const std::uint64_t begin = std::min(count, chunk * layout.step);
-  return {begin, std::min(count, begin + layout.step), 0};
+  const std::uint64_t step = layout.step_of(count);
+  const std::uint64_t begin = std::min(count, chunk * step);
+  return {begin, std::min(count, begin + step), 0};
 }
 
 LaneSchedule::Range LaneSchedule::shard_of(const CollectiveCall& call, std::uint32_t chunk,
@@ -132,9 +133,11 @@ void LaneSchedule::copy_in(const CollectiveCall& call, std::uint32_t chunk, std:
   // The root of a reduce or a gather has the only output, so no other rank needs its input.
   if (traits_->root_out && call.out.bytes != 0) return;
   for (std::uint32_t block = blocks.first(); block < blocks.end(); ++block) {
-    if (terms_.subslots != 1 && block == rank_) continue;
-    copy_to_slot(call, block, range_of(blocks.count(block), chunk, layout_),
-                 slot + block * layout_.subslot_bytes, *writer_);
+    const std::uint64_t count = blocks.count(block);
+    if (terms_.subslots == 1 || block != rank_) {
+      copy_to_slot(call, block, range_of(count, chunk, layout_), slot, *writer_);
+    }
+    slot += layout_.step_of(count) * terms_.width;
   }
 }
 
@@ -156,7 +159,7 @@ void LaneSchedule::receive(const CollectiveCall& call, shm::Stage stage, std::ui
 }
 
 void LaneSchedule::fold(const CollectiveCall& call, Range range, const Slots& slots) const {
-  std::size_t next = rank_ * layout_.subslot_bytes + range.offset;
+  std::size_t next = layout_.reader_offset + range.offset;
   for_each_own(call, rank_, range,
                [&](const std::byte* in, std::span<std::byte> out, std::size_t done) {
                  for (std::uint32_t from = 0; from < ranks_; ++from)
@@ -184,7 +187,7 @@ void LaneSchedule::copy_blocks(const CollectiveCall& call, std::uint32_t chunk,
     const SlotLayout& layout = has_own_layouts_ ? slots.layouts[from] : layout_;
     const Range range = range_of(blocks.count(block), chunk, layout);
     if (from != rank_) {
-      copy_from_slot(call, block, range, slots.all[from] + rank_ * layout.subslot_bytes);
+      copy_from_slot(call, block, range, slots.all[from] + layout.reader_offset);
       continue;
     }
     for_each_own(call, rank_, range, [&](const std::byte* in, std::span<std::byte> out, auto) {

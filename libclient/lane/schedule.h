@@ -42,7 +42,9 @@ class LaneSchedule {
   const SlotLayout& layout() const { return layout_; }
   /// Whether it is an uneven all-to-all, in which no rank knows the sizes of the others' inputs.
   bool has_own_layouts() const { return has_own_layouts_; }
-  SlotLayout layout_for(std::uint64_t longest) const { return {terms_, longest}; }
+  SlotLayout layout_for(std::uint64_t longest, const std::uint64_t* counts) const {
+    return {terms_, longest, counts};
+  }
   /// What this rank adds to the shm::LaneVote.
   std::uint64_t balance() const { return has_own_layouts_ ? signature_.digest : 0; }
   bool has_reduce_scatter() const { return has_reduce_scatter_; }

@@ -12,8 +12,7 @@ namespace huddle::client {
 class TagQueues {
  public:
   struct Envelope {
-    /// Counts the unexpected envelopes from all sources.
-    std::uint64_t arrival;
+    std::int64_t sent;
     shm::P2pMessage message;
   };
   struct Queues {

@@ -14,10 +14,11 @@
 // Data that does not fit in its envelope passes through a window, which is a ring of bytes in the
 // sender's part of the segment, or is read straight from the sender's buffer.
 //
-// The lane reports no errors of its own. If the two sides do not agree, or one of them has its
-// buffer on a GPU, the receiver answers kHandOver and both give their requests to the daemon. A
-// rank also tells the daemon of each request that stays pending for long, so that the daemon can
-// show it and time it out. See P2pSubmit.
+// The lane reports no errors of its own. If the two sides do not agree, one of them has its
+// buffer on a GPU, or both have large ones that the daemon can use in place, the receiver answers
+// kHandOver and both give their requests to the daemon. A rank also tells the daemon of each
+// request that stays pending for long, so that the daemon can show it and time it out. See
+// P2pSubmit.
 #pragma once
 
 #include <algorithm>
@@ -48,7 +49,8 @@ struct P2pMessage {
     /// At `address` in the sender's process. If the receiver cannot read that, it asks for a window
     /// with kDrained.
     kAtAddress,
-    kOnGpu,
+    /// Only the daemon can move it.
+    kForDaemon,
 
     /// From the sender: `window` has changed.
     kFilled,
@@ -61,7 +63,7 @@ struct P2pMessage {
     kHandOver,
   };
 
-  static constexpr std::size_t kInlineBytes = 96;
+  static constexpr std::size_t kInlineBytes = 88;
 
   Kind kind;
   std::uint8_t dtype;
@@ -69,6 +71,9 @@ struct P2pMessage {
   std::uint16_t send;
   /// The CPU on which the message was written.
   std::uint16_t cpu;
+  /// Nonzero in the envelope of a send so large that the daemon should copy it, if it can reach the
+  /// receive's buffer too.
+  std::uint8_t suits_daemon;
   std::int64_t tag;
   std::uint64_t count;
   union {
@@ -86,6 +91,9 @@ struct P2pChannel {
     /// One more than the number of the message. It is stored last, which publishes the message.
     std::atomic<std::uint64_t> stamp;
     P2pMessage message;
+    /// When an envelope was sent. It is stored after the stamp, so as not to delay the message, and
+    /// so may still be that of an older one.
+    std::atomic<std::int64_t> sent;
   };
 
   std::array<Cell, kCells> cells;
@@ -117,7 +125,7 @@ struct alignas(kCacheLine) P2pRecord {
 };
 
 /// What one rank publishes about its sends and receives in the lane. Only that rank writes it,
-/// except for `claims`.
+/// except for the last two members.
 struct P2pArea {
   static constexpr std::uint64_t kRecords = 4096;
 
@@ -137,6 +145,8 @@ struct P2pArea {
   std::array<std::array<CallSums, kSizeClasses.size()>, 2> sums;
   std::array<P2pRecord, kRecords> records;
 
+  /// Nonzero while the daemon holds sends from other nodes that the rank has yet to receive.
+  std::atomic<std::uint32_t> has_remote_sends;
   /// By slot, the id of a receive from any source that both the lane and the daemon could match.
   /// Whichever of them finds a send first takes the receive by changing the id to 0.
   std::array<std::atomic<std::uint64_t>, kMaxP2pRequests> claims;

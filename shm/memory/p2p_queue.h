@@ -91,6 +91,8 @@ struct P2pSubmit {
   Route route;
   /// Nonzero if the lane has matched the request.
   std::uint8_t is_matched;
+  /// Nonzero if the lane leaves a kContested receive alone until the daemon has had a look.
+  std::uint8_t wants_answer;
   std::uint16_t send;
   /// For a request that has been in the lane, when it was made and when this was written. The
   /// daemon is not woken for most of those, and so reads them late. Times are as in TimingRecord.
@@ -108,6 +110,8 @@ struct P2pEvent {
     /// This one is about no request, but for the lane. `peer`, a rank of this node, has left. If it
     /// is kAnySource, all other ranks of the group have.
     kDeparture,
+    /// The daemon has had its look at a receive that `wants_answer`, and may have claimed it.
+    kAnswer,
   };
 
   Kind kind;

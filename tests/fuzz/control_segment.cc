@@ -55,6 +55,7 @@ shm::P2pSubmit some_p2p_submit(FuzzedDataProvider& input) {
   submit.is_awaited = likely<std::uint8_t>(input, 2);
   submit.route = likely<shm::P2pSubmit::Route>(input, 4);
   submit.is_matched = likely<std::uint8_t>(input, 2);
+  submit.wants_answer = likely<std::uint8_t>(input, 2);
   submit.send = likely<std::uint16_t>(input, 8);
   submit.posted = likely<std::int64_t>(input, 2);
   submit.written = likely<std::int64_t>(input, 2);

@@ -207,6 +207,12 @@ bool LibraryRank::run_program() {
     for (std::size_t turns = pick(number < 20 ? 4 : 40) == 0 ? pick(40) : 0; turns != 0; --turns) {
       Actor::yield();
     }
+    // Sends are not ordered with collectives, so other ranks could otherwise finish the program
+    // before a mismatched one is matched.
+    if (number + 1 == program_.steps.size() && program_.mismatch() != nullptr) {
+      while (!pending_.empty() && !membership.failure) finish_oldest();
+      if (membership.failure) break;
+    }
     begun[rank_] = number + 1;
     makes_blocking_calls_ = max_pending == 0 || (max_pending < 100 && pick(2) == 0);
     if (program_.steps[number].collective != nullptr) {
