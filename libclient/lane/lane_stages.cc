@@ -133,7 +133,11 @@ bool Lane::have_passed(shm::Stage stage, std::uint64_t end) {
 
 void Lane::publish_progress(shm::Stage stage, std::uint32_t chunk) {
   own_->chunks[stage].store(first_chunk_ + chunk + 1, std::memory_order_release);
-  queues_.events().wake_watchers();
+  if (!queues_.events().has_watchers()) return;
+  // A rank waits for all others to pass a stage, so only the last to do so need wake it. With the
+  // fence, at least one of two that pass at once sees the other.
+  full_fence();
+  if (have_passed(stage, first_chunk_ + chunk + 1)) queues_.events().signal();
 }
 
 }  // namespace huddle::client

@@ -53,10 +53,13 @@ class EventCount {
   void signal() { wake(kEveryone); }
   /// Wakes the sleepers of one local rank, and perhaps a few others.
   void signal(std::size_t local_rank) { wake(bit_of(local_rank)); }
-  /// A rank calls this after it has written a word in its LaneArea.
-  void wake_watchers() {
+  /// A rank calls one of these two after it has written a word in its LaneArea.
+  bool has_watchers() const {
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (watchers_.load(std::memory_order_relaxed) != 0) signal();
+    return watchers_.load(std::memory_order_relaxed) != 0;
+  }
+  void wake_watchers() {
+    if (has_watchers()) signal();
   }
   /// Spins until the count differs from `seen` or a watched word changes, and then returns true.
   /// Returns false at `until`, or sooner if the CPUs are too busy for spinning. It keeps `now` up
