@@ -62,7 +62,6 @@ inline std::optional<std::pair<Time, Time>> P2pLane::try_send(Peer& peer, const 
                         envelope.dtype = static_cast<std::uint8_t>(args.dtype);
                         envelope.tag = args.tag;
                         envelope.count = args.count;
-                        envelope.suits_daemon = 0;
                       });
 
   const Time start = Clock::now();

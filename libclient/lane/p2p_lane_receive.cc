@@ -94,8 +94,7 @@ void P2pLane::match(Peer& peer, P2pRequest& receive, const P2pMessage& envelope)
   state.send = envelope.send;
   state.carrier = envelope.kind;
   make_ready(peer, receive);
-  if (receive.buffer.device || envelope.count != receive.count || envelope.dtype != receive.dtype ||
-      (envelope.suits_daemon != 0 && receive.buffer.allocation)) {
+  if (receive.buffer.device || envelope.count != receive.count || envelope.dtype != receive.dtype) {
     state.carrier = Kind::kForDaemon;
   } else if (state.carrier == Kind::kInline) {
     state.drained = std::min(bytes, envelope.data.size());

@@ -11,8 +11,6 @@ using shm::WindowMemory;
 using Kind = P2pMessage::Kind;
 
 constexpr std::size_t kMaxFragmentBytes = 64 << 10;
-/// The daemon moves data between shared buffers with one plain copy, but takes a while to wake.
-constexpr std::size_t kMinBytesForDaemon = 2 << 20;
 
 }  // namespace
 
@@ -35,14 +33,12 @@ void P2pLane::add_send(Peer& peer, P2pRequest& send) {
 void P2pLane::announce(Peer& peer, P2pRequest& send) {
   P2pRequest::InLane& state = send.lane;
   const std::size_t bytes = send.buffer.bytes;
-  const bool suits_daemon = send.buffer.allocation && bytes >= kMinBytesForDaemon;
   const auto write_envelope = [&](Kind carrier, const auto& add_data) {
     peer.channels.write(state.carrier = carrier, state.send, [&](P2pMessage& envelope) {
       add_data(envelope);
       envelope.dtype = static_cast<std::uint8_t>(send.dtype);
       envelope.tag = send.tag;
       envelope.count = send.count;
-      envelope.suits_daemon = suits_daemon ? 1 : 0;
     });
     peer.channels.set_sent(queues_.to_shared_clock(now()));
   };
@@ -62,9 +58,9 @@ void P2pLane::announce(Peer& peer, P2pRequest& send) {
     }
   }
 
-  if (!suits_daemon) state.window = pool_.take(bytes);
+  state.window = pool_.take(bytes);
   const std::span<std::byte> first = next_fragment(send);
-  if (!first.empty()) writer_.copy(first.data(), send.buffer.data, first.size());
+  writer_.copy(first.data(), send.buffer.data, first.size());
   state.window.filled = first.size();
   copied_ += first.size();
   write_envelope(Kind::kInWindow, [&](P2pMessage& envelope) { envelope.window = state.window; });

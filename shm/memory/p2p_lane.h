@@ -14,11 +14,10 @@
 // Data that does not fit in its envelope passes through a window, which is a ring of bytes in the
 // sender's part of the segment, or is read straight from the sender's buffer.
 //
-// The lane reports no errors of its own. If the two sides do not agree, one of them has its
-// buffer on a GPU, or both have large ones that the daemon can use in place, the receiver answers
-// kHandOver and both give their requests to the daemon. A rank also tells the daemon of each
-// request that stays pending for long, so that the daemon can show it and time it out. See
-// P2pSubmit.
+// The lane reports no errors of its own. If the two sides do not agree, or one of them has its
+// buffer on a GPU, the receiver answers kHandOver and both give their requests to the daemon. A
+// rank also tells the daemon of each request that stays pending for long, so that the daemon can
+// show it and time it out. See P2pSubmit.
 #pragma once
 
 #include <algorithm>
@@ -71,9 +70,6 @@ struct P2pMessage {
   std::uint16_t send;
   /// The CPU on which the message was written.
   std::uint16_t cpu;
-  /// Nonzero in the envelope of a send so large that the daemon should copy it, if it can reach the
-  /// receive's buffer too.
-  std::uint8_t suits_daemon;
   std::int64_t tag;
   std::uint64_t count;
   union {

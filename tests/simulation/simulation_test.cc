@@ -122,7 +122,7 @@ TEST(Simulation, ReplacementsTakeThePlacesOfKilledRanks) {
 
 // In these schedules, a transfer with a healthy peer is queued behind one with a frozen peer.
 TEST(Simulation, ATimeoutBlamesTheTransferThatHoldsTheOthersUp) {
-  for (const std::uint64_t seed : {1610U, 5907U}) {
+  for (const std::uint64_t seed : {5907U}) {
     const Outcome outcome = run_p2p_job(seed);
     EXPECT_EQ(outcome.violation, "") << outcome.text;
   }

@@ -102,6 +102,61 @@ TEST_P(LaneSends, ReceivesFromAnySourceTakeEachSendOnceAndInOrder) {
   }).finish();
 }
 
+TEST_P(LaneSends, ReceivesFromAnySourceStarveNoSender) {
+  Milestone posted;
+  start([&](Self& self) {
+    constexpr std::size_t kFlood = 40;
+    const Words data(Memory::kPrivate, 1);
+    if (self.rank != 0) {
+      // Rank 3 sends first, then rank 2, and then rank 1 many times. Once rank 3's send with the
+      // other tag has been received, its first one has arrived too.
+      posted.await(3 - self.rank);
+      std::vector<huddle_request*> requests(self.rank == 1 ? kFlood : 1);
+      for (huddle_request*& request : requests) ASSERT_OK(send(self, data, 0, 0, &request));
+      posted.reach();
+      if (self.rank == 3) {
+        ASSERT_OK(send(self, data, 0, 1));
+      }
+      for (huddle_request* request : requests) finish(request);
+      return;
+    }
+    posted.await(3);
+    ASSERT_OK(receive(self, data, 3, 1));
+    std::vector<int> senders(kFlood + 2);
+    for (int& sender : senders) {
+      ASSERT_OK(receive(self, data, HUDDLE_ANY_SOURCE, 0, nullptr, &sender));
+    }
+    senders.resize(3);
+    const bool is_one_node = GetParam().back() == 0;
+    EXPECT_EQ(senders, (is_one_node ? std::vector{3, 2, 1} : std::vector{2, 1, 3}));
+  }).finish();
+}
+
+TEST_P(LaneSends, AReceiveIsServedWhileItsRankWaitsInAnotherGroup) {
+  start([](Self& self) {
+    Self other = join_with_lane(self, "on", "other");
+    for (std::uint32_t salt = 0; salt < 100; ++salt) {
+      const Words data = filled(Memory::kPrivate, 10, self.rank, salt);
+      huddle_request* request = nullptr;
+      ASSERT_OK(self.rank % 2 == 0 ? send(self, data, self.rank + 1, 0)
+                                   : receive(self, data, self.rank - 1, 0, &request));
+      expect_working_sum(other, 1, Memory::kPrivate, salt);
+      if (request != nullptr) finish(request);
+      ASSERT_TRUE(data.holds(input_of(self.rank / 2 * 2, salt)));
+    }
+    // The group in which this thread last left work is gone when it next waits.
+    const Words data(Memory::kPrivate, 1);
+    huddle_request* request = nullptr;
+    ASSERT_OK(self.rank % 2 == 0 ? send(self, data, self.rank + 1, 0, &request)
+                                 : receive(self, data, self.rank - 1, 0, &request));
+    std::thread([&] {
+      finish(request);
+      EXPECT_OK(huddle_leave(std::exchange(self.group, other.group)));
+    }).join();
+    expect_working_sum(self, 1);
+  }).finish();
+}
+
 TEST_P(LaneSends, ARankThatReceivesNothingHoldsUpNoSendToAnother) {
   Milestone exchanged;
   start([&](Self& self) {
