@@ -132,7 +132,8 @@ huddle_status p2p_call(const char* function, huddle_group* handle, huddle_reques
   return client::guarded([&] {
     *request = nullptr;
     const auto group = client::group_of(handle, function);
-    std::unique_ptr<huddle_request> made(new huddle_request{nullptr, group});
+    auto made = std::make_unique<huddle_request>();
+    made->group = group;
     made->operation = group->run(args, /*block=*/false, {});
     *request = made.release();
   });

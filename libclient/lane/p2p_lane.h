@@ -67,10 +67,10 @@ class P2pLane {
 
   /// Forgets a receive from any source that it has not matched.
   void forget_any_source(P2pRequest& receive);
-  /// Ends the sends to this peer, or to every peer for shm::kAnySource, that have been received. It
+  /// Ends the sends to this rank, or to every peer for shm::kAnySource, that have been received. It
   /// then forgets all other requests that name the peer or are matched with it, which the owner
   /// must fail.
-  void close(std::int32_t peer);
+  void close(std::int32_t rank);
 
  private:
   /// A send whose data has not all arrived.

@@ -51,7 +51,8 @@ BufferBlocks::BufferBlocks(std::uint32_t first, std::uint32_t end, std::uint64_t
   }
   // One block needs no table.
   if (end - first == 1) {
-    if ((longest_ = counts[first]) > limit) refuse(longest_);
+    longest_ = counts[first];
+    if (longest_ > limit) refuse(longest_);
     return;
   }
   starts_.reserve(end - first + 1);

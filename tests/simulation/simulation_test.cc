@@ -120,12 +120,10 @@ TEST(Simulation, ReplacementsTakeThePlacesOfKilledRanks) {
   expect_reached(coverage, {"death during a grow", "a survivor gets its rank back"}, 100);
 }
 
-// In these schedules, a transfer with a healthy peer is queued behind one with a frozen peer.
+// In this schedule, a transfer with a healthy peer is queued behind one with a frozen peer.
 TEST(Simulation, ATimeoutBlamesTheTransferThatHoldsTheOthersUp) {
-  for (const std::uint64_t seed : {5907U}) {
-    const Outcome outcome = run_p2p_job(seed);
-    EXPECT_EQ(outcome.violation, "") << outcome.text;
-  }
+  const Outcome outcome = run_p2p_job(5907);
+  EXPECT_EQ(outcome.violation, "") << outcome.text;
 }
 
 TEST(Simulation, ASeedGivesTheSameRunAgain) {

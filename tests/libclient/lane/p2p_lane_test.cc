@@ -208,6 +208,7 @@ TEST_P(LaneSends, GoOnWhileTheRankThatStartedThemIsBusyWithOtherThings) {
 TEST_P(LaneSends, ThreadsOfOneRankSendAndReceiveAtOnce) {
   start([](Self& self) {
     std::vector<std::jthread> threads;
+    threads.reserve(4);
     for (std::int64_t tag = 0; tag < 4; ++tag) {
       threads.emplace_back([&self, tag] {
         const bool sends = (self.rank + tag) % 2 == 0;
