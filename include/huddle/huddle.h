@@ -137,7 +137,8 @@ typedef struct huddle_call_options {
  * implements a blocking call with huddle_wait, so that it can handle signals in between. With this
  * flag a collective does not wake the background thread, so it may make no progress until its
  * request is first waited for, tested, given a callback or freed. A small one that repeats an
- * earlier one may spin for up to 100 microseconds, so as to have ended when it returns. */
+ * earlier one may spin for about 100 microseconds, and at most a millisecond, so as to have ended
+ * when it returns. */
 #define HUDDLE_CALL_WAIT_FOLLOWS 1
 /* For a collective whose input, or whose output, has a block for each rank: `in` or `out` points to
  * an array with the address of each block, so the blocks need not lie side by side. The array is

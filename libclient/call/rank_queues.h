@@ -35,6 +35,7 @@ class RankQueues {
 
   /// Wakes the daemon if it is asleep. Call it after writing to the submission queue.
   void ring() { completions_.doorbell.ring(doorbell_); }
+  bool is_daemon_awake() const { return !completions_.doorbell.is_armed(); }
 
   /// As shm::EventCount::sleep. Other ranks wake it if they write to a channel that it watches.
   void sleep(std::uint32_t seen, const shm::Watches& watches, Time deadline) {

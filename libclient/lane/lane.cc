@@ -203,7 +203,8 @@ Lane::Outcome Lane::advance(const CollectiveCall& call, const LaneSchedule& sche
 [[gnu::flatten]] bool Lane::try_complete(const CollectiveCall& call, const LaneSchedule& schedule,
                                          Time now) {
   if (schedule.state < LaneState::kAllIn) return false;
-  const Time until = now + shm::kSpinTime;
+  const Time start = now;
+  Time until = start + shm::kSpinTime;
   while (true) {
     if (const std::optional<shm::LaneVote> vote = count_headers(call, schedule)) {
       if (!vote->is_copied_in()) return false;
@@ -211,7 +212,12 @@ Lane::Outcome Lane::advance(const CollectiveCall& call, const LaneSchedule& sche
       copy_out_at_once(call, schedule);
       return true;
     }
-    if (!shm::EventCount::spin_on(watched_, needs_this_cpu_, now, until)) return false;
+    if (shm::EventCount::spin_on(watched_, needs_this_cpu_, now, until)) continue;
+    // A daemon that is awake may have taken another rank's CPU to record calls. If this rank gave
+    // up, it would give the daemon more to do, and fall asleep meanwhile.
+    if (now < until || now > start + 10 * shm::kSpinTime || !queues_.is_daemon_awake())
+      return false;
+    until = now + shm::kSpinTime;
   }
 }
 

@@ -114,6 +114,7 @@ class Doorbell {
   /// The daemon calls this before it sleeps, and must then poll the segment once more.
   void arm() { armed_.store(1); }
   void disarm() { armed_.store(0, std::memory_order_relaxed); }
+  bool is_armed() const { return armed_.load(std::memory_order_relaxed) != 0; }
   /// A rank calls this after it has written.
   void ring(int eventfd);
 
