@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <utility>
 
 #include "base/clock.h"
 
@@ -47,13 +48,16 @@ class CopyChoice {
     const float one = size.one_copy.best();
     const float two = size.two_copies.best();
     bool takes_one = one < two;
+    // A few blocks that were disturbed can change the winner, so a new one is soon put to the test.
+    if (std::exchange(size.has_one_won, takes_one) != takes_one) size.trial_period = 1;
     if (++size.blocks < kSamples) {
       takes_one = true;
     } else if (size.blocks < 2 * kSamples + kWarmUpBytes / bytes) {
       takes_one = false;
     } else if (static_cast<float>(++size.since_trial) * std::min(one, two) >
-               kTrialPeriod * std::min(std::max(one, two), kWorstRatio * std::min(one, two))) {
+               size.trial_period * std::min(std::max(one, two), kWorstRatio * std::min(one, two))) {
       size.since_trial = 0;
+      size.trial_period = std::min(2 * size.trial_period, kMaxTrialPeriod);
       takes_one = !takes_one;
     }
     set_size(one_copy_sizes_, bytes, takes_one);
@@ -70,9 +74,9 @@ class CopyChoice {
   /// Until this much has passed through shared memory, its pages are being touched for the first
   /// time.
   static constexpr std::size_t kWarmUpBytes = 2 << 20;
-  /// The slower way is tried once in so many blocks, times how much slower it is. That costs about
-  /// 1% of the time.
-  static constexpr float kTrialPeriod = 64;
+  /// In the long run, the slower way is tried once in so many blocks, times how much slower it is.
+  /// That costs about 1% of the time.
+  static constexpr float kMaxTrialPeriod = 64;
   static constexpr float kWorstRatio = 8;
 
   /// The latest times for each byte. The best of them counts, since page faults and the scheduler
@@ -93,6 +97,8 @@ class CopyChoice {
     Samples two_copies;
     std::uint64_t blocks = 0;
     std::uint32_t since_trial = 0;
+    float trial_period = 1;
+    bool has_one_won = false;
   };
 
   std::array<Size, kSizes> sizes_;
