@@ -179,10 +179,7 @@ bool Group::poll(Time now) {
   has_sent_since_poll_ = false;
   failure_.apply();
   if (failure_.collectives_error() != nullptr || has_ended()) report_failed_calls();
-  if (draining_since_ != kNever && stage_ == Stage::kRunning &&
-      !session_->has_calls_from(draining_since_)) {
-    stop();
-  }
+  if (stage_ == Stage::kRunning && session_->has_drained()) stop();
   if (stage_ == Stage::kRunning) diagnosis_.watch(session_->take_new_deadline());
   return worked;
 }
@@ -394,9 +391,10 @@ void Group::stop() {
 
 void Group::drain() {
   if (stage_ != Stage::kRunning) return stop();
-  draining_since_ = Clock::now();
+  const Time now = Clock::now();
+  session_->drain(now);
   owner_.wake(*this);
-  poll(draining_since_);
+  poll(now);
 }
 
 // A rank that leaves is no failure of the job's, unless a call fails for lack of it.

@@ -177,7 +177,6 @@ class Group final : private GroupListener,
   std::vector<bool> has_reported_call_ = std::vector<bool>(membership_.own_ranks().size());
   /// The transport has released a payload.
   bool has_sent_since_poll_ = false;
-  Time draining_since_ = kNever;
   /// While this is set, a group whose join has failed stays, to give the cause to late arrivals.
   Timer linger_;
 };

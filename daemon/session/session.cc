@@ -95,12 +95,18 @@ bool Session::advance(Time now, std::uint64_t limit) {
 
 bool Session::advance_collectives(Time now) {
   follow_lane();
-  const bool has_new_calls = reader_->read(completed_, now, new_deadline_);
+  bool has_news = reader_->read(completed_, now, new_deadline_);
   follow_lane();
+  if (draining_since_ != kNever) {
+    // A rank withdraws a send or receive that has ended in the lane before it posts its next call,
+    // so reading in this order never begins a call that came after the last pending one.
+    has_news |= p2p_->advance(now, new_deadline_);
+    if (has_drained()) return has_news;
+  }
   while (auto call = reader_->take()) engine_->submit(std::move(call));
   const bool worked = engine_->advance();
   if (worked) last_advance_ = now;
-  return worked || has_new_calls;
+  return worked || has_news;
 }
 
 // This does not count as work. Otherwise the daemon would stay awake and take a CPU from the ranks.
@@ -326,11 +332,11 @@ void Session::describe(std::vector<shm::RankStatus>& ranks, Time now) const {
   }
 }
 
-bool Session::has_calls_from(Time then) const {
-  return stats_.oldest_pending() <= then ||
-         std::ranges::any_of(p2p_->rank_requests(), [&](const RankRequests& requests) {
+bool Session::has_drained() const {
+  return draining_since_ != kNever && stats_.oldest_pending() > draining_since_ &&
+         std::ranges::none_of(p2p_->rank_requests(), [&](const RankRequests& requests) {
            const P2pRequest* oldest = requests.oldest();
-           return oldest != nullptr && oldest->stopwatch.start() <= then;
+           return oldest != nullptr && oldest->stopwatch.start() <= draining_since_;
          });
 }
 

@@ -76,8 +76,10 @@ class Session {
   /// Adds stalls, and pending p2p requests and their waits, to the statuses, which are by local
   /// rank.
   void describe(std::vector<shm::RankStatus>& ranks, Time now) const;
-  /// Whether any call that was made by that time is still pending.
-  bool has_calls_from(Time then) const;
+  /// Lets collectives begin only for as long as a call that has been made by `now` is pending.
+  void drain(Time now) { draining_since_ = now; }
+  /// Whether drain() has been called, and no call from before it is pending.
+  bool has_drained() const;
 
  private:
   bool advance_collectives(Time now);
@@ -112,6 +114,7 @@ class Session {
   std::uint32_t heartbeats_ = 0;
   Time new_deadline_ = kNever;
   Time last_advance_;
+  Time draining_since_ = kNever;
   huddle_status collectives_status_ = HUDDLE_OK;
   /// Errors that the ranks have not been told of yet, because a GPU may still touch their buffers.
   std::optional<StatusError> unpublished_collectives_error_;

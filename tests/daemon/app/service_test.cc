@@ -91,6 +91,43 @@ TEST(Stop, LetsCallsInFlightFinishAndThenFailsTheRest) {
   EXPECT_EQ(nodes[0].end_with(0), 0);
 }
 
+// The frozen daemon learns of the receive's end and of the next call at the same moment.
+TEST(Stop, BeginsNoCallAfterTheLastPendingOneHasEndedInTheLane) {
+  Nodes nodes(2, {"--stop-timeout", "3600"});
+  Pause before_send;
+  Pause after_barrier;
+  Job job(nodes, {0, 0, 1}, [&](Self& self) {
+    ASSERT_OK(huddle_barrier(self.group, {}, {}));
+    int word = self.rank;
+    if (self.rank == 0) {
+      ASSERT_OK(huddle_recv(self.group, &word, 1, HUDDLE_INT32, 1, 0, {}, {}, {}));
+    } else {
+      before_send.hold();
+    }
+    if (self.rank == 1) {
+      ASSERT_OK(huddle_send(self.group, &word, 1, HUDDLE_INT32, 0, 0, {}, {}));
+    }
+    huddle_request* request = nullptr;
+    ASSERT_OK(huddle_barrier(self.group, {}, &request));
+    after_barrier.hold();
+    expect_failure(huddle_wait(request, -1), HUDDLE_ERROR_DAEMON_LOST, 0, "the daemon was stopped");
+    huddle_request_free(request);
+  });
+  before_send.await(2);
+  EXPECT_TRUE(eventually([&] { return nodes[0].metric("huddle_calls_in_flight") == 1; }));
+  nodes[0].process().signal(SIGTERM);
+  EXPECT_TRUE(eventually([&] { return access(nodes[0].socket().c_str(), F_OK) != 0; }));
+  // The socket goes just before the drain begins, and a scrape is answered only after it has.
+  EXPECT_EQ(nodes[0].metric("huddle_calls_in_flight"), 1);
+  nodes[0].process().freeze();
+  before_send.release();
+  after_barrier.await(3);
+  nodes[0].process().signal(SIGCONT);
+  after_barrier.release();
+  job.finish();
+  EXPECT_EQ(nodes[0].end_with(0), 0);
+}
+
 TEST(Stop, WaitsNoLongerThanItsTimeoutOrASecondSignal) {
   for (const bool twice : {false, true}) {
     Nodes nodes(1, {"--stop-timeout", twice ? "3600" : "0.2"});
