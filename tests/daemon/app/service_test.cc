@@ -1,5 +1,6 @@
 // Tests of reloading and stopping the daemon. tests/package/machine does the same under systemd.
 #include "tests/harness/inspect.h"
+#include "tests/libclient/lane/fixture.h"
 
 namespace huddle::harness {
 namespace {
@@ -96,7 +97,7 @@ TEST(Stop, BeginsNoCallAfterTheLastPendingOneHasEndedInTheLane) {
   Nodes nodes(2, {"--stop-timeout", "3600"});
   Pause before_send;
   Pause after_barrier;
-  Job job(nodes, {0, 0, 1}, [&](Self& self) {
+  Job job = start_with_lane(nodes, {0, 0, 1}, [&](Self& self) {
     ASSERT_OK(huddle_barrier(self.group, {}, {}));
     int word = self.rank;
     if (self.rank == 0) {
