@@ -64,8 +64,8 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
                    if (groups_) groups_->wake_all();
                  }),
       workers_(std::min(usable_cpus(), kMaxThreads), [this] { eventfd_write(job_done_.get(), 1); }),
-      fabric_(loop_, identity_.id(), settings.timeouts, key),
-      cluster_(loop_, metrics_, fabric_, identity_,
+      interconnect_(loop_, identity_.id(), settings.timeouts, key),
+      cluster_(loop_, metrics_, interconnect_, identity_,
                {settings.rules, settings.timeouts, key ? key->fingerprint : Token(),
                 settings.listen_on_demand}),
       gpus_(loop_, metrics_, settings.timeouts.first_contact()),
@@ -185,7 +185,7 @@ void Daemon::serve(const auto& is_over) {
   while (!is_over()) {
     const Time now = Clock::now();
     bool worked = groups_->poll(now, spinner.should_spin(now));
-    worked |= fabric_.flush();
+    worked |= interconnect_.flush();
     worked |= workers_.run_one_tile();
     worked |= loop_.dispatch(/*may_sleep=*/!worked && !groups_->any_awake() && !is_over());
     if (!worked && groups_->any_awake()) spinner.yield(Clock::now());
@@ -230,9 +230,9 @@ void Daemon::stop() {
   cluster_.disconnect_all();
 
   // Calls that have succeeded here may still have data on its way to other nodes.
-  fabric_.wind_down();
+  interconnect_.wind_down();
   gpus_.stop_idle_helpers();
-  wind_down([this] { return !fabric_.has_links() && !gpus_.has_helpers(); });
+  wind_down([this] { return !interconnect_.has_links() && !gpus_.has_helpers(); });
   records_.flush(Clock::now() + kLongestStayForRecords);
 }
 
@@ -240,7 +240,7 @@ void Daemon::wind_down(const std::function<bool()>& is_over) {
   bool out_of_time = false;
   Timer limit(loop_, [&] { out_of_time = true; });
   limit.set_after(kWindDownLimit);
-  while (!is_over() && !out_of_time) loop_.dispatch(/*may_sleep=*/!fabric_.flush());
+  while (!is_over() && !out_of_time) loop_.dispatch(/*may_sleep=*/!interconnect_.flush());
 }
 
 }  // namespace huddle::daemon

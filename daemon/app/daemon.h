@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "daemon/app/socket_fabric.h"
+#include "daemon/app/socket_interconnect.h"
 #include "daemon/app/systemd.h"
 #include "daemon/clients/clients.h"
 #include "daemon/config/settings.h"
@@ -61,7 +61,7 @@ class Daemon {
   ScratchPool scratch_;
   Workers workers_;
   const Identity identity_;
-  SocketFabric fabric_;
+  SocketInterconnect interconnect_;
   Cluster cluster_;
   cuda::HelperClients gpus_;
   const Services services_;

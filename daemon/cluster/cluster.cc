@@ -71,7 +71,7 @@ class Cluster::Registration final : public GroupRegistration {
   bool open_link(Node node) override {
     const Token& id = ends_[index(node)]->node;
     if (cluster_.is_link_open(id)) return true;
-    cluster_.fabric_.ping_link(id);
+    cluster_.interconnect_.ping_link(id);
     return false;
   }
 
@@ -81,7 +81,8 @@ class Cluster::Registration final : public GroupRegistration {
   }
 
   bool has_link(Node node) const override {
-    return cluster_.fabric_.link_state(ends_[index(node)]->node).stage != LinkState::Stage::kUnused;
+    return cluster_.interconnect_.link_state(ends_[index(node)]->node).stage !=
+           LinkState::Stage::kUnused;
   }
 
   DeliveryCheck watch_delivery(const std::vector<Node>& nodes, Duration longest_silence) override {
@@ -91,7 +92,7 @@ class Cluster::Registration final : public GroupRegistration {
       Peer& peer = cluster_.peers_.at(end.node);
       owed.push_back({end.node, end.outgoing, peer.sequence().last_kept()});
       peer.send(Heartbeat{});
-      if (has_link(node)) cluster_.fabric_.ping_link(end.node);
+      if (has_link(node)) cluster_.interconnect_.ping_link(end.node);
     }
     return [&cluster = cluster_, owed = std::move(owed), longest_silence]() mutable {
       std::erase_if(owed, [&](const Sent& it) { return !cluster.awaits(it, longest_silence); });
@@ -118,21 +119,21 @@ class Cluster::Registration final : public GroupRegistration {
   std::vector<std::optional<End>> ends_;
 };
 
-Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Fabric& fabric,
+Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Interconnect& interconnect,
                  const Identity& identity, const Options& options)
     : metrics_(metrics),
-      fabric_(fabric),
+      interconnect_(interconnect),
       identity_(identity),
       info_(own_info(identity, options)),
       on_demand_(options.on_demand),
       connect_timer_(loop, [this] { connect_some(); }),
-      detector_(loop, fabric, options.timeouts, peers_) {}
+      detector_(loop, interconnect, options.timeouts, peers_) {}
 
 Cluster::~Cluster() = default;
 
 Endpoint Cluster::listen(const Endpoint& endpoint) {
   require_descriptors(descriptor_reserve(), "to listen for peers");
-  const std::uint16_t port = fabric_.listen({{endpoint.address}, endpoint.port}, *this);
+  const std::uint16_t port = interconnect_.listen({{endpoint.address}, endpoint.port}, *this);
   return endpoint_.emplace(Endpoint{endpoint.address, port});
 }
 
@@ -163,7 +164,7 @@ std::uint16_t Cluster::listen_on_demand(const std::vector<std::string>& addresse
   require_descriptors(descriptor_reserve() + 3 * addresses.size(), "to listen for peers");
   ListenAddresses where{addresses, on_demand_ ? on_demand_->port : std::uint16_t{0},
                         /*may_be_tentative=*/!on_demand_ || on_demand_->is_wildcard()};
-  if (where.port == 0) return ports_on_demand_[addresses] = fabric_.listen(where, *this);
+  if (where.port == 0) return ports_on_demand_[addresses] = interconnect_.listen(where, *this);
 
   for (const auto& [open, port] : ports_on_demand_) {
     std::erase_if(where.addresses,
@@ -171,7 +172,7 @@ std::uint16_t Cluster::listen_on_demand(const std::vector<std::string>& addresse
   }
   where.patience = kTimeForEarlierDaemon;
   try {
-    if (!where.addresses.empty()) fabric_.listen(where, *this);
+    if (!where.addresses.empty()) interconnect_.listen(where, *this);
   } catch (const StatusError& error) {
     throw StatusError(
         error.status,
@@ -188,7 +189,7 @@ std::vector<std::string> Cluster::addresses(const std::string& interfaces) const
 
 shm::LinkStatus Cluster::link_to(const Token& node) const {
   const Peer& peer = peers_.at(node);
-  const Traffic traffic = fabric_.link_state(node).traffic;
+  const Traffic traffic = interconnect_.link_state(node).traffic;
   const Duration silence = detector_.unusual_silence(peer);
   return {peer.reached(),
           peer.liveness.is_lost,
@@ -213,14 +214,14 @@ bool Cluster::awaits(const Sent& sent, Duration longest_silence) const {
   const Peer& peer = found->second;
   return !peer.liveness.is_lost && detector_.unusual_silence(peer) < longest_silence &&
          (peer.sequence().keeps_any_up_to(sent.last_message) ||
-          fabric_.has_unacknowledged(sent.node, sent.route_token));
+          interconnect_.has_unacknowledged(sent.node, sent.route_token));
 }
 
 bool Cluster::owes_any_peer() const {
   return std::ranges::any_of(peers_, [this](const auto& entry) {
     const auto& [id, peer] = entry;
     return !peer.liveness.is_lost &&
-           (peer.sequence().last_kept() != 0 || fabric_.link_state(id).has_unacknowledged);
+           (peer.sequence().last_kept() != 0 || interconnect_.link_state(id).has_unacknowledged);
   });
 }
 
@@ -324,7 +325,7 @@ Peer* Cluster::verified_peer(const Token& node) {
       detector_.on_cannot_connect(node, concat("nothing at ", peer.endpoint().text(),
                                                " takes a connection. ", kAddressAdvice));
     };
-    peer.verify_and_connect(*announced_, fabric_, {on_connected, on_unreachable});
+    peer.verify_and_connect(*announced_, interconnect_, {on_connected, on_unreachable});
   } catch (const StatusError& error) {
     detector_.on_cannot_connect(node, error.message);
     return nullptr;
@@ -370,7 +371,7 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
   if (!peer.receive(envelope)) return envelope.from;
   if (std::holds_alternative<DialMe>(envelope.message) && info_.id < envelope.from) {
     // If this end still has a connection, the ping shows whether that is broken.
-    fabric_.ping_link(envelope.from);
+    interconnect_.ping_link(envelope.from);
   } else if (const auto* for_group = std::get_if<ForGroup>(&envelope.message)) {
     route(envelope.from, *for_group);
   } else if (const auto* for_job = std::get_if<ForJob>(&envelope.message);

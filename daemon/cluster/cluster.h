@@ -12,7 +12,7 @@ namespace huddle::daemon {
 
 /// This node among its peers. It listens for them, connects to those that groups name, checks who
 /// sent each message, and routes frames and messages to groups by their route tokens.
-class Cluster final : public Network, private Fabric::Owner {
+class Cluster final : public Network, private Interconnect::Owner {
  public:
   struct Options {
     std::vector<shm::Rule> rules;
@@ -24,8 +24,8 @@ class Cluster final : public Network, private Fabric::Owner {
     std::optional<Endpoint> on_demand;
   };
 
-  Cluster(EventLoop& loop, metrics::Metrics& metrics, Fabric& fabric, const Identity& identity,
-          const Options& options);
+  Cluster(EventLoop& loop, metrics::Metrics& metrics, Interconnect& interconnect,
+          const Identity& identity, const Options& options);
   ~Cluster();
 
   /// Returns the endpoint with the port that was bound.
@@ -47,7 +47,7 @@ class Cluster final : public Network, private Fabric::Owner {
   std::unique_ptr<GroupRegistration> register_group(const shm::Roster& roster, const Token& id,
                                                     Account& account,
                                                     GroupListener& group) override;
-  Transport& transport() override { return fabric_; }
+  Transport& transport() override { return interconnect_; }
   void set_job_listener(JobListener listener) override { job_listener_ = std::move(listener); }
   void send_to_job(const Token& node, ForJob message) override { send(node, std::move(message)); }
   std::optional<PeerState> peer_state(const Token& node) const override;
@@ -80,12 +80,12 @@ class Cluster final : public Network, private Fabric::Owner {
   void route(const Token& from, const ForGroup& for_group);
   shm::LinkStatus link_to(const Token& node) const;
   bool is_link_open(const Token& node) const {
-    return fabric_.link_state(node).stage == LinkState::Stage::kOpen;
+    return interconnect_.link_state(node).stage == LinkState::Stage::kOpen;
   }
   /// Whether the node has yet to acknowledge some of it, and may still do so.
   bool awaits(const Sent& sent, Duration longest_silence) const;
 
-  // Fabric::Owner.
+  // Interconnect::Owner.
   std::optional<Token> on_message(std::string_view bytes) override;
   void on_close_by(const Token& node) override { detector_.on_close_by(node); }
   std::byte* recv_buffer(const FrameHeader& header) override;
@@ -101,7 +101,7 @@ class Cluster final : public Network, private Fabric::Owner {
   void stranger_dropped(const StatusError& reason) override;
 
   metrics::Metrics& metrics_;
-  Fabric& fabric_;
+  Interconnect& interconnect_;
   const Identity& identity_;
   shm::NodeInfo info_;
   /// Set by `listen`.

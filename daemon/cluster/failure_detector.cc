@@ -12,10 +12,10 @@ using Stage = LinkState::Stage;
 
 }  // namespace
 
-FailureDetector::FailureDetector(EventLoop& loop, Fabric& fabric, const Timeouts& timeouts,
-                                 Peers& peers)
+FailureDetector::FailureDetector(EventLoop& loop, Interconnect& interconnect,
+                                 const Timeouts& timeouts, Peers& peers)
     : loop_(loop),
-      fabric_(fabric),
+      interconnect_(interconnect),
       timeouts_(timeouts),
       peers_(peers),
       tick_(loop, [this] { on_tick(); }),
@@ -67,7 +67,7 @@ void FailureDetector::on_tick() {
   for (auto it = peers_.begin(); it != peers_.end();) {
     auto& [id, peer] = *it;
     if (is_to_be_forgotten(peer)) {
-      fabric_.close_link(id);
+      interconnect_.close_link(id);
       peer.send(Goodbye{});
       it = peers_.erase(it);
       continue;
@@ -84,12 +84,12 @@ void FailureDetector::on_tick() {
 }
 
 void FailureDetector::ping(const Token& node, Peer& peer, milliseconds elapsed) {
-  const LinkState link = fabric_.link_state(node);
+  const LinkState link = interconnect_.link_state(node);
   const bool is_pinged = !peer.routes.empty() || !peer.is_connected() ||
                          peer.sequence().last_kept() != 0 || link.has_unacknowledged;
   const bool is_link_pinged = is_pinged && link.stage != Stage::kUnused;
   if (is_pinged) peer.send(Heartbeat{});
-  if (is_link_pinged) fabric_.ping_link(node);
+  if (is_link_pinged) interconnect_.ping_link(node);
 
   const auto lengthen = [&](milliseconds& silence, bool counts) {
     // A peer that has been heard since the last tick is not charged for this tick's lateness.
@@ -124,7 +124,7 @@ std::string FailureDetector::describe_silence(const Token& node, const Peer& pee
   if (!liveness.is_only_link_silent()) {
     return concat("the daemon at ", address, " has been silent for ", wait);
   }
-  const bool has_opened = fabric_.link_state(node).stage != Stage::kOpening;
+  const bool has_opened = interconnect_.link_state(node).stage != Stage::kOpening;
   return concat("the link to the daemon at ", peer.endpoint().next_port().text(),
                 has_opened ? " has been silent for " : " has not opened in ", wait,
                 liveness.link_fault.empty() ? "" : ": ", liveness.link_fault);
@@ -136,7 +136,7 @@ std::string FailureDetector::describe_silence(const Token& node, const Peer& pee
 bool FailureDetector::are_all_links_silent(milliseconds length) const {
   std::size_t silent = 0;
   for (const auto& [id, peer] : peers_) {
-    if (fabric_.link_state(id).stage == Stage::kUnused || !peer.is_needed()) continue;
+    if (interconnect_.link_state(id).stage == Stage::kUnused || !peer.is_needed()) continue;
     if (peer.liveness.link_silence < length / 2 || !peer.liveness.is_only_link_silent()) {
       return false;
     }
@@ -148,7 +148,7 @@ bool FailureDetector::are_all_links_silent(milliseconds length) const {
 void FailureDetector::ask_groups(const Token& node, const Peer& peer) {
   const Liveness& liveness = peer.liveness;
   const bool has_ever_answered = liveness.is_only_link_silent()
-                                     ? fabric_.link_state(node).stage != Stage::kOpening
+                                     ? interconnect_.link_state(node).stage != Stage::kOpening
                                      : peer.clock().samples() != 0;
   const Silence silence{liveness.silence(),
                         has_ever_answered ? Duration::max() : Duration(timeouts_.first_contact())};
@@ -174,10 +174,10 @@ void FailureDetector::on_cannot_connect(const Token& node, std::string reason) {
 
 void FailureDetector::on_link_down(const Token& node, const StatusError& reason) {
   const auto found = peers_.find(node);
-  if (found == peers_.end()) return fabric_.close_link(node);
+  if (found == peers_.end()) return interconnect_.close_link(node);
   Peer& peer = found->second;
-  if (peer.routes.empty() && !fabric_.link_state(node).has_unacknowledged) {
-    return fabric_.close_link(node);
+  if (peer.routes.empty() && !interconnect_.link_state(node).has_unacknowledged) {
+    return interconnect_.close_link(node);
   }
   const bool is_news = std::exchange(peer.liveness.link_fault, reason.message).empty();
   if (!is_news || !peer.is_verified()) return;
@@ -235,7 +235,7 @@ void FailureDetector::deliver_loss() {
   if (has_died && !loss.is_of_this_node) {
     loss.reason = concat("the daemon at ", peer.endpoint().text(), " died");
   }
-  const Stage link = fabric_.link_state(loss.node).stage;
+  const Stage link = interconnect_.link_state(loss.node).stage;
   const bool may_lack_frames =
       !liveness.is_lost || link == Stage::kBroken || link == Stage::kOpening;
   for (const RouteToken& token : loss.groups) {

@@ -26,7 +26,8 @@ class FailureDetector {
  public:
   /// The detector keeps each peer's `liveness`. It erases from `peers` those that no group uses and
   /// that are lost, were never reached, or have been silent for the peer timeout.
-  FailureDetector(EventLoop& loop, Fabric& fabric, const Timeouts& timeouts, Peers& peers);
+  FailureDetector(EventLoop& loop, Interconnect& interconnect, const Timeouts& timeouts,
+                  Peers& peers);
 
   /// Starts the heartbeats, unless they are running. They stop when there is no peer left.
   void start();
@@ -35,7 +36,7 @@ class FailureDetector {
   /// A peer has been verified, and its control connection is being opened.
   void on_connecting(const Token& node, const Peer& peer);
   void on_cannot_connect(const Token& node, std::string reason);
-  /// See Fabric::Owner.
+  /// See Interconnect::Owner.
   void on_close_by(const Token& node);
   static void on_message(Peer& peer, const ControlMessage& message);
   /// See LinkOwner for these two.
@@ -72,7 +73,7 @@ class FailureDetector {
   void deliver_loss();
 
   EventLoop& loop_;
-  Fabric& fabric_;
+  Interconnect& interconnect_;
   const Timeouts timeouts_;
   Peers& peers_;
   Timer tick_;

@@ -8,7 +8,7 @@
 
 namespace huddle::daemon {
 
-void Peer::verify_and_connect(const shm::NodeInfo& own, Fabric& fabric,
+void Peer::verify_and_connect(const shm::NodeInfo& own, Interconnect& interconnect,
                               ControlChannel::Events events) {
   const std::vector<shm::NodeInfo> infos = std::exchange(unverified_, {});
   const auto info = std::find_if(infos.begin(), infos.end(),
@@ -30,7 +30,7 @@ void Peer::verify_and_connect(const shm::NodeInfo& own, Fabric& fabric,
   host_ = info->host;
   endpoint_ = {*address, info->port};
   own_credential_ = self_.credential_for(id_);
-  channel_ = fabric.connect(endpoint_, std::move(events));
+  channel_ = interconnect.connect(endpoint_, std::move(events));
 }
 
 void Peer::reset() {

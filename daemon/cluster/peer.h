@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "daemon/cluster/control_sequence.h"
-#include "daemon/cluster/fabric.h"
+#include "daemon/cluster/interconnect.h"
 #include "daemon/cluster/network.h"
 #include "daemon/cluster/peer_clock.h"
 
@@ -58,7 +58,8 @@ class Peer {
   bool has_unverified_info() const { return !unverified_.empty(); }
   /// Connects to an address in the first genuine NodeInfo, and discards the rest. Throws if none is
   /// genuine, or if this node can use none of its addresses.
-  void verify_and_connect(const shm::NodeInfo& own, Fabric& fabric, ControlChannel::Events events);
+  void verify_and_connect(const shm::NodeInfo& own, Interconnect& interconnect,
+                          ControlChannel::Events events);
   bool is_verified() const { return channel_ != nullptr; }
   bool reached() const { return channel_ && channel_->reached(); }
   bool is_connected() const { return channel_ && channel_->is_connected(); }

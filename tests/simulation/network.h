@@ -7,7 +7,7 @@
 #include <memory>
 #include <set>
 
-#include "daemon/cluster/fabric.h"
+#include "daemon/cluster/interconnect.h"
 #include "tests/daemon/engine/simulation.h"
 
 namespace huddle::simulation {
@@ -30,7 +30,7 @@ class Network {
 
 /// One node's end of the network. Its destructor closes the connections as the kernel does when a
 /// daemon dies.
-class Port final : public daemon::Fabric {
+class Port final : public daemon::Interconnect {
  public:
   Port(Network& network, int number, const Token& self);
   Port(const Port&) = delete;

@@ -186,7 +186,8 @@ struct ZmqControl::Sockets {
   std::optional<ZmqReader> reader;
 };
 
-ZmqControl::ZmqControl(EventLoop& loop, const std::optional<ClusterKey>& key, Fabric::Owner& owner)
+ZmqControl::ZmqControl(EventLoop& loop, const std::optional<ClusterKey>& key,
+                       Interconnect::Owner& owner)
     : loop_(loop) {
   const auto on_end = [&owner](bool was_peer) {
     if (was_peer) return;

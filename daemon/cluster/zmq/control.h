@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "daemon/cluster/fabric.h"
+#include "daemon/cluster/interconnect.h"
 #include "daemon/keys/cluster_key.h"
 #include "daemon/runtime/event_loop.h"
 
@@ -12,13 +12,13 @@ namespace huddle::daemon {
 /// DEALER for sending to each.
 class ZmqControl {
  public:
-  ZmqControl(EventLoop& loop, const std::optional<ClusterKey>& key, Fabric::Owner& owner);
+  ZmqControl(EventLoop& loop, const std::optional<ClusterKey>& key, Interconnect::Owner& owner);
   /// Waits a moment for messages that are still on their way out.
   ~ZmqControl();
 
   /// `listener` must be bound to `endpoint`.
   void accept_from(Descriptor listener, const Endpoint& endpoint);
-  /// See Fabric. The channel must not outlive this object.
+  /// See Interconnect. The channel must not outlive this object.
   std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint, ControlChannel::Events events);
 
  private:

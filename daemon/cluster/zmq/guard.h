@@ -19,7 +19,7 @@ class ZmqGuard {
     /// A connection has ended. `was_peer` is true if a peer's message has come over it, and for
     /// every connection that this end made.
     std::function<void(bool was_peer)> on_end;
-    /// See Fabric::Owner.
+    /// See Interconnect::Owner.
     std::function<void(const Token&)> on_close_by = [](const Token& /*node*/) {};
   };
 

@@ -23,7 +23,7 @@ class LinkTable {
             const std::optional<ClusterKey>& key, LinkOwner& owner);
 
   void accept_from(Descriptor listener);
-  /// See Fabric for these four.
+  /// See Interconnect for these four.
   void ping(const Token& node);
   void close(const Token& node) { entries_.erase(node); }
   LinkState state(const Token& node) const;

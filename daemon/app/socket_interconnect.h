@@ -9,10 +9,10 @@ namespace huddle::daemon {
 
 /// The daemon's real network: ZeroMQ for control messages on one port, and TCP links on the next.
 /// With a cluster key, they use CURVE and TLS.
-class SocketFabric final : public Fabric {
+class SocketInterconnect final : public Interconnect {
  public:
-  SocketFabric(EventLoop& loop, const Token& self, const Timeouts& timeouts,
-               const std::optional<ClusterKey>& key)
+  SocketInterconnect(EventLoop& loop, const Token& self, const Timeouts& timeouts,
+                     const std::optional<ClusterKey>& key)
       : loop_(loop), self_(self), timeouts_(timeouts), key_(key) {}
 
   std::uint16_t listen(const ListenAddresses& where, Owner& owner) override {

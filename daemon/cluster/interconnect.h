@@ -36,7 +36,7 @@ class ControlChannel {
 
 /// The network as the cluster sees it: control channels, and links for frames. The daemon
 /// implements it with sockets, and the simulation in memory.
-class Fabric : public Transport {
+class Interconnect : public Transport {
  public:
   class Owner : public LinkOwner {
    public:
@@ -68,7 +68,7 @@ class Fabric : public Transport {
   virtual bool has_unacknowledged(const Token& node, const RouteToken& route_token) const = 0;
 
  protected:
-  ~Fabric() = default;
+  ~Interconnect() = default;
 };
 
 }  // namespace huddle::daemon
