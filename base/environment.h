@@ -35,6 +35,30 @@ inline std::string named_interfaces() {
   return own.empty() ? environment_variable("GLOO_SOCKET_IFNAME") : own;
 }
 
+/// What may carry tensors between nodes.
+enum class TransportChoice : std::uint8_t { kAuto, kTcp, kFabric };
+
+inline std::string_view name_of(TransportChoice choice) {
+  return choice == TransportChoice::kTcp      ? "tcp"
+         : choice == TransportChoice::kFabric ? "fabric"
+                                              : "auto";
+}
+
+inline std::optional<TransportChoice> transport_called(std::string_view name) {
+  for (const auto it : {TransportChoice::kAuto, TransportChoice::kTcp, TransportChoice::kFabric}) {
+    if (name_of(it) == name) return it;
+  }
+  return std::nullopt;
+}
+
+/// HUDDLE_TRANSPORT. Throws if it is none of the choices.
+inline std::optional<TransportChoice> named_transport() {
+  const std::string name = environment_variable("HUDDLE_TRANSPORT");
+  if (const auto choice = transport_called(name); choice || name.empty()) return choice;
+  throw StatusError(HUDDLE_ERROR_ARGUMENT,
+                    concat("HUDDLE_TRANSPORT is ", quote(name), ", but must be auto, tcp or fabric"));
+}
+
 /// The number in a variable. If there is none, it throws an error that says what is `expected`.
 template <class Number>
 Number number_in(const char* name, const char* expected) {

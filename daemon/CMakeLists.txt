@@ -7,16 +7,22 @@ if(NOT HUDDLE_TOML_INCLUDE_DIR)
   message(FATAL_ERROR "toml++ 3 is missing. Debian 12 and Ubuntu 24.04 are the first releases that "
                       "have it, as libtomlplusplus-dev. On older ones, install a wheel.")
 endif()
+# Only the headers are needed, because the library is loaded with dlopen.
+find_path(HUDDLE_LIBFABRIC_INCLUDE_DIR rdma/fabric.h REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
 find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
-include_directories(SYSTEM ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DIR})
+include_directories(SYSTEM ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DIR}
+                    ${HUDDLE_LIBFABRIC_INCLUDE_DIR})
 
 huddle_folder(daemon/runtime USES base LINKS spdlog::spdlog_header_only)
 huddle_folder(daemon/sharing USES shm/messages)
 huddle_folder(daemon/keys COLD USES shm/messages LINKS OpenSSL::Crypto)
 huddle_folder(daemon/net USES daemon/keys daemon/runtime daemon/sharing)
-huddle_folder(daemon/net/tcp USES daemon/net LINKS OpenSSL::SSL)
+huddle_folder(daemon/net/link USES daemon/net)
+huddle_folder(daemon/net/tcp USES daemon/net/link LINKS OpenSSL::SSL)
+huddle_folder(daemon/net/fabric USES daemon/net/tcp LINKS ${CMAKE_DL_LIBS})
+huddle_folder(daemon/net/connect COLD USES daemon/net/fabric)
 huddle_folder(daemon/config UNOPTIMISED USES daemon/net)
 huddle_folder(daemon/cluster COLD USES daemon/net metrics)
 huddle_folder(daemon/cluster/zmq COLD USES daemon/cluster LINKS PkgConfig::zeromq)
@@ -36,7 +42,7 @@ huddle_folder(daemon/groups COLD USES daemon/jobs daemon/session)
 huddle_folder(daemon/status COLD USES daemon/groups)
 huddle_folder(daemon/clients COLD USES daemon/status)
 huddle_folder(daemon/app OBJECT COLD
-  USES daemon/clients daemon/cluster/zmq daemon/config daemon/cuda/helper daemon/net/tcp
+  USES daemon/clients daemon/cluster/zmq daemon/config daemon/cuda/helper daemon/net/connect
   LINKS ${HUDDLE_SYSTEMD_LIBRARY} CLI11::CLI11)
 
 huddle_unoptimised(app/main.cc)

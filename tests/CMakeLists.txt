@@ -67,7 +67,7 @@ target_compile_definitions(algorithms_test PRIVATE
 
 huddle_test(engine
   FOLDERS daemon/call daemon/engine daemon/sharing
-  LIBRARIES huddle_daemon_engine huddle_daemon_net_tcp)
+  LIBRARIES huddle_daemon_engine huddle_daemon_net_link)
 
 # Programs that run real ranks on real daemons.
 

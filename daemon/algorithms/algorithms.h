@@ -29,7 +29,6 @@ void tree_broadcast(PlanBuilder& plan, const PlanParams& params);
 void bruck_allgather(PlanBuilder& plan, const PlanParams& params);
 void ring_reduce_scatter(PlanBuilder& plan, const PlanParams& params);
 void direct_reduce_scatter(PlanBuilder& plan, const PlanParams& params);
-void dissemination_barrier(PlanBuilder& plan, const PlanParams& params);
 
 // These algorithms also serve a group on one node.
 void chain_broadcast(PlanBuilder& plan, const PlanParams& params);

@@ -37,7 +37,6 @@ constexpr auto kImplementations = std::to_array<Implementation>({
     {Collective::kGather, HUDDLE_ALGORITHM_DIRECT, direct_gather},
     {Collective::kScatter, HUDDLE_ALGORITHM_DIRECT, direct_scatter},
     {Collective::kAlltoall, HUDDLE_ALGORITHM_DIRECT, direct_alltoall},
-    {Collective::kBarrier, HUDDLE_ALGORITHM_DISSEMINATION, dissemination_barrier},
 });
 
 /// On one node, a collective is a single pass over the ranks' buffers, whichever algorithm was

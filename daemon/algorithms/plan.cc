@@ -20,12 +20,6 @@ void PlanBuilder::receive(Node peer, const Span& span) {
   round_.writes_output |= span.count != 0 && span.buffer == Buffer::kOutput;
 }
 
-void PlanBuilder::send_signal(Node peer) { round_.sends.push_back({peer, sent_[peer]++, {}}); }
-
-void PlanBuilder::receive_signal(Node peer) {
-  round_.receives.push_back({peer, received_[peer]++, {}});
-}
-
 void PlanBuilder::fold(std::vector<Span> sources, std::vector<Span> destinations) {
   add_local({LocalStep::Kind::kFold, std::move(sources), std::move(destinations)});
 }

@@ -43,8 +43,7 @@ struct Span {
 };
 
 /// A send or a receive of one frame. The frames from one node to another are numbered from 0, and
-/// that number is the tag that pairs a send with its receive. A signal is a frame whose span is
-/// empty.
+/// that number is the tag that pairs a send with its receive.
 struct Transfer {
   Node peer{};
   std::uint32_t tag = 0;
@@ -94,9 +93,6 @@ class PlanBuilder {
 
   void send(Node peer, const Span& span);
   void receive(Node peer, const Span& span);
-  /// A signal is an empty frame. Unlike an empty `send` or `receive`, it is not left out.
-  void send_signal(Node peer);
-  void receive_signal(Node peer);
   void fold(std::vector<Span> sources, std::vector<Span> destinations);
   void copy(const Span& source, std::vector<Span> destinations);
   void end_round();

@@ -48,8 +48,8 @@ class Placement {
 struct PlanParams {
   const Placement& placement;
   Node node{};
-  /// Any collective but the sparse allreduce.
-  shm::Collective collective = shm::Collective::kBarrier;
+  /// Any collective but the barrier and the sparse allreduce, which have no plans.
+  shm::Collective collective{};
   /// An algorithm that suits the collective. It is never auto.
   shm::AlgorithmChoice choice;
   Rank root{};

@@ -64,10 +64,10 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
                    if (groups_) groups_->wake_all();
                  }),
       workers_(std::min(usable_cpus(), kMaxThreads), [this] { eventfd_write(job_done_.get(), 1); }),
-      interconnect_(loop_, identity_.id(), settings.timeouts, key),
+      interconnect_(loop_, scratch_, {identity_.id(), settings.timeouts, key, settings.transport, settings.io_threads}),
       cluster_(loop_, metrics_, interconnect_, identity_,
                {settings.rules, settings.timeouts, key ? key->fingerprint : Token(),
-                settings.listen_on_demand}),
+                settings.listen_on_demand, settings.transport}),
       gpus_(loop_, metrics_, settings.timeouts.first_contact()),
       services_{identity_, loop_, cluster_,          workers_,           scratch_,
                 metrics_,  gpus_, settings.timeouts, settings.is_private},
@@ -76,6 +76,7 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
   Descriptor listener = settings.is_private ? Descriptor() : Systemd::take_socket();
   shm::DaemonStatus& fixed_status = inspector_.emplace(*groups_, cluster_, accounts).fixed_status;
   scrapes_.emplace(loop_, *inspector_, metrics_);
+  if (settings.listen) cluster_.choose_transport();
   const std::string peers = listen(settings.listen);
   fixed_status.is_private = settings.is_private;
   fixed_status.metrics = "off";
@@ -184,10 +185,12 @@ void Daemon::serve(const auto& is_over) {
   Spinner spinner;
   while (!is_over()) {
     const Time now = Clock::now();
-    bool worked = groups_->poll(now, spinner.should_spin(now));
+    bool worked = interconnect_.deliver();
+    worked |= groups_->poll(now, spinner.should_spin(now));
     worked |= interconnect_.flush();
     worked |= workers_.run_one_tile();
-    worked |= loop_.dispatch(/*may_sleep=*/!worked && !groups_->any_awake() && !is_over());
+    worked |= loop_.dispatch(/*may_sleep=*/!worked && !groups_->any_awake() && !is_over() &&
+                             interconnect_.prepare_to_sleep());
     if (!worked && groups_->any_awake()) spinner.yield(Clock::now());
   }
 }
@@ -219,9 +222,12 @@ void Daemon::drain() {
 
 void Daemon::stop() {
   groups_->stop();
-  // The ranks are told of the failure only when the GPUs have released their buffers.
+  // The ranks are told of the failure only when the GPUs and the transport have released their buffers.
   wind_down([this] { return !gpus_.is_working(); });
-  groups_->poll(Clock::now(), /*linger=*/false);
+  wind_down([this] {
+    groups_->poll(Clock::now(), /*linger=*/false);
+    return !groups_->any_awake();
+  });
   wind_down([this] { return !groups_->jobs().is_recording(); });
   clients_.reset();
   scrapes_.reset();
@@ -240,7 +246,12 @@ void Daemon::wind_down(const std::function<bool()>& is_over) {
   bool out_of_time = false;
   Timer limit(loop_, [&] { out_of_time = true; });
   limit.set_after(kWindDownLimit);
-  while (!is_over() && !out_of_time) loop_.dispatch(/*may_sleep=*/!interconnect_.flush());
+  while (!is_over() && !out_of_time) {
+    bool worked = interconnect_.deliver();
+    worked |= interconnect_.flush();
+    loop_.dispatch(/*may_sleep=*/!worked && !(groups_ && groups_->any_awake()) && !is_over() &&
+                   interconnect_.prepare_to_sleep());
+  }
 }
 
 }  // namespace huddle::daemon

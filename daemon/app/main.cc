@@ -12,6 +12,7 @@
 #include "daemon/app/daemon.h"
 #include "daemon/app/detach.h"
 #include "daemon/config/config.h"
+#include "daemon/net/fabric/provider.h"
 #include "daemon/runtime/log.h"
 
 namespace huddle::daemon {
@@ -38,6 +39,8 @@ const std::array kFlags{
          set_peer_timeout},
     Flag{"--stop-timeout", "SECONDS", "How long a stop waits for calls in flight (5)",
          set_stop_timeout},
+    Flag{"--transport", "NAME", "What carries tensors between nodes: auto, tcp or fabric (auto)", set_transport},
+    Flag{"--io-threads", "COUNT", "Threads for bulk traffic between nodes, or auto (auto)", set_io_threads},
     Flag{"--log-level", "LEVEL", "debug, info, warn or error (info)", set_log_level},
 };
 
@@ -57,11 +60,11 @@ void require_known_users(const Settings& settings) {
   }
 }
 
-void raise_descriptor_limit() {
+void raise_limit(int resource) {
   rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  if (getrlimit(resource, &limit) != 0) return;
   limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
+  setrlimit(resource, &limit);
 }
 
 void serve(const Settings& settings, const std::optional<ClusterKey>& key,
@@ -70,7 +73,9 @@ void serve(const Settings& settings, const std::optional<ClusterKey>& key,
     detach();
     if (chdir("/") != 0) throw system_error("cannot detach");
   }
-  raise_descriptor_limit();
+  raise_limit(RLIMIT_NOFILE);
+  raise_limit(RLIMIT_MEMLOCK);
+  prepare_environment_for_libfabric();
   // malloc_trim gives back the top of only the main arena, and writing a record takes megabytes.
   mallopt(M_ARENA_MAX, 1);
   // This is never destroyed, because threads that close descriptors may hold charges until the
@@ -109,6 +114,7 @@ int run(int argc, char** argv) {
   const auto read_settings = [&] {
     Settings settings{.is_private = is_private, .is_supervised = is_supervised};
     if (app.count("--config") != 0) read_config(config, settings);
+    settings.transport = named_transport().value_or(settings.transport);
     apply_flags(app, settings);
     if (is_private) {
       if (!settings.listen->is_default) settings.listen_on_demand = settings.listen->endpoint;

@@ -3,64 +3,53 @@
 #include <optional>
 
 #include "daemon/cluster/zmq/control.h"
-#include "daemon/net/tcp/link_table.h"
+#include "daemon/net/connect/connector.h"
 
 namespace huddle::daemon {
 
-/// The daemon's real network: ZeroMQ for control messages on one port, and TCP links on the next.
-/// With a cluster key, they use CURVE and TLS.
+/// The daemon's real network: ZeroMQ for control messages on one port, and links on the next. With a
+/// cluster key, they use CURVE and TLS.
 class SocketInterconnect final : public Interconnect {
  public:
-  SocketInterconnect(EventLoop& loop, const Token& self, const Timeouts& timeouts,
-                     const std::optional<ClusterKey>& key)
-      : loop_(loop), self_(self), timeouts_(timeouts), key_(key) {}
+  SocketInterconnect(EventLoop& loop, ScratchPool& scratch, Connector::Options options)
+      : loop_(loop), options_(std::move(options)), connector_(loop, scratch, options_) {}
 
-  std::uint16_t listen(const ListenAddresses& where, Owner& owner) override {
-    std::vector<PeerPorts> all = listen_for_peers(where);
-    if (!control_) control_.emplace(loop_, key_, owner);
-    if (!links_) links_.emplace(loop_, self_, timeouts_, key_, owner);
-    for (PeerPorts& ports : all) {
-      control_->accept_from(std::move(ports.control), ports.control_endpoint);
-      links_->accept_from(std::move(ports.data));
-    }
-    return all.front().control_endpoint.port;
-  }
-
-  std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
+  std::uint16_t listen(const ListenAddresses& where, Owner& owner) override;
+  std::unique_ptr<ControlChannel> connect(const std::vector<Endpoint>& endpoints,
                                           ControlChannel::Events events) override {
-    return control_->connect(endpoint, std::move(events));
+    return control_->connect(endpoints, std::move(events));
   }
 
-  void ping_link(const Token& node) override { links_->ping(node); }
-  void close_link(const Token& node) override { links_->close(node); }
-  LinkState link_state(const Token& node) const override { return links_->state(node); }
+  Transport& transport() override { return connector_.links(); }
+  shm::TransportStatus transport_status() override;
+  void ping_link(const Token& node) override { connector_.ping(node); }
+  void close_link(const Token& node) override { connector_.close(node); }
+  LinkState link_state(const Token& node) const override { return connector_.links().state(node); }
+  std::vector<shm::PathStatus> link_paths(const Token& node) const override {
+    return connector_.paths(node);
+  }
   bool has_unacknowledged(const Token& node, const RouteToken& route_token) const override {
-    return links_->has_unacknowledged(node, route_token);
-  }
-  void send(const Token& node, OutgoingFrame frame) override {
-    links_->send(node, std::move(frame));
-  }
-  void withdraw(const Token& node, const SendWaiter& waiter) override {
-    links_->withdraw(node, waiter);
+    return connector_.links().has_unacknowledged(node, route_token);
   }
 
-  /// See LinkTable.
-  bool flush() { return links_ && links_->flush(); }
-  bool has_links() const { return links_ && !links_->empty(); }
+  /// See Connector for these three.
+  bool deliver() { return connector_.deliver(); }
+  bool flush() { return connector_.flush(); }
+  bool prepare_to_sleep() { return connector_.prepare_to_sleep(); }
+  bool has_links() const { return !connector_.empty(); }
   /// Sends the last control messages, and starts to close the links, when the daemon stops. No
   /// ControlChannel may be left.
   void wind_down() {
     control_.reset();
-    if (links_) links_->wind_down();
+    connector_.wind_down();
   }
 
  private:
   EventLoop& loop_;
-  const Token self_;
-  const Timeouts timeouts_;
-  const std::optional<ClusterKey> key_;
+  const Connector::Options options_;
+  std::optional<shm::TransportStatus> status_;
   std::optional<ZmqControl> control_;
-  std::optional<LinkTable> links_;
+  Connector connector_;
 };
 
 }  // namespace huddle::daemon

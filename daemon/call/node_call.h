@@ -31,9 +31,10 @@ struct RankBuffers {
   /// was none left when the rank posted the call.
   GpuFuture stream;
 
-  /// The rank's kWindow staging slots. Slice k uses slot (first_slot + k) % kWindow, once the
-  /// rank's count in `slots_filled` has passed first_slot + k.
-  std::byte* slots = nullptr;
+  /// The rank's staging slots. Slice k uses slot (first_slot + k) % slot_count, once the rank's
+  /// count in `slots_filled` has passed first_slot + k.
+  Region slots;
+  std::uint32_t slot_count = 1;
   std::uint64_t first_slot = 0;
   const std::atomic<std::uint64_t>* slots_filled = nullptr;
 

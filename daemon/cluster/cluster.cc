@@ -28,6 +28,7 @@ shm::NodeInfo own_info(const Identity& identity, const Cluster::Options& options
           .network = network_identity(),
           .rules = options.rules,
           .cluster = options.fingerprint,
+          .transport = options.transport,
           .key = identity.key(),
           .exchange_key = identity.exchange_key()};
 }
@@ -61,6 +62,10 @@ class Cluster::Registration final : public GroupRegistration {
 
   const RouteToken& route_token_for(Node node) const override {
     return ends_[index(node)]->outgoing;
+  }
+
+  const RouteToken& route_token_from(Node node) const override {
+    return ends_[index(node)]->incoming;
   }
 
   void send(Node node, const GroupMessage& message) override {
@@ -100,8 +105,8 @@ class Cluster::Registration final : public GroupRegistration {
     };
   }
 
-  const std::optional<Duration>& clock_ahead(Node node) const override {
-    return cluster_.peers_.at(ends_[index(node)]->node).clock().ahead();
+  const PeerTiming& timing_of(Node node) const override {
+    return cluster_.peers_.at(ends_[index(node)]->node).clock().timing();
   }
 
   shm::LinkStatus link_to(Node node) const override {
@@ -137,8 +142,24 @@ Endpoint Cluster::listen(const Endpoint& endpoint) {
   return endpoint_.emplace(Endpoint{endpoint.address, port});
 }
 
+void Cluster::choose_transport() {
+  const shm::TransportStatus status = interconnect_.transport_status();
+  if (status.choice == TransportChoice::kFabric && status.provider.empty()) {
+    throw StatusError(HUDDLE_ERROR_SYSTEM, "the transport is set to fabric, but " + status.fault);
+  }
+  info_.provider = status.provider;
+}
+
 shm::NodeInfo Cluster::announce(const shm::Listen& request) {
   if (refusal_) throw StatusError(*refusal_);
+  choose_transport();
+  if (!info_.suits(request.transport)) {
+    throw StatusError(HUDDLE_ERROR_MISMATCH,
+                      concat("HUDDLE_TRANSPORT is ", name_of(request.transport),
+                             ", but the daemon's transport is ", name_of(info_.transport),
+                             ", and its jobs share its links. Start it with --transport ",
+                             name_of(request.transport)));
+  }
   shm::NodeInfo info = info_;
   // This runs even where loopback is enough, so that a wrong interface name shows before the job is
   // spread over machines.
@@ -153,6 +174,7 @@ shm::NodeInfo Cluster::announce(const shm::Listen& request) {
     }
     info.port = listen_on_demand(info.addresses);
   }
+  info.spread = addresses_to_spread_over(info.addresses, request.interfaces);
   identity_.sign(info);
   if (request.spans_machines || !announced_) announced_ = info;
   return info;
@@ -205,7 +227,7 @@ std::optional<PeerState> Cluster::peer_state(const Token& node) const {
   if (found == peers_.end() || found->second.liveness.is_lost) return std::nullopt;
   const Peer& peer = found->second;
   return PeerState{detector_.unusual_silence(peer) != Duration(),
-                   peer.clock().ahead().value_or(Duration())};
+                   peer.clock().timing().ahead.value_or(Duration())};
 }
 
 bool Cluster::awaits(const Sent& sent, Duration longest_silence) const {
@@ -235,7 +257,7 @@ void Cluster::describe(shm::DaemonStatus& status) const {
                                : "off";
   for (const auto& [id, peer] : peers_) {
     if (!peer.is_verified()) continue;
-    status.peers.push_back({id, peer.host(), peer.endpoint().text(), link_to(id)});
+    status.peers.push_back({id, peer.host(), peer.endpoint().text(), link_to(id), interconnect_.link_paths(id)});
   }
   std::ranges::sort(status.peers, {}, &shm::PeerStatus::address);
 }
@@ -245,6 +267,7 @@ void Cluster::check(const shm::Roster& roster) const {
   const shm::NodeInfo& first = nodes.front();
   const bool spans_networks = std::any_of(
       nodes.begin(), nodes.end(), [&](const auto& node) { return node.network != first.network; });
+  const auto insists = std::ranges::find(nodes, TransportChoice::kFabric, &shm::NodeInfo::transport);
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     const shm::NodeInfo& node = nodes[i];
     if (node.peer_protocol != kPeerProtocol) {
@@ -257,6 +280,13 @@ void Cluster::check(const shm::Roster& roster) const {
       throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_MISMATCH,
                   concat("has a daemon with ", node.describe_key(), ", but rank 0's has ",
                          first.describe_key(), ". Give all of them the same cluster_key"));
+    }
+    if (insists != nodes.end() && node.provider != insists->provider) {
+      throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_MISMATCH,
+                  concat("has a daemon that uses ",
+                         node.provider.empty() ? "only TCP" : "libfabric's " + node.provider,
+                         ", but that on ", insists->host, " is set to use libfabric's ",
+                         insists->provider, ". Give all of them the same HUDDLE_TRANSPORT"));
     }
     if (spans_networks && listens_only_on_loopback(node)) {
       throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_DAEMON_LOST,
@@ -306,6 +336,8 @@ Peer& Cluster::add_peer(const shm::NodeInfo& info, Account& account) {
     peer.add_info(info);
     unconnected_.push_back(info.id);
     connect_timer_.set(Time());
+  } else {
+    peer.add_paths(*announced_, info);
   }
   detector_.start();
   return peer;
@@ -400,21 +432,21 @@ void Cluster::disconnect_all() {
   peers_.clear();
 }
 
-std::byte* Cluster::recv_buffer(const FrameHeader& header) {
+void Cluster::on_frame(const FrameHeader& header, ScratchPool::Lease payload) {
   const auto route = routes_.find(header.route_token);
-  return route == routes_.end() ? nullptr
-                                : route->second.group->recv_buffer(route->second.from, header);
-}
-
-void Cluster::on_recv(const FrameHeader& header) {
-  const auto route = routes_.find(header.route_token);
-  if (route != routes_.end()) route->second.group->on_recv(route->second.from, header);
+  if (route == routes_.end()) return;
+  route->second.group->on_frame(route->second.from, header, std::move(payload));
 }
 
 std::optional<LinkOwner::DialInfo> Cluster::dial_info_for(const Token& node) {
   const Peer* peer = verified_peer(node);
   if (peer == nullptr) return std::nullopt;
-  return DialInfo{peer->endpoint().next_port(), peer->credential()};
+  return DialInfo{.paths = peer->paths(),
+                  .port = peer->endpoint().next_port().port,
+                  .credential = peer->credential(),
+                  .has_fabric = !info_.provider.empty() && info_.provider == peer->provider(),
+                  .needs_fabric = info_.transport == TransportChoice::kFabric ||
+                                  peer->transport() == TransportChoice::kFabric};
 }
 
 bool Cluster::authenticate(const Token& node, const NodeCredential& credential) {

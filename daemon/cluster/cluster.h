@@ -22,12 +22,15 @@ class Cluster final : public Network, private Interconnect::Owner {
     /// Limits the addresses, and perhaps the port, of a node that listens only when a client asks
     /// it to.
     std::optional<Endpoint> on_demand;
+    TransportChoice transport{};
   };
 
   Cluster(EventLoop& loop, metrics::Metrics& metrics, Interconnect& interconnect,
           const Identity& identity, const Options& options);
   ~Cluster();
 
+  /// Finds out whether libfabric can be used. Throws if it was asked for, and cannot.
+  void choose_transport();
   /// Returns the endpoint with the port that was bound.
   Endpoint listen(const Endpoint& endpoint);
   /// This node's info, without addresses.
@@ -41,13 +44,14 @@ class Cluster final : public Network, private Interconnect::Owner {
   void refuse_new_peers(std::optional<StatusError> reason) { refusal_ = std::move(reason); }
   /// The rules apply to groups that join from now on.
   void set_rules(std::vector<shm::Rule> rules) { info_.rules = std::move(rules); }
+  shm::TransportStatus transport_status() const { return interconnect_.transport_status(); }
   /// Fills in who this node is, and its peers.
   void describe(shm::DaemonStatus& status) const;
 
   std::unique_ptr<GroupRegistration> register_group(const shm::Roster& roster, const Token& id,
                                                     Account& account,
                                                     GroupListener& group) override;
-  Transport& transport() override { return interconnect_; }
+  Transport& transport() override { return interconnect_.transport(); }
   void set_job_listener(JobListener listener) override { job_listener_ = std::move(listener); }
   void send_to_job(const Token& node, ForJob message) override { send(node, std::move(message)); }
   std::optional<PeerState> peer_state(const Token& node) const override;
@@ -88,8 +92,7 @@ class Cluster final : public Network, private Interconnect::Owner {
   // Interconnect::Owner.
   std::optional<Token> on_message(std::string_view bytes) override;
   void on_close_by(const Token& node) override { detector_.on_close_by(node); }
-  std::byte* recv_buffer(const FrameHeader& header) override;
-  void on_recv(const FrameHeader& header) override;
+  void on_frame(const FrameHeader& header, ScratchPool::Lease payload) override;
   std::optional<DialInfo> dial_info_for(const Token& node) override;
   bool authenticate(const Token& node, const NodeCredential& credential) override;
   void ask_to_dial(const Token& node) override { send(node, DialMe{}); }

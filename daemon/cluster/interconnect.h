@@ -7,6 +7,7 @@
 
 #include "daemon/net/link_owner.h"
 #include "daemon/net/transport.h"
+#include "shm/messages/status.h"
 
 namespace huddle::daemon {
 
@@ -26,6 +27,8 @@ class ControlChannel {
 
   /// Drops the message if there is no connection.
   virtual void send(std::string_view message) = 0;
+  /// Gives the channel more addresses to fall back on, after those that it has.
+  virtual void set_endpoints(const std::vector<Endpoint>& endpoints) = 0;
   virtual bool is_connected() const = 0;
   /// Whether something that could be a daemon has ever answered.
   virtual bool reached() const = 0;
@@ -36,7 +39,7 @@ class ControlChannel {
 
 /// The network as the cluster sees it: control channels, and links for frames. The daemon
 /// implements it with sockets, and the simulation in memory.
-class Interconnect : public Transport {
+class Interconnect {
  public:
   class Owner : public LinkOwner {
    public:
@@ -56,14 +59,20 @@ class Interconnect : public Transport {
   /// owner.
   virtual std::uint16_t listen(const ListenAddresses& where, Owner& owner) = 0;
 
-  virtual std::unique_ptr<ControlChannel> connect(const Endpoint& endpoint,
+  /// The channel starts with the first address, and moves on to the next while it has no connection.
+  virtual std::unique_ptr<ControlChannel> connect(const std::vector<Endpoint>& endpoints,
                                                   ControlChannel::Events events) = 0;
+
+  virtual Transport& transport() = 0;
+  /// The first call may take a second, to load libfabric.
+  virtual shm::TransportStatus transport_status() = 0;
 
   /// Opens the link if need be, and asks its other end to acknowledge what it has received.
   virtual void ping_link(const Token& node) = 0;
   /// Drops the link with all of its frames. No group may still use it.
   virtual void close_link(const Token& node) = 0;
   virtual LinkState link_state(const Token& node) const = 0;
+  virtual std::vector<shm::PathStatus> link_paths(const Token& node) const = 0;
   /// Whether some frame with this token has yet to be acknowledged.
   virtual bool has_unacknowledged(const Token& node, const RouteToken& route_token) const = 0;
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "daemon/cluster/messages.h"
+#include "daemon/net/peer_timing.h"
 #include "daemon/net/transport.h"
 #include "daemon/sharing/account.h"
 
@@ -33,9 +34,8 @@ using DeliveryCheck = std::function<bool()>;
 /// What the network tells a group.
 class GroupListener {
  public:
-  /// See FrameSink for these two.
-  virtual std::byte* recv_buffer(Node from, const FrameHeader& header) = 0;
-  virtual void on_recv(Node from, const FrameHeader& header) = 0;
+  /// See FrameSink.
+  virtual void on_frame(Node from, const FrameHeader& header, ScratchPool::Lease payload) = 0;
 
   virtual void on_message(Node from, const GroupMessage& message) = 0;
   virtual void link_opened() = 0;
@@ -61,8 +61,9 @@ class GroupRegistration {
  public:
   virtual ~GroupRegistration() = default;
 
-  /// The token that this node puts on its frames for that one.
+  /// The token that this node puts on its frames for that one, and the other way round.
   virtual const RouteToken& route_token_for(Node node) const = 0;
+  virtual const RouteToken& route_token_from(Node node) const = 0;
   virtual void send(Node node, const GroupMessage& message) = 0;
   /// Returns whether the link to the node is open. If not, it starts to open.
   virtual bool open_link(Node node) = 0;
@@ -74,8 +75,8 @@ class GroupRegistration {
   /// silent for `longest_silence`. The result may outlive the registration.
   virtual DeliveryCheck watch_delivery(const std::vector<Node>& nodes,
                                        Duration longest_silence) = 0;
-  /// How far the node's clock is ahead of this node's. The referenced value is kept up to date.
-  virtual const std::optional<Duration>& clock_ahead(Node node) const = 0;
+  /// The referenced value is kept up to date.
+  virtual const PeerTiming& timing_of(Node node) const = 0;
   virtual shm::LinkStatus link_to(Node node) const = 0;
 };
 

@@ -17,8 +17,8 @@ void Peer::verify_and_connect(const shm::NodeInfo& own, Interconnect& interconne
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
                       "the roster's addresses for it are not its daemon's own");
   }
-  const auto address = choose_address(own, *info);
-  if (!address) {
+  std::vector<Path> paths = choose_paths(own, *info);
+  if (paths.empty()) {
     std::string offered;
     for (const std::string& each : info->addresses) offered += (offered.empty() ? "" : ", ") + each;
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
@@ -28,9 +28,37 @@ void Peer::verify_and_connect(const shm::NodeInfo& own, Interconnect& interconne
   id_ = info->id;
   key_ = info->key;
   host_ = info->host;
-  endpoint_ = {*address, info->port};
+  endpoint_ = {paths.front().remote, info->port};
+  paths_ = std::move(paths);
+  spread_ = {own.spread, info->spread};
+  transport_ = info->transport;
+  provider_ = info->provider;
   own_credential_ = self_.credential_for(id_);
-  channel_ = interconnect.connect(endpoint_, std::move(events));
+  channel_ = interconnect.connect(endpoints(), std::move(events));
+}
+
+void Peer::add_paths(const shm::NodeInfo& own, const shm::NodeInfo& info) {
+  if (std::tie(own.spread, info.spread) == std::tie(spread_.first, spread_.second) ||
+      info.port != endpoint_.port || !is_genuine(info)) {
+    return;
+  }
+  spread_ = {own.spread, info.spread};
+  for (const Path& path : choose_paths(own, info)) {
+    if (paths_.size() < Path::kMaxPerLink && std::ranges::count(paths_, path) == 0) {
+      paths_.push_back(path);
+    }
+  }
+  channel_->set_endpoints(endpoints());
+}
+
+std::vector<Endpoint> Peer::endpoints() const {
+  std::vector<Endpoint> all;
+  for (const Path& path : paths_) {
+    if (std::ranges::count(all, path.remote, &Endpoint::address) == 0) {
+      all.push_back({path.remote, endpoint_.port});
+    }
+  }
+  return all;
 }
 
 void Peer::reset() {

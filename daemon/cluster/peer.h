@@ -63,6 +63,8 @@ class Peer {
   bool is_verified() const { return channel_ != nullptr; }
   bool reached() const { return channel_ && channel_->reached(); }
   bool is_connected() const { return channel_ && channel_->is_connected(); }
+  /// Adds the paths that a later group's NodeInfos bring, whose job may have named other interfaces.
+  void add_paths(const shm::NodeInfo& own, const shm::NodeInfo& info);
   /// Makes a lost peer unverified again, so that a new group can try to reach it.
   void reset();
 
@@ -84,6 +86,10 @@ class Peer {
 
   // These need a verified peer.
   const Endpoint& endpoint() const { return endpoint_; }
+  const std::vector<Path>& paths() const { return paths_; }
+  /// See shm::NodeInfo for these two.
+  TransportChoice transport() const { return transport_; }
+  const std::string& provider() const { return provider_; }
   const std::string& host() const { return host_; }
   /// What this node shows to the peer.
   const NodeCredential& credential() const { return own_credential_; }
@@ -101,6 +107,7 @@ class Peer {
  private:
   void transmit(const Sequencing& place, ControlMessage message);
   void resend();
+  std::vector<Endpoint> endpoints() const;
   void on(const Echo& echo, bool follows_gap);
 
   const Identity& self_;
@@ -114,6 +121,11 @@ class Peer {
   Token id_;
   shm::PublicKey key_{};
   Endpoint endpoint_;
+  std::vector<Path> paths_;
+  /// The two nodes' NodeInfo::spread that `paths_` was last brought up to date with.
+  std::pair<std::vector<std::string>, std::vector<std::string>> spread_;
+  TransportChoice transport_{};
+  std::string provider_;
   std::string host_;
   PeerClock clock_;
   /// When this node sent the last heartbeat that the peer has echoed.

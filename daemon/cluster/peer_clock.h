@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <optional>
 
-#include "base/clock.h"
+#include "daemon/net/peer_timing.h"
 
 namespace huddle::daemon {
 
@@ -25,12 +24,12 @@ class PeerClock {
     auto sorted = samples_;
     std::sort(sorted.begin(), sorted.begin() + static_cast<std::ptrdiff_t>(samples()));
     // A sample's error is at most half of its round trip, so the quickest sample is the best.
-    ahead_ = Duration(sorted.front().second);
+    timing_ = {Duration(sorted.front().second), Duration(sorted.front().first)};
     round_trip_ = Duration(sorted[samples() / 2].first);
   }
 
   /// Groups keep a pointer to this value.
-  const std::optional<Duration>& ahead() const { return ahead_; }
+  const PeerTiming& timing() const { return timing_; }
   /// The median, or 0 if there is no sample.
   Duration round_trip() const { return round_trip_; }
 
@@ -38,7 +37,7 @@ class PeerClock {
   /// Each is a round trip, and how far ahead it showed the peer's clock to be.
   std::array<std::pair<std::int64_t, std::int64_t>, kSamples> samples_{};
   std::size_t taken_ = 0;
-  std::optional<Duration> ahead_;
+  PeerTiming timing_;
   Duration round_trip_{};
 };
 

@@ -19,7 +19,13 @@ namespace {
 using namespace config;
 
 constexpr std::int64_t kFormat = 1;
+constexpr unsigned kMaxIoThreads = 64;
 constexpr std::array<std::string_view, 4> kLevels{"debug", "info", "warn", "error"};
+
+std::string in_lower_case(std::string text) {
+  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return text;
+}
 
 std::chrono::milliseconds time_in(const std::string& text, int least, int most) {
   const double seconds = seconds_in(with_plain_spaces(text));
@@ -207,6 +213,10 @@ void read_config(const std::string& path, Settings& settings) {
   };
   keys.read("peer_timeout", [&](const auto& node) { set_peer_timeout(settings, time_of(node)); });
   keys.read("stop_timeout", [&](const auto& node) { set_stop_timeout(settings, time_of(node)); });
+  keys.read("transport", [&](const toml::node& node) { set_transport(settings, text_of(node)); });
+  keys.read("io_threads", [&](const toml::node& node) {
+    set_io_threads(settings, node.is_string() ? text_of(node) : concat(number_of(node, 0, kMaxIoThreads)));
+  });
   keys.read("quotas", [&](const toml::node& node) {
     settings.everyone = read_quota_table(table_of(node, "[quotas]"));
   });
@@ -249,6 +259,8 @@ std::string describe(const Settings& settings) {
                   {"users", std::move(users)},
                   {"rules", std::move(rules)}};
   if (!settings.cluster_key.empty()) all.insert("cluster_key", settings.cluster_key);
+  if (settings.transport != TransportChoice::kAuto) all.insert("transport", name_of(settings.transport));
+  if (settings.io_threads) all.insert("io_threads", std::int64_t{*settings.io_threads});
   std::ostringstream text;
   text << all << '\n';
   return text.str();
@@ -277,9 +289,26 @@ void set_stop_timeout(Settings& settings, const std::string& text) {
   settings.stop_timeout = time_in(text, 0, 3600);
 }
 
+void set_transport(Settings& settings, const std::string& text) {
+  constexpr std::array<std::string_view, 3> kNames{"auto", "tcp", "fabric"};
+  const auto choice = transport_called(in_lower_case(text));
+  if (!choice) refuse(quote(text), " is not auto, tcp or fabric", did_you_mean(text, kNames));
+  settings.transport = *choice;
+}
+
+void set_io_threads(Settings& settings, const std::string& text) {
+  settings.io_threads.reset();
+  if (in_lower_case(text) == "auto") return;
+  unsigned count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || end != text.data() + text.size() || count > kMaxIoThreads) {
+    refuse(quote(text), " is not \"auto\" or a number from 0 to ", kMaxIoThreads);
+  }
+  settings.io_threads = count;
+}
+
 void set_log_level(Settings& settings, const std::string& text) {
-  std::string word = text;
-  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string word = in_lower_case(text);
   const auto* level = std::find(kLevels.begin(), kLevels.end(), word == "warning" ? "warn" : word);
   if (level == kLevels.end())
     refuse(quote(text), " is not debug, info, warn or error", did_you_mean(text, kLevels));

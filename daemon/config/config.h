@@ -19,6 +19,8 @@ void set_metrics(Settings& settings, const std::string& text);
 void set_cluster_key(Settings& settings, const std::string& path);
 void set_peer_timeout(Settings& settings, const std::string& text);
 void set_stop_timeout(Settings& settings, const std::string& text);
+void set_transport(Settings& settings, const std::string& text);
+void set_io_threads(Settings& settings, const std::string& text);
 void set_log_level(Settings& settings, const std::string& text);
 
 }  // namespace huddle::daemon

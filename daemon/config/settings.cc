@@ -40,6 +40,8 @@ std::vector<std::string_view> needing_restart(const Settings& running, const Set
   if (text(running.metrics) != text(wanted.metrics)) keys.emplace_back("metrics");
   if (running.cluster_key != wanted.cluster_key) keys.emplace_back("cluster_key");
   if (running.timeouts.peer != wanted.timeouts.peer) keys.emplace_back("peer_timeout");
+  if (running.transport != wanted.transport) keys.emplace_back("transport");
+  if (running.io_threads != wanted.io_threads) keys.emplace_back("io_threads");
   return keys;
 }
 

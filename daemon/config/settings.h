@@ -45,6 +45,9 @@ struct Settings {
   std::chrono::milliseconds stop_timeout{5000};
   /// The path of the key file, or empty for no encryption.
   std::string cluster_key;
+  TransportChoice transport = TransportChoice::kAuto;
+  /// Empty to have as many as the load warrants.
+  std::optional<unsigned> io_threads;
   QuotaTable everyone;
   std::map<uid_t, User> users;
   /// A warning for each configured user that this machine does not know. These are not errors,

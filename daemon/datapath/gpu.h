@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "daemon/algorithms/bounce.h"
+#include "daemon/sharing/region.h"
 #include "kernels/fold.h"
 
 namespace huddle::daemon {
@@ -37,8 +38,8 @@ struct GpuPointer {
 /// If neither is set, the buffer is in the rank's private memory, and the rank stages it.
 struct RankMemory {
   std::byte* host = nullptr;
-  /// Keeps `host` mapped, whatever the rank does meanwhile.
-  std::shared_ptr<const void> owner;
+  /// The buffer at `host`. It stays mapped, whatever the rank does meanwhile.
+  Region region;
   GpuPointer gpu;
 
   bool is_staged() const { return host == nullptr && !gpu; }

@@ -44,6 +44,15 @@ class Stopwatch {
     }
   }
 
+  /// Counts time as reducing that has passed as waiting for the network. This is for a reduction
+  /// that the transport has run.
+  void recount_as_reducing(Duration time) {
+    enter(phase_, Clock::now());
+    const std::int64_t taken = std::min<std::int64_t>(time.count(), of(Phase::kNetwork));
+    of(Phase::kNetwork) -= taken;
+    of(Phase::kReducing) += taken;
+  }
+
   /// Ends the current phase, and writes the times into `entry`.
   void stop(shm::TraceEntry& entry) {
     enter(phase_, Clock::now());

@@ -27,6 +27,10 @@ std::size_t bytes_per_element(const Task& task) {
 
 }  // namespace
 
+bool Task::is_small(std::size_t elements) const {
+  return elements * bytes_per_element(*this) <= kMaxInlineBytes;
+}
+
 void Task::run(std::size_t begin, std::size_t end) const {
   if (fold) {
     kernels::run(*fold, begin, end);
@@ -51,7 +55,7 @@ Workers::~Workers() {
 }
 
 void Workers::start(Task& task, const Share& share) {
-  if (task.count * bytes_per_element(task) <= kMaxInlineBytes) {
+  if (task.is_small(task.count)) {
     task.run(0, task.count);
     return;
   }

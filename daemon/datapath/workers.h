@@ -28,11 +28,13 @@ class Task {
   bool done() const { return unfinished_.load(std::memory_order_acquire) == 0; }
   /// Whether no thread has started on the task yet.
   bool is_queued() const { return !is_begun_.load(std::memory_order_relaxed); }
+  /// Whether this many of its elements take too little time to be worth sharing among threads.
+  bool is_small(std::size_t elements) const;
+  /// Does a range of the elements on this thread.
+  void run(std::size_t begin, std::size_t end) const;
 
  private:
   friend class Workers;
-
-  void run(std::size_t begin, std::size_t end) const;
 
   /// The first element that no thread has taken. The workers' mutex guards it.
   std::size_t next_ = 0;

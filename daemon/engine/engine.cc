@@ -4,27 +4,44 @@
 
 namespace huddle::daemon {
 
+namespace {
+
 using shm::kWindow;
 
 static_assert(FrameMatcher::kInitialCredit >= 2 * kWindow, "credit should not narrow the window");
+
+/// Limits the slices that the open calls may send without credit, which other nodes must have room
+/// for whatever their own windows are.
+constexpr std::uint32_t kMaxUnaskedSlices = kWindow * FrameMatcher::kInitialCredit;
+/// During a long call, the window follows the paths at this interval.
+constexpr std::uint32_t kSlicesPerMeasurement = 16;
+
+}  // namespace
 
 Engine::Engine(const GroupLayout& group, FrameMatcher& matcher, Workers& workers,
                ScratchPool& scratch)
     : group_(group),
       matcher_(matcher),
       workers_(workers),
+      scratch_(scratch),
       butterfly_(Position{static_cast<int>(group.node), group.placement.nodes()}),
-      planner_(group) {
-  for (std::uint32_t i = 0; i < kWindow; ++i)
-    executors_.emplace_back(matcher, workers, group.share, scratch);
-}
+      planner_(group),
+      window_(group, matcher) {}
 
-Engine::~Engine() { matcher_.retire_below(UINT64_MAX); }
+Engine::~Engine() {
+  matcher_.retire_below(UINT64_MAX);
+  window_.narrow();
+}
 
 void Engine::submit(std::unique_ptr<NodeCall> call) {
   Operation& operation = operations_.emplace_back();
   operation.layout = planner_.lay_out(*call);
   operation.call = std::move(call);
+  // Only calls that together have more slices than the least window can use a wider one.
+  if (operation.layout.slicing.slices() * operations_.size() > kWindow &&
+      operations_.size() <= kWindow + 1) {
+    window_.measure();
+  }
 }
 
 bool Engine::advance() {
@@ -33,6 +50,7 @@ bool Engine::advance() {
   // If a slice has finished, start the next at once, so that its receives are posted before its
   // frames are read from the link.
   if (worked && start_slices()) run_slices();
+  if (worked) std::ranges::for_each(operations_, [this](Operation& it) { grant_credit(it); });
   update_stopwatches();
   return worked;
 }
@@ -57,7 +75,7 @@ std::optional<Phase> Engine::phase_of(const Operation& operation, std::size_t pl
   std::optional<Phase> local;
   bool awaits_peers = !operation.check->done() || (operation.sparse && !operation.sparse->done());
   for (std::size_t i = 0; i < operation.started - operation.finished; ++i) {
-    const Executor& executor = executors_[(oldest_ + place + i) % kWindow];
+    const Executor& executor = *running_[place + i];
     local = std::max(local, executor.local_phase());
     awaits_peers |= !executor.done() && group_.placement.nodes() > 1;
   }
@@ -76,8 +94,10 @@ bool Engine::start_slices() {
   // A call takes a place in the window even if none of its slices is running. Other nodes cannot
   // finish a call until it has entered this node's window, which limits how far ahead they can get.
   std::uint32_t places = 0;
+  std::uint32_t unasked = 0;
   for (Operation& operation : operations_) {
-    if (places == kWindow) break;
+    unasked += std::min(operation.layout.slicing.slices(), FrameMatcher::kInitialCredit);
+    if (!operation.check && (places >= window_.slices() || unasked > kMaxUnaskedSlices)) break;
     NodeCall& call = *operation.call;
     if (!operation.check) {
       open(operation);
@@ -95,14 +115,14 @@ bool Engine::start_slices() {
       return buffers.is_ready_for(operation.started);
     };
     while (operation.started < operation.layout.slicing.slices()) {
-      if (running_ == kWindow || !call.summary.is_unanimous() ||
+      if (running_.size() >= window_.slices() || !call.summary.is_unanimous() ||
           !std::all_of(call.buffers.begin(), call.buffers.end(), is_ready)) {
         return worked;
       }
       start_slice(operation);
       worked = true;
     }
-    places = std::min(kWindow, places + std::max(1U, operation.started - operation.finished));
+    places += std::max(1U, operation.started - operation.finished);
   }
   return worked;
 }
@@ -128,8 +148,12 @@ void Engine::start_slice(Operation& operation) {
     std::sort(senders.begin(), senders.end());
     senders.erase(std::unique(senders.begin(), senders.end()), senders.end());
   }
-  executors_[(oldest_ + running_++) % kWindow].start(std::move(plan), *operation.call,
-                                                     operation.layout, slice);
+  if (idle_.empty()) {
+    idle_.push_back(std::make_unique<Executor>(matcher_, workers_, group_.share, scratch_));
+  }
+  running_.push_back(std::move(idle_.back()));
+  idle_.pop_back();
+  running_.back()->start(std::move(plan), *operation.call, operation.layout, slice);
 }
 
 bool Engine::run_slices() {
@@ -137,9 +161,9 @@ bool Engine::run_slices() {
   // The number of older slices that are still running. Slices finish in order.
   std::size_t place = 0;
   for (Operation& operation : operations_) {
-    if (place == running_) break;
+    if (place == running_.size()) break;
     for (std::uint32_t slice = operation.finished; slice < operation.started; ++slice) {
-      Executor& executor = executors_[(oldest_ + place) % kWindow];
+      Executor& executor = *running_[place];
       worked |= executor.advance(operation.checked());
       if (place == 0 && executor.done() && operation.checked()) {
         finish_slice(operation);
@@ -153,19 +177,23 @@ bool Engine::run_slices() {
 }
 
 void Engine::finish_slice(Operation& operation) {
-  executors_[oldest_].stop();
-  oldest_ = (oldest_ + 1) % kWindow;
-  --running_;
+  running_.front()->stop();
+  idle_.push_back(std::move(running_.front()));
+  running_.pop_front();
+  if (++operation.finished % kSlicesPerMeasurement == 0) window_.measure();
+}
 
-  // A sender always has credit for this node's oldest slice, so waiting for credit cannot deadlock.
-  constexpr std::uint32_t kGrantEvery = kWindow / 2;
-  const std::uint32_t credit = ++operation.finished + FrameMatcher::kInitialCredit;
-  if (operation.finished % kGrantEvery == 0 &&
-      credit - kGrantEvery < operation.layout.slicing.slices()) {
-    for (const Node sender : operation.senders) {
-      matcher_.grant(sender, operation.call->number, credit);
-    }
+// A sender always has credit for this node's oldest slice, so waiting for credit cannot deadlock.
+void Engine::grant_credit(Operation& operation) {
+  const std::uint32_t slices = operation.layout.slicing.slices();
+  const std::uint32_t credit =
+      std::max(operation.started + kWindow, operation.finished + FrameMatcher::kInitialCredit);
+  if (operation.granted >= slices || credit < std::min(operation.granted + kWindow / 2, slices) ||
+      operation.started == 0) {
+    return;
   }
+  operation.granted = credit;
+  for (const Node sender : operation.senders) matcher_.grant(sender, operation.call->number, credit);
 }
 
 std::unique_ptr<NodeCall> Engine::take_finished() {
@@ -183,15 +211,14 @@ std::unique_ptr<NodeCall> Engine::take_finished() {
   // Unlike a worker's task, a step on a GPU cannot be cancelled, so a rejected call has to wait for
   // it.
   for (std::uint32_t place = 0; place < operation.started - operation.finished; ++place) {
-    if (executors_[(oldest_ + place) % kWindow].is_on_gpu()) return nullptr;
+    if (running_[place]->is_on_gpu()) return nullptr;
   }
   matcher_.retire_below(operation.call->number + 1);
-  for (; operation.finished < operation.started; ++operation.finished, --running_) {
-    executors_[oldest_].stop();
-    oldest_ = (oldest_ + 1) % kWindow;
-  }
+  while (operation.finished < operation.started) finish_slice(operation);
+  if (!operation.checked() && matcher_.routes().is_draining()) return nullptr;
   std::unique_ptr<NodeCall> call = std::move(operation.call);
   operations_.pop_front();
+  if (operations_.empty()) window_.narrow();
   return call;
 }
 
@@ -206,14 +233,14 @@ std::uint32_t Engine::finished_slices() const {
 }
 
 bool Engine::is_computing() const {
-  return std::any_of(executors_.begin(), executors_.end(), std::mem_fn(&Executor::is_computing));
+  return std::ranges::any_of(running_, &Executor::is_computing);
 }
 
 std::vector<std::pair<std::uint32_t, bool>> Engine::local_ranks_awaited() const {
   std::vector<std::pair<std::uint32_t, bool>> awaited;
   // While slices are running, a rank may be unable to fill a slot because the daemon holds them
   // all.
-  if (running_ != 0 || operations_.empty()) return awaited;
+  if (!running_.empty() || operations_.empty()) return awaited;
   const Operation& operation = operations_.front();
   if (operation.started == operation.layout.slicing.slices()) return awaited;
   for (std::uint32_t local_rank = 0; local_rank < operation.call->buffers.size(); ++local_rank) {

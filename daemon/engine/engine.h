@@ -9,11 +9,12 @@
 #include "daemon/engine/check/signature_check.h"
 #include "daemon/engine/planner.h"
 #include "daemon/engine/sparse/sparse.h"
+#include "daemon/engine/window.h"
 
 namespace huddle::daemon {
 
-/// Runs one group's collectives on one node. Calls start and finish in order. Up to kWindow slices
-/// run at once, which is what overlaps copying, reducing and sending.
+/// Runs one group's collectives on one node. Calls start and finish in order. A window of slices
+/// runs at once, which is what overlaps copying, reducing and sending.
 ///
 /// The engine knows nothing of control segments or sockets, and reads the clock only to time its
 /// calls.
@@ -26,13 +27,14 @@ class Engine {
   /// Calls must be submitted in the order of their numbers.
   void submit(std::unique_ptr<NodeCall> call);
   /// Makes whatever progress is possible without blocking, and returns whether there was any. The
-  /// caller must check that no rank has aborted before it calls this, and again before the
-  /// transport writes or a result is reported.
+  /// caller must check that no rank has aborted before it calls this, and again before a
+  /// result is reported.
   bool advance();
   /// Returns the oldest call if it has succeeded or was rejected, and otherwise null. Nothing
   /// touches its buffers any more. Throws if the ranks' calls or the nodes' decisions do not match.
   std::unique_ptr<NodeCall> take_finished();
 
+  Window& window() { return window_; }
   /// How many slices of the oldest call have their result.
   std::uint32_t finished_slices() const;
   /// Whether the workers are running any of its tasks. No event announces the end of a task, so the
@@ -52,8 +54,9 @@ class Engine {
     /// How many of its slices have started, and how many have finished.
     std::uint32_t started = 0;
     std::uint32_t finished = 0;
-    /// The nodes that send to this one, and so need its credit.
+    /// The nodes that send to this one, and so need its credit, and the credit that they have.
     std::vector<Node> senders;
+    std::uint32_t granted = FrameMatcher::kInitialCredit;
 
     /// Set for a sparse allreduce, which has no slices.
     std::unique_ptr<SparseAllreduce> sparse;
@@ -71,6 +74,7 @@ class Engine {
   void start_slice(Operation& operation);
   bool run_slices();
   void finish_slice(Operation& operation);
+  void grant_credit(Operation& operation);
   void update_stopwatches();
   /// The phase that an operation is in, or nothing if it has no work left. `place` is the position
   /// of its first running slice in the window.
@@ -79,15 +83,15 @@ class Engine {
   const GroupLayout& group_;
   FrameMatcher& matcher_;
   Workers& workers_;
+  ScratchPool& scratch_;
   const Butterfly butterfly_;
   Planner planner_;
   std::deque<Operation> operations_;
   std::optional<MismatchLocator> mismatch_locator_;
-  /// A ring of kWindow executors. The running slices start at `oldest_`, in the order of calls and
-  /// slices.
-  std::deque<Executor> executors_;
-  std::size_t oldest_ = 0;
-  std::size_t running_ = 0;
+  Window window_;
+  /// The executors of the running slices, in the order of calls and slices, and the others.
+  std::deque<std::unique_ptr<Executor>> running_;
+  std::vector<std::unique_ptr<Executor>> idle_;
 };
 
 }  // namespace huddle::daemon

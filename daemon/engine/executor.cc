@@ -11,6 +11,14 @@ kernels::Contents contents_of(const std::vector<Span>& spans) {
                                                              : kernels::Contents::kElements;
 }
 
+/// A smaller frame is not worth the search for its fold.
+constexpr std::size_t kLeastFusedBytes = 32 << 10;
+
+bool overlap(std::span<const std::byte> one, std::span<const std::byte> other) {
+  return std::less()(one.data(), other.data() + other.size()) &&
+         std::less()(other.data(), one.data() + one.size());
+}
+
 }  // namespace
 
 void Executor::start(std::shared_ptr<const Plan> plan, NodeCall& call, const CallLayout& layout,
@@ -43,7 +51,7 @@ bool Executor::advance(bool checked) {
     if (next_round_ == plan_->rounds.size() || !may_start(plan_->rounds[next_round_], checked)) {
       return worked;
     }
-    start_round(plan_->rounds[next_round_++]);
+    start_round(plan_->rounds[next_round_++], checked);
     worked = true;
   }
 }
@@ -75,65 +83,151 @@ void Executor::stop() {
   for (std::size_t i = 0; i < tasks_used_; ++i) workers_.cancel(tasks_[i]);
   tasks_used_ = 0;
   in_round_ = false;
-  transfers_.abandon();
+  transfers_.cancel();
+  fused_.clear();
   lent_.clear();
   gpu_steps_.clear();
-  scratch_.reset();
+  scratch_ = {};
   pinned_ = {};
   plan_.reset();
 }
 
 bool Executor::may_start(const Round& round, bool checked) const {
-  return (checked || !round.writes_output) &&
-         std::all_of(round.sends.begin(), round.sends.end(),
-                     [this](const Transfer& send) {
-                       return matcher_.has_credit(send.peer, call_->number, slice_);
-                     }) &&
-         (lent_.empty() || !overwrites_a_lent_payload(round));
-}
-
-bool Executor::overwrites_a_lent_payload(const Round& round) const {
-  const auto is_lent = [this](const Span& span) {
-    if (is_in_gpu_memory(span)) return false;
-    const std::span<const std::byte> target = locate(span);
-    return std::ranges::any_of(lent_, [&](std::span<const std::byte> payload) {
-      return std::less()(target.data(), payload.data() + payload.size()) &&
-             std::less()(payload.data(), target.data() + target.size());
-    });
+  if (!checked && round.writes_output) return false;
+  const auto has_credit = [this](const Transfer& send) {
+    return matcher_.has_credit(send.peer, call_->number, slice_);
   };
-  return std::ranges::any_of(round.receives, is_lent, &Transfer::span) ||
-         std::ranges::any_of(round.local_steps, [&](const LocalStep& step) {
-           return std::ranges::any_of(step.destinations, is_lent);
-         });
+  // A frame may leave at once, and what it holds may have been read from a buffer that an aborted
+  // rank has refilled.
+  if (!round.sends.empty() &&
+      (!std::ranges::all_of(round.sends, has_credit) || matcher_.routes().has_aborted_rank())) {
+    return false;
+  }
+  const auto is_lent = [this](const Span& span) { return overlaps_a_lent_payload(span); };
+  return lent_.empty() || (std::ranges::none_of(round.receives, is_lent, &Transfer::span) &&
+                           std::ranges::none_of(round.local_steps, [&](const LocalStep& step) {
+                             return std::ranges::any_of(step.destinations, is_lent);
+                           }));
 }
 
-void Executor::start_round(const Round& round) {
+bool Executor::overlaps_a_lent_payload(const Span& span) const {
+  if (is_in_gpu_memory(span)) return false;
+  const std::span<const std::byte> target = locate(span);
+  return std::ranges::any_of(lent_, [&](const auto& lent) {
+    return overlap(target, lent.second) && !transfers_.is_done(lent.first);
+  });
+}
+
+void Executor::start_round(const Round& round, bool checked) {
   in_round_ = true;
   folds_on_gpu_ = false;
   const auto id = [this](const Transfer& transfer) {
     return FrameId{call_->number, FrameKind::kData, slice_, transfer.tag};
   };
-  for (const Transfer& receive : round.receives) {
-    matcher_.receive(receive.peer, id(receive), locate(receive.span), transfers_);
-  }
+  const auto done_already = std::exchange(fused_, {});
+  for (const auto& fold : done_already) call_->stopwatch.recount_as_reducing(Duration(fold->time));
+
   // A small send ends at once, and would otherwise be counted under the phase before it.
   if (!round.sends.empty()) call_->stopwatch.enter(Phase::kNetwork);
   for (const Transfer& send : round.sends) {
-    const std::size_t before = transfers_.pending();
-    const std::span<const std::byte> payload = locate(send.span);
-    transfers_.send(send.peer, id(send), payload, /*is_volatile=*/buffer_of(send.span) != nullptr);
-    if (transfers_.pending() != before) lent_.push_back(payload);
+    const std::span<std::byte> payload = locate(send.span);
+    const std::uint64_t number = transfers_.send(send.peer, id(send),
+                                                 {.payload = {payload, region_of(send.span)},
+                                                  .is_bulk = layout_->is_bulk,
+                                                  .is_volatile = buffer_of(send.span) != nullptr});
+    if (!transfers_.is_done(number)) lent_.emplace_back(number, payload);
   }
+  if (layout_->is_bulk && checked && call_->gpu == nullptr && next_round_ < plan_->rounds.size()) {
+    fuse_folds(round, plan_->rounds[next_round_]);
+  }
+  for (const Transfer& receive : round.receives) {
+    matcher_.receive(receive.peer, id(receive), {locate(receive.span), region_of(receive.span)},
+                     transfers_, continuation_for(receive));
+  }
+
   const auto touches_gpu = [this](const std::vector<Span>& spans) {
     return std::ranges::any_of(spans, [this](const Span& span) { return is_in_gpu_memory(span); });
   };
   for (const LocalStep& step : round.local_steps) {
+    if (std::ranges::count(done_already, &step, &FusedFold::step) != 0) continue;
     if (call_->gpu != nullptr && (touches_gpu(step.sources) || touches_gpu(step.destinations))) {
       start_on_gpu(step);
     } else {
       start_task(step);
     }
   }
+}
+
+void Executor::fuse_folds(const Round& round, const Round& next) {
+  if (round.receives.empty() || !round.local_steps.empty() ||
+      locate(round.receives.front().span).size() < kLeastFusedBytes) {
+    return;
+  }
+  for (const LocalStep& step : next.local_steps) {
+    const Span* arriving = sole_arriving_source(round, step);
+    if (arriving == nullptr) continue;
+    const auto fold = std::make_shared<FusedFold>();
+    fold->step = &step;
+    fold->arriving = locate(*arriving);
+    fold->scales = call_->scales;
+    describe(fold->task, step, fold->scales);
+    // A fold with many buffers is better shared among the workers.
+    if (!fold->task.is_small(std::min(arriving->count, kMaxFrameBytes / width(*arriving)))) continue;
+    for (const auto* spans : {&step.sources, &step.destinations}) {
+      for (const Span& span : *spans) fold->regions.push_back(region_of(span));
+    }
+    fused_.push_back(fold);
+  }
+}
+
+const Span* Executor::sole_arriving_source(const Round& round, const LocalStep& step) const {
+  if (step.kind != LocalStep::Kind::kFold) return nullptr;
+  // How many of a span's bytes are received, or more than it has if a frame lies partly outside.
+  const auto bytes_received = [&](const Span& span) {
+    const std::span<std::byte> whole = locate(span);
+    std::size_t bytes = 0;
+    for (const Transfer& receive : round.receives) {
+      const std::span<std::byte> frame = locate(receive.span);
+      if (!overlap(whole, frame)) continue;
+      const bool is_within =
+          frame.data() >= whole.data() && frame.data() + frame.size() <= whole.data() + whole.size();
+      bytes += is_within ? frame.size() : whole.size() + 1;
+    }
+    return bytes;
+  };
+  const Span* arriving = nullptr;
+  for (const Span& source : step.sources) {
+    const std::size_t bytes = bytes_received(source);
+    if (bytes == 0) continue;
+    if (arriving != nullptr || bytes != locate(source).size()) return nullptr;
+    arriving = &source;
+  }
+  if (arriving == nullptr) return nullptr;
+  const std::span<std::byte> input = locate(*arriving);
+  const auto is_free = [&](const Span& span) {
+    const std::span<std::byte> output = locate(span);
+    const bool is_in_place = output.data() == input.data() && output.size() == input.size();
+    return is_in_place || (bytes_received(span) == 0 && !overlaps_a_lent_payload(span));
+  };
+  const auto shares_input = [&](const auto& fold) { return overlap(fold->arriving, input); };
+  return std::ranges::all_of(step.destinations, is_free) && std::ranges::none_of(fused_, shares_input)
+             ? arriving
+             : nullptr;
+}
+
+std::function<void()> Executor::continuation_for(const Transfer& receive) const {
+  for (const auto& fold : fused_) {
+    const std::span<std::byte> frame = locate(receive.span);
+    if (!overlap(frame, fold->arriving)) continue;
+    const auto begin =
+        static_cast<std::size_t>(frame.data() - fold->arriving.data()) / width(receive.span);
+    return [fold, begin, end = begin + receive.span.count] {
+      const Time start = Clock::now();
+      fold->task.run(begin, end);
+      fold->time += (Clock::now() - start).count();
+    };
+  }
+  return {};
 }
 
 void Executor::start_on_gpu(const LocalStep& step) {
@@ -156,9 +250,7 @@ void Executor::start_on_gpu(const LocalStep& step) {
   gpu_steps_.push_back(call_->gpu->run(work));
 }
 
-void Executor::start_task(const LocalStep& step) {
-  if (tasks_used_ == tasks_.size()) tasks_.emplace_back();
-  Task& task = tasks_[tasks_used_];
+void Executor::describe(Task& task, const LocalStep& step, std::span<const double> scales) const {
   task.sources.clear();
   task.destinations.clear();
   for (const Span& span : step.sources) task.sources.push_back(locate(span).data());
@@ -170,8 +262,14 @@ void Executor::start_task(const LocalStep& step) {
   if (step.kind == LocalStep::Kind::kFold) {
     task.fold = kernels::Fold{
         layout_->reduction, contents_of(step.sources), contents_of(step.destinations), task.sources,
-        call_->scales,      task.destinations};
+        scales, task.destinations};
   }
+}
+
+void Executor::start_task(const LocalStep& step) {
+  if (tasks_used_ == tasks_.size()) tasks_.emplace_back();
+  Task& task = tasks_[tasks_used_];
+  describe(task, step, call_->scales);
   // A small task runs at once.
   call_->stopwatch.enter(task.fold ? Phase::kReducing : Phase::kCopying);
   workers_.start(task, share_);
@@ -206,17 +304,26 @@ std::uint64_t Executor::offset_of(const Span& span) const {
     return from(blocks.start(span.block) + layout_->slicing.begin(slice_));
   }
   const std::uint64_t subslot = span.block + (is_input ? 0 : buffers.shape.first_out_subslot);
-  return (buffers.first_slot + slice_) % shm::kWindow * layout_->slot_bytes +
+  return (buffers.first_slot + slice_) % buffers.slot_count * layout_->slot_bytes +
          from(subslot * layout_->slicing.step());
 }
 
 std::span<std::byte> Executor::locate(const Span& span) const {
-  std::byte* base = pinned_ ? pinned_.memory->host : scratch_.get();
+  std::byte* base = pinned_ ? pinned_.memory->host : scratch_.bytes().data();
   if (span.is_rank_buffer()) {
     const RankMemory* memory = buffer_of(span);
-    base = memory != nullptr ? memory->host : call_->buffers[span.local_rank].slots;
+    base = memory != nullptr ? memory->host : call_->buffers[span.local_rank].slots.bytes.data();
   }
   return {base + offset_of(span), span.count * width(span)};
+}
+
+Region Executor::region_of(const Span& span) const {
+  if (span.is_rank_buffer()) {
+    const RankMemory* memory = buffer_of(span);
+    return memory != nullptr ? memory->region : call_->buffers[span.local_rank].slots;
+  }
+  if (pinned_) return {{pinned_.memory->host, pinned_.memory->bytes}, pinned_.memory};
+  return scratch_.region();
 }
 
 }  // namespace huddle::daemon

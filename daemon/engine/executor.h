@@ -18,12 +18,17 @@ struct CallLayout {
   std::size_t element_bytes = 1;
   /// The size of one value in scratch. In a reduction, that is a partial.
   std::size_t scratch_bytes = 1;
+  /// See Send.
+  bool is_bulk = false;
   /// Indexed by local rank. It is empty unless some buffer is on a GPU.
   std::vector<RankLocations> locations;
 };
 
 /// Runs any plan on one slice of one call, round by round, and never blocks. A round does not wait
 /// for the transport to release the payloads of earlier rounds, unless it would overwrite one.
+///
+/// Where a round only waits for frames that the next one reduces, each frame is reduced by whichever
+/// thread has received it. The bits are the same, since a fold treats each element by itself.
 class Executor {
  public:
   Executor(FrameMatcher& matcher, Workers& workers, const Share& share, ScratchPool& scratch)
@@ -49,14 +54,31 @@ class Executor {
   bool is_on_gpu() const;
   /// The phase of the local steps that are running, if any are.
   std::optional<Phase> local_phase() const;
-  /// Releases all buffers. If the plan is not done, the caller must also retire the call from the
-  /// FrameMatcher.
+  /// Releases all buffers. If the plan is not done, the transport may use them for a moment more. See
+  /// Routes::is_draining.
   void stop();
 
  private:
+  /// A fold that runs frame by frame, as its input arrives. It keeps its buffers mapped.
+  struct FusedFold {
+    const LocalStep* step = nullptr;
+    /// The source that is being received.
+    std::span<std::byte> arriving;
+    Task task;
+    std::vector<double> scales;
+    std::vector<Region> regions;
+    std::atomic<Duration::rep> time = 0;
+  };
+
   bool may_start(const Round& round, bool checked) const;
-  bool overwrites_a_lent_payload(const Round& round) const;
-  void start_round(const Round& round);
+  bool overlaps_a_lent_payload(const Span& span) const;
+  void start_round(const Round& round, bool checked);
+  /// Chooses the folds of `next` that can run as the frames of `round` arrive.
+  void fuse_folds(const Round& round, const Round& next);
+  /// The source of the step that the round's receives fill, if they touch nothing else of it.
+  const Span* sole_arriving_source(const Round& round, const LocalStep& step) const;
+  std::function<void()> continuation_for(const Transfer& receive) const;
+  void describe(Task& task, const LocalStep& step, std::span<const double> scales) const;
   void start_task(const LocalStep& step);
   void start_on_gpu(const LocalStep& step);
   std::size_t width(const Span& span) const;
@@ -68,6 +90,7 @@ class Executor {
   /// staging slots, or the daemon's memory.
   std::uint64_t offset_of(const Span& span) const;
   std::span<std::byte> locate(const Span& span) const;
+  Region region_of(const Span& span) const;
 
   FrameMatcher& matcher_;
   Workers& workers_;
@@ -86,8 +109,10 @@ class Executor {
   std::size_t next_round_ = 0;
   bool in_round_ = false;
   Transfers transfers_;
-  /// The payloads that the transport may still hold.
-  std::vector<std::span<const std::byte>> lent_;
+  /// The payloads that the transport may still hold, with the numbers of their sends.
+  std::vector<std::pair<std::uint64_t, std::span<const std::byte>>> lent_;
+  /// The steps of the next round that the receives of this one do.
+  std::vector<std::shared_ptr<FusedFold>> fused_;
   /// The first `tasks_used_` tasks have been given to the workers. The rest are kept to save
   /// allocations.
   std::deque<Task> tasks_;

@@ -48,6 +48,7 @@ CallLayout Planner::lay_out(NodeCall& call) const {
                     ? signature.choice
                     : choose_algorithm(group_.rules, signature.collective, call.bytes, nodes);
   layout.slicing = choose_slicing(call, layout);
+  layout.is_bulk = call.bytes > kMaxFrameBytes;
 
   call.summary.add(group_.own_ranks().front(),
                    PlanDecision{.choice = call.choice,
@@ -59,7 +60,8 @@ CallLayout Planner::lay_out(NodeCall& call) const {
 
 shm::Slicing Planner::choose_slicing(const NodeCall& call, CallLayout& layout) const {
   const int nodes = group_.placement.nodes();
-  if (call.signature.collective == Collective::kBarrier) return {nodes > 1 ? 1U : 0U, 1};
+  // The signature check is a barrier already.
+  if (call.signature.collective == Collective::kBarrier) return {};
 
   const shm::Shape& shape = call.buffers.front().shape;
   std::uint64_t longest = 0;

@@ -33,7 +33,7 @@ std::vector<Routes::Route> routes_of(const Membership& membership) {
   std::vector<Routes::Route> routes(nodes.size());
   for (const Node node : membership.other_nodes()) {
     routes[index(node)] = {nodes[index(node)].id, network.route_token_for(node),
-                           &network.clock_ahead(node)};
+                           network.route_token_from(node), &network.timing_of(node)};
   }
   return routes;
 }
@@ -70,10 +70,7 @@ Group::Group(const Services& services, Owner& owner, Jobs& jobs, shm::Roster ros
       membership_(roster_, self_, services.network.register_group(roster_, id_, account, *this)),
       routes_(
           services.network.transport(), share(), routes_of(membership_),
-          [this] {
-            has_sent_since_poll_ = true;
-            owner_.wake(*this);
-          },
+          [this] { owner_.wake(*this); },
           [this] { return session_ && session_->has_aborted_rank(); }),
       failure_(services.loop, *this),
       diagnosis_(services.loop, membership_, failure_, job_->surveys, stats_->id(),
@@ -165,6 +162,7 @@ void Group::start() {
   failure_.start(*session_);
   diagnosis_.start(*session_);
   owner_.wake(*this);
+  session_->measure_window();
   membership_.reply_to_members(shm::Joined{});
   log::info("group ", quote(roster_.name), " started: ", roster_.ranks.size(), " ranks on ",
             roster_.nodes.size(), " nodes, ", membership_.own_ranks().size(), " here");
@@ -176,8 +174,8 @@ bool Group::poll(Time now) {
   if (!session_ || stage_ == Stage::kJoining) return false;
   bool worked = true;
   guarded([&] { worked = session_->advance(now, failure_.call_limit()); });
-  has_sent_since_poll_ = false;
   failure_.apply();
+  if (session_ && session_->needs_polling()) owner_.wake(*this);
   if (failure_.collectives_error() != nullptr || has_ended()) report_failed_calls();
   if (stage_ == Stage::kRunning && session_->has_drained()) stop();
   if (stage_ == Stage::kRunning) diagnosis_.watch(session_->take_new_deadline());
@@ -206,10 +204,10 @@ void Group::discount_suspension(Time now) {
 
 bool Group::try_to_sleep(Time now) {
   if (!session_) return true;
-  if (session_->is_computing()) return false;
+  if (session_->needs_polling()) return false;
   // A rank that posted just before the doorbell was armed has not rung, so look once more.
   session_->doorbell().arm();
-  if (!poll(now)) return true;
+  if (!poll(now) && !(session_ && session_->needs_polling())) return true;
   on_wake();
   return false;
 }
@@ -218,22 +216,11 @@ void Group::on_wake() {
   if (session_ && stage_ != Stage::kJoining) session_->doorbell().disarm();
 }
 
-std::byte* Group::recv_buffer(Node from, const FrameHeader& header) {
-  // The receive for this frame may have been waiting for the acknowledgement in its header.
-  if (has_sent_since_poll_) poll(Clock::now());
-  if (!session_ || header.kind == FrameKind::kLast) return nullptr;
-  std::byte* buffer = nullptr;
-  guarded([&] { buffer = session_->recv_buffer(from, header); });
-  return buffer;
-}
-
-void Group::on_recv(Node from, const FrameHeader& header) {
+void Group::on_frame(Node from, const FrameHeader& header, ScratchPool::Lease payload) {
   if (header.kind == FrameKind::kLast) return membership_.note_last_frame(from);
   if (!session_) return;
-  guarded([&] { session_->on_recv(from, header); });
+  guarded([&] { session_->on_frame(from, header, std::move(payload)); });
   owner_.wake(*this);
-  // Polling now posts the receive for the link's next frame before that frame is read.
-  poll(Clock::now());
 }
 
 void Group::on_message(Node from, const GroupMessage& message) {
@@ -445,12 +432,13 @@ void Group::end_in_failure(const StatusError& cause) {
 
 void Group::end() {
   stage_ = Stage::kEnded;
+  if (session_ && session_->needs_polling()) owner_.wake(*this);
   join_.stop();
   failure_.stop();
   diagnosis_.stop();
   for (const Node node : membership_.active_nodes()) {
     if (membership_.network().has_link(node))
-      routes_.send_bcopy(node, {.kind = FrameKind::kLast}, {});
+      routes_.send_message(node, {.kind = FrameKind::kLast}, {});
   }
   if (!has_started_) linger_.set_after(kLingerAfterFailedJoin);
   retire_if_unused();

@@ -99,8 +99,7 @@ class Group final : private GroupListener,
   enum class Stage { kJoining, kRunning, kEnded };
 
   // GroupListener.
-  std::byte* recv_buffer(Node from, const FrameHeader& header) override;
-  void on_recv(Node from, const FrameHeader& header) override;
+  void on_frame(Node from, const FrameHeader& header, ScratchPool::Lease payload) override;
   void on_message(Node from, const GroupMessage& message) override;
   void link_opened() override { join_.on_link_opened(); }
   bool depends_on(Node node) const override;
@@ -175,8 +174,6 @@ class Group final : private GroupListener,
   bool has_started_ = false;
   /// By local rank: whether the job knows that one of its calls has failed.
   std::vector<bool> has_reported_call_ = std::vector<bool>(membership_.own_ranks().size());
-  /// The transport has released a payload.
-  bool has_sent_since_poll_ = false;
   /// While this is set, a group whose join has failed stays, to give the cause to late arrivals.
   Timer linger_;
 };

@@ -1,4 +1,4 @@
-// IP addresses: parsing them, finding this node's, and choosing among a peer's.
+// IP addresses: parsing them, and finding this node's.
 #pragma once
 
 #include <cstdint>
@@ -19,6 +19,8 @@ struct Endpoint {
 
   /// "ADDR:PORT" or "[ADDR]:PORT". A host name is resolved, and no ADDR means all interfaces.
   static Endpoint parse(const std::string& text);
+  /// The address alone, with port 0.
+  static Endpoint of(const sockaddr* address);
   static Endpoint all_interfaces();
 
   bool is_ipv6() const { return address.find(':') != std::string::npos; }
@@ -51,9 +53,5 @@ std::vector<std::string> addresses_to_announce(const Endpoint& bound,
 std::optional<std::string> loopback_address();
 
 bool listens_only_on_loopback(const shm::NodeInfo& node);
-
-/// The address by which `self` is most likely to reach `peer`, judged from the interfaces alone. A
-/// link-local address is assumed to be on the same link as the link-local address of `self`.
-std::optional<std::string> choose_address(const shm::NodeInfo& self, const shm::NodeInfo& peer);
 
 }  // namespace huddle::daemon

@@ -11,7 +11,7 @@ namespace huddle::daemon {
 
 /// The version of the protocol between daemons. It covers frames, control messages, plans and slice
 /// sizes. All nodes of a group must have the same version.
-inline constexpr std::uint32_t kPeerProtocol = 3;
+inline constexpr std::uint32_t kPeerProtocol = 4;
 /// Writes of 1 MiB are 12% faster on loopback, but other jobs' small calls then wait four times as
 /// long.
 inline constexpr std::uint32_t kMaxFrameBytes = 256 << 10;
@@ -52,21 +52,10 @@ struct FrameHeader {
   std::uint32_t slice = 0;
   std::uint32_t tag = 0;
   std::uint32_t bytes = 0;
+
+  bool operator==(const FrameHeader&) const = default;
 };
 
 static_assert(sizeof(FrameHeader) == 40 && std::has_unique_object_representations_v<FrameHeader>);
-
-/// Receives the frames that arrive on a link.
-class FrameSink {
- public:
-  /// Returns the buffer for the whole payload, or null to drop it. The link asks again before every
-  /// read, so the sink may switch to null in the middle of a frame. A frame may start over, or
-  /// never be finished, so its payload must not be used before `on_recv`.
-  virtual std::byte* recv_buffer(const FrameHeader& header) = 0;
-  virtual void on_recv(const FrameHeader& header) = 0;
-
- protected:
-  ~FrameSink() = default;
-};
 
 }  // namespace huddle::daemon

@@ -1,12 +1,19 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "daemon/keys/identity.h"
-#include "daemon/net/endpoint.h"
+#include "daemon/net/paths.h"
 #include "daemon/net/transport.h"
 
 namespace huddle::daemon {
+
+/// The bytes that a link has carried, including frame headers.
+struct Traffic {
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+};
 
 /// How a link is doing. The defaults describe one that does not exist.
 struct LinkState {
@@ -15,7 +22,7 @@ struct LinkState {
     /// It is wanted, but has never had a connection.
     kOpening,
     kOpen,
-    /// It has lost its connection, and is trying to get another.
+    /// It has lost all of its connections, and is trying to get another.
     kBroken,
   };
 
@@ -28,8 +35,13 @@ struct LinkState {
 class LinkOwner : public FrameSink {
  public:
   struct DialInfo {
-    Endpoint endpoint;
+    /// There is at least one.
+    std::vector<Path> paths;
+    std::uint16_t port = 0;
     NodeCredential credential;
+    /// Whether both nodes can use libfabric, and whether either has asked for nothing else.
+    bool has_fabric = false;
+    bool needs_fabric = false;
   };
 
   /// How to connect to a node. Empty if the node has not been in any group with this one.
@@ -38,12 +50,12 @@ class LinkOwner : public FrameSink {
   virtual bool authenticate(const Token& node, const NodeCredential& credential) = 0;
   virtual void ask_to_dial(const Token& node) = 0;
 
-  /// The link has a connection. It `is_resumed` if that is not its first.
+  /// The link has a new connection. It `is_resumed` if that takes the place of one that has broken.
   virtual void link_opened(const Token& node, bool is_resumed) = 0;
-  /// Called whenever bytes arrive on the link.
+  /// Called whenever bytes have arrived on the link.
   virtual void link_received(const Token& node) = 0;
-  /// The link's connection has ended, or could not be opened. The link keeps its frames and tries
-  /// again, unless the owner closes it, which it may do from here.
+  /// The link's last connection has ended, or none could be opened. The link keeps its frames and
+  /// tries again, unless the owner closes it, which it may do from here.
   virtual void link_down(const Token& node, const StatusError& reason) = 0;
   virtual void stranger_dropped(const StatusError& reason) = 0;
 

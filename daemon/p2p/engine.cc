@@ -18,7 +18,9 @@ constexpr std::size_t kMaxEagerBytes = 16 << 10;
 /// Limits the eager data that one node's unreceived sends can make the other nodes hold, for one
 /// group.
 constexpr std::size_t kMaxEagerBytesInFlight = 1 << 20;
+/// A long or wide path gets more, as far as the second limit.
 constexpr std::uint32_t kFragmentsInFlight = 16;
+constexpr std::size_t kMaxBytesInFlight = 128 << 20;
 
 }  // namespace
 
@@ -32,7 +34,7 @@ bool P2pEngine::advance(Time now, Time& deadline) {
   bool worked = !inbox_.empty();
   for (; !inbox_.empty(); inbox_.pop_front()) {
     Arrival& arrival = inbox_.front();
-    auto message = decode<P2pMessage>(arrival.message);
+    auto message = decode<P2pMessage>(arrival.message.text());
     if (auto* rts = std::get_if<Rts>(&message)) rts->charge = std::move(arrival.charge);
     std::visit([&](auto& content) { this->on(arrival.from, content); }, message);
   }
@@ -72,7 +74,7 @@ bool P2pEngine::read_submissions(RankRequests& requests, Time now, Time& deadlin
 bool P2pEngine::publish(bool to_ranks) {
   for (auto& [node, message] : outbox_) {
     messaged_nodes_.insert(node);
-    routes_.send_bcopy(node, {.kind = FrameKind::kP2pMessage}, std::move(message));
+    routes_.send_message(node, {.kind = FrameKind::kP2pMessage}, message);
   }
   outbox_.clear();
   if (!to_ranks) return false;
@@ -134,7 +136,7 @@ void P2pEngine::start(RankRequests& requests, P2pRequest& request) {
   if (is_handed_over) return match(matchers_of(receiver).by_slot, submission.send, rts);
   if (!is_on(receiver, layout_.node) && !request.has_window() && request.fragments == 1 &&
       request.bytes <= kMaxEagerBytes && eager_bytes_ + request.bytes <= kMaxEagerBytesInFlight) {
-    rts.payload.emplace(reinterpret_cast<const char*>(request.memory), request.bytes);
+    rts.payload.emplace(reinterpret_cast<const char*>(request.memory.bytes.data()), request.bytes);
     eager_bytes_ += request.eager_bytes = request.bytes;
   }
   send_message(receiver, std::move(rts));
@@ -216,52 +218,91 @@ bool P2pEngine::move_fragments(RankRequests& requests, P2pRequest& receive, cons
   for (P2pRequest* request : {&receive, local}) {
     if (request != nullptr && request->stager) worked |= request->stager->advance(*request);
   }
+  if (local == nullptr && !rts.payload) return receive_fragments(requests, receive, rts) || worked;
   if (receive.moved >= receive.ready) return worked;
 
   if (rts.payload) {
     std::memcpy(receive.fragment(receive.moved++).data(), rts.payload->data(), receive.bytes);
-  } else if (local != nullptr) {
+  } else {
     if (local->moved >= local->ready) return worked;
     const std::span<std::byte> to = receive.fragment(receive.moved++);
     std::memmove(to.data(), local->fragment(local->moved++).data(), to.size());
     requests.report(receive);
     requests_of(rts.send.sender).report(*local);
-  } else {
-    const std::uint32_t room = std::min(receive.ready, receive.moved + kFragmentsInFlight);
-    if (room <= receive.granted) return worked;
-    receiving_[rts.send] = rts.receiver;
-    send_message(rts.send.sender, Cts{rts.send, receive.granted = room});
   }
   return true;
 }
 
-P2pRequest* P2pEngine::find_receive(Node from, const FrameHeader& fragment) {
-  const SendId send{static_cast<Rank>(fragment.tag), fragment.call};
-  const auto receiver = receiving_.find(send);
-  if (receiver == receiving_.end() || !is_on(send.sender, from)) return nullptr;
-  P2pRequest* receive = requests_of(receiver->second)
-                            .find(matched_.at({send.sender, receiver->second}).front().receive);
-  const bool is_next = fragment.slice == receive->moved && fragment.slice < receive->granted;
-  return is_next && fragment.bytes == receive->fragment(fragment.slice).size() ? receive : nullptr;
+// In a fragment's header, `call` is the send's number, `slice` the fragment's, and `tag` the sending
+// rank.
+FrameId P2pEngine::fragment_id(const SendId& send, std::uint32_t fragment) {
+  return {send.number, FrameKind::kFragment, fragment, static_cast<std::uint32_t>(send.sender)};
 }
 
-std::byte* P2pEngine::recv_buffer(Node from, const FrameHeader& header) {
-  if (header.kind == FrameKind::kP2pMessage) {
-    std::string& message = arriving_[from];
-    message.resize(header.bytes);
-    return reinterpret_cast<std::byte*>(message.data());
+bool P2pEngine::receive_fragments(RankRequests& requests, P2pRequest& receive, const Rts& rts) {
+  const Node from = layout_.placement.node_of(rts.send.sender);
+  if (receive.fragments == 0 || from == layout_.node) return false;
+  bool worked = !receive.frames;
+  if (!receive.frames) {
+    receive.frames.emplace(routes_);
+    receiving_[rts.send] = rts.receiver;
   }
-  const P2pRequest* receive = find_receive(from, header);
-  return receive != nullptr ? receive->fragment(header.slice).data() : nullptr;
+  const auto post_receives = [&] {
+    for (; receive.posted < std::min(receive.ready, receive.granted); worked = true) {
+      const std::uint32_t number = receive.posted++;
+      if (const auto early = receive.early.extract(number)) {
+        receive.frames->receive_early(early.mapped().bytes(), receive.payload(number));
+      } else {
+        receive.frames->receive(from, fragment_id(rts.send, number), receive.payload(number));
+      }
+    }
+  };
+  post_receives();
+  const auto arrived = static_cast<std::uint32_t>(receive.frames->finished());
+  if (std::exchange(receive.moved, arrived) != arrived) {
+    requests.report(receive);
+    worked = true;
+  }
+  // More room comes only with progress, or with room in the window that has not been granted.
+  if (receive.granted == receive.fragments || (!worked && receive.ready <= receive.granted)) {
+    return worked;
+  }
+  const std::uint32_t room = room_for(receive, from);
+  if (room <= receive.granted) return worked;
+  send_message(rts.send.sender, Cts{rts.send, receive.granted = room});
+  post_receives();
+  return true;
 }
 
-void P2pEngine::on_recv(Node from, const FrameHeader& header) {
+std::uint32_t P2pEngine::room_for(P2pRequest& receive, Node from) {
+  const auto on_the_way = static_cast<std::uint32_t>(
+      std::min(routes_.capacity(from), kMaxBytesInFlight) / shm::kFragmentBytes);
+  // A staging window is too small for a long path, and takes a moment to be provided at all. So the
+  // daemon itself holds what comes too early for it, if the user has memory to spare.
+  const std::uint64_t wanted =
+      std::min(std::max(on_the_way, 1U), receive.fragments) * shm::kFragmentBytes;
+  if (receive.has_window() && wanted > receive.room_for_early.amount() &&
+      wanted <= ranks_.account().spare_memory()) {
+    receive.room_for_early = ranks_.account().charge_spare(wanted);
+  }
+  const auto early = static_cast<std::uint32_t>(receive.room_for_early.amount() / shm::kFragmentBytes);
+  const std::uint32_t held = early > 1 ? receive.ready + early : std::max(receive.ready, early);
+  return std::min({receive.fragments, held, receive.moved + std::max(kFragmentsInFlight, on_the_way)});
+}
+
+void P2pEngine::on_frame(Node from, const FrameHeader& header, ScratchPool::Lease payload) {
   if (header.kind == FrameKind::kP2pMessage) {
     Charge charge = ranks_.account().charge(Resource::kMemory, header.bytes + 2 * sizeof(Rts));
-    inbox_.push_back({from, std::exchange(arriving_[from], {}), std::move(charge)});
-  } else if (P2pRequest* receive = find_receive(from, header)) {
-    ++receive->moved;
-    requests_of(receiving_.at({static_cast<Rank>(header.tag), header.call})).report(*receive);
+    inbox_.push_back({from, std::move(payload), std::move(charge)});
+    return;
+  }
+  const SendId send{static_cast<Rank>(header.tag), header.call};
+  const auto receiver = receiving_.find(send);
+  if (receiver == receiving_.end() || !is_on(send.sender, from)) return;
+  P2pRequest& receive = *requests_of(receiver->second)
+                             .find(matched_.at({send.sender, receiver->second}).front().receive);
+  if (header.slice >= receive.posted && header.slice < receive.granted) {
+    receive.early[header.slice] = std::move(payload);
   }
 }
 
@@ -279,18 +320,17 @@ void P2pEngine::on(Node from, const Cts& cts) {
 bool P2pEngine::send_fragments(const SendId& send) {
   P2pRequest& request = *find_send(send);
   const bool stager_worked = request.stager && request.stager->advance(request);
-  const std::uint32_t before = request.sent;
-  for (; request.sent < std::min(request.granted, request.ready); ++request.sent) {
-    // In a fragment's header, `call` is the send's number, `slice` the fragment's, and `tag` the
-    // sending rank.
-    request.frames->send(
-        layout_.placement.node_of(Rank{request.peer}),
-        {send.number, FrameKind::kFragment, request.sent, static_cast<std::uint32_t>(send.sender)},
-        request.fragment(request.sent), /*is_volatile=*/true);
+  const std::uint32_t before = request.posted;
+  for (; request.posted < std::min(request.granted, request.ready); ++request.posted) {
+    request.frames->send(layout_.placement.node_of(Rank{request.peer}),
+                         fragment_id(send, request.posted),
+                         {.payload = request.payload(request.posted),
+                          .is_bulk = request.fragments > 1,
+                          .is_volatile = true});
   }
-  const auto released = request.sent - static_cast<std::uint32_t>(request.frames->pending());
+  const auto released = static_cast<std::uint32_t>(request.frames->finished());
   if (std::exchange(request.moved, released) == released)
-    return request.sent != before || stager_worked;
+    return request.posted != before || stager_worked;
   requests_of(send.sender).report(request);
   return true;
 }
@@ -311,7 +351,7 @@ void P2pEngine::on(Node from, const RankLeft& left) {
 
 bool P2pEngine::send_rank_left(Node to, Rank rank) {
   if (!messaged_nodes_.contains(to)) return false;
-  routes_.send_bcopy(to, {.kind = FrameKind::kP2pMessage}, encode(P2pMessage(RankLeft{rank})));
+  routes_.send_message(to, {.kind = FrameKind::kP2pMessage}, encode(P2pMessage(RankLeft{rank})));
   return true;
 }
 

@@ -31,9 +31,8 @@ class P2pEngine {
   /// Records all pending requests as failed with `status`, and drops them.
   void abandon(huddle_status status);
 
-  /// These work as in FrameSink, for p2p messages and fragments.
-  std::byte* recv_buffer(Node from, const FrameHeader& header);
-  void on_recv(Node from, const FrameHeader& header);
+  /// See FrameSink. It takes p2p messages and fragments.
+  void on_frame(Node from, const FrameHeader& header, ScratchPool::Lease payload);
 
   /// Fails the requests of a rank that has left, and those that only that rank could have matched.
   void forget(Rank rank);
@@ -61,7 +60,7 @@ class P2pEngine {
   /// An encoded P2pMessage that has arrived from another node.
   struct Arrival {
     Node from;
-    std::string message;
+    ScratchPool::Lease message;
     Charge charge;
   };
   /// One receiving rank's queues.
@@ -93,8 +92,10 @@ class P2pEngine {
   bool move_oldest(RankRequests& requests, std::deque<Match>& matches);
   bool move_fragments(RankRequests& requests, P2pRequest& receive, const Rts& rts);
   bool send_fragments(const SendId& send);
-  /// The receive that expects exactly this fragment next, or null.
-  P2pRequest* find_receive(Node from, const FrameHeader& fragment);
+  static FrameId fragment_id(const SendId& send, std::uint32_t fragment);
+  bool receive_fragments(RankRequests& requests, P2pRequest& receive, const Rts& rts);
+  /// How many fragments the receive's sender may be told to send.
+  std::uint32_t room_for(P2pRequest& receive, Node from);
   /// The error for a request of `owner` that has timed out.
   StatusError blame(Rank owner, const P2pRequest& request, shm::Wait::Stage stage) const;
 
@@ -113,8 +114,6 @@ class P2pEngine {
   /// This node's sends for which a Cts has arrived.
   std::set<SendId> sending_;
 
-  /// The message that is being read from each node's link.
-  std::map<Node, std::string> arriving_;
   std::deque<Arrival> inbox_;
   std::vector<std::pair<Node, std::string>> outbox_;
   std::set<Node> messaged_nodes_;

@@ -9,7 +9,7 @@ bool GpuStager::advance(P2pRequest& request) {
   if (!may_touch_buffer()) return false;
   if (!window_) {
     window_ = gpu_.pin(shm::FragmentWindow::kBytes);
-    request.memory = window_.memory->host;
+    request.memory = {{window_.memory->host, window_.memory->bytes}, window_.memory};
   }
   bool worked = false;
   for (; !copies_.empty() && *copies_.front(); copies_.pop_front()) {

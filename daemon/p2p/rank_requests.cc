@@ -16,7 +16,7 @@ using Route = P2pSubmit::Route;
 
 std::span<std::byte> P2pRequest::fragment(std::uint32_t number) const {
   const std::uint64_t place = has_window() ? number % shm::kWindow : number;
-  return {memory + place * kFragmentBytes,
+  return {memory.bytes.data() + place * kFragmentBytes,
           std::min(kFragmentBytes, bytes - number * kFragmentBytes)};
 }
 
@@ -132,8 +132,7 @@ void RankRequests::give_buffer(P2pRequest& request) {
       static_cast<std::uint32_t>((request.bytes + kFragmentBytes - 1) / kFragmentBytes);
   RankMemory buffer = ranks_.resolve(local_rank_, submission.buffer, request.bytes);
   request.staged = buffer.is_staged() && request.bytes != 0;
-  request.memory = buffer.host;
-  request.owner = std::move(buffer.owner);
+  request.memory = std::move(buffer.region);
   if (buffer.gpu) {
     request.stager.emplace(ranks_.gpu(), buffer.gpu,
                            ranks_.await_stream(local_rank_, submission.event));
@@ -154,14 +153,12 @@ void RankRequests::on_ready(const P2pSubmit& submission) {
   // The request may have ended while this submission was in the queue.
   P2pRequest* request = find(submission.id);
   if (request == nullptr || !request->staged) return;
-  if (request->memory == nullptr) {
+  if (request->memory.bytes.empty()) {
     const std::uint64_t window =
         std::min<std::uint64_t>(request->bytes, shm::kWindow * kFragmentBytes);
-    RankMemory given = ranks_.resolve(local_rank_, submission.buffer, window);
-    request->memory = given.host;
-    request->owner = std::move(given.owner);
+    request->memory = ranks_.resolve(local_rank_, submission.buffer, window).region;
   }
-  if (request->memory != nullptr) {
+  if (!request->memory.bytes.empty()) {
     request->ready = std::clamp(submission.fragments, request->ready, request->fragments);
   }
 }

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <span>
 #include <unordered_map>
 
-#include "daemon/datapath/frame_matcher.h"
 #include "daemon/datapath/stopwatch.h"
+#include "daemon/datapath/transfers.h"
 #include "daemon/p2p/gpu_stager.h"
 #include "daemon/ranks/local_ranks.h"
 
@@ -25,10 +26,9 @@ struct P2pRequest {
   /// The other rank. For a receive from any source, it is shm::kAnySource until the match.
   std::int32_t peer = 0;
 
-  /// The whole buffer if the daemon maps it. Otherwise it is the staging window, and is null until
+  /// The whole buffer if the daemon maps it. Otherwise it is the staging window, and is empty until
   /// the rank or the GpuStager has provided that.
-  std::byte* memory = nullptr;
-  std::shared_ptr<const void> owner;
+  Region memory;
   /// Whether the buffer is in the rank's private memory, so that the rank stages it.
   bool staged = false;
   /// Set if the buffer is on a GPU.
@@ -40,15 +40,19 @@ struct P2pRequest {
   std::uint32_t ready = 0;
   /// How many a Cts has allowed.
   std::uint32_t granted = 0;
-  /// How many have been given to the transport.
-  std::uint32_t sent = 0;
+  /// How many the transport has been given a send or a receive for.
+  std::uint32_t posted = 0;
   /// How many have left `memory` (in a send) or arrived in it (in a receive).
   std::uint32_t moved = 0;
   /// Whether the request has been matched, and its turn to move data has come.
   bool begun = false;
 
-  /// For a send to another node, the fragments that the transport still holds.
+  /// If the other rank is on another node, the transfers of the fragments.
   std::optional<Transfers> frames;
+  /// In a receive, the fragments that have come before `memory` had room for them, and the charge
+  /// for as many as may do so.
+  std::map<std::uint32_t, ScratchPool::Lease> early;
+  Charge room_for_early;
   /// For an eager send, the size of the payload in its Rts.
   std::size_t eager_bytes = 0;
 
@@ -65,6 +69,7 @@ struct P2pRequest {
             peer, submission.tag, bytes};
   }
   std::span<std::byte> fragment(std::uint32_t number) const;
+  Payload payload(std::uint32_t number) const { return {fragment(number), memory}; }
 };
 
 /// One local rank's pending requests, and the daemon's end of that rank's p2p queues. The rank can

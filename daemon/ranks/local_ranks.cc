@@ -1,5 +1,6 @@
 #include "daemon/ranks/local_ranks.h"
 
+#include "base/snapshot.h"
 #include "daemon/runtime/log.h"
 
 namespace huddle::daemon {
@@ -24,7 +25,7 @@ LocalRanks::LocalRanks(const shm::Roster& roster, const GroupLayout& layout,
       segment_charge_(account.charge(Resource::kMemory, shm::ControlSegment::bytes(segment_size_))),
       reserve_(account, kSlicesInReserve * segment_size_.slot_bytes),
       memfd_(shm::create_segment("huddle-control", shm::ControlSegment::bytes(segment_size_))),
-      control_segment_(memfd_, segment_size_) {}
+      control_segment_owner_(std::make_shared<shm::ControlSegment>(memfd_, segment_size_)) {}
 
 void LocalRanks::hand_out_control_segment(const Token& group, std::uint32_t peer_timeout_ms,
                                           int doorbell) {
@@ -113,8 +114,23 @@ RankMemory LocalRanks::resolve(std::size_t local_rank, const shm::BufferRef& buf
     }
     auto mapping = member.segment(buffer.segment);
     require_within(mapping->size());
-    return RankMemory{mapping->data() + buffer.offset, std::move(mapping)};
+    const std::span<std::byte> range(mapping->data() + buffer.offset, bytes);
+    const auto& releases = control_segment_.submission_queue(local_rank).heap_releases;
+    return RankMemory{range.data(), {range, std::move(mapping), releases.load()}};
   });
+}
+
+Region LocalRanks::staging_slots(std::size_t local_rank) const {
+  const std::size_t slot_bytes = control_segment_.slot_bytes();
+  const auto wide = snapshot(control_segment_.submission_queue(local_rank).wide_window);
+  if (wide.slots == 0) {
+    return {{control_segment_.slot(local_rank, 0), shm::kWindow * slot_bytes},
+            control_segment_owner_};
+  }
+  RankMemory memory;
+  if (wide.slots <= shm::kMaxWindow) memory = resolve(local_rank, wide.memory, wide.slots * slot_bytes);
+  if (memory.host == nullptr) throw blame(local_rank, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+  return memory.region;
 }
 
 GpuFuture LocalRanks::await_stream(std::size_t local_rank, std::uint64_t event) const {

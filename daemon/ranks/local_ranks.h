@@ -66,6 +66,8 @@ class LocalRanks {
   /// is staged or lies wholly in one of the rank's segments or GPU exports.
   RankMemory resolve(std::size_t local_rank, const shm::BufferRef& buffer,
                      std::uint64_t bytes) const;
+  /// The slots through which the rank stages the calls that it has posted. Throws as `resolve` does.
+  Region staging_slots(std::size_t local_rank) const;
   /// A future for the event that a rank has recorded on its CUDA stream, or null if `event` is 0.
   /// Throws as `resolve` does.
   GpuFuture await_stream(std::size_t local_rank, std::uint64_t event) const;
@@ -99,7 +101,9 @@ class LocalRanks {
   Account reserve_;
   /// It is closed once it has been handed out.
   Descriptor memfd_;
-  const shm::ControlSegment control_segment_;
+  /// The transport may hold on to its staging slots for a moment longer.
+  const std::shared_ptr<const shm::ControlSegment> control_segment_owner_;
+  const shm::ControlSegment& control_segment_ = *control_segment_owner_;
   /// By local rank, as it was at the last `take_time_held_up`.
   std::vector<std::uint64_t> times_held_up_ = std::vector<std::uint64_t>(ranks_.size());
 };

@@ -1,6 +1,7 @@
 #include "daemon/runtime/cpus.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <climits>
@@ -43,6 +44,13 @@ unsigned usable_cpus() {
     }
   }
   return static_cast<unsigned>(std::max(cpus, 1L));
+}
+
+bool has_idle_cpu() {
+  double average = 0;
+  long runnable = 0;
+  std::ifstream("/proc/loadavg") >> average >> average >> average >> runnable;
+  return runnable < sysconf(_SC_NPROCESSORS_ONLN);
 }
 
 }  // namespace huddle::daemon

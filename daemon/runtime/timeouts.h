@@ -13,6 +13,8 @@ struct Timeouts {
   /// Otherwise TCP would back off for minutes after a blip, or never learn that a firewall has
   /// forgotten the connection.
   static constexpr Milliseconds kStalledConnection{5000};
+  /// The same where there is another path for the traffic to move to.
+  static constexpr Milliseconds kStalledPath{1000};
   static constexpr Milliseconds kMinRedialDelay{10};
   static constexpr Milliseconds kMaxRedialDelay{1000};
   /// How long to wait before reporting a daemon as lost. One that stops cleanly ends its groups

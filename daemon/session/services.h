@@ -2,7 +2,7 @@
 
 #include "daemon/cluster/network.h"
 #include "daemon/cuda/helper_clients.h"
-#include "daemon/datapath/scratch.h"
+#include "daemon/sharing/scratch.h"
 #include "daemon/datapath/workers.h"
 #include "daemon/runtime/event_loop.h"
 #include "daemon/runtime/timeouts.h"

@@ -43,7 +43,7 @@ Session::Session(const Services& services, const shm::Roster& roster, Node self,
       // read block.
       doorbell_watch_(services.loop, doorbell_.get(), EPOLLIN | EPOLLET,
                       [wake](std::uint32_t) { wake(); }),
-      frame_matcher_(routes, services.scratch, local_ranks_.account()) {
+      frame_matcher_(routes, local_ranks_.account()) {
   reader_.emplace(local_ranks_, stats_, metrics_);
   engine_.emplace(layout_, frame_matcher_, services.workers, services.scratch);
   p2p_.emplace(layout_, local_ranks_, routes);
@@ -55,14 +55,22 @@ void Session::hand_out_control_segment(const Token& group, Timeouts::Millisecond
                                         doorbell_.get());
 }
 
-std::byte* Session::recv_buffer(Node from, const FrameHeader& header) {
-  if (!is_p2p_frame(header)) return frame_matcher_.recv_buffer(from, header);
-  return p2p_ ? p2p_->recv_buffer(from, header) : nullptr;
+void Session::on_frame(Node from, const FrameHeader& header, ScratchPool::Lease payload) {
+  if (!is_p2p_frame(header)) return frame_matcher_.on_frame(from, header, std::move(payload));
+  if (p2p_) p2p_->on_frame(from, header, std::move(payload));
 }
 
-void Session::on_recv(Node from, const FrameHeader& header) {
-  if (!is_p2p_frame(header)) return frame_matcher_.on_recv(from, header);
-  if (p2p_) p2p_->on_recv(from, header);
+void Session::measure_window() {
+  if (!engine_) return;
+  engine_->window().measure();
+  engine_->window().narrow();
+  publish_window();
+}
+
+void Session::publish_window() {
+  const std::uint32_t window = engine_->window().widest();
+  if (layout_.placement.nodes() == 1 || std::exchange(window_, window) == window) return;
+  control_segment().completion_queue().window.store(window, std::memory_order_relaxed);
 }
 
 bool Session::advance(Time now, std::uint64_t limit) {
@@ -84,7 +92,7 @@ bool Session::advance(Time now, std::uint64_t limit) {
   worked |= p2p_->advance(now, new_deadline_);
   if (worked) check_for_abort();
 
-  bool news = p2p_->publish(/*to_ranks=*/!gpu_.is_draining());
+  bool news = p2p_->publish(/*to_ranks=*/!is_releasing_buffers());
   if (engine_ && publish_collectives(limit)) {
     last_advance_ = now;
     news = true;
@@ -144,6 +152,7 @@ bool Session::publish_collectives(std::uint64_t limit) {
     const std::unique_ptr<NodeCall> call = engine_->take_finished();
     if (!call) break;
     complete(*call);
+    publish_window();
     completion_queue.completed.store(++completed_, std::memory_order_release);
     publish_recorded();
   }
@@ -230,7 +239,7 @@ void Session::fail(const StatusError& cause) {
 }
 
 bool Session::publish_errors() {
-  if ((!unpublished_collectives_error_ && !unpublished_group_error_) || gpu_.is_draining())
+  if ((!unpublished_collectives_error_ && !unpublished_group_error_) || is_releasing_buffers())
     return false;
   shm::CompletionQueue& completion_queue = control_segment().completion_queue();
   if (const auto cause = std::exchange(unpublished_collectives_error_, std::nullopt)) {

@@ -36,15 +36,16 @@ class Session {
   bool advance(Time now, std::uint64_t limit);
   /// Brings the statistics and the metrics up to date with the calls that have ended in the lane.
   void record_lane_calls();
-  /// Releases the buffers of pending collectives, and then fails those and all later ones. If a GPU
+  /// Releases the buffers of pending collectives, and then fails those and all later ones. If a GPU or the transport
   /// is still working on the buffers, the ranks are told by a later `advance`.
   void fail_collectives(const StatusError& cause);
   /// The same for all calls. `p2p` must not be used afterwards.
   void fail(const StatusError& cause);
 
-  /// See FrameSink for these two.
-  std::byte* recv_buffer(Node from, const FrameHeader& header);
-  void on_recv(Node from, const FrameHeader& header);
+  /// See FrameSink.
+  void on_frame(Node from, const FrameHeader& header, ScratchPool::Lease payload);
+  /// Tells the ranks how much the paths to the other nodes hold, before their first call.
+  void measure_window();
 
   std::uint64_t completed() const { return completed_; }
   const shm::ControlSegment& control_segment() const { return local_ranks_.control_segment(); }
@@ -57,7 +58,8 @@ class Session {
            (collectives_failed() &&
             control_segment().submission_queue(local_rank).posted.load() > completed_);
   }
-  bool is_computing() const { return engine_ && engine_->is_computing(); }
+  /// Whether it waits for something that no event announces, and so must be polled.
+  bool needs_polling() const { return (engine_ && engine_->is_computing()) || frame_matcher_.routes().is_draining(); }
   P2pEngine& p2p() { return *p2p_; }
 
   /// The earliest deadline among the calls that `advance` has read since this was last called.
@@ -92,6 +94,9 @@ class Session {
   void record(NodeCall& call, huddle_status status);
   bool count_failed_calls();
   bool publish_errors();
+  void publish_window();
+  /// Whether a GPU or the transport may still touch the buffers of a call that has been given up.
+  bool is_releasing_buffers() const { return gpu_.is_draining() || frame_matcher_.routes().is_draining(); }
 
   metrics::Metrics& metrics_;
   GroupStats& stats_;
@@ -112,11 +117,12 @@ class Session {
   std::uint64_t recorded_ = 0;
   std::uint64_t progress_ = 0;
   std::uint32_t heartbeats_ = 0;
+  std::uint32_t window_ = 0;
   Time new_deadline_ = kNever;
   Time last_advance_;
   Time draining_since_ = kNever;
   huddle_status collectives_status_ = HUDDLE_OK;
-  /// Errors that the ranks have not been told of yet, because a GPU may still touch their buffers.
+  /// Errors that the ranks have not been told of yet, because their buffers are still in use.
   std::optional<StatusError> unpublished_collectives_error_;
   std::optional<StatusError> unpublished_group_error_;
   std::uint64_t failures_counted_ = 0;

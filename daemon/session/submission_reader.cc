@@ -145,7 +145,9 @@ void SubmissionReader::describe(NodeCall& call, std::size_t local_rank,
     buffers.stream = local_ranks_.await_stream(local_rank, entry.event);
   }
   if (!is_staged) return;
-  buffers.slots = local_ranks_.control_segment().slot(local_rank, 0);
+  buffers.slots = local_ranks_.staging_slots(local_rank);
+  buffers.slot_count = static_cast<std::uint32_t>(buffers.slots.bytes.size() /
+                                                  local_ranks_.control_segment().slot_bytes());
   buffers.first_slot = entry.first_slot;
   buffers.slots_filled = &local_ranks_.control_segment().submission_queue(local_rank).slots_filled;
   buffers.staged_slices =

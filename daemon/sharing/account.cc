@@ -49,6 +49,21 @@ Charge Account::charge_unchecked(Resource resource, std::uint64_t amount) {
   return charge;
 }
 
+std::uint64_t Account::spare_memory() const {
+  if (parent_ != nullptr) return parent_->spare_memory();
+  const std::uint64_t half = quota_.quotas[static_cast<std::size_t>(Resource::kMemory)] / 2;
+  return half - std::min(half, used(Resource::kMemory));
+}
+
+Charge Account::charge_spare(std::uint64_t bytes) {
+  return (parent_ != nullptr ? *parent_ : *this).charge_unchecked(Resource::kMemory, bytes);
+}
+
+void Account::extend_reserve(std::uint64_t bytes) {
+  if (parent_ != nullptr) quota_[Resource::kMemory] += bytes - extension_.amount();
+  extension_ = charge_spare(bytes);
+}
+
 std::shared_ptr<const shm::Mapping> Account::map(const Descriptor& segment) {
   const auto file = shm::SegmentFile::of(segment);
   if (const auto known = mappings_.find(file); known != mappings_.end()) {

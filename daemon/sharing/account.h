@@ -81,6 +81,14 @@ class Account {
   /// available.
   Charge charge(Resource resource, std::uint64_t amount);
 
+  /// How much memory the user can put to uses that only add speed. They must leave half of the quota
+  /// free, so that they never make a call fail.
+  std::uint64_t spare_memory() const;
+  /// Charges the user for such a use, which must be within `spare_memory`.
+  Charge charge_spare(std::uint64_t bytes);
+  /// Makes a group's reserve larger than it was at first by this much spare memory.
+  void extend_reserve(std::uint64_t bytes);
+
   /// A segment is mapped and charged once, however many of the user's groups use it.
   std::shared_ptr<const shm::Mapping> map(const Descriptor& segment);
 
@@ -98,6 +106,7 @@ class Account {
   std::array<std::atomic<std::uint64_t>, kResourceNames.size()> used_{};
   std::map<shm::SegmentFile, std::weak_ptr<const shm::Mapping>> mappings_;
   const std::shared_ptr<Reaper> reaper_;
+  Charge extension_;
 };
 
 struct Quotas {

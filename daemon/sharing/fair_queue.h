@@ -16,7 +16,7 @@ struct Share {
 };
 
 /// Weighted fair queueing, among users and then among each user's groups, so that no user gains by
-/// having more groups. A group's items keep their order.
+/// having more groups. A group's items keep their order, except that its urgent ones go first.
 ///
 /// Each flow (a user or a group) has a virtual time: the bytes that it has been served, divided by
 /// its weight. The flow with the lowest time goes next. An idle flow comes back with a time a
@@ -27,11 +27,15 @@ class FairQueue {
  public:
   bool empty() const { return waiting_ == 0; }
 
-  void push(const Share& share, Item item) {
+  void push(const Share& share, Item item, bool is_urgent = false) {
     User& user = users_.add_item(share.user, share.user_weight);
-    user.groups.add_item(share.group, share.group_weight).items.push_back(std::move(item));
+    Group& group = user.groups.add_item(share.group, share.group_weight);
+    (is_urgent ? group.urgent : group.others).push_back(std::move(item));
     ++waiting_;
   }
+
+  /// Whether the next item is an urgent one. The queue must not be empty.
+  bool is_next_urgent() { return !users_.next().groups.next().urgent.empty(); }
 
   /// Calls `serve(item, bytes)` on the next item. `serve` sets `bytes` to the amount that it
   /// handled, and returns whether the item is finished.
@@ -39,18 +43,19 @@ class FairQueue {
     User& user = users_.next();
     Group& group = user.groups.next();
     std::size_t bytes = 0;
-    const bool finished = serve(group.items.front(), bytes);
+    std::deque<Item>& items = group.urgent.empty() ? group.others : group.urgent;
+    const bool finished = serve(items.front(), bytes);
     users_.charge(user, bytes);
     user.groups.charge(group, bytes);
     if (!finished) return;
-    group.items.pop_front();
+    items.pop_front();
     count_removed(user, group, 1);
   }
 
   bool any_of(const auto& test) const {
     return std::ranges::any_of(users_.flows, [&](const User& user) {
       return std::ranges::any_of(user.groups.flows, [&](const Group& group) {
-        return std::ranges::any_of(group.items, test);
+        return std::ranges::any_of(group.urgent, test) || std::ranges::any_of(group.others, test);
       });
     });
   }
@@ -58,7 +63,7 @@ class FairQueue {
   void erase_if(const auto& is_unwanted) {
     for (User& user : users_.flows) {
       for (Group& group : user.groups.flows) {
-        count_removed(user, group, std::erase_if(group.items, is_unwanted));
+        count_removed(user, group, std::erase_if(group.urgent, is_unwanted) + std::erase_if(group.others, is_unwanted));
       }
     }
   }
@@ -107,7 +112,8 @@ class FairQueue {
   };
 
   struct Group : Flow {
-    std::deque<Item> items;
+    std::deque<Item> urgent;
+    std::deque<Item> others;
   };
   struct User : Flow {
     Level<Group> groups;

@@ -145,6 +145,7 @@ shm::DaemonStatus Inspector::describe(const shm::Inspect& request, uid_t user) c
   const bool is_for_trace = request.purpose == Purpose::kTrace;
   groups_.catch_up();
   shm::DaemonStatus status = describe_node(is_visible);
+  status.transport = cluster_.transport_status();
   try {
     status.addresses = cluster_.addresses(request.interfaces);
   } catch (const StatusError& error) {

@@ -20,6 +20,7 @@ shm::BufferRef RankContext::refer_to(const Buffer& buffer) {
   if (!buffer.allocation) return {shm::BufferRef::kStaged, 0};
   Segment& segment = *buffer.allocation->segment;
   segment.share_with(daemon_);
+  queues().submissions().heap_releases.store(heap_releases.load(), std::memory_order_relaxed);
   return {segment.id(), static_cast<std::uint64_t>(buffer.data - segment.data())};
 }
 

@@ -64,6 +64,7 @@ Discovery connect_to_daemon(const std::string& rendezvous, Time deadline, bool m
   deadline = std::clamp(deadline, now + std::chrono::seconds(2), now + std::chrono::seconds(30));
   const Configuration configuration = read_configuration(deadline);
   const std::string& key = configuration.key;
+  const TransportChoice transport = named_transport().value_or(TransportChoice::kAuto);
 
   if (const std::string path = named_socket(); !path.empty()) {
     auto connection = Connection::open(path, deadline);
@@ -76,7 +77,8 @@ Discovery connect_to_daemon(const std::string& rendezvous, Time deadline, bool m
   }
   if (auto service = Connection::open(std::string(shm::kServiceSocket), deadline)) {
     greet_if_trusted(*service, deadline);
-    if (key.empty() || key == service->node().cluster.hex()) return {service, key};
+    const shm::NodeInfo& node = service->node();
+    if ((key.empty() || key == node.cluster.hex()) && node.suits(transport)) return {service, key};
   }
   return {connect_to_private_daemon(configuration, rendezvous, deadline, may_start), key};
 }

@@ -38,7 +38,7 @@ std::string inheritance() {
 std::string socket_prefix(const Configuration& configuration) {
   const std::uint64_t settings = fingerprint(encode(std::array{
       network_identity(), named_interfaces(), named_listen_address(), checked_metrics_address(),
-      configuration.path, configuration.text, configuration.key}));
+      environment_variable("HUDDLE_TRANSPORT"), configuration.path, configuration.text, configuration.key}));
   return concat(shm::private_socket_prefix(), shm::kClientProtocol, "-", settings, "-");
 }
 

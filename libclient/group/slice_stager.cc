@@ -1,20 +1,54 @@
 #include "libclient/group/slice_stager.h"
 
-#include "shm/memory/staging_window.h"
+#include <algorithm>
+#include <bit>
 
 namespace huddle::client {
 
 void SliceStager::assign_slots(QueuedCall& call) {
   if (!call.in.staged() && !call.out.staged()) return;
   call.slicing = call.shape.slicing(context_.queues().segment().slot_bytes());
+  most_needed_ = std::max(most_needed_, next_slot_ - slots_freed_ + call.slicing.slices());
+  if (calls_ == 0) {
+    choose_slots();
+    // Starting again from the first slot keeps small calls to memory that is in the cache.
+    slots_freed_ = next_slot_ = (next_slot_ + slot_count() - 1) / slot_count() * slot_count();
+  }
+  if (wide_slots_ != 0) {
+    const shm::WideWindow window{context_.refer_to(wide_window_), wide_slots_};
+    if (calls_ == 0) context_.queues().submissions().wide_window = window;
+  }
   call.first_slot = std::exchange(next_slot_, next_slot_ + call.slicing.slices());
   ++calls_;
 }
 
+void SliceStager::choose_slots() {
+  const std::uint64_t window = context_.queues().completions().window.load();
+  if (window == 0 || most_needed_ <= shm::kWindow) return;
+  const std::uint64_t wanted = std::min({window, std::bit_ceil(most_needed_), std::uint64_t{shm::kMaxWindow}});
+  // The window wavers, and new memory is slow at first.
+  if (2 * wanted < 3 * slot_count() && 8 * wanted > slot_count()) return;
+  wide_window_ = {};
+  wide_slots_ = 0;
+  context_.queues().submissions().wide_window = {};
+  if (wanted <= shm::kWindow) return;
+  try {
+    wide_window_ = Buffer::shared(wanted * context_.queues().segment().slot_bytes());
+    wide_slots_ = wanted;
+  } catch (const StatusError&) {
+    // The slots in the control segment do the same, only more slowly.
+  }
+}
+
+std::byte* SliceStager::slot(std::uint64_t number) const {
+  if (wide_slots_ == 0) return context_.queues().staging_slot(number);
+  return wide_window_.data + number % wide_slots_ * context_.queues().segment().slot_bytes();
+}
+
 bool SliceStager::fill(QueuedCall& call, Lock& lock) {
   const std::uint64_t number = call.first_slot + call.filled;
-  if (slots_freed_ < shm::drained_before(number)) return false;
-  std::byte* slot = context_.queues().staging_slot(number);
+  if (number >= slots_freed_ + slot_count()) return false;
+  std::byte* slot = this->slot(number);
   const auto copy = [&] {
     call.in.for_each_in_slice(call.shape.in, 0, call.shape.width, call.slicing, call.filled,
                               [&](std::span<std::byte> memory, std::size_t offset) {
@@ -30,7 +64,7 @@ bool SliceStager::fill(QueuedCall& call, Lock& lock) {
 
 std::optional<StatusError> SliceStager::drain(QueuedCall& call, Lock& lock) {
   const std::uint64_t number = call.first_slot + call.drained;
-  const std::byte* slot = context_.queues().staging_slot(number);
+  const std::byte* slot = this->slot(number);
   if (call.out.staged() && !call.keeps_output) {
     auto error = context_.copy_unlocked(lock, [&] {
       call.out.for_each_in_slice(
@@ -50,6 +84,7 @@ void SliceStager::release_slots(const QueuedCall& call) {
   if (call.slicing.slices() == 0) return;
   slots_freed_ = call.first_slot + call.slicing.slices();
   --calls_;
+  if (wide_slots_ != 0 && !context_.errors().are_buffers_released()) quarantine(wide_window_.allocation);
 }
 
 }  // namespace huddle::client

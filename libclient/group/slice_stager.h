@@ -34,7 +34,17 @@ class SliceStager {
   void release_slots(const QueuedCall& call);
 
  private:
+  /// Follows the daemon's window, as far as calls are large enough to fill it.
+  void choose_slots();
+  std::uint64_t slot_count() const { return wide_slots_ != 0 ? wide_slots_ : shm::kWindow; }
+  std::byte* slot(std::uint64_t number) const;
+
   RankContext& context_;
+  /// The slots in the heap, if any are used. See shm::WideWindow.
+  Buffer wide_window_;
+  std::uint64_t wide_slots_ = 0;
+  /// The most slots that the pending calls have ever had numbers for.
+  std::uint64_t most_needed_ = 0;
   std::size_t calls_ = 0;
   std::uint64_t next_slot_ = 0;
   /// Slots with lower numbers may be reused.

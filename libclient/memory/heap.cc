@@ -190,6 +190,7 @@ void Segment::release_pages(SegmentRange pages) const {
   } else {
     fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(pages.begin),
               static_cast<off_t>(pages.bytes()));
+    ++heap_releases;
   }
 }
 

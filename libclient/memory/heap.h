@@ -79,6 +79,9 @@ void* allocate(std::size_t bytes);
 void deallocate(void* memory);
 /// Counts the calls of those two.
 inline std::atomic<std::uint64_t> heap_changes = 0;
+/// Counts the times that pages have been given back to the system. It rises before their addresses
+/// can be allocated again.
+inline std::atomic<std::uint64_t> heap_releases = 0;
 
 /// The allocation that holds a buffer, or null for memory that a daemon cannot map. Throws if the
 /// buffer overruns its allocation, or lies in memory that was freed or that a fork did not copy.

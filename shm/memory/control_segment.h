@@ -101,6 +101,14 @@ struct ProcessIdentity {
   std::uint64_t cookie;
 };
 
+/// Staging slots in a rank's heap, which it uses instead of those in the control segment when the
+/// daemon's window is wider. They change only while the rank has no staged call pending.
+struct WideWindow {
+  BufferRef memory;
+  /// 0 if there are none.
+  std::uint64_t slots;
+};
+
 /// One local rank's calls. The rank writes all of it, except `is_dropped` and the daemon's ends of
 /// the point-to-point queues. Collective n uses element n % kQueueDepth of each array.
 struct SubmissionQueue {
@@ -113,6 +121,10 @@ struct SubmissionQueue {
   std::atomic<std::uint32_t> awaits_gpu;
   /// Set by the daemon before it hangs up, so that the rank does not take the daemon for dead.
   std::atomic<std::uint32_t> is_dropped;
+  /// How often the process had given pages of its heap back when the rank last named a buffer. See
+  /// daemon::Region::generation.
+  std::atomic<std::uint64_t> heap_releases;
+  WideWindow wide_window;
   /// The rank changes this whenever it tests a call, and ten times a second or more while it waits
   /// for one. It is odd during a wait. So the daemon can tell that the rank has been suspended.
   alignas(kCacheLine) std::atomic<std::uint32_t> pulse;
@@ -146,6 +158,8 @@ struct CompletionQueue {
   /// Nonzero once `group_error` applies to every send and receive too. It is set after
   /// `collectives_failed`.
   std::atomic<std::uint32_t> group_failed;
+  /// How many staging slots the daemon could keep busy for each rank, or 0 before it knows.
+  std::atomic<std::uint32_t> window;
   alignas(kCacheLine) Doorbell doorbell;
   /// The daemon changes this at least every kLongestHeartbeatInterval.
   std::atomic<std::uint32_t> heartbeat;

@@ -16,7 +16,7 @@ namespace huddle::shm {
 
 /// The version of these messages, of the control segment, of the records in the store and of the
 /// CUDA helper's messages. Both ends must have the same.
-inline constexpr std::uint32_t kClientProtocol = 5;
+inline constexpr std::uint32_t kClientProtocol = 6;
 inline constexpr std::string_view kRelease = HUDDLE_RELEASE;
 inline constexpr std::string_view kServiceSocket = "/run/huddle/huddled.sock";
 /// `huddled FLAG SOCKET DAEMON_UID TICKET` is a CUDA helper. It prints kHelperReady once the daemon
@@ -39,8 +39,9 @@ struct Listen {
   std::string interfaces;
   /// If this is false, loopback is enough.
   bool spans_machines = false;
+  TransportChoice transport{};
 
-  void fields(auto& codec) { codec(interfaces, spans_machines); }
+  void fields(auto& codec) { codec(interfaces, spans_machines, transport); }
 };
 
 /// Answered by Attached at once, and by ControlSegmentReady when all of the node's ranks have

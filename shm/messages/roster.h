@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/token.h"
@@ -37,12 +38,19 @@ struct NodeInfo {
   std::string network;
   /// Numeric IP addresses. There are none until the daemon listens.
   std::vector<std::string> addresses;
+  /// Those of them that traffic is to be spread over: one for each interface that was named, if that
+  /// is more than one.
+  std::vector<std::string> spread;
   /// The port for control messages. Tensor bytes use the next port.
   std::uint16_t port = 0;
   /// The rules from the daemon's configuration, which apply before the built-in ones.
   std::vector<Rule> rules;
   /// Equal for daemons with the same cluster key, and zero for those with none.
   Token cluster;
+  TransportChoice transport{};
+  /// The libfabric provider that the daemon can use. It is empty if there is none, and in a private
+  /// daemon until it listens.
+  std::string provider;
   PublicKey key{};
   /// The X25519 key with which node 0 encrypts a group's secret for this node.
   PublicKey exchange_key{};
@@ -54,8 +62,15 @@ struct NodeInfo {
     return cluster == Token() ? "no cluster key" : "the cluster key " + cluster.hex().substr(0, 8);
   }
 
+  /// Whether a job that has made this choice can run on the daemon.
+  bool suits(TransportChoice wanted) const {
+    return wanted == TransportChoice::kAuto || wanted == transport ||
+           (wanted == TransportChoice::kTcp && transport == TransportChoice::kAuto &&
+            provider.empty());
+  }
+
   void fields(auto& codec) {
-    codec(id, peer_protocol, release, host, network, addresses, port, rules, cluster, key,
+    codec(id, peer_protocol, release, host, network, addresses, spread, port, rules, cluster, transport, provider, key,
           exchange_key, key_signature);
   }
 };

@@ -42,14 +42,40 @@ struct GroupStatus : GroupSummary {
   }
 };
 
+/// What a link has on one pair of interfaces, with one transport.
+struct PathStatus {
+  /// The addresses of the two ends. The own one may be empty until there has been a connection.
+  std::string local;
+  std::string remote;
+  bool is_fabric = false;
+  std::uint32_t connections = 0;
+  std::uint64_t bytes_sent = 0;
+  /// Why it is down, if it is and that is known.
+  std::string fault;
+
+  void fields(auto& codec) { codec(local, remote, is_fabric, connections, bytes_sent, fault); }
+};
+
+struct TransportStatus {
+  TransportChoice choice{};
+  /// The libfabric provider that the daemon uses where its peer has the same, if any.
+  std::string provider;
+  /// Why there is none, if libfabric was asked for or the machine has an RDMA device.
+  std::string fault;
+  std::uint32_t io_threads = 0;
+
+  void fields(auto& codec) { codec(choice, provider, fault, io_threads); }
+};
+
 struct PeerStatus {
   Token id;
   std::string host;
   /// The peer's control port, as "ADDR:PORT".
   std::string address;
   LinkStatus link;
+  std::vector<PathStatus> paths;
 
-  void fields(auto& codec) { codec(id, host, address, link); }
+  void fields(auto& codec) { codec(id, host, address, link, paths); }
 };
 
 struct UserStatus {
@@ -95,6 +121,7 @@ struct DaemonStatus {
   /// The addresses that the daemon would announce to peers, or else why it has none.
   std::vector<std::string> addresses;
   std::string address_fault;
+  TransportStatus transport;
 
   std::vector<PeerStatus> peers;
   std::vector<UserStatus> users;
@@ -106,7 +133,7 @@ struct DaemonStatus {
 
   void fields(auto& codec) {
     codec(id, host, release, is_private, has_cluster_key, uptime, epoch, listen, metrics,
-          descriptor_limit, addresses, address_fault, peers, users, joiners, groups, jobs);
+          descriptor_limit, addresses, address_fault, transport, peers, users, joiners, groups, jobs);
   }
 };
 

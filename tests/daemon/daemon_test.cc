@@ -12,7 +12,7 @@
 
 #include "base/codec.h"
 #include "base/unix_channel.h"
-#include "daemon/net/tcp/handshake.h"
+#include "daemon/net/connect/handshake.h"
 #include "shm/messages/messages.h"
 #include "tests/harness/tensor.h"
 

@@ -44,6 +44,7 @@ class Port::Channel final : public daemon::ControlChannel {
       port_.last_group_message_ = message;
     }
   }
+  void set_endpoints(const std::vector<daemon::Endpoint>& /*endpoints*/) override {}
   bool is_connected() const override { return connection_ != nullptr; }
   bool reached() const override { return reached_; }
   void probe(std::function<void()> on_refusal) override { on_refusal_ = std::move(on_refusal); }
@@ -88,12 +89,8 @@ class Port::Channel final : public daemon::ControlChannel {
   std::function<void()> on_refusal_;
 };
 
-Port::LinkEnd::LinkEnd(daemon::FrameSink& sink) : link(sink) {
-  // A link with a short round trip borrows its large payloads, and any other copies them.
-  if (pick(4) != 0) link.note_round_trip({});
-}
-
-void Port::LinkEnd::close_connection() {
+void Port::ConnectionEnd::close() {
+  open.reset();
   if (connection) std::exchange(connection, nullptr)->closed_by[side] = true;
 }
 
@@ -112,48 +109,52 @@ Port::~Port() {
   }
 }
 
-std::uint16_t Port::listen(const daemon::ListenAddresses& /*where*/, Owner& owner) {
+std::uint16_t Port::listen(const daemon::ListenAddresses& /*where*/, Interconnect::Owner& owner) {
   owner_ = &owner;
   network_.ports_[number_] = this;
   return static_cast<std::uint16_t>(2 * number_ + 2);
 }
 
-std::unique_ptr<daemon::ControlChannel> Port::connect(const daemon::Endpoint& endpoint,
+std::unique_ptr<daemon::ControlChannel> Port::connect(const std::vector<daemon::Endpoint>& endpoints,
                                                       daemon::ControlChannel::Events events) {
-  return std::make_unique<Channel>(*this, port_at(endpoint), std::move(events));
+  return std::make_unique<Channel>(*this, port_at(endpoints.front()), std::move(events));
 }
 
-Port::LinkEnd& Port::end_for(const Token& node) {
-  return ends_.try_emplace(node, *owner_).first->second;
+void Port::tend_connections(const Token& node) {
+  if (!ends_.try_emplace({node, {}}).second) return;
+  // A link with a short round trip borrows its large payloads, and any other copies them.
+  if (pick(4) != 0) links_.open(node)->note_round_trip({}, {});
+  if (node < self_) return;
+  // Some links have a second path, or more connections on the first.
+  for (const daemon::Slot slot : {daemon::Slot{1, 0}, {0, 1}, {0, 2}}) {
+    if (pick(4) == 0) ends_[{node, slot}];
+  }
 }
 
-void Port::send(const Token& node, daemon::OutgoingFrame frame) {
-  end_for(node).link.queue_frame(std::move(frame));
+void Port::close_link(const Token& node) {
+  std::erase_if(ends_, [&](const auto& it) { return it.first.first == node; });
+  links_.close(node);
 }
 
-void Port::withdraw(const Token& node, const daemon::SendWaiter& waiter) {
-  if (const auto found = ends_.find(node); found != ends_.end())
-    found->second.link.withdraw(waiter);
+std::vector<Port::Place> Port::places() const {
+  std::vector<Place> all;
+  all.reserve(ends_.size());
+  for (const auto& [place, end] : ends_) all.push_back(place);
+  return all;
 }
 
-std::vector<Token> Port::linked_nodes() const {
-  std::vector<Token> nodes;
-  nodes.reserve(ends_.size());
-  for (const auto& [node, end] : ends_) nodes.push_back(node);
-  return nodes;
-}
-
-void Port::disconnect(const Token& node, const char* reason) {
-  LinkEnd& end = ends_.at(node);
-  end.close_connection();
-  end.link.on_end();
+void Port::disconnect(const Place& place, const char* reason) {
+  ConnectionEnd& end = ends_.at(place);
+  end.close();
   end.next_dial = Clock::now() + some_delay();
-  owner_->link_down(node, StatusError(HUDDLE_ERROR_DAEMON_LOST, reason));
+  links_.deliver();
+  if (link_state(place.first).stage == daemon::LinkState::Stage::kOpen) return;
+  owner_->link_down(place.first, StatusError(HUDDLE_ERROR_DAEMON_LOST, reason));
 }
 
 const char* Port::reset_a_link() {
   if (ends_.empty()) return nullptr;
-  const LinkEnd& end = std::next(ends_.begin(), static_cast<long>(pick(ends_.size())))->second;
+  const auto& [place, end] = *std::next(ends_.begin(), static_cast<long>(pick(ends_.size())));
   if (!end.connection) return nullptr;
   end.connection->is_reset = true;
   std::size_t most_lost = 0;
@@ -165,8 +166,8 @@ const char* Port::reset_a_link() {
   if (most_lost > sizeof(daemon::WireHeader)) return "frames";
   // With nothing in flight, what this end still keeps has arrived, and will be sent twice.
   const MemoryStream::Pipe& out = end.connection->written_by[end.side];
-  const bool has_arrived = out.read == out.bytes.size() && !end.link.has_output();
-  return has_arrived && end.link.state().has_unacknowledged ? "only acknowledgements" : nullptr;
+  const bool has_arrived = out.read == out.bytes.size() && links_.open(place.first)->is_drained();
+  return has_arrived && link_state(place.first).has_unacknowledged ? "only acknowledgements" : nullptr;
 }
 
 const char* Port::reset_a_control_connection() {
@@ -175,23 +176,27 @@ const char* Port::reset_a_control_connection() {
 }
 
 void Port::inject(std::string_view bytes) {
-  for (auto& [node, end] : ends_) {
-    if (end.is_open()) end.connection->written_by[end.side].bytes += bytes;
+  for (auto& [place, end] : ends_) {
+    if (end.open) end.connection->written_by[end.side].bytes += bytes;
   }
 }
 
-void Port::dial(const Token& node, LinkEnd& end) {
+void Port::dial(const Place& place, ConnectionEnd& end) {
+  const auto& [node, slot] = place;
   if (Clock::now() < end.next_dial) return;
   end.next_dial = Clock::now() + 100ms;
   const auto dial_info = owner_->dial_info_for(node);
-  if (!dial_info) return disconnect(node, "it is unknown");
-  if (node < self_) return owner_->ask_to_dial(node);
-  const int port = port_at(dial_info->endpoint);
+  if (!dial_info) return disconnect(place, "it is unknown");
+  if (node < self_) {
+    if (link_state(node).stage != daemon::LinkState::Stage::kOpen) owner_->ask_to_dial(node);
+    return;
+  }
+  const int port = port_at({"", dial_info->port});
   if (!reaches(port)) return;
   const auto other = network_.ports_.find(port);
-  if (other == network_.ports_.end()) return disconnect(node, "Connection refused");
+  if (other == network_.ports_.end()) return disconnect(place, "Connection refused");
   end.connection = std::make_shared<DataConnection>(
-      DataConnection{{number_, port}, self_, dial_info->credential});
+      DataConnection{{number_, port}, self_, slot, dial_info->credential});
   other->second->arrivals_.push_back(end.connection);
 }
 
@@ -201,9 +206,10 @@ void Port::accept(const std::shared_ptr<DataConnection>& connection) {
     connection->is_reset = true;
     return;
   }
-  LinkEnd& end = end_for(node);
-  end.close_connection();
-  end.link.on_end();
+  links_.open(node);
+  tend_connections(node);
+  ConnectionEnd& end = ends_[{node, connection->slot}];
+  end.close();
   end.connection = connection;
   end.side = 1;
   connection->accepted = true;
@@ -211,47 +217,50 @@ void Port::accept(const std::shared_ptr<DataConnection>& connection) {
 
 bool Port::write() {
   bool busy = false;
-  for (const Token& node : linked_nodes()) {
-    LinkEnd& end = ends_.at(node);
+  links_.note_engines_ran();
+  for (const Place& place : places()) {
+    const auto found = ends_.find(place);
+    if (found == ends_.end()) continue;
+    ConnectionEnd& end = found->second;
     if (!end.connection) {
-      dial(node, end);
-    } else if (end.is_open() && end.link.has_output()) {
+      dial(place, end);
+    } else if (end.open) {
       MemoryStream::Pipe lost;
       MemoryStream::Pipe& out =
           end.connection->is_reset ? lost : end.connection->written_by[end.side];
       const std::size_t before = out.bytes.size();
       MemoryStream stream(random(), out, out);
-      end.link.write_frames(stream);
-      busy |= out.bytes.size() != before || out.read == out.bytes.size();
+      const bool has_more = end.open->write(stream) != daemon::FrameWriter::Outcome::kIdle;
+      busy |= out.bytes.size() != before || (has_more && out.read == out.bytes.size());
     }
   }
-  return busy;
+  return busy || links_.has_completions();
 }
 
-bool Port::read_link(const Token& node) {
-  const auto found = ends_.find(node);
+bool Port::read_connection(const Place& place) {
+  const auto found = ends_.find(place);
   if (found == ends_.end() || !found->second.connection) return false;
-  LinkEnd& end = found->second;
+  ConnectionEnd& end = found->second;
   const std::shared_ptr<DataConnection> connection = end.connection;
   if (!reaches(connection->ports[1 - end.side])) return false;
-  if (connection->accepted && !end.is_open()) {
-    const bool is_resumed = end.link.state().stage != daemon::LinkState::Stage::kOpening;
-    end.link.on_open();
-    owner_->link_opened(node, is_resumed);
+  if (connection->accepted && !end.open) {
+    const bool is_resumed = link_state(place.first).stage != daemon::LinkState::Stage::kOpening;
+    end.open.emplace(links_.open(place.first), place.second);
+    end.is_parked = false;
+    owner_->link_opened(place.first, is_resumed);
   }
 
   MemoryStream::Pipe& in = connection->written_by[1 - end.side];
-  if (in.read == in.bytes.size()) {
+  if (!end.open || (in.read == in.bytes.size() && !end.is_parked)) {
     if (!connection->is_reset && !connection->closed_by[1 - end.side]) return false;
-    disconnect(node, connection->is_reset ? "Connection reset by peer" : "the other end closed it");
+    disconnect(place, connection->is_reset ? "Connection reset by peer" : "the other end closed it");
     return true;
   }
   try {
     MemoryStream stream(random(), in, in);
-    end.link.read_frames(stream);
-    owner_->link_received(node);
+    end.is_parked = end.open->read(stream) == daemon::FrameReader::Outcome::kAwaitsEngines;
   } catch (const StatusError& error) {
-    disconnect(node, error.what());
+    disconnect(place, error.what());
   }
   return true;
 }
@@ -278,8 +287,8 @@ bool Port::read_control() {
 bool Port::read() {
   bool busy = read_control();
   for (const auto& connection : std::exchange(arrivals_, {})) accept(connection);
-  for (const Token& node : linked_nodes()) busy |= read_link(node);
-  return busy;
+  for (const Place& place : places()) busy |= read_connection(place);
+  return links_.deliver() || busy;
 }
 
 }  // namespace huddle::simulation

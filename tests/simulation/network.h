@@ -30,7 +30,7 @@ class Network {
 
 /// One node's end of the network. Its destructor closes the connections as the kernel does when a
 /// daemon dies.
-class Port final : public daemon::Interconnect {
+class Port final : public daemon::Interconnect, private daemon::Links::Owner {
  public:
   Port(Network& network, int number, const Token& self);
   Port(const Port&) = delete;
@@ -51,21 +51,20 @@ class Port final : public daemon::Interconnect {
   /// this node sent to a group, put any bytes on the node's links, and hand messages to the node.
   const std::string& last_group_message() const { return last_group_message_; }
   void inject(std::string_view bytes);
-  Owner& owner() { return *owner_; }
+  Interconnect::Owner& owner() { return *owner_; }
 
-  std::uint16_t listen(const daemon::ListenAddresses& where, Owner& owner) override;
-  std::unique_ptr<daemon::ControlChannel> connect(const daemon::Endpoint& endpoint,
+  std::uint16_t listen(const daemon::ListenAddresses& where, Interconnect::Owner& owner) override;
+  std::unique_ptr<daemon::ControlChannel> connect(const std::vector<daemon::Endpoint>& endpoints,
                                                   daemon::ControlChannel::Events events) override;
-  void ping_link(const Token& node) override { end_for(node).link.ping(); }
-  void close_link(const Token& node) override { ends_.erase(node); }
-  daemon::LinkState link_state(const Token& node) const override {
-    return ends_.contains(node) ? ends_.at(node).link.state() : daemon::LinkState();
-  }
+  daemon::Transport& transport() override { return links_; }
+  shm::TransportStatus transport_status() override { return {}; }
+  void ping_link(const Token& node) override { links_.open(node)->ping(); }
+  void close_link(const Token& node) override;
+  daemon::LinkState link_state(const Token& node) const override { return links_.state(node); }
+  std::vector<shm::PathStatus> link_paths(const Token& /*node*/) const override { return {}; }
   bool has_unacknowledged(const Token& node, const daemon::RouteToken& token) const override {
-    return ends_.contains(node) && ends_.at(node).link.has_unacknowledged(token);
+    return links_.has_unacknowledged(node, token);
   }
-  void send(const Token& node, daemon::OutgoingFrame frame) override;
-  void withdraw(const Token& node, const daemon::SendWaiter& waiter) override;
 
  private:
   class Channel;
@@ -85,6 +84,7 @@ class Port final : public daemon::Interconnect {
   struct DataConnection {
     std::array<int, 2> ports{};
     Token dialler;
+    daemon::Slot slot;
     daemon::NodeCredential credential{};
     std::array<daemon::MemoryStream::Pipe, 2> written_by;
     std::array<bool, 2> closed_by{};
@@ -92,37 +92,48 @@ class Port final : public daemon::Interconnect {
     bool is_reset = false;
   };
 
-  struct LinkEnd {
-    explicit LinkEnd(daemon::FrameSink& sink);
-    LinkEnd(const LinkEnd&) = delete;
-    ~LinkEnd() { close_connection(); }
+  /// A slot of the link to a node.
+  using Place = std::pair<Token, daemon::Slot>;
 
-    void close_connection();
-    bool is_open() const { return link.state().stage == daemon::LinkState::Stage::kOpen; }
+  struct ConnectionEnd {
+    ConnectionEnd() = default;
+    ConnectionEnd(const ConnectionEnd&) = delete;
+    ~ConnectionEnd() { close(); }
 
-    daemon::Link link;
+    void close();
+
     std::shared_ptr<DataConnection> connection;
+    /// It is set once the other end has accepted the connection.
+    std::optional<daemon::MemoryConnection> open;
+    bool is_parked = false;
     std::size_t side = 0;
     Time next_dial;
   };
 
-  LinkEnd& end_for(const Token& node);
+  void on_frame(const daemon::FrameHeader& header, daemon::ScratchPool::Lease payload) override {
+    owner_->on_frame(header, std::move(payload));
+  }
+  void tend_connections(const Token& node) override;
+  void on_bytes_received(const Token& node) override { owner_->link_received(node); }
+
   bool reaches(int port) const { return !network_.is_cut(number_, port); }
-  void dial(const Token& node, LinkEnd& end);
+  void dial(const Place& place, ConnectionEnd& end);
   void accept(const std::shared_ptr<DataConnection>& connection);
-  bool read_link(const Token& node);
+  bool read_connection(const Place& place);
   bool read_control();
-  void disconnect(const Token& node, const char* reason);
-  std::vector<Token> linked_nodes() const;
+  void disconnect(const Place& place, const char* reason);
+  std::vector<Place> places() const;
 
   Network& network_;
   const int number_;
   const Token self_;
-  Owner* owner_ = nullptr;
+  Interconnect::Owner* owner_ = nullptr;
   std::vector<Channel*> channels_;
   std::vector<std::shared_ptr<ControlConnection>> incoming_;
   std::vector<std::shared_ptr<DataConnection>> arrivals_;
-  std::map<Token, LinkEnd> ends_;
+  daemon::ScratchPool scratch_;
+  daemon::Links links_{scratch_, *this, [] {}};
+  std::map<Place, ConnectionEnd> ends_;
   std::string last_group_message_;
   bool refuses_control_connections_ = false;
 };

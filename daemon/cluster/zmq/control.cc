@@ -15,7 +15,12 @@ constexpr std::int64_t kMaxMessageBytes = 1 << 20;
 constexpr std::int64_t kMaxHandshakeBytes = 1 << 10;
 constexpr int kLingerMs = 500;
 /// These take about a second.
-constexpr int kMaxFirstAttempts = 7;
+constexpr std::size_t kMaxFirstAttempts = 7;
+
+/// How long a channel with several addresses tries one, before it moves on to the next.
+constexpr std::chrono::milliseconds kTimePerEndpoint{300};
+
+int in_ms(Timeouts::Milliseconds time) { return static_cast<int>(time.count()); }
 
 /// Heartbeats find a dead connection only while a group uses it. Keepalives do so at other times.
 void keep_alive(zmq::socket_t& socket) {
@@ -108,30 +113,28 @@ class Authenticator {
 /// The control channel to one peer.
 class Dealer final : public ControlChannel {
  public:
-  Dealer(EventLoop& loop, zmq::context_t& context, const Endpoint& endpoint,
+  Dealer(EventLoop& loop, zmq::context_t& context, const std::vector<Endpoint>& endpoints,
          const std::optional<Curve>& curve, Events events)
       : loop_(loop),
-        endpoint_(endpoint),
+        endpoints_(endpoints),
         events_(std::move(events)),
         socket_(context, zmq::socket_type::dealer),
         guard_(loop, context, socket_,
                {.on_handshake = [this] { on_handshake(); },
                 .on_failed_attempt = [this] { on_failed_attempt(); },
-                .on_end = [this](bool /*was_peer*/) { is_connected_ = false; }}) {
+                .on_end = [this](bool /*was_peer*/) { on_end(); }}),
+        next_endpoint_(loop, [this] { move_on(); }) {
     socket_.set(zmq::sockopt::linger, 0);
     // The queue needs no limit, because a connection that takes nothing is dropped within seconds,
     // and nothing is queued without one.
     socket_.set(zmq::sockopt::sndhwm, 0);
     socket_.set(zmq::sockopt::maxmsgsize, kMaxHandshakeBytes);
-    socket_.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
     keep_alive(socket_);
-    const auto in_ms = [](Timeouts::Milliseconds time) { return static_cast<int>(time.count()); };
-    socket_.set(zmq::sockopt::tcp_maxrt, in_ms(Timeouts::kStalledConnection));
     socket_.set(zmq::sockopt::connect_timeout, in_ms(Timeouts::kStalledConnection));
     socket_.set(zmq::sockopt::reconnect_ivl, in_ms(Timeouts::kMinRedialDelay));
     socket_.set(zmq::sockopt::reconnect_ivl_max, in_ms(Timeouts::kMaxRedialDelay));
     if (curve) curve->call(socket_);
-    socket_.connect("tcp://" + endpoint.text());
+    connect();
   }
 
   ~Dealer() override {
@@ -146,32 +149,66 @@ class Dealer final : public ControlChannel {
     }
   }
 
+  void set_endpoints(const std::vector<Endpoint>& endpoints) override {
+    endpoints_ = endpoints;
+    if (!is_connected_) on_end();
+  }
+
   bool is_connected() const override { return is_connected_; }
   bool reached() const override { return reached_; }
 
   void probe(std::function<void()> on_refusal) override {
-    probe_.emplace(loop_, endpoint_, std::move(on_refusal));
+    probe_.emplace(loop_, endpoints_[last_reached_], std::move(on_refusal));
   }
 
  private:
+  void connect() {
+    const Endpoint& endpoint = endpoints_[current_];
+    socket_.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
+    socket_.set(zmq::sockopt::tcp_maxrt, in_ms(endpoints_.size() > 1 ? 2 * Timeouts::kStalledPath
+                                                                     : Timeouts::kStalledConnection));
+    socket_.connect("tcp://" + endpoint.text());
+    on_end();
+  }
+
+  void on_end() {
+    is_connected_ = false;
+    if (endpoints_.size() > 1) next_endpoint_.set_after(patience_);
+  }
+
+  void move_on() {
+    // A long path or a busy peer may need more time for a handshake.
+    patience_ = std::min(2 * patience_, Timeouts::kStalledConnection);
+    zmq_disconnect(socket_.handle(), ("tcp://" + endpoints_[current_].text()).c_str());
+    current_ = (current_ + 1) % endpoints_.size();
+    translating_errors([this] { connect(); });
+  }
+
   void on_handshake() {
     reached_ = is_connected_ = true;
+    last_reached_ = current_;
+    patience_ = kTimePerEndpoint;
+    next_endpoint_.set(kNever);
     events_.on_connected();
   }
 
   // A daemon listens before anyone learns its address, so one that refuses from the start has gone.
   void on_failed_attempt() {
-    if (!reached_ && ++failed_attempts_ == kMaxFirstAttempts) events_.on_unreachable();
+    if (!reached_ && ++failed_attempts_ == kMaxFirstAttempts * endpoints_.size()) events_.on_unreachable();
   }
 
   EventLoop& loop_;
-  const Endpoint endpoint_;
+  std::vector<Endpoint> endpoints_;
+  std::size_t current_ = 0;
+  std::size_t last_reached_ = 0;
   const Events events_;
   zmq::socket_t socket_;
   ZmqGuard guard_;
+  Timer next_endpoint_;
+  Timeouts::Milliseconds patience_ = kTimePerEndpoint;
   bool reached_ = false;
   bool is_connected_ = false;
-  int failed_attempts_ = 0;
+  std::size_t failed_attempts_ = 0;
   std::optional<PortProbe> probe_;
 };
 
@@ -233,10 +270,10 @@ void ZmqControl::accept_from(Descriptor listener, const Endpoint& endpoint) {
 
 ZmqControl::~ZmqControl() = default;
 
-std::unique_ptr<ControlChannel> ZmqControl::connect(const Endpoint& endpoint,
+std::unique_ptr<ControlChannel> ZmqControl::connect(const std::vector<Endpoint>& endpoints,
                                                     ControlChannel::Events events) {
   return translating_errors([&] {
-    return std::make_unique<Dealer>(loop_, sockets_->context, endpoint, sockets_->curve,
+    return std::make_unique<Dealer>(loop_, sockets_->context, endpoints, sockets_->curve,
                                     std::move(events));
   });
 }

@@ -50,7 +50,7 @@ MismatchLocator::MismatchLocator(const GroupLayout& group, FrameMatcher& matcher
       awaited_.push_back(from);
     } else if (placement.node_of(from) == group_.node) {
       const List list = list_for(from, to);
-      matcher_.routes().send_bcopy(
+      matcher_.routes().send_message(
           to, list_frame_id(call_, from),
           {reinterpret_cast<const char*>(list.data()), list.size() * sizeof list[0]});
     }
@@ -88,8 +88,8 @@ void MismatchLocator::advance() {
     if (node == group_.node) {
       theirs = list_for(from, node);
     } else if (const auto bytes = matcher_.take(node, list_frame_id(call_, from))) {
-      theirs.resize(bytes->size() / sizeof theirs[0]);
-      std::copy_n(bytes->data(), theirs.size() * sizeof theirs[0],
+      theirs.resize(bytes->text().size() / sizeof theirs[0]);
+      std::copy_n(bytes->text().data(), theirs.size() * sizeof theirs[0],
                   reinterpret_cast<char*>(theirs.data()));
     } else {
       return false;

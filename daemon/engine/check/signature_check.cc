@@ -43,13 +43,13 @@ bool SignatureCheck::advance() {
 }
 
 void SignatureCheck::send_to(Node node) {
-  matcher_.routes().send_bcopy(node, id_, encode(summary_));
+  matcher_.routes().send_message(node, id_, encode(summary_));
 }
 
 std::optional<SignatureSummary> SignatureCheck::try_receive_from(Node node) {
   const auto bytes = matcher_.take(node, id_);
   if (!bytes) return std::nullopt;
-  auto summary = decode<SignatureSummary>(*bytes);
+  auto summary = decode<SignatureSummary>(bytes->text());
   summary.arrivals.translate(matcher_.routes().clock_ahead(node));
   return summary;
 }

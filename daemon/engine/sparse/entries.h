@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/descriptor.h"
+#include "daemon/sharing/region.h"
 #include "kernels/fold.h"
 
 namespace huddle::daemon {
@@ -34,6 +35,7 @@ class Entries {
 
   std::uint64_t count() const { return count_; }
   std::span<std::byte> bytes() const { return bytes_; }
+  Region region() const { return {bytes_, owner_}; }
   std::byte* rows() const { return bytes_.data() + count_ * sizeof(std::uint64_t); }
   EntriesView view() const { return {count_, bytes_.data(), rows(), owner_, owner_}; }
   Descriptor take_segment() { return std::move(segment_); }

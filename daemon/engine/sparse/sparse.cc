@@ -43,8 +43,8 @@ SparseAllreduce::SparseAllreduce(NodeCall& call, const kernels::Reduction& reduc
   std::vector<EntriesView> parts;
   for (const RankBuffers& buffers : call.buffers) {
     charge_for(buffers.sparse_entries);
-    parts.push_back({buffers.sparse_entries, buffers.in.host, buffers.out.host, buffers.in.owner,
-                     buffers.out.owner});
+    parts.push_back({buffers.sparse_entries, buffers.in.host, buffers.out.host, buffers.in.region.owner,
+                     buffers.out.region.owner});
   }
   start_merge(std::move(parts), Contents::kElements);
 }
@@ -78,10 +78,12 @@ bool SparseAllreduce::step(bool checked) {
   }
 
   const Swap swap = swaps_[next_];
+  // The entries may have been read from a buffer that an aborted rank has refilled.
+  if (matcher_.routes().has_aborted_rank()) return false;
   if (swap.sends && !std::exchange(sending_, true)) {
-    matcher_.routes().send_bcopy(swap.peer, id(0), encode(own_.count()));
+    matcher_.routes().send_message(swap.peer, id(0), encode(own_.count()));
     for_each_frame(own_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
-      transfers_.send(swap.peer, id(tag), frame);
+      transfers_.send(swap.peer, id(tag), {.payload = {frame, own_.region()}, .is_bulk = own_.bytes().size() > kMaxFrameBytes});
     });
     return true;
   }
@@ -105,11 +107,11 @@ bool SparseAllreduce::start_receiving(const Swap& swap) {
   const auto size = matcher_.take(swap.peer, id(0));
   if (!size) return false;
   const Contents contents = swap.replaces ? Contents::kElements : Contents::kPartials;
-  const auto entries = decode<std::uint64_t>(*size);
+  const auto entries = decode<std::uint64_t>(size->text());
   charge_for(entries);
   incoming_ = Entries(entries, pattern_.row_bytes(contents), contents);
   for_each_frame(incoming_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
-    matcher_.receive(swap.peer, id(tag), frame, transfers_);
+    matcher_.receive(swap.peer, id(tag), {frame, incoming_.region()}, transfers_);
   });
   return true;
 }

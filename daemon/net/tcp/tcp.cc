@@ -22,12 +22,6 @@ msghdr message_of(std::span<const iovec> parts) {
   return {.msg_iov = const_cast<iovec*>(parts.data()), .msg_iovlen = parts.size()};
 }
 
-/// The kernel gives both ends the same address if it connects two processes of one machine.
-bool stays_on_machine(const Descriptor& socket) {
-  return SocketAddress::local_end(socket.get()).with_port(0) ==
-         SocketAddress::remote_end(socket.get()).with_port(0);
-}
-
 std::size_t bytes_moved(ssize_t result) {
   if (result >= 0) return static_cast<std::size_t>(result);
   if (errno == EAGAIN || errno == EINTR) return 0;
@@ -75,9 +69,18 @@ std::vector<PeerPorts> listen_for_peers(const ListenAddresses& where) {
   }
 }
 
-Descriptor dial(const Endpoint& endpoint) {
-  const SocketAddress address = endpoint.socket_address();
+Descriptor dial(const Path& path, std::uint16_t port) {
+  const SocketAddress address = Endpoint{path.remote, port}.socket_address();
   Descriptor socket = open_socket(address);
+  if (!path.local.empty()) {
+    const SocketAddress local = Endpoint{path.local}.socket_address();
+    // Otherwise each connection would take a port that no other could share.
+    set_option(socket, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    if (::bind(socket.get(), local.get(), local.size()) != 0) {
+      const int code = errno;
+      throw system_error("cannot send from " + path.local, code);
+    }
+  }
   if (const int code = start_connect(socket.get(), address)) {
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(code));
   }
@@ -91,8 +94,8 @@ TcpStream::TcpStream(Descriptor socket) : socket_(std::move(socket)) {
   set_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 64 << 10);
   // Within one machine there is no congestion, and BBR's pacing would halve the speed. Choosing
   // Reno needs no privileges.
-  if (stays_on_machine(socket_)) setsockopt(fd(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
-  set_option(socket_, IPPROTO_TCP, TCP_USER_TIMEOUT, Timeouts::kStalledConnection.count());
+  if (stays_on_machine()) setsockopt(fd(), IPPROTO_TCP, TCP_CONGESTION, "reno", 4);
+  set_stall_limit(Timeouts::kStalledConnection);
   // Heartbeats detect a dead peer only while it shares a group with this node. Keepalives do so the
   // rest of the time.
   set_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
@@ -105,6 +108,21 @@ std::chrono::microseconds TcpStream::round_trip() const {
   socklen_t size = sizeof info;
   getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
   return std::chrono::microseconds(info.tcpi_min_rtt);
+}
+
+Path TcpStream::path() const {
+  return {Endpoint::of(SocketAddress::local_end(fd()).get()).address,
+          Endpoint::of(SocketAddress::remote_end(fd()).get()).address};
+}
+
+// The kernel gives both ends the same address if it connects two processes of one machine.
+bool TcpStream::stays_on_machine() const {
+  return SocketAddress::local_end(fd()).with_port(0) ==
+         SocketAddress::remote_end(fd()).with_port(0);
+}
+
+void TcpStream::set_stall_limit(std::chrono::milliseconds limit) {
+  set_option(socket_, IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(limit.count()));
 }
 
 void TcpStream::finish_writing() { ::shutdown(fd(), SHUT_WR); }

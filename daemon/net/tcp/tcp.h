@@ -3,8 +3,8 @@
 #include <chrono>
 
 #include "base/descriptor.h"
-#include "daemon/net/endpoint.h"
-#include "daemon/net/tcp/stream.h"
+#include "daemon/net/paths.h"
+#include "daemon/net/link/stream.h"
 
 namespace huddle::daemon {
 
@@ -23,7 +23,7 @@ std::vector<PeerPorts> listen_for_peers(const ListenAddresses& where);
 Descriptor listen_on(Endpoint& endpoint, bool may_be_tentative = false);
 
 /// Starts to connect. Success or failure shows at the first write.
-Descriptor dial(const Endpoint& endpoint);
+Descriptor dial(const Path& path, std::uint16_t port);
 
 class TcpStream : public Stream {
  public:
@@ -32,17 +32,20 @@ class TcpStream : public Stream {
   int fd() const { return socket_.get(); }
   /// The shortest round trip that the kernel has seen on this connection.
   std::chrono::microseconds round_trip() const;
+  /// The addresses of the two ends.
+  Path path() const;
+  bool stays_on_machine() const;
+  /// The connection breaks if the other machine leaves bytes unacknowledged for this long.
+  void set_stall_limit(std::chrono::milliseconds limit);
   /// Half-closes the connection: the other end reads all that was written, and then end of stream.
   void finish_writing();
 
-  // The next three are for a stream that adds a layer above the socket, as TLS does.
+  // The next two are for a stream that adds a layer above the socket, as TLS does.
 
   /// Advances the layer's handshake. If it returns false, call again when the socket is readable.
   virtual bool establish() { return true; }
   /// Writes buffered output to the socket. If it returns false, call again when that is writable.
   virtual bool flush() { return true; }
-  /// Whether `read` has buffered input to return, even if the socket is not readable.
-  virtual bool has_input() const { return false; }
 
   std::size_t write(std::span<const iovec> parts) override;
   std::optional<std::size_t> read(std::span<const iovec> parts) override;

@@ -164,18 +164,15 @@ std::optional<std::size_t> TlsStream::read(std::span<const iovec> parts) {
       std::size_t bytes = 0;
       const int result = SSL_read_ex(session_.get(), static_cast<char*>(part.iov_base) + filled,
                                      part.iov_len - filled, &bytes);
-      needs_input_ = result != 1;
-      // If some bytes were read, return them. The socket stays readable at the end of the stream,
-      // so the next read reports the end.
-      if (needs_input_)
+      // If some bytes were read, return them. The next read reports the end of the stream again.
+      if (result != 1) {
         return is_still_open(result) || total != 0 ? std::optional(total) : std::nullopt;
+      }
       filled += bytes;
       total += bytes;
     }
   }
   return total;
 }
-
-bool TlsStream::has_input() const { return !needs_input_ && SSL_has_pending(session_.get()) == 1; }
 
 }  // namespace huddle::daemon

@@ -34,7 +34,6 @@ class TlsStream final : public TcpStream {
 
   bool establish() override;
   bool flush() override;
-  bool has_input() const override;
 
   std::size_t write(std::span<const iovec> parts) override;
   std::optional<std::size_t> read(std::span<const iovec> parts) override;
@@ -51,7 +50,6 @@ class TlsStream final : public TcpStream {
   std::size_t flushed_ = 0;
   /// Collects small parts into one record, since each record costs 22 bytes and a cipher set-up.
   std::vector<char> gathered_;
-  bool needs_input_ = false;
 };
 
 }  // namespace huddle::daemon

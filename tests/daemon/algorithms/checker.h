@@ -38,7 +38,6 @@ enum class Fault {
   kUnfinished,
   kDifferentOrder,
   kNodeOrder,
-  kLeavesEarly,
   // This is found by comparing the plans of two slices.
   kNewSender,
 };

@@ -289,16 +289,6 @@ TEST_F(Checker, RejectsAPlainRingThatFoldsOutOfNodeOrder) {
   EXPECT_EQ(fault(), Fault::kNodeOrder);
 }
 
-TEST_F(Checker, RejectsABarrierWhoseSignalsDoNotWaitForEachOther) {
-  start(Collective::kBarrier, HUDDLE_ALGORITHM_DISSEMINATION, 4, 1);
-  for (Plan& plan : plans_) {
-    plan.rounds[0].sends.push_back(plan.rounds[1].sends.at(0));
-    plan.rounds[0].receives.push_back(plan.rounds[1].receives.at(0));
-    plan.rounds.pop_back();
-  }
-  EXPECT_EQ(fault(), Fault::kLeavesEarly);
-}
-
 TEST_F(Checker, RejectsANewSenderInALaterSlice) {
   start(Collective::kGather, HUDDLE_ALGORITHM_DIRECT, 3, 1);
   scenario_.counts[1] = 0;

@@ -123,7 +123,7 @@ TEST_P(EveryAlgorithm, IsRightOnUpTo1024Nodes) {
 
 TEST_P(EveryAlgorithm, IsOneLocalPassOnOneNode) {
   const Plan plan = draw(in_blocks(1, 3), Sizes::kEven).plan(Node{0});
-  EXPECT_EQ(plan.rounds.size(), GetParam().collective == Collective::kBarrier ? 0U : 1U);
+  EXPECT_EQ(plan.rounds.size(), 1U);
   EXPECT_EQ(plan.scratch_count, 0U);
 }
 

@@ -24,7 +24,8 @@ std::vector<Algorithm> all_algorithms() {
   std::vector<Algorithm> all;
   for (std::size_t number = 0; number < shm::all_collectives().size(); ++number) {
     const auto collective = static_cast<shm::Collective>(number);
-    if (collective == shm::Collective::kSparseAllreduce) continue;
+    // These two have no plans.
+    if (collective == shm::Collective::kBarrier || collective == shm::Collective::kSparseAllreduce) continue;
     for (const huddle_algorithm name : shm::traits(collective).algorithms) {
       all.push_back({collective, name});
     }

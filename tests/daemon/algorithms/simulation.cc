@@ -110,10 +110,6 @@ struct NodeState {
                      Value::Stage::kOriginal};
       }
     });
-    if (scenario.collective == Collective::kBarrier) {
-      heard.resize(static_cast<std::size_t>(scenario.placement.nodes()));
-      heard[index(node)] = true;
-    }
   }
 
   Value* at(const Span& span) { return memory.data() + space.address(span); }
@@ -145,9 +141,6 @@ struct NodeState {
   std::uint32_t step = 0;
   std::uint64_t sent = 0;
   std::vector<Value> received;
-  /// In a barrier, the nodes that this node knows to have arrived: now, and when its round began.
-  std::vector<bool> heard;
-  std::vector<bool> heard_before;
 };
 
 class Simulation {
@@ -177,8 +170,6 @@ class Simulation {
     for (NodeState& state : states_) {
       check_outputs(state);
       check_no_duplicate_receives(state);
-      expect(std::find(state.heard.begin(), state.heard.end(), false) == state.heard.end(),
-             Fault::kLeavesEarly, state.node, "may leave the barrier before all have arrived");
       cost.steps = std::max<std::uint64_t>(cost.steps, state.step);
       cost.sent = std::max(cost.sent, state.sent);
       cost.received = std::max<std::uint64_t>(cost.received, state.received.size());
@@ -195,7 +186,6 @@ class Simulation {
     state.open_transfers = round.sends.size() + round.receives.size();
     if (state.open_transfers == 0) return runnable_.push_back(state.node);
 
-    state.heard_before = state.heard;
     const std::uint32_t step = ++state.step;
     for (const Transfer& send : round.sends) {
       Frame& frame = frames_.at(state.node, send.peer, send.tag);
@@ -215,9 +205,6 @@ class Simulation {
     to.received.insert(to.received.end(), values, values + count);
     from.sent += count;
     to.step = std::max(to.step, frame.sent_at_step);
-    for (std::size_t node = 0; node < to.heard.size(); ++node) {
-      if (from.heard_before[node]) to.heard[node] = true;
-    }
     for (NodeState* end : {&from, &to}) {
       if (--end->open_transfers == 0) runnable_.push_back(end->node);
     }

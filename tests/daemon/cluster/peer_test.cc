@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "daemon/cluster/messages.h"
-#include "daemon/net/tcp/handshake.h"
+#include "daemon/net/connect/handshake.h"
 #include "tests/harness/faults.h"
 
 namespace huddle::harness {

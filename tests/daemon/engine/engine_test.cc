@@ -73,16 +73,24 @@ struct Trial {
 
 class World {
  public:
-  World(Random& random, const Placement& placement) {
-    for (int node = 0; node < placement.nodes(); ++node)
-      nodes.emplace_back(placement, Node{node}, random, pipes_);
+  /// Each pair of nodes gets this many connections, and each node a window of its own.
+  World(Random& random, const Placement& placement, std::uint8_t connections = 1) {
+    for (int node = 0; node < placement.nodes(); ++node) {
+      const std::chrono::milliseconds round_trip(random() % 2 == 0 ? 0 : random() % 20);
+      nodes.emplace_back(placement, Node{node}, random, pipes_, round_trip);
+      for (int other = 0; other < node; ++other) {
+        for (std::uint8_t ordinal = 0; ordinal < connections; ++ordinal) {
+          reset(Node{node}, Node{other}, ordinal);
+        }
+      }
+    }
   }
 
-  /// Replaces the connection between two nodes. Whatever was under way on it is lost.
-  void reset(Node one, Node other) {
+  /// Replaces a connection between two nodes. Whatever was under way on it is lost.
+  void reset(Node one, Node other, std::uint8_t ordinal) {
     for (const auto& [from, to] : {std::pair(one, other), std::pair(other, one)}) {
-      pipes_[{from, to}] = {};
-      nodes[index(from)].reconnect(to);
+      pipes_[{from, to, ordinal}] = {};
+      nodes[index(from)].connect(to, ordinal);
     }
   }
 
@@ -127,7 +135,8 @@ void run_seed(unsigned seed) {
   Random random(seed);
   const Placement placement = random_placement(random);
   std::deque<Trial> trials = random_trials(random, placement, seed % 20 == 0);
-  World world(random, placement);
+  const auto connections = static_cast<std::uint8_t>(1 + random() % 4);
+  World world(random, placement, connections);
   std::vector<std::size_t> submitted(world.nodes.size());
   std::vector<std::size_t> finished(world.nodes.size());
   // One node is slow, so that the others run as far ahead as they can.
@@ -145,7 +154,7 @@ void run_seed(unsigned seed) {
     }
     if (const std::size_t other = random() % world.nodes.size();
         other != i && random() % 400 == 0) {
-      world.reset(static_cast<Node>(i), static_cast<Node>(other));
+      world.reset(static_cast<Node>(i), static_cast<Node>(other), static_cast<std::uint8_t>(random() % connections));
     }
     if (action == 1) node.write();
     if (action == 2) node.read();

@@ -42,50 +42,59 @@ std::optional<std::size_t> MemoryStream::read(std::span<const iovec> parts) {
   return total;
 }
 
-SimulatedNode::SimulatedNode(const Placement& placement, Node node, Random& random, Pipes& pipes)
+SimulatedNode::SimulatedNode(const Placement& placement, Node node, Random& random, Pipes& pipes,
+                             Duration round_trip)
     : layout_{placement, node},
+      random_(random),
+      pipes_(pipes),
+      timing_{.shortest_round_trip = round_trip},
       routes_(
-          *this, {}, make_routes(), [] {}, [this] { return has_aborted_rank_; }),
-      matcher_(routes_, scratch_, account_),
-      engine_(layout_, matcher_, workers_, scratch_) {
-  for (int i = 0; i < placement.nodes(); ++i) {
-    const Node other{i};
-    if (other == node) continue;
-    peers_.try_emplace(other, static_cast<FrameSink&>(*this),
-                       MemoryStream(random, pipes[{node, other}], pipes[{other, node}]));
-  }
-}
+          links_, {}, make_routes(), [] {}, [this] { return has_aborted_rank_; }),
+      matcher_(routes_, account_),
+      engine_(layout_, matcher_, workers_, scratch_) {}
 
 // In this simulation, a route token is just the sending node's number.
 std::vector<Routes::Route> SimulatedNode::make_routes() const {
   std::vector<Routes::Route> routes(static_cast<std::size_t>(layout_.placement.nodes()));
-  for (std::size_t i = 0; i < routes.size(); ++i)
-    routes[i] = {token_of(static_cast<Node>(i)), token_of(layout_.node)};
+  for (std::size_t i = 0; i < routes.size(); ++i) {
+    const Token other = token_of(static_cast<Node>(i));
+    routes[i] = {other, token_of(layout_.node), other, &timing_};
+  }
   return routes;
 }
 
+void SimulatedNode::connect(Node other, std::uint8_t ordinal) {
+  const std::shared_ptr<Link>& link = links_.open(token_of(other));
+  const Slot slot{.ordinal = ordinal};
+  // On a short path, large payloads are sent without a copy.
+  link->note_round_trip(slot, {});
+  connections_.erase({other, ordinal});
+  connections_.try_emplace({other, ordinal}, link, slot);
+}
+
+MemoryStream SimulatedNode::stream_to(const std::pair<Node, std::uint8_t>& end) {
+  const auto& [other, ordinal] = end;
+  return {random_, pipes_[{layout_.node, other, ordinal}], pipes_[{other, layout_.node, ordinal}]};
+}
+
 void SimulatedNode::write() {
-  for (auto& [node, peer] : peers_) peer.link.write_frames(peer.stream);
+  links_.note_engines_ran();
+  for (auto& [end, connection] : connections_) {
+    MemoryStream stream = stream_to(end);
+    connection.write(stream);
+  }
 }
 
 void SimulatedNode::read() {
-  for (auto& [node, peer] : peers_) peer.link.read_frames(peer.stream);
+  for (auto& [end, connection] : connections_) {
+    MemoryStream stream = stream_to(end);
+    connection.read(stream);
+  }
+  links_.deliver();
 }
 
-void SimulatedNode::send(const Token& node, OutgoingFrame frame) {
-  peers_.at(node_of(node)).link.queue_frame(std::move(frame));
-}
-
-void SimulatedNode::withdraw(const Token& node, const SendWaiter& waiter) {
-  peers_.at(node_of(node)).link.withdraw(waiter);
-}
-
-std::byte* SimulatedNode::recv_buffer(const FrameHeader& header) {
-  return matcher_.recv_buffer(node_of(header.route_token), header);
-}
-
-void SimulatedNode::on_recv(const FrameHeader& header) {
-  matcher_.on_recv(node_of(header.route_token), header);
+void SimulatedNode::on_frame(const FrameHeader& header, ScratchPool::Lease payload) {
+  matcher_.on_frame(node_of(header.route_token), header, std::move(payload));
 }
 
 }  // namespace huddle::daemon

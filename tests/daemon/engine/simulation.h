@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "daemon/engine/engine.h"
-#include "daemon/net/tcp/link.h"
+#include "daemon/net/link/links.h"
+#include "daemon/net/link/stream_connection.h"
 
 namespace huddle::daemon {
 
@@ -36,45 +37,56 @@ class MemoryStream final : public Stream {
   Pipe& in_;
 };
 
-class SimulatedNode final : private Transport, private FrameSink {
+/// A link's connection over a MemoryStream. It needs no waking, because it is polled.
+class MemoryConnection final : public StreamConnection {
  public:
-  using Pipes = std::map<std::pair<Node, Node>, MemoryStream::Pipe>;
+  MemoryConnection(const std::shared_ptr<Link>& link, const Slot& slot)
+      : StreamConnection(link, slot) {
+    link->attach(*this);
+  }
+  ~MemoryConnection() override { link().detach(*this); }
 
-  SimulatedNode(const Placement& placement, Node node, Random& random, Pipes& pipes);
+ private:
+  void wake() override {}
+};
+
+class SimulatedNode final : private Links::Owner {
+ public:
+  /// By the node that writes, the node that reads, and the connection's ordinal.
+  using Pipes = std::map<std::tuple<Node, Node, std::uint8_t>, MemoryStream::Pipe>;
+
+  /// The node's window follows `round_trip`, which delays nothing.
+  SimulatedNode(const Placement& placement, Node node, Random& random, Pipes& pipes,
+                Duration round_trip);
 
   const GroupLayout& layout() const { return layout_; }
   Engine& engine() { return engine_; }
   void compute() { workers_.run_one_tile(); }
-  /// Each of these does one write, or one read, on every link.
+  /// Each of these does one turn of writing, or of reading, on every connection.
   void write();
   void read();
-  void reconnect(Node other) { peers_.at(other).link.on_open(); }
+  /// Adds a connection, or replaces it.
+  void connect(Node other, std::uint8_t ordinal);
   /// The node's rank gives the group up, and so may refill its buffers.
   void abort_rank() { has_aborted_rank_ = true; }
 
  private:
-  struct Peer {
-    Peer(FrameSink& sink, const MemoryStream& its_stream) : link(sink), stream(its_stream) {
-      // On a short path, large payloads are sent without a copy.
-      link.note_round_trip({});
-      link.on_open();
-    }
-    Link link;
-    MemoryStream stream;
-  };
-
-  void send(const Token& node, OutgoingFrame frame) override;
-  void withdraw(const Token& node, const SendWaiter& waiter) override;
-  std::byte* recv_buffer(const FrameHeader& header) override;
-  void on_recv(const FrameHeader& header) override;
+  void on_frame(const FrameHeader& header, ScratchPool::Lease payload) override;
+  void tend_connections(const Token& /*node*/) override {}
+  void on_bytes_received(const Token& /*node*/) override {}
   std::vector<Routes::Route> make_routes() const;
+  MemoryStream stream_to(const std::pair<Node, std::uint8_t>& end);
 
   const GroupLayout layout_;
-  std::map<Node, Peer> peers_;
+  Random& random_;
+  Pipes& pipes_;
+  const PeerTiming timing_;
   bool has_aborted_rank_ = false;
   Account account_{0, {}};
   ScratchPool scratch_;
-  /// The workers have no thread but the caller's, so that a seed always gives the same run.
+  Links links_{scratch_, *this, [] {}};
+  std::map<std::pair<Node, std::uint8_t>, MemoryConnection> connections_;
+  /// The workers have no thread but the caller's, so that the seed decides when they run.
   Workers workers_{1, [] {}};
   Routes routes_;
   FrameMatcher matcher_;

@@ -12,7 +12,7 @@ namespace huddle::daemon {
 /// it up. Bare headers count too, and a lower limit slows calls of 1 to 16 MiB.
 inline constexpr int kMaxCallsPerTurn = 6;
 
-/// All that a link needs from a transport: an ordered, non-blocking byte stream in each direction.
+/// All that a StreamConnection needs: an ordered, non-blocking byte stream in each direction.
 /// Both calls return the bytes moved, which may be 0, and throw StatusError if the connection
 /// breaks.
 class Stream {

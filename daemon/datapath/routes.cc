@@ -1,0 +1,62 @@
+#include "daemon/datapath/routes.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace huddle::daemon {
+namespace {
+
+FrameHeader header_for(const RouteToken& token, const FrameId& id, const Payload& payload) {
+  // The receiver would close the link on such a frame, and other groups need the link.
+  if (payload.bytes.size() > kMaxFrameBytes) throw std::length_error("a frame is too large");
+  return {token, id.call, id.kind, id.slice, id.tag,
+          static_cast<std::uint32_t>(payload.bytes.size())};
+}
+
+}  // namespace
+
+void Routes::send_message(Node to, const FrameId& id, std::string_view message) {
+  // The transport only reads it.
+  auto* bytes = reinterpret_cast<std::byte*>(const_cast<char*>(message.data()));
+  send(to, id, {.payload = {{bytes, message.size()}}});
+}
+
+bool Routes::send(Node to, const FrameId& id, Send send) {
+  const Route& route = routes_[index(to)];
+  send.header = header_for(route.outgoing, id, send.payload);
+  return transport_.send(route.node, share_, std::move(send));
+}
+
+void Routes::receive(Node from, const FrameId& id, Receive receive) {
+  receive.header = header_for(routes_[index(from)].incoming, id, receive.payload);
+  transport_.receive(std::move(receive));
+}
+
+void Routes::cancel(const std::shared_ptr<Waiter>& waiter) {
+  transport_.cancel(*waiter);
+  cancelled_.push_back(waiter);
+}
+
+bool Routes::is_draining() {
+  std::erase_if(cancelled_, [](const auto& it) { return it.expired(); });
+  return !cancelled_.empty();
+}
+
+std::size_t Routes::capacity(Node node) const {
+  // A rate that was measured with too little under way is too low. So twice as much is allowed, and
+  // never less than what 2.5 Gbit/s would need.
+  constexpr double kLeastRate = 2.5e9 / 8;
+  // One frame is being written to each connection, one is on its way, and one is being reduced.
+  constexpr std::size_t kFramesPerConnection = 3;
+  const Route& route = routes_[index(node)];
+  PathEstimate path = transport_.estimate(route.node);
+  if (path.round_trip == Duration() && route.timing != nullptr) {
+    path.round_trip = route.timing->shortest_round_trip;
+  }
+  const double on_the_wire = 2 * std::max(path.bytes_per_second, kLeastRate) *
+                             std::chrono::duration<double>(path.round_trip).count();
+  return static_cast<std::size_t>(std::min(on_the_wire, 1e12)) +
+         (path.connections > 1 ? path.connections * kFramesPerConnection * kMaxFrameBytes : 0);
+}
+
+}  // namespace huddle::daemon
