@@ -8,6 +8,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_executable(tenant tenant.cc)
 target_link_libraries(tenant PRIVATE huddle::client)
 
+add_executable(delay_line delay_line.cc)
+target_link_libraries(delay_line PRIVATE huddle_base)
+
 # The ranks that bench/compare runs: one main, linked with one library each.
 add_library(huddle_timer OBJECT timers/checked_call.cc timers/main.cc)
 

@@ -7,7 +7,7 @@
 function(huddle_install_notices destination)
   cmake_parse_arguments(PARSE_ARGV 1 notices "" "" "FILES;OPTIONS")
   foreach(header boost/interprocess/mapped_region.hpp CLI/CLI.hpp fmt/format.h nlohmann/json.hpp
-                 spdlog/spdlog.h toml++/toml.h zmq.hpp)
+                 rdma/fabric.h spdlog/spdlog.h toml++/toml.h zmq.hpp)
     unset(found)
     find_file(found ${header} REQUIRED NO_CACHE)
     list(APPEND notices_FILES ${found})

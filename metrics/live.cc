@@ -125,6 +125,11 @@ class SeriesBuilder {
                         {"peer_id", peer.id.hex().substr(0, 12)}};
     put(peer_sent_, labels, peer.link.bytes_sent);
     put(peer_received_, labels, peer.link.bytes_received);
+    const auto count_paths = [&](bool are_up) {
+      return std::ranges::count_if(peer.paths, [&](const auto& it) { return (it.connections != 0) == are_up; });
+    };
+    put(peer_paths_, with(labels, "state", "up"), count_paths(true));
+    put(peer_paths_, with(labels, "state", "down"), count_paths(false));
     put(peer_silence_, labels, seconds(peer.link.silence));
     if (peer.link.round_trip != 0) put(peer_round_trip_, labels, seconds(peer.link.round_trip));
   }
@@ -171,6 +176,8 @@ class SeriesBuilder {
       counter("huddle_peer_sent_bytes_total", "Bytes sent over the data link to a peer.");
   MetricFamily& peer_received_ =
       counter("huddle_peer_received_bytes_total", "Bytes received over the data link from a peer.");
+  MetricFamily& peer_paths_ =
+      gauge("huddle_peer_paths", "The paths of the data link to a peer that are up, and down.");
   MetricFamily& peer_round_trip_ =
       gauge("huddle_peer_round_trip_seconds", "The median round trip of the last 8 heartbeats.");
   MetricFamily& peer_silence_ =

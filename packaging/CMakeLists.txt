@@ -31,6 +31,7 @@ set(CPACK_DEBIAN_NODE_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_NODE_DESCRIPTION "The daemon, its systemd units, and the huddle command.")
 set(CPACK_DEBIAN_NODE_PACKAGE_DEPENDS
     "${same_library}, init-system-helpers, systemd | systemd-standalone-sysusers")
+set(CPACK_DEBIAN_NODE_PACKAGE_SUGGESTS "libfabric1, ibverbs-providers")
 set(CPACK_DEBIAN_NODE_PACKAGE_CONTROL_EXTRA
     ${debian}/conffiles ${debian}/postinst ${debian}/postrm ${debian}/prerm)
 

@@ -13,14 +13,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from bench.suite import c_cases, torch_cases
+from bench.suite import c_cases, network_cases, torch_cases
 from bench.suite.case import ROOT, Case
-from bench.suite.launch import Launch, RunError, can_make_namespaces, machines_for
+from bench.suite.launch import Launch, RunError
+from bench.suite.machines import can_make_namespaces, machines_for
 from bench.suite.results import Json, describe_machine
 from bench.suite.rounds import run_trial
 from bench.suite.table import tables
 
-CASES = (*c_cases.CASES, *torch_cases.CASES)
+CASES = (*c_cases.CASES, *network_cases.CASES, *torch_cases.CASES)
 
 
 def say(text: str) -> None:
@@ -108,7 +109,7 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
         is_chosen = case.name in options.cases if options.cases else not case.needs_gpu
         if not is_chosen or not trials:
             continue
-        if case.link_rate and os.geteuid() != 0:
+        if case.link and os.geteuid() != 0:
             if not options.needs:
                 say(f"skipping the case {case.name}, because network namespaces need root")
             continue
@@ -118,7 +119,7 @@ def parse() -> tuple[argparse.Namespace, list[Case]]:
         chosen = chosen.with_build(options.build)
         cases.append(chosen.with_baseline(options.baseline) if options.baseline else chosen)
     if not cases:
-        parser.error("that leaves nothing to run. The case called link needs root")
+        parser.error("that leaves nothing to run. The cases with a shaped link need root")
     return options, cases
 
 

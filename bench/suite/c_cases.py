@@ -1,4 +1,4 @@
-"""The cases that time the C library, and its NumPy binding, beside Gloo and the MPIs."""
+"""The cases that time the C library, and its NumPy binding, on one node."""
 
 import platform
 from dataclasses import replace
@@ -70,9 +70,6 @@ INTEL_MPI = tuple(
     Entrant("Intel MPI", "intelmpi", variables={"I_MPI_FABRICS": "shm", "I_MPI_SHM": routines})
     for routines in ("auto", "bdw_avx2")
 )
-GLOO = tuple(
-    Entrant("Gloo", "gloo", setting, is_bound=False) for setting in ("default", "ring_chunked")
-)
 
 CASES = (
     Case(
@@ -135,37 +132,5 @@ CASES = (
             Entrant("memory floor", "memory_floor", "yielding"),
         ),
         comparisons=(Comparison("Huddle", ("Open MPI",)),),
-    ),
-    Case(
-        "loopback",
-        "2 nodes on loopback, 1 rank each, shared buffers",
-        ranks=2,
-        nodes=2,
-        trials=tuple(sweep(100)),
-        entrants=(
-            Entrant("Huddle", "huddle", "shared"),
-            *GLOO,
-            # When Gloo polls, both ranks block in their writes, so it hangs on a message that is
-            # larger than the socket's buffer.
-            Entrant("Gloo polling", "gloo", "polling ring", largest=MIB),
-            Entrant("Gloo polling", "gloo", "polling ring_chunked", largest=MIB),
-            *open_mpi("tcp", "segmented_ring", btl_tcp_if_include="lo"),
-            Entrant("socket floor", "socket_floor"),
-        ),
-        comparisons=(
-            # Polling speeds up Gloo's small calls a great deal, but PyTorch cannot use that mode.
-            Comparison("Huddle", ("Gloo",), largest=64 * KIB),
-            Comparison("Huddle", ("Gloo", "Gloo polling", "Open MPI")),
-        ),
-    ),
-    Case(
-        "link",
-        "2 nodes on 1 Gbit/s, 4 ranks each",
-        ranks=8,
-        nodes=2,
-        trials=(Trial("allreduce", 64 * MIB, 1),),
-        entrants=(Entrant("Huddle", "huddle", "shared", is_bound=False), *GLOO),
-        comparisons=(Comparison("Huddle", ("Gloo",)),),
-        link_rate=10**9,
     ),
 )

@@ -75,6 +75,18 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Link:
+    """What joins two nodes. Rates are in bits a second, in each direction."""
+
+    rate: int = 10**9
+    # How many such links there are, each with its own pair of interfaces.
+    count: int = 1
+    round_trip_ms: int = 0
+    # The most that one TCP connection gets, or 0 for no limit.
+    flow_rate: int = 0
+
+
+@dataclass(frozen=True)
 class Case:
     """One placement of ranks on nodes, which becomes one table of the results."""
 
@@ -85,9 +97,8 @@ class Case:
     trials: tuple[Trial, ...]
     entrants: tuple[Entrant, ...]
     comparisons: tuple[Comparison, ...]
-    # The rate of the link between the nodes, in bits a second, or 0 for no limit. With a limit, the
-    # nodes are network namespaces, which need root.
-    link_rate: int = 0
+    # With a shaped link between them, the nodes are network namespaces, which need root.
+    link: Link | None = None
     # How many turns each entrant takes at each trial.
     rounds: int = 21
 

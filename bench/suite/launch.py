@@ -1,69 +1,23 @@
-"""Starts each entrant's ranks, with the daemons and the network that they need, and tells them when
-to run."""
+"""Starts each entrant's ranks, with the daemons that they need, and tells them when to run."""
 
 import os
 import select
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 
 from bench.suite.case import ROOT, Case, Entrant, Trial
+from bench.suite.machines import Machine
 
 LONGEST_TURN_SECONDS = 300
 
 
 class RunError(Exception):
     pass
-
-
-@dataclass(frozen=True)
-class Machine:
-    address: str = "127.0.0.1"
-    # The prefix that runs a command in this machine's network namespace.
-    entry: tuple[str, ...] = ()
-
-
-def run(command: str) -> None:
-    subprocess.run(command.split(), check=True, stdout=subprocess.DEVNULL)
-
-
-def can_make_namespaces() -> bool:
-    return os.geteuid() == 0 and all(map(shutil.which, ["ip", "sysctl"]))
-
-
-def add_namespace(node: int, stack: ExitStack) -> str:
-    name = f"huddle-bench-{os.getpid()}-{node}"
-    run(f"ip netns add {name}")
-    stack.callback(run, f"ip netns delete {name}")
-    run(f"ip -n {name} link set lo up")
-    return name
-
-
-def machines_for(case: Case, stack: ExitStack) -> list[Machine]:
-    if case.link_rate:
-        names = [add_namespace(node, stack) for node in range(2)]
-        run(f"ip -n {names[0]} link add eth0 type veth peer name eth0 netns {names[1]}")
-        machines = []
-        for node, name in enumerate(names):
-            machines.append(Machine(f"10.77.0.{node + 1}", ("ip", "netns", "exec", name)))
-            run(f"ip -n {name} address add {machines[node].address}/24 dev eth0")
-            run(f"ip -n {name} link set eth0 up")
-            shape = f"tbf rate {case.link_rate} burst 256kb latency 50ms"
-            run(f"tc -n {name} qdisc add dev eth0 root {shape}")
-        return machines
-    if not case.uses_sockets or not can_make_namespaces():
-        return [Machine()] * case.nodes
-    # Huddle switches to Reno on loopback, where BBR's pacing only slows a connection down. To be
-    # fair, run every library in a namespace whose default is Reno.
-    entry = ("ip", "netns", "exec", add_namespace(0, stack))
-    run(f"{' '.join(entry)} sysctl net.ipv4.tcp_congestion_control=reno")
-    return [Machine(entry=entry)] * case.nodes
 
 
 class Launch:
@@ -154,7 +108,8 @@ class Launch:
                     *binding,
                     str((self.entrant.baseline or self.entrant.build) / "bin/huddled"),
                     *("--socket", str(self.directory / f"{node}.sock")),
-                    *("--listen", f"{machine.address}:0", "--metrics", "127.0.0.1:0"),
+                    *("--listen", ":0" if machine.interfaces else f"{machine.address}:0"),
+                    *("--metrics", "127.0.0.1:0"),
                 ],
                 {},
             )
@@ -194,7 +149,7 @@ class Launch:
                 "WORLD_SIZE": str(self.case.ranks),
                 "HUDDLE_STORE": f"file://{self.directory}",
                 "HUDDLE_SOCKET": str(self.directory / f"{node}.sock"),
-                "GLOO_SOCKET_IFNAME": "lo",
+                "GLOO_SOCKET_IFNAME": machines[node].interfaces or "lo",
                 # torchrun sets this too.
                 "OMP_NUM_THREADS": "1",
             }

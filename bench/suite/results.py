@@ -92,10 +92,11 @@ def row_of(case: Case, trial: Trial, turns: list[tuple[Entrant, Times]]) -> Json
     best: dict[str, Json] = {}
     for entrant, times in turns:
         figures = figures_of(times)
-        if case.link_rate:
+        if case.link:
             # An allreduce between two nodes must send at least its own size in each direction.
             median = figures["median"]
-            median["share_of_link"] = 8e6 * trial.size / median["us"] / case.link_rate
+            rate = 8e6 * trial.size / median["us"]
+            median["share_of_link"] = rate / (case.link.rate * case.link.count)
         settings.append({"entrant": entrant.name, "setting": entrant.describe()} | figures)
         known = best.setdefault(entrant.name, {})
         for measure, it in figures.items():

@@ -8,6 +8,7 @@
 #include "base/environment.h"
 #include "cli/inspect/daemons.h"
 #include "cli/inspect/doctor_report.h"
+#include "cli/inspect/transport_text.h"
 #include "cli/inspect/trial_group.h"
 #include "diagnosis/format.h"
 
@@ -102,16 +103,37 @@ void check_address(DoctorReport& checks, const DaemonStatus& daemon) {
   for (const std::string& address : outer) list += concat(list.empty() ? "" : ", ", address);
   checks.pass("address",
               fmt::format("the daemon announces {}{}", list,
-                          outer.size() > 1 ? ", and peers prefer one on their own subnet" : ""));
+                          outer.size() < 2 ? ""
+                          : named_interfaces().find(',') != std::string::npos ? ", and spreads traffic over the named interfaces"
+                          : ", and peers prefer one on their own subnet"));
   if (!daemon.is_private && !daemon.has_cluster_key) {
     checks.warn("address", "traffic between nodes is not encrypted",
                 "Unless the network is trusted, give every daemon the same cluster_key");
   }
 }
 
+void check_transport(DoctorReport& checks, const DaemonStatus& daemon) {
+  const shm::TransportStatus& transport = daemon.transport;
+  const std::string finding = "the transport is " + format_transport(transport);
+  if (transport.fault.empty()) return checks.pass("network", finding);
+  const std::string_view advice =
+      daemon.has_cluster_key ? "Choose between the cluster key and RDMA. To keep the key, set the transport to tcp"
+      : transport.fault.starts_with("libfabric cannot be loaded")
+          ? "Install libfabric, as Debian's libfabric1, and restart the daemon. Or set the transport to tcp"
+          : "Mend that and restart the daemon, or set the transport to tcp";
+  if (transport.choice == TransportChoice::kFabric) return checks.fail("network", finding, advice);
+  checks.warn("network", finding, advice);
+}
+
 void check_peers(DoctorReport& checks, const DaemonStatus& daemon) {
   bool are_healthy = true;
   for (const shm::PeerStatus& peer : daemon.peers) {
+    for (const shm::PathStatus& path : peer.paths) {
+      if (!peer.link.is_open || !is_down(path)) continue;
+      checks.warn("peers", format_fault(peer, path),
+                  "The other paths carry its traffic. See to the cable, the route or the firewall");
+      are_healthy = false;
+    }
     const std::string who = fmt::format("the daemon at {} ({})", peer.address, peer.host);
     const shm::LinkStatus& link = peer.link;
     if (link.is_lost || link.silence != 0) {
@@ -153,6 +175,7 @@ int doctor(const std::string& socket, const std::vector<std::string>& peers) {
       check_versions(checks, found->status);
       check_limits(checks, found->status);
       check_address(checks, found->status);
+      check_transport(checks, found->status);
       if (peers.empty() || !found->status.peers.empty()) check_peers(checks, found->status);
       check_cuda(checks, found->socket);
     }

@@ -193,6 +193,24 @@ Json json_of(const shm::GroupStatus& group, const JobDiagnosis& job) {
           {"ranks", ranks_of(group, views)}};
 }
 
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(plain(text)); }
+
+Json json_of(const shm::TransportStatus& transport) {
+  return {{"setting", name_of(transport.choice)},
+          {"provider", text_or_null(transport.provider)},
+          {"fault", text_or_null(transport.fault)},
+          {"io_threads", transport.io_threads}};
+}
+
+Json json_of(const shm::PathStatus& path) {
+  return {{"transport", path.is_fabric ? "fabric" : "tcp"},
+          {"local", text_or_null(path.local)},
+          {"remote", text_or_null(path.remote)},
+          {"connections", path.connections},
+          {"bytes_sent", path.bytes_sent},
+          {"fault", text_or_null(path.fault)}};
+}
+
 Json json_of(const DaemonReport& report) {
   Json json{{"socket", plain(report.socket)}};
   if (!report.error.empty()) {
@@ -206,6 +224,7 @@ Json json_of(const DaemonReport& report) {
                {"uptime", seconds(daemon.uptime)},
                {"listen", daemon.listen},
                {"metrics", daemon.metrics},
+               {"transport", json_of(daemon.transport)},
                {"jobs", Json::array()},
                {"groups", Json::array()},
                {"joining", Json::array()},
@@ -221,8 +240,10 @@ Json json_of(const DaemonReport& report) {
     json["joining"].push_back({{"pid", it.pid}, {"uid", it.user}, {"age", seconds(it.age)}});
   }
   for (const shm::PeerStatus& peer : daemon.peers) {
-    json["peers"].push_back(
-        with_link({{"address", peer.address}, {"host", plain(peer.host)}}, peer.link));
+    Json entry = with_link({{"address", peer.address}, {"host", plain(peer.host)}}, peer.link);
+    entry["paths"] = Json::array();
+    for (const shm::PathStatus& path : peer.paths) entry["paths"].push_back(json_of(path));
+    json["peers"].push_back(std::move(entry));
   }
   for (const shm::UserStatus& user : daemon.users) {
     Json uses{{"uid", user.user}};

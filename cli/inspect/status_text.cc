@@ -6,6 +6,7 @@
 #include "cli/inspect/group_diagnosis.h"
 #include "cli/inspect/job_diagnosis.h"
 #include "cli/inspect/status.h"
+#include "cli/inspect/transport_text.h"
 #include "diagnosis/explanation.h"
 #include "diagnosis/format.h"
 
@@ -208,6 +209,20 @@ class GroupPage {
   const GroupDiagnosis diagnosis_;
 };
 
+void write_transport(Page& page, const shm::DaemonStatus& daemon) {
+  const shm::TransportStatus& transport = daemon.transport;
+  if (!daemon.peers.empty() || !transport.fault.empty()) {
+    page.line("  transport: {}", plain(format_transport(transport)));
+  }
+  std::vector<std::string> faults;
+  for (const shm::PeerStatus& peer : daemon.peers) {
+    for (const shm::PathStatus& path : peer.paths) {
+      if (peer.link.is_open && is_down(path)) faults.push_back(format_fault(peer, path));
+    }
+  }
+  page.list_first(faults, kMaxListed, "path", [&](const auto& it) { page.line("  {}", plain(it)); });
+}
+
 void write_joiners(Page& page, std::span<const DaemonReport> reports) {
   std::vector<shm::Joiner> all;
   for (const DaemonReport& it : reports) {
@@ -265,6 +280,7 @@ std::string status_as_text(std::span<const DaemonReport> reports) {
               daemon.is_private ? "private daemon" : "daemon", report.socket, daemon.release,
               daemon.host, format_time(daemon.uptime), counted(daemon.peers.size(), "peer"),
               daemon.metrics != "off" ? ", metrics at " + daemon.metrics : "");
+    write_transport(page, daemon);
   }
   if (page.text.empty()) return {};
 

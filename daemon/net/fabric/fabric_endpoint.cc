@@ -73,7 +73,8 @@ void FabricEndpoint::open() {
   Libfabric::check(fi_getname(&endpoint->fid, address_.name.data(), &size), "name an endpoint");
   address_.size = static_cast<std::uint32_t>(size);
   if (int fd = -1; queue.wait_obj == FI_WAIT_FD && fi_control(&queue_->fid, FI_GETWAIT, &fd) == 0) {
-    watch_.emplace(loop_, fd, EPOLLIN, [](std::uint32_t) {});
+    // It stays readable until the next fi_trywait.
+    watch_.emplace(loop_, fd, EPOLLIN | EPOLLET, [](std::uint32_t) {});
   }
   endpoint_ = std::move(endpoint);
   for (std::size_t i = 0; i < kPostedMessages; ++i) receive_message();
