@@ -55,8 +55,8 @@ inline std::optional<TransportChoice> transport_called(std::string_view name) {
 inline std::optional<TransportChoice> named_transport() {
   const std::string name = environment_variable("HUDDLE_TRANSPORT");
   if (const auto choice = transport_called(name); choice || name.empty()) return choice;
-  throw StatusError(HUDDLE_ERROR_ARGUMENT,
-                    concat("HUDDLE_TRANSPORT is ", quote(name), ", but must be auto, tcp or fabric"));
+  throw StatusError(HUDDLE_ERROR_ARGUMENT, concat("HUDDLE_TRANSPORT is ", quote(name),
+                                                  ", but must be auto, tcp or fabric"));
 }
 
 /// The number in a variable. If there is none, it throws an error that says what is `expected`.

@@ -26,7 +26,8 @@ using Seconds = std::chrono::duration<double>;
 constexpr std::chrono::milliseconds kLongestQueue{20};
 
 Descriptor open_device(const std::string& space) {
-  const Descriptor target(::open(("/run/netns/" + space).c_str(), O_RDONLY), "cannot open " + space);
+  const Descriptor target(::open(("/run/netns/" + space).c_str(), O_RDONLY),
+                          "cannot open " + space);
   if (setns(target.get(), CLONE_NEWNET) != 0) throw system_error("cannot enter " + space);
   Descriptor device(::open("/dev/net/tun", O_RDWR | O_NONBLOCK), "cannot open /dev/net/tun");
   ifreq request{};
@@ -68,10 +69,12 @@ class DelayLine {
       Time& free = flows_[std::string(&buffer_[12], 12)];
       if (free > departure + kLongestQueue) return true;
       departure = std::max(departure, free);
-      free = departure + std::chrono::ceil<Duration>(Seconds(8.0 * static_cast<double>(size) / flow_rate_));
+      free = departure +
+             std::chrono::ceil<Duration>(Seconds(8.0 * static_cast<double>(size) / flow_rate_));
     }
-    packets_.emplace(departure + delay_,
-                     std::pair(1 - side, std::string(buffer_.data(), static_cast<std::size_t>(size))));
+    packets_.emplace(
+        departure + delay_,
+        std::pair(1 - side, std::string(buffer_.data(), static_cast<std::size_t>(size))));
     return true;
   }
 

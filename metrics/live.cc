@@ -126,7 +126,8 @@ class SeriesBuilder {
     put(peer_sent_, labels, peer.link.bytes_sent);
     put(peer_received_, labels, peer.link.bytes_received);
     const auto count_paths = [&](bool are_up) {
-      return std::ranges::count_if(peer.paths, [&](const auto& it) { return (it.connections != 0) == are_up; });
+      return std::ranges::count_if(peer.paths,
+                                   [&](const auto& it) { return (it.connections != 0) == are_up; });
     };
     put(peer_paths_, with(labels, "state", "up"), count_paths(true));
     put(peer_paths_, with(labels, "state", "down"), count_paths(false));

@@ -101,11 +101,11 @@ void check_address(DoctorReport& checks, const DaemonStatus& daemon) {
   }
   std::string list;
   for (const std::string& address : outer) list += concat(list.empty() ? "" : ", ", address);
-  checks.pass("address",
-              fmt::format("the daemon announces {}{}", list,
-                          outer.size() < 2 ? ""
-                          : named_interfaces().find(',') != std::string::npos ? ", and spreads traffic over the named interfaces"
-                          : ", and peers prefer one on their own subnet"));
+  checks.pass("address", fmt::format("the daemon announces {}{}", list,
+                                     outer.size() < 2 ? ""
+                                     : named_interfaces().find(',') != std::string::npos
+                                         ? ", and spreads traffic over the named interfaces"
+                                         : ", and peers prefer one on their own subnet"));
   if (!daemon.is_private && !daemon.has_cluster_key) {
     checks.warn("address", "traffic between nodes is not encrypted",
                 "Unless the network is trusted, give every daemon the same cluster_key");
@@ -117,9 +117,11 @@ void check_transport(DoctorReport& checks, const DaemonStatus& daemon) {
   const std::string finding = "the transport is " + format_transport(transport);
   if (transport.fault.empty()) return checks.pass("network", finding);
   const std::string_view advice =
-      daemon.has_cluster_key ? "Choose between the cluster key and RDMA. To keep the key, set the transport to tcp"
+      daemon.has_cluster_key
+          ? "Choose between the cluster key and RDMA. To keep the key, set the transport to tcp"
       : transport.fault.starts_with("libfabric cannot be loaded")
-          ? "Install libfabric, as Debian's libfabric1, and restart the daemon. Or set the transport to tcp"
+          ? "Install libfabric, as Debian's libfabric1, and restart the daemon. Or set the "
+            "transport to tcp"
           : "Mend that and restart the daemon, or set the transport to tcp";
   if (transport.choice == TransportChoice::kFabric) return checks.fail("network", finding, advice);
   checks.warn("network", finding, advice);

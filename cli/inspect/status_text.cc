@@ -220,7 +220,8 @@ void write_transport(Page& page, const shm::DaemonStatus& daemon) {
       if (peer.link.is_open && is_down(path)) faults.push_back(format_fault(peer, path));
     }
   }
-  page.list_first(faults, kMaxListed, "path", [&](const auto& it) { page.line("  {}", plain(it)); });
+  page.list_first(faults, kMaxListed, "path",
+                  [&](const auto& it) { page.line("  {}", plain(it)); });
 }
 
 void write_joiners(Page& page, std::span<const DaemonReport> reports) {

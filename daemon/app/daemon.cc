@@ -64,7 +64,9 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
                    if (groups_) groups_->wake_all();
                  }),
       workers_(std::min(usable_cpus(), kMaxThreads), [this] { eventfd_write(job_done_.get(), 1); }),
-      interconnect_(loop_, scratch_, {identity_.id(), settings.timeouts, key, settings.transport, settings.io_threads}),
+      interconnect_(
+          loop_, scratch_,
+          {identity_.id(), settings.timeouts, key, settings.transport, settings.io_threads}),
       cluster_(loop_, metrics_, interconnect_, identity_,
                {settings.rules, settings.timeouts, key ? key->fingerprint : Token(),
                 settings.listen_on_demand, settings.transport}),
@@ -222,7 +224,8 @@ void Daemon::drain() {
 
 void Daemon::stop() {
   groups_->stop();
-  // The ranks are told of the failure only when the GPUs and the transport have released their buffers.
+  // The ranks are told of the failure only when the GPUs and the transport have released their
+  // buffers.
   wind_down([this] { return !gpus_.is_working(); });
   wind_down([this] {
     groups_->poll(Clock::now(), /*linger=*/false);

@@ -39,8 +39,10 @@ const std::array kFlags{
          set_peer_timeout},
     Flag{"--stop-timeout", "SECONDS", "How long a stop waits for calls in flight (5)",
          set_stop_timeout},
-    Flag{"--transport", "NAME", "What carries tensors between nodes: auto, tcp or fabric (auto)", set_transport},
-    Flag{"--io-threads", "COUNT", "Threads for bulk traffic between nodes, or auto (auto)", set_io_threads},
+    Flag{"--transport", "NAME", "What carries tensors between nodes: auto, tcp or fabric (auto)",
+         set_transport},
+    Flag{"--io-threads", "COUNT", "Threads for bulk traffic between nodes, or auto (auto)",
+         set_io_threads},
     Flag{"--log-level", "LEVEL", "debug, info, warn or error (info)", set_log_level},
 };
 

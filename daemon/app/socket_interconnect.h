@@ -7,8 +7,8 @@
 
 namespace huddle::daemon {
 
-/// The daemon's real network: ZeroMQ for control messages on one port, and links on the next. With a
-/// cluster key, they use CURVE and TLS.
+/// The daemon's real network: ZeroMQ for control messages on one port, and links on the next. With
+/// a cluster key, they use CURVE and TLS.
 class SocketInterconnect final : public Interconnect {
  public:
   SocketInterconnect(EventLoop& loop, ScratchPool& scratch, Connector::Options options)

@@ -257,7 +257,8 @@ void Cluster::describe(shm::DaemonStatus& status) const {
                                : "off";
   for (const auto& [id, peer] : peers_) {
     if (!peer.is_verified()) continue;
-    status.peers.push_back({id, peer.host(), peer.endpoint().text(), link_to(id), interconnect_.link_paths(id)});
+    status.peers.push_back(
+        {id, peer.host(), peer.endpoint().text(), link_to(id), interconnect_.link_paths(id)});
   }
   std::ranges::sort(status.peers, {}, &shm::PeerStatus::address);
 }
@@ -267,7 +268,8 @@ void Cluster::check(const shm::Roster& roster) const {
   const shm::NodeInfo& first = nodes.front();
   const bool spans_networks = std::any_of(
       nodes.begin(), nodes.end(), [&](const auto& node) { return node.network != first.network; });
-  const auto insists = std::ranges::find(nodes, TransportChoice::kFabric, &shm::NodeInfo::transport);
+  const auto insists =
+      std::ranges::find(nodes, TransportChoice::kFabric, &shm::NodeInfo::transport);
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     const shm::NodeInfo& node = nodes[i];
     if (node.peer_protocol != kPeerProtocol) {

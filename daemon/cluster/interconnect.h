@@ -59,7 +59,8 @@ class Interconnect {
   /// owner.
   virtual std::uint16_t listen(const ListenAddresses& where, Owner& owner) = 0;
 
-  /// The channel starts with the first address, and moves on to the next while it has no connection.
+  /// The channel starts with the first address, and moves on to the next while it has no
+  /// connection.
   virtual std::unique_ptr<ControlChannel> connect(const std::vector<Endpoint>& endpoints,
                                                   ControlChannel::Events events) = 0;
 

@@ -63,7 +63,8 @@ class Peer {
   bool is_verified() const { return channel_ != nullptr; }
   bool reached() const { return channel_ && channel_->reached(); }
   bool is_connected() const { return channel_ && channel_->is_connected(); }
-  /// Adds the paths that a later group's NodeInfos bring, whose job may have named other interfaces.
+  /// Adds the paths that a later group's NodeInfos bring, whose job may have named other
+  /// interfaces.
   void add_paths(const shm::NodeInfo& own, const shm::NodeInfo& info);
   /// Makes a lost peer unverified again, so that a new group can try to reach it.
   void reset();

@@ -215,7 +215,8 @@ void read_config(const std::string& path, Settings& settings) {
   keys.read("stop_timeout", [&](const auto& node) { set_stop_timeout(settings, time_of(node)); });
   keys.read("transport", [&](const toml::node& node) { set_transport(settings, text_of(node)); });
   keys.read("io_threads", [&](const toml::node& node) {
-    set_io_threads(settings, node.is_string() ? text_of(node) : concat(number_of(node, 0, kMaxIoThreads)));
+    set_io_threads(settings,
+                   node.is_string() ? text_of(node) : concat(number_of(node, 0, kMaxIoThreads)));
   });
   keys.read("quotas", [&](const toml::node& node) {
     settings.everyone = read_quota_table(table_of(node, "[quotas]"));
@@ -259,7 +260,8 @@ std::string describe(const Settings& settings) {
                   {"users", std::move(users)},
                   {"rules", std::move(rules)}};
   if (!settings.cluster_key.empty()) all.insert("cluster_key", settings.cluster_key);
-  if (settings.transport != TransportChoice::kAuto) all.insert("transport", name_of(settings.transport));
+  if (settings.transport != TransportChoice::kAuto)
+    all.insert("transport", name_of(settings.transport));
   if (settings.io_threads) all.insert("io_threads", std::int64_t{*settings.io_threads});
   std::ostringstream text;
   text << all << '\n';

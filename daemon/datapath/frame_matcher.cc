@@ -9,7 +9,8 @@ namespace huddle::daemon {
 
 void FrameMatcher::receive(Node from, const FrameId& id, Payload payload, Transfers& transfers,
                            std::function<void()> then) {
-  if (const auto frame = take(from, id)) return transfers.receive_early(frame->bytes(), payload, then);
+  if (const auto frame = take(from, id))
+    return transfers.receive_early(frame->bytes(), payload, then);
   transfers.receive(from, id, std::move(payload), std::move(then));
 }
 

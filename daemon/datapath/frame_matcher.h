@@ -11,9 +11,9 @@
 
 namespace huddle::daemon {
 
-/// Keeps the frames that arrive for one group before the engine has posted their receives, which are
-/// called unexpected. Credits and the engine's window bound their number. If a peer ignores those,
-/// the user's memory quota is the bound.
+/// Keeps the frames that arrive for one group before the engine has posted their receives, which
+/// are called unexpected. Credits and the engine's window bound their number. If a peer ignores
+/// those, the user's memory quota is the bound.
 class FrameMatcher {
  public:
   /// How many slices of a call a node may send before the receiver has granted it any credit.

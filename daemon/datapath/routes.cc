@@ -9,8 +9,8 @@ namespace {
 FrameHeader header_for(const RouteToken& token, const FrameId& id, const Payload& payload) {
   // The receiver would close the link on such a frame, and other groups need the link.
   if (payload.bytes.size() > kMaxFrameBytes) throw std::length_error("a frame is too large");
-  return {token, id.call, id.kind, id.slice, id.tag,
-          static_cast<std::uint32_t>(payload.bytes.size())};
+  return {token,    id.call, id.kind,
+          id.slice, id.tag,  static_cast<std::uint32_t>(payload.bytes.size())};
 }
 
 }  // namespace
@@ -55,8 +55,11 @@ std::size_t Routes::capacity(Node node) const {
   }
   const double on_the_wire = 2 * std::max(path.bytes_per_second, kLeastRate) *
                              std::chrono::duration<double>(path.round_trip).count();
+  // Likewise, a link can find out that more connections help only if there is enough to fill them.
+  const std::size_t connections =
+      path.connections > 1 || route.leaves_machine ? 2 * std::max(path.connections, 2U) : 0;
   return static_cast<std::size_t>(std::min(on_the_wire, 1e12)) +
-         (path.connections > 1 ? path.connections * kFramesPerConnection * kMaxFrameBytes : 0);
+         connections * kFramesPerConnection * kMaxFrameBytes;
 }
 
 }  // namespace huddle::daemon

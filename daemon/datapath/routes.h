@@ -14,8 +14,8 @@ namespace huddle::daemon {
 
 using shm::Node;
 
-/// One group's view of the transport. It turns a node's number within the group into the node id and
-/// the route tokens that the transport needs.
+/// One group's view of the transport. It turns a node's number within the group into the node id
+/// and the route tokens that the transport needs.
 class Routes {
  public:
   struct Route {
@@ -24,6 +24,7 @@ class Routes {
     RouteToken incoming;
     /// What heartbeats have shown of that node. It is kept up to date.
     const PeerTiming* timing = nullptr;
+    bool leaves_machine = false;
   };
 
   /// `routes` is indexed by node, and this node's own entry is unused. `wake` is to have the group
@@ -47,8 +48,8 @@ class Routes {
   /// event announces the end of that.
   bool is_draining();
 
-  /// How many bytes must be under way to keep the path to the node busy. It is next to nothing for a
-  /// short path with one connection.
+  /// How many bytes must be under way to keep the path to the node busy. It is next to nothing for
+  /// a path within one machine that has one connection.
   std::size_t capacity(Node node) const;
   std::optional<Duration> clock_ahead(Node node) const {
     const PeerTiming* timing = routes_[index(node)].timing;

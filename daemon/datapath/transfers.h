@@ -7,8 +7,8 @@
 
 namespace huddle::daemon {
 
-/// The sends and receives of one owner, such as a slice of a call. They are numbered from 0, and may
-/// complete in any order.
+/// The sends and receives of one owner, such as a slice of a call. They are numbered from 0, and
+/// may complete in any order.
 class Transfers {
  public:
   explicit Transfers(Routes& routes) : routes_(routes) {}

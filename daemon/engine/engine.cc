@@ -193,7 +193,8 @@ void Engine::grant_credit(Operation& operation) {
     return;
   }
   operation.granted = credit;
-  for (const Node sender : operation.senders) matcher_.grant(sender, operation.call->number, credit);
+  for (const Node sender : operation.senders)
+    matcher_.grant(sender, operation.call->number, credit);
 }
 
 std::unique_ptr<NodeCall> Engine::take_finished() {
@@ -229,12 +230,11 @@ void Engine::report_mismatch(const NodeCall& call) {
 }
 
 std::uint32_t Engine::finished_slices() const {
-  return operations_.empty() ? 0 : operations_.front().finished;
+  // The slices of a rejected call are stopped, and have no result.
+  return !operations_.empty() && operations_.front().checked() ? operations_.front().finished : 0;
 }
 
-bool Engine::is_computing() const {
-  return std::ranges::any_of(running_, &Executor::is_computing);
-}
+bool Engine::is_computing() const { return std::ranges::any_of(running_, &Executor::is_computing); }
 
 std::vector<std::pair<std::uint32_t, bool>> Engine::local_ranks_awaited() const {
   std::vector<std::pair<std::uint32_t, bool>> awaited;

@@ -172,7 +172,8 @@ void Executor::fuse_folds(const Round& round, const Round& next) {
     fold->scales = call_->scales;
     describe(fold->task, step, fold->scales);
     // A fold with many buffers is better shared among the workers.
-    if (!fold->task.is_small(std::min(arriving->count, kMaxFrameBytes / width(*arriving)))) continue;
+    if (!fold->task.is_small(std::min(arriving->count, kMaxFrameBytes / width(*arriving))))
+      continue;
     for (const auto* spans : {&step.sources, &step.destinations}) {
       for (const Span& span : *spans) fold->regions.push_back(region_of(span));
     }
@@ -189,8 +190,8 @@ const Span* Executor::sole_arriving_source(const Round& round, const LocalStep& 
     for (const Transfer& receive : round.receives) {
       const std::span<std::byte> frame = locate(receive.span);
       if (!overlap(whole, frame)) continue;
-      const bool is_within =
-          frame.data() >= whole.data() && frame.data() + frame.size() <= whole.data() + whole.size();
+      const bool is_within = frame.data() >= whole.data() &&
+                             frame.data() + frame.size() <= whole.data() + whole.size();
       bytes += is_within ? frame.size() : whole.size() + 1;
     }
     return bytes;
@@ -210,7 +211,8 @@ const Span* Executor::sole_arriving_source(const Round& round, const LocalStep& 
     return is_in_place || (bytes_received(span) == 0 && !overlaps_a_lent_payload(span));
   };
   const auto shares_input = [&](const auto& fold) { return overlap(fold->arriving, input); };
-  return std::ranges::all_of(step.destinations, is_free) && std::ranges::none_of(fused_, shares_input)
+  return std::ranges::all_of(step.destinations, is_free) &&
+                 std::ranges::none_of(fused_, shares_input)
              ? arriving
              : nullptr;
 }
@@ -260,9 +262,12 @@ void Executor::describe(Task& task, const LocalStep& step, std::span<const doubl
 
   task.fold.reset();
   if (step.kind == LocalStep::Kind::kFold) {
-    task.fold = kernels::Fold{
-        layout_->reduction, contents_of(step.sources), contents_of(step.destinations), task.sources,
-        scales, task.destinations};
+    task.fold = kernels::Fold{layout_->reduction,
+                              contents_of(step.sources),
+                              contents_of(step.destinations),
+                              task.sources,
+                              scales,
+                              task.destinations};
   }
 }
 

@@ -27,8 +27,9 @@ struct CallLayout {
 /// Runs any plan on one slice of one call, round by round, and never blocks. A round does not wait
 /// for the transport to release the payloads of earlier rounds, unless it would overwrite one.
 ///
-/// Where a round only waits for frames that the next one reduces, each frame is reduced by whichever
-/// thread has received it. The bits are the same, since a fold treats each element by itself.
+/// Where a round only waits for frames that the next one reduces, each frame is reduced by
+/// whichever thread has received it. The bits are the same, since a fold treats each element by
+/// itself.
 class Executor {
  public:
   Executor(FrameMatcher& matcher, Workers& workers, const Share& share, ScratchPool& scratch)
@@ -54,8 +55,8 @@ class Executor {
   bool is_on_gpu() const;
   /// The phase of the local steps that are running, if any are.
   std::optional<Phase> local_phase() const;
-  /// Releases all buffers. If the plan is not done, the transport may use them for a moment more. See
-  /// Routes::is_draining.
+  /// Releases all buffers. If the plan is not done, the transport may use them for a moment more.
+  /// See Routes::is_draining.
   void stop();
 
  private:

@@ -33,7 +33,8 @@ std::vector<Routes::Route> routes_of(const Membership& membership) {
   std::vector<Routes::Route> routes(nodes.size());
   for (const Node node : membership.other_nodes()) {
     routes[index(node)] = {nodes[index(node)].id, network.route_token_for(node),
-                           network.route_token_from(node), &network.timing_of(node)};
+                           network.route_token_from(node), &network.timing_of(node),
+                           nodes[index(node)].network != nodes[index(membership.self())].network};
   }
   return routes;
 }

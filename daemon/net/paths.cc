@@ -128,9 +128,8 @@ std::vector<Path> choose_paths(const shm::NodeInfo& self, const shm::NodeInfo& p
   if (self.spread.empty()) {
     for (const std::string& remote : remotes) others.push_back({"", as_seen_from(*first, remote)});
   } else {
-    std::erase_if(own, [&](const Interface& it) {
-      return std::ranges::count(self.spread, it.address) == 0;
-    });
+    std::erase_if(
+        own, [&](const Interface& it) { return std::ranges::count(self.spread, it.address) == 0; });
     others = Pairing(std::move(own), std::move(remotes)).paths();
   }
   // The first path stands in for one of those that lead to its address.

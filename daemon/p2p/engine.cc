@@ -233,8 +233,8 @@ bool P2pEngine::move_fragments(RankRequests& requests, P2pRequest& receive, cons
   return true;
 }
 
-// In a fragment's header, `call` is the send's number, `slice` the fragment's, and `tag` the sending
-// rank.
+// In a fragment's header, `call` is the send's number, `slice` the fragment's, and `tag` the
+// sending rank.
 FrameId P2pEngine::fragment_id(const SendId& send, std::uint32_t fragment) {
   return {send.number, FrameKind::kFragment, fragment, static_cast<std::uint32_t>(send.sender)};
 }
@@ -285,9 +285,11 @@ std::uint32_t P2pEngine::room_for(P2pRequest& receive, Node from) {
       wanted <= ranks_.account().spare_memory()) {
     receive.room_for_early = ranks_.account().charge_spare(wanted);
   }
-  const auto early = static_cast<std::uint32_t>(receive.room_for_early.amount() / shm::kFragmentBytes);
+  const auto early =
+      static_cast<std::uint32_t>(receive.room_for_early.amount() / shm::kFragmentBytes);
   const std::uint32_t held = early > 1 ? receive.ready + early : std::max(receive.ready, early);
-  return std::min({receive.fragments, held, receive.moved + std::max(kFragmentsInFlight, on_the_way)});
+  return std::min(
+      {receive.fragments, held, receive.moved + std::max(kFragmentsInFlight, on_the_way)});
 }
 
 void P2pEngine::on_frame(Node from, const FrameHeader& header, ScratchPool::Lease payload) {

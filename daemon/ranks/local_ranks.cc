@@ -128,8 +128,10 @@ Region LocalRanks::staging_slots(std::size_t local_rank) const {
             control_segment_owner_};
   }
   RankMemory memory;
-  if (wide.slots <= shm::kMaxWindow) memory = resolve(local_rank, wide.memory, wide.slots * slot_bytes);
-  if (memory.host == nullptr) throw blame(local_rank, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
+  if (wide.slots <= shm::kMaxWindow)
+    memory = resolve(local_rank, wide.memory, wide.slots * slot_bytes);
+  if (memory.host == nullptr)
+    throw blame(local_rank, HUDDLE_ERROR_ARGUMENT, "posted a malformed call");
   return memory.region;
 }
 

@@ -66,7 +66,8 @@ class LocalRanks {
   /// is staged or lies wholly in one of the rank's segments or GPU exports.
   RankMemory resolve(std::size_t local_rank, const shm::BufferRef& buffer,
                      std::uint64_t bytes) const;
-  /// The slots through which the rank stages the calls that it has posted. Throws as `resolve` does.
+  /// The slots through which the rank stages the calls that it has posted. Throws as `resolve`
+  /// does.
   Region staging_slots(std::size_t local_rank) const;
   /// A future for the event that a rank has recorded on its CUDA stream, or null if `event` is 0.
   /// Throws as `resolve` does.

@@ -2,10 +2,10 @@
 
 #include "daemon/cluster/network.h"
 #include "daemon/cuda/helper_clients.h"
-#include "daemon/sharing/scratch.h"
 #include "daemon/datapath/workers.h"
 #include "daemon/runtime/event_loop.h"
 #include "daemon/runtime/timeouts.h"
+#include "daemon/sharing/scratch.h"
 #include "metrics/metrics.h"
 
 namespace huddle::daemon {

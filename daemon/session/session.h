@@ -36,8 +36,8 @@ class Session {
   bool advance(Time now, std::uint64_t limit);
   /// Brings the statistics and the metrics up to date with the calls that have ended in the lane.
   void record_lane_calls();
-  /// Releases the buffers of pending collectives, and then fails those and all later ones. If a GPU or the transport
-  /// is still working on the buffers, the ranks are told by a later `advance`.
+  /// Releases the buffers of pending collectives, and then fails those and all later ones. If a GPU
+  /// or the transport is still working on the buffers, the ranks are told by a later `advance`.
   void fail_collectives(const StatusError& cause);
   /// The same for all calls. `p2p` must not be used afterwards.
   void fail(const StatusError& cause);
@@ -59,7 +59,9 @@ class Session {
             control_segment().submission_queue(local_rank).posted.load() > completed_);
   }
   /// Whether it waits for something that no event announces, and so must be polled.
-  bool needs_polling() const { return (engine_ && engine_->is_computing()) || frame_matcher_.routes().is_draining(); }
+  bool needs_polling() const {
+    return (engine_ && engine_->is_computing()) || frame_matcher_.routes().is_draining();
+  }
   P2pEngine& p2p() { return *p2p_; }
 
   /// The earliest deadline among the calls that `advance` has read since this was last called.
@@ -96,7 +98,9 @@ class Session {
   bool publish_errors();
   void publish_window();
   /// Whether a GPU or the transport may still touch the buffers of a call that has been given up.
-  bool is_releasing_buffers() const { return gpu_.is_draining() || frame_matcher_.routes().is_draining(); }
+  bool is_releasing_buffers() const {
+    return gpu_.is_draining() || frame_matcher_.routes().is_draining();
+  }
 
   metrics::Metrics& metrics_;
   GroupStats& stats_;

@@ -81,8 +81,8 @@ class Account {
   /// available.
   Charge charge(Resource resource, std::uint64_t amount);
 
-  /// How much memory the user can put to uses that only add speed. They must leave half of the quota
-  /// free, so that they never make a call fail.
+  /// How much memory the user can put to uses that only add speed. They must leave half of the
+  /// quota free, so that they never make a call fail.
   std::uint64_t spare_memory() const;
   /// Charges the user for such a use, which must be within `spare_memory`.
   Charge charge_spare(std::uint64_t bytes);

@@ -63,7 +63,9 @@ class FairQueue {
   void erase_if(const auto& is_unwanted) {
     for (User& user : users_.flows) {
       for (Group& group : user.groups.flows) {
-        count_removed(user, group, std::erase_if(group.urgent, is_unwanted) + std::erase_if(group.others, is_unwanted));
+        count_removed(
+            user, group,
+            std::erase_if(group.urgent, is_unwanted) + std::erase_if(group.others, is_unwanted));
       }
     }
   }

@@ -50,7 +50,8 @@ class ConnectedDaemon final : public LocalDaemon {
   std::uint32_t user() const override { return connection_->user(); }
 
   void listen(bool spans_machines) override {
-    connection_->request_welcome(shm::Listen{named_interfaces(), spans_machines, named_transport().value_or(TransportChoice::kAuto)},
+    connection_->request_welcome(shm::Listen{named_interfaces(), spans_machines,
+                                             named_transport().value_or(TransportChoice::kAuto)},
                                  Clock::now() + kDaemonTimeout);
   }
 

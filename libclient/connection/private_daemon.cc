@@ -36,9 +36,10 @@ std::string inheritance() {
 /// A socket's name starts with a hash of the settings, so that a rank never gets a daemon with
 /// other settings than its own.
 std::string socket_prefix(const Configuration& configuration) {
-  const std::uint64_t settings = fingerprint(encode(std::array{
-      network_identity(), named_interfaces(), named_listen_address(), checked_metrics_address(),
-      environment_variable("HUDDLE_TRANSPORT"), configuration.path, configuration.text, configuration.key}));
+  const std::uint64_t settings = fingerprint(
+      encode(std::array{network_identity(), named_interfaces(), named_listen_address(),
+                        checked_metrics_address(), environment_variable("HUDDLE_TRANSPORT"),
+                        configuration.path, configuration.text, configuration.key}));
   return concat(shm::private_socket_prefix(), shm::kClientProtocol, "-", settings, "-");
 }
 

@@ -25,7 +25,8 @@ void SliceStager::assign_slots(QueuedCall& call) {
 void SliceStager::choose_slots() {
   const std::uint64_t window = context_.queues().completions().window.load();
   if (window == 0 || most_needed_ <= shm::kWindow) return;
-  const std::uint64_t wanted = std::min({window, std::bit_ceil(most_needed_), std::uint64_t{shm::kMaxWindow}});
+  const std::uint64_t wanted =
+      std::min({window, std::bit_ceil(most_needed_), std::uint64_t{shm::kMaxWindow}});
   // The window wavers, and new memory is slow at first.
   if (2 * wanted < 3 * slot_count() && 8 * wanted > slot_count()) return;
   wide_window_ = {};
@@ -84,7 +85,8 @@ void SliceStager::release_slots(const QueuedCall& call) {
   if (call.slicing.slices() == 0) return;
   slots_freed_ = call.first_slot + call.slicing.slices();
   --calls_;
-  if (wide_slots_ != 0 && !context_.errors().are_buffers_released()) quarantine(wide_window_.allocation);
+  if (wide_slots_ != 0 && !context_.errors().are_buffers_released())
+    quarantine(wide_window_.allocation);
 }
 
 }  // namespace huddle::client

@@ -8,7 +8,8 @@
 
 namespace huddle::shm {
 
-/// How many slices a group has under way at once, and so how many staging slots each rank has in the control segment.
+/// How many slices a group has under way at once, and so how many staging slots each rank has in
+/// the control segment.
 inline constexpr std::uint32_t kWindow = 4;
 /// A long or wide path between nodes may get up to this many.
 inline constexpr std::uint32_t kMaxWindow = 256;

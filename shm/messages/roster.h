@@ -38,8 +38,8 @@ struct NodeInfo {
   std::string network;
   /// Numeric IP addresses. There are none until the daemon listens.
   std::vector<std::string> addresses;
-  /// Those of them that traffic is to be spread over: one for each interface that was named, if that
-  /// is more than one.
+  /// Those of them that traffic is to be spread over: one for each interface that was named, if
+  /// that is more than one.
   std::vector<std::string> spread;
   /// The port for control messages. Tensor bytes use the next port.
   std::uint16_t port = 0;
@@ -70,8 +70,8 @@ struct NodeInfo {
   }
 
   void fields(auto& codec) {
-    codec(id, peer_protocol, release, host, network, addresses, spread, port, rules, cluster, transport, provider, key,
-          exchange_key, key_signature);
+    codec(id, peer_protocol, release, host, network, addresses, spread, port, rules, cluster,
+          transport, provider, key, exchange_key, key_signature);
   }
 };
 

@@ -133,7 +133,8 @@ struct DaemonStatus {
 
   void fields(auto& codec) {
     codec(id, host, release, is_private, has_cluster_key, uptime, epoch, listen, metrics,
-          descriptor_limit, addresses, address_fault, transport, peers, users, joiners, groups, jobs);
+          descriptor_limit, addresses, address_fault, transport, peers, users, joiners, groups,
+          jobs);
   }
 };
 

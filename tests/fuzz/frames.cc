@@ -115,10 +115,18 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       const auto number = [&] {
         return input.ConsumeBool() ? likely<std::uint64_t>(input, 3) : UINT64_MAX - 60 + frames;
       };
-      const daemon::WireHeader wire{header, number(), number(), likely<std::uint32_t>(input, 3), likely<std::uint16_t>(input, 16), likely<std::uint16_t>(input, 20)};
+      const daemon::WireHeader wire{header,
+                                    number(),
+                                    number(),
+                                    likely<std::uint32_t>(input, 3),
+                                    likely<std::uint16_t>(input, 16),
+                                    likely<std::uint16_t>(input, 20)};
       peer.port.inject(std::string(reinterpret_cast<const char*>(&wire), sizeof wire) + payload);
     }
-    peer.port.transport().send(fixture.nodes[0].info.id, {}, {.header = header, .payload = {std::as_writable_bytes(std::span(payload))}, .is_bulk = input.ConsumeBool()});
+    peer.port.transport().send(fixture.nodes[0].info.id, {},
+                               {.header = header,
+                                .payload = {std::as_writable_bytes(std::span(payload))},
+                                .is_bulk = input.ConsumeBool()});
     fixture.turn(input.ConsumeIntegralInRange(0, 3));
   }
   fixture.turn(20);

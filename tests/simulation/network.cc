@@ -115,8 +115,8 @@ std::uint16_t Port::listen(const daemon::ListenAddresses& /*where*/, Interconnec
   return static_cast<std::uint16_t>(2 * number_ + 2);
 }
 
-std::unique_ptr<daemon::ControlChannel> Port::connect(const std::vector<daemon::Endpoint>& endpoints,
-                                                      daemon::ControlChannel::Events events) {
+std::unique_ptr<daemon::ControlChannel> Port::connect(
+    const std::vector<daemon::Endpoint>& endpoints, daemon::ControlChannel::Events events) {
   return std::make_unique<Channel>(*this, port_at(endpoints.front()), std::move(events));
 }
 
@@ -167,7 +167,8 @@ const char* Port::reset_a_link() {
   // With nothing in flight, what this end still keeps has arrived, and will be sent twice.
   const MemoryStream::Pipe& out = end.connection->written_by[end.side];
   const bool has_arrived = out.read == out.bytes.size() && links_.open(place.first)->is_drained();
-  return has_arrived && link_state(place.first).has_unacknowledged ? "only acknowledgements" : nullptr;
+  return has_arrived && link_state(place.first).has_unacknowledged ? "only acknowledgements"
+                                                                   : nullptr;
 }
 
 const char* Port::reset_a_control_connection() {
@@ -253,7 +254,8 @@ bool Port::read_connection(const Place& place) {
   MemoryStream::Pipe& in = connection->written_by[1 - end.side];
   if (!end.open || (in.read == in.bytes.size() && !end.is_parked)) {
     if (!connection->is_reset && !connection->closed_by[1 - end.side]) return false;
-    disconnect(place, connection->is_reset ? "Connection reset by peer" : "the other end closed it");
+    disconnect(place,
+               connection->is_reset ? "Connection reset by peer" : "the other end closed it");
     return true;
   }
   try {

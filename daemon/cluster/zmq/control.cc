@@ -165,8 +165,9 @@ class Dealer final : public ControlChannel {
   void connect() {
     const Endpoint& endpoint = endpoints_[current_];
     socket_.set(zmq::sockopt::ipv6, endpoint.is_ipv6());
-    socket_.set(zmq::sockopt::tcp_maxrt, in_ms(endpoints_.size() > 1 ? 2 * Timeouts::kStalledPath
-                                                                     : Timeouts::kStalledConnection));
+    socket_.set(
+        zmq::sockopt::tcp_maxrt,
+        in_ms(endpoints_.size() > 1 ? 2 * Timeouts::kStalledPath : Timeouts::kStalledConnection));
     socket_.connect("tcp://" + endpoint.text());
     on_end();
   }
@@ -194,7 +195,8 @@ class Dealer final : public ControlChannel {
 
   // A daemon listens before anyone learns its address, so one that refuses from the start has gone.
   void on_failed_attempt() {
-    if (!reached_ && ++failed_attempts_ == kMaxFirstAttempts * endpoints_.size()) events_.on_unreachable();
+    if (!reached_ && ++failed_attempts_ == kMaxFirstAttempts * endpoints_.size())
+      events_.on_unreachable();
   }
 
   EventLoop& loop_;

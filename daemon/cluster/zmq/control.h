@@ -19,7 +19,8 @@ class ZmqControl {
   /// `listener` must be bound to `endpoint`.
   void accept_from(Descriptor listener, const Endpoint& endpoint);
   /// See Interconnect. The channel must not outlive this object.
-  std::unique_ptr<ControlChannel> connect(const std::vector<Endpoint>& endpoints, ControlChannel::Events events);
+  std::unique_ptr<ControlChannel> connect(const std::vector<Endpoint>& endpoints,
+                                          ControlChannel::Events events);
 
  private:
   struct Sockets;

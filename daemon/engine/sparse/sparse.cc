@@ -43,8 +43,8 @@ SparseAllreduce::SparseAllreduce(NodeCall& call, const kernels::Reduction& reduc
   std::vector<EntriesView> parts;
   for (const RankBuffers& buffers : call.buffers) {
     charge_for(buffers.sparse_entries);
-    parts.push_back({buffers.sparse_entries, buffers.in.host, buffers.out.host, buffers.in.region.owner,
-                     buffers.out.region.owner});
+    parts.push_back({buffers.sparse_entries, buffers.in.host, buffers.out.host,
+                     buffers.in.region.owner, buffers.out.region.owner});
   }
   start_merge(std::move(parts), Contents::kElements);
 }
@@ -83,7 +83,9 @@ bool SparseAllreduce::step(bool checked) {
   if (swap.sends && !std::exchange(sending_, true)) {
     matcher_.routes().send_message(swap.peer, id(0), encode(own_.count()));
     for_each_frame(own_.bytes(), [&](std::uint32_t tag, std::span<std::byte> frame) {
-      transfers_.send(swap.peer, id(tag), {.payload = {frame, own_.region()}, .is_bulk = own_.bytes().size() > kMaxFrameBytes});
+      transfers_.send(
+          swap.peer, id(tag),
+          {.payload = {frame, own_.region()}, .is_bulk = own_.bytes().size() > kMaxFrameBytes});
     });
     return true;
   }

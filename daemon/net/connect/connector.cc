@@ -15,7 +15,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Where TCP stands by, each failed attempt at libfabric holds up calls for longer than waiting does.
+/// Where TCP stands by, each failed attempt at libfabric holds up calls for longer than waiting
+/// does.
 constexpr auto kMaxFabricRedialDelay = 60'000ms;
 
 /// Other uses of descriptors come first, because a link works without further connections.
@@ -333,7 +334,8 @@ void Connector::drop(SlotState& state) {
 }
 
 // The first retry comes at once, because a reset says nothing against the path.
-void Connector::retry_later(const Entry& link, SlotState& state, std::chrono::milliseconds longest) {
+void Connector::retry_later(const Entry& link, SlotState& state,
+                            std::chrono::milliseconds longest) {
   state.retry.emplace(loop_, [&link, &state] {
     state.retry.reset();
     link.link->report_connections();
@@ -367,8 +369,8 @@ bool Connector::on_failure(Entry& link, const Slot& slot, const StatusError& rea
   // A path is not reported for one reset, which may be that of a daemon that is stopping.
   if (slot.ordinal == 0 && (opened == kNever || state.retry_delay > 100ms) &&
       !std::exchange(state.is_reported, true)) {
-    log::warn(name_of(slot, state.path), " is down, and the others carry its traffic: ",
-              reason.message);
+    log::warn(name_of(slot, state.path),
+              " is down, and the others carry its traffic: ", reason.message);
   }
   return true;
 }

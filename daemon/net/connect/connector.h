@@ -48,8 +48,8 @@ class Connector final : private Links::Owner {
 
   /// Hands out what has arrived or completed. Returns whether there was anything.
   bool deliver();
-  /// Sends what the engines have queued since, so that it shares system calls. Returns whether there
-  /// was anything to do.
+  /// Sends what the engines have queued since, so that it shares system calls. Returns whether
+  /// there was anything to do.
   bool flush();
   /// Returns false if the loop must not sleep.
   bool prepare_to_sleep();

@@ -12,7 +12,8 @@
 
 namespace huddle::daemon {
 
-/// The first bytes in each direction of a connection. The layout is the same in every protocol version.
+/// The first bytes in each direction of a connection. The layout is the same in every protocol
+/// version.
 struct LinkHello {
   static constexpr std::uint32_t kMagic = 0x4c445548;  // "HUDL"
 

@@ -26,7 +26,9 @@ std::size_t bytes_in_flight_for(std::chrono::microseconds round_trip) {
                                  64 << 20);
 }
 
-StatusError nonsense() { return {HUDDLE_ERROR_DAEMON_LOST, "it sent a message that makes no sense"}; }
+StatusError nonsense() {
+  return {HUDDLE_ERROR_DAEMON_LOST, "it sent a message that makes no sense"};
+}
 
 }  // namespace
 

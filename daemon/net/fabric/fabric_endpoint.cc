@@ -41,9 +41,10 @@ FabricEndpoint::FabricEndpoint(EventLoop& loop, FabricInfo device, std::function
                                      return Libfabric::load().fabric(device_->fabric_attr, made,
                                                                      nullptr);
                                    })),
-      domain_(open_fid<fid_domain>(
-          "open the device",
-          [this](fid_domain** made) { return fi_domain(fabric_.get(), device_.get(), made, nullptr); })),
+      domain_(open_fid<fid_domain>("open the device",
+                                   [this](fid_domain** made) {
+                                     return fi_domain(fabric_.get(), device_.get(), made, nullptr);
+                                   })),
       registrations_(loop, *domain_, std::min<std::size_t>(lockable_bytes() / 2, 16ULL << 30)),
       next_poll_(loop, [] {}),
       next_check_(loop, [this] { check_unwanted(); }) {}
@@ -279,7 +280,8 @@ void FabricEndpoint::on_completion(Operation& operation, std::size_t bytes, int 
       error = error != 0 ? error : FI_ETRUNC;
     }
     if (user != nullptr && error != 0) throw Libfabric::error(error, "finish a transfer");
-    if (user != nullptr) is_new_message ? user->on_message(buffer.first(bytes)) : user->on_done(operation);
+    if (user != nullptr)
+      is_new_message ? user->on_message(buffer.first(bytes)) : user->on_done(operation);
   } catch (const StatusError& fault) {
     user->fail(fault);
   }

@@ -14,13 +14,13 @@
 
 namespace huddle::daemon {
 
-/// One device's reliable-datagram endpoint, which the connections to all peers share. The event loop
-/// drives it. It carries short messages through buffers of its own, and tagged payloads straight
-/// from and into registered memory.
+/// One device's reliable-datagram endpoint, which the connections to all peers share. The event
+/// loop drives it. It carries short messages through buffers of its own, and tagged payloads
+/// straight from and into registered memory.
 ///
-/// libfabric cannot take back a transfer that has begun. So if one that is no longer wanted does not
-/// end soon by itself, the whole endpoint is closed, which does stop the NIC. All of its connections
-/// then break, and their links resume on new ones.
+/// libfabric cannot take back a transfer that has begun. So if one that is no longer wanted does
+/// not end soon by itself, the whole endpoint is closed, which does stop the NIC. All of its
+/// connections then break, and their links resume on new ones.
 class FabricEndpoint {
  public:
   /// A message must start with the number of the connection that it is for.

@@ -73,10 +73,12 @@ std::string find_provider(bool needs_rdma) {
   std::string provider = first_provider(list, kRdmaProviders);
   if (const std::size_t lockable = lockable_bytes();
       (!provider.empty() || has_rdma_device()) && lockable < kLeastLockable) {
-    throw StatusError(HUDDLE_ERROR_SYSTEM,
-                      concat("RDMA needs ", kLeastLockable >> 20, " MiB of lockable memory, but the "
-                             "daemon may lock only ", lockable >> 10, " KiB. Raise `ulimit -l`, or "
-                             "LimitMEMLOCK in its unit"));
+    throw StatusError(HUDDLE_ERROR_SYSTEM, concat("RDMA needs ", kLeastLockable >> 20,
+                                                  " MiB of lockable memory, but the "
+                                                  "daemon may lock only ",
+                                                  lockable >> 10,
+                                                  " KiB. Raise `ulimit -l`, or "
+                                                  "LimitMEMLOCK in its unit"));
   }
   if (provider.empty() && !needs_rdma) provider = first_provider(list, kSocketProviders);
   if (!provider.empty()) return provider;

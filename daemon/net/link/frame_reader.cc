@@ -52,9 +52,9 @@ FrameReader::Outcome FrameReader::read(Stream& stream, std::uint64_t sent) {
 bool FrameReader::parse(std::uint64_t sent) {
   while (!unparsed_.empty()) {
     const bool is_header = header_read_ < kHeaderBytes;
-    const auto part = unparsed_.first(std::min(
-        unparsed_.size(),
-        is_header ? kHeaderBytes - header_read_ : header_.frame.bytes - payload_read_));
+    const auto part = unparsed_.first(
+        std::min(unparsed_.size(),
+                 is_header ? kHeaderBytes - header_read_ : header_.frame.bytes - payload_read_));
     unparsed_ = unparsed_.subspan(part.size());
     if (is_header) {
       std::memcpy(reinterpret_cast<std::byte*>(&header_) + header_read_, part.data(), part.size());

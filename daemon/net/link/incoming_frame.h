@@ -5,8 +5,8 @@
 namespace huddle::daemon {
 
 /// A frame that is arriving on some connection. Its payload goes straight into the buffer of its
-/// receive if that has been posted, and otherwise into scratch memory. Destroying it before `finish`
-/// leaves the frame to come again.
+/// receive if that has been posted, and otherwise into scratch memory. Destroying it before
+/// `finish` leaves the frame to come again.
 class IncomingFrame {
  public:
   /// Where the payload goes. The receive cannot complete while this exists, so a connection that

@@ -89,7 +89,8 @@ bool Link::has_work_for(const Connection& connection) {
          dispatcher_.may_take_bulk(connection, backlog_);
 }
 
-// One connection is woken for bulk frames. If any are left when it has taken one, it wakes the next.
+// One connection is woken for bulk frames. If any are left when it has taken one, it wakes the
+// next.
 void Link::wake_connections() {
   if (queue_.empty() && for_lead_.empty() && for_any_.empty()) return;
   for (Connection* connection : dispatcher_.connections()) {
@@ -125,7 +126,14 @@ bool Link::assign_next(Connection& connection) {
     const OutgoingFrame& frame = *connection.frames_.back().frame;
     Dispatcher::PathState& path = dispatcher_.path_of(connection.slot());
     path.bytes_sent += frame.wire_bytes();
-    if (!frame.send.is_bulk) return true;
+    const FrameHeader& header = frame.send.header;
+    if (!frame.send.is_bulk) {
+      if (header.kind != FrameKind::kCredit && header.route_token != last_bulk_group_) {
+        path.meter.on_small_call();
+      }
+      return true;
+    }
+    last_bulk_group_ = header.route_token;
     backlog_ -= frame.wire_bytes();
     has_had_bulk_.store(true, std::memory_order_relaxed);
     const std::uint32_t width = path.meter.width();

@@ -22,9 +22,9 @@ struct LinkServices {
 /// no group can block another.
 ///
 /// A frame waits in a fair queue until some connection has room. Only then does it get its number.
-/// It is kept until it is acknowledged on that connection. If the connection breaks first, the frame
-/// goes to another, and the receiver drops a number that it has seen before. So resuming takes no
-/// negotiation, and a connection may break at any byte.
+/// It is kept until it is acknowledged on that connection. If the connection breaks first, the
+/// frame goes to another, and the receiver drops a number that it has seen before. So resuming
+/// takes no negotiation, and a connection may break at any byte.
 class Link {
  public:
   using Lock = std::unique_lock<std::mutex>;
@@ -128,6 +128,7 @@ class Link {
   std::deque<NumberedFrame> for_any_;
   /// The size of the bulk frames that have no connection.
   std::size_t backlog_ = 0;
+  RouteToken last_bulk_group_;
   /// The size of all frames that have a number and no acknowledgement.
   std::size_t kept_bytes_ = 0;
   /// The lowest number of those frames, and whether each number from there on is acknowledged.

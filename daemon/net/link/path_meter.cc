@@ -20,6 +20,11 @@ constexpr double kLeastEpochFrames = 16;
 /// Twice the width must gain this much, and half may lose that much.
 constexpr double kWorthwhileGain = 1.12;
 constexpr double kNegligibleLoss = 0.94;
+/// A trial slows the path while its connections speed up or drain, so trials must be rare. These
+/// count epochs: before the first trial, and after one that has failed.
+constexpr std::uint32_t kEpochsBeforeWidening = 8;
+constexpr std::uint32_t kLeastWait = 32;
+constexpr std::uint32_t kLongestWait = 512;
 /// On a longer path, queues add little to a small call's time, and a connection that has been left
 /// idle takes long to regain its speed.
 constexpr auto kLongPath = 2ms;
@@ -34,8 +39,8 @@ void PathMeter::on_assigned(std::size_t bytes, Time now) {
   if (outstanding_ == 0) last_event_ = now;
   outstanding_ += bytes;
   if (width_ == 0 && recent_.bytes + static_cast<double>(outstanding_) >= kBytesBeforeWidening) {
-    width_ = kFirstWidth;
-    epochs_to_skip_ = 1;
+    set_width(kFirstWidth);
+    wider_.epochs_to_wait = kEpochsBeforeWidening;
   }
 }
 
@@ -59,33 +64,43 @@ void PathMeter::on_acknowledged(std::size_t bytes, Time now) {
 
 bool PathMeter::is_stale(Time now) const {
   // Trying a slow path holds up a call for one frame's time, which must stay a small share.
-  return outstanding_ == 0 && Seconds(now - last_event_).count() * rate() >=
-                                  std::max(rate(), 100.0 * kMaxFrameBytes);
+  return outstanding_ == 0 &&
+         Seconds(now - last_event_).count() * rate() >= std::max(rate(), 100.0 * kMaxFrameBytes);
+}
+
+void PathMeter::set_width(std::uint32_t width) {
+  width_ = width;
+  is_settling_ = true;
 }
 
 void PathMeter::end_epoch() {
   const double rate = std::exchange(epoch_, {}).rate();
-  if (epochs_to_skip_ != 0) {
-    --epochs_to_skip_;
-    return;
-  }
-  if (settled_width_ != 0) {
-    const std::uint32_t before = std::exchange(settled_width_, 0);
-    if (rate < settled_rate_ * (tries_more_ ? kWorthwhileGain : kNegligibleLoss)) {
-      width_ = before;
-      tries_more_ = !tries_more_;
-      // Trials become rare once both directions have failed.
-      epochs_to_skip_ = ++failed_trials_ < 2 ? 1 : 1U << std::min(2 + failed_trials_, 8U);
-      return;
-    }
-    failed_trials_ = 0;
-  }
-  const std::uint32_t least = round_trip_ > kLongPath ? kFirstWidth : 1;
-  tries_more_ = width_ <= least || (tries_more_ && width_ < kMaxWidth);
-  settled_width_ = std::exchange(width_, tries_more_ ? 2 * width_ : width_ / 2);
+  const bool wants_shorter_queues =
+      std::exchange(has_small_calls_, false) && round_trip_ < kLongPath;
+  if (std::exchange(is_settling_, false) || (settled_width_ != 0 && !end_trial(rate))) return;
+
+  const bool may_narrow = narrower_.is_due() && wants_shorter_queues && width_ > 1;
+  const bool may_widen = wider_.is_due() && width_ < kMaxWidth;
+  if (!may_narrow && !may_widen) return;
+  settled_width_ = width_;
   settled_rate_ = rate;
-  // In the first epoch, connections open and speed up, or drain.
-  epochs_to_skip_ = 1;
+  set_width(may_narrow ? width_ / 2 : 2 * width_);
+}
+
+bool PathMeter::end_trial(double rate) {
+  const std::uint32_t before = std::exchange(settled_width_, 0);
+  const bool is_wider = width_ > before;
+  Direction& tried = is_wider ? wider_ : narrower_;
+  Direction& other = is_wider ? narrower_ : wider_;
+  if (rate >= settled_rate_ * (is_wider ? kWorthwhileGain : kNegligibleLoss)) {
+    tried = {};
+    other.epochs_to_wait = std::max(other.epochs_to_wait, kEpochsBeforeWidening);
+    return true;
+  }
+  tried.epochs_to_wait = tried.last_wait =
+      std::clamp(4 * tried.last_wait, kLeastWait, kLongestWait);
+  set_width(before);
+  return false;
 }
 
 }  // namespace huddle::daemon

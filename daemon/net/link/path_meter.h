@@ -12,7 +12,8 @@ namespace huddle::daemon {
 /// One connection is not always enough. Clouds cap each flow, the kernel limits a socket's buffer
 /// on a long path, and one thread encrypts only so fast. But each connection that is not needed
 /// lengthens the queues that small calls wait in. Nothing tells which case applies, so the meter
-/// tries half or twice the width for a moment now and then, and keeps the least that loses nothing.
+/// tries twice the width for a moment now and then, and keeps it if it gains. While small calls
+/// share the path, it tries half the width too, and keeps that if it loses nothing.
 class PathMeter {
  public:
   static constexpr std::uint32_t kMaxWidth = 16;
@@ -22,6 +23,8 @@ class PathMeter {
   void on_assigned(std::size_t bytes, Time now);
   void on_acknowledged(std::size_t bytes, Time now);
   void on_lost(std::size_t bytes) { outstanding_ -= bytes; }
+  /// A frame of some other group's call is about to queue behind the bulk frames.
+  void on_small_call() { has_small_calls_ |= outstanding_ != 0; }
 
   /// The shortest that has been seen, or 0.
   Duration round_trip() const { return round_trip_; }
@@ -41,7 +44,19 @@ class PathMeter {
     double rate() const { return seconds > 0 ? bytes / seconds : 0; }
   };
 
+  /// When to try one way of changing the width.
+  struct Direction {
+    std::uint32_t epochs_to_wait = 0;
+    std::uint32_t last_wait = 0;
+
+    /// Counts an epoch.
+    bool is_due() { return epochs_to_wait == 0 || --epochs_to_wait == 0; }
+  };
+
+  void set_width(std::uint32_t width);
   void end_epoch();
+  /// Returns whether the new width is kept.
+  bool end_trial(double rate);
 
   Duration round_trip_{};
   std::size_t outstanding_ = 0;
@@ -51,13 +66,14 @@ class PathMeter {
   std::uint32_t width_ = 0;
   /// The width stays the same for an epoch, which is long enough to give a rate.
   Sample epoch_;
-  /// How many epochs pass before the next one counts.
-  std::uint32_t epochs_to_skip_ = 0;
+  /// The first epoch at a new width does not count, since connections open and speed up, or drain.
+  bool is_settling_ = false;
+  bool has_small_calls_ = false;
   /// During a trial, the width that it started from and the rate with that.
   std::uint32_t settled_width_ = 0;
   double settled_rate_ = 0;
-  bool tries_more_ = false;
-  std::uint32_t failed_trials_ = 0;
+  Direction wider_;
+  Direction narrower_;
 };
 
 }  // namespace huddle::daemon

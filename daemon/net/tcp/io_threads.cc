@@ -68,9 +68,9 @@ std::shared_ptr<SocketConnection> IoThreads::add(const std::shared_ptr<Link>& li
     if (slot.ordinal == 0) {
       const auto on_events = [this, own = connection.get()](std::uint32_t events) {
         timed([&] {
- own->read_now(events);
- return true;
-});
+          own->read_now(events);
+          return true;
+        });
       };
       own_watches_.try_emplace(connection.get(), loop_, fd, SocketConnection::kEpollEvents,
                                on_events);

@@ -10,9 +10,9 @@
 namespace huddle::daemon {
 
 /// Runs the links' sockets. The event loop keeps the first connection of each path, so that a small
-/// call is never handed from thread to thread. The I/O threads share the others, and the loop stands
-/// in for them while there are none. Threads start when the sockets keep those that serve them busy
-/// and a CPU is idle, and end when they are no longer needed.
+/// call is never handed from thread to thread. The I/O threads share the others, and the loop
+/// stands in for them while there are none. Threads start when the sockets keep those that serve
+/// them busy and a CPU is idle, and end when they are no longer needed.
 class IoThreads {
  public:
   struct Events {
@@ -34,7 +34,8 @@ class IoThreads {
   /// Does the loop's part of the work, once the engines have run. Returns whether there was any.
   bool run();
   bool has_work_for_loop() const {
-    return own_queue_.has_work() || (threads_.empty() ? shared_queue_.has_work() : shared_queue_.has_parked());
+    return own_queue_.has_work() ||
+           (threads_.empty() ? shared_queue_.has_work() : shared_queue_.has_parked());
   }
   /// Some link carries bulk frames, so the load is worth watching.
   void note_bulk();

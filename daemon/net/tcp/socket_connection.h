@@ -57,7 +57,8 @@ class SocketConnection final : public StreamConnection,
 
   /// Only its options may be used, since another thread may be reading or writing.
   TcpStream& stream() const { return *stream_; }
-  /// Queues a turn for these epoll events. `wakes` is false if the caller is about to run the queue.
+  /// Queues a turn for these epoll events. `wakes` is false if the caller is about to run the
+  /// queue.
   void post(std::uint32_t events, bool wakes = true);
   /// Reads at once, and leaves writing to a later turn, so that an acknowledgement can ride on the
   /// engines' answer. Only the sole thread that runs the queue may call this.

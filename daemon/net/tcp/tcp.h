@@ -3,8 +3,8 @@
 #include <chrono>
 
 #include "base/descriptor.h"
-#include "daemon/net/paths.h"
 #include "daemon/net/link/stream.h"
+#include "daemon/net/paths.h"
 
 namespace huddle::daemon {
 

@@ -25,7 +25,8 @@ std::vector<Algorithm> all_algorithms() {
   for (std::size_t number = 0; number < shm::all_collectives().size(); ++number) {
     const auto collective = static_cast<shm::Collective>(number);
     // These two have no plans.
-    if (collective == shm::Collective::kBarrier || collective == shm::Collective::kSparseAllreduce) continue;
+    if (collective == shm::Collective::kBarrier || collective == shm::Collective::kSparseAllreduce)
+      continue;
     for (const huddle_algorithm name : shm::traits(collective).algorithms) {
       all.push_back({collective, name});
     }

@@ -154,7 +154,8 @@ void run_seed(unsigned seed) {
     }
     if (const std::size_t other = random() % world.nodes.size();
         other != i && random() % 400 == 0) {
-      world.reset(static_cast<Node>(i), static_cast<Node>(other), static_cast<std::uint8_t>(random() % connections));
+      world.reset(static_cast<Node>(i), static_cast<Node>(other),
+                  static_cast<std::uint8_t>(random() % connections));
     }
     if (action == 1) node.write();
     if (action == 2) node.read();
