@@ -126,14 +126,7 @@ bool Link::assign_next(Connection& connection) {
     const OutgoingFrame& frame = *connection.frames_.back().frame;
     Dispatcher::PathState& path = dispatcher_.path_of(connection.slot());
     path.bytes_sent += frame.wire_bytes();
-    const FrameHeader& header = frame.send.header;
-    if (!frame.send.is_bulk) {
-      if (header.kind != FrameKind::kCredit && header.route_token != last_bulk_group_) {
-        path.meter.on_small_call();
-      }
-      return true;
-    }
-    last_bulk_group_ = header.route_token;
+    if (!frame.send.is_bulk) return true;
     backlog_ -= frame.wire_bytes();
     has_had_bulk_.store(true, std::memory_order_relaxed);
     const std::uint32_t width = path.meter.width();

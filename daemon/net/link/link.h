@@ -128,7 +128,6 @@ class Link {
   std::deque<NumberedFrame> for_any_;
   /// The size of the bulk frames that have no connection.
   std::size_t backlog_ = 0;
-  RouteToken last_bulk_group_;
   /// The size of all frames that have a number and no acknowledgement.
   std::size_t kept_bytes_ = 0;
   /// The lowest number of those frames, and whether each number from there on is acknowledged.

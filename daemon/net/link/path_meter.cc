@@ -16,13 +16,14 @@ constexpr double kBytesBeforeWidening = 1 << 20;
 /// Older measurements count for half, each time that this much has been added.
 constexpr double kHalfLifeSeconds = 0.1;
 constexpr double kLeastEpochSeconds = 0.02;
-constexpr double kLeastEpochFrames = 16;
+/// Each connection has a few frames under way when an epoch ends, which must be a small share of it.
+constexpr double kEpochFramesPerConnection = 20;
 /// Twice the width must gain this much, and half may lose that much.
-constexpr double kWorthwhileGain = 1.12;
-constexpr double kNegligibleLoss = 0.94;
+constexpr double kWorthwhileGain = 1.15;
+constexpr double kNegligibleLoss = 0.92;
 /// A trial slows the path while its connections speed up or drain, so trials must be rare. These
 /// count epochs: before the first trial, and after one that has failed.
-constexpr std::uint32_t kEpochsBeforeWidening = 8;
+constexpr std::uint32_t kFirstWait = 6;
 constexpr std::uint32_t kLeastWait = 32;
 constexpr std::uint32_t kLongestWait = 512;
 /// On a longer path, queues add little to a small call's time, and a connection that has been left
@@ -40,7 +41,7 @@ void PathMeter::on_assigned(std::size_t bytes, Time now) {
   outstanding_ += bytes;
   if (width_ == 0 && recent_.bytes + static_cast<double>(outstanding_) >= kBytesBeforeWidening) {
     set_width(kFirstWidth);
-    wider_.epochs_to_wait = kEpochsBeforeWidening;
+    wider_.epochs_to_wait = kFirstWait;
   }
 }
 
@@ -57,7 +58,7 @@ void PathMeter::on_acknowledged(std::size_t bytes, Time now) {
     sample->seconds += seconds;
   }
   if (width_ != 0 && epoch_.seconds >= std::max(kLeastEpochSeconds, 8 * round_trip) &&
-      epoch_.bytes >= std::max(kLeastEpochFrames, 6.0 * width_) * kMaxFrameBytes) {
+      epoch_.bytes >= kEpochFramesPerConnection * width_ * kMaxFrameBytes) {
     end_epoch();
   }
 }
@@ -75,11 +76,9 @@ void PathMeter::set_width(std::uint32_t width) {
 
 void PathMeter::end_epoch() {
   const double rate = std::exchange(epoch_, {}).rate();
-  const bool wants_shorter_queues =
-      std::exchange(has_small_calls_, false) && round_trip_ < kLongPath;
   if (std::exchange(is_settling_, false) || (settled_width_ != 0 && !end_trial(rate))) return;
 
-  const bool may_narrow = narrower_.is_due() && wants_shorter_queues && width_ > 1;
+  const bool may_narrow = narrower_.is_due() && width_ > (round_trip_ < kLongPath ? 1 : kFirstWidth);
   const bool may_widen = wider_.is_due() && width_ < kMaxWidth;
   if (!may_narrow && !may_widen) return;
   settled_width_ = width_;
@@ -94,7 +93,7 @@ bool PathMeter::end_trial(double rate) {
   Direction& other = is_wider ? narrower_ : wider_;
   if (rate >= settled_rate_ * (is_wider ? kWorthwhileGain : kNegligibleLoss)) {
     tried = {};
-    other.epochs_to_wait = std::max(other.epochs_to_wait, kEpochsBeforeWidening);
+    other.epochs_to_wait = std::max(other.epochs_to_wait, kFirstWait);
     return true;
   }
   tried.epochs_to_wait = tried.last_wait =

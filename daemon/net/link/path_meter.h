@@ -11,9 +11,9 @@ namespace huddle::daemon {
 ///
 /// One connection is not always enough. Clouds cap each flow, the kernel limits a socket's buffer
 /// on a long path, and one thread encrypts only so fast. But each connection that is not needed
-/// lengthens the queues that small calls wait in. Nothing tells which case applies, so the meter
-/// tries twice the width for a moment now and then, and keeps it if it gains. While small calls
-/// share the path, it tries half the width too, and keeps that if it loses nothing.
+/// lengthens the queues that small calls wait in, and the tail of each large one. Nothing tells which
+/// case applies, so the meter tries half or twice the width now and then, and keeps the least that
+/// loses nothing.
 class PathMeter {
  public:
   static constexpr std::uint32_t kMaxWidth = 16;
@@ -23,8 +23,6 @@ class PathMeter {
   void on_assigned(std::size_t bytes, Time now);
   void on_acknowledged(std::size_t bytes, Time now);
   void on_lost(std::size_t bytes) { outstanding_ -= bytes; }
-  /// A frame of some other group's call is about to queue behind the bulk frames.
-  void on_small_call() { has_small_calls_ |= outstanding_ != 0; }
 
   /// The shortest that has been seen, or 0.
   Duration round_trip() const { return round_trip_; }
@@ -68,7 +66,6 @@ class PathMeter {
   Sample epoch_;
   /// The first epoch at a new width does not count, since connections open and speed up, or drain.
   bool is_settling_ = false;
-  bool has_small_calls_ = false;
   /// During a trial, the width that it started from and the rate with that.
   std::uint32_t settled_width_ = 0;
   double settled_rate_ = 0;
