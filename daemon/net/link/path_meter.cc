@@ -82,7 +82,8 @@ void PathMeter::end_epoch() {
   const bool may_widen = wider_.is_due() && width_ < kMaxWidth;
   if (!may_narrow && !may_widen) return;
   settled_width_ = width_;
-  settled_rate_ = rate;
+  // One epoch's rate is noisy, and a doubt is settled in favour of fewer connections.
+  settled_rate_ = may_narrow ? std::min(rate, recent_.rate()) : std::max(rate, recent_.rate());
   set_width(may_narrow ? width_ / 2 : 2 * width_);
 }
 
