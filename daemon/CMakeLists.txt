@@ -16,7 +16,7 @@ include_directories(SYSTEM ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DI
                     ${HUDDLE_LIBFABRIC_INCLUDE_DIR})
 
 huddle_folder(daemon/runtime USES base LINKS spdlog::spdlog_header_only)
-huddle_folder(daemon/sharing USES shm/messages)
+huddle_folder(daemon/sharing USES kernels shm/messages)
 huddle_folder(daemon/keys COLD USES shm/messages LINKS OpenSSL::Crypto)
 huddle_folder(daemon/net USES daemon/keys daemon/runtime daemon/sharing)
 huddle_folder(daemon/net/link USES daemon/net)

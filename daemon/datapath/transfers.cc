@@ -1,6 +1,6 @@
 #include "daemon/datapath/transfers.h"
 
-#include <algorithm>
+#include "kernels/copy.h"
 
 namespace huddle::daemon {
 
@@ -48,7 +48,7 @@ void Transfers::receive_early(std::span<const std::byte> frame, const Payload& p
   const std::uint64_t number = add(State::kReceiving);
   // A frame of the wrong size belongs to a mismatched call, which the signature check will report.
   if (frame.size() != payload.bytes.size()) return;
-  std::ranges::copy(frame, payload.bytes.data());
+  kernels::copy(payload.bytes.data(), frame.data(), frame.size());
   if (then) then();
   complete(number);
 }

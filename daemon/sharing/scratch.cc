@@ -4,6 +4,8 @@
 #include <bit>
 #include <new>
 
+#include "kernels/copy.h"
+
 namespace huddle::daemon {
 namespace {
 
@@ -44,7 +46,7 @@ ScratchPool::Lease ScratchPool::acquire(std::size_t bytes) {
 
 ScratchPool::Lease ScratchPool::copy_of(std::span<const std::byte> bytes) {
   Lease lease = acquire(bytes.size());
-  std::ranges::copy(bytes, lease.buffer_.get());
+  kernels::copy(lease.buffer_.get(), bytes.data(), bytes.size());
   return lease;
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "daemon/runtime/timeouts.h"
+#include "kernels/copy.h"
 
 namespace huddle::daemon {
 namespace {
@@ -215,7 +216,7 @@ void FabricConnection::take_in(std::span<const std::byte> bytes) {
   // A large payload's place is chosen once the engines have had their turn to post its receive.
   if (!is_inline) return wake();
   const auto target = arrival.frame.emplace(*link_, header, is_new).target();
-  if (!target.bytes.empty()) std::ranges::copy(payload, target.bytes.data());
+  if (!target.bytes.empty()) kernels::copy(target.bytes.data(), payload.data(), payload.size());
   arrival.has_payload = true;
 }
 

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "daemon/net/fabric/provider.h"
+#include "kernels/copy.h"
 
 namespace huddle::daemon {
 namespace {
@@ -164,7 +165,8 @@ void FabricEndpoint::receive_message() {
 void FabricEndpoint::send_message(User& user, std::span<const std::byte> head,
                                   std::span<const std::byte> body) {
   auto [payload, registration] = take_buffer();
-  std::ranges::copy(body, std::ranges::copy(head, payload.bytes.data()).out);
+  kernels::copy(payload.bytes.data(), head.data(), head.size());
+  kernels::copy(payload.bytes.data() + head.size(), body.data(), body.size());
   payload.bytes = payload.bytes.first(head.size() + body.size());
   user.backlog_.push_back({.kind = Kind::kSendMessage,
                            .user = &user,

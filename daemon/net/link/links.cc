@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/copy.h"
+
 namespace huddle::daemon {
 
 const std::shared_ptr<Link>& Links::open(const Token& node) {
@@ -66,7 +68,8 @@ void Links::on(Completions::Received& received) {
   const Receive& receive = received.receive;
   if (!received.has_arrived || receive.waiter->is_cancelled) return;
   if (received.elsewhere) {
-    std::ranges::copy(received.elsewhere.bytes(), receive.payload.bytes.data());
+    const std::span<const std::byte> payload = received.elsewhere.bytes();
+    kernels::copy(receive.payload.bytes.data(), payload.data(), payload.size());
     if (receive.then && receive.waiter->are_buffers_intact()) receive.then();
   }
   receive.waiter->on_complete(receive.cookie);
