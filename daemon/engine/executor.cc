@@ -28,6 +28,7 @@ void Executor::start(std::shared_ptr<const Plan> plan, NodeCall& call, const Cal
   layout_ = &layout;
   slice_ = slice;
   next_round_ = 0;
+  has_sent_ = false;
   const std::size_t bytes =
       plan_->scratch_count * layout.scratch_bytes + plan_->bounce_count * layout.element_bytes;
   if (bytes != 0 && call.gpu != nullptr) {
@@ -48,10 +49,16 @@ bool Executor::advance(bool checked) {
       worked = true;
     }
     if (transfers_.done()) lent_.clear();
-    if (next_round_ == plan_->rounds.size() || !may_start(plan_->rounds[next_round_], checked)) {
-      return worked;
+    if (next_round_ == plan_->rounds.size()) return worked;
+    const Round& round = plan_->rounds[next_round_];
+    if (!has_sent_) {
+      if (!may_send(round, checked)) return worked;
+      start_sends(round);
+      worked |= !round.sends.empty();
     }
-    start_round(plan_->rounds[next_round_++], checked);
+    if (!may_write(round, checked)) return worked;
+    ++next_round_;
+    start_writes(round, checked);
     worked = true;
   }
 }
@@ -92,17 +99,20 @@ void Executor::stop() {
   plan_.reset();
 }
 
-bool Executor::may_start(const Round& round, bool checked) const {
-  if (!checked && round.writes_output) return false;
+bool Executor::may_send(const Round& round, bool checked) const {
+  // The other nodes cannot post their receives yet either, and would have to copy a large frame.
+  if (!checked && round.writes_output && layout_->is_bulk) return false;
   const auto has_credit = [this](const Transfer& send) {
     return matcher_.has_credit(send.peer, call_->number, slice_);
   };
   // A frame may leave at once, and what it holds may have been read from a buffer that an aborted
   // rank has refilled.
-  if (!round.sends.empty() &&
-      (!std::ranges::all_of(round.sends, has_credit) || matcher_.routes().has_aborted_rank())) {
-    return false;
-  }
+  return round.sends.empty() ||
+         (std::ranges::all_of(round.sends, has_credit) && !matcher_.routes().has_aborted_rank());
+}
+
+bool Executor::may_write(const Round& round, bool checked) const {
+  if (!checked && round.writes_output) return false;
   const auto is_lent = [this](const Span& span) { return overlaps_a_lent_payload(span); };
   return lent_.empty() || (std::ranges::none_of(round.receives, is_lent, &Transfer::span) &&
                            std::ranges::none_of(round.local_steps, [&](const LocalStep& step) {
@@ -118,15 +128,12 @@ bool Executor::overlaps_a_lent_payload(const Span& span) const {
   });
 }
 
-void Executor::start_round(const Round& round, bool checked) {
-  in_round_ = true;
-  folds_on_gpu_ = false;
-  const auto id = [this](const Transfer& transfer) {
-    return FrameId{call_->number, FrameKind::kData, slice_, transfer.tag};
-  };
-  const auto done_already = std::exchange(fused_, {});
-  for (const auto& fold : done_already) call_->stopwatch.recount_as_reducing(Duration(fold->time));
+FrameId Executor::id(const Transfer& transfer) const {
+  return {call_->number, FrameKind::kData, slice_, transfer.tag};
+}
 
+void Executor::start_sends(const Round& round) {
+  has_sent_ = true;
   // A small send ends at once, and would otherwise be counted under the phase before it.
   if (!round.sends.empty()) call_->stopwatch.enter(Phase::kNetwork);
   for (const Transfer& send : round.sends) {
@@ -137,6 +144,13 @@ void Executor::start_round(const Round& round, bool checked) {
                                                   .is_volatile = buffer_of(send.span) != nullptr});
     if (!transfers_.is_done(number)) lent_.emplace_back(number, payload);
   }
+}
+
+void Executor::start_writes(const Round& round, bool checked) {
+  in_round_ = true;
+  has_sent_ = folds_on_gpu_ = false;
+  const auto done_already = std::exchange(fused_, {});
+  for (const auto& fold : done_already) call_->stopwatch.recount_as_reducing(Duration(fold->time));
   if (layout_->is_bulk && checked && call_->gpu == nullptr && next_round_ < plan_->rounds.size()) {
     fuse_folds(round, plan_->rounds[next_round_]);
   }

@@ -71,9 +71,13 @@ class Executor {
     std::atomic<Duration::rep> time = 0;
   };
 
-  bool may_start(const Round& round, bool checked) const;
+  /// A round's sends may start before its receives and local steps, which write memory.
+  bool may_send(const Round& round, bool checked) const;
+  bool may_write(const Round& round, bool checked) const;
   bool overlaps_a_lent_payload(const Span& span) const;
-  void start_round(const Round& round, bool checked);
+  FrameId id(const Transfer& transfer) const;
+  void start_sends(const Round& round);
+  void start_writes(const Round& round, bool checked);
   /// Chooses the folds of `next` that can run as the frames of `round` arrive.
   void fuse_folds(const Round& round, const Round& next);
   /// The source of the step that the round's receives fill, if they touch nothing else of it.
@@ -108,6 +112,8 @@ class Executor {
   GpuPointer pinned_;
 
   std::size_t next_round_ = 0;
+  /// Whether the sends of the next round have started.
+  bool has_sent_ = false;
   bool in_round_ = false;
   Transfers transfers_;
   /// The payloads that the transport may still hold, with the numbers of their sends.

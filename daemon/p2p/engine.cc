@@ -14,10 +14,9 @@ using Route = shm::P2pSubmit::Route;
 
 static_assert(shm::kFragmentBytes <= kMaxFrameBytes);
 
-constexpr std::size_t kMaxEagerBytes = 16 << 10;
 /// Limits the eager data that one node's unreceived sends can make the other nodes hold, for one
 /// group.
-constexpr std::size_t kMaxEagerBytesInFlight = 1 << 20;
+constexpr std::size_t kMaxEagerBytesInFlight = 2 << 20;
 /// A long or wide path gets more, as far as the second limit.
 constexpr std::uint32_t kFragmentsInFlight = 16;
 constexpr std::size_t kMaxBytesInFlight = 128 << 20;
@@ -135,7 +134,7 @@ void P2pEngine::start(RankRequests& requests, P2pRequest& request) {
           submission.count};
   if (is_handed_over) return match(matchers_of(receiver).by_slot, submission.send, rts);
   if (!is_on(receiver, layout_.node) && !request.has_window() && request.fragments == 1 &&
-      request.bytes <= kMaxEagerBytes && eager_bytes_ + request.bytes <= kMaxEagerBytesInFlight) {
+      request.bytes <= shm::kEagerBytes && eager_bytes_ + request.bytes <= kMaxEagerBytesInFlight) {
     rts.payload.emplace(reinterpret_cast<const char*>(request.memory.bytes.data()), request.bytes);
     eager_bytes_ += request.eager_bytes = request.bytes;
   }

@@ -6,9 +6,10 @@
 namespace huddle::client {
 namespace {
 
+using shm::kEagerBytes;
+
 /// A small private buffer gets an eager buffer as soon as it is submitted, if one is free. It then
 /// need not wait for the daemon to ask for a staging window.
-constexpr std::size_t kEagerBytes = 16 << 10;
 constexpr std::size_t kEagerBuffers = 64;
 constexpr std::size_t kMaxFreeWindows = 2;
 

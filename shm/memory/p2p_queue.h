@@ -22,6 +22,8 @@
 namespace huddle::shm {
 
 inline constexpr std::size_t kFragmentBytes = 256 << 10;
+/// A send of up to this size is eager: its data goes to the other node with its envelope.
+inline constexpr std::size_t kEagerBytes = 64 << 10;
 /// How many sends and receives one rank may have pending in one group.
 inline constexpr std::size_t kMaxP2pRequests = 65'536;
 inline constexpr std::int32_t kAnySource = -1;

@@ -453,8 +453,8 @@ void LibraryRank::note_message(const char* call, std::size_t step, std::size_t p
                                std::size_t count) {
   const std::size_t bytes = count * sizeof(std::uint32_t);
   const bool is_local = nodes_of_ranks_[peer] == nodes_of_ranks_[rank_];
-  // The daemon sends up to 16 KiB ahead of the receive, and a staging window holds 1 MiB.
-  const char* size = bytes <= 16 << 10 ? "small" : bytes <= 1 << 20 ? "medium" : "large";
+  // A staging window holds 1 MiB.
+  const char* size = bytes <= shm::kEagerBytes ? "small" : bytes <= 1 << 20 ? "medium" : "large";
   outcome_.note(concat(size, is_local ? " local " : " remote ", call,
                        uses_shared_memory(step) ? " in shared memory" : " in private memory"));
   if (is_local && program_.rank_without_lane < program_.ranks)

@@ -32,7 +32,7 @@ std::size_t some_count() {
   const std::size_t range = pick(32);
   if (range < 8) return pick(2) == 0 ? pick(4) : pick(64);  // Fits in a lane header, or nearly.
   if (range < 22) return pick(4000);                        // One chunk, or an eager send.
-  if (range < 27) return 4200 + pick(40'000);               // A rendezvous send of one fragment.
+  if (range < 27) return 4200 + pick(40'000);               // A send of one fragment, eager or not.
   if (range < 30) return 60'000 + pick(80'000);             // A few chunks or fragments.
   return 270'000 + pick(70'000);  // More of them than the staging window holds.
 }
