@@ -31,14 +31,24 @@ string(JOIN : lane_independent_tests
   # These are about who may join a group.
   AtOneStore.* GroupSecret.* JoinBlame.* TwoUsersWithNoJobIdentity.*)
 
-# huddle_test(NAME [ALSO_WITHOUT_LANE] [FOLDERS folder...] [EXCLUDE file...] [SOURCES file...]
-#             LIBRARIES target...)
+# The collective and fault tests that span nodes. Those that block or count the data port's
+# connections, or that bound the daemon's memory, are about TCP and are left out.
+string(JOIN : fabric_tests
+  Nodes/Allreduce.*/0_1* Nodes/Async.*/0_1* Nodes/ByBlock.*/0_1* Nodes/Collectives.*/0_1*
+  Nodes/Placed.*/0_1* Nodes/Send.*/0_1* Nodes/SparseAllreduce.*/0_1* Nodes/Spread.*/0_1*
+  Nodes/Failure.*/0_1* Shrink.*/0_1* ShrinkAfterALostDaemon.* FrozenDaemon.* LostDaemon.* Majority.*
+  RestartedDaemon.* Leaving.* Stop.* Resume.AfterResetsAtRandomMoments Resume.AfterA* Resume.ButNot*)
+
+# huddle_test(NAME [ALSO_WITHOUT_LANE] [ALSO_OVER_FABRIC] [FOLDERS folder...] [EXCLUDE file...]
+#             [SOURCES file...] LIBRARIES target...)
 #
 # Builds the googletest program NAME_test, whose tests have the ctest label NAME. It is made of
 # SOURCES and of the .cc files that lie directly in FOLDERS, but for those under EXCLUDE. With
-# ALSO_WITHOUT_LANE, its tests run a second time with HUDDLE_LANE=off, labelled NAME_no_lane.
+# ALSO_WITHOUT_LANE, its tests run a second time with HUDDLE_LANE=off, labelled NAME_no_lane. With
+# ALSO_OVER_FABRIC, its fabric_tests run again over libfabric's tcp provider, labelled NAME_fabric.
 function(huddle_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test ALSO_WITHOUT_LANE "" "FOLDERS;EXCLUDE;SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 test "ALSO_WITHOUT_LANE;ALSO_OVER_FABRIC" ""
+    "FOLDERS;EXCLUDE;SOURCES;LIBRARIES")
   foreach(folder IN LISTS test_FOLDERS)
     file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cc)
     list(APPEND test_SOURCES ${files})
@@ -55,6 +65,11 @@ function(huddle_test name)
       TEST_PREFIX NoLane. TEST_FILTER -${lane_independent_tests}
       NO_PRETTY_VALUES PROPERTIES LABELS ${name}_no_lane TIMEOUT 300 ENVIRONMENT HUDDLE_LANE=off)
   endif()
+  if(test_ALSO_OVER_FABRIC)
+    gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+      TEST_PREFIX Fabric. TEST_FILTER ${fabric_tests}
+      NO_PRETTY_VALUES PROPERTIES LABELS ${name}_fabric TIMEOUT 300 ENVIRONMENT HUDDLE_TRANSPORT=fabric)
+  endif()
 endfunction()
 
 # Programs that start no processes. They build quickly, and Bazel builds them too.
@@ -66,14 +81,14 @@ target_compile_definitions(algorithms_test PRIVATE
   HUDDLE_ALGORITHMS_MANUAL="${PROJECT_SOURCE_DIR}/docs/algorithms.md")
 
 huddle_test(engine
-  FOLDERS daemon/call daemon/engine daemon/sharing
+  FOLDERS daemon/call daemon/engine daemon/net/link daemon/sharing
   LIBRARIES huddle_daemon_engine huddle_daemon_net_link)
 
 # Programs that run real ranks on real daemons.
 
 add_subdirectory(harness)
 
-huddle_test(daemon ALSO_WITHOUT_LANE
+huddle_test(daemon ALSO_WITHOUT_LANE ALSO_OVER_FABRIC
   FOLDERS
     daemon daemon/clients daemon/cluster daemon/config daemon/engine/check daemon/engine/sparse
     daemon/groups daemon/p2p
@@ -84,7 +99,14 @@ target_compile_definitions(daemon_test PRIVATE
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" MISMATCHED_HUDDLED="$<TARGET_FILE:mismatched_huddled>")
 add_dependencies(daemon_test mismatched_huddled)
 
-huddle_test(libclient ALSO_WITHOUT_LANE
+huddle_test(network
+  FOLDERS daemon/net
+  SOURCES harness/inspect.cc
+  LIBRARIES huddle_harness nlohmann_json::nlohmann_json)
+target_compile_definitions(network_test PRIVATE DELAY_LINE="$<TARGET_FILE:delay_line>")
+add_dependencies(network_test huddle delay_line)
+
+huddle_test(libclient ALSO_WITHOUT_LANE ALSO_OVER_FABRIC
   FOLDERS
     libclient/api libclient/bootstrap libclient/connection libclient/group libclient/lane
     libclient/memory libclient/process

@@ -46,8 +46,7 @@ std::size_t Routes::capacity(Node node) const {
   // A rate that was measured with too little under way is too low. So twice as much is allowed, and
   // never less than what 2.5 Gbit/s would need.
   constexpr double kLeastRate = 2.5e9 / 8;
-  // One frame is being written to each connection, one is on its way, and one is being reduced.
-  constexpr std::size_t kFramesPerConnection = 3;
+  constexpr std::size_t kHeldByTwoSockets = 6 * kMaxFrameBytes;
   const Route& route = routes_[index(node)];
   PathEstimate path = transport_.estimate(route.node);
   if (path.round_trip == Duration() && route.timing != nullptr) {
@@ -56,10 +55,8 @@ std::size_t Routes::capacity(Node node) const {
   const double on_the_wire = 2 * std::max(path.bytes_per_second, kLeastRate) *
                              std::chrono::duration<double>(path.round_trip).count();
   // Likewise, a link can find out that more connections help only if there is enough to fill them.
-  const std::size_t connections =
-      path.connections > 1 || route.leaves_machine ? 2 * std::max(path.connections, 2U) : 0;
-  return static_cast<std::size_t>(std::min(on_the_wire, 1e12)) +
-         connections * kFramesPerConnection * kMaxFrameBytes;
+  const std::size_t held = std::max(path.held_bytes, route.leaves_machine ? kHeldByTwoSockets : 0);
+  return static_cast<std::size_t>(std::min(on_the_wire, 1e12)) + 2 * held;
 }
 
 }  // namespace huddle::daemon

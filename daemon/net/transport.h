@@ -64,8 +64,8 @@ struct Receive {
 struct PathEstimate {
   Duration round_trip{};
   double bytes_per_second = 0;
-  /// How many connections carry bulk frames.
-  std::uint32_t connections = 0;
+  /// What its connections hold besides, when they are busy. It is 0 for a single socket.
+  std::size_t held_bytes = 0;
 };
 
 /// Gets the frames for which no receive had been posted.

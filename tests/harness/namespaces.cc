@@ -34,23 +34,23 @@ Namespaces::Namespaces(int count) {
   }
   run(count, "ip link add hub up type bridge");
   for (int i = 0; i < count; ++i) {
-    run(count, concat("ip link add port", i, " up master hub type veth peer name eth0 netns ",
-                      names_[static_cast<std::size_t>(i)]));
+    run(count,
+        concat("ip link add port", i, " up master hub type veth peer name eth0 netns ", name(i)));
     run(i, "ip link set lo up && ip link set eth0 up");
   }
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): a test that cannot clean up should end loudly.
 Namespaces::~Namespaces() {
-  for (const std::string& name : names_) expect_success({"ip", "netns", "delete", name});
+  for (const std::string& it : names_) expect_success({"ip", "netns", "delete", it});
 }
 
 std::vector<std::string> Namespaces::inside(int which) const {
-  return {"ip", "netns", "exec", names_.at(static_cast<std::size_t>(which))};
+  return {"ip", "netns", "exec", name(which)};
 }
 
 void Namespaces::enter(int which) const {
-  const std::string path = "/run/netns/" + names_.at(static_cast<std::size_t>(which));
+  const std::string path = "/run/netns/" + name(which);
   const Descriptor space(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "cannot open " + path);
   if (setns(space.get(), CLONE_NEWNET) != 0) throw system_error("cannot enter " + path);
 }

@@ -18,6 +18,7 @@ class Namespaces {
   Namespaces(const Namespaces&) = delete;
   ~Namespaces();
 
+  const std::string& name(int which) const { return names_.at(static_cast<std::size_t>(which)); }
   /// The words to put before a command, to run it in a namespace.
   std::vector<std::string> inside(int which) const;
   /// Moves this process into a namespace.

@@ -20,13 +20,6 @@ constexpr std::size_t kMaxEarlyMessages = 1 << 10;
 /// In a one-way stream, the sender may drop its copies after this many frames.
 constexpr std::uint64_t kAckEveryFrames = 64;
 
-/// A payload takes about two round trips, which this fills at 20 Gbit/s. The least fills 400 Gbit/s
-/// within a cluster.
-std::size_t bytes_in_flight_for(std::chrono::microseconds round_trip) {
-  return std::clamp<std::size_t>(static_cast<std::size_t>(round_trip.count()) * 5000, 2 << 20,
-                                 64 << 20);
-}
-
 StatusError nonsense() {
   return {HUDDLE_ERROR_DAEMON_LOST, "it sent a message that makes no sense"};
 }
@@ -42,7 +35,6 @@ FabricConnection::FabricConnection(EventLoop& loop, FabricEndpoint& endpoint,
       link_(std::move(link)),
       terms_(terms),
       lifeline_(std::move(lifeline)),
-      most_bytes_in_flight_(bytes_in_flight_for(lifeline_->round_trip())),
       // The end that accepted is ready first, so the other one begins.
       is_ping_due_(terms.has_dialled),
       awaited_since_(loop.running_time()),
@@ -50,7 +42,9 @@ FabricConnection::FabricConnection(EventLoop& loop, FabricEndpoint& endpoint,
   lifeline_watch_.emplace(loop, lifeline_->fd(), EPOLLIN, [this](std::uint32_t) {
     // What the other end sent before it closed may still be unread, and be needed.
     for (int i = 0; i < 64 && endpoint_.read_completions();) ++i;
-    fail(StatusError(HUDDLE_ERROR_DAEMON_LOST, "the other end closed it"));
+    fail(StatusError(HUDDLE_ERROR_DAEMON_LOST,
+                     is_open_ ? "the other end closed it"
+                              : "the other end gave up before anything came through libfabric"));
   });
   endpoint_.add(*this, terms.own, terms.peer);
   stall_check_.set_after(terms.first_contact);
@@ -87,8 +81,7 @@ bool FabricConnection::advance() {
   if (fault_) return false;
   const std::uint64_t before = messages_sent_;
   receive_payloads();
-  while (messages_in_flight_ < kMaxMessagesInFlight && bytes_in_flight_ < most_bytes_in_flight_ &&
-         send_next_frame()) {
+  while (messages_in_flight_ < kMaxMessagesInFlight && send_next_frame()) {
   }
   Link::Lock lock = link_->lock();
   is_ping_due_ |= Link::take_ping(lock, *this);
@@ -114,7 +107,6 @@ bool FabricConnection::send_next_frame() {
   link_->count_sent(payload.bytes.size());
   if (payload.bytes.size() > kMaxInlineBytes) {
     send(header, 0, {});
-    bytes_in_flight_ += payload.bytes.size();
     endpoint_.transfer(*this, {.kind = Kind::kSendPayload,
                                .index = index,
                                .tag = terms_.peer.connection + index,
@@ -143,11 +135,9 @@ void FabricConnection::send(WireHeader header, std::uint64_t verdict_on,
 }
 
 void FabricConnection::on_done(const Operation& operation) {
-  const std::size_t bytes = operation.payload.bytes.size();
   if (operation.kind == Kind::kSendMessage) {
     if (messages_in_flight_-- < kMaxMessagesInFlight) return;
   } else if (operation.kind == Kind::kSendPayload) {
-    bytes_in_flight_ -= bytes;
     if (operation.frame->send.is_volatile) {
       Link::Lock lock = link_->lock();
       WireHeader header = link_->header_for(lock, *this, nullptr);
@@ -157,7 +147,7 @@ void FabricConnection::on_done(const Operation& operation) {
     }
   } else {
     awaited_since_ = kNever;
-    link_->count_received(bytes);
+    link_->count_received(operation.payload.bytes.size());
     arrivals_[operation.index - frames_received_].has_payload = true;
     finish_arrivals();
   }

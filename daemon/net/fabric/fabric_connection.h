@@ -82,9 +82,6 @@ class FabricConnection final : public Connection, private FabricEndpoint::User {
   bool is_open_ = false;
   std::optional<StatusError> fault_;
 
-  /// Payloads that wait here stay in the link's fair queue, where groups take turns.
-  const std::size_t most_bytes_in_flight_;
-  std::size_t bytes_in_flight_ = 0;
   std::size_t messages_in_flight_ = 0;
   std::uint64_t messages_sent_ = 0;
   std::uint64_t frames_sent_ = 0;

@@ -5,6 +5,20 @@
 #include <tuple>
 
 namespace huddle::daemon {
+namespace {
+
+/// A socket takes only what it can soon send, but libfabric takes all that it is given. Frames
+/// beyond this limit stay in the link's fair queue, where groups take turns.
+std::size_t most_outstanding_in_libfabric(const PathMeter& meter) {
+  // A payload takes two round trips. Twice that lets a rate grow that the limit has held down.
+  const double seconds = 4 * std::chrono::duration<double>(meter.round_trip()).count();
+  constexpr double kQueueSeconds = 250e-6;
+  constexpr double kLeastRate = 1e9 / 8;
+  return 3 * kMaxFrameBytes +
+         static_cast<std::size_t>(std::max(meter.rate(), kLeastRate) * (seconds + kQueueSeconds));
+}
+
+}  // namespace
 
 void Dispatcher::add(Connection& connection) {
   connections_.push_back(&connection);
@@ -41,6 +55,10 @@ bool Dispatcher::may_take_bulk(const Connection& connection, std::size_t backlog
   const Slot& slot = connection.slot();
   const PathState& path = path_of(slot);
   if (!is_in_use(slot, path)) return false;
+  if (slot.is_fabric != 0 &&
+      path.meter.outstanding() >= most_outstanding_in_libfabric(path.meter)) {
+    return false;
+  }
   // Of the path's other connections, the first `width` take bulk frames. If there are any, they
   // leave its first connection free for small calls.
   std::uint32_t better = 0;
@@ -78,14 +96,19 @@ bool Dispatcher::is_quick_enough(const PathState& path, std::size_t backlog) con
 }
 
 PathEstimate Dispatcher::estimate() const {
+  // One frame is being written, one is on its way, and one is being reduced.
+  constexpr std::size_t kHeldBySocket = 3 * kMaxFrameBytes;
   PathEstimate all;
   for (const auto& [first, path] : paths_) {
     if (!is_in_use(first, path)) continue;
     all.round_trip = std::max(all.round_trip, path.meter.round_trip());
     all.bytes_per_second += path.meter.rate();
     const std::uint32_t width = std::max(path.meter.width(), path.peer_width);
-    all.connections += std::max(std::min(path.extras, width), 1U);
+    all.held_bytes += first.is_fabric != 0
+                          ? 2 * most_outstanding_in_libfabric(path.meter)
+                          : kHeldBySocket * std::max(std::min(path.extras, width), 1U);
   }
+  if (all.held_bytes == kHeldBySocket) all.held_bytes = 0;
   return all;
 }
 

@@ -24,7 +24,7 @@ constexpr double kUnderloaded = 0.25;
 /// Calls come in bursts, so threads start quickly and end slowly.
 constexpr unsigned kVotesToGrow = 3;
 constexpr unsigned kVotesToShrink = 1s / kReviewInterval;
-/// Below this share of the time, the sockets carry no more than heartbeats.
+/// Below this share of a whole second, the sockets carry no more than heartbeats.
 constexpr double kIdle = 0.005;
 
 }  // namespace
@@ -170,16 +170,17 @@ void IoThreads::review_load() {
                       static_cast<double>((now - std::exchange(last_review_, now)).count());
   const bool wants_more =
       count() < most_ && load > kOverloaded * std::max(count(), 1U) && has_idle_cpu();
-  const bool wants_fewer = load < (fixed_ || count() == 0 ? kIdle : kUnderloaded * count());
+  const bool may_shrink = fixed_ || count() == 0 || load < kUnderloaded * count();
   votes_for_more_ = wants_more ? votes_for_more_ + 1 : 0;
-  votes_for_fewer_ = wants_fewer ? votes_for_fewer_ + 1 : 0;
+  votes_for_fewer_ = may_shrink ? votes_for_fewer_ + 1 : 0;
+  load_in_votes_ = load + (votes_for_fewer_ > 1 ? load_in_votes_ : 0);
   if (votes_for_more_ == kVotesToGrow) {
     votes_for_more_ = 0;
     set_count(std::min(std::max(2 * count(), 1U), most_));
   } else if (votes_for_fewer_ == kVotesToShrink) {
     votes_for_fewer_ = 0;
-    set_count(load < kIdle ? 0 : count() / 2);
-    is_timing_ = load >= kIdle;
+    is_timing_ = load_in_votes_ >= kIdle * kVotesToShrink;
+    set_count(!is_timing_ ? 0 : fixed_ ? count() : count() / 2);
     if (!is_timing_) return;
   }
   next_review_.set_after(kReviewInterval);

@@ -81,6 +81,8 @@ class IoThreads {
   /// How many reviews in a row have found too few threads, and too many.
   unsigned votes_for_more_ = 0;
   unsigned votes_for_fewer_ = 0;
+  /// The sum of the loads in the latter.
+  double load_in_votes_ = 0;
 };
 
 }  // namespace huddle::daemon

@@ -50,6 +50,13 @@ TEST(Config, TheDefaultFileShowsTheDefaultsAndEachOfItsExamplesIsValid) {
   EXPECT_EQ(check(file.substr(0, file.find("[quotas]")), 0), defaults);
 }
 
+TEST(Config, TheTransportAndItsThreadsAreReadBack) {
+  const std::string understood = check("transport = 'TCP'\nio_threads = 3", 0);
+  EXPECT_THAT(understood, HasSubstr("transport = 'tcp'"));
+  EXPECT_THAT(understood, HasSubstr("io_threads = 3"));
+  EXPECT_EQ(check(understood, 0), understood);
+}
+
 TEST(Config, AMistakeGetsItsLineAndWhatWouldBeRight) {
   const std::string rule = "[[rules]]\ncollective = 'broadcast'\n";
   const std::pair<std::string, const char*> mistakes[] = {
@@ -74,6 +81,9 @@ TEST(Config, AMistakeGetsItsLineAndWhatWouldBeRight) {
       {"peer_timeout = 'soon'", ":1: peer_timeout: \"soon\" is not a time such as"},
       {"cluster_key = ''", ":1: cluster_key: this must be a file's path"},
       {"cluster_key = 'absent.key'", ":1: cluster_key: cannot read /tmp/huddle-test-.*/absent.key"},
+      {"transport = 'fabrik'", ":1: transport: .* is not auto, tcp or fabric; did you mean fabric"},
+      {"io_threads = 65", ":1: io_threads: .* from 0 to 64"},
+      {"io_threads = 'many'", ":1: io_threads: \"many\" is not \"auto\" or a number"},
       {"quotas = 5", ":1: quotas: this must be a table"},
       {"[quotas]\ngroups = -1", ":2: groups: this must be a whole number from 0"},
       {"[users.no-such-user]", ":1: users.\"no-such-user\": this machine has no such user"},

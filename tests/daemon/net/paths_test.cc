@@ -1,0 +1,113 @@
+// Links that have several interfaces.
+#include "tests/daemon/net/fixture.h"
+
+namespace huddle::harness {
+namespace {
+
+constexpr std::size_t kWordsIn8MiB = 2 << 20;
+
+TEST_F(TwoCables, OnlyOneIsUsedUnlessBothAreNamed) {
+  start(Carrier::kTcp);
+  Job(nodes_, {0, 1}, [&](Self& self) {
+    expect_working_sum(self, kWordsIn8MiB);
+    EXPECT_EQ(paths_of(nodes_[self.rank]).size(), 1);
+  }).finish();
+}
+
+TEST_F(TwoCables, EachCarriesItsShare) {
+  start(Carrier::kTcp);
+  shape(0, 40);
+  shape(1, 160);
+  const auto body = [&](Self& self) {
+    for (int i = 0; i < 5; ++i) expect_working_sum(self, kWordsIn8MiB, Memory::kShared);
+    const auto slow = static_cast<double>(on_cable(0, "bytes_sent"));
+    const auto fast = static_cast<double>(on_cable(1, "bytes_sent"));
+    EXPECT_NEAR(slow / (slow + fast), 0.2, 0.12);
+    EXPECT_OK(huddle_barrier(self.group, nullptr, nullptr));
+  };
+  Job(nodes_, {0, 1}, on_both(body), Job::Start::kUnjoined).finish();
+}
+
+class CutCable : public TwoCables, public testing::WithParamInterface<Carrier> {
+ protected:
+  void expect_traffic_on(int cable) {
+    const std::uint64_t before = on_cable(cable, "bytes_sent");
+    EXPECT_TRUE(eventually([&] { return on_cable(cable, "bytes_sent") > before + (1 << 20); }))
+        << "on cable " << cable << " of " << paths_of(nodes_[0]);
+  }
+
+  /// Has the job work through the cut and its repair, which are shell commands on node 1.
+  void cut_and_mend(int cable, const std::string& cut, const std::string& mend) {
+    machines_->run(1, cut);
+    EXPECT_TRUE(eventually([&] { return on_cable(cable, "connections") == 0; }));
+    expect_traffic_on(1 - cable);
+    // A round has a split, which needs the control connection too.
+    rounds_.await(rounds_.count() + 2);
+    const std::string fault = concat("path to ", address(cable, 1), " .* is down");
+    EXPECT_THAT(command(nodes_[0], {"status"}), ContainsRegex(fault));
+    machines_->run(1, mend);
+    expect_traffic_on(cable);
+  }
+
+  Milestone stop_;
+  Milestone rounds_;
+};
+
+TEST_P(CutCable, FailsNoCallAndCarriesTrafficAgainOnceItIsMended) {
+  start(GetParam());
+  Job job(nodes_, {0, 1}, on_both(works_until(stop_, rounds_)), Job::Start::kUnjoined);
+  rounds_.await();
+  for (const int cable : {0, 1}) expect_traffic_on(cable);
+  cut_and_mend(1, "ip link set eth1 down", "ip link set eth1 up");
+  // This cable has the control connection, and neither end is told of the fault.
+  cut_and_mend(0,
+               "nft 'add table inet cut; add chain inet cut in { type filter hook input priority "
+               "0; }; add rule inet cut in iifname eth0 drop'",
+               "nft flush ruleset");
+  stop_.reach();
+}
+
+INSTANTIATE_TEST_SUITE_P(, CutCable,
+                         testing::Values(Carrier::kTcp, Carrier::kThreadsWithTls, Carrier::kFabric),
+                         carrier_name);
+
+class SharedCables : public TwoCables, public testing::WithParamInterface<Carrier> {};
+
+// The cables are slow enough that frames queue for them, whatever the machine's speed.
+TEST_P(SharedCables, GoToJobsByTheirWeights) {
+  constexpr std::array kCalls{48, 26};
+  start(GetParam());
+  for (const int cable : {0, 1}) shape(cable, 200);
+  Milestone joined;
+  std::array<Milestone, 2> finished;
+  const auto streams = [&](std::size_t job) {
+    return [&, job](Self& self) {
+      // With several calls pending, a job always has frames to send.
+      constexpr int kPending = 6;
+      constexpr std::size_t kEach = kWordsIn8MiB / 2;
+      const Words tensors(Memory::kShared, kPending * kEach);
+      std::array<huddle_request*, kPending> requests{};
+      joined.reach();
+      joined.await(4);
+      for (int call = 0; call < kCalls[job] + kPending; ++call) {
+        const auto place = static_cast<std::size_t>(call % kPending);
+        if (call >= kPending) finish(requests[place]);
+        if (call >= kPending && self.rank == 0) finished[job].reach();
+        if (call >= kCalls[job]) continue;
+        std::uint32_t* data = tensors.data() + place * kEach;
+        ASSERT_OK(huddle_allreduce(self.group, data, data, kEach, HUDDLE_UINT32, HUDDLE_SUM,
+                                   nullptr, &requests[place]));
+      }
+    };
+  };
+  const Job heavy(nodes_, {0, 1}, on_both(streams(0), 4), Job::Start::kUnjoined);
+  const Job light(nodes_, {0, 1}, on_both(streams(1), 1), Job::Start::kUnjoined);
+  finished[0].await(kCalls[0]);
+  EXPECT_NEAR(finished[1].count(), kCalls[0] / 4.0, 6);
+}
+
+INSTANTIATE_TEST_SUITE_P(, SharedCables, testing::Values(Carrier::kThreads, Carrier::kFabric),
+                         carrier_name);
+
+}  // namespace
+}  // namespace huddle::harness
