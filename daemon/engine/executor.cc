@@ -29,13 +29,7 @@ void Executor::start(std::shared_ptr<const Plan> plan, NodeCall& call, const Cal
   slice_ = slice;
   next_round_ = 0;
   has_sent_ = false;
-  const std::size_t bytes =
-      plan_->scratch_count * layout.scratch_bytes + plan_->bounce_count * layout.element_bytes;
-  if (bytes != 0 && call.gpu != nullptr) {
-    pinned_ = call.gpu->pin(bytes);
-  } else if (bytes != 0) {
-    scratch_ = pool_.acquire(bytes);
-  }
+  memory_ = SliceMemory(*plan_, call, layout, slice, pool_);
 }
 
 bool Executor::advance(bool checked) {
@@ -94,8 +88,7 @@ void Executor::stop() {
   fused_.clear();
   lent_.clear();
   gpu_steps_.clear();
-  scratch_ = {};
-  pinned_ = {};
+  memory_ = {};
   plan_.reset();
 }
 
@@ -121,8 +114,8 @@ bool Executor::may_write(const Round& round, bool checked) const {
 }
 
 bool Executor::overlaps_a_lent_payload(const Span& span) const {
-  if (is_in_gpu_memory(span)) return false;
-  const std::span<const std::byte> target = locate(span);
+  if (memory_.is_in_gpu_memory(span)) return false;
+  const std::span<const std::byte> target = memory_.locate(span);
   return std::ranges::any_of(lent_, [&](const auto& lent) {
     return overlap(target, lent.second) && !transfers_.is_done(lent.first);
   });
@@ -137,11 +130,12 @@ void Executor::start_sends(const Round& round) {
   // A small send ends at once, and would otherwise be counted under the phase before it.
   if (!round.sends.empty()) call_->stopwatch.enter(Phase::kNetwork);
   for (const Transfer& send : round.sends) {
-    const std::span<std::byte> payload = locate(send.span);
-    const std::uint64_t number = transfers_.send(send.peer, id(send),
-                                                 {.payload = {payload, region_of(send.span)},
-                                                  .is_bulk = layout_->is_bulk,
-                                                  .is_volatile = buffer_of(send.span) != nullptr});
+    const std::span<std::byte> payload = memory_.locate(send.span);
+    const std::uint64_t number =
+        transfers_.send(send.peer, id(send),
+                        {.payload = {payload, memory_.region_of(send.span)},
+                         .is_bulk = layout_->is_bulk,
+                         .is_volatile = memory_.buffer_of(send.span) != nullptr});
     if (!transfers_.is_done(number)) lent_.emplace_back(number, payload);
   }
 }
@@ -155,12 +149,13 @@ void Executor::start_writes(const Round& round, bool checked) {
     fuse_folds(round, plan_->rounds[next_round_]);
   }
   for (const Transfer& receive : round.receives) {
-    matcher_.receive(receive.peer, id(receive), {locate(receive.span), region_of(receive.span)},
-                     transfers_, continuation_for(receive));
+    matcher_.receive(receive.peer, id(receive), memory_.payload_of(receive.span), transfers_,
+                     continuation_for(receive));
   }
 
   const auto touches_gpu = [this](const std::vector<Span>& spans) {
-    return std::ranges::any_of(spans, [this](const Span& span) { return is_in_gpu_memory(span); });
+    return std::ranges::any_of(spans,
+                               [this](const Span& span) { return memory_.is_in_gpu_memory(span); });
   };
   for (const LocalStep& step : round.local_steps) {
     if (std::ranges::count(done_already, &step, &FusedFold::step) != 0) continue;
@@ -174,7 +169,7 @@ void Executor::start_writes(const Round& round, bool checked) {
 
 void Executor::fuse_folds(const Round& round, const Round& next) {
   if (round.receives.empty() || !round.local_steps.empty() ||
-      locate(round.receives.front().span).size() < kLeastFusedBytes) {
+      memory_.locate(round.receives.front().span).size() < kLeastFusedBytes) {
     return;
   }
   for (const LocalStep& step : next.local_steps) {
@@ -182,14 +177,14 @@ void Executor::fuse_folds(const Round& round, const Round& next) {
     if (arriving == nullptr) continue;
     const auto fold = std::make_shared<FusedFold>();
     fold->step = &step;
-    fold->arriving = locate(*arriving);
+    fold->arriving = memory_.locate(*arriving);
     fold->scales = call_->scales;
     describe(fold->task, step, fold->scales);
     // A fold with many buffers is better shared among the workers.
-    if (!fold->task.is_small(std::min(arriving->count, kMaxFrameBytes / width(*arriving))))
+    if (!fold->task.is_small(std::min(arriving->count, kMaxFrameBytes / memory_.width(*arriving))))
       continue;
     for (const auto* spans : {&step.sources, &step.destinations}) {
-      for (const Span& span : *spans) fold->regions.push_back(region_of(span));
+      for (const Span& span : *spans) fold->regions.push_back(memory_.region_of(span));
     }
     fused_.push_back(fold);
   }
@@ -199,10 +194,10 @@ const Span* Executor::sole_arriving_source(const Round& round, const LocalStep& 
   if (step.kind != LocalStep::Kind::kFold) return nullptr;
   // How many of a span's bytes are received, or more than it has if a frame lies partly outside.
   const auto bytes_received = [&](const Span& span) {
-    const std::span<std::byte> whole = locate(span);
+    const std::span<std::byte> whole = memory_.locate(span);
     std::size_t bytes = 0;
     for (const Transfer& receive : round.receives) {
-      const std::span<std::byte> frame = locate(receive.span);
+      const std::span<std::byte> frame = memory_.locate(receive.span);
       if (!overlap(whole, frame)) continue;
       const bool is_within = frame.data() >= whole.data() &&
                              frame.data() + frame.size() <= whole.data() + whole.size();
@@ -214,13 +209,13 @@ const Span* Executor::sole_arriving_source(const Round& round, const LocalStep& 
   for (const Span& source : step.sources) {
     const std::size_t bytes = bytes_received(source);
     if (bytes == 0) continue;
-    if (arriving != nullptr || bytes != locate(source).size()) return nullptr;
+    if (arriving != nullptr || bytes != memory_.locate(source).size()) return nullptr;
     arriving = &source;
   }
   if (arriving == nullptr) return nullptr;
-  const std::span<std::byte> input = locate(*arriving);
+  const std::span<std::byte> input = memory_.locate(*arriving);
   const auto is_free = [&](const Span& span) {
-    const std::span<std::byte> output = locate(span);
+    const std::span<std::byte> output = memory_.locate(span);
     const bool is_in_place = output.data() == input.data() && output.size() == input.size();
     return is_in_place || (bytes_received(span) == 0 && !overlaps_a_lent_payload(span));
   };
@@ -233,10 +228,10 @@ const Span* Executor::sole_arriving_source(const Round& round, const LocalStep& 
 
 std::function<void()> Executor::continuation_for(const Transfer& receive) const {
   for (const auto& fold : fused_) {
-    const std::span<std::byte> frame = locate(receive.span);
+    const std::span<std::byte> frame = memory_.locate(receive.span);
     if (!overlap(frame, fold->arriving)) continue;
-    const auto begin =
-        static_cast<std::size_t>(frame.data() - fold->arriving.data()) / width(receive.span);
+    const auto begin = static_cast<std::size_t>(frame.data() - fold->arriving.data()) /
+                       memory_.width(receive.span);
     return [fold, begin, end = begin + receive.span.count] {
       const Time start = Clock::now();
       fold->task.run(begin, end);
@@ -250,9 +245,7 @@ void Executor::start_on_gpu(const LocalStep& step) {
   const auto places = [this](const std::vector<Span>& spans) {
     std::vector<GpuPointer> all;
     all.reserve(spans.size());
-    for (const Span& span : spans) {
-      all.push_back((span.is_rank_buffer() ? buffer_of(span)->gpu : pinned_) + offset_of(span));
-    }
+    for (const Span& span : spans) all.push_back(memory_.locate_for_gpu(span));
     return all;
   };
   GpuStep work{places(step.sources), places(step.destinations), step.sources.front().count};
@@ -261,7 +254,7 @@ void Executor::start_on_gpu(const LocalStep& step) {
     work.fold = {layout_->reduction, contents_of(step.sources), contents_of(step.destinations),
                  call_->scales};
   } else {
-    work.count *= width(step.sources.front());
+    work.count *= memory_.width(step.sources.front());
   }
   gpu_steps_.push_back(call_->gpu->run(work));
 }
@@ -269,10 +262,12 @@ void Executor::start_on_gpu(const LocalStep& step) {
 void Executor::describe(Task& task, const LocalStep& step, std::span<const double> scales) const {
   task.sources.clear();
   task.destinations.clear();
-  for (const Span& span : step.sources) task.sources.push_back(locate(span).data());
-  for (const Span& span : step.destinations) task.destinations.push_back(locate(span).data());
+  for (const Span& span : step.sources) task.sources.push_back(memory_.locate(span).data());
+  for (const Span& span : step.destinations)
+    task.destinations.push_back(memory_.locate(span).data());
   task.count = step.sources.front().count;
-  task.width = std::max(width(step.sources.front()), width(step.destinations.front()));
+  task.width =
+      std::max(memory_.width(step.sources.front()), memory_.width(step.destinations.front()));
 
   task.fold.reset();
   if (step.kind == LocalStep::Kind::kFold) {
@@ -293,56 +288,6 @@ void Executor::start_task(const LocalStep& step) {
   call_->stopwatch.enter(task.fold ? Phase::kReducing : Phase::kCopying);
   workers_.start(task, share_);
   if (!task.done()) ++tasks_used_;
-}
-
-std::size_t Executor::width(const Span& span) const {
-  return span.buffer == Buffer::kScratch ? layout_->scratch_bytes : layout_->element_bytes;
-}
-
-const RankMemory* Executor::buffer_of(const Span& span) const {
-  if (!span.is_rank_buffer()) return nullptr;
-  const RankBuffers& buffers = call_->buffers[span.local_rank];
-  const RankMemory& memory = span.buffer == Buffer::kInput ? buffers.in : buffers.out;
-  return memory.is_staged() ? nullptr : &memory;
-}
-
-bool Executor::is_in_gpu_memory(const Span& span) const {
-  const RankMemory* memory = buffer_of(span);
-  return memory != nullptr && memory->gpu;
-}
-
-std::uint64_t Executor::offset_of(const Span& span) const {
-  const auto from = [&](std::uint64_t start) { return (start + span.offset) * width(span); };
-  if (span.buffer == Buffer::kScratch) return from(0);
-  if (!span.is_rank_buffer()) return plan_->scratch_count * layout_->scratch_bytes + from(0);
-
-  const RankBuffers& buffers = call_->buffers[span.local_rank];
-  const bool is_input = span.buffer == Buffer::kInput;
-  if (buffer_of(span) != nullptr) {
-    const shm::BufferBlocks& blocks = is_input ? buffers.shape.in : buffers.shape.out;
-    return from(blocks.start(span.block) + layout_->slicing.begin(slice_));
-  }
-  const std::uint64_t subslot = span.block + (is_input ? 0 : buffers.shape.first_out_subslot);
-  return (buffers.first_slot + slice_) % buffers.slot_count * layout_->slot_bytes +
-         from(subslot * layout_->slicing.step());
-}
-
-std::span<std::byte> Executor::locate(const Span& span) const {
-  std::byte* base = pinned_ ? pinned_.memory->host : scratch_.bytes().data();
-  if (span.is_rank_buffer()) {
-    const RankMemory* memory = buffer_of(span);
-    base = memory != nullptr ? memory->host : call_->buffers[span.local_rank].slots.bytes.data();
-  }
-  return {base + offset_of(span), span.count * width(span)};
-}
-
-Region Executor::region_of(const Span& span) const {
-  if (span.is_rank_buffer()) {
-    const RankMemory* memory = buffer_of(span);
-    return memory != nullptr ? memory->region : call_->buffers[span.local_rank].slots;
-  }
-  if (pinned_) return {{pinned_.memory->host, pinned_.memory->bytes}, pinned_.memory};
-  return scratch_.region();
 }
 
 }  // namespace huddle::daemon

@@ -3,26 +3,11 @@
 #include <deque>
 #include <memory>
 
-#include "daemon/algorithms/plan.h"
-#include "daemon/call/node_call.h"
 #include "daemon/datapath/frame_matcher.h"
 #include "daemon/datapath/workers.h"
+#include "daemon/engine/slice_memory.h"
 
 namespace huddle::daemon {
-
-/// How one call is cut into slices, and how the spans of its plans map to bytes.
-struct CallLayout {
-  shm::Slicing slicing;
-  std::size_t slot_bytes = 0;
-  kernels::Reduction reduction;
-  std::size_t element_bytes = 1;
-  /// The size of one value in scratch. In a reduction, that is a partial.
-  std::size_t scratch_bytes = 1;
-  /// See Send.
-  bool is_bulk = false;
-  /// Indexed by local rank. It is empty unless some buffer is on a GPU.
-  std::vector<RankLocations> locations;
-};
 
 /// Runs any plan on one slice of one call, round by round, and never blocks. A round does not wait
 /// for the transport to release the payloads of earlier rounds, unless it would overwrite one.
@@ -86,16 +71,6 @@ class Executor {
   void describe(Task& task, const LocalStep& step, std::span<const double> scales) const;
   void start_task(const LocalStep& step);
   void start_on_gpu(const LocalStep& step);
-  std::size_t width(const Span& span) const;
-  /// The rank's buffer that holds the span. It is null if the span lies in a staging slot, in
-  /// scratch or in the bounce buffer.
-  const RankMemory* buffer_of(const Span& span) const;
-  bool is_in_gpu_memory(const Span& span) const;
-  /// The span's offset in bytes from the start of what holds it: the rank's buffer, the rank's
-  /// staging slots, or the daemon's memory.
-  std::uint64_t offset_of(const Span& span) const;
-  std::span<std::byte> locate(const Span& span) const;
-  Region region_of(const Span& span) const;
 
   FrameMatcher& matcher_;
   Workers& workers_;
@@ -106,10 +81,7 @@ class Executor {
   NodeCall* call_ = nullptr;
   const CallLayout* layout_ = nullptr;
   std::uint32_t slice_ = 0;
-  /// The daemon's memory for this slice: scratch, followed by the bounce buffer. A call with GPU
-  /// buffers uses `pinned_`, and any other call uses `scratch_`.
-  ScratchPool::Lease scratch_;
-  GpuPointer pinned_;
+  SliceMemory memory_;
 
   std::size_t next_round_ = 0;
   /// Whether the sends of the next round have started.
