@@ -261,6 +261,7 @@ void CollectiveQueue::finish_oldest(const std::optional<StatusError>& error, Loc
   if (call->schedule) --lane_calls_;
   is_urgent_ &= lane_calls_ != 0;
   stager_.release_slots(*call);
+  if (error && error->status == HUDDLE_ERROR_QUOTA) stager_.keep_narrow();
   for (Buffer* buffer : {&call->in, &call->out}) {
     // The daemon may have had no room to map the segment, so the next call must send it again.
     if (error && error->status == HUDDLE_ERROR_QUOTA && buffer->allocation) {

@@ -26,7 +26,9 @@ void SliceStager::choose_slots() {
   const std::uint64_t window = context_.queues().completions().window.load();
   if (window == 0 || most_needed_ <= shm::kWindow) return;
   const std::uint64_t wanted =
-      std::min({window, std::bit_ceil(most_needed_), std::uint64_t{shm::kMaxWindow}});
+      must_be_narrow_
+          ? 0
+          : std::min({window, std::bit_ceil(most_needed_), std::uint64_t{shm::kMaxWindow}});
   // The window wavers, and new memory is slow at first.
   if (2 * wanted < 3 * slot_count() && 8 * wanted > slot_count()) return;
   wide_window_ = {};

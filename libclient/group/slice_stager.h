@@ -32,6 +32,8 @@ class SliceStager {
   std::optional<StatusError> drain(QueuedCall& call, Lock& lock);
   /// Frees whatever slots the oldest call still holds when it ends.
   void release_slots(const QueuedCall& call);
+  /// The daemon may have had no room to map a wide window, so later calls do without one.
+  void keep_narrow() { must_be_narrow_ = true; }
 
  private:
   /// Follows the daemon's window, as far as calls are large enough to fill it.
@@ -43,6 +45,7 @@ class SliceStager {
   /// The slots in the heap, if any are used. See shm::WideWindow.
   Buffer wide_window_;
   std::uint64_t wide_slots_ = 0;
+  bool must_be_narrow_ = false;
   /// The most slots that the pending calls have ever had numbers for.
   std::uint64_t most_needed_ = 0;
   std::size_t calls_ = 0;
