@@ -93,6 +93,9 @@ std::string find_provider(bool needs_rdma) {
 void prepare_environment_for_libfabric() {
   // Huddle knows when pages are replaced, so libfabric need not patch the C library to find out.
   setenv("FI_MR_CACHE_MONITOR", "disabled", /*overwrite=*/0);
+  // Without a shared receive queue, RxM crashes if an endpoint is closed while a message arrives:
+  // it posts the buffer again, on a connection that it has just freed.
+  setenv("FI_OFI_RXM_USE_SRX", "1", /*overwrite=*/0);
   // Intel's libraries would take over the handlers of fatal signals as they are loaded.
   setenv("IPATH_NO_BACKTRACE", "1", /*overwrite=*/0);
   setenv("HFI_NO_BACKTRACE", "1", /*overwrite=*/0);
