@@ -21,8 +21,10 @@ ALGORITHMS = {
     "reduce_scatter": ("direct", "ring"),
 }
 ROUNDS = 3
-# A larger burst would let a small call pass at the speed of the CPU.
-SHAPE = "tbf rate 1gbit burst 16kb latency 50ms"
+# A larger burst would let a small call pass at the speed of the CPU. With smaller packets than
+# jumbo frames, the CPU could not keep up with the links.
+SHAPE = "tbf rate 1gbit burst 20kb latency 50ms"
+MTU = 9000
 
 
 def start_nodes(count: int, directory: str, stack: ExitStack) -> None:
@@ -32,7 +34,8 @@ def start_nodes(count: int, directory: str, stack: ExitStack) -> None:
         name = add_namespace(node, stack)
         run(f"ip -n {switch} link add port{node} up master hub type veth peer eth0 netns {name}")
         run(f"ip -n {name} address add 10.77.0.{node + 1}/24 dev eth0")
-        run(f"ip -n {name} link set eth0 up")
+        run(f"ip -n {switch} link set port{node} mtu {MTU}")
+        run(f"ip -n {name} link set eth0 mtu {MTU} up")
         run(f"tc -n {name} qdisc add dev eth0 root {SHAPE}")
         run(f"tc -n {switch} qdisc add dev port{node} root {SHAPE}")
         flags = f"--socket {directory}/{node} --listen :29600 --metrics off --log-level warn"

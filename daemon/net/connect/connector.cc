@@ -310,6 +310,7 @@ void Connector::on_open(Entry& link, const Slot& slot) {
   SlotState& state = link.slots[slot];
   state.opened = Clock::now();
   state.fault.clear();
+  state.failing_since = kNever;
   link.asking.retry.reset();
   link.asking.retry_delay = {};
   if (std::exchange(state.is_reported, false)) log::info(name_of(slot, state.path), " is back");
@@ -366,8 +367,9 @@ bool Connector::on_failure(Entry& link, const Slot& slot, const StatusError& rea
     owner_->link_down(node, reason);
     return entries_.contains(node);
   }
-  // A path is not reported for one reset, which may be that of a daemon that is stopping.
-  if (slot.ordinal == 0 && (opened == kNever || state.retry_delay > 100ms) &&
+  // A daemon that is stopping closes its connections one by one, and that is no fault of a path.
+  state.failing_since = std::min(state.failing_since, Clock::now());
+  if (slot.ordinal == 0 && Clock::now() - state.failing_since > 1s &&
       !std::exchange(state.is_reported, true)) {
     log::warn(name_of(slot, state.path),
               " is down, and the others carry its traffic: ", reason.message);

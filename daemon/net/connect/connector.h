@@ -73,8 +73,9 @@ class Connector final : private Links::Owner {
     Path path;
     bool stays_on_machine = false;
     bool is_finishing = false;
-    /// Why it has no connection, and whether that has been logged.
+    /// Why it has no connection, since when, and whether that has been logged.
     std::string fault;
+    Time failing_since = kNever;
     bool is_reported = false;
   };
 
