@@ -55,7 +55,9 @@ std::size_t Routes::capacity(Node node) const {
   const double on_the_wire = 2 * std::max(path.bytes_per_second, kLeastRate) *
                              std::chrono::duration<double>(path.round_trip).count();
   // Likewise, a link can find out that more connections help only if there is enough to fill them.
-  const std::size_t held = std::max(path.held_bytes, route.leaves_machine ? kHeldByTwoSockets : 0);
+  // Where they do not help, the frames of a narrow window stay in the cache.
+  const bool may_widen = route.leaves_machine && !path.is_one_enough;
+  const std::size_t held = std::max(path.held_bytes, may_widen ? kHeldByTwoSockets : 0);
   return static_cast<std::size_t>(std::min(on_the_wire, 1e12)) + 2 * held;
 }
 

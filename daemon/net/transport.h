@@ -66,6 +66,8 @@ struct PathEstimate {
   double bytes_per_second = 0;
   /// What its connections hold besides, when they are busy. It is 0 for a single socket.
   std::size_t held_bytes = 0;
+  /// Whether one connection has been found to fill each path.
+  bool is_one_enough = false;
 };
 
 /// Gets the frames for which no receive had been posted.

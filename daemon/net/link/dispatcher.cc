@@ -98,12 +98,13 @@ bool Dispatcher::is_quick_enough(const PathState& path, std::size_t backlog) con
 PathEstimate Dispatcher::estimate() const {
   // One frame is being written, one is on its way, and one is being reduced.
   constexpr std::size_t kHeldBySocket = 3 * kMaxFrameBytes;
-  PathEstimate all;
+  PathEstimate all{.is_one_enough = !connections_.empty()};
   for (const auto& [first, path] : paths_) {
     if (!is_in_use(first, path)) continue;
     all.round_trip = std::max(all.round_trip, path.meter.round_trip());
     all.bytes_per_second += path.meter.rate();
     const std::uint32_t width = std::max(path.meter.width(), path.peer_width);
+    all.is_one_enough &= width == 1;
     all.held_bytes += first.is_fabric != 0
                           ? 2 * most_outstanding_in_libfabric(path.meter)
                           : kHeldBySocket * std::max(std::min(path.extras, width), 1U);
