@@ -29,15 +29,17 @@ void SliceStager::choose_slots() {
       must_be_narrow_
           ? 0
           : std::min({window, std::bit_ceil(most_needed_), std::uint64_t{shm::kMaxWindow}});
-  // The window wavers, and new memory is slow at first.
-  if (2 * wanted < 3 * slot_count() && 8 * wanted > slot_count()) return;
-  wide_window_ = {};
   wide_slots_ = 0;
   context_.queues().submissions().wide_window = {};
+  // The window wavers, and new memory is slow at first. So memory is replaced only when it is far
+  // from the right size. Slots that are not needed stay unused, to keep the rest in the cache.
+  const std::size_t slot_bytes = context_.queues().segment().slot_bytes();
+  const std::uint64_t held = wide_window_.bytes / slot_bytes;
+  if (2 * wanted >= 3 * held || 8 * wanted <= held) wide_window_ = {};
   if (wanted <= shm::kWindow) return;
   try {
-    wide_window_ = Buffer::shared(wanted * context_.queues().segment().slot_bytes());
-    wide_slots_ = wanted;
+    if (wide_window_.bytes == 0) wide_window_ = Buffer::shared(wanted * slot_bytes);
+    wide_slots_ = std::min(wanted, wide_window_.bytes / slot_bytes);
   } catch (const StatusError&) {
     // The slots in the control segment do the same, only more slowly.
   }
