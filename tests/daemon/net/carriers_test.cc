@@ -91,6 +91,25 @@ TEST_P(Carried, NothingWritesTheBufferOfACallThatHasFailed) {
   nodes[0].process().signal(SIGCONT);
 }
 
+TEST_P(Carried, DeathsInTheMiddleOfTransfersHarmNoOtherJob) {
+  Nodes nodes(2, arguments_for(GetParam()));
+  Milestone stop;
+  Milestone rounds;
+  const Job bystander(nodes, {0, 1}, works_until(stop, rounds));
+  for (int death = 0; death < 6; ++death) {
+    Milestone under_way;
+    Job job(nodes, {0, 1, 1}, [&](Self& self) {
+      const huddle_status status = sum_until_it_fails(self, under_way, alternating(death), kLarge);
+      expect_failure(status, HUDDLE_ERROR_RANK_LOST, death % 3, "died");
+    });
+    under_way.await(3);
+    std::this_thread::sleep_for(3ms * death);
+    job.kill(death % 3);
+  }
+  rounds.await(rounds.count() + 2);
+  stop.reach();
+}
+
 TEST_P(Carried, MemoryThatIsFreedAndAllocatedAgainCarriesItsNewContents) {
   Nodes nodes(2, arguments_for(GetParam()));
   Job(nodes, {0, 1}, [](Self& self) {

@@ -67,6 +67,18 @@ TEST_P(CutCable, FailsNoCallAndCarriesTrafficAgainOnceItIsMended) {
   stop_.reach();
 }
 
+TEST_P(CutCable, ResetsOfAllItsConnectionsFailNoCall) {
+  start(GetParam());
+  const Job job(nodes_, {0, 1}, on_both(works_until(stop_, rounds_)), Job::Start::kUnjoined);
+  for (int reset = 0; reset < 12; ++reset) {
+    expect_traffic_on(reset % 2);
+    machines_->run(
+        0, concat("ss -HKtn state established dst ", address(reset % 2, 1), " | grep -q ."));
+  }
+  rounds_.await(rounds_.count() + 2);
+  stop_.reach();
+}
+
 INSTANTIATE_TEST_SUITE_P(, CutCable,
                          testing::Values(Carrier::kTcp, Carrier::kThreadsWithTls, Carrier::kFabric),
                          carrier_name);
