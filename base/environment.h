@@ -32,7 +32,9 @@ inline std::string named_metrics_address() { return environment_variable("HUDDLE
 /// The network interfaces that a daemon is to announce, separated by commas.
 inline std::string named_interfaces() {
   const std::string own = environment_variable("HUDDLE_IFNAME");
-  return own.empty() ? environment_variable("GLOO_SOCKET_IFNAME") : own;
+  std::string names = own.empty() ? environment_variable("GLOO_SOCKET_IFNAME") : own;
+  std::erase(names, ' ');
+  return names;
 }
 
 /// What may carry tensors between nodes.

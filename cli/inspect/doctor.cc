@@ -1,7 +1,10 @@
 #include "cli/inspect/doctor.h"
 
+#include <net/if.h>
+
 #include <algorithm>
 #include <memory>
+#include <sstream>
 
 #include <huddle/huddle.h>
 
@@ -106,6 +109,12 @@ void check_address(DoctorReport& checks, const DaemonStatus& daemon) {
                                      : named_interfaces().find(',') != std::string::npos
                                          ? ", and spreads traffic over the named interfaces"
                                          : ", and peers prefer one on their own subnet"));
+  std::istringstream names(named_interfaces());
+  for (std::string name; std::getline(names, name, ',');) {
+    if (name.empty() || if_nametoindex(name.c_str()) != 0) continue;
+    checks.warn("address", concat("there is no interface ", quote(name), ", so it carries nothing"),
+                "Correct HUDDLE_IFNAME or GLOO_SOCKET_IFNAME");
+  }
   if (!daemon.is_private && !daemon.has_cluster_key) {
     checks.warn("address", "traffic between nodes is not encrypted",
                 "Unless the network is trusted, give every daemon the same cluster_key");
@@ -115,6 +124,12 @@ void check_address(DoctorReport& checks, const DaemonStatus& daemon) {
 void check_transport(DoctorReport& checks, const DaemonStatus& daemon) {
   const shm::TransportStatus& transport = daemon.transport;
   const std::string finding = "the transport is " + format_transport(transport);
+  const TransportChoice wanted = named_transport().value_or(TransportChoice::kAuto);
+  if (!shm::NodeInfo{.transport = transport.choice, .provider = transport.provider}.suits(wanted)) {
+    return checks.fail(
+        "network", concat("HUDDLE_TRANSPORT is ", name_of(wanted), ", but ", finding),
+        concat("Unset the variable, or start the daemon with --transport ", name_of(wanted)));
+  }
   if (transport.fault.empty()) return checks.pass("network", finding);
   const std::string_view advice =
       daemon.has_cluster_key

@@ -11,8 +11,8 @@ namespace huddle::daemon {
 /// a cluster key, they use CURVE and TLS.
 class SocketInterconnect final : public Interconnect {
  public:
-  SocketInterconnect(EventLoop& loop, ScratchPool& scratch, Connector::Options options)
-      : loop_(loop), options_(std::move(options)), connector_(loop, scratch, options_) {}
+  SocketInterconnect(EventLoop& loop, ScratchPool& scratch, const Connector::Options& options)
+      : loop_(loop), options_(options), connector_(loop, scratch, options_) {}
 
   std::uint16_t listen(const ListenAddresses& where, Owner& owner) override;
   std::unique_ptr<ControlChannel> connect(const std::vector<Endpoint>& endpoints,

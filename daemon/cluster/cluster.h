@@ -98,6 +98,7 @@ class Cluster final : public Network, private Interconnect::Owner {
   void ask_to_dial(const Token& node) override { send(node, DialMe{}); }
   void link_opened(const Token& node, bool is_resumed) override;
   void link_received(const Token& node) override { detector_.on_link_received(node); }
+  void link_hung_up(const Token& node) override { detector_.on_link_hung_up(node); }
   void link_down(const Token& node, const StatusError& reason) override {
     detector_.on_link_down(node, reason);
   }

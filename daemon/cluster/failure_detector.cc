@@ -36,7 +36,7 @@ void FailureDetector::on_connecting(const Token& node, const Peer& peer) {
 
 void FailureDetector::on_message(Peer& peer, const ControlMessage& message) {
   Liveness& liveness = peer.liveness;
-  liveness.has_closed = false;
+  liveness.has_closed = liveness.has_hung_up_on_link = false;
   // Only an echo shows that messages pass in both directions.
   if (std::holds_alternative<Echo>(message)) liveness.control_silence = {};
   if (std::holds_alternative<Heartbeat>(message)) liveness.has_said_goodbye = false;
@@ -48,6 +48,7 @@ void FailureDetector::on_link_received(const Token& node) {
   if (peer == peers_.end()) return;
   peer->second.liveness.link_silence = {};
   peer->second.liveness.link_fault.clear();
+  peer->second.liveness.has_hung_up_on_link = false;
 }
 
 Duration FailureDetector::unusual_silence(const Peer& peer) const {
@@ -78,7 +79,13 @@ void FailureDetector::on_tick() {
   for (auto& [id, peer] : peers_) {
     if (peer.liveness.is_lost || !peer.is_verified()) continue;
     report_suspicion(id, peer);
-    if (unusual_silence(peer) != Duration()) ask_groups(id, peer);
+    if (unusual_silence(peer) == Duration()) continue;
+    // This is no proof of a death, because a Goodbye may have been lost on the path that is down.
+    if (peer.liveness.has_hung_up_on_link && !peer.liveness.is_only_link_silent()) {
+      on_cannot_connect(id, concat("the daemon at ", peer.endpoint().text(), " has hung up"));
+    } else {
+      ask_groups(id, peer);
+    }
   }
   if (!peers_.empty()) tick_.set_after(timeouts_.heartbeat_interval());
 }
@@ -186,6 +193,11 @@ void FailureDetector::on_link_down(const Token& node, const StatusError& reason)
   log::debug(text);
   // The groups may have been waiting for the last frames of the lost peer.
   if (peer.liveness.is_lost) queue({node, peer.route_tokens(), text});
+}
+
+void FailureDetector::on_link_hung_up(const Token& node) {
+  const auto peer = peers_.find(node);
+  if (peer != peers_.end()) peer->second.liveness.has_hung_up_on_link = true;
 }
 
 void FailureDetector::on_close_by(const Token& node) {

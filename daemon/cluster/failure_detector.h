@@ -17,7 +17,8 @@ namespace huddle::daemon {
 ///   connection is only that, because it is redialled. Each group decides for itself when it has
 ///   waited long enough, and the other groups go on waiting.
 /// - It is *lost* to all groups if its own end has closed the control connection and it is not
-///   heard again at once, or if this node finds no way to connect to it at all.
+///   heard again at once, or if this node finds no way to connect to it at all. So it is if it has
+///   hung up on one of a link's paths, and is silent on all others.
 /// - It is *dead* if it said no Goodbye before that close, and its port then refuses connections.
 ///   A refusal alone may come from a firewall, and a close alone from a proxy.
 ///
@@ -39,8 +40,9 @@ class FailureDetector {
   /// See Interconnect::Owner.
   void on_close_by(const Token& node);
   static void on_message(Peer& peer, const ControlMessage& message);
-  /// See LinkOwner for these two.
+  /// See LinkOwner for these three.
   void on_link_received(const Token& node);
+  void on_link_hung_up(const Token& node);
   void on_link_down(const Token& node, const StatusError& reason);
 
   /// Zero for a peer whose silence is no more than the gap between heartbeats explains.

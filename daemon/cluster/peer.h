@@ -43,6 +43,8 @@ struct Liveness {
   bool has_closed = false;
   /// After such a close, its port has refused a new connection.
   bool has_refused = false;
+  /// Nothing has been heard since LinkOwner::link_hung_up.
+  bool has_hung_up_on_link = false;
   /// A Goodbye has come since its last heartbeat.
   bool has_said_goodbye = false;
 };

@@ -13,7 +13,7 @@ constexpr std::uint64_t kSlotsPerSlice = 3;
 
 void Window::measure() {
   const int nodes = group_.placement.nodes();
-  if (nodes == 1) return;
+  if (nodes <= 1) return;
   std::size_t capacity = 0;
   for (int node = 0; node < nodes; ++node) {
     if (Node{node} == group_.node) continue;

@@ -57,6 +57,9 @@ class LinkOwner : public FrameSink {
   /// The link's last connection has ended, or none could be opened. The link keeps its frames and
   /// tries again, unless the owner closes it, which it may do from here.
   virtual void link_down(const Token& node, const StatusError& reason) = 0;
+  /// On one of several paths, the other end has closed the connection, and its control port then
+  /// refused another. The control channel may be on a path that is down, and hear nothing of that.
+  virtual void link_hung_up(const Token& node) = 0;
   virtual void stranger_dropped(const StatusError& reason) = 0;
 
  protected:

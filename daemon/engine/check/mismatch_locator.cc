@@ -89,7 +89,7 @@ void MismatchLocator::advance() {
       theirs = list_for(from, node);
     } else if (const auto bytes = matcher_.take(node, list_frame_id(call_, from))) {
       theirs.resize(bytes->text().size() / sizeof theirs[0]);
-      std::copy_n(bytes->text().data(), theirs.size() * sizeof theirs[0],
+      std::copy_n(bytes->text().begin(), theirs.size() * sizeof theirs[0],
                   reinterpret_cast<char*>(theirs.data()));
     } else {
       return false;

@@ -102,6 +102,7 @@ void Connector::ping(const Token& node) {
   for (auto& [slot, state] : link.slots) {
     if (state.socket) link.link->note_round_trip(slot, state.socket->stream().round_trip());
   }
+  if (link.link->state().stage == LinkState::Stage::kOpen) log_paths_that_stay_down(link);
   link.link->ping();
   // The peer may have gained paths.
   link.link->report_connections();
@@ -139,6 +140,15 @@ std::vector<shm::PathStatus> Connector::paths(const Token& node) const {
     if (report == reports.end()) continue;
     path.connections = report->connections;
     path.bytes_sent = report->bytes_sent;
+  }
+  // The end that does not dial has no slot for a path that has never opened.
+  const auto info = all.empty() ? std::nullopt : owner_->dial_info_for(node);
+  if (!info || info->paths.size() == 1 || options_.self < node) return all;
+  for (const Path& path : info->paths) {
+    if (std::ranges::count(all, path.remote, &shm::PathStatus::remote) == 0) {
+      all.push_back(
+          {path.local, path.remote, false, 0, 0, "the other node has not connected over it"});
+    }
   }
   return all;
 }
@@ -179,7 +189,7 @@ bool Connector::reap(Entry& link) {
 
 std::vector<Slot> Connector::wanted_slots(Entry& link, const LinkOwner::DialInfo& info) const {
   std::vector<Slot> slots;
-  for (std::uint8_t path = 0; path < info.paths.size(); ++path) {
+  for (std::uint8_t path = 0; path < static_cast<std::uint8_t>(info.paths.size()); ++path) {
     if (devices_ && info.has_fabric) slots.push_back({path, 0, 1});
     if (!info.needs_fabric) slots.push_back({path, 0, 0});
   }
@@ -351,12 +361,21 @@ bool Connector::on_failure(Entry& link, const Slot& slot, const StatusError& rea
   const Time opened = state.opened;
   drop(state);
   state.fault = reason.message;
+  state.failing_since = std::min(state.failing_since, Clock::now());
   const bool has_others = link.link->state().stage == LinkState::Stage::kOpen;
   if (winding_down_) {
     if (!has_others) close(node);
     return has_others;
   }
-  const bool has_stand_in = slot.is_fabric != 0 && has_others;
+  if (opened != kNever && reason.message.starts_with(kClosedByPeer)) {
+    if (const auto info = owner_->dial_info_for(node); info && info->paths.size() > 1) {
+      // The port before the link's is that of the control channel.
+      state.probe.emplace(loop_,
+                          Endpoint{state.path.remote, static_cast<std::uint16_t>(info->port - 1)},
+                          [this, node] { owner_->link_hung_up(node); });
+    }
+  }
+  const bool has_stand_in = slot.is_fabric != 0 && has_others && link.slots.contains({slot.path});
   const auto longest = has_stand_in ? kMaxFabricRedialDelay : Timeouts::kMaxRedialDelay;
   if (opened != kNever && Clock::now() - opened > (has_stand_in ? 30s : state.retry_delay)) {
     state.retry_delay = {};
@@ -367,14 +386,18 @@ bool Connector::on_failure(Entry& link, const Slot& slot, const StatusError& rea
     owner_->link_down(node, reason);
     return entries_.contains(node);
   }
-  // A daemon that is stopping closes its connections one by one, and that is no fault of a path.
-  state.failing_since = std::min(state.failing_since, Clock::now());
-  if (slot.ordinal == 0 && Clock::now() - state.failing_since > 1s &&
-      !std::exchange(state.is_reported, true)) {
-    log::warn(name_of(slot, state.path),
-              " is down, and the others carry its traffic: ", reason.message);
-  }
   return true;
+}
+
+// A daemon that is stopping closes its connections one by one, and that is no fault of a path.
+void Connector::log_paths_that_stay_down(Entry& link) {
+  for (auto& [slot, state] : link.slots) {
+    if (slot.ordinal == 0 && state.failing_since < Clock::now() - 1s &&
+        !std::exchange(state.is_reported, true)) {
+      log::warn(name_of(slot, state.path),
+                " is down, and the others carry its traffic: ", state.fault);
+    }
+  }
 }
 
 void Connector::wind_down() {

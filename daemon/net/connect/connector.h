@@ -7,6 +7,7 @@
 
 #include "daemon/net/connect/handshake.h"
 #include "daemon/net/link/links.h"
+#include "daemon/net/port_probe.h"
 #include "daemon/net/tcp/io_threads.h"
 #include "daemon/net/tcp/tls.h"
 #include "daemon/runtime/acceptor.h"
@@ -77,6 +78,8 @@ class Connector final : private Links::Owner {
     std::string fault;
     Time failing_since = kNever;
     bool is_reported = false;
+    /// See LinkOwner::link_hung_up.
+    std::optional<PortProbe> probe;
   };
 
   struct Entry {
@@ -106,6 +109,7 @@ class Connector final : private Links::Owner {
   LinkOffer make_offer(const Slot& slot, const TcpStream& stream);
   void adopt(Entry& link, const Slot& slot, Handshake::Result result);
   void on_open(Entry& link, const Slot& slot);
+  static void log_paths_that_stay_down(Entry& link);
   static void limit_stalls(Entry& link);
   void drop(SlotState& state);
   void retry_later(const Entry& link, SlotState& state, std::chrono::milliseconds longest);

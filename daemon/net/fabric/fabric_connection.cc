@@ -42,9 +42,17 @@ FabricConnection::FabricConnection(EventLoop& loop, FabricEndpoint& endpoint,
   lifeline_watch_.emplace(loop, lifeline_->fd(), EPOLLIN, [this](std::uint32_t) {
     // What the other end sent before it closed may still be unread, and be needed.
     for (int i = 0; i < 64 && endpoint_.read_completions();) ++i;
-    fail(StatusError(HUDDLE_ERROR_DAEMON_LOST,
-                     is_open_ ? "the other end closed it"
-                              : "the other end gave up before anything came through libfabric"));
+    try {
+      char byte = 0;
+      const auto bytes = lifeline_->read(std::array{iovec{&byte, 1}});
+      if (bytes == 0) return;
+      if (bytes) throw nonsense();
+      throw StatusError(
+          HUDDLE_ERROR_DAEMON_LOST,
+          is_open_ ? kClosedByPeer : "it gave up before anything came through libfabric");
+    } catch (const StatusError& error) {
+      fail(error);
+    }
   });
   endpoint_.add(*this, terms.own, terms.peer);
   stall_check_.set_after(terms.first_contact);

@@ -69,6 +69,7 @@ void Registrations::drop_if(const auto& is_unwanted) {
 
 void Registrations::make_room() {
   std::vector<Time> times;
+  times.reserve(entries_.size());
   for (const auto& [start, entry] : entries_) times.push_back(entry.last_used);
   if (times.empty()) return;
   const auto middle = times.begin() + static_cast<std::ptrdiff_t>(times.size() / 2);

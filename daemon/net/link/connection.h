@@ -46,6 +46,9 @@ struct NumberedFrame {
   std::shared_ptr<const OutgoingFrame> frame;
 };
 
+/// Why a connection has ended, if the other end has closed it. A firewall can only reset one.
+inline constexpr const char* kClosedByPeer = "the other end closed it";
+
 /// A connection's place in its link.
 struct Slot {
   /// A link has one path for each pair of interfaces that it uses.

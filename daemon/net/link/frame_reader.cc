@@ -36,7 +36,9 @@ FrameReader::Outcome FrameReader::read(Stream& stream, std::uint64_t sent) {
       bytes = stream.read(parts);
     }
     if (!bytes && header_read_ == 0) return Outcome::kEnded;
-    if (!bytes) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "it closed in the middle of a frame");
+    if (!bytes)
+      throw StatusError(HUDDLE_ERROR_DAEMON_LOST,
+                        concat(kClosedByPeer, " in the middle of a frame"));
     if (*bytes == 0) return Outcome::kDrained;
 
     link_.count_received(*bytes);

@@ -9,7 +9,8 @@ namespace {
 constexpr std::size_t kAlwaysCopied = 64 << 10;
 /// A little more is copied for each microsecond of the round trip that waiting would add.
 constexpr std::size_t kCopiedPerMicrosecond = 1 << 10;
-/// This is more than a window holds, so it stops only a peer that does not acknowledge frames.
+/// This fills 40 Gbit/s at a round trip of 50 ms, and bounds what a peer that does not acknowledge
+/// frames can make this node keep.
 constexpr std::size_t kMaxKeptBytes = 256 << 20;
 /// Limits how far the numbers that are in flight may be apart, and so what the receiver remembers.
 constexpr std::size_t kMaxNumbersInFlight = 1 << 20;

@@ -16,7 +16,8 @@ constexpr double kBytesBeforeWidening = 1 << 20;
 /// Older measurements count for half, each time that this much has been added.
 constexpr double kHalfLifeSeconds = 0.1;
 constexpr double kLeastEpochSeconds = 0.02;
-/// Each connection has a few frames under way when an epoch ends, which must be a small share of it.
+/// Each connection has a few frames under way when an epoch ends, which must be a small share of
+/// it.
 constexpr double kEpochFramesPerConnection = 20;
 /// Twice the width must gain this much, and half may lose that much.
 constexpr double kWorthwhileGain = 1.15;
@@ -78,7 +79,8 @@ void PathMeter::end_epoch() {
   const double rate = std::exchange(epoch_, {}).rate();
   if (std::exchange(is_settling_, false) || (settled_width_ != 0 && !end_trial(rate))) return;
 
-  const bool may_narrow = narrower_.is_due() && width_ > (round_trip_ < kLongPath ? 1 : kFirstWidth);
+  const bool may_narrow =
+      narrower_.is_due() && width_ > (round_trip_ < kLongPath ? 1 : kFirstWidth);
   const bool may_widen = wider_.is_due() && width_ < kMaxWidth;
   if (!may_narrow && !may_widen) return;
   settled_width_ = width_;

@@ -11,9 +11,9 @@ namespace huddle::daemon {
 ///
 /// One connection is not always enough. Clouds cap each flow, the kernel limits a socket's buffer
 /// on a long path, and one thread encrypts only so fast. But each connection that is not needed
-/// lengthens the queues that small calls wait in, and the tail of each large one. Nothing tells which
-/// case applies, so the meter tries half or twice the width now and then, and keeps the least that
-/// loses nothing.
+/// lengthens the queues that small calls wait in, and the tail of each large one. Nothing tells
+/// which case applies, so the meter tries half or twice the width now and then, and keeps the least
+/// that loses nothing.
 class PathMeter {
  public:
   static constexpr std::uint32_t kMaxWidth = 16;
@@ -48,7 +48,10 @@ class PathMeter {
     std::uint32_t last_wait = 0;
 
     /// Counts an epoch.
-    bool is_due() { return epochs_to_wait == 0 || --epochs_to_wait == 0; }
+    bool is_due() {
+      if (epochs_to_wait != 0) --epochs_to_wait;
+      return epochs_to_wait == 0;
+    }
   };
 
   void set_width(std::uint32_t width);

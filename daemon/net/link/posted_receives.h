@@ -44,8 +44,8 @@ class PostedReceives {
   /// receive, or if another connection has claimed it. The claimant must `finish` or `release` it.
   std::shared_ptr<PostedReceive> claim(const FrameHeader& header);
   /// The payload has arrived. This runs the receive's continuation.
-  void finish(PostedReceive& receive);
-  void release(PostedReceive& receive);
+  void finish(PostedReceive& posted);
+  void release(PostedReceive& posted);
   /// Completes a receive with a payload that has arrived elsewhere, and takes that payload. Returns
   /// false if there is no such receive.
   bool fill(const FrameHeader& header, ScratchPool::Lease& payload);

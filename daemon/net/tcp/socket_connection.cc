@@ -110,7 +110,7 @@ bool SocketConnection::read_some() {
   try {
     switch (read(*stream_)) {
       case FrameReader::Outcome::kEnded:
-        fail(StatusError(HUDDLE_ERROR_DAEMON_LOST, "the other end closed it"));
+        fail(StatusError(HUDDLE_ERROR_DAEMON_LOST, kClosedByPeer));
         return false;
       case FrameReader::Outcome::kAwaitsEngines:
         is_parked_ = true;

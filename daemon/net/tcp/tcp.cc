@@ -5,6 +5,7 @@
 
 #include <system_error>
 
+#include "daemon/net/link/connection.h"
 #include "daemon/runtime/timeouts.h"
 
 namespace huddle::daemon {
@@ -25,6 +26,7 @@ msghdr message_of(std::span<const iovec> parts) {
 std::size_t bytes_moved(ssize_t result) {
   if (result >= 0) return static_cast<std::size_t>(result);
   if (errno == EAGAIN || errno == EINTR) return 0;
+  if (errno == EPIPE) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, kClosedByPeer);
   throw StatusError(HUDDLE_ERROR_DAEMON_LOST, std::generic_category().message(errno));
 }
 

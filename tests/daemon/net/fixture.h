@@ -63,7 +63,7 @@ class TwoCables : public Network {
   /// Runs `body` in a rank that has named both interfaces. Its job must start unjoined.
   static Job::Body on_both(Job::Body body, int weight = 1) {
     return [body = std::move(body), weight](Self& self) {
-      setenv("HUDDLE_IFNAME", "eth0,eth1", /*overwrite=*/1);
+      setenv("HUDDLE_IFNAME", "eth0, eth1", /*overwrite=*/1);
       setenv("HUDDLE_WEIGHT", concat(weight).c_str(), /*overwrite=*/1);
       ASSERT_OK(huddle_join(nullptr, &self.group));
       body(self);

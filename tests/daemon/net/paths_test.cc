@@ -28,6 +28,30 @@ TEST_F(TwoCables, EachCarriesItsShare) {
   Job(nodes_, {0, 1}, on_both(body), Job::Start::kUnjoined).finish();
 }
 
+TEST_F(TwoCables, BothEndsShowOneThatIsDeadFromTheStart) {
+  start(Carrier::kTcp);
+  machines_->run(1,
+                 "nft 'add table inet cut; add chain inet cut in { type filter hook input "
+                 "priority 0; }; add rule inet cut in iifname eth1 drop'");
+  const auto body = [&](Self& self) {
+    expect_working_sum(self, kWordsIn8MiB);
+    const std::string fault = concat("path to ", address(1, 1 - self.rank));
+    EXPECT_TRUE(eventually(
+        [&] { return command(nodes_[self.rank], {"status"}).find(fault) != std::string::npos; }));
+    EXPECT_OK(huddle_barrier(self.group, nullptr, nullptr));
+  };
+  Job(nodes_, {0, 1}, on_both(body), Job::Start::kUnjoined).finish();
+}
+
+TEST_F(TwoCables, TheDoctorNamesAnInterfaceThatIsMisspelt) {
+  start(Carrier::kTcp);
+  Arguments words = machines_->inside(0);
+  words.insert(words.end(), {command_path(), "doctor"});
+  Process doctor(words, {{"HUDDLE_SOCKET", nodes_[0].socket()}, {"HUDDLE_IFNAME", "eth0,etj1"}});
+  EXPECT_EQ(doctor.wait(), 0);
+  EXPECT_THAT(doctor.output(), ContainsRegex("warn  address +there is no interface \"etj1\""));
+}
+
 class CutCable : public TwoCables, public testing::WithParamInterface<Carrier> {
  protected:
   void expect_traffic_on(int cable) {
@@ -45,6 +69,13 @@ class CutCable : public TwoCables, public testing::WithParamInterface<Carrier> {
     rounds_.await(rounds_.count() + 2);
     const std::string fault = concat("path to ", address(cable, 1), " .* is down");
     EXPECT_THAT(command(nodes_[0], {"status"}), ContainsRegex(fault));
+    for (const int node : {0, 1}) {
+      const std::string logged = concat(address(cable, node), " is down");
+      EXPECT_TRUE(eventually([&] {
+        return nodes_[node].process().output().find(logged) != std::string::npos;
+      })) << "on node "
+          << node;
+    }
     machines_->run(1, mend);
     expect_traffic_on(cable);
   }
@@ -77,6 +108,44 @@ TEST_P(CutCable, ResetsOfAllItsConnectionsFailNoCall) {
   }
   rounds_.await(rounds_.count() + 2);
   stop_.reach();
+}
+
+// The control connection is on the cable that is cut, so only the other can tell of the death.
+TEST_P(CutCable, HidesNoDeathThatFollowsAtOnce) {
+  start(GetParam());
+  Milestone under_way;
+  const auto body = [&](Self& self) {
+    const huddle_status status = sum_until_it_fails(self, under_way, Memory::kShared, 50'000);
+    if (self.rank == 0) expect_failure(status, HUDDLE_ERROR_DAEMON_LOST, 1, "has hung up");
+  };
+  const Job job(nodes_, {0, 1}, on_both(body), Job::Start::kUnjoined);
+  under_way.await(2);
+  ASSERT_TRUE(eventually([&] { return on_cable(1, "connections") != 0; }));
+  machines_->drop(1, "");
+  nodes_[1].end_with(SIGKILL);
+}
+
+// The cable is so slow that the transfers of the dead job outlast the wait for them.
+TEST_P(CutCable, ADeathOnASlowOneHarmsNoOtherJob) {
+  start(GetParam());
+  shape(0, 20);
+  Milestone killed;
+  const Job bystander(nodes_, {0, 1}, [&](Self& self) {
+    rounds_.reach();
+    killed.await();
+    expect_working_sum(self, 100'000);
+  });
+  rounds_.await(2);
+  for (int death = 0; death < 2; ++death) {
+    const std::uint64_t before = on_cable(0, "bytes_sent");
+    Job job(nodes_, {0, 1}, [&](Self& self) {
+      EXPECT_EQ(sum_in_place(self.group, Words(Memory::kShared, 4 * kWordsIn8MiB)),
+                HUDDLE_ERROR_RANK_LOST);
+    });
+    EXPECT_TRUE(eventually([&] { return on_cable(0, "bytes_sent") > before + (2 << 20); }));
+    job.kill(death);
+  }
+  killed.reach();
 }
 
 INSTANTIATE_TEST_SUITE_P(, CutCable,

@@ -14,13 +14,8 @@ class ChoiceOfTransport : public testing::Test {
   }
 
   static Arguments with_device(const Arguments& more = {}) {
-    Arguments words{"unshare",
-                    "--mount",
-                    "sh",
-                    "-c",
-                    "mount -t tmpfs none /sys/class && mkdir -p /sys/class/infiniband/hca0 && "
-                    "exec \"$@\"",
-                    "-"};
+    const char* script = "mount -t tmpfs none /sys/class && mkdir -p /sys/class/infiniband/hca0";
+    Arguments words{"unshare", "--mount", "sh", "-c", concat(script, " && exec \"$@\""), "-"};
     words.insert(words.end(), more.begin(), more.end());
     return words;
   }
@@ -79,10 +74,11 @@ TEST_F(ChoiceOfTransport, AMachineWithNoDeviceNeverLoadsTheLibrary) {
 
 TEST_F(ChoiceOfTransport, AJobThatAsksForFabricFailsOnADaemonWithoutIt) {
   Nodes nodes(2, {"--transport", "tcp"});
-  const auto body = [](Self& self) {
+  const auto body = [&](Self& self) {
     setenv("HUDDLE_TRANSPORT", "fabric", /*overwrite=*/1);
     EXPECT_EQ(huddle_join(nullptr, &self.group), HUDDLE_ERROR_MISMATCH);
     EXPECT_THAT(huddle_last_error(), HasSubstr("Start it with --transport fabric"));
+    EXPECT_THAT(command(nodes[0], {"doctor"}, 1), ContainsRegex("FAIL  network +HUDDLE_TRANSPORT"));
   };
   Job(nodes, {0, 1}, body, Job::Start::kUnjoined).finish();
 }
