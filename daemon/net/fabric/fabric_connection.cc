@@ -155,8 +155,9 @@ void FabricConnection::on_done(const Operation& operation) {
     }
   } else {
     awaited_since_ = kNever;
-    link_->count_received(operation.payload.bytes.size());
-    arrivals_[operation.index - frames_received_].has_payload = true;
+    Arrival& arrival = arrivals_[operation.index - frames_received_];
+    link_->count_received(arrival.header.frame.bytes);
+    arrival.has_payload = true;
     finish_arrivals();
   }
   wake();

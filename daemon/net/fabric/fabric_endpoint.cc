@@ -24,6 +24,16 @@ constexpr auto kCheckInterval = 100ms;
 /// How long a transfer that is not wanted may take to end by itself.
 constexpr auto kGrace = 200ms;
 
+constexpr std::size_t kPiecesPerFrame = kMaxFrameBytes / FabricEndpoint::kMaxMessageBytes;
+
+/// RxM reads a payload that is larger than a message remotely. Over TCP, it crashes if a connection
+/// ends during such a read.
+std::size_t piece_bytes_for(const fi_info& device) {
+  return device.fabric_attr->prov_name == std::string_view("tcp;ofi_rxm")
+             ? FabricEndpoint::kMaxMessageBytes
+             : kMaxFrameBytes;
+}
+
 bool is_unwanted(const FabricEndpoint::Operation& operation) {
   if (operation.kind == Kind::kReceiveMessage) return false;
   const Waiter* waiter = operation.frame ? operation.frame->send.waiter.get() : nullptr;
@@ -37,6 +47,7 @@ FabricEndpoint::FabricEndpoint(EventLoop& loop, FabricInfo device, std::function
     : loop_(loop),
       device_(std::move(device)),
       wake_loop_(std::move(wake_loop)),
+      piece_bytes_(piece_bytes_for(*device_)),
       fabric_(open_fid<fid_fabric>("open the network",
                                    [this](fid_fabric** made) {
                                      return Libfabric::load().fabric(device_->fabric_attr, made,
@@ -174,10 +185,18 @@ void FabricEndpoint::send_message(User& user, std::span<const std::byte> head,
                            .registration = std::move(registration)});
 }
 
-void FabricEndpoint::transfer(User& user, Operation operation) {
-  operation.user = &user;
-  operation.registration = registrations_.find(operation.payload);
-  user.backlog_.push_back(std::move(operation));
+void FabricEndpoint::transfer(User& user, const Operation& whole) {
+  const Registrations::Handle registration = registrations_.find(whole.payload);
+  const auto pieces = std::make_shared<std::size_t>(0);
+  for (std::span rest = whole.payload.bytes; !rest.empty(); ++*pieces) {
+    Operation& piece = user.backlog_.emplace_back(whole);
+    piece.user = &user;
+    piece.tag = whole.tag * kPiecesPerFrame + *pieces;
+    piece.payload.bytes = rest.first(std::min(rest.size(), piece_bytes_));
+    piece.pieces_left = pieces;
+    piece.registration = registration;
+    rest = rest.subspan(piece.payload.bytes.size());
+  }
 }
 
 void FabricEndpoint::post(std::list<Operation>& operations, fi_addr_t peer) {
@@ -282,8 +301,11 @@ void FabricEndpoint::on_completion(Operation& operation, std::size_t bytes, int 
       error = error != 0 ? error : FI_ETRUNC;
     }
     if (user != nullptr && error != 0) throw Libfabric::error(error, "finish a transfer");
-    if (user != nullptr)
-      is_new_message ? user->on_message(buffer.first(bytes)) : user->on_done(operation);
+    if (user != nullptr && is_new_message) {
+      user->on_message(buffer.first(bytes));
+    } else if (user != nullptr && (!operation.pieces_left || --*operation.pieces_left == 0)) {
+      user->on_done(operation);
+    }
   } catch (const StatusError& fault) {
     user->fail(fault);
   }

@@ -40,6 +40,8 @@ class FabricEndpoint {
     std::uint64_t index = 0;
     std::uint64_t tag = 0;
     Payload payload;
+    /// How many pieces of the payload have yet to complete. They share this count.
+    std::shared_ptr<std::size_t> pieces_left;
     /// These keep a send or a receive from completing while the NIC may touch its buffer.
     std::shared_ptr<const OutgoingFrame> frame;
     std::shared_ptr<PostedReceive> receive;
@@ -86,8 +88,8 @@ class FabricEndpoint {
   void schedule(User& user);
   /// Copies the parts into one message, and sends it.
   void send_message(User& user, std::span<const std::byte> head, std::span<const std::byte> body);
-  /// Sends or receives a payload.
-  void transfer(User& user, Operation operation);
+  /// Sends or receives a payload. The user hears of it once, however many pieces it goes in.
+  void transfer(User& user, const Operation& whole);
 
   /// Each returns whether there was anything to do.
   bool read_completions();
@@ -113,6 +115,7 @@ class FabricEndpoint {
   EventLoop& loop_;
   const FabricInfo device_;
   const std::function<void()> wake_loop_;
+  const std::size_t piece_bytes_;
   Fid<fid_fabric> fabric_;
   Fid<fid_domain> domain_;
   Registrations registrations_;

@@ -13,7 +13,6 @@
 #include <vector>
 
 #include "daemon/net/endpoint.h"
-#include "daemon/net/frame.h"
 
 namespace huddle::daemon {
 namespace {
@@ -97,12 +96,10 @@ void prepare_environment_for_libfabric() {
   // Without a shared receive queue, RxM crashes if an endpoint is closed while a message arrives:
   // it posts the buffer again, on a connection that it has just freed.
   setenv("FI_OFI_RXM_USE_SRX", "1", /*overwrite=*/0);
-  // Over the tcp provider, it also crashes if that happens while a payload goes straight into its
-  // buffer. With these two, RxM copies each frame through buffers of its own.
-  if (!has_rdma_device()) {
-    setenv("FI_OFI_RXM_ENABLE_DYN_RBUF", "0", /*overwrite=*/0);
-    setenv("FI_OFI_RXM_SAR_LIMIT", concat(kMaxFrameBytes).c_str(), /*overwrite=*/0);
-  }
+  // It also crashes if one is closed while a message goes straight from TCP into its buffer, and it
+  // hangs if one is closed between the segments of a message. These turn both off.
+  setenv("FI_OFI_RXM_ENABLE_DYN_RBUF", "0", /*overwrite=*/0);
+  setenv("FI_OFI_RXM_SAR_LIMIT", "16384", /*overwrite=*/0);
   // Intel's libraries would take over the handlers of fatal signals as they are loaded.
   setenv("IPATH_NO_BACKTRACE", "1", /*overwrite=*/0);
   setenv("HFI_NO_BACKTRACE", "1", /*overwrite=*/0);
