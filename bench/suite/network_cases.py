@@ -21,7 +21,8 @@ def on_link(name: str, title: str, link: Link, ranks: int = 2) -> Case:
         entrants=(*(replace(it, is_bound=False) for it in HUDDLE), *GLOO),
         comparisons=tuple(Comparison(it.name, ("Gloo",)) for it in HUDDLE),
         link=link,
-        rounds=7,
+        # On the longest link, BBR's pause to measure the round trip slows one call in four.
+        rounds=15 if link.round_trip_ms > 10 else 7,
     )
 
 

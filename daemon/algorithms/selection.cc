@@ -16,7 +16,7 @@ constexpr std::uint64_t kAnySize = Rule().max_bytes;
 constexpr std::uint32_t kAnyNodes = Rule().max_nodes;
 
 // A row is a collective, a size limit, a limit on the number of nodes, and the algorithm. The first
-// row that fits a call applies. docs/algorithms.md gives the cost model behind the limits.
+// row that fits a call applies. docs/algorithms.md gives the reasons for the limits.
 constexpr std::array kRules{
     // On two nodes both algorithms send the same bytes, and the ring saves only half of the
     // reducing.
@@ -33,6 +33,8 @@ constexpr std::array kRules{
     // A chain is faster once the call has enough slices to fill its pipeline.
     Rule{Collective::kReduce, 2 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
     Rule{Collective::kReduce, kAnySize, 4, {HUDDLE_ALGORITHM_CHAIN}},
+    Rule{Collective::kReduce, 8 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
+    Rule{Collective::kReduce, kAnySize, 8, {HUDDLE_ALGORITHM_CHAIN}},
     Rule{Collective::kReduce, 16 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
     Rule{Collective::kReduce, kAnySize, 16, {HUDDLE_ALGORITHM_CHAIN}},
     Rule{Collective::kReduce, 128 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
@@ -45,6 +47,8 @@ constexpr std::array kRules{
     Rule{Collective::kBroadcast, kAnySize, 2, {HUDDLE_ALGORITHM_CHAIN}},
     Rule{Collective::kBroadcast, 2 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
     Rule{Collective::kBroadcast, kAnySize, 4, {HUDDLE_ALGORITHM_CHAIN}},
+    Rule{Collective::kBroadcast, 8 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
+    Rule{Collective::kBroadcast, kAnySize, 8, {HUDDLE_ALGORITHM_CHAIN}},
     Rule{Collective::kBroadcast, 16 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
     Rule{Collective::kBroadcast, kAnySize, 16, {HUDDLE_ALGORITHM_CHAIN}},
     Rule{Collective::kBroadcast, 128 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_TREE}},
@@ -55,7 +59,7 @@ constexpr std::array kRules{
     // Both algorithms send the same bytes. Bruck takes fewer steps, and the ring makes one copy
     // less.
     Rule{Collective::kAllgather, 256 * kKiB, kAnyNodes, {HUDDLE_ALGORITHM_BRUCK}},
-    Rule{Collective::kAllgather, kAnySize, 4, {HUDDLE_ALGORITHM_RING}},
+    Rule{Collective::kAllgather, kAnySize, 8, {HUDDLE_ALGORITHM_RING}},
     Rule{Collective::kAllgather, 2 * kMiB, kAnyNodes, {HUDDLE_ALGORITHM_BRUCK}},
     Rule{Collective::kAllgather, kAnySize, 16, {HUDDLE_ALGORITHM_RING}},
     Rule{Collective::kAllgather, kAnySize, kAnyNodes, {HUDDLE_ALGORITHM_BRUCK}},
