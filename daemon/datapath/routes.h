@@ -44,6 +44,9 @@ class Routes {
   bool send(Node to, const FrameId& id, Send send);
   void receive(Node from, const FrameId& id, Receive receive);
   void cancel(const std::shared_ptr<Waiter>& waiter);
+  void release_sends(Node to) {
+    transport_.release_sends(routes_[index(to)].node, routes_[index(to)].outgoing);
+  }
   /// Whether a thread or a NIC may still touch the buffers of some cancelled send or receive. No
   /// event announces the end of that.
   bool is_draining();

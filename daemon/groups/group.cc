@@ -218,7 +218,11 @@ void Group::on_wake() {
 }
 
 void Group::on_frame(Node from, const FrameHeader& header, ScratchPool::Lease payload) {
-  if (header.kind == FrameKind::kLast) return membership_.note_last_frame(from);
+  if (header.kind == FrameKind::kLast) {
+    // That node may go before it has acknowledged frames that came by another connection.
+    routes_.release_sends(from);
+    return membership_.note_last_frame(from);
+  }
   if (!session_) return;
   guarded([&] { session_->on_frame(from, header, std::move(payload)); });
   owner_.wake(*this);

@@ -88,6 +88,9 @@ class Transport {
   /// Gives up on the waiter's sends and receives, and returns at once. Their frames may or may not
   /// arrive. Their buffers are free once the transport has let go of the waiter.
   virtual void cancel(Waiter& waiter) = 0;
+  /// The node needs no more frames with this route token, and may never acknowledge those that it
+  /// has. So their sends complete without that.
+  virtual void release_sends(const Token& node, const RouteToken& route_token) = 0;
   virtual PathEstimate estimate(const Token& node) const = 0;
 
  protected:

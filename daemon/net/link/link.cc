@@ -46,10 +46,10 @@ bool Link::send(const Share& share, Send send) {
   return is_copied;
 }
 
-void Link::cancel(const Waiter& waiter) {
+void Link::release_sends(const std::function<bool(const Send&)>& test) {
   const Lock lock(mutex_);
   queue_.erase_if([&](const auto& frame) {
-    if (frame->send.waiter.get() != &waiter) return false;
+    if (!frame->send.waiter || !test(frame->send)) return false;
     if (frame->send.is_bulk) backlog_ -= frame->wire_bytes();
     return true;
   });
@@ -58,7 +58,7 @@ void Link::cancel(const Waiter& waiter) {
   const auto replace_in = [&](std::deque<NumberedFrame>& frames) {
     for (NumberedFrame& numbered : frames) {
       const Send& original = numbered.frame->send;
-      if (original.waiter.get() != &waiter) continue;
+      if (!original.waiter || !test(original)) continue;
       auto copy = copy_of(original);
       copy->send.is_volatile = original.is_volatile;
       numbered.frame = std::move(copy);

@@ -46,10 +46,12 @@ class Link {
 
   // The event loop calls these, and each takes the lock.
 
-  /// See Transport for these three.
+  /// See Transport for these two.
   bool send(const Share& share, Send send);
-  void cancel(const Waiter& waiter);
   PathEstimate estimate();
+  /// Lets go of the payloads of the sends that have a waiter and pass the test. Their frames may or
+  /// may not arrive.
+  void release_sends(const std::function<bool(const Send&)>& test);
   /// Asks the other end for an acknowledgement, on every connection.
   void ping();
   void attach(Connection& connection);

@@ -45,7 +45,15 @@ PathEstimate Links::estimate(const Token& node) const {
 void Links::cancel(Waiter& waiter) {
   waiter.is_cancelled = true;
   receives_.cancel(waiter);
-  for (const auto& [node, link] : links_) link->cancel(waiter);
+  for (const auto& [node, link] : links_) {
+    link->release_sends([&](const Send& it) { return it.waiter.get() == &waiter; });
+  }
+}
+
+void Links::release_sends(const Token& node, const RouteToken& route_token) {
+  Link* link = find(node);
+  if (link == nullptr) return;
+  link->release_sends([&](const Send& it) { return it.header.route_token == route_token; });
 }
 
 bool Links::deliver() {

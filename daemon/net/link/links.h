@@ -31,6 +31,7 @@ class Links final : public Transport {
   }
   void receive(Receive receive) override { receives_.post(std::move(receive)); }
   void cancel(Waiter& waiter) override;
+  void release_sends(const Token& node, const RouteToken& route_token) override;
   PathEstimate estimate(const Token& node) const override;
 
   /// Hands out the completions, and returns whether there were any.

@@ -101,6 +101,7 @@ TEST_P(CutCable, FailsNoCallAndCarriesTrafficAgainOnceItIsMended) {
 TEST_P(CutCable, ResetsOfAllItsConnectionsFailNoCall) {
   start(GetParam());
   const Job job(nodes_, {0, 1}, on_both(works_until(stop_, rounds_)), Job::Start::kUnjoined);
+  rounds_.await();
   for (int reset = 0; reset < 12; ++reset) {
     expect_traffic_on(reset % 2);
     machines_->run(
