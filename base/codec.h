@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,6 +23,9 @@ static_assert(std::endian::native == std::endian::little);
 
 template <class T>
 concept Scalar = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+/// Any bytes are a valid value of these, so arrays of them are copied whole.
+template <class T>
+concept Number = Scalar<T> && !std::is_same_v<T, bool>;
 
 class Encoder {
  public:
@@ -50,6 +54,10 @@ class Encoder {
   }
   template <class T, std::size_t N>
   void put(const std::array<T, N>& values) {
+    if constexpr (Number<T>) {
+      bytes_.append(reinterpret_cast<const char*>(values.data()), sizeof values);
+      return;
+    }
     for (const T& value : values) put(value);
   }
   template <class T>
@@ -61,6 +69,11 @@ class Encoder {
   void put(const std::optional<T>& value) {
     put(value.has_value());
     if (value) put(*value);
+  }
+  /// The pointer must not be null.
+  template <class T>
+  void put(const std::shared_ptr<const T>& value) {
+    put(*value);
   }
   template <class... Ts>
   void put(const std::variant<Ts...>& value) {
@@ -111,6 +124,10 @@ class Decoder {
   void get(std::string& text) { text = take(next<std::uint32_t>()); }
   template <class T, std::size_t N>
   void get(std::array<T, N>& values) {
+    if constexpr (Number<T>) {
+      take(sizeof values).copy(reinterpret_cast<char*>(values.data()), sizeof values);
+      return;
+    }
     for (T& value : values) get(value);
   }
   template <class T>
@@ -124,6 +141,10 @@ class Decoder {
   void get(std::optional<T>& value) {
     value.reset();
     if (next<bool>()) value = next<T>();
+  }
+  template <class T>
+  void get(std::shared_ptr<const T>& value) {
+    value = std::make_shared<const T>(next<T>());
   }
   template <class... Ts>
   void get(std::variant<Ts...>& value) {

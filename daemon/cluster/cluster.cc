@@ -1,4 +1,5 @@
 #include "daemon/cluster/cluster.h"
+#include "daemon/cluster/registration.h"
 
 #include <algorithm>
 
@@ -17,6 +18,7 @@ constexpr std::size_t kDescriptorsPerPeer = 7;
 /// The quota counts client connections, each of which takes two descriptors.
 constexpr std::size_t kConnectionsPerPeer = kDescriptorsPerPeer / 2;
 
+constexpr std::size_t kConnectsPerTurn = 8;
 /// The private daemon of a job that has just ended keeps its ports for 2 s more.
 constexpr std::chrono::seconds kTimeForEarlierDaemon{4};
 
@@ -38,101 +40,26 @@ StatusError blame(const shm::Roster& roster, Node node, huddle_status status,
   return roster.blame({roster.ranks_on(node).front()}, status, fault);
 }
 
+/// Whether the sender wants something of this node. Other messages may have crossed a Goodbye.
+bool is_a_call(const ControlMessage& message) {
+  const auto* heartbeat = std::get_if<Heartbeat>(&message);
+  if (heartbeat != nullptr) return heartbeat->is_needed;
+  return !std::holds_alternative<Echo>(message) && !std::holds_alternative<Goodbye>(message);
+}
+
 }  // namespace
-
-class Cluster::Registration final : public GroupRegistration {
- public:
-  Registration(Cluster& cluster, std::size_t nodes) : cluster_(cluster), ends_(nodes) {}
-
-  ~Registration() override {
-    for (const auto& end : ends_) {
-      if (!end) continue;
-      cluster_.routes_.erase(end->incoming);
-      cluster_.peers_.at(end->node).routes.erase(end->incoming);
-    }
-  }
-
-  void add(Peer& peer, const Token& other, const Token& id, const GroupRoute& route) {
-    const Token& self = cluster_.info_.id;
-    const End end{other, make_route_token(id, self, other), make_route_token(id, other, self)};
-    peer.routes[end.incoming] = route;
-    cluster_.routes_[end.incoming] = route;
-    ends_[index(route.from)] = end;
-  }
-
-  const RouteToken& route_token_for(Node node) const override {
-    return ends_[index(node)]->outgoing;
-  }
-
-  const RouteToken& route_token_from(Node node) const override {
-    return ends_[index(node)]->incoming;
-  }
-
-  void send(Node node, const GroupMessage& message) override {
-    const End& end = *ends_[index(node)];
-    cluster_.send(end.node, ForGroup{end.outgoing, end.incoming, message});
-  }
-
-  bool open_link(Node node) override {
-    const Token& id = ends_[index(node)]->node;
-    if (cluster_.is_link_open(id)) return true;
-    cluster_.interconnect_.ping_link(id);
-    return false;
-  }
-
-  bool is_one_way(Node node) const override {
-    const Peer& peer = cluster_.peers_.at(ends_[index(node)]->node);
-    return peer.reached() && peer.clock().samples() == 0;
-  }
-
-  bool has_link(Node node) const override {
-    return cluster_.interconnect_.link_state(ends_[index(node)]->node).stage !=
-           LinkState::Stage::kUnused;
-  }
-
-  DeliveryCheck watch_delivery(const std::vector<Node>& nodes, Duration longest_silence) override {
-    std::vector<Sent> owed;
-    for (const Node node : nodes) {
-      const End& end = *ends_[index(node)];
-      Peer& peer = cluster_.peers_.at(end.node);
-      owed.push_back({end.node, end.outgoing, peer.sequence().last_kept()});
-      peer.send(Heartbeat{});
-      if (has_link(node)) cluster_.interconnect_.ping_link(end.node);
-    }
-    return [&cluster = cluster_, owed = std::move(owed), longest_silence]() mutable {
-      std::erase_if(owed, [&](const Sent& it) { return !cluster.awaits(it, longest_silence); });
-      return owed.empty();
-    };
-  }
-
-  const PeerTiming& timing_of(Node node) const override {
-    return cluster_.peers_.at(ends_[index(node)]->node).clock().timing();
-  }
-
-  shm::LinkStatus link_to(Node node) const override {
-    return cluster_.link_to(ends_[index(node)]->node);
-  }
-
- private:
-  struct End {
-    Token node;
-    RouteToken outgoing;
-    RouteToken incoming;
-  };
-
-  Cluster& cluster_;
-  std::vector<std::optional<End>> ends_;
-};
 
 Cluster::Cluster(EventLoop& loop, metrics::Metrics& metrics, Interconnect& interconnect,
                  const Identity& identity, const Options& options)
-    : metrics_(metrics),
+    : loop_(loop),
+      metrics_(metrics),
       interconnect_(interconnect),
       identity_(identity),
       info_(own_info(identity, options)),
       on_demand_(options.on_demand),
       connect_timer_(loop, [this] { connect_some(); }),
-      detector_(loop, interconnect, options.timeouts, peers_) {}
+      detector_(loop, interconnect, options.timeouts, peers_,
+                [this](const Token& node) { forget(node); }) {}
 
 Cluster::~Cluster() = default;
 
@@ -224,9 +151,9 @@ shm::LinkStatus Cluster::link_to(const Token& node) const {
 
 std::optional<PeerState> Cluster::peer_state(const Token& node) const {
   const auto found = peers_.find(node);
-  if (found == peers_.end() || found->second.liveness.is_lost) return std::nullopt;
+  if (found == peers_.end()) return std::nullopt;
   const Peer& peer = found->second;
-  return PeerState{detector_.unusual_silence(peer) != Duration(),
+  return PeerState{peer.liveness.is_lost, detector_.unusual_silence(peer) != Duration(),
                    peer.clock().timing().ahead.value_or(Duration())};
 }
 
@@ -265,13 +192,13 @@ void Cluster::describe(shm::DaemonStatus& status) const {
 
 void Cluster::check(const shm::Roster& roster) const {
   const auto& nodes = roster.nodes;
-  const shm::NodeInfo& first = nodes.front();
+  const shm::NodeInfo& first = *nodes.front();
   const bool spans_networks = std::any_of(
-      nodes.begin(), nodes.end(), [&](const auto& node) { return node.network != first.network; });
+      nodes.begin(), nodes.end(), [&](const auto& node) { return node->network != first.network; });
   const auto insists =
       std::ranges::find(nodes, TransportChoice::kFabric, &shm::NodeInfo::transport);
   for (std::size_t i = 0; i < nodes.size(); ++i) {
-    const shm::NodeInfo& node = nodes[i];
+    const shm::NodeInfo& node = *nodes[i];
     if (node.peer_protocol != kPeerProtocol) {
       throw blame(
           roster, static_cast<Node>(i), HUDDLE_ERROR_VERSION,
@@ -283,12 +210,12 @@ void Cluster::check(const shm::Roster& roster) const {
                   concat("has a daemon with ", node.describe_key(), ", but rank 0's has ",
                          first.describe_key(), ". Give all of them the same cluster_key"));
     }
-    if (insists != nodes.end() && node.provider != insists->provider) {
+    if (insists != nodes.end() && node.provider != (*insists)->provider) {
       throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_MISMATCH,
                   concat("has a daemon that uses ",
                          node.provider.empty() ? "only TCP" : "libfabric's " + node.provider,
-                         ", but that on ", insists->host, " is set to use libfabric's ",
-                         insists->provider, ". Give all of them the same HUDDLE_TRANSPORT"));
+                         ", but that on ", (*insists)->host, " is set to use libfabric's ",
+                         (*insists)->provider, ". Give all of them the same HUDDLE_TRANSPORT"));
     }
     if (spans_networks && listens_only_on_loopback(node)) {
       throw blame(roster, static_cast<Node>(i), HUDDLE_ERROR_DAEMON_LOST,
@@ -303,46 +230,59 @@ void Cluster::check(const shm::Roster& roster) const {
 }
 
 std::unique_ptr<GroupRegistration> Cluster::register_group(const shm::Roster& roster,
-                                                           const Token& id, Account& account,
-                                                           GroupListener& group) {
+                                                           const Token& id,
+                                                           const std::vector<Node>& neighbours,
+                                                           Account& account, GroupListener& group) {
   check(roster);
-  const auto is_new = [this](const shm::NodeInfo& node) {
-    return node.id != info_.id && !peers_.contains(node.id);
-  };
-  if (const auto new_peers = static_cast<std::size_t>(
-          std::count_if(roster.nodes.begin(), roster.nodes.end(), is_new))) {
+  const auto is_new = [&](Node node) { return !peers_.contains(roster.info_of(node).id); };
+  if (const auto new_peers = static_cast<std::size_t>(std::ranges::count_if(neighbours, is_new))) {
     // The charge is tried for all new peers at once, and dropped again, so that a refusal states
     // the whole need.
     account.charge(Resource::kConnections, kConnectionsPerPeer * new_peers);
     require_descriptors(descriptor_reserve() + kDescriptorsPerPeer * new_peers,
                         "for this group's nodes");
   }
-  auto registration = std::make_unique<Registration>(*this, roster.nodes.size());
-  for (std::size_t i = 0; i < roster.nodes.size(); ++i) {
-    const shm::NodeInfo& node = roster.nodes[i];
-    if (node.id == info_.id) continue;
-    registration->add(add_peer(node, account), node.id, id, {&group, static_cast<Node>(i)});
-  }
+  auto registration = std::make_unique<Registration>(*this, roster, id, account, group);
+  for (auto& [node, peer] : peers_) registration->add_route(node, peer);
+  for (const Node node : neighbours) registration->route_to(node);
   return registration;
 }
 
-Peer& Cluster::add_peer(const shm::NodeInfo& info, Account& account) {
-  auto found = peers_.find(info.id);
-  if (found == peers_.end()) {
-    Charge descriptors = account.charge(Resource::kConnections, kConnectionsPerPeer);
-    found = peers_.try_emplace(info.id, identity_, std::move(descriptors)).first;
-  }
-  Peer& peer = found->second;
-  if (peer.liveness.is_lost) peer.reset();
-  if (!peer.is_verified()) {
-    peer.add_info(info);
-    unconnected_.push_back(info.id);
-    connect_timer_.set(Time());
-  } else {
-    peer.add_paths(*announced_, info);
-  }
+void Cluster::add_peer(const Token& node, Account& account) {
+  Charge descriptors = account.charge(Resource::kConnections, kConnectionsPerPeer);
+  Peer& peer = peers_.try_emplace(node, identity_, std::move(descriptors)).first->second;
+  for (Registration* registration : registrations_) registration->add_route(node, peer);
   detector_.start();
-  return peer;
+}
+
+void Cluster::introduce(Peer& peer, const shm::NodeInfo& info) {
+  if (peer.liveness.is_lost) peer.reset();
+  if (peer.is_verified()) return peer.add_paths(*announced_, info);
+  if (!peer.has_unverified_info()) unconnected_.push_back(info.id);
+  peer.add_info(info);
+  connect_timer_.set(Time());
+}
+
+void Cluster::admit(const Token& node, const NodeCredential& credential) {
+  if (node == info_.id || peers_.contains(node)) return;
+  for (Registration* registration : registrations_) {
+    const shm::NodeInfo* info = registration->find(node);
+    if (info == nullptr || !is_genuine(credential, info->key, info_.id)) continue;
+    try {
+      return add_peer(node, registration->account());
+    } catch (const StatusError& error) {
+      // The callers would otherwise wait, and then blame a firewall.
+      registration->group().cut_off(error.message);
+      return;
+    }
+  }
+}
+
+void Cluster::forget(const Token& node) {
+  for (Registration* registration : registrations_) registration->remove_route(node);
+  interconnect_.close_link(node);
+  send(node, Goodbye{});
+  peers_.erase(node);
 }
 
 Peer* Cluster::verified_peer(const Token& node) {
@@ -355,10 +295,8 @@ Peer* Cluster::verified_peer(const Token& node) {
       if (peer.clock().samples() != 0) metrics_.count_reconnection(/*is_link=*/false);
       peer.on_connected();
     };
-    const auto on_unreachable = [this, &peer, node] {
-      detector_.on_cannot_connect(node, concat("nothing at ", peer.endpoint().text(),
-                                               " takes a connection. ", kAddressAdvice));
-    };
+    const auto on_unreachable = [this, node] { detector_.on_unreachable(node); };
+    require_descriptors(kDescriptorsPerPeer, "for another node");
     peer.verify_and_connect(*announced_, interconnect_, {on_connected, on_unreachable});
   } catch (const StatusError& error) {
     detector_.on_cannot_connect(node, error.message);
@@ -369,8 +307,13 @@ Peer* Cluster::verified_peer(const Token& node) {
 }
 
 void Cluster::connect_some() {
-  for (int i = 0; i < 8 && !unconnected_.empty(); ++i, unconnected_.pop_front()) {
-    verified_peer(unconnected_.front());
+  for (std::size_t i = 0; i < kConnectsPerTurn && !unconnected_.empty();
+       ++i, unconnected_.pop_front()) {
+    const Token node = unconnected_.front();
+    if (verified_peer(node) != nullptr &&
+        interconnect_.link_state(node).stage == LinkState::Stage::kOpening) {
+      interconnect_.ping_link(node);
+    }
   }
   if (!unconnected_.empty()) connect_timer_.set_after(std::chrono::microseconds(1));
 }
@@ -390,6 +333,7 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
     }
     envelope = decode<Envelope>(bytes);
     if (envelope.to != info_.id) throw StatusError(HUDDLE_ERROR_ARGUMENT, "it wants another node");
+    if (is_a_call(envelope.message)) admit(envelope.from, envelope.credential);
     // A peer may learn of a group, and so of this node, before this node does.
     if (verified_peer(envelope.from) == nullptr) return Token();
     if (!authenticate(envelope.from, envelope.credential)) {
@@ -418,7 +362,7 @@ std::optional<Token> Cluster::on_message(std::string_view bytes) {
 void Cluster::route(const Token& from, const ForGroup& for_group) {
   if (const auto found = routes_.find(for_group.route_token); found != routes_.end()) {
     found->second.group->on_message(found->second.from, for_group.message);
-  } else if (for_group.message.index() < GroupMessage(UnknownGroup{}).index()) {
+  } else if (!for_group.may_be_early && !std::holds_alternative<UnknownGroup>(for_group.message)) {
     send(from, ForGroup{for_group.return_token, for_group.route_token, UnknownGroup{}});
   }
 }
@@ -441,6 +385,12 @@ void Cluster::on_frame(const FrameHeader& header, ScratchPool::Lease payload) {
 }
 
 std::optional<LinkOwner::DialInfo> Cluster::dial_info_for(const Token& node) {
+  // One of many new links waits until `connect_some` gets to it.
+  const auto known = peers_.find(node);
+  if (unconnected_.size() > 8 * kConnectsPerTurn && known != peers_.end() &&
+      known->second.has_unverified_info()) {
+    return std::nullopt;
+  }
   const Peer* peer = verified_peer(node);
   if (peer == nullptr) return std::nullopt;
   return DialInfo{.paths = peer->paths(),
@@ -452,6 +402,7 @@ std::optional<LinkOwner::DialInfo> Cluster::dial_info_for(const Token& node) {
 }
 
 bool Cluster::authenticate(const Token& node, const NodeCredential& credential) {
+  admit(node, credential);
   Peer* peer = verified_peer(node);
   return peer != nullptr && peer->authenticate(credential);
 }

@@ -10,8 +10,9 @@
 
 namespace huddle::daemon {
 
-/// This node among its peers. It listens for them, connects to those that groups name, checks who
-/// sent each message, and routes frames and messages to groups by their route tokens.
+/// This node among its peers. It listens for them, checks who sent each message, and routes frames
+/// and messages to groups by their route tokens. A node of one of its groups becomes a peer when
+/// either of the two first needs the other, and is forgotten when neither has for a while.
 class Cluster final : public Network, private Interconnect::Owner {
  public:
   struct Options {
@@ -49,6 +50,7 @@ class Cluster final : public Network, private Interconnect::Owner {
   void describe(shm::DaemonStatus& status) const;
 
   std::unique_ptr<GroupRegistration> register_group(const shm::Roster& roster, const Token& id,
+                                                    const std::vector<Node>& neighbours,
                                                     Account& account,
                                                     GroupListener& group) override;
   Transport& transport() override { return interconnect_.transport(); }
@@ -76,7 +78,13 @@ class Cluster final : public Network, private Interconnect::Owner {
   /// Returns the control port.
   std::uint16_t listen_on_demand(const std::vector<std::string>& addresses);
   void check(const shm::Roster& roster) const;
-  Peer& add_peer(const shm::NodeInfo& info, Account& account);
+  /// The node must not be a peer yet. Throws if the user may not have another.
+  void add_peer(const Token& node, Account& account);
+  /// Takes in what a group's roster says of a peer.
+  void introduce(Peer& peer, const shm::NodeInfo& info);
+  /// Makes a node that has called a peer, if it is in some group and the credential is its own.
+  void admit(const Token& node, const NodeCredential& credential);
+  void forget(const Token& node);
   /// Null unless some group has brought a genuine NodeInfo. It connects now if it has not yet.
   Peer* verified_peer(const Token& node);
   void connect_some();
@@ -104,6 +112,7 @@ class Cluster final : public Network, private Interconnect::Owner {
   }
   void stranger_dropped(const StatusError& reason) override;
 
+  EventLoop& loop_;
   metrics::Metrics& metrics_;
   Interconnect& interconnect_;
   const Identity& identity_;
@@ -117,11 +126,12 @@ class Cluster final : public Network, private Interconnect::Owner {
   std::optional<shm::NodeInfo> announced_;
   std::optional<StatusError> refusal_;
   Peers peers_;
+  std::vector<Registration*> registrations_;
   /// The routes of all peers, so that a frame finds its group in one lookup.
   GroupRoutes routes_;
   JobListener job_listener_;
 
-  /// Verifying and connecting a peer takes a third of a millisecond. A group may name thousands, so
+  /// Verifying and connecting a peer takes a third of a millisecond. A call may need thousands, so
   /// they are done a few in each turn of the loop.
   std::deque<Token> unconnected_;
   Timer connect_timer_;

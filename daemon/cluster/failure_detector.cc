@@ -13,11 +13,13 @@ using Stage = LinkState::Stage;
 }  // namespace
 
 FailureDetector::FailureDetector(EventLoop& loop, Interconnect& interconnect,
-                                 const Timeouts& timeouts, Peers& peers)
+                                 const Timeouts& timeouts, Peers& peers,
+                                 std::function<void(const Token&)> forget)
     : loop_(loop),
       interconnect_(interconnect),
       timeouts_(timeouts),
       peers_(peers),
+      forget_(std::move(forget)),
       tick_(loop, [this] { on_tick(); }),
       next_loss_(loop, [this] { deliver_loss(); }) {}
 
@@ -39,7 +41,10 @@ void FailureDetector::on_message(Peer& peer, const ControlMessage& message) {
   liveness.has_closed = liveness.has_hung_up_on_link = false;
   // Only an echo shows that messages pass in both directions.
   if (std::holds_alternative<Echo>(message)) liveness.control_silence = {};
-  if (std::holds_alternative<Heartbeat>(message)) liveness.has_said_goodbye = false;
+  if (const auto* heartbeat = std::get_if<Heartbeat>(&message)) {
+    liveness.has_said_goodbye = false;
+    if (heartbeat->is_needed) liveness.unwanted = {};
+  }
   if (std::holds_alternative<Goodbye>(message)) liveness.has_said_goodbye = true;
 }
 
@@ -57,24 +62,44 @@ Duration FailureDetector::unusual_silence(const Peer& peer) const {
   return silence > 2 * timeouts_.heartbeat_interval() ? silence : Duration();
 }
 
-bool FailureDetector::is_to_be_forgotten(const Peer& peer) const {
+bool FailureDetector::is_owed(const Token& node, const Peer& peer) const {
+  return peer.sequence().last_kept() != 0 || interconnect_.link_state(node).has_unacknowledged;
+}
+
+void FailureDetector::count_idleness(const Token& node, Peer& peer, milliseconds elapsed) const {
+  Liveness& liveness = peer.liveness;
+  liveness.unused += elapsed;
+  liveness.unwanted += elapsed;
+  if (liveness.unused < timeouts_.idle() / 2) return;
+  const auto is_kept = [&](const auto& route) {
+    return route.second.group->keeps(route.second.from, Clock::now() - timeouts_.idle() / 4);
+  };
+  // A silent peer may lack acknowledgements, and a new link would take its frames a second time.
+  const bool is_unsettled = is_owed(node, peer) || unusual_silence(peer) != Duration();
+  if ((is_unsettled && !liveness.is_lost) || std::ranges::any_of(peer.routes, is_kept)) {
+    liveness.unused = {};
+  }
+}
+
+bool FailureDetector::is_to_be_forgotten(const Token& node, const Peer& peer) const {
+  const Liveness& liveness = peer.liveness;
+  if (liveness.unused >= timeouts_.idle() && liveness.unwanted >= timeouts_.idle() / 2) return true;
   return peer.routes.empty() &&
-         (peer.liveness.is_lost || !peer.reached() || peer.liveness.silence() >= timeouts_.peer);
+         (liveness.is_lost || !peer.reached() || liveness.silence() >= timeouts_.peer ||
+          (liveness.has_said_goodbye && !is_owed(node, peer)));
 }
 
 void FailureDetector::on_tick() {
   const Time now = loop_.running_time();
   const auto elapsed = std::chrono::round<milliseconds>(now - std::exchange(last_tick_, now));
   for (auto it = peers_.begin(); it != peers_.end();) {
-    auto& [id, peer] = *it;
-    if (is_to_be_forgotten(peer)) {
-      interconnect_.close_link(id);
-      peer.send(Goodbye{});
-      it = peers_.erase(it);
-      continue;
+    auto& [id, peer] = *it++;
+    count_idleness(id, peer, elapsed);
+    if (is_to_be_forgotten(id, peer)) {
+      forget_(Token(id));
+    } else if (!peer.liveness.is_lost && peer.is_verified()) {
+      ping(id, peer, elapsed);
     }
-    ++it;
-    if (!peer.liveness.is_lost && peer.is_verified()) ping(id, peer, elapsed);
   }
   for (auto& [id, peer] : peers_) {
     if (peer.liveness.is_lost || !peer.is_verified()) continue;
@@ -92,10 +117,10 @@ void FailureDetector::on_tick() {
 
 void FailureDetector::ping(const Token& node, Peer& peer, milliseconds elapsed) {
   const LinkState link = interconnect_.link_state(node);
-  const bool is_pinged = !peer.routes.empty() || !peer.is_connected() ||
-                         peer.sequence().last_kept() != 0 || link.has_unacknowledged;
+  const bool is_needed = peer.liveness.unused < timeouts_.idle();
+  const bool is_pinged = !peer.routes.empty() || !peer.is_connected() || is_owed(node, peer);
   const bool is_link_pinged = is_pinged && link.stage != Stage::kUnused;
-  if (is_pinged) peer.send(Heartbeat{});
+  if (is_pinged) peer.send(Heartbeat{.is_needed = is_needed});
   if (is_link_pinged) interconnect_.ping_link(node);
 
   const auto lengthen = [&](milliseconds& silence, bool counts) {
@@ -154,9 +179,10 @@ bool FailureDetector::are_all_links_silent(milliseconds length) const {
 
 void FailureDetector::ask_groups(const Token& node, const Peer& peer) {
   const Liveness& liveness = peer.liveness;
-  const bool has_ever_answered = liveness.is_only_link_silent()
-                                     ? interconnect_.link_state(node).stage != Stage::kOpening
-                                     : peer.clock().samples() != 0;
+  const bool has_ever_answered =
+      liveness.is_only_link_silent()
+          ? interconnect_.link_state(node).stage != Stage::kOpening
+          : peer.clock().samples() != 0 || (!peer.reached() && peer.is_known_to_be_reachable());
   const Silence silence{liveness.silence(),
                         has_ever_answered ? Duration::max() : Duration(timeouts_.first_contact())};
   Loss loss{node};
@@ -172,6 +198,16 @@ void FailureDetector::ask_groups(const Token& node, const Peer& peer) {
 }
 
 // Connections that end.
+
+void FailureDetector::on_unreachable(const Token& node) {
+  Peer& peer = peers_.at(node);
+  const auto give_up =
+      [this, node, reason = concat("nothing at ", peer.endpoint().text(), " takes a connection")](
+          std::string_view advice) { on_cannot_connect(node, concat(reason, advice)); };
+  if (!peer.is_known_to_be_reachable()) return give_up(concat(". ", kAddressAdvice));
+  // This may be a blip, which is waited out like any other silence.
+  peer.probe([give_up] { give_up(""); });
+}
 
 void FailureDetector::on_cannot_connect(const Token& node, std::string reason) {
   Peer& peer = peers_.at(node);

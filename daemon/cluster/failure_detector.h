@@ -25,10 +25,10 @@ namespace huddle::daemon {
 /// Groups hear of a loss only after a short grace, so that a better cause can arrive first.
 class FailureDetector {
  public:
-  /// The detector keeps each peer's `liveness`. It erases from `peers` those that no group uses and
-  /// that are lost, were never reached, or have been silent for the peer timeout.
+  /// The detector keeps each peer's `liveness`. It calls `forget` for one that is idle, or that no
+  /// group has and that does not answer. That must erase it from `peers`.
   FailureDetector(EventLoop& loop, Interconnect& interconnect, const Timeouts& timeouts,
-                  Peers& peers);
+                  Peers& peers, std::function<void(const Token& node)> forget);
 
   /// Starts the heartbeats, unless they are running. They stop when there is no peer left.
   void start();
@@ -36,6 +36,8 @@ class FailureDetector {
 
   /// A peer has been verified, and its control connection is being opened.
   void on_connecting(const Token& node, const Peer& peer);
+  /// See ControlChannel::Events.
+  void on_unreachable(const Token& node);
   void on_cannot_connect(const Token& node, std::string reason);
   /// See Interconnect::Owner.
   void on_close_by(const Token& node);
@@ -63,7 +65,9 @@ class FailureDetector {
   };
 
   void on_tick();
-  bool is_to_be_forgotten(const Peer& peer) const;
+  bool is_owed(const Token& node, const Peer& peer) const;
+  void count_idleness(const Token& node, Peer& peer, std::chrono::milliseconds elapsed) const;
+  bool is_to_be_forgotten(const Token& node, const Peer& peer) const;
   /// Sends the peer its heartbeats, and adds `elapsed` to its silence.
   void ping(const Token& node, Peer& peer, std::chrono::milliseconds elapsed);
   void report_suspicion(const Token& node, Peer& peer) const;
@@ -78,6 +82,7 @@ class FailureDetector {
   Interconnect& interconnect_;
   const Timeouts timeouts_;
   Peers& peers_;
+  const std::function<void(const Token&)> forget_;
   Timer tick_;
   /// In the event loop's running time.
   Time last_tick_;

@@ -13,14 +13,27 @@
 
 namespace huddle::daemon {
 
-/// All of the sender's ranks have mapped the control segment or, after OpenLinks, all of its links
-/// are open. It goes to node 0, or to every node in a shrink's successor.
-struct Ready {
-  void fields(auto& /*codec*/) {}
+/// The first message to a new contact, which answers with a reply and with all that it has
+/// announced so far.
+struct Hello {
+  bool is_reply = false;
+
+  void fields(auto& codec) { codec(is_reply); }
 };
 
-/// Asks node 0 to fail the join, unless it has succeeded already. It comes from a node that has
-/// sent Ready.
+/// To the sender's parent in the join's tree. On the sender and on all nodes below it, the ranks
+/// have mapped the control segment.
+struct Ready {
+  /// They have opened their links too, after OpenLinks.
+  bool has_links = false;
+
+  void fields(auto& codec) { codec(has_links); }
+};
+
+// Each node announces the next three when it first hears them, so they reach all.
+
+/// Asks for the join to fail, unless it has succeeded already. It comes from a node that has sent
+/// Ready, and any node that has not may grant it.
 struct Withdrawal {
   StatusError cause;
 
@@ -37,7 +50,7 @@ struct Start {
   void fields(auto& /*codec*/) {}
 };
 
-/// The group has failed on the sender, which says so once to every node. The first `completed`
+/// The group has failed on the sender, which announces that once. The first `completed`
 /// collectives need nothing more from it, and may still succeed elsewhere. The later ones fail.
 struct Ended {
   std::uint64_t completed = 0;
@@ -68,12 +81,13 @@ struct Left {
   void fields(auto& codec) { codec(rank, completed, cause, also_on_link); }
 };
 
-/// A collective has timed out on the sender, which asks who is holding it up. It is answered by a
-/// TimeoutReport.
+/// A collective has timed out on some node, which asks who is holding it up. Each node passes the
+/// query on to its neighbours, and sends TimeoutReports to the one that it first got it from.
 struct TimeoutQuery {
   std::uint64_t call = 0;
+  Token id;
 
-  void fields(auto& codec) { codec(call); }
+  void fields(auto& codec) { codec(call, id); }
 };
 
 struct TimeoutReport {
@@ -86,14 +100,17 @@ struct TimeoutReport {
   };
 
   std::uint64_t call = 0;
-  /// The sender's ranks that have not made the call.
+  /// The ranks that have not made the call.
   std::vector<AbsentRank> absent;
-  /// Its ranks that have stopped copying their buffers.
+  /// The ranks that have stopped copying their buffers.
   std::vector<shm::Rank> stalled;
   /// Whether the stalled ranks are all held up by earlier work on their GPUs.
   bool await_gpus = false;
+  /// The query's id, and the nodes whose ranks this report covers.
+  Token id;
+  std::vector<shm::Node> nodes;
 
-  void fields(auto& codec) { codec(call, absent, stalled, await_gpus); }
+  void fields(auto& codec) { codec(call, absent, stalled, await_gpus, id, nodes); }
 };
 
 /// What a node knows of a rank's part in a shrink. When two differ, the later in this list wins.
@@ -110,20 +127,30 @@ enum class RankState : std::uint8_t {
 
 /// The sender's view of a shrink. See ShrinkAgreement.
 struct ShrinkVote {
-  /// By rank.
-  std::vector<RankState> states;
+  struct Exclusion {
+    shm::Rank rank{};
+    RankState state{};
+
+    void fields(auto& codec) { codec(rank, state); }
+  };
+
+  /// The ranks that are not kIn, in rank order.
+  std::vector<Exclusion> exclusions;
   bool is_settled = false;
   bool is_final = false;
   /// In a final vote, the reason why the survivors may not go on.
   std::optional<StatusError> refusal;
   /// See shm::Shrink.
   std::int64_t timeout_ms = 0;
+  /// The receiver is the sender's parent, and all nodes below the sender have voted the same.
+  bool is_for_subtree = false;
 
-  void fields(auto& codec) { codec(states, is_settled, is_final, refusal, timeout_ms); }
+  void fields(auto& codec) {
+    codec(exclusions, is_settled, is_final, refusal, timeout_ms, is_for_subtree);
+  }
 };
 
-/// The answer of a node that does not have the group, to any message that precedes this one in
-/// GroupMessage.
+/// The answer of a node that does not have the group.
 struct UnknownGroup {
   void fields(auto& /*codec*/) {}
 };
@@ -137,15 +164,38 @@ struct Excluded {
   void fields(auto& codec) { codec(ranks, dead); }
 };
 
-using GroupMessage = std::variant<Ready, Withdrawal, OpenLinks, Start, Ended, Left, TimeoutQuery,
-                                  TimeoutReport, ShrinkVote, UnknownGroup, Excluded>;
+/// What the sender has heard of the group from any node, and has not yet told the receiver. See
+/// Gossip.
+struct News {
+  struct Departure {
+    /// As for a rank in Left, and in the two lists of Excluded.
+    enum class Kind : std::uint8_t { kLeft, kExcluded, kDead };
+
+    shm::Rank rank{};
+    Kind kind{};
+
+    void fields(auto& codec) { codec(rank, kind); }
+  };
+
+  std::vector<Departure> departures;
+  /// Of each of these messages, the one that lets the fewest collectives complete.
+  std::optional<Left> left;
+  std::optional<Ended> ended;
+
+  void fields(auto& codec) { codec(departures, left, ended); }
+};
+
+using GroupMessage = std::variant<Hello, Ready, Withdrawal, OpenLinks, Start, Ended, Left, Excluded,
+                                  News, TimeoutQuery, TimeoutReport, ShrinkVote, UnknownGroup>;
 
 /// It is answered by an Echo. Times are in nanoseconds, on the steady clock of the node that took
 /// them.
 struct Heartbeat {
   std::int64_t sent = Clock::now().time_since_epoch().count();
+  /// Unless this is set, the receiver may forget the sender.
+  bool is_needed = true;
 
-  void fields(auto& codec) { codec(sent); }
+  void fields(auto& codec) { codec(sent, is_needed); }
 };
 
 struct Echo {
@@ -174,8 +224,10 @@ struct ForGroup {
   /// The token for an UnknownGroup answer, whose sender cannot derive it without the group.
   RouteToken return_token;
   GroupMessage message;
+  /// The receiver may not have the group yet, so it sends no UnknownGroup.
+  bool may_be_early = false;
 
-  void fields(auto& codec) { codec(route_token, return_token, message); }
+  void fields(auto& codec) { codec(route_token, return_token, message, may_be_early); }
 };
 
 /// Asks a node of a job for its part of a shm::JobStatus. See daemon/jobs/survey.h.
@@ -196,20 +248,21 @@ struct SurveyRequest {
   Purpose purpose{};
   /// The node that has started the survey.
   Token origin;
-  /// A hash of the job's nodes that the sender knows of, all of which have been asked.
+  /// Hashes of the sender and the nodes that it has asked, and of the nodes that the origin knows.
   std::uint64_t asked = 0;
+  std::uint64_t known = 0;
 
-  void fields(auto& codec) { codec(id, purpose, origin, asked); }
+  void fields(auto& codec) { codec(id, purpose, origin, asked, known); }
 };
 
-/// A node with many groups sends several answers, of which all but the last have only groups.
+/// A node sends an answer for each of its groups, which has nothing else, and then a last one.
 struct SurveyAnswer {
   Token id;
   shm::JobNode node;
   bool is_last = true;
   /// That node prints the job's warnings, or has the better claim to.
   bool objects = false;
-  /// The nodes that it has asked in turn.
+  /// The nodes that it knows of, if the origin knows of others.
   std::vector<shm::JobNode> asked;
 
   void fields(auto& codec) { codec(id, node, is_last, objects, asked); }
@@ -221,7 +274,7 @@ struct ForJob {
   std::uint64_t job = 0;
   std::uint32_t from_user = 0;
   std::uint32_t to_user = 0;
-  std::variant<SurveyRequest, SurveyAnswer> message;
+  std::variant<SurveyRequest, std::vector<SurveyAnswer>> message;
 
   void fields(auto& codec) { codec(job, from_user, to_user, message); }
 };

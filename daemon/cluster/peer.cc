@@ -122,6 +122,11 @@ bool Peer::is_needed() const {
       routes, [](const auto& entry) { return entry.second.group->depends_on(entry.second.from); });
 }
 
+bool Peer::is_known_to_be_reachable() const {
+  return std::ranges::any_of(routes,
+                             [](const auto& it) { return it.second.group->has_reached_all(); });
+}
+
 std::vector<RouteToken> Peer::route_tokens() const {
   std::vector<RouteToken> tokens;
   tokens.reserve(routes.size());

@@ -34,6 +34,9 @@ struct Liveness {
   std::chrono::milliseconds control_silence{};
   /// The same for the link, which a firewall may cut while control messages still pass.
   std::chrono::milliseconds link_silence{};
+  /// How long no group here has needed the peer, and how long the peer has not needed this node.
+  std::chrono::milliseconds unused{};
+  std::chrono::milliseconds unwanted{};
   /// Why the link has no connection, if that is known.
   std::string link_fault;
   /// Its silence has been logged.
@@ -105,6 +108,8 @@ class Peer {
   std::vector<RouteToken> route_tokens() const;
   /// Whether any of those groups still needs the peer.
   bool is_needed() const;
+  /// Whether one of them has started, so that other nodes have reached the peer.
+  bool is_known_to_be_reachable() const;
   Liveness liveness;
 
  private:

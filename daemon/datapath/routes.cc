@@ -22,19 +22,24 @@ void Routes::send_message(Node to, const FrameId& id, std::string_view message) 
 }
 
 bool Routes::send(Node to, const FrameId& id, Send send) {
-  const Route& route = routes_[index(to)];
+  const FrameRoute& route = table_.route_to(to);
   send.header = header_for(route.outgoing, id, send.payload);
   return transport_.send(route.node, share_, std::move(send));
 }
 
 void Routes::receive(Node from, const FrameId& id, Receive receive) {
-  receive.header = header_for(routes_[index(from)].incoming, id, receive.payload);
+  receive.header = header_for(table_.route_to(from).incoming, id, receive.payload);
   transport_.receive(std::move(receive));
 }
 
 void Routes::cancel(const std::shared_ptr<Waiter>& waiter) {
   transport_.cancel(*waiter);
   cancelled_.push_back(waiter);
+}
+
+void Routes::release_sends(Node to) {
+  if (const FrameRoute* route = table_.find_route(to))
+    transport_.release_sends(route->node, route->outgoing);
 }
 
 bool Routes::is_draining() {
@@ -47,7 +52,8 @@ std::size_t Routes::capacity(Node node) const {
   // never less than what 2.5 Gbit/s would need.
   constexpr double kLeastRate = 2.5e9 / 8;
   constexpr std::size_t kHeldByTwoSockets = 6 * kMaxFrameBytes;
-  const Route& route = routes_[index(node)];
+  if (table_.find_route(node) == nullptr) return 0;
+  const FrameRoute& route = *table_.find_route(node);
   PathEstimate path = transport_.estimate(route.node);
   if (path.round_trip == Duration() && route.timing != nullptr) {
     path.round_trip = route.timing->shortest_round_trip;
@@ -59,6 +65,12 @@ std::size_t Routes::capacity(Node node) const {
   const bool may_widen = route.leaves_machine && !path.is_one_enough;
   const std::size_t held = std::max(path.held_bytes, may_widen ? kHeldByTwoSockets : 0);
   return static_cast<std::size_t>(std::min(on_the_wire, 1e12)) + 2 * held;
+}
+
+std::size_t Routes::largest_capacity() const {
+  std::size_t largest = 0;
+  for (const Node node : table_.contacts()) largest = std::max(largest, capacity(node));
+  return largest;
 }
 
 }  // namespace huddle::daemon

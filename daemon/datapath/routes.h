@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "daemon/net/peer_timing.h"
+#include "daemon/net/route_table.h"
 #include "daemon/net/transport.h"
 #include "shm/collective/ids.h"
 
@@ -18,25 +18,17 @@ using shm::Node;
 /// and the route tokens that the transport needs.
 class Routes {
  public:
-  struct Route {
-    Token node;
-    RouteToken outgoing;
-    RouteToken incoming;
-    /// What heartbeats have shown of that node. It is kept up to date.
-    const PeerTiming* timing = nullptr;
-    bool leaves_machine = false;
-  };
-
-  /// `routes` is indexed by node, and this node's own entry is unused. `wake` is to have the group
-  /// polled. Any thread may call `has_aborted_rank`.
-  Routes(Transport& transport, const Share& share, std::vector<Route> routes,
-         std::function<void()> wake, std::function<bool()> has_aborted_rank)
+  /// `wake` is to have the group polled. Any thread may call `has_aborted_rank`.
+  Routes(Transport& transport, const Share& share, RouteTable& table, std::function<void()> wake,
+         std::function<bool()> has_aborted_rank)
       : transport_(transport),
         share_(share),
-        routes_(std::move(routes)),
+        table_(table),
         wake_(std::move(wake)),
         has_aborted_rank_(std::move(has_aborted_rank)) {}
 
+  /// Has the node watched for failure, because something is expected of it.
+  void watch(Node node) { table_.route_to(node); }
   /// Sends a copy of a message. It cannot be cancelled, so it goes out even if the group ends
   /// meanwhile.
   void send_message(Node to, const FrameId& id, std::string_view message);
@@ -44,9 +36,7 @@ class Routes {
   bool send(Node to, const FrameId& id, Send send);
   void receive(Node from, const FrameId& id, Receive receive);
   void cancel(const std::shared_ptr<Waiter>& waiter);
-  void release_sends(Node to) {
-    transport_.release_sends(routes_[index(to)].node, routes_[index(to)].outgoing);
-  }
+  void release_sends(Node to);
   /// Whether a thread or a NIC may still touch the buffers of some cancelled send or receive. No
   /// event announces the end of that.
   bool is_draining();
@@ -54,9 +44,11 @@ class Routes {
   /// How many bytes must be under way to keep the path to the node busy. It is next to nothing for
   /// a path within one machine that has one connection.
   std::size_t capacity(Node node) const;
+  /// The most that any contact needs.
+  std::size_t largest_capacity() const;
   std::optional<Duration> clock_ahead(Node node) const {
-    const PeerTiming* timing = routes_[index(node)].timing;
-    return timing != nullptr ? timing->ahead : std::nullopt;
+    const FrameRoute* route = table_.find_route(node);
+    return route != nullptr && route->timing != nullptr ? route->timing->ahead : std::nullopt;
   }
   void wake() const { wake_(); }
   /// Whether some rank of this node has given the group up, and may be refilling its buffers.
@@ -65,7 +57,7 @@ class Routes {
  private:
   Transport& transport_;
   const Share share_;
-  std::vector<Route> routes_;
+  RouteTable& table_;
   std::function<void()> wake_;
   std::function<bool()> has_aborted_rank_;
   std::vector<std::weak_ptr<Waiter>> cancelled_;

@@ -14,11 +14,7 @@ constexpr std::uint64_t kSlotsPerSlice = 3;
 void Window::measure() {
   const int nodes = group_.placement.nodes();
   if (nodes <= 1) return;
-  std::size_t capacity = 0;
-  for (int node = 0; node < nodes; ++node) {
-    if (Node{node} == group_.node) continue;
-    capacity = std::max(capacity, matcher_.routes().capacity(Node{node}));
-  }
+  const std::size_t capacity = matcher_.routes().largest_capacity();
   // A ring has the least under way for each slice: one node's share.
   const std::uint64_t slot = group_.slot_bytes();
   const std::uint64_t wanted = capacity / std::max<std::uint64_t>(slot / nodes, 1) + 2;

@@ -21,22 +21,10 @@ Overloaded(Handlers...) -> Overloaded<Handlers...>;
 std::uint64_t footprint(const shm::Roster& roster, Node self) {
   std::uint64_t bytes =
       (64 << 10) + 192 * roster.ranks.size() + CallLog::bytes(roster.ranks_on(self).size());
-  for (const shm::NodeInfo& node : roster.nodes) {
-    bytes += 1024 + node.network.size() + 64 * (node.addresses.size() + node.rules.size());
+  for (const auto& node : roster.nodes) {
+    bytes += 1024 + node->network.size() + 64 * (node->addresses.size() + node->rules.size());
   }
   return bytes;
-}
-
-std::vector<Routes::Route> routes_of(const Membership& membership) {
-  const std::vector<shm::NodeInfo>& nodes = membership.roster().nodes;
-  const GroupRegistration& network = membership.network();
-  std::vector<Routes::Route> routes(nodes.size());
-  for (const Node node : membership.other_nodes()) {
-    routes[index(node)] = {nodes[index(node)].id, network.route_token_for(node),
-                           network.route_token_from(node), &network.timing_of(node),
-                           nodes[index(node)].network != nodes[index(membership.self())].network};
-  }
-  return routes;
 }
 
 StatusError cause_of(const std::exception& error, const Membership& membership) {
@@ -68,9 +56,10 @@ Group::Group(const Services& services, Owner& owner, Jobs& jobs, shm::Roster ros
       memory_charge_(account.charge(Resource::kMemory, footprint(roster_, self_))),
       stats_(std::make_shared<GroupStats>(roster_, id_, self_, account.user())),
       job_(jobs.job_for(stats_->job(), account.user())),
-      membership_(roster_, self_, services.network.register_group(roster_, id_, account, *this)),
+      membership_(roster_, self_, id_, services.loop, services.network, account, *this),
+      gossip_(services.loop, membership_, [this] { retire_if_unused(); }),
       routes_(
-          services.network.transport(), share(), routes_of(membership_),
+          services.network.transport(), share(), membership_.network(),
           [this] { owner_.wake(*this); },
           [this] { return session_ && session_->has_aborted_rank(); }),
       failure_(services.loop, *this),
@@ -80,7 +69,7 @@ Group::Group(const Services& services, Owner& owner, Jobs& jobs, shm::Roster ros
                    owner_.wake(*this);
                    poll(now);
                  }),
-      shrink_(services.loop, *this, id_, membership_, failure_, diagnosis_),
+      shrink_(services.loop, *this, id_, membership_, gossip_, failure_, diagnosis_),
       join_(services.loop, membership_, failure_, shrink_, join_timeout_ms, [this] { start(); }),
       suspension_(services.loop, membership_.own_ranks().size()),
       views_(membership_, *stats_, suspension_),
@@ -137,6 +126,7 @@ void Group::attach(Member& member, const shm::Attach& request, uid_t user,
   membership_.set_member(*local_rank, &member);
   member.belongs_to(this);
   member.reply(answer, {});
+  join_.note_progress();
   if (std::ranges::all_of(membership_.members(), std::identity())) open_session();
 }
 
@@ -159,6 +149,8 @@ void Group::start() {
   if (stage_ != Stage::kJoining || !session_) return;
   stage_ = Stage::kRunning;
   has_started_ = true;
+  membership_.note_known_everywhere();
+  membership_.announce(Start{});
   join_.stop();
   failure_.start(*session_);
   diagnosis_.start(*session_);
@@ -217,6 +209,10 @@ void Group::on_wake() {
   if (session_ && stage_ != Stage::kJoining) session_->doorbell().disarm();
 }
 
+void Group::link_opened() {
+  guarded([this] { join_.on_link_opened(); });
+}
+
 void Group::on_frame(Node from, const FrameHeader& header, ScratchPool::Lease payload) {
   if (header.kind == FrameKind::kLast) {
     // That node may go before it has acknowledged frames that came by another connection.
@@ -230,17 +226,21 @@ void Group::on_frame(Node from, const FrameHeader& header, ScratchPool::Lease pa
 
 void Group::on_message(Node from, const GroupMessage& message) {
   const Overloaded dispatch{
-      [&](const Ready& ready) {
-        const StatusError* cause = failure_.group_error();
-        // The sender registered the group too late to get the first Ended.
-        if (has_ended() && cause != nullptr) membership_.send(from, Ended{0, *cause, has_started_});
-        join_.on(from, ready);
+      [&](const Hello& hello) {
+        membership_.on(from, hello);
+        join_.on(from, hello);
+        if (hello.is_reply) return;
+        gossip_.start_again_with(from);
+        shrink_.start_again_with(from);
+        shrink_.advance();
       },
+      [&](const Ready& ready) { join_.on(from, ready); },
       [&](const Withdrawal& withdrawal) { join_.on(from, withdrawal); },
       [&](const OpenLinks& open_links) { join_.on(from, open_links); },
       [&](const Start&) { start(); },
       [&](const Ended& ended) { on_ended(from, ended); },
       [&](const Left& left) { on_left(from, left); },
+      [&](const News& news) { on_news(from, news); },
       [&](const TimeoutQuery& query) { diagnosis_.on(from, query); },
       [&](const TimeoutReport& report) { diagnosis_.on(from, report); },
       [&](const ShrinkVote& vote) {
@@ -251,9 +251,13 @@ void Group::on_message(Node from, const GroupMessage& message) {
       [&](const Excluded& excluded) { shrink_.on(from, excluded); },
       [&](const UnknownGroup& unknown) {
         join_.on(from, unknown);
-        if (has_started_) shrink_.exclude_node(from);
+        if (!has_started_) return;
+        membership_.note_retired(from);
+        shrink_.exclude_node(from);
+        on_retired(from);
       },
   };
+  membership_.note_heard(from);
   guarded([&] { std::visit(dispatch, message); });
 }
 
@@ -296,12 +300,18 @@ DeliveryCheck Group::watch_delivery() {
   // A failed group still owes the data of its last good calls, but not to a node that may be the
   // cause of the failure.
   const Duration longest_silence = failure_.group_error() != nullptr ? Duration(1) : peer_timeout_;
-  return membership_.network().watch_delivery(membership_.active_nodes(), longest_silence);
+  gossip_.flush();
+  std::vector<Node> nodes = membership_.contacts();
+  std::erase_if(nodes, [this](Node node) {
+    return !membership_.is_active(node) || membership_.has_retired(node);
+  });
+  return membership_.network().watch_delivery(nodes, longest_silence);
 }
 
 void Group::announce_leaving(Rank rank, const StatusError& cause) {
   Left left{rank, completed(), cause};
-  for (const Node node : membership_.other_nodes()) {
+  membership_.announce_to_later_contacts(left);
+  for (const Node node : membership_.contacts()) {
     left.also_on_link = session_->p2p().send_rank_left(node, rank);
     membership_.send(node, left);
   }
@@ -314,12 +324,16 @@ void Group::on_left(Node from, const Left& left) {
   // The rank could not have left unless the join had succeeded.
   start();
   if (!membership_.is_on(from, left.rank)) return;
+  // The message may be a repetition, which knows nothing of the link.
+  const bool is_first_word =
+      !membership_.has_left(left.rank) || rumoured_to_have_left_.erase(left.rank) != 0;
   membership_.note_left(left.rank);
+  gossip_.add({left.rank, News::Departure::Kind::kLeft});
+  gossip_.add(left);
   shrink_.exclude(left.rank);
   if (from != self_) shrink_.advance();
-  if (has_ended() || !session_ || !membership_.is_active(from)) return;
-  membership_.deactivate_one_rank(from);
-  if (!left.also_on_link) session_->p2p().forget(left.rank);
+  if (has_ended() || !session_) return;
+  if (is_first_word && !left.also_on_link) session_->p2p().forget(left.rank);
   owner_.wake(*this);
   failure_.schedule_collectives_error(left.completed, left.cause);
   if (stage_ == Stage::kRunning && !membership_.is_active(self_)) {
@@ -333,8 +347,66 @@ void Group::on_left(Node from, const Left& left) {
 void Group::on_ended(Node from, const Ended& ended) {
   membership_.deactivate(from);
   ended.started ? start() : failure_.abandon_join();
+  gossip_.add(ended);
   shrink_.on(from, ended);
   failure_.on(ended);
+}
+
+void Group::on_news(Node from, const News& news) {
+  if (membership_.overlay().add_mutual(from)) gossip_.greet_new_neighbours();
+  if (news.left || (news.ended && news.ended->started)) start();
+  if (news.left && stage_ == Stage::kRunning) {
+    failure_.schedule_collectives_error(news.left->completed, news.left->cause);
+  }
+  for (const News::Departure& departure : news.departures) {
+    if (!membership_.exists(departure.rank) || membership_.is_on(self_, departure.rank)) continue;
+    if (departure.kind == News::Departure::Kind::kLeft) {
+      if (gossip_.add(departure)) on_hearsay_of_leaving(departure.rank);
+    } else if (departure.kind <= News::Departure::Kind::kDead) {
+      shrink_.on(departure);
+    }
+  }
+  if (news.left) gossip_.add(*news.left);
+  if (news.ended) {
+    if (!news.ended->started) failure_.abandon_join();
+    gossip_.add(*news.ended);
+    failure_.on(*news.ended);
+  }
+  owner_.wake(*this);
+  shrink_.advance();
+  retire_if_unused();
+}
+
+void Group::on_hearsay_of_leaving(Rank rank) {
+  membership_.note_left(rank);
+  shrink_.exclude(rank);
+  if (stage_ != Stage::kRunning) return;
+  // A node with which this one has had a link says it itself, and whether the link has more.
+  const Node node = roster_.ranks[index(rank)].node;
+  if (membership_.may_listen(node) && membership_.network().link_to(node).bytes_received != 0) {
+    rumoured_to_have_left_.insert(rank);
+  } else {
+    session_->p2p().forget(rank);
+  }
+}
+
+void Group::on_retired(Node node) {
+  if (stage_ != Stage::kRunning || failure_.group_error() != nullptr) return;
+  // Otherwise the group has failed there, or a first rank has left, and that news is on its way.
+  if (!session_->collectives_failed()) return;
+  membership_.deactivate(node);
+  for (const Rank rank : roster_.ranks_on(node)) {
+    if (!membership_.has_left(rank) || rumoured_to_have_left_.erase(rank) != 0) {
+      session_->p2p().forget(rank);
+    }
+  }
+  owner_.wake(*this);
+}
+
+bool Group::keeps(Node node, Time unused_since) const {
+  return (membership_.overlay().neighbours().contains(node) && !shrink_.is_out(node)) ||
+         stage_ == Stage::kJoining ||
+         (stage_ == Stage::kRunning && session_->waiting_since(node) <= unused_since);
 }
 
 bool Group::depends_on(Node node) const {
@@ -349,6 +421,7 @@ bool Group::gives_up_on(Node node, const Silence& silence) const {
       silence.length >= std::min(limit, shrink_.patience_with(node))) {
     return true;
   }
+  if (may_have_left_unheard(node) && silence.length >= silence.limit) return true;
   const Time waiting_since = stage_ == Stage::kRunning ? session_->waiting_since(node)
                              : stage_ == Stage::kJoining && join_.depends_on(node)
                                  ? stats_->created()
@@ -356,8 +429,18 @@ bool Group::gives_up_on(Node node, const Silence& silence) const {
   return silence.length >= limit && waiting_since <= Clock::now() - limit;
 }
 
+// When many nodes leave at once and their daemons are killed, the news of some may be lost. Had one
+// of them died in the group instead, its own neighbours would have said so.
+bool Group::may_have_left_unheard(Node node) const {
+  const GroupRegistration& network = membership_.network();
+  return stage_ == Stage::kRunning && session_->collectives_failed() && node != self_ &&
+         !membership_.has_heard(node) && membership_.is_active(node) &&
+         (network.is_one_way(node) || network.link_to(node).is_lost);
+}
+
 void Group::node_lost(Node node, const std::string& reason, bool may_lack_frames) {
   shrink_.exclude_node(node);
+  if (may_have_left_unheard(node)) return on_retired(node);
   const bool lacks_frames =
       may_lack_frames && !membership_.has_last_frame(node) && completed() < failure_.call_limit();
   if (!membership_.is_active(node) && !lacks_frames) {
@@ -420,7 +503,8 @@ void Group::end_in_failure(const StatusError& cause) {
   if (failure_.collectives_error() != nullptr && session_ && session_->collectives_failed()) {
     ended.collectives_error = *failure_.collectives_error();
   }
-  membership_.send_to_others(ended);
+  membership_.announce(ended);
+  gossip_.add(ended);
   log::warn(roster_.explain(cause, "group " + quote(roster_.name)).message);
   services_.metrics.count_error(status_name(cause.status));
   const StatusError with_global_ranks = shm::with_global_ranks(cause, roster_.global_ranks);
@@ -441,19 +525,23 @@ void Group::end() {
   join_.stop();
   failure_.stop();
   diagnosis_.stop();
-  for (const Node node : membership_.active_nodes()) {
-    if (membership_.network().has_link(node))
+  for (const Node node : membership_.contacts()) {
+    if (membership_.is_active(node) && membership_.network().has_link(node)) {
       routes_.send_message(node, {.kind = FrameKind::kLast}, {});
+    }
   }
   if (!has_started_) linger_.set_after(kLingerAfterFailedJoin);
   retire_if_unused();
 }
 
 void Group::retire_if_unused() {
-  if (has_ended() && linger_.when() == kNever && !shrink_.has_candidates() &&
-      std::ranges::none_of(membership_.members(), std::identity())) {
-    owner_.retire(*this);
+  if (!has_ended() || linger_.when() != kNever || shrink_.has_candidates() ||
+      std::ranges::any_of(membership_.members(), std::identity()) ||
+      (gossip_.is_relaying() && shrink_.concerns_others())) {
+    return;
   }
+  gossip_.flush();
+  owner_.retire(*this);
 }
 
 // Shrinking.
@@ -488,6 +576,7 @@ ShrinkProtocol* Group::find_successor(const Token& id) {
 
 void Group::adopt_ranks(const std::vector<Member*>& members) {
   join_.mark_as_successor();
+  membership_.note_known_everywhere();
   for (std::size_t local_rank = 0; local_rank < members.size(); ++local_rank) {
     membership_.set_member(local_rank, members[local_rank]);
     if (members[local_rank] != nullptr) members[local_rank]->belongs_to(this);

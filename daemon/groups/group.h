@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "daemon/groups/join_protocol.h"
@@ -16,6 +17,7 @@ namespace huddle::daemon {
 /// the network to the parts that the event concerns:
 ///
 /// - Membership: who is in the group, and how to reach them.
+/// - Gossip: tells the nodes that are no contacts of departures and failures.
 /// - JoinProtocol: starts all nodes together.
 /// - Session: runs the calls.
 /// - FailureState: which error the group ends with, and when.
@@ -101,11 +103,17 @@ class Group final : private GroupListener,
   // GroupListener.
   void on_frame(Node from, const FrameHeader& header, ScratchPool::Lease payload) override;
   void on_message(Node from, const GroupMessage& message) override;
-  void link_opened() override { join_.on_link_opened(); }
+  void link_opened() override;
+  void on_new_contact(Node node) override { membership_.send(node, Hello{}); }
+  bool keeps(Node node, Time unused_since) const override;
+  bool has_reached_all() const override { return membership_.is_known_everywhere(); }
   bool depends_on(Node node) const override;
   bool gives_up_on(Node node, const Silence& silence) const override;
   void node_lost(Node node, const std::string& reason, bool may_lack_frames) override;
-  void node_died(Node node, Duration silence) override { shrink_.on_node_died(node, silence); }
+  void node_died(Node node, Duration silence) override {
+    // Only its neighbours would have heard of its votes.
+    shrink_.on_node_died(node, membership_.overlay().is_mutual(node) ? silence : Duration::max());
+  }
   void cut_off(const std::string& reason) override {
     node_lost(self_, reason, /*may_lack_frames=*/true);
   }
@@ -116,6 +124,9 @@ class Group final : private GroupListener,
     return views_.own_view(running_session(), now, with_links);
   }
   bool runs_on(Node node) const override { return !has_ended() && membership_.is_active(node); }
+  std::vector<Node> neighbours() const override {
+    return {membership_.overlay().neighbours().begin(), membership_.overlay().neighbours().end()};
+  }
   Member* member(std::size_t local_rank) const override {
     return membership_.members()[local_rank];
   }
@@ -142,6 +153,11 @@ class Group final : private GroupListener,
   void announce_leaving(Rank rank, const StatusError& cause);
   void on_left(Node from, const Left& left);
   void on_ended(Node from, const Ended& ended);
+  void on_news(Node from, const News& news);
+  void on_hearsay_of_leaving(Rank rank);
+  /// The node is done with the group, so no word of its ranks will follow.
+  void on_retired(Node node);
+  bool may_have_left_unheard(Node node) const;
   void report_failed_calls();
   void report_failure(const StatusError& cause, const std::vector<std::int32_t>& victims);
   void end();
@@ -159,6 +175,7 @@ class Group final : private GroupListener,
   const std::shared_ptr<Job> job_;
 
   Membership membership_;
+  Gossip gossip_;
   Routes routes_;
   /// It is created once all of this node's ranks have attached.
   std::optional<Session> session_;
@@ -174,6 +191,8 @@ class Group final : private GroupListener,
   bool has_started_ = false;
   /// By local rank: whether the job knows that one of its calls has failed.
   std::vector<bool> has_reported_call_ = std::vector<bool>(membership_.own_ranks().size());
+  /// Ranks that others say have left, and whose last acknowledgements may still be on a link.
+  std::set<Rank> rumoured_to_have_left_;
   /// While this is set, a group whose join has failed stays, to give the cause to late arrivals.
   Timer linger_;
 };

@@ -1,7 +1,6 @@
 #include "daemon/groups/roster_check.h"
 
 #include <algorithm>
-#include <set>
 
 namespace huddle::daemon {
 namespace {
@@ -31,10 +30,13 @@ bool is_well_formed(const shm::Roster& roster) {
       (!roster.global_ranks.empty() && roster.global_ranks.size() != roster.ranks.size())) {
     return false;
   }
-  std::set<Token> ids;
-  for (const shm::NodeInfo& node : roster.nodes) {
-    if (!is_well_formed(node) || !ids.insert(node.id).second) return false;
+  std::vector<Token> ids;
+  for (const auto& node : roster.nodes) {
+    if (!is_well_formed(*node)) return false;
+    ids.push_back(node->id);
   }
+  std::sort(ids.begin(), ids.end());
+  if (std::adjacent_find(ids.begin(), ids.end()) != ids.end()) return false;
   // Nodes are numbered in the order of their lowest ranks.
   std::size_t seen = 0;
   for (const shm::RankInfo& rank : roster.ranks) {
@@ -50,7 +52,7 @@ bool is_well_formed(const shm::Roster& roster) {
 
 Node check_roster(const shm::Roster& roster, const Token& self, uid_t user) {
   const auto own = std::find_if(roster.nodes.begin(), roster.nodes.end(),
-                                [&](const shm::NodeInfo& node) { return node.id == self; });
+                                [&](const auto& node) { return node->id == self; });
   if (own == roster.nodes.end() || !is_well_formed(roster)) {
     throw StatusError(HUDDLE_ERROR_ARGUMENT,
                       "the roster is malformed, or does not list this daemon");

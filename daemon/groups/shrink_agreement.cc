@@ -31,10 +31,28 @@ std::vector<Rank> opponents(const std::vector<RankState>& states) {
   });
 }
 
-std::size_t weight_of(const std::vector<RankState>& states) {
+std::size_t weight_of(const ShrinkVote& vote) {
   std::size_t weight = 0;
-  for (const RankState state : states) weight += static_cast<std::size_t>(state);
+  for (const auto& it : vote.exclusions) weight += static_cast<std::size_t>(it.state);
   return weight;
+}
+
+std::vector<RankState> states_in(const ShrinkVote& vote, std::size_t ranks) {
+  std::vector<RankState> states(ranks);
+  for (const auto& [rank, state] : vote.exclusions) states[index(rank)] = state;
+  return states;
+}
+
+bool is_well_formed(const ShrinkVote& vote, std::size_t ranks) {
+  std::size_t least = 0;
+  for (const auto& [rank, state] : vote.exclusions) {
+    if (index(rank) < least || index(rank) >= ranks || state == RankState::kIn ||
+        state > RankState::kOut) {
+      return false;
+    }
+    least = index(rank) + 1;
+  }
+  return true;
 }
 
 }  // namespace
@@ -43,17 +61,21 @@ ShrinkAgreement::ShrinkAgreement(const shm::Roster& roster, Node self)
     : roster_(roster),
       self_(self),
       states_(roster.ranks.size()),
-      ranks_in_(roster.nodes.size()),
-      voted_weight_(roster.nodes.size()),
-      dissent_(roster.nodes.size()) {
-  for (const shm::RankInfo& rank : roster.ranks) ++ranks_in_[index(rank.node)];
+      ranks_on_(roster.nodes.size()),
+      dissent_(roster.nodes.size()),
+      members_(roster.nodes.size()) {
+  for (const shm::RankInfo& rank : roster.ranks) ++ranks_on_[index(rank.node)];
+  ranks_in_ = ranks_on_;
 }
 
 void ShrinkAgreement::raise(Rank rank, RankState state) {
   RankState& known = states_[index(rank)];
   if (state <= known) return;
   const Node node = roster_.ranks[index(rank)].node;
-  if (known == RankState::kIn) --ranks_in_[index(node)];
+  if (excluded_.insert(rank).second && --ranks_in_[index(node)] == 0) {
+    --members_;
+    tree_.reset();
+  }
   if (known == RankState::kUnknown) --unknown_;
   if (node == self_) {
     state = RankState::kOut;
@@ -113,20 +135,16 @@ void ShrinkAgreement::refuse(const StatusError& reason) {
 }
 
 void ShrinkAgreement::merge(Node from, const ShrinkVote& theirs) {
-  const auto is_valid = [](RankState state) { return state <= RankState::kOut; };
-  if (is_over() || theirs.states.size() != states_.size() ||
-      !std::ranges::all_of(theirs.states, is_valid)) {
-    return;
-  }
+  if (is_over() || !is_well_formed(theirs, states_.size())) return;
   const auto includes = [&](Node node) {
-    return std::ranges::any_of(roster_.ranks_on(node), [&](Rank rank) {
-      return theirs.states[index(rank)] == RankState::kIn;
-    });
+    return std::ranges::count(theirs.exclusions, node, [&](const ShrinkVote::Exclusion& it) {
+             return roster_.ranks[index(it.rank)].node;
+           }) != ranks_on_[index(node)];
   };
   const bool includes_this_node = includes(self_);
   if (!includes_this_node && !is_out(from)) {
     // A node that has excluded itself is on no side.
-    includes(from) ? yield_or_oppose(from, theirs.states) : exclude(from);
+    includes(from) ? yield_or_oppose(from, states_in(theirs, states_.size())) : exclude(from);
   }
   if (is_out(from) || is_over()) {
     const Dissent shown = !includes(from)      ? Dissent::kNone
@@ -137,18 +155,20 @@ void ShrinkAgreement::merge(Node from, const ShrinkVote& theirs) {
     return;
   }
   if (theirs.is_final) return adopt(theirs);
-  for (std::size_t rank = 0; rank < states_.size(); ++rank) {
-    raise(static_cast<Rank>(rank), theirs.states[rank]);
-  }
-  if (theirs.is_settled) voted_weight_[index(from)] = weight_of(theirs.states);
+  for (const auto& [rank, state] : theirs.exclusions) raise(rank, state);
+  if (theirs.is_for_subtree) passed_on_[from] = weight_of(theirs);
 }
 
 // Ranks that this node has excluded since it voted count as survivors after all. Their absence will
 // fail the successor.
 void ShrinkAgreement::adopt(const ShrinkVote& decision) {
-  states_ = decision.states;
-  std::ranges::fill(ranks_in_, 0);
-  for (const Rank rank : survivors()) ++ranks_in_[index(roster_.ranks[index(rank)].node)];
+  states_ = states_in(decision, states_.size());
+  excluded_.clear();
+  ranks_in_ = ranks_on_;
+  for (const auto& [rank, state] : decision.exclusions) {
+    excluded_.insert(rank);
+    --ranks_in_[index(roster_.ranks[index(rank)].node)];
+  }
   refusal_ = decision.refusal;
   decided_ = has_update_ = true;
 }
@@ -160,17 +180,50 @@ std::optional<ShrinkVote> ShrinkAgreement::take_update(Time now) {
     if (now >= vote_due_ || !needs_notice) vote_due_ = kNever;
     const bool votes = ranks_are_settled_ && vote_due_ == kNever;
     has_update_ |= std::exchange(has_voted_, votes) != votes;
-    if (votes) decide();
+    if (votes && !tree().parent && has_subtree_voted()) decide();
   }
   if (!std::exchange(has_update_, false)) return std::nullopt;
-  return ShrinkVote{states_, has_voted_ || decided_, decided_, refusal_};
+  return report();
+}
+
+ShrinkVote ShrinkAgreement::report() const {
+  ShrinkVote vote{{}, has_voted_ || decided_, decided_, refusal_};
+  for (const Rank rank : excluded_) vote.exclusions.push_back({rank, states_[index(rank)]});
+  return vote;
+}
+
+const Tree& ShrinkAgreement::tree() {
+  if (tree_) return *tree_;
+  std::vector<Node> members;
+  for (std::size_t node = 0; node < ranks_in_.size(); ++node) {
+    if (ranks_in_[node] != 0) members.push_back(static_cast<Node>(node));
+  }
+  const auto place = static_cast<int>(std::ranges::lower_bound(members, self_) - members.begin());
+  Tree& tree = tree_.emplace(Tree::binomial({place, static_cast<int>(members.size())}, Node{0}));
+  if (tree.parent) tree.parent = members[index(*tree.parent)];
+  for (Node& child : tree.children) child = members[index(child)];
+  return tree;
+}
+
+bool ShrinkAgreement::has_subtree_voted() {
+  return std::ranges::all_of(tree().children, [this](Node child) {
+    const auto vote = passed_on_.find(child);
+    return vote != passed_on_.end() && vote->second == weight_;
+  });
+}
+
+std::optional<std::pair<Node, ShrinkVote>> ShrinkAgreement::take_vote() {
+  if (is_over() || has_update_ || !has_voted_ || !tree().parent || !has_subtree_voted()) {
+    return std::nullopt;
+  }
+  const auto [last, is_first] = passed_on_.try_emplace(self_, weight_);
+  if (!is_first && std::exchange(last->second, weight_) == weight_) return std::nullopt;
+  ShrinkVote vote = report();
+  vote.is_for_subtree = true;
+  return std::pair(*tree().parent, std::move(vote));
 }
 
 void ShrinkAgreement::decide() {
-  voted_weight_[index(self_)] = weight_;
-  for (std::size_t node = 0; node < ranks_in_.size(); ++node) {
-    if (ranks_in_[node] != 0 && voted_weight_[node] != weight_) return;
-  }
   decided_ = has_update_ = true;
   if (may_go_on(states_)) return;
   const std::size_t ours = survivors().size();

@@ -14,6 +14,11 @@ namespace {
 /// A rank that has already kept the group waiting for a whole timeout gets only this long to ask.
 constexpr std::chrono::seconds kSuspectGrace{3};
 
+/// Most jobs end on all nodes within this time, and then need no new neighbours.
+constexpr std::chrono::milliseconds kRepairDelay{500};
+
+using Departure = News::Departure;
+
 Rank rank_among(const std::vector<Rank>& survivors, Rank old) {
   return static_cast<Rank>(std::ranges::lower_bound(survivors, old) - survivors.begin());
 }
@@ -21,18 +26,26 @@ Rank rank_among(const std::vector<Rank>& survivors, Rank old) {
 }  // namespace
 
 ShrinkProtocol::ShrinkProtocol(EventLoop& loop, Owner& owner, const Token& group_id,
-                               const Membership& membership, FailureState& failure,
+                               Membership& membership, Gossip& gossip, FailureState& failure,
                                const TimeoutDiagnosis& diagnosis)
     : loop_(loop),
       owner_(owner),
       group_id_(group_id),
       membership_(membership),
+      gossip_(gossip),
       roster_(membership.roster()),
       failure_(failure),
       diagnosis_(diagnosis),
       agreement_(roster_, membership.self()),
       candidates_(membership.own_ranks().size()),
-      next_deadline_(loop, [this] { advance(); }) {}
+      next_deadline_(loop, [this] { advance(); }),
+      repair_(loop, [this] {
+        if (agreement_.is_over()) return;
+        members_at_repair_ = agreement_.members();
+        membership_.overlay().repair([this](Node node) { return is_out(node); });
+        gossip_.greet_new_neighbours();
+        advance();
+      }) {}
 
 // This node's ranks.
 
@@ -87,7 +100,10 @@ void ShrinkProtocol::on_node_died(Node node, Duration silence) {
 void ShrinkProtocol::on(Node from, const Ended& ended) {
   if (!ended.started) {
     // These ranks never had the group, so they cannot shrink it.
-    for (const Rank rank : roster_.ranks_on(from)) exclude(rank);
+    for (const Rank rank : roster_.ranks_on(from)) {
+      exclude(rank);
+      gossip_.add({rank, Departure::Kind::kExcluded});
+    }
   }
   if (std::ranges::count(ended.given_up, membership_.self()) != 0) {
     agreement_.contest(from, ended.given_up);
@@ -102,22 +118,27 @@ void ShrinkProtocol::on(Node from, const ShrinkVote& vote) {
     next->failure_.abandon_join();
     next->failure_.fail(*vote.refusal);
   }
+  if (!vote.is_final && membership_.overlay().add_mutual(from)) gossip_.greet_new_neighbours();
   begin(vote.timeout_ms);
   agreement_.merge(from, vote);
   advance();
 }
 
 void ShrinkProtocol::on(Node from, const Excluded& excluded) {
-  for (const Rank rank : excluded.ranks) {
-    if (!membership_.is_on(from, rank)) continue;
-    exclude(rank);
-    excluded_elsewhere_.insert(rank);
-  }
   for (const Rank rank : excluded.dead) {
-    if (membership_.is_on(from, rank)) note_death(rank);
+    if (membership_.is_on(from, rank)) on({rank, Departure::Kind::kDead});
+  }
+  for (const Rank rank : excluded.ranks) {
+    if (membership_.is_on(from, rank)) on({rank, Departure::Kind::kExcluded});
   }
   advance();
-  forward_exclusions();
+}
+
+void ShrinkProtocol::on(const Departure& departure) {
+  gossip_.add(departure);
+  if (departure.kind == Departure::Kind::kDead) return note_death(departure.rank);
+  exclude(departure.rank);
+  excluded_elsewhere_.insert(departure.rank);
 }
 
 Duration ShrinkProtocol::patience_with(Node node) const {
@@ -170,17 +191,49 @@ void ShrinkProtocol::advance() {
   const Time now = Clock::now();
   const Time next_absence = has_begun() ? exclude_absent_ranks(now) : kNever;
   if (const std::vector<Rank> ranks = agreement_.take_own_exclusions(); !ranks.empty()) {
-    membership_.send_to_others(Excluded{ranks, dead_among(ranks)});
+    const Excluded excluded{ranks, dead_among(ranks)};
+    membership_.announce(excluded);
+    for (const Rank rank : excluded.dead) gossip_.add({rank, Departure::Kind::kDead});
+    for (const Rank rank : ranks) gossip_.add({rank, Departure::Kind::kExcluded});
   }
-  if (!has_begun()) return;
+  schedule_repair();
+  forward_exclusions();
+  if (has_begun()) report(now, next_absence);
+}
 
+// A group that has failed needs its overlay again only if it is shrunk.
+void ShrinkProtocol::schedule_repair() {
+  if (agreement_.members() == members_at_repair_ || membership_.overlay().is_complete() ||
+      (!has_begun() && failure_.group_error() != nullptr)) {
+    return;
+  }
+  repair_.set(std::min(repair_.when(), Clock::now() + kRepairDelay));
+}
+
+void ShrinkProtocol::report(Time now, Time next_absence) {
+  if (agreement_.has_update() && !agreement_.is_over() && now < pacer_.next()) {
+    return next_deadline_.set(std::min(next_absence, pacer_.next()));
+  }
   std::optional<ShrinkVote> update = agreement_.take_update(now);
   const bool is_over = agreement_.is_over();
   next_deadline_.set(is_over ? kNever : std::min(next_absence, agreement_.next_update()));
-  if (!update) return;
-  update->timeout_ms = timeout_ms_;
-  if (is_over) return finish(std::move(*update));
-  membership_.send_to_others(*update);
+  if (update) {
+    update->timeout_ms = timeout_ms_;
+    if (is_over) return finish(std::move(*update));
+    if (!membership_.overlay().is_complete()) pacer_.note_sent(now);
+    report_ = std::move(update);
+    told_.clear();
+  }
+  if (is_over) return;
+  if (auto vote = agreement_.take_vote()) {
+    vote->second.timeout_ms = timeout_ms_;
+    if (membership_.overlay().add(vote->first)) gossip_.greet_new_neighbours();
+    told_.insert(vote->first);
+    membership_.send(vote->first, vote->second);
+  }
+  for (const Node node : membership_.overlay().neighbours()) {
+    if (membership_.may_listen(node) && told_.insert(node).second) membership_.send(node, *report_);
+  }
 }
 
 // The successor.
@@ -200,8 +253,9 @@ void ShrinkProtocol::finish(ShrinkVote final_vote) {
       final_vote.refusal = roster_.blame(own_ranks, error.status, "cannot go on: " + error.message);
     }
   }
-  // This precedes the successor's own messages, so that each node has created it when they arrive.
-  membership_.send_to_others(final_vote);
+  // The successor's contacts are this group's too. This precedes its messages to them, so that each
+  // has created it when those arrive.
+  membership_.announce(final_vote);
 
   const shm::Shrunk outcome{survivors};
   std::vector<Member*> members;
@@ -251,7 +305,7 @@ void ShrinkProtocol::forward_deaths(ShrinkProtocol& successor,
 // gone before it can say so in the successor, so what it said in this group is passed on.
 void ShrinkProtocol::forward_exclusions() {
   ShrinkProtocol* const next = successor();
-  if (next == nullptr) return;
+  if (next == nullptr || excluded_elsewhere_.empty()) return;
   const std::vector<Rank> survivors = agreement_.survivors();
   forward_deaths(*next, survivors);
   for (const Rank rank : std::exchange(excluded_elsewhere_, {})) {

@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "daemon/groups/gossip.h"
 #include "daemon/groups/shrink_agreement.h"
 #include "daemon/groups/timeout_diagnosis.h"
 
@@ -34,8 +35,8 @@ class ShrinkProtocol {
     ~Owner() = default;
   };
 
-  ShrinkProtocol(EventLoop& loop, Owner& owner, const Token& group_id, const Membership& membership,
-                 FailureState& failure, const TimeoutDiagnosis& diagnosis);
+  ShrinkProtocol(EventLoop& loop, Owner& owner, const Token& group_id, Membership& membership,
+                 Gossip& gossip, FailureState& failure, const TimeoutDiagnosis& diagnosis);
 
   /// Fails the group, because a rank has asked to shrink it. Throws if the rank is excluded.
   void accept_request(Rank rank);
@@ -63,10 +64,20 @@ class ShrinkProtocol {
   void on(Node from, const Ended& ended);
   void on(Node from, const ShrinkVote& vote);
   void on(Node from, const Excluded& excluded);
+  /// The rank's own node has excluded it. Call `advance` afterwards.
+  void on(const News::Departure& departure);
+  /// The node may have lost what it was told.
+  void start_again_with(Node node) { told_.erase(node); }
 
   /// Whether this node has heard that some rank wants to shrink the group.
   bool has_begun() const { return began_ != kNever; }
   bool awaits(Node node) const { return !agreement_.is_over() && !agreement_.is_out(node); }
+  /// Whether none of the node's ranks can be among the survivors.
+  bool is_out(Node node) const { return agreement_.is_out(node); }
+  /// Whether other nodes may yet shrink the group.
+  bool concerns_others() const {
+    return !agreement_.is_decided() && agreement_.members() > (is_out(membership_.self()) ? 0 : 1);
+  }
   /// See shm::Shrink.
   std::int64_t timeout_ms() const { return timeout_ms_; }
   /// How long a node may be silent before the shrink goes on without it.
@@ -80,6 +91,8 @@ class ShrinkProtocol {
   void begin(std::int64_t timeout_ms);
   /// Excludes this node's ranks that have not asked in time, and returns the next such deadline.
   Time exclude_absent_ranks(Time now);
+  void schedule_repair();
+  void report(Time now, Time next_absence);
   void finish(ShrinkVote final_vote);
   /// In a successor: takes over the predecessor's candidates.
   void adopt(const std::vector<Member*>& members);
@@ -92,7 +105,8 @@ class ShrinkProtocol {
   EventLoop& loop_;
   Owner& owner_;
   const Token group_id_;
-  const Membership& membership_;
+  Membership& membership_;
+  Gossip& gossip_;
   const shm::Roster& roster_;
   FailureState& failure_;
   const TimeoutDiagnosis& diagnosis_;
@@ -109,7 +123,14 @@ class ShrinkProtocol {
   std::set<Rank> excluded_elsewhere_;
   /// Ranks that their own nodes have seen die.
   std::set<Rank> dead_;
+  /// The last report, and the neighbours that have been sent it.
+  std::optional<ShrinkVote> report_;
+  std::set<Node> told_;
+  Pacer pacer_;
   Timer next_deadline_;
+  /// How many nodes were not out when the overlay was last repaired.
+  std::size_t members_at_repair_ = agreement_.members();
+  Timer repair_;
 };
 
 }  // namespace huddle::daemon

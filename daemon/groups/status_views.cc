@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include <map>
+#include <set>
+
 namespace huddle::daemon {
 
 shm::GroupStatus StatusViews::status(const Session* session, Time now, bool in_full) const {
@@ -10,15 +13,18 @@ shm::GroupStatus StatusViews::status(const Session* session, Time now, bool in_f
   status.views.push_back(own_view(session, now, in_full));
   if (!in_full) return status;
   status.ranks = roster.ranks;
-  for (const shm::NodeInfo& node : roster.nodes) status.hosts.push_back(node.host);
-  for (const Node node : membership_.other_nodes()) {
-    if (session == nullptr || membership_.is_active(node)) continue;
-    // That node no longer has the group, because its ranks have all left, so it sends no view.
-    shm::NodeView& gone = status.views.emplace_back(shm::NodeView{node});
-    for (const Rank rank : roster.ranks_on(node)) {
-      gone.ranks.push_back({.rank = rank, .is_gone = true, .collectives = session->completed()});
-    }
+  for (const auto& node : roster.nodes) status.hosts.push_back(node->host);
+  // A node whose ranks have all left no longer has the group, so it sends no view.
+  std::map<Node, shm::NodeView> gone;
+  for (std::size_t rank = 0; session != nullptr && rank < roster.ranks.size(); ++rank) {
+    const Node node = roster.ranks[rank].node;
+    if (node == membership_.self() || membership_.is_active(node)) continue;
+    gone.try_emplace(node, shm::NodeView{node})
+        .first->second.ranks.push_back({.rank = static_cast<Rank>(rank),
+                                        .is_gone = true,
+                                        .collectives = session->completed()});
   }
+  for (auto& [node, view] : gone) status.views.push_back(std::move(view));
   return status;
 }
 
@@ -32,7 +38,7 @@ shm::NodeView StatusViews::own_view(const Session* session, Time now, bool with_
   if (session != nullptr) session->describe(view.ranks, now);
   if (!with_links) return view;
 
-  for (const Node node : membership_.other_nodes()) {
+  for (const Node node : std::set(membership_.contacts().begin(), membership_.contacts().end())) {
     view.links.push_back({node, membership_.network().link_to(node)});
   }
   std::ranges::stable_sort(view.links, std::greater(),

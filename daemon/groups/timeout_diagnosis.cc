@@ -21,7 +21,8 @@ TimeoutDiagnosis::TimeoutDiagnosis(EventLoop& loop, const Membership& membership
       group_id_(std::move(group_id)),
       poll_group_(std::move(poll_group)),
       call_deadline_(loop, [this] { on_call_deadline(); }),
-      query_deadline_(loop, [this] { end_query(); }) {}
+      query_deadline_(loop, [this] { end_query(); }),
+      relay_batch_(loop, [this] { pass_reports_on(); }) {}
 
 void TimeoutDiagnosis::stop() {
   session_ = nullptr;
@@ -41,50 +42,78 @@ void TimeoutDiagnosis::on_call_deadline() {
     return call_deadline_.set(std::min(deadline.when, session_->p2p().earliest_deadline()));
   }
 
+  const Time turn = surveys_.turn(std::min(deadline.when, session_->p2p().earliest_deadline()));
+  if (turn > now) return call_deadline_.set(turn);
   overdue_at_ = now;
   survey_.emplace(surveys_, SurveyRequest::Purpose::kRootCause,
                   [this](const shm::JobStatus& status, bool) { on_surveyed(status); });
   if (is_p2p_overdue) return;
 
   const std::size_t nodes = membership_.roster().nodes.size();
-  query_ = Query{deadline, std::vector<bool>(nodes)};
+  query_ = Query{deadline, Token::random(), std::vector<bool>(nodes)};
   query_deadline_.set(now + kQueryTimeout);
-  membership_.send_to_others(TimeoutQuery{deadline.call});
+  membership_.send_to_neighbours(TimeoutQuery{deadline.call, query_->id}, membership_.self());
+  relays_[query_->id] = {membership_.self(), now};
   // A node where the group no longer runs will not answer, and holds nothing up.
   for (std::size_t node = 0; node < nodes; ++node) {
     query_->has_reported[node] = !membership_.is_active(static_cast<Node>(node));
   }
-  on(membership_.self(), make_own_report(deadline.call, now));
+  on(membership_.self(), make_own_report({deadline.call, query_->id}, now));
 }
 
-TimeoutReport TimeoutDiagnosis::make_own_report(std::uint64_t call, Time now) {
-  return last_own_report_ = session_->report_on(call, now);
+TimeoutReport TimeoutDiagnosis::make_own_report(const TimeoutQuery& query, Time now) {
+  last_own_report_ = session_->report_on(query.call, now);
+  last_own_report_.id = query.id;
+  last_own_report_.nodes = {membership_.self()};
+  return last_own_report_;
 }
 
 void TimeoutDiagnosis::on(Node from, const TimeoutQuery& query) {
   const Time now = Clock::now();
+  std::erase_if(relays_, [&](const auto& it) { return it.second.since < now - 2 * kQueryTimeout; });
+  if (!relays_.try_emplace(query.id, Relay{from, now}).second) return;
+  if (!membership_.overlay().is_complete()) membership_.send_to_neighbours(query, from);
   poll_group_(now);
-  if (session_ != nullptr) membership_.send(from, make_own_report(query.call, now));
+  if (session_ != nullptr) on(membership_.self(), make_own_report(query, now));
 }
 
-void TimeoutDiagnosis::on(Node from, const TimeoutReport& report) {
-  if (!query_ || query_->is_over) return;
-  merge(from, report);
-  if (std::ranges::count(query_->has_reported, false) == 0) end_query();
+void TimeoutDiagnosis::on(Node /*from*/, const TimeoutReport& report) {
+  if (query_ && query_->id == report.id && !query_->is_over) {
+    merge(query_->merged, report);
+    for (const Node node : std::exchange(query_->merged.nodes, {})) {
+      query_->has_reported[index(node)] = true;
+    }
+    if (std::ranges::count(query_->has_reported, false) == 0) end_query();
+    return;
+  }
+  const auto relay = relays_.find(report.id);
+  if (relay == relays_.end() || relay->second.asker == membership_.self()) return;
+  merge(relay->second.merged, report);
+  if (membership_.overlay().is_complete()) return pass_reports_on();
+  if (relay_batch_.when() == kNever) relay_batch_.set_after(Surveys::kBatchTime);
 }
 
-void TimeoutDiagnosis::merge(Node from, const TimeoutReport& report) {
-  if (report.call != query_->missed.call || query_->has_reported[index(from)]) return;
-  query_->has_reported[index(from)] = true;
-  TimeoutReport& merged = query_->merged;
+void TimeoutDiagnosis::pass_reports_on() {
+  for (auto& [id, relay] : relays_) {
+    if (relay.merged.nodes.empty()) continue;
+    relay.merged.id = id;
+    membership_.send(relay.asker, std::exchange(relay.merged, {}));
+  }
+}
+
+void TimeoutDiagnosis::merge(TimeoutReport& merged, const TimeoutReport& report) const {
+  const shm::Roster& roster = membership_.roster();
+  for (const Node node : report.nodes) {
+    if (index(node) < roster.nodes.size()) merged.nodes.push_back(node);
+  }
   for (const TimeoutReport::AbsentRank& absent : report.absent) {
-    if (membership_.is_on(from, absent.rank)) merged.absent.push_back(absent);
+    if (membership_.exists(absent.rank)) merged.absent.push_back(absent);
   }
   if (!report.stalled.empty()) {
     merged.await_gpus = report.await_gpus && (merged.stalled.empty() || merged.await_gpus);
   }
   for (const Rank rank : report.stalled) {
-    if (membership_.is_on(from, rank)) merged.stalled.push_back(rank);
+    if (membership_.exists(rank)) merged.stalled.push_back(rank);
   }
 }
 
@@ -162,7 +191,7 @@ StatusError TimeoutDiagnosis::blame(const Query& query) const {
   if (!furthest_behind.empty()) {
     return naming(furthest_behind, " has not called it", " have not called it");
   }
-  for (const Node node : membership_.other_nodes()) {
+  for (const Node node : membership_.contacts()) {
     if (membership_.network().link_to(node).silence == 0) continue;
     return naming(roster.ranks_on(node), " has a link that is silent",
                   " have a link that is silent");

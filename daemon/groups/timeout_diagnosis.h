@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -13,8 +14,9 @@ namespace huddle::daemon {
 /// Notices that a call has timed out, and decides which rank to blame.
 ///
 /// A node sees only its own ranks. So when a collective misses its deadline, it asks every node
-/// which ranks hold that call up, and waits a second for the reports. `blame` then picks the
-/// culprit, and the group fails.
+/// which ranks hold that call up, and waits a second for the reports. The query spreads over the
+/// Overlay, which takes it round frozen nodes, and the reports are merged on their way back.
+/// `blame` then picks the culprit, and the group fails.
 ///
 /// `Session::report_on` makes one node's report. An overdue send or receive needs no query, and
 /// `P2pEngine::find_overdue` words its error. `JoinProtocol` blames the timeout of a join.
@@ -47,12 +49,20 @@ class TimeoutDiagnosis {
   /// A query that is under way.
   struct Query {
     SubmissionReader::Deadline missed;
+    Token id;
     /// By node.
     std::vector<bool> has_reported;
     TimeoutReport merged;
     /// All nodes have reported, or their time is up.
     bool is_over = false;
   };
+  /// Another node's query, and the reports that have yet to go to the node that brought it.
+  struct Relay {
+    Node asker;
+    Time since;
+    TimeoutReport merged;
+  };
+
   struct RootCause {
     /// The global rank.
     std::int32_t rank = kNobody;
@@ -61,8 +71,9 @@ class TimeoutDiagnosis {
   };
 
   void on_call_deadline();
-  TimeoutReport make_own_report(std::uint64_t call, Time now);
-  void merge(Node from, const TimeoutReport& report);
+  TimeoutReport make_own_report(const TimeoutQuery& query, Time now);
+  void merge(TimeoutReport& merged, const TimeoutReport& report) const;
+  void pass_reports_on();
   void on_surveyed(const shm::JobStatus& status);
   void end_query();
   void conclude();
@@ -76,6 +87,8 @@ class TimeoutDiagnosis {
   /// Null unless the group is running.
   Session* session_ = nullptr;
   std::optional<Query> query_;
+  /// By the id of the query.
+  std::map<Token, Relay> relays_;
   std::optional<Survey> survey_;
   /// When the call that is being diagnosed was found overdue.
   Time overdue_at_;
@@ -83,6 +96,7 @@ class TimeoutDiagnosis {
   TimeoutReport last_own_report_;
   Timer call_deadline_;
   Timer query_deadline_;
+  Timer relay_batch_;
 };
 
 }  // namespace huddle::daemon

@@ -62,7 +62,7 @@ void Jobs::on_message(const Token& from, const ForJob& message) {
     std::visit([&](const auto& content) { job->surveys.on(from, content); }, message.message);
   } else if (const auto* request = std::get_if<SurveyRequest>(&message.message)) {
     services_.network.send_to_job(from, {message.job, message.to_user, message.from_user,
-                                         SurveyAnswer{request->id, {services_.self}}});
+                                         std::vector{SurveyAnswer{request->id, {services_.self}}}});
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_map>
+#include <unordered_set>
 
 namespace huddle::daemon {
 namespace {
@@ -49,20 +51,76 @@ void LocalJob::add(JobGroup& group) {
   created_ = std::min(created_, last_joined_);
   const shm::Roster& roster = group.roster();
   info_.warn_after_ms = roster.job.warn_after_ms;
+  const std::vector<const shm::NodeInfo*> nodes = add_nodes(roster);
   bool has_moved_a_rank = false;
+  const auto known = static_cast<std::ptrdiff_t>(ranks_.size());
   for (std::size_t rank = 0; rank < roster.ranks.size(); ++rank) {
     const shm::RankInfo& info = roster.ranks[rank];
-    const shm::NodeInfo& node = roster.nodes[index(info.node)];
-    const auto [entry, is_new] =
-        ranks_.try_emplace(roster.global_rank(static_cast<shm::Rank>(rank)));
-    has_moved_a_rank |= !is_new && entry->second.node != node.id;
-    entry->second = {node.id, info.pid};
-    if (!nodes_.contains(node.id)) nodes_[node.id] = {node.host, info.user};
+    const RankEntry entry{roster.global_rank(static_cast<shm::Rank>(rank)), info.pid,
+                          nodes[index(info.node)]};
+    const auto old = std::ranges::lower_bound(ranks_.begin(), ranks_.begin() + known, entry.rank,
+                                              {}, &RankEntry::rank);
+    if (old == ranks_.begin() + known || old->rank != entry.rank) {
+      ranks_.push_back(entry);
+    } else {
+      has_moved_a_rank |= std::exchange(*old, entry).node != entry.node;
+    }
   }
-  if (!has_moved_a_rank) return;
-  std::set<Token> used{services_.self};
-  for (const auto& [number, rank] : ranks_) used.insert(rank.node);
-  std::erase_if(nodes_, [&](const auto& it) { return !used.contains(it.first); });
+  if (std::ssize(ranks_) != known) {
+    std::ranges::stable_sort(ranks_, {}, &RankEntry::rank);
+    ranks_.erase(std::ranges::unique(ranks_, {}, &RankEntry::rank).begin(), ranks_.end());
+  }
+  if (has_moved_a_rank) forget_nodes_without_ranks();
+}
+
+const LocalJob::NodeEntry* LocalJob::find_node(const Token& id) const {
+  const auto found =
+      std::ranges::partition_point(nodes_, [&](const NodeEntry& it) { return it.info->id < id; });
+  return found != nodes_.end() && found->info->id == id ? &*found : nullptr;
+}
+
+std::vector<const shm::NodeInfo*> LocalJob::add_nodes(const shm::Roster& roster) {
+  std::vector<const shm::NodeInfo*> infos;
+  std::vector<NodeEntry> added;
+  // Nodes are numbered in the order of their lowest ranks.
+  for (const shm::RankInfo& rank : roster.ranks) {
+    if (index(rank.node) < infos.size()) continue;
+    const auto& info = roster.nodes[index(rank.node)];
+    const NodeEntry* known = find_node(info->id);
+    infos.push_back(known != nullptr ? known->info.get() : info.get());
+    if (known != nullptr) continue;
+    added.push_back({info, rank.user});
+    hash_of_nodes_ ^= info->id.words[0];
+  }
+  if (added.empty()) return infos;
+  std::ranges::move(added, std::back_inserter(nodes_));
+  std::ranges::sort(nodes_, [](const auto& a, const auto& b) { return a.info->id < b.info->id; });
+  return infos;
+}
+
+void LocalJob::forget_nodes_without_ranks() {
+  std::unordered_set<const shm::NodeInfo*> used;
+  for (const RankEntry& rank : ranks_) used.insert(rank.node);
+  std::erase_if(nodes_, [&](const NodeEntry& it) {
+    if (used.contains(it.info.get()) || it.info->id == services_.self) return false;
+    hash_of_nodes_ ^= it.info->id.words[0];
+    return true;
+  });
+}
+
+void LocalJob::remove(JobGroup& group) {
+  for (const Node node : group.neighbours())
+    past_neighbours_.insert(group.roster().info_of(node).id);
+  std::erase(groups_, &group);
+}
+
+std::set<Token> LocalJob::neighbours() const {
+  std::set<Token> all = past_neighbours_;
+  for (const JobGroup* group : groups_) {
+    for (const Node node : group->neighbours()) all.insert(group->roster().info_of(node).id);
+  }
+  std::erase_if(all, [this](const Token& id) { return find_node(id) == nullptr; });
+  return all;
 }
 
 void LocalJob::catch_up() {
@@ -100,46 +158,54 @@ void LocalJob::add_failure(const StatusError& error, const std::vector<std::int3
 }
 
 bool LocalJob::is_at(const Token& node, std::uint32_t user) const {
-  const auto found = nodes_.find(node);
-  return found != nodes_.end() && found->second.user == user;
+  const NodeEntry* found = find_node(node);
+  return found != nullptr && found->user == user;
+}
+
+bool LocalJob::is_here(std::int32_t global_rank) const {
+  const auto found = std::ranges::lower_bound(ranks_, global_rank, {}, &RankEntry::rank);
+  return found != ranks_.end() && found->rank == global_rank && found->node->id == services_.self;
 }
 
 void LocalJob::send(const Token& node, decltype(ForJob::message) message) const {
-  const auto found = nodes_.find(node);
-  if (found == nodes_.end()) return;
-  services_.network.send_to_job(node, {info_.id, user_, found->second.user, std::move(message)});
+  const NodeEntry* found = find_node(node);
+  if (found == nullptr) return;
+  services_.network.send_to_job(node, {info_.id, user_, found->user, std::move(message)});
 }
 
-std::uint64_t LocalJob::hash_of_nodes() const {
-  std::uint64_t hash = 0;
-  for (const auto& [id, node] : nodes_) hash ^= id.words[0];
-  return hash;
-}
-
-std::size_t LocalJob::own_place() const {
-  std::set<Token> earlier;
-  for (auto it = ranks_.begin(); it != ranks_.end() && it->second.node != services_.self; ++it) {
-    earlier.insert(it->second.node);
+bool LocalJob::is_among_first(std::size_t nodes) const {
+  std::set<const shm::NodeInfo*> earlier;
+  for (auto it = ranks_.begin(); it != ranks_.end() && it->node->id != services_.self; ++it) {
+    earlier.insert(it->node);
+    if (earlier.size() == nodes) return false;
   }
-  return earlier.size();
+  return true;
 }
 
 shm::JobStatus LocalJob::status(Purpose purpose) const {
   const Time now = Clock::now();
   shm::JobStatus status{info_, user_, (now - created_).count(), now.time_since_epoch().count()};
-  std::map<Token, std::size_t> places;
-  const auto node_for = [&](const Token& id) -> shm::JobNode& {
-    const auto [place, is_new] = places.emplace(id, status.nodes.size());
-    if (is_new) status.nodes.push_back({id, nodes_.at(id).host});
-    return status.nodes[place->second];
-  };
-  node_for(services_.self).presence = Presence::kAnswered;
-  for (const auto& [number, rank] : ranks_) node_for(rank.node).ranks.push_back({number, rank.pid});
+  status.nodes.push_back(own_status(purpose));
+  std::unordered_map<const shm::NodeInfo*, std::size_t> places;
+  for (const auto& [rank, pid, node] : ranks_) {
+    if (node->id == services_.self) continue;
+    const auto [place, is_new] = places.emplace(node, status.nodes.size());
+    if (is_new) status.nodes.push_back({node->id, node->host});
+    status.nodes[place->second].ranks.push_back({rank, pid});
+  }
+  return status;
+}
 
-  shm::JobNode& own = status.nodes.front();
-  for (const auto& [id, node] : nodes_) {
-    const std::optional<PeerState> peer = services_.network.peer_state(id);
-    if (peer && peer->is_silent) own.silent_links.push_back(id);
+shm::JobNode LocalJob::own_status(Purpose purpose) const {
+  const Time now = Clock::now();
+  const shm::NodeInfo* self = find_node(services_.self)->info.get();
+  shm::JobNode own{self->id, self->host, Presence::kAnswered};
+  for (const auto& [rank, pid, node] : ranks_) {
+    if (node == self) own.ranks.push_back({rank, pid});
+  }
+  for (const NodeEntry& node : nodes_) {
+    const std::optional<PeerState> peer = services_.network.peer_state(node.info->id);
+    if (peer && peer->is_silent && !peer->is_lost) own.silent_links.push_back(node.info->id);
   }
   add_groups(own, purpose, now);
   add_processes(own);
@@ -153,7 +219,7 @@ shm::JobStatus LocalJob::status(Purpose purpose) const {
     own.failures.push_back(
         {it.error, (now - it.when).count(), {it.victims.begin(), it.victims.end()}});
   }
-  return status;
+  return own;
 }
 
 void LocalJob::add_groups(shm::JobNode& own, Purpose purpose, Time now) const {
@@ -219,16 +285,21 @@ void LocalJob::add_processes(shm::JobNode& own) const {
 
 // A node where the job has ended may still have its last calls.
 void LocalJob::mark_awaited(shm::JobStatus& status, Purpose purpose) const {
-  std::set<Token> running;
+  std::unordered_set<Token, Token::Hash> running;
+  std::unordered_set<Token, Token::Hash> out_of_sight;
   for (const JobGroup* group : groups_) {
-    const std::vector<shm::NodeInfo>& nodes = group->roster().nodes;
+    const auto& nodes = group->roster().nodes;
+    const bool is_large = group->neighbours().size() + 1 < nodes.size();
     for (std::size_t node = 0; node < nodes.size() && running.size() < nodes_.size(); ++node) {
-      if (group->runs_on(static_cast<Node>(node))) running.insert(nodes[node].id);
+      if (group->runs_on(static_cast<Node>(node))) running.insert(nodes[node]->id);
+      if (is_large && purpose == Purpose::kReport) out_of_sight.insert(nodes[node]->id);
     }
   }
   for (shm::JobNode& node : std::span(status.nodes).subspan(1)) {
-    if ((purpose == Purpose::kReport || running.contains(node.id)) &&
-        services_.network.peer_state(node.id)) {
+    const std::optional<PeerState> peer = services_.network.peer_state(node.id);
+    const bool may_have_calls =
+        purpose == Purpose::kReport && (peer || out_of_sight.contains(node.id));
+    if ((may_have_calls || running.contains(node.id)) && !(peer && peer->is_lost)) {
       node.presence = Presence::kSilent;
     }
   }

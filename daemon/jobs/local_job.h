@@ -33,6 +33,8 @@ class JobGroup {
   virtual shm::NodeView own_view(Time now, bool with_links) const = 0;
   /// Whether the group is joining or running on that node.
   virtual bool runs_on(Node node) const = 0;
+  /// See Overlay.
+  virtual std::vector<Node> neighbours() const = 0;
   /// Null unless the rank is attached.
   virtual Member* member(std::size_t local_rank) const = 0;
 
@@ -54,7 +56,7 @@ class LocalJob {
   uid_t user() const { return user_; }
 
   void add(JobGroup& group);
-  void remove(JobGroup& group) { std::erase(groups_, &group); }
+  void remove(JobGroup& group);
   const std::vector<JobGroup*>& groups() const { return groups_; }
   /// When the newest group was added.
   Time last_joined() const { return last_joined_; }
@@ -76,38 +78,45 @@ class LocalJob {
 
   /// Whether the job runs on that node as that user.
   bool is_at(const Token& node, std::uint32_t user) const;
-  bool is_here(std::int32_t global_rank) const {
-    const auto found = ranks_.find(global_rank);
-    return found != ranks_.end() && found->second.node == services_.self;
-  }
+  bool is_here(std::int32_t global_rank) const;
   /// Does nothing unless the node is one of the job's.
   void send(const Token& node, decltype(ForJob::message) message) const;
+  std::size_t nodes() const { return nodes_.size(); }
   /// It is equal on nodes that know of the same nodes.
-  std::uint64_t hash_of_nodes() const;
-  /// How many of the job's nodes have a lower rank than all of this one's.
-  std::size_t own_place() const;
+  std::uint64_t hash_of_nodes() const { return hash_of_nodes_; }
+  /// This node's neighbours in any of the job's groups, present or past.
+  std::set<Token> neighbours() const;
+  /// Whether fewer than so many of the job's nodes have a lower rank than all of this one's.
+  bool is_among_first(std::size_t nodes) const;
 
   /// The job as this node alone sees it. The other nodes are listed as absent.
   shm::JobStatus status(Purpose purpose) const;
+  /// This node's entry in that.
+  shm::JobNode own_status(Purpose purpose) const;
   /// Marks the nodes of that status whose answers a survey should wait for as silent.
   void mark_awaited(shm::JobStatus& status, Purpose purpose) const;
 
  private:
   struct NodeEntry {
-    std::string host;
+    std::shared_ptr<const shm::NodeInfo> info;
     std::uint32_t user = 0;
   };
   struct RankEntry {
-    Token node;
+    std::int32_t rank = 0;
     std::int32_t pid = 0;
+    /// It is held by `nodes_`.
+    const shm::NodeInfo* node = nullptr;
   };
-
   struct Failure {
     StatusError error;
     Time when;
     std::set<std::int32_t> victims;
   };
 
+  const NodeEntry* find_node(const Token& id) const;
+  /// Returns the entries' infos, by the nodes' numbers in the roster.
+  std::vector<const shm::NodeInfo*> add_nodes(const shm::Roster& roster);
+  void forget_nodes_without_ranks();
   void add_groups(shm::JobNode& own, Purpose purpose, Time now) const;
   void add_processes(shm::JobNode& own) const;
 
@@ -118,9 +127,11 @@ class LocalJob {
   Time created_ = kNever;
   Time last_joined_;
   std::vector<JobGroup*> groups_;
-  /// These two outlast the groups that have named them. The ranks are by global rank.
-  std::map<Token, NodeEntry> nodes_;
-  std::map<std::int32_t, RankEntry> ranks_;
+  /// These outlast the groups that have named them. They are sorted by id and by global rank.
+  std::vector<NodeEntry> nodes_;
+  std::vector<RankEntry> ranks_;
+  std::uint64_t hash_of_nodes_ = 0;
+  std::set<Token> past_neighbours_;
   std::map<Member*, Join> joins_;
   /// The oldest comes first.
   std::vector<Failure> failures_;

@@ -37,7 +37,7 @@ void Recorder::keep_own_part() {
   job_.catch_up();
   shm::JobStatus own = job_.status(SurveyRequest::Purpose::kReport);
   if (own.nodes.size() > 1) keep_failure(std::move(own));
-  if (job_.own_place() < kMaxGatheringNodes) gather_failure();
+  if (job_.is_among_first(kMaxGatheringNodes)) gather_failure();
 }
 
 // If this failure is the consequence of another, some node has seen that one by now.

@@ -97,7 +97,11 @@ bool StuckWarning::objects_to(const Token& claimant) {
   if (survey_ && job_.services().self < claimant) return true;
   if (survey_) next_survey_ = Time();
   survey_.reset();
-  holds_back_until_ = Clock::now() + Surveys::kTimeout + kLookInterval / 2;
+  holds_back_until_ = Clock::now() + Surveys::kTimeout + kLookInterval / 2 + surveys_.delay();
+  if (surveys_.takes_turns()) {
+    last_survey_ = Clock::now();
+    next_survey_ = last_survey_ + limit() + surveys_.delay();
+  }
   return false;
 }
 
@@ -112,7 +116,9 @@ void StuckWarning::check() {
 
   if (waits.youngest_overdue) {
     const bool is_new = has_new_wait_ || now - (*waits.youngest_overdue - limit()) > last_survey_;
-    const Time due = std::max({is_new ? now : next_survey_, holds_back_until_, quiet_until_});
+    const Time own_turn = now - (waits.oldest_overdue - limit()) + surveys_.delay();
+    const Time due =
+        std::max({is_new ? now : next_survey_, own_turn, holds_back_until_, quiet_until_});
     if (due <= now && !survey_) {
       has_new_wait_ = false;
       last_survey_ = now;

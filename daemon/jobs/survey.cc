@@ -1,6 +1,7 @@
 #include "daemon/jobs/survey.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/codec.h"
 
@@ -17,24 +18,42 @@ constexpr std::size_t kMaxSurveyBytes = 256 << 20;
 constexpr std::size_t kMaxRecentLargeAnswers = 64;
 
 /// Drops what matters least, until the group fits in an answer.
-std::size_t trim_to_fit(shm::GroupPart& part) {
-  std::size_t bytes = encode(part).size();
-  for (; bytes > 2 * kMaxAnswerBytes && part.view.ranks.size() > 1; bytes = encode(part).size()) {
+void trim_to_fit(shm::GroupPart& part) {
+  while (encode(part).size() > 2 * kMaxAnswerBytes && part.view.ranks.size() > 1) {
     if (part.trace.empty()) part.view.ranks.resize(part.view.ranks.size() / 2);
     part.trace.clear();
     part.arrivals.clear();
   }
-  return bytes;
 }
 
 }  // namespace
 
-void Surveys::ask_others(const shm::JobStatus& status, SurveyRequest request,
-                         const Token& except) const {
-  request.asked = job_.hash_of_nodes();
-  for (const shm::JobNode& node : std::span(status.nodes).subspan(1)) {
-    if (node.id != except && node.id != request.origin) job_.send(node.id, request);
+Surveys::Surveys(LocalJob& job, std::function<bool(const Token& origin)> objects_to)
+    : job_(job), objects_to_(std::move(objects_to)), send_batches_(job.services().loop, [this] {
+        for (auto& [id, survey] : answered_) send_batch(survey);
+      }) {}
+
+// Half of the nodes have the longest delay, a quarter the next, and so on down to about four nodes.
+Duration Surveys::delay() const {
+  const int steps = static_cast<int>(std::bit_width(job_.nodes() / 8)) -
+                    std::countr_zero(job_.services().self.words[0]);
+  return takes_turns() ? std::max(steps, 0) * std::chrono::milliseconds(50) : Duration();
+}
+
+Time Surveys::turn(Time since) const {
+  // The other node's survey ends in an error for all, unless its call has completed meanwhile.
+  return takes_turns() ? std::max(since, last_timeout_ + 2 * kTimeout) + delay() : since;
+}
+
+bool Surveys::ask_neighbours(SurveyRequest request, const Token& except) const {
+  const std::set<Token> neighbours = job_.neighbours();
+  std::uint64_t asked = job_.services().self.words[0];
+  for (const Token& node : neighbours) asked ^= node.words[0];
+  if (std::exchange(request.asked, asked) == asked) return false;
+  for (const Token& node : neighbours) {
+    if (node != except && node != request.origin) job_.send(node, request);
   }
+  return true;
 }
 
 void Surveys::on(const Token& from, const SurveyRequest& request) {
@@ -47,48 +66,60 @@ void Surveys::on(const Token& from, const SurveyRequest& request) {
       !answered_.emplace(request.id, Answered{from, now, is_large}).second) {
     return;
   }
-  SurveyAnswer answer{request.id};
-  answer.objects =
-      request.purpose == SurveyRequest::Purpose::kWarning && objects_to_(request.origin);
+  if (request.purpose == SurveyRequest::Purpose::kRootCause) last_timeout_ = now;
+  const bool has_asked = ask_neighbours(request, from);
+  SurveyAnswer own{request.id};
+  own.objects = request.purpose == SurveyRequest::Purpose::kWarning && objects_to_(request.origin);
   job_.catch_up();
-  shm::JobStatus status = job_.status(request.purpose);
-  if (request.asked != job_.hash_of_nodes()) {
-    ask_others(status, request, from);
+  if (request.known == job_.hash_of_nodes()) {
+    own.node = job_.own_status(request.purpose);
+  } else {
+    shm::JobStatus status = job_.status(request.purpose);
     job_.mark_awaited(status, request.purpose);
-    answer.asked.assign(status.nodes.begin() + 1, status.nodes.end());
+    own.asked.assign(status.nodes.begin() + 1, status.nodes.end());
+    own.node = std::move(status.nodes.front());
   }
-  answer.node = std::move(status.nodes.front());
-  send_answer(from, std::move(answer));
+  Answered& survey = answered_.at(request.id);
+  answer(survey, std::move(own));
+  if (!has_asked) send_batch(survey);
 }
 
-void Surveys::send_answer(const Token& to, SurveyAnswer answer) const {
-  SurveyAnswer some{answer.id, {answer.node.id, answer.node.host}, /*is_last=*/false};
-  std::size_t bytes = 0;
+void Surveys::answer(Answered& survey, SurveyAnswer answer) {
   for (shm::GroupPart& part : std::exchange(answer.node.groups, {})) {
-    const std::size_t more = trim_to_fit(part);
-    if (bytes != 0 && bytes + more > kMaxAnswerBytes) {
-      job_.send(to, some);
-      some.node.groups.clear();
-      bytes = 0;
-    }
+    trim_to_fit(part);
+    SurveyAnswer some{answer.id, {answer.node.id, answer.node.host}, /*is_last=*/false};
     some.node.groups.push_back(std::move(part));
-    bytes += more;
+    add_to_batch(survey, std::move(some));
   }
-  job_.send(to, std::move(some));
-  job_.send(to, std::move(answer));
+  add_to_batch(survey, std::move(answer));
 }
 
-void Surveys::on(const Token& from, SurveyAnswer answer) {
+void Surveys::add_to_batch(Answered& survey, SurveyAnswer answer) {
+  const std::size_t bytes = encode(answer).size();
+  if (survey.bytes + bytes > kMaxAnswerBytes) send_batch(survey);
+  survey.batch.push_back(std::move(answer));
+  survey.bytes += bytes;
+  if (send_batches_.when() == kNever) send_batches_.set_after(kBatchTime);
+}
+
+void Surveys::send_batch(Answered& survey) {
+  survey.bytes = 0;
+  if (!survey.batch.empty()) job_.send(survey.asker, std::exchange(survey.batch, {}));
+}
+
+void Surveys::on(const Token& from, std::vector<SurveyAnswer> answers) {
   const Duration ahead = job_.services().network.peer_state(from).value_or(PeerState()).clock_ahead;
-  for (shm::GroupPart& part : answer.node.groups) {
-    for (shm::TraceEntry& entry : part.trace) {
-      if (__builtin_sub_overflow(entry.start, ahead.count(), &entry.start)) entry.start = 0;
+  for (SurveyAnswer& answer : answers) {
+    for (shm::GroupPart& part : answer.node.groups) {
+      for (shm::TraceEntry& entry : part.trace) {
+        if (__builtin_sub_overflow(entry.start, ahead.count(), &entry.start)) entry.start = 0;
+      }
     }
-  }
-  if (const auto own = started_.find(answer.id); own != started_.end()) {
-    own->second->add(std::move(answer));
-  } else if (const auto other = answered_.find(answer.id); other != answered_.end()) {
-    if (other->second.asker != from) job_.send(other->second.asker, std::move(answer));
+    if (const auto own = started_.find(answer.id); own != started_.end()) {
+      own->second->add(std::move(answer));
+    } else if (const auto other = answered_.find(answer.id); other != answered_.end()) {
+      if (other->second.asker != from) add_to_batch(other->second, std::move(answer));
+    }
   }
 }
 
@@ -116,9 +147,18 @@ void Survey::begin() {
     places_.emplace(node.id, places_.size());
     awaited_ += node.presence == Presence::kSilent ? 1 : 0;
   }
-  surveys.ask_others(status_, {id_, purpose_, job.services().self}, /*except=*/{});
+  surveys.ask_neighbours({id_, purpose_, job.services().self, 0, job.hash_of_nodes()},
+                         /*except=*/{});
   if (awaited_ == 0) return finish_.set(Time());
-  limit_.emplace(job.services().loop, Surveys::kTimeout, [this] { finish_.set(Time()); });
+  wait_for(Surveys::kTimeout);
+}
+
+// The answers of a large job take longer, so the survey goes on for as long as they keep coming.
+void Survey::wait_for(Duration length) {
+  limit_.emplace(surveys_.job_.services().loop, length, [this] {
+    constexpr Duration kLull = 10 * Surveys::kBatchTime;
+    Clock::now() < last_answer_ + kLull ? wait_for(kLull) : finish_.set(Time());
+  });
 }
 
 shm::JobNode& Survey::node_for(const shm::JobNode& listed) {
@@ -132,6 +172,7 @@ void Survey::add(SurveyAnswer answer) {
   if (places_.empty() || bytes_ > kMaxSurveyBytes) return;
   shm::JobNode& node = node_for(answer.node);
   if (node.presence == Presence::kAnswered) return;
+  last_answer_ = Clock::now();
   std::ranges::move(answer.node.groups, std::back_inserter(node.groups));
   if (!answer.is_last) return;
 

@@ -24,15 +24,15 @@ std::vector<Token> encrypt_secret(const Identity& self, const shm::Roster& roste
   const std::string digest = digest_without_secret(roster);
   std::vector<Token> copies;
   copies.reserve(roster.nodes.size());
-  for (const shm::NodeInfo& node : roster.nodes) {
-    copies.push_back(apply_pad(roster.secret, self.shared_with(node.exchange_key), digest));
+  for (const auto& node : roster.nodes) {
+    copies.push_back(apply_pad(roster.secret, self.shared_with(node->exchange_key), digest));
   }
   return copies;
 }
 
 Token decrypt_secret(const Identity& self, const shm::Roster& roster, const Token& copy) {
   if (roster.nodes.empty()) throw StatusError(HUDDLE_ERROR_ARGUMENT, "the roster is malformed");
-  return apply_pad(copy, self.shared_with(roster.nodes.front().exchange_key),
+  return apply_pad(copy, self.shared_with(roster.nodes.front()->exchange_key),
                    digest_without_secret(roster));
 }
 

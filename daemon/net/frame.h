@@ -11,7 +11,7 @@ namespace huddle::daemon {
 
 /// The version of the protocol between daemons. It covers frames, control messages, plans and slice
 /// sizes. All nodes of a group must have the same version.
-inline constexpr std::uint32_t kPeerProtocol = 4;
+inline constexpr std::uint32_t kPeerProtocol = 5;
 /// Writes of 1 MiB are 12% faster on loopback, but other jobs' small calls then wait four times as
 /// long.
 inline constexpr std::uint32_t kMaxFrameBytes = 256 << 10;

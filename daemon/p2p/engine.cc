@@ -120,7 +120,12 @@ void P2pEngine::start(RankRequests& requests, P2pRequest& request) {
                                [&] { return requests.claim(request); })) {
       return on_match(submission.id, std::move(*rts));
     }
-    if (!can_never_match(submission.peer)) return;
+    if (!can_never_match(submission.peer)) {
+      if (submission.peer != shm::kAnySource && !is_on(Rank{submission.peer}, layout_.node)) {
+        routes_.watch(layout_.placement.node_of(Rank{submission.peer}));
+      }
+      return;
+    }
     matcher.forget(submission.peer);
     if (!requests.claim(request)) return;
   }

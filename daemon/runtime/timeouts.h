@@ -33,6 +33,12 @@ struct Timeouts {
   /// a firewall, which waiting does not cure.
   Milliseconds first_contact() const { return std::min(peer, Milliseconds(10'000)); }
 
+  /// A peer that neither node has needed for this long is forgotten. Half of it outlasts a job's
+  /// surveys, which go on for a moment after its groups.
+  Milliseconds idle() const {
+    return std::clamp(peer / 5, Milliseconds(6000), Milliseconds(60'000));
+  }
+
   /// The peer timeout: how long a call waits for a silent node, unless its group has its own value.
   Milliseconds peer{300'000};
 };

@@ -4,21 +4,19 @@ namespace huddle::client {
 
 PendingAttach::PendingAttach(std::shared_ptr<Connection> daemon, shm::Attach request)
     : daemon_(std::move(daemon)), request_(std::move(request)) {
-  // The daemon waits a minute for ranks, and the peer timeout for silent nodes. Its limit must
-  // expire first, because it can say which ranks are missing.
-  const std::int64_t longest_ms =
-      60'000 + std::max(request_.peer_timeout_ms, daemon_->peer_timeout_ms());
-  const std::int64_t timeout_ms = request_.timeout_ms;
-  time_left_ =
-      std::chrono::milliseconds(timeout_ms < 0 ? longest_ms : std::min(timeout_ms, longest_ms)) +
-      std::chrono::seconds(3);
   daemon_->send(request_);
   answer_ = daemon_->expect<shm::Attached>(std::function([this] { check_time(); }));
 }
 
 void PendingAttach::check_time() {
-  time_left_ -= Connection::kCheckInterval;
-  if (time_left_ <= Duration()) {
+  using std::chrono::milliseconds;
+  waited_ += Connection::kCheckInterval;
+  silence_ = daemon_->take_sign_of_life() ? Duration() : silence_ + Connection::kCheckInterval;
+  // The daemon's limits must expire first, because it can say which ranks are missing.
+  const auto grace = std::chrono::seconds(3);
+  const milliseconds peer_timeout(std::max(request_.peer_timeout_ms, daemon_->peer_timeout_ms()));
+  if (Time() + waited_ - grace >= deadline_after(Time(), request_.timeout_ms) ||
+      silence_ - grace >= std::chrono::minutes(1) + peer_timeout) {
     throw StatusError(HUDDLE_ERROR_DAEMON_LOST, daemon_->describe() + " does not answer");
   }
 }

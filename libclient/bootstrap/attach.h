@@ -23,8 +23,10 @@ class PendingAttach {
 
   std::shared_ptr<Connection> daemon_;
   shm::Attach request_;
-  /// How long the daemon may take, counting only the time in which this process runs.
-  Duration time_left_;
+  /// How long this rank has waited, in all and since it last heard from its daemon. Only the time
+  /// in which this process runs counts.
+  Duration waited_{};
+  Duration silence_{};
   shm::Attached answer_;
 };
 

@@ -291,7 +291,7 @@ class Root : Bootstrap {
 
     for (int rank = 0; rank < me_.size; ++rank) check_encryption(roster, rank);
     daemon_->listen(spans_machines_);
-    roster.nodes.front() = daemon_->node();
+    roster.nodes.front() = std::make_shared<const shm::NodeInfo>(daemon_->node());
     return roster;
   }
 

@@ -162,6 +162,8 @@ bool Connection::read_for(const auto& queue) {
         std::holds_alternative<shm::StartHelper>(*reply) ||
         std::holds_alternative<shm::RollCall>(*reply)) {
       gpu_messages_.push_back(std::move(*reply));
+    } else if (std::holds_alternative<shm::StillJoining>(*reply)) {
+      is_still_joining_ = true;
     } else if (const auto* warning = std::get_if<shm::Warning>(&*reply)) {
       warnings_.push_back(*warning);
     } else {

@@ -88,6 +88,8 @@ class Connection final : public ForkWatcher {
   /// StartHelper or a RollCall.
   std::optional<shm::Reply> take_gpu_message();
   std::optional<shm::Warning> take_warning();
+  /// Whether shm::StillJoining has come since this was last called.
+  bool take_sign_of_life() { return is_still_joining_.exchange(false); }
 
   /// Whether the daemon has closed its end, which it does only after releasing all segments.
   bool closed() const;
@@ -125,6 +127,7 @@ class Connection final : public ForkWatcher {
   std::vector<Descriptor> descriptors_;
   std::vector<shm::Reply> gpu_messages_;
   std::vector<shm::Warning> warnings_;
+  std::atomic<bool> is_still_joining_ = false;
 
   std::mutex send_mutex_;
   std::unordered_set<std::uint64_t> shared_;

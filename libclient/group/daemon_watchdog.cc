@@ -46,7 +46,7 @@ void DaemonWatchdog::warn_of_silence(Operation& operation) {
   if (warned_silence_ == Duration() && !context_.queues().claim_warning_of(last_heartbeat_)) return;
   warned_silence_ = silence_;
   const std::string cause =
-      concat(context_.daemon().describe(), " on ", roster.nodes.front().host,
+      concat(context_.daemon().describe(), " on ", roster.nodes.front()->host,
              " is frozen, and holds up ", operation.title(), " in group ", quote(roster.name));
   RankContext::warn(operation, silence_, roster.job.has_waited(silence_, cause));
 }

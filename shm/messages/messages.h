@@ -16,7 +16,7 @@ namespace huddle::shm {
 
 /// The version of these messages, of the control segment, of the records in the store and of the
 /// CUDA helper's messages. Both ends must have the same.
-inline constexpr std::uint32_t kClientProtocol = 6;
+inline constexpr std::uint32_t kClientProtocol = 7;
 inline constexpr std::string_view kRelease = HUDDLE_RELEASE;
 inline constexpr std::string_view kServiceSocket = "/run/huddle/huddled.sock";
 /// `huddled FLAG SOCKET DAEMON_UID TICKET` is a CUDA helper. It prints kHelperReady once the daemon
@@ -249,6 +249,11 @@ struct ControlSegmentReady {
   void fields(auto& codec) { codec(local_rank, size, group, peer_timeout_ms); }
 };
 
+/// The daemon says this at least once a minute while it waits for other ranks to join.
+struct StillJoining {
+  void fields(auto& /*codec*/) {}
+};
+
 struct Joined {
   void fields(auto& /*codec*/) {}
 };
@@ -322,6 +327,6 @@ struct Warning {
 
 using Reply = std::variant<StatusError, Welcome, Attached, ControlSegmentReady, SparseResult,
                            Shrunk, ExportAnswer, StatusReply, Joined, FoundRank, FoundRecord,
-                           Warning, StartHelper, HelperAccepted, RollCall>;
+                           Warning, StartHelper, HelperAccepted, RollCall, StillJoining>;
 
 }  // namespace huddle::shm

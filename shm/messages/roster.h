@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -122,7 +123,8 @@ struct Roster {
   Token secret;
   /// The name that users see.
   std::string name;
-  std::vector<NodeInfo> nodes;
+  /// None is null. A group shares them with those that are split or shrunk from it.
+  std::vector<std::shared_ptr<const NodeInfo>> nodes;
   std::vector<RankInfo> ranks;
   /// HUDDLE_JOIN_ flags.
   std::uint64_t flags = 0;
@@ -143,15 +145,17 @@ struct Roster {
     return global_ranks.empty() ? static_cast<std::int32_t>(rank) : global_ranks[index(rank)];
   }
 
+  const NodeInfo& info_of(Node node) const { return *nodes[index(node)]; }
+
   /// Adds the next rank, and its node if that is new.
   void add(const NodeInfo& node, std::int32_t pid, std::uint32_t user) {
     // Search from the end, because a launcher's neighbouring ranks share a node.
     const auto known = std::find_if(nodes.rbegin(), nodes.rend(),
-                                    [&](const NodeInfo& other) { return other.id == node.id; });
+                                    [&](const auto& other) { return other->id == node.id; });
     const bool is_new = known == nodes.rend();
     ranks.push_back(
         {static_cast<Node>(is_new ? nodes.size() : nodes.rend() - known - 1), pid, user});
-    if (is_new) nodes.push_back(node);
+    if (is_new) nodes.push_back(std::make_shared<const NodeInfo>(node));
   }
 
   /// A group of some of these ranks, in the order given, with the same settings.
@@ -185,7 +189,7 @@ struct Roster {
   /// Names a rank for a message, as in "rank 2 (pid 8141 on node-b)".
   std::string describe(Rank rank) const {
     const RankInfo& info = ranks[index(rank)];
-    return concat("rank ", rank, " (pid ", info.pid, " on ", nodes[index(info.node)].host, ")");
+    return concat("rank ", rank, " (pid ", info.pid, " on ", info_of(info.node).host, ")");
   }
 
   std::string describe(const std::vector<Rank>& some) const {

@@ -13,7 +13,7 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
                           likely<std::int32_t>(input, 3));
   switch (input.ConsumeIntegralInRange(0, 12)) {
     case 0:
-      return daemon::Ready{};
+      return daemon::Ready{input.ConsumeBool()};
     case 1:
       return daemon::Start{};
     case 2:
@@ -23,14 +23,25 @@ daemon::GroupMessage some_message(FuzzedDataProvider& input) {
     case 4:
       return daemon::TimeoutQuery{call};
     case 5:
-      return daemon::TimeoutReport{call, {{rank, call}}, {rank}};
+      return daemon::TimeoutReport{
+          call, {{rank, call}}, {rank}, false, {}, {likely<shm::Node>(input, 3)}};
     case 6: {
-      daemon::ShrinkVote vote{std::vector<daemon::RankState>(likely<std::uint8_t>(input, 2) + 3U),
-                              input.ConsumeBool(), input.ConsumeBool()};
-      for (auto& state : vote.states) state = likely<daemon::RankState>(input, 4);
+      daemon::ShrinkVote vote{{}, input.ConsumeBool(), input.ConsumeBool()};
+      vote.exclusions.resize(likely<std::uint8_t>(input, 3));
+      for (auto& it : vote.exclusions)
+        it = {likely<shm::Rank>(input, 4), likely<daemon::RankState>(input, 4)};
+      vote.is_for_subtree = input.ConsumeBool();
       if (input.ConsumeBool()) vote.refusal = cause;
       vote.timeout_ms = likely<std::int64_t>(input, 100);
       return vote;
+    }
+    case 7:
+      return daemon::Hello{input.ConsumeBool()};
+    case 8: {
+      daemon::News news{{{rank, likely<daemon::News::Departure::Kind>(input, 3)}}};
+      if (input.ConsumeBool()) news.left = {rank, call, cause};
+      if (input.ConsumeBool()) news.ended = {call, cause, input.ConsumeBool()};
+      return news;
     }
     case 10:
       return daemon::OpenLinks{};

@@ -7,8 +7,9 @@ target_link_options(huddle_simulated INTERFACE
 
 huddle_test(simulation
   SOURCES
-    actor.cc growth.cc invariants.cc job.cc joins.cc library_rank.cc outcome.cc process.cc
-    program.cc schedule.cc scripted_rank.cc shrink_test.cc simulation_test.cc system_calls.cc
+    actor.cc growth.cc invariants.cc job.cc joins.cc large_job.cc library_rank.cc outcome.cc
+    process.cc program.cc scale_test.cc schedule.cc scripted_rank.cc shrink_test.cc
+    simulation_test.cc system_calls.cc
   LIBRARIES huddle_simulated huddle_libclient_api)
 
 # The calls that the linker redirects to the simulation. The C++ functions go by their mangled names.

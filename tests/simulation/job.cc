@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t kMaxRanks = 8;
+constexpr std::size_t kMaxRanks = 24;
 /// A job that takes longer has hung. This allows several timeouts in a row for each fault.
 constexpr auto kMaxJobTime = 120s;
 
@@ -37,7 +37,7 @@ std::shared_ptr<const shm::Mapping> memory_of(std::size_t rank) {
   return all[rank];
 }
 
-Script make_script() {
+Script make_script(Scenario scenario) {
   constexpr std::array kAlgorithms{HUDDLE_ALGORITHM_AUTO, HUDDLE_ALGORITHM_RING_CHUNKED,
                                    HUDDLE_ALGORITHM_RECURSIVE_DOUBLING,
                                    HUDDLE_ALGORITHM_HALVING_DOUBLING};
@@ -45,14 +45,15 @@ Script make_script() {
                                                1000, 1000, 30'000, Script::kMaxWords};
   Script script;
   for (std::size_t i = 0, calls = 2 + pick(4); i < calls; ++i) {
-    script.sums.push_back(
-        {pick(kScales[pick(kScales.size())]), kAlgorithms[pick(kAlgorithms.size())]});
+    const std::size_t scale = pick(scenario == Scenario::kManyNodes ? 3 : kScales.size());
+    script.sums.push_back({pick(kScales[scale]), kAlgorithms[pick(kAlgorithms.size())]});
   }
   return script;
 }
 
 std::size_t some_node_count(Scenario scenario) {
   if (scenario == Scenario::kLane) return 1;
+  if (scenario == Scenario::kManyNodes) return 8 + pick(13);
   return 1 + pick(scenario == Scenario::kP2p ? 3 : 5);
 }
 
@@ -60,7 +61,7 @@ std::size_t some_node_count(Scenario scenario) {
 
 Job::Job(Outcome& outcome, Scenario scenario)
     : outcome_(outcome),
-      script_(make_script()),
+      script_(make_script(scenario)),
       nodes_(some_node_count(scenario)),
       node_resumes_(nodes_.size()) {
   for (std::size_t i = 0; i < nodes_.size(); ++i) {
@@ -68,7 +69,9 @@ Job::Job(Outcome& outcome, Scenario scenario)
     accounts_.emplace_back(0, daemon::Quota());
   }
   const bool uses_library = scenario >= Scenario::kLane;
-  const std::size_t max_ranks = uses_library && pick(8) != 0 ? 4 : kMaxRanks;
+  const std::size_t max_ranks = scenario == Scenario::kManyNodes ? kMaxRanks
+                                : uses_library && pick(8) != 0   ? 4
+                                                                 : 8;
   const std::size_t size =
       std::max<std::size_t>(2, nodes_.size() + pick(max_ranks - nodes_.size() + 1));
   if (uses_library) program_.emplace(size, /*with_sends=*/scenario == Scenario::kP2p);
@@ -89,6 +92,8 @@ Job::Job(Outcome& outcome, Scenario scenario)
   if (program_) outcome_.text += program_->describe();
   rank_resumes_.resize(size);
   plan_faults(scenario);
+  // The join of many nodes takes longer, and would get most of the faults.
+  if (scenario == Scenario::kManyNodes && !planned_.empty()) planned_.front().steps += pick(400);
   rank_at(0).join(roster_);
 }
 
@@ -107,7 +112,7 @@ void Job::plan_faults(Scenario scenario) {
     }
     return;
   }
-  if (scenario == Scenario::kAnyFaults) {
+  if (scenario == Scenario::kAnyFaults || (scenario == Scenario::kManyNodes && pick(2) == 0)) {
     for (std::size_t left = pick(4); left != 0; --left)
       add(static_cast<FaultKind>(pick(kFaultKinds)), 400);
     return;
@@ -129,7 +134,9 @@ void Job::cut(std::size_t a, std::size_t b, Duration length) {
 void Job::partition(std::size_t node, Duration length) {
   side_.assign(nodes_.size(), false);
   side_[node] = true;
-  if (pick(2) == 0) side_[pick(nodes_.size())] = true;
+  for (std::size_t more = pick(std::max<std::size_t>(2, nodes_.size() - 3)); more != 0; --more) {
+    side_[pick(nodes_.size())] = true;
+  }
   for (std::size_t a = 0; a < nodes_.size(); ++a) {
     outcome_.text += side_[a] ? concat(", with node ", a) : "";
     for (std::size_t b = 0; b < nodes_.size(); ++b) {
@@ -263,7 +270,7 @@ void Job::describe_ranks() {
     outcome_.text += concat("\nrank ", rank, ":");
     for (const Rank::Membership& generation : it.memberships()) {
       outcome_.text += " {";
-      for (const int member : generation.members) outcome_.text += concat(member);
+      for (const int member : generation.members) outcome_.text += concat(" ", member);
       outcome_.text += concat("} ", generation.failure ? generation.failure->message + ";" : "");
     }
     outcome_.text += it.has_succeeded() ? "succeeded"

@@ -24,8 +24,9 @@ enum FaultKind {
   kFaultKinds
 };
 
-/// The first two have scripted ranks, and the other two have ranks that use libhuddle.
-enum class Scenario : std::uint8_t { kAnyFaults, kFaultyShrink, kLane, kP2p };
+/// The first three have scripted ranks, and the others have ranks that use libhuddle. Only with
+/// kManyNodes are there nodes that are not each other's neighbours.
+enum class Scenario : std::uint8_t { kAnyFaults, kFaultyShrink, kManyNodes, kLane, kP2p };
 
 /// The nodes and ranks of one job, the faults that hit them, and the invariants of the whole job.
 /// job.cc runs it, and invariants.cc checks it.

@@ -24,6 +24,12 @@ void SimulatedMember::depart(const std::optional<shm::Leave>& leave) {
   if (daemon::Group* group = std::exchange(group_, nullptr)) group->depart(*this, leave);
 }
 
+daemon::DeliveryCheck SimulatedMember::leave() {
+  daemon::Group& group = *group_;
+  depart(shm::Leave{});
+  return group.watch_delivery();
+}
+
 void SimulatedMember::post_sum(std::uint64_t offset, std::uint64_t count, std::int64_t timeout_ms,
                                huddle_algorithm algorithm) {
   shm::Signature signature;

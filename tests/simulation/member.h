@@ -21,6 +21,13 @@ class SimulatedMember final : public daemon::Member {
   void attach(Node& node, daemon::Account& account, const shm::Attach& request);
   void shrink(Node& node, daemon::Account& account, const shm::Shrink& request);
   void depart(const std::optional<shm::Leave>& leave);
+  /// Departs in good order. The rank may exit once the result says so.
+  daemon::DeliveryCheck leave();
+  /// Lets go of the control segment and the doorbell.
+  void unmap() {
+    control_segment.reset();
+    doorbell_.reset();
+  }
 
   /// Posts an in-place allreduce that sums `count` 32-bit words, at byte `offset` of the segment.
   void post_sum(std::uint64_t offset, std::uint64_t count, std::int64_t timeout_ms,

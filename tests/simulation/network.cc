@@ -12,12 +12,18 @@ using daemon::MemoryStream;
 
 int port_at(const daemon::Endpoint& endpoint) { return endpoint.port / 2 - 1; }
 
-Duration some_delay() {
-  constexpr std::array<std::size_t, 4> kMicroseconds{1, 100, 3000, 60'000};
-  return std::chrono::microseconds(pick(kMicroseconds[pick(kMicroseconds.size())]));
+bool is_for_group_or_job(const daemon::ControlMessage& message) {
+  return std::holds_alternative<daemon::ForGroup>(message) ||
+         std::holds_alternative<daemon::ForJob>(message);
 }
 
 }  // namespace
+
+Duration Network::some_delay() const {
+  constexpr std::array<std::size_t, 4> kMicroseconds{1, 100, 3000, 60'000};
+  if (latency) return *latency;
+  return std::chrono::microseconds(pick(kMicroseconds[pick(kMicroseconds.size())]));
+}
 
 void Network::set_cut(int a, int b, bool cut) {
   if (cut) {
@@ -31,6 +37,8 @@ class Port::Channel final : public daemon::ControlChannel {
  public:
   Channel(Port& port, int to, Events events) : port_(port), to_(to), events_(std::move(events)) {
     port_.channels_.push_back(this);
+    ++port_.counts.connections;
+    port_.counts.most_connections = std::max(port_.counts.most_connections, port_.connections());
   }
   ~Channel() override {
     std::erase(port_.channels_, this);
@@ -39,11 +47,16 @@ class Port::Channel final : public daemon::ControlChannel {
 
   void send(std::string_view message) override {
     if (!connection_ || connection_->is_reset) return;
-    connection_->messages.emplace_back(Clock::now() + some_delay(), message);
-    if (std::holds_alternative<daemon::ForGroup>(decode<daemon::Envelope>(message).message)) {
-      port_.last_group_message_ = message;
-    }
+    connection_->messages.emplace_back(Clock::now() + port_.network_.some_delay(), message);
+    const daemon::ControlMessage content = decode<daemon::Envelope>(message).message;
+    if (std::holds_alternative<daemon::ForGroup>(content)) port_.last_group_message_ = message;
+    port_.counts.heartbeats += std::holds_alternative<daemon::Heartbeat>(content) ? 1 : 0;
+    if (!is_for_group_or_job(content)) return;
+    ++port_.counts.sent;
+    const auto other = port_.network_.ports_.find(to_);
+    if (other != port_.network_.ports_.end()) ++other->second->counts.received;
   }
+
   void set_endpoints(const std::vector<daemon::Endpoint>& /*endpoints*/) override {}
   bool is_connected() const override { return connection_ != nullptr; }
   bool reached() const override { return reached_; }
@@ -67,11 +80,16 @@ class Port::Channel final : public daemon::ControlChannel {
     if (!is_up) reset();
     if (connection_ && connection_->is_reset) {
       connection_.reset();
-      next_dial_ = Clock::now() + some_delay();
+      next_dial_ = Clock::now() + port_.network_.some_delay();
+    }
+    if (!is_up && !reached_ && Clock::now() >= gives_up_at_) {
+      gives_up_at_ = kNever;
+      events_.on_unreachable();
     }
     if (is_up && !connection_ && Clock::now() >= next_dial_) {
       connection_ = std::make_shared<ControlConnection>(ControlConnection{port_.number_, to_});
       other->second->incoming_.push_back(connection_);
+      port_.outgoing_.push_back(connection_);
       reached_ = true;
       events_.on_connected();
     }
@@ -85,6 +103,7 @@ class Port::Channel final : public daemon::ControlChannel {
   const Events events_;
   std::shared_ptr<ControlConnection> connection_;
   Time next_dial_;
+  Time gives_up_at_ = Clock::now() + 1s;
   bool reached_ = false;
   std::function<void()> on_refusal_;
 };
@@ -101,11 +120,9 @@ Port::~Port() {
   network_.ports_.erase(number_);
   for (const auto& connection : arrivals_) connection->is_reset = true;
   // Messages that the node had queued but not yet written are lost.
-  for (const auto& [number, port] : network_.ports_) {
-    for (const auto& connection : port->incoming_) {
-      if (connection->from == number_)
-        connection->messages.resize(pick(connection->messages.size() + 1));
-    }
+  for (const auto& outgoing : outgoing_) {
+    if (const auto connection = outgoing.lock())
+      connection->messages.resize(pick(connection->messages.size() + 1));
   }
 }
 
@@ -146,7 +163,7 @@ std::vector<Port::Place> Port::places() const {
 void Port::disconnect(const Place& place, const char* reason) {
   ConnectionEnd& end = ends_.at(place);
   end.close();
-  end.next_dial = Clock::now() + some_delay();
+  end.next_dial = Clock::now() + network_.some_delay();
   links_.deliver();
   if (link_state(place.first).stage == daemon::LinkState::Stage::kOpen) return;
   owner_->link_down(place.first, StatusError(HUDDLE_ERROR_DAEMON_LOST, reason));

@@ -21,8 +21,13 @@ class Network {
   void set_cut(int a, int b, bool cut);
   bool is_cut(int a, int b) const { return cuts_.contains(std::minmax(a, b)); }
 
+  /// If this is set, every control message takes so long, and not a random time.
+  std::optional<Duration> latency;
+
  private:
   friend class Port;
+
+  Duration some_delay() const;
 
   std::map<int, Port*> ports_;
   std::set<std::pair<int, int>> cuts_;
@@ -52,6 +57,19 @@ class Port final : public daemon::Interconnect, private daemon::Links::Owner {
   const std::string& last_group_message() const { return last_group_message_; }
   void inject(std::string_view bytes);
   Interconnect::Owner& owner() { return *owner_; }
+
+  /// What this node has used of the network.
+  struct Counts {
+    /// Control connections that it has dialled, and the most that it has had at once.
+    std::size_t connections = 0;
+    std::size_t most_connections = 0;
+    /// Messages for groups and jobs that it has sent, and has received.
+    std::size_t sent = 0;
+    std::size_t received = 0;
+    std::size_t heartbeats = 0;
+  };
+  Counts counts;
+  std::size_t connections() const { return channels_.size(); }
 
   std::uint16_t listen(const daemon::ListenAddresses& where, Interconnect::Owner& owner) override;
   std::unique_ptr<daemon::ControlChannel> connect(const std::vector<daemon::Endpoint>& endpoints,
@@ -130,6 +148,7 @@ class Port final : public daemon::Interconnect, private daemon::Links::Owner {
   Interconnect::Owner* owner_ = nullptr;
   std::vector<Channel*> channels_;
   std::vector<std::shared_ptr<ControlConnection>> incoming_;
+  std::vector<std::weak_ptr<ControlConnection>> outgoing_;
   std::vector<std::shared_ptr<DataConnection>> arrivals_;
   daemon::ScratchPool scratch_;
   daemon::Links links_{scratch_, *this, [] {}};

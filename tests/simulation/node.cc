@@ -16,19 +16,19 @@ metrics::Metrics& shared_metrics() {
 
 }  // namespace
 
-Node::Node(Network& network, int number)
+Node::Node(Network& network, int number, const daemon::Timeouts& timeouts)
     : port(network, number, identity.id()),
       workers_(1, [] {}),
-      cluster(loop, shared_metrics(), port, identity, {.timeouts = kTimeouts}),
+      cluster(loop, shared_metrics(), port, identity, {.timeouts = timeouts}),
       gpus_(loop, shared_metrics(), {}),
-      services_{identity, loop, cluster, workers_, scratch_, shared_metrics(), gpus_, kTimeouts},
+      services_{identity, loop, cluster, workers_, scratch_, shared_metrics(), gpus_, timeouts},
       groups(services_) {
   cluster.listen({"127.0.0.1", 0});
   info = cluster.announce({});
 }
 
 bool Node::step() {
-  switch (phase_++ % 5) {
+  switch (phase_++ % kPhases) {
     case 0:
       return groups.poll(Clock::now(), /*linger=*/pick(2) == 0);
     case 1:

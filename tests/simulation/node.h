@@ -16,7 +16,9 @@ inline constexpr daemon::Timeouts kTimeouts{std::chrono::seconds(2)};
 /// network sockets.
 class Node {
  public:
-  Node(Network& network, int number);
+  static constexpr int kPhases = 5;
+
+  Node(Network& network, int number, const daemon::Timeouts& timeouts = kTimeouts);
 
   /// Runs one phase of an iteration of the daemon's event loop, so that the daemon can be frozen
   /// between any two phases. Returns whether anything happened.

@@ -44,6 +44,8 @@ Outcome run_schedule(std::uint64_t seed) { return run_job(seed, Scenario::kAnyFa
 
 Outcome run_faulty_shrink(std::uint64_t seed) { return run_job(seed, Scenario::kFaultyShrink); }
 
+Outcome run_on_many_nodes(std::uint64_t seed) { return run_job(seed, Scenario::kManyNodes); }
+
 Outcome run_lane_job(std::uint64_t seed) {
   return run_with_library([=] { return run_job(seed, Scenario::kLane); });
 }

@@ -12,6 +12,8 @@ Outcome run_schedule(std::uint64_t seed);
 /// Runs a job in which a rank fails first, and nodes then have faults while the survivors shrink
 /// the group.
 Outcome run_faulty_shrink(std::uint64_t seed);
+/// Either of those two, on so many nodes that most news comes at second hand.
+Outcome run_on_many_nodes(std::uint64_t seed);
 
 /// Runs a job on one node, whose ranks use the real libhuddle and make most calls in the lane.
 Outcome run_lane_job(std::uint64_t seed);

@@ -28,7 +28,7 @@ class ThreeNodes {
       int milliseconds, const std::function<bool()>& is_reached = [] { return false; }) {
     for (; milliseconds > 0; --milliseconds) {
       for (Node& node : nodes_) {
-        for (int phase = 0; phase < 5; ++phase) node.step();
+        for (int phase = 0; phase < Node::kPhases; ++phase) node.step();
         if (is_reached()) return true;
       }
       advance_clock(std::chrono::milliseconds(1));

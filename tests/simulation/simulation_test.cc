@@ -72,6 +72,11 @@ TEST(Simulation, AShrinkEndsWhateverHappensToItsNodes) {
   EXPECT_GE(coverage.with_recovery, coverage.schedules / 4);
 }
 
+TEST(Simulation, NodesThatAreNotAllNeighboursAgreeWhateverHappensToThem) {
+  const Coverage coverage = run_many(run_on_many_nodes, 100);
+  EXPECT_GE(coverage.with_recovery, coverage.schedules / 4);
+}
+
 TEST(Simulation, CompetingJoinsNeverMixJobsAndSucceedOnAllRanksOrOnNone) {
   const Coverage coverage = run_many(run_competing_joins, 600);
   EXPECT_GE(coverage.with_recovery, coverage.schedules / 4);

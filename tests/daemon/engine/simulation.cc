@@ -49,18 +49,15 @@ SimulatedNode::SimulatedNode(const Placement& placement, Node node, Random& rand
       pipes_(pipes),
       timing_{.shortest_round_trip = round_trip},
       routes_(
-          links_, {}, make_routes(), [] {}, [this] { return has_aborted_rank_; }),
+          links_, {}, *this, [] {}, [this] { return has_aborted_rank_; }),
       matcher_(routes_, account_),
-      engine_(layout_, matcher_, workers_, scratch_) {}
-
-// In this simulation, a route token is just the sending node's number.
-std::vector<Routes::Route> SimulatedNode::make_routes() const {
-  std::vector<Routes::Route> routes(static_cast<std::size_t>(layout_.placement.nodes()));
-  for (std::size_t i = 0; i < routes.size(); ++i) {
-    const Token other = token_of(static_cast<Node>(i));
-    routes[i] = {other, token_of(layout_.node), other, &timing_};
+      engine_(layout_, matcher_, workers_, scratch_) {
+  // In this simulation, a route token is just the sending node's number.
+  for (int other = 0; other < placement.nodes(); ++other) {
+    const Token token = token_of(Node{other});
+    table_.push_back({token, token_of(node), token, &timing_});
+    if (Node{other} != node) others_.push_back(Node{other});
   }
-  return routes;
 }
 
 void SimulatedNode::connect(Node other, std::uint8_t ordinal) {

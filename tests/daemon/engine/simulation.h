@@ -50,7 +50,7 @@ class MemoryConnection final : public StreamConnection {
   void wake() override {}
 };
 
-class SimulatedNode final : private Links::Owner {
+class SimulatedNode final : private Links::Owner, private RouteTable {
  public:
   /// By the node that writes, the node that reads, and the connection's ordinal.
   using Pipes = std::map<std::tuple<Node, Node, std::uint8_t>, MemoryStream::Pipe>;
@@ -74,7 +74,9 @@ class SimulatedNode final : private Links::Owner {
   void on_frame(const FrameHeader& header, ScratchPool::Lease payload) override;
   void tend_connections(const Token& /*node*/) override {}
   void on_bytes_received(const Token& /*node*/) override {}
-  std::vector<Routes::Route> make_routes() const;
+  const FrameRoute& route_to(Node node) override { return table_[index(node)]; }
+  const FrameRoute* find_route(Node node) const override { return &table_[index(node)]; }
+  const std::vector<Node>& contacts() const override { return others_; }
   MemoryStream stream_to(const std::pair<Node, std::uint8_t>& end);
 
   const GroupLayout layout_;
@@ -88,6 +90,8 @@ class SimulatedNode final : private Links::Owner {
   std::map<std::pair<Node, std::uint8_t>, MemoryConnection> connections_;
   /// The workers have no thread but the caller's, so that the seed decides when they run.
   Workers workers_{1, [] {}};
+  std::vector<FrameRoute> table_;
+  std::vector<Node> others_;
   Routes routes_;
   FrameMatcher matcher_;
   Engine engine_;
