@@ -33,17 +33,21 @@ inline int milliseconds_until(Time deadline) {
 /// Paces a loop that polls for something that has no event: eagerly at first, then cheaply.
 class Backoff {
  public:
+  Backoff() = default;
+  Backoff(Duration first, Duration longest) : pause_(first), longest_(longest) {}
+
   /// Sleeps and returns true, or returns false if the deadline has passed.
   bool pause(Time deadline) {
     const Time now = Clock::now();
     if (now >= deadline) return false;
     std::this_thread::sleep_for(std::min(pause_, deadline - now));
-    pause_ = std::min<Duration>(pause_ + pause_ / 2, std::chrono::milliseconds(50));
+    pause_ = std::min(pause_ + pause_ / 2, longest_);
     return true;
   }
 
  private:
   Duration pause_ = std::chrono::microseconds(100);
+  Duration longest_ = std::chrono::milliseconds(50);
 };
 
 /// Formats a time for a message, as in "30 s" or "0.25 s".

@@ -30,6 +30,18 @@ constexpr int kPeerPidfd = 77;
 
 }  // namespace
 
+void Client::guarded(const auto& work) {
+  try {
+    work();
+  } catch (const StatusError& error) {
+    log::warn("refused pid ", pid_, ": ", error.message);
+    reply(error);
+    drop("was refused by its daemon: " + error.message);
+  } catch (const std::bad_alloc&) {
+    drop("ran the daemon out of memory");
+  }
+}
+
 Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& inspector,
                Account& account, pid_t pid, Charge as_connection, Descriptor socket,
                std::function<void()> on_gone)
@@ -51,6 +63,12 @@ Client::Client(EventLoop& loop, Cluster& cluster, Groups& groups, Inspector& ins
               [this] {
                 if (std::exchange(requests_read_, 0) == kMaxRequestsPerTurn) read_requests();
               }),
+      encrypt_(loop,
+               [this] {
+                 guarded([this] {
+                   if (!closing_) continue_first_attach();
+                 });
+               }),
       on_gone_(std::move(on_gone)),
       gone_(loop, [this] { on_closed(); }),
       imports_(groups.services().gpus, account,
@@ -88,7 +106,7 @@ void Client::watch_process() {
 }
 
 void Client::read_requests() {
-  try {
+  guarded([this] {
     while (!closing_ && requests_read_ < kMaxRequestsPerTurn) {
       const auto message = receive();
       if (!message) {
@@ -105,13 +123,7 @@ void Client::read_requests() {
       }
       std::visit([this](const auto& content) { on(content); }, request);
     }
-  } catch (const StatusError& error) {
-    log::warn("refused pid ", pid_, ": ", error.message);
-    reply(error);
-    drop("was refused by its daemon: " + error.message);
-  } catch (const std::bad_alloc&) {
-    drop("ran the daemon out of memory");
-  }
+  });
 }
 
 // A dying process closes its socket before it ends, and long before if it has much memory to free.
@@ -178,7 +190,27 @@ void Client::on(const shm::Listen& listen) {
 
 void Client::on(const shm::Attach& attach) {
   claim_for_a_group();
-  groups_.attach(*this, attach, account_);
+  if (!attach.wants_encrypted_secrets) {
+    groups_.attach(*this, attach, account_, {});
+    return roster_request_.reset();
+  }
+  first_attach_ = std::make_unique<FirstAttach>(
+      FirstAttach{attach, SecretEncryptor(groups_.services().identity, attach.roster)});
+  continue_first_attach();
+}
+
+void Client::continue_first_attach() {
+  if (!first_attach_->encryptor.advance()) return encrypt_.set_after(std::chrono::microseconds(1));
+  const std::unique_ptr<FirstAttach> done = std::move(first_attach_);
+  groups_.attach(*this, std::move(done->request), account_, {done->encryptor.copies()});
+}
+
+void Client::on(const shm::FindRoster& wanted) {
+  count_setup_request();
+  const RosterRequests::Key key{account_.user(), wanted.round};
+  if (claimed_ || groups_.send_roster(*this, key)) return;
+  roster_request_.emplace(groups_.roster_requests(), loop_, static_cast<Member&>(*this), key,
+                          std::chrono::milliseconds(wanted.patience_ms));
 }
 
 void Client::on(const shm::Shrink& shrink) {
@@ -233,9 +265,7 @@ void Client::on(const shm::Inspect& inspect) {
   status_query_.emplace(
       inspector_, inspect, account_.user(), [this](const shm::DaemonStatus& status) {
         try {
-          const std::string bytes = encode(status);
-          const Descriptor segment = shm::create_segment("huddle-status", bytes.size());
-          std::memcpy(shm::Mapping(segment).data(), bytes.data(), bytes.size());
+          const Descriptor segment = shm::create_segment_with("huddle-status", encode(status));
           reply(shm::StatusReply{}, std::array{segment.get()});
         } catch (const StatusError& error) {
           reply(error);

@@ -12,6 +12,7 @@
 #include "daemon/cuda/imports.h"
 #include "daemon/groups/groups.h"
 #include "daemon/jobs/pending_join.h"
+#include "daemon/keys/group_secret.h"
 #include "daemon/status/inspector.h"
 
 namespace huddle::daemon {
@@ -31,6 +32,12 @@ class Client final : private Member {
  private:
   using Segment = std::variant<std::shared_ptr<const shm::Mapping>, StatusError>;
 
+  /// Rank 0's request, while the group's secret is being encrypted for the other nodes.
+  struct FirstAttach {
+    shm::Attach request;
+    SecretEncryptor encryptor;
+  };
+
   void reply(const shm::Reply& message, std::span<const int> descriptors) override;
   std::shared_ptr<const shm::Mapping> segment(std::uint64_t id) override;
   std::shared_ptr<const GpuObject> exported(std::uint64_t id) override { return imports_.find(id); }
@@ -39,6 +46,8 @@ class Client final : private Member {
   void belongs_to(Group* group) override { group_ = group; }
 
   void watch_process();
+  /// Runs `work`, and refuses the client if it throws.
+  void guarded(const auto& work);
   void read_requests();
   std::optional<std::string> receive();
   /// Counts a request that a rank makes only a few times, and throws if there have been too many.
@@ -47,6 +56,8 @@ class Client final : private Member {
   void on(const shm::Hello& hello);
   void on(const shm::Listen& listen);
   void on(const shm::Attach& attach);
+  void continue_first_attach();
+  void on(const shm::FindRoster& wanted);
   void on(const shm::AddSegment& add);
   void on(const shm::DropSegment& drop) { segments_.erase(drop.id); }
   void on(const shm::Leave& leave);
@@ -85,6 +96,7 @@ class Client final : private Member {
   Descriptor process_;
   std::optional<Watch> process_watch_;
   Timer resume_;
+  Timer encrypt_;
   const std::function<void()> on_gone_;
   Timer gone_;
   /// Set while a rank that has left waits for its group's last data to arrive at the other nodes.
@@ -107,6 +119,8 @@ class Client final : private Member {
   cuda::Imports imports_;
   Joiners::Entry as_joiner_;
   std::optional<PendingJoin> pending_join_;
+  std::optional<RosterRequests::Request> roster_request_;
+  std::unique_ptr<FirstAttach> first_attach_;
   std::optional<Inspector::StatusQuery> status_query_;
 };
 

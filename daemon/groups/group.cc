@@ -1,4 +1,6 @@
 #include "daemon/groups/group.h"
+#include "base/codec.h"
+#include "daemon/keys/route_token.h"
 
 #include <algorithm>
 
@@ -130,7 +132,17 @@ void Group::attach(Member& member, const shm::Attach& request, uid_t user,
   if (std::ranges::all_of(membership_.members(), std::identity())) open_session();
 }
 
+void Group::send_roster(Member& member) {
+  if (!shared_roster_) {
+    shm::Roster roster = roster_;
+    roster.secret = {};
+    shared_roster_ = shm::create_segment_with("huddle-roster", encode(roster));
+  }
+  member.reply(shm::FoundRoster{.is_here = true}, std::array{shared_roster_.get()});
+}
+
 void Group::open_session() {
+  shared_roster_.reset();
   guarded([this] {
     session_.emplace(services_, roster_, self_, membership_.members(), account_, share(), routes_,
                      *stats_, [this] { owner_.wake(*this); });
@@ -564,7 +576,8 @@ void Group::refuse_shrink(const Member& member, const StatusError& obstacle) {
 }
 
 ShrinkProtocol& Group::create_successor(shm::Roster roster) {
-  Group& successor = owner_.create(std::move(roster), account_, shrink_.timeout_ms());
+  const Token id = group_id(roster);
+  Group& successor = owner_.create(std::move(roster), id, account_, shrink_.timeout_ms());
   successor.peer_timeout_ = peer_timeout_;
   return successor.shrink_;
 }

@@ -39,7 +39,8 @@ class Group final : private GroupListener,
     /// Destroys the group later, when it is no longer on the stack.
     virtual void retire(Group& group) = 0;
     /// Creates a group with no rank attached. Throws as the constructor does, or if it exists.
-    virtual Group& create(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) = 0;
+    virtual Group& create(shm::Roster roster, const Token& id, Account& account,
+                          std::int64_t join_timeout_ms) = 0;
     /// Null if this node has no such group.
     virtual Group* find(const Token& id) = 0;
 
@@ -64,6 +65,12 @@ class Group final : private GroupListener,
 
   /// Throws if the group is another user's, has failed, or has no free place for the rank here.
   void attach(Member& member, const shm::Attach& request, uid_t user, const shm::Attached& answer);
+  /// Whether it is the user's, and has come from that round of a join through a store.
+  bool is_of(uid_t user, const Token& round) const {
+    return user == account_.user() && round == roster_.round && round != Token();
+  }
+  /// See shm::FoundRoster.
+  void send_roster(Member& member);
   void note_control_segment_mapped(const Member& member);
   /// The pid of the wanted rank, if this is its group, the user owns it, and it runs on this node.
   std::optional<std::int32_t> find_rank(const shm::FindRank& wanted, uid_t user) const;
@@ -187,6 +194,8 @@ class Group final : private GroupListener,
   StatusViews views_;
 
   Timeouts::Milliseconds peer_timeout_ = services_.timeouts.peer;
+  /// The roster for ranks that have yet to attach, once one has asked.
+  Descriptor shared_roster_;
   Stage stage_ = Stage::kJoining;
   bool has_started_ = false;
   /// By local rank: whether the job knows that one of its calls has failed.

@@ -30,20 +30,33 @@ Groups::Groups(const Services& services, RecordWriter* records)
         heartbeat();
       }) {}
 
-void Groups::attach(Member& member, shm::Attach request, Account& account) {
+void Groups::attach(Member& member, shm::Attach request, Account& account,
+                    const shm::Attached& answer) {
   shm::Roster& roster = request.roster;
   if (request.encrypted_secret) {
     roster.secret = decrypt_secret(services_.identity, roster, *request.encrypted_secret);
   }
-  Group* group = find(group_id(roster));
-  if (group == nullptr) group = &create(roster, account, request.timeout_ms);
-  shm::Attached answer;
-  // This work grows with the number of nodes, so it comes after the user's quotas have limited
-  // that.
-  if (request.wants_encrypted_secrets) {
-    answer.encrypted_secrets = encrypt_secret(services_.identity, roster);
+  const RosterRequests::Key key{account.user(), request.round.value_or(roster.round)};
+  const Token id = group_id(roster);
+  Group* group = request.round ? find(key) : find(id);
+  if (group == nullptr && request.round) {
+    throw StatusError(HUDDLE_ERROR_RANK_LOST, "the join has failed before this rank could attach");
   }
+  if (group == nullptr) group = &create(std::move(roster), id, account, request.timeout_ms);
   group->attach(member, request, account.user(), answer);
+  roster_requests_.answer_all(key, [&](Member& waiting) { group->send_roster(waiting); });
+}
+
+bool Groups::send_roster(Member& member, const RosterRequests::Key& key) {
+  Group* group = find(key);
+  if (group != nullptr) group->send_roster(member);
+  return group != nullptr;
+}
+
+Group* Groups::find(const RosterRequests::Key& key) {
+  const auto found = std::ranges::find_if(
+      groups_, [&](const auto& it) { return it.second->is_of(key.first, key.second); });
+  return found != groups_.end() ? found->second.get() : nullptr;
 }
 
 void Groups::shrink(Member& member, const shm::Shrink& request, const Account& account) {
@@ -57,9 +70,9 @@ Group* Groups::find(const Token& id) {
   return known != groups_.end() ? known->second.get() : nullptr;
 }
 
-Group& Groups::create(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) {
+Group& Groups::create(shm::Roster roster, const Token& id, Account& account,
+                      std::int64_t join_timeout_ms) {
   if (is_draining_) throw StatusError(HUDDLE_ERROR_DAEMON_LOST, "the daemon is stopping");
-  const Token id = group_id(roster);
   if (groups_.contains(id)) throw StatusError(HUDDLE_ERROR_ARGUMENT, "the group exists already");
   auto group = std::make_unique<Group>(services_, static_cast<Owner&>(*this), jobs_,
                                        std::move(roster), id, account, join_timeout_ms);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "daemon/groups/group.h"
+#include "daemon/groups/roster_requests.h"
 #include "daemon/ranks/history.h"
 
 namespace huddle::daemon {
@@ -20,7 +21,10 @@ class Groups final : private Group::Owner {
 
   /// Creates the group if this is its first rank here. A group lasts at least until all of its
   /// members have departed.
-  void attach(Member& member, shm::Attach request, Account& account);
+  void attach(Member& member, shm::Attach request, Account& account, const shm::Attached& answer);
+  /// Returns false, and sends nothing, unless the user has a group of that round here.
+  bool send_roster(Member& member, const RosterRequests::Key& key);
+  RosterRequests& roster_requests() { return roster_requests_; }
   void shrink(Member& member, const shm::Shrink& request, const Account& account);
   bool empty() const { return groups_.empty(); }
 
@@ -51,13 +55,16 @@ class Groups final : private Group::Owner {
 
   void wake(Group& group) override;
   void retire(Group& group) override;
-  Group& create(shm::Roster roster, Account& account, std::int64_t join_timeout_ms) override;
+  Group& create(shm::Roster roster, const Token& id, Account& account,
+                std::int64_t join_timeout_ms) override;
   Group* find(const Token& id) override;
+  Group* find(const RosterRequests::Key& key);
   void heartbeat();
 
   const Services& services_;
   GroupHistory history_;
   Jobs jobs_;
+  RosterRequests roster_requests_;
   std::unordered_map<Token, std::unique_ptr<Group>, Token::Hash> groups_;
   std::vector<Awake> awake_;
   bool is_draining_ = false;

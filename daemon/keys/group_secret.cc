@@ -20,14 +20,17 @@ Token apply_pad(Token text, const Token& shared, std::string_view roster_digest)
 
 }  // namespace
 
-std::vector<Token> encrypt_secret(const Identity& self, const shm::Roster& roster) {
-  const std::string digest = digest_without_secret(roster);
-  std::vector<Token> copies;
-  copies.reserve(roster.nodes.size());
-  for (const auto& node : roster.nodes) {
-    copies.push_back(apply_pad(roster.secret, self.shared_with(node->exchange_key), digest));
+SecretEncryptor::SecretEncryptor(const Identity& self, const shm::Roster& roster)
+    : self_(self), secret_(roster.secret), digest_(digest_without_secret(roster)) {
+  for (const auto& node : roster.nodes) keys_.push_back(node->exchange_key);
+}
+
+bool SecretEncryptor::advance() {
+  constexpr int kNodesAtATime = 16;
+  for (int i = 0; i < kNodesAtATime && copies_.size() < keys_.size(); ++i) {
+    copies_.push_back(apply_pad(secret_, self_.shared_with(keys_[copies_.size()]), digest_));
   }
-  return copies;
+  return copies_.size() == keys_.size();
 }
 
 Token decrypt_secret(const Identity& self, const shm::Roster& roster, const Token& copy) {

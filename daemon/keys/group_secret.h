@@ -9,8 +9,24 @@
 
 namespace huddle::daemon {
 
-/// Runs on node 0. Returns the roster's secret, encrypted once for each of its nodes.
-std::vector<Token> encrypt_secret(const Identity& self, const shm::Roster& roster);
+/// Makes a copy of a roster's secret for each of its nodes. That takes a key exchange for each, so
+/// it is done a few at a time.
+class SecretEncryptor {
+ public:
+  SecretEncryptor(const Identity& self, const shm::Roster& roster);
+
+  /// Returns whether all copies have been made.
+  bool advance();
+  /// By node.
+  const std::vector<Token>& copies() const { return copies_; }
+
+ private:
+  const Identity& self_;
+  Token secret_;
+  std::string digest_;
+  std::vector<shm::PublicKey> keys_;
+  std::vector<Token> copies_;
+};
 
 /// Recovers the roster's secret from this node's encrypted copy. If the roster has been altered,
 /// the result is garbage.

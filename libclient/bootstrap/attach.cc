@@ -4,7 +4,9 @@ namespace huddle::client {
 
 PendingAttach::PendingAttach(std::shared_ptr<Connection> daemon, shm::Attach request)
     : daemon_(std::move(daemon)), request_(std::move(request)) {
+  shm::Roster kept = request_.round ? std::exchange(request_.roster, {}) : shm::Roster();
   daemon_->send(request_);
+  if (request_.round) request_.roster = std::move(kept);
   answer_ = daemon_->expect<shm::Attached>(std::function([this] { check_time(); }));
 }
 

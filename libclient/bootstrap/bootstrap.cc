@@ -73,11 +73,11 @@ StatusError Bootstrap::blame_self(const StatusError& fault) const {
   return {fault.status, concat("rank ", me_.rank, ": ", fault.message), me_.rank};
 }
 
-StatusError Bootstrap::absence_error(const std::vector<int>& ranks) const {
+StatusError Bootstrap::absence_error(const Absence& absent) const {
   const std::string who =
-      list_ranks(ranks.size(), [&](std::size_t i) { return concat("rank ", ranks[i]); });
-  const char* verb = ranks.size() == 1 ? " has not joined" : " have not joined";
-  StatusError error = timeout_error(me_.timeout_ms, who + verb, ranks.front());
+      list_ranks(absent.count, [&](std::size_t i) { return concat("rank ", absent.first.at(i)); });
+  const char* verb = absent.count == 1 ? " has not joined" : " have not joined";
+  StatusError error = timeout_error(me_.timeout_ms, who + verb, absent.first.at(0));
   if (me_.is_growing) error.status = HUDDLE_PENDING;
   return error;
 }

@@ -11,7 +11,7 @@
 
 namespace huddle::client::bootstrap {
 
-/// How often rank 0 rewrites its beacons, and how often waiting ranks read them.
+/// How often rank 0 rewrites its beacons, and how often the ranks of a small group read them.
 inline constexpr std::chrono::milliseconds kBeaconInterval{400};
 
 /// Who is joining, and what it has asked for.
@@ -30,12 +30,26 @@ struct Claim {
   void fields(auto& codec) { codec(attempt, process, job, members, scope, size, global_rank); }
 };
 
+/// Some ranks that have not joined. Messages name only the first few.
+struct Absence {
+  std::vector<std::int32_t> first{0};
+  std::uint32_t count = 1;
+
+  Absence() = default;
+  explicit Absence(const std::vector<int>& ranks)
+      : first(ranks.begin(), ranks.begin() + std::min<std::ptrdiff_t>(std::ssize(ranks), 4)),
+        count(static_cast<std::uint32_t>(ranks.size())) {}
+
+  void fields(auto& codec) { codec(first, count); }
+};
+
 struct Beacon {
   Claim root;
   /// Counts the writes. A reader knows that the beacon is not stale only when it sees this change.
   std::uint64_t sequence = 0;
+  Absence absent;
 
-  void fields(auto& codec) { codec(root, sequence); }
+  void fields(auto& codec) { codec(root, sequence, absent); }
 };
 
 struct GreetingDetails {
@@ -44,14 +58,19 @@ struct GreetingDetails {
   std::uint64_t flags = 0;
   std::uint32_t user = 0;
   EncryptionNeeds encryption;
+  /// It has been told that the group spans machines, and its daemon listens accordingly.
   bool listens_for_other_machines = false;
   /// The rank's key already held the greeting of another process, which may still be alive.
   bool has_displaced_another = false;
   bool knows_its_members = false;
+  /// How many Bundles this attempt has posted.
+  std::uint32_t bundles = 0;
+  /// It changes in each check interval in which the rank waits for some below it.
+  std::uint32_t pulse = 0;
 
   void fields(auto& codec) {
     codec(claim, node, flags, user, encryption, listens_for_other_machines, has_displaced_another,
-          knows_its_members);
+          knows_its_members, bundles, pulse);
   }
 };
 
@@ -67,6 +86,20 @@ struct Greeting {
   /// Returns nullopt if the details are from another protocol version.
   std::optional<GreetingDetails> read_details() const;
   void fields(auto& codec) { codec(nonce, round, version, withdrawal, details); }
+};
+
+/// The greetings of the ranks below one rank in the tree, as far as it has seen them.
+struct Bundle {
+  struct Entry {
+    std::int32_t rank = 0;
+    Greeting greeting;
+
+    void fields(auto& codec) { codec(rank, greeting); }
+  };
+
+  std::vector<Entry> entries;
+
+  void fields(auto& codec) { codec(entries); }
 };
 
 struct Invitation {
@@ -86,13 +119,20 @@ struct RosterReady {
 
 using Answer = std::variant<StatusError, Invitation, RosterReady, MultiMachineInvitation>;
 
+/// How a round has ended, in a group whose tree has more than one level.
+struct Verdict {
+  Token round;
+  Answer answer;
+
+  void fields(auto& codec) { codec(round, answer); }
+};
+
 struct PostedRoster {
   /// The roster's secret is cleared. Each node gets it from `encrypted_secrets`.
   shm::Roster roster;
   std::vector<Token> encrypted_secrets;
-  std::vector<std::uint64_t> process_ids;
 
-  void fields(auto& codec) { codec(roster, encrypted_secrets, process_ids); }
+  void fields(auto& codec) { codec(roster, encrypted_secrets); }
 };
 
 /// Fails the round in which any of these attempts takes part.
@@ -122,11 +162,14 @@ class Bootstrap {
   std::optional<std::string> check_other_root();
 
  protected:
+  friend class Subtree;
+
   /// A key that is private to this job and these members.
   std::string key(std::string_view leaf) const;
   /// A key that is shared by all groups with this name.
   std::string shared_key(std::string_view leaf) const;
   std::string greeting_key(int rank) const { return key(concat("greeting/", rank)); }
+  std::string bundle_key(int rank) const { return key(concat("bundle/", rank)); }
   std::string answer_key(const Token& nonce) const { return key("answer/" + nonce.hex()); }
 
   /// Returns nullopt if the key is absent or cannot be decoded. Such a leftover will be
@@ -141,6 +184,21 @@ class Bootstrap {
     }
     return std::nullopt;
   }
+  /// How often a waiting rank looks for rivals, and at rank 0's beacon.
+  Duration check_interval() const {
+    return std::max<Duration>(kBeaconInterval, me_.size * std::chrono::milliseconds(1));
+  }
+  /// Paces the reading of a key that is not set yet. With these two, the ranks of even the largest
+  /// group make only some thousand requests a second between them.
+  Duration longest_pause() const {
+    return std::max<Duration>(std::chrono::milliseconds(50),
+                              me_.size * std::chrono::microseconds(250));
+  }
+  Backoff new_backoff() const {
+    using std::chrono::microseconds;
+    return {std::max<Duration>(microseconds(100), me_.size * microseconds(10)), longest_pause()};
+  }
+
   /// Runs an action that only informs other ranks. Its errors are ignored, so that they do not hide
   /// the one that is being reported.
   static void best_effort(const std::function<void()>& action);
@@ -150,7 +208,11 @@ class Bootstrap {
 
   /// Names this rank as the culprit of a fault that has none, for reporting to the other ranks.
   StatusError blame_self(const StatusError& fault) const;
-  StatusError absence_error(const std::vector<int>& ranks) const;
+  StatusError absence_error(const Absence& absent) const;
+  static StatusError restart_error(int rank) {
+    return {HUDDLE_ERROR_RANK_LOST,
+            concat("rank ", rank, " was started again just as the join ended"), rank};
+  }
   StatusError duplicate_rank_error(const Process& rival) const;
   /// Describes how another claim's job or members differ from this rank's, as in: pid 7 on node-b
   /// is of job "b", but this rank is of job "a".

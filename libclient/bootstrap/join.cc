@@ -61,8 +61,19 @@ class ConnectedDaemon final : public LocalDaemon {
     return send(std::move(request)).encrypted_secrets;
   }
 
-  void attach(shm::Roster roster, const Token& encrypted_secret) override {
-    send({std::move(roster), shm::Rank{me_.rank}, me_.timeout_ms, encrypted_secret});
+  std::optional<shm::Roster> find_roster(const Token& round, Duration patience) override {
+    connection_->send(shm::FindRoster{
+        round, static_cast<std::uint32_t>(patience / std::chrono::milliseconds(1))});
+    if (!connection_->expect<shm::FoundRoster>(Clock::now() + patience + kDaemonTimeout).is_here) {
+      return std::nullopt;
+    }
+    return decode<shm::Roster>(shm::Mapping(connection_->take_descriptor()).text());
+  }
+
+  void attach(shm::Roster roster, const std::optional<Token>& encrypted_secret) override {
+    shm::Attach request{std::move(roster), shm::Rank{me_.rank}, me_.timeout_ms, encrypted_secret};
+    if (!encrypted_secret) request.round = request.roster.round;
+    send(std::move(request));
   }
 
   void await_everyone(const std::function<void()>& check) override {

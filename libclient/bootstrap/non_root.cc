@@ -1,5 +1,5 @@
 // The side of the rendezvous that every rank except rank 0 runs.
-#include "libclient/bootstrap/bootstrap.h"
+#include "libclient/bootstrap/subtree.h"
 
 namespace huddle::client::bootstrap {
 namespace {
@@ -43,6 +43,7 @@ class NonRoot : Bootstrap {
       has_displaced_another_ = !details->claim.process.is(me_.process);
     }
     try {
+      if (has_relay()) old_verdict_ = read<Verdict>(key("verdict")).value_or(Verdict()).round;
       await_roster();
     } catch (StoreLost& loss) {
       loss.was_invited = round_.has_value();
@@ -70,18 +71,24 @@ class NonRoot : Bootstrap {
   }
 
  private:
+  /// Whether its parent is another rank than rank 0.
+  bool has_relay() const { return me_.parent_of(me_.rank) != 0; }
+
   void await_roster() {
     // This loops more than twice only if rank 0 restarts, or learns late that the group spans
     // machines.
     for (;;) {
-      const std::string reply_key = answer_key(post_greeting());
+      const std::string reply_key = answer_key(greet_anew());
       if (withdrawal_ && round_) throw StatusError(*withdrawal_);
-      const auto answer = decode<Answer>(await_answer(reply_key));
+      const Answer answer = await_answer(reply_key);
       // After a failure the greeting stays, so that ranks that time out can see who is absent.
       if (std::holds_alternative<RosterReady>(answer)) remove_key(greeting_key(me_.rank));
       remove_key(reply_key);
-      if (std::holds_alternative<RosterReady>(answer) && round_) return;
-      if (const auto* refusal = std::get_if<StatusError>(&answer)) throw StatusError(*refusal);
+      if (std::holds_alternative<RosterReady>(answer) && round_) return pass_on(answer);
+      if (const auto* refusal = std::get_if<StatusError>(&answer)) {
+        best_effort([&] { pass_on(answer); });
+        throw StatusError(*refusal);
+      }
       if (const auto* multi_machine = std::get_if<MultiMachineInvitation>(&answer))
         accept(*multi_machine, true);
       if (const auto* plain = std::get_if<Invitation>(&answer)) accept(*plain, false);
@@ -92,41 +99,106 @@ class NonRoot : Bootstrap {
     if (round_ != invitation.round) root_process_.reset();
     round_ = invitation.round;
     root_ended_at_ = kNever;
-    if (withdrawal_ || invitation.node == daemon_->node().id) return;
+    if (withdrawal_) return;
+    subtree_.set_invitation(invitation, daemon_->node().network);
+    subtree_.spans_machines = spans_machines;
+    must_recheck_ = true;
     try {
-      daemon_->listen(spans_machines);
+      if (invitation.node != daemon_->node().id) daemon_->listen(spans_machines);
       listens_for_other_machines_ = spans_machines;
     } catch (const StatusError& error) {
       withdrawal_ = blame_self(error);
     }
   }
 
-  Token post_greeting() {
+  void pass_on(const Answer& answer) {
+    if (subtree_.empty()) return;
+    if (const auto dropout =
+            std::holds_alternative<RosterReady>(answer) ? subtree_.find_dropout() : std::nullopt) {
+      post_objection({*round_}, *dropout);
+    }
+    subtree_.answer_all(answer);
+    if (bundles_ != 0) remove_key(bundle_key(me_.rank));
+  }
+
+  Token greet_anew() {
+    nonce_ = Token::random();
+    post_greeting();
+    backoff_ = new_backoff();
+    return nonce_;
+  }
+
+  void post_greeting() {
     GreetingDetails details{.claim = claim_,
                             .flags = me_.flags,
                             .encryption = me_.encryption,
                             .listens_for_other_machines = listens_for_other_machines_,
                             .has_displaced_another = has_displaced_another_,
-                            .knows_its_members = me_.knows_its_members};
+                            .knows_its_members = me_.knows_its_members,
+                            .bundles = bundles_,
+                            .pulse = pulse_};
     if (daemon_ != nullptr) {
       details.node = daemon_->node();
       details.user = daemon_->user();
     }
     Greeting greeting;
-    greeting.nonce = Token::random();
+    greeting.nonce = nonce_;
     greeting.round = round_.value_or(Token());
     greeting.withdrawal = withdrawal_;
     greeting.details = encode(details);
     store_.set(greeting_key(me_.rank), encode(greeting));
-    return greeting.nonce;
   }
 
-  std::string await_answer(const std::string& reply_key) {
-    while (Clock::now() < deadline_) {
-      if (auto answer =
-              store_.wait_get(reply_key, std::min(deadline_, Clock::now() + kBeaconInterval))) {
-        return std::move(*answer);
+  /// Waits until `until` at most, and serves the ranks below this one meanwhile.
+  std::optional<Answer> wait_for_answer(const std::string& reply_key, Time until) {
+    for (;;) {
+      const bool is_gathering = round_ && !subtree_.empty() && gather();
+      if (const auto bytes =
+              store_.wait_at_pace(reply_key, is_gathering ? Time() : until, backoff_)) {
+        return decode<Answer>(*bytes);
       }
+      if (Clock::now() >= until) return std::nullopt;
+      backoff_.pause(std::min(until, subtree_.next_poll()));
+    }
+  }
+
+  /// Returns whether some rank below this one is absent. A bundle that lacks one is posted only
+  /// once in each check interval.
+  bool gather() {
+    const bool recheck = std::exchange(must_recheck_, false);
+    if (subtree_.poll(recheck)) {
+      has_news_ = true;
+      backoff_ = new_backoff();
+    }
+    const bool is_due = subtree_.is_complete() ? has_news_ : recheck && has_waited_;
+    if (is_due && std::exchange(has_news_, false)) {
+      store_.set(bundle_key(me_.rank), encode(subtree_.bundle()));
+      ++bundles_;
+    }
+    if (is_due) {
+      // Otherwise this could hide a rival's greeting.
+      check_own_greeting();
+      ++pulse_;
+      post_greeting();
+    }
+    return !subtree_.is_complete();
+  }
+
+  /// Rank 0's answer, if this rank's parent has failed to pass it on.
+  std::optional<Answer> read_verdict() {
+    const auto verdict = has_relay() ? read<Verdict>(key("verdict")) : std::nullopt;
+    if (!verdict || verdict->round == old_verdict_) return std::nullopt;
+    const bool is_for_this_rank =
+        round_ ? verdict->round == round_ : std::holds_alternative<StatusError>(verdict->answer);
+    return is_for_this_rank ? std::optional(verdict->answer) : std::nullopt;
+  }
+
+  Answer await_answer(const std::string& reply_key) {
+    while (Clock::now() < deadline_) {
+      auto answer =
+          wait_for_answer(reply_key, std::min(deadline_, Clock::now() + check_interval()));
+      if (answer || (answer = read_verdict())) return std::move(*answer);
+      has_waited_ = must_recheck_ = true;
       run_check();
       check_own_greeting();
       // Rank 0 warns of the others, so just one rank is left to warn of it.
@@ -134,16 +206,17 @@ class NonRoot : Bootstrap {
       if (!watch_root() && !round_) check_for_other_jobs(reply_key);
     }
     if (withdrawal_) throw StatusError(*withdrawal_);
-    if (!round_) {
-      remove_key(greeting_key(me_.rank));
-      throw likely_cause_.value_or(absence_error({0}));
-    }
     // Blame the absent ranks only if rank 0 is alive: those that came after it died could not
     // answer.
-    for (const Time limit = Clock::now() + kBeaconTimeout; Clock::now() < limit;) {
-      if (watch_root()) give_up(absence_error(find_absent()));
-      if (auto answer = store_.wait_get(reply_key, Clock::now() + kBeaconInterval / 8))
-        return *answer;
+    const bool may_be_alive = round_ || (has_relay() && own_beacon_.last && !likely_cause_);
+    for (const Time limit = Clock::now() + kBeaconTimeout; may_be_alive && Clock::now() < limit;) {
+      if (watch_root()) give_up(absence_error(own_beacon_.last->absent));
+      auto answer = wait_for_answer(reply_key, Clock::now() + check_interval() / 8);
+      if (answer || (answer = read_verdict())) return std::move(*answer);
+    }
+    if (!round_) {
+      remove_key(greeting_key(me_.rank));
+      throw likely_cause_.value_or(absence_error({}));
     }
     give_up(timeout_error(me_.timeout_ms,
                           describe_root() + " stopped answering in the middle of the join", 0));
@@ -222,37 +295,37 @@ class NonRoot : Bootstrap {
     return {HUDDLE_ERROR_RANK_LOST, describe_root() + " died", 0};
   }
 
-  std::vector<int> find_absent() {
-    std::vector<int> absent;
-    for (int rank = 1; rank < me_.size; ++rank) {
-      const auto greeting = read<Greeting>(greeting_key(rank));
-      if (!greeting || greeting->round != round_) absent.push_back(rank);
-    }
-    if (absent.empty()) absent.push_back(0);
-    return absent;
-  }
-
   [[noreturn]] void give_up(StatusError reason) {
     withdrawal_ = reason;
-    best_effort([&] { post_greeting(); });
+    best_effort([&] { greet_anew(); });
     throw StatusError(std::move(reason));
   }
 
   std::vector<std::uint64_t> attach() {
-    const auto bytes = store_.wait_get(key("roster"), Clock::now() + kTimeForRoster);
-    if (!bytes) throw StatusError(HUDDLE_ERROR_STORE, "the roster has vanished from the store");
-    auto [roster, secrets, process_ids] = decode<PostedRoster>(*bytes);
+    PostedRoster posted;
+    std::optional<shm::Roster> from_daemon;
+    if (me_.has_relays()) from_daemon = daemon_->find_roster(*round_, 5 * check_interval());
+    if (!from_daemon) {
+      const auto bytes = store_.wait_get(key("roster"), Clock::now() + kTimeForRoster);
+      if (!bytes) throw StatusError(HUDDLE_ERROR_STORE, "the roster has vanished from the store");
+      posted = decode<PostedRoster>(*bytes);
+    }
+    shm::Roster& roster = from_daemon ? *from_daemon : posted.roster;
     const auto rank = static_cast<std::size_t>(me_.rank);
     if (roster.round != round_ || roster.ranks.size() != static_cast<std::size_t>(me_.size) ||
-        index(roster.ranks[rank].node) >= secrets.size()) {
+        roster.process_ids.size() != roster.ranks.size() ||
+        (!from_daemon && index(roster.ranks[rank].node) >= posted.encrypted_secrets.size())) {
       throw StatusError(
           HUDDLE_ERROR_MISMATCH,
           "the roster in the store is of another join. Two jobs share the store, and need "
           "different values of HUDDLE_JOB");
     }
-    const Token secret = secrets[index(roster.ranks[rank].node)];
+    if (roster.process_ids[rank] != me_.process.id()) throw restart_error(me_.rank);
+    std::optional<Token> secret;
+    if (!from_daemon) secret = posted.encrypted_secrets[index(roster.ranks[rank].node)];
+    std::vector<std::uint64_t> process_ids = roster.process_ids;
     daemon_->attach(std::move(roster), secret);
-    return std::move(process_ids);
+    return process_ids;
   }
 
   /// Null only if `withdrawal_` is set.
@@ -263,6 +336,18 @@ class NonRoot : Bootstrap {
   /// The error to report if the join times out before any invitation has come.
   std::optional<StatusError> likely_cause_;
   std::optional<Token> round_;
+  Token nonce_;
+  Backoff backoff_;
+  /// The round whose verdict was in the store when this rank came.
+  Token old_verdict_;
+  Subtree subtree_{*this, {}};
+  std::uint32_t bundles_ = 0;
+  std::uint32_t pulse_ = 0;
+  /// Something below this rank has changed since its last bundle.
+  bool has_news_ = false;
+  bool must_recheck_ = false;
+  /// A check interval has passed.
+  bool has_waited_ = false;
   bool has_displaced_another_ = false;
   bool listens_for_other_machines_ = false;
 

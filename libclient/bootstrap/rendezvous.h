@@ -6,6 +6,12 @@
 // rank greets again, echoing the round, which shows rank 0 that this greeting is not stale either.
 // When all have done so, rank 0 posts the roster and tells each rank to read it.
 //
+// **The tree.** No rank deals with more than 32 others. In a larger group, a rank's parent in a
+// tree does for it what rank 0 does above, and passes the greetings of all ranks below it up in a
+// bundle. Rank 0 posts its verdict under one key too, for ranks whose parents have failed them. One
+// rank of each node reads the roster, and the others get it from their daemon. The larger the
+// group, the less often its waiting ranks read the store.
+//
 // **Other jobs.** All of those keys are named after the job and the members that were asked for, so
 // only ranks that agree on both find each other. Rank 0 also keeps rewriting a beacon, which is a
 // heartbeat record, both among those keys and under the group's name alone. A rank that finds only
@@ -77,7 +83,11 @@ struct JoinParams {
   /// held them all. So it has already been in a group with each of them.
   bool knows_its_members = false;
   EncryptionNeeds encryption;
+  /// How many children a rank has in the tree.
+  int fan_out = 32;
 
+  bool has_relays() const { return size > fan_out + 1; }
+  int parent_of(int member) const { return (member - 1) / fan_out; }
   const std::string& shown_name() const { return label.empty() ? group : label; }
   std::int32_t global_rank_of(int member) const {
     return global_ranks.empty() ? member : global_ranks[static_cast<std::size_t>(member)];
@@ -95,7 +105,10 @@ class LocalDaemon {
   virtual void listen(bool spans_machines) = 0;
   /// For rank 0, which attaches first. Returns the secret, encrypted for each node.
   virtual std::vector<Token> attach_first(shm::Roster roster) = 0;
-  virtual void attach(shm::Roster roster, const Token& encrypted_secret) = 0;
+  /// See shm::FindRoster.
+  virtual std::optional<shm::Roster> find_roster(const Token& round, Duration patience) = 0;
+  /// There is no secret if the roster is from `find_roster`.
+  virtual void attach(shm::Roster roster, const std::optional<Token>& encrypted_secret) = 0;
   /// Returns once every rank has attached. Meanwhile it calls `check`, which may throw.
   virtual void await_everyone(const std::function<void()>& check) = 0;
   /// See JoinWarning for these two.

@@ -1,13 +1,10 @@
 // Rank 0's side of the rendezvous.
 #include <algorithm>
 
-#include "libclient/bootstrap/bootstrap.h"
+#include "libclient/bootstrap/subtree.h"
 
 namespace huddle::client::bootstrap {
 namespace {
-
-/// Long enough for a rival to read its key twice.
-constexpr std::chrono::milliseconds kTimeToObject{1000};
 
 class Root : Bootstrap {
  public:
@@ -15,6 +12,8 @@ class Root : Bootstrap {
        const std::optional<StatusError>& fault)
       : Bootstrap(params, store), daemon_(daemon), peers_(static_cast<std::size_t>(params.size)) {
     if (fault) fault_ = blame_self(*fault);
+    const shm::NodeInfo& node = daemon != nullptr ? daemon->node() : shm::NodeInfo();
+    subtree_.set_invitation({round(), node.id}, node.network);
   }
 
   std::vector<std::uint64_t> run() {
@@ -36,18 +35,17 @@ class Root : Bootstrap {
       if (fault_) throw StatusError(*fault_);
     });
     if (me_.size > 1) remove_key(key("roster"));
+    if (me_.has_relays()) remove_key(key("verdict"));
     return process_ids();
   }
 
  private:
   struct PeerState {
-    /// The nonce of the last greeting that was answered with an invitation.
-    std::optional<Token> invited;
     /// The details of the last greeting that was read, if it had this protocol version.
     std::optional<GreetingDetails> details;
     std::optional<StatusError> withdrawal;
-    /// The nonce of the greeting that answered the invitation.
-    std::optional<Token> present;
+    /// That greeting was of this round.
+    bool has_echoed = false;
   };
 
   const Token& round() const { return claim_.attempt; }
@@ -67,20 +65,20 @@ class Root : Bootstrap {
   void gather() {
     Time deadline = me_.deadline;
     for (Backoff backoff;; me_.check()) {
-      std::vector<int> absent = poll_peers(/*recheck=*/false);
-      if (absent.empty() && !is_delaying_roster()) {
+      bool has_progressed = poll_peers(/*recheck=*/false);
+      if (absent_.empty() && !is_delaying_roster()) {
         // A rank that answered early may have withdrawn, restarted or been displaced since.
-        absent = poll_peers(/*recheck=*/true);
+        has_progressed |= poll_peers(/*recheck=*/true);
         check_for_rival();
-        if (absent.empty() && !is_delaying_roster()) return;
+        if (absent_.empty() && !is_delaying_roster()) return;
       }
-      if (!absent.empty()) warning_.on_absent(daemon_, absent, /*may_print=*/true);
+      if (!absent_.empty()) warning_.on_absent(daemon_, absent_, /*may_print=*/true);
       // Stay a moment, so that ranks that are about to arrive hear of the fault too.
       if (fault_) deadline = std::min(deadline, Clock::now() + std::chrono::seconds(1));
-      if (std::exchange(has_progressed_, false)) backoff = {};
-      if (!backoff.pause(absent.empty() ? kNever : deadline)) {
-        throw fault_.value_or(explain_absence(absent));
-      }
+      if (has_progressed) backoff = new_backoff();
+      if (!absent_.empty() && Clock::now() >= deadline) throw fault_.value_or(explain_absence());
+      backoff.pause(
+          std::min({absent_.empty() ? kNever : deadline, subtree_.next_poll(), next_beacon_}));
     }
   }
 
@@ -88,28 +86,26 @@ class Root : Bootstrap {
 
   /// Leaves time for an objection, but not so much that the others time out.
   void delay_roster() {
-    Duration length = kTimeToObject;
-    if (me_.timeout_ms >= 0 && me_.timeout_ms < 4 * kTimeToObject.count()) {
+    // This is long enough for a rival to read its key twice.
+    Duration length = check_interval() * 5 / 2;
+    if (me_.timeout_ms >= 0 && me_.timeout_ms < 4 * length / std::chrono::milliseconds(1)) {
       length = std::chrono::milliseconds(me_.timeout_ms / 4);
     }
     roster_delayed_until_ = std::min(Clock::now() + length, me_.deadline);
   }
 
-  /// Returns the ranks that have not echoed this round.
-  std::vector<int> poll_peers(bool recheck) {
-    std::vector<int> absent;
-    for (int rank = 1; rank < me_.size; ++rank) {
-      if (Clock::now() >= next_beacon_) write_beacons();
-      if (recheck || !peer(rank).present) poll_peer(rank);
-      if (!peer(rank).present) absent.push_back(rank);
-    }
-    return absent;
+  /// See Subtree::poll.
+  bool poll_peers(bool recheck) {
+    const bool has_changed = subtree_.poll(recheck);
+    absent_ = subtree_.absent();
+    return has_changed;
   }
 
   void write_beacons() {
     const Time began = Clock::now();
     check_for_rival();
-    const std::string beacon = encode(Beacon{claim_, beacons_written_});
+    const std::string beacon =
+        encode(Beacon{claim_, beacons_written_, absent_.empty() ? Absence() : Absence(absent_)});
     store_.set(key("host"), beacon);
     // These keys are shared with other jobs, whose files in a directory may not be ours to use.
     best_effort([&] {
@@ -142,7 +138,7 @@ class Root : Bootstrap {
     const auto objection = read<Objection>(key("objection"));
     const auto takes_part = [&](const Token& attempt) {
       return attempt == round() || std::ranges::any_of(peers_, [&](const PeerState& it) {
-               return it.present && it.details && it.details->claim.attempt == attempt;
+               return it.has_echoed && it.details && it.details->claim.attempt == attempt;
              });
     };
     if (objection && std::ranges::any_of(objection->attempts, takes_part)) {
@@ -159,7 +155,7 @@ class Root : Bootstrap {
     remove_key(shared_key("bystander"));
     if (fault_ || other_group_->job != claim_.job) return;
     for (int rank = 1; rank < me_.size; ++rank) {
-      if (me_.global_rank_of(rank) != other_group_->global_rank || peer(rank).present) continue;
+      if (me_.global_rank_of(rank) != other_group_->global_rank || peer(rank).has_echoed) continue;
       fault_.emplace(HUDDLE_ERROR_MISMATCH,
                      concat("rank ", rank, " (", other_group_->process.describe(), ") asks for ",
                             plain(other_group_->members), ", but rank 0 for ", claim_.members),
@@ -170,23 +166,12 @@ class Root : Bootstrap {
     }
   }
 
-  void poll_peer(int rank) {
+  void on_greeting(int rank, const Greeting& greeting) {
     PeerState& known = peer(rank);
-    known.present.reset();
-    const auto greeting = read<Greeting>(greeting_key(rank));
-    if (!greeting || known.invited == greeting->nonce) return;
-    const bool is_echo = greeting->round == round();
-    // This greeting has an answer from the previous join, which a slow rank has yet to read. If it
-    // were replaced, that rank's old attempt would take part in this round.
-    if (!is_echo && store_.get(answer_key(greeting->nonce))) return;
-
-    record_greeting(known, *greeting);
-    if (is_echo && !fault_) fault_ = find_fault(rank, *greeting);
-    if (is_echo && (fault_ || is_reachable(*known.details))) {
-      known.present = greeting->nonce;
-    } else {
-      invite(known, greeting->nonce);
-    }
+    known.has_echoed = greeting.round == round();
+    record_greeting(known, greeting);
+    if (known.has_echoed && !fault_) fault_ = find_fault(rank, greeting);
+    subtree_.spans_machines = spans_machines_ && !fault_;
   }
 
   void record_greeting(PeerState& known, const Greeting& greeting) {
@@ -206,23 +191,6 @@ class Root : Bootstrap {
       spans_machines_ |= details->node.network != daemon_->node().network;
     }
     known.details = std::move(details);
-  }
-
-  bool is_reachable(const GreetingDetails& details) const {
-    return !spans_machines_ || details.listens_for_other_machines ||
-           details.node.id == daemon_->node().id;
-  }
-
-  void invite(PeerState& known, const Token& nonce) {
-    if (known.invited) remove_key(answer_key(*known.invited));
-    known.invited = nonce;
-    const Invitation invitation{round(), daemon_ != nullptr ? daemon_->node().id : Token()};
-    const bool is_remote = daemon_ != nullptr && known.details &&
-                           known.details->node.network != daemon_->node().network;
-    store_.set(answer_key(nonce),
-               encode(spans_machines_ || is_remote ? Answer(MultiMachineInvitation{invitation})
-                                                   : Answer(invitation)));
-    has_progressed_ = true;
   }
 
   std::optional<StatusError> find_fault(int rank, const Greeting& greeting) {
@@ -261,9 +229,9 @@ class Root : Bootstrap {
     return std::nullopt;
   }
 
-  StatusError explain_absence(const std::vector<int>& absent) {
-    StatusError error = absence_error(absent);
-    if (const auto& withdrawal = peer(absent.front()).withdrawal) {
+  StatusError explain_absence() {
+    StatusError error = absence_error(Absence(absent_));
+    if (const auto& withdrawal = peer(absent_.front()).withdrawal) {
       error.message += ". Its last attempt failed: " + withdrawal->message;
     } else if (other_group_) {
       error.message += ". At the same store, " + describe_difference(*other_group_);
@@ -286,7 +254,8 @@ class Root : Bootstrap {
       roster.add(known.details->node, known.details->claim.process.pid, known.details->user);
     }
     if (roster.job.id == 0) roster.job.id = fingerprint(round().hex());
-    me_.history.jobs.adopt(roster, process_ids(), me_.latitude);
+    roster.process_ids = process_ids();
+    me_.history.jobs.adopt(roster, roster.process_ids, me_.latitude);
     if (roster.nodes.size() == 1) return roster;
 
     for (int rank = 0; rank < me_.size; ++rank) check_encryption(roster, rank);
@@ -318,8 +287,7 @@ class Root : Bootstrap {
     std::vector<Token> encrypted = daemon_->attach_first(roster);
     if (me_.size == 1) return;
     roster.secret = {};
-    store_.set(key("roster"),
-               encode(PostedRoster{std::move(roster), std::move(encrypted), process_ids()}));
+    store_.set(key("roster"), encode(PostedRoster{std::move(roster), std::move(encrypted)}));
   }
 
   void answer_all(const Answer& answer) {
@@ -329,24 +297,24 @@ class Root : Bootstrap {
       remove_key(key("host"));
       best_effort([&] { store_.remove(shared_key("any-host")); });
     }
-    const std::string bytes = encode(answer);
-    for (const PeerState& known : peers_) {
-      if (!known.present) {
-        if (known.invited) remove_key(answer_key(*known.invited));
-      } else if (!known.withdrawal) {
-        store_.set(answer_key(*known.present), bytes);
-      }
-    }
+    if (me_.has_relays()) store_.set(key("verdict"), encode(Verdict{round(), answer}));
+    subtree_.answer_all(answer);
   }
 
   /// Null only if `fault_` is set.
   LocalDaemon* const daemon_;
   std::vector<PeerState> peers_;
+  Subtree subtree_{*this,
+                   {[this] {
+                      if (Clock::now() >= next_beacon_) write_beacons();
+                    },
+                    [this](int rank, const Greeting& greeting) { on_greeting(rank, greeting); }}};
+  /// As of the last poll.
+  std::vector<int> absent_;
   std::optional<StatusError> fault_;
   /// A process that was seen at the store, but has another job or asked for other members.
   std::optional<Claim> other_group_;
   bool spans_machines_ = false;
-  bool has_progressed_ = false;
   std::uint64_t beacons_written_ = 0;
   Time next_beacon_;
   Time roster_delayed_until_;

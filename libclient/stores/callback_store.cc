@@ -12,8 +12,8 @@ void CallbackStore::set(const std::string& key, const std::string& value) {
   check(callbacks_.set(callbacks_.context, key.c_str(), value.data(), value.size()), "set", key);
 }
 
-std::optional<std::string> CallbackStore::wait_get(const std::string& key, Time deadline) {
-  Backoff backoff;
+std::optional<std::string> CallbackStore::wait_at_pace(const std::string& key, Time deadline,
+                                                       Backoff& backoff) {
   do {
     void* value = nullptr;
     std::size_t size = 0;

@@ -15,7 +15,12 @@ class CallbackStore final : public Store {
   ~CallbackStore() override;
 
   void set(const std::string& key, const std::string& value) override;
-  std::optional<std::string> wait_get(const std::string& key, Time deadline) override;
+  std::optional<std::string> wait_get(const std::string& key, Time deadline) override {
+    Backoff backoff;
+    return wait_at_pace(key, deadline, backoff);
+  }
+  std::optional<std::string> wait_at_pace(const std::string& key, Time deadline,
+                                          Backoff& backoff) override;
   void remove(const std::string& key) override;
   std::string address() const override { return address_; }
 

@@ -55,8 +55,8 @@ void FileStore::set(const std::string& key, const std::string& value) {
   }
 }
 
-std::optional<std::string> FileStore::wait_get(const std::string& key, Time deadline) {
-  Backoff backoff;
+std::optional<std::string> FileStore::wait_at_pace(const std::string& key, Time deadline,
+                                                   Backoff& backoff) {
   do {
     if (auto value = read(key)) return value;
   } while (backoff.pause(deadline));

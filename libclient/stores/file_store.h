@@ -12,7 +12,12 @@ class FileStore final : public Store {
   explicit FileStore(std::string directory);
 
   void set(const std::string& key, const std::string& value) override;
-  std::optional<std::string> wait_get(const std::string& key, Time deadline) override;
+  std::optional<std::string> wait_get(const std::string& key, Time deadline) override {
+    Backoff backoff;
+    return wait_at_pace(key, deadline, backoff);
+  }
+  std::optional<std::string> wait_at_pace(const std::string& key, Time deadline,
+                                          Backoff& backoff) override;
   void remove(const std::string& key) override;
   std::string url() const override { return "file://" + directory_; }
 

@@ -16,6 +16,10 @@ class PrefixStore final : public Store {
   std::optional<std::string> wait_get(const std::string& key, Time deadline) override {
     return base_->wait_get(prefix_ + key, deadline);
   }
+  std::optional<std::string> wait_at_pace(const std::string& key, Time deadline,
+                                          Backoff& backoff) override {
+    return base_->wait_at_pace(prefix_ + key, deadline, backoff);
+  }
   void remove(const std::string& key) override { base_->remove(prefix_ + key); }
   std::string address() const override { return base_->address() + " " + prefix_; }
 

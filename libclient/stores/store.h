@@ -20,6 +20,11 @@ class Store {
   virtual void set(const std::string& key, const std::string& value) = 0;
   /// Waits for the key to have a value. Returns nullopt if the deadline passes first.
   virtual std::optional<std::string> wait_get(const std::string& key, Time deadline) = 0;
+  /// The same. A store that has to ask again and again does so at the pace of `backoff`.
+  virtual std::optional<std::string> wait_at_pace(const std::string& key, Time deadline,
+                                                  Backoff& /*backoff*/) {
+    return wait_get(key, deadline);
+  }
   /// Removing an absent key is not an error. A store made from callbacks may keep the key.
   virtual void remove(const std::string& key) = 0;
   /// The URL at which others can open the store, or empty if there is none. It holds no password.

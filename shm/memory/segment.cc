@@ -67,4 +67,10 @@ Mapping::Mapping(const Descriptor& segment) : size_(SegmentFile::of(segment).byt
 Mapping::Mapping(Mapping&&) noexcept = default;
 Mapping::~Mapping() = default;
 
+Descriptor create_segment_with(const char* name, std::string_view bytes) {
+  Descriptor segment = create_segment(name, bytes.size());
+  bytes.copy(reinterpret_cast<char*>(Mapping(segment).data()), bytes.size());
+  return segment;
+}
+
 }  // namespace huddle::shm

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "base/descriptor.h"
 
@@ -17,6 +18,9 @@ namespace huddle::shm {
 
 /// Creates a sealed memfd of zeros. Pages take memory when they are first touched.
 Descriptor create_segment(const char* name, std::size_t bytes);
+/// The same for a message that may not fit in a socket's buffer. Its reader gets it from
+/// `Mapping::text`.
+Descriptor create_segment_with(const char* name, std::string_view bytes);
 
 /// The identity of a segment, which is the same through every descriptor that leads to it.
 struct SegmentFile {
@@ -41,6 +45,7 @@ class Mapping {
   ~Mapping();
 
   std::byte* data() const { return data_; }
+  std::string_view text() const { return {reinterpret_cast<const char*>(data()), size()}; }
   std::size_t size() const { return size_; }
 
  private:

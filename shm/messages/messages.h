@@ -57,10 +57,24 @@ struct Attach {
   bool wants_encrypted_secrets = false;
   /// The group's peer timeout on this node, or 0 for the daemon's.
   std::uint32_t peer_timeout_ms = 0;
+  /// After a FoundRoster that had the roster, its round stands in for it.
+  std::optional<Token> round;
 
   void fields(auto& codec) {
-    codec(roster, rank, timeout_ms, encrypted_secret, wants_encrypted_secrets, peer_timeout_ms);
+    codec(roster, rank, timeout_ms, encrypted_secret, wants_encrypted_secrets, peer_timeout_ms,
+          round);
   }
+};
+
+/// Sent before Attach in a large group, so that only one rank of a node fetches the roster from the
+/// store. Answered by FoundRoster, at once for the first rank, and for the others when that one has
+/// attached.
+struct FindRoster {
+  Token round;
+  /// After this long, the rank would rather fetch it itself.
+  std::uint32_t patience_ms = 0;
+
+  void fields(auto& codec) { codec(round, patience_ms); }
 };
 
 /// The rank has all that it needs to take part. Answered by Joined once every rank has said so.
@@ -209,7 +223,7 @@ struct WaitingToJoin {
 using Request =
     std::variant<Hello, Listen, Attach, AddSegment, DropSegment, Leave, Shrink, AddExport,
                  DropExport, Inspect, ControlSegmentMapped, CannotShrink, FindRank, FindRecord,
-                 WaitingToJoin, ServeAsHelper, HelperStarted, Present>;
+                 WaitingToJoin, ServeAsHelper, HelperStarted, Present, FindRoster>;
 
 struct Welcome {
   NodeInfo node;
@@ -220,6 +234,14 @@ struct Welcome {
   std::uint32_t peer_timeout_ms = 0;
 
   void fields(auto& codec) { codec(node, user, is_private, peer_timeout_ms); }
+};
+
+/// If it `is_here`, this comes with a memfd that holds the Roster without its secret. Otherwise the
+/// rank must fetch it.
+struct FoundRoster {
+  bool is_here = false;
+
+  void fields(auto& codec) { codec(is_here); }
 };
 
 struct Attached {
@@ -325,8 +347,9 @@ struct Warning {
   void fields(auto& codec) { codec(call, text); }
 };
 
-using Reply = std::variant<StatusError, Welcome, Attached, ControlSegmentReady, SparseResult,
-                           Shrunk, ExportAnswer, StatusReply, Joined, FoundRank, FoundRecord,
-                           Warning, StartHelper, HelperAccepted, RollCall, StillJoining>;
+using Reply =
+    std::variant<StatusError, Welcome, Attached, ControlSegmentReady, SparseResult, Shrunk,
+                 ExportAnswer, StatusReply, Joined, FoundRank, FoundRecord, Warning, StartHelper,
+                 HelperAccepted, RollCall, StillJoining, FoundRoster>;
 
 }  // namespace huddle::shm

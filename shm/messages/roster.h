@@ -1,4 +1,4 @@
-// Who is in a group, and where. Rank 0 writes the roster, and every rank hands it to its daemon.
+// Who is in a group, and where. Rank 0 writes the roster, and the ranks hand it to their daemons.
 #pragma once
 
 #include <algorithm>
@@ -140,6 +140,8 @@ struct Roster {
   /// A nonce that is new for each join through a store.
   Token round;
   JobInfo job;
+  /// What tells each rank's process from all others, in a group that has joined through a store.
+  std::vector<std::uint64_t> process_ids;
 
   std::int32_t global_rank(Rank rank) const {
     return global_ranks.empty() ? static_cast<std::int32_t>(rank) : global_ranks[index(rank)];
@@ -208,8 +210,8 @@ struct Roster {
   }
 
   void fields(auto& codec) {
-    codec(secret, name, nodes, ranks, flags, rules, weight, rendezvous_id, global_ranks, round,
-          job);
+    codec(secret, name, nodes, ranks, flags, rules, weight, rendezvous_id, global_ranks, round, job,
+          process_ids);
   }
 };
 

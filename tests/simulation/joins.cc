@@ -81,7 +81,10 @@ class Joiner final : public client::LocalDaemon {
     return member.attached->encrypted_secrets;
   }
 
-  void attach(shm::Roster its_roster, const Token& encrypted_secret) override {
+  std::optional<shm::Roster> find_roster(const Token& /*round*/, Duration /*patience*/) override {
+    return std::nullopt;
+  }
+  void attach(shm::Roster its_roster, const std::optional<Token>& encrypted_secret) override {
     if (its_roster.secret != Token()) throw std::logic_error("the store has held a secret");
     send({std::move(its_roster), shm::Rank{params.rank}, kJoinTimeoutMs, encrypted_secret});
   }
@@ -136,6 +139,8 @@ class JoinRace {
   const Difference difference_ = static_cast<Difference>(pick(kDifferences));
   /// The processes start at random times within this interval.
   const Duration spread_ = std::array<Duration, 3>{1ms, 250ms, 5s}[pick(3)];
+  /// With 2, the ranks form a tree of up to three levels.
+  const int fan_out_ = pick(2) == 0 ? 2 : client::JoinParams().fan_out;
   daemon::Account account_{0, {}};
   Network network_;
   SharedStore store_;
@@ -153,7 +158,7 @@ JoinRace::JoinRace(Outcome& outcome) : outcome_(outcome) {
     nodes_.emplace_back(network_, static_cast<int>(i));
   }
   store_.removes = pick(4) != 0;
-  const int size = 2 + static_cast<int>(pick(3));
+  const int size = 2 + static_cast<int>(pick(fan_out_ == 2 ? 8 : 3));
   for (int rank = 0; rank < size; ++rank) add(0, rank, size);
   for (int rank = 0; difference_ < kItIsOneRankOfTheFirst && rank < size; ++rank) {
     add(1, rank, size);
@@ -166,6 +171,7 @@ JoinRace::JoinRace(Outcome& outcome) : outcome_(outcome) {
 void JoinRace::add(int job, int rank, int size) {
   client::JoinParams params{
       .group = "world", .rank = rank, .size = size, .timeout_ms = kJoinTimeoutMs};
+  params.fan_out = fan_out_;
   params.process = {.host = "simulated", .pid = static_cast<std::int32_t>(joiners_.size())};
   if (difference_ == kIdentity) params.job = concat("job ", job);
   params.job_is_one_run = difference_ == kIdentity;
@@ -204,7 +210,7 @@ void JoinRace::run_to_end() {
       next = std::min(next, actor.wakes_at());
     }
     for (Node& node : nodes_) {
-      for (int phase = 0; phase < 5; ++phase) node.step();
+      for (int phase = 0; phase < Node::kPhases; ++phase) node.step();
     }
     if (next != kNever) advance_clock(std::max<Duration>(next - Clock::now(), 20us));
   }

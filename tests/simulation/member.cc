@@ -1,11 +1,20 @@
 #include "tests/simulation/member.h"
 
+#include "daemon/keys/group_secret.h"
+
 namespace huddle::simulation {
 
 void SimulatedMember::attach(Node& node, daemon::Account& account, const shm::Attach& request) {
   node_ = &node;
   try {
-    node.groups.attach(*this, request, account);
+    shm::Attached answer;
+    if (request.wants_encrypted_secrets) {
+      daemon::SecretEncryptor encryptor(node.identity, request.roster);
+      while (!encryptor.advance()) {
+      }
+      answer.encrypted_secrets = encryptor.copies();
+    }
+    node.groups.attach(*this, request, account, answer);
   } catch (const StatusError& error) {
     refusal = error;
   }

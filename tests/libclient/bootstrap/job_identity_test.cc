@@ -428,7 +428,7 @@ TEST(GroupSecret, IsNotInWhatTheStoreHolds) {
     Job job(nodes, placement, body, Job::Start::kUnjoined);
     joined.await(2);
     const auto bytes = backend.open().wait_get("huddle/world/roster", kWaitTimeout);
-    auto [roster, copies, process_ids] = decode<client::bootstrap::PostedRoster>(bytes.value());
+    auto [roster, copies] = decode<client::bootstrap::PostedRoster>(bytes.value());
     const auto attach = [&, &read = roster](const std::optional<Token>& copy) {
       return error_message(RawClient(nodes[0]).ask(shm::Attach{read, {}, 1000, copy}));
     };
