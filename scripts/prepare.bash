@@ -14,7 +14,7 @@ build_needs=(
   g++:g++ cmake:cmake ninja-build:ninja pkg-config:pkg-config
   libzmq3-dev cppzmq-dev:/usr/include/zmq.hpp libboost-dev prometheus-cpp-dev libssl-dev
   libcli11-dev libspdlog-dev libfmt-dev nlohmann-json3-dev libtomlplusplus-dev libsystemd-dev
-  libfabric-dev
+  libfabric-dev libhwloc-dev
 )
 package_needs=(dpkg-dev:dpkg-shlibdeps file:file python3:python3)
 test_needs=("${build_needs[@]}" "${package_needs[@]}" libgtest-dev libgmock-dev curl:curl ccache:ccache

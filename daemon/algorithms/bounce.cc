@@ -11,7 +11,9 @@ class RoundRewriter {
  public:
   RoundRewriter(const Round& round, const std::vector<RankLocations>& locations,
                 std::size_t max_buffers)
-      : locations_(locations), max_buffers_(max_buffers), middle_(round) {
+      : locations_(locations),
+        max_buffers_(max_buffers),
+        middle_{round.receives, round.sends, plain_steps(round), round.writes_output} {
     for (Transfer& send : middle_.sends) fetch(send.span);
     for (Transfer& receive : middle_.receives) {
       if (is_on_gpu(receive.span)) receive.span = store({receive.span});

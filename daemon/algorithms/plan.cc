@@ -5,6 +5,20 @@
 
 namespace huddle::daemon {
 
+std::vector<LocalStep> plain_steps(const Round& round) {
+  std::vector<LocalStep> steps;
+  for (const LocalStep& step : round.local_steps) {
+    if (step.kind != LocalStep::Kind::kCopyEach) {
+      steps.push_back(step);
+      continue;
+    }
+    for (std::size_t i = 0; i < step.sources.size(); ++i) {
+      steps.push_back({LocalStep::Kind::kCopy, {step.sources[i]}, {step.destinations[i]}});
+    }
+  }
+  return steps;
+}
+
 Span PlanBuilder::scratch(std::uint64_t count) {
   const Span span{.offset = plan_.scratch_count, .count = count};
   plan_.scratch_count += count;
@@ -26,6 +40,21 @@ void PlanBuilder::fold(std::vector<Span> sources, std::vector<Span> destinations
 
 void PlanBuilder::copy(const Span& source, std::vector<Span> destinations) {
   add_local({LocalStep::Kind::kCopy, {source}, std::move(destinations)});
+}
+
+void PlanBuilder::copy_piece(const Span& source, const Span& destination) {
+  constexpr std::size_t kMaxPieces = 2048;
+  if (source.count == 0 || !is_small(source.count)) return copy(source, {destination});
+  LocalStep* last = round_.local_steps.empty() ? nullptr : &round_.local_steps.back();
+  if (last == nullptr || last->kind != LocalStep::Kind::kCopyEach || in_pieces_ >= frame_count_ ||
+      last->sources.size() == kMaxPieces) {
+    last = &round_.local_steps.emplace_back(LocalStep{LocalStep::Kind::kCopyEach});
+    in_pieces_ = 0;
+  }
+  last->sources.push_back(source);
+  last->destinations.push_back(destination);
+  in_pieces_ += source.count;
+  round_.writes_output |= destination.buffer == Buffer::kOutput;
 }
 
 void PlanBuilder::end_round() {

@@ -50,7 +50,8 @@ struct Transfer {
   Span span;
 };
 
-/// A copy or a reduction within the node. All of its spans have the same length.
+/// A copy or a reduction within the node. All of its spans have the same length, unless it is
+/// kCopyEach.
 struct LocalStep {
   enum class Kind : std::uint8_t {
     /// Copies the one source to every destination.
@@ -58,6 +59,8 @@ struct LocalStep {
     /// Reduces the sources, in their order, into every destination. A value that goes to an output
     /// is finished: it is rounded to the dtype and, for AVG, divided.
     kFold,
+    /// Copies each source to the destination in its place. It stands for many small copies.
+    kCopyEach,
   };
 
   Kind kind = Kind::kCopy;
@@ -74,6 +77,9 @@ struct Round {
   /// Such a round waits until the signature check has passed.
   bool writes_output = false;
 };
+
+/// The round's steps, with a kCopy for each of the copies of a kCopyEach.
+std::vector<LocalStep> plain_steps(const Round& round);
 
 struct Plan {
   std::vector<Round> rounds;
@@ -95,6 +101,11 @@ class PlanBuilder {
   void receive(Node peer, const Span& span);
   void fold(std::vector<Span> sources, std::vector<Span> destinations);
   void copy(const Span& source, std::vector<Span> destinations);
+  /// The same for one destination. It adds a small copy to the step before it, up to a frame's
+  /// worth.
+  void copy_piece(const Span& source, const Span& destination);
+  /// Whether a frame or a step for so few elements would cost more than their copy does.
+  bool is_small(std::uint64_t count) const { return count <= frame_count_ / 8; }
   void end_round();
 
   Plan build() &&;
@@ -107,6 +118,8 @@ class PlanBuilder {
   std::uint64_t frame_count_;
   Plan plan_;
   Round round_;
+  /// The elements of the last kCopyEach.
+  std::uint64_t in_pieces_ = 0;
   std::map<Node, std::uint32_t> sent_;
   std::map<Node, std::uint32_t> received_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -37,6 +38,28 @@ class Placement {
   std::vector<std::vector<Rank>> ranks_;
 };
 
+/// The blocks of an all-to-all that concern one node, in the order in which they travel. Empty ones
+/// are left out. It is made once for a call, and serves all of its slices.
+struct Exchange {
+  struct Block {
+    Rank from{};
+    Rank to{};
+    std::uint64_t count = 0;
+  };
+  /// The length of a block, given the local rank that has it and the rank at the other end.
+  using Count = std::function<std::uint64_t(std::uint32_t local_rank, Rank other)>;
+
+  Exchange(const Placement& placement, Node node, const Count& sent, const Count& expected);
+
+  /// Drops the blocks that end before the slice. Returns the length of the shortest that is left.
+  std::uint64_t advance_to(const Range& slice);
+
+  /// Those to other nodes and those from them, node by node, and those that stay on this one.
+  std::vector<Block> outgoing;
+  std::vector<Block> incoming;
+  std::vector<Block> local;
+};
+
 /// Describes one slice of one collective, as one node sees it. Any count may be 0.
 ///
 /// Every algorithm must keep these rules, which tests/daemon/algorithms/ checks:
@@ -63,10 +86,9 @@ struct PlanParams {
   std::uint64_t count = 0;
   /// For a collective on blocks other than all-to-all, the length of each rank's block.
   std::vector<std::uint64_t> blocks;
-  /// For all-to-all, how many elements each local rank sends to each rank, and expects from each
-  /// rank. Both are indexed by [local rank][rank].
-  std::vector<std::vector<std::uint64_t>> sent;
-  std::vector<std::vector<std::uint64_t>> expected;
+  /// For all-to-all, the blocks of the whole call, and the range of each that is in this slice.
+  const Exchange* exchange = nullptr;
+  Range slice{0, UINT64_MAX};
 };
 
 /// Throws std::invalid_argument if the collective has no such algorithm.

@@ -22,8 +22,6 @@ constexpr auto kLongestStayForPeers = 2min;
 constexpr auto kWindDownLimit = 1s;
 constexpr auto kLongestStayForRecords = 3s;
 constexpr auto kMetricsRetry = 500ms;
-/// Reductions are limited by memory bandwidth, which this many threads saturate.
-constexpr unsigned kMaxThreads = 8;
 
 /// A scheduler warns a job with a signal of the user's choice, which it may send to all of the
 /// job's processes. The ranks then need their daemon for a checkpoint, so no signal may kill it.
@@ -63,7 +61,7 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
                  [this](std::uint32_t) {
                    if (groups_) groups_->wake_all();
                  }),
-      workers_(std::min(usable_cpus(), kMaxThreads), [this] { eventfd_write(job_done_.get(), 1); }),
+      workers_(usable_cpus(), hardware_, [this] { eventfd_write(job_done_.get(), 1); }),
       interconnect_(
           loop_, scratch_,
           {identity_.id(), settings.timeouts, key, settings.transport, settings.io_threads}),
@@ -71,11 +69,12 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
                {settings.rules, settings.timeouts, key ? key->fingerprint : Token(),
                 settings.listen_on_demand, settings.transport}),
       gpus_(loop_, metrics_, settings.timeouts.first_contact()),
-      services_{identity_, loop_, cluster_,          workers_,           scratch_,
-                metrics_,  gpus_, settings.timeouts, settings.is_private},
+      services_{identity_, loop_,    cluster_, hardware_,         workers_,
+                scratch_,  metrics_, gpus_,    settings.timeouts, settings.is_private},
       groups_(std::in_place, services_, &records_) {
   // This changes the environment, so it must precede the start of any thread.
   Descriptor listener = settings.is_private ? Descriptor() : Systemd::take_socket();
+  hardware_.discover();
   shm::DaemonStatus& fixed_status = inspector_.emplace(*groups_, cluster_, accounts).fixed_status;
   scrapes_.emplace(loop_, *inspector_, metrics_);
   if (settings.listen) cluster_.choose_transport();

@@ -59,6 +59,7 @@ class Daemon {
 
   metrics::Metrics metrics_;
   ScratchPool scratch_;
+  Hardware hardware_;
   Workers workers_;
   const Identity identity_;
   SocketInterconnect interconnect_;

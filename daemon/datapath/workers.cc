@@ -21,14 +21,19 @@ constexpr std::size_t kTileBytes = 512 << 10;
 constexpr std::size_t kTileAlignment = 4096;
 constexpr auto kSpin = std::chrono::microseconds(50);
 
-std::size_t bytes_per_element(const Task& task) {
-  return task.width * (task.sources.size() + task.destinations.size());
+/// With hundreds of buffers, so many elements would take milliseconds.
+constexpr std::size_t kFinestTileAlignment = 64;
+
+std::size_t tile_elements(const Task& task) {
+  const std::size_t elements = kTileBytes / task.bytes_per_element();
+  const std::size_t alignment = elements >= kTileAlignment ? kTileAlignment : kFinestTileAlignment;
+  return std::max(alignment, elements / alignment * alignment);
 }
 
 }  // namespace
 
 bool Task::is_small(std::size_t elements) const {
-  return elements * bytes_per_element(*this) <= kMaxInlineBytes;
+  return elements * bytes_per_element() <= kMaxInlineBytes;
 }
 
 void Task::run(std::size_t begin, std::size_t end) const {
@@ -36,6 +41,9 @@ void Task::run(std::size_t begin, std::size_t end) const {
     kernels::run(*fold, begin, end);
     return;
   }
+  for (std::size_t i = 0; i < lengths.size(); ++i)
+    std::memmove(destinations[i], sources[i], lengths[i]);
+  if (!lengths.empty()) return;
   const std::byte* source = sources.front();
   for (std::byte* destination : destinations) {
     if (destination == source) continue;
@@ -54,26 +62,49 @@ Workers::~Workers() {
   if (job_thread_.joinable()) job_thread_.join();
 }
 
-void Workers::start(Task& task, const Share& share) {
-  if (task.is_small(task.count)) {
-    task.run(0, task.count);
-    return;
+void Workers::start(Task& task, const Share& share, std::size_t& budget) {
+  if (const std::size_t bytes = task.count * task.bytes_per_element();
+      task.is_small(task.count) && bytes <= budget) {
+    budget -= bytes;
+    return task.run(0, task.count);
   }
-  try {
-    while (threads_.size() < max_threads_) threads_.emplace_back(&Workers::work, this);
-  } catch (const std::system_error&) {
-    max_threads_ = static_cast<unsigned>(threads_.size());
-  }
+  const std::size_t tiles = (task.count - 1) / tile_elements(task) + 1;
   {
     const std::lock_guard lock(mutex_);
     task.next_ = 0;
     task.is_begun_.store(false, std::memory_order_relaxed);
     task.unfinished_ = task.count;
+    tiles_ = (queue_.empty() ? 0 : tiles_) + tiles;
     queue_.push(share, &task);
     busy_ = true;
   }
+  add_threads(tiles_);
   keep_off_this_cpu();
-  wake_.notify_all();
+  for (std::size_t i = 0; i < std::min(tiles, threads_.size()); ++i) wake_.notify_one();
+}
+
+void Workers::add_threads(std::size_t wanted) {
+  if (threads_.size() >= std::min<std::size_t>(wanted, max_threads_)) return;
+  if (cpu_set_t allowed; places_.empty() && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    places_ = hardware_.spread_over(allowed);
+  }
+  try {
+    while (threads_.size() < std::min<std::size_t>(wanted, max_threads_)) {
+      threads_.emplace_back(&Workers::work, this);
+      place_thread(threads_.size() - 1);
+    }
+  } catch (const std::system_error&) {
+    max_threads_ = static_cast<unsigned>(threads_.size());
+  }
+}
+
+void Workers::place_thread(std::size_t number) {
+  if (places_.empty()) return;
+  cpu_set_t cpus = places_[number % places_.size()];
+  if (avoided_cpu_ >= 0) CPU_CLR(avoided_cpu_, &cpus);
+  // The event loop has taken this cache's only CPU. There is one place more than there are threads.
+  if (CPU_COUNT(&cpus) == 0) cpus = places_.back();
+  pthread_setaffinity_np(threads_[number].native_handle(), sizeof cpus, &cpus);
 }
 
 // A worker is woken just as the ranks are about to sleep, when no CPU looks idle. The kernel would
@@ -81,14 +112,12 @@ void Workers::start(Task& task, const Share& share) {
 // free.
 void Workers::keep_off_this_cpu() {
   const int cpu = sched_getcpu();
-  cpu_set_t others;
-  if (threads_.empty() || std::exchange(avoided_cpu_, cpu) == cpu || cpu < 0 ||
-      sched_getaffinity(0, sizeof others, &others) != 0) {
-    return;
+  const int before = std::exchange(avoided_cpu_, cpu);
+  for (std::size_t i = 0; cpu != before && !places_.empty() && i < threads_.size(); ++i) {
+    const cpu_set_t& place = places_[i % places_.size()];
+    const auto has = [&](int it) { return it >= 0 && CPU_ISSET(it, &place); };
+    if (has(cpu) || has(before)) place_thread(i);
   }
-  CPU_CLR(cpu, &others);
-  for (std::thread& thread : threads_)
-    pthread_setaffinity_np(thread.native_handle(), sizeof others, &others);
 }
 
 void Workers::cancel(Task& task) {
@@ -112,12 +141,9 @@ bool Workers::run_one_tile() {
   queue_.serve_next([&](Task* next, std::size_t& bytes) {
     task = next;
     task->is_begun_.store(true, std::memory_order_relaxed);
-    const std::size_t width = bytes_per_element(*task);
     begin = task->next_;
-    end = task->next_ = std::min(
-        task->count,
-        begin + std::max(kTileAlignment, kTileBytes / width / kTileAlignment * kTileAlignment));
-    bytes = (end - begin) * width;
+    end = task->next_ = std::min(task->count, begin + tile_elements(*task));
+    bytes = (end - begin) * task->bytes_per_element();
     return end == task->count;
   });
   busy_ = !queue_.empty();

@@ -13,6 +13,8 @@ static_assert(FrameMatcher::kInitialCredit >= 2 * kWindow, "credit should not na
 /// Limits the slices that the open calls may send without credit, which other nodes must have room
 /// for whatever their own windows are.
 constexpr std::uint32_t kMaxUnaskedSlices = kWindow * FrameMatcher::kInitialCredit;
+/// How much the event loop copies and reduces for one group by itself, before it turns to others.
+constexpr std::size_t kMaxBytesInATurn = 4 << 20;
 /// During a long call, the window follows the paths at this interval.
 constexpr std::uint32_t kSlicesPerMeasurement = 16;
 
@@ -45,6 +47,7 @@ void Engine::submit(std::unique_ptr<NodeCall> call) {
 }
 
 bool Engine::advance() {
+  budget_ = kMaxBytesInATurn;
   bool worked = start_slices();
   worked |= run_slices();
   // If a slice has finished, start the next at once, so that its receives are posted before its
@@ -149,7 +152,8 @@ void Engine::start_slice(Operation& operation) {
     senders.erase(std::unique(senders.begin(), senders.end()), senders.end());
   }
   if (idle_.empty()) {
-    idle_.push_back(std::make_unique<Executor>(matcher_, workers_, group_.share, scratch_));
+    idle_.push_back(
+        std::make_unique<Executor>(matcher_, workers_, group_.share, scratch_, budget_));
   }
   running_.push_back(std::move(idle_.back()));
   idle_.pop_back();

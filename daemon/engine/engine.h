@@ -35,6 +35,10 @@ class Engine {
   std::unique_ptr<NodeCall> take_finished();
 
   Window& window() { return window_; }
+  /// Null if there is no call.
+  const NodeCall* oldest() const {
+    return operations_.empty() ? nullptr : operations_.front().call.get();
+  }
   /// How many slices of the oldest call have their result.
   std::uint32_t finished_slices() const;
   /// Whether the workers are running any of its tasks. No event announces the end of a task, so the
@@ -89,6 +93,8 @@ class Engine {
   std::deque<Operation> operations_;
   std::optional<MismatchLocator> mismatch_locator_;
   Window window_;
+  /// See Executor.
+  std::size_t budget_ = 0;
   /// The executors of the running slices, in the order of calls and slices, and the others.
   std::deque<std::unique_ptr<Executor>> running_;
   std::vector<std::unique_ptr<Executor>> idle_;

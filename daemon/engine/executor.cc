@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <numeric>
+
 namespace huddle::daemon {
 namespace {
 
@@ -36,6 +38,10 @@ bool Executor::advance(bool checked) {
   bool worked = false;
   for (;;) {
     if (in_round_) {
+      if (!steps_left_.empty() && !has_tasks() && !worked) {
+        start_steps();
+        worked = true;
+      }
       if (transfers_.is_receiving() || is_computing() || is_on_gpu()) return worked;
       in_round_ = false;
       gpu_steps_.clear();
@@ -57,7 +63,7 @@ bool Executor::advance(bool checked) {
   }
 }
 
-bool Executor::is_computing() const {
+bool Executor::has_tasks() const {
   for (std::size_t i = 0; i < tasks_used_; ++i) {
     if (!tasks_[i].done()) return true;
   }
@@ -86,6 +92,8 @@ void Executor::stop() {
   in_round_ = false;
   transfers_.cancel();
   fused_.clear();
+  done_already_.clear();
+  steps_left_ = {};
   lent_.clear();
   gpu_steps_.clear();
   memory_ = {};
@@ -143,8 +151,8 @@ void Executor::start_sends(const Round& round) {
 void Executor::start_writes(const Round& round, bool checked) {
   in_round_ = true;
   has_sent_ = folds_on_gpu_ = false;
-  const auto done_already = std::exchange(fused_, {});
-  for (const auto& fold : done_already) call_->stopwatch.recount_as_reducing(Duration(fold->time));
+  done_already_ = std::exchange(fused_, {});
+  for (const auto& fold : done_already_) call_->stopwatch.recount_as_reducing(Duration(fold->time));
   if (layout_->is_bulk && checked && call_->gpu == nullptr && next_round_ < plan_->rounds.size()) {
     fuse_folds(round, plan_->rounds[next_round_]);
   }
@@ -153,18 +161,32 @@ void Executor::start_writes(const Round& round, bool checked) {
                      continuation_for(receive));
   }
 
+  steps_left_ = round.local_steps;
+  start_steps();
+}
+
+// An all-to-all of many ranks has more steps than one turn of the event loop may even look at.
+void Executor::start_steps() {
+  constexpr std::size_t kMaxSpans = 16 << 10;
+  constexpr std::size_t kMaxTasks = 512;
   const auto touches_gpu = [this](const std::vector<Span>& spans) {
     return std::ranges::any_of(spans,
                                [this](const Span& span) { return memory_.is_in_gpu_memory(span); });
   };
-  for (const LocalStep& step : round.local_steps) {
-    if (std::ranges::count(done_already, &step, &FusedFold::step) != 0) continue;
+  tasks_used_ = 0;
+  for (std::size_t spans = 0;
+       !steps_left_.empty() && spans < kMaxSpans && tasks_used_ < kMaxTasks;) {
+    const LocalStep& step = steps_left_.front();
+    steps_left_ = steps_left_.subspan(1);
+    spans += step.sources.size() + step.destinations.size();
+    if (std::ranges::count(done_already_, &step, &FusedFold::step) != 0) continue;
     if (call_->gpu != nullptr && (touches_gpu(step.sources) || touches_gpu(step.destinations))) {
       start_on_gpu(step);
     } else {
       start_task(step);
     }
   }
+  if (steps_left_.empty()) done_already_.clear();
 }
 
 void Executor::fuse_folds(const Round& round, const Round& next) {
@@ -270,6 +292,12 @@ void Executor::describe(Task& task, const LocalStep& step, std::span<const doubl
       std::max(memory_.width(step.sources.front()), memory_.width(step.destinations.front()));
 
   task.fold.reset();
+  task.lengths.clear();
+  if (step.kind == LocalStep::Kind::kCopyEach) {
+    for (const Span& span : step.sources) task.lengths.push_back(span.count * task.width);
+    task.count = 1;
+    task.width = std::reduce(task.lengths.begin(), task.lengths.end()) / task.lengths.size() + 1;
+  }
   if (step.kind == LocalStep::Kind::kFold) {
     task.fold = kernels::Fold{layout_->reduction,
                               contents_of(step.sources),
@@ -286,7 +314,7 @@ void Executor::start_task(const LocalStep& step) {
   describe(task, step, call_->scales);
   // A small task runs at once.
   call_->stopwatch.enter(task.fold ? Phase::kReducing : Phase::kCopying);
-  workers_.start(task, share_);
+  workers_.start(task, share_, budget_);
   if (!task.done()) ++tasks_used_;
 }
 

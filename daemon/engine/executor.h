@@ -17,8 +17,11 @@ namespace huddle::daemon {
 /// itself.
 class Executor {
  public:
-  Executor(FrameMatcher& matcher, Workers& workers, const Share& share, ScratchPool& scratch)
+  /// See Workers::start for `budget`, which the caller renews at each turn of the event loop.
+  Executor(FrameMatcher& matcher, Workers& workers, const Share& share, ScratchPool& scratch,
+           std::size_t& budget)
       : matcher_(matcher),
+        budget_(budget),
         workers_(workers),
         share_(share),
         pool_(scratch),
@@ -36,7 +39,7 @@ class Executor {
   bool done() const {
     return next_round_ == plan_->rounds.size() && !in_round_ && transfers_.done();
   }
-  bool is_computing() const;
+  bool is_computing() const { return !steps_left_.empty() || has_tasks(); }
   bool is_on_gpu() const;
   /// The phase of the local steps that are running, if any are.
   std::optional<Phase> local_phase() const;
@@ -56,6 +59,7 @@ class Executor {
     std::atomic<Duration::rep> time = 0;
   };
 
+  bool has_tasks() const;
   /// A round's sends may start before its receives and local steps, which write memory.
   bool may_send(const Round& round, bool checked) const;
   bool may_write(const Round& round, bool checked) const;
@@ -63,6 +67,8 @@ class Executor {
   FrameId id(const Transfer& transfer) const;
   void start_sends(const Round& round);
   void start_writes(const Round& round, bool checked);
+  /// Starts the next batch of the round's local steps.
+  void start_steps();
   /// Chooses the folds of `next` that can run as the frames of `round` arrive.
   void fuse_folds(const Round& round, const Round& next);
   /// The source of the step that the round's receives fill, if they touch nothing else of it.
@@ -73,6 +79,7 @@ class Executor {
   void start_on_gpu(const LocalStep& step);
 
   FrameMatcher& matcher_;
+  std::size_t& budget_;
   Workers& workers_;
   const Share share_;
   ScratchPool& pool_;
@@ -92,6 +99,9 @@ class Executor {
   std::vector<std::pair<std::uint64_t, std::span<const std::byte>>> lent_;
   /// The steps of the next round that the receives of this one do.
   std::vector<std::shared_ptr<FusedFold>> fused_;
+  /// The steps of this round that have yet to start, and those that its receives have done.
+  std::span<const LocalStep> steps_left_;
+  std::vector<std::shared_ptr<FusedFold>> done_already_;
   /// The first `tasks_used_` tasks have been given to the workers. The rest are kept to save
   /// allocations.
   std::deque<Task> tasks_;

@@ -93,7 +93,13 @@ std::shared_ptr<const Plan> Planner::plan(const NodeCall& call, const CallLayout
     }
     return std::make_shared<const Plan>(std::move(plan));
   };
-  if (call.signature.form == shm::CountForm::kUneven) return make();
+  if (current_.number != call.number) current_ = {call.number};
+  if (call.signature.form == shm::CountForm::kUneven) {
+    if (slice >= current_.valid_until) current_.plan = make();
+    auto plan = current_.plan;
+    if (slice + 1 == layout.slicing.slices()) current_ = {};
+    return plan;
+  }
 
   shm::Signature signature = call.signature;
   signature.choice = call.choice;
@@ -107,11 +113,12 @@ std::shared_ptr<const Plan> Planner::plan(const NodeCall& call, const CallLayout
     found = cache_.insert(cache_.end(), {signature, layout.locations, make()});
   }
   std::rotate(cache_.begin(), found, found + 1);
+  if (slice + 1 == layout.slicing.slices()) current_ = {};
   return cache_.front().plan;
 }
 
 PlanParams Planner::params_for(const NodeCall& call, const CallLayout& layout,
-                               std::uint32_t slice) const {
+                               std::uint32_t slice) {
   const shm::Signature& signature = call.signature;
   const shm::Traits& kind = traits(signature.collective);
   PlanParams params{
@@ -124,12 +131,27 @@ PlanParams Planner::params_for(const NodeCall& call, const CallLayout& layout,
       .frame_count = kMaxFrameBytes / layout.scratch_bytes};
 
   if (signature.collective == Collective::kAlltoall) {
-    for (const RankBuffers& buffers : call.buffers) {
-      params.sent.push_back(counts_in_slice(buffers.shape.in, layout.slicing, slice));
-      params.expected.push_back(counts_in_slice(buffers.shape.out, layout.slicing, slice));
+    if (!current_.exchange) {
+      const auto count_in = [&](const shm::BufferBlocks shm::Shape::*side) {
+        return [&call, side](std::uint32_t local_rank, Rank other) {
+          return (call.buffers[local_rank].shape.*side).count(static_cast<std::uint32_t>(other));
+        };
+      };
+      current_.exchange.emplace(group_.placement, group_.node, count_in(&shm::Shape::in),
+                                count_in(&shm::Shape::out));
     }
+    params.exchange = &*current_.exchange;
+    params.slice = {layout.slicing.begin(slice), layout.slicing.step()};
+    current_.valid_until = current_.exchange->advance_to(params.slice) / layout.slicing.step();
   } else if (kind.has_blocks()) {
-    params.blocks = counts_in_slice(call.buffers.front().shape.all, layout.slicing, slice);
+    const shm::BufferBlocks& blocks = call.buffers.front().shape.all;
+    params.blocks = counts_in_slice(blocks, layout.slicing, slice);
+    current_.valid_until = UINT64_MAX;
+    for (std::uint32_t block = 0; block < blocks.end(); ++block) {
+      if (params.blocks[block] == 0) continue;
+      current_.valid_until =
+          std::min(current_.valid_until, blocks.count(block) / layout.slicing.step());
+    }
   } else {
     params.count = layout.slicing.part_of(signature.count, slice);
   }

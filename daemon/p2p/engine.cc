@@ -61,28 +61,26 @@ bool P2pEngine::read_submissions(RankRequests& requests, Time now, Time& deadlin
                              submission->kind != shm::P2pSubmit::Kind::kReady;
     if (const P2pRequest* old = may_replace ? requests.find(submission->id) : nullptr;
         old != nullptr && old->route() == Route::kContested) {
-      matchers_of(requests.rank()).by_tag.remove(old->submission.tag, submission->id);
+      matchers_of(requests.rank()).by_tag.remove(submission->id);
     }
     P2pRequest* added = requests.apply(*submission, now, deadline);
     if (added != nullptr && added->route() != Route::kLane) start(requests, *added);
   }
-  submissions_taken_ |= worked;
+  if (worked) ranks_.note_news(requests.local_rank());
   return worked;
 }
 
-bool P2pEngine::publish(bool to_ranks) {
+void P2pEngine::publish(bool to_ranks) {
   for (auto& [node, message] : outbox_) {
     messaged_nodes_.insert(node);
     routes_.send_message(node, {.kind = FrameKind::kP2pMessage}, message);
   }
   outbox_.clear();
-  if (!to_ranks) return false;
-  bool news = std::exchange(submissions_taken_, false);
+  if (!to_ranks) return;
   for (RankRequests& requests : requests_) {
     requests.publish_remote_sends(matchers_of(requests.rank()).by_tag.has_unexpected());
-    news |= requests.flush();
+    if (requests.flush()) ranks_.note_news(requests.local_rank());
   }
-  return news;
 }
 
 void P2pEngine::abandon(huddle_status status) {

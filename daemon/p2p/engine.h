@@ -25,9 +25,8 @@ class P2pEngine {
   /// deadline of any new request. If it throws, the caller must fail the group.
   bool advance(Time now, Time& deadline);
   /// Tells the other nodes, and the ranks too if `to_ranks` is set, what `advance` has done. The
-  /// caller must first check that no rank has aborted meanwhile. Returns whether the ranks have
-  /// anything new to see.
-  bool publish(bool to_ranks);
+  /// caller must first check that no rank has aborted meanwhile. The caller wakes the ranks.
+  void publish(bool to_ranks);
   /// Records all pending requests as failed with `status`, and drops them.
   void abandon(huddle_status status);
 
@@ -119,7 +118,6 @@ class P2pEngine {
   std::set<Node> messaged_nodes_;
   /// The total payload of this node's eager sends that have not been acknowledged yet.
   std::size_t eager_bytes_ = 0;
-  bool submissions_taken_ = false;
 };
 
 }  // namespace huddle::daemon

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <algorithm>
-#include <list>
 #include <map>
 #include <optional>
+#include <tuple>
+#include <unordered_map>
 
 #include "daemon/p2p/messages.h"
 #include "shm/memory/p2p_queue.h"
@@ -13,7 +14,7 @@ namespace huddle::daemon {
 /// Matches the sends that are addressed to one rank with that rank's receives, by source and tag.
 /// As in MPI, it keeps a queue of posted receives and a queue of unexpected sends, and a new send
 /// or receive is matched with the oldest entry that fits. A receive may name any source, but not
-/// any tag.
+/// any tag. Matching takes no search, however many are pending.
 class Matcher {
  public:
   struct Receive {
@@ -25,60 +26,95 @@ class Matcher {
   /// Returns the receive that matches a send. If there is none, it moves `rts` into the unexpected
   /// queue.
   std::optional<Receive> add(std::int64_t tag, Rts& rts) {
-    const auto found =
-        take(posted_, tag, [&](const Receive& receive) { return fits(rts, receive); });
-    if (!found) unexpected_[tag].push_back(std::move(rts));
-    return found;
+    const auto sender = static_cast<std::int32_t>(rts.send.sender);
+    auto found = oldest(posted_, sender, tag);
+    const auto from_any = oldest(posted_, shm::kAnySource, tag);
+    if (found == posted_.end() ||
+        (from_any != posted_.end() && from_any->first.order < found->first.order)) {
+      found = from_any;
+    }
+    if (found == posted_.end()) {
+      senders_.emplace(std::pair(tag, ++order_), sender);
+      unexpected_.emplace(Key{sender, tag, order_}, std::move(rts));
+      return std::nullopt;
+    }
+    const Receive receive{found->second, found->first.source};
+    drop(found);
+    return receive;
   }
+
   /// Returns the send that matches a receive. If there is none, it queues the receive. It calls
   /// `claim` before it takes a send, and drops the receive if that returns false.
   std::optional<Rts> add(std::int64_t tag, const Receive& receive, const auto& claim) {
-    bool is_lost = false;
-    auto found = take(unexpected_, tag, [&](const Rts& rts) {
-      return !is_lost && fits(rts, receive) && !(is_lost = !claim());
-    });
-    if (!found && !is_lost) posted_[tag].push_back(receive);
-    return found;
+    std::int32_t source = receive.source;
+    if (const auto first = senders_.lower_bound({tag, 0});
+        source == shm::kAnySource && first != senders_.end() && first->first.first == tag) {
+      source = first->second;
+    }
+    const auto found = oldest(unexpected_, source, tag);
+    if (found == unexpected_.end()) {
+      const auto place = posted_.emplace(Key{receive.source, tag, ++order_}, receive.id).first;
+      if (receive.source == shm::kAnySource) from_any_[receive.id] = place;
+      return std::nullopt;
+    }
+    if (!claim()) return std::nullopt;
+    senders_.erase({tag, found->first.order});
+    return std::move(unexpected_.extract(found).mapped());
   }
+
   bool has_unexpected() const { return !unexpected_.empty(); }
-  /// Drops a receive, if it is queued.
-  void remove(std::int64_t tag, std::uint64_t id) {
-    take(posted_, tag, [&](const Receive& receive) { return receive.id == id; });
+
+  /// Drops a receive from any source, if it is queued.
+  void remove(std::uint64_t id) {
+    if (const auto found = from_any_.find(id); found != from_any_.end()) drop(found->second);
   }
 
   /// Drops the unexpected sends from `source`, and the posted receives that name it.
   void forget(std::int32_t source) {
-    for (auto& [tag, waiting] : unexpected_) {
-      waiting.remove_if([&](const Rts& rts) { return rts.send.sender == shm::Rank{source}; });
+    const Key first{source, INT64_MIN, 0};
+    for (auto it = unexpected_.lower_bound(first);
+         it != unexpected_.end() && it->first.source == source;) {
+      senders_.erase({it->first.tag, it->first.order});
+      it = unexpected_.erase(it);
     }
-    std::erase_if(unexpected_, [](const auto& it) { return it.second.empty(); });
-    for (auto& [tag, receives] : posted_) {
-      receives.remove_if([&](const Receive& receive) { return receive.source == source; });
-    }
+    for (auto it = posted_.lower_bound(first); it != posted_.end() && it->first.source == source;)
+      drop(it++);
   }
 
  private:
-  template <class Item>
-  using ByTag = std::map<std::int64_t, std::list<Item>>;
+  struct Key {
+    std::int32_t source = 0;
+    std::int64_t tag = 0;
+    /// Counts the entries of both queues.
+    std::uint64_t order = 0;
 
-  static bool fits(const Rts& rts, const Receive& receive) {
-    return receive.source == shm::kAnySource || shm::Rank{receive.source} == rts.send.sender;
+    bool operator<(const Key& other) const {
+      return std::tie(source, tag, order) < std::tie(other.source, other.tag, other.order);
+    }
+  };
+  /// The receives' ids.
+  using Posted = std::map<Key, std::uint64_t>;
+
+  template <class Queue>
+  static typename Queue::iterator oldest(Queue& queue, std::int32_t source, std::int64_t tag) {
+    const auto found = queue.lower_bound({source, tag, 0});
+    const bool fits =
+        found != queue.end() && found->first.source == source && found->first.tag == tag;
+    return fits ? found : queue.end();
   }
 
-  template <class Item>
-  static std::optional<Item> take(ByTag<Item>& waiting, std::int64_t tag, const auto& is_wanted) {
-    const auto queue = waiting.find(tag);
-    if (queue == waiting.end()) return std::nullopt;
-    const auto place = std::find_if(queue->second.begin(), queue->second.end(), is_wanted);
-    if (place == queue->second.end()) return std::nullopt;
-    std::optional<Item> item = std::move(*place);
-    queue->second.erase(place);
-    if (queue->second.empty()) waiting.erase(queue);
-    return item;
+  void drop(Posted::iterator receive) {
+    from_any_.erase(receive->second);
+    posted_.erase(receive);
   }
 
-  ByTag<Rts> unexpected_;
-  ByTag<Receive> posted_;
+  std::uint64_t order_ = 0;
+  std::map<Key, Rts> unexpected_;
+  /// The sources of those, by tag and order.
+  std::map<std::pair<std::int64_t, std::uint64_t>, std::int32_t> senders_;
+  Posted posted_;
+  /// Those that are from any source, by id.
+  std::unordered_map<std::uint64_t, Posted::iterator> from_any_;
 };
 
 }  // namespace huddle::daemon

@@ -39,7 +39,9 @@ bool RankRequests::has_stalled_in_lane(const P2pRequest& request, Time now) cons
   if (ranks_.time_of(area.polled.load(), Time(), now) > now - std::chrono::milliseconds(50)) {
     return false;
   }
-  for (std::size_t other = 0; other < ranks_.size(); ++other) {
+  for (const auto& writer : segment.p2p_writers(local_rank_)) {
+    const std::uint64_t other = writer.load() - 1;
+    if (other >= ranks_.size()) break;
     const bool is_peer =
         request.peer == shm::kAnySource || ranks_.rank(other) == shm::Rank{request.peer};
     if (is_peer && segment.p2p_channel(other, local_rank_).has_unread()) return true;

@@ -79,6 +79,7 @@ class RankRequests {
   RankRequests(LocalRanks& ranks, std::size_t local_rank)
       : ranks_(ranks), local_rank_(local_rank) {}
 
+  std::size_t local_rank() const { return local_rank_; }
   shm::Rank rank() const { return ranks_.rank(local_rank_); }
 
   std::optional<shm::P2pSubmit> read();

@@ -3,29 +3,70 @@
 #include "base/snapshot.h"
 #include "daemon/runtime/log.h"
 
+#include "daemon/ranks/lane_sets.h"
+
 namespace huddle::daemon {
 namespace {
 
 /// This is more than credits let the other nodes send ahead.
 constexpr std::size_t kSlicesInReserve = 32;
+/// A group pays at its start for at most so much of that reserve, and of memory for tensors. A
+/// large one pays for the rest if it comes to use it.
+constexpr std::size_t kMaxPrepaidBytes = 16 << 20;
+
+std::vector<Hardware::Location> locate(const std::vector<Member*>& members,
+                                       const Hardware& hardware) {
+  std::vector<Hardware::Location> locations;
+  locations.reserve(members.size());
+  for (const Member* member : members)
+    locations.push_back(hardware.locate(member != nullptr ? member->pid() : 0));
+  return locations;
+}
+
+std::size_t prepaid_bytes(const shm::ControlSegmentSize& size) {
+  return std::min(shm::ControlSegment::bytes(size),
+                  shm::ControlSegment::fixed_bytes(size) + kMaxPrepaidBytes);
+}
 
 }  // namespace
 
 LocalRanks::LocalRanks(const shm::Roster& roster, const GroupLayout& layout,
-                       const std::vector<Member*>& members, Account& account, Gpu& gpu,
-                       metrics::Metrics& metrics, GroupStats& stats)
+                       const std::vector<Member*>& members, Account& account,
+                       const Hardware& hardware, Gpu& gpu, metrics::Metrics& metrics,
+                       GroupStats& stats)
     : roster_(roster),
       ranks_(layout.own_ranks()),
       members_(members),
+      account_(account),
       gpu_(gpu),
       metrics_(metrics),
       stats_(stats),
-      segment_size_{static_cast<std::uint32_t>(ranks_.size()),
-                    static_cast<std::uint32_t>(roster.ranks.size()), layout.slot_bytes()},
-      segment_charge_(account.charge(Resource::kMemory, shm::ControlSegment::bytes(segment_size_))),
-      reserve_(account, kSlicesInReserve * segment_size_.slot_bytes),
+      locations_(locate(members, hardware)),
+      segment_size_{
+          static_cast<std::uint32_t>(ranks_.size()),
+          static_cast<std::uint32_t>(roster.ranks.size()), layout.slot_bytes(),
+          roster.nodes.size() == 1 ? make_lane_sets(locations_) : std::vector<std::uint32_t>()},
+      segment_charge_(account.charge(Resource::kMemory, prepaid_bytes(segment_size_))),
+      reserve_(account, std::min(kSlicesInReserve * segment_size_.slot_bytes, kMaxPrepaidBytes)),
       memfd_(shm::create_segment("huddle-control", shm::ControlSegment::bytes(segment_size_))),
-      control_segment_owner_(std::make_shared<shm::ControlSegment>(memfd_, segment_size_)) {}
+      control_segment_owner_(std::make_shared<shm::ControlSegment>(memfd_, segment_size_)) {
+  // The daemon may be the first to touch these, but the rank uses them most. In the lane, a rank is
+  // the first to touch its own.
+  for (std::size_t local_rank = 0; local_rank < size(); ++local_rank) {
+    hardware.prefer(locations_[local_rank], {control_segment_.slot(local_rank, 0),
+                                             shm::kWindow * segment_size_.slot_bytes});
+  }
+}
+
+bool LocalRanks::wake_ranks() {
+  bool has_any = false;
+  for (std::size_t i = 0; i < news_.size(); ++i) {
+    if (news_[i] == 0) continue;
+    control_segment_.sleeping_places()[i].events.wake(std::exchange(news_[i], 0));
+    has_any = true;
+  }
+  return has_any;
+}
 
 void LocalRanks::hand_out_control_segment(const Token& group, std::uint32_t peer_timeout_ms,
                                           int doorbell) {
@@ -83,6 +124,17 @@ std::optional<StatusError> LocalRanks::find_aborted_rank() const {
 Charge LocalRanks::charge_call(std::size_t local_rank) {
   try {
     return reserve_.charge(Resource::kCalls, 1);
+  } catch (const StatusError& error) {
+    throw blame(local_rank, error.status, "was refused: " + error.message);
+  }
+}
+
+void LocalRanks::charge_use(std::size_t local_rank, std::size_t bytes) {
+  const std::size_t prepaid = kMaxPrepaidBytes / size();
+  Charge& charge = use_charges_[local_rank];
+  if (bytes <= prepaid + charge.amount()) return;
+  try {
+    charge.add(account_.charge(Resource::kMemory, bytes - prepaid - charge.amount()));
   } catch (const StatusError& error) {
     throw blame(local_rank, error.status, "was refused: " + error.message);
   }

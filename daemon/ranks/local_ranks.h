@@ -9,6 +9,7 @@
 #include "daemon/datapath/group_layout.h"
 #include "daemon/ranks/group_stats.h"
 #include "daemon/ranks/member.h"
+#include "daemon/runtime/hardware.h"
 #include "daemon/sharing/account.h"
 #include "metrics/metrics.h"
 #include "shm/memory/control_segment.h"
@@ -22,8 +23,8 @@ class LocalRanks {
   /// Creates the control segment at the user's expense. `members` is by local rank, and the caller
   /// keeps it up to date. Throws if the user is at a quota.
   LocalRanks(const shm::Roster& roster, const GroupLayout& layout,
-             const std::vector<Member*>& members, Account& account, Gpu& gpu,
-             metrics::Metrics& metrics, GroupStats& stats);
+             const std::vector<Member*>& members, Account& account, const Hardware& hardware,
+             Gpu& gpu, metrics::Metrics& metrics, GroupStats& stats);
 
   std::size_t size() const { return ranks_.size(); }
   shm::Rank rank(std::size_t local_rank) const { return ranks_[local_rank]; }
@@ -37,6 +38,13 @@ class LocalRanks {
   /// Sends each rank the control segment and the doorbell. Call it once.
   void hand_out_control_segment(const Token& group, std::uint32_t peer_timeout_ms, int doorbell);
   void reply_to_all(const shm::Reply& message, std::span<const int> descriptors) const;
+
+  /// These two have ranks woken by the next `wake_ranks`, which returns whether there were any.
+  void note_news(std::size_t local_rank) {
+    news_[local_rank / shm::EventCount::kRanks] |= shm::EventCount::bit_of(local_rank);
+  }
+  void note_news_for_all() { std::ranges::fill(news_, UINT32_MAX); }
+  bool wake_ranks();
 
   /// An error such as "rank 2 (pid 8141 on node-b) " followed by the reason.
   StatusError blame(std::size_t local_rank, huddle_status status, std::string_view reason) const;
@@ -62,6 +70,9 @@ class LocalRanks {
 
   /// Charges for one pending call. At the quota, it throws an error that blames the rank.
   Charge charge_call(std::size_t local_rank);
+  /// Charges for the memory that the rank's calls have come to use, if `bytes` is more than before.
+  /// Throws as `charge_call` does.
+  void charge_use(std::size_t local_rank, std::size_t bytes);
   /// Finds a buffer that a rank has named. Throws an error that blames the rank, unless the buffer
   /// is staged or lies wholly in one of the rank's segments or GPU exports.
   RankMemory resolve(std::size_t local_rank, const shm::BufferRef& buffer,
@@ -93,9 +104,11 @@ class LocalRanks {
   const shm::Roster& roster_;
   const std::vector<shm::Rank> ranks_;
   const std::vector<Member*>& members_;
+  Account& account_;
   Gpu& gpu_;
   metrics::Metrics& metrics_;
   GroupStats& stats_;
+  const std::vector<Hardware::Location> locations_;
   const shm::ControlSegmentSize segment_size_;
   const Charge segment_charge_;
   const Duration clock_offset_ = clock_offset();
@@ -105,6 +118,11 @@ class LocalRanks {
   /// The transport may hold on to its staging slots for a moment longer.
   const std::shared_ptr<const shm::ControlSegment> control_segment_owner_;
   const shm::ControlSegment& control_segment_ = *control_segment_owner_;
+  /// By local rank: what it has been charged for beyond its share of `segment_charge_`.
+  std::vector<Charge> use_charges_ = std::vector<Charge>(ranks_.size());
+  /// For each shm::SleepingPlace, the ranks to wake.
+  std::vector<std::uint32_t> news_ =
+      std::vector<std::uint32_t>(control_segment_.sleeping_places().size());
   /// By local rank, as it was at the last `take_time_held_up`.
   std::vector<std::uint64_t> times_held_up_ = std::vector<std::uint64_t>(ranks_.size());
 };

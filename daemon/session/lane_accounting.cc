@@ -5,12 +5,11 @@
 namespace huddle::daemon {
 
 using shm::kQueueDepth;
-using shm::kTimingRingSize;
 using shm::TimingRecord;
 
 namespace {
 
-static_assert(CallLog::kMaxEntries + shm::kTimingBatch < kTimingRingSize);
+static_assert(CallLog::kMaxEntries == shm::kTimingRingSize / 2);
 
 std::uint64_t bytes_in(std::uint64_t what) {
   return std::min(TimingRecord::bytes_in(what), shm::kMaxBufferBytes);
@@ -48,14 +47,14 @@ std::uint64_t LaneAccounting::finished() const {
 
 Time LaneAccounting::posted_at(std::size_t local_rank, std::uint64_t call, Time now) const {
   const TimingRecord& entry =
-      local_ranks_.control_segment().lane_area(local_rank).timing_ring[call % kTimingRingSize];
+      local_ranks_.control_segment().lane_area(local_rank).timing_ring[call & (ring_size_ - 1)];
   return local_ranks_.time_of(snapshot(entry.posted), ends_[call % kQueueDepth], now);
 }
 
 void LaneAccounting::add(std::uint64_t first, std::uint64_t end) {
   if (backlog() == 0) first_ = first;
   end_ = end;
-  if (backlog() > CallLog::kMaxEntries) record(end - CallLog::kMaxEntries);
+  if (backlog() > ring_size_ / 2) record(end - ring_size_ / 2);
 }
 
 void LaneAccounting::record(std::uint64_t end) {
@@ -68,7 +67,8 @@ void LaneAccounting::record(std::uint64_t end) {
         std::max(has_finished, segment.submission_queue(local_rank).posted.load()), has_finished};
   }
   const Time now = Clock::now();
-  const bool logs = end == end_;
+  // The log has room for all calls of a group whose rings are shorter than it.
+  const bool logs = end == end_ || ring_size_ < shm::kTimingRingSize;
   shm::CallSums* sums = nullptr;
   std::uint64_t what = 0;
   for (std::uint64_t call = std::exchange(first_, end); call < end; ++call) {
@@ -98,7 +98,7 @@ void LaneAccounting::record(std::uint64_t end) {
 // Which rank comes first is a toss-up, so this has no branch that depends on it.
 [[gnu::always_inline]] inline LaneAccounting::Times LaneAccounting::times_of(std::uint64_t call,
                                                                              Time now) {
-  const std::size_t place = call % kTimingRingSize;
+  const std::size_t place = call & (ring_size_ - 1);
   Time& end = ends_[call % kQueueDepth];
   // The times are those of the first rank to finish. If every rank copied its whole input in at
   // once, none may have finished yet.
@@ -163,15 +163,22 @@ void LaneAccounting::log(const Times& times) {
   stats_.complete_in_lane(entry, arrivals_);
 }
 
-// The other ranks have done all that they can, so the ranks that they wait for have done the least.
+// The other ranks have done all that they can. So the ranks that they wait for have done the least
+// or, in a tree, are not asleep waiting for anything.
 std::vector<std::size_t> LaneAccounting::stalled(std::uint64_t call, Time since) const {
+  using Stamp = shm::LaneHeader::Stamp;
+  const shm::ControlSegment& segment = local_ranks_.control_segment();
   std::vector<std::uint64_t> stages(local_ranks_.size());
   for (std::size_t local_rank = 0; local_rank < stages.size(); ++local_rank) {
-    shm::LaneArea& area = local_ranks_.control_segment().lane_area(local_rank);
-    if (local_ranks_.time_of(area.moved.load(), since, Clock::now()) > since) return {};
-    for (const auto& chunks : area.chunks) stages[local_rank] += chunks.load();
-    const auto stamp = shm::LaneHeader::Stamp::unpack(area.lane_header(call).stamp.load());
-    if (stamp.state == shm::LaneState::kCopiedIn) stages[local_rank] = UINT64_MAX;
+    const shm::LaneProgress& progress = segment.lane_progress(local_rank);
+    if (local_ranks_.time_of(progress.moved.load(), since, Clock::now()) > since) return {};
+    for (const auto& chunks : progress.chunks) stages[local_rank] += chunks.load();
+    if (segment.has_lane_tree())
+      stages[local_rank] = segment.awaited(local_rank).load() != 0 ? UINT64_MAX : 0;
+    const std::uint64_t stamp = segment.lane_header(local_rank, call).stamp.load();
+    if (Stamp::is_for(stamp, call) && Stamp::unpack(stamp).state == shm::LaneState::kCopiedIn) {
+      stages[local_rank] = UINT64_MAX;
+    }
   }
   const auto [fewest, most] = std::ranges::minmax(stages);
   std::vector<std::size_t> laggards;

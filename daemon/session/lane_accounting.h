@@ -72,6 +72,7 @@ class LaneAccounting {
   LocalRanks& local_ranks_;
   GroupStats& stats_;
   metrics::Metrics& metrics_;
+  const std::uint64_t ring_size_ = shm::timing_ring_size(local_ranks_.size());
   /// The calls from `first_` to before `end_` have yet to be recorded.
   std::uint64_t first_ = 0;
   std::uint64_t end_ = 0;

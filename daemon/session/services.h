@@ -4,6 +4,7 @@
 #include "daemon/cuda/helper_clients.h"
 #include "daemon/datapath/workers.h"
 #include "daemon/runtime/event_loop.h"
+#include "daemon/runtime/hardware.h"
 #include "daemon/runtime/timeouts.h"
 #include "daemon/sharing/scratch.h"
 #include "metrics/metrics.h"
@@ -15,6 +16,7 @@ struct Services {
   const Identity& identity;
   EventLoop& loop;
   Network& network;
+  const Hardware& hardware;
   Workers& workers;
   ScratchPool& scratch;
   metrics::Metrics& metrics;

@@ -37,7 +37,7 @@ Session::Session(const Services& services, const shm::Roster& roster, Node self,
       stats_(stats),
       layout_(layout_of(roster, self, share)),
       gpu_(account, wake),
-      local_ranks_(roster, layout_, members, account, gpu_, metrics_, stats),
+      local_ranks_(roster, layout_, members, account, services.hardware, gpu_, metrics_, stats),
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot create a doorbell"),
       // The doorbell is edge-triggered and never read. Ranks share the descriptor, and could make a
       // read block.
@@ -92,13 +92,17 @@ bool Session::advance(Time now, std::uint64_t limit) {
   worked |= p2p_->advance(now, new_deadline_);
   if (worked) check_for_abort();
 
-  bool news = p2p_->publish(/*to_ranks=*/!is_releasing_buffers());
+  p2p_->publish(/*to_ranks=*/!is_releasing_buffers());
   if (engine_ && publish_collectives(limit)) {
     last_advance_ = now;
-    news = true;
+    worked = true;
   }
-  if (news) control_segment().completion_queue().events.signal();
-  return worked || news || published;
+  return local_ranks_.wake_ranks() || worked || published;
+}
+
+void Session::wake_all_ranks() {
+  local_ranks_.note_news_for_all();
+  local_ranks_.wake_ranks();
 }
 
 bool Session::advance_collectives(Time now) {
@@ -127,7 +131,7 @@ void Session::follow_lane() {
   progress_ = shm::CompletionQueue::progress_of(completed_, 0);
   completion_queue.progress.store(progress_, std::memory_order_release);
   publish_recorded();
-  completion_queue.events.signal();
+  wake_all_ranks();
 }
 
 bool Session::publish_recorded() {
@@ -141,7 +145,7 @@ void Session::record_lane_calls() {
   if (reader_ && has_lane()) {
     follow_lane();
     reader_->lane_accounting().flush();
-    if (publish_recorded()) control_segment().completion_queue().events.signal();
+    if (publish_recorded()) wake_all_ranks();
   }
   p2p_accounting_.catch_up();
 }
@@ -155,11 +159,19 @@ bool Session::publish_collectives(std::uint64_t limit) {
     publish_window();
     completion_queue.completed.store(++completed_, std::memory_order_release);
     publish_recorded();
+    local_ranks_.note_news_for_all();
   }
   const std::uint64_t progress =
       shm::CompletionQueue::progress_of(completed_, engine_->finished_slices());
-  if (std::exchange(progress_, progress) == progress) return false;
+  const std::uint64_t before = std::exchange(progress_, progress);
+  if (before == progress) return false;
   completion_queue.progress.store(progress, std::memory_order_release);
+  // A finished slice concerns only the ranks that stage it.
+  const NodeCall* oldest = engine_->oldest();
+  for (std::size_t i = 0; oldest != nullptr && i < oldest->buffers.size(); ++i) {
+    if (oldest->buffers[i].staged_slices > static_cast<std::uint32_t>(before))
+      local_ranks_.note_news(i);
+  }
   return true;
 }
 
@@ -250,7 +262,7 @@ bool Session::publish_errors() {
     completion_queue.group_error.set(*cause);
     completion_queue.group_failed.store(1, std::memory_order_release);
   }
-  completion_queue.events.signal();
+  wake_all_ranks();
   return true;
 }
 

@@ -88,6 +88,7 @@ class Session {
  private:
   bool advance_collectives(Time now);
   void follow_lane();
+  void wake_all_ranks();
   /// Returns whether that gives the ranks more room in their timing rings.
   bool publish_recorded();
   bool publish_collectives(std::uint64_t limit);

@@ -11,6 +11,23 @@ using shm::Collective;
 using shm::kQueueDepth;
 using shm::SubmissionEntry;
 
+/// Work is counted in the counts of a list. Each rank has one entry read in a turn at least.
+constexpr std::size_t kWorkForAnEntry = 64;
+constexpr std::size_t kMaxWorkInATurn = 128 << 10;
+
+/// The most that calls like this one make the daemon touch for one rank: its lists, its staging
+/// slots, and in an all-to-all between nodes the copies that are packed for the network.
+std::size_t memory_used(const RankBuffers& buffers, std::size_t slot_bytes, bool is_packed) {
+  constexpr std::size_t kPage = 4096;
+  const shm::Shape& shape = buffers.shape;
+  const std::uint64_t blocks =
+      shape.first_out_subslot != 0 ? shape.in.total() + shape.out.total() : shape.all.total();
+  const std::size_t in_a_slot =
+      std::min<std::uint64_t>(slot_bytes, blocks * shape.width + shape.subslots * kPage);
+  return kQueueDepth * buffers.list.size() * sizeof(std::uint64_t) +
+         shm::kWindow * in_a_slot * ((buffers.staged_slices != 0 ? 1 : 0) + (is_packed ? 1 : 0));
+}
+
 /// libhuddle has checked all this already, with better messages. But a client need not be
 /// libhuddle.
 bool is_well_formed(const SubmissionEntry& entry, int ranks) {
@@ -50,10 +67,15 @@ bool SubmissionReader::read(std::uint64_t completed, Time now, Time& deadline) {
       throw local_ranks_.blame(local_rank, HUDDLE_ERROR_RANK_LOST,
                                "has corrupted its shared memory");
     }
-    while (read_[local_rank] < posted) {
+    for (std::size_t work = 0; read_[local_rank] < posted;) {
+      if (work >= kMaxWorkInATurn / read_.size() + 1) {
+        is_for_daemon = true;
+        break;
+      }
       SubmissionEntry entry = snapshot(queue.entries[read_[local_rank] % kQueueDepth]);
       // A rank that has run ahead in the lane may have been overwriting that entry.
       if (lane_.finished(local_rank) > completed) break;
+      work += kWorkForAnEntry + entry.signature.list_size;
       if (!local_ranks_.control_segment().has_lane()) entry.lane_state = shm::LaneState::kDeclined;
       is_for_daemon |= entry.lane_state == shm::LaneState::kDeclined;
       deadline = std::min(deadline, add(local_rank, read_[local_rank]++, entry, now));
@@ -180,6 +202,18 @@ std::unique_ptr<NodeCall> SubmissionReader::take() {
   const shm::LaneVote* vote = next_vote();
   if (vote == nullptr || vote->is_for_lane()) return nullptr;
   ++taken_;
+  NodeCall& call = *arrival.call;
+  const bool is_packed =
+      call.signature.collective == Collective::kAlltoall && local_ranks_.roster().nodes.size() > 1;
+  try {
+    for (std::size_t local_rank = 0; local_rank < read_.size(); ++local_rank) {
+      local_ranks_.charge_use(local_rank,
+                              memory_used(call.buffers[local_rank],
+                                          local_ranks_.control_segment().slot_bytes(), is_packed));
+    }
+  } catch (const StatusError& rejection) {
+    call.summary.add(rejection);
+  }
   return std::move(arrival.call);
 }
 
@@ -190,7 +224,8 @@ const shm::LaneVote* SubmissionReader::next_vote() const {
 
 std::uint64_t SubmissionReader::follow_lane(std::uint64_t completed) {
   if (taken_ != completed) return 0;
-  const std::uint64_t finished = std::min(lane_.finished(), completed + shm::kTimingRingSize);
+  const std::uint64_t finished =
+      std::min(lane_.finished(), completed + shm::timing_ring_size(read_.size()));
   std::uint64_t end = std::max(taken_, finished);
   const auto is_settled = [this](const Arrival& arrival) {
     return arrival.entries == read_.size() && arrival.vote.is_copied_in();
@@ -236,8 +271,9 @@ SubmissionReader::Deadline SubmissionReader::earliest_deadline(std::uint64_t com
 std::vector<TimeoutReport::AbsentRank> SubmissionReader::absent_from(std::uint64_t call) const {
   std::vector<TimeoutReport::AbsentRank> absent;
   for (std::size_t local_rank = 0; local_rank < read_.size(); ++local_rank) {
-    if (read_[local_rank] <= call)
+    if (read_[local_rank] <= call) {
       absent.push_back({local_ranks_.rank(local_rank), read_[local_rank]});
+    }
   }
   return absent;
 }

@@ -49,6 +49,11 @@ class Charge {
   }
 
   std::uint64_t amount() const { return amount_; }
+  /// `more` must be for the same account and resource.
+  void add(Charge more) {
+    more.amount_ += std::exchange(amount_, 0);
+    *this = std::move(more);
+  }
 
  private:
   friend class Account;

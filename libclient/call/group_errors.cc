@@ -25,7 +25,7 @@ void GroupErrors::give_up(const StatusError& reason, bool are_buffers_released) 
     are_buffers_released_ = are_buffers_released;
     has_given_up_ = true;
   }
-  queues_.events().signal();
+  queues_.wake_own_threads();
 }
 
 StatusError GroupErrors::mark_if_unconfirmed(StatusError error,

@@ -84,7 +84,7 @@ class RankContext {
   RankQueues queues_;
   GroupErrors errors_{queues_};
   StreamEvents stream_events_{daemon_, queues_};
-  UnlockedWork unlocked_work_{queues_.events()};
+  UnlockedWork unlocked_work_{queues_};
 
   /// How many pending operations are adopted.
   std::size_t adopted_ = 0;

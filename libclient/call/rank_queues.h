@@ -17,6 +17,7 @@ class RankQueues {
         local_ranks_(size.local_ranks),
         submissions_(segment_.submission_queue(local_rank)),
         completions_(segment_.completion_queue()),
+        events_(segment_.sleeping_place(local_rank).events),
         doorbell_(doorbell) {}
 
   const shm::ControlSegment& segment() const { return segment_; }
@@ -24,8 +25,9 @@ class RankQueues {
   std::size_t local_ranks() const { return local_ranks_; }
   shm::SubmissionQueue& submissions() { return submissions_; }
   const shm::CompletionQueue& completions() const { return completions_; }
-  /// What the node's ranks sleep on. Both the daemon and the ranks signal it.
-  shm::EventCount& events() { return completions_.events; }
+  /// What this rank sleeps on. Both the daemon and the ranks signal it.
+  shm::EventCount& events() { return events_; }
+  void wake_own_threads() { events_.signal(local_rank_); }
   std::byte* staging_slot(std::uint64_t number) const { return segment_.slot(local_rank_, number); }
 
   /// Nanoseconds outside any time namespace, as the daemon reads them.
@@ -39,6 +41,7 @@ class RankQueues {
 
   /// As shm::EventCount::sleep. Other ranks wake it if they write to a channel that it watches.
   void sleep(std::uint32_t seen, const shm::Watches& watches, Time deadline) {
+    if (watches.awaited != 0) segment_.awaited(local_rank_).store(watches.awaited);
     if (watches.channels.empty()) return events().sleep(seen, watches, deadline, local_rank_);
     std::atomic<std::uint32_t>& sleepers = segment_.p2p_area(local_rank_).sleepers;
     ++sleepers;
@@ -65,6 +68,7 @@ class RankQueues {
   const std::size_t local_ranks_;
   shm::SubmissionQueue& submissions_;
   shm::CompletionQueue& completions_;
+  shm::EventCount& events_;
   const int doorbell_;
   const Duration clock_offset_ = clock_offset();
 };

@@ -82,7 +82,7 @@ bool StreamEvents::admit(Operation& operation, std::initializer_list<Buffer*> bu
     queues_.submissions().awaits_gpu.store(1, std::memory_order_relaxed);
     operation.deadline = deadline_after(now, operation.timeout_ms);
     // A thread that is asleep has to start polling.
-    queues_.events().signal();
+    queues_.wake_own_threads();
   }
   if (now >= operation.deadline) queues_.request_abort(shm::AbortReason::kGpuOverdue);
   return false;

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <utility>
 
-#include "shm/memory/wakeup.h"
+#include "libclient/call/rank_queues.h"
 
 namespace huddle::client {
 
@@ -14,7 +14,7 @@ using Lock = std::unique_lock<std::mutex>;
 /// may add and post operations, but must not advance or finish any. The group's mutex guards it.
 class UnlockedWork {
  public:
-  explicit UnlockedWork(shm::EventCount& events) : events_(events) {}
+  explicit UnlockedWork(RankQueues& queues) : queues_(queues) {}
 
   /// Runs `work` with `lock` released, and takes the lock again even if that throws.
   void run(Lock& lock, const auto& work) {
@@ -40,7 +40,7 @@ class UnlockedWork {
     ~UnlockedScope() {
       lock_.lock();
       owner_.is_running_ = false;
-      if (std::exchange(owner_.must_signal_, false)) owner_.events_.signal();
+      if (std::exchange(owner_.must_signal_, false)) owner_.queues_.wake_own_threads();
     }
 
    private:
@@ -48,7 +48,7 @@ class UnlockedWork {
     Lock& lock_;
   };
 
-  shm::EventCount& events_;
+  RankQueues& queues_;
   bool is_running_ = false;
   bool must_signal_ = false;
 };

@@ -36,7 +36,7 @@ bool CollectiveQueue::try_fast_path(QueuedCall& call, Time latest_start) noexcep
   // The entry need not be written, because the daemon reads none for a call that the rank has
   // finished.
   queues().submissions().posted.store(++next_number_, std::memory_order_release);
-  queues().events().wake_watchers();
+  lane_.wake_watchers();
   return true;
 }
 
@@ -108,7 +108,7 @@ bool CollectiveQueue::post() {
         .fallback = call.fallback,
         .event = call.event};
     queues().submissions().posted.store(call.number + 1);
-    queues().events().wake_watchers();
+    lane_.wake_watchers();
     call.deadline = deadline_after(last_post_, call.timeout_ms);
     ++posted_;
     if (call.schedule && !call.early_header) ++lane_calls_;

@@ -55,6 +55,15 @@ class CollectiveQueue {
   shm::Watches take_watches() { return lane_.take_watches(); }
   /// Takes a lone small asynchronous call far enough that it needs no progress thread.
   void avoid_progress_thread(Lock& lock);
+  /// Gives the memory of the rank's slots back, for a group that is little used. No call may be
+  /// pending.
+  void release_memory() {
+    if (!errors().are_none()) return;
+    lane_.release_memory();
+    // A NIC may have the pages registered.
+    if (context_.roster().nodes.size() == 1)
+      queues().segment().release_staging_slots(queues().local_rank());
+  }
   /// Call this when the rank stops polling. The daemon is not woken for calls in the lane, and
   /// finds them only at its next heartbeat. That is too late for a short timeout, so this wakes it
   /// if a call has one.

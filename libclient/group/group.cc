@@ -355,7 +355,7 @@ void Group::hand_off_progress() {
   if (collectives_.has_lane_calls()) collectives_.ring_if_urgent();
   // Those threads may have begun to wait before there was anything to watch in the lane.
   if (idle_threads_ != 0 && (collectives_.has_lane_calls() || p2p_.has_lane_requests())) {
-    context_.queues().events().signal(context_.queues().local_rank());
+    context_.queues().wake_own_threads();
   }
   needs_progress() ? progress_.wake(needs_progress_at_once()) : progress_.note_idle();
 }
@@ -365,7 +365,9 @@ void Group::make_progress() {
   try {
     while (!stopping_) {
       drive(lock, kNever, [this] { return !needs_progress(); });
-      if (!stopping_) progress_.rest(lock);
+      if (stopping_ || progress_.rest(lock)) continue;
+      if (collectives_.pending().empty()) collectives_.release_memory();
+      return;
     }
   } catch (const std::bad_alloc&) {
     // An exception that left this thread would end the program. Without the thread, calls still
@@ -376,7 +378,7 @@ void Group::make_progress() {
 void Group::stop_progress() {
   Lock lock(mutex_);
   stopping_ = true;
-  if (idle_threads_ != 0) context_.queues().events().signal(context_.queues().local_rank());
+  if (idle_threads_ != 0) context_.queues().wake_own_threads();
   progress_.join(lock);
 }
 

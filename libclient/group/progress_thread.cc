@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <set>
+#include <vector>
 
 #include "base/blocked_signals.h"
 #include "libclient/process/forks.h"
@@ -18,11 +19,20 @@ std::set<const ProgressThread*>& started() {
   return *threads;
 }
 
+constexpr std::size_t kMaxAsleep = 4;
+
+/// Those whose threads are asleep, the longest first. fork_mutex() guards it.
+std::vector<ProgressThread*>& asleep() {
+  static auto* const threads = new std::vector<ProgressThread*>;
+  return *threads;
+}
+
 }  // namespace
 
 ProgressThread::~ProgressThread() {
   const std::lock_guard lock(fork_mutex());
   started().erase(this);
+  std::erase(asleep(), this);
 }
 
 void ProgressThread::hurry_last() {
@@ -31,6 +41,18 @@ void ProgressThread::hurry_last() {
   if (!started().contains(other)) return;
   other->is_urgent_ = true;
   other->wakeups_.signal();
+}
+
+void ProgressThread::set_asleep(bool is_asleep) {
+  const std::lock_guard lock(fork_mutex());
+  std::erase(asleep(), this);
+  if (!is_asleep) return;
+  is_dismissed_ = false;
+  asleep().push_back(this);
+  if (asleep().size() <= kMaxAsleep) return;
+  asleep().front()->is_dismissed_ = true;
+  asleep().front()->wakeups_.signal();
+  asleep().erase(asleep().begin());
 }
 
 void ProgressThread::wake(bool is_urgent) {
@@ -44,6 +66,10 @@ void ProgressThread::wake(bool is_urgent) {
   if (state_ == State::kAsleep || (state_ == State::kNapping && is_urgent)) {
     state_ = is_urgent ? State::kWorking : State::kNapping;
     wakeups_.signal();
+  }
+  if (state_ == State::kEnded) {
+    thread_.join();
+    state_ = State::kWorking;
   }
   if (thread_.joinable()) return;
   try {
@@ -59,14 +85,20 @@ void ProgressThread::wake(bool is_urgent) {
   }
 }
 
-void ProgressThread::rest(Lock& lock) {
+bool ProgressThread::rest(Lock& lock) {
   is_urgent_ = false;
   if (visits_ == visits_seen_) {
     state_ = State::kAsleep;
     const std::uint32_t seen = wakeups_.current();
+    set_asleep(true);
     lock.unlock();
     wakeups_.sleep(seen, {}, kNever);
+    set_asleep(false);
     lock.lock();
+    if (is_dismissed_ && state_ == State::kAsleep && !is_urgent_) {
+      state_ = State::kEnded;
+      return false;
+    }
   }
   if (const std::uint32_t seen = wakeups_.current(); !is_urgent_) {
     state_ = State::kNapping;
@@ -78,10 +110,11 @@ void ProgressThread::rest(Lock& lock) {
     lock.lock();
   }
   state_ = State::kWorking;
+  return true;
 }
 
 void ProgressThread::join(Lock& lock) {
-  if (thread_.joinable()) wake(/*is_urgent=*/true);
+  if (thread_.joinable() && state_ != State::kEnded) wake(/*is_urgent=*/true);
   lock.unlock();
   if (thread_.joinable()) thread_.join();
 }

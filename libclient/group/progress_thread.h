@@ -13,6 +13,9 @@ namespace huddle::client {
 /// Waking a thread takes longer than many small sends, and a program that has started some usually
 /// goes on to wait for them itself. So work that is not urgent is left to the thread only once the
 /// program has stayed away from the group for a moment, or has turned to another group.
+///
+/// A process may have hundreds of groups. So only the few threads that have worked last stay, and
+/// the others end until their groups need them again.
 class ProgressThread {
  public:
   /// The thread runs `body`, which should call `rest` whenever it has nothing to do.
@@ -31,15 +34,18 @@ class ProgressThread {
   void hurry_other() const {
     if (left_with_work != nullptr && left_with_work != this) hurry_last();
   }
-  /// Sleeps with `lock` released. It may return when there is nothing to do.
-  void rest(Lock& lock);
+  /// Sleeps with `lock` released. It may return when there is nothing to do. If it returns false,
+  /// the body must return without taking the lock again.
+  bool rest(Lock& lock);
   /// Waits for the body to return, which the caller has arranged. `lock` is released.
   void join(Lock& lock);
 
  private:
-  enum class State { kWorking, kAsleep, kNapping };
+  enum class State { kWorking, kAsleep, kNapping, kEnded };
 
   static void hurry_last();
+  /// Notes whether this thread is asleep, and dismisses the one that has been so longest.
+  void set_asleep(bool is_asleep);
 
   /// The one to which this thread has last left work that is not urgent. It may have been destroyed
   /// since.
@@ -50,6 +56,7 @@ class ProgressThread {
   State state_ = State::kWorking;
   /// `hurry_last` sets this without the mutex.
   std::atomic<bool> is_urgent_ = false;
+  std::atomic<bool> is_dismissed_ = false;
   shm::EventCount wakeups_{};
   /// Counts the calls of `wake` that were not urgent. A napping thread reads it without the mutex.
   std::atomic<std::uint32_t> visits_ = 0;

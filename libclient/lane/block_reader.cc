@@ -19,10 +19,14 @@ std::uint64_t BlockReader::start_in(const CollectiveCall& call, std::size_t from
 BlockReader::Outcome BlockReader::read_next(const CollectiveCall& call) {
   const shm::BufferBlocks& blocks = call.shape.out;
   const std::uint32_t count = blocks.end() - blocks.first();
-  if (count == 0) return Outcome::kDone;
   // Each rank begins with another peer, so that they do not all pin the same pages at once.
-  const auto block =
-      static_cast<std::uint32_t>(blocks.first() + (queues_.local_rank() + 1 + blocks_) % count);
+  const auto next = [&] {
+    return static_cast<std::uint32_t>(blocks.first() +
+                                      (queues_.local_rank() + 1 + blocks_) % count);
+  };
+  while (blocks_ < count && blocks.count(next()) == 0) ++blocks_;
+  if (blocks_ == count) return Outcome::kDone;
+  const std::uint32_t block = next();
   const std::size_t from = traits(call.signature.collective).root_in
                                ? static_cast<std::size_t>(call.signature.root)
                                : block;
@@ -34,9 +38,10 @@ BlockReader::Outcome BlockReader::read_next(const CollectiveCall& call) {
 
   if (from == queues_.local_rank()) {
     if (to.data() != call.in.data + offset) write_output(to, call.in.data + offset, call.out.bytes);
-  } else if (!to.empty()) {
-    const std::uint64_t input = queues_.segment().lane_area(from).lane_header(call.number).word;
-    if (!memory_.read(from, input + offset, to, queues_.completions().collectives_failed)) {
+  } else {
+    const std::uint64_t input = queues_.segment().lane_header(from, call.number).word;
+    if (!memory_.can_read(from) ||
+        !memory_.read(from, input + offset, to, queues_.completions().collectives_failed)) {
       return Outcome::kUnreadable;
     }
   }

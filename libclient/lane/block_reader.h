@@ -17,7 +17,7 @@ class BlockReader {
            (call.signature.collective != shm::Collective::kAlltoall || !call.in.overlaps(call.out));
   }
 
-  BlockReader(RankQueues& queues, const PeerMemory& memory) : queues_(queues), memory_(memory) {}
+  BlockReader(RankQueues& queues, PeerMemory& memory) : queues_(queues), memory_(memory) {}
 
   /// Every rank must have published its header for the call.
   Outcome read_next(const CollectiveCall& call);
@@ -27,7 +27,7 @@ class BlockReader {
   std::uint64_t start_in(const CollectiveCall& call, std::size_t from) const;
 
   RankQueues& queues_;
-  const PeerMemory& memory_;
+  PeerMemory& memory_;
   /// How many blocks of the output are done, and how many bytes of the next one.
   std::uint32_t blocks_ = 0;
   std::size_t bytes_ = 0;

@@ -14,10 +14,14 @@ Lane::Lane(RankQueues& queues, UnlockedWork& unlocked_work, PeerMemory& peer_mem
     : queues_(queues), unlocked_work_(unlocked_work), peer_memory_(peer_memory), is_on_(is_on) {
   if (!queues_.segment().has_lane()) return;
   const std::size_t ranks = queues.local_ranks();
-  peers_.reserve(ranks);
-  for (std::size_t rank = 0; rank < ranks; ++rank)
-    peers_.push_back({queues_.segment().lane_area(rank)});
-  own_ = &queues_.segment().lane_area(queues_.local_rank());
+  const shm::ControlSegment& segment = queues_.segment();
+  if (segment.has_lane_tree()) tree_.emplace(queues_);
+  const std::size_t first = tree_ ? segment.lane_root() : 0;
+  for (std::size_t place = first; place <= segment.lane_root(); ++place) {
+    peers_.push_back({place, segment.lane_progress(place)});
+  }
+  own_ = &segment.lane_area(queues_.local_rank());
+  progress_ = &segment.lane_progress(queues_.local_rank());
   slots_.resize(ranks);
   layouts_.resize(ranks);
   scales_.resize(ranks);
@@ -26,8 +30,7 @@ Lane::Lane(RankQueues& queues, UnlockedWork& unlocked_work, PeerMemory& peer_mem
 
 void Lane::plan(const CollectiveCall& call, std::optional<LaneSchedule>& schedule) {
   if (own_ == nullptr || !is_on_ || !LaneSchedule::suits(call)) return;
-  schedule.emplace(call, static_cast<int>(queues_.local_rank()), static_cast<int>(peers_.size()),
-                   queues_.segment().slot_bytes(), writer_);
+  schedule.emplace(call, static_cast<int>(queues_.local_rank()), queues_.segment(), writer_);
 }
 
 bool Lane::may_take_one_copy(const CollectiveCall& call, const LaneSchedule& schedule) {
@@ -44,17 +47,18 @@ bool Lane::decides_copies(const CollectiveCall& call, const LaneSchedule& schedu
 [[gnu::flatten]] Time Lane::publish_header(const CollectiveCall& call,
                                            std::optional<LaneSchedule>& schedule, bool is_oldest) {
   if (own_ == nullptr) return Clock::now();
-  LaneHeader& header = own_->lane_header(call.number);
   Stamp stamp{.cpu = cpu_ = static_cast<std::uint16_t>(sched_getcpu())};
   if (!schedule) {
-    header.stamp.store(stamp.pack(call.number), std::memory_order_release);
+    header_of(queues_.local_rank(), call)
+        .stamp.store(stamp.pack(call.number), std::memory_order_release);
+    if (tree_) tree_->carry_header(call.number, {});
     return Clock::now();
   }
 
   const bool is_open = may_take_one_copy(call, *schedule);
   const std::size_t longest = schedule->signature().longest * call.shape.width;
   Time start = kNever;
-  if (is_open && BlockReader::suits(call) && peer_memory_.can_read_all()) {
+  if (is_open && BlockReader::suits(call) && peer_memory_.can_read_others()) {
     const Copies& copies = copies_of(call);
     const bool decides = decides_copies(call, *schedule);
     stamp.one_copy_sizes = decides ? copies.choice.one_copy_sizes() : UINT16_MAX;
@@ -69,11 +73,9 @@ bool Lane::decides_copies(const CollectiveCall& call, const LaneSchedule& schedu
   stamp.state = copy_in_early(call, *schedule, is_oldest);
   if (stamp.state == LaneState::kCopiedIn && is_open) stamp.state = LaneState::kAllIn;
 
-  header.signature = schedule->signature();
-  header.word = schedule->traits().reduces ? std::bit_cast<std::uint64_t>(call.scale)
-                                           : reinterpret_cast<std::uintptr_t>(call.in.data);
-  header.stamp.store(stamp.pack(call.number), std::memory_order_release);
-
+  // Ranks that have copied all in may then rest, so a tree's stages could not count them.
+  schedule->is_held_back = tree_ && !is_open && stamp.state == LaneState::kWilling;
+  if (!schedule->is_held_back) write_header(call, *schedule, stamp);
   const Time now = Clock::now();
   schedule->state = stamp.state;
   schedule->has_polled = false;
@@ -86,46 +88,69 @@ bool Lane::decides_copies(const CollectiveCall& call, const LaneSchedule& schedu
   return now;
 }
 
+void Lane::write_header(const CollectiveCall& call, const LaneSchedule& schedule, Stamp stamp) {
+  LaneHeader& header = header_of(queues_.local_rank(), call);
+  header.signature = schedule.signature();
+  header.word = schedule.traits().reduces ? std::bit_cast<std::uint64_t>(call.scale)
+                                          : reinterpret_cast<std::uintptr_t>(call.in.data);
+  if (!tree_) return header.stamp.store(stamp.pack(call.number), std::memory_order_release);
+
+  if (schedule.has_own_layouts()) LaneTree::set_chunks(header, schedule.layout().chunks);
+  header.stamp.store(stamp.pack(call.number), std::memory_order_release);
+  tree_->carry_header(call.number, [&] {
+    if (!schedule.is_reduced_at_once()) return;
+    schedule.reduce_shard(call, 0, find_slots(call, schedule, {0, queues_.local_ranks()}, 0));
+  });
+}
+
+bool Lane::publish_held_back_header(const CollectiveCall& call, LaneSchedule& schedule) {
+  watched_ = {};
+  const LaneState state = copy_in_early(call, schedule, /*is_oldest=*/true);
+  if (state == LaneState::kWilling) return false;
+  schedule.is_held_back = false;
+  write_header(call, schedule, {schedule.state = state});
+  return true;
+}
+
 LaneState Lane::copy_in_early(const CollectiveCall& call, const LaneSchedule& schedule,
                               bool is_oldest) {
   const SlotLayout& layout = schedule.layout();
   if (layout.is_inline()) {
-    schedule.copy_in(call, 0, own_->lane_header(call.number).data.data());
+    schedule.copy_in(call, 0, header_of(queues_.local_rank(), call).data.data());
     return LaneState::kCopiedIn;
   }
   if (!is_oldest || !is_free(first_chunk_)) return LaneState::kWilling;
   // If the call turns out to be the daemon's, nobody reads the slot, and the next one reuses it.
   move_data(call, schedule, shm::kCopyIn, 0);
-  return layout.chunks == 1 && !schedule.has_reduce_scatter() ? LaneState::kCopiedIn
-                                                              : LaneState::kBegun;
+  return layout.chunks == 1 && !schedule.has_shard() ? LaneState::kCopiedIn : LaneState::kBegun;
 }
 
 std::optional<shm::LaneVote> Lane::count_headers(const CollectiveCall& call,
                                                  const LaneSchedule& schedule) {
   const shm::LaneSignature& own = schedule.signature();
-  const bool may_differ = schedule.has_own_layouts();
   shm::LaneVote vote;
   watched_ = {};
   needs_this_cpu_ = false;
   one_copy_sizes_ = UINT16_MAX;
   for (Peer& peer : peers_) {
-    const LaneHeader& header = peer.area.lane_header(call.number);
+    const LaneHeader& header = header_of(peer.place, call);
     const std::uint64_t word = header.stamp.load(std::memory_order_acquire);
-    if (Stamp::is_for(word, call.number)) {
+    if (Stamp::is_published(word, call.number)) {
       const Stamp stamp = Stamp::unpack(word);
       const shm::LaneSignature& other = header.signature;
       peer.cpu = stamp.cpu;
       one_copy_sizes_ &= stamp.one_copy_sizes;
-      vote.add(stamp.state,
-               other.kind == own.kind &&
-                   (may_differ || (other.longest == own.longest && other.digest == own.digest)),
-               may_differ ? other.digest : 0);
+      vote.add(stamp.state, own.agrees_with(other), own.may_differ() ? other.digest : 0);
     } else if (!needs_this_cpu_) {
       watched_ = {&header.stamp, word};
-      needs_this_cpu_ = peer.cpu == cpu_ || peer.cpu == UINT16_MAX;
+      needs_this_cpu_ = tree_ || peer.cpu == cpu_ || peer.cpu == UINT16_MAX;
     }
   }
   if (watched_.word == nullptr) return vote;
+  const bool needs_only_result =
+      schedule.has_reduce_scatter() && schedule.state == LaneState::kCopiedIn;
+  awaited_ = needs_only_result ? shm::pack_awaited(shm::kReduceScatter, first_chunk_ + 1)
+                               : shm::awaited_header(call.number);
   return std::nullopt;
 }
 
@@ -137,42 +162,55 @@ void Lane::begin(const CollectiveCall& call, const LaneSchedule& schedule,
   shm::TimingRecord& record = record_of(call);
   if (record.began == 0) record.began = queues_.to_shared_clock(Clock::now());
   record.reducing = is_copied_in_ && schedule.folds_in(shm::kCopyOut) ? INT64_MAX : 0;
-  for (std::size_t rank = 0; call.signature.op == HUDDLE_PREMUL_SUM && rank < peers_.size();
-       ++rank) {
-    scales_[rank] = std::bit_cast<double>(peers_[rank].area.lane_header(call.number).word);
-  }
   longest_bytes_ = measure_blocks(call, schedule);
   if (chunks_ == 0) return;
   if (longest_bytes_ >= CopyChoice::kMinBytes && one_copy_sizes_ != 0)
     choose_copies(call, schedule);
 
-  for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
-    Peer& peer = peers_[rank];
-    const std::uint64_t word = peer.area.lane_header(call.number).stamp.load();
-    // An inline input is published however far its rank is with earlier calls.
-    if (Stamp::unpack(word).state == LaneState::kWilling ||
-        (schedule.has_own_layouts() && layouts_[rank].is_inline())) {
+  if (tree_) count_own_chunks(call, schedule);
+  for (Peer& peer : peers_) {
+    if (Stamp::unpack(header_of(peer.place, call).stamp.load()).state == LaneState::kWilling)
       continue;
-    }
+    // An inline input is published however far its rank is with earlier calls.
+    const bool may_be_inline =
+        schedule.has_own_layouts() && (tree_ || layouts_[peer.place].is_inline());
+    if (may_be_inline && !tree_) continue;
     // The header says that the peer has finished all earlier calls and copied its first chunk in.
-    peer.chunks[shm::kCopyIn] = first_chunk_ + 1;
-    peer.chunks[shm::kCopyOut] = first_chunk_;
+    peer.chunks[shm::kCopyIn] = std::max(peer.chunks[shm::kCopyIn], first_chunk_ + 1);
+    if (!may_be_inline) peer.chunks[shm::kCopyOut] = first_chunk_;
   }
   if (schedule.state == LaneState::kWilling && !reader_) return;
   passed_[shm::kCopyIn] = 1;
-  publish_progress(shm::kCopyIn, 0);
+  if (!tree_ || vote.least() == LaneState::kWilling) publish_progress(shm::kCopyIn, 0);
 }
 
 std::size_t Lane::measure_blocks(const CollectiveCall& call, const LaneSchedule& schedule) {
   std::uint64_t longest = schedule.signature().longest;
   chunks_ = schedule.layout().chunks;
-  for (std::size_t rank = 0; schedule.has_own_layouts() && rank < peers_.size(); ++rank) {
-    const std::uint64_t its = peers_[rank].area.lane_header(call.number).signature.longest;
+  if (!schedule.has_own_layouts()) return longest * call.shape.width;
+  for (std::uint32_t rank = 0; rank < layouts_.size(); ++rank) {
+    if (tree_ && call.shape.out.count(rank) == 0) continue;
+    const std::uint64_t its = header_of(rank, call).signature.longest;
     layouts_[rank] = schedule.layout_for(its, queues_.segment().list(rank, call.number));
     longest = std::max(longest, its);
     chunks_ = std::max(chunks_, layouts_[rank].chunks);
   }
+  if (tree_) {
+    const LaneHeader& root = header_of(peers_.front().place, call);
+    longest = root.signature.longest;
+    chunks_ = LaneTree::chunks_in(root);
+  }
   return longest * call.shape.width;
+}
+
+void Lane::count_own_chunks(const CollectiveCall& call, const LaneSchedule& schedule) {
+  needed_[shm::kCopyIn] = call.in.bytes != 0 ? schedule.layout().chunks : 0;
+  needed_[shm::kReduceScatter] = schedule.has_shard() ? chunks_ : 0;
+  std::uint32_t& out = needed_[shm::kCopyOut] =
+      call.out.bytes != 0 && !schedule.has_own_layouts() ? chunks_ : 0;
+  for (std::uint32_t rank = 0; schedule.has_own_layouts() && rank < layouts_.size(); ++rank) {
+    if (call.shape.out.count(rank) != 0) out = std::max({out, layouts_[rank].chunks, 1U});
+  }
 }
 
 [[gnu::noinline]] void Lane::choose_copies(const CollectiveCall& call,
@@ -187,10 +225,13 @@ std::size_t Lane::measure_blocks(const CollectiveCall& call, const LaneSchedule&
   if (takes_one) reader_.emplace(queues_, peer_memory_);
 }
 
-Lane::Outcome Lane::advance(const CollectiveCall& call, const LaneSchedule& schedule, Lock& lock) {
+Lane::Outcome Lane::advance(const CollectiveCall& call, LaneSchedule& schedule, Lock& lock) {
   if (!has_begun_) {
-    const std::optional<shm::LaneVote> vote = count_headers(call, schedule);
-    if (!vote) return Outcome::kWaiting;
+    // A call that the daemon has run may lack a header that was held back.
+    const bool has_ended = tree_ && call.number < queues_.completions().completed.load();
+    const bool is_published = !schedule.is_held_back || publish_held_back_header(call, schedule);
+    const auto vote = is_published ? count_headers(call, schedule) : std::nullopt;
+    if (!vote) return has_ended ? Outcome::kForDaemon : Outcome::kWaiting;
     if (!vote->is_for_lane()) return Outcome::kForDaemon;
     begin(call, schedule, *vote);
   }
@@ -236,7 +277,15 @@ void Lane::finish(const CollectiveCall& call) {
   }
   has_begun_ = false;
   own_->finished.store(call.number + 1, std::memory_order_release);
-  if (queues_.local_rank() == 0 && (call.number + 1) % shm::kTimingBatch == 0) queues_.ring();
+  if (queues_.local_rank() == 0 && (call.number + 1) % shm::timing_batch(timing_ring_size_) == 0)
+    queues_.ring();
+}
+
+void Lane::release_memory() {
+  if (own_ != nullptr && have_passed(shm::kCopyOut, first_chunk_)) {
+    queues_.segment().release_lane_slots(queues_.local_rank());
+  }
+  watched_ = {};
 }
 
 }  // namespace huddle::client

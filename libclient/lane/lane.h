@@ -7,6 +7,7 @@
 #include "libclient/call/unlocked_work.h"
 #include "libclient/lane/block_reader.h"
 #include "libclient/lane/copy_choice.h"
+#include "libclient/lane/lane_tree.h"
 #include "libclient/lane/schedule.h"
 
 namespace huddle::client {
@@ -35,7 +36,7 @@ class Lane {
   /// daemon and returns false.
   bool has_room_for(const CollectiveCall& call) {
     if (own_ == nullptr ||
-        call.number < queues_.completions().recorded.load() + shm::kTimingRingSize) {
+        call.number < queues_.completions().recorded.load() + timing_ring_size_) {
       return true;
     }
     queues_.ring();
@@ -52,19 +53,29 @@ class Lane {
   /// returns true.
   bool try_complete(const CollectiveCall& call, const LaneSchedule& schedule, Time now);
   /// Does a bounded amount of work on the oldest call. It may release `lock` for a copy.
-  Outcome advance(const CollectiveCall& call, const LaneSchedule& schedule, Lock& lock);
+  Outcome advance(const CollectiveCall& call, LaneSchedule& schedule, Lock& lock);
   /// Records for the daemon that this rank has finished the call.
   void finish(const CollectiveCall& call);
 
   /// Returns the word for which the last `advance` was waiting, and forgets it.
   shm::Watches take_watches() {
-    return {std::exchange(watched_, {}), {}, std::exchange(needs_this_cpu_, false)};
+    const std::uint64_t awaited = watched_.word != nullptr && tree_ ? awaited_ : 0;
+    return {std::exchange(watched_, {}), {}, std::exchange(needs_this_cpu_, false), awaited};
   }
+  /// Call this when the rank has posted a call. In a tree, publishing its header has done that.
+  void wake_watchers() {
+    if (!tree_) queues_.events().wake_watchers();
+  }
+  /// Gives the memory of the rank's slots back, unless another rank may still read them. No call
+  /// may be pending.
+  void release_memory();
 
  private:
+  /// A place whose headers and progress this rank reads: another rank, or the root of the tree.
   struct Peer {
-    shm::LaneArea& area;
-    /// The peer's LaneArea::chunks as last seen. They are read again only if these are too low.
+    std::size_t place;
+    shm::LaneProgress& progress;
+    /// Its LaneProgress::chunks as last seen. They are read again only if these are too low.
     std::array<std::uint64_t, shm::kStages> chunks{};
     /// The CPU on which the peer published its last header, or UINT16_MAX before the first.
     std::uint16_t cpu = UINT16_MAX;
@@ -85,6 +96,14 @@ class Lane {
   Copies& copies_of(const CollectiveCall& call) {
     return copies_[static_cast<std::size_t>(call.signature.collective)];
   }
+  shm::LaneHeader& header_of(std::size_t place, const CollectiveCall& call) const {
+    return queues_.segment().lane_header(place, call.number);
+  }
+  /// Fills in the rest of this rank's header, and stores its stamp.
+  void write_header(const CollectiveCall& call, const LaneSchedule& schedule,
+                    shm::LaneHeader::Stamp stamp);
+  /// Returns false if it must still be held back.
+  bool publish_held_back_header(const CollectiveCall& call, LaneSchedule& schedule);
   /// Copies the first chunk in, if its slot is free, and returns the state that this leads to.
   shm::LaneState copy_in_early(const CollectiveCall& call, const LaneSchedule& schedule,
                                bool is_oldest);
@@ -94,9 +113,11 @@ class Lane {
   void begin(const CollectiveCall& call, const LaneSchedule& schedule, const shm::LaneVote& vote);
   /// Reads the ranks' layouts if they differ, and returns the bytes of the longest block.
   std::size_t measure_blocks(const CollectiveCall& call, const LaneSchedule& schedule);
+  /// Sets `needed_`.
+  void count_own_chunks(const CollectiveCall& call, const LaneSchedule& schedule);
   void choose_copies(const CollectiveCall& call, const LaneSchedule& schedule);
   shm::TimingRecord& record_of(const CollectiveCall& call) {
-    return own_->timing_ring[call.number % shm::kTimingRingSize];
+    return own_->timing_ring[call.number & (timing_ring_size_ - 1)];
   }
 
   /// Writes the whole output of a call for which every rank has copied all of its input in.
@@ -105,6 +126,14 @@ class Lane {
   Outcome read_blocks(const CollectiveCall& call, Lock& lock);
   /// Returns nothing if every stage has to wait for another rank.
   std::optional<shm::Stage> next_stage(const LaneSchedule& schedule);
+  /// Passes the stages in which this rank has nothing left to do, for all chunks at once.
+  void skip_ahead();
+  std::byte* slot_of(const CollectiveCall& call, std::size_t rank, const SlotLayout& layout,
+                     std::uint32_t chunk) const;
+  /// Finds the slots of some ranks.
+  LaneSchedule::Slots find_slots(const CollectiveCall& call, const LaneSchedule& schedule,
+                                 std::pair<std::uint32_t, std::uint32_t> ranks,
+                                 std::uint32_t chunk);
   void move_data(const CollectiveCall& call, const LaneSchedule& schedule, shm::Stage stage,
                  std::uint32_t chunk);
   void publish_progress(shm::Stage stage, std::uint32_t chunk);
@@ -121,9 +150,13 @@ class Lane {
   UnlockedWork& unlocked_work_;
   PeerMemory& peer_memory_;
   const bool is_on_;
-  /// Indexed by rank, this one included. It is empty, and `own_` is null, if the group has no lane.
+  const std::uint64_t timing_ring_size_ = shm::timing_ring_size(queues_.local_ranks());
+  std::optional<LaneTree> tree_;
+  /// All ranks, this one included, or else the root of the tree. It is empty, and the next two are
+  /// null, if the group has no lane.
   std::vector<Peer> peers_;
   shm::LaneArea* own_ = nullptr;
+  shm::LaneProgress* progress_ = nullptr;
   std::uint16_t cpu_ = 0;
   /// These three are for LaneSchedule::Slots.
   std::vector<const std::byte*> slots_;
@@ -131,6 +164,8 @@ class Lane {
   std::vector<double> scales_;
   shm::WatchedWord watched_;
   bool needs_this_cpu_ = false;
+  /// See shm::Watches.
+  std::uint64_t awaited_ = 0;
   SlotWriter writer_;
   /// Indexed by shm::Collective.
   std::vector<Copies> copies_;
@@ -151,6 +186,8 @@ class Lane {
   Time timed_since_ = kNever;
   /// How many of its chunks this rank has put through each stage.
   std::array<std::uint32_t, shm::kStages> passed_{};
+  /// In a tree, how many of them have anything for this rank to do.
+  std::array<std::uint32_t, shm::kStages> needed_{};
 };
 
 }  // namespace huddle::client

@@ -16,18 +16,15 @@ void Lane::copy_out_at_once(const CollectiveCall& call, const LaneSchedule& sche
     move_data(call, schedule, shm::kCopyOut, 0);
     return publish_progress(shm::kCopyOut, 0);
   }
-  if (call.out.bytes == 0) return;
-  for (std::size_t rank = 0; rank < slots_.size(); ++rank) {
-    slots_[rank] = peers_[rank].area.lane_header(call.number).data.data();
-  }
-  schedule.receive(call, shm::kCopyOut, 0, {nullptr, slots_, layouts_, scales_});
+  if (call.out.bytes != 0) move_data(call, schedule, shm::kCopyOut, 0);
 }
 
 Lane::Outcome Lane::run_stages(const CollectiveCall& call, const LaneSchedule& schedule,
                                Lock& lock) {
-  const bool is_large = longest_bytes_ * (peers_.size() - 1) >= kMinUnlockedBytes * chunks_;
+  const bool is_large = longest_bytes_ * (queues_.local_ranks() - 1) >= kMinUnlockedBytes * chunks_;
   std::size_t stages = 0;
-  while (stages < (is_large ? 1 : kStagesInAStep) && passed_[shm::kCopyOut] < chunks_) {
+  if (tree_) skip_ahead();
+  while (stages < (is_large ? 1 : kStagesInAStep)) {
     const std::optional<shm::Stage> stage = next_stage(schedule);
     if (!stage) break;
     const std::uint32_t chunk = passed_[*stage]++;
@@ -38,14 +35,31 @@ Lane::Outcome Lane::run_stages(const CollectiveCall& call, const LaneSchedule& s
     } else {
       move_data(call, schedule, *stage, chunk);
     }
-    publish_progress(*stage, chunk);
+    if (tree_ && *stage == shm::kReduceScatter) {
+      tree_->count_shard(first_chunk_ + chunk, schedule.shards());
+    } else {
+      publish_progress(*stage, chunk);
+    }
+    if (tree_) skip_ahead();
     if (is_timed) record_of(call).reducing += (Clock::now() - start).count();
     ++stages;
   }
-  if (passed_[shm::kCopyOut] >= chunks_) return Outcome::kDone;
+  // A rank that has skipped ahead may finish only once all others can.
+  if (passed_[shm::kCopyOut] >= chunks_ && passed_[shm::kCopyIn] >= chunks_ &&
+      (!tree_ || have_passed(shm::kCopyIn, first_chunk_ + chunks_))) {
+    return Outcome::kDone;
+  }
   if (stages == 0) return wait_for_stage();
-  own_->moved.store(queues_.to_shared_clock(Clock::now()), std::memory_order_relaxed);
+  progress_->moved.store(queues_.to_shared_clock(Clock::now()), std::memory_order_relaxed);
   return Outcome::kProgressed;
+}
+
+void Lane::skip_ahead() {
+  for (const shm::Stage stage : {shm::kCopyIn, shm::kReduceScatter, shm::kCopyOut}) {
+    if (passed_[stage] < needed_[stage] || passed_[stage] >= chunks_) continue;
+    passed_[stage] = chunks_;
+    if (stage != shm::kReduceScatter) publish_progress(stage, chunks_ - 1);
+  }
 }
 
 // No rank ends the call until all have read everything. Its input must stay as it is until then,
@@ -54,21 +68,21 @@ Lane::Outcome Lane::read_blocks(const CollectiveCall& call, Lock& lock) {
   if (passed_[shm::kCopyOut] == 0) {
     BlockReader::Outcome outcome{};
     unlocked_work_.run(lock, [&] { outcome = reader_->read_next(call); });
-    own_->moved.store(queues_.to_shared_clock(Clock::now()), std::memory_order_relaxed);
+    progress_->moved.store(queues_.to_shared_clock(Clock::now()), std::memory_order_relaxed);
     if (outcome == BlockReader::Outcome::kMore) return Outcome::kProgressed;
     if (outcome == BlockReader::Outcome::kUnreadable) {
       peer_memory_.give_up();
-      own_->unreadable.store(call.number + 1, std::memory_order_relaxed);
+      queues_.segment().completion_queue().unreadable.store(call.number + 1,
+                                                            std::memory_order_relaxed);
     }
     passed_[shm::kCopyOut] = 1;
     publish_progress(shm::kCopyOut, 0);
   }
   watched_ = {};
   if (!have_passed(shm::kCopyOut, first_chunk_ + 1)) return wait_for_stage();
-  const auto has_failed = [&](const Peer& peer) {
-    return peer.area.unreadable.load(std::memory_order_relaxed) == call.number + 1;
-  };
-  if (std::ranges::none_of(peers_, has_failed)) return Outcome::kDone;
+  if (queues_.completions().unreadable.load(std::memory_order_relaxed) != call.number + 1) {
+    return Outcome::kDone;
+  }
   reader_.reset();
   timed_since_ = kNever;
   ++first_chunk_;
@@ -78,7 +92,7 @@ Lane::Outcome Lane::read_blocks(const CollectiveCall& call, Lock& lock) {
 
 Lane::Outcome Lane::wait_for_stage() {
   // Any rank that shares this CPU may have a stage to do meanwhile.
-  needs_this_cpu_ = std::ranges::count(peers_, cpu_, &Peer::cpu) > 1;
+  needs_this_cpu_ = tree_ || std::ranges::count(peers_, cpu_, &Peer::cpu) > 1;
   return Outcome::kWaiting;
 }
 
@@ -86,7 +100,7 @@ Lane::Outcome Lane::wait_for_stage() {
 std::optional<shm::Stage> Lane::next_stage(const LaneSchedule& schedule) {
   watched_ = {};
   const auto may_follow = [this](shm::Stage stage, shm::Stage before) {
-    return passed_[stage] < passed_[before] &&
+    return passed_[stage] < std::min(passed_[before], passed_[shm::kCopyIn]) &&
            have_passed(before, first_chunk_ + passed_[stage] + 1);
   };
   if (may_follow(shm::kCopyOut,
@@ -103,36 +117,54 @@ std::optional<shm::Stage> Lane::next_stage(const LaneSchedule& schedule) {
 
 bool Lane::have_passed(shm::Stage stage, std::uint64_t end) {
   for (Peer& peer : peers_) {
-    if (&peer.area == own_ || peer.chunks[stage] >= end) continue;
-    const std::uint64_t passed = peer.area.chunks[stage].load(std::memory_order_acquire);
+    if (&peer.progress == progress_ || peer.chunks[stage] >= end) continue;
+    const std::uint64_t passed = peer.progress.chunks[stage].load(std::memory_order_acquire);
     if (passed >= end) {
       peer.chunks[stage] = passed;
       continue;
     }
-    if (watched_.word == nullptr) watched_ = {&peer.area.chunks[stage], passed};
+    if (watched_.word == nullptr) {
+      watched_ = {&peer.progress.chunks[stage], passed};
+      awaited_ = shm::pack_awaited(stage, end);
+    }
     return false;
   }
   return true;
 }
 
+std::byte* Lane::slot_of(const CollectiveCall& call, std::size_t rank, const SlotLayout& layout,
+                         std::uint32_t chunk) const {
+  const shm::ControlSegment& segment = queues_.segment();
+  if (!layout.is_inline()) return segment.lane_slot(rank, first_chunk_ + chunk, layout.stride());
+  return header_of(rank == queues_.local_ranks() ? segment.lane_root() : rank, call).data.data();
+}
+
+LaneSchedule::Slots Lane::find_slots(const CollectiveCall& call, const LaneSchedule& schedule,
+                                     std::pair<std::uint32_t, std::uint32_t> ranks,
+                                     std::uint32_t chunk) {
+  for (std::uint32_t rank = ranks.first; rank < ranks.second; ++rank) {
+    slots_[rank] =
+        slot_of(call, rank, schedule.has_own_layouts() ? layouts_[rank] : schedule.layout(), chunk);
+    if (call.signature.op == HUDDLE_PREMUL_SUM)
+      scales_[rank] = std::bit_cast<double>(header_of(rank, call).word);
+  }
+  const std::size_t for_result = tree_ ? queues_.local_ranks() : queues_.local_rank();
+  return {slot_of(call, for_result, schedule.layout(), chunk), slots_, layouts_, scales_};
+}
+
 [[gnu::noinline]] void Lane::move_data(const CollectiveCall& call, const LaneSchedule& schedule,
                                        shm::Stage stage, std::uint32_t chunk) {
-  const std::uint64_t number = first_chunk_ + chunk;
-  const auto slot_of = [&](std::size_t rank, const SlotLayout& layout) {
-    return queues_.segment().lane_slot(rank, number) + layout.offset_of(number);
-  };
-  std::byte* own = slot_of(queues_.local_rank(), schedule.layout());
-  if (stage == shm::kCopyIn) return schedule.copy_in(call, chunk, own);
-  for (std::size_t rank = 0; rank < slots_.size(); ++rank) {
-    const SlotLayout& layout = schedule.has_own_layouts() ? layouts_[rank] : schedule.layout();
-    slots_[rank] = layout.is_inline() ? peers_[rank].area.lane_header(call.number).data.data()
-                                      : slot_of(rank, layout);
+  if (stage == shm::kCopyIn) {
+    return schedule.copy_in(call, chunk,
+                            slot_of(call, queues_.local_rank(), schedule.layout(), chunk));
   }
-  schedule.receive(call, stage, chunk, {own, slots_, layouts_, scales_});
+  schedule.receive(call, stage, chunk,
+                   find_slots(call, schedule, schedule.sources(call, stage), chunk));
 }
 
 void Lane::publish_progress(shm::Stage stage, std::uint32_t chunk) {
-  own_->chunks[stage].store(first_chunk_ + chunk + 1, std::memory_order_release);
+  progress_->chunks[stage].store(first_chunk_ + chunk + 1, std::memory_order_release);
+  if (tree_) return tree_->carry_progress(stage);
   if (!queues_.events().has_watchers()) return;
   // A rank waits for all others to pass a stage, so only the last to do so need wake it. With the
   // fence, at least one of two that pass at once sees the other.

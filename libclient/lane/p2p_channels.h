@@ -10,7 +10,7 @@ namespace huddle::client {
 class P2pChannels {
  public:
   P2pChannels(RankQueues& queues, std::size_t peer)
-      : events_(queues.events()),
+      : events_(queues.segment().sleeping_place(peer).events),
         peer_(peer),
         sleepers_(queues.segment().p2p_area(peer).sleepers),
         out_(queues.segment().p2p_channel(queues.local_rank(), peer)),

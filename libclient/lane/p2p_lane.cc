@@ -13,19 +13,14 @@ P2pLane::P2pLane(RankContext& context, P2pTable& table, PeerMemory& peer_memory,
       owner_(owner) {
   if (!queues_.segment().has_p2p_lane()) return;
   own_ = &queues_.segment().p2p_area(queues_.local_rank());
-  if (!is_on) own_->is_off.store(1);
+  if (!is_on) queues_.segment().completion_queue().is_lane_off.store(1);
   const shm::Roster& roster = context.roster();
   ranks_ = roster.ranks_on(roster.ranks[static_cast<std::size_t>(context.rank())].node);
   peers_.resize(ranks_.size());
 }
 
 bool P2pLane::reaches(std::int32_t peer) {
-  if (!is_on_) {
-    is_on_ = own_ != nullptr;
-    for (std::size_t local_rank = 0; local_rank < ranks_.size(); ++local_rank) {
-      if (queues_.segment().p2p_area(local_rank).is_off.load() != 0) is_on_ = false;
-    }
-  }
+  if (!is_on_) is_on_ = own_ != nullptr && queues_.completions().is_lane_off.load() == 0;
   const std::vector<shm::RankInfo>& all = context_.roster().ranks;
   return *is_on_ && (peer == shm::kAnySource ||
                      all[static_cast<std::size_t>(peer)].node == all[index(ranks_.front())].node);
@@ -40,7 +35,21 @@ P2pLane::Peer& P2pLane::peer_at(std::size_t local_rank) {
   std::unique_ptr<Peer>& peer = peers_[local_rank];
   if (peer) return *peer;
   peer = std::make_unique<Peer>(queues_, local_rank, static_cast<std::int32_t>(ranks_[local_rank]));
+  known_peers_.push_back(peer.get());
+  for (std::atomic<std::uint64_t>& place : queues_.segment().p2p_writers(local_rank)) {
+    std::uint64_t none = 0;
+    if (place.load() == 0 && place.compare_exchange_strong(none, queues_.local_rank() + 1)) break;
+  }
   return *peer;
+}
+
+void P2pLane::meet_new_writers() {
+  for (const auto writers = queues_.segment().p2p_writers(queues_.local_rank());
+       writers_met_ < writers.size(); ++writers_met_) {
+    const std::uint64_t writer = writers[writers_met_].load() - 1;
+    if (writer >= writers.size()) break;
+    peer_at(writer);
+  }
 }
 
 void P2pLane::count_request(Peer& peer) {
@@ -65,11 +74,12 @@ bool P2pLane::step(Lock& lock) {
   bool worked = false;
   // Another thread may add peers during a copy, so these loops use indices.
   const bool polls_all = any_source_receives_ != 0;
-  const std::size_t count = polls_all ? peers_.size() : busy_peers_.size();
-  const std::size_t first = count == 1 ? 0 : turn_++ % count;
+  if (polls_all) meet_new_writers();
+  const std::size_t count = polls_all ? known_peers_.size() : busy_peers_.size();
+  const std::size_t first = count <= 1 ? 0 : turn_++ % count;
   for (std::size_t i = first; i < first + count; ++i) {
     const std::size_t place = i < count ? i : i - count;
-    Peer& peer = polls_all ? peer_at(place) : *busy_peers_[place];
+    Peer& peer = *(polls_all ? known_peers_ : busy_peers_)[place];
     if (!peer.is_closed) worked |= poll(peer, lock);
   }
   std::erase_if(busy_peers_, [](Peer* peer) { return !(peer->is_busy = peer->requests != 0); });
@@ -120,7 +130,12 @@ void P2pLane::watch(shm::Watches& watches) {
     peer.channels.watch(watches, !peer.ready.empty() || !peer.unannounced.empty());
   };
   if (any_source_receives_ != 0) {
-    for (std::size_t rank = 0; rank < peers_.size(); ++rank) watch_peer(peer_at(rank));
+    for (const Peer* peer : known_peers_) watch_peer(*peer);
+    const auto writers = queues_.segment().p2p_writers(queues_.local_rank());
+    if (writers_met_ < writers.size()) {
+      watches.channels.push_back({&writers[writers_met_], 0});
+      watches.needs_this_cpu |= known_peers_.empty();
+    }
     return;
   }
   for (const Peer* peer : busy_peers_) {

@@ -122,6 +122,8 @@ class P2pLane {
   static constexpr std::size_t kStepBytes = 256 << 10;
 
   Peer& peer_at(std::size_t local_rank);
+  /// Makes peers of the ranks that have written to this one, for a receive from any source.
+  void meet_new_writers();
   Peer& peer_of(std::int32_t rank) {
     if (last_peer_ == nullptr || last_peer_->rank != rank)
       last_peer_ = &peer_at(local_rank_of(rank));
@@ -182,6 +184,9 @@ class P2pLane {
   /// Both are indexed by local rank. A peer is null until it is needed.
   std::vector<shm::Rank> ranks_;
   std::vector<std::unique_ptr<Peer>> peers_;
+  /// Those that are not null.
+  std::vector<Peer*> known_peers_;
+  std::size_t writers_met_ = 0;
   /// The peers that have requests, and perhaps some whose last one has just ended.
   std::vector<Peer*> busy_peers_;
   TagQueues any_source_;

@@ -37,7 +37,7 @@ void P2pLane::add_receive(P2pRequest& receive) {
     count_request(peer);
   } else {
     collect_envelopes();
-    for (const std::unique_ptr<Peer>& peer : peers_) look_at(*peer);
+    for (Peer* peer : known_peers_) look_at(*peer);
     if (source == nullptr) {
       any_source_.of(receive.tag).posted.push_back(receive);
       ++any_source_receives_;
@@ -52,8 +52,9 @@ void P2pLane::add_receive(P2pRequest& receive) {
 }
 
 void P2pLane::collect_envelopes() {
-  for (std::size_t local_rank = 0; local_rank < peers_.size(); ++local_rank) {
-    Peer& peer = peer_at(local_rank);
+  meet_new_writers();
+  for (Peer* known : known_peers_) {
+    Peer& peer = *known;
     for (std::size_t left = shm::P2pChannel::kCells; left != 0 && !peer.is_closed; --left) {
       const P2pMessage* message = peer.channels.peek();
       if (message == nullptr || message->kind >= Kind::kFilled) break;

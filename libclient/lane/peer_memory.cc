@@ -48,10 +48,12 @@ PeerMemory::PeerMemory(RankQueues& queues)
   return access_[local_rank] == Access::kAllowed;
 }
 
-bool PeerMemory::can_read_all() {
+bool PeerMemory::can_read_others() {
   if (access_to_all_ == Access::kUntried) {
     bool works = true;
-    for (std::size_t rank = 0; works && rank < access_.size(); ++rank) works = can_read(rank);
+    for (std::size_t i = 0; works && i < std::min(access_.size(), shm::kMaxSetSize); ++i) {
+      works = can_read((queues_.local_rank() + i) % access_.size());
+    }
     access_to_all_ = works ? Access::kAllowed : Access::kDenied;
   }
   return access_to_all_ == Access::kAllowed;

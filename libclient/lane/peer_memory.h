@@ -21,17 +21,18 @@ class PeerMemory {
   explicit PeerMemory(RankQueues& queues);
   PeerMemory(const PeerMemory&) = delete;
 
-  /// Whether this rank can read that one's memory, or that of every local rank. The first call
-  /// tries it out.
+  /// Whether this rank can read that one's memory. The first call tries it out, which any thread
+  /// may do without a lock.
   bool can_read(std::size_t local_rank);
-  bool can_read_all();
+  /// The same for the other local ranks, as far as a set's worth of them shows.
+  bool can_read_others();
 
   /// Returns false if the kernel refuses, or if what was read may be wrong. A rank may reuse its
   /// buffer once its call has failed, which the flag `has_failed` of the CompletionQueue shows, or
   /// the rank's own abort does. This needs no lock.
   bool read(std::size_t local_rank, std::uint64_t address, std::span<std::byte> to,
             const std::atomic<std::uint32_t>& has_failed) const;
-  /// Makes `can_read_all` false from now on.
+  /// Makes `can_read_others` false from now on.
   void give_up() { access_to_all_ = Access::kDenied; }
 
  private:
@@ -42,7 +43,7 @@ class PeerMemory {
   RankQueues& queues_;
   const std::uint64_t cookie_;
   const std::uint64_t pid_namespace_;
-  std::vector<Access> access_;
+  std::vector<std::atomic<Access>> access_;
   Access access_to_all_ = Access::kUntried;
 };
 

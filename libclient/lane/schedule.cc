@@ -15,6 +15,9 @@ constexpr std::size_t kMaxBytesOnSharedBuffers = 128 << 10;
 /// two ranks, each reads as much of the other's memory either way.
 constexpr std::size_t kMinReduceScatterBytes = 128 << 10;
 
+/// A smaller shard would have each of its pages mapped by several ranks.
+constexpr std::size_t kMinShardBytes = 4 << 10;
+
 /// Calls `visit(memory, offset)` for each contiguous span of a range, with its offset in the
 /// subslot.
 void for_each_in_range(const Buffer& buffer, const shm::BufferBlocks& blocks, std::uint32_t block,
@@ -82,23 +85,39 @@ bool LaneSchedule::is_small(const CollectiveCall& call) {
          kMaxBytesOnSharedBuffers;
 }
 
-LaneSchedule::LaneSchedule(const CollectiveCall& call, int rank, int ranks, std::size_t slot_bytes,
+LaneSchedule::LaneSchedule(const CollectiveCall& call, int rank, const shm::ControlSegment& segment,
                            SlotWriter& writer)
     : writer_(&writer),
       traits_(&shm::traits(call.signature.collective)),
       rank_(static_cast<std::uint32_t>(rank)),
-      ranks_(static_cast<std::uint32_t>(ranks)),
+      ranks_(static_cast<std::uint32_t>(segment.local_ranks())),
       signature_{shm::LaneSignature::kind_of(call.signature), call.shape.all.longest(),
                  call.signature.digest},
-      terms_{call.shape.width, traits_->in == shm::Side::kAllBlocks ? ranks_ : 1U, slot_bytes,
-             traits_->has_root(), traits_->in == shm::Side::kAllBlocks ? rank_ : 0U},
+      terms_{call.shape.width, traits_->in == shm::Side::kAllBlocks ? ranks_ : 1U,
+             segment.lane_slot_bytes(), traits_->has_root(),
+             traits_->in == shm::Side::kAllBlocks ? rank_ : 0U},
       layout_(terms_, signature_.longest, call.list.empty() ? nullptr : call.list.data()),
       has_own_layouts_(call.signature.collective == shm::Collective::kAlltoall &&
                        !call.list.empty()),
-      has_reduce_scatter_(call.signature.collective == shm::Collective::kAllreduce && ranks > 2 &&
+      has_reduce_scatter_(call.signature.collective == shm::Collective::kAllreduce && ranks_ > 2 &&
                           !layout_.is_inline() &&
                           call.shape.bytes() * (ranks_ - 1) > kMinReduceScatterBytes) {
   if (has_own_layouts_) signature_.digest = shm::balance_of(shm::Rank{rank}, call.list);
+  if (!segment.has_lane_tree() || call.signature.collective != shm::Collective::kAllreduce) return;
+  const std::size_t chunk_bytes = layout_.step_of(signature_.longest) * terms_.width;
+  shards_ =
+      static_cast<std::uint32_t>(std::clamp<std::size_t>(chunk_bytes / kMinShardBytes, 1, ranks_));
+  has_reduce_scatter_ = shards_ > 1;
+  // The shards are spread over the ranks, and so over the machine.
+  const std::uint32_t spacing = ranks_ / shards_;
+  shard_ = !has_reduce_scatter_ ? 0 : rank_ % spacing == 0 ? rank_ / spacing : shards_;
+}
+
+std::pair<std::uint32_t, std::uint32_t> LaneSchedule::sources(const CollectiveCall& call,
+                                                              shm::Stage stage) const {
+  if (call.out.bytes == 0 || (shards_ != 0 && stage == shm::kCopyOut)) return {};
+  const auto root = static_cast<std::uint32_t>(call.signature.root);
+  return traits_->root_in ? std::pair(root, root + 1) : std::pair(0U, ranks_);
 }
 
 LaneSchedule::Range LaneSchedule::range_of(std::uint64_t count, std::uint32_t chunk,
@@ -109,20 +128,21 @@ LaneSchedule::Range LaneSchedule::range_of(std::uint64_t count, std::uint32_t ch
 }
 
 LaneSchedule::Range LaneSchedule::shard_of(const CollectiveCall& call, std::uint32_t chunk,
-                                           std::uint32_t rank) const {
+                                           std::uint32_t shard) const {
   const Range whole = range_of(signature_.longest, chunk, layout_);
   // No two ranks' shares have a cache line in common.
   const std::uint64_t lines = (whole.end - whole.begin + kCacheLine - 1) / kCacheLine;
   const auto start = [&](std::uint64_t of) {
-    return std::min(whole.end, whole.begin + lines * of / ranks_ * kCacheLine);
+    return std::min(whole.end,
+                    whole.begin + lines * of / (shards_ != 0 ? shards_ : ranks_) * kCacheLine);
   };
-  return {start(rank), start(rank + 1), (start(rank) - whole.begin) * call.shape.width};
+  return {start(shard), start(shard + 1), (start(shard) - whole.begin) * call.shape.width};
 }
 
 void LaneSchedule::copy_in(const CollectiveCall& call, std::uint32_t chunk, std::byte* slot) const {
   if (call.in.bytes == 0) return;
   const shm::BufferBlocks& blocks = call.shape.in;
-  if (has_reduce_scatter_) {
+  if (has_reduce_scatter_ && shards_ == 0) {
     const Range whole = range_of(signature_.longest, chunk, layout_);
     const Range own = shard_of(call, chunk, rank_);
     copy_to_slot(call, 0, Range{whole.begin, own.begin, 0}, slot, *writer_);
@@ -144,7 +164,10 @@ void LaneSchedule::copy_in(const CollectiveCall& call, std::uint32_t chunk, std:
 void LaneSchedule::receive(const CollectiveCall& call, shm::Stage stage, std::uint32_t chunk,
                            const Slots& slots) const {
   if (call.out.bytes == 0) return;
-  if (folds_in(stage)) {
+  if (shards_ != 0) {
+    if (stage == shm::kReduceScatter) return reduce_shard(call, chunk, slots);
+    copy_from_slot(call, 0, range_of(signature_.longest, chunk, layout_), slots.result);
+  } else if (folds_in(stage)) {
     fold(call,
          has_reduce_scatter_ ? shard_of(call, chunk, rank_)
                              : range_of(call.shape.out.longest(), chunk, layout_),
@@ -156,6 +179,19 @@ void LaneSchedule::receive(const CollectiveCall& call, shm::Stage stage, std::ui
   } else {
     copy_blocks(call, chunk, slots);
   }
+}
+
+void LaneSchedule::reduce_shard(const CollectiveCall& call, std::uint32_t chunk,
+                                const Slots& slots) const {
+  const Range range = shard_of(call, chunk, shard_);
+  if (range.begin == range.end) return;
+  for (const std::byte*& source : slots.all) source += range.offset;
+  const std::array destinations{slots.result + range.offset};
+  kernels::run({.reduction = {call.signature.dtype, call.signature.op, ranks_},
+                .sources = slots.all,
+                .scales = slots.scales,
+                .destinations = destinations},
+               0, range.end - range.begin);
 }
 
 void LaneSchedule::fold(const CollectiveCall& call, Range range, const Slots& slots) const {
@@ -174,7 +210,7 @@ void LaneSchedule::fold(const CollectiveCall& call, Range range, const Slots& sl
                  // A copy overwrites lines that another core has read without fetching them first,
                  // which a second destination of the fold would.
                  if (has_reduce_scatter_)
-                   writer_->copy(slots.own + range.offset + done, out.data(), out.size());
+                   writer_->copy(slots.result + range.offset + done, out.data(), out.size());
                });
 }
 
@@ -184,6 +220,7 @@ void LaneSchedule::copy_blocks(const CollectiveCall& call, std::uint32_t chunk,
   for (std::uint32_t block = blocks.first(); block < blocks.end(); ++block) {
     const std::uint32_t from =
         traits_->root_in ? static_cast<std::uint32_t>(call.signature.root) : block;
+    if (blocks.count(block) == 0) continue;
     const SlotLayout& layout = has_own_layouts_ ? slots.layouts[from] : layout_;
     const Range range = range_of(blocks.count(block), chunk, layout);
     if (from != rank_) {

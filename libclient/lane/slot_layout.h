@@ -38,7 +38,6 @@ struct SlotLayout {
       step_ = std::min(longest, step_bytes / width_);
       chunks = step_ == longest ? 1 : static_cast<std::uint32_t>((longest + step_ - 1) / step_);
       stride_ = std::bit_ceil(terms.subslots * step_ * width_);
-      offset_mask_ = std::bit_floor(std::min(terms.slot_bytes, kChunkBytes)) - 1;
     }
     reader_offset = terms.reader * step_ * width_;
     if (chunks > 1 && terms.subslots > 1 && counts != nullptr) {
@@ -54,25 +53,20 @@ struct SlotLayout {
   }
   /// Whether the input travels in the lane header itself, and so needs no slot.
   bool is_inline() const { return chunks == 0; }
-  /// Where a chunk lies in its slot, by its number across all calls. Small chunks rotate through
-  /// the slot, because a cache line is slow to write while the core that last read it still has it.
-  std::size_t offset_of(std::uint64_t number) const {
-    return number / shm::kWindow * stride_ & offset_mask_;
-  }
+  /// The size of a chunk, rounded up to a power of two.
+  std::size_t stride() const { return stride_; }
 
   std::uint32_t chunks = 0;
   /// Where the subslot of `Terms::reader` lies in a chunk.
   std::size_t reader_offset = 0;
 
  private:
-  /// Small enough for all of a rank's slots to stay in its core's cache.
-  static constexpr std::size_t kChunkBytes = 256 << 10;
   static constexpr std::size_t kMinSubslotBytes = 16 << 10;
   static constexpr std::size_t kMinPipelinedBytes = 32 << 10;
   static constexpr std::uint64_t kBySize = UINT64_MAX;
 
   static std::size_t max_step_bytes(const Terms& terms, std::size_t block_bytes) {
-    std::size_t bytes = std::max(kChunkBytes / terms.subslots, kMinSubslotBytes);
+    std::size_t bytes = std::max(shm::kLaneChunkBytes / terms.subslots, kMinSubslotBytes);
     if (terms.is_one_way) {
       bytes = std::min(std::max(std::bit_floor(block_bytes / 4), kMinPipelinedBytes), bytes);
     }
@@ -96,7 +90,6 @@ struct SlotLayout {
   std::uint64_t step_ = 0;
   std::size_t width_ = 1;
   std::size_t stride_ = 0;
-  std::size_t offset_mask_ = 0;
 };
 
 }  // namespace huddle::client

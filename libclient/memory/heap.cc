@@ -126,9 +126,10 @@ void check_against_machine(std::size_t bytes) {
 }  // namespace
 
 Segment::Segment(std::uint64_t id, std::size_t bytes)
-    : id_(id), memfd_(shm::create_segment("huddle-heap", bytes)), mapping_(memfd_) {
-  free_.emplace(0, bytes);
-}
+    : id_(id),
+      memfd_(shm::create_segment("huddle-heap", bytes)),
+      mapping_(memfd_),
+      free_(bytes, page_size()) {}
 
 Segment::~Segment() {
   {
@@ -149,35 +150,11 @@ void Segment::share_with(const std::shared_ptr<Connection>& connection) {
 }
 
 std::optional<std::size_t> Segment::allocate_range(std::size_t bytes, std::size_t alignment) {
-  for (const auto& range : free_) {
-    const std::size_t begin = range.first;
-    const std::size_t end = begin + range.second;
-    const std::size_t offset = round_up(begin, alignment);
-    if (offset + bytes > end) continue;
-    if (offset + bytes < end) free_.emplace(offset + bytes, end - offset - bytes);
-    if (offset > begin) {
-      free_[begin] = offset - begin;
-    } else {
-      free_.erase(begin);
-    }
-    return offset;
-  }
-  return std::nullopt;
+  return free_.take(bytes, alignment == page_size());
 }
 
 SegmentRange Segment::free_range(std::size_t offset, std::size_t bytes) {
-  std::size_t begin = offset;
-  std::size_t end = offset + bytes;
-  if (const auto next = free_.find(end); next != free_.end()) {
-    end += next->second;
-    free_.erase(next);
-  }
-  if (const auto next = free_.lower_bound(begin); next != free_.begin()) {
-    const auto previous = std::prev(next);
-    if (previous->first + previous->second == begin) begin = previous->first;
-  }
-  free_[begin] = end - begin;
-
+  const auto [begin, end] = free_.give_back(offset, offset + bytes);
   const std::size_t page = page_size();
   return {std::max(round_up(begin, page), offset / page * page),
           std::min(end / page * page, round_up(offset + bytes, page))};

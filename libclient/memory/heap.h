@@ -12,6 +12,7 @@
 
 #include "libclient/connection/connection.h"
 #include "libclient/memory/fork_copy.h"
+#include "libclient/memory/free_ranges.h"
 #include "libclient/process/forks.h"
 #include "shm/memory/segment.h"
 
@@ -38,7 +39,7 @@ class Segment {
   /// It takes the heap's mutex.
   void share_with(const std::shared_ptr<Connection>& connection);
 
-  /// Returns the offset of the first free range that is large enough, if there is one.
+  /// Returns the offset of a free range that is large enough, if there is one.
   std::optional<std::size_t> allocate_range(std::size_t bytes, std::size_t alignment);
   /// Marks a range as free, and returns the whole pages that have become unused as a result.
   SegmentRange free_range(std::size_t offset, std::size_t bytes);
@@ -53,7 +54,7 @@ class Segment {
   Descriptor memfd_;
   shm::Mapping mapping_;
   ForkCopy fork_copy_;
-  std::map<std::size_t, std::size_t> free_;  // Offset to length.
+  FreeRanges free_;
   std::vector<std::weak_ptr<Connection>> connections_;
 };
 

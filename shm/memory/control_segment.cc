@@ -7,32 +7,9 @@
 namespace huddle::shm {
 namespace {
 
-std::size_t list_capacity(const ControlSegmentSize& size) {
-  const auto ranks = static_cast<int>(size.ranks);
-  return std::max(list_size(Collective::kAlltoall, CountForm::kUneven, ranks),
-                  list_size(Collective::kSparseAllreduce, CountForm::kPlain, ranks));
-}
+constexpr std::size_t kPage = 4096;
 
-std::size_t lists_offset(const ControlSegmentSize& size) {
-  return sizeof(CompletionQueue) + size.local_ranks * sizeof(SubmissionQueue);
-}
-
-std::size_t whole_pages(std::size_t bytes) {
-  constexpr std::size_t kPage = 4096;
-  return (bytes + kPage - 1) / kPage * kPage;
-}
-
-std::size_t slots_offset(const ControlSegmentSize& size) {
-  const std::size_t lists =
-      size.local_ranks * kQueueDepth * list_capacity(size) * sizeof(std::uint64_t);
-  return whole_pages(lists_offset(size) + lists);
-}
-
-std::size_t windows_offset(const ControlSegmentSize& size) {
-  const std::size_t slots = size.slot_bytes * kWindow;
-  const std::size_t for_each = size.has_lane() ? 2 * slots + sizeof(LaneArea) : slots;
-  return whole_pages(slots_offset(size) + for_each * size.local_ranks);
-}
+void release(std::byte* memory, std::size_t bytes) { madvise(memory, bytes, MADV_REMOVE); }
 
 }  // namespace
 
@@ -48,31 +25,74 @@ StatusError Completion::get() const {
   return {copy.status, std::string(text, strnlen(text, copy.message.size())), copy.culprit};
 }
 
-std::size_t ControlSegment::bytes(const ControlSegmentSize& size) {
-  const std::size_t ranks = size.has_p2p_lane() ? size.local_ranks : 0;
-  if (ranks == 0) return windows_offset(size);
-  return windows_offset(size) +
-         ranks * (WindowMemory::bytes(ranks) + sizeof(P2pArea) + ranks * sizeof(P2pChannel));
+ControlSegment::Layout::Layout(const ControlSegmentSize& size) {
+  const auto ranks = static_cast<int>(size.ranks);
+  const std::size_t local_ranks = size.local_ranks;
+  const bool has_tree = !size.lane_parents.empty();
+  list_capacity = std::max(list_size(Collective::kAlltoall, CountForm::kUneven, ranks),
+                           list_size(Collective::kSparseAllreduce, CountForm::kPlain, ranks));
+  places = !size.has_lane() ? 0 : has_tree ? size.lane_parents.size() + 1 : local_ranks;
+  // A slot must hold two cache lines for each rank.
+  lane_slot_bytes =
+      has_tree ? std::min<std::size_t>(size.slot_bytes,
+                                       std::max(4 * kLaneChunkBytes, 2 * kCacheLine * local_ranks))
+               : size.slot_bytes;
+  const auto add = [this](std::size_t bytes) {
+    const std::size_t start = (end + kPage - 1) / kPage * kPage;
+    end = start + bytes;
+    return start;
+  };
+
+  sleeping_places = add((local_ranks / EventCount::kRanks + 1) * sizeof(SleepingPlace));
+  submission_queues = add(local_ranks * sizeof(SubmissionQueue));
+  lists = add(local_ranks * kQueueDepth * list_capacity * sizeof(std::uint64_t));
+  slots = add(local_ranks * kWindow * size.slot_bytes);
+
+  const std::size_t in_lane = size.has_lane() ? local_ranks : 0;
+  lane_slots = add(kWindow * (has_tree ? 2 * (in_lane + 1) * std::bit_ceil(lane_slot_bytes)
+                                       : in_lane * lane_slot_bytes));
+  lane_headers = add(places * kLaneHeaders * sizeof(LaneHeader));
+  lane_progress = add(places * sizeof(LaneProgress));
+  lane_areas = add(in_lane * sizeof(LaneArea));
+
+  const std::size_t in_p2p_lane = size.has_p2p_lane() ? local_ranks : 0;
+  windows = add(in_p2p_lane * WindowMemory::bytes(local_ranks));
+  p2p_areas = add(in_p2p_lane * sizeof(P2pArea));
+  p2p_writers = add(in_p2p_lane * local_ranks * sizeof(std::uint64_t));
+  p2p_channels = add(in_p2p_lane * local_ranks * sizeof(P2pChannel));
+}
+
+std::size_t ControlSegment::fixed_bytes(const ControlSegmentSize& size) {
+  const Layout layout(size);
+  const std::size_t timing = layout.places != 0 ? timing_ring_size(size.local_ranks) : 0;
+  return layout.lists + (layout.lane_areas - layout.lane_headers) +
+         size.local_ranks * timing * sizeof(TimingRecord) +
+         (layout.p2p_channels - layout.p2p_areas);
 }
 
 ControlSegment::ControlSegment(const Descriptor& segment, const ControlSegmentSize& size)
     : mapping_(segment),
       local_ranks_(size.local_ranks),
       slot_bytes_(size.slot_bytes),
-      list_capacity_(list_capacity(size)),
-      lists_(reinterpret_cast<std::uint64_t*>(mapping_.data() + lists_offset(size))),
-      slots_(mapping_.data() + slots_offset(size)) {
-  if (mapping_.size() < bytes(size)) {
+      lane_parents_(size.lane_parents),
+      layout_(size) {
+  if (mapping_.size() < layout_.end) {
     throw StatusError(HUDDLE_ERROR_SYSTEM, "the control segment is too small for its ranks");
-  }
-  if (size.has_lane()) lane_areas_ = reinterpret_cast<LaneArea*>(lane_slot(local_ranks_, 0));
-  if (size.has_p2p_lane()) {
-    windows_ = mapping_.data() + windows_offset(size);
-    p2p_areas_ = reinterpret_cast<P2pArea*>(windows(local_ranks_));
-    p2p_channels_ = reinterpret_cast<P2pChannel*>(p2p_areas_ + local_ranks_);
   }
   // A forked child cannot use the group, and must not keep the memory alive.
   madvise(mapping_.data(), mapping_.size(), MADV_DONTFORK);
+}
+
+void ControlSegment::release_staging_slots(std::size_t local_rank) const {
+  release(slot(local_rank, 0), kWindow * slot_bytes_);
+}
+
+void ControlSegment::release_lane_slots(std::size_t local_rank) const {
+  if (!has_lane_tree()) return release(lane_slot(local_rank, 0, 0), kWindow * slot_bytes_);
+  for (std::size_t bytes = kPage; bytes <= std::bit_ceil(lane_slot_bytes()); bytes *= 2) {
+    for (std::size_t chunk = 0; chunk < kWindow; ++chunk)
+      release(lane_slot(local_rank, chunk, bytes), bytes);
+  }
 }
 
 }  // namespace huddle::shm

@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
+#include <vector>
 
 #include "base/error.h"
 #include "shm/collective/shape.h"
@@ -143,10 +144,9 @@ struct SubmissionQueue {
 
 /// The outcomes of the group's calls. The daemon writes it, and all local ranks read it.
 struct CompletionQueue {
-  alignas(kCacheLine) EventCount events;
   /// Each collective with a lower number either has its completion, and the daemon has let go of
   /// its buffers, or was done in the lane and has got so far that every rank can finish it.
-  std::atomic<std::uint64_t> completed;
+  alignas(kCacheLine) std::atomic<std::uint64_t> completed;
   /// The timing records of the calls below this number may be overwritten.
   std::atomic<std::uint64_t> recorded;
   /// How many slices of the oldest pending call have finished, packed by `progress_of`.
@@ -165,6 +165,12 @@ struct CompletionQueue {
   std::atomic<std::uint32_t> heartbeat;
   /// Only ranks use this, to agree on which of them warns of a frozen daemon.
   std::atomic<std::uint32_t> heartbeat_warned_of;
+  /// Ranks write these two as well. The first is nonzero if one has set HUDDLE_LANE=off, and is
+  /// written before the join ends.
+  std::atomic<std::uint32_t> is_lane_off;
+  /// One more than the number of the last call in which a rank could not read another's buffer. All
+  /// ranks then do that call again, through the slots.
+  std::atomic<std::uint64_t> unreadable;
   alignas(kCacheLine) Completion collectives_error;
   Completion group_error;
   /// An element is reused only after every local rank has posted the call that reuses it.
@@ -183,7 +189,7 @@ static_assert(sizeof(SubmissionEntry) == 128);
 static_assert(sizeof(SubmissionQueue) == 74'176);
 static_assert(sizeof(CompletionQueue) == 50'816);
 static_assert(sizeof(LaneHeader) == 4 * kCacheLine);
-static_assert(sizeof(LaneArea) == 360'704);
+static_assert(sizeof(LaneArea) == 327'808);
 static_assert(sizeof(P2pChannel::Cell) == 2 * kCacheLine);
 static_assert(sizeof(P2pRecord) == kCacheLine);
 
@@ -191,66 +197,133 @@ struct ControlSegmentSize {
   std::uint32_t local_ranks = 0;
   std::uint32_t ranks = 0;
   std::uint64_t slot_bytes = 0;
+  /// If the lane has a tree, the set that each place belongs to. The root has no entry.
+  std::vector<std::uint32_t> lane_parents;
 
   bool has_lane() const { return local_ranks == ranks && local_ranks > 1; }
   bool has_p2p_lane() const { return local_ranks > 1; }
-  void fields(auto& codec) { codec(local_ranks, ranks, slot_bytes); }
+  void fields(auto& codec) { codec(local_ranks, ranks, slot_bytes, lane_parents); }
 };
 
-/// A mapped control segment. In order, it holds the CompletionQueue, then the local ranks'
-/// SubmissionQueues, their lists and their staging slots. If the group has a lane for collectives,
-/// the ranks' lane slots and LaneAreas follow. If it has one for sends, the ranks' WindowMemory,
-/// P2pAreas and P2pChannels come last.
+/// A mapped control segment. Only the pages that are used take memory, and what one call uses of
+/// different ranks lies close together, so that it takes few page tables too.
 class ControlSegment {
  public:
-  static std::size_t bytes(const ControlSegmentSize& size);
+  static std::size_t bytes(const ControlSegmentSize& size) { return Layout(size).end; }
+  /// The part of that which is neither for tensors nor for lists, and which the daemon may touch.
+  static std::size_t fixed_bytes(const ControlSegmentSize& size);
 
   ControlSegment(const Descriptor& segment, const ControlSegmentSize& size);
 
+  std::size_t local_ranks() const { return local_ranks_; }
   std::size_t slot_bytes() const { return slot_bytes_; }
-  CompletionQueue& completion_queue() const {
-    return *reinterpret_cast<CompletionQueue*>(mapping_.data());
+  CompletionQueue& completion_queue() const { return *at<CompletionQueue>(0); }
+  std::span<SleepingPlace> sleeping_places() const {
+    return {at<SleepingPlace>(layout_.sleeping_places),
+            (local_ranks_ - 1) / EventCount::kRanks + 1};
+  }
+  SleepingPlace& sleeping_place(std::size_t local_rank) const {
+    return sleeping_places()[local_rank / EventCount::kRanks];
+  }
+  std::atomic<std::uint64_t>& awaited(std::size_t local_rank) const {
+    return sleeping_place(local_rank).awaited[local_rank % EventCount::kRanks];
   }
   SubmissionQueue& submission_queue(std::size_t local_rank) const {
-    return reinterpret_cast<SubmissionQueue*>(mapping_.data() +
-                                              sizeof(CompletionQueue))[local_rank];
+    return at<SubmissionQueue>(layout_.submission_queues)[local_rank];
   }
   /// The list that comes with a call: its counts, or a sparse tensor's shape. There is room for the
   /// longest.
   std::uint64_t* list(std::size_t local_rank, std::uint64_t call) const {
-    return lists_ + (local_rank * kQueueDepth + call % kQueueDepth) * list_capacity_;
+    return at<std::uint64_t>(layout_.lists) +
+           (call % kQueueDepth * local_ranks_ + local_rank) * layout_.list_capacity;
   }
   /// Each local rank has kWindow staging slots, and slot numbers wrap round them.
   std::byte* slot(std::size_t local_rank, std::uint64_t number) const {
-    return slots_ + (local_rank * kWindow + slot_of(number)) * slot_bytes_;
+    return at<std::byte>(layout_.slots) + (local_rank * kWindow + slot_of(number)) * slot_bytes_;
   }
 
-  bool has_lane() const { return lane_areas_ != nullptr; }
-  LaneArea& lane_area(std::size_t local_rank) const { return lane_areas_[local_rank]; }
-  std::byte* lane_slot(std::size_t local_rank, std::uint64_t chunk) const {
-    return slot(local_ranks_ + local_rank, chunk);
+  bool has_lane() const { return layout_.places != 0; }
+  /// See ControlSegmentSize.
+  const std::vector<std::uint32_t>& lane_parents() const { return lane_parents_; }
+  bool has_lane_tree() const { return !lane_parents_.empty(); }
+  std::size_t lane_root() const { return layout_.places - 1; }
+  LaneArea& lane_area(std::size_t local_rank) const {
+    return at<LaneArea>(layout_.lane_areas)[local_rank];
   }
+  LaneProgress& lane_progress(std::size_t place) const {
+    return at<LaneProgress>(layout_.lane_progress)[place];
+  }
+  LaneHeader& lane_header(std::size_t place, std::uint64_t call) const {
+    const std::size_t turn = call % kLaneHeaders;
+    return at<LaneHeader>(layout_.lane_headers)[has_lane_tree() ? turn * layout_.places + place
+                                                                : place * kLaneHeaders + turn];
+  }
+  std::size_t lane_slot_bytes() const { return layout_.lane_slot_bytes; }
+  /// Where a rank puts a chunk of up to `bytes`, which is a power of two. In a lane with a tree,
+  /// there are slots of each such size, and one more set of them after the ranks' for results.
+  std::byte* lane_slot(std::size_t local_rank, std::uint64_t chunk, std::size_t bytes) const;
 
-  bool has_p2p_lane() const { return p2p_areas_ != nullptr; }
-  P2pArea& p2p_area(std::size_t local_rank) const { return p2p_areas_[local_rank]; }
+  bool has_p2p_lane() const { return local_ranks_ > 1; }
+  P2pArea& p2p_area(std::size_t local_rank) const {
+    return at<P2pArea>(layout_.p2p_areas)[local_rank];
+  }
   P2pChannel& p2p_channel(std::size_t from, std::size_t to) const {
-    return p2p_channels_[from * local_ranks_ + to];
+    return at<P2pChannel>(layout_.p2p_channels)[from * local_ranks_ + to];
+  }
+  /// The ranks that may have written to this one. Each adds one more than its local rank at the
+  /// first place that is 0.
+  std::span<std::atomic<std::uint64_t>> p2p_writers(std::size_t local_rank) const {
+    return {at<std::atomic<std::uint64_t>>(layout_.p2p_writers) + local_rank * local_ranks_,
+            local_ranks_};
   }
   std::byte* windows(std::size_t local_rank) const {
-    return windows_ + local_rank * WindowMemory::bytes(local_ranks_);
+    return at<std::byte>(layout_.windows) + local_rank * WindowMemory::bytes(local_ranks_);
   }
 
+  /// These give the pages of a rank's slots back to the system. Nobody may be using them.
+  void release_staging_slots(std::size_t local_rank) const;
+  void release_lane_slots(std::size_t local_rank) const;
+
  private:
+  /// Where each part starts.
+  struct Layout {
+    explicit Layout(const ControlSegmentSize& size);
+
+    std::size_t list_capacity;
+    /// This is 0 if there is no lane for collectives.
+    std::size_t places;
+    std::size_t lane_slot_bytes;
+    std::size_t sleeping_places, submission_queues, lists, slots;
+    std::size_t lane_slots, lane_headers, lane_progress, lane_areas;
+    std::size_t windows, p2p_areas, p2p_writers, p2p_channels;
+    std::size_t end = sizeof(CompletionQueue);
+  };
+
+  template <class Part>
+  Part* at(std::size_t offset) const {
+    return reinterpret_cast<Part*>(base_ + offset);
+  }
+
   Mapping mapping_;
+  std::byte* base_ = mapping_.data();
   std::size_t local_ranks_;
   std::size_t slot_bytes_;
-  std::size_t list_capacity_;
-  std::uint64_t* lists_;
-  std::byte* slots_;
-  LaneArea* lane_areas_ = nullptr;
-  std::byte* windows_ = nullptr;
-  P2pArea* p2p_areas_ = nullptr;
-  P2pChannel* p2p_channels_ = nullptr;
+  std::vector<std::uint32_t> lane_parents_;
+  Layout layout_;
 };
+
+inline std::byte* ControlSegment::lane_slot(std::size_t local_rank, std::uint64_t chunk,
+                                            std::size_t bytes) const {
+  std::byte* slots = at<std::byte>(layout_.lane_slots);
+  if (has_lane_tree()) {
+    // The slots of all smaller sizes together take less room than those of this one.
+    return slots + ((kWindow + slot_of(chunk)) * (local_ranks_ + 1) + local_rank) * bytes;
+  }
+  // Small chunks rotate through the slot, because a cache line is slow to write while the core that
+  // last read it still has it.
+  const std::size_t rotation = std::bit_floor(std::min(slot_bytes_, kLaneChunkBytes)) - 1;
+  return slots + (local_rank * kWindow + slot_of(chunk)) * slot_bytes_ +
+         (chunk / kWindow * bytes & rotation);
+}
 
 }  // namespace huddle::shm

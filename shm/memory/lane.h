@@ -1,6 +1,5 @@
 // The lane: the part of the control segment through which the ranks of a one-node group do a
-// collective among themselves, without the daemon. Each rank writes only its own LaneArea and its
-// own lane slots.
+// collective among themselves, without the daemon.
 //
 // A rank publishes a LaneHeader for every collective, just before it posts the SubmissionEntry. If
 // every rank can do the call in the lane, and their signatures are equal, they do it there.
@@ -10,28 +9,43 @@
 // Data passes through the slots in chunks, or for a small call through the header itself. Large
 // blocks may instead be read straight from the ranks' buffers.
 //
+// Up to kMaxSetSize ranks read each other's headers and progress. More form a tree of *sets*, each
+// with headers and progress of its own that sum up those of its members. The member that completes
+// a set writes those, and goes on to the set above. All ranks then read only the root. Ranks and
+// sets are *places*: the ranks come first, and the root is the last.
+//
 // Once one rank has finished a call, the others can finish it without that rank.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
 #include "base/snapshot.h"
 #include "shm/collective/signature.h"
+#include "shm/collective/slicing.h"
 
 namespace huddle::shm {
 
 /// How many collectives a rank may have in its submission queue. Later ones wait in its own
 /// process.
 inline constexpr std::uint64_t kQueueDepth = 64;
-/// How many calls the ranks may be ahead of what the daemon has recorded.
+inline constexpr std::size_t kMaxSetSize = 8;
+/// The usual size of a chunk. It is small enough for all of a rank's slots to stay in its core's
+/// cache.
+inline constexpr std::size_t kLaneChunkBytes = 256 << 10;
+/// How many calls the ranks may be ahead of what the daemon has recorded. Recording one takes time
+/// for each rank, so a larger group uses only a part of its rings.
 inline constexpr std::uint64_t kTimingRingSize = 8192;
+constexpr std::uint64_t timing_ring_size(std::size_t ranks) {
+  return std::clamp(kTimingRingSize * 16 / std::bit_ceil(ranks), 8 * kQueueDepth, kTimingRingSize);
+}
 /// The daemon sleeps while the ranks use the lane. Local rank 0 wakes it once in so many calls, to
 /// make room in the timing rings.
-inline constexpr std::uint64_t kTimingBatch = 3072;
+constexpr std::uint64_t timing_batch(std::uint64_t ring_size) { return ring_size * 3 / 8; }
 
 /// A rank's notice of whether it can do a call in the lane, and of how far it has got.
 enum class LaneState : std::uint8_t {
@@ -46,6 +60,8 @@ enum class LaneState : std::uint8_t {
   kAllIn,
   /// All of the rank's input is copied in, and the others need nothing more from it.
   kCopiedIn,
+  /// In a set's header: a rank is writing it.
+  kClaimed = 15,
 };
 
 /// Combines what the ranks have published about one call.
@@ -63,6 +79,8 @@ class LaneVote {
   /// Every rank has copied its input in. The result is then settled, even if no rank has computed
   /// it yet.
   bool is_copied_in() const { return least_ >= LaneState::kAllIn && balance_ == 0; }
+  LaneState least() const { return least_; }
+  std::uint64_t balance() const { return balance_; }
 
  private:
   LaneState least_ = LaneState::kCopiedIn;
@@ -84,6 +102,15 @@ struct LaneSignature {
     return bits(signature.collective, 0) | bits(signature.form, 4) | bits(signature.dtype, 8) |
            bits(signature.op, 16) | bits(signature.choice.algorithm, 24) |
            bits(signature.choice.base, 32) | bits(signature.root, 48);
+  }
+  /// Whether it is of an uneven all-to-all, in which only `kind` is the same on all ranks.
+  constexpr bool may_differ() const {
+    return (kind & 0xff) ==
+           kind_of({.collective = Collective::kAlltoall, .form = CountForm::kUneven});
+  }
+  constexpr bool agrees_with(const LaneSignature& other) const {
+    return kind == other.kind &&
+           (may_differ() || (longest == other.longest && digest == other.digest));
   }
 };
 
@@ -108,6 +135,9 @@ struct alignas(2 * kCacheLine) LaneHeader {
     static constexpr bool is_for(std::uint64_t word, std::uint64_t call) {
       return (word ^ (call + 1) << 36) >> 36 == 0;
     }
+    static constexpr bool is_published(std::uint64_t word, std::uint64_t call) {
+      return is_for(word, call) && unpack(word).state != LaneState::kClaimed;
+    }
   };
 
   static constexpr std::size_t kInlineBytes = 216;
@@ -117,7 +147,8 @@ struct alignas(2 * kCacheLine) LaneHeader {
   LaneSignature signature;
   /// The bits of the scale factor if the call reduces, and otherwise the address of the input.
   std::uint64_t word;
-  /// What the other ranks need of the input, if it fits.
+  /// What the other ranks need of the input, if it fits. In the root, the result of such an
+  /// allreduce.
   std::array<std::byte, kInlineBytes> data;
 };
 
@@ -149,24 +180,35 @@ struct TimingRecord {
 /// stage.
 enum Stage : std::size_t { kCopyIn, kReduceScatter, kCopyOut, kStages };
 
-/// One rank's headers, progress and timing in the lane.
-struct LaneArea {
-  /// Twice the queue's depth is enough: a rank that has finished call n + kQueueDepth knows that
-  /// all ranks have finished call n.
-  std::array<LaneHeader, 2 * kQueueDepth> lane_headers;
+/// How many headers each place has. Twice the queue's depth is enough: a rank that has finished
+/// call n + kQueueDepth knows that all ranks have finished call n.
+inline constexpr std::size_t kLaneHeaders = 2 * kQueueDepth;
+
+/// How far a rank has got, or all ranks of a set.
+struct alignas(2 * kCacheLine) LaneProgress {
   /// For each stage, how many chunks have been through it. Chunks are numbered from 0 across all
   /// calls.
-  alignas(2 * kCacheLine) std::array<std::atomic<std::uint64_t>, kStages> chunks;
-  /// When `chunks` last grew. A call that is copied in at one go does not update it.
+  std::array<std::atomic<std::uint64_t>, kStages> chunks;
+  /// When a rank's `chunks` last grew. A call that is copied in at one go does not update it.
   std::atomic<std::int64_t> moved;
-  /// One more than the number of the last call in which this rank could not read another's buffer.
-  /// All ranks then do that call again, through the slots.
-  std::atomic<std::uint64_t> unreadable;
+  /// In the root, for each slot: how many ranks have reduced their shard of the chunk there.
+  std::array<std::atomic<std::uint32_t>, kWindow> shards_reduced;
+};
+
+/// What a sleeping rank waits for in the root of the tree, in one word: that a stage has been
+/// passed for so many chunks or, with kStages, that the header of a call is there.
+constexpr std::uint64_t pack_awaited(Stage stage, std::uint64_t count) {
+  return count << 2 | stage;
+}
+constexpr std::uint64_t awaited_header(std::uint64_t call) {
+  return pack_awaited(kStages, call + 1);
+}
+
+/// What the daemon reads of one rank's calls in the lane.
+struct LaneArea {
   /// One more than the number of the last call that this rank has finished in the lane.
   alignas(2 * kCacheLine) std::atomic<std::uint64_t> finished;
   std::array<TimingRecord, kTimingRingSize> timing_ring;
-
-  LaneHeader& lane_header(std::uint64_t call) { return lane_headers[call % lane_headers.size()]; }
 };
 
 }  // namespace huddle::shm

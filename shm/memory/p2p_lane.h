@@ -125,10 +125,8 @@ struct alignas(kCacheLine) P2pRecord {
 struct P2pArea {
   static constexpr std::uint64_t kRecords = 4096;
 
-  /// Nonzero if the rank has set HUDDLE_LANE=off. It is written before the join ends.
-  alignas(2 * kCacheLine) std::atomic<std::uint32_t> is_off;
   /// How many of the rank's threads are asleep, and must be woken by a message.
-  std::atomic<std::uint32_t> sleepers;
+  alignas(2 * kCacheLine) std::atomic<std::uint32_t> sleepers;
 
   /// Nonzero while the rank has something to copy or to say. With `polled`, which is when it last
   /// did such work or looked for it, this tells the daemon whom to blame for a timeout.

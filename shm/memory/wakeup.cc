@@ -42,7 +42,9 @@ void EventCount::sleep(std::uint32_t seen, const Watches& watches, Time deadline
   const bool is_watcher = watches.collective.word != nullptr;
   sleepers_.fetch_add(1);
   if (is_watcher) watchers_.fetch_add(1);
-  const Time second_look = watches.empty() ? deadline : Clock::now() + std::chrono::milliseconds(1);
+  // The ranks of a tree have a fence between their writes and their look for sleepers.
+  const bool may_be_missed = !watches.channels.empty() || (is_watcher && watches.awaited == 0);
+  const Time second_look = !may_be_missed ? deadline : Clock::now() + std::chrono::milliseconds(1);
   if (second_look >= deadline || times_out_at(second_look)) times_out_at(deadline);
   if (is_watcher) watchers_.fetch_sub(1);
   sleepers_.fetch_sub(1);

@@ -1,6 +1,7 @@
 // How ranks and the daemon wake each other. Neither makes a system call while the other is awake.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <vector>
@@ -22,13 +23,16 @@ struct WatchedWord {
 
 /// The words for which a thread waits, as well as for events.
 struct Watches {
-  /// A word in a LaneArea, or null.
+  /// A word of the lane for collectives, or null.
   WatchedWord collective;
   /// Words in P2pChannels.
   std::vector<WatchedWord> channels;
   /// A rank that writes one may share the waiter's CPU, and so be unable to run until the waiter
   /// yields.
   bool needs_this_cpu = false;
+  /// If the lane has a tree, what must happen in its root before the thread is woken. See
+  /// pack_awaited.
+  std::uint64_t awaited = 0;
 
   bool empty() const { return collective.word == nullptr && channels.empty(); }
   bool has_changed() const {
@@ -39,7 +43,8 @@ struct Watches {
   }
 };
 
-/// Counts events, for any number of waiting threads and processes. A waiter that is killed costs
+/// Counts events, for the waiting threads of up to kRanks ranks, each of which can be woken by
+/// itself. A waiter that is killed costs
 /// later signals a system call, and nothing worse.
 ///
 /// A rank that writes a watched word then looks for sleepers, with no fence in between, since that
@@ -47,13 +52,19 @@ struct Watches {
 /// in memory a moment later, and a sleeper therefore looks at it once more after a millisecond.
 class EventCount {
  public:
+  static constexpr std::size_t kRanks = 32;
+  static constexpr std::uint32_t bit_of(std::size_t local_rank) {
+    return 1U << local_rank % kRanks;
+  }
+
   /// Read this before looking at the state that is waited for.
   std::uint32_t current() const { return count_.load(std::memory_order_acquire); }
   /// Wakes all sleepers.
   void signal() { wake(kEveryone); }
-  /// Wakes the sleepers of one local rank, and perhaps a few others.
+  /// Wakes the sleepers of one local rank, or of those whose bits are given.
   void signal(std::size_t local_rank) { wake(bit_of(local_rank)); }
-  /// A rank calls one of these two after it has written a word in its LaneArea.
+  void wake(std::uint32_t bits);
+  /// A rank calls one of these two after it has written a word of a lane that has no tree.
   bool has_watchers() const {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     return watchers_.load(std::memory_order_relaxed) != 0;
@@ -79,7 +90,6 @@ class EventCount {
 
  private:
   static constexpr std::uint32_t kEveryone = UINT32_MAX;
-  static constexpr std::uint32_t bit_of(std::size_t local_rank) { return 1U << local_rank % 32; }
 
   static bool spin_until(const auto& has_news, bool holds_cpu, Time& now, Time until) {
     // A rank on another CPU usually answers sooner than a yield returns. Reading the clock paces
@@ -97,12 +107,18 @@ class EventCount {
   }
   /// Returns false instead if the CPUs are too busy for spinning.
   static bool yield(Time& now);
-  void wake(std::uint32_t bits);
 
   std::atomic<std::uint32_t> count_;
   std::atomic<std::uint32_t> sleepers_;
-  /// How many of the sleepers watch a word in a LaneArea.
+  /// How many of the sleepers watch a word of the lane for collectives.
   std::atomic<std::uint32_t> watchers_;
+};
+
+/// Where some local ranks sleep.
+struct SleepingPlace {
+  alignas(2 * kCacheLine) EventCount events;
+  /// Each rank's Watches::awaited. Whoever wakes the rank for it sets it to 0.
+  alignas(2 * kCacheLine) std::array<std::atomic<std::uint64_t>, EventCount::kRanks> awaited;
 };
 
 /// Says whether the daemon is polling a control segment. If not, a rank that has written to the

@@ -70,19 +70,25 @@ void scribble(FuzzedDataProvider& input, void* memory, std::size_t size) {
 void misuse_lane(FuzzedDataProvider& input, SimulatedMember& member) {
   if (!member.control_segment->has_lane()) return;
   shm::LaneArea& area = member.control_segment->lane_area(member.segment_info.local_rank);
+  shm::LaneProgress& progress =
+      member.control_segment->lane_progress(member.segment_info.local_rank);
   switch (input.ConsumeIntegralInRange(0, 3)) {
     case 0:
       area.finished = member.posted - 1 + likely<std::uint64_t>(input, 4);
       break;
     case 1:
-      area.chunks[input.ConsumeIntegralInRange(0, 2)] = likely<std::uint64_t>(input, 4);
-      area.moved = likely<std::int64_t>(input, 2);
+      progress.chunks[input.ConsumeIntegralInRange(0, 2)] = likely<std::uint64_t>(input, 4);
+      progress.moved = likely<std::int64_t>(input, 2);
       break;
     case 2:
       scribble(input, &area.timing_ring[input.ConsumeIntegralInRange(0, 3)],
                sizeof area.timing_ring[0]);
       break;
     default:
+      scribble(input,
+               &member.control_segment->lane_header(member.segment_info.local_rank,
+                                                    likely<std::uint64_t>(input, 4)),
+               sizeof(shm::LaneHeader));
       scribble(input, &area, sizeof area);
   }
   member.ring();

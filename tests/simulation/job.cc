@@ -52,7 +52,7 @@ Script make_script(Scenario scenario) {
 }
 
 std::size_t some_node_count(Scenario scenario) {
-  if (scenario == Scenario::kLane) return 1;
+  if (scenario == Scenario::kLane || scenario == Scenario::kLaneWithTree) return 1;
   if (scenario == Scenario::kManyNodes) return 8 + pick(13);
   return 1 + pick(scenario == Scenario::kP2p ? 3 : 5);
 }
@@ -73,7 +73,9 @@ Job::Job(Outcome& outcome, Scenario scenario)
                                 : uses_library && pick(8) != 0   ? 4
                                                                  : 8;
   const std::size_t size =
-      std::max<std::size_t>(2, nodes_.size() + pick(max_ranks - nodes_.size() + 1));
+      scenario == Scenario::kLaneWithTree
+          ? shm::kMaxSetSize + 1 + pick(4)
+          : std::max<std::size_t>(2, nodes_.size() + pick(max_ranks - nodes_.size() + 1));
   if (uses_library) program_.emplace(size, /*with_sends=*/scenario == Scenario::kP2p);
   outcome_.text = "ranks on nodes";
   for (std::size_t rank = 0; rank < size; ++rank) {
@@ -134,7 +136,7 @@ void Job::cut(std::size_t a, std::size_t b, Duration length) {
 void Job::partition(std::size_t node, Duration length) {
   side_.assign(nodes_.size(), false);
   side_[node] = true;
-  for (std::size_t more = pick(std::max<std::size_t>(2, nodes_.size() - 3)); more != 0; --more) {
+  for (std::size_t more = pick(std::max<std::size_t>(5, nodes_.size()) - 3); more != 0; --more) {
     side_[pick(nodes_.size())] = true;
   }
   for (std::size_t a = 0; a < nodes_.size(); ++a) {

@@ -26,7 +26,14 @@ enum FaultKind {
 
 /// The first three have scripted ranks, and the others have ranks that use libhuddle. Only with
 /// kManyNodes are there nodes that are not each other's neighbours.
-enum class Scenario : std::uint8_t { kAnyFaults, kFaultyShrink, kManyNodes, kLane, kP2p };
+enum class Scenario : std::uint8_t {
+  kAnyFaults,
+  kFaultyShrink,
+  kManyNodes,
+  kLane,
+  kLaneWithTree,
+  kP2p
+};
 
 /// The nodes and ranks of one job, the faults that hit them, and the invariants of the whole job.
 /// job.cc runs it, and invariants.cc checks it.

@@ -6,6 +6,11 @@
 namespace huddle::simulation {
 namespace {
 
+const daemon::Hardware& shared_hardware() {
+  static const daemon::Hardware hardware;
+  return hardware;
+}
+
 metrics::Metrics& shared_metrics() {
   static auto* const metrics = [] {
     if (std::getenv("HUDDLE_SEED") == nullptr) daemon::log::start(daemon::log::Level::kError);
@@ -18,10 +23,11 @@ metrics::Metrics& shared_metrics() {
 
 Node::Node(Network& network, int number, const daemon::Timeouts& timeouts)
     : port(network, number, identity.id()),
-      workers_(1, [] {}),
+      workers_(1, shared_hardware(), [] {}),
       cluster(loop, shared_metrics(), port, identity, {.timeouts = timeouts}),
       gpus_(loop, shared_metrics(), {}),
-      services_{identity, loop, cluster, workers_, scratch_, shared_metrics(), gpus_, timeouts},
+      services_{identity,         loop,  cluster, shared_hardware(), workers_, scratch_,
+                shared_metrics(), gpus_, timeouts},
       groups(services_) {
   cluster.listen({"127.0.0.1", 0});
   info = cluster.announce({});

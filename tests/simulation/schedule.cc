@@ -50,6 +50,10 @@ Outcome run_lane_job(std::uint64_t seed) {
   return run_with_library([=] { return run_job(seed, Scenario::kLane); });
 }
 
+Outcome run_lane_job_with_tree(std::uint64_t seed) {
+  return run_with_library([=] { return run_job(seed, Scenario::kLaneWithTree); });
+}
+
 Outcome run_p2p_job(std::uint64_t seed) {
   return run_with_library([=] { return run_job(seed, Scenario::kP2p); });
 }

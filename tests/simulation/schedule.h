@@ -17,6 +17,8 @@ Outcome run_on_many_nodes(std::uint64_t seed);
 
 /// Runs a job on one node, whose ranks use the real libhuddle and make most calls in the lane.
 Outcome run_lane_job(std::uint64_t seed);
+/// The same with so many ranks that they form sets.
+Outcome run_lane_job_with_tree(std::uint64_t seed);
 /// Runs a job on up to 3 nodes, whose ranks use the real libhuddle and mix sends and receives with
 /// their collectives.
 Outcome run_p2p_job(std::uint64_t seed);

@@ -101,6 +101,16 @@ TEST(Simulation, CallsInTheLaneEndRightOrBlameTheRankAtFault) {
   }
 }
 
+TEST(Simulation, CallsInALaneWithATreeEndRightOrBlameTheRankAtFault) {
+  constexpr std::uint64_t kSchedules = 60;
+  const Coverage coverage = run_many(run_lane_job_with_tree, kSchedules);
+  EXPECT_GE(coverage.with_recovery, coverage.schedules / 8);
+  expect_reached(
+      coverage,
+      {"lane call within its headers", "lane call of one chunk", "both paths in one group"},
+      kSchedules);
+}
+
 TEST(Simulation, SendsArriveWholeAndInOrderOrEndInAnError) {
   const Coverage coverage = run_many(run_p2p_job, kLibrarySchedules);
   EXPECT_GE(coverage.with_recovery, coverage.schedules / 8);

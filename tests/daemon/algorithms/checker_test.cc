@@ -238,8 +238,17 @@ TEST_F(Checker, RejectsReadingAnInputAfterOverwritingItInPlace) {
 
 TEST_F(Checker, RejectsBlocksThatChangePlaces) {
   start(Collective::kAlltoall, HUDDLE_ALGORITHM_DIRECT, 2, 2);
+  scenario_.frame_count = 2;
+  plans_ = scenario_.plans();
   std::vector<Transfer>& receives = rounds(0)[0].receives;
   std::swap(receives.front().tag, receives.back().tag);
+  EXPECT_EQ(fault(), Fault::kMisplaced);
+}
+
+TEST_F(Checker, RejectsPackedBlocksThatChangePlaces) {
+  start(Collective::kAlltoall, HUDDLE_ALGORITHM_DIRECT, 2, 2);
+  std::vector<Span>& outputs = last_step(0).destinations;
+  std::swap(outputs.front(), outputs.back());
   EXPECT_EQ(fault(), Fault::kMisplaced);
 }
 

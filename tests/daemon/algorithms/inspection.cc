@@ -35,7 +35,7 @@ class Inspector {
       read(send.span);
       if (reduces_ && send.span.buffer == Buffer::kInput) expect_input_is_partial();
     }
-    for (const LocalStep& step : round.local_steps) {
+    for (const LocalStep& step : plain_steps(round)) {
       ++step_;
       inspect_shape(step);
       for (const Span& source : step.sources) read(source);
@@ -156,7 +156,10 @@ class Inspector {
 /// The most scratch that a plan may use: four slices, plus one element for each node, because a
 /// range that is divided among the nodes is rounded up.
 std::uint64_t scratch_limit(const Scenario& scenario) {
-  if (scenario.collective == shm::Collective::kAlltoall) return 0;
+  // An all-to-all packs a block at most once on a node, and its counts are those of all pairs.
+  if (scenario.collective == shm::Collective::kAlltoall) {
+    return std::reduce(scenario.counts.begin(), scenario.counts.end());
+  }
   return 4 * std::reduce(scenario.counts.begin(), scenario.counts.end()) +
          static_cast<std::uint64_t>(scenario.placement.nodes());
 }

@@ -189,8 +189,13 @@ TEST(Plans, SmallCallsSendBeforeTheComparisonOfSignaturesEnds) {
 TEST(Plans, AnAlltoallStaysWithinTheBuffersOfRanksThatDisagree) {
   const Placement placement = in_blocks(1, 2);
   PlanParams params{placement, Node{0}, Collective::kAlltoall, {HUDDLE_ALGORITHM_DIRECT}};
-  params.sent = {{0, 9}, {2, 0}};
-  params.expected = {{0, 7}, {2, 0}};
+  const auto counts = [](std::uint64_t first) {
+    return [first](std::uint32_t local_rank, Rank other) -> std::uint64_t {
+      return local_rank == index(other) ? 0 : local_rank == 0 ? first : 2;
+    };
+  };
+  const Exchange exchange(placement, Node{0}, counts(9), counts(7));
+  params.exchange = &exchange;
   const Plan plan = make_plan(params);
   ASSERT_EQ(plan.rounds.at(0).local_steps.size(), 2U);
   for (const LocalStep& step : plan.rounds[0].local_steps) {

@@ -54,16 +54,15 @@ shm::Side Scenario::holds(Rank rank, Buffer side) const {
 
 Plan Scenario::plan(Node node) const {
   PlanParams params{placement, node, collective, choice, root, inputs_are_partials, frame_count};
+  std::optional<Exchange> exchange;
   if (collective == shm::Collective::kAlltoall) {
-    for (const Rank rank : placement.ranks_on(node)) {
-      auto& sent = params.sent.emplace_back();
-      auto& expected = params.expected.emplace_back();
-      for (std::uint32_t other = 0; other < static_cast<std::uint32_t>(placement.ranks());
-           ++other) {
-        sent.push_back(count(rank, Buffer::kInput, other));
-        expected.push_back(count(rank, Buffer::kOutput, other));
-      }
-    }
+    const auto count_in = [&](Buffer side) {
+      return [&, side](std::uint32_t local_rank, Rank other) {
+        return count(placement.ranks_on(node)[local_rank], side, static_cast<std::uint32_t>(other));
+      };
+    };
+    params.exchange =
+        &exchange.emplace(placement, node, count_in(Buffer::kInput), count_in(Buffer::kOutput));
   } else if (traits().has_blocks()) {
     params.blocks = counts;
   } else {

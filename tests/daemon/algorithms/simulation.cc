@@ -182,7 +182,7 @@ class Simulation {
   // enough.
   void start_round(NodeState& state) {
     const Round& round = state.plan.rounds[state.next_round++];
-    for (const LocalStep& step : round.local_steps) compute(state, step);
+    for (const LocalStep& step : plain_steps(round)) compute(state, step);
     state.open_transfers = round.sends.size() + round.receives.size();
     if (state.open_transfers == 0) return runnable_.push_back(state.node);
 

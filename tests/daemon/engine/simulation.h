@@ -86,10 +86,11 @@ class SimulatedNode final : private Links::Owner, private RouteTable {
   bool has_aborted_rank_ = false;
   Account account_{0, {}};
   ScratchPool scratch_;
+  const Hardware hardware_;
   Links links_{scratch_, *this, [] {}};
   std::map<std::pair<Node, std::uint8_t>, MemoryConnection> connections_;
   /// The workers have no thread but the caller's, so that the seed decides when they run.
-  Workers workers_{1, [] {}};
+  Workers workers_{1, hardware_, [] {}};
   std::vector<FrameRoute> table_;
   std::vector<Node> others_;
   Routes routes_;
