@@ -23,7 +23,7 @@ string(JOIN : lane_independent_tests
   # These turn the lane on and off themselves.
   Lane*
   # The groups of these span nodes, so they never use the lane.
-  Network.* Protection.* */0_1* */0_0_1*
+  ManyNodes.* Network.* Protection.* */0_1* */0_0_1*
   # These make no calls.
   Harness.*
   # These are about what is made of calls' times, which other tests get from both paths.
@@ -81,8 +81,8 @@ target_compile_definitions(algorithms_test PRIVATE
   HUDDLE_ALGORITHMS_MANUAL="${PROJECT_SOURCE_DIR}/docs/algorithms.md")
 
 huddle_test(engine
-  FOLDERS daemon/call daemon/engine daemon/net/link daemon/sharing
-  LIBRARIES huddle_daemon_engine huddle_daemon_net_link)
+  FOLDERS daemon/call daemon/engine daemon/net/link daemon/ranks daemon/sharing
+  LIBRARIES huddle_daemon_engine huddle_daemon_net_link huddle_daemon_ranks)
 
 # Programs that run real ranks on real daemons.
 

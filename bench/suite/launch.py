@@ -36,6 +36,7 @@ class Launch:
         self.cpus = sorted(os.sched_getaffinity(0))
         self.orders = [self.pipe(f"{rank}.orders") for rank in range(case.ranks)]
         self.answers = [self.pipe(f"{rank}.times") for rank in range(case.ranks)]
+        self.daemons: list[subprocess.Popen[bytes]] = []
         self.ranks = self.start_ranks(machines)
         versions = [self.line_from(pipe) for pipe in self.answers]
         self.version = " ".join(versions[0].split())
@@ -64,8 +65,10 @@ class Launch:
     def line_from(self, pipe: FileIO) -> str:
         deadline = time.monotonic() + LONGEST_TURN_SECONDS
         line = b""
+        waiting = select.poll()
+        waiting.register(pipe, select.POLLIN)
         while not line.endswith(b"\n"):
-            if select.select([pipe], [], [], 1)[0]:
+            if waiting.poll(1000):
                 line += pipe.read(1 << 16)
             elif time.monotonic() > deadline or any(it.poll() is not None for it in self.ranks):
                 raise self.failure()
@@ -113,6 +116,7 @@ class Launch:
                 ],
                 {},
             )
+            self.daemons.append(daemon)
             while self.log.read_text().count(" ready: ") <= node:
                 if daemon.poll() is not None:
                     raise self.failure()

@@ -54,7 +54,7 @@ class CheckedCall : public cli::Trial {
   /// Counts prepare() over all rounds, so that no input is the same as the one before it.
   std::uint64_t generation_ = 0;
   /// Each repeat of an in-place sum multiplies it by the number of ranks, which is exact if that is
-  /// a power of two. The input is written again after `most_sums_`, before a float would overflow.
+  /// 2 or 4. The input is written again after `most_sums_`, before a float would overflow.
   const int most_sums_;
   int sums_ = 0;
 };

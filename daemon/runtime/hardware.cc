@@ -53,9 +53,11 @@ void Hardware::discover() {
 
 Hardware::Location Hardware::locate(pid_t pid) const {
   cpu_set_t cpus;
-  if (pid == 0 || topology() == nullptr || sched_getaffinity(pid, sizeof cpus, &cpus) != 0)
-    return {};
-  return location_of(topology(), cpus);
+  return pid != 0 && sched_getaffinity(pid, sizeof cpus, &cpus) == 0 ? locate(cpus) : Location();
+}
+
+Hardware::Location Hardware::locate(const cpu_set_t& cpus) const {
+  return topology() != nullptr ? location_of(topology(), cpus) : Location();
 }
 
 void Hardware::prefer(const Location& location, std::span<std::byte> memory) const {
@@ -73,7 +75,7 @@ std::vector<cpu_set_t> Hardware::spread_over(const cpu_set_t& cpus) const {
     if (!CPU_ISSET(cpu, &cpus)) continue;
     cpu_set_t one{};
     CPU_SET(cpu, &one);
-    CPU_SET(cpu, &caches[topology() != nullptr ? location_of(topology(), one) : Location()]);
+    CPU_SET(cpu, &caches[locate(one)]);
   }
   // A thread's turn is its place in its cache, and then its cache's place in its socket.
   std::multimap<std::pair<int, std::size_t>, cpu_set_t> turns;

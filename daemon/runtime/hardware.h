@@ -26,6 +26,7 @@ class Hardware {
   /// and so in a simulation, nothing is known.
   void discover();
 
+  Location locate(const cpu_set_t& cpus) const;
   /// Where the process may run. Nothing is known of pid 0.
   Location locate(pid_t pid) const;
   /// Has new pages of the memory come from the location's NUMA node, if it has one of several.

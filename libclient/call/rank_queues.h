@@ -23,6 +23,10 @@ class RankQueues {
   const shm::ControlSegment& segment() const { return segment_; }
   std::size_t local_rank() const { return local_rank_; }
   std::size_t local_ranks() const { return local_ranks_; }
+  /// How long the node's ranks may need to have a turn each, if they share a few cores.
+  Duration time_for_turns() const {
+    return std::chrono::milliseconds(std::max<std::size_t>(1, local_ranks_ / shm::kMaxSetSize));
+  }
   shm::SubmissionQueue& submissions() { return submissions_; }
   const shm::CompletionQueue& completions() const { return completions_; }
   /// What this rank sleeps on. Both the daemon and the ranks signal it.

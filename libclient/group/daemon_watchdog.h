@@ -17,7 +17,7 @@ class DaemonWatchdog {
   Time next_check() const { return last_check_ + std::chrono::milliseconds(100); }
   /// The same for `check_connection`. It is sooner, because calls in the lane succeed without the
   /// daemon, and would not notice by themselves that it has gone.
-  Time next_check_in_lane() const { return connection_checked_at_ + std::chrono::milliseconds(1); }
+  Time next_check_in_lane() const { return next_check_in_lane_; }
 
   /// `most_urgent` is the operation with the earliest deadline among those that are waiting for the
   /// daemon. If it is null, a frozen daemon does no harm.
@@ -25,8 +25,8 @@ class DaemonWatchdog {
   /// For a thread that starts a call in the lane. It finds only a daemon that has died, and does
   /// nothing before `next_check_in_lane`.
   void check_connection(Time now) {
-    if (now < next_check_in_lane()) return;
-    connection_checked_at_ = now;
+    if (now < next_check_in_lane_) return;
+    next_check_in_lane_ = now + context_.queues().time_for_turns();
     if (context_.daemon().closed()) check(now, nullptr);
   }
   /// Returns an error if the daemon has died, or if its heartbeat has stood still for too long over
@@ -38,7 +38,7 @@ class DaemonWatchdog {
 
   RankContext& context_;
   Time last_check_;
-  Time connection_checked_at_;
+  Time next_check_in_lane_;
 
   std::uint32_t last_heartbeat_ = 0;
   Time heartbeat_read_at_ = Clock::now();

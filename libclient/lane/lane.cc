@@ -97,10 +97,12 @@ void Lane::write_header(const CollectiveCall& call, const LaneSchedule& schedule
 
   if (schedule.has_own_layouts()) LaneTree::set_chunks(header, schedule.layout().chunks);
   header.stamp.store(stamp.pack(call.number), std::memory_order_release);
-  tree_->carry_header(call.number, [&] {
+  const auto close = [&] {
     if (!schedule.is_reduced_at_once()) return;
     schedule.reduce_shard(call, 0, find_slots(call, schedule, {0, queues_.local_ranks()}, 0));
-  });
+  };
+  // A copy of the closure would be allocated.
+  tree_->carry_header(call.number, std::cref(close));
 }
 
 bool Lane::publish_held_back_header(const CollectiveCall& call, LaneSchedule& schedule) {
@@ -243,7 +245,8 @@ Lane::Outcome Lane::advance(const CollectiveCall& call, LaneSchedule& schedule, 
 
 [[gnu::flatten]] bool Lane::try_complete(const CollectiveCall& call, const LaneSchedule& schedule,
                                          Time now) {
-  if (schedule.state < LaneState::kAllIn) return false;
+  if (schedule.state < LaneState::kAllIn || schedule.has_reduce_scatter()) return false;
+  bool may_nap = tree_.has_value();
   const Time start = now;
   Time until = start + shm::kSpinTime;
   while (true) {
@@ -254,12 +257,27 @@ Lane::Outcome Lane::advance(const CollectiveCall& call, LaneSchedule& schedule, 
       return true;
     }
     if (shm::EventCount::spin_on(watched_, needs_this_cpu_, now, until)) continue;
+    if (std::exchange(may_nap, false) && nap(call, now)) continue;
     // A daemon that is awake may have taken another rank's CPU to record calls. If this rank gave
     // up, it would give the daemon more to do, and fall asleep meanwhile.
-    if (now < until || now > start + 10 * shm::kSpinTime || !queues_.is_daemon_awake())
+    if (tree_ || now < until || now > start + 10 * shm::kSpinTime || !queues_.is_daemon_awake())
       return false;
     until = now + shm::kSpinTime;
   }
+}
+
+// Among hundreds of ranks, each finds the caches cold when its turn comes, so its time goes by how
+// much code it runs, and the fast path has a third as much as the other. But it keeps the mutex,
+// and another thread may need that before the call can end. So naps stop for a while if one is in
+// vain.
+[[gnu::noinline]] bool Lane::nap(const CollectiveCall& call, Time now) {
+  constexpr std::uint64_t kCallsWithoutNaps = 256;
+  if (call.number < next_nap_) return false;
+  const Time until = now + queues_.time_for_turns();
+  queues_.sleep(queues_.events().current(), {.collective = watched_, .awaited = awaited_}, until);
+  if (watched_.has_changed()) return true;
+  if (Clock::now() >= until) next_nap_ = call.number + kCallsWithoutNaps;
+  return false;
 }
 
 void Lane::finish(const CollectiveCall& call) {

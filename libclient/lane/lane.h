@@ -110,6 +110,8 @@ class Lane {
   /// Returns nothing while some rank's header is missing, and then watches such a header.
   std::optional<shm::LaneVote> count_headers(const CollectiveCall& call,
                                              const LaneSchedule& schedule);
+  /// Sleeps in the fast path of a tree, and returns whether the watched header has changed.
+  bool nap(const CollectiveCall& call, Time now);
   void begin(const CollectiveCall& call, const LaneSchedule& schedule, const shm::LaneVote& vote);
   /// Reads the ranks' layouts if they differ, and returns the bytes of the longest block.
   std::size_t measure_blocks(const CollectiveCall& call, const LaneSchedule& schedule);
@@ -166,6 +168,8 @@ class Lane {
   bool needs_this_cpu_ = false;
   /// See shm::Watches.
   std::uint64_t awaited_ = 0;
+  /// The first call in which the rank may nap again.
+  std::uint64_t next_nap_ = 0;
   SlotWriter writer_;
   /// Indexed by shm::Collective.
   std::vector<Copies> copies_;

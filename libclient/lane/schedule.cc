@@ -94,7 +94,7 @@ LaneSchedule::LaneSchedule(const CollectiveCall& call, int rank, const shm::Cont
       signature_{shm::LaneSignature::kind_of(call.signature), call.shape.all.longest(),
                  call.signature.digest},
       terms_{call.shape.width, traits_->in == shm::Side::kAllBlocks ? ranks_ : 1U,
-             segment.lane_slot_bytes(), traits_->has_root(),
+             segment.lane_slot_bytes(), traits_->has_root() && !segment.has_lane_tree(),
              traits_->in == shm::Side::kAllBlocks ? rank_ : 0U},
       layout_(terms_, signature_.longest, call.list.empty() ? nullptr : call.list.data()),
       has_own_layouts_(call.signature.collective == shm::Collective::kAlltoall &&

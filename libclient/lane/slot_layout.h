@@ -22,6 +22,7 @@ struct SlotLayout {
     std::size_t subslots = 1;
     std::size_t slot_bytes = 0;
     /// Some ranks only write and others only read, so they gain from working at the same time.
+    /// In a tree that is not so, since each further chunk is another wait for all ranks.
     bool is_one_way = false;
     /// The subslot that this rank reads.
     std::size_t reader = 0;

@@ -82,8 +82,8 @@ int Process::wait(Duration timeout) {
 
 std::string Process::output() const { return read_file(concat("/proc/self/fd/", output_.get())); }
 
-long process_status(pid_t pid, const std::string& field) {
-  const std::string status = read_file(concat("/proc/", pid, "/status"));
+long process_status(pid_t pid, const std::string& field, const std::string& file) {
+  const std::string status = read_file(concat("/proc/", pid, "/", file));
   return std::stol(status.substr(status.find("\n" + field + ":") + field.size() + 2));
 }
 

@@ -47,8 +47,8 @@ class Process {
   std::optional<int> exit_code_;
 };
 
-/// A number from /proc/PID/status, such as "RssAnon" (in KiB) or "Threads".
-long process_status(pid_t pid, const std::string& field);
+/// A number from a file in /proc/PID, such as "RssAnon" (in KiB) or "Threads".
+long process_status(pid_t pid, const std::string& field, const std::string& file = "status");
 std::size_t open_descriptors(pid_t pid);
 /// The CPU time that all threads of a process have used.
 Duration cpu_time(pid_t pid);

@@ -12,9 +12,12 @@ struct Forwarder {
   CallbackCounts* counts;
 };
 
-huddle_store* count_call(void* context) {
+huddle_store* count_call(void* context, const char* key) {
   const auto* forwarder = static_cast<Forwarder*>(context);
-  if (forwarder->counts != nullptr) ++forwarder->counts->calls;
+  if (forwarder->counts != nullptr) {
+    ++forwarder->counts->calls;
+    forwarder->counts->on_key(key);
+  }
   return forwarder->inner.handle();
 }
 
@@ -59,15 +62,15 @@ Store through_callbacks(const Store& inner, CallbackCounts* counts, bool removes
   huddle_store_callbacks callbacks = HUDDLE_STORE_CALLBACKS_INIT;
   callbacks.context = new Forwarder{inner, counts};
   callbacks.set = [](void* context, const char* key, const void* value, std::size_t size) {
-    return huddle_store_set(count_call(context), key, value, size);
+    return huddle_store_set(count_call(context, key), key, value, size);
   };
   callbacks.wait_get = [](void* context, const char* key, std::int64_t timeout_ms, void** value,
                           std::size_t* size) {
-    return huddle_store_wait_get(count_call(context), key, timeout_ms, value, size);
+    return huddle_store_wait_get(count_call(context, key), key, timeout_ms, value, size);
   };
   if (removes) {
     callbacks.remove = [](void* context, const char* key) {
-      return huddle_store_remove(count_call(context), key);
+      return huddle_store_remove(count_call(context, key), key);
     };
   }
   callbacks.last_error = [](void* /*context*/) { return huddle_last_error(); };

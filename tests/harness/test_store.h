@@ -32,6 +32,8 @@ bool has_ipv6_loopback();
 struct CallbackCounts {
   std::atomic<int> calls = 0;
   std::atomic<int> destructions = 0;
+  /// It is called with the key of each.
+  std::function<void(const char* key)> on_key = [](const char*) {};
 };
 
 /// Makes a store from callbacks that forward to `inner`. It has no remove callback unless `removes`

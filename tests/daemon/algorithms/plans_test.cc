@@ -186,6 +186,20 @@ TEST(Plans, SmallCallsSendBeforeTheComparisonOfSignaturesEnds) {
   }
 }
 
+TEST(Plans, AnAlltoallOfSmallBlocksSendsEachNodeOneFrame) {
+  Scenario scenario{in_blocks(3, 32), Collective::kAlltoall, {HUDDLE_ALGORITHM_DIRECT}};
+  scenario.counts.assign(scenario.counts_needed(), 5);
+  std::vector<Node> receivers;
+  std::size_t steps = 0;
+  const Plan plan = scenario.plan(Node{1});
+  for (const Round& round : plan.rounds) {
+    for (const Transfer& send : round.sends) receivers.push_back(send.peer);
+    steps += round.local_steps.size();
+  }
+  EXPECT_EQ(receivers, std::vector({Node{2}, Node{0}}));
+  EXPECT_EQ(steps, 3U);
+}
+
 TEST(Plans, AnAlltoallStaysWithinTheBuffersOfRanksThatDisagree) {
   const Placement placement = in_blocks(1, 2);
   PlanParams params{placement, Node{0}, Collective::kAlltoall, {HUDDLE_ALGORITHM_DIRECT}};

@@ -61,6 +61,17 @@ TEST(Quota, ThatOneGroupHasUsedUpDoesNotFailAnotherWhoseFramesComeEarly) {
   });
 }
 
+TEST(Quota, OnMemoryLetsManyRanksHaveManyGroupsThatUseLittle) {
+  run_with_quota("memory = '1G'", in_blocks(24, 1), [](Self& self) {
+    std::vector<Self> groups;
+    for (int i = 0; i < 16 && !testing::Test::HasFailure(); ++i) {
+      ASSERT_OK(huddle_split(self.group, 0, self.rank, nullptr, &groups.emplace_back(self).group));
+      expect_working_sum(groups.back());
+    }
+    for (const Self& group : groups) EXPECT_OK(huddle_leave(group.group));
+  });
+}
+
 TEST(Quota, CountsASegmentOnceHoweverManyGroupsUseIt) {
   run_with_quota("memory = '64M'", {0}, [](Self& self) {
     const Words tensor(Memory::kShared, 10 << 20);

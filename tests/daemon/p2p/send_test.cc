@@ -80,6 +80,32 @@ TEST_P(Send, AReceiveFromAnySourceReportsTheSender) {
   });
 }
 
+TEST_P(Send, ReceivesOnOneTagAreMatchedOldestFirstWhicheverSenderComesFirst) {
+  constexpr std::uint32_t kEach = 1500;
+  run(GetParam(), [](Self& self) {
+    // Rank 0 receives from rank 1, from anyone and from rank 3. Rank 3 sends first, and so gets the
+    // receives from anyone, which are older than those that name it.
+    constexpr std::array kSources{1, int{HUDDLE_ANY_SOURCE}, 3};
+    const Words words(Memory::kShared, 3 * kEach);
+    std::vector<huddle_request*> requests;
+    for (std::uint32_t i = 0; self.rank == 0 && i < 3 * kEach; ++i) {
+      ASSERT_OK(huddle_recv(self.group, &words[i], 1, HUDDLE_UINT32, kSources[i / kEach], 0,
+                            nullptr, nullptr, &requests.emplace_back()));
+    }
+    for (const auto& [sender, first, end] : {std::array{3U, kEach, 3 * kEach}, {1U, 0U, kEach}}) {
+      ASSERT_OK(huddle_barrier(self.group, nullptr, nullptr));
+      if (self.rank != static_cast<int>(sender)) continue;
+      for (std::uint32_t i = first; i < end; ++i) {
+        ASSERT_OK(huddle_send(self.group, &(words[i] = i), 1, HUDDLE_UINT32, 0, 0, nullptr,
+                              &requests.emplace_back()));
+      }
+      for (huddle_request* request : std::exchange(requests, {})) finish(request);
+    }
+    for (huddle_request* request : requests) finish(request);
+    EXPECT_TRUE(self.rank != 0 || words.holds([](std::size_t i) { return i; }));
+  });
+}
+
 TEST_P(Send, PendingReceivesHoldUpNothingAndDroppedOnesComplete) {
   run(GetParam(), [](Self& self) {
     const int peer = self.rank ^ 2;

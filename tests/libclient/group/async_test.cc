@@ -56,6 +56,30 @@ TEST_P(Async, ACallWhoseWaitFollowsStartsNoThreadUnlessTheWaitEndsFirst) {
   });
 }
 
+TEST_P(Async, ManyGroupsKeepOnlyAFewThreadsAndGetThemBackWhenTheyNeedThem) {
+  constexpr int kGroups = 12;
+  Milestone finished;
+  run(GetParam(), [&](Self& self) {
+    const long threads = process_status(getpid(), "Threads");
+    std::vector<Self> groups(kGroups, self);
+    for (Self& it : groups) ASSERT_OK(huddle_split(self.group, 0, self.rank, nullptr, &it.group));
+    for (int call = 0; call < 2 * kGroups; ++call) {
+      Words tensor(Memory::kPrivate, 400'000);
+      tensor.fill(input_of(self.rank, call));
+      huddle_request* request = nullptr;
+      ASSERT_OK(sum_in_place(groups[call % kGroups].group, tensor, nullptr, &request));
+      // The others finish only if a thread does this rank's part.
+      if (self.rank == 1) finished.await((call + 1) * self.size - 1);
+      finish(request);
+      finished.reach();
+      finished.await((call + 1) * self.size);
+      EXPECT_TRUE(tensor.holds(sum_of(self.size, call)));
+    }
+    EXPECT_TRUE(eventually([&] { return process_status(getpid(), "Threads") <= threads + 4; }));
+    for (const Self& it : groups) EXPECT_OK(huddle_leave(it.group));
+  });
+}
+
 TEST_P(Async, RepeatedSmallCallsWhoseWaitsFollowEachKeepTheirOwnOutcome) {
   run(GetParam(), [](Self& self) {
     huddle_call_options options = HUDDLE_CALL_OPTIONS_INIT;

@@ -31,6 +31,26 @@ TEST(Memory, ThousandsOfAllocationsAreDistinctAndNeedFewDescriptors) {
   EXPECT_EQ(open_descriptors(getpid()), descriptors);
 }
 
+TEST(Memory, HolesMergeWithTheirNeighboursAndAreFilledAgain) {
+  constexpr std::size_t kBytes = 64;
+  std::vector<void*> blocks(60'001);
+  for (void*& block : blocks) ASSERT_OK(huddle_alloc(kBytes, &block));
+  // The middle block of three goes last, and so has a hole on either side.
+  for (const std::size_t first : {1, 3, 2}) {
+    for (std::size_t i = first; i < blocks.size(); i += 4) ASSERT_OK(huddle_free(blocks[i]));
+  }
+  std::set<void*> holes;
+  for (std::size_t i = 1; i < blocks.size(); i += 4) holes.insert(blocks[i]);
+  for (std::size_t i = 1; i < blocks.size(); i += 4) {
+    ASSERT_OK(huddle_alloc(3 * kBytes, &blocks[i]));
+    ASSERT_EQ(holes.erase(blocks[i]), 1U);
+  }
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    if (i % 4 > 1) continue;
+    ASSERT_OK(huddle_free(blocks[i]));
+  }
+}
+
 TEST(Memory, MisuseIsAnError) {
   void* memory = &memory;
   expect_failure(huddle_alloc(SIZE_MAX, &memory), HUDDLE_ERROR_QUOTA, -1, "this machine has only");
