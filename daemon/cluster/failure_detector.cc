@@ -26,7 +26,7 @@ FailureDetector::FailureDetector(EventLoop& loop, Interconnect& interconnect,
 void FailureDetector::start() {
   if (tick_.when() != kNever) return;
   last_tick_ = loop_.running_time();
-  tick_.set_after(timeouts_.heartbeat_interval());
+  tick_.set_after(interval());
 }
 
 void FailureDetector::on_connecting(const Token& node, const Peer& peer) {
@@ -59,7 +59,7 @@ void FailureDetector::on_link_received(const Token& node) {
 Duration FailureDetector::unusual_silence(const Peer& peer) const {
   // Just after each tick, even a healthy peer has been silent for one interval.
   const milliseconds silence = peer.liveness.silence();
-  return silence > 2 * timeouts_.heartbeat_interval() ? silence : Duration();
+  return silence > 2 * interval() ? silence : Duration();
 }
 
 bool FailureDetector::is_owed(const Token& node, const Peer& peer) const {
@@ -112,7 +112,15 @@ void FailureDetector::on_tick() {
       ask_groups(id, peer);
     }
   }
-  if (!peers_.empty()) tick_.set_after(timeouts_.heartbeat_interval());
+  if (peers_.empty()) return;
+  // The peers must have time to answer, which a tick that has come late would not leave them.
+  tick_.set_after(std::max<Duration>(Timeouts::until_next_beat(interval()), interval() * 3 / 4));
+}
+
+// With more neighbours, a node is watched by more, so each may watch less closely.
+milliseconds FailureDetector::interval() const {
+  constexpr std::size_t kFewPeers = 6;
+  return timeouts_.heartbeat_interval() * (peers_.size() > kFewPeers ? 2 : 1);
 }
 
 void FailureDetector::ping(const Token& node, Peer& peer, milliseconds elapsed) {
@@ -125,12 +133,12 @@ void FailureDetector::ping(const Token& node, Peer& peer, milliseconds elapsed) 
 
   const auto lengthen = [&](milliseconds& silence, bool counts) {
     // A peer that has been heard since the last tick is not charged for this tick's lateness.
-    const milliseconds more = silence.count() == 0 ? timeouts_.heartbeat_interval() : elapsed;
+    const milliseconds more = silence.count() == 0 ? interval() : elapsed;
     silence = counts ? silence + more : milliseconds();
   };
   Liveness& liveness = peer.liveness;
   // A link gets little time to open at all, so that time must not run during a blip.
-  const bool is_in_touch = liveness.control_silence <= timeouts_.heartbeat_interval();
+  const bool is_in_touch = liveness.control_silence <= interval();
   lengthen(liveness.control_silence, is_pinged);
   lengthen(liveness.link_silence, is_link_pinged && (link.stage != Stage::kOpening || is_in_touch));
 }

@@ -68,6 +68,8 @@ class FailureDetector {
   bool is_owed(const Token& node, const Peer& peer) const;
   void count_idleness(const Token& node, Peer& peer, std::chrono::milliseconds elapsed) const;
   bool is_to_be_forgotten(const Token& node, const Peer& peer) const;
+  /// The time between ticks.
+  std::chrono::milliseconds interval() const;
   /// Sends the peer its heartbeats, and adds `elapsed` to its silence.
   void ping(const Token& node, Peer& peer, std::chrono::milliseconds elapsed);
   void report_suspicion(const Token& node, Peer& peer) const;

@@ -89,7 +89,8 @@ void Groups::catch_up() {
 
 void Groups::heartbeat() {
   for (const auto& [id, group] : groups_) group->heartbeat();
-  if (!groups_.empty()) heartbeat_timer_.set_after(services_.timeouts.heartbeat_interval());
+  if (groups_.empty()) return;
+  heartbeat_timer_.set_after(Timeouts::until_next_beat(services_.timeouts.heartbeat_interval()));
 }
 
 bool Groups::poll(Time now, bool linger) {

@@ -49,7 +49,8 @@ namespace huddle::daemon {
 /// spreads with its own view, which includes those.
 class ShrinkAgreement {
  public:
-  /// This spans several heartbeats, and is time enough for the proof of a daemon's death to arrive.
+  /// This spans two heartbeats or more, and is time enough for the proof of a daemon's death to
+  /// arrive.
   static constexpr std::chrono::seconds kNotice{2};
 
   ShrinkAgreement(const shm::Roster& roster, shm::Node self);

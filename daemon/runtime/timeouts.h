@@ -27,6 +27,11 @@ struct Timeouts {
   Milliseconds heartbeat_interval() const {
     return std::clamp(peer / 20, Milliseconds(50), Milliseconds(500));
   }
+  /// Heartbeats keep time with the wall clock. A daemon then wakes once for all of its peers, and
+  /// all nodes of a job are disturbed at the same moment and not in turn.
+  static std::chrono::nanoseconds until_next_beat(Milliseconds interval) {
+    return interval - std::chrono::system_clock::now().time_since_epoch() % interval;
+  }
   /// A peer that is silent for this long is named in the log. Nothing fails for it.
   Milliseconds suspicion() const { return std::min(peer / 2, Milliseconds(5000)); }
   /// How long a port that has never answered is waited for. The likely cause is a wrong address or

@@ -3,7 +3,8 @@ add_library(huddle_simulated STATIC
   member.cc network.cc node.cc virtual_time.cc ${PROJECT_SOURCE_DIR}/tests/daemon/engine/simulation.cc)
 target_link_libraries(huddle_simulated PUBLIC huddle_daemon_clients huddle_daemon_net_link)
 target_link_options(huddle_simulated INTERFACE
-  LINKER:--wrap=_ZNSt6chrono3_V212steady_clock3nowEv,--wrap=getrandom,--undefined=__wrap_getrandom)
+  LINKER:--wrap=_ZNSt6chrono3_V212steady_clock3nowEv,--wrap=getrandom,--undefined=__wrap_getrandom
+  LINKER:--wrap=_ZNSt6chrono3_V212system_clock3nowEv)
 
 huddle_test(simulation
   SOURCES

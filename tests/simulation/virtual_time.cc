@@ -40,6 +40,11 @@ Time wrapped_now() {
   return now ? *now : real_now();
 }
 
+using WallTime = std::chrono::system_clock::time_point;
+WallTime wrapped_wall_time() asm("__wrap__ZNSt6chrono3_V212system_clock3nowEv");
+WallTime real_wall_time() asm("__real__ZNSt6chrono3_V212system_clock3nowEv");
+WallTime wrapped_wall_time() { return now ? WallTime(now->time_since_epoch()) : real_wall_time(); }
+
 extern "C" ssize_t __wrap_getrandom(void* bytes, std::size_t size, unsigned /*flags*/) {
   std::generate_n(static_cast<char*>(bytes), size, [] { return static_cast<char>(random()()); });
   return static_cast<ssize_t>(size);

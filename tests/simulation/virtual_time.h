@@ -1,4 +1,4 @@
-// The simulated clock and the source of all randomness. The linker redirects steady_clock::now and
+// The simulated clock and the source of all randomness. The linker redirects both clocks and
 // getrandom here, so that a seed always gives the same run.
 #pragma once
 
