@@ -27,6 +27,8 @@ namespace huddle::daemon {
 /// - StatusViews: describes the group.
 ///
 /// It is also part of a Job, which explains waits that reach across groups.
+///
+/// group_departures.cc handles the ranks and nodes that go, and group.cc the rest.
 class Group final : private GroupListener,
                     private JobGroup,
                     private FailureState::Owner,
