@@ -1,5 +1,6 @@
-"""The time from init_process_group until every rank has the result of its first allreduce."""
+"""The time from init_process_group, and then from new_group, until every rank has had a sum."""
 
+import math
 import os
 import select
 import signal
@@ -19,10 +20,13 @@ import torch
 import torch.distributed as dist
 
 from bench.suite.case import ROOT
+from huddle._pytorch import backend as huddle_backend
 
 RANKS_PER_NODE = 32
 ROUNDS = 3
 LONGEST_SECONDS = 300
+# An entrant that has taken this long gets no further round.
+SECONDS_FOR_ROUNDS = 30
 ENTRANTS = {
     "huddle": ("huddle", {}),
     "gloo": ("gloo", {}),
@@ -65,13 +69,14 @@ def count_reports(pipe: int, wanted: int) -> bool:
     return wanted == 0
 
 
-def time_join(ranks: int, backend: str, variables: dict[str, str]) -> float | None:
+def time_joins(ranks: int, backend: str, variables: dict[str, str]) -> tuple[float, float]:
+    """The times for the world and for subgroups of half of it, which are infinite if they fail."""
     with ExitStack() as stack:
         directory = stack.enter_context(tempfile.TemporaryDirectory())
-        pipes = (*os.pipe(), *os.pipe())
+        pipes = (*os.pipe(), *os.pipe(), *os.pipe())
         for pipe in pipes:
             stack.callback(os.close, pipe)
-        await_start, start, await_report, report = pipes
+        await_world, start_world, await_halves, start_halves, await_report, report = pipes
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=ranks))
         fork(partial(serve_store, listener), stack)
 
@@ -81,37 +86,46 @@ def time_join(ranks: int, backend: str, variables: dict[str, str]) -> float | No
             timeout = timedelta(seconds=2 * LONGEST_SECONDS)
             store = dist.TCPStore("127.0.0.1", listener.getsockname()[1], timeout=timeout)
             os.write(report, b".")
-            os.read(await_start, 1)
+            os.read(await_world, 1)
             dist.init_process_group(
                 backend, store=store, rank=rank, world_size=ranks, timeout=timeout
             )
-            dist.all_reduce(total := torch.ones(1))
-            if total.item() == ranks:
-                os.write(report, b".")
+            report_sum(None)
+            os.read(await_halves, 1)
+            halves = [dist.new_group(list(range(first, ranks, 2))) for first in (0, 1)]
+            report_sum(halves[rank % 2])
             signal.pause()
+
+        def report_sum(group: dist.ProcessGroup | None) -> None:
+            dist.all_reduce(total := torch.ones(1), group=group)
+            if total.item() == dist.get_world_size(group):
+                os.write(report, b".")
+
+        def time_from(start: int) -> float:
+            began = time.monotonic()
+            os.write(start, b"." * ranks)
+            return time.monotonic() - began if count_reports(await_report, ranks) else math.inf
 
         for rank in range(ranks):
             if backend == "huddle" and rank % RANKS_PER_NODE == 0:
                 start_daemon(f"{directory}/{rank // RANKS_PER_NODE}", stack)
             fork(partial(run_rank, rank), stack)
-        if not count_reports(await_report, ranks):
-            return None
-        began = time.monotonic()
-        os.write(start, b"." * ranks)
-        return time.monotonic() - began if count_reports(await_report, ranks) else None
+        if not count_reports(await_report, ranks) or (world := time_from(start_world)) == math.inf:
+            return math.inf, math.inf
+        return world, time_from(start_halves)
 
 
 def measure(counts: list[int]) -> None:
     torch.set_num_threads(1)
-    print("ranks", *(f"{name:>12}" for name in ENTRANTS), "  in seconds")
+    # Gloo's code is loaded with PyTorch, and so before the forks too.
+    huddle_backend.register()
+    print(f"seconds for the world / for its halves; inf is over {LONGEST_SECONDS}")
+    print("ranks", *(f"{name:>16}" for name in ENTRANTS))
     for ranks in counts:
-        times: dict[str, list[float | None]] = {name: [] for name in ENTRANTS}
+        times: dict[str, list[tuple[float, float]]] = {name: [] for name in ENTRANTS}
         for _ in range(ROUNDS):
             for name, entrant in ENTRANTS.items():
-                if None not in times[name]:
-                    times[name].append(time_join(ranks, *entrant))
-        medians = (
-            f"over {LONGEST_SECONDS}" if None in it else f"{statistics.median(filter(None, it)):.2f}"
-            for it in times.values()
-        )
-        print(f"{ranks:5}", *(f"{it:>12}" for it in medians), flush=True)
+                if sum(map(sum, times[name])) < SECONDS_FOR_ROUNDS:
+                    times[name].append(time_joins(ranks, *entrant))
+        medians = (map(statistics.median, zip(*it, strict=True)) for it in times.values())
+        print(f"{ranks:5}", *("{:7.2f} / {:6.2f}".format(*it) for it in medians), flush=True)
