@@ -8,6 +8,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_executable(tenant tenant.cc)
 target_link_libraries(tenant PRIVATE huddle::client)
 
+# The job that bench/time-growth runs with cold caches.
+add_executable(cold_calls cold_calls.cc)
+target_link_libraries(cold_calls PRIVATE huddle::client)
+
 add_executable(delay_line delay_line.cc)
 target_link_libraries(delay_line PRIVATE huddle_base)
 

@@ -30,22 +30,29 @@ SECONDS_FOR_ROUNDS = 30
 ENTRANTS = {
     "huddle": ("huddle", {}),
     "gloo": ("gloo", {}),
-    "gloo, lazy": ("gloo", {"TORCH_GLOO_LAZY_INIT": "1"}),
+    "lazy": ("gloo", {"TORCH_GLOO_LAZY_INIT": "1"}),
 }
 
 
-def fork(body: Callable[[], None], stack: ExitStack) -> None:
+def fork(body: Callable[[], None]) -> int:
     """Forks share the pages of PyTorch, without which a thousand ranks would not fit in memory."""
     if pid := os.fork():
-        stack.callback(os.waitpid, pid, 0)
-        stack.callback(os.kill, pid, signal.SIGKILL)
-        return
+        return pid
     try:
         body()
     except Exception:
         traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def kill_all(pids: list[int]) -> None:
+    # They are stopped first, so that none reports the death of another.
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            os.kill(pid, number)
+    for pid in pids:
+        os.waitpid(pid, 0)
 
 
 def start_daemon(path: str, stack: ExitStack) -> None:
@@ -78,7 +85,10 @@ def time_joins(ranks: int, backend: str, variables: dict[str, str]) -> tuple[flo
             stack.callback(os.close, pipe)
         await_world, start_world, await_halves, start_halves, await_report, report = pipes
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=ranks))
-        fork(partial(serve_store, listener), stack)
+        for node in range(math.ceil(ranks / RANKS_PER_NODE) if backend == "huddle" else 0):
+            start_daemon(f"{directory}/{node}", stack)
+        forks = [fork(partial(serve_store, listener))]
+        stack.callback(kill_all, forks)
 
         def run_rank(rank: int) -> None:
             os.environ.update(variables, GLOO_SOCKET_IFNAME="lo")
@@ -106,26 +116,23 @@ def time_joins(ranks: int, backend: str, variables: dict[str, str]) -> tuple[flo
             os.write(start, b"." * ranks)
             return time.monotonic() - began if count_reports(await_report, ranks) else math.inf
 
-        for rank in range(ranks):
-            if backend == "huddle" and rank % RANKS_PER_NODE == 0:
-                start_daemon(f"{directory}/{rank // RANKS_PER_NODE}", stack)
-            fork(partial(run_rank, rank), stack)
+        forks.extend(fork(partial(run_rank, rank)) for rank in range(ranks))
         if not count_reports(await_report, ranks) or (world := time_from(start_world)) == math.inf:
             return math.inf, math.inf
         return world, time_from(start_halves)
 
 
-def measure(counts: list[int]) -> None:
+def measure(counts: list[int], entrants: list[str]) -> None:
     torch.set_num_threads(1)
     # Gloo's code is loaded with PyTorch, and so before the forks too.
     huddle_backend.register()
     print(f"seconds for the world / for its halves; inf is over {LONGEST_SECONDS}")
-    print("ranks", *(f"{name:>16}" for name in ENTRANTS))
+    print("ranks", *(f"{name:>16}" for name in entrants))
     for ranks in counts:
-        times: dict[str, list[tuple[float, float]]] = {name: [] for name in ENTRANTS}
+        times: dict[str, list[tuple[float, float]]] = {name: [] for name in entrants}
         for _ in range(ROUNDS):
-            for name, entrant in ENTRANTS.items():
+            for name in entrants:
                 if sum(map(sum, times[name])) < SECONDS_FOR_ROUNDS:
-                    times[name].append(time_joins(ranks, *entrant))
+                    times[name].append(time_joins(ranks, *ENTRANTS[name]))
         medians = (map(statistics.median, zip(*it, strict=True)) for it in times.values())
         print(f"{ranks:5}", *("{:7.2f} / {:6.2f}".format(*it) for it in medians), flush=True)

@@ -1,10 +1,11 @@
 """The CPU time and the memory that a call takes for each rank, with the lane and without it."""
 
 import statistics
+import subprocess
 from contextlib import ExitStack
 
 from bench.growth.usage import cpu_seconds, shared_kibibytes
-from bench.suite.case import LANE_OFF, Case, Entrant, Trial
+from bench.suite.case import LANE_OFF, ROOT, Case, Entrant, Trial
 from bench.suite.launch import Launch
 from bench.suite.machines import Machine
 
@@ -59,3 +60,15 @@ def measure(counts: list[int], calls: str) -> None:
         trial = Trial(name.replace("allreduce", "allreduce_out_of_place"), int(size), apart=0)
         for ranks in counts:
             print(f"{ranks:5}", compare(ranks, trial), flush=True)
+
+
+def measure_cold(counts: list[int]) -> None:
+    def run(ranks: int) -> list[float]:
+        build = ROOT / "build/release"
+        command = f"{build}/bin/huddle run -n {ranks} -- {build}/bench/cold_calls 0 256 65536"
+        return list(map(float, subprocess.check_output(command.split()).split()))
+
+    rounds = [list(map(run, counts)) for _ in range(5)]
+    print("CPU in us, for each rank and call\nranks  barrier    256 B   64 KiB")
+    for ranks, times in zip(counts, zip(*rounds, strict=True), strict=True):
+        print(f"{ranks:5}", *(f"{statistics.median(it):8.1f}" for it in zip(*times, strict=True)))

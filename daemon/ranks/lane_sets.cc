@@ -8,7 +8,7 @@
 namespace huddle::daemon {
 
 std::vector<std::uint32_t> make_lane_sets(const std::vector<Hardware::Location>& ranks) {
-  if (ranks.size() <= shm::kMaxSetSize) return {};
+  if (ranks.size() <= shm::kMaxRanksWithoutTree) return {};
   std::vector<std::uint32_t> parents(ranks.size());
   // The places that are in no set yet. A location sorts before those within it.
   std::map<Hardware::Location, std::vector<std::uint32_t>> loose;

@@ -8,7 +8,7 @@
 namespace huddle::daemon {
 
 /// Groups a node's ranks into the lane's tree of sets, and returns it in the form of
-/// shm::ControlSegmentSize::lane_parents. That is empty if one set would hold them all.
+/// shm::ControlSegmentSize::lane_parents. That is empty if they are too few to need one.
 ///
 /// The ranks that share a cache are summed up first, then those of a NUMA node, and then those of a
 /// socket. So one header for each call leaves each of those, however many ranks it has.

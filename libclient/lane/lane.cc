@@ -18,10 +18,13 @@ Lane::Lane(RankQueues& queues, UnlockedWork& unlocked_work, PeerMemory& peer_mem
   if (segment.has_lane_tree()) tree_.emplace(queues_);
   const std::size_t first = tree_ ? segment.lane_root() : 0;
   for (std::size_t place = first; place <= segment.lane_root(); ++place) {
-    peers_.push_back({place, segment.lane_progress(place)});
+    peers_.push_back({place, segment.lane_progress(place), &segment.lane_header(place, 0)});
   }
   own_ = &segment.lane_area(queues_.local_rank());
   progress_ = &segment.lane_progress(queues_.local_rank());
+  own_headers_ = &segment.lane_header(queues_.local_rank(), 0);
+  header_stride_ =
+      static_cast<std::size_t>(&segment.lane_header(queues_.local_rank(), 1) - own_headers_);
   slots_.resize(ranks);
   layouts_.resize(ranks);
   scales_.resize(ranks);
@@ -49,8 +52,7 @@ bool Lane::decides_copies(const CollectiveCall& call, const LaneSchedule& schedu
   if (own_ == nullptr) return Clock::now();
   Stamp stamp{.cpu = cpu_ = static_cast<std::uint16_t>(sched_getcpu())};
   if (!schedule) {
-    header_of(queues_.local_rank(), call)
-        .stamp.store(stamp.pack(call.number), std::memory_order_release);
+    own_header(call).stamp.store(stamp.pack(call.number), std::memory_order_release);
     if (tree_) tree_->carry_header(call.number, {});
     return Clock::now();
   }
@@ -89,14 +91,17 @@ bool Lane::decides_copies(const CollectiveCall& call, const LaneSchedule& schedu
 }
 
 void Lane::write_header(const CollectiveCall& call, const LaneSchedule& schedule, Stamp stamp) {
-  LaneHeader& header = header_of(queues_.local_rank(), call);
+  LaneHeader& header = own_header(call);
   header.signature = schedule.signature();
   header.word = schedule.traits().reduces ? std::bit_cast<std::uint64_t>(call.scale)
                                           : reinterpret_cast<std::uintptr_t>(call.in.data);
-  if (!tree_) return header.stamp.store(stamp.pack(call.number), std::memory_order_release);
-
-  if (schedule.has_own_layouts()) LaneTree::set_chunks(header, schedule.layout().chunks);
+  if (tree_ && schedule.has_own_layouts()) LaneTree::set_chunks(header, schedule.layout().chunks);
   header.stamp.store(stamp.pack(call.number), std::memory_order_release);
+  if (tree_) carry_header(call, schedule);
+}
+
+[[gnu::noinline]] void Lane::carry_header(const CollectiveCall& call,
+                                          const LaneSchedule& schedule) {
   const auto close = [&] {
     if (!schedule.is_reduced_at_once()) return;
     schedule.reduce_shard(call, 0, find_slots(call, schedule, {0, queues_.local_ranks()}, 0));
@@ -118,7 +123,7 @@ LaneState Lane::copy_in_early(const CollectiveCall& call, const LaneSchedule& sc
                               bool is_oldest) {
   const SlotLayout& layout = schedule.layout();
   if (layout.is_inline()) {
-    schedule.copy_in(call, 0, header_of(queues_.local_rank(), call).data.data());
+    schedule.copy_in(call, 0, own_header(call).data.data());
     return LaneState::kCopiedIn;
   }
   if (!is_oldest || !is_free(first_chunk_)) return LaneState::kWilling;
@@ -135,7 +140,7 @@ std::optional<shm::LaneVote> Lane::count_headers(const CollectiveCall& call,
   needs_this_cpu_ = false;
   one_copy_sizes_ = UINT16_MAX;
   for (Peer& peer : peers_) {
-    const LaneHeader& header = header_of(peer.place, call);
+    const LaneHeader& header = header_of(peer, call);
     const std::uint64_t word = header.stamp.load(std::memory_order_acquire);
     if (Stamp::is_published(word, call.number)) {
       const Stamp stamp = Stamp::unpack(word);
@@ -171,8 +176,7 @@ void Lane::begin(const CollectiveCall& call, const LaneSchedule& schedule,
 
   if (tree_) count_own_chunks(call, schedule);
   for (Peer& peer : peers_) {
-    if (Stamp::unpack(header_of(peer.place, call).stamp.load()).state == LaneState::kWilling)
-      continue;
+    if (Stamp::unpack(header_of(peer, call).stamp.load()).state == LaneState::kWilling) continue;
     // An inline input is published however far its rank is with earlier calls.
     const bool may_be_inline =
         schedule.has_own_layouts() && (tree_ || layouts_[peer.place].is_inline());
@@ -198,7 +202,7 @@ std::size_t Lane::measure_blocks(const CollectiveCall& call, const LaneSchedule&
     chunks_ = std::max(chunks_, layouts_[rank].chunks);
   }
   if (tree_) {
-    const LaneHeader& root = header_of(peers_.front().place, call);
+    const LaneHeader& root = header_of(peers_.front(), call);
     longest = root.signature.longest;
     chunks_ = LaneTree::chunks_in(root);
   }

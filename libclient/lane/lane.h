@@ -75,6 +75,8 @@ class Lane {
   struct Peer {
     std::size_t place;
     shm::LaneProgress& progress;
+    /// Its header for call 0.
+    shm::LaneHeader* headers;
     /// Its LaneProgress::chunks as last seen. They are read again only if these are too low.
     std::array<std::uint64_t, shm::kStages> chunks{};
     /// The CPU on which the peer published its last header, or UINT16_MAX before the first.
@@ -99,9 +101,17 @@ class Lane {
   shm::LaneHeader& header_of(std::size_t place, const CollectiveCall& call) const {
     return queues_.segment().lane_header(place, call.number);
   }
+  /// These two save the fast path from working out the segment's layout.
+  shm::LaneHeader& header_of(const Peer& peer, const CollectiveCall& call) const {
+    return peer.headers[call.number % shm::kLaneHeaders * header_stride_];
+  }
+  shm::LaneHeader& own_header(const CollectiveCall& call) const {
+    return own_headers_[call.number % shm::kLaneHeaders * header_stride_];
+  }
   /// Fills in the rest of this rank's header, and stores its stamp.
   void write_header(const CollectiveCall& call, const LaneSchedule& schedule,
                     shm::LaneHeader::Stamp stamp);
+  void carry_header(const CollectiveCall& call, const LaneSchedule& schedule);
   /// Returns false if it must still be held back.
   bool publish_held_back_header(const CollectiveCall& call, LaneSchedule& schedule);
   /// Copies the first chunk in, if its slot is free, and returns the state that this leads to.
@@ -132,6 +142,7 @@ class Lane {
   void skip_ahead();
   std::byte* slot_of(const CollectiveCall& call, std::size_t rank, const SlotLayout& layout,
                      std::uint32_t chunk) const;
+  void read_scales(const CollectiveCall& call);
   /// Finds the slots of some ranks.
   LaneSchedule::Slots find_slots(const CollectiveCall& call, const LaneSchedule& schedule,
                                  std::pair<std::uint32_t, std::uint32_t> ranks,
@@ -154,11 +165,14 @@ class Lane {
   const bool is_on_;
   const std::uint64_t timing_ring_size_ = shm::timing_ring_size(queues_.local_ranks());
   std::optional<LaneTree> tree_;
-  /// All ranks, this one included, or else the root of the tree. It is empty, and the next two are
-  /// null, if the group has no lane.
+  /// All ranks, this one included, or else the root of the tree. It is empty, and the next three
+  /// are null, if the group has no lane.
   std::vector<Peer> peers_;
   shm::LaneArea* own_ = nullptr;
   shm::LaneProgress* progress_ = nullptr;
+  shm::LaneHeader* own_headers_ = nullptr;
+  /// From one of a place's headers to the next.
+  std::size_t header_stride_ = 0;
   std::uint16_t cpu_ = 0;
   /// These three are for LaneSchedule::Slots.
   std::vector<const std::byte*> slots_;

@@ -16,7 +16,13 @@ void Lane::copy_out_at_once(const CollectiveCall& call, const LaneSchedule& sche
     move_data(call, schedule, shm::kCopyOut, 0);
     return publish_progress(shm::kCopyOut, 0);
   }
-  if (call.out.bytes != 0) move_data(call, schedule, shm::kCopyOut, 0);
+  if (call.out.bytes == 0) return;
+  if (tree_) return move_data(call, schedule, shm::kCopyOut, 0);
+  // Going through `move_data` would add a tenth to the time of the smallest calls.
+  for (const Peer& peer : peers_) slots_[peer.place] = header_of(peer, call).data.data();
+  if (call.signature.op == HUDDLE_PREMUL_SUM) read_scales(call);
+  schedule.receive(call, shm::kCopyOut, 0,
+                   {own_header(call).data.data(), slots_, layouts_, scales_});
 }
 
 Lane::Outcome Lane::run_stages(const CollectiveCall& call, const LaneSchedule& schedule,
@@ -139,15 +145,20 @@ std::byte* Lane::slot_of(const CollectiveCall& call, std::size_t rank, const Slo
   return header_of(rank == queues_.local_ranks() ? segment.lane_root() : rank, call).data.data();
 }
 
+void Lane::read_scales(const CollectiveCall& call) {
+  for (std::size_t rank = 0; rank < scales_.size(); ++rank) {
+    scales_[rank] = std::bit_cast<double>(header_of(rank, call).word);
+  }
+}
+
 LaneSchedule::Slots Lane::find_slots(const CollectiveCall& call, const LaneSchedule& schedule,
                                      std::pair<std::uint32_t, std::uint32_t> ranks,
                                      std::uint32_t chunk) {
   for (std::uint32_t rank = ranks.first; rank < ranks.second; ++rank) {
     slots_[rank] =
         slot_of(call, rank, schedule.has_own_layouts() ? layouts_[rank] : schedule.layout(), chunk);
-    if (call.signature.op == HUDDLE_PREMUL_SUM)
-      scales_[rank] = std::bit_cast<double>(header_of(rank, call).word);
   }
+  if (call.signature.op == HUDDLE_PREMUL_SUM && ranks.first != ranks.second) read_scales(call);
   const std::size_t for_result = tree_ ? queues_.local_ranks() : queues_.local_rank();
   return {slot_of(call, for_result, schedule.layout(), chunk), slots_, layouts_, scales_};
 }

@@ -80,7 +80,8 @@ void LaneTree::wake(const auto& is_there) const {
   }
 }
 
-void LaneTree::carry_header(std::uint64_t call, const std::function<void()>& close) {
+[[gnu::noinline]] void LaneTree::carry_header(std::uint64_t call,
+                                              const std::function<void()>& close) {
   const auto is_published = [&](std::size_t place) {
     return Stamp::is_published(segment_.lane_header(place, call).stamp.load(), call);
   };
@@ -105,7 +106,7 @@ void LaneTree::carry_header(std::uint64_t call, const std::function<void()>& clo
   });
 }
 
-void LaneTree::carry_progress(shm::Stage stage) {
+[[gnu::noinline]] void LaneTree::carry_progress(shm::Stage stage) {
   std::uint64_t least = 0;
   full_fence();
   for (const Set& set : sets_) {

@@ -9,10 +9,10 @@
 // Data passes through the slots in chunks, or for a small call through the header itself. Large
 // blocks may instead be read straight from the ranks' buffers.
 //
-// Up to kMaxSetSize ranks read each other's headers and progress. More form a tree of *sets*, each
-// with headers and progress of its own that sum up those of its members. The member that completes
-// a set writes those, and goes on to the set above. All ranks then read only the root. Ranks and
-// sets are *places*: the ranks come first, and the root is the last.
+// Up to kMaxRanksWithoutTree ranks read each other's headers and progress. More form a tree of
+// *sets*, each with headers and progress of its own that sum up those of its members. The member
+// that completes a set writes those, and goes on to the set above. All ranks then read only the
+// root. Ranks and sets are *places*: the ranks come first, and the root is the last.
 //
 // Once one rank has finished a call, the others can finish it without that rank.
 #pragma once
@@ -33,6 +33,7 @@ namespace huddle::shm {
 /// How many collectives a rank may have in its submission queue. Later ones wait in its own
 /// process.
 inline constexpr std::uint64_t kQueueDepth = 64;
+inline constexpr std::size_t kMaxRanksWithoutTree = 4;
 inline constexpr std::size_t kMaxSetSize = 8;
 /// The usual size of a chunk. It is small enough for all of a rank's slots to stay in its core's
 /// cache.

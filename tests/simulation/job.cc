@@ -74,7 +74,7 @@ Job::Job(Outcome& outcome, Scenario scenario)
                                                                  : 8;
   const std::size_t size =
       scenario == Scenario::kLaneWithTree
-          ? shm::kMaxSetSize + 1 + pick(4)
+          ? shm::kMaxRanksWithoutTree + 1 + pick(8)
           : std::max<std::size_t>(2, nodes_.size() + pick(max_ranks - nodes_.size() + 1));
   if (uses_library) program_.emplace(size, /*with_sends=*/scenario == Scenario::kP2p);
   outcome_.text = "ranks on nodes";

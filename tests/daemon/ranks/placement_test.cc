@@ -82,7 +82,7 @@ TEST_F(LargeMachine, OneHeaderLeavesEachCacheNumaNodeAndSocket) {
 }
 
 TEST_F(LargeMachine, RanksThatAreBoundLooselyOrNotAtAllJoinTheSameTree) {
-  for (int size = shm::kMaxSetSize + 1; size <= 300; ++size) {
+  for (int size = shm::kMaxRanksWithoutTree + 1; size <= 300; ++size) {
     std::vector<Location> ranks;
     for (int rank = 0; rank < size; ++rank) {
       const int width = 1 << (rank * size % 9);
@@ -91,7 +91,7 @@ TEST_F(LargeMachine, RanksThatAreBoundLooselyOrNotAtAllJoinTheSameTree) {
     EXPECT_LE(levels_of(make_lane_sets(ranks), ranks.size()), 10U);
   }
   EXPECT_EQ(levels_of(make_lane_sets(std::vector<Location>(512)), 512), 3U);
-  EXPECT_THAT(make_lane_sets(std::vector<Location>(shm::kMaxSetSize)), testing::IsEmpty());
+  EXPECT_THAT(make_lane_sets(std::vector<Location>(shm::kMaxRanksWithoutTree)), testing::IsEmpty());
 }
 
 TEST_F(LargeMachine, ThreadsTakeTurnsBetweenSocketsAndCachesAndKeepToTheAllowedCpus) {

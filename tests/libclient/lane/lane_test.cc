@@ -86,7 +86,7 @@ class LaneOfRanks : public testing::TestWithParam<int> {
 
   Nodes nodes_{1};
 };
-INSTANTIATE_TEST_SUITE_P(Lane, LaneOfRanks, testing::Values(2, 3, 5, 10),
+INSTANTIATE_TEST_SUITE_P(Lane, LaneOfRanks, testing::Values(2, 3, 4, 9),
                          testing::PrintToStringParamName());
 
 TEST_P(LaneOfRanks, ReducesEveryDtypeWithEveryOpToTheDaemonsBits) {
