@@ -1,6 +1,6 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(zeromq REQUIRED IMPORTED_TARGET libzmq)
-pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.3)
+find_library(HUDDLE_HWLOC_LIBRARY hwloc REQUIRED)
 find_library(HUDDLE_SYSTEMD_LIBRARY NAMES systemd libsystemd.so.0 REQUIRED)
 find_path(HUDDLE_CPPZMQ_INCLUDE_DIR zmq.hpp REQUIRED)
 find_path(HUDDLE_TOML_INCLUDE_DIR toml++/toml.h)
@@ -16,7 +16,7 @@ find_package(CLI11 REQUIRED)
 include_directories(SYSTEM ${HUDDLE_CPPZMQ_INCLUDE_DIR} ${HUDDLE_TOML_INCLUDE_DIR}
                     ${HUDDLE_LIBFABRIC_INCLUDE_DIR})
 
-huddle_folder(daemon/runtime USES base LINKS spdlog::spdlog_header_only PkgConfig::hwloc)
+huddle_folder(daemon/runtime USES base LINKS spdlog::spdlog_header_only ${HUDDLE_HWLOC_LIBRARY})
 huddle_folder(daemon/sharing USES kernels shm/messages)
 huddle_folder(daemon/keys COLD USES shm/messages LINKS OpenSSL::Crypto)
 huddle_folder(daemon/net USES daemon/keys daemon/runtime daemon/sharing)

@@ -140,6 +140,8 @@ void FailureDetector::ping(const Token& node, Peer& peer, milliseconds elapsed) 
   // A link gets little time to open at all, so that time must not run during a blip.
   const bool is_in_touch = liveness.control_silence <= interval();
   lengthen(liveness.control_silence, is_pinged);
+  lengthen(liveness.first_answer_awaited,
+           is_pinged && peer.reached() && peer.clock().samples() == 0);
   lengthen(liveness.link_silence, is_link_pinged && (link.stage != Stage::kOpening || is_in_touch));
 }
 
@@ -158,7 +160,7 @@ std::string FailureDetector::describe_silence(const Token& node, const Peer& pee
   const Liveness& liveness = peer.liveness;
   const std::string address = peer.endpoint().text();
   const std::string wait = in_seconds(liveness.silence().count() / 100 * 100);
-  if (!peer.reached()) {
+  if (!peer.reached() && !peer.is_known_to_be_reachable()) {
     return concat("nothing has answered at ", address, " for ", wait, ". ", kAddressAdvice);
   }
   if (!liveness.is_only_link_silent()) {
@@ -187,10 +189,12 @@ bool FailureDetector::are_all_links_silent(milliseconds length) const {
 
 void FailureDetector::ask_groups(const Token& node, const Peer& peer) {
   const Liveness& liveness = peer.liveness;
-  const bool has_ever_answered =
-      liveness.is_only_link_silent()
-          ? interconnect_.link_state(node).stage != Stage::kOpening
-          : peer.clock().samples() != 0 || (!peer.reached() && peer.is_known_to_be_reachable());
+  // A peer that others have reached may have been first called during a blip.
+  const bool may_be_blip =
+      peer.is_known_to_be_reachable() && liveness.first_answer_awaited < timeouts_.first_contact();
+  const bool has_ever_answered = liveness.is_only_link_silent()
+                                     ? interconnect_.link_state(node).stage != Stage::kOpening
+                                     : peer.clock().samples() != 0 || may_be_blip;
   const Silence silence{liveness.silence(),
                         has_ever_answered ? Duration::max() : Duration(timeouts_.first_contact())};
   Loss loss{node};

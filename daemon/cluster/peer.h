@@ -34,6 +34,8 @@ struct Liveness {
   std::chrono::milliseconds control_silence{};
   /// The same for the link, which a firewall may cut while control messages still pass.
   std::chrono::milliseconds link_silence{};
+  /// The part of `control_silence` since the peer took a connection, if it has never answered.
+  std::chrono::milliseconds first_answer_awaited{};
   /// How long no group here has needed the peer, and how long the peer has not needed this node.
   std::chrono::milliseconds unused{};
   std::chrono::milliseconds unwanted{};

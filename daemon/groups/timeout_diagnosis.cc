@@ -22,6 +22,7 @@ TimeoutDiagnosis::TimeoutDiagnosis(EventLoop& loop, const Membership& membership
       poll_group_(std::move(poll_group)),
       call_deadline_(loop, [this] { on_call_deadline(); }),
       query_deadline_(loop, [this] { end_query(); }),
+      detour_(loop, [this] { ask_directly(); }),
       relay_batch_(loop, [this] { pass_reports_on(); }) {}
 
 void TimeoutDiagnosis::stop() {
@@ -52,6 +53,7 @@ void TimeoutDiagnosis::on_call_deadline() {
   const std::size_t nodes = membership_.roster().nodes.size();
   query_ = Query{deadline, Token::random(), std::vector<bool>(nodes)};
   query_deadline_.set(now + kQueryTimeout);
+  if (!membership_.overlay().is_complete()) detour_.set(now + Surveys::kTimeout / 3);
   membership_.send_to_neighbours(TimeoutQuery{deadline.call, query_->id}, membership_.self());
   relays_[query_->id] = {membership_.self(), now};
   // A node where the group no longer runs will not answer, and holds nothing up.
@@ -59,6 +61,25 @@ void TimeoutDiagnosis::on_call_deadline() {
     query_->has_reported[node] = !membership_.is_active(static_cast<Node>(node));
   }
   on(membership_.self(), make_own_report({deadline.call, query_->id}, now));
+}
+
+// Frozen nodes may have cut some healthy ones off from the flood. Each that is reached passes the
+// query on, so a sample is enough.
+void TimeoutDiagnosis::ask_directly() {
+  constexpr std::size_t kMaxAsked = 32;
+  if (!query_ || query_->is_over) return;
+  std::vector<Node> silent;
+  for (std::size_t number = 0; number < query_->has_reported.size(); ++number) {
+    const auto node = static_cast<Node>(number);
+    if (!query_->has_reported[number] && !membership_.overlay().neighbours().contains(node)) {
+      silent.push_back(node);
+    }
+  }
+  const std::size_t asked = std::min(silent.size(), kMaxAsked);
+  for (std::size_t i = 0; i < asked; ++i) {
+    membership_.send(silent[i * silent.size() / asked],
+                     TimeoutQuery{query_->missed.call, query_->id});
+  }
 }
 
 TimeoutReport TimeoutDiagnosis::make_own_report(const TimeoutQuery& query, Time now) {

@@ -71,6 +71,7 @@ class TimeoutDiagnosis {
   };
 
   void on_call_deadline();
+  void ask_directly();
   TimeoutReport make_own_report(const TimeoutQuery& query, Time now);
   void merge(TimeoutReport& merged, const TimeoutReport& report) const;
   void pass_reports_on();
@@ -96,6 +97,7 @@ class TimeoutDiagnosis {
   TimeoutReport last_own_report_;
   Timer call_deadline_;
   Timer query_deadline_;
+  Timer detour_;
   Timer relay_batch_;
 };
 

@@ -128,6 +128,7 @@ Survey::Survey(Surveys& surveys, SurveyRequest::Purpose purpose, OnDone on_done)
       purpose_(purpose),
       on_done_(std::move(on_done)),
       begin_(surveys.job_.services().loop, [this] { begin(); }),
+      detour_(surveys.job_.services().loop, [this] { ask_directly(); }),
       finish_(surveys.job_.services().loop, [this] { finish(); }) {
   surveys.started_[id_] = this;
   begin_.set(Time());
@@ -151,6 +152,18 @@ void Survey::begin() {
                          /*except=*/{});
   if (awaited_ == 0) return finish_.set(Time());
   wait_for(Surveys::kTimeout);
+  detour_.set_after(Surveys::kTimeout * 2 / 3);
+}
+
+// Frozen nodes may have cut some healthy ones off from the flood. This reaches those that are this
+// node's peers, which by now include the ones that a timeout's query has asked.
+void Survey::ask_directly() const {
+  const LocalJob& job = surveys_.job_;
+  const std::set<Token> neighbours = job.neighbours();
+  for (const shm::JobNode& node : status_.nodes) {
+    if (node.presence != Presence::kSilent || neighbours.contains(node.id)) continue;
+    job.send(node.id, SurveyRequest{id_, purpose_, job.services().self, 0, job.hash_of_nodes()});
+  }
 }
 
 // The answers of a large job take longer, so the survey goes on for as long as they keep coming.
@@ -195,6 +208,7 @@ void Survey::add(SurveyAnswer answer) {
 void Survey::finish() {
   surveys_.started_.erase(id_);
   limit_.reset();
+  detour_.set(kNever);
   std::exchange(on_done_, nullptr)(std::move(status_), has_objection_);
 }
 

@@ -80,6 +80,7 @@ class Survey {
   friend class Surveys;
 
   void begin();
+  void ask_directly() const;
   void add(SurveyAnswer answer);
   shm::JobNode& node_for(const shm::JobNode& listed);
   void wait_for(Duration length);
@@ -97,6 +98,7 @@ class Survey {
   bool has_objection_ = false;
   Time last_answer_;
   Timer begin_;
+  Timer detour_;
   Timer finish_;
   std::optional<Countdown> limit_;
 };

@@ -37,7 +37,9 @@ class LargeJob {
   /// How the rank's last send or receive has ended, if it has.
   std::optional<shm::P2pEvent::Kind> p2p_outcome(std::size_t rank);
   void kill_daemon(std::size_t rank);
-  void freeze_daemon(std::size_t rank) { ranks_[rank].is_frozen = true; }
+  void freeze_daemon(std::size_t rank, bool is_frozen = true) {
+    ranks_[rank].is_frozen = is_frozen;
+  }
   /// With `kills_daemon`, the daemon dies as soon as its rank may exit, as a container's does.
   void leave(std::size_t rank, bool kills_daemon);
 

@@ -132,6 +132,17 @@ TEST(LargeJobs, ATimeoutNamesAFrozenNodeAndNotThoseBehindIt) {
   expect_all_to_blame(job, kFrozen, ") has a daemon that does not answer");
 }
 
+TEST(LargeJobs, ATimeoutDoesNotBlameANodeWhoseNeighboursAreAllFrozen) {
+  for (const std::size_t caller : {0, 5}) {
+    LargeJob job(16);
+    ASSERT_TRUE(job.join());
+    for (const std::size_t rank : {1, 2, 4, 8, 12, 14, 15}) job.freeze_daemon(rank);
+    job.post_sum(caller, 1, /*timeout_ms=*/1500);
+    ASSERT_TRUE(await_failure(job, 4s));
+    expect_all_to_blame(job, 1, "and 4 more ranks have no daemon that answers");
+  }
+}
+
 TEST(LargeJobs, WhenAllLeaveNoNodeMakesAConnection) {
   LargeJob job(256);
   ASSERT_TRUE(job.join());
@@ -196,16 +207,22 @@ TEST(LargeJobs, AnIdlePeerIsForgottenAndMetAgain) {
 }
 
 TEST(LargeJobs, AFirstContactOutlastsABlip) {
-  LargeJob job(16);
-  ASSERT_TRUE(job.join());
-  job.network().set_cut(0, 5, true);
-  job.post_p2p(0, Kind::kSend, 5);
-  job.post_p2p(5, Kind::kReceive, 0);
-  job.run_for(25s);
-  job.network().set_cut(0, 5, false);
-  EXPECT_TRUE(job.run_until(
-      [&](auto it) { return it != 5 || job.p2p_outcome(5) == P2pOutcome::kDone; }, 3s));
-  EXPECT_TRUE(job.sum(10));
+  for (const Duration length : {11s, 25s}) {
+    LargeJob job(8);
+    ASSERT_TRUE(job.join());
+    job.network().set_cut(0, 5, true);
+    job.post_p2p(0, Kind::kSend, 5);
+    job.post_p2p(5, Kind::kReceive, 0);
+    job.run_for(length);
+    // Node 5 takes the connection, and is then slow to answer.
+    job.freeze_daemon(5);
+    job.network().set_cut(0, 5, false);
+    job.run_for(2500ms);
+    job.freeze_daemon(5, false);
+    ASSERT_TRUE(job.run_until(
+        [&](auto it) { return it != 5 || job.p2p_outcome(5) == P2pOutcome::kDone; }, 3s));
+    ASSERT_TRUE(job.sum(10));
+  }
 }
 
 }  // namespace
