@@ -74,7 +74,7 @@ Daemon::Daemon(const Settings& settings, const std::optional<ClusterKey>& key, A
       groups_(std::in_place, services_, &records_) {
   // This changes the environment, so it must precede the start of any thread.
   Descriptor listener = settings.is_private ? Descriptor() : Systemd::take_socket();
-  hardware_.discover();
+  hardware_.discover(/*in_background=*/settings.is_private);
   shm::DaemonStatus& fixed_status = inspector_.emplace(*groups_, cluster_, accounts).fixed_status;
   scrapes_.emplace(loop_, *inspector_, metrics_);
   if (settings.listen) cluster_.choose_transport();

@@ -47,8 +47,10 @@ Hardware::Location location_of(hwloc_topology_t topology, const cpu_set_t& cpus)
 
 }  // namespace
 
-void Hardware::discover() {
-  topology_ = std::async(std::launch::async | std::launch::deferred, load_topology);
+void Hardware::discover(bool in_background) {
+  const std::launch on_a_thread = in_background ? std::launch::async : std::launch();
+  topology_ = std::async(on_a_thread | std::launch::deferred, load_topology);
+  if (!in_background) topology_.wait();
 }
 
 Hardware::Location Hardware::locate(pid_t pid) const {

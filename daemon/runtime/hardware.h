@@ -22,9 +22,9 @@ class Hardware {
   /// holds them all.
   using Location = std::vector<std::uint32_t>;
 
-  /// Starts to look on a thread, since that takes a large machine a tenth of a second. Until then,
-  /// and so in a simulation, nothing is known.
-  void discover();
+  /// This takes a large machine a tenth of a second, which a private daemon spends on a thread
+  /// while its ranks join. Without it, as in a simulation, nothing is known.
+  void discover(bool in_background = false);
 
   Location locate(const cpu_set_t& cpus) const;
   /// Where the process may run. Nothing is known of pid 0.

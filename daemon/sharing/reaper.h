@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+#include <condition_variable>
 #include <deque>
 #include <memory>
 #include <mutex>
@@ -8,15 +10,15 @@
 
 namespace huddle::daemon {
 
-/// Destroys objects on a background thread, which exits when its queue is empty. That can be too
-/// slow for the event loop: a client can pass a socket whose close lingers, and freeing a terabyte
-/// of pages takes a minute.
+/// Destroys objects on a background thread, which exits once its queue has stayed empty. That can
+/// be too slow for the event loop: a client can pass a socket whose close lingers, and freeing a
+/// terabyte of pages takes a minute.
 class Reaper : public std::enable_shared_from_this<Reaper> {
  public:
   void defer_destroy(std::shared_ptr<const void> object) {
     const std::lock_guard lock(mutex_);
     queue_.push_back(std::move(object));
-    if (working_) return;
+    if (working_) return more_.notify_one();
     try {
       std::thread([self = shared_from_this()] { self->work(); }).detach();
       working_ = true;
@@ -33,7 +35,9 @@ class Reaper : public std::enable_shared_from_this<Reaper> {
  private:
   void work() {
     std::unique_lock lock(mutex_);
-    while (!queue_.empty()) {
+    // A job's ranks leave one after another, and should not cost a thread each.
+    constexpr std::chrono::seconds kLinger{1};
+    while (more_.wait_for(lock, kLinger, [this] { return !queue_.empty(); })) {
       std::shared_ptr<const void> object = std::move(queue_.front());
       queue_.pop_front();
       lock.unlock();
@@ -44,6 +48,7 @@ class Reaper : public std::enable_shared_from_this<Reaper> {
   }
 
   std::mutex mutex_;
+  std::condition_variable more_;
   std::deque<std::shared_ptr<const void>> queue_;
   bool working_ = false;
 };
