@@ -68,7 +68,8 @@ void LocalJob::add(JobGroup& group) {
   }
   if (std::ssize(ranks_) != known) {
     std::ranges::stable_sort(ranks_, {}, &RankEntry::rank);
-    ranks_.erase(std::ranges::unique(ranks_, {}, &RankEntry::rank).begin(), ranks_.end());
+    const auto is_same = [](const RankEntry& a, const RankEntry& b) { return a.rank == b.rank; };
+    ranks_.erase(std::unique(ranks_.begin(), ranks_.end(), is_same), ranks_.end());
   }
   if (has_moved_a_rank) forget_nodes_without_ranks();
 }

@@ -157,7 +157,7 @@ class NonRoot : Bootstrap {
               store_.wait_at_pace(reply_key, is_gathering ? Time() : until, backoff_)) {
         return decode<Answer>(*bytes);
       }
-      if (Clock::now() >= until) return std::nullopt;
+      if (Clock::now() >= until) return read_verdict();
       backoff_.pause(std::min(until, subtree_.next_poll()));
     }
   }
@@ -197,7 +197,7 @@ class NonRoot : Bootstrap {
     while (Clock::now() < deadline_) {
       auto answer =
           wait_for_answer(reply_key, std::min(deadline_, Clock::now() + check_interval()));
-      if (answer || (answer = read_verdict())) return std::move(*answer);
+      if (answer) return std::move(*answer);
       has_waited_ = must_recheck_ = true;
       run_check();
       check_own_greeting();
@@ -212,7 +212,7 @@ class NonRoot : Bootstrap {
     for (const Time limit = Clock::now() + kBeaconTimeout; may_be_alive && Clock::now() < limit;) {
       if (watch_root()) give_up(absence_error(own_beacon_.last->absent));
       auto answer = wait_for_answer(reply_key, Clock::now() + check_interval() / 8);
-      if (answer || (answer = read_verdict())) return std::move(*answer);
+      if (answer) return std::move(*answer);
     }
     if (!round_) {
       remove_key(greeting_key(me_.rank));

@@ -58,6 +58,7 @@ TEST_F(LargeMachine, AProcessIsLocatedAsCloselyAsItsCpusAllow) {
 
 TEST_F(LargeMachine, OneHeaderLeavesEachCacheNumaNodeAndSocket) {
   std::vector<Location> ranks;
+  ranks.reserve(256);
   // A launcher may deal the ranks out in any order.
   for (int rank = 0; rank < 256; ++rank)
     ranks.push_back(hardware_.locate(cpus_from(rank * 37 % 256, 1)));
