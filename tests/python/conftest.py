@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,9 @@ import huddle  # noqa: E402
 from harness import WAIT_TIMEOUT, Daemon, Job, eventually, sockets_in  # noqa: E402
 
 KEPT_VARIABLES = ["PATH", "HOME", "XDG_STATE_HOME"]
+
+# A script's background commands inherit SIGINT ignored, and no test's Ctrl-C would arrive.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextlib.contextmanager
