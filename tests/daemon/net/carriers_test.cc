@@ -131,6 +131,8 @@ TEST(IoThreads, StartOnlyForLargeCallsAndEndWhenTheyDo) {
     for (std::uint32_t salt = 0; salt < 200; ++salt) expect_working_sum(self, 16'384);
     EXPECT_EQ(io_threads_of(daemon), 0);
     EXPECT_EQ(paths_of(daemon).at(0).at("connections"), 1);
+    // A large call starts to send before the other rank, which may still be looking, has made it.
+    ASSERT_OK(huddle_barrier(self.group, nullptr, nullptr));
     std::uint32_t have_started = 0;
     for (int attempt = 0; attempt < 100 && have_started == 0; ++attempt) {
       expect_working_sum(self, kLarge);
