@@ -6,6 +6,7 @@ namespace huddle::daemon {
 
 using shm::kQueueDepth;
 using shm::TimingRecord;
+using Stamp = shm::LaneHeader::Stamp;
 
 namespace {
 
@@ -163,20 +164,46 @@ void LaneAccounting::log(const Times& times) {
   stats_.complete_in_lane(entry, arrivals_);
 }
 
+bool LaneAccounting::has_header(std::size_t place, std::uint64_t call) const {
+  return Stamp::is_published(local_ranks_.control_segment().lane_header(place, call).stamp.load(),
+                             call);
+}
+
+// A rank that finds what it awaits just before it would sleep leaves its word set.
+bool LaneAccounting::is_blocked(std::size_t local_rank) const {
+  const shm::ControlSegment& segment = local_ranks_.control_segment();
+  const auto [stage, count] = shm::unpack_awaited(segment.awaited(local_rank).load());
+  if (count == 0) return false;
+  if (stage == shm::kStages) return !has_header(segment.lane_root(), count - 1);
+  return segment.lane_progress(segment.lane_root()).chunks[stage].load() < count;
+}
+
+std::vector<std::size_t> LaneAccounting::withholding_headers(std::uint64_t call) const {
+  const shm::ControlSegment& segment = local_ranks_.control_segment();
+  if (!segment.has_lane_tree() || has_header(segment.lane_root(), call)) return {};
+  std::vector<std::size_t> ranks;
+  for (std::size_t local_rank = 0; local_rank < local_ranks_.size(); ++local_rank) {
+    if (segment.lane_progress(local_rank).is_carrying.load() != 0 ||
+        (!has_header(local_rank, call) && !is_blocked(local_rank))) {
+      ranks.push_back(local_rank);
+    }
+  }
+  return ranks;
+}
+
 // The other ranks have done all that they can. So the ranks that they wait for have done the least
 // or, in a tree, are not asleep waiting for anything.
 std::vector<std::size_t> LaneAccounting::stalled(std::uint64_t call, Time since) const {
-  using Stamp = shm::LaneHeader::Stamp;
   const shm::ControlSegment& segment = local_ranks_.control_segment();
   std::vector<std::uint64_t> stages(local_ranks_.size());
   for (std::size_t local_rank = 0; local_rank < stages.size(); ++local_rank) {
     const shm::LaneProgress& progress = segment.lane_progress(local_rank);
     if (local_ranks_.time_of(progress.moved.load(), since, Clock::now()) > since) return {};
     for (const auto& chunks : progress.chunks) stages[local_rank] += chunks.load();
-    if (segment.has_lane_tree())
-      stages[local_rank] = segment.awaited(local_rank).load() != 0 ? UINT64_MAX : 0;
+    if (segment.has_lane_tree()) stages[local_rank] = is_blocked(local_rank) ? UINT64_MAX : 0;
     const std::uint64_t stamp = segment.lane_header(local_rank, call).stamp.load();
-    if (Stamp::is_for(stamp, call) && Stamp::unpack(stamp).state == shm::LaneState::kCopiedIn) {
+    if (Stamp::is_for(stamp, call) && Stamp::unpack(stamp).state == shm::LaneState::kCopiedIn &&
+        progress.is_carrying.load() == 0) {
       stages[local_rank] = UINT64_MAX;
     }
   }

@@ -33,6 +33,9 @@ class LaneAccounting {
   /// The local ranks that hold up a call that is under way. There are none if any rank has made
   /// progress after `since`.
   std::vector<std::size_t> stalled(std::uint64_t call, Time since) const;
+  /// The local ranks that keep a call's header from the root of the tree. Until it is there, the
+  /// others cannot know that the call is the daemon's. All must have posted the call.
+  std::vector<std::size_t> withholding_headers(std::uint64_t call) const;
 
   /// How many of the calls that were added have yet to be recorded.
   std::uint64_t backlog() const { return end_ - first_; }
@@ -68,6 +71,9 @@ class LaneAccounting {
   Times times_of(std::uint64_t call, Time now);
   shm::CallSums& sums_of(std::uint64_t what);
   void log(const Times& times);
+  bool has_header(std::size_t place, std::uint64_t call) const;
+  /// Whether the rank waits for something that the root of the tree does not have yet.
+  bool is_blocked(std::size_t local_rank) const;
 
   LocalRanks& local_ranks_;
   GroupStats& stats_;

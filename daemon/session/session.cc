@@ -316,8 +316,13 @@ TimeoutReport Session::report_on(std::uint64_t call, Time now) const {
   // The engine waits for some rank much of the time. Only one that keeps it this long has stalled.
   const Time lately = now - std::chrono::milliseconds(50);
   if (last_advance_ < lately) {
-    for (const auto& [local_rank, awaits_gpu] : engine_->local_ranks_awaited()) {
-      add_stalled(local_ranks_.rank(local_rank), awaits_gpu);
+    const auto awaited = engine_->local_ranks_awaited();
+    std::vector<std::size_t> withholding;
+    if (!awaited.empty()) withholding = reader_->lane_accounting().withholding_headers(completed_);
+    for (const std::size_t local_rank : withholding)
+      add_stalled(local_ranks_.rank(local_rank), false);
+    for (const auto& [local_rank, awaits_gpu] : awaited) {
+      if (withholding.empty()) add_stalled(local_ranks_.rank(local_rank), awaits_gpu);
     }
   }
   for (const std::size_t local_rank : reader_->stalled_in_lane(completed_, lately)) {

@@ -35,6 +35,7 @@ class SubmissionReader {
   /// the time that any later call is read.
   std::uint64_t follow_lane(std::uint64_t completed);
   LaneAccounting& lane_accounting() { return lane_; }
+  const LaneAccounting& lane_accounting() const { return lane_; }
   /// See LaneAccounting::stalled. The result is empty unless the oldest call is in the lane.
   std::vector<std::size_t> stalled_in_lane(std::uint64_t completed, Time since) const;
 

@@ -115,7 +115,9 @@ bool Lane::publish_held_back_header(const CollectiveCall& call, LaneSchedule& sc
   const LaneState state = copy_in_early(call, schedule, /*is_oldest=*/true);
   if (state == LaneState::kWilling) return false;
   schedule.is_held_back = false;
+  progress_->is_carrying.store(1, std::memory_order_relaxed);
   write_header(call, schedule, {schedule.state = state});
+  progress_->is_carrying.store(0, std::memory_order_release);
   return true;
 }
 

@@ -129,7 +129,8 @@ void LaneTree::count_shard(std::uint64_t chunk, std::uint32_t shards) {
 
 void LaneTree::wake_for(shm::Stage stage, std::uint64_t count) const {
   wake([&](std::uint64_t awaited) {
-    return (awaited & 3) == stage && awaited <= shm::pack_awaited(stage, count);
+    const auto [its_stage, its_count] = shm::unpack_awaited(awaited);
+    return its_stage == stage && its_count <= count;
   });
 }
 

@@ -23,6 +23,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "base/snapshot.h"
 #include "shm/collective/signature.h"
@@ -192,6 +193,9 @@ struct alignas(2 * kCacheLine) LaneProgress {
   std::array<std::atomic<std::uint64_t>, kStages> chunks;
   /// When a rank's `chunks` last grew. A call that is copied in at one go does not update it.
   std::atomic<std::int64_t> moved;
+  /// Nonzero while a rank carries a header up the tree after it has posted the call. It tells the
+  /// daemon whom to blame if the header never arrives.
+  std::atomic<std::uint32_t> is_carrying;
   /// In the root, for each slot: how many ranks have reduced their shard of the chunk there.
   std::array<std::atomic<std::uint32_t>, kWindow> shards_reduced;
 };
@@ -200,6 +204,9 @@ struct alignas(2 * kCacheLine) LaneProgress {
 /// passed for so many chunks or, with kStages, that the header of a call is there.
 constexpr std::uint64_t pack_awaited(Stage stage, std::uint64_t count) {
   return count << 2 | stage;
+}
+constexpr std::pair<Stage, std::uint64_t> unpack_awaited(std::uint64_t word) {
+  return {static_cast<Stage>(word & 3), word >> 2};
 }
 constexpr std::uint64_t awaited_header(std::uint64_t call) {
   return pack_awaited(kStages, call + 1);
