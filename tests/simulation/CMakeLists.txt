@@ -15,7 +15,7 @@ huddle_test(simulation
 
 # The calls that the linker redirects to the simulation. The C++ functions go by their mangled names.
 foreach(function close connect eventfd_write nanosleep poll process_vm_readv pthread_mutex_lock
-                 pthread_mutex_unlock sched_getcpu sched_yield syscall)
+                 pthread_mutex_trylock pthread_mutex_unlock sched_getcpu sched_yield syscall)
   target_link_options(simulation_test PRIVATE LINKER:--wrap=${function})
 endforeach()
 set(THREAD_START _ZNSt6thread15_M_start_threadESt10unique_ptrINS_6_StateESt14default_deleteIS1_EEPFvvE)

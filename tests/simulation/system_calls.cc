@@ -145,11 +145,18 @@ int __wrap_sched_getcpu() {
   return Process::current() != nullptr ? Process::current()->cpu() : __real_sched_getcpu();
 }
 
+int __real_pthread_mutex_trylock(pthread_mutex_t* mutex);
+int __wrap_pthread_mutex_trylock(pthread_mutex_t* mutex) {
+  const int result = __real_pthread_mutex_trylock(mutex);
+  if (Process::current() != nullptr && result == 0) ++mutexes_held;
+  return result;
+}
+
 int __real_pthread_mutex_lock(pthread_mutex_t* mutex);
 int __wrap_pthread_mutex_lock(pthread_mutex_t* mutex) {
   if (Process::current() == nullptr) return __real_pthread_mutex_lock(mutex);
   if (mutexes_held++ == 0) preemption_point();
-  while (pthread_mutex_trylock(mutex) != 0) {
+  while (__real_pthread_mutex_trylock(mutex) != 0) {
     Actor::wait([seen = mutex_unlocks] { return mutex_unlocks != seen; });
   }
   return 0;
