@@ -138,5 +138,40 @@ TEST(LaneOnTwoSockets, AddsInTheOrderOfTheRanksThoughItsSetsDoNot) {
   expect_lane_calls(nodes[0], 3);
 }
 
+// The others wait for the frozen rank's header, and so have not given the daemon their input.
+TEST(LaneTree, ATimeoutBlamesOnlyTheFrozenRankWhicheverPathTheCallWouldTake) {
+  constexpr int kFrozen = 3;
+  for (const int rank_without_lane : {-1, 5}) {
+    Nodes nodes(1);
+    Milestone posted;
+    Milestone frozen;
+    Milestone timed_out;
+    const auto body = [&](Self& self) {
+      const Words tensor(Memory::kPrivate, 1000);
+      const huddle_call_options options = with_timeout(self.rank == 0 ? 1000 : -1);
+      huddle_request* barrier = nullptr;
+      huddle_request* sum = nullptr;
+      // Behind its pending barrier, that rank posts the sum but holds the header back.
+      if (self.rank != kFrozen) frozen.await();
+      ASSERT_OK(huddle_barrier(self.group, nullptr, self.rank == kFrozen ? &barrier : nullptr));
+      // Only rank 0 has a timeout, which starts once all others have called.
+      if (self.rank == 0) posted.await(5);
+      ASSERT_OK(sum_in_place(self.group, tensor, &options, &sum));
+      posted.reach();
+      expect_failure(huddle_wait(sum, -1), HUDDLE_ERROR_TIMEOUT, kFrozen,
+                     "s: rank 3 \\([^)]*\\) has stopped in mid-call");
+      timed_out.reach();
+      huddle_request_free(barrier);
+      huddle_request_free(sum);
+    };
+    Job job = start_with_lane(nodes, Placement(6, 0), body, rank_without_lane);
+    posted.await();
+    job[kFrozen].freeze();
+    frozen.reach();
+    timed_out.await();
+    job[kFrozen].signal(SIGCONT);
+  }
+}
+
 }  // namespace
 }  // namespace huddle::harness
