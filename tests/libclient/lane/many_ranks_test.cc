@@ -147,7 +147,8 @@ TEST(LaneTree, ATimeoutBlamesOnlyTheFrozenRankWhicheverPathTheCallWouldTake) {
     Milestone frozen;
     Milestone timed_out;
     const auto body = [&](Self& self) {
-      const Words tensor(Memory::kPrivate, 1000);
+      // An input of one chunk would be staged for the daemon just in case.
+      const Words tensor(Memory::kPrivate, 200'000);
       const huddle_call_options options = with_timeout(self.rank == 0 ? 1000 : -1);
       huddle_request* barrier = nullptr;
       huddle_request* sum = nullptr;
