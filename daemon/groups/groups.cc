@@ -98,6 +98,9 @@ bool Groups::poll(Time now, bool linger) {
   bool worked = false;
   // The loop uses an index, because polling one group may wake another.
   for (std::size_t i = 0; i < awake_.size();) {
+    // A rank may end a call in one group and make the next in another within this turn. Their times
+    // are all that tells which was its last.
+    if (i != 0) now = Clock::now();
     Group& group = *awake_[i].group;
     const bool busy = group.poll(now);
     worked |= busy;
